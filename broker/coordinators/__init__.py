@@ -1,0 +1,1 @@
+"""State machines that are a replay of an internal topic."""

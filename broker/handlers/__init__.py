@@ -1,0 +1,1 @@
+"""Request handlers. Each reads top to bottom: validate, act, answer."""

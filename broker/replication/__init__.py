@@ -1,0 +1,1 @@
+"""A broker's replicas, and the roles that the controller gives them."""

@@ -1,0 +1,1 @@
+"""An asyncio Kafka client, for brokers that talk to each other and for the tools."""

@@ -1,0 +1,194 @@
+"""A non-blocking socket, driven straight from the loop.
+
+asyncio's transports cannot send a file region without pausing reads and starting a task, so
+this does their job itself. A large cached region goes out by `sendfile`, a small one is read and
+sent with its neighbours, and a cold one is read off the loop.
+"""
+
+import asyncio
+import errno
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence, Sized
+from typing import Any
+
+from host.disk import Buffer
+from host.network import Address, Channel, Receiver
+from host.real.files import RealRegion
+from host.real.system import SEND_MORE
+from host.tasks import Tasks
+
+_SENDFILE_MIN_BYTES = 32 << 10
+_COLD_READ_BYTES = 1 << 20
+_GATHER_BYTES = 256 << 10
+_GATHER_PARTS = 512  # below every system's IOV_MAX
+
+
+class SocketChannel:
+    def __init__(
+        self, sock: socket.socket, tasks: Tasks, attach: Callable[[Channel], Receiver]
+    ) -> None:
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.local = _address(sock.getsockname())
+        self.peer = _address(sock.getpeername())
+        self.backlog_bytes = 0
+        self._socket = sock
+        self._descriptor = sock.fileno()
+        self._tasks = tasks
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[Any] = deque()
+        self._region_sent = 0  # of the region at the head of the queue
+        self._reading = False
+        self._awaiting_socket = False
+        self._awaiting_disk = False
+        self._closed = False
+        self.resume_reading()
+        self._receiver = attach(self)
+
+    def send(self, parts: Sequence[Sized]) -> None:
+        if self._closed:
+            return
+        if len(parts) == 1 and not self._queue and type(part := parts[0]) is bytearray:
+            # Hot path: one small reply on an idle connection.
+            try:
+                sent = self._socket.send(part)
+            except OSError:
+                sent = 0  # the general path meets the error again, and deals with it
+            if sent == len(part):
+                return
+            parts = [memoryview(part)[sent:]]
+        self._queue.extend(parts)
+        self.backlog_bytes += sum(map(len, parts))
+        if not self._awaiting_socket:
+            self._pump()
+
+    def pause_reading(self) -> None:
+        if self._reading:
+            self._reading = False
+            self._loop.remove_reader(self._descriptor)
+
+    def resume_reading(self) -> None:
+        if not self._reading and not self._closed:
+            self._reading = True
+            self._loop.add_reader(self._descriptor, self._readable)
+
+    def close(self) -> None:
+        self._end(None)
+
+    def _end(self, error: OSError | None) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self.pause_reading()
+        self._await_socket(False)
+        self._socket.close()
+        self._queue.clear()
+        self._tasks.soon(lambda: self._receiver.closed(error))
+
+    def _readable(self) -> None:
+        receiver = self._receiver
+        try:
+            count = self._socket.recv_into(receiver.receive_buffer())
+        except BlockingIOError:
+            receiver.received(0)
+        except OSError as error:
+            self._end(error)
+        else:
+            if count:
+                receiver.received(count)
+            else:
+                self._end(None)
+
+    def _writable(self) -> None:
+        self._pump()
+        if not self._queue and not self._closed:
+            self._receiver.drained()
+
+    def _await_socket(self, wanted: bool) -> None:
+        if wanted != self._awaiting_socket:
+            self._awaiting_socket = wanted
+            if wanted:
+                self._loop.add_writer(self._descriptor, self._writable)
+            else:
+                self._loop.remove_writer(self._descriptor)
+
+    def _pump(self) -> None:
+        """Send until the queue is empty, the socket is full or the disk must be waited for."""
+        has_room = True
+        try:
+            while has_room and self._queue and not self._awaiting_disk:
+                buffers, more = self._gather()
+                has_room = self._send_buffers(buffers, more) if buffers else self._send_region()
+        except BlockingIOError:
+            has_room = False
+        except OSError as error:
+            self._end(error)
+            return
+        self._await_socket(not has_room)
+
+    def _gather(self) -> tuple[list[Buffer], bool]:
+        """The buffers at the head of the queue, and whether a large region follows them."""
+        queue = self._queue
+        buffers: list[Buffer] = []
+        size = 0
+        for index in range(min(len(queue), _GATHER_PARTS)):
+            part = queue[index]
+            if type(part) is RealRegion:
+                if len(part) >= _SENDFILE_MIN_BYTES:
+                    return buffers, True
+                if size > _GATHER_BYTES or (part := part.read_cached()) is None:
+                    break
+                queue[index] = part
+            buffers.append(part)
+            size += len(part)
+        return buffers, False
+
+    def _send_buffers(self, buffers: list[Buffer], more: bool) -> bool:
+        sent = self._socket.sendmsg(buffers, (), SEND_MORE if more else 0)
+        self.backlog_bytes -= sent
+        for buffer in buffers:
+            if sent < len(buffer):
+                self._queue[0] = memoryview(buffer)[sent:]
+                return False
+            sent -= len(buffer)
+            self._queue.popleft()
+        return True
+
+    def _send_region(self) -> bool:
+        region: RealRegion = self._queue[0]
+        large = len(region) >= _SENDFILE_MIN_BYTES
+        sent = region.send_cached(self._descriptor, self._region_sent) if large else 0
+        if sent:
+            self.backlog_bytes -= sent
+            self._advance(region, sent)
+        else:
+            self._awaiting_disk = True
+            self._tasks.spawn(self._load(region))
+        return True
+
+    def _advance(self, region: RealRegion, count: int) -> None:
+        self._region_sent += count
+        if self._region_sent == len(region):
+            self._region_sent = 0
+            self._queue.popleft()
+
+    async def _load(self, region: RealRegion) -> None:
+        try:
+            data = await region.load(self._region_sent, _COLD_READ_BYTES)
+            if not data:
+                raise OSError(errno.EIO, "A file is shorter than its region")
+        except OSError as error:
+            self._end(error)
+            return
+        if not self._closed:
+            self._advance(region, len(data))
+            self._queue.appendleft(data)
+            self._awaiting_disk = False
+            self._writable()
+
+
+def _address(name: tuple[Any, ...]) -> Address:
+    """A socket's address. One that listens on all interfaces sees IPv4 peers in IPv6 form."""
+    return Address(name[0].removeprefix("::ffff:"), name[1])

@@ -1,0 +1,102 @@
+"""The machine's file system."""
+
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+
+from host import Blocking
+from host.disk import Buffer, Usage
+from host.real import system
+from host.real.files import DescriptorCache, RealFile
+
+# A POSIX lock belongs to the process, so it cannot keep out a node that shares the process.
+_locks_of_this_process: set[str] = set()
+
+
+class RealDisk:
+    def __init__(self, blocking: Blocking) -> None:
+        self._blocking = blocking
+        self._cache = DescriptorCache(system.open_file_limit() // 4)  # the rest is for sockets
+
+    def open(self, path: str, *, create: bool = False) -> RealFile:
+        file = RealFile(path, self._cache, self._blocking)
+        if create:
+            file.borrow(os.O_CREAT)
+        return file
+
+    def read(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
+
+    def write(self, path: str, data: Buffer) -> None:
+        with open(path, "wb") as file:
+            file.write(data)
+
+    def replace(self, path: str, data: Buffer) -> None:
+        self.write(path + ".tmp", data)
+        self.sync(path + ".tmp")
+        os.rename(path + ".tmp", path)
+        self.sync_directory(os.path.dirname(path) or ".")
+
+    def list(self, directory: str) -> list[str]:
+        return sorted(os.listdir(directory))
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def is_directory(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def size(self, path: str) -> int:
+        return os.stat(path).st_size
+
+    def modified_ms(self, path: str) -> int:
+        return os.stat(path).st_mtime_ns // 1_000_000
+
+    def make_directory(self, path: str) -> None:
+        os.makedirs(path, exist_ok=True)
+
+    def rename(self, source: str, target: str) -> None:
+        os.rename(source, target)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.isdir(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
+
+    def sync(self, path: str) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            system.sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    sync_directory = sync
+
+    def lock(self, path: str) -> Callable[[], None]:
+        path = os.path.realpath(path)
+        held = BlockingIOError(errno.EAGAIN, "The lock is held", path)
+        if path in _locks_of_this_process:
+            raise held
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the kind that Java takes
+        except (BlockingIOError, PermissionError):
+            os.close(descriptor)
+            raise held from None
+        _locks_of_this_process.add(path)
+
+        def release() -> None:
+            _locks_of_this_process.discard(path)
+            os.close(descriptor)
+
+        return release
+
+    def usage(self, path: str) -> Usage:
+        total, _, free = shutil.disk_usage(path)
+        return Usage(total, free)

@@ -1,0 +1,178 @@
+"""Open files that borrow their descriptors from a bounded cache.
+
+A descriptor closes when its last reference goes. So the cache evicts by dropping its own, and a
+thread that is still reading or syncing keeps the descriptor for as long as it needs.
+"""
+
+import errno
+import os
+from collections import OrderedDict
+
+from host import Blocking
+from host.disk import Buffer, ColdReadError
+from host.real import system
+
+_SENDFILE_STEP_BYTES = 4 << 20
+
+
+class _Descriptor:
+    __slots__ = ("number",)
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __del__(self) -> None:
+        os.close(self.number)
+
+    def write(self, position: int, data: Buffer) -> None:
+        written = os.pwrite(self.number, data, position)
+        while written < len(data):
+            written += os.pwrite(self.number, memoryview(data)[written:], position + written)
+
+
+class DescriptorCache:
+    """The files that hold a descriptor, oldest first. Reopening is cheap, so use is not tracked."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._files: OrderedDict[RealFile, None] = OrderedDict()
+
+    def add(self, file: "RealFile") -> None:
+        self._files[file] = None
+        if len(self._files) > self._capacity:
+            self._files.popitem(last=False)[0].descriptor = None
+
+    def discard(self, file: "RealFile") -> None:
+        self._files.pop(file, None)
+
+
+class RealFile:
+    __slots__ = ("_cache", "_closed", "blocking", "descriptor", "path", "regions", "truncations")
+
+    def __init__(self, path: str, cache: DescriptorCache, blocking: Blocking) -> None:
+        self.path = path
+        self.blocking = blocking
+        self.descriptor: _Descriptor | None = None
+        self.regions = 0
+        self.truncations = 0
+        self._cache = cache
+        self._closed = False
+
+    def borrow(self, flags: int = 0) -> _Descriptor:
+        if self.descriptor:
+            return self.descriptor
+        if self._closed:
+            raise OSError(errno.EBADF, "The file has been closed", self.path)
+        try:
+            number = os.open(self.path, os.O_RDWR | flags, 0o666)
+        except OSError as error:
+            if flags or error.errno not in (errno.EACCES, errno.EROFS):
+                raise
+            number = os.open(self.path, os.O_RDONLY)  # enough for whoever only inspects it
+        descriptor = self.descriptor = _Descriptor(number)
+        self._cache.add(self)
+        return descriptor
+
+    def size(self) -> int:
+        return os.fstat(self.borrow().number).st_size
+
+    def read(self, position: int, length: int) -> bytes:
+        return os.pread(self.borrow().number, length, position)
+
+    def read_cached(self, position: int, length: int) -> Buffer:
+        buffer = bytearray(length)
+        count = system.read_cached_into(self.borrow().number, buffer, position)
+        if count < length:
+            if position + count < self.size():
+                raise ColdReadError(self, position, length)
+            del buffer[count:]
+        return buffer
+
+    async def load(self, position: int, length: int) -> bytes:
+        descriptor = self.borrow()
+        return await self.blocking(lambda: os.pread(descriptor.number, length, position))
+
+    def region(self, position: int, length: int) -> "RealRegion":
+        return RealRegion(self, position, length)
+
+    def write(self, position: int, data: Buffer) -> None:
+        (self.descriptor or self.borrow()).write(position, data)
+
+    async def store(self, position: int, data: Buffer) -> None:
+        descriptor = self.borrow()
+        await self.blocking(lambda: descriptor.write(position, data))
+
+    def truncate(self, size: int) -> None:
+        self.truncations += 1
+        os.ftruncate(self.borrow().number, size)
+
+    async def sync(self) -> None:
+        descriptor = self.borrow()
+        await self.blocking(lambda: system.sync(descriptor.number))
+
+    def rename(self, path: str) -> None:
+        os.rename(self.path, path)
+        self.path = path
+
+    def close(self) -> None:
+        try:
+            # Regions need a descriptor that outlives the file's name. The last one drops it.
+            self.descriptor = self.borrow() if self.regions else None
+        except OSError:
+            self.descriptor = None  # whoever reads those regions gets the error
+        self._cache.discard(self)
+        self._closed = True
+
+    def release(self) -> None:
+        self.regions -= 1
+        if self._closed and not self.regions:
+            self.descriptor = None
+
+
+class RealRegion:
+    __slots__ = ("_file", "_length", "_position", "_truncations")
+
+    def __init__(self, file: RealFile, position: int, length: int) -> None:
+        file.regions += 1
+        self._file = file
+        self._position = position
+        self._length = length
+        self._truncations = file.truncations
+
+    def __del__(self) -> None:
+        self._file.release()
+
+    def __len__(self) -> int:
+        return self._length
+
+    async def load(self, start: int, length: int) -> bytes:
+        self._check()
+        data = await self._file.load(self._position + start, min(length, self._length - start))
+        self._check()
+        return data
+
+    def read_cached(self) -> bytearray | None:
+        """All of its bytes, or None if that would wait for the device."""
+        buffer = bytearray(self._length)
+        count = system.read_cached_into(self._check(), buffer, self._position)
+        return buffer if count == self._length else None
+
+    def send_cached(self, socket: int, start: int) -> int:
+        """Send from `start` on without a copy. Returns 0 if that would wait for the device.
+
+        The cache fills and empties in long runs, so a stretch's two ends speak for the rest.
+        """
+        descriptor = self._check()
+        position = self._position + start
+        length = min(self._length - start, _SENDFILE_STEP_BYTES)
+        probe = bytearray(1)
+        for end in (position, position + length - 1):
+            if not system.read_cached_into(descriptor, probe, end):
+                return 0
+        return os.sendfile(socket, descriptor, position, length)
+
+    def _check(self) -> int:
+        file = self._file
+        if file.truncations != self._truncations:
+            raise OSError(errno.ESTALE, "The file was truncated under a reader", file.path)
+        return file.borrow().number

@@ -1,0 +1,92 @@
+"""TCP on the machine's interfaces."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from host.network import Address, Channel, Receiver
+from host.real.channel import SocketChannel
+from host.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_ACCEPTS_AT_ONCE = 64
+_ACCEPT_RETRY_MS = 1000
+
+
+class RealListener:
+    def __init__(self, sock: socket.socket, tasks: Tasks) -> None:
+        sock.setblocking(False)
+        self.address = Address(*sock.getsockname()[:2])
+        self._socket = sock
+        self._tasks = tasks
+        self._loop = asyncio.get_running_loop()
+
+    def start(self, accept: Callable[[Channel], Receiver]) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._acceptable, accept)
+
+    def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+
+    def _acceptable(self, accept: Callable[[Channel], Receiver]) -> None:
+        for _ in range(_ACCEPTS_AT_ONCE):
+            try:
+                sock, _ = self._socket.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                log.warning("Cannot accept connections on %s for now: %s", self.address, error)
+                self._loop.remove_reader(self._socket)
+                self._tasks.later(_ACCEPT_RETRY_MS, lambda: self.start(accept))
+                return
+            try:
+                SocketChannel(sock, self._tasks, accept)
+            except OSError:
+                sock.close()  # the peer has hung up already
+
+
+class RealNetwork:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+
+    async def listen(self, address: Address) -> RealListener:
+        both = not address.host and socket.has_dualstack_ipv6()
+        if address.host:
+            family, target = (await _resolve(address))[0]
+        else:
+            family, target = socket.AF_INET6 if both else socket.AF_INET, address
+        sock = socket.create_server(target, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+        return RealListener(sock, self._tasks)
+
+    async def connect(self, address: Address, attach: Callable[[Channel], Receiver]) -> None:
+        targets = await _resolve(address)
+        for remaining, (family, target) in zip(range(len(targets), 0, -1), targets, strict=True):
+            sock = socket.socket(family)
+            try:
+                sock.setblocking(False)
+                await asyncio.get_running_loop().sock_connect(sock, target)
+                SocketChannel(sock, self._tasks, attach)
+                return
+            except BaseException as error:
+                sock.close()
+                if remaining == 1 or not isinstance(error, OSError):
+                    raise
+
+    def host_name(self) -> str:
+        return socket.getfqdn()
+
+
+async def _resolve(address: Address) -> list[tuple[socket.AddressFamily, Any]]:
+    """The addresses behind a name, IPv4 first, as Java orders them."""
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(*address, type=socket.SOCK_STREAM)
+    except UnicodeError as error:
+        raise socket.gaierror(socket.EAI_NONAME, "Not a host name") from error
+    targets = [(family, target) for family, _, _, _, target in found]
+    return sorted(targets, key=lambda target: target[0] != socket.AF_INET)

@@ -1,0 +1,50 @@
+"""The system calls that differ between Linux and macOS."""
+
+import errno
+import fcntl
+import os
+import resource
+import socket
+import sys
+from contextlib import suppress
+
+# Tells TCP that more follows at once, so that a header shares a packet with its file region.
+SEND_MORE: int = getattr(socket, "MSG_MORE", 0)
+
+_NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
+
+
+def sync(descriptor: int) -> None:
+    """Push a file's data through to the device."""
+    if sys.platform == "darwin":
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync there stops at the drive's cache
+    else:
+        os.fdatasync(descriptor)
+
+
+def read_cached_into(descriptor: int, buffer: bytearray | memoryview, position: int) -> int:
+    """Read as much as the page cache holds from `position` on, and return the count.
+
+    Where the system cannot tell (macOS, tmpfs, some network file systems), this is a plain read.
+    """
+    try:
+        return os.preadv(descriptor, [buffer], position, _NO_WAIT)
+    except BlockingIOError:
+        return 0
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        return os.preadv(descriptor, [buffer], position)
+
+
+def open_file_limit() -> int:
+    """How many descriptors the process may hold."""
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def raise_open_file_limit() -> None:
+    """Take all the descriptors that the hard limit allows, as the JVM does."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # macOS's OPEN_MAX
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

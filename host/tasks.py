@@ -1,0 +1,92 @@
+"""The tasks, timers and callbacks that belong to one life of a node, and end with it."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+Timer: TypeAlias = asyncio.TimerHandle
+
+log = logging.getLogger(__name__)
+
+
+def log_fault(error: BaseException) -> None:
+    log.error("Internal error", exc_info=error)
+
+
+class Tasks:
+    """An exception that escapes from any of them is a fault of ours, and goes to `on_fault`."""
+
+    def __init__(self, on_fault: Callable[[BaseException], None] = log_fault) -> None:
+        self.on_fault = on_fault
+        self._loop = asyncio.get_running_loop()
+        self._running: dict[asyncio.Task[Any], None] = {}
+        self._ready: deque[Callable[[], object]] = deque()
+        self._draining = False
+        self._closed = False
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self._loop.create_task(work)
+        self._running[task] = None
+        task.add_done_callback(self._finished)
+        if self._closed:
+            task.cancel()
+        return task
+
+    def every(
+        self, period_ms: Callable[[], int], work: Callable[[], Awaitable[object] | None]
+    ) -> asyncio.Task[None]:
+        """Run `work` after each pause of `period_ms()`. A fault in one run spares the next."""
+
+        async def repeat() -> None:
+            while True:
+                await asyncio.sleep(period_ms() / 1000)
+                try:
+                    if (rest := work()) is not None:
+                        await rest
+                except Exception as error:
+                    self.on_fault(error)
+
+        return self.spawn(repeat())
+
+    def later(self, delay_ms: float, callback: Callable[[], object]) -> Timer:
+        return self._loop.call_later(delay_ms / 1000, self._run, callback)
+
+    def soon(self, callback: Callable[[], object]) -> None:
+        """Call back once the current callback has returned.
+
+        What a callback queues in turn runs in the same pass, so a chain of them costs one trip
+        round the loop. Work that queues itself again must therefore use `later(0, ...)`.
+        """
+        self._ready.append(callback)
+        if not self._draining:
+            self._draining = True
+            self._loop.call_soon(self._drain)
+
+    async def close(self) -> None:
+        """Cancel everything, and wait for the tasks to end."""
+        self._closed = True
+        others = [task for task in self._running if task is not asyncio.current_task()]
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    def _drain(self) -> None:
+        while self._ready:
+            self._run(self._ready.popleft())
+        self._draining = False
+
+    def _run(self, callback: Callable[[], object]) -> None:
+        if self._closed:
+            return
+        try:
+            callback()
+        except Exception as error:
+            self.on_fault(error)
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        del self._running[task]
+        if not task.cancelled() and (error := task.exception()):
+            self.on_fault(error)

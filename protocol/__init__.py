@@ -1,0 +1,1 @@
+"""Kafka's wire protocol and record format. Nothing here does I/O."""

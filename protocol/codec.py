@@ -1,0 +1,359 @@
+"""Compiles a message's declaration into a flat reader and writer for one version.
+
+Each is a single function with the nested messages inlined, and one `struct` call for each run
+of fixed-width fields. They are compiled on first use.
+"""
+
+import struct
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from itertools import count, groupby
+from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin
+
+from protocol.errors import WireError
+from protocol.varint import read_unsigned, unsigned
+from protocol.wire import Fixed, M, Mark, Message, Region
+
+Part: TypeAlias = bytes | bytearray | memoryview | Region
+
+# (buffer, position, the most array elements to accept) -> (message, position after it)
+Reader: TypeAlias = Callable[[memoryview, int, int], tuple[M, int]]
+
+# (message, buffer to append to) -> that buffer, then any records and what follows them
+Writer: TypeAlias = Callable[[M, bytearray], list[Part]]
+
+
+def decode(cls: type[M], version: int, data: bytes | memoryview, *, flexible: bool = False) -> M:
+    """Read one message from the start of `data`. Raises WireError if it is damaged."""
+    return reader(cls, version, flexible)(memoryview(data), 0, len(data))[0]
+
+
+def encode(message: Message, version: int, *, flexible: bool = False) -> bytes:
+    """The bytes of a message that holds no file region."""
+    parts: list[Any] = writer(type(message), version, flexible)(message, bytearray())
+    return b"".join(parts)
+
+
+@dataclass(slots=True)
+class _Type:
+    """A field's type in one version."""
+
+    base: Any  # str, bytes, memoryview, Sequence, a message class, or None if fixed-width
+    nullable: bool = False
+    format: str = ""
+    element: "_Type | None" = None
+    optional: bool = False  # None is a legal value, even if this version cannot send it
+
+
+@dataclass(slots=True)
+class _Field:
+    name: str
+    type: _Type
+    default: Any
+    present: bool
+    tag: int | None
+
+
+def _parse(annotation: Any, version: int) -> tuple[_Type, dict[str, int]]:
+    extras: Sequence[Any] = ()
+    if get_origin(annotation) is Annotated:
+        annotation, *extras = get_args(annotation)
+    marks = {extra.name: extra.value for extra in extras if isinstance(extra, Mark)}
+    formats = [extra.format for extra in extras if isinstance(extra, Fixed)]
+    if formats or annotation is bool:
+        return _Type(None, format=formats[0] if formats else "?"), marks
+    optional = False
+    if get_origin(annotation) in (Union, types.UnionType):
+        optional = types.NoneType in get_args(annotation)
+        annotation = get_args(annotation)[0]
+    nullable = optional and version >= marks.get("nullable_since", 0)
+    if get_origin(annotation) in (Sequence, list):
+        element, _ = _parse(get_args(annotation)[0], version)
+        return _Type(Sequence, nullable, element=element, optional=optional), marks
+    return _Type(annotation, nullable, optional=optional), marks
+
+
+def _fields(cls: Any, version: int, flexible: bool) -> list[_Field]:
+    result = []
+    for field in fields(cls):
+        kind, marks = _parse(field.type, version)
+        present = marks.get("since", 0) <= version <= marks.get("until", version)
+        present = present and (flexible or "tag" not in marks)
+        if field.default is MISSING and (not present or "tag" in marks):
+            raise TypeError(f"{cls.__name__}.{field.name} may be absent, so it needs a default")
+        result.append(_Field(field.name, kind, field.default, present, marks.get("tag")))
+    return result
+
+
+def _runs(declared: list[_Field]) -> Iterator[tuple[str, list[_Field]]]:
+    """The untagged fields on the wire: fixed-width runs with their format, the others with ''."""
+    inline = [field for field in declared if field.present and field.tag is None]
+    for fixed, group in groupby(inline, lambda field: bool(field.type.format)):
+        run = list(group)
+        yield "".join(field.type.format for field in run) if fixed else "", run
+
+
+def _tagged(declared: list[_Field]) -> list[_Field]:
+    tagged = [field for field in declared if field.present and field.tag is not None]
+    return sorted(tagged, key=lambda field: field.tag or 0)
+
+
+class _Source:
+    """The text of a function being compiled, and the objects that it names."""
+
+    def __init__(self, version: int, flexible: bool) -> None:
+        self.version = version
+        self.flexible = flexible
+        self._lines: list[str] = []
+        self._depth = 0
+        self._numbers = count()
+        self._globals: dict[str, Any] = {
+            "new": object.__new__,
+            "read_unsigned": read_unsigned,
+            "struct": struct,
+            "unsigned": unsigned,
+            "WireError": WireError,
+        }
+
+    def add(self, *lines: str) -> None:
+        self._lines += ["    " * self._depth + line for line in lines]
+
+    @contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        self.add(opening)
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def variable(self) -> str:
+        return f"v{next(self._numbers)}"
+
+    def constant(self, value: object) -> str:
+        name = self.variable()
+        self._globals[name] = value
+        return name
+
+    def length_format(self, kind: _Type) -> str:
+        return "h" if kind.base is str else "i"
+
+    def build(self, cls: type, name: str) -> Any:
+        origin = f"<{name} {cls.__name__} v{self.version}>"
+        exec(compile("\n".join(self._lines), origin, "exec"), self._globals)
+        return self._globals[name]
+
+
+class _ReaderSource(_Source):
+    """Reads from `buf` at `pos`. A slice past the end is short, not an error, so the caller
+    checks `pos` once at the end."""
+
+    def message(self, cls: Any, target: str) -> None:
+        declared = _fields(cls, self.version, self.flexible)
+        this = self.variable()
+        self.add(f"{target} = {this} = new({self.constant(cls)})")
+        for field in declared:
+            if not field.present or field.tag is not None:
+                self.add(f"{this}.{field.name} = {self.constant(field.default)}")
+        for layout, run in _runs(declared):
+            if layout:
+                self.fixed(layout, ", ".join(f"{this}.{field.name}" for field in run))
+            else:
+                for field in run:
+                    self.value(field.type, f"{this}.{field.name}")
+        if self.flexible:
+            self.tags(_tagged(declared), this)
+
+    def fixed(self, layout: str, targets: str) -> None:
+        packing = struct.Struct(">" + layout)
+        self.add(f"{targets}, = {self.constant(packing.unpack_from)}(buf, pos)")
+        self.add(f"pos += {packing.size}")
+
+    def varint(self, target: str) -> None:
+        self.add(f"{target} = buf[pos]", f"if {target} < 128: pos += 1")
+        self.add(f"else: {target}, pos = read_unsigned(buf, pos)")
+
+    def tags(self, known: list[_Field], this: str) -> None:
+        number, end = self.variable(), self.variable()
+        self.varint("n")
+        with self.block("if n:"):
+            self.spend()
+            with self.block("for _ in range(n):"):
+                self.varint(number)
+                self.varint(end)
+                self.add(f"{end} += pos")
+                for field in known:
+                    with self.block(f"if {number} == {field.tag}:"):
+                        self.tagged_value(field.type, f"{this}.{field.name}")
+                        self.add(f"if pos > {end}: raise WireError('a tagged field overruns')")
+                self.add(f"pos = {end}")
+
+    def tagged_value(self, kind: _Type, target: str) -> None:
+        if kind.format or not issubclass(kind.base, Message):
+            self.value(kind, target)
+        else:
+            self.message(kind.base, target)  # None stands for an absent tag, not for null
+
+    def spend(self) -> None:
+        self.add("budget -= n")
+        self.add("if n > size - pos: raise WireError(f'{n} elements in {size - pos} bytes')")
+        self.add("if budget < 0: raise WireError('too many elements in one message')")
+
+    def value(self, kind: _Type, target: str) -> None:
+        if kind.format:
+            self.fixed(kind.format, target)
+        elif not issubclass(kind.base, Message):
+            self.sized(kind, target)
+        elif kind.nullable:
+            self.fixed("b", "n")
+            self.add(f"if n < 0: {target} = None")
+            with self.block("else:"):
+                self.message(kind.base, target)
+        else:
+            self.message(kind.base, target)
+
+    def sized(self, kind: _Type, target: str) -> None:
+        if self.flexible:
+            self.varint("n")
+            self.add("n -= 1")
+        else:
+            self.fixed(self.length_format(kind), "n")
+        refusal = "raise WireError('a field that must have a value is null')"
+        self.add(f"if n < 0: {f'{target} = None' if kind.nullable else refusal}")
+        with self.block("else:"):
+            if kind.element:
+                self.array(kind.element, target)
+                return
+            form = {str: "str({}, 'utf-8', 'replace')", bytes: "bytes({})", memoryview: "{}"}
+            self.add(f"{target} = {form[kind.base].format('buf[pos:pos + n]')}", "pos += n")
+
+    def array(self, element: _Type, target: str) -> None:
+        self.spend()
+        if len(element.format) == 1:
+            self.add(f"{target} = list(struct.unpack_from(f'>{{n}}{element.format}', buf, pos))")
+            self.add(f"pos += n * {struct.calcsize('>' + element.format)}")
+            return
+        items, item = self.variable(), self.variable()
+        self.add(f"{target} = {items} = []")
+        with self.block("for _ in range(n):"):
+            self.value(element, item)
+            self.add(f"{items}.append({item})")
+
+
+class _WriterSource(_Source):
+    """Appends to `out`. Records are not copied: they become parts of their own."""
+
+    def message(self, cls: Any, this: str) -> None:
+        declared = _fields(cls, self.version, self.flexible)
+        for layout, run in _runs(declared):
+            if layout:
+                self.fixed(layout, ", ".join(f"{this}.{field.name}" for field in run))
+            else:
+                for field in run:
+                    self.value(field.type, f"{this}.{field.name}")
+        if self.flexible:
+            self.tags(_tagged(declared), this)
+
+    def fixed(self, layout: str, values: str) -> None:
+        self.add(f"out += {self.constant(struct.Struct('>' + layout).pack)}({values})")
+
+    def tags(self, known: list[_Field], this: str) -> None:
+        self.add("out.append(0)")
+        if not known:
+            return
+        count_at, start = self.variable(), self.variable()
+        self.add(f"{count_at} = len(out) - 1")
+        for field in known:
+            value = f"{this}.{field.name}"
+            if field.default is None:
+                is_set = f"{value} is not None"
+            else:
+                is_set = value if field.default == () else f"{value} != {field.default!r}"
+            with self.block(f"if {is_set}:"):
+                self.add(f"out[{count_at}] += 1", f"out += {unsigned(field.tag or 0)!r}")
+                self.add(f"{start} = len(out)")
+                self.value(
+                    _Type(field.type.base, False, field.type.format, field.type.element), value
+                )
+                self.add(f"out[{start}:{start}] = unsigned(len(out) - {start})")
+
+    def value(self, kind: _Type, source: str) -> None:
+        if kind.format:
+            self.fixed(kind.format, source)
+            return
+        this = self.variable()
+        self.add(f"{this} = {source}")
+        if not kind.optional:
+            self.present(kind, this)
+            return
+        self.add(f"if {this} is None: out += {self.absent(kind)!r}")
+        with self.block("else:"):
+            self.present(kind, this)
+
+    def absent(self, kind: _Type) -> bytes:
+        if issubclass(kind.base, Message):
+            return b"\xff"
+        length = -1 if kind.nullable else 0
+        if self.flexible:
+            return unsigned(length + 1)
+        return struct.pack(">" + self.length_format(kind), length)
+
+    def present(self, kind: _Type, this: str) -> None:
+        if issubclass(kind.base, Message):
+            if kind.nullable:
+                self.add("out.append(1)")
+            self.message(kind.base, this)
+            return
+        if kind.base is str:
+            self.add(f"{this} = {this}.encode()")
+        self.add(f"n = len({this})")
+        if self.flexible:
+            self.add("if n < 127: out.append(n + 1)", "else: out += unsigned(n + 1)")
+        else:
+            self.fixed(self.length_format(kind), "n")
+        if kind.element:
+            item = self.variable()
+            with self.block(f"for {item} in {this}:"):
+                self.value(kind.element, item)
+        elif kind.base is memoryview:
+            self.add(f"if n: parts += out, {this}; out = bytearray()")
+        else:
+            self.add(f"out += {this}")
+
+
+def _compile_reader(cls: type, version: int, flexible: bool) -> Any:
+    source = _ReaderSource(version, flexible)
+    truncated = f"raise WireError('{cls.__name__} v{version} ends early')"
+    with source.block("def read(buf, pos, budget):"):
+        source.add("size = len(buf)")
+        with source.block("try:"):
+            source.message(cls, "result")
+        source.add(f"except (struct.error, IndexError): {truncated} from None")
+        source.add(f"if pos > size: {truncated}", "return result, pos")
+    return source.build(cls, "read")
+
+
+def _compile_writer(cls: type, version: int, flexible: bool) -> Any:
+    source = _WriterSource(version, flexible)
+    with source.block("def write(message, out):"):
+        source.add("parts = []")
+        source.message(cls, "message")
+        source.add("parts.append(out)", "return parts")
+    return source.build(cls, "write")
+
+
+_compiled_reader: Callable[[type, int, bool], Any] = cache(_compile_reader)
+_compiled_writer: Callable[[type, int, bool], Any] = cache(_compile_writer)
+
+
+def reader(cls: type[M], version: int, flexible: bool) -> Reader[M]:
+    """The reader of one version. It raises WireError, and nothing else, on damaged input."""
+    read: Reader[M] = _compiled_reader(cls, version, flexible)
+    return read
+
+
+def writer(cls: type[M], version: int, flexible: bool) -> Writer[M]:
+    """The writer of one version. Fields that the version lacks are left out."""
+    write: Writer[M] = _compiled_writer(cls, version, flexible)
+    return write

@@ -1,0 +1,1 @@
+"""Declarations of the wire messages, one module for each family of APIs."""

@@ -1,0 +1,46 @@
+"""How topics, partitions and ids are named."""
+
+import base64
+import re
+from typing import NamedTuple
+
+from protocol.errors import Code, KafkaError
+
+OFFSETS_TOPIC = "__consumer_offsets"
+TRANSACTIONS_TOPIC = "__transaction_state"
+INTERNAL_TOPICS = frozenset({OFFSETS_TOPIC, TRANSACTIONS_TOPIC})
+
+MAX_TOPIC_LENGTH = 249
+
+
+class TopicPartition(NamedTuple):
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}-{self.partition}"
+
+
+def check_topic_name(name: str) -> None:
+    """Refuse a name that could not serve as part of a file name and of a znode's path."""
+    if name in ("", ".", ".."):
+        problem = f"the name {name!r} is not allowed"
+    elif len(name) > MAX_TOPIC_LENGTH:
+        problem = f"it has {len(name)} characters, and the most is {MAX_TOPIC_LENGTH}"
+    elif not re.fullmatch(r"[a-zA-Z0-9._-]+", name):
+        problem = f"{name!r} has characters other than ASCII letters, digits, '.', '_' and '-'"
+    else:
+        return
+    raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, f"Topic name is invalid: {problem}.")
+
+
+def uuid_text(uuid: bytes) -> str:
+    """Kafka's spelling of a 16-byte id: URL-safe base64 without padding."""
+    return base64.urlsafe_b64encode(uuid).decode().rstrip("=")
+
+
+def parse_uuid(text: str) -> bytes:
+    """The inverse of `uuid_text`. Raises ValueError."""
+    if not re.fullmatch(r"[A-Za-z0-9_-]{22}", text):
+        raise ValueError(f"{text!r} is not a 22-character id")
+    return base64.urlsafe_b64decode(text + "==")

@@ -1,0 +1,63 @@
+"""Java's properties format, in which Kafka keeps its settings.
+
+Values are stripped of surrounding white space, as Kafka strips them when it parses a setting.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+_ENTRY = re.compile(r"((?:\\.|[^\\=:\s])*+)\s*[=:]?\s*(.*)", re.DOTALL)
+_ESCAPE = re.compile(r"\\(u.{0,4}|.)", re.DOTALL)
+_CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
+
+
+class ConfigError(Exception):
+    """A setting that cannot be used. The message names it, and says what would do."""
+
+
+def parse(data: bytes) -> dict[str, str]:
+    """The entries of a properties file. A later entry replaces an earlier one of its name."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line_number = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"line {line_number} is not UTF-8; save the file as UTF-8") from None
+    entries = {}
+    for number, line in _logical_lines(text):
+        [(name, value), *_] = _ENTRY.findall(line)
+        try:
+            entries[_unescape(name)] = _unescape(value.strip())
+        except ValueError:
+            raise ConfigError(f"line {number} has a \\u without four hex digits") from None
+    return entries
+
+
+def render(entries: Mapping[str, object]) -> bytes:
+    """A properties file of entries that need no escapes."""
+    return "".join(f"{name}={value}\n" for name, value in entries.items()).encode()
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Lines without comments, each joined to the next if it ends in a backslash."""
+    pieces: list[str] = []
+    for number, physical in enumerate([*re.split(r"\r\n?|\n", text), ""], start=1):
+        line = physical.strip()
+        if not pieces and (not line or line[0] in "#!"):
+            continue
+        if (len(line) - len(line.rstrip("\\"))) % 2:
+            pieces.append(line[:-1])
+        else:
+            yield number - len(pieces), "".join(pieces) + line
+            pieces = []
+
+
+def _unescape(text: str) -> str:
+    def replace(match: re.Match[str]) -> str:
+        escape = match[1]
+        if escape[0] != "u":
+            return _CONTROLS.get(escape, escape)
+        high, low = bytes.fromhex(escape[1:])
+        return chr(high << 8 | low)
+
+    # The round trip joins the surrogate pairs in which Java spells the rarer characters.
+    return _ESCAPE.sub(replace, text).encode("utf-16", "surrogatepass").decode("utf-16")

@@ -1,0 +1,99 @@
+"""The vocabulary in which wire messages are declared.
+
+One slotted dataclass declares a message for all its versions, with its fields in wire order:
+
+    @message
+    class Partition(Message):
+        index: Int32
+        log_start_offset: Annotated[Int64, since(5)] = -1
+
+A field is a `bool`, one of the fixed-width aliases below, a `str`, `bytes`, a `memoryview`
+(bytes that decode without a copy), another message, or a `Sequence` of one of those. `| None`
+makes it nullable. A field that some version lacks needs a default. `protocol.codec` turns
+declarations into readers and writers.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Generic, NamedTuple, Protocol, TypeVar, dataclass_transform
+
+
+class Fixed(NamedTuple):
+    """Marks a fixed-width type with its `struct` format."""
+
+    format: str
+
+
+Int8 = Annotated[int, Fixed("b")]
+Int16 = Annotated[int, Fixed("h")]
+Int32 = Annotated[int, Fixed("i")]
+Int64 = Annotated[int, Fixed("q")]
+Float64 = Annotated[float, Fixed("d")]
+Uuid = Annotated[bytes, Fixed("16s")]
+
+NO_UUID = bytes(16)
+
+
+class Region(Protocol):
+    """Bytes that stay in a file until they are sent. The codec needs only their length."""
+
+    def __len__(self) -> int: ...
+
+
+class Mark(NamedTuple):
+    """One fact about a field, as the functions below state it."""
+
+    name: str
+    value: int
+
+
+def since(version: int) -> Mark:
+    """The first version that has the field."""
+    return Mark("since", version)
+
+
+def until(version: int) -> Mark:
+    """The last version that has the field."""
+    return Mark("until", version)
+
+
+def nullable_since(version: int) -> Mark:
+    """The first version that allows null. Earlier ones write None as empty."""
+    return Mark("nullable_since", version)
+
+
+def tag(number: int) -> Mark:
+    """A tagged field: flexible versions send it when it differs from its default."""
+    return Mark("tag", number)
+
+
+class Message:
+    """The base of every message. Equality and `repr` live here so that imports stay quick."""
+
+    __slots__ = ()
+
+    def _items(self: Any) -> list[tuple[str, object]]:
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return [(name, list(value) if type(value) is tuple else value) for name, value in values]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._items() == other._items()
+
+    def __repr__(self) -> str:
+        items = ", ".join(f"{name}={value!r}" for name, value in self._items())
+        return f"{type(self).__name__}({items})"
+
+
+M = TypeVar("M", bound=Message)
+
+
+class Request(Message, Generic[M]):
+    """A message that is answered by an `M`."""
+
+    __slots__ = ()
+
+
+@dataclass_transform(kw_only_default=True)
+def message(cls: type[M]) -> type[M]:
+    """Declare a message."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or dataclass spends time on making one up
+    return dataclass(cls, slots=True, kw_only=True, eq=False, repr=False)

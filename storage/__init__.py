@@ -1,0 +1,1 @@
+"""One partition's log, and the directories that hold logs."""
