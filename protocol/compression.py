@@ -1,0 +1,191 @@
+"""The four codecs, in the framings that Kafka's clients write and read.
+
+Each library is imported on first use. Decompression proceeds in bounded steps and gives up past
+`MAX_DECOMPRESSED_BYTES`, so a small batch cannot claim all memory. Any damage is a WireError.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from protocol import varint
+from protocol.batch import Buffer
+from protocol.errors import Code, WireError
+
+NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)
+NAMES = ("none", "gzip", "snappy", "lz4", "zstd")
+
+MAX_DECOMPRESSED_BYTES = 128 << 20  # above the largest request that a broker takes by default
+
+_GZIP_FRAMING = 31
+_XERIAL_MAGIC = b"\x82SNAPPY\x00"
+_XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
+_XERIAL_BLOCK_BYTES = 32 << 10
+_LZ4_MAGIC = b"\x04\x22\x4d\x18"
+_LZ4_INDEPENDENT_BLOCKS = 0x20
+
+# The input for one step: what the codec can blow up to about 32 MiB at most.
+_GZIP_STEP_BYTES = 32 << 10
+_LZ4_STEP_BYTES = 128 << 10
+_ZSTD_STEP_BYTES = 1 << 10
+
+
+class TooLargeError(WireError):
+    """Records past the limit. Its code makes a producer split the batch rather than retry it."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        super().__init__(f"The records of a batch take more than {limit_bytes} bytes uncompressed")
+        self.code = Code.MESSAGE_TOO_LARGE
+
+
+class _Frame(Protocol):
+    """The decompressor of one frame, as zlib, lz4 and zstandard all offer it."""
+
+    @property
+    def eof(self) -> bool: ...
+
+    @property
+    def unused_data(self) -> bytes | None: ...
+
+    def decompress(self, data: memoryview, /) -> bytes: ...
+
+
+def compress(codec: int, data: Buffer, level: int | None = None) -> Buffer:
+    """`data` as every client can read it. Without a level, the codec's default applies."""
+    if codec == NONE:
+        return data
+    if len(data) > MAX_DECOMPRESSED_BYTES:
+        raise TooLargeError(MAX_DECOMPRESSED_BYTES)
+    if codec == GZIP:
+        import zlib
+
+        return zlib.compress(data, -1 if level is None else level, _GZIP_FRAMING)
+    if codec == SNAPPY:
+        return _to_xerial(memoryview(data))
+    if codec == LZ4:
+        import lz4.frame
+
+        frame: bytes = lz4.frame.compress(data, level or 0, block_linked=False, store_size=False)
+        return frame
+    if codec == ZSTD:
+        import zstandard
+
+        return zstandard.ZstdCompressor(level or 3).compress(data)
+    raise WireError(f"There is no compression codec {codec}")
+
+
+def decompress(codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES) -> bytes:
+    """What `data` holds. TooLargeError if a codec makes more than `limit_bytes` of it."""
+    return b"".join(pieces(codec, data, limit_bytes))
+
+
+def pieces(codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES) -> Iterator[bytes]:
+    """Like `decompress`, a step at a time."""
+    if codec == NONE:
+        yield bytes(data)
+        return
+    if not GZIP <= codec <= ZSTD:
+        raise WireError(f"There is no compression codec {codec}")
+    view = memoryview(data)
+    if codec == SNAPPY:
+        yield from _from_snappy(view, limit_bytes)
+        return
+    total_bytes = 0
+    for piece in (_from_gzip if codec == GZIP else _from_lz4 if codec == LZ4 else _from_zstd)(view):
+        total_bytes += len(piece)
+        if total_bytes > limit_bytes:
+            raise TooLargeError(limit_bytes)
+        yield piece
+
+
+def _damaged(codec: int, cause: object) -> WireError:
+    return WireError(f"The {NAMES[codec]} data of a batch is damaged: {cause}")
+
+
+def _from_gzip(data: memoryview) -> Iterator[bytes]:
+    import zlib
+
+    try:
+        yield from _frames(GZIP, data, lambda: zlib.decompressobj(_GZIP_FRAMING), _GZIP_STEP_BYTES)
+    except zlib.error as error:
+        raise _damaged(GZIP, error) from None
+
+
+def _from_lz4(data: memoryview) -> Iterator[bytes]:
+    import lz4.frame
+
+    if len(data) <= len(_LZ4_MAGIC) or data[: len(_LZ4_MAGIC)] != _LZ4_MAGIC:
+        raise _damaged(LZ4, "it is not a frame")
+    if not data[len(_LZ4_MAGIC)] & _LZ4_INDEPENDENT_BLOCKS:
+        raise _damaged(LZ4, "its blocks are linked, which Java consumers cannot read")
+    try:
+        yield from _frames(LZ4, data, lz4.frame.LZ4FrameDecompressor, _LZ4_STEP_BYTES)
+    except RuntimeError as error:
+        raise _damaged(LZ4, error) from None
+
+
+def _from_zstd(data: memoryview) -> Iterator[bytes]:
+    import zstandard
+
+    try:
+        yield from _frames(ZSTD, data, zstandard.ZstdDecompressor().decompressobj, _ZSTD_STEP_BYTES)
+    except zstandard.ZstdError as error:
+        raise _damaged(ZSTD, error) from None
+
+
+def _frames(
+    codec: int, data: memoryview, new_frame: Callable[[], _Frame], step_bytes: int
+) -> Iterator[bytes]:
+    frame = new_frame()
+    position = 0
+    while position < len(data):
+        if frame.eof:
+            if codec == LZ4:  # Java reads on into further frames of gzip and zstd only
+                raise _damaged(codec, "there are bytes after its end")
+            frame = new_frame()
+        step = data[position : position + step_bytes]
+        if piece := frame.decompress(step):
+            yield piece
+        position += len(step) - len(frame.unused_data or b"")
+    if not frame.eof:
+        raise _damaged(codec, "it is cut short")
+
+
+def _to_xerial(data: memoryview) -> bytes:
+    import snappy
+
+    parts = [_XERIAL_HEADER]
+    for start in range(0, len(data), _XERIAL_BLOCK_BYTES):
+        block = snappy.compress(data[start : start + _XERIAL_BLOCK_BYTES])
+        parts += (len(block).to_bytes(4), block)
+    return b"".join(parts)
+
+
+def _from_snappy(data: memoryview, limit_bytes: int) -> Iterator[bytes]:
+    import snappy
+
+    total_bytes = 0
+    try:
+        for block in _snappy_blocks(data):
+            total_bytes += varint.read_unsigned(block, 0)[0]  # a block opens with its full size
+            if total_bytes > limit_bytes:
+                raise TooLargeError(limit_bytes)
+            yield snappy.uncompress(block)
+    except IndexError:
+        raise _damaged(SNAPPY, "it is cut short") from None
+    except snappy.UncompressError as error:
+        raise _damaged(SNAPPY, error.__cause__) from None
+
+
+def _snappy_blocks(data: memoryview) -> Iterator[memoryview]:
+    """Java and Python clients frame their blocks as xerial does. librdkafka sends one, bare."""
+    if data[: len(_XERIAL_MAGIC)] != _XERIAL_MAGIC:
+        yield data
+        return
+    position = len(_XERIAL_HEADER)
+    while position < len(data):
+        start = position + 4
+        position = start + int.from_bytes(data[position:start])
+        yield data[start:position]
+    if position > len(data):
+        raise _damaged(SNAPPY, "it is cut short")
