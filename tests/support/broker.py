@@ -1,0 +1,39 @@
+"""A real `klamm serve` process."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tests.support.server import Server, as_properties
+
+
+class Broker(Server):
+    """`Broker(path, {"num.partitions": 3})` and `Broker(path, num_partitions=3)` are the same.
+
+    Changes to `properties` take effect at the next start. `program` is the `klamm` command.
+    """
+
+    def __init__(
+        self,
+        directory: Path | str,
+        properties: Mapping[str, object] | None = None,
+        *,
+        program: Sequence[object] = (sys.executable, "-P", "-m", "klamm"),
+        **named: object,
+    ) -> None:
+        super().__init__(directory)
+        self._program = program
+        self.properties = as_properties(
+            {"listeners": f"PLAINTEXT://{self.address}", "log.dirs": self.data},
+            properties,
+            {name.replace("_", "."): value for name, value in named.items()},
+        )
+
+    def command(self) -> Sequence[object]:
+        command = [*self._program, "serve"]
+        for name, value in as_properties(self.properties).items():
+            command += ["--override", f"{name}={value}"]
+        return command
+
+    def accepts_clients(self) -> bool:
+        return self.has_logged(" is ready on ")

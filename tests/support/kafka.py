@@ -1,0 +1,118 @@
+"""Apache Kafka itself: the broker that klamm is compared with, and its command-line tools."""
+
+import base64
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tests.support.java import QUICK_START, jars, java
+from tests.support.ports import free_port
+from tests.support.processes import run
+from tests.support.server import Server, as_properties, write_properties
+from tests.support.zookeeper import ZooKeeper
+
+VERSION = "3.9.2"
+
+_ARTIFACTS = ("kafka_2.13", "kafka-tools", "kafka-streams")
+_LOGGING = Path(__file__).with_name("log4j.properties")
+
+# What a lone broker needs, and what klamm's standalone mode has by default.
+_ALONE = {
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+}
+
+
+def kafka_jars(version: str = VERSION) -> Path:
+    """The folder that holds one release's broker, tools and Streams."""
+    artifacts = [f"org.apache.kafka:{name}:{version}" for name in _ARTIFACTS]
+    return jars(f"kafka-{version}", [*artifacts, "org.slf4j:slf4j-reload4j:1.7.36"])
+
+
+def java_command(
+    main_class: str,
+    *args: object,
+    version: str = VERSION,
+    jvm_options: Sequence[str] = QUICK_START,
+    log_level: str = "WARN",
+) -> list[object]:
+    """The command that runs one of Kafka's programs, which logs to stderr."""
+    logging = [f"-Dlog4j.configuration={_LOGGING.as_uri()}", f"-Dlog.level={log_level}"]
+    return [java(), *jvm_options, *logging, "-cp", kafka_jars(version) / "*", main_class, *args]
+
+
+def run_tool(
+    main_class: str, *args: object, version: str = VERSION, stdin: str = "", check: bool = True
+) -> subprocess.CompletedProcess[str]:
+    """Run a tool such as `kafka.tools.DumpLogSegments` to its end, and capture its output."""
+    return run(java_command(main_class, *args, version=version), stdin=stdin, check=check)
+
+
+class Kafka(Server):
+    """A single KRaft node or, given a ZooKeeper, one of its brokers (set `broker.id` for more).
+
+    Internal topics have one replica unless `properties` says otherwise.
+    """
+
+    def __init__(
+        self,
+        directory: Path | str,
+        properties: Mapping[str, object] | None = None,
+        version: str = VERSION,
+        zookeeper: ZooKeeper | None = None,
+        *,
+        jvm_options: Sequence[str] = QUICK_START,
+    ) -> None:
+        super().__init__(directory)
+        self._version = version
+        self._jvm_options = jvm_options
+        mode = self._on_zookeeper(zookeeper) if zookeeper else self._on_kraft()
+        self.properties = as_properties({"log.dirs": self.data}, _ALONE, mode, properties)
+        self._is_kraft = zookeeper is None
+
+    def _on_zookeeper(self, zookeeper: ZooKeeper) -> dict[str, object]:
+        return {
+            "broker.id": 1,
+            "listeners": f"PLAINTEXT://{self.address}",
+            "zookeeper.connect": zookeeper.address,
+        }
+
+    def _on_kraft(self) -> dict[str, object]:
+        controller = f"127.0.0.1:{free_port()}"
+        return {
+            "node.id": 1,
+            "process.roles": "broker,controller",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@{controller}",
+        }
+
+    def prepare(self) -> Path:
+        """Write server.properties and, before a KRaft node's first start, format its storage."""
+        file = self.directory / "server.properties"
+        write_properties(file, as_properties(self.properties))
+        first_directory = Path(str(self.properties["log.dirs"]).split(",")[0])
+        if self._is_kraft and not (first_directory / "meta.properties").exists():
+            # A leading zero byte keeps the id from starting with a dash, like an option.
+            cluster_id = base64.urlsafe_b64encode(b"\0" + os.urandom(15)).decode().rstrip("=")
+            arguments = ("format", "-t", cluster_id, "-c", file)
+            run_tool("kafka.tools.StorageTool", *arguments, version=self._version)
+        return file
+
+    def command(self) -> Sequence[object]:
+        return java_command(
+            "kafka.Kafka",
+            self.prepare(),
+            version=self._version,
+            jvm_options=self._jvm_options,
+            log_level="INFO",
+        )
+
+    def accepts_clients(self) -> bool:
+        return self.has_logged(
+            "Kafka Server started" if self._is_kraft else "started (kafka.server.KafkaServer)"
+        )
