@@ -1,0 +1,57 @@
+"""ApiVersions: the versions of each API that a broker serves.
+
+From version 3 the client names its software. The response's header is never flexible, so that a
+client can read it before it knows what the broker speaks.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import (
+    Int16,
+    Int32,
+    Int64,
+    Message,
+    Request,
+    message,
+    since,
+    tag,
+)
+
+
+@message
+class ApiRange(Message):
+    api_key: Int16
+    min_version: Int16
+    max_version: Int16
+
+
+@message
+class SupportedFeature(Message):
+    name: str
+    min_version: Int16
+    max_version: Int16
+
+
+@message
+class FinalizedFeature(Message):
+    name: str
+    max_version_level: Int16
+    min_version_level: Int16
+
+
+@message
+class ApiVersionsResponse(Message):
+    error_code: Int16 = 0
+    api_keys: Sequence[ApiRange]
+    throttle_time_ms: Annotated[Int32, since(1)] = 0
+    supported_features: Annotated[Sequence[SupportedFeature], tag(0)] = ()
+    finalized_features_epoch: Annotated[Int64, tag(1)] = -1
+    finalized_features: Annotated[Sequence[FinalizedFeature], tag(2)] = ()
+    zk_migration_ready: Annotated[bool, tag(3)] = False
+
+
+@message
+class ApiVersionsRequest(Request[ApiVersionsResponse]):
+    client_software_name: Annotated[str, since(3)] = ""
+    client_software_version: Annotated[str, since(3)] = ""

@@ -1,0 +1,88 @@
+"""DescribeGroups, ListGroups and DeleteGroups.
+
+DescribeGroups 4 shows static members. ListGroups filters by state from 4, and by type from 5.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.messages.metadata import NO_OPERATIONS
+from protocol.wire import (
+    Int16,
+    Int32,
+    Message,
+    Request,
+    message,
+    since,
+)
+
+
+@message
+class DescribedMember(Message):
+    member_id: str
+    group_instance_id: Annotated[str | None, since(4)] = None
+    client_id: str
+    client_host: str
+    member_metadata: bytes
+    member_assignment: bytes
+
+
+@message
+class DescribedGroup(Message):
+    error_code: Int16 = 0
+    group_id: str
+    group_state: str
+    protocol_type: str
+    protocol_data: str  # the name of the chosen protocol
+    members: Sequence[DescribedMember]
+    authorized_operations: Annotated[Int32, since(3)] = NO_OPERATIONS
+
+
+@message
+class DescribeGroupsResponse(Message):
+    throttle_time_ms: Annotated[Int32, since(1)] = 0
+    groups: Sequence[DescribedGroup]
+
+
+@message
+class DescribeGroupsRequest(Request[DescribeGroupsResponse]):
+    groups: Sequence[str]
+    include_authorized_operations: Annotated[bool, since(3)] = False
+
+
+@message
+class ListedGroup(Message):
+    group_id: str
+    protocol_type: str
+    group_state: Annotated[str, since(4)] = ""
+    group_type: Annotated[str, since(5)] = ""
+
+
+@message
+class ListGroupsResponse(Message):
+    throttle_time_ms: Annotated[Int32, since(1)] = 0
+    error_code: Int16 = 0
+    groups: Sequence[ListedGroup]
+
+
+@message
+class ListGroupsRequest(Request[ListGroupsResponse]):
+    states_filter: Annotated[Sequence[str], since(4)] = ()
+    types_filter: Annotated[Sequence[str], since(5)] = ()
+
+
+@message
+class DeletedGroup(Message):
+    group_id: str
+    error_code: Int16 = 0
+
+
+@message
+class DeleteGroupsResponse(Message):
+    throttle_time_ms: Int32 = 0
+    results: Sequence[DeletedGroup]
+
+
+@message
+class DeleteGroupsRequest(Request[DeleteGroupsResponse]):
+    groups_names: Sequence[str]

@@ -1,0 +1,103 @@
+"""ListOffsets and OffsetForLeaderEpoch: find an offset by time, or by leader epoch.
+
+ListOffsets 0 answers with a list of segment boundaries, and later versions with one offset. Its
+special timestamps are -1 (latest), -2 (earliest), -3 (the greatest timestamp, from version 7),
+-4 (earliest local, from 8) and -5 (latest tiered, from 9).
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import (
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Message,
+    Request,
+    message,
+    since,
+    until,
+)
+
+
+@message
+class ListedPartition(Message):
+    partition_index: Int32
+    error_code: Int16 = 0
+    old_style_offsets: Annotated[Sequence[Int64], until(0)] = ()
+    timestamp: Annotated[Int64, since(1)] = -1
+    offset: Annotated[Int64, since(1)] = -1
+    leader_epoch: Annotated[Int32, since(4)] = -1
+
+
+@message
+class ListedTopic(Message):
+    name: str
+    partitions: Sequence[ListedPartition]
+
+
+@message
+class ListOffsetsResponse(Message):
+    throttle_time_ms: Annotated[Int32, since(2)] = 0
+    topics: Sequence[ListedTopic]
+
+
+@message
+class ListPartition(Message):
+    partition_index: Int32
+    current_leader_epoch: Annotated[Int32, since(4)] = -1
+    timestamp: Int64
+    max_num_offsets: Annotated[Int32, until(0)] = 1
+
+
+@message
+class ListTopic(Message):
+    name: str
+    partitions: Sequence[ListPartition]
+
+
+@message
+class ListOffsetsRequest(Request[ListOffsetsResponse]):
+    replica_id: Int32
+    isolation_level: Annotated[Int8, since(2)] = 0
+    topics: Sequence[ListTopic]
+
+
+@message
+class EpochEnd(Message):
+    error_code: Int16 = 0
+    partition: Int32
+    leader_epoch: Annotated[Int32, since(1)] = -1
+    end_offset: Int64 = -1
+
+
+@message
+class EpochEndTopic(Message):
+    topic: str
+    partitions: Sequence[EpochEnd]
+
+
+@message
+class OffsetForLeaderEpochResponse(Message):
+    throttle_time_ms: Annotated[Int32, since(2)] = 0
+    topics: Sequence[EpochEndTopic]
+
+
+@message
+class EpochPartition(Message):
+    partition: Int32
+    current_leader_epoch: Annotated[Int32, since(2)] = -1
+    leader_epoch: Int32
+
+
+@message
+class EpochTopic(Message):
+    topic: str
+    partitions: Sequence[EpochPartition]
+
+
+@message
+class OffsetForLeaderEpochRequest(Request[OffsetForLeaderEpochResponse]):
+    replica_id: Annotated[Int32, since(3)] = -2
+    topics: Sequence[EpochTopic]

@@ -1,0 +1,103 @@
+"""Metadata and DescribeCluster: the brokers, and who leads each partition.
+
+In Metadata 0 an empty list of topics means all of them. From 1, null means all and empty means
+none. Below 4 a client cannot decline auto-creation. From 12 it may name a topic by id alone.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import (
+    NO_UUID,
+    Int8,
+    Int16,
+    Int32,
+    Message,
+    Request,
+    Uuid,
+    message,
+    nullable_since,
+    since,
+    until,
+)
+
+NO_OPERATIONS = -(1 << 31)  # authorized operations that nobody asked for
+
+
+@message
+class BrokerMetadata(Message):
+    node_id: Int32
+    host: str
+    port: Int32
+    rack: Annotated[str | None, since(1)] = None
+
+
+@message
+class PartitionMetadata(Message):
+    error_code: Int16 = 0
+    partition_index: Int32
+    leader_id: Int32
+    leader_epoch: Annotated[Int32, since(7)] = -1
+    replica_nodes: Sequence[Int32]
+    isr_nodes: Sequence[Int32]
+    offline_replicas: Annotated[Sequence[Int32], since(5)] = ()
+
+
+@message
+class TopicMetadata(Message):
+    error_code: Int16 = 0
+    name: Annotated[str | None, nullable_since(12)] = None
+    topic_id: Annotated[Uuid, since(10)] = NO_UUID
+    is_internal: Annotated[bool, since(1)] = False
+    partitions: Sequence[PartitionMetadata]
+    topic_authorized_operations: Annotated[Int32, since(8)] = NO_OPERATIONS
+
+
+@message
+class MetadataResponse(Message):
+    throttle_time_ms: Annotated[Int32, since(3)] = 0
+    brokers: Sequence[BrokerMetadata]
+    cluster_id: Annotated[str | None, since(2)] = None
+    controller_id: Annotated[Int32, since(1)] = -1
+    topics: Sequence[TopicMetadata]
+    cluster_authorized_operations: Annotated[Int32, since(8), until(10)] = NO_OPERATIONS
+
+
+@message
+class WantedTopic(Message):
+    topic_id: Annotated[Uuid, since(10)] = NO_UUID
+    name: Annotated[str | None, nullable_since(10)] = None
+
+
+@message
+class MetadataRequest(Request[MetadataResponse]):
+    topics: Annotated[Sequence[WantedTopic] | None, nullable_since(1)] = None
+    allow_auto_topic_creation: Annotated[bool, since(4)] = True
+    include_cluster_authorized_operations: Annotated[bool, since(8), until(10)] = False
+    include_topic_authorized_operations: Annotated[bool, since(8)] = False
+
+
+@message
+class ClusterBroker(Message):
+    broker_id: Int32
+    host: str
+    port: Int32
+    rack: str | None = None
+
+
+@message
+class DescribeClusterResponse(Message):
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    error_message: str | None = None
+    endpoint_type: Annotated[Int8, since(1)] = 1
+    cluster_id: str
+    controller_id: Int32 = -1
+    brokers: Sequence[ClusterBroker]
+    cluster_authorized_operations: Int32 = NO_OPERATIONS
+
+
+@message
+class DescribeClusterRequest(Request[DescribeClusterResponse]):
+    include_cluster_authorized_operations: bool
+    endpoint_type: Annotated[Int8, since(1)] = 1  # 1 for brokers, 2 for controllers

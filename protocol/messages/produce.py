@@ -1,0 +1,84 @@
+"""Produce: append one batch to each of some partitions.
+
+Versions 0 to 2 carry message formats 0 and 1, and later ones record batches. Version 7 allows
+zstd, 8 can blame single records, and 10 tells a misdirected client who leads now.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import (
+    Int16,
+    Int32,
+    Int64,
+    Message,
+    Request,
+    message,
+    since,
+    tag,
+)
+
+
+@message
+class CurrentLeader(Message):
+    leader_id: Int32 = -1
+    leader_epoch: Int32 = -1
+
+
+@message
+class NodeEndpoint(Message):
+    node_id: Int32
+    host: str
+    port: Int32
+    rack: str | None = None
+
+
+@message
+class RecordFault(Message):
+    batch_index: Int32
+    batch_index_error_message: str | None = None
+
+
+@message
+class ProducedPartition(Message):
+    index: Int32
+    error_code: Int16 = 0
+    base_offset: Int64
+    log_append_time_ms: Annotated[Int64, since(2)] = -1
+    log_start_offset: Annotated[Int64, since(5)] = -1
+    record_errors: Annotated[Sequence[RecordFault], since(8)] = ()
+    error_message: Annotated[str | None, since(8)] = None
+    current_leader: Annotated[CurrentLeader | None, since(10), tag(0)] = None
+
+
+@message
+class ProducedTopic(Message):
+    name: str
+    partition_responses: Sequence[ProducedPartition]
+
+
+@message
+class ProduceResponse(Message):
+    responses: Sequence[ProducedTopic]
+    throttle_time_ms: Annotated[Int32, since(1)] = 0
+    node_endpoints: Annotated[Sequence[NodeEndpoint], since(10), tag(0)] = ()
+
+
+@message
+class ProducePartition(Message):
+    index: Int32
+    records: memoryview | None = None
+
+
+@message
+class ProduceTopic(Message):
+    name: str
+    partition_data: Sequence[ProducePartition]
+
+
+@message
+class ProduceRequest(Request[ProduceResponse]):
+    transactional_id: Annotated[str | None, since(3)] = None
+    acks: Int16
+    timeout_ms: Int32
+    topic_data: Sequence[ProduceTopic]

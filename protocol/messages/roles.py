@@ -1,0 +1,166 @@
+"""LeaderAndIsr, StopReplica and UpdateMetadata: what the controller tells a broker.
+
+Only brokers exchange these, so only the newest versions (7, 4 and 8) are declared. StopReplica
+has one tagged field that Kafka lacks, and would skip.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import (
+    NO_UUID,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Message,
+    Request,
+    Uuid,
+    message,
+    tag,
+)
+
+
+@message
+class RoleResult(Message):
+    partition_index: Int32
+    error_code: Int16 = 0
+
+
+@message
+class RoleTopicResult(Message):
+    topic_id: Uuid
+    partition_errors: Sequence[RoleResult]
+
+
+@message
+class LeaderAndIsrResponse(Message):
+    error_code: Int16 = 0
+    topics: Sequence[RoleTopicResult]
+
+
+@message
+class RolePartition(Message):
+    partition_index: Int32
+    controller_epoch: Int32
+    leader: Int32
+    leader_epoch: Int32
+    isr: Sequence[Int32]
+    partition_epoch: Int32
+    replicas: Sequence[Int32]
+    adding_replicas: Sequence[Int32] = ()
+    removing_replicas: Sequence[Int32] = ()
+    is_new: bool = False
+    leader_recovery_state: Int8 = 0
+
+
+@message
+class RoleTopic(Message):
+    topic_name: str
+    topic_id: Uuid
+    partition_states: Sequence[RolePartition]
+
+
+@message
+class LiveLeader(Message):
+    broker_id: Int32
+    host_name: str
+    port: Int32
+
+
+@message
+class LeaderAndIsrRequest(Request[LeaderAndIsrResponse]):
+    controller_id: Int32
+    is_k_raft_controller: bool = False
+    controller_epoch: Int32
+    broker_epoch: Int64 = -1
+    type_: Int8 = 0  # 1 if these are all of the broker's partitions
+    topic_states: Sequence[RoleTopic]
+    live_leaders: Sequence[LiveLeader]
+
+
+@message
+class StopResult(Message):
+    topic_name: str
+    partition_index: Int32
+    error_code: Int16 = 0
+
+
+@message
+class StopReplicaResponse(Message):
+    error_code: Int16 = 0
+    partition_errors: Sequence[StopResult]
+
+
+@message
+class StopPartition(Message):
+    partition_index: Int32
+    leader_epoch: Int32 = -1
+    delete_partition: bool
+
+
+@message
+class StopTopic(Message):
+    topic_name: str
+    partition_states: Sequence[StopPartition]
+    # klamm's own: keeps a late delete from removing a re-created topic of the same name.
+    topic_id: Annotated[Uuid, tag(10000)] = NO_UUID
+
+
+@message
+class StopReplicaRequest(Request[StopReplicaResponse]):
+    controller_id: Int32
+    is_k_raft_controller: bool = False
+    controller_epoch: Int32
+    broker_epoch: Int64 = -1
+    topic_states: Sequence[StopTopic]
+
+
+@message
+class UpdateMetadataResponse(Message):
+    error_code: Int16 = 0
+
+
+@message
+class UpdatePartition(Message):
+    partition_index: Int32
+    controller_epoch: Int32
+    leader: Int32
+    leader_epoch: Int32
+    isr: Sequence[Int32]
+    zk_version: Int32
+    replicas: Sequence[Int32]
+    offline_replicas: Sequence[Int32] = ()
+
+
+@message
+class UpdateTopic(Message):
+    topic_name: str
+    topic_id: Uuid
+    partition_states: Sequence[UpdatePartition]
+
+
+@message
+class LiveEndpoint(Message):
+    port: Int32
+    host: str
+    listener: str
+    security_protocol: Int16
+
+
+@message
+class LiveBroker(Message):
+    id_: Int32
+    endpoints: Sequence[LiveEndpoint]
+    rack: str | None = None
+
+
+@message
+class UpdateMetadataRequest(Request[UpdateMetadataResponse]):
+    controller_id: Int32
+    is_k_raft_controller: bool = False
+    type_: Annotated[Int8, tag(0)] = 0  # 2 if these are all of the cluster's partitions
+    controller_epoch: Int32
+    broker_epoch: Int64 = -1
+    topic_states: Sequence[UpdateTopic]
+    live_brokers: Sequence[LiveBroker]

@@ -1,0 +1,138 @@
+"""CreateTopics, DeleteTopics and CreatePartitions.
+
+From CreateTopics 4, a partition count or replication factor of -1 means the broker's default,
+and from 5 the response describes the new topic. DeleteTopics 6 replaces `topic_names` with
+`topics`, each given by name or by id.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import (
+    NO_UUID,
+    Int8,
+    Int16,
+    Int32,
+    Message,
+    Request,
+    Uuid,
+    message,
+    nullable_since,
+    since,
+    tag,
+    until,
+)
+
+
+@message
+class CreatedConfig(Message):
+    name: str
+    value: str | None = None
+    read_only: bool
+    config_source: Int8 = -1
+    is_sensitive: bool
+
+
+@message
+class CreatedTopic(Message):
+    name: str
+    topic_id: Annotated[Uuid, since(7)] = NO_UUID
+    error_code: Int16 = 0
+    error_message: Annotated[str | None, since(1)] = None
+    topic_config_error_code: Annotated[Int16, tag(0)] = 0
+    num_partitions: Annotated[Int32, since(5)] = -1
+    replication_factor: Annotated[Int16, since(5)] = -1
+    configs: Annotated[Sequence[CreatedConfig] | None, since(5)] = ()
+
+
+@message
+class CreateTopicsResponse(Message):
+    throttle_time_ms: Annotated[Int32, since(2)] = 0
+    topics: Sequence[CreatedTopic]
+
+
+@message
+class NewAssignment(Message):
+    partition_index: Int32
+    broker_ids: Sequence[Int32]
+
+
+@message
+class NewConfig(Message):
+    name: str
+    value: str | None = None
+
+
+@message
+class NewTopic(Message):
+    name: str
+    num_partitions: Int32
+    replication_factor: Int16
+    assignments: Sequence[NewAssignment] = ()
+    configs: Sequence[NewConfig] = ()
+
+
+@message
+class CreateTopicsRequest(Request[CreateTopicsResponse]):
+    topics: Sequence[NewTopic]
+    timeout_ms: Int32 = 60_000
+    validate_only: Annotated[bool, since(1)] = False
+
+
+@message
+class DeletedTopic(Message):
+    name: Annotated[str | None, nullable_since(6)] = None
+    topic_id: Annotated[Uuid, since(6)] = NO_UUID
+    error_code: Int16 = 0
+    error_message: Annotated[str | None, since(5)] = None
+
+
+@message
+class DeleteTopicsResponse(Message):
+    throttle_time_ms: Annotated[Int32, since(1)] = 0
+    responses: Sequence[DeletedTopic]
+
+
+@message
+class DeleteTopic(Message):
+    name: str | None = None
+    topic_id: Uuid = NO_UUID
+
+
+@message
+class DeleteTopicsRequest(Request[DeleteTopicsResponse]):
+    topics: Annotated[Sequence[DeleteTopic], since(6)] = ()
+    topic_names: Annotated[Sequence[str], until(5)] = ()
+    timeout_ms: Int32
+
+
+@message
+class GrownTopic(Message):
+    name: str
+    error_code: Int16 = 0
+    error_message: str | None = None
+
+
+@message
+class CreatePartitionsResponse(Message):
+    throttle_time_ms: Int32 = 0
+    results: Sequence[GrownTopic]
+
+
+@message
+class GrowAssignment(Message):
+    broker_ids: Sequence[Int32]
+
+
+@message
+class GrowTopic(Message):
+    name: str
+    count: Int32
+    assignments: Sequence[GrowAssignment] | None = None
+
+
+@message
+class CreatePartitionsRequest(Request[CreatePartitionsResponse]):
+    topics: Sequence[GrowTopic]
+    timeout_ms: Int32
+    validate_only: bool

@@ -1,0 +1,109 @@
+"""DescribeProducers, DescribeTransactions and ListTransactions: tools to find a hung transaction.
+
+ListTransactions 1 can ask for those that have run longer than some milliseconds.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import (
+    Int16,
+    Int32,
+    Int64,
+    Message,
+    Request,
+    message,
+    since,
+)
+
+
+@message
+class ActiveProducer(Message):
+    producer_id: Int64
+    producer_epoch: Int32
+    last_sequence: Int32 = -1
+    last_timestamp: Int64 = -1
+    coordinator_epoch: Int32
+    current_txn_start_offset: Int64 = -1
+
+
+@message
+class PartitionProducers(Message):
+    partition_index: Int32
+    error_code: Int16 = 0
+    error_message: str | None = None
+    active_producers: Sequence[ActiveProducer]
+
+
+@message
+class TopicProducers(Message):
+    name: str
+    partitions: Sequence[PartitionProducers]
+
+
+@message
+class DescribeProducersResponse(Message):
+    throttle_time_ms: Int32 = 0
+    topics: Sequence[TopicProducers]
+
+
+@message
+class WantedTopic(Message):
+    name: str
+    partition_indexes: Sequence[Int32]
+
+
+@message
+class DescribeProducersRequest(Request[DescribeProducersResponse]):
+    topics: Sequence[WantedTopic]
+
+
+@message
+class TransactionTopic(Message):
+    topic: str
+    partitions: Sequence[Int32]
+
+
+@message
+class DescribedTransaction(Message):
+    error_code: Int16 = 0
+    transactional_id: str
+    transaction_state: str
+    transaction_timeout_ms: Int32
+    transaction_start_time_ms: Int64
+    producer_id: Int64
+    producer_epoch: Int16
+    topics: Sequence[TransactionTopic]
+
+
+@message
+class DescribeTransactionsResponse(Message):
+    throttle_time_ms: Int32 = 0
+    transaction_states: Sequence[DescribedTransaction]
+
+
+@message
+class DescribeTransactionsRequest(Request[DescribeTransactionsResponse]):
+    transactional_ids: Sequence[str]
+
+
+@message
+class ListedTransaction(Message):
+    transactional_id: str
+    producer_id: Int64
+    transaction_state: str
+
+
+@message
+class ListTransactionsResponse(Message):
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    unknown_state_filters: Sequence[str]
+    transaction_states: Sequence[ListedTransaction]
+
+
+@message
+class ListTransactionsRequest(Request[ListTransactionsResponse]):
+    state_filters: Sequence[str]
+    producer_id_filters: Sequence[Int64]
+    duration_filter: Annotated[Int64, since(1)] = -1
