@@ -1,0 +1,83 @@
+"""What a handler is given beside its request, and the ways in which it can answer.
+
+A handler returns a response, None for no reply, or a `Later`. In each case its request has
+taken effect, and the connection's next one starts. An `async` handler holds the next one up
+until it returns one of those three.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from host.network import Address
+from protocol.apis import Api
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """Who asks, and how."""
+
+    api: Api
+    version: int
+    client_id: str
+    peer: Address
+    local: Address
+    listener: str
+
+
+class HangUpError(Exception):
+    """The peer's mistake has no error code: close its connection, and log why."""
+
+
+class Later(Generic[R]):
+    """A reply that is not ready. Lighter than a future, and with no trip round the loop."""
+
+    __slots__ = ("_callback", "done", "hurry", "response")
+
+    response: R
+
+    def __init__(self) -> None:
+        self.done = False
+        self.hurry: Callable[[], None] | None = None  # set by a wait that may be cut short
+        self._callback: Callable[[R], object] | None = None
+
+    def resolve(self, response: R) -> None:
+        """Give the reply. The first call wins."""
+        if self.done:
+            return
+        self.done = True
+        self.response = response
+        callback, self._callback, self.hurry = self._callback, None, None
+        if callback:
+            callback(response)
+
+    def then(self, callback: Callable[[R], object]) -> None:
+        """Name the one receiver of the reply. It is called at once if the reply is there."""
+        if self.done:
+            callback(self.response)
+        else:
+            self._callback = callback
+
+    @staticmethod
+    def gather(laters: "Sequence[Later[T]]", combine: Callable[[list[T]], R]) -> "Later[R]":
+        """One reply made of several."""
+        result: Later[R] = Later()
+        missing = len(laters) + 1
+
+        def arrived(_: object) -> None:
+            nonlocal missing
+            missing -= 1
+            if not missing:
+                result.resolve(combine([later.response for later in laters]))
+
+        for later in laters:
+            later.then(arrived)
+        arrived(None)
+        return result
+
+
+Answer: TypeAlias = R | Later[R] | Awaitable[R | Later[R]]
+Handler: TypeAlias = Callable[[Call, Any], Any]

@@ -1,0 +1,190 @@
+"""A store inside the process: a tree in memory, with any number of sessions.
+
+Given a file, it saves each write there before anyone can read it. Ephemeral nodes are not saved.
+"""
+
+import asyncio
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+from typing import Protocol
+
+from controller.store import (
+    ANY_VERSION,
+    Create,
+    Delete,
+    Node,
+    Operation,
+    Put,
+    Refusal,
+    RefusedError,
+    StoreUnavailableError,
+    check_size,
+)
+
+Changes = dict[str, Node | None]
+
+
+class Saved(Protocol):
+    """The durable copy of a tree."""
+
+    async def load(self) -> tuple[int, dict[str, Node]]:
+        """The id of the last transaction, and the nodes."""
+
+    async def save(self, transaction: int, changes: Changes) -> None:
+        """Raises StoreUnavailableError."""
+
+    async def close(self) -> None: ...
+
+
+class Tree:
+    """The nodes, and the rules by which they change."""
+
+    def __init__(self) -> None:
+        self.transaction = 0
+        self.nodes = {"/": Node(b"", 0, 0, 0)}
+        self.children: defaultdict[str, set[str]] = defaultdict(set)
+
+    def plan(self, operations: Sequence[Operation], session: int) -> Changes:
+        """What the operations would change. Raises RefusedError."""
+        changes: Changes = {}
+        gained: defaultdict[str, int] = defaultdict(int)  # children, by parent
+        transaction = self.transaction + 1
+
+        def find(path: str) -> Node | None:
+            return changes[path] if path in changes else self.nodes.get(path)
+
+        for operation in operations:
+            path, parent = operation.path, posixpath.dirname(operation.path)
+            if isinstance(operation, Create):
+                if operation.sequential:
+                    path += f"{self._next_sequence(parent, changes):010d}"
+                if find(path):
+                    raise RefusedError(operation, Refusal.NODE_EXISTS)
+                if not find(parent):
+                    raise RefusedError(operation, Refusal.NO_NODE)
+                owner = session if operation.ephemeral else 0
+                changes[path] = Node(operation.data, 0, transaction, owner)
+                gained[parent] += 1
+            elif not (node := find(path)):
+                raise RefusedError(operation, Refusal.NO_NODE)
+            elif operation.version not in (ANY_VERSION, node.version):
+                raise RefusedError(operation, Refusal.BAD_VERSION)
+            elif isinstance(operation, Put):
+                changes[path] = node._replace(data=operation.data, version=node.version + 1)
+            elif isinstance(operation, Delete):
+                if len(self.children.get(path, ())) + gained[path]:
+                    raise RefusedError(operation, Refusal.NOT_EMPTY)
+                changes[path] = None
+                gained[parent] -= 1
+        return changes
+
+    def apply(self, changes: Changes) -> list[str]:
+        """Returns the nodes whose children changed."""
+        parents = []
+        for path, node in changes.items():
+            parent, name = posixpath.split(path)
+            if (node is None) == (path in self.nodes):
+                parents.append(parent)
+            if node:
+                self.nodes[path] = node
+                self.children[parent].add(name)
+            elif self.nodes.pop(path, None):
+                self.children[parent].discard(name)
+                if not self.children[parent]:
+                    del self.children[parent]
+        return parents
+
+    def _next_sequence(self, parent: str, changes: Changes) -> int:
+        """Above every number under `parent`, even one that has since been deleted."""
+        names = [*self.children.get(parent, ()), *(p for p in changes if p.startswith(parent))]
+        taken = (int(name[-10:]) for name in names if name[-10:].isdecimal())
+        return max(self.transaction, max(taken, default=0)) + 1
+
+
+class EmbeddedStore:
+    def __init__(self, saved: Saved | None = None) -> None:
+        self.tree = Tree()
+        self.node_watches: dict[str, dict[asyncio.Event, EmbeddedSession]] = {}
+        self.child_watches: dict[str, dict[asyncio.Event, EmbeddedSession]] = {}
+        self._saved = saved
+        self._loaded = False
+        self._session_ids = count(1)
+        self._writing = asyncio.Lock()
+
+    async def connect(self) -> "EmbeddedSession":
+        async with self._writing:
+            if self._saved and not self._loaded:
+                self.tree.transaction, nodes = await self._saved.load()
+                self.tree.apply(dict(nodes))
+                self._loaded = True
+        return EmbeddedSession(self, next(self._session_ids))
+
+    async def close(self) -> None:
+        async with self._writing:
+            if self._saved:
+                await self._saved.close()
+
+    async def write(self, session: "EmbeddedSession", operations: Sequence[Operation]) -> None:
+        async with self._writing:
+            session.check_alive()
+            changes = self.tree.plan(operations, session.id)
+            if self._saved:
+                await self._saved.save(self.tree.transaction + 1, changes)
+            self.tree.transaction += 1
+            self._apply(changes)
+
+    async def end(self, session: "EmbeddedSession") -> None:
+        async with self._writing:
+            session.ended.set()
+            owned = [path for path, node in self.tree.nodes.items() if node.owner == session.id]
+            self._apply(dict.fromkeys(owned))
+            for watches in (*self.node_watches.values(), *self.child_watches.values()):
+                for watch in [watch for watch, owner in watches.items() if owner is session]:
+                    del watches[watch]
+                    watch.set()
+
+    def _apply(self, changes: Changes) -> None:
+        parents = self.tree.apply(changes)
+        for watches, paths in ((self.node_watches, changes), (self.child_watches, parents)):
+            for path in paths:
+                for watch in watches.pop(path, ()):
+                    watch.set()
+
+
+class EmbeddedSession:
+    def __init__(self, store: EmbeddedStore, session_id: int) -> None:
+        self.id = session_id
+        self.ended = asyncio.Event()
+        self._store = store
+
+    async def get(
+        self, paths: Sequence[str], watch: asyncio.Event | None = None
+    ) -> list[Node | None]:
+        self.check_alive()
+        if watch:
+            for path in paths:
+                self._store.node_watches.setdefault(path, {})[watch] = self
+        return [self._store.tree.nodes.get(path) for path in paths]
+
+    async def children(self, path: str, watch: asyncio.Event | None = None) -> list[str]:
+        self.check_alive()
+        if watch and path in self._store.tree.nodes:
+            self._store.child_watches.setdefault(path, {})[watch] = self
+        return sorted(self._store.tree.children.get(path, ()))
+
+    async def catch_up(self) -> None:
+        self.check_alive()
+
+    async def multi(self, operations: Sequence[Operation]) -> None:
+        check_size(operations)
+        # A write that has reached the file must reach the tree, even if its caller is cancelled.
+        await asyncio.shield(self._store.write(self, operations))
+
+    async def close(self) -> None:
+        await self._store.end(self)
+
+    def check_alive(self) -> None:
+        if self.ended.is_set():
+            raise StoreUnavailableError("the session with the metadata store has ended")

@@ -1,0 +1,71 @@
+"""The embedded store's file: a table of nodes, and the id of the last transaction."""
+
+import sqlite3
+from collections.abc import Callable
+from typing import TypeVar
+
+from controller.store import Node, StoreUnavailableError
+from controller.store.embedded import Changes
+from host import Blocking
+
+T = TypeVar("T")
+
+FILE_NAME = "klamm-metadata.sqlite3"
+FORMAT = 1
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE nodes (path TEXT PRIMARY KEY, data BLOB, version INTEGER, created INTEGER);
+CREATE TABLE last_transaction (id INTEGER);
+INSERT INTO last_transaction VALUES (0);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class SqliteFile:
+    """Its store makes one call at a time, so the connection can pass between threads."""
+
+    _database: sqlite3.Connection
+
+    def __init__(self, path: str, blocking: Blocking) -> None:
+        self._path = path
+        self._blocking = blocking
+
+    async def load(self) -> tuple[int, dict[str, Node]]:
+        return await self._run(self._load)
+
+    async def save(self, transaction: int, changes: Changes) -> None:
+        await self._run(lambda: self._save(transaction, changes))
+
+    async def close(self) -> None:
+        if hasattr(self, "_database"):
+            await self._blocking(self._database.close)
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await self._blocking(work)
+        except sqlite3.Error as error:
+            raise StoreUnavailableError(f"cannot use {self._path}: {error}") from error
+
+    def _load(self) -> tuple[int, dict[str, Node]]:
+        database = self._database = sqlite3.connect(self._path, check_same_thread=False)
+        [(found,)] = database.execute("PRAGMA user_version")
+        if found > FORMAT:
+            raise sqlite3.NotSupportedError(f"its format {found} needs a newer klamm")
+        for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
+            database.execute(f"PRAGMA {pragma}")
+        database.execute("PRAGMA fullfsync=ON")  # macOS
+        if not found:
+            database.executescript(_SCHEMA)
+        [(transaction,)] = database.execute("SELECT id FROM last_transaction")
+        rows = database.execute("SELECT path, data, version, created FROM nodes")
+        return transaction, {path: Node(data, v, created, 0) for path, data, v, created in rows}
+
+    def _save(self, transaction: int, changes: Changes) -> None:
+        kept = [(path, *node[:3]) for path, node in changes.items() if node and not node.owner]
+        gone = [(path,) for path, node in changes.items() if not node]
+        with self._database as database:
+            database.executemany("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)", kept)
+            database.executemany("DELETE FROM nodes WHERE path = ?", gone)
+            database.execute("UPDATE last_transaction SET id = ?", (transaction,))
