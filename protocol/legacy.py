@@ -1,0 +1,179 @@
+"""Message formats 0 and 1, which old clients send and expect. Logs hold only format 2.
+
+A message set is a row of messages, each with an offset and a CRC-32 of its own. Format 1 adds a
+timestamp. A compressed set is the value of one wrapper message, which bears its last offset.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from protocol import compression
+from protocol.batch import (
+    CODEC_MASK,
+    LOG_APPEND_TIME,
+    MAGIC,
+    MAGIC_POSITION,
+    NO_TIMESTAMP,
+    PREFIX_BYTES,
+    Buffer,
+    batches,
+)
+from protocol.errors import Code, KafkaError, WireError
+from protocol.records import Record, build_batch, read_records
+
+MAX_SET_BYTES = 16 << 20  # uncompressed; conversion holds up the loop for microseconds a message
+
+_PREFIX = struct.Struct(">qiI")  # offset, length, CRC
+_INT32 = struct.Struct(">i")
+_INT64 = struct.Struct(">q")
+_SMALLEST_LENGTH = 14
+_LZ4_CONTENT_SIZE = 0x08
+
+
+class _Message(NamedTuple):
+    magic: int
+    attributes: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+def to_batch(message_set: Buffer) -> bytearray:
+    """A producer's messages as one batch in their codec, numbered from 0. Raises KafkaError.
+
+    A batch of format 2, which Kafka takes in any version of Produce, comes back as it is.
+    """
+    if len(message_set) > MAGIC_POSITION and message_set[MAGIC_POSITION] == MAGIC:
+        return bytearray(message_set)
+    room_bytes = MAX_SET_BYTES - len(message_set)
+    if room_bytes < 0:
+        raise compression.TooLargeError(MAX_SET_BYTES)
+    records: list[Record] = []
+    codec = compression.NONE
+    for outer in _read_set(bytes(message_set)):
+        messages = [outer]
+        if outer.attributes & CODEC_MASK:
+            codec = outer.attributes & CODEC_MASK
+            inner_set = _unwrap(outer, room_bytes)
+            room_bytes -= len(inner_set)
+            messages = _read_inner(outer, inner_set)
+        for message in messages:
+            records.append(Record(len(records), message.timestamp, message.key, message.value))
+    if not records:
+        raise KafkaError(Code.INVALID_RECORD, "The message set is empty")
+    return build_batch(records, codec=codec)
+
+
+def _read_set(data: bytes) -> Iterator[_Message]:
+    position = 0
+    while position < len(data):
+        start = position + _PREFIX.size
+        if start > len(data):
+            raise WireError("The message set ends inside a message")
+        _, length, crc = _PREFIX.unpack_from(data, position)
+        position += PREFIX_BYTES + length
+        if length < _SMALLEST_LENGTH or position > len(data):
+            raise WireError(f"A message has the impossible length {length}")
+        content = data[start:position]
+        if zlib.crc32(content) != crc:
+            raise WireError("A message does not match its CRC")
+        yield _read_message(content)
+
+
+def _read_message(content: bytes) -> _Message:
+    magic, attributes = content[:2]
+    if magic > 1:
+        raise WireError(f"A message set holds a message of format {magic}")
+    timestamp = _INT64.unpack_from(content, 2)[0] if magic else NO_TIMESTAMP
+    key, position = _read_bytes(content, 2 + magic * _INT64.size)
+    value, position = _read_bytes(content, position)
+    if position != len(content):
+        raise WireError("The fields of a message do not add up to its length")
+    return _Message(magic, attributes, timestamp, key, value)
+
+
+def _read_bytes(content: bytes, position: int) -> tuple[bytes | None, int]:
+    start = position + _INT32.size
+    length = int.from_bytes(content[position:start], signed=True)
+    if length < 0:
+        return None, start
+    return content[start : start + length], start + length
+
+
+def _unwrap(wrapper: _Message, room_bytes: int) -> bytes:
+    codec, payload = wrapper.attributes & CODEC_MASK, wrapper.value or b""
+    _refuse_zstd(codec)
+    if codec == compression.LZ4 and wrapper.magic == 0:
+        payload = _with_lz4_checksum(payload, covered_from=4)
+    try:
+        return compression.decompress(codec, payload, room_bytes)
+    except compression.TooLargeError:
+        raise compression.TooLargeError(MAX_SET_BYTES) from None
+
+
+def _read_inner(wrapper: _Message, inner_set: bytes) -> list[_Message]:
+    messages = list(_read_set(inner_set))
+    for message in messages:
+        if message.attributes & CODEC_MASK or message.magic != wrapper.magic:
+            raise KafkaError(
+                Code.INVALID_RECORD, "A wrapper must hold plain messages of its own format"
+            )
+    return messages
+
+
+def to_message_set(data: Buffer, magic: int, first_offset: int) -> bytes:
+    """The records from `first_offset` on in the whole batches of `data`, in their batches' codecs.
+
+    These formats have no headers, no transaction markers and no zstd, which raises KafkaError.
+    """
+    parts: list[bytes] = []
+    for header, batch in batches(data):
+        if header.is_control or header.last_offset < first_offset:
+            continue
+        _refuse_zstd(header.codec)
+        records = [record for record in read_records(batch) if record.offset >= first_offset]
+        attributes = header.attributes & LOG_APPEND_TIME if magic else 0
+        if not header.codec:
+            parts += (_write(magic, attributes, record) for record in records)
+        elif records:
+            parts.append(
+                _write(magic, attributes | header.codec, _wrap(magic, header.codec, records))
+            )
+    return b"".join(parts)
+
+
+def _wrap(magic: int, codec: int, records: list[Record]) -> Record:
+    base = records[0].offset if magic else 0  # format 1 numbers inner messages from the first
+    inner_set = b"".join(_write(magic, 0, record, base) for record in records)
+    payload = bytes(compression.compress(codec, inner_set))
+    if codec == compression.LZ4 and magic == 0:
+        payload = _with_lz4_checksum(payload, covered_from=0)
+    return Record(records[-1].offset, max(record.timestamp for record in records), None, payload)
+
+
+def _write(magic: int, attributes: int, record: Record, base_offset: int = 0) -> bytes:
+    timestamp = _INT64.pack(record.timestamp) if magic else b""
+    content = bytes((magic, attributes)) + timestamp + _sized(record.key) + _sized(record.value)
+    length = _INT32.size + len(content)
+    return _PREFIX.pack(record.offset - base_offset, length, zlib.crc32(content)) + content
+
+
+def _sized(field: bytes | None) -> bytes:
+    return _INT32.pack(-1) if field is None else _INT32.pack(len(field)) + field
+
+
+def _refuse_zstd(codec: int) -> None:
+    if codec == compression.ZSTD:
+        raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs message format 2")
+
+
+def _with_lz4_checksum(frame: bytes, covered_from: int) -> bytes:
+    """An LZ4 header's checksum should start after the frame's magic. Format 0's includes it."""
+    import lz4.frame
+
+    end = 14 if len(frame) > 4 and frame[4] & _LZ4_CONTENT_SIZE else 6
+    # The checksum is the second byte of an xxHash, which lz4 offers only as a frame's last four.
+    hashed: bytes = lz4.frame.compress(frame[covered_from:end], content_checksum=True)
+    return frame[:end] + hashed[-3:-2] + frame[end + 1 :]

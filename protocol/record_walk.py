@@ -1,0 +1,196 @@
+"""Proof that a consumer can parse every record of a batch, without building any record.
+
+This is the only work that a broker does in Python for each record, so it trades looks for speed:
+varints are decoded in line, through tables that turn a negative length into one that no buffer
+has. Records of one shape are checked a column at a time instead, with strided slices.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+from protocol.errors import WireError
+from protocol.varint import read_signed, read_unsigned, unsigned
+
+_FAR = 1 << 40
+_NULL = 1  # the zigzag encoding of -1
+_MAX_LENGTH_BYTES = 5  # Java refuses a longer varint, even for a small number
+_MIN_RUN = 32  # fewer records are quicker one by one
+_OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # below this offset delta, so many bytes
+
+# How far a varint length and what it measures reach: by its only byte, or by its two bytes.
+_SPAN = tuple(_FAR if byte & 1 else 1 + byte // 2 for byte in range(128))
+_NULLABLE_SPAN = (1, 1, *_SPAN[2:])
+_LOW_SPAN = tuple(_FAR if byte & 1 else 2 + byte % 128 // 2 for byte in range(256))
+_HIGH_SPAN = tuple(64 * byte for byte in range(128))
+_SECOND = tuple(128 * byte - 128 for byte in range(256))  # what it adds to a varint's first byte
+
+
+class _Shape(NamedTuple):
+    """Where one record keeps what, counted from its start."""
+
+    timestamp_at: int
+    offset_at: int
+    offset_bytes: int
+    fixed: list[int]  # its lengths, its counts, and all of its timestamp but the first byte
+
+
+def timestamp_deltas(body: bytes, count: int, keyed: bool) -> list[int] | None:
+    """Each timestamp delta in `count` well-formed records, numbered from 0, that fill `body`.
+
+    None for anything else, and if `keyed` also for a record without a key.
+    """
+    zigzags: list[int] = []
+    position = index = 0
+    try:
+        while count - index >= _MIN_RUN:
+            run, run_bytes = _run(body, position, index, count, keyed, zigzags)
+            index += run
+            position += run_bytes
+            if run < _MIN_RUN:
+                break
+        if _walk(body, position, index, count, keyed, zigzags) != len(body):
+            return None
+    except (IndexError, WireError):
+        return None
+    return zigzags if zigzags == [0] else [(value >> 1) ^ -(value & 1) for value in zigzags]
+
+
+def _walk(body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: list[int]) -> int:
+    """The position after the records from `first` up to `count`, or -1."""
+    span, nullable, low, high, second = _SPAN, _NULLABLE_SPAN, _LOW_SPAN, _HIGH_SPAN, _SECOND
+    previous = -1
+    for offset in range(2 * first, 2 * count, 2):
+        if (number := body[at]) < 128:  # the record's length, then its unused byte
+            end = at + span[number]
+            at += 2
+        elif (byte := body[at + 1]) < 128:
+            end = at + low[number] + high[byte]
+            at += 3
+        else:
+            end = _skip(body, at)
+            at = read_unsigned(body, at)[1] + 1
+
+        if (number := body[at]) < 128:  # its timestamp
+            at += 1
+        elif (byte := body[at + 1]) < 128:
+            number += second[byte]
+            at += 2
+        else:
+            number, at = read_unsigned(body, at)
+        if number != previous:
+            zigzags.append(previous := number)
+
+        if (number := body[at]) < 128:  # its offset
+            at += 1
+        elif (byte := body[at + 1]) < 128:
+            number += second[byte]
+            at += 2
+        elif (third := body[at + 2]) < 128:
+            number += second[byte] + 128 * second[third]
+            at += 3
+        else:
+            number = offset if body.startswith(unsigned(offset), at) else -1
+            at += 4
+        if number != offset:
+            return -1
+
+        if (number := body[at]) < 128:  # its key
+            if keyed and number == _NULL:
+                return -1
+            at += nullable[number]
+        else:
+            at = at + low[number] + high[byte] if (byte := body[at + 1]) < 128 else _skip(body, at)
+
+        if (number := body[at]) < 128:  # its value
+            at += nullable[number]
+        else:
+            at = at + low[number] + high[byte] if (byte := body[at + 1]) < 128 else _skip(body, at)
+
+        if number := body[at]:  # its headers
+            if number < 128:
+                at += 1
+            else:
+                _skip(body, at)
+                number, at = read_unsigned(body, at)
+            while number > 0:
+                at = at + span[byte] if (byte := body[at]) < 128 else _skip(body, at)
+                at = at + nullable[byte] if (byte := body[at]) < 128 else _skip(body, at)
+                number -= 2
+            if number:
+                return -1
+        else:
+            at += 1
+        if at != end:
+            return -1
+    return at
+
+
+def _skip(body: bytes, position: int) -> int:
+    """The position after a long length and what it measures."""
+    zigzag, start = read_unsigned(body, position)
+    if zigzag & 1 or start - position > _MAX_LENGTH_BYTES:
+        raise WireError("A record holds an impossible length")
+    return start + zigzag // 2
+
+
+def _run(
+    body: bytes, start: int, index: int, count: int, keyed: bool, zigzags: list[int]
+) -> tuple[int, int]:
+    """How many records from `start` on are proven by sharing the first's shape, and their size."""
+    length, position = read_signed(body, start)
+    size = position - start + length
+    limit, width = next((pair for pair in _OFFSET_WIDTHS if index < pair[0]), (0, 0))
+    if length <= 0 or limit - index < _MIN_RUN:
+        return 0, 0
+    if body[start : start + _MIN_RUN * size : size] != body[start : start + 1] * _MIN_RUN:
+        return 0, 0
+    if _walk(body, start, index, index + 1, keyed, zigzags) < 0:
+        return 0, 0
+    shape = _shape(body, start)
+    run = min(limit - index, count - index, (len(body) - start) // size)
+    for at in shape.fixed:
+        column = body[start + at : start + run * size : size]
+        if column != column[:1] * run:
+            run -= len(column.lstrip(column[:1]))
+    end = start + run * size
+    if shape.offset_bytes != width:
+        return 0, 0
+    for at, expected in enumerate(_offset_columns()[:width], start + shape.offset_at):
+        if body[at:end:size] != expected[index : index + run]:
+            return 0, 0
+    column = body[start + shape.timestamp_at : end : size]
+    if column != column[:1] * run:
+        firsts = sorted(set(column))
+        if (firsts[0] ^ firsts[-1]) & 0x80:
+            return 0, 0
+        rest = zigzags[-1] - column[0]
+        zigzags += [rest + byte for byte in firsts]
+    return run, run * size
+
+
+def _shape(body: bytes, start: int) -> _Shape:
+    """Of a record that is known to be well-formed."""
+    length, position = read_signed(body, start)
+    end = position + length
+    timestamp_at = position + 1
+    offset_at = read_unsigned(body, timestamp_at)[1]
+    position = key_at = read_unsigned(body, offset_at)[1]
+    fixed = [*range(timestamp_at - 1 - start), *range(timestamp_at + 1 - start, offset_at - start)]
+    field = 0
+    while position < end:
+        length, after = read_signed(body, position)
+        fixed += range(position - start, after - start)
+        field += 1
+        position = after if length < 0 or field == 3 else after + length  # the third is a count
+    return _Shape(timestamp_at - start, offset_at - start, key_at - offset_at, fixed)
+
+
+@cache
+def _offset_columns() -> tuple[bytes, bytes, bytes]:
+    """The first, second and third bytes of the offset deltas 0, 1, 2 and so on."""
+    blocks = _OFFSET_WIDTHS[-1][0] // 64
+    return (
+        bytes(range(0, 128, 2)) + bytes(range(128, 256, 2)) * (blocks - 1),
+        b"".join(bytes([n if n < 128 else n % 128 + 128]) * 64 for n in range(blocks)),
+        b"".join(bytes([n // 128]) * 64 for n in range(blocks)),
+    )
