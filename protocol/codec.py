@@ -25,6 +25,8 @@ Reader: TypeAlias = Callable[[memoryview, int, int], tuple[M, int]]
 # (message, buffer to append to) -> that buffer, then any records and what follows them
 Writer: TypeAlias = Callable[[M, bytearray], list[Part]]
 
+MAX_STRING_BYTES = 0x7FFF  # in flexible versions too
+
 
 def decode(cls: type[M], version: int, data: bytes | memoryview, *, flexible: bool = False) -> M:
     """Read one message from the start of `data`. Raises WireError if it is damaged."""
@@ -37,6 +39,14 @@ def encode(message: Message, version: int, *, flexible: bool = False) -> bytes:
     return b"".join(parts)
 
 
+def _long_text(data: memoryview) -> str:
+    """Decode a string that may not fit a reply: each byte that is not UTF-8 grows to three."""
+    text = str(data[: MAX_STRING_BYTES + 1], "utf-8", "replace")
+    if len(text.encode()) > MAX_STRING_BYTES:
+        raise WireError(f"a string is longer than {MAX_STRING_BYTES} bytes")
+    return text
+
+
 @dataclass(slots=True)
 class _Type:
     """A field's type in one version."""
@@ -46,6 +56,7 @@ class _Type:
     format: str = ""
     element: "_Type | None" = None
     optional: bool = False  # None is a legal value, even if this version cannot send it
+    clipped: bool = False  # cut to fit, since it may quote a peer's longest string
 
 
 @dataclass(slots=True)
@@ -80,6 +91,7 @@ def _fields(cls: Any, version: int, flexible: bool) -> list[_Field]:
     result = []
     for field in fields(cls):
         kind, marks = _parse(field.type, version)
+        kind.clipped = field.name == "error_message"
         present = marks.get("since", 0) <= version <= marks.get("until", version)
         present = present and (flexible or "tag" not in marks)
         if field.default is MISSING and (not present or "tag" in marks):
@@ -111,6 +123,7 @@ class _Source:
         self._depth = 0
         self._numbers = count()
         self._globals: dict[str, Any] = {
+            "long_text": _long_text,
             "new": object.__new__,
             "read_unsigned": read_unsigned,
             "struct": struct,
@@ -225,8 +238,13 @@ class _ReaderSource(_Source):
             if kind.element:
                 self.array(kind.element, target)
                 return
-            form = {str: "str({}, 'utf-8', 'replace')", bytes: "bytes({})", memoryview: "{}"}
-            self.add(f"{target} = {form[kind.base].format('buf[pos:pos + n]')}", "pos += n")
+            value = "buf[pos:pos + n]"
+            if kind.base is str:
+                short = f"n <= {MAX_STRING_BYTES // 3}"
+                value = f"str({value}, 'utf-8', 'replace') if {short} else long_text({value})"
+            elif kind.base is bytes:
+                value = f"bytes({value})"
+            self.add(f"{target} = {value}", "pos += n")
 
     def array(self, element: _Type, target: str) -> None:
         self.spend()
@@ -306,8 +324,11 @@ class _WriterSource(_Source):
             self.message(kind.base, this)
             return
         if kind.base is str:
-            self.add(f"{this} = {this}.encode()")
+            clip = f"[:{MAX_STRING_BYTES // 4}]" if kind.clipped else ""
+            self.add(f"{this} = {this}{clip}.encode()")
         self.add(f"n = len({this})")
+        if kind.base is str:
+            self.add(f"if n > {MAX_STRING_BYTES}: raise ValueError(f'a string of {{n}} bytes')")
         if self.flexible:
             self.add("if n < 127: out.append(n + 1)", "else: out += unsigned(n + 1)")
         else:
@@ -329,7 +350,7 @@ def _compile_reader(cls: type, version: int, flexible: bool) -> Any:
         source.add("size = len(buf)")
         with source.block("try:"):
             source.message(cls, "result")
-        source.add(f"except (struct.error, IndexError): {truncated} from None")
+        source.add(f"except (struct.error, IndexError, OverflowError): {truncated} from None")
         source.add(f"if pos > size: {truncated}", "return result, pos")
     return source.build(cls, "read")
 
@@ -354,6 +375,9 @@ def reader(cls: type[M], version: int, flexible: bool) -> Reader[M]:
 
 
 def writer(cls: type[M], version: int, flexible: bool) -> Writer[M]:
-    """The writer of one version. Fields that the version lacks are left out."""
+    """The writer of one version. Fields that the version lacks are left out.
+
+    A string longer than MAX_STRING_BYTES is a ValueError, except that an error message is cut.
+    """
     write: Writer[M] = _compiled_writer(cls, version, flexible)
     return write
