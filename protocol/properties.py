@@ -20,13 +20,15 @@ def parse(data: bytes) -> dict[str, str]:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line_number = data.count(b"\n", 0, error.start) + 1
+        line_number = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"line {line_number} is not UTF-8; save the file as UTF-8") from None
     entries = {}
     for number, line in _logical_lines(text):
         [(name, value), *_] = _ENTRY.findall(line)
         try:
-            entries[_unescape(name)] = _unescape(value.strip())
+            entries[_unescape(name)] = _unescape(value).strip()
+        except UnicodeError:
+            raise ConfigError(f"line {number} has half of a \\u surrogate pair") from None
         except ValueError:
             raise ConfigError(f"line {number} has a \\u without four hex digits") from None
     return entries
@@ -41,14 +43,15 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Lines without comments, each joined to the next if it ends in a backslash."""
     pieces: list[str] = []
     for number, physical in enumerate([*re.split(r"\r\n?|\n", text), ""], start=1):
-        line = physical.strip()
+        line = physical.lstrip()
         if not pieces and (not line or line[0] in "#!"):
             continue
         if (len(line) - len(line.rstrip("\\"))) % 2:
             pieces.append(line[:-1])
-        else:
-            yield number - len(pieces), "".join(pieces) + line
-            pieces = []
+            continue
+        if whole := "".join(pieces) + line:
+            yield number - len(pieces), whole
+        pieces = []
 
 
 def _unescape(text: str) -> str:
