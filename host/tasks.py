@@ -83,7 +83,7 @@ class Tasks:
             return
         try:
             callback()
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # as from a future's result()
             self.on_fault(error)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:

@@ -45,7 +45,11 @@ class SocketChannel:
         self._awaiting_disk = False
         self._closed = False
         self.resume_reading()
-        self._receiver = attach(self)
+        try:
+            self._receiver = attach(self)
+        except BaseException:
+            self._release()
+            raise
 
     def send(self, parts: Sequence[Sized]) -> None:
         if self._closed:
@@ -78,33 +82,48 @@ class SocketChannel:
         self._end(None)
 
     def _end(self, error: OSError | None) -> None:
-        if self._closed:
-            return
+        if not self._closed:
+            self._release()
+            self._tasks.soon(lambda: self._receiver.closed(error))
+
+    def _fail(self, fault: Exception) -> None:
+        """The receiver has raised, so its place in the stream is unknown."""
+        self._end(None)
+        self._tasks.on_fault(fault)
+
+    def _release(self) -> None:
         self._closed = True
         self.pause_reading()
         self._await_socket(False)
         self._socket.close()
         self._queue.clear()
-        self._tasks.soon(lambda: self._receiver.closed(error))
 
     def _readable(self) -> None:
-        receiver = self._receiver
         try:
-            count = self._socket.recv_into(receiver.receive_buffer())
+            count = self._receive(self._receiver.receive_buffer())
+            if not self._closed:
+                self._receiver.received(count)
+        except Exception as fault:
+            self._fail(fault)
+
+    def _receive(self, buffer: memoryview) -> int:
+        try:
+            if count := self._socket.recv_into(buffer):
+                return count
+            self._end(None)
         except BlockingIOError:
-            receiver.received(0)
+            pass
         except OSError as error:
             self._end(error)
-        else:
-            if count:
-                receiver.received(count)
-            else:
-                self._end(None)
+        return 0
 
     def _writable(self) -> None:
         self._pump()
         if not self._queue and not self._closed:
-            self._receiver.drained()
+            try:
+                self._receiver.drained()
+            except Exception as fault:
+                self._fail(fault)
 
     def _await_socket(self, wanted: bool) -> None:
         if wanted != self._awaiting_socket:

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from host import Blocking
 from host.disk import Buffer, Usage
@@ -64,7 +64,7 @@ class RealDisk:
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            if os.path.isdir(path):
+            if os.path.isdir(path) and not os.path.islink(path):
                 shutil.rmtree(path)
             else:
                 os.unlink(path)
@@ -86,16 +86,17 @@ class RealDisk:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the kind that Java takes
-        except (BlockingIOError, PermissionError):
+        except OSError as error:
             os.close(descriptor)
-            raise held from None
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                raise held from None
+            raise
         _locks_of_this_process.add(path)
 
-        def release() -> None:
-            _locks_of_this_process.discard(path)
-            os.close(descriptor)
-
-        return release
+        release = ExitStack()  # runs once: a second close could hit someone else's descriptor
+        release.callback(_locks_of_this_process.discard, path)
+        release.callback(os.close, descriptor)
+        return release.close
 
     def usage(self, path: str) -> Usage:
         total, _, free = shutil.disk_usage(path)

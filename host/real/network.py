@@ -49,6 +49,8 @@ class RealListener:
                 SocketChannel(sock, self._tasks, accept)
             except OSError:
                 sock.close()  # the peer has hung up already
+            except Exception as fault:
+                self._tasks.on_fault(fault)
 
 
 class RealNetwork:

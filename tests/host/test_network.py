@@ -1,0 +1,241 @@
+import asyncio
+import errno
+import os
+import socket
+from contextlib import asynccontextmanager
+from random import Random
+
+import pytest
+
+from host.network import Address
+from tests.host.tools import CONTENT, evict, filled, until
+
+LOOPBACK = Address("127.0.0.1", 0)
+
+
+class End:
+    """A receiver that records what it is told."""
+
+    def __init__(self):
+        self.channel = None
+        self.data = bytearray()
+        self.drains = 0
+        self.closings = []
+        self._buffer = memoryview(bytearray(1 << 16))
+
+    def attach(self, channel):
+        self.channel = channel
+        return self
+
+    def receive_buffer(self):
+        return self._buffer
+
+    def received(self, count):
+        self.data += self._buffer[:count]
+
+    def drained(self):
+        self.drains += 1
+
+    def closed(self, error):
+        self.closings.append(error)
+
+    async def expect(self, data):
+        await until(lambda: len(self.data) >= len(data) or self.closings)
+        same = self.data == data  # spares pytest a diff of megabytes
+        assert same
+
+
+@asynccontextmanager
+async def connected(host):
+    server, client = End(), End()
+    listener = await host.network.listen(LOOPBACK)
+    await host.network.connect(listener.address, client.attach)
+    listener.start(server.attach)
+    await until(lambda: server.channel)
+    listener.close()
+    try:
+        yield server, client
+    finally:
+        server.channel.close()
+        client.channel.close()
+
+
+def broken(*_):
+    raise RuntimeError("a bug")
+
+
+def test_a_small_reply_leaves_at_once(run):
+    async def scenario(host):
+        async with connected(host) as (server, client):
+            assert server.channel.peer == client.channel.local
+            server.channel.send([bytearray(b"hello")])
+            assert server.channel.backlog_bytes == 0
+            await client.expect(b"hello")
+            assert server.drains == 0
+
+    run(scenario)
+
+
+def test_a_backlog_waits_for_a_paused_reader_and_then_drains_once(run):
+    async def scenario(host):
+        async with connected(host) as (server, client):
+            client.channel.pause_reading()
+            server.channel.send([bytearray(CONTENT)])
+            backlog = server.channel.backlog_bytes
+            assert 0 < backlog < len(CONTENT)
+            server.channel.send([bytearray(b"last")])
+            assert server.channel.backlog_bytes == backlog + 4
+            client.channel.send([b"reads go on"])
+            await server.expect(b"reads go on")
+            assert (client.data, server.drains) == (b"", 0)
+            client.channel.resume_reading()
+            await client.expect(CONTENT + b"last")
+            assert (server.channel.backlog_bytes, server.drains) == (0, 1)
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("cold", [False, True], ids=["cached", "cold"])
+def test_buffers_and_regions_of_every_size_arrive_in_order(run, tmp_path, cold):
+    async def scenario(host):
+        file, random = filled(host.disk, tmp_path / "log"), Random(1)
+        if cold:
+            await evict(file)
+        lengths = [0, 1, 500, 32_767, 32_768, 300_000] * 20 + [5 << 20] * 2 + [9] * 1500
+        random.shuffle(lengths)
+        parts, expected = [], bytearray()
+        for length in lengths:
+            start = random.randrange(len(CONTENT) - length)
+            data = CONTENT[start : start + length]
+            parts.append(file.region(start, length) if random.random() < 0.7 else data)
+            expected += data
+        async with connected(host) as (server, client):
+            server.channel.send(parts[:1000])
+            server.channel.send(parts[1000:])
+            await client.expect(expected)
+            assert server.channel.backlog_bytes == 0
+
+    run(scenario)
+
+
+def test_a_slow_reader_gets_a_removed_file_by_sendfile(run, tmp_path, monkeypatch):
+    counts, sendfile = [], os.sendfile
+    monkeypatch.setattr(os, "sendfile", lambda *args: counts.append(sendfile(*args)) or counts[-1])
+
+    async def scenario(host):
+        file = filled(host.disk, tmp_path / "log")
+        async with connected(host) as (server, client):
+            client.channel.pause_reading()
+            server.channel.send([b"head", file.region(0, len(CONTENT)), b"tail"])
+            assert server.channel.backlog_bytes > 0
+            file.close()
+            host.disk.remove(file.path)
+            client.channel.resume_reading()
+            await client.expect(b"head" + CONTENT + b"tail")
+            assert (sum(counts), server.drains) == (len(CONTENT), 1)
+
+    run(scenario)
+
+
+def test_truncation_under_a_region_closes_the_connection(run, tmp_path):
+    async def scenario(host):
+        file = filled(host.disk, tmp_path / "log")
+        async with connected(host) as (server, client):
+            client.channel.pause_reading()
+            server.channel.send([file.region(0, len(CONTENT))])
+            file.truncate(20 << 20)
+            file.write(20 << 20, bytes(4 << 20))
+            client.channel.resume_reading()
+            await until(lambda: server.closings and client.closings)
+            assert [error.errno for error in server.closings] == [errno.ESTALE]
+            assert len(client.data) < 20 << 20
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("length", [100, 100_000])
+def test_a_region_past_the_end_of_its_file_closes_the_connection(run, tmp_path, length):
+    async def scenario(host):
+        file = filled(host.disk, tmp_path / "log", b"short")
+        async with connected(host) as (server, _):
+            server.channel.send([file.region(0, length)])
+            await until(lambda: server.closings)
+            assert [error.errno for error in server.closings] == [errno.EIO]
+
+    run(scenario)
+
+
+def test_each_end_hears_of_a_close_once_and_not_from_inside_the_call(run):
+    async def scenario(host):
+        async with connected(host) as (server, client):
+            server.channel.close()
+            server.channel.close()
+            server.channel.send([b"too late"])
+            assert server.closings == []
+            await until(lambda: client.closings)
+            assert (server.closings, client.closings, client.data) == ([None], [None], b"")
+
+    run(scenario)
+
+
+def test_a_peer_that_leaves_during_a_backlog_ends_the_connection(run):
+    async def scenario(host):
+        async with connected(host) as (server, client):
+            server.channel.pause_reading()
+            server.channel.send([CONTENT])
+            client.channel.close()
+            await until(lambda: server.closings)
+            assert isinstance(server.closings[0], OSError)
+            assert server.drains == 0
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("callback", ["receive_buffer", "received", "drained"])
+def test_a_receiver_that_raises_is_reported_and_loses_its_connection(run, callback):
+    async def scenario(host):
+        faults = []
+        host.tasks.on_fault = faults.append
+        async with connected(host) as (server, client):
+            setattr(server, callback, broken)
+            server.channel.send([CONTENT])
+            client.channel.send([b"x"])
+            await until(lambda: server.closings and client.closings)
+            assert list(map(str, faults)) == ["a bug"]
+
+    run(scenario)
+
+
+def test_a_fault_while_accepting_is_reported_and_closes_that_connection(run):
+    async def scenario(host):
+        faults, client = [], End()
+        host.tasks.on_fault = faults.append
+        listener = await host.network.listen(LOOPBACK)
+        listener.start(broken)
+        await host.network.connect(listener.address, client.attach)
+        await until(lambda: client.closings)
+        listener.close()
+        assert list(map(str, faults)) == ["a bug"]
+
+    run(scenario)
+
+
+def test_a_taken_port_is_refused(run):
+    async def scenario(host):
+        listener = await host.network.listen(LOOPBACK)
+        with pytest.raises(OSError, match="in use"):
+            await host.network.listen(listener.address)
+        listener.close()
+
+    run(scenario)
+
+
+def test_connecting_to_a_port_that_does_not_listen_raises(run):
+    async def scenario(host):
+        with socket.socket() as bound:
+            bound.bind(LOOPBACK)
+            connecting = host.network.connect(Address(*bound.getsockname()), End().attach)
+            with pytest.raises((ConnectionRefusedError, TimeoutError)):  # macOS stays silent
+                await asyncio.wait_for(connecting, 2)
+
+    run(scenario)

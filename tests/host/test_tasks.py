@@ -1,0 +1,87 @@
+import asyncio
+
+from tests.host.tools import until
+
+
+def test_soon_runs_a_chain_in_order_within_one_pass(run):
+    async def scenario(host):
+        seen = []
+        host.tasks.soon(lambda: host.tasks.soon(lambda: seen.append("chained")))
+        host.tasks.soon(lambda: seen.append("second"))
+        asyncio.get_running_loop().call_soon(seen.append, "loop")
+        assert seen == []
+        await until(lambda: len(seen) == 3)
+        assert seen == ["second", "chained", "loop"]
+
+    run(scenario)
+
+
+def test_faults_are_reported_and_spare_other_work(run):
+    async def fail():
+        raise KeyError
+
+    async def scenario(host):
+        faults, seen = [], []
+        host.tasks.on_fault = lambda fault: faults.append(type(fault))
+        cancelled = asyncio.Future()
+        cancelled.cancel()
+        host.tasks.soon(cancelled.result)
+        host.tasks.soon(lambda: seen.append("spared"))
+        host.tasks.later(0, lambda: 1 / 0)
+        host.tasks.spawn(fail())
+        await until(lambda: len(faults) == 3)
+        assert set(faults) == {asyncio.CancelledError, ZeroDivisionError, KeyError}
+        assert seen == ["spared"]
+
+    run(scenario)
+
+
+def test_periodic_work_goes_on_after_a_fault(run):
+    async def scenario(host):
+        faults, runs = [], []
+        host.tasks.on_fault = faults.append
+
+        async def work():
+            runs.append(None)
+            if len(runs) == 1:
+                raise KeyError
+
+        host.tasks.every(lambda: 1, work)
+        await until(lambda: len(runs) >= 3)
+        assert len(faults) == 1
+
+    run(scenario)
+
+
+def test_close_waits_for_tasks_and_silences_everything_else(run):
+    async def scenario(host):
+        seen = []
+
+        async def linger():
+            try:
+                seen.append("started")
+                await asyncio.Future()
+            finally:
+                await asyncio.sleep(0)
+                seen.append("cleaned up")
+
+        host.tasks.spawn(linger())
+        await until(lambda: seen)
+        host.tasks.soon(lambda: seen.append("soon"))
+        host.tasks.later(0, lambda: seen.append("later"))
+        await host.tasks.close()
+        assert seen == ["started", "cleaned up"]
+        late = host.tasks.spawn(linger())
+        await until(late.done)
+        assert seen == ["started", "cleaned up"]
+
+    run(scenario)
+
+
+def test_a_task_may_close_its_own_node(run):
+    async def scenario(host):
+        closing = host.tasks.spawn(host.tasks.close())
+        await until(closing.done)
+        assert not closing.cancelled()
+
+    run(scenario)

@@ -1,0 +1,31 @@
+import asyncio
+import os
+from random import Random
+
+import pytest
+
+CONTENT = Random(0).randbytes(1 << 20) * 24  # more than a connection's buffers hold
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.001)
+
+
+def filled(disk, path, data=CONTENT):
+    file = disk.open(str(path), create=True)
+    file.write(0, data)
+    return file
+
+
+async def evict(file):
+    """Drop a file from the page cache. Skips where the system has no cold reads to report."""
+    if not hasattr(os, "posix_fadvise"):
+        pytest.skip("this system cannot tell a cold read from a cached one")
+    await file.sync()
+    with open(file.path, "rb") as other:
+        try:
+            os.preadv(other.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
+        except OSError:
+            pytest.skip("this file system cannot tell a cold read from a cached one")
+        os.posix_fadvise(other.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
