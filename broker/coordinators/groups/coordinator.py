@@ -1,0 +1,70 @@
+"""The group coordinator: a `Registry` on the shards of `__consumer_offsets` that we lead."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from broker.call import Later
+from broker.cluster_view import ClusterView
+from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.groups.registry import Registry
+from broker.coordinators.machine import Step, Waiter
+from broker.coordinators.shards import Shards
+from broker.replication.replicas import Replicas
+from host import Host
+from protocol.errors import Code
+from protocol.names import OFFSETS_TOPIC
+
+R = TypeVar("R")
+
+MAX_PREFIX_LENGTH = 1000  # the longest client id and a UUID would not fit in one string
+
+
+class GroupCoordinator:
+    def __init__(
+        self, host: Host, config: GroupConfig, replicas: Replicas, cluster_view: ClusterView
+    ) -> None:
+        self.config = config
+        self.has_partition = cluster_view.has_partition
+        self._host = host
+        new_registry = partial(Registry, config)
+        self.shards = Shards(
+            host, OFFSETS_TOPIC, new_registry, config.commit_timeout_ms, replicas, cluster_view
+        )
+        cluster_view.on_topics_deleted.append(self._forget_topics)
+
+    def ask(
+        self,
+        group_id: str,
+        decide: Callable[[Registry, Step], R],
+        refusal: Callable[[int], R],
+    ) -> Later[R]:
+        """Serve a request whose reply is what `decide` returns."""
+        return self.submit(
+            group_id,
+            lambda registry, step, waiter: step.reply(waiter, decide(registry, step)),
+            refusal,
+        )
+
+    def submit(
+        self,
+        group_id: str,
+        decide: Callable[[Registry, Step, Waiter[R]], None],
+        refusal: Callable[[int], R],
+    ) -> Later[R]:
+        """Serve a request that its group may hold."""
+        if shard := self.shards.of(group_id):
+            return shard.submit(decide, refusal)
+        refused: Later[R] = Later()
+        refused.resolve(refusal(Code.NOT_COORDINATOR))
+        return refused
+
+    def new_member_id(self, prefix: str) -> str:
+        """The prefix and a UUID. Assignors sort by member id, so the prefix groups a client's."""
+        digits = self._host.new_uuid().hex()
+        parts = digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]
+        return "-".join((prefix[:MAX_PREFIX_LENGTH], *parts))
+
+    def _forget_topics(self, topics: list[str]) -> None:
+        for shard in self.shards.all():
+            shard.tell(lambda registry, step: registry.delete_topics(step, topics))

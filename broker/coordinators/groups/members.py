@@ -1,0 +1,158 @@
+"""The members of one group, with the counts that keep each join and heartbeat constant in cost."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from broker.coordinators.groups.records import MemberValue
+from broker.coordinators.machine import Waiter
+from protocol.codec import decode
+from protocol.errors import Code, KafkaError, WireError
+from protocol.messages.group_membership import JoinGroupResponse, SyncGroupResponse
+from protocol.wire import Int16, Message, message
+
+
+@message
+class Subscription(Message):
+    """How every version of a consumer's metadata begins."""
+
+    version: Int16
+    topics: Sequence[str]
+
+
+@dataclass(slots=True, kw_only=True)
+class Member:
+    id: str
+    instance_id: str | None  # set for a static member, which keeps its place across restarts
+    client_id: str
+    client_host: str
+    session_timeout_ms: int
+    rebalance_timeout_ms: int
+    protocols: Mapping[str, bytes]  # name and metadata, the most preferred first
+    assignment: bytes = b""
+    deadline_ms: int = 0
+    is_new: bool = False  # it has not been part of a generation yet
+
+    @classmethod
+    def restored(cls, value: MemberValue, protocol: str) -> Self:
+        has_timeout = value.rebalance_timeout_ms >= 0
+        return cls(
+            id=value.member_id,
+            instance_id=value.group_instance_id,
+            client_id=value.client_id,
+            client_host=value.client_host,
+            session_timeout_ms=value.session_timeout_ms,
+            rebalance_timeout_ms=(
+                value.rebalance_timeout_ms if has_timeout else value.session_timeout_ms
+            ),
+            protocols={protocol: value.subscription},
+            assignment=value.assignment,
+        )
+
+    def stored(self, protocol: str) -> MemberValue:
+        return MemberValue(
+            member_id=self.id,
+            group_instance_id=self.instance_id,
+            client_id=self.client_id,
+            client_host=self.client_host,
+            rebalance_timeout_ms=self.rebalance_timeout_ms,
+            session_timeout_ms=self.session_timeout_ms,
+            subscription=self.protocols[protocol],
+            assignment=self.assignment,
+        )
+
+
+class Application(NamedTuple):
+    """What a JoinGroup asks for."""
+
+    member: Member
+    has_id: bool  # if not, the member bears a fresh id
+    protocol_type: str
+    version: int
+
+
+class Members:
+    """Members in order of arrival. While there are any, they share at least one protocol."""
+
+    __slots__ = ("_by_id", "_by_instance", "_supporters", "joining", "syncing", "unsynced")
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, Member] = {}
+        self._by_instance: dict[str, Member] = {}
+        self._supporters: Counter[str] = Counter()
+        self.joining: dict[str, Waiter[JoinGroupResponse]] = {}
+        self.syncing: dict[str, Waiter[SyncGroupResponse]] = {}
+        self.unsynced: dict[str, None] = {}  # yet to send SyncGroup in this generation
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self._by_id.values())
+
+    def get(self, member_id: str) -> Member | None:
+        return self._by_id.get(member_id)
+
+    def static(self, instance_id: str | None) -> Member | None:
+        return None if instance_id is None else self._by_instance.get(instance_id)
+
+    def identify(self, member_id: str, instance_id: str | None) -> Member:
+        """The member that a request comes from. Raises KafkaError."""
+        member = self.get(member_id) if instance_id is None else self.static(instance_id)
+        if member is None:
+            raise KafkaError(Code.UNKNOWN_MEMBER_ID)
+        if member.id != member_id:
+            raise KafkaError(Code.FENCED_INSTANCE_ID)
+        return member
+
+    def add(self, member: Member) -> None:
+        self._by_id[member.id] = member
+        if member.instance_id is not None:
+            self._by_instance[member.instance_id] = member
+        self._supporters.update(member.protocols.keys())
+
+    def remove(self, member: Member) -> None:
+        del self._by_id[member.id]
+        if member.instance_id is not None:
+            del self._by_instance[member.instance_id]
+        self.unsynced.pop(member.id, None)
+        self._withdraw(member)
+
+    def update(self, member: Member, asked: Member) -> None:
+        """Take over the terms of a member's new JoinGroup."""
+        self._withdraw(member)
+        self._supporters.update(asked.protocols.keys())
+        member.protocols = asked.protocols
+        member.session_timeout_ms = asked.session_timeout_ms
+        member.rebalance_timeout_ms = asked.rebalance_timeout_ms
+
+    def common(self, protocols: Mapping[str, bytes]) -> str | None:
+        """The first of these protocols that every member supports."""
+        return next((name for name in protocols if self._supporters[name] == len(self)), None)
+
+    def elect_protocol(self, incumbent: str | None) -> str | None:
+        """Each member votes for its favourite among the protocols that all support."""
+        votes = Counter(self.common(member.protocols) for member in self)
+        return max(votes, key=lambda name: (votes[name], name == incumbent), default=None)
+
+    def rebalance_timeout_ms(self) -> int:
+        return max((member.rebalance_timeout_ms for member in self), default=0)
+
+    def subscribed_topics(self) -> set[str] | None:
+        """What the members consume, given that they are consumers. None if that is unreadable."""
+        try:
+            return {
+                topic
+                for member in self
+                for metadata in member.protocols.values()
+                for topic in decode(Subscription, 0, metadata).topics
+            }
+        except WireError:
+            return None
+
+    def _withdraw(self, member: Member) -> None:
+        for name in member.protocols:
+            self._supporters[name] -= 1
+            if not self._supporters[name]:
+                del self._supporters[name]

@@ -1,0 +1,100 @@
+"""The records of `__consumer_offsets`, in Kafka's formats. Keys and values open with a version."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.codec import decode, encode
+from protocol.errors import WireError
+from protocol.wire import Int32, Int64, M, Message, message, since, until
+
+_OFFSET_KEY = 1
+_GROUP_KEY = 2
+_VALUE = 3
+_VALUE_WITH_EXPIRY = 1
+_FLEXIBLE_VALUE = 4
+
+
+@message
+class OffsetKey(Message):
+    group_id: str
+    topic: str
+    partition: Int32
+
+
+@message
+class OffsetValue(Message):
+    offset: Int64
+    leader_epoch: Annotated[Int32, since(3)] = -1
+    metadata: str
+    commit_timestamp: Int64
+    expire_timestamp: Annotated[Int64, since(1), until(1)] = -1
+
+
+@message
+class GroupKey(Message):
+    group_id: str
+
+
+@message
+class MemberValue(Message):
+    member_id: str
+    group_instance_id: Annotated[str | None, since(3)] = None
+    client_id: str
+    client_host: str
+    rebalance_timeout_ms: Annotated[Int32, since(1)] = -1
+    session_timeout_ms: Int32
+    subscription: bytes
+    assignment: bytes
+
+
+@message
+class GroupValue(Message):
+    protocol_type: str
+    generation: Int32
+    protocol: str | None
+    leader: str | None
+    current_state_timestamp: Annotated[Int64, since(2)] = -1
+    members: Sequence[MemberValue]
+
+
+def offset_key(group_id: str, topic: str, partition: int) -> bytes:
+    return _write(OffsetKey(group_id=group_id, topic=topic, partition=partition), _OFFSET_KEY)
+
+
+def offset_value(value: OffsetValue) -> bytes:
+    return _write(value, _VALUE if value.expire_timestamp == -1 else _VALUE_WITH_EXPIRY)
+
+
+def group_key(group_id: str) -> bytes:
+    return _write(GroupKey(group_id=group_id), _GROUP_KEY)
+
+
+def group_value(value: GroupValue) -> bytes:
+    return _write(value, _VALUE)
+
+
+def read_key(data: bytes | None) -> OffsetKey | GroupKey | None:
+    """None for the keys of other kinds of group."""
+    version, body = _open(data or b"")
+    if version > _GROUP_KEY:
+        return None
+    if version == _GROUP_KEY:
+        return decode(GroupKey, version, body)
+    return decode(OffsetKey, version, body)
+
+
+def read_value(cls: type[M], data: bytes) -> M:
+    version, body = _open(data)
+    if version > _FLEXIBLE_VALUE:
+        raise WireError(f"{cls.__name__} has the unknown version {version}")
+    return decode(cls, version, body, flexible=version == _FLEXIBLE_VALUE)
+
+
+def _write(content: Message, version: int) -> bytes:
+    return version.to_bytes(2) + encode(content, version)
+
+
+def _open(data: bytes) -> tuple[int, bytes]:
+    if len(data) < 2:
+        raise WireError("a key or value has no version")
+    return int.from_bytes(data[:2]), data[2:]

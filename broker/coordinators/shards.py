@@ -1,0 +1,280 @@
+"""The runtime of every coordinator: a machine for each partition of its topic that we lead.
+
+A shard replays its log to the end, not just to the high watermark, since a new leader keeps all
+that it has. It then runs decisions one at a time. Records are appended and applied at once, so
+the state always equals the log; replies, to reads too, wait until the high watermark has passed
+that state. A write that fails after its append, or a new leader epoch, loads a new machine.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import Generic, TypeAlias, TypeVar
+
+from broker.call import Later
+from broker.cluster_view import ClusterView
+from broker.coordinators.machine import Machine, Step, Waiter
+from broker.replication.partition import Partition
+from broker.replication.replicas import Replicas
+from host import Host
+from host.tasks import Timer
+from protocol.batch import HEADER_BYTES, Header, batches
+from protocol.errors import Code, KafkaError, WireError, code_name
+from protocol.names import TopicPartition
+from protocol.records import Record, build_batch, read_marker, read_records
+
+M = TypeVar("M", bound=Machine)
+R = TypeVar("R")
+
+# A decision may raise KafkaError to refuse the request that it serves.
+Decision: TypeAlias = Callable[[M, Step], object]
+
+LOAD_SLICE_BYTES = 32 * 1024
+RECORD_FRAMING_BYTES = 32
+
+log = logging.getLogger(__name__)
+
+
+def shard_of(key: str, count: int) -> int:
+    """The partition that Kafka gives a key, from Java's `String.hashCode`."""
+    code = 0
+    units = key.encode("utf-16-be")
+    for high, low in zip(units[::2], units[1::2], strict=True):
+        code = (code * 31 + (high << 8 | low)) & 0xFFFFFFFF
+    magnitude = code if code < 1 << 31 else (1 << 32) - code
+    return (magnitude & 0x7FFFFFFF) % count
+
+
+class Shards(Generic[M]):
+    """Routes each key to its shard, and follows the leadership of the topic's partitions."""
+
+    def __init__(
+        self,
+        host: Host,
+        topic: str,
+        new_machine: Callable[[], M],
+        timeout_ms: int,
+        replicas: Replicas,
+        cluster_view: ClusterView,
+    ) -> None:
+        self._topic = topic
+        self._cluster_view = cluster_view
+        self._new_shard = partial(Shard, host, new_machine, timeout_ms, asyncio.Lock())
+        self._led: dict[int, Shard[M]] = {}
+        replicas.observe(topic, self._lead, self._resign)
+
+    def all(self) -> list["Shard[M]"]:
+        return list(self._led.values())
+
+    def of(self, key: str) -> "Shard[M] | None":
+        """The shard that holds `key`, if this broker leads it."""
+        topic = self._cluster_view.topics.get(self._topic)
+        return self._led.get(shard_of(key, len(topic.partitions))) if topic else None
+
+    def _lead(self, partition: Partition) -> None:
+        index = partition.name.partition
+        if index not in self._led:
+            self._led[index] = self._new_shard(partition)
+        self._led[index].load(partition)
+
+    def _resign(self, name: TopicPartition) -> None:
+        if shard := self._led.pop(name.partition, None):
+            shard.unload()
+
+
+class Shard(Generic[M]):
+    """One partition and its machine."""
+
+    def __init__(
+        self,
+        host: Host,
+        new_machine: Callable[[], M],
+        timeout_ms: int,
+        load_turn: asyncio.Lock,
+        partition: Partition,
+    ) -> None:
+        self._host = host
+        self._new_machine = new_machine
+        self._timeout_ms = timeout_ms
+        self._load_turn = load_turn
+        self._partition = partition
+        self._machine: M | None = None
+        self._absence = Code.COORDINATOR_LOAD_IN_PROGRESS  # why there is no machine
+        self._loader: asyncio.Task[None] | None = None
+        self._deferred: list[Decision[M]] = []
+        self._timers: dict[Hashable, tuple[int, Timer]] = {}
+
+    def ask(self, decide: Callable[[M, Step], R], refusal: Callable[[int], R]) -> Later[R]:
+        """Serve a request whose reply is what `decide` returns."""
+        return self.submit(
+            lambda machine, step, waiter: step.reply(waiter, decide(machine, step)), refusal
+        )
+
+    def submit(
+        self, decide: Callable[[M, Step, Waiter[R]], None], refusal: Callable[[int], R]
+    ) -> Later[R]:
+        """Serve a request that the machine may hold, to answer it in a later step."""
+        waiter = Waiter(refusal)
+
+        def serve(machine: M, step: Step) -> None:
+            try:
+                decide(machine, step, waiter)
+            except KafkaError as error:
+                step.refuse(waiter, error.code)
+
+        if self._machine is None:
+            waiter.later.resolve(refusal(self._absence))
+        else:
+            self._run(self._machine, serve)
+        return waiter.later
+
+    def tell(self, decide: Decision[M]) -> None:
+        """Run a decision that nobody waits for: now, or as soon as the shard has loaded."""
+        if self._machine is not None:
+            self._run(self._machine, decide)
+        elif self._absence == Code.COORDINATOR_LOAD_IN_PROGRESS:
+            self._deferred.append(decide)
+
+    def load(self, partition: Partition) -> None:
+        self.unload()
+        self._partition = partition
+        self._absence = Code.COORDINATOR_LOAD_IN_PROGRESS
+        if partition.log.start_offset == partition.log.end_offset:
+            self._start(self._new_machine())
+        else:
+            self._loader = self._host.tasks.spawn(self._replay(self._new_machine()))
+
+    def unload(self) -> None:
+        machine, self._machine = self._machine, None
+        self._absence = Code.NOT_COORDINATOR
+        if self._loader:
+            self._loader.cancel()
+            self._loader = None
+        for _, timer in self._timers.values():
+            timer.cancel()
+        self._timers.clear()
+        for waiter in machine.waiters() if machine else ():
+            waiter.later.resolve(waiter.refusal(Code.NOT_COORDINATOR))
+
+    async def _replay(self, machine: M) -> None:
+        source = self._partition.log
+        offset = source.start_offset
+        try:
+            while offset < source.end_offset:
+                # One slice at a time for all shards: a request waits behind one, not behind
+                # fifty, and a small shard is ready long before a large one.
+                async with self._load_turn:
+                    end_offset = source.end_offset
+                    data = await source.load(max(offset, source.start_offset), LOAD_SLICE_BYTES)
+                    offset = end_offset  # unless a batch is found, only a gap was left
+                    for header, batch in batches(data):
+                        self._replay_batch(machine, header, batch)
+                        offset = header.last_offset + 1
+        except KafkaError as error:
+            log.error("Cannot load the coordinator of %s: %s", self._partition.name, error)
+            self._absence = Code.COORDINATOR_NOT_AVAILABLE
+            return
+        self._loader = None
+        self._start(machine)
+
+    def _replay_batch(self, machine: M, header: Header, batch: memoryview) -> None:
+        if not header.count_:  # the cleaner keeps a producer's last batch, even if it is empty
+            return
+        if header.is_control:
+            machine.apply_marker(header.producer_id, read_marker(batch).commit)
+            return
+        producer_id = header.producer_id if header.is_transactional else -1
+        for record in read_records(batch):
+            try:
+                machine.apply(record, record.offset, producer_id)
+            except WireError as error:
+                name = self._partition.name
+                log.error("Skipped the damaged record %d of %s: %s", record.offset, name, error)
+
+    def _start(self, machine: M) -> None:
+        self._machine = machine
+        deferred, self._deferred = self._deferred, []
+        self.tell(lambda machine, step: machine.start(step))
+        for decide in deferred:
+            self.tell(decide)
+
+    def _run(self, machine: M, decide: Decision[M]) -> None:
+        clock, partition = self._host.clock, self._partition
+        step = Step(clock.now_ms(), clock.monotonic_ms())
+        decide(machine, step)
+        for key, due_ms in step.timers.items():
+            self._set_timer(key, due_ms, step.monotonic_ms)
+        if step.records:
+            try:
+                self._append(machine, step)
+            except KafkaError as error:
+                self._refused(step, error)
+                return
+        elif not step.replies or partition.log.high_watermark == partition.log.end_offset:
+            _release(step, Code.NONE)
+            return
+        settle = partial(self._settle, machine, step)
+        partition.when_committed(partition.log.end_offset, settle, self._timeout_ms)
+
+    def _append(self, machine: M, step: Step) -> None:
+        limit_bytes = self._partition.log.config.max_message_bytes
+        for records in [step.records] if step.atomic else _split(step.records, limit_bytes):
+            batch = memoryview(build_batch(records))
+            base_offset, _, _ = self._partition.append(batch, -1, from_client=False)
+            for record in records:
+                machine.apply(record, base_offset + record.offset, -1)
+
+    def _refused(self, step: Step, error: KafkaError) -> None:
+        """The log took nothing, so the state still equals it, and other keys need no reload."""
+        log.warning("The coordinator cannot write to %s: %s", self._partition.name, error)
+        if mend := step.if_refused:
+            self.tell(lambda _, step: mend(step))
+        _release(step, error.code)
+
+    def _settle(self, machine: M, step: Step, code: int) -> None:
+        if code and step.records and machine is self._machine and self._partition.is_leader:
+            log.warning(
+                "Reloading %s after a write failed: %s", self._partition.name, code_name(code)
+            )
+            self.load(self._partition)
+        _release(step, code)
+
+    def _set_timer(self, key: Hashable, due_ms: int | None, now_ms: int) -> None:
+        if current := self._timers.get(key):
+            if due_ms is not None and current[0] <= due_ms:
+                return
+            self._timers.pop(key)[1].cancel()
+        if due_ms is not None:
+            timer = self._host.tasks.later(max(due_ms - now_ms, 0), partial(self._fire, key))
+            self._timers[key] = due_ms, timer
+
+    def _fire(self, key: Hashable) -> None:
+        del self._timers[key]
+        self.tell(lambda machine, step: machine.wake(step, key))
+
+
+def _split(records: list[Record], limit_bytes: int) -> Iterator[list[Record]]:
+    """Runs of records that each fit in a batch, numbered from 0."""
+    run: list[Record] = []
+    size = HEADER_BYTES
+    for record in records:
+        record_bytes = RECORD_FRAMING_BYTES + len(record.key or b"") + len(record.value or b"")
+        if run and size + record_bytes > limit_bytes:
+            yield run
+            run, size = [], HEADER_BYTES
+        run.append(record._replace(offset=len(run)))
+        size += record_bytes
+    yield run
+
+
+def _release(step: Step, code: int) -> None:
+    """Send a step's replies, or in their place what a client makes of the log's error."""
+    if code in (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE):
+        code = step.too_large
+    elif code in (Code.NOT_LEADER_OR_FOLLOWER, Code.KAFKA_STORAGE_ERROR):
+        code = Code.NOT_COORDINATOR
+    elif code:
+        code = Code.COORDINATOR_NOT_AVAILABLE
+    for waiter, response in step.replies:
+        waiter.later.resolve(waiter.refusal(code) if code else response)

@@ -1,0 +1,122 @@
+"""JoinGroup 0-9, SyncGroup 0-5, Heartbeat 0-4 and LeaveGroup 0-5.
+
+While a shard loads, Kafka tells a heartbeat that all is well and a SyncGroup to join again, since
+not every client expects COORDINATOR_LOAD_IN_PROGRESS from those two.
+"""
+
+from broker.call import Call, Later
+from broker.coordinators.groups.coordinator import GroupCoordinator
+from broker.coordinators.groups.group import join_refusal
+from broker.coordinators.groups.members import Application, Member
+from broker.coordinators.groups.registry import Registry
+from broker.coordinators.machine import Step, Waiter
+from protocol.errors import Code, KafkaError
+from protocol.messages.group_membership import (
+    HeartbeatRequest,
+    HeartbeatResponse,
+    JoinGroupRequest,
+    JoinGroupResponse,
+    LeaveGroupRequest,
+    LeaveGroupResponse,
+    LeftMember,
+    SyncGroupRequest,
+    SyncGroupResponse,
+)
+
+
+class GroupMembership:
+    def __init__(self, coordinator: GroupCoordinator) -> None:
+        self._coordinator = coordinator
+
+    def join(
+        self, call: Call, request: JoinGroupRequest
+    ) -> JoinGroupResponse | Later[JoinGroupResponse]:
+        def refusal(code: int) -> JoinGroupResponse:
+            return join_refusal(code, request.member_id)
+
+        def decide(registry: Registry, step: Step, waiter: Waiter[JoinGroupResponse]) -> None:
+            registry.join(step, waiter, request.group_id, self._application(call, request))
+
+        if not request.group_id:
+            return refusal(Code.INVALID_GROUP_ID)
+        return self._coordinator.submit(request.group_id, decide, refusal)
+
+    def sync(
+        self, call: Call, request: SyncGroupRequest
+    ) -> SyncGroupResponse | Later[SyncGroupResponse]:
+        def decide(registry: Registry, step: Step, waiter: Waiter[SyncGroupResponse]) -> None:
+            registry.group_of_member(request.group_id).sync(step, waiter, request)
+
+        if call.version >= 5 and None in (request.protocol_type, request.protocol_name):
+            return _sync_refusal(Code.INCONSISTENT_GROUP_PROTOCOL)
+        if not request.group_id:
+            return _sync_refusal(Code.INVALID_GROUP_ID)
+        return self._coordinator.submit(request.group_id, decide, _sync_refusal)
+
+    def heartbeat(
+        self, call: Call, request: HeartbeatRequest
+    ) -> HeartbeatResponse | Later[HeartbeatResponse]:
+        def decide(registry: Registry, step: Step) -> HeartbeatResponse:
+            group = registry.group_of_member(request.group_id)
+            sender = request.member_id, request.group_instance_id, request.generation_id
+            return HeartbeatResponse(error_code=group.heartbeat(step, group.current(*sender)))
+
+        if not request.group_id:
+            return _heartbeat_refusal(Code.INVALID_GROUP_ID)
+        return self._coordinator.ask(request.group_id, decide, _heartbeat_refusal)
+
+    def leave(
+        self, call: Call, request: LeaveGroupRequest
+    ) -> LeaveGroupResponse | Later[LeaveGroupResponse]:
+        def refusal(code: int) -> LeaveGroupResponse:
+            return LeaveGroupResponse(error_code=code)
+
+        def decide(registry: Registry, step: Step) -> LeaveGroupResponse:
+            group_id = request.group_id
+            if call.version < 3:
+                code = registry.leave(step, group_id, request.member_id, None)
+                return LeaveGroupResponse(error_code=code)
+            members = [
+                LeftMember(
+                    member_id=who.member_id,
+                    group_instance_id=who.group_instance_id,
+                    error_code=registry.leave(step, group_id, who.member_id, who.group_instance_id),
+                )
+                for who in request.members
+            ]
+            return LeaveGroupResponse(members=members)
+
+        if not request.group_id:
+            return refusal(Code.INVALID_GROUP_ID)
+        return self._coordinator.ask(request.group_id, decide, refusal)
+
+    def _application(self, call: Call, request: JoinGroupRequest) -> Application:
+        config, instance_id = self._coordinator.config, request.group_instance_id
+        session_ms, rebalance_ms = request.session_timeout_ms, request.rebalance_timeout_ms
+        if not config.min_session_timeout_ms <= session_ms <= config.max_session_timeout_ms:
+            raise KafkaError(Code.INVALID_SESSION_TIMEOUT)
+        protocols: dict[str, bytes] = {}
+        for protocol in request.protocols:
+            protocols.setdefault(protocol.name, protocol.metadata)
+        member = Member(
+            id=request.member_id or self._coordinator.new_member_id(instance_id or call.client_id),
+            instance_id=instance_id,
+            client_id=call.client_id,
+            client_host=f"/{call.peer.host}",
+            session_timeout_ms=session_ms,
+            rebalance_timeout_ms=rebalance_ms if rebalance_ms >= 0 else session_ms,
+            protocols=protocols,
+        )
+        return Application(member, bool(request.member_id), request.protocol_type, call.version)
+
+
+def _sync_refusal(code: int) -> SyncGroupResponse:
+    if code == Code.COORDINATOR_LOAD_IN_PROGRESS:
+        code = Code.REBALANCE_IN_PROGRESS
+    return SyncGroupResponse(error_code=code, assignment=b"")
+
+
+def _heartbeat_refusal(code: int) -> HeartbeatResponse:
+    if code == Code.COORDINATOR_LOAD_IN_PROGRESS:
+        code = Code.NONE
+    return HeartbeatResponse(error_code=code)

@@ -1,0 +1,207 @@
+"""OffsetCommit 1-9, OffsetFetch 1-9 and OffsetDelete 0.
+
+Version 0 of the first two means offsets in ZooKeeper, and is refused. The empty group id is
+legal for both, since old clients commit under it by default.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from broker.call import Call, Later
+from broker.coordinators.groups import records
+from broker.coordinators.groups.coordinator import GroupCoordinator
+from broker.coordinators.groups.offsets import Commit, Place
+from broker.coordinators.groups.registry import Registry
+from broker.coordinators.machine import Step
+from protocol.errors import Code
+from protocol.messages.group_offsets import (
+    CommitPartition,
+    CommittedGroup,
+    CommittedPartition,
+    CommittedTopic,
+    CommitTopic,
+    DeleteTopic,
+    OffsetCommitRequest,
+    OffsetCommitResponse,
+    OffsetDeleteRequest,
+    OffsetDeleteResponse,
+    OffsetFetchRequest,
+    OffsetFetchResponse,
+    PartitionResult,
+    TopicResult,
+    WantedGroup,
+    WantedTopic,
+)
+from protocol.settings import MAX_LONG
+
+
+class GroupOffsets:
+    def __init__(self, coordinator: GroupCoordinator) -> None:
+        self._coordinator = coordinator
+
+    def commit(
+        self, call: Call, request: OffsetCommitRequest
+    ) -> OffsetCommitResponse | Later[OffsetCommitResponse]:
+        errors = self._unknown(request.topics)
+        known = {
+            place: partition
+            for topic in request.topics
+            for partition in topic.partitions
+            if (place := (topic.name, partition.partition_index)) not in errors
+        }
+
+        def response(code: int) -> OffsetCommitResponse:
+            return OffsetCommitResponse(topics=_results(request.topics, errors, code))
+
+        def decide(registry: Registry, step: Step) -> OffsetCommitResponse:
+            sender = request.member_id, request.group_instance_id
+            registry.admit_commit(
+                step, request.group_id, *sender, request.generation_id_or_member_epoch
+            )
+            values = {}
+            for place, partition in known.items():
+                text = partition.committed_metadata or ""
+                if len(text) <= self._coordinator.config.metadata_max_bytes:
+                    values[place] = _value(partition, request.retention_time_ms, step.now_ms)
+                else:
+                    errors[place] = Code.OFFSET_METADATA_TOO_LARGE
+            registry.commit(step, request.group_id, values)
+            return response(Code.NONE)
+
+        if call.version == 0 or not known:
+            return response(Code.UNSUPPORTED_VERSION)
+        return self._coordinator.ask(request.group_id, decide, response)
+
+    def fetch(
+        self, call: Call, request: OffsetFetchRequest
+    ) -> OffsetFetchResponse | Later[OffsetFetchResponse]:
+        if call.version == 0:
+            return _fetch_refusal(request, Code.UNSUPPORTED_VERSION)
+        if call.version >= 8:
+            # Each mention of a group could cost all of its offsets, so the first alone counts.
+            wanted: dict[str, WantedGroup] = {}
+            for group in request.groups:
+                wanted.setdefault(group.group_id, group)
+            fetch = partial(self._fetch_group, stable=request.require_stable)
+            answers = [fetch(group.group_id, group.topics) for group in wanted.values()]
+            return Later.gather(answers, lambda groups: OffsetFetchResponse(groups=groups))
+
+        def single(groups: list[CommittedGroup]) -> OffsetFetchResponse:
+            (group,) = groups
+            if group.error_code and call.version < 2:
+                return _fetch_refusal(request, group.error_code)
+            return OffsetFetchResponse(topics=group.topics, error_code=group.error_code)
+
+        answer = self._fetch_group(request.group_id, request.topics, request.require_stable)
+        return Later.gather([answer], single)
+
+    def delete(
+        self, call: Call, request: OffsetDeleteRequest
+    ) -> OffsetDeleteResponse | Later[OffsetDeleteResponse]:
+        def refusal(code: int) -> OffsetDeleteResponse:
+            return OffsetDeleteResponse(error_code=code, topics=())
+
+        def decide(registry: Registry, step: Step) -> OffsetDeleteResponse:
+            errors = self._unknown(request.topics)
+            known = [place for place in _places(request.topics) if place not in errors]
+            in_use = registry.delete_offsets(step, request.group_id, known)
+            errors |= {at: Code.GROUP_SUBSCRIBED_TO_TOPIC for at in known if at[0] in in_use}
+            return OffsetDeleteResponse(topics=_results(request.topics, errors, Code.NONE))
+
+        if not request.group_id:
+            return refusal(Code.INVALID_GROUP_ID)
+        return self._coordinator.ask(request.group_id, decide, refusal)
+
+    def _unknown(self, topics: Sequence[CommitTopic | DeleteTopic]) -> dict[Place, int]:
+        exists = self._coordinator.has_partition
+        return {at: Code.UNKNOWN_TOPIC_OR_PARTITION for at in _places(topics) if not exists(*at)}
+
+    def _fetch_group(
+        self, group_id: str, wanted: Sequence[WantedTopic] | None, stable: bool
+    ) -> Later[CommittedGroup]:
+        def refusal(code: int) -> CommittedGroup:
+            return CommittedGroup(group_id=group_id, topics=(), error_code=code)
+
+        def decide(registry: Registry, step: Step) -> CommittedGroup:
+            committed = registry.offsets.of(group_id)
+            unstable = registry.offsets.pending(group_id) if stable else {}
+            asked: dict[str, dict[int, object]] = {}
+            if wanted is None:
+                asked = {name: dict(commits) for name, commits in committed.items()}
+            for topic in wanted or ():
+                asked.setdefault(topic.name, {}).update(dict.fromkeys(topic.partition_indexes))
+            topics = []
+            for name, indexes in asked.items():
+                commits = committed.get(name, {})
+                partitions = [
+                    _no_offset(index, Code.UNSTABLE_OFFSET_COMMIT)
+                    if (name, index) in unstable
+                    else _offset(index, commits.get(index))
+                    for index in indexes
+                ]
+                topics.append(CommittedTopic(name=name, partitions=partitions))
+            return CommittedGroup(group_id=group_id, topics=topics)
+
+        return self._coordinator.ask(group_id, decide, refusal)
+
+
+def _places(topics: Sequence[CommitTopic | DeleteTopic]) -> list[Place]:
+    return [(topic.name, item.partition_index) for topic in topics for item in topic.partitions]
+
+
+def _results(
+    topics: Sequence[CommitTopic | DeleteTopic], errors: Mapping[Place, int], otherwise: int
+) -> list[TopicResult]:
+    return [
+        TopicResult(
+            name=topic.name,
+            partitions=[
+                PartitionResult(
+                    partition_index=item.partition_index,
+                    error_code=errors.get((topic.name, item.partition_index), otherwise),
+                )
+                for item in topic.partitions
+            ],
+        )
+        for topic in topics
+    ]
+
+
+def _value(partition: CommitPartition, retention_ms: int, now_ms: int) -> records.OffsetValue:
+    dated_ms = partition.commit_timestamp
+    return records.OffsetValue(
+        offset=partition.committed_offset,
+        leader_epoch=max(partition.committed_leader_epoch, -1),
+        metadata=partition.committed_metadata or "",
+        commit_timestamp=now_ms if dated_ms == -1 else dated_ms,
+        expire_timestamp=-1 if retention_ms == -1 else min(now_ms + retention_ms, MAX_LONG),
+    )
+
+
+def _offset(index: int, commit: Commit | None) -> CommittedPartition:
+    if commit is None:
+        return _no_offset(index, Code.NONE)
+    return CommittedPartition(
+        partition_index=index,
+        committed_offset=commit.value.offset,
+        committed_leader_epoch=commit.value.leader_epoch,
+        metadata=commit.value.metadata,
+    )
+
+
+def _no_offset(index: int, code: int) -> CommittedPartition:
+    return CommittedPartition(
+        partition_index=index, committed_offset=-1, metadata="", error_code=code
+    )
+
+
+def _fetch_refusal(request: OffsetFetchRequest, code: int) -> OffsetFetchResponse:
+    """Versions 0 and 1 have no error code but each partition's."""
+    topics = [
+        CommittedTopic(
+            name=topic.name,
+            partitions=[_no_offset(index, code) for index in topic.partition_indexes],
+        )
+        for topic in request.topics or ()
+    ]
+    return OffsetFetchResponse(topics=topics)
