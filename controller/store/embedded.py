@@ -22,6 +22,7 @@ from controller.store import (
     StoreUnavailableError,
     check_size,
 )
+from controller.store.paths import check_paths
 
 Changes = dict[str, Node | None]
 
@@ -62,7 +63,7 @@ class Tree:
                     path += f"{self._next_sequence(parent, changes):010d}"
                 if find(path):
                     raise RefusedError(operation, Refusal.NODE_EXISTS)
-                if not find(parent):
+                if not (above := find(parent)) or above.owner:
                     raise RefusedError(operation, Refusal.NO_NODE)
                 owner = session if operation.ephemeral else 0
                 changes[path] = Node(operation.data, 0, transaction, owner)
@@ -179,6 +180,7 @@ class EmbeddedSession:
 
     async def multi(self, operations: Sequence[Operation]) -> None:
         check_size(operations)
+        check_paths(operations)
         # A write that has reached the file must reach the tree, even if its caller is cancelled.
         await asyncio.shield(self._store.write(self, operations))
 

@@ -1,0 +1,205 @@
+"""A store in ZooKeeper. This package is kazoo's only importer.
+
+A session outlives its connections: when one breaks, it opens another with the same id and
+password, for as long as that takes. Only ZooKeeper can say that the session has expired, since a
+restarted server gives every session that it knew a fresh timeout.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate
+from typing import TypeVar
+
+from kazoo.exceptions import KazooException
+
+from controller.store import (
+    Create,
+    Node,
+    Operation,
+    RefusedError,
+    StoreUnavailableError,
+    check_size,
+)
+from controller.store.paths import check_paths, is_legal
+from controller.store.zookeeper import requests
+from controller.store.zookeeper.address import Ensemble, parse_ensemble
+from controller.store.zookeeper.link import Link, LinkLostError
+
+T = TypeVar("T")
+
+RETRY_PAUSE_S = 0.05
+
+log = logging.getLogger(__name__)
+
+
+class ZooKeeperStore:
+    def __init__(self, connect: str, session_timeout_ms: int, connection_timeout_ms: int) -> None:
+        """Raises ConfigError for a malformed `connect`."""
+        self._ensemble = parse_ensemble(connect)
+        self._session_timeout_s = session_timeout_ms / 1000
+        self._connection_timeout_ms = connection_timeout_ms
+        self._sessions: list[ZooKeeperSession] = []
+
+    async def connect(self) -> "ZooKeeperSession":
+        trouble = "no answer"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._connection_timeout_ms / 1000):
+                while True:
+                    link = Link(self._ensemble.servers, self._session_timeout_s, None)
+                    try:
+                        return await self._begin_session(link)
+                    except LinkLostError:
+                        await asyncio.sleep(RETRY_PAUSE_S)
+                    finally:
+                        trouble = link.sockets.trouble
+        raise StoreUnavailableError(
+            f"cannot reach ZooKeeper at {self._ensemble} within {self._connection_timeout_ms} ms "
+            f"({trouble}): check that it runs, and zookeeper.connect"
+        )
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions))
+
+    async def _begin_session(self, link: Link) -> "ZooKeeperSession":
+        try:
+            await link.open()
+            await self._create_chroot(link)
+        except BaseException as error:
+            link.drop("abandoned")
+            if isinstance(error, KazooException):
+                raise _denied(self._ensemble, error) from error
+            raise
+        session = ZooKeeperSession(self._ensemble, self._session_timeout_s, link)
+        self._sessions = [*(each for each in self._sessions if not each.ended.is_set()), session]
+        return session
+
+    async def _create_chroot(self, link: Link) -> None:
+        root = self._ensemble._replace(chroot="")
+        paths = list(accumulate(f"/{name}" for name in self._ensemble.chroot.split("/")[1:]))
+        # Only what is missing: the nodes above a chroot may be closed to us.
+        for path, found in zip(
+            paths, await link.call(paths, link.client.exists_async), strict=True
+        ):
+            if not found:
+                with suppress(RefusedError):  # another broker came first
+                    await requests.multi([Create(path)], root, link)
+
+
+class ZooKeeperSession:
+    def __init__(self, ensemble: Ensemble, timeout_s: float, link: Link) -> None:
+        assert link.credentials
+        self.id = link.credentials[0]
+        self.ended = asyncio.Event()
+        self._credentials = link.credentials
+        self._ensemble = ensemble
+        self._timeout_s = timeout_s
+        self._link = link
+        self._news = asyncio.Event()  # of a new link, or of the end
+        self._keeper = asyncio.create_task(self._keep())
+
+    async def get(
+        self, paths: Sequence[str], watch: asyncio.Event | None = None
+    ) -> list[Node | None]:
+        legal = list(filter(is_legal, paths))
+        absolute = list(map(self._ensemble.absolute, legal))
+        nodes = await self._run(partial(requests.get, absolute, watch))
+        return list(map(dict(zip(legal, nodes, strict=True)).get, paths))
+
+    async def children(self, path: str, watch: asyncio.Event | None = None) -> list[str]:
+        if not is_legal(path):
+            return []
+        return await self._run(partial(requests.children, self._ensemble.absolute(path), watch))
+
+    async def catch_up(self) -> None:
+        await self._run(requests.catch_up)
+
+    async def multi(self, operations: Sequence[Operation]) -> None:
+        check_size(operations)
+        check_paths(operations)
+        await self._run(partial(requests.multi, operations, self._ensemble), repeatable=False)
+
+    async def close(self) -> None:
+        self._keeper.cancel()
+        self._end()
+        await self._link.end_session()
+
+    async def _run(self, request: Callable[[Link], Awaitable[T]], repeatable: bool = True) -> T:
+        """All the waits of one call end a session timeout after the first of them began."""
+        deadline = None
+        while not self.ended.is_set():
+            if self._link.lost.is_set():
+                deadline = deadline or asyncio.get_running_loop().time() + self._timeout_s
+                await self._wait_for_news(deadline)
+                continue
+            try:
+                return await request(self._link)
+            except LinkLostError:
+                if not repeatable:
+                    cause = f"ZooKeeper at {self._ensemble} did not answer a write"
+                    raise StoreUnavailableError(cause) from None
+            except KazooException as error:
+                raise _denied(self._ensemble, error) from error
+        raise StoreUnavailableError("the session with ZooKeeper has ended")
+
+    async def _wait_for_news(self, deadline: float) -> None:
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self._news.wait()
+        except TimeoutError:
+            raise StoreUnavailableError(f"cannot reach ZooKeeper at {self._ensemble}") from None
+
+    async def _keep(self) -> None:
+        try:
+            while True:
+                await self._link.lost.wait()
+                if self._link.loop_hung:
+                    log.warning("Gave up the ZooKeeper session: this process hung past its timeout")
+                    return
+                server, cause = self._link.sockets.server, self._link.cause
+                log.warning("Lost the connection to ZooKeeper at %s: %s", server, cause)
+                link = await self._reconnect()
+                if link.credentials != self._credentials:
+                    log.warning("ZooKeeper is back, and the session has expired")
+                    self._end()
+                    await link.end_session()
+                    return
+                log.info("ZooKeeper is back at %s, with the same session", link.sockets.server)
+                self._link = link
+                self._news.set()
+                self._news = asyncio.Event()
+        except asyncio.CancelledError:
+            if not self.ended.is_set():  # the loop is shutting down
+                self._link.drop("abandoned")
+            raise
+        finally:
+            self._end()
+
+    async def _reconnect(self) -> Link:
+        servers = self._ensemble.servers
+        link = self._link
+        while True:
+            # The server that failed us last is the last to be tried.
+            if link.sockets.server in servers:
+                after = servers.index(link.sockets.server) + 1
+                servers = servers[after:] + servers[:after]
+            link = Link(servers, self._timeout_s, self._credentials)
+            try:
+                async with asyncio.timeout(2 * self._timeout_s):
+                    await link.open()
+                return link
+            except BaseException as error:
+                link.drop("abandoned")
+                if not isinstance(error, TimeoutError | LinkLostError | KazooException):
+                    raise
+            await asyncio.sleep(RETRY_PAUSE_S)
+
+    def _end(self) -> None:
+        self.ended.set()
+        self._news.set()
+
+
+def _denied(ensemble: Ensemble, error: Exception) -> StoreUnavailableError:
+    return StoreUnavailableError(f"ZooKeeper at {ensemble} answered {type(error).__name__}")
