@@ -11,8 +11,8 @@ from protocol import apis
 from protocol.codec import decode, encode, reader
 from protocol.errors import WireError
 from protocol.messages.roles import StopReplicaRequest, StopTopic
-from tests.protocol import samples
-from tests.protocol.samples import counterpart, each_api, kio_bytes, nested, sample, schemas
+from tests.protocol import kio_pairs
+from tests.protocol.kio_pairs import counterpart, each_api, kio_bytes, nested, sample, schemas
 
 # What Kafka gives a field whose schema states no default.
 IMPLICIT = {"bool": False, "string": "", "bytes": b"", "uuid": bytes(16)}
@@ -28,8 +28,8 @@ def class_pairs(ours, theirs):
 
 def kafka_default(field, our_field):
     if field.default is not dataclasses.MISSING:
-        return samples.translate(field.default, field, our_field)
-    return [] if samples.is_array(field) else IMPLICIT.get(field.metadata["kafka_type"], 0)
+        return kio_pairs.translate(field.default, field, our_field)
+    return [] if kio_pairs.is_array(field) else IMPLICIT.get(field.metadata["kafka_type"], 0)
 
 
 @pytest.mark.parametrize(**each_api)
@@ -50,7 +50,7 @@ def test_messages_are_written_and_read_as_kio_does(api):
         read = reader(schema.ours, schema.version, schema.flexible)
         for sparseness in [0] * 8 + [0.3] * 20 + [0.6] * 5 + [1]:
             theirs = sample(schema.theirs, random, sparseness)
-            ours, data = samples.to_ours(theirs, schema.ours), kio_bytes(theirs)
+            ours, data = kio_pairs.to_ours(theirs, schema.ours), kio_bytes(theirs)
             assert encode(ours, schema.version, flexible=schema.flexible) == data, schema
             assert read(memoryview(data), 0, len(data)) == (ours, len(data)), schema
 
@@ -84,9 +84,9 @@ def test_null_is_refused_wherever_kafka_refuses_it(api):
         for ours, theirs in class_pairs(schema.ours, schema.theirs):
             entity = sample(theirs, Random(0), 0)
             for field in dataclasses.fields(theirs):
-                is_array = samples.is_array(field)
+                is_array = kio_pairs.is_array(field)
                 sized = is_array or field.metadata.get("kafka_type") in ("string", "bytes")
-                if not sized or samples.is_nullable(field) or "tag" in field.metadata:
+                if not sized or kio_pairs.is_nullable(field) or "tag" in field.metadata:
                     continue
                 data = with_null(entity, field, schema.flexible)
                 with pytest.raises(WireError, match="is null"):
@@ -95,7 +95,7 @@ def test_null_is_refused_wherever_kafka_refuses_it(api):
 
 def with_null(entity, field, flexible):
     """An entity's bytes, with a null that kio would not write."""
-    if samples.is_array(field):
+    if kio_pairs.is_array(field):
         return kio_bytes(dataclasses.replace(entity, **{field.name: None}))
     is_text = field.metadata["kafka_type"] == "string"
     data = kio_bytes(dataclasses.replace(entity, **{field.name: "MARK" if is_text else b"MARK"}))
