@@ -51,7 +51,8 @@ class Tree:
         """What the operations would change. Raises RefusedError."""
         changes: Changes = {}
         gained: defaultdict[str, int] = defaultdict(int)  # children, by parent
-        transaction = self.transaction + 1
+        transaction = self.next_transaction(operations)
+        sequence = count(self.transaction + 1)
 
         def find(path: str) -> Node | None:
             return changes[path] if path in changes else self.nodes.get(path)
@@ -60,7 +61,7 @@ class Tree:
             path, parent = operation.path, posixpath.dirname(operation.path)
             if isinstance(operation, Create):
                 if operation.sequential:
-                    path += f"{self._next_sequence(parent, changes):010d}"
+                    path += f"{next(sequence):010d}"
                 if find(path):
                     raise RefusedError(operation, Refusal.NODE_EXISTS)
                 if not (above := find(parent)) or above.owner:
@@ -82,26 +83,27 @@ class Tree:
         return changes
 
     def apply(self, changes: Changes) -> list[str]:
-        """Returns the nodes whose children changed."""
-        parents = []
+        """Returns the nodes that were deleted, or whose children changed."""
+        listings = []
         for path, node in changes.items():
             parent, name = posixpath.split(path)
             if (node is None) == (path in self.nodes):
-                parents.append(parent)
+                listings.append(parent)
             if node:
                 self.nodes[path] = node
-                self.children[parent].add(name)
+                if name:
+                    self.children[parent].add(name)
             elif self.nodes.pop(path, None):
+                listings.append(path)
                 self.children[parent].discard(name)
                 if not self.children[parent]:
                     del self.children[parent]
-        return parents
+        return listings
 
-    def _next_sequence(self, parent: str, changes: Changes) -> int:
-        """Above every number under `parent`, even one that has since been deleted."""
-        names = [*self.children.get(parent, ()), *(p for p in changes if p.startswith(parent))]
-        taken = (int(name[-10:]) for name in names if name[-10:].isdecimal())
-        return max(self.transaction, max(taken, default=0)) + 1
+    def next_transaction(self, operations: Sequence[Operation]) -> int:
+        """Sequential names use up transaction ids, so that no number is ever given twice."""
+        sequential = sum(isinstance(each, Create) and each.sequential for each in operations)
+        return self.transaction + max(1, sequential)
 
 
 class EmbeddedStore:
@@ -131,9 +133,10 @@ class EmbeddedStore:
         async with self._writing:
             session.check_alive()
             changes = self.tree.plan(operations, session.id)
+            transaction = self.tree.next_transaction(operations)
             if self._saved:
-                await self._saved.save(self.tree.transaction + 1, changes)
-            self.tree.transaction += 1
+                await self._saved.save(transaction, changes)
+            self.tree.transaction = transaction
             self._apply(changes)
 
     async def end(self, session: "EmbeddedSession") -> None:
@@ -147,8 +150,8 @@ class EmbeddedStore:
                     watch.set()
 
     def _apply(self, changes: Changes) -> None:
-        parents = self.tree.apply(changes)
-        for watches, paths in ((self.node_watches, changes), (self.child_watches, parents)):
+        listings = self.tree.apply(changes)
+        for watches, paths in ((self.node_watches, changes), (self.child_watches, listings)):
             for path in paths:
                 for watch in watches.pop(path, ()):
                     watch.set()

@@ -64,7 +64,7 @@ class SqliteFile:
 
     def _save(self, transaction: int, changes: Changes) -> None:
         kept = [(path, *node[:3]) for path, node in changes.items() if node and not node.owner]
-        gone = [(path,) for path, node in changes.items() if not node]
+        gone = [(path,) for path, node in changes.items() if not node or node.owner]
         with self._database as database:
             database.executemany("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)", kept)
             database.executemany("DELETE FROM nodes WHERE path = ?", gone)
