@@ -222,16 +222,10 @@ class StorageConfig(Settings):
     retention_check_interval_ms = long(
         "log.retention.check.interval.ms", 300_000, "How often retention is applied.", least=1
     )
-    checkpoint_interval_ms = integer(
-        "log.flush.offset.checkpoint.interval.ms",
-        60_000,
-        "How often recovery points are saved.",
-        least=1,
-    )
-    high_watermark_checkpoint_interval_ms = long(
+    checkpoint_interval_ms = long(
         "replica.high.watermark.checkpoint.interval.ms",
         5_000,
-        "How often high watermarks are saved.",
+        "How often high watermarks, recovery points and start offsets are saved.",
         least=1,
     )
     producer_id_expiration_ms = integer(

@@ -1,0 +1,89 @@
+"""The files in a log directory's root that each hold one offset for every partition."""
+
+import logging
+import re
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from host.disk import Disk
+from protocol.names import TopicPartition
+from storage import files
+from storage.errors import DirectoryError
+
+if TYPE_CHECKING:
+    from storage.log import Log
+
+logger = logging.getLogger(__name__)
+
+
+def parse(path: str, data: bytes) -> list[list[str]]:
+    """The fields of each entry. Raises ValueError if the file is damaged."""
+    version, count, *lines = data.decode("ascii").splitlines()
+    if int(count) != len(lines) or not data.endswith(b"\n"):
+        raise ValueError("it is incomplete")
+    if re.fullmatch(r"[1-9][0-9]*", version):
+        raise DirectoryError(f"{path} has format version {version}, and klamm reads only 0.")
+    if version != "0":
+        raise ValueError("it has no version")
+    return [line.split() for line in lines]
+
+
+def render(lines: list[str]) -> bytes:
+    return "\n".join(["0", str(len(lines)), *lines, ""]).encode()
+
+
+class Checkpoint:
+    """One attribute of every log. A log that is not listed has 0."""
+
+    def __init__(self, disk: Disk, path: str, attribute: str) -> None:
+        self.path = path
+        self.saved: dict[TopicPartition, int] = {}
+        self.readable = False
+        self._disk = disk
+        self._offset_of = attrgetter(attribute)
+        self._saving: dict[TopicPartition, int] = {}
+
+    def read(self) -> None:
+        try:
+            data = self._disk.read(self.path)
+            entries = parse(self.path, data) if data else []
+            self.saved = {
+                TopicPartition(topic, int(partition)): int(offset)
+                for topic, partition, offset in entries
+            }
+            self.readable = bool(data)
+        except FileNotFoundError:
+            pass
+        except ValueError as error:
+            logger.warning("Ignoring %s, which is damaged: %s", self.path, error)
+
+    async def save(self, logs: Iterable["Log"], *, always: bool = False) -> bool:
+        """Write the file if it is out of date, and say so. The caller syncs the directory."""
+        offsets = self._offsets(logs)
+        if offsets == self.saved and not always:
+            return False
+        self._saving = offsets
+        await files.replace(
+            self._disk, self.path, self._render(offsets), lambda: self._saving is offsets
+        )
+        if self._saving is offsets:
+            self.saved = offsets
+        return True
+
+    def correct(self, partition: TopicPartition, log: "Log | None", logs: Iterable["Log"]) -> None:
+        """Write the file at once if it claims more than a log has, or is about to."""
+        claimed = max(self.saved.get(partition, 0), self._saving.get(partition, 0))
+        if claimed > (self._offset_of(log) if log else 0):
+            self.save_now(logs)
+
+    def save_now(self, logs: Iterable["Log"]) -> None:
+        self.saved = self._saving = self._offsets(logs)
+        self._disk.replace(self.path, self._render(self.saved))
+
+    def _offsets(self, logs: Iterable["Log"]) -> dict[TopicPartition, int]:
+        return {log.partition: offset for log in logs if (offset := self._offset_of(log))}
+
+    @staticmethod
+    def _render(offsets: dict[TopicPartition, int]) -> bytes:
+        return render([f"{name[0]} {name[1]} {offset}" for name, offset in offsets.items()])

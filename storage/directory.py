@@ -1,0 +1,219 @@
+"""One of `log.dirs`: its lock, its checkpoints and its logs, which all go offline together."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from host import Host
+from protocol.errors import KafkaError
+from protocol.names import TopicPartition
+from storage import files, identity, recovery
+from storage.checkpoints import Checkpoint
+from storage.config import LogConfig
+from storage.errors import DirectoryError
+from storage.identity import Identity
+from storage.log import Log
+
+logger = logging.getLogger(__name__)
+
+_KRAFT_TOPIC = "__cluster_metadata"
+_CLOSING_AT_ONCE = 16
+
+
+class Directory:
+    def __init__(self, host: Host, path: str, on_failure: Callable[["Directory"], None]) -> None:
+        self.host = host
+        self.path = path
+        self.logs: dict[TopicPartition, Log] = {}  # kept when offline, to know what is there
+        self.failure: OSError | None = None
+        self.listed = False  # whether `logs` has all that the directory holds
+        self.identity: Identity | None = None
+        self.broker_epoch: int | None = None  # None unless it was stopped cleanly
+        self.folders: list[tuple[str, TopicPartition, str | None]] = []  # found at the start
+        self._on_failure = on_failure
+        self._unlock: Callable[[], None] | None = None
+        self._saving = asyncio.Lock()
+        self._checkpoints = [
+            Checkpoint(host.disk, f"{path}/{name}-offset-checkpoint", attribute)
+            for name, attribute in (
+                ("recovery-point", "flushed_offset"),
+                ("log-start", "start_offset"),
+                ("replication", "high_watermark"),
+                ("cleaner", "cleaned_offset"),
+            )
+        ]
+
+    def open(self) -> None:
+        """Create and lock it, and read whose it is. Changes nothing that it holds."""
+        disk, path = self.host.disk, self.path
+        disk.make_directory(path)
+        try:
+            self._unlock = disk.lock(f"{path}/.lock")
+        except BlockingIOError:
+            raise DirectoryError(
+                f"Another broker is using {path}: stop it, or set log.dirs to another directory."
+            ) from None
+        names = disk.list(path)
+        if identity.META in names:
+            meta = f"{path}/{identity.META}"
+            self.identity = identity.parse_identity(meta, disk.read(meta))
+        if identity.CLEAN_MARKER in names:
+            marker = disk.read(f"{path}/{identity.CLEAN_MARKER}")
+            self.broker_epoch = identity.parse_broker_epoch(marker)
+        for name in names:
+            parsed = files.parse_folder(name)
+            if not parsed or parsed[0].topic == _KRAFT_TOPIC:
+                continue
+            if (parsed[1] or name == str(parsed[0])) and disk.is_directory(f"{path}/{name}"):
+                self.folders.append((f"{path}/{name}", *parsed))
+        for checkpoint in self._checkpoints:
+            checkpoint.read()
+
+    def claim(self, owner: Identity) -> None:
+        if self.identity is None:
+            data = identity.render_identity(owner, self.host.new_uuid())
+            self.host.disk.replace(f"{self.path}/{identity.META}", data)
+            self.identity = owner
+
+    async def load(self, defaults: LogConfig) -> None:
+        disk = self.host.disk
+        if self.broker_epoch is not None:
+            disk.remove(f"{self.path}/{identity.CLEAN_MARKER}")
+            disk.sync_directory(self.path)
+        partitions = [partition for _, partition, state in self.folders if state is None]
+        if partitions and self.broker_epoch is None:
+            logger.info("Recovering %s, which was not closed cleanly", self.path)
+        points = self._checkpoints[0]
+        points_ms = disk.modified_ms(points.path) if points.readable else -1
+        for partition in partitions:
+            self.logs[partition] = self._load_log(partition, defaults, points_ms)
+            await asyncio.sleep(0)
+        self.listed = True
+        lost = []
+        for partition, log in self.logs.items():
+            start_offset = self._checkpoints[1].saved.get(partition, 0)
+            if start_offset > log.end_offset:  # deleted records that had never been flushed
+                log.start_offset = start_offset
+                lost.append(log)
+        for log in lost:
+            log.restart_at(log.start_offset)
+        for partition in partitions:
+            self.correct_checkpoints(partition)
+        if not points.readable:
+            points.save_now(self.logs.values())
+        for folder, _, state in self.folders:
+            if state == "delete":
+                self.delete_later(folder)
+
+    def _load_log(self, partition: TopicPartition, config: LogConfig, points_ms: int) -> Log:
+        point, start, high_watermark, cleaned = (
+            checkpoint.saved.get(partition, 0) for checkpoint in self._checkpoints
+        )
+        clean = self.broker_epoch is not None
+        known_point = point if self._checkpoints[0].readable else None
+        saved = recovery.Saved(known_point, points_ms, start, cleaned, clean)
+        folder = f"{self.path}/{partition}"
+        contents = recovery.recover(self.host.disk, folder, saved, config.index_interval_bytes)
+        log = Log(self, partition, config, contents)
+        log.cleaned_offset = min(cleaned, log.end_offset)
+        log.advance_high_watermark(max(high_watermark, start))
+        log.advance_start_offset(start)
+        log.epochs.drop_before(log.start_offset)
+        log.flusher.is_new = not point
+        log.flusher.names_changed = not clean
+        log.note_flushed(min(point, log.end_offset))
+        return log
+
+    def create(self, partition: TopicPartition, topic_id: bytes, config: LogConfig) -> Log:
+        self.correct_checkpoints(partition)  # they may still list a deleted topic of this name
+        contents = recovery.create(self.host.disk, f"{self.path}/{partition}", topic_id)
+        log = self.logs[partition] = Log(self, partition, config, contents)
+        log.flusher.is_new = True
+        log.configure(config)
+        return log
+
+    def set_apart(self, partition: TopicPartition, state: str) -> str:
+        """Rename a partition's directory so that it is no longer loaded."""
+        target = f"{self.path}/{files.folder_name(partition, state, self.host.new_uuid())}"
+        self.host.disk.rename(f"{self.path}/{partition}", target)
+        del self.logs[partition]
+        return target
+
+    def delete_later(self, folder: str) -> None:
+        self.host.tasks.spawn(self._delete(folder))
+
+    async def _delete(self, folder: str) -> None:
+        disk = self.host.disk
+
+        def delete() -> None:
+            disk.sync_directory(self.path)  # or a part of it could return under its old name
+            disk.remove(folder)
+
+        try:
+            await self.host.blocking(delete)
+        except OSError as error:
+            logger.warning("Cannot remove %s before the next start: %s", folder, error)
+
+    async def save_checkpoints(self, *, always: bool = False) -> None:
+        """Return once the logs' offsets, as they are now, are durable or the disk has failed."""
+        async with self._saving:
+            try:
+                changed = False
+                for checkpoint in self._checkpoints:
+                    if not self.failure:
+                        changed |= await checkpoint.save(self.logs.values(), always=always)
+                if changed:
+                    await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))
+            except OSError as error:
+                if files.lacks_descriptors(error):
+                    raise
+                self.fail(error)
+
+    def correct_checkpoints(self, partition: TopicPartition) -> None:
+        """Lower at once whatever they claim beyond what the partition now has."""
+        for checkpoint in self._checkpoints:
+            checkpoint.correct(partition, self.logs.get(partition), self.logs.values())
+
+    def save_checkpoints_now(self) -> None:
+        for checkpoint in self._checkpoints:
+            checkpoint.save_now(self.logs.values())
+
+    async def close(self, broker_epoch: int) -> None:
+        """Flush every log and, if all of that worked, leave the clean marker."""
+        unfinished = list(self.logs.values())
+        failed = []
+
+        async def finish_some() -> None:
+            while unfinished:
+                try:
+                    await unfinished.pop().finish()
+                except KafkaError as error:
+                    failed.append(error)
+
+        await asyncio.gather(*(finish_some() for _ in range(_CLOSING_AT_ONCE)))
+        for log in self.logs.values():
+            log.close()
+        await self.save_checkpoints(always=True)
+        if not self.failure and not failed:
+            path, marker = (
+                f"{self.path}/{identity.CLEAN_MARKER}",
+                identity.render_marker(broker_epoch),
+            )
+            await self.host.blocking(lambda: self.host.disk.replace(path, marker))
+
+    def fail(self, error: OSError) -> None:
+        if self.failure is None:
+            self.failure = error
+            logger.error("The log directory %s is offline until a restart: %s", self.path, error)
+            for log in self.logs.values():
+                log.close()
+            self._on_failure(self)
+
+    def release(self) -> None:
+        for log in self.logs.values():
+            log.close()
+        if self._unlock:
+            with suppress(OSError):
+                self._unlock()
+            self._unlock = None

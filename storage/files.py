@@ -1,0 +1,81 @@
+"""The names of the files in a partition's directory, and of that directory."""
+
+import errno
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from host.disk import Buffer, Disk
+from protocol.names import TopicPartition
+
+LOG = ".log"
+OFFSET_INDEX = ".index"
+TIME_INDEX = ".timeindex"
+ABORT_INDEX = ".txnindex"
+SNAPSHOT = ".snapshot"
+SEGMENT_KINDS = (LOG, OFFSET_INDEX, TIME_INDEX, ABORT_INDEX)
+
+# A file that is passing through one of these stages has it as a second suffix.
+CLEANED = ".cleaned"
+SWAP = ".swap"
+DELETED = ".deleted"
+UNFINISHED = ".new"
+
+EPOCHS = "leader-epoch-checkpoint"
+TOPIC_ID = "partition.metadata"
+DAMAGE = "damaged-from-offset"
+
+_NUMBERED = re.compile(r"([0-9]{20})(\.[a-z]+)(\.cleaned|\.swap|\.deleted|\.new|)")
+_PARTITION = re.compile(r"([a-zA-Z0-9._-]+)-([0-9]{1,10})(?:\.[0-9a-f]{32}-(delete|future|stray))?")
+_MAX_NAME_LENGTH = 255
+
+
+class Numbered(NamedTuple):
+    """A file that is named for an offset."""
+
+    offset: int
+    kind: str
+    stage: str = ""
+
+    def path(self, folder: str) -> str:
+        return f"{folder}/{self.offset:020d}{self.kind}{self.stage}"
+
+
+def numbered(names: list[str]) -> list[Numbered]:
+    """Those of a directory's names that are an offset's."""
+    matches = map(_NUMBERED.fullmatch, names)
+    return [Numbered(int(match[1]), match[2], match[3]) for match in matches if match]
+
+
+def parse_folder(name: str) -> tuple[TopicPartition, str | None] | None:
+    """A directory's partition, and its state: None, 'delete', 'future' or 'stray'."""
+    match = _PARTITION.fullmatch(name)
+    return (TopicPartition(match[1], int(match[2])), match[3]) if match else None
+
+
+def folder_name(partition: TopicPartition, state: str, unique: bytes) -> str:
+    """The name of a partition's directory while it is out of service."""
+    suffix = f"-{partition.partition}.{unique.hex()}-{state}"
+    return partition.topic[: _MAX_NAME_LENGTH - len(suffix)] + suffix
+
+
+def lacks_descriptors(error: OSError) -> bool:
+    """Whether the process is at fault rather than the disk, so that trying again may work."""
+    return error.errno in (errno.EMFILE, errno.ENFILE)
+
+
+async def replace(disk: Disk, path: str, data: Buffer, wanted: Callable[[], bool]) -> None:
+    """Replace a file atomically, unless that is no longer wanted once the data is durable.
+
+    Only the fsync leaves the loop, so a slow write can never land on top of a newer one.
+    The new name is durable after the caller has synced the directory.
+    """
+    file = disk.open(path + UNFINISHED, create=True)
+    try:
+        file.truncate(0)
+        file.write(0, data)
+        await file.sync()
+        if wanted():
+            file.rename(path)
+    finally:
+        file.close()

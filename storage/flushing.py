@@ -1,0 +1,132 @@
+"""Makes one log durable, off the loop, in rounds that all who wait share.
+
+A round syncs what was appended before it began, and whatever recovery needs to find and trust
+that: finished segments' indexes, snapshots, leader epochs, and the names of new files. In the
+steady state that is one fsync.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from storage import epochs, files
+from storage.segment import Segment
+
+if TYPE_CHECKING:
+    from storage.log import Log
+
+_RETRY_S = 0.1
+
+
+class _OvertakenError(Exception):
+    """The log was cut, moved or closed during a round."""
+
+
+class Flusher:
+    __slots__ = ("_log", "_task", "_waiting", "is_new", "names_changed", "unsynced")
+
+    def __init__(self, log: "Log", unsynced: list[Segment]) -> None:
+        self.unsynced = unsynced  # the segments to sync together with their indexes
+        self.is_new = False  # the directory's own name and the topic id may not be durable
+        self.names_changed = False
+        self._log = log
+        self._waiting: list[Callable[[], None]] | None = None  # for a round yet to begin
+        self._task: asyncio.Task[None] | None = None
+
+    def request(self, then: Callable[[], None] | None = None) -> None:
+        """Have a round begin after this call, and call back at its end unless it fails."""
+        if self._waiting is None:
+            self._waiting = []
+        if then:
+            self._waiting.append(then)
+        if self._task is None:
+            self._task = self._log.host.tasks.spawn(self._run())
+
+    async def complete(self) -> None:
+        """Wait for a round that begins after this call, or for the log to close."""
+        done = asyncio.get_running_loop().create_future()
+
+        def finish(_: object = None) -> None:
+            if not done.done():
+                done.set_result(None)
+
+        self.request(finish)
+        task = self._task
+        assert task
+        task.add_done_callback(finish)
+        try:
+            await done
+        finally:
+            task.remove_done_callback(finish)
+
+    async def _run(self) -> None:
+        log = self._log
+        try:
+            while self._waiting is not None and not log.closed:
+                waiting, self._waiting = self._waiting, None
+                if await self._try_round():
+                    for then in waiting:
+                        log.host.tasks.soon(then)
+                else:
+                    self._waiting = waiting + (self._waiting or [])
+        finally:
+            self._task = None
+
+    async def _try_round(self) -> bool:
+        log = self._log
+        names_changed, self.names_changed = self.names_changed, False
+        try:
+            await self._round(names_changed)
+            return True
+        except _OvertakenError:
+            pass
+        except OSError as error:
+            # After a failed fsync the kernel may have dropped the pages, so never try again.
+            log.fail(error)
+            if not log.closed:
+                await asyncio.sleep(_RETRY_S)
+        self.names_changed = True
+        return False
+
+    async def _round(self, names_changed: bool) -> None:
+        log, disk, blocking = self._log, self._log.host.disk, self._log.host.blocking
+        version, folder, end_offset = log.version, log.folder, log.end_offset
+        active, unsynced = log.segments[-1], list(self.unsynced)
+        snapshots = list(log.snapshots.unwritten.items())
+        entries = list(log.epochs.entries)
+
+        def current() -> bool:
+            return log.version == version
+
+        async def step(work: Awaitable[None]) -> None:
+            try:
+                await work
+            except FileNotFoundError:
+                if current():
+                    raise
+            if not current():
+                raise _OvertakenError
+
+        for segment in unsynced:
+            for file in (segment.file, *segment.write_indexes()):
+                await step(file.sync())
+            segment.mark_synced()
+            self.unsynced.remove(segment)
+        if end_offset > log.flushed_offset and active not in unsynced:
+            await step(active.file.sync())
+        if entries != log.epochs.saved:
+            path = f"{folder}/{files.EPOCHS}"
+            await step(files.replace(disk, path, epochs.render(entries), current))
+            log.epochs.saved, names_changed = entries, True
+        for offset, snapshot in snapshots:
+            await step(files.replace(disk, log.snapshots.path(offset), snapshot, current))
+            del log.snapshots.unwritten[offset]
+            log.snapshots.offsets.append(offset)
+        if self.is_new:
+            if disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
+                await step(blocking(lambda: disk.sync(path)))
+            await step(blocking(lambda: disk.sync_directory(log.directory.path)))
+        if names_changed or unsynced or snapshots or self.is_new:
+            await step(blocking(lambda: disk.sync_directory(folder)))
+        self.is_new = False
+        log.note_flushed(end_offset)

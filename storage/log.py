@@ -1,0 +1,508 @@
+"""One partition's log: segments in the order of their offsets, the last of them active.
+
+    start_offset <= last_stable_offset <= high_watermark <= end_offset
+
+Appends go to the page cache. What lies below `flushed_offset` survives a power loss. A disk
+failure takes the log's whole directory offline, and surfaces as KAFKA_STORAGE_ERROR.
+"""
+
+import errno
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import TYPE_CHECKING, TypeVar
+
+from host.disk import ColdReadError, Region
+from host.tasks import Timer
+from protocol.batch import CONTROL, Header, batches, crc_matches, stamp
+from protocol.errors import Code, KafkaError
+from protocol.names import TopicPartition
+from protocol.records import Marker, read_marker
+from protocol.settings import MAX_LONG
+from storage import epochs, files, search, truncation
+from storage.config import LogConfig
+from storage.errors import DamageError
+from storage.flushing import Flusher
+from storage.index import TIME_ENTRY
+from storage.recovery import Contents, render_topic_id
+from storage.search import Found
+from storage.segment import MAX_RELATIVE_OFFSET, Segment
+
+if TYPE_CHECKING:
+    from storage.directory import Directory
+
+T = TypeVar("T")
+
+_base_offset = attrgetter("base_offset")
+
+
+class Log:
+    def __init__(
+        self,
+        directory: "Directory",
+        partition: TopicPartition,
+        config: LogConfig,
+        contents: Contents,
+    ) -> None:
+        self.host = directory.host
+        self.directory = directory
+        self.folder = f"{directory.path}/{partition}"
+        self.partition = partition
+        self.topic_id = contents.topic_id  # all zeros if the directory does not say
+        self.segments = contents.segments
+        self.epochs = contents.epochs
+        self.producers = contents.producers
+        self.snapshots = contents.snapshots
+        self.damaged_from = contents.damaged_from  # the first offset that damage took
+        self.flusher = Flusher(self, contents.unsynced)
+        self.end_offset = self.segments[-1].end_offset
+        self.start_offset = self.segments[0].base_offset
+        self.high_watermark = self.last_stable_offset = self.start_offset
+        self.flushed_offset = 0
+        self.cleaned_offset = 0  # compaction has been through what lies below
+        self.appended_bytes = 0
+        self.must_flush = False
+        self.configured = False  # until then its topic's retention is not known
+        self.closed = False
+        self.version = 0  # rises when segments are cut, mended, moved or closed
+        self._flush_timer: Timer | None = None
+        self._jitter = self.host.random.random()
+        self._untimed_since_ms = self.host.clock.now_ms()  # ages a segment without timestamps
+        self._apply(config)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(segment.size_bytes for segment in self.segments)
+
+    @property
+    def damaged(self) -> bool:
+        """Whether records are missing, until `begin_epoch` or `truncate(damaged_from)`."""
+        return self.damaged_from is not None
+
+    def configure(self, config: LogConfig) -> None:
+        self.configured = True
+        self._cancel_flush_timer()
+        self._apply(config)
+        if self.end_offset > self.flushed_offset:
+            self._flush_if_due()
+
+    def _apply(self, config: LogConfig) -> None:
+        self.config = config
+        jitter_ms = int(self._jitter * min(config.segment_jitter_ms, config.segment_ms))
+        self._roll_ms = config.segment_ms - jitter_ms
+        self._max_index_entries = max(config.segment_index_bytes // TIME_ENTRY.size - 1, 1)
+        self._plan_flush()
+
+    def assign_topic_id(self, topic_id: bytes) -> None:
+        """Name the topic of a log whose directory did not."""
+        with self.guard():
+            self.host.disk.write(f"{self.folder}/{files.TOPIC_ID}", render_topic_id(topic_id))
+        self.topic_id = topic_id
+        self.flusher.is_new = True
+        self.flusher.request()
+
+    # Appending
+
+    def append(
+        self, batch: memoryview, header: Header, leader_epoch: int, now_ms: int
+    ) -> tuple[int, int, int]:
+        """Give a batch the next offsets. Returns its base offset, end offset and timestamp.
+
+        A retry of one of a producer's last five batches gets the first answer again.
+        """
+        marker = None
+        if has_producer := header.producer_id >= 0:
+            if header.attributes & CONTROL:
+                marker = read_marker(batch)
+            if sent := self.producers.check(header, marker):
+                return sent[2:]
+        base_offset, size_bytes, timestamp = self.end_offset, len(batch), header.max_timestamp
+        last_offset = base_offset + header.last_offset_delta
+        stamp(batch, base_offset, leader_epoch)
+        try:
+            if not self._fits(size_bytes, last_offset, timestamp, now_ms):
+                if size_bytes > self.config.segment_bytes:
+                    limit = f"segment.bytes is {self.config.segment_bytes}"
+                    message = f"The batch has {size_bytes} bytes, and {limit}."
+                    raise KafkaError(Code.RECORD_LIST_TOO_LARGE, message)
+                self.roll()
+            segment = self.segments[-1]
+            segment.write(batch)
+        except OSError as error:
+            raise self.fail(error) from error
+        segment.note(size_bytes, last_offset, timestamp, self.config.index_interval_bytes)
+        if leader_epoch != self.epochs.latest:
+            self.epochs.begin(leader_epoch, base_offset)
+        if has_producer and (abort := self.producers.apply(header, base_offset, marker, now_ms)):
+            segment.aborts.add(abort)
+        self.appended_bytes += size_bytes
+        self.end_offset = end_offset = last_offset + 1
+        if end_offset >= self._flush_due_offset:
+            self._flush_if_due()
+        return base_offset, end_offset, timestamp
+
+    def append_replicated(self, data: memoryview, now_ms: int) -> None:
+        """Add a leader's batches as they are. A partial one at the end is ignored."""
+        received = list(batches(data))
+        if not received:
+            return
+        first, last = received[0][0], received[-1][0]
+        # The leader's start offset, at which this log was restarted, may lie within a batch.
+        straddles = first.base_offset < self.end_offset <= first.last_offset and not self.size_bytes
+        _check_replicated(received, first.base_offset if straddles else self.end_offset)
+        if straddles:
+            self.restart_at(first.base_offset)
+        size_bytes = sum(header.size_bytes for header, _ in received)
+        try:
+            if together := self._fits(size_bytes, last.last_offset, last.max_timestamp, now_ms):
+                self.segments[-1].write(data[:size_bytes])
+            for header, batch in received:
+                if not together:
+                    self._make_room(header, now_ms)
+                    self.segments[-1].write(batch)
+                self._note_replicated(header, batch, now_ms)
+        except OSError as error:
+            raise self.fail(error) from error
+        if self.end_offset >= self._flush_due_offset:
+            self._flush_if_due()
+
+    def _make_room(self, header: Header, now_ms: int) -> None:
+        if not self._fits(header.size_bytes, header.last_offset, header.max_timestamp, now_ms):
+            self.roll()
+            if header.last_offset - self.end_offset > MAX_RELATIVE_OFFSET:
+                self._start_segment(header.base_offset)
+
+    def _note_replicated(self, header: Header, batch: memoryview, now_ms: int) -> None:
+        segment, interval_bytes = self.segments[-1], self.config.index_interval_bytes
+        segment.note(len(batch), header.last_offset, header.max_timestamp, interval_bytes)
+        if header.leader_epoch != self.epochs.latest:
+            self.epochs.begin(header.leader_epoch, header.base_offset)
+        if header.producer_id >= 0:
+            marker: Marker | None = None
+            if header.attributes & CONTROL and header.count_:
+                marker = read_marker(batch)
+            if abort := self.producers.apply(header, header.base_offset, marker, now_ms):
+                segment.aborts.add(abort)
+        self.appended_bytes += len(batch)
+        self.end_offset = segment.end_offset
+
+    def _fits(self, size_bytes: int, last_offset: int, timestamp: int, now_ms: int) -> bool:
+        segment = self.segments[-1]
+        if segment.first_timestamp >= 0:
+            age_ms = timestamp - segment.first_timestamp
+        elif segment.size_bytes:
+            age_ms = now_ms - self._untimed_since_ms
+        else:
+            age_ms, self._untimed_since_ms = 0, now_ms
+        return (
+            segment.size_bytes + size_bytes <= self.config.segment_bytes
+            and age_ms <= self._roll_ms
+            and last_offset - segment.base_offset <= MAX_RELATIVE_OFFSET
+            and segment.offsets.count < self._max_index_entries
+        )
+
+    def roll(self) -> None:
+        """Start a new segment, unless the active one is empty, and flush the old one."""
+        if self.segments[-1].size_bytes:
+            self._start_segment(self.end_offset)
+
+    def _start_segment(self, base_offset: int) -> None:
+        with self.guard():
+            segment = Segment(self.host.disk, self.folder, base_offset, create=True)
+        self.flusher.unsynced.append(self.segments[-1])
+        self.segments.append(segment)
+        self.end_offset = base_offset
+        self.snapshots.take(base_offset, self.producers)
+        self.flusher.request()
+        self._untimed_since_ms = self.host.clock.now_ms()
+
+    def advance_high_watermark(self, offset: int) -> None:
+        if offset > self.high_watermark:
+            self.high_watermark = offset = min(offset, self.end_offset)
+            if self.producers.unstable:
+                offset = max(self.producers.stable_offset(offset), self.start_offset)
+            self.last_stable_offset = offset
+
+    # Reading
+
+    def read(
+        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool
+    ) -> Region | None:
+        """Batches of one segment, from the first that reaches `offset`. The last may be cut.
+
+        None if there are none below `until_offset`, or if the first is too large and not owed.
+        May raise ColdReadError.
+        """
+        self._check_range(offset)
+        if offset >= until_offset:
+            return None
+        try:
+            try:
+                return self._read(offset, until_offset, max_bytes, at_least_one)
+            except DamageError as damage:
+                self.repair(damage)
+                return self._read(offset, until_offset, max_bytes, at_least_one)
+        except OSError as error:
+            raise self.fail(error) from error
+
+    def _read(
+        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool
+    ) -> Region | None:
+        segment = self.segment_from(offset)
+        start, first_end = segment.locate(offset)
+        available = segment.locate(until_offset)[0] - start
+        if available <= 0 or (first_end - start > max_bytes and not at_least_one):
+            return None
+        return segment.file.region(start, min(available, max(max_bytes, first_end - start)))
+
+    def _check_range(self, offset: int) -> None:
+        if self.closed:
+            raise self.fail(_closed())
+        if not self.start_offset <= offset <= self.end_offset:
+            held = f"{self.partition} has offsets {self.start_offset} to {self.end_offset}"
+            raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{held}, not {offset}.")
+
+    def segment_from(self, offset: int) -> Segment:
+        """The first segment with a batch that reaches `offset`, or else the active one."""
+        segments = self.segments
+        if offset >= segments[-1].base_offset:
+            return segments[-1]
+        at = max(bisect_right(segments, offset, key=_base_offset) - 1, 0)
+        while at + 1 < len(segments) and (
+            segments[at].end_offset <= offset or not segments[at].size_bytes
+        ):
+            at += 1
+        return segments[at]
+
+    def in_active_segment(self, offset: int) -> bool:
+        return offset >= self.segments[-1].base_offset
+
+    async def load(self, offset: int, max_bytes: int) -> bytes:
+        """Whole, checked batches from the first that reaches `offset`; b"" at the end."""
+
+        def place() -> tuple[Segment, int]:
+            self._check_range(offset)
+            segment = self.segment_from(offset)
+            return segment, segment.locate(offset)[0]
+
+        while True:
+            segment, position = await self._warmly(place)
+            version = self.version
+            try:
+                data = await segment.load(position, max_bytes)
+                if self.version == version:
+                    return data
+            except DamageError as damage:
+                if self.version == version and segment in self.segments:
+                    self.repair(damage)
+            except OSError as error:
+                if error.errno != errno.EBADF or segment in self.segments:
+                    raise self.fail(error) from error
+
+    async def offset_for_time(self, timestamp_ms: int) -> Found | None:
+        """The first record with that timestamp or a later one."""
+        return await self._warmly(
+            lambda: search.first_since(self.segments, timestamp_ms, self.start_offset)
+        )
+
+    async def offset_of_max_timestamp(self) -> Found | None:
+        return await self._warmly(lambda: search.newest(self.segments, self.start_offset))
+
+    async def _warmly(self, look: Callable[[], T]) -> T:
+        """Look again until all that it needs is in memory, and sound."""
+        repaired = None
+        while True:
+            with self.guard():
+                try:
+                    return look()
+                except ColdReadError as cold:
+                    await cold.warm()
+                except DamageError as damage:
+                    if damage.base_offset == repaired:
+                        raise
+                    repaired = damage.base_offset
+                    self.repair(damage)
+
+    def aborted(self, from_offset: int, until_offset: int) -> list[tuple[int, int]]:
+        """The producer id and first offset of each aborted transaction that overlaps a range."""
+        found = []
+        first = max(bisect_right(self.segments, from_offset, key=_base_offset) - 1, 0)
+        for segment in self.segments[first:]:
+            for abort in segment.aborts.since(from_offset):
+                if abort.first_offset < until_offset:
+                    found.append((abort.producer_id, abort.first_offset))
+                if abort.last_stable_offset >= until_offset:
+                    return found
+        return found
+
+    # Leader epochs
+
+    @property
+    def latest_epoch(self) -> int:
+        return self.epochs.latest
+
+    def begin_epoch(self, leader_epoch: int) -> None:
+        """Note an election. A leader's log is the truth, so it no longer counts as damaged."""
+        self.epochs.begin(leader_epoch, self.end_offset)
+        with self.guard():
+            truncation.forget_damage(self)
+
+    def end_of_epoch(self, epoch: int) -> tuple[int, int]:
+        return self.epochs.end_of(epoch, self.end_offset)
+
+    def epoch_at(self, offset: int) -> int:
+        return self.epochs.at(offset)
+
+    # Cutting
+
+    def truncate(self, offset: int) -> None:
+        """Drop every batch that reaches `offset`, durably."""
+        with self.guard(fatal=True):
+            truncation.truncate(self, offset)
+        self._plan_flush()
+
+    def restart_at(self, offset: int) -> None:
+        """Drop everything, durably, and go on from `offset`."""
+        with self.guard(fatal=True):
+            truncation.restart_at(self, offset)
+        self._plan_flush()
+
+    def repair(self, damage: DamageError) -> None:
+        """Rebuild a segment's indexes and set aside its bad bytes. Holds up the loop."""
+        with self.guard(fatal=True):
+            truncation.repair(self, damage)
+
+    def advance_start_offset(self, offset: int) -> None:
+        """Hide the records below `offset`. Retention removes their segments."""
+        offset = min(offset, self.high_watermark)
+        if offset > self.start_offset:
+            self.start_offset = offset
+            self.last_stable_offset = max(self.last_stable_offset, offset)
+            self.epochs.drop_before(offset)
+
+    async def save_start_offset(self) -> None:
+        """Return once the start offset, as it is now, survives any crash."""
+        with self.guard():
+            await self.directory.save_checkpoints()
+        self._check_range(self.start_offset)
+
+    async def discard(self, paths: list[str]) -> None:
+        """Remove the files of retired segments, off the loop."""
+        disk, folder, version = self.host.disk, self.folder, self.version
+
+        def remove() -> None:
+            disk.sync_directory(folder)
+            for path in paths:
+                disk.remove(path)
+
+        try:
+            await self.host.blocking(remove)
+        except OSError as error:
+            if self.version == version:
+                self.fail(error)
+
+    # Flushing
+
+    def flush(self, then: Callable[[], None]) -> None:
+        """Make all that was appended durable, then call back. A failure calls nobody."""
+        self.flusher.request(then)
+
+    async def secure(self, offset: int) -> None:
+        """Return once recovery would trust the segments below `offset`."""
+        if self.flushed_offset < offset or self.flusher.unsynced or self.snapshots.unwritten:
+            await self.flusher.complete()
+        await self.save_start_offset()
+
+    def note_flushed(self, offset: int) -> None:
+        self.flushed_offset = offset
+        self._plan_flush()
+
+    def _plan_flush(self) -> None:
+        """Work out the end offset at which an append has to think of flushing."""
+        self._flush_due_offset = (
+            max(self.flushed_offset, self.segments[0].base_offset) + self.config.flush_messages
+        )
+        self.must_flush = self.end_offset >= self._flush_due_offset
+        if self.config.flush_ms < MAX_LONG and not self._flush_timer:
+            self._flush_due_offset = 0
+
+    def _flush_if_due(self) -> None:
+        if self.config.flush_ms < MAX_LONG and not self._flush_timer:
+            self._flush_timer = self.host.tasks.later(self.config.flush_ms, self._flush_on_time)
+        self._plan_flush()
+        if self.must_flush:
+            self.flusher.request()
+
+    def _flush_on_time(self) -> None:
+        self._flush_timer = None
+        self._plan_flush()
+        self.flusher.request()
+
+    def _cancel_flush_timer(self) -> None:
+        if self._flush_timer:
+            self._flush_timer.cancel()
+            self._flush_timer = None
+
+    async def finish(self) -> None:
+        """Write what lets the next start trust this log without reading it."""
+        active, flusher = self.segments[-1], self.flusher
+        with self.guard():
+            if not self.end_offset:
+                # Losing an empty log loses nothing, so it is not worth an fsync.
+                if self.epochs.entries != self.epochs.saved:
+                    path = f"{self.folder}/{files.EPOCHS}"
+                    self.host.disk.write(path, epochs.render(self.epochs.entries))
+                return
+            bases = {segment.base_offset for segment in self.segments}
+            self.snapshots.take(self.end_offset, self.producers)
+            if self.snapshots.unwritten and active not in flusher.unsynced:
+                flusher.unsynced.append(active)
+            behind = self.flushed_offset < self.end_offset or flusher.unsynced or flusher.is_new
+            if behind or self.epochs.entries != self.epochs.saved:
+                await flusher.complete()
+            if not self.closed:
+                self.snapshots.drop(lambda offset: offset < self.end_offset and offset not in bases)
+
+    # Failing and closing
+
+    @contextmanager
+    def guard(self, *, fatal: bool = False) -> Iterator[None]:
+        """Turn disk failures into KafkaErrors. `fatal` is for work that cannot stop halfway."""
+        try:
+            if self.closed:
+                raise _closed()
+            yield
+        except OSError as error:
+            raise self.fail(error, fatal=fatal) from error
+
+    def fail(self, error: OSError, *, fatal: bool = False) -> KafkaError:
+        """Take the directory offline if the disk is to blame, and return the error to raise."""
+        overtaken = error.errno in (errno.EBADF, errno.ESTALE)  # closed or cut under a reader
+        if not self.closed and (fatal or not (overtaken or files.lacks_descriptors(error))):
+            self.directory.fail(error)
+        message = f"The log of {self.partition} cannot be used: {error.strerror or error}."
+        return KafkaError(Code.KAFKA_STORAGE_ERROR, message)
+
+    def close(self) -> None:
+        """Let go of the files, writing nothing."""
+        self.closed = True
+        self.version += 1
+        self._cancel_flush_timer()
+        for segment in self.segments:
+            segment.close()
+
+
+def _closed() -> OSError:
+    return OSError(errno.EBADF, "it is closed or offline")
+
+
+def _check_replicated(received: list[tuple[Header, memoryview]], least_offset: int) -> None:
+    for header, batch in received:
+        if header.magic != 2 or header.last_offset_delta < 0 or not crc_matches(batch):
+            message = f"The leader's batch at offset {header.base_offset} is damaged."
+            raise KafkaError(Code.CORRUPT_MESSAGE, message)
+        if header.base_offset < least_offset:
+            message = f"The leader sent offset {header.base_offset}, not {least_offset} or later."
+            raise KafkaError(Code.OFFSET_OUT_OF_RANGE, message)
+        least_offset = header.last_offset + 1

@@ -1,0 +1,333 @@
+"""All of a broker's logs, over its directories, and the work that keeps them in shape.
+
+A life goes `open`, `claim`, `load`, `start`, `close`. A directory whose disk fails goes offline
+with its own partitions, and the others carry on.
+"""
+
+import asyncio
+import logging
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from host import Host
+from protocol.errors import Code, KafkaError
+from protocol.names import TopicPartition
+from storage import files, retention
+from storage.config import LogConfig, StorageConfig
+from storage.directory import Directory
+from storage.errors import DirectoryError
+from storage.identity import Identity
+from storage.log import Log
+
+if TYPE_CHECKING:
+    from storage.moves import Move
+
+__all__ = ["DirectoryReport", "Identity", "Logs", "ReplicaReport"]
+
+logger = logging.getLogger(__name__)
+
+
+class ReplicaReport(NamedTuple):
+    partition: TopicPartition
+    size_bytes: int
+    offset_lag: int
+    is_future: bool  # a copy that is being moved here
+
+
+class DirectoryReport(NamedTuple):
+    path: str
+    error_code: int
+    total_bytes: int
+    usable_bytes: int
+    replicas: list[ReplicaReport]
+
+
+class Logs:
+    def __init__(self, host: Host, config: StorageConfig) -> None:
+        self.previous_broker_epoch = -1
+        self.on_failure: Callable[[list[TopicPartition]], None] = lambda partitions: None
+        self._host = host
+        self._config = config
+        self._directories = [Directory(host, path, self._failed) for path in config.directories]
+        self._logs: dict[TopicPartition, Log] = {}
+        self._moves: dict[TopicPartition, Move] = {}
+        self._preferred: dict[TopicPartition, Directory] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._loaded = False
+
+    # Starting and stopping
+
+    def open(self) -> Identity | None:
+        """Create and lock the directories. Returns whose they are, or None if all are new."""
+        for directory in self._directories:
+            with self._starting(directory):
+                directory.open()
+        epochs = {directory.broker_epoch for directory in self._directories}
+        if len(epochs) == 1 and (epoch := epochs.pop()) is not None:
+            self.previous_broker_epoch = epoch
+        owner = next((d.identity for d in self._online() if d.identity), None)
+        if owner:
+            self._check_owner(owner)
+        return owner
+
+    def claim(self, identity: Identity) -> None:
+        self._check_owner(identity)
+        for directory in self._online():
+            with self._starting(directory):
+                directory.claim(identity)
+
+    def _check_owner(self, identity: Identity) -> None:
+        for directory in self._online():
+            if directory.identity not in (None, identity):
+                raise DirectoryError(
+                    f"{directory.path} belongs to {directory.identity}, not to {identity}: "
+                    "correct broker.id or log.dirs."
+                )
+
+    async def load(self, defaults: LogConfig) -> None:
+        """Open every log, and recover those that need it."""
+        homes: dict[TopicPartition, str] = {}
+        for directory in self._online():
+            for folder, partition, state in directory.folders:
+                if state is None and homes.setdefault(partition, folder) != folder:
+                    raise DirectoryError(
+                        f"{partition} is in both {homes[partition]} and {folder}: "
+                        "move the outdated one out of log.dirs."
+                    )
+        for directory in self._online():
+            with self._starting(directory):
+                self._settle_moves(directory, homes)
+                await directory.load(defaults)
+                self._logs.update(directory.logs)
+        self._loaded = True
+
+    def _settle_moves(self, directory: Directory, homes: dict[TopicPartition, str]) -> None:
+        """Finish a move that lacked only its last rename, and begin any other anew."""
+        disk = self._host.disk
+        if len(self._online()) < len(self._directories):
+            return  # the original may be in the directory that is offline
+        for at, (folder, partition, state) in enumerate(directory.folders):
+            if state != "future":
+                continue
+            if partition not in homes and disk.exists(f"{folder}/{files.TOPIC_ID}"):
+                home = homes[partition] = f"{directory.path}/{partition}"
+                disk.rename(folder, home)
+                disk.sync_directory(directory.path)
+                directory.folders[at] = (home, partition, None)
+            else:
+                disk.remove(f"{folder}/{files.TOPIC_ID}")
+                directory.folders[at] = (folder, partition, "delete")
+                if partition in homes:
+                    self._preferred[partition] = directory
+
+    @contextmanager
+    def _starting(self, directory: Directory) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KafkaError) as error:
+            cause = error if isinstance(error, OSError) else directory.failure
+            if cause is None or self._online() in ([], [directory]):
+                raise DirectoryError(
+                    f"Cannot use the log directory {directory.path}: {cause or error}."
+                ) from error
+            directory.fail(cause)
+
+    def start(self) -> None:
+        """Begin the periodic work."""
+        config, tasks = self._config, self._host.tasks
+        self._tasks += [
+            tasks.every(lambda: config.checkpoint_interval_ms, self.save_checkpoints),
+            tasks.every(lambda: config.retention_check_interval_ms, self.apply_retention),
+            tasks.every(
+                lambda: config.producer_id_expiration_check_interval_ms, self.expire_producers
+            ),
+        ]
+        for partition, directory in list(self._preferred.items()):
+            if partition in self._logs and not directory.failure:
+                self.move(partition, directory.path)
+
+    async def close(self, broker_epoch: int) -> None:
+        """Flush everything and mark the stop clean. Appends must have ceased."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        try:
+            for directory in self._online() if self._loaded else ():
+                try:
+                    await directory.close(broker_epoch)
+                except OSError as error:
+                    directory.fail(error)
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        """Let go of the files and locks, writing nothing."""
+        self._loaded = False
+        for task in self._tasks:
+            task.cancel()
+        for directory in self._directories:
+            directory.release()
+
+    # The logs
+
+    def get(self, partition: TopicPartition) -> Log | None:
+        return self._logs.get(partition)
+
+    def all(self) -> list[Log]:
+        return list(self._logs.values())
+
+    def highest_producer_id(self) -> int:
+        """The highest id that any log remembers, or -1."""
+        return max((max(log.producers, default=-1) for log in self._logs.values()), default=-1)
+
+    def create(
+        self, partition: TopicPartition, topic_id: bytes, config: LogConfig, *, is_new: bool = False
+    ) -> Log:
+        """An empty log, in the directory with the fewest.
+
+        `is_new` promises that this broker never had the partition, so that a directory which
+        could not be read at the start cannot be holding it.
+        """
+        if partition in self._logs:
+            raise ValueError(f"{partition} already has a log")
+        if not self.online or self._known_offline(partition) or (self._unlisted() and not is_new):
+            message = f"{partition} may be in a log directory that is offline."
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
+        directory = self._preferred.pop(partition, None)
+        if directory is None or directory.failure:
+            directory = min(self._online(), key=lambda directory: len(directory.logs))
+        try:
+            log = self._logs[partition] = directory.create(partition, topic_id, config)
+        except OSError as error:
+            if not files.lacks_descriptors(error):
+                directory.fail(error)
+            message = f"Cannot create the log of {partition}: {error.strerror}."
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR, message) from error
+        return log
+
+    def remove(self, log: Log) -> None:
+        """Delete a log. Its name is free at once, and its files go in the background."""
+        log.directory.delete_later(self._set_apart(log, "delete"))
+
+    def quarantine(self, log: Log) -> None:
+        """Take a log out of service, but keep its files for a person to judge."""
+        folder = self._set_apart(log, "stray")
+        logger.warning(
+            "The log of %s is not the cluster's. It is kept in %s", log.partition, folder
+        )
+
+    def _set_apart(self, log: Log, state: str) -> str:
+        with log.guard():
+            log.close()
+        try:
+            folder = log.directory.set_apart(log.partition, state)
+        except OSError as error:
+            log.directory.fail(error)
+            raise log.fail(error) from error
+        del self._logs[log.partition]
+        return folder
+
+    # The directories
+
+    @property
+    def online(self) -> bool:
+        """Whether any directory is left."""
+        return bool(self._online())
+
+    def is_offline(self, partition: TopicPartition) -> bool:
+        """Whether the partition is, or may be, in a directory that is offline."""
+        return partition not in self._logs and (self._unlisted() or self._known_offline(partition))
+
+    def _online(self) -> list[Directory]:
+        return [directory for directory in self._directories if not directory.failure]
+
+    def _unlisted(self) -> bool:
+        return any(directory.failure and not directory.listed for directory in self._directories)
+
+    def _known_offline(self, partition: TopicPartition) -> bool:
+        return any(d.failure and partition in d.logs for d in self._directories)
+
+    def _failed(self, directory: Directory) -> None:
+        partitions = list(directory.logs)
+        for partition in partitions:
+            self._logs.pop(partition, None)
+        if self._loaded:
+            self._host.tasks.soon(lambda: self.on_failure(partitions))
+
+    def describe(self) -> list[DirectoryReport]:
+        return [self._describe(directory) for directory in self._directories]
+
+    def _describe(self, directory: Directory) -> DirectoryReport:
+        try:
+            usage = None if directory.failure else self._host.disk.usage(directory.path)
+        except OSError as error:
+            directory.fail(error)
+            usage = None
+        if usage is None:
+            return DirectoryReport(directory.path, Code.KAFKA_STORAGE_ERROR, -1, -1, [])
+        replicas = [ReplicaReport(p, log.size_bytes, 0, False) for p, log in directory.logs.items()]
+        replicas += [
+            ReplicaReport(partition, move.size_bytes, move.offset_lag, True)
+            for partition, move in self._moves.items()
+            if move.target is directory
+        ]
+        return DirectoryReport(directory.path, Code.NONE, *usage, replicas)
+
+    def move(self, partition: TopicPartition, path: str) -> None:
+        """Begin to move a log. Naming the directory that it is in cancels a move.
+
+        For a partition that has no log here this raises REPLICA_NOT_AVAILABLE, and remembers
+        the directory for when it gets one.
+        """
+        from storage.moves import Move
+
+        target = next((d for d in self._directories if d.path == posixpath.normpath(path)), None)
+        if target is None:
+            raise KafkaError(Code.LOG_DIR_NOT_FOUND, f"{path} is not one of log.dirs.")
+        if target.failure or self._known_offline(partition):
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR, "The log directory is offline.")
+        self._preferred[partition] = target
+        if (log := self._logs.get(partition)) is None:
+            raise KafkaError(Code.REPLICA_NOT_AVAILABLE, f"This broker has no log of {partition}.")
+        del self._preferred[partition]
+        if earlier := self._moves.get(partition):
+            if earlier.target is target and earlier.log is log:
+                return
+            self._moves.pop(partition).cancelled = True
+        if target is not log.directory:
+            move = self._moves[partition] = Move(log, target)
+            self._tasks = [task for task in self._tasks if not task.done()]
+            self._tasks.append(self._host.tasks.spawn(self._run_move(move)))
+
+    async def _run_move(self, move: "Move") -> None:
+        try:
+            await move.run()
+        finally:
+            if self._moves.get(move.log.partition) is move:
+                del self._moves[move.log.partition]
+
+    # Periodic work
+
+    async def save_checkpoints(self) -> None:
+        for directory in self._online():
+            with suppress(OSError):  # out of descriptors; the next turn tries again
+                await directory.save_checkpoints()
+
+    async def apply_retention(self) -> None:
+        now_ms = self._host.clock.now_ms()
+        logs = [log for log in self._logs.values() if log.configured and log.end_offset]
+        # Every start offset moves first, so that one checkpoint serves all the deletions.
+        for log in logs:
+            with suppress(KafkaError), log.guard():
+                retention.expire(log, now_ms)
+        for log in filter(retention.has_hidden_segments, logs):
+            with suppress(KafkaError):  # the directory has reported its failure
+                await retention.delete_hidden_segments(log)
+
+    def expire_producers(self) -> None:
+        before_ms = self._host.clock.now_ms() - self._config.producer_id_expiration_ms
+        for log in self._logs.values():
+            if log.producers:
+                log.producers.expire(before_ms)
