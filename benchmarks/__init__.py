@@ -1,0 +1,1 @@
+"""Benchmarks of real broker processes: `python -m benchmarks --help`."""

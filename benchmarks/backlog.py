@@ -1,0 +1,81 @@
+"""A 10 GB partition beside a 100 MB one, each on its own klamm broker.
+
+Requests go one at a time, so a figure is a round trip. The page cache is left as filling it left
+it: on a machine with less memory than the partition, the reads measure the disk.
+"""
+
+import random
+import time
+from contextlib import ExitStack
+
+from benchmarks.brokers import klamm, launch_s
+from benchmarks.frame import MB, Figures, Run, Table, memory_mb, progress
+from benchmarks.workloads import pipeline_s, ready_made_batch
+from protocol.batch import read_header
+from tests.support.requests import append, create_topic, end_offset, read
+from tests.support.server import Server
+from tests.support.wire import Wire
+
+ROUNDS = 7
+SIZES_BYTES = (10_000 * MB, 100 * MB)
+BATCH_RECORDS = 16
+READS = 5000
+READ_BYTES = 64 << 10
+APPENDS = 5000
+TOPIC = "backlog"
+
+
+def measure(run: Run) -> Table:
+    batch = ready_made_batch(BATCH_RECORDS, 1000)
+    filled: dict[Server, range] = {}
+    with ExitStack() as running:
+        brokers = {}
+        for size_bytes in SIZES_BYTES:
+            name = f"{size_bytes * run.scale / MB:,g} MB"
+            progress(f"{name}: filling")
+            broker = running.enter_context(klamm(run.directory / str(size_bytes), {}))
+            create_topic(broker.address, TOPIC)
+            count = run.scaled(size_bytes // len(batch))
+            pipeline_s(broker.address, TOPIC, batch, count)
+            brokers[name], filled[broker] = broker, range(count * BATCH_RECORDS)
+        table = Table(*brokers)
+        run.alternate(table, brokers, lambda b: reads_and_appends(run, b, filled[b]), warm_up=True)
+        run.alternate(table, brokers, clean_restart)
+    return table
+
+
+def reads_and_appends(run: Run, broker: Server, filled: range) -> Figures:
+    reads, appends = run.scaled(READS), run.scaled(APPENDS)
+    batch = ready_made_batch(1, 100)  # so that the small partition stays small
+    with Wire(broker.address) as wire:
+        end = end_offset(wire, TOPIC)
+        assert end
+        offsets = random.Random(end).choices(filled, k=reads)
+        started = time.perf_counter()
+        for offset in offsets:
+            first = read_header(read(wire, TOPIC, offset, max_bytes=READ_BYTES))
+            assert first.base_offset <= offset <= first.last_offset, f"{first} lacks {offset}."
+        halfway = time.perf_counter()
+        for number in range(appends):
+            assert append(wire, TOPIC, batch) == end + number
+        finished = time.perf_counter()
+    return {
+        "read 64 KB at a random offset, µs": (halfway - started) / reads * 1e6,
+        "append one record, µs": (finished - halfway) / appends * 1e6,
+        "memory, MB": memory_mb(broker),
+    }
+
+
+def clean_restart(broker: Server) -> Figures:
+    with Wire(broker.address) as wire:
+        end = end_offset(wire, TOPIC)
+    assert end
+    started = time.perf_counter()
+    broker.stop()
+    stop_s = time.perf_counter() - started
+    start_s = launch_s(broker, lambda wire: end_offset(wire, TOPIC) and read(wire, TOPIC, end - 1))
+    return {
+        "clean stop, s": stop_s,
+        "launch to reading the last record, s": start_s,
+        "clean restart, s": stop_s + start_s,
+    }

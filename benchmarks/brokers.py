@@ -1,0 +1,98 @@
+"""klamm and Apache Kafka, alone or as a cluster, with the same settings."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from tests.support import kafka as apache
+from tests.support.broker import Broker
+from tests.support.requests import create_topic, delete_topic, describe
+from tests.support.server import Server
+from tests.support.waiting import eventually
+from tests.support.wire import Wire
+from tests.support.zookeeper import ZooKeeper
+
+# The heap and collector that kafka-server-start.sh chooses.
+KAFKA_JVM = (
+    "-server",
+    "-Xms1G",
+    "-Xmx1G",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+)
+
+# A deleted topic's files must be gone before the next measurement, not a minute into it.
+_QUICK_DELETION = {"log.segment.delete.delay.ms": 200}
+
+Maker: TypeAlias = Callable[[Path, Mapping[str, object], ZooKeeper | None], Server]
+
+
+def klamm(
+    directory: Path, properties: Mapping[str, object], zookeeper: ZooKeeper | None = None
+) -> Server:
+    store = {"zookeeper.connect": zookeeper.address} if zookeeper else {}
+    return Broker(directory, {**_QUICK_DELETION, **store, **properties})
+
+
+def kafka(
+    directory: Path, properties: Mapping[str, object], zookeeper: ZooKeeper | None = None
+) -> Server:
+    properties = {**_QUICK_DELETION, "log.initial.task.delay.ms": 200, **properties}
+    broker = apache.Kafka(directory, properties, zookeeper=zookeeper, jvm_options=KAFKA_JVM)
+    broker.prepare()  # so that formatting its storage is no part of a launch
+    return broker
+
+
+RIVALS: dict[str, Maker] = {"klamm": klamm, f"Kafka {apache.VERSION}": kafka}
+
+
+@contextmanager
+def cluster(
+    make: Maker, directory: Path, properties: Mapping[str, object]
+) -> Iterator[tuple[ZooKeeper, list[Server]]]:
+    """A ZooKeeper, and brokers with the ids 1, 2 and 3. They are killed at the end."""
+    with ZooKeeper(directory / "zookeeper") as zookeeper, ExitStack() as running:
+        brokers = [
+            make(directory / f"broker-{number}", {"broker.id": number, **properties}, zookeeper)
+            for number in (1, 2, 3)
+        ]
+        for broker in brokers:
+            running.callback(broker.launch().kill)
+        for broker in brokers:
+            with Wire(broker.wait_until_ready().address) as wire:
+                eventually(lambda: len(describe(wire).brokers) == len(brokers))
+        yield zookeeper, brokers
+
+
+@contextmanager
+def passing_topic(
+    brokers: Sequence[Server], settings: Mapping[str, object] | None = None
+) -> Iterator[str]:
+    """A topic with one partition for each broker, and a replica on each. It leaves no files."""
+    topic = f"bench-{time.monotonic_ns()}"
+    create_topic(brokers[0].address, topic, len(brokers), replicas=len(brokers), settings=settings)
+    yield topic
+    delete_topic(brokers[0].address, topic)
+    eventually(lambda: not any(any(broker.data.glob(f"{topic}-*")) for broker in brokers), 120)
+
+
+def launch_s(broker: Server, answers: Callable[[Wire], object]) -> float:
+    """The time from starting the process until `answers` holds over a new connection."""
+
+    def ask() -> object:
+        assert broker.running, f"{broker} ended:\n{broker.log_text()}"
+        try:
+            with Wire(broker.address) as wire:
+                return answers(wire)
+        except ConnectionError:
+            return False
+
+    started = time.perf_counter()
+    broker.launch()
+    eventually(ask, 120, interval_s=0.005)
+    return time.perf_counter() - started
