@@ -37,7 +37,8 @@ def _guardian() -> subprocess.Popen[bytes]:
 def spawn(command: Sequence[object], **options: Any) -> subprocess.Popen[Any]:
     """`subprocess.Popen` under the guardian. The user's KAFKA_* variables are left out."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("KAFKA_")}
-    options = {"stdin": subprocess.DEVNULL, "env": inherited} | options
+    options.setdefault("stdin", subprocess.DEVNULL)
+    options.setdefault("env", inherited)
     return subprocess.Popen([*map(str, command)], process_group=_guardian().pid, **options)
 
 
@@ -57,5 +58,5 @@ def run(
         finally:
             process.kill()
     if check and process.returncode:
-        raise RuntimeError(f"{process.args} ended with {process.returncode}:\n{stdout}{stderr}")
+        raise RuntimeError(f"{command} ended with {process.returncode}:\n{stdout}{stderr}")
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
