@@ -1,0 +1,17 @@
+import asyncio
+
+import pytest
+
+from tests.broker.groups.bench import Bench
+
+
+@pytest.fixture
+def new_bench():
+    loop = asyncio.new_event_loop()
+    yield lambda properties=None: Bench(loop, {k: str(v) for k, v in (properties or {}).items()})
+    loop.close()
+
+
+@pytest.fixture
+def bench(new_bench):
+    return new_bench({"offsets.retention.minutes": 1, "offsets.retention.check.interval.ms": 1000})
