@@ -1,0 +1,75 @@
+"""Run ZooKeeper and several brokers on this machine."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+MAX_BROKERS = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--brokers",
+        type=_number(1, MAX_BROKERS),
+        default=3,
+        metavar="N",
+        help="how many brokers to run (default: 3)",
+    )
+    parser.add_argument(
+        "--port",
+        type=_number(1, 65535),
+        default=9092,
+        help="the first broker's port; the others take the next ones (default: 9092)",
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=Path("klamm-cluster"),
+        metavar="DIR",
+        help="where the cluster is kept between runs (default: ./klamm-cluster)",
+    )
+    parser.add_argument(
+        "--override",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a property for every broker; may be repeated",
+    )
+    parser.add_argument(
+        "--zookeeper-port",
+        type=_number(1, 65535),
+        metavar="PORT",
+        help="ZooKeeper's port (default: any free one)",
+    )
+    parser.add_argument(
+        "--zookeeper-jars",
+        type=Path,
+        metavar="DIR",
+        help="a folder with ZooKeeper's jars (default: Debian's, pyspark's, or a download)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    # Imported here, so that the other commands do not pay for it.
+    from klamm.cli.local_cluster import ClusterError, Plan, run_cluster
+    from klamm.cli.zookeeper_server import NotInstalledError, server_command
+
+    try:
+        ports = range(args.port, args.port + args.brokers)
+        plan = Plan(args.data.absolute(), ports, args.zookeeper_port, args.override)
+        return run_cluster(plan, server_command(args.zookeeper_jars))
+    except (ClusterError, NotInstalledError, OSError) as error:
+        print(f"klamm: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
+        return int(text)
+
+    return parse

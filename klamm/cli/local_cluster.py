@@ -1,0 +1,228 @@
+"""The life of `klamm cluster`: start ZooKeeper, then the brokers; stop them the other way round.
+
+Every process runs in the data directory, and is configured by a file that each run writes there.
+"""
+
+import asyncio
+import fcntl
+import os
+import shlex
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from klamm import __version__
+from klamm.cli.children import Child, Children, say, stop
+from protocol import properties
+
+HOST = "127.0.0.1"
+START_TIMEOUT_S = 60  # ZooKeeper's; a broker may need any time to recover its logs
+STOP_TIMEOUT_S = 60
+
+_OURS = ("broker.id", "listeners", "log.dir", "log.dirs", "zookeeper.connect")
+
+
+class ClusterError(Exception):
+    """The message is one sentence for a person."""
+
+
+@dataclass
+class Plan:
+    data: Path
+    ports: range  # broker 1 has the first
+    zookeeper_port: int | None
+    overrides: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if self.ports[-1] > 65535:
+            raise ClusterError(f"{len(self.ports)} brokers need more ports than --port leaves")
+        if self.zookeeper_port in self.ports:
+            raise ClusterError(f"--zookeeper-port {self.zookeeper_port} is a broker's port")
+        for override in self.overrides:
+            if (name := override.partition("=")[0].strip()) in _OURS:
+                raise ClusterError(f"{name} cannot be overridden: the cluster sets it")
+
+    def broker_properties(self, broker_id: int) -> dict[str, object]:
+        replicas = min(3, len(self.ports))
+        return {
+            "broker.id": broker_id,
+            "listeners": f"PLAINTEXT://{HOST}:{self.ports[broker_id - 1]}",
+            "log.dirs": f"broker-{broker_id}",
+            "zookeeper.connect": f"{HOST}:{self.zookeeper_port}",
+            "default.replication.factor": replicas,
+            "offsets.topic.replication.factor": replicas,
+            "transaction.state.log.replication.factor": replicas,
+            "transaction.state.log.min.isr": max(1, replicas - 1),
+        }
+
+    def zookeeper_properties(self) -> dict[str, object]:
+        return {
+            "dataDir": "./zookeeper",
+            "clientPort": self.zookeeper_port,
+            "clientPortAddress": HOST,
+            "admin.enableServer": "false",
+            "tickTime": 200,  # sessions expire on a tick
+            "maxSessionTimeout": 60_000,
+            "maxClientCnxns": 0,
+            "autopurge.purgeInterval": 1,
+        }
+
+
+def run_cluster(plan: Plan, zookeeper_command: Sequence[str]) -> int:
+    """Run until a signal comes, and return the exit status. Raises ClusterError and OSError."""
+    plan.data.mkdir(parents=True, exist_ok=True)
+    with open(plan.data / "cluster.lock", "w") as lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise ClusterError(f"another klamm cluster is running in {plan.data}") from None
+        _check_ports(plan)
+        # The files say it all: a KAFKA_BROKER_ID meant for some other broker would beat them.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("KAFKA_")}
+        with Children(plan.data, inherited) as children:
+            return asyncio.run(_Cluster(plan, children, zookeeper_command).run())
+
+
+def _check_ports(plan: Plan) -> None:
+    """Fail before anything starts if a port is taken, and choose ZooKeeper's if it is open."""
+    with ExitStack() as held:
+
+        def take(port: int, option: str) -> int:
+            try:
+                return int(held.enter_context(socket.create_server((HOST, port))).getsockname()[1])
+            except OSError as error:
+                cause = f"cannot listen on {HOST}:{port} ({os.strerror(error.errno or 0)})"
+                raise ClusterError(f"{cause}: choose another {option}") from None
+
+        for port in plan.ports:
+            take(port, "--port")
+        plan.zookeeper_port = take(plan.zookeeper_port or 0, "--zookeeper-port")
+
+
+class _Cluster:
+    def __init__(self, plan: Plan, children: Children, zookeeper_command: Sequence[str]) -> None:
+        self._plan = plan
+        self._children = children
+        self._zookeeper_command = zookeeper_command
+        self._zookeeper: list[Child] = []
+        self._brokers: list[Child] = []
+        self._stopping = False
+
+    async def run(self) -> int:
+        life = asyncio.create_task(self._live())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, life)
+        try:
+            with suppress(asyncio.CancelledError):
+                await life
+        finally:
+            self._stopping = True
+            running = [broker for broker in self._brokers if broker.status is None]
+            await stop(running, STOP_TIMEOUT_S)
+            await stop(self._zookeeper, STOP_TIMEOUT_S)
+        # SIGTERM kills a broker that is only just launching, and so has nothing to lose.
+        failed = [broker for broker in running if broker.status not in (0, -signal.SIGTERM)]
+        for broker in failed:
+            say("cluster", f"{broker.name} did not stop cleanly: it {broker.fate}")
+        say("cluster", "Stopped")
+        return 1 if failed else 0
+
+    def _on_signal(self, life: asyncio.Task[None]) -> None:
+        if self._stopping:
+            self._children.kill()
+        else:
+            self._stopping = True
+            say("cluster", "Stopping; press Ctrl-C again to kill")
+            life.cancel()
+
+    async def _live(self) -> None:
+        await self._start_zookeeper()
+        await self._start_brokers()
+        servers = ",".join(f"{HOST}:{port}" for port in self._plan.ports)
+        print(f"klamm {__version__} is ready on {servers}", flush=True)
+        async with asyncio.TaskGroup() as mourners:
+            zookeeper = mourners.create_task(self._mourn_zookeeper())
+            await asyncio.gather(*map(self._mourn_broker, self._brokers))
+            zookeeper.cancel()
+        raise ClusterError("every broker has ended")
+
+    async def _start_zookeeper(self) -> None:
+        self._write("zookeeper.properties", self._plan.zookeeper_properties())
+        command = [*self._zookeeper_command, "./zookeeper.properties"]
+        # SLF4J remarks on its own set-up at every start.
+        child = await self._children.start("zookeeper", command, lambda line: line[:5] != "SLF4J")
+        self._zookeeper.append(child)
+        try:
+            async with asyncio.timeout(START_TIMEOUT_S):
+                await _started(child, self._zookeeper_answers())
+        except TimeoutError:
+            raise ClusterError(f"ZooKeeper did not start within {START_TIMEOUT_S} s") from None
+        say("zookeeper", f"Listening on {HOST}:{self._plan.zookeeper_port}")
+
+    async def _zookeeper_answers(self) -> None:
+        while True:
+            with suppress(OSError):  # TimeoutError is one
+                reader, writer = await asyncio.open_connection(HOST, self._plan.zookeeper_port)
+                try:
+                    writer.write(b"srvr")
+                    async with asyncio.timeout(0.5):
+                        if b"Mode" in await reader.read():
+                            return
+                finally:
+                    writer.close()
+            await asyncio.sleep(0.03)
+
+    async def _start_brokers(self) -> None:
+        count = len(self._plan.ports)
+        if (self._plan.data / f"broker-{count + 1}").exists():
+            say("cluster", f"broker-{count + 1} has data but is not started: see --brokers")
+        ready = [asyncio.Event() for _ in range(count)]
+        for broker_id, event in enumerate(ready, start=1):
+            name = f"broker-{broker_id}"
+            self._write(f"{name}.properties", self._plan.broker_properties(broker_id))
+            command = [sys.executable, "-P", "-m", "klamm", *self._serve_arguments(name)]
+            self._brokers.append(await self._children.start(name, command, partial(_show, event)))
+        await asyncio.gather(*map(_started, self._brokers, (event.wait() for event in ready)))
+
+    async def _mourn_broker(self, broker: Child) -> None:
+        await broker.ended.wait()
+        serve = shlex.join(["klamm", *self._serve_arguments(broker.name)])
+        again = f"cd {shlex.quote(str(self._plan.data))} && {serve}"
+        say("cluster", f"{broker.name} {broker.fate}. To bring it back: {again}")
+
+    async def _mourn_zookeeper(self) -> None:
+        [child] = self._zookeeper
+        await child.ended.wait()
+        say("cluster", f"ZooKeeper {child.fate}. Leaders serve on, but no new one can be elected")
+
+    def _serve_arguments(self, name: str) -> list[str]:
+        overrides = (f"--override={override}" for override in self._plan.overrides)
+        return ["serve", f"{name}.properties", *overrides]
+
+    def _write(self, name: str, entries: dict[str, object]) -> None:
+        header = b"# Written anew by each run of `klamm cluster`.\n"
+        (self._plan.data / name).write_bytes(header + properties.render(entries))
+
+
+def _show(ready: asyncio.Event, line: str) -> bool:
+    """Take a broker's ready line out of its output: the only one shown is the cluster's."""
+    if line.startswith(f"klamm {__version__} is ready on "):
+        ready.set()
+        return False
+    return True
+
+
+async def _started(child: Child, readiness: Awaitable[object]) -> None:
+    ready, ended = asyncio.ensure_future(readiness), asyncio.ensure_future(child.ended.wait())
+    try:
+        await asyncio.wait([ready, ended], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        ready.cancel()
+        ended.cancel()
+    if child.ended.is_set():
+        raise ClusterError(f"{child.name} did not start: it {child.fate}")
