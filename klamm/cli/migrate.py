@@ -1,0 +1,95 @@
+"""`klamm migrate`: move a stopped standalone broker's metadata into an empty ZooKeeper."""
+
+import argparse
+import asyncio
+import os
+import sys
+from contextlib import AsyncExitStack
+
+from controller import migration, znodes
+from controller.migration import MigrationError
+from controller.store import Node, RefusedError, StoreUnavailableError
+from controller.store.embedded import EmbeddedStore
+from controller.store.sqlite import FILE_NAME, SqliteFile
+from host import Host
+from host.real import real_host
+from protocol.properties import ConfigError
+
+SESSION_TIMEOUT_MS = 18_000
+CONNECTION_TIMEOUT_MS = 6_000
+
+_AGAIN = "it is safe to run the command again"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--zookeeper",
+        required=True,
+        metavar="HOST:PORT[/CHROOT]",
+        help="an empty ZooKeeper or chroot, as the brokers' zookeeper.connect will name it",
+    )
+    parser.add_argument(
+        "--data",
+        default="./klamm-data",
+        metavar="DIR",
+        help="the first of the broker's log.dirs (default: ./klamm-data)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        topics = asyncio.run(_migrate(args.data, args.zookeeper))
+    except (ConfigError, MigrationError) as error:
+        print(f"klamm migrate: {error}", file=sys.stderr)
+        return 1
+    except (OSError, RefusedError, StoreUnavailableError) as error:
+        print(f"klamm migrate: {error}; {_AGAIN}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"klamm migrate: interrupted; {_AGAIN}", file=sys.stderr)
+        return 130
+    print(
+        f"The metadata of {args.data}, with {topics} topic(s), is in ZooKeeper. "
+        f"From now on, start the broker with zookeeper.connect={args.zookeeper}"
+    )
+    return 0
+
+
+async def _migrate(directory: str, connect: str) -> int:
+    """Returns the number of topics."""
+    # Imported here, so that the other commands do not pay for kazoo.
+    from controller.store.zookeeper import ZooKeeperStore
+
+    host = real_host()
+    target = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS)
+    live = os.path.join(directory, FILE_NAME)
+    retired = f"{live}.migrated"
+
+    def retire() -> None:
+        host.disk.rename(live, retired)
+        host.disk.sync_directory(directory)
+
+    if not host.disk.exists(live) and not host.disk.exists(retired):
+        raise MigrationError(
+            f"{directory} holds no {FILE_NAME}: "
+            "give --data the first of a standalone broker's log.dirs"
+        )
+    async with AsyncExitStack() as held:
+        try:
+            held.callback(host.disk.lock(os.path.join(directory, ".lock")))
+        except BlockingIOError:
+            raise MigrationError(f"{directory} is in use: stop its broker first") from None
+        is_retired = host.disk.exists(retired)
+        tree = await _read(host, retired if is_retired else live)
+        held.push_async_callback(target.close)
+        await migration.migrate(tree, await target.connect(), None if is_retired else retire)
+    return sum(os.path.dirname(path) == znodes.TOPICS for path in tree)
+
+
+async def _read(host: Host, path: str) -> dict[str, Node]:
+    """Closing the file folds in the journal that a crash leaves, so one rename moves it all."""
+    source = EmbeddedStore(SqliteFile(path, host.blocking))
+    try:
+        return await migration.read_tree(await source.connect())
+    finally:
+        await source.close()
