@@ -1,0 +1,20 @@
+FROM python:3.12-slim AS build
+COPY . /source
+RUN python -m venv /opt/klamm && /opt/klamm/bin/pip install --no-cache-dir /source
+
+FROM python:3.12-slim
+COPY --from=build /opt/klamm /opt/klamm
+# A new named volume takes its owner from this directory.
+RUN useradd --uid 10001 --user-group klamm && install -d -o klamm -g klamm /var/lib/klamm
+USER 10001:10001
+WORKDIR /var/lib/klamm
+VOLUME /var/lib/klamm
+ENV PATH=/opt/klamm/bin:$PATH
+
+# As it stands, one standalone broker for `docker run -p 127.0.0.1:9092:9092`.
+ENV KAFKA_LOG_DIRS=/var/lib/klamm/data
+ENV KAFKA_LISTENERS=PLAINTEXT://0.0.0.0:9092
+ENV KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://127.0.0.1:9092
+EXPOSE 9092
+ENTRYPOINT ["klamm"]
+CMD ["serve"]
