@@ -8,13 +8,16 @@ has. Records of one shape are checked a column at a time instead, with strided s
 from functools import cache
 from typing import NamedTuple
 
-from protocol.errors import WireError
+from protocol.errors import Code, KafkaError, WireError
 from protocol.varint import read_signed, read_unsigned, unsigned
+
+MAX_HEADERS = 1 << 21  # in a batch; a few KB can unpack to so many that the loop would stall
 
 _FAR = 1 << 40
 _NULL = 1  # the zigzag encoding of -1
 _MAX_LENGTH_BYTES = 5  # Java refuses a longer varint, even for a small number
 _MIN_RUN = 32  # fewer records are quicker one by one
+_MAX_COLUMNS = 64
 _OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # below this offset delta, so many bytes
 
 # How far a varint length and what it measures reach: by its only byte, or by its two bytes.
@@ -37,7 +40,8 @@ class _Shape(NamedTuple):
 def timestamp_deltas(body: bytes, count: int, keyed: bool) -> list[int] | None:
     """Each timestamp delta in `count` well-formed records, numbered from 0, that fill `body`.
 
-    None for anything else, and if `keyed` also for a record without a key.
+    None for anything else, and if `keyed` also for a record without a key. Raises KafkaError
+    rather than go through more than `MAX_HEADERS` headers one by one.
     """
     zigzags: list[int] = []
     position = index = 0
@@ -58,7 +62,7 @@ def timestamp_deltas(body: bytes, count: int, keyed: bool) -> list[int] | None:
 def _walk(body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: list[int]) -> int:
     """The position after the records from `first` up to `count`, or -1."""
     span, nullable, low, high, second = _SPAN, _NULLABLE_SPAN, _LOW_SPAN, _HIGH_SPAN, _SECOND
-    previous = -1
+    previous, header_room = -1, 2 * MAX_HEADERS
     for offset in range(2 * first, 2 * count, 2):
         if (number := body[at]) < 128:  # the record's length, then its unused byte
             end = at + span[number]
@@ -112,6 +116,8 @@ def _walk(body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: li
             else:
                 _skip(body, at)
                 number, at = read_unsigned(body, at)
+            if (header_room := header_room - number) < 0:
+                raise KafkaError(Code.INVALID_RECORD, f"A batch has over {MAX_HEADERS} headers")
             while number > 0:
                 at = at + span[byte] if (byte := body[at]) < 128 else _skip(body, at)
                 at = at + nullable[byte] if (byte := body[at]) < 128 else _skip(body, at)
@@ -147,14 +153,14 @@ def _run(
     if _walk(body, start, index, index + 1, keyed, zigzags) < 0:
         return 0, 0
     shape = _shape(body, start)
+    if len(shape.fixed) > _MAX_COLUMNS or shape.offset_bytes != width:
+        return 0, 0
     run = min(limit - index, count - index, (len(body) - start) // size)
     for at in shape.fixed:
         column = body[start + at : start + run * size : size]
         if column != column[:1] * run:
             run -= len(column.lstrip(column[:1]))
     end = start + run * size
-    if shape.offset_bytes != width:
-        return 0, 0
     for at, expected in enumerate(_offset_columns()[:width], start + shape.offset_at):
         if body[at:end:size] != expected[index : index + run]:
             return 0, 0
@@ -169,7 +175,7 @@ def _run(
 
 
 def _shape(body: bytes, start: int) -> _Shape:
-    """Of a record that is known to be well-formed."""
+    """Of a record that is known to be well-formed. It stops once there are too many columns."""
     length, position = read_signed(body, start)
     end = position + length
     timestamp_at = position + 1
@@ -177,7 +183,7 @@ def _shape(body: bytes, start: int) -> _Shape:
     position = key_at = read_unsigned(body, offset_at)[1]
     fixed = [*range(timestamp_at - 1 - start), *range(timestamp_at + 1 - start, offset_at - start)]
     field = 0
-    while position < end:
+    while position < end and len(fixed) <= _MAX_COLUMNS:
         length, after = read_signed(body, position)
         fixed += range(position - start, after - start)
         field += 1

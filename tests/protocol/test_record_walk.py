@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from protocol.batch import HEADER_BYTES, read_header
-from protocol.errors import WireError
-from protocol.record_walk import timestamp_deltas
+from protocol.errors import KafkaError, WireError
+from protocol.record_walk import MAX_HEADERS, timestamp_deltas
 from protocol.records import Record, build_batch, decode_records
 from protocol.varint import signed
 from tests.protocol.samples import NOW_MS, random_records
@@ -29,7 +29,10 @@ def decoded(header, body, keyed):
 
 
 def walked(header, body, keyed):
-    deltas = timestamp_deltas(body, header.count_, keyed)
+    try:
+        deltas = timestamp_deltas(body, header.count_, keyed)
+    except KafkaError:
+        return None
     return deltas and set(deltas)
 
 
@@ -86,6 +89,12 @@ def test_every_changed_byte_is_judged_as_the_decoder_judges_it(records):
 @pytest.mark.parametrize("count", [1, 99, 101, (1 << 31) - 1])
 def test_a_wrong_count_is_noticed(count):
     assert timestamp_deltas(encoded(alike(100))[1], count, False) is None
+
+
+def test_too_many_headers_are_refused_unread():
+    fields = b"\0\0\0\1\1" + signed(MAX_HEADERS + 1) + bytes(2 * MAX_HEADERS + 2)
+    with pytest.raises(KafkaError, match="headers"):
+        timestamp_deltas(signed(len(fields)) + fields, 1, False)
 
 
 def test_a_keyless_record_is_noticed_among_records_of_its_size():
