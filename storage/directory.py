@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from host import Host
 from protocol.errors import KafkaError
@@ -18,7 +19,7 @@ from storage.log import Log
 logger = logging.getLogger(__name__)
 
 _KRAFT_TOPIC = "__cluster_metadata"
-_CLOSING_AT_ONCE = 16
+_FLUSHES_AT_ONCE = 16  # each holds a descriptor, and a place in the queue for threads
 
 
 class Directory:
@@ -31,9 +32,12 @@ class Directory:
         self.identity: Identity | None = None
         self.broker_epoch: int | None = None  # None unless it was stopped cleanly
         self.folders: list[tuple[str, TopicPartition, str | None]] = []  # found at the start
+        self.flush_slots = asyncio.Semaphore(_FLUSHES_AT_ONCE)
         self._on_failure = on_failure
         self._unlock: Callable[[], None] | None = None
         self._saving = asyncio.Lock()
+        self._names_changed = False
+        self._doomed: list[str] = []  # the folders that await removal
         self._checkpoints = [
             Checkpoint(host.disk, f"{path}/{name}-offset-checkpoint", attribute)
             for name, attribute in (
@@ -90,16 +94,12 @@ class Directory:
             self.logs[partition] = self._load_log(partition, defaults, points_ms)
             await asyncio.sleep(0)
         self.listed = True
-        lost = []
         for partition, log in self.logs.items():
-            start_offset = self._checkpoints[1].saved.get(partition, 0)
-            if start_offset > log.end_offset:  # deleted records that had never been flushed
-                log.start_offset = start_offset
-                lost.append(log)
-        for log in lost:
-            log.restart_at(log.start_offset)
-        for partition in partitions:
+            if log.start_offset > log.end_offset:  # deleted records that had never been flushed
+                log.restart_at(log.start_offset)
             self.correct_checkpoints(partition)
+            if log.flusher.unsynced:
+                log.flusher.request()
         if not points.readable:
             points.save_now(self.logs.values())
         for folder, _, state in self.folders:
@@ -118,11 +118,12 @@ class Directory:
         log = Log(self, partition, config, contents)
         log.cleaned_offset = min(cleaned, log.end_offset)
         log.advance_high_watermark(max(high_watermark, start))
-        log.advance_start_offset(start)
-        log.epochs.drop_before(log.start_offset)
+        log.start_offset = max(log.start_offset, start)
+        log.last_stable_offset = max(log.last_stable_offset, start)
+        log.epochs.drop_before(log.segments[0].base_offset)
         log.flusher.is_new = not point
         log.flusher.names_changed = not clean
-        log.note_flushed(min(point, log.end_offset))
+        log.flushed_offset = min(point, log.end_offset)
         return log
 
     def create(self, partition: TopicPartition, topic_id: bytes, config: LogConfig) -> Log:
@@ -138,33 +139,39 @@ class Directory:
         target = f"{self.path}/{files.folder_name(partition, state, self.host.new_uuid())}"
         self.host.disk.rename(f"{self.path}/{partition}", target)
         del self.logs[partition]
+        self._names_changed = True
         return target
 
     def delete_later(self, folder: str) -> None:
-        self.host.tasks.spawn(self._delete(folder))
+        self._doomed.append(folder)
+        if len(self._doomed) == 1:
+            self.host.tasks.spawn(self._delete_doomed())
 
-    async def _delete(self, folder: str) -> None:
-        disk = self.host.disk
+    async def _delete_doomed(self) -> None:
+        while folders := list(self._doomed):
+            try:
+                await self.host.blocking(partial(self._delete, folders))
+            except OSError as error:
+                logger.warning("Deleted logs stay in %s until a restart: %s", self.path, error)
+            del self._doomed[: len(folders)]
 
-        def delete() -> None:
-            disk.sync_directory(self.path)  # or a part of it could return under its old name
-            disk.remove(folder)
-
-        try:
-            await self.host.blocking(delete)
-        except OSError as error:
-            logger.warning("Cannot remove %s before the next start: %s", folder, error)
+    def _delete(self, folders: list[str]) -> None:
+        self.host.disk.sync_directory(self.path)  # or a part could return under its old name
+        for folder in folders:
+            self.host.disk.remove(folder)
 
     async def save_checkpoints(self, *, always: bool = False) -> None:
         """Return once the logs' offsets, as they are now, are durable or the disk has failed."""
         async with self._saving:
             try:
-                changed = False
                 for checkpoint in self._checkpoints:
-                    if not self.failure:
-                        changed |= await checkpoint.save(self.logs.values(), always=always)
-                if changed:
+                    if not self.failure and await checkpoint.save(
+                        self.logs.values(), always=always
+                    ):
+                        self._names_changed = True
+                if self._names_changed and not self.failure:
                     await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))
+                    self._names_changed = False
             except OSError as error:
                 if files.lacks_descriptors(error):
                     raise
@@ -187,11 +194,12 @@ class Directory:
         async def finish_some() -> None:
             while unfinished:
                 try:
-                    await unfinished.pop().finish()
+                    with (log := unfinished.pop()).guard():
+                        await log.flusher.finish()
                 except KafkaError as error:
                     failed.append(error)
 
-        await asyncio.gather(*(finish_some() for _ in range(_CLOSING_AT_ONCE)))
+        await asyncio.gather(*(finish_some() for _ in range(_FLUSHES_AT_ONCE)))
         for log in self.logs.values():
             log.close()
         await self.save_checkpoints(always=True)

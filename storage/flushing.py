@@ -9,6 +9,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from host.tasks import Timer
+from protocol.settings import MAX_LONG
 from storage import epochs, files
 from storage.segment import Segment
 
@@ -23,15 +25,50 @@ class _OvertakenError(Exception):
 
 
 class Flusher:
-    __slots__ = ("_log", "_task", "_waiting", "is_new", "names_changed", "unsynced")
-
     def __init__(self, log: "Log", unsynced: list[Segment]) -> None:
         self.unsynced = unsynced  # the segments to sync together with their indexes
         self.is_new = False  # the directory's own name and the topic id may not be durable
         self.names_changed = False
+        self.due_offset = 0  # the end offset from which an append calls `note_append`
         self._log = log
+        self._timer: Timer | None = None
         self._waiting: list[Callable[[], None]] | None = None  # for a round yet to begin
         self._task: asyncio.Task[None] | None = None
+
+    def plan(self) -> None:
+        """Bring `due_offset` and the log's `must_flush` up to date."""
+        log = self._log
+        unflushed_from = max(log.flushed_offset, log.segments[0].base_offset)
+        self.due_offset = unflushed_from + log.config.flush_messages
+        log.must_flush = log.end_offset >= self.due_offset
+        if log.config.flush_ms < MAX_LONG and not self._timer:
+            self.due_offset = 0
+
+    def note_append(self) -> None:
+        """Apply flush.ms and flush.messages."""
+        log = self._log
+        if log.config.flush_ms < MAX_LONG and not self._timer:
+            self._timer = log.host.tasks.later(log.config.flush_ms, self._on_time)
+        self.plan()
+        if log.must_flush:
+            self.request()
+
+    def reconsider(self) -> None:
+        """Apply changed settings to what is still unflushed."""
+        self.cancel_timer()
+        self.plan()
+        if self._log.end_offset > self._log.flushed_offset:
+            self.note_append()
+
+    def cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _on_time(self) -> None:
+        self._timer = None
+        self.plan()
+        self.request()
 
     def request(self, then: Callable[[], None] | None = None) -> None:
         """Have a round begin after this call, and call back at its end unless it fails."""
@@ -59,12 +96,34 @@ class Flusher:
         finally:
             task.remove_done_callback(finish)
 
+    async def finish(self) -> None:
+        """Write what lets the next start trust the log without reading it."""
+        log = self._log
+        active, end_offset = log.segments[-1], log.end_offset
+        epochs_changed = log.epochs.entries != log.epochs.saved
+        if not end_offset:
+            # Losing an empty log loses nothing, so it is not worth an fsync.
+            if epochs_changed:
+                path = f"{log.folder}/{files.EPOCHS}"
+                log.host.disk.write(path, epochs.render(log.epochs.entries))
+            return
+        log.snapshots.take(end_offset, log.producers)
+        if log.snapshots.unwritten and active not in self.unsynced:
+            self.unsynced.append(active)
+        if log.flushed_offset < end_offset or self.unsynced or self.is_new or epochs_changed:
+            await self.complete()
+        if not log.closed:
+            bases = {segment.base_offset for segment in log.segments}
+            log.snapshots.drop(lambda offset: offset < end_offset and offset not in bases)
+
     async def _run(self) -> None:
         log = self._log
         try:
             while self._waiting is not None and not log.closed:
-                waiting, self._waiting = self._waiting, None
-                if await self._try_round():
+                async with log.directory.flush_slots:
+                    waiting, self._waiting = self._waiting, None
+                    flushed = not log.closed and await self._try_round()
+                if flushed:
                     for then in waiting:
                         log.host.tasks.soon(then)
                 else:
@@ -110,7 +169,6 @@ class Flusher:
         for segment in unsynced:
             for file in (segment.file, *segment.write_indexes()):
                 await step(file.sync())
-            segment.mark_synced()
             self.unsynced.remove(segment)
         if end_offset > log.flushed_offset and active not in unsynced:
             await step(active.file.sync())
@@ -129,4 +187,5 @@ class Flusher:
         if names_changed or unsynced or snapshots or self.is_new:
             await step(blocking(lambda: disk.sync_directory(folder)))
         self.is_new = False
-        log.note_flushed(end_offset)
+        log.flushed_offset = end_offset
+        self.plan()

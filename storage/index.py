@@ -32,14 +32,12 @@ class Index:
         "_values",
         "_written",
         "count",
-        "dirty",
         "file",
     )
 
     def __init__(self, disk: Disk, path: str, entry: Struct) -> None:
         self.file = disk.open(path)
         self.count = 0
-        self.dirty = False  # the file has changed since it was last synced
         self._disk = disk
         self._entry = entry
         self._exists = False
@@ -76,12 +74,11 @@ class Index:
         if not self._exists:
             self.reopen(self.file.path, create=True)
             self.file.truncate(0)
-            self._exists = self.dirty = True
+            self._exists = True
         if unwritten := self.count - self._written:
             entries = map(self._entry.pack, self._keys[-unwritten:], self._values[-unwritten:])
             self.file.write(self._written * self._entry.size, b"".join(entries))
             self._written = self.count
-            self.dirty = True
         del self._keys[:-keep], self._values[:-keep]
 
     def floor(self, key: int, *, wait: bool) -> tuple[int, int] | None:
@@ -117,7 +114,6 @@ class Index:
             key=lambda at: self._entry.unpack(self.file.read(at * width, width))[1],
         )
         self.file.truncate(count * width)
-        self.dirty = True
         self._resume(count)
 
     def clear(self) -> None:
@@ -153,14 +149,14 @@ class Abort(NamedTuple):
 class AbortIndex:
     """The transactions whose abort markers are in one segment. All of it is held in memory."""
 
-    __slots__ = ("_data", "_disk", "_written", "dirty", "file")
+    __slots__ = ("_data", "_disk", "_written", "exists", "file")
 
     def __init__(self, disk: Disk, path: str) -> None:
         self.file: File = disk.open(path)
-        self.dirty = False
         self._disk = disk
         self._data = bytearray()
         self._written = 0
+        self.exists = False  # most segments have no such file
 
     def __len__(self) -> int:
         return len(self._data) // ABORT_ENTRY.size
@@ -180,6 +176,7 @@ class AbortIndex:
             previous = last
         self._data = bytearray(data)
         self._written = len(data)
+        self.exists = True
         return True
 
     def add(self, abort: Abort) -> None:
@@ -196,15 +193,14 @@ class AbortIndex:
         if size < self._written:
             self.file.truncate(size)
             self._written = size
-            self.dirty = True
 
     def write(self) -> None:
         if len(self._data) > self._written:
-            if not self._written:
+            if not self.exists:
                 self.reopen(self.file.path, create=True)
+                self.exists = True
             self.file.write(self._written, self._data[self._written :])
             self._written = len(self._data)
-            self.dirty = True
 
     def reopen(self, path: str, *, create: bool = False) -> None:
         file = self._disk.open(path, create=create)

@@ -14,13 +14,11 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
 
 from host.disk import ColdReadError, Region
-from host.tasks import Timer
-from protocol.batch import CONTROL, Header, batches, crc_matches, stamp
+from protocol.batch import CONTROL, Header, stamp
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
-from protocol.records import Marker, read_marker
-from protocol.settings import MAX_LONG
-from storage import epochs, files, search, truncation
+from protocol.records import read_marker
+from storage import files, following, search, truncation
 from storage.config import LogConfig
 from storage.errors import DamageError
 from storage.flushing import Flusher
@@ -66,7 +64,6 @@ class Log:
         self.configured = False  # until then its topic's retention is not known
         self.closed = False
         self.version = 0  # rises when segments are cut, mended, moved or closed
-        self._flush_timer: Timer | None = None
         self._jitter = self.host.random.random()
         self._untimed_since_ms = self.host.clock.now_ms()  # ages a segment without timestamps
         self._apply(config)
@@ -82,17 +79,14 @@ class Log:
 
     def configure(self, config: LogConfig) -> None:
         self.configured = True
-        self._cancel_flush_timer()
         self._apply(config)
-        if self.end_offset > self.flushed_offset:
-            self._flush_if_due()
+        self.flusher.reconsider()
 
     def _apply(self, config: LogConfig) -> None:
         self.config = config
         jitter_ms = int(self._jitter * min(config.segment_jitter_ms, config.segment_ms))
         self._roll_ms = config.segment_ms - jitter_ms
         self._max_index_entries = max(config.segment_index_bytes // TIME_ENTRY.size - 1, 1)
-        self._plan_flush()
 
     def assign_topic_id(self, topic_id: bytes) -> None:
         """Name the topic of a log whose directory did not."""
@@ -111,6 +105,8 @@ class Log:
 
         A retry of one of a producer's last five batches gets the first answer again.
         """
+        if self.closed:
+            raise self.fail(_closed())
         marker = None
         if has_producer := header.producer_id >= 0:
             if header.attributes & CONTROL:
@@ -121,7 +117,7 @@ class Log:
         last_offset = base_offset + header.last_offset_delta
         stamp(batch, base_offset, leader_epoch)
         try:
-            if not self._fits(size_bytes, last_offset, timestamp, now_ms):
+            if not self.fits(size_bytes, last_offset, timestamp, now_ms):
                 if size_bytes > self.config.segment_bytes:
                     limit = f"segment.bytes is {self.config.segment_bytes}"
                     message = f"The batch has {size_bytes} bytes, and {limit}."
@@ -138,56 +134,19 @@ class Log:
             segment.aborts.add(abort)
         self.appended_bytes += size_bytes
         self.end_offset = end_offset = last_offset + 1
-        if end_offset >= self._flush_due_offset:
-            self._flush_if_due()
+        if end_offset >= self.flusher.due_offset:
+            self.flusher.note_append()
         return base_offset, end_offset, timestamp
 
     def append_replicated(self, data: memoryview, now_ms: int) -> None:
         """Add a leader's batches as they are. A partial one at the end is ignored."""
-        received = list(batches(data))
-        if not received:
-            return
-        first, last = received[0][0], received[-1][0]
-        # The leader's start offset, at which this log was restarted, may lie within a batch.
-        straddles = first.base_offset < self.end_offset <= first.last_offset and not self.size_bytes
-        _check_replicated(received, first.base_offset if straddles else self.end_offset)
-        if straddles:
-            self.restart_at(first.base_offset)
-        size_bytes = sum(header.size_bytes for header, _ in received)
-        try:
-            if together := self._fits(size_bytes, last.last_offset, last.max_timestamp, now_ms):
-                self.segments[-1].write(data[:size_bytes])
-            for header, batch in received:
-                if not together:
-                    self._make_room(header, now_ms)
-                    self.segments[-1].write(batch)
-                self._note_replicated(header, batch, now_ms)
-        except OSError as error:
-            raise self.fail(error) from error
-        if self.end_offset >= self._flush_due_offset:
-            self._flush_if_due()
+        with self.guard():
+            following.append(self, data, now_ms)
+        if self.end_offset >= self.flusher.due_offset:
+            self.flusher.note_append()
 
-    def _make_room(self, header: Header, now_ms: int) -> None:
-        if not self._fits(header.size_bytes, header.last_offset, header.max_timestamp, now_ms):
-            self.roll()
-            if header.last_offset - self.end_offset > MAX_RELATIVE_OFFSET:
-                self._start_segment(header.base_offset)
-
-    def _note_replicated(self, header: Header, batch: memoryview, now_ms: int) -> None:
-        segment, interval_bytes = self.segments[-1], self.config.index_interval_bytes
-        segment.note(len(batch), header.last_offset, header.max_timestamp, interval_bytes)
-        if header.leader_epoch != self.epochs.latest:
-            self.epochs.begin(header.leader_epoch, header.base_offset)
-        if header.producer_id >= 0:
-            marker: Marker | None = None
-            if header.attributes & CONTROL and header.count_:
-                marker = read_marker(batch)
-            if abort := self.producers.apply(header, header.base_offset, marker, now_ms):
-                segment.aborts.add(abort)
-        self.appended_bytes += len(batch)
-        self.end_offset = segment.end_offset
-
-    def _fits(self, size_bytes: int, last_offset: int, timestamp: int, now_ms: int) -> bool:
+    def fits(self, size_bytes: int, last_offset: int, timestamp: int, now_ms: int) -> bool:
+        """Whether the active segment may take so much, by its size, age, offsets and index."""
         segment = self.segments[-1]
         if segment.first_timestamp >= 0:
             age_ms = timestamp - segment.first_timestamp
@@ -205,9 +164,9 @@ class Log:
     def roll(self) -> None:
         """Start a new segment, unless the active one is empty, and flush the old one."""
         if self.segments[-1].size_bytes:
-            self._start_segment(self.end_offset)
+            self.start_segment(self.end_offset)
 
-    def _start_segment(self, base_offset: int) -> None:
+    def start_segment(self, base_offset: int) -> None:
         with self.guard():
             segment = Segment(self.host.disk, self.folder, base_offset, create=True)
         self.flusher.unsynced.append(self.segments[-1])
@@ -360,13 +319,13 @@ class Log:
         """Drop every batch that reaches `offset`, durably."""
         with self.guard(fatal=True):
             truncation.truncate(self, offset)
-        self._plan_flush()
+        self.flusher.plan()
 
     def restart_at(self, offset: int) -> None:
         """Drop everything, durably, and go on from `offset`."""
         with self.guard(fatal=True):
             truncation.restart_at(self, offset)
-        self._plan_flush()
+        self.flusher.plan()
 
     def repair(self, damage: DamageError) -> None:
         """Rebuild a segment's indexes and set aside its bad bytes. Holds up the loop."""
@@ -379,7 +338,6 @@ class Log:
         if offset > self.start_offset:
             self.start_offset = offset
             self.last_stable_offset = max(self.last_stable_offset, offset)
-            self.epochs.drop_before(offset)
 
     async def save_start_offset(self) -> None:
         """Return once the start offset, as it is now, survives any crash."""
@@ -409,60 +367,11 @@ class Log:
         self.flusher.request(then)
 
     async def secure(self, offset: int) -> None:
-        """Return once recovery would trust the segments below `offset`."""
-        if self.flushed_offset < offset or self.flusher.unsynced or self.snapshots.unwritten:
+        """Return once recovery would trust what lies below `offset`, and the markers for it."""
+        behind = self.flushed_offset < max(offset, self.high_watermark)
+        if behind or self.flusher.unsynced or self.snapshots.unwritten:
             await self.flusher.complete()
         await self.save_start_offset()
-
-    def note_flushed(self, offset: int) -> None:
-        self.flushed_offset = offset
-        self._plan_flush()
-
-    def _plan_flush(self) -> None:
-        """Work out the end offset at which an append has to think of flushing."""
-        self._flush_due_offset = (
-            max(self.flushed_offset, self.segments[0].base_offset) + self.config.flush_messages
-        )
-        self.must_flush = self.end_offset >= self._flush_due_offset
-        if self.config.flush_ms < MAX_LONG and not self._flush_timer:
-            self._flush_due_offset = 0
-
-    def _flush_if_due(self) -> None:
-        if self.config.flush_ms < MAX_LONG and not self._flush_timer:
-            self._flush_timer = self.host.tasks.later(self.config.flush_ms, self._flush_on_time)
-        self._plan_flush()
-        if self.must_flush:
-            self.flusher.request()
-
-    def _flush_on_time(self) -> None:
-        self._flush_timer = None
-        self._plan_flush()
-        self.flusher.request()
-
-    def _cancel_flush_timer(self) -> None:
-        if self._flush_timer:
-            self._flush_timer.cancel()
-            self._flush_timer = None
-
-    async def finish(self) -> None:
-        """Write what lets the next start trust this log without reading it."""
-        active, flusher = self.segments[-1], self.flusher
-        with self.guard():
-            if not self.end_offset:
-                # Losing an empty log loses nothing, so it is not worth an fsync.
-                if self.epochs.entries != self.epochs.saved:
-                    path = f"{self.folder}/{files.EPOCHS}"
-                    self.host.disk.write(path, epochs.render(self.epochs.entries))
-                return
-            bases = {segment.base_offset for segment in self.segments}
-            self.snapshots.take(self.end_offset, self.producers)
-            if self.snapshots.unwritten and active not in flusher.unsynced:
-                flusher.unsynced.append(active)
-            behind = self.flushed_offset < self.end_offset or flusher.unsynced or flusher.is_new
-            if behind or self.epochs.entries != self.epochs.saved:
-                await flusher.complete()
-            if not self.closed:
-                self.snapshots.drop(lambda offset: offset < self.end_offset and offset not in bases)
 
     # Failing and closing
 
@@ -488,21 +397,10 @@ class Log:
         """Let go of the files, writing nothing."""
         self.closed = True
         self.version += 1
-        self._cancel_flush_timer()
+        self.flusher.cancel_timer()
         for segment in self.segments:
             segment.close()
 
 
 def _closed() -> OSError:
     return OSError(errno.EBADF, "it is closed or offline")
-
-
-def _check_replicated(received: list[tuple[Header, memoryview]], least_offset: int) -> None:
-    for header, batch in received:
-        if header.magic != 2 or header.last_offset_delta < 0 or not crc_matches(batch):
-            message = f"The leader's batch at offset {header.base_offset} is damaged."
-            raise KafkaError(Code.CORRUPT_MESSAGE, message)
-        if header.base_offset < least_offset:
-            message = f"The leader sent offset {header.base_offset}, not {least_offset} or later."
-            raise KafkaError(Code.OFFSET_OUT_OF_RANGE, message)
-        least_offset = header.last_offset + 1

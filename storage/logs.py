@@ -22,6 +22,7 @@ from storage.identity import Identity
 from storage.log import Log
 
 if TYPE_CHECKING:
+    from storage.compaction import Cleaner
     from storage.moves import Move
 
 __all__ = ["DirectoryReport", "Identity", "Logs", "ReplicaReport"]
@@ -55,6 +56,7 @@ class Logs:
         self._moves: dict[TopicPartition, Move] = {}
         self._preferred: dict[TopicPartition, Directory] = {}
         self._tasks: list[asyncio.Task[None]] = []
+        self._cleaner: Cleaner | None = None
         self._loaded = False
 
     # Starting and stopping
@@ -144,6 +146,8 @@ class Logs:
                 lambda: config.producer_id_expiration_check_interval_ms, self.expire_producers
             ),
         ]
+        if config.cleaner_enable:
+            self._tasks.append(tasks.every(lambda: max(config.cleaner_backoff_ms, 1), self.compact))
         for partition, directory in list(self._preferred.items()):
             if partition in self._logs and not directory.failure:
                 self.move(partition, directory.path)
@@ -325,6 +329,15 @@ class Logs:
         for log in filter(retention.has_hidden_segments, logs):
             with suppress(KafkaError):  # the directory has reported its failure
                 await retention.delete_hidden_segments(log)
+
+    async def compact(self) -> None:
+        """Clean one log after another, until none needs it."""
+        if self._cleaner is None and any(log.config.compacts for log in self._logs.values()):
+            from storage.compaction import Cleaner
+
+            self._cleaner = Cleaner(self._host, self._config, self.all)
+        while self._cleaner and await self._cleaner.run_once():
+            await asyncio.sleep(0)
 
     def expire_producers(self) -> None:
         before_ms = self._host.clock.now_ms() - self._config.producer_id_expiration_ms

@@ -31,6 +31,7 @@ class Move:
         name = files.folder_name(log.partition, "future", log.host.new_uuid())
         self._folder = f"{target.path}/{name}"
         self._version = log.version
+        self._complete = False  # from then on the copy may be the only one
         self._copied: dict[Segment, int] = {}  # how many bytes of each .log
         self._indexed: list[Segment] = []  # those whose indexes are copied too
 
@@ -64,7 +65,7 @@ class Move:
             logger.error("Cannot move %s to %s: %s", self.log.partition, self.target.path, error)
         except KafkaError as error:
             logger.error("Cannot move %s to %s: %s", self.log.partition, self.target.path, error)
-        if not self.target.failure and not self._disk.exists(f"{self._folder}/{files.TOPIC_ID}"):
+        if not self.target.failure and not self._complete:
             self.target.delete_later(self._folder)
 
     def _forget_outdated(self) -> None:
@@ -137,8 +138,10 @@ class Move:
             names = [name for name in disk.list(log.folder) if name.endswith(kept)]
         paths += self._copy_small(names)
         self._sync(paths)
+        disk.sync_directory(self.target.path)
         disk.replace(f"{self._folder}/{files.EPOCHS}", epochs.render(log.epochs.entries))
         disk.replace(f"{self._folder}/{files.TOPIC_ID}", render_topic_id(log.topic_id))
+        self._complete = True
 
     def _copy_rest(self, segment: Segment) -> str:
         copy = self._disk.open(self._path(segment, files.LOG), create=True)

@@ -17,7 +17,14 @@ from storage.epochs import Epochs
 from storage.errors import DirectoryError
 from storage.files import Numbered
 from storage.producers import Producers
-from storage.salvage import EVERYTHING, aside_path, record_damage, recorded_damage, salvage
+from storage.salvage import (
+    EVERYTHING,
+    Findings,
+    aside_path,
+    record_damage,
+    recorded_damage,
+    salvage,
+)
 from storage.segment import MAX_RELATIVE_OFFSET, Segment
 from storage.snapshots import Snapshots
 from storage.swap import settle_swaps
@@ -134,8 +141,6 @@ class _Recovery:
         """The segments, not yet opened, and the offset below which their aborts are known."""
         disk, folder = self._disk, self._folder
         bases = [name.offset for name in found if name.kind == files.LOG]
-        while len(bases) > 1 and bases[1] <= self._saved.start_offset:
-            disk.remove(Numbered(bases.pop(0), files.LOG).path(folder))
         segments = {base: Segment(disk, folder, base) for base in bases}
         sound_below = EVERYTHING
         for name in found:
@@ -165,15 +170,23 @@ class _Recovery:
         """Open or salvage each segment, and drop those that follow an interrupted write."""
         limits = [*(segment.base_offset for segment in segments[1:]), EVERYTHING]
         for at, (segment, limit) in enumerate(zip(segments, limits, strict=True)):
-            torn = not self._open(segment, limit, trusted_offset) and self._salvage(segment, limit)
-            # Compaction leaves gaps between segments too, but only among durable ones.
-            settled_offset = max(self._durable_offset, self._saved.cleaned_offset)
-            short = limit > settled_offset and 0 < limit - segment.end_offset <= MAX_RELATIVE_OFFSET
-            if torn or short:
+            findings = Findings()
+            if not self._open(segment, limit, trusted_offset):
+                findings = self._salvage(segment, limit)
+            if findings.torn or self._lacks_its_end(segment, limit, findings):
                 self._drop_segments(segments[at + 1 :], segment)
                 del segments[at + 1 :]
                 segment.aborts.cut(segment.end_offset)
                 return
+
+    def _lacks_its_end(self, segment: Segment, limit_offset: int, findings: Findings) -> bool:
+        """Whether the gap before the next segment comes from writes that were lost."""
+        # Compaction leaves gaps too, but only among durable segments; so does a leap in offsets.
+        return (
+            limit_offset > max(self._durable_offset, self._saved.cleaned_offset)
+            and 0 < limit_offset - segment.end_offset <= MAX_RELATIVE_OFFSET
+            and findings.damaged_from is None
+        )
 
     def _open(self, segment: Segment, limit_offset: int, trusted_offset: int) -> bool:
         path = segment.file.path
@@ -191,8 +204,7 @@ class _Recovery:
             logger.warning("Rebuilding the indexes of %s, which are missing or do not fit", path)
         return False
 
-    def _salvage(self, segment: Segment, limit_offset: int) -> bool:
-        """Returns whether the log ends here."""
+    def _salvage(self, segment: Segment, limit_offset: int) -> Findings:
         findings = salvage(
             self._disk, segment, limit_offset, self._durable_offset, self._interval_bytes
         )
@@ -200,7 +212,7 @@ class _Recovery:
         self._unsynced.append(segment)
         if limit_offset < EVERYTHING:
             segment.write_indexes()
-        return findings.torn
+        return findings
 
     def _drop_segments(self, segments: list[Segment], last: Segment) -> None:
         disk = self._disk
@@ -224,6 +236,6 @@ class _Recovery:
         known_offset = EVERYTHING if self._saved.stopped_cleanly else self._durable_offset
         rebuilt.drop_from(min(known_offset, end_offset + 1))
         for epoch, offset in self._seen_epochs:
-            if epoch > rebuilt.latest and (saved is None or offset >= known_offset):
+            if epoch > rebuilt.latest:
                 rebuilt.begin(epoch, offset)
         return rebuilt

@@ -49,5 +49,6 @@ async def delete_hidden_segments(log: Log) -> None:
                 break
             retired += segments.pop(0).retire()
         first_offset = segments[0].base_offset
+        log.epochs.drop_before(first_offset)
         log.snapshots.drop(lambda offset: offset < first_offset and offset in log.snapshots.offsets)
     await log.discard(retired)

@@ -96,11 +96,17 @@ class _Reader:
             start += len(chunk)
         return self.size
 
-    def has_unwritten_sector(self, start: int, end: int) -> bool:
-        """Whether the bytes have zeros from a batch's or a sector's start to that sector's end."""
+    def is_unfinished(self, start: int, end: int) -> bool:
+        """Whether the bad bytes are a batch within which the file ends."""
+        header = self.header(start)
+        return end == self.size and end - start < (header.size_bytes if header else HEADER_BYTES)
+
+    def has_unwritten_sector(self, start: int, end: int, offset: int) -> bool:
+        """Whether zeros reach from a batch's or a sector's start to that sector's end."""
+        expected = offset.to_bytes(8) + b"\xff"  # a batch starts with some zeros of its own
         while start < end:
             length = _SECTOR_BYTES - start % _SECTOR_BYTES
-            if length >= 8 and not any(self.view(start, length)):  # offsets start with zeros
+            if any(expected[:length]) and not any(self.view(start, length)):
                 return True
             start += length
         return False
@@ -124,6 +130,7 @@ def salvage(
     disk: Disk, segment: Segment, limit_offset: int, durable_offset: int, interval_bytes: int
 ) -> Findings:
     """Make a segment sound. Its offsets lie below `limit_offset`. Holds up the loop."""
+    is_last = limit_offset == EVERYTHING
     limit_offset = min(limit_offset, segment.base_offset + MAX_RELATIVE_OFFSET + 1)
     reader = _Reader(segment.file, limit_offset)
     reader.refuse_old_format(0)
@@ -138,8 +145,11 @@ def salvage(
             break
         reader.refuse_old_format(end)
         position = reader.next_batch(end, segment.end_offset)
-        interrupted = position == reader.size or reader.has_unwritten_sector(end, position)
-        if interrupted and segment.end_offset >= durable_offset:
+        if segment.end_offset >= durable_offset and (
+            (position == reader.size and is_last)
+            or reader.is_unfinished(end, position)
+            or reader.has_unwritten_sector(end, position, segment.end_offset)
+        ):
             findings.torn = True
             _report_tear(disk, reader, end, position)
             break
@@ -174,10 +184,8 @@ def _note_run(
 
 
 def _report_tear(disk: Disk, reader: _Reader, position: int, next_batch: int) -> None:
-    header = reader.header(position)
-    unfinished = reader.size - position < (header.size_bytes if header else HEADER_BYTES)
     kept = ""
-    if next_batch < reader.size or not unfinished:
+    if not reader.is_unfinished(position, next_batch):
         kept = f" They are set aside in {_set_aside(disk, reader, position, reader.size)}"
     logger.warning(
         "Cutting %d bytes of an unfinished write from %s at position %d.%s",

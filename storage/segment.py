@@ -156,22 +156,18 @@ class Segment:
                 index.write()
 
     def write_indexes(self) -> list[File]:
-        """Complete the index files. Returns those that the caller must now sync."""
+        """Complete the index files. Returns them, for the caller to sync."""
         self._index_time()
         self.offsets.write(keep=1)
         self.times.write(keep=1)
         self.aborts.write()
         self.shed(keep=1)
-        return [index.file for index in (self.offsets, self.times, self.aborts) if index.dirty]
-
-    def mark_synced(self) -> None:
-        self.offsets.dirty = self.times.dirty = self.aborts.dirty = False
+        return [self.offsets.file, self.times.file, *([self.aborts.file] * self.aborts.exists)]
 
     def sync_now(self) -> None:
         """Make all of it durable, holding up the loop."""
         for file in (self.file, *self.write_indexes()):
             self._disk.sync(file.path)
-        self.mark_synced()
 
     def locate(self, offset: int, *, wait: bool = False) -> tuple[int, int]:
         """Where the first batch that reaches `offset` starts and ends.

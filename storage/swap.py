@@ -85,7 +85,6 @@ class Rewrite:
             for file in (self._new.file, *self._new.write_indexes()):
                 if not self.stale:
                     await file.sync()
-            self._new.mark_synced()
             # Above the saved recovery point, recovery would take a gap for a lost write.
             if not self.stale:
                 await log.secure(log.segments[log.segments.index(self._old[-1]) + 1].base_offset)
