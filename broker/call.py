@@ -5,6 +5,7 @@ taken effect, and the connection's next one starts. An `async` handler holds the
 until it returns one of those three.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -60,6 +61,13 @@ class Later(Generic[R]):
             callback(self.response)
         else:
             self._callback = callback
+
+    async def wait(self) -> R:
+        """Be the receiver of the reply, from a coroutine."""
+        arrived = asyncio.Event()
+        self.then(lambda _: arrived.set())
+        await arrived.wait()
+        return self.response
 
     @staticmethod
     def gather(laters: "Sequence[Later[T]]", combine: Callable[[list[T]], R]) -> "Later[R]":

@@ -1,10 +1,10 @@
 """The APIs: key, newest version and first flexible version, as in Apache Kafka 3.9.
 
-Every range starts at version 0. An API's messages are `<name>Request` and `<name>Response` in
-its family's module under `protocol.messages`, which is imported on first use.
+A range starts at version 0, except that brokers speak only the newest version to each other. An
+API's messages are `<name>Request` and `<name>Response` in its family's module under
+`protocol.messages`, which is imported on first use.
 """
 
-from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -19,6 +19,11 @@ class Api(NamedTuple):
     max_version: int
     first_flexible: int
     family: str
+    between_brokers: bool = False
+
+    @property
+    def min_version(self) -> int:
+        return self.max_version if self.between_brokers else 0
 
     @property
     def request(self) -> type[Request[Any]]:
@@ -38,10 +43,10 @@ PRODUCE = Api(0, "Produce", 11, 9, "produce")
 FETCH = Api(1, "Fetch", 17, 12, "fetch")
 LIST_OFFSETS = Api(2, "ListOffsets", 9, 6, "log_offsets")
 METADATA = Api(3, "Metadata", 12, 9, "metadata")
-LEADER_AND_ISR = Api(4, "LeaderAndIsr", 7, 4, "roles")
-STOP_REPLICA = Api(5, "StopReplica", 4, 2, "roles")
-UPDATE_METADATA = Api(6, "UpdateMetadata", 8, 6, "roles")
-CONTROLLED_SHUTDOWN = Api(7, "ControlledShutdown", 3, 3, "controller")
+LEADER_AND_ISR = Api(4, "LeaderAndIsr", 7, 4, "roles", between_brokers=True)
+STOP_REPLICA = Api(5, "StopReplica", 4, 2, "roles", between_brokers=True)
+UPDATE_METADATA = Api(6, "UpdateMetadata", 8, 6, "roles", between_brokers=True)
+CONTROLLED_SHUTDOWN = Api(7, "ControlledShutdown", 3, 3, "controller", between_brokers=True)
 OFFSET_COMMIT = Api(8, "OffsetCommit", 9, 8, "group_offsets")
 OFFSET_FETCH = Api(9, "OffsetFetch", 9, 6, "group_offsets")
 FIND_COORDINATOR = Api(10, "FindCoordinator", 6, 3, "coordinator")
@@ -73,17 +78,19 @@ INCREMENTAL_ALTER_CONFIGS = Api(44, "IncrementalAlterConfigs", 1, 1, "configs")
 ALTER_PARTITION_REASSIGNMENTS = Api(45, "AlterPartitionReassignments", 0, 0, "leadership")
 LIST_PARTITION_REASSIGNMENTS = Api(46, "ListPartitionReassignments", 0, 0, "leadership")
 OFFSET_DELETE = Api(47, "OffsetDelete", 0, _NEVER, "group_offsets")
-ALTER_PARTITION = Api(56, "AlterPartition", 3, 0, "controller")
+ALTER_PARTITION = Api(56, "AlterPartition", 3, 0, "controller", between_brokers=True)
 DESCRIBE_CLUSTER = Api(60, "DescribeCluster", 1, 0, "metadata")
 DESCRIBE_PRODUCERS = Api(61, "DescribeProducers", 0, 0, "transaction_admin")
 DESCRIBE_TRANSACTIONS = Api(65, "DescribeTransactions", 0, 0, "transaction_admin")
 LIST_TRANSACTIONS = Api(66, "ListTransactions", 1, 0, "transaction_admin")
-ALLOCATE_PRODUCER_IDS = Api(67, "AllocateProducerIds", 0, 0, "producer_ids")
+ALLOCATE_PRODUCER_IDS = Api(67, "AllocateProducerIds", 0, 0, "producer_ids", between_brokers=True)
 
 ALL = tuple(value for value in list(globals().values()) if isinstance(value, Api))
 
 
-@cache
+_BY_REQUEST = {api.name + "Request": api for api in ALL}
+
+
 def of(request: type) -> Api:
     """The API that a request class belongs to."""
-    return next(api for api in ALL if api.name + "Request" == request.__name__)
+    return _BY_REQUEST[request.__name__]

@@ -2,9 +2,13 @@
 
 import base64
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 from protocol.errors import Code, KafkaError
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
@@ -19,6 +23,14 @@ class TopicPartition(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.topic}-{self.partition}"
+
+
+def by_topic(items: Iterable[tuple[K, T]]) -> list[tuple[K, list[T]]]:
+    """Pairs of a topic and an item, gathered under their topics as messages nest them."""
+    topics: dict[K, list[T]] = {}
+    for topic, item in items:
+        topics.setdefault(topic, []).append(item)
+    return list(topics.items())
 
 
 def check_topic_name(name: str) -> None:

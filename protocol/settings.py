@@ -117,7 +117,10 @@ def long(name: str, default: int, doc: str, *, least: int = 0) -> Setting[int]:
 
 def fraction(name: str, default: float, doc: str) -> Setting[float]:
     def convert(text: str) -> float:
-        if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text) or float(text) > 1:
+        if (
+            not re.fullmatch(r"(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", text, re.ASCII)
+            or float(text) > 1
+        ):
             raise ValueError("expected a number from 0 to 1")
         return float(text)
 

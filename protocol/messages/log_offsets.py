@@ -20,6 +20,10 @@ from protocol.wire import (
     until,
 )
 
+LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
+
+ANY_REPLICA = -2  # as a replica id: answer even if you do not lead
+
 
 @message
 class ListedPartition(Message):

@@ -20,6 +20,10 @@ from protocol.wire import (
     tag,
 )
 
+ALL_ROLES = 1  # a LeaderAndIsr of this type lists all of the broker's partitions
+ALL_METADATA = 2  # an UpdateMetadata of this type lists all of the cluster's
+DELETED = -2  # stands for the leader and the leader epoch of a deleted topic
+
 
 @message
 class RoleResult(Message):
@@ -74,7 +78,7 @@ class LeaderAndIsrRequest(Request[LeaderAndIsrResponse]):
     is_k_raft_controller: bool = False
     controller_epoch: Int32
     broker_epoch: Int64 = -1
-    type_: Int8 = 0  # 1 if these are all of the broker's partitions
+    type_: Int8 = 0
     topic_states: Sequence[RoleTopic]
     live_leaders: Sequence[LiveLeader]
 
@@ -159,7 +163,7 @@ class LiveBroker(Message):
 class UpdateMetadataRequest(Request[UpdateMetadataResponse]):
     controller_id: Int32
     is_k_raft_controller: bool = False
-    type_: Annotated[Int8, tag(0)] = 0  # 2 if these are all of the cluster's partitions
+    type_: Annotated[Int8, tag(0)] = 0
     controller_epoch: Int32
     broker_epoch: Int64 = -1
     topic_states: Sequence[UpdateTopic]

@@ -1,0 +1,59 @@
+"""Has the controller create the topics that clients take for granted."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from broker.config import BrokerConfig
+from broker.peers import Peers
+from controller.topics import MAX_PARTITIONS_IN_A_REQUEST
+from host import Clock
+from protocol.errors import Code
+from protocol.messages.topics import CreateTopicsRequest, NewConfig, NewTopic
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_MS = 5000
+_WARNING_INTERVAL_MS = 10_000
+
+
+class AutoCreate:
+    def __init__(self, config: BrokerConfig, peers: Peers, clock: Clock) -> None:
+        self.enabled = config.auto_create_topics_enable
+        self._internal = config.internal_topics
+        self._peers = peers
+        self._clock = clock
+        self._quiet_until_ms = 0
+
+    async def create(self, names: Sequence[str]) -> dict[str, int]:
+        """Returns the error code for each topic that asking again would not bring about."""
+        topics = [self._describe(name) for name in names[:MAX_PARTITIONS_IN_A_REQUEST]]
+        request = CreateTopicsRequest(topics=topics, timeout_ms=_TIMEOUT_MS)
+        refused = {}
+        with suppress(OSError):
+            for result in (await self._peers.call_controller(request, 2 * _TIMEOUT_MS)).topics:
+                if result.error_code not in (0, Code.TOPIC_ALREADY_EXISTS, Code.NOT_CONTROLLER):
+                    refused[result.name] = result.error_code
+                    self._explain(result.name, result.error_code, result.error_message)
+        return refused
+
+    def _describe(self, name: str) -> NewTopic:
+        if not (internal := self._internal.get(name)):
+            return NewTopic(name=name, num_partitions=-1, replication_factor=-1)
+        return NewTopic(
+            name=name,
+            num_partitions=internal.partitions,
+            replication_factor=internal.replication_factor,
+            configs=[NewConfig(name=n, value=value) for n, value in internal.settings.items()],
+        )
+
+    def _explain(self, name: str, code: int, message: str | None) -> None:
+        if (now_ms := self._clock.monotonic_ms()) < self._quiet_until_ms:
+            return
+        self._quiet_until_ms = now_ms + _WARNING_INTERVAL_MS
+        if code == Code.INVALID_REPLICATION_FACTOR and (internal := self._internal.get(name)):
+            message = (
+                f"it needs {internal.replication_factor} replicas, and fewer brokers have joined. "
+                f"Start more brokers, or lower {internal.replication_property}."
+            )
+        log.warning("Cannot create topic %s: %s", name, message)

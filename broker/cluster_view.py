@@ -1,0 +1,78 @@
+"""The cluster as the controller has last described it to this broker."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from broker.call import Call
+from controller.metadata import NO_LEADER, Broker
+from host.network import Address
+from protocol.messages.roles import ALL_METADATA, DELETED, UpdateMetadataRequest, UpdatePartition
+
+
+class TopicView(NamedTuple):
+    id: bytes
+    partitions: dict[int, UpdatePartition]
+
+
+class ClusterView:
+    def __init__(
+        self, cluster_id: str, broker_id: int, advertised_as_reached: frozenset[str]
+    ) -> None:
+        """On the listeners named, this broker gives each client the address that it reached."""
+        self.cluster_id = cluster_id
+        self.broker_id = broker_id
+        self.controller_id = NO_LEADER
+        self.brokers: dict[int, Broker] = {}
+        self.topics: dict[str, TopicView] = {}
+        self.names: dict[bytes, str] = {}  # by topic id
+        self.on_topics_deleted: list[Callable[[list[str]], None]] = []
+        self._advertised_as_reached = advertised_as_reached
+
+    def find(self, topic: str, partition: int) -> UpdatePartition | None:
+        view = self.topics.get(topic)
+        return view.partitions.get(partition) if view else None
+
+    def has_partition(self, topic: str, partition: int) -> bool:
+        return self.find(topic, partition) is not None
+
+    def address(self, broker_id: int, call: Call) -> Address | None:
+        """Where the maker of a call can reach a broker."""
+        if broker_id == self.broker_id and call.listener in self._advertised_as_reached:
+            return call.local
+        broker = self.brokers.get(broker_id)
+        return broker.endpoints.get(call.listener) if broker else None
+
+    def update(self, request: UpdateMetadataRequest) -> dict[str, bytes]:
+        """Returns the topics that have been deleted, with their ids."""
+        self.controller_id = request.controller_id
+        self.brokers = {
+            live.id_: Broker(
+                live.id_, {e.listener: Address(e.host, e.port) for e in live.endpoints}, live.rack
+            )
+            for live in request.live_brokers
+        }
+        gone = {}
+        if request.type_ == ALL_METADATA:
+            listed = {topic.topic_id for topic in request.topic_states}
+            gone = {name: view.id for name, view in self.topics.items() if view.id not in listed}
+        present = []
+        for topic in request.topic_states:
+            view = self.topics.get(topic.topic_name)
+            deleted = any(state.leader == DELETED for state in topic.partition_states)
+            if view and deleted == (view.id == topic.topic_id):  # deleted, or made anew
+                gone[topic.topic_name] = view.id
+            if not deleted:
+                present.append(topic)
+        for name, topic_id in gone.items():
+            del self.topics[name], self.names[topic_id]
+        for topic in present:
+            self.names[topic.topic_id] = topic.topic_name
+            view = self.topics.setdefault(topic.topic_name, TopicView(topic.topic_id, {}))
+            for state in topic.partition_states:
+                known = view.partitions.get(state.partition_index)
+                if not known or known.zk_version <= state.zk_version:
+                    view.partitions[state.partition_index] = state
+        if gone:
+            for listener in self.on_topics_deleted:
+                listener(list(gone))
+        return gone

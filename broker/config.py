@@ -1,0 +1,248 @@
+"""A broker's properties, under Kafka's names.
+
+The other packages declare the properties that they read, and `BrokerConfig` gathers them all.
+Without `zookeeper.connect` the broker is alone, and some defaults suit that.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from broker.coordinators.groups.config import GroupConfig
+from broker.listeners import (
+    EVERYWHERE,
+    Listener,
+    by_name,
+    check_plaintext,
+    parse_listener,
+    parse_mapping,
+)
+from controller.config import ControllerConfig
+from host.network import Address
+from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from protocol.properties import ConfigError
+from protocol.settings import (
+    MAX_LONG,
+    Settings,
+    boolean,
+    integer,
+    items,
+    long,
+    string,
+    suggestion,
+)
+from storage.config import BROKER_NAMES, StorageConfig, check_topic_settings, log_defaults
+
+_STANDALONE_DEFAULTS = {
+    "offsets.topic.replication.factor": "1",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
+    "reserved.broker.max.id": "0",
+}
+_CLUSTER_DEFAULTS = {"group.initial.rebalance.delay.ms": "3000"}
+
+# Ignoring one of these would leave open what its user believes to be locked.
+_SECURITY = re.compile(
+    r"(listener\.name\..*\.|zookeeper\.)?(ssl|sasl)\..*|authorizer\..*|super\.users|"
+    r"allow\.everyone\..*|principal\.builder\..*|delegation\.token\..*|zookeeper\.set\.acl|"
+    r"security\.(inter\.broker\.protocol|providers)"
+)
+_SECURITY_OFF = ("", "false", "plaintext")
+
+_THROTTLE_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
+
+# The properties that can change while the broker runs.
+DYNAMIC = frozenset((*(names[0] for names in BROKER_NAMES.values()), *_THROTTLE_RATES))
+
+
+class InternalTopic(NamedTuple):
+    partitions: int
+    replication_factor: int
+    replication_property: str
+    settings: dict[str, str]
+
+
+class BrokerConfig(Settings):
+    broker_id = integer("broker.id", -1, "This broker's id; -1 takes or makes one.", least=-1)
+    node_id = integer("node.id", -1, "Another name for broker.id.", least=-1)
+    reserved_broker_max_id = integer("reserved.broker.max.id", 1000, "Ids are made above this.")
+    rack = string("broker.rack", None, "A partition's replicas go to different racks.")
+
+    listeners = items(
+        "listeners",
+        (Listener("PLAINTEXT", Address("127.0.0.1", 9092)),),
+        "Where to listen. An empty host means all interfaces.",
+        parse_listener,
+    )
+    advertised_listeners = items(
+        "advertised.listeners", (), "Where clients are told to connect.", parse_listener
+    )
+    listener_protocols = items(
+        "listener.security.protocol.map", (), "The protocol of each listener name.", parse_mapping
+    )
+    inter_broker_listener_name = string(
+        "inter.broker.listener.name", None, "The listener on which brokers reach each other."
+    )
+    controller_listener_names = items(
+        "controller.listener.names", (), "KRaft's listeners, which are left closed.", str.upper
+    )
+    max_request_bytes = integer(
+        "socket.request.max.bytes", 100 << 20, "The largest request accepted.", least=1
+    )
+    fetch_max_bytes = integer("fetch.max.bytes", 55 << 20, "The most in one fetch.", least=1024)
+    fetch_session_slots = integer(
+        "max.incremental.fetch.session.cache.slots", 1000, "How many fetch sessions are kept."
+    )
+    auto_create_topics_enable = boolean(
+        "auto.create.topics.enable", True, "Whether asking for a topic creates it."
+    )
+
+    zookeeper_connect = string("zookeeper.connect", None, "host:port,.../chroot of ZooKeeper.")
+    zookeeper_session_timeout_ms = integer(
+        "zookeeper.session.timeout.ms", 6000, "How long a silent broker counts as alive.", least=1
+    )
+    zookeeper_connection_timeout_ms = integer(
+        "zookeeper.connection.timeout.ms", 18_000, "How long a start waits for ZooKeeper.", least=1
+    )
+    controlled_shutdown_enable = boolean(
+        "controlled.shutdown.enable", True, "Whether a stopping broker hands its leads over."
+    )
+    replica_lag_time_max_ms = long(
+        "replica.lag.time.max.ms", 10_000, "How far behind an in-sync replica may be.", least=1
+    )
+    replica_fetch_wait_max_ms = integer(
+        "replica.fetch.wait.max.ms", 500, "How long a follower's fetch waits for records."
+    )
+    replica_fetch_min_bytes = integer("replica.fetch.min.bytes", 1, "How much it waits for.")
+    replica_fetch_max_bytes = integer(
+        "replica.fetch.max.bytes", 1 << 20, "How much it takes of one partition."
+    )
+    replica_fetch_response_max_bytes = integer(
+        "replica.fetch.response.max.bytes", 10 << 20, "How much it takes in all."
+    )
+    replica_fetch_backoff_ms = integer(
+        "replica.fetch.backoff.ms", 1000, "Its longest pause after an error.", least=1
+    )
+    leader_throttled_rate = long(
+        _THROTTLE_RATES[0], MAX_LONG, "Bytes a second that throttled replicas are sent.", least=1
+    )
+    follower_throttled_rate = long(
+        _THROTTLE_RATES[1], MAX_LONG, "Bytes a second that throttled replicas fetch.", least=1
+    )
+
+    offsets_partitions = integer(
+        "offsets.topic.num.partitions", 50, "The partitions of __consumer_offsets.", least=1
+    )
+    offsets_replication_factor = integer(
+        "offsets.topic.replication.factor", 3, "Its replicas.", least=1, most=32_767
+    )
+    offsets_segment_bytes = integer(
+        "offsets.topic.segment.bytes", 100 << 20, "Its segments' size.", least=14
+    )
+    transactions_partitions = integer(
+        "transaction.state.log.num.partitions",
+        50,
+        "The partitions of __transaction_state.",
+        least=1,
+    )
+    transactions_replication_factor = integer(
+        "transaction.state.log.replication.factor", 3, "Its replicas.", least=1, most=32_767
+    )
+    transactions_min_isr = integer(
+        "transaction.state.log.min.isr", 2, "Its min.insync.replicas.", least=1
+    )
+    transactions_segment_bytes = integer(
+        "transaction.state.log.segment.bytes", 100 << 20, "Its segments' size.", least=14
+    )
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        """Raises ConfigError."""
+        _refuse_what_is_not_built(given)
+        self.standalone = not given.get("zookeeper.connect", "").strip()
+        values = {**(_STANDALONE_DEFAULTS if self.standalone else _CLUSTER_DEFAULTS), **given}
+        super().__init__(values)
+        self.given = dict(given)
+        self.storage = StorageConfig(values)
+        self.controller = ControllerConfig(values)
+        self.groups = GroupConfig(values)
+        self.sections: tuple[Settings, ...] = self, self.storage, self.controller, self.groups
+        check_dynamic(given)
+        if min(self.broker_id, self.node_id) >= 0 and self.broker_id != self.node_id:
+            raise ConfigError("broker.id and node.id differ; set only one of them")
+        self.broker_id = max(self.broker_id, self.node_id)
+        if self.replica_fetch_wait_max_ms > self.replica_lag_time_max_ms:
+            raise ConfigError("replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms")
+        self._settle_listeners()
+
+    @property
+    def internal_topics(self) -> dict[str, InternalTopic]:
+        compacted = {"cleanup.policy": "compact", "compression.type": "producer"}
+        return {
+            OFFSETS_TOPIC: InternalTopic(
+                self.offsets_partitions,
+                self.offsets_replication_factor,
+                "offsets.topic.replication.factor",
+                {**compacted, "segment.bytes": str(self.offsets_segment_bytes)},
+            ),
+            TRANSACTIONS_TOPIC: InternalTopic(
+                self.transactions_partitions,
+                self.transactions_replication_factor,
+                "transaction.state.log.replication.factor",
+                {
+                    **compacted,
+                    "segment.bytes": str(self.transactions_segment_bytes),
+                    "min.insync.replicas": str(self.transactions_min_isr),
+                    "unclean.leader.election.enable": "false",
+                },
+            ),
+        }
+
+    def warnings(self) -> list[str]:
+        """A sentence for each property that has no effect."""
+        known = {name for section in self.sections for name in section.declared}
+        known.update(name for names in BROKER_NAMES.values() for name in names)
+        return [
+            f"Ignoring the property {name}, which klamm does not use.{suggestion(name, known)}"
+            for name in self.given
+            if name not in known
+        ]
+
+    def _settle_listeners(self) -> None:
+        ignored = self.controller_listener_names
+        self.bound = by_name("listeners", self.listeners, ignored)
+        self.advertised = by_name("advertised.listeners", self.advertised_listeners, ignored)
+        if not self.bound:
+            raise ConfigError("listeners names no listener for clients")
+        for name in self.bound:
+            check_plaintext(name, self.listener_protocols)
+        for name, address in self.advertised.items():
+            if name not in self.bound:
+                raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
+            if address.host and address.host in EVERYWHERE:
+                raise ConfigError(f"advertised.listeners needs a host to connect to, not {address}")
+        unadvertised = self.bound.keys() - self.advertised.keys()
+        self.advertised_as_reached = frozenset(unadvertised if self.standalone else ())
+        default = "PLAINTEXT" if "PLAINTEXT" in self.bound else next(iter(self.bound))
+        self.inter_broker_listener = (self.inter_broker_listener_name or default).upper()
+        if self.inter_broker_listener not in self.bound:
+            problem = f"is {self.inter_broker_listener}, which is not in listeners"
+            raise ConfigError(f"inter.broker.listener.name {problem}")
+
+
+def check_dynamic(properties: Mapping[str, str]) -> None:
+    """Raise ConfigError if a property that can change live has a bad value."""
+    check_topic_settings(log_defaults(properties))
+    for name in _THROTTLE_RATES:
+        if name in properties:
+            BrokerConfig.declared[name].parse(properties[name])
+
+
+def _refuse_what_is_not_built(given: Mapping[str, str]) -> None:
+    for name, value in given.items():
+        if _SECURITY.fullmatch(name) and value.strip().lower() not in _SECURITY_OFF:
+            raise ConfigError(f"{name} is set, but klamm has no TLS, SASL or ACLs; remove it")
+    kraft = "klamm clusters use zookeeper.connect, not KRaft"
+    if "," in given.get("controller.quorum.voters", "").strip(", "):
+        raise ConfigError(f"controller.quorum.voters names several nodes, but {kraft}")
+    if given.get("process.roles", "").strip().lower() in ("broker", "controller"):
+        raise ConfigError(f"process.roles makes this node part of a quorum, but {kraft}")

@@ -1,0 +1,41 @@
+"""Takes a broker out of the cluster while a disk hangs.
+
+Its session would live on, so nothing else would move its partitions to brokers that can write.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from broker.cluster_view import ClusterView
+from broker.config import BrokerConfig
+from broker.membership import Membership
+from host import Host
+
+log = logging.getLogger(__name__)
+
+PROBE_FILE = ".klamm-probe"
+_PATIENCE = 5  # session timeouts; a busy disk can take seconds over an fsync
+
+
+async def watch_disks(
+    host: Host, config: BrokerConfig, view: ClusterView, membership: Membership
+) -> None:
+    def probe() -> None:
+        for directory in config.storage.directories:
+            with suppress(OSError):  # a disk that answers with an error is storage's to judge
+                host.disk.replace(f"{directory}/{PROBE_FILE}", b"")
+
+    period_s = config.zookeeper_session_timeout_ms / 1000
+    while True:
+        await asyncio.sleep(period_s)
+        if len(view.brokers) < 2:
+            continue  # nobody could take over
+        probing = host.tasks.spawn(host.blocking(probe))
+        await asyncio.wait([probing], timeout=_PATIENCE * period_s)
+        if not probing.done():
+            log.error("A log directory hangs; leaving the cluster until it answers")
+            membership.fit.clear()
+            await membership.leave()
+            await probing
+            membership.fit.set()

@@ -1,0 +1,168 @@
+"""DescribeConfigs, AlterConfigs and IncrementalAlterConfigs. Any broker serves them for a topic."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from broker import described_configs
+from broker.call import Call
+from broker.cluster_view import ClusterView
+from broker.config import DYNAMIC, BrokerConfig, check_dynamic
+from controller import znodes
+from controller.settings import LiveSettings
+from controller.store import StoreUnavailableError
+from controller.topics import check_settings
+from protocol.errors import Code, KafkaError
+from protocol.messages import configs as wire
+from protocol.names import check_topic_name
+from protocol.properties import ConfigError
+from protocol.settings import Kind, split
+from storage.config import BROKER_NAMES, LogConfig
+
+TOPIC, BROKER = 2, 4
+SET, DELETE, APPEND, SUBTRACT = range(4)
+
+Resource = wire.DescribeResource | wire.AlterResource | wire.EditResource
+Edit = Callable[[dict[str, str]], dict[str, str]]
+
+
+class Configs:
+    def __init__(self, settings: LiveSettings, config: BrokerConfig, view: ClusterView) -> None:
+        self._settings = settings
+        self._config = config
+        self._view = view
+
+    async def describe(
+        self, call: Call, request: wire.DescribeConfigsRequest
+    ) -> wire.DescribeConfigsResponse:
+        results = []
+        for resource in request.resources:
+            result = wire.DescribedResource(
+                resource_type=resource.resource_type,
+                resource_name=resource.resource_name,
+                configs=[],
+            )
+            try:
+                keys = resource.configuration_keys
+                result.configs = [
+                    c for c in await self._all(resource) if not keys or c.name in keys
+                ]
+            except KafkaError as error:
+                result.error_code, result.error_message = error.code, error.message
+            for config in result.configs:
+                config.synonyms = config.synonyms if request.include_synonyms else ()
+                config.documentation = (
+                    config.documentation if request.include_documentation else None
+                )
+            results.append(result)
+        return wire.DescribeConfigsResponse(results=results)
+
+    async def replace(
+        self, call: Call, request: wire.AlterConfigsRequest
+    ) -> wire.AlterConfigsResponse:
+        edits = [(r, partial(_replaced, r.configs)) for r in request.resources]
+        return wire.AlterConfigsResponse(responses=await self._alter(edits, request.validate_only))
+
+    async def edit(
+        self, call: Call, request: wire.IncrementalAlterConfigsRequest
+    ) -> wire.IncrementalAlterConfigsResponse:
+        edits = [(r, partial(self._edited, r)) for r in request.resources]
+        results = await self._alter(edits, request.validate_only)
+        return wire.IncrementalAlterConfigsResponse(responses=results)
+
+    async def _all(self, resource: Resource) -> Iterable[wire.DescribedConfig]:
+        entity = self._entity(resource)
+        try:
+            own = await self._settings.read(entity)
+        except StoreUnavailableError as error:
+            raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
+        if resource.resource_type == TOPIC:
+            return described_configs.topic_configs(self._settings, own)
+        if resource.resource_name:
+            return described_configs.broker_configs(self._settings, self._config)
+        return described_configs.cluster_configs(self._settings, self._config)
+
+    async def _alter(
+        self, edits: Sequence[tuple[wire.AlterResource | wire.EditResource, Edit]], dry_run: bool
+    ) -> list[wire.AlteredResource]:
+        results = []
+        mentions = Counter((r.resource_type, r.resource_name) for r, _ in edits)
+        for resource, edit in edits:
+            kind, name = resource.resource_type, resource.resource_name
+            result = wire.AlteredResource(resource_type=kind, resource_name=name)
+            checked = partial(self._checked, resource, edit)
+            try:
+                names = {config.name for config in resource.configs}
+                if mentions[kind, name] > 1 or len(names) < len(resource.configs):
+                    raise KafkaError(Code.INVALID_REQUEST, "A resource or setting is named twice.")
+                if dry_run:
+                    checked(await self._settings.read(self._entity(resource)))
+                else:
+                    await self._settings.alter(self._entity(resource), checked)
+            except KafkaError as error:
+                result.error_code, result.error_message = error.code, error.message
+            except StoreUnavailableError as error:
+                result.error_code, result.error_message = Code.REQUEST_TIMED_OUT, str(error)
+            results.append(result)
+        return results
+
+    def _entity(self, resource: Resource) -> str:
+        name = resource.resource_name
+        if resource.resource_type == TOPIC:
+            check_topic_name(name)
+            if name not in self._view.topics:
+                raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {name} does not exist.")
+            return znodes.topic_entity(name)
+        if resource.resource_type != BROKER:
+            raise KafkaError(Code.INVALID_REQUEST, "Only topics and brokers have settings here.")
+        if name not in ("", str(self._view.broker_id)):
+            problem = f"This is broker {self._view.broker_id}. Ask a broker for its own settings."
+            raise KafkaError(Code.INVALID_REQUEST, problem)
+        return znodes.broker_entity(int(name) if name else None)
+
+    def _checked(self, resource: Resource, edit: Edit, old: dict[str, str]) -> dict[str, str]:
+        new = edit(old)
+        if resource.resource_type == TOPIC:
+            check_settings(resource.resource_name, new)
+        elif fixed := [name for name in new if name not in DYNAMIC]:
+            problem = f"Cannot update these configs dynamically: {', '.join(fixed)}"
+            raise KafkaError(Code.INVALID_REQUEST, problem)
+        else:
+            try:
+                check_dynamic(new)
+            except ConfigError as error:
+                raise KafkaError(Code.INVALID_REQUEST, str(error)) from None
+        return new
+
+    def _edited(self, resource: wire.EditResource, old: dict[str, str]) -> dict[str, str]:
+        new = dict(old)
+        for edit in resource.configs:
+            if edit.config_operation == DELETE:
+                new.pop(edit.name, None)
+            elif edit.value is None or edit.config_operation not in (SET, APPEND, SUBTRACT):
+                raise KafkaError(
+                    Code.INVALID_REQUEST, f"{edit.name} needs an operation and a value."
+                )
+            elif edit.config_operation == SET:
+                new[edit.name] = edit.value
+            else:
+                items, given = self._items(edit.name, new), split(edit.value)
+                if edit.config_operation == APPEND:
+                    new[edit.name] = ",".join(dict.fromkeys(items + given))
+                else:
+                    new[edit.name] = ",".join(item for item in items if item not in given)
+        return new
+
+    def _items(self, name: str, own: dict[str, str]) -> list[str]:
+        """The present items of a list setting, which goes by its topic's or its broker's name."""
+        topic_name = next((t for t, names in BROKER_NAMES.items() if name in names), name)
+        setting = LogConfig.declared.get(topic_name)
+        if not setting or setting.kind != Kind.LIST:
+            raise KafkaError(Code.INVALID_CONFIG, f"{name} is not a list.")
+        return split(own.get(name, self._settings.defaults.text(topic_name) or ""))
+
+
+def _replaced(configs: Sequence[wire.ConfigValue], old: dict[str, str]) -> dict[str, str]:
+    if empty := [config.name for config in configs if config.value is None]:
+        raise KafkaError(Code.INVALID_REQUEST, f"These have no value: {', '.join(empty)}")
+    return {config.name: config.value or "" for config in configs}

@@ -1,0 +1,73 @@
+"""What brokers ask of the controller: AlterPartition, ControlledShutdown, AllocateProducerIds."""
+
+from broker.call import Call
+from controller import leadership
+from controller.candidate import Candidate
+from controller.metadata import PartitionState
+from protocol.errors import KafkaError
+from protocol.messages import controller as wire
+from protocol.messages.producer_ids import AllocateProducerIdsRequest, AllocateProducerIdsResponse
+from protocol.names import by_topic
+
+
+class ForBrokers:
+    def __init__(self, candidate: Candidate) -> None:
+        self._candidate = candidate
+
+    async def alter_partition(
+        self, call: Call, request: wire.AlterPartitionRequest
+    ) -> wire.AlterPartitionResponse:
+        changes = {(t.topic_id, p.partition_index): p for t in request.topics for p in t.partitions}
+        try:
+            outcomes = await leadership.change_isrs(
+                self._candidate.controller(), request.broker_id, request.broker_epoch, changes
+            )
+        except KafkaError as error:
+            return wire.AlterPartitionResponse(error_code=error.code, topics=[])
+        results = by_topic(
+            (topic_id, _isr_result(index, code, state or PartitionState(())))
+            for (topic_id, index), (code, state) in outcomes.items()
+        )
+        topics = [wire.IsrTopicResult(topic_id=t, partitions=items) for t, items in results]
+        return wire.AlterPartitionResponse(topics=topics)
+
+    async def controlled_shutdown(
+        self, call: Call, request: wire.ControlledShutdownRequest
+    ) -> wire.ControlledShutdownResponse:
+        try:
+            remaining = await leadership.hand_over(
+                self._candidate.controller(), request.broker_id, request.broker_epoch
+            )
+        except KafkaError as error:
+            return wire.ControlledShutdownResponse(error_code=error.code, remaining_partitions=[])
+        return wire.ControlledShutdownResponse(
+            remaining_partitions=[
+                wire.RemainingPartition(topic_name=topic, partition_index=index)
+                for topic, index in remaining
+            ]
+        )
+
+    async def allocate_producer_ids(
+        self, call: Call, request: AllocateProducerIdsRequest
+    ) -> AllocateProducerIdsResponse:
+        try:
+            controller = self._candidate.controller()
+            async with controller.turn():
+                controller.check_broker(request.broker_id, request.broker_epoch)
+                ids = await controller.ledger.allocate_producer_ids(request.broker_id)
+        except KafkaError as error:
+            return AllocateProducerIdsResponse(
+                error_code=error.code, producer_id_start=0, producer_id_len=0
+            )
+        return AllocateProducerIdsResponse(producer_id_start=ids.start, producer_id_len=len(ids))
+
+
+def _isr_result(index: int, code: int, state: PartitionState) -> wire.IsrResult:
+    return wire.IsrResult(
+        partition_index=index,
+        error_code=code,
+        leader_id=state.leader,
+        leader_epoch=state.leader_epoch,
+        isr=state.isr,
+        partition_epoch=state.partition_epoch,
+    )

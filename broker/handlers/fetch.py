@@ -1,0 +1,301 @@
+"""Fetch, for consumers and for followers.
+
+A fetch reads its partitions once. If that is not enough it waits, and reads again only those
+that have news. What it reads are file regions: no record passes through Python.
+"""
+
+import logging
+from collections.abc import Iterable
+
+from broker.call import Answer, Call, Later
+from broker.cluster_view import ClusterView
+from broker.replication.partition import Partition
+from broker.replication.replicas import Replicas
+from broker.replication.sessions import Entry, Session, Sessions
+from broker.replication.throttle import Throttle
+from host.disk import ColdReadError
+from host.tasks import Tasks, Timer
+from protocol.errors import Code, KafkaError
+from protocol.messages import fetch
+from protocol.messages.fetch import FetchedPartition, FetchRequest, FetchResponse
+
+logger = logging.getLogger(__name__)
+
+READ_COMMITTED = 1
+
+
+class Fetch:
+    def __init__(
+        self,
+        tasks: Tasks,
+        replicas: Replicas,
+        view: ClusterView,
+        sessions: Sessions,
+        throttle: Throttle,
+        max_bytes: int,
+    ) -> None:
+        self.tasks = tasks
+        self.replicas = replicas
+        self.view = view
+        self.throttle = throttle
+        self.max_bytes = max_bytes
+        self._sessions = sessions
+
+    def handle(self, call: Call, request: FetchRequest) -> Answer[FetchResponse]:
+        if call.version >= 4:
+            return self._start(call, request)
+        from broker.handlers import old_fetch
+
+        old_fetch.limit(request)
+        return old_fetch.convert(call, self._start(call, request), request, self.replicas)
+
+    def _start(self, call: Call, request: FetchRequest) -> FetchResponse | Later[FetchResponse]:
+        replica = request.replica_state.replica_id if request.replica_state else request.replica_id
+        try:
+            session = self._sessions.resolve(request, follows=replica >= 0)
+        except KafkaError as error:
+            return FetchResponse(error_code=error.code, responses=[])
+        return _Fetching(self, call.version, request, session, replica).start()
+
+
+class _Fetching:
+    """One request, from its arrival to its response."""
+
+    _later: Later[FetchResponse]
+    _timer: Timer
+
+    def __init__(
+        self, parts: Fetch, version: int, request: FetchRequest, session: Session, replica: int
+    ) -> None:
+        self._parts = parts
+        self._version = version
+        self._request = request
+        self._session = session
+        self._replica = replica
+        self._max_bytes = min(request.max_bytes, parts.max_bytes)
+        self._results: dict[Entry, FetchedPartition] = {}
+        self._unfinished: dict[Entry, None] = {}  # have more to say, though they return no records
+        self._bytes = 0
+        self._urgent = request.max_wait_ms <= 0
+        self._warming = 0
+
+    def start(self) -> FetchResponse | Later[FetchResponse]:
+        session = self._session
+        self._urgent |= not session.entries
+        if self._look(first=True):
+            return self._response()
+        self._later = Later()
+        self._later.hurry = session.finish = self._finish
+        session.wake = self._wake
+        self._timer = self._parts.tasks.later(self._request.max_wait_ms, self._expire)
+        return self._later
+
+    def _wake(self) -> None:
+        self._parts.tasks.soon(self._retry)  # after the other appends of the same read
+
+    def _expire(self) -> None:
+        self._urgent = True
+        self._retry()
+
+    def _retry(self) -> None:
+        if self._later.done:
+            return
+        if self._look(first=False):
+            self._finish()
+        else:
+            self._session.wake = self._wake
+
+    def _finish(self) -> None:
+        self._timer.cancel()
+        self._session.wake = self._session.finish = None
+        self._later.resolve(self._response())
+
+    def _look(self, first: bool) -> bool:
+        """Read the partitions that are due. Returns whether it is time to answer."""
+        session, results = self._session, self._results
+        due, session.due = session.due, {}
+        for entry in due:
+            if (earlier := results.get(entry)) and earlier.records:
+                self._bytes -= len(earlier.records)
+            try:
+                results[entry] = self._read(entry, first)
+            except KafkaError as error:
+                results[entry] = self._refusal(entry, error.code)
+                self._unfinished[entry] = None
+                self._urgent = True
+        return (self._urgent or self._bytes >= self._request.min_bytes) and not self._warming
+
+    def _read(self, entry: Entry, first: bool) -> FetchedPartition:
+        name, topic_id, index = entry.key
+        wanted, offset = entry.wanted, entry.wanted.fetch_offset
+        if self._version >= 13 and not (name := self._parts.view.names.get(topic_id, "")):
+            raise KafkaError(Code.UNKNOWN_TOPIC_ID)
+        entry.partition = None
+        partition = self._parts.replicas.leader(name, index, wanted.current_leader_epoch)
+        entry.partition, log = partition, partition.log
+        if self._version >= 13 and log.topic_id != topic_id:
+            raise KafkaError(Code.INCONSISTENT_TOPIC_ID)
+        if self._version < 10 and log.config.compression_type == "zstd":
+            raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE)
+        diverging = _divergence(partition, wanted) if wanted.last_fetched_epoch >= 0 else None
+        if not diverging and not log.start_offset <= offset <= log.end_offset:
+            raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
+        if self._replica >= 0 and not diverging:
+            self._serve_follower(entry, partition, first)
+        result = FetchedPartition(
+            partition_index=index,
+            high_watermark=log.high_watermark,
+            last_stable_offset=log.last_stable_offset,
+            log_start_offset=log.start_offset,
+            diverging_epoch=diverging,
+            aborted_transactions=None,
+            records=_NO_RECORDS,
+        )
+        if diverging:
+            self._unfinished[entry] = None
+            self._urgent = True
+        elif self._replica >= 0:
+            partition.followers[entry] = None
+            if offset < log.end_offset:
+                self._read_for_follower(entry, partition, result)
+        else:
+            partition.consumers[entry] = None
+            self._read_for_consumer(entry, partition, result)
+        return result
+
+    def _serve_follower(self, entry: Entry, partition: Partition, first: bool) -> None:
+        wanted, state = entry.wanted, self._request.replica_state
+        if not (follower := partition.isr.followers.get(self._replica)):
+            raise KafkaError(Code.UNKNOWN_LEADER_EPOCH)  # the leader has yet to hear of it
+        if first or follower.end_offset != wanted.fetch_offset:
+            epoch = state.replica_epoch if state else -1
+            partition.follower_fetched(
+                self._replica, epoch, wanted.fetch_offset, wanted.log_start_offset
+            )
+        if self._replica not in partition.isr.members:
+            self._unfinished[entry] = None  # each of its fetches is a chance to join
+        if entry.sent and entry.sent[2] < partition.log.start_offset:
+            self._urgent = True  # a DeleteRecords waits for the follower to hear of it
+
+    def _read_for_follower(
+        self, entry: Entry, partition: Partition, result: FetchedPartition
+    ) -> None:
+        throttle = self._parts.throttle
+        throttled = self._replica not in partition.isr.members and throttle.covers(partition)
+        if not (throttled and throttle.delay_ms()):
+            self._read_records(entry, partition, result, partition.log.end_offset)
+            if throttled and result.records:
+                throttle.spend(len(result.records))
+
+    def _read_for_consumer(
+        self, entry: Entry, partition: Partition, result: FetchedPartition
+    ) -> None:
+        log, offset = partition.log, entry.wanted.fetch_offset
+        committed_only = self._request.isolation_level == READ_COMMITTED
+        until = log.last_stable_offset if committed_only else log.high_watermark
+        if offset < until:
+            self._read_records(entry, partition, result, until)
+        if committed_only:
+            aborted = log.aborted(offset, until) if result.records else ()
+            result.aborted_transactions = [
+                fetch.AbortedTransaction(producer_id=producer_id, first_offset=first_offset)
+                for producer_id, first_offset in aborted
+            ]
+
+    def _read_records(
+        self, entry: Entry, partition: Partition, result: FetchedPartition, until: int
+    ) -> None:
+        offset = entry.wanted.fetch_offset
+        room = max(min(entry.wanted.partition_max_bytes, self._max_bytes - self._bytes), 0)
+        try:
+            region = partition.log.read(offset, until, room, not self._bytes)
+        except ColdReadError as cold:
+            self._warming += 1
+            self._parts.tasks.spawn(self._warm(entry, cold))
+            region = None
+        if not region:
+            self._unfinished[entry] = None
+            return
+        result.records = region
+        self._bytes += len(region)
+        if self._bytes < self._request.min_bytes and not partition.log.in_active_segment(offset):
+            self._urgent = True  # a read ends with its segment, so waiting would add nothing
+
+    async def _warm(self, entry: Entry, cold: ColdReadError) -> None:
+        try:
+            await cold.warm()
+        except OSError as error:
+            logger.warning("Cannot read a log: %s", error)
+            self._results[entry] = self._refusal(entry, Code.KAFKA_STORAGE_ERROR)
+            self._urgent = True
+        else:
+            if not self._later.done:
+                self._session.due[entry] = None
+        self._warming -= 1
+        self._retry()
+
+    def _refusal(self, entry: Entry, code: int) -> FetchedPartition:
+        if code == Code.KAFKA_STORAGE_ERROR and self._version < 6:
+            code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
+        result = FetchedPartition(
+            partition_index=entry.key[2],
+            error_code=code,
+            high_watermark=-1,
+            aborted_transactions=None,
+            records=_NO_RECORDS,
+        )
+        if self._replica >= 0 and entry.partition:
+            result.log_start_offset = entry.partition.log.start_offset
+        return result
+
+    def _response(self) -> FetchResponse:
+        session, results = self._session, self._results
+        if not session.id:
+            topics = _nest(results.items())
+            session.close()
+            return FetchResponse(responses=topics)
+        news = []
+        served: dict[Entry, None] = {}
+        for entry, result in results.items():
+            offsets = result.high_watermark, result.last_stable_offset, result.log_start_offset
+            if result.records:
+                served[entry] = None
+                self._unfinished.pop(entry, None)
+            if (
+                result.records
+                or result.error_code
+                or result.diverging_epoch
+                or offsets != entry.sent
+            ):
+                entry.sent = offsets
+                news.append((entry, result))
+        # Whoever got records goes last next time, so that none can starve the others.
+        session.due = self._unfinished | session.due | served
+        return FetchResponse(session_id=session.id, responses=_nest(news))
+
+
+_NO_RECORDS = memoryview(b"")
+
+
+def _divergence(partition: Partition, wanted: fetch.FetchPartition) -> fetch.DivergingEpoch | None:
+    """Where our log ends the fetcher's last epoch, if the fetcher's log goes on differently."""
+    log = partition.log
+    epoch, end_offset = log.end_of_epoch(wanted.last_fetched_epoch)
+    if end_offset < 0 or wanted.fetch_offset < log.start_offset:
+        raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
+    if epoch < wanted.last_fetched_epoch or end_offset < wanted.fetch_offset:
+        return fetch.DivergingEpoch(epoch=epoch, end_offset=end_offset)
+    return None
+
+
+def _nest(results: Iterable[tuple[Entry, FetchedPartition]]) -> list[fetch.FetchedTopic]:
+    """Neighbours of one topic share an element. The order matters to who gets records first."""
+    topics: list[fetch.FetchedTopic] = []
+    partitions: list[FetchedPartition] = []
+    for entry, result in results:
+        name, topic_id, _ = entry.key
+        if not topics or topics[-1].topic != name or topics[-1].topic_id != topic_id:
+            partitions = []
+            topics.append(fetch.FetchedTopic(topic=name, topic_id=topic_id, partitions=partitions))
+        partitions.append(result)
+    return topics

@@ -1,0 +1,54 @@
+"""FindCoordinator: a key's coordinator is the leader of its partition of an internal topic."""
+
+from broker.auto_create import AutoCreate
+from broker.call import Answer, Call
+from broker.cluster_view import ClusterView
+from broker.coordinators.shards import shard_of
+from protocol.errors import Code
+from protocol.messages.coordinator import (
+    Coordinator,
+    FindCoordinatorRequest,
+    FindCoordinatorResponse,
+)
+from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+
+_TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # by key type
+
+
+class FindCoordinator:
+    def __init__(self, view: ClusterView, auto_create: AutoCreate) -> None:
+        self._view = view
+        self._auto_create = auto_create
+
+    def handle(
+        self, call: Call, request: FindCoordinatorRequest
+    ) -> Answer[FindCoordinatorResponse]:
+        topic = _TOPICS.get(request.key_type)
+        if topic and topic not in self._view.topics:
+            return self._create_first(call, request, topic)
+        return self._answer(call, request, topic)
+
+    async def _create_first(
+        self, call: Call, request: FindCoordinatorRequest, topic: str
+    ) -> FindCoordinatorResponse:
+        await self._auto_create.create([topic])
+        return self._answer(call, request, topic)
+
+    def _answer(
+        self, call: Call, request: FindCoordinatorRequest, topic: str | None
+    ) -> FindCoordinatorResponse:
+        if call.version >= 4:
+            found = [self._find(call, topic, key) for key in request.coordinator_keys]
+            return FindCoordinatorResponse(coordinators=found)
+        only = self._find(call, topic, request.key)
+        return FindCoordinatorResponse(
+            error_code=only.error_code, node_id=only.node_id, host=only.host, port=only.port
+        )
+
+    def _find(self, call: Call, topic: str | None, key: str) -> Coordinator:
+        if topic and (view := self._view.topics.get(topic)):
+            leader = view.partitions[shard_of(key, len(view.partitions))].leader
+            if address := self._view.address(leader, call):
+                return Coordinator(key=key, node_id=leader, host=address.host, port=address.port)
+        code = Code.COORDINATOR_NOT_AVAILABLE if topic else Code.INVALID_REQUEST
+        return Coordinator(key=key, node_id=-1, host="", port=-1, error_code=code)

@@ -1,0 +1,100 @@
+"""ElectLeaders and the two reassignment APIs. Only the controller serves them."""
+
+from broker.call import Call
+from controller import leadership
+from controller.candidate import Candidate
+from protocol.errors import Code, KafkaError
+from protocol.messages import leadership as wire
+from protocol.names import TopicPartition, by_topic
+
+_UNCLEAN = 1
+
+
+class Leadership:
+    def __init__(self, candidate: Candidate) -> None:
+        self._candidate = candidate
+
+    async def elect(
+        self, call: Call, request: wire.ElectLeadersRequest
+    ) -> wire.ElectLeadersResponse:
+        asked = request.topic_partitions
+        names = [TopicPartition(t.topic, index) for t in asked or () for index in t.partitions]
+        response = wire.ElectLeadersResponse(replica_election_results=[])
+        try:
+            outcomes = await leadership.elect(
+                self._candidate.controller(),
+                None if asked is None else names,
+                request.election_type == _UNCLEAN,
+                request.timeout_ms,
+            )
+        except KafkaError as error:
+            response.error_code = error.code
+            outcomes = dict.fromkeys(names, error)
+        results = by_topic(
+            (topic, wire.ElectedPartition(partition_id=index, error_code=code, error_message=text))
+            for (topic, index), (code, text) in _verdicts(outcomes).items()
+            if asked is not None or code != Code.ELECTION_NOT_NEEDED
+        )
+        response.replica_election_results = [
+            wire.ElectedTopic(topic=topic, partition_result=items) for topic, items in results
+        ]
+        return response
+
+    async def reassign(
+        self, call: Call, request: wire.AlterPartitionReassignmentsRequest
+    ) -> wire.AlterPartitionReassignmentsResponse:
+        targets = {
+            TopicPartition(topic.name, partition.partition_index): partition.replicas
+            for topic in request.topics
+            for partition in topic.partitions
+        }
+        try:
+            controller = self._candidate.controller()
+            outcomes = await leadership.reassign(controller, targets, request.timeout_ms)
+        except KafkaError as error:
+            return wire.AlterPartitionReassignmentsResponse(
+                error_code=error.code, error_message=error.message, responses=[]
+            )
+        results = by_topic(
+            (
+                topic,
+                wire.ReassignedPartition(partition_index=i, error_code=code, error_message=text),
+            )
+            for (topic, i), (code, text) in _verdicts(outcomes).items()
+        )
+        return wire.AlterPartitionReassignmentsResponse(
+            responses=[wire.ReassignedTopic(name=name, partitions=items) for name, items in results]
+        )
+
+    async def list_reassignments(
+        self, call: Call, request: wire.ListPartitionReassignmentsRequest
+    ) -> wire.ListPartitionReassignmentsResponse:
+        asked = {(t.name, index) for t in request.topics or () for index in t.partition_indexes}
+        try:
+            controller = self._candidate.controller()
+            async with controller.turn():
+                states = list(controller.cluster.partitions())
+        except KafkaError as error:
+            return wire.ListPartitionReassignmentsResponse(
+                error_code=error.code, error_message=error.message, topics=[]
+            )
+        moving = by_topic(
+            (
+                name.topic,
+                wire.MovingPartition(
+                    partition_index=name.partition,
+                    replicas=state.replicas,
+                    adding_replicas=state.adding,
+                    removing_replicas=state.removing,
+                ),
+            )
+            for name, state in states
+            if (state.adding or state.removing) and (request.topics is None or name in asked)
+        )
+        return wire.ListPartitionReassignmentsResponse(
+            topics=[wire.MovingTopic(name=name, partitions=items) for name, items in moving]
+        )
+
+
+def _verdicts(outcomes: leadership.Outcomes) -> dict[TopicPartition, tuple[int, str | None]]:
+    return {name: (e.code, e.message) if e else (Code.NONE, None) for name, e in outcomes.items()}

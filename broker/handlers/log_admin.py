@@ -1,0 +1,118 @@
+"""DeleteRecords, DescribeLogDirs and AlterReplicaLogDirs: each broker serves them for its logs."""
+
+from broker.call import Call, Later
+from broker.replication.partition import Partition
+from broker.replication.replicas import Replicas
+from protocol.errors import Code, KafkaError
+from protocol.messages import log_admin as wire
+from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic, check_topic_name
+from storage.logs import DirectoryReport, Logs
+
+_HIGH_WATERMARK = -1
+
+
+class LogAdmin:
+    def __init__(self, replicas: Replicas, logs: Logs) -> None:
+        self._replicas = replicas
+        self._logs = logs
+
+    async def delete_records(
+        self, call: Call, request: wire.DeleteRecordsRequest
+    ) -> Later[wire.DeleteRecordsResponse]:
+        """Answers once the new start is durable here, and every in-sync replica has it."""
+        topics, waits = [], []
+        for topic in request.topics:
+            results = []
+            for wanted in topic.partitions:
+                index = wanted.partition_index
+                result = wire.TrimmedPartition(partition_index=index, low_watermark=-1)
+                try:
+                    partition = self._replicas.leader(topic.name, index)
+                    await _trim(partition, wanted.offset)
+                    waits.append(_everywhere(partition, result, request.timeout_ms))
+                except KafkaError as error:
+                    result.error_code = error.code
+                results.append(result)
+            topics.append(wire.TrimmedTopic(name=topic.name, partitions=results))
+        return Later.gather(waits, lambda _: wire.DeleteRecordsResponse(topics=topics))
+
+    def describe_directories(
+        self, call: Call, request: wire.DescribeLogDirsRequest
+    ) -> wire.DescribeLogDirsResponse:
+        asked = {(t.topic, index) for t in request.topics or () for index in t.partitions}
+        only = None if request.topics is None else asked
+        return wire.DescribeLogDirsResponse(
+            results=[_directory(report, only) for report in self._logs.describe()]
+        )
+
+    def move(
+        self, call: Call, request: wire.AlterReplicaLogDirsRequest
+    ) -> wire.AlterReplicaLogDirsResponse:
+        results = by_topic(
+            (topic.name, self._move(TopicPartition(topic.name, index), target.path))
+            for target in request.dirs
+            for topic in target.topics
+            for index in topic.partitions
+        )
+        return wire.AlterReplicaLogDirsResponse(
+            results=[wire.MovedTopic(topic_name=name, partitions=items) for name, items in results]
+        )
+
+    def _move(self, name: TopicPartition, path: str) -> wire.MovedPartition:
+        result = wire.MovedPartition(partition_index=name.partition)
+        try:
+            check_topic_name(name.topic)
+            self._logs.move(name, path)
+        except KafkaError as error:
+            result.error_code = error.code
+        return result
+
+
+async def _trim(partition: Partition, offset: int) -> None:
+    log = partition.log
+    if partition.name.topic in INTERNAL_TOPICS:
+        raise KafkaError(Code.INVALID_TOPIC_EXCEPTION)
+    if not log.config.deletes:
+        raise KafkaError(Code.POLICY_VIOLATION)
+    if offset == _HIGH_WATERMARK:
+        offset = log.high_watermark
+    if not 0 <= offset <= log.high_watermark:
+        raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
+    log.advance_start_offset(offset)
+    await log.save_start_offset()
+
+
+def _everywhere(partition: Partition, result: wire.TrimmedPartition, timeout_ms: int) -> Later[int]:
+    later: Later[int] = Later()
+    start_offset = partition.log.start_offset
+
+    def reached(code: int) -> None:
+        result.error_code = code
+        result.low_watermark = -1 if code else start_offset
+        later.resolve(code)
+
+    partition.when_trimmed(start_offset, reached, timeout_ms)
+    return later
+
+
+def _directory(report: DirectoryReport, only: set[tuple[str, int]] | None) -> wire.DescribedLogDir:
+    stored = by_topic(
+        (
+            replica.partition.topic,
+            wire.StoredPartition(
+                partition_index=replica.partition.partition,
+                partition_size=replica.size_bytes,
+                offset_lag=replica.offset_lag,
+                is_future_key=replica.is_future,
+            ),
+        )
+        for replica in report.replicas
+        if only is None or replica.partition in only
+    )
+    return wire.DescribedLogDir(
+        error_code=report.error_code,
+        log_dir=report.path,
+        topics=[wire.StoredTopic(name=name, partitions=items) for name, items in stored],
+        total_bytes=report.total_bytes,
+        usable_bytes=report.usable_bytes,
+    )

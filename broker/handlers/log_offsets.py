@@ -1,0 +1,170 @@
+"""ListOffsets and OffsetForLeaderEpoch: where in a log a time or a leader epoch lies."""
+
+from collections import Counter
+from collections.abc import Awaitable
+
+from broker.call import Answer, Call
+from broker.handlers.fetch import READ_COMMITTED
+from broker.replication.partition import Partition
+from broker.replication.replicas import Replicas
+from protocol.errors import Code, KafkaError
+from protocol.messages import log_offsets as wire
+from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse
+
+# The first version that may ask for each special timestamp.
+_SINCE = {
+    wire.LATEST: 0,
+    wire.EARLIEST: 0,
+    wire.MAX_TIMESTAMP: 7,
+    wire.EARLIEST_LOCAL: 8,
+    wire.LATEST_TIERED: 9,
+}
+
+
+class LogOffsets:
+    def __init__(self, replicas: Replicas) -> None:
+        self._replicas = replicas
+
+    def list_offsets(self, call: Call, request: ListOffsetsRequest) -> Answer[ListOffsetsResponse]:
+        mentions = Counter(
+            (t.name, p.partition_index) for t in request.topics for p in t.partitions
+        )
+        searches: list[Awaitable[None]] = []
+        topics = []
+        for topic in request.topics:
+            results = []
+            for wanted in topic.partitions:
+                result = ListedPartition(partition_index=wanted.partition_index)
+                try:
+                    if mentions[topic.name, wanted.partition_index] > 1 and call.version:
+                        raise KafkaError(Code.INVALID_REQUEST)
+                    partition = self._find(
+                        request.replica_id,
+                        topic.name,
+                        wanted.partition_index,
+                        wanted.current_leader_epoch,
+                    )
+                    lookup = _Lookup(call.version, request, partition, result)
+                    if search := lookup.answer(wanted):
+                        searches.append(search)
+                except KafkaError as error:
+                    result.error_code = error.code
+                results.append(result)
+            topics.append(wire.ListedTopic(name=topic.name, partitions=results))
+        response = ListOffsetsResponse(topics=topics)
+        return _after(searches, response) if searches else response
+
+    def end_of_epoch(
+        self, call: Call, request: wire.OffsetForLeaderEpochRequest
+    ) -> wire.OffsetForLeaderEpochResponse:
+        # Before version 3 there is no replica id, and the default must not reach followers.
+        replica_id = request.replica_id if call.version >= 3 else -1
+        topics = [
+            wire.EpochEndTopic(
+                topic=topic.topic,
+                partitions=[self._end(replica_id, topic.topic, p) for p in topic.partitions],
+            )
+            for topic in request.topics
+        ]
+        return wire.OffsetForLeaderEpochResponse(topics=topics)
+
+    def _end(self, replica_id: int, topic: str, wanted: wire.EpochPartition) -> wire.EpochEnd:
+        result = wire.EpochEnd(partition=wanted.partition)
+        try:
+            log = self._find(replica_id, topic, wanted.partition, wanted.current_leader_epoch).log
+        except KafkaError as error:
+            result.error_code = error.code
+            return result
+        if replica_id != wire.ANY_REPLICA:
+            result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
+        elif not log.damaged:  # the controller compares logs, and a damaged one must come last
+            epoch = min(wanted.leader_epoch, log.latest_epoch)
+            result.leader_epoch, result.end_offset = log.end_of_epoch(epoch)
+        return result
+
+    def _find(self, replica_id: int, topic: str, index: int, leader_epoch: int) -> Partition:
+        if replica_id != wire.ANY_REPLICA:
+            return self._replicas.leader(topic, index, leader_epoch)
+        partition = self._replicas.replica(topic, index)
+        partition.check_epoch(leader_epoch)
+        return partition
+
+
+class _Lookup:
+    """Fills in one partition's result."""
+
+    def __init__(
+        self,
+        version: int,
+        request: ListOffsetsRequest,
+        partition: Partition,
+        result: ListedPartition,
+    ) -> None:
+        self._version = version
+        self._log = log = partition.log
+        self._partition = partition
+        self._result = result
+        self._for_consumer = request.replica_id == -1
+        committed_only = request.isolation_level == READ_COMMITTED
+        visible = log.last_stable_offset if committed_only else log.high_watermark
+        self._end_offset = visible if self._for_consumer else log.end_offset
+
+    def answer(self, wanted: wire.ListPartition) -> Awaitable[None] | None:
+        """Returns what remains to be done if the log must be searched."""
+        timestamp, log, result = wanted.timestamp, self._log, self._result
+        if not self._version:
+            result.old_style_offsets = self._boundaries(timestamp)[: max(wanted.max_num_offsets, 0)]
+        elif timestamp < 0 and self._version < _SINCE.get(timestamp, self._version + 1):
+            raise KafkaError(Code.UNSUPPORTED_VERSION)
+        elif timestamp == wire.LATEST:
+            self._check_caught_up()
+            result.offset, result.leader_epoch = self._end_offset, self._partition.leader_epoch
+        elif timestamp in (wire.EARLIEST, wire.EARLIEST_LOCAL):
+            result.offset, result.leader_epoch = log.start_offset, log.epoch_at(log.start_offset)
+        elif timestamp != wire.LATEST_TIERED:
+            return self._search(timestamp)
+        return None
+
+    async def _search(self, timestamp: int) -> None:
+        log, result = self._log, self._result
+        try:
+            if timestamp == wire.MAX_TIMESTAMP:
+                found = await log.offset_of_max_timestamp()
+            else:
+                found = await log.offset_for_time(timestamp)
+            if found and found.offset < self._end_offset:
+                result.timestamp, result.offset, result.leader_epoch = found
+            else:
+                self._check_caught_up()
+        except KafkaError as error:
+            result.error_code = error.code
+
+    def _check_caught_up(self) -> None:
+        """A new leader's high watermark may be below an end that its predecessor reported."""
+        if self._for_consumer and self._log.high_watermark < self._partition.isr.epoch_start_offset:
+            retriable = (
+                Code.OFFSET_NOT_AVAILABLE if self._version >= 5 else Code.LEADER_NOT_AVAILABLE
+            )
+            raise KafkaError(retriable)
+
+    def _boundaries(self, timestamp: int) -> list[int]:
+        """Version 0's answer: the starts of the segments written before a time, newest first."""
+        log = self._log
+        if timestamp == wire.EARLIEST:
+            return [log.start_offset]
+        starts = [
+            max(segment.base_offset, log.start_offset)
+            for segment in log.segments
+            if timestamp == wire.LATEST or segment.max_timestamp <= timestamp
+        ]
+        if timestamp == wire.LATEST:
+            starts.append(self._end_offset)
+        return sorted({start for start in starts if start <= self._end_offset}, reverse=True)
+
+
+async def _after(
+    searches: list[Awaitable[None]], response: ListOffsetsResponse
+) -> ListOffsetsResponse:
+    for search in searches:
+        await search
+    return response

@@ -1,0 +1,134 @@
+"""Metadata and DescribeCluster: any broker answers them from its view."""
+
+from collections.abc import Mapping
+
+from broker.auto_create import AutoCreate
+from broker.call import Answer, Call
+from broker.cluster_view import ClusterView, TopicView
+from controller.metadata import NO_LEADER
+from protocol.errors import Code, KafkaError
+from protocol.messages import metadata as wire
+from protocol.messages.metadata import MetadataRequest, MetadataResponse, TopicMetadata
+from protocol.messages.roles import UpdatePartition
+from protocol.names import INTERNAL_TOPICS, check_topic_name
+from protocol.wire import NO_UUID
+
+# Bit sets of ACL operations. Nothing is forbidden to anyone.
+_TOPIC_OPERATIONS = sum(1 << operation for operation in (3, 4, 5, 6, 7, 8, 10, 11))
+_CLUSTER_OPERATIONS = sum(1 << operation for operation in (5, 7, 8, 9, 10, 11, 12))
+
+_BROKER_ENDPOINTS = 1
+
+
+class Metadata:
+    def __init__(self, view: ClusterView, auto_create: AutoCreate) -> None:
+        self._view = view
+        self._auto_create = auto_create
+
+    def metadata(self, call: Call, request: MetadataRequest) -> Answer[MetadataResponse]:
+        names = dict.fromkeys(wanted.name for wanted in request.topics or ())
+        unknown = [name for name in names if name is not None and name not in self._view.topics]
+        codes = {name: _why_unknown(name) for name in unknown}
+        if request.allow_auto_topic_creation and self._auto_create.enabled:
+            missing = [n for n, code in codes.items() if code == Code.UNKNOWN_TOPIC_OR_PARTITION]
+            if missing:
+                return self._create_first(call, request, missing, codes)
+        return self._describe(call, request, codes)
+
+    def describe_cluster(
+        self, call: Call, request: wire.DescribeClusterRequest
+    ) -> wire.DescribeClusterResponse:
+        response = wire.DescribeClusterResponse(cluster_id=self._view.cluster_id, brokers=[])
+        if request.endpoint_type != _BROKER_ENDPOINTS:
+            response.error_code = Code.MISMATCHED_ENDPOINT_TYPE
+            response.error_message = "This cluster has only broker endpoints."
+            return response
+        response.controller_id = self._view.controller_id
+        response.brokers = [
+            wire.ClusterBroker(broker_id=b.node_id, host=b.host, port=b.port, rack=b.rack)
+            for b in self._brokers(call).values()
+        ]
+        if request.include_cluster_authorized_operations:
+            response.cluster_authorized_operations = _CLUSTER_OPERATIONS
+        return response
+
+    async def _create_first(
+        self, call: Call, request: MetadataRequest, missing: list[str], codes: dict[str, int]
+    ) -> MetadataResponse:
+        refused = await self._auto_create.create(missing)
+        codes = codes | dict.fromkeys(missing, Code.LEADER_NOT_AVAILABLE) | refused
+        return self._describe(call, request, codes)
+
+    def _describe(
+        self, call: Call, request: MetadataRequest, codes: Mapping[str, int]
+    ) -> MetadataResponse:
+        view, brokers = self._view, self._brokers(call)
+        if request.topics is None or (not call.version and not request.topics):
+            asked = [(name, NO_UUID) for name in view.topics]
+        else:
+            asked = [(t.name or view.names.get(t.topic_id, ""), t.topic_id) for t in request.topics]
+        topics = []
+        for name, topic_id in dict.fromkeys(asked):
+            if known := view.topics.get(name):
+                topics.append(self._topic(name, known, brokers))
+            elif name or topic_id == NO_UUID:
+                code = codes.get(name, Code.UNKNOWN_TOPIC_OR_PARTITION)
+                topics.append(TopicMetadata(error_code=code, name=name, partitions=[]))
+            else:
+                code = Code.UNKNOWN_TOPIC_ID
+                topics.append(TopicMetadata(error_code=code, topic_id=topic_id, partitions=[]))
+            if request.include_topic_authorized_operations:
+                topics[-1].topic_authorized_operations = _TOPIC_OPERATIONS
+        response = MetadataResponse(
+            brokers=list(brokers.values()),
+            cluster_id=view.cluster_id,
+            controller_id=view.controller_id,
+            topics=topics,
+        )
+        if request.include_cluster_authorized_operations:
+            response.cluster_authorized_operations = _CLUSTER_OPERATIONS
+        return response
+
+    def _brokers(self, call: Call) -> dict[int, wire.BrokerMetadata]:
+        return {
+            broker.id: wire.BrokerMetadata(
+                node_id=broker.id, host=address.host, port=address.port, rack=broker.rack
+            )
+            for broker in self._view.brokers.values()
+            if (address := self._view.address(broker.id, call))
+        }
+
+    def _topic(self, name: str, topic: TopicView, reachable: Mapping[int, object]) -> TopicMetadata:
+        return TopicMetadata(
+            name=name,
+            topic_id=topic.id,
+            is_internal=name in INTERNAL_TOPICS,
+            partitions=[self._partition(state, reachable) for state in topic.partitions.values()],
+        )
+
+    def _partition(
+        self, state: UpdatePartition, reachable: Mapping[int, object]
+    ) -> wire.PartitionMetadata:
+        result = wire.PartitionMetadata(
+            partition_index=state.partition_index,
+            leader_id=state.leader,
+            leader_epoch=state.leader_epoch,
+            replica_nodes=state.replicas,
+            isr_nodes=state.isr,
+            offline_replicas=[
+                r for r in state.replicas if r not in reachable or r in state.offline_replicas
+            ],
+        )
+        if state.leader not in reachable:
+            alive = state.leader in self._view.brokers
+            result.error_code = Code.LISTENER_NOT_FOUND if alive else Code.LEADER_NOT_AVAILABLE
+            result.leader_id = NO_LEADER
+        return result
+
+
+def _why_unknown(name: str) -> int:
+    try:
+        check_topic_name(name)
+    except KafkaError as error:
+        return error.code
+    return Code.UNKNOWN_TOPIC_OR_PARTITION

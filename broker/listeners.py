@@ -1,0 +1,51 @@
+"""Where a broker listens, and where it says that it can be reached."""
+
+import re
+from typing import NamedTuple
+
+from host.network import Address
+from protocol.properties import ConfigError
+
+_LISTENER = re.compile(r"([\w-]+)://(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
+_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+EVERYWHERE = ("", "0.0.0.0", "::")
+
+
+class Listener(NamedTuple):
+    name: str
+    address: Address
+
+    def __str__(self) -> str:
+        return f"{self.name}://{self.address}"
+
+
+def parse_listener(text: str) -> Listener:
+    if not (match := _LISTENER.fullmatch(text)) or int(match[4]) > 65_535:
+        raise ValueError("expected a list of NAME://host:port, like PLAINTEXT://127.0.0.1:9092")
+    return Listener(match[1].upper(), Address(match[2] or match[3], int(match[4])))
+
+
+def parse_mapping(text: str) -> str:
+    name, _, protocol = (piece.strip().upper() for piece in text.partition(":"))
+    if not name or protocol not in _PROTOCOLS:
+        raise ValueError("expected a list of NAME:PROTOCOL, like INSIDE:PLAINTEXT")
+    return f"{name}:{protocol}"
+
+
+def by_name(
+    setting: str, listeners: tuple[Listener, ...], ignored: tuple[str, ...]
+) -> dict[str, Address]:
+    if len(dict(listeners)) < len(listeners):
+        raise ConfigError(f"{setting} uses a name twice; give each listener its own")
+    return {name: address for name, address in listeners if name not in ignored}
+
+
+def check_plaintext(name: str, mappings: tuple[str, ...]) -> None:
+    protocol = dict(mapping.split(":") for mapping in mappings).get(name, name)
+    if protocol not in _PROTOCOLS:
+        raise ConfigError(
+            f"The listener {name} has no protocol: "
+            f"add {name}:PLAINTEXT to listener.security.protocol.map"
+        )
+    if protocol != "PLAINTEXT":
+        raise ConfigError(f"The listener {name} uses {protocol}, and klamm has only PLAINTEXT")

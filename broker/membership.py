@@ -1,0 +1,132 @@
+"""This broker's place in the cluster: its session with the store, and its registration there.
+
+When a session ends the broker opens another and registers again, under a new epoch. Meanwhile
+it keeps the roles that it has.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from controller import znodes
+from controller.candidate import Candidate
+from controller.founding import read_cluster_id
+from controller.metadata import NO_EPOCH, Broker
+from controller.settings import LiveSettings
+from controller.store import Create, RefusedError, Session, Store, StoreUnavailableError
+from host import Host
+from protocol.properties import ConfigError
+
+log = logging.getLogger(__name__)
+
+_RETRY_MS = 500
+
+
+class Membership:
+    def __init__(self, host: Host, broker: Broker, ready: asyncio.Event) -> None:
+        self.id = broker.id
+        self.epoch = NO_EPOCH
+        self.intact_epoch = broker.intact_epoch
+        self.session: Session | None = None
+        self.fit = asyncio.Event()  # cleared while a disk hangs
+        self._host = host
+        self._broker = broker
+        self._ready = ready
+        self._unreported_disk = asyncio.Event()
+        self.fit.set()
+
+    def is_for_this_life(self, broker_epoch: int) -> bool:
+        """Whether a request was made for the present registration, or for one just made."""
+        return broker_epoch >= self.epoch != NO_EPOCH
+
+    def admitted(self, broker_epoch: int) -> None:
+        """The controller has given this registration its roles, knowing what the disks hold."""
+        self.intact_epoch = broker_epoch
+        self._ready.set()
+
+    def report_failed_disk(self) -> None:
+        self._unreported_disk.set()
+
+    async def leave(self) -> None:
+        """End the session. `stay` opens another, unless it has been cancelled."""
+        if self.session:
+            await self.session.close()
+
+    async def register(self, session: Session, patience_ms: int) -> None:
+        """Wait out an earlier registration, which a crash leaves until its session ends.
+
+        Raises ConfigError if it lasts longer, since then another broker has this id.
+        """
+        self.session = session
+        path = f"{znodes.BROKERS}/{self.id}"
+        broker = self._broker._replace(intact_epoch=self.intact_epoch)
+        create = Create(path, znodes.dump_broker(broker, self._host.clock.now_ms()), ephemeral=True)
+        stale = asyncio.Event()
+        try:
+            async with asyncio.timeout(patience_ms / 1000):
+                while True:
+                    stale.clear()
+                    [node] = await session.get([path], stale)
+                    if not node:
+                        with suppress(RefusedError, StoreUnavailableError):  # reading tells
+                            await session.multi([create])
+                    elif node.owner == session.id:
+                        self.epoch = node.created
+                        return
+                    else:
+                        log.info(
+                            "Waiting for the earlier registration of broker %d to end", self.id
+                        )
+                        await stale.wait()
+        except TimeoutError:
+            raise ConfigError(f"Another running broker has the broker.id {self.id}") from None
+
+    async def stay(
+        self,
+        store: Store,
+        cluster_id: str,
+        settings: LiveSettings,
+        candidate: Candidate,
+        patience_ms: int,
+    ) -> None:
+        """Do a member's duties in the registered session, and in a new one whenever it ends."""
+        while session := self.session:
+            duties = (settings.follow(), candidate.stand(session), self._report_disks(session))
+            tasks = [self._host.tasks.spawn(duty) for duty in duties]
+            try:
+                await session.ended.wait()
+            finally:
+                for task in tasks:
+                    task.cancel()
+            log.warning("The session with the metadata store has ended; joining again")
+            await self._rejoin(store, cluster_id, settings, patience_ms)
+
+    async def _rejoin(
+        self, store: Store, cluster_id: str, settings: LiveSettings, patience_ms: int
+    ) -> None:
+        while True:
+            await self.fit.wait()
+            try:
+                session = self.session = await store.connect()
+                if await read_cluster_id(session) != cluster_id:
+                    raise ConfigError(f"the store no longer holds the cluster {cluster_id}")
+                await settings.attach(session)
+                await self.register(session, patience_ms)
+                log.info("Registered again, with epoch %d", self.epoch)
+                return
+            except (StoreUnavailableError, ConfigError) as error:
+                log.warning("Cannot join the cluster yet: %s", error)
+                await self.leave()
+                await asyncio.sleep(_RETRY_MS / 1000)
+
+    async def _report_disks(self, session: Session) -> None:
+        event = znodes.dump(version=1, broker=self.id, event=1)
+        while await self._unreported_disk.wait():
+            self._unreported_disk.clear()
+            try:
+                await session.multi(
+                    [Create(f"{znodes.DISK_EVENTS}/log_dir_event_", event, sequential=True)]
+                )
+            except StoreUnavailableError:
+                self._unreported_disk.set()
+                await asyncio.sleep(_RETRY_MS / 1000)

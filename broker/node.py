@@ -1,0 +1,179 @@
+"""One broker's life: the order in which it starts and stops."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+
+from broker import routes
+from broker.config import BrokerConfig
+from broker.connection import Connection, Connections
+from broker.disk_watch import watch_disks
+from broker.listeners import EVERYWHERE
+from broker.parts import Parts
+from broker.settling import settle
+from controller.metadata import NO_EPOCH, Broker
+from controller.store import Session, Store
+from host import Host
+from host.network import Address, Listener
+from protocol.names import TopicPartition
+from protocol.properties import ConfigError
+from storage.errors import DirectoryError
+from storage.logs import Logs
+
+log = logging.getLogger(__name__)
+
+_HANDOVER_ATTEMPTS = 12
+_HANDOVER_PAUSE_MS = 500
+_HANDOVER_TIMEOUT_MS = 15_000
+
+
+class Node:
+    parts: Parts
+
+    def __init__(self, host: Host, config: BrokerConfig, store: Store | None = None) -> None:
+        """A `store` takes the place of the one that the properties name."""
+        self.addresses: dict[str, Address] = {}  # where it listens, by listener name
+        self.doomed = asyncio.Event()  # set when it has no disk left, and should be stopped
+        self._host = host
+        self._config = config
+        self._store = store
+        self._logs = Logs(host, config.storage)
+        self._undo = AsyncExitStack()
+        self._ready = False
+
+    async def start(self) -> None:
+        """Returns once clients are served. Call `stop` afterwards, whatever the outcome.
+
+        Raises ConfigError, DirectoryError or StoreUnavailableError, with a sentence for a person.
+        """
+        host, config, logs, undo = self._host, self._config, self._logs, self._undo
+        undo.push_async_callback(host.tasks.close)
+        listeners = {name: await self._listen(name, at) for name, at in config.bound.items()}
+        undo.callback(logs.release)
+        owner = logs.open()
+        store = self._store or self._own_store()
+        session = await store.connect()
+        undo.push_async_callback(session.close)
+        alone = config.standalone and not self._store
+        cluster_id, broker_id = await settle(host, config, session, logs, owner, adopt=alone)
+        damaged = any(held.damaged for held in logs.all())
+        intact_epoch = NO_EPOCH if damaged else logs.previous_broker_epoch
+        broker = Broker(broker_id, self._endpoints(), config.rack, intact_epoch=intact_epoch)
+        parts = self.parts = Parts(host, config, logs, cluster_id, broker)
+        undo.push_async_callback(lambda: logs.close(parts.membership.intact_epoch))
+        routes.route(parts)
+        await self._join(store, session, listeners)
+        await parts.ready.wait()
+        self._ready = True
+
+    async def stop(self) -> None:
+        """Hand over what it leads, leave the cluster, and mark the logs as cleanly closed."""
+        if self._ready and self._config.controlled_shutdown_enable:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_HANDOVER_TIMEOUT_MS / 1000):
+                    await self._hand_over()
+        self._ready = False
+        await self._undo.aclose()
+
+    async def _listen(self, name: str, address: Address) -> Listener:
+        try:
+            listener = await self._host.network.listen(address)
+        except OSError as error:
+            reason = (error.strerror or str(error)).partition(" (while")[0]
+            raise ConfigError(f"Cannot listen on {address}: {reason}; see `listeners`") from None
+        self._undo.callback(listener.close)
+        self.addresses[name] = listener.address
+        return listener
+
+    def _own_store(self) -> Store:
+        config = self._config
+        store: Store
+        if config.zookeeper_connect:
+            from controller.store.zookeeper import ZooKeeperStore
+
+            timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
+            store = ZooKeeperStore(config.zookeeper_connect, *timeouts)
+        else:
+            from controller.store.embedded import EmbeddedStore
+            from controller.store.sqlite import SqliteFile
+
+            store = EmbeddedStore(SqliteFile(self._store_file(), self._host.blocking))
+        self._undo.push_async_callback(store.close)
+        return store
+
+    def _store_file(self) -> str:
+        """It is made in the first directory, and found in any."""
+        from controller.store.sqlite import FILE_NAME
+
+        disk = self._host.disk
+        paths = [f"{directory}/{FILE_NAME}" for directory in self._config.storage.directories]
+        if any(disk.exists(f"{path}.migrated") for path in paths):
+            raise DirectoryError(
+                "This broker has been migrated to ZooKeeper: set zookeeper.connect."
+            )
+        found = next(filter(disk.exists, paths), None)
+        if not found and any(report.error_code for report in self._logs.describe()):
+            raise DirectoryError(f"{FILE_NAME} may be in a log directory that cannot be read.")
+        return found or paths[0]
+
+    def _endpoints(self) -> dict[str, Address]:
+        endpoints = {}
+        for name, bound in self._config.bound.items():
+            host, port = self._config.advertised.get(name, bound)
+            if host in EVERYWHERE and name not in self._config.advertised_as_reached:
+                host = self._host.network.host_name()
+            endpoints[name] = Address(host, port or self.addresses[name].port)
+        return endpoints
+
+    async def _join(self, store: Store, session: Session, listeners: dict[str, Listener]) -> None:
+        parts, config, tasks, undo = self.parts, self._config, self._host.tasks, self._undo
+        membership = parts.membership
+        # A crashed predecessor's session ends one tick of ZooKeeper after its timeout.
+        patience_ms = 2 * config.zookeeper_session_timeout_ms + 4000
+        await parts.settings.attach(session)
+        undo.push_async_callback(membership.leave)
+        await membership.register(session, patience_ms)
+        self._logs.on_failure = self._disk_failed
+        self._logs.start()
+        staying = membership.stay(
+            store, parts.view.cluster_id, parts.settings, parts.candidate, patience_ms
+        )
+        lag_ms = config.replica_lag_time_max_ms
+        for duty in (
+            tasks.spawn(staying),
+            tasks.spawn(parts.proposals.run()),
+            tasks.spawn(watch_disks(self._host, config, parts.view, membership)),
+            tasks.every(
+                lambda: lag_ms // 2 + 1,
+                lambda: parts.roles.inspect(self._host.clock.monotonic_ms(), lag_ms),
+            ),
+        ):
+            undo.callback(duty.cancel)
+        connections = Connections(parts.dispatch, tasks, config.max_request_bytes)
+        undo.callback(parts.peers.close)
+        undo.callback(parts.roles.close)
+        undo.callback(connections.close)
+        for name, listener in listeners.items():
+            listener.start(partial(Connection, connections, name))
+            undo.callback(listener.close)
+
+    def _disk_failed(self, partitions: list[TopicPartition]) -> None:
+        self.parts.roles.disk_failed(partitions)
+        if not self._logs.online:
+            self.doomed.set()
+
+    async def _hand_over(self) -> None:
+        from protocol.messages.controller import ControlledShutdownRequest
+
+        membership = self.parts.membership
+        for _ in range(_HANDOVER_ATTEMPTS):
+            request = ControlledShutdownRequest(
+                broker_id=membership.id, broker_epoch=membership.epoch
+            )
+            with suppress(OSError):
+                response = await self.parts.peers.call_controller(request)
+                if not response.error_code and not response.remaining_partitions:
+                    return
+            await asyncio.sleep(_HANDOVER_PAUSE_MS / 1000)
+        log.warning("Stopping although some partitions have no other leader yet")

@@ -1,0 +1,79 @@
+"""Makes a broker's parts and connects them. Only `node` and `routes` see them all."""
+
+import asyncio
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from broker.auto_create import AutoCreate
+from broker.cluster_view import ClusterView
+from broker.config import BrokerConfig
+from broker.dispatch import Dispatch
+from broker.membership import Membership
+from broker.peers import Peers
+from broker.producer_ids import ProducerIds
+from broker.replication.fetchers import Fetchers
+from broker.replication.partition import Partition
+from broker.replication.proposals import Proposals
+from broker.replication.replicas import Replicas
+from broker.replication.roles import Roles
+from broker.replication.throttle import Throttle
+from controller.candidate import Candidate
+from controller.metadata import Broker
+from controller.settings import LiveSettings
+from host import Host
+from protocol.names import OFFSETS_TOPIC
+from storage.logs import Logs
+
+if TYPE_CHECKING:
+    from broker.coordinators.groups.coordinator import GroupCoordinator
+    from broker.replication.fetcher import Fetcher
+
+
+class Parts:
+    def __init__(
+        self, host: Host, config: BrokerConfig, logs: Logs, cluster_id: str, broker: Broker
+    ) -> None:
+        self.host = host
+        self.config = config
+        self.logs = logs
+        self.ready = asyncio.Event()
+        self.dispatch = Dispatch(self.ready)
+        self.view = ClusterView(cluster_id, broker.id, config.advertised_as_reached)
+        self.peers = Peers(host, self.view, self.dispatch, config.inter_broker_listener)
+        self.settings = LiveSettings(broker.id, config.given)
+        self.membership = Membership(host, broker, self.ready)
+        self.candidate = Candidate(
+            host, broker.id, config.controller, self.settings, self.peers.link
+        )
+        self.auto_create = AutoCreate(config, self.peers, host.clock)
+        self.producer_ids = ProducerIds(self.peers, self.membership)
+        self.replicas = Replicas(logs, self.view)
+        self.proposals = Proposals(self.peers, self.membership)
+        self.leader_throttle = Throttle("leader", broker.id, self.settings, host.clock)
+        self._follower_throttle = Throttle("follower", broker.id, self.settings, host.clock)
+        self.roles = Roles(
+            self.replicas,
+            logs,
+            self.view,
+            self.settings,
+            self.membership,
+            self.peers,
+            Fetchers(self._new_fetcher),
+            partial(Partition, host, broker.id, self.proposals.add),
+        )
+        # A coordinator is made when it is first needed, and then observes its topic itself.
+        self.replicas.observe(OFFSETS_TOPIC, lambda _: self.groups, lambda _: None)
+
+    @cached_property
+    def groups(self) -> "GroupCoordinator":
+        from broker.coordinators.groups.coordinator import GroupCoordinator
+
+        return GroupCoordinator(self.host, self.config.groups, self.replicas, self.view)
+
+    def _new_fetcher(self, source: int) -> "Fetcher":
+        from broker.replication.fetcher import Fetcher
+
+        throttle = self._follower_throttle
+        return Fetcher(
+            self.host, self.config, self.view, self.peers, self.membership, throttle, source
+        )

@@ -1,0 +1,96 @@
+"""How this broker reaches the cluster's brokers. It reaches itself without a socket."""
+
+import asyncio
+
+from broker.call import Call
+from broker.cluster_view import ClusterView
+from broker.dispatch import Dispatch
+from client.link import DEFAULT_TIMEOUT_MS, Caller, Link
+from controller.metadata import Broker
+from host import Host
+from host.network import Address
+from protocol import apis
+from protocol.frames import BufferPool
+from protocol.wire import M, Request
+
+_ITSELF = Address("127.0.0.1", 0)
+
+
+class Peers:
+    def __init__(self, host: Host, view: ClusterView, dispatch: Dispatch, listener: str) -> None:
+        self._host = host
+        self._view = view
+        self._dispatch = dispatch
+        self._listener = listener
+        self._client_id = f"klamm-broker-{view.broker_id}"
+        self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}
+
+    def link(self, broker: Broker, pool: BufferPool | None = None) -> Caller:
+        """A connection of the caller's own, which it must close."""
+        if broker.id == self._view.broker_id:
+            return _InProcess(self._host, self._dispatch, self._client_id, self._listener)
+        if address := broker.endpoints.get(self._listener):
+            return Link(self._host, address, self._client_id, pool)
+        return _Unreachable(f"broker {broker.id} has no listener named {self._listener}")
+
+    async def call(
+        self, broker_id: int, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS
+    ) -> M:
+        """Raises OSError. Each API has its own connection, so none queues behind another."""
+        if not (broker := self._view.brokers.get(broker_id)):
+            raise ConnectionError(f"broker {broker_id} is not in the cluster")
+        key = broker_id, type(request).__name__
+        known, link = self._shared.get(key, (None, None))
+        if not link or known != broker:
+            if link:
+                link.close()
+            link = self.link(broker)
+            self._shared[key] = broker, link
+        return await link.call(request, timeout_ms)
+
+    async def call_controller(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
+        return await self.call(self._view.controller_id, request, timeout_ms)
+
+    def roll_call(self) -> None:
+        """Fail the calls to brokers that have left, which may hang rather than hang up."""
+        for key, (known, link) in list(self._shared.items()):
+            if self._view.brokers.get(known.id) != known:
+                link.close()
+                del self._shared[key]
+
+    def close(self) -> None:
+        for _, link in self._shared.values():
+            link.close()
+
+
+class _InProcess:
+    def __init__(self, host: Host, dispatch: Dispatch, client_id: str, listener: str) -> None:
+        self._tasks = host.tasks
+        self._dispatch = dispatch
+        self._client_id = client_id
+        self._listener = listener
+
+    async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
+        api = apis.of(type(request))
+        call = Call(api, api.max_version, self._client_id, _ITSELF, _ITSELF, self._listener)
+        # As over a network, the handler runs to its end even if its caller gives up.
+        serving = self._tasks.spawn(self._dispatch.call(call, request))
+        await asyncio.wait([serving], timeout=timeout_ms / 1000)
+        if not serving.done() or serving.cancelled() or serving.exception():
+            raise ConnectionError(f"this broker gave no answer to its own {api.name}")
+        response: M = serving.result()
+        return response
+
+    def close(self) -> None:
+        """There is no connection."""
+
+
+class _Unreachable:
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
+        raise ConnectionError(self._reason)
+
+    def close(self) -> None:
+        """There is no connection."""

@@ -1,0 +1,39 @@
+"""Hands out producer ids, from blocks that the controller never gives out twice."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+
+from broker.membership import Membership
+from broker.peers import Peers
+from protocol.errors import Code, KafkaError
+from protocol.messages.producer_ids import AllocateProducerIdsRequest
+
+_TIMEOUT_MS = 5000
+
+
+class ProducerIds:
+    def __init__(self, peers: Peers, membership: Membership) -> None:
+        self._peers = peers
+        self._membership = membership
+        self._block: Iterator[int] = iter(())
+        self._asking = asyncio.Lock()
+
+    async def take(self) -> int:
+        """An unused id. Raises a KafkaError that clients retry if the controller is away."""
+        async with self._asking:
+            if (producer_id := next(self._block, None)) is None:
+                self._block = iter(await self._allocate())
+                producer_id = next(self._block)
+        return producer_id
+
+    async def _allocate(self) -> range:
+        request = AllocateProducerIdsRequest(
+            broker_id=self._membership.id, broker_epoch=self._membership.epoch
+        )
+        with suppress(OSError):
+            block = await self._peers.call_controller(request, _TIMEOUT_MS)
+            if not block.error_code:
+                first = block.producer_id_start
+                return range(first, first + block.producer_id_len)
+        raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)

@@ -1,0 +1,29 @@
+"""Keeps one fetcher for each broker that leads a partition which this one follows."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from broker.replication.partition import Partition
+from controller.metadata import NO_LEADER
+
+if TYPE_CHECKING:
+    from broker.replication.fetcher import Fetcher
+
+
+class Fetchers:
+    def __init__(self, new_fetcher: Callable[[int], "Fetcher"]) -> None:
+        self._new_fetcher = new_fetcher
+        self._by_source: dict[int, Fetcher] = {}
+        self._sources: dict[Partition, int] = {}
+
+    def follow(self, partition: Partition) -> None:
+        """Fetch a partition from whoever its state now names as its leader, if anyone."""
+        source = NO_LEADER if partition.is_leader else partition.state.leader
+        former = self._sources.pop(partition, source)
+        if former != source and not self._by_source[former].remove(partition):
+            self._by_source.pop(former).close()
+        if source != NO_LEADER:
+            self._sources[partition] = source
+            if source not in self._by_source:
+                self._by_source[source] = self._new_fetcher(source)
+            self._by_source[source].add(partition)

@@ -1,0 +1,219 @@
+"""This broker's replica of one partition: its log, its role, and whoever waits on it."""
+
+import logging
+from collections.abc import Callable
+from typing import Protocol
+
+from broker.replication.isr import JOIN_WAIT_MS, Isr
+from broker.replication.waiters import Waiters
+from controller.metadata import NO_LEADER, PartitionState
+from host import Host
+from protocol.batch import Header, read_header
+from protocol.errors import Code, KafkaError
+from storage.config import LogConfig
+from storage.log import Log
+from storage.validation import admit
+
+logger = logging.getLogger(__name__)
+
+
+class Watcher(Protocol):
+    def touch(self) -> None:
+        """There is news. A watcher hears once, and must then watch again."""
+
+
+class Partition:
+    def __init__(
+        self, host: Host, broker_id: int, propose: Callable[["Partition"], None], log: Log
+    ) -> None:
+        self.name = log.partition
+        self.log = log
+        self.state = PartitionState(())
+        self.leader_epoch = self.state.leader_epoch
+        self.is_leader = False
+        self.isr = Isr(broker_id, 0)  # has meaning only while this replica leads
+        self.consumers: dict[Watcher, None] = {}  # hear when the high watermark moves
+        self.followers: dict[Watcher, None] = {}  # hear when the log grows, too
+        self._host = host
+        self._clock = host.clock
+        self._id = broker_id
+        self._propose = propose
+        self._has_min_isr = False
+        self._uncommitted = Waiters(host)
+        self._unflushed = Waiters(host)
+        self._untrimmed = Waiters(host)
+
+    @property
+    def in_sync(self) -> bool:
+        return self._id in self.state.isr
+
+    def assume(self, state: PartitionState) -> None:
+        """Take the role that a newer state from the controller gives this replica."""
+        leads = state.leader == self._id
+        if leads and (not self.is_leader or state.leader_epoch != self.leader_epoch):
+            self.log.begin_epoch(state.leader_epoch)
+            self.isr = Isr(self._id, self.log.end_offset)
+        self.state, self.leader_epoch, self.is_leader = state, state.leader_epoch, leads
+        if not leads:
+            self._dismiss(Code.NOT_LEADER_OR_FOLLOWER)
+            return
+        self.isr.accept(state.replicas, state.isr, self._clock.monotonic_ms())
+        if state.recovering:
+            self._change_isr(state.isr)  # which tells the controller that the leader is serving
+        self._check_min_isr()
+        self._alert()
+
+    def stop(self, code: int) -> None:
+        self.state = self.state._replace(leader=NO_LEADER)
+        self.is_leader = False
+        self._dismiss(code)
+
+    def configure(self, config: LogConfig) -> None:
+        self.log.configure(config)
+        if self.is_leader:
+            self._check_min_isr()
+
+    def check_epoch(self, leader_epoch: int) -> None:
+        """Refuse a request that was meant for another leader epoch. -1 is meant for any."""
+        if leader_epoch > self.leader_epoch:
+            raise KafkaError(Code.UNKNOWN_LEADER_EPOCH)
+        if 0 <= leader_epoch < self.leader_epoch:
+            raise KafkaError(Code.FENCED_LEADER_EPOCH)
+
+    def append(
+        self, batch: memoryview, acks: int, *, from_client: bool = True
+    ) -> tuple[int, int, int]:
+        """Append as the leader. Returns the base offset, the end offset and the max timestamp."""
+        log = self.log
+        if not self.is_leader:
+            raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+        if acks < 0 and not self._has_min_isr:
+            problem = f"The ISR of {self.name} is below min.insync.replicas: {self.state.isr}"
+            raise KafkaError(Code.NOT_ENOUGH_REPLICAS, problem)
+        now_ms = self._clock.now_ms()
+        if from_client:
+            batch, header = admit(batch, log.config, now_ms)
+        else:
+            header = self._own_header(batch)
+        if self.isr.followers:
+            self.isr.appending(log.end_offset, self._clock.monotonic_ms())
+        appended = log.append(batch, header, self.leader_epoch, now_ms)
+        if log.must_flush:
+            log.flush(self._flushed)
+        if self.followers:
+            self.followers = _tell(self.followers)
+        self._advance()
+        return appended
+
+    def when_committed(
+        self, end_offset: int, callback: Callable[[int], None], timeout_ms: int
+    ) -> None:
+        """Call back with an error code, which is NONE once the high watermark is at the offset."""
+        if not self.is_leader:
+            callback(Code.NOT_LEADER_OR_FOLLOWER)
+        elif self.log.high_watermark >= end_offset:
+            callback(Code.NONE)
+        elif not self._has_min_isr:
+            callback(Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+        else:
+            self._uncommitted.add(end_offset, callback, timeout_ms)
+
+    def when_flushed(
+        self, end_offset: int, callback: Callable[[int], None], timeout_ms: int
+    ) -> None:
+        """Likewise, for the flush that an append has just begun."""
+        self._unflushed.add(end_offset, callback, timeout_ms)
+
+    def when_trimmed(self, offset: int, callback: Callable[[int], None], timeout_ms: int) -> None:
+        """Likewise, once the log of every in-sync replica starts at `offset` or later."""
+        if not self.is_leader:
+            callback(Code.NOT_LEADER_OR_FOLLOWER)
+            return
+        self._untrimmed.add(offset, callback, timeout_ms)
+        self._alert()
+        self._release_trimmed()
+
+    def follower_fetched(
+        self, replica: int, broker_epoch: int, offset: int, start_offset: int
+    ) -> None:
+        """A follower has shown that its log agrees with ours up to `offset`."""
+        isr = self.isr
+        follower = isr.followers[replica]
+        if broker_epoch < follower.broker_epoch:
+            raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)  # a late fetch from its earlier life
+        now_ms = self._clock.monotonic_ms()
+        follower.broker_epoch, follower.start_offset = broker_epoch, start_offset
+        keeps_up = isr.fetched(follower, offset, self.log.end_offset, now_ms)
+        if replica not in isr.members:
+            if isr.may_join(follower, self.log.high_watermark, now_ms):
+                self._change_isr((*isr.members, replica))
+            elif keeps_up and now_ms >= follower.barred_until_ms:
+                follower.awaited_until_ms = now_ms + JOIN_WAIT_MS
+                self._host.tasks.later(JOIN_WAIT_MS + 1, self._advance)
+        self._advance()
+        if self._untrimmed.queue:
+            self._release_trimmed()
+
+    def drop_laggards(self, now_ms: int, max_lag_ms: int) -> None:
+        isr = self.isr
+        if isr.proposal is None and (slow := isr.laggards(self.log.end_offset, now_ms, max_lag_ms)):
+            logger.info("Dropping %s from the ISR of %s: %d ms behind", slow, self.name, max_lag_ms)
+            self._change_isr(tuple(replica for replica in isr.members if replica not in slow))
+
+    def _own_header(self, batch: memoryview) -> Header:
+        if len(batch) > self.log.config.max_message_bytes:
+            raise KafkaError(Code.MESSAGE_TOO_LARGE)
+        return read_header(batch)
+
+    def _change_isr(self, members: tuple[int, ...]) -> None:
+        self.isr.propose(members)
+        self._propose(self)
+
+    def _check_min_isr(self) -> None:
+        wanted = self.state.min_isr(self.log.config.min_insync_replicas)
+        self._has_min_isr = len(self.state.isr) >= wanted
+        if not self._has_min_isr:
+            self._uncommitted.fail(Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+        self._advance()
+        self._release_trimmed()
+
+    def _advance(self) -> None:
+        """Move the high watermark. Below the minimum ISR it stands: elections rely on that."""
+        if not self.is_leader or not self._has_min_isr:
+            return
+        log = self.log
+        reached = log.flushed_offset if log.must_flush else log.end_offset
+        if self.isr.followers:
+            reached = self.isr.committed(reached, self._clock.monotonic_ms())
+        if reached > log.high_watermark:
+            log.advance_high_watermark(reached)
+            if self.consumers:
+                self.consumers = _tell(self.consumers)
+            if self.followers:
+                self.followers = _tell(self.followers)
+            if self._uncommitted.queue:
+                self._uncommitted.release(reached)
+
+    def _flushed(self) -> None:
+        self._unflushed.release(self.log.flushed_offset)
+        self._advance()
+
+    def _release_trimmed(self) -> None:
+        isr = self.isr
+        starts = [f.start_offset for r, f in isr.followers.items() if r in isr.members]
+        self._untrimmed.release(min(starts, default=self.log.start_offset))
+
+    def _dismiss(self, code: int) -> None:
+        for waiters in (self._uncommitted, self._unflushed, self._untrimmed):
+            waiters.fail(code)
+        self._alert()
+
+    def _alert(self) -> None:
+        self.consumers = _tell(self.consumers)
+        self.followers = _tell(self.followers)
+
+
+def _tell(watchers: dict[Watcher, None]) -> dict[Watcher, None]:
+    for watcher in watchers:
+        watcher.touch()
+    return {}

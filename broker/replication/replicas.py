@@ -1,0 +1,55 @@
+"""The replicas on this broker, for handlers to look up and for coordinators to observe."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from broker.cluster_view import ClusterView
+from broker.replication.partition import Partition
+from protocol.errors import Code, KafkaError
+from protocol.names import TopicPartition
+from storage.logs import Logs
+
+
+class Observer(NamedTuple):
+    on_lead: Callable[[Partition], object]
+    on_resign: Callable[[TopicPartition], None]
+
+
+class Replicas:
+    def __init__(self, logs: Logs, view: ClusterView) -> None:
+        self.partitions: dict[tuple[str, int], Partition] = {}
+        self.observers: dict[str, Observer] = {}  # by topic
+        self._logs = logs
+        self._view = view
+
+    def leader(self, topic: str, index: int, leader_epoch: int = -1) -> Partition:
+        """The partition, if this broker leads it in that epoch. Raises KafkaError."""
+        partition = self.partitions.get((topic, index)) or self.replica(topic, index)
+        if leader_epoch >= 0 and leader_epoch != partition.leader_epoch:
+            partition.check_epoch(leader_epoch)
+        if not partition.is_leader:
+            raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+        return partition
+
+    def replica(self, topic: str, index: int) -> Partition:
+        """The partition, in whatever role. Raises KafkaError."""
+        if partition := self.partitions.get((topic, index)):
+            return partition
+        if not self._view.has_partition(topic, index):
+            raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
+        if self._logs.is_offline(TopicPartition(topic, index)):
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR)
+        raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+
+    def observe(
+        self,
+        topic: str,
+        on_lead: Callable[[Partition], object],
+        on_resign: Callable[[TopicPartition], None],
+    ) -> None:
+        """Hear of each leader epoch in which this broker leads one of a topic's partitions."""
+        self.observers[topic] = Observer(on_lead, on_resign)
+        view = self._view.topics.get(topic)
+        for index in view.partitions if view else ():
+            if (partition := self.partitions.get((topic, index))) and partition.is_leader:
+                on_lead(partition)

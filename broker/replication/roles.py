@@ -1,0 +1,259 @@
+"""Obeys the controller. Its three requests are the only way in which a replica's role changes.
+
+Each is fenced by the controller's epoch and this broker's, and each partition in it by its
+topic id and its own epochs, since a request may arrive late or twice.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from broker.call import Call
+from broker.cluster_view import ClusterView
+from broker.membership import Membership
+from broker.peers import Peers
+from broker.replication.fetchers import Fetchers
+from broker.replication.partition import Partition
+from broker.replication.replicas import Replicas
+from controller.metadata import NO_LEADER, PartitionState
+from controller.settings import LiveSettings
+from controller.store import StoreUnavailableError
+from protocol.errors import Code, KafkaError
+from protocol.messages import roles
+from protocol.names import TopicPartition, check_topic_name
+from storage.log import Log
+from storage.logs import Logs
+
+logger = logging.getLogger(__name__)
+
+_ROLES_AT_ONCE = 200  # creating thousands of logs must not hold up the other clients
+
+
+class Roles:
+    def __init__(
+        self,
+        replicas: Replicas,
+        logs: Logs,
+        view: ClusterView,
+        settings: LiveSettings,
+        membership: Membership,
+        peers: Peers,
+        fetchers: Fetchers,
+        new_partition: Callable[[Log], Partition],
+    ) -> None:
+        self._replicas = replicas
+        self._partitions = replicas.partitions
+        self._logs = logs
+        self._view = view
+        self._settings = settings
+        self._membership = membership
+        self._peers = peers
+        self._fetchers = fetchers
+        self._new_partition = new_partition
+        self._controller_epoch = 0
+        self._swept_in: tuple[int, int] | None = None
+        self._withdrawn: set[tuple[TopicPartition, bytes]] = set()  # damaged, with topic ids
+        self._closed = False
+        self._turn = asyncio.Lock()
+        settings.on_change.append(self._reconfigure)
+
+    def update_metadata(
+        self, call: Call, request: roles.UpdateMetadataRequest
+    ) -> roles.UpdateMetadataResponse:
+        if code := self._fence(request.controller_epoch, request.broker_epoch):
+            return roles.UpdateMetadataResponse(error_code=code)
+        self._settings.forget(self._view.update(request))
+        self._peers.roll_call()
+        return roles.UpdateMetadataResponse()
+
+    async def leader_and_isr(
+        self, call: Call, request: roles.LeaderAndIsrRequest
+    ) -> roles.LeaderAndIsrResponse:
+        epochs = request.controller_epoch, request.broker_epoch
+        async with self._turn:
+            try:
+                for topic in request.topic_states:
+                    check_topic_name(topic.topic_name)
+                await self._settings.ensure(
+                    {t.topic_name: t.topic_id for t in request.topic_states}
+                )
+            except KafkaError as error:
+                return roles.LeaderAndIsrResponse(error_code=error.code, topics=[])
+            except StoreUnavailableError:
+                return roles.LeaderAndIsrResponse(error_code=Code.BROKER_NOT_AVAILABLE, topics=[])
+            if code := self._fence(*epochs):
+                return roles.LeaderAndIsrResponse(error_code=code, topics=[])
+            results = await self._assume_all(request.topic_states)
+            # Only the first full list of a term is swept by: a late copy would lack newer topics.
+            if request.type_ == roles.ALL_ROLES and self._swept_in != epochs:
+                self._swept_in = epochs
+                self._sweep(request.topic_states)
+                self._membership.admitted(request.broker_epoch)
+        return roles.LeaderAndIsrResponse(topics=results)
+
+    async def stop_replica(
+        self, call: Call, request: roles.StopReplicaRequest
+    ) -> roles.StopReplicaResponse:
+        async with self._turn:
+            if code := self._fence(request.controller_epoch, request.broker_epoch):
+                return roles.StopReplicaResponse(error_code=code, partition_errors=[])
+            results = [
+                roles.StopResult(
+                    topic_name=topic.topic_name,
+                    partition_index=order.partition_index,
+                    error_code=self._stop_as_ordered(topic, order),
+                )
+                for topic in request.topic_states
+                for order in topic.partition_states
+            ]
+        return roles.StopReplicaResponse(partition_errors=results)
+
+    def disk_failed(self, names: Sequence[TopicPartition]) -> None:
+        for name in names:
+            self._stop(name, Code.KAFKA_STORAGE_ERROR)
+        self._membership.report_failed_disk()
+
+    def inspect(self, now_ms: int, max_lag_ms: int) -> None:
+        """Have lagging followers, and our own damaged replicas, taken out of their ISRs."""
+        damaged = []
+        for partition in self._partitions.values():
+            if partition.is_leader and partition.isr.followers:
+                partition.drop_laggards(now_ms, max_lag_ms)
+            if partition.log.damaged and partition.in_sync and len(partition.state.isr) > 1:
+                logger.error("%s is damaged and offline; a restart copies it anew", partition.name)
+                self._withdrawn.add((partition.name, partition.log.topic_id))
+                damaged.append(partition.name)
+        if damaged:
+            self.disk_failed(damaged)
+
+    def close(self) -> None:
+        """Give up every role, and take no more."""
+        self._closed = True
+        for partition in list(self._partitions.values()):
+            self._stop(partition.name, Code.NOT_LEADER_OR_FOLLOWER)
+
+    def _fence(self, controller_epoch: int, broker_epoch: int) -> int:
+        if self._closed:
+            return Code.BROKER_NOT_AVAILABLE
+        if controller_epoch < self._controller_epoch:
+            return Code.STALE_CONTROLLER_EPOCH
+        if not self._membership.is_for_this_life(broker_epoch):
+            return Code.STALE_BROKER_EPOCH
+        self._controller_epoch = controller_epoch
+        return Code.NONE
+
+    async def _assume_all(self, topics: Sequence[roles.RoleTopic]) -> list[roles.RoleTopicResult]:
+        results = []
+        count = 0
+        for topic in topics:
+            outcomes = []
+            for role in topic.partition_states:
+                outcome = roles.RoleResult(partition_index=role.partition_index)
+                try:
+                    self._assume(topic, role)
+                except KafkaError as error:
+                    outcome.error_code = error.code
+                outcomes.append(outcome)
+                if not (count := count + 1) % _ROLES_AT_ONCE:
+                    await asyncio.sleep(0)
+            results.append(
+                roles.RoleTopicResult(topic_id=topic.topic_id, partition_errors=outcomes)
+            )
+        return results
+
+    def _assume(self, topic: roles.RoleTopic, role: roles.RolePartition) -> None:
+        name = TopicPartition(topic.topic_name, role.partition_index)
+        if self._closed:
+            raise KafkaError(Code.BROKER_NOT_AVAILABLE)
+        if self._view.names.get(topic.topic_id) != name.topic or name.partition < 0:
+            raise KafkaError(Code.UNKNOWN_TOPIC_ID)  # a late word on a topic since deleted
+        if (name, topic.topic_id) in self._withdrawn:
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR)
+        partition = self._open(name, topic.topic_id, role.is_new)
+        if role.partition_epoch <= partition.state.partition_epoch:
+            return
+        led_in = partition.leader_epoch if partition.is_leader else None
+        partition.assume(_state(role))
+        self._fetchers.follow(partition)
+        if observer := self._replicas.observers.get(name.topic):
+            if partition.is_leader and partition.leader_epoch != led_in:
+                observer.on_lead(partition)
+            elif led_in is not None and not partition.is_leader:
+                observer.on_resign(name)
+        damaged_from = partition.log.damaged_from
+        if damaged_from is not None and role.leader != NO_LEADER and not partition.in_sync:
+            logger.warning(
+                "Copying %s anew from offset %d, where it is damaged", name, damaged_from
+            )
+            partition.log.truncate(damaged_from)
+
+    def _open(self, name: TopicPartition, topic_id: bytes, is_new: bool) -> Partition:
+        log = self._logs.get(name)
+        if log and log.topic_id != topic_id:
+            self._quarantine(log)
+            log = None
+        if partition := self._partitions.get(name):
+            return partition
+        config = self._settings.topic(name.topic)
+        log = log or self._logs.create(name, topic_id, config, is_new=is_new)
+        partition = self._new_partition(log)
+        partition.configure(config)
+        self._partitions[name] = partition
+        return partition
+
+    def _sweep(self, topics: Sequence[roles.RoleTopic]) -> None:
+        held = {(t.topic_name, p.partition_index) for t in topics for p in t.partition_states}
+        for log in self._logs.all():
+            state = self._view.find(*log.partition)
+            if log.partition not in held and not (state and self._view.broker_id in state.replicas):
+                with suppress(KafkaError):  # its directory has failed, and has said so
+                    self._quarantine(log)
+
+    def _quarantine(self, log: Log) -> None:
+        self._stop(log.partition, Code.NOT_LEADER_OR_FOLLOWER)
+        self._logs.quarantine(log)
+
+    def _stop_as_ordered(self, topic: roles.StopTopic, order: roles.StopPartition) -> int:
+        name = TopicPartition(topic.topic_name, order.partition_index)
+        log = self._logs.get(name)
+        if not log or log.topic_id != topic.topic_id:
+            return Code.NONE
+        partition = self._partitions.get(name)
+        if partition and roles.DELETED != order.leader_epoch < partition.leader_epoch:
+            return Code.FENCED_LEADER_EPOCH
+        self._stop(name, Code.NOT_LEADER_OR_FOLLOWER)
+        try:
+            if order.delete_partition:
+                self._logs.remove(log)
+        except KafkaError as error:
+            return error.code
+        return Code.NONE
+
+    def _stop(self, name: TopicPartition, code: int) -> None:
+        if partition := self._partitions.pop(name, None):
+            led = partition.is_leader
+            partition.stop(code)
+            self._fetchers.follow(partition)
+            if led and (observer := self._replicas.observers.get(name.topic)):
+                observer.on_resign(name)
+
+    def _reconfigure(self, topics: Sequence[str]) -> None:
+        for topic in topics:
+            view = self._view.topics.get(topic)
+            for index in view.partitions if view else ():
+                if partition := self._partitions.get((topic, index)):
+                    partition.configure(self._settings.topic(topic))
+
+
+def _state(role: roles.RolePartition) -> PartitionState:
+    return PartitionState(
+        replicas=tuple(role.replicas),
+        adding=tuple(role.adding_replicas),
+        removing=tuple(role.removing_replicas),
+        leader=role.leader,
+        leader_epoch=role.leader_epoch,
+        isr=tuple(role.isr),
+        recovering=bool(role.leader_recovery_state),
+        partition_epoch=role.partition_epoch,
+    )

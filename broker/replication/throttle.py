@@ -1,0 +1,42 @@
+"""Limits the rate at which replicas that are out of sync are copied, as for a reassignment."""
+
+from typing import Literal
+
+from broker.replication.partition import Partition
+from controller.settings import LiveSettings
+from host import Clock
+
+_BURST_MS = 1000
+
+
+class Throttle:
+    """One side's throttle. Bytes are paid for after they have moved, with time."""
+
+    def __init__(
+        self,
+        side: Literal["leader", "follower"],
+        broker_id: int,
+        settings: LiveSettings,
+        clock: Clock,
+    ) -> None:
+        self._side = side
+        self._broker_id = broker_id
+        self._settings = settings
+        self._clock = clock
+        self._paid_until_ms = 0.0
+
+    def covers(self, partition: Partition) -> bool:
+        listed = getattr(partition.log.config, f"{self._side}_replication_throttled_replicas")
+        return "*" in listed or f"{partition.name.partition}:{self._broker_id}" in listed
+
+    def delay_ms(self) -> float:
+        """How long until more may be copied."""
+        return max(self._paid_until_ms - self._clock.monotonic_ms(), 0) if self._rate() else 0
+
+    def spend(self, size_bytes: int) -> None:
+        if rate := self._rate():
+            start_ms = max(self._paid_until_ms, self._clock.monotonic_ms() - _BURST_MS)
+            self._paid_until_ms = start_ms + size_bytes * 1000 / rate
+
+    def _rate(self) -> int:
+        return int(self._settings.broker(f"{self._side}.replication.throttled.rate") or 0)

@@ -1,0 +1,143 @@
+"""Which handler serves which API, and the parts that each is given.
+
+A family's modules are imported at its first request, so a broker starts without them.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from broker.call import Handler
+from protocol import apis
+
+if TYPE_CHECKING:
+    from broker.parts import Parts
+
+
+def route(parts: "Parts") -> None:
+    _records(parts)
+    _cluster(parts)
+    _administration(parts)
+    _groups(parts)
+
+
+def _records(parts: "Parts") -> None:
+    serve = parts.dispatch.serve
+
+    @serve(apis.PRODUCE)
+    def produce() -> Sequence[Handler]:
+        from broker.handlers.produce import Produce
+
+        return [Produce(parts.replicas).handle]
+
+    @serve(apis.FETCH)
+    def fetch() -> Sequence[Handler]:
+        from broker.handlers.fetch import Fetch
+        from broker.replication.sessions import Sessions
+
+        config, host = parts.config, parts.host
+        sessions = Sessions(host, config.fetch_session_slots)
+        throttle = parts.leader_throttle
+        handler = Fetch(
+            host.tasks, parts.replicas, parts.view, sessions, throttle, config.fetch_max_bytes
+        )
+        return [handler.handle]
+
+    @serve(apis.LIST_OFFSETS, apis.OFFSET_FOR_LEADER_EPOCH)
+    def log_offsets() -> Sequence[Handler]:
+        from broker.handlers.log_offsets import LogOffsets
+
+        handler = LogOffsets(parts.replicas)
+        return handler.list_offsets, handler.end_of_epoch
+
+    @serve(apis.INIT_PRODUCER_ID)
+    def init_producer_id() -> Sequence[Handler]:
+        from broker.handlers.init_producer_id import InitProducerId
+
+        return [InitProducerId(parts.producer_ids).handle]
+
+
+def _cluster(parts: "Parts") -> None:
+    serve = parts.dispatch.serve
+
+    @serve(apis.METADATA, apis.DESCRIBE_CLUSTER)
+    def metadata() -> Sequence[Handler]:
+        from broker.handlers.metadata import Metadata
+
+        handler = Metadata(parts.view, parts.auto_create)
+        return handler.metadata, handler.describe_cluster
+
+    @serve(apis.FIND_COORDINATOR)
+    def find_coordinator() -> Sequence[Handler]:
+        from broker.handlers.find_coordinator import FindCoordinator
+
+        return [FindCoordinator(parts.view, parts.auto_create).handle]
+
+    @serve(apis.UPDATE_METADATA, apis.LEADER_AND_ISR, apis.STOP_REPLICA)
+    def roles() -> Sequence[Handler]:
+        return parts.roles.update_metadata, parts.roles.leader_and_isr, parts.roles.stop_replica
+
+    @serve(apis.ALTER_PARTITION, apis.CONTROLLED_SHUTDOWN, apis.ALLOCATE_PRODUCER_IDS)
+    def controller() -> Sequence[Handler]:
+        from broker.handlers.controller import ForBrokers
+
+        handler = ForBrokers(parts.candidate)
+        return handler.alter_partition, handler.controlled_shutdown, handler.allocate_producer_ids
+
+
+def _administration(parts: "Parts") -> None:
+    serve = parts.dispatch.serve
+
+    @serve(apis.CREATE_TOPICS, apis.CREATE_PARTITIONS, apis.DELETE_TOPICS)
+    def topics() -> Sequence[Handler]:
+        from broker.handlers.topics import Topics
+
+        handler = Topics(parts.candidate, parts.settings)
+        return handler.create, handler.grow, handler.delete
+
+    @serve(apis.DESCRIBE_CONFIGS, apis.ALTER_CONFIGS, apis.INCREMENTAL_ALTER_CONFIGS)
+    def configs() -> Sequence[Handler]:
+        from broker.handlers.configs import Configs
+
+        handler = Configs(parts.settings, parts.config, parts.view)
+        return handler.describe, handler.replace, handler.edit
+
+    @serve(apis.DELETE_RECORDS, apis.DESCRIBE_LOG_DIRS, apis.ALTER_REPLICA_LOG_DIRS)
+    def log_admin() -> Sequence[Handler]:
+        from broker.handlers.log_admin import LogAdmin
+
+        handler = LogAdmin(parts.replicas, parts.logs)
+        return handler.delete_records, handler.describe_directories, handler.move
+
+    @serve(
+        apis.ELECT_LEADERS, apis.ALTER_PARTITION_REASSIGNMENTS, apis.LIST_PARTITION_REASSIGNMENTS
+    )
+    def leadership() -> Sequence[Handler]:
+        from broker.handlers.leadership import Leadership
+
+        handler = Leadership(parts.candidate)
+        return handler.elect, handler.reassign, handler.list_reassignments
+
+
+def _groups(parts: "Parts") -> None:
+    serve = parts.dispatch.serve
+
+    @serve(apis.JOIN_GROUP, apis.SYNC_GROUP, apis.HEARTBEAT, apis.LEAVE_GROUP)
+    def membership() -> Sequence[Handler]:
+        from broker.handlers.group_membership import GroupMembership
+
+        handler = GroupMembership(parts.groups)
+        return handler.join, handler.sync, handler.heartbeat, handler.leave
+
+    @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
+    def offsets() -> Sequence[Handler]:
+        from broker.handlers.group_offsets import GroupOffsets
+
+        handler = GroupOffsets(parts.groups)
+        return handler.commit, handler.fetch, handler.delete
+
+    @serve(apis.LIST_GROUPS, apis.DESCRIBE_GROUPS, apis.DELETE_GROUPS)
+    def admin() -> Sequence[Handler]:
+        from broker.handlers.group_admin import GroupAdmin
+
+        handler = GroupAdmin(parts.groups)
+        return handler.list, handler.describe, handler.delete

@@ -1,0 +1,130 @@
+"""One connection to a broker, on which requests are pipelined and answered in order."""
+
+import asyncio
+import struct
+from collections import deque
+from typing import Any, NamedTuple, Self
+
+from host import Host
+from host.network import Address, Channel
+from protocol import apis, codec
+from protocol.errors import Code, KafkaError, WireError
+from protocol.frames import BufferPool, Inbox, skip_tags
+from protocol.messages.api_versions import ApiVersionsRequest
+from protocol.settings import MAX_INT
+from protocol.wire import M, Request
+
+_HEADER = struct.Struct(">ihhih")  # size, key, version, correlation id, length of the client id
+_INT32 = struct.Struct(">i")
+
+
+class _Sent(NamedTuple):
+    api: apis.Api
+    version: int
+    correlation_id: int
+    reply: asyncio.Future[Any]
+
+
+class Connection:
+    """Any failure of the connection itself is an OSError, and leaves it closed.
+
+    With a `pool`, the records in a response are a view of its buffer, and hold only until the
+    next request is sent. Without one they are a copy.
+    """
+
+    _channel: Channel
+
+    def __init__(self, client_id: str, pool: BufferPool | None) -> None:
+        self.is_open = True
+        self._client_id = client_id.encode()
+        self._lends = pool is not None
+        self._inbox = Inbox(pool or BufferPool(0, 0), MAX_INT)
+        self._sent: deque[_Sent] = deque()
+        self._correlation_id = 0
+        self._versions = {apis.API_VERSIONS.key: 0}
+
+    @classmethod
+    async def open(
+        cls, host: Host, address: Address, client_id: str, pool: BufferPool | None = None
+    ) -> Self:
+        """Connect, and agree on the newest version of each API that both ends know."""
+        self = cls(client_id, pool)
+        await host.network.connect(address, self._attach)
+        try:
+            served = await self.call(ApiVersionsRequest())
+        except BaseException:
+            self.close()
+            raise
+        ours = {api.key: api for api in apis.ALL}
+        for theirs in served.api_keys:
+            if api := ours.get(theirs.api_key):
+                newest = min(api.max_version, theirs.max_version)
+                if newest >= max(api.min_version, theirs.min_version):
+                    self._versions[api.key] = newest
+        return self
+
+    def call(self, request: Request[M]) -> asyncio.Future[M]:
+        """Send a request at once. Raises KafkaError if the broker does not serve its API."""
+        api = apis.of(type(request))
+        if not self.is_open:
+            raise ConnectionError("the connection is closed")
+        if (version := self._versions.get(api.key)) is None:
+            raise KafkaError(Code.UNSUPPORTED_VERSION, f"The broker does not serve {api.name}.")
+        flexible = version >= api.first_flexible
+        self._correlation_id = (self._correlation_id + 1) & MAX_INT
+        head = bytearray(_HEADER.size) + self._client_id + bytes(flexible)
+        parts = codec.writer(type(request), version, flexible)(request, head)
+        size = sum(map(len, parts)) - 4
+        _HEADER.pack_into(
+            head, 0, size, api.key, version, self._correlation_id, len(self._client_id)
+        )
+        reply: asyncio.Future[M] = asyncio.get_running_loop().create_future()
+        self._sent.append(_Sent(api, version, self._correlation_id, reply))
+        self._channel.send(parts)
+        return reply
+
+    def close(self) -> None:
+        self._fail(ConnectionError("the connection is closed"))
+
+    def _attach(self, channel: Channel) -> Self:
+        self._channel = channel
+        return self
+
+    def receive_buffer(self) -> memoryview:
+        return self._inbox.space()
+
+    def received(self, count: int) -> None:
+        self._inbox.filled(count)
+        try:
+            while (frame := self._inbox.next_frame()) is not None:
+                self._answer(frame if self._lends else memoryview(bytes(frame)))
+        except WireError as error:
+            self._fail(ConnectionError(f"{self._channel.peer} sent a bad response: {error}"))
+        self._inbox.settle()
+
+    def drained(self) -> None:
+        """Callers bound what they have in flight, so there is nothing to resume."""
+
+    def closed(self, error: OSError | None) -> None:
+        self._fail(error or ConnectionError(f"{self._channel.peer} closed the connection"))
+
+    def _answer(self, frame: memoryview) -> None:
+        if not self._sent or frame[:4] != _INT32.pack(self._sent[0].correlation_id):
+            raise WireError("it answers no request")
+        api, version, _, reply = self._sent[0]
+        flexible = version >= api.first_flexible
+        position = 4
+        if flexible and api is not apis.API_VERSIONS:
+            position = skip_tags(frame, position)
+        response, _ = codec.reader(api.response, version, flexible)(frame, position, len(frame))
+        self._sent.popleft()
+        if not reply.done():
+            reply.set_result(response)
+
+    def _fail(self, error: OSError) -> None:
+        self.is_open = False
+        self._channel.close()
+        self._inbox.clear()
+        while self._sent:
+            if not (reply := self._sent.popleft().reply).done():
+                reply.set_exception(error)

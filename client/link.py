@@ -1,0 +1,55 @@
+"""A lasting way to one broker: it connects on demand, and again after a failure."""
+
+import asyncio
+from typing import Protocol
+
+from client.connection import Connection
+from host import Host
+from host.network import Address
+from protocol.frames import BufferPool
+from protocol.wire import M, Request
+
+DEFAULT_TIMEOUT_MS = 30_000
+
+
+class Caller(Protocol):
+    async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
+        """Raises OSError if no answer comes. The request may have taken effect all the same."""
+
+    def close(self) -> None: ...
+
+
+class Link:
+    def __init__(
+        self, host: Host, address: Address, client_id: str, pool: BufferPool | None = None
+    ) -> None:
+        self._host = host
+        self._address = address
+        self._client_id = client_id
+        self._pool = pool
+        self._connection: Connection | None = None
+        self._connecting = asyncio.Lock()
+
+    async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
+        connection = self._connection
+        try:
+            async with asyncio.timeout(timeout_ms / 1000):
+                if not connection or not connection.is_open:
+                    connection = await self._connect()
+                return await connection.call(request)
+        except TimeoutError:
+            if connection:
+                connection.close()
+            raise TimeoutError(f"{self._address} did not answer within {timeout_ms} ms") from None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    async def _connect(self) -> Connection:
+        async with self._connecting:
+            if not self._connection or not self._connection.is_open:
+                self._connection = await Connection.open(
+                    self._host, self._address, self._client_id, self._pool
+                )
+            return self._connection

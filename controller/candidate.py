@@ -1,0 +1,107 @@
+"""Stands for controller for as long as a session lasts, and serves each term that it wins."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from client.link import Caller
+from controller import comparison, leadership, znodes
+from controller.config import ControllerConfig
+from controller.ledger import Ledger
+from controller.metadata import Broker
+from controller.service import Controller
+from controller.settings import LiveSettings
+from controller.store import (
+    Check,
+    Create,
+    Delete,
+    Node,
+    Put,
+    RefusedError,
+    Session,
+    StoreUnavailableError,
+)
+from host import Host
+from protocol.errors import Code, KafkaError
+
+log = logging.getLogger(__name__)
+
+_RETRY_MS = 200
+
+
+class Candidate:
+    def __init__(
+        self,
+        host: Host,
+        broker_id: int,
+        config: ControllerConfig,
+        settings: LiveSettings,
+        connect: Callable[[Broker], Caller],
+    ) -> None:
+        self._host = host
+        self._id = broker_id
+        self._config = config
+        self._settings = settings
+        self._connect = connect
+        self._controller: Controller | None = None
+
+    def controller(self) -> Controller:
+        """Raises NOT_CONTROLLER unless this broker is in office."""
+        if not self._controller:
+            raise KafkaError(Code.NOT_CONTROLLER, f"Broker {self._id} is not the controller.")
+        return self._controller
+
+    async def stand(self, session: Session) -> None:
+        stale = asyncio.Event()
+        while not session.ended.is_set():
+            try:
+                stale.clear()
+                seat, epoch = await session.get([znodes.CONTROLLER, znodes.CONTROLLER_EPOCH], stale)
+                if seat and seat.owner != session.id:
+                    await stale.wait()
+                    continue
+                with suppress(RefusedError):  # another was quicker
+                    await self._contend(session, seat, epoch)
+            except StoreUnavailableError:
+                await asyncio.sleep(_RETRY_MS / 1000)
+            except Exception as error:
+                self._host.tasks.on_fault(error)
+                await asyncio.sleep(_RETRY_MS / 1000)
+
+    async def _contend(self, session: Session, seat: Node | None, epoch: Node | None) -> None:
+        if not epoch:
+            await session.multi([Create(znodes.CONTROLLER_EPOCH, b"0")])
+        elif seat:
+            # Left by a term that has ended, or by an election whose answer was lost.
+            fence = Check(znodes.CONTROLLER_EPOCH, epoch.version)
+            await session.multi([fence, Delete(znodes.CONTROLLER)])
+        else:
+            number = int(epoch.data) + 1
+            now = str(self._host.clock.now_ms())
+            claim = znodes.dump(
+                version=2, brokerid=self._id, timestamp=now, kraftControllerEpoch=-1
+            )
+            await session.multi(
+                [
+                    Create(znodes.CONTROLLER, claim, ephemeral=True),
+                    Put(znodes.CONTROLLER_EPOCH, b"%d" % number, epoch.version),
+                ]
+            )
+            fence = Check(znodes.CONTROLLER_EPOCH, epoch.version + 1)
+            await self._serve(session, Ledger(session, number, fence))
+
+    async def _serve(self, session: Session, ledger: Ledger) -> None:
+        log.info("Broker %d is the controller, with epoch %d", self._id, ledger.epoch)
+        controller = self._controller = Controller(
+            self._host, self._id, self._config, ledger, self._settings, self._connect
+        )
+        spawn = self._host.tasks.spawn
+        duties = [spawn(comparison.run(controller)), spawn(leadership.rebalance(controller))]
+        try:
+            reason = await controller.serve(session)
+            log.warning("Broker %d resigns as controller: %s", self._id, reason)
+        finally:
+            self._controller = None
+            for duty in duties:
+                duty.cancel()

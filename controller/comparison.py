@@ -1,0 +1,95 @@
+"""Finds a leader for partitions whose last in-sync replicas all stopped uncleanly.
+
+Any of them may have lost its tail, so none is trusted. Once all are back, the controller asks
+every running replica how far its log reaches, and elects the furthest.
+"""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from controller import election
+from controller.metadata import PartitionState
+from controller.service import Controller
+from protocol.errors import KafkaError
+from protocol.messages import log_offsets
+from protocol.names import TopicPartition, by_topic
+
+log = logging.getLogger(__name__)
+
+_RETRY_MS = 500
+_ASK_TIMEOUT_MS = 5000
+
+Reach = dict[TopicPartition, dict[int, tuple[int, int]]]
+
+
+async def run(controller: Controller) -> None:
+    while True:
+        await controller.leaderless.wait()
+        controller.leaderless.clear()
+        try:
+            await _compare(controller)
+        except (OSError, KafkaError) as error:
+            log.info("Cannot compare the logs of leaderless partitions yet: %s", error)
+            await asyncio.sleep(_RETRY_MS / 1000)
+            controller.leaderless.set()
+
+
+async def _compare(controller: Controller) -> None:
+    cluster = controller.cluster
+    async with controller.turn():
+        brokers = cluster.brokers
+        waiting = {
+            name: state
+            for name, state in cluster.partitions()
+            if not state.isr and election.awaits_comparison(state, controller.facts(name, state))
+        }
+    if not waiting:
+        return
+    await controller.delivered(_ASK_TIMEOUT_MS)
+    reach: Reach = {name: {} for name in waiting}
+    for broker_id in brokers:
+        await _ask(controller, broker_id, waiting, reach)
+    async with controller.turn():
+        decided = {}
+        for name, state in waiting.items():
+            facts = controller.facts(name, state)
+            unchanged = cluster.brokers == brokers and cluster.find(name) == state
+            if not unchanged or not election.awaits_comparison(state, facts):
+                controller.leaderless.set()
+            elif (elected := election.elect_longest(state, facts, reach[name])) != state:
+                log.info("Broker %d has the longest log of %s, and leads it", elected.leader, name)
+                decided[name] = elected
+        await controller.settle(decided)
+
+
+async def _ask(
+    controller: Controller,
+    broker_id: int,
+    waiting: Mapping[TopicPartition, PartitionState],
+    reach: Reach,
+) -> None:
+    questions = by_topic(
+        (
+            name.topic,
+            log_offsets.EpochPartition(
+                partition=name.partition,
+                current_leader_epoch=state.leader_epoch,
+                leader_epoch=state.leader_epoch,
+            ),
+        )
+        for name, state in waiting.items()
+        if broker_id in controller.cluster.online(name, state)
+    )
+    if not questions or not (courier := controller.couriers.get(broker_id)):
+        return
+    request = log_offsets.OffsetForLeaderEpochRequest(
+        replica_id=log_offsets.ANY_REPLICA,
+        topics=[log_offsets.EpochTopic(topic=t, partitions=asked) for t, asked in questions],
+    )
+    for topic in (await courier.link.call(request, _ASK_TIMEOUT_MS)).topics:
+        for end in topic.partitions:
+            if end.error_code:
+                raise KafkaError(end.error_code)
+            name = TopicPartition(topic.topic, end.partition)
+            reach[name][broker_id] = end.leader_epoch, end.end_offset

@@ -1,0 +1,264 @@
+"""Tells one broker what has changed.
+
+A courier keeps no queue of requests. It notes which partitions are stale at its broker, and
+builds requests from the present state, so a slow broker costs no memory and skips old news.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from client.link import Caller
+from controller.metadata import Broker, Cluster, PartitionState
+from protocol.errors import Code, KafkaError, code_name
+from protocol.messages import roles
+from protocol.names import TopicPartition
+
+log = logging.getLogger(__name__)
+
+_RETRY_MS = 100
+
+
+class Sender(Protocol):
+    """The controller, as its couriers see it."""
+
+    id: int
+    epoch: int
+    cluster: Cluster
+
+    def resign(self, reason: str) -> None: ...
+
+    async def replicas_failed(self, broker: Broker, names: Sequence[TopicPartition]) -> None: ...
+
+    async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None: ...
+
+    def turn(self) -> AbstractAsyncContextManager[None]: ...
+
+
+class Courier:
+    def __init__(self, sender: Sender, broker: Broker, link: Caller) -> None:
+        self.broker = broker
+        self.link = link
+        self._sender = sender
+        self._cluster = sender.cluster
+        self._everything = True
+        self._stale: dict[TopicPartition, None] = {}
+        self._deleted: dict[bytes, str] = {}
+        self._due = asyncio.Event()
+        self._next_trip = asyncio.Event()  # set at the end of the next trip to start
+        self._due.set()
+
+    def note(self, names: Iterable[TopicPartition] = ()) -> None:
+        """The live brokers have changed, or these partitions have."""
+        self._stale.update(dict.fromkeys(names))
+        self._due.set()
+
+    def note_deleted(self, topic_id: bytes, name: str) -> None:
+        self._deleted[topic_id] = name
+        self._due.set()
+
+    def note_everything(self) -> None:
+        self._everything = True
+        self._due.set()
+
+    def next_trip(self) -> asyncio.Event:
+        """Set once all that was noted so far has been delivered, or failed to be."""
+        self._due.set()
+        return self._next_trip
+
+    async def run(self) -> None:
+        failing = False
+        try:
+            while True:
+                await self._due.wait()
+                try:
+                    await self._trip()
+                    failing = False
+                except (OSError, KafkaError) as error:
+                    if not failing:
+                        log.warning("Cannot reach broker %d, retrying: %s", self.broker.id, error)
+                    failing = True
+                    await asyncio.sleep(_RETRY_MS / 1000)
+        finally:
+            self._next_trip.set()
+            self.link.close()
+
+    async def _trip(self) -> None:
+        everything, stale, deleted = self._everything, self._stale, self._deleted
+        this_trip, self._next_trip = self._next_trip, asyncio.Event()
+        self._everything, self._stale, self._deleted = False, {}, {}
+        self._due.clear()
+        try:
+            states = self._states(None if everything else stale)
+            await self._update_metadata(states, deleted, everything)
+            await self._stop_replicas()
+            await self._assign_roles(self._states(None if everything else stale), everything)
+        except (OSError, KafkaError):
+            self._everything |= everything
+            self._deleted.update(deleted)
+            self.note(stale)
+            raise
+        finally:
+            this_trip.set()
+
+    def _states(
+        self, names: Iterable[TopicPartition] | None
+    ) -> dict[str, list[tuple[int, PartitionState]]]:
+        if names is None:
+            return {t.name: list(enumerate(t.partitions)) for t in self._cluster.topics.values()}
+        states: dict[str, list[tuple[int, PartitionState]]] = {}
+        for name in names:
+            if state := self._cluster.find(name):
+                states.setdefault(name.topic, []).append((name.partition, state))
+        return states
+
+    async def _update_metadata(
+        self,
+        states: Mapping[str, list[tuple[int, PartitionState]]],
+        deleted: Mapping[bytes, str],
+        everything: bool,
+    ) -> None:
+        topics = [
+            roles.UpdateTopic(topic_name=name, topic_id=topic_id, partition_states=[_GONE])
+            for topic_id, name in deleted.items()
+        ]
+        for name, partitions in states.items():
+            updates = [self._update(TopicPartition(name, i), state) for i, state in partitions]
+            topic_id = self._cluster.topics[name].id
+            topics.append(
+                roles.UpdateTopic(topic_name=name, topic_id=topic_id, partition_states=updates)
+            )
+        request = roles.UpdateMetadataRequest(
+            controller_id=self._sender.id,
+            controller_epoch=self._sender.epoch,
+            broker_epoch=self.broker.epoch,
+            type_=roles.ALL_METADATA if everything else 0,
+            topic_states=topics,
+            live_brokers=[_live(broker) for broker in self._cluster.brokers.values()],
+        )
+        self._check((await self.link.call(request)).error_code)
+
+    def _update(self, name: TopicPartition, state: PartitionState) -> roles.UpdatePartition:
+        failed = self._cluster.failed
+        return roles.UpdatePartition(
+            partition_index=name.partition,
+            controller_epoch=state.controller_epoch,
+            leader=state.leader,
+            leader_epoch=state.leader_epoch,
+            isr=state.isr,
+            zk_version=state.partition_epoch,
+            replicas=state.replicas,
+            offline_replicas=[r for r in state.replicas if name in failed.get(r, ())],
+        )
+
+    async def _stop_replicas(self) -> None:
+        if not any(self.broker.id in r.partitions for r in self._cluster.removals.values()):
+            return
+        async with self._sender.turn():  # a removal is due only once its change is saved
+            due = {
+                topic_id: list(removal.partitions[self.broker.id])
+                for topic_id, removal in self._cluster.removals.items()
+                if self.broker.id in removal.partitions
+            }
+            topics = [self._stop(topic_id, indexes) for topic_id, indexes in due.items()]
+        request = roles.StopReplicaRequest(
+            controller_id=self._sender.id,
+            controller_epoch=self._sender.epoch,
+            broker_epoch=self.broker.epoch,
+            topic_states=topics,
+        )
+        self._check((await self.link.call(request)).error_code)
+        await self._sender.replicas_removed(self.broker, due)
+
+    def _stop(self, topic_id: bytes, indexes: Sequence[int]) -> roles.StopTopic:
+        name = self._cluster.removals[topic_id].topic
+        epochs = dict.fromkeys(indexes, roles.DELETED)
+        if topic_id in self._cluster.names:
+            states = self._cluster.topics[name].partitions
+            # A replica that has since been assigned to this broker again stays.
+            away = [index for index in indexes if self.broker.id not in states[index].replicas]
+            epochs = {index: states[index].leader_epoch for index in away}
+        partitions = [
+            roles.StopPartition(partition_index=index, leader_epoch=epoch, delete_partition=True)
+            for index, epoch in epochs.items()
+        ]
+        return roles.StopTopic(topic_name=name, topic_id=topic_id, partition_states=partitions)
+
+    async def _assign_roles(
+        self, states: Mapping[str, list[tuple[int, PartitionState]]], everything: bool
+    ) -> None:
+        topics = []
+        for name, partitions in states.items():
+            held = [(i, s) for i, s in partitions if self.broker.id in s.replicas and not s.is_new]
+            if held:
+                topics.append(
+                    roles.RoleTopic(
+                        topic_name=name,
+                        topic_id=self._cluster.topics[name].id,
+                        partition_states=[_role(index, state) for index, state in held],
+                    )
+                )
+        if not topics and not everything:
+            return
+        request = roles.LeaderAndIsrRequest(
+            controller_id=self._sender.id,
+            controller_epoch=self._sender.epoch,
+            broker_epoch=self.broker.epoch,
+            type_=roles.ALL_ROLES if everything else 0,
+            topic_states=topics,
+            live_leaders=[],  # the broker has had their addresses with the metadata
+        )
+        response = await self.link.call(request)
+        self._check(response.error_code)
+        failed = [
+            TopicPartition(self._cluster.names[topic.topic_id], result.partition_index)
+            for topic in response.topics
+            for result in topic.partition_errors
+            if result.error_code == Code.KAFKA_STORAGE_ERROR
+            and topic.topic_id in self._cluster.names
+        ]
+        if failed:
+            await self._sender.replicas_failed(self.broker, failed)
+
+    def _check(self, code: int) -> None:
+        if code == Code.STALE_CONTROLLER_EPOCH:
+            self._sender.resign(f"broker {self.broker.id} knows a newer controller")
+        if code:
+            raise KafkaError(code, f"it answers {code_name(code)}")
+
+
+_GONE = roles.UpdatePartition(
+    partition_index=0,
+    controller_epoch=0,
+    leader=roles.DELETED,
+    leader_epoch=roles.DELETED,
+    isr=(),
+    zk_version=0,
+    replicas=(),
+)
+
+
+def _live(broker: Broker) -> roles.LiveBroker:
+    endpoints = [
+        roles.LiveEndpoint(host=host, port=port, listener=listener, security_protocol=0)
+        for listener, (host, port) in broker.endpoints.items()
+    ]
+    return roles.LiveBroker(id_=broker.id, endpoints=endpoints, rack=broker.rack)
+
+
+def _role(index: int, state: PartitionState) -> roles.RolePartition:
+    return roles.RolePartition(
+        partition_index=index,
+        controller_epoch=state.controller_epoch,
+        leader=state.leader,
+        leader_epoch=state.leader_epoch,
+        isr=state.isr,
+        partition_epoch=state.partition_epoch,
+        replicas=state.replicas,
+        adding_replicas=state.adding,
+        removing_replicas=state.removing,
+        is_new=state.partition_epoch == 0,
+        leader_recovery_state=int(state.recovering),
+    )

@@ -1,0 +1,128 @@
+"""Who leads a partition and who is in sync, as functions from one state to the next.
+
+The order of trust is the ISR, then the eligible replicas, then the longest log among the last
+known ones, and only by the operator's choice anyone else. `PartitionState` says why.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from controller.metadata import NO_EPOCH, NO_LEADER, PartitionState
+from protocol.errors import Code, KafkaError
+
+
+class Facts(NamedTuple):
+    """What an election knows about one partition's replicas."""
+
+    online: Sequence[int]  # in the order of the assignment
+    min_isr: int
+    unclean: bool = False  # whether a replica that may lack committed records may lead
+    stopping: Collection[int] = ()
+    restarted: Collection[int] = ()  # registered anew since the state was written
+    suspect: Collection[int] = ()  # restarted, and may have lost data
+
+    def by_preference(self, among: Collection[int]) -> list[int]:
+        return sorted((r for r in self.online if r in among), key=lambda r: r in self.stopping)
+
+
+def reconcile(state: PartitionState, facts: Facts) -> PartitionState:
+    """The state after replicas have come, gone, restarted or begun to stop."""
+    if state.is_new:
+        return _first_election(state, facts)
+    staying = [r for r in state.isr if r in facts.online and r not in facts.restarted]
+    serving = [r for r in staying if r not in facts.stopping]
+    # A stopping broker leads on only where nobody can take over.
+    isr = serving or [r for r in staying if r == state.leader] or staying
+    state = _distrust(with_isr(state, isr, facts.min_isr), facts.suspect)
+    if state.leader in isr:
+        return state
+    if successors := facts.by_preference(isr):
+        return _lead(state, successors[0])
+    if successors := facts.by_preference(state.eligible):
+        return _lead_alone(state, successors[0], facts.min_isr)
+    if len(state.replicas) == 1 and facts.online:
+        return _lead_alone(state, facts.online[0], facts.min_isr)
+    if facts.unclean and facts.online and not awaits_comparison(state, facts):
+        return _force(state, facts)
+    return state if state.leader == NO_LEADER else _lead(state, NO_LEADER)
+
+
+def with_isr(state: PartitionState, isr: Sequence[int], min_isr: int) -> PartitionState:
+    """Change the ISR. Below its minimum, whoever leaves it stays eligible."""
+    if len(isr) >= min_isr:
+        return state._replace(isr=tuple(isr), eligible=(), last_known=())
+    return state._replace(
+        isr=tuple(isr),
+        eligible=tuple(r for r in (*state.eligible, *state.isr) if r not in isr),
+        last_known=tuple(r for r in state.last_known if r not in isr),
+    )
+
+
+def awaits_comparison(state: PartitionState, facts: Facts) -> bool:
+    """Whether all who were last in sync have crashed and are back, so that their logs decide."""
+    trusted = state.isr or state.eligible
+    back = all(replica in facts.online for replica in state.last_known)
+    return not state.is_new and not trusted and back and bool(facts.online)
+
+
+def elect_longest(
+    state: PartitionState, facts: Facts, logs: Mapping[int, tuple[int, int]]
+) -> PartitionState:
+    """Elect by `logs`: each online replica's last leader epoch and log end offset.
+
+    If none of the last known has an epoch, they have lost their disks, and any other replica
+    may hold more. So then all must be heard.
+    """
+    wiped = all(logs[replica][0] == NO_EPOCH for replica in state.last_known)
+    if wiped and len(facts.online) < len(state.replicas) and not facts.unclean:
+        return state
+    best = max(facts.online, key=lambda replica: logs[replica])
+    return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
+
+
+def elect_preferred(state: PartitionState, facts: Facts) -> PartitionState:
+    preferred = state.replicas[0]
+    if state.leader == preferred:
+        raise KafkaError(Code.ELECTION_NOT_NEEDED, "The preferred replica leads already.")
+    if preferred not in facts.by_preference(state.isr) or preferred in facts.stopping:
+        problem = f"The preferred replica, {preferred}, is not running and in sync."
+        raise KafkaError(Code.PREFERRED_LEADER_NOT_AVAILABLE, problem)
+    return _lead(state, preferred)
+
+
+def elect_unclean(state: PartitionState, facts: Facts) -> PartitionState:
+    """Elect a replica that may lack committed records. The others will cut theirs to match."""
+    if state.leader != NO_LEADER:
+        raise KafkaError(Code.ELECTION_NOT_NEEDED, "The partition has a leader.")
+    return _force(state, facts)
+
+
+def _force(state: PartitionState, facts: Facts) -> PartitionState:
+    candidates = facts.by_preference(state.last_known) or facts.by_preference(state.replicas)
+    if not candidates:
+        raise KafkaError(Code.ELIGIBLE_LEADERS_NOT_AVAILABLE, "No replica is running.")
+    state = state._replace(eligible=(), last_known=(), recovering=True)
+    return _lead_alone(state, candidates[0], facts.min_isr)
+
+
+def _first_election(state: PartitionState, facts: Facts) -> PartitionState:
+    """All logs are empty, so every replica holds all that was committed."""
+    if not facts.online:
+        return state
+    isr = [r for r in facts.online if r not in facts.stopping] or facts.online
+    return _lead(with_isr(state._replace(isr=state.replicas), isr, facts.min_isr), isr[0])
+
+
+def _distrust(state: PartitionState, suspect: Collection[int]) -> PartitionState:
+    if not (demoted := tuple(r for r in state.eligible if r in suspect)):
+        return state
+    eligible = tuple(r for r in state.eligible if r not in demoted)
+    return state._replace(eligible=eligible, last_known=state.last_known + demoted)
+
+
+def _lead(state: PartitionState, leader: int) -> PartitionState:
+    return state._replace(leader=leader, leader_epoch=state.leader_epoch + 1)
+
+
+def _lead_alone(state: PartitionState, leader: int, min_isr: int) -> PartitionState:
+    return _lead(with_isr(state, [leader], min_isr), leader)

@@ -1,0 +1,95 @@
+"""What a broker does in the store before it joins: found the cluster, or find it."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from controller import znodes
+from controller.ledger import state_creation, topic_creation
+from controller.metadata import PartitionState, Topic
+from controller.settings import KEEP_EVERYTHING
+from controller.store import Create, Operation, Put, RefusedError, Session
+from controller.store.bulk import write_in_steps
+from protocol.names import INTERNAL_TOPICS, TopicPartition
+from storage.log import Log
+
+log = logging.getLogger(__name__)
+
+# Running producers may hold ids that they have not written with, so leave room for those.
+_PRODUCER_ID_MARGIN = 1_000_000
+
+
+async def read_cluster_id(session: Session) -> str | None:
+    """None if the store holds no cluster."""
+    await session.catch_up()
+    [node] = await session.get([znodes.CLUSTER_ID])
+    return str(znodes.load(node)["id"]) if node else None
+
+
+async def lay_out(session: Session) -> None:
+    """Create the parents that are missing. Other brokers may be doing the same."""
+    while True:
+        nodes = await session.get(znodes.SKELETON)
+        missing = [Create(p) for p, node in zip(znodes.SKELETON, nodes, strict=True) if not node]
+        with suppress(RefusedError):
+            return await write_in_steps(session, [missing])
+
+
+async def found(session: Session, cluster_id: str) -> str:
+    """Name the cluster, unless another broker was quicker. Returns the name that stands."""
+    with suppress(RefusedError):
+        await session.multi([Create(znodes.CLUSTER_ID, znodes.dump(version="1", id=cluster_id))])
+    return await read_cluster_id(session) or cluster_id
+
+
+async def generate_broker_id(session: Session, above: int) -> int:
+    while True:
+        [node] = await session.get([znodes.BROKER_SEQUENCE])
+        version = node.version if node else 0
+        with suppress(RefusedError):
+            await session.multi([Put(znodes.BROKER_SEQUENCE, b"", version)])
+            return above + version + 1
+
+
+async def adopt(
+    session: Session, broker_id: int, logs: Sequence[Log], highest_producer_id: int
+) -> None:
+    """Describe the logs of a lone broker in a store that has no cluster yet.
+
+    It is safe to run again if it was cut short, since `found` comes only afterwards.
+    """
+    by_topic: dict[str, dict[int, Log]] = {}
+    for held in logs:
+        by_topic.setdefault(held.partition.topic, {})[held.partition.partition] = held
+    described = await session.children(znodes.TOPICS)
+    units: list[Sequence[Operation]] = []
+    for name, partitions in by_topic.items():
+        states = [_state(broker_id, partitions.get(index)) for index in range(max(partitions) + 1)]
+        if len(states) > len(partitions):
+            log.warning("Some partitions of %s are not in the directory, and start empty", name)
+        topic = Topic(name, next(iter(partitions.values())).topic_id, states)
+        settings = {"cleanup.policy": "compact"} if name in INTERNAL_TOPICS else KEEP_EVERYTHING
+        if name not in described:
+            units.append(topic_creation(topic, settings))
+        started = set(await session.children(znodes.topic_path(name) + "/partitions"))
+        units += [
+            state_creation(TopicPartition(name, index), state)
+            for index, state in enumerate(states)
+            if str(index) not in started
+        ]
+    last_id = highest_producer_id + _PRODUCER_ID_MARGIN
+    units.append([Put(znodes.PRODUCER_IDS, znodes.dump_producer_ids(broker_id, 0, last_id))])
+    await write_in_steps(session, units)
+    if names := [name for name in by_topic if name not in INTERNAL_TOPICS]:
+        log.warning(
+            "Adopted %d topic(s). A log directory holds no topic settings, so they delete "
+            "nothing until you set their retention.ms, retention.bytes or cleanup.policy: %s",
+            len(names),
+            ", ".join(names),
+        )
+
+
+def _state(broker_id: int, held: Log | None) -> PartitionState:
+    """Without a leader, so that the first election raises the epoch above the log's."""
+    epoch = max(held.latest_epoch, 0) if held else 0
+    return PartitionState((broker_id,), leader_epoch=epoch, eligible=(broker_id,))

@@ -1,0 +1,146 @@
+"""The changes of leader, ISR and assignment that brokers and operators ask of the controller."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from controller import election, reassignment
+from controller.metadata import PartitionState
+from controller.service import Controller
+from protocol.errors import Code, KafkaError
+from protocol.messages.controller import IsrChange
+from protocol.names import TopicPartition
+
+Outcomes = dict[TopicPartition, KafkaError | None]
+
+_HANDOVER_MS = 5000
+
+
+async def change_isrs(
+    controller: Controller,
+    broker_id: int,
+    broker_epoch: int,
+    changes: Mapping[tuple[bytes, int], IsrChange],
+) -> dict[tuple[bytes, int], tuple[int, PartitionState | None]]:
+    """A leader's proposals, by topic id and partition. Returns an error code and the state.
+
+    A leader gives up a proposal only when it is sent a newer state. So even a refusal is saved,
+    as the same state under a new partition epoch, and no late copy of the proposal can apply.
+    """
+    cluster = controller.cluster
+    async with controller.turn():
+        controller.check_broker(broker_id, broker_epoch)
+        names = {key: TopicPartition(cluster.names.get(key[0], ""), key[1]) for key in changes}
+        codes, decided = {}, {}
+        for key, change in changes.items():
+            name = names[key]
+            codes[key], state = _judge(controller, name, broker_id, change)
+            if state:
+                decided[name] = state
+        await controller.settle(decided)
+        controller.couriers[broker_id].note(names.values())
+        return {key: (code, cluster.find(names[key])) for key, code in codes.items()}
+
+
+def _judge(
+    controller: Controller, name: TopicPartition, proposer: int, change: IsrChange
+) -> tuple[int, PartitionState | None]:
+    if not (state := controller.cluster.find(name)):
+        return Code.UNKNOWN_TOPIC_ID, None
+    if change.leader_epoch > state.leader_epoch or change.partition_epoch > state.partition_epoch:
+        return Code.NOT_CONTROLLER, None  # a newer controller has been at work
+    if change.leader_epoch < state.leader_epoch or proposer != state.leader:
+        return Code.FENCED_LEADER_EPOCH, None
+    if change.partition_epoch < state.partition_epoch:
+        return Code.INVALID_UPDATE_VERSION, None
+    facts = controller.facts(name, state)
+    epochs = {member.broker_id: member.broker_epoch for member in change.new_isr_with_epochs}
+    if proposer not in epochs:
+        return Code.INVALID_REQUEST, state
+    for joiner in epochs.keys() - state.isr:
+        # With an older epoch, it caught up in an earlier life, perhaps on another disk.
+        fit = joiner in facts.online and joiner not in facts.stopping
+        if not fit or controller.cluster.brokers[joiner].epoch != epochs[joiner]:
+            return Code.INELIGIBLE_REPLICA, state
+    changed = election.with_isr(state, list(epochs), facts.min_isr)
+    return Code.NONE, changed._replace(recovering=False)
+
+
+async def hand_over(
+    controller: Controller, broker_id: int, broker_epoch: int
+) -> list[TopicPartition]:
+    """Take a stopping broker's leads away. Returns those that another may yet be able to take."""
+    cluster = controller.cluster
+    async with controller.turn():
+        controller.check_broker(broker_id, broker_epoch)
+        cluster.stopping.add(broker_id)
+        held = [(n, s) for n, s in cluster.partitions() if broker_id in s.isr and len(s.isr) > 1]
+        await controller.settle({}, held)
+    await controller.delivered(_HANDOVER_MS)
+    return [
+        name
+        for name, state in cluster.partitions()
+        if state.leader == broker_id and set(cluster.online(name, state)) - cluster.stopping
+    ]
+
+
+async def elect(
+    controller: Controller, names: Iterable[TopicPartition] | None, unclean: bool, timeout_ms: int
+) -> Outcomes:
+    """Elect preferred or unclean leaders, for some partitions or with None for all."""
+    choose = election.elect_unclean if unclean else election.elect_preferred
+    if names is None:
+        names = [name for name, _ in controller.cluster.partitions()]
+    outcomes = await _change(controller, names, lambda n, s: choose(s, controller.facts(n, s)))
+    await controller.delivered(timeout_ms)
+    return outcomes
+
+
+async def reassign(
+    controller: Controller, targets: Mapping[TopicPartition, Sequence[int] | None], timeout_ms: int
+) -> Outcomes:
+    """Start moves, or with None for a target cancel them."""
+
+    def decide(name: TopicPartition, state: PartitionState) -> PartitionState:
+        if (target := targets[name]) is None:
+            return reassignment.cancel(state)
+        return reassignment.begin(state, target, controller.cluster.brokers)
+
+    outcomes = await _change(controller, targets, decide)
+    await controller.delivered(timeout_ms)
+    return outcomes
+
+
+async def rebalance(controller: Controller) -> None:
+    """Now and then, give brokers that lead too few of their partitions the lead back."""
+    config = controller.config
+    while config.auto_leader_rebalance_enable:
+        await asyncio.sleep(config.leader_imbalance_check_interval_seconds)
+        settled = [(n, s) for n, s in controller.cluster.partitions() if not s.adding + s.removing]
+        owed = [(name, s.replicas[0]) for name, s in settled if s.leader != s.replicas[0]]
+        share = Counter(state.replicas[0] for _, state in settled)
+        missing = Counter(broker for _, broker in owed)
+        limit = config.leader_imbalance_per_broker_percentage
+        names = [name for name, broker in owed if missing[broker] * 100 > share[broker] * limit]
+        if names:
+            with suppress(KafkaError):  # the term is over, and this task with it
+                await elect(controller, names, unclean=False, timeout_ms=0)
+
+
+async def _change(
+    controller: Controller,
+    names: Iterable[TopicPartition],
+    decide: Callable[[TopicPartition, PartitionState], PartitionState],
+) -> Outcomes:
+    outcomes: Outcomes = {}
+    decided = {}
+    async with controller.turn():
+        for name in names:
+            try:
+                decided[name] = decide(name, controller.cluster.state(name))
+                outcomes[name] = None
+            except KafkaError as error:
+                outcomes[name] = error
+        await controller.settle(decided)
+    return outcomes

@@ -1,0 +1,185 @@
+"""One controller's reads and writes of the store, and the `Cluster` that mirrors them.
+
+Every write checks the version of the controller epoch, so a deposed controller changes nothing.
+A large change takes several writes, ordered so that a successor can carry on from any point.
+After any error the mirror may be wrong, and the controller must resign.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+
+from controller import znodes
+from controller.metadata import Broker, Cluster, PartitionState, Removal, Topic
+from controller.store import Check, Create, Delete, Operation, Put, Session
+from controller.store.bulk import read_children, write_in_steps
+from protocol.names import TopicPartition, parse_uuid
+
+PRODUCER_ID_BLOCK = 1000
+
+
+def topic_creation(topic: Topic, settings: Mapping[str, str]) -> list[Operation]:
+    path = znodes.topic_path(topic.name)
+    return [
+        Create(znodes.config_path(znodes.topic_entity(topic.name)), znodes.dump_config(settings)),
+        Create(path, znodes.dump_topic(topic)),
+        Create(path + "/partitions"),
+    ]
+
+
+def state_creation(name: TopicPartition, state: PartitionState) -> list[Operation]:
+    data = znodes.dump_state(state)
+    return [Create(znodes.partition_path(name)), Create(znodes.state_path(name), data)]
+
+
+class Ledger:
+    def __init__(self, session: Session, epoch: int, fence: Check) -> None:
+        self.cluster = Cluster()
+        self.epoch = epoch
+        self._session = session
+        self._fence = fence
+
+    async def load(self) -> None:
+        cluster = self.cluster
+        for name, node in await read_children(self._session, znodes.TOPICS):
+            self._remember(znodes.load_topic(name, node))
+        assigned = list(cluster.partitions())
+        nodes = await self._session.get([znodes.state_path(name) for name, _ in assigned])
+        for ((topic, index), state), found in zip(assigned, nodes, strict=True):
+            if found:
+                cluster.topics[topic].partitions[index] = znodes.load_state(state, found)
+        for name, node in await read_children(self._session, znodes.ADMITTED):
+            cluster.admitted[int(name)] = znodes.load(node)["epoch"]
+        for name, node in await read_children(self._session, znodes.REMOVALS):
+            cluster.removals[parse_uuid(name)] = znodes.load_removal(node)
+
+    async def read_brokers(self, watch: asyncio.Event) -> dict[int, Broker]:
+        found = await read_children(self._session, znodes.BROKERS, watch)
+        brokers = [znodes.load_broker(int(name), node) for name, node in found]
+        return {broker.id: broker for broker in sorted(brokers, key=lambda broker: broker.id)}
+
+    async def take_disk_events(self, watch: asyncio.Event) -> list[int]:
+        """The brokers that have reported a failed disk since the last call."""
+        events = await read_children(self._session, znodes.DISK_EVENTS, watch)
+        await self._write([Delete(f"{znodes.DISK_EVENTS}/{name}")] for name, _ in events)
+        return [znodes.load(node)["broker"] for _, node in events]
+
+    async def admit(self, brokers: Sequence[Broker]) -> None:
+        """Record that every partition has been told of these brokers' restarts."""
+        admitted = self.cluster.admitted
+        await self._write(
+            [_save(f"{znodes.ADMITTED}/{b.id}", znodes.dump(epoch=b.epoch), b.id in admitted)]
+            for b in brokers
+        )
+        admitted.update((broker.id, broker.epoch) for broker in brokers)
+
+    async def create(self, topics: Sequence[tuple[Topic, Mapping[str, str]]]) -> None:
+        await self._write(topic_creation(topic, settings) for topic, settings in topics)
+        for topic, _ in topics:
+            self._remember(topic)
+
+    async def grow(self, topics: Sequence[Topic]) -> None:
+        await self._write([Put(znodes.topic_path(t.name), znodes.dump_topic(t))] for t in topics)
+        for topic in topics:
+            self._remember(topic)
+
+    async def commit(self, changes: Mapping[TopicPartition, PartitionState]) -> None:
+        """Save new states, then the assignments that changed with them."""
+        units: list[Sequence[Operation]] = []
+        saved: dict[str, dict[int, PartitionState]] = {}
+        dropped: dict[str, list[tuple[int, int]]] = {}
+        for name, state in changes.items():
+            old = self.cluster.state(name)
+            if state.assignment != old.assignment:
+                gone = [(r, name.partition) for r in old.replicas if r not in state.replicas]
+                dropped.setdefault(name.topic, []).extend(gone)
+            if not old.is_new or state.isr:
+                epoch = old.partition_epoch
+                state = state._replace(partition_epoch=epoch + 1, controller_epoch=self.epoch)
+                put = Put(znodes.state_path(name), znodes.dump_state(state), epoch)
+                units.append(state_creation(name, state) if old.is_new else [put])
+            saved.setdefault(name.topic, {})[name.partition] = state
+        for topic_name, replicas in dropped.items():
+            topic = self.cluster.topics[topic_name]
+            states = [saved[topic_name].get(i, old) for i, old in enumerate(topic.partitions)]
+            data = znodes.dump_topic(topic._replace(partitions=states))
+            put = Put(znodes.topic_path(topic_name), data)
+            units.append([put, *self._add_removals(topic, replicas)])
+        await self._write(units)
+        # Brokers are told from the mirror at any moment, so it must not run ahead of the store.
+        for topic_name, by_index in saved.items():
+            for index, state in by_index.items():
+                self.cluster.topics[topic_name].partitions[index] = state
+
+    async def request_deletion(self, topics: Sequence[str]) -> None:
+        requested = await self._session.children(znodes.DELETIONS)
+        paths = [f"{znodes.DELETIONS}/{name}" for name in topics if name not in requested]
+        await self._write([Create(path)] for path in paths)
+
+    async def withdraw_deletion(self, topic: str) -> None:
+        await self._write([[Delete(f"{znodes.DELETIONS}/{topic}")]])
+
+    async def delete(self, topic: Topic) -> None:
+        """Carry out a requested deletion. The brokers' part is left as a removal."""
+        states = list(enumerate(topic.partitions))
+        replicas = [(replica, index) for index, state in states for replica in state.replicas]
+        started = [TopicPartition(topic.name, index) for index, s in states if not s.is_new]
+        path = znodes.topic_path(topic.name)
+        last = (
+            *(path + "/partitions", path, znodes.config_path(znodes.topic_entity(topic.name))),
+            f"{znodes.DELETIONS}/{topic.name}",
+        )
+        present = [p for p, node in zip(last, await self._session.get(last), strict=True) if node]
+        await self._write(
+            [
+                self._add_removals(topic, replicas),
+                *(
+                    [Delete(znodes.state_path(n)), Delete(znodes.partition_path(n))]
+                    for n in started
+                ),
+                [Delete(path) for path in present],
+            ]
+        )
+        del self.cluster.topics[topic.name], self.cluster.names[topic.id]
+
+    async def forget_removals(self, broker_id: int, done: Mapping[bytes, Sequence[int]]) -> None:
+        units: list[list[Operation]] = []
+        for topic_id, indexes in done.items():
+            if not (removal := self.cluster.removals.get(topic_id)):
+                continue
+            if rest := set(removal.partitions.pop(broker_id, ())).difference(indexes):
+                removal.partitions[broker_id] = sorted(rest)
+            if removal.partitions:
+                units.append([Put(znodes.removal_path(topic_id), znodes.dump_removal(removal))])
+            else:
+                del self.cluster.removals[topic_id]
+                units.append([Delete(znodes.removal_path(topic_id))])
+        await self._write(units)
+
+    async def allocate_producer_ids(self, broker_id: int) -> range:
+        [node] = await self._session.get([znodes.PRODUCER_IDS])
+        first = znodes.next_producer_id(node)
+        data = znodes.dump_producer_ids(broker_id, first, first + PRODUCER_ID_BLOCK - 1)
+        await self._write([[Put(znodes.PRODUCER_IDS, data, node.version if node else 0)]])
+        return range(first, first + PRODUCER_ID_BLOCK)
+
+    def _remember(self, topic: Topic) -> None:
+        self.cluster.topics[topic.name] = topic
+        self.cluster.names[topic.id] = topic.name
+
+    def _add_removals(self, topic: Topic, replicas: Sequence[tuple[int, int]]) -> list[Operation]:
+        if not replicas:
+            return []
+        existed = topic.id in self.cluster.removals
+        removal = self.cluster.removals.setdefault(topic.id, Removal(topic.name, {}))
+        for broker_id, index in replicas:
+            removal.partitions.setdefault(broker_id, []).append(index)
+        for broker_id, indexes in removal.partitions.items():
+            removal.partitions[broker_id] = sorted(set(indexes))
+        return [_save(znodes.removal_path(topic.id), znodes.dump_removal(removal), existed)]
+
+    async def _write(self, units: Iterable[Sequence[Operation]]) -> None:
+        await write_in_steps(self._session, units, [self._fence])
+
+
+def _save(path: str, data: bytes, exists: bool) -> Operation:
+    return Put(path, data) if exists else Create(path, data)

@@ -1,0 +1,99 @@
+"""The cluster as the controller knows it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from host.network import Address
+from protocol.errors import Code, KafkaError
+from protocol.names import TopicPartition
+
+NO_LEADER = -1
+NO_EPOCH = -1
+
+
+class Broker(NamedTuple):
+    """One registration of a broker."""
+
+    id: int
+    endpoints: dict[str, Address]  # by listener name
+    rack: str | None = None
+    epoch: int = NO_EPOCH  # rises with each registration
+    intact_epoch: int = NO_EPOCH  # an earlier registration, since which it has lost no data
+
+
+class PartitionState(NamedTuple):
+    """Every member of `isr` and of `eligible` holds all committed records.
+
+    `eligible` are the replicas that left while the ISR was below its minimum, when the high
+    watermark cannot move. `last_known` would be eligible, had they not stopped uncleanly.
+    """
+
+    replicas: tuple[int, ...]
+    adding: tuple[int, ...] = ()
+    removing: tuple[int, ...] = ()
+    leader: int = NO_LEADER
+    leader_epoch: int = NO_EPOCH
+    isr: tuple[int, ...] = ()
+    eligible: tuple[int, ...] = ()
+    last_known: tuple[int, ...] = ()
+    recovering: bool = False  # elected uncleanly, and the leader has not yet confirmed it
+    partition_epoch: int = NO_EPOCH  # the version of its znode, which a new partition lacks
+    controller_epoch: int = 0
+
+    @property
+    def is_new(self) -> bool:
+        return self.partition_epoch == NO_EPOCH
+
+    @property
+    def assignment(self) -> tuple[tuple[int, ...], ...]:
+        return self.replicas, self.adding, self.removing
+
+    def min_isr(self, configured: int) -> int:
+        """`min.insync.replicas`, capped as in Kafka at what the partition can ever have."""
+        return min(configured, len(self.replicas) - len(self.adding))
+
+
+class Topic(NamedTuple):
+    name: str
+    id: bytes
+    partitions: list[PartitionState]
+
+
+class Removal(NamedTuple):
+    """Replicas of one topic that brokers have yet to delete. It outlives the topic."""
+
+    topic: str
+    partitions: dict[int, list[int]]  # by broker
+
+
+@dataclass(slots=True)
+class Cluster:
+    brokers: dict[int, Broker] = field(default_factory=dict)  # the live ones
+    admitted: dict[int, int] = field(default_factory=dict)  # the last epoch given roles, by broker
+    stopping: set[int] = field(default_factory=set)
+    failed: dict[int, set[TopicPartition]] = field(default_factory=dict)  # on bad disks, by broker
+    topics: dict[str, Topic] = field(default_factory=dict)
+    names: dict[bytes, str] = field(default_factory=dict)  # by topic id
+    removals: dict[bytes, Removal] = field(default_factory=dict)  # by topic id
+
+    def partitions(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
+        for topic in self.topics.values():
+            for index, state in enumerate(topic.partitions):
+                yield TopicPartition(topic.name, index), state
+
+    def find(self, name: TopicPartition) -> PartitionState | None:
+        topic = self.topics.get(name.topic)
+        if topic and 0 <= name.partition < len(topic.partitions):
+            return topic.partitions[name.partition]
+        return None
+
+    def state(self, name: TopicPartition) -> PartitionState:
+        if state := self.find(name):
+            return state
+        raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Partition {name} does not exist.")
+
+    def online(self, name: TopicPartition, state: PartitionState) -> list[int]:
+        """A partition's replicas that are on a live broker and a working disk."""
+        brokers, failed = self.brokers, self.failed
+        return [r for r in state.replicas if r in brokers and name not in failed.get(r, ())]

@@ -1,0 +1,32 @@
+"""Which brokers hold a new partition.
+
+The brokers stand in a ring in which racks alternate. Leaders go round it one by one. Followers
+come from further along, by a step that grows with each round, so that the partitions of a
+broker that dies go to all the others.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+from controller.metadata import Broker
+
+
+def ring(brokers: Iterable[Broker]) -> list[Broker]:
+    racks: dict[str, list[Broker]] = {}
+    for broker in sorted(brokers, key=lambda broker: (broker.rack or "", broker.id)):
+        racks.setdefault(broker.rack or "", []).append(broker)
+    return [broker for row in zip_longest(*racks.values()) for broker in row if broker]
+
+
+def place(brokers: Sequence[Broker], position: int, count: int) -> tuple[int, ...]:
+    """Up to `count` replicas for the partition at `position`, on as many racks as there are."""
+    round_number, index = divmod(position, len(brokers))
+    others = [*brokers[index + 1 :], *brokers[:index]]
+    step = round_number % max(len(others), 1)
+    others = others[step:] + others[:step]
+    chosen = [brokers[index]]
+    while others and len(chosen) < count:
+        racks = [broker.rack for broker in chosen]
+        chosen.append(min(others, key=lambda broker: racks.count(broker.rack)))
+        others.remove(chosen[-1])
+    return tuple(broker.id for broker in chosen)

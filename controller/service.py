@@ -1,0 +1,220 @@
+"""One term of a controller.
+
+Changes take turns. Each is decided by the plain functions of this package, saved by the ledger,
+and then carried to the brokers by their couriers. Any doubt about the store ends the term.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from client.link import Caller
+from controller import election, reassignment, znodes
+from controller.config import ControllerConfig
+from controller.courier import Courier
+from controller.ledger import Ledger
+from controller.metadata import NO_LEADER, Broker, PartitionState, Topic
+from controller.settings import LiveSettings
+from controller.store import RefusedError, Session, StoreUnavailableError
+from host import Host
+from protocol.errors import Code, KafkaError
+from protocol.names import TopicPartition
+
+log = logging.getLogger(__name__)
+
+
+class Controller:
+    def __init__(
+        self,
+        host: Host,
+        broker_id: int,
+        config: ControllerConfig,
+        ledger: Ledger,
+        settings: LiveSettings,
+        connect: Callable[[Broker], Caller],
+    ) -> None:
+        self.host = host
+        self.id = broker_id
+        self.config = config
+        self.ledger = ledger
+        self.epoch = ledger.epoch
+        self.cluster = ledger.cluster
+        self.settings = settings
+        self.couriers: dict[int, Courier] = {}
+        self.leaderless = asyncio.Event()  # set when a partition may await a comparison of logs
+        self._connect = connect
+        self._trips: dict[int, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()
+        self._stale = asyncio.Event()
+        self._reconfigured: dict[str, None] = {}
+        self._resignation: str | None = None
+
+    async def serve(self, session: Session) -> str:
+        """Follow the store until the term ends, and return why it did."""
+        self.settings.on_change.append(self._settings_changed)
+        try:
+            async with self.turn():
+                await self.ledger.load()
+                await self.settings.ensure({t.name: t.id for t in self.cluster.topics.values()})
+                await self._look(session)
+            while True:
+                await self._stale.wait()
+                async with self.turn():
+                    await self._look(session)
+        except KafkaError as error:
+            return self._resignation or str(error)
+        finally:
+            self.resign("the broker is stopping")
+            self.settings.on_change.remove(self._settings_changed)
+            for trip in self._trips.values():
+                trip.cancel()
+
+    def resign(self, reason: str) -> None:
+        self._resignation = self._resignation or reason
+        self._stale.set()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """The right to change the cluster. Raises NOT_CONTROLLER once the term is over."""
+        async with self._turn:
+            if not self._resignation:
+                try:
+                    yield
+                    return
+                except (StoreUnavailableError, RefusedError) as error:
+                    self.resign(str(error))
+                except KafkaError:
+                    raise
+                except BaseException:
+                    self.resign("a change was cut short")
+                    raise
+            raise KafkaError(Code.NOT_CONTROLLER, f"Broker {self.id} is no longer the controller.")
+
+    def facts(self, name: TopicPartition, state: PartitionState) -> election.Facts:
+        config = self.settings.topic(name.topic)
+        return election.Facts(
+            self.cluster.online(name, state),
+            state.min_isr(config.min_insync_replicas),
+            config.unclean_leader_election_enable,
+            self.cluster.stopping,
+        )
+
+    async def settle(
+        self,
+        decided: Mapping[TopicPartition, PartitionState],
+        others: Iterable[tuple[TopicPartition, PartitionState]] = (),
+        restarted: Collection[int] = (),
+        suspect: Collection[int] = (),
+    ) -> None:
+        """Save the `decided` states, and those of `others` that an election changes."""
+        changes = {}
+        for name, before in (*others, *decided.items()):
+            facts = self.facts(name, before)
+            if restarted:
+                facts = facts._replace(restarted=restarted, suspect=suspect)
+            state = election.reconcile(before, facts)
+            if (moved := reassignment.finish_if_due(state)) is not state:
+                state = election.reconcile(moved, self.facts(name, moved))
+            if state != before or name in decided:
+                changes[name] = state
+            if state.leader == NO_LEADER:
+                self.leaderless.set()
+            elif state.recovering and not before.recovering:
+                log.warning("Broker %d leads %s and may lack committed records", state.leader, name)
+        await self.ledger.commit(changes)
+        if changes:
+            self.tell(changes)
+
+    async def settle_topics(self, topics: Iterable[Topic]) -> None:
+        states = [
+            (TopicPartition(t.name, i), s) for t in topics for i, s in enumerate(t.partitions)
+        ]
+        await self.settle({}, states)
+        self.tell([name for name, state in states if state.is_new])  # even if nobody can lead
+
+    def tell(self, names: Collection[TopicPartition]) -> None:
+        for courier in self.couriers.values():
+            courier.note(names)
+
+    async def delivered(self, timeout_ms: int) -> None:
+        """Wait, for so long, until each broker that can be reached knows all changes so far."""
+        trips = [courier.next_trip() for courier in self.couriers.values()]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(timeout_ms, 0) / 1000):
+                for trip in trips:
+                    await trip.wait()
+
+    async def delete(self, topic: Topic) -> None:
+        await self.ledger.delete(topic)
+        log.info("Deleted topic %s", topic.name)
+        for courier in self.couriers.values():
+            courier.note_deleted(topic.id, topic.name)
+
+    def check_broker(self, broker_id: int, epoch: int) -> None:
+        """Refuse a request from a broker's earlier life, or from one that is yet to be seen."""
+        if not (broker := self.cluster.brokers.get(broker_id)) or broker.epoch != epoch:
+            raise KafkaError(Code.STALE_BROKER_EPOCH)
+
+    async def replicas_failed(self, broker: Broker, names: Sequence[TopicPartition]) -> None:
+        async with self.turn():
+            if self.cluster.brokers.get(broker.id) != broker:
+                return
+            failed = self.cluster.failed.setdefault(broker.id, set())
+            states = [(n, s) for n in names if n not in failed and (s := self.cluster.find(n))]
+            failed.update(names)
+            await self.settle({}, states)
+            if states:
+                self.tell([name for name, _ in states])
+
+    async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None:
+        async with self.turn():
+            await self.ledger.forget_removals(broker.id, done)
+
+    async def _look(self, session: Session) -> None:
+        """Read all that is watched, and act on what has changed."""
+        self._stale.clear()
+        [seat] = await session.get([znodes.CONTROLLER], self._stale)
+        if not seat or seat.owner != session.id:
+            raise StoreUnavailableError(f"{znodes.CONTROLLER} is no longer its own")
+        # Deletions go first: a topic that a predecessor left half deleted must get no leaders.
+        for name in await session.children(znodes.DELETIONS, self._stale):
+            if self.config.delete_topic_enable and name in self.cluster.topics:
+                await self.delete(self.cluster.topics[name])
+            else:
+                await self.ledger.withdraw_deletion(name)
+        brokers = await self.ledger.read_brokers(self._stale)
+        if brokers != self.cluster.brokers:
+            await self._brokers_changed(brokers)
+        for broker_id in await self.ledger.take_disk_events(self._stale):
+            if courier := self.couriers.get(broker_id):
+                courier.note_everything()  # its answer names the partitions that it has lost
+        names, self._reconfigured = self._reconfigured, {}
+        if topics := [self.cluster.topics[name] for name in names if name in self.cluster.topics]:
+            await self.settle_topics(topics)
+
+    async def _brokers_changed(self, brokers: dict[int, Broker]) -> None:
+        cluster = self.cluster
+        for gone in [b for b in cluster.brokers.values() if brokers.get(b.id) != b]:
+            log.info("Broker %d has left", gone.id)
+            self._trips.pop(gone.id).cancel()
+            del self.couriers[gone.id]
+            cluster.stopping.discard(gone.id)
+            cluster.failed.pop(gone.id, None)
+        born = [b for b in brokers.values() if cluster.admitted.get(b.id) != b.epoch]
+        suspect = {b.id for b in born if cluster.admitted.get(b.id) != b.intact_epoch}
+        cluster.brokers = brokers
+        await self.settle({}, cluster.partitions(), {b.id for b in born}, suspect)
+        await self.ledger.admit(born)
+        self.tell(())
+        for broker in brokers.values():
+            if broker.id not in self.couriers:
+                if broker.id != self.id:
+                    log.info("Broker %d has joined", broker.id)
+                courier = self.couriers[broker.id] = Courier(self, broker, self._connect(broker))
+                self._trips[broker.id] = self.host.tasks.spawn(courier.run())
+
+    def _settings_changed(self, topics: Sequence[str]) -> None:
+        if topics:
+            self._reconfigured.update(dict.fromkeys(topics))
+            self._stale.set()

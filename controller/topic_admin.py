@@ -1,0 +1,100 @@
+"""The controller's side of CreateTopics, CreatePartitions and DeleteTopics.
+
+Each function answers for every topic in turn, and raises only NOT_CONTROLLER. It returns once
+the brokers have been told, so that the client's next request finds the change everywhere.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from controller.metadata import Topic
+from controller.service import Controller
+from controller.topics import Planner
+from protocol.errors import Code, KafkaError
+from protocol.messages.topics import CreatePartitionsRequest, CreateTopicsRequest, DeleteTopic
+from protocol.wire import NO_UUID
+
+log = logging.getLogger(__name__)
+
+
+async def create(
+    controller: Controller, request: CreateTopicsRequest
+) -> dict[str, tuple[Topic, dict[str, str]] | KafkaError]:
+    """Each new topic with its settings, or why there is none."""
+    results: dict[str, tuple[Topic, dict[str, str]] | KafkaError] = {}
+    mentions = Counter(wanted.name for wanted in request.topics)
+    async with controller.turn():
+        planner = Planner(controller.cluster, controller.config)
+        for wanted in request.topics:
+            try:
+                _check_once(mentions[wanted.name])
+                partitions, settings = planner.create(wanted)
+                topic_id = NO_UUID if request.validate_only else controller.host.new_uuid()
+                results[wanted.name] = Topic(wanted.name, topic_id, partitions), settings
+            except KafkaError as error:
+                results[wanted.name] = error
+        created = [result for result in results.values() if isinstance(result, tuple)]
+        if request.validate_only:
+            return results
+        await controller.ledger.create(created)
+        await controller.settings.ensure({topic.name: topic.id for topic, _ in created})
+        await controller.settle_topics(topic for topic, _ in created)
+    for topic, _ in created:
+        log.info("Created topic %s with %d partition(s)", topic.name, len(topic.partitions))
+    await controller.delivered(request.timeout_ms)
+    return results
+
+
+async def grow(
+    controller: Controller, request: CreatePartitionsRequest
+) -> dict[str, Topic | KafkaError]:
+    results: dict[str, Topic | KafkaError] = {}
+    mentions = Counter(wanted.name for wanted in request.topics)
+    async with controller.turn():
+        planner = Planner(controller.cluster, controller.config)
+        for wanted in request.topics:
+            try:
+                _check_once(mentions[wanted.name])
+                results[wanted.name] = planner.grow(wanted)
+            except KafkaError as error:
+                results[wanted.name] = error
+        if request.validate_only:
+            return results
+        grown = [result for result in results.values() if isinstance(result, Topic)]
+        await controller.ledger.grow(grown)
+        await controller.settle_topics(grown)
+    await controller.delivered(request.timeout_ms)
+    return results
+
+
+async def delete(
+    controller: Controller, wanted: Sequence[DeleteTopic], timeout_ms: int
+) -> list[Topic | KafkaError]:
+    async with controller.turn():
+        results = [_find(controller, item) for item in wanted]
+        doomed = {result.name: result for result in results if isinstance(result, Topic)}
+        await controller.ledger.request_deletion(list(doomed))
+        for topic in doomed.values():
+            await controller.delete(topic)
+    await controller.delivered(timeout_ms)
+    return results
+
+
+def _find(controller: Controller, wanted: DeleteTopic) -> Topic | KafkaError:
+    cluster = controller.cluster
+    if not controller.config.delete_topic_enable:
+        return KafkaError(Code.TOPIC_DELETION_DISABLED, "delete.topic.enable is false.")
+    if (wanted.name is None) == (wanted.topic_id == NO_UUID):
+        return KafkaError(Code.INVALID_REQUEST, "Give a topic's name or its id, not both.")
+    if wanted.name is not None:
+        unknown = KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "The topic does not exist.")
+        return cluster.topics.get(wanted.name, unknown)
+    if name := cluster.names.get(wanted.topic_id):
+        return cluster.topics[name]
+    return KafkaError(Code.UNKNOWN_TOPIC_ID, "No topic has this id.")
+
+
+def _check_once(mentions: int) -> None:
+    if mentions > 1:
+        raise KafkaError(Code.INVALID_REQUEST, "The request names this topic more than once.")

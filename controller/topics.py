@@ -1,0 +1,149 @@
+"""Checks a request for a new or larger topic, and works out the replicas of each partition."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+
+from controller import placement
+from controller.config import ControllerConfig
+from controller.metadata import Cluster, PartitionState, Topic
+from protocol.errors import Code, KafkaError
+from protocol.messages.topics import GrowTopic, NewTopic
+from protocol.names import check_topic_name
+from protocol.properties import ConfigError
+from storage.config import check_topic_settings
+
+log = logging.getLogger(__name__)
+
+MAX_PARTITIONS_IN_A_REQUEST = 10_000
+MAX_REPLICAS_IN_A_TOPIC = 60_000  # its assignment must fit into one znode
+
+
+class Planner:
+    """Plans the topics of one request. Its methods raise KafkaError."""
+
+    def __init__(self, cluster: Cluster, config: ControllerConfig) -> None:
+        self._cluster = cluster
+        self._config = config
+        serving = [b for b in cluster.brokers.values() if b.id not in cluster.stopping]
+        self._ring = placement.ring(serving or cluster.brokers.values())
+        self._position = sum(len(topic.partitions) for topic in cluster.topics.values())
+        self._allowance = MAX_PARTITIONS_IN_A_REQUEST
+        # Metrics treat '.' and '_' alike, so Kafka forbids names that differ only there.
+        self._taken = {name.replace(".", "_"): name for name in cluster.topics}
+
+    def create(self, wanted: NewTopic) -> tuple[list[PartitionState], dict[str, str]]:
+        """The partitions and settings of a new topic."""
+        check_topic_name(wanted.name)
+        if wanted.name in self._cluster.topics:
+            raise KafkaError(Code.TOPIC_ALREADY_EXISTS, f"Topic '{wanted.name}' already exists.")
+        if rival := self._taken.get(wanted.name.replace(".", "_")):
+            problem = f"Topic '{wanted.name}' collides with existing topic: {rival}"
+            raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, problem)
+        settings = _settings(wanted)
+        partitions = self._as_assigned(wanted) if wanted.assignments else self._as_counted(wanted)
+        self._taken[wanted.name.replace(".", "_")] = wanted.name
+        self._position += len(partitions)
+        return partitions, settings
+
+    def grow(self, wanted: GrowTopic) -> Topic:
+        """The topic with its further partitions."""
+        if not (topic := self._cluster.topics.get(wanted.name)):
+            problem = f"The topic '{wanted.name}' does not exist."
+            raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, problem)
+        if any(state.adding or state.removing for state in topic.partitions):
+            raise KafkaError(Code.REASSIGNMENT_IN_PROGRESS, "The topic is being reassigned.")
+        present, replicas = len(topic.partitions), topic.partitions[0].replicas
+        if wanted.count <= present:
+            problem = f"Topic already has {present} partitions, and can only gain more."
+            raise KafkaError(Code.INVALID_PARTITIONS, problem)
+        self._spend(wanted.count - present, wanted.count * len(replicas))
+        if wanted.assignments is None:
+            ids = [broker.id for broker in self._ring]
+            start = ids.index(replicas[0]) if replicas[0] in ids else 0
+            added = self._place(range(start + present, start + wanted.count), len(replicas))
+        elif len(wanted.assignments) != wanted.count - present:
+            problem = f"Give one assignment for each of the {wanted.count - present} partitions."
+            raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
+        else:
+            added = [self._checked(item.broker_ids, len(replicas)) for item in wanted.assignments]
+        return topic._replace(partitions=topic.partitions + added)
+
+    def _as_counted(self, wanted: NewTopic) -> list[PartitionState]:
+        count, factor = wanted.num_partitions, wanted.replication_factor
+        count = self._config.num_partitions if count == -1 else count
+        factor = self._config.default_replication_factor if factor == -1 else factor
+        if count < 1:
+            raise KafkaError(Code.INVALID_PARTITIONS, "Number of partitions must be larger than 0.")
+        if factor < 1:
+            problem = "Replication factor must be larger than 0."
+            raise KafkaError(Code.INVALID_REPLICATION_FACTOR, problem)
+        self._check_factor(factor)
+        self._spend(count, count * factor)
+        return self._place(range(self._position, self._position + count), factor)
+
+    def _as_assigned(self, wanted: NewTopic) -> list[PartitionState]:
+        if (wanted.num_partitions, wanted.replication_factor) != (-1, -1):
+            problem = "Give either an assignment, or partitions and a replication factor."
+            raise KafkaError(Code.INVALID_REQUEST, problem)
+        items = sorted(wanted.assignments, key=lambda item: item.partition_index)
+        if [item.partition_index for item in items] != list(range(len(items))):
+            problem = "The assignment must number its partitions from 0, without gaps."
+            raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
+        factor = len(items[0].broker_ids)
+        self._spend(len(items), len(items) * factor)
+        return [self._checked(item.broker_ids, factor) for item in items]
+
+    def _checked(self, replicas: Sequence[int], factor: int) -> PartitionState:
+        if not replicas or len(replicas) != factor or len(set(replicas)) != factor:
+            problem = f"Each partition needs as many different brokers, unlike {list(replicas)}."
+        elif unknown := [r for r in replicas if r not in self._cluster.admitted]:
+            problem = f"The assignment names brokers that have never joined: {unknown}."
+        else:
+            return PartitionState(tuple(replicas))
+        raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
+
+    def _place(self, positions: range, factor: int) -> list[PartitionState]:
+        self._check_factor(factor)
+        spare = self._resting[: factor - len(self._ring)] if factor > len(self._ring) else ()
+        return [PartitionState(placement.place(self._ring, p, factor) + spare) for p in positions]
+
+    def _check_factor(self, factor: int) -> None:
+        if factor > len(self._ring) and factor > (most := len(self._ring) + len(self._resting)):
+            problem = f"Replication factor: {factor} larger than available brokers: {most}."
+            raise KafkaError(Code.INVALID_REPLICATION_FACTOR, problem)
+
+    @cached_property
+    def _resting(self) -> tuple[int, ...]:
+        """The brokers that are away but hold replicas, and so are expected back."""
+        holders = {r for _, state in self._cluster.partitions() for r in state.replicas}
+        return tuple(sorted(holders - {broker.id for broker in self._ring}))
+
+    def _spend(self, partitions: int, topic_replicas: int) -> None:
+        if partitions > self._allowance:
+            problem = f"One request may add at most {MAX_PARTITIONS_IN_A_REQUEST} partitions."
+            raise KafkaError(Code.POLICY_VIOLATION, problem)
+        if topic_replicas > MAX_REPLICAS_IN_A_TOPIC:
+            problem = f"A topic may have at most {MAX_REPLICAS_IN_A_TOPIC} replicas in all."
+            raise KafkaError(Code.POLICY_VIOLATION, problem)
+        self._allowance -= partitions
+
+
+def _settings(wanted: NewTopic) -> dict[str, str]:
+    settings = {}
+    for config in wanted.configs:
+        if config.value is None:
+            raise KafkaError(Code.INVALID_CONFIG, f"The setting {config.name} has no value.")
+        settings[config.name] = config.value
+    check_settings(wanted.name, settings)
+    return settings
+
+
+def check_settings(topic: str, settings: dict[str, str]) -> None:
+    """Refuse bad topic settings, and own up to those that do nothing."""
+    try:
+        idle = check_topic_settings(settings)
+    except ConfigError as error:
+        raise KafkaError(Code.INVALID_CONFIG, str(error)) from None
+    for name in idle:
+        log.warning("The setting %s of topic %s has no effect in klamm", name, topic)

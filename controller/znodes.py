@@ -1,0 +1,176 @@
+"""The paths and contents of the store's nodes: Kafka's, with klamm's additions named as such."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from controller.metadata import NO_EPOCH, Broker, PartitionState, Removal, Topic
+from controller.store import Node
+from host.network import Address
+from protocol.names import TopicPartition, parse_uuid, uuid_text
+
+CLUSTER_ID = "/cluster/id"
+CONTROLLER = "/controller"
+CONTROLLER_EPOCH = "/controller_epoch"
+BROKERS = "/brokers/ids"
+BROKER_SEQUENCE = "/brokers/seqid"
+TOPICS = "/brokers/topics"
+CONFIG = "/config"
+CONFIG_CHANGES = "/config/changes"
+DELETIONS = "/admin/delete_topics"
+DISK_EVENTS = "/log_dir_event_notification"
+PRODUCER_IDS = "/latest_producer_id_block"
+CONSUMERS = "/consumers"
+ADMITTED = "/klamm/admitted"  # for each broker, the last registration that was given roles
+REMOVALS = "/klamm/removals"  # for each topic id, the replicas that are yet to be deleted
+
+# Parents come before their children.
+SKELETON = (
+    *("/admin", "/brokers", "/cluster", "/klamm", CONFIG, "/config/brokers", "/config/topics"),
+    *(BROKERS, BROKER_SEQUENCE, TOPICS, CONFIG_CHANGES, DELETIONS, DISK_EVENTS, PRODUCER_IDS),
+    *(CONSUMERS, ADMITTED, REMOVALS),
+)
+
+
+def dump(**content: object) -> bytes:
+    return json.dumps(content, separators=(",", ":")).encode()
+
+
+def load(node: Node) -> Any:
+    return json.loads(node.data)
+
+
+def topic_path(topic: str) -> str:
+    return f"{TOPICS}/{topic}"
+
+
+def partition_path(name: TopicPartition) -> str:
+    return f"{TOPICS}/{name.topic}/partitions/{name.partition}"
+
+
+def state_path(name: TopicPartition) -> str:
+    return partition_path(name) + "/state"
+
+
+def removal_path(topic_id: bytes) -> str:
+    return f"{REMOVALS}/{uuid_text(topic_id)}"
+
+
+def topic_entity(topic: str) -> str:
+    return f"topics/{topic}"
+
+
+def broker_entity(broker_id: int | None) -> str:
+    """One broker's settings, or with None those of all brokers."""
+    return f"brokers/{'<default>' if broker_id is None else broker_id}"
+
+
+def config_path(entity: str) -> str:
+    return f"{CONFIG}/{entity}"
+
+
+def dump_config(settings: Mapping[str, str]) -> bytes:
+    return dump(version=1, config=settings)
+
+
+def load_config(node: Node | None) -> dict[str, str]:
+    return dict(load(node)["config"]) if node and node.data else {}
+
+
+def dump_broker(broker: Broker, now_ms: int) -> bytes:
+    first = next(iter(broker.endpoints.values()))
+    plain = broker.endpoints.get("PLAINTEXT", first)
+    return dump(
+        version=5,
+        host=plain.host,
+        port=plain.port,
+        endpoints=[f"{name}://{address}" for name, address in broker.endpoints.items()],
+        listener_security_protocol_map=dict.fromkeys(broker.endpoints, "PLAINTEXT"),
+        jmx_port=-1,
+        timestamp=str(now_ms),
+        features={},
+        **({"rack": broker.rack} if broker.rack else {}),
+        intact_epoch=broker.intact_epoch,  # klamm's
+    )
+
+
+def load_broker(broker_id: int, node: Node) -> Broker:
+    content = load(node)
+    endpoints = {}
+    for endpoint in content["endpoints"]:
+        name, _, address = endpoint.partition("://")
+        host, _, port = address.rpartition(":")
+        endpoints[name] = Address(host.strip("[]"), int(port))
+    intact_epoch = content.get("intact_epoch", NO_EPOCH)
+    return Broker(broker_id, endpoints, content.get("rack"), node.created, intact_epoch)
+
+
+def dump_topic(topic: Topic) -> bytes:
+    states = list(enumerate(topic.partitions))
+    return dump(
+        version=3,
+        topic_id=uuid_text(topic.id),
+        partitions={index: state.replicas for index, state in states},
+        adding_replicas={index: state.adding for index, state in states if state.adding},
+        removing_replicas={index: state.removing for index, state in states if state.removing},
+    )
+
+
+def load_topic(name: str, node: Node) -> Topic:
+    """A topic with its assignment alone. `load_state` adds the rest."""
+    content = load(node)
+    fields = [
+        content.get(key, {}) for key in ("partitions", "adding_replicas", "removing_replicas")
+    ]
+    partitions = []
+    for index in map(str, range(len(content["partitions"]))):
+        replicas, adding, removing = (tuple(field.get(index, ())) for field in fields)
+        partitions.append(PartitionState(replicas, adding, removing))
+    return Topic(name, parse_uuid(content["topic_id"]), partitions)
+
+
+def dump_state(state: PartitionState) -> bytes:
+    optional = {
+        "leader_recovery_state": int(state.recovering),
+        "eligible": state.eligible,  # klamm's
+        "last_known": state.last_known,  # klamm's
+    }
+    return dump(
+        version=1,
+        leader=state.leader,
+        leader_epoch=state.leader_epoch,
+        controller_epoch=state.controller_epoch,
+        isr=state.isr,
+        **{name: value for name, value in optional.items() if value},
+    )
+
+
+def load_state(assigned: PartitionState, node: Node) -> PartitionState:
+    content = load(node)
+    return assigned._replace(
+        leader=content["leader"],
+        leader_epoch=content["leader_epoch"],
+        isr=tuple(content["isr"]),
+        eligible=tuple(content.get("eligible", ())),
+        last_known=tuple(content.get("last_known", ())),
+        recovering=bool(content.get("leader_recovery_state")),
+        partition_epoch=node.version,
+        controller_epoch=content["controller_epoch"],
+    )
+
+
+def dump_removal(removal: Removal) -> bytes:
+    return dump(version=1, topic=removal.topic, partitions=removal.partitions)
+
+
+def load_removal(node: Node) -> Removal:
+    content = load(node)
+    return Removal(content["topic"], {int(k): v for k, v in content["partitions"].items()})
+
+
+def dump_producer_ids(broker_id: int, first: int, last: int) -> bytes:
+    return dump(version=1, broker=broker_id, block_start=str(first), block_end=str(last))
+
+
+def next_producer_id(node: Node | None) -> int:
+    return int(load(node)["block_end"]) + 1 if node and node.data else 0

@@ -1,0 +1,56 @@
+"""Gathers a command's properties: from its file, then the environment, then `--override`."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from protocol import properties
+from protocol.properties import ConfigError
+
+MAX_FILE_BYTES = 1 << 20
+
+# These belong to Kafka's start scripts and images, or to Kubernetes' service links.
+_NOT_PROPERTIES = re.compile(
+    r"KAFKA_(HOME|VERSION|DEBUG|(.*_)?OPTS|JMX_.*|LOG4J_.*|TOOLS_LOG4J_.*|"
+    r"(.*_)?SERVICE_(HOST|PORT.*)|(.*_)?PORT(_[0-9]+_TCP.*)?)"
+)
+_SEPARATORS = {"_": ".", "__": "_", "___": "-"}
+
+
+def gather(
+    path: str | None, environment: Mapping[str, str], overrides: Sequence[str]
+) -> dict[str, str]:
+    """Names come back in lower case. Raises ConfigError."""
+    layers = _from_file(path) if path else {}, _from_environment(environment), _given(overrides)
+    return {name.lower(): value for layer in layers for name, value in layer.items()}
+
+
+def _from_file(path: str) -> dict[str, str]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError(f"it has more than {MAX_FILE_BYTES} bytes")
+        return properties.parse(data)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}") from None
+    except ConfigError as error:
+        raise ConfigError(f"Cannot read {path}: {error}") from None
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """KAFKA_LOG_DIRS is log.dirs. As in Kafka's image, __ stands for _ and ___ for -."""
+    return {
+        re.sub("_{1,3}", lambda match: _SEPARATORS[match[0]], name.removeprefix("KAFKA_")): value
+        for name, value in sorted(environment.items())
+        if name.startswith("KAFKA_") and not _NOT_PROPERTIES.fullmatch(name)
+    }
+
+
+def _given(overrides: Sequence[str]) -> dict[str, str]:
+    given = {}
+    for override in overrides:
+        name, equals, value = override.partition("=")
+        if not equals or not name.strip():
+            raise ConfigError(f"--override takes name=value, not {override!r}")
+        given[name.strip()] = value.strip()
+    return given

@@ -1,0 +1,69 @@
+"""`klamm serve`: run one broker until SIGTERM or Ctrl-C."""
+
+import argparse
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+
+from broker.config import BrokerConfig
+from broker.node import Node
+from controller.store import RefusedError, StoreUnavailableError
+from host.real import real_host, system
+from klamm import __version__
+from klamm.cli import properties
+from protocol.properties import ConfigError
+from storage.errors import DirectoryError
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a file of Kafka's properties")
+    parser.add_argument(
+        "--override",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="name=value",
+        help="a property, which wins over FILE and over KAFKA_* environment variables",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    system.raise_open_file_limit()
+    try:
+        config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
+        asyncio.run(_serve(config))
+    except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
+        print(f"klamm serve: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+async def _serve(config: BrokerConfig) -> None:
+    node = Node(real_host(), config)
+    running = asyncio.create_task(_run(node, config))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    await asyncio.wait([running])
+    await node.stop()
+    if not running.cancelled():
+        running.result()
+    log.info("Stopped")
+
+
+async def _run(node: Node, config: BrokerConfig) -> None:
+    await node.start()
+    for warning in config.warnings():
+        log.warning("%s", warning)
+    addresses = ", ".join(map(str, node.addresses.values()))
+    print(f"klamm {__version__} is ready on {addresses}", flush=True)
+    gc.freeze()  # what exists by now lasts, so the collector need never look at it again
+    await node.doomed.wait()
+    raise DirectoryError("Stopping, because every log directory has failed.")

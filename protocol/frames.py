@@ -1,0 +1,127 @@
+"""Cuts a byte stream into frames: a four-byte size, then that many bytes.
+
+An idle connection holds no buffer. It borrows one from a pool while bytes are in hand, and
+falls back on a small one of its own, which grows only as bytes really arrive.
+"""
+
+import mmap
+import struct
+
+from protocol import codec
+from protocol.errors import WireError
+from protocol.wire import Message, message
+
+_SIZE = struct.Struct(">i")
+_READ_AHEAD_BYTES = 256 << 10
+_LARGE_FRAME_BYTES = 64 << 10
+_OWN_BUFFER_BYTES = 16 << 10
+_MAX_HEADER_TAGS = 100
+
+
+@message
+class _Tags(Message):
+    """The tagged fields that end a flexible header. None has a meaning."""
+
+
+def skip_tags(frame: memoryview, position: int) -> int:
+    """The position after a header's tagged fields. Raises WireError."""
+    return codec.reader(_Tags, 0, True)(frame, position, _MAX_HEADER_TAGS)[1]
+
+
+class BufferPool:
+    """Up to `count` buffers. They are mapped, so only the pages that are used cost memory."""
+
+    def __init__(self, count: int, size_bytes: int) -> None:
+        self.free: list[memoryview] = []
+        self._unmade = count
+        self._size_bytes = size_bytes
+
+    def make(self) -> memoryview | None:
+        if not self._unmade:
+            return None
+        self._unmade -= 1
+        return memoryview(mmap.mmap(-1, self._size_bytes, mmap.MAP_PRIVATE))
+
+
+class Inbox:
+    """The bytes received on one connection. A frame is valid until `space` or `settle`."""
+
+    __slots__ = ("_borrowed", "_end", "_frame_bytes", "_max_bytes", "_pool", "_start", "_view")
+
+    def __init__(self, pool: BufferPool, max_bytes: int) -> None:
+        self._pool = pool
+        self._max_bytes = max_bytes
+        self._view: memoryview | None = None
+        self._borrowed = False
+        self._start = self._end = 0
+        self._frame_bytes = 0  # of the unfinished frame at `_start`, once its size is known
+
+    @property
+    def held_bytes(self) -> int:
+        return self._end - self._start
+
+    def space(self) -> memoryview:
+        """Where to put the next bytes."""
+        view = self._view
+        if view is None:
+            pool = self._pool
+            view = pool.free.pop() if pool.free else pool.make()
+            self._borrowed = view is not None
+            self._view = view = view or memoryview(bytearray(_OWN_BUFFER_BYTES))
+            return view[:_READ_AHEAD_BYTES]
+        reach = _READ_AHEAD_BYTES
+        if self._frame_bytes > _LARGE_FRAME_BYTES:
+            # Stop after the next frame's size, so that it need not be moved to make room.
+            reach = self._frame_bytes - self.held_bytes + _SIZE.size
+        if self._end + reach > len(view):
+            view = self._make_room(view, reach)
+        return view[self._end : self._end + reach]
+
+    def filled(self, count: int) -> None:
+        self._end += count
+
+    def next_frame(self) -> memoryview | None:
+        """The next whole frame, without its size. Raises WireError for an impossible size."""
+        body = self._start + 4
+        view = self._view
+        if body > self._end or view is None:
+            return None
+        (size,) = _SIZE.unpack_from(view, self._start)
+        if not 0 <= size <= self._max_bytes:
+            raise WireError(self._explain(bytes(view[self._start : body]), size))
+        if body + size > self._end:
+            self._frame_bytes = size + 4
+            return None
+        self._frame_bytes = 0
+        self._start = body + size
+        return view[body : body + size]
+
+    def settle(self) -> None:
+        """Give the buffer back if it holds nothing."""
+        if self._start == self._end:
+            self.clear()
+
+    def clear(self) -> None:
+        if self._borrowed and self._view is not None:
+            self._pool.free.append(self._view)
+        self._view = None
+        self._borrowed = False
+        self._start = self._end = 0
+
+    def _make_room(self, view: memoryview, reach: int) -> memoryview:
+        held = view[self._start : self._end]
+        if len(held) == len(view):
+            view = memoryview(bytearray(min(len(held) + reach, 4 * len(held))))
+            view[: len(held)] = held
+            self.clear()
+        elif self._start:
+            view[: len(held)] = held
+        self._view, self._start, self._end = view, 0, len(held)
+        return view
+
+    def _explain(self, prefix: bytes, size: int) -> str:
+        if prefix.startswith(b"\x16\x03"):
+            return "the peer speaks TLS, and this connection is plaintext"
+        if prefix.strip().isalpha():
+            return f"the peer does not speak Kafka's protocol: it began with {prefix.decode()!r}"
+        return f"a frame of {size} bytes is outside the limits of 0 and {self._max_bytes}"
