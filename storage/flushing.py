@@ -108,7 +108,7 @@ class Flusher:
                 log.host.disk.write(path, epochs.render(log.epochs.entries))
             return
         log.snapshots.take(end_offset, log.producers)
-        if log.snapshots.unwritten and active not in self.unsynced:
+        if log.snapshots.unwritten:
             self.unsynced.append(active)
         if log.flushed_offset < end_offset or self.unsynced or self.is_new or epochs_changed:
             await self.complete()
@@ -166,10 +166,10 @@ class Flusher:
             if not current():
                 raise _OvertakenError
 
-        for segment in unsynced:
+        for segment in dict.fromkeys(unsynced):
             for file in (segment.file, *segment.write_indexes()):
                 await step(file.sync())
-            self.unsynced.remove(segment)
+        del self.unsynced[: len(unsynced)]
         if end_offset > log.flushed_offset and active not in unsynced:
             await step(active.file.sync())
         if entries != log.epochs.saved:

@@ -98,8 +98,13 @@ class _Reader:
 
     def is_unfinished(self, start: int, end: int) -> bool:
         """Whether the bad bytes are a batch within which the file ends."""
-        header = self.header(start)
-        return end == self.size and end - start < (header.size_bytes if header else HEADER_BYTES)
+        if end < self.size:
+            return False
+        if header := self.header(start):  # if the checksum fits what is there, the length is wrong
+            return end - start < header.size_bytes and not crc_matches(
+                self.view(start, end - start)
+            )
+        return end - start < HEADER_BYTES
 
     def has_unwritten_sector(self, start: int, end: int, offset: int) -> bool:
         """Whether zeros reach from a batch's or a sector's start to that sector's end."""

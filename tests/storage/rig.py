@@ -2,12 +2,16 @@
 
 import asyncio
 import functools
+from contextlib import contextmanager
 from random import Random
+
+import pytest
 
 from host import Host
 from host.disk import ColdReadError
 from host.tasks import Tasks
 from protocol.batch import batches, read_header
+from protocol.errors import KafkaError
 from protocol.names import TopicPartition
 from protocol.records import Record, build_batch, build_marker, read_records
 from storage.config import LogConfig, StorageConfig
@@ -26,6 +30,13 @@ def on_a_loop(test):
         asyncio.run(test(*args, **kwargs))
 
     return run
+
+
+@contextmanager
+def refusal(code):
+    with pytest.raises(KafkaError) as raised:
+        yield
+    assert raised.value.code == code
 
 
 class Clock:
@@ -64,8 +75,7 @@ class Rig:
         """For looking at and tampering with the files."""
         return self.drive.mount(self.clock, self._blocking)
 
-    async def start(self, owner=OWNER):
-        """Returns the log of PARTITION, which is created if need be."""
+    async def load(self, owner=OWNER):
         self.clock.ms += 1
         tasks = Tasks(self.faults.append)
         self.host = Host(self.clock, self.random, None, self.disk, self._blocking, tasks)
@@ -74,6 +84,10 @@ class Rig:
         self.logs.open()
         self.logs.claim(owner)
         await self.logs.load(self.config)
+
+    async def start(self, owner=OWNER):
+        """Returns the log of PARTITION, which is created if need be."""
+        await self.load(owner)
         if self.logs.is_offline(PARTITION):
             return None
         log = self.logs.get(PARTITION) or self.logs.create(PARTITION, TOPIC_ID, self.config)
@@ -127,9 +141,9 @@ def append(log, *values, epoch=0, **fields):
     return append_batch(log, batch_of(*values, **fields), epoch)[0]
 
 
-def end_transaction(log, producer_id, commit, producer_epoch=0, coordinator_epoch=0):
+def end_transaction(log, producer_id, commit, producer_epoch=0, coordinator_epoch=0, epoch=0):
     marker = build_marker(producer_id, producer_epoch, commit, coordinator_epoch, START_MS)
-    return append_batch(log, marker)[0]
+    return append_batch(log, marker, epoch)[0]
 
 
 def fill(log, count, value_bytes=100):

@@ -35,6 +35,7 @@ class Model:
         self.durable_start = 0
         self.highest_start = 0
         self.committed = 0
+        self.spare = set()  # offsets that compaction was free to drop before a marker was cut
 
     @property
     def end_offset(self):
@@ -42,6 +43,7 @@ class Model:
 
     def cut(self, offset):
         self.batches = [batch for batch in self.batches if batch.end_offset <= offset]
+        self.spare = {spare for spare in self.spare if spare < self.end_offset}
 
     def last_of(self, producer_id):
         return next((b for b in reversed(self.batches) if b.producer_id == producer_id), None)
@@ -77,7 +79,7 @@ class Model:
                     needed.add(offset)
                 elif not dead:
                     latest[key] = None if value is None else offset
-        return needed | set(latest.values()) - {None}
+        return (needed | set(latest.values())) - {None} - self.spare
 
 
 class History:
@@ -212,6 +214,7 @@ class History:
         if kept < model.highest_start:
             return
         model.durable_offset = min(model.durable_offset, kept)
+        model.spare = set(range(model.end_offset)) - model.needed()
         self.allowed_ends = range(kept, model.end_offset)
         self.log.truncate(offset)
         self.allowed_ends = []

@@ -1,0 +1,110 @@
+"""What each flush setting promises, and what it costs."""
+
+import asyncio
+
+import pytest
+
+from protocol.names import TopicPartition
+from tests.storage.rig import TOPIC_ID, Rig, contents, fill, filled, flush, on_a_loop
+
+
+@on_a_loop
+async def test_by_default_creating_electing_and_appending_sync_nothing():
+    rig = Rig()
+    await rig.start()
+    syncs = rig.drive.syncs
+    for index in range(50):
+        log = rig.logs.create(TopicPartition("many", index), TOPIC_ID, rig.config)
+        log.begin_epoch(0)
+        fill(log, 3)
+    await rig.settle()
+    assert rig.drive.syncs == syncs
+    assert not log.must_flush
+
+
+@pytest.mark.parametrize("seed", range(10))
+@on_a_loop
+async def test_what_was_flushed_survives_a_power_loss_with_its_directory_and_topic_id(seed):
+    rig = Rig({"segment.bytes": 1000}, seed=seed)
+    log = await rig.start()
+    fill(log, 12)
+    await flush(log)
+    fill(log, 12)
+    log = await rig.restart("lose_power")
+    assert log.end_offset >= 12
+    assert await contents(log) == filled(range(log.end_offset))
+    assert log.topic_id == TOPIC_ID
+
+
+@on_a_loop
+async def test_appends_that_wait_together_share_one_fsync():
+    rig = Rig({"flush.messages": 1})
+    log = await rig.start()
+    fill(log, 1)
+    await rig.settle()
+    syncs, flushed = rig.drive.syncs, []
+    for _ in range(20):
+        fill(log, 1)
+        assert log.must_flush
+        log.flush(lambda: flushed.append(log.flushed_offset))
+    await rig.settle()
+    assert (flushed, rig.drive.syncs - syncs, log.must_flush) == ([21] * 20, 1, False)
+
+
+@on_a_loop
+async def test_flush_messages_counts_records():
+    rig = Rig({"flush.messages": 5})
+    log = await rig.start()
+    fill(log, 4)
+    await rig.settle()
+    assert (log.must_flush, log.flushed_offset) == (False, 0)
+    fill(log, 1)
+    await rig.settle()
+    assert log.flushed_offset == 5
+
+
+@on_a_loop
+async def test_flush_ms_flushes_each_append_unasked():
+    log = await Rig({"flush.ms": 5}).start()
+    for count in (1, 2):
+        fill(log, 1)
+        assert not log.must_flush
+        async with asyncio.timeout(30):
+            while log.flushed_offset < count:
+                await asyncio.sleep(0.001)
+
+
+@on_a_loop
+async def test_a_rolled_segment_is_flushed_unasked():
+    rig = Rig({"segment.bytes": 1000})
+    log = await rig.start()
+    fill(log, 6)
+    await rig.settle()
+    assert log.flushed_offset >= 5
+
+
+@on_a_loop
+async def test_a_clean_stop_syncs_nothing_of_logs_that_did_not_change():
+    async def syncs_of_a_stop(count):
+        rig = Rig()
+        await rig.start()
+        for index in range(count):
+            fill(rig.logs.create(TopicPartition("many", index), TOPIC_ID, rig.config), index % 3)
+        await rig.restart()
+        syncs = rig.drive.syncs
+        await rig.stop()
+        return rig.drive.syncs - syncs
+
+    assert await syncs_of_a_stop(30) == await syncs_of_a_stop(0)
+
+
+@on_a_loop
+async def test_a_failed_fsync_acknowledges_nothing_and_takes_the_log_offline():
+    rig = Rig()
+    log = await rig.start()
+    fill(log, 1)
+    rig.drive.fail("/a/events-0")
+    acknowledged = []
+    log.flush(lambda: acknowledged.append(True))
+    await rig.settle()
+    assert (acknowledged, rig.offline, rig.logs.online) == ([], [log.partition], False)

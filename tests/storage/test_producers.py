@@ -1,0 +1,128 @@
+"""Idempotence and transactions, as one log sees them."""
+
+import pytest
+
+from protocol.errors import Code
+from tests.storage.rig import START_MS, Rig, append, end_transaction, on_a_loop, path, refusal
+
+
+def send(log, sequence, count=1, producer_id=7, producer_epoch=0, transactional=False):
+    return append(
+        log,
+        *[b"value"] * count,
+        producer_id=producer_id,
+        producer_epoch=producer_epoch,
+        base_sequence=sequence,
+        transactional=transactional,
+    )
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+@on_a_loop
+async def test_a_retry_of_any_of_the_last_five_batches_gets_its_offset_after_a_restart(how):
+    rig = Rig({"segment.bytes": 200})
+    log = await rig.start()
+    offsets = [send(log, sequence, count=2) for sequence in range(0, 12, 2)]
+    await rig.settle()
+    await rig.logs.save_checkpoints()
+    log = await rig.restart(how)
+    assert [send(log, sequence, count=2) for sequence in range(2, 12, 2)] == offsets[1:]
+    assert log.end_offset == 12
+    with refusal(Code.OUT_OF_ORDER_SEQUENCE_NUMBER):
+        send(log, 0, count=2)
+
+
+@on_a_loop
+async def test_sequences_must_follow_on_and_wrap_round():
+    log = await Rig().start()
+    send(log, (1 << 31) - 2, count=3)
+    with refusal(Code.OUT_OF_ORDER_SEQUENCE_NUMBER):
+        send(log, 2)
+    assert send(log, 1) == 3
+
+
+@on_a_loop
+async def test_a_new_epoch_starts_at_sequence_zero_and_fences_the_old():
+    log = await Rig().start()
+    send(log, 0)
+    with refusal(Code.OUT_OF_ORDER_SEQUENCE_NUMBER):
+        send(log, 1, producer_epoch=1)
+    assert send(log, 0, producer_epoch=1) == 1
+    with refusal(Code.INVALID_PRODUCER_EPOCH):
+        send(log, 1)
+
+
+@on_a_loop
+async def test_markers_are_fenced_by_both_epochs():
+    log = await Rig().start()
+    send(log, 0, transactional=True)
+    end_transaction(log, 7, False, producer_epoch=1, coordinator_epoch=5)
+    with refusal(Code.TRANSACTION_COORDINATOR_FENCED):
+        end_transaction(log, 7, True, producer_epoch=1, coordinator_epoch=4)
+    with refusal(Code.INVALID_PRODUCER_EPOCH):
+        end_transaction(log, 7, True, producer_epoch=0, coordinator_epoch=5)
+    with refusal(Code.INVALID_PRODUCER_EPOCH):
+        send(log, 1, transactional=True)
+
+
+@on_a_loop
+async def test_a_plain_batch_may_not_enter_an_open_transaction():
+    log = await Rig().start()
+    send(log, 0, transactional=True)
+    with refusal(Code.INVALID_TXN_STATE):
+        send(log, 1)
+
+
+@on_a_loop
+async def test_the_last_stable_offset_waits_until_the_marker_is_replicated():
+    log = await Rig().start()
+    append(log, b"plain")
+    send(log, 0, transactional=True)
+    send(log, -1, producer_id=8, transactional=True)
+    marker = end_transaction(log, 7, True)
+    log.advance_high_watermark(marker)
+    assert log.last_stable_offset == 1
+    log.advance_high_watermark(marker + 1)
+    assert log.last_stable_offset == 2
+
+
+@on_a_loop
+async def test_truncating_a_marker_opens_its_transaction_again():
+    log = await Rig().start()
+    send(log, 0, count=2, transactional=True)
+    end_transaction(log, 7, False)
+    log.advance_high_watermark(3)
+    log.truncate(2)
+    assert (log.last_stable_offset, log.aborted(0, 2)) == (0, [])
+
+
+@pytest.mark.parametrize("spoiled", [None, path(2, ".txnindex"), path(6, ".snapshot")])
+@on_a_loop
+async def test_the_aborts_that_overlap_a_range_are_known_after_a_restart(spoiled):
+    rig = Rig({"segment.bytes": 160})
+    log = await rig.start()
+    send(log, 0, transactional=True)
+    send(log, 0, producer_id=8, transactional=True)
+    end_transaction(log, 7, False)
+    end_transaction(log, 8, True)
+    send(log, 1, producer_id=8, transactional=True)
+    end_transaction(log, 8, False)
+    await rig.stop()
+    if spoiled:
+        rig.drive.flip(spoiled, 1)
+    log = await rig.start()
+    assert log.aborted(0, 6) == [(7, 0), (8, 4)]
+    assert (log.aborted(0, 1), log.aborted(3, 4), log.aborted(5, 6)) == ([(7, 0)], [], [(8, 4)])
+
+
+@on_a_loop
+async def test_a_producer_expires_by_the_brokers_clock_and_never_within_a_transaction():
+    rig = Rig()
+    log = await rig.start()
+    send(log, 0, producer_id=1)
+    send(log, 0, producer_id=2, transactional=True)
+    rig.clock.ms = START_MS + 2 * rig.storage_config.producer_id_expiration_ms
+    send(log, 0, producer_id=3)
+    rig.logs.expire_producers()
+    assert list(log.producers) == [2, 3]
+    assert rig.logs.highest_producer_id() == 3
