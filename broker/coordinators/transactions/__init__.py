@@ -1,0 +1,1 @@
+"""The transaction coordinator, on the shards of `__transaction_state`."""

@@ -1,0 +1,30 @@
+"""The broker properties that govern transactions."""
+
+from protocol.settings import Settings, integer
+
+
+class TransactionConfig(Settings):
+    max_timeout_ms = integer(
+        "transaction.max.timeout.ms",
+        900_000,
+        "The longest transaction timeout that a producer may ask for.",
+        least=1,
+    )
+    id_expiration_ms = integer(
+        "transactional.id.expiration.ms",
+        7 * 24 * 3_600_000,
+        "How long a transactional id is kept after its last transaction.",
+        least=1,
+    )
+    abort_interval_ms = integer(
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        1_000,
+        "How often transactions that have passed their timeout are aborted.",
+        least=1,
+    )
+    expiry_interval_ms = integer(
+        "transaction.remove.expired.transaction.cleanup.interval.ms",
+        3_600_000,
+        "How often expired transactional ids are removed.",
+        least=1,
+    )
