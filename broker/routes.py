@@ -131,9 +131,11 @@ def _groups(parts: "Parts") -> None:
     @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
     def offsets() -> Sequence[Handler]:
         from broker.handlers.group_offsets import GroupOffsets
+        from broker.handlers.stored_offsets import StoredOffsets
 
         handler = GroupOffsets(parts.groups)
-        return handler.commit, handler.fetch, handler.delete
+        every_version = StoredOffsets(handler, parts.settings, parts.view)
+        return every_version.commit, every_version.fetch, handler.delete
 
     @serve(apis.LIST_GROUPS, apis.DESCRIBE_GROUPS, apis.DELETE_GROUPS)
     def admin() -> Sequence[Handler]:

@@ -1,0 +1,102 @@
+"""OffsetCommit 0 and OffsetFetch 0, whose offsets live in the metadata store.
+
+They are at /consumers/GROUP/offsets/TOPIC/PARTITION, where ZooKeeper-era clients keep theirs.
+Any broker serves them. Later versions pass through to the group coordinator's handlers.
+"""
+
+from contextlib import suppress
+
+from broker.call import Answer, Call
+from broker.cluster_view import ClusterView
+from broker.handlers.group_offsets import GroupOffsets
+from controller import znodes
+from controller.settings import LiveSettings
+from controller.store import Create, Operation, Put, RefusedError, StoreUnavailableError
+from controller.store.paths import is_legal
+from protocol.errors import Code, KafkaError
+from protocol.messages import group_offsets as wire
+
+_ATTEMPTS = 5  # each loses only to another commit that makes the same nodes
+
+
+class StoredOffsets:
+    def __init__(self, newer: GroupOffsets, settings: LiveSettings, view: ClusterView) -> None:
+        self._newer = newer
+        self._settings = settings
+        self._view = view
+
+    def commit(
+        self, call: Call, request: wire.OffsetCommitRequest
+    ) -> Answer[wire.OffsetCommitResponse]:
+        return self._newer.commit(call, request) if call.version else self._commit(request)
+
+    def fetch(
+        self, call: Call, request: wire.OffsetFetchRequest
+    ) -> Answer[wire.OffsetFetchResponse]:
+        return self._newer.fetch(call, request) if call.version else self._fetch(request)
+
+    async def _commit(self, request: wire.OffsetCommitRequest) -> wire.OffsetCommitResponse:
+        topics = []
+        for topic in request.topics:
+            results = []
+            for partition in topic.partitions:
+                result = wire.PartitionResult(partition_index=partition.partition_index)
+                try:
+                    path = self._path(request.group_id, topic.name, partition.partition_index)
+                    await self._write(path, b"%d" % partition.committed_offset)
+                except KafkaError as error:
+                    result.error_code = error.code
+                results.append(result)
+            topics.append(wire.TopicResult(name=topic.name, partitions=results))
+        return wire.OffsetCommitResponse(topics=topics)
+
+    async def _fetch(self, request: wire.OffsetFetchRequest) -> wire.OffsetFetchResponse:
+        topics = []
+        for topic in request.topics or ():
+            results = []
+            for index in topic.partition_indexes:
+                result = wire.CommittedPartition(
+                    partition_index=index, committed_offset=-1, metadata=""
+                )
+                try:
+                    path = self._path(request.group_id, topic.name, index)
+                    result.committed_offset = await self._read(path)
+                except KafkaError as error:
+                    result.error_code = error.code
+                results.append(result)
+            topics.append(wire.CommittedTopic(name=topic.name, partitions=results))
+        return wire.OffsetFetchResponse(topics=topics)
+
+    def _path(self, group: str, topic: str, index: int) -> str:
+        if "/" in group or not is_legal(f"{znodes.CONSUMERS}/{group}"):
+            raise KafkaError(Code.INVALID_GROUP_ID)
+        if not self._view.has_partition(topic, index):
+            raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
+        return f"{znodes.CONSUMERS}/{group}/offsets/{topic}/{index}"
+
+    async def _read(self, path: str) -> int:
+        session = self._settings.session
+        try:
+            await session.catch_up()
+            [node] = await session.get([path])
+            return int(node.data[:20]) if node and node.data else -1
+        except StoreUnavailableError:
+            raise KafkaError(Code.COORDINATOR_NOT_AVAILABLE) from None
+        except ValueError:
+            raise KafkaError(Code.CORRUPT_MESSAGE) from None
+
+    async def _write(self, path: str, data: bytes) -> None:
+        session = self._settings.session
+        parents = [path.rsplit("/", depth)[0] for depth in (3, 2, 1)]
+        with suppress(StoreUnavailableError):
+            for _ in range(_ATTEMPTS):
+                *found, node = await session.get([*parents, path])
+                operations: list[Operation] = [
+                    Create(parent)
+                    for parent, exists in zip(parents, found, strict=True)
+                    if not exists
+                ]
+                operations.append(Put(path, data) if node else Create(path, data))
+                with suppress(RefusedError):
+                    return await session.multi(operations)
+        raise KafkaError(Code.COORDINATOR_NOT_AVAILABLE)
