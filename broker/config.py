@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.transactions.config import TransactionConfig
 from broker.listeners import (
     EVERYWHERE,
     Listener,
@@ -165,7 +166,9 @@ class BrokerConfig(Settings):
         self.storage = StorageConfig(values)
         self.controller = ControllerConfig(values)
         self.groups = GroupConfig(values)
-        self.sections: tuple[Settings, ...] = self, self.storage, self.controller, self.groups
+        self.transactions = TransactionConfig(values)
+        others = self.storage, self.controller, self.groups, self.transactions
+        self.sections: tuple[Settings, ...] = self, *others
         check_dynamic(given)
         if min(self.broker_id, self.node_id) >= 0 and self.broker_id != self.node_id:
             raise ConfigError("broker.id and node.id differ; set only one of them")
