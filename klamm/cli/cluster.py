@@ -1,9 +1,12 @@
-"""Run ZooKeeper and several brokers on this machine."""
+"""`klamm cluster`: run ZooKeeper and several brokers on this machine."""
 
 import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+from klamm.cli.local_cluster import ClusterError, Plan, run_cluster
+from klamm.cli.zookeeper_server import NotInstalledError, server_command
 
 MAX_BROKERS = 32
 
@@ -31,9 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--override",
-        action="append",
+        action="extend",
+        nargs="+",
         default=[],
-        metavar="NAME=VALUE",
+        metavar="name=value",
         help="a property for every broker; may be repeated",
     )
     parser.add_argument(
@@ -51,16 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # Imported here, so that the other commands do not pay for it.
-    from klamm.cli.local_cluster import ClusterError, Plan, run_cluster
-    from klamm.cli.zookeeper_server import NotInstalledError, server_command
-
     try:
         ports = range(args.port, args.port + args.brokers)
         plan = Plan(args.data.absolute(), ports, args.zookeeper_port, args.override)
         return run_cluster(plan, server_command(args.zookeeper_jars))
     except (ClusterError, NotInstalledError, OSError) as error:
-        print(f"klamm: {error}", file=sys.stderr)
+        print(f"klamm cluster: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

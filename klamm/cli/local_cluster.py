@@ -154,14 +154,26 @@ class _Cluster:
     async def _start_zookeeper(self) -> None:
         self._write("zookeeper.properties", self._plan.zookeeper_properties())
         command = [*self._zookeeper_command, "./zookeeper.properties"]
-        # SLF4J remarks on its own set-up at every start.
-        child = await self._children.start("zookeeper", command, lambda line: line[:5] != "SLF4J")
-        self._zookeeper.append(child)
+        # A start that succeeds can still print a stack trace, for a probe that came too early.
+        held: list[str] = []
+        started = False
+
+        def show(line: str) -> bool:
+            if not started:
+                held.append(line)
+            return started
+
+        self._zookeeper.append(await self._children.start("zookeeper", command, show))
         try:
             async with asyncio.timeout(START_TIMEOUT_S):
-                await _started(child, self._zookeeper_answers())
+                await _started(self._zookeeper[0], self._zookeeper_answers())
+            held.clear()
         except TimeoutError:
             raise ClusterError(f"ZooKeeper did not start within {START_TIMEOUT_S} s") from None
+        finally:
+            started = True
+            for line in held:
+                say("zookeeper", line)
         say("zookeeper", f"Listening on {HOST}:{self._plan.zookeeper_port}")
 
     async def _zookeeper_answers(self) -> None:

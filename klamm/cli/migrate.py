@@ -11,6 +11,7 @@ from controller.migration import MigrationError
 from controller.store import Node, RefusedError, StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
 from controller.store.sqlite import FILE_NAME, SqliteFile
+from controller.store.zookeeper import ZooKeeperStore
 from host import Host
 from host.real import real_host
 from protocol.properties import ConfigError
@@ -57,9 +58,6 @@ def run(args: argparse.Namespace) -> int:
 
 async def _migrate(directory: str, connect: str) -> int:
     """Returns the number of topics."""
-    # Imported here, so that the other commands do not pay for kazoo.
-    from controller.store.zookeeper import ZooKeeperStore
-
     host = real_host()
     target = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS)
     live = os.path.join(directory, FILE_NAME)
@@ -72,7 +70,7 @@ async def _migrate(directory: str, connect: str) -> int:
     if not host.disk.exists(live) and not host.disk.exists(retired):
         raise MigrationError(
             f"{directory} holds no {FILE_NAME}: "
-            "give --data the first of a standalone broker's log.dirs"
+            "give --data the standalone broker's log directory that does"
         )
     async with AsyncExitStack() as held:
         try:

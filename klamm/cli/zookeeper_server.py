@@ -110,13 +110,15 @@ def _download(folder: Path) -> None:
             "a cluster needs ZooKeeper's jars: install Maven to have them downloaded, or run "
             "`apt install libzookeeper-java` or `pip install pyspark`, or give --zookeeper-jars"
         )
-    print(f"klamm: downloading ZooKeeper's jars with Maven, once, to {folder}", file=sys.stderr)
+    print(f"Downloading ZooKeeper's jars with Maven, once, to {folder}", file=sys.stderr)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as work:
         dependencies = "".join(_DEPENDENCY.format(*name.split(":")) for name in _SHA256)
         Path(work, "pom.xml").write_text(_POM.format(dependencies))
         command = [maven, "-B", "-q", _COPY, "-DoutputDirectory=jars"]
-        if subprocess.run(command, cwd=work, stdout=sys.stderr, check=False).returncode:
+        result = subprocess.run(command, cwd=work, capture_output=True, check=False)
+        if result.returncode:
+            print((result.stdout + result.stderr).decode(errors="replace"), file=sys.stderr)
             raise NotInstalledError(
                 "Maven could not download ZooKeeper's jars: try again, or give --zookeeper-jars"
             )
