@@ -6,7 +6,7 @@ steady state that is one fsync.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from host.tasks import Timer
@@ -34,6 +34,11 @@ class Flusher:
         self._timer: Timer | None = None
         self._waiting: list[Callable[[], None]] | None = None  # for a round yet to begin
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no round is under way, and none is needed for more than the newest records."""
+        return not (self._task or self.unsynced or self._log.snapshots.unwritten)
 
     def plan(self) -> None:
         """Bring `due_offset` and the log's `must_flush` up to date."""
@@ -110,7 +115,7 @@ class Flusher:
         log.snapshots.take(end_offset, log.producers)
         if log.snapshots.unwritten:
             self.unsynced.append(active)
-        if log.flushed_offset < end_offset or self.unsynced or self.is_new or epochs_changed:
+        if log.flushed_offset < end_offset or self.is_new or epochs_changed or not self.is_settled:
             await self.complete()
         if not log.closed:
             bases = {segment.base_offset for segment in log.segments}
@@ -148,44 +153,57 @@ class Flusher:
         return False
 
     async def _round(self, names_changed: bool) -> None:
-        log, disk, blocking = self._log, self._log.host.disk, self._log.host.blocking
+        log, disk = self._log, self._log.host.disk
         version, folder, end_offset = log.version, log.folder, log.end_offset
-        active, unsynced = log.segments[-1], list(self.unsynced)
-        snapshots = list(log.snapshots.unwritten.items())
-        entries = list(log.epochs.entries)
+        active, unsynced, is_new = log.segments[-1], list(self.unsynced), self.is_new
+        snapshots, entries = dict(log.snapshots.unwritten), list(log.epochs.entries)
 
-        def current() -> bool:
-            return log.version == version
-
-        async def step(work: Awaitable[None]) -> None:
-            try:
-                await work
-            except FileNotFoundError:
-                if current():
-                    raise
-            if not current():
-                raise _OvertakenError
-
+        paths = []
         for segment in dict.fromkeys(unsynced):
-            for file in (segment.file, *segment.write_indexes()):
-                await step(file.sync())
-        del self.unsynced[: len(unsynced)]
+            paths += [file.path for file in (segment.file, *segment.write_indexes())]
         if end_offset > log.flushed_offset and active not in unsynced:
-            await step(active.file.sync())
+            paths.append(active.file.path)
+        if is_new and disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
+            paths.append(path)
+        # These take their names only once they are durable, and so is all that they speak of.
+        replacements = {log.snapshots.path(offset): data for offset, data in snapshots.items()}
         if entries != log.epochs.saved:
-            path = f"{folder}/{files.EPOCHS}"
-            await step(files.replace(disk, path, epochs.render(entries), current))
-            log.epochs.saved, names_changed = entries, True
-        for offset, snapshot in snapshots:
-            await step(files.replace(disk, log.snapshots.path(offset), snapshot, current))
+            replacements[f"{folder}/{files.EPOCHS}"] = epochs.render(entries)
+        for path, data in replacements.items():
+            disk.write(path + files.UNFINISHED, data)
+            paths.append(path + files.UNFINISHED)
+        if paths == [active.file.path]:
+            await active.file.sync()  # the steady state, which need not open the file again
+            paths = []
+        await self._sync(disk.sync, paths, version)
+
+        del self.unsynced[: len(unsynced)]
+        for path in replacements:
+            disk.rename(path + files.UNFINISHED, path)
+        log.epochs.saved = entries
+        for offset in snapshots:
             del log.snapshots.unwritten[offset]
             log.snapshots.offsets.append(offset)
-        if self.is_new:
-            if disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
-                await step(blocking(lambda: disk.sync(path)))
-            await step(blocking(lambda: disk.sync_directory(log.directory.path)))
-        if names_changed or unsynced or snapshots or self.is_new:
-            await step(blocking(lambda: disk.sync_directory(folder)))
-        self.is_new = False
+        if is_new:
+            await self._sync(disk.sync_directory, [log.directory.path, folder], version)
+            self.is_new = False
+        elif names_changed or unsynced or replacements:
+            await self._sync(disk.sync_directory, [folder], version)
         log.flushed_offset = end_offset
         self.plan()
+
+    async def _sync(self, sync: Callable[[str], None], paths: list[str], version: int) -> None:
+        """All in one trip off the loop, which costs more than the fsync of a small file."""
+
+        def sync_all() -> None:
+            for path in paths:
+                sync(path)
+
+        try:
+            if paths:
+                await self._log.host.blocking(sync_all)
+        except FileNotFoundError:
+            if self._log.version == version:
+                raise
+        if self._log.version != version:
+            raise _OvertakenError

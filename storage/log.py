@@ -370,8 +370,7 @@ class Log:
 
     async def secure(self, offset: int) -> None:
         """Return once recovery would trust what lies below `offset`, and the markers for it."""
-        behind = self.flushed_offset < max(offset, self.high_watermark)
-        if behind or self.flusher.unsynced or self.snapshots.unwritten:
+        if self.flushed_offset < max(offset, self.high_watermark) or not self.flusher.is_settled:
             await self.flusher.complete()
         await self.save_start_offset()
 

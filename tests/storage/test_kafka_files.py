@@ -95,4 +95,4 @@ def test_each_reads_what_the_other_wrote(tmp_path, caplog, mode, how):
 
         kafka.start()
         assert committed(kafka, until_offset=314) == [*range(200), *range(212, 312)]
-        assert "Recovering unflushed segment" not in kafka.log_text()
+        assert f"recovered for {PARTITION}" not in kafka.log_text()
