@@ -39,7 +39,7 @@ def measure(run: Run) -> Table:
             pipeline_s(broker.address, TOPIC, batch, count)
             brokers[name], filled[broker] = broker, range(count * BATCH_RECORDS)
         table = Table(*brokers)
-        run.alternate(table, brokers, lambda b: reads_and_appends(run, b, filled[b]), warm_up=True)
+        run.alternate(table, brokers, lambda b: reads_and_appends(run, b, filled[b]), warm_ups=1)
         run.alternate(table, brokers, clean_restart)
     return table
 

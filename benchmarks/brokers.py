@@ -56,6 +56,7 @@ def cluster(
     make: Maker, directory: Path, properties: Mapping[str, object]
 ) -> Iterator[tuple[ZooKeeper, list[Server]]]:
     """A ZooKeeper, and brokers with the ids 1, 2 and 3. They are killed at the end."""
+    properties = {"offsets.topic.replication.factor": 3, **properties}
     with ZooKeeper(directory / "zookeeper") as zookeeper, ExitStack() as running:
         brokers = [
             make(directory / f"broker-{number}", {"broker.id": number, **properties}, zookeeper)

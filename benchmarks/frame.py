@@ -70,17 +70,16 @@ class Run:
         sides: Mapping[str, Side],
         measure: Callable[[Side], Figures],
         *,
-        warm_up: bool = False,
+        warm_ups: int = 0,
     ) -> None:
         """Measure each side in every round. They take turns to go first, on a disk at rest."""
-        for number in range(0 if warm_up else 1, self.rounds + 1):
+        for number in range(1 - warm_ups, self.rounds + 1):
+            stage = f"round {number} of {self.rounds}" if number > 0 else "warm-up"
             for name in sides if number % 2 else reversed(list(sides)):
-                progress(
-                    f"{name}: round {number} of {self.rounds}" if number else f"{name}: warm-up"
-                )
+                progress(f"{name}: {stage}")
                 os.sync()
                 figures = measure(sides[name])
-                if number:
+                if number > 0:
                     table.add(name, figures)
         progress("")
 

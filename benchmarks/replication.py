@@ -28,7 +28,7 @@ def measure(run: Run) -> Table:
             name: running.enter_context(cluster(make, run.directory / make.__name__, {}))[1]
             for name, make in RIVALS.items()
         }
-        run.alternate(table, clusters, lambda side: under_load(run, side, loads), warm_up=True)
+        run.alternate(table, clusters, lambda side: under_load(run, side, loads), warm_ups=2)
     return table
 
 

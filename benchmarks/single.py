@@ -1,7 +1,7 @@
 """One klamm broker beside one Apache Kafka broker.
 
 Both get the same librdkafka clients and settings, on one partition with acks=all. Kafka runs in
-KRaft mode, and an unmeasured round warms its JVM. kcat can be the limit with small records, so
+KRaft mode, and two unmeasured rounds warm its JVM. kcat can be the limit with small records, so
 broker CPU and the ready-made batches show what it hides.
 """
 
@@ -19,7 +19,7 @@ from tests.support.server import Server
 
 ROUNDS = 5
 LOADS = {100: 2_000_000, 1000: 600_000}  # records, by their size in bytes
-BATCHES = 10_000
+BATCHES = 20_000
 TRIPS = 3000
 IDLE_S = 1
 
@@ -33,7 +33,7 @@ def measure(run: Run) -> Table:
             name: running.enter_context(make(run.directory / make.__name__, {}, None))
             for name, make in RIVALS.items()
         }
-        run.alternate(table, brokers, lambda broker: under_load(run, broker, loads), warm_up=True)
+        run.alternate(table, brokers, lambda broker: under_load(run, broker, loads), warm_ups=2)
     run.alternate(table, RIVALS, lambda make: first_start(run, make))
     return table
 
