@@ -107,7 +107,7 @@ class Store(Protocol):
 
 def size_bytes(operation: Operation) -> int:
     """An upper bound on what an operation adds to a request, a chroot and an ACL included."""
-    return 256 + len(operation.path) + len(getattr(operation, "data", b""))
+    return 256 + len(operation.path.encode()) + len(getattr(operation, "data", b""))
 
 
 def check_size(operations: Sequence[Operation]) -> None:

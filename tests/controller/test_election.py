@@ -1,0 +1,130 @@
+"""Elections, as short stories about one partition on brokers 1, 2 and 3."""
+
+import pytest
+
+from controller import election
+from controller.election import Facts, reconcile
+from controller.metadata import NO_LEADER, PartitionState
+from protocol.errors import Code, KafkaError
+
+HEALTHY = PartitionState((1, 2, 3), leader=1, leader_epoch=4, isr=(1, 2, 3), partition_epoch=9)
+
+
+def after(state, *rounds, min_isr=2, **facts):
+    """The state once each list of brokers in turn has been all that is online."""
+    for online in rounds:
+        state = reconcile(state, Facts(online, min_isr, **facts))
+    return state
+
+
+def crashed_together():
+    return after(HEALTHY, [1, 2, 3], restarted={1, 2, 3}, suspect={1, 2, 3})
+
+
+def test_a_new_partition_is_led_by_its_first_live_replica():
+    state = after(PartitionState((3, 1, 2)), [1, 2])
+    assert (state.leader, state.leader_epoch, state.isr) == (1, 0, (1, 2))
+
+
+def test_a_new_partition_waits_for_a_replica():
+    assert after(PartitionState((1,)), []) == PartitionState((1,))
+
+
+def test_nothing_changes_while_all_is_well():
+    assert after(HEALTHY, [1, 2, 3]) == HEALTHY
+
+
+def test_the_first_live_in_sync_replica_of_the_assignment_takes_over():
+    state = after(HEALTHY._replace(isr=(1, 3, 2)), [2, 3])
+    assert (state.leader, state.leader_epoch, state.isr) == (2, 5, (3, 2))
+
+
+def test_a_followers_death_keeps_the_leader_epoch():
+    assert after(HEALTHY, [1, 3]) == HEALTHY._replace(isr=(1, 3))
+
+
+def test_a_replica_that_left_a_healthy_isr_is_never_elected():
+    assert after(HEALTHY, [1, 2], [], [3]).leader == NO_LEADER
+
+
+def test_a_replica_that_left_below_the_minimum_isr_is_eligible():
+    state = after(HEALTHY, [1, 2], [1], [], [2, 3])
+    assert (state.leader, state.isr, state.eligible) == (2, (2,), (1,))
+
+
+def test_a_healthy_isr_ends_all_eligibility():
+    state = election.with_isr(after(HEALTHY, [1]), (1, 3), min_isr=2)
+    assert (state.eligible, state.last_known) == ((), ())
+
+
+def test_a_leader_that_bounced_unseen_gives_way():
+    state = after(HEALTHY, [1, 2, 3], restarted={1})
+    assert (state.leader, state.isr) == (2, (2, 3))
+
+
+def test_a_leader_that_is_elected_again_after_a_restart_gets_a_new_epoch():
+    state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, min_isr=1)
+    assert (state.leader, state.leader_epoch) == (1, 5)
+
+
+def test_the_last_replica_standing_is_not_trusted_after_a_crash():
+    state = after(after(HEALTHY, [1, 2], [1]), [1], restarted={1}, suspect={1})
+    assert (state.leader, state.eligible, state.last_known) == (NO_LEADER, (2,), (1,))
+    assert after(state, [1, 2]).leader == 2
+
+
+def test_a_sole_replica_leads_even_after_a_crash():
+    sole = PartitionState((1,), leader=1, leader_epoch=0, isr=(1,), partition_epoch=0)
+    state = after(sole, [1], restarted={1}, suspect={1}, min_isr=1)
+    assert (state.leader, state.leader_epoch, state.last_known) == (1, 1, ())
+
+
+def test_logs_are_compared_only_when_all_the_last_known_are_back():
+    assert not election.awaits_comparison(crashed_together(), Facts([1, 2], 2))
+    assert election.awaits_comparison(crashed_together(), Facts([1, 2, 3], 2))
+
+
+def test_the_highest_epoch_wins_and_then_the_longest_log():
+    logs = {1: (3, 900), 2: (4, 100), 3: (4, 101)}
+    assert election.elect_longest(crashed_together(), Facts([1, 2, 3], 2), logs).leader == 3
+
+
+def test_a_last_replica_with_an_empty_disk_waits_for_the_others():
+    state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
+    assert election.elect_longest(state, Facts([1], 1), {1: (-1, -1)}) == state
+    logs = {1: (-1, -1), 2: (4, 10), 3: (4, 20)}
+    assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == 3
+
+
+def test_an_unclean_election_is_marked_and_forgets_the_eligible():
+    state = after(after(HEALTHY, [1, 2], []), [3], unclean=True)
+    assert (state.leader, state.isr, state.eligible, state.recovering) == (3, (3,), (), True)
+
+
+def test_a_stopping_broker_hands_over_and_leaves_the_isr():
+    state = after(HEALTHY, [1, 2, 3], stopping={1})
+    assert (state.leader, state.isr) == (2, (2, 3))
+
+
+def test_a_stopping_broker_leads_on_if_nobody_can_take_over():
+    assert after(HEALTHY._replace(isr=(1,)), [1, 2], stopping={1}).leader == 1
+
+
+@pytest.mark.parametrize(
+    ("choose", "state", "online", "code"),
+    [
+        (election.elect_preferred, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
+        (
+            election.elect_preferred,
+            after(HEALTHY, [2]),
+            [1, 2],
+            Code.PREFERRED_LEADER_NOT_AVAILABLE,
+        ),
+        (election.elect_unclean, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
+        (election.elect_unclean, after(HEALTHY, []), [], Code.ELIGIBLE_LEADERS_NOT_AVAILABLE),
+    ],
+)
+def test_an_election_on_request_says_why_it_cannot_be_held(choose, state, online, code):
+    with pytest.raises(KafkaError) as refusal:
+        choose(state, Facts(online, 2))
+    assert refusal.value.code == code
