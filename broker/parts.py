@@ -21,11 +21,14 @@ from controller.candidate import Candidate
 from controller.metadata import Broker
 from controller.settings import LiveSettings
 from host import Host
-from protocol.names import OFFSETS_TOPIC
+from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from storage.logs import Logs
 
 if TYPE_CHECKING:
     from broker.coordinators.groups.coordinator import GroupCoordinator
+    from broker.coordinators.transactions.coordinator import TransactionCoordinator
+    from broker.coordinators.transactions.markers import Markers
+    from broker.coordinators.transactions.verification import Verifier
     from broker.replication.fetcher import Fetcher
 
 
@@ -63,12 +66,33 @@ class Parts:
         )
         # A coordinator is made when it is first needed, and then observes its topic itself.
         self.replicas.observe(OFFSETS_TOPIC, lambda _: self.groups, lambda _: None)
+        self.replicas.observe(TRANSACTIONS_TOPIC, lambda _: self.transactions, lambda _: None)
 
     @cached_property
     def groups(self) -> "GroupCoordinator":
         from broker.coordinators.groups.coordinator import GroupCoordinator
 
         return GroupCoordinator(self.host, self.config.groups, self.replicas, self.view)
+
+    @cached_property
+    def transactions(self) -> "TransactionCoordinator":
+        from broker.coordinators.transactions.coordinator import TransactionCoordinator
+
+        config = self.config.transactions
+        return TransactionCoordinator(self.host, config, self.replicas, self.view, self.markers)
+
+    @cached_property
+    def markers(self) -> "Markers":
+        from broker.coordinators.transactions.markers import Markers
+
+        end_offset_commits = self.groups.shards.apply_marker
+        return Markers(self.host, self.replicas, self.view, self.peers, end_offset_commits)
+
+    @cached_property
+    def verifier(self) -> "Verifier":
+        from broker.coordinators.transactions.verification import Verifier
+
+        return Verifier(self.host.tasks, self.view, self.peers, self.transactions)
 
     def _new_fetcher(self, source: int) -> "Fetcher":
         from broker.replication.fetcher import Fetcher

@@ -4,6 +4,7 @@ A family's modules are imported at its first request, so a broker starts without
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from broker.call import Handler
@@ -18,6 +19,7 @@ def route(parts: "Parts") -> None:
     _cluster(parts)
     _administration(parts)
     _groups(parts)
+    _transactions(parts)
 
 
 def _records(parts: "Parts") -> None:
@@ -27,7 +29,7 @@ def _records(parts: "Parts") -> None:
     def produce() -> Sequence[Handler]:
         from broker.handlers.produce import Produce
 
-        return [Produce(parts.replicas).handle]
+        return [Produce(parts.replicas, parts.view, lambda: parts.verifier).handle]
 
     @serve(apis.FETCH)
     def fetch() -> Sequence[Handler]:
@@ -53,7 +55,7 @@ def _records(parts: "Parts") -> None:
     def init_producer_id() -> Sequence[Handler]:
         from broker.handlers.init_producer_id import InitProducerId
 
-        return [InitProducerId(parts.producer_ids).handle]
+        return [InitProducerId(parts.producer_ids, lambda: parts.transactions).handle]
 
 
 def _cluster(parts: "Parts") -> None:
@@ -143,3 +145,33 @@ def _groups(parts: "Parts") -> None:
 
         handler = GroupAdmin(parts.groups)
         return handler.list, handler.describe, handler.delete
+
+
+def _transactions(parts: "Parts") -> None:
+    serve = parts.dispatch.serve
+
+    @serve(apis.ADD_PARTITIONS_TO_TXN, apis.ADD_OFFSETS_TO_TXN, apis.END_TXN)
+    def course() -> Sequence[Handler]:
+        from broker.handlers.transactions import Transactions
+
+        handler = Transactions(parts.transactions, parts.config.offsets_partitions)
+        return handler.add_partitions, handler.add_offsets, handler.end
+
+    @serve(apis.WRITE_TXN_MARKERS)
+    def markers() -> Sequence[Handler]:
+        from broker.handlers.transactions import write_markers
+
+        return [partial(write_markers, parts.markers)]
+
+    @serve(apis.TXN_OFFSET_COMMIT)
+    def offsets() -> Sequence[Handler]:
+        from broker.handlers.transaction_offsets import TransactionOffsets
+
+        return [TransactionOffsets(parts.groups, parts.verifier).commit]
+
+    @serve(apis.DESCRIBE_PRODUCERS, apis.DESCRIBE_TRANSACTIONS, apis.LIST_TRANSACTIONS)
+    def admin() -> Sequence[Handler]:
+        from broker.handlers.transaction_admin import TransactionAdmin
+
+        handler = TransactionAdmin(parts.transactions, parts.replicas)
+        return handler.describe_producers, handler.describe, handler.list

@@ -5,7 +5,7 @@ replies and timers, which `shards` carries out. Durable state changes only in `a
 append and again at each load. Anything else is soft state, which a reload forgets.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from broker.call import Later
@@ -33,6 +33,7 @@ class Step:
         "if_refused",
         "monotonic_ms",
         "now_ms",
+        "producer",
         "records",
         "replies",
         "timers",
@@ -45,6 +46,8 @@ class Step:
         self.records: list[Record] = []
         self.replies: list[tuple[Waiter[Any], Any]] = []
         self.timers: dict[Hashable, int | None] = {}
+        # The id and epoch of the producer in whose transaction the records are written.
+        self.producer: tuple[int, int] | None = None
         # If False, the records may be spread over batches, and a prefix may be all that is stored.
         self.atomic = True
         # What the waiters are told if the records exceed the topic's largest batch.
@@ -52,8 +55,10 @@ class Step:
         # A decision that mends soft state which counted on records that the log would not take.
         self.if_refused: Callable[[Step], None] | None = None
 
-    def write(self, key: bytes, value: bytes | None) -> None:
-        self.records.append(Record(len(self.records), self.now_ms, key, value, ()))
+    def write(
+        self, key: bytes, value: bytes | None, headers: Sequence[tuple[bytes, bytes]] = ()
+    ) -> None:
+        self.records.append(Record(len(self.records), self.now_ms, key, value, headers))
 
     def reply(self, waiter: Waiter[R], response: R) -> None:
         """Answer once all that was written so far is committed, or refuse if it cannot be."""

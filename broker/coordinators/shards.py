@@ -53,7 +53,7 @@ class Shards(Generic[M]):
         self,
         host: Host,
         topic: str,
-        new_machine: Callable[[], M],
+        new_machine: Callable[["Shard[M]"], M],
         timeout_ms: int,
         replicas: Replicas,
         cluster_view: ClusterView,
@@ -72,6 +72,11 @@ class Shards(Generic[M]):
         topic = self._cluster_view.topics.get(self._topic)
         return self._led.get(shard_of(key, len(topic.partitions))) if topic else None
 
+    def apply_marker(self, index: int, producer_id: int, commit: bool) -> None:
+        """A marker has just been appended. A shard that is loading will come to it by itself."""
+        if (shard := self._led.get(index)) and shard.machine is not None:
+            shard.machine.apply_marker(producer_id, commit)
+
     def _lead(self, partition: Partition) -> None:
         index = partition.name.partition
         if index not in self._led:
@@ -89,7 +94,7 @@ class Shard(Generic[M]):
     def __init__(
         self,
         host: Host,
-        new_machine: Callable[[], M],
+        new_machine: Callable[["Shard[M]"], M],
         timeout_ms: int,
         load_turn: asyncio.Lock,
         partition: Partition,
@@ -98,8 +103,8 @@ class Shard(Generic[M]):
         self._new_machine = new_machine
         self._timeout_ms = timeout_ms
         self._load_turn = load_turn
-        self._partition = partition
-        self._machine: M | None = None
+        self.partition = partition
+        self.machine: M | None = None
         self._absence = Code.COORDINATOR_LOAD_IN_PROGRESS  # why there is no machine
         self._loader: asyncio.Task[None] | None = None
         self._deferred: list[Decision[M]] = []
@@ -123,30 +128,30 @@ class Shard(Generic[M]):
             except KafkaError as error:
                 step.refuse(waiter, error.code)
 
-        if self._machine is None:
+        if self.machine is None:
             waiter.later.resolve(refusal(self._absence))
         else:
-            self._run(self._machine, serve)
+            self._run(self.machine, serve)
         return waiter.later
 
     def tell(self, decide: Decision[M]) -> None:
         """Run a decision that nobody waits for: now, or as soon as the shard has loaded."""
-        if self._machine is not None:
-            self._run(self._machine, decide)
+        if self.machine is not None:
+            self._run(self.machine, decide)
         elif self._absence == Code.COORDINATOR_LOAD_IN_PROGRESS:
             self._deferred.append(decide)
 
     def load(self, partition: Partition) -> None:
         self.unload()
-        self._partition = partition
+        self.partition = partition
         self._absence = Code.COORDINATOR_LOAD_IN_PROGRESS
         if partition.log.start_offset == partition.log.end_offset:
-            self._start(self._new_machine())
+            self._start(self._new_machine(self))
         else:
-            self._loader = self._host.tasks.spawn(self._replay(self._new_machine()))
+            self._loader = self._host.tasks.spawn(self._replay(self._new_machine(self)))
 
     def unload(self) -> None:
-        machine, self._machine = self._machine, None
+        machine, self.machine = self.machine, None
         self._absence = Code.NOT_COORDINATOR
         if self._loader:
             self._loader.cancel()
@@ -158,7 +163,7 @@ class Shard(Generic[M]):
             waiter.later.resolve(waiter.refusal(Code.NOT_COORDINATOR))
 
     async def _replay(self, machine: M) -> None:
-        source = self._partition.log
+        source = self.partition.log
         offset = source.start_offset
         try:
             while offset < source.end_offset:
@@ -172,7 +177,7 @@ class Shard(Generic[M]):
                         self._replay_batch(machine, header, batch)
                         offset = header.last_offset + 1
         except KafkaError as error:
-            log.error("Cannot load the coordinator of %s: %s", self._partition.name, error)
+            log.error("Cannot load the coordinator of %s: %s", self.partition.name, error)
             self._absence = Code.COORDINATOR_NOT_AVAILABLE
             return
         self._loader = None
@@ -189,18 +194,18 @@ class Shard(Generic[M]):
             try:
                 machine.apply(record, record.offset, producer_id)
             except WireError as error:
-                name = self._partition.name
+                name = self.partition.name
                 log.error("Skipped the damaged record %d of %s: %s", record.offset, name, error)
 
     def _start(self, machine: M) -> None:
-        self._machine = machine
+        self.machine = machine
         deferred, self._deferred = self._deferred, []
         self.tell(lambda machine, step: machine.start(step))
         for decide in deferred:
             self.tell(decide)
 
     def _run(self, machine: M, decide: Decision[M]) -> None:
-        clock, partition = self._host.clock, self._partition
+        clock, partition = self._host.clock, self.partition
         step = Step(clock.now_ms(), clock.monotonic_ms())
         decide(machine, step)
         for key, due_ms in step.timers.items():
@@ -218,26 +223,32 @@ class Shard(Generic[M]):
         partition.when_committed(partition.log.end_offset, settle, self._timeout_ms)
 
     def _append(self, machine: M, step: Step) -> None:
-        limit_bytes = self._partition.log.config.max_message_bytes
+        limit_bytes = self.partition.log.config.max_message_bytes
+        producer_id, epoch = step.producer or (-1, -1)
         for records in [step.records] if step.atomic else _split(step.records, limit_bytes):
-            batch = memoryview(build_batch(records))
-            base_offset, _, _ = self._partition.append(batch, -1, from_client=False)
+            batch = build_batch(
+                records,
+                producer_id=producer_id,
+                producer_epoch=epoch,
+                transactional=producer_id >= 0,
+            )
+            base_offset, _, _ = self.partition.append(memoryview(batch), -1, from_client=False)
             for record in records:
-                machine.apply(record, base_offset + record.offset, -1)
+                machine.apply(record, base_offset + record.offset, producer_id)
 
     def _refused(self, step: Step, error: KafkaError) -> None:
         """The log took nothing, so the state still equals it, and other keys need no reload."""
-        log.warning("The coordinator cannot write to %s: %s", self._partition.name, error)
+        log.warning("The coordinator cannot write to %s: %s", self.partition.name, error)
         if mend := step.if_refused:
             self.tell(lambda _, step: mend(step))
         _release(step, error.code)
 
     def _settle(self, machine: M, step: Step, code: int) -> None:
-        if code and step.records and machine is self._machine and self._partition.is_leader:
+        if code and step.records and machine is self.machine and self.partition.is_leader:
             log.warning(
-                "Reloading %s after a write failed: %s", self._partition.name, code_name(code)
+                "Reloading %s after a write failed: %s", self.partition.name, code_name(code)
             )
-            self.load(self._partition)
+            self.load(self.partition)
         _release(step, code)
 
     def _set_timer(self, key: Hashable, due_ms: int | None, now_ms: int) -> None:

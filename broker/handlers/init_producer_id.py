@@ -1,21 +1,44 @@
-"""InitProducerId. An idempotent producer gets a new id from whichever broker it asks."""
+"""InitProducerId 0-5.
+
+An idempotent producer gets a new id from whichever broker it asks. A transactional one asks its
+coordinator, which fences the earlier producers of its transactional id.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from broker.call import Call
 from broker.producer_ids import ProducerIds
 from protocol.errors import Code, KafkaError
 from protocol.messages.producer_ids import InitProducerIdRequest, InitProducerIdResponse
 
+if TYPE_CHECKING:
+    from broker.coordinators.transactions.coordinator import TransactionCoordinator
+
 
 class InitProducerId:
-    def __init__(self, ids: ProducerIds) -> None:
+    def __init__(
+        self, ids: ProducerIds, coordinator: Callable[[], "TransactionCoordinator"]
+    ) -> None:
         self._ids = ids
+        self._coordinator = coordinator
 
     async def handle(self, call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:
+        claimed = request.producer_id, request.producer_epoch
         try:
-            if request.transactional_id is not None:
-                raise KafkaError(Code.UNSUPPORTED_VERSION)
-            if (request.producer_id == -1) != (request.producer_epoch == -1):
+            if claimed.count(-1) == 1:
                 raise KafkaError(Code.INVALID_REQUEST)
-            return InitProducerIdResponse(producer_id=await self._ids.take(), producer_epoch=0)
+            if request.transactional_id is None:
+                producer_id, epoch = await self._ids.take(), 0
+            else:
+                producer_id, epoch = await self._coordinator().initialize(
+                    request.transactional_id,
+                    request.transaction_timeout_ms,
+                    None if -1 in claimed else claimed,
+                    self._ids,
+                )
         except KafkaError as error:
-            return InitProducerIdResponse(error_code=error.code, producer_epoch=-1)
+            too_new = error.code == Code.PRODUCER_FENCED and call.version < 4
+            code = Code.INVALID_PRODUCER_EPOCH if too_new else error.code
+            return InitProducerIdResponse(error_code=code, producer_epoch=-1)
+        return InitProducerIdResponse(producer_id=producer_id, producer_epoch=epoch)

@@ -1,14 +1,23 @@
-"""Produce. A batch is appended at once; only the reply waits, for the ISR or for an fsync."""
+"""Produce. A batch is appended at once; only the reply waits, for the ISR or for an fsync.
 
+The exception is a transaction's first batch in a partition, which its coordinator must vouch for.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from broker.call import Call, HangUpError, Later
+from broker.cluster_view import ClusterView
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
-from protocol.batch import HEADER_BYTES, read_header
+from protocol.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
 from protocol.compression import ZSTD
 from protocol.errors import Code, KafkaError, code_name
 from protocol.messages.produce import (
+    CurrentLeader,
+    NodeEndpoint,
     ProducedPartition,
     ProducedTopic,
     ProduceRequest,
@@ -16,16 +25,32 @@ from protocol.messages.produce import (
 )
 from protocol.names import INTERNAL_TOPICS
 
+if TYPE_CHECKING:
+    from broker.coordinators.transactions.verification import Verification, Verifier
+
+_Reply: TypeAlias = ProduceResponse | Later[ProduceResponse] | None
+
 _NO_RECORDS = memoryview(b"")
+_FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
 
 class Produce:
-    def __init__(self, replicas: Replicas) -> None:
+    def __init__(
+        self, replicas: Replicas, view: ClusterView, verifier: Callable[[], "Verifier"]
+    ) -> None:
         self._replicas = replicas
+        self._view = view
+        self._verifier = verifier
 
     def handle(
-        self, call: Call, request: ProduceRequest
-    ) -> ProduceResponse | Later[ProduceResponse] | None:
+        self, call: Call, request: ProduceRequest, check: "Verification | None" = None
+    ) -> _Reply | Awaitable[_Reply]:
+        """One function, since a call more would cost every plain produce."""
+        if request.transactional_id is not None and not check:
+            check = self._verify(call, request, request.transactional_id)
+            if check and not check.answer.done:
+                return self._handle_when_verified(call, request, check)
+        refused = False
         acks = request.acks
         topics = []
         unsettled: list[tuple[Partition, int, ProducedPartition]] = []
@@ -41,9 +66,12 @@ class Produce:
                     batch = data.records or _NO_RECORDS
                     if call.version < 7:
                         batch = _from_old_client(batch, call.version)
+                    if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
+                        _confirm(request, check, partition, batch)
                     base_offset, end_offset, timestamp = partition.append(batch, acks)
                 except KafkaError as error:
                     results.append(_refusal(data.index, error, call.version))
+                    refused = True
                     continue
                 log = partition.log
                 result = ProducedPartition(
@@ -59,7 +87,105 @@ class Produce:
         if not acks:
             _check_silently(response)
             return None
-        return _await(request, response, unsettled) if unsettled else response
+        if refused:
+            self._redirect(call, response)
+        return self._await(call, request, response, unsettled) if unsettled else response
+
+    def _verify(
+        self, call: Call, request: ProduceRequest, transactional_id: str
+    ) -> "Verification | None":
+        sender = None
+        partitions = []
+        for topic in request.topic_data:
+            for data in topic.partition_data:
+                header = _transactional_header(data.records or _NO_RECORDS)
+                if header and header.producer_id >= 0:
+                    sender = sender or (header.producer_id, header.producer_epoch)
+                    with suppress(KafkaError):  # the append will say so
+                        partitions.append(self._replicas.leader(topic.name, data.index))
+        if not sender:
+            return None
+        abortable = call.version >= 11
+        return self._verifier().start(
+            transactional_id, sender, partitions, knows_abortable=abortable
+        )
+
+    async def _handle_when_verified(
+        self, call: Call, request: ProduceRequest, check: "Verification"
+    ) -> _Reply:
+        await check.answer.wait()
+        return cast(_Reply, self.handle(call, request, check))
+
+    def _await(
+        self,
+        call: Call,
+        request: ProduceRequest,
+        response: ProduceResponse,
+        unsettled: list[tuple[Partition, int, ProducedPartition]],
+    ) -> Later[ProduceResponse]:
+        later: Later[ProduceResponse] = Later()
+        missing = len(unsettled)
+        failed = 0
+
+        def settled(result: ProducedPartition, code: int) -> None:
+            nonlocal missing, failed
+            result.error_code = code
+            failed |= code
+            missing -= 1
+            if not missing:
+                if failed:
+                    self._redirect(call, response)
+                later.resolve(response)
+
+        for partition, end_offset, result in unsettled:
+            wait = partition.when_committed if request.acks < 0 else partition.when_flushed
+            wait(end_offset, partial(settled, result), request.timeout_ms)
+        return later
+
+    def _redirect(self, call: Call, response: ProduceResponse) -> None:
+        """Name the leaders that the client should have asked, which saves it a Metadata call."""
+        endpoints = {}
+        for topic in response.responses:
+            for result in topic.partition_responses:
+                if result.error_code != Code.NOT_LEADER_OR_FOLLOWER:
+                    continue
+                epoch, leader = self._leadership(topic.name, result.index)
+                if leader in self._view.brokers and (address := self._view.address(leader, call)):
+                    result.current_leader = CurrentLeader(leader_id=leader, leader_epoch=epoch)
+                    rack = self._view.brokers[leader].rack
+                    endpoints[leader] = NodeEndpoint(
+                        node_id=leader, host=address.host, port=address.port, rack=rack
+                    )
+        response.node_endpoints = list(endpoints.values())
+
+    def _leadership(self, topic: str, index: int) -> tuple[int, int]:
+        """The newest leader epoch that this broker has heard of, and its leader."""
+        known = [(-1, -1)]
+        if state := self._view.find(topic, index):
+            known.append((state.leader_epoch, state.leader))
+        if replica := self._replicas.partitions.get((topic, index)):
+            known.append((replica.leader_epoch, replica.state.leader))
+        return max(known)
+
+
+def _transactional_header(batch: memoryview) -> Header | None:
+    if len(batch) < HEADER_BYTES:
+        return None
+    header = read_header(batch)
+    return header if header.magic == MAGIC and header.is_transactional else None
+
+
+def _confirm(
+    request: ProduceRequest, check: "Verification | None", partition: Partition, batch: memoryview
+) -> None:
+    """Raise KafkaError unless the batch is in an open transaction, or the append will refuse it."""
+    if not (header := _transactional_header(batch)):
+        return
+    if request.transactional_id is None:
+        problem = "A transactional batch needs a request with a transactional id."
+        raise KafkaError(Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, problem)
+    if check and header.producer_id >= 0:
+        check.confirm(partition, (header.producer_id, header.producer_epoch), header.base_sequence)
 
 
 def _from_old_client(records: memoryview, version: int) -> memoryview:
@@ -88,24 +214,3 @@ def _check_silently(response: ProduceResponse) -> None:
             if code := result.error_code:
                 name = f"{topic.name!r} partition {result.index}"
                 raise HangUpError(f"its acks=0 write to {name} failed: {code_name(code)}")
-
-
-def _await(
-    request: ProduceRequest,
-    response: ProduceResponse,
-    unsettled: list[tuple[Partition, int, ProducedPartition]],
-) -> Later[ProduceResponse]:
-    later: Later[ProduceResponse] = Later()
-    missing = len(unsettled)
-
-    def settled(result: ProducedPartition, code: int) -> None:
-        nonlocal missing
-        result.error_code = code
-        missing -= 1
-        if not missing:
-            later.resolve(response)
-
-    for partition, end_offset, result in unsettled:
-        wait = partition.when_committed if request.acks < 0 else partition.when_flushed
-        wait(end_offset, partial(settled, result), request.timeout_ms)
-    return later

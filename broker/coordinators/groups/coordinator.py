@@ -1,7 +1,6 @@
 """The group coordinator: a `Registry` on the shards of `__consumer_offsets` that we lead."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from broker.call import Later
@@ -27,9 +26,13 @@ class GroupCoordinator:
         self.config = config
         self.has_partition = cluster_view.has_partition
         self._host = host
-        new_registry = partial(Registry, config)
-        self.shards = Shards(
-            host, OFFSETS_TOPIC, new_registry, config.commit_timeout_ms, replicas, cluster_view
+        self.shards: Shards[Registry] = Shards(
+            host,
+            OFFSETS_TOPIC,
+            lambda _: Registry(config),
+            config.commit_timeout_ms,
+            replicas,
+            cluster_view,
         )
         cluster_view.on_topics_deleted.append(self._forget_topics)
 

@@ -126,6 +126,16 @@ class Registry:
             raise KafkaError(Code.REBALANCE_IN_PROGRESS)
         group.touch(step, member)
 
+    def admit_transactional_commit(
+        self, group_id: str, member_id: str, instance_id: str | None, generation: int
+    ) -> None:
+        """Likewise for a producer, which need not say for which member it commits."""
+        group = self._groups.get(group_id)
+        anonymous = not member_id and instance_id is None
+        if generation < 0 and (anonymous or group is None or group.state is State.EMPTY):
+            return
+        self.group_of_member(group_id).current(member_id, instance_id, generation)
+
     def commit(
         self, step: Step, group_id: str, values: Mapping[Place, records.OffsetValue]
     ) -> None:

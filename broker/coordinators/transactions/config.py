@@ -16,15 +16,3 @@ class TransactionConfig(Settings):
         "How long a transactional id is kept after its last transaction.",
         least=1,
     )
-    abort_interval_ms = integer(
-        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
-        1_000,
-        "How often transactions that have passed their timeout are aborted.",
-        least=1,
-    )
-    expiry_interval_ms = integer(
-        "transaction.remove.expired.transaction.cleanup.interval.ms",
-        3_600_000,
-        "How often expired transactional ids are removed.",
-        least=1,
-    )

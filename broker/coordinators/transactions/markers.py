@@ -1,0 +1,120 @@
+"""Transaction markers: taking them to the leaders of partitions, and appending them as one."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from broker.call import Later
+from broker.cluster_view import ClusterView
+from broker.coordinators.transactions.records import Identity
+from broker.peers import Peers
+from broker.replication.replicas import Replicas
+from host import Host
+from protocol.errors import Code, KafkaError
+from protocol.messages.transactions import MarkerTopic, TxnMarker, WriteTxnMarkersRequest
+from protocol.names import OFFSETS_TOPIC, TopicPartition, by_topic
+from protocol.records import build_marker
+
+log = logging.getLogger(__name__)
+
+REPLICATION_TIMEOUT_MS = 15_000
+
+
+class Ending(NamedTuple):
+    producer: Identity
+    commit: bool
+    coordinator_epoch: int
+
+
+class Markers:
+    def __init__(
+        self,
+        host: Host,
+        replicas: Replicas,
+        view: ClusterView,
+        peers: Peers,
+        end_offset_commits: Callable[[int, int, bool], None],
+    ) -> None:
+        """`end_offset_commits` hears of a marker in `__consumer_offsets`: where, whose, which."""
+        self._host = host
+        self._replicas = replicas
+        self._view = view
+        self._peers = peers
+        self._end_offset_commits = end_offset_commits
+
+    def append(self, ending: Ending, name: TopicPartition) -> Later[int]:
+        """Write a marker as the partition's leader. The reply is an error code."""
+        result: Later[int] = Later()
+        producer, commit, coordinator_epoch = ending
+        batch = build_marker(*producer, commit, coordinator_epoch, self._host.clock.now_ms())
+        try:
+            partition = self._replicas.leader(*name)
+            if producer.id < 0:
+                raise KafkaError(Code.INVALID_RECORD)
+            _, end_offset, _ = partition.append(memoryview(batch), -1, from_client=False)
+        except KafkaError as error:
+            result.resolve(error.code)
+            return result
+        if name.topic == OFFSETS_TOPIC:
+            self._end_offset_commits(name.partition, producer.id, commit)
+        partition.when_committed(end_offset, result.resolve, REPLICATION_TIMEOUT_MS)
+        return result
+
+    def send(self, ending: Ending, names: Sequence[TopicPartition]) -> Later[list[TopicPartition]]:
+        """Try each partition's leader once. The reply lists those that still need a marker."""
+        remote: dict[int, list[TopicPartition]] = {}
+        local = []
+        for name in names:
+            if state := self._view.find(*name):  # or else its topic has been deleted
+                if state.leader == self._view.broker_id:
+                    local.append(name)
+                else:
+                    remote.setdefault(state.leader, []).append(name)
+        rounds: list[Later[list[TopicPartition]]] = []
+        for leader, led in remote.items():
+            rounds.append(Later())
+            self._host.tasks.spawn(self._send_to(leader, ending, led, rounds[-1]))
+        appended = [self.append(ending, name) for name in local]
+        rounds.append(Later.gather(appended, partial(_unmarked, ending, local)))
+        return Later.gather(rounds, lambda lists: [name for left in lists for name in left])
+
+    async def _send_to(
+        self,
+        leader: int,
+        ending: Ending,
+        names: list[TopicPartition],
+        result: Later[list[TopicPartition]],
+    ) -> None:
+        marker = TxnMarker(
+            producer_id=ending.producer.id,
+            producer_epoch=ending.producer.epoch,
+            transaction_result=ending.commit,
+            topics=[MarkerTopic(name=t, partition_indexes=held) for t, held in by_topic(names)],
+            coordinator_epoch=ending.coordinator_epoch,
+        )
+        try:
+            response = await self._peers.call(leader, WriteTxnMarkersRequest(markers=[marker]))
+        except OSError:
+            result.resolve(names)
+            return
+        codes = {
+            (topic.name, partition.partition_index): partition.error_code
+            for answer in response.markers
+            for topic in answer.topics
+            for partition in topic.partitions
+        }
+        answers = [codes.get(name, Code.UNKNOWN_SERVER_ERROR) for name in names]
+        result.resolve(_unmarked(ending, names, answers))
+
+
+def _unmarked(
+    ending: Ending, names: list[TopicPartition], codes: list[int]
+) -> list[TopicPartition]:
+    unmarked = []
+    for name, code in zip(names, codes, strict=True):
+        if code == Code.INVALID_PRODUCER_EPOCH:  # for good, so trying again would block the id
+            log.warning("%s has a newer epoch of producer %d", name, ending.producer.id)
+        elif code:
+            unmarked.append(name)
+    return unmarked

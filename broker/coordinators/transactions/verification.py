@@ -1,0 +1,167 @@
+"""The check before a transaction's first append to a partition, without which one could hang.
+
+A batch that is delayed until after its transaction's marker would open a transaction that no
+coordinator will ever end. So the leader asks the coordinator whether the partition is in an open
+transaction, and at the append makes sure that no marker has come since it asked.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from broker.call import Later
+from broker.cluster_view import ClusterView
+from broker.coordinators.shards import shard_of
+from broker.coordinators.transactions.coordinator import TransactionCoordinator
+from broker.coordinators.transactions.records import Identity
+from broker.peers import Peers
+from broker.replication.partition import Partition
+from host.tasks import Tasks
+from protocol.errors import Code, KafkaError, code_name
+from protocol.messages.transactions import AddPartitionsToTxnRequest, AddTopic, AddTransaction
+from protocol.names import TRANSACTIONS_TOPIC, TopicPartition, by_topic
+
+Codes: TypeAlias = dict[TopicPartition, int]
+
+TIMEOUT_MS = 5000
+MAX_POSTPONED = 10_000
+
+_REFUSALS: dict[int, str] = {
+    Code.TRANSACTION_ABORTABLE: "The partition was not added to the transaction.",
+    Code.INVALID_PRODUCER_EPOCH: "The producer has been fenced.",
+    Code.INVALID_PRODUCER_ID_MAPPING: "The transactional id does not belong to this producer.",
+    Code.INVALID_REQUEST: "The transactional id is empty.",
+}
+
+
+class Verifier:
+    def __init__(
+        self,
+        tasks: Tasks,
+        view: ClusterView,
+        peers: Peers,
+        coordinator: TransactionCoordinator,
+    ) -> None:
+        self._tasks = tasks
+        self._view = view
+        self._peers = peers
+        self._coordinator = coordinator
+        # A log takes any sequence from a producer that it does not know. So the first one that
+        # was told to retry is kept here, or the batch behind it would overtake it.
+        self._postponed: dict[tuple[TopicPartition, Identity], int] = {}
+
+    def start(
+        self,
+        transactional_id: str,
+        sender: tuple[int, int],
+        partitions: Sequence[Partition],
+        *,
+        knows_abortable: bool,
+    ) -> "Verification":
+        """Ask about those of the partitions in which the producer has no transaction open."""
+        producer = Identity(*sender)
+        check = Verification(producer, partitions, knows_abortable, self._postponed)
+        names = [partition.name for partition in partitions if not _is_open(partition, producer)]
+        topic = self._view.topics.get(TRANSACTIONS_TOPIC)
+        if not names or not topic:
+            check.answer.resolve(dict.fromkeys(names, Code.COORDINATOR_NOT_AVAILABLE))
+            return check
+        leader = topic.partitions[shard_of(transactional_id, len(topic.partitions))].leader
+        if leader == self._view.broker_id:
+            check.answer = self._coordinator.verify(transactional_id, producer, names)
+        else:
+            self._tasks.spawn(self._ask(leader, transactional_id, producer, names, check.answer))
+        return check
+
+    async def _ask(
+        self,
+        leader: int,
+        transactional_id: str,
+        producer: Identity,
+        names: list[TopicPartition],
+        answer: Later[Codes],
+    ) -> None:
+        transaction = AddTransaction(
+            transactional_id=transactional_id,
+            producer_id=producer.id,
+            producer_epoch=producer.epoch,
+            verify_only=True,
+            topics=[AddTopic(name=topic, partitions=held) for topic, held in by_topic(names)],
+        )
+        request = AddPartitionsToTxnRequest(transactions=[transaction])
+        codes: Codes = dict.fromkeys(names, Code.NETWORK_EXCEPTION)
+        try:
+            response = await self._peers.call(leader, request, TIMEOUT_MS)
+        except OSError:
+            answer.resolve(codes)
+            return
+        for result in response.results_by_transaction:
+            for topic in result.topic_results:
+                for partition in topic.results_by_partition:
+                    name = TopicPartition(topic.name, partition.partition_index)
+                    codes[name] = partition.partition_error_code
+        answer.resolve(codes)
+
+
+class Verification:
+    """One request's question. Once `answer` is done, `confirm` must precede each append."""
+
+    def __init__(
+        self,
+        producer: Identity,
+        partitions: Sequence[Partition],
+        knows_abortable: bool,
+        postponed: dict[tuple[TopicPartition, Identity], int],
+    ) -> None:
+        self.answer: Later[Codes] = Later()
+        self._producer = producer
+        self._asked_at = {p: (p.leader_epoch, p.log.end_offset) for p in partitions}
+        self._knows_abortable = knows_abortable
+        self._postponed = postponed
+
+    def confirm(self, partition: Partition, sender: tuple[int, int], sequence: int = -1) -> None:
+        """Raise KafkaError unless the batch may be appended, with no await before that.
+
+        NOT_ENOUGH_REPLICAS stands for any passing trouble: every producer retries after it.
+        """
+        producer = self._producer
+        if sender != producer:
+            problem = "The transactional batches of a request must be of one producer and epoch."
+            raise KafkaError(Code.INVALID_PRODUCER_ID_MAPPING, problem)
+        if _is_open(partition, producer):
+            return
+        known = partition.log.producers.get(producer.id)
+        leader_epoch, end_offset = self._asked_at.get(partition, (None, 0))
+        code = self.answer.response.get(partition.name, Code.TRANSACTION_ABORTABLE)
+        if code == Code.PRODUCER_FENCED or (known and known.epoch > producer.epoch):
+            code = Code.INVALID_PRODUCER_EPOCH
+        elif leader_epoch != partition.leader_epoch:
+            code = Code.FENCED_LEADER_EPOCH
+        elif not code and known and known.marker_offset >= end_offset:
+            raise KafkaError(Code.INVALID_TXN_STATE, "The transaction has ended.")
+        if reason := _REFUSALS.get(code):
+            if code == Code.TRANSACTION_ABORTABLE and not self._knows_abortable:
+                code = Code.INVALID_TXN_STATE
+            raise KafkaError(code, reason)
+        if not known and sequence >= 0:
+            self._keep_order((partition.name, producer), sequence, postpone=bool(code))
+        if code:
+            problem = f"The transaction could not be verified: {code_name(code)}."
+            raise KafkaError(Code.NOT_ENOUGH_REPLICAS, problem)
+
+    def _keep_order(
+        self, key: tuple[TopicPartition, Identity], sequence: int, *, postpone: bool
+    ) -> None:
+        postponed = self._postponed
+        first = min(sequence, postponed.pop(key, sequence))
+        if postpone or first < sequence:
+            postponed[key] = first
+            if len(postponed) > MAX_POSTPONED:
+                del postponed[next(iter(postponed))]
+        if first < sequence and not postpone:
+            problem = f"Producer {key[1].id} sent sequence number {sequence}, not {first}."
+            raise KafkaError(Code.OUT_OF_ORDER_SEQUENCE_NUMBER, problem)
+
+
+def _is_open(partition: Partition, producer: Identity) -> bool:
+    known = partition.log.producers.get(producer.id)
+    return known is not None and known.transaction_offset >= 0 and known.epoch == producer.epoch

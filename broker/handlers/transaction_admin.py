@@ -1,0 +1,147 @@
+"""DescribeProducers 0, DescribeTransactions 0 and ListTransactions 0-1."""
+
+from broker.call import Call, Later
+from broker.coordinators.machine import Step
+from broker.coordinators.transactions.coordinator import TransactionCoordinator
+from broker.coordinators.transactions.ledger import Ledger
+from broker.coordinators.transactions.records import State
+from broker.replication.replicas import Replicas
+from protocol.errors import Code, KafkaError
+from protocol.messages.transaction_admin import (
+    ActiveProducer,
+    DescribedTransaction,
+    DescribeProducersRequest,
+    DescribeProducersResponse,
+    DescribeTransactionsRequest,
+    DescribeTransactionsResponse,
+    ListedTransaction,
+    ListTransactionsRequest,
+    ListTransactionsResponse,
+    PartitionProducers,
+    TopicProducers,
+    TransactionTopic,
+)
+from protocol.names import by_topic, check_topic_name
+
+# Kafka has two more states, which last only while it writes a record.
+_STATE_NAMES = frozenset((*(state.label for state in State), "Dead", "PrepareEpochFence"))
+
+
+class TransactionAdmin:
+    def __init__(self, coordinator: TransactionCoordinator, replicas: Replicas) -> None:
+        self._coordinator = coordinator
+        self._replicas = replicas
+
+    def describe_producers(
+        self, call: Call, request: DescribeProducersRequest
+    ) -> DescribeProducersResponse:
+        # Each mention of a partition could cost all of its producers, so the first alone counts.
+        wanted = dict.fromkeys((t.name, i) for t in request.topics for i in t.partition_indexes)
+        found = by_topic((topic, self._producers(topic, index)) for topic, index in wanted)
+        return DescribeProducersResponse(
+            topics=[TopicProducers(name=name, partitions=held) for name, held in found]
+        )
+
+    def describe(
+        self, call: Call, request: DescribeTransactionsRequest
+    ) -> Later[DescribeTransactionsResponse]:
+        return Later.gather(
+            [self._describe(wanted) for wanted in dict.fromkeys(request.transactional_ids)],
+            lambda found: DescribeTransactionsResponse(transaction_states=found),
+        )
+
+    def list(self, call: Call, request: ListTransactionsRequest) -> Later[ListTransactionsResponse]:
+        states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
+        duration_ms = request.duration_filter
+        unknown = [
+            name for name in dict.fromkeys(request.state_filters) if name not in _STATE_NAMES
+        ]
+
+        def decide(ledger: Ledger, step: Step) -> ListTransactionsResponse:
+            listed = [
+                ListedTransaction(
+                    transactional_id=entry.id,
+                    producer_id=entry.status.producer.id,
+                    transaction_state=entry.status.state.label,
+                )
+                for entry in ledger.entries.values()
+                if (not states or entry.status.state.label in states)
+                and (not producer_ids or entry.status.producer.id in producer_ids)
+                and (duration_ms < 0 or step.now_ms - entry.status.started_ms > duration_ms)
+            ]
+            return ListTransactionsResponse(unknown_state_filters=(), transaction_states=listed)
+
+        def refusal(code: int) -> ListTransactionsResponse:
+            # A client does not look for another broker, but it does ask this one again.
+            return ListTransactionsResponse(
+                error_code=Code.COORDINATOR_LOAD_IN_PROGRESS,
+                unknown_state_filters=(),
+                transaction_states=(),
+            )
+
+        return Later.gather(
+            [shard.ask(decide, refusal) for shard in self._coordinator.shards.all()],
+            lambda answers: (
+                next((answer for answer in answers if answer.error_code), None)
+                or ListTransactionsResponse(
+                    unknown_state_filters=unknown,
+                    transaction_states=[t for a in answers for t in a.transaction_states],
+                )
+            ),
+        )
+
+    def _producers(self, topic: str, index: int) -> PartitionProducers:
+        try:
+            check_topic_name(topic)
+            known = self._replicas.replica(topic, index).log.producers
+        except KafkaError as error:
+            return PartitionProducers(
+                partition_index=index,
+                error_code=error.code,
+                error_message=error.message,
+                active_producers=(),
+            )
+        producers = [
+            ActiveProducer(
+                producer_id=producer_id,
+                producer_epoch=producer.epoch,
+                last_sequence=producer.last_sequence,
+                last_timestamp=producer.last_timestamp,
+                coordinator_epoch=producer.coordinator_epoch,
+                current_txn_start_offset=producer.transaction_offset,
+            )
+            for producer_id, producer in known.items()
+        ]
+        return PartitionProducers(partition_index=index, active_producers=producers)
+
+    def _describe(self, transactional_id: str) -> Later[DescribedTransaction]:
+        def refusal(code: int) -> DescribedTransaction:
+            return DescribedTransaction(
+                error_code=code,
+                transactional_id=transactional_id,
+                transaction_state="",
+                transaction_timeout_ms=0,
+                transaction_start_time_ms=0,
+                producer_id=0,
+                producer_epoch=0,
+                topics=(),
+            )
+
+        def decide(ledger: Ledger, step: Step) -> DescribedTransaction:
+            if not (entry := ledger.entries.get(transactional_id)):
+                raise KafkaError(Code.TRANSACTIONAL_ID_NOT_FOUND)
+            status = entry.status
+            return DescribedTransaction(
+                transactional_id=transactional_id,
+                transaction_state=status.state.label,
+                transaction_timeout_ms=status.timeout_ms,
+                transaction_start_time_ms=status.started_ms,
+                producer_id=status.producer.id,
+                producer_epoch=status.producer.epoch,
+                topics=[
+                    TransactionTopic(topic=topic, partitions=held)
+                    for topic, held in by_topic(entry.unmarked)
+                ],
+            )
+
+        return self._coordinator.ask(transactional_id, decide, refusal)

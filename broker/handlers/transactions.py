@@ -1,0 +1,166 @@
+"""AddPartitionsToTxn 0-5, AddOffsetsToTxn 0-4, EndTxn 0-4 and WriteTxnMarkers 0-1.
+
+Before version 2 of the first three, a fenced producer is told INVALID_PRODUCER_EPOCH.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from broker.call import Call, HangUpError, Later
+from broker.coordinators.machine import Step
+from broker.coordinators.shards import shard_of
+from broker.coordinators.transactions.coordinator import TransactionCoordinator
+from broker.coordinators.transactions.ledger import Ledger
+from broker.coordinators.transactions.markers import Ending, Markers
+from broker.coordinators.transactions.records import Identity
+from protocol.errors import Code
+from protocol.messages.transactions import (
+    AddedPartition,
+    AddedTopic,
+    AddedTransaction,
+    AddOffsetsToTxnRequest,
+    AddOffsetsToTxnResponse,
+    AddPartitionsToTxnRequest,
+    AddPartitionsToTxnResponse,
+    AddTransaction,
+    EndTxnRequest,
+    EndTxnResponse,
+    MarkedPartition,
+    MarkedTopic,
+    MarkerResult,
+    TxnMarker,
+    WriteTxnMarkersRequest,
+    WriteTxnMarkersResponse,
+)
+from protocol.names import OFFSETS_TOPIC, TopicPartition, by_topic
+
+
+class Transactions:
+    def __init__(self, coordinator: TransactionCoordinator, offsets_partitions: int) -> None:
+        """`offsets_partitions` is how many `__consumer_offsets` will have, if it is yet to come."""
+        self._coordinator = coordinator
+        self._view = coordinator.view
+        self._offsets_partitions = offsets_partitions
+
+    def add_partitions(
+        self, call: Call, request: AddPartitionsToTxnRequest
+    ) -> Later[AddPartitionsToTxnResponse]:
+        if call.version >= 4:
+            return Later.gather(
+                [self._add(call, transaction) for transaction in request.transactions],
+                lambda results: AddPartitionsToTxnResponse(results_by_transaction=results),
+            )
+        only = AddTransaction(
+            transactional_id=request.v3_and_below_transactional_id,
+            producer_id=request.v3_and_below_producer_id,
+            producer_epoch=request.v3_and_below_producer_epoch,
+            topics=request.v3_and_below_topics,
+        )
+        return Later.gather(
+            [self._add(call, only)],
+            lambda results: AddPartitionsToTxnResponse(
+                results_by_topic_v3_and_below=results[0].topic_results
+            ),
+        )
+
+    def add_offsets(
+        self, call: Call, request: AddOffsetsToTxnRequest
+    ) -> Later[AddOffsetsToTxnResponse]:
+        topic = self._view.topics.get(OFFSETS_TOPIC)
+        count = len(topic.partitions) if topic else self._offsets_partitions
+        names = [TopicPartition(OFFSETS_TOPIC, shard_of(request.group_id, count))]
+        producer = Identity(request.producer_id, request.producer_epoch)
+
+        def response(code: int) -> AddOffsetsToTxnResponse:
+            return AddOffsetsToTxnResponse(error_code=_as_known(call, code))
+
+        def decide(ledger: Ledger, step: Step) -> AddOffsetsToTxnResponse:
+            ledger.add(step, request.transactional_id, producer, names, call.peer)
+            return response(Code.NONE)
+
+        return self._coordinator.ask(request.transactional_id, decide, response)
+
+    def end(self, call: Call, request: EndTxnRequest) -> Later[EndTxnResponse]:
+        producer = Identity(request.producer_id, request.producer_epoch)
+
+        def response(code: int) -> EndTxnResponse:
+            return EndTxnResponse(error_code=_as_known(call, code))
+
+        def decide(ledger: Ledger, step: Step) -> EndTxnResponse:
+            # An EndTxn does not name its transaction, so a late copy would end the next one.
+            # A client that does still use this connection makes a new one, and is served there.
+            if ledger.has_left(request.transactional_id, producer, call.peer):
+                raise HangUpError("it sent an EndTxn after its producer had moved to another")
+            ledger.end(step, request.transactional_id, producer, request.committed)
+            return response(Code.NONE)
+
+        return self._coordinator.ask(request.transactional_id, decide, response)
+
+    def _add(self, call: Call, request: AddTransaction) -> Later[AddedTransaction]:
+        transactional_id = request.transactional_id
+        producer = Identity(request.producer_id, request.producer_epoch)
+        names = [TopicPartition(t.name, index) for t in request.topics for index in t.partitions]
+        result = partial(_added, call, transactional_id)
+        exists = self._view.has_partition
+        if not all(exists(*name) for name in names):
+            spared, unknown = Code.OPERATION_NOT_ATTEMPTED, Code.UNKNOWN_TOPIC_OR_PARTITION
+            refused: Later[AddedTransaction] = Later()
+            refused.resolve(result({name: spared if exists(*name) else unknown for name in names}))
+            return refused
+        if request.verify_only:
+            verified = self._coordinator.verify(transactional_id, producer, names)
+            return Later.gather([verified], lambda codes: result(codes[0]))
+
+        def response(code: int) -> AddedTransaction:
+            return result(dict.fromkeys(names, code))
+
+        def decide(ledger: Ledger, step: Step) -> AddedTransaction:
+            ledger.add(step, transactional_id, producer, names, call.peer)
+            return response(Code.NONE)
+
+        return self._coordinator.ask(transactional_id, decide, response)
+
+
+def write_markers(
+    markers: Markers,
+    call: Call,
+    request: WriteTxnMarkersRequest,
+) -> Later[WriteTxnMarkersResponse]:
+    """From a coordinator, or from an operator who aborts a hanging transaction."""
+
+    def write(marker: TxnMarker) -> Later[MarkerResult]:
+        producer = Identity(marker.producer_id, marker.producer_epoch)
+        ending = Ending(producer, marker.transaction_result, marker.coordinator_epoch)
+        names = dict.fromkeys(
+            TopicPartition(t.name, index) for t in marker.topics for index in t.partition_indexes
+        )
+        appended = [markers.append(ending, name) for name in names]
+        return Later.gather(appended, partial(_marked, producer.id, list(names)))
+
+    results = [write(marker) for marker in request.markers]
+    return Later.gather(results, lambda done: WriteTxnMarkersResponse(markers=done))
+
+
+def _as_known(call: Call, code: int) -> int:
+    too_new = code == Code.PRODUCER_FENCED and call.version < 2
+    return Code.INVALID_PRODUCER_EPOCH if too_new else code
+
+
+def _added(
+    call: Call, transactional_id: str, codes: Mapping[TopicPartition, int]
+) -> AddedTransaction:
+    results = by_topic(
+        (topic, AddedPartition(partition_index=index, partition_error_code=_as_known(call, code)))
+        for (topic, index), code in codes.items()
+    )
+    topics = [AddedTopic(name=name, results_by_partition=held) for name, held in results]
+    return AddedTransaction(transactional_id=transactional_id, topic_results=topics)
+
+
+def _marked(producer_id: int, names: Sequence[TopicPartition], codes: list[int]) -> MarkerResult:
+    results = by_topic(
+        (topic, MarkedPartition(partition_index=index, error_code=code))
+        for (topic, index), code in zip(names, codes, strict=True)
+    )
+    topics = [MarkedTopic(name=name, partitions=held) for name, held in results]
+    return MarkerResult(producer_id=producer_id, topics=topics)
