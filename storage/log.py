@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from host.disk import ColdReadError, Region
 from protocol.batch import CONTROL, Header, stamp
@@ -74,13 +74,8 @@ class Log:
 
     @property
     def damaged(self) -> bool:
-        """Whether records are missing. It holds across restarts, until cleared or cut away."""
+        """Whether records are missing. It holds until `begin_epoch` or a cut below the loss."""
         return self.damaged_from is not None
-
-    @damaged.setter
-    def damaged(self, _: Literal[False]) -> None:
-        with self.guard():
-            truncation.forget_damage(self)
 
     def configure(self, config: LogConfig) -> None:
         self.configured = True
@@ -307,7 +302,10 @@ class Log:
         return self.epochs.latest
 
     def begin_epoch(self, leader_epoch: int) -> None:
+        """Note an election. A leader's log is the truth, so it no longer counts as damaged."""
         self.epochs.begin(leader_epoch, self.end_offset)
+        with self.guard():
+            truncation.forget_damage(self)
 
     def end_of_epoch(self, epoch: int) -> tuple[int, int]:
         return self.epochs.end_of(epoch, self.end_offset)

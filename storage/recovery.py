@@ -96,6 +96,7 @@ class _Recovery:
         offset, producers = snapshots.newest()
         self._open_segments(segments, trusted_offset=-1 if saved_epochs is None else offset)
         end_offset = segments[-1].end_offset
+        segments[-1].aborts.cut(end_offset)
         if end_offset < offset:
             self._drop_snapshots(snapshots, end_offset)
             offset, producers = snapshots.newest()
@@ -176,7 +177,6 @@ class _Recovery:
             if findings.torn or self._lacks_its_end(segment, limit, findings):
                 self._drop_segments(segments[at + 1 :], segment)
                 del segments[at + 1 :]
-                segment.aborts.cut(segment.end_offset)
                 return
 
     def _lacks_its_end(self, segment: Segment, limit_offset: int, findings: Findings) -> bool:

@@ -116,6 +116,20 @@ async def test_the_aborts_that_overlap_a_range_are_known_after_a_restart(spoiled
 
 
 @on_a_loop
+async def test_an_abort_does_not_outlive_a_marker_that_a_crash_took():
+    rig = Rig()
+    log = await rig.start()
+    send(log, 0, transactional=True)
+    log.roll()
+    end_transaction(log, 7, False)
+    log.segments[-1].write_indexes()
+    await rig.kill()
+    rig.disk.write(path(1), b"")
+    log = await rig.start()
+    assert (log.aborted(0, 1), log.producers[7].transaction_offset) == ([], 0)
+
+
+@on_a_loop
 async def test_a_producer_expires_by_the_brokers_clock_and_never_within_a_transaction():
     rig = Rig()
     log = await rig.start()

@@ -108,13 +108,14 @@ async def test_damage_in_the_middle_costs_one_batch_which_is_set_aside(how, batc
     assert f"{file} is damaged at position {position}" in caplog.text
 
 
+@pytest.mark.parametrize("mend", [lambda log: log.begin_epoch(1), lambda log: log.truncate(22)])
 @on_a_loop
-async def test_a_log_shorter_than_its_recovery_point_is_damaged_until_that_is_cleared():
+async def test_a_log_shorter_than_its_recovery_point_is_damaged_until_it_leads_or_is_cut(mend):
     rig = await stopped()
     edit(rig, path(20), lambda data: data[: 2 * BATCH_BYTES])
     log = await rig.start()
     assert (log.end_offset, log.damaged) == (22, True)
-    log.damaged = False
+    mend(log)
     assert not (await rig.restart("kill")).damaged
 
 
