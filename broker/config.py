@@ -48,7 +48,27 @@ _SECURITY = re.compile(
     r"allow\.everyone\..*|principal\.builder\..*|delegation\.token\..*|zookeeper\.set\.acl|"
     r"security\.(inter\.broker\.protocol|providers)"
 )
-_SECURITY_OFF = ("", "false", "plaintext")
+_SECURITY_OFF = ("", "false", "none", "plaintext")
+
+# A slip in one of these names stops the start: the broker would run unprotected, or alone.
+_VITAL = (
+    "zookeeper.connect",
+    "zookeeper.set.acl",
+    "authorizer.class.name",
+    "super.users",
+    "allow.everyone.if.no.acl.found",
+    "security.inter.broker.protocol",
+    "listener.security.protocol.map",
+    "sasl.enabled.mechanisms",
+    "sasl.mechanism.inter.broker.protocol",
+    "sasl.jaas.config",
+    "ssl.client.auth",
+    "ssl.key.password",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.truststore.location",
+    "ssl.truststore.password",
+)
 
 _THROTTLE_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
 
@@ -169,6 +189,7 @@ class BrokerConfig(Settings):
         self.transactions = TransactionConfig(values)
         others = self.storage, self.controller, self.groups, self.transactions
         self.sections: tuple[Settings, ...] = self, *others
+        self._refuse_vital_slips()
         check_dynamic(given)
         if min(self.broker_id, self.node_id) >= 0 and self.broker_id != self.node_id:
             raise ConfigError("broker.id and node.id differ; set only one of them")
@@ -202,13 +223,26 @@ class BrokerConfig(Settings):
 
     def warnings(self) -> list[str]:
         """A sentence for each property that has no effect."""
-        known = {name for section in self.sections for name in section.declared}
-        known.update(name for names in BROKER_NAMES.values() for name in names)
+        known = self.known_names()
         return [
             f"Ignoring the property {name}, which klamm does not use.{suggestion(name, known)}"
             for name in self.given
             if name not in known
         ]
+
+    def known_names(self) -> set[str]:
+        known = {name for section in self.sections for name in section.declared}
+        return known.union(*BROKER_NAMES.values())
+
+    def _refuse_vital_slips(self) -> None:
+        known = self.known_names()
+        for name, value in self.given.items():
+            if name in known or value.strip().lower() in _SECURITY_OFF:
+                continue
+            dotted = re.sub("[_-]", ".", name)
+            hint = suggestion(dotted, _VITAL)
+            if hint and hint == suggestion(dotted, known.union(_VITAL)):
+                raise ConfigError(f"There is no property {name}.{hint}")
 
     def _settle_listeners(self) -> None:
         ignored = self.controller_listener_names

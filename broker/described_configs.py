@@ -6,11 +6,16 @@ from typing import Any
 from broker.config import DYNAMIC, BrokerConfig
 from controller.settings import LiveSettings
 from protocol.messages.configs import DescribedConfig, Synonym
-from protocol.settings import Setting, as_text
+from protocol.settings import Setting, as_text, string
 from storage.config import BROKER_NAMES, LogConfig
 
 # Kafka's numbers for the layers, the strongest first.
 TOPIC, THIS_BROKER, ALL_BROKERS, STATIC, DEFAULT = range(1, 6)
+
+_HOUR_MS = 3_600_000
+
+# Consoles read the version of Kafka from this.
+_PROTOCOL_VERSION = string("inter.broker.protocol.version", "3.9-IV0", "The Kafka it answers as.")
 
 
 def topic_configs(settings: LiveSettings, own: Mapping[str, str]) -> Iterator[DescribedConfig]:
@@ -18,39 +23,55 @@ def topic_configs(settings: LiveSettings, own: Mapping[str, str]) -> Iterator[De
         sources = BROKER_NAMES.get(name, ())
         layers = [Synonym(name=name, value=own[name], source=TOPIC)] if name in own else []
         layers += _broker_layers(settings, sources)
-        layers += [
-            Synonym(name=s, value=as_text(setting.default), source=DEFAULT) for s in sources[:1]
-        ]
+        layers += [_default_layer(source, setting) for source in sources[-1:]]
         value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
         yield _described(name, value, setting, layers, read_only=False)
 
 
-def broker_configs(settings: LiveSettings, config: BrokerConfig) -> Iterator[DescribedConfig]:
+def broker_configs(
+    settings: LiveSettings, config: BrokerConfig, broker_id: int
+) -> Iterator[DescribedConfig]:
+    settled = dict.fromkeys(("broker.id", "node.id"), str(broker_id))
+    settled["log.dirs"] = ",".join(config.storage.directories)
     for section in config.sections:
         for name, setting in section.declared.items():
             layers = _broker_layers(settings, [name])
-            layers.append(Synonym(name=name, value=as_text(setting.default), source=DEFAULT))
-            value = layers[0].value if name in DYNAMIC else section.text(name)
+            value = settled.get(name, section.text(name)) or None
+            if name in DYNAMIC and layers:
+                value = layers[0].value
+            # Some defaults depend on the mode, and show only in the value.
+            default = (as_text(setting.default) or None) if layers else value
+            layers.append(Synonym(name=name, value=default, source=DEFAULT))
             yield _described(name, value, setting, layers, read_only=name not in DYNAMIC)
-    for topic_name, names in BROKER_NAMES.items():
-        setting = LogConfig.declared[topic_name]
-        for name in names:
-            layers = _broker_layers(settings, [name])
-            if name == names[0]:  # the others give the same setting in coarser units
-                layers.append(Synonym(name=name, value=as_text(setting.default), source=DEFAULT))
-                value = settings.defaults.text(topic_name)
-            else:
-                value = layers[0].value if layers else None
-            yield _described(name, value, setting, layers, read_only=name not in DYNAMIC)
+    yield from _log_defaults(settings)
+    fact = _PROTOCOL_VERSION
+    yield _described(fact.name, fact.default, fact, [], read_only=True)
 
 
 def cluster_configs(settings: LiveSettings, config: BrokerConfig) -> Iterator[DescribedConfig]:
     """What has been set for all brokers at once."""
-    for described in broker_configs(settings, config):
+    for described in broker_configs(settings, config, config.broker_id):
         if (value := settings.of_all_brokers.get(described.name)) is not None:
             described.value, described.config_source = value, ALL_BROKERS
-            described.synonyms = [s for s in described.synonyms if s.source >= ALL_BROKERS]
+            described.synonyms = [s for s in described.synonyms if s.source == ALL_BROKERS]
             yield described
+
+
+def _log_defaults(settings: LiveSettings) -> Iterator[DescribedConfig]:
+    """Of several units only the coarsest has a default: tools take the first that is not null."""
+    for topic_name, names in BROKER_NAMES.items():
+        setting = LogConfig.declared[topic_name]
+        for name in names:
+            layers = _broker_layers(settings, [name])
+            if name == names[-1]:
+                layers.append(_default_layer(name, setting))
+            value = layers[0].value if layers else None
+            yield _described(name, value, setting, layers, read_only=name not in DYNAMIC)
+
+
+def _default_layer(name: str, setting: Setting[Any]) -> Synonym:
+    default = setting.default // _HOUR_MS if name.endswith(".hours") else setting.default
+    return Synonym(name=name, value=as_text(default), source=DEFAULT)
 
 
 def _broker_layers(settings: LiveSettings, names: Sequence[str]) -> list[Synonym]:

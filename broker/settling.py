@@ -31,20 +31,26 @@ async def settle(
             "correct zookeeper.connect, or run `klamm migrate` if this was a standalone broker."
         )
     await founding.lay_out(session)
-    if not cluster_id and not owner:
+    if not cluster_id and not adopt:
         cluster_id = await founding.found(session, uuid_text(host.new_uuid()))
     broker_id = config.broker_id
     if broker_id < 0:
         above = config.reserved_broker_max_id
         broker_id = owner.broker_id if owner else await founding.generate_broker_id(session, above)
-    identity = Identity(cluster_id or (owner.cluster_id if owner else ""), broker_id)
+    identity = Identity(cluster_id or _claimed_cluster(host, owner), broker_id)
     logs.claim(identity)
     await logs.load(LogConfig(log_defaults(config.given)))
     if not cluster_id:
-        _name_topics(host, logs)
-        await founding.adopt(session, broker_id, logs.all(), logs.highest_producer_id())
+        if logs.all():
+            _name_topics(host, logs)
+            await founding.adopt(session, broker_id, logs.all(), logs.highest_producer_id())
         await founding.found(session, identity.cluster_id)
     return identity
+
+
+def _claimed_cluster(host: Host, owner: Identity | None) -> str:
+    """Partitions that were copied without their meta.properties found a new cluster."""
+    return owner.cluster_id if owner else uuid_text(host.new_uuid())
 
 
 def _name_topics(host: Host, logs: Logs) -> None:

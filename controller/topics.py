@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 MAX_PARTITIONS_IN_A_REQUEST = 10_000
 MAX_REPLICAS_IN_A_TOPIC = 60_000  # its assignment must fit into one znode
 
+_KRAFT_TOPIC = "__cluster_metadata"  # storage takes a folder of this name for Kafka's own
+
 
 class Planner:
     """Plans the topics of one request. Its methods raise KafkaError."""
@@ -35,6 +37,8 @@ class Planner:
     def create(self, wanted: NewTopic) -> tuple[list[PartitionState], dict[str, str]]:
         """The partitions and settings of a new topic."""
         check_topic_name(wanted.name)
+        if wanted.name == _KRAFT_TOPIC:
+            raise KafkaError(Code.INVALID_REQUEST, f"The name {_KRAFT_TOPIC} is reserved.")
         if wanted.name in self._cluster.topics:
             raise KafkaError(Code.TOPIC_ALREADY_EXISTS, f"Topic '{wanted.name}' already exists.")
         if rival := self._taken.get(wanted.name.replace(".", "_")):

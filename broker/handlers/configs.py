@@ -1,5 +1,6 @@
 """DescribeConfigs, AlterConfigs and IncrementalAlterConfigs. Any broker serves them for a topic."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from protocol.errors import Code, KafkaError
 from protocol.messages import configs as wire
 from protocol.names import check_topic_name
 from protocol.properties import ConfigError
-from protocol.settings import Kind, split
+from protocol.settings import Kind, split, suggestion
 from storage.config import BROKER_NAMES, LogConfig
 
 TOPIC, BROKER = 2, 4
@@ -55,6 +56,7 @@ class Configs:
                     config.documentation if request.include_documentation else None
                 )
             results.append(result)
+            await asyncio.sleep(0)  # consoles ask for thousands of topics at once
         return wire.DescribeConfigsResponse(results=results)
 
     async def replace(
@@ -79,7 +81,8 @@ class Configs:
         if resource.resource_type == TOPIC:
             return described_configs.topic_configs(self._settings, own)
         if resource.resource_name:
-            return described_configs.broker_configs(self._settings, self._config)
+            broker_id = self._view.broker_id
+            return described_configs.broker_configs(self._settings, self._config, broker_id)
         return described_configs.cluster_configs(self._settings, self._config)
 
     async def _alter(
@@ -95,6 +98,8 @@ class Configs:
                 names = {config.name for config in resource.configs}
                 if mentions[kind, name] > 1 or len(names) < len(resource.configs):
                     raise KafkaError(Code.INVALID_REQUEST, "A resource or setting is named twice.")
+                if kind == TOPIC and not name:
+                    raise KafkaError(Code.INVALID_REQUEST, "Topics' defaults belong to brokers.")
                 if dry_run:
                     checked(await self._settings.read(self._entity(resource)))
                 else:
@@ -125,8 +130,8 @@ class Configs:
         if resource.resource_type == TOPIC:
             check_settings(resource.resource_name, new)
         elif fixed := [name for name in new if name not in DYNAMIC]:
-            problem = f"Cannot update these configs dynamically: {', '.join(fixed)}"
-            raise KafkaError(Code.INVALID_REQUEST, problem)
+            problem = f"Cannot update these configs dynamically: {', '.join(fixed)}."
+            raise KafkaError(Code.INVALID_REQUEST, problem + _alternative(fixed[0]))
         else:
             try:
                 check_dynamic(new)
@@ -160,6 +165,13 @@ class Configs:
         if not setting or setting.kind != Kind.LIST:
             raise KafkaError(Code.INVALID_CONFIG, f"{name} is not a list.")
         return split(own.get(name, self._settings.defaults.text(topic_name) or ""))
+
+
+def _alternative(name: str) -> str:
+    for topic_name, names in BROKER_NAMES.items():
+        if name == topic_name or name in names:
+            return f" Use {names[0]}."
+    return suggestion(name, DYNAMIC)
 
 
 def _replaced(configs: Sequence[wire.ConfigValue], old: dict[str, str]) -> dict[str, str]:

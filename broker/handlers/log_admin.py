@@ -5,7 +5,7 @@ from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_admin as wire
-from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic, check_topic_name
+from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic
 from storage.logs import DirectoryReport, Logs
 
 _HIGH_WATERMARK = -1
@@ -61,11 +61,19 @@ class LogAdmin:
     def _move(self, name: TopicPartition, path: str) -> wire.MovedPartition:
         result = wire.MovedPartition(partition_index=name.partition)
         try:
-            check_topic_name(name.topic)
+            self._check_exists(name)
             self._logs.move(name, path)
         except KafkaError as error:
             result.error_code = error.code
         return result
+
+    def _check_exists(self, name: TopicPartition) -> None:
+        """It need not be here yet: a reassignment names the directory ahead of the replica."""
+        try:
+            self._replicas.replica(*name)
+        except KafkaError as error:
+            if error.code == Code.UNKNOWN_TOPIC_OR_PARTITION:
+                raise
 
 
 async def _trim(partition: Partition, offset: int) -> None:

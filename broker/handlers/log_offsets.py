@@ -157,7 +157,7 @@ class _Lookup:
             for segment in log.segments
             if timestamp == wire.LATEST or segment.max_timestamp <= timestamp
         ]
-        if timestamp == wire.LATEST:
+        if timestamp == wire.LATEST or timestamp >= log.host.clock.now_ms():
             starts.append(self._end_offset)
         return sorted({start for start in starts if start <= self._end_offset}, reverse=True)
 

@@ -17,7 +17,8 @@ from protocol.wire import NO_UUID
 _TOPIC_OPERATIONS = sum(1 << operation for operation in (3, 4, 5, 6, 7, 8, 10, 11))
 _CLUSTER_OPERATIONS = sum(1 << operation for operation in (5, 7, 8, 9, 10, 11, 12))
 
-_BROKER_ENDPOINTS = 1
+_BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
+_UNSUPPORTED_ENDPOINT_TYPE = 115
 
 
 class Metadata:
@@ -26,7 +27,7 @@ class Metadata:
         self._auto_create = auto_create
 
     def metadata(self, call: Call, request: MetadataRequest) -> Answer[MetadataResponse]:
-        names = dict.fromkeys(wanted.name for wanted in request.topics or ())
+        names = dict.fromkeys(t.name for t in request.topics or () if t.topic_id == NO_UUID)
         unknown = [name for name in names if name is not None and name not in self._view.topics]
         codes = {name: _why_unknown(name) for name in unknown}
         if request.allow_auto_topic_creation and self._auto_create.enabled:
@@ -40,7 +41,10 @@ class Metadata:
     ) -> wire.DescribeClusterResponse:
         response = wire.DescribeClusterResponse(cluster_id=self._view.cluster_id, brokers=[])
         if request.endpoint_type != _BROKER_ENDPOINTS:
-            response.error_code = Code.MISMATCHED_ENDPOINT_TYPE
+            exists = request.endpoint_type == _CONTROLLER_ENDPOINTS
+            response.error_code = (
+                Code.MISMATCHED_ENDPOINT_TYPE if exists else _UNSUPPORTED_ENDPOINT_TYPE
+            )
             response.error_message = "This cluster has only broker endpoints."
             return response
         response.controller_id = self._view.controller_id
@@ -66,14 +70,15 @@ class Metadata:
         if request.topics is None or (not call.version and not request.topics):
             asked = [(name, NO_UUID) for name in view.topics]
         else:
-            asked = [(t.name or view.names.get(t.topic_id, ""), t.topic_id) for t in request.topics]
+            asked = [self._resolve(wanted) for wanted in request.topics]
         topics = []
         for name, topic_id in dict.fromkeys(asked):
             if known := view.topics.get(name):
                 topics.append(self._topic(name, known, brokers))
-            elif name or topic_id == NO_UUID:
+            elif topic_id == NO_UUID:
                 code = codes.get(name, Code.UNKNOWN_TOPIC_OR_PARTITION)
                 topics.append(TopicMetadata(error_code=code, name=name, partitions=[]))
+                topics[-1].is_internal = name in INTERNAL_TOPICS
             else:
                 code = Code.UNKNOWN_TOPIC_ID
                 topics.append(TopicMetadata(error_code=code, topic_id=topic_id, partitions=[]))
@@ -88,6 +93,12 @@ class Metadata:
         if request.include_cluster_authorized_operations:
             response.cluster_authorized_operations = _CLUSTER_OPERATIONS
         return response
+
+    def _resolve(self, wanted: wire.WantedTopic) -> tuple[str, bytes]:
+        """An id wins over a name, which may have passed to a newer topic."""
+        if wanted.topic_id == NO_UUID:
+            return wanted.name or "", NO_UUID
+        return self._view.names.get(wanted.topic_id, ""), wanted.topic_id
 
     def _brokers(self, call: Call) -> dict[int, wire.BrokerMetadata]:
         return {

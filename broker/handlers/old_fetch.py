@@ -1,20 +1,28 @@
-"""Fetch 0 to 3, whose clients know only message formats 0 and 1: their records are converted."""
+"""Fetch 0 to 3, whose clients know only message formats 0 and 1: their records are converted.
 
-from typing import cast
+The ordinary fetch finds the partitions that have news, and each of those then converts its share.
+Markers and empty batches have no old form, so a consumer cannot move past them by itself: the
+conversion goes on to the next record.
+"""
+
+import asyncio
 
 from broker.call import Call, Later
 from broker.replication.replicas import Replicas
-from host.disk import Region
 from protocol import legacy
+from protocol.batch import batches
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchedPartition, FetchRequest, FetchResponse
+from storage.log import Log
 
-_MAX_BYTES = 256 << 10  # converting holds up the loop for microseconds a record
+_MAX_BYTES = 16 << 20  # a converted response is held in memory
+_SHARED_BYTES = 256 << 10  # converting holds up the loop for microseconds a record
+_IDLE_MS = 100
 
 
 def limit(request: FetchRequest) -> None:
     request.max_bytes = min(request.max_bytes, _MAX_BYTES)
-    request.min_bytes = min(request.min_bytes, _MAX_BYTES // 2)
+    request.min_bytes = min(request.min_bytes, _SHARED_BYTES)
 
 
 async def convert(
@@ -25,24 +33,34 @@ async def convert(
 ) -> FetchResponse:
     response = await answer.wait() if isinstance(answer, Later) else answer
     offsets = {(t.topic, p.partition): p.fetch_offset for t in request.topics for p in t.partitions}
-    for topic in response.responses:
-        for result in topic.partitions:
-            if result.records:
-                key = topic.topic, result.partition_index
-                await _convert(result, replicas, key, offsets[key], magic=int(call.version >= 2))
+    found = [(t.topic, r) for t in response.responses for r in t.partitions if r.records]
+    for topic, result in found:
+        key = topic, result.partition_index
+        share_bytes = min(len(result.records or b""), _SHARED_BYTES // len(found))
+        result.records = memoryview(b"")
+        try:
+            log = replicas.replica(*key).log
+            await _convert(result, log, offsets[key], share_bytes, magic=int(call.version >= 2))
+        except KafkaError as error:
+            unheard_of = error.code == Code.KAFKA_STORAGE_ERROR
+            result.error_code = Code.NOT_LEADER_OR_FOLLOWER if unheard_of else error.code
+    if found and not any(result.records or result.error_code for _, result in found):
+        # The logs end in markers. An answer at once would have the consumer spin.
+        await asyncio.sleep(min(request.max_wait_ms, _IDLE_MS) / 1000)
     return response
 
 
 async def _convert(
-    result: FetchedPartition, replicas: Replicas, key: tuple[str, int], offset: int, magic: int
+    result: FetchedPartition, log: Log, offset: int, max_bytes: int, magic: int
 ) -> None:
-    region, result.records = cast(Region, result.records), memoryview(b"")
-    try:
-        if not replicas.replica(*key).log.config.message_downconversion_enable:
-            raise KafkaError(Code.UNSUPPORTED_VERSION)
-        data = await region.load(0, len(region))
-        result.records = memoryview(legacy.to_message_set(data, magic, offset))
-    except KafkaError as error:
-        result.error_code = error.code
-    except OSError:
-        result.error_code = Code.NOT_LEADER_OR_FOLLOWER  # these clients know no storage error
+    if not log.config.message_downconversion_enable:
+        raise KafkaError(Code.UNSUPPORTED_VERSION)
+    while not result.records and offset < result.high_watermark:
+        data = await log.load(offset, max_bytes)
+        visible = [h for h, _ in batches(data) if h.last_offset < result.high_watermark]
+        if not visible:
+            return
+        size_bytes = sum(header.size_bytes for header in visible)
+        result.records = memoryview(legacy.to_message_set(data[:size_bytes], magic, offset))
+        offset = visible[-1].last_offset + 1
+        max_bytes = min(2 * max_bytes + size_bytes, _SHARED_BYTES)

@@ -37,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
     try:
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
+        config.storage.directories = _absolute(config.storage.directories)
         asyncio.run(_serve(config))
     except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
         print(f"klamm serve: {error}", file=sys.stderr)
@@ -44,6 +45,13 @@ def run(args: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
+    """Kafka's tools refuse a relative path. A process's own lock would not reveal an alias."""
+    if len(set(map(os.path.realpath, directories))) < len(directories):
+        raise ConfigError("log.dirs names one directory twice, by different paths")
+    return tuple(map(os.path.abspath, directories))
 
 
 async def _serve(config: BrokerConfig) -> None:
