@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import backlog, compaction, failover, replication, single
+from benchmarks import backlog, compaction, failover, replication, single, transactions
 from benchmarks.frame import Run
 from tests.support.cache import cache_directory
 from tests.support.processes import MissingProgramError
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "compaction": compaction,
     "replication": replication,
     "failover": failover,
+    "transactions": transactions,
 }
 
 
