@@ -10,6 +10,7 @@ _COMMANDS = {
     "serve": "run a broker",
     "cluster": "run ZooKeeper and several brokers on this machine",
     "migrate": "copy a stopped standalone broker's metadata into an empty ZooKeeper",
+    "spark": "run a job of the data pipeline on Spark",
     "dump": "print and verify segments and indexes",
 }
 

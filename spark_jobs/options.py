@@ -1,0 +1,212 @@
+"""The command line of every job. Nothing here needs pyspark, so mistakes are found at once."""
+
+from argparse import ArgumentParser, Namespace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from spark_jobs import arguments
+from spark_jobs.errors import JobError
+
+DEFAULT_WATERMARK_MS = 600_000
+SIDES = ("left", "right")
+
+_FORMATS = ("json", "avro", "confluent-avro", "text")
+_LIST: dict[str, Any] = {"type": arguments.items, "action": "extend", "default": []}
+_PAIRS: dict[str, Any] = {"type": arguments.pair, "action": "append", "default": []}
+_LENGTH: dict[str, Any] = {"type": arguments.length_ms, "metavar": "DURATION"}
+_TOPIC: dict[str, Any] = {"type": arguments.topic, "metavar": "TOPIC"}
+
+
+def add_jobs(parser: ArgumentParser) -> None:
+    jobs = parser.add_subparsers(dest="job", metavar="JOB")
+    for add in (_ingest, _aggregate, _transform, _join, _snapshot, _replay):
+        job = jobs.add_parser(
+            add.__name__[1:], help=add.__doc__, description=add.__doc__, allow_abbrev=False
+        )
+        job.set_defaults(
+            **dict.fromkeys(("output", "output_topic", "dead_letter_topic", "topic_pattern", "end"))
+        )
+        add(job)
+        _running(job)
+        _connection(job)
+
+
+def settle(args: Namespace) -> None:
+    """Refuse options that contradict each other, and give times their zone."""
+    if args.job == "join":
+        args.topics = [args.left_topic, args.right_topic]
+    args.topics = list(dict.fromkeys(args.topics or ()))
+    for name in ("start", "end"):
+        moment = getattr(args, name)
+        if isinstance(moment, datetime) and moment.tzinfo is None:
+            setattr(args, name, moment.replace(tzinfo=args.time_zone))
+    if args.job == "replay":
+        return
+    if args.once and args.interval is not None:
+        raise JobError("--once runs its batches without a pause, so leave out --interval")
+    for topic in (args.output_topic, args.dead_letter_topic):
+        if topic in args.topics:
+            raise JobError(f"the job would read what it writes to {topic}: choose another topic")
+    if args.output_topic and args.output_topic == args.dead_letter_topic:
+        raise JobError("results and dead letters need a topic each")
+
+
+def _ingest(job: ArgumentParser) -> None:
+    """topics into date-partitioned Parquet, exactly once"""
+    _topics(job)
+    _values(job)
+    _time_field(job, "the field that gives a record's date")
+    job.add_argument("--output", required=True, metavar="PATH", help="a folder for the Parquet")
+    job.add_argument(
+        "--keep-value",
+        action="store_true",
+        help="keep each value's bytes too, for an exact replay (Avro's are always kept)",
+    )
+
+
+def _aggregate(job: ArgumentParser) -> None:
+    """aggregates over event-time windows, into a topic"""
+    _topics(job)
+    _values(job)
+    _time_field(job, "the field with the event's time")
+    _watermark(job)
+    shape = job.add_mutually_exclusive_group(required=True)
+    shape.add_argument("--window", **_LENGTH, help="the length of a window, such as '1 minute'")
+    shape.add_argument("--session-gap", **_LENGTH, help="the silence that ends a session")
+    job.add_argument("--slide", **_LENGTH, help="how often a window starts, if windows overlap")
+    job.add_argument("--group-by", **_LIST, metavar="FIELDS", help="fields or SQL expressions")
+    job.add_argument(
+        "--agg", **_LIST, required=True, metavar="SQL", help="such as 'sum(amount) AS total'"
+    )
+    job.add_argument(
+        "--dedupe-by", **_LIST, metavar="FIELDS", help="count records that share these once"
+    )
+    job.add_argument(
+        "--emit",
+        choices=("updates", "final"),
+        help="each change (the default), or each window once it has closed (always, for sessions)",
+    )
+    job.add_argument("--output-topic", **_TOPIC, required=True)
+
+
+def _transform(job: ArgumentParser) -> None:
+    """your own SQL or function, into a topic or Parquet"""
+    _topics(job)
+    _values(job)
+    logic = job.add_mutually_exclusive_group(required=True)
+    logic.add_argument("--sql", help="a query over the table `records`")
+    logic.add_argument("--function", metavar="module:name", help="from DataFrame to DataFrame")
+    output = job.add_mutually_exclusive_group(required=True)
+    output.add_argument("--output-topic", **_TOPIC)
+    output.add_argument("--output", metavar="PATH", help="a folder for the Parquet")
+    job.add_argument("--partition-by", **_LIST, metavar="COLUMNS", help="with --output")
+    job.add_argument(
+        "--output-mode",
+        choices=("append", "update", "complete"),
+        default="append",
+        help="Spark's, for logic that aggregates (default: append)",
+    )
+
+
+def _join(job: ArgumentParser) -> None:
+    """two topics on a key within a time bound, into a topic"""
+    _values(job)
+    _time_field(job, "the field with the event's time")
+    for side in SIDES:
+        job.add_argument(f"--{side}-topic", **_TOPIC, required=True)
+        own = "for this side alone"
+        job.add_argument(f"--{side}-format", choices=_FORMATS, help=own)
+        job.add_argument(f"--{side}-schema", metavar="DDL", help=own)
+        job.add_argument(f"--{side}-avro-schema", type=Path, metavar="FILE", help=own)
+        job.add_argument(f"--{side}-time-field", metavar="FIELD", help=own)
+    job.add_argument(
+        "--on", **_LIST, metavar="FIELDS", help="FIELD or LEFT=RIGHT (default: the record's key)"
+    )
+    job.add_argument("--within", **_LENGTH, required=True, help="how far apart a pair may be")
+    job.add_argument("--type", choices=("inner", "left", "right", "full"), default="inner")
+    _watermark(job)
+    job.add_argument("--output-topic", **_TOPIC, required=True)
+
+
+def _snapshot(job: ArgumentParser) -> None:
+    """a compacted topic as a Parquet table of current values"""
+    _topics(job)
+    _values(job)
+    job.add_argument("--output", required=True, metavar="PATH", help="a folder for the table")
+
+
+def _replay(job: ArgumentParser) -> None:
+    """a range of time or offsets, from topics or an archive, into a topic"""
+    _topics(job, required=False)
+    job.add_argument("--archive", metavar="PATH", help="read this output of ingest, not the topics")
+    job.add_argument(
+        "--end",
+        type=arguments.position,
+        default="latest",
+        metavar="POSITION",
+        help="the first position that is left out (default: latest)",
+    )
+    job.add_argument("--output-topic", **_TOPIC, required=True)
+    job.add_argument(
+        "--keep-partitions", action="store_true", help="write to the same partition numbers"
+    )
+
+
+def _topics(job: ArgumentParser, *, required: bool = True) -> None:
+    choice = job.add_mutually_exclusive_group(required=required)
+    choice.add_argument("--topics", type=arguments.topics, action="extend", metavar="A,B")
+    choice.add_argument("--topic-pattern", metavar="REGEX", help="matches whole names")
+
+
+def _values(job: ArgumentParser) -> None:
+    add = job.add_argument_group("values").add_argument
+    add("--format", choices=_FORMATS, help="default: json, or avro with --avro-schema")
+    add("--schema", metavar="DDL", help="JSON's fields, as 'id LONG, …' (default: inferred)")
+    add("--avro-schema", type=Path, metavar="FILE", help="the schema that the writer used")
+    add("--dead-letter-topic", **_TOPIC, help="for what does not parse (default: count and skip)")
+
+
+def _time_field(job: ArgumentParser, meaning: str) -> None:
+    job.add_argument("--time-field", metavar="FIELD", help=f"{meaning} (default: its timestamp)")
+
+
+def _watermark(job: ArgumentParser) -> None:
+    job.add_argument(
+        "--watermark",
+        type=arguments.duration_ms,
+        default=DEFAULT_WATERMARK_MS,
+        metavar="DURATION",
+        help="how far behind the newest event a record may be (default: 10 minutes)",
+    )
+
+
+def _running(job: ArgumentParser) -> None:
+    add = job.add_argument_group("running").add_argument
+    add("--checkpoint", required=True, metavar="PATH", help="a folder for this job's progress")
+    add("--once", action="store_true", help="work off what is there, then stop")
+    add(
+        "--start",
+        type=arguments.position,
+        default="earliest",
+        metavar="POSITION",
+        help="for a new checkpoint: earliest (the default), latest, a time, an offset, or JSON",
+    )
+    add("--max-records-per-batch", type=arguments.count, metavar="N", help="the rate limit")
+    add("--interval", type=arguments.duration_ms, metavar="DURATION", help="between batches")
+    add("--group", help="the consumer group that shows the lag (default: spark-JOB-OUTPUT)")
+    add("--time-zone", type=arguments.zone, default=UTC, metavar="ZONE", help="default: UTC")
+
+
+def _connection(job: ArgumentParser) -> None:
+    group = job.add_argument_group("Kafka and Spark")
+    add = group.add_argument
+    add("--bootstrap-server", default="localhost:9092", metavar="HOST:PORT,…")
+    add("--kafka-option", **_PAIRS, metavar="name=value", help="a property of Kafka's clients")
+    add("--kafka-config", type=Path, metavar="FILE", help="a file of such properties")
+    add("--master", metavar="URL", help="default: local[*], or that of spark-submit")
+    add("--conf", **_PAIRS, metavar="name=value", help="a setting of Spark")
+    add("--log-level", choices=("ERROR", "WARN", "INFO", "DEBUG"), help="show Spark's own log")
+    connector = group.add_mutually_exclusive_group().add_argument
+    connector("--maven-mirror", metavar="URL", help="where to fetch Spark's Kafka connector")
+    connector("--connector-jars", type=Path, metavar="DIR", help="its jars, so as to fetch nothing")
