@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench soak
+.PHONY: run demo test lint bench soak
 
 run: .venv/.run
 	$(BIN)/klamm serve config/standalone.properties
+
+demo: .venv/.spark
+	$(BIN)/python -m demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -28,6 +31,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+.venv/.spark: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[spark]'
+	touch $@ .venv/.run
+
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@ .venv/.run
+	touch $@ .venv/.run .venv/.spark
