@@ -2,8 +2,8 @@
 
 A librdkafka producer puts ten 100-byte records in each transaction, spread over the partitions.
 With offsets, it also commits a group's offset in each, as a read-process-write application does.
-Kafka answers CONCURRENT_TRANSACTIONS while it writes the last transaction's markers, so the
-client's back-off matters: both its default and the least that it takes are measured.
+Kafka answers CONCURRENT_TRANSACTIONS while it writes the last transaction's markers, and the
+client's pause before it retries counts against Kafka's rate. Broker CPU shows the work alone.
 """
 
 import time
@@ -27,7 +27,6 @@ REPLICATED = {
     "transaction.state.log.min.isr": 2,
     "min.insync.replicas": 2,
 }
-QUICK_RETRY = {"retry.backoff.ms": 1}
 
 
 def measure(run: Run) -> Table:
@@ -53,28 +52,21 @@ def under_load(run: Run, brokers: Sequence[Server]) -> Figures:
     place = "one broker" if len(brokers) == 1 else "three brokers"
     duration_s = DURATION_S * run.scale
     with passing_topic(brokers) as topic:
-        plain, _ = commit(brokers, topic, duration_s, {}, offsets=False)
-        quick, _ = commit(brokers, topic, duration_s, QUICK_RETRY, offsets=False)
-        full, used_ms = commit(brokers, topic, duration_s, QUICK_RETRY, offsets=True)
+        plain, _ = commit(brokers, topic, duration_s, offsets=False)
+        full, used_ms = commit(brokers, topic, duration_s, offsets=True)
     return {
-        f"{place}, default back-off, commits/s": plain,
-        f"{place}, 1 ms back-off, commits/s": quick,
-        f"{place}, 1 ms back-off, with offsets, commits/s": full,
+        f"{place}, commits/s": plain,
+        f"{place}, with offsets, commits/s": full,
         f"{place}, broker CPU for those, ms/commit": used_ms,
     }
 
 
 def commit(
-    brokers: Sequence[Server],
-    topic: str,
-    duration_s: float,
-    settings: dict[str, int],
-    *,
-    offsets: bool,
+    brokers: Sequence[Server], topic: str, duration_s: float, *, offsets: bool
 ) -> tuple[float, float]:
     """Commits a second, and the brokers' CPU milliseconds for each."""
     common = {"bootstrap.servers": brokers[0].address, "socket.nagle.disable": True}
-    producer = Producer({**common, **settings, "transactional.id": topic})
+    producer = Producer({**common, "transactional.id": topic})
     consumer = Consumer({**common, "group.id": topic})
 
     def transact(number: int) -> None:
