@@ -86,7 +86,9 @@ class InternalTopic(NamedTuple):
 class BrokerConfig(Settings):
     broker_id = integer("broker.id", -1, "This broker's id; -1 takes or makes one.", least=-1)
     node_id = integer("node.id", -1, "Another name for broker.id.", least=-1)
-    reserved_broker_max_id = integer("reserved.broker.max.id", 1000, "Ids are made above this.")
+    reserved_broker_max_id = integer(
+        "reserved.broker.max.id", 1000, "Ids that are made lie above this."
+    )
     rack = string("broker.rack", None, "A partition's replicas go to different racks.")
 
     listeners = items(
@@ -134,15 +136,17 @@ class BrokerConfig(Settings):
     replica_fetch_wait_max_ms = integer(
         "replica.fetch.wait.max.ms", 500, "How long a follower's fetch waits for records."
     )
-    replica_fetch_min_bytes = integer("replica.fetch.min.bytes", 1, "How much it waits for.")
+    replica_fetch_min_bytes = integer(
+        "replica.fetch.min.bytes", 1, "How many bytes a follower waits for."
+    )
     replica_fetch_max_bytes = integer(
-        "replica.fetch.max.bytes", 1 << 20, "How much it takes of one partition."
+        "replica.fetch.max.bytes", 1 << 20, "How much a follower fetches of one partition."
     )
     replica_fetch_response_max_bytes = integer(
-        "replica.fetch.response.max.bytes", 10 << 20, "How much it takes in all."
+        "replica.fetch.response.max.bytes", 10 << 20, "How much a follower fetches in all."
     )
     replica_fetch_backoff_ms = integer(
-        "replica.fetch.backoff.ms", 1000, "Its longest pause after an error.", least=1
+        "replica.fetch.backoff.ms", 1000, "A follower's longest pause after an error.", least=1
     )
     leader_throttled_rate = long(
         _THROTTLE_RATES[0], MAX_LONG, "Bytes a second that throttled replicas are sent.", least=1
@@ -155,10 +159,10 @@ class BrokerConfig(Settings):
         "offsets.topic.num.partitions", 50, "The partitions of __consumer_offsets.", least=1
     )
     offsets_replication_factor = integer(
-        "offsets.topic.replication.factor", 3, "Its replicas.", least=1, most=32_767
+        "offsets.topic.replication.factor", 3, "The offsets topic's replicas.", least=1, most=32_767
     )
     offsets_segment_bytes = integer(
-        "offsets.topic.segment.bytes", 100 << 20, "Its segments' size.", least=14
+        "offsets.topic.segment.bytes", 100 << 20, "The offsets topic's segment size.", least=14
     )
     transactions_partitions = integer(
         "transaction.state.log.num.partitions",
@@ -167,13 +171,20 @@ class BrokerConfig(Settings):
         least=1,
     )
     transactions_replication_factor = integer(
-        "transaction.state.log.replication.factor", 3, "Its replicas.", least=1, most=32_767
+        "transaction.state.log.replication.factor",
+        3,
+        "The transaction log's replicas.",
+        least=1,
+        most=32_767,
     )
     transactions_min_isr = integer(
-        "transaction.state.log.min.isr", 2, "Its min.insync.replicas.", least=1
+        "transaction.state.log.min.isr", 2, "The transaction log's min.insync.replicas.", least=1
     )
     transactions_segment_bytes = integer(
-        "transaction.state.log.segment.bytes", 100 << 20, "Its segments' size.", least=14
+        "transaction.state.log.segment.bytes",
+        100 << 20,
+        "The transaction log's segment size.",
+        least=14,
     )
 
     def __init__(self, given: Mapping[str, str]) -> None:
