@@ -70,6 +70,9 @@ _VITAL = (
     "ssl.truststore.password",
 )
 
+# A new coordinator replays the whole active segment, which is never compacted.
+_REPLAYED_SEGMENT_BYTES = 8 << 20
+
 _THROTTLE_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
 
 # The properties that can change while the broker runs.
@@ -162,7 +165,10 @@ class BrokerConfig(Settings):
         "offsets.topic.replication.factor", 3, "The offsets topic's replicas.", least=1, most=32_767
     )
     offsets_segment_bytes = integer(
-        "offsets.topic.segment.bytes", 100 << 20, "The offsets topic's segment size.", least=14
+        "offsets.topic.segment.bytes",
+        _REPLAYED_SEGMENT_BYTES,
+        "The offsets topic's segment size.",
+        least=14,
     )
     transactions_partitions = integer(
         "transaction.state.log.num.partitions",
@@ -182,7 +188,7 @@ class BrokerConfig(Settings):
     )
     transactions_segment_bytes = integer(
         "transaction.state.log.segment.bytes",
-        100 << 20,
+        _REPLAYED_SEGMENT_BYTES,
         "The transaction log's segment size.",
         least=14,
     )

@@ -11,6 +11,7 @@ from controller.settings import KEEP_EVERYTHING
 from controller.store import Create, Operation, Put, RefusedError, Session
 from controller.store.bulk import write_in_steps
 from protocol.names import INTERNAL_TOPICS, TopicPartition
+from protocol.properties import ConfigError
 from storage.log import Log
 
 log = logging.getLogger(__name__)
@@ -20,10 +21,14 @@ _PRODUCER_ID_MARGIN = 1_000_000
 
 
 async def read_cluster_id(session: Session) -> str | None:
-    """None if the store holds no cluster."""
+    """None if the store holds no cluster. Raises ConfigError if it holds half of one."""
     await session.catch_up()
     [node] = await session.get([znodes.CLUSTER_ID])
-    return str(znodes.load(node)["id"]) if node else None
+    if not node:
+        return None
+    if "migrating" in (cluster := znodes.load(node)):
+        raise ConfigError("ZooKeeper holds an unfinished migration: run `klamm migrate` again")
+    return str(cluster["id"])
 
 
 async def lay_out(session: Session) -> None:

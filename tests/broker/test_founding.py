@@ -1,0 +1,21 @@
+"""What a starting broker makes of the cluster that its store names."""
+
+import asyncio
+
+import pytest
+
+from controller import founding, znodes
+from controller.store import Create
+from controller.store.embedded import EmbeddedStore
+from protocol.properties import ConfigError
+
+
+def test_an_unfinished_migration_is_neither_joined_nor_founded_over():
+    async def scenario():
+        session = await EmbeddedStore().connect()
+        await founding.lay_out(session)
+        await session.multi([Create(znodes.CLUSTER_ID, znodes.dump(version="1", migrating="a"))])
+        with pytest.raises(ConfigError, match="run `klamm migrate` again"):
+            await founding.found(session, "b")
+
+    asyncio.run(scenario())
