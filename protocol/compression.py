@@ -26,7 +26,7 @@ _LZ4_INDEPENDENT_BLOCKS = 0x20
 
 # The input for one step: what the codec can blow up to about 32 MiB at most.
 _GZIP_STEP_BYTES = 32 << 10
-_LZ4_STEP_BYTES = 128 << 10
+_LZ4_STEP_BYTES = 16 << 10  # lz4 reserves up to eight times what it needs
 _ZSTD_STEP_BYTES = 1 << 10
 
 

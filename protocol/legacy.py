@@ -6,7 +6,7 @@ timestamp. A compressed set is the value of one wrapper message, which bears its
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from protocol import compression
@@ -23,7 +23,8 @@ from protocol.batch import (
 from protocol.errors import Code, KafkaError, WireError
 from protocol.records import Record, build_batch, read_records
 
-MAX_SET_BYTES = 16 << 20  # uncompressed; conversion holds up the loop for microseconds a message
+MAX_SET_BYTES = 16 << 20  # uncompressed
+MAX_MESSAGES = 50_000  # more than 1 MiB holds; each takes microseconds of the loop to convert
 
 _PREFIX = struct.Struct(">qiI")  # offset, length, CRC
 _INT32 = struct.Struct(">i")
@@ -53,13 +54,16 @@ def to_batch(message_set: Buffer) -> bytearray:
     records: list[Record] = []
     codec = compression.NONE
     for outer in _read_set(bytes(message_set)):
-        messages = [outer]
+        messages: Iterable[_Message] = [outer]
         if outer.attributes & CODEC_MASK:
             codec = outer.attributes & CODEC_MASK
             inner_set = _unwrap(outer, room_bytes)
             room_bytes -= len(inner_set)
             messages = _read_inner(outer, inner_set)
         for message in messages:
+            if len(records) == MAX_MESSAGES:
+                problem = f"The message set has over {MAX_MESSAGES} messages"
+                raise KafkaError(Code.MESSAGE_TOO_LARGE, problem)
             records.append(Record(len(records), message.timestamp, message.key, message.value))
     if not records:
         raise KafkaError(Code.INVALID_RECORD, "The message set is empty")
@@ -113,14 +117,13 @@ def _unwrap(wrapper: _Message, room_bytes: int) -> bytes:
         raise compression.TooLargeError(MAX_SET_BYTES) from None
 
 
-def _read_inner(wrapper: _Message, inner_set: bytes) -> list[_Message]:
-    messages = list(_read_set(inner_set))
-    for message in messages:
+def _read_inner(wrapper: _Message, inner_set: bytes) -> Iterator[_Message]:
+    for message in _read_set(inner_set):
         if message.attributes & CODEC_MASK or message.magic != wrapper.magic:
             raise KafkaError(
                 Code.INVALID_RECORD, "A wrapper must hold plain messages of its own format"
             )
-    return messages
+        yield message
 
 
 def to_message_set(data: Buffer, magic: int, first_offset: int) -> bytes:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from protocol.errors import Code, KafkaError, WireError
 from protocol.varint import read_signed, read_unsigned, unsigned
 
-MAX_HEADERS = 1 << 21  # in a batch; a few KB can unpack to so many that the loop would stall
+MAX_HEADERS = 1 << 19  # in a batch; a few KB can unpack to so many that the loop would stall
 
 _FAR = 1 << 40
 _NULL = 1  # the zigzag encoding of -1
@@ -37,11 +37,13 @@ class _Shape(NamedTuple):
     fixed: list[int]  # its lengths, its counts, and all of its timestamp but the first byte
 
 
-def timestamp_deltas(body: bytes, count: int, keyed: bool) -> list[int] | None:
+def timestamp_deltas(
+    body: bytes, count: int, keyed: bool, max_headers: int = MAX_HEADERS
+) -> list[int] | None:
     """Each timestamp delta in `count` well-formed records, numbered from 0, that fill `body`.
 
     None for anything else, and if `keyed` also for a record without a key. Raises KafkaError
-    rather than go through more than `MAX_HEADERS` headers one by one.
+    rather than go through more than `max_headers` headers one by one.
     """
     zigzags: list[int] = []
     position = index = 0
@@ -52,17 +54,19 @@ def timestamp_deltas(body: bytes, count: int, keyed: bool) -> list[int] | None:
             position += run_bytes
             if run < _MIN_RUN:
                 break
-        if _walk(body, position, index, count, keyed, zigzags) != len(body):
+        if _walk(body, position, index, count, keyed, zigzags, max_headers) != len(body):
             return None
     except (IndexError, WireError):
         return None
     return zigzags if zigzags == [0] else [(value >> 1) ^ -(value & 1) for value in zigzags]
 
 
-def _walk(body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: list[int]) -> int:
+def _walk(
+    body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: list[int], max_headers: int
+) -> int:
     """The position after the records from `first` up to `count`, or -1."""
     span, nullable, low, high, second = _SPAN, _NULLABLE_SPAN, _LOW_SPAN, _HIGH_SPAN, _SECOND
-    previous, header_room = -1, 2 * MAX_HEADERS
+    previous, header_room = -1, 2 * max_headers
     for offset in range(2 * first, 2 * count, 2):
         if (number := body[at]) < 128:  # the record's length, then its unused byte
             end = at + span[number]
@@ -117,7 +121,7 @@ def _walk(body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: li
                 _skip(body, at)
                 number, at = read_unsigned(body, at)
             if (header_room := header_room - number) < 0:
-                raise KafkaError(Code.INVALID_RECORD, f"A batch has over {MAX_HEADERS} headers")
+                raise KafkaError(Code.MESSAGE_TOO_LARGE, f"A batch has over {max_headers} headers")
             while number > 0:
                 at = at + span[byte] if (byte := body[at]) < 128 else _skip(body, at)
                 at = at + nullable[byte] if (byte := body[at]) < 128 else _skip(body, at)
@@ -150,7 +154,7 @@ def _run(
         return 0, 0
     if body[start : start + _MIN_RUN * size : size] != body[start : start + 1] * _MIN_RUN:
         return 0, 0
-    if _walk(body, start, index, index + 1, keyed, zigzags) < 0:
+    if _walk(body, start, index, index + 1, keyed, zigzags, MAX_HEADERS) < 0:
         return 0, 0
     shape = _shape(body, start)
     if len(shape.fixed) > _MAX_COLUMNS or shape.offset_bytes != width:

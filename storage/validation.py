@@ -7,6 +7,9 @@ the outer lengths alone, which would let such records in.
 
 A batch is stored as it came unless its topic demands another codec or the broker's time, or its
 header misstates its records. The error codes are Kafka's.
+
+A few KB can unpack to seconds of such work, so max.message.bytes also limits what a batch holds.
+The limits lie above all that fits in an uncompressed batch.
 """
 
 from protocol import compression
@@ -28,13 +31,19 @@ from protocol.batch import (
     read_header,
 )
 from protocol.errors import Code, KafkaError, WireError
-from protocol.record_walk import timestamp_deltas
+from protocol.record_walk import MAX_HEADERS, timestamp_deltas
 from protocol.records import decode_records, encode_record, wrap
 from protocol.settings import MAX_LONG
 from storage.config import LogConfig
 
 _SMALLEST_MESSAGE_BYTES = 14  # of format 0; Kafka calls a shorter length corrupt
-_MAX_RENUMBERED_BYTES = 1 << 20  # renumbering holds up the loop for microseconds a record
+MAX_RECORDS = 1 << 18  # like the other limits, for each whole MiB of max.message.bytes
+MAX_UNPACKED_BYTES = 32 << 20
+
+# Renumbering holds up the loop for microseconds a record or header.
+_MAX_RENUMBERED_BYTES = 1 << 20
+_MAX_RENUMBERED_RECORDS = 1 << 15
+_MAX_RENUMBERED_EXPANSION = 100
 
 
 def admit(batch: memoryview, config: LogConfig, now_ms: int) -> tuple[memoryview, Header]:
@@ -43,8 +52,9 @@ def admit(batch: memoryview, config: LogConfig, now_ms: int) -> tuple[memoryview
     _, _, _, _, _, attributes, _, base_timestamp, max_timestamp, _, _, _, count = header
     codec = attributes & CODEC_MASK
     payload: Buffer = batch[HEADER_BYTES:]
-    body = _decompress(codec, payload) if codec else bytes(payload)
-    deltas = timestamp_deltas(body, count, config.compacts)
+    scale = config.max_message_bytes >> 20 or 1
+    body = _decompress(codec, payload, count, scale) if codec else bytes(payload)
+    deltas = timestamp_deltas(body, count, config.compacts, scale * MAX_HEADERS)
     rewritten = deltas is None
     if deltas is None:
         body, deltas = _renumber(header, body, config.compacts)
@@ -113,9 +123,13 @@ def _not_one_batch(data: memoryview) -> KafkaError:
     )
 
 
-def _decompress(codec: int, payload: Buffer) -> bytes:
+def _decompress(codec: int, payload: Buffer, count: int, scale: int) -> bytes:
+    if count > scale * MAX_RECORDS:
+        problem = f"The batch has {count} records, and the most is {scale * MAX_RECORDS}"
+        raise KafkaError(Code.MESSAGE_TOO_LARGE, problem)
+    limit_bytes = min(scale * MAX_UNPACKED_BYTES, compression.MAX_DECOMPRESSED_BYTES)
     try:
-        return compression.decompress(codec, payload)
+        return compression.decompress(codec, payload, limit_bytes)
     except compression.TooLargeError:
         raise
     except WireError as damage:  # the CRC matched, so a retry would fare no better
@@ -124,7 +138,8 @@ def _decompress(codec: int, payload: Buffer) -> bytes:
 
 def _renumber(header: Header, body: bytes, keyed: bool) -> tuple[bytes, list[int]]:
     """Say what is wrong with records, or mend them: some old clients give all the same offset."""
-    if len(body) > _MAX_RENUMBERED_BYTES:
+    max_bytes = min(_MAX_RENUMBERED_BYTES, _MAX_RENUMBERED_EXPANSION * header.size_bytes)
+    if len(body) > max_bytes or header.count_ > _MAX_RENUMBERED_RECORDS:
         lacking = ", out of order or without a key" if keyed else " or out of order"
         raise _invalid(f"The batch holds a record that is malformed{lacking}")
     encoded, deltas = [], []
