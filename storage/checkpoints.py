@@ -29,6 +29,13 @@ def parse(path: str, data: bytes) -> list[list[str]]:
     return [line.split() for line in lines]
 
 
+def number(text: str, bits: int) -> int:
+    """Raises ValueError unless it is an offset or epoch of so many bits. Kafka's -1 gives 0."""
+    if not -1 <= (value := int(text)) < 1 << bits:
+        raise ValueError(f"{value} is out of range")
+    return max(value, 0)
+
+
 def render(lines: list[str]) -> bytes:
     return "\n".join(["0", str(len(lines)), *lines, ""]).encode()
 
@@ -49,7 +56,7 @@ class Checkpoint:
             data = self._disk.read(self.path)
             entries = parse(self.path, data) if data else []
             self.saved = {
-                TopicPartition(topic, int(partition)): int(offset)
+                TopicPartition(topic, int(partition)): number(offset, 62)
                 for topic, partition, offset in entries
             }
             self.readable = bool(data)

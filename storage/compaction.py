@@ -5,6 +5,7 @@ keys of the dirty part, as many as its table holds, and then replaces the segmen
 on. In that order a pass may stop anywhere: a tombstone or a marker outlives what it speaks of.
 """
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
@@ -26,7 +27,7 @@ from storage.segment import MAX_RELATIVE_OFFSET, Segment
 from storage.swap import Rewrite
 
 _RETRY_MS = 60_000  # after a failure, so that one log cannot keep the cleaner from the others
-_BATCHES_PER_WRITE = 250  # indexing them holds up the loop
+_BATCHES_PER_SLICE = 250  # checking or indexing them holds up the loop
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class _Span(NamedTuple):
 
 
 class _Candidate(NamedTuple):
+    due: bool  # for a pass, rather than just a survey
     overdue: bool
     dirty_ratio: float
     log: Log
@@ -46,6 +48,7 @@ class _Candidate(NamedTuple):
 @dataclass(slots=True)
 class _History:
     horizon_ms: int | None = None  # when a pass is due for the sake of tombstones and markers
+    surveyed: bool = False  # whether that covers what was cleaned before this start
     retry_ms: int = 0
     rolled_ms: int = 0
 
@@ -62,17 +65,17 @@ class Cleaner:
         self._histories: WeakKeyDictionary[Log, _History] = WeakKeyDictionary()
 
     async def run_once(self) -> bool:
-        """Clean the log that needs it most. False if none does."""
+        """Clean the log that needs it most, or else survey one. False if none needs either."""
         now_ms = self._host.clock.now_ms()
-        best = max(self._candidates(now_ms), key=lambda candidate: candidate[:2], default=None)
+        best = max(self._candidates(now_ms), key=lambda candidate: candidate[:3], default=None)
         if best is None:
             return False
         log, history = best.log, self._histories[best.log]
         cleaning = _Pass(self._host, self._config, log, best.spans)
         try:
             history.retry_ms = now_ms + _RETRY_MS
-            history.horizon_ms = await cleaning.run(now_ms)
-            history.retry_ms = 0
+            history.horizon_ms = await (cleaning.run(now_ms) if best.due else cleaning.survey())
+            history.retry_ms, history.surveyed = 0, True
         except (_OvertakenError, KafkaError, DamageError) as error:
             if cleaning.is_overtaken():
                 history.retry_ms = 0
@@ -111,7 +114,9 @@ def _assess(log: Log, history: _History, now_ms: int) -> _Candidate | None:
     overdue = any(_began_before(segment, overdue_before_ms) for segment in dirty)
     expired = history.horizon_ms is not None and history.horizon_ms <= now_ms
     if overdue or expired or (dirty_bytes and ratio >= config.min_cleanable_dirty_ratio):
-        return _Candidate(overdue, ratio, log, spans)
+        return _Candidate(True, overdue, ratio, log, spans)
+    if not history.surveyed and log.cleaned_offset > spans[0].segment.base_offset:
+        return _Candidate(False, False, 0, log, spans)
     return None
 
 
@@ -195,6 +200,20 @@ class _Pass:
         logger.debug("Compacted %s up to offset %d", log.partition, sieve.learned_offset)
         return sieve.last_horizon_ms
 
+    async def survey(self) -> int | None:
+        """When the tombstones and markers of earlier passes may go. Only their batches say."""
+        last_ms, seen = None, 0
+        for span in self._spans:
+            if span.segment.base_offset >= self._log.cleaned_offset:
+                break
+            async with aclosing(self._read(span)) as found:
+                async for header, _, _ in found:
+                    if (horizon_ms := header.delete_horizon_ms) is not None:
+                        last_ms = max(horizon_ms, last_ms or 0)
+                    if not (seen := seen + 1) % _BATCHES_PER_SLICE:
+                        await asyncio.sleep(0)
+        return last_ms
+
     async def _learn(self, sieve: Sieve) -> None:
         for span in self._spans:
             if span.until_offset <= sieve.learned_offset:
@@ -221,7 +240,7 @@ class _Pass:
                         pending += kept
                         pending_batches += 1
                         full = len(pending) >= self._config.cleaner_io_buffer_size
-                        if full or pending_batches >= _BATCHES_PER_WRITE:
+                        if full or pending_batches >= _BATCHES_PER_SLICE:
                             await rewrite.append(pending)
                             pending, pending_batches = bytearray(), 0
             if changed:

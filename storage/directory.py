@@ -33,6 +33,8 @@ class Directory:
         self.broker_epoch: int | None = None  # None unless it was stopped cleanly
         self.folders: list[tuple[str, TopicPartition, str | None]] = []  # found at the start
         self.flush_slots = asyncio.Semaphore(_FLUSHES_AT_ONCE)
+        self.creations = 0  # of partitions' directories
+        self.synced_creations = -1  # so many have durable names, as have those found at the start
         self._on_failure = on_failure
         self._unlock: Callable[[], None] | None = None
         self._saving = asyncio.Lock()
@@ -100,22 +102,43 @@ class Directory:
             self.correct_checkpoints(partition)
             if log.flusher.unsynced:
                 log.flusher.request()
-        if not points.readable:
-            points.save_now(self.logs.values())
+        await self._save_missing_points()
         for folder, _, state in self.folders:
             if state == "delete":
                 self.delete_later(folder)
+
+    def _recovery_point(self, partition: TopicPartition) -> int | None:
+        """None if it is lost, or if the log was put here by hand after a clean stop."""
+        points = self._checkpoints[0]
+        never_flushed = points.readable and self.broker_epoch is None
+        return points.saved.get(partition, 0 if never_flushed else None)
+
+    async def _save_missing_points(self) -> None:
+        """Above its recovery point, the next start would take a log's gaps for lost writes."""
+        points = self._checkpoints[0]
+        logs = [
+            log
+            for partition, log in self.logs.items()
+            if log.end_offset and self._recovery_point(partition) is None
+        ]
+        await asyncio.gather(*(log.flusher.complete() for log in logs))
+        if self.failure:
+            raise self.failure
+        if logs or not points.readable:
+            points.save_now(self.logs.values())
 
     def _load_log(self, partition: TopicPartition, config: LogConfig, points_ms: int) -> Log:
         point, start, high_watermark, cleaned = (
             checkpoint.saved.get(partition, 0) for checkpoint in self._checkpoints
         )
         clean = self.broker_epoch is not None
-        known_point = point if self._checkpoints[0].readable else None
-        saved = recovery.Saved(known_point, points_ms, start, cleaned, clean)
+        saved = recovery.Saved(self._recovery_point(partition), points_ms, start, cleaned, clean)
         folder = f"{self.path}/{partition}"
         contents = recovery.recover(self.host.disk, folder, saved, config.index_interval_bytes)
         log = Log(self, partition, config, contents)
+        if clean and start > max(log.end_offset, point):  # a clean stop leaves no such thing
+            logger.warning("Ignoring the start offset %d, which is beyond %s", start, folder)
+            start = 0
         log.cleaned_offset = min(cleaned, log.end_offset)
         log.advance_high_watermark(max(high_watermark, start))
         log.start_offset = max(log.start_offset, start)
@@ -128,6 +151,7 @@ class Directory:
 
     def create(self, partition: TopicPartition, topic_id: bytes, config: LogConfig) -> Log:
         self.correct_checkpoints(partition)  # they may still list a deleted topic of this name
+        self.creations += 1
         contents = recovery.create(self.host.disk, f"{self.path}/{partition}", topic_id)
         log = self.logs[partition] = Log(self, partition, config, contents)
         log.flusher.is_new = True
@@ -188,6 +212,12 @@ class Directory:
 
     async def close(self, broker_epoch: int) -> None:
         """Flush every log and, if all of that worked, leave the clean marker."""
+        try:
+            await self._close(broker_epoch)
+        except OSError as error:
+            self.fail(error)
+
+    async def _close(self, broker_epoch: int) -> None:
         unfinished = list(self.logs.values())
         failed = []
 

@@ -52,7 +52,10 @@ class Epochs:
 
 def parse(path: str, data: bytes) -> list[tuple[int, int]]:
     """The entries of a leader-epoch-checkpoint. Raises ValueError."""
-    entries = [(int(epoch), int(offset)) for epoch, offset in checkpoints.parse(path, data)]
+    entries = [
+        (checkpoints.number(epoch, 31), checkpoints.number(offset, 62))
+        for epoch, offset in checkpoints.parse(path, data)
+    ]
     if any(column != tuple(sorted(column)) for column in zip(*entries, strict=True)):
         raise ValueError("its entries are out of order")
     return entries

@@ -160,7 +160,10 @@ class Flusher:
 
         paths = []
         for segment in dict.fromkeys(unsynced):
-            paths += [file.path for file in (segment.file, *segment.write_indexes())]
+            indexes = segment.write_indexes()
+            if not segment.offsets.count:  # an empty file is all in its name
+                indexes.remove(segment.offsets.file)
+            paths += [file.path for file in (segment.file, *indexes)]
         if end_offset > log.flushed_offset and active not in unsynced:
             paths.append(active.file.path)
         if is_new and disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
@@ -185,7 +188,10 @@ class Flusher:
             del log.snapshots.unwritten[offset]
             log.snapshots.offsets.append(offset)
         if is_new:
-            await self._sync(disk.sync_directory, [log.directory.path, folder], version)
+            directory, creations = log.directory, log.directory.creations
+            parents = [directory.path] * (directory.synced_creations < creations)
+            await self._sync(disk.sync_directory, [*parents, folder], version)
+            directory.synced_creations = max(directory.synced_creations, creations)
             self.is_new = False
         elif names_changed or unsynced or replacements:
             await self._sync(disk.sync_directory, [folder], version)

@@ -25,15 +25,12 @@ from protocol.batch import (
 )
 from protocol.errors import WireError
 from protocol.records import Record, read_marker, read_records
+from storage.index import ABORT_ENTRY, OFFSET_ENTRY, TIME_ENTRY
+from storage.producers import SNAPSHOT_ENTRY, SNAPSHOT_HEADER
+from storage.segment import MAX_RELATIVE_OFFSET
 
 _SEGMENT_FILE = r"([0-9]{20})\.(log|index|timeindex|txnindex|snapshot)"
-_OFFSET_ENTRY = struct.Struct(">ii")
-_TIME_ENTRY = struct.Struct(">qi")
-_ABORT_ENTRY = struct.Struct(">hqqqq")
-_SNAPSHOT_HEAD = struct.Struct(">hIi")
-_SNAPSHOT_ENTRY = struct.Struct(">qhiqiqiq")
 _SNAPSHOT_CHECKED_POSITION = 6
-_MAX_RELATIVE_OFFSET = (1 << 31) - 1
 
 
 class Damage(NamedTuple):
@@ -110,7 +107,7 @@ def _segment(segment: File, base_offset: int, with_records: bool) -> Iterator[Li
             continue
         if header.base_offset < next_offset:
             yield Damage(position, f"the batch should start at offset {next_offset} or later")
-        elif header.last_offset - base_offset > _MAX_RELATIVE_OFFSET:
+        elif header.last_offset - base_offset > MAX_RELATIVE_OFFSET:
             yield Damage(position, "the batch's offsets are too far from the segment's")
         next_offset = header.last_offset + 1
         try:
@@ -201,7 +198,7 @@ def _ragged_end(data: bytes, entry: struct.Struct) -> Iterator[Line]:
 
 
 def _offset_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Line]:
-    for at, (relative_offset, position) in _entries(data, _OFFSET_ENTRY):
+    for at, (relative_offset, position) in _entries(data, OFFSET_ENTRY):
         offset = base_offset + relative_offset
         yield f"offset={offset} position={position}"
         if not cursor.to_position(position):
@@ -210,12 +207,12 @@ def _offset_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Li
         if not cursor.to_offset(offset):  # Kafka may name the last of several appended at once
             yield Damage(at, f"the segment has no offset {offset} from byte {position} on")
             return
-    yield from _ragged_end(data, _OFFSET_ENTRY)
+    yield from _ragged_end(data, OFFSET_ENTRY)
 
 
 def _time_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Line]:
     previous = NO_TIMESTAMP
-    for at, (timestamp, relative_offset) in _entries(data, _TIME_ENTRY):
+    for at, (timestamp, relative_offset) in _entries(data, TIME_ENTRY):
         offset = base_offset + relative_offset
         yield f"timestamp={timestamp} offset={offset}"
         if timestamp <= previous:
@@ -225,11 +222,11 @@ def _time_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Line
             yield Damage(at, f"the segment does not reach that timestamp at offset {offset}")
             return
         previous = timestamp
-    yield from _ragged_end(data, _TIME_ENTRY)
+    yield from _ragged_end(data, TIME_ENTRY)
 
 
 def _abort_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Line]:
-    for at, (version, producer_id, first, last, stable) in _entries(data, _ABORT_ENTRY):
+    for at, (version, producer_id, first, last, stable) in _entries(data, ABORT_ENTRY):
         yield f"producer={producer_id} offsets={first}..{last} last_stable_offset={stable}"
         if version != 0 or first > last or last < base_offset:
             yield Damage(at, "the entry is not an aborted transaction of this segment")
@@ -238,23 +235,23 @@ def _abort_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Lin
         if not marker or not marker.is_control or marker.producer_id != producer_id:
             yield Damage(at, f"the segment has no marker of that producer at offset {last}")
             return
-    yield from _ragged_end(data, _ABORT_ENTRY)
+    yield from _ragged_end(data, ABORT_ENTRY)
 
 
 def _snapshot(data: bytes, until_offset: int) -> Iterator[Line]:
-    if len(data) < _SNAPSHOT_HEAD.size:
+    if len(data) < SNAPSHOT_HEADER.size:
         yield Damage(0, "the file ends inside its header")
         return
-    version, crc, count = _SNAPSHOT_HEAD.unpack_from(data)
+    version, crc, count = SNAPSHOT_HEADER.unpack_from(data)
     if version != 1:
         yield Damage(0, f"the snapshot has the unknown version {version}")
     elif crc != checksum(data[_SNAPSHOT_CHECKED_POSITION:]):
         yield Damage(0, "the snapshot does not match its CRC")
-    elif len(data) != _SNAPSHOT_HEAD.size + count * _SNAPSHOT_ENTRY.size:
+    elif len(data) != SNAPSHOT_HEADER.size + count * SNAPSHOT_ENTRY.size:
         yield Damage(0, f"the snapshot does not hold the {count} producers that it declares")
     else:
-        for at in range(_SNAPSHOT_HEAD.size, len(data), _SNAPSHOT_ENTRY.size):
-            fields = _SNAPSHOT_ENTRY.unpack_from(data, at)
+        for at in range(SNAPSHOT_HEADER.size, len(data), SNAPSHOT_ENTRY.size):
+            fields = SNAPSHOT_ENTRY.unpack_from(data, at)
             producer_id, epoch, sequence, offset, _, timestamp, coordinator, open_since = fields
             yield (
                 f"producer={producer_id} producer_epoch={epoch} last_sequence={sequence} "

@@ -17,7 +17,7 @@ from protocol.names import TopicPartition
 from storage import files, retention
 from storage.config import LogConfig, StorageConfig
 from storage.directory import Directory
-from storage.errors import DirectoryError
+from storage.errors import DamageError, DirectoryError
 from storage.identity import Identity
 from storage.log import Log
 
@@ -158,11 +158,8 @@ class Logs:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         try:
-            for directory in self._online() if self._loaded else ():
-                try:
-                    await directory.close(broker_epoch)
-                except OSError as error:
-                    directory.fail(error)
+            if self._loaded:
+                await asyncio.gather(*(each.close(broker_epoch) for each in self._online()))
         finally:
             self.release()
 
@@ -183,8 +180,8 @@ class Logs:
         return list(self._logs.values())
 
     def highest_producer_id(self) -> int:
-        """The highest id that any log remembers, or -1."""
-        return max((max(log.producers, default=-1) for log in self._logs.values()), default=-1)
+        """The highest id on disk, or -1. It reads every batch's header, holding up the loop."""
+        return max(map(_highest_producer_id, self.all()), default=-1)
 
     def create(
         self, partition: TopicPartition, topic_id: bytes, config: LogConfig, *, is_new: bool = False
@@ -344,3 +341,16 @@ class Logs:
         for log in self._logs.values():
             if log.producers:
                 log.producers.expire(before_ms)
+
+
+def _highest_producer_id(log: Log) -> int:
+    """A log forgets a producer long before its batches go, and may also outlive them."""
+    highest = max(log.producers, default=-1)
+    for segment in list(log.segments):
+        with log.guard():
+            try:
+                highest = max(highest, segment.highest_producer_id())
+            except DamageError as damage:
+                log.repair(damage)
+                highest = max(highest, segment.highest_producer_id())
+    return highest

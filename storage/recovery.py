@@ -186,6 +186,13 @@ class _Recovery:
             limit_offset > max(self._durable_offset, self._saved.cleaned_offset)
             and 0 < limit_offset - segment.end_offset <= MAX_RELATIVE_OFFSET
             and findings.damaged_from is None
+            and not self._was_mended(segment)
+        )
+
+    def _was_mended(self, segment: Segment) -> bool:
+        """Whether damage was once taken out of it, which leaves a gap as well."""
+        return self._disk.exists(f"{segment.file.path}.1.damaged") and (
+            recorded_damage(self._disk, self._folder) is not None
         )
 
     def _open(self, segment: Segment, limit_offset: int, trusted_offset: int) -> bool:

@@ -242,7 +242,7 @@ def recorded_damage(disk: Disk, folder: str) -> int | None:
         text = disk.read(f"{folder}/{files.DAMAGE}").strip()
     except FileNotFoundError:
         return None
-    return int(text) if text.isdigit() else 0
+    return int(text) if text.isdigit() and len(text) < 20 else 0
 
 
 def record_damage(disk: Disk, folder: str, offset: int) -> None:

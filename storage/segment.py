@@ -263,6 +263,9 @@ class Segment:
             return self.max_timestamp
         return self._disk.modified_ms(self.file.path)
 
+    def highest_producer_id(self) -> int:
+        return max((header.producer_id for _, header in self.walk(0, wait=True)), default=-1)
+
     def cut(self, position: int, offset: int) -> None:
         """Drop the batches from `position` on, the first of which starts at `offset`."""
         self.file.truncate(position)

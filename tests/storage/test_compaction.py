@@ -148,9 +148,9 @@ def test_max_compaction_lag_overrides_the_ratio_and_rolls_an_idle_segment(run):
         bench.write("a=1 b=1")
         await bench.clean()
         bench.write("a=2")
-        bench.clock.time_ms += 1000
+        bench.clock.ms += 1000
         assert not await bench.cleaner.run_once()
-        bench.clock.time_ms += 1
+        bench.clock.ms += 1
         assert await bench.cleaner.run_once()
         assert bench.contents() == "1:b=1 2:a=2"
 
@@ -209,7 +209,7 @@ def test_a_live_producer_keeps_its_last_header_until_it_expires(run):
         await bench.clean()
         assert bench.contents() == "2:empty 3:a=4"
         assert (bench.batches()[0][0].producer_id, bench.batches()[0][0].last_sequence) == (7, 2)
-        bench.clock.time_ms += 2 * DAY_MS
+        bench.clock.ms += 2 * DAY_MS
         bench.logs.expire_producers()
         bench.write("b=1")
         await bench.clean()
@@ -247,7 +247,7 @@ def test_a_marker_stays_while_any_batch_of_its_transaction_does(run):
         bench.write("c=1")
         await bench.clean()
         assert bench.contents() == "0:a=1 1:empty 2:commit 3:abort 4:commit 5:commit 6:c=1"
-        bench.clock.time_ms += 2 * DAY_MS
+        bench.clock.ms += 2 * DAY_MS
         bench.logs.expire_producers()
         await bench.clean()
         assert bench.contents() == "0:a=1 2:commit 3:abort 6:c=1"
@@ -305,3 +305,20 @@ def test_the_loop_gets_a_turn_every_few_hundred_records(run, monkeypatch, record
     run(scenario)
     assert sum(stretches) == 10_000
     assert max(stretches) <= 300
+
+
+@pytest.mark.parametrize("stopped_ms", [0, 5000])
+def test_a_tombstone_expires_across_a_restart_without_new_records(run, stopped_ms):
+    async def before(bench):
+        bench.write("a=1 b=1")
+        bench.write("a c=1")
+        await bench.clean()
+
+    async def after(bench):
+        await bench.clean(after_ms=stopped_ms)
+        assert ("2:a" in bench.contents()) == (stopped_ms < 1000)
+        await bench.clean(after_ms=1000)
+        assert bench.contents() == "1:b=1 3:c=1"
+
+    run(before, {"delete.retention.ms": "1000"})
+    run(after, {"delete.retention.ms": "1000"})

@@ -3,14 +3,18 @@
 import asyncio
 import itertools
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
 import pytest
 
+from protocol.errors import KafkaError
 from storage import retention
+from storage.compaction import Cleaner
 from storage.config import LogConfig
-from tests.storage.workbench import workbench
+from tests.storage.rig import Rig, on_a_loop
+from tests.storage.workbench import COMPACTED, Workbench, workbench
 
 SMALL = {"segment.bytes": "700", "delete.retention.ms": "50", "index.interval.bytes": "100"}
 
@@ -25,7 +29,7 @@ class Traffic:
 
     def step(self, bench):
         chance = self.chance
-        bench.clock.time_ms += chance.randrange(10)
+        bench.clock.ms += chance.randrange(10)
         producer = chance.choice((-1, -1, 1, 2, 3))
         if producer in self.open and chance.random() < 0.6:
             self.end(bench, producer, chance.random() < 0.5)
@@ -100,12 +104,12 @@ def test_a_crash_at_any_rename_loses_and_revives_nothing(tmp_path):
             bench.host.disk.rename = copy_and_rename
             await bench.clean(after_ms=50)
             bench.host.disk.rename = rename
-            last_ms = bench.clock.time_ms
+            last_ms = bench.clock.ms
         for copy in copies:
             async with workbench(copy, SMALL) as bench:
                 assert bench.table() == traffic.table()
                 assert not bench.log.damaged
-                bench.clock.time_ms = last_ms
+                bench.clock.ms = last_ms
                 await bench.clean(after_ms=50)
                 assert bench.table() == traffic.table()
             assert not bench.damage()
@@ -202,3 +206,39 @@ def test_damage_is_reported_and_set_aside_rather_than_given_a_new_checksum(tmp_p
             assert bench.contents() == "3:a=3"
 
     asyncio.run(scenario())
+
+
+async def bench_on(rig):
+    await rig.load()
+    cleaner = Cleaner(rig.host, rig.storage_config, rig.logs.all)
+    return Workbench(rig.host, rig.logs, cleaner, SMALL)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(1, 40))]
+)
+@on_a_loop
+async def test_a_power_loss_at_any_disk_operation_loses_and_revives_nothing(seed):
+    for changes in itertools.count():
+        rig, traffic = Rig(COMPACTED | SMALL, seed=1000 * seed + changes), Traffic(seed)
+        bench = await bench_on(rig)
+        traffic.run(bench, 15)
+        await bench.clean()
+        traffic.run(bench, 10)
+        await bench.log.secure(bench.log.end_offset)
+        rig.drive.crash_after(changes)
+        with suppress(KafkaError):
+            await bench.clean(after_ms=50)
+        interrupted = rig.host.disk.crashed
+        await rig.lose_power()
+        bench = await bench_on(rig)
+        assert bench.table() == traffic.table()
+        assert not bench.log.damaged
+        for _ in range(2):
+            await bench.clean(after_ms=50)
+        assert bench.table() == traffic.table()
+        assert len(bench.records()) == len(traffic.table())
+        await rig.stop()
+        if not interrupted:
+            break
+    assert changes > 30

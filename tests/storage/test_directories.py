@@ -246,3 +246,16 @@ def test_there_may_be_more_partitions_than_open_files(tmp_path, partitions, limi
     command = [sys.executable, "-c", MANY_PARTITIONS, tmp_path, str(partitions), str(limit)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert (done.stdout.split(), done.stderr) == (["-1", "1"], "")
+
+
+@on_a_loop
+async def test_a_clean_stop_shares_or_spares_the_syncs_that_it_can():
+    rig = Rig()
+    await rig.load()
+    for index in range(200):
+        fill(rig.logs.create(TopicPartition("many", index), TOPIC_ID, rig.config), 1)
+    await rig.logs.close(1)
+    assert rig.drive.syncs < 6.5 * 200
+    await rig.lose_power()
+    await rig.load()
+    assert [await contents(log) for log in rig.logs.all()] == [filled([0])] * 200

@@ -9,7 +9,8 @@ import pytest
 
 from klamm.cli import dump
 from protocol.records import Record, build_batch
-from tests.storage.workbench import START_MS, workbench
+from tests.storage.rig import START_MS
+from tests.storage.workbench import workbench
 
 FIRST = "topic-0/00000000000000000000"
 
@@ -22,7 +23,7 @@ def original(tmp_path_factory):
                 build_batch([Record(0, START_MS, b"\xff", "é\x1b[2J".encode(), [(b"h", None)])])
             )
             for codec in range(5):
-                bench.clock.time_ms += 1
+                bench.clock.ms += 1
                 bench.write("a=1 b", producer=7, transactional=True, codec=codec)
                 bench.end(7, commit=codec > 1)
             bench.log.roll()

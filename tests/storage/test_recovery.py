@@ -210,3 +210,31 @@ async def test_a_log_without_a_topic_id_can_be_given_one():
     log.assign_topic_id(b"\1" * 16)
     await flush(log)
     assert (await rig.restart("lose_power")).topic_id == b"\1" * 16
+
+
+@pytest.mark.parametrize("checkpoint", [None, b"0\n0\n"], ids=["new directory", "used directory"])
+@on_a_loop
+async def test_a_log_with_gaps_that_was_copied_in_by_hand_keeps_every_segment(checkpoint):
+    rig = await stopped()
+    edit(rig, path(0), lambda data: data[:-BATCH_BYTES])  # as compaction leaves it
+    rig.disk.remove("/a/recovery-point-offset-checkpoint")
+    if checkpoint:
+        rig.disk.write("/a/recovery-point-offset-checkpoint", checkpoint)
+    assert await contents(await rig.start()) == filled({*range(25)} - {9})
+    assert await contents(await rig.restart("kill")) == filled({*range(25)} - {9})
+
+
+@on_a_loop
+async def test_the_gap_that_mending_left_is_not_taken_for_a_lost_write():
+    rig = await stopped("kill")
+    spoil(rig, path(0), 10 * BATCH_BYTES - 1)
+    assert await contents(await rig.start()) == filled({*range(25)} - {9})
+    assert await contents(await rig.restart("kill")) == filled({*range(25)} - {9})
+
+
+@pytest.mark.parametrize("offset", [95, 10**20])
+@on_a_loop
+async def test_an_impossible_start_offset_deletes_nothing(offset):
+    rig = await stopped()
+    rig.disk.write("/a/log-start-offset-checkpoint", b"0\n1\nevents 0 %d\n" % offset)
+    assert await contents(await rig.start()) == filled(range(25))

@@ -10,18 +10,9 @@ from storage.compaction import Cleaner
 from storage.config import LogConfig, StorageConfig
 from storage.inspection import Damage, find_files, inspect
 from storage.logs import Identity, Logs
+from tests.storage.rig import Clock
 
-START_MS = 1_700_000_000_000
 COMPACTED = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"}
-
-
-class Clock:
-    time_ms = START_MS
-
-    def now_ms(self):
-        return self.time_ms
-
-    monotonic_ms = now_ms
 
 
 @asynccontextmanager
@@ -60,7 +51,7 @@ class Workbench:
 
     def append(self, batch):
         header = read_header(batch)
-        offset = self.log.append(memoryview(batch), header, 0, self.clock.time_ms)[0]
+        offset = self.log.append(memoryview(batch), header, 0, self.clock.ms)[0]
         self.log.advance_high_watermark(self.log.end_offset)
         return offset
 
@@ -68,7 +59,7 @@ class Workbench:
         """One batch: "a=1 b" is a record for key a, and a tombstone for key b."""
         pairs = [word.encode().partition(b"=") for word in text.split()]
         records = [
-            Record(n, self.clock.time_ms, key, value if sign else None)
+            Record(n, self.clock.ms, key, value if sign else None)
             for n, (key, sign, value) in enumerate(pairs)
         ]
         if producer >= 0:
@@ -78,12 +69,12 @@ class Workbench:
         return self.append(build_batch(records, **options))
 
     def end(self, producer, commit):
-        return self.append(build_marker(producer, 0, commit, 0, self.clock.time_ms))
+        return self.append(build_marker(producer, 0, commit, 0, self.clock.ms))
 
     async def clean(self, after_ms=0):
         """Roll, let time pass, and clean until there is nothing to do."""
         self.log.roll()
-        self.clock.time_ms += after_ms
+        self.clock.ms += after_ms
         for _ in range(1000):
             if not await self.cleaner.run_once():
                 return
