@@ -1,7 +1,13 @@
-"""The embedded store's file: a table of nodes, and the id of the last transaction."""
+"""The embedded store's file: a table of nodes, and the id of the last transaction.
+
+It shares a disk with logs. If they fill that disk, the controller must still be able to record
+their loss, so a second file holds some space in reserve until then.
+"""
 
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from controller.store import Node, StoreUnavailableError
@@ -12,6 +18,7 @@ T = TypeVar("T")
 
 FILE_NAME = "klamm-metadata.sqlite3"
 FORMAT = 1
+RESERVE_BYTES = 2 << 20
 
 _SCHEMA = f"""
 BEGIN;
@@ -30,13 +37,14 @@ class SqliteFile:
 
     def __init__(self, path: str, blocking: Blocking) -> None:
         self._path = path
+        self._reserve = Path(f"{path}.reserve")
         self._blocking = blocking
 
     async def load(self) -> tuple[int, dict[str, Node]]:
         return await self._run(self._load)
 
     async def save(self, transaction: int, changes: Changes) -> None:
-        await self._run(lambda: self._save(transaction, changes))
+        await self._run(lambda: self._save_with_reserve(transaction, changes))
 
     async def close(self) -> None:
         if hasattr(self, "_database"):
@@ -50,17 +58,30 @@ class SqliteFile:
 
     def _load(self) -> tuple[int, dict[str, Node]]:
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
+        database.execute("PRAGMA locking_mode=EXCLUSIVE")  # so that opening needs no new file
         [(found,)] = database.execute("PRAGMA user_version")
         if found > FORMAT:
             raise sqlite3.NotSupportedError(f"its format {found} needs a newer klamm")
-        for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
+        for pragma in ("journal_mode=WAL", "wal_autocheckpoint=100", "synchronous=FULL"):
             database.execute(f"PRAGMA {pragma}")
         database.execute("PRAGMA fullfsync=ON")  # macOS
         if not found:
             database.executescript(_SCHEMA)
+        if not self._reserve.exists():
+            with suppress(OSError):  # a disk that is full already yields what it can
+                self._reserve.write_bytes(bytes(RESERVE_BYTES))
         [(transaction,)] = database.execute("SELECT id FROM last_transaction")
         rows = database.execute("SELECT path, data, version, created FROM nodes")
         return transaction, {path: Node(data, v, created, 0) for path, data, v, created in rows}
+
+    def _save_with_reserve(self, transaction: int, changes: Changes) -> None:
+        try:
+            self._save(transaction, changes)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                raise
+            self._reserve.unlink(missing_ok=True)
+            self._save(transaction, changes)
 
     def _save(self, transaction: int, changes: Changes) -> None:
         kept = [(path, *node[:3]) for path, node in changes.items() if node and not node.owner]
