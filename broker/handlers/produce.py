@@ -32,7 +32,6 @@ _Reply: TypeAlias = ProduceResponse | Later[ProduceResponse] | None
 
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
-_new, _fill = object.__new__, ProducedPartition.__init__
 
 
 class Produce:
@@ -75,9 +74,9 @@ class Produce:
                     refused = True
                     continue
                 log = partition.log
-                result = _new(ProducedPartition)  # 0.2 µs less than calling the class with keywords
-                _fill(result, index=data.index, base_offset=base_offset)
-                result.log_start_offset = log.start_offset
+                result = ProducedPartition(
+                    index=data.index, base_offset=base_offset, log_start_offset=log.start_offset
+                )
                 if log.config.message_timestamp_type != "CreateTime":
                     result.log_append_time_ms = timestamp
                 if log.high_watermark < end_offset if acks < 0 else log.must_flush:
