@@ -18,7 +18,6 @@ _TOPIC_OPERATIONS = sum(1 << operation for operation in (3, 4, 5, 6, 7, 8, 10, 1
 _CLUSTER_OPERATIONS = sum(1 << operation for operation in (5, 7, 8, 9, 10, 11, 12))
 
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
-_UNSUPPORTED_ENDPOINT_TYPE = 115
 
 
 class Metadata:
@@ -43,7 +42,7 @@ class Metadata:
         if request.endpoint_type != _BROKER_ENDPOINTS:
             exists = request.endpoint_type == _CONTROLLER_ENDPOINTS
             response.error_code = (
-                Code.MISMATCHED_ENDPOINT_TYPE if exists else _UNSUPPORTED_ENDPOINT_TYPE
+                Code.MISMATCHED_ENDPOINT_TYPE if exists else Code.UNSUPPORTED_ENDPOINT_TYPE
             )
             response.error_message = "This cluster has only broker endpoints."
             return response
