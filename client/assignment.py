@@ -1,0 +1,61 @@
+"""What the members of a consumer group tell each other, and Kafka's range assignor."""
+
+from collections.abc import Mapping, Sequence
+
+from protocol import codec
+from protocol.names import TopicPartition, by_topic
+from protocol.wire import Int16, Int32, Message, message
+
+
+@message
+class _Subscription(Message):
+    version: Int16 = 0
+    topics: Sequence[str]
+    user_data: bytes | None = None
+
+
+@message
+class _AssignedTopic(Message):
+    name: str
+    partitions: Sequence[Int32]
+
+
+@message
+class _Assignment(Message):
+    version: Int16 = 0
+    topics: Sequence[_AssignedTopic]
+    user_data: bytes | None = None
+
+
+def write_subscription(topics: Sequence[str]) -> bytes:
+    return codec.encode(_Subscription(topics=topics), 0)
+
+
+def read_subscription(data: bytes) -> Sequence[str]:
+    """Later versions only add fields at the end."""
+    return codec.decode(_Subscription, 0, data).topics
+
+
+def write_assignment(names: Sequence[TopicPartition]) -> bytes:
+    topics = [_AssignedTopic(name=name, partitions=indexes) for name, indexes in by_topic(names)]
+    return codec.encode(_Assignment(topics=topics), 0)
+
+
+def read_assignment(data: bytes) -> list[TopicPartition]:
+    topics = codec.decode(_Assignment, 0, data).topics if data else ()
+    return [TopicPartition(topic.name, index) for topic in topics for index in topic.partitions]
+
+
+def assign_ranges(
+    subscriptions: Mapping[str, Sequence[str]], counts: Mapping[str, int]
+) -> dict[str, list[TopicPartition]]:
+    """Give each subscriber of a topic a run of its partitions, the first ones a longer run."""
+    shares: dict[str, list[TopicPartition]] = {member: [] for member in subscriptions}
+    for topic, count in counts.items():
+        members = sorted(member for member, topics in subscriptions.items() if topic in topics)
+        for rank, member in enumerate(members):
+            each, extra = divmod(count, len(members))
+            first = rank * each + min(rank, extra)
+            run = range(first, first + each + (rank < extra))
+            shares[member] += (TopicPartition(topic, index) for index in run)
+    return shares
