@@ -1,7 +1,9 @@
 """Finds a leader for partitions whose last in-sync replicas all stopped uncleanly.
 
 Any of them may have lost its tail, so none is trusted. Once all are back, the controller asks
-every running replica how far its log reaches, and elects the furthest.
+every running replica how far its log reaches, and elects the furthest. A replica that had left
+the ISR before them counts only if its log continues theirs: a deposed leader's may end in a newer
+epoch and yet lack records that were committed afterwards.
 """
 
 import asyncio
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_MS = 500
 _ASK_TIMEOUT_MS = 5000
+_NOWHERE = -1, -1
 
 Reach = dict[TopicPartition, dict[int, tuple[int, int]]]
 
@@ -47,9 +50,8 @@ async def _compare(controller: Controller) -> None:
     if not waiting:
         return
     await controller.delivered(_ASK_TIMEOUT_MS)
-    reach: Reach = {name: {} for name in waiting}
-    for broker_id in brokers:
-        await _ask(controller, broker_id, waiting, reach)
+    reach = await _survey(controller, waiting, {n: s.leader_epoch for n, s in waiting.items()})
+    await _discount_diverged(controller, waiting, reach)
     async with controller.turn():
         decided = {}
         for name, state in waiting.items():
@@ -63,10 +65,39 @@ async def _compare(controller: Controller) -> None:
         await controller.settle(decided)
 
 
+async def _discount_diverged(
+    controller: Controller, waiting: Mapping[TopicPartition, PartitionState], reach: Reach
+) -> None:
+    """Rank last each log that does not hold all of the furthest among the last in-sync ones."""
+    bases = {}
+    for name, state in waiting.items():
+        base = max((reach[name].get(r, _NOWHERE) for r in state.last_known), default=_NOWHERE)
+        if base[1] > 0 and max(reach[name].values()) > base:
+            bases[name] = base
+    ends = await _survey(controller, waiting, {name: epoch for name, (epoch, _) in bases.items()})
+    for name, base in bases.items():
+        for replica in reach[name]:
+            if ends[name].get(replica, _NOWHERE) < base:
+                reach[name][replica] = _NOWHERE
+
+
+async def _survey(
+    controller: Controller,
+    waiting: Mapping[TopicPartition, PartitionState],
+    epochs: Mapping[TopicPartition, int],
+) -> Reach:
+    """For each running replica, its newest epoch up to the one given, and where that ends."""
+    reach: Reach = {name: {} for name in epochs}
+    for broker_id in list(controller.couriers):
+        await _ask(controller, broker_id, waiting, epochs, reach)
+    return reach
+
+
 async def _ask(
     controller: Controller,
     broker_id: int,
     waiting: Mapping[TopicPartition, PartitionState],
+    epochs: Mapping[TopicPartition, int],
     reach: Reach,
 ) -> None:
     questions = by_topic(
@@ -75,11 +106,11 @@ async def _ask(
             log_offsets.EpochPartition(
                 partition=name.partition,
                 current_leader_epoch=state.leader_epoch,
-                leader_epoch=state.leader_epoch,
+                leader_epoch=epochs[name],
             ),
         )
         for name, state in waiting.items()
-        if broker_id in controller.cluster.online(name, state)
+        if name in epochs and broker_id in controller.cluster.online(name, state)
     )
     if not questions or not (courier := controller.couriers.get(broker_id)):
         return

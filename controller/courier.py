@@ -74,7 +74,7 @@ class Courier:
             while True:
                 await self._due.wait()
                 try:
-                    await self._trip()
+                    await self._trip(after_failure=failing)
                     failing = False
                 except (OSError, KafkaError) as error:
                     if not failing:
@@ -85,12 +85,15 @@ class Courier:
             self._next_trip.set()
             self.link.close()
 
-    async def _trip(self) -> None:
+    async def _trip(self, after_failure: bool) -> None:
         everything, stale, deleted = self._everything, self._stale, self._deleted
         this_trip, self._next_trip = self._next_trip, asyncio.Event()
         self._everything, self._stale, self._deleted = False, {}, {}
         self._due.clear()
         try:
+            if after_failure:
+                # What was given up may yet arrive. This makes the broker heed no other connection.
+                await self._order_stops([])
             states = self._states(None if everything else stale)
             await self._update_metadata(states, deleted, everything)
             await self._stop_replicas()
@@ -163,6 +166,10 @@ class Courier:
                 if self.broker.id in removal.partitions
             }
             topics = [self._stop(topic_id, indexes) for topic_id, indexes in due.items()]
+        await self._order_stops(topics)
+        await self._sender.replicas_removed(self.broker, due)
+
+    async def _order_stops(self, topics: Sequence[roles.StopTopic]) -> None:
         request = roles.StopReplicaRequest(
             controller_id=self._sender.id,
             controller_epoch=self._sender.epoch,
@@ -170,7 +177,6 @@ class Courier:
             topic_states=topics,
         )
         self._check((await self.link.call(request)).error_code)
-        await self._sender.replicas_removed(self.broker, due)
 
     def _stop(self, topic_id: bytes, indexes: Sequence[int]) -> roles.StopTopic:
         name = self._cluster.removals[topic_id].topic

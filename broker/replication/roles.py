@@ -1,7 +1,9 @@
 """Obeys the controller. Its three requests are the only way in which a replica's role changes.
 
 Each is fenced by the controller's epoch and this broker's, and each partition in it by its
-topic id and its own epochs, since a request may arrive late or twice.
+topic id and its own epochs, since a request may arrive late or twice. A controller that has
+given up on a request sends an empty StopReplica next. From then on only that connection counts,
+so that what it gave up cannot undo what it has said since.
 """
 
 import asyncio
@@ -19,9 +21,11 @@ from broker.replication.replicas import Replicas
 from controller.metadata import NO_LEADER, PartitionState
 from controller.settings import LiveSettings
 from controller.store import StoreUnavailableError
+from host.network import Address
 from protocol.errors import Code, KafkaError
 from protocol.messages import roles
 from protocol.names import TopicPartition, check_topic_name
+from protocol.wire import NO_UUID
 from storage.log import Log
 from storage.logs import Logs
 
@@ -53,6 +57,7 @@ class Roles:
         self._new_partition = new_partition
         self._controller_epoch = 0
         self._swept_in: tuple[int, int] | None = None
+        self._lines: dict[tuple[int, int], Address] = {}  # the connection that counts, by epochs
         self._withdrawn: set[tuple[TopicPartition, bytes]] = set()  # damaged, with topic ids
         self._closed = False
         self._turn = asyncio.Lock()
@@ -61,7 +66,7 @@ class Roles:
     def update_metadata(
         self, call: Call, request: roles.UpdateMetadataRequest
     ) -> roles.UpdateMetadataResponse:
-        if code := self._fence(request.controller_epoch, request.broker_epoch):
+        if code := self._fence(call, request.controller_epoch, request.broker_epoch):
             return roles.UpdateMetadataResponse(error_code=code)
         self._settings.forget(self._view.update(request))
         self._peers.roll_call()
@@ -82,7 +87,7 @@ class Roles:
                 return roles.LeaderAndIsrResponse(error_code=error.code, topics=[])
             except StoreUnavailableError:
                 return roles.LeaderAndIsrResponse(error_code=Code.BROKER_NOT_AVAILABLE, topics=[])
-            if code := self._fence(*epochs):
+            if code := self._fence(call, *epochs):
                 return roles.LeaderAndIsrResponse(error_code=code, topics=[])
             results = await self._assume_all(request.topic_states)
             # Only the first full list of a term is swept by: a late copy would lack newer topics.
@@ -95,8 +100,9 @@ class Roles:
     async def stop_replica(
         self, call: Call, request: roles.StopReplicaRequest
     ) -> roles.StopReplicaResponse:
+        epochs = request.controller_epoch, request.broker_epoch
         async with self._turn:
-            if code := self._fence(request.controller_epoch, request.broker_epoch):
+            if code := self._fence(call, *epochs, takes_over=not request.topic_states):
                 return roles.StopReplicaResponse(error_code=code, partition_errors=[])
             results = [
                 roles.StopResult(
@@ -133,7 +139,9 @@ class Roles:
         for partition in list(self._partitions.values()):
             self._stop(partition.name, Code.NOT_LEADER_OR_FOLLOWER)
 
-    def _fence(self, controller_epoch: int, broker_epoch: int) -> int:
+    def _fence(
+        self, call: Call, controller_epoch: int, broker_epoch: int, takes_over: bool = False
+    ) -> int:
         if self._closed:
             return Code.BROKER_NOT_AVAILABLE
         if controller_epoch < self._controller_epoch:
@@ -141,6 +149,10 @@ class Roles:
         if not self._membership.is_for_this_life(broker_epoch):
             return Code.STALE_BROKER_EPOCH
         self._controller_epoch = controller_epoch
+        if takes_over:
+            self._lines = {(controller_epoch, broker_epoch): call.peer}
+        if self._lines.get((controller_epoch, broker_epoch), call.peer) != call.peer:
+            return Code.BROKER_NOT_AVAILABLE
         return Code.NONE
 
     async def _assume_all(self, topics: Sequence[roles.RoleTopic]) -> list[roles.RoleTopicResult]:
@@ -190,6 +202,8 @@ class Roles:
 
     def _open(self, name: TopicPartition, topic_id: bytes, is_new: bool) -> Partition:
         log = self._logs.get(name)
+        if log and log.topic_id == NO_UUID:  # its file was lost, or is older than topic ids
+            log.assign_topic_id(topic_id)
         if log and log.topic_id != topic_id:
             self._quarantine(log)
             log = None
@@ -217,7 +231,7 @@ class Roles:
     def _stop_as_ordered(self, topic: roles.StopTopic, order: roles.StopPartition) -> int:
         name = TopicPartition(topic.topic_name, order.partition_index)
         log = self._logs.get(name)
-        if not log or log.topic_id != topic.topic_id:
+        if not log or log.topic_id not in (topic.topic_id, NO_UUID):
             return Code.NONE
         partition = self._partitions.get(name)
         if partition and roles.DELETED != order.leader_epoch < partition.leader_epoch:
