@@ -1,0 +1,36 @@
+"""Whole clusters under random faults. `python -m tests.simulation SEED` replays a failure."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.run import run_seed
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_cluster_keeps_its_promises(seed):
+    assert run_seed(seed).counts["acknowledged"]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("first", range(0, 10_000, 100))
+def test_a_cluster_keeps_its_promises_on_many_seeds(first):
+    for seed in range(first, first + 100):
+        print("seed", seed)
+        assert run_seed(seed).counts["acknowledged"]
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_a_seed_replays_exactly_in_another_process(seed):
+    replay = subprocess.run(
+        [sys.executable, "-m", "tests.simulation", str(seed)],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": str(seed)},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert replay.stdout.splitlines()[-1] == str(run_seed(seed))

@@ -1,0 +1,216 @@
+"""The machines of one run: brokers that live, die and come back, and the clients' hosts."""
+
+import asyncio
+import logging
+from collections import Counter
+from random import Random
+
+from broker.config import BrokerConfig
+from broker.node import Node
+from client.cluster import Cluster
+from controller import znodes
+from controller.store import StoreUnavailableError
+from host import Host
+from host.network import Address
+from host.tasks import Tasks
+from protocol.names import TopicPartition
+from protocol.properties import ConfigError
+from storage.errors import DirectoryError
+from tests.simulation import store
+from tests.simulation.disk import Drive
+from tests.simulation.loop import Process
+from tests.simulation.network import Network, Wires
+
+log = logging.getLogger(__name__)
+
+DATA = "/data"
+PROPERTIES = {
+    "zookeeper.connect": f"{store.MACHINE}:2181",
+    "zookeeper.session.timeout.ms": int(store.TIMEOUT_S * 1000),
+    "log.dirs": DATA,
+    "replica.lag.time.max.ms": 2000,
+    "auto.create.topics.enable": "false",
+    "leader.imbalance.check.interval.seconds": 7,
+    "offsets.topic.num.partitions": 1,
+    "offsets.topic.segment.bytes": 4096,
+    "group.initial.rebalance.delay.ms": 100,
+    "group.min.session.timeout.ms": 1000,
+    "log.cleaner.backoff.ms": 3000,
+    "log.cleaner.dedupe.buffer.size": 1 << 20,
+}
+
+
+class Clock:
+    def __init__(self, loop, skew_ms):
+        self._loop = loop
+        self._start_ms = 1_700_000_000_000 + skew_ms
+
+    def now_ms(self):
+        return self._start_ms + int(self._loop.now * 1000)
+
+    def monotonic_ms(self):
+        return int(self._loop.now * 1000)
+
+
+class World:
+    def __init__(self, seed, brokers, properties):
+        self.loop = asyncio.get_running_loop()
+        self.seed = seed
+        self.properties = {name: str(value) for name, value in (PROPERTIES | properties).items()}
+        self.wires = Wires(self.loop, self.random("network"))
+        self.store = store.Server(self.wires, self.random("store"))
+        self.brokers = {number: Machine(self, number) for number in range(1, brokers + 1)}
+        self.counts = Counter()  # of faults, and of what else shows that a run did something
+        self.states = {}  # by topic id and partition name, as the store has them
+        self.on_states = lambda: None
+        self.on_step = lambda machine: None
+        self.store.on_change = self._read_states
+
+    def random(self, purpose):
+        return Random(f"{self.seed} {purpose}")
+
+    def host(self, process, random, drive=None, device_delay_s=None):
+        async def blocking(work):
+            done = self.loop.create_future()
+
+            def run():
+                try:
+                    result = work()
+                except Exception as error:
+                    return done.cancelled() or done.set_exception(error)
+                return done.cancelled() or done.set_result(result)
+
+            process.later(device_delay_s(), run)
+            return await done
+
+        clock = Clock(self.loop, random.randint(-2000, 2000))
+        disk = drive and drive.mount(clock, blocking)
+        network = Network(self.wires, process)
+        return Host(clock, random, network, disk, blocking, Tasks(self.loop.fail))
+
+    def client(self, name):
+        host = self.host(Process(self.loop, name), self.random(name))
+        addresses = [machine.address for machine in self.brokers.values()]
+        return Cluster(host, addresses, name, request_timeout_ms=2500)
+
+    def spawn(self, work):
+        """Run a part of the test, whose failure is the run's."""
+        task = self.loop.create_task(work)
+        task.add_done_callback(lambda _: task.cancelled() or self.loop.fail(task.exception()))
+        return task
+
+    def state(self, topic, index=0):
+        return next(state for (_, name), state in self.states.items() if name == (topic, index))
+
+    def znode(self, path):
+        node = self.store.embedded.tree.nodes.get(path)
+        return node and znodes.load(node)
+
+    def is_admitted(self, machine):
+        """Whether the controller has taken this life's losses into account."""
+        admitted = self.znode(f"{znodes.ADMITTED}/{machine.id}")
+        return bool(machine.parts and admitted) and admitted["epoch"] in machine.epochs()
+
+    async def until(self, problem, timeout_s):
+        """Wait until `problem()` finds none."""
+        deadline_s = self.loop.now + timeout_s
+        while found := problem():
+            assert self.loop.now < deadline_s, f"stuck: {found}"
+            await asyncio.sleep(0.1)
+
+    def _read_states(self):
+        tree, states = self.store.embedded.tree, {}
+        for topic_name in sorted(tree.children.get(znodes.TOPICS, ())):
+            topic = znodes.load_topic(topic_name, tree.nodes[znodes.topic_path(topic_name)])
+            for index, assigned in enumerate(topic.partitions):
+                name = TopicPartition(topic_name, index)
+                node = tree.nodes.get(znodes.state_path(name))
+                state = znodes.load_state(assigned, node) if node else assigned
+                states[topic.id, name] = state
+                if state != self.states.get((topic.id, name)):
+                    log.info("%s is now %s", name, state)
+        self.states = states
+        self.on_states()
+
+
+class Machine:
+    """A broker's machine. Like a service manager, it starts the broker again if that exits."""
+
+    def __init__(self, world, number):
+        self.id = number
+        self.name = f"broker{number}"
+        self.address = Address(self.name, 9092)
+        self.process = self.node = None
+        self.serving = False
+        self.disk_delay_s = 0.004
+        self._world = world
+        self._random = world.random(self.name)
+        self._stopping = None
+        self.wipe()
+
+    @property
+    def parts(self):
+        return getattr(self.node, "parts", None)
+
+    def epochs(self):
+        return self.parts.membership.epoch, self.parts.membership.intact_epoch
+
+    def start(self):
+        if self.process:
+            return
+        world = self._world
+        world.wires.dark.discard(self.name)
+        world.wires.retry_stalled()
+        self.process = Process(world.loop, self.name)
+        self.process.after_step = lambda: world.on_step(self)
+        self._stopping = asyncio.Event()
+        self.process.spawn(self._live(self.process)).add_done_callback(
+            lambda task: task.cancelled() or world.loop.fail(task.exception()),
+            context=world.loop.outside,
+        )
+
+    def stop(self):
+        """Ask for a clean stop, which a start follows."""
+        self._stopping.set()
+
+    def crash(self, silently=False):
+        if process := self.process:
+            process.kill()
+            self._world.wires.drop(process, silently)
+        self.drive.crash()
+        self.process = self.node = None
+        self.serving = False
+
+    def lose_power(self):
+        self.crash(silently=True)
+        self.drive.lose_power()
+        self._world.wires.dark.add(self.name)
+
+    def wipe(self):
+        self.drive = Drive(Random(self._random.random()), [DATA])
+
+    async def _live(self, process):
+        world, random = self._world, Random(self._random.random())
+        own = {"broker.id": str(self.id), "listeners": f"PLAINTEXT://{self.address}"}
+        host = world.host(process, random, self.drive, lambda: random.random() * self.disk_delay_s)
+        config = BrokerConfig(world.properties | own)
+        node = self.node = Node(host, config, store.Store(world.store, process))
+        stopping = self._stopping
+        running = world.spawn(self._serve(node, stopping))
+        await stopping.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        self.serving = False
+        await node.stop()
+        if self.process is process:
+            self.crash()
+            world.wires.later(random.random() * 2, self.start)
+
+    async def _serve(self, node, stopping):
+        try:
+            await node.start()
+            self.serving = True
+            await node.doomed.wait()
+        except (ConfigError, DirectoryError, StoreUnavailableError) as error:
+            log.warning("Cannot start: %s", error)
+        stopping.set()
