@@ -62,6 +62,9 @@ class Node:
         broker = Broker(broker_id, self._endpoints(), config.rack, intact_epoch=intact_epoch)
         parts = self.parts = Parts(host, config, logs, cluster_id, broker)
         undo.push_async_callback(lambda: logs.close(parts.membership.intact_epoch))
+        if not logs.online:
+            raise DirectoryError("Every log directory failed while its logs were being loaded.")
+        logs.on_failure = self._disk_failed
         routes.route(parts)
         await self._join(store, session, listeners)
         await parts.ready.wait()
@@ -134,7 +137,6 @@ class Node:
         await parts.settings.attach(session)
         undo.push_async_callback(membership.leave)
         await membership.register(session, patience_ms)
-        self._logs.on_failure = self._disk_failed
         self._logs.start()
         staying = membership.stay(
             store, parts.view.cluster_id, parts.settings, parts.candidate, patience_ms
