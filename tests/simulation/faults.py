@@ -43,8 +43,12 @@ class Faults:
                 self._world.counts[fault.__name__] += 1
                 self._repairs[key := object()] = repair
                 self._wires.later(random.random() * random.choice([1, 5, 12]), self._repair, key)
-        for key in list(self._repairs):
-            self._repair(key)
+        repairs, self._repairs = self._repairs, {}
+        if random.random() < 0.1:
+            await asyncio.sleep(35)  # longer than brokers wait for each other's answers
+        for repair in repairs.values():
+            repair()
+        self._wires.retry_stalled()
 
     def _repair(self, key):
         if repair := self._repairs.pop(key, None):

@@ -131,8 +131,9 @@ def _unsettled(world, key, state):
 
 
 def check_copies(world):
-    """Replicas that have converged hold the same bytes, unless each compacts its own."""
+    """Replicas that have converged hold the same bytes, unless each trims its own."""
     for key, state in world.states.items():
         logs = [_replica(world.brokers[replica], key).log for replica in state.replicas]
         copies = {b"".join(s.file.read(0, s.size_bytes) for s in log.segments) for log in logs}
-        assert len(copies) == 1 or logs[0].config.compacts, f"copies differ: {key[1]}"
+        trimmed = logs[0].config.compacts or logs[0].config.retention_bytes >= 0
+        assert len(copies) == 1 or trimmed, f"copies differ: {key[1]}"

@@ -4,11 +4,18 @@ The checks on internal state run throughout, so a story fails wherever a record 
 """
 
 import asyncio
+import errno
 
+import pytest
+
+from client.consumer import list_offset
 from client.producer import Producer
 from controller import znodes
+from protocol.errors import KafkaError
+from protocol.messages.log_offsets import LATEST
 from protocol.names import TopicPartition
 from storage import files
+from tests.simulation.invariants import check_copies
 from tests.simulation.run import converged, simulate, started
 from tests.simulation.workload import create_topic, read_all, reassign
 from tests.simulation.world import DATA
@@ -48,6 +55,17 @@ async def isr_is(world, *machines):
 def part(world, machine, *others):
     for other in others:
         world.wires.cuts[machine.name, other.name] = world.wires.cuts[other.name, machine.name] = 1
+
+
+async def with_a_stuck_proposal(world, first, second, third, controller):
+    """The leader has proposed the third replica, and then lost touch with it."""
+    third.crash()
+    await isr_is(world, first, second)
+    await asyncio.sleep(1)
+    world.wires.cuts[first.name, controller.name] = True
+    third.start()
+    await world.until(lambda: not first.parts.replicas.leader(*NAME).isr.proposal, 30)
+    part(world, third, first)
 
 
 def heal(world):
@@ -182,13 +200,7 @@ def test_the_last_replica_standing_does_not_lead_after_losing_its_disk():
 def test_a_late_proposal_does_not_admit_a_follower_that_has_since_lost_its_disk():
     async def story():
         world, first, second, third, controller = await staged()
-        third.crash()
-        await isr_is(world, first, second)
-        await asyncio.sleep(1)
-        world.wires.cuts[first.name, controller.name] = True
-        third.start()
-        await world.until(lambda: not first.parts.replicas.leader(*NAME).isr.proposal, 30)
-        part(world, third, first)
+        await with_a_stuck_proposal(world, first, second, third, controller)
         third.crash()
         third.wipe()
         third.start()
@@ -226,5 +238,70 @@ def test_a_leader_whose_disk_hangs_is_replaced_and_comes_back():
         first.disk_delay_s = 0.004
         await asyncio.sleep(200)
         assert await values(world) == [b"first", b"second"]
+
+    simulate(story())
+
+
+def test_a_broker_whose_disk_fills_during_recovery_exits_rather_than_join_without_logs():
+    async def story():
+        world, first, *_ = await staged()
+        first.crash()
+        first.drive.fail(f"{DATA}/{NAME}", errno.ENOSPC)
+        first.start()
+        await asyncio.sleep(10)
+        assert not first.serving
+        first.drive.heal()
+        assert await values(world) == [b"first"]
+
+    simulate(story())
+
+
+def test_a_shortened_log_is_copied_anew_rather_than_followed():
+    async def story():
+        world, first, second, third, _ = await staged()
+        assert await write(world, b"second")
+        await converged(world)
+        first.stop()
+        await world.until(lambda: first.process, 30)
+        first.drive.find(f"{DATA}/{NAME}/{0:020}.log").data[-10:] = b""
+        await converged(world)
+        await asyncio.sleep(120)
+        first.stop()
+        await isr_is(world, second, third)
+        assert await values(world) == [b"first", b"second"]
+        check_copies(world)
+
+    simulate(story())
+
+
+def test_nothing_is_committed_without_a_follower_that_may_yet_be_admitted():
+    async def story():
+        world, first, second, third, controller = await staged()
+        await with_a_stuck_proposal(world, first, second, third, controller)
+        assert not await write(world, b"second")
+        heal(world)
+        assert await values(world) == [b"first", b"second"]
+
+    simulate(story())
+
+
+def test_a_new_leader_reports_no_end_below_its_predecessors():
+    async def story():
+        world, first, second, third, _ = await staged()
+        part(world, second, third)
+
+        def crash_on_commit(machine, step=world.on_step):
+            step(machine)
+            if machine is first and first.parts.logs.get(NAME).high_watermark == 2:
+                part(world, first, second)
+                first.crash()
+
+        world.on_step = crash_on_commit
+        await write(world, b"second")
+        await isr_is(world, second, third)
+        await asyncio.sleep(1)
+        cluster = world.client("asker")
+        with pytest.raises(KafkaError, match="OFFSET_NOT_AVAILABLE"):
+            await cluster.persist(lambda: list_offset(cluster, NAME, LATEST), 3000)
 
     simulate(story())

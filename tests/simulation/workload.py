@@ -51,7 +51,7 @@ async def reassign(cluster, name, replicas):
 
 async def read_all(cluster, name):
     end = await cluster.persist(partial(list_offset, cluster, name, LATEST), PATIENCE_MS)
-    consumer, records = Consumer(cluster, reset=None), []
+    consumer, records = Consumer(cluster), []
     consumer.assign({name: EARLIEST})
     async with asyncio.timeout(PATIENCE_MS / 1000):
         while end.offset and consumer.positions[name] < end.offset:
@@ -118,6 +118,8 @@ class Workload:
                 "segment.bytes": "1000",
                 "min.cleanable.dirty.ratio": "0.1",
             }
+        elif topic == SCRATCH:  # so that followers fall behind the start of the leader's log
+            settings = {"segment.bytes": "400", "retention.bytes": "200"}
         began = self._loop.now
         assignments = [self._placement() for _ in range(PARTITIONS[topic])]
         await create_topic(self._admin, topic, assignments, settings)

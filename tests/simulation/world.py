@@ -35,6 +35,7 @@ PROPERTIES = {
     "offsets.topic.segment.bytes": 4096,
     "group.initial.rebalance.delay.ms": 100,
     "group.min.session.timeout.ms": 1000,
+    "log.retention.check.interval.ms": 2000,
     "log.cleaner.backoff.ms": 3000,
     "log.cleaner.dedupe.buffer.size": 1 << 20,
 }
