@@ -55,9 +55,9 @@ async def _compare(controller: Controller) -> None:
     async with controller.turn():
         decided = {}
         for name, state in waiting.items():
-            facts = controller.facts(name, state)
             unchanged = cluster.brokers == brokers and cluster.find(name) == state
-            if not unchanged or not election.awaits_comparison(state, facts):
+            facts = controller.facts(name, state) if unchanged else None  # its topic may be gone
+            if not facts or not election.awaits_comparison(state, facts):
                 controller.leaderless.set()
             elif (elected := election.elect_longest(state, facts, reach[name])) != state:
                 log.info("Broker %d has the longest log of %s, and leads it", elected.leader, name)
