@@ -55,6 +55,13 @@ class Share(NamedTuple):
 
 
 @dataclass
+class Transaction:
+    values: list = field(default_factory=list)
+    commit_began: float = inf
+    committed: bool = False  # and acknowledged
+
+
+@dataclass
 class History:
     sends: list = field(default_factory=list)  # each producer's in its own order
     polls: list = field(default_factory=list)
@@ -66,11 +73,14 @@ class History:
     created: dict = field(default_factory=dict)  # for a topic that gets deleted, its last creation
     final: dict = field(default_factory=dict)  # by partition, all its records after healing
     final_commits: dict = field(default_factory=dict)
+    transactions: list = field(default_factory=list)
+    committed_reads: list = field(default_factory=list)  # pairs of a time and a value
+    final_committed: list = field(default_factory=list)  # the values at read_committed
 
 
 def anomalies(history):
     """Pairs of an anomaly's name and its evidence."""
-    found = [*_commits(history), *_identities(history)]
+    found = [*_commits(history), *_identities(history), *_transactions(history)]
     for name, final in history.final.items():
         sends = [send for send in history.sends if send.partition == name]
         polls = [poll for poll in history.polls if poll.partition == name]
@@ -195,3 +205,24 @@ def _identities(history):
     for producer_id, count in Counter(history.producer_ids).items():
         if count > 1:
             yield "producer-id-reuse", producer_id
+
+
+def _transactions(history):
+    final = Counter(history.final_committed)
+    owners = {value: each for each in history.transactions for value in each.values}
+    for when, value in [*history.committed_reads, *((inf, value) for value in final)]:
+        if value not in owners:
+            yield "phantom", value
+        elif owners[value].commit_began == inf:
+            yield "aborted-read", value
+        elif when < owners[value].commit_began:
+            yield "early-visibility", value
+        elif value not in final:
+            yield "lost-read", value
+    yield from (("duplicate", value) for value, count in final.items() if count > 1)
+    for transaction in history.transactions:
+        present = [value in final for value in transaction.values]
+        if any(present) and not all(present):
+            yield "torn-transaction", transaction
+        elif transaction.committed and not all(present):
+            yield "lost-commit", transaction

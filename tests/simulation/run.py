@@ -58,7 +58,7 @@ async def _seed(seed):
     }
     world = await started(seed, random.choice([3, 3, 4, 5]), properties)
     # Abandoning a move discards copies, which is one loss too many beside a lost disk.
-    workload = Workload(world, may_abandon_moves=not destructive)
+    workload = Workload(world, may_abandon_moves=not destructive, transacts=random.random() < 0.5)
     await workload.start()
     await Faults(world, destructive, flushed).run(FAULTS_S)
     logging.getLogger(__name__).warning("HEALED")

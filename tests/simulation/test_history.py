@@ -4,7 +4,7 @@ import pytest
 
 from protocol.names import TopicPartition
 from protocol.records import Record
-from tests.simulation.history import Commit, End, History, Poll, Send, Share, anomalies
+from tests.simulation.history import Commit, End, History, Poll, Send, Share, Transaction, anomalies
 
 NAME = TopicPartition("topic", 0)
 
@@ -22,6 +22,9 @@ A, B, C = record(0, b"a"), record(1, b"b"), record(5, b"c")
 SENDS = [sent(b"a", 0, 0), sent(b"b", 1, 2), sent(b"c", 5, 4)]
 UNKNOWN = sent(b"d", None, 6)
 COMMITS = [Commit(NAME, 1, 0, 1), Commit(NAME, 2, 2, 3), Commit(NAME, 6, 4)]
+DONE = {"transactions": [Transaction([b"x", b"y"], 5, committed=True)]}
+DOUBTFUL = {"transactions": [Transaction([b"x", b"y"], 5)]}
+BOTH = {"final_committed": [b"x", b"y"]}
 
 
 def kinds(final=(A, B, C), sends=SENDS, **more):
@@ -41,6 +44,9 @@ def kinds(final=(A, B, C), sends=SENDS, **more):
         {"shares": [Share(1, "x", (NAME,)), Share(2, "y", (NAME,))]},
         {"compacted": {"topic"}, "final": [C]},
         {"created": {"topic": 3.5}, "final": [C]},
+        DOUBTFUL,
+        DOUBTFUL | BOTH,
+        DONE | BOTH | {"committed_reads": [(6, b"x")]},
     ],
 )
 def test_what_kafka_allows_is_no_anomaly(history):
@@ -72,6 +78,12 @@ def test_what_kafka_allows_is_no_anomaly(history):
         ("compaction-loss", {"compacted": {"topic"}, "final": []}),
         ("resurrection", {"compacted": {"topic"}, "sends": [*SENDS, sent(None, 6, 6)]}),
         ("resurrection", {"created": {"topic": 3.5}}),
+        ("lost-commit", DONE),
+        ("torn-transaction", DOUBTFUL | {"final_committed": [b"x"]}),
+        ("aborted-read", BOTH | {"transactions": [Transaction([b"x", b"y"])]}),
+        ("early-visibility", DONE | BOTH | {"committed_reads": [(4, b"x")]}),
+        ("lost-read", DOUBTFUL | {"committed_reads": [(6, b"x")]}),
+        ("duplicate", DONE | {"final_committed": [b"x", b"y", b"x"]}),
     ],
 )
 def test_a_planted_anomaly_is_found(kind, history):

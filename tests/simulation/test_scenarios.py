@@ -10,9 +10,10 @@ import pytest
 
 from client.consumer import list_offset
 from client.producer import Producer
-from controller import znodes
+from controller import comparison, topic_admin, znodes
 from protocol.errors import KafkaError
 from protocol.messages.log_offsets import LATEST
+from protocol.messages.topics import DeleteTopic
 from protocol.names import TopicPartition
 from storage import files
 from tests.simulation.invariants import check_copies
@@ -304,4 +305,23 @@ def test_a_new_leader_reports_no_end_below_its_predecessors():
         with pytest.raises(KafkaError, match="OFFSET_NOT_AVAILABLE"):
             await cluster.persist(lambda: list_offset(cluster, NAME, LATEST), 3000)
 
+    simulate(story())
+
+
+def test_a_topic_may_be_deleted_while_its_logs_are_being_compared(monkeypatch):
+    async def delete_it(controller, waiting, reach):
+        await topic_admin.delete(controller, [DeleteTopic(name=NAME.topic)], 1000)
+
+    async def story():
+        world, *replicas, _ = await staged()
+        for machine in replicas:
+            machine.crash()
+        await isr_is(world)
+        for machine in replicas:
+            machine.start()
+        await converged(world)
+        await asyncio.sleep(1)
+        assert not world.states
+
+    monkeypatch.setattr(comparison, "_discount_diverged", delete_it)
     simulate(story())

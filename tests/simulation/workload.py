@@ -15,10 +15,12 @@ from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition
 from tests.simulation.history import Commit, End, History, Poll, Send, Share
+from tests.simulation.transactions import Transactor
 
-PLAIN, COMPACTED, SCRATCH = "plain", "compacted", "scratch"
+PLAIN, COMPACTED, SCRATCH, LEDGER = "plain", "compacted", "scratch", "ledger"
 PARTITIONS = {PLAIN: 2, COMPACTED: 1, SCRATCH: 1}
 LASTING = [TopicPartition(t, i) for t in (PLAIN, COMPACTED) for i in range(PARTITIONS[t])]
+TRANSACTED = [TopicPartition(LEDGER, index) for index in range(2)]
 PATIENCE_MS = 60_000
 
 
@@ -49,9 +51,10 @@ async def reassign(cluster, name, replicas):
     await to_controller(cluster, request)
 
 
-async def read_all(cluster, name):
+async def read_all(cluster, name, read_committed=False):
+    """Up to the high watermark, so a transaction that hangs makes it time out."""
     end = await cluster.persist(partial(list_offset, cluster, name, LATEST), PATIENCE_MS)
-    consumer, records = Consumer(cluster), []
+    consumer, records = Consumer(cluster, read_committed=read_committed), []
     consumer.assign({name: EARLIEST})
     async with asyncio.timeout(PATIENCE_MS / 1000):
         while end.offset and consumer.positions[name] < end.offset:
@@ -61,11 +64,12 @@ async def read_all(cluster, name):
 
 
 class Workload:
-    def __init__(self, world, may_abandon_moves):
+    def __init__(self, world, may_abandon_moves, transacts):
         self.history = History(compacted={COMPACTED}, created={SCRATCH: 0})
         self._world = world
         self._loop = world.loop
         self._may_abandon_moves = may_abandon_moves
+        self._transacts = transacts
         self._random = world.random("workload")
         self._admin = world.client("admin")
         self._writing = self._reading = True
@@ -79,6 +83,12 @@ class Workload:
         writers = [self._produce(f"producer{n}", [PLAIN, PLAIN, COMPACTED]) for n in (1, 2)]
         writers += [self._produce("producer3", [SCRATCH]), self._administer(), self._probe()]
         readers = [self._tail(), self._consume("member1"), self._consume("member2")]
+        if self._transacts:
+            await create_topic(self._admin, LEDGER, [self._placement() for _ in TRANSACTED])
+            # Writers that share an id keep fencing each other.
+            ids = ["one", self._random.choice(["one", "two", "two"])]
+            writers += [self._transact(f"transactor{n}", id_) for n, id_ in enumerate(ids)]
+            readers.append(self._tail_committed())
         self._writers = [self._world.spawn(work) for work in writers]
         self._readers = [self._world.spawn(work) for work in readers]
 
@@ -94,6 +104,9 @@ class Workload:
             await (await self._send("auditor", producer, name, b"last", b"last"))
         for name in [name for _, name in self._world.states if name.topic in PARTITIONS]:
             history.final[name] = await read_all(cluster, name)
+        for name in TRANSACTED if self._transacts else ():
+            records = await read_all(cluster, name, read_committed=True)
+            history.final_committed += [record.value for record in records]
         await self._world.until(self._group_lag, PATIENCE_MS / 1000)
         self._reading = False
         await asyncio.gather(*self._readers)
@@ -166,6 +179,18 @@ class Workload:
                     await self._send(who, producer, name, b"%d" % random.randrange(8), value)
             await asyncio.sleep(random.random() * (0.4 if len(targets) > 1 else 1.5))
         await producer.close()
+
+    async def _transact(self, who, transactional_id):
+        transactor = Transactor(self._world, self.history, who, transactional_id, TRANSACTED)
+        while self._writing:
+            await transactor.step()
+
+    async def _tail_committed(self):
+        consumer = Consumer(self._world.client("teller"), reset=None, read_committed=True)
+        consumer.assign(dict.fromkeys(TRANSACTED, 0))
+        while self._reading:
+            for records in (await consumer.poll(1000)).values():
+                self.history.committed_reads += [(self._loop.now, r.value) for r in records]
 
     async def _tail(self):
         consumer = Consumer(self._world.client("tail"), reset=None)

@@ -33,6 +33,8 @@ PROPERTIES = {
     "leader.imbalance.check.interval.seconds": 7,
     "offsets.topic.num.partitions": 1,
     "offsets.topic.segment.bytes": 4096,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.segment.bytes": 4096,
     "group.initial.rebalance.delay.ms": 100,
     "group.min.session.timeout.ms": 1000,
     "log.retention.check.interval.ms": 2000,
