@@ -268,7 +268,7 @@ class _Pass:
 
     async def _read(self, span: _Span) -> AsyncGenerator[tuple[Header, memoryview, bool], None]:
         """Each batch of a segment, checked, and whether its transaction was aborted."""
-        segment, position = span.segment, 0
+        segment, position, least_offset = span.segment, 0, span.segment.base_offset
         self._check()
         aborts = Aborts(self._log.aborted(segment.base_offset, span.until_offset))
         while position < segment.size_bytes:
@@ -277,6 +277,7 @@ class _Pass:
                 for header, batch in batches(data):
                     if not crc_matches(batch):
                         raise segment.damage(position)
+                    least_offset = segment.check_order(position, header, least_offset)
                     position += len(batch)
                     yield header, batch, aborts.include(header)
             except WireError:

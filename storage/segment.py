@@ -234,7 +234,7 @@ class Segment:
             raise self.damage(position)
         if first_bytes > len(data):
             data = await self.file.load(position, first_bytes)
-        view, size = memoryview(data), 0
+        view, size, least_offset = memoryview(data), 0, self.base_offset
         while size + HEADER_BYTES <= len(data):
             header = read_header(data, size)
             end = size + header.size_bytes
@@ -242,10 +242,17 @@ class Segment:
                 break
             if not crc_matches(view[size:end]):
                 break
+            least_offset = self.check_order(position + size, header, least_offset)
             size = end
         if not size:
             raise self.damage(position)
         return data[:size]
+
+    def check_order(self, position: int, header: Header, least_offset: int) -> int:
+        """The offset after a batch. Its CRC does not cover its offset, which may rot unseen."""
+        if not least_offset <= header.base_offset <= header.last_offset < self.end_offset:
+            raise self.damage(position)
+        return header.last_offset + 1
 
     def checked_batch(self, position: int, header: Header) -> Buffer:
         """A batch that `walk` came upon. May raise ColdReadError."""

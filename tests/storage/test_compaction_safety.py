@@ -242,3 +242,17 @@ async def test_a_power_loss_at_any_disk_operation_loses_and_revives_nothing(seed
         if not interrupted:
             break
     assert changes > 30
+
+
+@pytest.mark.parametrize("byte", [0, 5, 7])
+@on_a_loop
+async def test_a_rotten_offset_does_not_let_an_old_value_supersede_a_new_one(byte):
+    rig = Rig(COMPACTED)
+    bench = await bench_on(rig)
+    for text in ("b=1", "a=1", "a=2", "c=1"):
+        bench.write(text)
+    rig.drive.flip(bench.log.segments[0].file.path, bench.batches()[0][0].size_bytes + byte)
+    await bench.clean()
+    await bench.clean(after_ms=60_000)
+    assert bench.contents() == "0:b=1 2:a=2 3:c=1"
+    assert bench.log.damaged

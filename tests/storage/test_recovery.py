@@ -5,6 +5,7 @@ import zlib
 
 import pytest
 
+from protocol.batch import batches
 from storage.errors import DirectoryError
 from tests.storage.rig import (
     START_MS,
@@ -238,3 +239,12 @@ async def test_an_impossible_start_offset_deletes_nothing(offset):
     rig = await stopped()
     rig.disk.write("/a/log-start-offset-checkpoint", b"0\n1\nevents 0 %d\n" % offset)
     assert await contents(await rig.start()) == filled(range(25))
+
+
+@on_a_loop
+async def test_a_load_does_not_pass_on_a_rotten_offset():
+    rig = await stopped()
+    log = await rig.start()
+    rig.drive.flip(path(0), 3 * BATCH_BYTES + 5)
+    loaded = batches(await log.load(0, 1 << 20))
+    assert [header.base_offset for header, _ in loaded] == [0, 1, 2, 4, 5, 6, 7, 8, 9]
