@@ -72,6 +72,11 @@ class Shards(Generic[M]):
         topic = self._cluster_view.topics.get(self._topic)
         return self._led.get(shard_of(key, len(topic.partitions))) if topic else None
 
+    def knows_topics(self, shard: "Shard[M]") -> bool:
+        """Whether the view is as new as our election, so that a topic it lacks was deleted."""
+        seen = self._cluster_view.find(*shard.partition.name)
+        return seen is not None and seen.leader_epoch >= shard.partition.leader_epoch
+
     def apply_marker(self, index: int, producer_id: int, commit: bool) -> None:
         """A marker has just been appended. A shard that is loading will come to it by itself."""
         if (shard := self._led.get(index)) and shard.machine is not None:

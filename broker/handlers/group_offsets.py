@@ -125,6 +125,7 @@ class GroupOffsets:
         def decide(registry: Registry, step: Step) -> CommittedGroup:
             committed = registry.offsets.of(group_id)
             unstable = registry.offsets.pending(group_id) if stable else {}
+            is_stale = partial(self._coordinator.is_stale, group_id)
             asked: dict[str, dict[int, object]] = {}
             if wanted is None:
                 asked = {name: dict(commits) for name, commits in committed.items()}
@@ -133,13 +134,16 @@ class GroupOffsets:
             topics = []
             for name, indexes in asked.items():
                 commits = committed.get(name, {})
-                partitions = [
-                    _no_offset(index, Code.UNSTABLE_OFFSET_COMMIT)
-                    if (name, index) in unstable
-                    else _offset(index, commits.get(index))
-                    for index in indexes
-                ]
-                topics.append(CommittedTopic(name=name, partitions=partitions))
+                partitions = []
+                for index in indexes:
+                    if (name, index) in unstable:
+                        partitions.append(_no_offset(index, Code.UNSTABLE_OFFSET_COMMIT))
+                    elif (commit := commits.get(index)) and not is_stale(name, commit):
+                        partitions.append(_offset(index, commit))
+                    elif wanted is not None:
+                        partitions.append(_no_offset(index, Code.NONE))
+                if partitions or wanted is not None:
+                    topics.append(CommittedTopic(name=name, partitions=partitions))
             return CommittedGroup(group_id=group_id, topics=topics)
 
         return self._coordinator.ask(group_id, decide, refusal)
@@ -178,9 +182,7 @@ def _value(partition: CommitPartition, retention_ms: int, now_ms: int) -> record
     )
 
 
-def _offset(index: int, commit: Commit | None) -> CommittedPartition:
-    if commit is None:
-        return _no_offset(index, Code.NONE)
+def _offset(index: int, commit: Commit) -> CommittedPartition:
     return CommittedPartition(
         partition_index=index,
         committed_offset=commit.value.offset,

@@ -6,13 +6,15 @@ from typing import TypeVar
 from broker.call import Later
 from broker.cluster_view import ClusterView
 from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.groups.offsets import Commit
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step, Waiter
 from broker.coordinators.shards import Shards
 from broker.replication.replicas import Replicas
 from host import Host
-from protocol.errors import Code
+from protocol.errors import Code, KafkaError
 from protocol.names import OFFSETS_TOPIC
+from protocol.wire import NO_UUID
 
 R = TypeVar("R")
 
@@ -26,10 +28,11 @@ class GroupCoordinator:
         self.config = config
         self.has_partition = cluster_view.has_partition
         self._host = host
+        self._view = cluster_view
         self.shards: Shards[Registry] = Shards(
             host,
             OFFSETS_TOPIC,
-            lambda _: Registry(config),
+            lambda _: Registry(config, self._topic_id),
             config.commit_timeout_ms,
             replicas,
             cluster_view,
@@ -67,6 +70,21 @@ class GroupCoordinator:
         digits = self._host.new_uuid().hex()
         parts = digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]
         return "-".join((prefix[:MAX_PREFIX_LENGTH], *parts))
+
+    def is_stale(self, group_id: str, topic: str, commit: Commit) -> bool:
+        """Whether the commit was for a topic that has been deleted. Raises KafkaError.
+
+        Such a commit is left if a crash or a change of coordinator came before its tombstone.
+        """
+        if commit.topic_id in (None, self._topic_id(topic)):
+            return False
+        if (shard := self.shards.of(group_id)) and self.shards.knows_topics(shard):
+            return True
+        raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)
+
+    def _topic_id(self, topic: str) -> bytes:
+        view = self._view.topics.get(topic)
+        return view.id if view else NO_UUID
 
     def _forget_topics(self, topics: list[str]) -> None:
         for shard in self.shards.all():

@@ -32,7 +32,7 @@ def deadlines(
         )
         for topic, commits in offsets.of(group_id).items()
         if topic not in kept_topics
-        for partition, (value, _) in commits.items()
+        for partition, (value, _, _) in commits.items()
         if (topic, partition) not in pending
     }
 

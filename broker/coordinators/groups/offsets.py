@@ -15,6 +15,7 @@ Place: TypeAlias = tuple[str, int]  # topic and partition
 class Commit(NamedTuple):
     value: OffsetValue
     log_offset: int
+    topic_id: bytes | None
 
 
 class Offsets:

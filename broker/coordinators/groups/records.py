@@ -1,10 +1,14 @@
-"""The records of `__consumer_offsets`, in Kafka's formats. Keys and values open with a version."""
+"""The records of `__consumer_offsets`, in Kafka's formats. Keys and values open with a version.
+
+An offset's record also names its topic by id, in a header, which Kafka ignores.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated
 
 from protocol.codec import decode, encode
 from protocol.errors import WireError
+from protocol.records import Record
 from protocol.wire import Int32, Int64, M, Message, message, since, until
 
 _OFFSET_KEY = 1
@@ -12,6 +16,7 @@ _GROUP_KEY = 2
 _VALUE = 3
 _VALUE_WITH_EXPIRY = 1
 _FLEXIBLE_VALUE = 4
+_TOPIC_ID = b"topic-id"
 
 
 @message
@@ -65,6 +70,10 @@ def offset_value(value: OffsetValue) -> bytes:
     return _write(value, _VALUE if value.expire_timestamp == -1 else _VALUE_WITH_EXPIRY)
 
 
+def offset_headers(topic_id: bytes) -> Sequence[tuple[bytes, bytes]]:
+    return [(_TOPIC_ID, topic_id)]
+
+
 def group_key(group_id: str) -> bytes:
     return _write(GroupKey(group_id=group_id), _GROUP_KEY)
 
@@ -88,6 +97,11 @@ def read_value(cls: type[M], data: bytes) -> M:
     if version > _FLEXIBLE_VALUE:
         raise WireError(f"{cls.__name__} has the unknown version {version}")
     return decode(cls, version, body, flexible=version == _FLEXIBLE_VALUE)
+
+
+def read_topic_id(record: Record) -> bytes | None:
+    """None for an offset that Kafka wrote."""
+    return dict(record.headers).get(_TOPIC_ID)
 
 
 def _write(content: Message, version: int) -> bytes:

@@ -4,7 +4,7 @@ A group exists while it has offsets, members or a stored generation. One that on
 as for consumers that assign their own partitions, has no `Group` and counts as empty.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from broker.coordinators.groups import expiry, records
@@ -22,9 +22,10 @@ EXPIRY_SLICE = 500  # groups and offsets looked at in one step
 
 
 class Registry:
-    def __init__(self, config: GroupConfig) -> None:
+    def __init__(self, config: GroupConfig, topic_id: Callable[[str], bytes]) -> None:
         self.offsets = Offsets()
         self._config = config
+        self._topic_id = topic_id
         self._stored: dict[str, records.GroupValue] = {}
         self._groups: dict[str, Group] = {}
         self._agenda = expiry.Agenda()
@@ -52,7 +53,8 @@ class Registry:
         elif record.value is None:
             self.offsets.remove(key.group_id, key.topic, key.partition)
         else:
-            commit = Commit(records.read_value(records.OffsetValue, record.value), offset)
+            value = records.read_value(records.OffsetValue, record.value)
+            commit = Commit(value, offset, records.read_topic_id(record))
             if producer_id < 0:
                 self.offsets.put(key.group_id, key.topic, key.partition, commit)
             else:
@@ -141,7 +143,9 @@ class Registry:
     ) -> None:
         step.too_large = Code.INVALID_COMMIT_OFFSET_SIZE
         for (topic, partition), value in values.items():
-            step.write(records.offset_key(group_id, topic, partition), records.offset_value(value))
+            key = records.offset_key(group_id, topic, partition)
+            headers = records.offset_headers(self._topic_id(topic))
+            step.write(key, records.offset_value(value), headers)
 
     def delete_offsets(self, step: Step, group_id: str, places: Iterable[Place]) -> set[str]:
         """Returns the topics whose offsets stay because members consume them."""

@@ -107,7 +107,7 @@ class TransactionCoordinator:
                 shard.tell(lambda ledger, step: ledger.marked(step, entry, unmarked))
 
         def send() -> None:
-            if code or not self._knows_topics(shard):
+            if code or not self.shards.knows_topics(shard):
                 report(None)
             elif is_current():
                 commit = status.state is State.PREPARE_COMMIT
@@ -117,8 +117,3 @@ class TransactionCoordinator:
 
         if is_current():  # or else the log refused the Prepare record
             self._tasks.soon(send)
-
-    def _knows_topics(self, shard: Shard[Ledger]) -> bool:
-        """Whether the view is as new as our election, so that a topic it lacks was deleted."""
-        seen = self.view.find(*shard.partition.name)
-        return seen is not None and seen.leader_epoch >= shard.partition.leader_epoch

@@ -60,6 +60,7 @@ class MemoryPartition:
         self.log = self
         self.config = SimpleNamespace(max_message_bytes=1 << 20)
         self.is_leader = True
+        self.leader_epoch = 0
         self.start_offset = self.end_offset = self.high_watermark = 0
         self.batches = []
         self.lagging = False
@@ -102,9 +103,11 @@ class Bench(Requests):
         super().__init__()
         self.time = Time(loop)
         self.partition = MemoryPartition()
+        self.epoch_in_view = 0
         self._loop = loop
         self._view = SimpleNamespace(
             topics={OFFSETS_TOPIC: SimpleNamespace(partitions={0: None})},
+            find=lambda topic, partition: SimpleNamespace(leader_epoch=self.epoch_in_view),
             has_partition=lambda topic, partition: topic != "missing",
             on_topics_deleted=[],
         )
@@ -138,6 +141,10 @@ class Bench(Requests):
     def reload(self):
         self.lead()
         self.finish_loading()
+
+    def make_topic(self, topic, topic_id):
+        """The view has it from now on, and tells nobody of an earlier one's deletion."""
+        self._view.topics[topic] = SimpleNamespace(id=topic_id)
 
     def delete_topics(self, *topics):
         for callback in self._view.on_topics_deleted:

@@ -6,6 +6,7 @@ import pytest
 
 from broker.coordinators.groups import expiry, records
 from protocol.errors import Code
+from protocol.messages.group_offsets import OffsetFetchRequest, WantedTopic
 from protocol.records import Record, build_batch, build_marker
 from tests.broker.groups.requests import Requests, codes
 
@@ -105,6 +106,34 @@ def test_a_deleted_topic_takes_its_offsets_along_even_while_the_shard_loads(benc
     bench.finish_loading()
     bench.reload()
     assert bench.committed() == {("t", 0): 1}
+
+
+def test_a_topic_made_anew_inherits_no_offset_although_its_deletion_was_missed(bench):
+    bench.make_topic("t", b"1" * 16)
+    bench.call(bench.commit(7, partitions=[0, 1]))
+    bench.call(bench.commit(7, topic="other"))
+    bench.resign()
+    bench.make_topic("t", b"2" * 16)
+    bench.reload()
+    assert bench.committed() == {("other", 0): 7}
+    wanted = [WantedTopic(name="t", partition_indexes=[0])]
+    [topic] = bench.call(OffsetFetchRequest(group_id="g", topics=wanted), 7).topics
+    assert [(p.committed_offset, p.error_code) for p in topic.partitions] == [(-1, Code.NONE)]
+    bench.call(bench.commit(2))
+    bench.reload()
+    assert bench.committed() == {("other", 0): 7, ("t", 0): 2}
+
+
+def test_a_view_that_is_older_than_the_election_declares_no_offset_stale(bench):
+    bench.make_topic("t", b"2" * 16)
+    bench.call(bench.commit(7))
+    bench.make_topic("t", b"1" * 16)
+    bench.partition.leader_epoch = 1
+    bench.reload()
+    assert bench.call(bench.fetch()).groups[0].error_code == Code.COORDINATOR_LOAD_IN_PROGRESS
+    bench.make_topic("t", b"2" * 16)
+    bench.epoch_in_view = 1
+    assert bench.committed() == {("t", 0): 7}
 
 
 def test_a_group_with_more_offsets_than_one_batch_holds_can_be_deleted(bench):
