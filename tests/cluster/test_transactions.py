@@ -73,6 +73,43 @@ def test_a_commit_is_finished_although_its_coordinator_dies_before_any_marker(cl
             assert session.end(True) == Code.NONE
 
 
+def test_a_follower_that_truncates_inside_a_transaction_can_lead_it(cluster, topic):
+    with Wire(cluster[1].address) as wire:
+        coordinator = coordinator_of(wire, "id")
+    first, second = sorted(cluster.brokers.keys() - {coordinator})
+    settings = {"min.insync.replicas": 1}
+    create_topic(cluster[1].address, topic, assignment=[[first, second]], settings=settings)
+    with Wire(cluster[coordinator].address) as wire:
+        session = Session(wire, topic, "id").start()
+        with Wire(cluster[first].address) as to_first:
+            session.write(b"kept", wire=to_first)
+            cluster[second].pause()
+            # The first may still reach the follower, in answer to the fetch that it left waiting.
+            for sequence, value in enumerate([b"perhaps", b"cut"], 1):
+                request = session.produce_request(value, sequence=sequence)
+                request.acks = 1
+                assert produced(to_first.call(request)).error_code == Code.NONE
+            session.wire = to_first
+            to_first.socket.settimeout(0.1)
+            with pytest.raises(TimeoutError):  # an abort that is never replicated
+                session.mark(False)
+            session.wire = wire
+        cluster[first].kill()
+        cluster[second].resume()
+        cluster.wait_for(topic, leader=second)
+        cluster[first].start()
+        cluster.wait_until_in_sync(topic, TRANSACTIONS_TOPIC)
+        cluster[second].stop()
+        cluster.wait_for(topic, leader=first)
+        with Wire(cluster[first].address) as to_first:
+            eventually(lambda: end_offset(to_first, topic))
+            assert stable_offset(to_first, topic) == 0
+            for value in (b"perhaps", b"again"):
+                assert session.produce(value, wire=to_first) == Code.NONE
+            session.finish(True)
+            assert committed_values(to_first, topic) == [b"kept", b"perhaps", b"again"]
+
+
 class Bank:
     """Transfers that keep coming, and the workers that book them."""
 

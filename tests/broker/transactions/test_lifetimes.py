@@ -15,7 +15,7 @@ from tests.broker.transactions.session import (
     producers,
     stable_offset,
 )
-from tests.support.kafka import run_tool
+from tests.support.kafka import Kafka, run_tool
 from tests.support.requests import append, create_topic, delete_topic, end_offset, read
 from tests.support.waiting import eventually
 from tests.support.wire import Wire
@@ -178,6 +178,53 @@ def test_an_open_transaction_outlives_the_retention_of_its_records(start, topic)
     session.successor()
     assert stable_offset(wire, topic) == 3
     assert [p.producer_epoch for p in producers(wire, topic).active_producers] == [1]
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_producer_is_remembered_after_its_records_and_a_restart(start, topic, ending):
+    broker, zombie = start({"log.retention.check.interval.ms": 20}, {"retention.ms": 1})
+    session = zombie.successor()
+    session.write()
+    session.finish(True)
+    folder = broker.data / f"{topic}-0"
+    eventually(lambda: [file.stem for file in folder.glob("*.log")] == [f"{2:020}"])
+    getattr(broker, ending)()
+    zombie.wire = session.wire = wire = reconnect(broker.start(), zombie)
+    plainly = {"transactional": False, "transactional_id": None}
+    assert zombie.produce(**plainly) == Code.INVALID_PRODUCER_EPOCH
+    assert patiently(session.add) == Code.NONE
+    assert session.produce(sequence=2) == Code.OUT_OF_ORDER_SEQUENCE_NUMBER
+    assert session.produce(sequence=0) == Code.NONE  # a retry
+    assert end_offset(wire, topic) == 2
+    assert session.produce(sequence=1) == Code.NONE
+    assert end_offset(wire, topic) == 3
+
+
+def test_kafkas_transactions_go_on_in_its_adopted_directory(new_broker, tmp_path, topic):
+    with Kafka(tmp_path / "kafka", SMALL) as kafka, Wire(kafka.address) as wire:
+        create_topic(kafka.address, topic)
+        finished, going, abandoned, idle = (Session(wire, topic).start() for _ in range(4))
+        for commit in (True, False):
+            finished.write(b"committed" if commit else b"aborted")
+            finished.finish(commit)
+        going.write(b"open")
+        going.open_offsets()
+        assert going.commit_offset(9) == Code.NONE
+        abandoned.write(b"abandoned")
+    wire = reconnect(new_broker({"log.dirs": kafka.data}), going)
+    finished.wire = abandoned.wire = wire
+    with wire:
+        assert (stable_offset(wire, topic), committed_values(wire, topic)) == (4, [b"committed"])
+        assert going.offset(stable=True) is Code.UNSTABLE_OFFSET_COMMIT
+        assert (going.produce(b"more"), going.commit_offset(10)) == (Code.NONE, Code.NONE)
+        going.finish(True)
+        abandoned.successor()
+        finished.write(b"next")
+        finished.finish(True)
+        assert committed_values(wire, topic) == [b"committed", b"open", b"more", b"next"]
+        assert going.offset(stable=True) == 10
+        assert abandoned.end(True) == Code.PRODUCER_FENCED
+        assert Session(wire, topic).start().producer_id > idle.producer_id
 
 
 def test_kafka_reads_the_coordinators_log(start, topic):
