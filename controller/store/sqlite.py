@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 FILE_NAME = "klamm-metadata.sqlite3"
 FORMAT = 1
+RESERVE_SUFFIX = ".reserve"
 RESERVE_BYTES = 2 << 20
 
 _SCHEMA = f"""
@@ -37,7 +38,8 @@ class SqliteFile:
 
     def __init__(self, path: str, blocking: Blocking) -> None:
         self._path = path
-        self._reserve = Path(f"{path}.reserve")
+        self._reserve = Path(path + RESERVE_SUFFIX)
+        self._has_saved = False
         self._blocking = blocking
 
     async def load(self) -> tuple[int, dict[str, Node]]:
@@ -67,14 +69,15 @@ class SqliteFile:
         database.execute("PRAGMA fullfsync=ON")  # macOS
         if not found:
             database.executescript(_SCHEMA)
-        if not self._reserve.exists():
-            with suppress(OSError):  # a disk that is full already yields what it can
-                self._reserve.write_bytes(bytes(RESERVE_BYTES))
         [(transaction,)] = database.execute("SELECT id FROM last_transaction")
         rows = database.execute("SELECT path, data, version, created FROM nodes")
         return transaction, {path: Node(data, v, created, 0) for path, data, v, created in rows}
 
     def _save_with_reserve(self, transaction: int, changes: Changes) -> None:
+        if not self._has_saved and not self._reserve.exists():
+            with suppress(OSError):  # a disk that is full already yields what it can
+                self._reserve.write_bytes(bytes(RESERVE_BYTES))
+        self._has_saved = True
         try:
             self._save(transaction, changes)
         except sqlite3.OperationalError as error:

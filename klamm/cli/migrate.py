@@ -10,7 +10,7 @@ from controller import migration, znodes
 from controller.migration import MigrationError
 from controller.store import Node, RefusedError, StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
-from controller.store.sqlite import FILE_NAME, SqliteFile
+from controller.store.sqlite import FILE_NAME, RESERVE_SUFFIX, SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
 from host import Host
 from host.real import real_host
@@ -65,6 +65,7 @@ async def _migrate(directory: str, connect: str) -> int:
 
     def retire() -> None:
         host.disk.rename(live, retired)
+        host.disk.remove(live + RESERVE_SUFFIX)
         host.disk.sync_directory(directory)
 
     if not host.disk.exists(live) and not host.disk.exists(retired):

@@ -10,10 +10,12 @@ from controller.store.sqlite import RESERVE_BYTES, SqliteFile
 
 def test_a_full_disk_costs_the_reserve_and_not_the_write(tmp_path, monkeypatch):
     reserve = tmp_path / "store.reserve"
+    reserved = []
     save = SqliteFile._save
 
     def save_unless_full(file, *arguments):
         if reserve.exists():
+            reserved.append(reserve.stat().st_size)
             full = sqlite3.OperationalError("database or disk is full")
             full.sqlite_errorcode = sqlite3.SQLITE_FULL
             raise full
@@ -22,7 +24,6 @@ def test_a_full_disk_costs_the_reserve_and_not_the_write(tmp_path, monkeypatch):
     async def visit(operations):
         store = EmbeddedStore(SqliteFile(str(tmp_path / "store"), asyncio.to_thread))
         session = await store.connect()
-        assert reserve.stat().st_size == RESERVE_BYTES
         await session.multi(operations)
         names = await session.children("/")
         await store.close()
@@ -31,3 +32,4 @@ def test_a_full_disk_costs_the_reserve_and_not_the_write(tmp_path, monkeypatch):
     monkeypatch.setattr(SqliteFile, "_save", save_unless_full)
     assert asyncio.run(visit([Create("/first")])) == ["first"]
     assert asyncio.run(visit([Create("/second")])) == ["first", "second"]
+    assert reserved == [RESERVE_BYTES, RESERVE_BYTES]
