@@ -130,8 +130,11 @@ class _Fetching:
         wanted, offset = entry.wanted, entry.wanted.fetch_offset
         if self._version >= 13 and not (name := self._parts.view.names.get(topic_id, "")):
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)
-        entry.partition = None
-        partition = self._parts.replicas.leader(name, index, wanted.current_leader_epoch)
+        try:
+            partition = self._parts.replicas.leader(name, index, wanted.current_leader_epoch)
+        except KafkaError:
+            entry.unwatch()
+            raise
         entry.partition, log = partition, partition.log
         if self._version >= 13 and log.topic_id != topic_id:
             raise KafkaError(Code.INCONSISTENT_TOPIC_ID)

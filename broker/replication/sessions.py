@@ -43,6 +43,7 @@ class Entry:
         if partition := self.partition:
             partition.consumers.pop(self, None)
             partition.followers.pop(self, None)
+            self.partition = None
 
 
 class Session:
@@ -64,6 +65,8 @@ class Session:
             for wanted in topic.partitions:
                 key = topic.topic, topic.topic_id, wanted.partition
                 if entry := entries.get(key):
+                    if wanted.current_leader_epoch != entry.wanted.current_leader_epoch:
+                        entry.sent = None  # a follower discards what it asked for in the old epoch
                     entry.wanted = wanted
                 else:
                     entry = entries[key] = Entry(self, key, wanted)
