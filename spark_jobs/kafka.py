@@ -3,6 +3,7 @@
 Both get the same properties, so whatever lets the job in (SASL, TLS) lets its checks in too.
 """
 
+import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -32,7 +33,9 @@ _ADMIN_TIMEOUTS = {"request.timeout.ms": "5000", "default.api.timeout.ms": "1000
 class Kafka:
     def __init__(self, jvm: Any, args: Namespace) -> None:
         given = {"isolation.level": "read_committed"} | _given_options(args)
-        given["bootstrap.servers"] = self._servers = args.bootstrap_server
+        self._servers = args.bootstrap_server
+        if given.setdefault("bootstrap.servers", self._servers) != self._servers:
+            raise JobError("Kafka's options have other bootstrap.servers than --bootstrap-server")
         client = {name: value for name, value in given.items() if name not in _SOURCE_OPTIONS}
         self.sink_options = {f"kafka.{name}": value for name, value in client.items()}
         self.source_options = {
@@ -41,6 +44,7 @@ class Kafka:
             **{name: given[name] for name in _SOURCE_OPTIONS if name in given},
             **self.sink_options,
         }
+        _warn_of_unknown(jvm, client)
         self._isolation = client["isolation.level"].upper()
         self._jvm = jvm
         self._api = jvm.org.apache.kafka.clients.admin
@@ -146,3 +150,12 @@ def _given_options(args: Namespace) -> dict[str, str]:
         raise JobError(f"in {args.kafka_config}, {error}") from None
     pairs = [*filed.items(), *args.kafka_option]
     return {name.removeprefix("kafka."): value for name, value in pairs}
+
+
+def _warn_of_unknown(jvm: Any, names: Iterable[str]) -> None:
+    """Only a warning, because a plug-in such as a login handler may have properties of its own."""
+    clients = jvm.org.apache.kafka.clients
+    known = [clients.consumer.ConsumerConfig, clients.producer.ProducerConfig]
+    for name in names:
+        if not any(name in config.configNames() for config in known):
+            print(f"klamm spark: Kafka's clients have no property {name}", file=sys.stderr)

@@ -23,13 +23,15 @@ class Progress:
         self._group = group
         self._fate_of_unparsed = fate_of_unparsed
         self._uncommitted: Offsets = {}
+        self._warning = ""
         self.last_batch = -1
 
     def show(
-        self, batch: int, rows: int, seconds: float, lag: int, notes: Sequence[str] = ()
+        self, batch: int, rows: int, seconds: float, lag: int | None, notes: Sequence[str] = ()
     ) -> None:
         self.last_batch = batch
-        figures = [f"{rows:,} rows", f"{rows / max(seconds, 0.001):,.0f} rows/s", f"lag {lag:,}"]
+        figures = [f"{rows:,} rows", f"{rows / max(seconds, 0.001):,.0f} rows/s"]
+        figures.append("lag unknown" if lag is None else f"lag {lag:,}")
         print(f"batch {batch}: {', '.join([*figures, *notes])}", flush=True)
 
     def commit(self, offsets: Offsets) -> None:
@@ -38,24 +40,35 @@ class Progress:
             return
         try:
             self._kafka.commit(self._group, self._uncommitted)
-            self._uncommitted = {}
+            self._uncommitted, self._warning = {}, ""
         except JobError as error:
-            print(f"klamm spark: {error}", file=sys.stderr, flush=True)
+            if str(error) != self._warning:
+                self._warning = str(error)
+                print(f"klamm spark: {error}", file=sys.stderr, flush=True)
 
     def follow(self, query: StreamingQuery) -> None:
         """Report the batches that have ended since the last call."""
         reached: Offsets = {}
         for report in self._new_reports(query):
-            lag = 0
+            ends: Offsets = {}
+            latest: Offsets = {}
             for source in report["sources"]:
-                ends = offsets_from_nested(source["endOffset"] or {})
-                latest = offsets_from_nested(source["latestOffset"] or {})
-                lag += sum(max(0, latest.get(each, 0) - end) for each, end in ends.items())
-                reached |= ends
+                ends |= offsets_from_nested(source["endOffset"] or {})
+                latest |= offsets_from_nested(source["latestOffset"] or {})
+            reached |= ends
+            lag = self._lag(ends, latest)
             rows = sum(source["numInputRows"] for source in report["sources"])
             seconds = report["durationMs"]["triggerExecution"] / 1000
             self.show(report["batchId"], rows, seconds, lag, self._notes(report))
         self.commit(reached)
+
+    def _lag(self, ends: Offsets, latest: Offsets) -> int | None:
+        if not latest:  # Spark does not look while it redoes an interrupted batch
+            try:
+                latest = self._kafka.offsets(sorted({p.topic for p in ends}), "latest", "latest")
+            except JobError:
+                return None
+        return sum(max(0, latest.get(each, 0) - end) for each, end in ends.items())
 
     def _new_reports(self, query: StreamingQuery) -> list[dict[str, Any]]:
         # pyspark's recentProgress would convert all hundred, with a call to the JVM for each field.

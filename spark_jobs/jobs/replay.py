@@ -10,7 +10,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as fn
 
 from protocol.names import TopicPartition
@@ -20,6 +20,8 @@ from spark_jobs.errors import JobError
 from spark_jobs.failures import explained
 from spark_jobs.kafka import offsets_between
 from spark_jobs.pipeline import Pipeline
+
+_BATCH_RECORDS = 1_000_000
 
 
 class Origin(NamedTuple):
@@ -61,11 +63,11 @@ def within_offsets(records: DataFrame, first: Offsets, end: Offsets) -> DataFram
     return wanted.repartition("topic", "partition").sortWithinPartitions("offset")
 
 
-def next_step(position: Offsets, end: Offsets, limit: int | None) -> Offsets:
+def next_step(position: Offsets, end: Offsets, limit: int) -> Offsets:
     """Where a batch ends. Partitions share the limit by how much each has left."""
     left = {each: end[each] - offset for each, offset in position.items() if offset < end[each]}
     total = sum(left.values())
-    budget = min(limit or total, total)
+    budget = min(limit, total)
     step, seen, given = {}, 0, 0
     for each, count in left.items():
         seen += count
@@ -124,12 +126,14 @@ def _archive(pipeline: Pipeline, args: Namespace) -> Origin:
 
 
 def _send(pipeline: Pipeline, args: Namespace, records: DataFrame) -> int:
-    sent = Observation()
     parts = ["key", "value", "headers", *(["partition"] if args.keep_partitions else [])]
-    messages = records.select(*parts).observe(sent, fn.count("*").alias("rows"))
-    options = pipeline.kafka.sink_options | {"topic": args.output_topic}
-    messages.write.format("kafka").options(**options).save()
-    return int(sent.get["rows"])
+    messages = records.select(*parts).persist()  # the batch sink reports no count of its own
+    try:
+        options = pipeline.kafka.sink_options | {"topic": args.output_topic}
+        messages.write.format("kafka").options(**options).save()
+        return messages.count()
+    finally:
+        messages.unpersist()
 
 
 def _check_partitions(pipeline: Pipeline, topic: str, sources: Offsets) -> None:
@@ -152,7 +156,7 @@ def run(pipeline: Pipeline, args: Namespace) -> None:
     pipeline.create_topics()
     if args.keep_partitions:
         _check_partitions(pipeline, args.output_topic, position)
-    while step := next_step(position, end, args.max_records_per_batch):
+    while step := next_step(position, end, args.max_records_per_batch or _BATCH_RECORDS):
         started = datetime.now(UTC)
         rows = _send(pipeline, args, origin.read({each: position[each] for each in step}, step))
         position |= step
