@@ -2,6 +2,20 @@ FROM python:3.12-slim AS build
 COPY . /source
 RUN python -m venv /opt/klamm && /opt/klamm/bin/pip install --no-cache-dir /source
 
+# The jobs and a Spark to run them, for `docker build --target spark`.
+FROM build AS build-spark
+RUN /opt/klamm/bin/pip install --no-cache-dir '/source[spark]'
+
+FROM python:3.12-slim AS spark
+RUN apt-get update && apt-get install --yes --no-install-recommends default-jre-headless procps \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build-spark /opt/klamm /opt/klamm
+RUN useradd --uid 10001 --user-group --home-dir /data klamm && install -d -o klamm -g klamm /data
+USER 10001:10001
+WORKDIR /data
+ENV PATH=/opt/klamm/bin:$PATH
+ENTRYPOINT ["klamm", "spark"]
+
 FROM python:3.12-slim
 COPY --from=build /opt/klamm /opt/klamm
 # A new named volume takes its owner from this directory.

@@ -2,6 +2,9 @@
 #
 # Clients on this machine use 127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094 (OUTSIDE).
 # The brokers, and clients in this network, use broker-1:19092 and so on (INSIDE).
+#
+# `docker compose --profile spark up --wait` adds a Spark master and a worker. docs/spark.md shows
+# how `docker compose run --rm spark JOB` runs a job on them.
 name: klamm
 
 x-broker: &broker
@@ -37,6 +40,14 @@ x-environment: &environment
   KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
   KAFKA_DEFAULT_REPLICATION_FACTOR: "3"
   KAFKA_MIN_INSYNC_REPLICAS: "2"
+
+# The driver and the executors must see the same checkpoints and tables, so they share /data.
+x-spark: &spark
+  build:
+    context: .
+    target: spark
+  volumes:
+    - spark-data:/data
 
 services:
   zookeeper:
@@ -92,7 +103,37 @@ services:
     volumes:
       - broker-3:/var/lib/klamm
 
+  spark-master:
+    <<: *spark
+    profiles: [spark]
+    restart: unless-stopped
+    entrypoint: [spark-class, org.apache.spark.deploy.master.Master]
+    command: [--host, spark-master]
+    healthcheck:
+      test: [CMD, bash, -c, exec 3<>/dev/tcp/spark-master/7077]
+      interval: 5s
+      timeout: 5s
+      retries: 3
+      start_period: 60s
+
+  spark-worker:
+    <<: *spark
+    profiles: [spark]
+    restart: unless-stopped
+    entrypoint: [spark-class, org.apache.spark.deploy.worker.Worker]
+    command: [--work-dir, /tmp/work, "spark://spark-master:7077"]
+    depends_on:
+      spark-master:
+        condition: service_healthy
+
+  # One job, for `docker compose run`. It has a profile of its own, so that `up` leaves it out.
+  spark:
+    <<: *spark
+    profiles: [spark-job]
+    init: true
+
 volumes:
+  spark-data:
   zookeeper-snapshots:
   zookeeper-log:
   broker-1:
