@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PACKAGES := broker client controller host klamm protocol spark_jobs storage
 
-.PHONY: run demo test lint bench soak
+.PHONY: run demo test lint bench soak bytecode
 
-run: .venv/.run
+run: .venv/.run bytecode
 	$(BIN)/klamm serve config/standalone.properties
 
 demo: .venv/.spark
-	$(BIN)/python -m demo
+	$(BIN)/python -m spark_jobs.demo
 
-test: .venv/.dev
+test: .venv/.dev bytecode
 	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/.dev
@@ -18,11 +19,17 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.dev bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: .venv/.dev
+soak: .venv/.dev bytecode
+	$(BIN)/python -m pip install --quiet --editable '.[soak]'
 	$(BIN)/pytest -m soak --timeout 0
+
+# pip compiles what it installs, but not an editable install. Where Python may not write its own
+# bytecode, every start would take twice as long.
+bytecode: | $(BIN)/python
+	@$(BIN)/python -m compileall -q $(PACKAGES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

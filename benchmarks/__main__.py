@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import backlog, compaction, failover, replication, single, transactions
+from benchmarks import backlog, compaction, failover, replication, single, spark, transactions
 from benchmarks.frame import Run
 from tests.support.cache import cache_directory
 from tests.support.processes import MissingProgramError
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "replication": replication,
     "failover": failover,
     "transactions": transactions,
+    "spark": spark,
 }
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from benchmarks import kcat
 from benchmarks.brokers import RIVALS
 from benchmarks.frame import Figures, Run, Table, cpu_s, memory_mb, progress
-from demo.events import ORDER_SCHEMA
 from klamm import cli
+from spark_jobs.demo.events import ORDER_SCHEMA
 from tests.support.processes import run as run_program
 from tests.support.requests import create_topic
 from tests.support.server import Server

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _launch(args: argparse.Namespace) -> int:
     if importlib.util.find_spec("pyspark") is None:
-        return _refuse("the jobs need pyspark: install it with `pip install 'klamm[spark]'`")
+        return _refuse("the jobs need pyspark: install it with `pip install pyspark`")
     home = os.environ.get("JAVA_HOME")
     if not (java := shutil.which(Path(home, "bin", "java") if home else "java")):
         where = f"JAVA_HOME ({home})" if home else "the PATH"

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from demo import events, topics
 from host.network import Address
+from spark_jobs.demo import events, topics
 
 ORDERS = 3000
 ROWS_SHOWN = 9

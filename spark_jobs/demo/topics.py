@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from client.link import Link
-from demo.events import Event
 from host.network import Address
 from host.real import real_host
 from protocol.batch import batches
@@ -13,6 +12,7 @@ from protocol.errors import Code
 from protocol.messages import fetch, metadata, produce, topics
 from protocol.records import Record, build_batch, read_records
 from protocol.wire import M, Request
+from spark_jobs.demo.events import Event
 
 _FETCH_BYTES = 16 << 20  # more than any topic of the demo
 
