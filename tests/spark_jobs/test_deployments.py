@@ -18,7 +18,7 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from demo.events import OPENING, ORDER_SCHEMA, generate
+from spark_jobs.demo.events import OPENING, ORDER_SCHEMA, generate
 from tests.spark_jobs import tools
 from tests.spark_jobs.tools import QUICK_JVM, SMALL_SPARK, fill, messages, send, sound, values
 from tests.support.cluster import Cluster

@@ -6,7 +6,7 @@ from datetime import UTC, timedelta
 
 import pytest
 
-from demo.events import OPENING, ORDER_SCHEMA, PAYMENT_SCHEMA, Event, generate
+from spark_jobs.demo.events import OPENING, ORDER_SCHEMA, PAYMENT_SCHEMA, Event, generate
 from tests.spark_jobs import tools
 from tests.spark_jobs.tools import fill, messages, send, sound, values
 from tests.support.requests import create_topic
