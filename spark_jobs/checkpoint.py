@@ -3,6 +3,7 @@
 offsets/ commits/ state/   the query that writes the results
 dead-letters/              the query that writes the dead letters
 replayed/                  how far a replay has come
+lake                       a token that its Parquet folder holds too
 job.json                   the options that give all this its meaning
 schema*.json               inferred schemas
 """

@@ -5,6 +5,7 @@ it runs already, so the connector joins its class path at run time, in both case
 """
 
 import atexit
+import logging
 import signal
 import tempfile
 from argparse import Namespace
@@ -48,7 +49,13 @@ def start_jvm(args: Namespace, jars: Sequence[Path]) -> Any:
     utils.setLogLevel(jvm.org.apache.logging.log4j.Level.toLevel(args.log_level or "OFF"))
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         PySparkLogger.getLogger(name).disabled = not args.log_level
+    logging.getLogger().addFilter(_is_not_py4j_interrupted)
     return jvm
+
+
+def _is_not_py4j_interrupted(record: logging.LogRecord) -> bool:
+    """py4j logs a traceback for a Ctrl-C that comes during one of its calls."""
+    return not (record.exc_info and record.exc_info[0] is KeyboardInterrupt)
 
 
 def _launch(args: Namespace) -> Any:

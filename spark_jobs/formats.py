@@ -7,6 +7,7 @@ with an end mark. Only a value that is exactly one record leaves the mark intact
 
 import json
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -137,12 +138,13 @@ def _avro_schema(jvm: Any, path: Path) -> dict[str, Any]:
     return schema
 
 
-def infer_schema(records: DataFrame) -> StructType:
-    """From the first JSON objects among Kafka's records. The sample stays in the JVM."""
-    spark = records.sparkSession
+def infer_schema(topics: list[DataFrame]) -> StructType:
+    """From the first JSON objects among each topic's records. The sample stays in the JVM."""
+    spark = topics[0].sparkSession
     jvm: Any = spark._jvm
     text = fn.col("value").cast("string")
-    sample = records.select(text).where(text.rlike(r"^\s*\{")).limit(SAMPLE_RECORDS)
+    objects = (records.select(text).where(text.rlike(r"^\s*\{")) for records in topics)
+    sample = reduce(lambda a, b: a.union(b), (each.limit(SAMPLE_RECORDS) for each in objects))
     strings = getattr(sample._jdf, "as")(jvm.org.apache.spark.sql.Encoders.STRING())
     inferred = spark._jsparkSession.read().option("mode", "DROPMALFORMED").json(strings).schema()
     schema = StructType.fromJson(json.loads(inferred.json()))

@@ -66,10 +66,11 @@ class Kafka:
         compiled = self._jvm.java.util.regex.Pattern.compile(pattern)
         return [name for name in names if compiled.matcher(name).matches()]
 
-    def create(self, topic: str) -> None:
-        """With the brokers' defaults. It is no fault if another job gets there first."""
-        default = self._jvm.java.util.Optional.empty()
-        creation = self._admin.createTopics([self._api.NewTopic(topic, default, default)])
+    def create(self, topic: str, partitions: int | None) -> None:
+        """Otherwise with the brokers' defaults. It is no fault if another job gets there first."""
+        optional = self._jvm.java.util.Optional
+        wanted = self._api.NewTopic(topic, optional.ofNullable(partitions), optional.empty())
+        creation = self._admin.createTopics([wanted])
         try:
             self._wait(creation.all(), f"create the topic {topic}")
         except JobError:
@@ -136,6 +137,9 @@ def offsets_between(
     named = {"earliest": first, "latest": end}
     if isinstance(position, str):
         return named[position]
+    is_start = default == "earliest"
+    if is_start and isinstance(position, int) and position > max(end.values(), default=position):
+        raise JobError(f"no partition reaches offset {position}; write a time as 2026-03-02T09:00")
     wanted = dict.fromkeys(first, position) if isinstance(position, int) else position
     if unknown := sorted(wanted.keys() - first.keys()):
         raise JobError(f"an offset is given for {unknown[0]}, which the job does not read")

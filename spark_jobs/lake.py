@@ -5,15 +5,21 @@ left to us. The sink skips a batch whose number it has seen, so a folder and a c
 belong together. And the files of a killed batch stay, where every other reader would count them.
 """
 
+import json
 import re
+import uuid
 
 from spark_jobs.checkpoint import Checkpoint
 from spark_jobs.errors import JobError
 from spark_jobs.folders import Folder
 
+_OWNER = "_klamm_checkpoint"
+_TYPES = "_klamm_types"
+
 
 class Lake:
     def __init__(self, folder: Folder, checkpoint: Checkpoint) -> None:
+        self._folder = folder
         self._log = folder / "_spark_metadata"
         has_batches = self._log.last_batch() >= 0
         if checkpoint.is_new:
@@ -23,7 +29,25 @@ class Lake:
                 f"{folder} has lost what this checkpoint wrote: "
                 "give a new --checkpoint to write it again"
             )
+        token = checkpoint.kept("lake", lambda: uuid.uuid4().hex)
+        owner = None if checkpoint.is_new else folder.read(_OWNER)
+        if owner is None:
+            folder.write(_OWNER, token)
+            folder.write(_TYPES, "{}")
+        elif owner != token:
+            raise JobError(f"{folder} was written with another --checkpoint: give that one")
         self._suspects = folder.data_files() if checkpoint.was_interrupted else []
+
+    def hold_types(self, types: dict[str, str]) -> None:
+        """Columns may come and go, but files that disagree on a type cannot be read together."""
+        known = json.loads(self._folder.read(_TYPES) or "{}")
+        for name, kind in types.items():
+            if known.setdefault(name, kind) != kind:
+                raise JobError(
+                    f"{self._folder} has {name} as {known[name].upper()}, not {kind.upper()}: "
+                    "give a new --output and --checkpoint"
+                )
+        self._folder.write(_TYPES, json.dumps(known))
 
     def sweep(self) -> None:
         """Delete what a killed batch left.

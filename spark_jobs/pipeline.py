@@ -107,41 +107,48 @@ class Pipeline:
         """A stream of Kafka's records, and how to parse their values."""
         args = self._args
         options = self.kafka.source_options | source.subscription
-        options["startingOffsets"] = self._start(source)
-        values = source.values or self._inferred(source, options)
+        options["startingOffsets"] = self._start(source, source.topics)
+        values = source.values or self._inferred(source)
         if args.max_records_per_batch:
             options["maxOffsetsPerTrigger"] = str(args.max_records_per_batch)
         return self.spark.readStream.format("kafka").options(**options).load(), values
 
-    def _start(self, source: Source) -> str:
+    def _start(self, source: Source, wanted: Sequence[str]) -> str:
         """Offsets rather than `latest` or a time, so that both queries start at the same ones."""
         if self._args.start == "earliest":
             return "earliest"
         topics = self._args.topics or source.topics
         offsets = self.kafka.offsets(topics, self._args.start, "earliest")
-        return offsets_to_json({p: o for p, o in offsets.items() if p.topic in source.topics})
+        return offsets_to_json({p: o for p, o in offsets.items() if p.topic in wanted})
 
-    def _inferred(self, source: Source, options: dict[str, str]) -> Format:
+    def _inferred(self, source: Source) -> Format:
+        def records(topic: str) -> DataFrame:
+            from_now = self._args.start == "latest"
+            start = "earliest" if from_now else self._start(source, [topic])
+            reader = self.spark.read.format("kafka").options(**self.kafka.source_options)
+            return reader.load(subscribe=topic, startingOffsets=start)
+
         def infer() -> str:
-            start = {"startingOffsets": "earliest"} if self._args.start == "latest" else {}
-            records = self.spark.read.format("kafka").options(**options | start).load()
-            schema = formats.infer_schema(records)
+            schema = formats.infer_schema([records(topic) for topic in source.topics])
             print(f"inferred the schema of {', '.join(source.topics)}: {schema.toDDL()}")
             return schema.json()
 
         kept = self.checkpoint.kept(f"schema-{source.label}.json", infer)
         return formats.Json(StructType.fromJson(json.loads(kept)))
 
-    def create_topics(self) -> None:
+    def create_topics(self, partitions: int | None = None) -> None:
         for topic in self._written:
             if topic not in self._existing:
-                self.kafka.create(topic)
+                self.kafka.create(topic, partitions)
 
     def to_topic(self, messages: DataFrame, topic: str) -> DataStreamWriter:
         return messages.writeStream.format("kafka").options(**self.kafka.sink_options, topic=topic)
 
     def to_parquet(self, rows: DataFrame, partition_by: Sequence[str]) -> DataStreamWriter:
         self._lake = Lake(self.output, self.checkpoint)
+        self._lake.hold_types(
+            {column.name: column.dataType.simpleString() for column in rows.schema}
+        )
         writer = rows.writeStream.format("parquet").option("path", str(self.output))
         return writer.partitionBy(*partition_by) if partition_by else writer
 

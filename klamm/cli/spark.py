@@ -52,6 +52,10 @@ def run(args: argparse.Namespace) -> int:
 def _launch(args: argparse.Namespace) -> int:
     if importlib.util.find_spec("pyspark") is None:
         return _refuse("the jobs need pyspark: install it with `pip install pyspark`")
+    from pyspark.version import __version__ as found
+
+    if int(found.partition(".")[0]) < 4:
+        return _refuse(f"the jobs need pyspark 4 or later, not {found}")
     home = os.environ.get("JAVA_HOME")
     if not (java := shutil.which(Path(home, "bin", "java") if home else "java")):
         where = f"JAVA_HOME ({home})" if home else "the PATH"
@@ -66,7 +70,7 @@ def _launch(args: argparse.Namespace) -> int:
     return 0
 
 
-def _unreachable(servers: str) -> str | None:
+def _unreachable(servers: str) -> "str | None":
     """Why none of the servers takes a connection. Kafka's client would only time out."""
     for server in servers.split(","):
         host, _, port = server.strip().rpartition("://")[2].rpartition(":")
@@ -87,6 +91,8 @@ def _refuse(sentence: str) -> int:
 
 
 if __name__ == "__main__":
+    if sys.hexversion < 0x030B0000:  # spark-submit takes whatever python3 it finds
+        sys.exit(_refuse("the jobs need Python 3.11 or later: set PYSPARK_PYTHON"))
     # Last, so that the pyspark which spark-submit chose wins over one installed beside klamm.
     sys.path.append(str(Path(__file__).resolve().parents[2]))
     sys.argv.insert(1, "spark")

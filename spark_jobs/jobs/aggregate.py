@@ -34,7 +34,11 @@ def aggregated(
     rows: DataFrame, window: Column, group_by: Sequence[str], aggregates: Sequence[str]
 ) -> DataFrame:
     """The columns window_start and window_end, then the groups, then the aggregates."""
-    groups = [columns.chosen(rows, text) for text in group_by]
+    key = columns.part_names(rows).get("key")  # as bytes, JSON would show it in base64
+    groups = [
+        named(text).cast("string").alias(text) if text == key else columns.chosen(rows, text)
+        for text in group_by
+    ]
     # Spark's sessions need a group, and it would optimise a constant away.
     everything = fn.pmod(fn.hash(_TIME), fn.lit(1)).alias("klamm_group")
     totals = rows.groupBy(window, *(groups or [everything])).agg(*map(fn.expr, aggregates))

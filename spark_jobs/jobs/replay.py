@@ -136,8 +136,9 @@ def _send(pipeline: Pipeline, args: Namespace, records: DataFrame) -> int:
         messages.unpersist()
 
 
-def _check_partitions(pipeline: Pipeline, topic: str, sources: Offsets) -> None:
-    needed = max((each.partition + 1 for each in sources), default=0)
+def _create_like(pipeline: Pipeline, topic: str, sources: Offsets) -> None:
+    needed = max((each.partition + 1 for each in sources), default=1)
+    pipeline.create_topics(needed)
     if len(pipeline.kafka.partitions([topic])) < needed:
         raise JobError(f"--keep-partitions needs {needed} partitions in {topic}")
 
@@ -153,9 +154,12 @@ def run(pipeline: Pipeline, args: Namespace) -> None:
     log = pipeline.checkpoint.folder / "replayed"
     batch = log.last_batch()
     position |= offsets_from_json(log.read(str(batch)) or "{}")
-    pipeline.create_topics()
+    if isinstance(args.end, dict):
+        position = {each: offset for each, offset in position.items() if each in args.end}
     if args.keep_partitions:
-        _check_partitions(pipeline, args.output_topic, position)
+        _create_like(pipeline, args.output_topic, position)
+    else:
+        pipeline.create_topics()
     while step := next_step(position, end, args.max_records_per_batch or _BATCH_RECORDS):
         started = datetime.now(UTC)
         rows = _send(pipeline, args, origin.read({each: position[each] for each in step}, step))

@@ -30,11 +30,16 @@ def from_sql(query: str) -> Logic:
 
 def from_function(name: str) -> Logic:
     """The function module:name, from the working directory or wherever Python finds it."""
-    sys.path.append(str(Path.cwd()))
+    sys.path.insert(0, str(Path.cwd()))
+    # The user's project may have packages of these names too, and its own must win.
+    ours = [module for module in sys.modules if module.split(".")[0] in ("protocol", "spark_jobs")]
+    hidden = {module: sys.modules.pop(module) for module in ours}
     try:
         function: Logic = pkgutil.resolve_name(name)
     except Exception as error:
         raise JobError(f"cannot load --function {name}: {first_line(error)}") from None
+    finally:
+        sys.modules.update(hidden)
 
     def logic(rows: DataFrame) -> DataFrame:
         try:

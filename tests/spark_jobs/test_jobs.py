@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import sys
 from datetime import UTC, timedelta
 
 import pytest
@@ -144,14 +146,16 @@ def test_sql_runs_in_batches_no_larger_than_the_limit(job, address, topic):
     assert sorted(found) == sorted(wanted)
 
 
-def test_a_function_turns_text_into_parquet(job, spark, address, tmp_path, topic):
-    (tmp_path / "own_logic.py").write_text(
+def test_a_function_turns_text_into_parquet(job, spark, address, tmp_path, topic, monkeypatch):
+    """Its module has the name of one of klamm's packages."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "protocol.py").write_text(
         "def words(rows):\n"
         "    return rows.selectExpr('explode(split(value, \" \")) AS word', 'topic')\n"
     )
     create_topic(address, topic)
     send(address, topic, [{"value": value} for value in ("grüß dich", b"\xff", "servus")])
-    options = ("--topics", topic, "--format", "text", "--function", "own_logic:words")
+    options = ("--topics", topic, "--format", "text", "--function", "protocol:words")
     assert "1 unparsed" in job("transform", *options, "--output", tmp_path / "out")
     words = [row.word for row in spark.read.parquet(str(tmp_path / "out")).collect()]
     assert sorted(words) == ["dich", "grüß", "servus"]
@@ -253,3 +257,45 @@ def test_replay_copies_a_range_of_time_once(job, address, topic):
 def test_a_mistake_is_one_sentence(job, options, sentence):
     common = (*TOTAL, "--window", "1m", "--output-topic", "unused")
     assert sentence in job("aggregate", *common, *options, fails=True)
+
+
+def test_a_schema_is_inferred_from_every_topic(job, address, topic):
+    for name, value in ((f"{topic}-a", '{"a": 1}'), (f"{topic}-b", '{"b": 2}')):
+        create_topic(address, name)
+        send(address, name, [{"value": value}] * 1100)
+    printed = job("ingest", "--topics", f"{topic}-a,{topic}-b", "--output", "lake")
+    assert "a BIGINT,b BIGINT" in printed
+
+
+def test_a_lake_keeps_its_types_and_its_checkpoint(job, address, tmp_path, topic):
+    create_topic(address, topic)
+    send(address, topic, [{"value": '{"n": 1}'}])
+    ingest = ("ingest", "--topics", topic, "--output", "lake", "--schema")
+    job(*ingest, "n LONG")
+    assert "has n as BIGINT, not DOUBLE" in job(*ingest, "n DOUBLE", fails=True)
+    shutil.rmtree(tmp_path / "lake")
+    job(*ingest, "n LONG", checkpoint="second")
+    assert "another --checkpoint" in job(*ingest, "n LONG", fails=True)
+
+
+def test_a_time_in_milliseconds_is_not_taken_for_an_offset(job, address, topic):
+    create_topic(address, topic)
+    options = ("--topics", topic, "--schema", "n LONG", "--output", "lake")
+    assert "no partition reaches" in job("ingest", *options, "--start", 1772492400000, fails=True)
+
+
+def test_replay_takes_the_partitions_that_its_end_names(job, address, topic):
+    create_topic(address, topic, 3)
+    send(address, topic, [{"value": f"{n}", "partition": n % 3} for n in range(9)])
+    options = ("--topics", topic, "--output-topic", f"{topic}-again", "--keep-partitions")
+    job("replay", *options, "--end", json.dumps({topic: {"2": 2}}))
+    copied = [(m.partition(), m.value()) for m in messages(address, f"{topic}-again")]
+    assert copied == [(2, b"2"), (2, b"5")]
+
+
+def test_a_group_by_the_key_shows_it_as_text(job, address, topic):
+    create_topic(address, topic)
+    send(address, topic, [{"key": "Graz", "value": '{"n": 1}'}])
+    options = ("--topics", topic, "--schema", "n LONG", "--window", "1 day", "--group-by", "key")
+    job("aggregate", *options, "--agg", "sum(n) AS total", "--output-topic", f"{topic}-out")
+    assert [total["key"] for total in values(address, f"{topic}-out")] == ["Graz"]
