@@ -1,12 +1,15 @@
 """A 10 GB partition beside a 100 MB one, each on its own klamm broker.
 
-Requests go one at a time, so a figure is a round trip. The page cache is left as filling it left
-it: on a machine with less memory than the partition, the reads measure the disk.
+Requests go one at a time, so a figure is a round trip. Reads are at random offsets, with both
+partitions in the same state: each offset read once before, or the page cache emptied before each
+read. Left alone, the small partition would come from memory and the large one from the disk.
 """
 
+import os
 import random
 import time
 from contextlib import ExitStack
+from statistics import mean
 
 from benchmarks.brokers import klamm, launch_s
 from benchmarks.frame import MB, Figures, Run, Table, memory_mb, progress
@@ -19,7 +22,8 @@ from tests.support.wire import Wire
 ROUNDS = 7
 SIZES_BYTES = (10_000 * MB, 100 * MB)
 BATCH_RECORDS = 16
-READS = 5000
+READS = 3000
+COLD_READS = 300
 READ_BYTES = 64 << 10
 APPENDS = 5000
 TOPIC = "backlog"
@@ -45,25 +49,34 @@ def measure(run: Run) -> Table:
 
 
 def reads_and_appends(run: Run, broker: Server, filled: range) -> Figures:
-    reads, appends = run.scaled(READS), run.scaled(APPENDS)
+    appends = run.scaled(APPENDS)
     batch = ready_made_batch(1, 100)  # so that the small partition stays small
     with Wire(broker.address) as wire:
         end = end_offset(wire, TOPIC)
         assert end
-        offsets = random.Random(end).choices(filled, k=reads)
         started = time.perf_counter()
-        for offset in offsets:
-            first = read_header(read(wire, TOPIC, offset, max_bytes=READ_BYTES))
-            assert first.base_offset <= offset <= first.last_offset, f"{first} lacks {offset}."
-        halfway = time.perf_counter()
         for number in range(appends):
             assert append(wire, TOPIC, batch) == end + number
-        finished = time.perf_counter()
-    return {
-        "read 64 KB at a random offset, µs": (halfway - started) / reads * 1e6,
-        "append one record, µs": (finished - halfway) / appends * 1e6,
-        "memory, MB": memory_mb(broker),
-    }
+        figures = {"append one record, µs": (time.perf_counter() - started) / appends * 1e6}
+        offsets = random.Random(end).choices(filled, k=run.scaled(READS))
+        for at in offsets:
+            read_us(wire, at)
+        figures["read 64 KB from memory, µs"] = mean(read_us(wire, at) for at in offsets)
+        if hasattr(os, "posix_fadvise"):
+            os.sync()
+            cold = (read_us(wire, at, evicting=broker) for at in offsets[: run.scaled(COLD_READS)])
+            figures["read 64 KB from the disk, µs"] = mean(cold)
+    return figures | {"memory, MB": memory_mb(broker)}
+
+
+def read_us(wire: Wire, offset: int, evicting: Server | None = None) -> float:
+    for path in (evicting.data / f"{TOPIC}-0").iterdir() if evicting else ():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    started = time.perf_counter()
+    first = read_header(read(wire, TOPIC, offset, max_bytes=READ_BYTES))
+    assert first.base_offset <= offset <= first.last_offset, f"{first} lacks {offset}."
+    return (time.perf_counter() - started) * 1e6
 
 
 def clean_restart(broker: Server) -> Figures:
