@@ -6,6 +6,7 @@ of fixed-width fields. They are compiled on first use.
 
 import struct
 import types
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields
@@ -113,7 +114,7 @@ def _tagged(declared: list[_Field]) -> list[_Field]:
     return sorted(tagged, key=lambda field: field.tag or 0)
 
 
-class _Source:
+class _Source(ABC):
     """The text of a function being compiled, and the objects that it names."""
 
     def __init__(self, version: int, flexible: bool) -> None:
@@ -149,6 +150,26 @@ class _Source:
         self._globals[name] = value
         return name
 
+    def fields(self, declared: list[_Field], this: str) -> None:
+        """Go through the fields of the message in the variable `this`, in wire order."""
+        for layout, run in _runs(declared):
+            if layout:
+                self.fixed(layout, ", ".join(f"{this}.{field.name}" for field in run))
+            else:
+                for field in run:
+                    self.value(field.type, f"{this}.{field.name}")
+        if self.flexible:
+            self.tags(_tagged(declared), this)
+
+    @abstractmethod
+    def fixed(self, layout: str, places: str, /) -> None: ...
+
+    @abstractmethod
+    def value(self, kind: _Type, place: str, /) -> None: ...
+
+    @abstractmethod
+    def tags(self, known: list[_Field], this: str, /) -> None: ...
+
     def length_format(self, kind: _Type) -> str:
         return "h" if kind.base is str else "i"
 
@@ -169,14 +190,7 @@ class _ReaderSource(_Source):
         for field in declared:
             if not field.present or field.tag is not None:
                 self.add(f"{this}.{field.name} = {self.constant(field.default)}")
-        for layout, run in _runs(declared):
-            if layout:
-                self.fixed(layout, ", ".join(f"{this}.{field.name}" for field in run))
-            else:
-                for field in run:
-                    self.value(field.type, f"{this}.{field.name}")
-        if self.flexible:
-            self.tags(_tagged(declared), this)
+        self.fields(declared, this)
 
     def fixed(self, layout: str, targets: str) -> None:
         packing = struct.Struct(">" + layout)
@@ -263,15 +277,7 @@ class _WriterSource(_Source):
     """Appends to `out`. Records are not copied: they become parts of their own."""
 
     def message(self, cls: Any, this: str) -> None:
-        declared = _fields(cls, self.version, self.flexible)
-        for layout, run in _runs(declared):
-            if layout:
-                self.fixed(layout, ", ".join(f"{this}.{field.name}" for field in run))
-            else:
-                for field in run:
-                    self.value(field.type, f"{this}.{field.name}")
-        if self.flexible:
-            self.tags(_tagged(declared), this)
+        self.fields(_fields(cls, self.version, self.flexible), this)
 
     def fixed(self, layout: str, values: str) -> None:
         self.add(f"out += {self.constant(struct.Struct('>' + layout).pack)}({values})")
