@@ -19,13 +19,14 @@ def filled(disk, path, data=CONTENT):
 
 
 async def evict(file):
-    """Drop a file from the page cache. Skips where the system has no cold reads to report."""
+    """Drop a file from the page cache. Outside CI, skips where cold reads are not reported."""
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     if not hasattr(os, "posix_fadvise"):
-        pytest.skip("this system cannot tell a cold read from a cached one")
+        give_up("this system cannot tell a cold read from a cached one")
     await file.sync()
     with open(file.path, "rb") as other:
         try:
             os.preadv(other.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
         except OSError:
-            pytest.skip("this file system cannot tell a cold read from a cached one")
+            give_up("this file system cannot tell a cold read from a cached one")
         os.posix_fadvise(other.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
