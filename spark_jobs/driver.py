@@ -9,7 +9,8 @@ import logging
 import signal
 import tempfile
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,32 @@ def start_jvm(args: Namespace, jars: Sequence[Path]) -> Any:
 def _is_not_py4j_interrupted(record: logging.LogRecord) -> bool:
     """py4j logs a traceback for a Ctrl-C that comes during one of its calls."""
     return not (record.exc_info and record.exc_info[0] is KeyboardInterrupt)
+
+
+@contextmanager
+def interrupts_deferred() -> Iterator[Callable[[], None]]:
+    """Hold Ctrl-C and SIGTERM back until the function that is yielded is called.
+
+    An exception in the middle of one of py4j's calls can break its connection, and the queries
+    could then not be stopped. A second signal is not held back.
+    """
+    interrupted = False
+
+    def note(*_: object) -> None:
+        nonlocal interrupted
+        check()
+        interrupted = True
+
+    def check() -> None:
+        if interrupted:
+            raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield check
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _launch(args: Namespace) -> Any:

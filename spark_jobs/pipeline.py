@@ -161,7 +161,8 @@ class Pipeline:
             writers.append((letters, self.checkpoint.folder / "dead-letters"))
         with ExitStack() as running:
             queries = [self._begin(*each, running.callback) for each in writers]
-            self._follow(queries)
+            with driver.interrupts_deferred() as check_interrupt:
+                self._follow(queries, check_interrupt)
         if self.progress.last_batch < 0:
             print("nothing new since the checkpoint")
 
@@ -178,8 +179,11 @@ class Pipeline:
         at_exit(query.stop)
         return query
 
-    def _follow(self, queries: Sequence[StreamingQuery]) -> None:
+    def _follow(
+        self, queries: Sequence[StreamingQuery], check_interrupt: Callable[[], None]
+    ) -> None:
         while True:
+            check_interrupt()
             is_active = any(query.isActive for query in queries)
             self.progress.follow(queries[0])
             if self._lake and self.progress.last_batch >= 0:

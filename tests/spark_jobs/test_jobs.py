@@ -259,18 +259,18 @@ def test_a_mistake_is_one_sentence(job, options, sentence):
     assert sentence in job("aggregate", *common, *options, fails=True)
 
 
-def test_a_schema_is_inferred_from_every_topic(job, address, topic):
+def test_a_schema_is_inferred_from_every_topic(job, address, tmp_path, topic):
     for name, value in ((f"{topic}-a", '{"a": 1}'), (f"{topic}-b", '{"b": 2}')):
         create_topic(address, name)
         send(address, name, [{"value": value}] * 1100)
-    printed = job("ingest", "--topics", f"{topic}-a,{topic}-b", "--output", "lake")
+    printed = job("ingest", "--topics", f"{topic}-a,{topic}-b", "--output", tmp_path / "lake")
     assert "a BIGINT,b BIGINT" in printed
 
 
 def test_a_lake_keeps_its_types_and_its_checkpoint(job, address, tmp_path, topic):
     create_topic(address, topic)
     send(address, topic, [{"value": '{"n": 1}'}])
-    ingest = ("ingest", "--topics", topic, "--output", "lake", "--schema")
+    ingest = ("ingest", "--topics", topic, "--output", tmp_path / "lake", "--schema")
     job(*ingest, "n LONG")
     assert "has n as BIGINT, not DOUBLE" in job(*ingest, "n DOUBLE", fails=True)
     shutil.rmtree(tmp_path / "lake")
@@ -278,9 +278,9 @@ def test_a_lake_keeps_its_types_and_its_checkpoint(job, address, tmp_path, topic
     assert "another --checkpoint" in job(*ingest, "n LONG", fails=True)
 
 
-def test_a_time_in_milliseconds_is_not_taken_for_an_offset(job, address, topic):
+def test_a_time_in_milliseconds_is_not_taken_for_an_offset(job, address, tmp_path, topic):
     create_topic(address, topic)
-    options = ("--topics", topic, "--schema", "n LONG", "--output", "lake")
+    options = ("--topics", topic, "--schema", "n LONG", "--output", tmp_path / "lake")
     assert "no partition reaches" in job("ingest", *options, "--start", 1772492400000, fails=True)
 
 
