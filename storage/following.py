@@ -62,5 +62,4 @@ def _note(log: "Log", header: Header, batch: memoryview, now_ms: int) -> None:
         marker = read_marker(batch) if header.is_control and header.count_ else None
         if abort := log.producers.apply(header, header.base_offset, marker, now_ms):
             segment.aborts.add(abort)
-    log.appended_bytes += len(batch)
     log.end_offset = segment.end_offset

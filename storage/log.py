@@ -59,7 +59,6 @@ class Log:
         self.high_watermark = self.last_stable_offset = self.start_offset
         self.flushed_offset = 0
         self.cleaned_offset = 0  # compaction has been through what lies below
-        self.appended_bytes = 0
         self.must_flush = False
         self.configured = False  # until then its topic's retention is not known
         self.closed = False
@@ -132,7 +131,6 @@ class Log:
             self.epochs.begin(leader_epoch, base_offset)
         if has_producer and (abort := self.producers.apply(header, base_offset, marker, now_ms)):
             segment.aborts.add(abort)
-        self.appended_bytes += size_bytes
         self.end_offset = end_offset = last_offset + 1
         if end_offset >= self.flusher.due_offset:
             self.flusher.note_append()

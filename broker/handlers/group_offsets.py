@@ -1,7 +1,7 @@
 """OffsetCommit 1-9, OffsetFetch 1-9 and OffsetDelete 0.
 
-Version 0 of the first two means offsets in ZooKeeper, and is refused. The empty group id is
-legal for both, since old clients commit under it by default.
+Version 0 of the first two is `stored_offsets`'s to serve. The empty group id is legal for both,
+since old clients commit under it by default.
 """
 
 from collections.abc import Mapping, Sequence
