@@ -24,7 +24,7 @@ bench: .venv/.dev bytecode
 
 soak: .venv/.dev bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[soak]'
-	$(BIN)/pytest -m soak --timeout 0
+	$(BIN)/pytest -m soak --timeout 0 -n 2 -rP $(ARGS)
 
 # pip compiles what it installs, but not an editable install. Where Python may not write its own
 # bytecode, every start would take twice as long.

@@ -16,6 +16,9 @@ from protocol.apis import Api
 R = TypeVar("R")
 T = TypeVar("T")
 
+ANONYMOUS = "User:ANONYMOUS"
+ITSELF = "klamm:itself"  # this broker, calling in process. No login gives a name of this type.
+
 
 @dataclass(slots=True, eq=False)
 class Call:
@@ -27,6 +30,7 @@ class Call:
     peer: Address
     local: Address
     listener: str
+    principal: str = ANONYMOUS
 
 
 class HangUpError(Exception):

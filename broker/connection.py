@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from types import CoroutineType
 from typing import Any
 
-from broker.call import Call, HangUpError, Later
+from broker.call import ANONYMOUS, Call, HangUpError, Later
 from broker.dispatch import Dispatch, Route
 from host.network import Channel
 from host.tasks import Tasks
@@ -49,11 +49,14 @@ class Connections:
 
 
 class Connection:
-    def __init__(self, shared: Connections, listener: str, channel: Channel) -> None:
+    def __init__(
+        self, shared: Connections, listener: str, channel: Channel, principal: str = ANONYMOUS
+    ) -> None:
         shared.open[channel] = None
         self._shared = shared
         self._routes = shared.dispatch.routes
         self._listener = listener
+        self._principal = principal
         self._channel = channel
         self._inbox = Inbox(shared.pool, shared.max_request_bytes)
         self._waiting: deque[tuple[Route, int, Later[Any]]] = deque()
@@ -132,7 +135,15 @@ class Connection:
         if self._waiting and route.api is apis.LIST_OFFSETS:
             self._hurry()  # whoever asks where the log ends is done waiting for more of it
         channel = self._channel
-        call = Call(route.api, version, client_id, channel.peer, channel.local, self._listener)
+        call = Call(
+            route.api,
+            version,
+            client_id,
+            channel.peer,
+            channel.local,
+            self._listener,
+            self._principal,
+        )
         self._answer(route, correlation_id, route.handle(call, request))
 
     def _answer(self, route: Route, correlation_id: int, answer: Any) -> None:

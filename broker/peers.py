@@ -2,7 +2,7 @@
 
 import asyncio
 
-from broker.call import Call
+from broker.call import ITSELF, Call
 from broker.cluster_view import ClusterView
 from broker.dispatch import Dispatch
 from client.link import DEFAULT_TIMEOUT_MS, Caller, Link
@@ -13,7 +13,7 @@ from protocol import apis
 from protocol.frames import BufferPool
 from protocol.wire import M, Request
 
-_ITSELF = Address("127.0.0.1", 0)
+_HERE = Address("127.0.0.1", 0)
 
 
 class Peers:
@@ -72,7 +72,7 @@ class _InProcess:
 
     async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
         api = apis.of(type(request))
-        call = Call(api, api.max_version, self._client_id, _ITSELF, _ITSELF, self._listener)
+        call = Call(api, api.max_version, self._client_id, _HERE, _HERE, self._listener, ITSELF)
         # As over a network, the handler runs to its end even if its caller gives up.
         serving = self._tasks.spawn(self._dispatch.call(call, request))
         await asyncio.wait([serving], timeout=timeout_ms / 1000)

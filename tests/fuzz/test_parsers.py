@@ -64,3 +64,4 @@ def test_guided_fuzzing_finds_nothing(name, tmp_path):
     root = Path(__file__).parents[2]
     run = subprocess.run(command, cwd=root, capture_output=True, text=True, errors="replace")
     assert run.returncode == 0, run.stdout[-4000:] + run.stderr[-4000:]
+    print(name, run.stderr.splitlines()[-1])  # how many inputs it tried
