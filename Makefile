@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := broker client controller host klamm protocol spark_jobs storage
+PACKAGES := broker client connect controller host klamm protocol spark_jobs storage
 
 .PHONY: run demo test lint bench soak bytecode
 

@@ -1,0 +1,1 @@
+"""Moves data in, out and between clusters: a Kafka Connect worker, and a mirror."""
