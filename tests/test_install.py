@@ -11,7 +11,16 @@ from tests.support.broker import Broker
 from tests.support.processes import require, run
 
 CHECKOUT = Path(__file__).parent.parent
-SERVER_PACKAGES = {"broker", "client", "controller", "host", "protocol", "spark_jobs", "storage"}
+SERVER_PACKAGES = {
+    "broker",
+    "client",
+    "connect",
+    "controller",
+    "host",
+    "protocol",
+    "spark_jobs",
+    "storage",
+}
 
 
 @pytest.fixture(scope="module")
