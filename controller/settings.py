@@ -1,7 +1,8 @@
 """The settings that change while brokers run, as one broker knows them.
 
 They live in the store, and each change leaves a numbered notice there for the other brokers. A
-topic's setting is its own, or else this broker's, all brokers', the file's or the default.
+topic's setting is its own, or else this broker's, all brokers', the file's or the default. Those
+of users and clients are all kept in memory, since logins and quotas cannot wait for the store.
 """
 
 import asyncio
@@ -11,15 +12,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from controller import znodes
+from controller.entities import is_tenant, list_tenants
 from controller.store import (
     Create,
     Delete,
+    Node,
+    Operation,
     Put,
     Refusal,
     RefusedError,
     Session,
     StoreUnavailableError,
 )
+from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 from protocol.properties import ConfigError
 from storage.config import LogConfig, log_defaults
@@ -43,6 +48,8 @@ class LiveSettings:
         self.of_all_brokers: dict[str, str] = {}
         self.of_this_broker: dict[str, str] = {}
         self.defaults = LogConfig(log_defaults(static))
+        # Of the users and clients that have settings. A change makes a new dictionary.
+        self.entities: dict[str, dict[str, str]] = {}
         self.on_change: list[Callable[[Sequence[str]], None]] = []  # given the topics affected
         self._broker_entities = [znodes.broker_entity(None), znodes.broker_entity(broker_id)]
         self._topics: dict[str, _Known] = {}
@@ -94,6 +101,8 @@ class LiveSettings:
     async def alter(self, entity: str, edit: Callable[[dict[str, str]], dict[str, str]]) -> None:
         """Change an entity's settings. `edit` runs again if another change gets in between."""
         path = znodes.config_path(entity)
+        if not is_legal(path):
+            raise KafkaError(Code.INVALID_REQUEST, f"The metadata store cannot name {entity}.")
         notice = Create(
             znodes.CONFIG_CHANGES + "/config_change_",
             znodes.dump(version=2, entity_path=entity),
@@ -103,17 +112,28 @@ class LiveSettings:
             [node] = await self.session.get([path])
             if not node and entity.startswith(znodes.topic_entity("")):
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "The topic does not exist.")
-            data = znodes.dump_config(edit(znodes.load_config(node)))
+            writes = await self._writes(entity, node, edit(znodes.load_config(node)))
             old = (await self.session.children(znodes.CONFIG_CHANGES))[:-_NOTICES_KEPT]
-            write = Put(path, data, node.version) if node else Create(path, data)
             purge = [Delete(f"{znodes.CONFIG_CHANGES}/{name}") for name in old[:_NOTICES_KEPT]]
             try:
-                await self.session.multi([write, notice, *purge])
+                await self.session.multi([*writes, notice, *purge])
                 break
             except RefusedError as error:
                 if error.reason is Refusal.TOO_LARGE or error.operation == notice:
                     raise KafkaError(Code.INVALID_CONFIG, str(error)) from None
         await self._refresh()
+
+    async def _writes(
+        self, entity: str, node: Node | None, settings: Mapping[str, str]
+    ) -> list[Operation]:
+        path, data = znodes.config_path(entity), znodes.dump_config(settings)
+        if is_tenant(entity) and not settings and not await self.session.children(path):
+            return [Delete(path, node.version)] if node else []
+        if node:
+            return [Put(path, data, node.version)]
+        parents = [path[:end] for end in range(1, len(path)) if path[end] == "/"]
+        found = zip(parents, await self.session.get(parents), strict=True)
+        return [*(Create(parent) for parent, there in found if not there), Create(path, data)]
 
     async def _refresh(self) -> None:
         async with self._reading:
@@ -139,6 +159,7 @@ class LiveSettings:
         return {znodes.load(node)["entity_path"] for node in nodes if node}
 
     async def _apply(self, entities: set[str] | None) -> None:
+        await self._read_tenants(entities)
         if entities is None or entities.intersection(self._broker_entities):
             entities = None
             await self._read_brokers()
@@ -150,6 +171,17 @@ class LiveSettings:
         await self._read_topics(topics)
         for listener in list(self.on_change):
             listener(list(topics))
+
+    async def _read_tenants(self, changed: set[str] | None) -> None:
+        if changed is None:
+            names, kept = await list_tenants(self.session), {}
+        elif names := sorted(filter(is_tenant, changed)):
+            kept = {name: own for name, own in self.entities.items() if name not in changed}
+        else:
+            return
+        nodes = await self.session.get([znodes.config_path(name) for name in names])
+        read = zip(names, map(znodes.load_config, nodes), strict=True)
+        self.entities = kept | {name: own for name, own in read if own}
 
     async def _read_brokers(self) -> None:
         nodes = await self.session.get([znodes.config_path(e) for e in self._broker_entities])
