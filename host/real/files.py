@@ -151,11 +151,11 @@ class RealRegion:
         self._check()
         return data
 
-    def read_cached(self) -> bytearray | None:
-        """All of its bytes, or None if that would wait for the device."""
-        buffer = bytearray(self._length)
-        count = system.read_cached_into(self._check(), buffer, self._position)
-        return buffer if count == self._length else None
+    def read_cached(self, start: int = 0, length: int | None = None) -> bytearray | None:
+        """All of its bytes, or some of them. None if that would wait for the device."""
+        buffer = bytearray(self._length if length is None else min(length, self._length - start))
+        count = system.read_cached_into(self._check(), buffer, self._position + start)
+        return buffer if count == len(buffer) else None
 
     def send_cached(self, socket: int, start: int) -> int:
         """Send from `start` on without a copy. Returns 0 if that would wait for the device.
