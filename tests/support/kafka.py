@@ -9,10 +9,13 @@ from pathlib import Path
 from tests.support.java import QUICK_START, jars, java
 from tests.support.ports import free_port
 from tests.support.processes import run
+from tests.support.requests import describe
 from tests.support.server import Server, as_properties, write_properties
+from tests.support.wire import Wire
 from tests.support.zookeeper import ZooKeeper
 
 VERSION = "3.9.2"
+VERSION_4 = "4.4.0"  # KRaft only; the reference for the new group protocol
 
 _ARTIFACTS = ("kafka_2.13", "kafka-tools", "kafka-streams")
 _LOGGING = Path(__file__).with_name("log4j.properties")
@@ -113,6 +116,12 @@ class Kafka(Server):
         )
 
     def accepts_clients(self) -> bool:
-        return self.has_logged(
-            "Kafka Server started" if self._is_kraft else "started (kafka.server.KafkaServer)"
-        )
+        """A broker on ZooKeeper logs its start before the controller has sent it metadata."""
+        if self._is_kraft:
+            return self.has_logged("Kafka Server started")
+        if not self.has_logged("started (kafka.server.KafkaServer)"):
+            return False
+        with Wire(self.address) as wire:
+            cluster = describe(wire)
+        known = {broker.node_id for broker in cluster.brokers}
+        return {cluster.controller_id, int(self.properties["broker.id"])} <= known
