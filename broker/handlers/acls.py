@@ -1,0 +1,247 @@
+"""DescribeAcls, CreateAcls and DeleteAcls 0-3. Any broker serves them.
+
+A change is in force here before its reply, and on the other brokers a moment later.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from ipaddress import ip_address
+
+from broker.call import Call
+from broker.security.acl import Authorizer
+from broker.security.acl_rules import (
+    CLUSTER_NAME,
+    WILDCARD,
+    Entry,
+    Operation,
+    Pattern,
+    PatternType,
+    Permission,
+    Resource,
+    Rules,
+    canonical_host,
+)
+from broker.security.acl_store import AclStore, Edit
+from controller.store import StoreUnavailableError
+from protocol.errors import Code, KafkaError
+from protocol.messages import acls as wire
+from protocol.messages.acls import ANY, MATCH
+from protocol.names import by_topic
+
+log = logging.getLogger(__name__)
+
+Filter = wire.DescribeAclsRequest | wire.AclFilter
+
+
+class Acls:
+    def __init__(self, authorizer: Authorizer, store: AclStore) -> None:
+        self._authorizer = authorizer
+        self._store = store
+
+    async def describe(
+        self, call: Call, request: wire.DescribeAclsRequest
+    ) -> wire.DescribeAclsResponse:
+        try:
+            self._admit(call, Operation.DESCRIBE)
+            _check_filter(request)
+        except KafkaError as error:
+            return wire.DescribeAclsResponse(
+                error_code=error.code, error_message=error.message, resources=[]
+            )
+        with suppress(StoreUnavailableError):  # then the ACLs in force are the answer
+            await self._store.refresh()
+        rules = self._authorizer.rules
+        found = by_topic(
+            (pattern, entry)
+            for pattern in _patterns(rules, request)
+            for entry in rules.entries[pattern]
+            if _matches(request, entry)
+        )
+        return wire.DescribeAclsResponse(resources=[_described(*item) for item in found])
+
+    async def create(self, call: Call, request: wire.CreateAclsRequest) -> wire.CreateAclsResponse:
+        try:
+            self._admit(call, Operation.ALTER)
+        except KafkaError as error:
+            refusal = wire.CreatedAcl(error_code=error.code, error_message=error.message)
+            return wire.CreateAclsResponse(results=[refusal] * len(request.creations))
+        results = [wire.CreatedAcl() for _ in request.creations]
+        wanted: dict[Pattern, list[tuple[Entry, wire.CreatedAcl]]] = {}
+        for creation, result in zip(request.creations, results, strict=True):
+            try:
+                pattern, entry = _parse(creation)
+                wanted.setdefault(pattern, []).append((entry, result))
+            except KafkaError as error:
+                result.error_code, result.error_message = error.code, error.message
+        edits: dict[Pattern, Edit] = {
+            pattern: partial(_with, [entry for entry, _ in items])
+            for pattern, items in wanted.items()
+        }
+        for pattern, failure in (await self._alter(edits)).items():
+            for _, result in wanted[pattern]:
+                result.error_code, result.error_message = failure.code, failure.message
+        hosts = (creation.host for creation in request.creations if creation.host != WILDCARD)
+        if (host := next((host for host in hosts if not _is_address(host)), None)) is not None:
+            log.warning("An ACL for the host %.255r matches nobody: give an IP address or *", host)
+        return wire.CreateAclsResponse(results=results)
+
+    async def delete(self, call: Call, request: wire.DeleteAclsRequest) -> wire.DeleteAclsResponse:
+        results = [wire.FilterResult(matching_acls=[]) for _ in request.filters]
+        try:
+            self._admit(call, Operation.ALTER)
+            await self._catch_up()
+        except KafkaError as error:
+            for result in results:
+                result.error_code, result.error_message = error.code, error.message
+            return wire.DeleteAclsResponse(filter_results=results)
+        removals: dict[Pattern, _Removal] = {}
+        for index, (wanted, result) in enumerate(zip(request.filters, results, strict=True)):
+            try:
+                _check_filter(wanted)
+                for pattern in _patterns(self._authorizer.rules, wanted):
+                    removals.setdefault(pattern, _Removal()).filters[index] = wanted
+            except KafkaError as error:
+                result.error_code, result.error_message = error.code, error.message
+        held = self._authorizer.rules.entries
+        failures = await self._alter(
+            {p: removal.edit for p, removal in removals.items() if removal.edit(held[p]) != held[p]}
+        )
+        for index, deleted in by_topic(
+            (index, _deleted(pattern, entry, failures.get(pattern)))
+            for pattern, removal in removals.items()
+            for entry, index in removal.removed.items()
+        ):
+            results[index].matching_acls = deleted
+        return wire.DeleteAclsResponse(filter_results=results)
+
+    def _admit(self, call: Call, operation: Operation) -> None:
+        self._authorizer.require(call, operation, Resource.CLUSTER)
+        if not self._authorizer.enabled:
+            problem = "No Authorizer is configured on the broker: set authorizer.class.name."
+            raise KafkaError(Code.SECURITY_DISABLED, problem)
+
+    async def _catch_up(self) -> None:
+        try:
+            await self._store.refresh()
+        except StoreUnavailableError as error:
+            raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
+
+    async def _alter(self, edits: dict[Pattern, Edit]) -> dict[Pattern, KafkaError]:
+        """Returns what went wrong, for the patterns that may be unchanged."""
+        failures = {}
+        outage = None
+        for pattern, edit in edits.items():
+            try:
+                if not outage:
+                    await self._store.alter(pattern, edit)
+            except KafkaError as error:
+                failures[pattern] = error
+            except StoreUnavailableError as error:
+                outage = KafkaError(Code.REQUEST_TIMED_OUT, str(error))
+            if outage:
+                failures[pattern] = outage
+        with suppress(StoreUnavailableError):  # the store is followed, once it is back
+            await self._store.publish()
+        return failures
+
+
+class _Removal:
+    """The filters that fit one pattern. An entry that several match goes to the first."""
+
+    def __init__(self) -> None:
+        self.filters: dict[int, Filter] = {}  # by their place in the request
+        self.removed: dict[Entry, int] = {}
+
+    def edit(self, entries: Sequence[Entry]) -> list[Entry]:
+        self.removed = {
+            entry: index
+            for index, wanted in reversed(self.filters.items())
+            for entry in entries
+            if _matches(wanted, entry)
+        }
+        return [entry for entry in entries if entry not in self.removed]
+
+
+def _with(new: Sequence[Entry], old: Sequence[Entry]) -> list[Entry]:
+    return list(dict.fromkeys((*old, *new)))
+
+
+def _parse(acl: wire.NewAcl) -> tuple[Pattern, Entry]:
+    try:
+        resource, kind = Resource(acl.resource_type), PatternType(acl.resource_pattern_type)
+        operation, permission = Operation(acl.operation), Permission(acl.permission_type)
+    except ValueError as error:
+        raise KafkaError(Code.INVALID_REQUEST, f"In an ACL, {error}.") from None
+    if resource is Resource.CLUSTER and acl.resource_name != CLUSTER_NAME:
+        raise KafkaError(Code.INVALID_REQUEST, f"The cluster's only name is {CLUSTER_NAME}.")
+    if ":" not in acl.principal:
+        raise KafkaError(Code.INVALID_REQUEST, "A principal has a type, as in User:ann.")
+    entry = Entry(acl.principal, acl.host, operation, permission)
+    return Pattern(resource, kind, acl.resource_name), entry
+
+
+def _is_address(host: str) -> bool:
+    with suppress(ValueError):
+        return bool(ip_address(canonical_host(host)))
+    return False
+
+
+def _check_filter(wanted: Filter) -> None:
+    if not (
+        wanted.resource_type_filter in (ANY, *Resource)
+        and wanted.pattern_type_filter in (ANY, MATCH, *PatternType)
+        and wanted.operation in (ANY, *Operation)
+        and wanted.permission_type in (ANY, *Permission)
+    ):
+        raise KafkaError(Code.INVALID_REQUEST, "The filter has an unknown type or operation.")
+
+
+def _patterns(rules: Rules, wanted: Filter) -> list[Pattern]:
+    name, kind = wanted.resource_name_filter, wanted.pattern_type_filter
+    resources = [r for r in Resource if wanted.resource_type_filter in (ANY, r)]
+    kinds = [t for t in PatternType if kind in (ANY, MATCH, t)]
+    if name is None:
+        return [p for p in rules.entries if p.resource in resources and p.type in kinds]
+    if kind == MATCH:
+        return [pattern for resource in resources for pattern in rules.covering(resource, name)]
+    return [p for r in resources for t in kinds if (p := Pattern(r, t, name)) in rules.entries]
+
+
+def _matches(wanted: Filter, entry: Entry) -> bool:
+    """A wildcard is only text here."""
+    return (
+        wanted.principal_filter in (None, entry.principal)
+        and wanted.host_filter in (None, entry.host)
+        and wanted.operation in (ANY, entry.operation)
+        and wanted.permission_type in (ANY, entry.permission)
+    )
+
+
+def _described(pattern: Pattern, entries: Sequence[Entry]) -> wire.DescribedPattern:
+    return wire.DescribedPattern(
+        resource_type=pattern.resource,
+        resource_name=pattern.name,
+        pattern_type=pattern.type,
+        acls=[
+            wire.DescribedAcl(
+                principal=principal, host=host, operation=operation, permission_type=permission
+            )
+            for principal, host, operation, permission in entries
+        ],
+    )
+
+
+def _deleted(pattern: Pattern, entry: Entry, failure: KafkaError | None) -> wire.DeletedAcl:
+    return wire.DeletedAcl(
+        error_code=failure.code if failure else Code.NONE,
+        error_message=failure.message if failure else None,
+        resource_type=pattern.resource,
+        resource_name=pattern.name,
+        pattern_type=pattern.type,
+        principal=entry.principal,
+        host=entry.host,
+        operation=entry.operation,
+        permission_type=entry.permission,
+    )

@@ -1,0 +1,157 @@
+"""The authorizer: what handlers ask before they act.
+
+    if code := authorizer.refusal(call, Operation.READ, Resource.GROUP, group_id): ...
+    authorizer.require(call, Operation.ALTER, Resource.CLUSTER)  # raises KafkaError
+
+Those two log a denial. `allows` is silent: it is for filtering a list, and for a permission that
+another can stand in for. Without `authorizer.class.name` all is allowed.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from broker.call import ITSELF, Call
+from broker.security.acl_config import AclConfig
+from broker.security.acl_rules import (
+    CLUSTER_NAME,
+    EVERYTHING,
+    Entry,
+    Operation,
+    Pattern,
+    Resource,
+    Rules,
+    bits,
+    label,
+)
+from host import Clock
+from protocol.errors import Code, KafkaError
+
+__all__ = ["Authorizer", "Operation", "Resource"]
+
+log = logging.getLogger(__name__)
+
+MAX_CACHED = 20_000
+MAX_NAME_LENGTH = 255  # of a name in the cache or the log; a client can send 32 KB
+LOG_WINDOW_MS = 10_000
+LINES_FOR_A_CLIENT = 10  # in one window
+LINES_FOR_ALL = 200
+
+_CODES = {
+    Resource.TOPIC: Code.TOPIC_AUTHORIZATION_FAILED,
+    Resource.GROUP: Code.GROUP_AUTHORIZATION_FAILED,
+    Resource.CLUSTER: Code.CLUSTER_AUTHORIZATION_FAILED,
+    Resource.TRANSACTIONAL_ID: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+
+_ADMINISTER = bits(
+    Operation.CREATE,
+    Operation.ALTER,
+    Operation.DESCRIBE,
+    Operation.DESCRIBE_CONFIGS,
+    Operation.ALTER_CONFIGS,
+)
+_MEANINGFUL = {
+    Resource.TOPIC: _ADMINISTER | bits(Operation.READ, Operation.WRITE, Operation.DELETE),
+    Resource.GROUP: bits(Operation.READ, Operation.DELETE, Operation.DESCRIBE),
+    Resource.CLUSTER: _ADMINISTER | bits(Operation.CLUSTER_ACTION, Operation.IDEMPOTENT_WRITE),
+}
+
+
+class Authorizer:
+    def __init__(self, config: AclConfig, clock: Clock) -> None:
+        self.enabled = config.authorizer is not None  # for hot paths, which then skip the call
+        self.rules = Rules()
+        self.on_change: list[Callable[[], None]] = []
+        self._super_users = frozenset((ITSELF, *(config.super_users or ITSELF).split(";")))
+        self._open_by_default = config.allow_everyone
+        self._decisions: dict[tuple[str, str, Resource, str], int] = {}
+        self._denials = _DenialLog(clock)
+
+    def allows(
+        self, call: Call, operation: Operation, resource: Resource, name: str = CLUSTER_NAME
+    ) -> bool:
+        return not self.enabled or bool(self._decision(call, resource, name) >> operation & 1)
+
+    def refusal(
+        self, call: Call, operation: Operation, resource: Resource, name: str = CLUSTER_NAME
+    ) -> int:
+        """The error code of a denial, or 0."""
+        if not self.enabled or self._decision(call, resource, name) >> operation & 1:
+            return 0
+        self._denials.add(call, operation, resource, name)
+        return _CODES[resource]
+
+    def require(
+        self, call: Call, operation: Operation, resource: Resource, name: str = CLUSTER_NAME
+    ) -> None:
+        if code := self.refusal(call, operation, resource, name):
+            what = "the cluster" if resource is Resource.CLUSTER else f"this {label(resource)}"
+            raise KafkaError(code, f"Authorization failed: it takes {label(operation)} on {what}.")
+
+    def operations(self, call: Call, resource: Resource, name: str = CLUSTER_NAME) -> int:
+        """A response's `authorized_operations` for a topic, a group or the cluster."""
+        decision = self._decision(call, resource, name) if self.enabled else EVERYTHING
+        return decision & _MEANINGFUL[resource]
+
+    def writes_some_topic(self, call: Call) -> bool:
+        if not self.enabled or call.principal in self._super_users:
+            return True
+        return self.rules.writes_some_topic(call.principal, call.peer.host, self._open_by_default)
+
+    def update(self, changed: Mapping[Pattern, Sequence[Entry]]) -> None:
+        """Replace the entries of these patterns, all at one moment."""
+        for pattern, entries in changed.items():
+            self.rules.put(pattern, entries)
+        self._decisions.clear()
+        for listener in self.on_change:
+            listener()
+
+    def _decision(self, call: Call, resource: Resource, name: str) -> int:
+        key = call.principal, call.peer.host, resource, name
+        if (decision := self._decisions.get(key)) is not None:
+            return decision
+        if call.principal in self._super_users:
+            return EVERYTHING
+        if (decision := self.rules.decide(*key)) is None:
+            decision = EVERYTHING if self._open_by_default else 0
+        if len(self._decisions) >= MAX_CACHED:
+            self._decisions.clear()
+        if len(name) <= MAX_NAME_LENGTH:
+            self._decisions[key] = decision
+        return decision
+
+
+class _DenialLog:
+    """Each denial once in a window of time, and only so many of one client's, and of all."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._window_end_ms = 0
+        self._logged: set[tuple[object, ...]] = set()
+        self._lines: Counter[tuple[str, str]] = Counter()  # by client
+        self._left_out = 0
+
+    def add(self, call: Call, operation: Operation, resource: Resource, name: str) -> None:
+        if (now_ms := self._clock.monotonic_ms()) >= self._window_end_ms:
+            if self._left_out:
+                log.warning("Left %d repeated or excess denials out of the log", self._left_out)
+            self._window_end_ms, self._left_out = now_ms + LOG_WINDOW_MS, 0
+            self._logged.clear()
+            self._lines.clear()
+        client, name = (call.principal, call.peer.host), name[:MAX_NAME_LENGTH]
+        denial = client, operation, resource, name
+        if (
+            denial in self._logged
+            or self._lines[client] >= LINES_FOR_A_CLIENT
+            or len(self._logged) >= LINES_FOR_ALL
+        ):
+            self._left_out += 1
+            return
+        self._logged.add(denial)
+        self._lines[client] += 1
+        log.warning(
+            "Denied %s on %s %r to %r at %s, in %s",
+            *(label(operation), label(resource), name),
+            *(call.principal[:MAX_NAME_LENGTH], call.peer, call.api.name),
+        )

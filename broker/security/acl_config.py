@@ -1,0 +1,53 @@
+"""The properties that switch ACLs on, and say who is above them."""
+
+import re
+from collections.abc import Mapping
+
+from protocol.properties import ConfigError
+from protocol.settings import Kind, Setting, Settings, boolean, one_of
+
+_AUTHORIZERS = (
+    "kafka.security.authorizer.AclAuthorizer",
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+)
+
+
+def _authorizer(text: str) -> str | None:
+    return None if text.lower() in ("", "none", "false") else one_of(text, _AUTHORIZERS)
+
+
+def _principals(text: str) -> str | None:
+    """Semicolons part them, since a certificate's name has commas."""
+    names = [name for piece in text.split(";") if (name := piece.strip())]
+    for name in names:
+        if not re.fullmatch(r"User:(?!\*$)\S.*", name) or re.search(r"[,\s]User:", name):
+            raise ValueError("expected users with semicolons between them, as in User:ann;User:bo")
+    return ";".join(names) or None
+
+
+class AclConfig(Settings):
+    authorizer = Setting(
+        "authorizer.class.name",
+        Kind.STRING,
+        None,
+        f"`{_AUTHORIZERS[0]}` or `{_AUTHORIZERS[1]}` switches ACLs on.",
+        _authorizer,
+    )
+    super_users = Setting(
+        "super.users",
+        Kind.STRING,
+        None,
+        "Who may do anything, as in `User:ann;User:bo`.",
+        _principals,
+    )
+    allow_everyone = boolean(
+        "allow.everyone.if.no.acl.found", False, "Whether a resource that no ACL covers is open."
+    )
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        super().__init__(given)
+        if self.super_users and not self.authorizer:
+            raise ConfigError(
+                "super.users is set, but everyone may do anything without an authorizer: "
+                f"set authorizer.class.name={_AUTHORIZERS[0]}"
+            )

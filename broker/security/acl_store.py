@@ -1,0 +1,233 @@
+"""Keeps ACLs in Kafka's znodes, and this broker's authorizer in step with them.
+
+Each pattern has a node. A change leaves a numbered notice, by which the other brokers know what
+to read again. While the store is away, the ACLs that were last read stay in force.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from enum import IntEnum
+from typing import TypeAlias, TypeVar
+
+from broker.security.acl import Authorizer
+from broker.security.acl_rules import (
+    EVERYONE,
+    WILDCARD,
+    Entry,
+    Operation,
+    Pattern,
+    PatternType,
+    Permission,
+    Resource,
+    label,
+)
+from controller import znodes
+from controller.settings import LiveSettings
+from controller.store import (
+    Create,
+    Delete,
+    Node,
+    Put,
+    Refusal,
+    RefusedError,
+    Session,
+    StoreUnavailableError,
+)
+from controller.store.bulk import write_in_steps
+from controller.store.paths import is_legal
+from protocol.errors import Code, KafkaError
+
+log = logging.getLogger(__name__)
+
+E = TypeVar("E", bound=IntEnum)
+Edit: TypeAlias = Callable[[Sequence[Entry]], Sequence[Entry]]
+
+NOTICES_KEPT = 100
+_RETRY_MS = 200
+
+_ROOTS = {PatternType.LITERAL: "/kafka-acl", PatternType.PREFIXED: "/kafka-acl-extended/prefixed"}
+_NOTICES = {
+    PatternType.LITERAL: "/kafka-acl-changes",
+    PatternType.PREFIXED: "/kafka-acl-extended-changes",
+}
+_FOLDERS = {(r, t): f"{_ROOTS[t]}/{label(r)}" for t in PatternType for r in Resource}
+_SKELETON = ("/kafka-acl-extended", *_ROOTS.values(), *_FOLDERS.values(), *_NOTICES.values())
+
+# What stands in for a node that cannot be read, since it may have held a denial.
+_LOCKED = Entry(EVERYONE, WILDCARD, Operation.ALL, Permission.DENY)
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+
+
+class AclStore:
+    def __init__(self, authorizer: Authorizer, settings: LiveSettings) -> None:
+        """It works in whichever session `settings` has."""
+        self._authorizer = authorizer
+        self._settings = settings
+        self._loaded_in: Session | None = None
+        self._last_notices: dict[PatternType, str] = {}
+        self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one
+        self._stale = asyncio.Event()
+
+    async def refresh(self) -> None:
+        """Take in every change made so far. Raises StoreUnavailableError."""
+        async with self._reading:
+            session = self._settings.session
+            self._stale.clear()
+            try:
+                await session.catch_up()
+                await self._read(session)
+            except StoreUnavailableError:
+                self._stale.set()
+                raise
+
+    async def follow(self) -> None:
+        """Apply changes as they come, from one session to the next."""
+        while await self._stale.wait():
+            try:
+                await self.refresh()
+            except StoreUnavailableError:
+                await asyncio.sleep(_RETRY_MS / 1000)
+
+    async def alter(self, pattern: Pattern, edit: Edit) -> None:
+        """Change a pattern's entries. `edit` runs again if another change gets in between.
+
+        Call `publish` after a run of these. Raises KafkaError and StoreUnavailableError.
+        """
+        session, path, notice = self._settings.session, _path(pattern), _notice(pattern)
+        if "/" in pattern.name or not is_legal(path):
+            problem = "A resource's name cannot be empty, . or .., or hold / or unusual characters."
+            raise KafkaError(Code.INVALID_REQUEST, problem)
+        while True:
+            [node] = await session.get([path])
+            old = _load(pattern, node)
+            if (new := edit(old)) == old:
+                return
+            write: Create | Put | Delete = Create(path, _dump(new))
+            if node:
+                write = Put(path, _dump(new), node.version) if new else Delete(path, node.version)
+            try:
+                return await session.multi([write, notice])
+            except RefusedError as error:
+                lost_race = error.reason in (Refusal.BAD_VERSION, Refusal.NODE_EXISTS) or (
+                    node and error.reason is Refusal.NO_NODE
+                )
+                if error.operation == notice or not lost_race:
+                    raise KafkaError(Code.INVALID_REQUEST, error.reason.value) from None
+            await session.catch_up()
+
+    async def publish(self) -> None:
+        """Put what has been altered in force here, and drop old notices."""
+        await self.refresh()
+        session = self._settings.session
+        for folder in _NOTICES.values():
+            old = (await session.children(folder))[:-NOTICES_KEPT]
+            with suppress(RefusedError):  # another broker is at it
+                await write_in_steps(session, ([Delete(f"{folder}/{name}")] for name in old))
+
+    async def _read(self, session: Session) -> None:
+        is_new = session is not self._loaded_in
+        if is_new:
+            await _lay_out(session)
+        notices = {t: await session.children(path, self._stale) for t, path in _NOTICES.items()}
+        patterns = None if is_new else await self._announced(session, notices)
+        if patterns is None:
+            patterns = [*self._authorizer.rules.entries, *await _all_patterns(session)]
+        if patterns := list(dict.fromkeys(patterns)):
+            nodes = await session.get([_path(pattern) for pattern in patterns])
+            self._authorizer.update({p: _load(p, n) for p, n in zip(patterns, nodes, strict=True)})
+        self._loaded_in = session
+        self._last_notices = {t: names[-1] if names else "" for t, names in notices.items()}
+
+    async def _announced(
+        self, session: Session, notices: dict[PatternType, list[str]]
+    ) -> list[Pattern] | None:
+        """The patterns named since the last look, or None if some notices may be gone."""
+        patterns = []
+        for kind, names in notices.items():
+            last = self._last_notices[kind]
+            if last not in names and (last or len(names) >= NOTICES_KEPT):
+                return None
+            for node in await session.get([f"{_NOTICES[kind]}/{n}" for n in names if n > last]):
+                if not node or not (pattern := _noticed(kind, node.data)):
+                    return None
+                patterns.append(pattern)
+        return patterns
+
+
+async def _lay_out(session: Session) -> None:
+    while None in (nodes := await session.get(_SKELETON)):
+        with suppress(RefusedError):  # another broker was quicker
+            await session.multi([Create(p) for p, n in zip(_SKELETON, nodes, strict=True) if not n])
+
+
+async def _all_patterns(session: Session) -> list[Pattern]:
+    return [
+        Pattern(resource, kind, name)
+        for (resource, kind), folder in _FOLDERS.items()
+        for name in await session.children(folder)
+    ]
+
+
+def _path(pattern: Pattern) -> str:
+    return f"{_FOLDERS[pattern.resource, pattern.type]}/{pattern.name}"
+
+
+def _notice(pattern: Pattern) -> Create:
+    resource, kind, name = pattern
+    if kind is PatternType.LITERAL:
+        data = f"{resource.name}:{name}".encode()
+    else:
+        data = znodes.dump(version=1, resourceType=resource.name, name=name, patternType=kind.name)
+    return Create(f"{_NOTICES[kind]}/acl_changes_", data, sequential=True)
+
+
+def _noticed(kind: PatternType, data: bytes) -> Pattern | None:
+    try:
+        if kind is PatternType.LITERAL:
+            resource, name = data.decode().split(":", 1)
+        else:
+            content = json.loads(data)
+            resource, name = content["resourceType"], content["name"]
+        return Pattern(_member(Resource, resource), kind, str(name))
+    except _DAMAGE:
+        return None
+
+
+def _dump(entries: Iterable[Entry]) -> bytes:
+    acls = [
+        {
+            "principal": entry.principal,
+            "permissionType": label(entry.permission),
+            "operation": label(entry.operation),
+            "host": entry.host,
+        }
+        for entry in entries
+    ]
+    return znodes.dump(version=1, acls=acls)
+
+
+def _load(pattern: Pattern, node: Node | None) -> list[Entry]:
+    if not node or not node.data:
+        return []
+    try:
+        return [
+            Entry(
+                str(acl["principal"]),
+                str(acl["host"]),
+                _member(Operation, acl["operation"]),
+                _member(Permission, acl["permissionType"]),
+            )
+            for acl in znodes.load(node)["acls"]
+        ]
+    except _DAMAGE as error:
+        log.error("Denying all that %r covers, since it cannot be read: %r", _path(pattern), error)
+        return [_LOCKED]
+
+
+def _member(members: type[E], text: str) -> E:
+    """Kafka reads both TransactionalId and TRANSACTIONAL_ID."""
+    spelled = text.replace("_", "").lower()
+    return {label(member).lower(): member for member in members}[spelled]

@@ -1,0 +1,119 @@
+"""DescribeAcls, CreateAcls and DeleteAcls.
+
+Version 0 knows only literal patterns. In a filter, null or the code 1 matches anything, and the
+pattern type 2 asks for all patterns that cover a name.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from protocol.wire import Int8, Int16, Int32, Message, Request, message, since
+
+ANY = 1
+MATCH = 2
+LITERAL = 3
+
+
+@message
+class DescribedAcl(Message):
+    principal: str
+    host: str
+    operation: Int8
+    permission_type: Int8
+
+
+@message
+class DescribedPattern(Message):
+    resource_type: Int8
+    resource_name: str
+    pattern_type: Annotated[Int8, since(1)] = LITERAL
+    acls: Sequence[DescribedAcl]
+
+
+@message
+class DescribeAclsResponse(Message):
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    error_message: str | None = None
+    resources: Sequence[DescribedPattern]
+
+
+@message
+class DescribeAclsRequest(Request[DescribeAclsResponse]):
+    resource_type_filter: Int8
+    resource_name_filter: str | None = None
+    pattern_type_filter: Annotated[Int8, since(1)] = LITERAL
+    principal_filter: str | None = None
+    host_filter: str | None = None
+    operation: Int8
+    permission_type: Int8
+
+
+@message
+class CreatedAcl(Message):
+    error_code: Int16 = 0
+    error_message: str | None = None
+
+
+@message
+class CreateAclsResponse(Message):
+    throttle_time_ms: Int32 = 0
+    results: Sequence[CreatedAcl]
+
+
+@message
+class NewAcl(Message):
+    resource_type: Int8
+    resource_name: str
+    resource_pattern_type: Annotated[Int8, since(1)] = LITERAL
+    principal: str
+    host: str
+    operation: Int8
+    permission_type: Int8
+
+
+@message
+class CreateAclsRequest(Request[CreateAclsResponse]):
+    creations: Sequence[NewAcl]
+
+
+@message
+class DeletedAcl(Message):
+    error_code: Int16 = 0
+    error_message: str | None = None
+    resource_type: Int8
+    resource_name: str
+    pattern_type: Annotated[Int8, since(1)] = LITERAL
+    principal: str
+    host: str
+    operation: Int8
+    permission_type: Int8
+
+
+@message
+class FilterResult(Message):
+    error_code: Int16 = 0
+    error_message: str | None = None
+    matching_acls: Sequence[DeletedAcl]
+
+
+@message
+class DeleteAclsResponse(Message):
+    throttle_time_ms: Int32 = 0
+    filter_results: Sequence[FilterResult]
+
+
+@message
+class AclFilter(Message):
+    resource_type_filter: Int8
+    resource_name_filter: str | None = None
+    pattern_type_filter: Annotated[Int8, since(1)] = LITERAL
+    principal_filter: str | None = None
+    host_filter: str | None = None
+    operation: Int8
+    permission_type: Int8
+
+
+@message
+class DeleteAclsRequest(Request[DeleteAclsResponse]):
+    filters: Sequence[AclFilter]
