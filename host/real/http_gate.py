@@ -1,0 +1,59 @@
+"""Who may use an HTTP port that gives power over this machine.
+
+Any web page can make its visitor's browser call a port on loopback, so being local proves little.
+A call from another site shows in Origin or Sec-Fetch-Site. A site that has pointed its own name at
+this machine (DNS rebinding) is not another site to the browser, but shows in Host. Such a site
+does not know the password, so where there is one, any Host will do.
+"""
+
+import base64
+import hashlib
+import hmac
+import ipaddress
+import re
+
+from host.real.http import HttpError, Request
+
+_HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::[0-9]+)?")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Gate:
+    def __init__(self, user: str, password: str | None) -> None:
+        """Without a password, only requests that are addressed to loopback pass."""
+        self._digest = _digest(f"{user}:{password}".encode()) if password else None
+
+    def check(self, request: Request) -> None:
+        """Raises HttpError."""
+        headers = request.headers
+        host = headers.get("Host", "").strip().lower()
+        own = (f"http://{host}", f"https://{host}")  # a proxy in front may have ended TLS
+        foreign = any(origin.strip().lower() not in own for origin in headers.get_all("Origin", ()))
+        if foreign or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+            raise HttpError(403, "Requests from other web sites are refused.")
+        if self._digest:
+            offered = _digest(_credentials(headers.get("Authorization", "")))
+            if not hmac.compare_digest(offered, self._digest):
+                challenge = {"WWW-Authenticate": 'Basic realm="klamm", charset="UTF-8"'}
+                raise HttpError(401, "Give the user name and password, by HTTP Basic.", challenge)
+        elif not (match := _HOST.fullmatch(host)) or not is_loopback(match[1] or match[2]):
+            raise HttpError(403, "Without a password, Host must be localhost or its address.")
+
+
+def _digest(credentials: bytes) -> bytes:
+    """Digests have one length, so comparing them does not even reveal the password's."""
+    return hashlib.sha256(credentials).digest()
+
+
+def _credentials(authorization: str) -> bytes:
+    scheme, _, encoded = authorization.strip().partition(" ")
+    try:
+        return base64.b64decode(encoded) if scheme.lower() == "basic" else b""
+    except ValueError:
+        return b""

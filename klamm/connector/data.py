@@ -1,0 +1,105 @@
+"""Records, and the schemas that may describe their keys and values.
+
+Values are Python's own: bool, int, float, str, bytes, list and dict, with Decimal, date, time and
+datetime for Kafka's logical types. Only a struct has a class here.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Self
+
+_TYPES = (
+    *("boolean", "int8", "int16", "int32", "int64", "float32", "float64", "string", "bytes"),
+    *("array", "map", "struct"),
+)
+_LOGICAL = "org.apache.kafka.connect.data."
+
+
+class DataError(Exception):
+    """A value is not what its schema, a converter or a transform needs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """Like `Schema("int32", optional=True)` or `Schema("array", items=Schema("string"))`.
+
+    Make a schema once and use it for many records: converters prepare for each one that they meet.
+    """
+
+    DATE: ClassVar["Schema"]
+    TIME: ClassVar["Schema"]
+    TIMESTAMP: ClassVar["Schema"]
+
+    type: str
+    _: KW_ONLY
+    optional: bool = False
+    default: Any = None
+    name: str | None = None
+    version: int | None = None
+    doc: str | None = None
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, "Schema"] = field(default_factory=dict)  # of a struct
+    items: "Schema | None" = None  # of an array
+    keys: "Schema | None" = None  # of a map
+    values: "Schema | None" = None  # of a map
+
+    def __post_init__(self) -> None:
+        if self.type not in _TYPES:
+            raise DataError(f"a schema's type is one of {', '.join(_TYPES)}, not {self.type!r:.50}")
+
+    @classmethod
+    def decimal(cls, scale: int) -> Self:
+        """For Decimals with `scale` digits after the point."""
+        return cls("bytes", name=f"{_LOGICAL}Decimal", version=1, parameters={"scale": str(scale)})
+
+
+Schema.DATE = Schema("int32", name=f"{_LOGICAL}Date", version=1)
+Schema.TIME = Schema("int32", name=f"{_LOGICAL}Time", version=1)
+Schema.TIMESTAMP = Schema("int64", name=f"{_LOGICAL}Timestamp", version=1)
+
+
+class Struct(dict[str, Any]):
+    """A dict with the fields of its schema, in their order. Those left out are None."""
+
+    __slots__ = ("schema",)
+
+    def __init__(
+        self, schema: Schema, values: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> None:
+        super().__init__(dict.fromkeys(schema.fields))
+        self.update(values or {}, **named)
+        self.schema = schema
+        if len(self) > len(schema.fields):
+            raise DataError(f"the schema has no field {list(self)[-1]!r}")
+
+
+@dataclass(slots=True)
+class Record:
+    """A key or value without a schema is described by its Python type, or a Struct by its own."""
+
+    topic: str
+    value: Any
+    _: KW_ONLY
+    key: Any = None
+    value_schema: Schema | None = None
+    key_schema: Schema | None = None
+    partition: int | None = None  # None leaves it to the key
+    timestamp_ms: int | None = None  # None means now
+    headers: Sequence[tuple[str, Any]] = ()
+
+
+@dataclass(slots=True, kw_only=True)
+class SourceRecord(Record):
+    """`source_partition` names what is being read, and `source_offset` says how far.
+
+    Both are flat dicts of JSON values, not to be changed afterwards. The offset is stored once this
+    record and all before it are written. REST does not show its keys that start with '_'.
+    """
+
+    source_partition: Mapping[str, Any] | None = None  # None is {}
+    source_offset: Mapping[str, Any] | None = None  # None leaves the stored one as it is
+
+
+@dataclass(slots=True, kw_only=True)
+class SinkRecord(Record):
+    offset: int = -1
