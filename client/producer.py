@@ -2,36 +2,59 @@
 
 A partition has one batch under way at a time, and what is sent meanwhile gathers into the next.
 A broker has one request under way, with a batch for each of its partitions that has one.
+
+With a `transactional_id`, call `init_transactions` once, and send only between `begin` and
+`commit` or `abort`.
 """
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple, cast
 
 from client.cluster import Cluster, check, is_passing
+from client.gathering import Gathering, Headers, seal
 from client.partitioner import partition_of
+from client.transactions import Transactions
 from protocol import compression
 from protocol.errors import Code, KafkaError
 from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition, by_topic
-from protocol.records import Record, build_batch
 from protocol.settings import MAX_INT
 
-_RECORD_OVERHEAD_BYTES = 32
+_RECORD_OVERHEAD_BYTES = 10
 _MAX_EPOCH = 32_767
 _MAX_REQUEST_BYTES = 8 << 20
 
 
-@dataclass(slots=True)
+class Outgoing(NamedTuple):
+    """A record for `send_all`. A plain tuple of all five fields does too, and is cheaper."""
+
+    value: bytes | None
+    key: bytes | None = None
+    partition: int | None = None
+    headers: Headers = ()
+    timestamp_ms: int | None = None
+
+
+_Fields = tuple[bytes | None, bytes | None, int | None, Headers, int | None]
+
+
+@dataclass(slots=True, eq=False)
 class _Batch:
     deadline_ms: int
-    records: list[Record] = field(default_factory=list)
-    offsets: list[asyncio.Future[int]] = field(default_factory=list)
-    size_bytes: int = 0
+    records: Gathering = field(default_factory=Gathering)
+    waiters: list[tuple[int, asyncio.Future[int]]] = field(default_factory=list)  # by index
     encoded: bytearray | None = None  # once set, every attempt sends these very bytes
+
+    def last_offset(self) -> asyncio.Future[int]:
+        """The offset that its latest record will get."""
+        future: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self.waiters.append((len(self.records) - 1, future))
+        return future
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +77,8 @@ class Producer:
         buffer_bytes: int = 32 << 20,
         delivery_timeout_ms: int = 120_000,
         codec: int = compression.NONE,
+        transactional_id: str | None = None,
+        transaction_timeout_ms: int = 60_000,
     ) -> None:
         self._cluster = cluster
         self._clock = cluster.host.clock
@@ -68,6 +93,13 @@ class Producer:
         self._busy_brokers: set[int] = set()
         self._held_bytes = 0
         self._keyless_bytes = cluster.host.random.randrange(MAX_INT)
+        self._transactions = None
+        if transactional_id is not None:
+            self._transactions = Transactions(
+                cluster, transactional_id, transaction_timeout_ms, delivery_timeout_ms
+            )
+        self._may_send = transactional_id is None
+        self._failure: Exception | None = None  # what keeps the transaction from committing
         self._due = asyncio.Event()
         self._settled = asyncio.Event()
         self._running = self._tasks.spawn(self._run())
@@ -79,7 +111,7 @@ class Producer:
         key: bytes | None = None,
         *,
         partition: int | None = None,
-        headers: Sequence[tuple[bytes, bytes | None]] = (),
+        headers: Headers = (),
         timestamp_ms: int | None = None,
     ) -> asyncio.Future[int]:
         """Queue a record, waiting for room if need be. The future gives its offset.
@@ -87,26 +119,17 @@ class Producer:
         An error from this call means that the record was not sent. After an error from the
         future it may have been written all the same.
         """
-        size_bytes = _RECORD_OVERHEAD_BYTES + len(key or b"") + len(value or b"")
-        size_bytes += sum(len(name) + len(content or b"") + 8 for name, content in headers)
-        name = TopicPartition(topic, await self._place(topic, key, partition, size_bytes))
-        while self._held_bytes and self._held_bytes + size_bytes > self._buffer_bytes:
-            await self._next_settlement()
-        if self._running.done() or self._running.cancelling():
-            raise RuntimeError("The producer is closed.")
-        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(name))
-        if not lane.batches:
-            self._offer(lane)
-        batch = lane.batches[-1] if lane.batches else None
-        if not batch or batch.encoded or batch.size_bytes + size_bytes > self._batch_bytes:
-            batch = _Batch(self._clock.monotonic_ms() + self._delivery_timeout_ms)
-            lane.batches.append(batch)
-        timestamp = self._clock.now_ms() if timestamp_ms is None else timestamp_ms
-        batch.records.append(Record(len(batch.records), timestamp, key, value, headers))
-        batch.offsets.append(asyncio.get_running_loop().create_future())
-        batch.size_bytes += size_bytes
-        self._held_bytes += size_bytes
-        return batch.offsets[-1]
+        [batch] = await self._queue(topic, [(value, key, partition, headers, timestamp_ms)])
+        return batch.last_offset()
+
+    async def send_all(self, topic: str, records: Iterable[_Fields]) -> asyncio.Future[object]:
+        """Like `send` for many `Outgoing` records, at a fraction of the cost for each.
+
+        The future is done when all are written, or when the first fails. Room is waited for only
+        once, so the buffer may be overdrawn by the size of one call.
+        """
+        batches = await self._queue(topic, records)
+        return cast("asyncio.Future[object]", asyncio.gather(*(b.last_offset() for b in batches)))
 
     async def flush(self) -> None:
         """Return once every record has been written or has failed."""
@@ -117,23 +140,122 @@ class Producer:
         await self.flush()
         self._running.cancel()
 
-    async def _place(self, topic: str, key: bytes | None, partition: int | None, size: int) -> int:
+    async def init_transactions(self) -> None:
+        """Fence earlier producers with this id, and abort what they left open."""
+        await self._transactional().init()
+        self._start_afresh()
+
+    def begin(self) -> None:
+        if self._transactional().producer_id < 0 or self._may_send:
+            raise RuntimeError("Call begin after init_transactions, commit or abort.")
+        self._may_send = True
+
+    async def send_offsets(
+        self,
+        group: str,
+        offsets: Mapping[TopicPartition, int],
+        generation: int = -1,
+        member_id: str = "",
+    ) -> None:
+        """Commit a group's offsets with the transaction. Given a member, only if it is current."""
+        self._check_open()
+        try:
+            await self._transactional().send_offsets(group, offsets, generation, member_id)
+        except (OSError, KafkaError) as error:
+            self._failure = self._failure or error
+            raise
+
+    async def commit(self) -> None:
+        """Raises what made a record fail, and then only `abort` is left.
+
+        If `is_passing` holds for an error and no record failed, the outcome is unknown: commit
+        again, or let `init_transactions` settle it.
+        """
+        await self.flush()
+        if self._failure:
+            raise self._failure
+        await self._transactional().end(commit=True)
+        self._may_send = False
+
+    async def abort(self) -> None:
+        """Raises an error in FENCED if this producer is done for."""
+        await self.flush()
+        transactions = self._transactional()
+        try:
+            await transactions.end(commit=False)
+        except KafkaError as error:  # this one if the request that would have opened it failed
+            if not self._failure or error.code != Code.INVALID_TXN_STATE:
+                raise
+        if self._failure:  # sequences are in doubt, and a lost request may still arrive
+            await transactions.init(renew=True)
+            self._start_afresh()
+        self._may_send = False
+
+    def _transactional(self) -> Transactions:
+        if not self._transactions:
+            raise RuntimeError("The producer has no transactional id.")
+        return self._transactions
+
+    def _start_afresh(self) -> None:
+        transactions = self._transactional()
+        self._producer_id, self._failure, self._may_send = transactions.producer_id, None, False
+        for lane in self._lanes.values():
+            lane.producer_id = -1
+
+    def _check_open(self) -> None:
+        if self._running.done() or self._running.cancelling():
+            raise RuntimeError("The producer is closed.")
+        if not self._may_send:
+            raise RuntimeError("No transaction has begun.")
+
+    async def _queue(self, topic: str, records: Iterable[_Fields]) -> Iterable[_Batch]:
+        """Nothing is awaited after the first record is queued, so it is all of them or none."""
+        records = list(records)
+        named = [record[2] for record in records if record[2] is not None]
+        count = await self._count_partitions(topic, named)
+        while self._held_bytes >= self._buffer_bytes:
+            await self._next_settlement()
+        self._check_open()
+        now_ms, room = self._clock.now_ms(), self._batch_bytes
+        earlier_bytes: dict[_Batch, int] = {}
+        tails: dict[int, _Batch] = {}
+        for value, key, partition, headers, timestamp_ms in records:
+            if partition is None and key is None:  # a batch's worth goes to each partition in turn
+                self._keyless_bytes += _RECORD_OVERHEAD_BYTES + len(value or b"")
+                partition = self._keyless_bytes // room % count
+            elif partition is None:
+                partition = partition_of(key or b"", count)
+            timestamp = now_ms if timestamp_ms is None else timestamp_ms
+            batch = tails.get(partition)
+            while not batch or not batch.records.add(timestamp, key, value, headers, room):
+                batch = tails[partition] = self._tail(TopicPartition(topic, partition), bool(batch))
+                earlier_bytes[batch] = batch.records.size_bytes
+        grown = {batch: batch.records.size_bytes - size for batch, size in earlier_bytes.items()}
+        self._held_bytes += sum(grown.values())
+        return [batch for batch, added_bytes in grown.items() if added_bytes]
+
+    def _tail(self, name: TopicPartition, fresh: bool) -> _Batch:
+        """The batch to add a partition's next record to."""
+        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(name))
+        if not lane.batches:
+            self._offer(lane)
+        if fresh or not lane.batches or lane.batches[-1].encoded:
+            lane.batches.append(_Batch(self._clock.monotonic_ms() + self._delivery_timeout_ms))
+        return lane.batches[-1]
+
+    async def _count_partitions(self, topic: str, named: list[int]) -> int:
         cluster = self._cluster
         count = await cluster.persist(
             lambda: cluster.partition_count(topic), self._delivery_timeout_ms
         )
-        if partition is None and key is not None:
-            return partition_of(key, count)
-        if partition is None:  # a batch's worth goes to each partition in turn
-            self._keyless_bytes += size
-            return self._keyless_bytes // self._batch_bytes % count
-        if partition >= count:
+        if named and max(named) >= count:
             await cluster.refresh()
             count = await cluster.partition_count(topic)
-        if not 0 <= partition < count:
-            problem = f"Topic {topic!r} has partitions 0 to {count - 1}, not {partition}."
-            raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, problem)
-        return partition
+        for partition in named:
+            if not 0 <= partition < count:
+                problem = f"Topic {topic!r} has partitions 0 to {count - 1}, not {partition}."
+                raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, problem)
+        return count
 
     async def _next_settlement(self) -> None:
         self._settled.clear()
@@ -148,16 +270,31 @@ class Producer:
             await self._due.wait()
             self._due.clear()
             try:
-                if self._producer_id < 0:
-                    request = InitProducerIdRequest(transaction_timeout_ms=MAX_INT)
-                    response = await self._cluster.call_any(request)
-                    check(response.error_code)
-                    self._producer_id = response.producer_id
+                await self._prepare()
             except (OSError, KafkaError) as error:
                 lanes, self._ready = self._ready, {}
                 self._retry(dict.fromkeys(lanes, error))
             else:
                 self._dispatch()
+
+    async def _prepare(self) -> None:
+        """What must come before the ready batches are sent."""
+        if transactions := self._transactions:
+            while not self._failure and (
+                new := [
+                    lane.name for lane in self._ready if lane.name not in transactions.partitions
+                ]
+            ):
+                await transactions.add(new)
+            if self._failure:
+                raise KafkaError(
+                    Code.TRANSACTION_ABORTABLE, f"An earlier send failed: {self._failure}"
+                )
+        elif self._producer_id < 0:
+            request = InitProducerIdRequest(transaction_timeout_ms=MAX_INT)
+            response = await self._cluster.call_any(request)
+            check(response.error_code)
+            self._producer_id = response.producer_id
 
     def _dispatch(self) -> None:
         loads: dict[int, list[_Lane]] = {}
@@ -183,13 +320,16 @@ class Producer:
         batch = lane.batches[0]
         if not batch.encoded:
             if lane.producer_id < 0:
-                lane.producer_id = self._producer_id
-            batch.encoded = build_batch(
-                batch.records,
-                codec=self._codec,
-                producer_id=lane.producer_id,
-                producer_epoch=lane.epoch,
-                base_sequence=lane.sequence,
+                lane.producer_id, lane.sequence = self._producer_id, 0
+                lane.epoch = self._transactions.epoch if self._transactions else 0
+            header, payload = batch.records.finish(self._codec)
+            batch.encoded = seal(
+                header,
+                payload,
+                lane.producer_id,
+                lane.epoch,
+                lane.sequence,
+                bool(self._transactions),
             )
         return batch.encoded
 
@@ -199,6 +339,7 @@ class Producer:
             for name, batch in ((lane.name, self._seal(lane)) for lane in lanes)
         )
         request = ProduceRequest(
+            transactional_id=self._transactions.id if self._transactions else None,
             acks=-1,
             timeout_ms=self._cluster.request_timeout_ms,
             topic_data=[ProduceTopic(name=topic, partition_data=items) for topic, items in data],
@@ -219,11 +360,11 @@ class Producer:
         self._retry(errors)
 
     def _succeed(self, lane: _Lane, base_offset: int) -> None:
-        offsets = self._take(lane)
-        lane.sequence = (lane.sequence + len(offsets)) & MAX_INT
-        for offset, future in enumerate(offsets, base_offset):
+        batch = self._take(lane)
+        lane.sequence = (lane.sequence + len(batch.records)) & MAX_INT
+        for index, future in batch.waiters:
             with suppress(asyncio.InvalidStateError):  # its owner has cancelled it
-                future.set_result(offset)
+                future.set_result(base_offset + index)
         if lane.batches:
             self._offer(lane)
 
@@ -244,17 +385,19 @@ class Producer:
             self._offer(lane)
 
     def _fail(self, lane: _Lane, error: Exception) -> None:
-        if lane.batches[0].encoded:
+        if self._transactions:
+            self._failure = self._failure or error
+        elif lane.batches[0].encoded:
             # Its sequence may or may not be used up. A new epoch starts at 0, and fences it.
             lane.epoch, lane.sequence = (lane.epoch + 1) % _MAX_EPOCH, 0
             if not lane.epoch:
                 lane.producer_id = self._producer_id = -1
-        for future in self._take(lane):
+        for _, future in self._take(lane).waiters:
             with suppress(asyncio.InvalidStateError):
                 future.set_exception(error)
 
-    def _take(self, lane: _Lane) -> list[asyncio.Future[int]]:
+    def _take(self, lane: _Lane) -> _Batch:
         batch = lane.batches.popleft()
-        self._held_bytes -= batch.size_bytes
+        self._held_bytes -= batch.records.size_bytes
         self._settled.set()
-        return batch.offsets
+        return batch
