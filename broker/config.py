@@ -18,6 +18,7 @@ from broker.listeners import (
     parse_listener,
     parse_mapping,
 )
+from broker.security.acl_config import AclConfig
 from controller.config import ControllerConfig
 from host.network import Address
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
@@ -204,7 +205,8 @@ class BrokerConfig(Settings):
         self.controller = ControllerConfig(values)
         self.groups = GroupConfig(values)
         self.transactions = TransactionConfig(values)
-        others = self.storage, self.controller, self.groups, self.transactions
+        self.acls = AclConfig(values)
+        others = self.storage, self.controller, self.groups, self.transactions, self.acls
         self.sections: tuple[Settings, ...] = self, *others
         self._refuse_vital_slips()
         check_dynamic(given)

@@ -135,6 +135,9 @@ class Node:
         # A crashed predecessor's session ends one tick of ZooKeeper after its timeout.
         patience_ms = 2 * config.zookeeper_session_timeout_ms + 4000
         await parts.settings.attach(session)
+        if parts.authorizer.enabled:
+            await parts.acls.refresh()
+            undo.callback(tasks.spawn(parts.acls.follow()).cancel)
         undo.push_async_callback(membership.leave)
         await membership.register(session, patience_ms)
         self._logs.start()

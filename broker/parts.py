@@ -17,6 +17,7 @@ from broker.replication.proposals import Proposals
 from broker.replication.replicas import Replicas
 from broker.replication.roles import Roles
 from broker.replication.throttle import Throttle
+from broker.security.acl import Authorizer
 from controller.candidate import Candidate
 from controller.metadata import Broker
 from controller.settings import LiveSettings
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from broker.coordinators.transactions.markers import Markers
     from broker.coordinators.transactions.verification import Verifier
     from broker.replication.fetcher import Fetcher
+    from broker.security.acl_store import AclStore
 
 
 class Parts:
@@ -44,6 +46,7 @@ class Parts:
         self.view = ClusterView(cluster_id, broker.id, config.advertised_as_reached)
         self.peers = Peers(host, self.view, self.dispatch, config.inter_broker_listener)
         self.settings = LiveSettings(broker.id, config.given)
+        self.authorizer = Authorizer(config.acls, host.clock)
         self.membership = Membership(host, broker, self.ready)
         self.candidate = Candidate(
             host, broker.id, config.controller, self.settings, self.peers.link
@@ -80,6 +83,12 @@ class Parts:
 
         config = self.config.transactions
         return TransactionCoordinator(self.host, config, self.replicas, self.view, self.markers)
+
+    @cached_property
+    def acls(self) -> "AclStore":
+        from broker.security.acl_store import AclStore
+
+        return AclStore(self.authorizer, self.settings)
 
     @cached_property
     def markers(self) -> "Markers":

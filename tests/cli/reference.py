@@ -15,6 +15,7 @@ _TITLES = {
     "ControllerConfig": "Topics and leadership",
     "GroupConfig": "Groups",
     "TransactionConfig": "Transactions",
+    "AclConfig": "ACLs",
 }
 
 
