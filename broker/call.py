@@ -74,6 +74,13 @@ class Later(Generic[R]):
         return self.response
 
     @staticmethod
+    def of(response: T) -> "Later[T]":
+        """A reply that is ready."""
+        later: Later[T] = Later()
+        later.resolve(response)
+        return later
+
+    @staticmethod
     def gather(laters: "Sequence[Later[T]]", combine: Callable[[list[T]], R]) -> "Later[R]":
         """One reply made of several."""
         result: Later[R] = Later()

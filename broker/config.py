@@ -45,8 +45,8 @@ _CLUSTER_DEFAULTS = {"group.initial.rebalance.delay.ms": "3000"}
 
 # Ignoring one of these would leave open what its user believes to be locked.
 _SECURITY = re.compile(
-    r"(listener\.name\..*\.|zookeeper\.)?(ssl|sasl)\..*|authorizer\..*|super\.users|"
-    r"allow\.everyone\..*|principal\.builder\..*|delegation\.token\..*|zookeeper\.set\.acl|"
+    r"(listener\.name\..*\.|zookeeper\.)?(ssl|sasl)\..*|"
+    r"principal\.builder\..*|delegation\.token\..*|zookeeper\.set\.acl|"
     r"security\.(inter\.broker\.protocol|providers)"
 )
 _SECURITY_OFF = ("", "false", "none", "plaintext")

@@ -29,7 +29,8 @@ def _records(parts: "Parts") -> None:
     def produce() -> Sequence[Handler]:
         from broker.handlers.produce import Produce
 
-        return [Produce(parts.replicas, parts.view, lambda: parts.verifier).handle]
+        handler = Produce(parts.replicas, parts.view, lambda: parts.verifier, parts.authorizer)
+        return [handler.handle]
 
     @serve(apis.FETCH)
     def fetch() -> Sequence[Handler]:
@@ -40,7 +41,13 @@ def _records(parts: "Parts") -> None:
         sessions = Sessions(host, config.fetch_session_slots)
         throttle = parts.leader_throttle
         handler = Fetch(
-            host.tasks, parts.replicas, parts.view, sessions, throttle, config.fetch_max_bytes
+            host.tasks,
+            parts.replicas,
+            parts.view,
+            sessions,
+            throttle,
+            config.fetch_max_bytes,
+            parts.authorizer,
         )
         return [handler.handle]
 
@@ -48,14 +55,15 @@ def _records(parts: "Parts") -> None:
     def log_offsets() -> Sequence[Handler]:
         from broker.handlers.log_offsets import LogOffsets
 
-        handler = LogOffsets(parts.replicas)
+        handler = LogOffsets(parts.replicas, parts.authorizer)
         return handler.list_offsets, handler.end_of_epoch
 
     @serve(apis.INIT_PRODUCER_ID)
     def init_producer_id() -> Sequence[Handler]:
         from broker.handlers.init_producer_id import InitProducerId
 
-        return [InitProducerId(parts.producer_ids, lambda: parts.transactions).handle]
+        handler = InitProducerId(parts.producer_ids, lambda: parts.transactions, parts.authorizer)
+        return [handler.handle]
 
 
 def _cluster(parts: "Parts") -> None:
@@ -65,24 +73,27 @@ def _cluster(parts: "Parts") -> None:
     def metadata() -> Sequence[Handler]:
         from broker.handlers.metadata import Metadata
 
-        handler = Metadata(parts.view, parts.auto_create)
+        handler = Metadata(parts.view, parts.auto_create, parts.authorizer)
         return handler.metadata, handler.describe_cluster
 
     @serve(apis.FIND_COORDINATOR)
     def find_coordinator() -> Sequence[Handler]:
         from broker.handlers.find_coordinator import FindCoordinator
 
-        return [FindCoordinator(parts.view, parts.auto_create).handle]
+        return [FindCoordinator(parts.view, parts.auto_create, parts.authorizer).handle]
 
     @serve(apis.UPDATE_METADATA, apis.LEADER_AND_ISR, apis.STOP_REPLICA)
     def roles() -> Sequence[Handler]:
-        return parts.roles.update_metadata, parts.roles.leader_and_isr, parts.roles.stop_replica
+        from broker.handlers.controller import FromController
+
+        handler = FromController(parts.roles, parts.authorizer)
+        return handler.update_metadata, handler.leader_and_isr, handler.stop_replica
 
     @serve(apis.ALTER_PARTITION, apis.CONTROLLED_SHUTDOWN, apis.ALLOCATE_PRODUCER_IDS)
     def controller() -> Sequence[Handler]:
         from broker.handlers.controller import ForBrokers
 
-        handler = ForBrokers(parts.candidate)
+        handler = ForBrokers(parts.candidate, parts.authorizer)
         return handler.alter_partition, handler.controlled_shutdown, handler.allocate_producer_ids
 
 
@@ -93,21 +104,21 @@ def _administration(parts: "Parts") -> None:
     def topics() -> Sequence[Handler]:
         from broker.handlers.topics import Topics
 
-        handler = Topics(parts.candidate, parts.settings)
+        handler = Topics(parts.candidate, parts.settings, parts.authorizer)
         return handler.create, handler.grow, handler.delete
 
     @serve(apis.DESCRIBE_CONFIGS, apis.ALTER_CONFIGS, apis.INCREMENTAL_ALTER_CONFIGS)
     def configs() -> Sequence[Handler]:
         from broker.handlers.configs import Configs
 
-        handler = Configs(parts.settings, parts.config, parts.view)
+        handler = Configs(parts.settings, parts.config, parts.view, parts.authorizer)
         return handler.describe, handler.replace, handler.edit
 
     @serve(apis.DELETE_RECORDS, apis.DESCRIBE_LOG_DIRS, apis.ALTER_REPLICA_LOG_DIRS)
     def log_admin() -> Sequence[Handler]:
         from broker.handlers.log_admin import LogAdmin
 
-        handler = LogAdmin(parts.replicas, parts.logs)
+        handler = LogAdmin(parts.replicas, parts.logs, parts.authorizer)
         return handler.delete_records, handler.describe_directories, handler.move
 
     @serve(
@@ -116,8 +127,15 @@ def _administration(parts: "Parts") -> None:
     def leadership() -> Sequence[Handler]:
         from broker.handlers.leadership import Leadership
 
-        handler = Leadership(parts.candidate)
+        handler = Leadership(parts.candidate, parts.authorizer)
         return handler.elect, handler.reassign, handler.list_reassignments
+
+    @serve(apis.DESCRIBE_ACLS, apis.CREATE_ACLS, apis.DELETE_ACLS)
+    def acls() -> Sequence[Handler]:
+        from broker.handlers.acls import Acls
+
+        handler = Acls(parts.authorizer, parts.acls)
+        return handler.describe, handler.create, handler.delete
 
 
 def _groups(parts: "Parts") -> None:
@@ -127,7 +145,7 @@ def _groups(parts: "Parts") -> None:
     def membership() -> Sequence[Handler]:
         from broker.handlers.group_membership import GroupMembership
 
-        handler = GroupMembership(parts.groups)
+        handler = GroupMembership(parts.groups, parts.authorizer)
         return handler.join, handler.sync, handler.heartbeat, handler.leave
 
     @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
@@ -135,15 +153,15 @@ def _groups(parts: "Parts") -> None:
         from broker.handlers.group_offsets import GroupOffsets
         from broker.handlers.stored_offsets import StoredOffsets
 
-        handler = GroupOffsets(parts.groups)
-        every_version = StoredOffsets(handler, parts.settings, parts.view)
+        handler = GroupOffsets(parts.groups, parts.authorizer)
+        every_version = StoredOffsets(handler, parts.settings, parts.view, parts.authorizer)
         return every_version.commit, every_version.fetch, handler.delete
 
     @serve(apis.LIST_GROUPS, apis.DESCRIBE_GROUPS, apis.DELETE_GROUPS)
     def admin() -> Sequence[Handler]:
         from broker.handlers.group_admin import GroupAdmin
 
-        handler = GroupAdmin(parts.groups)
+        handler = GroupAdmin(parts.groups, parts.authorizer)
         return handler.list, handler.describe, handler.delete
 
 
@@ -154,24 +172,26 @@ def _transactions(parts: "Parts") -> None:
     def course() -> Sequence[Handler]:
         from broker.handlers.transactions import Transactions
 
-        handler = Transactions(parts.transactions, parts.config.offsets_partitions)
+        handler = Transactions(
+            parts.transactions, parts.config.offsets_partitions, parts.authorizer
+        )
         return handler.add_partitions, handler.add_offsets, handler.end
 
     @serve(apis.WRITE_TXN_MARKERS)
     def markers() -> Sequence[Handler]:
         from broker.handlers.transactions import write_markers
 
-        return [partial(write_markers, parts.markers)]
+        return [partial(write_markers, parts.markers, parts.authorizer)]
 
     @serve(apis.TXN_OFFSET_COMMIT)
     def offsets() -> Sequence[Handler]:
         from broker.handlers.transaction_offsets import TransactionOffsets
 
-        return [TransactionOffsets(parts.groups, parts.verifier).commit]
+        return [TransactionOffsets(parts.groups, parts.verifier, parts.authorizer).commit]
 
     @serve(apis.DESCRIBE_PRODUCERS, apis.DESCRIBE_TRANSACTIONS, apis.LIST_TRANSACTIONS)
     def admin() -> Sequence[Handler]:
         from broker.handlers.transaction_admin import TransactionAdmin
 
-        handler = TransactionAdmin(parts.transactions, parts.replicas)
+        handler = TransactionAdmin(parts.transactions, parts.replicas, parts.authorizer)
         return handler.describe_producers, handler.describe, handler.list
