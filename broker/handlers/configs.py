@@ -9,6 +9,8 @@ from broker import described_configs
 from broker.call import Call
 from broker.cluster_view import ClusterView
 from broker.config import DYNAMIC, BrokerConfig, check_dynamic
+from broker.security import acl
+from broker.security.acl import Authorizer, Operation
 from controller import znodes
 from controller.settings import LiveSettings
 from controller.store import StoreUnavailableError
@@ -28,7 +30,14 @@ Edit = Callable[[dict[str, str]], dict[str, str]]
 
 
 class Configs:
-    def __init__(self, settings: LiveSettings, config: BrokerConfig, view: ClusterView) -> None:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        config: BrokerConfig,
+        view: ClusterView,
+        authorizer: Authorizer,
+    ) -> None:
+        self._authorizer = authorizer
         self._settings = settings
         self._config = config
         self._view = view
@@ -44,6 +53,7 @@ class Configs:
                 configs=[],
             )
             try:
+                self._authorize(call, Operation.DESCRIBE_CONFIGS, resource)
                 keys = resource.configuration_keys
                 result.configs = [
                     c for c in await self._all(resource) if not keys or c.name in keys
@@ -63,13 +73,15 @@ class Configs:
         self, call: Call, request: wire.AlterConfigsRequest
     ) -> wire.AlterConfigsResponse:
         edits = [(r, partial(_replaced, r.configs)) for r in request.resources]
-        return wire.AlterConfigsResponse(responses=await self._alter(edits, request.validate_only))
+        return wire.AlterConfigsResponse(
+            responses=await self._alter(call, edits, request.validate_only)
+        )
 
     async def edit(
         self, call: Call, request: wire.IncrementalAlterConfigsRequest
     ) -> wire.IncrementalAlterConfigsResponse:
         edits = [(r, partial(self._edited, r)) for r in request.resources]
-        results = await self._alter(edits, request.validate_only)
+        results = await self._alter(call, edits, request.validate_only)
         return wire.IncrementalAlterConfigsResponse(responses=results)
 
     async def _all(self, resource: Resource) -> Iterable[wire.DescribedConfig]:
@@ -86,7 +98,10 @@ class Configs:
         return described_configs.cluster_configs(self._settings, self._config)
 
     async def _alter(
-        self, edits: Sequence[tuple[wire.AlterResource | wire.EditResource, Edit]], dry_run: bool
+        self,
+        call: Call,
+        edits: Sequence[tuple[wire.AlterResource | wire.EditResource, Edit]],
+        dry_run: bool,
     ) -> list[wire.AlteredResource]:
         results = []
         mentions = Counter((r.resource_type, r.resource_name) for r, _ in edits)
@@ -98,6 +113,7 @@ class Configs:
                 names = {config.name for config in resource.configs}
                 if mentions[kind, name] > 1 or len(names) < len(resource.configs):
                     raise KafkaError(Code.INVALID_REQUEST, "A resource or setting is named twice.")
+                self._authorize(call, Operation.ALTER_CONFIGS, resource)
                 if kind == TOPIC and not name:
                     raise KafkaError(Code.INVALID_REQUEST, "Topics' defaults belong to brokers.")
                 if dry_run:
@@ -110,6 +126,12 @@ class Configs:
                 result.error_code, result.error_message = Code.REQUEST_TIMED_OUT, str(error)
             results.append(result)
         return results
+
+    def _authorize(self, call: Call, operation: Operation, resource: Resource) -> None:
+        if resource.resource_type == TOPIC:
+            self._authorizer.require(call, operation, acl.Resource.TOPIC, resource.resource_name)
+        else:
+            self._authorizer.require(call, operation, acl.Resource.CLUSTER)
 
     def _entity(self, resource: Resource) -> str:
         name = resource.resource_name

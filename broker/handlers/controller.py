@@ -1,17 +1,56 @@
-"""What brokers ask of the controller: AlterPartition, ControlledShutdown, AllocateProducerIds."""
+"""What the controller and the brokers ask of each other. All of it takes ClusterAction."""
 
-from broker.call import Call
+from broker.call import Answer, Call
+from broker.replication.roles import Roles
+from broker.security.acl import Authorizer, Operation, Resource
 from controller import leadership
 from controller.candidate import Candidate
 from controller.metadata import PartitionState
+from controller.service import Controller
 from protocol.errors import KafkaError
 from protocol.messages import controller as wire
+from protocol.messages import roles
 from protocol.messages.producer_ids import AllocateProducerIdsRequest, AllocateProducerIdsResponse
 from protocol.names import by_topic
 
 
+class FromController:
+    """UpdateMetadata, LeaderAndIsr and StopReplica."""
+
+    def __init__(self, own_roles: Roles, authorizer: Authorizer) -> None:
+        self._roles = own_roles
+        self._authorizer = authorizer
+
+    def update_metadata(
+        self, call: Call, request: roles.UpdateMetadataRequest
+    ) -> roles.UpdateMetadataResponse:
+        if code := self._refusal(call):
+            return roles.UpdateMetadataResponse(error_code=code)
+        return self._roles.update_metadata(call, request)
+
+    def leader_and_isr(
+        self, call: Call, request: roles.LeaderAndIsrRequest
+    ) -> Answer[roles.LeaderAndIsrResponse]:
+        if code := self._refusal(call):
+            return roles.LeaderAndIsrResponse(error_code=code, topics=[])
+        return self._roles.leader_and_isr(call, request)
+
+    def stop_replica(
+        self, call: Call, request: roles.StopReplicaRequest
+    ) -> Answer[roles.StopReplicaResponse]:
+        if code := self._refusal(call):
+            return roles.StopReplicaResponse(error_code=code, partition_errors=[])
+        return self._roles.stop_replica(call, request)
+
+    def _refusal(self, call: Call) -> int:
+        return self._authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+
+
 class ForBrokers:
-    def __init__(self, candidate: Candidate) -> None:
+    """AlterPartition, ControlledShutdown and AllocateProducerIds."""
+
+    def __init__(self, candidate: Candidate, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._candidate = candidate
 
     async def alter_partition(
@@ -20,7 +59,7 @@ class ForBrokers:
         changes = {(t.topic_id, p.partition_index): p for t in request.topics for p in t.partitions}
         try:
             outcomes = await leadership.change_isrs(
-                self._candidate.controller(), request.broker_id, request.broker_epoch, changes
+                self._controller(call), request.broker_id, request.broker_epoch, changes
             )
         except KafkaError as error:
             return wire.AlterPartitionResponse(error_code=error.code, topics=[])
@@ -36,7 +75,7 @@ class ForBrokers:
     ) -> wire.ControlledShutdownResponse:
         try:
             remaining = await leadership.hand_over(
-                self._candidate.controller(), request.broker_id, request.broker_epoch
+                self._controller(call), request.broker_id, request.broker_epoch
             )
         except KafkaError as error:
             return wire.ControlledShutdownResponse(error_code=error.code, remaining_partitions=[])
@@ -51,7 +90,7 @@ class ForBrokers:
         self, call: Call, request: AllocateProducerIdsRequest
     ) -> AllocateProducerIdsResponse:
         try:
-            controller = self._candidate.controller()
+            controller = self._controller(call)
             async with controller.turn():
                 controller.check_broker(request.broker_id, request.broker_epoch)
                 ids = await controller.ledger.allocate_producer_ids(request.broker_id)
@@ -60,6 +99,10 @@ class ForBrokers:
                 error_code=error.code, producer_id_start=0, producer_id_len=0
             )
         return AllocateProducerIdsResponse(producer_id_start=ids.start, producer_id_len=len(ids))
+
+    def _controller(self, call: Call) -> Controller:
+        self._authorizer.require(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+        return self._candidate.controller()
 
 
 def _isr_result(index: int, code: int, state: PartitionState) -> wire.IsrResult:

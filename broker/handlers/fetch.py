@@ -13,6 +13,7 @@ from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.replication.sessions import Entry, Session, Sessions
 from broker.replication.throttle import Throttle
+from broker.security.acl import Authorizer, Operation, Resource
 from host.disk import ColdReadError
 from host.tasks import Tasks, Timer
 from protocol.errors import Code, KafkaError
@@ -33,13 +34,16 @@ class Fetch:
         sessions: Sessions,
         throttle: Throttle,
         max_bytes: int,
+        authorizer: Authorizer,
     ) -> None:
+        self.authorizer = authorizer
         self.tasks = tasks
         self.replicas = replicas
         self.view = view
         self.throttle = throttle
         self.max_bytes = max_bytes
         self._sessions = sessions
+        authorizer.on_change.append(self._look_again)
 
     def handle(self, call: Call, request: FetchRequest) -> Answer[FetchResponse]:
         if call.version >= 4:
@@ -51,11 +55,20 @@ class Fetch:
 
     def _start(self, call: Call, request: FetchRequest) -> FetchResponse | Later[FetchResponse]:
         replica = request.replica_state.replica_id if request.replica_state else request.replica_id
+        follows = replica >= 0 and self.authorizer.allows(
+            call, Operation.CLUSTER_ACTION, Resource.CLUSTER
+        )
         try:
-            session = self._sessions.resolve(request, follows=replica >= 0)
+            session = self._sessions.resolve(request, follows)
         except KafkaError as error:
             return FetchResponse(error_code=error.code, responses=[])
-        return _Fetching(self, call.version, request, session, replica).start()
+        return _Fetching(self, call, request, session, replica).start()
+
+    def _look_again(self) -> None:
+        """An idle partition is not read, so its session would not hear of a revocation."""
+        for partition in self.replicas.partitions.values():
+            for entry in (*partition.consumers, *partition.followers):
+                entry.touch()
 
 
 class _Fetching:
@@ -65,10 +78,11 @@ class _Fetching:
     _timer: Timer
 
     def __init__(
-        self, parts: Fetch, version: int, request: FetchRequest, session: Session, replica: int
+        self, parts: Fetch, call: Call, request: FetchRequest, session: Session, replica: int
     ) -> None:
         self._parts = parts
-        self._version = version
+        self._call = call
+        self._version = call.version
         self._request = request
         self._session = session
         self._replica = replica
@@ -128,7 +142,12 @@ class _Fetching:
     def _read(self, entry: Entry, first: bool) -> FetchedPartition:
         name, topic_id, index = entry.key
         wanted, offset = entry.wanted, entry.wanted.fetch_offset
-        if self._version >= 13 and not (name := self._parts.view.names.get(topic_id, "")):
+        if self._version >= 13:
+            name = self._parts.view.names.get(topic_id, "")
+        if self._parts.authorizer.enabled and self._is_denied(name):
+            entry.unwatch()
+            raise KafkaError(Code.TOPIC_AUTHORIZATION_FAILED)
+        if not name and self._version >= 13:
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)
         try:
             partition = self._parts.replicas.leader(name, index, wanted.current_leader_epoch)
@@ -165,6 +184,16 @@ class _Fetching:
             partition.consumers[entry] = None
             self._read_for_consumer(entry, partition, result)
         return result
+
+    def _is_denied(self, topic: str) -> bool:
+        """Asked at each read, since a fetch may wait and a session outlives its requests."""
+        refusal = self._parts.authorizer.refusal
+        if self._replica >= 0:
+            return bool(refusal(self._call, Operation.CLUSTER_ACTION, Resource.CLUSTER))
+        is_unknown_id = not topic and self._version >= 13
+        return not is_unknown_id and bool(
+            refusal(self._call, Operation.READ, Resource.TOPIC, topic)
+        )
 
     def _serve_follower(self, entry: Entry, partition: Partition, first: bool) -> None:
         wanted, state = entry.wanted, self._request.replica_state

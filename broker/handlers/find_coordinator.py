@@ -4,6 +4,7 @@ from broker.auto_create import AutoCreate
 from broker.call import Answer, Call
 from broker.cluster_view import ClusterView
 from broker.coordinators.shards import shard_of
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.coordinator import (
     Coordinator,
@@ -13,10 +14,12 @@ from protocol.messages.coordinator import (
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 
 _TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # by key type
+_KEYS = {OFFSETS_TOPIC: Resource.GROUP, TRANSACTIONS_TOPIC: Resource.TRANSACTIONAL_ID}
 
 
 class FindCoordinator:
-    def __init__(self, view: ClusterView, auto_create: AutoCreate) -> None:
+    def __init__(self, view: ClusterView, auto_create: AutoCreate, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._view = view
         self._auto_create = auto_create
 
@@ -25,7 +28,9 @@ class FindCoordinator:
     ) -> Answer[FindCoordinatorResponse]:
         topic = _TOPICS.get(request.key_type)
         if topic and topic not in self._view.topics:
-            return self._create_first(call, request, topic)
+            keys = request.coordinator_keys if call.version >= 4 else [request.key]
+            if not all(self._denial(call, topic, key) for key in keys):
+                return self._create_first(call, request, topic)
         return self._answer(call, request, topic)
 
     async def _create_first(
@@ -45,7 +50,12 @@ class FindCoordinator:
             error_code=only.error_code, node_id=only.node_id, host=only.host, port=only.port
         )
 
+    def _denial(self, call: Call, topic: str, key: str) -> int:
+        return self._authorizer.refusal(call, Operation.DESCRIBE, _KEYS[topic], key)
+
     def _find(self, call: Call, topic: str | None, key: str) -> Coordinator:
+        if topic and (code := self._denial(call, topic, key)):
+            return Coordinator(key=key, node_id=-1, host="", port=-1, error_code=code)
         if topic and (view := self._view.topics.get(topic)):
             leader = view.partitions[shard_of(key, len(view.partitions))].leader
             if address := self._view.address(leader, call):

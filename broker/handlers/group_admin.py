@@ -1,10 +1,15 @@
 """ListGroups 0-5, DescribeGroups 0-5 and DeleteGroups 0-2."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
 from broker.call import Call, Later
 from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.group import Group, State
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.group_admin import (
     DeletedGroup,
@@ -19,12 +24,14 @@ from protocol.messages.group_admin import (
     ListGroupsResponse,
 )
 
+R = TypeVar("R")
+
 CLASSIC = "classic"
-ALL_GROUP_OPERATIONS = 1 << 3 | 1 << 6 | 1 << 8  # read, delete and describe
 
 
 class GroupAdmin:
-    def __init__(self, coordinator: GroupCoordinator) -> None:
+    def __init__(self, coordinator: GroupCoordinator, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._coordinator = coordinator
 
     def describe(self, call: Call, request: DescribeGroupsRequest) -> Later[DescribeGroupsResponse]:
@@ -37,12 +44,13 @@ class GroupAdmin:
                         group_id, State.EMPTY if group_id in registry else "Dead"
                     )
                 if request.include_authorized_operations:
-                    described.authorized_operations = ALL_GROUP_OPERATIONS
+                    described.authorized_operations = self._authorizer.operations(
+                        call, Resource.GROUP, group_id
+                    )
                 return described
 
-            return self._coordinator.ask(
-                group_id, decide, lambda code: _memberless(group_id, "", code)
-            )
+            refusal = partial(_memberless, group_id, "")
+            return self._ask(call, Operation.DESCRIBE, group_id, decide, refusal)
 
         answers = [one(group_id) for group_id in dict.fromkeys(request.groups)]
         return Later.gather(answers, lambda groups: DescribeGroupsResponse(groups=groups))
@@ -53,9 +61,10 @@ class GroupAdmin:
                 registry.delete_group(step, group_id)
                 return DeletedGroup(group_id=group_id)
 
-            return self._coordinator.ask(
-                group_id, decide, lambda code: DeletedGroup(group_id=group_id, error_code=code)
-            )
+            def refusal(code: int) -> DeletedGroup:
+                return DeletedGroup(group_id=group_id, error_code=code)
+
+            return self._ask(call, Operation.DELETE, group_id, decide, refusal)
 
         answers = [one(group_id) for group_id in dict.fromkeys(request.groups_names)]
         return Later.gather(answers, lambda results: DeleteGroupsResponse(results=results))
@@ -63,9 +72,12 @@ class GroupAdmin:
     def list(self, call: Call, request: ListGroupsRequest) -> Later[ListGroupsResponse]:
         states = {state.strip().lower() for state in request.states_filter}
         types = {kind.strip().lower() for kind in request.types_filter}
+        may_describe = partial(self._authorizer.allows, call, Operation.DESCRIBE)
 
         def decide(registry: Registry, step: Step) -> ListGroupsResponse:
             group_ids = registry.group_ids() if not types or CLASSIC in types else []
+            if not may_describe(Resource.CLUSTER):
+                group_ids = [name for name in group_ids if may_describe(Resource.GROUP, name)]
             groups = (_listed(group_id, registry.get(group_id)) for group_id in group_ids)
             return ListGroupsResponse(
                 groups=[one for one in groups if not states or one.group_state.lower() in states]
@@ -77,6 +89,18 @@ class GroupAdmin:
 
         answers = [shard.ask(decide, refusal) for shard in self._coordinator.shards.all()]
         return Later.gather(answers, _merge)
+
+    def _ask(
+        self,
+        call: Call,
+        operation: Operation,
+        group_id: str,
+        decide: Callable[[Registry, Step], R],
+        refusal: Callable[[int], R],
+    ) -> Later[R]:
+        if code := self._authorizer.refusal(call, operation, Resource.GROUP, group_id):
+            return Later.of(refusal(code))
+        return self._coordinator.ask(group_id, decide, refusal)
 
 
 def _merge(parts: list[ListGroupsResponse]) -> ListGroupsResponse:

@@ -10,6 +10,7 @@ from broker.coordinators.groups.group import join_refusal
 from broker.coordinators.groups.members import Application, Member
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step, Waiter
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_membership import (
     HeartbeatRequest,
@@ -25,7 +26,8 @@ from protocol.messages.group_membership import (
 
 
 class GroupMembership:
-    def __init__(self, coordinator: GroupCoordinator) -> None:
+    def __init__(self, coordinator: GroupCoordinator, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._coordinator = coordinator
 
     def join(
@@ -37,8 +39,8 @@ class GroupMembership:
         def decide(registry: Registry, step: Step, waiter: Waiter[JoinGroupResponse]) -> None:
             registry.join(step, waiter, request.group_id, self._application(call, request))
 
-        if not request.group_id:
-            return refusal(Code.INVALID_GROUP_ID)
+        if code := self._refusal(call, request.group_id):
+            return refusal(code)
         return self._coordinator.submit(request.group_id, decide, refusal)
 
     def sync(
@@ -49,8 +51,8 @@ class GroupMembership:
 
         if call.version >= 5 and None in (request.protocol_type, request.protocol_name):
             return _sync_refusal(Code.INCONSISTENT_GROUP_PROTOCOL)
-        if not request.group_id:
-            return _sync_refusal(Code.INVALID_GROUP_ID)
+        if code := self._refusal(call, request.group_id):
+            return _sync_refusal(code)
         return self._coordinator.submit(request.group_id, decide, _sync_refusal)
 
     def heartbeat(
@@ -61,8 +63,8 @@ class GroupMembership:
             sender = request.member_id, request.group_instance_id, request.generation_id
             return HeartbeatResponse(error_code=group.heartbeat(step, group.current(*sender)))
 
-        if not request.group_id:
-            return _heartbeat_refusal(Code.INVALID_GROUP_ID)
+        if code := self._refusal(call, request.group_id):
+            return _heartbeat_refusal(code)
         return self._coordinator.ask(request.group_id, decide, _heartbeat_refusal)
 
     def leave(
@@ -86,9 +88,13 @@ class GroupMembership:
             ]
             return LeaveGroupResponse(members=members)
 
-        if not request.group_id:
-            return refusal(Code.INVALID_GROUP_ID)
+        if code := self._refusal(call, request.group_id):
+            return refusal(code)
         return self._coordinator.ask(request.group_id, decide, refusal)
+
+    def _refusal(self, call: Call, group_id: str) -> int:
+        denial = self._authorizer.refusal(call, Operation.READ, Resource.GROUP, group_id)
+        return denial or (Code.NONE if group_id else Code.INVALID_GROUP_ID)
 
     def _application(self, call: Call, request: JoinGroupRequest) -> Application:
         config, instance_id = self._coordinator.config, request.group_instance_id

@@ -4,7 +4,7 @@ Version 0 of the first two is `stored_offsets`'s to serve. The empty group id is
 since old clients commit under it by default.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from broker.call import Call, Later
@@ -13,6 +13,7 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.offsets import Commit, Place
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.group_offsets import (
     CommitPartition,
@@ -36,13 +37,16 @@ from protocol.settings import MAX_LONG
 
 
 class GroupOffsets:
-    def __init__(self, coordinator: GroupCoordinator) -> None:
+    def __init__(self, coordinator: GroupCoordinator, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._coordinator = coordinator
 
     def commit(
         self, call: Call, request: OffsetCommitRequest
     ) -> OffsetCommitResponse | Later[OffsetCommitResponse]:
-        errors = self._unknown(request.topics)
+        if code := self._authorizer.refusal(call, Operation.READ, Resource.GROUP, request.group_id):
+            return OffsetCommitResponse(topics=_results(request.topics, {}, code))
+        errors = self._unusable(call, request.topics)
         known = {
             place: partition
             for topic in request.topics
@@ -68,21 +72,19 @@ class GroupOffsets:
             registry.commit(step, request.group_id, values)
             return response(Code.NONE)
 
-        if call.version == 0 or not known:
-            return response(Code.UNSUPPORTED_VERSION)
+        if not known:
+            return response(Code.NONE)
         return self._coordinator.ask(request.group_id, decide, response)
 
     def fetch(
         self, call: Call, request: OffsetFetchRequest
     ) -> OffsetFetchResponse | Later[OffsetFetchResponse]:
-        if call.version == 0:
-            return _fetch_refusal(request, Code.UNSUPPORTED_VERSION)
         if call.version >= 8:
             # Each mention of a group could cost all of its offsets, so the first alone counts.
             wanted: dict[str, WantedGroup] = {}
             for group in request.groups:
                 wanted.setdefault(group.group_id, group)
-            fetch = partial(self._fetch_group, stable=request.require_stable)
+            fetch = partial(self._fetch_group, call, stable=request.require_stable)
             answers = [fetch(group.group_id, group.topics) for group in wanted.values()]
             return Later.gather(answers, lambda groups: OffsetFetchResponse(groups=groups))
 
@@ -92,7 +94,7 @@ class GroupOffsets:
                 return _fetch_refusal(request, group.error_code)
             return OffsetFetchResponse(topics=group.topics, error_code=group.error_code)
 
-        answer = self._fetch_group(request.group_id, request.topics, request.require_stable)
+        answer = self._fetch_group(call, request.group_id, request.topics, request.require_stable)
         return Later.gather([answer], single)
 
     def delete(
@@ -102,23 +104,31 @@ class GroupOffsets:
             return OffsetDeleteResponse(error_code=code, topics=())
 
         def decide(registry: Registry, step: Step) -> OffsetDeleteResponse:
-            errors = self._unknown(request.topics)
+            errors = self._unusable(call, request.topics)
             known = [place for place in _places(request.topics) if place not in errors]
             in_use = registry.delete_offsets(step, request.group_id, known)
             errors |= {at: Code.GROUP_SUBSCRIBED_TO_TOPIC for at in known if at[0] in in_use}
             return OffsetDeleteResponse(topics=_results(request.topics, errors, Code.NONE))
 
+        if code := self._authorizer.refusal(
+            call, Operation.DELETE, Resource.GROUP, request.group_id
+        ):
+            return refusal(code)
         if not request.group_id:
             return refusal(Code.INVALID_GROUP_ID)
         return self._coordinator.ask(request.group_id, decide, refusal)
 
-    def _unknown(self, topics: Sequence[CommitTopic | DeleteTopic]) -> dict[Place, int]:
-        exists = self._coordinator.has_partition
-        return {at: Code.UNKNOWN_TOPIC_OR_PARTITION for at in _places(topics) if not exists(*at)}
+    def _unusable(
+        self, call: Call, topics: Sequence[CommitTopic | DeleteTopic]
+    ) -> dict[Place, int]:
+        return unusable(call, _places(topics), self._coordinator, self._authorizer)
 
     def _fetch_group(
-        self, group_id: str, wanted: Sequence[WantedTopic] | None, stable: bool
+        self, call: Call, group_id: str, wanted: Sequence[WantedTopic] | None, stable: bool
     ) -> Later[CommittedGroup]:
+        denial = partial(self._authorizer.refusal, call, Operation.DESCRIBE)
+        visible = partial(self._authorizer.allows, call, Operation.DESCRIBE, Resource.TOPIC)
+
         def refusal(code: int) -> CommittedGroup:
             return CommittedGroup(group_id=group_id, topics=(), error_code=code)
 
@@ -128,15 +138,20 @@ class GroupOffsets:
             is_stale = partial(self._coordinator.is_stale, group_id)
             asked: dict[str, dict[int, object]] = {}
             if wanted is None:
-                asked = {name: dict(commits) for name, commits in committed.items()}
+                asked = {
+                    name: dict(commits) for name, commits in committed.items() if visible(name)
+                }
             for topic in wanted or ():
                 asked.setdefault(topic.name, {}).update(dict.fromkeys(topic.partition_indexes))
             topics = []
             for name, indexes in asked.items():
                 commits = committed.get(name, {})
+                denied = denial(Resource.TOPIC, name)
                 partitions = []
                 for index in indexes:
-                    if (name, index) in unstable:
+                    if denied:
+                        partitions.append(_no_offset(index, denied))
+                    elif (name, index) in unstable:
                         partitions.append(_no_offset(index, Code.UNSTABLE_OFFSET_COMMIT))
                     elif (commit := commits.get(index)) and not is_stale(name, commit):
                         partitions.append(_offset(index, commit))
@@ -146,7 +161,22 @@ class GroupOffsets:
                     topics.append(CommittedTopic(name=name, partitions=partitions))
             return CommittedGroup(group_id=group_id, topics=topics)
 
+        if code := denial(Resource.GROUP, group_id):
+            return Later.of(refusal(code))
         return self._coordinator.ask(group_id, decide, refusal)
+
+
+def unusable(
+    call: Call, places: Iterable[Place], coordinator: GroupCoordinator, authorizer: Authorizer
+) -> dict[Place, int]:
+    """The error code for each partition whose offset the caller cannot commit or delete."""
+    errors: dict[Place, int] = {}
+    for topic, index in places:
+        if code := authorizer.refusal(call, Operation.READ, Resource.TOPIC, topic):
+            errors[topic, index] = code
+        elif not coordinator.has_partition(topic, index):
+            errors[topic, index] = Code.UNKNOWN_TOPIC_OR_PARTITION
+    return errors
 
 
 def _places(topics: Sequence[CommitTopic | DeleteTopic]) -> list[Place]:
@@ -198,7 +228,7 @@ def _no_offset(index: int, code: int) -> CommittedPartition:
 
 
 def _fetch_refusal(request: OffsetFetchRequest, code: int) -> OffsetFetchResponse:
-    """Versions 0 and 1 have no error code but each partition's."""
+    """Version 1 has no error code but each partition's."""
     topics = [
         CommittedTopic(
             name=topic.name,

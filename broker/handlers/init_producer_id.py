@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from broker.call import Call
 from broker.producer_ids import ProducerIds
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.producer_ids import InitProducerIdRequest, InitProducerIdResponse
 
@@ -18,14 +19,19 @@ if TYPE_CHECKING:
 
 class InitProducerId:
     def __init__(
-        self, ids: ProducerIds, coordinator: Callable[[], "TransactionCoordinator"]
+        self,
+        ids: ProducerIds,
+        coordinator: Callable[[], "TransactionCoordinator"],
+        authorizer: Authorizer,
     ) -> None:
+        self._authorizer = authorizer
         self._ids = ids
         self._coordinator = coordinator
 
     async def handle(self, call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:
         claimed = request.producer_id, request.producer_epoch
         try:
+            self._authorize(call, request.transactional_id)
             if claimed.count(-1) == 1:
                 raise KafkaError(Code.INVALID_REQUEST)
             if request.transactional_id is None:
@@ -42,3 +48,10 @@ class InitProducerId:
             code = Code.INVALID_PRODUCER_EPOCH if too_new else error.code
             return InitProducerIdResponse(error_code=code, producer_epoch=-1)
         return InitProducerIdResponse(producer_id=producer_id, producer_epoch=epoch)
+
+    def _authorize(self, call: Call, transactional_id: str | None) -> None:
+        authorizer = self._authorizer
+        if transactional_id is not None:
+            authorizer.require(call, Operation.WRITE, Resource.TRANSACTIONAL_ID, transactional_id)
+        elif not authorizer.writes_some_topic(call):
+            authorizer.require(call, Operation.IDEMPOTENT_WRITE, Resource.CLUSTER)

@@ -1,6 +1,7 @@
 """ElectLeaders and the two reassignment APIs. Only the controller serves them."""
 
 from broker.call import Call
+from broker.security.acl import Authorizer, Operation, Resource
 from controller import leadership
 from controller.candidate import Candidate
 from protocol.errors import Code, KafkaError
@@ -11,7 +12,8 @@ _UNCLEAN = 1
 
 
 class Leadership:
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, candidate: Candidate, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._candidate = candidate
 
     async def elect(
@@ -21,6 +23,7 @@ class Leadership:
         names = [TopicPartition(t.topic, index) for t in asked or () for index in t.partitions]
         response = wire.ElectLeadersResponse(replica_election_results=[])
         try:
+            self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
             outcomes = await leadership.elect(
                 self._candidate.controller(),
                 None if asked is None else names,
@@ -49,6 +52,7 @@ class Leadership:
             for partition in topic.partitions
         }
         try:
+            self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
             controller = self._candidate.controller()
             outcomes = await leadership.reassign(controller, targets, request.timeout_ms)
         except KafkaError as error:
@@ -71,6 +75,7 @@ class Leadership:
     ) -> wire.ListPartitionReassignmentsResponse:
         asked = {(t.name, index) for t in request.topics or () for index in t.partition_indexes}
         try:
+            self._authorizer.require(call, Operation.DESCRIBE, Resource.CLUSTER)
             controller = self._candidate.controller()
             async with controller.turn():
                 states = list(controller.cluster.partitions())

@@ -3,6 +3,7 @@
 from broker.call import Call, Later
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_admin as wire
 from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic
@@ -12,7 +13,8 @@ _HIGH_WATERMARK = -1
 
 
 class LogAdmin:
-    def __init__(self, replicas: Replicas, logs: Logs) -> None:
+    def __init__(self, replicas: Replicas, logs: Logs, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._replicas = replicas
         self._logs = logs
 
@@ -27,6 +29,7 @@ class LogAdmin:
                 index = wanted.partition_index
                 result = wire.TrimmedPartition(partition_index=index, low_watermark=-1)
                 try:
+                    self._authorizer.require(call, Operation.DELETE, Resource.TOPIC, topic.name)
                     partition = self._replicas.leader(topic.name, index)
                     await _trim(partition, wanted.offset)
                     waits.append(_everywhere(partition, result, request.timeout_ms))
@@ -39,6 +42,8 @@ class LogAdmin:
     def describe_directories(
         self, call: Call, request: wire.DescribeLogDirsRequest
     ) -> wire.DescribeLogDirsResponse:
+        if code := self._authorizer.refusal(call, Operation.DESCRIBE, Resource.CLUSTER):
+            return wire.DescribeLogDirsResponse(error_code=code, results=[])
         asked = {(t.topic, index) for t in request.topics or () for index in t.partitions}
         only = None if request.topics is None else asked
         return wire.DescribeLogDirsResponse(
@@ -49,7 +54,7 @@ class LogAdmin:
         self, call: Call, request: wire.AlterReplicaLogDirsRequest
     ) -> wire.AlterReplicaLogDirsResponse:
         results = by_topic(
-            (topic.name, self._move(TopicPartition(topic.name, index), target.path))
+            (topic.name, self._move(call, TopicPartition(topic.name, index), target.path))
             for target in request.dirs
             for topic in target.topics
             for index in topic.partitions
@@ -58,9 +63,10 @@ class LogAdmin:
             results=[wire.MovedTopic(topic_name=name, partitions=items) for name, items in results]
         )
 
-    def _move(self, name: TopicPartition, path: str) -> wire.MovedPartition:
+    def _move(self, call: Call, name: TopicPartition, path: str) -> wire.MovedPartition:
         result = wire.MovedPartition(partition_index=name.partition)
         try:
+            self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
             self._check_exists(name)
             self._logs.move(name, path)
         except KafkaError as error:

@@ -7,6 +7,7 @@ from broker.call import Answer, Call
 from broker.handlers.fetch import READ_COMMITTED
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse
@@ -22,7 +23,8 @@ _SINCE = {
 
 
 class LogOffsets:
-    def __init__(self, replicas: Replicas) -> None:
+    def __init__(self, replicas: Replicas, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._replicas = replicas
 
     def list_offsets(self, call: Call, request: ListOffsetsRequest) -> Answer[ListOffsetsResponse]:
@@ -36,6 +38,7 @@ class LogOffsets:
             for wanted in topic.partitions:
                 result = ListedPartition(partition_index=wanted.partition_index)
                 try:
+                    self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, topic.name)
                     if mentions[topic.name, wanted.partition_index] > 1 and call.version:
                         raise KafkaError(Code.INVALID_REQUEST)
                     partition = self._find(
@@ -62,15 +65,19 @@ class LogOffsets:
         topics = [
             wire.EpochEndTopic(
                 topic=topic.topic,
-                partitions=[self._end(replica_id, topic.topic, p) for p in topic.partitions],
+                partitions=[self._end(call, replica_id, topic.topic, p) for p in topic.partitions],
             )
             for topic in request.topics
         ]
         return wire.OffsetForLeaderEpochResponse(topics=topics)
 
-    def _end(self, replica_id: int, topic: str, wanted: wire.EpochPartition) -> wire.EpochEnd:
+    def _end(
+        self, call: Call, replica_id: int, topic: str, wanted: wire.EpochPartition
+    ) -> wire.EpochEnd:
         result = wire.EpochEnd(partition=wanted.partition)
         try:
+            if not self._authorizer.allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER):
+                self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, topic)
             log = self._find(replica_id, topic, wanted.partition, wanted.current_leader_epoch).log
         except KafkaError as error:
             result.error_code = error.code

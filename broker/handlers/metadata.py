@@ -1,10 +1,16 @@
-"""Metadata and DescribeCluster: any broker answers them from its view."""
+"""Metadata and DescribeCluster: any broker answers them from its view.
+
+A topic that the caller may not describe is left out of a list of all. Asked for by name, it gets
+the same refusal whether or not it exists.
+"""
 
 from collections.abc import Mapping
+from functools import partial
 
 from broker.auto_create import AutoCreate
 from broker.call import Answer, Call
 from broker.cluster_view import ClusterView, TopicView
+from broker.security.acl import Authorizer, Operation, Resource
 from controller.metadata import NO_LEADER
 from protocol.errors import Code, KafkaError
 from protocol.messages import metadata as wire
@@ -13,23 +19,23 @@ from protocol.messages.roles import UpdatePartition
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 from protocol.wire import NO_UUID
 
-# Bit sets of ACL operations. Nothing is forbidden to anyone.
-_TOPIC_OPERATIONS = sum(1 << operation for operation in (3, 4, 5, 6, 7, 8, 10, 11))
-_CLUSTER_OPERATIONS = sum(1 << operation for operation in (5, 7, 8, 9, 10, 11, 12))
-
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
 class Metadata:
-    def __init__(self, view: ClusterView, auto_create: AutoCreate) -> None:
+    def __init__(self, view: ClusterView, auto_create: AutoCreate, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._view = view
         self._auto_create = auto_create
 
     def metadata(self, call: Call, request: MetadataRequest) -> Answer[MetadataResponse]:
         names = dict.fromkeys(t.name for t in request.topics or () if t.topic_id == NO_UUID)
         unknown = [name for name in names if name is not None and name not in self._view.topics]
-        codes = {name: _why_unknown(name) for name in unknown}
+        codes = {name: _why_unknown(name) for name in unknown if self._is_visible(call, name)}
         if request.allow_auto_topic_creation and self._auto_create.enabled:
+            if not self._authorizer.allows(call, Operation.CREATE, Resource.CLUSTER):
+                denial = partial(self._authorizer.refusal, call, Operation.CREATE, Resource.TOPIC)
+                codes = {name: denial(name) or code for name, code in codes.items()}
             missing = [n for n, code in codes.items() if code == Code.UNKNOWN_TOPIC_OR_PARTITION]
             if missing:
                 return self._create_first(call, request, missing, codes)
@@ -52,7 +58,7 @@ class Metadata:
             for b in self._brokers(call).values()
         ]
         if request.include_cluster_authorized_operations:
-            response.cluster_authorized_operations = _CLUSTER_OPERATIONS
+            response.cluster_authorized_operations = self._cluster_operations(call)
         return response
 
     async def _create_first(
@@ -67,22 +73,30 @@ class Metadata:
     ) -> MetadataResponse:
         view, brokers = self._view, self._brokers(call)
         if request.topics is None or (not call.version and not request.topics):
-            asked = [(name, NO_UUID) for name in view.topics]
+            asked = [(name, NO_UUID) for name in view.topics if self._is_visible(call, name)]
         else:
             asked = [self._resolve(wanted) for wanted in request.topics]
         topics = []
         for name, topic_id in dict.fromkeys(asked):
+            by_id = topic_id != NO_UUID
+            if code := (
+                Code.UNKNOWN_TOPIC_ID
+                if by_id and not name
+                else self._authorizer.refusal(call, Operation.DESCRIBE, Resource.TOPIC, name)
+            ):
+                topics.append(TopicMetadata(error_code=code, topic_id=topic_id, partitions=[]))
+                topics[-1].name = None if by_id else name
+                continue
             if known := view.topics.get(name):
                 topics.append(self._topic(name, known, brokers))
-            elif topic_id == NO_UUID:
+            else:
                 code = codes.get(name, Code.UNKNOWN_TOPIC_OR_PARTITION)
                 topics.append(TopicMetadata(error_code=code, name=name, partitions=[]))
                 topics[-1].is_internal = name in INTERNAL_TOPICS
-            else:
-                code = Code.UNKNOWN_TOPIC_ID
-                topics.append(TopicMetadata(error_code=code, topic_id=topic_id, partitions=[]))
-            if request.include_topic_authorized_operations:
-                topics[-1].topic_authorized_operations = _TOPIC_OPERATIONS
+            refused = topics[-1].error_code == Code.TOPIC_AUTHORIZATION_FAILED
+            if request.include_topic_authorized_operations and not refused:
+                operations = self._authorizer.operations(call, Resource.TOPIC, name)
+                topics[-1].topic_authorized_operations = operations
         response = MetadataResponse(
             brokers=list(brokers.values()),
             cluster_id=view.cluster_id,
@@ -90,8 +104,15 @@ class Metadata:
             topics=topics,
         )
         if request.include_cluster_authorized_operations:
-            response.cluster_authorized_operations = _CLUSTER_OPERATIONS
+            response.cluster_authorized_operations = self._cluster_operations(call)
         return response
+
+    def _is_visible(self, call: Call, topic: str) -> bool:
+        return self._authorizer.allows(call, Operation.DESCRIBE, Resource.TOPIC, topic)
+
+    def _cluster_operations(self, call: Call) -> int:
+        visible = self._authorizer.allows(call, Operation.DESCRIBE, Resource.CLUSTER)
+        return self._authorizer.operations(call, Resource.CLUSTER) if visible else 0
 
     def _resolve(self, wanted: wire.WantedTopic) -> tuple[str, bytes]:
         """An id wins over a name, which may have passed to a newer topic."""

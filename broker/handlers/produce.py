@@ -3,7 +3,7 @@
 The exception is a transaction's first batch in a partition, which its coordinator must vouch for.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, cast
@@ -12,6 +12,7 @@ from broker.call import Call, HangUpError, Later
 from broker.cluster_view import ClusterView
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
 from protocol.compression import ZSTD
 from protocol.errors import Code, KafkaError, code_name
@@ -36,8 +37,13 @@ _FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
 class Produce:
     def __init__(
-        self, replicas: Replicas, view: ClusterView, verifier: Callable[[], "Verifier"]
+        self,
+        replicas: Replicas,
+        view: ClusterView,
+        verifier: Callable[[], "Verifier"],
+        authorizer: Authorizer,
     ) -> None:
+        self._authorizer = authorizer
         self._replicas = replicas
         self._view = view
         self._verifier = verifier
@@ -46,8 +52,9 @@ class Produce:
         self, call: Call, request: ProduceRequest, check: "Verification | None" = None
     ) -> _Reply | Awaitable[_Reply]:
         """One function, since a call more would cost every plain produce."""
+        denied = self._denied(call, request) if self._authorizer.enabled else None
         if request.transactional_id is not None and not check:
-            check = self._verify(call, request, request.transactional_id)
+            check = self._verify(call, request, request.transactional_id, denied or {})
             if check and not check.answer.done:
                 return self._handle_when_verified(call, request, check)
         refused = False
@@ -58,6 +65,8 @@ class Produce:
             results = []
             for data in topic.partition_data:
                 try:
+                    if denied and topic.name in denied:
+                        raise KafkaError(denied[topic.name])
                     if topic.name in INTERNAL_TOPICS:
                         raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
                     if not -1 <= acks <= 1:
@@ -91,15 +100,32 @@ class Produce:
             self._redirect(call, response)
         return self._await(call, request, response, unsettled) if unsettled else response
 
+    def _denied(self, call: Call, request: ProduceRequest) -> dict[str, int]:
+        """The error code for each topic that may not be written to."""
+        refusal, topics = self._authorizer.refusal, request.topic_data
+        denied = {}
+        for topic in topics:
+            if code := refusal(call, Operation.WRITE, Resource.TOPIC, topic.name):
+                denied[topic.name] = code
+        name = request.transactional_id
+        if not denied and name is None:
+            return denied
+        batches = (data.records or _NO_RECORDS for topic in topics for data in topic.partition_data)
+        if any(map(_transactional_header, batches)) and (
+            name is None or refusal(call, Operation.WRITE, Resource.TRANSACTIONAL_ID, name)
+        ):
+            return {topic.name: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED for topic in topics}
+        return denied
+
     def _verify(
-        self, call: Call, request: ProduceRequest, transactional_id: str
+        self, call: Call, request: ProduceRequest, transactional_id: str, denied: Mapping[str, int]
     ) -> "Verification | None":
         sender = None
         partitions = []
         for topic in request.topic_data:
             for data in topic.partition_data:
                 header = _transactional_header(data.records or _NO_RECORDS)
-                if header and header.producer_id >= 0:
+                if header and header.producer_id >= 0 and topic.name not in denied:
                     sender = sender or (header.producer_id, header.producer_epoch)
                     with suppress(KafkaError):  # the append will say so
                         partitions.append(self._replicas.leader(topic.name, data.index))

@@ -9,9 +9,10 @@ from contextlib import suppress
 from broker.call import Answer, Call
 from broker.cluster_view import ClusterView
 from broker.handlers.group_offsets import GroupOffsets
+from broker.security.acl import Authorizer, Operation, Resource
 from controller import znodes
 from controller.settings import LiveSettings
-from controller.store import Create, Operation, Put, RefusedError, StoreUnavailableError
+from controller.store import Create, Put, RefusedError, StoreUnavailableError
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 from protocol.messages import group_offsets as wire
@@ -20,7 +21,10 @@ _ATTEMPTS = 5  # each loses only to another commit that makes the same nodes
 
 
 class StoredOffsets:
-    def __init__(self, newer: GroupOffsets, settings: LiveSettings, view: ClusterView) -> None:
+    def __init__(
+        self, newer: GroupOffsets, settings: LiveSettings, view: ClusterView, authorizer: Authorizer
+    ) -> None:
+        self._authorizer = authorizer
         self._newer = newer
         self._settings = settings
         self._view = view
@@ -28,20 +32,23 @@ class StoredOffsets:
     def commit(
         self, call: Call, request: wire.OffsetCommitRequest
     ) -> Answer[wire.OffsetCommitResponse]:
-        return self._newer.commit(call, request) if call.version else self._commit(request)
+        return self._newer.commit(call, request) if call.version else self._commit(call, request)
 
     def fetch(
         self, call: Call, request: wire.OffsetFetchRequest
     ) -> Answer[wire.OffsetFetchResponse]:
-        return self._newer.fetch(call, request) if call.version else self._fetch(request)
+        return self._newer.fetch(call, request) if call.version else self._fetch(call, request)
 
-    async def _commit(self, request: wire.OffsetCommitRequest) -> wire.OffsetCommitResponse:
+    async def _commit(
+        self, call: Call, request: wire.OffsetCommitRequest
+    ) -> wire.OffsetCommitResponse:
         topics = []
         for topic in request.topics:
             results = []
             for partition in topic.partitions:
                 result = wire.PartitionResult(partition_index=partition.partition_index)
                 try:
+                    self._authorize(call, Operation.READ, request.group_id, topic.name)
                     path = self._path(request.group_id, topic.name, partition.partition_index)
                     await self._write(path, b"%d" % partition.committed_offset)
                 except KafkaError as error:
@@ -50,7 +57,9 @@ class StoredOffsets:
             topics.append(wire.TopicResult(name=topic.name, partitions=results))
         return wire.OffsetCommitResponse(topics=topics)
 
-    async def _fetch(self, request: wire.OffsetFetchRequest) -> wire.OffsetFetchResponse:
+    async def _fetch(
+        self, call: Call, request: wire.OffsetFetchRequest
+    ) -> wire.OffsetFetchResponse:
         topics = []
         for topic in request.topics or ():
             results = []
@@ -59,6 +68,7 @@ class StoredOffsets:
                     partition_index=index, committed_offset=-1, metadata=""
                 )
                 try:
+                    self._authorize(call, Operation.DESCRIBE, request.group_id, topic.name)
                     path = self._path(request.group_id, topic.name, index)
                     result.committed_offset = await self._read(path)
                 except KafkaError as error:
@@ -66,6 +76,10 @@ class StoredOffsets:
                 results.append(result)
             topics.append(wire.CommittedTopic(name=topic.name, partitions=results))
         return wire.OffsetFetchResponse(topics=topics)
+
+    def _authorize(self, call: Call, operation: Operation, group: str, topic: str) -> None:
+        self._authorizer.require(call, operation, Resource.GROUP, group)
+        self._authorizer.require(call, operation, Resource.TOPIC, topic)
 
     def _path(self, group: str, topic: str, index: int) -> str:
         if "/" in group or not is_legal(f"{znodes.CONSUMERS}/{group}"):
@@ -91,7 +105,7 @@ class StoredOffsets:
         with suppress(StoreUnavailableError):
             for _ in range(_ATTEMPTS):
                 *found, node = await session.get([*parents, path])
-                operations: list[Operation] = [
+                operations: list[Create | Put] = [
                     Create(parent)
                     for parent, exists in zip(parents, found, strict=True)
                     if not exists

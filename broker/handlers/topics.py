@@ -1,17 +1,28 @@
 """CreateTopics, DeleteTopics and CreatePartitions. Only the controller serves them."""
 
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
 from broker.call import Call
 from broker.described_configs import topic_configs
+from broker.security.acl import Authorizer, Operation, Resource
 from controller import topic_admin
 from controller.candidate import Candidate
 from controller.metadata import Topic
+from controller.service import Controller
 from controller.settings import LiveSettings
-from protocol.errors import KafkaError
+from protocol.errors import Code, KafkaError
 from protocol.messages import topics as wire
+
+_BROKER_CLIENT_ID = "klamm-broker-"
 
 
 class Topics:
-    def __init__(self, candidate: Candidate, settings: LiveSettings) -> None:
+    def __init__(
+        self, candidate: Candidate, settings: LiveSettings, authorizer: Authorizer
+    ) -> None:
+        self._authorizer = authorizer
         self._candidate = candidate
         self._settings = settings
 
@@ -19,16 +30,27 @@ class Topics:
         self, call: Call, request: wire.CreateTopicsRequest
     ) -> wire.CreateTopicsResponse:
         try:
-            results = await topic_admin.create(self._candidate.controller(), request)
+            controller = self._candidate.controller()
+            names = [] if self._creates_any(call) else [wanted.name for wanted in request.topics]
+            denied = self._denied(call, Operation.CREATE, names)
+            allowed = [wanted for wanted in request.topics if wanted.name not in denied]
+            results = await topic_admin.create(controller, replace(request, topics=allowed))
+            results.update(denied)
         except KafkaError as error:
             results = {wanted.name: error for wanted in request.topics}
-        return wire.CreateTopicsResponse(topics=[self._created(*item) for item in results.items()])
+        return wire.CreateTopicsResponse(
+            topics=[self._created(call, *item) for item in results.items()]
+        )
 
     async def grow(
         self, call: Call, request: wire.CreatePartitionsRequest
     ) -> wire.CreatePartitionsResponse:
         try:
-            results = await topic_admin.grow(self._candidate.controller(), request)
+            controller = self._candidate.controller()
+            denied = self._denied(call, Operation.ALTER, [wanted.name for wanted in request.topics])
+            allowed = [wanted for wanted in request.topics if wanted.name not in denied]
+            results = await topic_admin.grow(controller, replace(request, topics=allowed))
+            results.update(denied)
         except KafkaError as error:
             results = {wanted.name: error for wanted in request.topics}
         return wire.CreatePartitionsResponse(
@@ -46,19 +68,70 @@ class Topics:
         wanted = [*request.topics, *(wire.DeleteTopic(name=name) for name in request.topic_names)]
         try:
             controller = self._candidate.controller()
-            results = await topic_admin.delete(controller, wanted, request.timeout_ms)
+            refused = await self._undeletable(call, controller, wanted)
+            allowed = [item for index, item in enumerate(wanted) if index not in refused]
+            done = iter(await topic_admin.delete(controller, allowed, request.timeout_ms))
+            results = [refused.get(index) or next(done) for index in range(len(wanted))]
         except KafkaError as error:
             results = [error] * len(wanted)
         return wire.DeleteTopicsResponse(responses=list(map(_deleted, wanted, results)))
 
+    def _creates_any(self, call: Call) -> bool:
+        """A broker that creates a topic for a client has checked that client's permission."""
+        allows = self._authorizer.allows
+        return allows(call, Operation.CREATE, Resource.CLUSTER) or (
+            call.client_id.startswith(_BROKER_CLIENT_ID)
+            and allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+        )
+
+    def _denied(
+        self, call: Call, operation: Operation, names: Sequence[str]
+    ) -> dict[str, KafkaError]:
+        """A name that is given twice is left out: it is refused for that, whoever asks."""
+        denied = {}
+        for name, mentions in Counter(names).items():
+            try:
+                if mentions == 1:
+                    self._authorizer.require(call, operation, Resource.TOPIC, name)
+            except KafkaError as error:
+                denied[name] = error
+        return denied
+
+    async def _undeletable(
+        self, call: Call, controller: Controller, wanted: Sequence[wire.DeleteTopic]
+    ) -> dict[int, KafkaError]:
+        """Refusals, by their place in `wanted`."""
+        refused: dict[int, KafkaError] = {}
+        if not (self._authorizer.enabled and controller.config.delete_topic_enable):
+            return refused
+        async with controller.turn():
+            for index, item in enumerate(wanted):
+                name = (
+                    controller.cluster.names.get(item.topic_id) if item.name is None else item.name
+                )
+                try:
+                    if name is None:
+                        raise KafkaError(Code.UNKNOWN_TOPIC_ID, "No topic has this id.")
+                    self._authorizer.require(call, Operation.DELETE, Resource.TOPIC, name)
+                except KafkaError as error:
+                    refused[index] = error
+                    if name and self._authorizer.allows(
+                        call, Operation.DESCRIBE, Resource.TOPIC, name
+                    ):
+                        item.name = name
+        return refused
+
     def _created(
-        self, name: str, result: tuple[Topic, dict[str, str]] | KafkaError
+        self, call: Call, name: str, result: tuple[Topic, dict[str, str]] | KafkaError
     ) -> wire.CreatedTopic:
         if isinstance(result, KafkaError):
             return wire.CreatedTopic(
                 name=name, error_code=result.code, error_message=result.message
             )
         topic, own = result
+        if not self._authorizer.allows(call, Operation.DESCRIBE_CONFIGS, Resource.TOPIC, name):
+            code = Code.TOPIC_AUTHORIZATION_FAILED
+            return wire.CreatedTopic(name=name, topic_id=topic.id, topic_config_error_code=code)
         return wire.CreatedTopic(
             name=name,
             topic_id=topic.id,

@@ -6,6 +6,7 @@ from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import Ledger
 from broker.coordinators.transactions.records import State
 from broker.replication.replicas import Replicas
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.transaction_admin import (
     ActiveProducer,
@@ -28,7 +29,10 @@ _STATE_NAMES = frozenset((*(state.label for state in State), "Dead", "PrepareEpo
 
 
 class TransactionAdmin:
-    def __init__(self, coordinator: TransactionCoordinator, replicas: Replicas) -> None:
+    def __init__(
+        self, coordinator: TransactionCoordinator, replicas: Replicas, authorizer: Authorizer
+    ) -> None:
+        self._authorizer = authorizer
         self._coordinator = coordinator
         self._replicas = replicas
 
@@ -37,7 +41,7 @@ class TransactionAdmin:
     ) -> DescribeProducersResponse:
         # Each mention of a partition could cost all of its producers, so the first alone counts.
         wanted = dict.fromkeys((t.name, i) for t in request.topics for i in t.partition_indexes)
-        found = by_topic((topic, self._producers(topic, index)) for topic, index in wanted)
+        found = by_topic((topic, self._producers(call, topic, index)) for topic, index in wanted)
         return DescribeProducersResponse(
             topics=[TopicProducers(name=name, partitions=held) for name, held in found]
         )
@@ -46,7 +50,7 @@ class TransactionAdmin:
         self, call: Call, request: DescribeTransactionsRequest
     ) -> Later[DescribeTransactionsResponse]:
         return Later.gather(
-            [self._describe(wanted) for wanted in dict.fromkeys(request.transactional_ids)],
+            [self._describe(call, wanted) for wanted in dict.fromkeys(request.transactional_ids)],
             lambda found: DescribeTransactionsResponse(transaction_states=found),
         )
 
@@ -68,6 +72,9 @@ class TransactionAdmin:
                 if (not states or entry.status.state.label in states)
                 and (not producer_ids or entry.status.producer.id in producer_ids)
                 and (duration_ms < 0 or step.now_ms - entry.status.started_ms > duration_ms)
+                and self._authorizer.allows(
+                    call, Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, entry.id
+                )
             ]
             return ListTransactionsResponse(unknown_state_filters=(), transaction_states=listed)
 
@@ -90,9 +97,10 @@ class TransactionAdmin:
             ),
         )
 
-    def _producers(self, topic: str, index: int) -> PartitionProducers:
+    def _producers(self, call: Call, topic: str, index: int) -> PartitionProducers:
         try:
             check_topic_name(topic)
+            self._authorizer.require(call, Operation.READ, Resource.TOPIC, topic)
             known = self._replicas.replica(topic, index).log.producers
         except KafkaError as error:
             return PartitionProducers(
@@ -114,7 +122,7 @@ class TransactionAdmin:
         ]
         return PartitionProducers(partition_index=index, active_producers=producers)
 
-    def _describe(self, transactional_id: str) -> Later[DescribedTransaction]:
+    def _describe(self, call: Call, transactional_id: str) -> Later[DescribedTransaction]:
         def refusal(code: int) -> DescribedTransaction:
             return DescribedTransaction(
                 error_code=code,
@@ -141,7 +149,11 @@ class TransactionAdmin:
                 topics=[
                     TransactionTopic(topic=topic, partitions=held)
                     for topic, held in by_topic(entry.unmarked)
+                    if self._authorizer.allows(call, Operation.DESCRIBE, Resource.TOPIC, topic)
                 ],
             )
 
+        needed = Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, transactional_id
+        if code := self._authorizer.refusal(call, *needed):
+            return Later.of(refusal(code))
         return self._coordinator.ask(transactional_id, decide, refusal)

@@ -13,6 +13,9 @@ from broker.coordinators.machine import Step
 from broker.coordinators.shards import Shard
 from broker.coordinators.transactions.records import Identity
 from broker.coordinators.transactions.verification import Verification, Verifier
+from broker.handlers.group_offsets import unusable
+from broker.handlers.transactions import offsets_denial
+from broker.security.acl import Authorizer
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_offsets import (
     PartitionResult,
@@ -23,14 +26,24 @@ from protocol.messages.group_offsets import (
 
 
 class TransactionOffsets:
-    def __init__(self, groups: GroupCoordinator, verifier: Verifier) -> None:
+    def __init__(
+        self, groups: GroupCoordinator, verifier: Verifier, authorizer: Authorizer
+    ) -> None:
+        self._authorizer = authorizer
         self._groups = groups
         self._verifier = verifier
 
     def commit(
         self, call: Call, request: TxnOffsetCommitRequest
     ) -> Answer[TxnOffsetCommitResponse]:
-        commit = _Commit(self._groups, request)
+        given = [(t.name, p.partition_index) for t in request.topics for p in t.partitions]
+        if code := offsets_denial(
+            self._authorizer, call, request.transactional_id, request.group_id
+        ):
+            errors = dict.fromkeys(given, code)
+        else:
+            errors = unusable(call, given, self._groups, self._authorizer)
+        commit = _Commit(self._groups, request, errors)
         if not request.group_id or not commit.known:
             return commit.response(Code.INVALID_GROUP_ID)
         if not (shard := self._groups.shards.of(request.group_id)):
@@ -47,14 +60,14 @@ class TransactionOffsets:
 class _Commit:
     """One request."""
 
-    def __init__(self, groups: GroupCoordinator, request: TxnOffsetCommitRequest) -> None:
+    def __init__(
+        self, groups: GroupCoordinator, request: TxnOffsetCommitRequest, errors: dict[Place, int]
+    ) -> None:
         self._request = request
         self._metadata_max_bytes = groups.config.metadata_max_bytes
         self.producer = Identity(request.producer_id, request.producer_epoch)
         given = {(t.name, p.partition_index): p for t in request.topics for p in t.partitions}
-        self._errors: dict[Place, int] = {
-            at: Code.UNKNOWN_TOPIC_OR_PARTITION for at in given if not groups.has_partition(*at)
-        }
+        self._errors = errors
         self.known = {at: partition for at, partition in given.items() if at not in self._errors}
 
     async def wait(

@@ -13,6 +13,7 @@ from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import Ledger
 from broker.coordinators.transactions.markers import Ending, Markers
 from broker.coordinators.transactions.records import Identity
+from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.transactions import (
     AddedPartition,
@@ -32,20 +33,25 @@ from protocol.messages.transactions import (
     WriteTxnMarkersRequest,
     WriteTxnMarkersResponse,
 )
-from protocol.names import OFFSETS_TOPIC, TopicPartition, by_topic
+from protocol.names import INTERNAL_TOPICS, OFFSETS_TOPIC, TopicPartition, by_topic
 
 
 class Transactions:
-    def __init__(self, coordinator: TransactionCoordinator, offsets_partitions: int) -> None:
+    def __init__(
+        self, coordinator: TransactionCoordinator, offsets_partitions: int, authorizer: Authorizer
+    ) -> None:
         """`offsets_partitions` is how many `__consumer_offsets` will have, if it is yet to come."""
         self._coordinator = coordinator
         self._view = coordinator.view
+        self._authorizer = authorizer
         self._offsets_partitions = offsets_partitions
 
     def add_partitions(
         self, call: Call, request: AddPartitionsToTxnRequest
     ) -> Later[AddPartitionsToTxnResponse]:
         if call.version >= 4:
+            if code := self._authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER):
+                return Later.of(AddPartitionsToTxnResponse(error_code=code))
             return Later.gather(
                 [self._add(call, transaction) for transaction in request.transactions],
                 lambda results: AddPartitionsToTxnResponse(results_by_transaction=results),
@@ -78,6 +84,10 @@ class Transactions:
             ledger.add(step, request.transactional_id, producer, names, call.peer)
             return response(Code.NONE)
 
+        if code := offsets_denial(
+            self._authorizer, call, request.transactional_id, request.group_id
+        ):
+            return Later.of(response(code))
         return self._coordinator.ask(request.transactional_id, decide, response)
 
     def end(self, call: Call, request: EndTxnRequest) -> Later[EndTxnResponse]:
@@ -94,6 +104,8 @@ class Transactions:
             ledger.end(step, request.transactional_id, producer, request.committed)
             return response(Code.NONE)
 
+        if code := _denial(self._authorizer, call, request.transactional_id):
+            return Later.of(response(code))
         return self._coordinator.ask(request.transactional_id, decide, response)
 
     def _add(self, call: Call, request: AddTransaction) -> Later[AddedTransaction]:
@@ -101,12 +113,12 @@ class Transactions:
         producer = Identity(request.producer_id, request.producer_epoch)
         names = [TopicPartition(t.name, index) for t in request.topics for index in t.partitions]
         result = partial(_added, call, transactional_id)
-        exists = self._view.has_partition
-        if not all(exists(*name) for name in names):
-            spared, unknown = Code.OPERATION_NOT_ATTEMPTED, Code.UNKNOWN_TOPIC_OR_PARTITION
-            refused: Later[AddedTransaction] = Later()
-            refused.resolve(result({name: spared if exists(*name) else unknown for name in names}))
-            return refused
+        if call.version < 4 and (code := _denial(self._authorizer, call, transactional_id)):
+            return Later.of(result(dict.fromkeys(names, code)))
+        errors = {name: self._obstacle(call, name) for name in names}
+        if any(errors.values()):
+            spared = Code.OPERATION_NOT_ATTEMPTED
+            return Later.of(result({name: code or spared for name, code in errors.items()}))
         if request.verify_only:
             verified = self._coordinator.verify(transactional_id, producer, names)
             return Later.gather([verified], lambda codes: result(codes[0]))
@@ -120,13 +132,36 @@ class Transactions:
 
         return self._coordinator.ask(transactional_id, decide, response)
 
+    def _obstacle(self, call: Call, name: TopicPartition) -> int:
+        """From version 4 a broker asks, for a client whose permissions it has checked."""
+        if call.version < 4 and (
+            name.topic in INTERNAL_TOPICS
+            or self._authorizer.refusal(call, Operation.WRITE, Resource.TOPIC, name.topic)
+        ):
+            return Code.TOPIC_AUTHORIZATION_FAILED
+        return Code.NONE if self._view.has_partition(*name) else Code.UNKNOWN_TOPIC_OR_PARTITION
+
+
+def offsets_denial(authorizer: Authorizer, call: Call, transactional_id: str, group_id: str) -> int:
+    """The error code if the caller may not commit this group's offsets in this transaction."""
+    code = _denial(authorizer, call, transactional_id)
+    return code or authorizer.refusal(call, Operation.READ, Resource.GROUP, group_id)
+
+
+def _denial(authorizer: Authorizer, call: Call, transactional_id: str) -> int:
+    return authorizer.refusal(call, Operation.WRITE, Resource.TRANSACTIONAL_ID, transactional_id)
+
 
 def write_markers(
     markers: Markers,
+    authorizer: Authorizer,
     call: Call,
     request: WriteTxnMarkersRequest,
 ) -> Later[WriteTxnMarkersResponse]:
     """From a coordinator, or from an operator who aborts a hanging transaction."""
+    code = 0
+    if not authorizer.allows(call, Operation.ALTER, Resource.CLUSTER):
+        code = authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
 
     def write(marker: TxnMarker) -> Later[MarkerResult]:
         producer = Identity(marker.producer_id, marker.producer_epoch)
@@ -134,7 +169,7 @@ def write_markers(
         names = dict.fromkeys(
             TopicPartition(t.name, index) for t in marker.topics for index in t.partition_indexes
         )
-        appended = [markers.append(ending, name) for name in names]
+        appended = [Later.of(code) if code else markers.append(ending, name) for name in names]
         return Later.gather(appended, partial(_marked, producer.id, list(names)))
 
     results = [write(marker) for marker in request.markers]

@@ -109,7 +109,8 @@ class AclStore:
             if node:
                 write = Put(path, _dump(new), node.version) if new else Delete(path, node.version)
             try:
-                return await session.multi([write, notice])
+                await session.multi([write, notice])
+                return
             except RefusedError as error:
                 lost_race = error.reason in (Refusal.BAD_VERSION, Refusal.NODE_EXISTS) or (
                     node and error.reason is Refusal.NO_NODE

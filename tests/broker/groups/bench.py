@@ -10,6 +10,8 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.handlers.group_admin import GroupAdmin
 from broker.handlers.group_membership import GroupMembership
 from broker.handlers.group_offsets import GroupOffsets
+from broker.security.acl import Authorizer
+from broker.security.acl_config import AclConfig
 from host import Host
 from host.network import Address
 from protocol import apis, codec
@@ -113,8 +115,10 @@ class Bench(Requests):
         )
         host = Host(self.time, Random(1), None, None, None, self.time)
         coordinator = GroupCoordinator(host, GroupConfig(properties), self, self._view)
-        members, offsets = GroupMembership(coordinator), GroupOffsets(coordinator)
-        admin = GroupAdmin(coordinator)
+        authorizer = Authorizer(AclConfig({}), self.time)
+        members = GroupMembership(coordinator, authorizer)
+        offsets = GroupOffsets(coordinator, authorizer)
+        admin = GroupAdmin(coordinator, authorizer)
         self._handlers = {
             apis.JOIN_GROUP.key: members.join,
             apis.SYNC_GROUP.key: members.sync,
