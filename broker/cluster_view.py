@@ -25,6 +25,7 @@ class ClusterView:
         self.brokers: dict[int, Broker] = {}
         self.topics: dict[str, TopicView] = {}
         self.names: dict[bytes, str] = {}  # by topic id
+        self.topics_version = 0  # rises when a topic or a partition comes or goes
         self.on_topics_deleted: list[Callable[[list[str]], None]] = []
         self._advertised_as_reached = advertised_as_reached
 
@@ -70,9 +71,11 @@ class ClusterView:
             view = self.topics.setdefault(topic.topic_name, TopicView(topic.topic_id, {}))
             for state in topic.partition_states:
                 known = view.partitions.get(state.partition_index)
+                self.topics_version += not known
                 if not known or known.zk_version <= state.zk_version:
                     view.partitions[state.partition_index] = state
         if gone:
+            self.topics_version += 1
             for listener in self.on_topics_deleted:
                 listener(list(gone))
         return gone
