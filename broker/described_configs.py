@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from broker.config import DYNAMIC, BrokerConfig
+from broker.security.config import overrides
 from controller.settings import LiveSettings
 from protocol.messages.configs import DescribedConfig, Synonym
-from protocol.settings import Setting, as_text, string
+from protocol.settings import Kind, Setting, as_text, string
 from storage.config import BROKER_NAMES, LogConfig
 
 # Kafka's numbers for the layers, the strongest first.
@@ -43,6 +44,9 @@ def broker_configs(
             default = (as_text(setting.default) or None) if layers else value
             layers.append(Synonym(name=name, value=default, source=DEFAULT))
             yield _described(name, value, setting, layers, read_only=name not in DYNAMIC)
+    for name, setting in overrides(config.given).items():
+        layers = _broker_layers(settings, [name])
+        yield _described(name, config.given[name], setting, layers, read_only=True)
     yield from _log_defaults(settings)
     fact = _PROTOCOL_VERSION
     yield _described(fact.name, fact.default, fact, [], read_only=True)
@@ -92,13 +96,15 @@ def _described(
     name: str, value: str | None, setting: Setting[Any], layers: list[Synonym], read_only: bool
 ) -> DescribedConfig:
     source = layers[0].source if layers else DEFAULT
+    if is_secret := setting.kind is Kind.PASSWORD:
+        value, layers = None, [Synonym(name=s.name, value=None, source=s.source) for s in layers]
     return DescribedConfig(
         name=name,
         value=value,
         read_only=read_only,
         is_default=source == DEFAULT,
         config_source=source,
-        is_sensitive=False,
+        is_sensitive=is_secret,
         synonyms=layers,
         config_type=setting.kind,
         documentation=setting.doc,

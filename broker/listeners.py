@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
+from client.security import PROTOCOLS
 from host.network import Address
 from protocol.properties import ConfigError
 
 _LISTENER = re.compile(r"([\w-]+)://(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
-_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 EVERYWHERE = ("", "0.0.0.0", "::")
 
 
@@ -27,7 +27,7 @@ def parse_listener(text: str) -> Listener:
 
 def parse_mapping(text: str) -> str:
     name, _, protocol = (piece.strip().upper() for piece in text.partition(":"))
-    if not name or protocol not in _PROTOCOLS:
+    if not name or protocol not in PROTOCOLS:
         raise ValueError("expected a list of NAME:PROTOCOL, like INSIDE:PLAINTEXT")
     return f"{name}:{protocol}"
 
@@ -40,12 +40,16 @@ def by_name(
     return {name: address for name, address in listeners if name not in ignored}
 
 
-def check_plaintext(name: str, mappings: tuple[str, ...]) -> None:
+def protocol_of(name: str, mappings: tuple[str, ...]) -> str:
     protocol = dict(mapping.split(":") for mapping in mappings).get(name, name)
-    if protocol not in _PROTOCOLS:
+    if protocol not in PROTOCOLS:
         raise ConfigError(
             f"The listener {name} has no protocol: "
             f"add {name}:PLAINTEXT to listener.security.protocol.map"
         )
-    if protocol != "PLAINTEXT":
+    return protocol
+
+
+def check_plaintext(name: str, mappings: tuple[str, ...]) -> None:
+    if (protocol := protocol_of(name, mappings)) != "PLAINTEXT":
         raise ConfigError(f"The listener {name} uses {protocol}, and klamm has only PLAINTEXT")

@@ -1,24 +1,38 @@
 """How this broker reaches the cluster's brokers. It reaches itself without a socket."""
 
 import asyncio
+from typing import TYPE_CHECKING
 
 from broker.call import ITSELF, Call
 from broker.cluster_view import ClusterView
 from broker.dispatch import Dispatch
+from client.connection import Connection
 from client.link import DEFAULT_TIMEOUT_MS, Caller, Link
 from controller.metadata import Broker
 from host import Host
 from host.network import Address
 from protocol import apis
+from protocol.errors import KafkaError
 from protocol.frames import BufferPool
 from protocol.wire import M, Request
+
+if TYPE_CHECKING:
+    from client.login import Security
 
 _HERE = Address("127.0.0.1", 0)
 
 
 class Peers:
-    def __init__(self, host: Host, view: ClusterView, dispatch: Dispatch, listener: str) -> None:
+    def __init__(
+        self,
+        host: Host,
+        view: ClusterView,
+        dispatch: Dispatch,
+        listener: str,
+        security: "Security | None" = None,
+    ) -> None:
         self._host = host
+        self._security = security
         self._view = view
         self._dispatch = dispatch
         self._listener = listener
@@ -30,7 +44,7 @@ class Peers:
         if broker.id == self._view.broker_id:
             return _InProcess(self._host, self._dispatch, self._client_id, self._listener)
         if address := broker.endpoints.get(self._listener):
-            return Link(self._host, address, self._client_id, pool)
+            return _PeerLink(self._host, address, self._client_id, pool, self._security)
         return _Unreachable(f"broker {broker.id} has no listener named {self._listener}")
 
     async def call(
@@ -61,6 +75,16 @@ class Peers:
     def close(self) -> None:
         for _, link in self._shared.values():
             link.close()
+
+
+class _PeerLink(Link):
+    """A broker that is turned away keeps trying, since its user may yet be created or mended."""
+
+    async def _connect(self) -> Connection:
+        try:
+            return await super()._connect()
+        except KafkaError as error:
+            raise ConnectionError(str(error)) from None
 
 
 class _InProcess:

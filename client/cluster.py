@@ -5,7 +5,7 @@ What it knows may be stale. Whoever meets an error that says so calls `refresh` 
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from client.link import DEFAULT_TIMEOUT_MS, Link
 from host import Host
@@ -21,6 +21,9 @@ from protocol.messages.metadata import (
 )
 from protocol.names import TopicPartition
 from protocol.wire import M, Request
+
+if TYPE_CHECKING:
+    from client.login import Security
 
 T = TypeVar("T")
 
@@ -58,6 +61,7 @@ class Cluster:
         *,
         request_timeout_ms: int = DEFAULT_TIMEOUT_MS,
         create_topics: bool = False,
+        security: "Security | None" = None,
     ) -> None:
         """With `create_topics`, asking for a missing topic lets the brokers create it."""
         if not bootstrap:
@@ -70,6 +74,7 @@ class Cluster:
         self._bootstrap = bootstrap
         self._client_id = client_id
         self._create_topics = create_topics
+        self._security = security
         self._wanted: dict[str, None] = {}
         self._partitions: dict[TopicPartition, PartitionMetadata] = {}
         self._links: dict[tuple[Address, str], Link] = {}
@@ -124,7 +129,7 @@ class Cluster:
         """Each API has its own connection, so that none queues behind a request that waits."""
         key = address, type(request).__name__
         if key not in self._links:
-            self._links[key] = Link(self.host, address, self._client_id)
+            self._links[key] = Link(self.host, address, self._client_id, None, self._security)
         return await self._links[key].call(request, self.request_timeout_ms + wait_ms)
 
     async def find_coordinator(self, group: str) -> Address:

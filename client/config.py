@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 from client.cluster import Cluster
 from client.link import DEFAULT_TIMEOUT_MS
+from client.login import Sasl, Security
+from client.security import MECHANISMS, PROTOCOLS, TlsConfig, secret
 from host import Host
 from host.network import Address
 from protocol.properties import ConfigError
-from protocol.settings import Settings, integer, items, string
+from protocol.settings import Settings, choice, integer, items, string, suggestion
 
 _SERVER = re.compile(r"(?:[\w-]+://)?(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
 
@@ -25,11 +27,14 @@ class ClientConfig(Settings):
     request_timeout_ms = integer(
         "request.timeout.ms", DEFAULT_TIMEOUT_MS, "How long to wait for an answer.", least=1
     )
+    security_protocol = choice("security.protocol", "PLAINTEXT", "That of the listener.", PROTOCOLS)
+    sasl_mechanism = choice("sasl.mechanism", "", "How to log in.", MECHANISMS)
+    sasl_jaas_config = secret("sasl.jaas.config", "A login module, a username and a password.")
 
 
 def is_known(name: str) -> bool:
     """Whether `open_cluster` reads this property."""
-    return name in ClientConfig.declared
+    return name in ClientConfig.declared or name in TlsConfig.declared
 
 
 def open_cluster(
@@ -45,4 +50,25 @@ def open_cluster(
         config.client_id or client_id,
         request_timeout_ms=config.request_timeout_ms,
         create_topics=create_topics,
+        security=_security(host, config),
     )
+
+
+def _security(host: Host, config: ClientConfig) -> Security:
+    protocol = config.security_protocol
+    for name, value in config.given.items():
+        family = name.partition(".")[0].upper()
+        if family not in ("SSL", "SASL") or not value.strip():
+            continue
+        if not is_known(name):
+            hint = suggestion(name, [*ClientConfig.declared, *TlsConfig.declared])
+            raise ConfigError(f"klamm's client has no property {name}.{hint}")
+        if family not in protocol.split("_") and "security.protocol" not in config.given:
+            raise ConfigError(f"{name} is set, but security.protocol is not")
+    network = TlsConfig(config.given).for_calling(host) if "SSL" in protocol else host.network
+    if "SASL" not in protocol:
+        return Security(network, None)
+    if not config.sasl_mechanism:
+        raise ConfigError(f"{protocol} needs sasl.mechanism: one of {', '.join(MECHANISMS)}")
+    sasl = Sasl(config.sasl_mechanism, "sasl.jaas.config", config.sasl_jaas_config, host.random)
+    return Security(network, sasl)

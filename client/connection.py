@@ -3,16 +3,19 @@
 import asyncio
 import struct
 from collections import deque
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from host import Host
-from host.network import Address, Channel
+from host.network import Address, Channel, TlsError
 from protocol import apis, codec
 from protocol.errors import Code, KafkaError, WireError
 from protocol.frames import BufferPool, Inbox, skip_tags
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.settings import MAX_INT
 from protocol.wire import M, Request
+
+if TYPE_CHECKING:
+    from client.login import Security
 
 _HEADER = struct.Struct(">ihhih")  # size, key, version, correlation id, length of the client id
 _INT32 = struct.Struct(">i")
@@ -45,23 +48,38 @@ class Connection:
 
     @classmethod
     async def open(
-        cls, host: Host, address: Address, client_id: str, pool: BufferPool | None = None
+        cls,
+        host: Host,
+        address: Address,
+        client_id: str,
+        pool: BufferPool | None = None,
+        security: "Security | None" = None,
     ) -> Self:
-        """Connect, and agree on the newest version of each API that both ends know."""
+        """Connect and log in. Raises OSError, or LoginError for what would only fail again."""
         self = cls(client_id, pool)
-        await host.network.connect(address, self._attach)
+        await (security or host).network.connect(address, self._attach)
         try:
-            served = await self.call(ApiVersionsRequest())
-        except BaseException:
+            await self._agree_on_versions()
+            if security and security.sasl:
+                await security.sasl.log_in(address, self.call)
+        except BaseException as error:
             self.close()
+            if isinstance(error, TlsError):
+                from client.login import LoginError
+
+                raise LoginError(address, f"TLS has failed: {error}") from None
             raise
+        return self
+
+    async def _agree_on_versions(self) -> None:
+        """On the newest of each API that both ends know."""
+        served = await self.call(ApiVersionsRequest())
         ours = {api.key: api for api in apis.ALL}
         for theirs in served.api_keys:
             if api := ours.get(theirs.api_key):
                 newest = min(api.max_version, theirs.max_version)
                 if newest >= max(api.min_version, theirs.min_version):
                     self._versions[api.key] = newest
-        return self
 
     def call(self, request: Request[M]) -> asyncio.Future[M]:
         """Send a request at once. Raises KafkaError if the broker does not serve its API."""
@@ -106,7 +124,10 @@ class Connection:
         """Callers bound what they have in flight, so there is nothing to resume."""
 
     def closed(self, error: OSError | None) -> None:
-        self._fail(error or ConnectionError(f"{self._channel.peer} closed the connection"))
+        # This is all that a broker shows of a client with the wrong protocol.
+        early = self._sent and self._sent[0].correlation_id <= 2
+        hint = " at once; if it runs, check security.protocol" if early else ""
+        self._fail(error or ConnectionError(f"{self._channel.peer} closed the connection{hint}"))
 
     def _answer(self, frame: memoryview) -> None:
         if not self._sent or frame[:4] != _INT32.pack(self._sent[0].correlation_id):

@@ -1,13 +1,16 @@
 """A lasting way to one broker: it connects on demand, and again after a failure."""
 
 import asyncio
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from client.connection import Connection
 from host import Host
 from host.network import Address
 from protocol.frames import BufferPool
 from protocol.wire import M, Request
+
+if TYPE_CHECKING:
+    from client.login import Security
 
 DEFAULT_TIMEOUT_MS = 30_000
 
@@ -21,12 +24,18 @@ class Caller(Protocol):
 
 class Link:
     def __init__(
-        self, host: Host, address: Address, client_id: str, pool: BufferPool | None = None
+        self,
+        host: Host,
+        address: Address,
+        client_id: str,
+        pool: BufferPool | None = None,
+        security: "Security | None" = None,
     ) -> None:
         self._host = host
         self._address = address
         self._client_id = client_id
         self._pool = pool
+        self._security = security
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
 
@@ -50,6 +59,6 @@ class Link:
         async with self._connecting:
             if not self._connection or not self._connection.is_open:
                 self._connection = await Connection.open(
-                    self._host, self._address, self._client_id, self._pool
+                    self._host, self._address, self._client_id, self._pool, self._security
                 )
             return self._connection

@@ -1,6 +1,7 @@
 """What a node needs of a network: ordered byte streams, driven by callbacks."""
 
 from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 
@@ -10,6 +11,24 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Tls:
+    """One side's part in TLS. Keys and certificates are PEM, and may be empty."""
+
+    serving: bool
+    key: str = field(repr=False)
+    key_password: str = field(repr=False)
+    chain: str  # our certificate, then those of its issuers
+    trusted: str  # empty for the system's authorities
+    versions: tuple[str, ...]  # of TLSv1.2 and TLSv1.3
+    peer_certificate: str  # none, requested or required
+    check_host: bool
+
+
+class TlsError(OSError):
+    """TLS itself has failed, as over a certificate. Trying again would give the same."""
 
 
 class Receiver(Protocol):
@@ -46,6 +65,13 @@ class Channel(Protocol):
         """End the connection now, dropping any backlog."""
 
 
+class SecureChannel(Channel, Protocol):
+    """A channel of a secured network. Its receiver is given no bytes when the handshake ends."""
+
+    def certificate(self) -> bytes | None:
+        """The peer's, verified and in DER. Empty if it has none, and None during the handshake."""
+
+
 class Listener(Protocol):
     address: Address
 
@@ -61,6 +87,9 @@ class Network(Protocol):
 
     async def connect(self, address: Address, attach: Callable[[Channel], Receiver]) -> None:
         """Open a connection and hand it to `attach`. Raises OSError."""
+
+    def secured(self, tls: Tls) -> "Network":
+        """The same network under TLS. Raises TlsError for a bad key or certificate."""
 
     def host_name(self) -> str:
         """The name by which other machines know this one."""

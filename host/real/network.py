@@ -4,9 +4,10 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
-from host.network import Address, Channel, Receiver
+from host.network import Address, Channel, Receiver, Tls
 from host.real.channel import SocketChannel
 from host.tasks import Tasks
 
@@ -16,12 +17,18 @@ _BACKLOG = 4096
 _ACCEPTS_AT_ONCE = 64
 _ACCEPT_RETRY_MS = 1000
 
+# Puts a connected socket to work. The name is that of the host called, or None for a caller's.
+Opener: TypeAlias = Callable[
+    [socket.socket, Tasks, Callable[[Channel], Receiver], str | None], object
+]
+
 
 class RealListener:
-    def __init__(self, sock: socket.socket, tasks: Tasks) -> None:
+    def __init__(self, sock: socket.socket, tasks: Tasks, opener: Opener) -> None:
         sock.setblocking(False)
         self.address = Address(*sock.getsockname()[:2])
         self._socket = sock
+        self._open = opener
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
 
@@ -46,16 +53,29 @@ class RealListener:
                 self._tasks.later(_ACCEPT_RETRY_MS, lambda: self.start(accept))
                 return
             try:
-                SocketChannel(sock, self._tasks, accept)
+                self._open(sock, self._tasks, accept, None)
             except OSError:
                 sock.close()  # the peer has hung up already
             except Exception as fault:
                 self._tasks.on_fault(fault)
 
 
+def _open_plain(
+    sock: socket.socket, tasks: Tasks, attach: Callable[[Channel], Receiver], _: str | None
+) -> SocketChannel:
+    return SocketChannel(sock, tasks, attach)
+
+
 class RealNetwork:
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, opener: Opener = _open_plain) -> None:
         self._tasks = tasks
+        self._open = opener
+
+    def secured(self, tls: Tls) -> "RealNetwork":
+        from host.real.tls import TlsChannel
+        from host.real.tls_context import make_context
+
+        return RealNetwork(self._tasks, partial(TlsChannel, make_context(tls)))
 
     async def listen(self, address: Address) -> RealListener:
         both = not address.host and socket.has_dualstack_ipv6()
@@ -64,7 +84,7 @@ class RealNetwork:
         else:
             family, target = socket.AF_INET6 if both else socket.AF_INET, address
         sock = socket.create_server(target, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
-        return RealListener(sock, self._tasks)
+        return RealListener(sock, self._tasks, self._open)
 
     async def connect(self, address: Address, attach: Callable[[Channel], Receiver]) -> None:
         targets = await _resolve(address)
@@ -73,7 +93,7 @@ class RealNetwork:
             try:
                 sock.setblocking(False)
                 await asyncio.get_running_loop().sock_connect(sock, target)
-                SocketChannel(sock, self._tasks, attach)
+                self._open(sock, self._tasks, attach, address.host)
                 return
             except BaseException as error:
                 sock.close()

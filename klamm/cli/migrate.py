@@ -9,11 +9,13 @@ from contextlib import AsyncExitStack
 from controller import migration, znodes
 from controller.migration import MigrationError
 from controller.store import Node, RefusedError, StoreUnavailableError
+from controller.store.digest import DigestConfig
 from controller.store.embedded import EmbeddedStore
 from controller.store.sqlite import FILE_NAME, RESERVE_SUFFIX, SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
 from host import Host
 from host.real import real_host
+from klamm.cli import properties
 from protocol.properties import ConfigError
 
 SESSION_TIMEOUT_MS = 18_000
@@ -35,11 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the first of the broker's log.dirs (default: ./klamm-data)",
     )
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="the brokers' properties, for zookeeper.set.acl and zookeeper.digest.*",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     try:
-        topics = asyncio.run(_migrate(args.data, args.zookeeper))
+        digest = DigestConfig(properties.gather(args.config, os.environ, ()))
+        topics = asyncio.run(_migrate(args.data, args.zookeeper, digest))
     except (ConfigError, MigrationError) as error:
         print(f"klamm migrate: {error}", file=sys.stderr)
         return 1
@@ -56,10 +64,10 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-async def _migrate(directory: str, connect: str) -> int:
+async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
     """Returns the number of topics."""
     host = real_host()
-    target = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS)
+    target = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS, digest)
     live = os.path.join(directory, FILE_NAME)
     retired = f"{live}.migrated"
 

@@ -1,5 +1,6 @@
 """Gathers a command's properties: from its file, then the environment, then `--override`."""
 
+import argparse
 import re
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +14,20 @@ _NOT_PROPERTIES = re.compile(
     r"KAFKA_(HOME|VERSION|DEBUG|(.*_)?OPTS|JMX_.*|LOG4J_.*|TOOLS_LOG4J_.*|"
     r"(.*_)?SERVICE_(HOST|PORT.*)|(.*_)?PORT(_[0-9]+_TCP.*)?)"
 )
+_SECRET = re.compile("password|jaas|keystore.key", re.IGNORECASE)
 _SEPARATORS = {"_": ".", "__": "_", "___": "-"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a file of Kafka's properties")
+    parser.add_argument(
+        "--override",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="name=value",
+        help="a property, which wins over FILE and over KAFKA_* environment variables",
+    )
 
 
 def gather(
@@ -51,6 +65,8 @@ def _given(overrides: Sequence[str]) -> dict[str, str]:
     for override in overrides:
         name, equals, value = override.partition("=")
         if not equals or not name.strip():
+            if any(_SECRET.search(each.partition("=")[0]) for each in overrides):
+                raise ConfigError("--override takes name=value; quote a value that holds spaces")
             raise ConfigError(f"--override takes name=value, not {override!r}")
         given[name.strip()] = value.strip()
     return given

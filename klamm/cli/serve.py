@@ -21,15 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a file of Kafka's properties")
-    parser.add_argument(
-        "--override",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="name=value",
-        help="a property, which wins over FILE and over KAFKA_* environment variables",
-    )
+    properties.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import accumulate
 from typing import TypeVar
 
-from kazoo.exceptions import KazooException
+from kazoo.exceptions import KazooException, NoAuthError
 
 from controller.store import (
     Create,
@@ -23,8 +23,9 @@ from controller.store import (
     StoreUnavailableError,
     check_size,
 )
+from controller.store.digest import DigestConfig
 from controller.store.paths import check_paths, is_legal
-from controller.store.zookeeper import requests
+from controller.store.zookeeper import access, requests
 from controller.store.zookeeper.address import Ensemble, parse_ensemble
 from controller.store.zookeeper.link import Link, LinkLostError
 
@@ -36,19 +37,38 @@ log = logging.getLogger(__name__)
 
 
 class ZooKeeperStore:
-    def __init__(self, connect: str, session_timeout_ms: int, connection_timeout_ms: int) -> None:
+    def __init__(
+        self,
+        connect: str,
+        session_timeout_ms: int,
+        connection_timeout_ms: int,
+        digest: DigestConfig | None = None,
+    ) -> None:
         """Raises ConfigError for a malformed `connect`."""
-        self._ensemble = parse_ensemble(connect)
+        self._ensemble = parse_ensemble(connect, digest)
+        self._must_lock = self._ensemble.digest.set_acl
         self._session_timeout_s = session_timeout_ms / 1000
         self._connection_timeout_ms = connection_timeout_ms
         self._sessions: list[ZooKeeperSession] = []
 
     async def connect(self) -> "ZooKeeperSession":
+        session = await self._new_session()
+        if self._must_lock:
+            try:
+                await session.lock_existing()
+            except BaseException:
+                await session.close()
+                raise
+            self._must_lock = False
+        return session
+
+    async def _new_session(self) -> "ZooKeeperSession":
+        servers, _, digest = self._ensemble
         trouble = "no answer"
         with suppress(TimeoutError):
             async with asyncio.timeout(self._connection_timeout_ms / 1000):
                 while True:
-                    link = Link(self._ensemble.servers, self._session_timeout_s, None)
+                    link = Link(servers, digest, self._session_timeout_s, None)
                     try:
                         return await self._begin_session(link)
                     except LinkLostError:
@@ -77,7 +97,8 @@ class ZooKeeperStore:
         return session
 
     async def _create_chroot(self, link: Link) -> None:
-        root = self._ensemble._replace(chroot="")
+        # They are made open, since other clusters may share them. `lock_existing` locks the last.
+        root = self._ensemble._replace(chroot="", digest=DigestConfig({}))
         paths = list(accumulate(f"/{name}" for name in self._ensemble.chroot.split("/")[1:]))
         # Only what is missing: the nodes above a chroot may be closed to us.
         for path, found in zip(
@@ -120,6 +141,9 @@ class ZooKeeperSession:
         check_size(operations)
         check_paths(operations)
         await self._run(partial(requests.multi, operations, self._ensemble), repeatable=False)
+
+    async def lock_existing(self) -> None:
+        await self._run(partial(access.lock_existing, self._ensemble))
 
     async def close(self) -> None:
         self._keeper.cancel()
@@ -185,7 +209,7 @@ class ZooKeeperSession:
             if link.sockets.server in servers:
                 after = servers.index(link.sockets.server) + 1
                 servers = servers[after:] + servers[:after]
-            link = Link(servers, self._timeout_s, self._credentials)
+            link = Link(servers, self._ensemble.digest, self._timeout_s, self._credentials)
             try:
                 async with asyncio.timeout(2 * self._timeout_s):
                     await link.open()
@@ -202,4 +226,9 @@ class ZooKeeperSession:
 
 
 def _denied(ensemble: Ensemble, error: Exception) -> StoreUnavailableError:
+    if isinstance(error, NoAuthError):
+        return StoreUnavailableError(
+            f"ZooKeeper at {ensemble} denies access (NoAuthError): "
+            "check zookeeper.digest.username and zookeeper.digest.password"
+        )
     return StoreUnavailableError(f"ZooKeeper at {ensemble} answered {type(error).__name__}")

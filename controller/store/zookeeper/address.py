@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from controller.store.digest import DigestConfig
 from controller.store.paths import is_legal
 from host.network import Address
 from protocol.properties import ConfigError
@@ -20,6 +21,7 @@ _SERVER = re.compile(
 class Ensemble(NamedTuple):
     servers: tuple[Address, ...]
     chroot: str  # empty, or a path
+    digest: DigestConfig
 
     def __str__(self) -> str:
         return ",".join(map(str, self.servers)) + self.chroot
@@ -29,7 +31,7 @@ class Ensemble(NamedTuple):
         return self.chroot if self.chroot and path == "/" else self.chroot + path
 
 
-def parse_ensemble(connect: str) -> Ensemble:
+def parse_ensemble(connect: str, digest: DigestConfig | None = None) -> Ensemble:
     def invalid(cause: str) -> ConfigError:
         return ConfigError(
             f"Invalid value {connect!r} for zookeeper.connect: {cause}; "
@@ -49,4 +51,4 @@ def parse_ensemble(connect: str) -> Ensemble:
         raise invalid(f"{chroot!r} is not a ZooKeeper path that follows the last server")
     if len(chroot.encode()) > MAX_CHROOT_BYTES:
         raise invalid(f"a chroot is limited to {MAX_CHROOT_BYTES} bytes")
-    return Ensemble(tuple(servers), chroot)
+    return Ensemble(tuple(servers), chroot, digest or DigestConfig({}))

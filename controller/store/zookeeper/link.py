@@ -25,6 +25,7 @@ from kazoo.exceptions import (
 from kazoo.handlers.threading import SequentialThreadingHandler
 from kazoo.protocol.states import WatchedEvent
 
+from controller.store.digest import DigestConfig
 from host.network import Address
 
 T = TypeVar("T")
@@ -95,7 +96,11 @@ class Link:
     """
 
     def __init__(
-        self, servers: Sequence[Address], timeout_s: float, credentials: Credentials | None
+        self,
+        servers: Sequence[Address],
+        digest: DigestConfig,
+        timeout_s: float,
+        credentials: Credentials | None,
     ) -> None:
         self.credentials: Credentials | None = None  # set once connected
         self.lost = asyncio.Event()
@@ -118,6 +123,7 @@ class Link:
             ",".join(map(str, servers)),
             timeout_s,
             client_id=credentials,
+            auth_data=[("digest", f"{digest.username}:{digest.password}")] * bool(digest.username),
             handler=self.sockets,
             randomize_hosts=credentials is None,
             connection_retry={"max_tries": -1, "delay": 0.05, "max_delay": min(timeout_s / 10, 1)},

@@ -7,9 +7,9 @@ from typing import Any
 
 from kazoo import exceptions
 from kazoo.protocol import serialization
-from kazoo.security import OPEN_ACL_UNSAFE
 
 from controller.store import Create, Delete, Node, Operation, Put, Refusal, RefusedError
+from controller.store.zookeeper.access import new_acl
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import Link, fire
 
@@ -54,7 +54,7 @@ async def catch_up(link: Link) -> None:
 async def multi(operations: Sequence[Operation], ensemble: Ensemble, link: Link) -> None:
     transaction = link.client.transaction()
     # The transaction's own methods cannot write null data.
-    transaction.operations = [_request(each, ensemble.absolute(each.path)) for each in operations]
+    transaction.operations = [_request(each, ensemble) for each in operations]
     [results] = await link.call([transaction], lambda each: each.commit_async())
     # A failed transaction does not raise, and the operations before the culprit are "rolled back".
     for operation, result in zip(operations, results, strict=True):
@@ -68,10 +68,12 @@ def _node(data: bytes | None, stat: Any) -> Node:
     return Node(data or b"", stat.version, stat.czxid, stat.ephemeralOwner)
 
 
-def _request(operation: Operation, path: str) -> object:
+def _request(operation: Operation, ensemble: Ensemble) -> object:
+    path = ensemble.absolute(operation.path)
     if isinstance(operation, Create):
         flags = operation.ephemeral | operation.sequential << 1
-        return serialization.Create(path, operation.data or None, OPEN_ACL_UNSAFE, flags)
+        acl = new_acl(operation.path, ensemble.digest)
+        return serialization.Create(path, operation.data or None, acl, flags)
     if isinstance(operation, Put):
         return serialization.SetData(path, operation.data or None, operation.version)
     if isinstance(operation, Delete):

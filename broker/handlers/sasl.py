@@ -1,0 +1,18 @@
+"""SaslHandshake and SaslAuthenticate where no login is due. `security.login` serves the others."""
+
+from broker.call import Call
+from protocol.errors import Code
+from protocol.messages import sasl as wire
+
+
+def handshake(call: Call, request: wire.SaslHandshakeRequest) -> wire.SaslHandshakeResponse:
+    return wire.SaslHandshakeResponse(error_code=Code.ILLEGAL_SASL_STATE)
+
+
+def authenticate(
+    call: Call, request: wire.SaslAuthenticateRequest
+) -> wire.SaslAuthenticateResponse:
+    return wire.SaslAuthenticateResponse(
+        error_code=Code.ILLEGAL_SASL_STATE,
+        error_message="This connection has logged in already, or its listener has no SASL.",
+    )

@@ -1,0 +1,124 @@
+"""DescribeUserScramCredentials and AlterUserScramCredentials. Any broker serves them.
+
+A user's changes take effect together or not at all. Those who have logged in stay so.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from broker.call import Call
+from broker.security.acl import Authorizer, Operation, Resource
+from controller import entities, znodes
+from controller.settings import LiveSettings
+from controller.store import StoreUnavailableError
+from protocol.errors import Code, KafkaError
+from protocol.messages import scram as wire
+from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS, Credential
+
+MAX_NAME_LENGTH = 1024
+MAX_SALT_BYTES = 1024
+
+_MECHANISMS = dict(enumerate(HASHES, start=1))
+
+Change = wire.Deletion | wire.Upsertion
+
+
+class ScramAdmin:
+    def __init__(self, settings: LiveSettings, authorizer: Authorizer) -> None:
+        self._settings = settings
+        self._authorizer = authorizer
+
+    async def describe(
+        self, call: Call, request: wire.DescribeUserScramCredentialsRequest
+    ) -> wire.DescribeUserScramCredentialsResponse:
+        try:
+            self._authorizer.require(call, Operation.DESCRIBE, Resource.CLUSTER)
+            await self._settings.read(znodes.broker_entity(None))  # to see other brokers' changes
+        except (KafkaError, StoreUnavailableError) as error:
+            return wire.DescribeUserScramCredentialsResponse(
+                error_code=_code(error), error_message=str(error)
+            )
+        known = {
+            name: infos
+            for entity, settings in sorted(self._settings.entities.items())
+            if (name := entities.split(entity).get(entities.USERS))
+            and entity == entities.user_entity(name)
+            and (infos := _infos(settings))
+        }
+        wanted = Counter(user.name for user in request.users or ()) or dict.fromkeys(known, 1)
+        results = [wire.DescribedUser(user=name) for name in wanted]
+        for result in results:
+            if wanted[result.user] > 1:
+                result.error_code = Code.DUPLICATE_RESOURCE
+                result.error_message = "The user is named twice."
+            elif result.user not in known:
+                result.error_code = Code.RESOURCE_NOT_FOUND
+                result.error_message = "The user has no SCRAM credentials."
+            else:
+                result.credential_infos = known[result.user]
+        return wire.DescribeUserScramCredentialsResponse(results=results)
+
+    async def alter(
+        self, call: Call, request: wire.AlterUserScramCredentialsRequest
+    ) -> wire.AlterUserScramCredentialsResponse:
+        by_user: dict[str, list[Change]] = {}
+        changes: list[Change] = [*request.deletions, *request.upsertions]
+        for change in changes:
+            by_user.setdefault(change.name, []).append(change)
+        results = [wire.AlteredUser(user=name) for name in by_user]
+        for result in results:
+            try:
+                self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
+                _check(result.user, by_user[result.user])
+                edit = partial(_changed, by_user[result.user])
+                await self._settings.alter(entities.user_entity(result.user), edit)
+            except (KafkaError, StoreUnavailableError) as error:
+                result.error_code, result.error_message = _code(error), str(error)
+        return wire.AlterUserScramCredentialsResponse(results=results)
+
+
+def _code(error: Exception) -> int:
+    return error.code if isinstance(error, KafkaError) else Code.REQUEST_TIMED_OUT
+
+
+def _infos(settings: Mapping[str, str]) -> list[wire.CredentialInfo]:
+    return [
+        wire.CredentialInfo(mechanism=number, iterations=credential.iterations)
+        for number, mechanism in _MECHANISMS.items()
+        if (credential := Credential.load(settings.get(mechanism, "")))
+    ]
+
+
+def _check(user: str, changes: Sequence[Change]) -> None:
+    unacceptable = partial(KafkaError, Code.UNACCEPTABLE_CREDENTIAL)
+    if not 0 < len(user) <= MAX_NAME_LENGTH:
+        raise unacceptable(f"A user's name has 1 to {MAX_NAME_LENGTH} characters.")
+    for change in changes:
+        if not (mechanism := _MECHANISMS.get(change.mechanism)):
+            raise KafkaError(Code.UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism.")
+        if isinstance(change, wire.Deletion):
+            continue
+        if not MIN_ITERATIONS <= change.iterations <= MAX_ITERATIONS:
+            raise unacceptable(f"Iterations must be from {MIN_ITERATIONS} to {MAX_ITERATIONS}.")
+        if not 0 < len(change.salt) <= MAX_SALT_BYTES:
+            raise unacceptable(f"A salt has 1 to {MAX_SALT_BYTES} bytes.")
+        if len(change.salted_password) != hashlib.new(HASHES[mechanism]).digest_size:
+            raise unacceptable(f"The salted password does not have the length of {mechanism}.")
+    kinds, mechanisms = {type(c) for c in changes}, {c.mechanism for c in changes}
+    if len(kinds) > 1 or len(mechanisms) < len(changes):
+        problem = "A request may set a user's credentials or delete them, each once."
+        raise KafkaError(Code.DUPLICATE_RESOURCE, problem)
+
+
+def _changed(changes: Sequence[Change], old: dict[str, str]) -> dict[str, str]:
+    new = dict(old)
+    for change in changes:
+        mechanism = _MECHANISMS[change.mechanism]
+        if isinstance(change, wire.Upsertion):
+            salting = change.salted_password, change.salt, change.iterations
+            new[mechanism] = Credential.of(mechanism, *salting).dump()
+        elif new.pop(mechanism, None) is None:
+            raise KafkaError(Code.RESOURCE_NOT_FOUND, f"The user has no {mechanism} credential.")
+    return new

@@ -1,0 +1,125 @@
+"""From a client's certificate to its user's name.
+
+The subject is written as Java writes it (RFC 2253), since ACLs that were made for Kafka hold that
+text. `ssl.principal.mapping.rules` may then shorten it.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from protocol.properties import ConfigError
+
+_KEYWORDS = {
+    "2.5.4.3": "CN", "2.5.4.6": "C", "2.5.4.7": "L", "2.5.4.8": "ST", "2.5.4.9": "STREET",
+    "2.5.4.10": "O", "2.5.4.11": "OU",
+    "0.9.2342.19200300.100.1.25": "DC", "0.9.2342.19200300.100.1.1": "UID",
+}
+_ENCODINGS = {12: "utf-8", 19: "ascii", 20: "latin-1", 22: "ascii", 27: "ascii", 30: "utf-16-be"}
+_VERSION_TAG = 0xA0
+
+_PART = r"((?:\\.|[^\\/])*+)"
+_RULE = re.compile(rf"\s*(?:DEFAULT|RULE:{_PART}/{_PART}/([LU]?))\s*(?:,|\Z)")
+_REFERENCE = re.compile(r"\\(.)|\$([0-9]+)|\$\{(\w+)\}")
+
+
+class _Element(NamedTuple):
+    tag: int
+    content: bytes
+    whole: bytes
+
+
+def subject(certificate: bytes) -> str:
+    """Of a certificate in DER that has been verified, and so is well formed."""
+    [signed] = _elements(certificate)
+    body = next(_elements(signed.content))
+    fields = [field for field in _elements(body.content) if field.tag != _VERSION_TAG]
+    names = [_elements(name.content) for name in _elements(fields[4].content)]
+    return ",".join("+".join(map(_attribute, name)) for name in reversed(names))
+
+
+def _elements(data: bytes) -> Iterator[_Element]:
+    position = 0
+    while position < len(data):
+        start, length = position + 2, data[position + 1]
+        if length > 0x7F:
+            start += length & 0x7F
+            length = int.from_bytes(data[position + 2 : start])
+        yield _Element(
+            data[position], data[start : start + length], data[position : start + length]
+        )
+        position = start + length
+
+
+def _attribute(pair: _Element) -> str:
+    kind, value = _elements(pair.content)
+    dotted = _dotted(kind.content)
+    if dotted not in _KEYWORDS or value.tag not in _ENCODINGS:
+        return f"{_KEYWORDS.get(dotted, dotted)}=#{value.whole.hex()}"
+    text = value.content.decode(_ENCODINGS[value.tag], "replace")
+    text = re.sub(r'[,=+<>#;"\\]', r"\\\g<0>", text).replace("\0", r"\00")
+    text = re.sub(r"\A[ \r]+|[ \r]+\Z", lambda run: "".join(f"\\{c}" for c in run[0]), text)
+    return f"{_KEYWORDS[dotted]}={text}"
+
+
+def _dotted(identifier: bytes) -> str:
+    numbers, number = [], 0
+    for byte in identifier:
+        number = number << 7 | byte & 0x7F
+        if byte < 0x80:
+            numbers.append(number)
+            number = 0
+    arc = min(numbers[0] // 40, 2)
+    return ".".join(map(str, (arc, numbers[0] - 40 * arc, *numbers[1:])))
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[str]
+    template: str
+    case: str
+
+
+class Rules:
+    """`DEFAULT` and `RULE:pattern/replacement/[L|U]`, with commas between. The first match wins."""
+
+    def __init__(self, text: str) -> None:
+        """Raises ConfigError."""
+        self._rules: list[_Rule] = []
+        position, text = 0, text or "DEFAULT"
+        while position < len(text):
+            if not (match := _RULE.match(text, position)):
+                raise _invalid(
+                    text[position:], "expected DEFAULT or RULE:pattern/replacement/[L|U]"
+                )
+            default = match[1] is None
+            self._rules.append(_compile(*(("(?s).+", "$0", "") if default else match.groups())))
+            position = match.end()
+
+    def user(self, name: str) -> str | None:
+        """None if no rule matches."""
+        for pattern, template, case in self._rules:
+            if pattern.fullmatch(name):
+                user = pattern.sub(template, name)
+                return {"L": user.lower(), "U": user.upper()}.get(case, user)
+        return None
+
+
+def _compile(pattern: str, replacement: str, case: str) -> _Rule:
+    """Java spells named groups and references to groups in its own way."""
+
+    def reference(match: re.Match[str]) -> str:
+        if match[2] and int(match[2]) <= compiled.groups:
+            return rf"\g<{match[2]}>"
+        return rf"\g<{match[3]}>" if match[3] else (match[1] or match[0]).replace("\\", r"\\")
+
+    try:
+        compiled = re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", pattern), re.ASCII)
+        template = _REFERENCE.sub(reference, replacement)
+        compiled.sub(template, "")  # checks the references
+    except (re.error, IndexError, OverflowError) as error:
+        raise _invalid(f"RULE:{pattern}/{replacement}/", str(error)) from None
+    return _Rule(compiled, template, case)
+
+
+def _invalid(rule: str, problem: str) -> ConfigError:
+    return ConfigError(f"Invalid rule {rule!r} in ssl.principal.mapping.rules: {problem}")

@@ -1,0 +1,169 @@
+"""The security properties that brokers and clients share. Keys and certificates are PEM."""
+
+import re
+import shlex
+from collections.abc import Callable
+
+from host import Host
+from host.network import Network, Tls, TlsError
+from protocol.properties import ConfigError
+from protocol.settings import Kind, Setting, Settings, choice, items, one_of, string
+
+MAX_STORE_BYTES = 4 << 20
+
+PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+
+_STORE_TYPES = ("PEM", "JKS", "PKCS12")
+_VERSIONS = ("TLSv1.2", "TLSv1.3")
+
+# A properties file leaves none of PEM's line breaks, and OpenSSL needs them back.
+_BLOCK = (
+    r"-----BEGIN ([A-Z0-9 ]++)-----\s*+"
+    r"(?:Proc-Type: 4,ENCRYPTED\s*+DEK-Info: ([\w-]++,(?:[0-9A-F]{32}|[0-9A-F]{16})))?"
+    r"([A-Za-z0-9+/=\s]++)-----END \1-----"
+)
+
+
+def secret(name: str, doc: str) -> Setting[str]:
+    """A setting whose value is never shown."""
+    return Setting(name, Kind.PASSWORD, "", doc, str)
+
+
+class TlsConfig(Settings):
+    keystore_type = choice(
+        "ssl.keystore.type", "PEM", "JKS and PKCS12 must be converted.", _STORE_TYPES
+    )
+    keystore_location = string(
+        "ssl.keystore.location", None, "A file with the private key and its certificate chain."
+    )
+    keystore_key = secret("ssl.keystore.key", "The private key itself, in place of that file.")
+    keystore_chain = secret("ssl.keystore.certificate.chain", "The chain that goes with that key.")
+    key_password = secret("ssl.key.password", "Opens the key, if it is encrypted.")
+    keystore_password = secret("ssl.keystore.password", "Refused: a PEM file has none.")
+    truststore_type = choice(
+        "ssl.truststore.type", "PEM", "JKS and PKCS12 must be converted.", _STORE_TYPES
+    )
+    truststore_location = string(
+        "ssl.truststore.location", None, "A file with the certificates that are trusted."
+    )
+    truststore_certificates = secret(
+        "ssl.truststore.certificates", "Those certificates themselves, in place of that file."
+    )
+    truststore_password = secret("ssl.truststore.password", "Refused: a PEM file has none.")
+    enabled_protocols = items(
+        "ssl.enabled.protocols",
+        _VERSIONS,
+        "The versions of TLS that may be used.",
+        lambda text: one_of(text, _VERSIONS),
+    )
+    protocol = choice(
+        "ssl.protocol", "TLSv1.3", "The newest version offered to a broker.", ("TLS", *_VERSIONS)
+    )
+    endpoint_identification = choice(
+        "ssl.endpoint.identification.algorithm",
+        "https",
+        "Empty turns off the check that a broker's certificate names its host.",
+        ("https", ""),
+    )
+
+    def for_calling(self, host: Host) -> Network:
+        """Raises ConfigError."""
+        versions = tuple(
+            v for v in self.enabled_protocols if self.protocol in ("TLS", "TLSv1.3", v)
+        )
+        return self._network(host, False, versions, "required")
+
+    def for_serving(self, host: Host, client_certificate: str) -> Network:
+        """Raises ConfigError."""
+        return self._network(host, True, self.enabled_protocols, client_certificate)
+
+    def _network(self, host: Host, serving: bool, versions: tuple[str, ...], peer: str) -> Network:
+        (key, chain), trusted = self._identity(host), self._trusted(host)
+        if self.keystore_password or self.truststore_password:
+            raise ConfigError(
+                "PEM files have no ssl.keystore.password or ssl.truststore.password: "
+                "remove them, and open an encrypted key with ssl.key.password"
+            )
+        if not versions:
+            raise ConfigError("ssl.enabled.protocols and ssl.protocol leave no version of TLS")
+        if serving and not key:
+            raise ConfigError(
+                "TLS needs ssl.keystore.location: a PEM file with a key and its chain"
+            )
+        if serving and peer != "none" and not trusted:
+            raise ConfigError("ssl.client.auth needs ssl.truststore.location: whom to trust")
+        check_host = not serving and bool(self.endpoint_identification)
+        tls = Tls(serving, key, self.key_password, chain, trusted, versions, peer, check_host)
+        try:
+            return host.network.secured(tls)
+        except TlsError as error:
+            raise ConfigError(f"The keystore or truststore cannot be used: {error}") from None
+
+    def _identity(self, host: Host) -> tuple[str, str]:
+        if path := self.keystore_location:
+            if self.keystore_key or self.keystore_chain:
+                raise ConfigError("Set ssl.keystore.location or ssl.keystore.key, not both")
+            text = _read(host, "keystore", path, self.keystore_type, _convert_keystore)
+            return _blocks(path, text, "PRIVATE KEY"), _blocks(path, text, "CERTIFICATE")
+        if self.keystore_key or self.keystore_chain:
+            return (
+                _blocks("ssl.keystore.key", self.keystore_key, "PRIVATE KEY"),
+                _blocks("ssl.keystore.certificate.chain", self.keystore_chain, "CERTIFICATE"),
+            )
+        return "", ""
+
+    def _trusted(self, host: Host) -> str:
+        inline = self.truststore_certificates
+        if path := self.truststore_location:
+            if inline:
+                raise ConfigError(
+                    "Set ssl.truststore.location or ssl.truststore.certificates, not both"
+                )
+            text = _read(host, "truststore", path, self.truststore_type, _convert_truststore)
+            return _blocks(path, text, "CERTIFICATE")
+        return inline and _blocks("ssl.truststore.certificates", inline, "CERTIFICATE")
+
+
+def _read(host: Host, store: str, path: str, kind: str, convert: Callable[[str], str]) -> str:
+    try:
+        if host.disk.size(path) > MAX_STORE_BYTES:
+            raise ConfigError(f"The {store} {path} has more than {MAX_STORE_BYTES} bytes")
+        data = host.disk.read(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read ssl.{store}.location {path}: {error.strerror}") from None
+    if b"-----BEGIN " not in data:
+        raise ConfigError(
+            f"The {store} {path} is not PEM. If it is JKS or PKCS12, convert it:\n"
+            f"{convert(shlex.quote(path))}\n"
+            f"Then set ssl.{store}.type=PEM and ssl.{store}.location={store}.pem, "
+            f"and remove ssl.{store}.password"
+        )
+    if kind != "PEM":
+        raise ConfigError(f"The {store} {path} is PEM, not {kind}: set ssl.{store}.type=PEM")
+    return data.decode(errors="replace")
+
+
+def _convert_keystore(path: str) -> str:
+    return (
+        f"  keytool -importkeystore -srckeystore {path} -destkeystore converted.p12 "
+        "-deststoretype PKCS12\n"
+        "  openssl pkcs12 -in converted.p12 -nodes -out keystore.pem"
+    )
+
+
+def _convert_truststore(path: str) -> str:
+    return f"  keytool -list -rfc -keystore {path} > truststore.pem"
+
+
+def _blocks(source: str, text: str, kind: str) -> str:
+    """The blocks of one kind, laid out as OpenSSL wants them."""
+    lines = []
+    for label, cipher, body in re.findall(_BLOCK, text):
+        if label.endswith(kind):
+            lines.append(f"-----BEGIN {label}-----")
+            lines += ["Proc-Type: 4,ENCRYPTED", f"DEK-Info: {cipher}", ""] if cipher else []
+            lines += [*re.findall(".{1,64}", "".join(body.split())), f"-----END {label}-----"]
+    if not lines:
+        raise ConfigError(f"{source} holds no whole {kind.lower()} in PEM (-----BEGIN {kind}-----)")
+    return "\n".join([*lines, ""])
