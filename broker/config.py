@@ -19,7 +19,10 @@ from broker.listeners import (
     parse_mapping,
 )
 from broker.security.acl_config import AclConfig
+from broker.security.config import LoginConfig, overrides
+from client.security import TlsConfig
 from controller.config import ControllerConfig
+from controller.store.digest import DigestConfig
 from host.network import Address
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from protocol.properties import ConfigError
@@ -207,7 +210,10 @@ class BrokerConfig(Settings):
         self.transactions = TransactionConfig(values)
         self.acls = AclConfig(values)
         others = self.storage, self.controller, self.groups, self.transactions, self.acls
-        self.sections: tuple[Settings, ...] = self, *others
+        self.tls = TlsConfig(values)
+        self.login = LoginConfig(values)
+        self.digest = DigestConfig(values)
+        self.sections: tuple[Settings, ...] = self, *others, self.tls, self.login, self.digest
         self._refuse_vital_slips()
         check_dynamic(given)
         if min(self.broker_id, self.node_id) >= 0 and self.broker_id != self.node_id:
@@ -251,7 +257,7 @@ class BrokerConfig(Settings):
 
     def known_names(self) -> set[str]:
         known = {name for section in self.sections for name in section.declared}
-        return known.union(*BROKER_NAMES.values())
+        return known.union(overrides(self.given), *BROKER_NAMES.values())
 
     def _refuse_vital_slips(self) -> None:
         known = self.known_names()

@@ -18,6 +18,7 @@ def route(parts: "Parts") -> None:
     _records(parts)
     _cluster(parts)
     _administration(parts)
+    _logins(parts)
     _groups(parts)
     _transactions(parts)
 
@@ -136,6 +137,23 @@ def _administration(parts: "Parts") -> None:
 
         handler = Acls(parts.authorizer, parts.acls)
         return handler.describe, handler.create, handler.delete
+
+
+def _logins(parts: "Parts") -> None:
+    serve = parts.dispatch.serve
+
+    @serve(apis.SASL_HANDSHAKE, apis.SASL_AUTHENTICATE)
+    def sasl() -> Sequence[Handler]:
+        from broker.handlers.sasl import authenticate, handshake
+
+        return handshake, authenticate
+
+    @serve(apis.DESCRIBE_USER_SCRAM_CREDENTIALS, apis.ALTER_USER_SCRAM_CREDENTIALS)
+    def scram_users() -> Sequence[Handler]:
+        from broker.handlers.scram_users import ScramAdmin
+
+        handler = ScramAdmin(parts.settings, parts.authorizer)
+        return handler.describe, handler.alter
 
 
 def _groups(parts: "Parts") -> None:

@@ -9,6 +9,7 @@ from klamm import __version__
 _COMMANDS = {
     "serve": "run a broker",
     "cluster": "run ZooKeeper and several brokers on this machine",
+    "enroll": "store a SCRAM user without a running broker",
     "migrate": "copy a stopped standalone broker's metadata into an empty ZooKeeper",
     "spark": "run a job of the data pipeline on Spark",
     "dump": "print and verify segments and indexes",

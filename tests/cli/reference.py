@@ -14,6 +14,9 @@ _TITLES = {
     "StorageConfig": "Storage",
     "ControllerConfig": "Topics and leadership",
     "GroupConfig": "Groups",
+    "TlsConfig": "TLS",
+    "LoginConfig": "Logins",
+    "DigestConfig": "Access to ZooKeeper",
     "TransactionConfig": "Transactions",
     "AclConfig": "ACLs",
 }
