@@ -91,10 +91,14 @@ class LiveSettings:
             with suppress(StoreUnavailableError):
                 await self._refresh()
 
-    async def read(self, entity: str) -> dict[str, str]:
-        """An entity's own settings, after catching up with every change made so far."""
+    async def catch_up(self) -> None:
+        """Apply every change made so far."""
         await self.session.catch_up()
         await self._refresh()
+
+    async def read(self, entity: str) -> dict[str, str]:
+        """An entity's own settings, after catching up."""
+        await self.catch_up()
         [node] = await self.session.get([znodes.config_path(entity)])
         return znodes.load_config(node)
 

@@ -1,0 +1,49 @@
+"""What a broker's connections share."""
+
+from broker.call import Call
+from broker.dispatch import Dispatch
+from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.budget import Budget
+from broker.security.gate import Gate
+from broker.security.limits import LimitConfig
+from broker.security.quotas import Quotas
+from controller.settings import LiveSettings
+from host import Host
+from protocol.frames import BufferPool
+
+BROKER_CLIENT_ID = "klamm-broker-"
+
+
+class Connections:
+    def __init__(
+        self,
+        host: Host,
+        limits: LimitConfig,
+        brokers_listener: str,
+        dispatch: Dispatch,
+        settings: LiveSettings,
+        authorizer: Authorizer,
+    ) -> None:
+        self.clock = host.clock
+        self.tasks = host.tasks
+        self.limits = limits
+        self.dispatch = dispatch
+        self.pool = BufferPool(8, 1280 << 10)
+        self.gate = Gate(host, limits, brokers_listener)
+        self.quotas = Quotas(host, settings, limits.quota_window_s)
+        self.requests = Budget(host.tasks, limits.queued_request_bytes, "queued.max.request.bytes")
+        self.responses = Budget(
+            host.tasks, limits.queued_response_bytes, "queued.max.response.bytes"
+        )
+        self._brokers_listener = brokers_listener
+        self._authorizer = authorizer
+        self.open = {}
+        self.max_request_bytes = limits.max_request_bytes
+
+    def is_broker(self, call: Call) -> bool:
+        """Anyone can take a broker's client id, so with ACLs it must have a broker's permission."""
+        return (
+            call.client_id.startswith(BROKER_CLIENT_ID)
+            and call.listener == self._brokers_listener
+            and self._authorizer.allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+        )

@@ -1,0 +1,135 @@
+"""DescribeClientQuotas and AlterClientQuotas. A user's credentials lie in the same settings."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from broker.call import Call
+from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.quotas import FETCH, PRODUCE, TIME, quotas_in
+from controller import entities
+from controller.entities import CLIENTS, USERS, Names
+from controller.settings import LiveSettings
+from controller.store import StoreUnavailableError
+from protocol.errors import Code, KafkaError
+from protocol.messages import quotas as wire
+from protocol.settings import MAX_LONG
+
+_KINDS = {"user": USERS, "client-id": CLIENTS}
+_TYPES = {kind: entity_type for entity_type, kind in _KINDS.items()}
+_IP = "ip"
+_NOT_BUILT = ("controller_mutation_rate", "connection_creation_rate")
+
+
+class ClientQuotas:
+    def __init__(self, settings: LiveSettings, authorizer: Authorizer) -> None:
+        self._settings = settings
+        self._authorizer = authorizer
+
+    async def describe(
+        self, call: Call, request: wire.DescribeClientQuotasRequest
+    ) -> wire.DescribeClientQuotasResponse:
+        try:
+            self._authorizer.require(call, Operation.DESCRIBE_CONFIGS, Resource.CLUSTER)
+            _check_filters(request.components)
+            await self._settings.catch_up()
+        except (KafkaError, StoreUnavailableError) as error:
+            code, message = _explain(error)
+            return wire.DescribeClientQuotasResponse(error_code=code, error_message=message)
+        described = []
+        for entity, own in sorted(self._settings.entities.items()):
+            names = {_TYPES[kind]: name for kind, name in entities.split(entity).items()}
+            if _matches(names, request) and (quotas := quotas_in(entity, own)):
+                parts = [wire.EntityPart(entity_type=t, entity_name=n) for t, n in names.items()]
+                values = [wire.QuotaValue(key=key, value=value) for key, value in quotas.items()]
+                described.append(wire.DescribedQuotas(entity=parts, values=values))
+        return wire.DescribeClientQuotasResponse(entries=described)
+
+    async def alter(
+        self, call: Call, request: wire.AlterClientQuotasRequest
+    ) -> wire.AlterClientQuotasResponse:
+        results = []
+        for entry in request.entries:
+            result = wire.AlteredQuotas(entity=entry.entity)
+            try:
+                self._authorizer.require(call, Operation.ALTER_CONFIGS, Resource.CLUSTER)
+                entity, changes = entities.join(_names(entry.entity)), _changes(entry.ops)
+                if not request.validate_only:
+                    await self._settings.alter(entity, partial(_edited, changes))
+            except (KafkaError, StoreUnavailableError) as error:
+                result.error_code, result.error_message = _explain(error)
+            results.append(result)
+        return wire.AlterClientQuotasResponse(entries=results)
+
+
+def _explain(error: Exception) -> tuple[int, str | None]:
+    if isinstance(error, KafkaError):
+        return error.code, error.message
+    return Code.REQUEST_TIMED_OUT, "The metadata store does not answer."
+
+
+def _invalid(message: str) -> KafkaError:
+    return KafkaError(Code.INVALID_REQUEST, message)
+
+
+def _check_filters(filters: Sequence[wire.QuotaFilter]) -> None:
+    types = [wanted.entity_type for wanted in filters]
+    for wanted in filters:
+        if not wanted.entity_type:
+            raise _invalid("A filter has an empty entity type.")
+        if wanted.entity_type not in (*_KINDS, _IP):
+            problem = f"There is no entity type {wanted.entity_type}; use user or client-id."
+            raise KafkaError(Code.UNSUPPORTED_VERSION, problem)
+        if wanted.match_type not in (wire.EXACT, wire.DEFAULT, wire.ANY):
+            raise _invalid(f"There is no match type {wanted.match_type}.")
+        if wanted.match_type == wire.EXACT and wanted.match is None:
+            raise _invalid("An exact match needs a name.")
+    if len(set(types)) < len(types):
+        raise _invalid("Two filters have the same entity type.")
+    if _IP in types and len(types) > 1:
+        raise _invalid("A filter for an IP cannot go with one for a user or a client id.")
+
+
+def _matches(names: Names, request: wire.DescribeClientQuotasRequest) -> bool:
+    for wanted in request.components:
+        if wanted.entity_type not in names:
+            return False
+        name = wanted.match if wanted.match_type == wire.EXACT else None
+        if wanted.match_type != wire.ANY and names[wanted.entity_type] != name:
+            return False
+    return not request.strict or len(names) == len(request.components)
+
+
+def _names(parts: Sequence[wire.EntityPart]) -> Names:
+    if not parts:
+        raise _invalid("An entity needs a user or a client id.")
+    for part in parts:
+        if part.entity_type not in _KINDS:
+            raise _invalid(f"klamm has quotas for a user or client-id, not {part.entity_type!r}.")
+        if part.entity_name == "":
+            raise _invalid(f"The name of a {part.entity_type} must not be empty.")
+    return {_KINDS[part.entity_type]: part.entity_name for part in parts}
+
+
+def _changes(edits: Sequence[wire.QuotaEdit]) -> dict[str, str | None]:
+    """The new values as Kafka stores them, with None for a removal."""
+    changes: dict[str, str | None] = {}
+    for edit in edits:
+        key, value = edit.key, edit.value
+        if key not in (PRODUCE, FETCH, TIME) and not (edit.remove and key in _NOT_BUILT):
+            raise _invalid(f"klamm has no quota {key!r}, only {PRODUCE}, {FETCH} and {TIME}.")
+        if edit.remove:
+            changes[key] = None
+        elif not 0 < value <= float(MAX_LONG):
+            raise _invalid(f"{key} must be above 0 and at most {MAX_LONG}, not {value}.")
+        elif key == TIME:
+            changes[key] = repr(value)
+        elif value < 1 or not math.isclose(value, round(value), rel_tol=0, abs_tol=1e-6):
+            raise _invalid(f"{key} must be a whole number, not {value}.")
+        else:
+            changes[key] = str(min(round(value), MAX_LONG))
+    return changes
+
+
+def _edited(changes: dict[str, str | None], settings: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in (settings | changes).items() if value is not None}
