@@ -12,6 +12,7 @@ from typing import NamedTuple
 from protocol import compression
 from protocol.batch import (
     CODEC_MASK,
+    HEADER_BYTES,
     LOG_APPEND_TIME,
     MAGIC,
     MAGIC_POSITION,
@@ -21,11 +22,12 @@ from protocol.batch import (
     batches,
 )
 from protocol.errors import Code, KafkaError, WireError
-from protocol.records import Record, build_batch, read_records
+from protocol.records import Record, build_batch, decode_records
 
 MAX_SET_BYTES = 16 << 20  # uncompressed
 MAX_MESSAGES = 50_000  # more than 1 MiB holds; each takes microseconds of the loop to convert
 
+_ENOUGH_BYTES = 512 << 10
 _PREFIX = struct.Struct(">qiI")  # offset, length, CRC
 _INT32 = struct.Struct(">i")
 _INT64 = struct.Struct(">q")
@@ -34,6 +36,7 @@ _LZ4_CONTENT_SIZE = 0x08
 
 
 class _Message(NamedTuple):
+    offset: int
     magic: int
     attributes: int
     timestamp: int
@@ -70,23 +73,38 @@ def to_batch(message_set: Buffer) -> bytearray:
     return build_batch(records, codec=codec)
 
 
+def stored_to_batch(message: Buffer) -> bytearray:
+    """One message of another broker's log as a batch, with the offsets and times that it had."""
+    [outer] = _read_set(bytes(message))
+    codec = outer.attributes & CODEC_MASK
+    inner = list(_read_inner(outer, _unwrap(outer, MAX_SET_BYTES))) if codec else [outer]
+    if not inner:
+        raise WireError("A compressed message holds no messages")
+    shift = outer.offset - inner[-1].offset  # format 1 numbers inner messages from the first
+    stamped = outer.attributes & LOG_APPEND_TIME
+    records = (
+        Record(m.offset + shift, (outer if stamped else m).timestamp, m.key, m.value) for m in inner
+    )
+    return build_batch(records, codec=codec)
+
+
 def _read_set(data: bytes) -> Iterator[_Message]:
     position = 0
     while position < len(data):
         start = position + _PREFIX.size
         if start > len(data):
             raise WireError("The message set ends inside a message")
-        _, length, crc = _PREFIX.unpack_from(data, position)
+        offset, length, crc = _PREFIX.unpack_from(data, position)
         position += PREFIX_BYTES + length
         if length < _SMALLEST_LENGTH or position > len(data):
             raise WireError(f"A message has the impossible length {length}")
         content = data[start:position]
         if zlib.crc32(content) != crc:
             raise WireError("A message does not match its CRC")
-        yield _read_message(content)
+        yield _read_message(offset, content)
 
 
-def _read_message(content: bytes) -> _Message:
+def _read_message(offset: int, content: bytes) -> _Message:
     magic, attributes = content[:2]
     if magic > 1:
         raise WireError(f"A message set holds a message of format {magic}")
@@ -95,7 +113,7 @@ def _read_message(content: bytes) -> _Message:
     value, position = _read_bytes(content, position)
     if position != len(content):
         raise WireError("The fields of a message do not add up to its length")
-    return _Message(magic, attributes, timestamp, key, value)
+    return _Message(offset, magic, attributes, timestamp, key, value)
 
 
 def _read_bytes(content: bytes, position: int) -> tuple[bytes | None, int]:
@@ -130,13 +148,19 @@ def to_message_set(data: Buffer, magic: int, first_offset: int) -> bytes:
     """The records from `first_offset` on in the whole batches of `data`, in their batches' codecs.
 
     These formats have no headers, no transaction markers and no zstd, which raises KafkaError.
+    It stops early, after a whole batch, once it has gone through `_ENOUGH_BYTES` of records.
     """
     parts: list[bytes] = []
+    work_bytes = 0
     for header, batch in batches(data):
+        if work_bytes >= _ENOUGH_BYTES and parts:
+            break
         if header.is_control or header.last_offset < first_offset:
             continue
         _refuse_zstd(header.codec)
-        records = [record for record in read_records(batch) if record.offset >= first_offset]
+        body = compression.decompress(header.codec, batch[HEADER_BYTES:])
+        work_bytes += len(body)
+        records = [r for r in decode_records(header, body) if r.offset >= first_offset]
         attributes = header.attributes & LOG_APPEND_TIME if magic else 0
         if not header.codec:
             parts += (_write(magic, attributes, record) for record in records)

@@ -46,14 +46,19 @@ _MAX_RENUMBERED_RECORDS = 1 << 15
 _MAX_RENUMBERED_EXPANSION = 100
 
 
-def admit(batch: memoryview, config: LogConfig, now_ms: int) -> tuple[memoryview, Header]:
+def admit(
+    batch: memoryview,
+    config: LogConfig,
+    now_ms: int,
+    max_unpacked_bytes: int = compression.MAX_DECOMPRESSED_BYTES,
+) -> tuple[memoryview, Header]:
     """The batch to append, which is `batch` itself unless it had to change. Raises KafkaError."""
     header = _check_header(batch, config.max_message_bytes)
     _, _, _, _, _, attributes, _, base_timestamp, max_timestamp, _, _, _, count = header
     codec = attributes & CODEC_MASK
     payload: Buffer = batch[HEADER_BYTES:]
     scale = config.max_message_bytes >> 20 or 1
-    body = _decompress(codec, payload, count, scale) if codec else bytes(payload)
+    body = _decompress(codec, payload, count, scale, max_unpacked_bytes) if codec else bytes(payload)
     deltas = timestamp_deltas(body, count, config.compacts, scale * MAX_HEADERS)
     rewritten = deltas is None
     if deltas is None:
@@ -123,11 +128,11 @@ def _not_one_batch(data: memoryview) -> KafkaError:
     )
 
 
-def _decompress(codec: int, payload: Buffer, count: int, scale: int) -> bytes:
+def _decompress(codec: int, payload: Buffer, count: int, scale: int, max_bytes: int) -> bytes:
     if count > scale * MAX_RECORDS:
         problem = f"The batch has {count} records, and the most is {scale * MAX_RECORDS}"
         raise KafkaError(Code.MESSAGE_TOO_LARGE, problem)
-    limit_bytes = min(scale * MAX_UNPACKED_BYTES, compression.MAX_DECOMPRESSED_BYTES)
+    limit_bytes = min(scale * MAX_UNPACKED_BYTES, max_bytes)
     try:
         return compression.decompress(codec, payload, limit_bytes)
     except compression.TooLargeError:
