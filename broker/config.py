@@ -20,6 +20,7 @@ from broker.listeners import (
 )
 from broker.security.acl_config import AclConfig
 from broker.security.config import LoginConfig, overrides
+from broker.security.limits import LimitConfig
 from client.security import TlsConfig
 from controller.config import ControllerConfig
 from controller.store.digest import DigestConfig
@@ -213,7 +214,15 @@ class BrokerConfig(Settings):
         self.tls = TlsConfig(values)
         self.login = LoginConfig(values)
         self.digest = DigestConfig(values)
-        self.sections: tuple[Settings, ...] = self, *others, self.tls, self.login, self.digest
+        self.limits = LimitConfig(values, self.max_request_bytes)
+        self.sections: tuple[Settings, ...] = (
+            self,
+            *others,
+            self.limits,
+            self.tls,
+            self.login,
+            self.digest,
+        )
         self._refuse_vital_slips()
         check_dynamic(given)
         if min(self.broker_id, self.node_id) >= 0 and self.broker_id != self.node_id:

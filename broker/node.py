@@ -7,7 +7,8 @@ from functools import partial
 
 from broker import routes
 from broker.config import BrokerConfig
-from broker.connection import Connection, Connections
+from broker.connection import Connection
+from broker.connections import Connections
 from broker.disk_watch import watch_disks
 from broker.listeners import EVERYWHERE
 from broker.parts import Parts
@@ -155,12 +156,20 @@ class Node:
             ),
         ):
             undo.callback(duty.cancel)
-        connections = Connections(parts.dispatch, tasks, config.max_request_bytes)
+        connections = Connections(
+            self._host,
+            config.limits,
+            config.inter_broker_listener,
+            parts.dispatch,
+            parts.settings,
+            parts.authorizer,
+        )
         undo.callback(parts.peers.close)
         undo.callback(parts.roles.close)
-        undo.callback(connections.close)
+        undo.callback(connections.gate.close)
         for name, listener in listeners.items():
-            listener.start(partial(Connection, connections, name))
+            attach = partial(Connection, connections, name)
+            listener.start(partial(connections.gate.accept, name, attach))
             undo.callback(listener.close)
 
     def _disk_failed(self, partitions: list[TopicPartition]) -> None:

@@ -115,6 +115,13 @@ def _administration(parts: "Parts") -> None:
         handler = Configs(parts.settings, parts.config, parts.view, parts.authorizer)
         return handler.describe, handler.replace, handler.edit
 
+    @serve(apis.DESCRIBE_CLIENT_QUOTAS, apis.ALTER_CLIENT_QUOTAS)
+    def quotas() -> Sequence[Handler]:
+        from broker.handlers.quotas import ClientQuotas
+
+        handler = ClientQuotas(parts.settings, parts.authorizer)
+        return handler.describe, handler.alter
+
     @serve(apis.DELETE_RECORDS, apis.DESCRIBE_LOG_DIRS, apis.ALTER_REPLICA_LOG_DIRS)
     def log_admin() -> Sequence[Handler]:
         from broker.handlers.log_admin import LogAdmin

@@ -37,6 +37,7 @@ class Host:
     disk: Disk
     blocking: Blocking
     tasks: Tasks
+    max_connections: int = 1 << 31  # that clients can hold, and leave the node files to open
 
     def new_uuid(self) -> bytes:
         """A random id. Its text never starts with '-', which a command would take for a flag."""

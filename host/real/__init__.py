@@ -9,6 +9,7 @@ from typing import TypeVar
 from host import Host
 from host.real.disk import RealDisk
 from host.real.network import RealNetwork
+from host.real.system import open_file_limit
 from host.tasks import Tasks
 
 T = TypeVar("T")
@@ -29,6 +30,6 @@ async def _in_thread(work: Callable[[], T], /) -> T:
 def real_host() -> Host:
     """A host for one node. Call it on the loop that the node will run on."""
     tasks = Tasks()
-    return Host(
-        RealClock(), SystemRandom(), RealNetwork(tasks), RealDisk(_in_thread), _in_thread, tasks
-    )
+    network, disk = RealNetwork(tasks), RealDisk(_in_thread)
+    max_connections = open_file_limit() * 5 // 8  # logs take a quarter, and brokers need some
+    return Host(RealClock(), SystemRandom(), network, disk, _in_thread, tasks, max_connections)

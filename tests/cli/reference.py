@@ -19,6 +19,7 @@ _TITLES = {
     "DigestConfig": "Access to ZooKeeper",
     "TransactionConfig": "Transactions",
     "AclConfig": "ACLs",
+    "LimitConfig": "Limits and quotas",
 }
 
 
