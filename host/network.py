@@ -57,6 +57,9 @@ class Channel(Protocol):
     def send(self, parts: Sequence[Sized]) -> None:
         """Queue buffers and the disk's regions. The caller must not change them afterwards."""
 
+    def buffered_bytes(self) -> int:
+        """The memory that the backlog holds. Regions hold none until they are read."""
+
     def pause_reading(self) -> None: ...
 
     def resume_reading(self) -> None: ...

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from broker.call import ANONYMOUS, Call, HangUpError
 from broker.dispatch import Dispatch
-from broker.security.gates import Gate
+from broker.security.doors import Door
 from broker.security.sasl import Exchange, RefusalError
 from broker.security.subjects import subject
 from host.network import Channel, Receiver, SecureChannel, TlsError
@@ -32,9 +32,13 @@ _HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the 
 
 class Login:
     def __init__(
-        self, gate: Gate, dispatch: Dispatch, channel: Channel, admit: Callable[[str], Receiver]
+        self,
+        door: Door,
+        dispatch: Dispatch,
+        admit: Callable[[Channel, str], Receiver],
+        channel: Channel,
     ) -> None:
-        self._gate = gate
+        self._door = door
         self._dispatch = dispatch
         self._channel = channel
         self._admit = admit
@@ -46,7 +50,7 @@ class Login:
         self._buffer = bytearray(_SIZE.size)  # for a frame's size, then for the frame
         self._has_size = False
         self._filled = 0
-        self._timer = gate.host.tasks.later(gate.config.timeout_ms, self._time_out)
+        self._timer = door.host.tasks.later(door.config.timeout_ms, self._time_out)
 
     def receive_buffer(self) -> memoryview:
         if self._admitted:
@@ -61,7 +65,7 @@ class Login:
         try:
             if self._ended:
                 return
-            if not self._gate.mechanisms:
+            if not self._door.mechanisms:
                 self._know_by_certificate()
             elif self._filled == len(self._buffer):
                 self._advance()
@@ -83,7 +87,7 @@ class Login:
     def _know_by_certificate(self) -> None:
         if not (certificate := cast(SecureChannel, self._channel).certificate()):
             self._let_in(ANONYMOUS)
-        elif user := self._gate.rules.user(name := subject(certificate)):
+        elif user := self._door.rules.user(name := subject(certificate)):
             self._let_in(f"User:{user}")
         else:
             raise RefusalError(f"ssl.principal.mapping.rules gives no name to {_shown(name)}")
@@ -91,7 +95,7 @@ class Login:
     def _let_in(self, principal: str) -> None:
         self._timer.cancel()
         self._exchange = None
-        admitted = self._admitted = self._admit(principal)
+        admitted = self._admitted = self._admit(self._channel, principal)
         if self._filled:  # what came with the end of a TLS handshake
             admitted.receive_buffer()[: self._filled] = self._buffer[: self._filled]
             admitted.received(self._filled)
@@ -102,7 +106,7 @@ class Login:
             [size] = _SIZE.unpack(whole)
             if whole.startswith(b"\x16\x03"):
                 raise WireError("it speaks TLS, and this listener does not")
-            if not 0 < size <= self._gate.config.max_frame_bytes:
+            if not 0 < size <= self._door.config.max_frame_bytes:
                 raise WireError(f"a frame of {size} bytes is outside sasl.server.max.receive.size")
             self._buffer, self._has_size = bytearray(size), True
             return
@@ -146,13 +150,13 @@ class Login:
             self._choose(request.mechanism, framed)
         else:
             channel = self._channel
-            call = Call(route.api, version, "", channel.peer, channel.local, self._gate.listener)
+            call = Call(route.api, version, "", channel.peer, channel.local, self._door.listener)
             channel.send([framed(route.handle(call, request))])
 
     def _choose(self, mechanism: str, framed: Callable[[object], bytes]) -> None:
-        response = SaslHandshakeResponse(mechanisms=self._gate.mechanisms)
-        if mechanism in self._gate.mechanisms:
-            self._exchange = self._gate.exchange(mechanism)
+        response = SaslHandshakeResponse(mechanisms=self._door.mechanisms)
+        if mechanism in self._door.mechanisms:
+            self._exchange = self._door.exchange(mechanism)
             self._channel.send([framed(response)])
         else:
             response.error_code = Code.UNSUPPORTED_SASL_MECHANISM
@@ -182,7 +186,7 @@ class Login:
                 self._channel.send([reply])
             self._channel.close()
 
-        self._timer = self._gate.host.tasks.later(self._gate.config.failure_delay_ms, hang_up)
+        self._timer = self._door.host.tasks.later(self._door.config.failure_delay_ms, hang_up)
 
     def _time_out(self) -> None:
         self._refuse("it took longer than connection.authentication.timeout.ms")
@@ -190,7 +194,7 @@ class Login:
     def _log(self, cause: object) -> None:
         user = self._exchange and self._exchange.user
         claim = f" as {_shown(f'User:{user}')}" if user else ""
-        peer, listener = self._channel.peer, self._gate.listener
+        peer, listener = self._channel.peer, self._door.listener
         log.warning("Failed login%s from %s on %s: %s", claim, peer, listener, cause)
 
 

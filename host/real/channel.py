@@ -68,6 +68,11 @@ class SocketChannel:
         if not self._awaiting_socket:
             self._pump()
 
+    def buffered_bytes(self) -> int:
+        # What is left of a buffer keeps all of it alive.
+        held = (part.obj if type(part) is memoryview else part for part in self._queue)
+        return sum(len(part) for part in held if type(part) is not RealRegion)
+
     def pause_reading(self) -> None:
         if self._reading:
             self._reading = False

@@ -1,4 +1,4 @@
-"""What each secured listener asks of a connection, and how this broker passes the others' gates.
+"""What each secured listener asks of a connection, and how this broker passes the others' doors.
 
 All of it is read and checked at the start, before anything listens.
 """
@@ -18,7 +18,7 @@ from host import Host
 from protocol.properties import ConfigError
 
 
-class Gate:
+class Door:
     _plain_users: PlainUsers
     _scram_users: ScramUsers
 
@@ -54,7 +54,7 @@ class Gate:
         return Scram(mechanism, self._scram_users, self.host.random.randbytes(18).hex())
 
     def for_peers(self) -> Security:
-        """How to pass the same listener's gate on another broker. Raises ConfigError."""
+        """How to pass the same listener's door on another broker. Raises ConfigError."""
         with self._named():
             network = self._tls.for_calling(self.host) if self.has_tls else self.host.network
             if not self.mechanisms:
