@@ -14,9 +14,9 @@ from broker.listeners import (
     EVERYWHERE,
     Listener,
     by_name,
-    check_plaintext,
     parse_listener,
     parse_mapping,
+    protocol_of,
 )
 from broker.security.acl_config import AclConfig
 from broker.security.config import LoginConfig, overrides
@@ -47,12 +47,6 @@ _STANDALONE_DEFAULTS = {
 }
 _CLUSTER_DEFAULTS = {"group.initial.rebalance.delay.ms": "3000"}
 
-# Ignoring one of these would leave open what its user believes to be locked.
-_SECURITY = re.compile(
-    r"(listener\.name\..*\.|zookeeper\.)?(ssl|sasl)\..*|"
-    r"principal\.builder\..*|delegation\.token\..*|zookeeper\.set\.acl|"
-    r"security\.(inter\.broker\.protocol|providers)"
-)
 _SECURITY_OFF = ("", "false", "none", "plaintext")
 
 # A slip in one of these names stops the start: the broker would run unprotected, or alone.
@@ -284,8 +278,8 @@ class BrokerConfig(Settings):
         self.advertised = by_name("advertised.listeners", self.advertised_listeners, ignored)
         if not self.bound:
             raise ConfigError("listeners names no listener for clients")
-        for name in self.bound:
-            check_plaintext(name, self.listener_protocols)
+        self.protocols = {name: protocol_of(name, self.listener_protocols) for name in self.bound}
+        self.login.check_effect(self.protocols, ignored)
         for name, address in self.advertised.items():
             if name not in self.bound:
                 raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
@@ -294,10 +288,13 @@ class BrokerConfig(Settings):
         unadvertised = self.bound.keys() - self.advertised.keys()
         self.advertised_as_reached = frozenset(unadvertised if self.standalone else ())
         default = "PLAINTEXT" if "PLAINTEXT" in self.bound else next(iter(self.bound))
-        self.inter_broker_listener = (self.inter_broker_listener_name or default).upper()
-        if self.inter_broker_listener not in self.bound:
-            problem = f"is {self.inter_broker_listener}, which is not in listeners"
-            raise ConfigError(f"inter.broker.listener.name {problem}")
+        named, protocol = self.inter_broker_listener_name, self.login.inter_broker_protocol
+        chosen = self.inter_broker_listener = (named or protocol or default).upper()
+        if chosen not in self.bound:
+            setting = "inter.broker.listener.name" if named else "security.inter.broker.protocol"
+            raise ConfigError(f"{setting} is {chosen}, which is not in listeners")
+        if protocol and protocol != self.protocols[chosen]:
+            raise ConfigError(f"{chosen} does not use security.inter.broker.protocol, {protocol}")
 
 
 def check_dynamic(properties: Mapping[str, str]) -> None:
@@ -309,9 +306,6 @@ def check_dynamic(properties: Mapping[str, str]) -> None:
 
 
 def _refuse_what_is_not_built(given: Mapping[str, str]) -> None:
-    for name, value in given.items():
-        if _SECURITY.fullmatch(name) and value.strip().lower() not in _SECURITY_OFF:
-            raise ConfigError(f"{name} is set, but klamm has no TLS, SASL or ACLs; remove it")
     kraft = "klamm clusters use zookeeper.connect, not KRaft"
     if "," in given.get("controller.quorum.voters", "").strip(", "):
         raise ConfigError(f"controller.quorum.voters names several nodes, but {kraft}")

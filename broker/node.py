@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from broker import routes
 from broker.config import BrokerConfig
@@ -16,11 +18,14 @@ from broker.settling import settle
 from controller.metadata import NO_EPOCH, Broker
 from controller.store import Session, Store
 from host import Host
-from host.network import Address, Listener
+from host.network import Address, Channel, Listener, Receiver
 from protocol.names import TopicPartition
 from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 from storage.logs import Logs
+
+if TYPE_CHECKING:
+    from broker.security.doors import Door
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +45,7 @@ class Node:
         self._config = config
         self._store = store
         self._logs = Logs(host, config.storage)
+        self._doors: dict[str, Door] = {}  # of the listeners that are not PLAINTEXT
         self._undo = AsyncExitStack()
         self._ready = False
 
@@ -51,17 +57,20 @@ class Node:
         host, config, logs, undo = self._host, self._config, self._logs, self._undo
         undo.push_async_callback(host.tasks.close)
         listeners = {name: await self._listen(name, at) for name, at in config.bound.items()}
+        alone = config.standalone and not self._store
+        door = self._doors.get(config.inter_broker_listener)
+        security = door.for_peers() if door and not alone else None
         undo.callback(logs.release)
         owner = logs.open()
         store = self._store or self._own_store()
         session = await store.connect()
         undo.push_async_callback(session.close)
-        alone = config.standalone and not self._store
         cluster_id, broker_id = await settle(host, config, session, logs, owner, adopt=alone)
         damaged = any(held.damaged for held in logs.all())
         intact_epoch = NO_EPOCH if damaged else logs.previous_broker_epoch
-        broker = Broker(broker_id, self._endpoints(), config.rack, intact_epoch=intact_epoch)
-        parts = self.parts = Parts(host, config, logs, cluster_id, broker)
+        broker = Broker(broker_id, self._endpoints(), config.rack, protocols=config.protocols)
+        broker = broker._replace(intact_epoch=intact_epoch)
+        parts = self.parts = Parts(host, config, logs, cluster_id, broker, security)
         undo.push_async_callback(lambda: logs.close(parts.membership.intact_epoch))
         if not logs.online:
             raise DirectoryError("Every log directory failed while its logs were being loaded.")
@@ -81,8 +90,14 @@ class Node:
         await self._undo.aclose()
 
     async def _listen(self, name: str, address: Address) -> Listener:
+        network = self._host.network
+        if self._config.protocols[name] != "PLAINTEXT":
+            from broker.security.doors import Door
+
+            self._doors[name] = Door(self._host, self._config, name)
+            network = self._doors[name].network
         try:
-            listener = await self._host.network.listen(address)
+            listener = await network.listen(address)
         except OSError as error:
             reason = (error.strerror or str(error)).partition(" (while")[0]
             raise ConfigError(f"Cannot listen on {address}: {reason}; see `listeners`") from None
@@ -97,7 +112,7 @@ class Node:
             from controller.store.zookeeper import ZooKeeperStore
 
             timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
-            store = ZooKeeperStore(config.zookeeper_connect, *timeouts)
+            store = ZooKeeperStore(config.zookeeper_connect, *timeouts, config.digest)
         else:
             from controller.store.embedded import EmbeddedStore
             from controller.store.sqlite import SqliteFile
@@ -139,6 +154,8 @@ class Node:
         if parts.authorizer.enabled:
             await parts.acls.refresh()
             undo.callback(tasks.spawn(parts.acls.follow()).cancel)
+        for door in self._doors.values():
+            await door.attach(parts.settings)
         undo.push_async_callback(membership.leave)
         await membership.register(session, patience_ms)
         self._logs.start()
@@ -168,9 +185,17 @@ class Node:
         undo.callback(parts.roles.close)
         undo.callback(connections.gate.close)
         for name, listener in listeners.items():
-            attach = partial(Connection, connections, name)
+            attach = self._reception(connections, name)
             listener.start(partial(connections.gate.accept, name, attach))
             undo.callback(listener.close)
+
+    def _reception(self, connections: Connections, listener: str) -> Callable[[Channel], Receiver]:
+        admit = partial(Connection, connections, listener)
+        if not (door := self._doors.get(listener)):
+            return admit
+        from broker.security.login import Login
+
+        return partial(Login, door, self.parts.dispatch, admit)
 
     def _disk_failed(self, partitions: list[TopicPartition]) -> None:
         self.parts.roles.disk_failed(partitions)

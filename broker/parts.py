@@ -32,11 +32,18 @@ if TYPE_CHECKING:
     from broker.coordinators.transactions.verification import Verifier
     from broker.replication.fetcher import Fetcher
     from broker.security.acl_store import AclStore
+    from client.login import Security
 
 
 class Parts:
     def __init__(
-        self, host: Host, config: BrokerConfig, logs: Logs, cluster_id: str, broker: Broker
+        self,
+        host: Host,
+        config: BrokerConfig,
+        logs: Logs,
+        cluster_id: str,
+        broker: Broker,
+        security: "Security | None" = None,
     ) -> None:
         self.host = host
         self.config = config
@@ -44,7 +51,7 @@ class Parts:
         self.ready = asyncio.Event()
         self.dispatch = Dispatch(self.ready)
         self.view = ClusterView(cluster_id, broker.id, config.advertised_as_reached)
-        self.peers = Peers(host, self.view, self.dispatch, config.inter_broker_listener)
+        self.peers = Peers(host, self.view, self.dispatch, config.inter_broker_listener, security)
         self.settings = LiveSettings(broker.id, config.given)
         self.authorizer = Authorizer(config.acls, host.clock)
         self.membership = Membership(host, broker, self.ready)

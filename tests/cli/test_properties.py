@@ -84,8 +84,7 @@ def test_a_security_setting_that_is_off_is_no_error():
     ("given", "cause"),
     [
         ({"ssl.keystore.password": "secret"}, "ssl.keystore.password is set"),
-        ({"listener.name.a.sasl.enabled.mechanisms": "PLAIN"}, "no TLS, SASL or ACLs"),
-        ({"listeners": "SSL://127.0.0.1:9093"}, "uses SSL"),
+        ({"listener.name.a.sasl.enabled.mechanisms": "PLAIN"}, "no listener named A"),
         ({"listeners": "INSIDE://127.0.0.1:9093"}, "add INSIDE:PLAINTEXT"),
         ({"listeners": "localhost:9092"}, "NAME://host:port"),
         ({"listeners": ""}, "no listener"),
