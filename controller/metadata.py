@@ -1,7 +1,8 @@
 """The cluster as the controller knows it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
 from host.network import Address
@@ -20,6 +21,7 @@ class Broker(NamedTuple):
     rack: str | None = None
     epoch: int = NO_EPOCH  # rises with each registration
     intact_epoch: int = NO_EPOCH  # an earlier registration, since which it has lost no data
+    protocols: Mapping[str, str] = MappingProxyType({})  # by listener name; else PLAINTEXT
 
 
 class PartitionState(NamedTuple):

@@ -14,7 +14,10 @@ from controller.store import Check, Create, Delete, Node, Put, Session
 from controller.store.bulk import write_in_steps
 
 # Their children hold transaction ids or sequence numbers, which mean nothing in another store.
-_LEFT_EMPTY = (znodes.ADMITTED, znodes.CONFIG_CHANGES, znodes.DISK_EVENTS)
+_LEFT_EMPTY = (
+    *(znodes.ADMITTED, znodes.CONFIG_CHANGES, znodes.DISK_EVENTS),
+    *(znodes.ACL_CHANGES, znodes.PREFIXED_ACL_CHANGES),
+)
 
 _CLAIMED = ("/cluster", znodes.CLUSTER_ID)
 

@@ -17,6 +17,8 @@ BROKER_SEQUENCE = "/brokers/seqid"
 TOPICS = "/brokers/topics"
 CONFIG = "/config"
 CONFIG_CHANGES = "/config/changes"
+ACL_CHANGES = "/kafka-acl-changes"
+PREFIXED_ACL_CHANGES = "/kafka-acl-extended-changes"
 DELETIONS = "/admin/delete_topics"
 DISK_EVENTS = "/log_dir_event_notification"
 PRODUCER_IDS = "/latest_producer_id_block"
@@ -78,14 +80,15 @@ def load_config(node: Node | None) -> dict[str, str]:
 
 
 def dump_broker(broker: Broker, now_ms: int) -> bytes:
-    first = next(iter(broker.endpoints.values()))
-    plain = broker.endpoints.get("PLAINTEXT", first)
+    protocols = {name: broker.protocols.get(name, "PLAINTEXT") for name in broker.endpoints}
+    plains = {name: at for name, at in broker.endpoints.items() if protocols[name] == "PLAINTEXT"}
+    plain = plains.get("PLAINTEXT") or next(iter(plains.values()), None)
     return dump(
         version=5,
-        host=plain.host,
-        port=plain.port,
+        host=plain.host if plain else None,
+        port=plain.port if plain else -1,
         endpoints=[f"{name}://{address}" for name, address in broker.endpoints.items()],
-        listener_security_protocol_map=dict.fromkeys(broker.endpoints, "PLAINTEXT"),
+        listener_security_protocol_map=protocols,
         jmx_port=-1,
         timestamp=str(now_ms),
         features={},

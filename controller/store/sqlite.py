@@ -59,6 +59,8 @@ class SqliteFile:
             raise StoreUnavailableError(f"cannot use {self._path}: {error}") from error
 
     def _load(self) -> tuple[int, dict[str, Node]]:
+        with suppress(OSError):  # it exists, or opening it will say what is wrong
+            Path(self._path).touch(0o600, exist_ok=False)  # it holds users' credentials
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
         database.execute("PRAGMA locking_mode=EXCLUSIVE")  # so that opening needs no new file
         [(found,)] = database.execute("PRAGMA user_version")

@@ -1,4 +1,4 @@
-"""The contract of `controller.store`, held against both stores."""
+"""The contract of `controller.store`, held against both stores and the simulation's."""
 
 import asyncio
 import sqlite3
@@ -20,13 +20,17 @@ from controller.store import (
 from controller.store.embedded import EmbeddedStore
 from controller.store.sqlite import SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
+from tests.simulation import store as simulated
+from tests.simulation.loop import Process
+from tests.simulation.run import simulate
+from tests.simulation.world import World
 
 
 def on_file(path):
     return EmbeddedStore(SqliteFile(str(path), asyncio.to_thread))
 
 
-@pytest.fixture(params=["embedded", "zookeeper"])
+@pytest.fixture(params=["embedded", "zookeeper", "simulated"])
 def run(request, tmp_path):
     """`run(scenario)` calls it with two sessions on an empty store."""
 
@@ -37,6 +41,12 @@ def run(request, tmp_path):
         finally:
             await store.close()
 
+    async def in_a_world(scenario):
+        world = World(0, 0, {})
+        await with_sessions(scenario, simulated.Store(world.store, Process(world.loop, "client")))
+
+    if request.param == "simulated":
+        return lambda scenario: simulate(in_a_world(scenario))
     if request.param == "embedded":
         store = on_file(tmp_path / "tree")
     else:
@@ -258,6 +268,17 @@ def test_the_file_keeps_all_but_ephemeral_nodes(tmp_path):
     assert list(after) == ["a", "d"]
     assert after["a"] == before["a"]
     assert after["d"].created > before["c"].created
+
+
+def test_only_its_owner_may_read_the_file(tmp_path):
+    async def main():
+        store = on_file(tmp_path / "tree")
+        await (await store.connect()).multi([Create("/a")])
+        modes = {(tmp_path / name).stat().st_mode & 0o777 for name in ("tree", "tree-wal")}
+        await store.close()
+        return modes
+
+    assert asyncio.run(main()) == {0o600}
 
 
 def test_a_damaged_file_is_reported_and_left_alone(tmp_path):
