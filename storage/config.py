@@ -237,6 +237,15 @@ class StorageConfig(Settings):
         "How often silent producers are looked for.",
         least=1,
     )
+    scrub_interval_ms = long(
+        "log.scrub.interval.ms",
+        _DAY_MS,
+        "The pause before each pass that checks all stored batches for damage.",
+        least=1,
+    )
+    scrub_bytes_per_second = long(
+        "log.scrub.bytes.per.second", 8 << 20, "How fast that pass reads; 0 turns it off."
+    )
     cleaner_enable = boolean("log.cleaner.enable", True, "Whether compaction runs.")
     cleaner_backoff_ms = long(
         "log.cleaner.backoff.ms", 15_000, "The pause when there is nothing to compact."

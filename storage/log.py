@@ -53,6 +53,8 @@ class Log:
         self.producers = contents.producers
         self.snapshots = contents.snapshots
         self.damaged_from = contents.damaged_from  # the first offset that damage took
+        self.newly_damaged = False  # since it was loaded, so the controller still trusts it
+        self.replaceable = False  # whether another replica has every committed record
         self.flusher = Flusher(self, contents.unsynced)
         self.end_offset = self.segments[-1].end_offset
         self.start_offset = self.segments[0].base_offset
@@ -75,6 +77,11 @@ class Log:
     def damaged(self) -> bool:
         """Whether records are missing. It holds until `begin_epoch` or a cut below the loss."""
         return self.damaged_from is not None
+
+    @property
+    def unfit(self) -> bool:
+        """Whether it must not be read: a reader would pass over records that another copy has."""
+        return self.newly_damaged and self.replaceable
 
     def configure(self, config: LogConfig) -> None:
         self.configured = True
@@ -199,6 +206,7 @@ class Log:
                 return self._read(offset, until_offset, max_bytes, at_least_one)
             except DamageError as damage:
                 self.repair(damage)
+                self._check_range(offset)
                 return self._read(offset, until_offset, max_bytes, at_least_one)
         except OSError as error:
             raise self.fail(error) from error
@@ -216,6 +224,8 @@ class Log:
     def _check_range(self, offset: int) -> None:
         if self.closed:
             raise self.fail(_closed())
+        if self.newly_damaged and self.unfit:
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR, f"The log of {self.partition} is damaged.")
         if not self.start_offset <= offset <= self.end_offset:
             held = f"{self.partition} has offsets {self.start_offset} to {self.end_offset}"
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{held}, not {offset}.")

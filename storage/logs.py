@@ -9,6 +9,7 @@ import logging
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from host import Host
@@ -20,6 +21,7 @@ from storage.directory import Directory
 from storage.errors import DamageError, DirectoryError
 from storage.identity import Identity
 from storage.log import Log
+from storage.producers import UNDATED
 
 if TYPE_CHECKING:
     from storage.compaction import Cleaner
@@ -146,6 +148,8 @@ class Logs:
                 lambda: config.producer_id_expiration_check_interval_ms, self.expire_producers
             ),
         ]
+        if config.scrub_bytes_per_second:
+            self._tasks.append(tasks.every(lambda: config.scrub_interval_ms, self.scrub))
         if config.cleaner_enable:
             self._tasks.append(tasks.every(lambda: max(config.cleaner_backoff_ms, 1), self.compact))
         for partition, directory in list(self._preferred.items()):
@@ -336,11 +340,29 @@ class Logs:
         while self._cleaner and await self._cleaner.run_once():
             await asyncio.sleep(0)
 
+    async def scrub(self) -> None:
+        from storage.scrubbing import scrub
+
+        logs = [log for log in self._logs.values() if log.configured]
+        await scrub(logs, self._config.scrub_bytes_per_second)
+
     def expire_producers(self) -> None:
-        before_ms = self._host.clock.now_ms() - self._config.producer_id_expiration_ms
-        for log in self._logs.values():
+        now_ms = self._host.clock.now_ms()
+        for log in self.all():
             if log.producers:
-                log.producers.expire(before_ms)
+                with suppress(KafkaError), log.guard():
+                    _date_producers(log, now_ms)
+                    log.producers.expire(now_ms - self._config.producer_id_expiration_ms)
+
+
+def _date_producers(log: Log, now_ms: int) -> None:
+    """A batch's timestamp may be years old. Its file's time is no earlier than its arrival."""
+    modified_ms = cache(log.host.disk.modified_ms)
+    for producer in log.producers.values():
+        if producer.seen_ms == UNDATED:
+            segment = log.segment_from(producer.last_offset)
+            latest_ms = max(modified_ms(segment.file.path), producer.last_timestamp)
+            producer.seen_ms = min(latest_ms, now_ms)
 
 
 def _highest_producer_id(log: Log) -> int:

@@ -17,6 +17,8 @@ from storage.index import Abort
 SNAPSHOT_HEADER = Struct(">hIi")  # version, CRC of the rest, count
 SNAPSHOT_ENTRY = Struct(">qhiqiqiq")
 
+UNDATED = -1  # when a producer was seen, if it comes from a snapshot or a replay
+
 _REMEMBERED_BATCHES = 5  # as many as a producer may have in flight
 _SEQUENCE_MASK = (1 << 31) - 1
 _NEVER = 1 << 63
@@ -39,7 +41,7 @@ class Producer:
     coordinator_epoch: int = -1
     transaction_offset: int = -1  # where its open transaction starts
     marker_offset: int = -1  # of its last marker, if that came after the last snapshot loaded
-    seen_ms: int = -1  # by the broker's clock, since a producer's may be far behind
+    seen_ms: int = UNDATED  # by the broker's clock, since a producer's may be far behind
     batches: list[Sent] = field(default_factory=list)
 
     @property
@@ -185,7 +187,7 @@ class Producers(dict[int, Producer]):
             producer_id, epoch, sequence, last_offset, delta, timestamp = entry[:6]
             producer = producers.setdefault(producer_id, Producer(epoch))
             producer.coordinator_epoch, producer.transaction_offset = entry[6:]
-            producer.last_timestamp = producer.seen_ms = timestamp
+            producer.last_timestamp = timestamp
             if sequence >= 0:
                 first_sequence = (sequence - delta) & _SEQUENCE_MASK
                 producer.batches.append(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from host.disk import Disk
 from protocol.records import read_marker
 from storage.files import SNAPSHOT, Numbered
-from storage.producers import Producers
+from storage.producers import UNDATED, Producers
 from storage.segment import Segment
 
 logger = logging.getLogger(__name__)
@@ -73,6 +73,6 @@ class Snapshots:
                 marker = None
                 if header.is_control and header.count_:
                     marker = read_marker(segment.file.read(position, header.size_bytes))
-                abort = producers.apply(header, header.base_offset, marker, header.max_timestamp)
+                abort = producers.apply(header, header.base_offset, marker, UNDATED)
                 if abort and index_aborts:
                     segment.aborts.add(abort)

@@ -120,11 +120,11 @@ def repair(log: "Log", damage: DamageError) -> None:
     lost = salvage(log.host.disk, segment, limit_offset, EVERYTHING, interval_bytes).damaged_from
     segment.sync_now()
     if lost is not None and (log.damaged_from is None or lost < log.damaged_from):
-        log.damaged_from = lost
+        log.damaged_from, log.newly_damaged = lost, True
 
 
 def forget_damage(log: "Log") -> None:
     if log.damaged_from is not None:
         log.host.disk.remove(f"{log.folder}/{files.DAMAGE}")
-        log.damaged_from = None
+        log.damaged_from, log.newly_damaged = None, False
         log.flusher.names_changed = True

@@ -9,6 +9,7 @@ from broker.replication.waiters import Waiters
 from controller.metadata import NO_LEADER, PartitionState
 from host import Host
 from protocol.batch import Header, read_header
+from protocol.compression import MAX_DECOMPRESSED_BYTES
 from protocol.errors import Code, KafkaError
 from storage.config import LogConfig
 from storage.log import Log
@@ -54,6 +55,7 @@ class Partition:
             self.log.begin_epoch(state.leader_epoch)
             self.isr = Isr(self._id, self.log.end_offset)
         self.state, self.leader_epoch, self.is_leader = state, state.leader_epoch, leads
+        self._note_other_copies()
         if not leads:
             self._dismiss(Code.NOT_LEADER_OR_FOLLOWER)
             return
@@ -70,6 +72,7 @@ class Partition:
 
     def configure(self, config: LogConfig) -> None:
         self.log.configure(config)
+        self._note_other_copies()
         if self.is_leader:
             self._check_min_isr()
 
@@ -81,7 +84,12 @@ class Partition:
             raise KafkaError(Code.FENCED_LEADER_EPOCH)
 
     def append(
-        self, batch: memoryview, acks: int, *, from_client: bool = True
+        self,
+        batch: memoryview,
+        acks: int,
+        max_unpacked_bytes: int = MAX_DECOMPRESSED_BYTES,
+        *,
+        from_client: bool = True,
     ) -> tuple[int, int, int]:
         """Append as the leader. Returns the base offset, the end offset and the max timestamp."""
         log = self.log
@@ -92,7 +100,7 @@ class Partition:
             raise KafkaError(Code.NOT_ENOUGH_REPLICAS, problem)
         now_ms = self._clock.now_ms()
         if from_client:
-            batch, header = admit(batch, log.config, now_ms)
+            batch, header = admit(batch, log.config, now_ms, max_unpacked_bytes)
         else:
             header = self._own_header(batch)
         if self.isr.followers:
@@ -168,6 +176,13 @@ class Partition:
     def _change_isr(self, members: tuple[int, ...]) -> None:
         self.isr.propose(members)
         self._propose(self)
+
+    def _note_other_copies(self) -> None:
+        """Whoever left an ISR that is below its minimum still has all that was committed."""
+        state = self.state
+        wanted = state.min_isr(self.log.config.min_insync_replicas)
+        alone = tuple(state.isr) == (self._id,) and wanted == 1
+        self.log.replaceable = len(state.replicas) > 1 and not alone
 
     def _check_min_isr(self) -> None:
         wanted = self.state.min_isr(self.log.config.min_insync_replicas)

@@ -126,12 +126,16 @@ class Roles:
         for partition in self._partitions.values():
             if partition.is_leader and partition.isr.followers:
                 partition.drop_laggards(now_ms, max_lag_ms)
-            if partition.log.damaged and partition.in_sync and len(partition.state.isr) > 1:
-                logger.error("%s is damaged and offline; a restart copies it anew", partition.name)
-                self._withdrawn.add((partition.name, partition.log.topic_id))
-                damaged.append(partition.name)
-        if damaged:
-            self.disk_failed(damaged)
+            if partition.log.unfit:
+                damaged.append(partition)
+        for partition in damaged:
+            self._withdraw(partition)
+
+    def _withdraw(self, partition: Partition) -> None:
+        """Only a new registration tells the controller that a replica may have lost records."""
+        logger.error("%s is damaged and offline; a restart copies it anew", partition.name)
+        self._withdrawn.add((partition.name, partition.log.topic_id))
+        self.disk_failed([partition.name])
 
     def close(self) -> None:
         """Give up every role, and take no more."""
@@ -180,6 +184,8 @@ class Roles:
             raise KafkaError(Code.BROKER_NOT_AVAILABLE)
         if self._view.names.get(topic.topic_id) != name.topic or name.partition < 0:
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)  # a late word on a topic since deleted
+        if (held := self._partitions.get(name)) and held.log.unfit:
+            self._withdraw(held)
         if (name, topic.topic_id) in self._withdrawn:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         partition = self._open(name, topic.topic_id, role.is_new)
