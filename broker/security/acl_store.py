@@ -50,8 +50,8 @@ _RETRY_MS = 200
 
 _ROOTS = {PatternType.LITERAL: "/kafka-acl", PatternType.PREFIXED: "/kafka-acl-extended/prefixed"}
 _NOTICES = {
-    PatternType.LITERAL: "/kafka-acl-changes",
-    PatternType.PREFIXED: "/kafka-acl-extended-changes",
+    PatternType.LITERAL: znodes.ACL_CHANGES,
+    PatternType.PREFIXED: znodes.PREFIXED_ACL_CHANGES,
 }
 _FOLDERS = {(r, t): f"{_ROOTS[t]}/{label(r)}" for t in PatternType for r in Resource}
 _SKELETON = ("/kafka-acl-extended", *_ROOTS.values(), *_FOLDERS.values(), *_NOTICES.values())

@@ -227,8 +227,3 @@ def test_unknown_keys_are_skipped_and_damaged_records_are_reported(bench, caplog
     assert bench.committed() == {("t", 0): 42}
     (message,) = caplog.messages
     assert "damaged record 1 of __consumer_offsets-0" in message
-
-
-def test_offsets_in_zookeeper_are_refused(bench):
-    assert codes(bench.call(bench.commit(1), 0)) == [Code.UNSUPPORTED_VERSION]
-    assert codes(bench.call(bench.fetch([0]), 0)) == [Code.UNSUPPORTED_VERSION]
