@@ -30,7 +30,14 @@ def _records(parts: "Parts") -> None:
     def produce() -> Sequence[Handler]:
         from broker.handlers.produce import Produce
 
-        handler = Produce(parts.replicas, parts.view, lambda: parts.verifier, parts.authorizer)
+        handler = Produce(
+            parts.replicas,
+            parts.view,
+            lambda: parts.verifier,
+            parts.authorizer,
+            parts.host.clock,
+            parts.config.limits.max_decompressed_bytes,
+        )
         return [handler.handle]
 
     @serve(apis.FETCH)
@@ -39,7 +46,7 @@ def _records(parts: "Parts") -> None:
         from broker.replication.sessions import Sessions
 
         config, host = parts.config, parts.host
-        sessions = Sessions(host, config.fetch_session_slots)
+        sessions = Sessions(host, config.fetch_session_slots, config.limits.fetch_session_bytes)
         throttle = parts.leader_throttle
         handler = Fetch(
             host.tasks,
