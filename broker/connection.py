@@ -1,69 +1,64 @@
 """One client's connection: frames in, replies out in the same order.
 
-All the requests that one read brought are handled in a row, and their replies go out in one
-write. The connection stops reading while a request has yet to take effect, while too many
-replies wait, and while the client is not taking what it has been sent. That bounds its memory,
-and leaves the buffer alone for as long as a request's records point into it.
+The requests that one read brought are handled in a row, until others are due their turn. The
+connection stops reading while a request has yet to take effect, while too many replies wait,
+while the client is not taking what it has been sent, and while it waits for its quota or for
+memory. That bounds its memory, and leaves the buffer alone while records point into it.
 """
 
 import logging
 import struct
-from collections import deque
-from collections.abc import Awaitable
-from dataclasses import dataclass, field
+from collections.abc import Coroutine
+from copy import copy
 from types import CoroutineType
 from typing import Any
 
 from broker.call import ANONYMOUS, Call, HangUpError, Later
-from broker.dispatch import Dispatch, Route
+from broker.connections import BROKER_CLIENT_ID, Connections
+from broker.dispatch import Route
+from broker.replies import Owed, Replies, decoded_bytes, encoded_bytes, request_weight_bytes
+from broker.security.budget import FREE_BYTES, ORDINARY_BYTES
+from broker.security.quotas import FETCH, PRODUCE, TIME, Tenant
 from host.network import Channel
-from host.tasks import Tasks
 from protocol import apis
-from protocol.codec import Part
 from protocol.errors import WireError
-from protocol.frames import BufferPool, Inbox, skip_tags
+from protocol.frames import Inbox, skip_tags
+from protocol.settings import MAX_LONG
 
 log = logging.getLogger(__name__)
 
-MAX_ELEMENTS = 300_000  # in all the arrays of one request
-MAX_WAITING_REPLIES = 128
+MAX_BROKER_ELEMENTS = 3_000_000  # in all the arrays of one request
+MAX_OWED_REPLIES = 128
+MAX_OWED_BYTES = 4 << 20
 MAX_BACKLOG_BYTES = 256 << 10
+TURN_MS = 2
 
 _REQUEST_HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
-_RESPONSE_HEADER = struct.Struct(">ii")  # size, correlation id
-
-
-@dataclass(slots=True)
-class Connections:
-    """What a broker's connections share."""
-
-    dispatch: Dispatch
-    tasks: Tasks
-    max_request_bytes: int
-    pool: BufferPool = field(default_factory=lambda: BufferPool(8, 1280 << 10))
-    open: dict[Channel, None] = field(default_factory=dict)
-
-    def close(self) -> None:
-        for channel in list(self.open):
-            channel.close()
+_BYTE_QUOTAS = {apis.PRODUCE.key: PRODUCE, apis.FETCH.key: FETCH}
 
 
 class Connection:
     def __init__(
         self, shared: Connections, listener: str, channel: Channel, principal: str = ANONYMOUS
     ) -> None:
-        shared.open[channel] = None
+        shared.gate.guests[channel].watched = self
         self._shared = shared
         self._routes = shared.dispatch.routes
+        self._now_ms = shared.clock.monotonic_ms
         self._listener = listener
         self._principal = principal
         self._channel = channel
-        self._inbox = Inbox(shared.pool, shared.max_request_bytes)
-        self._waiting: deque[tuple[Route, int, Later[Any]]] = deque()
-        self._parts: list[Part] = []  # encoded replies, up to their last records
-        self._tail = bytearray()  # and from there on
-        self._unsent_bytes = 0
+        self._inbox = Inbox(shared.pool, shared.limits.max_request_bytes)
+        self._replies = Replies(channel, shared.tasks, shared.responses, self)
+        self._received_bytes = 0
+        self._share_bytes = 0  # of the budget for requests
+        self._identity: tuple[str, int] | None = None  # the client id, and the quotas' version
+        self._is_broker = False
+        self._max_elements = 0
+        self._tenant: Tenant | None = None
+        self._charged_ms = 0  # the tenant has paid for the loop's time until then
         self._busy = False  # a request has yet to take effect
+        self._held = False  # until `granted`: for its turn, its quota or memory
         self._paused = False
         self._scheduled = False
         self._closed = False
@@ -72,145 +67,230 @@ class Connection:
         return self._inbox.space()
 
     def received(self, count: int) -> None:
+        self._received_bytes += count
         self._inbox.filled(count)
         self._work()
 
     def drained(self) -> None:
-        if self._paused:
+        if self._paused or self._replies.share_bytes:
             self._work()
 
     def closed(self, error: OSError | None) -> None:
         if not self._closed and not self._paused and self._inbox.held_bytes:
             log.warning("The connection from %s ended inside a request", self._channel.peer)
         self._closed = True
-        del self._shared.open[self._channel]
-        self._hurry()
-        self._waiting.clear()
-        if not self._busy:
-            self._inbox.clear()
+        self._replies.close()
+        self._shared.requests.release(self)
+        self._inbox.clear(in_use=self._busy)
+
+    # What the gate, the budgets and the quotas need
+
+    def moved_bytes(self) -> int:
+        return self._received_bytes + self._replies.sent_bytes - self._channel.backlog_bytes
+
+    def patience_ms(self) -> int:
+        limits = self._shared.limits
+        if not self._paused and self._inbox.held_bytes:
+            return min(limits.max_stall_ms, limits.max_idle_ms)
+        awaits_us = self._replies.owed and not self._paused
+        return MAX_LONG if self._is_broker or awaits_us else limits.max_idle_ms
+
+    def expire(self) -> None:
+        if not self._paused and self._inbox.held_bytes:
+            self.evict("it has stalled inside a request; see connections.max.stall.ms")
+        self._close()
+
+    def evict(self, reason: str) -> None:
+        if not self._closed:
+            self._fail(HangUpError(reason))
+
+    def granted(self) -> None:
+        self._held = False
+        self._work()
+
+    # Requests
 
     def _work(self) -> None:
         """Send the replies that are ready, and start the requests that may start."""
         self._scheduled = False
         if self._closed:
             return
-        channel, inbox, waiting = self._channel, self._inbox, self._waiting
+        channel, inbox, replies = self._channel, self._inbox, self._replies
         try:
-            while True:
-                while waiting and waiting[0][2].done:
-                    route, correlation_id, later = waiting.popleft()
-                    self._encode(route, correlation_id, later.response)
-                if self._unsent_bytes > MAX_BACKLOG_BYTES:
-                    self._flush()
-                blocked = (
-                    self._busy
-                    or channel.backlog_bytes > MAX_BACKLOG_BYTES
-                    or len(waiting) >= MAX_WAITING_REPLIES
-                )
-                if blocked or (frame := inbox.next_frame()) is None:
-                    break
-                self._start(frame)
+            blocked = self._take_turn()
         except Exception as error:
             self._fail(error)
             return
-        if self._unsent_bytes:
-            self._flush()
-        if not self._busy:
-            inbox.settle()
+        if replies.unsent_bytes:
+            replies.flush()
+        if self._tenant:
+            self._charge_time(self._tenant)
+        if channel.backlog_bytes or replies.share_bytes or replies.owed_bytes > FREE_BYTES:
+            replies.weigh()
+        if not (self._busy or self._held) and (inbox.settle() or self._share_bytes):
+            self._claim_memory()
+            blocked |= self._held
         if blocked != self._paused:
             self._paused = blocked
             (channel.pause_reading if blocked else channel.resume_reading)()
 
-    def _start(self, frame: memoryview) -> None:
+    def _take_turn(self) -> bool:
+        """Returns whether it stopped for another reason than a lack of requests."""
+        inbox, replies, owed = self._inbox, self._replies, self._replies.owed
+        started_ms = self._charged_ms = self._now_ms()
+        first = True
+        while True:
+            while owed and owed[0].later.done:
+                route, correlation_id, tenant, later, weight_bytes = owed.popleft()
+                replies.owed_bytes -= weight_bytes
+                self._finish(route, correlation_id, tenant, later.response)
+            if replies.unsent_bytes > MAX_BACKLOG_BYTES:
+                replies.flush()
+            if self._busy or self._held or self._channel.backlog_bytes > MAX_BACKLOG_BYTES:
+                return True
+            if owed and (len(owed) >= MAX_OWED_REPLIES or replies.owed_bytes > MAX_OWED_BYTES):
+                return True
+            if (frame := inbox.next_frame()) is None:
+                return False
+            if not first and self._now_ms() - started_ms >= TURN_MS:
+                self._held = True
+                self._shared.tasks.later(0, self.granted)
+            if self._held or not self._start(frame):
+                inbox.put_back(frame)
+                return True
+            first = False
+
+    def _start(self, frame: memoryview) -> bool:
+        """False if the request must wait."""
         if len(frame) < _REQUEST_HEADER.size:
             raise WireError(f"a frame of {len(frame)} bytes is too short for a request")
         key, version, correlation_id, length = _REQUEST_HEADER.unpack_from(frame)
-        route = self._routes.get((key, version)) or self._shared.dispatch.route(key, version)
+        shared, channel = self._shared, self._channel
+        route = self._routes.get((key, version)) or shared.dispatch.route(key, version)
+        api = route.api
         position = 10 + length if length > 0 else 10
         client_id = str(frame[10:position], "utf-8", "replace")
+        call = Call(
+            api, version, client_id, channel.peer, channel.local, self._listener, self._principal
+        )
+        if (client_id, shared.quotas.version) != self._identity and not self._identify(call):
+            return False
+        if self._replies.owed:
+            if api is apis.FETCH:
+                return False  # a few bytes can ask for a session's worth of partitions
+            if api is apis.LIST_OFFSETS:
+                self._replies.hurry()  # whoever asks where the log ends is done waiting for more
+        if (tenant := self._tenant) and tenant.holds(_BYTE_QUOTAS.get(key), self.granted):
+            self._held = True
+            return False
         if route.flexible:
             plain = position < len(frame) and not frame[position]
             position = position + 1 if plain else skip_tags(frame, position)
-        request, _ = route.read(frame, position, MAX_ELEMENTS)
-        if self._waiting and route.api is apis.LIST_OFFSETS:
-            self._hurry()  # whoever asks where the log ends is done waiting for more of it
-        channel = self._channel
-        call = Call(
-            route.api,
-            version,
-            client_id,
-            channel.peer,
-            channel.local,
-            self._listener,
-            self._principal,
-        )
-        self._answer(route, correlation_id, route.handle(call, request))
-
-    def _answer(self, route: Route, correlation_id: int, answer: Any) -> None:
-        kind = type(answer)
-        if kind is Later:
-            self._waiting.append((route, correlation_id, answer))
-            answer.then(self._schedule)
-        elif kind is CoroutineType:
+        request, _ = route.read(frame, position, self._max_elements)
+        if tenant:
+            tenant.admit(_BYTE_QUOTAS.get(key), request, len(frame) + 4)
+        answer = route.handle(call, request)
+        if type(answer) is CoroutineType:
             self._busy = True
-            self._shared.tasks.spawn(self._await(route, correlation_id, answer))
-        elif answer is None:
-            pass
-        elif self._waiting:
-            later: Later[Any] = Later()
-            later.resolve(answer)
-            self._waiting.append((route, correlation_id, later))
+            weight_bytes = request_weight_bytes(route, request, len(frame))
+            self._replies.owed_bytes += weight_bytes
+            shared.tasks.spawn(self._await(route, correlation_id, answer, weight_bytes))
+        elif type(answer) is Later or (self._replies.owed and answer is not None):
+            self._owe(
+                route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
+            )
         else:
-            self._encode(route, correlation_id, answer)
+            self._finish(route, correlation_id, tenant, answer)
+        return True
 
-    async def _await(self, route: Route, correlation_id: int, answer: Awaitable[Any]) -> None:
+    def _identify(self, call: Call) -> bool:
+        """Find the limits of a new client id. False if the connection has no place."""
+        shared = self._shared
+        self._is_broker = is_broker = shared.is_broker(call)
+        if not shared.gate.admits(self._channel, is_broker):
+            self._close()
+            return False
+        self._tenant = None if is_broker else shared.quotas.tenant(call.principal, call.client_id)
+        self._max_elements = (
+            MAX_BROKER_ELEMENTS if is_broker else shared.limits.max_request_partitions
+        )
+        awaits_permission = not is_broker and call.client_id.startswith(BROKER_CLIENT_ID)
+        self._identity = None if awaits_permission else (call.client_id, shared.quotas.version)
+        return True
+
+    async def _await(
+        self, route: Route, correlation_id: int, work: Coroutine[Any, Any, Any], weight_bytes: int
+    ) -> None:
         try:
-            self._answer(route, correlation_id, await answer)
+            answer = await (self._tenant.timed(work) if self._tenant else work)
+            self._replies.owed_bytes -= weight_bytes
+            self._owe(route, correlation_id, answer, weight_bytes)
         except Exception as error:
             self._fail(error)
         self._busy = False
         if self._closed:
-            self._hurry()
+            self._replies.close()
             self._inbox.clear()
         self._work()
+
+    def _owe(self, route: Route, correlation_id: int, answer: Any, weight_bytes: int) -> None:
+        """Queue a reply that is not ready, or must follow one that is not."""
+        if type(answer) is Later:
+            answer.then(self._schedule)
+        else:
+            if answer is not None and self._replies.owed and route.api is not apis.PRODUCE:
+                weight_bytes = decoded_bytes(encoded_bytes(route, answer))
+            response, answer = answer, Later()
+            answer.resolve(response)
+        self._replies.owed_bytes += weight_bytes
+        self._replies.owed.append(Owed(route, correlation_id, self._tenant, answer, weight_bytes))
+
+    def _finish(
+        self, route: Route, correlation_id: int, tenant: Tenant | None, response: Any
+    ) -> None:
+        """Every request that is served ends here, and is accounted for. None is no reply."""
+        if tenant:
+            kind = _BYTE_QUOTAS.get(route.api.key)
+            sent_bytes = encoded_bytes(route, response) if kind == FETCH else 0
+            throttle_ms = max(tenant.charge(kind, sent_bytes), self._charge_time(tenant))
+            if throttle_ms and hasattr(response, "throttle_time_ms"):
+                response = copy(response)  # a handler may give the same one to others
+                response.throttle_time_ms = throttle_ms
+        if response is not None:
+            self._replies.encode(route, correlation_id, response)
+
+    def _charge_time(self, tenant: Tenant) -> int:
+        since_ms, self._charged_ms = self._charged_ms, self._now_ms()
+        return tenant.charge(TIME, self._charged_ms - since_ms)
+
+    def _claim_memory(self) -> None:
+        """An ordinary request claims all of its size at once, so that it never waits halfway."""
+        inbox, budget = self._inbox, self._shared.requests
+        if budget.is_short or self._share_bytes > 2 * ORDINARY_BYTES:
+            inbox.shrink()
+        if (size_bytes := inbox.needed_bytes()) <= FREE_BYTES:
+            size_bytes = 0
+        elif inbox.frame_bytes <= ORDINARY_BYTES:
+            size_bytes = max(size_bytes, inbox.frame_bytes + 4)
+        earlier_bytes, self._share_bytes = self._share_bytes, size_bytes
+        if size_bytes > earlier_bytes:
+            self._held = not budget.ask(self, size_bytes, inbox.frame_bytes)
+        elif size_bytes < earlier_bytes:
+            budget.hold(self, size_bytes)
 
     def _schedule(self, _: object) -> None:
         if not self._scheduled:
             self._scheduled = True
             self._shared.tasks.soon(self._work)
 
-    def _encode(self, route: Route, correlation_id: int, response: object) -> None:
-        head = self._tail
-        start = len(head)
-        head += route.header
-        parts: list[Any] = route.write(response, head)
-        if len(parts) == 1:
-            size = len(head) - start
-        else:
-            size = sum(map(len, parts)) - start
-            self._tail = parts.pop()
-            self._parts += parts
-        _RESPONSE_HEADER.pack_into(head, start, size - 4, correlation_id)
-        self._unsent_bytes += size
-
-    def _flush(self) -> None:
-        parts, self._parts = self._parts, []
-        if self._tail:
-            parts.append(self._tail)
-            self._tail = bytearray()
-        self._unsent_bytes = 0
-        self._channel.send(parts)
-
-    def _hurry(self) -> None:
-        for _, _, later in list(self._waiting):
-            if later.hurry:
-                later.hurry()
-
     def _fail(self, error: Exception) -> None:
         if isinstance(error, HangUpError | WireError):
             log.warning("Closing the connection from %s: %s", self._channel.peer, error)
-            self._flush()
+            self._replies.flush()
         else:
             self._shared.tasks.on_fault(error)
+        self._close()
+
+    def _close(self) -> None:
         self._closed = True
         self._channel.close()

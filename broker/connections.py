@@ -37,8 +37,6 @@ class Connections:
         )
         self._brokers_listener = brokers_listener
         self._authorizer = authorizer
-        self.open = {}
-        self.max_request_bytes = limits.max_request_bytes
 
     def is_broker(self, call: Call) -> bool:
         """Anyone can take a broker's client id, so with ACLs it must have a broker's permission."""

@@ -225,7 +225,7 @@ class _ReaderSource(_Source):
     def spend(self) -> None:
         self.add("budget -= n")
         self.add("if n > size - pos: raise WireError(f'{n} elements in {size - pos} bytes')")
-        self.add("if budget < 0: raise WireError('too many elements in one message')")
+        self.add("if budget < 0: raise WireError('too many elements; see max.request.partitions')")
 
     def value(self, kind: _Type, target: str) -> None:
         if kind.format:

@@ -1,7 +1,8 @@
 """Cuts a byte stream into frames: a four-byte size, then that many bytes.
 
 An idle connection holds no buffer. It borrows one from a pool while bytes are in hand, and
-falls back on a small one of its own, which grows only as bytes really arrive.
+falls back on a small one of its own, which grows only as bytes really arrive. Its owner can ask
+beforehand what the next read will cost.
 """
 
 import mmap
@@ -15,6 +16,7 @@ _SIZE = struct.Struct(">i")
 _READ_AHEAD_BYTES = 256 << 10
 _LARGE_FRAME_BYTES = 64 << 10
 _OWN_BUFFER_BYTES = 16 << 10
+_MAPPED_BUFFER_BYTES = 2 << 20  # from here on, pages cost nothing until used, or once freed
 _MAX_HEADER_TAGS = 100
 
 
@@ -40,13 +42,17 @@ class BufferPool:
         if not self._unmade:
             return None
         self._unmade -= 1
-        return memoryview(mmap.mmap(-1, self._size_bytes, mmap.MAP_PRIVATE))
+        return _mapped(self._size_bytes)
+
+
+def _mapped(size_bytes: int) -> memoryview:
+    return memoryview(mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE))
 
 
 class Inbox:
     """The bytes received on one connection. A frame is valid until `space` or `settle`."""
 
-    __slots__ = ("_borrowed", "_end", "_frame_bytes", "_max_bytes", "_pool", "_start", "_view")
+    __slots__ = ("_borrowed", "_end", "_max_bytes", "_pool", "_start", "_view", "frame_bytes")
 
     def __init__(self, pool: BufferPool, max_bytes: int) -> None:
         self._pool = pool
@@ -54,7 +60,7 @@ class Inbox:
         self._view: memoryview | None = None
         self._borrowed = False
         self._start = self._end = 0
-        self._frame_bytes = 0  # of the unfinished frame at `_start`, once its size is known
+        self.frame_bytes = 0  # of the unfinished frame at `_start`, once its size is known
 
     @property
     def held_bytes(self) -> int:
@@ -69,13 +75,18 @@ class Inbox:
             self._borrowed = view is not None
             self._view = view = view or memoryview(bytearray(_OWN_BUFFER_BYTES))
             return view[:_READ_AHEAD_BYTES]
-        reach = _READ_AHEAD_BYTES
-        if self._frame_bytes > _LARGE_FRAME_BYTES:
-            # Stop after the next frame's size, so that it need not be moved to make room.
-            reach = self._frame_bytes - self.held_bytes + _SIZE.size
+        reach = self._reach()
         if self._end + reach > len(view):
-            view = self._make_room(view, reach)
+            view = self._make_room(view)
         return view[self._end : self._end + reach]
+
+    def needed_bytes(self) -> int:
+        """The size of its own buffer after the next `space`, or 0 if a borrowed one will do."""
+        if self._view is None:
+            return 0
+        if self.frame_bytes and self.held_bytes == len(self._view):
+            return self._grown_bytes()
+        return 0 if self._borrowed else len(self._view)
 
     def filled(self, count: int) -> None:
         self._end += count
@@ -90,28 +101,55 @@ class Inbox:
         if not 0 <= size <= self._max_bytes:
             raise WireError(self._explain(bytes(view[self._start : body]), size))
         if body + size > self._end:
-            self._frame_bytes = size + 4
+            self.frame_bytes = size + 4
             return None
-        self._frame_bytes = 0
+        self.frame_bytes = 0
         self._start = body + size
         return view[body : body + size]
 
-    def settle(self) -> None:
-        """Give the buffer back if it holds nothing."""
-        if self._start == self._end:
-            self.clear()
+    def put_back(self, frame: memoryview) -> None:
+        """Undo the last `next_frame`."""
+        self._start -= len(frame) + 4
 
-    def clear(self) -> None:
+    def settle(self) -> bool:
+        """Give the buffer back if it holds nothing. Returns whether it has kept it."""
+        if self._start != self._end:
+            return True
+        self.clear()
+        return False
+
+    def shrink(self) -> None:
+        """Let go of a large buffer of its own, if what is left in it fits a small one."""
+        view, size = self._view, self.held_bytes
+        if view and not self._borrowed and size < _OWN_BUFFER_BYTES < len(view):
+            self._view = memoryview(bytearray(_OWN_BUFFER_BYTES))
+            self._view[:size] = view[self._start : self._end]
+            self._start, self._end = 0, size
+
+    def clear(self, *, in_use: bool = False) -> None:
+        """Drop all bytes. A borrowed buffer with a frame in use is kept until a later call."""
+        if self._borrowed and in_use:
+            return
         if self._borrowed and self._view is not None:
             self._pool.free.append(self._view)
         self._view = None
         self._borrowed = False
         self._start = self._end = 0
 
-    def _make_room(self, view: memoryview, reach: int) -> memoryview:
+    def _reach(self) -> int:
+        if self.frame_bytes <= _LARGE_FRAME_BYTES:
+            return _READ_AHEAD_BYTES
+        # Stop after the next frame's size, so that it need not be moved to make room.
+        return self.frame_bytes - self.held_bytes + _SIZE.size
+
+    def _grown_bytes(self) -> int:
+        return min(self.held_bytes + self._reach(), 4 * self.held_bytes)
+
+    def _make_room(self, view: memoryview) -> memoryview:
         held = view[self._start : self._end]
         if len(held) == len(view):
-            view = memoryview(bytearray(min(len(held) + reach, 4 * len(held))))
+            size = self._grown_bytes()
+            view = _mapped(size) if size >= _MAPPED_BUFFER_BYTES else memoryview(bytearray(size))
             view[: len(held)] = held
             self.clear()
         elif self._start:

@@ -58,7 +58,9 @@ def admit(
     codec = attributes & CODEC_MASK
     payload: Buffer = batch[HEADER_BYTES:]
     scale = config.max_message_bytes >> 20 or 1
-    body = _decompress(codec, payload, count, scale, max_unpacked_bytes) if codec else bytes(payload)
+    body = (
+        _decompress(codec, payload, count, scale, max_unpacked_bytes) if codec else bytes(payload)
+    )
     deltas = timestamp_deltas(body, count, config.compacts, scale * MAX_HEADERS)
     rewritten = deltas is None
     if deltas is None:

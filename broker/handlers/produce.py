@@ -1,18 +1,21 @@
 """Produce. A batch is appended at once; only the reply waits, for the ISR or for an fsync.
 
 The exception is a transaction's first batch in a partition, which its coordinator must vouch for.
+A request whose batches take long to unpack and check lets others have the loop between them.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias
 
 from broker.call import Call, HangUpError, Later
 from broker.cluster_view import ClusterView
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl import Authorizer, Operation, Resource
+from host import Clock
 from protocol.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
 from protocol.compression import ZSTD
 from protocol.errors import Code, KafkaError, code_name
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 
 _Reply: TypeAlias = ProduceResponse | Later[ProduceResponse] | None
 
+_TURN_MS = 2
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
@@ -42,7 +46,11 @@ class Produce:
         view: ClusterView,
         verifier: Callable[[], "Verifier"],
         authorizer: Authorizer,
+        clock: Clock = None,
+        max_unpacked_bytes: int = 128 << 20,
     ) -> None:
+        self._now_ms = clock.monotonic_ms if clock else lambda: 0
+        self._max_unpacked_bytes = max_unpacked_bytes
         self._authorizer = authorizer
         self._replicas = replicas
         self._view = view
@@ -51,19 +59,47 @@ class Produce:
     def handle(
         self, call: Call, request: ProduceRequest, check: "Verification | None" = None
     ) -> _Reply | Awaitable[_Reply]:
-        """One function, since a call more would cost every plain produce."""
         denied = self._denied(call, request) if self._authorizer.enabled else None
         if request.transactional_id is not None and not check:
             check = self._verify(call, request, request.transactional_id, denied or {})
             if check and not check.answer.done:
                 return self._handle_when_verified(call, request, check)
-        refused = False
-        acks = request.acks
-        topics = []
+        response = ProduceResponse(responses=[])
+        waits: list[Later[ProduceResponse]] = []
+        turns = self._append(call, request, check, denied, response, waits)
+        for _ in turns:
+            return _in_turns(turns, request, response, waits)
+        return _reply(request, response, waits)
+
+    def _append(
+        self,
+        call: Call,
+        request: ProduceRequest,
+        check: "Verification | None",
+        denied: Mapping[str, int] | None,
+        response: ProduceResponse,
+        waits: list[Later[ProduceResponse]],
+    ) -> Iterator[None]:
+        """Fill in `response` and `waits`, and yield whenever others are due the loop.
+
+        One function, since a call more for each batch would cost every plain produce.
+        """
+        acks, refused, first = request.acks, False, True
+        turn_end_ms = self._now_ms() + _TURN_MS
+        topics: list[ProducedTopic] = []
+        response.responses = topics
         unsettled: list[tuple[Partition, int, ProducedPartition]] = []
         for topic in request.topic_data:
-            results = []
+            results: list[ProducedPartition] = []
+            topics.append(ProducedTopic(name=topic.name, partition_responses=results))
             for data in topic.partition_data:
+                if not first and self._now_ms() >= turn_end_ms:
+                    if unsettled and acks:  # now, while these offsets are still this leader's
+                        waits.append(self._await(call, request, response, unsettled))
+                        unsettled = []
+                    yield
+                    turn_end_ms = self._now_ms() + _TURN_MS
+                first = False
                 try:
                     if denied and topic.name in denied:
                         raise KafkaError(denied[topic.name])
@@ -77,7 +113,9 @@ class Produce:
                         batch = _from_old_client(batch, call.version)
                     if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
                         _confirm(request, check, partition, batch)
-                    base_offset, end_offset, timestamp = partition.append(batch, acks)
+                    base_offset, end_offset, timestamp = partition.append(
+                        batch, acks, self._max_unpacked_bytes
+                    )
                 except KafkaError as error:
                     results.append(_refusal(data.index, error, call.version))
                     refused = True
@@ -91,14 +129,10 @@ class Produce:
                 if log.high_watermark < end_offset if acks < 0 else log.must_flush:
                     unsettled.append((partition, end_offset, result))
                 results.append(result)
-            topics.append(ProducedTopic(name=topic.name, partition_responses=results))
-        response = ProduceResponse(responses=topics)
-        if not acks:
-            _check_silently(response)
-            return None
         if refused:
             self._redirect(call, response)
-        return self._await(call, request, response, unsettled) if unsettled else response
+        if unsettled and acks:
+            waits.append(self._await(call, request, response, unsettled))
 
     def _denied(self, call: Call, request: ProduceRequest) -> dict[str, int]:
         """The error code for each topic that may not be written to."""
@@ -140,7 +174,8 @@ class Produce:
         self, call: Call, request: ProduceRequest, check: "Verification"
     ) -> _Reply:
         await check.answer.wait()
-        return cast(_Reply, self.handle(call, request, check))
+        answer = self.handle(call, request, check)
+        return await answer if isinstance(answer, Awaitable) else answer
 
     def _await(
         self,
@@ -192,6 +227,29 @@ class Produce:
         if replica := self._replicas.partitions.get((topic, index)):
             known.append((replica.leader_epoch, replica.state.leader))
         return max(known)
+
+
+async def _in_turns(
+    turns: Iterator[None],
+    request: ProduceRequest,
+    response: ProduceResponse,
+    waits: list[Later[ProduceResponse]],
+) -> _Reply:
+    await asyncio.sleep(0)
+    for _ in turns:
+        await asyncio.sleep(0)
+    return _reply(request, response, waits)
+
+
+def _reply(
+    request: ProduceRequest, response: ProduceResponse, waits: list[Later[ProduceResponse]]
+) -> _Reply:
+    if not request.acks:
+        _check_silently(response)
+        return None
+    if len(waits) > 1:
+        return Later.gather(waits, lambda _: response)
+    return waits[0] if waits else response
 
 
 def _transactional_header(batch: memoryview) -> Header | None:

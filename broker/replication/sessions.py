@@ -2,7 +2,8 @@
 
 A session looks only at its partitions that are due: those that the client has changed, that have
 had news, or that were left unfinished. Idle partitions cost it nothing. A fetch without a
-session gets one that lasts for that request.
+session gets one that lasts for that request. When consumers' sessions take more memory than they
+may, the largest is dropped; its client carries on with full requests.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from protocol.messages.fetch import FetchPartition, FetchRequest
 from protocol.settings import MAX_INT
 
 MAX_PARTITIONS = 100_000  # in one session
+ENTRY_BYTES = 600  # about what one costs, beside its topic's name
 _EVICTABLE_AFTER_MS = 120_000
 _OPEN, _NONE = 0, -1  # the session epochs that ask for a new session, and for none
 
@@ -47,13 +49,24 @@ class Entry:
 
 
 class Session:
-    __slots__ = ("due", "entries", "epoch", "finish", "follows", "id", "used_ms", "wake")
+    __slots__ = (
+        "due",
+        "entries",
+        "epoch",
+        "finish",
+        "follows",
+        "id",
+        "size_bytes",
+        "used_ms",
+        "wake",
+    )
 
     def __init__(self, follows: bool) -> None:
         self.id = 0
         self.epoch = 1  # of the next request
         self.follows = follows
         self.used_ms = 0
+        self.size_bytes = 0
         self.entries: dict[Key, Entry] = {}
         self.due: dict[Entry, None] = {}
         self.wake: Callable[[], None] | None = None  # tells the fetch that waits of news
@@ -70,12 +83,14 @@ class Session:
                     entry.wanted = wanted
                 else:
                     entry = entries[key] = Entry(self, key, wanted)
+                    self.size_bytes += ENTRY_BYTES + len(topic.topic)
                 due[entry] = None
         for gone in request.forgotten_topics_data:
             for index in gone.partitions:
                 if entry := entries.pop((gone.topic, gone.topic_id, index), None):
                     entry.unwatch()
                     due.pop(entry, None)
+                    self.size_bytes -= ENTRY_BYTES + len(gone.topic)
 
     def close(self) -> None:
         for entry in self.entries.values():
@@ -85,9 +100,10 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, host: Host, slots: int) -> None:
+    def __init__(self, host: Host, slots: int, max_bytes: int = 64 << 20) -> None:
         self._host = host
         self._slots = slots
+        self._room_bytes = max_bytes  # for consumers' sessions
         self._sessions: dict[int, Session] = {}  # the least recently used first
 
     def resolve(self, request: FetchRequest, follows: bool) -> Session:
@@ -115,8 +131,24 @@ class Sessions:
         if session.id:
             session.used_ms = self._host.clock.monotonic_ms()
             self._sessions[session.id] = session
+        earlier_bytes = session.size_bytes
         session.update(request)
+        if session.id and not session.follows and session.size_bytes != earlier_bytes:
+            self._room_bytes -= session.size_bytes - earlier_bytes
+            self._fit(session, is_new=request.session_epoch == _OPEN)
         return session
+
+    def _fit(self, grown: Session, is_new: bool) -> None:
+        while self._room_bytes < 0:
+            consumers = (session for session in self._sessions.values() if not session.follows)
+            largest = max(consumers, key=lambda session: session.size_bytes)
+            if largest is grown and is_new:
+                self._forget(grown)
+                grown.id = 0
+                continue
+            self._drop(largest)
+            if largest is grown:
+                raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
 
     def _make_room(self, follows: bool) -> bool:
         """A quiet session gives way to any other, and a consumer's to a follower's."""
@@ -134,5 +166,10 @@ class Sessions:
     def _drop(self, session: Session) -> None:
         if session.finish:
             session.finish()
-        del self._sessions[session.id]
+        self._forget(session)
         session.close()
+
+    def _forget(self, session: Session) -> None:
+        del self._sessions[session.id]
+        if not session.follows:
+            self._room_bytes += session.size_bytes

@@ -45,6 +45,10 @@ class Budget:
         self._ticking = False
         self._serving = False
 
+    @property
+    def is_short(self) -> bool:
+        return bool(self._line)
+
     def ask(self, holder: Holder, size_bytes: int, request_bytes: int) -> bool:
         """Raise a share for the sake of a request. If False, `granted` or `evict` will follow."""
         if not self._line and self._make_room(holder, size_bytes, request_bytes):

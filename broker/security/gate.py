@@ -31,7 +31,7 @@ class Watched(Protocol):
     def patience_ms(self) -> int:
         """How long it may be silent in its present state."""
 
-    def evict(self, reason: str) -> None: ...
+    def expire(self) -> None: ...
 
 
 class Guest:
@@ -181,4 +181,4 @@ class Gate:
             if (moved_bytes := watched.moved_bytes()) != guest.moved_bytes:
                 guest.moved_bytes, guest.since_ms = moved_bytes, now_ms
             elif now_ms - guest.since_ms >= watched.patience_ms():
-                watched.evict("")
+                watched.expire()

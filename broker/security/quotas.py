@@ -196,10 +196,14 @@ class Tenant:
         rule = self._rules.get(kind or "")
         return self._quotas.charge(rule, amount) if rule else 0
 
-    def burst_bytes(self, kind: str) -> int | None:
-        """What the quota allows at once, if there is one."""
-        rule = self._rules.get(kind)
-        return math.ceil(rule.per_ms * self._quotas.window_ms) if rule else None
+    def admit(self, kind: str | None, request: Any, size_bytes: int) -> None:
+        """Charge for a Produce, and keep a Fetch to what the quota allows at once."""
+        if kind == PRODUCE:
+            self.charge(kind, size_bytes)
+        elif kind == FETCH and (rule := self._rules.get(kind)):
+            most_bytes = math.ceil(rule.per_ms * self._quotas.window_ms)
+            request.max_bytes = min(request.max_bytes, most_bytes)
+            request.min_bytes = min(request.min_bytes, most_bytes)
 
     @types.coroutine
     def timed(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:

@@ -1,0 +1,126 @@
+"""One connection's replies, from the moment that they are owed until the network has them.
+
+They leave in the order of their requests, and those that are ready together leave in one write.
+The memory that they hold meanwhile counts against the broker's budget for responses.
+"""
+
+import struct
+from collections import deque
+from typing import Any, NamedTuple
+
+from broker.call import Later
+from broker.dispatch import Route
+from broker.security.budget import FREE_BYTES, Budget, Holder
+from broker.security.quotas import Tenant
+from host.network import Channel
+from host.tasks import Tasks
+from protocol import apis
+from protocol.codec import Part
+
+_RESPONSE_HEADER = struct.Struct(">ii")  # size, correlation id
+_PARTITION_BYTES = 600  # what one costs in a Produce or Fetch that waits
+_DECODED_FACTOR = 40  # a message as objects, over its size on the wire, when its items are tiny
+_MAX_DECODED_EXCESS_BYTES = 8 << 20
+_REWEIGH_MS = 500
+
+
+class Owed(NamedTuple):
+    route: Route
+    correlation_id: int
+    tenant: Tenant | None
+    later: Later[Any]
+    weight_bytes: int
+
+
+class Replies:
+    def __init__(self, channel: Channel, tasks: Tasks, budget: Budget, holder: Holder) -> None:
+        self.owed: deque[Owed] = deque()
+        self.owed_bytes = 0  # an estimate of the memory behind them
+        self.unsent_bytes = 0  # encoded, and not yet given to the channel
+        self.sent_bytes = 0
+        self.share_bytes = 0  # of the budget
+        self._channel = channel
+        self._tasks = tasks
+        self._budget = budget
+        self._holder = holder
+        self._parts: list[Part] = []  # encoded replies, up to their last records
+        self._tail = bytearray()  # and from there on
+        self._reweighing = False
+        self._closed = False
+
+    def encode(self, route: Route, correlation_id: int, response: object) -> None:
+        head = self._tail
+        start = len(head)
+        head += route.header
+        parts: list[Any] = route.write(response, head)
+        if len(parts) == 1:
+            size = len(head) - start
+        else:
+            size = sum(map(len, parts)) - start
+            self._tail = parts.pop()
+            self._parts += parts
+        _RESPONSE_HEADER.pack_into(head, start, size - 4, correlation_id)
+        self.unsent_bytes += size
+
+    def flush(self) -> None:
+        parts, self._parts = self._parts, []
+        if self._tail:
+            parts.append(self._tail)
+            self._tail = bytearray()
+        self.sent_bytes += self.unsent_bytes
+        self.unsent_bytes = 0
+        self._channel.send(parts)
+
+    def hurry(self) -> None:
+        for owed in list(self.owed):
+            if owed.later.hurry:
+                owed.later.hurry()
+
+    def weigh(self) -> None:
+        """Tell the budget what is held. A backlog can grow later, as cold records are read."""
+        backlog_bytes = self._channel.backlog_bytes
+        self._hold(backlog_bytes)
+        if backlog_bytes and not self._reweighing:
+            self._reweighing = True
+            self._tasks.later(_REWEIGH_MS, lambda: self._reweigh(backlog_bytes))
+
+    def close(self) -> None:
+        self._closed = True
+        self.hurry()
+        self.owed.clear()
+        self._budget.release(self._holder)
+
+    def _reweigh(self, earlier_backlog_bytes: int) -> None:
+        self._reweighing = False
+        if self._channel.backlog_bytes == earlier_backlog_bytes:
+            self._hold(earlier_backlog_bytes)
+        else:
+            self.weigh()
+
+    def _hold(self, backlog_bytes: int) -> None:
+        if self._closed:
+            return
+        size_bytes = self.owed_bytes + (self._channel.buffered_bytes() if backlog_bytes else 0)
+        size_bytes = size_bytes if size_bytes > FREE_BYTES else 0
+        if size_bytes != self.share_bytes:
+            self.share_bytes = size_bytes
+            self._budget.hold(self._holder, size_bytes)
+
+
+def encoded_bytes(route: Route, response: object) -> int:
+    return sum(map(len, route.write(response, bytearray(route.header))))
+
+
+def request_weight_bytes(route: Route, request: Any, frame_bytes: int) -> int:
+    """The memory behind a request whose reply must wait."""
+    if route.api is apis.PRODUCE:
+        return sum(
+            len(t.name) + _PARTITION_BYTES * len(t.partition_data) for t in request.topic_data
+        )
+    if route.api is apis.FETCH:
+        return frame_bytes + _PARTITION_BYTES * sum(len(t.partitions) for t in request.topics)
+    return decoded_bytes(frame_bytes)
+
+
+def decoded_bytes(size_bytes: int) -> int:
+    return min(_DECODED_FACTOR * size_bytes, size_bytes + _MAX_DECODED_EXCESS_BYTES)
