@@ -180,6 +180,13 @@ def _groups(parts: "Parts") -> None:
         handler = GroupMembership(parts.groups, parts.authorizer)
         return handler.join, handler.sync, handler.heartbeat, handler.leave
 
+    @serve(apis.CONSUMER_GROUP_HEARTBEAT, apis.CONSUMER_GROUP_DESCRIBE)
+    def consumer_groups() -> Sequence[Handler]:
+        from broker.handlers.consumer_groups import ConsumerGroups
+
+        handler = ConsumerGroups(parts.groups, parts.authorizer)
+        return handler.heartbeat, handler.describe
+
     @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
     def offsets() -> Sequence[Handler]:
         from broker.handlers.group_offsets import GroupOffsets

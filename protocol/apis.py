@@ -93,6 +93,9 @@ DESCRIBE_PRODUCERS = Api(61, "DescribeProducers", 0, 0, "transaction_admin")
 DESCRIBE_TRANSACTIONS = Api(65, "DescribeTransactions", 0, 0, "transaction_admin")
 LIST_TRANSACTIONS = Api(66, "ListTransactions", 1, 0, "transaction_admin")
 ALLOCATE_PRODUCER_IDS = Api(67, "AllocateProducerIds", 0, 0, "producer_ids", between_brokers=True)
+# Version 1 of these two is Kafka 4's, and the only one that librdkafka speaks.
+CONSUMER_GROUP_HEARTBEAT = Api(68, "ConsumerGroupHeartbeat", 1, 0, "consumer_groups")
+CONSUMER_GROUP_DESCRIBE = Api(69, "ConsumerGroupDescribe", 1, 0, "consumer_groups")
 
 ALL = tuple(value for value in list(globals().values()) if isinstance(value, Api))
 

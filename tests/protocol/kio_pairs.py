@@ -32,12 +32,17 @@ class Schema(typing.NamedTuple):
         return f"{self.ours.__name__}-v{self.version}"
 
 
+def newest_in_kio(api):
+    """kio describes Kafka 3.9. Kafka 4 itself checks what is newer, in the tests of groups."""
+    return 0 if api.family == "consumer_groups" else api.max_version
+
+
 def schemas(api):
     """The request and the response of each declared version."""
     first = api.max_version if api.key in BETWEEN_BROKERS else 0
     return [
         Schema(ours, load(api.key, version), version, version >= api.first_flexible)
-        for version in range(first, api.max_version + 1)
+        for version in range(first, newest_in_kio(api) + 1)
         for ours, load in ((api.request, load_request_schema), (api.response, load_response_schema))
     ]
 

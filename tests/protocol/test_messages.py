@@ -34,8 +34,8 @@ def kafka_default(field, our_field):
 
 @pytest.mark.parametrize(**each_api)
 def test_the_table_of_apis_matches_kafkas(api):
-    assert max(schema_name_map[api_key_map[api.key]]) == api.max_version
-    for version in range(api.max_version + 1):
+    assert max(schema_name_map[api_key_map[api.key]]) == kio_pairs.newest_in_kio(api)
+    for version in range(kio_pairs.newest_in_kio(api) + 1):
         theirs = load_request_schema(api.key, version)
         assert theirs.__name__ == api.request.__name__
         assert theirs.__flexible__ == (version >= api.first_flexible)
@@ -70,6 +70,8 @@ def test_a_field_that_a_version_lacks_has_kafkas_default(api):
         }
         for field in dataclasses.fields(ours):
             if field.name in always_sent or (ours, field.name) == (StopTopic, "topic_id"):
+                continue
+            if field.name in ("subscribed_topic_regex", "member_type"):  # Kafka 4's
                 continue
             expected = kafka_default(known[ours][field.name], field)
             if field.name == "error_message":
