@@ -48,8 +48,3 @@ def protocol_of(name: str, mappings: tuple[str, ...]) -> str:
             f"add {name}:PLAINTEXT to listener.security.protocol.map"
         )
     return protocol
-
-
-def check_plaintext(name: str, mappings: tuple[str, ...]) -> None:
-    if (protocol := protocol_of(name, mappings)) != "PLAINTEXT":
-        raise ConfigError(f"The listener {name} uses {protocol}, and klamm has only PLAINTEXT")

@@ -59,11 +59,11 @@ class TlsChannel(SocketChannel):
         return None if self._shaking else self._socket.getpeercert(binary_form=True) or b""
 
     def send(self, parts: Sequence[Sized]) -> None:
-        if not self._shaking:
-            super().send(parts)
-        elif not self._closed:
+        if not self._closed:
             self._queue.extend(parts)
             self.backlog_bytes += sum(map(len, parts))
+            if not self._shaking and not self._awaiting_socket:
+                self._pump()
 
     def resume_reading(self) -> None:
         super().resume_reading()
@@ -134,7 +134,7 @@ class TlsChannel(SocketChannel):
         rest = memoryview(data)
         try:
             while rest:
-                sent = self._socket.send(rest)
+                sent = self._socket.send(rest[:_PIECE_BYTES])  # all of it, or it raises
                 self.backlog_bytes -= sent
                 rest = rest[sent:]
         except _NOT_NOW:
