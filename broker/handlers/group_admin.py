@@ -1,4 +1,7 @@
-"""ListGroups 0-5, DescribeGroups 0-5 and DeleteGroups 0-2."""
+"""ListGroups 0-5, DescribeGroups 0-5 and DeleteGroups 0-2.
+
+DescribeGroups knows classic groups only, and calls a consumer group dead.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,8 +29,6 @@ from protocol.messages.group_admin import (
 
 R = TypeVar("R")
 
-CLASSIC = "classic"
-
 
 class GroupAdmin:
     def __init__(self, coordinator: GroupCoordinator, authorizer: Authorizer) -> None:
@@ -40,9 +41,8 @@ class GroupAdmin:
                 if group := registry.get(group_id):
                     described = _describe(group)
                 else:
-                    described = _memberless(
-                        group_id, State.EMPTY if group_id in registry else "Dead"
-                    )
+                    keeps_offsets = group_id in registry and not registry.either(group_id)
+                    described = _memberless(group_id, State.EMPTY if keeps_offsets else "Dead")
                 if request.include_authorized_operations:
                     described.authorized_operations = self._authorizer.operations(
                         call, Resource.GROUP, group_id
@@ -74,14 +74,16 @@ class GroupAdmin:
         types = {kind.strip().lower() for kind in request.types_filter}
         may_describe = partial(self._authorizer.allows, call, Operation.DESCRIBE)
 
+        def is_wanted(group: ListedGroup) -> bool:
+            has_state = not states or group.group_state.lower() in states
+            return has_state and (not types or group.group_type in types)
+
         def decide(registry: Registry, step: Step) -> ListGroupsResponse:
-            group_ids = registry.group_ids() if not types or CLASSIC in types else []
+            group_ids = registry.group_ids()
             if not may_describe(Resource.CLUSTER):
                 group_ids = [name for name in group_ids if may_describe(Resource.GROUP, name)]
-            groups = (_listed(group_id, registry.get(group_id)) for group_id in group_ids)
-            return ListGroupsResponse(
-                groups=[one for one in groups if not states or one.group_state.lower() in states]
-            )
+            groups = (_listed(group_id, registry) for group_id in group_ids)
+            return ListGroupsResponse(groups=[one for one in groups if is_wanted(one)])
 
         def refusal(code: int) -> ListGroupsResponse:
             moved = code == Code.NOT_COORDINATOR  # the new coordinator lists those groups
@@ -110,12 +112,13 @@ def _merge(parts: list[ListGroupsResponse]) -> ListGroupsResponse:
     )
 
 
-def _listed(group_id: str, group: Group | None) -> ListedGroup:
+def _listed(group_id: str, registry: Registry) -> ListedGroup:
+    group = registry.either(group_id)
     return ListedGroup(
         group_id=group_id,
         protocol_type=group.protocol_type if group else "",
         group_state=group.state if group else State.EMPTY,
-        group_type=CLASSIC,
+        group_type="consumer" if registry.consumer_group(group_id) else "classic",
     )
 
 

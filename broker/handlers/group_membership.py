@@ -2,7 +2,12 @@
 
 While a shard loads, Kafka tells a heartbeat that all is well and a SyncGroup to join again, since
 not every client expects COORDINATOR_LOAD_IN_PROGRESS from those two.
+
+A consumer group serves these requests in a way of its own, whose code is imported when needed.
 """
+
+from functools import partial
+from typing import TYPE_CHECKING
 
 from broker.call import Call, Later
 from broker.coordinators.groups.coordinator import GroupCoordinator
@@ -19,10 +24,15 @@ from protocol.messages.group_membership import (
     JoinGroupResponse,
     LeaveGroupRequest,
     LeaveGroupResponse,
+    LeavingMember,
     LeftMember,
     SyncGroupRequest,
     SyncGroupResponse,
 )
+
+if TYPE_CHECKING:
+    from broker.coordinators.groups.consumer.classic_members import ClassicMembers
+    from broker.coordinators.groups.consumer.group import ConsumerGroup
 
 
 class GroupMembership:
@@ -41,13 +51,21 @@ class GroupMembership:
 
         if code := self._refusal(call, request.group_id):
             return refusal(code)
+        if (group := self._coordinator.consumer_group(request.group_id)) and group.members:
+            guests = self._guests(call, group)
+            return self._coordinator.perform(
+                group.id, lambda _: guests.join(self._application(call, request)), refusal
+            )
         return self._coordinator.submit(request.group_id, decide, refusal)
 
     def sync(
         self, call: Call, request: SyncGroupRequest
     ) -> SyncGroupResponse | Later[SyncGroupResponse]:
         def decide(registry: Registry, step: Step, waiter: Waiter[SyncGroupResponse]) -> None:
-            registry.group_of_member(request.group_id).sync(step, waiter, request)
+            if group := registry.consumer_group(request.group_id):
+                step.reply(waiter, self._guests(call, group).sync(step, request))
+            else:
+                registry.group_of_member(request.group_id).sync(step, waiter, request)
 
         if call.version >= 5 and None in (request.protocol_type, request.protocol_name):
             return _sync_refusal(Code.INCONSISTENT_GROUP_PROTOCOL)
@@ -65,6 +83,9 @@ class GroupMembership:
 
         if code := self._refusal(call, request.group_id):
             return _heartbeat_refusal(code)
+        if group := self._coordinator.consumer_group(request.group_id):
+            script = self._guests(call, group).heartbeat(request)
+            return self._coordinator.perform(group.id, lambda _: script, _heartbeat_refusal)
         return self._coordinator.ask(request.group_id, decide, _heartbeat_refusal)
 
     def leave(
@@ -75,22 +96,36 @@ class GroupMembership:
 
         def decide(registry: Registry, step: Step) -> LeaveGroupResponse:
             group_id = request.group_id
-            if call.version < 3:
-                code = registry.leave(step, group_id, request.member_id, None)
-                return LeaveGroupResponse(error_code=code)
+            is_single = call.version < 3
+            leaving = [LeavingMember(member_id=request.member_id)] if is_single else request.members
+            if group := registry.consumer_group(group_id):
+                codes = self._guests(call, group).leave(step, leaving)
+            else:
+                codes = [
+                    registry.leave(step, group_id, who.member_id, who.group_instance_id)
+                    for who in leaving
+                ]
+            if is_single:
+                return LeaveGroupResponse(error_code=codes[0])
             members = [
                 LeftMember(
                     member_id=who.member_id,
                     group_instance_id=who.group_instance_id,
-                    error_code=registry.leave(step, group_id, who.member_id, who.group_instance_id),
+                    error_code=code,
                 )
-                for who in request.members
+                for who, code in zip(leaving, codes, strict=True)
             ]
             return LeaveGroupResponse(members=members)
 
         if code := self._refusal(call, request.group_id):
             return refusal(code)
         return self._coordinator.ask(request.group_id, decide, refusal)
+
+    def _guests(self, call: Call, group: "ConsumerGroup") -> "ClassicMembers":
+        from broker.coordinators.groups.consumer.classic_members import ClassicMembers
+
+        allows = self._authorizer.allows
+        return ClassicMembers(group, partial(allows, call, Operation.DESCRIBE, Resource.TOPIC))
 
     def _refusal(self, call: Call, group_id: str) -> int:
         denial = self._authorizer.refusal(call, Operation.READ, Resource.GROUP, group_id)

@@ -31,7 +31,6 @@ from protocol.messages.group_offsets import (
     PartitionResult,
     TopicResult,
     WantedGroup,
-    WantedTopic,
 )
 from protocol.settings import MAX_LONG
 
@@ -58,10 +57,7 @@ class GroupOffsets:
             return OffsetCommitResponse(topics=_results(request.topics, errors, code))
 
         def decide(registry: Registry, step: Step) -> OffsetCommitResponse:
-            sender = request.member_id, request.group_instance_id
-            registry.admit_commit(
-                step, request.group_id, *sender, request.generation_id_or_member_epoch
-            )
+            registry.admit_commit(step, request, call.version, known)
             values = {}
             for place, partition in known.items():
                 text = partition.committed_metadata or ""
@@ -85,7 +81,7 @@ class GroupOffsets:
             for group in request.groups:
                 wanted.setdefault(group.group_id, group)
             fetch = partial(self._fetch_group, call, stable=request.require_stable)
-            answers = [fetch(group.group_id, group.topics) for group in wanted.values()]
+            answers = [fetch(group) for group in wanted.values()]
             return Later.gather(answers, lambda groups: OffsetFetchResponse(groups=groups))
 
         def single(groups: list[CommittedGroup]) -> OffsetFetchResponse:
@@ -94,8 +90,8 @@ class GroupOffsets:
                 return _fetch_refusal(request, group.error_code)
             return OffsetFetchResponse(topics=group.topics, error_code=group.error_code)
 
-        answer = self._fetch_group(call, request.group_id, request.topics, request.require_stable)
-        return Later.gather([answer], single)
+        only = WantedGroup(group_id=request.group_id, topics=request.topics)
+        return Later.gather([self._fetch_group(call, only, request.require_stable)], single)
 
     def delete(
         self, call: Call, request: OffsetDeleteRequest
@@ -123,9 +119,8 @@ class GroupOffsets:
     ) -> dict[Place, int]:
         return unusable(call, _places(topics), self._coordinator, self._authorizer)
 
-    def _fetch_group(
-        self, call: Call, group_id: str, wanted: Sequence[WantedTopic] | None, stable: bool
-    ) -> Later[CommittedGroup]:
+    def _fetch_group(self, call: Call, group: WantedGroup, stable: bool) -> Later[CommittedGroup]:
+        group_id, wanted = group.group_id, group.topics
         denial = partial(self._authorizer.refusal, call, Operation.DESCRIBE)
         visible = partial(self._authorizer.allows, call, Operation.DESCRIBE, Resource.TOPIC)
 
@@ -133,6 +128,8 @@ class GroupOffsets:
             return CommittedGroup(group_id=group_id, topics=(), error_code=code)
 
         def decide(registry: Registry, step: Step) -> CommittedGroup:
+            if consumers := registry.consumer_group(group_id):
+                consumers.check_reader(group.member_id, group.member_epoch)
             committed = registry.offsets.of(group_id)
             unstable = registry.offsets.pending(group_id) if stable else {}
             is_stale = partial(self._coordinator.is_stale, group_id)

@@ -1,20 +1,23 @@
 """The group coordinator: a `Registry` on the shards of `__consumer_offsets` that we lead."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from broker.call import Later
 from broker.cluster_view import ClusterView
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.offsets import Commit
-from broker.coordinators.groups.registry import Registry
+from broker.coordinators.groups.registry import Registry, topic_id
+from broker.coordinators.groups.script import Script, perform
 from broker.coordinators.machine import Step, Waiter
-from broker.coordinators.shards import Shards
+from broker.coordinators.shards import Shard, Shards
 from broker.replication.replicas import Replicas
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import OFFSETS_TOPIC
-from protocol.wire import NO_UUID
+
+if TYPE_CHECKING:
+    from broker.coordinators.groups.consumer.group import ConsumerGroup
 
 R = TypeVar("R")
 
@@ -32,7 +35,7 @@ class GroupCoordinator:
         self.shards: Shards[Registry] = Shards(
             host,
             OFFSETS_TOPIC,
-            lambda _: Registry(config, self._topic_id),
+            self._new_registry,
             config.commit_timeout_ms,
             replicas,
             cluster_view,
@@ -61,9 +64,22 @@ class GroupCoordinator:
         """Serve a request that its group may hold."""
         if shard := self.shards.of(group_id):
             return shard.submit(decide, refusal)
-        refused: Later[R] = Later()
-        refused.resolve(refusal(Code.NOT_COORDINATOR))
-        return refused
+        return Later.of(refusal(Code.NOT_COORDINATOR))
+
+    def perform(
+        self,
+        group_id: str,
+        script: Callable[[Registry], Script[R]],
+        refusal: Callable[[int], R],
+    ) -> Later[R]:
+        """Serve a request that takes several decisions."""
+        shard = self.shards.of(group_id)
+        return perform(shard, script, refusal) if shard else Later.of(refusal(Code.NOT_COORDINATOR))
+
+    def consumer_group(self, group_id: str) -> "ConsumerGroup | None":
+        """For choosing how to serve a request. Only a decision may change the group."""
+        shard = self.shards.of(group_id)
+        return shard.machine.consumer_group(group_id) if shard and shard.machine else None
 
     def new_member_id(self, prefix: str) -> str:
         """The prefix and a UUID. Assignors sort by member id, so the prefix groups a client's."""
@@ -76,15 +92,14 @@ class GroupCoordinator:
 
         Such a commit is left if a crash or a change of coordinator came before its tombstone.
         """
-        if commit.topic_id in (None, self._topic_id(topic)):
+        if commit.topic_id in (None, topic_id(self._view, topic)):
             return False
         if (shard := self.shards.of(group_id)) and self.shards.knows_topics(shard):
             return True
         raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)
 
-    def _topic_id(self, topic: str) -> bytes:
-        view = self._view.topics.get(topic)
-        return view.id if view else NO_UUID
+    def _new_registry(self, shard: Shard[Registry]) -> Registry:
+        return Registry(self.config, self._view, lambda: self.shards.knows_topics(shard))
 
     def _forget_topics(self, topics: list[str]) -> None:
         for shard in self.shards.all():

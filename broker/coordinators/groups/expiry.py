@@ -1,25 +1,31 @@
 """When offsets expire, and which groups are worth a look when it is time to check."""
 
 import heapq
+from typing import TYPE_CHECKING
 
 from broker.coordinators.groups.group import Group, State
 from broker.coordinators.groups.offsets import Offsets, Place
 
+if TYPE_CHECKING:
+    from broker.coordinators.groups.consumer.group import ConsumerGroup
+
+_REBALANCING = State.PREPARING, State.COMPLETING
+
 
 def deadlines(
-    group_id: str, group: Group | None, offsets: Offsets, retention_ms: int
+    group_id: str, group: "Group | ConsumerGroup | None", offsets: Offsets, retention_ms: int
 ) -> dict[Place, int]:
     """The wall time at which each offset expires, if the group stays as it is.
 
     Offsets that members may need have none: those of subscribed topics, all of them during a
-    rebalance or if the members are not consumers, and those that a transaction may yet change.
+    classic rebalance or if the members are not consumers, and those that a transaction may change.
     """
     kept_topics: set[str] = set()
     empty_since_ms = -1
-    if group and group.state is State.EMPTY:
+    if group and group.is_empty:
         empty_since_ms = group.state_timestamp
     elif group:
-        subscribed = group.subscribed_topics() if group.state is State.STABLE else None
+        subscribed = None if group.state in _REBALANCING else group.subscribed_topics()
         if subscribed is None:
             return {}
         kept_topics = subscribed

@@ -84,6 +84,16 @@ class Group:
         if len(self.members) > self._config.max_size:
             self._rebalance(step, "it is larger than group.max.size")
 
+    def take_over(self, step: Step, value: records.GroupValue) -> None:
+        """Succeed a consumer group, and let the members' own assignor have its say."""
+        self.restore(step, value)
+        step.write(records.group_key(self.id), records.group_value(value))
+        self._rebalance(step, "only classic members are left")
+
+    @property
+    def is_empty(self) -> bool:
+        return self.state is State.EMPTY
+
     def waiters(self) -> list[Waiter[Any]]:
         return [*self.members.joining.values(), *self.members.syncing.values()]
 

@@ -2,11 +2,15 @@
 
 A group exists while it has offsets, members or a stored generation. One that only keeps offsets,
 as for consumers that assign their own partitions, has no `Group` and counts as empty.
+
+An id belongs to a classic group or to a consumer group, never to both, and keeps its offsets when
+it changes hands. The code of consumer groups is imported when the first one appears.
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from broker.cluster_view import ClusterView
 from broker.coordinators.groups import expiry, records
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.group import CONSUMER, Group, State
@@ -15,34 +19,56 @@ from broker.coordinators.groups.offsets import Commit, Offsets, Place
 from broker.coordinators.machine import Step, Waiter
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_membership import JoinGroupResponse
+from protocol.messages.group_offsets import OffsetCommitRequest
 from protocol.records import Record
+from protocol.wire import NO_UUID
+
+if TYPE_CHECKING:
+    from broker.coordinators.groups.consumer.group import ConsumerGroup
 
 EXPIRY_TIMER = "expiry"
 EXPIRY_SLICE = 500  # groups and offsets looked at in one step
 
 
+def topic_id(view: ClusterView, topic: str) -> bytes:
+    known = view.topics.get(topic)
+    return known.id if known else NO_UUID
+
+
 class Registry:
-    def __init__(self, config: GroupConfig, topic_id: Callable[[str], bytes]) -> None:
+    def __init__(
+        self, config: GroupConfig, view: ClusterView, knows_topics: Callable[[], bool]
+    ) -> None:
+        """Until `knows_topics`, the view may be older than the log."""
         self.offsets = Offsets()
         self._config = config
-        self._topic_id = topic_id
+        self._view = view
+        self._knows_topics = knows_topics
+        self._consumers: dict[str, ConsumerGroup] = {}
         self._stored: dict[str, records.GroupValue] = {}
         self._groups: dict[str, Group] = {}
         self._agenda = expiry.Agenda()
         self._to_check: list[str] = []
 
     def __contains__(self, group_id: str) -> bool:
-        return group_id in self._groups or group_id in self.offsets
+        return group_id in self._groups or group_id in self._consumers or group_id in self.offsets
 
     def group_ids(self) -> list[str]:
-        return list(dict.fromkeys([*self._groups, *self.offsets.group_ids()]))
+        return list(dict.fromkeys([*self._groups, *self._consumers, *self.offsets.group_ids()]))
 
     def get(self, group_id: str) -> Group | None:
         return self._groups.get(group_id)
 
+    def consumer_group(self, group_id: str) -> "ConsumerGroup | None":
+        return self._consumers.get(group_id)
+
+    def either(self, group_id: str) -> "Group | ConsumerGroup | None":
+        return self._groups.get(group_id) or self._consumers.get(group_id)
+
     def apply(self, record: Record, offset: int, producer_id: int) -> None:
         key = records.read_key(record.key)
         if key is None:
+            self._apply_to_consumer_group(record)
             return
         if isinstance(key, records.GroupKey):
             if record.value is None:
@@ -70,6 +96,8 @@ class Registry:
         for group_id, value in self._stored.items():
             group = self._groups[group_id] = Group(group_id, self._config)
             group.restore(step, value)
+        for consumers in self._consumers.values():
+            consumers.start(step)
         step.wake_by(EXPIRY_TIMER, step.monotonic_ms + self._config.retention_check_interval_ms)
 
     def wake(self, step: Step, timer: Any) -> None:
@@ -78,6 +106,10 @@ class Registry:
         elif group := self._groups.get(timer[0]):
             group.wake(step, timer[1])
             self._review(group)
+        elif consumers := self._consumers.get(timer[0]):
+            downgraded = timer[1] is None and self._downgrade(step, consumers)
+            if not downgraded:
+                consumers.wake(step, timer[1])
 
     def waiters(self) -> list[Waiter[Any]]:
         return [waiter for group in self._groups.values() for waiter in group.waiters()]
@@ -95,13 +127,21 @@ class Registry:
         group_id: str,
         application: Application,
     ) -> None:
+        """The id must not belong to a consumer group that has members."""
         if group_id not in self._groups and not application.has_id:
-            self._groups[group_id] = Group(group_id, self._config)
+            self._begin_classic(step, group_id)
         group = self.group_of_member(group_id)
         try:
             group.join(step, waiter, application)
         finally:
             self._review(group)
+
+    def upgrade(self, step: Step, group_id: str) -> None:
+        """Make a consumer group, with the members of the classic one if any. Raises KafkaError."""
+        from broker.coordinators.groups.consumer import migration
+
+        group = self._groups.get(group_id)
+        migration.upgrade(step, group_id, group, self._config, self._view)
 
     def leave(self, step: Step, group_id: str, member_id: str, instance_id: str | None) -> int:
         """Returns the member's error code."""
@@ -114,29 +154,44 @@ class Registry:
         return Code.NONE
 
     def admit_commit(
-        self, step: Step, group_id: str, member_id: str, instance_id: str | None, generation: int
+        self, step: Step, request: OffsetCommitRequest, version: int, places: Iterable[Place]
     ) -> None:
-        """Raise KafkaError unless the sender may commit. A member's commit is a heartbeat too."""
-        group = self._groups.get(group_id)
-        if generation < 0 and (group is None or group.state is State.EMPTY):
+        """Raise KafkaError unless the sender may commit. A classic member's is a heartbeat too."""
+        group_id, generation = request.group_id, request.generation_id_or_member_epoch
+        if generation < 0 and self._is_empty(group_id):
+            return
+        if consumers := self._consumers.get(group_id):
+            consumers.check_writer(request.member_id, generation, places, version >= 9)
             return
         if group_id not in self:
             raise KafkaError(Code.ILLEGAL_GENERATION)
         group = self.group_of_member(group_id)
-        member = group.current(member_id, instance_id, generation)
+        member = group.current(request.member_id, request.group_instance_id, generation)
         if group.state is State.COMPLETING:
             raise KafkaError(Code.REBALANCE_IN_PROGRESS)
         group.touch(step, member)
 
     def admit_transactional_commit(
-        self, group_id: str, member_id: str, instance_id: str | None, generation: int
+        self,
+        group_id: str,
+        member_id: str,
+        instance_id: str | None,
+        generation: int,
+        places: Iterable[Place] = (),
     ) -> None:
         """Likewise for a producer, which need not say for which member it commits."""
-        group = self._groups.get(group_id)
         anonymous = not member_id and instance_id is None
-        if generation < 0 and (anonymous or group is None or group.state is State.EMPTY):
+        if generation < 0 and (anonymous or self._is_empty(group_id)):
             return
-        self.group_of_member(group_id).current(member_id, instance_id, generation)
+        if not (consumers := self._consumers.get(group_id)):
+            self.group_of_member(group_id).current(member_id, instance_id, generation)
+            return
+        try:
+            consumers.check_writer(member_id, generation, places, knows_epochs=True)
+        except KafkaError as error:
+            if error.code == Code.STALE_MEMBER_EPOCH:  # which producers do not know
+                raise KafkaError(Code.ILLEGAL_GENERATION) from None
+            raise
 
     def commit(
         self, step: Step, group_id: str, values: Mapping[Place, records.OffsetValue]
@@ -144,7 +199,7 @@ class Registry:
         step.too_large = Code.INVALID_COMMIT_OFFSET_SIZE
         for (topic, partition), value in values.items():
             key = records.offset_key(group_id, topic, partition)
-            headers = records.offset_headers(self._topic_id(topic))
+            headers = records.offset_headers(topic_id(self._view, topic))
             step.write(key, records.offset_value(value), headers)
 
     def delete_offsets(self, step: Step, group_id: str, places: Iterable[Place]) -> set[str]:
@@ -153,7 +208,7 @@ class Registry:
             raise KafkaError(Code.GROUP_ID_NOT_FOUND)
         wanted = dict.fromkeys(places)
         in_use: set[str] = set()
-        if (group := self._groups.get(group_id)) and group.state is not State.EMPTY:
+        if (group := self.either(group_id)) and not group.is_empty:
             if group.protocol_type != CONSUMER:
                 raise KafkaError(Code.NON_EMPTY_GROUP)
             subscribed = group.subscribed_topics()
@@ -164,9 +219,9 @@ class Registry:
     def delete_group(self, step: Step, group_id: str) -> None:
         if group_id not in self:
             raise KafkaError(Code.GROUP_ID_NOT_FOUND)
+        if not self._is_empty(group_id):
+            raise KafkaError(Code.NON_EMPTY_GROUP)
         if group := self._groups.get(group_id):
-            if group.state is not State.EMPTY:
-                raise KafkaError(Code.NON_EMPTY_GROUP)
             group.pending.clear()
         self._erase(step, group_id, self.offsets.places(group_id))
 
@@ -177,6 +232,46 @@ class Registry:
             places = self.offsets.places(group_id)
             self._erase(step, group_id, {place for place in places if place[0] in deleted})
 
+    def _is_empty(self, group_id: str) -> bool:
+        group = self.either(group_id)
+        return not group or group.is_empty
+
+    def _apply_to_consumer_group(self, record: Record) -> None:
+        from broker.coordinators.groups.consumer import group, records
+
+        if not (entry := records.read(record.key or b"", record.value)):
+            return
+        group_id = entry.group_id
+        if entry.value is None and entry.kind is records.Kind.EPOCH:
+            self._consumers.pop(group_id, None)
+        elif entry.value is not None and group_id not in self._consumers:
+            self._consumers[group_id] = group.ConsumerGroup(
+                group_id, self._config, self._view, self._knows_topics
+            )
+        if consumers := self._consumers.get(group_id):
+            consumers.apply(entry, record.timestamp)
+        self._agenda.note_change(group_id)
+
+    def _downgrade(self, step: Step, consumers: "ConsumerGroup") -> bool:
+        from broker.coordinators.groups.consumer import migration
+
+        if value := migration.downgraded(consumers, step.now_ms):
+            self._begin_classic(step, consumers.id).take_over(step, value)
+        return value is not None
+
+    def _begin_classic(self, step: Step, group_id: str) -> Group:
+        group = self._groups[group_id] = Group(group_id, self._config)
+
+        def retract(step: Step) -> None:
+            self._groups.pop(group_id, None)
+            for waiter in group.waiters():
+                step.refuse(waiter, Code.COORDINATOR_NOT_AVAILABLE)
+
+        if consumers := self._consumers.get(group_id):
+            consumers.dissolve(step)
+            step.if_refused = retract
+        return group
+
     def _erase(self, step: Step, group_id: str, doomed: Container[Place]) -> None:
         """Delete these offsets, and with the last of them a group that has no members."""
         step.atomic = False
@@ -186,10 +281,13 @@ class Registry:
                 step.write(records.offset_key(group_id, *place), None)
             else:
                 offsets_remain = True
-        group = self._groups.get(group_id)
-        if offsets_remain or not group or group.state is not State.EMPTY or group.pending:
+        if offsets_remain or not (group := self.either(group_id)) or not group.is_empty:
             return
-        if group_id in self._stored:
+        if not isinstance(group, Group):
+            group.dissolve(step)
+        elif group.pending:
+            return
+        elif group_id in self._stored:
             step.write(records.group_key(group_id), None)
         else:
             del self._groups[group_id]
@@ -222,7 +320,7 @@ class Registry:
     def _expire(self, step: Step, group_id: str) -> int:
         """Returns how many offsets it looked at."""
         retention_ms = self._config.retention_minutes * 60_000
-        due = expiry.deadlines(group_id, self._groups.get(group_id), self.offsets, retention_ms)
+        due = expiry.deadlines(group_id, self.either(group_id), self.offsets, retention_ms)
         self._erase(step, group_id, {place for place in due if due[place] <= step.now_ms})
         if later := [due_ms for due_ms in due.values() if due_ms > step.now_ms]:
             self._agenda.schedule(group_id, min(later))

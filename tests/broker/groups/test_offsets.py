@@ -222,7 +222,7 @@ def test_every_version_of_a_group_loads(bench, version):
 
 
 def test_unknown_keys_are_skipped_and_damaged_records_are_reported(bench, caplog):
-    store(bench, (b"\0\3new", b"?"), (OFFSET_KEY, b"\0\3cut"), (OFFSET_KEY, OFFSET_VALUES[3]))
+    store(bench, (b"\0\x0bnew", b"?"), (OFFSET_KEY, b"\0\3cut"), (OFFSET_KEY, OFFSET_VALUES[3]))
     bench.reload()
     assert bench.committed() == {("t", 0): 42}
     (message,) = caplog.messages

@@ -1,0 +1,245 @@
+"""Reads a subscription's pattern, in RE2's syntax, into a tree.
+
+Topic names are ASCII, so a set of characters is an integer with a bit for each of the 128. Only
+whether a whole name matches is of interest: captures and greed are read, and then forgotten.
+"""
+
+import re
+import string
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+MAX_LENGTH = 4096
+MAX_DEPTH = 100
+MAX_REPEAT = 1000
+
+
+class PatternError(Exception):
+    """A pattern is malformed or past a limit. The text says how."""
+
+
+class Anchor(NamedTuple):
+    kind: str  # the letter of its escape: A, z, b or B
+
+
+class Series(NamedTuple):
+    parts: "list[Node]"
+
+
+class Choice(NamedTuple):
+    options: "list[Node]"
+
+
+class Repeat(NamedTuple):
+    body: "Node"
+    least: int
+    most: int | None
+
+
+Node: TypeAlias = int | Anchor | Series | Choice | Repeat
+
+
+def _bits(characters: Iterable[str]) -> int:
+    return sum({1 << ord(character) for character in characters})
+
+
+def _span(low: int, high: int) -> int:
+    return (1 << min(high + 1, 128)) - (1 << min(low, 128))
+
+
+_ANY = _span(0, 127)
+_UPPER, _LOWER, _DIGIT = map(_bits, (string.ascii_uppercase, string.ascii_lowercase, string.digits))
+_LETTER = _UPPER | _LOWER
+WORD = _LETTER | _DIGIT | _bits("_")
+
+_PERL = {"d": _DIGIT, "s": _bits("\t\n\f\r "), "w": WORD}
+_POSIX = {
+    "alnum": _LETTER | _DIGIT,
+    "alpha": _LETTER,
+    "ascii": _ANY,
+    "blank": _bits("\t "),
+    "cntrl": _span(0, 31) | 1 << 127,
+    "digit": _DIGIT,
+    "graph": _span(33, 126),
+    "lower": _LOWER,
+    "print": _span(32, 126),
+    "punct": _bits(string.punctuation),
+    "space": _bits(string.whitespace),
+    "upper": _UPPER,
+    "word": WORD,
+    "xdigit": _bits(string.hexdigits),
+}
+_CATEGORIES = "C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps"
+_UNICODE = {"Any": _ANY, "Latin": _LETTER, "Common": _ANY ^ _LETTER} | {
+    name: _bits(c for c in map(chr, range(128)) if unicodedata.category(c).startswith(name))
+    for name in f"{_CATEGORIES} S Sc Sk Sm So Z Zl Zp Zs".split()
+}
+_CONTROLS = dict(zip("afnrtv", b"\a\f\n\r\t\v", strict=True))
+_OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
+_REPETITION = re.compile(r"(?:([*+?])|\{(0|[1-9][0-9]*)(,(0|[1-9][0-9]*)?)?\})\??")
+_GROUP_NAME = re.compile(r"\?P?<\w+>", re.ASCII)
+_FLAGS = re.compile(r"\?([imsU]*)(?:-([imsU]+))?([:)])")
+_ANCHOR = re.compile(r"\\([AzbB])")
+_QUOTED = re.compile(r"\\Q(.*?)(?:\\E|\Z)", re.DOTALL)
+_POSIX_CLASS = re.compile(r"\[:(\^?)(\w*):\]")
+_PERL_CLASS = re.compile(r"\\([dswDSW])")
+_UNICODE_CLASS = re.compile(r"\\([pP])(?:\{(\^?)(\w*)\}|(.))")
+_HEX = re.compile(r"x(?:\{([0-9a-fA-F]{1,6})\}|([0-9a-fA-F]{2}))")
+_OCTAL = re.compile(r"0[0-7]{0,2}|[1-7][0-7]{1,2}")
+_RANGE_DASH = re.compile(r"-(?=[^\]])")
+
+
+def parse(text: str) -> Node:
+    """Raises PatternError."""
+    if len(text) > MAX_LENGTH:
+        raise PatternError(f"it is longer than {MAX_LENGTH} characters")
+    return _Parser(text).whole()
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._at = 0
+        self._ignores_case = False
+
+    def whole(self) -> Node:
+        tree = self._choice(0)
+        if self._at < len(self._text):
+            raise PatternError("unexpected )")
+        return tree
+
+    def _choice(self, depth: int) -> Node:
+        if depth > MAX_DEPTH:
+            raise PatternError(f"its groups nest more than {MAX_DEPTH} deep")
+        options = [self._series(depth)]
+        while self._skip("|"):
+            options.append(self._series(depth))
+        return Choice(options) if len(options) > 1 else options[0]
+
+    def _series(self, depth: int) -> Node:
+        parts: list[Node] = []
+        may_repeat = False
+        while self._text[self._at : self._at + 1] not in ("", "|", ")"):
+            if not (found := self._take(_REPETITION)):
+                atoms = self._atoms(depth)
+                parts += atoms
+                may_repeat = bool(atoms)
+            elif may_repeat:
+                parts[-1], may_repeat = _repeat(parts[-1], found), False
+            else:
+                raise PatternError(f"{found[0]} follows nothing that can be repeated")
+        return Series(parts)
+
+    def _atoms(self, depth: int) -> list[Node]:
+        """One, except for quoted text and for a change of flags."""
+        if self._skip("("):
+            return self._group(depth)
+        if self._skip("["):
+            return [self._bracket()]
+        if self._skip("."):
+            return [_ANY]
+        # A name is one line, so the flags m and s change nothing.
+        if self._skip("^"):
+            return [Anchor("A")]
+        if self._skip("$"):
+            return [Anchor("z")]
+        if found := self._take(_ANCHOR):
+            return [Anchor(found[1])]
+        if found := self._take(_QUOTED):
+            return [self._cased(_span(code, code)) for code in map(ord, found[1])]
+        if (named := self._named_class()) is not None:
+            return [named]
+        code = self._character()
+        return [self._cased(_span(code, code))]
+
+    def _group(self, depth: int) -> list[Node]:
+        outside = self._ignores_case
+        if found := self._take(_FLAGS):
+            self._ignores_case = (outside or "i" in found[1]) and "i" not in (found[2] or "")
+            if found[3] == ")":
+                return []
+        elif not self._take(_GROUP_NAME) and self._skip("?"):
+            raise PatternError(f"({self._text[self._at - 1 : self._at + 2]} is not RE2's syntax")
+        body = self._choice(depth + 1)
+        if not self._skip(")"):
+            raise PatternError("missing closing )")
+        self._ignores_case = outside
+        return [body]
+
+    def _bracket(self) -> int:
+        negated = self._skip("^")
+        members = self._bracket_item()  # which may be a ]
+        while not self._skip("]"):
+            members |= self._bracket_item()
+        return members ^ _ANY if negated else members
+
+    def _bracket_item(self) -> int:
+        if self._at == len(self._text):
+            raise PatternError("missing closing ]")
+        if found := self._take(_POSIX_CLASS):
+            return self._class(_POSIX, found[2], negated=bool(found[1]))
+        if (named := self._named_class()) is not None:
+            return named
+        low = self._character()
+        high = self._character() if self._take(_RANGE_DASH) else low
+        if high < low:
+            raise PatternError("a range of characters runs backwards")
+        return self._cased(_span(low, high))
+
+    def _named_class(self) -> int | None:
+        if found := self._take(_PERL_CLASS):
+            return self._class(_PERL, found[1].lower(), negated=found[1].isupper())
+        if found := self._take(_UNICODE_CLASS):
+            negated = (found[1] == "P") != bool(found[2])
+            return self._class(_UNICODE, found[3] or found[4] or "", negated=negated)
+        return None
+
+    def _class(self, known: dict[str, int], name: str, *, negated: bool) -> int:
+        if name not in known:
+            raise PatternError(f"the character class {name!r} is not supported")
+        members = self._cased(known[name])
+        return members ^ _ANY if negated else members
+
+    def _character(self) -> int:
+        escaped = self._skip("\\")
+        if escaped and (found := self._take(_HEX)):
+            return int(found[1] or found[2], 16)
+        if escaped and (found := self._take(_OCTAL)):
+            return int(found[0], 8)
+        if self._at == len(self._text):
+            raise PatternError("it ends with a backslash")
+        character = self._text[self._at]
+        self._at += 1
+        if not (escaped and character.isascii() and character.isalnum()):
+            return ord(character)
+        if character not in _CONTROLS:
+            raise PatternError(f"invalid escape sequence \\{character}")
+        return _CONTROLS[character]
+
+    def _cased(self, members: int) -> int:
+        if self._ignores_case:
+            return members | (members & _UPPER) << 32 | (members & _LOWER) >> 32
+        return members
+
+    def _skip(self, character: str) -> bool:
+        found = self._text.startswith(character, self._at)
+        self._at += found
+        return found
+
+    def _take(self, token: re.Pattern[str]) -> re.Match[str] | None:
+        if found := token.match(self._text, self._at):
+            self._at = found.end()
+        return found
+
+
+def _repeat(body: Node, operator: re.Match[str]) -> Repeat:
+    sign, first, comma, second = operator.groups()
+    if sign:
+        return Repeat(body, *_OPERATORS[sign])
+    least = int(first)
+    most = int(second) if second else None if comma else least
+    if not least <= (least if most is None else most) <= MAX_REPEAT:
+        raise PatternError(f"a repeat count runs backwards or past {MAX_REPEAT}")
+    return Repeat(body, least, most)
