@@ -2,11 +2,15 @@
 
 A fetch reads its partitions once. If that is not enough it waits, and reads again only those
 that have news. What it reads are file regions: no record passes through Python.
+
+With a replica selector, a consumer may be sent on to a follower, and followers serve consumers.
 """
 
+import asyncio
 import logging
 from collections.abc import Iterable
 
+from broker import follower_reads
 from broker.call import Answer, Call, Later
 from broker.cluster_view import ClusterView
 from broker.replication.partition import Partition
@@ -35,7 +39,9 @@ class Fetch:
         throttle: Throttle,
         max_bytes: int,
         authorizer: Authorizer,
+        followers_serve: bool = False,
     ) -> None:
+        self.followers_serve = followers_serve
         self.authorizer = authorizer
         self.tasks = tasks
         self.replicas = replicas
@@ -43,6 +49,7 @@ class Fetch:
         self.throttle = throttle
         self.max_bytes = max_bytes
         self._sessions = sessions
+        self._converting = asyncio.Semaphore(2)  # old formats, which are held in memory
         authorizer.on_change.append(self._look_again)
 
     def handle(self, call: Call, request: FetchRequest) -> Answer[FetchResponse]:
@@ -51,7 +58,8 @@ class Fetch:
         from broker.handlers import old_fetch
 
         old_fetch.limit(request)
-        return old_fetch.convert(call, self._start(call, request), request, self.replicas)
+        answer = self._start(call, request)
+        return old_fetch.convert(call, answer, request, self.replicas, self._converting)
 
     def _start(self, call: Call, request: FetchRequest) -> FetchResponse | Later[FetchResponse]:
         replica = request.replica_state.replica_id if request.replica_state else request.replica_id
@@ -92,6 +100,7 @@ class _Fetching:
         self._bytes = 0
         self._urgent = request.max_wait_ms <= 0
         self._warming = 0
+        self._any_replica = parts.followers_serve and replica < 0 and call.version >= 11
 
     def start(self) -> FetchResponse | Later[FetchResponse]:
         session = self._session
@@ -142,15 +151,19 @@ class _Fetching:
     def _read(self, entry: Entry, first: bool) -> FetchedPartition:
         name, topic_id, index = entry.key
         wanted, offset = entry.wanted, entry.wanted.fetch_offset
+        parts, epoch = self._parts, wanted.current_leader_epoch
         if self._version >= 13:
-            name = self._parts.view.names.get(topic_id, "")
-        if self._parts.authorizer.enabled and self._is_denied(name):
+            name = parts.view.names.get(topic_id, "")
+        if parts.authorizer.enabled and self._is_denied(name):
             entry.unwatch()
             raise KafkaError(Code.TOPIC_AUTHORIZATION_FAILED)
         if not name and self._version >= 13:
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)
         try:
-            partition = self._parts.replicas.leader(name, index, wanted.current_leader_epoch)
+            if self._any_replica:
+                partition = follower_reads.readable(parts.replicas, parts.view, name, index, epoch)
+            else:
+                partition = parts.replicas.leader(name, index, epoch)
         except KafkaError:
             entry.unwatch()
             raise
@@ -173,7 +186,7 @@ class _Fetching:
             aborted_transactions=None,
             records=_NO_RECORDS,
         )
-        if diverging:
+        if diverging or (self._any_replica and self._redirect(partition, offset, result)):
             self._unfinished[entry] = None
             self._urgent = True
         elif self._replica >= 0:
@@ -195,6 +208,13 @@ class _Fetching:
             refusal(self._call, Operation.READ, Resource.TOPIC, topic)
         )
 
+    def _redirect(self, partition: Partition, offset: int, result: FetchedPartition) -> bool:
+        if partition.is_leader and (rack := self._request.rack_id):
+            result.preferred_read_replica = follower_reads.preferred_replica(
+                partition, offset, rack, self._parts.view, self._call
+            )
+        return result.preferred_read_replica >= 0
+
     def _serve_follower(self, entry: Entry, partition: Partition, first: bool) -> None:
         wanted, state = entry.wanted, self._request.replica_state
         if not (follower := partition.isr.followers.get(self._replica)):
@@ -208,6 +228,9 @@ class _Fetching:
             self._unfinished[entry] = None  # each of its fetches is a chance to join
         if entry.sent and entry.sent[2] < partition.log.start_offset:
             self._urgent = True  # a DeleteRecords waits for the follower to hear of it
+        if self._parts.followers_serve and self._session.id:
+            # Its consumers wait for the high watermark.
+            self._urgent |= not entry.sent or entry.sent[0] < partition.log.high_watermark
 
     def _read_for_follower(
         self, entry: Entry, partition: Partition, result: FetchedPartition
@@ -298,6 +321,7 @@ class _Fetching:
                 or result.error_code
                 or result.diverging_epoch
                 or offsets != entry.sent
+                or result.preferred_read_replica >= 0
             ):
                 entry.sent = offsets
                 news.append((entry, result))
