@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.transactions.config import TransactionConfig
+from broker.follower_reads import FollowerReadConfig
 from broker.listeners import (
     EVERYWHERE,
     Listener,
@@ -204,6 +205,7 @@ class BrokerConfig(Settings):
         self.groups = GroupConfig(values)
         self.transactions = TransactionConfig(values)
         self.acls = AclConfig(values)
+        self.follower_reads = FollowerReadConfig(values)
         others = self.storage, self.controller, self.groups, self.transactions, self.acls
         self.tls = TlsConfig(values)
         self.login = LoginConfig(values)
@@ -211,6 +213,7 @@ class BrokerConfig(Settings):
         self.limits = LimitConfig(values, self.max_request_bytes)
         self.sections: tuple[Settings, ...] = (
             self,
+            self.follower_reads,
             *others,
             self.limits,
             self.tls,

@@ -56,6 +56,7 @@ def _records(parts: "Parts") -> None:
             throttle,
             config.fetch_max_bytes,
             parts.authorizer,
+            followers_serve=config.follower_reads.selector is not None,
         )
         return [handler.handle]
 

@@ -11,6 +11,7 @@ FIRST_HEADING = "## Broker properties\n"
 
 _TITLES = {
     "BrokerConfig": "Identity, network, replication and internal topics",
+    "FollowerReadConfig": "Reading from followers",
     "StorageConfig": "Storage",
     "ControllerConfig": "Topics and leadership",
     "GroupConfig": "Groups",
