@@ -65,6 +65,14 @@ class Transactions:
                 for topic, indexes in by_topic(new)
             ],
         )
+        request.transactions = [
+            messages.AddTransaction(
+                transactional_id=self.id,
+                producer_id=self.producer_id,
+                producer_epoch=self.epoch,
+                topics=request.v3_and_below_topics,
+            )
+        ]
         self._is_open = True
         await self._coordinator.call(request, _added_codes)
         self.partitions.update(new)
@@ -109,5 +117,7 @@ class Transactions:
 
 
 def _added_codes(response: messages.AddPartitionsToTxnResponse) -> Iterator[int]:
-    for topic in response.results_by_topic_v3_and_below:
+    yield response.error_code
+    newer = (topic for each in response.results_by_transaction for topic in each.topic_results)
+    for topic in (*response.results_by_topic_v3_and_below, *newer):
         yield from (result.partition_error_code for result in topic.results_by_partition)
