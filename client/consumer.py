@@ -4,20 +4,19 @@ Nothing is fetched ahead of `poll`, so memory is bounded by one response for eac
 """
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from client.cluster import Cluster, check, is_passing
-from protocol.batch import batches, crc_matches
-from protocol.errors import Code, KafkaError, WireError
+from client.fetched import fetch_request, results, stored_batches
+from protocol.errors import Code, KafkaError
 from protocol.messages import fetch, log_offsets
 from protocol.messages.log_offsets import EARLIEST
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 from protocol.records import Record, read_records
 
 _WAIT_MS = 500
 _PARTITION_BYTES = 1 << 20
-_RESPONSE_BYTES = 16 << 20
 
 Polled = dict[TopicPartition, list[Record]]
 
@@ -115,27 +114,14 @@ class Consumer:
                 found = await list_offset(cluster, name, position, self._read_committed)
                 self.positions[name] = found.offset
         cluster.host.random.shuffle(names)  # whoever comes first may use up the response
-        wanted = by_topic((name.topic, self._wanted(name)) for name in names)
-        by_id = {cluster.topics[topic].topic_id: topic for topic, _ in wanted}
-        request = fetch.FetchRequest(
-            max_wait_ms=_WAIT_MS,
-            min_bytes=1,
-            max_bytes=_RESPONSE_BYTES,
-            isolation_level=self._read_committed,
-            topics=[
-                fetch.FetchTopic(topic=t, topic_id=cluster.topics[t].topic_id, partitions=items)
-                for t, items in wanted
-            ],
-        )
-        response = await cluster.call(leader, request, _WAIT_MS)
-        errors = [KafkaError(response.error_code)] if response.error_code else []
-        for topic in response.responses:
-            for result in topic.partitions:
-                name = TopicPartition(topic.topic or by_id[topic.topic_id], result.partition_index)
-                try:
-                    self._take(name, result)
-                except KafkaError as error:
-                    errors.append(KafkaError(error.code, f"Cannot read {name}: {error}"))
+        wanted = (((n.topic, cluster.topics[n.topic].topic_id), self._wanted(n)) for n in names)
+        request = fetch_request(wanted, self._read_committed, _WAIT_MS)
+        errors = []
+        for name, result in results(request, await cluster.call(leader, request, _WAIT_MS)):
+            try:
+                self._take(name, result)
+            except KafkaError as error:
+                errors.append(KafkaError(error.code, f"Cannot read {name}: {error}"))
         if errors:
             raise min(errors, key=is_passing)
 
@@ -154,25 +140,9 @@ class Consumer:
         check(result.error_code)
         start = position = self.positions[name]
         records: list[Record] = []
-        for end_offset, visible in _visible(result):
-            records += (record for record in visible if record.offset >= start)
-            position = max(position, end_offset)
+        for header, batch, visible in stored_batches(result):
+            if visible:
+                records += (record for record in read_records(batch) if record.offset >= start)
+            position = max(position, header.last_offset + 1)
         if position > start:
             self._fetched[name] = records, position
-
-
-def _visible(result: fetch.FetchedPartition) -> Iterator[tuple[int, Iterator[Record]]]:
-    """Each batch's end offset, and its records unless they are markers or were aborted."""
-    if not isinstance(result.records, memoryview):
-        return
-    ahead = sorted(result.aborted_transactions or (), key=lambda abort: -abort.first_offset)
-    aborting: set[int] = set()
-    for header, batch in batches(result.records):
-        if not crc_matches(batch):
-            raise WireError(f"The batch at offset {header.base_offset} is damaged")
-        while ahead and ahead[-1].first_offset <= header.last_offset:
-            aborting.add(ahead.pop().producer_id)
-        if header.is_control:
-            aborting.discard(header.producer_id)
-        hidden = header.is_control or (header.is_transactional and header.producer_id in aborting)
-        yield header.last_offset + 1, iter(()) if hidden else read_records(batch)

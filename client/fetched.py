@@ -1,0 +1,78 @@
+"""A consumer's Fetch: the request, and the batches in its response that a reader may see."""
+
+from collections.abc import Iterable, Iterator
+
+from client.cluster import check
+from protocol.batch import (
+    MAGIC,
+    MAGIC_POSITION,
+    PREFIX_BYTES,
+    Header,
+    batches,
+    crc_matches,
+    read_header,
+)
+from protocol.errors import WireError
+from protocol.messages import fetch
+from protocol.names import TopicPartition, by_topic
+
+_RESPONSE_BYTES = 16 << 20
+
+
+def fetch_request(
+    wanted: Iterable[tuple[tuple[str, bytes], fetch.FetchPartition]],
+    read_committed: bool,
+    wait_ms: int,
+) -> fetch.FetchRequest:
+    """Each partition comes with its topic's name and id."""
+    return fetch.FetchRequest(
+        max_wait_ms=wait_ms,
+        min_bytes=1,
+        max_bytes=_RESPONSE_BYTES,
+        isolation_level=read_committed,
+        topics=[
+            fetch.FetchTopic(topic=topic, topic_id=topic_id, partitions=items)
+            for (topic, topic_id), items in by_topic(wanted)
+        ],
+    )
+
+
+def results(
+    request: fetch.FetchRequest, response: fetch.FetchResponse
+) -> Iterator[tuple[TopicPartition, fetch.FetchedPartition]]:
+    check(response.error_code)
+    by_id = {topic.topic_id: topic.topic for topic in request.topics}
+    for topic in response.responses:
+        name = topic.topic or by_id[topic.topic_id]
+        yield from ((TopicPartition(name, each.partition_index), each) for each in topic.partitions)
+
+
+def stored_batches(result: fetch.FetchedPartition) -> Iterator[tuple[Header, memoryview, bool]]:
+    """Each whole batch, and whether it is visible: no marker, and not aborted. Raises WireError."""
+    if not isinstance(result.records, memoryview):
+        return
+    ahead = sorted(result.aborted_transactions or (), key=lambda abort: -abort.first_offset)
+    aborting: set[int] = set()
+    for header, batch in _in_any_format(result.records):
+        if not crc_matches(batch):
+            raise WireError(f"The batch at offset {header.base_offset} is damaged")
+        while ahead and ahead[-1].first_offset <= header.last_offset:
+            aborting.add(ahead.pop().producer_id)
+        if header.is_control:
+            aborting.discard(header.producer_id)
+        hidden = header.is_control or (header.is_transactional and header.producer_id in aborting)
+        yield header, batch, not hidden
+
+
+def _in_any_format(data: memoryview) -> Iterator[tuple[Header, memoryview]]:
+    """Apache Kafka serves what it stored before 0.11 as it is. A log's format only goes up."""
+    while len(data) > MAGIC_POSITION and data[MAGIC_POSITION] < MAGIC:
+        from protocol.legacy import stored_to_batch
+
+        size_bytes = PREFIX_BYTES + int.from_bytes(data[PREFIX_BYTES - 4 : PREFIX_BYTES])
+        if size_bytes > len(data):
+            return
+        batch = memoryview(stored_to_batch(data[:size_bytes]))
+        yield read_header(batch), batch
+        data = data[size_bytes:]
+    yield from batches(data)

@@ -1,0 +1,262 @@
+"""MirrorMaker 2's properties file: some clusters, and the flows between them.
+
+A flow's setting is given for all flows (`topics`) or for one (`A->B.topics`). A client's is given
+for all clusters, for one (`A.security.protocol`), or for one role there (`A.consumer.client.id`).
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import permutations
+
+from client.config import is_known
+from protocol.properties import ConfigError
+from protocol.settings import (
+    Kind,
+    Setting,
+    Settings,
+    boolean,
+    choice,
+    integer,
+    items,
+    one_of,
+    split,
+    suggestion,
+)
+
+MAX_CLUSTERS = 32
+ROLES = ("consumer", "producer", "admin")
+
+_NAME = re.compile(r"[A-Za-z0-9._-]+")
+_POLICIES = ("DefaultReplicationPolicy", "IdentityReplicationPolicy")
+_OLD_NAMES = {
+    "topics.blacklist": "topics.exclude",
+    "groups.blacklist": "groups.exclude",
+    "config.properties.blacklist": "config.properties.exclude",
+    "auto.offset.reset": "consumer.auto.offset.reset",
+}
+_LOCAL_SETTINGS = (
+    r"(leader|follower)\.replication\.throttled\.replicas",
+    r"message\.timestamp\..*",
+    r"unclean\.leader\.election\.enable",
+    r"min\.insync\.replicas",
+)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"expected regular expressions, like orders-.* ({error})") from None
+
+
+def _patterns(name: str, doc: str, *default: str) -> Setting[tuple[re.Pattern[str], ...]]:
+    return items(name, tuple(map(_pattern, default)), doc, _pattern)
+
+
+def _policy(text: str) -> str:
+    return one_of(text.removeprefix("org.apache.kafka.connect.mirror."), _POLICIES)
+
+
+def _separator(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError("expected characters that a topic's name may have")
+    return text
+
+
+def _replicas(name: str, doc: str) -> Setting[int | None]:
+    number = integer(name, 1, doc, least=-1, most=32_767)
+
+    def convert(text: str) -> int:
+        if not (count := number.convert(text)):
+            raise ValueError("expected a number of replicas, or -1 for the brokers' default")
+        return count
+
+    return Setting(name, Kind.SHORT, None, doc, convert)
+
+
+def _interval(name: str, default: int) -> Setting[int]:
+    doc = "How often; a negative number means never."
+    return integer(f"{name}.interval.seconds", default, doc, least=-(1 << 31))
+
+
+class FlowSettings(Settings):
+    enabled = boolean("enabled", False, "Whether the flow copies anything.")
+    topics = _patterns("topics", "The topics to copy.", ".*")
+    topics_exclude = _patterns(
+        "topics.exclude", "The topics to leave out.", r".*[\-\.]internal", r".*\.replica", "__.*"
+    )
+    groups = _patterns("groups", "The groups whose offsets are translated.", ".*")
+    groups_exclude = _patterns(
+        "groups.exclude", "The groups to leave out.", "console-consumer-.*", "connect-.*", "__.*"
+    )
+    settings_exclude = _patterns(
+        "config.properties.exclude", "The topic settings that are not copied.", *_LOCAL_SETTINGS
+    )
+    policy = Setting(
+        "replication.policy.class", Kind.CLASS, _POLICIES[0], "How copies are named.", _policy
+    )
+    separator = Setting(
+        "replication.policy.separator", Kind.STRING, ".", "What follows the alias.", _separator
+    )
+    reset = choice(
+        "consumer.auto.offset.reset", "earliest", "Where a copy starts.", ("earliest", "latest")
+    )
+    replicas = _replicas("replication.factor", "Of the copies.")
+    map_replicas = _replicas("offset.storage.replication.factor", "Of the offset map.")
+    heartbeat_replicas = _replicas("heartbeats.topic.replication.factor", "Of the heartbeats.")
+    checkpoint_replicas = _replicas("checkpoints.topic.replication.factor", "Of the checkpoints.")
+    commit_interval_ms = integer(
+        "offset.flush.interval.ms", 100, "The least time between two commits."
+    )
+    max_runs = integer(
+        "offset.map.max.runs", 4_000_000, "How much history a partition's map keeps.", least=1
+    )
+    refresh_topics = boolean("refresh.topics.enabled", True, "Whether new topics are picked up.")
+    refresh_topics_s = _interval("refresh.topics", 10)
+    refresh_groups = boolean("refresh.groups.enabled", True, "Whether new groups are picked up.")
+    refresh_groups_s = _interval("refresh.groups", 5)
+    sync_settings = boolean("sync.topic.configs.enabled", True, "Whether copies follow changes.")
+    sync_settings_s = _interval("sync.topic.configs", 60)
+    sync_offsets = boolean("sync.group.offsets.enabled", True, "Whether groups get their offsets.")
+    sync_offsets_s = _interval("sync.group.offsets", 5)
+    heartbeats = boolean("emit.heartbeats.enabled", True, "Whether heartbeats are written.")
+    heartbeats_s = _interval("emit.heartbeats", 1)
+    checkpoints = boolean("emit.checkpoints.enabled", True, "Whether checkpoints are written.")
+    checkpoints_s = _interval("emit.checkpoints", 60)
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        super().__init__(given)
+        self.keeps_names = self.policy == _POLICIES[1]
+
+
+def period_ms(enabled: bool, seconds: int) -> int | None:
+    """None for never. 0 seconds means as often as is sensible."""
+    return max(100, seconds * 1000) if enabled and seconds >= 0 else None
+
+
+def matches(patterns: Collection[re.Pattern[str]], name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in patterns)
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    source: str
+    target: str
+    settings: FlowSettings
+
+    def __str__(self) -> str:
+        return f"{self.source}->{self.target}"
+
+
+@dataclass
+class MirrorConfig:
+    """`flows` has every ordered pair of clusters, since a disabled one still has heartbeats."""
+
+    aliases: list[str]
+    flows: list[Flow] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _clients: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+
+    def client(self, alias: str, role: str) -> dict[str, str]:
+        """The properties of a consumer, producer or admin on one cluster."""
+        layers = ("", ""), (alias, ""), ("", role), (alias, role)
+        return {k: v for layer in layers for k, v in self._clients.get(layer, {}).items()}
+
+    def take_client_key(self, alias: str, name: str, value: str) -> bool:
+        role, _, rest = name.partition(".")
+        role, name = (role, rest) if role in ROLES else ("", name)
+        # A security setting is never ignored: open_cluster refuses one that it does not know.
+        taken = is_known(name) or name.startswith(("ssl.", "sasl."))
+        if taken:
+            self._clients.setdefault((alias, role), {})[name] = value
+        return taken
+
+
+def read_config(given: Mapping[str, str]) -> MirrorConfig:
+    """`given` has its names in lower case. Raises ConfigError."""
+    config = MirrorConfig(_aliases(given.get("clusters", "")))
+    pairs = list(permutations(config.aliases, 2))
+    scopes: dict[str, dict[str, str]] = {"": {}}
+    scopes.update((f"{source}->{target}", {}) for source, target in pairs)
+    prefixes = sorted([*scopes, *config.aliases][1:], key=len, reverse=True)
+    for key, value in given.items():
+        scope = next((p for p in prefixes if f"{key}.".startswith(f"{p.lower()}.")), "")
+        name = key[len(scope) + 1 :] if scope else key
+        shown = scope + key[len(scope) :]
+        _check_shape(shown, name, value, config.aliases)
+        name = _OLD_NAMES.get(name, name)
+        if (setting := FlowSettings.declared.get(name)) and (
+            places := _places(scope, name, pairs, scopes)
+        ):
+            replace(setting, name=shown).parse(value)
+            for place in places:
+                scopes[place][name] = value
+        elif "->" in scope or not config.take_client_key(scope, name, value):
+            config.warnings += _warning(shown, name, value)
+    for source, target in pairs:
+        settings = FlowSettings({**scopes[""], **scopes[f"{source}->{target}"]})
+        config.flows.append(Flow(source, target, settings))
+    _check(config)
+    return config
+
+
+def _aliases(text: str) -> list[str]:
+    aliases = split(text)
+    if not 2 <= len(aliases) <= MAX_CLUSTERS:
+        raise ConfigError(f"clusters must name 2 to {MAX_CLUSTERS} clusters, like: clusters = A, B")
+    for alias in aliases:
+        if not _NAME.fullmatch(alias):
+            raise ConfigError(
+                f"Invalid alias {alias!r} in clusters: expected letters, digits, '.', '_' and '-', "
+                "with commas between aliases"
+            )
+    if len({alias.lower() for alias in aliases}) < len(aliases):
+        raise ConfigError("clusters has one alias twice")
+    return aliases
+
+
+def _check_shape(key: str, name: str, value: str, aliases: list[str]) -> None:
+    if (not name and value.startswith("->")) or key.endswith("->"):
+        raise ConfigError(
+            f"A line that starts with {key} has spaces in its name; write it like A->B.enabled = true"
+        )
+    if "->" in name:
+        raise ConfigError(f"{key} names no flow between two of the clusters {', '.join(aliases)}")
+
+
+def _places(
+    scope: str, name: str, pairs: list[tuple[str, str]], scopes: Collection[str]
+) -> list[str]:
+    """The scopes that a flow's setting goes to. Two of them may be given by cluster."""
+    if scope in scopes:
+        return [scope]
+    side = {"consumer.auto.offset.reset": 0, "offset.storage.replication.factor": 1}.get(name)
+    return ["->".join(pair) for pair in pairs if side is not None and pair[side] == scope]
+
+
+def _warning(key: str, name: str, value: str) -> list[str]:
+    if key == "clusters" or (name == "sync.topic.acls.enabled" and value.lower() == "false"):
+        return []
+    if name.startswith("sync.topic.acls."):
+        return [f"{key} has no effect: ACLs are not copied."]
+    if name in FlowSettings.declared:
+        return [f"{key} has no effect. Set it for all flows, or for one, like A->B.{name}."]
+    if is_known(name):
+        return [f"{key} has no effect. Set it for a cluster, like A.{name}."]
+    return [f"{key} has no effect.{suggestion(name, FlowSettings.declared)}"]
+
+
+def _check(config: MirrorConfig) -> None:
+    for alias in config.aliases:
+        if not all(config.client(alias, role).get("bootstrap.servers") for role in ROLES):
+            raise ConfigError(f"{alias}.bootstrap.servers is not set; give it a broker's host:port")
+    enabled = [flow for flow in config.flows if flow.settings.enabled]
+    if not enabled:
+        raise ConfigError(f"No flow is enabled; add a line like {config.flows[0]}.enabled = true")
+    for flow in enabled:
+        if flow.settings.separator in flow.source:
+            raise ConfigError(
+                f"The alias {flow.source!r} in clusters holds replication.policy.separator "
+                f"({flow.settings.separator!r}), so its copies could not be told from originals"
+            )

@@ -1,0 +1,25 @@
+"""Heartbeats and checkpoints, as MirrorMaker 2's clients read them."""
+
+import struct
+
+from client.admin import Committed
+from client.producer import Outgoing
+from protocol.names import TopicPartition
+
+_VERSION = 0
+
+
+def heartbeat(source: str, target: str, now_ms: int) -> Outgoing:
+    key = _string(source) + _string(target)
+    return Outgoing(struct.pack(">hq", _VERSION, now_ms), key, partition=0, timestamp_ms=now_ms)
+
+
+def checkpoint(group: str, copy: TopicPartition, upstream: Committed, downstream: int) -> Outgoing:
+    key = _string(group) + _string(copy.topic) + struct.pack(">i", copy.partition)
+    offsets = struct.pack(">hqq", _VERSION, upstream.offset, downstream)
+    return Outgoing(offsets + _string(upstream.metadata), key, partition=0)
+
+
+def _string(text: str) -> bytes:
+    data = text.encode()
+    return len(data).to_bytes(2) + data

@@ -1,0 +1,197 @@
+"""Carries groups' offsets over to the target, as commits and as checkpoints.
+
+An offset translates to the place of the first record that the group has not read. If that record
+has not been copied yet, it translates to the end of the copy, and moves on as the copy grows.
+Offsets are remembered, so that this goes on when the source no longer answers.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+
+from client.admin import Admin, Committed
+from client.producer import Producer
+from connect.mirror import formats
+from connect.mirror.config import Flow, matches, period_ms
+from connect.mirror.naming import checkpoints_topic
+from connect.mirror.offset_map import PAGE_RUNS
+from connect.mirror.store import Store
+from connect.mirror.topics import Topics, ensure, same_topic
+from connect.mirror.trouble import Trouble, explain
+from host import Clock
+from protocol.errors import Code, KafkaError
+from protocol.messages.log_offsets import EARLIEST
+from protocol.names import TopicPartition
+
+_AT_ONCE = 16
+_HAS_MEMBERS = (Code.UNKNOWN_MEMBER_ID, Code.ILLEGAL_GENERATION, Code.REBALANCE_IN_PROGRESS)
+
+_Translated = dict[TopicPartition, tuple[Committed, int]]  # by copy: upstream and downstream
+
+
+class Groups:
+    def __init__(
+        self,
+        flow: Flow,
+        source: Admin,
+        target: Admin,
+        producer: Producer,
+        topics: Topics,
+        store: Store,
+        clock: Clock,
+    ) -> None:
+        settings = flow.settings
+        self._flow = flow
+        self._source = source
+        self._target = target
+        self._producer = producer
+        self._topics = topics
+        self._store = store
+        self._clock = clock
+        self._refresh_ms = period_ms(settings.refresh_groups, settings.refresh_groups_s)
+        self._sync_ms = period_ms(settings.sync_offsets, settings.sync_offsets_s)
+        self._checkpoint_ms = period_ms(settings.checkpoints, settings.checkpoints_s)
+        self._upstream: dict[str, dict[TopicPartition, Committed]] = {}
+        self._checkpoints: dict[str, _Translated] = {}  # as last written
+        self._done_ms: dict[str, int] = {}
+        self._troubles = {
+            task: Trouble(f"{flow}: {task}", clock)
+            for task in ("listing groups", "reading offsets", "writing offsets", "checkpoints")
+        }
+        self._guesses = Trouble(str(flow), clock)
+
+    async def run(self) -> None:
+        while periods := [period for period in (self._sync_ms, self._checkpoint_ms) if period]:
+            await self.read()
+            await self.write()
+            await asyncio.sleep(min(periods) / 1000)
+
+    async def read(self, *, last: bool = False) -> None:
+        """Learn what groups have committed on the source."""
+        if not self._sync_ms and not self._checkpoint_ms:
+            return
+        if "listing groups" not in self._done_ms or self._is_due(
+            "listing groups", self._refresh_ms, last
+        ):
+            await self._try("listing groups", self._list)
+        await self._try("reading offsets", lambda: _for_each(list(self._upstream), self._fetch))
+
+    async def write(self, *, last: bool = False) -> None:
+        """Tell the target, with whatever the maps hold by now."""
+        if self._is_due("writing offsets", self._sync_ms, last):
+            await self._try("writing offsets", self._commit_all)
+        if self._is_due("checkpoints", self._checkpoint_ms, last):
+            await self._try("checkpoints", self._emit)
+
+    def _is_due(self, task: str, every_ms: int | None, last: bool) -> bool:
+        if not every_ms:
+            return False
+        done_ms = self._done_ms.get(task)
+        return last or done_ms is None or self._clock.monotonic_ms() - done_ms >= every_ms
+
+    async def _try(self, task: str, work: Callable[[], Awaitable[None]]) -> None:
+        began_ms = self._clock.monotonic_ms()
+        try:
+            await work()
+        except (OSError, KafkaError) as error:
+            self._troubles[task].report(explain(error))
+        else:
+            self._troubles[task].over()
+            self._done_ms[task] = began_ms
+
+    async def _list(self) -> None:
+        settings = self._flow.settings
+        self._upstream = {
+            group: self._upstream.get(group, {})
+            for group in await self._source.list_groups()
+            if matches(settings.groups, group) and not matches(settings.groups_exclude, group)
+        }
+
+    async def _fetch(self, group: str) -> None:
+        self._upstream[group] = await self._source.fetch_offsets(group)
+
+    async def _translate_all(self) -> dict[str, _Translated]:
+        found: dict[str, _Translated] = {}
+        for group, offsets in list(self._upstream.items()):
+            for name, committed in offsets.items():
+                if translation := await self._translate(group, name, committed.offset):
+                    found.setdefault(group, {})[translation[0]] = committed, translation[1]
+        # Below the start of the log, auto.offset.reset would decide, and might skip to the end.
+        copies = {copy: None for translated in found.values() for copy in translated}
+        starts = await self._target.list_offsets(copies, EARLIEST) if copies else {}
+        return {
+            group: {copy: (up, max(down, starts[copy])) for copy, (up, down) in translated.items()}
+            for group, translated in found.items()
+        }
+
+    async def _translate(
+        self, group: str, name: TopicPartition, offset: int
+    ) -> tuple[TopicPartition, int] | None:
+        offsets, routed = self._store.maps.get(name), self._topics.routes.get(name.topic)
+        if not offsets or not routed:
+            return None
+        head, route = offsets.head, routed[0]
+        if not head.target_id or not same_topic(head.target_id, route.target_id):
+            return None
+        copy = name._replace(topic=route.copy)
+        if (page := offsets.page_for(offset)) is None:
+            if len(offsets.starts) >= self._flow.settings.max_runs // PAGE_RUNS:
+                self._guesses.report(
+                    f"group {group} is further behind in {name} than offset.map.max.runs reaches, "
+                    "and would start again from the oldest record"
+                )
+            return copy, head.floor
+        target = (await self._store.page(page)).target_of(offset)
+        return copy, head.end if target is None else target
+
+    async def _commit_all(self) -> None:
+        translated = await self._translate_all()
+        await _for_each(translated, lambda group: self._commit(group, translated[group]))
+
+    async def _commit(self, group: str, translated: _Translated) -> None:
+        """The coordinator itself refuses this while the group has members, so there is no race."""
+        present = await self._target.fetch_offsets(group)
+        ahead = {
+            copy: Committed(offset, upstream.metadata)
+            for copy, (upstream, offset) in translated.items()
+            if copy not in present or present[copy].offset < offset
+        }
+        try:
+            if ahead:
+                await self._target.commit_offsets(group, ahead)
+        except KafkaError as error:
+            if error.code not in _HAS_MEMBERS:
+                raise
+
+    async def _emit(self) -> None:
+        translated = await self._translate_all()
+        records = [
+            formats.checkpoint(group, copy, *offsets)
+            for group, each in translated.items()
+            for copy, offsets in each.items()
+            if self._checkpoints.get(group, {}).get(copy) != offsets
+        ]
+        if records or "checkpoints" not in self._done_ms:
+            topic, replicas = checkpoints_topic(self._flow), self._flow.settings.checkpoint_replicas
+            await ensure(self._target, topic, 1, replicas, {"cleanup.policy": "compact"})
+            await (await self._producer.send_all(topic, records))
+        self._checkpoints = translated
+
+
+async def _for_each(groups: Iterable[str], work: Callable[[str], Awaitable[None]]) -> None:
+    """A group that is refused holds up no other. The first such error is raised at the end."""
+    waiting = iter(groups)
+    errors: list[Exception] = []
+
+    async def work_through() -> None:
+        for group in waiting:
+            try:
+                await work(group)
+            except KafkaError as error:
+                errors.append(KafkaError(error.code, f"group {group}: {error}"))
+            except OSError as error:
+                errors.append(error)
+                return
+
+    await asyncio.gather(*(work_through() for _ in range(_AT_ONCE)))
+    if errors:
+        raise errors[0]

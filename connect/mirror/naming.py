@@ -1,0 +1,80 @@
+"""Which topics a flow copies, and under what names.
+
+By default `t` from A becomes `A.t`, prefixes stack, and a topic never goes to a cluster that is
+among its prefixes. Identical names leave no such trail, so there the flows themselves are searched
+for a way back.
+"""
+
+from collections.abc import Callable, Sequence
+
+from connect.mirror.config import Flow, matches
+from protocol.properties import ConfigError
+
+HEARTBEATS = "heartbeats"
+_MAP_PREFIX = "mm2-offset-map."
+
+
+def map_topic(flow: Flow) -> str:
+    return f"{_MAP_PREFIX}{flow.source}.internal"
+
+
+def checkpoints_topic(flow: Flow) -> str:
+    return flow.settings.separator.join((flow.source, "checkpoints", "internal"))
+
+
+def copy_name(flow: Flow, topic: str) -> str | None:
+    """The name of a topic's copy, or None if the flow leaves the topic out."""
+    settings = flow.settings
+    *trail, original = topic.split(settings.separator)
+    is_heartbeats = original == HEARTBEATS
+    if settings.keeps_names and not is_heartbeats:
+        name = topic
+    elif flow.target in trail:
+        return None
+    else:
+        name = flow.source + settings.separator + topic
+    if topic.startswith(_MAP_PREFIX) or [*trail[-1:], original] == ["checkpoints", "internal"]:
+        return None
+    wanted = matches(settings.topics, topic) and not matches(settings.topics_exclude, topic)
+    return name if wanted or is_heartbeats else None
+
+
+def way_back(flow: Flow, topic: str, flows: Sequence[Flow]) -> list[Flow]:
+    """The flows that would bring a topic's records back to its cluster, if there are any."""
+    return _circle(flow, topic, flows, copy_name)
+
+
+def refuse_loops(flows: Sequence[Flow]) -> None:
+    """Raises ConfigError for a circle of flows that would send every topic round and round."""
+    for first in flows:
+        alike = [
+            flow
+            for flow in flows
+            if flow.settings.keeps_names
+            and flow.settings.topics == first.settings.topics
+            and flow.settings.topics_exclude == first.settings.topics_exclude
+        ]
+        if first in alike and (circle := _circle(first, "any", alike, lambda _, topic: topic)):
+            raise ConfigError(
+                f"{' and '.join(map(str, circle))} copy the same topics under the same names "
+                "(replication.policy.class), so records would go round for ever: a copy cannot be "
+                "told from an original. Use DefaultReplicationPolicy, or give each flow its own "
+                "topics."
+            )
+
+
+def _circle(
+    first: Flow, topic: str, flows: Sequence[Flow], rename: Callable[[Flow, str], str | None]
+) -> list[Flow]:
+    paths = [([first], topic)]
+    left = {first.source}
+    for path, name in paths:  # breadth first
+        last = path[-1]
+        if not last.settings.enabled or not (copy := rename(last, name)):
+            continue
+        if last.target == first.source:
+            return path
+        if last.target not in left:
+            left.add(last.target)
+            paths += (([*path, flow], copy) for flow in flows if flow.source == last.target)
+    return []

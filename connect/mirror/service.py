@@ -1,0 +1,178 @@
+"""Runs the flows of one file, and their heartbeats, until told to stop."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from client.admin import Admin
+from client.cluster import Cluster, is_passing
+from client.config import open_cluster
+from client.producer import Producer
+from connect.mirror import formats
+from connect.mirror.config import Flow, MirrorConfig, period_ms
+from connect.mirror.copier import PATIENCE_MS, Copier
+from connect.mirror.groups import Groups
+from connect.mirror.naming import HEARTBEATS, refuse_loops
+from connect.mirror.store import SupersededError
+from connect.mirror.topics import Topics, ensure
+from connect.mirror.trouble import Trouble, explain
+from host import Host
+from protocol.errors import KafkaError
+from protocol.properties import ConfigError
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 1
+_STOP_STEP_S = 5
+
+
+class MirrorError(Exception):
+    """Why the mirror cannot go on. The message is for the operator."""
+
+
+class Mirror:
+    def __init__(self, host: Host, config: MirrorConfig, targets: Sequence[str] = ()) -> None:
+        """With `targets`, it runs only the flows into those clusters. Raises ConfigError."""
+        refuse_loops(config.flows)
+        by_name = {alias.lower(): alias for alias in config.aliases}
+        if unknown := [name for name in targets if name.lower() not in by_name]:
+            raise ConfigError(f"--clusters names {unknown[0]}, which clusters does not list")
+        chosen = [by_name[name.lower()] for name in targets] or config.aliases
+        self._host = host
+        self._config = config
+        self._clusters: list[Cluster] = []
+        self._stopping = asyncio.Event()
+        pairs = [flow for flow in config.flows if flow.target in chosen]
+        self._flows = [self._wire(flow) for flow in pairs if flow.settings.enabled]
+        if not self._flows:
+            raise ConfigError(f"No flow into {' or '.join(chosen)} is enabled")
+        self._hearts = [
+            (flow, every_ms, self._open(flow, flow.target, "producer"))
+            for flow in pairs
+            if (every_ms := period_ms(flow.settings.heartbeats, flow.settings.heartbeats_s))
+        ]
+
+    async def run(self) -> None:
+        """Until `stop`. Raises MirrorError if a flow cannot start, or all have been taken over."""
+        for flow, every_ms, cluster in self._hearts:
+            self._host.tasks.spawn(self._beat(flow, every_ms, cluster))
+        running = [asyncio.create_task(flow.run(self._stopping)) for flow in self._flows]
+        try:
+            if not any(await asyncio.gather(*running)):
+                raise MirrorError("Stopping, because another process has taken over.")
+        finally:
+            for task in running:
+                task.cancel()
+            await self._host.tasks.close()
+            for cluster in self._clusters:
+                cluster.close()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _open(self, flow: Flow, alias: str, role: str) -> Cluster:
+        try:
+            cluster = open_cluster(self._host, self._config.client(alias, role), f"mm2-{flow}")
+        except ConfigError as error:
+            raise ConfigError(f"Cluster {alias}: {error}") from None
+        self._clusters.append(cluster)
+        return cluster
+
+    def _wire(self, flow: Flow) -> "_RunningFlow":
+        clock = self._host.clock
+        source, target = (
+            Admin(self._open(flow, alias, "admin"), PATIENCE_MS)
+            for alias in (flow.source, flow.target)
+        )
+        writing = self._open(flow, flow.target, "producer")
+        topics = Topics(flow, self._config.flows, source, target, clock)
+        copier = Copier(flow, self._open(flow, flow.source, "consumer"), writing, topics)
+        producer = Producer(writing, delivery_timeout_ms=PATIENCE_MS)
+        groups = Groups(flow, source, target, producer, topics, copier.store, clock)
+        return _RunningFlow(self._host, flow, (source, target), topics, copier, groups)
+
+    async def _beat(self, flow: Flow, every_ms: int, cluster: Cluster) -> None:
+        clock = self._host.clock
+        admin = Admin(self._open(flow, flow.target, "admin"), PATIENCE_MS)
+        producer = Producer(cluster, delivery_timeout_ms=PATIENCE_MS)
+        trouble = Trouble(f"{flow}: heartbeats", clock)
+        while True:
+            try:
+                replicas = flow.settings.heartbeat_replicas
+                await ensure(admin, HEARTBEATS, 1, replicas, {"cleanup.policy": "compact"})
+                while True:
+                    beat = formats.heartbeat(flow.source, flow.target, clock.now_ms())
+                    await (await producer.send_all(HEARTBEATS, [beat]))
+                    trouble.over()
+                    await asyncio.sleep(every_ms / 1000)
+            except (OSError, KafkaError) as error:
+                trouble.report(explain(error))
+                await asyncio.sleep(_RETRY_S)
+
+
+@dataclass
+class _RunningFlow:
+    host: Host
+    flow: Flow
+    admins: tuple[Admin, Admin]
+    topics: Topics
+    copier: Copier
+    groups: Groups
+
+    async def run(self, stopping: asyncio.Event) -> bool:
+        """False if another process took it over."""
+        helpers: list[asyncio.Task[Any]] = [self.host.tasks.spawn(stopping.wait())]
+        copying = asyncio.create_task(self._copy(helpers))
+        try:
+            await asyncio.wait([copying, helpers[0]], return_when=asyncio.FIRST_COMPLETED)
+            for task in helpers:
+                task.cancel()
+            await (copying if copying.done() else self._wind_down(copying))
+        except SupersededError:
+            log.warning("%s has been taken over by another process", self.flow)
+            return False
+        except KafkaError as error:
+            raise MirrorError(f"{self.flow}: {self.flow.target} answers {explain(error)}") from None
+        finally:
+            for task in (copying, *helpers):
+                task.cancel()
+        return True
+
+    async def _copy(self, helpers: list[asyncio.Task[Any]]) -> None:
+        flow = self.flow
+        source, target = [
+            await self._identify(alias, admin)
+            for alias, admin in zip((flow.source, flow.target), self.admins, strict=True)
+        ]
+        if source == target:  # the id alone will not do: images often come with a fixed one
+            raise MirrorError(
+                f"{flow.source}.bootstrap.servers and {flow.target}.bootstrap.servers lead to the "
+                "same cluster, so its copies would be copied again without end."
+            )
+        helpers += map(self.host.tasks.spawn, (self.topics.run(), self.groups.run()))
+        await self.copier.run()
+
+    async def _identify(self, alias: str, admin: Admin) -> object:
+        trouble = Trouble(f"{self.flow}: waiting for {alias}", self.host.clock)
+        while True:
+            try:
+                cluster = await admin.describe_cluster()
+            except (OSError, KafkaError) as error:
+                if not is_passing(error):
+                    raise MirrorError(f"Cluster {alias}: {explain(error)}") from None
+                trouble.report(explain(error))
+            else:
+                return cluster.cluster_id, {(b.host, b.port) for b in cluster.brokers}
+
+    async def _wind_down(self, copying: asyncio.Task[None]) -> None:
+        """Commit what has been written, then carry the groups' latest offsets over."""
+        self.copier.is_stopping = True
+        if self.copier.has_started:
+            for step in (copying, self.groups.read(last=True), self.groups.write(last=True)):
+                try:
+                    await asyncio.wait_for(step, _STOP_STEP_S)
+                except TimeoutError:
+                    log.warning("%s: stopping without an answer from a cluster", self.flow)
+            log.info("%s has stopped, %d offsets behind", self.flow, self.copier.lag)

@@ -1,0 +1,147 @@
+"""A flow's compacted topic on the target, and the offset maps that are a replay of it.
+
+Partition 0 holds the maps. Partition 1 holds claims: a process writes one before it takes over the
+flow's transactional id. So one that finds itself fenced can tell a successor, whose claim comes
+after its own, from a transaction that merely timed out.
+"""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import closing
+
+from client.admin import Admin
+from client.cluster import Cluster, check
+from client.consumer import Consumer
+from client.fetched import fetch_request, stored_batches
+from client.producer import Producer
+from connect.mirror.offset_map import Draft, Head, OffsetMap, Page
+from connect.mirror.pieces import Packer
+from connect.mirror.writer import Load, Writer
+from protocol.errors import Code, KafkaError, WireError
+from protocol.messages.fetch import FetchPartition
+from protocol.messages.log_offsets import EARLIEST, LATEST
+from protocol.names import TopicPartition
+from protocol.records import Record, read_records
+
+PARTITIONS = 2
+SETTINGS = {
+    "cleanup.policy": "compact",
+    "segment.bytes": str(16 << 20),  # a start reads the uncompacted heads and markers too
+    "delete.retention.ms": str(600_000),
+}
+
+_KEY = struct.Struct(">iq")  # the partition and the start of a page; then the topic
+_HEAD = -1  # in place of a start
+_BATCH_BYTES = 16 << 10  # what it takes to read one page
+_CACHED_PAGES = 1024
+
+
+class SupersededError(Exception):
+    """Another process has taken over the flow."""
+
+
+class Store:
+    def __init__(self, cluster: Cluster, topic: str, patience_ms: int) -> None:
+        self.topic = topic
+        self.maps: defaultdict[TopicPartition, OffsetMap] = defaultdict(OffsetMap)
+        self._cluster = cluster
+        self._patience_ms = patience_ms
+        self._admin = Admin(cluster, patience_ms)
+        self._entries = TopicPartition(topic, 0)
+        self._claims = TopicPartition(topic, 1)
+        self._claim_offset: int | None = None
+        self._pages: dict[int, Page] = {}
+
+    async def claim(self) -> None:
+        """Raises SupersededError if another process has claimed the flow since this one did."""
+        if self._claim_offset is not None:
+            end = (await self._admin.list_offsets([self._claims], LATEST))[self._claims]
+            if end > self._claim_offset + 1:
+                raise SupersededError
+            if end == self._claim_offset + 1:
+                return
+        producer = Producer(self._cluster, delivery_timeout_ms=self._patience_ms)
+        try:
+            self._claim_offset = await (await producer.send(self.topic, b"", b"", partition=1))
+        finally:
+            await producer.close()
+
+    async def load(self) -> None:
+        """Only once the flow's last transaction has ended."""
+        end = (await self._admin.list_offsets([self._entries], LATEST))[self._entries]
+        maps: defaultdict[TopicPartition, OffsetMap] = defaultdict(OffsetMap)
+        with closing(Consumer(self._cluster, read_committed=True)) as consumer:
+            consumer.assign({self._entries: EARLIEST})
+            while end and (position := consumer.positions[self._entries]) < end:
+                for record in (await consumer.poll(self._patience_ms)).get(self._entries, ()):
+                    self._apply(maps, record)
+                if consumer.positions[self._entries] == position:
+                    raise KafkaError(Code.REQUEST_TIMED_OUT, f"Cannot read {self.topic}.")
+        self.maps, self._pages = maps, {}
+
+    async def write(
+        self, writer: Writer, drafts: Iterable[tuple[TopicPartition, Draft]]
+    ) -> list[Record]:
+        """Add the drafts to the open transaction. Once it commits, `apply` the result."""
+        records: list[Record] = []
+        packer = Packer(_BATCH_BYTES)
+        now_ms = self._cluster.host.clock.now_ms()
+        for (topic, index), draft in drafts:
+            for start, value in draft.take_entries():
+                key = _KEY.pack(index, _HEAD if start is None else start) + topic.encode()
+                records.append(Record(len(records), now_ms, key, value))
+                packer.add(records[-1])
+        load = Load(self._entries, packer.finish())
+        await writer.write([load])
+        if load.refusal:
+            raise KafkaError(load.refusal.code, f"{self.topic} refuses the map: {load.refusal}")
+        places = (
+            base + index
+            for base, piece in zip(load.offsets, load.pieces, strict=True)
+            for index in range(piece.header.count_)
+        )
+        return [r._replace(offset=place) for r, place in zip(records, places, strict=True)]
+
+    def apply(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._apply(self.maps, record)
+
+    async def page(self, page: Page | int) -> Page:
+        """Read a page that is known by its place."""
+        if isinstance(page, Page):
+            return page
+        place = page
+        if not (found := self._pages.pop(place, None)):
+            found = await self._cluster.persist(lambda: self._read(place), self._patience_ms)
+        self._pages[place] = found
+        if len(self._pages) > _CACHED_PAGES:
+            del self._pages[next(iter(self._pages))]
+        return found
+
+    async def _read(self, place: int) -> Page:
+        leader, _ = self._cluster.leader(self._entries)
+        wanted = FetchPartition(partition=0, fetch_offset=place, partition_max_bytes=_BATCH_BYTES)
+        topic = self.topic, self._cluster.topics[self.topic].topic_id
+        response = await self._cluster.call(leader, fetch_request([(topic, wanted)], False, 0))
+        check(response.error_code)
+        [fetched] = response.responses[0].partitions
+        check(fetched.error_code)
+        for _, batch, _ in stored_batches(fetched):
+            for record in read_records(batch):
+                if record.offset == place and record.value:
+                    return Page.decode(record.value)
+        raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{self.topic} has lost its offset {place}.")
+
+    def _apply(self, maps: defaultdict[TopicPartition, OffsetMap], record: Record) -> None:
+        key, value = record.key or b"", record.value
+        try:
+            index, start = _KEY.unpack_from(key)
+            offsets = maps[TopicPartition(key[_KEY.size :].decode(), index)]
+            if start == _HEAD:
+                offsets.head = Head.decode(value or b"")
+            else:
+                offsets.put_page(start, Page.decode(value) if value else None, record.offset)
+        except (struct.error, UnicodeDecodeError, WireError):
+            problem = "is no entry of an offset map, or was written by a newer klamm"
+            raise WireError(f"Offset {record.offset} of {self.topic} {problem}.") from None

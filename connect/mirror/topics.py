@@ -1,0 +1,199 @@
+"""Keeps a copy of each chosen topic on the target, with the same partitions and settings.
+
+A topic that cannot be copied is reported and tried again, and holds up no other.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from client.admin import SET_ON_TOPIC, Admin
+from client.cluster import is_passing
+from connect.mirror.config import Flow, matches, period_ms
+from connect.mirror.naming import copy_name, way_back
+from connect.mirror.trouble import Trouble, explain
+from host import Clock
+from protocol.errors import Code, KafkaError
+from protocol.messages.metadata import TopicMetadata
+from protocol.wire import NO_UUID
+
+_PAUSE_MS = 200
+_RETRY_MS = 1000
+_KEEP_TIMESTAMPS = {"message.timestamp.type": "CreateTime"}  # whatever the target's default
+
+
+class Route(NamedTuple):
+    copy: str
+    source_id: bytes
+    target_id: bytes
+
+
+def same_topic(one_id: bytes, other_id: bytes) -> bool:
+    """Brokers before Kafka 2.8 have no ids, and their topics get one at an upgrade."""
+    return one_id == other_id or NO_UUID in (one_id, other_id)
+
+
+async def create(
+    admin: Admin,
+    name: str,
+    partitions: int,
+    replicas: int | None,
+    settings: Mapping[str, str],
+    usual_replicas: int = 3,
+) -> None:
+    """Unless it exists. By default it has the usual replicas, as far as there are brokers."""
+    replicas = replicas or min(usual_replicas, len((await admin.describe_cluster()).brokers))
+    await admin.create_topic(name, partitions, replicas, settings)
+
+
+async def ensure(
+    admin: Admin, name: str, partitions: int, replicas: int | None, settings: Mapping[str, str]
+) -> None:
+    """Like `create`, but needs no right to create a topic that exists."""
+    try:
+        if name not in await admin.list_topics():
+            await create(admin, name, partitions, replicas, settings)
+    except KafkaError as error:
+        raise KafkaError(error.code, f"Cannot create {name}: {error}") from None
+
+
+class Topics:
+    def __init__(
+        self, flow: Flow, flows: Sequence[Flow], source: Admin, target: Admin, clock: Clock
+    ) -> None:
+        self.routes: dict[str, tuple[Route, int]] = {}  # with partitions; replaced, never changed
+        self.changed = asyncio.Event()  # set it to have another look soon
+        self._flow = flow
+        self._flows = flows
+        self._settings = flow.settings
+        self._source = source
+        self._target = target
+        self._clock = clock
+        self._trouble = Trouble(f"{flow}: topics", clock)
+        self._refusals = Trouble(str(flow), clock)
+        self._chosen: dict[str, str | None] | None = None
+        self._latest: dict[str, Route] = {}
+        self._replaced_ids: set[bytes] = set()  # which a broker that lags may still show
+        self._settings_synced_ms: dict[Route, int] = {}
+
+    async def run(self) -> None:
+        settings = self._settings
+        periods = (
+            period_ms(settings.refresh_topics, settings.refresh_topics_s),
+            period_ms(settings.sync_settings, settings.sync_settings_s),
+        )
+        usual_ms = min((period for period in periods if period), default=60_000)
+        while True:
+            self.changed.clear()
+            try:
+                await self._look(picks_up=bool(periods[0]), settings_period_ms=periods[1])
+                self._trouble.over()
+                wait_ms = usual_ms
+            except (OSError, KafkaError) as error:
+                self._trouble.report(explain(error))
+                wait_ms = _RETRY_MS
+            await asyncio.sleep(min(wait_ms, _PAUSE_MS) / 1000)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.changed.wait(), max(0, wait_ms - _PAUSE_MS) / 1000)
+
+    async def _look(self, picks_up: bool, settings_period_ms: int | None) -> None:
+        originals = await self._source.list_topics()
+        if picks_up or self._chosen is None:
+            self._chosen = {t: self._choose(t) for t in originals if not originals[t].is_internal}
+        chosen = {t: copy for t, copy in self._chosen.items() if copy and t in originals}
+        copies = await self._target.list_topics()
+        routes, now_ms = {}, self._clock.monotonic_ms()
+        for topic, name in chosen.items():
+            original, copy = originals[topic], copies.get(name)
+            if original.error_code or (copy and copy.error_code):
+                continue
+            try:
+                await self._fit(topic, original, name, copy)
+                if not copy:
+                    continue
+                route = self._route(topic, Route(name, original.topic_id, copy.topic_id))
+                synced_ms = self._settings_synced_ms.get(route)
+                if settings_period_ms and (
+                    not synced_ms or now_ms >= synced_ms + settings_period_ms
+                ):
+                    await self._sync_settings(topic, name)
+                    self._settings_synced_ms[route] = now_ms
+                routes[topic] = route, min(len(original.partitions), len(copy.partitions))
+            except KafkaError as error:
+                if is_passing(error):
+                    raise
+                self._refusals.report(f"cannot copy {topic} to {name}: {explain(error)}")
+        if routes != self.routes:
+            self.routes = routes
+
+    def _choose(self, topic: str) -> str | None:
+        if circle := way_back(self._flow, topic, self._flows):
+            flows = " and ".join(map(str, circle))
+            self._refusals.report(f"{topic} is not copied, because {flows} would bring it back")
+            return None
+        return copy_name(self._flow, topic)
+
+    def _route(self, topic: str, seen: Route) -> Route:
+        latest = self._latest.get(topic, seen)
+        if self._replaced_ids.intersection(seen[1:]):
+            return latest
+        if latest != seen:
+            self._replaced_ids.update(set(latest[1:]) - {*seen[1:], NO_UUID})
+            self._settings_synced_ms.pop(latest, None)
+        self._latest[topic] = seen
+        return seen
+
+    async def _fit(
+        self, topic: str, original: TopicMetadata, name: str, copy: TopicMetadata | None
+    ) -> None:
+        """Create or grow the copy. The next look finds it."""
+        count = len(original.partitions)
+        if not copy:
+            await self._create(topic, name, count)
+            self.changed.set()
+        elif len(copy.partitions) < count:
+            try:
+                await self._target.grow_topic(name, count)
+                self.changed.set()
+            except KafkaError as error:
+                self._refusals.report(f"cannot give {name} {count} partitions: {explain(error)}")
+
+    async def _create(self, topic: str, name: str, count: int) -> None:
+        settings = _KEEP_TIMESTAMPS | await self._own_settings(self._source, topic)
+        try:
+            await create(self._target, name, count, self._settings.replicas, settings, 2)
+        except KafkaError as error:
+            if error.code != Code.INVALID_CONFIG:
+                raise
+            await create(self._target, name, count, self._settings.replicas, {}, 2)
+            await self._alter(name, dict(settings))
+
+    async def _sync_settings(self, topic: str, name: str) -> None:
+        try:
+            wanted = await self._own_settings(self._source, topic)
+            present = await self._own_settings(self._target, name)
+        except KafkaError as error:
+            self._refusals.report(f"cannot compare the settings of {topic}: {explain(error)}")
+            return
+        names = (key for key in present | wanted if present.get(key) != wanted.get(key))
+        await self._alter(name, {key: wanted.get(key) for key in names})
+
+    async def _alter(self, name: str, changes: dict[str, str | None]) -> None:
+        """One at a time, so that a setting which the target does not know costs no other."""
+        for key, value in changes.items():
+            try:
+                await self._target.alter_configs(name, {key: value})
+            except KafkaError as error:
+                self._refusals.report(f"cannot set {key} on {name}: {explain(error)}")
+
+    async def _own_settings(self, admin: Admin, topic: str) -> dict[str, str]:
+        if (described := (await admin.describe_configs([topic])).get(topic)) is None:
+            raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {topic} is gone.")
+        return {
+            setting.name: setting.value
+            for setting in described
+            if setting.config_source == SET_ON_TOPIC
+            and setting.value is not None
+            and not matches(self._settings.settings_exclude, setting.name)
+        }

@@ -1,0 +1,35 @@
+"""Says what is wrong when it starts, once a minute while it lasts, and when it is over."""
+
+import logging
+
+from host import Clock
+from protocol.errors import KafkaError, code_name
+
+log = logging.getLogger(__name__)
+
+_REPEAT_MS = 60_000
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, KafkaError) and error.message:
+        return f"{code_name(error.code)}: {error.message}"
+    return str(error) or type(error).__name__
+
+
+class Trouble:
+    def __init__(self, subject: str, clock: Clock) -> None:
+        self._subject = subject
+        self._clock = clock
+        self._said_ms: dict[str, int] = {}
+
+    def report(self, text: str) -> None:
+        now_ms = self._clock.monotonic_ms()
+        self._said_ms = {t: ms for t, ms in self._said_ms.items() if now_ms - ms < _REPEAT_MS}
+        if text not in self._said_ms:
+            self._said_ms[text] = now_ms
+            log.warning("%s: %s", self._subject, text if text.isprintable() else repr(text))
+
+    def over(self) -> None:
+        if self._said_ms:
+            self._said_ms = {}
+            log.info("%s: working again", self._subject)

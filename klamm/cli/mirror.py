@@ -1,0 +1,48 @@
+"""`klamm mirror`: copy topics and groups' offsets between clusters until SIGTERM or Ctrl-C."""
+
+import argparse
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+from connect.mirror.config import MirrorConfig, read_config
+from connect.mirror.service import Mirror, MirrorError
+from host.real import real_host
+from klamm.cli import properties
+from protocol.properties import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="MirrorMaker 2's properties")
+    parser.add_argument(
+        "--clusters",
+        nargs="+",
+        default=[],
+        metavar="ALIAS",
+        help="run only the flows into these clusters",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        asyncio.run(_mirror(read_config(properties.gather(args.file, {}, [])), args.clusters))
+    except (ConfigError, MirrorError) as error:
+        print(f"klamm mirror: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+async def _mirror(config: MirrorConfig, targets: Sequence[str]) -> None:
+    for warning in config.warnings:
+        log.warning("%s", warning)
+    mirror = Mirror(real_host(), config, targets)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, mirror.stop)
+    await mirror.run()
