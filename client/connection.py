@@ -88,6 +88,8 @@ class Connection:
             raise ConnectionError("the connection is closed")
         if (version := self._versions.get(api.key)) is None:
             raise KafkaError(Code.UNSUPPORTED_VERSION, f"The broker does not serve {api.name}.")
+        if getattr(request, "v3_and_below_topics", None):
+            version = min(version, 3)  # AddPartitionsToTxn's later versions are for brokers
         flexible = version >= api.first_flexible
         self._correlation_id = (self._correlation_id + 1) & MAX_INT
         head = bytearray(_HEADER.size) + self._client_id + bytes(flexible)
