@@ -81,6 +81,8 @@ class Connection:
         self._closed = True
         self._replies.close()
         self._shared.requests.release(self)
+        if self._tenant:
+            self._tenant.withdraw(self.granted)
         self._inbox.clear(in_use=self._busy)
 
     # What the gate, the budgets and the quotas need

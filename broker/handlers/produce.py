@@ -46,10 +46,10 @@ class Produce:
         view: ClusterView,
         verifier: Callable[[], "Verifier"],
         authorizer: Authorizer,
-        clock: Clock = None,
-        max_unpacked_bytes: int = 128 << 20,
+        clock: Clock,
+        max_unpacked_bytes: int,
     ) -> None:
-        self._now_ms = clock.monotonic_ms if clock else lambda: 0
+        self._now_ms = clock.monotonic_ms
         self._max_unpacked_bytes = max_unpacked_bytes
         self._authorizer = authorizer
         self._replicas = replicas

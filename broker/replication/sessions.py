@@ -100,7 +100,7 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, host: Host, slots: int, max_bytes: int = 64 << 20) -> None:
+    def __init__(self, host: Host, slots: int, max_bytes: int) -> None:
         self._host = host
         self._slots = slots
         self._room_bytes = max_bytes  # for consumers' sessions

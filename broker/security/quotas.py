@@ -9,7 +9,6 @@ import asyncio
 import logging
 import math
 import types
-from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +16,7 @@ from controller import entities
 from controller.entities import CLIENTS, USERS
 from controller.settings import LiveSettings
 from host import Host
-from host.tasks import Tasks, Timer
+from host.tasks import Timer
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ class _Meter:
         self.rule = rule
         self.balance = balance
         self.updated_ms = now_ms
-        self.line: deque[Callable[[], None]] = deque()
+        self.line: dict[Callable[[], None], None] = {}  # who waits, the earliest first
         self.timer: Timer | None = None
 
 
@@ -60,13 +59,13 @@ class Quotas:
         self.version = 0  # rises with each change, which makes every Tenant stale
         self.clock = host.clock
         self.window_ms = window_s * 1000
-        self._tasks: Tasks = host.tasks
+        self._tasks = host.tasks
         self._settings = settings
         self._entities: object = None
         self._rates: dict[tuple[str, str], float] = {}  # for a millisecond, by kind and entity
         self._meters: dict[tuple[str, str, int], _Meter] = {}
         self._sweep_timer: Timer | None = None
-        self._serving: _Meter | None = None
+        self._serving: _Meter | None = None  # its first in line may pass every line, once
         settings.on_change.append(self._reread)
         self._reread(())
 
@@ -109,9 +108,13 @@ class Quotas:
         if meter.balance >= 0 and (not meter.line or self._serving):
             self._serving = None if self._serving is meter else self._serving
             return False
-        meter.line.append(resume)
+        meter.line[resume] = None
         self._arm(meter)
         return True
+
+    def withdraw(self, rule: Rule, resume: Callable[[], None]) -> None:
+        if meter := self._find(rule):
+            meter.line.pop(resume, None)
 
     def _find(self, rule: Rule) -> _Meter | None:
         meters = self._meters
@@ -134,13 +137,12 @@ class Quotas:
         """Let the first in line start one request."""
         meter.timer = None
         self._fill(meter)
-        if meter.balance >= 0:
+        if meter.balance >= 0 and meter.line:
+            resume = next(iter(meter.line))
+            del meter.line[resume]
             self._serving = meter
-            meter.line.popleft()()
+            resume()
             self._serving = None
-        if meter.timer:  # set before that request was paid for
-            meter.timer.cancel()
-            meter.timer = None
         self._arm(meter)
 
     def _sweep(self) -> None:
@@ -173,8 +175,9 @@ class Quotas:
             if meter.timer:
                 meter.timer.cancel()
                 meter.timer = None
-            while meter.line:
-                self._tasks.soon(meter.line.popleft())
+            for resume in meter.line:
+                self._tasks.soon(resume)
+            meter.line.clear()
 
 
 class Tenant:
@@ -190,6 +193,10 @@ class Tenant:
         """Whether a request must wait, for time or for bytes of that kind."""
         rules = (self._rules.get(kind or ""), self._rules.get(TIME))
         return any(rule and self._quotas.holds(rule, resume) for rule in rules)
+
+    def withdraw(self, resume: Callable[[], None]) -> None:
+        for rule in self._rules.values():
+            self._quotas.withdraw(rule, resume)
 
     def charge(self, kind: str | None, amount: float) -> int:
         """Returns the throttle time of that kind."""

@@ -1,0 +1,157 @@
+"""Clients are held to their quotas, whether or not they do their part.
+
+A busy machine only makes a client slower, so these tests ask for a least time and never a most.
+"""
+
+import select
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from kafka import KafkaProducer
+
+from broker.security.acl_rules import Operation, Resource
+from protocol import compression
+from protocol.messages.metadata import MetadataRequest
+from tests.broker.asking import batch_of, fetch_request
+from tests.security.acl_stage import LOCKED, Acl, creation
+from tests.support.quotas import set_quotas
+from tests.support.requests import append, base_offset, create_topic, end_offset, produce_request
+from tests.support.security import SecuredBroker, jaas
+from tests.support.waiting import eventually
+from tests.support.wire import Wire
+
+RATE = 200_000
+BATCH = batch_of(bytes(RATE // 10))
+COUNT = 21  # of them: a saved second, a second more, and the last, which is paid for afterwards
+LEAST_S = 0.99
+
+
+@pytest.fixture
+def admin(broker, topic):
+    """The topic's name is the tenant's client id too."""
+    create_topic(broker.address, topic)
+    with Wire(broker.address) as wire:
+        set_quotas(wire, {"client-id": topic}, producer_byte_rate=RATE, consumer_byte_rate=RATE)
+        yield wire
+
+
+@pytest.fixture
+def tenant(broker, admin, topic):
+    with Wire(broker.address, client_id=topic) as wire:
+        yield wire
+
+
+@pytest.mark.parametrize("version", [1, 5, 11])
+def test_a_produce_over_the_quota_is_told_how_long_to_wait(admin, tenant, topic, version):
+    request = produce_request(topic, batch_of(bytes(4 * RATE)))
+    assert 0 < tenant.call(request, version).throttle_time_ms <= 3010
+    assert admin.call(request, version).throttle_time_ms == 0
+
+
+@pytest.mark.parametrize("version", [1, 7, 12])
+def test_a_fetch_over_the_quota_is_told_how_long_to_wait(admin, tenant, topic, version):
+    append(admin, topic, batch_of(bytes(4 * RATE)))
+    assert 0 < tenant.call(fetch_request(topic, 0), version).throttle_time_ms <= 3010
+    assert admin.call(fetch_request(topic, 0), version).throttle_time_ms == 0
+
+
+@pytest.mark.parametrize("acks", [0, 1])
+def test_pipelining_does_not_escape(admin, tenant, topic, acks):
+    started = time.monotonic()
+    request = produce_request(topic, BATCH, acks=acks)
+    tenant.socket.sendall(b"".join(tenant.frame(request) for _ in range(COUNT)))
+    eventually(lambda: end_offset(admin, topic) == COUNT)
+    assert time.monotonic() - started > LEAST_S
+
+
+def test_reconnecting_does_not_escape(broker, admin, topic):
+    started = time.monotonic()
+    for _ in range(COUNT):
+        with Wire(broker.address, client_id=topic) as wire:
+            append(wire, topic, BATCH)
+    assert time.monotonic() - started > LEAST_S
+
+
+def test_many_connections_share_the_quota_and_take_turns(broker, admin, topic):
+    with ExitStack() as stack:
+        wires = [stack.enter_context(Wire(broker.address, client_id=topic)) for _ in range(3)]
+        append(wires[0], topic, batch_of(bytes(2 * RATE)))
+        small = produce_request(topic, batch_of(bytes(RATE // 50)))
+        for wire in wires:
+            wire.socket.sendall(b"".join(wire.frame(small) for _ in range(10)))
+        offsets = [[base_offset(wire.receive()) for _ in range(10)] for wire in wires]
+    assert max(own[0] for own in offsets) < min(own[-1] for own in offsets)
+
+
+@pytest.mark.parametrize("rate", [1e9, None])
+def test_raising_or_removing_a_quota_frees_a_request_that_waits(admin, tenant, topic, rate):
+    set_quotas(admin, {"client-id": topic}, producer_byte_rate=1)
+    append(tenant, topic, BATCH)
+    tenant.send(produce_request(topic, BATCH))
+    assert not select.select([tenant.socket], [], [], 0.1)[0]
+    set_quotas(admin, {"client-id": topic}, producer_byte_rate=rate)
+    assert base_offset(tenant.receive()) == 1
+
+
+def test_time_on_the_loop_is_charged_and_holds_every_api(admin, tenant, topic):
+    set_quotas(admin, {"client-id": topic}, request_percentage=0.001, producer_byte_rate=None)
+    heavy = batch_of(*[b""] * 100, bytes(30 << 20), codec=compression.ZSTD)
+    assert tenant.call(produce_request(topic, heavy)).throttle_time_ms > 60_000
+    tenant.send(MetadataRequest(topics=[]))
+    assert not select.select([tenant.socket], [], [], 0.1)[0]
+    set_quotas(admin, {"client-id": topic}, request_percentage=None)
+    assert tenant.receive().throttle_time_ms == 0
+
+
+def test_librdkafka_is_slowed_both_ways_and_loses_nothing(broker, admin, topic):
+    throttles = []
+    common = {"bootstrap.servers": broker.address, "client.id": topic}
+    producer = Producer({**common, "batch.size": len(BATCH), "throttle_cb": throttles.append})
+    started = time.monotonic()
+    for _ in range(COUNT):
+        producer.produce(topic, bytes(RATE // 10))
+    assert producer.flush(60) == 0
+    assert time.monotonic() - started > LEAST_S
+    assert any(event.throttle_time for event in throttles)
+    for _ in range(10):
+        append(admin, topic, BATCH)
+    with closing(Consumer({**common, "group.id": topic, "enable.auto.commit": False})) as consumer:
+        started = time.monotonic()
+        consumer.assign([TopicPartition(topic, 0, 0)])
+        offsets = [message.offset() for message in consumer.consume(COUNT + 10, 60)]
+        assert time.monotonic() - started > 0.7
+    assert offsets == list(range(COUNT + 10))
+
+
+def test_with_acls_only_who_may_act_as_a_broker_is_exempt(tmp_path):
+    broker = SecuredBroker(tmp_path, LOCKED, {"alice": "alice-secret", "root": "root-secret"})
+    broker.properties |= {
+        "inter.broker.listener.name": "SASL_PLAINTEXT",
+        "sasl.mechanism.inter.broker.protocol": "PLAIN",
+        "sasl.jaas.config": jaas(
+            "PLAIN",
+            username="root",
+            password="root-secret",
+            user_root="root-secret",
+            user_alice="alice-secret",
+        ),
+        "super.users": "User:ANONYMOUS;User:root",
+    }
+
+    def producer(user):
+        keywords = broker.access("SASL_PLAINTEXT", "PLAIN", user).keywords()
+        return closing(KafkaProducer(**keywords, client_id="klamm-broker-2"))
+
+    with broker, Wire(broker.address) as admin:
+        create_topic(broker.address, "t")
+        admin.call(creation(Acl(Operation.ALL, Resource.TOPIC, "t", principal="User:alice")))
+        set_quotas(admin, {"user": "alice"}, producer_byte_rate=RATE)
+        set_quotas(admin, {"user": "root"}, producer_byte_rate=1)
+        for user in ("root", "alice"):
+            with producer(user) as client:
+                started = time.monotonic()
+                for sent in [client.send("t", bytes(RATE // 10)) for _ in range(COUNT)]:
+                    sent.get(60)
+        assert time.monotonic() - started > LEAST_S
