@@ -8,7 +8,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import backlog, compaction, failover, replication, single, spark, transactions
+from benchmarks import (
+    backlog,
+    compaction,
+    failover,
+    replication,
+    single,
+    spark,
+    tenants,
+    transactions,
+)
 from benchmarks.frame import Run
 from tests.support.cache import cache_directory
 from tests.support.processes import MissingProgramError
@@ -20,6 +29,7 @@ BENCHMARKS = {
     "replication": replication,
     "failover": failover,
     "transactions": transactions,
+    "tenants": tenants,
     "spark": spark,
 }
 
