@@ -9,6 +9,7 @@ some point survive, as on a file system with a journal.
 import errno
 import os
 import posixpath
+from functools import lru_cache
 
 from host.disk import ColdReadError, Usage
 
@@ -17,6 +18,11 @@ SECTOR_BYTES = 512
 
 def _error(number, path):
     return OSError(number, os.strerror(number), path)
+
+
+@lru_cache(4096)
+def _names(path):
+    return [name for name in posixpath.normpath(path).split("/") if name not in ("", ".")]
 
 
 def _put(data, position, piece):
@@ -164,12 +170,13 @@ class Drive:
 
     def find(self, path):
         node = self.root
-        for name in posixpath.normpath(path).split("/"):
-            if name not in ("", "."):
-                if not isinstance(node, _Folder):
-                    raise _error(errno.ENOTDIR, path)
-                if (node := node.names.get(name)) is None:
-                    raise _error(errno.ENOENT, path)
+        try:
+            for name in _names(path):
+                node = node.names[name]
+        except AttributeError:
+            raise _error(errno.ENOTDIR, path) from None
+        except KeyError:
+            raise _error(errno.ENOENT, path) from None
         return node
 
     def check(self, life, path, *, changes=False, grows=False):

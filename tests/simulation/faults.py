@@ -1,54 +1,79 @@
 """What goes wrong in a run, within what the cluster promises to survive.
 
-Faults that destroy no data come in any number. A disk is wiped only where writes need two
-replicas, and only once the last such victim is back in every ISR. The same goes for a power
-loss, unless every write is flushed: then all machines may lose power at once.
+Faults that destroy no data come in any number. A disk is wiped or rots only where writes need
+two replicas, and only once the last such victim is whole and back in every ISR. The same goes
+for a power loss, unless every write is flushed: then all machines may lose power at once.
+
+Each fault returns its repair, or None if it could not strike.
 """
 
 import asyncio
 import errno
 import logging
+from functools import partial
 
 from controller import znodes
+from protocol.batch import HEADER_BYTES, crc_matches
 from tests.simulation import store
-from tests.simulation.world import DATA
+from tests.simulation.rebuild import batches_of
+from tests.simulation.workload import PLAIN
+from tests.simulation.world import DISK_DELAY_S
 
 log = logging.getLogger(__name__)
 
+HARMLESS = [
+    *("crash", "crash_all", "crash_in_write", "restart", "pause", "jump_clock"),
+    *("fill_disk", "fail_disk", "slow_disk", "stall_disk"),
+    *("cut", "isolate", "delay", "congest", "reset", "ambush"),
+    *("expire", "lose_replies", "stop_store", "cut_store"),
+]
+DESTRUCTIVE = ["wipe", "lose_power", "rot"]
+IF_FLUSHED = ["black_out"]
+
 
 class Faults:
-    def __init__(self, world, destructive, flushed):
+    def __init__(self, world, kinds):
         self._world = world
         self._wires = world.wires
-        self._random = random = world.random("faults")
-        self._flushed = flushed
+        self._random = world.random("faults")
+        self._kinds = kinds
+        self._flushed = "log.flush.interval.messages" in world.properties
         self._victim = None  # has lost data that it has yet to copy back
         self._repairs = {}
-        kinds = [self.crash, self.crash_all, self.restart, self.pause, self.fill_disk]
-        kinds += [self.slow_disk, self.cut, self.isolate, self.delay, self.reset]
-        kinds += [self.expire, self.lose_replies, self.stop_store, self.cut_store]
-        # A run with a few kinds of fault goes deeper into each than one with all of them.
-        self._kinds = random.sample(kinds, random.randint(2, len(kinds)))
-        self._kinds += [self.wipe, self.lose_power] * destructive + [self.black_out] * flushed
+        self._lurking = False
+        self._check_step, world.on_step = world.on_step, self._stepped
 
     async def run(self, duration_s):
         random, loop = self._random, self._world.loop
-        end_s, pace_s = loop.now + duration_s, random.choice([1, 2, 5])
+        end_s, pace_s = loop.now + duration_s, random.choice([0.6, 1.2, 2])
         while loop.now < end_s:
             # Bursts put one fault into the midst of the recovery from another.
             await asyncio.sleep(random.random() * random.choice([0.02, pace_s, pace_s, pace_s]))
-            fault, machine = random.choice(self._kinds), self._target()
-            log.warning("FAULT %s %s", fault.__name__, machine.name)
-            if repair := fault(machine):
-                self._world.counts[fault.__name__] += 1
-                self._repairs[key := object()] = repair
-                self._wires.later(random.random() * random.choice([1, 5, 12]), self._repair, key)
-        repairs, self._repairs = self._repairs, {}
-        if random.random() < 0.1:
+            self._strike(random.choice(self._kinds), self._target())
+        repairs, self._repairs, self._lurking = self._repairs, {}, False
+        if random.random() < 0.02:
             await asyncio.sleep(35)  # longer than brokers wait for each other's answers
         for repair in repairs.values():
             repair()
         self._wires.retry_stalled()
+
+    def unhealed(self):
+        """Restart whoever has taken a directory or a replica offline, as an operator would."""
+        for machine in self._world.brokers.values():
+            if _restart_if_maimed(machine) or self._is_rotten(machine):
+                return f"{machine.name} has damage"
+        return None
+
+    def _strike(self, kind, machine):
+        log.warning("FAULT %s %s", kind, machine.name)
+        if repair := getattr(self, kind)(machine):
+            self._world.counts[f"fault {kind}"] += 1
+            longest_s = 12 if kind == "stall_disk" else self._random.choice([0.5, 2, 5])
+            self._repair_after(self._random.random() * longest_s, repair)
+
+    def _repair_after(self, delay_s, repair):
+        self._repairs[key := object()] = repair
+        self._wires.later(delay_s, self._repair, key)
 
     def _repair(self, key):
         if repair := self._repairs.pop(key, None):
@@ -68,8 +93,17 @@ class Faults:
             held = [state for state in world.states.values() if victim.id in state.replicas]
             if not victim.serving or any(victim.id not in state.isr for state in held):
                 return False
+            if self._is_rotten(victim):
+                return False
         self._victim = machine
         return True
+
+    def _is_rotten(self, machine):
+        if machine is not self._victim or "rot" not in self._kinds or not machine.serving:
+            return False
+        if _is_maimed(machine) or any(each.damaged for each in machine.parts.logs.all()):
+            return True
+        return not all(crc_matches(batch) for _, _, batch in _plain_batches(machine))
 
     def crash(self, machine):
         machine.crash()
@@ -78,6 +112,18 @@ class Faults:
     def crash_all(self, _):
         starts = [self.crash(machine) for machine in self._world.brokers.values()]
         return lambda: self._one_by_one(starts)
+
+    def crash_in_write(self, machine):
+        """Between two of the disk's operations that a single step makes."""
+
+        def die():
+            self._world.counts["crashes within a step"] += 1
+            (machine.lose_power if self._flushed else machine.crash)()
+            self._wires.later(self._random.random() * 2, machine.start)
+
+        machine.on_crash_in_write = die
+        machine.drive.crash_after(self._random.randrange(12))
+        return partial(machine.drive.crash_after, None)
 
     def black_out(self, _):
         for machine in self._world.brokers.values():
@@ -101,6 +147,14 @@ class Faults:
         machine.wipe()
         return machine.start
 
+    def rot(self, machine):
+        found = list(_plain_batches(machine)) if machine.serving else []
+        if not found or self._is_rotten(machine) or not self._may_lose_data(machine):
+            return None
+        path, position, batch = self._random.choice(found)
+        machine.drive.flip(path, position + self._random.randrange(HEADER_BYTES, len(batch)))
+        return partial(_restart_if_maimed, machine)
+
     def restart(self, machine):
         machine.stop()
         return machine.start
@@ -111,13 +165,55 @@ class Faults:
         return process and process.resume
 
     def fill_disk(self, machine):
-        machine.drive.fail(DATA, errno.ENOSPC)
-        return machine.drive.heal
+        return self.fail_disk(machine, errno.ENOSPC)
+
+    def fail_disk(self, machine, number=errno.EIO):
+        machine.drive.fail(self._random.choice(self._world.directories), number)
+        return lambda: (machine.drive.heal(), _restart_if_maimed(machine))
+
+    def stall_disk(self, machine):
+        machine.disk_delay_s = 15
+        return partial(setattr, machine, "disk_delay_s", DISK_DELAY_S)
+
+    def jump_clock(self, machine):
+        jump_ms = self._random.randint(-20_000, 20_000)
+        return self._set(self._world.clock_jumps_ms, [machine.name], jump_ms)
+
+    def congest(self, machine):
+        return self._set(self._wires.congested, [machine.name], True)
+
+    def ambush(self, machine):
+        """Drop a follower out of its ISRs, and lie in wait for a leader to propose its return."""
+        self._lurking = True
+        return self.expire(machine)
+
+    def _stepped(self, machine):
+        self._check_step(machine)
+        if not self._lurking or not machine.parts:
+            return
+        for partition in machine.parts.replicas.partitions.values():
+            isr = partition.isr
+            if partition.is_leader and (joining := set(isr.proposal or ()) - set(isr.members)):
+                self._hold_up_proposal(machine, self._world.brokers[min(joining)])
+                return
+
+    def _hold_up_proposal(self, leader, follower):
+        world, seat = self._world, self._world.znode(znodes.CONTROLLER)
+        if not seat or seat["brokerid"] in (leader.id, follower.id):
+            return
+        self._lurking = False
+        world.counts["proposals held up"] += 1
+        paths = [(leader.name, world.brokers[seat["brokerid"]].name), (follower.name, leader.name)]
+        self._repair_after(self._random.uniform(0.5, 2), self._set(self._wires.cuts, paths[:1], 1))
+        self._repair_after(self._random.uniform(2, 5), self._set(self._wires.cuts, paths[1:], 1))
+        if not set(self._kinds).isdisjoint(DESTRUCTIVE) and self._may_lose_data(follower):
+            self.expire(follower)
+            self.wipe(follower)()
 
     def slow_disk(self, machine):
-        usual_s, machine.disk_delay_s = 0.004, self._random.choice([0.1, 2])
+        machine.disk_delay_s = self._random.choice([0.1, 1])
         machine.drive.drop_cache()
-        return lambda: setattr(machine, "disk_delay_s", usual_s)
+        return partial(setattr, machine, "disk_delay_s", DISK_DELAY_S)
 
     def cut(self, machine):
         return self._set(self._wires.cuts, self._some_paths(machine), True)
@@ -131,7 +227,7 @@ class Faults:
         return self._set(self._wires.cuts, _both_ways(machine.name, [store.MACHINE]), True)
 
     def delay(self, machine):
-        return self._set(self._wires.slow, self._some_paths(machine), self._random.choice([0.2, 2]))
+        return self._set(self._wires.slow, self._some_paths(machine), self._random.choice([0.2, 1]))
 
     def _some_paths(self, machine):
         others = sorted({process.machine for process in self._world.loop.processes})
@@ -159,6 +255,27 @@ class Faults:
     def stop_store(self, _):
         self._wires.dark.add(store.MACHINE)
         return lambda: self._wires.dark.discard(store.MACHINE)
+
+
+def _is_maimed(machine):
+    parts = machine.parts
+    return parts.roles._withdrawn or any(each.failure for each in parts.logs._directories)
+
+
+def _restart_if_maimed(machine):
+    if maimed := machine.serving and _is_maimed(machine):
+        machine.stop()
+    return maimed
+
+
+def _plain_batches(machine):
+    """Each with its file's path and its position there."""
+    for each in machine.parts.logs.all():
+        for segment in each.segments if each.partition.topic == PLAIN else ():
+            position = 0
+            for _, batch in batches_of(machine, segment):
+                yield segment.file.path, position, batch
+                position += len(batch)
 
 
 def _both_ways(machine, others):

@@ -1,7 +1,7 @@
 """Checks on the brokers' own state, after every step of a broker and every write to the store.
 
 A record is known by its offset and leader epoch. Whatever lies below any replica's high watermark
-counts as committed from then on.
+counts as committed from then on. A log is compared with a rebuild whenever it was loaded or cut.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from controller.metadata import NO_LEADER
 from protocol.names import OFFSETS_TOPIC
+from tests.simulation.rebuild import check_rebuild
 
 
 @dataclass
@@ -32,13 +33,15 @@ class Invariants:
             return
         for partition in parts.replicas.partitions.values():
             log = partition.log
-            now = log.high_watermark, log.end_offset, partition.state
+            now = log.high_watermark, log.end_offset, partition.state, log.version
             if (before := self._seen.get(partition)) != now and not log.closed:
                 self._seen[partition] = now
                 assert not before or before[2].leader_epoch <= partition.leader_epoch, (
                     f"falling epoch: {partition.name} on {machine.name}"
                 )
                 self._check_replica(machine, partition)
+                if not before or before[3] != log.version:
+                    check_rebuild(machine, log)
 
     def _check_replica(self, machine, partition):
         log, where = partition.log, f"{partition.name} on {machine.name}"
@@ -134,6 +137,8 @@ def check_copies(world):
     """Replicas that have converged hold the same bytes, unless each trims its own."""
     for key, state in world.states.items():
         logs = [_replica(world.brokers[replica], key).log for replica in state.replicas]
+        for replica, log in zip(state.replicas, logs, strict=True):
+            check_rebuild(world.brokers[replica], log)
         copies = {b"".join(s.file.read(0, s.size_bytes) for s in log.segments) for log in logs}
         trimmed = logs[0].config.compacts or logs[0].config.retention_bytes >= 0
         assert len(copies) == 1 or trimmed, f"copies differ: {key[1]}"

@@ -40,6 +40,27 @@ class Process:
         self.paused = self.dead = True
 
 
+class _Handle:
+    """Stands for asyncio's own, which take a tenth of a run to make and call."""
+
+    __slots__ = ("_when", "arguments", "callback", "context")
+
+    def __init__(self, when, callback, arguments, context):
+        self._when = when
+        self.callback = callback
+        self.arguments = arguments
+        self.context = contextvars.copy_context() if context is None else context
+
+    def when(self):
+        return self._when
+
+    def cancel(self):
+        self.callback = self.arguments = None
+
+    def cancelled(self):
+        return self.callback is None
+
+
 class VirtualLoop(asyncio.AbstractEventLoop):
     def __init__(self):
         self.now = 0.0
@@ -75,18 +96,22 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             handle = self.ready.popleft()
         elif self._timers:
             when, _, handle = heapq.heappop(self._timers)
-            self.now = max(self.now, when)
+            if when > self.now:
+                self.now = when
         else:
             raise RuntimeError("Everything waits, and nothing is due")
-        if handle.cancelled():
+        if handle.callback is None:
             return
-        process = handle._context.get(PROCESS)
+        process = handle.context.get(PROCESS)
         if process and process.paused:
             process.held.append(handle)
             return
         self.steps += 1
         self.now += 1e-6  # so that waiting for the next millisecond by spinning comes to an end
-        handle._run()
+        try:
+            handle.context.run(handle.callback, *handle.arguments)
+        except (Exception, asyncio.CancelledError) as error:
+            self.fail(error)
         if process and process.after_step:
             process.after_step()
 
@@ -106,14 +131,14 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return self.now
 
     def call_soon(self, callback, *arguments, context=None):
-        self.ready.append(handle := asyncio.Handle(callback, arguments, self, context))
+        self.ready.append(handle := _Handle(self.now, callback, arguments, context))
         return handle
 
     def call_later(self, delay, callback, *arguments, context=None):
         return self.call_at(self.now + delay, callback, *arguments, context=context)
 
     def call_at(self, when, callback, *arguments, context=None):
-        handle = asyncio.TimerHandle(when, callback, arguments, self, context)
+        handle = _Handle(when, callback, arguments, context)
         heapq.heappush(self._timers, (when, next(self._order), handle))
         return handle
 
@@ -127,12 +152,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return task
 
     def call_exception_handler(self, context):
-        # The collector reports forgotten futures at times that no seed determines.
-        if "handle" in context:
-            self.fail(context["exception"])
-
-    def _timer_handle_cancelled(self, handle):
-        """It is skipped when its time comes."""
+        """The collector reports forgotten futures, at times that no seed determines."""
 
     def get_debug(self):
         return False

@@ -2,7 +2,8 @@
 
 Order holds within a connection only. A cut is one-way and holds bytes back until it heals, even
 those of a sender that has closed or died since. A machine without power says nothing, and
-resets its old connections once it is back and hears of them.
+resets its old connections once it is back and hears of them. What a congested machine sends
+comes in pieces, and counts as its backlog until the other end has read it.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from host.network import Address
 from tests.simulation.disk import MemoryRegion
 
 _END = object()
+_CONGESTED_WEIGHT = 2000  # bytes of backlog for each one sent, since a run's records are tiny
 
 
 class Wires:
@@ -25,6 +27,8 @@ class Wires:
         self.cuts = {}  # pairs of machines, from and to
         self.slow = {}  # by such a pair, the longest delay in seconds
         self.dark = set()  # machines without power
+        self.congested = {}  # by machine
+        self.drains = 0
         self.digest = 0  # of every byte sent, and when
         self._stalled = {}
         self._ports = 1024
@@ -154,7 +158,15 @@ class Channel:
             return
         wires = self._wires
         wires.digest = zlib.crc32(b"%f" % wires.loop.now + data, wires.digest)
+        if self.local.host in wires.congested and len(data) > 1:
+            self.backlog_bytes += len(data) * _CONGESTED_WEIGHT
+            split = wires.random.randrange(1, len(data))
+            self._transmit(data[:split])
+            data = data[split:]
         self._transmit(data)
+
+    def buffered_bytes(self):
+        return 0
 
     def pause_reading(self):
         self._reading = False
@@ -212,3 +224,11 @@ class Channel:
             if count < len(data):
                 self._inbound.appendleft(data[count:])
             self._receiver.received(count)
+        if self.other.backlog_bytes and not self._inbound:
+            self.other.process.later(0, self.other._drain)
+
+    def _drain(self):
+        if self.backlog_bytes and not (self._closed or self._outbound or self.other._inbound):
+            self.backlog_bytes = 0
+            self._wires.drains += 1
+            self._receiver.drained()

@@ -1,18 +1,19 @@
 """One seed: build a cluster, load it while things go wrong, heal it, and judge what happened."""
 
+import gc
 import logging
+from collections import Counter
 from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
-from tests.simulation.faults import Faults
+from tests.simulation import faults, rare_paths
 from tests.simulation.history import anomalies
 from tests.simulation.invariants import Invariants, check_copies, unconverged
 from tests.simulation.loop import PROCESS, VirtualLoop
-from tests.simulation.workload import Workload
+from tests.simulation.workload import KINDS, Workload
 from tests.simulation.world import World
 
-FAULTS_S = 25
 HEALING_S = 90
 
 
@@ -24,7 +25,14 @@ class Outcome(NamedTuple):
 
 def run_seed(seed, trace=None):
     """Raises whatever went wrong. `trace` is given each line that anybody logs."""
-    return simulate(_seed(seed), trace)
+    reached = Counter()
+    gc.disable()  # nearly all that a run makes is garbage at its end, and little before
+    try:
+        with rare_paths.counted(reached):
+            return simulate(_seed(seed, reached), trace)
+    finally:
+        gc.collect(0)
+        gc.enable()
 
 
 def simulate(story, trace=None):
@@ -46,30 +54,54 @@ async def converged(world):
     await world.until(lambda: unconverged(world), HEALING_S)
 
 
-async def _seed(seed):
-    random = Random(f"{seed} shape")
-    min_isr, flushed = random.choice([1, 2, 2, 2]), random.random() < 0.25
-    destructive = min_isr > 1 and random.random() < 0.7
+def _shape(random):
+    """Properties, workloads and faults. A run with a few of each goes deeper than one with all."""
+    min_isr, flushed = random.choice([1, 2, 2, 2]), random.random() < 0.2
+    kinds = random.sample(faults.HARMLESS, random.randint(2, 6)) + faults.IF_FLUSHED * flushed
+    kinds += ["ambush"] * 2 * (random.random() < 0.2)  # much must go right for one to succeed
+    if min_isr > 1:
+        kinds += random.sample(faults.DESTRUCTIVE, random.choice([0, 1, 1, 2]))
     properties = {
         "min.insync.replicas": min_isr,
+        "zookeeper.session.timeout.ms": 1500,
+        "replica.lag.time.max.ms": 1500,
+        "replica.fetch.wait.max.ms": random.choice([500, 1200]),
         "replica.fetch.max.bytes": random.choice([200, 1000, 1 << 20]),
         "replica.high.watermark.checkpoint.interval.ms": random.choice([1000, 5000]),
+        "log.dirs": random.choice(["/data", "/data", "/data,/more"]),
+        "log.index.interval.bytes": random.choice([100, 4096]),
+        "log.cleaner.backoff.ms": 1500,
         **({"log.flush.interval.messages": 1} if flushed else {}),
+        **({"log.scrub.interval.ms": 2000} if "rot" in kinds else {}),
     }
-    world = await started(seed, random.choice([3, 3, 4, 5]), properties)
+    return properties, random.sample(KINDS, random.choice([1, 1, 1, 2, 2, 3])), kinds
+
+
+async def _seed(seed, reached):
+    random, log = Random(f"{seed} shape"), logging.getLogger(__name__)
+    properties, workloads, kinds = _shape(random)
+    log.warning("SHAPE %s %s %s", workloads, kinds, properties)
+    brokers = random.choice([4, 4, 5] if "moves" in workloads else [3, 3, 3, 4])
+    world = await started(seed, brokers, properties)
     # Abandoning a move discards copies, which is one loss too many beside a lost disk.
-    workload = Workload(world, may_abandon_moves=not destructive, transacts=random.random() < 0.5)
+    workload = Workload(world, workloads, set(kinds).isdisjoint(faults.DESTRUCTIVE))
     await workload.start()
-    await Faults(world, destructive, flushed).run(FAULTS_S)
-    logging.getLogger(__name__).warning("HEALED")
-    await workload.stop_writing()
-    await converged(world)
+    trouble = faults.Faults(world, kinds)
+    await trouble.run(random.choice([2, 3, 3, 4, 8]))
+    log.warning("HEALED")
+    stopping = world.spawn(workload.stop_writing())
+    await world.until(
+        lambda: trouble.unhealed() or unconverged(world) or (not stopping.done() and "a writer"),
+        HEALING_S,
+    )
     await workload.finish()
     await converged(world)
     check_copies(world)
     found = anomalies(workload.history)
     assert not found, f"{found[0][0]}: {found[0][1]}, and {len(found) - 1} more"
-    return Outcome(world.wires.digest, world.loop.steps, dict(world.counts))
+    counts = world.counts + reached + Counter({"drained backlogs": world.wires.drains})
+    counts.update(f"workload {kind}" for kind in workloads)
+    return Outcome(world.wires.digest, world.loop.steps, dict(counts))
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from controller.store.paths import check_paths
 
 MACHINE = "store"
 TIMEOUT_S = 3.0
-_TICK_S = TIMEOUT_S / 6
 
 
 def _at_once(coroutine):
@@ -27,7 +26,9 @@ def _at_once(coroutine):
 
 
 class Server:
-    def __init__(self, wires, random):
+    def __init__(self, wires, random, timeout_s=TIMEOUT_S):
+        self.timeout_s = timeout_s
+        self.tick_s = timeout_s / 6
         self.wires = wires
         self.random = random
         self.embedded = EmbeddedStore()
@@ -56,7 +57,7 @@ class Store:
             await asyncio.sleep(self._server.wires.delay_s(self._process.machine, MACHINE))
             if self._server.reaches(self._process.machine):
                 return Session(self._server, self._process)
-            await asyncio.sleep(_TICK_S)
+            await asyncio.sleep(self._server.tick_s)
         raise StoreUnavailableError("cannot reach the store")
 
     async def close(self):
@@ -114,8 +115,8 @@ class Session:
         self._connection = _Connection(server.wires, process)
         self._heard_s = self._loop.now
         server.sessions[self] = True
-        process.later(_TICK_S, self._ping)
-        server.wires.later(_TICK_S, self._judge)
+        process.later(self._server.tick_s, self._ping)
+        server.wires.later(self._server.tick_s, self._judge)
 
     async def get(self, paths, watch=None):
         return await self._call(lambda remote: self.remote.get(paths, remote), watch)
@@ -145,7 +146,7 @@ class Session:
         await asyncio.sleep(0.005)
 
     async def _call(self, work, watch=None, repeatable=True):
-        deadline_s = self._loop.now + TIMEOUT_S
+        deadline_s = self._loop.now + self._server.timeout_s
         while not self.ended.is_set():
             if (connection := self._connection).broken:
                 if self._loop.now > deadline_s:
@@ -175,7 +176,7 @@ class Session:
                     except RefusedError as error:
                         result.append(error)
             if not server.reaches(self.process.machine):
-                self.process.later(TIMEOUT_S / 2, connection.drop)
+                self.process.later(self._server.timeout_s / 2, connection.drop)
             elif result and fate >= server.loss:
                 connection.reply(lambda: (outcome.extend(result), answered.set()))
             else:
@@ -201,12 +202,12 @@ class Session:
             self._heard_s = self._loop.now
             if self._connection.broken:
                 self._connection = _Connection(self._server.wires, self.process)
-        self.process.later(_TICK_S, self._ping)
+        self.process.later(self._server.tick_s, self._ping)
 
     def _judge(self):
         if MACHINE in self._server.wires.dark:
             self._heard_s = self._loop.now  # a restarted server gives every session a fresh timeout
-        if self._loop.now - self._heard_s > TIMEOUT_S:
+        if self._loop.now - self._heard_s > self._server.timeout_s:
             self._server.expire(self)
         elif self in self._server.sessions:
-            self._server.wires.later(_TICK_S, self._judge)
+            self._server.wires.later(self._server.tick_s, self._judge)

@@ -4,7 +4,17 @@ import pytest
 
 from protocol.names import TopicPartition
 from protocol.records import Record
-from tests.simulation.history import Commit, End, History, Poll, Send, Share, Transaction, anomalies
+from tests.simulation.history import (
+    Commit,
+    End,
+    History,
+    Instance,
+    Poll,
+    Send,
+    Share,
+    Transaction,
+    anomalies,
+)
 
 NAME = TopicPartition("topic", 0)
 
@@ -25,6 +35,31 @@ COMMITS = [Commit(NAME, 1, 0, 1), Commit(NAME, 2, 2, 3), Commit(NAME, 6, 4)]
 DONE = {"transactions": [Transaction([b"x", b"y"], 5, committed=True)]}
 DOUBTFUL = {"transactions": [Transaction([b"x", b"y"], 5)]}
 BOTH = {"final_committed": [b"x", b"y"]}
+OLD, NEW = Instance("id", 0, 1), Instance("id", 2, 3)
+NEXT_GENERATION = {"shares": [Share(2, "y", (NAME,), 5)], "final_commits": {NAME: 1}}
+
+
+def pair(first_reads, second_reads):
+    """Two committed transactions, which write x and y."""
+    first = Transaction([b"x"], 5, committed=True, reads=first_reads)
+    second = Transaction([b"y"], 5, committed=True, reads=second_reads)
+    return BOTH | {"transactions": [first, second]}
+
+
+def committed_by(instance, when, *others):
+    transaction = Transaction([b"x", b"y"], when, instance=instance)
+    return BOTH | {"transactions": [transaction], "instances": [instance, *others]}
+
+
+def transformed(final, offset):
+    """Two attempts to turn the input at offset 0 into an output."""
+    return {
+        "transactions": [Transaction([value], 5, offsets={NAME: 1}) for value in (b"x", b"y")],
+        "inputs": [b"a"],
+        "outputs": {b"x": b"a", b"y": b"a"},
+        "final_committed": final,
+        "final_transacted": {NAME: offset} if offset else {},
+    }
 
 
 def kinds(final=(A, B, C), sends=SENDS, **more):
@@ -47,6 +82,32 @@ def kinds(final=(A, B, C), sends=SENDS, **more):
         DOUBTFUL,
         DOUBTFUL | BOTH,
         DONE | BOTH | {"committed_reads": [(6, b"x")]},
+        pair([], [b"x"]),
+        pair([], [b"x"]) | {"final_committed": [b"y", b"x"]},  # a cycle, with a write-write edge
+        {  # interleaved, and in both orders: G0
+            "transactions": [Transaction([b"a", b"c"], 7), Transaction([b"b"], 7)],
+            "sends": [
+                sent(b"a", 0, 0, transaction=0),
+                sent(b"b", 1, 2, "two", transaction=1),
+                sent(b"c", 5, 4, transaction=0),
+            ],
+            "final_committed": [b"a", b"b", b"c"],
+        },
+        {"polls": [Poll(1, NAME, [A]), Poll(2, NAME, [C]), Poll(3, NAME, [A])]},
+        committed_by(OLD, 2.5, NEW),
+        committed_by(NEW, 4, OLD),
+        committed_by(OLD, 4, Instance("other", 2, 3)),
+        transformed([b"y"], 1),
+        {"transactions": [Transaction([], 5, offsets={NAME: 1})], "final_transacted": {NAME: 1}},
+        {"final_stable": {NAME: (6, 6)}},
+        {"sends": [*SENDS[:2], sent(b"c", 5, 4, leader_epoch=2)], "ends": [End(NAME, 1, 2, 6, 7)]},
+        NEXT_GENERATION | {"commits": [Commit(NAME, 1, 4, 6, generation=1)]},
+        NEXT_GENERATION | {"commits": [Commit(NAME, 1, 6, generation=1)]},
+        {
+            "commits": COMMITS,
+            "final_commits": {NAME: 2},
+            "fetched_commits": [Commit(NAME, 1, 2.5, 4), Commit(NAME, None, 0.5, 2)],
+        },
     ],
 )
 def test_what_kafka_allows_is_no_anomaly(history):
@@ -64,7 +125,12 @@ def test_what_kafka_allows_is_no_anomaly(history):
         ("aborted-read", {"sends": [*SENDS[:2], sent(b"c", None, 4, failed=True)]}),
         ("phantom", {"final": [A, B, C._replace(timestamp=1)]}),
         ("poll-skip", {"polls": [Poll(1, NAME, [A]), Poll(1, NAME, [C])]}),
-        ("poll-skip", {"polls": [Poll(1, NAME, [A, C])]}),
+        ("int-poll-skip", {"polls": [Poll(1, NAME, [A, C])]}),
+        ("int-nonmonotonic-poll", {"polls": [Poll(1, NAME, [A, B, A])]}),
+        (
+            "int-nonmonotonic-send",
+            {"sends": [sent(b"b", 1, 0, transaction=0), sent(b"a", 0, 0, transaction=0)]},
+        ),
         ("nonmonotonic-poll", {"polls": [Poll(1, NAME, [A, B]), Poll(1, NAME, [B])]}),
         ("nonmonotonic-send", {"sends": [sent(b"b", 1, 0), sent(b"a", 0, 0), SENDS[2]]}),
         ("real-time-inversion", {"sends": [sent(b"a", 0, 9, "two"), *SENDS[1:]]}),
@@ -84,6 +150,38 @@ def test_what_kafka_allows_is_no_anomaly(history):
         ("early-visibility", DONE | BOTH | {"committed_reads": [(4, b"x")]}),
         ("lost-read", DOUBTFUL | {"committed_reads": [(6, b"x")]}),
         ("duplicate", DONE | {"final_committed": [b"x", b"y", b"x"]}),
+        ("precommitted-read", pair([b"x"], [])),
+        ("G1c", pair([b"y"], [b"x"])),
+        ("zombie-commit", committed_by(OLD, 4, NEW)),
+        ("hanging-transaction", {"final_stable": {NAME: (1, 6)}}),
+        ("exactly-once-breach", transformed([], 0)),
+        ("exactly-once-breach", transformed([b"x", b"y"], 1)),
+        ("torn-transaction", transformed([b"x"], 0)),
+        ("torn-transaction", transformed([], 1)),
+        ("double-ownership", NEXT_GENERATION | {"commits": [Commit(NAME, 1, 6, 7, generation=1)]}),
+        (
+            "end-offset-regression",
+            {
+                "sends": [*SENDS[:2], sent(b"c", 5, 4, leader_epoch=1)],
+                "ends": [End(NAME, 1, 5, 6, 7)],
+            },
+        ),
+        (
+            "committed-offset-regression",
+            {
+                "commits": COMMITS,
+                "final_commits": {NAME: 2},
+                "fetched_commits": [Commit(NAME, 1, 4, 5)],
+            },
+        ),
+        (
+            "committed-offset-regression",
+            {
+                "commits": COMMITS,
+                "final_commits": {NAME: 2},
+                "fetched_commits": [Commit(NAME, 6, 1, 2)],
+            },
+        ),
     ],
 )
 def test_a_planted_anomaly_is_found(kind, history):

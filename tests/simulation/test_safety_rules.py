@@ -1,4 +1,4 @@
-"""The hunt can catch: without any one of these rules, some seed or story fails."""
+"""The hunt can catch: without any one of these rules, some seed fails."""
 
 import pytest
 
@@ -7,8 +7,8 @@ from broker.replication.isr import Isr
 from broker.replication.partition import Partition
 from controller import election, leadership
 from storage.flushing import Flusher
+from storage.log import Log
 from storage.producers import Producers
-from tests.simulation import test_scenarios as stories
 from tests.simulation.run import run_seed
 
 
@@ -102,58 +102,68 @@ def acknowledge_before_the_commit(patch):
     patch.setattr(Partition, "when_committed", lambda partition, end, callback, _: callback(0))
 
 
+def serve_a_damaged_log(patch):
+    patch.setattr(Log, "unfit", False)
+
+
+def keep_producers_of_truncated_batches(patch):
+    def truncate(original, log, offset):
+        producers = log.producers
+        original(log, offset)
+        log.producers = producers
+
+    wrap(patch, Log, "truncate", truncate)
+
+
+def show_aborted_records(patch):
+    patch.setattr(Log, "aborted", lambda log, from_offset, until_offset: [])
+
+
+def show_open_transactions(patch):
+    patch.setattr(Producers, "stable_offset", lambda producers, high_watermark: high_watermark)
+
+
 def first_failure(seeds):
     for seed in seeds:
         try:
             run_seed(seed)
         except AssertionError as error:
             return seed, error
-    return None
+    return None, None
 
 
-@pytest.mark.soak
+def rare(remove_rule):
+    """Few seeds need such a rule, so finding one takes up to a minute."""
+    return pytest.param(remove_rule, marks=pytest.mark.soak)
+
+
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     "remove_rule",
     [
         truncate_to_the_high_watermark,
         never_look_for_divergence,
-        join_against_a_stale_high_watermark,
+        rare(join_against_a_stale_high_watermark),
+        rare(commit_without_a_proposed_member),
         commit_below_the_minimum_isr,
         trust_a_replica_that_stopped_uncleanly,
-        report_a_new_leaders_lagging_end,
-        elect_uncleanly,
-        overlook_a_fast_restart,
+        rare(admit_a_followers_earlier_life),
+        rare(report_a_new_leaders_lagging_end),
+        rare(elect_uncleanly),
+        rare(overlook_a_fast_restart),
         count_records_before_their_flush,
         append_a_retry_again,
         acknowledge_before_the_commit,
+        serve_a_damaged_log,
+        keep_producers_of_truncated_batches,
+        show_aborted_records,
+        show_open_transactions,
     ],
 )
 def test_some_seed_fails_without_a_rule(remove_rule, monkeypatch):
     remove_rule(monkeypatch)
-    failure = first_failure(range(500))
-    assert failure
+    seed, error = first_failure(range(2000))
+    print(f"seed {seed}: {error}")
+    assert error
     monkeypatch.undo()
-    run_seed(failure[0])
-
-
-@pytest.mark.parametrize(
-    ("remove_rule", "story"),
-    [
-        (
-            commit_without_a_proposed_member,
-            stories.test_nothing_is_committed_without_a_follower_that_may_yet_be_admitted,
-        ),
-        (
-            trust_a_replica_that_stopped_uncleanly,
-            stories.test_the_last_replica_standing_does_not_lead_after_losing_its_disk,
-        ),
-        (
-            admit_a_followers_earlier_life,
-            stories.test_a_late_proposal_does_not_admit_a_follower_that_has_since_lost_its_disk,
-        ),
-    ],
-)
-def test_a_story_fails_without_its_rule(remove_rule, story, monkeypatch):
-    remove_rule(monkeypatch)
-    with pytest.raises(AssertionError, match=r"lacks committed records|assert not True"):
-        story()
+    run_seed(seed)

@@ -7,20 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulation.hunt import check_seeds
 from tests.simulation.run import run_seed
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_a_cluster_keeps_its_promises(seed):
-    assert run_seed(seed).counts["acknowledged"]
+@pytest.mark.timeout(1200)
+def test_a_cluster_keeps_its_promises():
+    check_seeds(0, 100)
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("first", range(0, 10_000, 100))
-def test_a_cluster_keeps_its_promises_on_many_seeds(first):
-    for seed in range(first, first + 100):
-        print("seed", seed)
-        assert run_seed(seed).counts["acknowledged"]
+def test_a_cluster_keeps_its_promises_on_ten_thousand_seeds():
+    check_seeds(0, 10_000)
 
 
 @pytest.mark.parametrize("seed", [3, 4])

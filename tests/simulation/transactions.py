@@ -1,120 +1,135 @@
-"""A transactional writer, request by request.
+"""Transactional clients: one that writes and reads at will, and one that transforms a topic.
 
-It never repeats an EndTxn, since a late copy could end the next transaction. After any doubt it
-asks for a new epoch instead, which settles what it left open.
+A late copy of an EndTxn or TxnOffsetCommit can reach the next transaction of the same epoch,
+which is the protocol's flaw. So whoever has left one unanswered takes a new epoch.
 """
 
 import asyncio
-from collections import Counter
-from contextlib import suppress
-from functools import partial
+import logging
 
-from client.cluster import check
+from client.consumer import Consumer
+from client.group import GroupConsumer
+from client.producer import Producer
 from protocol.errors import Code, KafkaError
-from protocol.messages import transactions as wire
-from protocol.messages.coordinator import FindCoordinatorRequest
-from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
-from protocol.messages.producer_ids import InitProducerIdRequest
-from protocol.records import Record, build_batch
-from tests.simulation.history import Transaction
+from tests.simulation import clients
+from tests.simulation.history import Instance, Transaction
 
-TIMEOUT_MS = 6000
-_NEVER = Code.UNKNOWN_SERVER_ERROR, Code.OUT_OF_ORDER_SEQUENCE_NUMBER
+log = logging.getLogger(__name__)
+
+GROUP = "transformers"
 
 
-class Transactor:
+class _Writer:
     def __init__(self, world, history, who, transactional_id, partitions):
         self._world = world
         self._history = history
-        self._cluster = world.client(who)
+        self._who = who
+        self._cluster = world.client(who, clients.Client)
         self._random = world.random(f"{who} transactions")
         self._id = transactional_id
         self._partitions = partitions
-        self._coordinator = self._identity = self._sequences = None
+        self._instance = None
+        self._producer = Producer(
+            self._cluster,
+            delivery_timeout_ms=3000,
+            transactional_id=transactional_id,
+            transaction_timeout_ms=self._random.choice([1500, 4000]),
+        )
 
     async def step(self):
-        """One transaction, which may be committed, aborted, or walked away from."""
+        """At most one transaction, which may be committed, aborted, or walked away from."""
         try:
-            if not self._identity:
+            if not self._instance or self._cluster.has_stray_request:
                 await self._initialise()
             await self._transact()
-            await asyncio.sleep(self._random.random())
         except (OSError, KafkaError) as error:
-            if getattr(error, "code", None) in _NEVER:
+            if getattr(error, "code", None) == Code.UNKNOWN_SERVER_ERROR:
                 raise
-            self._identity = None
-            await asyncio.sleep(self._random.random())
-            with suppress(OSError):
-                await self._cluster.refresh()
+            log.warning("%s gives up: %r", self._who, error)
+            await self._give_up()
+        await asyncio.sleep(self._random.random() * 0.8)
+
+    async def _give_up(self):
+        self._instance = None
+        await self._producer.flush()
 
     async def _initialise(self):
-        find = FindCoordinatorRequest(key_type=1, coordinator_keys=[self._id])
-        await self._cluster.refresh(name.topic for name in self._partitions)
-        [found] = (await self._cluster.call_any(find)).coordinators
-        check(found.error_code)
-        self._coordinator = found.node_id
-        request = InitProducerIdRequest(
-            transactional_id=self._id, transaction_timeout_ms=TIMEOUT_MS
-        )
-        response = await self._call(request, lambda response: response.error_code)
-        self._identity = {
-            "producer_id": response.producer_id,
-            "producer_epoch": response.producer_epoch,
-        }
-        self._sequences = Counter()
+        loop, began = self._world.loop, self._world.loop.now
+        await self._producer.init_transactions()
+        self._instance = Instance(self._id, began, loop.now)
+        self._history.instances.append(self._instance)
+        self._cluster.has_stray_request = False
+
+    def _begin(self):
+        self._producer.begin()
+        self._history.transactions.append(transaction := Transaction(instance=self._instance))
+        return transaction
+
+    async def _write(self, transaction):
+        name = self._random.choice(self._partitions)
+        number = self._history.transactions.index(transaction)
+        transaction.values.append(value := f"{number}.{len(transaction.values)}".encode())
+        arguments = self._producer, self._who, name, None, value, number
+        await clients.send(self._world, self._history, *arguments)
+        return value
+
+    async def _end(self, transaction):
+        """Returns whether it was committed."""
+        if (fate := self._random.random()) < 0.05:
+            await self._give_up()
+        elif fate < 0.25:
+            await self._producer.abort()
+            self._world.counts["aborted transactions"] += 1
+        else:
+            await self._producer.flush()
+            transaction.commit_began = self._world.loop.now
+            await self._producer.commit()
+            transaction.committed = True
+            self._world.counts["committed transactions"] += 1
+        return transaction.committed
+
+
+class Transactor(_Writer):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._consumer = Consumer(self._cluster, reset=None, read_committed=True)
+        self._consumer.assign(dict.fromkeys(self._partitions, 0))
 
     async def _transact(self):
-        random, number = self._random, len(self._history.transactions)
-        self._history.transactions.append(transaction := Transaction())
-        for index in range(random.randint(1, 3)):
-            name, value = random.choice(self._partitions), f"{number}.{index}".encode()
-            await self._add(name)
-            transaction.values.append(value)
-            await self._cluster.persist(partial(self._write, name, value), 3000)
-            self._sequences[name] += 1
-            await asyncio.sleep(random.random() * 0.2)
-        if random.random() < 0.05:
-            self._identity = None
-            return
-        if commit := random.random() < 0.75:
-            transaction.commit_began = self._world.loop.now
-        request = wire.EndTxnRequest(transactional_id=self._id, committed=commit, **self._identity)
-        await self._call(request, lambda response: response.error_code)
-        transaction.committed = commit
-        self._world.counts["transactions"] += 1
+        transaction = self._begin()
+        for _ in range(self._random.randint(1, 3)):
+            await self._write(transaction)
+        for records in (await self._consumer.poll(self._random.randint(1, 300))).values():
+            transaction.reads += [record.value for record in records]
+            self._history.committed_reads += [(self._world.loop.now, r.value) for r in records]
+        await self._end(transaction)
 
-    async def _add(self, name):
-        topics = [wire.AddTopic(name=name.topic, partitions=[name.partition])]
-        added = wire.AddTransaction(transactional_id=self._id, topics=topics, **self._identity)
 
-        def code(response):
-            results = [r for t in response.results_by_transaction for r in t.topic_results]
-            return response.error_code or results[0].results_by_partition[0].partition_error_code
+class Transformer(_Writer):
+    """Consume, transform, produce. After any mishap it rejoins, to start at the group's offsets."""
 
-        await self._call(wire.AddPartitionsToTxnRequest(transactions=[added]), code)
-
-    async def _write(self, name, value):
-        batch = build_batch(
-            [Record(0, self._cluster.host.clock.now_ms(), None, value)],
-            base_sequence=self._sequences[name],
-            transactional=True,
-            **self._identity,
+    def __init__(self, topic, reached, *arguments):
+        super().__init__(*arguments)
+        self._reached = reached  # by partition, how far the group's work is known to be committed
+        self._member = GroupConsumer(
+            self._cluster, GROUP, [topic], session_timeout_ms=3000, rebalance_timeout_ms=3000
         )
-        data = [ProducePartition(index=name.partition, records=memoryview(batch))]
-        request = ProduceRequest(
-            transactional_id=self._id,
-            acks=-1,
-            timeout_ms=2000,
-            topic_data=[ProduceTopic(name=name.topic, partition_data=data)],
-        )
-        response = await self._cluster.call(self._cluster.leader(name)[0], request)
-        check(response.responses[0].partition_responses[0].error_code)
 
-    async def _call(self, request, code_of):
-        for _ in range(20):
-            response = await self._cluster.call(self._coordinator, request)
-            if code_of(response) != Code.CONCURRENT_TRANSACTIONS:
-                break
-            await asyncio.sleep(0.1)
-        check(code_of(response))
-        return response
+    async def _give_up(self):
+        await super()._give_up()
+        await self._member.close()
+
+    async def _transact(self):
+        member = self._member
+        if polled := await clients.poll(self._world, member):
+            transaction = self._begin()
+            for record in (record for records in polled.values() for record in records):
+                self._history.outputs[await self._write(transaction)] = record.value
+            transaction.offsets = {name: member.positions[name] for name in polled}
+            await self._producer.send_offsets(
+                GROUP, transaction.offsets, member.generation, member.member_id
+            )
+            if not await self._end(transaction):
+                await member.close()
+        for name, position in member.positions.items():
+            self._reached[name] = max(position, self._reached.get(name, 0))

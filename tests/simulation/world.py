@@ -24,6 +24,7 @@ from tests.simulation.network import Network, Wires
 log = logging.getLogger(__name__)
 
 DATA = "/data"
+DISK_DELAY_S = 0.004
 PROPERTIES = {
     "zookeeper.connect": f"{store.MACHINE}:2181",
     "zookeeper.session.timeout.ms": int(store.TIMEOUT_S * 1000),
@@ -44,12 +45,14 @@ PROPERTIES = {
 
 
 class Clock:
-    def __init__(self, loop, skew_ms):
-        self._loop = loop
+    def __init__(self, world, machine, skew_ms):
+        self._loop = world.loop
+        self._jumps_ms = world.clock_jumps_ms
+        self._machine = machine
         self._start_ms = 1_700_000_000_000 + skew_ms
 
     def now_ms(self):
-        return self._start_ms + int(self._loop.now * 1000)
+        return self._start_ms + self._jumps_ms.get(self._machine, 0) + int(self._loop.now * 1000)
 
     def monotonic_ms(self):
         return int(self._loop.now * 1000)
@@ -61,13 +64,17 @@ class World:
         self.seed = seed
         self.properties = {name: str(value) for name, value in (PROPERTIES | properties).items()}
         self.wires = Wires(self.loop, self.random("network"))
-        self.store = store.Server(self.wires, self.random("store"))
+        timeout_s = int(self.properties["zookeeper.session.timeout.ms"]) / 1000
+        self.store = store.Server(self.wires, self.random("store"), timeout_s)
+        self.directories = self.properties["log.dirs"].split(",")
+        self.clock_jumps_ms = {}  # by machine, how far its wall clock has been set off
         self.brokers = {number: Machine(self, number) for number in range(1, brokers + 1)}
         self.counts = Counter()  # of faults, and of what else shows that a run did something
         self.states = {}  # by topic id and partition name, as the store has them
         self.on_states = lambda: None
         self.on_step = lambda machine: None
         self.store.on_change = self._read_states
+        self._parsed = {}
 
     def random(self, purpose):
         return Random(f"{self.seed} {purpose}")
@@ -86,15 +93,15 @@ class World:
             process.later(device_delay_s(), run)
             return await done
 
-        clock = Clock(self.loop, random.randint(-2000, 2000))
+        clock = Clock(self, process.machine, random.randint(-2000, 2000))
         disk = drive and drive.mount(clock, blocking)
         network = Network(self.wires, process)
         return Host(clock, random, network, disk, blocking, Tasks(self.loop.fail))
 
-    def client(self, name):
+    def client(self, name, kind=Cluster):
         host = self.host(Process(self.loop, name), self.random(name))
         addresses = [machine.address for machine in self.brokers.values()]
-        return Cluster(host, addresses, name, request_timeout_ms=2500)
+        return kind(host, addresses, name, request_timeout_ms=2500)
 
     def spawn(self, work):
         """Run a part of the test, whose failure is the run's."""
@@ -124,16 +131,24 @@ class World:
     def _read_states(self):
         tree, states = self.store.embedded.tree, {}
         for topic_name in sorted(tree.children.get(znodes.TOPICS, ())):
-            topic = znodes.load_topic(topic_name, tree.nodes[znodes.topic_path(topic_name)])
+            topic = self._parse(
+                znodes.load_topic, topic_name, tree.nodes[znodes.topic_path(topic_name)]
+            )
             for index, assigned in enumerate(topic.partitions):
                 name = TopicPartition(topic_name, index)
                 node = tree.nodes.get(znodes.state_path(name))
-                state = znodes.load_state(assigned, node) if node else assigned
+                state = self._parse(znodes.load_state, assigned, node) if node else assigned
                 states[topic.id, name] = state
                 if state != self.states.get((topic.id, name)):
                     log.info("%s is now %s", name, state)
-        self.states = states
-        self.on_states()
+        if states != self.states:
+            self.states = states
+            self.on_states()
+
+    def _parse(self, parse, *arguments):
+        if (key := (parse, *arguments)) not in self._parsed:
+            self._parsed[key] = parse(*arguments)
+        return self._parsed[key]
 
 
 class Machine:
@@ -145,10 +160,11 @@ class Machine:
         self.address = Address(self.name, 9092)
         self.process = self.node = None
         self.serving = False
-        self.disk_delay_s = 0.004
+        self.disk_delay_s = DISK_DELAY_S
+        self.on_crash_in_write = self.crash
         self._world = world
         self._random = world.random(self.name)
-        self._stopping = None
+        self._stopping = self._life = None
         self.wipe()
 
     @property
@@ -165,7 +181,8 @@ class Machine:
         world.wires.dark.discard(self.name)
         world.wires.retry_stalled()
         self.process = Process(world.loop, self.name)
-        self.process.after_step = lambda: world.on_step(self)
+        self.process.after_step = self._stepped
+        self._life = self.drive.life
         self._stopping = asyncio.Event()
         self.process.spawn(self._live(self.process)).add_done_callback(
             lambda task: task.cancelled() or world.loop.fail(task.exception()),
@@ -190,7 +207,13 @@ class Machine:
         self._world.wires.dark.add(self.name)
 
     def wipe(self):
-        self.drive = Drive(Random(self._random.random()), [DATA])
+        self.drive = Drive(Random(self._random.random()), self._world.directories)
+
+    def _stepped(self):
+        if self.process and self.drive.life != self._life:  # as `crash_after` has arranged
+            self.on_crash_in_write()
+        else:
+            self._world.on_step(self)
 
     async def _live(self, process):
         world, random = self._world, Random(self._random.random())

@@ -150,3 +150,17 @@ async def test_the_highest_producer_id_counts_those_that_have_expired():
     rig.logs.expire_producers()
     assert not (await rig.restart()).producers
     assert rig.logs.highest_producer_id() == 5_000_000
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+@pytest.mark.parametrize("timestamp", [0, 2 * START_MS])
+@on_a_loop
+async def test_a_producers_own_timestamps_do_not_age_it_after_a_restart(how, timestamp):
+    rig = Rig()
+    append(await rig.start(), b"a", timestamp=timestamp, producer_id=7, base_sequence=0)
+    log = await rig.restart(how)
+    rig.logs.expire_producers()
+    assert list(log.producers) == [7]
+    rig.clock.ms += rig.storage_config.producer_id_expiration_ms + 1
+    rig.logs.expire_producers()
+    assert not log.producers

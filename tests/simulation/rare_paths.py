@@ -1,0 +1,50 @@
+"""Counts the calls that show that a run went where little else goes."""
+
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from broker.membership import Membership
+from broker.replication.roles import Roles
+from controller import election, reassignment
+from storage import salvage, truncation
+from storage.directory import Directory
+from storage.moves import Move
+from storage.producers import Producers
+from storage.swap import Rewrite
+
+# A function, and for some the test of its result and arguments that a call must pass.
+PATHS = {
+    "diverged logs cut": (truncation, "_cut"),
+    "logs restarted at the leader's start": (truncation, "restart_at"),
+    "torn writes cut": (salvage, "_report_tear"),
+    "damaged replicas withdrawn": (Roles, "_withdraw"),
+    "directories failed": (Directory, "fail"),
+    "logs moved between directories": (Move, "_switch"),
+    "compacted segments swapped": (Rewrite, "_swap"),
+    "retries recognised": (Producers, "check", lambda original, *_: original),
+    "sessions replaced": (Membership, "_rejoin"),
+    "longest logs elected": (election, "elect_longest"),
+    "eligible replicas elected": (
+        election,
+        "_lead_alone",
+        lambda _, state, leader, min_isr: leader in state.eligible,
+    ),
+    "reassignments cancelled": (reassignment, "cancel"),
+}
+
+
+@contextmanager
+def counted(counts):
+    def counting(name, function, passes):
+        def call(*arguments):
+            result = function(*arguments)
+            counts[name] += not passes or bool(passes[0](result, *arguments))
+            return result
+
+        return call
+
+    with ExitStack() as undo:
+        for name, (owner, attribute, *passes) in PATHS.items():
+            replacement = counting(name, getattr(owner, attribute), passes)
+            undo.enter_context(patch.object(owner, attribute, replacement))
+        yield

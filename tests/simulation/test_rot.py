@@ -1,0 +1,88 @@
+"""A replica whose bits rot is found out, and gets its records back from another."""
+
+import asyncio
+
+from client.producer import Producer
+from controller import znodes
+from protocol.names import TopicPartition
+from tests.simulation.invariants import check_copies
+from tests.simulation.run import converged, simulate, started
+from tests.simulation.workload import create_topic, read_all, reassign
+from tests.simulation.world import DATA
+
+NAME = TopicPartition("topic", 0)
+VALUES = [b"first", b"second", b"third"]
+
+
+async def written(count):
+    """Returns the world and its brokers: the topic's replicas first, and the controller last."""
+    world = await started(0, 4, {"min.insync.replicas": 2, "log.scrub.interval.ms": 20_000})
+    controller = world.znode(znodes.CONTROLLER)["brokerid"]
+    machines = sorted(world.brokers.values(), key=lambda machine: machine.id == controller)
+    await create_topic(world.client("admin"), NAME.topic, [[m.id for m in machines[:count]]])
+    producer = Producer(world.client("writer"))
+    for value in VALUES:
+        await (await producer.send(NAME.topic, value))
+    await converged(world)
+    return world, *machines
+
+
+async def with_an_eligible_follower():
+    world, leader, follower, *_ = await written(2)
+    follower.stop()
+    world.wires.cuts[follower.name, leader.name] = True
+    await asyncio.sleep(10)
+    assert follower.serving
+    assert world.state(*NAME).eligible == (follower.id,)
+    return world, leader, follower
+
+
+async def rot_until_found(world, machine):
+    machine.drive.flip(f"{DATA}/{NAME}/{0:020}.log", 68)
+    await world.until(lambda: not machine.parts.logs.get(NAME).damaged, 30)
+    await asyncio.sleep(3)
+
+
+async def check_whole(world):
+    await converged(world)
+    check_copies(world)
+    assert [record.value for record in await read_all(world.client("reader"), NAME)] == VALUES
+
+
+def test_a_new_replica_does_not_copy_its_leaders_gap():
+    async def story():
+        world, leader, follower, _, newcomer = await written(3)
+        finding = world.spawn(rot_until_found(world, leader))
+        await reassign(world.client("mover"), NAME, [newcomer.id, leader.id, follower.id])
+        await finding
+        leader.stop()
+        await check_whole(world)
+
+    simulate(story())
+
+
+def test_a_leader_that_is_alone_gives_way_to_an_eligible_replica():
+    async def story():
+        world, leader, follower = await with_an_eligible_follower()
+        await rot_until_found(world, leader)
+        assert world.state(*NAME).leader == follower.id
+        world.wires.cuts.clear()
+        leader.stop()
+        await check_whole(world)
+
+    simulate(story())
+
+
+def test_an_eligible_replica_with_damage_does_not_take_over():
+    async def story():
+        world, leader, follower = await with_an_eligible_follower()
+        await rot_until_found(world, follower)
+        leader.crash()
+        await asyncio.sleep(10)
+        assert world.state(*NAME).leader != follower.id
+        world.wires.cuts.clear()
+        leader.start()
+        follower.stop()
+        await check_whole(world)
+
+    simulate(story())

@@ -1,0 +1,46 @@
+"""The pass that looks for rot, and what a log with damage lets its readers have."""
+
+import pytest
+
+from protocol.errors import Code
+from tests.storage.rig import Rig, contents, fetch, fill, filled, on_a_loop, path, refusal
+
+
+async def ten_records():
+    rig = Rig({"segment.bytes": 850})
+    log = await rig.start()
+    fill(log, 10)
+    await rig.settle()
+    return rig, log
+
+
+@on_a_loop
+async def test_a_sound_log_is_read_once_and_left_as_it_is():
+    rig, log = await ten_records()
+    before = rig.drive.bytes_read, rig.names()
+    await rig.logs.scrub()
+    assert log.size_bytes <= rig.drive.bytes_read - before[0] < 2 * log.size_bytes
+    assert (log.damaged, rig.names()) == (False, before[1])
+
+
+@pytest.mark.parametrize("offset", [0, 3, 9])
+@on_a_loop
+async def test_rot_within_a_record_is_found_in_any_segment(offset):
+    rig, log = await ten_records()
+    rig.drive.flip(path(offset // 5 * 5), offset % 5 * 170 + 100)
+    await rig.logs.scrub()
+    assert log.damaged_from == offset
+    assert await contents(log) == filled(each for each in range(10) if each != offset)
+
+
+@on_a_loop
+async def test_a_read_that_meets_damage_skips_nothing_that_another_replica_has():
+    rig, log = await ten_records()
+    log.replaceable = True
+    rig.drive.flip(path(0), 170 + 16)  # the second batch's magic byte
+    for _ in range(2):
+        with refusal(Code.KAFKA_STORAGE_ERROR):
+            await fetch(log, 1)
+    with refusal(Code.KAFKA_STORAGE_ERROR):
+        await log.load(1, 1000)
+    assert not rig.offline
