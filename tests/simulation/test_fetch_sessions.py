@@ -5,7 +5,7 @@ from itertools import count
 from protocol.errors import Code
 from protocol.messages import fetch
 from tests.simulation.run import converged, simulate
-from tests.simulation.test_scenarios import NAME, staged, write
+from tests.simulation.scenarios.stage import NAME, staged, write
 from tests.simulation.workload import reassign
 
 
