@@ -2,9 +2,9 @@
 
 import os
 import ssl
-import threading
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from host.network import Tls, TlsError
 
@@ -62,15 +62,9 @@ def _unreadable(tls: Tls) -> str:
 
 @contextmanager
 def _as_file(text: str) -> Iterator[str]:
-    """OpenSSL takes keys only by path. That of a pipe keeps them off the disk."""
-    reading, writing = os.pipe()
-
-    def write() -> None:
-        with suppress(BrokenPipeError), open(writing, "w") as pipe:
-            pipe.write(text)
-
-    threading.Thread(target=write).start()
-    try:
-        yield f"/dev/fd/{reading}"
-    finally:
-        os.close(reading)
+    """OpenSSL takes keys only by path. The file has no name, and on Linux it is in memory."""
+    in_memory = hasattr(os, "memfd_create")
+    with open(os.memfd_create("pem"), "w+") if in_memory else tempfile.TemporaryFile("w+") as file:
+        file.write(text)
+        file.seek(0)
+        yield f"/dev/fd/{file.fileno()}"

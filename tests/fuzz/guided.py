@@ -12,7 +12,7 @@ import atheris
 
 
 def main(name, directory, seconds):
-    with atheris.instrument_imports(include=["protocol", "storage"]):
+    with atheris.instrument_imports(include=["broker.security", "protocol", "storage"]):
         from protocol import codec
         from tests.fuzz.seeds import seeds
         from tests.fuzz.targets import TARGETS, VERSIONS

@@ -5,7 +5,7 @@ from random import Random
 
 from protocol import compression, legacy
 from protocol.records import Record, build_batch
-from tests.fuzz import specimen
+from tests.fuzz import specimen, stranger
 from tests.fuzz.targets import TOPICS, VERSIONS
 from tests.protocol.kio_pairs import kio_bytes, sample, schemas
 from tests.storage.rig import START_MS
@@ -63,6 +63,7 @@ def seeds(target):
         "compressed": _compressed,
         "message_set": _message_sets,
         "properties": _properties,
+        "login": stranger.seeds,
         "dump": _files,
         "recovery": _files,
     }

@@ -17,7 +17,7 @@ from storage.config import LogConfig
 from storage.errors import DirectoryError
 from storage.inspection import Damage, find_files, inspect
 from storage.validation import admit
-from tests.fuzz import specimen
+from tests.fuzz import specimen, stranger
 from tests.storage.rig import START_MS, append, contents
 
 VERSIONS = [(api, n) for api in apis.ALL for n in range(api.min_version, api.max_version + 1)]
@@ -113,6 +113,12 @@ def properties(data):
     assert len("".join([*entries, *entries.values()]).encode()) <= len(data)
 
 
+def login(data):
+    """Nobody gets in without a password, and nothing that a stranger sends is a fault of ours."""
+    part, data = choose(data, stranger.PARTS)
+    part(data)
+
+
 def _tampered(data):
     """A stopped broker, the file of which the input has taken the place, and how it was left."""
     path, data = choose(data, list(specimen.files()))
@@ -175,5 +181,5 @@ async def _recover(rig, tampered):
 
 TARGETS = {
     target.__name__: target
-    for target in (request, batch, compressed, message_set, properties, dump, recovery)
+    for target in (request, batch, compressed, message_set, properties, login, dump, recovery)
 }

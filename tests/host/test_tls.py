@@ -1,0 +1,108 @@
+"""A channel under TLS keeps the promises of a plain one."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from random import Random
+
+import pytest
+
+from client.security import TlsConfig
+from tests.host.test_network import LOOPBACK, End
+from tests.host.tools import CONTENT, evict, filled, until
+from tests.support.security import Authority
+
+
+@pytest.fixture(scope="module")
+def connected(tmp_path_factory):
+    authority = Authority(tmp_path_factory.mktemp("tls"))
+    config = TlsConfig(authority.stores(authority.broker))
+
+    @asynccontextmanager
+    async def connect(host, server_type=End):
+        server, client = server_type(), End()
+        listener = await config.for_serving(host, "none").listen(LOOPBACK)
+        listener.start(server.attach)
+        await config.for_calling(host).connect(listener.address, client.attach)
+        await until(lambda: server.channel and server.channel.certificate() is not None)
+        listener.close()
+        try:
+            yield server, client
+        finally:
+            server.channel.close()
+            client.channel.close()
+
+    return connect
+
+
+class Sipping(End):
+    """Takes seven bytes at a time, and pauses after each."""
+
+    def receive_buffer(self):
+        return super().receive_buffer()[:7]
+
+    def received(self, count):
+        super().received(count)
+        self.channel.pause_reading()
+        asyncio.get_running_loop().call_soon(self.channel.resume_reading)
+
+
+def test_a_backlog_waits_for_a_paused_reader_and_then_drains(run, connected):
+    async def scenario(host):
+        async with connected(host) as (server, client):
+            client.channel.pause_reading()
+            server.channel.send([bytearray(CONTENT)])
+            backlog, drains = server.channel.backlog_bytes, server.drains
+            assert 0 < backlog < len(CONTENT)
+            server.channel.send([bytearray(b"last")])
+            assert server.channel.backlog_bytes == backlog + 4
+            client.channel.resume_reading()
+            await client.expect(CONTENT + b"last")
+            assert (server.channel.backlog_bytes, server.drains) == (0, drains + 1)
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("cold", [False, True], ids=["cached", "cold"])
+def test_buffers_and_regions_of_every_size_arrive_in_order(run, connected, tmp_path, cold):
+    async def scenario(host):
+        file, random = filled(host.disk, tmp_path / "log"), Random(1)
+        if cold:
+            await evict(file)
+        lengths = [0, 1, 500, 16_384, 32_767, 32_768, 300_000] * 20 + [5 << 20] * 2 + [9] * 1500
+        random.shuffle(lengths)
+        parts, expected = [], bytearray()
+        for length in lengths:
+            start = random.randrange(len(CONTENT) - length)
+            data = CONTENT[start : start + length]
+            parts.append(file.region(start, length) if random.random() < 0.7 else data)
+            expected += data
+        async with connected(host) as (server, client):
+            server.channel.send(parts)
+            await client.expect(expected)
+            assert server.channel.backlog_bytes == 0
+
+    run(scenario)
+
+
+def test_a_region_that_nobody_reads_stays_on_the_disk(run, connected, tmp_path):
+    async def scenario(host):
+        file = filled(host.disk, tmp_path / "log")
+        async with connected(host) as (server, client):
+            client.channel.pause_reading()
+            server.channel.send([file.region(0, len(CONTENT))])
+            assert server.channel.backlog_bytes > 8 << 20
+            assert server.channel.buffered_bytes() <= 128 << 10
+
+    run(scenario)
+
+
+def test_a_record_that_is_read_in_sips_arrives_whole_before_the_end(run, connected):
+    async def scenario(host):
+        async with connected(host, Sipping) as (server, client):
+            client.channel.send([CONTENT[:5000]])
+            await until(lambda: not client.channel.backlog_bytes)
+            client.channel.close()
+            await until(lambda: server.closings)
+            assert (server.data, server.closings) == (CONTENT[:5000], [None])
+
+    run(scenario)
