@@ -182,6 +182,7 @@ class Fetcher:
             partition.log.end_offset,
         ):
             return  # its role has changed since it was asked for
+        partition.copied()
         log = partition.log
         try:
             if result.error_code == Code.OFFSET_OUT_OF_RANGE:

@@ -162,6 +162,11 @@ class Partition:
         if self._untrimmed.queue:
             self._release_trimmed()
 
+    def copied(self) -> None:
+        """The leader has answered this follower, whose own consumers may now have news."""
+        if self.consumers:
+            self.consumers = _tell(self.consumers)
+
     def drop_laggards(self, now_ms: int, max_lag_ms: int) -> None:
         isr = self.isr
         if isr.proposal is None and (slow := isr.laggards(self.log.end_offset, now_ms, max_lag_ms)):
