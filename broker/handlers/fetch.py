@@ -39,7 +39,7 @@ class Fetch:
         throttle: Throttle,
         max_bytes: int,
         authorizer: Authorizer,
-        followers_serve: bool = False,
+        followers_serve: bool,
     ) -> None:
         self.followers_serve = followers_serve
         self.authorizer = authorizer

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from broker.call import Call, Later
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.coordinator import GroupCoordinator
+from broker.handlers.consumer_groups import ConsumerGroups
 from broker.handlers.group_admin import GroupAdmin
 from broker.handlers.group_membership import GroupMembership
 from broker.handlers.group_offsets import GroupOffsets
@@ -19,6 +20,7 @@ from protocol.batch import read_header, stamp
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_admin import ListGroupsRequest
 from protocol.names import OFFSETS_TOPIC, TopicPartition
+from protocol.records import build_batch, read_records
 from tests.broker.groups.requests import Requests, offsets_in
 
 LOOPBACK = Address("127.0.0.1", 9092)
@@ -108,18 +110,25 @@ class Bench(Requests):
         self.epoch_in_view = 0
         self._loop = loop
         self._view = SimpleNamespace(
-            topics={OFFSETS_TOPIC: SimpleNamespace(partitions={0: None})},
+            topics={OFFSETS_TOPIC: SimpleNamespace(id=bytes(16), partitions={0: None})},
+            names={},
+            topics_version=0,
             find=lambda topic, partition: SimpleNamespace(leader_epoch=self.epoch_in_view),
             has_partition=lambda topic, partition: topic != "missing",
             on_topics_deleted=[],
         )
         host = Host(self.time, Random(1), None, None, None, self.time)
-        coordinator = GroupCoordinator(host, GroupConfig(properties), self, self._view)
-        authorizer = Authorizer(AclConfig({}), self.time)
+        self.coordinator = coordinator = GroupCoordinator(
+            host, GroupConfig(properties), self, self._view
+        )
+        self.authorizer = authorizer = Authorizer(AclConfig(properties), self.time)
+        consumers = ConsumerGroups(coordinator, authorizer)
         members = GroupMembership(coordinator, authorizer)
         offsets = GroupOffsets(coordinator, authorizer)
         admin = GroupAdmin(coordinator, authorizer)
         self._handlers = {
+            apis.CONSUMER_GROUP_HEARTBEAT.key: consumers.heartbeat,
+            apis.CONSUMER_GROUP_DESCRIBE.key: consumers.describe,
             apis.JOIN_GROUP.key: members.join,
             apis.SYNC_GROUP.key: members.sync,
             apis.HEARTBEAT.key: members.heartbeat,
@@ -146,9 +155,29 @@ class Bench(Requests):
         self.lead()
         self.finish_loading()
 
-    def make_topic(self, topic, topic_id):
+    def make_topic(self, topic, topic_id, partitions=1):
         """The view has it from now on, and tells nobody of an earlier one's deletion."""
-        self._view.topics[topic] = SimpleNamespace(id=topic_id)
+        self._view.topics[topic] = SimpleNamespace(id=topic_id, partitions=range(partitions))
+        self._view.names[topic_id] = topic
+        self._view.topics_version += 1
+
+    def drop_topic(self, topic):
+        del self._view.names[self._view.topics.pop(topic).id]
+        self._view.topics_version += 1
+        self.delete_topics(topic)
+
+    def compact(self):
+        """Keep each key's last record, unless it is a tombstone. Offsets start again from 0."""
+        latest = {}
+        for batch in self.partition.batches:
+            for record in read_records(memoryview(batch)):
+                latest.pop(record.key, None)
+                latest[record.key] = record._replace(offset=0)
+        self.partition.batches, self.partition.end_offset = [], 0
+        self.partition.high_watermark = 0
+        for record in latest.values():
+            if record.value is not None:
+                self.partition.append(build_batch([record]))
 
     def delete_topics(self, *topics):
         for callback in self._view.on_topics_deleted:

@@ -43,3 +43,13 @@ MALFORMED = (
     "[[:nope:]]",
     "a\\",
 )
+
+
+def finish(work):
+    """What a generator of work returns, and the pieces that it yielded."""
+    pieces = []
+    try:
+        while True:
+            pieces.append(next(work))
+    except StopIteration as end:
+        return end.value, pieces

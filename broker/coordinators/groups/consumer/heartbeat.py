@@ -46,6 +46,7 @@ def heartbeat(
     terms = _terms(known.terms if known else Terms(), request, sender)
     member = yield from settle(group, request.member_id, known, terms, sender.may_describe)
     if problem := group.planner.too_costly.get(member.subscription.pattern):
+        group.remove((yield), [member], "has a pattern that takes too much work")
         raise invalid_pattern(problem)
     before = member.holding
     yield from reconcile(group, member, owned)
