@@ -49,11 +49,20 @@ def read_records(batch: Buffer) -> Iterator[Record]:
     """The records of one batch, as a consumer sees them. WireError where they are damaged."""
     header = read_header(batch)
     payload = memoryview(batch)[HEADER_BYTES : header.size_bytes]
-    return decode_records(header, compression.decompress(header.codec, payload))
+    return _in_order(header, decode_records(header, compression.decompress(header.codec, payload)))
+
+
+def _in_order(header: Header, records: Iterator[Record]) -> Iterator[Record]:
+    previous, last = header.base_offset - 1, header.last_offset
+    for record in records:
+        if not previous < record.offset <= last:
+            raise WireError(f"A record's offset, {record.offset}, does not fit its batch")
+        previous = record.offset
+        yield record
 
 
 def decode_records(header: Header, body: bytes) -> Iterator[Record]:
-    """Like `read_records`, for a payload that has been decompressed."""
+    """Like `read_records`, for a decompressed payload, and whatever the records' offsets."""
     position = 0
     for index in range(header.count_):
         try:

@@ -12,6 +12,7 @@ from protocol.records import (
     Record,
     build_batch,
     build_marker,
+    encode_record,
     read_marker,
     read_records,
     rebuild_batch,
@@ -113,3 +114,11 @@ def test_records_cut_short_or_too_many_are_damage():
             list(read_records(data[:size]))
     with pytest.raises(WireError, match="more than"):
         list(read_records(assemble(read_header(data), data[batch.HEADER_BYTES :] + b"\0")))
+
+
+@pytest.mark.parametrize("offsets", [(-2, 1), (1, 1), (1, 0), (0, 2)])
+def test_offsets_outside_a_batch_or_out_of_order_are_damage(offsets):
+    header = read_header(build_batch([Record(n, NOW_MS, None, b"") for n in range(2)]))
+    body = b"".join(encode_record(Record(n, NOW_MS, None, b""), 0, NOW_MS) for n in offsets)
+    with pytest.raises(WireError, match="does not fit its batch"):
+        list(read_records(assemble(header, body)))
