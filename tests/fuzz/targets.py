@@ -12,7 +12,7 @@ from protocol import apis, codec, compression, legacy
 from protocol import properties as properties_format
 from protocol.batch import HEADER_BYTES, assemble, batches, crc_matches, read_header
 from protocol.errors import KafkaError, WireError
-from protocol.records import read_records
+from protocol.records import decode_records, read_records
 from storage.config import LogConfig
 from storage.errors import DirectoryError
 from storage.inspection import Damage, find_files, inspect
@@ -59,7 +59,9 @@ def batch(data):
         data = assemble(header, payload)
     sent = None
     with suppress(WireError):
-        sent = [record[2:] for record in read_records(data)]
+        header = read_header(data)
+        body = compression.decompress(header.codec, data[HEADER_BYTES : header.size_bytes])
+        sent = [record[2:] for record in decode_records(header, body)]
     try:
         stored, header = admit(memoryview(data), config, START_MS)
     except KafkaError:
