@@ -1,0 +1,24 @@
+"""Remembers what was worked out for a schema, since thousands of records in a row share one."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from klamm.connector import Schema
+
+T = TypeVar("T")
+
+_MOST = 64
+
+
+def by_schema(work_out: Callable[[Schema], T]) -> Callable[[Schema], T]:
+    """It goes by identity: to compare two schemas costs more than to convert a record."""
+    known: dict[int, tuple[Schema, T]] = {}  # holding a schema keeps its id from being reused
+
+    def look_up(schema: Schema) -> T:
+        if not (found := known.get(id(schema))):
+            if len(known) >= _MOST:
+                known.clear()
+            found = known[id(schema)] = schema, work_out(schema)
+        return found[1]
+
+    return look_up

@@ -1,0 +1,152 @@
+"""A worker's properties. With `group.id` it is one of a group, and else it stands alone."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from client.config import is_known
+from client.security import secret
+from connect import clients
+from host.network import Address
+from host.real.http_gate import is_loopback
+from protocol.properties import ConfigError
+from protocol.settings import (
+    Setting,
+    Settings,
+    boolean,
+    choice,
+    integer,
+    items,
+    string,
+    suggestion,
+)
+
+CONVERTERS = ("key.converter", "value.converter", "header.converter")
+
+_TLS = "listeners.https.ssl."
+_DEFAULTS = {
+    "bootstrap.servers": "127.0.0.1:9092",
+    "key.converter": "JsonConverter",
+    "value.converter": "JsonConverter",
+    "header.converter": "SimpleHeaderConverter",
+}
+_LISTENER = re.compile(r"(https?)://(?:\[([\w:.%]+)\]|([\w.-]*)):([0-9]{1,5})/?", re.I | re.ASCII)
+_NOT_BUILT = (
+    "config.providers",
+    "rest.extension.classes",
+    "access.control.allow.origin",
+    "admin.listeners",
+)
+
+
+class Listener(NamedTuple):
+    secure: bool
+    address: Address
+
+
+def _listener(text: str) -> Listener:
+    if not (match := _LISTENER.fullmatch(text)) or int(match[4]) > 65_535:
+        raise ValueError("expected a list like http://127.0.0.1:8083 or https://:8443")
+    return Listener(match[1].lower() == "https", Address(match[2] or match[3], int(match[4])))
+
+
+def _replicas(topic: str) -> Setting[int]:
+    doc = "The topic's replicas. 0 means three, or fewer if there are fewer brokers."
+    return integer(f"{topic}.storage.replication.factor", 0, doc, least=-1, most=32_767)
+
+
+class WorkerConfig(Settings):
+    listeners = items("listeners", (), "Where the REST API listens.", _listener)
+    user = string("rest.username", "admin", "Who may use it.")
+    password = secret("rest.password", "Required beyond loopback.")
+    keystore = string(f"{_TLS}keystore.location", None, "A PEM file with a key and its chain.")
+    keystore_type = choice(f"{_TLS}keystore.type", "PEM", "The only kind.", ("PEM",))
+    key_password = secret(f"{_TLS}key.password", "Opens the key, if it is encrypted.")
+    max_body_bytes = integer("rest.max.body.bytes", 512 << 10, "The largest request.", least=1)
+    advertised_host = string("rest.advertised.host.name", None, "The host in the worker's id.")
+    advertised_port = integer("rest.advertised.port", 0, "The port in it.", most=65_535)
+    directories = items("file.directories", (), "The only places for connectors' files.", str)
+    plugin_path = items("plugin.path", (), "Directories with Python modules of plug-ins.", str)
+    flush_interval_ms = integer("offset.flush.interval.ms", 60_000, "Between commits.", least=1)
+    flush_timeout_ms = integer("offset.flush.timeout.ms", 5000, "For one commit.", least=1)
+    grace_ms = integer("task.shutdown.graceful.timeout.ms", 5000, "For a task to stop.")
+    creates_topics = boolean("topic.creation.enable", True, "Whether sources may create topics.")
+    tracks_topics = boolean("topic.tracking.enable", True, "Whether to note the topics in use.")
+    resets_topics = boolean("topic.tracking.allow.reset", True, "Whether that may be reset.")
+    override_policy = choice(
+        "connector.client.config.override.policy",
+        "All",
+        "Which of its clients' properties a connector may set.",
+        ("All", "Principal", "None"),
+    )
+    exactly_once = choice("exactly.once.source.support", "disabled", "Not built.", ("disabled",))
+    offsets_file = string("offset.storage.file.filename", None, "A lone worker's offsets.")
+    group = string("group.id", None, "The group of workers to join.")
+    config_topic = string("config.storage.topic", None, "Holds the connectors' configs.")
+    offset_topic = string("offset.storage.topic", None, "Holds the sources' offsets.")
+    status_topic = string("status.storage.topic", None, "Holds the states.")
+    config_replicas = _replicas("config")
+    offset_replicas = _replicas("offset")
+    status_replicas = _replicas("status")
+    offset_partitions = integer("offset.storage.partitions", 25, "Of that topic.", least=-1)
+    status_partitions = integer("status.storage.partitions", 5, "Of that topic.", least=-1)
+    session_timeout_ms = integer("session.timeout.ms", 10_000, "Until a worker is dead.", least=1)
+    rebalance_timeout_ms = integer("rebalance.timeout.ms", 60_000, "For all to rejoin.", least=1)
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        super().__init__({**_DEFAULTS, **given})
+        if not self.listeners:
+            self.listeners = (Listener(bool(self.keystore), Address("127.0.0.1", 8083)),)
+        unknown = [name for name in given if name.startswith(_TLS) and name not in self.declared]
+        for name in (*_NOT_BUILT, *unknown):
+            if given.get(name):
+                raise ConfigError(f"klamm does not support {name}; remove it")
+        self._check_listeners()
+        self._check_storage()
+
+    def warnings(self) -> list[str]:
+        """They name properties, and never show a value."""
+        known = [*self.declared, *_DEFAULTS]
+        found = [
+            f"Ignoring the property {name!r}.{suggestion(name, known)}"
+            for name in self.given
+            if name not in known and not _is_passed_on(name)
+        ]
+        if any(not secure and not is_loopback(address.host) for secure, address in self.listeners):
+            found.append("rest.password crosses the network in the clear; use an https listener.")
+        return found
+
+    def _check_listeners(self) -> None:
+        for secure, address in self.listeners:
+            if is_loopback(address.host):
+                continue
+            if not self.password:
+                raise ConfigError(
+                    f"listeners has {address}, which other machines can reach, and whoever uses "
+                    "the API can read and write this one's files: set rest.password"
+                )
+            if self.keystore and not secure:
+                raise ConfigError(
+                    f"There is a certificate, so listeners must have https://{address}"
+                )
+        if bool(self.keystore) != any(listener.secure for listener in self.listeners):
+            raise ConfigError(f"https:// in listeners and {_TLS}keystore.location need each other")
+
+    def _check_storage(self) -> None:
+        names = [f"{topic}.storage.topic" for topic in ("config", "offset", "status")]
+        topics = [self.given.get(name) for name in names]
+        if not self.group and any(topics):
+            raise ConfigError("The *.storage.topic properties are for a group: set group.id")
+        if not self.group and not self.offsets_file:
+            raise ConfigError("Set offset.storage.file.filename for a lone worker, or group.id")
+        if self.group and self.offsets_file:
+            raise ConfigError("Set offset.storage.file.filename or group.id, not both")
+        if self.group and (not all(topics) or len(set(topics)) < len(topics)):
+            raise ConfigError(f"With group.id, set {', '.join(names)} to three different topics")
+
+
+def _is_passed_on(name: str) -> bool:
+    role, _, rest = name.partition(".")
+    if role in clients.OPTIONS:
+        return clients.is_supported(role, rest)
+    return is_known(name) or name.startswith(CONVERTERS)

@@ -1,0 +1,1 @@
+"""Converters stand between the values that connectors handle and the bytes in a topic."""

@@ -1,0 +1,79 @@
+"""Kafka's JsonConverter: a value as JSON, alone or in an envelope beside its schema."""
+
+import json
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from connect.by_schema import by_schema
+from connect.converters import json_reading
+from connect.converters.json_writing import Write, Writer
+from klamm import __version__
+from klamm.connector import Converter, DataError, Option, Schema, Struct
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a number")
+
+
+class JsonConverter(Converter):
+    version = __version__
+    options = (
+        Option("schemas.enable", bool, True, "Whether each value travels with its schema."),
+        Option("decimal.format", str, "BASE64", "How to write one.", choices=("BASE64", "NUMERIC")),
+        Option("replace.null.with.default", bool, True, "Whether a default stands in for null."),
+    )
+
+    def start(self) -> None:
+        self._enveloped: bool = self.config["schemas.enable"]
+        self._null_is_default: bool = self.config["replace.null.with.default"]
+        self._writer = Writer(
+            numeric_decimals=self.config["decimal.format"] == "NUMERIC",
+            null_is_default=self._null_is_default,
+        )
+        self._prepared = by_schema(self._prepare)
+        self._unprepared = self._opening("null"), self._writer.schemaless
+        self._closing = "}" if self._enveloped else ""
+        self._parser = json.JSONDecoder(
+            parse_float=Decimal if self._enveloped else None, parse_constant=_refuse
+        )
+        self._schema_node: object = None  # the last one read, and what was made of it
+        self._schema: Schema | None = None
+        self._read: json_reading.Read = json_reading.schemaless
+
+    def encode(self, topic: str, value: Any, schema: Schema | None) -> bytes | None:
+        if schema is None:
+            if value is None:
+                return None
+            if isinstance(value, Struct):
+                schema = value.schema
+        opening, write = self._prepared(schema) if schema else self._unprepared
+        return f"{opening}{write(value)}{self._closing}".encode()
+
+    def decode(self, topic: str, data: bytes | None) -> tuple[Any, Schema | None]:
+        if data is None:
+            return None, None
+        try:
+            node = self._parser.decode(data.decode().removeprefix("\ufeff"))
+        except ValueError as error:
+            raise DataError(f"it is not JSON ({error}); StringConverter reads any text") from None
+        if not self._enveloped:
+            return node, None
+        if not isinstance(node, dict) or node.keys() != {"schema", "payload"}:
+            raise DataError(
+                'it is not an object with just "schema" and "payload"; '
+                "for plain JSON, set the converter's schemas.enable=false"
+            )
+        if node["schema"] != self._schema_node:
+            self._adopt(node["schema"])
+        return self._read(node["payload"]), self._schema
+
+    def _prepare(self, schema: Schema) -> tuple[str, Write]:
+        return self._opening(self._writer.describe(schema)), self._writer.for_schema(schema)
+
+    def _opening(self, schema_text: str) -> str:
+        return f'{{"schema":{schema_text},"payload":' if self._enveloped else ""
+
+    def _adopt(self, node: object) -> None:
+        schema = None if node is None else json_reading.schema_of(node)
+        read = schema and json_reading.reader(schema, self._null_is_default)
+        self._schema_node, self._schema, self._read = node, schema, read or json_reading.schemaless

@@ -1,0 +1,201 @@
+"""Values and schemas as JSON text, byte for byte as Kafka's JsonConverter writes them.
+
+A schema is turned once into a function that checks and writes a value.
+"""
+
+import base64
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from json.encoder import encode_basestring
+from typing import Any, TypeAlias
+
+from connect.by_schema import by_schema
+from connect.converters.logical import DECIMAL, logical_type
+from connect.java_text import as_float32, double_text
+from klamm.connector import DataError, Schema, Struct
+
+Write: TypeAlias = Callable[[Any], str]
+
+JSON_NAMES = {"float32": "float", "float64": "double"}
+
+_SPELLED_OTHERWISE = re.compile(r"\\\\|\\u00..|[\U00010000-\U0010ffff]")
+
+
+def expect(value: Any, kind: type | tuple[type, ...], name: str) -> Any:
+    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+        raise DataError(f"expected {name}, not {type(value).__name__}")
+    return value
+
+
+def integer(value: Any, name: str) -> int:
+    bound = 1 << int(name.removeprefix("int")) - 1
+    if not -bound <= expect(value, int, name) < bound:
+        raise DataError(f"the number does not fit in an {name}")
+    return int(value)
+
+
+def parts(schema: Schema) -> list[Schema]:
+    """The schemas of an array's items, or of a map's keys and values."""
+    wanted = [schema.items] if schema.type == "array" else [schema.keys, schema.values]
+    if not all(wanted):
+        raise DataError("an array's schema needs items, and a map's needs keys and values")
+    return [part for part in wanted if part]
+
+
+def _string(value: Any) -> str:
+    text = encode_basestring(value if type(value) is str else expect(value, str, "string"))
+    return text if text.isascii() and "\\u" not in text else _SPELLED_OTHERWISE.sub(_respell, text)
+
+
+def _respell(match: re.Match[str]) -> str:
+    """Java writes escapes in capitals, and escapes what takes two UTF-16 units."""
+    if match[0].startswith("\\"):
+        return match[0][:2] + match[0][2:].upper()
+    return "\\u" + match[0].encode("utf-16-be").hex(" ", 2).upper().replace(" ", "\\u")
+
+
+def _double(value: Any) -> str:
+    text = double_text(float(expect(value, (float, int), "float")))
+    return text if math.isfinite(value) else f'"{text}"'
+
+
+def _bytes(value: Any) -> str:
+    return f'"{base64.b64encode(expect(value, (bytes, bytearray), "bytes")).decode()}"'
+
+
+def _array(items: Iterable[str]) -> str:
+    return f"[{','.join(items)}]"
+
+
+def _object(members: Iterable[tuple[str, str]]) -> str:
+    return f"{{{','.join(f'{_string(name)}:{text}' for name, text in members)}}}"
+
+
+def _map(value: Any, named: bool, write_key: Write, write: Write) -> str:
+    entries = expect(value, dict, "map").items()
+    if named:
+        return _object((key, write(item)) for key, item in entries)
+    return _array(f"[{write_key(key)},{write(item)}]" for key, item in entries)
+
+
+_SCALARS: dict[str, Write] = {
+    "boolean": lambda value: str(expect(value, bool, "boolean")).lower(),
+    "float32": lambda value: _double(as_float32(expect(value, (float, int), "float"))),
+    "float64": _double,
+    "string": _string,
+    "bytes": _bytes,
+}
+
+
+class Writer:
+    def __init__(self, *, numeric_decimals: bool, null_is_default: bool) -> None:
+        self._numeric_decimals = numeric_decimals
+        self._null_is_default = null_is_default
+        self.for_schema = by_schema(self._compile)
+
+    def schemaless(self, value: Any) -> str:
+        match value:
+            case str():
+                return _string(value)
+            case None:
+                return "null"
+            case bool():
+                return str(value).lower()
+            case int():
+                return str(integer(value, "int64"))
+            case float():
+                return _double(value)
+            case bytes() | bytearray():
+                return _bytes(value)
+            case Struct():
+                return self.for_schema(value.schema)(value)
+            case dict():
+                named = all(isinstance(key, str) for key in value)
+                return _map(value, named, self.schemaless, self.schemaless)
+            case list() | tuple():
+                return _array(map(self.schemaless, value))
+        raise DataError(f"a {type(value).__name__} needs a schema that describes it")
+
+    def describe(self, schema: Schema, field: str | None = None) -> str:
+        """A schema as JSON."""
+        members = {"type": _string(JSON_NAMES.get(schema.type, schema.type))}
+        if schema.type == "array":
+            [members["items"]] = map(self.describe, parts(schema))
+        elif schema.type == "map":
+            members["keys"], members["values"] = map(self.describe, parts(schema))
+        elif schema.type == "struct":
+            members["fields"] = _array(map(self.describe, schema.fields.values(), schema.fields))
+        attributes = {
+            "optional": schema.optional,
+            "name": schema.name,
+            "version": schema.version,
+            "doc": schema.doc,
+            "parameters": dict(schema.parameters) or None,
+        }
+        members.update((k, self.schemaless(v)) for k, v in attributes.items() if v is not None)
+        if schema.default is not None:
+            members["default"] = self._compile(schema)(schema.default)
+        if field is not None:
+            members["field"] = _string(field)
+        return _object(members.items())
+
+    def _compile(self, schema: Schema) -> Write:
+        write = self._logical(schema) or self._plain(schema)
+        default = schema.default if self._null_is_default else None
+
+        def nullable(value: Any) -> str:
+            if value is not None:
+                return write(value)
+            if default is None and not schema.optional:
+                raise DataError("it is null, and its schema is not optional")
+            return "null" if default is None else write(default)
+
+        return nullable
+
+    def _logical(self, schema: Schema) -> Write | None:
+        if schema.name == DECIMAL and self._numeric_decimals:
+            return _numeric
+        if not (logical := logical_type(schema)):
+            return None
+        write, kind = self._plain(schema), logical.python_type
+        return lambda value: write(logical.to_plain(expect(value, kind, kind.__name__)))
+
+    def _plain(self, schema: Schema) -> Write:
+        if schema.type == "array":
+            [write_item] = map(self._compile, parts(schema))
+            return lambda value: _array(map(write_item, expect(value, (list, tuple), "array")))
+        if schema.type == "map":
+            write_key, write = map(self._compile, parts(schema))
+            named = parts(schema)[0].type == "string"
+            return lambda value: _map(value, named, write_key, write)
+        if schema.type == "struct":
+            fields = {name: self._compile(field) for name, field in schema.fields.items()}
+            return lambda value: _object(each_field(fields, _without_strays(value, schema)))
+        return _SCALARS.get(schema.type) or (lambda value: str(integer(value, schema.type)))
+
+
+def _numeric(value: Any) -> str:
+    if not expect(value, Decimal, "Decimal").is_finite():
+        raise DataError("a decimal must be finite")
+    return str(value)
+
+
+def _without_strays(value: Any, schema: Schema) -> Any:
+    for name in expect(value, dict, "struct").keys() - schema.fields.keys():
+        raise DataError(f"the schema has no field {name!r}")
+    return value
+
+
+def each_field(
+    conversions: Mapping[str, Callable[[Any], Any]], value: Mapping[str, Any]
+) -> list[tuple[str, Any]]:
+    """A struct's fields, converted. An error names its field."""
+    fields = []
+    for name, convert in conversions.items():
+        try:
+            fields.append((name, convert(value.get(name))))
+        except DataError as error:
+            raise DataError(f"field {name!r:.100}: {error}") from None
+    return fields

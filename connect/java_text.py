@@ -1,0 +1,51 @@
+"""Values as Java prints them, which is what Kafka's file sink and string converter write."""
+
+import base64
+import math
+import struct
+from decimal import Decimal
+
+from klamm.connector import Struct
+
+
+def text_of(value: object) -> str:
+    """Bytes come out in base64, where Java would print their address."""
+    match value:
+        case str():
+            return value
+        case None:
+            return "null"
+        case bool():
+            return str(value).lower()
+        case float():
+            return double_text(value)
+        case bytes():
+            return base64.b64encode(value).decode()
+        case Struct():
+            fields = (f"{name}={text_of(item)}" for name, item in value.items() if item is not None)
+            return f"Struct{{{','.join(fields)}}}"
+        case dict():
+            return f"{{{', '.join(f'{text_of(k)}={text_of(v)}' for k, v in value.items())}}}"
+        case list() | tuple():
+            return f"[{', '.join(map(text_of, value))}]"
+    return str(value)
+
+
+def double_text(number: float) -> str:
+    if not math.isfinite(number):
+        return repr(number).replace("inf", "Infinity").replace("nan", "NaN")
+    if not number or 1e-3 <= abs(number) < 1e7:
+        return repr(number)
+    digits, _, exponent = f"{Decimal(repr(number)).normalize():E}".partition("E")
+    return f"{digits}{'' if '.' in digits else '.0'}E{int(exponent)}"
+
+
+def as_float32(number: float) -> float:
+    """The shortest number that stands for the same 32-bit float. Raises OverflowError."""
+    packed = struct.pack(">f", number)
+    [exact] = struct.unpack(">f", packed)
+    for digits in range(1, 9):
+        shorter = float(f"{exact:.{digits}g}")
+        if struct.pack("f", shorter) == struct.pack("f", exact):
+            return shorter
+    return float(f"{exact:.9g}")

@@ -1,0 +1,150 @@
+"""One worker process: wires its parts together, starts them in order, and stops them."""
+
+import os
+import ssl
+from collections.abc import Mapping
+
+from client.admin import Admin
+from client.cluster import Cluster
+from client.config import open_cluster
+from connect import clients
+from connect.catalog import Catalog
+from connect.config import CONVERTERS, WorkerConfig
+from connect.confinement import Confinement
+from connect.plan import Review, Surroundings
+from connect.plugins import Plugins
+from connect.rest.api import Api, explain
+from connect.rest.connectors import Connectors
+from connect.running.runner import Shared, patiently
+from connect.sharing import Sharing
+from connect.states import States
+from connect.tables import FileTable, Table
+from connect.topic_table import TopicTable
+from connect.worker import Worker
+from host import Host
+from host.network import Address
+from host.real.http import HttpError, HttpServer
+from host.real.http_gate import Gate
+from klamm import connector
+from protocol.properties import ConfigError
+
+_PATIENCE_MS = 5000  # between two warnings that no broker answers
+_REPLICAS = 3
+
+
+class Node:
+    def __init__(self, host: Host, config: WorkerConfig) -> None:
+        """Raises ConfigError."""
+        self.urls: list[str] = []
+        self._host = host
+        self._config = config
+        self._api = Api(Gate(config.user or "", config.password))
+        self._servers: list[HttpServer] = []
+        self._running: Worker | Sharing | None = None
+        for directory in config.directories:
+            if not os.path.isdir(directory):
+                raise ConfigError(f"file.directories has {directory}, which is not a directory")
+        plugins = Plugins(list(map(os.path.abspath, config.plugin_path)))
+        self._around = Surroundings(host, config, plugins, Confinement(config.directories))
+        self._check_defaults()
+
+    async def start(self, files: Mapping[str, Mapping[str, str]]) -> None:
+        """`files` has connectors' configs, by the name of their file. Raises ConfigError."""
+        host, config = self._host, self._config
+        self._listen()
+        tables = [] if config.group else [Table(), self._offsets_file(), Table()]
+        admin = Admin(self._cluster("admin"), _PATIENCE_MS)
+        cluster = await patiently(admin.describe_cluster, "The worker")
+        configs, offsets, status = tables or await self._topics(len(cluster.brokers))
+        catalog = Catalog(configs)
+        states = States(status, catalog, self._worker_id(), host.new_uuid().hex())
+        shared = Shared(**vars(self._around), catalog=catalog, states=states, offsets=offsets)
+        connectors = Connectors(shared)
+        for path, given in files.items():
+            try:
+                await connectors.add(given.get("name", "").strip(), given)
+            except HttpError as error:
+                if error.status != 409 or not config.group:  # a group remembers its connectors
+                    raise ConfigError(f"{path}: {error}") from None
+        self._running = worker = Worker(shared)
+        if config.group:
+            self._running = sharing = Sharing(self._cluster("group"), shared, worker)
+            await sharing.joined.wait()
+        else:
+            worker.assign(None)
+        self._api.open(shared, connectors, cluster.cluster_id)
+
+    async def stop(self) -> None:
+        for server in self._servers:
+            server.close()
+        if self._running:
+            await self._running.stop()
+        await self._host.tasks.close()
+
+    def _check_defaults(self) -> None:
+        """What every connector would inherit."""
+        for name, problems in Review({}, self._around).errors.items():
+            if name.startswith(CONVERTERS):
+                raise ConfigError(f"{name}: {problems[0]}")
+        for role in clients.OPTIONS:
+            properties = clients.properties_of(role, self._config.given, {})
+            open_cluster(self._host, properties, role)
+            try:
+                clients.tuning(role, properties)
+            except connector.ConfigError as error:
+                raise ConfigError(f"{role}.{error}") from None
+
+    def _listen(self) -> None:
+        for secure, address in self._config.listeners:
+            tls = self._tls() if secure else None
+            try:
+                server = HttpServer(
+                    address,
+                    self._api.handle,
+                    explain=explain,
+                    tls=tls,
+                    max_body_bytes=self._config.max_body_bytes,
+                )
+            except OSError as error:
+                raise ConfigError(
+                    f"Cannot listen on {address}: {error}; change listeners"
+                ) from None
+            self._servers.append(server)
+            self.urls.append(f"{'https' if secure else 'http'}://{server.address}")
+
+    def _tls(self) -> ssl.SSLContext:
+        path, context = self._config.keystore or "", ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(path, password=self._config.key_password)
+        except OSError as error:
+            raise ConfigError(
+                f"listeners.https.ssl.keystore.location {path} must be a PEM file with a key and "
+                f"its certificates, which listeners.https.ssl.key.password opens: {error.strerror}"
+            ) from None
+        return context
+
+    def _worker_id(self) -> str:
+        config, (host, port) = self._config, self._servers[0].address
+        if host in ("0.0.0.0", "::"):
+            host = self._host.network.host_name()
+        return str(Address(config.advertised_host or host, config.advertised_port or port))
+
+    def _cluster(self, purpose: str) -> Cluster:
+        """Each reader has its own connections, since a fetch holds one up."""
+        return open_cluster(self._host, self._config.given, f"connect-{purpose}")
+
+    def _offsets_file(self) -> Table:
+        path = os.path.abspath(self._config.offsets_file or "")
+        return FileTable(self._host.disk, path, os.path.dirname(path))
+
+    async def _topics(self, brokers: int) -> list[Table]:
+        config, tables = self._config, []
+        for topic, partitions, replicas, writer_id in (
+            (config.config_topic, 1, config.config_replicas, f"connect-cluster-{config.group}"),
+            (config.offset_topic, config.offset_partitions, config.offset_replicas, None),
+            (config.status_topic, config.status_partitions, config.status_replicas, None),
+        ):
+            table = TopicTable(self._cluster("storage"), topic or "", writer_id)
+            await table.open(partitions, replicas or min(_REPLICAS, brokers))
+            tables.append(table)
+        return [*tables]

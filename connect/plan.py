@@ -1,0 +1,281 @@
+"""From a connector's config, which is text, to the classes and the values that its tasks need.
+
+One walk serves validation, creation and every start. It notes each option that applies and each
+error under its full name, and yields a Plan if there was no error.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from client.config import open_cluster
+from connect import clients
+from connect.clients import under
+from connect.config import CONVERTERS, WorkerConfig
+from connect.confinement import Confinement
+from connect.plugins import Plugins, kind_of
+from connect.transforms.routing import pattern
+from host import Host
+from klamm.connector import ConfigError, Connector, Converter, Option, Plugin, Predicate, Transform
+from protocol import properties
+from protocol.errors import KafkaError
+from protocol.names import check_topic_name
+from protocol.settings import MAX_INT, split, suggestion
+
+P = TypeVar("P", bound=Plugin)
+
+DEAD_LETTERS = "errors.deadletterqueue.topic.name"
+NEW_TOPICS = "topic.creation.default."
+MAX_TASKS = 1000
+
+_MAX_ALIASES = 100
+_SECRET = re.compile("password|secret|token|credential|jaas|keystore.key|api.?key", re.IGNORECASE)
+_NOT_BUILT = ("offsets.storage.topic", "topic.creation.groups")
+
+
+def _name(text: str) -> str:
+    if len(text) > 200 or not text.isprintable() or text in (".", ".."):
+        raise ValueError("expected up to 200 printable characters")
+    return text
+
+
+def _topic(text: str) -> str:
+    try:
+        check_topic_name(text)
+    except KafkaError as error:
+        raise ValueError(error) from None
+    return text
+
+
+def _topics(text: str) -> list[str]:
+    return sorted(set(map(_topic, split(text))))
+
+
+def _aliases(text: str) -> list[str]:
+    if len(set(aliases := split(text))) < len(aliases) or len(aliases) > _MAX_ALIASES:
+        raise ValueError(f"expected up to {_MAX_ALIASES} names, each of them once")
+    return aliases
+
+
+_COMMON = (
+    Option("name", _name, doc="The connector's name."),
+    Option("tasks.max", int, 1, "The most tasks to run.", least=1, most=MAX_TASKS),
+    Option("transforms", _aliases, (), "Names for the transforms to apply, in order."),
+    Option("predicates", _aliases, (), "Names for the predicates that transforms refer to."),
+    Option("errors.tolerance", str, "none", "all skips bad records.", choices=("none", "all")),
+    Option("errors.retry.timeout", int, 0, "How long to retry, in ms; -1 is for ever.", least=-1),
+    Option("errors.retry.delay.max.ms", int, 60_000, "The longest pause in between.", least=1),
+    Option("errors.log.enable", bool, False, "Whether to log each skipped record."),
+    Option("errors.log.include.messages", bool, False, "Whether to log its content too."),
+)
+_BY_KIND = {
+    "source": (
+        Option(f"{NEW_TOPICS}partitions", int, None, "Of new topics.", least=-1, most=MAX_INT),
+        Option(f"{NEW_TOPICS}replication.factor", int, None, "Of those.", least=-1, most=32_767),
+        Option("exactly.once.support", str, "requested", "Not built.", choices=("requested",)),
+    ),
+    "sink": (
+        Option("topics", _topics, (), "The topics to read."),
+        Option("topics.regex", pattern, None, "Or a pattern that their whole names match."),
+        Option(DEAD_LETTERS, _topic, None, "The topic that gets the records that fail."),
+        Option(
+            "errors.deadletterqueue.topic.replication.factor",
+            *(int, -1, "Its replicas; -1 leaves that to the brokers."),
+            least=-1,
+            most=32_767,
+        ),
+        Option("errors.deadletterqueue.context.headers.enable", bool, False, "Add the cause."),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Part(Generic[P]):
+    setting: str  # the one that names its class
+    plugin: type[P]
+    config: Mapping[str, Any]
+
+    def make(self) -> P:
+        return self.plugin(self.config)
+
+
+class Step(NamedTuple):
+    transform: Part[Transform]
+    predicate: Part[Predicate] | None
+    negate: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    connector: Part[Connector]
+    common: Mapping[str, Any]  # the options that the worker reads
+    converters: Sequence[Part[Converter]]  # for keys, values and headers
+    steps: Sequence[Step]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a config is judged by."""
+
+    host: Host
+    config: WorkerConfig
+    plugins: Plugins
+    confinement: Confinement
+
+
+class Review:
+    """It imports and calls users' code, so make one off the loop."""
+
+    def __init__(self, given: Mapping[str, str], surroundings: Surroundings) -> None:
+        self.given = given
+        self.options: dict[str, tuple[str, Option]] = {}  # by full name, each with its group
+        self.errors: dict[str, list[str]] = {}
+        self._around = surroundings
+        self._worker = surroundings.config
+        self._common = self._read("Common", "", _COMMON, given)
+        self.connector = self._part("Connector", Connector, "connector.class", "", given)
+        self._converters = [self._converter(name) for name in CONVERTERS]
+        self._steps = self._read_steps()
+        if self.connector:
+            self._read_own_kind(kind_of(self.connector.plugin) or "")
+        for role in clients.OPTIONS:
+            self._read_client(role)
+        for name in filter(given.get, _NOT_BUILT):
+            self._refuse(name, "klamm does not support it")
+
+    def plan(self) -> Plan:
+        """Raises ValueError with every error."""
+        if self.errors or not self.connector:
+            problems = [f"{name}: {each}" for name, all_ in self.errors.items() for each in all_]
+            raise ValueError(self.redact("\n".join(["The configuration is invalid.", *problems])))
+        return Plan(self.connector, self._common, list(filter(None, self._converters)), self._steps)
+
+    def ignored(self) -> list[str]:
+        """Names that nobody reads, if the connector says what it reads."""
+        if not self.connector or not self.connector.plugin.options:
+            return []
+        elsewhere = (NEW_TOPICS, *CONVERTERS, *(f"{role}.override." for role in clients.OPTIONS))
+        return [k for k in self.given if k not in self.options and not k.startswith(elsewhere)]
+
+    def redact(self, text: str) -> str:
+        """Users' code and the libraries that it calls may put a secret in an exception."""
+        for name, value in sorted(self.given.items(), key=lambda item: -len(item[1])):
+            declared = name in self.options and self.options[name][1].secret
+            if (secret := value.strip()) and (declared or (_SECRET.search(name) and secret[3:])):
+                text = text.replace(secret, "[hidden]").replace(repr(secret)[1:-1], "[hidden]")
+        return re.sub(r"(://[^\s/:@]*+:)[^\s/@]++@", r"\1[hidden]@", text)
+
+    def _refuse(self, name: str, problem: str) -> None:
+        self.errors.setdefault(name, []).append(problem)
+        self.options.setdefault(name, ("Common", Option(name, str, None)))
+
+    def _read(
+        self, group: str, prefix: str, options: Sequence[Option], given: Mapping[str, str]
+    ) -> dict[str, Any]:
+        """An option that has an error is None."""
+        values: dict[str, Any] = {}
+        for option in options:
+            name = prefix + option.name
+            self.options[name] = group, replace(option, name=name)
+            try:
+                values[option.name] = value = option.parse(given.get(name))
+                if option.path and value:
+                    self._around.confinement.locate(str(value))
+            except (ConfigError, OSError, ValueError) as error:
+                values[option.name] = None
+                self._refuse(name, error.problem if isinstance(error, ConfigError) else str(error))
+        return values
+
+    def _part(
+        self, group: str, base: Any, setting: str, prefix: str, given: Mapping[str, str]
+    ) -> Part[Any] | None:
+        """`setting` names a class, whose options stand under `prefix`."""
+        doc = f"The class of the {base.__name__.lower()}."
+        naming = Option(setting, lambda name: self._around.plugins.find(name, base), doc=doc)
+        if not (plugin := self._read(group, "", [naming], given)[setting]):
+            return None
+        errors = len(self.errors)
+        values = self._read(group, prefix, plugin.options, given)
+        part: Part[Any] = Part(setting, plugin, under(prefix, given) | values)
+        try:
+            if len(self.errors) == errors:
+                part.make().check()
+        except ConfigError as error:
+            self._refuse(prefix + error.name, error.problem)
+        except Exception as error:
+            self._refuse(setting, f"checking its options raised {error!r}")
+        return part
+
+    def _converter(self, name: str) -> Part[Converter] | None:
+        """The worker's settings for a converter hold only for the worker's class."""
+        own = {key: value for key, value in self.given.items() if value.strip()}
+        given = own if name in own else self._worker.given | own
+        part = self._part("Converters", Converter, name, f"{name}.", given)
+        self.options[name] = "Converters", replace(self.options[name][1], default=None)
+        return part
+
+    def _read_steps(self) -> list[Step]:
+        predicates = {
+            alias: self._aliased("predicates", alias, Predicate, ())
+            for alias in self._common["predicates"] or ()
+        }
+        guards = (
+            Option("predicate", str, None, "The predicate that it applies under."),
+            Option("negate", bool, False, "Whether it applies where that does not hold."),
+        )
+        steps = []
+        for alias in self._common["transforms"] or ():
+            prefix = f"transforms.{alias}."
+            name, negate = self._read(f"Transforms: {alias}", prefix, guards, self.given).values()
+            if name not in predicates and (name or negate):
+                self._refuse(f"{prefix}predicate", "it must be one of the names in predicates")
+            if transform := self._aliased("transforms", alias, Transform, guards):
+                steps.append(Step(transform, predicates.get(name), negate))
+        return steps
+
+    def _aliased(
+        self, family: str, alias: str, base: Any, others: Sequence[Option]
+    ) -> Part[Any] | None:
+        prefix = f"{family}.{alias}."
+        part = self._part(f"{family.title()}: {alias}", base, f"{prefix}type", prefix, self.given)
+        if part and part.plugin.options:
+            known = ["type", *(option.name for option in (*part.plugin.options, *others))]
+            for name in [name for name in under(prefix, self.given) if name not in known][:10]:
+                self._refuse(prefix + name, f"there is no such option.{suggestion(name, known)}")
+        return part
+
+    def _read_own_kind(self, kind: str) -> None:
+        common, given = self._common, self.given
+        common |= self._read(kind.title(), "", _BY_KIND[kind], given)
+        if kind == "source":
+            if given.get(DEAD_LETTERS):
+                self._refuse(DEAD_LETTERS, "only a sink has a dead-letter topic")
+            for name in () if self._worker.creates_topics else under(NEW_TOPICS, given):
+                self._refuse(NEW_TOPICS + name, "the worker has topic.creation.enable=false")
+            return
+        topics, regex, letters = common["topics"], common["topics.regex"], common[DEAD_LETTERS]
+        if bool(topics) == bool(regex) and not self.errors.keys() & {"topics", "topics.regex"}:
+            self._refuse("topics", "a sink needs either topics or topics.regex, and not both")
+        if letters and (letters in (topics or ()) or (regex and regex.fullmatch(letters))):
+            self._refuse(DEAD_LETTERS, "the sink would read its own dead letters")
+
+    def _read_client(self, role: str) -> None:
+        prefix, policy = f"{role}.override.", self._worker.override_policy
+        overrides = under(prefix, self.given)
+        for name in overrides:
+            principal = name in ("security.protocol", "sasl.mechanism", "sasl.jaas.config")
+            if policy == "None" or (policy == "Principal" and not principal):
+                setting = "connector.client.config.override.policy"
+                self._refuse(prefix + name, f"the worker has {setting}={policy}")
+            elif not clients.is_supported(role, name):
+                self._refuse(prefix + name, f"klamm's {role} has no such property")
+        given = [option for option in clients.OPTIONS[role] if option.name in overrides]
+        self._read("Clients", prefix, given, self.given)
+        if overrides and not self.errors:
+            try:
+                merged = clients.properties_of(role, self._worker.given, self.given)
+                open_cluster(self._around.host, merged, "")
+            except properties.ConfigError as error:
+                culprit = next((name for name in overrides if name in str(error)), min(overrides))
+                self._refuse(prefix + culprit, str(error))

@@ -1,0 +1,126 @@
+"""The routes, and what every call goes through on its way to one."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
+from urllib.parse import unquote
+
+from connect import catalog
+from connect.rest.call import Answer, Call
+from connect.rest.connectors import Connectors
+from connect.rest.loggers import Loggers
+from connect.rest.offsets import Offsets
+from connect.rest.plugins import PluginCalls
+from connect.running.runner import Shared
+from host.real.http import HttpError, Request, Response
+from host.real.http_gate import Gate
+from klamm import __version__
+from protocol.errors import KafkaError
+
+Handler: TypeAlias = Callable[[Call], Awaitable[Answer]]
+Routes: TypeAlias = dict[str, dict[str, Handler]]  # by path and method; * is any one name
+
+_TIMEOUT_S = 90
+_HEALTH_TIMEOUT_S = 10
+_JSON = "application/json"
+
+
+def explain(error: HttpError) -> Response:
+    body = {"error_code": error.status, "message": str(error)}
+    return Response(error.status, _encode(body), _JSON, error.headers)
+
+
+def _encode(body: object) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+class Api:
+    def __init__(self, gate: Gate) -> None:
+        """Until `open`, it answers that the worker is starting."""
+        self._gate = gate
+        self._routes: Routes = {}
+
+    def open(self, shared: Shared, connectors: Connectors, cluster_id: str | None) -> None:
+        offsets, plugins, loggers = (
+            Offsets(shared, connectors),
+            PluginCalls(shared),
+            Loggers(shared),
+        )
+        self._routes = {
+            "": {"GET": partial(_about, cluster_id)},
+            "health": {"GET": partial(_health, shared)},
+            "connectors": {"GET": connectors.names, "POST": connectors.create},
+            "connectors/*": {"GET": connectors.info, "DELETE": connectors.delete},
+            "connectors/*/config": {
+                "GET": connectors.config,
+                "PUT": connectors.put_config,
+                "PATCH": connectors.patch_config,
+            },
+            "connectors/*/status": {"GET": connectors.status},
+            "connectors/*/pause": {"PUT": partial(connectors.aim, catalog.PAUSED)},
+            "connectors/*/resume": {"PUT": partial(connectors.aim, catalog.STARTED)},
+            "connectors/*/stop": {"PUT": partial(connectors.aim, catalog.STOPPED)},
+            "connectors/*/restart": {"POST": connectors.restart},
+            "connectors/*/tasks": {"GET": connectors.tasks},
+            "connectors/*/tasks-config": {"GET": connectors.tasks_config},
+            "connectors/*/tasks/*/status": {"GET": connectors.task_status},
+            "connectors/*/tasks/*/restart": {"POST": connectors.restart_task},
+            "connectors/*/topics": {"GET": connectors.topics},
+            "connectors/*/topics/reset": {"PUT": connectors.reset_topics},
+            "connectors/*/offsets": {
+                "GET": offsets.read,
+                "PATCH": offsets.alter,
+                "DELETE": offsets.reset,
+            },
+            "connector-plugins": {"GET": plugins.installed},
+            "connector-plugins/*/config": {"GET": plugins.options},
+            "connector-plugins/*/config/validate": {"PUT": plugins.validate},
+            "admin/loggers": {"GET": loggers.levels},
+            "admin/loggers/*": {"GET": loggers.level, "PUT": loggers.set_level},
+        }
+
+    async def handle(self, request: Request) -> Response:
+        self._gate.check(request)
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                status, body, location = await self._route(request)
+        except TimeoutError:
+            raise HttpError(500, "Request timed out. Are the brokers up?") from None
+        except (OSError, KafkaError) as error:
+            raise HttpError(500, f"The request failed: {error}") from None
+        headers = {"Location": location} if location else {}
+        return Response(status, b"" if body is None else _encode(body), _JSON, headers)
+
+    async def _route(self, request: Request) -> Answer:
+        steps = list(map(unquote, request.path.strip("/").split("/")))
+        if not self._routes and steps == ["health"]:
+            return Answer(503, {"status": "starting", "message": "The worker is starting."})
+        if not self._routes:
+            raise HttpError(503, "The worker is starting.")
+        for path, handlers in self._routes.items():
+            if len(shape := path.split("/")) != len(steps):
+                continue
+            pairs = list(zip(shape, steps, strict=True))
+            if all(wanted in ("*", step) for wanted, step in pairs):
+                if not (handler := handlers.get(request.method.replace("HEAD", "GET"))):
+                    allowed = ", ".join(handlers)
+                    raise HttpError(405, f"This path takes {allowed}.", {"Allow": allowed})
+                return await handler(Call(request, [s for wanted, s in pairs if wanted == "*"]))
+        raise HttpError(404, "There is no such path.")
+
+
+async def _about(cluster_id: str | None, call: Call) -> Answer:
+    return Answer(
+        200, {"version": __version__, "commit": "unknown", "kafka_cluster_id": cluster_id}
+    )
+
+
+async def _health(shared: Shared, call: Call) -> Answer:
+    try:
+        async with asyncio.timeout(_HEALTH_TIMEOUT_S):
+            await shared.catalog.table.sync()
+    except (OSError, KafkaError):
+        return Answer(500, {"status": "unhealthy", "message": "Cannot read the config topic."})
+    return Answer(200, {"status": "healthy", "message": "The worker is ready for requests."})

@@ -1,0 +1,198 @@
+"""Runs a sink task: a member of the connector's consumer group that hands its records on.
+
+An offset is committed after the task has taken the records before it and has flushed, and the dead
+letters among them are acknowledged.
+"""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from client.admin import Admin
+from client.consumer import Polled
+from client.group import GroupConsumer
+from client.producer import Outgoing, Producer
+from connect import states
+from connect.offsets import group_of
+from connect.plan import DEAD_LETTERS, Plan
+from connect.running.pipeline import Failure, Pipeline
+from connect.running.runner import Job, Runner, patiently
+from klamm.connector import RetriableError, SinkRecord, SinkTask
+from protocol.errors import KafkaError
+from protocol.messages.log_offsets import EARLIEST, LATEST
+from protocol.names import TopicPartition
+from protocol.records import Record
+
+log = logging.getLogger(__name__)
+
+_POLL_MS = 200
+_MAX_TRACE_CHARACTERS = 8000
+
+
+@dataclass
+class _Batch:
+    records: list[SinkRecord] = field(default_factory=list)
+    dead_letters: list[Outgoing] = field(default_factory=list)
+    ends: dict[TopicPartition, int] = field(default_factory=dict)
+    error: Exception | None = None  # what ended it early
+
+
+class SinkJob(Job):
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        super().__init__(runner, plan)
+        cluster, tuning = runner.client("consumer")
+        self._consumer = GroupConsumer(
+            cluster,
+            group_of(runner.unit.connector, tuning),
+            plan.common["topics"],
+            reset=EARLIEST if tuning["auto.offset.reset"] == "earliest" else LATEST,
+            read_committed=tuning["isolation.level"] == "read_committed",
+            session_timeout_ms=tuning["session.timeout.ms"],
+            rebalance_timeout_ms=tuning["max.poll.interval.ms"],
+        )
+        self._lister = Admin(cluster)
+        self._match_interval_ms: int = tuning["metadata.max.age.ms"]
+        self._letters: Producer | None = None
+        self._task: SinkTask | None = None
+        self._taken: dict[TopicPartition, int] = {}  # offsets that are yet to be committed
+
+    async def work(self) -> None:
+        runner, consumer = self.runner, self._consumer
+        clock, interval_ms = runner.shared.host.clock, runner.shared.config.flush_interval_ms
+        task, pipeline = await runner.strand(lambda: runner.start_task(self.plan))
+        await self._prepare()
+        self._task, committed_ms = task, clock.monotonic_ms()
+        while not runner.stopping.is_set():
+            if runner.paused:
+                await self.finish()
+                runner.report(states.PAUSED)
+                await runner.rest(None)
+                continue
+            runner.report(states.RUNNING)
+            if consumer.must_rejoin or clock.monotonic_ms() - committed_ms >= interval_ms:
+                committed_ms = clock.monotonic_ms()
+                await self._commit()
+            if consumer.must_rejoin:
+                self._taken = {}
+            if polled := await consumer.poll(_POLL_MS):
+                await self._deliver(
+                    task, await runner.strand(partial(self._open, polled, pipeline))
+                )
+
+    async def finish(self) -> None:
+        try:
+            await self._commit()
+        finally:
+            self._taken = {}
+            await self._consumer.close()
+
+    async def _prepare(self) -> None:
+        runner, common = self.runner, self.plan.common
+        if topic := common[DEAD_LETTERS]:
+            admin = Admin(runner.client("admin")[0])
+            replicas = common["errors.deadletterqueue.topic.replication.factor"]
+            if topic not in await patiently(admin.list_topics, runner.unit):
+                await admin.create_topic(topic, 1, replicas)
+            _, self._letters = runner.producer()
+        if common["topics.regex"]:
+            await self._match_topics()
+            runner.tasks.every(lambda: self._match_interval_ms, self._match_topics)
+
+    async def _match_topics(self) -> None:
+        topics = await patiently(self._lister.list_topics, self.runner.unit)
+        names = (name for name, topic in topics.items() if not topic.is_internal)
+        self._consumer.subscribe(sorted(filter(self.plan.common["topics.regex"].fullmatch, names)))
+
+    def _open(self, polled: Polled, pipeline: Pipeline) -> _Batch:
+        batch = _Batch()
+        try:
+            for name, records in polled.items():
+                for raw in records:
+                    try:
+                        record = pipeline.decode(name, raw)
+                    except Failure as failure:
+                        record = self._rescue(failure, name, raw, pipeline, batch)
+                    if record:
+                        batch.records.append(record)
+                    batch.ends[name] = raw.offset + 1
+        except Exception as error:
+            batch.error = error
+        return batch
+
+    def _rescue(
+        self, first: Failure, name: TopicPartition, raw: Record, pipeline: Pipeline, batch: _Batch
+    ) -> Any:
+        try:
+            return pipeline.retry(first, lambda: pipeline.decode(name, raw))
+        except Failure as failure:
+            where = f"at offset {raw.offset} of topic {name.topic!r}, partition {name.partition}"
+            pipeline.judge(failure, where, raw)
+            if self._letters:
+                explained = self.plan.common["errors.deadletterqueue.context.headers.enable"]
+                context = self._context(failure, name, raw) if explained else {}
+                added = [
+                    (f"__connect.errors.{key}".encode(), str(value).encode(errors="replace"))
+                    for key, value in context.items()
+                ]
+                time_ms = raw.timestamp if raw.timestamp >= 0 else None
+                letter = Outgoing(raw.value, raw.key, None, [*raw.headers, *added], time_ms)
+                batch.dead_letters.append(letter)
+            return None
+
+    def _context(self, failure: Failure, name: TopicPartition, raw: Record) -> Mapping[str, object]:
+        unit, redact = self.runner.unit, self.runner.redact
+        trace = "".join(traceback.format_exception(failure.cause, limit=-10))
+        return {
+            "topic": name.topic,
+            "partition": name.partition,
+            "offset": raw.offset,
+            "connector.name": unit.connector,
+            "task.id": unit.task,
+            "stage": failure.stage,
+            "class.name": failure.part.plugin.__name__,
+            "exception.class.name": type(failure.cause).__name__,
+            "exception.message": redact(str(failure))[:_MAX_TRACE_CHARACTERS],
+            "exception.stacktrace": redact(trace)[-_MAX_TRACE_CHARACTERS:],
+        }
+
+    async def _deliver(self, task: SinkTask, batch: _Batch) -> None:
+        runner = self.runner
+        for topic in {name.topic for name in batch.ends}:
+            await runner.note_topic(topic)
+        while batch.records:
+            try:
+                await runner.strand(partial(task.put, batch.records))
+                break
+            except RetriableError as error:
+                await runner.await_retry(error)
+            if runner.stopping.is_set():
+                return
+        if self._letters and batch.dead_letters:
+            topic = self.plan.common[DEAD_LETTERS]
+            await (await self._letters.send_all(topic, batch.dead_letters))
+        self._taken |= batch.ends
+        if batch.error:
+            raise batch.error
+
+    async def _commit(self) -> None:
+        """After a flush that fails, nobody knows what is safe, so the task fails uncommitted."""
+        if not self._task or not self._taken:
+            return
+        runner = self.runner
+        offsets, self._taken = self._taken, {}
+        try:
+            await runner.strand(self._task.flush)
+        except RetriableError as error:
+            self._taken = offsets
+            await runner.await_retry(error)
+            return
+        try:
+            async with asyncio.timeout(runner.shared.config.flush_timeout_ms / 1000):
+                await self._consumer.commit(offsets)
+        except (OSError, KafkaError) as error:
+            self._taken = offsets
+            log.warning("%s cannot commit its offsets: %r", runner.unit, error)

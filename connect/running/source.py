@@ -1,0 +1,180 @@
+"""Runs a source task: polls it, sends its records, and stores its offsets.
+
+Polling goes on while earlier batches are on their way. An offset may be stored once its batch and
+all before it are acknowledged, so a worker that dies repeats records and loses none.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+from client.admin import Admin
+from connect import states
+from connect.clients import under
+from connect.offsets import flat, offset_key
+from connect.plan import NEW_TOPICS, Plan
+from connect.running.pipeline import Encoded, Failure, Pipeline
+from connect.running.runner import Job, Runner, patiently
+from connect.tables import Value
+from klamm.connector import DataError, RetriableError, SourceRecord, SourceTask
+from protocol.errors import Code, KafkaError
+from protocol.names import check_topic_name
+
+log = logging.getLogger(__name__)
+
+_TOPIC_WAIT_MS = 20_000
+_MAX_BATCHES_UNDER_WAY = 1000
+
+
+@dataclass
+class _Batch:
+    records: dict[str, list[Encoded]] = field(default_factory=dict)  # by topic
+    offsets: dict[str, Value] = field(default_factory=dict)
+    polled: int = 0
+    error: Exception | None = None  # what ended it early
+    sent: dict[str, asyncio.Future[object]] = field(default_factory=dict)  # by topic
+
+
+class SourceJob(Job):
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        super().__init__(runner, plan)
+        self._cluster, self._producer = runner.producer()
+        self._admin = Admin(runner.client("admin")[0])
+        self._topics: set[str] = set()
+        self._under_way: deque[_Batch] = deque()
+        self._acknowledged: dict[str, Value] = {}  # offsets that are yet to be stored
+        self._storing = asyncio.Lock()
+
+    async def work(self) -> None:
+        runner = self.runner
+        await runner.shared.offsets.sync()
+        task, pipeline = await runner.strand(lambda: runner.start_task(self.plan))
+        runner.tasks.every(lambda: runner.shared.config.flush_interval_ms, self._store_in_passing)
+        while not runner.stopping.is_set():
+            if runner.paused:
+                await self.finish()
+                runner.report(states.PAUSED)
+                await runner.rest(None)
+                continue
+            runner.report(states.RUNNING)
+            batch = await runner.strand(lambda: self._poll(task, pipeline))
+            await self._send(batch)
+            if not batch.polled:
+                await runner.rest(task.idle_s)
+
+    async def finish(self) -> None:
+        try:
+            await self._settle(0)
+        finally:
+            await self._store()
+
+    def _poll(self, task: SourceTask, pipeline: Pipeline) -> _Batch:
+        batch = _Batch()
+        partition: Mapping[str, Any] | None = None
+        offset: Mapping[str, Any] | None = None  # the latest of that partition
+        try:
+            for record in task.poll() or ():
+                if not isinstance(record, SourceRecord):
+                    raise DataError(f"poll must give SourceRecords, not {type(record).__name__}")
+                if encoded := self._encode(record, pipeline):
+                    batch.records.setdefault(encoded[0], []).append(encoded[1])
+                batch.polled += 1
+                if record.source_offset is not None:
+                    if record.source_partition != partition:
+                        self._note(batch, partition, offset)
+                    partition, offset = record.source_partition, record.source_offset
+        except Exception as error:
+            batch.error = error
+        self._note(batch, partition, offset)
+        return batch
+
+    def _encode(self, record: SourceRecord, pipeline: Pipeline) -> tuple[str, Encoded] | None:
+        """Transforms get a copy, so that a retry starts from what the task gave."""
+        try:
+            try:
+                return pipeline.encode(copy(record) if self.plan.steps else record)
+            except Failure as first:
+                return pipeline.retry(first, lambda: pipeline.encode(copy(record)))
+        except Failure as failure:
+            offset = {k: v for k, v in (record.source_offset or {}).items() if k[:1] != "_"}
+            where = f"for topic {record.topic!r} at offset {offset} of {record.source_partition}"
+            pipeline.judge(failure, where, record)
+            return None
+
+    def _note(
+        self, batch: _Batch, partition: Mapping[str, Any] | None, offset: Mapping[str, Any] | None
+    ) -> None:
+        if offset is not None:
+            key = offset_key(self.runner.unit.connector, partition)
+            batch.offsets[key] = flat(offset, "A source's offset")
+
+    async def _send(self, batch: _Batch) -> None:
+        for topic, records in batch.records.items():
+            if topic not in self._topics:
+                await patiently(lambda: self._prepare(topic), self.runner.unit)  # noqa: B023
+                self._topics.add(topic)
+            await self.runner.note_topic(topic)
+            batch.sent[topic] = await self._producer.send_all(topic, records)
+        batch.records = {}
+        if batch.polled:
+            self._under_way.append(batch)
+        await self._settle(_MAX_BATCHES_UNDER_WAY)
+        if isinstance(batch.error, RetriableError):
+            await self.runner.await_retry(batch.error)
+        elif batch.error:
+            raise batch.error
+
+    async def _prepare(self, topic: str) -> None:
+        cluster, common = self._cluster, self.plan.common
+        check_topic_name(topic)
+        settings = under(NEW_TOPICS, self.runner.given)
+        if settings and topic not in await self._admin.list_topics():
+            counts = ("partitions", "replication.factor")
+            partitions, replicas = (common[NEW_TOPICS + name] or -1 for name in counts)
+            rest = {name: value for name, value in settings.items() if name not in counts}
+            await self._admin.create_topic(topic, partitions, replicas, rest)
+        try:
+            await cluster.persist(lambda: cluster.partition_count(topic), _TOPIC_WAIT_MS)
+        except KafkaError as error:
+            if error.code != Code.UNKNOWN_TOPIC_OR_PARTITION:
+                raise
+            advice = f"create it, or set {NEW_TOPICS}partitions"
+            raise DataError(f"The topic {topic!r} does not exist; {advice}") from None
+
+    async def _settle(self, most: int) -> None:
+        """Wait until no more than `most` batches are under way. Raises if one was refused."""
+        self._collect()
+        while len(self._under_way) > most:
+            await asyncio.wait(self._under_way[0].sent.values())
+            self._collect()
+
+    def _collect(self) -> None:
+        """A refused batch stays in front, so no offset gets past it."""
+        while self._under_way:
+            for topic, sent in self._under_way[0].sent.items():
+                if not sent.done():
+                    return
+                if error := sent.exception():
+                    large = isinstance(error, KafkaError) and error.code == Code.MESSAGE_TOO_LARGE
+                    advice = " Raise the topic's max.message.bytes." if large else ""
+                    raise DataError(f"Cannot write to the topic {topic!r}: {error}{advice}")
+            self._acknowledged |= self._under_way.popleft().offsets
+
+    async def _store(self) -> None:
+        async with self._storing:
+            if offsets := dict(self._acknowledged):
+                await self.runner.shared.offsets.put(offsets)
+                kept = self._acknowledged.items()
+                self._acknowledged = {k: v for k, v in kept if v is not offsets.get(k)}
+
+    async def _store_in_passing(self) -> None:
+        """Beside `work`, since a poll may block for long. `work` meets a refusal by itself."""
+        try:
+            self._collect()
+            await self._store()
+        except (OSError, KafkaError, DataError) as error:
+            log.warning("%s cannot store its offsets: %s", self.runner.unit, error)

@@ -1,0 +1,1 @@
+"""The transforms and predicates that come with the worker."""

@@ -1,0 +1,70 @@
+"""Where a record goes, and whether: the router, the filter, and the predicates that guard them."""
+
+import re
+
+from klamm import __version__
+from klamm.connector import ConfigError, Option, Predicate, Record, Transform
+
+_REFERENCE = re.compile(r"\\(.)|\$(?:([0-9])|\{(\w+)\})")
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    """A regular expression, whose named groups may be spelled as in Java."""
+    try:
+        return re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", text))
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"expected a regular expression ({error})") from None
+
+
+class RegexRouter(Transform):
+    version = __version__
+    options = (
+        Option("regex", pattern, doc="What the whole name of a topic must match."),
+        Option("replacement", doc="Its new name, in which $1 or ${name} stands for a group."),
+    )
+
+    def check(self) -> None:
+        regex = self.config["regex"]
+        for _, number, name in _REFERENCE.findall(self.config["replacement"]):
+            if int(number or 0) > regex.groups or (name and name not in regex.groupindex):
+                raise ConfigError("replacement", f"regex has no group {number or name}")
+
+    def apply(self, record: Record) -> Record:
+        if match := self.config["regex"].fullmatch(record.topic):
+            record.topic = _REFERENCE.sub(
+                lambda found: found[1] or match[found[3] or int(found[2])] or "",
+                self.config["replacement"],
+            )
+        return record
+
+
+class Filter(Transform):
+    """Drops every record that its predicate lets it see."""
+
+    version = __version__
+
+    def apply(self, record: Record) -> None:
+        return None
+
+
+class TopicNameMatches(Predicate):
+    version = __version__
+    options = (Option("pattern", pattern, doc="What the whole name of the topic must match."),)
+
+    def test(self, record: Record) -> bool:
+        return bool(self.config["pattern"].fullmatch(record.topic))
+
+
+class HasHeaderKey(Predicate):
+    version = __version__
+    options = (Option("name", doc="The name of a header."),)
+
+    def test(self, record: Record) -> bool:
+        return any(name == self.config["name"] for name, _ in record.headers)
+
+
+class RecordIsTombstone(Predicate):
+    version = __version__
+
+    def test(self, record: Record) -> bool:
+        return record.value is None

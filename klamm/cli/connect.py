@@ -1,0 +1,81 @@
+"""`klamm connect`: run a Kafka Connect worker until SIGTERM or Ctrl-C."""
+
+import argparse
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Mapping
+
+from connect.config import WorkerConfig
+from connect.node import Node
+from host.real import real_host, system
+from klamm import __version__
+from klamm.cli import properties
+from protocol.errors import KafkaError
+from protocol.properties import ConfigError
+
+log = logging.getLogger(__name__)
+
+_YOUNG_OBJECTS = 50_000  # a batch's records die young, and need not be searched for cycles
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("worker", metavar="WORKER.properties", help="the worker's properties")
+    parser.add_argument(
+        "connectors", nargs="*", metavar="CONNECTOR.properties", help="a connector to start with"
+    )
+    parser.add_argument(
+        "--override",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="name=value",
+        help="a property of the worker, which wins over its file",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    system.raise_open_file_limit()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    try:
+        config = WorkerConfig(properties.gather(args.worker, {}, args.override))
+        files = {path: properties._from_file(path) for path in args.connectors}
+        for warning in config.warnings():
+            log.warning("%s", warning)
+        asyncio.run(_serve(config, files))
+    except (ConfigError, KafkaError) as error:
+        print(f"klamm connect: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+async def _serve(config: WorkerConfig, files: Mapping[str, Mapping[str, str]]) -> None:
+    host = real_host()
+    node = Node(host, config)
+    ended, faults = asyncio.Event(), list[BaseException]()
+
+    def on_fault(error: BaseException) -> None:
+        """A worker that cannot follow its tables or its group must make way for others."""
+        faults.append(error)
+        ended.set()
+
+    async def start() -> None:
+        await node.start(files)
+        ready = f"klamm connect {__version__} is ready on {', '.join(node.urls)}"
+        print(ready, file=sys.stderr, flush=True)  # stdout may be a sink's
+
+    host.tasks.on_fault = on_fault
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, ended.set)
+    starting = host.tasks.spawn(start())
+    await ended.wait()
+    starting.cancel()
+    await node.stop()
+    if faults:
+        raise faults[0]
+    log.info("Stopped")
