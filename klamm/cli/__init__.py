@@ -11,6 +11,7 @@ _COMMANDS = {
     "cluster": "run ZooKeeper and several brokers on this machine",
     "enroll": "store a SCRAM user without a running broker",
     "migrate": "copy a stopped standalone broker's metadata into an empty ZooKeeper",
+    "connect": "run connectors that move data in and out, with Kafka Connect's REST API",
     "mirror": "copy topics and groups' offsets between clusters",
     "spark": "run a job of the data pipeline on Spark",
     "dump": "print and verify segments and indexes",
