@@ -114,7 +114,8 @@ class Consumer:
                 found = await list_offset(cluster, name, position, self._read_committed)
                 self.positions[name] = found.offset
         cluster.host.random.shuffle(names)  # whoever comes first may use up the response
-        wanted = (((n.topic, cluster.topics[n.topic].topic_id), self._wanted(n)) for n in names)
+        asked = [(name.topic, self._wanted(name)) for name in names]  # raises if one is unknown
+        wanted = (((topic, cluster.topics[topic].topic_id), each) for topic, each in asked)
         request = fetch_request(wanted, self._read_committed, _WAIT_MS)
         errors = []
         for name, result in results(request, await cluster.call(leader, request, _WAIT_MS)):

@@ -65,14 +65,6 @@ class Transactions:
                 for topic, indexes in by_topic(new)
             ],
         )
-        request.transactions = [
-            messages.AddTransaction(
-                transactional_id=self.id,
-                producer_id=self.producer_id,
-                producer_epoch=self.epoch,
-                topics=request.v3_and_below_topics,
-            )
-        ]
         self._is_open = True
         await self._coordinator.call(request, _added_codes)
         self.partitions.update(new)
@@ -117,7 +109,5 @@ class Transactions:
 
 
 def _added_codes(response: messages.AddPartitionsToTxnResponse) -> Iterator[int]:
-    yield response.error_code
-    newer = (topic for each in response.results_by_transaction for topic in each.topic_results)
-    for topic in (*response.results_by_topic_v3_and_below, *newer):
+    for topic in response.results_by_topic_v3_and_below:
         yield from (result.partition_error_code for result in topic.results_by_partition)
