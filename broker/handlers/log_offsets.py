@@ -1,5 +1,6 @@
 """ListOffsets and OffsetForLeaderEpoch: where in a log a time or a leader epoch lies."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable
 
@@ -174,4 +175,5 @@ async def _after(
 ) -> ListOffsetsResponse:
     for search in searches:
         await search
+        await asyncio.sleep(0)  # each may unpack a large batch, so others get a turn
     return response

@@ -90,6 +90,7 @@ class _Commit:
                 request.member_id,
                 request.group_instance_id,
                 request.generation_id,
+                self.known,
             )
             step.producer = self.producer
             registry.commit(step, request.group_id, self._values(step.now_ms))

@@ -4,16 +4,17 @@ import re
 from collections.abc import Mapping
 
 from protocol.properties import ConfigError
-from protocol.settings import Kind, Setting, Settings, boolean, one_of
+from protocol.settings import Kind, Setting, Settings, boolean, one_of, suggestion
 
 _AUTHORIZERS = (
     "kafka.security.authorizer.AclAuthorizer",
     "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 )
+_OFF = ("", "none", "false")
 
 
 def _authorizer(text: str) -> str | None:
-    return None if text.lower() in ("", "none", "false") else one_of(text, _AUTHORIZERS)
+    return None if text.lower() in _OFF else one_of(text, _AUTHORIZERS)
 
 
 def _principals(text: str) -> str | None:
@@ -46,6 +47,10 @@ class AclConfig(Settings):
 
     def __init__(self, given: Mapping[str, str]) -> None:
         super().__init__(given)
+        for name, value in given.items():
+            is_ours = name.startswith(("authorizer.", "allow.everyone."))
+            if is_ours and name not in self.declared and value.strip().lower() not in _OFF:
+                raise ConfigError(f"klamm has no property {name}.{suggestion(name, self.declared)}")
         if self.super_users and not self.authorizer:
             raise ConfigError(
                 "super.users is set, but everyone may do anything without an authorizer: "
