@@ -79,6 +79,7 @@ class _End(asyncio.Protocol):
         self.machine = machine
         self.other = other
         self.transport = None
+        self.is_lost = False
         self._links = links
         self._port = port  # for the end that we dial, once the first frame gets through
         self._dialling = None
@@ -104,6 +105,7 @@ class _End(asyncio.Protocol):
         if not self._port:
             self._held = deque(frame for frame in self._held if frame[4:6] != _END_TXN)
         self._held.append(_END)
+        self.is_lost = True
         self.forward()
 
     def forward(self):
@@ -116,7 +118,7 @@ class _End(asyncio.Protocol):
             elif not other.transport:
                 other.dial()
                 return
-            elif other.transport.is_closing():
+            elif other.is_lost:
                 self._held.popleft()
             else:
                 other.transport.write(self._held.popleft())
