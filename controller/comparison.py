@@ -72,7 +72,7 @@ async def _discount_diverged(
     bases = {}
     for name, state in waiting.items():
         base = max((reach[name].get(r, _NOWHERE) for r in state.last_known), default=_NOWHERE)
-        if base[1] > 0 and max(reach[name].values()) > base:
+        if base[0] >= 0 and base[1] > 0 and max(reach[name].values()) > base:
             bases[name] = base
     ends = await _survey(controller, waiting, {name: epoch for name, (epoch, _) in bases.items()})
     for name, base in bases.items():

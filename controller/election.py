@@ -71,12 +71,15 @@ def elect_longest(
     """Elect by `logs`: each online replica's last leader epoch and log end offset.
 
     If none of the last known has an epoch, they have lost their disks, and any other replica
-    may hold more. So then all must be heard.
+    may hold more. So then all must be heard. A damaged log has no epoch either, and ends with
+    the first record that it lost: it gives way only to a log that has that record.
     """
     wiped = all(logs[replica][0] == NO_EPOCH for replica in state.last_known)
     if wiped and len(facts.online) < len(state.replicas) and not facts.unclean:
         return state
     best = max(facts.online, key=lambda replica: logs[replica])
+    if wiped:
+        best = max((best, *state.last_known), key=lambda replica: logs[replica][1])
     return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
 
 

@@ -96,6 +96,13 @@ def test_a_last_replica_with_an_empty_disk_waits_for_the_others():
     assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == 3
 
 
+def test_a_damaged_last_replica_gives_way_only_to_a_log_that_has_what_it_lost():
+    state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
+    for end_offset, leader in ((50, 1), (51, 2)):
+        logs = {1: (-1, 51), 2: (4, end_offset), 3: (-1, -1)}
+        assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == leader
+
+
 def test_an_unclean_election_is_marked_and_forgets_the_eligible():
     state = after(after(HEALTHY, [1, 2], []), [3], unclean=True)
     assert (state.leader, state.isr, state.eligible, state.recovering) == (3, (3,), (), True)
