@@ -219,7 +219,7 @@ def _aliases(text: str) -> list[str]:
 def _check_shape(key: str, name: str, value: str, aliases: list[str]) -> None:
     if (not name and value.startswith("->")) or key.endswith("->"):
         raise ConfigError(
-            f"A line that starts with {key} has spaces in its name; write it like A->B.enabled = true"
+            f"The name that starts with {key} has spaces; write it like A->B.enabled = true"
         )
     if "->" in name:
         raise ConfigError(f"{key} names no flow between two of the clusters {', '.join(aliases)}")

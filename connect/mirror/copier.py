@@ -15,7 +15,7 @@ from connect.mirror import store
 from connect.mirror.config import Flow, period_ms
 from connect.mirror.naming import map_topic
 from connect.mirror.offset_map import Draft, Head
-from connect.mirror.pieces import Cut
+from connect.mirror.pieces import Cut, cut
 from connect.mirror.reader import Lane, Reader
 from connect.mirror.topics import Route, Topics, ensure, same_topic
 from connect.mirror.trouble import Trouble, explain
@@ -55,12 +55,6 @@ class Copier:
         self._reader = Reader(flow, source, topics.changed)
         self._writer = Writer(target, self._transactions, PATIENCE_MS)
         self._touched: dict[Lane, None] = {}
-
-    @property
-    def lag(self) -> int:
-        """How many offsets of the source were left to copy, when it was last heard from."""
-        lanes = self._reader.lanes.values()
-        return sum(max(0, lane.source_end - max(0, lane.draft.head.position)) for lane in lanes)
 
     async def run(self) -> None:
         """Until `is_stopping`. Raises SupersededError, or KafkaError if it cannot even start."""
@@ -112,17 +106,22 @@ class Copier:
         await self._commit()
 
     async def _write(self, cuts: dict[Lane, Cut]) -> None:
-        loads = {lane: Load(lane.target, cut.pieces) for lane, cut in cuts.items() if cut.pieces}
+        loads = {lane: Load(lane.target, each.pieces) for lane, each in cuts.items() if each.pieces}
         await self._writer.write(list(loads.values()))
-        for lane, cut in cuts.items():
+        smaller = {}
+        for lane, each in cuts.items():
             self._touched[lane] = None
             if load := loads.get(lane):
                 self._note_offsets(lane, load)
             if load and load.refusal:
                 self._note_refusal(lane, load, load.refusal)
+                if each.fetched and not lane.is_halted:
+                    smaller[lane] = cut(each.fetched, lane.draft.head.position, lane.limit_bytes)
             else:
-                lane.draft.head.position = cut.position
+                lane.draft.head.position = each.position
                 lane.trouble.over()
+        if smaller:
+            await self._write(smaller)
 
     def _note_offsets(self, lane: Lane, load: Load) -> None:
         for piece, offset in zip(load.pieces, load.offsets, strict=False):

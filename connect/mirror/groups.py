@@ -60,10 +60,19 @@ class Groups:
         self._guesses = Trouble(str(flow), clock)
 
     async def run(self) -> None:
-        while periods := [period for period in (self._sync_ms, self._checkpoint_ms) if period]:
-            await self.read()
-            await self.write()
-            await asyncio.sleep(min(periods) / 1000)
+        if not (periods := [period for period in (self._sync_ms, self._checkpoint_ms) if period]):
+            return
+        reading = asyncio.create_task(self.read())
+        try:
+            while True:  # a source that does not answer must not hold up the writing
+                await asyncio.wait([reading], timeout=min(periods) / 1000)
+                await self.write()
+                await asyncio.sleep(min(periods) / 1000)
+                if reading.done():
+                    reading.result()
+                    reading = asyncio.create_task(self.read())
+        finally:
+            reading.cancel()
 
     async def read(self, *, last: bool = False) -> None:
         """Learn what groups have committed on the source."""

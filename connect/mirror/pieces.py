@@ -68,13 +68,14 @@ class Packer:
 @dataclass(slots=True)
 class Cut:
     position: int  # on the source, after the pieces and whatever was left out
+    fetched: FetchedPartition | None = None
     pieces: list[Piece] = field(default_factory=list)
     epochs: dict[int, int] = field(default_factory=dict)  # where each leader epoch was first seen
     damage: WireError | None = None  # what stands at `position`
 
 
 def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
-    result, packer = Cut(position), Packer(limit_bytes)
+    result, packer = Cut(position, fetched), Packer(limit_bytes)
     fetched_bytes = len(fetched.records or b"")
     try:
         for header, batch, visible in stored_batches(fetched):

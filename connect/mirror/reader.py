@@ -42,7 +42,6 @@ class Lane:
     trouble: Trouble
     limit_bytes: int = MAX_INT  # halved whenever the target finds a batch too large
     is_halted: bool = False
-    source_end: int = 0  # the last stable offset, when last seen
 
     def halt(self, reason: str) -> None:
         self.is_halted = True
@@ -98,7 +97,6 @@ class Reader:
             return self._reposition(lane, answer)
         if diverging := answer.diverging_epoch:
             return self._rewind(lane, min(diverging.end_offset, head.end_of_epoch(diverging.epoch)))
-        lane.source_end = answer.last_stable_offset
         if not answer.records:
             return None
         found = cut(answer, head.position, lane.limit_bytes)
@@ -136,26 +134,28 @@ class Reader:
         for lane in self.lanes.values():
             if lane in busy or lane.is_halted:
                 continue
-            leader = _NO_LEADER
-            with suppress(KafkaError):
-                leader, _ = self._cluster.leader(lane.source)
-                known_id = self._cluster.topics[lane.source.topic].topic_id
-                if not same_topic(known_id, lane.route.source_id):
-                    leader = _NO_LEADER
-                    self._topics_changed.set()
-            if leader not in self._visits:
+            if (leader := self._leader_of(lane)) not in self._visits:
                 ahead = cuts.get(lane) or lane.draft.head
                 shares.setdefault(leader, {})[lane] = ahead.position
         for leader, share in shares.items():
             task = self._cluster.host.tasks.spawn(self._visit(leader, share))
             self._visits[leader] = task, list(share)
 
+    def _leader_of(self, lane: Lane) -> int:
+        with suppress(KafkaError):
+            leader, _ = self._cluster.leader(lane.source)
+            if same_topic(self._cluster.topics[lane.source.topic].topic_id, lane.route.source_id):
+                return leader
+            self._topics_changed.set()
+        return _NO_LEADER
+
     async def _visit(self, leader: int, share: dict[Lane, int]) -> list[_Answer]:
         answers: list[_Answer] = []
         try:
             if leader == _NO_LEADER:
-                await asyncio.sleep(_WAIT_MS / 1000)
                 await self._cluster.refresh()
+                if all(self._leader_of(lane) == _NO_LEADER for lane in share):
+                    await asyncio.sleep(_WAIT_MS / 1000)
             else:
                 await self._fetch(leader, share, answers)
                 self._trouble.over()

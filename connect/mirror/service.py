@@ -20,6 +20,7 @@ from connect.mirror.topics import Topics, ensure
 from connect.mirror.trouble import Trouble, explain
 from host import Host
 from protocol.errors import KafkaError
+from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
@@ -49,15 +50,19 @@ class Mirror:
         if not self._flows:
             raise ConfigError(f"No flow into {' or '.join(chosen)} is enabled")
         self._hearts = [
-            (flow, every_ms, self._open(flow, flow.target, "producer"))
+            (
+                flow,
+                every_ms,
+                [self._open(flow, flow.target, role) for role in ("admin", "producer")],
+            )
             for flow in pairs
             if (every_ms := period_ms(flow.settings.heartbeats, flow.settings.heartbeats_s))
         ]
 
     async def run(self) -> None:
         """Until `stop`. Raises MirrorError if a flow cannot start, or all have been taken over."""
-        for flow, every_ms, cluster in self._hearts:
-            self._host.tasks.spawn(self._beat(flow, every_ms, cluster))
+        for flow, every_ms, clusters in self._hearts:
+            self._host.tasks.spawn(self._beat(flow, every_ms, *clusters))
         running = [asyncio.create_task(flow.run(self._stopping)) for flow in self._flows]
         try:
             if not any(await asyncio.gather(*running)):
@@ -93,10 +98,10 @@ class Mirror:
         groups = Groups(flow, source, target, producer, topics, copier.store, clock)
         return _RunningFlow(self._host, flow, (source, target), topics, copier, groups)
 
-    async def _beat(self, flow: Flow, every_ms: int, cluster: Cluster) -> None:
+    async def _beat(self, flow: Flow, every_ms: int, asking: Cluster, writing: Cluster) -> None:
         clock = self._host.clock
-        admin = Admin(self._open(flow, flow.target, "admin"), PATIENCE_MS)
-        producer = Producer(cluster, delivery_timeout_ms=PATIENCE_MS)
+        admin = Admin(asking, PATIENCE_MS)
+        producer = Producer(writing, delivery_timeout_ms=PATIENCE_MS)
         trouble = Trouble(f"{flow}: heartbeats", clock)
         while True:
             try:
@@ -169,10 +174,29 @@ class _RunningFlow:
     async def _wind_down(self, copying: asyncio.Task[None]) -> None:
         """Commit what has been written, then carry the groups' latest offsets over."""
         self.copier.is_stopping = True
-        if self.copier.has_started:
-            for step in (copying, self.groups.read(last=True), self.groups.write(last=True)):
-                try:
-                    await asyncio.wait_for(step, _STOP_STEP_S)
-                except TimeoutError:
-                    log.warning("%s: stopping without an answer from a cluster", self.flow)
-            log.info("%s has stopped, %d offsets behind", self.flow, self.copier.lag)
+        if not self.copier.has_started:
+            return
+        await asyncio.wait([copying], timeout=_STOP_STEP_S)
+        if copying.done():
+            copying.result()
+        for alias, step in (
+            (self.flow.source, self.groups.read),
+            (self.flow.target, self.groups.write),
+        ):
+            try:
+                await asyncio.wait_for(step(last=True), _STOP_STEP_S)
+            except TimeoutError:
+                log.warning("%s: %s is too slow for the groups' last offsets", self.flow, alias)
+        try:
+            lag = await asyncio.wait_for(self._measure_lag(), _STOP_STEP_S)
+            log.info("%s has stopped, %d offsets behind", self.flow, lag)
+        except (OSError, KafkaError):
+            log.warning(
+                "%s has stopped; %s does not say how far behind", self.flow, self.flow.source
+            )
+
+    async def _measure_lag(self) -> int:
+        names, maps = await self.topics.partitions(), self.copier.store.maps
+        starts = await self.admins[0].list_offsets(names, EARLIEST)
+        ends = await self.admins[0].list_offsets(names, LATEST)
+        return sum(max(0, ends[n] - max(starts[n], maps[n].head.position)) for n in names)

@@ -16,10 +16,12 @@ from connect.mirror.trouble import Trouble, explain
 from host import Clock
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import TopicMetadata
+from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
 
 _PAUSE_MS = 200
 _RETRY_MS = 1000
+_LIMIT = "max.message.bytes"
 _KEEP_TIMESTAMPS = {"message.timestamp.type": "CreateTime"}  # whatever the target's default
 
 
@@ -67,6 +69,8 @@ class Topics:
         self._flow = flow
         self._flows = flows
         self._settings = flow.settings
+        self._refresh_ms = period_ms(flow.settings.refresh_topics, flow.settings.refresh_topics_s)
+        self._sync_ms = period_ms(flow.settings.sync_settings, flow.settings.sync_settings_s)
         self._source = source
         self._target = target
         self._clock = clock
@@ -78,16 +82,12 @@ class Topics:
         self._settings_synced_ms: dict[Route, int] = {}
 
     async def run(self) -> None:
-        settings = self._settings
-        periods = (
-            period_ms(settings.refresh_topics, settings.refresh_topics_s),
-            period_ms(settings.sync_settings, settings.sync_settings_s),
-        )
+        periods = self._refresh_ms, self._sync_ms
         usual_ms = min((period for period in periods if period), default=60_000)
         while True:
             self.changed.clear()
             try:
-                await self._look(picks_up=bool(periods[0]), settings_period_ms=periods[1])
+                await self._look()
                 self._trouble.over()
                 wait_ms = usual_ms
             except (OSError, KafkaError) as error:
@@ -97,11 +97,23 @@ class Topics:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.changed.wait(), max(0, wait_ms - _PAUSE_MS) / 1000)
 
-    async def _look(self, picks_up: bool, settings_period_ms: int | None) -> None:
+    async def partitions(self) -> list[TopicPartition]:
+        """All that the flow should copy, as the source lists them now."""
         originals = await self._source.list_topics()
-        if picks_up or self._chosen is None:
+        return [
+            TopicPartition(topic, index)
+            for topic in self._choose_among(originals)
+            for index in range(len(originals[topic].partitions))
+        ]
+
+    def _choose_among(self, originals: dict[str, TopicMetadata]) -> dict[str, str]:
+        if self._refresh_ms or self._chosen is None:
             self._chosen = {t: self._choose(t) for t in originals if not originals[t].is_internal}
-        chosen = {t: copy for t, copy in self._chosen.items() if copy and t in originals}
+        return {topic: copy for topic, copy in self._chosen.items() if copy and topic in originals}
+
+    async def _look(self) -> None:
+        originals = await self._source.list_topics()
+        chosen = self._choose_among(originals)
         copies = await self._target.list_topics()
         routes, now_ms = {}, self._clock.monotonic_ms()
         for topic, name in chosen.items():
@@ -114,9 +126,7 @@ class Topics:
                     continue
                 route = self._route(topic, Route(name, original.topic_id, copy.topic_id))
                 synced_ms = self._settings_synced_ms.get(route)
-                if settings_period_ms and (
-                    not synced_ms or now_ms >= synced_ms + settings_period_ms
-                ):
+                if self._sync_ms and (not synced_ms or now_ms >= synced_ms + self._sync_ms):
                     await self._sync_settings(topic, name)
                     self._settings_synced_ms[route] = now_ms
                 routes[topic] = route, min(len(original.partitions), len(copy.partitions))
@@ -176,6 +186,8 @@ class Topics:
         except KafkaError as error:
             self._refusals.report(f"cannot compare the settings of {topic}: {explain(error)}")
             return
+        if int(present.get(_LIMIT, 0)) > int(wanted.get(_LIMIT, 0)):
+            wanted[_LIMIT] = present[_LIMIT]  # the source may hold records from a time of more room
         names = (key for key in present | wanted if present.get(key) != wanted.get(key))
         await self._alter(name, {key: wanted.get(key) for key in names})
 

@@ -1,6 +1,7 @@
 """Says what is wrong when it starts, once a minute while it lasts, and when it is over."""
 
 import logging
+from itertools import takewhile
 
 from host import Clock
 from protocol.errors import KafkaError, code_name
@@ -24,7 +25,10 @@ class Trouble:
 
     def report(self, text: str) -> None:
         now_ms = self._clock.monotonic_ms()
-        self._said_ms = {t: ms for t, ms in self._said_ms.items() if now_ms - ms < _REPEAT_MS}
+        for old in list(
+            takewhile(lambda t: now_ms - self._said_ms[t] >= _REPEAT_MS, self._said_ms)
+        ):
+            del self._said_ms[old]
         if text not in self._said_ms:
             self._said_ms[text] = now_ms
             log.warning("%s: %s", self._subject, text if text.isprintable() else repr(text))

@@ -1,0 +1,112 @@
+"""Between klamm and Apache Kafka, with kill -9 for each of the three while records flow."""
+
+import itertools
+import threading
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.mirror.sides import SMALL, TIMEOUT_S, Side, numbered, until
+from tests.support.java import QUICK_START, java
+from tests.support.kafka import Kafka
+from tests.support.mirror import mirror_maker_jars
+from tests.support.processes import run
+from tests.support.requests import end_offset
+from tests.support.wire import Wire
+from tests.support.zookeeper import ZooKeeper
+
+# A broker that was killed gets its id back only when its session has run out.
+SHORT_SESSIONS = {"broker.session.timeout.ms": 2000, "broker.heartbeat.interval.ms": 300}
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory):
+    server = Kafka(tmp_path_factory.mktemp("kafka"), SMALL | SHORT_SESSIONS)
+    yield Side(server.start())
+    server.kill()
+
+
+@contextmanager
+def flowing(side, topic):
+    """Writes 0, 1, 2... for the length of the block. The list that it gives ends up with them."""
+    sent, done = [], threading.Event()
+
+    def write():
+        with closing(side.producer(enable_idempotence=True, linger_ms=20)) as producer:
+            for start in itertools.count(0, 10):
+                for value in numbered(start, start + 10):
+                    producer.produce(topic, value)
+                    sent.append(value)
+                if done.wait(0.05):
+                    producer.flush(TIMEOUT_S)
+                    return
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        yield sent
+    finally:
+        done.set()
+        writer.join()
+
+
+def wait_for_growth(side, topic):
+    with Wire(side.address) as wire:
+        start = until(lambda: end_offset(wire, topic))
+        until(lambda: (end_offset(wire, topic) or 0) > start + 30)
+
+
+def test_no_kill_loses_or_repeats_a_record_and_groups_resume_exactly(kafka, a, new_mirror, topic):
+    """Both directions at once, so that each broker is killed as a source and as a target."""
+    directions = (kafka, a, f"A.{topic}"), (a, kafka, f"B.{topic}")
+    for source, _, _ in directions:
+        source.create(topic)
+    mirror = new_mirror(kafka, a, {"B->A.enabled": True, "offset.flush.interval.ms": 300}).start()
+    with flowing(kafka, topic) as from_kafka, flowing(a, topic) as from_klamm:
+        for victim in mirror, a.server, kafka.server, None:
+            for _, target, copy in directions:
+                wait_for_growth(target, copy)
+            if victim:
+                victim.kill()
+                victim.start()
+
+    for (source, target, copy), sent in zip(directions, (from_kafka, from_klamm), strict=True):
+        assert target.values(copy, len(sent)) == sent
+        group, count = f"{topic}-{copy[0]}", len(sent) * 2 // 3 // 10 * 10 + 3  # inside a batch
+        assert source.consume(group, topic, count) == sent[:count]
+        until(lambda: target.committed(group, copy))  # noqa: B023
+        assert target.consume(group, copy, len(sent) - count) == sent[count:]
+
+
+@pytest.mark.conformance
+def test_mirror_makers_own_client_reads_heartbeats_and_checkpoints(kafka, b, new_mirror, topic):
+    kafka.create(topic)
+    kafka.write(topic, numbered(0, 5))
+    kafka.commit(topic, topic, 3)
+    b.create(f"A.{topic}")
+    b.write(f"A.{topic}", [b"local"] * 10)
+    often = {"emit.heartbeats.enabled": True, "emit.checkpoints.interval.seconds": 0}
+    new_mirror(kafka, b, often).start()
+    b.read("A.heartbeats", 1)
+    b.read("A.checkpoints.internal", 1)
+    program = Path(__file__).with_name("RemoteOffsets.java")
+    command = [java(), *QUICK_START, "-cp", mirror_maker_jars() / "*", program, b.address, topic]
+    assert run(command).stdout.splitlines() == ["hops 1", "beat B A", f"A.{topic}-0 13"]
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("version", ["0.9.0", "0.10.2"])
+def test_a_log_in_an_old_format_is_copied(b, new_mirror, topic, tmp_path, version):
+    old = SMALL | {"inter.broker.protocol.version": "2.8"}
+    with ZooKeeper(tmp_path / "zk") as zk, Kafka(tmp_path / "kafka", old, zookeeper=zk) as server:
+        source = Side(server)
+        source.create(topic, message_format_version=version)
+        values = [value * 50 for value in numbered(0, 40)]
+        for index, codec in enumerate(("none", "gzip", "snappy", "lz4")):
+            source.write(topic, values[10 * index : 10 * index + 10], compression_type=codec)
+        source.commit(topic, topic, 25)
+        new_mirror(source, b).start()
+        copies = b.read(f"A.{topic}", 40)
+        assert [copy[1:] for copy in copies] == [seen[1:] for seen in source.read(topic, 40)]
+        assert until(lambda: b.committed(topic, f"A.{topic}")) == copies[25].offset

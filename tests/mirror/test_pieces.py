@@ -1,0 +1,82 @@
+"""What is made of the batches that a fetch brings."""
+
+import pytest
+
+from client.gathering import seal
+from connect.mirror.pieces import cut
+from protocol import compression
+from protocol.batch import HEADER_BYTES, assemble, read_header
+from protocol.legacy import to_message_set
+from protocol.messages.fetch import FetchedPartition
+from protocol.records import Record, build_batch, read_records, rebuild_batch
+
+ROOMY = 1 << 20
+
+
+def records(offsets):
+    return [Record(offset, 1000 + offset, b"k", b"%d" % offset * 20) for offset in offsets]
+
+
+def cut_of(data, position=0, limit_bytes=ROOMY):
+    fetched = FetchedPartition(partition_index=0, high_watermark=0, records=memoryview(data))
+    return cut(fetched, position, limit_bytes)
+
+
+def arriving(result):
+    """The records that the target would get, at the offsets that the map would give them."""
+    found = []
+    for header, payload, spans in result.pieces:
+        offsets = [first + step for first, count in spans for step in range(count)]
+        sent = list(read_records(seal(header, payload, 1, 0, 0, True)))
+        assert [record.offset for record in sent] == list(range(header.last_offset_delta + 1))
+        found += (r._replace(offset=offset) for r, offset in zip(sent, offsets, strict=True))
+    return found
+
+
+def test_a_batch_without_gaps_is_never_opened():
+    header = read_header(build_batch(records(range(50)), codec=compression.GZIP))
+    [piece] = cut_of(assemble(header, b"not even gzip")).pieces
+    assert (bytes(piece.payload), piece.spans) == (b"not even gzip", [(0, 50)])
+
+
+def test_gaps_are_closed_and_what_lies_before_the_position_is_dropped():
+    whole = build_batch(records(range(30)), codec=compression.LZ4)
+    kept = records([2, 3, 9, 10, 11, 20])
+    result = cut_of(rebuild_batch(read_header(whole), kept, delete_horizon_ms=5), position=3)
+    assert (arriving(result), result.position) == (kept[1:], 30)
+    assert result.pieces[0].header.codec == compression.LZ4
+
+
+def test_a_cleaned_batch_without_gaps_keeps_its_timestamps():
+    kept = records(range(20))
+    batch = rebuild_batch(read_header(build_batch(kept)), kept, delete_horizon_ms=10**12)
+    assert arriving(cut_of(batch)) == kept
+
+
+def test_tiny_batches_are_merged_and_a_partial_one_waits():
+    data = b"".join(build_batch([record]) for record in records(range(101)))
+    result = cut_of(data[:-1])
+    assert (len(result.pieces), arriving(result)) == (1, records(range(100)))
+
+
+def test_no_piece_of_several_records_exceeds_the_limit():
+    result = cut_of(build_batch(records(range(100))), limit_bytes=500)
+    assert arriving(result) == records(range(100))
+    assert max(HEADER_BYTES + len(piece.payload) for piece in result.pieces) <= 500
+
+
+def test_what_precedes_a_damaged_batch_is_kept():
+    damaged = build_batch(records(range(20, 40)))
+    damaged[-1] ^= 1
+    result = cut_of(build_batch(records(range(20))) + damaged)
+    assert (arriving(result), result.position) == (records(range(20)), 20)
+    assert str(result.damage) == "The batch at offset 20 is damaged"
+
+
+@pytest.mark.parametrize("magic", [0, 1])
+@pytest.mark.parametrize("codec", [compression.NONE, compression.GZIP, compression.LZ4])
+def test_old_formats_keep_their_offsets(magic, codec):
+    old, new = records([5, 6, 9, 12]), records(range(13, 30))
+    data = to_message_set(build_batch(old, codec=codec), magic, 0) + build_batch(new)
+    old = [record._replace(timestamp=record.timestamp if magic else -1) for record in old]
+    assert arriving(cut_of(data, position=6)) == old[1:] + new
