@@ -9,6 +9,12 @@ def main() -> int:
     sys.path.insert(0, os.path.join(os.path.dirname(__file__), "_server"))
     from klamm import cli
 
+    if sys.argv[1:2] == ["serve"] and "ssl" not in sys.modules:
+        # asyncio would load OpenSSL, at 4 MB, for a TLS layer of its own that no broker uses.
+        sys.modules["ssl"] = None  # type: ignore[assignment]
+        import asyncio  # noqa: F401
+
+        del sys.modules["ssl"]
     return cli.main(sys.argv[1:])
 
 
