@@ -12,6 +12,7 @@ from benchmarks import (
     backlog,
     compaction,
     failover,
+    mirror,
     replication,
     single,
     spark,
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "failover": failover,
     "transactions": transactions,
     "tenants": tenants,
+    "mirror": mirror,
     "spark": spark,
 }
 
