@@ -85,7 +85,9 @@ class LogOffsets:
             return result
         if replica_id != wire.ANY_REPLICA:
             result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
-        elif not log.damaged:  # the controller compares logs, and a damaged one must come last
+        elif log.damaged_from is not None:  # see `election.elect_longest`
+            result.end_offset = log.damaged_from + 1
+        else:
             epoch = min(wanted.leader_epoch, log.latest_epoch)
             result.leader_epoch, result.end_offset = log.end_of_epoch(epoch)
         return result

@@ -23,8 +23,8 @@ def check_rebuild(machine, log):
         if header.base_offset >= log.start_offset:
             epoch = log.epoch_at(header.base_offset)
             assert epoch == header.leader_epoch, f"wrong epoch cache: {where}, {header}"
-    # Producers are remembered for longer than the batches that compaction or retention takes.
-    if not log.config.compacts and not log.segments[0].base_offset:
+    # Producers are remembered for longer than the batches that compaction, retention or rot takes.
+    if not log.config.compacts and sum(h.count_ for h, _ in everything) == log.end_offset:
         _check_producers(log, everything, where)
 
 

@@ -43,10 +43,10 @@ async def rot_until_found(world, machine):
     await asyncio.sleep(3)
 
 
-async def check_whole(world):
+async def check_whole(world, values=VALUES):
     await converged(world)
     check_copies(world)
-    assert [record.value for record in await read_all(world.client("reader"), NAME)] == VALUES
+    assert [record.value for record in await read_all(world.client("reader"), NAME)] == values
 
 
 def test_a_new_replica_does_not_copy_its_leaders_gap():
@@ -84,5 +84,21 @@ def test_an_eligible_replica_with_damage_does_not_take_over():
         leader.start()
         follower.stop()
         await check_whole(world)
+
+    simulate(story())
+
+
+def test_one_rotten_batch_does_not_hand_the_partition_to_a_shorter_log():
+    async def story():
+        world, leader, follower = await with_an_eligible_follower()
+        await reassign(world.client("mover"), NAME, [follower.id, leader.id])  # so it wins a tie
+        follower.crash()
+        follower.wipe()
+        follower.start()
+        await rot_until_found(world, leader)
+        leader.stop()
+        await asyncio.sleep(20)
+        world.wires.cuts.clear()
+        await check_whole(world, VALUES[1:])
 
     simulate(story())
