@@ -193,7 +193,7 @@ def _describe(group: ConsumerGroup) -> DescribedConsumerGroup:
             client_host=terms.client_host,
             subscribed_topic_names=terms.topics,
             subscribed_topic_regex=terms.pattern,
-            assignment=named(member.holding.assigned),
+            assignment=named(member.holding.partitions()),
             target_assignment=named(member.target),
             member_type=0 if terms.classic else 1,
         )

@@ -323,7 +323,7 @@ class _Fetching:
                 or offsets != entry.sent
                 or result.preferred_read_replica >= 0
             ):
-                entry.sent = offsets
+                entry.sent = None if result.diverging_epoch else offsets  # it ignores those
                 news.append((entry, result))
         # Whoever got records goes last next time, so that none can starve the others.
         session.due = self._unfinished | session.due | served

@@ -1,5 +1,7 @@
 """librdkafka and Java with `group.protocol=consumer`."""
 
+import sys
+
 import pytest
 from confluent_kafka import ConsumerGroupType
 from confluent_kafka.admin import AdminClient
@@ -8,6 +10,7 @@ from tests.clients.sharing import QUICK, Sharing
 from tests.support.broker import Broker
 from tests.support.cluster import Cluster
 from tests.support.kafka import VERSION, VERSION_4, run_tool
+from tests.support.processes import run
 from tests.support.requests import create_topic
 from tests.support.waiting import eventually
 
@@ -62,6 +65,16 @@ def test_a_static_member_restarts_without_a_rebalance(sharing):
         sharing.stop(name)
         sharing.wait_for(other=3)
     assert len(sharing.values) == 12
+
+
+def test_members_outlast_a_restart_and_their_records_can_be_dumped(broker, sharing, topic):
+    sharing.librdkafka("one")
+    sharing.wait_for(one=6)
+    broker.restart()
+    sharing.librdkafka("two")
+    sharing.wait_for(one=3, two=3)
+    segment = broker.data / "__consumer_offsets-0" / f"{0:020}.log"
+    assert topic in run([sys.executable, "-m", "klamm", "dump", "--records", segment]).stdout
 
 
 @pytest.mark.parametrize("strategy", ["range", "cooperative-sticky"])

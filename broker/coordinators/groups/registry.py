@@ -177,7 +177,7 @@ class Registry:
         member_id: str,
         instance_id: str | None,
         generation: int,
-        places: Iterable[Place] = (),
+        places: Iterable[Place],
     ) -> None:
         """Likewise for a producer, which need not say for which member it commits."""
         anonymous = not member_id and instance_id is None
@@ -268,6 +268,7 @@ class Registry:
                 step.refuse(waiter, Code.COORDINATOR_NOT_AVAILABLE)
 
         if consumers := self._consumers.get(group_id):
+            consumers.planner.abandon()  # or, should the group stay, nothing would resume it
             consumers.dissolve(step)
             step.if_refused = retract
         return group

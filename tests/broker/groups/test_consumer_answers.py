@@ -93,6 +93,8 @@ def test_a_partition_is_given_up_before_it_is_handed_on(call, group):
     assert outcome(call(group.beat("a", 2, everything))) == (2, None)
     assert outcome(call(group.beat("b", 3))) == (3, None)
     assert state(call, group) == ("Reconciling", 3, 3)
+    shown = {one.member_id: one.assignment for one in call(group.inspect()).groups[0].members}
+    assert partitions(shown["a"]) == everything
     assert outcome(call(group.beat("a", 2, partitions(told.assignment)))) == (3, None)
     gained = partitions(call(group.beat("b", 3)).assignment)
     assert gained == everything - partitions(told.assignment)

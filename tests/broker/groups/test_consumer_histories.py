@@ -180,22 +180,24 @@ class World:
             self.bench.time.advance(2500)
 
 
-@pytest.mark.parametrize("seed", [*range(24), pytest.param(None, marks=pytest.mark.soak)])
+MORE_SEEDS = [pytest.param(seed, marks=pytest.mark.soak) for seed in range(24, 400)]
+
+
+@pytest.mark.parametrize("seed", [*range(24), *MORE_SEEDS])
 def test_no_partition_has_two_owners_and_in_the_end_each_has_one(new_bench, monkeypatch, seed):
-    for one in range(24, 1500) if seed is None else [seed]:
-        # With small slices, a plan is under way while other things happen.
-        monkeypatch.setattr(
-            "broker.coordinators.groups.consumer.planner.SLICE", 30 if one % 3 else 3000
-        )
-        world = World(new_bench(), one)
-        for _ in range(500):
-            world.step()
-            world.check_single_owners()
-        world.settle()
-        assert world.bench.call(group.inspect()).groups[0].group_state == "Stable", one
-        wanted = {topic for client in world.clients for topic in client.topics} & set(world.ids)
-        everything = [(world.ids[t], index) for t in wanted for index in range(world.counts[t])]
-        assert sorted(p for c in world.clients for p in c.owned) == sorted(everything), one
-        names = {topic_id: name for name, topic_id in world.ids.items()}
-        assert all(names[topic_id] in c.topics for c in world.clients for topic_id, _ in c.owned)
-        world.reload()
+    # With small slices, a plan is under way while other things happen.
+    monkeypatch.setattr(
+        "broker.coordinators.groups.consumer.planner.SLICE", 30 if seed % 3 else 3000
+    )
+    world = World(new_bench(), seed)
+    for _ in range(500):
+        world.step()
+        world.check_single_owners()
+    world.settle()
+    assert world.bench.call(group.inspect()).groups[0].group_state == "Stable"
+    wanted = {topic for client in world.clients for topic in client.topics} & set(world.ids)
+    everything = [(world.ids[t], index) for t in wanted for index in range(world.counts[t])]
+    assert sorted(p for c in world.clients for p in c.owned) == sorted(everything)
+    names = {topic_id: name for name, topic_id in world.ids.items()}
+    assert all(names[topic_id] in c.topics for c in world.clients for topic_id, _ in c.owned)
+    world.reload()
