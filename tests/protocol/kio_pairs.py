@@ -133,6 +133,8 @@ def _item(field, random, sparseness):
     match kind := field.metadata["kafka_type"]:
         case "bool":
             return random.random() < 0.5
+        case "float64":
+            return random.uniform(-1e9, 1e9)
         case "string":
             return "".join(random.choices(random.choice(("abc-._", "aé€😀")), k=length))
         case "bytes" | "records":
