@@ -1,5 +1,6 @@
 """One worker process: wires its parts together, starts them in order, and stops them."""
 
+import logging
 import os
 import ssl
 from collections.abc import Mapping
@@ -27,6 +28,9 @@ from host.real.http import HttpError, HttpServer
 from host.real.http_gate import Gate
 from klamm import connector
 from protocol.properties import ConfigError
+from protocol.settings import suggestion
+
+log = logging.getLogger(__name__)
 
 _PATIENCE_MS = 5000  # between two warnings that no broker answers
 _REPLICAS = 3
@@ -83,7 +87,12 @@ class Node:
 
     def _check_defaults(self) -> None:
         """What every connector would inherit."""
-        for name, problems in Review({}, self._around).errors.items():
+        review = Review({}, self._around)
+        for name in self._config.given:
+            if name.startswith(CONVERTERS) and name not in review.options:
+                hint = suggestion(name, review.options)
+                log.warning("The converter does not declare %r.%s", name, hint)
+        for name, problems in review.errors.items():
             if name.startswith(CONVERTERS):
                 raise ConfigError(f"{name}: {problems[0]}")
         for role in clients.OPTIONS:

@@ -14,13 +14,11 @@ from connect import clients
 from connect.clients import under
 from connect.config import CONVERTERS, WorkerConfig
 from connect.confinement import Confinement
+from connect.parsers import pattern, topic_name, topic_names
 from connect.plugins import Plugins, kind_of
-from connect.transforms.routing import pattern
 from host import Host
 from klamm.connector import ConfigError, Connector, Converter, Option, Plugin, Predicate, Transform
 from protocol import properties
-from protocol.errors import KafkaError
-from protocol.names import check_topic_name
 from protocol.settings import MAX_INT, split, suggestion
 
 P = TypeVar("P", bound=Plugin)
@@ -38,18 +36,6 @@ def _name(text: str) -> str:
     if len(text) > 200 or not text.isprintable() or text in (".", ".."):
         raise ValueError("expected up to 200 printable characters")
     return text
-
-
-def _topic(text: str) -> str:
-    try:
-        check_topic_name(text)
-    except KafkaError as error:
-        raise ValueError(error) from None
-    return text
-
-
-def _topics(text: str) -> list[str]:
-    return sorted(set(map(_topic, split(text))))
 
 
 def _aliases(text: str) -> list[str]:
@@ -76,9 +62,9 @@ _BY_KIND = {
         Option("exactly.once.support", str, "requested", "Not built.", choices=("requested",)),
     ),
     "sink": (
-        Option("topics", _topics, (), "The topics to read."),
+        Option("topics", topic_names, (), "The topics to read."),
         Option("topics.regex", pattern, None, "Or a pattern that their whole names match."),
-        Option(DEAD_LETTERS, _topic, None, "The topic that gets the records that fail."),
+        Option(DEAD_LETTERS, topic_name, None, "The topic that gets the records that fail."),
         Option(
             "errors.deadletterqueue.topic.replication.factor",
             *(int, -1, "Its replicas; -1 leaves that to the brokers."),
@@ -155,7 +141,7 @@ class Review:
         """Names that nobody reads, if the connector says what it reads."""
         if not self.connector or not self.connector.plugin.options:
             return []
-        elsewhere = (NEW_TOPICS, *CONVERTERS, *(f"{role}.override." for role in clients.OPTIONS))
+        elsewhere = (NEW_TOPICS, *(f"{role}.override." for role in clients.OPTIONS))
         return [k for k in self.given if k not in self.options and not k.startswith(elsewhere)]
 
     def redact(self, text: str) -> str:

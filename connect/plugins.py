@@ -4,6 +4,7 @@ Names come from REST callers, and to import a module is to run it. So a module i
 its source imports `klamm.connector`, and all that is ever taken from it is a subclass of Plugin.
 """
 
+import difflib
 import inspect
 import logging
 import pkgutil
@@ -22,7 +23,6 @@ from connect.converters.plain import ByteArrayConverter, SimpleHeaderConverter, 
 from connect.transforms import fields, routing
 from klamm import connector
 from klamm.connector import Plugin
-from protocol.settings import suggestion
 
 P = TypeVar("P", bound=Plugin)
 
@@ -126,8 +126,9 @@ class Plugins:
         module_name, _, attribute = name.replace(":", ".").rpartition(".")
         spec = _locate(module_name) if re.fullmatch(r"[\w.]{1,500}", module_name) else None
         if not spec:
-            hint = suggestion(name, self._aliases) or " GET /connector-plugins lists them."
-            raise ValueError(f"there is no such plug-in.{hint}")
+            near = difflib.get_close_matches(name[:200], self._aliases, n=1, cutoff=0.8)
+            hint = f"Did you mean {near[0]}?" if near else "GET /connector-plugins lists them."
+            raise ValueError(f"there is no such plug-in. {hint}")
         if not _is_plugin_module(spec):
             raise ValueError(f"the module {module_name} does not import klamm.connector")
         try:

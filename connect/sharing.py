@@ -87,7 +87,8 @@ class Sharing:
     async def _round(self) -> None:
         worker, states, tasks = self._worker, self._shared.states, self._cluster.host.tasks
         self._rounds += 1  # the coordinator does not rebalance for a wish that it knows
-        wish = {"life": states.life, "round": self._rounds, "units": list(worker.runners)}
+        claimed = list(worker.runners)
+        wish = {"life": states.life, "round": self._rounds, "units": claimed}
         generation, data = await self._membership.join(compact(wish).encode(), self._share_out)
         answer = json.loads(data)
         beat = tasks.spawn(self._membership.beat(generation))
@@ -95,7 +96,7 @@ class Sharing:
         try:
             await self._shared.catalog.table.sync()
             share = {Unit(*unit) for unit in answer["units"]}
-            leaving = (worker.runners.keys() - share) & set(self._shared.catalog.units())
+            leaving = (set(claimed) - share) & set(self._shared.catalog.units())
             states.lives, states.generation = answer["lives"], generation
             worker.assign(() if self._leaving else share)
             self.joined.set()

@@ -1,1 +1,1 @@
-"""The connectors that come with the worker. They use nothing that a user's own could not."""
+"""The connectors that come with the worker."""

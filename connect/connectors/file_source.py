@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from io import FileIO
 from typing import Any
 
+from connect.parsers import topic_name
 from klamm import __version__
 from klamm.connector import DataError, Option, Schema, SourceConnector, SourceRecord, SourceTask
 
@@ -183,7 +184,7 @@ class FileStreamSourceConnector(SourceConnector):
     task = FileStreamSourceTask
     options = (
         Option("file", str, None, "The file to read. Without one, standard input.", path=True),
-        Option("topic", doc="The topic to write to."),
+        Option("topic", topic_name, doc="The topic to write to."),
         Option("batch.size", int, 2000, "The most lines in one poll.", least=1),
         Option("max.line.bytes", int, 1_000_000, "The longest line.", least=1, most=64 << 20),
         Option("invalid.utf8", str, "fail", "What a bad byte does.", choices=("fail", "replace")),

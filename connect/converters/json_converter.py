@@ -11,6 +11,17 @@ from klamm import __version__
 from klamm.connector import Converter, DataError, Option, Schema, Struct
 
 
+_MAX_DEPTH = 100  # so that transforms and sinks can walk any value by recursion
+
+
+def _is_too_deep(node: object) -> bool:
+    level = [node]
+    for _ in range(_MAX_DEPTH):
+        nested = (item for item in level if isinstance(item, dict | list))
+        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
+    return any(isinstance(item, dict | list) for item in level)
+
+
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a number")
 
@@ -56,6 +67,8 @@ class JsonConverter(Converter):
             node = self._parser.decode(data.decode().removeprefix("\ufeff"))
         except ValueError as error:
             raise DataError(f"it is not JSON ({error}); StringConverter reads any text") from None
+        if data.count(b"[") + data.count(b"{") > _MAX_DEPTH and _is_too_deep(node):
+            raise DataError(f"it is nested more than {_MAX_DEPTH} deep")
         if not self._enveloped:
             return node, None
         if not isinstance(node, dict) or node.keys() != {"schema", "payload"}:

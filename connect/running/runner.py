@@ -110,7 +110,8 @@ class Runner:
         await asyncio.wait([work, stopped], return_when=asyncio.FIRST_COMPLETED)
         await self._within(config.grace_ms, "come to a halt", work)
         if self._job:
-            await self._within(config.flush_timeout_ms, "save its offsets", self._job.finish())
+            await self._within(config.flush_timeout_ms, "flush", self._job.flush())
+            await self._within(config.flush_timeout_ms, "sign off", self._job.sign_off())
         await self._within(config.grace_ms, "stop", self.strand(self.started.close))
         self.strand.close()
         await self.tasks.close()
@@ -213,5 +214,14 @@ class Job(ABC):
     async def work(self) -> None:
         """Return once the runner is stopping, or has nothing more to do."""
 
-    async def finish(self) -> None:  # noqa: B027
-        """Save what was achieved, also after `work` has failed or was cancelled."""
+    async def flush(self) -> None:  # noqa: B027
+        """Complete what is under way, also after `work` has failed or was cancelled."""
+
+    async def sign_off(self) -> None:  # noqa: B027
+        """Leave things ready for whoever goes on, even if `flush` has failed."""
+
+    async def sit_out_pause(self) -> None:
+        await self.flush()
+        await self.sign_off()
+        self.runner.report(states.PAUSED)
+        await self.runner.rest(None)

@@ -68,14 +68,12 @@ class SinkJob(Job):
         self._task, committed_ms = task, clock.monotonic_ms()
         while not runner.stopping.is_set():
             if runner.paused:
-                await self.finish()
-                runner.report(states.PAUSED)
-                await runner.rest(None)
+                await self.sit_out_pause()
                 continue
             runner.report(states.RUNNING)
             if consumer.must_rejoin or clock.monotonic_ms() - committed_ms >= interval_ms:
                 committed_ms = clock.monotonic_ms()
-                await self._commit()
+                await self.flush()
             if consumer.must_rejoin:
                 self._taken = {}
             if polled := await consumer.poll(_POLL_MS):
@@ -83,12 +81,9 @@ class SinkJob(Job):
                     task, await runner.strand(partial(self._open, polled, pipeline))
                 )
 
-    async def finish(self) -> None:
-        try:
-            await self._commit()
-        finally:
-            self._taken = {}
-            await self._consumer.close()
+    async def sign_off(self) -> None:
+        self._taken = {}
+        await self._consumer.close()
 
     async def _prepare(self) -> None:
         runner, common = self.runner, self.plan.common
@@ -178,7 +173,7 @@ class SinkJob(Job):
         if batch.error:
             raise batch.error
 
-    async def _commit(self) -> None:
+    async def flush(self) -> None:
         """After a flush that fails, nobody knows what is safe, so the task fails uncommitted."""
         if not self._task or not self._taken:
             return

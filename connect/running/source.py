@@ -56,9 +56,7 @@ class SourceJob(Job):
         runner.tasks.every(lambda: runner.shared.config.flush_interval_ms, self._store_in_passing)
         while not runner.stopping.is_set():
             if runner.paused:
-                await self.finish()
-                runner.report(states.PAUSED)
-                await runner.rest(None)
+                await self.sit_out_pause()
                 continue
             runner.report(states.RUNNING)
             batch = await runner.strand(lambda: self._poll(task, pipeline))
@@ -66,11 +64,11 @@ class SourceJob(Job):
             if not batch.polled:
                 await runner.rest(task.idle_s)
 
-    async def finish(self) -> None:
-        try:
-            await self._settle(0)
-        finally:
-            await self._store()
+    async def flush(self) -> None:
+        await self._settle(0)
+
+    async def sign_off(self) -> None:
+        await self._store()
 
     def _poll(self, task: SourceTask, pipeline: Pipeline) -> _Batch:
         batch = _Batch()

@@ -2,18 +2,11 @@
 
 import re
 
+from connect.parsers import pattern
 from klamm import __version__
 from klamm.connector import ConfigError, Option, Predicate, Record, Transform
 
 _REFERENCE = re.compile(r"\\(.)|\$(?:([0-9])|\{(\w+)\})")
-
-
-def pattern(text: str) -> re.Pattern[str]:
-    """A regular expression, whose named groups may be spelled as in Java."""
-    try:
-        return re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", text))
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"expected a regular expression ({error})") from None
 
 
 class RegexRouter(Transform):

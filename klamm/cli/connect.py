@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     gc.set_threshold(_YOUNG_OBJECTS)
     try:
         config = WorkerConfig(properties.gather(args.worker, {}, args.override))
-        files = {path: properties._from_file(path) for path in args.connectors}
+        files = {path: properties.from_file(path) for path in args.connectors}
         for warning in config.warnings():
             log.warning("%s", warning)
         asyncio.run(_serve(config, files))

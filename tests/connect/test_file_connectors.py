@@ -1,0 +1,131 @@
+"""The file connectors' tasks, driven by hand on real files."""
+
+import os
+import random
+
+import pytest
+
+from connect.confinement import Confinement
+from connect.connectors.file_sink import FileStreamSinkConnector
+from connect.connectors.file_source import FileStreamSourceConnector
+from klamm.connector import DataError, Schema, SinkRecord, Struct
+
+
+class Bench:
+    """A task's context, which stores each offset at once."""
+
+    def __init__(self, path):
+        self.path = path
+        self.stored = self.task = None
+        self.open = Confinement(()).open
+
+    def offset(self, partition):
+        assert partition == {"filename": str(self.path)}
+        return self.stored
+
+    def start(self, connector=FileStreamSourceConnector, **given):
+        self.stop()
+        given = {k.replace("_", "."): str(v) for k, v in given.items()}
+        given |= {"file": str(self.path), "topic": "t"}
+        config = {option.name: option.parse(given.get(option.name)) for option in connector.options}
+        self.task = connector.task(config, self)
+        self.task.start()
+        return self
+
+    def stop(self):
+        if self.task:
+            self.task.stop()
+
+    def append(self, data):
+        with self.path.open("ab") as file:
+            file.write(data)
+        return self
+
+    def poll(self):
+        records = self.task.poll()
+        self.stored = records[-1].source_offset if records else self.stored
+        return [record.value for record in records]
+
+    def drain(self):
+        return [line for lines in iter(self.poll, []) for line in lines]
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path / "file")
+    yield bench
+    bench.stop()
+
+
+def test_each_ending_ends_a_line_and_an_unfinished_one_waits(bench):
+    assert bench.start().drain() == []  # the file is missing
+    assert bench.append(b"\xef\xbb\xbfa\n\nb\r\nc\rd").drain() == ["a", "", "b", "c"]
+    assert bench.append(b"\r").drain() == []
+    assert bench.append("\ne\u2028f\x0c\n".encode()).drain() == ["d", "e\u2028f\x0c"]
+
+
+def test_any_text_resumes_at_the_right_byte_however_it_is_cut(bench):
+    chance = random.Random(1)
+    lines = ["".join(chance.choices("aß語🎉 ", k=chance.randrange(1, 90))) for _ in range(600)]
+    data = "".join(line + chance.choice(["\n", "\r\n", "\r"]) for line in lines).encode()
+    seen = bench.start().drain()
+    for start in range(0, len(data), 97):
+        seen += bench.append(data[start : start + 97]).poll()
+        if chance.random() < 0.3:
+            bench.start(batch_size=chance.randrange(1, 4))
+    assert seen + bench.append(b"end\n").drain() == [*lines, "end"]
+    assert bench.stored["position"] == len(data) + 4
+
+
+def test_a_rotated_file_is_read_to_its_end_before_the_new_one(bench):
+    assert bench.append(b"one\n").start().drain() == ["one"]
+    with bench.path.open("ab", buffering=0) as writer:
+        bench.path.rename(bench.path.with_suffix(".1"))
+        assert bench.drain() == bench.append(b"").drain() == []
+        writer.write(b"two\nunfinished")
+    assert bench.append(b"three\n").drain() == ["two", "unfinished", "three"]
+    assert bench.append(b"four\n").start().drain() == ["four"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("new", ["x", "longer than it ever was"])
+def test_a_truncated_file_is_read_from_its_start(bench, new, restarts):
+    assert bench.append(b"one\ntwo\n").start().drain() == ["one", "two"]
+    bench.path.write_text(f"{new}\n")
+    assert (bench.start() if restarts else bench).drain() == [new]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (b"\xff\n", "not UTF-8"),
+        (b"x" * 11 + b"\n", "max.line.bytes"),
+        (b"x" * 99, "max.line.bytes"),
+    ],
+)
+def test_a_bad_line_fails_after_those_before_it(bench, bad, cause):
+    assert bench.append(b"good\n" + bad).start(max_line_bytes=10).poll() == ["good"]
+    with pytest.raises(DataError, match=f"line at byte 5 .*{cause}"):
+        bench.poll()
+
+
+def test_bad_bytes_can_be_replaced_and_a_long_line_spans_reads(bench):
+    bench.append(b"a\xffb\n" + b"x" * 900_000 + b"\n").start(invalid_utf8="replace")
+    assert bench.drain() == ["a\ufffdb", "x" * 900_000]
+
+
+def test_a_named_pipe_is_refused_without_waiting_for_it(bench):
+    os.mkfifo(bench.path)
+    with pytest.raises(DataError, match="not a regular file"):
+        bench.start().poll()
+
+
+def test_the_sink_appends_values_as_java_prints_them(bench):
+    schema = Schema("struct", fields=dict.fromkeys("abc", Schema("string", optional=True)))
+    values = ["é", None, True, 1e10, Struct(schema, a="1", c="x"), {"a": [1, None], "b": 0.5}]
+    bench.append(b"half a li").start(FileStreamSinkConnector)
+    bench.task.put([SinkRecord("t", value) for value in values])
+    bench.task.put([SinkRecord("t", "")])
+    assert bench.path.read_text() == (
+        "half a li\né\nnull\ntrue\n1.0E10\nStruct{a=1,c=x}\n{a=[1, null], b=0.5}\n\n"
+    )

@@ -1,0 +1,167 @@
+"""Files copied through a topic by real workers, whatever happens to those."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.connect.worker import KLAMM, SAMPLES, Worker, await_lines, consume, in_group, lines_of
+from tests.support.processes import require, run
+from tests.support.waiting import eventually
+
+REQUESTS = (
+    '{"name":"load-kafka-config-1","config":{"connector.class":"FileStreamSource",'
+    '"file":"config/server-1.properties","topic":"kafka-config-topic"}}',
+    '{"name":"dump-kafka-config","config":{"connector.class":"FileStreamSink",'
+    '"file":"copy-of-server-1-properties","topics":"kafka-config-topic"}}',
+)
+SLOWLY = {"transforms": "slow", "transforms.slow.type": "Slow", "batch.size": 200}
+SESSION = {"consumer.override.session.timeout.ms": 6000}
+
+
+class SampleWorker(Worker):
+    """It runs a file of config/ in a copy of the repository's root. Only the ports differ."""
+
+    def __init__(self, directory, broker, sample, *files):
+        super().__init__(directory, broker, None, sample, *files)
+        shutil.copytree(SAMPLES, self.directory / "config")
+
+    def command(self):
+        ports = [f"{name}={self.properties[name]}" for name in ("listeners", "bootstrap.servers")]
+        return [*KLAMM, "connect", *self.files, "--override", *ports]
+
+
+def copy_with_curl(worker):
+    url = f"http://localhost:{worker.port}/connectors"
+    command = [require("curl", "curl"), "-X", "POST", "-d", "@-", url]
+    for request in REQUESTS:
+        reply = run([*command, "--header", "content-Type:application/json"], stdin=request)
+        assert '"type":"s' in reply.stdout
+    original, copy = (
+        SAMPLES / "server-1.properties",
+        worker.directory / "copy-of-server-1-properties",
+    )
+    await_lines(copy, len(lines_of(original)))
+    assert copy.read_bytes() == original.read_bytes()
+
+
+def test_two_requests_copy_a_file_line_for_line(broker, tmp_path):
+    with SampleWorker(tmp_path, broker, "config/connect-standalone.properties") as worker:
+        copy_with_curl(worker)
+
+
+def test_the_sample_connectors_resume_exactly_after_a_clean_stop(broker, tmp_path):
+    files = (f"config/connect-{name}.properties" for name in ("file-source", "file-sink"))
+    worker = SampleWorker(tmp_path, broker, "config/connect-distributed.properties", *files)
+    lines, copy = tmp_path / "lines.txt", tmp_path / "copy-of-lines.txt"
+    lines.write_text("größe\n日本語 🎉\n")
+    with worker:
+        await_lines(copy, 2)
+        assert worker.stop() == 0
+        lines.write_text("größe\n日本語 🎉\nmore\n")
+        worker.start()
+        assert await_lines(copy, 3) == ["größe", "日本語 🎉", "more"]
+
+
+def start_copying(worker, topic, directory):
+    """Returns once the copy is in the middle of the file."""
+    lines = [f"línea {number} ✓" for number in range(20_000)]
+    (directory / "in").write_text("".join(f"{line}\n" for line in lines[:-1]))
+    worker.create("out", "FileStreamSink", {"topics": topic, "file": directory / "out"} | SESSION)
+    worker.create("in", "FileStreamSource", {"topic": topic, "file": directory / "in"} | SLOWLY)
+    eventually(lambda: worker.offsets("in"))
+    return lines
+
+
+def finish_copying(lines, directory, broker, topic):
+    """The last line is added only now, so no machine is quick enough to be done too early."""
+    with (directory / "in").open("a") as file:
+        file.write(f"{lines[-1]}\n")
+    eventually(lambda: lines[-1] in lines_of(directory / "out")[-1:], 90, 0.2)
+    copied = lines_of(directory / "out")
+    assert [line for line in dict.fromkeys(copied) if line.endswith("✓")] == lines
+    sent = [record.value for record in consume(broker, topic, len(lines))]
+    assert sent.count(sent[0]) == 1  # it resumed, and did not start again
+
+
+def test_a_lone_worker_that_is_killed_loses_no_line(broker, topic, tmp_path):
+    with Worker(tmp_path / "worker", broker) as worker:
+        lines = start_copying(worker, topic, tmp_path)
+        configs = [worker.get(f"/connectors/{name}/config") for name in ("in", "out")]
+        worker.kill()
+        worker.start()
+        for config in configs:
+            worker.create(config["name"], config["connector.class"], config)
+        finish_copying(lines, tmp_path, broker, topic)
+
+
+@pytest.fixture
+def pair(broker, topic, tmp_path):
+    workers = [Worker(tmp_path / name, broker, in_group(topic)).launch() for name in "ab"]
+    with workers[0].wait_until_ready(), workers[1].wait_until_ready():
+        yield workers
+
+
+def places(worker, name):
+    tasks = worker.status(name)["tasks"]
+    return [task["worker_id"] for task in tasks if task["state"] == "RUNNING"]
+
+
+def test_a_worker_takes_over_from_one_that_is_killed_and_loses_no_line(
+    pair, broker, topic, tmp_path
+):
+    a, b = pair
+    lines = start_copying(a, topic, tmp_path)
+    victim, heir = (a, b) if eventually(lambda: places(a, "in")) == [a.address] else (b, a)
+    victim.kill()
+    finish_copying(lines, tmp_path, broker, topic)
+    eventually(lambda: places(heir, "in") == places(heir, "out") == [heir.address])
+
+
+def test_workers_share_tasks_and_agree_on_who_created_a_name(pair, topic):
+    a, b = pair
+
+    def create(number):
+        config = {"connector.class": "Count", "topic": topic, "tasks.max": 4, "up.to": number}
+        return pair[number % 2].call("POST", "/connectors", {"name": "one", "config": config})
+
+    with ThreadPoolExecutor(8) as pool:
+        statuses = [reply.status for reply in pool.map(create, range(8))]
+        assert sorted(statuses) == [201] + [409] * 7
+
+        def patch(number):
+            return pair[number % 2].call("PATCH", "/connectors/one/config", {f"k{number}": "v"})
+
+        assert {reply.status for reply in pool.map(patch, range(4))} == {200}
+    for worker in pair:
+        config = worker.get("/connectors/one/config")
+        assert config["up.to"] == str(statuses.index(201))
+        assert config.keys() > {"k0", "k1", "k2", "k3"}
+    even = sorted([a.address, b.address] * 2)
+    eventually(lambda: sorted(places(b, "one")) == even, 60, 0.1)
+
+    a.pause()
+    eventually(lambda: places(b, "one") == [b.address] * 4, 60, 0.2)
+    a.resume()
+    eventually(lambda: sorted(places(a, "one")) == even, 60, 0.2)
+    assert b.stop() == 0
+    eventually(lambda: places(a, "one") == [a.address] * 4, 60, 0.2)
+
+
+def test_a_worker_outlasts_its_broker_and_can_be_stopped_without_it(new_broker, topic, tmp_path):
+    broker, file, copy = new_broker(), tmp_path / "in", tmp_path / "out"
+    hasty = {"offset.flush.timeout.ms": 300, "task.shutdown.graceful.timeout.ms": 300}
+    with Worker(tmp_path, broker, in_group(topic) | hasty) as worker, file.open("w", 1) as writer:
+        worker.create("in", "FileStreamSource", {"topic": topic, "file": file})
+        worker.create("out", "FileStreamSink", {"topics": topic, "file": copy} | SESSION)
+        writer.write("before\n")
+        await_lines(copy, 1)
+        broker.kill()
+        writer.write("meanwhile\n")
+        broker.start()
+        eventually(lambda: set(lines_of(copy)) == {"before", "meanwhile"}, 60)
+        worker.create("later", "Count", {"topic": f"{topic}-counts"})
+        worker.reach("later", "RUNNING", "RUNNING")
+        broker.kill()
+        writer.write("after\n")
+        assert worker.stop() == 0

@@ -1,0 +1,67 @@
+"""The HTTP server under the REST API, spoken to byte by byte."""
+
+import asyncio
+
+import pytest
+
+from host.network import Address
+from host.real.http import HttpServer, Response
+
+POST = b"POST / HTTP/1.1\r\nConnection: close\r\n"
+CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+async def echo(request):
+    return Response(200, request.body or str(1 / len(request.query)).encode())
+
+
+def with_server(scenario, **limits):
+    async def main():
+        server = HttpServer(Address("127.0.0.1", 0), echo, max_body_bytes=10, **limits)
+        try:
+            return await scenario(lambda: asyncio.open_connection(*server.address))
+        finally:
+            server.close()
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "ending"),
+    [
+        (POST + b"Content-Length: 2\r\n\r\nab", 200, b"ab"),
+        (CHUNKED + b"2\r\nab\r\n1;x\r\nc\r\n0\r\n\r\n", 200, b"abc"),
+        (b"GET /?a=1 HTTP/1.1\r\n\r\nGET /?a=1&b=2 HTTP/1.0\r\n\r\n", 200, b"0.5"),
+        (CHUNKED + b"6\r\nabcdef\r\n6\r\n", 413, b"at most.\n"),
+        (POST + b"Content-Length: 11\r\nExpect: 100-continue\r\n\r\n", 413, b"at most.\n"),
+        (POST + b"Content-Length: -1\r\n\r\n", 400, b"number.\n"),
+        (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400, b"number.\n"),
+        (POST + b"Content-Length: 3\r\n\r\nab", 400, b"cut short.\n"),
+        pytest.param(POST + b"A: %b\r\n" % (b"a" * 9000) * 20, 431, b"bytes.\n", id="headers"),
+        (b"\x16\x03\x01 nonsense\r\n", 400, b"\n"),
+        (POST + b"\r\n", 500, b"has the cause.\n"),
+    ],
+)
+def test_a_request_gets_its_answer(sent, status, ending):
+    async def scenario(connect):
+        reader, writer = await connect()
+        writer.write(sent)
+        writer.write_eof()
+        return await reader.read()
+
+    answer = with_server(scenario)
+    assert answer.startswith(b"HTTP/1.1 %d " % status)
+    assert answer.endswith(ending)
+
+
+def test_a_client_that_dribbles_loses_its_place():
+    async def scenario(connect):
+        (slow, dribble), (turned_away, _other) = await connect(), await connect()
+        assert await turned_away.read() == b""
+        dribble.write(b"GET /")
+        ended = asyncio.gather(slow.read(), return_exceptions=True)
+        async with asyncio.timeout(30):
+            while not (await asyncio.wait([ended], timeout=0.05))[0]:
+                dribble.write(b"a")
+
+    with_server(scenario, max_connections=1, timeout_s=1)
