@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from client.cluster import Cluster
 from client.link import DEFAULT_TIMEOUT_MS
 from client.login import Sasl, Security
-from client.security import MECHANISMS, PROTOCOLS, TlsConfig, secret
+from client.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
 from host import Host
 from host.network import Address
 from protocol.properties import ConfigError
-from protocol.settings import Settings, choice, integer, items, string, suggestion
+from protocol.settings import choice, integer, items, string, suggestion
 
 _SERVER = re.compile(r"(?:[\w-]+://)?(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
 
@@ -21,7 +21,7 @@ def _parse_server(text: str) -> Address:
     return Address(match[1] or match[2], int(match[3]))
 
 
-class ClientConfig(Settings):
+class ClientConfig(SecuritySettings):
     bootstrap_servers = items("bootstrap.servers", (), "The brokers to ask first.", _parse_server)
     client_id = string("client.id", None, "The name that brokers know this client by.")
     request_timeout_ms = integer(
@@ -63,7 +63,7 @@ def _security(host: Host, config: ClientConfig) -> Security:
         if not is_known(name):
             hint = suggestion(name, [*ClientConfig.declared, *TlsConfig.declared])
             raise ConfigError(f"klamm's client has no property {name}.{hint}")
-        if family not in protocol.split("_") and "security.protocol" not in config.given:
+        if family not in protocol.split("_") and not config.given.get("security.protocol"):
             raise ConfigError(f"{name} is set, but security.protocol is not")
     network = TlsConfig(config.given).for_calling(host) if "SSL" in protocol else host.network
     if "SASL" not in protocol:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from host import Host
 from host.network import Network, Tls, TlsError
@@ -14,6 +14,7 @@ MAX_STORE_BYTES = 4 << 20
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
+_IDENTIFICATION = "ssl.endpoint.identification.algorithm"
 _STORE_TYPES = ("PEM", "JKS", "PKCS12")
 _VERSIONS = ("TLSv1.2", "TLSv1.3")
 
@@ -30,7 +31,15 @@ def secret(name: str, doc: str) -> Setting[str]:
     return Setting(name, Kind.PASSWORD, "", doc, str)
 
 
-class TlsConfig(Settings):
+class SecuritySettings(Settings):
+    """Templates leave unused properties blank. That means unset, unless blank has a meaning."""
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        super().__init__({n: v for n, v in given.items() if v.strip() or n == _IDENTIFICATION})
+        self.given = dict(given)
+
+
+class TlsConfig(SecuritySettings):
     keystore_type = choice(
         "ssl.keystore.type", "PEM", "JKS and PKCS12 must be converted.", _STORE_TYPES
     )
@@ -61,7 +70,7 @@ class TlsConfig(Settings):
         "ssl.protocol", "TLSv1.3", "The newest version offered to a broker.", ("TLS", *_VERSIONS)
     )
     endpoint_identification = choice(
-        "ssl.endpoint.identification.algorithm",
+        _IDENTIFICATION,
         "https",
         "Empty turns off the check that a broker's certificate names its host.",
         ("https", ""),
@@ -132,6 +141,8 @@ def _read(host: Host, store: str, path: str, kind: str, convert: Callable[[str],
         data = host.disk.read(path)
     except OSError as error:
         raise ConfigError(f"Cannot read ssl.{store}.location {path}: {error.strerror}") from None
+    if not data.strip():
+        raise ConfigError(f"The {store} {path} is empty")
     if b"-----BEGIN " not in data:
         raise ConfigError(
             f"The {store} {path} is not PEM. If it is JKS or PKCS12, convert it:\n"

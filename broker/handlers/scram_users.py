@@ -106,10 +106,8 @@ def _check(user: str, changes: Sequence[Change]) -> None:
             raise unacceptable(f"A salt has 1 to {MAX_SALT_BYTES} bytes.")
         if len(change.salted_password) != hashlib.new(HASHES[mechanism]).digest_size:
             raise unacceptable(f"The salted password does not have the length of {mechanism}.")
-    kinds, mechanisms = {type(c) for c in changes}, {c.mechanism for c in changes}
-    if len(kinds) > 1 or len(mechanisms) < len(changes):
-        problem = "A request may set a user's credentials or delete them, each once."
-        raise KafkaError(Code.DUPLICATE_RESOURCE, problem)
+    if len({change.mechanism for change in changes}) < len(changes):
+        raise KafkaError(Code.DUPLICATE_RESOURCE, "A request may change a credential only once.")
 
 
 def _changed(changes: Sequence[Change], old: dict[str, str]) -> dict[str, str]:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from client.security import MECHANISMS, PROTOCOLS, TlsConfig, secret
+from client.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
 from protocol.properties import ConfigError
-from protocol.settings import Kind, Setting, Settings, choice, integer, items, one_of, suggestion
+from protocol.settings import Kind, Setting, choice, integer, items, one_of, suggestion
 
 _OVERRIDE = re.compile(r"listener\.name\.([^.]+)\.(?:(plain|scram-sha-256|scram-sha-512)\.)?(.*)")
 _GUARDED = re.compile(
@@ -23,7 +23,7 @@ _OFF = ("", "0", "false", "none")
 JAAS = "sasl.jaas.config"
 
 
-class LoginConfig(Settings):
+class LoginConfig(SecuritySettings):
     inter_broker_protocol = choice(
         "security.inter.broker.protocol",
         "",

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from client.security import secret
+from client.security import SecuritySettings, secret
 from protocol.properties import ConfigError
-from protocol.settings import Settings, boolean, string
+from protocol.settings import boolean, string
 
 DECOY_KEY = "/klamm/decoy_key"  # a secret from which unknown users get their salts
 
 
-class DigestConfig(Settings):
+class DigestConfig(SecuritySettings):
     username = string("zookeeper.digest.username", None, "The brokers' name in the digest scheme.")
     password = secret("zookeeper.digest.password", "Its password. All brokers have the same.")
     set_acl = boolean(

@@ -70,7 +70,7 @@ class SocketChannel:
 
     def buffered_bytes(self) -> int:
         # What is left of a buffer keeps all of it alive.
-        held = (part.obj if type(part) is memoryview else part for part in self._queue)
+        held: list[Any] = [p.obj if type(p) is memoryview else p for p in self._queue]
         return sum(len(part) for part in held if type(part) is not RealRegion)
 
     def pause_reading(self) -> None:

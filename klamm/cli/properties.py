@@ -34,11 +34,12 @@ def gather(
     path: str | None, environment: Mapping[str, str], overrides: Sequence[str]
 ) -> dict[str, str]:
     """Names come back in lower case. Raises ConfigError."""
-    layers = _from_file(path) if path else {}, _from_environment(environment), _given(overrides)
+    layers = from_file(path) if path else {}, _from_environment(environment), _given(overrides)
     return {name.lower(): value for layer in layers for name, value in layer.items()}
 
 
-def _from_file(path: str) -> dict[str, str]:
+def from_file(path: str) -> dict[str, str]:
+    """Names keep their letter case. Raises ConfigError."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

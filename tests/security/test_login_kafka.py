@@ -1,4 +1,4 @@
-"""Our client and our stored credentials against Apache Kafka, which also vouches for our answers."""
+"""Our client and stored credentials against Apache Kafka, which also vouches for our answers."""
 
 import uuid
 
@@ -14,6 +14,8 @@ from tests.support.kafka import Kafka
 from tests.support.requests import create_topic
 from tests.support.security import MECHANISMS, SecuredBroker, enroll, jaas
 from tests.support.wire import Wire
+
+ODD_NAME = "a=,/ b*~"
 
 pytestmark = pytest.mark.conformance
 
@@ -36,7 +38,10 @@ def theirs(tmp_path_factory, zookeeper):
         for protocol, mechanism in WAYS
         if mechanism
     }
-    with Kafka(twin.directory, twin.properties | lines, zookeeper=zookeeper) as kafka:
+    enroll(twin, ODD_NAME, "odd")
+    kafka = Kafka(twin.directory, twin.properties | lines, zookeeper=zookeeper)
+    kafka.address = twin.address
+    with kafka:
         create_topic(twin.address, "there")
         yield twin
     assert "alice-secret" not in kafka.log_text()
@@ -49,9 +54,7 @@ def test_our_client_logs_in(theirs, protocol, mechanism):
 
 def test_an_odd_name_is_escaped_as_kafka_expects(theirs):
     access = theirs.access("SASL_SSL", "SCRAM-SHA-256")
-    name = "a=,/ b"
-    enroll(theirs, name, "odd")
-    assert "there" in our_topics(access._replace(user=name, password="odd").properties())
+    assert "there" in our_topics(access._replace(user=ODD_NAME, password="odd").properties())
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)

@@ -1,6 +1,7 @@
 """What a secured listener does with strangers, and with requests that no real client would send."""
 
 import re
+import sys
 from contextlib import ExitStack
 
 import psutil
@@ -168,8 +169,8 @@ def upsertion(name="u", mechanism=1, iterations=4096, salt=b"salt", salted=bytes
         ([upsertion(), upsertion(mechanism=2)], Code.UNACCEPTABLE_CREDENTIAL),
         ([upsertion(mechanism=0)], Code.UNSUPPORTED_SASL_MECHANISM),
         ([upsertion(), upsertion()], Code.DUPLICATE_RESOURCE),
-        ([upsertion(), users.Deletion(name="u", mechanism=2)], Code.DUPLICATE_RESOURCE),
-        ([users.Deletion(name="u", mechanism=1)], Code.RESOURCE_NOT_FOUND),
+        ([upsertion(), users.Deletion(name="u", mechanism=1)], Code.DUPLICATE_RESOURCE),
+        ([upsertion(), users.Deletion(name="u", mechanism=2)], Code.RESOURCE_NOT_FOUND),
     ],
 )
 def test_a_bad_change_leaves_its_user_alone_and_spares_the_others(broker, topic, changes, code):
@@ -221,6 +222,13 @@ def test_a_connection_that_does_not_log_in_in_time_is_closed(tmp_path):
                     assert wire.is_closed_by_peer()
             assert describe(member).brokers
         assert broker.log_text().count("longer than connection.authentication.timeout.ms") == 3
+
+
+def test_a_plaintext_broker_loads_nothing_for_tls(new_broker):
+    broker = new_broker(program=(sys.executable, "-X", "importtime", "-P", "-m", "klamm"))
+    create_topic(broker.address, "t")
+    modules = set(re.findall(r"\| +(\S+)$", broker.log_text(), re.MULTILINE))
+    assert modules & {"asyncio", "_ssl", "host.real.tls", "protocol.scram"} == {"asyncio"}
 
 
 @pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.soak)])

@@ -55,7 +55,7 @@ def test_an_encrypted_key_is_read_inline_from_a_properties_file(authority, tmp_p
     key = openssl(*layout, "-in", authority.broker.key, "-passout", "pass:hush")
     entries = {
         "listener.name.SSL.ssl.keystore.key": key,
-        "listener.name.ssl.ssl.keystore.certificate.chain": authority.broker.certificate.read_text(),
+        "ssl.keystore.certificate.chain": authority.broker.certificate.read_text(),
         "ssl.truststore.certificates": authority.certificate.read_text(),
     }
     lines = (f"{name}={text.strip()}".replace("\n", "\\\r\n    ") for name, text in entries.items())
@@ -82,6 +82,7 @@ def test_a_keystore_that_cannot_serve_is_refused_with_its_cause(authority, tmp_p
         return refusal(SSL, {"ssl.keystore.location": tmp_path / "file"}, more)
 
     key, certificate, both = (path.read_text() for path in authority.broker)
+    assert "is empty" in cause("")
     assert "no whole private key" in cause(certificate)
     assert "no whole certificate" in cause(key + certificate[:-40])
     assert "not that of the chain's first" in cause(key + authority.certificate.read_text())
@@ -165,6 +166,16 @@ def test_a_client_refuses_what_cannot_work(given, cause):
 
     with pytest.raises(ConfigError, match=cause):
         asyncio.run(attempt())
+
+
+def test_blank_properties_are_unset_ones():
+    names = "ssl.keystore.type", "ssl.client.auth", "sasl.jaas.config", "zookeeper.set.acl"
+    config = BrokerConfig(dict.fromkeys(names, ""))
+    assert (config.tls.keystore_type, config.digest.set_acl, config.warnings()) == (
+        "PEM",
+        False,
+        [],
+    )
 
 
 def test_a_secret_that_the_shell_has_split_is_not_repeated():

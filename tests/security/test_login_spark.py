@@ -1,4 +1,4 @@
-"""Spark's own connector, and `klamm spark`, behind each kind of login. One Spark serves them all."""
+"""Spark's own connector, and `klamm spark`, behind each kind of login, in one session."""
 
 import pytest
 
