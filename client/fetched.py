@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from client.cluster import check
 from protocol.batch import (
+    CONTROL,
     MAGIC,
     MAGIC_POSITION,
     PREFIX_BYTES,
@@ -58,10 +59,11 @@ def stored_batches(result: fetch.FetchedPartition) -> Iterator[tuple[Header, mem
             raise WireError(f"The batch at offset {header.base_offset} is damaged")
         while ahead and ahead[-1].first_offset <= header.last_offset:
             aborting.add(ahead.pop().producer_id)
-        if header.is_control:
+        if header.attributes & CONTROL:
             aborting.discard(header.producer_id)
-        hidden = header.is_control or (header.is_transactional and header.producer_id in aborting)
-        yield header, batch, not hidden
+            yield header, batch, False
+        else:
+            yield header, batch, not (header.producer_id in aborting and header.is_transactional)
 
 
 def _in_any_format(data: memoryview) -> Iterator[tuple[Header, memoryview]]:

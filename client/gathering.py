@@ -6,12 +6,28 @@ from typing import TypeAlias
 
 from protocol import compression
 from protocol.batch import MAGIC, TRANSACTIONAL, Header, assemble
-from protocol.records import Record, encode_record, wrap
+from protocol.records import wrap
 from protocol.varint import signed
 
 Headers: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
 _varint = lru_cache(maxsize=1 << 14)(signed)
+_NULL = signed(-1)
+
+
+def encode_content(key: bytes | None, value: bytes | None, headers: Headers = ()) -> bytes:
+    """The part of a record that is the same in any batch."""
+    content = b"%b%b%b%b%b" % (
+        _NULL if key is None else _varint(len(key)),
+        key or b"",
+        _NULL if value is None else _varint(len(value)),
+        value or b"",
+        _varint(len(headers)),
+    )
+    if not headers:
+        return content
+    # A header is laid out like a key and a value, with no count after them.
+    return content + b"".join(encode_content(name, data)[:-1] for name, data in headers)
 
 
 class Gathering:
@@ -25,27 +41,14 @@ class Gathering:
     def __len__(self) -> int:
         return len(self._records)
 
-    def add(
-        self, timestamp: int, key: bytes | None, value: bytes | None, headers: Headers, room: int
-    ) -> bool:
+    def add(self, timestamp: int, content: bytes, room: int) -> bool:
         """False if that would take the batch past `room` bytes. A first record always fits."""
         records = self._records
         if not records:
             self._base_timestamp = self._max_timestamp = timestamp
-        if headers:
-            record = Record(len(records), timestamp, key, value, headers)
-            encoded = encode_record(record, 0, self._base_timestamp)
-        else:  # the same, spelled out: it is three times as fast
-            delta = timestamp - self._base_timestamp
-            fields = b"\0%b%b%b%b%b%b\0" % (
-                _varint(wrap(delta)) if delta else b"\0",
-                _varint(len(records)),
-                b"\1" if key is None else _varint(len(key)),
-                key or b"",
-                b"\1" if value is None else _varint(len(value)),
-                value or b"",
-            )
-            encoded = _varint(len(fields)) + fields
+        delta = timestamp - self._base_timestamp
+        place = b"\0" + (_varint(wrap(delta)) if delta else b"\0") + _varint(len(records))
+        encoded = _varint(len(place) + len(content)) + place + content
         if records and self.size_bytes + len(encoded) > room:
             return False
         records.append(encoded)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 from client.cluster import Cluster, check, is_passing
-from client.gathering import Gathering, Headers, seal
+from client.gathering import Gathering, Headers, encode_content, seal
 from client.partitioner import partition_of
 from client.transactions import Transactions
 from protocol import compression
@@ -25,7 +25,7 @@ from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition, by_topic
 from protocol.settings import MAX_INT
 
-_RECORD_OVERHEAD_BYTES = 10
+_RECORD_OVERHEAD_BYTES = 6
 _MAX_EPOCH = 32_767
 _MAX_REQUEST_BYTES = 8 << 20
 
@@ -210,8 +210,8 @@ class Producer:
 
     async def _queue(self, topic: str, records: Iterable[_Fields]) -> Iterable[_Batch]:
         """Nothing is awaited after the first record is queued, so it is all of them or none."""
-        records = list(records)
-        named = [record[2] for record in records if record[2] is not None]
+        encoded = [(encode_content(k, v, headers), k, p, ms) for v, k, p, headers, ms in records]
+        named = [partition for _, _, partition, _ in encoded if partition is not None]
         count = await self._count_partitions(topic, named)
         while self._held_bytes >= self._buffer_bytes:
             await self._next_settlement()
@@ -219,15 +219,15 @@ class Producer:
         now_ms, room = self._clock.now_ms(), self._batch_bytes
         earlier_bytes: dict[_Batch, int] = {}
         tails: dict[int, _Batch] = {}
-        for value, key, partition, headers, timestamp_ms in records:
+        for content, key, partition, timestamp_ms in encoded:
             if partition is None and key is None:  # a batch's worth goes to each partition in turn
-                self._keyless_bytes += _RECORD_OVERHEAD_BYTES + len(value or b"")
+                self._keyless_bytes += _RECORD_OVERHEAD_BYTES + len(content)
                 partition = self._keyless_bytes // room % count
             elif partition is None:
                 partition = partition_of(key or b"", count)
             timestamp = now_ms if timestamp_ms is None else timestamp_ms
             batch = tails.get(partition)
-            while not batch or not batch.records.add(timestamp, key, value, headers, room):
+            while not batch or not batch.records.add(timestamp, content, room):
                 batch = tails[partition] = self._tail(TopicPartition(topic, partition), bool(batch))
                 earlier_bytes[batch] = batch.records.size_bytes
         grown = {batch: batch.records.size_bytes - size for batch, size in earlier_bytes.items()}

@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 from client.fetched import stored_batches
 from client.gathering import Gathering
-from protocol.batch import HEADER_BYTES, Header
+from protocol.batch import CODEC_MASK, HEADER_BYTES, LOG_APPEND_TIME, Header
+from protocol.compression import decompress
 from protocol.errors import WireError
 from protocol.messages.fetch import FetchedPartition
-from protocol.records import Record, read_records
+from protocol.records import wrap
+from protocol.varint import read_signed
 
 _GATHERED_BYTES = 256 << 10
-_TINY_RECORDS, _TINY_BYTES = 8, 4096
+_TINY_RECORDS, _TINY_BYTES = 16, 8192
 
 
 class Piece(NamedTuple):
@@ -38,12 +40,11 @@ class Packer:
         self._spans: list[list[int]] = []
         self._codec = 0
 
-    def add(self, record: Record, codec: int = 0) -> None:
-        offset, timestamp, key, value, headers = record
+    def add(self, offset: int, timestamp: int, content: bytes, codec: int = 0) -> None:
         if codec != self._codec:
             self._flush()
             self._codec = codec
-        while not self._gathering.add(timestamp, key, value, headers, self._room):
+        while not self._gathering.add(timestamp, content, self._room):
             self._flush()
         if self._spans and sum(self._spans[-1]) == offset:
             self._spans[-1][1] += 1
@@ -76,21 +77,23 @@ class Cut:
 
 def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
     result, packer = Cut(position, fetched), Packer(limit_bytes)
-    fetched_bytes = len(fetched.records or b"")
+    tiny_bytes = min(_TINY_BYTES, len(fetched.records or b""))  # a lone batch is left as it is
     try:
         for header, batch, visible in stored_batches(fetched):
             first, count, size_bytes = header.base_offset, header.count_, len(batch)
             end = first + header.last_offset_delta + 1
             if end <= result.position:
                 continue
-            tiny = count < _TINY_RECORDS and size_bytes < min(_TINY_BYTES, fetched_bytes)
+            tiny = count < _TINY_RECORDS and size_bytes < tiny_bytes
             whole = count == end - first and first >= result.position and size_bytes <= limit_bytes
             if visible and whole and not tiny and not header.has_log_append_time:
                 packer.add_whole(header, batch)
             elif visible:
-                for record in _records_from(batch, result.position, end):
-                    packer.add(record, header.codec)
-            result.epochs.setdefault(header.leader_epoch, max(first, result.position))
+                codec = header.attributes & CODEC_MASK
+                for offset, timestamp, content in _open(header, batch, result.position):
+                    packer.add(offset, timestamp, content, codec)
+            if header.leader_epoch not in result.epochs:
+                result.epochs[header.leader_epoch] = max(first, result.position)
             result.position = end
     except WireError as damage:
         result.damage = damage
@@ -98,13 +101,26 @@ def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
     return result
 
 
-def _records_from(batch: memoryview, position: int, end: int) -> list[Record]:
-    """All or nothing. Some old producers gave every record of a batch the same offset."""
-    records, least = [], position
-    for record in read_records(batch):
-        if record.offset >= position:
-            if not least <= record.offset < end:
-                raise WireError("The offsets of a batch's records are out of order")
-            records.append(record)
-            least = record.offset + 1
-    return records
+def _open(header: Header, batch: memoryview, position: int) -> list[tuple[int, int, bytes]]:
+    """Each record's offset, timestamp and content. The content is left for the target to check."""
+    base_offset, _, _, _, _, attributes, last_delta, base_ms, max_ms, _, _, _, count = header
+    codec, payload = attributes & CODEC_MASK, batch[HEADER_BYTES:]
+    body = decompress(codec, payload) if codec else bytes(payload)
+    records, end, last = [], 0, -1
+    try:
+        for _ in range(count):
+            length, start = read_signed(body, end)
+            end = start + length
+            delta_ms, start = read_signed(body, start + 1)
+            delta, start = read_signed(body, start)
+            if not (last < delta <= last_delta and start < end):
+                break
+            if base_offset + (last := delta) >= position:
+                timestamp = max_ms if attributes & LOG_APPEND_TIME else wrap(base_ms + delta_ms)
+                records.append((base_offset + delta, timestamp, body[start:end]))
+        else:
+            if end == len(body):
+                return records
+    except IndexError:
+        pass
+    raise WireError(f"The records of the batch at offset {base_offset} are damaged")

@@ -14,6 +14,7 @@ from client.admin import Admin
 from client.cluster import Cluster, check
 from client.consumer import Consumer
 from client.fetched import fetch_request, stored_batches
+from client.gathering import encode_content
 from client.producer import Producer
 from connect.mirror.offset_map import Draft, Head, OffsetMap, Page
 from connect.mirror.pieces import Packer
@@ -91,7 +92,7 @@ class Store:
             for start, value in draft.take_entries():
                 key = _KEY.pack(index, _HEAD if start is None else start) + topic.encode()
                 records.append(Record(len(records), now_ms, key, value))
-                packer.add(records[-1])
+                packer.add(records[-1].offset, now_ms, encode_content(key, value))
         load = Load(self._entries, packer.finish())
         await writer.write([load])
         if load.refusal:

@@ -4,15 +4,17 @@ import itertools
 import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.mirror.sides import SMALL, TIMEOUT_S, Side, numbered, until
+from tests.support.cluster import Cluster
 from tests.support.java import QUICK_START, java
 from tests.support.kafka import Kafka
 from tests.support.mirror import mirror_maker_jars
 from tests.support.processes import run
-from tests.support.requests import end_offset
+from tests.support.requests import create_topic, end_offset
 from tests.support.wire import Wire
 from tests.support.zookeeper import ZooKeeper
 
@@ -110,3 +112,26 @@ def test_a_log_in_an_old_format_is_copied(b, new_mirror, topic, tmp_path, versio
         copies = b.read(f"A.{topic}", 40)
         assert [copy[1:] for copy in copies] == [seen[1:] for seen in source.read(topic, 40)]
         assert until(lambda: b.committed(topic, f"A.{topic}")) == copies[25].offset
+
+
+@pytest.mark.conformance
+def test_leaders_fail_over_on_either_side(a, zookeeper, new_mirror, topic, tmp_path):
+    replicated = {"zookeeper.session.timeout.ms": 6000, "default.replication.factor": 3}
+    for name in "offsets.topic", "transaction.state.log":
+        replicated[f"{name}.replication.factor"] = 3
+    with Cluster(tmp_path, zookeeper, replicated) as cluster:
+        three = Side(SimpleNamespace(address=cluster.bootstrap))
+        a.create(topic)
+        create_topic(cluster[1].address, topic, replicas=3)
+        new_mirror(a, three, {"B->A.enabled": True, "replication.factor": 3}).start()
+        with flowing(a, topic) as from_one, flowing(three, topic) as from_three:
+            for name in f"A.{topic}", topic:
+                three.read(f"A.{topic}", len(from_one) + 1)
+                cluster.wait_until_in_sync(topic, f"A.{topic}")
+                leader = cluster[cluster.partition(name).leader_id]
+                leader.kill()
+                a.read(f"B.{topic}", len(from_three) + 10)
+                three.read(f"A.{topic}", len(from_one) + 10)
+                leader.start()
+        assert three.values(f"A.{topic}", len(from_one)) == from_one
+        assert a.values(f"B.{topic}", len(from_three)) == from_three

@@ -80,3 +80,13 @@ def test_old_formats_keep_their_offsets(magic, codec):
     data = to_message_set(build_batch(old, codec=codec), magic, 0) + build_batch(new)
     old = [record._replace(timestamp=record.timestamp if magic else -1) for record in old]
     assert arriving(cut_of(data, position=6)) == old[1:] + new
+
+
+@pytest.mark.parametrize(
+    "change", [lambda body: body[:-3], lambda body: body + body, bytes.swapcase]
+)
+def test_damaged_records_under_a_good_checksum_stop_the_copy(change):
+    batch = build_batch([Record(offset, 1, None, bytes(48)) for offset in (0, 2, 4)])
+    result = cut_of(assemble(read_header(batch), change(bytes(batch[HEADER_BYTES:]))))
+    assert (result.pieces, result.position) == ([], 0)
+    assert str(result.damage) == "The records of the batch at offset 0 are damaged"
