@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     backlog,
     compaction,
+    connect,
     failover,
     mirror,
     replication,
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "transactions": transactions,
     "tenants": tenants,
     "mirror": mirror,
+    "connect": connect,
     "spark": spark,
 }
 
