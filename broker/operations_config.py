@@ -1,0 +1,54 @@
+"""The properties of the operators' port and of the broker's own log.
+
+They lie outside `broker.http`, so that a broker without the port imports none of it.
+"""
+
+import re
+
+from protocol.settings import Kind, Setting, Settings, boolean, choice, integer, items
+
+
+def _port(text: str) -> int | None:
+    if text and not (re.fullmatch("[0-9]{1,5}", text) and int(text) < 1 << 16):
+        raise ValueError("expected a port from 0 to 65535")
+    return int(text) if text else None
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]+|\[?[0-9A-Fa-f.]*(:[0-9A-Fa-f.]*){2,}\]?", text):
+        raise ValueError("expected a host's name or address, without a scheme or a port")
+    return text.strip("[]").lower().removesuffix(".")
+
+
+class HttpConfig(Settings):
+    port = Setting[int | None](
+        "http.port", Kind.INT, None, "Serves health, metrics and the console; 0 is any port.", _port
+    )
+    host = Setting(
+        "http.host",
+        Kind.STRING,
+        "127.0.0.1",
+        "Where that port listens. It has no login.",
+        lambda text: _host(text or "127.0.0.1"),
+    )
+    allowed_hosts = items(
+        "http.allowed.hosts", (), "More names by which that port may be called.", _host
+    )
+    records_enable = boolean(
+        "http.records.enable", True, "Whether the console shows the records of an open broker."
+    )
+    max_series = integer(
+        "http.metrics.max.series", 10_000, "The most series of a metric by partition or group."
+    )
+
+
+class LoggingConfig(Settings):
+    level = choice(
+        "logging.level",
+        "info",
+        "The least that the broker logs: info, warning or error.",
+        ("info", "warning", "warn", "error"),
+    )
+    format = choice(
+        "logging.format", "text", "text, or json for one object a line.", ("text", "json")
+    )
