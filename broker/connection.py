@@ -11,7 +11,7 @@ import struct
 from collections.abc import Coroutine
 from copy import copy
 from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from broker.call import ANONYMOUS, Call, HangUpError, Later
 from broker.connections import BROKER_CLIENT_ID, Connections
@@ -24,6 +24,9 @@ from protocol import apis
 from protocol.errors import WireError
 from protocol.frames import Inbox, skip_tags
 from protocol.settings import MAX_LONG
+
+if TYPE_CHECKING:
+    from broker.http.traffic import Meters
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +60,8 @@ class Connection:
         self._max_elements = 0
         self._tenant: Tenant | None = None
         self._charged_ms = 0  # the tenant has paid for the loop's time until then
+        self._meters: Meters | None = None
+        self._since_ms = 0  # when the turn began that read the latest request
         self._busy = False  # a request has yet to take effect
         self._held = False  # until `granted`: for its turn, its quota or memory
         self._paused = False
@@ -140,12 +145,14 @@ class Connection:
         """Returns whether it stopped for another reason than a lack of requests."""
         inbox, replies, owed = self._inbox, self._replies, self._replies.owed
         started_ms = self._charged_ms = self._now_ms()
+        if not self._busy:
+            self._since_ms = started_ms
         first = True
         while True:
             while owed and owed[0].later.done:
-                route, correlation_id, tenant, later, weight_bytes = owed.popleft()
+                route, correlation_id, tenant, later, weight_bytes, since_ms = owed.popleft()
                 replies.owed_bytes -= weight_bytes
-                self._finish(route, correlation_id, tenant, later.response)
+                self._finish(route, correlation_id, tenant, later.response, since_ms)
             if replies.unsent_bytes > MAX_BACKLOG_BYTES:
                 replies.flush()
             if self._busy or self._held or self._channel.backlog_bytes > MAX_BACKLOG_BYTES:
@@ -191,6 +198,8 @@ class Connection:
         request, _ = route.read(frame, position, self._max_elements)
         if tenant:
             tenant.admit(_BYTE_QUOTAS.get(key), request, len(frame) + 4)
+        if self._meters is not None:
+            self._meters[key].received_bytes += len(frame) + 4
         answer = route.handle(call, request)
         if type(answer) is CoroutineType:
             self._busy = True
@@ -202,7 +211,7 @@ class Connection:
                 route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
             )
         else:
-            self._finish(route, correlation_id, tenant, answer)
+            self._finish(route, correlation_id, tenant, answer, self._since_ms)
         return True
 
     def _identify(self, call: Call) -> bool:
@@ -213,6 +222,8 @@ class Connection:
             self._close()
             return False
         self._tenant = None if is_broker else shared.quotas.tenant(call.principal, call.client_id)
+        if traffic := shared.traffic:
+            self._meters = traffic.brokers if is_broker else traffic.clients
         self._max_elements = (
             MAX_BROKER_ELEMENTS if is_broker else shared.limits.max_request_partitions
         )
@@ -245,10 +256,12 @@ class Connection:
             response, answer = answer, Later()
             answer.resolve(response)
         self._replies.owed_bytes += weight_bytes
-        self._replies.owed.append(Owed(route, correlation_id, self._tenant, answer, weight_bytes))
+        self._replies.owed.append(
+            Owed(route, correlation_id, self._tenant, answer, weight_bytes, self._since_ms)
+        )
 
     def _finish(
-        self, route: Route, correlation_id: int, tenant: Tenant | None, response: Any
+        self, route: Route, correlation_id: int, tenant: Tenant | None, response: Any, since_ms: int
     ) -> None:
         """Every request that is served ends here, and is accounted for. None is no reply."""
         if tenant:
@@ -258,8 +271,10 @@ class Connection:
             if throttle_ms and hasattr(response, "throttle_time_ms"):
                 response = copy(response)  # a handler may give the same one to others
                 response.throttle_time_ms = throttle_ms
-        if response is not None:
-            self._replies.encode(route, correlation_id, response)
+        size = 0 if response is None else self._replies.encode(route, correlation_id, response)
+        if self._meters is not None:
+            api = route.api
+            self._meters[api.key].served(api, response, size, self._now_ms() - since_ms)
 
     def _charge_time(self, tenant: Tenant) -> int:
         since_ms, self._charged_ms = self._charged_ms, self._now_ms()

@@ -1,5 +1,7 @@
 """What a broker's connections share."""
 
+from typing import TYPE_CHECKING
+
 from broker.call import Call
 from broker.dispatch import Dispatch
 from broker.security.acl import Authorizer, Operation, Resource
@@ -10,6 +12,9 @@ from broker.security.quotas import Quotas
 from controller.settings import LiveSettings
 from host import Host
 from protocol.frames import BufferPool
+
+if TYPE_CHECKING:
+    from broker.http.traffic import Traffic
 
 BROKER_CLIENT_ID = "klamm-broker-"
 
@@ -35,6 +40,7 @@ class Connections:
         self.responses = Budget(
             host.tasks, limits.queued_response_bytes, "queued.max.response.bytes"
         )
+        self.traffic: Traffic | None = None  # requests are counted only for an operators' port
         self._brokers_listener = brokers_listener
         self._authorizer = authorizer
 

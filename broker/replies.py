@@ -30,6 +30,7 @@ class Owed(NamedTuple):
     tenant: Tenant | None
     later: Later[Any]
     weight_bytes: int
+    since_ms: int
 
 
 class Replies:
@@ -48,7 +49,8 @@ class Replies:
         self._reweighing = False
         self._closed = False
 
-    def encode(self, route: Route, correlation_id: int, response: object) -> None:
+    def encode(self, route: Route, correlation_id: int, response: object) -> int:
+        """Returns its size."""
         head = self._tail
         start = len(head)
         head += route.header
@@ -61,6 +63,7 @@ class Replies:
             self._parts += parts
         _RESPONSE_HEADER.pack_into(head, start, size - 4, correlation_id)
         self.unsent_bytes += size
+        return size
 
     def flush(self) -> None:
         parts, self._parts = self._parts, []

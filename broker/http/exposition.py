@@ -1,0 +1,56 @@
+"""Prometheus's text format, version 0.0.4."""
+
+import hashlib
+from collections.abc import Iterable
+from itertools import accumulate
+
+from broker.http.pacing import slices
+from broker.http.traffic import BOUNDS_MS, Histogram
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MAX_LABEL_LENGTH = 255
+
+_BOUNDS = (*(f"{bound_ms / 1000:g}" for bound_ms in BOUNDS_MS), "+Inf")
+
+
+def labels(**values: str) -> str:
+    return ",".join(f'{name}="{_escaped(value)}"' for name, value in values.items())
+
+
+def _escaped(value: str) -> str:
+    if len(value) > MAX_LABEL_LENGTH:  # the digest keeps two long names apart
+        value = f"{value[:MAX_LABEL_LENGTH]}~{hashlib.sha256(value.encode()).hexdigest()[:16]}"
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+
+
+class Exposition:
+    """One scrape's text. A name that ends in _total is a counter's."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+
+    def encode(self) -> bytes:
+        return "".join(self._lines).encode()
+
+    def single(self, name: str, doc: str, value: float) -> None:
+        self._begin(name, doc)
+        self._lines.append(f"klamm_{name} {value}\n")
+
+    async def family(self, name: str, doc: str, series: Iterable[tuple[str, int]]) -> None:
+        """Each series is its `labels` and its value."""
+        self._begin(name, doc)
+        async for some in slices(series):
+            self._lines.append("".join(f"klamm_{name}{{{at}}} {value}\n" for at, value in some))
+
+    def histograms(self, name: str, doc: str, series: Iterable[tuple[str, Histogram]]) -> None:
+        self._begin(name, doc, "histogram")
+        for at, histogram in series:
+            before, alone = (f"{at},", f"{{{at}}}") if at else ("", "")
+            for bound, count in zip(_BOUNDS, accumulate(histogram.counts), strict=True):
+                self._lines.append(f'klamm_{name}_bucket{{{before}le="{bound}"}} {count}\n')
+            self._lines.append(f"klamm_{name}_sum{alone} {histogram.sum_ms / 1000}\n")
+            self._lines.append(f"klamm_{name}_count{alone} {sum(histogram.counts)}\n")
+
+    def _begin(self, name: str, doc: str, kind: str = "") -> None:
+        kind = kind or ("counter" if name.endswith("_total") else "gauge")
+        self._lines.append(f"# HELP klamm_{name} {doc}\n# TYPE klamm_{name} {kind}\n")

@@ -1,0 +1,125 @@
+"""What /metrics says. All but the counts of requests is looked up at the scrape.
+
+Clients name topics and groups, so a metric by partition or by group has a limit of series, and
+keeps the largest.
+"""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import TypeVar
+
+from broker.connections import Connections
+from broker.http import health
+from broker.http.exposition import Exposition, labels
+from broker.http.pacing import paced
+from broker.http.pulse import Pulse
+from broker.http.survey import Survey
+from broker.http.traffic import Traffic
+from broker.parts import Parts
+from protocol import apis
+from protocol.errors import code_name
+
+R = TypeVar("R", bound=tuple[object, ...])
+
+
+class Metrics:
+    def __init__(
+        self, parts: Parts, connections: Connections, traffic: Traffic, pulse: Pulse
+    ) -> None:
+        self._parts = parts
+        self._connections = connections
+        self._traffic = traffic
+        self._pulse = pulse
+
+    async def scrape(self) -> bytes:
+        out = Exposition()
+        self._broker(out)
+        await self._requests(out)
+        await self._replication(out)
+        omitted = await self._logs(out) + await self._lag(out)
+        out.single("series_omitted", "Partitions and lags past http.metrics.max.series.", omitted)
+        return out.encode()
+
+    def _broker(self, out: Exposition) -> None:
+        parts, view, pulse = self._parts, self._parts.view, self._pulse
+        healthy = not health.problems(parts.membership, parts.logs)
+        controls = view.controller_id == view.broker_id
+        failed = len(parts.logs.failed_directories)
+        out.single("healthy", "1 if /health says ok.", int(healthy))
+        out.single("start_time_seconds", "When the broker started.", pulse.started_at_ms / 1000)
+        out.single("brokers", "Live brokers in the cluster.", len(view.brokers))
+        out.single("controller", "1 if this broker is the controller.", int(controls))
+        out.single("connections", "Open connections.", len(self._connections.gate.guests))
+        out.single("failed_log_directories", "Log directories that have failed.", failed)
+        out.histograms("event_loop_delay_seconds", "How late timers run.", [("", pulse.delays)])
+
+    async def _requests(self, out: Exposition) -> None:
+        sides = {"client": self._traffic.clients, "broker": self._traffic.brokers}
+        meters = [
+            (labels(api=api.name, source=source), meters[api.key])
+            for source, meters in sides.items()
+            for api in apis.ALL
+            if api.key in meters
+        ]
+        out.histograms("request_duration_seconds", "From reading a request to its reply.", meters)
+        received = [(at, meter.received_bytes) for at, meter in meters]
+        sent = [(at, meter.sent_bytes) for at, meter in meters]
+        errors = [
+            (f"{at},{labels(error=code_name(code))}", count)
+            for at, meter in meters
+            for code, count in meter.errors.items()
+        ]
+        await out.family("received_bytes_total", "Bytes of requests.", received)
+        await out.family("sent_bytes_total", "Bytes of responses.", sent)
+        await out.family("request_errors_total", "Error codes in responses.", errors)
+
+    async def _replication(self, out: Exposition) -> None:
+        replicas, view = self._parts.replicas, self._parts.view
+        led = short = below_minimum = offline = 0
+        async for partition in paced(list(replicas.partitions.values())):
+            if partition.is_leader:
+                state, minimum = partition.state, partition.log.config.min_insync_replicas
+                led += 1
+                short += len(state.isr) < len(state.replicas) - len(state.adding)
+                below_minimum += len(state.isr) < state.min_isr(minimum)
+        topics = list(view.topics.values())
+        async for known in paced(p for topic in topics for p in list(topic.partitions.values())):
+            offline += health.is_offline(known, view)
+        out.single("replicas", "Replicas on this broker.", len(replicas.partitions))
+        out.single("leaders", "Partitions that this broker leads.", led)
+        out.single("under_replicated_partitions", "Led partitions with a replica behind.", short)
+        out.single("under_min_isr_partitions", "Led partitions that take no commit.", below_minimum)
+        out.single("offline_partitions", "The cluster's partitions without a leader.", offline)
+        out.single("isr_shrinks_total", "Times that a led ISR lost members.", replicas.isr_shrinks)
+        out.single("isr_expands_total", "Times that a led ISR gained some.", replicas.isr_expands)
+
+    async def _logs(self, out: Exposition) -> int:
+        logs = [(log, log.size_bytes) async for log in paced(self._parts.logs.all())]
+        kept = [
+            (labels(topic=log.partition.topic, partition=str(log.partition.partition)), log, size)
+            async for log, size in paced(self._largest(logs, itemgetter(1)))
+        ]
+        out.single("stored_bytes", "The size of all logs.", sum(map(itemgetter(1), logs)))
+        sizes = ((at, size_bytes) for at, _, size_bytes in kept)
+        watermarks = ((at, log.high_watermark) for at, log, _ in kept)
+        await out.family("log_size_bytes", "The size of a replica's log.", sizes)
+        await out.family(
+            "log_high_watermark", "The offset up to which it is committed.", watermarks
+        )
+        return len(logs) - len(kept)
+
+    async def _lag(self, out: Exposition) -> int:
+        view = self._parts.view
+        survey = Survey(self._parts.peers, view)
+        by_group = await survey.lags(await survey.groups([view.broker_id]))
+        every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
+        lags = [(group, topic, lag) async for group, topic, lag in paced(every) if lag is not None]
+        kept = self._largest(lags, itemgetter(2))
+        series = ((labels(group=group, topic=topic), lag) for group, topic, lag in kept)
+        await out.family("group_lag", "Offsets that a group has yet to commit.", series)
+        out.single("group_lag_complete", "0 if a lag could not be found.", int(not survey.notes))
+        return len(lags) - len(kept)
+
+    def _largest(self, rows: list[R], size: Callable[[R], int]) -> list[R]:
+        most = self._parts.config.http.max_series
+        return sorted(rows, key=size, reverse=True)[:most] if len(rows) > most else rows

@@ -1,0 +1,184 @@
+"""The port itself: who may ask, and which path gives what.
+
+It opens first and closes last, so that /health can tell a broker that is starting or stopping
+from one that is gone. There is no login, so it changes nothing. A web site that points its own
+name at this machine (DNS rebinding) shows in Host, which is why names must be known.
+"""
+
+import asyncio
+import ipaddress
+import json
+import re
+from functools import cached_property
+from pathlib import Path
+
+from broker.config import BrokerConfig
+from broker.connections import Connections
+from broker.http import exposition, groups, health, records, topics
+from broker.http.metrics import Metrics
+from broker.http.pulse import Pulse
+from broker.http.query import Query
+from broker.http.records import Json
+from broker.http.survey import Survey
+from broker.http.traffic import Traffic
+from broker.listeners import EVERYWHERE
+from broker.parts import Parts
+from host import Host
+from host.network import Address
+from host.real.http import HttpError, HttpServer, Request, Response
+from protocol.properties import ConfigError
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_VIEWS = {
+    "/api/cluster": topics.cluster,
+    "/api/topics": topics.topics,
+    "/api/topic": topics.topic,
+    "/api/records": topics.records,
+    "/api/groups": groups.groups,
+    "/api/group": groups.group,
+}
+_HOST = re.compile(r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]+)?")
+_MAX_CONNECTIONS = 64
+
+
+class OperatorPort:
+    _metrics: Metrics
+
+    def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
+        """Listens at once. Raises ConfigError."""
+        self.stopping = False
+        self._config = config
+        self._parts: Parts | None = None
+        self._traffic = Traffic()
+        self._pulse = Pulse(host.clock, self._traffic)
+        # Questions queue, which bounds their memory. The console cannot hold up a scrape.
+        self._scraping = asyncio.Lock()
+        self._viewing = asyncio.Semaphore(3)
+        address = Address(config.http.host, port)
+        try:
+            self._server = HttpServer(
+                address,
+                self._answer,
+                explain=_refusal,
+                max_body_bytes=0,
+                max_connections=_MAX_CONNECTIONS,
+            )
+        except OSError as error:
+            reason = (error.strerror or str(error)).partition(" (while")[0]
+            raise ConfigError(
+                f"Cannot listen on {address}: {reason}; see `http.port` and `http.host`"
+            ) from None
+        named = (at.host.lower() for at in (address, *config.advertised.values()))
+        self._names = {"localhost", *named, *config.http.allowed_hosts}
+        host.tasks.spawn(self._pulse.run())
+
+    @property
+    def url(self) -> str:
+        host, port = self._server.address
+        return f"http://{Address('localhost' if host in EVERYWHERE else host, port)}/"
+
+    def attach(self, parts: Parts, connections: Connections) -> None:
+        """Call this before the first connection is accepted."""
+        self._parts = parts
+        self._metrics = Metrics(parts, connections, self._traffic, self._pulse)
+        connections.traffic = self._traffic
+
+    def close(self) -> None:
+        self._server.close()
+
+    async def _answer(self, request: Request) -> Response:
+        self._check(request)
+        path = request.path
+        if path == "/health":
+            parts = self._serving()
+            if problems := health.problems(parts.membership, parts.logs):
+                raise HttpError(503, "\n".join(problems))
+            return Response(200, b"ok\n", headers=_HEADERS)
+        if path == "/metrics":
+            async with self._scraping:
+                self._serving()
+                body = await self._metrics.scrape()
+            return Response(200, body, exposition.CONTENT_TYPE, _HEADERS)
+        if path in _VIEWS:
+            async with self._viewing:
+                body = json.dumps(await self._view(path, Query(request.query))).encode()
+            return Response(200, body, "application/json", _HEADERS)
+        if not (file := self._files.get("/index.html" if path == "/" else path)):
+            raise HttpError(404, "There is no such page. Try /, /health or /metrics.")
+        return file
+
+    def _check(self, request: Request) -> None:
+        headers = request.headers
+        match = _HOST.fullmatch(" ".join(headers.get_all("Host", ())).strip().lower())
+        if not match or not self._is_ours(match[1] or match[2]):
+            raise HttpError(403, "Host is not a name of this broker; see http.allowed.hosts.")
+        if request.method != "GET":
+            raise HttpError(405, "This port is read-only, and takes GET alone.", {"Allow": "GET"})
+        foreign = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+        if foreign and headers.get("Sec-Fetch-Dest") != "document":  # a link may lead here
+            raise HttpError(403, "Requests from other web sites are refused.")
+
+    def _is_ours(self, name: str) -> bool:
+        """Nobody can rebind an address, and a port that is open to a network has many."""
+        if name in self._names:
+            return True
+        try:
+            asked = ipaddress.ip_address(name)
+        except ValueError:
+            return False
+        return asked.is_loopback or not ipaddress.ip_address(self._server.address.host).is_loopback
+
+    def _serving(self) -> Parts:
+        if self.stopping:
+            raise HttpError(503, "The broker is stopping.")
+        if not self._parts:
+            raise HttpError(503, "The broker is starting: it loads its logs and joins its cluster.")
+        if not self._parts.ready.is_set():
+            raise HttpError(503, "The broker is starting: it waits to hear from the controller.")
+        return self._parts
+
+    async def _view(self, path: str, query: Query) -> Json:
+        parts = self._serving()
+        hidden = records.reason_to_hide(self._config)
+        if hidden and path == "/api/records":
+            raise HttpError(403, hidden)
+        survey = Survey(parts.peers, parts.view)
+        answer = await _VIEWS[path](parts.view, survey, query)
+        if path == "/api/cluster":
+            answer["history"] = [sample._asdict() for sample in self._pulse.history]
+        answer["broker"] = {
+            "id": parts.view.broker_id,
+            "cluster_id": parts.view.cluster_id,
+            "now_ms": parts.host.clock.monotonic_ms(),
+            "problems": health.problems(parts.membership, parts.logs),
+            "notes": list(survey.notes),
+        }
+        return answer
+
+    @cached_property
+    def _files(self) -> dict[str, Response]:
+        """No path that a request names is ever opened."""
+        return {
+            f"/{file.name}": Response(200, file.read_bytes(), f"{kind}; charset=utf-8", _HEADERS)
+            for file in Path(__file__).with_name("static").iterdir()
+            if (kind := _TYPES.get(file.suffix))
+        }
+
+
+def _refusal(error: HttpError) -> Response:
+    return Response(error.status, f"{error}\n".encode(), headers={**_HEADERS, **error.headers})

@@ -1,0 +1,35 @@
+"""The parameters of one of the console's requests, and the paging of its lists."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from host.real.http import HttpError
+
+T = TypeVar("T")
+
+PAGE_ROWS = 50
+
+
+class Query:
+    def __init__(self, parameters: Mapping[str, Sequence[str]]) -> None:
+        self._parameters = parameters
+
+    def text(self, name: str) -> str:
+        return self._parameters.get(name, [""])[-1]
+
+    def number(self, name: str) -> int | None:
+        if not (text := self.text(name).strip()):
+            return None
+        if not re.fullmatch("[0-9]{1,19}", text):
+            raise HttpError(400, f"The {name} must be a whole number, 0 or more.")
+        return int(text)
+
+    def search(self) -> str:
+        return self.text("search").strip().casefold()
+
+    def page(self, rows: Sequence[T]) -> tuple[Sequence[T], dict[str, int]]:
+        """The rows asked for, and where they lie. A page past the end is the last."""
+        page = min(self.number("page") or 0, max(len(rows) - 1, 0) // PAGE_ROWS)
+        position = {"page": page, "size": PAGE_ROWS, "total": len(rows)}
+        return rows[page * PAGE_ROWS : (page + 1) * PAGE_ROWS], position

@@ -1,0 +1,157 @@
+"""The console's record browser: a page of one partition, fetched from its leader.
+
+Offsets have gaps, so a page is a range of offsets that has been read to its end, however few
+records it held. The work for one page and the bytes shown of each record are bounded.
+"""
+
+import codecs
+import re
+from collections import deque
+from typing import Any, TypeAlias
+
+from broker.config import BrokerConfig
+from broker.http.pacing import paced
+from broker.http.survey import Survey
+from client.fetched import fetch_request, stored_batches
+from host.real.http import HttpError
+from protocol import compression
+from protocol.batch import HEADER_BYTES, Header
+from protocol.errors import WireError
+from protocol.messages.fetch import FetchedPartition, FetchPartition
+from protocol.records import Record, decode_records
+
+Json: TypeAlias = dict[str, Any]
+
+PAGE_RECORDS = 50
+VALUE_BYTES = 8 << 10
+SHORT_FIELD_BYTES = 512  # a key, or a header's name or value
+MAX_HEADERS = 20
+MAX_UNPACKED_BYTES = 16 << 20  # of one batch
+
+_FETCH_BYTES = 256 << 10
+_WORK_BYTES = 16 << 20  # for one page, which counts each fetch as full
+_RECORD_WORK_BYTES = 256
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+def reason_to_hide(config: BrokerConfig) -> str | None:
+    """The port has no login and no TLS, so it shows only what any client could read that way."""
+    if config.acls.authorizer is not None:
+        return "This broker has ACLs, and the console has no login by which to apply them."
+    if any(protocol != "PLAINTEXT" for protocol in config.protocols.values()):
+        return "This broker protects records with SASL or TLS, and the console has neither."
+    return None if config.http.records_enable else "http.records.enable is false on this broker."
+
+
+class Browser:
+    """Reads one page, which covers the offsets from `first` up to `next`."""
+
+    def __init__(self, survey: Survey, leader: int, topic: tuple[str, bytes], index: int) -> None:
+        self._survey = survey
+        self._leader = leader
+        self._topic = topic
+        self._index = index
+        self._work_bytes = 0
+
+    async def forward(self, first: int, end: int) -> Json:
+        shown, reached = await self._read(first, end, to_the_end=False)
+        return {"first": first, "next": reached, "records": list(shown)}
+
+    async def backward(self, start: int, until: int) -> Json:
+        """A log can be read only forwards, so this reads ever longer ranges, each further back."""
+        records: list[Json] = []
+        first, span = until, 1
+        while first > start and len(records) < PAGE_RECORDS:
+            earlier = max(first - span, start)
+            shown, reached = await self._read(earlier, first, to_the_end=True)
+            if reached < first:
+                break
+            records[:0] = shown
+            first, span = min(earlier, shown[0]["offset"]) if shown else earlier, span * 7
+        if len(records) >= PAGE_RECORDS:
+            records = records[-PAGE_RECORDS:]
+            first = records[0]["offset"]
+        return {"first": first, "next": until, "records": records}
+
+    async def _read(self, offset: int, until: int, to_the_end: bool) -> tuple[deque[Json], int]:
+        """A page's worth at most, of the first records or the last, and how far it came."""
+        shown: deque[Json] = deque(maxlen=PAGE_RECORDS)
+        while offset < until and self._work_bytes < _WORK_BYTES:
+            fetched = await self._fetch(offset)
+            if not fetched.records:
+                return shown, until  # compaction has left nothing from here on
+            async for header, batch, visible in paced(stored_batches(fetched)):
+                if header.base_offset >= until:
+                    return shown, until
+                room = None if to_the_end else PAGE_RECORDS - len(shown)
+                shown += await self._open(header, batch, visible, range(offset, until), room)
+                if not to_the_end and len(shown) == PAGE_RECORDS:
+                    return shown, shown[-1].get("last_offset", shown[-1]["offset"]) + 1
+                offset = header.last_offset + 1
+                if self._work_bytes >= _WORK_BYTES:
+                    break
+        return shown, min(offset, until)
+
+    async def _open(
+        self, header: Header, batch: memoryview, visible: bool, wanted: range, room: int | None
+    ) -> list[Json]:
+        """The first `room` records of a batch that are wanted, or else the last page of them."""
+        if header.is_control:
+            return []
+        found: deque[Record] = deque(maxlen=PAGE_RECORDS)
+        try:
+            body = compression.decompress(header.codec, batch[HEADER_BYTES:], MAX_UNPACKED_BYTES)
+            self._work_bytes += len(body) + _RECORD_WORK_BYTES * header.count_
+            async for record in paced(decode_records(header, body)):
+                if record.offset >= wanted.stop or len(found) == room:
+                    break
+                if record.offset >= wanted.start:
+                    found.append(record)
+        except WireError as error:
+            self._work_bytes += MAX_UNPACKED_BYTES
+            offsets = {"offset": header.base_offset, "last_offset": header.last_offset}
+            return [{**offsets, "unreadable": f"{error}."}]
+        return [_shown(record, aborted=not visible) for record in found]
+
+    async def _fetch(self, offset: int) -> FetchedPartition:
+        wanted = FetchPartition(
+            partition=self._index, fetch_offset=offset, partition_max_bytes=_FETCH_BYTES
+        )
+        survey, leader = self._survey, self._leader
+        response = await survey.ask(leader, fetch_request([(self._topic, wanted)], True, 0))
+        if response and survey.accepts(leader, response.error_code):
+            fetched = response.responses[0].partitions[0]
+            if survey.accepts(leader, fetched.error_code):
+                if (region := fetched.records) and not isinstance(region, memoryview):
+                    fetched.records = memoryview(await region.load(0, len(region)))
+                self._work_bytes += _FETCH_BYTES
+                return fetched
+        raise HttpError(503, " ".join(survey.notes))
+
+
+def _shown(record: Record, aborted: bool) -> Json:
+    return {
+        "offset": record.offset,
+        "timestamp": record.timestamp,
+        "aborted": aborted,
+        "key": _field(record.key, SHORT_FIELD_BYTES),
+        "value": _field(record.value, VALUE_BYTES),
+        "header_count": len(record.headers),
+        "headers": [
+            [_field(part, SHORT_FIELD_BYTES) for part in header]
+            for header in record.headers[:MAX_HEADERS]
+        ],
+    }
+
+
+def _field(data: bytes | None, most_bytes: int) -> Json | None:
+    """Its start: as text if that is printable UTF-8, or else in hexadecimal."""
+    if data is None:
+        return None
+    start, cut = data[:most_bytes], len(data) > most_bytes
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(start, final=not cut)
+    except UnicodeDecodeError:
+        text = "\0"
+    content = {"hex": start.hex()} if _UNPRINTABLE.search(text) else {"text": text}
+    return {"size": len(data), "cut": cut, **content}

@@ -1,0 +1,154 @@
+"""What the console shows of brokers, topics and partitions. Null is a number that is not known."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable
+
+from broker.cluster_view import ClusterView, TopicView
+from broker.http.health import is_offline
+from broker.http.pacing import paced
+from broker.http.query import Query
+from broker.http.records import Browser, Json
+from broker.http.survey import Survey
+from host.real.http import HttpError
+from protocol.errors import WireError
+from protocol.messages.log_offsets import EARLIEST
+from protocol.messages.roles import UpdatePartition
+from protocol.names import INTERNAL_TOPICS, uuid_text
+
+
+def total(numbers: Iterable[int | None]) -> int | None:
+    """A sum with a gap would pass for the whole."""
+    known = list(numbers)
+    return None if None in known else sum(filter(None, known))
+
+
+def _condition(state: UpdatePartition, view: ClusterView) -> str:
+    if is_offline(state, view):
+        return "offline"
+    return "under_replicated" if len(state.isr) < len(state.replicas) else "in_sync"
+
+
+def _conditions(topic: TopicView, view: ClusterView) -> Counter[str]:
+    return Counter(_condition(state, view) for state in topic.partitions.values())
+
+
+def _find(view: ClusterView, name: str) -> TopicView:
+    if not (found := view.topics.get(name)):
+        raise HttpError(404, f"There is no topic named {name}.")
+    return found
+
+
+async def cluster(view: ClusterView, survey: Survey, query: Query) -> Json:
+    conditions: Counter[str] = Counter()
+    leaders: Counter[int] = Counter()
+    replicas: Counter[int] = Counter()
+    topics = list(view.topics.values())
+    async for state in paced(p for topic in topics for p in list(topic.partitions.values())):
+        conditions[_condition(state, view)] += 1
+        leaders[state.leader] += 1
+        for replica in state.replicas:
+            replicas[replica] += 1
+
+    async def describe(broker_id: int) -> Json:
+        broker = view.brokers.get(broker_id)
+        directories = await survey.directories(broker_id) if broker else ()
+        working = [directory for directory in directories if not directory.error_code]
+        fullest = min(working, key=lambda directory: directory.usable_bytes, default=None)
+        return {
+            "id": broker_id,
+            "live": broker is not None,
+            "addresses": [str(at) for at in broker.endpoints.values()] if broker else [],
+            "rack": broker.rack if broker else None,
+            "leaders": leaders[broker_id],
+            "replicas": replicas[broker_id],
+            "free_bytes": fullest.usable_bytes if fullest else None,
+            "failed_directories": len(directories) - len(working),
+        }
+
+    return {
+        "brokers": await asyncio.gather(*map(describe, sorted({*view.brokers, *replicas}))),
+        "controller": view.controller_id,
+        "topics": len(view.topics.keys() - INTERNAL_TOPICS),
+        "partitions": conditions,
+    }
+
+
+async def topics(view: ClusterView, survey: Survey, query: Query) -> Json:
+    search, troubled = query.search(), query.text("show") == "troubled"
+    known = dict(view.topics)
+    names = [
+        name
+        async for name in paced(known)
+        if search in name.casefold()
+        and not (troubled and _conditions(known[name], view).keys() <= {"in_sync"})
+    ]
+    shown, position = query.page(sorted(names, key=lambda n: (n in INTERNAL_TOPICS, n.lower())))
+    places = {name: [(name, index) for index in known[name].partitions] for name in shown}
+    every = [place for some in places.values() for place in some]
+    ends, sizes = await asyncio.gather(survey.offsets(every), survey.sizes(every))
+    rows = [
+        {
+            "name": name,
+            "internal": name in INTERNAL_TOPICS,
+            "partitions": _conditions(known[name], view),
+            "replicas": max((len(p.replicas) for p in known[name].partitions.values()), default=0),
+            "written": total(map(ends.get, places[name])),
+            "size_bytes": total(map(sizes.get, places[name])),
+        }
+        for name in shown
+    ]
+    return {"topics": rows, **position}
+
+
+async def topic(view: ClusterView, survey: Survey, query: Query) -> Json:
+    name = query.text("name")
+    found = _find(view, name)
+    every = [(name, index) for index in sorted(found.partitions)]
+    shown, position = query.page(every)
+    starts, ends, sizes = await asyncio.gather(
+        survey.offsets(shown, EARLIEST), survey.offsets(every), survey.sizes(every)
+    )
+
+    def row(state: UpdatePartition) -> Json:
+        place = name, state.partition_index
+        return {
+            "index": state.partition_index,
+            "leader": None if is_offline(state, view) else state.leader,
+            "replicas": list(state.replicas),
+            "isr": list(state.isr),
+            "start": starts.get(place),
+            "end": ends.get(place),
+            "size_bytes": sizes.get(place),
+        }
+
+    return {
+        "id": uuid_text(found.id),
+        "partitions": _conditions(found, view),
+        "written": total(map(ends.get, every)),
+        "size_bytes": total(map(sizes.get, every)),
+        "rows": [row(found.partitions[index]) for _, index in shown],
+        **position,
+    }
+
+
+async def records(view: ClusterView, survey: Survey, query: Query) -> Json:
+    """From `offset` on, or else the last ones before `before`, or else the last of all."""
+    name, index = place = query.text("topic"), query.number("partition") or 0
+    offset, before = query.number("offset"), query.number("before")
+    found = _find(view, name)
+    if not (state := found.partitions.get(index)):
+        raise HttpError(404, f"The partitions of {name} are 0 to {len(found.partitions) - 1}.")
+    start = (await survey.offsets([place], EARLIEST)).get(place)
+    end = (await survey.offsets([place], stable=True)).get(place)
+    if start is None or end is None:
+        raise HttpError(503, " ".join([f"Cannot read {name}-{index}.", *survey.notes]))
+    browser = Browser(survey, state.leader, (name, found.id), index)
+    try:
+        if offset is not None:
+            page = await browser.forward(min(max(offset, start), end), end)
+        else:
+            page = await browser.backward(start, end if before is None else min(before, end))
+    except (WireError, OSError) as error:
+        raise HttpError(503, f"Cannot read {name}-{index}: {error}.") from None
+    return {"partitions": len(found.partitions), "start": start, "end": end, **page}
