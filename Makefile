@@ -1,11 +1,12 @@
 PYTHON ?= python3
+CONSOLE_PORT ?= 9080
 BIN := .venv/bin
 PACKAGES := broker client connect controller host klamm protocol spark_jobs storage
 
 .PHONY: run demo test lint bench soak bytecode
 
 run: .venv/.run bytecode
-	$(BIN)/klamm serve config/standalone.properties
+	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT)
 
 demo: .venv/.spark
 	$(BIN)/python -m spark_jobs.demo

@@ -19,6 +19,7 @@ from broker.listeners import (
     parse_mapping,
     protocol_of,
 )
+from broker.operations_config import HttpConfig, LoggingConfig
 from broker.security.acl_config import AclConfig
 from broker.security.config import LoginConfig, overrides
 from broker.security.limits import LimitConfig
@@ -211,6 +212,8 @@ class BrokerConfig(Settings):
         self.login = LoginConfig(values)
         self.digest = DigestConfig(values)
         self.limits = LimitConfig(values, self.max_request_bytes)
+        self.http = HttpConfig(values)
+        self.logging = LoggingConfig(values)
         self.sections: tuple[Settings, ...] = (
             self,
             self.follower_reads,
@@ -219,6 +222,8 @@ class BrokerConfig(Settings):
             self.tls,
             self.login,
             self.digest,
+            self.http,
+            self.logging,
         )
         self._refuse_vital_slips()
         check_dynamic(given)

@@ -25,6 +25,7 @@ from storage.errors import DirectoryError
 from storage.logs import Logs
 
 if TYPE_CHECKING:
+    from broker.http.port import OperatorPort
     from broker.security.doors import Door
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Node:
         """A `store` takes the place of the one that the properties name."""
         self.addresses: dict[str, Address] = {}  # where it listens, by listener name
         self.doomed = asyncio.Event()  # set when it has no disk left, and should be stopped
+        self.http: OperatorPort | None = None
         self._host = host
         self._config = config
         self._store = store
@@ -57,6 +59,11 @@ class Node:
         host, config, logs, undo = self._host, self._config, self._logs, self._undo
         undo.push_async_callback(host.tasks.close)
         listeners = {name: await self._listen(name, at) for name, at in config.bound.items()}
+        if config.http.port is not None:
+            from broker.http.port import OperatorPort
+
+            self.http = OperatorPort(host, config, config.http.port)
+            undo.callback(self.http.close)
         alone = config.standalone and not self._store
         door = self._doors.get(config.inter_broker_listener)
         security = door.for_peers() if door and not alone else None
@@ -82,6 +89,8 @@ class Node:
 
     async def stop(self) -> None:
         """Hand over what it leads, leave the cluster, and mark the logs as cleanly closed."""
+        if self.http:
+            self.http.stopping = True
         if self._ready and self._config.controlled_shutdown_enable:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_HANDOVER_TIMEOUT_MS / 1000):
@@ -181,6 +190,8 @@ class Node:
             parts.settings,
             parts.authorizer,
         )
+        if self.http:
+            self.http.attach(parts, connections)
         undo.callback(parts.peers.close)
         undo.callback(parts.roles.close)
         undo.callback(connections.gate.close)

@@ -20,6 +20,8 @@ _TITLES = {
     "DigestConfig": "Access to ZooKeeper",
     "TransactionConfig": "Transactions",
     "AclConfig": "ACLs",
+    "HttpConfig": "The operators' port",
+    "LoggingConfig": "The broker's own log",
     "LimitConfig": "Limits and quotas",
 }
 
