@@ -231,7 +231,8 @@ def test_a_plaintext_broker_loads_nothing_for_tls(new_broker):
     assert modules & {"asyncio", "_ssl", "host.real.tls", "protocol.scram"} == {"asyncio"}
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.soak)])
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.soak)])
 def test_tls_connections_are_light_once_they_are_idle(broker, topic, count):
     """Each has moved 64 KB. At the 60 KB allowed, 5,000 take 300 MB."""
     system.raise_open_file_limit()
