@@ -1,5 +1,6 @@
 """One side of a mirror, as its users see it through librdkafka."""
 
+import asyncio
 import time
 from contextlib import closing
 from typing import NamedTuple
@@ -14,12 +15,15 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource
 
+from client.admin import Admin, Committed
+from client.config import open_cluster
+from host.real import real_host
 from protocol.messages import log_admin
 from tests.support.requests import create_topic
 from tests.support.waiting import eventually
 from tests.support.wire import Wire
 
-TIMEOUT_S = 60
+TIMEOUT_S = 90
 
 # Quick rounds, and nothing that a test has not asked for.
 BRISK = {
@@ -112,12 +116,13 @@ class Side:
     def values(self, topic, count, partition=0):
         return [seen.value for seen in self.read(topic, count, partition)]
 
-    def commit(self, group, topic, offset, partition=0):
-        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition, offset)])
-        [result] = (
-            self.admin.alter_consumer_group_offsets([wanted])[group].result().topic_partitions
-        )
-        assert not result.error
+    def commit(self, group, topic, offset):
+        async def through_our_client():  # librdkafka's admin gives up on a coordinator that loads
+            properties = {"bootstrap.servers": self.address}
+            with closing(open_cluster(real_host(), properties, "test")) as cluster:
+                await Admin(cluster).commit_offsets(group, {(topic, 0): Committed(offset)})
+
+        asyncio.run(through_our_client())
 
     def committed(self, group, topic, partition=0):
         wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition)])

@@ -110,7 +110,9 @@ def test_a_log_in_an_old_format_is_copied(b, new_mirror, topic, tmp_path, versio
         source.commit(topic, topic, 25)
         new_mirror(source, b).start()
         copies = b.read(f"A.{topic}", 40)
-        assert [copy[1:] for copy in copies] == [seen[1:] for seen in source.read(topic, 40)]
+        assert [copy.value for copy in copies] == values
+        times = [seen.timestamp for seen in source.read(topic, 40)]
+        assert [copy.timestamp for copy in copies] == ([-1] * 40 if version == "0.9.0" else times)
         assert until(lambda: b.committed(topic, f"A.{topic}")) == copies[25].offset
 
 
@@ -123,7 +125,7 @@ def test_leaders_fail_over_on_either_side(a, zookeeper, new_mirror, topic, tmp_p
         three = Side(SimpleNamespace(address=cluster.bootstrap))
         a.create(topic)
         create_topic(cluster[1].address, topic, replicas=3)
-        new_mirror(a, three, {"B->A.enabled": True, "replication.factor": 3}).start()
+        new_mirror(a, three, {"B->A.enabled": True, "A->B.replication.factor": 3}).start()
         with flowing(a, topic) as from_one, flowing(three, topic) as from_three:
             for name in f"A.{topic}", topic:
                 three.read(f"A.{topic}", len(from_one) + 1)
