@@ -74,7 +74,10 @@ def _shape(random):
         **({"log.flush.interval.messages": 1} if flushed else {}),
         **({"log.scrub.interval.ms": 2000} if "rot" in kinds else {}),
     }
-    return properties, random.sample(KINDS, random.choice([1, 1, 1, 2, 2, 3])), kinds
+    workloads = random.sample(KINDS, random.choice([1, 1, 1, 2, 2, 3]))
+    if "deletion" in workloads:
+        properties["log.retention.check.interval.ms"] = 300
+    return properties, workloads, kinds
 
 
 async def _seed(seed, reached):

@@ -91,7 +91,10 @@ class Workload:
         random, names, has = self._random, self._names, self._has
         for topic in filter(names.get, names):
             await self._admin.persist(partial(self._create, topic), PATIENCE_MS)
-        writers = [self._produce("producer1", self._lasting + names[SCRATCH]), self._administer()]
+        writers = [
+            self._produce("producer1", self._lasting + names[SCRATCH] * 2),
+            self._administer(),
+        ]
         readers = [self._tail()] if has("tail") else []
         if has("compaction") or len(self._kinds) == 1:
             writers.append(self._produce("producer2", names[COMPACTED] or names[PLAIN]))
@@ -176,7 +179,7 @@ class Workload:
                 "min.cleanable.dirty.ratio": "0.1",
             }
         elif topic == SCRATCH:  # so that followers fall behind the start of the leader's log
-            settings = {"segment.bytes": "400", "retention.bytes": "200"}
+            settings = {"segment.bytes": "400", "retention.bytes": "0"}
         elif topic == LEDGER:  # whose batches can be larger
             settings = {"segment.ms": self._random.choice(["1500", "1000000"])}
         began = self._loop.now
@@ -282,7 +285,7 @@ class Workload:
 
     async def _administer(self):
         chores = [self._elect] + [self._move] * 3 * self._has("moves")
-        chores += [self._recreate] * 2 * self._has("deletion")
+        chores += [self._recreate] * self._has("deletion")
         chores += [self._change_directory] * (len(self._world.directories) > 1)
         while True:
             await asyncio.sleep(self._random.random() * 2.5)
@@ -297,10 +300,11 @@ class Workload:
 
     async def _move(self):
         name, state = self._any_partition()
-        if self._may_abandon_moves:
-            await reassign(self._admin, name, self._random.choice([None, self._placement()]))
         if self._may_abandon_moves or not (state.adding or state.removing):
-            await reassign(self._admin, name, self._placement())
+            targets = [self._placement()]
+            if self._may_abandon_moves and self._random.random() < 0.5:
+                targets.append(None)  # a cancellation, hard on the heels of the move
+            await asyncio.gather(*(reassign(self._admin, name, target) for target in targets))
             self._world.counts["reassignments"] += 1
 
     async def _change_directory(self):
