@@ -22,10 +22,10 @@ _PROTOCOL_VERSION = string("inter.broker.protocol.version", "3.9-IV0", "The Kafk
 def topic_configs(settings: LiveSettings, own: Mapping[str, str]) -> Iterator[DescribedConfig]:
     for name, setting in LogConfig.declared.items():
         sources = BROKER_NAMES.get(name, ())
-        layers = [Synonym(name=name, value=own[name], source=TOPIC)] if name in own else []
+        value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
+        layers = [Synonym(name=name, value=value, source=TOPIC)] if name in own else []
         layers += _broker_layers(settings, sources)
         layers += [_default_layer(source, setting) for source in sources[-1:]]
-        value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
         yield _described(name, value, setting, layers, read_only=False)
 
 

@@ -135,6 +135,16 @@ class WireError(KafkaError):
         super().__init__(Code.CORRUPT_MESSAGE, message)
 
 
+class RecordsError(KafkaError):
+    """The refusal of a batch for some of its records, which a client can then single out."""
+
+    MAX_BLAMED = 1000
+
+    def __init__(self, code: int, message: str, indexes: list[int]) -> None:
+        super().__init__(code, message)
+        self.indexes = indexes[: self.MAX_BLAMED]
+
+
 def code_name(code: int) -> str:
     """The name of a code, also of one that a newer peer sent."""
     return next((known.name for known in Code if known == code), f"error {code}")

@@ -30,7 +30,7 @@ from protocol.batch import (
     crc_matches,
     read_header,
 )
-from protocol.errors import Code, KafkaError, WireError
+from protocol.errors import Code, KafkaError, RecordsError, WireError
 from protocol.record_walk import MAX_HEADERS, timestamp_deltas
 from protocol.records import decode_records, encode_record, wrap
 from protocol.settings import MAX_LONG
@@ -149,16 +149,19 @@ def _renumber(header: Header, body: bytes, keyed: bool) -> tuple[bytes, list[int
     if len(body) > max_bytes or header.count_ > _MAX_RENUMBERED_RECORDS:
         lacking = ", out of order or without a key" if keyed else " or out of order"
         raise _invalid(f"The batch holds a record that is malformed{lacking}")
-    encoded, deltas = [], []
+    encoded, deltas, keyless = [], [], []
     relative = header._replace(attributes=0, base_timestamp=0)
     try:
         for index, record in enumerate(decode_records(relative, body)):
             if keyed and record.key is None:
-                raise _invalid(f"Record {index} has no key, which a compacted topic needs")
+                keyless.append(index)
             encoded.append(encode_record(record._replace(offset=index), 0, 0))
             deltas.append(record.timestamp)
     except WireError as damage:
         raise _invalid(str(damage)) from None
+    if keyless:
+        problem = f"Record {keyless[0]} has no key, which a compacted topic needs"
+        raise RecordsError(Code.INVALID_RECORD, problem, keyless)
     return b"".join(encoded), deltas
 
 
@@ -170,13 +173,16 @@ def _check_timestamps(base: int, deltas: list[int], config: LogConfig, now_ms: i
     if before_ms == after_ms == MAX_LONG and 0 <= latest <= MAX_LONG:
         return latest
     timestamps = [wrap(base + delta) for delta in deltas]
-    for timestamp in timestamps:
-        if timestamp != NO_TIMESTAMP and not -after_ms <= now_ms - timestamp <= before_ms:
-            raise KafkaError(
-                Code.INVALID_TIMESTAMP,
-                f"Timestamp {timestamp} is out of range: the topic takes "
-                f"{now_ms - before_ms} to {now_ms + after_ms}",
-            )
+    if outside := [
+        index
+        for index, timestamp in enumerate(timestamps)
+        if timestamp != NO_TIMESTAMP and not -after_ms <= now_ms - timestamp <= before_ms
+    ]:
+        problem = (
+            f"Timestamp {timestamps[outside[0]]} is out of range: the topic takes "
+            f"{now_ms - before_ms} to {now_ms + after_ms}"
+        )
+        raise RecordsError(Code.INVALID_TIMESTAMP, problem, outside)
     return max(NO_TIMESTAMP, *timestamps)
 
 

@@ -50,6 +50,7 @@ class Entry:
 
 class Session:
     __slots__ = (
+        "by_id",
         "due",
         "entries",
         "epoch",
@@ -63,6 +64,7 @@ class Session:
 
     def __init__(self, follows: bool) -> None:
         self.id = 0
+        self.by_id = False  # how its requests name topics
         self.epoch = 1  # of the next request
         self.follows = follows
         self.used_ms = 0
@@ -106,7 +108,7 @@ class Sessions:
         self._room_bytes = max_bytes  # for consumers' sessions
         self._sessions: dict[int, Session] = {}  # the least recently used first
 
-    def resolve(self, request: FetchRequest, follows: bool) -> Session:
+    def resolve(self, request: FetchRequest, follows: bool, by_id: bool = False) -> Session:
         """The request's session, brought up to date. Raises KafkaError."""
         session = self._sessions.get(request.session_id) if request.session_id else None
         if session and session.finish:
@@ -115,6 +117,7 @@ class Sessions:
             if session:
                 self._drop(session)
             session = Session(follows)
+            session.by_id = by_id
             if request.session_epoch == _OPEN and request.topics and self._make_room(follows):
                 while not session.id or session.id in self._sessions:
                     session.id = self._host.random.randint(1, MAX_INT)
@@ -122,6 +125,8 @@ class Sessions:
             raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
         elif request.session_epoch != session.epoch:
             raise KafkaError(Code.INVALID_FETCH_SESSION_EPOCH)
+        elif by_id != session.by_id:
+            raise KafkaError(Code.FETCH_SESSION_TOPIC_ID_ERROR)
         elif len(session.entries) > MAX_PARTITIONS:
             self._drop(session)
             raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
