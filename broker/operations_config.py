@@ -46,8 +46,8 @@ class LoggingConfig(Settings):
     level = choice(
         "logging.level",
         "info",
-        "The least that the broker logs: info, warning or error.",
-        ("info", "warning", "warn", "error"),
+        "The least that the broker logs: debug, info, warning or error.",
+        ("debug", "info", "warning", "warn", "error"),
     )
     format = choice(
         "logging.format", "text", "text, or json for one object a line.", ("text", "json")

@@ -14,7 +14,7 @@ from host.real.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.messages.roles import UpdatePartition
-from protocol.names import INTERNAL_TOPICS, uuid_text
+from protocol.names import INTERNAL_TOPICS
 
 
 def total(numbers: Iterable[int | None]) -> int | None:
@@ -123,7 +123,6 @@ async def topic(view: ClusterView, survey: Survey, query: Query) -> Json:
         }
 
     return {
-        "id": uuid_text(found.id),
         "partitions": _conditions(found, view),
         "written": total(map(ends.get, every)),
         "size_bytes": total(map(sizes.get, every)),

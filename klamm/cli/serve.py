@@ -13,7 +13,7 @@ from broker.node import Node
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__
-from klamm.cli import properties
+from klamm.cli import logs, properties
 from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 
@@ -25,10 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     system.raise_open_file_limit()
     try:
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
+        logs.start(config.logging)
         config.storage.directories = _absolute(config.storage.directories)
         asyncio.run(_serve(config))
     except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
@@ -64,6 +64,8 @@ async def _run(node: Node, config: BrokerConfig) -> None:
         log.warning("%s", warning)
     addresses = ", ".join(map(str, node.addresses.values()))
     print(f"klamm {__version__} is ready on {addresses}", flush=True)
+    if node.http:
+        print(f"Its console is at {node.http.url}", flush=True)
     gc.freeze()  # what exists by now lasts, so the collector need never look at it again
     await node.doomed.wait()
     raise DirectoryError("Stopping, because every log directory has failed.")

@@ -1,0 +1,73 @@
+// Numbers, times and users' text, as people read them.
+
+export const UNKNOWN = "–";
+
+const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
+const digits = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+
+export const count = known((value) => value.toLocaleString("en-US"));
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export const short = known((value) =>
+  value.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 }),
+);
+
+export const bytes = known((value) => {
+  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
+  let unit = 0;
+  for (; value >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
+  return `${unit ? digits(value) : Math.round(value)} ${units[unit]}`;
+});
+
+export const milliseconds = known((value) =>
+  value >= 1000 ? `${digits(value / 1000)} s` : `${digits(Math.round(value * 10) / 10)} ms`,
+);
+
+export const perSecond = (format) => known((value) => `${format(value)}/s`);
+
+/** In the browser's time zone. A producer may have sent any number. */
+export function time(timestamp) {
+  const date = new Date(timestamp);
+  if (timestamp < 0) return UNKNOWN;
+  if (!(date.getFullYear() < 10000)) return String(timestamp);
+  const local = new Date(timestamp - date.getTimezoneOffset() * 60000);
+  return local.toISOString().replace("T", " ").slice(0, -1);
+}
+
+/** Spells out the characters that would hide, or would reorder the text around them. */
+export function visible(text) {
+  return text.replace(
+    /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+/** JSON over several lines. It keeps the tokens, since parsing would round long numbers. */
+export function indented(text) {
+  try {
+    if (typeof JSON.parse(text) !== "object") return text;
+  } catch {
+    return text;
+  }
+  let depth = 0;
+  const newline = () => "\n" + "  ".repeat(Math.min(depth, 20));
+  return text.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
+    if (token === "{" || token === "[") depth++;
+    if (token === "}" || token === "]") depth--;
+    if (["{", "[", ","].includes(token)) return token + newline();
+    if (["}", "]"].includes(token)) return newline() + token;
+    return token === ":" ? ": " : token.trim();
+  });
+}
+
+export const spaced = (hex) => hex.replace(/..(?!$)/g, "$& ");
+
+export function hexDump(hex) {
+  const line = (pairs, index) => {
+    const codes = pairs.match(/../g).map((pair) => parseInt(pair, 16));
+    const ascii = codes.map((code) => (code > 31 && code < 127 ? String.fromCharCode(code) : "."));
+    const position = (index * 16).toString(16).padStart(4, "0");
+    return `${position}  ${spaced(pairs).padEnd(47)}  ${ascii.join("")}`;
+  };
+  return hex.match(/.{1,32}/g).map(line).join("\n");
+}
