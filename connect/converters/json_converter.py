@@ -10,7 +10,6 @@ from connect.converters.json_writing import Write, Writer
 from klamm import __version__
 from klamm.connector import Converter, DataError, Option, Schema, Struct
 
-
 _MAX_DEPTH = 100  # so that transforms and sinks can walk any value by recursion
 
 
@@ -42,7 +41,9 @@ class JsonConverter(Converter):
             null_is_default=self._null_is_default,
         )
         self._prepared = by_schema(self._prepare)
-        self._unprepared = self._opening("null"), self._writer.schemaless
+        self._unprepared: tuple[str, Write] = self._opening("null"), self._writer.schemaless
+        self._written: Schema | None = None  # the last schema that was written
+        self._before, self._write = self._unprepared
         self._closing = "}" if self._enveloped else ""
         self._parser = json.JSONDecoder(
             parse_float=Decimal if self._enveloped else None, parse_constant=_refuse
@@ -57,8 +58,10 @@ class JsonConverter(Converter):
                 return None
             if isinstance(value, Struct):
                 schema = value.schema
-        opening, write = self._prepared(schema) if schema else self._unprepared
-        return f"{opening}{write(value)}{self._closing}".encode()
+        if schema is not self._written:
+            opening, write = self._prepared(schema) if schema else self._unprepared
+            self._written, self._before, self._write = schema, opening, write
+        return f"{self._before}{self._write(value)}{self._closing}".encode()
 
     def decode(self, topic: str, data: bytes | None) -> tuple[Any, Schema | None]:
         if data is None:

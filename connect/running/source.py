@@ -6,7 +6,7 @@ all before it are acknowledged, so a worker that dies repeats records and loses 
 
 import asyncio
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ _MAX_BATCHES_UNDER_WAY = 1000
 
 @dataclass
 class _Batch:
-    records: dict[str, list[Encoded]] = field(default_factory=dict)  # by topic
+    records: dict[str, list[Encoded]] = field(default_factory=lambda: defaultdict(list))
     offsets: dict[str, Value] = field(default_factory=dict)
     polled: int = 0
     error: Exception | None = None  # what ended it early
@@ -72,14 +72,19 @@ class SourceJob(Job):
 
     def _poll(self, task: SourceTask, pipeline: Pipeline) -> _Batch:
         batch = _Batch()
+        records, encode, transformed = batch.records, pipeline.encode, bool(self.plan.steps)
         partition: Mapping[str, Any] | None = None
         offset: Mapping[str, Any] | None = None  # the latest of that partition
         try:
             for record in task.poll() or ():
                 if not isinstance(record, SourceRecord):
                     raise DataError(f"poll must give SourceRecords, not {type(record).__name__}")
-                if encoded := self._encode(record, pipeline):
-                    batch.records.setdefault(encoded[0], []).append(encoded[1])
+                try:  # transforms get a copy, so that a retry starts from what the task gave
+                    encoded = encode(copy(record) if transformed else record)
+                except Failure as failure:
+                    encoded = _rescue(failure, record, pipeline)
+                if encoded:
+                    records[encoded[0]].append(encoded[1])
                 batch.polled += 1
                 if record.source_offset is not None:
                     if record.source_partition != partition:
@@ -89,19 +94,6 @@ class SourceJob(Job):
             batch.error = error
         self._note(batch, partition, offset)
         return batch
-
-    def _encode(self, record: SourceRecord, pipeline: Pipeline) -> tuple[str, Encoded] | None:
-        """Transforms get a copy, so that a retry starts from what the task gave."""
-        try:
-            try:
-                return pipeline.encode(copy(record) if self.plan.steps else record)
-            except Failure as first:
-                return pipeline.retry(first, lambda: pipeline.encode(copy(record)))
-        except Failure as failure:
-            offset = {k: v for k, v in (record.source_offset or {}).items() if k[:1] != "_"}
-            where = f"for topic {record.topic!r} at offset {offset} of {record.source_partition}"
-            pipeline.judge(failure, where, record)
-            return None
 
     def _note(
         self, batch: _Batch, partition: Mapping[str, Any] | None, offset: Mapping[str, Any] | None
@@ -176,3 +168,13 @@ class SourceJob(Job):
             await self._store()
         except (OSError, KafkaError, DataError) as error:
             log.warning("%s cannot store its offsets: %s", self.runner.unit, error)
+
+
+def _rescue(first: Failure, record: SourceRecord, pipeline: Pipeline) -> tuple[str, Encoded] | None:
+    try:
+        return pipeline.retry(first, lambda: pipeline.encode(copy(record)))
+    except Failure as failure:
+        offset = {k: v for k, v in (record.source_offset or {}).items() if k[:1] != "_"}
+        where = f"for topic {record.topic!r} at offset {offset} of {record.source_partition}"
+        pipeline.judge(failure, where, record)
+        return None

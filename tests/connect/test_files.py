@@ -7,6 +7,7 @@ import pytest
 
 from tests.connect.worker import KLAMM, SAMPLES, Worker, await_lines, consume, in_group, lines_of
 from tests.support.processes import require, run
+from tests.support.security import SecuredBroker, jaas
 from tests.support.waiting import eventually
 
 REQUESTS = (
@@ -165,3 +166,17 @@ def test_a_worker_outlasts_its_broker_and_can_be_stopped_without_it(new_broker, 
         broker.kill()
         writer.write("after\n")
         assert worker.stop() == 0
+
+
+def test_a_worker_and_its_tasks_log_in_to_secured_brokers(topic, tmp_path):
+    with SecuredBroker(tmp_path / "broker") as broker:
+        login = broker.access("SASL_SSL", "SCRAM-SHA-256").properties()
+        with Worker(tmp_path, broker, in_group(topic) | login) as worker:
+            worker.create("in", "Count", {"topic": topic, "up.to": 1})
+            worker.create("out", "FileStreamSink", {"topics": topic, "file": "out"})
+            assert await_lines(tmp_path / "out", 1) == ["Struct{lane=0,n=1}"]
+            wrong = jaas("SCRAM-SHA-256", username="alice", password="not-hers")
+            config = {"topic": topic, "producer.override.sasl.jaas.config": wrong}
+            worker.create("intruder", "Count", config)
+            assert "invalid credentials" in worker.trace("intruder")
+            assert "not-hers" not in worker.log_text()
