@@ -43,7 +43,7 @@ class JsonConverter(Converter):
         self._prepared = by_schema(self._prepare)
         self._unprepared: tuple[str, Write] = self._opening("null"), self._writer.schemaless
         self._written: Schema | None = None  # the last schema that was written
-        self._before, self._write = self._unprepared
+        self._writing: tuple[str, Write] = self._unprepared
         self._closing = "}" if self._enveloped else ""
         self._parser = json.JSONDecoder(
             parse_float=Decimal if self._enveloped else None, parse_constant=_refuse
@@ -59,9 +59,10 @@ class JsonConverter(Converter):
             if isinstance(value, Struct):
                 schema = value.schema
         if schema is not self._written:
-            opening, write = self._prepared(schema) if schema else self._unprepared
-            self._written, self._before, self._write = schema, opening, write
-        return f"{self._before}{self._write(value)}{self._closing}".encode()
+            self._writing = self._prepared(schema) if schema else self._unprepared
+            self._written = schema
+        opening, write = self._writing
+        return f"{opening}{write(value)}{self._closing}".encode()
 
     def decode(self, topic: str, data: bytes | None) -> tuple[Any, Schema | None]:
         if data is None:
