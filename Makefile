@@ -3,7 +3,7 @@ CONSOLE_PORT ?= 9080
 BIN := .venv/bin
 PACKAGES := broker client connect controller host klamm protocol spark_jobs storage
 
-.PHONY: run demo test lint bench soak bytecode
+.PHONY: run demo test conformance lint bench soak bytecode
 
 run: .venv/.run bytecode
 	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT)
@@ -13,6 +13,9 @@ demo: .venv/.spark
 
 test: .venv/.dev bytecode
 	$(BIN)/pytest -n 3 --dist loadfile
+
+conformance: .venv/.dev bytecode
+	$(BIN)/pytest -m conformance -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
