@@ -32,6 +32,7 @@ class Dispatch:
     def __init__(self, ready: asyncio.Event) -> None:
         """Until `ready` is set, clients' requests wait: the broker would have nothing to say."""
         self.routes: dict[tuple[int, int], Route] = {}  # by key and version, once they are used
+        self.intercept: Callable[[Handler], Handler] | None = None  # wraps each route's handler
         self._ready = ready
         self._families: dict[int, tuple[Sequence[apis.Api], Family]] = {}
         self._handlers: dict[int, Handler] = {}
@@ -59,7 +60,7 @@ class Dispatch:
                 f"it asked for {api.name} version {version}, and this broker serves "
                 f"{api.min_version} to {api.max_version}"
             )
-        handle = self._handler(key)
+        handle = self.intercept(self._handler(key)) if self.intercept else self._handler(key)
         if not (self._ready.is_set() or api.between_brokers or api is apis.API_VERSIONS):
             return _route(api, version, lambda call, request: self._hold(handle, call, request))
         route = self.routes[key, version] = _route(api, version, handle)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from broker import routes
+from broker.call import Handler
 from broker.config import BrokerConfig
 from broker.connection import Connection
 from broker.connections import Connections
@@ -38,8 +39,15 @@ _HANDOVER_TIMEOUT_MS = 15_000
 class Node:
     parts: Parts
 
-    def __init__(self, host: Host, config: BrokerConfig, store: Store | None = None) -> None:
-        """A `store` takes the place of the one that the properties name."""
+    def __init__(
+        self,
+        host: Host,
+        config: BrokerConfig,
+        store: Store | None = None,
+        intercept: Callable[[Handler], Handler] | None = None,
+    ) -> None:
+        """A `store` replaces the one that the properties name. `intercept` wraps each handler."""
+        self._intercept = intercept
         self.addresses: dict[str, Address] = {}  # where it listens, by listener name
         self.doomed = asyncio.Event()  # set when it has no disk left, and should be stopped
         self.http: OperatorPort | None = None
@@ -82,6 +90,7 @@ class Node:
         if not logs.online:
             raise DirectoryError("Every log directory failed while its logs were being loaded.")
         logs.on_failure = self._disk_failed
+        parts.dispatch.intercept = self._intercept
         routes.route(parts)
         await self._join(store, session, listeners)
         await parts.ready.wait()

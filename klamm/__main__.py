@@ -9,12 +9,16 @@ def main() -> int:
     sys.path.insert(0, os.path.join(os.path.dirname(__file__), "_server"))
     from klamm import cli
 
-    if sys.argv[1:2] == ["serve"] and "ssl" not in sys.modules:
+    if sys.argv[1:2] in (["serve"], ["_testbed"]) and "ssl" not in sys.modules:
         # asyncio would load OpenSSL, at 4 MB, for a TLS layer of its own that no broker uses.
         sys.modules["ssl"] = None  # type: ignore[assignment]
         import asyncio  # noqa: F401
 
         del sys.modules["ssl"]
+    if sys.argv[1:2] == ["_testbed"]:  # the child process of `klamm.testing`
+        from klamm import _testbed
+
+        return _testbed.main(int(sys.argv[2]), sys.argv[3])
     return cli.main(sys.argv[1:])
 
 
