@@ -13,8 +13,9 @@ from controller.candidate import Candidate
 from controller.founding import read_cluster_id
 from controller.metadata import NO_EPOCH, Broker
 from controller.settings import LiveSettings
-from controller.store import Create, RefusedError, Session, Store, StoreUnavailableError
+from controller.store import Create, Delete, RefusedError, Session, Store, StoreUnavailableError
 from host import Host
+from host.network import Address
 from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class Membership:
         self._broker = broker
         self._ready = ready
         self._unreported_disk = asyncio.Event()
+        self._moved = asyncio.Event()
         self.fit.set()
 
     def is_for_this_life(self, broker_epoch: int) -> bool:
@@ -47,6 +49,12 @@ class Membership:
     def report_failed_disk(self) -> None:
         self._unreported_disk.set()
 
+    def move(self, endpoints: dict[str, Address]) -> None:
+        """Others learn of new addresses as after a restart, from a new registration."""
+        if endpoints != self._broker.endpoints:
+            self._broker = self._broker._replace(endpoints=endpoints)
+            self._moved.set()
+
     async def leave(self) -> None:
         """End the session. `stay` opens another, unless it has been cancelled."""
         if self.session:
@@ -58,15 +66,13 @@ class Membership:
         Raises ConfigError if it lasts longer, since then another broker has this id.
         """
         self.session = session
-        path = f"{znodes.BROKERS}/{self.id}"
-        broker = self._broker._replace(intact_epoch=self.intact_epoch)
-        create = Create(path, znodes.dump_broker(broker, self._host.clock.now_ms()), ephemeral=True)
+        create = self._registration()
         stale = asyncio.Event()
         try:
             async with asyncio.timeout(patience_ms / 1000):
                 while True:
                     stale.clear()
-                    [node] = await session.get([path], stale)
+                    [node] = await session.get([create.path], stale)
                     if not node:
                         with suppress(RefusedError, StoreUnavailableError):  # reading tells
                             await session.multi([create])
@@ -92,7 +98,8 @@ class Membership:
         """Do a member's duties in the registered session, and in a new one whenever it ends."""
         while session := self.session:
             duties = (settings.follow(), candidate.stand(session), self._report_disks(session))
-            tasks = [self._host.tasks.spawn(duty) for duty in duties]
+            moves = self._report_moves(session)
+            tasks = [self._host.tasks.spawn(duty) for duty in (*duties, moves)]
             try:
                 await session.ended.wait()
             finally:
@@ -118,6 +125,22 @@ class Membership:
                 log.warning("Cannot join the cluster yet: %s", error)
                 await self.leave()
                 await asyncio.sleep(_RETRY_MS / 1000)
+
+    def _registration(self) -> Create:
+        self._moved.clear()
+        broker = self._broker._replace(intact_epoch=self.intact_epoch)
+        data = znodes.dump_broker(broker, self._host.clock.now_ms())
+        return Create(f"{znodes.BROKERS}/{self.id}", data, ephemeral=True)
+
+    async def _report_moves(self, session: Session) -> None:
+        with suppress(RefusedError, StoreUnavailableError):
+            while await self._moved.wait():
+                create = self._registration()
+                await session.multi([Delete(create.path), create])
+                [node] = await session.get([create.path])
+                self.epoch = node.created if node else self.epoch
+                log.info("Registered under new addresses, with epoch %d", self.epoch)
+        self._host.tasks.spawn(session.close())  # the next session leaves no doubt
 
     async def _report_disks(self, session: Session) -> None:
         event = znodes.dump(version=1, broker=self.id, event=1)

@@ -87,7 +87,8 @@ class Tree:
         listings = []
         for path, node in changes.items():
             parent, name = posixpath.split(path)
-            if (node is None) == (path in self.nodes):
+            old = self.nodes.get(path)
+            if (old and old.created) != (node and node.created):  # made, deleted, or made anew
                 listings.append(parent)
             if node:
                 self.nodes[path] = node

@@ -186,6 +186,15 @@ def test_a_listing_watches_the_children_and_the_node_s_deletion(run, change):
         await watch.wait()
 
 
+def test_a_listing_watches_for_a_child_that_is_replaced_in_one_step(run):
+    @run
+    async def _(one, two):
+        await one.multi([Create("/a"), Create("/a/b")])
+        await one.children("/a", watch := asyncio.Event())
+        await two.multi([Delete("/a/b"), Create("/a/b")])
+        await watch.wait()
+
+
 def test_a_watch_fires_once_until_it_is_armed_again(run):
     @run
     async def _(one, two):
