@@ -241,6 +241,10 @@ class Logs:
         """Whether any directory is left."""
         return bool(self._online())
 
+    @property
+    def failed_directories(self) -> list[str]:
+        return [directory.path for directory in self._directories if directory.failure]
+
     def is_offline(self, partition: TopicPartition) -> bool:
         """Whether the partition is, or may be, in a directory that is offline."""
         return partition not in self._logs and (self._unlisted() or self._known_offline(partition))

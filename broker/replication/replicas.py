@@ -17,6 +17,7 @@ class Observer(NamedTuple):
 
 class Replicas:
     def __init__(self, logs: Logs, view: ClusterView) -> None:
+        self.isr_shrinks = self.isr_expands = 0  # of the partitions that this broker leads
         self.partitions: dict[tuple[str, int], Partition] = {}
         self.observers: dict[str, Observer] = {}  # by topic
         self._logs = logs

@@ -192,7 +192,11 @@ class Roles:
         if role.partition_epoch <= partition.state.partition_epoch:
             return
         led_in = partition.leader_epoch if partition.is_leader else None
+        earlier_isr = set(partition.state.isr)
         partition.assume(_state(role))
+        if partition.is_leader and earlier_isr:
+            self._replicas.isr_shrinks += not earlier_isr.issubset(role.isr)
+            self._replicas.isr_expands += not earlier_isr.issuperset(role.isr)
         self._fetchers.follow(partition)
         if observer := self._replicas.observers.get(name.topic):
             if partition.is_leader and partition.leader_epoch != led_in:

@@ -259,7 +259,7 @@ class Faults:
 
 def _is_maimed(machine):
     parts = machine.parts
-    return parts.roles._withdrawn or any(each.failure for each in parts.logs._directories)
+    return parts.roles._withdrawn or parts.logs.failed_directories
 
 
 def _restart_if_maimed(machine):
