@@ -17,8 +17,9 @@ def test_a_cluster_keeps_its_promises():
 
 
 @pytest.mark.soak
-def test_a_cluster_keeps_its_promises_on_ten_thousand_seeds():
-    check_seeds(0, 10_000)
+@pytest.mark.parametrize("first", range(0, 10_000, 500))
+def test_a_cluster_keeps_its_promises_on_ten_thousand_seeds(first):
+    check_seeds(first, 500)
 
 
 @pytest.mark.parametrize("seed", [3, 4])
