@@ -7,7 +7,7 @@ with its own partitions, and the others carry on.
 import asyncio
 import logging
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -265,10 +265,13 @@ class Logs:
         if self._loaded:
             self._host.tasks.soon(lambda: self.on_failure(partitions))
 
-    def describe(self) -> list[DirectoryReport]:
-        return [self._describe(directory) for directory in self._directories]
+    def describe(self, only: Container[tuple[str, int]] | None = None) -> list[DirectoryReport]:
+        """Every directory, with all of its replicas or with those of some partitions."""
+        return [self._describe(directory, only) for directory in self._directories]
 
-    def _describe(self, directory: Directory) -> DirectoryReport:
+    def _describe(
+        self, directory: Directory, only: Container[tuple[str, int]] | None
+    ) -> DirectoryReport:
         try:
             usage = None if directory.failure else self._host.disk.usage(directory.path)
         except OSError as error:
@@ -276,11 +279,15 @@ class Logs:
             usage = None
         if usage is None:
             return DirectoryReport(directory.path, Code.KAFKA_STORAGE_ERROR, -1, -1, [])
-        replicas = [ReplicaReport(p, log.size_bytes, 0, False) for p, log in directory.logs.items()]
+        replicas = [
+            ReplicaReport(partition, log.size_bytes, 0, False)
+            for partition, log in directory.logs.items()
+            if only is None or partition in only
+        ]
         replicas += [
             ReplicaReport(partition, move.size_bytes, move.offset_lag, True)
             for partition, move in self._moves.items()
-            if move.target is directory
+            if move.target is directory and (only is None or partition in only)
         ]
         return DirectoryReport(directory.path, Code.NONE, *usage, replicas)
 
