@@ -1,0 +1,67 @@
+"""The fixtures `kafka_broker` and `kafka_cluster`.
+
+Every run of pytest loads this, so it lies outside `klamm.testing` and imports that on first use.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from klamm.testing import KafkaBroker, KafkaCluster
+
+# An item's `funcargs` lacks a fixture until all that depend on it have been set up.
+_STARTED = pytest.StashKey["list[KafkaBroker | KafkaCluster]"]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "kafka_properties(dict): broker properties for kafka_broker and kafka_cluster"
+    )
+
+
+@pytest.fixture
+def kafka_broker(request: pytest.FixtureRequest) -> Iterator[KafkaBroker]:
+    """A fresh broker for this test. Give `.bootstrap_servers` to any Kafka client."""
+    from klamm.testing import KafkaBroker
+
+    with KafkaBroker(_properties(request.node)) as broker:
+        request.node.stash.setdefault(_STARTED, []).append(broker)
+        yield broker
+
+
+@pytest.fixture
+def kafka_cluster(request: pytest.FixtureRequest) -> Iterator[KafkaCluster]:
+    """Three fresh brokers that replicate. Give `.bootstrap_servers` to any Kafka client."""
+    from klamm.testing import KafkaCluster
+
+    with KafkaCluster(_properties(request.node)) as cluster:
+        request.node.stash.setdefault(_STARTED, []).append(cluster)
+        yield cluster
+
+
+def _properties(item: pytest.Item) -> dict[str, object]:
+    """A test's marker overrides its class's, and that its module's."""
+    properties: dict[str, object] = {}
+    for marker in reversed(list(item.iter_markers("kafka_properties"))):
+        if marker.kwargs or len(marker.args) != 1 or not isinstance(marker.args[0], dict):
+            raise TypeError("kafka_properties takes one dict, like {'num.partitions': 3}.")
+        properties.update(marker.args[0])
+    return properties
+
+
+@pytest.hookimpl(hookwrapper=True)  # the newer kind of wrapper would break pytest 7's start
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed and "klamm.testing" in sys.modules:
+        from klamm.testing import KafkaBroker, KafkaCluster
+        from klamm.testing._child import tail
+
+        fixtures = (getattr(item, "funcargs", None) or {}).values()
+        own = [value for value in fixtures if isinstance(value, KafkaBroker | KafkaCluster)]
+        for brokers in dict.fromkeys([*item.stash.get(_STARTED, []), *own]):
+            report.sections.append((f"Log of {brokers!r}", tail(brokers.log())))

@@ -1,0 +1,236 @@
+"""What a test can ask for. A method's arguments and result are JSON, with bytes in hexadecimal."""
+
+import asyncio
+import gc
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import count
+from typing import TYPE_CHECKING
+
+from controller.metadata import NO_LEADER
+from host.real import real_host
+from klamm._testbed.faults import OWN_CLIENT_ID, Faults
+from klamm._testbed.machines import Machine, Machines, MistakeError, UnableError
+from protocol.errors import Code
+from protocol.messages.roles import UpdatePartition
+from protocol.names import OFFSETS_TOPIC, TopicPartition
+
+if TYPE_CHECKING:
+    from client.cluster import Cluster
+
+_RETRYING_MS = 10_000
+
+
+class Commands:
+    """Clients' code is imported on first use, since a test waits for the start."""
+
+    _machines: Machines
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self._faults = Faults()
+        self._turns: defaultdict[str, count[int]] = defaultdict(count)  # of keyless records
+        self.fail = self._faults.fail
+        self.drop = self._faults.drop
+        self.delay = self._faults.delay
+        self.clear_faults = self._faults.clear
+
+    # Brokers
+
+    async def open(self, count: int, properties: dict[str, str]) -> list[str]:
+        self._machines = Machines(count, properties, self._directory, self._faults.intercept)
+        await asyncio.gather(*(machine.start() for machine in self._machines.all))
+        await self._machines.settle()
+        gc.freeze()
+        return [str(machine.address) for machine in self._machines.all]
+
+    async def stop(self, broker_id: object) -> None:
+        machine = await self._about_to_end(broker_id)
+        await machine.stop(hand_over=len(self._machines.running()) > 1)
+        await self._machines.settle()
+
+    async def crash(self, broker_id: object) -> None:
+        machine = await self._about_to_end(broker_id)
+        await machine.crash()
+        await self._machines.settle()
+
+    async def restart(self, broker_id: object) -> None:
+        machine = self._machines.get(broker_id)
+        if machine.running:
+            await self.stop(broker_id)
+        await machine.start()
+        await self._machines.settle()
+
+    async def _about_to_end(self, broker_id: object) -> Machine:
+        machine = self._machines.get(broker_id)
+        if not machine.running:
+            raise UnableError(f"Broker {machine.id} is not running.")
+        # With a broker down there would be too few for these, and so no groups or transactions.
+        for name, topic in self._machines.config.internal_topics.items():
+            needs_all = topic.replication_factor == len(self._machines.running()) > 1
+            if needs_all and name not in machine.view.topics:
+                await self._create(name, topic.partitions, topic.replication_factor, topic.settings)
+        return machine
+
+    # Topics
+
+    async def create_topic(
+        self, topic: str, partitions: int | None, replicas: int | None, config: dict[str, str]
+    ) -> None:
+        if not await self._create(topic, partitions or -1, replicas or -1, config):
+            raise UnableError(f"The topic {topic!r} exists already.")
+
+    async def leader(self, topic: str, partition: int) -> int:
+        return self._led(topic, partition).leader
+
+    async def move_leader(self, topic: str, partition: int, to: object) -> int:
+        """The new leader becomes the preferred replica, and is elected as such."""
+        from client.cluster import check
+        from protocol.messages import leadership as wire
+
+        await self._machines.settle()
+        state = self._led(topic, partition)
+        name, at = TopicPartition(topic, partition), list(state.replicas).index(state.leader)
+        others = [r for r in (*state.replicas[at + 1 :], *state.replicas[:at]) if r in state.isr]
+        if to is None and not others:
+            raise UnableError(f"No other replica of {name} is in sync.")
+        target = others[0] if to is None else self._machines.get(to).id
+        if target not in state.isr:
+            raise UnableError(f"Broker {target} has no replica of {name} that is in sync.")
+        at = list(state.replicas).index(target)
+        order = [*state.replicas[at:], *state.replicas[:at]]
+        moved = wire.ReassignPartition(partition_index=partition, replicas=order)
+        reassign = wire.AlterPartitionReassignmentsRequest(
+            topics=[wire.ReassignTopic(name=topic, partitions=[moved])]
+        )
+        elect = wire.ElectLeadersRequest(
+            topic_partitions=[wire.ElectTopic(topic=topic, partitions=[partition])]
+        )
+        async with self._client() as cluster:
+            await cluster.refresh()
+            reassigned = await cluster.call(cluster.controller_id, reassign)
+            check(reassigned.error_code, reassigned.error_message)
+            [elected] = (await cluster.call(cluster.controller_id, elect)).replica_election_results
+            if (result := elected.partition_result[0]).error_code != Code.ELECTION_NOT_NEEDED:
+                check(result.error_code, result.error_message)
+        await self._machines.settle(
+            lambda view: view.topics[topic].partitions[partition].leader == target
+        )
+        return target
+
+    async def _create(
+        self, topic: str, partitions: int, replicas: int, config: dict[str, str]
+    ) -> bool:
+        from client.admin import Admin
+
+        async with self._client() as cluster:
+            admin = Admin(cluster, _RETRYING_MS)
+            created = await admin.create_topic(topic, partitions, replicas, config)
+        await self._machines.settle(lambda view: topic in view.topics)
+        return created
+
+    def _partition_count(self, topic: str) -> int:
+        known = self._machines.view().topics.get(topic)
+        return len(known.partitions) if known else 0
+
+    def _led(self, topic: str, partition: int) -> UpdatePartition:
+        if not (partitions := self._partition_count(topic)):
+            raise UnableError(f"There is no topic {topic!r}.")
+        if not (state := self._machines.view().find(topic, partition)):
+            last = partitions - 1
+            raise MistakeError(f"The topic {topic!r} has partitions 0 to {last}, not {partition}.")
+        if state.leader == NO_LEADER:
+            replicas = ", ".join(map(str, state.replicas))
+            raise UnableError(f"{topic}-{partition} has no leader; its brokers are {replicas}.")
+        return state
+
+    # Records and offsets
+
+    async def produce(
+        self,
+        topic: str,
+        values: list[str | None],
+        key: str | None,
+        headers: list[tuple[str, str | None]],
+        partition: int | None,
+        timestamp_ms: int | None,
+    ) -> None:
+        from client.partitioner import partition_of
+        from client.producer import Outgoing, Producer
+
+        if not self._partition_count(topic):
+            await self._create(topic, -1, -1, {})
+        partitions, turn = self._partition_count(topic), self._turns[topic]
+        if partition is None and key is not None:
+            partition = partition_of(bytes.fromhex(key), partitions)
+        places = [next(turn) % partitions if partition is None else partition for _ in values]
+        for place in set(places):
+            self._led(topic, place)
+        pairs = [(bytes.fromhex(name), _bytes(data)) for name, data in headers]
+        records = [
+            Outgoing(_bytes(value), _bytes(key), place, pairs, timestamp_ms)
+            for value, place in zip(values, places, strict=True)
+        ]
+        async with self._client() as cluster:
+            producer = Producer(cluster, batch_bytes=16 << 10, delivery_timeout_ms=_RETRYING_MS)
+            await (await producer.send_all(topic, records))
+
+    async def read(
+        self, topic: str, positions: list[int], required: bool
+    ) -> tuple[list[object], list[int]]:
+        """The records from each partition's position on, and the positions after them."""
+        from client.admin import Admin
+        from client.consumer import Consumer
+        from protocol.messages.log_offsets import EARLIEST, LATEST
+
+        names = [TopicPartition(topic, index) for index in range(self._partition_count(topic))]
+        if required:
+            for index in range(len(names) or 1):
+                self._led(topic, index)
+        if not names:
+            return [], []
+        rows: list[object] = []
+        async with self._client() as cluster:
+            admin, consumer = Admin(cluster, _RETRYING_MS), Consumer(cluster, read_committed=True)
+            reached = await admin.list_offsets(names, EARLIEST)
+            reached.update(zip(names, positions, strict=False))
+            ends = await admin.list_offsets(names, LATEST, read_committed=True)
+            consumer.assign({name: at for name, at in reached.items() if at < ends[name]})
+            while any(at < ends[name] for name, at in consumer.positions.items()):
+                for (_, index), records in (await consumer.poll(_RETRYING_MS)).items():
+                    for offset, timestamp, key, value, headers in records:
+                        pairs = [(n.decode(errors="replace"), _hex(data)) for n, data in headers]
+                        rows.append((index, offset, timestamp, _hex(key), _hex(value), pairs))
+        return rows, list((reached | consumer.positions).values())
+
+    async def committed(self, group: str) -> list[tuple[str, int, int]]:
+        from client.admin import Admin
+
+        if not self._partition_count(OFFSETS_TOPIC):
+            return []
+        async with self._client() as cluster:
+            offsets = await Admin(cluster, _RETRYING_MS).fetch_offsets(group)
+        return [(*name, found.offset) for name, found in sorted(offsets.items())]
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator["Cluster"]:
+        """A new one for each command knows nothing stale. No fault strikes its requests."""
+        from client.cluster import Cluster
+
+        self._machines.view()
+        host = real_host()
+        cluster = Cluster(host, [each.address for each in self._machines.running()], OWN_CLIENT_ID)
+        try:
+            yield cluster
+        finally:
+            cluster.close()
+            await host.tasks.close()
+
+
+def _bytes(text: str | None) -> bytes | None:
+    return None if text is None else bytes.fromhex(text)
+
+
+def _hex(data: bytes | None) -> str | None:
+    return None if data is None else data.hex()

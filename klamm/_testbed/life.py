@@ -1,0 +1,124 @@
+"""One life of a broker: a real host, and a way into the store, that can be taken from it.
+
+After `revoke` its sockets are closed and its session is over, and whatever touches the disk is
+cancelled. So it writes nothing on its way out, as after `kill -9`, while the process goes on.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from socket import socket
+from typing import Any, TypeVar, cast
+from weakref import WeakSet
+
+from controller.store import Session, Store
+from host.disk import Disk
+from host.network import Address, Channel, Receiver
+from host.real import real_host
+from host.real.channel import SocketChannel
+from host.real.disk import RealDisk
+from host.real.network import RealListener, RealNetwork
+from host.tasks import Tasks
+
+T = TypeVar("T")
+
+
+class Life:
+    """It is the broker's `Store`."""
+
+    def __init__(self, store: Store) -> None:
+        self.held = ExitStack()  # listeners and locks
+        self.open: WeakSet[SocketChannel | _File] = WeakSet()
+        self._store = store
+        self._sessions: list[Session] = []
+        self._threads = ThreadPoolExecutor(4)
+        self._revoked = False
+        host = real_host()
+        disk = cast(Disk, _Disk(_UnsyncedDisk(self._blocking), self))
+        network = _Network(host.tasks, self)
+        self.host = replace(host, network=network, disk=disk, blocking=self._blocking)
+
+    async def connect(self) -> Session:
+        self.check()
+        self._sessions.append(await self._store.connect())
+        return self._sessions[-1]
+
+    async def close(self) -> None:
+        """The store is shared, and outlives its brokers."""
+
+    def check(self) -> None:
+        if self._revoked:
+            raise asyncio.CancelledError
+
+    async def revoke(self) -> None:
+        """Returns once nothing of this life runs, so that the next may begin."""
+        self._revoked = True
+        for each in list(self.open):
+            each.close()
+        self.held.close()
+        for session in self._sessions:
+            await session.close()
+        await self.host.tasks.close()
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+
+    async def _blocking(self, work: Callable[[], T], /) -> T:
+        self.check()
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+class _Network(RealNetwork):
+    def __init__(self, tasks: Tasks, life: Life) -> None:
+        super().__init__(tasks, self._open_channel)
+        self._life = life
+
+    async def listen(self, address: Address) -> RealListener:
+        listener = await super().listen(address)
+        self._life.held.callback(listener.close)
+        return listener
+
+    def _open_channel(
+        self, sock: socket, tasks: Tasks, attach: Callable[[Channel], Receiver], _: str | None
+    ) -> None:
+        self._life.check()
+        self._life.open.add(SocketChannel(sock, tasks, attach))
+
+
+class _UnsyncedDisk(RealDisk):
+    def sync(self, path: str) -> None:
+        """A test's data need not survive a power loss, and waiting for the device is slow."""
+
+    sync_directory = sync
+
+
+class _Revocable:
+    def __init__(self, real: Any, life: Life) -> None:
+        self._real = real
+        self._life = life
+
+    def __getattr__(self, name: str) -> Any:
+        self._life.check()
+        return getattr(self._real, name)
+
+
+class _File(_Revocable):
+    async def sync(self) -> None:
+        self._life.check()
+
+    def close(self) -> None:
+        self._real.close()
+
+
+class _Disk(_Revocable):
+    def open(self, path: str, *, create: bool = False) -> _File:
+        self._life.check()
+        file = _File(self._real.open(path, create=create), self._life)
+        self._life.open.add(file)
+        return file
+
+    def lock(self, path: str) -> Callable[[], None]:
+        self._life.check()
+        release: Callable[[], None] = self._real.lock(path)
+        self._life.held.callback(release)
+        return release

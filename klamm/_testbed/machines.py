@@ -1,0 +1,182 @@
+"""A test's brokers, each with a port and a directory that outlast its lives, on one store."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Coroutine, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from broker.call import Handler
+from broker.cluster_view import ClusterView
+from broker.config import BrokerConfig
+from broker.node import Node
+from controller.metadata import NO_LEADER
+from controller.store.embedded import EmbeddedStore
+from host.network import Address
+from klamm._testbed.life import Life
+from klamm.cli import logs
+from protocol.settings import suggestion
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.003
+_DEFAULTS = {
+    "offsets.topic.num.partitions": "1",
+    "transaction.state.log.num.partitions": "1",
+    "group.initial.rebalance.delay.ms": "0",
+}
+_CLUSTER_DEFAULTS = {
+    "default.replication.factor": "3",
+    "min.insync.replicas": "2",
+    "offsets.topic.replication.factor": "3",
+    "transaction.state.log.replication.factor": "3",
+    "transaction.state.log.min.isr": "2",
+    "auto.leader.rebalance.enable": "false",
+    "replica.fetch.backoff.ms": "50",
+    "replica.fetch.wait.max.ms": "100",
+}
+_OURS = (
+    *("broker.id", "node.id", "log.dirs", "log.dir", "zookeeper.connect"),
+    *("listeners", "advertised.listeners", "listener.security.protocol.map"),
+)
+
+_speaker: ContextVar[str] = ContextVar("speaker", default="")  # tasks and callbacks inherit it
+
+
+class MistakeError(Exception):
+    """A test has given a wrong argument."""
+
+
+class UnableError(Exception):
+    """The brokers are in no state to do what a test asks."""
+
+
+class Machine:
+    def __init__(
+        self,
+        broker_id: int,
+        properties: Mapping[str, str],
+        store: EmbeddedStore,
+        intercept: Callable[[Handler], Handler],
+    ) -> None:
+        self.id = broker_id
+        self.address = Address("127.0.0.1", 0)
+        self.running = False
+        self._properties = {**properties, "broker.id": str(broker_id)}
+        self._store = store
+        self._intercept = intercept
+        self._placeholder: socket.socket | None = None
+
+    @property
+    def view(self) -> ClusterView:
+        return self._node.parts.view
+
+    async def start(self) -> None:
+        self.config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
+        self._life = Life(self._store)
+        self._node = Node(self._life.host, self.config, self._life, self._intercept)
+        if self._placeholder:
+            self._placeholder.close()
+        try:
+            await self._in_its_name(self._start())
+        except BaseException:
+            await self._end()
+            raise
+        self.running = True
+
+    async def stop(self, *, hand_over: bool) -> None:
+        self.config.controlled_shutdown_enable &= hand_over
+        try:
+            await self._in_its_name(self._node.stop())
+        finally:
+            await self._end()
+        log.info("Broker %d has stopped", self.id)
+
+    async def crash(self) -> None:
+        log.info("Broker %d crashes", self.id)
+        await self._end()
+
+    async def _start(self) -> None:
+        await self._node.start()
+        [self.address] = self._node.addresses.values()
+        log.info("Ready on %s", self.address)
+
+    async def _end(self) -> None:
+        self.running = False
+        if self._node.http:
+            self._node.http.close()
+        await self._life.revoke()
+        # Bound but not listening: clients are refused, and no other test is given the port.
+        self._placeholder = socket.socket()
+        self._placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._placeholder.bind(self.address)
+
+    async def _in_its_name(self, work: Coroutine[Any, Any, None]) -> None:
+        token = _speaker.set(f"[broker {self.id}] ")
+        try:
+            await work
+        finally:
+            _speaker.reset(token)
+
+
+class Machines:
+    def __init__(
+        self,
+        count: int,
+        given: Mapping[str, str],
+        directory: str,
+        intercept: Callable[[Handler], Handler],
+    ) -> None:
+        properties = {**_DEFAULTS, **(_CLUSTER_DEFAULTS if count > 1 else {}), **given}
+        if ours := [name for name in given if name in _OURS]:
+            raise MistakeError(f"A test cannot set {ours[0]}: its brokers choose that themselves.")
+        self.config = BrokerConfig(properties)
+        known = self.config.known_names()
+        if unknown := [name for name in given if name not in known]:
+            hint = suggestion(unknown[0], known)
+            raise MistakeError(f"klamm has no property {unknown[0]}.{hint}")
+        logs.start(self.config.logging)
+        logging.root.handlers[0].addFilter(_name_speaker)
+        store = EmbeddedStore()
+        self.all = [
+            Machine(n, properties | {"log.dirs": f"{directory}/{n}"}, store, intercept)
+            for n in range(1, count + 1)
+        ]
+
+    def get(self, broker_id: object) -> Machine:
+        for machine in self.all:
+            if machine.id == broker_id:
+                return machine
+        raise MistakeError(f"There is no broker {broker_id!r}: ids go from 1 to {len(self.all)}.")
+
+    def running(self) -> list[Machine]:
+        return [machine for machine in self.all if machine.running]
+
+    def view(self) -> ClusterView:
+        if not (running := self.running()):
+            raise UnableError("No broker is running: call restart first.")
+        return running[0].view
+
+    async def settle(self, reached: Callable[[ClusterView], bool] = lambda _: True) -> None:
+        """Wait until each running broker has `reached` a state, and nothing is left to happen."""
+        while True:
+            views = {machine.id: machine.view for machine in self.running()}
+            if all(reached(view) and _is_at_rest(view, set(views)) for view in views.values()):
+                return
+            await asyncio.sleep(_POLL_S)
+
+
+def _is_at_rest(view: ClusterView, running: set[int]) -> bool:
+    if view.brokers.keys() != running or view.controller_id not in running:
+        return False
+    return all(
+        state.leader == NO_LEADER or set(state.isr) == running.intersection(state.replicas)
+        for topic in view.topics.values()
+        for state in topic.partitions.values()
+    )
+
+
+def _name_speaker(record: logging.LogRecord) -> bool:
+    record.msg = f"{_speaker.get()}{record.msg}"
+    return True

@@ -1,0 +1,126 @@
+"""The response that refuses a whole request with one error, put where clients look for it.
+
+Most responses mirror their request: a result for each topic, and in it one for each partition.
+The table names the lists that correspond. Each result takes its item's name, and the error if it
+has a field for one. An API that is not listed has its error at the top.
+"""
+
+from collections.abc import Sequence
+from dataclasses import MISSING, fields, is_dataclass, replace
+from typing import Annotated, Any, get_args, get_origin
+
+from protocol import apis
+from protocol.errors import Code
+
+_PARTITIONS = "topics>topics partitions>partitions"
+_WANTED = "topics>topics partition_indexes>partitions"
+
+# Paths of `list in the request>list in the response`, several where versions differ.
+_MIRRORS = {
+    apis.PRODUCE: ["topic_data>responses partition_data>partition_responses"],
+    apis.FETCH: ["topics>responses partitions>partitions"],
+    apis.LIST_OFFSETS: [_PARTITIONS],
+    apis.OFFSET_COMMIT: [_PARTITIONS],
+    apis.OFFSET_FETCH: [_WANTED, f"groups>groups {_WANTED}"],
+    apis.FIND_COORDINATOR: ["coordinator_keys>coordinators"],
+    apis.DESCRIBE_GROUPS: ["groups>groups"],
+    apis.CREATE_TOPICS: ["topics>topics"],
+    apis.DELETE_TOPICS: ["topics>responses", "topic_names>responses"],
+    apis.DELETE_RECORDS: [_PARTITIONS],
+    apis.OFFSET_FOR_LEADER_EPOCH: [_PARTITIONS],
+    apis.ADD_PARTITIONS_TO_TXN: [
+        "v3_and_below_topics>results_by_topic_v3_and_below partitions>results_by_partition"
+    ],
+    apis.WRITE_TXN_MARKERS: [f"markers>markers {_WANTED}"],
+    apis.TXN_OFFSET_COMMIT: [_PARTITIONS],
+    apis.CREATE_ACLS: ["creations>results"],
+    apis.DELETE_ACLS: ["filters>filter_results"],
+    apis.DESCRIBE_CONFIGS: ["resources>results"],
+    apis.ALTER_CONFIGS: ["resources>responses"],
+    apis.ALTER_REPLICA_LOG_DIRS: ["dirs> topics>results partitions>partitions"],
+    apis.CREATE_PARTITIONS: ["topics>results"],
+    apis.DELETE_GROUPS: ["groups_names>results"],
+    apis.ELECT_LEADERS: ["topic_partitions>replica_election_results partitions>partition_result"],
+    apis.INCREMENTAL_ALTER_CONFIGS: ["resources>responses"],
+    apis.ALTER_PARTITION_REASSIGNMENTS: ["topics>responses partitions>partitions"],
+    apis.ALTER_CLIENT_QUOTAS: ["entries>entries"],
+    apis.DESCRIBE_USER_SCRAM_CREDENTIALS: ["users>results"],
+    apis.ALTER_USER_SCRAM_CREDENTIALS: ["deletions>results", "upsertions>results"],
+    apis.DESCRIBE_PRODUCERS: [_WANTED],
+    apis.DESCRIBE_TRANSACTIONS: ["transactional_ids>transaction_states"],
+    apis.CONSUMER_GROUP_DESCRIBE: ["group_ids>groups"],
+}
+
+# A result's field, and the fields of an item that it may repeat. A bare item fills the first.
+_NAMES = {
+    **{name: (name,) for name in ("name", "topic", "topic_id", "index", "partition", "entity")},
+    **{name: (name,) for name in ("key", "group_id", "transactional_id", "member_id")},
+    **{name: (name,) for name in ("resource_type", "resource_name", "partition_id", "producer_id")},
+    "partition_index": ("partition_index", "partition"),
+    "topic_name": ("name",),
+    "user": ("name",),
+}
+_BLANKS = {int: -1, bool: False, str: "", bytes: b""}
+
+_OF_A_SESSION = (
+    Code.FETCH_SESSION_ID_NOT_FOUND,
+    Code.INVALID_FETCH_SESSION_EPOCH,
+    Code.FETCH_SESSION_TOPIC_ID_ERROR,
+)
+_OF_AN_OFFSET = (
+    Code.UNSTABLE_OFFSET_COMMIT,
+    Code.UNKNOWN_TOPIC_OR_PARTITION,
+    Code.TOPIC_AUTHORIZATION_FAILED,
+)
+
+
+def refusal(api: apis.Api, version: int, request: Any, code: Code) -> Any:
+    response = _result(api.response, request, code)
+    if api is apis.FETCH and code in _OF_A_SESSION:
+        return response
+    for path in _MIRRORS.get(api, ()):
+        _mirror(request, response, path.split(), code)
+    if api is apis.FETCH:
+        response.error_code = Code.NONE
+        for topic in response.responses:
+            topic.partitions = [replace(p, records=memoryview(b"")) for p in topic.partitions]
+    if api is apis.OFFSET_FETCH and version >= 2:  # a group's error and a partition's are apart
+        for group in (response, *response.groups):
+            if code in _OF_AN_OFFSET and group.topics:
+                group.error_code = Code.NONE
+            else:
+                group.topics = ()
+    return response
+
+
+def _mirror(asked: Any, answer: Any, path: Sequence[str], code: Code) -> None:
+    if not path:
+        return
+    source, target = path[0].split(">")
+    results = []
+    for item in getattr(asked, source) or ():
+        if target:
+            [kind] = get_args(_plain(answer.__annotations__[target]))
+            results.append(_result(kind, item, code))
+        _mirror(item, results[-1] if target else answer, path[1:], code)
+    if target:
+        setattr(answer, target, [*getattr(answer, target), *results])
+
+
+def _result(kind: Any, item: Any, code: Code) -> Any:
+    values: dict[str, object] = {}
+    for field in fields(kind):
+        if field.name in ("error_code", "partition_error_code"):
+            values[field.name] = code
+        elif field.default is MISSING:
+            values[field.name] = _BLANKS.get(_plain(field.type), ())
+    named = [field.name for field in fields(kind) if field.name in _NAMES]
+    if not is_dataclass(item):
+        return kind(**values | {named[0]: item})
+    for name in named:
+        values.update((name, getattr(item, s)) for s in _NAMES[name] if hasattr(item, s))
+    return kind(**values)
+
+
+def _plain(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
