@@ -13,6 +13,7 @@ from benchmarks import (
     compaction,
     connect,
     failover,
+    fixtures,
     mirror,
     replication,
     single,
@@ -35,6 +36,7 @@ BENCHMARKS = {
     "mirror": mirror,
     "connect": connect,
     "spark": spark,
+    "fixtures": fixtures,
 }
 
 
