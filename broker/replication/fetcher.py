@@ -28,6 +28,7 @@ from protocol.settings import MAX_INT
 
 logger = logging.getLogger(__name__)
 
+_THROTTLE_REVIEW_MS = 1000
 _FIRST_PAUSE_MS = 10
 
 # The leader has yet to hear what this broker has heard, or the other way round.
@@ -212,13 +213,20 @@ class Fetcher:
                 log.flush(self._rest(key))
             if log.end_offset < result.high_watermark and self._throttle.covers(partition):
                 self._throttle.spend(len(records))
-                if not log.must_flush and (delay_ms := self._throttle.delay_ms()):
-                    self._tasks.later(delay_ms, self._rest(key))
+                if not log.must_flush and self._throttle.delay_ms():
+                    self._throttle_until_paid(self._rest(key))
         log.advance_high_watermark(result.high_watermark)
         if result.log_start_offset > log.start_offset:
             log.advance_start_offset(result.log_start_offset)
         self._pauses_ms.pop(key, None)
         return ends != (log.start_offset, log.end_offset)
+
+    def _throttle_until_paid(self, resume: "partial[None]") -> None:
+        """It looks again now and then, since the rate may be raised."""
+        if (delay_ms := self._throttle.delay_ms()) > _THROTTLE_REVIEW_MS:
+            self._tasks.later(_THROTTLE_REVIEW_MS, partial(self._throttle_until_paid, resume))
+        else:
+            self._tasks.later(delay_ms, resume)
 
     def _rest(self, key: Key) -> "partial[None]":
         """Leave a partition out until the function that is returned is called."""

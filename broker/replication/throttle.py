@@ -1,5 +1,6 @@
 """Limits the rate at which replicas that are out of sync are copied, as for a reassignment."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from broker.replication.partition import Partition
@@ -23,7 +24,9 @@ class Throttle:
         self._broker_id = broker_id
         self._settings = settings
         self._clock = clock
+        self._rate = 0
         self._paid_until_ms = 0.0
+        settings.on_change.append(self._settings_changed)
 
     def covers(self, partition: Partition) -> bool:
         listed = getattr(partition.log.config, f"{self._side}_replication_throttled_replicas")
@@ -31,12 +34,15 @@ class Throttle:
 
     def delay_ms(self) -> float:
         """How long until more may be copied."""
-        return max(self._paid_until_ms - self._clock.monotonic_ms(), 0) if self._rate() else 0
+        return max(self._paid_until_ms - self._clock.monotonic_ms(), 0)
 
     def spend(self, size_bytes: int) -> None:
-        if rate := self._rate():
+        if rate := self._rate:
             start_ms = max(self._paid_until_ms, self._clock.monotonic_ms() - _BURST_MS)
             self._paid_until_ms = start_ms + size_bytes * 1000 / rate
 
-    def _rate(self) -> int:
-        return int(self._settings.broker(f"{self._side}.replication.throttled.rate") or 0)
+    def _settings_changed(self, topics: Sequence[str]) -> None:
+        """What is owed at one rate is not carried over to the next."""
+        rate = int(self._settings.broker(f"{self._side}.replication.throttled.rate") or 0)
+        if rate != self._rate:
+            self._rate, self._paid_until_ms = rate, 0.0

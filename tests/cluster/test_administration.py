@@ -85,12 +85,13 @@ def test_topics_are_created_grown_and_deleted_with_a_broker_down(new_cluster, to
     assert not list(cluster[3].data.glob("*-stray"))
 
 
-@pytest.mark.parametrize("side", ["leader", "follower"])
-def test_a_throttled_reassignment_is_listed_cancelled_and_finished(new_cluster, topic, side):
+@pytest.mark.parametrize(("side", "eased"), [("leader", "10000000"), ("follower", None)])
+def test_a_throttled_reassignment_is_listed_cancelled_and_finished(new_cluster, topic, side, eased):
     cluster = new_cluster({"replica.fetch.max.bytes": 1000})
     throttled = {f"{side}.replication.throttled.replicas": "*"}
     create_topic(cluster[1].address, topic, assignment=[[1, 2]], settings=throttled)
     values = [bytes([n]) * 1000 for n in range(30)]
+    values[2] *= 500  # which takes minutes to pay for
     write(cluster, topic, *values)
     rate = f"{side}.replication.throttled.rate"
     configure(cluster, BROKER, "", rate, "1000")
@@ -103,8 +104,10 @@ def test_a_throttled_reassignment_is_listed_cancelled_and_finished(new_cluster, 
     assert reassign(cluster, topic, None) == Code.NO_REASSIGNMENT_IN_PROGRESS
     eventually(lambda: not folders(cluster[3], topic))
 
+    configure(cluster, BROKER, "", rate, "2000")
     assert reassign(cluster, topic, [3, 2]) == Code.NONE
-    configure(cluster, BROKER, "", rate, None)
+    eventually(lambda: len(stored(cluster[3], topic)) >= 3)
+    configure(cluster, BROKER, "", rate, eased)
     cluster.wait_for(topic, replicas=[3, 2], leader=3, isr={2, 3})
     assert moving(cluster) == []
     assert stored(cluster[3], topic) == values
