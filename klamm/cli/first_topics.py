@@ -1,0 +1,72 @@
+"""`klamm serve --topic NAME:PARTITIONS`: topics that exist by the time of the ready line."""
+
+import argparse
+import asyncio
+import logging
+import re
+from collections.abc import Sequence
+
+from broker.parts import Parts
+from protocol.errors import Code, KafkaError, code_name
+from protocol.messages.topics import CreateTopicsRequest, NewTopic
+from protocol.names import INTERNAL_TOPICS, check_topic_name
+from protocol.properties import ConfigError
+
+log = logging.getLogger(__name__)
+
+_PAUSE_MS = 200
+_TIMEOUT_MS = 10_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--topic",
+        action="append",
+        type=_parse,
+        default=[],
+        metavar="NAME[:PARTITIONS]",
+        help="a topic to create unless it exists; may be repeated",
+    )
+
+
+def _parse(text: str) -> NewTopic:
+    name, colon, count = text.partition(":")
+    if colon and not re.fullmatch("[1-9][0-9]{0,8}", count):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME:PARTITIONS, like orders:3")
+    if name in INTERNAL_TOPICS:
+        raise argparse.ArgumentTypeError(f"the broker creates {name} itself")
+    try:
+        check_topic_name(name)
+    except KafkaError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return NewTopic(name=name, num_partitions=int(count or -1), replication_factor=-1)
+
+
+async def create(parts: Parts, topics: Sequence[NewTopic]) -> None:
+    """Waits for a controller, and for as many brokers as a topic needs. Raises ConfigError."""
+    for topic in topics:
+        logged = None
+        while obstacle := await _attempt(parts, topic):
+            if obstacle != logged:
+                log.info("Waiting to create topic %s: %s", topic.name, obstacle)
+            logged = obstacle
+            await asyncio.sleep(_PAUSE_MS / 1000)
+
+
+async def _attempt(parts: Parts, topic: NewTopic) -> str | None:
+    """What stands in the way for now, if anything."""
+    request = CreateTopicsRequest(topics=[topic], timeout_ms=_TIMEOUT_MS)
+    try:
+        [result] = (await parts.peers.call_controller(request)).topics
+    except OSError as error:
+        return str(error)
+    code, cause = result.error_code, result.error_message or code_name(result.error_code)
+    if code == Code.TOPIC_ALREADY_EXISTS:
+        log.info("Topic %s exists, and keeps the partitions that it has", topic.name)
+    elif code in (Code.NOT_CONTROLLER, Code.REQUEST_TIMED_OUT) or (
+        code == Code.INVALID_REPLICATION_FACTOR and not parts.config.standalone
+    ):
+        return cause
+    elif code:
+        raise ConfigError(f"Cannot create topic {topic.name}: {cause}")
+    return None
