@@ -50,11 +50,11 @@ def open_cluster(
         config.client_id or client_id,
         request_timeout_ms=config.request_timeout_ms,
         create_topics=create_topics,
-        security=_security(host, config),
+        security=read_security(host, config),
     )
 
 
-def _security(host: Host, config: ClientConfig) -> Security:
+def read_security(host: Host, config: ClientConfig) -> Security:
     protocol = config.security_protocol
     for name, value in config.given.items():
         family = name.partition(".")[0].upper()

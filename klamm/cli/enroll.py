@@ -6,59 +6,40 @@ among them, and how a lost administrator's password is replaced.
 
 import argparse
 import asyncio
-import getpass
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from broker.config import BrokerConfig
 from broker.security.users import new_credential
+from broker.stores import own_store, store_file
 from controller import founding
 from controller.entities import user_entity
 from controller.settings import LiveSettings
-from controller.store import RefusedError, Store, StoreUnavailableError
-from controller.store.embedded import EmbeddedStore
-from controller.store.sqlite import FILE_NAME, SqliteFile
+from controller.store import RefusedError, StoreUnavailableError
 from host import Host
 from host.real import real_host
-from klamm.cli import properties
+from klamm.cli import passwords, properties
 from protocol.errors import KafkaError
 from protocol.properties import ConfigError
-from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS
+from storage.errors import DirectoryError
 
-MAX_PASSWORD_BYTES = 4096
+_FAILURES = (ConfigError, DirectoryError, KafkaError, OSError, RefusedError, StoreUnavailableError)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The password is asked for, or is the first line of standard input."
-    parser.add_argument("user", metavar="USER", help="the name, without User:")
+    passwords.add_arguments(parser)
     properties.add_arguments(parser)
-    parser.add_argument(
-        "--mechanism",
-        action="append",
-        type=str.upper,
-        choices=list(HASHES),
-        help="the mechanism to enroll for (default: both)",
-    )
-    parser.add_argument(
-        "--iterations",
-        type=int,
-        default=MIN_ITERATIONS,
-        metavar="N",
-        help=f"how often the password is hashed: {MIN_ITERATIONS} (default) to {MAX_ITERATIONS}",
-    )
 
 
 def run(args: argparse.Namespace) -> int:
-    mechanisms = list(dict.fromkeys(args.mechanism or HASHES))
     try:
-        if not MIN_ITERATIONS <= args.iterations <= MAX_ITERATIONS:
-            raise ConfigError(f"--iterations takes {MIN_ITERATIONS} to {MAX_ITERATIONS}")
-        if not args.user or not args.user.isprintable() or args.user.startswith("User:"):
-            raise ConfigError(f"{args.user!r} is not a user's name, like alice")
+        mechanisms = passwords.check_arguments(args)
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
-        asyncio.run(_enroll(config, args.user, _password(args.user), mechanisms, args.iterations))
-    except (ConfigError, KafkaError, OSError, RefusedError, StoreUnavailableError) as error:
+        password = passwords.read(args.user)
+        asyncio.run(_enroll(config, args.user, password, mechanisms, args.iterations))
+    except _FAILURES as error:
         print(f"klamm enroll: {error}", file=sys.stderr)
         return 1
     except (KeyboardInterrupt, EOFError):
@@ -67,31 +48,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _password(user: str) -> str:
-    if sys.stdin.isatty():
-        password = getpass.getpass(f"Password for {user}: ")
-        if password != getpass.getpass("Again: "):
-            raise ConfigError("the two passwords differ")
-    else:
-        line = sys.stdin.buffer.readline(MAX_PASSWORD_BYTES + 1).rstrip(b"\r\n")
-        if len(line) > MAX_PASSWORD_BYTES:
-            raise ConfigError(f"the password has more than {MAX_PASSWORD_BYTES} bytes")
-        try:
-            password = line.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise ConfigError("the password is not UTF-8") from None
-    if not password:
-        raise ConfigError("the password is empty; type it, or give it on standard input")
-    return password
-
-
 async def _enroll(
     config: BrokerConfig, user: str, password: str, mechanisms: list[str], iterations: int
 ) -> None:
     host = real_host()
     new = {m: new_credential(m, password, iterations, host.random).dump() for m in mechanisms}
     async with AsyncExitStack() as held:
-        store = _standalone_store(host, config, held) if config.standalone else _zookeeper(config)
+        if config.standalone:
+            held.callback(_lock(host, os.path.dirname(store_file(host, config))))
+        store = own_store(host, config)
         held.push_async_callback(store.close)
         session = await store.connect()
         await founding.read_cluster_id(session)  # refuses the half of a migration
@@ -101,25 +66,11 @@ async def _enroll(
         await settings.alter(user_entity(user), lambda old: old | new)
 
 
-def _zookeeper(config: BrokerConfig) -> Store:
-    from controller.store.zookeeper import ZooKeeperStore
-
-    timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
-    return ZooKeeperStore(config.zookeeper_connect or "", *timeouts, config.digest)
-
-
-def _standalone_store(host: Host, config: BrokerConfig, held: AsyncExitStack) -> Store:
-    disk = host.disk
-    paths = [os.path.join(directory, FILE_NAME) for directory in config.storage.directories]
-    if any(disk.exists(f"{path}.migrated") for path in paths):
-        raise ConfigError("this broker has been migrated to ZooKeeper: set zookeeper.connect")
-    path = next(filter(disk.exists, paths), paths[0])
-    directory = os.path.dirname(path)
-    disk.make_directory(directory)
+def _lock(host: Host, directory: str) -> Callable[[], object]:
+    host.disk.make_directory(directory)
     try:
-        held.callback(disk.lock(os.path.join(directory, ".lock")))
+        return host.disk.lock(os.path.join(directory, ".lock"))
     except BlockingIOError:
         raise ConfigError(
             f"{directory} is in use: stop its broker, or add the user through the admin API"
         ) from None
-    return EmbeddedStore(SqliteFile(path, host.blocking))
