@@ -6,28 +6,82 @@ from importlib import import_module
 
 from klamm import __version__
 
-_COMMANDS = {
-    "serve": "run a broker",
-    "cluster": "run ZooKeeper and several brokers on this machine",
-    "enroll": "store a SCRAM user without a running broker",
-    "migrate": "copy a stopped standalone broker's metadata into an empty ZooKeeper",
-    "connect": "run connectors that move data in and out, with Kafka Connect's REST API",
-    "mirror": "copy topics and groups' offsets between clusters",
-    "spark": "run a job of the data pipeline on Spark",
-    "dump": "print and verify segments and indexes",
+_DAILY = {
+    "topics": "list, describe, create, grow and delete topics",
+    "produce": "write the lines of standard input to a topic",
+    "consume": "print a topic's records",
+    "groups": "show consumer groups and their lag, and reset their offsets",
+    "transactions": "show transactions and producers, and abort a transaction",
+    "configs": "show and change the settings of topics and brokers",
+    "health": "check that clients can use the cluster, or wait until they can",
+    "reassign": "move partitions between brokers",
+    "elect": "give partitions back to their preferred leaders",
+    "users": "manage SCRAM users",
+    "acls": "say who may do what",
+    "quotas": "limit users' and clients' rates",
 }
+_SECTIONS = {
+    "run": {
+        "serve": "run a broker",
+        "cluster": "run ZooKeeper and several brokers on this machine",
+        "connect": "run connectors that move data in and out, with Kafka Connect's REST API",
+        "mirror": "copy topics and groups' offsets between clusters",
+        "spark": "run a job of the data pipeline on Spark",
+    },
+    "work with a running cluster, klamm's or Apache Kafka's": _DAILY,
+    "work on a broker's data": {
+        "enroll": "store a SCRAM user without a running broker",
+        "migrate": "copy a stopped standalone broker's metadata into an empty ZooKeeper",
+        "dump": "print and verify segments and indexes",
+    },
+}
+_SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
+_SHARED = ("--bootstrap-server", "--command-config", "--timeout", "--json")
+_EXAMPLES = """\
+for example:
+  klamm serve --topic orders:3
+  klamm produce orders < lines.txt
+  klamm consume orders --from-beginning --max-messages 2
+
+`klamm COMMAND --help` shows a command's options."""
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="klamm", description="A Kafka-compatible broker.")
-    parser.add_argument("--version", action="version", version=f"klamm {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"klamm {name}: {summary}")
-        if name in arguments[:1]:
-            module = import_module(f"klamm.cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
-    status: int = args.run(args)
+    name, rest = _choose(arguments)
+    parser = argparse.ArgumentParser(f"klamm {name}", description=_SUMMARIES[name])
+    if name in _DAILY:
+        import_module(f"klamm.cli.daily.{name}").add_arguments(parser)
+        module = import_module("klamm.cli.daily.session")
+    else:
+        module = import_module(f"klamm.cli.{name}")
+        module.add_arguments(parser)
+    status: int = module.run(parser.parse_args(rest))
     return status
+
+
+def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """The command and its arguments, among them those of its options that came before it."""
+    sections = (
+        "\n".join([f"{title}:", *(f"  {name:<14}{text}" for name, text in commands.items())])
+        for title, commands in _SECTIONS.items()
+    )
+    parser = argparse.ArgumentParser(
+        "klamm",
+        usage="klamm COMMAND ...",
+        description="\n\n".join(["A Kafka-compatible broker, and its tools.", *sections]),
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"klamm {__version__}")
+    position = 0
+    while (option := "".join(arguments[position : position + 1])).startswith("-"):
+        if option.partition("=")[0] not in _SHARED:
+            parser.parse_args([option])  # prints the help, the version or an error, and exits
+        position += 1 if "=" in option or option == "--json" else 2
+    if not option:
+        parser.exit(2, parser.format_help())
+    if option not in _SUMMARIES:
+        from protocol.settings import suggestion
+
+        parser.error(f"there is no command {option!r}.{suggestion(option, _SUMMARIES)}")
+    return option, [*arguments[:position], *arguments[position + 1 :]]

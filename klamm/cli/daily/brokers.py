@@ -1,0 +1,189 @@
+"""A cluster for someone who is waiting at a prompt.
+
+A lasting client retries for minutes. This one gives up at once on an address that cannot be
+right, and after `timeout_ms` on one that may come back, and says which address it was.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Protocol
+
+from client.admin import Admin
+from client.cluster import Cluster, check
+from client.config import ClientConfig, read_security
+from host import Host
+from host.network import Address
+from klamm.cli.daily.failures import CommandError, Status, explain, misadvertised, missing, reason
+from klamm.cli.daily.options import Selection
+from protocol.errors import Code, KafkaError
+from protocol.messages.metadata import (
+    MetadataRequest,
+    MetadataResponse,
+    PartitionMetadata,
+    TopicMetadata,
+    WantedTopic,
+)
+from protocol.names import TopicPartition
+from protocol.wire import M, Request
+
+_SAME_OUTAGE_MS = 2000  # failures that are further apart are not counted together
+
+
+class Outcome(Protocol):
+    error_code: int
+
+
+class Brokers(Cluster):
+    def __init__(self, host: Host, config: ClientConfig, timeout_ms: int) -> None:
+        super().__init__(
+            host,
+            config.bootstrap_servers,
+            config.client_id or "klamm-cli",
+            request_timeout_ms=config.request_timeout_ms,
+            security=read_security(host, config),
+        )
+        self.timeout_ms = timeout_ms
+        self.admin = Admin(self, timeout_ms)
+        self.reached = self._bootstrap[0]  # where questions go that any broker can answer
+        self._answered: set[Address] = set()
+        self._outages: dict[Address | None, tuple[int, int]] = {}  # first and latest failure
+
+    async def connect(self) -> MetadataResponse:
+        self.reached, response = await self._first_answer(self._bootstrap)
+        self._learn(response)
+        return response
+
+    async def greet(self, address: Address) -> MetadataResponse:
+        """One attempt at one address. Raises OSError or KafkaError."""
+        response = await super().call_at(address, MetadataRequest(topics=[]))
+        self._answered.add(address)
+        return response
+
+    async def call_any(self, request: Request[M]) -> M:
+        begun_ms = self.host.clock.monotonic_ms()
+        try:
+            return await super().call_at(self.reached, request)
+        except OSError as error:
+            try:
+                self.reached, _ = await self._first_answer(
+                    [*self._bootstrap, *self.brokers.values()]
+                )
+            except CommandError:
+                if self._has_lasted(None, begun_ms):
+                    raise
+            raise ConnectionError(_cannot_reach(self.reached, error)) from None
+
+    async def call_at(self, address: Address, request: Request[M], wait_ms: int = 0) -> M:
+        begun_ms = self.host.clock.monotonic_ms()
+        try:
+            response = await super().call_at(address, request, wait_ms)
+        except OSError as error:
+            sentence = _cannot_reach(address, error)
+            ids = [broker_id for broker_id, known in self.brokers.items() if known == address]
+            if ids and address not in self._answered:
+                fault = f"cannot be reached from here ({reason(error)})"
+                sentence = misadvertised(ids[0], address, fault, self.reached)
+            if self._has_lasted(address, begun_ms) or not await self._any_is_well_advertised():
+                raise CommandError(sentence, Status.UNREACHABLE) from None
+            raise ConnectionError(sentence) from None
+        self._answered.add(address)
+        self._outages.pop(address, None)
+        return response
+
+    async def ask(
+        self,
+        request: Request[M],
+        outcomes: Callable[[M], Iterable[Outcome]],
+        *,
+        to: Callable[[], int] | None = None,
+        tolerated: Collection[int] = (),
+    ) -> M:
+        """Repeat a request while its errors may pass. `to` names a broker, if it matters which."""
+
+        async def attempt() -> M:
+            response = await (self.call(to(), request) if to else self.call_any(request))
+            for outcome in outcomes(response):
+                if outcome.error_code not in tolerated:
+                    check(outcome.error_code, getattr(outcome, "error_message", None))
+            return response
+
+        return await self.persist(attempt, self.timeout_ms)
+
+    def controller(self) -> int:
+        if self.controller_id < 0:
+            raise KafkaError(Code.NOT_CONTROLLER, "The cluster has no controller.")
+        return self.controller_id
+
+    async def describe(self, names: Sequence[str] = ()) -> dict[str, TopicMetadata]:
+        """These topics, which must exist, or else all. In order of name."""
+        wanted = [WantedTopic(name=name) for name in dict.fromkeys(names)]
+        request = MetadataRequest(topics=wanted or None, allow_auto_topic_creation=False)
+        response = await self.ask(request, lambda _: ())
+        topics = {topic.name or "": topic for topic in response.topics}
+        for name, topic in topics.items():
+            if topic.error_code in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC_EXCEPTION):
+                raise missing("Topic", name)
+            if topic.error_code not in (0, Code.LEADER_NOT_AVAILABLE):
+                raise explain(KafkaError(topic.error_code), name)
+        return dict(sorted(topics.items()))
+
+    async def select(
+        self, selections: Sequence[Selection] = ()
+    ) -> dict[TopicPartition, PartitionMetadata]:
+        """These partitions, which must exist, or else all. In order."""
+        topics = await self.describe([each.topic for each in selections])
+        chosen = {}
+        for topic, indexes in selections or map(Selection, topics):
+            known = {each.partition_index: each for each in topics[topic].partitions}
+            for name in (TopicPartition(topic, index) for index in indexes or known):
+                if name.partition not in known:
+                    raise missing("Partition", name)
+                chosen[name] = known[name.partition]
+        return dict(sorted(chosen.items()))
+
+    async def _first_answer(self, addresses: Iterable[Address]) -> tuple[Address, MetadataResponse]:
+        """All are asked at once, so that a silent one holds nothing up."""
+        errors: dict[Address, OSError | KafkaError] = {}
+
+        async def visit(address: Address) -> tuple[Address, MetadataResponse] | None:
+            try:
+                return address, await self.greet(address)
+            except (OSError, KafkaError) as error:
+                errors[address] = error
+                return None
+
+        visits = [self.host.tasks.spawn(visit(address)) for address in dict.fromkeys(addresses)]
+        try:
+            for next_one in asyncio.as_completed(visits):
+                if answer := await next_one:
+                    return answer
+        finally:
+            for each in visits:
+                each.cancel()
+        causes = []
+        for address, error in errors.items():
+            if isinstance(error, KafkaError):
+                raise error
+            causes.append(f"{address} ({reason(error)})")
+        raise CommandError(f"Cannot reach a broker at {' or '.join(causes)}.", Status.UNREACHABLE)
+
+    async def _any_is_well_advertised(self) -> bool:
+        if self._answered.isdisjoint(self.brokers.values()):
+            try:
+                await self._first_answer(self.brokers.values())
+            except CommandError:
+                return False
+        return True
+
+    def _has_lasted(self, address: Address | None, begun_ms: int) -> bool:
+        """Count a failure of one address, or with None of all."""
+        now_ms = self.host.clock.monotonic_ms()
+        first_ms, latest_ms = self._outages.get(address, (begun_ms, begun_ms))
+        if begun_ms - latest_ms > _SAME_OUTAGE_MS:
+            first_ms = begun_ms
+        self._outages[address] = first_ms, now_ms
+        return now_ms - first_ms >= self.timeout_ms
+
+
+def _cannot_reach(address: Address, error: OSError) -> str:
+    return f"Cannot reach the broker at {address} ({reason(error)})."

@@ -1,0 +1,58 @@
+"""`klamm elect`: give partitions back to their first replicas, or offline ones to any."""
+
+from argparse import ArgumentParser, Namespace
+
+from klamm.cli.daily import options, output
+from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.failures import CommandError, Status
+from protocol.errors import Code
+from protocol.messages.leadership import ElectLeadersRequest, ElectTopic
+from protocol.names import by_topic
+
+_NOT_POSSIBLE: dict[int, str] = {
+    Code.PREFERRED_LEADER_NOT_AVAILABLE: "its first replica is not in sync",
+    Code.ELIGIBLE_LEADERS_NOT_AVAILABLE: "none of its replicas is running",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("topics", nargs="*", type=options.selection, metavar="TOPIC[:0,1]", help="default: all")
+    add(
+        "--unclean",
+        action="store_true",
+        help="let a replica that is out of sync lead an offline partition, which can lose records",
+    )
+    options.command(parser, _elect)
+
+
+async def _elect(brokers: Brokers, args: Namespace) -> None:
+    if args.unclean and not args.topics:
+        raise CommandError("--unclean can lose records, so name the topics.", Status.USAGE)
+    request = ElectLeadersRequest(
+        election_type=args.unclean,
+        topic_partitions=[
+            ElectTopic(topic=topic, partitions=indexes)
+            for topic, indexes in by_topic(await brokers.select(args.topics))
+        ],
+        timeout_ms=brokers.timeout_ms,
+    )
+    response = await brokers.ask(
+        request,
+        lambda r: [r, *(each for t in r.replica_election_results for each in t.partition_result)],
+        to=brokers.controller,
+        tolerated=[Code.ELECTION_NOT_NEEDED, *_NOT_POSSIBLE],
+    )
+    results = sorted(
+        (topic.topic, each.partition_id, each.error_code)
+        for topic in response.replica_election_results
+        for each in topic.partition_result
+        if each.error_code != Code.ELECTION_NOT_NEEDED
+    )
+    rows = [
+        {"topic": topic, "partition": index, "elected": not code, "cause": _NOT_POSSIBLE.get(code)}
+        for topic, index, code in results
+    ]
+    output.table(args, rows, "No partition needs an election.")
+    if failed := sum(not row["elected"] for row in rows):
+        raise CommandError(f"No leader was elected for {output.counted(failed, 'partition')}.")

@@ -1,0 +1,202 @@
+"""`klamm groups`, for groups of either protocol."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Collection
+from datetime import datetime
+
+from client.admin import Committed
+from client.coordinator import GROUP, Coordinator
+from client.described_groups import Group, describe_group
+from klamm.cli.daily import options, output
+from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.failures import CommandError, missing
+from protocol.errors import Code
+from protocol.messages.group_admin import DeleteGroupsRequest
+from protocol.messages.log_offsets import EARLIEST, LATEST
+from protocol.names import TopicPartition
+from protocol.settings import MAX_LONG
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    verbs = options.Verbs(parser)
+    verbs.add("list", _list, "list the groups")
+    for verb, work, summary in (
+        ("lag", _lag, "show each partition's committed offset, lag and reader"),
+        ("describe", _lag, "the same as lag"),
+        ("members", _members, "show the members and their partitions"),
+    ):
+        add = verbs.add(verb, work, summary).add_argument
+        add("groups", nargs="*", type=options.name, metavar="GROUP", help="default: all")
+
+    reset = verbs.add("reset", _reset, "move the offsets of a group that has no members")
+    reset.add_argument("group", type=options.name, metavar="GROUP")
+    reset.add_argument(
+        "--topic",
+        action="append",
+        type=options.selection,
+        metavar="TOPIC[:0,1]",
+        help="may be repeated (default: wherever the group has an offset)",
+    )
+    add = reset.add_mutually_exclusive_group(required=True).add_argument
+    add("--to-earliest", action="store_true", help="the first record that is kept")
+    add("--to-latest", action="store_true", help="the end")
+    add("--to-offset", type=options.number(0, MAX_LONG), metavar="N")
+    add("--to-datetime", type=_time_ms, metavar="TIME", help="like 2025-03-01T09:30Z")
+    add("--shift-by", type=options.number(-MAX_LONG, MAX_LONG), metavar="N", help="-N goes back")
+    add = reset.add_mutually_exclusive_group().add_argument
+    add("--dry-run", dest="execute", action="store_false", help="only show it (the default)")
+    add("--execute", action="store_true", help="do it")
+    reset.set_defaults(execute=False)
+
+    add = verbs.add("delete", _delete, "delete groups, with their offsets").add_argument
+    add("groups", nargs="+", type=options.name, metavar="GROUP")
+
+
+def _time_ms(text: str) -> int:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a time like 2025-03-01T09:30Z") from None
+    if time.tzinfo is None:
+        raise ArgumentTypeError(f"{text!r} needs a time zone: end it with Z, or like +01:00")
+    return max(0, round(time.timestamp() * 1000))
+
+
+async def _list(brokers: Brokers, args: Namespace) -> None:
+    rows = [
+        {
+            "group": name,
+            "protocol": group.group_type.lower() or "classic",
+            "state": group.group_state,
+        }
+        for name, group in sorted((await brokers.admin.list_groups()).items())
+    ]
+    output.table(args, rows, "There are no groups.")
+
+
+async def _described(brokers: Brokers, names: list[str]) -> dict[str, Group]:
+    """These groups, which must exist, or else all."""
+    groups = {}
+    for name in names or sorted(await brokers.admin.list_groups()):
+        if group := await describe_group(brokers, name, brokers.timeout_ms):
+            groups[name] = group
+        elif names:
+            raise missing("Group", name)
+    return groups
+
+
+async def _lag(brokers: Brokers, args: Namespace) -> None:
+    rows = []
+    for name, group in (await _described(brokers, args.groups)).items():
+        committed = await brokers.admin.fetch_offsets(name)
+        readers = {partition: each for each in group.members for partition in each.partitions}
+        partitions = sorted({*committed, *readers})
+        ends = await brokers.admin.list_offsets(await _led(brokers, partitions), LATEST)
+        for partition in partitions:
+            offset = committed[partition].offset if partition in committed else None
+            end, reader = ends.get(partition), readers.get(partition)
+            rows.append(
+                {
+                    "group": name,
+                    "topic": partition.topic,
+                    "partition": partition.partition,
+                    "committed": offset,
+                    "end": end,
+                    "lag": None if offset is None or end is None else end - offset,
+                    "client": reader and reader.client_id,
+                    "host": reader and reader.host.lstrip("/"),
+                }
+            )
+    output.table(args, rows, "There are no offsets and no assigned partitions.")
+
+
+async def _led(brokers: Brokers, names: Collection[TopicPartition]) -> list[TopicPartition]:
+    """Those that have a leader. An offline partition must not hide the lag of the others."""
+    topics = {name.topic for name in names}
+    await brokers.persist(lambda: brokers.refresh(topics), brokers.timeout_ms)
+    led = {
+        (topic, each.partition_index)
+        for topic in topics
+        for each in brokers.topics[topic].partitions
+        if each.leader_id >= 0
+    }
+    return [name for name in names if name in led]
+
+
+async def _members(brokers: Brokers, args: Namespace) -> None:
+    rows = [
+        {
+            "group": name,
+            "protocol": group.protocol,
+            "state": group.state,
+            "assignor": group.assignor,
+            "member": member.id,
+            "instance": member.instance_id,
+            "client": member.client_id,
+            "host": member.host.lstrip("/"),
+            "partitions": list(map(str, sorted(member.partitions))),
+        }
+        for name, group in (await _described(brokers, args.groups)).items()
+        for member in group.members
+    ]
+    output.table(args, rows, "There are no members.")
+
+
+def _require_empty(name: str, group: Group | None) -> None:
+    if group and group.members:
+        members = output.counted(len(group.members), "member")
+        raise CommandError(f"Group {name!r} has {members}; stop its consumers first.")
+
+
+async def _reset(brokers: Brokers, args: Namespace) -> None:
+    group = await describe_group(brokers, args.group, brokers.timeout_ms)
+    if not group and not args.topic:
+        raise missing("Group", args.group)
+    if args.execute:
+        _require_empty(args.group, group)
+    old = {name: at.offset for name, at in (await brokers.admin.fetch_offsets(args.group)).items()}
+    names = list(await brokers.select(args.topic)) if args.topic else sorted(old)
+    if not names:
+        raise CommandError(f"Group {args.group!r} has no offsets; name a topic with --topic.")
+    new = await _new_offsets(brokers, args, names, old)
+    if args.execute:
+        await brokers.admin.commit_offsets(args.group, {n: Committed(new[n]) for n in names})
+    rows = [
+        {"topic": name.topic, "partition": name.partition, "old": old.get(name), "new": new[name]}
+        for name in names
+    ]
+    output.table(args, rows)
+    if not args.execute:
+        output.note("This was a dry run. Add --execute to move the offsets.")
+
+
+async def _new_offsets(
+    brokers: Brokers, args: Namespace, names: list[TopicPartition], old: dict[TopicPartition, int]
+) -> dict[TopicPartition, int]:
+    """Each lies within its log, or the consumers' auto.offset.reset would decide instead."""
+    starts = await brokers.admin.list_offsets(names, EARLIEST)
+    ends = await brokers.admin.list_offsets(names, LATEST)
+    if args.to_datetime is not None:
+        found = await brokers.admin.list_offsets(names, args.to_datetime)
+        wanted = {name: ends[name] if offset < 0 else offset for name, offset in found.items()}
+    elif args.to_offset is not None:
+        wanted = dict.fromkeys(names, args.to_offset)
+    elif args.shift_by is not None:
+        if unset := [name for name in names if name not in old]:
+            raise CommandError(f"Group {args.group!r} has no offset in {unset[0]} to shift.")
+        wanted = {name: old[name] + args.shift_by for name in names}
+    else:
+        wanted = starts if args.to_earliest else ends
+    return {name: min(max(wanted[name], starts[name]), ends[name]) for name in names}
+
+
+async def _delete(brokers: Brokers, args: Namespace) -> None:
+    groups = await _described(brokers, args.groups)
+    for name, group in groups.items():
+        _require_empty(name, group)
+    for name in groups:
+        await Coordinator(brokers, name, GROUP, brokers.timeout_ms).call(
+            DeleteGroupsRequest(groups_names=[name]),
+            lambda r: {r.results[0].error_code} - {Code.GROUP_ID_NOT_FOUND},
+        )
+        output.done(args, f"Deleted group {name}.", group=name, deleted=True)

@@ -1,0 +1,123 @@
+"""`klamm health`: whether a client that starts here can use the cluster.
+
+A client calls its bootstrap address once, and then the addresses that the brokers advertise. So
+the first can work while no record gets through, and each of the others is tried too.
+"""
+
+import asyncio
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from klamm.cli.daily import options, output
+from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.failures import CommandError, Status, as_failure, misadvertised, reason
+from protocol.errors import KafkaError
+from protocol.messages.metadata import MetadataResponse
+
+_PAUSE_S = 0.1
+
+
+@dataclass
+class _Report:
+    facts: dict[str, object] = field(default_factory=dict)
+    summary: str = ""
+    problems: list[CommandError] = field(default_factory=list)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--wait",
+        nargs="?",
+        type=options.seconds,
+        const=60,
+        default=0,
+        metavar="SECONDS",
+        help="keep trying until all is well, for 60 seconds or as given",
+    )
+    add("--brokers", type=options.number(1), default=1, metavar="N", help="need at least so many")
+    add("--in-sync", action="store_true", help="need every replica to be in sync")
+    add("--local", action="store_true", help="only need the bootstrap broker to answer")
+    options.command(parser, _health)
+    parser.set_defaults(connect=False)
+
+
+async def _health(brokers: Brokers, args: Namespace) -> None:
+    if args.local and (args.in_sync or args.brokers > 1):
+        raise CommandError("--local goes with neither --brokers nor --in-sync.", Status.USAGE)
+    deadline_ms = brokers.host.clock.monotonic_ms() + args.wait * 1000
+    while (report := await _examine(brokers, args)).problems:
+        denied = report.problems[0].status == Status.DENIED
+        if denied or brokers.host.clock.monotonic_ms() >= deadline_ms:
+            break
+        await asyncio.sleep(_PAUSE_S)
+    if args.json or not report.problems:
+        verdict = {"healthy": not report.problems, "problems": list(map(str, report.problems))}
+        output.done(args, report.summary, **verdict, **report.facts)
+    if report.problems:
+        *others, last = report.problems
+        for problem in others:
+            output.note(f"{args.prog}: {problem}")
+        raise CommandError(str(last), report.problems[0].status)
+
+
+async def _examine(brokers: Brokers, args: Namespace) -> _Report:
+    try:
+        cluster = await brokers.connect()
+        if args.local:
+            return _Report(summary=f"The broker at {brokers.reached} is ready.")
+        partitions = (await brokers.select()).values()
+    except (CommandError, KafkaError, OSError) as error:
+        return _Report(problems=[as_failure(error)])
+    addresses = dict(sorted(brokers.brokers.items()))
+    faults = await asyncio.gather(*(_fault(brokers, cluster, i) for i in addresses))
+    offline = sum(each.leader_id < 0 for each in partitions)
+    lagging = sum(len(each.isr_nodes) < len(each.replica_nodes) for each in partitions)
+    facts: dict[str, object] = {
+        "cluster_id": cluster.cluster_id,
+        "brokers": [
+            {"id": broker_id, "address": str(address), "reachable": not fault}
+            for (broker_id, address), fault in zip(addresses.items(), faults, strict=True)
+        ],
+        "partitions": len(partitions),
+        "offline_partitions": offline,
+        "under_replicated_partitions": lagging,
+    }
+    problems = [
+        CommandError(misadvertised(*broker, fault, brokers.reached), Status.UNREACHABLE)
+        for broker, fault in zip(addresses.items(), faults, strict=True)
+        if fault
+    ]
+    problems += map(CommandError, _shortcomings(args, cluster, offline, lagging))
+    sizes = output.counted(len(addresses), "broker"), output.counted(len(partitions), "partition")
+    remark = f", {lagging} under-replicated" if lagging else ""
+    return _Report(facts, f"Healthy: {', '.join(sizes)}{remark}.", problems)
+
+
+async def _fault(brokers: Brokers, cluster: MetadataResponse, broker_id: int) -> str | None:
+    """What is wrong with a broker's advertised address, if anything."""
+    address = brokers.brokers[broker_id]
+    try:
+        answer = await brokers.greet(address)
+    except OSError as error:
+        return f"cannot be reached from here ({reason(error)})"
+    except KafkaError as error:
+        return f"turns this client away ({error})"
+    if answer.cluster_id != cluster.cluster_id:
+        return "leads from here to another cluster"
+    twins = [other for other, at in brokers.brokers.items() if at == address and other != broker_id]
+    return f"broker {twins[0]} advertises too" if twins else None
+
+
+def _shortcomings(
+    args: Namespace, cluster: MetadataResponse, offline: int, lagging: int
+) -> Iterator[str]:
+    if len(cluster.brokers) < args.brokers:
+        yield f"Only {len(cluster.brokers)} of {args.brokers} brokers have joined."
+    if cluster.controller_id < 0:
+        yield "The cluster has no controller."
+    if offline:
+        yield f"{output.counted(offline, 'partition')} without a leader."
+    if lagging and args.in_sync:
+        yield f"{output.counted(lagging, 'partition')} with a replica out of sync."

@@ -1,0 +1,111 @@
+"""The options that all these commands take, their verbs, and the kinds of value that they read."""
+
+import math
+import re
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from protocol.settings import MAX_INT
+
+if TYPE_CHECKING:
+    from klamm.cli.daily.brokers import Brokers
+
+Work: TypeAlias = Callable[["Brokers", Namespace], Awaitable[None]]
+
+DEFAULT_SERVER = "localhost:9092"
+MAX_NAME_BYTES = 32_767  # of a string on the wire
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+
+
+def command(parser: ArgumentParser, work: Work | None = None, timeout_s: int = 10) -> None:
+    """`prepare` may be set to what reads the user's input, before any broker is called."""
+    _add_shared(parser, timeout_s)
+    parser.set_defaults(bootstrap_server=None, command_config=None, json=False, timeout=timeout_s)
+    parser.set_defaults(work=work, prog=parser.prog, prepare=None, connect=True)
+
+
+class Verbs:
+    def __init__(self, parser: ArgumentParser) -> None:
+        command(parser)
+        self._timeout_s = parser.get_default("timeout")
+        self._verbs = parser.add_subparsers(title="verbs", metavar="VERB", required=True)
+
+    def add(self, name: str, work: Work, summary: str) -> ArgumentParser:
+        parser = self._verbs.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(work=work, prog=parser.prog)
+        _add_shared(parser, self._timeout_s)
+        return parser
+
+
+def _add_shared(parser: ArgumentParser, timeout_s: int) -> None:
+    """They have no defaults here, or the verb's would undo what was given before the verb."""
+    add = parser.add_argument_group("connection and output", argument_default=SUPPRESS).add_argument
+    add(
+        "--bootstrap-server",
+        metavar="HOST:PORT",
+        help=f"brokers to ask first, with commas between (default: {DEFAULT_SERVER})",
+    )
+    add("--command-config", metavar="FILE", help="a client's properties, for TLS and a login")
+    add(
+        "--timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help=f"how long a step may take, with its retries (default: {timeout_s})",
+    )
+    add("--json", action="store_true", help="print JSON")
+
+
+def number(least: int, most: int = MAX_INT) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[-+]?[0-9]{1,19}", text.strip()) or not least <= int(text) <= most:
+            raise ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def numbers(text: str) -> list[int]:
+    return list(dict.fromkeys(map(number(0), text.split(","))))
+
+
+def seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text) or float(text) < 0.001:
+        raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return float(text)
+
+
+def byte_count(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([kmg]i?)?b?", text.strip().lower())
+    if not match or not 1 <= (count := float(match[1]) * _UNITS[match[2] or ""]) < 1e18:
+        raise ArgumentTypeError(f"{text!r} is not a number of bytes, like 500000, 50MB or 1GiB")
+    return math.floor(count)
+
+
+def name(text: str) -> str:
+    """Any text that a request can carry."""
+    try:
+        if 0 < len(text.encode()) <= MAX_NAME_BYTES:
+            return text
+    except UnicodeEncodeError:
+        raise ArgumentTypeError(f"{text!r} is not UTF-8") from None
+    raise ArgumentTypeError(f"expected 1 to {MAX_NAME_BYTES} bytes of text")
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = name(text).partition("=")
+    if not equals or not key.strip():
+        raise ArgumentTypeError("expected name=value")  # the text may be part of a secret
+    return key.strip(), value.strip()
+
+
+class Selection(NamedTuple):
+    topic: str
+    partitions: list[int] | None = None  # None for all
+
+
+def selection(text: str) -> Selection:
+    """`orders`, or `orders:0,2`."""
+    topic, colon, partitions = text.partition(":")
+    return Selection(name(topic), numbers(partitions) if colon else None)

@@ -1,0 +1,161 @@
+"""`klamm produce`: each line of the input becomes a record, written once and with acks=all.
+
+What one read brings is acknowledged before the next is sent. So a slow writer's lines go out at
+once, and after a failure it is known up to which line all is written.
+"""
+
+import asyncio
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from codecs import BOM_UTF8
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from client.producer import Outgoing, Producer
+from klamm.cli.daily import options, output, streams
+from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.failures import CommandError, Status, explain, missing
+from klamm.cli.daily.topics import wait_until_led
+from protocol import compression
+from protocol.errors import Code, KafkaError
+from protocol.messages.metadata import MetadataRequest, WantedTopic
+from protocol.names import check_topic_name
+
+MAX_RECORD_BYTES = 64 << 20
+
+_CREATION_MS = 2000
+_LINES_AT_ONCE = 20_000
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("topic", type=options.name, metavar="TOPIC")
+    add("--partition", type=options.number(0), metavar="N", help="default: by key, or in turn")
+    add("--header", action="append", type=options.pair, default=[], metavar="name=value")
+    add("--null-marker", type=os.fsencode, metavar="TEXT", help="the text that stands for null")
+    add("--compression", choices=compression.NAMES, default="none")
+    add("--batch-size", type=options.byte_count, default=64 << 10, metavar="BYTES", help="64KiB")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--key", type=os.fsencode, help="the key of every record")
+    add("--key-separator", type=streams.separator, metavar="TEXT", help="a key comes before it")
+    add("--from-json", action="store_true", help="the lines are those of `consume --json`")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--delimiter", type=streams.separator, metavar="TEXT", help=r"what ends a record, like \0")
+    add("--whole", action="store_true", help="all of the input is one record")
+    options.command(parser, _produce, timeout_s=30)
+
+
+async def _produce(brokers: Brokers, args: Namespace) -> None:
+    await _find_topic(brokers, args)
+    producer = Producer(
+        brokers,
+        batch_bytes=args.batch_size,
+        delivery_timeout_ms=brokers.timeout_ms,
+        codec=compression.NAMES.index(args.compression),
+    )
+    if sys.stdin.isatty():
+        output.note("Type the records. Ctrl-D ends.")
+    written = 0
+    try:
+        async for lines in _lines(args):
+            for start in range(0, len(lines), _LINES_AT_ONCE):
+                records, problem = _parse(args, lines[start : start + _LINES_AT_ONCE])
+                await _send(producer, args.topic, records)
+                written += len(records)
+                if problem:
+                    raise CommandError(f"Line {written + 1} is refused, as {problem}.")
+    except (Exception, asyncio.CancelledError) as error:
+        if written:
+            error.add_note(f"All is written up to line {written}.")
+        raise
+    if args.json:
+        output.done(args, "", topic=args.topic, records=written)
+    elif sys.stderr.isatty():
+        output.note(f"Wrote {output.counted(written, 'record')} to {args.topic}.")
+
+
+async def _find_topic(brokers: Brokers, args: Namespace) -> None:
+    """A missing topic is created if the brokers do that for producers."""
+    check_topic_name(args.topic)
+    try:
+        await brokers.describe([args.topic])
+    except CommandError as error:
+        if error.status != Status.MISSING:
+            raise
+        await _auto_create(brokers, args.topic)
+        output.note(f"Created topic {args.topic}.")
+    if args.partition is not None:
+        await brokers.select([options.Selection(args.topic, [args.partition])])
+
+
+async def _auto_create(brokers: Brokers, topic: str) -> None:
+    """Kafka gives the same answer while it creates a topic as when it will not."""
+    request = MetadataRequest(topics=[WantedTopic(name=topic)])
+    [answer] = (await brokers.call_any(request)).topics
+    if answer.error_code not in (0, Code.LEADER_NOT_AVAILABLE):
+        with suppress(KafkaError):
+            await brokers.persist(lambda: brokers.partition_count(topic), _CREATION_MS)
+        if brokers.topics[topic].error_code not in (0, Code.LEADER_NOT_AVAILABLE):
+            raise missing("Topic", topic)
+    await wait_until_led(brokers, topic)
+
+
+async def _lines(args: Namespace) -> AsyncIterator[list[bytes]]:
+    """Unless a delimiter is given, a first line from Windows shows that all are."""
+    windows = None if args.delimiter is None and not args.whole else False
+    async for lines in _pieces(None if args.whole else args.delimiter or b"\n"):
+        if windows is None:
+            lines[0] = lines[0].removeprefix(BOM_UTF8)
+            windows = lines[0].endswith(b"\r")
+        yield [line.removesuffix(b"\r") for line in lines] if windows else lines
+
+
+async def _pieces(delimiter: bytes | None) -> AsyncIterator[list[bytes]]:
+    rest = bytearray()
+    while data := await streams.read():
+        searched = max(0, len(rest) - len(delimiter or b""))
+        rest += data
+        if delimiter and rest.find(delimiter, searched) >= 0:
+            *pieces, last = bytes(rest).split(delimiter)
+            rest = bytearray(last)
+            yield pieces
+        if len(rest) > MAX_RECORD_BYTES:
+            raise CommandError(f"A record has more than {MAX_RECORD_BYTES >> 20} MiB.")
+    if rest or not delimiter:
+        yield [bytes(rest)]
+
+
+def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing], str | None]:
+    """The records up to the first bad line, and what is wrong with that."""
+    headers = [(name.encode(), value.encode()) for name, value in args.header]
+    null, key = args.null_marker, args.key
+    records: list[Outgoing] = []
+    for value in lines:
+        if args.from_json:
+            try:
+                record = streams.from_json(value, args.partition)
+            except ValueError as error:
+                return records, f"it is no record in JSON: {error}"
+            records.append(record._replace(headers=[*record.headers, *headers]))
+            continue
+        if args.key_separator:
+            key, found, value = value.partition(args.key_separator)
+            if not found:
+                return records, f"it has no {os.fsdecode(args.key_separator)!r} after a key"
+        fields = None if value == null else value, None if key == null else key
+        records.append(Outgoing(*fields, args.partition, headers))
+    return records, None
+
+
+async def _send(producer: Producer, topic: str, records: list[Outgoing]) -> None:
+    try:
+        await (await producer.send_all(topic, records))
+    except KafkaError as error:
+        if error.code in (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE):
+            raise CommandError(
+                f"A record, or --batch-size, is above the max.message.bytes of topic {topic!r}."
+            ) from None
+        if error.code == Code.TOPIC_AUTHORIZATION_FAILED:
+            raise explain(error, topic) from None
+        raise

@@ -1,0 +1,56 @@
+"""How far a reassignment has got, on stderr: a bar on a terminal, and else a line now and then."""
+
+import shutil
+import sys
+from contextlib import suppress
+
+from client.reassignments import Moves, log_sizes
+from klamm.cli.daily import output
+from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.failures import CommandError
+from protocol.errors import KafkaError
+from protocol.names import TopicPartition
+
+_BAR_CELLS = 30
+
+
+class Progress:
+    def __init__(self, brokers: Brokers, partitions: int) -> None:
+        self._brokers = brokers
+        self._partitions = partitions
+        self._terminal = sys.stderr.isatty()
+        self._needed: dict[TopicPartition, int] = {}  # bytes, for all of its new replicas
+        self._told = ""
+
+    async def show(self, moves: Moves) -> None:
+        text = f"{self._partitions - len(moves)} of {output.counted(self._partitions, 'partition')}"
+        if self._terminal:
+            lacking = await self._measure(moves)
+            needed = sum(self._needed.values())
+            share = 1 - lacking / needed if needed else float(not moves)
+            bar = ("#" * int(share * _BAR_CELLS)).ljust(_BAR_CELLS, ".")
+            amount = f"{(needed - lacking) / 1e6:,.1f} of {needed / 1e6:,.1f} MB"
+            line = f"[{bar}] {int(share * 100):3}%  {amount}, {text}"
+            width = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be redrawn
+            print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+        elif text != self._told:
+            output.note(f"Moved {text}.")
+        self._told = text
+
+    def close(self) -> None:
+        if self._terminal and self._told:
+            print(file=sys.stderr)
+
+    async def _measure(self, moves: Moves) -> int:
+        """The bytes that are still to be copied. A broker that does not answer holds none."""
+        involved = {broker for each in moves.values() for broker in each.replicas}
+        sizes: dict[int, dict[TopicPartition, int]] = {broker: {} for broker in involved}
+        for broker in involved:
+            with suppress(OSError, KafkaError, CommandError):
+                sizes[broker] = await log_sizes(self._brokers, broker, moves)
+        lacking = 0
+        for name, each in moves.items():
+            full = max(sizes[broker].get(name, 0) for broker in each.replicas)
+            self._needed[name] = full * len(each.adding_replicas)
+            lacking += sum(full - sizes[b].get(name, 0) for b in each.adding_replicas)
+        return lacking

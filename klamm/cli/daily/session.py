@@ -1,0 +1,86 @@
+"""Runs one verb: connects, and turns however it ends into a sentence and a status."""
+
+import asyncio
+import os
+import signal
+import sys
+from argparse import Namespace
+
+from client.config import ClientConfig
+from host.real import real_host
+from klamm.cli import properties
+from klamm.cli.daily import output
+from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.failures import CommandError, Status, as_failure
+from klamm.cli.daily.options import DEFAULT_SERVER
+from protocol.errors import KafkaError
+from protocol.properties import ConfigError
+
+
+def run(args: Namespace) -> int:
+    try:
+        config = _read_config(args)
+        if args.prepare:
+            args.prepare(args)
+        return asyncio.run(_supervise(config, args))
+    except (KeyboardInterrupt, EOFError):
+        return Status.INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return Status.READER_LEFT
+    except (CommandError, ConfigError, KafkaError, OSError, UnicodeEncodeError) as error:
+        failure = as_failure(error)
+        output.note(" ".join([f"{args.prog}: {failure}", *getattr(error, "__notes__", ())]))
+        _discard_output()
+        return failure.status
+
+
+def _discard_output() -> None:
+    """Results are flushed as they are printed. What is left has failed, and would again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _read_config(args: Namespace) -> ClientConfig:
+    given = properties.gather(args.command_config, {}, [])
+    given.setdefault("request.timeout.ms", str(round(args.timeout * 1000)))
+    if args.bootstrap_server is not None:
+        given["bootstrap.servers"] = args.bootstrap_server
+    config = ClientConfig({"bootstrap.servers": DEFAULT_SERVER} | given)
+    if not config.bootstrap_servers:
+        raise ConfigError("--bootstrap-server is empty; give it the host:port of a broker")
+    return config
+
+
+async def _supervise(config: ClientConfig, args: Namespace) -> int:
+    """An error in one of the client's own tasks ends the verb too, which may be waiting for it."""
+    host = real_host()
+    brokers = Brokers(host, config, round(args.timeout * 1000))
+    working = asyncio.create_task(_work(brokers, args))
+    faults: list[BaseException] = []
+
+    def fail(error: BaseException) -> None:
+        faults.append(error)
+        working.cancel()
+
+    host.tasks.on_fault = fail
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, working.cancel)
+    try:
+        await working
+    except asyncio.CancelledError as cancelled:
+        if faults:
+            for remark in getattr(cancelled, "__notes__", ()):
+                faults[0].add_note(remark)
+            raise faults[0] from None
+        if (this := asyncio.current_task()) and this.cancelling():  # by Ctrl-C
+            raise
+        return Status.TERMINATED
+    finally:
+        await host.tasks.close()
+        brokers.close()
+    return 0
+
+
+async def _work(brokers: Brokers, args: Namespace) -> None:
+    if args.connect:
+        await brokers.connect()
+    await args.work(brokers, args)

@@ -1,0 +1,75 @@
+"""A reassignment's throttle: a rate on each broker, and on each topic the replicas that it binds.
+
+The topics' lists are set first and cleared last. So they show that there is a throttle to remove,
+wherever a command was interrupted, and they show whether another plan still needs the rates.
+"""
+
+from collections.abc import Collection, Iterable
+
+from client.admin import BROKER, SET_ON_TOPIC
+from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.plans import Plan
+from protocol.names import TopicPartition, by_topic
+
+_LISTS = _LEADERS, _FOLLOWERS = (
+    "leader.replication.throttled.replicas",
+    "follower.replication.throttled.replicas",
+)
+_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
+
+_Lists = dict[str, dict[str, set[str]]]  # entries like `0:3`, by topic and by setting
+
+
+async def impose(brokers: Brokers, sources: Plan, plan: Plan, bytes_a_second: int) -> None:
+    """`sources` has the replicas that hold each partition already."""
+    lists = await _read(brokers, {name.topic for name in plan})
+    for topic, indexes in by_topic(plan):
+        for index in indexes:
+            name = TopicPartition(topic, index)
+            new = set(plan[name]) - set(sources[name])
+            lists[topic][_LEADERS].update(f"{index}:{broker}" for broker in sources[name])
+            lists[topic][_FOLLOWERS].update(f"{index}:{broker}" for broker in new)
+        await _write(brokers, topic, lists[topic])
+    await _set_rates(brokers, str(bytes_a_second))
+
+
+async def lift(brokers: Brokers, names: Collection[TopicPartition]) -> bool:
+    """Whether any of these partitions was throttled."""
+    lists = await _read(brokers, {name.topic for name in names})
+    changed = {}
+    for topic, indexes in by_topic(names):
+        ours = set(map(str, indexes))
+        rest = {
+            setting: {entry for entry in entries if entry.partition(":")[0] not in ours}
+            for setting, entries in lists[topic].items()
+        }
+        if rest != lists[topic]:
+            changed[topic] = rest
+    if changed:
+        remaining = await _read(brokers, await brokers.describe()) | changed
+        if not any(entries for each in remaining.values() for entries in each.values()):
+            await _set_rates(brokers, None)
+    for topic, rest in changed.items():
+        await _write(brokers, topic, rest)
+    return bool(changed)
+
+
+async def _read(brokers: Brokers, topics: Iterable[str]) -> _Lists:
+    lists: _Lists = {topic: {setting: set() for setting in _LISTS} for topic in topics}
+    for topic, settings in (await brokers.admin.describe_configs(lists)).items():
+        for each in settings:
+            if each.name in _LISTS and each.config_source == SET_ON_TOPIC:
+                lists[topic][each.name].update((each.value or "").replace(",", " ").split())
+    return lists
+
+
+async def _write(brokers: Brokers, topic: str, lists: dict[str, set[str]]) -> None:
+    values = {
+        s: "*" if "*" in each else ",".join(sorted(each)) or None for s, each in lists.items()
+    }
+    await brokers.admin.alter_configs(topic, values)
+
+
+async def _set_rates(brokers: Brokers, rate: str | None) -> None:
+    for broker_id in list(brokers.brokers):
+        await brokers.admin.alter_configs(str(broker_id), dict.fromkeys(_RATES, rate), BROKER)
