@@ -27,7 +27,7 @@ class ClusterView:
         self.names: dict[bytes, str] = {}  # by topic id
         self.topics_version = 0  # rises when a topic or a partition comes or goes
         self.on_topics_deleted: list[Callable[[list[str]], None]] = []
-        self._advertised_as_reached = advertised_as_reached
+        self.advertised_as_reached = advertised_as_reached
 
     def find(self, topic: str, partition: int) -> UpdatePartition | None:
         view = self.topics.get(topic)
@@ -38,7 +38,7 @@ class ClusterView:
 
     def address(self, broker_id: int, call: Call) -> Address | None:
         """Where the maker of a call can reach a broker."""
-        if broker_id == self.broker_id and call.listener in self._advertised_as_reached:
+        if broker_id == self.broker_id and call.listener in self.advertised_as_reached:
             return call.local
         broker = self.brokers.get(broker_id)
         return broker.endpoints.get(call.listener) if broker else None

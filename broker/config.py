@@ -76,8 +76,10 @@ _REPLAYED_SEGMENT_BYTES = 8 << 20
 
 _THROTTLE_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
 
+ADVERTISED = "advertised.listeners"
+
 # The properties that can change while the broker runs.
-DYNAMIC = frozenset((*(names[0] for names in BROKER_NAMES.values()), *_THROTTLE_RATES))
+DYNAMIC = frozenset((*(names[0] for names in BROKER_NAMES.values()), *_THROTTLE_RATES, ADVERTISED))
 
 
 class InternalTopic(NamedTuple):
@@ -102,7 +104,7 @@ class BrokerConfig(Settings):
         parse_listener,
     )
     advertised_listeners = items(
-        "advertised.listeners", (), "Where clients are told to connect.", parse_listener
+        ADVERTISED, (), "Where clients are told to connect.", parse_listener
     )
     listener_protocols = items(
         "listener.security.protocol.map", (), "The protocol of each listener name.", parse_mapping
@@ -257,6 +259,23 @@ class BrokerConfig(Settings):
             ),
         }
 
+    def advertised_by(self, live: Mapping[str, str]) -> dict[str, Address]:
+        """The advertised addresses, given this broker's live settings. Raises ConfigError."""
+        given = self.advertised_listeners
+        if ADVERTISED in live:
+            given = self.declared[ADVERTISED].parse(live[ADVERTISED])
+        advertised = by_name(ADVERTISED, given, self.controller_listener_names)
+        for name, address in advertised.items():
+            if name not in self.bound:
+                raise ConfigError(f"{ADVERTISED} names {name}, which is not in listeners")
+            if address.host and address.host in EVERYWHERE:
+                raise ConfigError(f"{ADVERTISED} needs a host to connect to, not {address}")
+        return advertised
+
+    def as_reached(self, advertised: Mapping[str, Address]) -> frozenset[str]:
+        """The listeners on which each client is given the address that it reached."""
+        return frozenset(self.bound.keys() - advertised.keys() if self.standalone else ())
+
     def warnings(self) -> list[str]:
         """A sentence for each property that has no effect."""
         known = self.known_names()
@@ -283,18 +302,12 @@ class BrokerConfig(Settings):
     def _settle_listeners(self) -> None:
         ignored = self.controller_listener_names
         self.bound = by_name("listeners", self.listeners, ignored)
-        self.advertised = by_name("advertised.listeners", self.advertised_listeners, ignored)
         if not self.bound:
             raise ConfigError("listeners names no listener for clients")
         self.protocols = {name: protocol_of(name, self.listener_protocols) for name in self.bound}
         self.login.check_effect(self.protocols, ignored)
-        for name, address in self.advertised.items():
-            if name not in self.bound:
-                raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
-            if address.host and address.host in EVERYWHERE:
-                raise ConfigError(f"advertised.listeners needs a host to connect to, not {address}")
-        unadvertised = self.bound.keys() - self.advertised.keys()
-        self.advertised_as_reached = frozenset(unadvertised if self.standalone else ())
+        self.advertised = self.advertised_by({})
+        self.advertised_as_reached = self.as_reached(self.advertised)
         default = "PLAINTEXT" if "PLAINTEXT" in self.bound else next(iter(self.bound))
         named, protocol = self.inter_broker_listener_name, self.login.inter_broker_protocol
         chosen = self.inter_broker_listener = (named or protocol or default).upper()

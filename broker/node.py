@@ -8,12 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from broker import routes
+from broker.advertising import Advertising
 from broker.call import Handler
 from broker.config import BrokerConfig
 from broker.connection import Connection
 from broker.connections import Connections
 from broker.disk_watch import watch_disks
-from broker.listeners import EVERYWHERE
 from broker.parts import Parts
 from broker.settling import settle
 from controller.metadata import NO_EPOCH, Broker
@@ -83,7 +83,9 @@ class Node:
         cluster_id, broker_id = await settle(host, config, session, logs, owner, adopt=alone)
         damaged = any(held.damaged for held in logs.all())
         intact_epoch = NO_EPOCH if damaged else logs.previous_broker_epoch
-        broker = Broker(broker_id, self._endpoints(), config.rack, protocols=config.protocols)
+        advertising = Advertising(host, config, self.addresses)
+        endpoints = advertising.endpoints(config.advertised)
+        broker = Broker(broker_id, endpoints, config.rack, protocols=config.protocols)
         broker = broker._replace(intact_epoch=intact_epoch)
         parts = self.parts = Parts(host, config, logs, cluster_id, broker, security)
         undo.push_async_callback(lambda: logs.close(parts.membership.intact_epoch))
@@ -91,6 +93,7 @@ class Node:
             raise DirectoryError("Every log directory failed while its logs were being loaded.")
         logs.on_failure = self._disk_failed
         parts.dispatch.intercept = self._intercept
+        parts.settings.on_change.append(partial(advertising.follow, parts))
         routes.route(parts)
         await self._join(store, session, listeners)
         await parts.ready.wait()
@@ -153,15 +156,6 @@ class Node:
         if not found and any(report.error_code for report in self._logs.describe()):
             raise DirectoryError(f"{FILE_NAME} may be in a log directory that cannot be read.")
         return found or paths[0]
-
-    def _endpoints(self) -> dict[str, Address]:
-        endpoints = {}
-        for name, bound in self._config.bound.items():
-            host, port = self._config.advertised.get(name, bound)
-            if host in EVERYWHERE and name not in self._config.advertised_as_reached:
-                host = self._host.network.host_name()
-            endpoints[name] = Address(host, port or self.addresses[name].port)
-        return endpoints
 
     async def _join(self, store: Store, session: Session, listeners: dict[str, Listener]) -> None:
         parts, config, tasks, undo = self.parts, self._config, self._host.tasks, self._undo
