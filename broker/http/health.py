@@ -6,18 +6,39 @@ restart the brokers that are left.
 
 from broker.cluster_view import ClusterView
 from broker.membership import Membership
+from controller import znodes
+from controller.store import StoreUnavailableError
 from protocol.messages.roles import UpdatePartition
 from storage.logs import Logs
 
+PROBE_MS = 1000
 
-def problems(membership: Membership, logs: Logs) -> list[str]:
-    """A sentence for each."""
-    found = [f"The log directory {path} has failed." for path in logs.failed_directories]
-    if not membership.fit.is_set():
-        found.append("A log directory hangs, so the broker has left the cluster.")
-    elif not membership.session or membership.session.ended.is_set():
-        found.append("The broker has lost its session with ZooKeeper, and is joining again.")
-    return found
+
+class Health:
+    def __init__(self, membership: Membership, logs: Logs) -> None:
+        self._membership = membership
+        self._logs = logs
+        self._absence: str | None = None
+
+    def problems(self) -> list[str]:
+        """A sentence for each."""
+        found = [f"The log directory {path} has failed." for path in self._logs.failed_directories]
+        if not self._membership.fit.is_set():
+            found.append("A log directory hangs, so the broker has left the cluster.")
+        elif self._absence:
+            found.append(f"The broker has lost its place in the cluster: {self._absence}.")
+        return found
+
+    async def probe(self) -> None:
+        """A session that cannot reach ZooKeeper does not learn that it has ended, so this asks."""
+        session = self._membership.session
+        assert session
+        try:
+            [node] = await session.get([f"{znodes.BROKERS}/{self._membership.id}"])
+        except StoreUnavailableError as error:
+            self._absence = str(error)
+        else:
+            self._absence = None if node and node.owner == session.id else "it is not registered"
 
 
 def is_offline(state: UpdatePartition, view: ClusterView) -> bool:

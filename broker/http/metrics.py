@@ -9,8 +9,8 @@ from operator import itemgetter
 from typing import TypeVar
 
 from broker.connections import Connections
-from broker.http import health
 from broker.http.exposition import Exposition, labels
+from broker.http.health import Health, is_offline
 from broker.http.pacing import paced
 from broker.http.pulse import Pulse
 from broker.http.survey import Survey
@@ -24,12 +24,13 @@ R = TypeVar("R", bound=tuple[object, ...])
 
 class Metrics:
     def __init__(
-        self, parts: Parts, connections: Connections, traffic: Traffic, pulse: Pulse
+        self, parts: Parts, connections: Connections, traffic: Traffic, pulse: Pulse, health: Health
     ) -> None:
         self._parts = parts
         self._connections = connections
         self._traffic = traffic
         self._pulse = pulse
+        self._health = health
 
     async def scrape(self) -> bytes:
         out = Exposition()
@@ -42,7 +43,7 @@ class Metrics:
 
     def _broker(self, out: Exposition) -> None:
         parts, view, pulse = self._parts, self._parts.view, self._pulse
-        healthy = not health.problems(parts.membership, parts.logs)
+        healthy = not self._health.problems()
         controls = view.controller_id == view.broker_id
         failed = len(parts.logs.failed_directories)
         out.single("healthy", "1 if /health says ok.", int(healthy))
@@ -84,7 +85,7 @@ class Metrics:
                 below_minimum += len(state.isr) < state.min_isr(minimum)
         topics = list(view.topics.values())
         async for known in paced(p for topic in topics for p in list(topic.partitions.values())):
-            offline += health.is_offline(known, view)
+            offline += is_offline(known, view)
         out.single("replicas", "Replicas on this broker.", len(replicas.partitions))
         out.single("leaders", "Partitions that this broker leads.", led)
         out.single("under_replicated_partitions", "Led partitions with a replica behind.", short)

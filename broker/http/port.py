@@ -14,7 +14,8 @@ from pathlib import Path
 
 from broker.config import BrokerConfig
 from broker.connections import Connections
-from broker.http import exposition, groups, health, records, topics
+from broker.http import exposition, groups, records, topics
+from broker.http.health import PROBE_MS, Health
 from broker.http.metrics import Metrics
 from broker.http.pulse import Pulse
 from broker.http.query import Query
@@ -57,6 +58,7 @@ _MAX_CONNECTIONS = 64
 
 
 class OperatorPort:
+    _health: Health
     _metrics: Metrics
 
     def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
@@ -95,7 +97,9 @@ class OperatorPort:
     def attach(self, parts: Parts, connections: Connections) -> None:
         """Call this before the first connection is accepted."""
         self._parts = parts
-        self._metrics = Metrics(parts, connections, self._traffic, self._pulse)
+        self._health = Health(parts.membership, parts.logs)
+        parts.host.tasks.every(lambda: PROBE_MS, self._health.probe)
+        self._metrics = Metrics(parts, connections, self._traffic, self._pulse, self._health)
         connections.traffic = self._traffic
 
     def close(self) -> None:
@@ -105,8 +109,8 @@ class OperatorPort:
         self._check(request)
         path = request.path
         if path == "/health":
-            parts = self._serving()
-            if problems := health.problems(parts.membership, parts.logs):
+            self._serving()
+            if problems := self._health.problems():
                 raise HttpError(503, "\n".join(problems))
             return Response(200, b"ok\n", headers=_HEADERS)
         if path == "/metrics":
@@ -165,7 +169,7 @@ class OperatorPort:
             "id": parts.view.broker_id,
             "cluster_id": parts.view.cluster_id,
             "now_ms": parts.host.clock.monotonic_ms(),
-            "problems": health.problems(parts.membership, parts.logs),
+            "problems": self._health.problems(),
             "notes": list(survey.notes),
         }
         return answer

@@ -21,9 +21,9 @@ class Query:
     def number(self, name: str) -> int | None:
         if not (text := self.text(name).strip()):
             return None
-        if not re.fullmatch("[0-9]{1,19}", text):
+        if not re.fullmatch("[0-9]{1,19}|[0-9]{1,3}(,[0-9]{3}){1,6}", text):  # as pages show them
             raise HttpError(400, f"The {name} must be a whole number, 0 or more.")
-        return int(text)
+        return int(text.replace(",", ""))
 
     def search(self) -> str:
         return self.text("search").strip().casefold()

@@ -7,12 +7,13 @@ records it held. The work for one page and the bytes shown of each record are bo
 import codecs
 import re
 from collections import deque
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from broker.config import BrokerConfig
 from broker.http.pacing import paced
 from broker.http.survey import Survey
 from client.fetched import fetch_request, stored_batches
+from host.disk import Region
 from host.real.http import HttpError
 from protocol import compression
 from protocol.batch import HEADER_BYTES, Header
@@ -86,7 +87,7 @@ class Browser:
                 room = None if to_the_end else PAGE_RECORDS - len(shown)
                 shown += await self._open(header, batch, visible, range(offset, until), room)
                 if not to_the_end and len(shown) == PAGE_RECORDS:
-                    return shown, shown[-1].get("last_offset", shown[-1]["offset"]) + 1
+                    return shown, 1 + (shown[-1].get("last_offset") or shown[-1]["offset"])
                 offset = header.last_offset + 1
                 if self._work_bytes >= _WORK_BYTES:
                     break
@@ -122,7 +123,8 @@ class Browser:
         if response and survey.accepts(leader, response.error_code):
             fetched = response.responses[0].partitions[0]
             if survey.accepts(leader, fetched.error_code):
-                if (region := fetched.records) and not isinstance(region, memoryview):
+                if fetched.records and not isinstance(fetched.records, memoryview):
+                    region = cast(Region, fetched.records)  # this broker's own, still in its file
                     fetched.records = memoryview(await region.load(0, len(region)))
                 self._work_bytes += _FETCH_BYTES
                 return fetched

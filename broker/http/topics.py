@@ -50,6 +50,8 @@ async def cluster(view: ClusterView, survey: Survey, query: Query) -> Json:
         for replica in state.replicas:
             replicas[replica] += 1
 
+    own = [len(t.partitions) for name, t in view.topics.items() if name not in INTERNAL_TOPICS]
+
     async def describe(broker_id: int) -> Json:
         broker = view.brokers.get(broker_id)
         directories = await survey.directories(broker_id) if broker else ()
@@ -69,8 +71,9 @@ async def cluster(view: ClusterView, survey: Survey, query: Query) -> Json:
     return {
         "brokers": await asyncio.gather(*map(describe, sorted({*view.brokers, *replicas}))),
         "controller": view.controller_id,
-        "topics": len(view.topics.keys() - INTERNAL_TOPICS),
-        "partitions": conditions,
+        "topics": len(own),
+        "partitions": sum(own),
+        "conditions": conditions,
     }
 
 

@@ -37,7 +37,9 @@ export function chart(title, format, series) {
 
   const curves = series.map(({ points }, index) => {
     if (points.length < 2) return null;
-    const line = points.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join(" ");
+    const line = points
+      .map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`)
+      .join(" ");
     const area = `${x(times[0]).toFixed(1)},${HEIGHT} ${line} ${WIDTH},${HEIGHT}`;
     const shapes = [svg("polygon", { points: area }), svg("polyline", { points: line })];
     return svg("g", { class: `series-${index}` }, shapes);

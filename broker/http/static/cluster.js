@@ -4,7 +4,7 @@ import { chart, rates } from "./chart.js";
 import { el } from "./dom.js";
 import { UNKNOWN, bytes, count, milliseconds, perSecond, short } from "./format.js";
 import { groupTable } from "./groups.js";
-import { badge, heading, link, name, section, stats, sum, table } from "./widgets.js";
+import { badge, heading, link, name, section, stats, table } from "./widgets.js";
 
 function charts(history) {
   const points = (field) => history.map((sample) => [sample.at_ms, sample[field]]);
@@ -14,7 +14,8 @@ function charts(history) {
     at,
     spent / (produces[index][1] || 1),
   ]);
-  return el("div.charts",
+  return el(
+    "div.charts",
     chart("Throughput", perSecond(bytes), [rate("In", "bytes_in"), rate("Out", "bytes_out")]),
     chart("Requests", perSecond(short), [rate("All kinds", "requests")]),
     chart("Latency", milliseconds, [
@@ -45,31 +46,43 @@ export const cluster = {
     const [own, lagging] = await Promise.all([get("cluster"), get("groups", { order: "lag" })]);
     return { ...own, lagging };
   },
-  body({ brokers, controller, topics, partitions, history, broker, lagging }) {
+  body({ brokers, controller, topics, partitions, conditions, history, broker, lagging }) {
     const live = brokers.filter((each) => each.live).length;
-    const { under_replicated: behind = 0, offline = 0 } = partitions;
+    const { under_replicated: behind = 0, offline = 0 } = conditions;
     return [
       stats(
         live < brokers.length
           ? ["Brokers", `${live} of ${brokers.length}`, "bad"]
           : ["Brokers", count(live)],
         ["Topics", count(topics)],
-        ["Partitions", count(sum(partitions))],
+        ["Partitions", count(partitions)],
         ["Groups", count(lagging.total)],
         ["Under-replicated", count(behind), behind > 0 && "warn"],
         ["Offline", count(offline), offline > 0 && "bad"],
       ),
       section(`Clients of broker ${broker.id}`, "Replication is not counted", charts(history)),
-      section("Brokers", ["Cluster ", el("span.mono", broker.cluster_id)], table(
-        ["Broker.name", "State", "Address.wide", "Rack.wide", "Leaders.number",
-          "Replicas.number.wide", "Disk free.number.wide"],
-        brokers.map((each) => brokerRow(each, controller)),
-      )),
-      lagging.total > 0 && section(
-        "Groups with the most lag",
-        link("groups", { order: "lag" }, "All groups"),
-        groupTable(lagging.groups.slice(0, 5)),
+      section(
+        "Brokers",
+        ["Cluster ", el("span.mono", broker.cluster_id)],
+        table(
+          [
+            "Broker.name",
+            "State",
+            "Address.wide",
+            "Rack.wide",
+            "Leaders.number",
+            "Replicas.number.wide",
+            "Disk free.number.wide",
+          ],
+          brokers.map((each) => brokerRow(each, controller)),
+        ),
       ),
+      lagging.total > 0 &&
+        section(
+          "Groups with the most lag",
+          link("groups", { order: "lag" }, "All groups"),
+          groupTable(lagging.groups.slice(0, 5)),
+        ),
     ];
   },
 };

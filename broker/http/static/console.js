@@ -40,7 +40,9 @@ async function get(signal, view, parameters = {}) {
 }
 
 function showAnswer({ id, problems, notes }) {
-  patch(status, [problems.length ? badge("bad", `Broker ${id} is unhealthy`) : badge("good", `Broker ${id}`)]);
+  patch(status, [
+    problems.length ? badge("bad", `Broker ${id} is unhealthy`) : badge("good", `Broker ${id}`),
+  ]);
   patch(notices, [
     problems.map((text) => el("p.notice.bad", text)),
     notes.length > 0 && el("p.notice.warn", `Some figures are missing. ${notes.join(" ")}`),
@@ -52,7 +54,9 @@ function showFailure(error, hasFigures) {
   const passing = error.status === 0 || error.status >= 500;
   patch(status, [passing ? badge("bad", "Unavailable") : badge("good", "Connected")]);
   if (passing && hasFigures) {
-    patch(notices, [el("p.notice.bad", `${error.message} These are the last figures. Trying again…`)]);
+    patch(notices, [
+      el("p.notice.bad", `${error.message} These are the last figures. Trying again…`),
+    ]);
     return true;
   }
   const title = { 400: "That cannot be shown", 403: "Records are not shown", 404: "Not found" };
@@ -70,7 +74,9 @@ async function follow(page, parameters) {
   let hasFigures = false;
   while (!signal.aborted) {
     const started = performance.now();
-    const data = await page.load((...asked) => get(signal, ...asked), parameters).catch((error) => error);
+    const data = await page
+      .load((...asked) => get(signal, ...asked), parameters)
+      .catch((error) => error);
     if (signal.aborted) return;
     const failed = data instanceof Error;
     if (!failed) {
@@ -99,7 +105,9 @@ function show() {
   if (!page) {
     visit.abort();
     head.replaceChildren();
-    body.replaceChildren(empty("Not found", "There is no such page.", link("", {}, "Go to the cluster")));
+    body.replaceChildren(
+      empty("Not found", "There is no such page.", link("", {}, "Go to the cluster")),
+    );
     return;
   }
   document.title = `${visible(page.title(parameters) ?? "")} · klamm`;

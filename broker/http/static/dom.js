@@ -15,7 +15,11 @@ const isAttributes = (value) => value?.constructor === Object;
 export function el(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const attributes = isAttributes(rest[0]) ? rest.shift() : {};
-  return fill(document.createElement(tag), { class: classes.join(" ") || null, ...attributes }, rest);
+  return fill(
+    document.createElement(tag),
+    { class: classes.join(" ") || null, ...attributes },
+    rest,
+  );
 }
 
 export function svg(tag, attributes, ...children) {

@@ -6,10 +6,12 @@ const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
 const digits = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
 
 export const count = known((value) => value.toLocaleString("en-US"));
-export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 export const short = known((value) =>
-  value.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 }),
+  value.toLocaleString("en-US", {
+    notation: "compact",
+    maximumFractionDigits: value >= 100 && value < 1000 ? 0 : 1,
+  }),
 );
 
 export const bytes = known((value) => {
@@ -69,5 +71,8 @@ export function hexDump(hex) {
     const position = (index * 16).toString(16).padStart(4, "0");
     return `${position}  ${spaced(pairs).padEnd(47)}  ${ascii.join("")}`;
   };
-  return hex.match(/.{1,32}/g).map(line).join("\n");
+  return hex
+    .match(/.{1,32}/g)
+    .map(line)
+    .join("\n");
 }

@@ -2,9 +2,18 @@
 
 import { chart, remember } from "./chart.js";
 import { el, svg } from "./dom.js";
-import { UNKNOWN, count, short } from "./format.js";
+import { UNKNOWN, count } from "./format.js";
 import {
-  badge, empty, filters, heading, link, name, pager, section, stats, table,
+  badge,
+  empty,
+  filters,
+  heading,
+  link,
+  name,
+  pager,
+  section,
+  stats,
+  table,
 } from "./widgets.js";
 
 function state(text) {
@@ -20,7 +29,11 @@ function lagScale(rows) {
   const most = Math.max(1, ...rows.map((row) => row.lag ?? 0));
   return (lag) => {
     const width = lag ? Math.max((100 * lag) / most, 3) : 0;
-    const bar = svg("svg", { "aria-hidden": "true" }, svg("rect", { width: `${width}%`, height: 6, rx: 3 }));
+    const bar = svg(
+      "svg",
+      { "aria-hidden": "true" },
+      svg("rect", { width: `${width}%`, height: 6, rx: 3 }),
+    );
     return el("span.lag", count(lag), bar);
   };
 }
@@ -28,7 +41,8 @@ function lagScale(rows) {
 export function groupTable(groups) {
   const lag = lagScale(groups);
   const topics = ({ topics: some, topic_count: all }) =>
-    (some.join(", ") || UNKNOWN) + (all > some.length ? ` and ${count(all - some.length)} more` : "");
+    (some.join(", ") || UNKNOWN) +
+    (all > some.length ? ` and ${count(all - some.length)} more` : "");
   return table(
     ["Group.name", "State", "Protocol.wide.text", "Topics.wide.text", "Lag.number"],
     groups.map((group) => [
@@ -45,14 +59,18 @@ export const groups = {
   tab: 2,
   title: () => "Groups",
   head: (parameters) =>
-    heading([], "Groups",
+    heading(
+      [],
+      "Groups",
       filters("Find a group", parameters, "order", { "": "By name", lag: "By lag" }),
     ),
   load: (get, parameters) => get("groups", parameters),
   body(data, parameters) {
     if (data.total) return [groupTable(data.groups), pager("groups", parameters, data)];
     if (parameters.search) return [empty("No group matches", "Try another part of its name.")];
-    return [empty("No groups yet", "A group appears here when a consumer joins it or commits an offset.")];
+    return [
+      empty("No groups yet", "A group appears here when a consumer joins it or commits an offset."),
+    ];
   },
 };
 
@@ -73,7 +91,13 @@ function offsets(rows) {
   if (!rows.length) return empty("No offsets", "This group has committed nothing yet.");
   const lag = lagScale(rows);
   return table(
-    ["Partition.name", "Client.wide.text", "Committed.number.wide", "End offset.number.wide", "Lag.number"],
+    [
+      "Partition.name",
+      "Client.wide.text",
+      "Committed.number.wide",
+      "End offset.number.wide",
+      "Lag.number",
+    ],
     rows.map(({ topic, partition, ...row }) => [
       link("records", { topic, partition, offset: row.committed }, `${topic}-${partition}`),
       row.owner == null ? UNKNOWN : name(row.owner),
@@ -92,14 +116,15 @@ export const group = {
   body(data, parameters, memory) {
     memory.set("lag", remember(memory.get("lag") ?? [], data.broker.now_ms, data.lag));
     return [
-      el("div.split",
+      el(
+        "div.split",
         stats(
-          ["Lag", count(data.lag)],
+          ["Members", count(data.member_count)],
           ["State", state(data.state)],
           ["Protocol", protocol(data)],
           ["Coordinator", `Broker ${data.coordinator}`],
         ),
-        chart("Lag", short, [{ name: "Not yet committed", points: memory.get("lag") }]),
+        chart("Lag", count, [{ name: "Not yet committed", points: memory.get("lag") }]),
       ),
       section("Offsets", "A partition's link shows what the group reads next", offsets(data.rows)),
       pager("group", parameters, data),

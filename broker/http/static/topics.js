@@ -4,7 +4,19 @@ import { chart, rates, remember } from "./chart.js";
 import { el } from "./dom.js";
 import { bytes, count, perSecond, short } from "./format.js";
 import {
-  address, badge, condition, empty, filters, heading, link, name, pager, section, stats, step, sum,
+  address,
+  badge,
+  condition,
+  empty,
+  filters,
+  heading,
+  link,
+  name,
+  pager,
+  section,
+  stats,
+  step,
+  sum,
   table,
 } from "./widgets.js";
 
@@ -18,7 +30,9 @@ export const topics = {
   tab: 1,
   title: () => "Topics",
   head: (parameters) =>
-    heading([], "Topics",
+    heading(
+      [],
+      "Topics",
       filters("Find a topic", parameters, "show", { "": "All", troubled: "Out of sync" }),
     ),
   load: (get, parameters) => get("topics", parameters),
@@ -30,7 +44,10 @@ export const topics = {
       return topic.written == null ? null : rates(points).at(-1)?.[1];
     };
     const rows = data.topics.map((topic) => [
-      [link("topic", { name: topic.name }, name(topic.name)), topic.internal && badge("tag", "Internal")],
+      [
+        link("topic", { name: topic.name }, name(topic.name)),
+        topic.internal && badge("tag", "Internal"),
+      ],
       condition(topic.partitions),
       count(sum(topic.partitions)),
       count(topic.replicas),
@@ -38,8 +55,15 @@ export const topics = {
       count(topic.written),
       bytes(topic.size_bytes),
     ]);
-    const columns = ["Topic.name", "State", "Partitions.number.wide", "Replicas.number.wide",
-      "Records/s.number.wide", "Written.number.wide", "Size.number"];
+    const columns = [
+      "Topic.name",
+      "State",
+      "Partitions.number.wide",
+      "Replicas.number.wide",
+      "Records/s.number.wide",
+      "Written.number.wide",
+      "Size.number",
+    ];
     return [table(columns, rows), pager("topics", parameters, data)];
   },
 };
@@ -47,7 +71,11 @@ export const topics = {
 function replicas({ replicas: all, isr, leader }) {
   return all.map((id) => {
     const [kind, role] =
-      id === leader ? ["leader", "leader"] : isr.includes(id) ? ["follower", "in sync"] : ["behind", "out of sync"];
+      id === leader
+        ? ["leader", "leader"]
+        : isr.includes(id)
+          ? ["follower", "in sync"]
+          : ["behind", "out of sync"];
     return el(`span.replica.${kind}`, { title: `Broker ${id}: ${role}` }, String(id));
   });
 }
@@ -56,7 +84,9 @@ export const topic = {
   tab: 1,
   title: (parameters) => parameters.name,
   head: (parameters) =>
-    heading([link("topics", {}, "Topics")], name(parameters.name),
+    heading(
+      [link("topics", {}, "Topics")],
+      name(parameters.name),
       step("Browse records", address("records", { topic: parameters.name })),
     ),
   load: (get, parameters) => get("topic", parameters),
@@ -70,20 +100,37 @@ export const topic = {
       count(row.end),
       bytes(row.size_bytes),
     ]);
-    const key = [["leader", "Leader"], ["follower", "In sync"], ["behind", "Out of sync"]];
-    const columns = ["Partition.name", "Leader.wide", "Replicas", "First offset.number.wide",
-      "End offset.number", "Size.number.wide"];
+    const key = [
+      ["leader", "Leader"],
+      ["follower", "In sync"],
+      ["behind", "Out of sync"],
+    ];
+    const columns = [
+      "Partition.name",
+      "Leader.wide",
+      "Replicas",
+      "First offset.number.wide",
+      "End offset.number",
+      "Size.number.wide",
+    ];
     return [
-      el("div.split",
+      el(
+        "div.split",
         stats(
           ["Partitions", count(data.total)],
           ["State", condition(data.partitions)],
           ["Records written", count(data.written)],
           ["Size of one copy", bytes(data.size_bytes)],
         ),
-        chart("Records", perSecond(short), [{ name: "Written", points: rates(memory.get("written")) }]),
+        chart("Records", perSecond(short), [
+          { name: "Written", points: rates(memory.get("written")) },
+        ]),
       ),
-      section("Partitions", key.map(([kind, text]) => el(`span.replica.${kind}`, text)), table(columns, rows)),
+      section(
+        "Partitions",
+        key.map(([kind, text]) => el(`span.replica.${kind}`, text)),
+        table(columns, rows),
+      ),
       pager("topic", parameters, data),
     ];
   },

@@ -25,12 +25,16 @@ export const section = (title, aside, ...content) =>
   el("section", el("div.caption", el("h2", title), el("span", aside)), content);
 
 export const stats = (...entries) =>
-  el("dl.card.stats", entries.map(([label, value, tone]) =>
-    el("div", el("dt", label), el(tone ? `dd.${tone}` : "dd", value)),
-  ));
+  el(
+    "dl.card.stats",
+    entries.map(([label, value, tone]) =>
+      el("div", el("dt", label), el(tone ? `dd.${tone}` : "dd", value)),
+    ),
+  );
 
 export const heading = (crumbs, title, ...tools) =>
-  el("div.heading",
+  el(
+    "div.heading",
     el("div", crumbs.length > 0 && el("div.crumbs", crumbs), el("h1", title)),
     el("div.tools", tools),
   );
@@ -39,10 +43,28 @@ export const heading = (crumbs, title, ...tools) =>
 export function table(columns, rows) {
   const kinds = columns.map((column) => column.split("."));
   const cell = (tag, index, content) => el([tag, ...kinds[index].slice(1)].join("."), content);
-  return el("div.card.scroll", el("table",
-    el("thead", el("tr", kinds.map(([title], index) => cell("th", index, title)))),
-    el("tbody", rows.map((row) => el("tr", row.map((content, index) => cell("td", index, content))))),
-  ));
+  return el(
+    "div.card.scroll",
+    el(
+      "table",
+      el(
+        "thead",
+        el(
+          "tr",
+          kinds.map(([title], index) => cell("th", index, title)),
+        ),
+      ),
+      el(
+        "tbody",
+        rows.map((row) =>
+          el(
+            "tr",
+            row.map((content, index) => cell("td", index, content)),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 /** A link that looks like a button, and is greyed out without `href`. */
@@ -54,7 +76,8 @@ export function pager(page, parameters, { page: at, size, total }) {
   const to = (label, target) =>
     step(label, target !== at && address(page, { ...parameters, page: target || null }));
   const range = `${count(at * size + 1)}–${count(Math.min((at + 1) * size, total))}`;
-  return el("div.pager",
+  return el(
+    "div.pager",
     el("span", `${range} of ${count(total)}`),
     to("First", 0),
     to("Previous", Math.max(at - 1, 0)),
@@ -70,7 +93,8 @@ export function filters(label, parameters, key, options) {
     const checked = value === (parameters[key] ?? "");
     return el("label", el("input", { type: "radio", name: key, value, checked }), text);
   };
-  return el("form.filters",
+  return el(
+    "form.filters",
     el("input", { ...box, value: parameters.search, autocomplete: "off", spellcheck: "false" }),
     el("div.choice", Object.entries(options).map(option)),
   );
