@@ -7,13 +7,15 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Sequence
 
 from broker.config import BrokerConfig
 from broker.node import Node
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__
-from klamm.cli import logs, properties
+from klamm.cli import first_topics, logs, properties
+from protocol.messages.topics import NewTopic
 from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     properties.add_arguments(parser)
+    first_topics.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
         logs.start(config.logging)
         config.storage.directories = _absolute(config.storage.directories)
-        asyncio.run(_serve(config))
+        asyncio.run(_serve(config, args.topic))
     except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
         print(f"klamm serve: {error}", file=sys.stderr)
         return 1
@@ -46,9 +49,9 @@ def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(os.path.abspath, directories))
 
 
-async def _serve(config: BrokerConfig) -> None:
+async def _serve(config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
     node = Node(real_host(), config)
-    running = asyncio.create_task(_run(node, config))
+    running = asyncio.create_task(_run(node, config, topics))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])
@@ -58,8 +61,9 @@ async def _serve(config: BrokerConfig) -> None:
     log.info("Stopped")
 
 
-async def _run(node: Node, config: BrokerConfig) -> None:
+async def _run(node: Node, config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
     await node.start()
+    await first_topics.create(node.parts, topics)
     for warning in config.warnings():
         log.warning("%s", warning)
     addresses = ", ".join(map(str, node.addresses.values()))
