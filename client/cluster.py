@@ -91,6 +91,9 @@ class Cluster:
             raise KafkaError(Code.LEADER_NOT_AVAILABLE, f"Partition {name} has no leader.")
         return partition.leader_id, partition.leader_epoch
 
+    def has_leader(self, name: TopicPartition) -> bool:
+        return name in self._partitions and self._partitions[name].leader_id in self.brokers
+
     async def partition_count(self, topic: str) -> int:
         """Raises KafkaError or OSError."""
         if not (known := self.topics.get(topic)) or known.error_code:
@@ -132,8 +135,9 @@ class Cluster:
             self._links[key] = Link(self.host, address, self._client_id, None, self._security)
         return await self._links[key].call(request, self.request_timeout_ms + wait_ms)
 
-    async def find_coordinator(self, group: str) -> Address:
-        response = await self.call_any(FindCoordinatorRequest(key=group, coordinator_keys=[group]))
+    async def find_coordinator(self, key: str, key_type: int) -> Address:
+        request = FindCoordinatorRequest(key=key, key_type=key_type, coordinator_keys=[key])
+        response = await self.call_any(request)
         found = response.coordinators[0] if response.coordinators else response
         check(found.error_code, found.error_message)
         return Address(found.host, found.port)

@@ -3,16 +3,15 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 
-from client.cluster import RETRY_MS, Cluster, check
+from client.cluster import RETRY_MS, Cluster
 from host.network import Address
 from protocol.errors import Code, KafkaError
-from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.messages.group_offsets import OffsetCommitResponse, TxnOffsetCommitResponse
 from protocol.wire import M, Request
 
 GROUP, TRANSACTION = 0, 1
 
-_MOVED = (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE)
+MOVED = (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE)
 
 
 class Coordinator:
@@ -31,7 +30,8 @@ class Coordinator:
         return await self._cluster.persist(lambda: self._attempt(request, codes), self._timeout_ms)
 
     async def _attempt(self, request: Request[M], codes: Callable[[M], Iterable[int]]) -> M:
-        address, self._address = self._address or await self._find(), None
+        address = self._address or await self._cluster.find_coordinator(self._key, self._key_type)
+        self._address = None
         for pause_ms in (*range(1, 15), RETRY_MS):
             response = await self._cluster.call_at(address, request)
             # A partition that was not attempted only points at another that has the cause.
@@ -41,20 +41,11 @@ class Coordinator:
             await asyncio.sleep(pause_ms / 1000)  # the last transaction's markers are on their way
         else:
             raise KafkaError(Code.REQUEST_TIMED_OUT, "The previous transaction has not ended.")
-        if not any(code in _MOVED for code in errors):
+        if not any(code in MOVED for code in errors):
             self._address = address
         if errors:
             raise KafkaError(errors[0])
         return response
-
-    async def _find(self) -> Address:
-        request = FindCoordinatorRequest(
-            key=self._key, key_type=self._key_type, coordinator_keys=[self._key]
-        )
-        response = await self._cluster.call_any(request)
-        found = response.coordinators[0] if response.coordinators else response
-        check(found.error_code, found.error_message)
-        return Address(found.host, found.port)
 
 
 def commit_codes(response: OffsetCommitResponse | TxnOffsetCommitResponse) -> Iterator[int]:

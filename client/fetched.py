@@ -50,31 +50,49 @@ def results(
 
 def stored_batches(result: fetch.FetchedPartition) -> Iterator[tuple[Header, memoryview, bool]]:
     """Each whole batch, and whether it is visible: no marker, and not aborted. Raises WireError."""
-    if not isinstance(result.records, memoryview):
-        return
-    ahead = sorted(result.aborted_transactions or (), key=lambda abort: -abort.first_offset)
-    aborting: set[int] = set()
-    for header, batch in _in_any_format(result.records):
-        if not crc_matches(batch):
-            raise WireError(f"The batch at offset {header.base_offset} is damaged")
-        while ahead and ahead[-1].first_offset <= header.last_offset:
-            aborting.add(ahead.pop().producer_id)
-        if header.attributes & CONTROL:
-            aborting.discard(header.producer_id)
-            yield header, batch, False
-        else:
-            yield header, batch, not (header.producer_id in aborting and header.is_transactional)
+    return iter(Walk(result))
 
 
-def _in_any_format(data: memoryview) -> Iterator[tuple[Header, memoryview]]:
-    """Apache Kafka serves what it stored before 0.11 as it is. A log's format only goes up."""
-    while len(data) > MAGIC_POSITION and data[MAGIC_POSITION] < MAGIC:
-        from protocol.legacy import stored_to_batch
+class Walk:
+    """Between two batches, its user may move `position` past some that are in no transaction."""
 
-        size_bytes = PREFIX_BYTES + int.from_bytes(data[PREFIX_BYTES - 4 : PREFIX_BYTES])
-        if size_bytes > len(data):
-            return
-        batch = memoryview(stored_to_batch(data[:size_bytes]))
-        yield read_header(batch), batch
-        data = data[size_bytes:]
-    yield from batches(data)
+    def __init__(self, result: fetch.FetchedPartition) -> None:
+        self.data = result.records if isinstance(result.records, memoryview) else memoryview(b"")
+        self.position = 0
+        self._aborted = result.aborted_transactions or ()
+
+    def __iter__(self) -> Iterator[tuple[Header, memoryview, bool]]:
+        ahead = sorted(self._aborted, key=lambda abort: -abort.first_offset)
+        aborting: set[int] = set()
+        for header, batch in self._in_any_format():
+            if not crc_matches(batch):
+                raise WireError(f"The batch at offset {header.base_offset} is damaged")
+            while ahead and ahead[-1].first_offset <= header.last_offset:
+                aborting.add(ahead.pop().producer_id)
+            if header.attributes & CONTROL:
+                aborting.discard(header.producer_id)
+                yield header, batch, False
+            else:
+                aborted = header.producer_id in aborting and header.is_transactional
+                yield header, batch, not aborted
+
+    def _in_any_format(self) -> Iterator[tuple[Header, memoryview]]:
+        """Apache Kafka serves what it stored before 0.11 as it is."""
+        while len(rest := self.data[self.position :]) > MAGIC_POSITION:
+            if rest[MAGIC_POSITION] < MAGIC:
+                from protocol.legacy import stored_to_batch
+
+                size_bytes = PREFIX_BYTES + int.from_bytes(rest[PREFIX_BYTES - 4 : PREFIX_BYTES])
+                if size_bytes > len(rest):
+                    return
+                self.position += size_bytes
+                batch = memoryview(stored_to_batch(rest[:size_bytes]))
+                yield read_header(batch), batch
+                continue
+            for header, batch in batches(rest):  # a log's format only goes up
+                self.position = end = self.position + len(batch)
+                yield header, batch
+                if self.position != end:
+                    break
+            else:
+                return

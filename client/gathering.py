@@ -1,7 +1,12 @@
-"""A batch that is being gathered. Records are encoded as they come, and the header last."""
+"""A batch that is being gathered. Records are kept as timestamps and contents until it is finished.
+
+Whatever is done for each record is left to `map` and its kin, which halves a producer's cost.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate, repeat, takewhile
+from operator import add, sub
 from typing import TypeAlias
 
 from protocol import compression
@@ -13,56 +18,76 @@ Headers: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
 _varint = lru_cache(maxsize=1 << 14)(signed)
 _NULL = signed(-1)
+_FRAME_BYTES = 21  # the most that a record's length, attributes and two deltas can take
 
 
 def encode_content(key: bytes | None, value: bytes | None, headers: Headers = ()) -> bytes:
     """The part of a record that is the same in any batch."""
-    content = b"%b%b%b%b%b" % (
-        _NULL if key is None else _varint(len(key)),
-        key or b"",
-        _NULL if value is None else _varint(len(value)),
-        value or b"",
-        _varint(len(headers)),
-    )
+    first = _NULL if key is None else _varint(len(key)) + key
+    second = _NULL if value is None else _varint(len(value))
     if not headers:
-        return content
+        return b"".join((first, second, value or b"", b"\0"))
     # A header is laid out like a key and a value, with no count after them.
-    return content + b"".join(encode_content(name, data)[:-1] for name, data in headers)
+    rest = (encode_content(name, data)[:-1] for name, data in headers)
+    return b"".join((first, second, value or b"", _varint(len(headers)), *rest))
+
+
+@lru_cache(maxsize=1 << 12)
+def _attributes_and_time(delta_ms: int) -> bytes:
+    return b"\0" + signed(wrap(delta_ms))
 
 
 class Gathering:
-    __slots__ = ("_base_timestamp", "_max_timestamp", "_records", "size_bytes")
+    __slots__ = ("_contents", "_timestamps", "size_bytes")
 
     def __init__(self) -> None:
-        self.size_bytes = 0  # of the records, uncompressed
-        self._records: list[bytes] = []
-        self._base_timestamp = self._max_timestamp = 0
+        self.size_bytes = 0  # the records take no more, uncompressed
+        self._timestamps: list[int] = []
+        self._contents: list[bytes] = []
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._contents)
 
     def add(self, timestamp: int, content: bytes, room: int) -> bool:
         """False if that would take the batch past `room` bytes. A first record always fits."""
-        records = self._records
-        if not records:
-            self._base_timestamp = self._max_timestamp = timestamp
-        delta = timestamp - self._base_timestamp
-        place = b"\0" + (_varint(wrap(delta)) if delta else b"\0") + _varint(len(records))
-        encoded = _varint(len(place) + len(content)) + place + content
-        if records and self.size_bytes + len(encoded) > room:
+        size_bytes = self.size_bytes + _FRAME_BYTES + len(content)
+        if size_bytes > room and self._contents:
             return False
-        records.append(encoded)
-        self.size_bytes += len(encoded)
-        if timestamp > self._max_timestamp:
-            self._max_timestamp = timestamp
+        self.size_bytes = size_bytes
+        self._timestamps.append(timestamp)
+        self._contents.append(content)
         return True
+
+    def fill(self, timestamps: list[int], contents: list[bytes], start: int, room: int) -> int:
+        """Add the records from `start` on while they fit, and tell how many did."""
+        if not self.add(timestamps[start], contents[start], room):
+            return 0
+        start, left_bytes = start + 1, max(0, room - self.size_bytes)
+        sizes = map(len, contents[start : start + left_bytes // _FRAME_BYTES])
+        totals = accumulate(map(add, sizes, repeat(_FRAME_BYTES)))
+        if fitting := list(takewhile(left_bytes.__ge__, totals)):
+            self.size_bytes += fitting[-1]
+            self._timestamps += timestamps[start : start + len(fitting)]
+            self._contents += contents[start : start + len(fitting)]
+        return 1 + len(fitting)
+
+    def halves(self) -> tuple["Gathering", "Gathering"]:
+        first, second, middle = Gathering(), Gathering(), len(self) // 2
+        first.fill(self._timestamps[:middle], self._contents[:middle], 0, self.size_bytes)
+        second.fill(self._timestamps, self._contents, middle, self.size_bytes)
+        return first, second
 
     def finish(self, codec: int) -> tuple[Header, bytes | memoryview]:
         """The header, without length, checksum or producer, and the compressed records."""
-        count = len(self._records)
-        first, last = self._base_timestamp, self._max_timestamp
+        timestamps, contents, count = self._timestamps, self._contents, len(self)
+        first, last = timestamps[0], max(timestamps)
+        times = map(_attributes_and_time, map(sub, timestamps, repeat(first)))
+        places = list(map(add, times, map(_varint, range(count))))
+        parts = [b""] * (3 * count)
+        parts[0::3] = map(_varint, map(add, map(len, places), map(len, contents)))
+        parts[1::3], parts[2::3] = places, contents
         header = Header(0, 0, -1, MAGIC, 0, codec, count - 1, first, last, -1, -1, -1, count)
-        return header, memoryview(compression.compress(codec, b"".join(self._records)))
+        return header, memoryview(compression.compress(codec, b"".join(parts)))
 
 
 def seal(

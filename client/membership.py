@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from client.cluster import Cluster, check, is_passing
+from client.coordinator import GROUP, MOVED
 from host.network import Address
 from protocol.errors import Code, KafkaError
 from protocol.messages import group_membership as messages
@@ -117,7 +118,7 @@ class Membership:
 
     async def call(self, request: Request[M], wait_ms: int = 0) -> M:
         """One attempt at the group's coordinator. Hand the response's codes to `check`."""
-        address = self._coordinator or await self._cluster.find_coordinator(self._group)
+        address = self._coordinator or await self._cluster.find_coordinator(self._group, GROUP)
         self._coordinator = address
         try:
             return await self._cluster.call_at(address, request, wait_ms)
@@ -126,7 +127,7 @@ class Membership:
             raise
 
     def check(self, code: int) -> None:
-        if code in (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE):
+        if code in MOVED:
             self._coordinator = None
         elif code == Code.UNKNOWN_MEMBER_ID:
             self.member_id = ""

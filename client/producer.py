@@ -2,20 +2,22 @@
 
 A partition has one batch under way at a time, and what is sent meanwhile gathers into the next.
 A broker has one request under way, with a batch for each of its partitions that has one.
+A batch that is refused for its size or its records is halved until only those at fault are left.
 
 With a `transactional_id`, call `init_transactions` once, and send only between `begin` and
 `commit` or `abort`.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Iterable, Mapping
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
+from client.backlog import Backlog, Lane, Receipt
 from client.cluster import Cluster, check, is_passing
-from client.gathering import Gathering, Headers, encode_content, seal
+from client.gathering import Headers, encode_content, seal
 from client.partitioner import partition_of
 from client.transactions import Transactions
 from protocol import compression
@@ -25,7 +27,9 @@ from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition, by_topic
 from protocol.settings import MAX_INT
 
-_RECORD_OVERHEAD_BYTES = 6
+TOO_LARGE = (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE)
+BAD_RECORDS = (*TOO_LARGE, Code.INVALID_RECORD, Code.INVALID_TIMESTAMP)  # nothing was written
+
 _MAX_EPOCH = 32_767
 _MAX_REQUEST_BYTES = 8 << 20
 
@@ -43,31 +47,6 @@ class Outgoing(NamedTuple):
 _Fields = tuple[bytes | None, bytes | None, int | None, Headers, int | None]
 
 
-@dataclass(slots=True, eq=False)
-class _Batch:
-    deadline_ms: int
-    records: Gathering = field(default_factory=Gathering)
-    waiters: list[tuple[int, asyncio.Future[int]]] = field(default_factory=list)  # by index
-    encoded: bytearray | None = None  # once set, every attempt sends these very bytes
-
-    def last_offset(self) -> asyncio.Future[int]:
-        """The offset that its latest record will get."""
-        future: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self.waiters.append((len(self.records) - 1, future))
-        return future
-
-
-@dataclass(slots=True, eq=False)
-class _Lane:
-    """The batches for one partition. Brokers keep epochs by partition, and so does this."""
-
-    name: TopicPartition
-    batches: deque[_Batch] = field(default_factory=deque)
-    producer_id: int = -1
-    epoch: int = 0
-    sequence: int = 0
-
-
 class Producer:
     def __init__(
         self,
@@ -79,7 +58,9 @@ class Producer:
         codec: int = compression.NONE,
         transactional_id: str | None = None,
         transaction_timeout_ms: int = 60_000,
+        on_refusal: Callable[[TopicPartition, KafkaError], None] | None = None,
     ) -> None:
+        """Outside transactions, `on_refusal` may take a refused record in place of its future."""
         self._cluster = cluster
         self._clock = cluster.host.clock
         self._tasks = cluster.host.tasks
@@ -88,10 +69,10 @@ class Producer:
         self._delivery_timeout_ms = delivery_timeout_ms
         self._codec = codec
         self._producer_id = -1
-        self._lanes: dict[TopicPartition, _Lane] = {}
-        self._ready: dict[_Lane, None] = {}  # have batches, and none under way
+        self._on_refusal = on_refusal
+        self._backlog = Backlog()
+        self._ready: dict[Lane, None] = {}  # have batches, and none under way
         self._busy_brokers: set[int] = set()
-        self._held_bytes = 0
         self._keyless_bytes = cluster.host.random.randrange(MAX_INT)
         self._transactions = None
         if transactional_id is not None:
@@ -101,7 +82,6 @@ class Producer:
         self._may_send = transactional_id is None
         self._failure: Exception | None = None  # what keeps the transaction from committing
         self._due = asyncio.Event()
-        self._settled = asyncio.Event()
         self._running = self._tasks.spawn(self._run())
 
     async def send(
@@ -119,22 +99,41 @@ class Producer:
         An error from this call means that the record was not sent. After an error from the
         future it may have been written all the same.
         """
-        [batch] = await self._queue(topic, [(value, key, partition, headers, timestamp_ms)])
-        return batch.last_offset()
+        return await self.send_all(topic, [(value, key, partition, headers, timestamp_ms)])
 
-    async def send_all(self, topic: str, records: Iterable[_Fields]) -> asyncio.Future[object]:
+    async def send_all(self, topic: str, records: Sequence[_Fields]) -> asyncio.Future[int]:
         """Like `send` for many `Outgoing` records, at a fraction of the cost for each.
 
-        The future is done when all are written, or when the first fails. Room is waited for only
-        once, so the buffer may be overdrawn by the size of one call.
+        All are queued or none. The future is done when all are written, or when the first fails.
+        Room is waited for only once, so the buffer may be overdrawn by the size of one call.
         """
-        batches = await self._queue(topic, records)
-        return cast("asyncio.Future[object]", asyncio.gather(*(b.last_offset() for b in batches)))
+        values, keys, named, headers, times = zip(*records, strict=True) if records else [()] * 5
+        contents = list(map(encode_content, keys, values, headers))
+        count = await self._count_partitions(topic, set(named) - {None})
+        await self._backlog.fall_below(self._buffer_bytes)
+        self._check_open()
+        now_ms, room = self._clock.now_ms(), self._batch_bytes
+        timestamps = array("q", [now_ms if ms is None else ms for ms in times]).tolist()
+        self._keyless_bytes += min(room, sum(map(len, contents)))
+        turn = self._keyless_bytes // room % count  # a batch's worth goes to each partition in turn
+        shares: dict[int, list[int]] = defaultdict(list)
+        for index, (key, partition) in enumerate(zip(keys, named, strict=True)):
+            if partition is None:
+                partition = turn if key is None else partition_of(key, count)
+            shares[partition].append(index)
+        receipt = Receipt(len(records))
+        deadline_ms = self._clock.monotonic_ms() + self._delivery_timeout_ms
+        for partition, share in shares.items():
+            lane = self._backlog.lane(TopicPartition(topic, partition))
+            if not lane.batches:
+                self._offer(lane)
+            columns = [timestamps[i] for i in share], [contents[i] for i in share]
+            self._backlog.add(lane, receipt, *columns, room, deadline_ms)
+        return receipt.future
 
     async def flush(self) -> None:
         """Return once every record has been written or has failed."""
-        while self._held_bytes:
-            await self._next_settlement()
+        await self._backlog.fall_below(1)
 
     async def close(self) -> None:
         await self.flush()
@@ -199,7 +198,7 @@ class Producer:
     def _start_afresh(self) -> None:
         transactions = self._transactional()
         self._producer_id, self._failure, self._may_send = transactions.producer_id, None, False
-        for lane in self._lanes.values():
+        for lane in self._backlog.lanes.values():
             lane.producer_id = -1
 
     def _check_open(self) -> None:
@@ -208,42 +207,7 @@ class Producer:
         if not self._may_send:
             raise RuntimeError("No transaction has begun.")
 
-    async def _queue(self, topic: str, records: Iterable[_Fields]) -> Iterable[_Batch]:
-        """Nothing is awaited after the first record is queued, so it is all of them or none."""
-        encoded = [(encode_content(k, v, headers), k, p, ms) for v, k, p, headers, ms in records]
-        named = [partition for _, _, partition, _ in encoded if partition is not None]
-        count = await self._count_partitions(topic, named)
-        while self._held_bytes >= self._buffer_bytes:
-            await self._next_settlement()
-        self._check_open()
-        now_ms, room = self._clock.now_ms(), self._batch_bytes
-        earlier_bytes: dict[_Batch, int] = {}
-        tails: dict[int, _Batch] = {}
-        for content, key, partition, timestamp_ms in encoded:
-            if partition is None and key is None:  # a batch's worth goes to each partition in turn
-                self._keyless_bytes += _RECORD_OVERHEAD_BYTES + len(content)
-                partition = self._keyless_bytes // room % count
-            elif partition is None:
-                partition = partition_of(key or b"", count)
-            timestamp = now_ms if timestamp_ms is None else timestamp_ms
-            batch = tails.get(partition)
-            while not batch or not batch.records.add(timestamp, content, room):
-                batch = tails[partition] = self._tail(TopicPartition(topic, partition), bool(batch))
-                earlier_bytes[batch] = batch.records.size_bytes
-        grown = {batch: batch.records.size_bytes - size for batch, size in earlier_bytes.items()}
-        self._held_bytes += sum(grown.values())
-        return [batch for batch, added_bytes in grown.items() if added_bytes]
-
-    def _tail(self, name: TopicPartition, fresh: bool) -> _Batch:
-        """The batch to add a partition's next record to."""
-        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(name))
-        if not lane.batches:
-            self._offer(lane)
-        if fresh or not lane.batches or lane.batches[-1].encoded:
-            lane.batches.append(_Batch(self._clock.monotonic_ms() + self._delivery_timeout_ms))
-        return lane.batches[-1]
-
-    async def _count_partitions(self, topic: str, named: list[int]) -> int:
+    async def _count_partitions(self, topic: str, named: set[int]) -> int:
         cluster = self._cluster
         count = await cluster.persist(
             lambda: cluster.partition_count(topic), self._delivery_timeout_ms
@@ -251,17 +215,13 @@ class Producer:
         if named and max(named) >= count:
             await cluster.refresh()
             count = await cluster.partition_count(topic)
-        for partition in named:
+        for partition in sorted(named):
             if not 0 <= partition < count:
                 problem = f"Topic {topic!r} has partitions 0 to {count - 1}, not {partition}."
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, problem)
         return count
 
-    async def _next_settlement(self) -> None:
-        self._settled.clear()
-        await self._settled.wait()
-
-    def _offer(self, lane: _Lane) -> None:
+    def _offer(self, lane: Lane) -> None:
         self._ready[lane] = None
         self._due.set()
 
@@ -297,9 +257,9 @@ class Producer:
             self._producer_id = response.producer_id
 
     def _dispatch(self) -> None:
-        loads: dict[int, list[_Lane]] = {}
+        loads: dict[int, list[Lane]] = {}
         sizes: dict[int, int] = {}
-        errors: dict[_Lane, Exception] = {}
+        errors: dict[Lane, Exception] = {}
         for lane in list(self._ready):
             try:
                 leader, _ = self._cluster.leader(lane.name)
@@ -316,7 +276,7 @@ class Producer:
             self._tasks.spawn(self._deliver(leader, lanes))
         self._retry(errors)
 
-    def _seal(self, lane: _Lane) -> bytearray:
+    def _seal(self, lane: Lane) -> bytearray:
         batch = lane.batches[0]
         if not batch.encoded:
             if lane.producer_id < 0:
@@ -333,7 +293,7 @@ class Producer:
             )
         return batch.encoded
 
-    async def _deliver(self, leader: int, lanes: list[_Lane]) -> None:
+    async def _deliver(self, leader: int, lanes: list[Lane]) -> None:
         data = by_topic(
             (name.topic, ProducePartition(index=name.partition, records=memoryview(batch)))
             for name, batch in ((lane.name, self._seal(lane)) for lane in lanes)
@@ -344,31 +304,47 @@ class Producer:
             timeout_ms=self._cluster.request_timeout_ms,
             topic_data=[ProduceTopic(name=topic, partition_data=items) for topic, items in data],
         )
-        errors: dict[_Lane, Exception] = {}
+        errors: dict[Lane, Exception] = {}
         try:
             for topic in (await self._cluster.call(leader, request)).responses:
                 for result in topic.partition_responses:
-                    lane = self._lanes[TopicPartition(topic.name, result.index)]
-                    if result.error_code:
-                        errors[lane] = KafkaError(result.error_code, result.error_message)
-                    else:
+                    lane = self._backlog.lanes[TopicPartition(topic.name, result.index)]
+                    if not result.error_code:
                         self._succeed(lane, result.base_offset)
+                        continue
+                    refusal = KafkaError(result.error_code, result.error_message)
+                    if not self._sift(lane, refusal):
+                        errors[lane] = refusal
         except OSError as error:
             errors = dict.fromkeys(lanes, error)
         self._busy_brokers.remove(leader)
         self._due.set()
         self._retry(errors)
 
-    def _succeed(self, lane: _Lane, base_offset: int) -> None:
-        batch = self._take(lane)
+    def _succeed(self, lane: Lane, base_offset: int) -> None:
+        batch = self._backlog.take(lane)
         lane.sequence = (lane.sequence + len(batch.records)) & MAX_INT
-        for index, future in batch.waiters:
-            with suppress(asyncio.InvalidStateError):  # its owner has cancelled it
-                future.set_result(base_offset + index)
+        batch.succeed(base_offset)
         if lane.batches:
             self._offer(lane)
 
-    def _retry(self, errors: dict[_Lane, Exception]) -> None:
+    def _sift(self, lane: Lane, refusal: KafkaError) -> bool:
+        """Whether the lane can go on at once, with smaller batches or without one bad record."""
+        if refusal.code not in BAD_RECORDS:
+            return False
+        if len(lane.batches[0].records) > 1:
+            lane.batches.extendleft(reversed(lane.batches.popleft().halves()))
+        elif self._on_refusal and not self._transactions:
+            self._on_refusal(lane.name, refusal)
+            self._renew(lane)
+            self._backlog.take(lane).succeed(-1)
+        else:
+            return False
+        if lane.batches:
+            self._offer(lane)
+        return True
+
+    def _retry(self, errors: dict[Lane, Exception]) -> None:
         now_ms = self._clock.monotonic_ms()
         for lane, error in errors.items():
             if not is_passing(error):
@@ -378,26 +354,21 @@ class Producer:
         if lanes := [lane for lane in errors if lane.batches]:
             self._tasks.spawn(self._offer_again(lanes))
 
-    async def _offer_again(self, lanes: list[_Lane]) -> None:
+    async def _offer_again(self, lanes: list[Lane]) -> None:
         with suppress(KafkaError):  # the next attempt reports what is wrong
             await self._cluster.recover()
         for lane in lanes:
             self._offer(lane)
 
-    def _fail(self, lane: _Lane, error: Exception) -> None:
+    def _fail(self, lane: Lane, error: Exception) -> None:
         if self._transactions:
             self._failure = self._failure or error
         elif lane.batches[0].encoded:
-            # Its sequence may or may not be used up. A new epoch starts at 0, and fences it.
-            lane.epoch, lane.sequence = (lane.epoch + 1) % _MAX_EPOCH, 0
-            if not lane.epoch:
-                lane.producer_id = self._producer_id = -1
-        for _, future in self._take(lane).waiters:
-            with suppress(asyncio.InvalidStateError):
-                future.set_exception(error)
+            self._renew(lane)
+        self._backlog.take(lane).fail(error)
 
-    def _take(self, lane: _Lane) -> _Batch:
-        batch = lane.batches.popleft()
-        self._held_bytes -= batch.records.size_bytes
-        self._settled.set()
-        return batch
+    def _renew(self, lane: Lane) -> None:
+        """A dropped batch may have used up its sequence. A new epoch starts at 0, and fences it."""
+        lane.epoch, lane.sequence = (lane.epoch + 1) % _MAX_EPOCH, 0
+        if not lane.epoch:
+            lane.producer_id = self._producer_id = -1

@@ -113,3 +113,16 @@ async def test_a_consumer_can_start_at_an_offset_before_it_has_any_metadata(clus
     consumer = Consumer(cluster)
     consumer.assign({TopicPartition(topic, 0): 0})
     assert await consumer.poll(10) == {}
+
+
+@on_cluster
+async def test_a_refused_batch_is_split_until_only_the_bad_record_fails(cluster, topic):
+    await Admin(cluster).create_topic(topic, settings={"max.message.bytes": "1000"})
+    producer = Producer(cluster)
+    values = [b"%03d" % number * 30 for number in range(90)]
+    first = await producer.send_all(topic, list(map(Outgoing, values[:70])))
+    bad = await producer.send(topic, bytes(2000))
+    futures = [await producer.send(topic, value) for value in values[70:]]
+    assert await asyncio.gather(first, *futures) == list(range(69, 90))
+    assert bad.exception().code == Code.MESSAGE_TOO_LARGE
+    assert [record.value for record in await committed(cluster, topic, 90)] == values
