@@ -1,5 +1,6 @@
 """klamm as users get it: installed outside the checkout, beside packages of their own."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -21,6 +22,24 @@ SERVER_PACKAGES = {
     "spark_jobs",
     "storage",
 }
+
+USERS_TESTS = """
+import pytest
+from aiokafka import AIOKafkaProducer
+
+import broker
+import storage
+
+def test_a_broker(kafka_broker):
+    kafka_broker.produce("t", broker.NAME, storage.NAME)
+    assert [record.value for record in kafka_broker.read("t")] == [b"my broker", b"my storage"]
+
+@pytest.mark.asyncio
+async def test_a_cluster(kafka_cluster):
+    async with AIOKafkaProducer(bootstrap_servers=kafka_cluster.bootstrap_servers) as producer:
+        await producer.send_and_wait("t", b"v")
+    assert kafka_cluster.read("t", at_least=1)[0].value == b"v"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +87,12 @@ def project(tmp_path):
     return tmp_path
 
 
+def test_the_consoles_files_are_installed(environment):
+    [installed] = environment.glob("lib/*/site-packages/klamm/_server/broker/http/static")
+    ours = (CHECKOUT / "broker" / "http" / "static").iterdir()
+    assert {path.name for path in installed.iterdir()} == {path.name for path in ours}
+
+
 def test_the_servers_packages_stay_out_of_the_top_level(environment):
     [site_packages] = environment.glob("lib/*/site-packages")
     top_level = {path.stem for path in site_packages.iterdir()}
@@ -98,3 +123,19 @@ def test_the_installed_command_serves_a_group_from_a_users_folder(environment, p
             assert consumer.committed(TopicPartition("installed", 0)) == len(values)
         assert broker.stop() == 0
     assert (project / "klamm-data" / "installed-0").is_dir()
+
+
+@pytest.mark.parametrize("environment", ["wheel"], indirect=True)
+def test_a_project_with_packages_named_like_ours_uses_the_fixtures(environment, tmp_path):
+    project, tools, python = tmp_path / "project", tmp_path / "tools", environment / "bin/python"
+    for name in ("broker", "storage"):
+        (project / name).mkdir(parents=True)
+        (project / name / "__init__.py").write_text(f"NAME = 'my {name}'\n")
+    (project / "test_it.py").write_text(USERS_TESTS)
+    pip = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile"]
+    run([*pip, "--target", tools, "pytest", "pytest-xdist", "pytest-asyncio", "aiokafka"])
+    variables = {"PYTHONPATH": f"{project}{os.pathsep}{tools}"}
+    for options in ([], ["-n", "2"]):
+        report = run([python, "-m", "pytest", *options], cwd=project, env=variables).stdout
+        assert " 2 passed in " in report
+    assert list(environment.glob("lib/*/site-packages/klamm/py.typed"))
