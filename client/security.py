@@ -11,7 +11,7 @@ from protocol.settings import Kind, Setting, Settings, choice, items, one_of, st
 
 MAX_STORE_BYTES = 4 << 20
 
-PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")  # in the order of their wire ids
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 _IDENTIFICATION = "ssl.endpoint.identification.algorithm"

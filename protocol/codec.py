@@ -28,6 +28,11 @@ Writer: TypeAlias = Callable[[M, bytearray], list[Part]]
 
 MAX_STRING_BYTES = 0x7FFF  # in flexible versions too
 
+# What is decoded is copied, and often echoed. So a message's strings and bytes, records aside, may
+# take this much, or so many bytes for each element that its reader accepts.
+MAX_TEXT_BYTES = 8 << 20
+_TEXT_BYTES_FOR_AN_ELEMENT = 32
+
 
 def decode(cls: type[M], version: int, data: bytes | memoryview, *, flexible: bool = False) -> M:
     """Read one message from the start of `data`. Raises WireError if it is damaged."""
@@ -46,6 +51,12 @@ def _long_text(data: memoryview) -> str:
     if len(text.encode()) > MAX_STRING_BYTES:
         raise WireError(f"a string is longer than {MAX_STRING_BYTES} bytes")
     return text
+
+
+def _check_text(size_bytes: int, max_elements: int) -> None:
+    most_bytes = max(MAX_TEXT_BYTES, _TEXT_BYTES_FOR_AN_ELEMENT * max_elements)
+    if size_bytes > most_bytes:
+        raise WireError(f"over {most_bytes} bytes of names and data; see max.request.partitions")
 
 
 @dataclass(slots=True)
@@ -124,6 +135,7 @@ class _Source(ABC):
         self._depth = 0
         self._numbers = count()
         self._globals: dict[str, Any] = {
+            "check_text": _check_text,
             "long_text": _long_text,
             "new": object.__new__,
             "read_unsigned": read_unsigned,
@@ -253,6 +265,8 @@ class _ReaderSource(_Source):
                 self.array(kind.element, target)
                 return
             value = "buf[pos:pos + n]"
+            if kind.base is not memoryview:
+                self.add(f"if (text := text + n) > {MAX_TEXT_BYTES}: check_text(text, most)")
             if kind.base is str:
                 short = f"n <= {MAX_STRING_BYTES // 3}"
                 value = f"str({value}, 'utf-8', 'replace') if {short} else long_text({value})"
@@ -353,7 +367,7 @@ def _compile_reader(cls: type, version: int, flexible: bool) -> Any:
     source = _ReaderSource(version, flexible)
     truncated = f"raise WireError('{cls.__name__} v{version} ends early')"
     with source.block("def read(buf, pos, budget):"):
-        source.add("size = len(buf)")
+        source.add("size, most, text = len(buf), budget, 0")
         with source.block("try:"):
             source.message(cls, "result")
         source.add(f"except (struct.error, IndexError, OverflowError): {truncated} from None")

@@ -81,7 +81,7 @@ class _Refused:
 
 
 class Gate:
-    def __init__(self, host: Host, limits: LimitConfig, brokers_listener: str) -> None:
+    def __init__(self, host: Host, limits: LimitConfig, brokers_listener: str | None) -> None:
         self.guests: dict[Channel, Guest] = {}
         self._clock = host.clock
         self._brokers_listener = brokers_listener

@@ -78,7 +78,7 @@ class LimitConfig(Settings):
     )
     max_request_partitions = integer(
         "max.request.partitions",
-        100_000,
+        300_000,
         "The most partitions, topics and other list items in a client's request.",
         least=1,
     )

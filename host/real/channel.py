@@ -20,6 +20,8 @@ from host.tasks import Tasks
 
 _SENDFILE_MIN_BYTES = 32 << 10
 _COLD_READ_BYTES = 1 << 20
+_COLD_KEPT_BYTES = 64 << 10  # the rest is in the page cache by then, and costs us no memory
+_TURN_BYTES = 2 << 20  # sent to a fast reader before others get the loop
 _GATHER_BYTES = 256 << 10
 _GATHER_PARTS = 512  # below every system's IOV_MAX
 
@@ -139,12 +141,14 @@ class SocketChannel:
                 self._loop.remove_writer(self._descriptor)
 
     def _pump(self) -> None:
-        """Send until the queue is empty, the socket is full or the disk must be waited for."""
-        has_room = True
+        """Send until the queue is empty, the socket full, the disk needed or the turn over."""
+        has_room, last_bytes = True, self.backlog_bytes - _TURN_BYTES
         try:
             while has_room and self._queue and not self._awaiting_disk:
                 buffers, more = self._gather()
                 has_room = self._send_buffers(buffers, more) if buffers else self._send_region()
+                if 0 < self.backlog_bytes <= last_bytes:
+                    has_room = False
         except BlockingIOError:
             has_room = False
         except OSError as error:
@@ -200,7 +204,7 @@ class SocketChannel:
 
     async def _load(self, region: RealRegion) -> None:
         try:
-            data = await region.load(self._region_sent, _COLD_READ_BYTES)
+            data = (await region.load(self._region_sent, _COLD_READ_BYTES))[:_COLD_KEPT_BYTES]
             if not data:
                 raise OSError(errno.EIO, "A file is shorter than its region")
         except OSError as error:

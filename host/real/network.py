@@ -72,10 +72,12 @@ class RealNetwork:
         self._open = opener
 
     def secured(self, tls: Tls) -> "RealNetwork":
+        from host.real.handshakes import Handshakes
         from host.real.tls import TlsChannel
         from host.real.tls_context import make_context
 
-        return RealNetwork(self._tasks, partial(TlsChannel, make_context(tls)))
+        opener = partial(TlsChannel, make_context(tls), Handshakes(self._tasks))
+        return RealNetwork(self._tasks, opener)
 
     async def listen(self, address: Address) -> RealListener:
         both = not address.host and socket.has_dualstack_ipv6()

@@ -15,6 +15,7 @@ from host.disk import Buffer
 from host.network import Channel, Receiver, TlsError
 from host.real.channel import SocketChannel
 from host.real.files import RealRegion
+from host.real.handshakes import Handshakes
 from host.real.tls_context import explain
 from host.tasks import Tasks
 
@@ -34,6 +35,7 @@ class TlsChannel(SocketChannel):
     def __init__(
         self,
         context: ssl.SSLContext,
+        handshakes: Handshakes,
         sock: socket.socket,
         tasks: Tasks,
         attach: Callable[[Channel], Receiver],
@@ -44,7 +46,9 @@ class TlsChannel(SocketChannel):
         secure = context.wrap_socket(
             sock, not host_name, do_handshake_on_connect=False, server_hostname=host_name
         )
+        self._handshakes = handshakes
         self._shaking = True
+        self._in_line = False
         self._spent = False  # the stream has ended, by `_failure` if there is one
         self._failure: OSError | None = None
         try:
@@ -82,8 +86,22 @@ class TlsChannel(SocketChannel):
         if not self._shaking:
             super()._readable()
             self._read_leftover()
-        elif self._shake():
-            self._readable()
+            return
+        self._loop.remove_reader(self._descriptor)
+        self._await_socket(False)
+        if not self._in_line:
+            self._in_line = True
+            self._handshakes.add(self.peer.host, self._take_turn)
+
+    def _take_turn(self) -> None:
+        self._in_line = False
+        if self._closed:
+            return
+        if self._reading:
+            self._loop.add_reader(self._descriptor, self._readable)
+        if self._shake():
+            if self._reading:
+                self._readable()
             self._writable()
 
     def _writable(self) -> None:

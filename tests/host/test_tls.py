@@ -1,12 +1,15 @@
 """A channel under TLS keeps the promises of a plain one."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
+from functools import partial
 from random import Random
 
 import pytest
 
 from client.security import TlsConfig
+from host.real.handshakes import Handshakes
 from tests.host.test_network import LOOPBACK, End
 from tests.host.tools import CONTENT, evict, filled, until
 from tests.support.security import Authority
@@ -92,6 +95,40 @@ def test_a_region_that_nobody_reads_stays_on_the_disk(run, connected, tmp_path):
             server.channel.send([file.region(0, len(CONTENT))])
             assert server.channel.backlog_bytes > 8 << 20
             assert server.channel.buffered_bytes() <= 128 << 10
+
+    run(scenario)
+
+
+def test_a_cold_region_that_nobody_reads_holds_no_more_memory(run, connected, tmp_path):
+    async def scenario(host):
+        file = filled(host.disk, tmp_path / "log")
+        await evict(file)
+        async with connected(host) as (server, client):
+            held, send = [], server.channel._send_buffers
+            server.channel._send_buffers = lambda *args: (
+                held.append(server.channel.buffered_bytes()) or send(*args)
+            )
+            server.channel.send([file.region(0, 4 << 20)])
+            await client.expect(CONTENT[: 4 << 20])
+            assert 0 < max(held) <= 128 << 10
+
+    run(scenario)
+
+
+def test_handshakes_leave_the_loop_to_others_and_addresses_take_turns(run):
+    async def scenario(host):
+        handshakes, events = Handshakes(host.tasks), []
+
+        def step(address):
+            time.sleep(0.003)  # as long as a signature by RSA
+            events.append(address)
+            host.tasks.soon(lambda: events.append("others"))
+
+        for address in ["storm"] * 50 + ["quiet"]:
+            handshakes.add(address, partial(step, address))
+        await until(lambda: len(events) == 102)
+        assert [event for event in events if event != "others"].index("quiet") == 1
+        assert events.index("others") < 51
 
     run(scenario)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pytest
 
-from protocol.codec import MAX_STRING_BYTES, decode, encode, reader, writer
+from protocol.codec import MAX_STRING_BYTES, MAX_TEXT_BYTES, decode, encode, reader, writer
 from protocol.errors import WireError
 from protocol.messages.api_versions import ApiVersionsResponse
 from protocol.messages.fetch import FetchedPartition
@@ -91,6 +91,21 @@ def test_the_element_budget_covers_all_arrays_together():
     assert read(data, 0, 10)[0] == request
     with pytest.raises(WireError, match="too many elements"):
         read(data, 0, 9)
+
+
+def test_names_are_limited_in_all_but_records_are_not():
+    name, count = "n" * 16_384, MAX_TEXT_BYTES // 16_384
+
+    def read(count, max_elements):
+        data = ProducePartition(index=0, records=memoryview(bytes(1000)))
+        topics = [ProduceTopic(name=name, partition_data=[data])] * count
+        encoded = encode(ProduceRequest(acks=1, timeout_ms=0, topic_data=topics), 3)
+        return reader(ProduceRequest, 3, False)(memoryview(encoded), 0, max_elements)[0]
+
+    assert len(read(count, 10_000).topic_data) == count
+    assert len(read(count + 1, 300_000).topic_data) == count + 1
+    with pytest.raises(WireError, match=f"over {MAX_TEXT_BYTES} bytes of names"):
+        read(count + 1, 10_000)
 
 
 def test_tags_count_against_the_element_budget():
