@@ -16,6 +16,7 @@ from broker.connections import Connections
 from broker.disk_watch import watch_disks
 from broker.parts import Parts
 from broker.settling import settle
+from broker.stores import own_store, store_file
 from controller.metadata import NO_EPOCH, Broker
 from controller.store import Session, Store
 from host import Host
@@ -127,35 +128,14 @@ class Node:
         return listener
 
     def _own_store(self) -> Store:
-        config = self._config
-        store: Store
-        if config.zookeeper_connect:
-            from controller.store.zookeeper import ZooKeeperStore
-
-            timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
-            store = ZooKeeperStore(config.zookeeper_connect, *timeouts, config.digest)
-        else:
-            from controller.store.embedded import EmbeddedStore
-            from controller.store.sqlite import SqliteFile
-
-            store = EmbeddedStore(SqliteFile(self._store_file(), self._host.blocking))
+        host, config = self._host, self._config
+        if config.standalone and any(report.error_code for report in self._logs.describe()):
+            directory, _, name = store_file(host, config).rpartition("/")
+            if not host.disk.exists(f"{directory}/{name}"):
+                raise DirectoryError(f"{name} may be in a log directory that cannot be read.")
+        store = own_store(host, config)
         self._undo.push_async_callback(store.close)
         return store
-
-    def _store_file(self) -> str:
-        """It is made in the first directory, and found in any."""
-        from controller.store.sqlite import FILE_NAME
-
-        disk = self._host.disk
-        paths = [f"{directory}/{FILE_NAME}" for directory in self._config.storage.directories]
-        if any(disk.exists(f"{path}.migrated") for path in paths):
-            raise DirectoryError(
-                "This broker has been migrated to ZooKeeper: set zookeeper.connect."
-            )
-        found = next(filter(disk.exists, paths), None)
-        if not found and any(report.error_code for report in self._logs.describe()):
-            raise DirectoryError(f"{FILE_NAME} may be in a log directory that cannot be read.")
-        return found or paths[0]
 
     async def _join(self, store: Store, session: Session, listeners: dict[str, Listener]) -> None:
         parts, config, tasks, undo = self.parts, self._config, self._host.tasks, self._undo
@@ -188,7 +168,7 @@ class Node:
         connections = Connections(
             self._host,
             config.limits,
-            config.inter_broker_listener,
+            None if config.standalone and not self._store else config.inter_broker_listener,
             parts.dispatch,
             parts.settings,
             parts.authorizer,

@@ -24,6 +24,9 @@ def parse(data: bytes) -> dict[str, str]:
         raise ConfigError(f"line {line_number} is not UTF-8; save the file as UTF-8") from None
     entries = {}
     for number, line in _logical_lines(text):
+        if "-----END " in line and not 0 < line.find("-----BEGIN ") < line.find("-----END "):
+            # The lines of a private key would pass for names, and be logged as unknown ones.
+            raise ConfigError(f"line {number} is torn from a PEM value: join its lines with \\")
         [(name, value), *_] = _ENTRY.findall(line)
         try:
             entries[_unescape(name)] = _unescape(value).strip()

@@ -41,6 +41,8 @@ def test_a_file_is_read_as_kafka_reads_it(text, entries):
         (b"\n\na=C:\\users", "line 3 .* four hex digits"),
         (b"a=\\\n  \\u12", "line 1 .* four hex digits"),
         (b"a=\\ud83d", "line 1 .* surrogate"),
+        (b"k=-----BEGIN KEY-----\nc2VjcmV0\n-----END KEY-----", "line 3 is torn"),
+        (b"k=-----BEGIN KEY-----\\ \nc2VjcmV0==\\\n-----END KEY-----", "line 2 is torn"),
     ],
 )
 def test_a_damaged_file_is_refused_with_its_line(data, complaint):
