@@ -17,16 +17,8 @@ x-broker: &broker
     zookeeper:
       condition: service_healthy
   healthcheck:
-    # An ApiVersions request. The port opens early, but a broker answers only once it is ready.
-    test:
-      - CMD
-      - python
-      - -c
-      - |
-        import socket, struct
-        broker = socket.create_connection(("127.0.0.1", 19092), timeout=4)
-        broker.sendall(struct.pack(">ihhih", 10, 18, 0, 1, -1))
-        assert broker.recv(4096)
+    # Without --local, one broker's failure would make the others unhealthy too.
+    test: [CMD, klamm, health, --local, --bootstrap-server, "127.0.0.1:19092"]
     interval: 5s
     timeout: 5s
     retries: 3

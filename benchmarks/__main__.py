@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import (
     backlog,
+    commands,
     compaction,
     connect,
     failover,
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "mirror": mirror,
     "connect": connect,
     "spark": spark,
+    "commands": commands,
     "fixtures": fixtures,
 }
 

@@ -82,8 +82,8 @@ class Network:
 
         _, program, *arguments = self.services[name]["healthcheck"]["test"]
         arguments = [re.sub(r"(127\.0\.0\.1\D+)(\d+)", moved, text) for text in arguments]
-        program = sys.executable if program == "python" else program
-        return run([program, *arguments], check=False).returncode == 0
+        launcher = [sys.executable, "-P", "-m"] if program == "klamm" else []
+        return run([*launcher, program, *arguments], check=False).returncode == 0
 
 
 class Container(Server):
