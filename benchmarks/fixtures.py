@@ -21,6 +21,7 @@ print(time.perf_counter() - started)
 
 
 def measure(run: Run) -> Table:
+    sides: dict[str, type[KafkaBroker | KafkaCluster]]
     sides = {"kafka_broker": KafkaBroker, "kafka_cluster": KafkaCluster}
     table = Table(*sides)
     run.alternate(table, sides, _one_test, warm_ups=1)

@@ -71,6 +71,8 @@ class Commands:
             needs_all = topic.replication_factor == len(self._machines.running()) > 1
             if needs_all and name not in machine.view.topics:
                 await self._create(name, topic.partitions, topic.replication_factor, topic.settings)
+        if len(self._machines.running()) == 2:
+            await self._machines.brief_the_last(machine)
         return machine
 
     # Topics

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,6 +22,7 @@ from protocol.settings import suggestion
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.003
+_BRIEFING_S = 5
 _DEFAULTS = {
     "offsets.topic.num.partitions": "1",
     "transaction.state.log.num.partitions": "1",
@@ -72,6 +74,21 @@ class Machine:
     def view(self) -> ClusterView:
         return self._node.parts.view
 
+    def high_watermarks(self) -> dict[tuple[str, int], int]:
+        held = self._node.parts.replicas.partitions
+        return {name: partition.log.high_watermark for name, partition in held.items()}
+
+    def has_caught_up(self) -> bool:
+        """Whether, where it has become the leader, its high watermark is as high as it can get."""
+        return all(
+            led.log.high_watermark >= led.isr.epoch_start_offset
+            or follower.end_offset >= led.isr.epoch_start_offset
+            for led in self._node.parts.replicas.partitions.values()
+            if led.is_leader
+            for replica, follower in led.isr.followers.items()
+            if replica in led.isr.members
+        )
+
     async def start(self) -> None:
         self.config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
         self._life = Life(self._store)
@@ -81,6 +98,7 @@ class Machine:
         try:
             await self._in_its_name(self._start())
         except BaseException:
+            await self._node.stop()
             await self._end()
             raise
         self.running = True
@@ -95,6 +113,8 @@ class Machine:
 
     async def crash(self) -> None:
         log.info("Broker %d crashes", self.id)
+        if self._node.http:
+            self._node.http.close()
         await self._end()
 
     async def _start(self) -> None:
@@ -104,8 +124,6 @@ class Machine:
 
     async def _end(self) -> None:
         self.running = False
-        if self._node.http:
-            self._node.http.close()
         await self._life.revoke()
         # Bound but not listening: clients are refused, and no other test is given the port.
         self._placeholder = socket.socket()
@@ -158,12 +176,26 @@ class Machines:
             raise UnableError("No broker is running: call restart first.")
         return running[0].view
 
+    async def brief_the_last(self, leaving: Machine) -> None:
+        """Let a broker that is about to be alone hear how much is committed.
+
+        A follower learns that one fetch late, and below min.insync.replicas it would never know.
+        """
+        [last] = (machine for machine in self.running() if machine is not leaving)
+        known = leaving.high_watermarks()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_BRIEFING_S):
+                while any(at < known.get(name, 0) for name, at in last.high_watermarks().items()):
+                    await asyncio.sleep(_POLL_S)
+
     async def settle(self, reached: Callable[[ClusterView], bool] = lambda _: True) -> None:
         """Wait until each running broker has `reached` a state, and nothing is left to happen."""
-        while True:
-            views = {machine.id: machine.view for machine in self.running()}
-            if all(reached(view) and _is_at_rest(view, set(views)) for view in views.values()):
-                return
+        running = self.running()
+        ids = {machine.id for machine in running}
+        while not all(
+            reached(each.view) and _is_at_rest(each.view, ids) and each.has_caught_up()
+            for each in running
+        ):
             await asyncio.sleep(_POLL_S)
 
 

@@ -43,7 +43,7 @@ class Child:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "klamm", *arguments],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
                 start_new_session=True,  # what kills our process group must leave it to clean up
