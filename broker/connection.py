@@ -34,6 +34,7 @@ MAX_BROKER_ELEMENTS = 3_000_000  # in all the arrays of one request
 MAX_OWED_REPLIES = 128
 MAX_OWED_BYTES = 4 << 20
 MAX_BACKLOG_BYTES = 256 << 10
+BULKY_BYTES = 1 << 20
 TURN_MS = 2
 
 _REQUEST_HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
@@ -52,7 +53,8 @@ class Connection:
         self._principal = principal
         self._channel = channel
         self._inbox = Inbox(shared.pool, shared.limits.max_request_bytes)
-        self._replies = Replies(channel, shared.tasks, shared.responses, self)
+        self._requests = shared.for_clients.requests
+        self._replies = Replies(channel, shared.tasks, shared.for_clients.responses, self)
         self._received_bytes = 0
         self._share_bytes = 0  # of the budget for requests
         self._identity: tuple[str, int] | None = None  # the client id, and the quotas' version
@@ -85,7 +87,7 @@ class Connection:
             log.warning("The connection from %s ended inside a request", self._channel.peer)
         self._closed = True
         self._replies.close()
-        self._shared.requests.release(self)
+        self._requests.release(self)
         if self._tenant:
             self._tenant.withdraw(self.granted)
         self._inbox.clear(in_use=self._busy)
@@ -202,10 +204,9 @@ class Connection:
             self._meters[key].received_bytes += len(frame) + 4
         answer = route.handle(call, request)
         if type(answer) is CoroutineType:
-            self._busy = True
-            weight_bytes = request_weight_bytes(route, request, len(frame))
-            self._replies.owed_bytes += weight_bytes
-            shared.tasks.spawn(self._await(route, correlation_id, answer, weight_bytes))
+            self._run(
+                route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
+            )
         elif type(answer) is Later or (self._replies.owed and answer is not None):
             self._owe(
                 route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
@@ -222,6 +223,11 @@ class Connection:
             self._close()
             return False
         self._tenant = None if is_broker else shared.quotas.tenant(call.principal, call.client_id)
+        budgets = shared.for_brokers if is_broker else shared.for_clients
+        if budgets.requests is not self._requests:
+            self._requests.release(self)
+            self._requests, self._share_bytes = budgets.requests, 0
+            self._replies.move_to(budgets.responses)
         if traffic := shared.traffic:
             self._meters = traffic.brokers if is_broker else traffic.clients
         self._max_elements = (
@@ -230,6 +236,21 @@ class Connection:
         awaits_permission = not is_broker and call.client_id.startswith(BROKER_CLIENT_ID)
         self._identity = None if awaits_permission else (call.client_id, shared.quotas.version)
         return True
+
+    def _run(
+        self, route: Route, correlation_id: int, work: Coroutine[Any, Any, Any], weight_bytes: int
+    ) -> None:
+        """A handler cannot be stopped once it runs, so a bulky one must find room beforehand."""
+        shared = self._shared
+        others_bytes, most_bytes = shared.running_bytes, shared.limits.queued_response_bytes
+        crowded = others_bytes > BULKY_BYTES and others_bytes + weight_bytes > most_bytes
+        if crowded and weight_bytes > BULKY_BYTES and not self._is_broker:
+            work.close()
+            raise HangUpError(f"queued.max.response.bytes has no room for its {route.api.name}")
+        self._busy = True
+        self._replies.owed_bytes += weight_bytes
+        shared.running_bytes += weight_bytes
+        shared.tasks.spawn(self._await(route, correlation_id, work, weight_bytes))
 
     async def _await(
         self, route: Route, correlation_id: int, work: Coroutine[Any, Any, Any], weight_bytes: int
@@ -241,6 +262,7 @@ class Connection:
         except Exception as error:
             self._fail(error)
         self._busy = False
+        self._shared.running_bytes -= weight_bytes
         if self._closed:
             self._replies.close()
             self._inbox.clear()
@@ -252,7 +274,7 @@ class Connection:
             answer.then(self._schedule)
         else:
             if answer is not None and self._replies.owed and route.api is not apis.PRODUCE:
-                weight_bytes = decoded_bytes(encoded_bytes(route, answer))
+                weight_bytes = decoded_bytes(answer, encoded_bytes(route, answer))
             response, answer = answer, Later()
             answer.resolve(response)
         self._replies.owed_bytes += weight_bytes
@@ -282,7 +304,7 @@ class Connection:
 
     def _claim_memory(self) -> None:
         """An ordinary request claims all of its size at once, so that it never waits halfway."""
-        inbox, budget = self._inbox, self._shared.requests
+        inbox, budget = self._inbox, self._requests
         if budget.is_short or self._share_bytes > 2 * ORDINARY_BYTES:
             inbox.shrink()
         if (size_bytes := inbox.needed_bytes()) <= FREE_BYTES:

@@ -1,6 +1,6 @@
 """What a broker's connections share."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from broker.call import Call
 from broker.dispatch import Dispatch
@@ -11,6 +11,7 @@ from broker.security.limits import LimitConfig
 from broker.security.quotas import Quotas
 from controller.settings import LiveSettings
 from host import Host
+from host.tasks import Tasks
 from protocol.frames import BufferPool
 
 if TYPE_CHECKING:
@@ -19,12 +20,24 @@ if TYPE_CHECKING:
 BROKER_CLIENT_ID = "klamm-broker-"
 
 
+class Budgets(NamedTuple):
+    requests: Budget
+    responses: Budget
+
+    @staticmethod
+    def of(tasks: Tasks, limits: LimitConfig) -> "Budgets":
+        return Budgets(
+            Budget(tasks, limits.queued_request_bytes, "queued.max.request.bytes"),
+            Budget(tasks, limits.queued_response_bytes, "queued.max.response.bytes"),
+        )
+
+
 class Connections:
     def __init__(
         self,
         host: Host,
         limits: LimitConfig,
-        brokers_listener: str,
+        brokers_listener: str | None,  # None for a broker that has no peers
         dispatch: Dispatch,
         settings: LiveSettings,
         authorizer: Authorizer,
@@ -36,10 +49,9 @@ class Connections:
         self.pool = BufferPool(8, 1280 << 10)
         self.gate = Gate(host, limits, brokers_listener)
         self.quotas = Quotas(host, settings, limits.quota_window_s)
-        self.requests = Budget(host.tasks, limits.queued_request_bytes, "queued.max.request.bytes")
-        self.responses = Budget(
-            host.tasks, limits.queued_response_bytes, "queued.max.response.bytes"
-        )
+        self.for_clients = Budgets.of(host.tasks, limits)
+        self.for_brokers = Budgets.of(host.tasks, limits)  # so that no client displaces them
+        self.running_bytes = 0  # behind handlers that have yet to return; no eviction frees them
         self.traffic: Traffic | None = None  # requests are counted only for an operators' port
         self._brokers_listener = brokers_listener
         self._authorizer = authorizer

@@ -16,11 +16,11 @@ from host.network import Channel
 from host.tasks import Tasks
 from protocol import apis
 from protocol.codec import Part
+from protocol.wire import Message
 
 _RESPONSE_HEADER = struct.Struct(">ii")  # size, correlation id
 _PARTITION_BYTES = 600  # what one costs in a Produce or Fetch that waits
-_DECODED_FACTOR = 40  # a message as objects, over its size on the wire, when its items are tiny
-_MAX_DECODED_EXCESS_BYTES = 8 << 20
+_ITEM_BYTES = 300  # what any other list item costs, with its part of the answer
 _REWEIGH_MS = 500
 
 
@@ -87,6 +87,11 @@ class Replies:
             self._reweighing = True
             self._tasks.later(_REWEIGH_MS, lambda: self._reweigh(backlog_bytes))
 
+    def move_to(self, budget: Budget) -> None:
+        """The next `weigh` counts against this one."""
+        self._budget.release(self._holder)
+        self._budget, self.share_bytes = budget, 0
+
     def close(self) -> None:
         self._closed = True
         self.hurry()
@@ -107,7 +112,7 @@ class Replies:
         size_bytes = size_bytes if size_bytes > FREE_BYTES else 0
         if size_bytes != self.share_bytes:
             self.share_bytes = size_bytes
-            self._budget.hold(self._holder, size_bytes)
+            self._budget.hold(self._holder, size_bytes, excused=not backlog_bytes)
 
 
 def encoded_bytes(route: Route, response: object) -> int:
@@ -122,8 +127,19 @@ def request_weight_bytes(route: Route, request: Any, frame_bytes: int) -> int:
         )
     if route.api is apis.FETCH:
         return frame_bytes + _PARTITION_BYTES * sum(len(t.partitions) for t in request.topics)
-    return decoded_bytes(frame_bytes)
+    return decoded_bytes(request, frame_bytes)
 
 
-def decoded_bytes(size_bytes: int) -> int:
-    return min(_DECODED_FACTOR * size_bytes, size_bytes + _MAX_DECODED_EXCESS_BYTES)
+def decoded_bytes(message: Message, size_bytes: int) -> int:
+    """The memory behind a message that takes `size_bytes` on the wire."""
+    return 2 * size_bytes + _ITEM_BYTES * _count_items(message)
+
+
+def _count_items(message: Message) -> int:
+    count = 0
+    for name in message.__slots__:  # type: ignore[var-annotated]
+        if type(items := getattr(message, name)) is list:
+            count += len(items)
+            if items and isinstance(items[0], Message):
+                count += sum(map(_count_items, items))
+    return count
