@@ -43,19 +43,21 @@ def test_javas_producer_tells_fatal_errors_from_abortable_ones(tmp_path, kind, p
 @pytest.mark.soak
 def test_streams_counts_exactly_once_through_kills_of_the_broker_and_itself(new_broker, tmp_path):
     broker = new_broker(SMALL)
-    create_topic(broker.address, "words", 3)
-    create_topic(broker.address, "counts")
-    command = java_command(str(HERE / "RunningCount.java"), broker.address, tmp_path / "state")
+    create_topic(broker.address, "app-words", 3)
+    create_topic(broker.address, "app-counts")
+    command = java_command(
+        str(HERE / "RunningCount.java"), broker.address, tmp_path / "state", "app"
+    )
     sent = Counter()
 
     def counts():
         with Wire(broker.address) as wire:
-            return committed_values(wire, "counts")
+            return committed_values(wire, "app-counts")
 
     def feed():
         for number in range(7):
             sent[number] += 1
-            feeder.produce("words", b"%d" % number)
+            feeder.produce("app-words", b"%d" % number)
         feeder.poll(0)
 
     def work():
