@@ -29,8 +29,8 @@ class Unit(NamedTuple):
         return f"task-{self.connector}-{self.task}" if self.is_task else f"connector-{self[0]}"
 
     def __str__(self) -> str:
-        connector = f"connector {self.connector!r}"
-        return f"Task {self.task} of {connector}" if self.is_task else connector.capitalize()
+        kind = f"Task {self.task} of connector" if self.is_task else "Connector"
+        return f"{kind} {self.connector!r}"
 
 
 class Catalog:

@@ -1,7 +1,5 @@
 """Types for options, beside Python's own. Each raises ValueError with what it expected."""
 
-import re
-
 from protocol.errors import KafkaError
 from protocol.names import check_topic_name
 from protocol.settings import split
@@ -17,11 +15,3 @@ def topic_name(text: str) -> str:
 
 def topic_names(text: str) -> list[str]:
     return sorted(set(map(topic_name, split(text))))
-
-
-def pattern(text: str) -> re.Pattern[str]:
-    """A regular expression, whose named groups may be spelled as in Java."""
-    try:
-        return re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", text))
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"expected a regular expression ({error})") from None

@@ -14,10 +14,20 @@ from connect import clients
 from connect.clients import under
 from connect.config import CONVERTERS, WorkerConfig
 from connect.confinement import Confinement
-from connect.parsers import pattern, topic_name, topic_names
+from connect.parsers import topic_name, topic_names
+from connect.patterns import Pattern
 from connect.plugins import Plugins, kind_of
 from host import Host
-from klamm.connector import ConfigError, Connector, Converter, Option, Plugin, Predicate, Transform
+from klamm.connector import (
+    ConfigError,
+    Connector,
+    Converter,
+    DataError,
+    Option,
+    Plugin,
+    Predicate,
+    Transform,
+)
 from protocol import properties
 from protocol.settings import MAX_INT, split, suggestion
 
@@ -63,7 +73,7 @@ _BY_KIND = {
     ),
     "sink": (
         Option("topics", topic_names, (), "The topics to read."),
-        Option("topics.regex", pattern, None, "Or a pattern that their whole names match."),
+        Option("topics.regex", Pattern, None, "Or a pattern that their whole names match."),
         Option(DEAD_LETTERS, topic_name, None, "The topic that gets the records that fail."),
         Option(
             "errors.deadletterqueue.topic.replication.factor",
@@ -243,8 +253,11 @@ class Review:
         topics, regex, letters = common["topics"], common["topics.regex"], common[DEAD_LETTERS]
         if bool(topics) == bool(regex) and not self.errors.keys() & {"topics", "topics.regex"}:
             self._refuse("topics", "a sink needs either topics or topics.regex, and not both")
-        if letters and (letters in (topics or ()) or (regex and regex.fullmatch(letters))):
-            self._refuse(DEAD_LETTERS, "the sink would read its own dead letters")
+        try:
+            if letters and (letters in (topics or ()) or (regex and regex.match(letters))):
+                self._refuse(DEAD_LETTERS, "the sink would read its own dead letters")
+        except DataError as error:
+            self._refuse("topics.regex", str(error))
 
     def _read_client(self, role: str) -> None:
         prefix, policy = f"{role}.override.", self._worker.override_policy

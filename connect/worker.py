@@ -45,6 +45,7 @@ class Worker:
         while self.runners:
             ended.clear()
             await ended.wait()
+        self.watchers.remove(ended.set)
 
     def _reconcile(self) -> None:
         catalog, share = self._shared.catalog, self._share

@@ -1,8 +1,8 @@
 """FileStreamSource: a record for each line of a file that grows, is rotated or is truncated.
 
-An offset is the position in bytes after a line. Beside it goes a checksum of the bytes just before
-it, which tells after a restart whether the file is still the same. While the task runs, each read
-overlaps the last for the same purpose, so it notices a file that was truncated and has regrown.
+An offset is the position in bytes after a line. Beside it goes a mark, by which the file is found
+again after a restart, under whatever name. While the task runs, each read overlaps the last, so it
+notices a file that was truncated and has regrown.
 """
 
 import codecs
@@ -10,11 +10,12 @@ import logging
 import os
 import select
 import stat
-import zlib
 from collections.abc import Sequence
 from io import FileIO
+from itertools import accumulate, repeat
 from typing import Any
 
+from connect.connectors.rotation import MARKED_BYTES, Generations, Mark, bytes_before
 from connect.parsers import topic_name
 from klamm import __version__
 from klamm.connector import DataError, Option, Schema, SourceConnector, SourceRecord, SourceTask
@@ -23,22 +24,34 @@ log = logging.getLogger(__name__)
 
 _LINE = Schema("string")
 _READ_BYTES = 256 << 10
-_OVERLAP_BYTES = 256
 _MISSING_PAUSE_S = 1
 _STDIN = 0
 
 
 class FileStreamSourceTask(SourceTask):
+    _file: FileIO | None = None
+
     def start(self) -> None:
-        self._path: str | None = self.config["file"]
-        self._partition = {"filename": self._path}
-        self._file: FileIO | None = None
-        self._stored = self.context.offset(self._partition)
+        self._path: str = self.config["file"] or ""
+        self._partition = {"filename": self.config["file"]}
+        self._generations = Generations(self._path, lambda path: self.context.open(path, "r"))
+        self._stored = self.context.offset(self._partition)  # until there is a file to resume in
         self._begin(0, b"")
 
     def stop(self) -> None:
-        if self._file:
-            self._file.close()
+        self._switch(None)
+
+    def poll(self) -> Sequence[SourceRecord]:
+        while not self._lines:
+            self._check_length(self._rest.removesuffix(b"\r"))
+            if self._ended and self._file:
+                following = self._generations.after(self._file)
+                log.info("%r was rotated or truncated; going on with %r", self._path, following)
+                self._begin(0, b"")
+                self._open(following)
+            if not self._fill():
+                return ()
+        return self._hand_out()
 
     def _begin(self, position: int, before: bytes) -> None:
         self._handed = self._read = position  # how far lines are handed out, and bytes are read
@@ -47,17 +60,41 @@ class FileStreamSourceTask(SourceTask):
         self._rest = b""
         self._ended = False  # whether this file has been succeeded, and read to its end
 
-    def poll(self) -> Sequence[SourceRecord]:
-        while not self._lines:
-            self._check_length(self._rest.removesuffix(b"\r"))
-            if self._ended and self._file:
-                log.info("%r was rotated or truncated; reading it from its start", self._path)
-                self._file.close()
-                self._file = None
-                self._begin(0, b"")
-            if not self._fill():
-                return ()
-        return self._hand_out()
+    def _switch(self, file: FileIO | None) -> None:
+        if self._file:
+            self._file.close()
+        self._file = file
+
+    def _open(self, path: str) -> FileIO | None:
+        self._switch(None)
+        try:
+            file = self._file = self.context.open(path, "r")
+        except FileNotFoundError:
+            if self.idle_s != _MISSING_PAUSE_S:
+                log.warning("Waiting for the file %r to be created", self._path)
+            self.idle_s = _MISSING_PAUSE_S
+            return None
+        self.idle_s = SourceTask.idle_s
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise DataError(f"{path!r} is not a regular file; change the setting file")
+        return file
+
+    def _find(self) -> FileIO | None:
+        """The file to begin with. An offset that was set over REST has no mark."""
+        if not (stored := self._stored):
+            return self._open(self._path)
+        position, mark = stored.get("position"), Mark.parse(stored.get("_mark"))
+        if type(position) is not int or not 0 <= position < 1 << 62:
+            raise DataError(f"The stored offset {stored} has no position that is a count of bytes")
+        marked = self._file = self._generations.find(mark) if mark else None
+        if not (file := marked or self._open(self._path)):
+            return None
+        self._stored, self.idle_s = None, SourceTask.idle_s
+        if (marked or not mark) and (before := bytes_before(file, position)) is not None:
+            self._begin(position, before)
+        else:
+            log.warning("%r is not the file that it was; reading it from its start", self._path)
+        return file
 
     def _fill(self) -> bool:
         """Read on. False if there is nothing to read just now."""
@@ -73,84 +110,64 @@ class FileStreamSourceTask(SourceTask):
 
     def _read_file(self) -> bytes | None:
         """None once no more will come from the open file."""
-        if not (file := self._file or self._open()):
+        if not (file := self._file or self._find()):
             return b""
-        succeeded = _is_succeeded(file, self.config["file"])  # asked first: a write may intervene
+        succeeded = _is_succeeded(file, self._path)  # asked first: a write may intervene
         overlap = self._before_read
-        data = os.pread(file.fileno(), len(overlap) + _READ_BYTES, self._read - len(overlap))
-        if not data.startswith(overlap) or (succeeded and data == overlap):
+        count = len(overlap) + max(_READ_BYTES, len(self._rest))  # a long line takes linear time
+        data = os.pread(file.fileno(), count, self._read - len(overlap))
+        if not data.startswith(overlap):  # truncated, perhaps after it was copied
+            if not (copy := self._generations.find(Mark.of(file, self._read, overlap))):
+                return None
+            self._switch(copy)
+            return self._read_file()
+        if succeeded and data == overlap:
             return None
         self._read += len(data) - len(overlap)
-        self._before_read = data[-_OVERLAP_BYTES:]
+        self._before_read = data[-MARKED_BYTES:]
         return data[len(overlap) :]
 
-    def _open(self) -> FileIO | None:
-        try:
-            file = self._file = self.context.open(self.config["file"], "r")
-        except FileNotFoundError:
-            if self.idle_s != _MISSING_PAUSE_S:
-                log.warning("Waiting for the file %r to be created", self._path)
-            self.idle_s = _MISSING_PAUSE_S
-            return None
-        self.idle_s = SourceTask.idle_s
-        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            raise DataError(f"{self._path!r} is not a regular file; change the setting file")
-        if stored := self._stored:
-            self._stored = None
-            self._resume(file, stored)
-        return file
-
-    def _resume(self, file: FileIO, stored: dict[str, Any]) -> None:
-        position = stored.get("position")
-        if type(position) is not int or not 0 <= position < 1 << 62:
-            raise DataError(f"The stored offset {stored} has no position that is a count of bytes")
-        count = min(position, _OVERLAP_BYTES)
-        before = os.pread(file.fileno(), count, position - count)
-        if len(before) == count and stored.get("_checksum") in (None, zlib.crc32(before)):
-            self._begin(position, before)
-        else:
-            log.warning("%r is not the file that it was; reading it from its start", self._path)
-
     def _hand_out(self) -> list[SourceRecord]:
-        """A bad line raises only when it comes first, so that those before it are sent."""
-        topic, partition, position = self.config["topic"], self._partition, self._handed
-        longest, errors = self.config["max.line.bytes"], self.config["invalid.utf8"]
-        errors = "strict" if errors == "fail" else errors
-        records: list[SourceRecord] = []
-        for line in self._lines[: self.config["batch.size"]]:
-            content = line.rstrip(b"\r\n") if position else _first(line)
-            if len(content) > longest:
-                if records:
-                    break
-                self._check_length(content)
-            try:
-                text = content.decode("utf-8", errors)
-            except UnicodeDecodeError:
-                if records:
-                    break
-                advice = "save the file as UTF-8, or set invalid.utf8=replace"
-                raise DataError(f"{self._next_line()} is not UTF-8; {advice}") from None
-            position += len(line)
-            offset = {"position": position} if self._path else None
-            records.append(
-                SourceRecord(
-                    topic,
-                    text,
-                    value_schema=_LINE,
-                    source_partition=partition,
-                    source_offset=offset,
-                )
+        lines = self._lines[: self.config["batch.size"]]
+        texts = self._decode(lines)
+        del lines[len(texts) :], self._lines[: len(texts)]
+        topic, partition = self.config["topic"], self._partition
+        return [
+            SourceRecord(
+                topic, text, value_schema=_LINE, source_partition=partition, source_offset=offset
             )
-        self._advance(records, position)
-        return records
+            for text, offset in zip(texts, self._advance(lines), strict=True)
+        ]
 
-    def _advance(self, records: list[SourceRecord], position: int) -> None:
-        handed = b"".join([self._before_handed, *self._lines[: len(records)]])
-        del self._lines[: len(records)]
-        self._handed, self._before_handed = position, handed[-_OVERLAP_BYTES:]
-        if self._path:
-            checksum = zlib.crc32(self._before_handed)
-            records[-1].source_offset = {"position": position, "_checksum": checksum}
+    def _decode(self, lines: list[bytes]) -> list[str]:
+        """A bad line raises only when it comes first, so that those before it are sent."""
+        contents = list(map(bytes.rstrip, lines, repeat(b"\r\n")))
+        if not self._handed:
+            contents[0] = contents[0].removeprefix(codecs.BOM_UTF8)
+        self._check_length(contents[0])
+        if max(map(len, contents)) > (longest := self.config["max.line.bytes"]):
+            del contents[next(i for i, content in enumerate(contents) if len(content) > longest) :]
+        text, replaces = b"\n".join(contents), self.config["invalid.utf8"] == "replace"
+        try:
+            return text.decode(errors="replace" if replaces else "strict").split("\n")
+        except UnicodeDecodeError as error:
+            if (end := text.rfind(b"\n", 0, error.start)) >= 0:
+                return text[:end].decode().split("\n")
+        advice = "save the file as UTF-8, or set invalid.utf8=replace"
+        raise DataError(f"{self._next_line()} is not UTF-8; {advice}")
+
+    def _advance(self, lines: list[bytes]) -> Sequence[dict[str, Any] | None]:
+        """Each line's offset. Any may come to be stored, so each has a mark at or before it."""
+        ends = list(accumulate(map(len, lines), initial=self._handed))[1:]
+        first = self._before_handed + lines[0]
+        self._handed = ends[-1]
+        self._before_handed = b"".join([self._before_handed, *lines])[-MARKED_BYTES:]
+        if not self._file:
+            return [None] * len(lines)
+        mark = str(Mark.of(self._file, ends[0], first))
+        offsets = [{"position": end, "_mark": mark} for end in ends]
+        offsets[-1]["_mark"] = str(Mark.of(self._file, ends[-1], self._before_handed))
+        return offsets
 
     def _check_length(self, content: bytes) -> None:
         if len(content) > (longest := self.config["max.line.bytes"]):
@@ -158,11 +175,8 @@ class FileStreamSourceTask(SourceTask):
             raise DataError(f"{self._next_line()} has more than {longest} bytes; {advice}")
 
     def _next_line(self) -> str:
-        return f"The line at byte {self._handed} of {self._path or 'standard input'!r}"
-
-
-def _first(line: bytes) -> bytes:
-    return line.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
+        name = self._file.name if self._file else "standard input"
+        return f"The line at byte {self._handed} of {name!r}"
 
 
 def _read_stdin() -> bytes | None:

@@ -29,6 +29,7 @@ from host.tasks import Tasks
 from klamm.connector import DataError, RetriableError, Task
 from protocol import compression
 from protocol.errors import KafkaError
+from protocol.names import TopicPartition
 
 T = TypeVar("T")
 
@@ -146,7 +147,9 @@ class Runner:
         self._clusters.append(cluster)
         return cluster, clients.tuning(role, properties)
 
-    def producer(self) -> tuple[Cluster, Producer]:
+    def producer(
+        self, on_refusal: Callable[[TopicPartition, KafkaError], None] | None = None
+    ) -> tuple[Cluster, Producer]:
         cluster, tuning = self.client("producer")
         return cluster, Producer(
             cluster,
@@ -154,6 +157,7 @@ class Runner:
             buffer_bytes=tuning["buffer.memory"],
             delivery_timeout_ms=tuning["delivery.timeout.ms"],
             codec=compression.NAMES.index(tuning["compression.type"]),
+            on_refusal=on_refusal,
         )
 
     def start_task(self, plan: Plan) -> tuple[Any, Pipeline]:

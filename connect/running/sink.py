@@ -18,10 +18,12 @@ from client.group import GroupConsumer
 from client.producer import Outgoing, Producer
 from connect import states
 from connect.offsets import group_of
+from connect.patterns import Pattern
 from connect.plan import DEAD_LETTERS, Plan
 from connect.running.pipeline import Failure, Pipeline
 from connect.running.runner import Job, Runner, patiently
-from klamm.connector import RetriableError, SinkRecord, SinkTask
+from connect.strand import off_the_loop
+from klamm.connector import DataError, RetriableError, SinkRecord, SinkTask
 from protocol.errors import KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
@@ -56,6 +58,7 @@ class SinkJob(Job):
         )
         self._lister = Admin(cluster)
         self._match_interval_ms: int = tuning["metadata.max.age.ms"]
+        self._matching: asyncio.Task[Exception] | None = None
         self._letters: Producer | None = None
         self._task: SinkTask | None = None
         self._taken: dict[TopicPartition, int] = {}  # offsets that are yet to be committed
@@ -70,6 +73,8 @@ class SinkJob(Job):
             if runner.paused:
                 await self.sit_out_pause()
                 continue
+            if self._matching and self._matching.done():
+                raise self._matching.result()
             runner.report(states.RUNNING)
             if consumer.must_rejoin or clock.monotonic_ms() - committed_ms >= interval_ms:
                 committed_ms = clock.monotonic_ms()
@@ -95,12 +100,25 @@ class SinkJob(Job):
             _, self._letters = runner.producer()
         if common["topics.regex"]:
             await self._match_topics()
-            runner.tasks.every(lambda: self._match_interval_ms, self._match_topics)
+            self._matching = runner.tasks.spawn(self._keep_matching())
+
+    async def _keep_matching(self) -> Exception:
+        """Returns what is to fail the task."""
+        try:
+            while True:
+                await asyncio.sleep(self._match_interval_ms / 1000)
+                await self._match_topics()
+        except (OSError, KafkaError, DataError) as error:
+            return error
 
     async def _match_topics(self) -> None:
         topics = await patiently(self._lister.list_topics, self.runner.unit)
-        names = (name for name, topic in topics.items() if not topic.is_internal)
-        self._consumer.subscribe(sorted(filter(self.plan.common["topics.regex"].fullmatch, names)))
+        names = sorted(name for name, topic in topics.items() if not topic.is_internal)
+        pattern: Pattern = self.plan.common["topics.regex"]
+        try:
+            self._consumer.subscribe(await off_the_loop(lambda: pattern.select(names)))
+        except DataError as error:
+            raise DataError(f"topics.regex: {error}") from None
 
     def _open(self, polled: Polled, pipeline: Pipeline) -> _Batch:
         batch = _Batch()

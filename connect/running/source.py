@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from client.admin import Admin
+from client.producer import BAD_RECORDS, TOO_LARGE
 from connect import states
 from connect.clients import under
 from connect.offsets import flat, offset_key
@@ -22,7 +23,7 @@ from connect.running.runner import Job, Runner, patiently
 from connect.tables import Value
 from klamm.connector import DataError, RetriableError, SourceRecord, SourceTask
 from protocol.errors import Code, KafkaError
-from protocol.names import check_topic_name
+from protocol.names import TopicPartition, check_topic_name
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +37,15 @@ class _Batch:
     offsets: dict[str, Value] = field(default_factory=dict)
     polled: int = 0
     error: Exception | None = None  # what ended it early
-    sent: dict[str, asyncio.Future[object]] = field(default_factory=dict)  # by topic
+    sent: dict[str, asyncio.Future[int]] = field(default_factory=dict)  # by topic
 
 
 class SourceJob(Job):
     def __init__(self, runner: Runner, plan: Plan) -> None:
         super().__init__(runner, plan)
-        self._cluster, self._producer = runner.producer()
+        tolerant = plan.common["errors.tolerance"] == "all"
+        self._cluster, self._producer = runner.producer(self._skip if tolerant else None)
+        self._has_skipped = False
         self._admin = Admin(runner.client("admin")[0])
         self._topics: set[str] = set()
         self._under_way: deque[_Batch] = deque()
@@ -87,7 +90,10 @@ class SourceJob(Job):
                     records[encoded[0]].append(encoded[1])
                 batch.polled += 1
                 if record.source_offset is not None:
-                    if record.source_partition != partition:
+                    if (
+                        record.source_partition is not partition
+                        and record.source_partition != partition
+                    ):
                         self._note(batch, partition, offset)
                     partition, offset = record.source_partition, record.source_offset
         except Exception as error:
@@ -149,10 +155,13 @@ class SourceJob(Job):
                 if not sent.done():
                     return
                 if error := sent.exception():
-                    large = isinstance(error, KafkaError) and error.code == Code.MESSAGE_TOO_LARGE
-                    advice = " Raise the topic's max.message.bytes." if large else ""
-                    raise DataError(f"Cannot write to the topic {topic!r}: {error}{advice}")
+                    raise DataError(f"Cannot write to the topic {topic!r}: {error}{_advice(error)}")
             self._acknowledged |= self._under_way.popleft().offsets
+
+    def _skip(self, name: TopicPartition, refusal: KafkaError) -> None:
+        if self.plan.common["errors.log.enable"] or not self._has_skipped:
+            log.warning("%s skips a record that %s refuses: %s", self.runner.unit, name, refusal)
+        self._has_skipped = True
 
     async def _store(self) -> None:
         async with self._storing:
@@ -168,6 +177,14 @@ class SourceJob(Job):
             await self._store()
         except (OSError, KafkaError, DataError) as error:
             log.warning("%s cannot store its offsets: %s", self.runner.unit, error)
+
+
+def _advice(error: BaseException) -> str:
+    if not isinstance(error, KafkaError) or error.code not in BAD_RECORDS:
+        return ""
+    if error.code in TOO_LARGE:
+        return " Raise the topic's max.message.bytes, or set errors.tolerance=all to skip it."
+    return " Set errors.tolerance=all to skip such records."
 
 
 def _rescue(first: Failure, record: SourceRecord, pipeline: Pipeline) -> tuple[str, Encoded] | None:

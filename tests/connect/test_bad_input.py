@@ -1,5 +1,6 @@
 """Requests and files that must be refused, each with its cause."""
 
+import asyncio
 import base64
 import os
 import ssl
@@ -10,6 +11,9 @@ import pytest
 
 from connect.config import WorkerConfig
 from connect.confinement import Confinement
+from connect.plan import Review, Surroundings
+from connect.plugins import Plugins
+from host.real import real_host
 from protocol.properties import ConfigError
 from tests.connect.worker import SAMPLES, Worker, in_group
 from tests.support.processes import run
@@ -213,3 +217,25 @@ def test_a_worker_does_not_start_on_storage_that_would_lose_offsets(worker, brok
     assert "Another worker is using" in refusal(taken)
     create_topic(broker.address, "lossy-config")
     assert "lossy-config has cleanup.policy=delete" in refusal(in_group("lossy"))
+
+
+@pytest.mark.parametrize(
+    ("policy", "refused"),
+    [
+        ("All", []),
+        ("Principal", ["bootstrap.servers"]),
+        ("None", ["bootstrap.servers", "security.protocol"]),
+    ],
+)
+def test_the_override_policy_says_what_a_connector_may_set(policy, refused):
+    setting = "connector.client.config.override.policy"
+    config = WorkerConfig({"offset.storage.file.filename": "offsets", setting: policy})
+    overrides = {"bootstrap.servers": "127.0.0.1:1", "security.protocol": "PLAINTEXT"}
+    given = SOURCE | {"name": "n"} | {f"producer.override.{k}": v for k, v in overrides.items()}
+
+    async def review():
+        return Review(given, Surroundings(real_host(), config, Plugins(), Confinement(())))
+
+    assert asyncio.run(review()).errors == {
+        f"producer.override.{name}": [f"the worker has {setting}={policy}"] for name in refused
+    }

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 
 import pytest
 
@@ -93,6 +94,53 @@ def test_a_truncated_file_is_read_from_its_start(bench, new, restarts):
     assert bench.append(b"one\ntwo\n").start().drain() == ["one", "two"]
     bench.path.write_text(f"{new}\n")
     assert (bench.start() if restarts else bench).drain() == [new]
+
+
+def rotate(bench, name, how, age_s):
+    rotated = bench.path.with_name(name)
+    (os.rename if how == "rename" else shutil.copyfile)(bench.path, rotated)
+    os.utime(rotated, (10**9 - age_s,) * 2)
+    bench.path.write_text("")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("how", ["rename", "copy"])
+@pytest.mark.parametrize("name", ["app.log.{}", "app.log-2025010{}", "app-2025-01-0{}.log"])
+def test_unread_lines_are_found_in_the_rotated_files(bench, name, how, restarts):
+    bench.path = bench.path.with_name("app.log")
+    rotate(bench.append(b"long ago\n"), name.format(3), how, 30)
+    bench.path.with_name("app.log.bak").write_text("one\nnot this\n")
+    assert bench.append(b"one\n").start().drain() == ["one"]
+    rotate(bench.append(b"two\n"), name.format(2), how, 20)
+    rotate(bench.append(b"three\nfour\n"), name.format(1), how, 10)
+    bench.append(b"five\n")
+    seen = []
+    while lines := (bench.start(batch_size=1) if restarts else bench).poll():
+        seen += lines
+    assert seen == ["two", "three", "four", "five"]
+
+
+def test_a_new_file_that_begins_like_the_old_one_is_not_taken_for_it(bench):
+    assert bench.append(b"started\n").start().drain() == ["started"]
+    rotate(bench.append(b"old\n"), "file.1", "rename", 0)
+    assert bench.append(b"started\nnew\n").start().drain() == ["old", "started", "new"]
+
+
+def test_an_offset_from_the_middle_of_a_poll_does_not_skip_in_another_file(bench):
+    bench.stored = bench.append(b"one\ntwo\nthree\n").start().task.poll()[1].source_offset
+    middle = bench.stored
+    assert bench.start().drain() == ["three"]
+    bench.stored = middle
+    bench.path.write_text("another file\n")
+    assert bench.start().drain() == ["another file"]
+
+
+def test_a_link_beside_the_file_is_not_read(bench, tmp_path):
+    assert bench.append(b"one\n").start().drain() == ["one"]
+    rotate(bench, "file.2", "rename", 10)
+    (tmp_path / "secret").write_text("secret\n")
+    (tmp_path / "file.1").symlink_to("secret")
+    assert bench.append(b"two\n").drain() == ["two"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,96 @@
+"""Which file holds what a source has yet to read, once the one it was reading has been rotated.
+
+Rotation renames or copies `app.log` to a name beside it, like `app.log.1`, `app.log-20250101` or
+`app-2025-01-01.log`. The name only makes a file a candidate: it must also bear the source's mark.
+"""
+
+import os
+import re
+import stat
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from io import FileIO
+from typing import NamedTuple, Self
+
+MARKED_BYTES = 256
+
+
+class Mark(NamedTuple):
+    """Tells a file from others: by a checksum of the bytes before `end`, then by its inode."""
+
+    inode: int
+    end: int
+    checksum: int
+
+    @classmethod
+    def of(cls, file: FileIO, end: int, before: bytes) -> Self:
+        return cls(os.fstat(file.fileno()).st_ino, end, zlib.crc32(before[-MARKED_BYTES:]))
+
+    @classmethod
+    def parse(cls, text: object) -> Self | None:
+        found = re.fullmatch("([0-9]{1,20}):([0-9]{1,18}):([0-9]{1,10})", str(text))
+        return cls(*map(int, found.groups())) if found else None
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
+
+    def is_on(self, file: FileIO) -> bool:
+        before = bytes_before(file, self.end)
+        return before is not None and zlib.crc32(before) == self.checksum
+
+
+def bytes_before(file: FileIO, position: int) -> bytes | None:
+    """None if the file is shorter."""
+    count = min(position, MARKED_BYTES)
+    before = os.pread(file.fileno(), count, position - count)
+    return before if len(before) == count else None
+
+
+class Generations:
+    """The file at a path, and those that it has been rotated to."""
+
+    def __init__(self, path: str, open_file: Callable[[str], FileIO]) -> None:
+        self._path = path
+        self._open = open_file
+        self._folder, name = os.path.split(path)
+        stem, suffix = map(re.escape, os.path.splitext(name))
+        stamp = "[-._](?:[0-9][-._:T0-9]*|old)"
+        self._rotated_name = re.compile(f"{stem}(?:{suffix}{stamp}|{stamp}{suffix})")
+
+    def find(self, mark: Mark) -> FileIO | None:
+        """The file that bears a mark, opened."""
+        candidates = [*self._regular([self._path]), *reversed(self._rotated())]
+        for path, _ in sorted(candidates, key=lambda each: each[1].st_ino != mark.inode):
+            with suppress(FileNotFoundError, PermissionError):
+                if mark.is_on(file := self._open(path)):
+                    return file
+                file.close()
+        return None
+
+    def after(self, file: FileIO) -> str:
+        """The path to go on with: a later rotated file if this is one too, and else the current."""
+        own, rotated = os.fstat(file.fileno()), self._rotated()
+        if not any(os.path.samestat(own, status) for _, status in rotated):
+            return self._path
+        return next(
+            (p for p, status in rotated if status.st_mtime_ns > own.st_mtime_ns), self._path
+        )
+
+    def _rotated(self) -> list[tuple[str, os.stat_result]]:
+        """From the oldest on. Links are left out: they may lead outside `file.directories`."""
+        try:
+            names = list(filter(self._rotated_name.fullmatch, os.listdir(self._folder or ".")))
+        except (FileNotFoundError, PermissionError):
+            return []
+        paths = (os.path.join(self._folder, name) for name in names)
+        found = self._regular([path for path in paths if not os.path.islink(path)])
+        return sorted(found, key=lambda each: each[1].st_mtime_ns)
+
+    def _regular(self, paths: list[str]) -> list[tuple[str, os.stat_result]]:
+        found = []
+        for path in paths:
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    found.append((path, status))
+        return found
