@@ -7,13 +7,16 @@ import pytest
 
 from broker.config import BrokerConfig
 from broker.security.gate import MAX_ON_PROBATION
+from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from protocol.properties import ConfigError
 from tests.broker.asking import batch_of, complaints, fetch_request, limited_program, new_topic
+from tests.security.acl_stage import LOCKED
 from tests.support.broker import Broker
 from tests.support.cluster import Cluster
 from tests.support.ports import free_port
 from tests.support.quotas import set_quotas
-from tests.support.requests import append, create_topic, describe, end_offset
+from tests.support.requests import append, create_topic, describe, end_offset, produce_request
+from tests.support.security import SecuredBroker, jaas
 from tests.support.waiting import eventually
 from tests.support.wire import Wire
 
@@ -55,11 +58,12 @@ def test_a_client_over_a_limit_is_closed_until_another_leaves(
     second.close()
     assert eventually(lambda: connect(broker.address))
     assert not connect(broker.address)
-    assert connect(broker.address, client_id="klamm-broker-2")
+    assert not connect(broker.address, client_id="klamm-broker-2"), "It has no peers."
 
 
-def test_silent_strangers_over_the_limit_cannot_pile_up(tmp_path, connect):
+def test_silent_strangers_over_the_limit_cannot_pile_up(tmp_path, zookeeper, connect):
     broker, outside = Broker(tmp_path, max_connections=1), f"127.0.0.1:{free_port()}"
+    broker.properties["zookeeper.connect"] = f"{zookeeper.address}/strangers"
     broker.properties["listeners"] += f",OUTSIDE://{outside}"
     broker.properties["listener.security.protocol.map"] = "PLAINTEXT:PLAINTEXT,OUTSIDE:PLAINTEXT"
     with broker, ExitStack() as stack:
@@ -98,6 +102,44 @@ def test_brokers_replicate_past_a_full_listener_and_the_smallest_quotas(
         with Wire(cluster[2].address, client_id="new") as other:
             fetched = other.call(fetch_request("unknown", 0), 12)
         assert fetched.throttle_time_ms, "The quota has not reached the other broker."
+
+
+def test_with_acls_only_who_may_act_as_a_broker_is_exempt(tmp_path, zookeeper):
+    properties = {**LOCKED, "zookeeper.connect": f"{zookeeper.address}/exempt"}
+    broker = SecuredBroker(tmp_path, properties, {})
+    broker.properties |= {
+        "inter.broker.listener.name": "SASL_PLAINTEXT",
+        "sasl.mechanism.inter.broker.protocol": "PLAIN",
+        "sasl.jaas.config": jaas(
+            "PLAIN",
+            username="root",
+            password="root-secret",
+            user_root="root-secret",
+            user_alice="alice-secret",
+        ),
+        "super.users": "User:ANONYMOUS;User:root",
+    }
+
+    def throttle_ms(user):
+        with Wire(broker.addresses["SASL_PLAINTEXT"], client_id="klamm-broker-2") as wire:
+            wire.call(SaslHandshakeRequest(mechanism="PLAIN"))
+            wire.call(SaslAuthenticateRequest(auth_bytes=f"\0{user}\0{user}-secret".encode()))
+            return wire.call(produce_request("t", batch_of(bytes(1000)))).throttle_time_ms
+
+    with broker, Wire(broker.address) as admin:
+        set_quotas(admin, {"user": None}, producer_byte_rate=1)
+        assert throttle_ms("root") == 0 < throttle_ms("alice")
+
+
+def test_a_client_cannot_displace_what_a_broker_holds(new_broker, zookeeper, connect):
+    limit = {"queued.max.response.bytes": 200_000}
+    broker = new_broker({**limit, "zookeeper.connect": f"{zookeeper.address}/displace"})
+    create_topic(broker.address, "t")
+    peer, client = connect(broker.address, client_id="klamm-broker-2"), connect(broker.address)
+    for wire, count in ((peer, 300), (client, 100)):
+        wire.send(fetch_request("t", 0, partitions=[0] * count, wait_ms=60_000), 12)
+    append(connect(broker.address), "t", batch_of(b"v"))
+    assert all(wire.receive().responses for wire in (peer, client))
 
 
 def test_the_silent_are_closed_but_not_who_talks_or_waits_for_records(new_broker, connect):

@@ -1,5 +1,6 @@
 """The memory of requests, responses and fetch sessions is bounded over all clients."""
 
+import re
 import socket
 import struct
 import threading
@@ -13,8 +14,21 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from broker.replication.sessions import ENTRY_BYTES
 from host.real.system import raise_open_file_limit
 from protocol.errors import Code
+from protocol.messages.coordinator import FindCoordinatorRequest
+from protocol.messages.group_admin import DescribeGroupsRequest
+from protocol.messages.group_membership import JoinGroupRequest, JoinProtocol
 from tests.broker.asking import batch_of, complaints, fetch_request, limited_program
-from tests.support.requests import append, create_topic, describe, produce_request
+from tests.support.quotas import set_quotas
+from tests.support.requests import (
+    append,
+    base_offset,
+    create_topic,
+    describe,
+    end_offset,
+    produce_request,
+    read,
+)
+from tests.support.security import SecuredBroker
 from tests.support.waiting import eventually
 from tests.support.wire import Wire
 
@@ -36,11 +50,13 @@ def never_reading(stack, address, request, version):
     return wire
 
 
-def test_more_good_requests_than_fit_at_once_are_all_served(new_broker, stack):
-    broker = new_broker({"socket.request.max.bytes": MIB, "queued.max.request.bytes": 2 * MIB})
+@pytest.mark.parametrize(("count", "size_bytes"), [(30, 600_000), (10, 5 * MIB)])
+def test_more_good_requests_than_fit_at_once_are_all_served(new_broker, stack, count, size_bytes):
+    limits = {"socket.request.max.bytes": 2 * size_bytes, "message.max.bytes": 2 * size_bytes}
+    broker = new_broker({**limits, "queued.max.request.bytes": 3 * size_bytes})
     create_topic(broker.address, "t")
-    wires = [stack.enter_context(Wire(broker.address)) for _ in range(30)]
-    frames = [wire.frame(produce_request("t", batch_of(bytes(600_000)))) for wire in wires]
+    wires = [stack.enter_context(Wire(broker.address)) for _ in range(count)]
+    frames = [wire.frame(produce_request("t", batch_of(bytes(size_bytes)))) for wire in wires]
     for wire, frame in zip(wires, frames, strict=True):
         wire.socket.sendall(frame[:10])
 
@@ -49,7 +65,7 @@ def test_more_good_requests_than_fit_at_once_are_all_served(new_broker, stack):
         return wire.receive().responses[0].partition_responses[0].base_offset
 
     with ThreadPoolExecutor(len(wires)) as threads:
-        assert sorted(threads.map(finish, wires, frames)) == list(range(30))
+        assert sorted(threads.map(finish, wires, frames)) == list(range(count))
 
 
 def test_those_who_stall_give_way_to_a_good_request_of_any_size(new_broker, stack):
@@ -85,6 +101,70 @@ def test_waiting_fetches_count_as_responses(new_broker, stack):
         stack.enter_context(Wire(broker.address)).send(request, 12)
     [line] = eventually(lambda: complaints(broker))
     assert "queued.max.response.bytes" in line
+
+
+def test_a_group_with_long_subscriptions_forms(new_broker, stack):
+    limit = {"queued.max.response.bytes": 2 * MIB}
+    broker = new_broker({**limit, "offsets.topic.num.partitions": 1})
+    protocols = [JoinProtocol(name="range", metadata=bytes(50_000))]
+
+    def join(member_id=""):
+        times = {"session_timeout_ms": 60_000, "rebalance_timeout_ms": 60_000}
+        return JoinGroupRequest(
+            group_id="g", member_id=member_id, protocol_type="p", protocols=protocols, **times
+        )
+
+    def size():
+        return len(first.call(DescribeGroupsRequest(groups=["g"])).groups[0].members)
+
+    first, *others = (stack.enter_context(Wire(broker.address)) for _ in range(6))
+    first.call(FindCoordinatorRequest(key="g"), 1)
+    member_id = eventually(lambda: first.call(join(), 3).member_id)
+    for wire in others:
+        wire.send(join(), 3)
+    eventually(lambda: size() == 6)
+    assert len(first.call(join(member_id), 3).members) == 6
+    assert [wire.receive().error_code for wire in others] == [0] * 5
+
+
+def test_bulky_requests_that_cannot_be_stopped_do_not_pile_up(new_broker, stack):
+    broker = new_broker({"queued.max.response.bytes": 2 * MIB})
+    create_topic(broker.address, "t")
+    request = fetch_request("t", 0, partitions=[0] * 2000, wait_ms=60_000)
+    first, second, later = (stack.enter_context(Wire(broker.address)) for _ in range(3))
+    for wire in (first, second):
+        wire.send(request, 3)  # an old Fetch waits inside its handler
+    [line] = eventually(lambda: complaints(broker))
+    assert "queued.max.response.bytes has no room for its Fetch" in line
+    assert append(later, "t", batch_of(b"v")) == 0
+
+
+def test_budgets_and_quotas_hold_under_tls(tmp_path, stack):
+    limits = {"socket.request.max.bytes": MIB, "queued.max.request.bytes": 2 * MIB}
+    limits |= {"queued.max.response.bytes": 2 * MIB, "sasl.enabled.mechanisms": "SCRAM-SHA-256"}
+    broker = SecuredBroker(tmp_path, limits, {})
+    admin = stack.enter_context(Wire(stack.enter_context(broker).address))
+    create_topic(broker.address, "t")
+    wires = [stack.enter_context(broker.access("SSL").wire()) for _ in range(8)]
+    batch = batch_of(bytes(900_000))
+    with ThreadPoolExecutor(len(wires)) as threads:
+        assert sorted(threads.map(lambda wire: append(wire, "t", batch), wires)) == list(range(8))
+        sizes = threads.map(lambda wire: len(read(wire, "t", 0, max_bytes=50 * MIB)), wires)
+        assert list(sizes) == [8 * len(batch)] * 8
+    assert not complaints(broker)
+
+    good, *deaf = wires
+    for wire in deaf:
+        wire.socket.sendall(wire.frame(fetch_request("t", 0), 2) * 20)
+    assert "queued.max.response.bytes" in eventually(lambda: complaints(broker))[0]
+
+    set_quotas(admin, {"user": "CN=alice"}, producer_byte_rate=1)
+    small = produce_request("t", batch_of(b"v"))
+    good.socket.sendall(b"".join(good.frame(small) for _ in range(3)))  # in one TLS record
+    assert good.receive().throttle_time_ms
+    assert end_offset(admin, "t") == 9
+    set_quotas(admin, {"user": "CN=alice"}, producer_byte_rate=None)
+    assert [base_offset(good.receive()) for _ in range(2)] == [9, 10]
 
 
 def test_the_largest_fetch_session_gives_way(new_broker):
@@ -155,7 +235,8 @@ def test_under_a_memory_cap_a_good_client_is_served_beside_thousands_of_bad_ones
             producer.produce("good", value)
             assert producer.flush(30) == 0
             assert consumer.poll(30).value() == value
-        return sum("queued.max.request.bytes" in line for line in complaints(broker)) >= 130
+        freed = re.findall(r"sits on (\d+) bytes, and queued.max.request.bytes", broker.log_text())
+        return sum(map(int, freed)) > CAP_BYTES
 
     eventually(served_while_stallers_are_dropped, 120, interval_s=0.2)
     over.set()

@@ -9,16 +9,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
-from kafka import KafkaProducer
 
-from broker.security.acl_rules import Operation, Resource
 from protocol import compression
 from protocol.messages.metadata import MetadataRequest
 from tests.broker.asking import batch_of, fetch_request
-from tests.security.acl_stage import LOCKED, Acl, creation
 from tests.support.quotas import set_quotas
 from tests.support.requests import append, base_offset, create_topic, end_offset, produce_request
-from tests.support.security import SecuredBroker, jaas
 from tests.support.waiting import eventually
 from tests.support.wire import Wire
 
@@ -125,33 +121,7 @@ def test_librdkafka_is_slowed_both_ways_and_loses_nothing(broker, admin, topic):
     assert offsets == list(range(COUNT + 10))
 
 
-def test_with_acls_only_who_may_act_as_a_broker_is_exempt(tmp_path):
-    broker = SecuredBroker(tmp_path, LOCKED, {"alice": "alice-secret", "root": "root-secret"})
-    broker.properties |= {
-        "inter.broker.listener.name": "SASL_PLAINTEXT",
-        "sasl.mechanism.inter.broker.protocol": "PLAIN",
-        "sasl.jaas.config": jaas(
-            "PLAIN",
-            username="root",
-            password="root-secret",
-            user_root="root-secret",
-            user_alice="alice-secret",
-        ),
-        "super.users": "User:ANONYMOUS;User:root",
-    }
-
-    def producer(user):
-        keywords = broker.access("SASL_PLAINTEXT", "PLAIN", user).keywords()
-        return closing(KafkaProducer(**keywords, client_id="klamm-broker-2"))
-
-    with broker, Wire(broker.address) as admin:
-        create_topic(broker.address, "t")
-        admin.call(creation(Acl(Operation.ALL, Resource.TOPIC, "t", principal="User:alice")))
-        set_quotas(admin, {"user": "alice"}, producer_byte_rate=RATE)
-        set_quotas(admin, {"user": "root"}, producer_byte_rate=1)
-        for user in ("root", "alice"):
-            with producer(user) as client:
-                started = time.monotonic()
-                for sent in [client.send("t", bytes(RATE // 10)) for _ in range(COUNT)]:
-                    sent.get(60)
-        assert time.monotonic() - started > LEAST_S
+def test_a_standalone_broker_takes_nobody_for_a_broker(broker, admin, topic):
+    set_quotas(admin, {"client-id": "klamm-broker-2"}, producer_byte_rate=1)
+    with Wire(broker.address, client_id="klamm-broker-2") as wire:
+        assert wire.call(produce_request(topic, BATCH)).throttle_time_ms
