@@ -8,7 +8,7 @@ from functools import partial
 from broker import described_configs
 from broker.call import Call
 from broker.cluster_view import ClusterView
-from broker.config import DYNAMIC, BrokerConfig, check_dynamic
+from broker.config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
 from broker.security import acl
 from broker.security.acl import Authorizer, Operation
 from controller import znodes
@@ -85,6 +85,8 @@ class Configs:
         return wire.IncrementalAlterConfigsResponse(responses=results)
 
     async def _all(self, resource: Resource) -> Iterable[wire.DescribedConfig]:
+        if resource.resource_type == TOPIC:
+            check_topic_name(resource.resource_name)
         entity = self._entity(resource)
         try:
             own = await self._settings.read(entity)
@@ -136,7 +138,6 @@ class Configs:
     def _entity(self, resource: Resource) -> str:
         name = resource.resource_name
         if resource.resource_type == TOPIC:
-            check_topic_name(name)
             if name not in self._view.topics:
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {name} does not exist.")
             return znodes.topic_entity(name)
@@ -154,9 +155,13 @@ class Configs:
         elif fixed := [name for name in new if name not in DYNAMIC]:
             problem = f"Cannot update these configs dynamically: {', '.join(fixed)}."
             raise KafkaError(Code.INVALID_REQUEST, problem + _alternative(fixed[0]))
+        elif ADVERTISED in new and not resource.resource_name:
+            raise KafkaError(Code.INVALID_REQUEST, f"Set {ADVERTISED} for one broker at a time.")
         else:
             try:
                 check_dynamic(new)
+                if ADVERTISED in new:
+                    self._config.advertised_by(new)
             except ConfigError as error:
                 raise KafkaError(Code.INVALID_REQUEST, str(error)) from None
         return new

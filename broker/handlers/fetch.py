@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from broker import follower_reads
 from broker.call import Answer, Call, Later
 from broker.cluster_view import ClusterView
+from broker.handlers.redirects import Redirects
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.replication.sessions import Entry, Session, Sessions
@@ -27,6 +28,8 @@ from protocol.messages.fetch import FetchedPartition, FetchRequest, FetchRespons
 logger = logging.getLogger(__name__)
 
 READ_COMMITTED = 1
+
+_MOVED = (Code.NOT_LEADER_OR_FOLLOWER, Code.FENCED_LEADER_EPOCH)
 
 
 class Fetch:
@@ -67,7 +70,7 @@ class Fetch:
             call, Operation.CLUSTER_ACTION, Resource.CLUSTER
         )
         try:
-            session = self._sessions.resolve(request, follows)
+            session = self._sessions.resolve(request, follows, by_id=call.version >= 13)
         except KafkaError as error:
             return FetchResponse(error_code=error.code, responses=[])
         return _Fetching(self, call, request, session, replica).start()
@@ -100,6 +103,7 @@ class _Fetching:
         self._bytes = 0
         self._urgent = request.max_wait_ms <= 0
         self._warming = 0
+        self._redirects: Redirects | None = None
         self._any_replica = parts.followers_serve and replica < 0 and call.version >= 11
 
     def start(self) -> FetchResponse | Later[FetchResponse]:
@@ -218,6 +222,8 @@ class _Fetching:
     def _serve_follower(self, entry: Entry, partition: Partition, first: bool) -> None:
         wanted, state = entry.wanted, self._request.replica_state
         if not (follower := partition.isr.followers.get(self._replica)):
+            if wanted.current_leader_epoch < 0:
+                raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
             raise KafkaError(Code.UNKNOWN_LEADER_EPOCH)  # the leader has yet to hear of it
         if first or follower.end_offset != wanted.fetch_offset:
             epoch = state.replica_epoch if state else -1
@@ -301,14 +307,21 @@ class _Fetching:
         )
         if self._replica >= 0 and entry.partition:
             result.log_start_offset = entry.partition.log.start_offset
+        if code in _MOVED and self._version >= 16:
+            parts, (_, topic_id, index) = self._parts, entry.key
+            self._redirects = self._redirects or Redirects(self._call, parts.view, parts.replicas)
+            result.current_leader = self._redirects.leader(
+                parts.view.names.get(topic_id, ""), index
+            )
         return result
 
     def _response(self) -> FetchResponse:
         session, results = self._session, self._results
+        endpoints = self._redirects.endpoints if self._redirects else ()
         if not session.id:
             topics = _nest(results.items())
             session.close()
-            return FetchResponse(responses=topics)
+            return FetchResponse(responses=topics, node_endpoints=endpoints)
         news = []
         served: dict[Entry, None] = {}
         for entry, result in results.items():
@@ -327,7 +340,7 @@ class _Fetching:
                 news.append((entry, result))
         # Whoever got records goes last next time, so that none can starve the others.
         session.due = self._unfinished | session.due | served
-        return FetchResponse(session_id=session.id, responses=_nest(news))
+        return FetchResponse(session_id=session.id, responses=_nest(news), node_endpoints=endpoints)
 
 
 _NO_RECORDS = memoryview(b"")

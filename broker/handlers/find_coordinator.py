@@ -47,7 +47,11 @@ class FindCoordinator:
             return FindCoordinatorResponse(coordinators=found)
         only = self._find(call, topic, request.key)
         return FindCoordinatorResponse(
-            error_code=only.error_code, node_id=only.node_id, host=only.host, port=only.port
+            error_code=only.error_code,
+            error_message=only.error_message,
+            node_id=only.node_id,
+            host=only.host,
+            port=only.port,
         )
 
     def _denial(self, call: Call, topic: str, key: str) -> int:
@@ -55,10 +59,15 @@ class FindCoordinator:
 
     def _find(self, call: Call, topic: str | None, key: str) -> Coordinator:
         if topic and (code := self._denial(call, topic, key)):
-            return Coordinator(key=key, node_id=-1, host="", port=-1, error_code=code)
+            return _nobody(key, code, "The ACLs do not allow describing this key.")
         if topic and (view := self._view.topics.get(topic)):
             leader = view.partitions[shard_of(key, len(view.partitions))].leader
             if address := self._view.address(leader, call):
                 return Coordinator(key=key, node_id=leader, host=address.host, port=address.port)
-        code = Code.COORDINATOR_NOT_AVAILABLE if topic else Code.INVALID_REQUEST
-        return Coordinator(key=key, node_id=-1, host="", port=-1, error_code=code)
+        if topic:
+            return _nobody(key, Code.COORDINATOR_NOT_AVAILABLE, f"{topic} has no leader for it.")
+        return _nobody(key, Code.INVALID_REQUEST, "Only groups and transactions have coordinators.")
+
+
+def _nobody(key: str, code: int, why: str) -> Coordinator:
+    return Coordinator(key=key, node_id=-1, host="", port=-1, error_code=code, error_message=why)

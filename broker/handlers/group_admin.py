@@ -70,8 +70,8 @@ class GroupAdmin:
         return Later.gather(answers, lambda results: DeleteGroupsResponse(results=results))
 
     def list(self, call: Call, request: ListGroupsRequest) -> Later[ListGroupsResponse]:
-        states = {state.strip().lower() for state in request.states_filter}
-        types = {kind.strip().lower() for kind in request.types_filter}
+        states = {state.lower() for state in request.states_filter}
+        types = {kind.lower() for kind in request.types_filter}
         may_describe = partial(self._authorizer.allows, call, Operation.DESCRIBE)
 
         def is_wanted(group: ListedGroup) -> bool:

@@ -50,7 +50,7 @@ class GroupMembership:
             registry.join(step, waiter, request.group_id, self._application(call, request))
 
         if code := self._refusal(call, request.group_id):
-            return refusal(code)
+            return refusal(code) if code == Code.INVALID_GROUP_ID else join_refusal(code, "")
         if (group := self._coordinator.consumer_group(request.group_id)) and group.members:
             guests = self._guests(call, group)
             return self._coordinator.perform(

@@ -39,6 +39,7 @@ class GroupOffsets:
     def __init__(self, coordinator: GroupCoordinator, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._coordinator = coordinator
+        self.metadata_max_bytes = coordinator.config.metadata_max_bytes
 
     def commit(
         self, call: Call, request: OffsetCommitRequest
@@ -61,7 +62,7 @@ class GroupOffsets:
             values = {}
             for place, partition in known.items():
                 text = partition.committed_metadata or ""
-                if len(text) <= self._coordinator.config.metadata_max_bytes:
+                if len(text) <= self.metadata_max_bytes:
                     values[place] = _value(partition, request.retention_time_ms, step.now_ms)
                 else:
                     errors[place] = Code.OFFSET_METADATA_TOO_LARGE

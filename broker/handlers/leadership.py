@@ -8,7 +8,7 @@ from protocol.errors import Code, KafkaError
 from protocol.messages import leadership as wire
 from protocol.names import TopicPartition, by_topic
 
-_UNCLEAN = 1
+_PREFERRED, _UNCLEAN = 0, 1
 
 
 class Leadership:
@@ -24,6 +24,8 @@ class Leadership:
         response = wire.ElectLeadersResponse(replica_election_results=[])
         try:
             self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
+            if request.election_type not in (_PREFERRED, _UNCLEAN):
+                raise KafkaError(Code.INVALID_REQUEST, "An election is preferred or unclean.")
             outcomes = await leadership.elect(
                 self._candidate.controller(),
                 None if asked is None else names,
@@ -51,14 +53,14 @@ class Leadership:
             for topic in request.topics
             for partition in topic.partitions
         }
+        response = wire.AlterPartitionReassignmentsResponse(responses=[])
         try:
             self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
             controller = self._candidate.controller()
             outcomes = await leadership.reassign(controller, targets, request.timeout_ms)
         except KafkaError as error:
-            return wire.AlterPartitionReassignmentsResponse(
-                error_code=error.code, error_message=error.message, responses=[]
-            )
+            response.error_code, response.error_message = error.code, error.message
+            outcomes = dict.fromkeys(targets, error)
         results = by_topic(
             (
                 topic,
@@ -66,9 +68,10 @@ class Leadership:
             )
             for (topic, i), (code, text) in _verdicts(outcomes).items()
         )
-        return wire.AlterPartitionReassignmentsResponse(
-            responses=[wire.ReassignedTopic(name=name, partitions=items) for name, items in results]
-        )
+        response.responses = [
+            wire.ReassignedTopic(name=name, partitions=items) for name, items in results
+        ]
+        return response
 
     async def list_reassignments(
         self, call: Call, request: wire.ListPartitionReassignmentsRequest

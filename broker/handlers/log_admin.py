@@ -1,5 +1,7 @@
 """DeleteRecords, DescribeLogDirs and AlterReplicaLogDirs: each broker serves them for its logs."""
 
+from posixpath import normpath
+
 from broker.call import Call, Later
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
@@ -17,6 +19,7 @@ class LogAdmin:
         self._authorizer = authorizer
         self._replicas = replicas
         self._logs = logs
+        self._paths = [report.path for report in logs.describe(())]
 
     async def delete_records(
         self, call: Call, request: wire.DeleteRecordsRequest
@@ -47,7 +50,7 @@ class LogAdmin:
         asked = {(t.topic, index) for t in request.topics or () for index in t.partitions}
         only = None if request.topics is None else asked
         return wire.DescribeLogDirsResponse(
-            results=[_directory(report, only) for report in self._logs.describe()]
+            results=[_directory(report) for report in self._logs.describe(only)]
         )
 
     def move(
@@ -67,18 +70,19 @@ class LogAdmin:
         result = wire.MovedPartition(partition_index=name.partition)
         try:
             self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
-            self._check_exists(name)
+            self._check_exists(name, path)
             self._logs.move(name, path)
         except KafkaError as error:
             result.error_code = error.code
         return result
 
-    def _check_exists(self, name: TopicPartition) -> None:
+    def _check_exists(self, name: TopicPartition, path: str) -> None:
         """It need not be here yet: a reassignment names the directory ahead of the replica."""
         try:
             self._replicas.replica(*name)
         except KafkaError as error:
-            if error.code == Code.UNKNOWN_TOPIC_OR_PARTITION:
+            # A wrong directory takes the blame first, as in Kafka.
+            if error.code == Code.UNKNOWN_TOPIC_OR_PARTITION and normpath(path) in self._paths:
                 raise
 
 
@@ -109,7 +113,7 @@ def _everywhere(partition: Partition, result: wire.TrimmedPartition, timeout_ms:
     return later
 
 
-def _directory(report: DirectoryReport, only: set[tuple[str, int]] | None) -> wire.DescribedLogDir:
+def _directory(report: DirectoryReport) -> wire.DescribedLogDir:
     stored = by_topic(
         (
             replica.partition.topic,
@@ -121,7 +125,6 @@ def _directory(report: DirectoryReport, only: set[tuple[str, int]] | None) -> wi
             ),
         )
         for replica in report.replicas
-        if only is None or replica.partition in only
     )
     return wire.DescribedLogDir(
         error_code=report.error_code,

@@ -12,6 +12,7 @@ from broker.security.acl import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse
+from protocol.settings import MAX_INT
 
 # The first version that may ask for each special timestamp.
 _SINCE = {
@@ -42,6 +43,8 @@ class LogOffsets:
                     self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, topic.name)
                     if mentions[topic.name, wanted.partition_index] > 1 and call.version:
                         raise KafkaError(Code.INVALID_REQUEST)
+                    if (at := wanted.timestamp) < 0 and call.version < _SINCE.get(at, MAX_INT):
+                        raise KafkaError(Code.UNSUPPORTED_VERSION)
                     partition = self._find(
                         request.replica_id,
                         topic.name,
@@ -124,8 +127,6 @@ class _Lookup:
         timestamp, log, result = wanted.timestamp, self._log, self._result
         if not self._version:
             result.old_style_offsets = self._boundaries(timestamp)[: max(wanted.max_num_offsets, 0)]
-        elif timestamp < 0 and self._version < _SINCE.get(timestamp, self._version + 1):
-            raise KafkaError(Code.UNSUPPORTED_VERSION)
         elif timestamp == wire.LATEST:
             self._check_caught_up()
             result.offset, result.leader_epoch = self._end_offset, self._partition.leader_epoch

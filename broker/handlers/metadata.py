@@ -44,7 +44,7 @@ class Metadata:
     def describe_cluster(
         self, call: Call, request: wire.DescribeClusterRequest
     ) -> wire.DescribeClusterResponse:
-        response = wire.DescribeClusterResponse(cluster_id=self._view.cluster_id, brokers=[])
+        response = wire.DescribeClusterResponse(cluster_id="", brokers=[])
         if request.endpoint_type != _BROKER_ENDPOINTS:
             exists = request.endpoint_type == _CONTROLLER_ENDPOINTS
             response.error_code = (
@@ -52,6 +52,7 @@ class Metadata:
             )
             response.error_message = "This cluster has only broker endpoints."
             return response
+        response.cluster_id = self._view.cluster_id
         response.controller_id = self._view.controller_id
         response.brokers = [
             wire.ClusterBroker(broker_id=b.node_id, host=b.host, port=b.port, rack=b.rack)

@@ -54,6 +54,7 @@ async def convert(
             except KafkaError as error:
                 unheard_of = error.code == Code.KAFKA_STORAGE_ERROR
                 result.error_code = Code.NOT_LEADER_OR_FOLLOWER if unheard_of else error.code
+                result.high_watermark = -1
     if not any(result.records or result.error_code for _, result in found):
         # The logs end in markers. An answer at once would have the consumer spin.
         await asyncio.sleep(min(request.max_wait_ms, _IDLE_MS) / 1000)

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from broker.call import Call, HangUpError, Later
 from broker.cluster_view import ClusterView
+from broker.handlers.redirects import Redirects
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl import Authorizer, Operation, Resource
 from host import Clock
 from protocol.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
 from protocol.compression import ZSTD
-from protocol.errors import Code, KafkaError, code_name
+from protocol.errors import Code, KafkaError, RecordsError, code_name
 from protocol.messages.produce import (
-    CurrentLeader,
-    NodeEndpoint,
     ProducedPartition,
     ProducedTopic,
     ProduceRequest,
     ProduceResponse,
+    RecordFault,
 )
 from protocol.names import INTERNAL_TOPICS
 
@@ -103,10 +103,8 @@ class Produce:
                 try:
                     if denied and topic.name in denied:
                         raise KafkaError(denied[topic.name])
-                    if topic.name in INTERNAL_TOPICS:
-                        raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
-                    if not -1 <= acks <= 1:
-                        raise KafkaError(Code.INVALID_REQUIRED_ACKS)
+                    if topic.name in INTERNAL_TOPICS or not -1 <= acks <= 1:
+                        raise self._objection(topic.name, data.index, acks)
                     partition = self._replicas.leader(topic.name, data.index)
                     batch = data.records or _NO_RECORDS
                     if call.version < 7:
@@ -204,29 +202,20 @@ class Produce:
         return later
 
     def _redirect(self, call: Call, response: ProduceResponse) -> None:
-        """Name the leaders that the client should have asked, which saves it a Metadata call."""
-        endpoints = {}
+        redirects = Redirects(call, self._view, self._replicas)
         for topic in response.responses:
             for result in topic.partition_responses:
-                if result.error_code != Code.NOT_LEADER_OR_FOLLOWER:
-                    continue
-                epoch, leader = self._leadership(topic.name, result.index)
-                if leader in self._view.brokers and (address := self._view.address(leader, call)):
-                    result.current_leader = CurrentLeader(leader_id=leader, leader_epoch=epoch)
-                    rack = self._view.brokers[leader].rack
-                    endpoints[leader] = NodeEndpoint(
-                        node_id=leader, host=address.host, port=address.port, rack=rack
-                    )
-        response.node_endpoints = list(endpoints.values())
+                if result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
+                    result.current_leader = redirects.leader(topic.name, result.index)
+        response.node_endpoints = redirects.endpoints
 
-    def _leadership(self, topic: str, index: int) -> tuple[int, int]:
-        """The newest leader epoch that this broker has heard of, and its leader."""
-        known = [(-1, -1)]
-        if state := self._view.find(topic, index):
-            known.append((state.leader_epoch, state.leader))
-        if replica := self._replicas.partitions.get((topic, index)):
-            known.append((replica.leader_epoch, replica.state.leader))
-        return max(known)
+    def _objection(self, topic: str, index: int, acks: int) -> KafkaError:
+        """To a write that has invalid acks or an internal topic, in Kafka's order."""
+        if not self._view.has_partition(topic, index):
+            return KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
+        if not -1 <= acks <= 1:
+            return KafkaError(Code.INVALID_REQUIRED_ACKS)
+        return KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
 
 
 async def _in_turns(
@@ -286,8 +275,16 @@ def _refusal(index: int, error: KafkaError, version: int) -> ProducedPartition:
     code = error.code
     if code == Code.KAFKA_STORAGE_ERROR and version < 4:
         code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
+    faults = [
+        RecordFault(batch_index=blamed, batch_index_error_message=code_name(code))
+        for blamed in (error.indexes if isinstance(error, RecordsError) else ())
+    ]
     return ProducedPartition(
-        index=index, error_code=code, error_message=error.message, base_offset=-1
+        index=index,
+        error_code=code,
+        error_message=error.message,
+        base_offset=-1,
+        record_errors=faults,
     )
 
 

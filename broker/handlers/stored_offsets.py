@@ -50,6 +50,8 @@ class StoredOffsets:
                 try:
                     self._authorize(call, Operation.READ, request.group_id, topic.name)
                     path = self._path(request.group_id, topic.name, partition.partition_index)
+                    if len(partition.committed_metadata or "") > self._newer.metadata_max_bytes:
+                        raise KafkaError(Code.OFFSET_METADATA_TOO_LARGE)
                     await self._write(path, b"%d" % partition.committed_offset)
                 except KafkaError as error:
                     result.error_code = error.code
@@ -93,7 +95,9 @@ class StoredOffsets:
         try:
             await session.catch_up()
             [node] = await session.get([path])
-            return int(node.data[:20]) if node and node.data else -1
+            if not node or not node.data:
+                raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)  # version 0's word for none
+            return int(node.data[:20])
         except StoreUnavailableError:
             raise KafkaError(Code.COORDINATOR_NOT_AVAILABLE) from None
         except ValueError:

@@ -152,7 +152,7 @@ class Topics:
 
 def _deleted(wanted: wire.DeleteTopic, result: Topic | KafkaError) -> wire.DeletedTopic:
     if isinstance(result, Topic):
-        return wire.DeletedTopic(name=result.name, topic_id=result.id)
+        return wire.DeletedTopic(name=result.name, topic_id=wanted.topic_id)
     return wire.DeletedTopic(
         name=wanted.name,
         topic_id=wanted.topic_id,

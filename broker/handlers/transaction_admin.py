@@ -106,7 +106,7 @@ class TransactionAdmin:
             return PartitionProducers(
                 partition_index=index,
                 error_code=error.code,
-                error_message=error.message,
+                error_message=str(error),
                 active_producers=(),
             )
         producers = [

@@ -112,7 +112,6 @@ REFUSALS = {
         asking.trim_request("unknown", 0),
         asking.settings_request(TOPIC, "unknown"),
         edit_request(TOPIC, "unknown", "retention.ms", "1"),
-        asking.move_request("t", 9, "anywhere"),
     ],
     Code.INVALID_REQUEST: [
         new_topic("__cluster_metadata"),
@@ -151,7 +150,7 @@ REFUSALS = {
     Code.OFFSET_OUT_OF_RANGE: [asking.trim_request("t", 4), asking.trim_request("t", -2)],
     Code.UNKNOWN_LEADER_EPOCH: [list_request("t", -1, current_leader_epoch=5), epoch_end("t", 5)],
     Code.UNSUPPORTED_VERSION: [list_request("t", -6)],
-    Code.LOG_DIR_NOT_FOUND: [asking.move_request("t", 0, "/nowhere")],
+    Code.LOG_DIR_NOT_FOUND: [asking.move_request("t", index, "/nowhere") for index in (0, 9)],
     Code.MISMATCHED_ENDPOINT_TYPE: [cluster(endpoint_type=2)],
 }
 

@@ -259,7 +259,8 @@ class Group:
         self.members.remove(member)
         step.cancel((self.id, member.id))
         if joining := self.members.joining.pop(member.id, None):
-            step.refuse(joining, code)
+            own_id = "" if code == Code.UNKNOWN_MEMBER_ID else member.id
+            step.reply(joining, join_refusal(code, own_id))
         if syncing := self.members.syncing.pop(member.id, None):
             step.refuse(syncing, code)
 

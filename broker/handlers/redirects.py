@@ -1,0 +1,36 @@
+"""Names the leader that a client should have asked, which saves it a Metadata call."""
+
+from broker.call import Call
+from broker.cluster_view import ClusterView
+from broker.replication.replicas import Replicas
+from protocol.messages.produce import CurrentLeader, NodeEndpoint
+
+
+class Redirects:
+    """Gathers the leaders that one response names."""
+
+    def __init__(self, call: Call, view: ClusterView, replicas: Replicas) -> None:
+        self._call = call
+        self._view = view
+        self._replicas = replicas
+        self._endpoints: dict[int, NodeEndpoint] = {}
+
+    @property
+    def endpoints(self) -> list[NodeEndpoint]:
+        return list(self._endpoints.values())
+
+    def leader(self, topic: str, index: int) -> CurrentLeader | None:
+        """That of the newest epoch that this broker has heard of, if the client can reach it."""
+        known = [(-1, -1)]
+        if state := self._view.find(topic, index):
+            known.append((state.leader_epoch, state.leader))
+        if replica := self._replicas.partitions.get((topic, index)):
+            known.append((replica.leader_epoch, replica.state.leader))
+        epoch, leader = max(known)
+        broker = self._view.brokers.get(leader)
+        if not broker or not (address := self._view.address(leader, self._call)):
+            return None
+        self._endpoints[leader] = NodeEndpoint(
+            node_id=leader, host=address.host, port=address.port, rack=broker.rack
+        )
+        return CurrentLeader(leader_id=leader, leader_epoch=epoch)
