@@ -4,7 +4,7 @@ A step of one costs milliseconds, and after an outage thousands come at once. So
 slices, with everyone else served in between, and the peers' addresses take turns.
 """
 
-import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -16,7 +16,6 @@ _LEAST_SLICE_S = 0.002
 class Handshakes:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        self._now_s = asyncio.get_running_loop().time
         self._steps: dict[str, deque[Callable[[], None]]] = {}  # by address, whose turn is first
         self._due = False
 
@@ -26,12 +25,12 @@ class Handshakes:
             self._schedule()
 
     def _schedule(self) -> None:
-        self._due, since_s = True, self._now_s()
+        self._due, since_s = True, time.monotonic()
         self._tasks.later(0, lambda: self._run(since_s))
 
     def _run(self, since_s: float) -> None:
         """A slice is half as long as the others' turn was, so a busy loop still lets peers in."""
-        started_s = self._now_s()
+        started_s = time.monotonic()
         end_s = started_s + max((started_s - since_s) / 2, _LEAST_SLICE_S)
         try:
             while self._steps:
@@ -41,7 +40,7 @@ class Handshakes:
                 if steps:
                     self._steps[address] = steps
                 step()
-                if self._now_s() >= end_s:
+                if time.monotonic() >= end_s:
                     break
         finally:
             self._due = False
