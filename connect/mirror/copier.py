@@ -6,10 +6,12 @@ aborts or completes the open transaction, and carries on from the maps that the 
 
 import asyncio
 import logging
+from collections.abc import Collection
 from contextlib import closing
 
 from client.admin import Admin
 from client.cluster import Cluster, is_passing
+from client.producer import TOO_LARGE
 from client.transactions import FENCED, Transactions
 from connect.mirror import store
 from connect.mirror.config import Flow, period_ms
@@ -17,9 +19,9 @@ from connect.mirror.naming import map_topic
 from connect.mirror.offset_map import Draft, Head
 from connect.mirror.pieces import Cut, cut
 from connect.mirror.reader import Lane, Reader
-from connect.mirror.topics import Route, Topics, ensure, same_topic
+from connect.mirror.topics import Route, Topics, ensure, led_offsets, same_topic
 from connect.mirror.trouble import Trouble, explain
-from connect.mirror.writer import TOO_LARGE, Load, Writer
+from connect.mirror.writer import Load, Writer
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
@@ -33,6 +35,7 @@ _TRANSACTION_TIMEOUT_MS = 60_000
 _LONGEST_TRANSACTION_MS = 10_000
 _CHORES_MS = 10_000
 _IDLE_MS = 100
+_LEADERS_MS = 500  # how old the news of the target's leaders may be
 _RETRY_MS = 1000
 
 
@@ -55,6 +58,8 @@ class Copier:
         self._reader = Reader(flow, source, topics.changed)
         self._writer = Writer(target, self._transactions, PATIENCE_MS)
         self._touched: dict[Lane, None] = {}
+        self._leaderless = Trouble(str(flow), self._clock)
+        self._leaders_ms = 0
 
     async def run(self) -> None:
         """Until `is_stopping`. Raises SupersededError, or KafkaError if it cannot even start."""
@@ -106,6 +111,8 @@ class Copier:
         await self._commit()
 
     async def _write(self, cuts: dict[Lane, Cut]) -> None:
+        await self._halt_leaderless([lane for lane, each in cuts.items() if each.pieces])
+        cuts = {lane: each for lane, each in cuts.items() if not lane.is_halted}
         loads = {lane: Load(lane.target, each.pieces) for lane, each in cuts.items() if each.pieces}
         await self._writer.write(list(loads.values()))
         smaller = {}
@@ -122,6 +129,20 @@ class Copier:
                 lane.trouble.over()
         if smaller:
             await self._write(smaller)
+
+    async def _halt_leaderless(self, lanes: Collection[Lane]) -> None:
+        """Once such a partition is in the transaction, that cannot end, and no other can begin."""
+        target, enrolled = self._target, self._transactions.partitions
+        if not (new := [lane for lane in lanes if lane.target not in enrolled]):
+            return
+        now_ms = self._clock.monotonic_ms()
+        if now_ms >= self._leaders_ms or not all(target.has_leader(x.target) for x in new):
+            topics = [lane.target.topic for lane in new]
+            await target.persist(lambda: target.refresh(topics), PATIENCE_MS)
+            self._leaders_ms = now_ms + _LEADERS_MS
+        for lane in new:
+            if not target.has_leader(lane.target):
+                lane.halt(f"{lane.target} has no leader on {self._flow.target}")
 
     def _note_offsets(self, lane: Lane, load: Load) -> None:
         for piece, offset in zip(load.pieces, load.offsets, strict=False):
@@ -164,18 +185,19 @@ class Copier:
         for topic, (route, count) in routes.items():
             names = [TopicPartition(topic, index) for index in range(count)]
             lanes.update((n, old[n]) for n in names if n in old and old[n].route == route)
-            if fresh := [name for name in names if name not in lanes]:
-                new.update((name, name._replace(topic=route.copy)) for name in fresh)
-                log.info(
-                    "%s: copying %s to %s (partitions: %d)", self._flow, topic, route.copy, count
-                )
-        if new:
-            ends = await self._admin.list_offsets(new.values(), LATEST)
-            for name, copy in new.items():
-                route = routes[name.topic][0]
-                trouble = Trouble(f"{self._flow}: {name}", self._clock)
-                draft = await self._draft(name, route, ends[copy])
-                lanes[name] = Lane(name, copy, route, draft, trouble)
+            new.update((n, n._replace(topic=route.copy)) for n in names if n not in lanes)
+        ends = await led_offsets(self._admin, new.values(), LATEST)
+        for name, copy in new.items():
+            route, count = routes[name.topic]
+            if copy not in ends:
+                self._leaderless.report(f"{copy} has no leader on {self._flow.target}")
+                continue
+            if name.partition == count - 1:
+                message = "%s: copying %s to %s (partitions: %d)"
+                log.info(message, self._flow, name.topic, route.copy, count)
+            trouble = Trouble(f"{self._flow}: {name}", self._clock)
+            draft = await self._draft(name, route, ends[copy])
+            lanes[name] = Lane(name, copy, route, draft, trouble)
         self._reader.lanes, self._routes = lanes, routes
 
     async def _draft(self, name: TopicPartition, route: Route, target_end: int) -> Draft:
@@ -198,14 +220,13 @@ class Copier:
         return draft
 
     async def _do_chores(self) -> None:
-        """Notice a successor, give halted lanes another try, and prune the maps."""
+        """Notice a successor, give halted and missing lanes another try, and prune the maps."""
         await self.store.claim()
+        self._routes = None
         lanes = self._reader.lanes.values()
-        paged = [lane for lane in lanes if self.store.maps[lane.source].starts]
+        paged = {lane.target: lane for lane in lanes if self.store.maps[lane.source].starts}
         for lane in lanes:
             lane.is_halted, lane.limit_bytes = False, MAX_INT
-        if paged:
-            starts = await self._admin.list_offsets((lane.target for lane in paged), EARLIEST)
-            for lane in paged:
-                if lane.draft.prune(starts[lane.target], self._flow.settings.max_runs):
-                    self._touched[lane] = None
+        for copy, start in (await led_offsets(self._admin, paged, EARLIEST)).items():
+            if paged[copy].draft.prune(start, self._flow.settings.max_runs):
+                self._touched[paged[copy]] = None

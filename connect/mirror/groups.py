@@ -15,7 +15,7 @@ from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import checkpoints_topic
 from connect.mirror.offset_map import PAGE_RUNS
 from connect.mirror.store import Store
-from connect.mirror.topics import Topics, ensure, same_topic
+from connect.mirror.topics import Topics, ensure, led_offsets, same_topic
 from connect.mirror.trouble import Trouble, explain
 from host import Clock
 from protocol.errors import Code, KafkaError
@@ -126,9 +126,13 @@ class Groups:
                     found.setdefault(group, {})[translation[0]] = committed, translation[1]
         # Below the start of the log, auto.offset.reset would decide, and might skip to the end.
         copies = {copy: None for translated in found.values() for copy in translated}
-        starts = await self._target.list_offsets(copies, EARLIEST) if copies else {}
+        starts = await led_offsets(self._target, copies, EARLIEST)
         return {
-            group: {copy: (up, max(down, starts[copy])) for copy, (up, down) in translated.items()}
+            group: {
+                copy: (up, max(down, starts[copy]))
+                for copy, (up, down) in translated.items()
+                if copy in starts
+            }
             for group, translated in found.items()
         }
 
@@ -140,6 +144,8 @@ class Groups:
             return None
         head, route = offsets.head, routed[0]
         if not head.target_id or not same_topic(head.target_id, route.target_id):
+            return None
+        if not same_topic(head.source_id, route.source_id):  # the map is of an earlier topic
             return None
         copy = name._replace(topic=route.copy)
         if (page := offsets.page_for(offset)) is None:

@@ -5,21 +5,37 @@ has gaps, starts before the position, bears the broker's time or is too large; o
 several tiny ones, which cost less to merge than to send one by one.
 """
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
-from client.fetched import stored_batches
+from crc32c import crc32c
+
+from client.fetched import Walk
 from client.gathering import Gathering
-from protocol.batch import CODEC_MASK, HEADER_BYTES, LOG_APPEND_TIME, Header
+from protocol.batch import (
+    CHECKED_POSITION,
+    CODEC_MASK,
+    HEADER_BYTES,
+    LOG_APPEND_TIME,
+    MAGIC,
+    PREFIX_BYTES,
+    Header,
+)
 from protocol.compression import decompress
 from protocol.errors import WireError
 from protocol.messages.fetch import FetchedPartition
 from protocol.records import wrap
-from protocol.varint import read_signed
+from protocol.varint import read_signed, signed
 
 _GATHERED_BYTES = 256 << 10
 _TINY_RECORDS, _TINY_BYTES = 16, 8192
+
+# Of a header: offset, length, leader epoch with magic, checksum, attributes with last delta, time.
+_SINGLE = struct.Struct(">qi5sI6sq")
+_COUNT_POSITION = HEADER_BYTES - 4
 
 
 class Piece(NamedTuple):
@@ -46,10 +62,17 @@ class Packer:
             self._codec = codec
         while not self._gathering.add(timestamp, content, self._room):
             self._flush()
-        if self._spans and sum(self._spans[-1]) == offset:
-            self._spans[-1][1] += 1
-        else:
-            self._spans.append([offset, 1])
+        self._note(offset, 1)
+
+    def add_run(self, offset: int, timestamps: list[int], contents: list[bytes]) -> None:
+        """Records with consecutive offsets, under the codec of the last one."""
+        start = 0
+        while start < len(contents):
+            if count := self._gathering.fill(timestamps, contents, start, self._room):
+                self._note(offset + start, count)
+                start += count
+            else:
+                self._flush()
 
     def add_whole(self, header: Header, batch: memoryview) -> None:
         self._flush()
@@ -59,6 +82,12 @@ class Packer:
     def finish(self) -> list[Piece]:
         self._flush()
         return self._pieces
+
+    def _note(self, offset: int, count: int) -> None:
+        if (spans := self._spans) and spans[-1][0] + spans[-1][1] == offset:
+            spans[-1][1] += count
+        else:
+            spans.append([offset, count])
 
     def _flush(self) -> None:
         if self._spans:
@@ -77,9 +106,10 @@ class Cut:
 
 def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
     result, packer = Cut(position, fetched), Packer(limit_bytes)
-    tiny_bytes = min(_TINY_BYTES, len(fetched.records or b""))  # a lone batch is left as it is
+    walk, raw = Walk(fetched), b""
+    tiny_bytes = min(_TINY_BYTES, len(walk.data))  # a lone batch is left as it is
     try:
-        for header, batch, visible in stored_batches(fetched):
+        for header, batch, visible in walk:
             first, count, size_bytes = header.base_offset, header.count_, len(batch)
             end = first + header.last_offset_delta + 1
             if end <= result.position:
@@ -92,6 +122,11 @@ def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
                 codec = header.attributes & CODEC_MASK
                 for offset, timestamp, content in _open(header, batch, result.position):
                     packer.add(offset, timestamp, content, codec)
+                if count == 1 and tiny and not header.attributes:
+                    raw = raw or bytes(walk.data)
+                    walk.position, timestamps, contents = _singles(raw, walk.position, header)
+                    packer.add_run(end, timestamps, contents)
+                    end += len(contents)
             if header.leader_epoch not in result.epochs:
                 result.epochs[header.leader_epoch] = max(first, result.position)
             result.position = end
@@ -99,6 +134,47 @@ def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
         result.damage = damage
     result.pieces = packer.finish()
     return result
+
+
+def _singles(data: bytes, position: int, last: Header) -> tuple[int, list[int], list[bytes]]:
+    """The records of the plain one-record batches that follow `last`, and where those end.
+
+    Producers that do not linger write little else, and this loop takes a quarter of the time of
+    the general way. It stops at anything unusual, such as a gap or damage, and leaves that to it.
+    """
+    timestamps: list[int] = []
+    contents: list[bytes] = []
+    wanted, plain = last.last_offset + 1, bytes(6)
+    same = last.leader_epoch.to_bytes(4, signed=True) + MAGIC.to_bytes()
+    unpack, size_bytes = _SINGLE.unpack_from, len(data)
+    while position + HEADER_BYTES < size_bytes:
+        offset, length, origin, crc, form, timestamp = unpack(data, position)
+        end = position + PREFIX_BYTES + length
+        if offset != wanted or origin != same or form != plain or not 0 < length < _TINY_BYTES:
+            break
+        opening = _opening(length)
+        if (
+            not opening
+            or end > size_bytes
+            or not data.startswith(opening, position + _COUNT_POSITION)
+        ):
+            break
+        if crc != crc32c(data[position + CHECKED_POSITION : end]):
+            break
+        timestamps.append(timestamp)
+        contents.append(data[position + _COUNT_POSITION + len(opening) : end])
+        position, wanted = end, wanted + 1
+    return position, timestamps, contents
+
+
+@cache
+def _opening(length: int) -> bytes:
+    """From the count up to the content, in a batch of this length with one record, if it can be."""
+    body_bytes = PREFIX_BYTES + length - HEADER_BYTES
+    for size_bytes in body_bytes - 1, body_bytes - 2:
+        if size_bytes > 3 and size_bytes + len(signed(size_bytes)) == body_bytes:
+            return (1).to_bytes(4) + signed(size_bytes) + bytes(3)
+    return b""
 
 
 def _open(header: Header, batch: memoryview, position: int) -> list[tuple[int, int, bytes]]:

@@ -4,7 +4,7 @@ A topic that cannot be copied is reported and tried again, and holds up no other
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -58,6 +58,21 @@ async def ensure(
             await create(admin, name, partitions, replicas, settings)
     except KafkaError as error:
         raise KafkaError(error.code, f"Cannot create {name}: {error}") from None
+
+
+async def led_offsets(
+    admin: Admin, names: Collection[TopicPartition], timestamp: int
+) -> dict[TopicPartition, int]:
+    """Like `list_offsets`, but a partition without a leader is left out and not waited for."""
+    if not names:
+        return {}
+    leaderless = {
+        (topic, partition.partition_index)
+        for topic, known in (await admin.list_topics()).items()
+        for partition in known.partitions
+        if partition.leader_id < 0
+    }
+    return await admin.list_offsets([name for name in names if name not in leaderless], timestamp)
 
 
 class Topics:

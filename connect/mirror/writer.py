@@ -11,6 +11,7 @@ from itertools import accumulate
 
 from client.cluster import Cluster, is_passing
 from client.gathering import seal
+from client.producer import BAD_RECORDS
 from client.transactions import Transactions
 from connect.mirror.pieces import Piece
 from protocol.errors import Code, KafkaError
@@ -18,13 +19,10 @@ from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceT
 from protocol.names import TopicPartition, by_topic
 from protocol.settings import MAX_INT
 
-TOO_LARGE = (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE)
-
 # These concern one partition, and mean that nothing was written.
 _REFUSALS = (
-    *TOO_LARGE,
-    *(Code.INVALID_RECORD, Code.CORRUPT_MESSAGE, Code.INVALID_TIMESTAMP),
-    *(Code.UNSUPPORTED_COMPRESSION_TYPE, Code.TOPIC_AUTHORIZATION_FAILED),
+    *BAD_RECORDS,
+    *(Code.CORRUPT_MESSAGE, Code.UNSUPPORTED_COMPRESSION_TYPE, Code.TOPIC_AUTHORIZATION_FAILED),
 )
 _DEPTH = 5
 _REQUEST_BYTES = 8 << 20

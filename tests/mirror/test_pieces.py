@@ -5,7 +5,7 @@ import pytest
 from client.gathering import seal
 from connect.mirror.pieces import cut
 from protocol import compression
-from protocol.batch import HEADER_BYTES, assemble, read_header
+from protocol.batch import HEADER_BYTES, assemble, read_header, stamp
 from protocol.legacy import to_message_set
 from protocol.messages.fetch import FetchedPartition
 from protocol.records import Record, build_batch, read_records, rebuild_batch
@@ -90,3 +90,24 @@ def test_damaged_records_under_a_good_checksum_stop_the_copy(change):
     result = cut_of(assemble(read_header(batch), change(bytes(batch[HEADER_BYTES:]))))
     assert (result.pieces, result.position) == ([], 0)
     assert str(result.damage) == "The records of the batch at offset 0 are damaged"
+
+
+def test_one_record_batches_of_any_size_among_others_arrive_as_they_were():
+    sent = [Record(n + n // 50, 10**12 - n, None, bytes(n)) for n in range(300)]
+    data = b"".join(
+        build_batch([record], codec=compression.GZIP if record.offset % 37 == 0 else 0)
+        for record in sent
+    )
+    result = cut_of(data, limit_bytes=5000)
+    assert (arriving(result), result.position) == (sent, sent[-1].offset + 1)
+    assert all(HEADER_BYTES + len(piece.payload) <= 5000 for piece in result.pieces)
+
+
+def test_a_run_of_one_record_batches_ends_at_damage_and_at_a_new_epoch():
+    stored = [bytearray(build_batch([record])) for record in records(range(10))]
+    for offset, batch in enumerate(stored):
+        stamp(batch, offset, offset // 4)
+    stored[7][-5] ^= 1
+    result = cut_of(b"".join(stored))
+    assert (arriving(result), result.epochs) == (records(range(7)), {0: 0, 1: 4})
+    assert "offset 7 is damaged" in str(result.damage)
