@@ -54,7 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     ):
         add = verbs.add(verb, work, summary).add_argument
         for flag in "--allow", "--deny":
-            add(flag, action="append", type=_principal, default=[], metavar="User:NAME")
+            flags = flag, f"{flag}-principal"
+            add(*flags, action="append", type=_principal, default=[], metavar="User:NAME")
         for flag in "--topic", "--group", "--transactional-id":
             add(flag, action="append", type=options.name, default=[], metavar="NAME")
         add("--cluster", action="store_true")

@@ -6,9 +6,9 @@ right, and after `timeout_ms` on one that may come back, and says which address 
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
 
-from client.admin import Admin
 from client.cluster import Cluster, check
 from client.config import ClientConfig, read_security
 from host import Host
@@ -25,6 +25,9 @@ from protocol.messages.metadata import (
 )
 from protocol.names import TopicPartition
 from protocol.wire import M, Request
+
+if TYPE_CHECKING:
+    from client.admin import Admin
 
 _SAME_OUTAGE_MS = 2000  # failures that are further apart are not counted together
 
@@ -43,10 +46,15 @@ class Brokers(Cluster):
             security=read_security(host, config),
         )
         self.timeout_ms = timeout_ms
-        self.admin = Admin(self, timeout_ms)
         self.reached = self._bootstrap[0]  # where questions go that any broker can answer
         self._answered: set[Address] = set()
         self._outages: dict[Address | None, tuple[int, int]] = {}  # first and latest failure
+
+    @cached_property
+    def admin(self) -> "Admin":
+        from client.admin import Admin  # with five families of messages, which few verbs need
+
+        return Admin(self, self.timeout_ms)
 
     async def connect(self) -> MetadataResponse:
         self.reached, response = await self._first_answer(self._bootstrap)

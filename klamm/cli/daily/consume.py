@@ -51,23 +51,23 @@ async def _consume(brokers: Brokers, args: Namespace) -> None:
     ends = await brokers.admin.list_offsets(names, LATEST, read_committed=args.read_committed)
     reader = _Member(brokers, args) if args.group else await _Loner.start(brokers, args, ends)
     render, left = _renderer(args), args.max_messages
+    unprinted: dict[TopicPartition, int] = {}  # where a limit has cut a partition off
     try:
         while left and not (args.until_end and _has_reached(reader.positions, ends)):
             polled = await reader.poll()
-            positions = dict(reader.positions)
             lines = []
             for name, records in polled.items():
                 end = ends.get(name, 0) if args.until_end else MAX_LONG
                 shown = [record for record in records[:left] if record.offset < end]
                 if len(shown) < len(records):
-                    positions[name] = records[len(shown)].offset
+                    unprinted.setdefault(name, records[len(shown)].offset)
                 left -= len(shown)
                 lines += [render(name, record) for record in shown]
             if lines:
                 await streams.write(b"".join(lines))
             elif streams.reader_has_left():
                 raise BrokenPipeError
-            await reader.printed(positions)
+            await reader.printed({n: unprinted.get(n, at) for n, at in reader.positions.items()})
             _check_topics(brokers)
     finally:
         await reader.close()

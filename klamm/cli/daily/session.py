@@ -18,6 +18,9 @@ from protocol.properties import ConfigError
 
 
 def run(args: Namespace) -> int:
+    if not sys.stdin or not sys.stdout:  # a socket would take the descriptor's place
+        output.note(f"{args.prog}: Standard input or output is closed; use /dev/null instead.")
+        return Status.USAGE
     try:
         config = _read_config(args)
         if args.prepare:

@@ -6,7 +6,6 @@ from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status
 from protocol.errors import Code, KafkaError
-from protocol.messages.topics import DeleteTopic, DeleteTopicsRequest
 from protocol.names import INTERNAL_TOPICS, TopicPartition, check_topic_name
 
 
@@ -108,6 +107,8 @@ async def _grow(brokers: Brokers, args: Namespace) -> None:
 
 async def _delete(brokers: Brokers, args: Namespace) -> None:
     """All names are looked up first, so that a slip in one deletes nothing."""
+    from protocol.messages.topics import DeleteTopic, DeleteTopicsRequest
+
     present = {name: await _exists(brokers, name, args.if_exists) for name in args.topics}
     if internal := INTERNAL_TOPICS.intersection(present):
         raise KafkaError(Code.INVALID_REQUEST, f"The brokers cannot do without {min(internal)}.")

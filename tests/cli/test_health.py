@@ -1,0 +1,122 @@
+"""`klamm health`, brokers that cannot be reached, and `klamm serve --topic`."""
+
+import json
+import socket
+import sys
+
+import pytest
+
+from tests.cli.command import PATIENCE_S, Klamm, next_line
+from tests.support.broker import Broker
+from tests.support.ports import free_port
+from tests.support.processes import run
+from tests.support.security import KLAMM
+
+FOREVER_S = 9999  # a command that waited for so long would fail its test
+
+
+@pytest.fixture
+def nowhere():
+    """An address that is kept for this test, where nothing listens."""
+    return f"127.0.0.1:{free_port()}"
+
+
+class BrokerWithTopics(Broker):
+    def command(self):
+        return [*super().command(), "--topic", "orders:3", "--topic", "plain"]
+
+
+def test_health_waits_for_a_broker_whose_topics_survive_a_restart(tmp_path):
+    broker = BrokerWithTopics(tmp_path, num_partitions=2)
+    klamm = Klamm(broker.address)
+    with klamm.running("health --wait 120") as waiting, broker:
+        assert waiting.wait(PATIENCE_S) == 0
+        assert waiting.stdout.read().startswith(b"Healthy: 1 broker")
+        klamm("produce orders --partition 2", stdin=b"kept")
+        broker.restart()
+        assert klamm.rows("topics list", "name", "partitions") == [("orders", 3), ("plain", 2)]
+        assert klamm("consume orders:2 --from-beginning --until-end") == b"kept\n"
+        assert klamm.fails(1, "health --brokers 2").endswith("Only 1 of 2 brokers have joined.")
+
+
+def test_serve_stops_if_a_topic_cannot_be_created(tmp_path):
+    broker = BrokerWithTopics(tmp_path, default_replication_factor=2)
+    result = run(broker.command(), check=False)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "Cannot create topic orders" in result.stderr
+
+
+def test_an_advertised_address_that_cannot_be_reached_is_named_at_once(new_broker, nowhere):
+    broker = new_broker({"advertised.listeners": f"PLAINTEXT://{nowhere}"})
+    klamm = Klamm(broker.address, timeout_s=FOREVER_S)
+    for line in "health", "produce orders":
+        sentence = klamm.run(line, stdin=b"one", status=3).stderr.splitlines()[-1]
+        assert f"advertises {nowhere}, which cannot be reached" in sentence
+        assert "advertised.listeners" in sentence
+    assert b"is ready" in klamm("health --local")
+
+
+def test_an_advertised_address_of_another_cluster_is_named(new_broker):
+    broker = new_broker({"advertised.listeners": f"PLAINTEXT://{new_broker().address}"})
+    report = json.loads(Klamm(broker.address).run("health --json", status=3).stdout)
+    assert report["healthy"] is False
+    assert "another cluster" in report["problems"][0]
+
+
+def test_a_refused_connection_fails_at_once(nowhere):
+    assert Klamm(nowhere, timeout_s=FOREVER_S).fails(3, "topics list") == (
+        f"klamm topics list: Cannot reach a broker at {nowhere} (connection refused)."
+    )
+
+
+def test_a_silent_address_is_given_up_or_passed_over(new_broker):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        assert "did not answer" in Klamm(address, timeout_s=0.2).fails(3, "groups list")
+        broker = new_broker(auto_create_topics_enable=False)
+        klamm = Klamm(f"{address},{broker.address}", timeout_s=FOREVER_S)
+        assert klamm.fails(5, "produce nope").endswith("Topic 'nope' does not exist.")
+
+
+def test_streams_fail_when_their_broker_is_gone(new_broker):
+    broker = new_broker()
+    klamm = Klamm(broker.address, timeout_s=4)
+    Klamm(broker.address)("topics create orders")
+    with (
+        klamm.running("produce orders") as producer,
+        klamm.running("consume orders --from-beginning") as consumer,
+    ):
+        for line in b"one\n", b"two\n":
+            producer.stdin.write(line)
+            assert next_line(consumer.stdout) == line
+        broker.kill()
+        producer.stdin.write(b"lost\n")
+        for process in producer, consumer:
+            assert process.wait(PATIENCE_S) == 3
+            [sentence] = process.stderr.read().decode().splitlines()
+            assert broker.address in sentence
+
+
+def test_the_address_may_come_before_or_after_the_verb_or_from_a_file(new_broker, tmp_path):
+    address = new_broker().address
+    (tmp_path / "client").write_text(f"bootstrap.servers={address}\n")
+    for arguments in (
+        ["--bootstrap-server", address, "list", "--json"],
+        ["--json", "list", f"--bootstrap-server={address}"],
+        ["--json", "list", "--command-config", tmp_path / "client"],
+    ):
+        assert run([*KLAMM, "topics", *arguments]).stdout == "[]\n"
+
+
+def test_a_command_loads_nothing_of_the_broker(nowhere):
+    command = [sys.executable, "-X", "importtime", *KLAMM[1:], "topics", "list"]
+    report = run([*command, "--bootstrap-server", nowhere], check=False).stderr
+    packages = {line.rpartition("| ")[2].strip().partition(".")[0] for line in report.splitlines()}
+    assert "client" in packages
+    assert packages.isdisjoint({"broker", "controller", "storage", "kazoo", "zstandard", "lz4"})
+
+
+def test_an_unknown_command_gets_a_suggestion():
+    result = run([*KLAMM, "topic"], check=False)
+    assert result.returncode == 2
+    assert "topics" in result.stderr
