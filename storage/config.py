@@ -240,7 +240,7 @@ class StorageConfig(Settings):
     scrub_interval_ms = long(
         "log.scrub.interval.ms",
         _DAY_MS,
-        "The pause before each pass that checks all stored batches for damage.",
+        "The pause between passes that check all stored batches for damage.",
         least=1,
     )
     scrub_bytes_per_second = long(

@@ -10,6 +10,7 @@ import posixpath
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from host import Host
@@ -149,7 +150,10 @@ class Logs:
             ),
         ]
         if config.scrub_bytes_per_second:
-            self._tasks.append(tasks.every(lambda: config.scrub_interval_ms, self.scrub))
+            # Left to chance, the first pass comes also to a broker that is often restarted.
+            first_ms = self._host.random.randrange(config.scrub_interval_ms)
+            pauses_ms = chain([first_ms], repeat(config.scrub_interval_ms))
+            self._tasks.append(tasks.every(lambda: next(pauses_ms), self.scrub))
         if config.cleaner_enable:
             self._tasks.append(tasks.every(lambda: max(config.cleaner_backoff_ms, 1), self.compact))
         for partition, directory in list(self._preferred.items()):
@@ -355,6 +359,7 @@ class Logs:
         from storage.scrubbing import scrub
 
         logs = [log for log in self._logs.values() if log.configured]
+        self._host.random.shuffle(logs)  # so that restarts do not always cut off the same ones
         await scrub(logs, self._config.scrub_bytes_per_second)
 
     def expire_producers(self) -> None:

@@ -102,3 +102,25 @@ def test_one_rotten_batch_does_not_hand_the_partition_to_a_shorter_log():
         await check_whole(world, VALUES[1:])
 
     simulate(story())
+
+
+def test_rot_is_found_by_a_broker_that_never_runs_for_a_whole_interval():
+    async def story():
+        world = await started(0, 3, {"log.scrub.interval.ms": 20_000})
+        machine = world.brokers[1]
+        await create_topic(world.client("admin"), NAME.topic, [[machine.id]])
+        producer = Producer(world.client("writer"))
+        for value in VALUES:
+            await (await producer.send(NAME.topic, value))
+        machine.stop()
+        await asyncio.sleep(5)
+        machine.drive.flip(f"{DATA}/{NAME}/{0:020}.log", 68)
+        for _ in range(12):
+            machine.stop()
+            await asyncio.sleep(15)
+            log = machine.parts.logs.get(NAME)
+            if log.host.disk.exists(f"{log.segments[0].file.path}.1.damaged"):
+                return
+        raise AssertionError("the rot was never found")
+
+    simulate(story())

@@ -1,9 +1,11 @@
 """The pass that looks for rot, and what a log with damage lets its readers have."""
 
+import asyncio
+
 import pytest
 
 from protocol.errors import Code
-from tests.storage.rig import Rig, contents, fetch, fill, filled, on_a_loop, path, refusal
+from tests.storage.rig import Rig, append, contents, fetch, fill, filled, on_a_loop, path, refusal
 
 
 async def ten_records():
@@ -44,3 +46,21 @@ async def test_a_read_that_meets_damage_skips_nothing_that_another_replica_has()
     with refusal(Code.KAFKA_STORAGE_ERROR):
         await log.load(1, 1000)
     assert not rig.offline
+
+
+@pytest.mark.parametrize("seed", range(4))
+@on_a_loop
+async def test_a_move_under_a_reader_neither_fails_it_nor_looks_like_damage(seed):
+    """A batch that is larger than what was asked for takes two reads."""
+
+    async def read_on():
+        while log.folder == home:
+            assert len(await log.load(0, 100)) == log.size_bytes
+
+    rig = Rig(directories=("/a", "/b"), seed=seed)
+    log = await rig.start()
+    append(log, bytes(500))
+    home = log.folder
+    rig.logs.move(log.partition, "/b" if log.directory.path == "/a" else "/a")
+    await asyncio.gather(*(read_on() for _ in range(8)))
+    assert (log.damaged, rig.offline) == (False, [])
