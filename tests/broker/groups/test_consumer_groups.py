@@ -3,11 +3,19 @@
 import pytest
 
 from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.groups.consumer import records
 from broker.security.acl_rules import Entry, Operation, Pattern, PatternType, Permission, Resource
 from protocol.errors import Code
 from protocol.properties import ConfigError
-from tests.broker.groups.consumers import Consumers, classic_assignment, outcome, partitions
-from tests.broker.groups.requests import codes
+from protocol.records import Record, build_batch
+from tests.broker.groups.consumers import (
+    Consumers,
+    classic_assignment,
+    classic_partitions,
+    outcome,
+    partitions,
+)
+from tests.broker.groups.requests import codes, subscription
 
 T = b"t" * 16
 AT_ONCE = {"group.consumer.assignment.interval.ms": 0}
@@ -53,6 +61,31 @@ def test_a_static_members_partitions_are_kept_for_one_session(start):
     assert outcome(bench.call(group.enter("b"))) == (3, 0)
     bench.time.advance(1)
     assert outcome(bench.call(group.beat("b", 3))) == (4, 4)
+
+
+def test_a_new_coordinator_expects_nothing_of_a_static_member_that_has_closed(start):
+    bench = start()
+    bench.call(group.enter("a", instance_id="i", rebalance_timeout_ms=5000))
+    bench.call(group.enter("b"))
+    assert outcome(bench.call(group.beat("a", 2))) == (2, 2)
+    bench.call(group.beat("a", -2, instance_id="i"))
+    bench.reload()
+    bench.time.advance(SESSION_MS - 1)
+    assert member_ids(bench) == ["a", "b"]
+
+
+def test_a_group_made_anew_does_not_inherit_a_target_epoch_from_a_half_cleaned_log(start):
+    """The cleaner has taken the epoch's tombstone, for which there is a later record."""
+    bench = start()
+    for kind, value in [
+        (records.Kind.TARGET_EPOCH, records.TargetEpochValue(epoch=50)),
+        (records.Kind.TARGET_EPOCH, None),
+        (records.Kind.EPOCH, records.EpochValue(epoch=1)),
+    ]:
+        key, data = records.write(records.Entry(kind, "g", "", value))
+        bench.partition.append(build_batch([Record(0, 0, key, data)]))
+    bench.reload()
+    assert outcome(bench.call(group.enter("a"))) == (2, 4)
 
 
 def test_a_static_member_may_repeat_a_join_whose_answer_it_lost(start):
@@ -227,6 +260,22 @@ def test_an_upgrade_answers_the_joins_that_were_held(start):
     assert held.response.error_code == Code.REBALANCE_IN_PROGRESS
     bench.time.advance(10_000)
     assert member_ids(bench) == ["new"]
+
+
+@pytest.mark.parametrize("kept", [[0, 1], []], ids=["assigned", "not yet assigned"])
+def test_an_upgrade_does_not_hand_out_what_a_cooperative_member_still_has(start, kept):
+    def join(member, owned):
+        data = b"\0\1" + subscription("t")[2:] + classic_partitions("t", owned)
+        return bench.call(bench.join(member, protocols={"range": data}), 3)
+
+    bench = start()
+    old = join("", [0, 1, 2, 3]).member_id
+    if kept:
+        assert not bench.call(bench.sync(old, 1, {old: classic_assignment("t", kept)})).error_code
+    assert outcome(bench.call(group.enter("new"))) == (2, 0)
+    assert bench.call(bench.heartbeat(old, 1)).error_code == Code.REBALANCE_IN_PROGRESS
+    assert join(old, kept).generation_id == 2
+    assert outcome(bench.call(group.beat("new", 2))) == (2, 2)
 
 
 @pytest.mark.parametrize(

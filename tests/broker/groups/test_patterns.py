@@ -1,6 +1,7 @@
 """Our matcher beside Python's on the syntax that they share, and at its limits."""
 
 import re
+import tracemalloc
 from contextlib import suppress
 from random import Random
 
@@ -81,3 +82,17 @@ def test_a_long_list_of_alternatives_over_many_topics_is_within_the_limits():
     names = [f"team-{n % 300}.orders.v{n // 300}" for n in range(6000)]
     text = "|".join(rf"(^team-{n}\..*)" for n in range(0, 300, 2))
     assert select(text, names)[0] == names[::2]
+
+
+def test_a_pattern_with_endless_states_is_matched_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr("broker.coordinators.groups.consumer.pattern.MAX_MEMORY_BYTES", 50_000)
+    random, text = Random(1), ".*a.{20}"
+    names = ["".join(random.choices("ab", k=200)) for _ in range(10)]
+    tracemalloc.start()
+    try:
+        selected, _ = select(text, names)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert selected == [name for name in names if re.fullmatch(text, name)] != []
+    assert peak_bytes < 200_000

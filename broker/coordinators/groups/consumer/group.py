@@ -17,13 +17,7 @@ from broker.cluster_view import ClusterView
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import Partition
-from broker.coordinators.groups.consumer.member import (
-    NOTHING,
-    Holding,
-    Member,
-    Progress,
-    Subscription,
-)
+from broker.coordinators.groups.consumer.member import NOTHING, Holding, Member, Subscription
 from broker.coordinators.groups.consumer.planner import Planner
 from broker.coordinators.groups.consumer.records import Entry, Kind
 from broker.coordinators.groups.group import CONSUMER
@@ -90,6 +84,8 @@ class ConsumerGroup:
             case records.HoldingValue():
                 holding = Holding.restored(value)
                 self._set_holding(self._member_or_new(name), holding)
+            case None if kind is Kind.TARGET_EPOCH:
+                self.target_epoch = FIRST_EPOCH
             case None if kind is Kind.MATCHES:
                 self.matches.pop(name, None)
             case None if kind is Kind.TERMS and name in self.members:
@@ -106,7 +102,7 @@ class ConsumerGroup:
     def start(self, step: Step) -> None:
         """Every member gets whole timeouts to find the new coordinator."""
         for member in self.members.values():
-            self.expect(step, member, member.holding.progress is Progress.UNREVOKED)
+            self.expect(step, member, bool(member.holding.revoking))
         step.wake_by((self.id, None), step.monotonic_ms)
 
     @property

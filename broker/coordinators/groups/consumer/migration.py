@@ -118,7 +118,7 @@ def _successor(
         raise _refusal(group, "it is larger than group.consumer.max.size")
     epoch = max(group.generation, FIRST_EPOCH)
     try:
-        members = [entry for one in group.members for entry in _upgrade(group, one, view)]
+        members = list(_upgraded_members(group, view))
     except WireError:
         raise _refusal(group, "a member's subscription or assignment cannot be read") from None
     return [
@@ -162,16 +162,28 @@ def downgraded(group: ConsumerGroup, now_ms: int) -> GroupValue | None:
     )
 
 
-def _upgrade(group: Group, member: classic.Member, view: ClusterView) -> Iterator[Entry]:
+def _upgraded_members(group: Group, view: ClusterView) -> Iterator[Entry]:
+    """A cooperative member that brought more than it was given has yet to give up the rest."""
+    shares = {member.id: _share(group, member, view) for member in group.members}
+    taken = {partition for share in shares.values() for partition in share}
+    epoch = group.generation
+    for member in group.members:
+        terms, owned = read_terms(member, view)
+        revoking = {partition: epoch for partition in owned if partition not in taken}
+        taken.update(revoking)
+        progress = Progress.UNREVOKED if revoking else Progress.STABLE
+        holding = Holding(epoch, epoch, progress, dict.fromkeys(shares[member.id], epoch), revoking)
+        target = records.TargetValue(topics=records.nest(shares[member.id]))
+        yield Entry(Kind.TERMS, group.id, member.id, terms)
+        yield Entry(Kind.TARGET, group.id, member.id, target)
+        yield Entry(Kind.HOLDING, group.id, member.id, holding.stored())
+
+
+def _share(group: Group, member: classic.Member, view: ClusterView) -> dict[Partition, None]:
     assignment = _read(_Assignment, member.assignment) if member.assignment else _Assignment()
     if assignment.user_data:
         raise _refusal(group, "its assignor passes data of its own to the members")
-    partitions, epoch = _by_id(assignment.topics, view), group.generation
-    holding = Holding(epoch, epoch, Progress.STABLE, dict.fromkeys(partitions, epoch), {})
-    target = records.TargetValue(topics=records.nest(partitions))
-    yield Entry(Kind.TERMS, group.id, member.id, read_terms(member, view)[0])
-    yield Entry(Kind.TARGET, group.id, member.id, target)
-    yield Entry(Kind.HOLDING, group.id, member.id, holding.stored())
+    return _by_id(assignment.topics, view)
 
 
 def _refusal(group: Group, reason: str) -> KafkaError:

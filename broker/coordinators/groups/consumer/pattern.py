@@ -5,7 +5,8 @@ twice. Each move from one set of states to the next is remembered, which makes a
 one look-up for all but contrived patterns. Those meet a limit on the work.
 """
 
-from collections.abc import Generator, Sequence
+from array import array
+from collections.abc import Generator, Iterable, Sequence
 from typing import TypeAlias
 
 from broker.coordinators.groups.consumer.pattern_syntax import (
@@ -22,11 +23,38 @@ from broker.coordinators.groups.consumer.pattern_syntax import (
 MAX_SIZE = 10_000  # nodes of the tree, with its repetitions written out
 MAX_WORK = 2_000_000  # states visited for one list of names,
 MAX_WORK_PER_NAME = 200  # and this many more for each name
+MAX_MEMORY_BYTES = 2 << 20  # of remembered moves, which are then forgotten
 
 _ACCEPT = 0
+_PLACE_BYTES, _MOVE_BYTES = 350, 40  # what Python adds to each
 
 # The states that the name so far leads to, and whether it ends in a word character (None if empty).
-_Place: TypeAlias = tuple[tuple[int, ...], bool | None]
+_Place: TypeAlias = tuple[bytes, bool | None]
+
+
+def _pack(states: Iterable[int]) -> bytes:
+    """A part makes at most two states, so their numbers fit 16 bits."""
+    return array("H", sorted(states)).tobytes()
+
+
+class _Memory:
+    """The places met so far, numbered from the start's 0, and the known moves from each."""
+
+    def __init__(self, start: _Place) -> None:
+        self.places: list[_Place] = []
+        self.moves: list[dict[str, int]] = []
+        self.size_bytes = 0
+        self._numbers: dict[_Place, int] = {}
+        self.number(start)
+
+    def number(self, place: _Place) -> int:
+        self.size_bytes += _MOVE_BYTES
+        if place not in self._numbers:
+            self._numbers[place] = len(self.places)
+            self.places.append(place)
+            self.moves.append({})
+            self.size_bytes += _PLACE_BYTES + len(place[0])
+        return self._numbers[place]
 
 
 class Pattern:
@@ -39,25 +67,25 @@ class Pattern:
 
     def select(self, names: Sequence[str]) -> Generator[int, None, list[str]]:
         """The names that match as a whole. Yields the work done. Raises PatternError."""
-        places: list[_Place] = [((self._start,), None)]
-        numbers = {places[0]: 0}
-        moves: list[dict[str, int]] = [{}]
+        start: _Place = _pack([self._start]), None
+        memory = _Memory(start)
         allowance = MAX_WORK + MAX_WORK_PER_NAME * len(names)
         selected = []
         for name in names:
             at = 0
             for character in (*name, ""):
-                if character not in moves[at]:
-                    place, work = self._move(places[at], character)
-                    moves[at][character] = numbers.setdefault(place, len(places))
-                    if len(numbers) > len(places):
-                        places.append(place)
-                        moves.append({})
+                if character not in memory.moves[at]:
+                    origin = memory.places[at]
+                    if memory.size_bytes > MAX_MEMORY_BYTES:
+                        memory = _Memory(start)
+                        at = memory.number(origin)
+                    place, work = self._move(origin, character)
+                    memory.moves[at][character] = memory.number(place)
                     if (allowance := allowance - work) < 0:
                         raise PatternError("matching it against the topics takes too much work")
                     yield work
-                at = moves[at][character]
-            if places[at][0]:
+                at = memory.moves[at][character]
+            if memory.places[at][0]:
                 selected.append(name)
             yield 1 + len(name) // 8
         return selected
@@ -71,7 +99,7 @@ class Pattern:
         holds = {"A": after_word is None, "z": not bit, "b": at_boundary, "B": not at_boundary}
         visited: set[int] = set()
         reached: set[int] = set()
-        stack = list(states)
+        stack = array("H", states).tolist()
         while stack:
             if (state := stack.pop()) in visited:
                 continue
@@ -84,7 +112,7 @@ class Pattern:
                 stack += successors
         if not character and _ACCEPT in visited:
             reached.add(_ACCEPT)
-        return (tuple(sorted(reached)), at_word), len(visited) + 10
+        return (_pack(reached), at_word), len(visited) + 10
 
     def _compile(self, node: Node, then: int) -> int:
         """The state from which `node` is matched, to go on at `then`."""

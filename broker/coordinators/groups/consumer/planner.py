@@ -152,7 +152,8 @@ class Planner:
         audiences: dict[str, list[int]] = {}  # by topic, the numbers of its subscriptions
         for number, (topics, pattern) in enumerate(subscribers):
             for name in topics.union(matches.get(pattern, ())):
-                audiences.setdefault(name, []).append(number)
+                if name in self._group.view.topics:  # others could be too many to sort
+                    audiences.setdefault(name, []).append(number)
                 yield 1
         digest = hashlib.blake2b(digest_size=8)
         pooled: dict[tuple[int, ...], dict[bytes, int]] = {}
