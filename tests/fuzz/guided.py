@@ -10,9 +10,11 @@ from pathlib import Path
 
 import atheris
 
+INSTRUMENTED = ["broker.coordinators", "broker.security", "protocol", "storage"]
+
 
 def main(name, directory, seconds):
-    with atheris.instrument_imports(include=["broker.security", "protocol", "storage"]):
+    with atheris.instrument_imports(include=INSTRUMENTED):
         from protocol import codec
         from tests.fuzz.seeds import seeds
         from tests.fuzz.targets import TARGETS, VERSIONS

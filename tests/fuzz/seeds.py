@@ -5,7 +5,8 @@ from random import Random
 
 from protocol import compression, legacy
 from protocol.records import Record, build_batch
-from tests.fuzz import specimen, stranger
+from tests.broker.groups.patterns import MALFORMED, SELECTIONS
+from tests.fuzz import coordinators, specimen, stranger
 from tests.fuzz.targets import TOPICS, VERSIONS
 from tests.protocol.kio_pairs import kio_bytes, sample, schemas
 from tests.storage.rig import START_MS
@@ -64,6 +65,8 @@ def seeds(target):
         "message_set": _message_sets,
         "properties": _properties,
         "login": stranger.seeds,
+        "pattern": lambda: map(str.encode, (*SELECTIONS, *MALFORMED)),
+        "coordinator": coordinators.seeds,
         "dump": _files,
         "recovery": _files,
     }

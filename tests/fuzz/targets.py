@@ -8,6 +8,8 @@ import asyncio
 import zlib
 from contextlib import suppress
 
+from broker.coordinators.groups.consumer.pattern import Pattern
+from broker.coordinators.groups.consumer.pattern_syntax import PatternError
 from protocol import apis, codec, compression, legacy
 from protocol import properties as properties_format
 from protocol.batch import HEADER_BYTES, assemble, batches, crc_matches, read_header
@@ -17,7 +19,8 @@ from storage.config import LogConfig
 from storage.errors import DirectoryError
 from storage.inspection import Damage, find_files, inspect
 from storage.validation import admit
-from tests.fuzz import specimen, stranger
+from tests.broker.groups.patterns import NAMES, finish
+from tests.fuzz import coordinators, specimen, stranger
 from tests.storage.rig import START_MS, append, contents
 
 VERSIONS = [(api, n) for api in apis.ALL for n in range(api.min_version, api.max_version + 1)]
@@ -121,6 +124,19 @@ def login(data):
     part(data)
 
 
+def pattern(data):
+    """A subscription's pattern selects the same topics in whatever order they come."""
+    with suppress(PatternError):
+        compiled = Pattern(data.decode(errors="replace"))
+        assert finish(compiled.select(NAMES))[0] == finish(compiled.select(NAMES[::-1]))[0][::-1]
+
+
+def coordinator(data):
+    """Whatever a coordinator finds in its topic or hears from a classic consumer, it goes on."""
+    part, data = choose(data, coordinators.PARTS)
+    part(data)
+
+
 def _tampered(data):
     """A stopped broker, the file of which the input has taken the place, and how it was left."""
     path, data = choose(data, list(specimen.files()))
@@ -183,5 +199,8 @@ async def _recover(rig, tampered):
 
 TARGETS = {
     target.__name__: target
-    for target in (request, batch, compressed, message_set, properties, login, dump, recovery)
+    for target in (
+        *(request, batch, compressed, message_set, properties, login),
+        *(pattern, coordinator, dump, recovery),
+    )
 }
