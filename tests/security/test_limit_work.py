@@ -1,20 +1,25 @@
 """One request, or one connection's run of them, cannot keep the loop from others."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
+from broker.handlers.log_offsets import LogOffsets
+from broker.security.acl import Authorizer
+from broker.security.acl_config import AclConfig
 from protocol import compression
 from protocol.errors import Code
 from protocol.messages import log_offsets
 from protocol.messages.produce import ProducePartition
-from tests.broker.asking import batch_of, complaints, fetch_request, produced, trim_request
+from tests.broker.asking import batch_of, complaints, fetch_request, produced
 from tests.support.broker import Broker
-from tests.support.requests import append, create_topic, end_offset, produce_request
-from tests.support.waiting import eventually
+from tests.support.requests import create_topic, describe, end_offset, produce_request
 from tests.support.wire import Wire
 
 MAX_UNPACKED_BYTES = 9 << 20
 HEAVY = batch_of(bytes(8 << 20), codec=compression.GZIP, timestamp=5)
-COUNT = 20
+COUNT = 4
 
 
 @pytest.fixture(scope="module")
@@ -37,28 +42,41 @@ def with_batches(topic, count, acks=-1):
     return request
 
 
-def first_end_seen(broker, topic, start):
-    with Wire(broker.address) as other:
-        assert end_offset(other, topic) == 0
-        start()
-        return eventually(lambda: end_offset(other, topic), interval_s=0)
+@pytest.fixture
+def marks(broker, topic):
+    """A topic of its own, and `seen()`: its end when a fetch that waited for it was next served.
+
+    The witness waits inside the broker, so it does not matter when this process runs.
+    """
+    name = f"{topic}-marks"
+    create_topic(broker.address, name)
+    with Wire(broker.address) as witness, Wire(broker.address) as later:
+        describe(witness)
+        witness.send(fetch_request(name, 0, wait_ms=60_000), 12)
+        describe(later)
+        yield SimpleNamespace(
+            request=produce_request(name, batch_of(b"mark"), acks=0),
+            seen=lambda: witness.receive().responses[0].partitions[0].high_watermark,
+        )
 
 
 @pytest.mark.parametrize("settings", [{}, {"flush.messages": 1}], ids=["at once", "waiting"])
-def test_others_are_served_between_the_batches_of_a_produce(broker, topic, settings):
+def test_others_are_served_between_the_batches_of_a_produce(broker, topic, marks, settings):
     create_topic(broker.address, topic, settings=settings)
     request = with_batches(topic, COUNT)
-    request.topic_data[0].partition_data.insert(9, ProducePartition(index=7, records=None))
+    request.topic_data[0].partition_data.insert(2, ProducePartition(index=7, records=None))
+    request.topic_data = [*marks.request.topic_data, *request.topic_data, *marks.request.topic_data]
     with Wire(broker.address) as wire:
-        assert first_end_seen(broker, topic, lambda: wire.send(request)) < COUNT
-        results = wire.receive().responses[0].partition_responses
-    assert results.pop(9).error_code == Code.UNKNOWN_TOPIC_OR_PARTITION
+        results = wire.call(request).responses[1].partition_responses
+    assert marks.seen() == 1
+    assert results.pop(2).error_code == Code.UNKNOWN_TOPIC_OR_PARTITION
     assert [(r.error_code, r.base_offset) for r in results] == [(0, n) for n in range(COUNT)]
 
 
-def test_others_are_served_between_pipelined_requests(broker, wire, topic):
-    frames = b"".join(wire.frame(with_batches(topic, 1, acks=0)) for _ in range(COUNT))
-    assert first_end_seen(broker, topic, lambda: wire.socket.sendall(frames)) < COUNT - 5
+def test_others_are_served_between_pipelined_requests(wire, topic, marks):
+    requests = [marks.request, *[with_batches(topic, 1, acks=0)] * COUNT, marks.request]
+    wire.socket.sendall(b"".join(map(wire.frame, requests)))
+    assert marks.seen() == 1
     assert end_offset(wire, topic) == COUNT
 
 
@@ -68,24 +86,23 @@ def test_an_old_fetch_converts_only_so_many_heavy_batches(wire, topic):
     assert int.from_bytes(records[8:12]) + 12 == len(records), "It holds more than one message."
 
 
-def test_others_are_served_between_the_searches_of_a_list_offsets(broker, topic):
-    create_topic(broker.address, topic, COUNT)
+def test_others_are_served_between_the_searches_of_a_list_offsets():
+    events = []
+
+    async def search(timestamp):
+        events.append("search")
+        asyncio.get_running_loop().call_soon(events.append, "other")
+
+    log = SimpleNamespace(offset_for_time=search, high_watermark=0)
+    partition = SimpleNamespace(log=log, isr=SimpleNamespace(epoch_start_offset=0))
+    handler = LogOffsets(
+        SimpleNamespace(leader=lambda *_: partition), Authorizer(AclConfig({}), None)
+    )
     wanted = [log_offsets.ListPartition(partition_index=n, timestamp=5) for n in range(COUNT)]
-    named = log_offsets.ListTopic(name=topic, partitions=wanted)
-    with Wire(broker.address) as wire, Wire(broker.address) as other:
-        for index in range(COUNT):
-            append(wire, topic, HEAVY, index)
-        first = wire.frame(produce_request(topic, batch_of(b"under way"), acks=0))
-        wire.socket.sendall(
-            first + wire.frame(log_offsets.ListOffsetsRequest(replica_id=-1, topics=[named]))
-        )
-        eventually(lambda: end_offset(other, topic) == 2, interval_s=0)
-        end_offset(other, topic)
-        trim = trim_request(topic, 1)
-        trim.topics[0].partitions[0].partition_index = COUNT - 1
-        other.call(trim)
-        offsets = [found.offset for found in wire.receive().topics[0].partitions]
-    assert offsets == [0] * (COUNT - 1) + [-1], "The last search came before the deletion."
+    named = log_offsets.ListTopic(name="t", partitions=wanted)
+    request = log_offsets.ListOffsetsRequest(replica_id=-1, topics=[named])
+    asyncio.run(handler.list_offsets(SimpleNamespace(version=7), request))
+    assert events == ["search", "other"] * COUNT
 
 
 def test_a_batch_that_unpacks_past_the_limit_is_too_large(wire, topic):
