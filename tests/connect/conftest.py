@@ -1,6 +1,14 @@
 import pytest
 
-from tests.connect.worker import Worker
+from tests.connect.worker import SMALL, Worker
+from tests.support.broker import Broker
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    """The usual one, without the hundred partitions of its internal topics."""
+    with Broker(tmp_path_factory.mktemp("broker"), SMALL) as shared:
+        yield shared
 
 
 @pytest.fixture(scope="module")

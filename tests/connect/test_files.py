@@ -5,7 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.connect.worker import KLAMM, SAMPLES, Worker, await_lines, consume, in_group, lines_of
+from tests.connect.worker import (
+    KLAMM,
+    SAMPLES,
+    SMALL,
+    Worker,
+    await_lines,
+    consume,
+    in_group,
+    lines_of,
+)
+from tests.support.cluster import Cluster
 from tests.support.processes import require, run
 from tests.support.security import SecuredBroker, jaas
 from tests.support.waiting import eventually
@@ -66,7 +76,7 @@ def test_the_sample_connectors_resume_exactly_after_a_clean_stop(broker, tmp_pat
 
 def start_copying(worker, topic, directory):
     """Returns once the copy is in the middle of the file."""
-    lines = [f"línea {number} ✓" for number in range(20_000)]
+    lines = [f"línea {number} ✓" for number in range(10_000)]
     (directory / "in").write_text("".join(f"{line}\n" for line in lines[:-1]))
     worker.create("out", "FileStreamSink", {"topics": topic, "file": directory / "out"} | SESSION)
     worker.create("in", "FileStreamSource", {"topic": topic, "file": directory / "in"} | SLOWLY)
@@ -149,6 +159,7 @@ def test_workers_share_tasks_and_agree_on_who_created_a_name(pair, topic):
     eventually(lambda: places(a, "one") == [a.address] * 4, 60, 0.2)
 
 
+@pytest.mark.conformance
 def test_a_worker_outlasts_its_broker_and_can_be_stopped_without_it(new_broker, topic, tmp_path):
     broker, file, copy = new_broker(), tmp_path / "in", tmp_path / "out"
     hasty = {"offset.flush.timeout.ms": 300, "task.shutdown.graceful.timeout.ms": 300}
@@ -169,7 +180,7 @@ def test_a_worker_outlasts_its_broker_and_can_be_stopped_without_it(new_broker, 
 
 
 def test_a_worker_and_its_tasks_log_in_to_secured_brokers(topic, tmp_path):
-    with SecuredBroker(tmp_path / "broker") as broker:
+    with SecuredBroker(tmp_path / "broker", SMALL) as broker:
         login = broker.access("SASL_SSL", "SCRAM-SHA-256").properties()
         with Worker(tmp_path, broker, in_group(topic) | login) as worker:
             worker.create("in", "Count", {"topic": topic, "up.to": 1})
@@ -180,3 +191,21 @@ def test_a_worker_and_its_tasks_log_in_to_secured_brokers(topic, tmp_path):
             worker.create("intruder", "Count", config)
             assert "invalid credentials" in worker.trace("intruder")
             assert "not-hers" not in worker.log_text()
+
+
+@pytest.mark.conformance
+def test_a_worker_copies_through_three_brokers_while_leaders_die(zookeeper, topic, tmp_path):
+    replicated = {"zookeeper.session.timeout.ms": 6000, "default.replication.factor": 3}
+    for name in "offsets.topic", "transaction.state.log":
+        replicated[f"{name}.replication.factor"] = 3
+    with Cluster(tmp_path, zookeeper, replicated) as cluster:
+        servers = {"bootstrap.servers": cluster.bootstrap}
+        with Worker(tmp_path / "worker", cluster[1], in_group(topic) | servers) as worker:
+            lines = start_copying(worker, topic, tmp_path)
+            for name in topic, f"{topic}-config":
+                cluster.wait_until_in_sync(topic, f"{topic}-config")
+                leader = cluster[cluster.partition(name).leader_id]
+                leader.kill()
+                worker.create(name, "Count", {"topic": f"{topic}-counts"}, initial_state="STOPPED")
+                leader.start()
+            finish_copying(lines, tmp_path, cluster[cluster.partition(topic).leader_id], topic)

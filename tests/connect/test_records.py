@@ -176,6 +176,27 @@ def test_no_offset_is_stored_for_a_record_that_the_broker_refuses(worker, broker
         assert len(describe(wire, topic).topics[0].partitions) == 3
 
 
+def test_a_tolerant_source_skips_only_the_record_that_is_refused(worker, broker, topic, tmp_path):
+    lines = [f"{number:050}" for number in range(100)]
+    (tmp_path / "in").write_text("\n".join([*lines[:50], "x" * 5000, *lines[50:], ""]))
+    config = {"topic": topic, "file": tmp_path / "in", "errors.tolerance": "all"} | TEXT
+    worker.create(
+        "Tolerant", "FileStreamSource", config | {"topic.creation.default.max.message.bytes": 999}
+    )
+    assert [record.value.decode() for record in consume(broker, topic, 100)] == lines
+    eventually(lambda: worker.offsets("Tolerant") == [{"position": 10_101}])
+    assert worker.has_logged(f"skips a record that {topic}-0 refuses")
+    assert worker.has_logged("Connector 'Tolerant' is RUNNING")
+
+
+def test_a_pattern_that_would_take_years_fails_its_task(worker, broker, topic, tmp_path):
+    config = {"topics.regex": "(z+)+y", "consumer.override.metadata.max.age.ms": 100}
+    worker.create(topic, "FileStreamSink", config | {"file": tmp_path / "out"})
+    worker.reach(topic, "RUNNING", "RUNNING")
+    create_topic(broker.address, "z" * 99)
+    assert "topics.regex: the regular expression '(z+)+y' takes more" in worker.trace(topic)
+
+
 def test_a_sinks_tasks_share_the_topics_that_come_to_match(worker, broker, topic, tmp_path):
     config = {"topics.regex": f"{topic}-.", "file": tmp_path / "out", "tasks.max": 2} | TEXT
     worker.create(topic, "FileStreamSink", config | {"consumer.override.metadata.max.age.ms": 100})
@@ -186,6 +207,7 @@ def test_a_sinks_tasks_share_the_topics_that_come_to_match(worker, broker, topic
     assert sorted(await_lines(tmp_path / "out", 2)) == ["one", "zero"]
 
 
+@pytest.mark.conformance
 def test_without_files_the_connectors_use_standard_input_and_output(broker, topic, tmp_path):
     (tmp_path / "in").write_text(f"name=i\nconnector.class=FileStreamSource\ntopic={topic}")
     (tmp_path / "out").write_text(f"name=o\nconnector.class=FileStreamSink\ntopics={topic}")

@@ -17,6 +17,7 @@ from tests.support.wire import Wire
 KLAMM = (sys.executable, "-P", "-m", "klamm")
 PLUGINS = Path(__file__).with_name("plugins")
 SAMPLES = Path(__file__).parents[2] / "config"
+SMALL = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
 TEXT = {"value.converter": "StringConverter"}
 
 

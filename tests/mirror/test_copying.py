@@ -123,6 +123,7 @@ def test_a_smaller_limit_splits_batches_and_stops_only_an_oversized_record(a, b,
     assert b.values(f"A.{topic}", 202) == [*small, bytes(5000), b"after"]
 
 
+@pytest.mark.conformance
 def test_records_that_the_source_deleted_first_are_reported(a, b, new_mirror, topic):
     a.create(topic)
     a.write(topic, numbered(0, 10))
@@ -136,6 +137,7 @@ def test_records_that_the_source_deleted_first_are_reported(a, b, new_mirror, to
     assert mirror.has_logged(f"{topic}-0 lost offsets 10 to 24")
 
 
+@pytest.mark.conformance
 def test_a_topic_made_anew_on_either_side_is_copied_from_its_start(a, b, new_mirror, topic):
     a.create(topic)
     a.write(topic, numbered(0, 10))
@@ -153,6 +155,7 @@ def test_a_topic_made_anew_on_either_side_is_copied_from_its_start(a, b, new_mir
     assert b.values(f"A.{topic}", 30) == numbered(100, 130)
 
 
+@pytest.mark.conformance
 @pytest.mark.parametrize("loser", ["source", "target"])
 def test_a_log_that_loses_its_tail_is_noticed(new_broker, new_mirror, topic, tmp_path, loser):
     a, b = Side(new_broker(SMALL)), Side(new_broker(SMALL))
@@ -182,6 +185,7 @@ def test_a_log_that_loses_its_tail_is_noticed(new_broker, new_mirror, topic, tmp
     until(lambda: b.committed(topic, f"A.{topic}") == next_copy.offset)
 
 
+@pytest.mark.conformance
 def test_a_copy_can_start_at_the_end(a, b, new_mirror, topic):
     a.create(topic)
     a.write(topic, [b"old"])

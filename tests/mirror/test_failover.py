@@ -3,6 +3,7 @@
 import struct
 from contextlib import closing
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from connect.mirror.offset_map import PAGE_RUNS
@@ -63,6 +64,7 @@ def test_offsets_in_a_compacted_log_translate_exactly_after_a_restart(a, b, new_
     assert_exact(a, b, topic, [0, 1, 2, edge - 2, edge - 1, edge, edge + 1, 2 * count], count + 2)
 
 
+@pytest.mark.conformance
 def test_beyond_the_maps_reach_a_group_rereads_rather_than_skips(a, b, new_mirror, topic):
     count = 4 * PAGE_RUNS
     write_every_other_offset(a, topic, count)
@@ -76,6 +78,7 @@ def test_beyond_the_maps_reach_a_group_rereads_rather_than_skips(a, b, new_mirro
     assert_exact(a, b, topic, [2 * count - 100], count + 2)
 
 
+@pytest.mark.conformance
 def test_an_offset_below_the_targets_log_becomes_its_start(a, b, new_mirror, topic):
     a.create(topic)
     a.write(topic, numbered(0, 20))
@@ -140,6 +143,7 @@ def test_a_stop_carries_the_last_commit_over_as_a_checkpoint_too(a, b, new_mirro
     assert (note[:4], last.value[:20]) == (b"note", struct.pack(">hqqh", 0, 7, 107, len(note)))
 
 
+@pytest.mark.conformance
 def test_a_transaction_that_times_out_is_copied_again_once(a, new_broker, new_mirror, topic):
     b = Side(new_broker(SMALL))
     a.create(topic)

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka.admin import NewTopic
 
 from tests.mirror.sides import SMALL, TIMEOUT_S, Side, numbered, until
 from tests.support.cluster import Cluster
@@ -59,6 +60,7 @@ def wait_for_growth(side, topic):
         until(lambda: (end_offset(wire, topic) or 0) > start + 30)
 
 
+@pytest.mark.timeout(600)  # Kafka starts twice
 def test_no_kill_loses_or_repeats_a_record_and_groups_resume_exactly(kafka, a, new_mirror, topic):
     """Both directions at once, so that each broker is killed as a source and as a target."""
     directions = (kafka, a, f"A.{topic}"), (a, kafka, f"B.{topic}")
@@ -137,3 +139,42 @@ def test_leaders_fail_over_on_either_side(a, zookeeper, new_mirror, topic, tmp_p
                 leader.start()
         assert three.values(f"A.{topic}", len(from_one)) == from_one
         assert a.values(f"B.{topic}", len(from_three)) == from_three
+
+
+@pytest.mark.conformance
+def test_a_copy_without_a_leader_holds_up_no_other(a, zookeeper, new_mirror, topic, tmp_path):
+    names = lost, kept = f"{topic}-lost", f"{topic}-kept"
+    single = SMALL | {"zookeeper.session.timeout.ms": 20_000, "transaction.state.log.min.isr": 1}
+    for name in "offsets.topic", "transaction.state.log":
+        single[f"{name}.replication.factor"] = 1
+    with Cluster(tmp_path, zookeeper, single, size=2) as cluster:
+        cluster[2].stop()  # so that broker 1 gets the coordinators and the map
+        b = Side(cluster[1])
+        for name in names:
+            a.create(name)
+        a.write(kept, [b"0"])
+        a.commit(topic, kept, 0)
+        mirror = new_mirror(a, b, {"topics": kept}).start()
+        until(lambda: b.topics().get("__consumer_offsets") and b.topics().get(f"A.{kept}"))
+        mirror.stop()
+        cluster.start()
+        b.admin.create_topics([NewTopic(f"A.{lost}", 1, replica_assignment=[[2]])])[
+            f"A.{lost}"
+        ].result()
+        a.write(lost, [b"0"])
+        a.commit(topic, lost, 1)
+        mirror = new_mirror(a, b).start()
+        b.read(f"A.{lost}", 1)
+        cluster[2].stop()
+        cluster.wait_for(f"A.{lost}", leader=-1)
+        for count in 2, 3:  # while the mirror runs, and when it starts
+            a.write(lost, [b"%d" % (count - 1)])
+            until(lambda: mirror.has_logged(f"A.{lost}-0 has no leader on B"))
+            a.write(kept, [b"%d" % (count - 1)])
+            a.commit(topic, kept, count - 1)
+            last = b.read(f"A.{kept}", count)[-1]
+            until(lambda last=last: b.committed(topic, f"A.{kept}") == last.offset)
+            mirror.kill()
+            mirror.start()
+        cluster.start()
+        assert b.values(f"A.{lost}", 3) == numbered(0, 3)

@@ -48,6 +48,7 @@ def logins(a, b, **changes):
     }
 
 
+@pytest.mark.conformance
 def test_a_topic_that_is_denied_holds_up_no_other(a, b, new_mirror, topic):
     denied = f"{topic}-denied"
     for name in topic, denied:
@@ -64,6 +65,7 @@ def test_a_topic_that_is_denied_holds_up_no_other(a, b, new_mirror, topic):
     assert mirror.log_text().count("WARNING") == 1
 
 
+@pytest.mark.conformance
 def test_a_wrong_password_ends_the_mirror_and_is_not_shown(a, b, new_mirror):
     mirror = new_mirror(a, b, logins(a, b, password="not-the-secret")).launch()
     assert mirror.process.wait(TIMEOUT_S) == 1
