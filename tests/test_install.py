@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
+from tests.connect.worker import KLAMM, Worker, await_lines
 from tests.support.broker import Broker
 from tests.support.processes import require, run
 
@@ -123,6 +124,18 @@ def test_the_installed_command_serves_a_group_from_a_users_folder(environment, p
             assert consumer.committed(TopicPartition("installed", 0)) == len(values)
         assert broker.stop() == 0
     assert (project / "klamm-data" / "installed-0").is_dir()
+
+
+@pytest.mark.parametrize("environment", ["wheel"], indirect=True)
+def test_the_installed_worker_runs_a_users_connector(environment, broker, project):
+    class Installed(Worker):
+        def command(self):
+            return [environment / "bin/klamm", *super().command()[len(KLAMM) :]]
+
+    with Installed(project, broker) as worker:
+        worker.create("in", "Count", {"topic": "counts", "up.to": 1})
+        worker.create("out", "FileStreamSink", {"topics.regex": "count.", "file": "out"})
+        assert await_lines(project / "out", 1) == ["Struct{lane=0,n=1}"]
 
 
 @pytest.mark.parametrize("environment", ["wheel"], indirect=True)
