@@ -32,7 +32,7 @@ ADMIN, ALICE = "admin", "alice"
 _STEM = "run-"
 _PATIENCE_S = 30
 _PARKED = (apis.JOIN_GROUP, apis.SYNC_GROUP)
-_CHANGE_TOPICS = (apis.METADATA, apis.CREATE_TOPICS, apis.CREATE_PARTITIONS, apis.DELETE_TOPICS)
+_CHANGE_TOPICS = (apis.CREATE_TOPICS, apis.CREATE_PARTITIONS, apis.DELETE_TOPICS)
 _END_TRANSACTIONS = (apis.END_TXN, apis.INIT_PRODUCER_ID)
 _STAMP_RECORDS = (apis.PRODUCE, apis.WRITE_TXN_MARKERS, *_END_TRANSACTIONS)
 
@@ -111,6 +111,12 @@ def _receive(wire):
 def _must_ask_again(ours, theirs):
     """Kafka has a new producer come back when it has aborted the old one's transaction."""
     return theirs.error_code == Code.CONCURRENT_TRANSACTIONS != ours.error_code
+
+
+def _may_change_topics(step):
+    if step.api is apis.METADATA:
+        return step.request.topics and (step.version < 4 or step.request.allow_auto_topic_creation)
+    return step.api in _CHANGE_TOPICS
 
 
 def _has_answer(wire):
@@ -217,7 +223,7 @@ class Pair:
         self._parked.append((step, *wires))
 
     def _settle(self, step):
-        if step.api in _CHANGE_TOPICS:
+        if _may_change_topics(step):
             self._await_topics()
         if step.api in _END_TRANSACTIONS:
             self.prepare(build.list_transactions(), self._none_is_ending)

@@ -17,6 +17,7 @@ from tests.support.wire import Wire
 
 QUICK_WALKS, WALKS, SECURED_WALKS = 3, 60, 40
 
+pytestmark = pytest.mark.timeout(1800)  # run alone, some tests play every script
 slow = pytest.mark.conformance
 
 
