@@ -21,7 +21,7 @@ TOPICS = 20
 
 def measure(run: Run) -> Table:
     tool = "org.apache.kafka.tools.TopicCommand"
-    commands = {
+    commands: dict[str, Sequence[object]] = {
         "klamm": [*KLAMM, "topics", "list"],
         f"Kafka {kafka.VERSION}": kafka.java_command(tool, "--list", jvm_options=()),
     }

@@ -58,6 +58,7 @@ def test_a_plan_is_read_back_however_it_was_saved(tmp_path, encoding):
         ('{"topic": "t", "partition": 0, "replicas": [1, 1]}', "a broker twice"),
         ('{"topic": "t", "partition": 0, "replicas": [1], "log_dirs": ["/a"]}', "log_dirs"),
         (",".join(2 * ['{"topic": "t", "partition": 0, "replicas": [1]}']), "t-0 twice"),
+        ('{"topic": " t", "partition": 0, "replicas": [1]}', "Topic name is invalid"),
         ("{", "line 1"),
         pytest.param("[" * 100_000, "Cannot read the plan", id="deep"),
     ],

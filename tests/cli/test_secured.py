@@ -22,6 +22,9 @@ def log_in(request, tmp_path_factory):
     secured = {
         "listeners": f"{server.properties['listeners']},SASL_SSL://{address}",
         "advertised.listeners": f"PLAINTEXT://{server.address},SASL_SSL://{address}",
+        "listener.security.protocol.map": (
+            "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL"
+        ),
         "sasl.enabled.mechanisms": SCRAM,
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": jaas(SCRAM),
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",

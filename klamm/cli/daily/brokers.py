@@ -172,7 +172,8 @@ class Brokers(Cluster):
         for address, error in errors.items():
             if isinstance(error, KafkaError):
                 raise error
-            causes.append(f"{address} ({reason(error)})")
+            hint = "; check security.protocol" if isinstance(error, ConnectionResetError) else ""
+            causes.append(f"{address} ({reason(error)}{hint})")
         raise CommandError(f"Cannot reach a broker at {' or '.join(causes)}.", Status.UNREACHABLE)
 
     async def _any_is_well_advertised(self) -> bool:

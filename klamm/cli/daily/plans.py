@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from klamm.cli.daily.failures import CommandError, Status
+from protocol.errors import KafkaError
 from protocol.names import TopicPartition, check_topic_name
 from protocol.settings import MAX_INT
 
@@ -37,8 +38,8 @@ def read(path: str) -> Plan:
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"it has more than {MAX_FILE_BYTES >> 20} MiB")
         return _parse(json.loads(data))
-    except (OSError, ValueError, RecursionError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
+    except (OSError, ValueError, RecursionError, KafkaError) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         raise CommandError(f"Cannot read the plan {path}: {cause}.", Status.USAGE) from None
 
 
