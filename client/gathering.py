@@ -1,6 +1,6 @@
 """A batch that is being gathered. Records are kept as timestamps and contents until it is finished.
 
-Whatever is done for each record is left to `map` and its kin, which halves a producer's cost.
+What is done for each record is left to `map` and its kin, which is about a sixth cheaper.
 """
 
 from collections.abc import Sequence

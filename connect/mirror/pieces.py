@@ -139,7 +139,7 @@ def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
 def _singles(data: bytes, position: int, last: Header) -> tuple[int, list[int], list[bytes]]:
     """The records of the plain one-record batches that follow `last`, and where those end.
 
-    Producers that do not linger write little else, and this loop takes a quarter of the time of
+    Producers that do not linger write little else, and this loop takes a third of the time of
     the general way. It stops at anything unusual, such as a gap or damage, and leaves that to it.
     """
     timestamps: list[int] = []
