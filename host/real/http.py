@@ -94,9 +94,10 @@ class HttpServer:
 
     def close(self) -> None:
         """Take no more requests. Those under way are answered while the loop runs."""
-        self.closed = True
-        self.loop.remove_reader(self._socket)
-        self._socket.close()
+        if not self.closed:
+            self.closed = True
+            self.loop.remove_reader(self._socket)
+            self._socket.close()
 
     def _watch(self) -> None:
         if not self.closed:

@@ -5,8 +5,6 @@ import logging
 import re
 from datetime import UTC, datetime
 
-from broker.operations_config import LoggingConfig
-
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -29,9 +27,9 @@ class _Json(logging.Formatter):
         return json.dumps(event)
 
 
-def start(config: LoggingConfig) -> None:
+def start(level: str = "info", form: str = "text") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(
-        _Json() if config.format == "json" else _Text("%(asctime)s %(levelname)s %(message)s")
+        _Json() if form == "json" else _Text("%(asctime)s %(levelname)s %(message)s")
     )
-    logging.basicConfig(level=config.level.upper(), handlers=[handler])
+    logging.basicConfig(level=level.upper(), handlers=[handler])

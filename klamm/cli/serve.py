@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
     try:
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
-        logs.start(config.logging)
+        logs.start(config.logging.level, config.logging.format)
         config.storage.directories = _absolute(config.storage.directories)
         asyncio.run(_serve(config, args.topic))
     except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
