@@ -71,7 +71,7 @@ def committed(cluster, broker_id, group, topic):
 def test_version_0_shares_its_offsets_with_clients_of_zookeeper(cluster, znodes, topic):
     create_topic(cluster[1].address, topic)
     path = f"/consumers/old/offsets/{topic}/0"
-    assert committed(cluster, 1, "old", topic) == (Code.NONE, -1)
+    assert committed(cluster, 1, "old", topic) == (Code.UNKNOWN_TOPIC_OR_PARTITION, -1)
     assert commit(cluster, 1, "old", topic, 7) == commit(cluster, 2, "old", topic, 8) == Code.NONE
     assert znodes.get(path)[0] == b"8"
     znodes.set(path, b"9")

@@ -189,6 +189,14 @@ _KEPT = {
         "greatest timestamp, which Java then reports for every record.": [
             ("Produce", "log_append_time_ms", lambda s, m: m.klamm == -1 and m.kafka != "now"),
         ],
+        "OffsetDelete goes by the members' present subscriptions. Kafka goes by those of the "
+        "last rebalance.": [
+            (
+                "OffsetDelete",
+                _CODE,
+                _where(lambda s, m: m.path[1][0].endswith("resubscribed"), (0, 86)),
+            ),
+        ],
         "A look-up of the greatest timestamp never names a deleted record.": [
             (
                 "ListOffsets",

@@ -217,7 +217,7 @@ class _Groups:
             member,
             instance=instance,
             protocols=protocols,
-            about=build.subscription(w.mostly(*w.topics)),
+            about=build.subscription(w.topics[0]),
             protocol_type=kind,
             session_timeout_ms=w.mostly(build.LONG_MS, 1),
         )

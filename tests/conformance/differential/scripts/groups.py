@@ -121,6 +121,14 @@ def a_static_member_is_replaced(pair):
         pair.call(leave(g))
 
 
+def a_static_member_returns_with_another_subscription(pair):
+    g, old, new = pair.name("g"), make_topic(pair, "resubscribed"), pair.name("new")
+    member = _enter(pair, g, instance="i", about=build.subscription(old))
+    pair.call(sync(g, member, 1, instance="i"))
+    _enter(pair, g, instance="i", about=build.subscription(new))
+    pair.call(build.forget(g, (old, 0)))
+
+
 def groups_are_listed_by_state_and_type(pair):
     t = make_topic(pair, "t")
     pair.call(commit(pair.name("empty"), (t, 0, 1)))
