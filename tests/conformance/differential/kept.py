@@ -351,7 +351,7 @@ _KEPT = {
             ),
             ("Produce", "log_start_offset", lambda s, m: m.klamm == -1 and m.in_kafka[_CODE]),
             ("Fetch", "log_start_offset", lambda s, m: m.kafka == -1 and m.in_kafka[_CODE] == 6),
-            ("CreateTopics", "topic_config_error_code", lambda s, m: m.in_kafka[_CODE]),
+            ("CreateTopics", "topic_config_error_code", lambda s, m: m.in_kafka[_CODE] == 29),
         ],
         "Of two faults in one item, klamm may name the other.": [
             ("CreateTopics", _CODE, _values((17, 37), (17, 38), (40, 37), (40, 38))),

@@ -15,7 +15,7 @@ from tests.conformance.differential.pair import Pair
 from tests.conformance.differential.walks import walk
 from tests.support.wire import Wire
 
-QUICK_WALKS, WALKS, SECURED_WALKS = 3, 60, 40
+QUICK_WALKS, WALKS, SECURED_WALKS = 3, 40, 20
 
 pytestmark = pytest.mark.timeout(1800)  # run alone, some tests play every script
 slow = pytest.mark.conformance

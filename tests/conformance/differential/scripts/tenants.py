@@ -167,6 +167,7 @@ def quotas_come_and_go(pair):
 
 def a_user_may_create_topics_and_nothing_else(pair):
     t, g = pair.name("t"), pair.name("g")
+    pair.call(build.create_topics(build.new_topic(t)), user=ALICE)
     pair.call(grant(acl(CLUSTER, "kafka-cluster", CREATE)))
     pair.each(build.create_topics(build.new_topic(t)), since=5, user=ALICE)
     pair.each(
