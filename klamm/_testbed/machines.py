@@ -154,7 +154,7 @@ class Machines:
         if unknown := [name for name in given if name not in known]:
             hint = suggestion(unknown[0], known)
             raise MistakeError(f"klamm has no property {unknown[0]}.{hint}")
-        logs.start(self.config.logging)
+        logs.start(self.config.logging.level, self.config.logging.format)
         logging.root.handlers[0].addFilter(_name_speaker)
         store = EmbeddedStore()
         self.all = [

@@ -11,7 +11,8 @@ LOGGING = """
 import logging, sys
 from broker.operations_config import LoggingConfig
 from klamm.cli import logs
-logs.start(LoggingConfig({"logging.format": sys.argv[1], "logging.level": "WARN"}))
+config = LoggingConfig({"logging.format": sys.argv[1], "logging.level": "WARN"})
+logs.start(config.level, config.format)
 logging.info("Not this")
 logging.error("Group %s", "a\\nERROR forged \\x1b[2J é", exc_info=ValueError("cause"))
 """
