@@ -32,7 +32,9 @@ def _ask_for_password(args: Namespace) -> None:
 
 
 async def _users(brokers: Brokers) -> dict[str, scram.DescribedUser]:
-    response = await brokers.ask(scram.DescribeUserScramCredentialsRequest(), lambda r: [r])
+    # Null would mean all too, but Kafka 3.9 then fails to answer a client that it denies.
+    request = scram.DescribeUserScramCredentialsRequest(users=[])
+    response = await brokers.ask(request, lambda response: [response])
     return {each.user: each for each in response.results if each.credential_infos}
 
 
