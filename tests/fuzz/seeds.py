@@ -4,11 +4,12 @@ from functools import cache
 from random import Random
 
 from protocol import compression, legacy
+from protocol.codec import decode, encode
 from protocol.records import Record, build_batch
 from tests.broker.groups.patterns import MALFORMED, SELECTIONS
 from tests.fuzz import coordinators, specimen, stranger
 from tests.fuzz.targets import TOPICS, VERSIONS
-from tests.protocol.kio_pairs import kio_bytes, sample, schemas
+from tests.protocol.kio_pairs import kio_bytes, newest_in_kio, sample, schemas
 from tests.storage.rig import START_MS
 
 MIXED = [
@@ -21,8 +22,12 @@ UNIFORM = [Record(n, START_MS + n // 9, b"k", b"%02d" % n) for n in range(70)]
 
 def _requests():
     for number, (api, version) in enumerate(VERSIONS):
-        [theirs] = (s.theirs for s in schemas(api) if (s.ours, s.version) == (api.request, version))
-        yield number.to_bytes(2) + kio_bytes(sample(theirs, Random(number), 0.2))
+        known = min(version, newest_in_kio(api))
+        [theirs] = (s.theirs for s in schemas(api) if (s.ours, s.version) == (api.request, known))
+        data = kio_bytes(sample(theirs, Random(number), 0.2))
+        if known < version:
+            data = encode(decode(api.request, known, data, flexible=True), version, flexible=True)
+        yield number.to_bytes(2) + data
 
 
 def _batches():

@@ -46,7 +46,8 @@ def request(data):
     except WireError:
         return
     written = codec.encode(message, version, flexible=flexible)
-    assert codec.decode(api.request, version, written, flexible=flexible) == message
+    again = codec.decode(api.request, version, written, flexible=flexible)
+    assert again == message or repr(again) == repr(message)  # a quota's value may be NaN
 
 
 def batch(data):

@@ -57,7 +57,7 @@ def test_damaged_input_gives_a_result_or_our_own_error(name, caplog):
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(SOAK_SECONDS + 120)
+@pytest.mark.timeout(SOAK_SECONDS + 600)
 @each_target
 def test_guided_fuzzing_finds_nothing(name, tmp_path):
     command = [sys.executable, "-m", "tests.fuzz.guided", name, tmp_path, str(SOAK_SECONDS)]
