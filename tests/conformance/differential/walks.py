@@ -270,7 +270,10 @@ class _Groups:
         w.send(w.pick(described, ListGroupsRequest(states_filter=states)))
 
     def forget(self):
-        self._walker.send(build.forget(self._walker.group(), *self._walker.places()))
+        group, places = self._walker.group(), self._walker.places()
+        described = self._described(group)
+        if described.members or described.group_state == "Empty":  # else the last has just left
+            self._walker.send(build.forget(group, *places))
 
     def delete(self):
         self._walker.send(DeleteGroupsRequest(groups_names=[self._walker.group()]))
