@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from client.link import Caller
+from client.security import PROTOCOLS
 from controller.metadata import Broker, Cluster, PartitionState
 from protocol.errors import Code, KafkaError, code_name
 from protocol.messages import roles
@@ -248,7 +249,12 @@ _GONE = roles.UpdatePartition(
 
 def _live(broker: Broker) -> roles.LiveBroker:
     endpoints = [
-        roles.LiveEndpoint(host=host, port=port, listener=listener, security_protocol=0)
+        roles.LiveEndpoint(
+            host=host,
+            port=port,
+            listener=listener,
+            security_protocol=PROTOCOLS.index(broker.protocols.get(listener, "PLAINTEXT")),
+        )
         for listener, (host, port) in broker.endpoints.items()
     ]
     return roles.LiveBroker(id_=broker.id, endpoints=endpoints, rack=broker.rack)

@@ -105,7 +105,8 @@ def load_broker(broker_id: int, node: Node) -> Broker:
         host, _, port = address.rpartition(":")
         endpoints[name] = Address(host.strip("[]"), int(port))
     intact_epoch = content.get("intact_epoch", NO_EPOCH)
-    return Broker(broker_id, endpoints, content.get("rack"), node.created, intact_epoch)
+    protocols = content.get("listener_security_protocol_map", {})
+    return Broker(broker_id, endpoints, content.get("rack"), node.created, intact_epoch, protocols)
 
 
 def dump_topic(topic: Topic) -> bytes:

@@ -46,7 +46,8 @@ class Configs:
         self, call: Call, request: wire.DescribeConfigsRequest
     ) -> wire.DescribeConfigsResponse:
         results = []
-        for resource in request.resources:
+        # Each mention of a resource would cost all of its settings, so the last alone counts.
+        for resource in {(r.resource_type, r.resource_name): r for r in request.resources}.values():
             result = wire.DescribedResource(
                 resource_type=resource.resource_type,
                 resource_name=resource.resource_name,
@@ -54,7 +55,7 @@ class Configs:
             )
             try:
                 self._authorize(call, Operation.DESCRIBE_CONFIGS, resource)
-                keys = resource.configuration_keys
+                keys = set(resource.configuration_keys or ())
                 result.configs = [
                     c for c in await self._all(resource) if not keys or c.name in keys
                 ]

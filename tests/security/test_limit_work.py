@@ -10,7 +10,7 @@ from broker.security.acl import Authorizer
 from broker.security.acl_config import AclConfig
 from protocol import compression
 from protocol.errors import Code
-from protocol.messages import log_offsets
+from protocol.messages import configs, log_offsets
 from protocol.messages.produce import ProducePartition
 from tests.broker.asking import batch_of, complaints, fetch_request, produced
 from tests.support.broker import Broker
@@ -117,3 +117,9 @@ def test_a_request_with_too_many_partitions_closes_its_connection(broker, wire, 
     wire.send(fetch_request(topic, 0, partitions=range(50)), 12)
     assert wire.is_closed_by_peer()
     assert "max.request.partitions" in complaints(broker)[-1]
+
+
+def test_describe_configs_answers_once_for_a_resource_that_is_named_often(wire, topic):
+    resource = configs.DescribeResource(resource_type=2, resource_name=topic)
+    [result] = wire.call(configs.DescribeConfigsRequest(resources=[resource] * 50)).results
+    assert result.configs
