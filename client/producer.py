@@ -315,7 +315,7 @@ class Producer:
                     refusal = KafkaError(result.error_code, result.error_message)
                     if not self._sift(lane, refusal):
                         errors[lane] = refusal
-        except OSError as error:
+        except (OSError, KafkaError) as error:  # a login may fail too
             errors = dict.fromkeys(lanes, error)
         self._busy_brokers.remove(leader)
         self._due.set()

@@ -13,6 +13,7 @@ from confluent_kafka import admin
 from client.admin import Admin
 from client.config import open_cluster
 from client.login import LoginError
+from client.producer import Producer
 from host.real import real_host
 from tests.support.java import QUICK_START, java
 from tests.support.kafka import kafka_jars
@@ -190,6 +191,28 @@ def test_our_client_does_not_retry_a_wrong_password(wrong):
         LoginError, match=f"Cannot log in to {wrong.address}: Authentication failed"
     ):
         our_topics(wrong.properties())
+
+
+def test_our_producer_fails_its_records_once_its_user_is_deleted(broker, topic):
+    client = admin.AdminClient(broker.access("SASL_SSL", "PLAIN").librdkafka())
+    sha_512 = admin.ScramMechanism.SCRAM_SHA_512
+    info = admin.ScramCredentialInfo(sha_512, 4096)
+    carol = broker.access("SASL_SSL", "SCRAM-SHA-512")._replace(user="carol", password="pass")
+
+    def alter(change):
+        client.alter_user_scram_credentials([change])["carol"].result(30)
+
+    async def story():
+        with closing(open_cluster(real_host(), carol.properties(), "test")) as cluster:
+            producer = Producer(cluster)
+            assert await (await producer.send(topic, b"first")) == 0
+            alter(admin.UserScramCredentialDeletion("carol", sha_512))
+            cluster.close()  # it connects again on demand
+            with pytest.raises(LoginError):
+                await (await producer.send(topic, b"second"))
+
+    alter(admin.UserScramCredentialUpsertion("carol", info, b"pass"))
+    asyncio.run(asyncio.wait_for(story(), 30))
 
 
 def test_our_client_checks_the_brokers_certificate_and_name(broker, tmp_path):
