@@ -100,7 +100,7 @@ def _mirror(asked: Any, answer: Any, path: Sequence[str], code: Code) -> None:
     results = []
     for item in getattr(asked, source) or ():
         if target:
-            [kind] = get_args(_plain(answer.__annotations__[target]))
+            [kind] = get_args(_plain(type(answer).__annotations__[target]))
             results.append(_result(kind, item, code))
         _mirror(item, results[-1] if target else answer, path[1:], code)
     if target:

@@ -39,7 +39,9 @@ class Authority:
         self.certificate, self._key = directory / "ca.pem", directory / "ca.key"
         self._numbers = count()
         files = "-keyout", self._key, "-out", self.certificate
-        openssl("req", "-x509", *_NEW_KEY, "-subj", f"/CN={directory.name} authority", *files)
+        usage = "-addext", "keyUsage=keyCertSign"  # which Python asks for since 3.13
+        subject = f"/CN={directory.name} authority"
+        openssl("req", "-x509", *_NEW_KEY, "-subj", subject, *usage, *files)
         self.broker = self.issue("/CN=broker", "IP:127.0.0.1")
 
     def issue(self, subject: str, names: str = "DNS:client.invalid") -> Identity:
