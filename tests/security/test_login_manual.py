@@ -7,29 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kafka import java_command
 from tests.support.ports import free_port
 from tests.support.processes import run
 
 ROOT = Path(__file__).parents[2]
-PROGRAMS = {
-    "kafka-configs.sh": "kafka.admin.ConfigCommand",
-    "kafka-acls.sh": "kafka.admin.AclCommand",
-    "kafka-topics.sh": "org.apache.kafka.tools.TopicCommand",
-}
 
 
 @pytest.mark.conformance
 def test_the_walk_through_ends_with_a_confined_tenant(tmp_path):
     port = str(free_port())
-    for name, main_class in PROGRAMS.items():
-        command = shlex.join(map(str, java_command(main_class)))
-        (tmp_path / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        (tmp_path / name).chmod(0o755)
     sample = (ROOT / "config" / "secure.properties").read_text()
     (tmp_path / "secure.properties").write_text(sample.replace("9093", port))
     steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "security.md").read_text(), re.DOTALL)
-    path = shlex.quote(f"{tmp_path}:{Path(sys.executable).parent}")
+    path = shlex.quote(str(Path(sys.executable).parent))
     script = f"PATH={path}:$PATH; trap 'kill $!' EXIT\n" + "".join(steps).replace("9093", port)
     output = run(["sh", "-ec", script], cwd=tmp_path, timeout_s=170).stdout
-    assert output.splitlines()[-1] == "{'alice.orders'} 0"
+    record, _, *topics = output.splitlines()[-3:]
+    assert record == "one"
+    assert [row.split()[0] for row in topics] == ["alice.orders"]
