@@ -25,7 +25,8 @@ def sync(descriptor: int) -> None:
 def read_cached_into(descriptor: int, buffer: bytearray | memoryview, position: int) -> int:
     """Read as much as the page cache holds from `position` on, and return the count.
 
-    Where the system cannot tell (macOS, tmpfs, some network file systems), this is a plain read.
+    Where the system cannot tell (macOS, tmpfs, some network file systems), or Python was built
+    without preadv2 (conda's is), this is a plain read.
     """
     try:
         return os.preadv(descriptor, [buffer], position, _NO_WAIT)

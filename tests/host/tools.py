@@ -21,8 +21,8 @@ def filled(disk, path, data=CONTENT):
 async def evict(file):
     """Drop a file from the page cache. Outside CI, skips where cold reads are not reported."""
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    if not hasattr(os, "posix_fadvise"):
-        give_up("this system cannot tell a cold read from a cached one")
+    if not hasattr(os, "RWF_NOWAIT"):
+        give_up("this system or this build of Python cannot tell a cold read from a cached one")
     await file.sync()
     with open(file.path, "rb") as other:
         try:
