@@ -39,7 +39,9 @@ def _count(text: str) -> int:
 
 class LimitConfig(Settings):
     max_connections = integer(
-        "max.connections", MAX_INT, "The most connections from clients, on all listeners."
+        "max.connections",
+        MAX_INT,
+        "The most connections from clients, on all listeners. The limit of open files caps it.",
     )
     max_connections_per_ip = integer(
         "max.connections.per.ip", MAX_INT, "The most connections from one address."
