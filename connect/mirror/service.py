@@ -196,7 +196,9 @@ class _RunningFlow:
             )
 
     async def _measure_lag(self) -> int:
-        names, maps = await self.topics.partitions(), self.copier.store.maps
+        # Heartbeats go on during the stop, so no run could be sure of copying the last one.
+        names = [name for name in await self.topics.partitions() if name.topic != HEARTBEATS]
+        maps = self.copier.store.maps
         starts = await self.admins[0].list_offsets(names, EARLIEST)
         ends = await self.admins[0].list_offsets(names, LATEST)
         return sum(max(0, ends[n] - max(starts[n], maps[n].head.position)) for n in names)

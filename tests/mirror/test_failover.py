@@ -124,6 +124,18 @@ def test_an_active_group_is_left_alone_and_no_offset_moves_back(a, b, new_mirror
     assert b.committed(topic, copy) == 10
 
 
+def test_a_stop_does_not_count_heartbeats_that_have_yet_to_be_copied(a, b, new_mirror):
+    a.create("heartbeats")
+    b.create("A.heartbeats", max_message_bytes=2000)
+    a.write("heartbeats", [bytes(5000)])  # too large, so that it is sure to be left behind
+    mirror = new_mirror(a, b, {"sync.topic.configs.enabled": False}).start()
+    until(lambda: mirror.has_logged("stuck at offset 0"))
+    assert mirror.stop() == 0
+    assert mirror.has_logged("A->B has stopped, 0 offsets behind")
+    b.admin.delete_topics(["A.heartbeats"])["A.heartbeats"].result()
+    a.admin.delete_topics(["heartbeats"])["heartbeats"].result()
+
+
 def test_a_stop_carries_the_last_commit_over_as_a_checkpoint_too(a, b, new_mirror, topic):
     a.create(topic)
     b.create(f"A.{topic}")
