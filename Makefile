@@ -12,7 +12,7 @@ demo: .venv/.spark
 	$(BIN)/python -m spark_jobs.demo
 
 test: .venv/.dev bytecode
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 conformance: .venv/.dev bytecode
 	$(BIN)/pytest -m conformance -n 3 --dist loadfile $(ARGS)

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import signal
 import uuid
 from contextlib import ExitStack
 
@@ -14,6 +15,9 @@ from tests.support.zookeeper import ZooKeeper
 LOG_LINES_SHOWN = 80
 
 _log_sizes_at_setup = pytest.StashKey[dict[Server, int]]()
+
+# A run in a shell's background ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="module")

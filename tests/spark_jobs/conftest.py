@@ -9,6 +9,7 @@ import pytest
 from klamm import cli
 from spark_jobs import connector, driver
 from tests.spark_jobs.tools import SMALL_SPARK, all_jars
+from tests.support.broker import Broker
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +21,13 @@ def spark():
         driver.start_jvm(args, jars)
     with driver.start_session(args, jars) as session:
         yield session
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    """The events' timestamps are old, and a slow run would see retention take them."""
+    with Broker(tmp_path_factory.mktemp("broker"), log_retention_ms=-1) as shared:
+        yield shared
 
 
 @pytest.fixture

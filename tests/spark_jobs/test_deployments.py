@@ -72,6 +72,7 @@ def test_what_is_missing_is_one_sentence(tmp_path, program, variables, sentence)
     assert result.returncode == 1
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(400)
 def test_spark_submit_runs_a_job_on_a_standalone_master_s_worker(broker, topic, tmp_path):
     fill(broker.address, topic, ORDERS)
@@ -121,6 +122,7 @@ def kill_mid_batch(process, lake):
     process.kill()
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(400)
 def test_ingest_writes_each_record_once_through_kill_9_and_a_failover(request, zookeeper, tmp_path):
     lake = tmp_path / "lake"
