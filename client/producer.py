@@ -116,11 +116,7 @@ class Producer:
         timestamps = array("q", [now_ms if ms is None else ms for ms in times]).tolist()
         self._keyless_bytes += min(room, sum(map(len, contents)))
         turn = self._keyless_bytes // room % count  # a batch's worth goes to each partition in turn
-        shares: dict[int, list[int]] = defaultdict(list)
-        for index, (key, partition) in enumerate(zip(keys, named, strict=True)):
-            if partition is None:
-                partition = turn if key is None else partition_of(key, count)
-            shares[partition].append(index)
+        shares = _share_out(keys, named, count, turn)
         receipt = Receipt(len(records))
         deadline_ms = self._clock.monotonic_ms() + self._delivery_timeout_ms
         for partition, share in shares.items():
@@ -372,3 +368,17 @@ class Producer:
         lane.epoch, lane.sequence = (lane.epoch + 1) % _MAX_EPOCH, 0
         if not lane.epoch:
             lane.producer_id = self._producer_id = -1
+
+
+def _share_out(
+    keys: Sequence[bytes | None], named: Sequence[int | None], count: int, turn: int
+) -> Mapping[int, Sequence[int]]:
+    """The indexes of each partition's records."""
+    if 0 < len(keys) == keys.count(None) == named.count(None):
+        return {turn: range(len(keys))}
+    shares: dict[int, list[int]] = defaultdict(list)
+    for index, (key, partition) in enumerate(zip(keys, named, strict=True)):
+        if partition is None:
+            partition = turn if key is None else partition_of(key, count)
+        shares[partition].append(index)
+    return shares

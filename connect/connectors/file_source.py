@@ -10,13 +10,14 @@ import logging
 import os
 import select
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import FileIO
 from itertools import accumulate, repeat
 from typing import Any
 
 from connect.connectors.rotation import MARKED_BYTES, Generations, Mark, bytes_before
 from connect.parsers import topic_name
+from connect.uniform import Uniform
 from klamm import __version__
 from klamm.connector import DataError, Option, Schema, SourceConnector, SourceRecord, SourceTask
 
@@ -41,7 +42,7 @@ class FileStreamSourceTask(SourceTask):
     def stop(self) -> None:
         self._switch(None)
 
-    def poll(self) -> Sequence[SourceRecord]:
+    def poll(self) -> Iterable[SourceRecord]:
         while not self._lines:
             self._check_length(self._rest.removesuffix(b"\r"))
             if self._ended and self._file:
@@ -127,17 +128,11 @@ class FileStreamSourceTask(SourceTask):
         self._before_read = data[-MARKED_BYTES:]
         return data[len(overlap) :]
 
-    def _hand_out(self) -> list[SourceRecord]:
+    def _hand_out(self) -> Uniform:
         lines = self._lines[: self.config["batch.size"]]
         texts = self._decode(lines)
         del lines[len(texts) :], self._lines[: len(texts)]
-        topic, partition = self.config["topic"], self._partition
-        return [
-            SourceRecord(
-                topic, text, value_schema=_LINE, source_partition=partition, source_offset=offset
-            )
-            for text, offset in zip(texts, self._advance(lines), strict=True)
-        ]
+        return Uniform(self.config["topic"], texts, _LINE, self._partition, self._advance(lines))
 
     def _decode(self, lines: list[bytes]) -> list[str]:
         """A bad line raises only when it comes first, so that those before it are sent."""

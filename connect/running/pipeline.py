@@ -7,12 +7,13 @@ for good, so that those before it are delivered and the offsets stop exactly the
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from connect.plan import Part, Plan
+from connect.uniform import Uniform
 from klamm.connector import DataError, Plugin, Record, RetriableError, SinkRecord
 from protocol import records as wire
 from protocol.names import TopicPartition
@@ -23,7 +24,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 Encoded = tuple[
-    bytes | None, bytes | None, int | None, list[tuple[bytes, bytes | None]], int | None
+    bytes | None, bytes | None, int | None, Sequence[tuple[bytes, bytes | None]], int | None
 ]
 
 _STAGES = {
@@ -102,6 +103,20 @@ class Pipeline:
         except Exception as error:
             raise Failure(part, error) from None
         return topic, (value, key, record.partition, headers, record.timestamp_ms)
+
+    def encode_uniform(self, records: Uniform) -> list[Encoded] | None:
+        """None if they must go through `encode`: to be transformed, or to find one that fails."""
+        if self._steps:
+            return None
+        topic, schema = records.topic, records.schema
+        key, value = self._keys.encode, self._values.encode
+        try:
+            return [
+                (value(topic, each, schema), key(topic, None, None), None, (), None)
+                for each in records.values
+            ]
+        except Exception:
+            return None
 
     def decode(self, name: TopicPartition, raw: wire.Record) -> Any:
         """A topic's record as a sink takes it, or None if it is dropped. Raises Failure."""

@@ -21,6 +21,7 @@ from connect.plan import NEW_TOPICS, Plan
 from connect.running.pipeline import Encoded, Failure, Pipeline
 from connect.running.runner import Job, Runner, patiently
 from connect.tables import Value
+from connect.uniform import Uniform
 from klamm.connector import DataError, RetriableError, SourceRecord, SourceTask
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, check_topic_name
@@ -79,7 +80,11 @@ class SourceJob(Job):
         partition: Mapping[str, Any] | None = None
         offset: Mapping[str, Any] | None = None  # the latest of that partition
         try:
-            for record in task.poll() or ():
+            polled = task.poll()
+            if isinstance(polled, Uniform) and (everything := pipeline.encode_uniform(polled)):
+                records[polled.topic], batch.polled = everything, len(everything)
+                partition, offset, polled = polled.partition, polled.offsets[-1], None
+            for record in polled or ():
                 if not isinstance(record, SourceRecord):
                     raise DataError(f"poll must give SourceRecords, not {type(record).__name__}")
                 try:  # transforms get a copy, so that a retry starts from what the task gave

@@ -43,7 +43,7 @@ class Bench:
         return self
 
     def poll(self):
-        records = self.task.poll()
+        records = list(self.task.poll())
         self.stored = records[-1].source_offset if records else self.stored
         return [record.value for record in records]
 
@@ -127,7 +127,8 @@ def test_a_new_file_that_begins_like_the_old_one_is_not_taken_for_it(bench):
 
 
 def test_an_offset_from_the_middle_of_a_poll_does_not_skip_in_another_file(bench):
-    bench.stored = bench.append(b"one\ntwo\nthree\n").start().task.poll()[1].source_offset
+    _, second, _ = bench.append(b"one\ntwo\nthree\n").start().task.poll()
+    bench.stored = second.source_offset
     middle = bench.stored
     assert bench.start().drain() == ["three"]
     bench.stored = middle

@@ -1,0 +1,29 @@
+"""A poll's records that differ only in their values and offsets, as the lines of a file do.
+
+A task without transforms converts the values in one pass, and never makes the records.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from klamm.connector import Schema, SourceRecord
+
+
+@dataclass(slots=True)
+class Uniform:
+    topic: str
+    values: Sequence[Any]  # at least one
+    schema: Schema
+    partition: Mapping[str, Any] | None
+    offsets: Sequence[Mapping[str, Any] | None]
+
+    def __iter__(self) -> Iterator[SourceRecord]:
+        for value, offset in zip(self.values, self.offsets, strict=True):
+            yield SourceRecord(
+                self.topic,
+                value,
+                value_schema=self.schema,
+                source_partition=self.partition,
+                source_offset=offset,
+            )
