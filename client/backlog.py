@@ -69,6 +69,7 @@ class Lane:
     producer_id: int = -1
     epoch: int = 0
     sequence: int = 0
+    leader_epoch: int = -1  # of the leader that its last attempt was meant for
 
 
 class Backlog:

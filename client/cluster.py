@@ -5,6 +5,7 @@ What it knows may be stale. Whoever meets an error that says so calls `refresh` 
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from client.link import DEFAULT_TIMEOUT_MS, Link
@@ -91,6 +92,9 @@ class Cluster:
             raise KafkaError(Code.LEADER_NOT_AVAILABLE, f"Partition {name} has no leader.")
         return partition.leader_id, partition.leader_epoch
 
+    def has_epoch_after(self, name: TopicPartition, leader_epoch: int) -> bool:
+        return name in self._partitions and self._partitions[name].leader_epoch > leader_epoch
+
     def has_leader(self, name: TopicPartition) -> bool:
         return name in self._partitions and self._partitions[name].leader_id in self.brokers
 
@@ -110,11 +114,17 @@ class Cluster:
         async with self._refreshing:
             if self._refreshes == begun:
                 self._refreshes += 1
-                request = MetadataRequest(
-                    topics=[WantedTopic(name=name) for name in self._wanted],
-                    allow_auto_topic_creation=self._create_topics,
-                )
-                self._learn(await self.call_any(request))
+                self._learn(await self.call_any(self._metadata_request()))
+
+    async def canvass(self) -> None:
+        """Ask every broker that can be reached, so as to know the newest leaders that any does."""
+
+        async def ask(address: Address) -> None:
+            with suppress(OSError, KafkaError):
+                self._learn(await self.call_at(address, self._metadata_request()))
+
+        async with self._refreshing:
+            await asyncio.gather(*map(ask, self._addresses()))
 
     async def call(self, broker_id: int, request: Request[M], wait_ms: int = 0) -> M:
         """Raises OSError. `wait_ms` is how long the broker may rightly hold the request."""
@@ -124,7 +134,7 @@ class Cluster:
 
     async def call_any(self, request: Request[M]) -> M:
         """Brokers take turns, so one that is cut off from the rest cannot mislead for long."""
-        addresses = list(dict.fromkeys((*self._bootstrap, *self.brokers.values())))
+        addresses = self._addresses()
         self._turn += 1
         return await self.call_at(addresses[self._turn % len(addresses)], request)
 
@@ -164,6 +174,15 @@ class Cluster:
     def close(self) -> None:
         for link in self._links.values():
             link.close()
+
+    def _addresses(self) -> list[Address]:
+        return list(dict.fromkeys((*self._bootstrap, *self.brokers.values())))
+
+    def _metadata_request(self) -> MetadataRequest:
+        return MetadataRequest(
+            topics=[WantedTopic(name=name) for name in self._wanted],
+            allow_auto_topic_creation=self._create_topics,
+        )
 
     def _learn(self, response: MetadataResponse) -> None:
         self.brokers = {b.node_id: Address(b.host, b.port) for b in response.brokers}

@@ -258,7 +258,7 @@ class Producer:
         errors: dict[Lane, Exception] = {}
         for lane in list(self._ready):
             try:
-                leader, _ = self._cluster.leader(lane.name)
+                leader, lane.leader_epoch = self._cluster.leader(lane.name)
             except KafkaError as error:
                 errors[lane] = error
             else:
@@ -315,7 +315,21 @@ class Producer:
             errors = dict.fromkeys(lanes, error)
         self._busy_brokers.remove(leader)
         self._due.set()
+        await self._doubt_gaps(errors)
         self._retry(errors)
+
+    async def _doubt_gaps(self, errors: dict[Lane, Exception]) -> None:
+        """A deposed leader that has yet to hear so misses the batches that its successor took."""
+        gaps = [
+            lane
+            for lane, error in errors.items()
+            if isinstance(error, KafkaError) and error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER
+        ]
+        if gaps:
+            await self._cluster.canvass()
+        for lane in gaps:
+            if self._cluster.has_epoch_after(lane.name, lane.leader_epoch):
+                errors[lane] = KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
 
     def _succeed(self, lane: Lane, base_offset: int) -> None:
         batch = self._backlog.take(lane)
