@@ -76,8 +76,8 @@ async def _discount_diverged(
             bases[name] = base
     ends = await _survey(controller, waiting, {name: epoch for name, (epoch, _) in bases.items()})
     for name, base in bases.items():
-        for replica in reach[name]:
-            if ends[name].get(replica, _NOWHERE) < base:
+        for replica, (epoch, _) in reach[name].items():
+            if epoch != election.EMPTIED and ends[name].get(replica, _NOWHERE) < base:
                 reach[name][replica] = _NOWHERE
 
 

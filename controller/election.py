@@ -10,6 +10,8 @@ from typing import NamedTuple
 from controller.metadata import NO_EPOCH, NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
 
+EMPTIED = -2  # in place of the epoch of a log whose records, and epochs with them, were deleted
+
 
 class Facts(NamedTuple):
     """What an election knows about one partition's replicas."""
@@ -73,13 +75,28 @@ def elect_longest(
     If none of the last known has an epoch, they have lost their disks, and any other replica
     may hold more. So then all must be heard. A damaged log has no epoch either, and ends with
     the first record that it lost: it gives way only to a log that has that record.
+
+    An emptied log has lost nothing, and all below its end was committed. Among the last known
+    it gives way only to another of them that reaches as far: with no epoch to compare, nobody
+    else can show that its log continues this one.
     """
+
+    def end_of(replica: int) -> int:
+        return logs[replica][1]
+
+    emptied = [replica for replica in facts.online if logs[replica][0] == EMPTIED]
+    if last_emptied := [replica for replica in emptied if replica in state.last_known]:
+        best = max(last_emptied, key=end_of)
+        epoch, end_offset = max(logs[replica] for replica in state.last_known)
+        if epoch < 0 or end_offset < end_of(best):
+            return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
     wiped = all(logs[replica][0] == NO_EPOCH for replica in state.last_known)
     if wiped and len(facts.online) < len(state.replicas) and not facts.unclean:
         return state
     best = max(facts.online, key=lambda replica: logs[replica])
     if wiped:
-        best = max((best, *state.last_known), key=lambda replica: logs[replica][1])
+        damaged = [replica for replica in state.last_known if end_of(replica) >= 0]
+        best = max((best, *(damaged or emptied)), key=end_of)
     return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
 
 

@@ -9,6 +9,7 @@ from broker.handlers.fetch import READ_COMMITTED
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl import Authorizer, Operation, Resource
+from controller.election import EMPTIED
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse
@@ -90,6 +91,8 @@ class LogOffsets:
             result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
         elif log.damaged_from is not None:  # see `election.elect_longest`
             result.end_offset = log.damaged_from + 1
+        elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:
+            result.leader_epoch, result.end_offset = EMPTIED, log.end_offset
         else:
             epoch = min(wanted.leader_epoch, log.latest_epoch)
             result.leader_epoch, result.end_offset = log.end_of_epoch(epoch)

@@ -103,6 +103,21 @@ def test_a_damaged_last_replica_gives_way_only_to_a_log_that_has_what_it_lost():
         assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == leader
 
 
+def test_an_emptied_log_gives_way_only_to_a_last_replica_that_reaches_as_far():
+    for rival, leader in (((4, 9), 1), ((4, 10), 2), ((-1, 12), 1), ((election.EMPTIED, 11), 2)):
+        logs = {1: (election.EMPTIED, 10), 2: rival, 3: (-1, -1)}
+        assert (
+            election.elect_longest(crashed_together(), Facts([1, 2, 3], 2), logs).leader == leader
+        )
+
+
+def test_an_emptied_log_stands_in_for_a_wiped_last_replica_but_not_for_a_damaged_one():
+    state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
+    for last, leader in (((-1, -1), 3), ((-1, 7), 1)):
+        logs = {1: last, 2: (4, 5), 3: (election.EMPTIED, 10)}
+        assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == leader
+
+
 def test_an_unclean_election_is_marked_and_forgets_the_eligible():
     state = after(after(HEALTHY, [1, 2], []), [3], unclean=True)
     assert (state.leader, state.isr, state.eligible, state.recovering) == (3, (3,), (), True)
