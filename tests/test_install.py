@@ -62,7 +62,7 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.fixture(scope="module", params=["wheel", "git-url"])
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git-url", marks=pytest.mark.soak)])
 def environment(request, repository, tmp_path_factory):
     """A fresh virtual environment that holds klamm and its run-time dependencies alone."""
     directory = tmp_path_factory.mktemp(request.param)

@@ -17,6 +17,8 @@ from tests.support.waiting import eventually
 from tests.support.wire import Wire
 from tests.support.zookeeper import ZooKeeper
 
+pytestmark = pytest.mark.conformance
+
 LONG_AGO_MS = 1_000_000
 
 

@@ -12,12 +12,9 @@ from tests.support.server import write_properties
 spark, job = conftest.spark, conftest.job
 
 COPY = ("--schema", "n LONG", "--sql", "SELECT n FROM records")
-QUICK = ("SASL_SSL", "SCRAM-SHA-512")
 
-each_way = pytest.mark.parametrize(
-    ("protocol", "mechanism"),
-    [way if way == QUICK else pytest.param(*way, marks=pytest.mark.conformance) for way in WAYS],
-)
+pytestmark = pytest.mark.conformance
+each_way = pytest.mark.parametrize(("protocol", "mechanism"), WAYS)
 
 
 @pytest.fixture(scope="module")

@@ -262,6 +262,7 @@ def secured_kafka(directory, port):
     return kafka, client, f'sasl.jaas.config={login} username="ada" password="wrong";'
 
 
+@pytest.mark.conformance
 def test_a_job_runs_against_apache_kafka_with_sasl_and_tls(job, tmp_path):
     port = free_port()
     kafka, client, wrong_login = secured_kafka(tmp_path, port)
