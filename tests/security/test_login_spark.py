@@ -54,7 +54,7 @@ def test_a_job_runs(job, broker, topic, tmp_path, protocol, mechanism):
 
 
 def test_a_wrong_password_stops_a_job_and_a_read(spark, job, broker, topic, tmp_path):
-    wrong = broker.access(*QUICK)._replace(password="guess")
+    wrong = broker.access("SASL_SSL", "SCRAM-SHA-512")._replace(password="guess")
     file = write_properties(tmp_path / "client.properties", wrong.properties())
     arguments = "--topics", topic, *COPY, "--output-topic", "none", "--kafka-config", file
     sentence = job("transform", *arguments, server=wrong.address, fails=True)
