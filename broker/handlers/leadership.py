@@ -84,7 +84,9 @@ class Leadership:
                 states = list(controller.cluster.partitions())
         except KafkaError as error:
             return wire.ListPartitionReassignmentsResponse(
-                error_code=error.code, error_message=error.message, topics=[]
+                error_code=error.code,
+                error_message=error.message,
+                topics=[_unmoving(topic) for topic in request.topics or ()],
             )
         moving = by_topic(
             (
@@ -102,6 +104,17 @@ class Leadership:
         return wire.ListPartitionReassignmentsResponse(
             topics=[wire.MovingTopic(name=name, partitions=items) for name, items in moving]
         )
+
+
+def _unmoving(topic: wire.WantedTopic) -> wire.MovingTopic:
+    """Beside an error, Kafka repeats what was asked for."""
+    partitions = [
+        wire.MovingPartition(
+            partition_index=index, replicas=(), adding_replicas=(), removing_replicas=()
+        )
+        for index in topic.partition_indexes
+    ]
+    return wire.MovingTopic(name=topic.name, partitions=partitions)
 
 
 def _verdicts(outcomes: leadership.Outcomes) -> dict[TopicPartition, tuple[int, str | None]]:

@@ -280,6 +280,16 @@ _KEPT = {
         "any later sequence.": [
             ("Produce", _CODE, _where(lambda s, m: m.path[1][0].endswith("skipped"), (0, 45))),
         ],
+        "A static member that restarts keeps its place in a full group. Kafka refuses it.": [
+            (
+                "JoinGroup",
+                _CODE,
+                lambda s, m: (
+                    s.request.group_instance_id
+                    and (m.klamm, m.kafka) == (0, Code.GROUP_MAX_SIZE_REACHED)
+                ),
+            ),
+        ],
         "ApiVersions takes any name and version of a client's software.": [
             ("ApiVersions", _CODE, _values((0, _INVALID))),
         ],

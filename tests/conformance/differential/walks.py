@@ -209,6 +209,9 @@ class _Groups:
             member, instance = w.pick(*w.pair.ids.known("member")[-2:] or [""]), None
         if member not in present and len(present) > 1 and described.group_state[0] == "P":
             return  # a third member, and Kafka would choose the next leader by a hash of its ids
+        instances = [one.group_instance_id for one in described.members]
+        if not member and instance and instance in instances and len(present) > 1:
+            return  # a kept difference, after which the two groups would have other members
         protocols, kind = w.pick(["range"], ["range", "sticky"]), "consumer"
         if present:
             protocols, kind = w.mostly(protocols, [], ["sticky"]), w.mostly(kind, "connect")

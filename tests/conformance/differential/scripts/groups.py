@@ -129,6 +129,15 @@ def a_static_member_returns_with_another_subscription(pair):
     pair.call(build.forget(g, (old, 0)))
 
 
+def a_static_member_returns_to_a_full_group(pair):
+    g = pair.name("g")
+    leader = _enter(pair, g, instance="i")
+    pair.call(join(g, instance="j"))
+    pair.call(join(g, leader, instance="i"))
+    pair.call(sync(g, leader, 2, instance="i"))
+    pair.call(join(g, instance="j"), 5)
+
+
 def groups_are_listed_by_state_and_type(pair):
     t = make_topic(pair, "t")
     pair.call(commit(pair.name("empty"), (t, 0, 1)))
