@@ -17,6 +17,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 ANONYMOUS = "User:ANONYMOUS"
+BROKER_CLIENT_ID = "klamm-broker-"  # and its id
 ITSELF = "klamm:itself"  # this broker, calling in process. No login gives a name of this type.
 
 

@@ -13,8 +13,8 @@ from copy import copy
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from broker.call import ANONYMOUS, Call, HangUpError, Later
-from broker.connections import BROKER_CLIENT_ID, Connections
+from broker.call import ANONYMOUS, BROKER_CLIENT_ID, Call, HangUpError, Later
+from broker.connections import Connections
 from broker.dispatch import Route
 from broker.replies import Owed, Replies, decoded_bytes, encoded_bytes, request_weight_bytes
 from broker.security.budget import FREE_BYTES, ORDINARY_BYTES
@@ -275,8 +275,7 @@ class Connection:
         else:
             if answer is not None and self._replies.owed and route.api is not apis.PRODUCE:
                 weight_bytes = decoded_bytes(answer, encoded_bytes(route, answer))
-            response, answer = answer, Later()
-            answer.resolve(response)
+            answer = Later.of(answer)
         self._replies.owed_bytes += weight_bytes
         self._replies.owed.append(
             Owed(route, correlation_id, self._tenant, answer, weight_bytes, self._since_ms)

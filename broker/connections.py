@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from broker.call import Call
+from broker.call import BROKER_CLIENT_ID, Call
 from broker.dispatch import Dispatch
 from broker.security.acl import Authorizer, Operation, Resource
 from broker.security.budget import Budget
@@ -16,8 +16,6 @@ from protocol.frames import BufferPool
 
 if TYPE_CHECKING:
     from broker.http.traffic import Traffic
-
-BROKER_CLIENT_ID = "klamm-broker-"
 
 
 class Budgets(NamedTuple):

@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from broker.call import ITSELF, Call
+from broker.call import BROKER_CLIENT_ID, ITSELF, Call
 from broker.cluster_view import ClusterView
 from broker.dispatch import Dispatch
 from client.connection import Connection
@@ -36,7 +36,7 @@ class Peers:
         self._view = view
         self._dispatch = dispatch
         self._listener = listener
-        self._client_id = f"klamm-broker-{view.broker_id}"
+        self._client_id = f"{BROKER_CLIENT_ID}{view.broker_id}"
         self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}
 
     def link(self, broker: Broker, pool: BufferPool | None = None) -> Caller:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from broker.call import Call
+from broker.call import BROKER_CLIENT_ID, Call
 from broker.described_configs import topic_configs
 from broker.security.acl import Authorizer, Operation, Resource
 from controller import topic_admin
@@ -14,8 +14,6 @@ from controller.service import Controller
 from controller.settings import LiveSettings
 from protocol.errors import Code, KafkaError
 from protocol.messages import topics as wire
-
-_BROKER_CLIENT_ID = "klamm-broker-"
 
 
 class Topics:
@@ -80,7 +78,7 @@ class Topics:
         """A broker that creates a topic for a client has checked that client's permission."""
         allows = self._authorizer.allows
         return allows(call, Operation.CREATE, Resource.CLUSTER) or (
-            call.client_id.startswith(_BROKER_CLIENT_ID)
+            call.client_id.startswith(BROKER_CLIENT_ID)
             and allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
         )
 

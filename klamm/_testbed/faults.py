@@ -13,8 +13,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from broker.call import Call, Handler, HangUpError, Later
-from broker.connections import BROKER_CLIENT_ID
+from broker.call import BROKER_CLIENT_ID, Call, Handler, HangUpError, Later
 from klamm._testbed.machines import MistakeError
 from protocol import apis
 from protocol.errors import Code
