@@ -3,12 +3,11 @@ import errno
 import os
 import socket
 from contextlib import asynccontextmanager
-from random import Random
 
 import pytest
 
 from host.network import Address
-from tests.host.tools import CONTENT, evict, filled, until
+from tests.host.tools import CONTENT, evict, filled, mixed_parts, until
 
 LOOPBACK = Address("127.0.0.1", 0)
 
@@ -98,17 +97,11 @@ def test_a_backlog_waits_for_a_paused_reader_and_then_drains_once(run):
 @pytest.mark.parametrize("cold", [False, True], ids=["cached", "cold"])
 def test_buffers_and_regions_of_every_size_arrive_in_order(run, tmp_path, cold):
     async def scenario(host):
-        file, random = filled(host.disk, tmp_path / "log"), Random(1)
+        file = filled(host.disk, tmp_path / "log")
         if cold:
             await evict(file)
         lengths = [0, 1, 500, 32_767, 32_768, 300_000] * 20 + [5 << 20] * 2 + [9] * 1500
-        random.shuffle(lengths)
-        parts, expected = [], bytearray()
-        for length in lengths:
-            start = random.randrange(len(CONTENT) - length)
-            data = CONTENT[start : start + length]
-            parts.append(file.region(start, length) if random.random() < 0.7 else data)
-            expected += data
+        parts, expected = mixed_parts(file, lengths)
         async with connected(host) as (server, client):
             server.channel.send(parts[:1000])
             server.channel.send(parts[1000:])

@@ -4,14 +4,13 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 from functools import partial
-from random import Random
 
 import pytest
 
 from client.security import TlsConfig
 from host.real.handshakes import Handshakes
 from tests.host.test_network import LOOPBACK, End
-from tests.host.tools import CONTENT, evict, filled, until
+from tests.host.tools import CONTENT, evict, filled, mixed_parts, until
 from tests.support.security import Authority
 
 
@@ -68,17 +67,11 @@ def test_a_backlog_waits_for_a_paused_reader_and_then_drains(run, connected):
 @pytest.mark.parametrize("cold", [False, True], ids=["cached", "cold"])
 def test_buffers_and_regions_of_every_size_arrive_in_order(run, connected, tmp_path, cold):
     async def scenario(host):
-        file, random = filled(host.disk, tmp_path / "log"), Random(1)
+        file = filled(host.disk, tmp_path / "log")
         if cold:
             await evict(file)
         lengths = [0, 1, 500, 16_384, 32_767, 32_768, 300_000] * 20 + [5 << 20] * 2 + [9] * 1500
-        random.shuffle(lengths)
-        parts, expected = [], bytearray()
-        for length in lengths:
-            start = random.randrange(len(CONTENT) - length)
-            data = CONTENT[start : start + length]
-            parts.append(file.region(start, length) if random.random() < 0.7 else data)
-            expected += data
+        parts, expected = mixed_parts(file, lengths)
         async with connected(host) as (server, client):
             server.channel.send(parts)
             await client.expect(expected)

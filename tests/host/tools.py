@@ -18,6 +18,18 @@ def filled(disk, path, data=CONTENT):
     return file
 
 
+def mixed_parts(file, lengths):
+    """Regions of a `filled` file and buffers, with these lengths in any order, and their bytes."""
+    random, parts, expected = Random(1), [], bytearray()
+    random.shuffle(lengths)
+    for length in lengths:
+        start = random.randrange(len(CONTENT) - length)
+        data = CONTENT[start : start + length]
+        parts.append(file.region(start, length) if random.random() < 0.7 else data)
+        expected += data
+    return parts, expected
+
+
 async def evict(file):
     """Drop a file from the page cache. Outside CI, skips where cold reads are not reported."""
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
