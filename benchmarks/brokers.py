@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from tests.support import kafka as apache
 from tests.support.broker import Broker
+from tests.support.ports import free_port
 from tests.support.requests import create_topic, delete_topic, describe
 from tests.support.server import Server
 from tests.support.waiting import eventually
@@ -35,33 +36,65 @@ Maker: TypeAlias = Callable[[Path, Mapping[str, object], ZooKeeper | None], Serv
 def klamm(
     directory: Path, properties: Mapping[str, object], zookeeper: ZooKeeper | None = None
 ) -> Server:
+    """With its metrics served, since Kafka's are always on."""
     store = {"zookeeper.connect": zookeeper.address} if zookeeper else {}
-    return Broker(directory, {**_QUICK_DELETION, **store, **properties})
+    return Broker(directory, {**_QUICK_DELETION, "http.port": free_port(), **store, **properties})
 
 
 def kafka(
     directory: Path, properties: Mapping[str, object], zookeeper: ZooKeeper | None = None
 ) -> Server:
+    return _prepared(directory, properties, apache.VERSION, zookeeper)
+
+
+def kafka_4(
+    directory: Path, properties: Mapping[str, object], zookeeper: ZooKeeper | None = None
+) -> Server:
+    return _prepared(directory, properties, apache.VERSION_4, zookeeper)
+
+
+def _prepared(
+    directory: Path,
+    properties: Mapping[str, object],
+    version: str,
+    zookeeper: ZooKeeper | None = None,
+    quorum: apache.Quorum | None = None,
+) -> Server:
     properties = {**_QUICK_DELETION, "log.initial.task.delay.ms": 200, **properties}
-    broker = apache.Kafka(directory, properties, zookeeper=zookeeper, jvm_options=KAFKA_JVM)
+    broker = apache.Kafka(
+        directory, properties, version, zookeeper, quorum=quorum, jvm_options=KAFKA_JVM
+    )
     broker.prepare()  # so that formatting its storage is no part of a launch
     return broker
 
 
-RIVALS: dict[str, Maker] = {"klamm": klamm, f"Kafka {apache.VERSION}": kafka}
+RIVALS_3_9: dict[str, Maker] = {"klamm": klamm, f"Kafka {apache.VERSION}": kafka}
+RIVALS: dict[str, Maker] = {**RIVALS_3_9, f"Kafka {apache.VERSION_4}": kafka_4}
 
 
 @contextmanager
 def cluster(
     make: Maker, directory: Path, properties: Mapping[str, object]
-) -> Iterator[tuple[ZooKeeper, list[Server]]]:
-    """A ZooKeeper, and brokers with the ids 1, 2 and 3. They are killed at the end."""
+) -> Iterator[tuple[ZooKeeper | None, list[Server]]]:
+    """A ZooKeeper, and brokers with the ids 1, 2 and 3. They are killed at the end.
+
+    Kafka 4 has no ZooKeeper: its three brokers are also the controllers of a KRaft quorum.
+    """
     properties = {"offsets.topic.replication.factor": 3, **properties}
-    with ZooKeeper(directory / "zookeeper") as zookeeper, ExitStack() as running:
-        brokers = [
-            make(directory / f"broker-{number}", {"broker.id": number, **properties}, zookeeper)
-            for number in (1, 2, 3)
-        ]
+    places = {number: directory / f"broker-{number}" for number in (1, 2, 3)}
+    with ExitStack() as running:
+        if make is kafka_4:
+            zookeeper, quorum = None, apache.Quorum(len(places))
+            brokers = [
+                _prepared(place, {"node.id": n, **properties}, apache.VERSION_4, quorum=quorum)
+                for n, place in places.items()
+            ]
+        else:
+            zookeeper = running.enter_context(ZooKeeper(directory / "zookeeper"))
+            brokers = [
+                make(place, {"broker.id": n, **properties}, zookeeper)
+                for n, place in places.items()
+            ]
         for broker in brokers:
             running.callback(broker.launch().kill)
         for broker in brokers:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kazoo.client import KazooClient
 
-from benchmarks.brokers import RIVALS, Maker, cluster
+from benchmarks.brokers import RIVALS_3_9, Maker, cluster
 from benchmarks.frame import Figures, Run, Table
 from tests.support.requests import create_topic, describe
 from tests.support.server import Server
@@ -29,8 +29,8 @@ TOPIC = "failover"
 
 
 def measure(run: Run) -> Table:
-    table = Table(*RIVALS)
-    run.alternate(table, RIVALS, lambda make: both_deaths(run, make))
+    table = Table(*RIVALS_3_9)
+    run.alternate(table, RIVALS_3_9, lambda make: both_deaths(run, make))
     return table
 
 
@@ -42,6 +42,7 @@ def both_deaths(run: Run, make: Maker) -> Figures:
             tempfile.TemporaryDirectory(dir=run.directory) as directory,
             cluster(make, Path(directory), PROPERTIES) as (zookeeper, brokers),
         ):
+            assert zookeeper
             elapsed_s = failover_s(zookeeper, dict(enumerate(brokers, 1)), role, count)
         figures[f"new leaders for a dead {role}'s {count:,} partitions, s"] = elapsed_s
     return figures

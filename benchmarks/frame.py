@@ -1,58 +1,26 @@
-"""What every benchmark is made of: two sides, measured in turn, and a table that compares them.
+"""What every benchmark is made of: sides, measured in turn, and a table that compares them.
 
 A benchmark is a module with a docstring, a default number of `ROUNDS`, and `measure(run) -> Table`.
 """
 
 import math
 import os
-import statistics
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import psutil
 
+from benchmarks.table import Figures as Figures
+from benchmarks.table import Table as Table
 from tests.support.server import Server
 
 MB = 1_000_000
 
 Side = TypeVar("Side")
-Figures: TypeAlias = dict[str, float]  # by row; a row's name ends with its unit
-
-
-class Table:
-    """Each row's samples for two sides. The ratio is the first side's median over the second's."""
-
-    def __init__(self, first: str, second: str) -> None:
-        self._sides = (first, second)
-        self._samples: dict[str, dict[str, list[float]]] = {}
-
-    def add(self, side: str, figures: Figures) -> None:
-        for row, value in figures.items():
-            self._samples.setdefault(row, {name: [] for name in self._sides})[side].append(value)
-
-    def __str__(self) -> str:
-        lines = [["", *self._sides, "ratio"]]
-        for row, samples in self._samples.items():
-            first, second = map(statistics.median, samples.values())
-            ratio = f"{first / second:.2f}" if second > 0 else "-"
-            lines.append([row, *map(_summary, samples.values()), ratio])
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join(
-            "   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-            for name, *cells in lines
-        )
-
-
-def _summary(samples: Sequence[float]) -> str:
-    median = statistics.median(samples)
-    text = f"{median:,.0f}" if abs(median) >= 100 else f"{median:.3g}"
-    if len(samples) == 1:
-        return text
-    spread = f"±{(max(samples) - min(samples)) / 2 / median:.0%}" if median > 0 else ""
-    return f"{text} {spread:>5}"
 
 
 @dataclass
@@ -60,6 +28,12 @@ class Run:
     directory: Path
     rounds: int
     scale: float
+    alone: bool = False  # only the first side, which is klamm where there is a rival
+    only: str = ""  # only the workloads with this in their names
+
+    def sides(self, sides: Mapping[str, Side]) -> dict[str, Side]:
+        """Those that this run measures."""
+        return dict(list(sides.items())[: 1 if self.alone else None])
 
     def scaled(self, amount: int, at_least: int = 1) -> int:
         return max(at_least, round(amount * self.scale))
@@ -73,9 +47,11 @@ class Run:
         warm_ups: int = 0,
     ) -> None:
         """Measure each side in every round. They take turns to go first, on a disk at rest."""
+        names = list(self.sides(sides))
         for number in range(1 - warm_ups, self.rounds + 1):
             stage = f"round {number} of {self.rounds}" if number > 0 else "warm-up"
-            for name in sides if number % 2 else reversed(list(sides)):
+            first = (number - 1) % len(names)
+            for name in names[first:] + names[:first]:
                 progress(f"{name}: {stage}")
                 os.sync()
                 figures = measure(sides[name])
@@ -99,8 +75,15 @@ def latency_figures(name: str, samples_s: Sequence[float]) -> Figures:
 
 
 def cpu_s(servers: Iterable[Server]) -> float:
-    """User and system time so far."""
-    return sum(sum(psutil.Process(server.pid).cpu_times()[:2]) for server in servers)
+    """User and system time so far, of all threads."""
+    return sum(process_cpu_s(server.pid) for server in servers)
+
+
+def process_cpu_s(pid: int) -> float:
+    if sys.platform == "linux":
+        # psutil counts in ticks of 10 ms there. This is the clock that clock_getcpuclockid names.
+        return time.clock_gettime(~pid << 3 | 2)
+    return float(sum(psutil.Process(pid).cpu_times()[:2]))
 
 
 def memory_mb(server: Server) -> float:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 from benchmarks import kcat
-from benchmarks.brokers import RIVALS
+from benchmarks.brokers import RIVALS_3_9
 from benchmarks.frame import Figures, Run, Table, cpu_s, memory_mb, progress
 from klamm import cli
 from spark_jobs.demo.events import ORDER_SCHEMA
@@ -30,12 +30,12 @@ SHOPS = 20
 
 def measure(run: Run) -> Table:
     kcat.program()
-    table = Table(*RIVALS)
+    table = Table(*RIVALS_3_9)
     counts = {"warm-up": run.scaled(RECORDS // 10), "orders": run.scaled(RECORDS)}
     with ExitStack() as running:
         brokers = {
             name: running.enter_context(make(run.directory / make.__name__, {}, None))
-            for name, make in RIVALS.items()
+            for name, make in run.sides(RIVALS_3_9).items()
         }
         for topic, count in counts.items():
             progress(f"filling {topic}")

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from benchmarks.brokers import RIVALS, cluster, passing_topic
+from benchmarks.brokers import RIVALS_3_9, cluster, passing_topic
 from benchmarks.frame import Figures, Run, Table, cpu_s
 from tests.support.server import Server
 
@@ -30,11 +30,11 @@ REPLICATED = {
 
 
 def measure(run: Run) -> Table:
-    table = Table(*RIVALS)
+    table = Table(*RIVALS_3_9)
     with ExitStack() as running:
         alone = {
             name: [running.enter_context(make(run.directory / make.__name__, {}, None))]
-            for name, make in RIVALS.items()
+            for name, make in run.sides(RIVALS_3_9).items()
         }
         run.alternate(table, alone, lambda side: under_load(run, side), warm_ups=2)
     with ExitStack() as running:
@@ -42,7 +42,7 @@ def measure(run: Run) -> Table:
             name: running.enter_context(
                 cluster(make, run.directory / f"{make.__name__}-cluster", REPLICATED)
             )[1]
-            for name, make in RIVALS.items()
+            for name, make in run.sides(RIVALS_3_9).items()
         }
         run.alternate(table, clusters, lambda side: under_load(run, side), warm_ups=2)
     return table

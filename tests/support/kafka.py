@@ -54,8 +54,17 @@ def run_tool(
     return run(java_command(main_class, *args, version=version), stdin=stdin, check=check)
 
 
+class Quorum:
+    """What the KRaft nodes 1 to `size` share. Each is a broker and a controller."""
+
+    def __init__(self, size: int = 1) -> None:
+        # A leading zero byte keeps the id from starting with a dash, like an option.
+        self.cluster_id = base64.urlsafe_b64encode(b"\0" + os.urandom(15)).decode().rstrip("=")
+        self.controllers = {node: f"127.0.0.1:{free_port()}" for node in range(1, size + 1)}
+
+
 class Kafka(Server):
-    """A single KRaft node or, given a ZooKeeper, one of its brokers (set `broker.id` for more).
+    """A single KRaft node, or one of a ZooKeeper (set `broker.id`) or a quorum (set `node.id`).
 
     Internal topics have one replica unless `properties` says otherwise.
     """
@@ -67,12 +76,15 @@ class Kafka(Server):
         version: str = VERSION,
         zookeeper: ZooKeeper | None = None,
         *,
+        quorum: Quorum | None = None,
         jvm_options: Sequence[str] = QUICK_START,
     ) -> None:
         super().__init__(directory)
         self._version = version
         self._jvm_options = jvm_options
-        mode = self._on_zookeeper(zookeeper) if zookeeper else self._on_kraft()
+        self._quorum = quorum or Quorum()
+        node_id = int(str((properties or {}).get("node.id", 1)))
+        mode = self._on_zookeeper(zookeeper) if zookeeper else self._on_kraft(node_id)
         self.properties = as_properties({"log.dirs": self.data}, _ALONE, mode, properties)
         self._is_kraft = zookeeper is None
 
@@ -83,15 +95,15 @@ class Kafka(Server):
             "zookeeper.connect": zookeeper.address,
         }
 
-    def _on_kraft(self) -> dict[str, object]:
-        controller = f"127.0.0.1:{free_port()}"
+    def _on_kraft(self, node_id: int) -> dict[str, object]:
+        voters = self._quorum.controllers
         return {
-            "node.id": 1,
+            "node.id": node_id,
             "process.roles": "broker,controller",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{voters[node_id]}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": ",".join(f"{node}@{at}" for node, at in voters.items()),
         }
 
     def prepare(self) -> Path:
@@ -100,9 +112,7 @@ class Kafka(Server):
         write_properties(file, as_properties(self.properties))
         first_directory = Path(str(self.properties["log.dirs"]).split(",")[0])
         if self._is_kraft and not (first_directory / "meta.properties").exists():
-            # A leading zero byte keeps the id from starting with a dash, like an option.
-            cluster_id = base64.urlsafe_b64encode(b"\0" + os.urandom(15)).decode().rstrip("=")
-            arguments = ("format", "-t", cluster_id, "-c", file)
+            arguments = ("format", "-t", self._quorum.cluster_id, "-c", file)
             run_tool("kafka.tools.StorageTool", *arguments, version=self._version)
         return file
 
