@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from tests.broker.groups.bench import Bench
+from tests.support.wire import Wire
 
 
 @pytest.fixture
@@ -15,3 +16,10 @@ def new_bench():
 @pytest.fixture
 def bench(new_bench):
     return new_bench({"offsets.retention.minutes": 1, "offsets.retention.check.interval.ms": 1000})
+
+
+@pytest.fixture
+def call(server):
+    """Sends a request to the module's `server`."""
+    with Wire(server.address) as wire:
+        yield wire.call

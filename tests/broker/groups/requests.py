@@ -5,6 +5,8 @@ import struct
 from protocol.messages import group_admin as admin
 from protocol.messages import group_membership as membership
 from protocol.messages import group_offsets as offsets
+from protocol.messages.coordinator import FindCoordinatorRequest
+from tests.support.waiting import eventually
 
 SESSION_MS = 10_000
 REBALANCE_MS = 60_000
@@ -99,6 +101,13 @@ class Requests:
 
     def delete(self):
         return admin.DeleteGroupsRequest(groups_names=[self.group])
+
+
+def wait_for_coordinator(wire):
+    """Until the offsets topic exists, and the partition of the default group is loaded."""
+    group = Requests()
+    eventually(lambda: not wire.call(FindCoordinatorRequest(key=group.group), 3).error_code)
+    eventually(lambda: not wire.call(group.fetch(), 7).error_code)
 
 
 def codes(response):

@@ -4,10 +4,15 @@ import pytest
 
 from protocol import apis
 from protocol.errors import Code
-from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.messages.group_admin import ListGroupsRequest
 from protocol.messages.group_offsets import OffsetFetchRequest, WantedGroup
-from tests.broker.groups.requests import Requests, codes, offsets_in, subscription
+from tests.broker.groups.requests import (
+    Requests,
+    codes,
+    offsets_in,
+    subscription,
+    wait_for_coordinator,
+)
 from tests.support.broker import Broker
 from tests.support.kafka import Kafka
 from tests.support.requests import create_topic, delete_topic
@@ -22,15 +27,8 @@ def server(request, tmp_path_factory):
         create_topic(running.address, "t", 2)
         create_topic(running.address, "other")
         with Wire(running.address) as wire:
-            eventually(lambda: not wire.call(FindCoordinatorRequest(key="g"), 3).error_code)
-            eventually(lambda: not wire.call(Requests().fetch(), 7).error_code)
+            wait_for_coordinator(wire)
         yield running
-
-
-@pytest.fixture
-def call(server):
-    with Wire(server.address) as wire:
-        yield wire.call
 
 
 @pytest.fixture

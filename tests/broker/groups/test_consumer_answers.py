@@ -15,7 +15,7 @@ from protocol.messages.topics import CreatePartitionsRequest, GrowTopic
 from protocol.messages.transactions import AddOffsetsToTxnRequest
 from tests.broker.groups.consumers import Consumers, classic_assignment, outcome, partitions
 from tests.broker.groups.patterns import MALFORMED, NAMES, SELECTIONS
-from tests.broker.groups.requests import codes, offsets_in, subscription
+from tests.broker.groups.requests import codes, offsets_in, subscription, wait_for_coordinator
 from tests.support.broker import Broker
 from tests.support.kafka import VERSION_4, Kafka
 from tests.support.requests import create_topic, delete_topic
@@ -42,15 +42,8 @@ def server(request, tmp_path_factory):
         for name in ("other", *NAMES):
             create_topic(running.address, name)
         with Wire(running.address) as wire:
-            eventually(lambda: not wire.call(FindCoordinatorRequest(key="g"), 3).error_code)
-            eventually(lambda: not wire.call(Consumers().fetch(), 7).error_code)
+            wait_for_coordinator(wire)
         yield running
-
-
-@pytest.fixture
-def call(server):
-    with Wire(server.address) as wire:
-        yield wire.call
 
 
 @pytest.fixture
