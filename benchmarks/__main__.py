@@ -1,15 +1,18 @@
 """The command: runs the chosen benchmarks one after another, and prints a table for each."""
 
 import argparse
+import itertools
 import math
 import os
 import platform
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks import (
     backlog,
+    chart,
     commands,
     compaction,
     connect,
@@ -20,6 +23,7 @@ from benchmarks import (
     single,
     spark,
     tenants,
+    tools,
     transactions,
 )
 from benchmarks.frame import Run
@@ -28,9 +32,10 @@ from tests.support.processes import MissingProgramError
 
 BENCHMARKS = {
     "single": single,
+    "replication": replication,
+    "tools": tools,
     "backlog": backlog,
     "compaction": compaction,
-    "replication": replication,
     "failover": failover,
     "transactions": transactions,
     "tenants": tenants,
@@ -44,9 +49,10 @@ BENCHMARKS = {
 
 def parse_arguments() -> argparse.Namespace:
     summaries = (f"  {name:<12} {summary(name)}" for name in BENCHMARKS)
+    workloads = (f"  {n:<12} {' '.join(workloads_of(n))}" for n in BENCHMARKS if workloads_of(n))
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        epilog="benchmarks:\n" + "\n".join(summaries),
+        epilog="\n".join(["benchmarks:", *summaries, "", "workloads:", *workloads]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="what to run (default: all)")
@@ -58,7 +64,19 @@ def parse_arguments() -> argparse.Namespace:
         default=cache_directory(),
         help="where brokers keep their data meanwhile, up to 11 GB (default: %(default)s)",
     )
+    parser.add_argument("--markdown", action="store_true", help="print the tables as Markdown")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the targets' rows as SVG")
+    parser.add_argument("--alone", action="store_true", help="measure only the first side, klamm")
+    parser.add_argument(
+        "--only", action="append", default=[], metavar="WORKLOAD", help="run just this; repeatable"
+    )
     arguments = parser.parse_args()
+    arguments.names = arguments.names or list(BENCHMARKS)
+    check(parser, arguments)
+    return arguments
+
+
+def check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
     for name in arguments.names:
         if name not in BENCHMARKS:
             parser.error(f"there is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
@@ -68,7 +86,18 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--scale must be a number above 0")
     if not arguments.directory.is_dir():
         parser.error(f"--directory {arguments.directory} is not a directory")
-    return arguments
+    for name, workload in itertools.product(arguments.names, arguments.only):
+        if workload not in workloads_of(name):
+            parser.error(f"{name} has no workload {workload!r}; --help lists them")
+    if file := arguments.chart:
+        if file.is_dir() or not file.parent.is_dir():
+            parser.error(f"--chart {file} must name a file in a directory that exists")
+        if arguments.alone or not any(hasattr(BENCHMARKS[n], "TARGETS") for n in arguments.names):
+            parser.error("--chart needs a benchmark with targets, run beside Kafka")
+
+
+def workloads_of(name: str) -> list[str]:
+    return list(getattr(BENCHMARKS[name], "WORKLOADS", ()))
 
 
 def summary(name: str) -> str:
@@ -79,13 +108,21 @@ def main() -> None:
     arguments = parse_arguments()
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, Python {platform.python_version()}, scale {arguments.scale:g}")
-    print("Each figure is the median of its rounds, ± half their range.", flush=True)
-    for name in arguments.names or BENCHMARKS:
-        benchmark = BENCHMARKS[name]
+    print("Each figure is the median of its rounds, ± half their range.")
+    print("A ratio is the first side's figure over the best of the others'.", flush=True)
+    verdicts = {}
+    for name in arguments.names:
+        benchmark, started = BENCHMARKS[name], time.monotonic()
+        rounds = arguments.rounds or benchmark.ROUNDS
         with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=arguments.directory) as directory:
-            run = Run(Path(directory), arguments.rounds or benchmark.ROUNDS, arguments.scale)
+            run = Run(Path(directory), rounds, arguments.scale, arguments.alone, arguments.only)
             table = benchmark.measure(run)
-        print(f"\n{name}: {summary(name)} Rounds: {run.rounds}.\n\n{table}", flush=True)
+        print(f"\n{name}: {summary(name)} Rounds: {rounds}, in {time.monotonic() - started:.0f} s.")
+        text = table.markdown() if arguments.markdown else table
+        print(f"\n{text}\n\n{table.tally()}".rstrip(), flush=True)
+        if arguments.chart:  # after each benchmark, so that a later failure loses nothing
+            verdicts[name] = table.verdicts()
+            arguments.chart.write_text(chart.draw(verdicts), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ KAFKA_JVM = (
 # A deleted topic's files must be gone before the next measurement, not a minute into it.
 _QUICK_DELETION = {"log.segment.delete.delay.ms": 200}
 
+LONGEST_SESSION_MS = 3_600_000
+
 Maker: TypeAlias = Callable[[Path, Mapping[str, object], ZooKeeper | None], Server]
 
 
@@ -90,7 +92,10 @@ def cluster(
                 for n, place in places.items()
             ]
         else:
-            zookeeper = running.enter_context(ZooKeeper(directory / "zookeeper"))
+            zookeeper = ZooKeeper(
+                directory / "zookeeper", {"maxSessionTimeout": LONGEST_SESSION_MS}
+            )
+            running.enter_context(zookeeper)
             brokers = [
                 make(place, {"broker.id": n, **properties}, zookeeper)
                 for n, place in places.items()

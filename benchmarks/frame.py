@@ -1,10 +1,12 @@
 """What every benchmark is made of: sides, measured in turn, and a table that compares them.
 
 A benchmark is a module with a docstring, a default number of `ROUNDS`, and `measure(run) -> Table`.
+If it names its `WORKLOADS`, they can be run singly.
 """
 
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -29,7 +31,10 @@ class Run:
     rounds: int
     scale: float
     alone: bool = False  # only the first side, which is klamm where there is a rival
-    only: str = ""  # only the workloads with this in their names
+    only: Sequence[str] = ()  # the names of the workloads to run, if not all
+
+    def wants(self, workload: str) -> bool:
+        return not self.only or workload in self.only
 
     def sides(self, sides: Mapping[str, Side]) -> dict[str, Side]:
         """Those that this run measures."""
@@ -89,3 +94,11 @@ def process_cpu_s(pid: int) -> float:
 def memory_mb(server: Server) -> float:
     """Resident memory."""
     return float(psutil.Process(server.pid).memory_info().rss) / MB
+
+
+def peak_memory_mb(server: Server) -> float:
+    """The most that was ever resident. Only Linux keeps that; elsewhere it is what is now."""
+    if sys.platform != "linux":
+        return memory_mb(server)
+    [kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
+    return int(kib) * 1024 / MB

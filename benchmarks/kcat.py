@@ -1,10 +1,8 @@
 """Bulk load from kcat: librdkafka with no interpreter in the way of each record."""
 
 import os
-import random
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.processes import require, run
@@ -26,34 +24,6 @@ CONSUMER = {
 
 def program() -> str:
     return require("kcat", "kcat, from apt or Homebrew")
-
-
-@dataclass(frozen=True)
-class Load:
-    """A file with one record on each line."""
-
-    path: Path
-    records: int
-    record_bytes: int
-
-    @classmethod
-    def write(cls, directory: Path, records: int, record_bytes: int) -> "Load":
-        path = directory / f"{records}-records-of-{record_bytes}-bytes"
-        noise = random.Random(0)
-        lines = [noise.randbytes(record_bytes // 2).hex().encode() + b"\n" for _ in range(1000)]
-        whole, rest = divmod(records, len(lines))
-        with path.open("wb") as file:
-            file.writelines([b"".join(lines)] * whole + lines[:rest])
-        return cls(path, records, record_bytes)
-
-    @property
-    def size_bytes(self) -> int:
-        return self.records * self.record_bytes
-
-    @property
-    def name(self) -> str:
-        size = self.record_bytes
-        return f"{size} B records" if size < 1000 else f"{size // 1000} KB records"
 
 
 def produce_s(address: str, topic: str, lines: Path, *options: str) -> float:

@@ -31,7 +31,7 @@ class Workload(NamedTuple):
     records: int
 
 
-WORKLOADS = (
+BACKLOGS = (
     Workload("100 B records in 16 KB batches", 150, 100, 900_000),
     Workload("1 KB records in 500 KB batches", 500, 1000, 200_000),
     Workload("100 B records, one to a batch", 1, 100, 100_000),
@@ -73,7 +73,7 @@ def measure(run: Run) -> Table:
 def copy_all(run: Run, source: Server, target: Server, mirror: Mirror) -> Figures:
     figures = {}
     topic = mirror.properties["topics"]
-    for name, batch_records, record_bytes, records in WORKLOADS:
+    for name, batch_records, record_bytes, records in BACKLOGS:
         count = run.scaled(records // batch_records)
         records = count * batch_records
         pipeline_s(source.address, topic, ready_made_batch(batch_records, record_bytes), count)

@@ -1,42 +1,48 @@
-"""Three klamm brokers beside three of Apache Kafka's, with three replicas and acks=all.
+"""Three brokers of klamm, Kafka 3.9 and Kafka 4.4, with three replicas and acks=all.
 
-Each cluster has its own ZooKeeper, and the topic has three partitions. A write needs all three
-replicas in sync, so a cluster gains nothing by leaving a slow follower behind.
+klamm and Kafka 3.9 each have a ZooKeeper, whose CPU counts as the brokers'. Kafka 4.4's brokers are
+their own KRaft quorum. The topic has three partitions. A write needs all three replicas in sync, so
+a cluster gains nothing by leaving a slow follower behind.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from benchmarks import kcat, latency
+from benchmarks.brokers import RIVALS
+from benchmarks.contest import Side, contest, three_brokers
+from benchmarks.frame import Figures, Run, Table, peak_memory_mb
+from benchmarks.loads import LARGE, SMALL
+from benchmarks.workloads import bulk, crowd, steady
 
-from benchmarks import kcat
-from benchmarks.brokers import RIVALS, cluster, passing_topic
-from benchmarks.frame import Figures, Run, Table, memory_mb
-from benchmarks.workloads import end_to_end, throughput
-from tests.support.server import Server
+ROUNDS = 3
 
-ROUNDS = 5
-LOADS = {100: 1_200_000, 1000: 250_000}  # records, by their size in bytes
-TRIPS = 1000
-SETTINGS = {"min.insync.replicas": 3}
+WORKLOADS = {
+    "100B": bulk(SMALL, 1_200_000),
+    "1KB": bulk(LARGE, 250_000),
+    "connections": crowd(15_000),
+    "latency": steady("librdkafka", latency.with_librdkafka, 750, per_s=250),
+    "latency-replay": steady("replay", latency.with_replay, 750, per_s=250),
+}
+
+TARGETS = {
+    "produce 100 B records, MB/s": 1.3,
+    "broker CPU for 100 B records, s/GB in and out": 0.6,
+    "produce 1 KB records, MB/s": 1.3,
+    "broker CPU for 1 KB records, s/GB in and out": 0.6,
+    "end to end at 250/s, librdkafka p50, ms": 0.8,
+    "end to end at 250/s, librdkafka p99, ms": 0.7,
+    "end to end at 250/s, replay p50, ms": 0.8,
+    "end to end at 250/s, replay p99, ms": 0.7,
+}
 
 
 def measure(run: Run) -> Table:
     kcat.program()
-    table = Table(*RIVALS)
-    loads = [kcat.Load.write(run.directory, run.scaled(n), size) for size, n in LOADS.items()]
-    with ExitStack() as running:
-        clusters = {
-            name: running.enter_context(cluster(make, run.directory / make.__name__, {}))[1]
-            for name, make in RIVALS.items()
-        }
-        run.alternate(table, clusters, lambda side: under_load(run, side, loads), warm_ups=2)
+    table = Table(*RIVALS, targets=TARGETS)
+    contest(run, table, three_brokers, WORKLOADS, warm_ups=2, afterwards=memory)
     return table
 
 
-def under_load(run: Run, brokers: Sequence[Server], loads: list[kcat.Load]) -> Figures:
-    figures: Figures = {}
-    for load in loads:
-        with passing_topic(brokers, SETTINGS) as topic:
-            figures |= throughput(brokers, topic, load)
-    with passing_topic(brokers, SETTINGS) as topic:
-        figures |= end_to_end(brokers[0].address, topic, run.scaled(TRIPS))
-    return figures | {"memory of the three, MB": sum(map(memory_mb, brokers))}
+def memory(side: Side) -> Figures:
+    return {
+        "peak memory of the three, MB": sum(map(peak_memory_mb, side.brokers)),
+        "the same with any ZooKeeper, MB": sum(map(peak_memory_mb, side.servers)),
+    }

@@ -1,59 +1,71 @@
-"""One klamm broker beside one Apache Kafka broker.
+"""One klamm broker beside one of Apache Kafka 3.9 and one of 4.4.
 
-Both get the same librdkafka clients and settings, on one partition with acks=all. Kafka runs in
-KRaft mode, and two unmeasured rounds warm its JVM. kcat can be the limit with small records, so
-broker CPU and the ready-made batches show what it hides.
+All get the same clients and settings, on one partition with acks=all. Kafka runs in KRaft mode, and
+two unmeasured rounds warm its JVM. kcat can be the limit, so broker CPU and the replayed requests
+show what it hides.
 """
 
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import kcat
-from benchmarks.brokers import RIVALS, Maker, launch_s, passing_topic
-from benchmarks.frame import Figures, Run, Table, cpu_s, memory_mb
-from benchmarks.workloads import end_to_end, pipeline_s, ready_made_batch, throughput
+from benchmarks import kcat, latency
+from benchmarks.brokers import RIVALS, Maker, launch_s
+from benchmarks.contest import Side, contest, one_broker
+from benchmarks.frame import Figures, Run, Table, memory_mb, peak_memory_mb
+from benchmarks.loads import COMPRESSED, LARGE, SMALL, VARIED
+from benchmarks.workloads import bulk, crowd, ready_made, steady
 from tests.support.requests import describe
-from tests.support.server import Server
 
-ROUNDS = 5
-LOADS = {100: 2_000_000, 1000: 600_000}  # records, by their size in bytes
-BATCHES = 20_000
-TRIPS = 3000
+ROUNDS = 3
 IDLE_S = 1
+
+UNDER_LOAD = {
+    "100B": bulk(SMALL, 2_000_000),
+    "1KB": bulk(LARGE, 600_000),
+    "lz4": bulk(COMPRESSED, 300_000),
+    "varied": bulk(VARIED, 1_000_000),
+    "batches": ready_made(LARGE, 20_000),
+    "batches-100B": ready_made(SMALL, 8000),
+    "connections": crowd(40_000),
+    "latency": steady("librdkafka", latency.with_librdkafka, 2000, per_s=1000),
+    "latency-replay": steady("replay", latency.with_replay, 2000, per_s=1000),
+}
+WORKLOADS = [*UNDER_LOAD, "launch"]
+
+TARGETS = {
+    "produce 100 B records, MB/s": 1.0,
+    "consume 100 B records, MB/s": 1.0,
+    "consume 100 B records by replay, MB/s": 1.0,
+    "broker CPU for 100 B records, s/GB in and out": 1.0,
+    "produce 1 KB records, MB/s": 1.2,
+    "consume 1 KB records, MB/s": 1.0,
+    "consume 1 KB records by replay, MB/s": 1.0,
+    "broker CPU for 1 KB records, s/GB in and out": 0.7,
+    "produce 1 KB records with lz4, MB/s": 1.2,
+    "ready-made 16 KB batches of 1 KB records, requests/s": 1.2,
+    "broker CPU for one record a request on 50 connections, µs a request": 1.0,
+    "end to end at 1,000/s, librdkafka p50, ms": 0.8,
+    "end to end at 1,000/s, librdkafka p99, ms": 0.7,
+    "end to end at 1,000/s, replay p50, ms": 0.8,
+    "end to end at 1,000/s, replay p99, ms": 0.7,
+    "peak memory under load, MB": 0.1,
+    "memory idle, MB": 0.1,
+    "launch to first answer, s": 0.08,
+}
 
 
 def measure(run: Run) -> Table:
     kcat.program()
-    table = Table(*RIVALS)
-    loads = [kcat.Load.write(run.directory, run.scaled(n), size) for size, n in LOADS.items()]
-    with ExitStack() as running:
-        brokers = {
-            name: running.enter_context(make(run.directory / make.__name__, {}, None))
-            for name, make in RIVALS.items()
-        }
-        run.alternate(table, brokers, lambda broker: under_load(run, broker, loads), warm_ups=2)
-    run.alternate(table, RIVALS, lambda make: first_start(run, make))
+    table = Table(*RIVALS, targets=TARGETS)
+    contest(run, table, one_broker, UNDER_LOAD, warm_ups=2, afterwards=memory)
+    if run.wants("launch"):
+        run.alternate(table, RIVALS, lambda make: first_start(run, make))
     return table
 
 
-def under_load(run: Run, broker: Server, loads: list[kcat.Load]) -> Figures:
-    figures: Figures = {}
-    loaded_mb = 0.0
-    for load in loads:
-        with passing_topic([broker]) as topic:
-            figures |= throughput([broker], topic, load)
-            loaded_mb = max(loaded_mb, memory_mb(broker))
-    with passing_topic([broker]) as topic:
-        count, cpu_before_s = run.scaled(BATCHES), cpu_s([broker])
-        elapsed_s = pipeline_s(broker.address, topic, ready_made_batch(16, 1000), count)
-        used_s = cpu_s([broker]) - cpu_before_s
-        figures["ready-made 16 KB batches, requests/s"] = count / elapsed_s
-        figures["broker CPU for them, µs/request"] = used_s / count * 1e6
-    with passing_topic([broker]) as topic:
-        figures |= end_to_end(broker.address, topic, run.scaled(TRIPS))
-    return figures | {"memory loaded, MB": loaded_mb}
+def memory(side: Side) -> Figures:
+    return {"peak memory under load, MB": peak_memory_mb(side.brokers[0])}
 
 
 def first_start(run: Run, make: Maker) -> Figures:

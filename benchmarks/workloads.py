@@ -1,78 +1,136 @@
-"""The work that more than one benchmark gives its brokers."""
+"""The work that more than one benchmark gives its brokers. Each checks what comes out again."""
 
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack
 
-from confluent_kafka import Consumer, Producer, TopicPartition
-
-from benchmarks import kcat
-from benchmarks.frame import MB, Figures, cpu_s, latency_figures
+from benchmarks import kcat, replay
+from benchmarks.contest import Side, Workload
+from benchmarks.frame import MB, Figures, Run, cpu_s, latency_figures
+from benchmarks.latency import Pace
+from benchmarks.loads import Load
+from benchmarks.replay import pipeline_s as pipeline_s
 from protocol.records import Record, build_batch
-from tests.support.requests import append, base_offset, connect_to, describe, produce_request
-from tests.support.server import Server
+from tests.support.requests import append, describe
 from tests.support.wire import Wire
 
-_REQUESTS_IN_FLIGHT = 16
-_UNTIMED_TRIPS = 50
+CONNECTIONS = 50
+BATCH_BYTES = 16_000
+_REREAD_S = 0.4  # one pass over a load can be too short to time
+_LATENCY_WARM_UP_S = 1
 
 
-def throughput(brokers: Sequence[Server], topic: str, load: kcat.Load) -> Figures:
-    """Produce a load, then consume it. Only the records' values count as bytes."""
-    _commit_first_records(brokers[0].address, topic)
-    cpu_before_s = cpu_s(brokers)
-    produce_s = kcat.produce_s(brokers[0].address, topic, load.path)
-    consume_s = kcat.consume_s(brokers[0].address, topic, 1, load.records)
-    used_s = cpu_s(brokers) - cpu_before_s
-    return {
-        f"produce {load.name}, MB/s": load.size_bytes / MB / produce_s,
-        f"consume {load.name}, MB/s": load.size_bytes / MB / consume_s,
-        f"broker CPU for {load.name}, s/GB in and out": used_s / (load.size_bytes / MB / 1000),
-    }
+def bulk(load: Load, records: int) -> Workload:
+    """kcat produces a load and consumes it. Only the values count as bytes, before compression."""
+
+    def work(run: Run, side: Side, topic: str) -> Figures:
+        count = run.scaled(records)
+        lines, size_mb = load.file(run.directory, count), load.size_bytes(count) / MB
+        _commit_first_records(side, topic)
+        cpu_before_s = cpu_s(side.servers)
+        produce_s = kcat.produce_s(side.address, topic, lines, "-z", load.codec)
+        consume_s = kcat.consume_s(side.address, topic, 1, count)
+        figures = bulk_figures(load, size_mb / produce_s, size_mb / consume_s)
+        figures[cpu_row(load)] = (cpu_s(side.servers) - cpu_before_s) / (size_mb / 1000)
+        if len(side.brokers) == 1:
+            pass_s = _reread_s(run, side, topic, load, count)
+            figures[f"consume {load.name} by replay, MB/s"] = size_mb / pass_s
+        return figures
+
+    return work
 
 
-def _commit_first_records(address: str, topic: str) -> None:
+def bulk_figures(load: Load, in_mb_per_s: float, out_mb_per_s: float) -> Figures:
+    return {f"produce {load.name}, MB/s": in_mb_per_s, f"consume {load.name}, MB/s": out_mb_per_s}
+
+
+def cpu_row(load: Load) -> str:
+    return f"broker CPU for {load.name}, s/GB in and out"
+
+
+def _reread_s(run: Run, side: Side, topic: str, load: Load, count: int) -> float:
+    passes_s: list[float] = []
+    while sum(passes_s) < _REREAD_S * run.scale:
+        elapsed_s, stored_bytes = replay.read_s(side.address, topic, 1, count)
+        passes_s.append(elapsed_s)
+        compressed = stored_bytes < load.size_bytes(count)
+        assert compressed == (load.codec != "none"), f"{load.name} took {stored_bytes} bytes."
+    return sum(passes_s) / len(passes_s)
+
+
+def ready_made(load: Load, requests: int) -> Workload:
+    """One connection pipelines batches of the size that the Java producer fills by default."""
+
+    def work(run: Run, side: Side, topic: str) -> Figures:
+        values = load.values[: BATCH_BYTES // len(load.values[0])]
+        batch, count = _batch(values), run.scaled(requests)
+        leader = leaders(side, topic)[0]
+        cpu_before_s = cpu_s(side.servers)
+        elapsed_s = pipeline_s(leader, topic, batch, count)
+        used_s = cpu_s(side.servers) - cpu_before_s
+        replay.read_s(leader, topic, 0, count * len(values))
+        name = f"ready-made 16 KB batches of {load.name}"
+        return {
+            f"{name}, requests/s": count / elapsed_s,
+            f"broker CPU for {name}, µs a request": used_s / count * 1e6,
+        }
+
+    return work
+
+
+def crowd(requests: int) -> Workload:
+    """Many connections, each with one request of one 100-byte record in flight."""
+
+    def work(run: Run, side: Side, topic: str) -> Figures:
+        count, leader = run.scaled(requests), leaders(side, topic)[0]
+        _commit_first_records(side, topic)
+        with ExitStack() as connections:
+            wires = [connections.enter_context(Wire(leader)) for _ in range(CONNECTIONS)]
+            for wire in wires:
+                describe(wire)  # so that accepting it is no part of the figures
+            cpu_before_s = cpu_s(side.servers)
+            elapsed_s = replay.crowd_s(wires, topic, ready_made_batch(1, 100), count)
+            used_s = cpu_s(side.servers) - cpu_before_s
+        replay.read_s(leader, topic, 1, count)
+        name = f"one record a request on {CONNECTIONS} connections"
+        return {
+            f"{name}, requests/s": count / elapsed_s,
+            f"broker CPU for {name}, µs a request": used_s / count * 1e6,
+        }
+
+    return work
+
+
+def steady(
+    name: str, client: Callable[[str, str, Pace], list[float]], records: int, per_s: int
+) -> Workload:
+    def work(run: Run, side: Side, topic: str) -> Figures:
+        pace = Pace(run.scaled(records), per_s, _LATENCY_WARM_UP_S * run.scale)
+        samples_s = client(leaders(side, topic)[0], topic, pace)
+        return latency_figures(f"end to end at {per_s:,}/s, {name}", samples_s)
+
+    return work
+
+
+def leaders(side: Side, topic: str) -> dict[int, str]:
+    """Their addresses, by partition."""
+    with Wire(side.address) as wire:
+        found = describe(wire, topic)
+    addresses = {broker.node_id: f"{broker.host}:{broker.port}" for broker in found.brokers}
+    return {p.partition_index: addresses[p.leader_id] for p in found.topics[0].partitions}
+
+
+def _commit_first_records(side: Side, topic: str) -> None:
     """Followers can take a second to begin on a new partition, which is no part of throughput."""
-    with Wire(address) as wire:
-        for partition in describe(wire, topic).topics[0].partitions:
-            with connect_to(wire, partition.leader_id) as leader:
-                append(leader, topic, ready_made_batch(1, 1), partition.partition_index)
-
-
-def end_to_end(address: str, topic: str, trips: int) -> Figures:
-    """One record at a time, from librdkafka's producer to its waiting consumer."""
-    common = {"bootstrap.servers": address, "socket.nagle.disable": True}
-    producer = Producer({**common, "acks": "all", "linger.ms": 0})
-    consumer = Consumer({**common, "group.id": "bench", "enable.auto.commit": False})
-    samples_s = []
-    with closing(producer), closing(consumer):
-        consumer.list_topics(topic, 30)
-        consumer.assign([TopicPartition(topic, 0, 0)])
-        for number in range(_UNTIMED_TRIPS + trips):
-            value = b"%100d" % number
-            started = time.perf_counter()
-            producer.produce(topic, value, partition=0)
-            message = consumer.poll(30)
-            samples_s.append(time.perf_counter() - started)
-            assert message is not None, f"Record {number} never arrived."
-            assert message.value() == value, f"Record {number} came as {message.value()!r}."
-            producer.flush(30)
-    return latency_figures("end to end", samples_s[_UNTIMED_TRIPS:])
+    for partition, address in leaders(side, topic).items():
+        with Wire(address) as leader:
+            append(leader, topic, ready_made_batch(1, 1), partition)
 
 
 def ready_made_batch(records: int, record_bytes: int, key: bytes | None = None) -> bytearray:
+    return _batch([bytes(record_bytes)] * records, key)
+
+
+def _batch(values: list[bytes], key: bytes | None = None) -> bytearray:
     now_ms = int(time.time() * 1000)
-    return build_batch(Record(n, now_ms, key, bytes(record_bytes), ()) for n in range(records))
-
-
-def pipeline_s(address: str, topic: str, batch: bytearray, count: int) -> float:
-    """The time to append one batch many times. The client's cost does not grow with records."""
-    request = produce_request(topic, batch)
-    with Wire(address) as wire:
-        started = time.perf_counter()
-        for done in range(0, count, _REQUESTS_IN_FLIGHT):
-            burst = range(min(_REQUESTS_IN_FLIGHT, count - done))
-            wire.socket.sendall(b"".join(wire.frame(request) for _ in burst))
-            for _ in burst:
-                base_offset(wire.receive())
-        return time.perf_counter() - started
+    return build_batch(Record(n, now_ms, key, value, ()) for n, value in enumerate(values))

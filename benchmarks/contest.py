@@ -1,0 +1,102 @@
+"""Long-lived sides that take turns at the same workloads, with the machine to themselves.
+
+A JVM has to live through all rounds to stay warm, but an idle KRaft quorum takes a sixth of a core.
+So every process of a side is frozen between its turns, and no side's sessions run out meanwhile.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from benchmarks.brokers import LONGEST_SESSION_MS, RIVALS, Maker, cluster, klamm, passing_topic
+from benchmarks.frame import Figures, Run, Table, progress
+from tests.support.server import Server
+
+_PATIENT = {
+    "zookeeper.session.timeout.ms": LONGEST_SESSION_MS,
+    "replica.lag.time.max.ms": LONGEST_SESSION_MS,
+}
+_PATIENT_KRAFT = {
+    "broker.session.timeout.ms": LONGEST_SESSION_MS,
+    "controller.quorum.fetch.timeout.ms": LONGEST_SESSION_MS,
+}
+_THAW_S = 0.5  # for the timers that fell due while a side was frozen
+
+
+@dataclass(frozen=True)
+class Side:
+    brokers: list[Server]
+    zookeeper: Server | None = None
+
+    @property
+    def address(self) -> str:
+        return self.brokers[0].address
+
+    @property
+    def servers(self) -> list[Server]:
+        """All whose CPU counts. KRaft's controllers are inside its brokers, so ZooKeeper does."""
+        return [self.zookeeper, *self.brokers] if self.zookeeper else self.brokers
+
+    def freeze(self) -> None:
+        for server in self.servers:
+            server.pause()
+
+    def thaw(self) -> None:
+        for server in self.servers:
+            server.resume()
+        time.sleep(_THAW_S)
+
+
+Workload: TypeAlias = Callable[[Run, Side, str], Figures]  # on a new topic of that name
+Start: TypeAlias = Callable[[Maker, Path], AbstractContextManager[Side]]
+
+
+@contextmanager
+def one_broker(make: Maker, directory: Path) -> Iterator[Side]:
+    broker = make(directory, {} if make is klamm else _PATIENT_KRAFT, None)
+    try:
+        yield Side([broker.start()])
+    finally:
+        broker.kill()
+
+
+@contextmanager
+def three_brokers(make: Maker, directory: Path) -> Iterator[Side]:
+    properties = _PATIENT if make is klamm else _PATIENT | _PATIENT_KRAFT
+    with cluster(make, directory, properties) as (zookeeper, brokers):
+        yield Side(brokers, zookeeper)
+
+
+def contest(
+    run: Run,
+    table: Table,
+    start: Start,
+    workloads: Mapping[str, Workload],
+    *,
+    warm_ups: int,
+    afterwards: Callable[[Side], Figures] = lambda _: {},
+) -> None:
+    """A turn is each workload once, on a topic that needs all its replicas, then `afterwards`."""
+    chosen = [workload for name, workload in workloads.items() if run.wants(name)]
+    if not chosen:
+        return
+
+    def turn(side: Side) -> Figures:
+        side.thaw()
+        figures: Figures = {}
+        for workload in chosen:
+            with passing_topic(side.brokers, {"min.insync.replicas": len(side.brokers)}) as topic:
+                figures |= workload(run, side, topic)
+        side.freeze()
+        return figures | afterwards(side)
+
+    with ExitStack() as running:
+        sides = {}
+        for name, make in run.sides(RIVALS).items():
+            progress(f"{name}: starting")
+            sides[name] = running.enter_context(start(make, run.directory / make.__name__))
+            sides[name].freeze()
+        run.alternate(table, sides, turn, warm_ups=0 if run.alone else warm_ups)
