@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -60,9 +60,10 @@ class Node:
         self._undo = AsyncExitStack()
         self._ready = False
 
-    async def start(self) -> None:
+    async def start(self, awaited: Iterable[str] = ()) -> None:
         """Returns once clients are served. Call `stop` afterwards, whatever the outcome.
 
+        `awaited` names topics that the caller will create, which clients are told to wait for.
         Raises ConfigError, DirectoryError or StoreUnavailableError, with a sentence for a person.
         """
         host, config, logs, undo = self._host, self._config, self._logs, self._undo
@@ -93,6 +94,7 @@ class Node:
         if not logs.online:
             raise DirectoryError("Every log directory failed while its logs were being loaded.")
         logs.on_failure = self._disk_failed
+        parts.view.awaited = list(awaited)
         parts.dispatch.intercept = self._intercept
         parts.settings.on_change.append(partial(advertising.follow, parts))
         routes.route(parts)
