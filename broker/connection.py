@@ -38,16 +38,19 @@ BULKY_BYTES = 1 << 20
 TURN_MS = 2
 
 _REQUEST_HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
+_MAX_USUAL_HEADER_BYTES = 256
 _BYTE_QUOTAS = {apis.PRODUCE.key: PRODUCE, apis.FETCH.key: FETCH}
 
 
 class Connection:
+    _header: tuple[Route, Call, int]  # what the latest one said, and its size
+
     def __init__(
         self, shared: Connections, listener: str, channel: Channel, principal: str = ANONYMOUS
     ) -> None:
         shared.gate.guests[channel].watched = self
         self._shared = shared
-        self._routes = shared.dispatch.routes
+        self._quotas = shared.quotas
         self._now_ms = shared.clock.monotonic_ms
         self._listener = listener
         self._principal = principal
@@ -57,6 +60,8 @@ class Connection:
         self._replies = Replies(channel, shared.tasks, shared.for_clients.responses, self)
         self._received_bytes = 0
         self._share_bytes = 0  # of the budget for requests
+        self._layout = ">ii0s"  # splits a header into its API and version, its id, and the rest
+        self._usual: object = None  # the first and last of those, and the quotas' version
         self._identity: tuple[str, int] | None = None  # the client id, and the quotas' version
         self._is_broker = False
         self._max_elements = 0
@@ -173,35 +178,29 @@ class Connection:
 
     def _start(self, frame: memoryview) -> bool:
         """False if the request must wait."""
-        if len(frame) < _REQUEST_HEADER.size:
-            raise WireError(f"a frame of {len(frame)} bytes is too short for a request")
-        key, version, correlation_id, length = _REQUEST_HEADER.unpack_from(frame)
-        shared, channel = self._shared, self._channel
-        route = self._routes.get((key, version)) or shared.dispatch.route(key, version)
+        try:
+            kind, correlation_id, sender = struct.unpack_from(self._layout, frame)
+        except struct.error:
+            kind = sender = None
+        if (kind, sender, self._quotas.version) != self._usual:
+            if not self._read_header(frame):
+                return False
+            correlation_id = _REQUEST_HEADER.unpack_from(frame)[2]
+        route, call, position = self._header
         api = route.api
-        position = 10 + length if length > 0 else 10
-        client_id = str(frame[10:position], "utf-8", "replace")
-        call = Call(
-            api, version, client_id, channel.peer, channel.local, self._listener, self._principal
-        )
-        if (client_id, shared.quotas.version) != self._identity and not self._identify(call):
-            return False
         if self._replies.owed:
             if api is apis.FETCH:
                 return False  # a few bytes can ask for a session's worth of partitions
             if api is apis.LIST_OFFSETS:
                 self._replies.hurry()  # whoever asks where the log ends is done waiting for more
-        if (tenant := self._tenant) and tenant.holds(_BYTE_QUOTAS.get(key), self.granted):
+        if (tenant := self._tenant) and tenant.holds(_BYTE_QUOTAS.get(api.key), self.granted):
             self._held = True
             return False
-        if route.flexible:
-            plain = position < len(frame) and not frame[position]
-            position = position + 1 if plain else skip_tags(frame, position)
         request, _ = route.read(frame, position, self._max_elements)
         if tenant:
-            tenant.admit(_BYTE_QUOTAS.get(key), request, len(frame) + 4)
+            tenant.admit(_BYTE_QUOTAS.get(api.key), request, len(frame) + 4)
         if self._meters is not None:
-            self._meters[key].received_bytes += len(frame) + 4
+            self._meters[api.key].received_bytes += len(frame) + 4
         answer = route.handle(call, request)
         if type(answer) is CoroutineType:
             self._run(
@@ -213,6 +212,29 @@ class Connection:
             )
         else:
             self._finish(route, correlation_id, tenant, answer, self._since_ms)
+        return True
+
+    def _read_header(self, frame: memoryview) -> bool:
+        """For a request that begins unlike the one before. False if the connection has no place."""
+        if len(frame) < _REQUEST_HEADER.size:
+            raise WireError(f"a frame of {len(frame)} bytes is too short for a request")
+        key, version, _, length = _REQUEST_HEADER.unpack_from(frame)
+        dispatch, channel = self._shared.dispatch, self._channel
+        route = dispatch.route(key, version)
+        position = 10 + max(length, 0)
+        client_id = str(frame[10:position], "utf-8", "replace")
+        ends = channel.peer, channel.local
+        call = Call(route.api, version, client_id, *ends, self._listener, self._principal)
+        if (client_id, self._quotas.version) != self._identity and not self._identify(call):
+            return False
+        if route.flexible:
+            position = skip_tags(frame, position)
+        self._header, self._usual = (route, call, position), None
+        lasts = self._identity and (key, version) in dispatch.routes
+        if lasts and position <= min(len(frame), _MAX_USUAL_HEADER_BYTES):
+            self._layout = f">ii{position - 8}s"
+            kind, _, sender = struct.unpack_from(self._layout, frame)
+            self._usual = kind, sender, self._quotas.version
         return True
 
     def _identify(self, call: Call) -> bool:

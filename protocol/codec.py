@@ -59,6 +59,23 @@ def _check_text(size_bytes: int, max_elements: int) -> None:
         raise WireError(f"over {most_bytes} bytes of names and data; see max.request.partitions")
 
 
+def _excess(elements: int, left_bytes: int) -> WireError:
+    if elements > left_bytes:
+        return WireError(f"{elements} elements in {left_bytes} bytes")
+    return WireError("too many elements; see max.request.partitions")
+
+
+def _skip_tags(data: memoryview, position: int, budget: int) -> tuple[int, int]:
+    """The position and the budget after tagged fields of which none is known."""
+    tags, position = read_unsigned(data, position)
+    if tags > min(budget, len(data) - position):
+        raise _excess(tags, len(data) - position)
+    for _ in range(tags):
+        size, position = read_unsigned(data, read_unsigned(data, position)[1])
+        position += size
+    return position, budget - tags
+
+
 @dataclass(slots=True)
 class _Type:
     """A field's type in one version."""
@@ -136,9 +153,11 @@ class _Source(ABC):
         self._numbers = count()
         self._globals: dict[str, Any] = {
             "check_text": _check_text,
+            "excess": _excess,
             "long_text": _long_text,
             "new": object.__new__,
             "read_unsigned": read_unsigned,
+            "skip_tags": _skip_tags,
             "struct": struct,
             "unsigned": unsigned,
             "WireError": WireError,
@@ -210,13 +229,22 @@ class _ReaderSource(_Source):
         self.add(f"pos += {packing.size}")
 
     def varint(self, target: str) -> None:
-        self.add(f"{target} = buf[pos]", f"if {target} < 128: pos += 1")
-        self.add(f"else: {target}, pos = read_unsigned(buf, pos)")
+        self.add(f"{target}, pos = read_unsigned(buf, pos)")
+
+    def compact_length(self, *, often_long: bool) -> None:
+        self.add("if (n := buf[pos] - 1) < 127: pos += 1")
+        if often_long:
+            self.add("elif buf[pos + 1] < 128: n += 128 * buf[pos + 1] - 128; pos += 2")
+        self.add("else: n, pos = read_unsigned(buf, pos); n -= 1")
 
     def tags(self, known: list[_Field], this: str) -> None:
+        self.add("if not buf[pos]: pos += 1")
+        if not known:
+            self.add("else: pos, budget = skip_tags(buf, pos, budget)")
+            return
         number, end = self.variable(), self.variable()
-        self.varint("n")
-        with self.block("if n:"):
+        with self.block("else:"):
+            self.varint("n")
             self.spend()
             with self.block("for _ in range(n):"):
                 self.varint(number)
@@ -235,9 +263,7 @@ class _ReaderSource(_Source):
             self.message(kind.base, target)  # None stands for an absent tag, not for null
 
     def spend(self) -> None:
-        self.add("budget -= n")
-        self.add("if n > size - pos: raise WireError(f'{n} elements in {size - pos} bytes')")
-        self.add("if budget < 0: raise WireError('too many elements; see max.request.partitions')")
+        self.add("if n > size - pos or (budget := budget - n) < 0: raise excess(n, size - pos)")
 
     def value(self, kind: _Type, target: str) -> None:
         if kind.format:
@@ -254,8 +280,7 @@ class _ReaderSource(_Source):
 
     def sized(self, kind: _Type, target: str) -> None:
         if self.flexible:
-            self.varint("n")
-            self.add("n -= 1")
+            self.compact_length(often_long=kind.base is memoryview)
         else:
             self.fixed(self.length_format(kind), "n")
         refusal = "raise WireError('a field that must have a value is null')"
@@ -269,9 +294,10 @@ class _ReaderSource(_Source):
                 self.add(f"if (text := text + n) > {MAX_TEXT_BYTES}: check_text(text, most)")
             if kind.base is str:
                 short = f"n <= {MAX_STRING_BYTES // 3}"
-                value = f"str({value}, 'utf-8', 'replace') if {short} else long_text({value})"
+                decoded = f"{value}.tobytes().decode('utf-8', 'replace')"
+                value = f"{decoded} if {short} else long_text({value})"
             elif kind.base is bytes:
-                value = f"bytes({value})"
+                value += ".tobytes()"
             self.add(f"{target} = {value}", "pos += n")
 
     def array(self, element: _Type, target: str) -> None:
@@ -282,7 +308,7 @@ class _ReaderSource(_Source):
             return
         items, item = self.variable(), self.variable()
         self.add(f"{target} = {items} = []")
-        with self.block("for _ in range(n):"):
+        with self.block("for _ in (0,) if n == 1 else range(n) if n else ():"):  # a range is dear
             self.value(element, item)
             self.add(f"{items}.append({item})")
 
@@ -301,7 +327,10 @@ class _WriterSource(_Source):
         if not known:
             return
         count_at, start = self.variable(), self.variable()
-        self.add(f"{count_at} = len(out) - 1")
+        if len(known) > 1:
+            self.add(f"{count_at} = len(out) - 1")
+        else:
+            count_at = "-1"
         for field in known:
             value = f"{this}.{field.name}"
             if field.default is None:
@@ -320,8 +349,9 @@ class _WriterSource(_Source):
         if kind.format:
             self.fixed(kind.format, source)
             return
-        this = self.variable()
-        self.add(f"{this} = {source}")
+        this = source
+        if not source.isidentifier():
+            self.add(f"{(this := self.variable())} = {source}")
         if not kind.optional:
             self.present(kind, this)
             return
@@ -332,7 +362,9 @@ class _WriterSource(_Source):
     def absent(self, kind: _Type) -> bytes:
         if issubclass(kind.base, Message):
             return b"\xff"
-        length = -1 if kind.nullable else 0
+        return self.length_bytes(kind, -1 if kind.nullable else 0)
+
+    def length_bytes(self, kind: _Type, length: int) -> bytes:
         if self.flexible:
             return unsigned(length + 1)
         return struct.pack(">" + self.length_format(kind), length)
@@ -346,6 +378,20 @@ class _WriterSource(_Source):
         if kind.base is str:
             clip = f"[:{MAX_STRING_BYTES // 4}]" if kind.clipped else ""
             self.add(f"{this} = {this}{clip}.encode()")
+        if kind.element:
+            self.add(f"if not {this}: out += {self.length_bytes(kind, 0)!r}")
+            with self.block("else:"):
+                self.length(kind, this)
+                with self.block(f"for {(item := self.variable())} in {this}:"):
+                    self.value(kind.element, item)
+            return
+        self.length(kind, this)
+        if kind.base is memoryview:
+            self.add(f"if n: parts += out, {this}; out = bytearray()")
+        else:
+            self.add(f"out += {this}")
+
+    def length(self, kind: _Type, this: str) -> None:
         self.add(f"n = len({this})")
         if kind.base is str:
             self.add(f"if n > {MAX_STRING_BYTES}: raise ValueError(f'a string of {{n}} bytes')")
@@ -353,14 +399,6 @@ class _WriterSource(_Source):
             self.add("if n < 127: out.append(n + 1)", "else: out += unsigned(n + 1)")
         else:
             self.fixed(self.length_format(kind), "n")
-        if kind.element:
-            item = self.variable()
-            with self.block(f"for {item} in {this}:"):
-                self.value(kind.element, item)
-        elif kind.base is memoryview:
-            self.add(f"if n: parts += out, {this}; out = bytearray()")
-        else:
-            self.add(f"out += {this}")
 
 
 def _compile_reader(cls: type, version: int, flexible: bool) -> Any:

@@ -23,10 +23,10 @@ _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _LZ4_INDEPENDENT_BLOCKS = 0x20
+_LZ4_PIECE_BYTES = 1 << 20  # holds a usual batch, which is then spared a copy
 
 # The input for one step: what the codec can blow up to about 32 MiB at most.
 _GZIP_STEP_BYTES = 32 << 10
-_LZ4_STEP_BYTES = 16 << 10  # lz4 reserves up to eight times what it needs
 _ZSTD_STEP_BYTES = 1 << 10
 
 
@@ -39,7 +39,7 @@ class TooLargeError(WireError):
 
 
 class _Frame(Protocol):
-    """The decompressor of one frame, as zlib, lz4 and zstandard all offer it."""
+    """The decompressor of one frame, as zlib and zstandard both offer it."""
 
     @property
     def eof(self) -> bool: ...
@@ -118,10 +118,18 @@ def _from_lz4(data: memoryview) -> Iterator[bytes]:
         raise _damaged(LZ4, "it is not a frame")
     if not data[len(_LZ4_MAGIC)] & _LZ4_INDEPENDENT_BLOCKS:
         raise _damaged(LZ4, "its blocks are linked, which Java consumers cannot read")
-    try:
-        yield from _frames(LZ4, data, lz4.frame.LZ4FrameDecompressor, _LZ4_STEP_BYTES)
-    except RuntimeError as error:
-        raise _damaged(LZ4, error) from None
+    frame, ended = lz4.frame.create_decompression_context(), False
+    while not ended:
+        try:
+            piece, used_bytes, ended = lz4.frame.decompress_chunk(frame, data, _LZ4_PIECE_BYTES)
+        except RuntimeError as error:
+            raise _damaged(LZ4, error) from None
+        if not (piece or used_bytes or ended):
+            raise _damaged(LZ4, "it is cut short")
+        data = data[used_bytes:]
+        yield piece
+    if data:  # Java reads on into further frames of gzip and zstd only
+        raise _damaged(LZ4, "there are bytes after its end")
 
 
 def _from_zstd(data: memoryview) -> Iterator[bytes]:
@@ -140,8 +148,6 @@ def _frames(
     position = 0
     while position < len(data):
         if frame.eof:
-            if codec == LZ4:  # Java reads on into further frames of gzip and zstd only
-                raise _damaged(codec, "there are bytes after its end")
             frame = new_frame()
         step = data[position : position + step_bytes]
         if piece := frame.decompress(step):

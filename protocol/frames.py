@@ -27,6 +27,8 @@ class _Tags(Message):
 
 def skip_tags(frame: memoryview, position: int) -> int:
     """The position after a header's tagged fields. Raises WireError."""
+    if position < len(frame) and not frame[position]:
+        return position + 1
     return codec.reader(_Tags, 0, True)(frame, position, _MAX_HEADER_TAGS)[1]
 
 

@@ -18,6 +18,7 @@ _NULL = 1  # the zigzag encoding of -1
 _MAX_LENGTH_BYTES = 5  # Java refuses a longer varint, even for a small number
 _MIN_RUN = 32  # fewer records are quicker one by one
 _MAX_COLUMNS = 64
+_BYTES = bytes(range(256))
 _OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # below this offset delta, so many bytes
 
 # How far a varint length and what it measures reach: by its only byte, or by its two bytes.
@@ -170,7 +171,7 @@ def _run(
             return 0, 0
     column = body[start + shape.timestamp_at : end : size]
     if column != column[:1] * run:
-        firsts = sorted(set(column))
+        firsts = _BYTES.translate(None, _BYTES.translate(None, column))  # sorted, each once
         if (firsts[0] ^ firsts[-1]) & 0x80:
             return 0, 0
         rest = zigzags[-1] - column[0]

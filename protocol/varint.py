@@ -2,11 +2,13 @@
 
 from protocol.errors import WireError
 
-_MAX_BITS = 70
+_SHIFTS = tuple(range(0, 70, 7))
 
 
 def unsigned(value: int) -> bytes:
     """The encoding of a number that is not negative."""
+    if 0x80 <= value < 0x4000:
+        return bytes((value & 0x7F | 0x80, value >> 7))
     out = bytearray()
     while value > 0x7F:
         out.append(value & 0x7F | 0x80)
@@ -23,7 +25,7 @@ def signed(value: int) -> bytes:
 def read_unsigned(data: bytes | memoryview, position: int) -> tuple[int, int]:
     """The number at `position`, and the position after it. IndexError if the data ends first."""
     value = 0
-    for shift in range(0, _MAX_BITS, 7):
+    for shift in _SHIFTS:
         byte = data[position]
         position += 1
         value |= (byte & 0x7F) << shift

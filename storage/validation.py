@@ -54,13 +54,12 @@ def admit(
 ) -> tuple[memoryview, Header]:
     """The batch to append, which is `batch` itself unless it had to change. Raises KafkaError."""
     header = _check_header(batch, config.max_message_bytes)
-    _, _, _, _, _, attributes, _, base_timestamp, max_timestamp, _, _, _, count = header
-    codec = attributes & CODEC_MASK
-    payload: Buffer = batch[HEADER_BYTES:]
+    attributes, count = header.attributes, header.count_
     scale = config.max_message_bytes >> 20 or 1
-    body = (
-        _decompress(codec, payload, count, scale, max_unpacked_bytes) if codec else bytes(payload)
-    )
+    if codec := attributes & CODEC_MASK:
+        body = _decompress(codec, batch[HEADER_BYTES:], count, scale, max_unpacked_bytes)
+    else:
+        body = batch[HEADER_BYTES:].tobytes()
     deltas = timestamp_deltas(body, count, config.compacts, scale * MAX_HEADERS)
     rewritten = deltas is None
     if deltas is None:
@@ -68,7 +67,7 @@ def admit(
 
     wanted = attributes & ~(LOG_APPEND_TIME | DELETE_HORIZON)  # those are the broker's to set
     if config.message_timestamp_type == "CreateTime":
-        latest = _check_timestamps(base_timestamp, deltas, config, now_ms)
+        latest = _check_timestamps(header.base_timestamp, deltas, config, now_ms)
     elif attributes & LOG_APPEND_TIME:
         raise KafkaError(Code.INVALID_TIMESTAMP, "A producer must not set LogAppendTime")
     else:
@@ -79,10 +78,9 @@ def admit(
         wanted = wanted & ~CODEC_MASK | codec
         rewritten = rewritten or codec != attributes & CODEC_MASK
 
-    if not rewritten and wanted == attributes and latest == max_timestamp:
+    if not rewritten and wanted == attributes and latest == header.max_timestamp:
         return batch, header
-    if rewritten:
-        payload = compression.compress(codec, body)
+    payload = compression.compress(codec, body) if rewritten else batch[HEADER_BYTES:]
     changed = assemble(header._replace(attributes=wanted, max_timestamp=latest), payload)
     if len(changed) > config.max_message_bytes:
         raise _too_large(len(changed), config.max_message_bytes)
