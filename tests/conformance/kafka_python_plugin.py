@@ -20,6 +20,7 @@ from confluent_kafka.admin import (
 )
 
 from protocol.messages.metadata import MetadataRequest
+from tests.conformance import kafka_python_race
 from tests.support.broker import Broker
 from tests.support.kafka import Kafka
 from tests.support.ports import free_port
@@ -41,6 +42,15 @@ _PROPERTIES = {
 
 def pytest_addoption(parser):
     parser.addoption("--server", choices=["klamm", "kafka"], required=True)
+    parser.addoption("--force-race", action="store_true", help="see kafka_python_race.py")
+    parser.addoption("--keep-race", action="store_true", help="leave the client as it is released")
+
+
+def pytest_configure(config):
+    if config.option.force_race:
+        kafka_python_race.force()
+    if not config.option.keep_race:
+        kafka_python_race.mend()
 
 
 def pytest_load_initial_conftests(early_config):

@@ -1,4 +1,7 @@
-"""kafka-python's own integration tests: whichever passes on Kafka passes on klamm."""
+"""kafka-python's own integration tests: whichever passes on Kafka passes on klamm.
+
+They run with one race in the client mended, for as long as that can be shown to occur on Kafka.
+"""
 
 import os
 import sys
@@ -15,13 +18,14 @@ from tests.support.processes import run
 RELEASE = "kafka-python==3.0.13"
 ROOT = Path(__file__).parents[2]
 TIMEOUT_S = 1800
+RACY = "test/integration/test_consumer_integration.py::test_kafka_consumer"
 
 _THEIRS = ("KAFKA_", "ZOOKEEPER_", "PYTEST_")
 
 pytestmark = [pytest.mark.conformance, pytest.mark.timeout(2 * TIMEOUT_S)]
 
 
-def outcomes(server, tests, directory):
+def outcomes(server, tests, directory, *flags):
     """Runs their tests, and gives each one's id with its outcome and the reason for that."""
     source = python_source(RELEASE)
     report = directory / f"{server}.xml"
@@ -33,8 +37,8 @@ def outcomes(server, tests, directory):
     }
     plugins = "-p", "tests.conformance.kafka_python_plugin", "-p", "no:cacheprovider"
     options = f"--server={server}", f"--junit-xml={report}", "-o", "junit_family=xunit1"
-    command = [sys.executable, "-m", "pytest", *plugins, *options, "--log-level=ERROR", *tests]
-    ended = run(command, cwd=source, env=environment, check=False, timeout_s=TIMEOUT_S)
+    command = [sys.executable, "-m", "pytest", *plugins, *options, *flags, "--log-level=ERROR"]
+    ended = run([*command, *tests], cwd=source, env=environment, check=False, timeout_s=TIMEOUT_S)
     assert ended.returncode in (0, 1), ended.stdout + ended.stderr
     return dict(map(_outcome, ElementTree.parse(report).iter("testcase")))
 
@@ -60,3 +64,14 @@ def test_all_that_pass_on_kafka_pass_on_klamm(tmp_path):
         # An error is a fixture's, and says nothing about what Kafka does.
         only_ours = [f"{name}\n{why}" for name, why in bad.items() if theirs[name][0] != "failure"]
         assert not only_ours, "\n\n".join(only_ours)
+
+
+@pytest.mark.parametrize("server", ["klamm", "kafka"])
+def test_the_clients_own_race_leaves_a_consumer_idle_on_either_broker(server, tmp_path):
+    outcome, why = outcomes(server, [RACY], tmp_path, "--force-race", "--keep-race")[RACY]
+    assert outcome == "failure"
+    assert "Expected 100 messages, got 0" in why
+
+
+def test_the_mended_client_reads_in_spite_of_its_race(tmp_path):
+    assert outcomes("klamm", [RACY], tmp_path, "--force-race") == {RACY: ("passed", "")}
