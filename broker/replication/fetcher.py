@@ -145,7 +145,10 @@ class Fetcher:
         moved, self._moved = self._moved, {}
         wanted, forgotten = [], []
         for key in moved:
-            if (partition := self._followed.get(key)) and key not in self._resting:
+            partition = self._followed.get(key)
+            if partition and partition.log.must_flush and key not in self._resting:
+                partition.log.flush(self._rest(key))  # a fetch vouches for all below its offset
+            if partition and key not in self._resting:
                 log = partition.log
                 self._asked[key] = _Asked(partition, partition.leader_epoch, log.end_offset)
                 position = fetch.FetchPartition(
@@ -209,11 +212,9 @@ class Fetcher:
         ends = log.start_offset, log.end_offset
         if isinstance(records, memoryview) and records:
             log.append_replicated(records, self._clock.now_ms())
-            if log.must_flush:  # the next fetch vouches for these records, so it must wait
-                log.flush(self._rest(key))
             if log.end_offset < result.high_watermark and self._throttle.covers(partition):
                 self._throttle.spend(len(records))
-                if not log.must_flush and self._throttle.delay_ms():
+                if self._throttle.delay_ms():
                     self._throttle_until_paid(self._rest(key))
         log.advance_high_watermark(result.high_watermark)
         if result.log_start_offset > log.start_offset:

@@ -62,6 +62,7 @@ class Partition:
         self.isr.accept(state.replicas, state.isr, self._clock.monotonic_ms())
         if state.recovering:
             self._change_isr(state.isr)  # which tells the controller that the leader is serving
+        self._await_flush()
         self._check_min_isr()
         self._alert()
 
@@ -74,6 +75,7 @@ class Partition:
         self.log.configure(config)
         self._note_other_copies()
         if self.is_leader:
+            self._await_flush()
             self._check_min_isr()
 
     def check_epoch(self, leader_epoch: int) -> None:
@@ -213,6 +215,11 @@ class Partition:
                 self.followers = _tell(self.followers)
             if self._uncommitted.queue:
                 self._uncommitted.release(reached)
+
+    def _await_flush(self) -> None:
+        """No append of ours waits on a flush owed since a start, another role or a new setting."""
+        if self.log.must_flush:
+            self.log.flush(self._flushed)
 
     def _flushed(self) -> None:
         self._unflushed.release(self.log.flushed_offset)
