@@ -162,6 +162,11 @@ def build_batch(
     return rebuild_batch(header, records)
 
 
+def filler_batch() -> bytearray:
+    """A batch that takes up one offset and has no record."""
+    return empty_batch(read_header(build_batch([Record(0, NO_TIMESTAMP, None, None)])))
+
+
 def rebuild_batch(
     header: Header,
     records: Iterable[Record],

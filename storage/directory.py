@@ -119,7 +119,7 @@ class Directory:
         logs = [
             log
             for partition, log in self.logs.items()
-            if log.end_offset and self._recovery_point(partition) is None
+            if log.end_offset and (log.damaged or self._recovery_point(partition) is None)
         ]
         await asyncio.gather(*(log.flusher.complete() for log in logs))
         if self.failure:

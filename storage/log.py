@@ -83,6 +83,12 @@ class Log:
         """Whether it must not be read: a reader would pass over records that another copy has."""
         return self.newly_damaged and self.replaceable
 
+    @property
+    def ends_in_gap(self) -> bool:
+        """Whether no batch holds the last offset."""
+        last_offset = self.end_offset - 1
+        return last_offset >= self.start_offset and not self.segment_from(last_offset).size_bytes
+
     def configure(self, config: LogConfig) -> None:
         self.configured = True
         self._apply(config)

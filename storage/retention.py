@@ -18,14 +18,16 @@ def expire(log: Log, now_ms: int) -> None:
     start_offset = 0
     for segment, limit in zip(log.segments, limits, strict=True):
         excess_bytes -= segment.size_bytes
-        if limit > log.high_watermark or not (
+        if limit > log.high_watermark:
+            break
+        if (
             limit <= log.start_offset
             or excess_bytes >= 0
-            or (not segment.size_bytes and config.deletes)
             or (by_time and now_ms - segment.newest_ms() > config.retention_ms)
         ):
+            start_offset = limit
+        elif segment.size_bytes:  # an empty one holds none back, but a consumer may stand in it
             break
-        start_offset = limit
     if start_offset == log.end_offset:
         log.roll()
     log.advance_start_offset(start_offset)

@@ -5,8 +5,10 @@ batches back among those that were appended in their place.
 """
 
 import logging
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from protocol.errors import KafkaError
 from storage import files
 from storage.errors import DamageError
 from storage.producers import Producers
@@ -121,6 +123,14 @@ def repair(log: "Log", damage: DamageError) -> None:
     segment.sync_now()
     if lost is not None and (log.damaged_from is None or lost < log.damaged_from):
         log.damaged_from, log.newly_damaged = lost, True
+    if lost is not None:
+        log.host.tasks.spawn(_secure_gap(log, limit_offset))
+
+
+async def _secure_gap(log: "Log", offset: int) -> None:
+    """Once the damage is forgotten, a gap above the recovery point would pass for lost writes."""
+    with suppress(KafkaError):  # it is closed or withdrawn, and its next start does the same
+        await log.secure(offset)
 
 
 def forget_damage(log: "Log") -> None:

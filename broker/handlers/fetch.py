@@ -275,6 +275,7 @@ class _Fetching:
             self._parts.tasks.spawn(self._warm(entry, cold))
             region = None
         if not region:
+            partition.bridge_gap()
             self._unfinished[entry] = None
             return
         result.records = region

@@ -11,6 +11,7 @@ from host import Host
 from protocol.batch import Header, read_header
 from protocol.compression import MAX_DECOMPRESSED_BYTES
 from protocol.errors import Code, KafkaError
+from protocol.records import filler_batch
 from storage.config import LogConfig
 from storage.log import Log
 from storage.validation import admit
@@ -163,6 +164,14 @@ class Partition:
         self._advance()
         if self._untrimmed.queue:
             self._release_trimmed()
+
+    def bridge_gap(self) -> None:
+        """If damage took the log's last records, give its readers a batch that leads past them.
+
+        Without one no follower could reach the end, and below the minimum ISR no write would come.
+        """
+        if self.is_leader and self.log.ends_in_gap:
+            self.append(memoryview(filler_batch()), acks=1, from_client=False)
 
     def copied(self) -> None:
         """The leader has answered this follower, whose own consumers may now have news."""

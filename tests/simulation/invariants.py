@@ -6,10 +6,11 @@ counts as committed from then on. A log is compared with a rebuild whenever it w
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from math import inf
 
 from controller.metadata import NO_LEADER
 from protocol.names import OFFSETS_TOPIC
-from tests.simulation.rebuild import check_rebuild
+from tests.simulation.rebuild import batches_of, check_rebuild
 
 
 @dataclass
@@ -18,6 +19,7 @@ class _Truth:
     committed_in: int = -1  # the newest leader epoch in which more was committed
     leaders: dict = field(default_factory=dict)  # by leader epoch
     stored_epoch: int = -1
+    damaged_from: float = inf  # the first offset that damage has taken from any copy
 
 
 class Invariants:
@@ -49,7 +51,9 @@ class Invariants:
         truth = self._truths[key]
         offsets = [log.start_offset, log.last_stable_offset, log.high_watermark, log.end_offset]
         assert offsets == sorted(offsets), f"offsets out of order: {where} has {offsets}"
-        assert _agrees(log, truth, log.high_watermark), f"replicas disagree: {where}"
+        if log.damaged:
+            truth.damaged_from = min(truth.damaged_from, log.damaged_from)
+        assert _agrees(machine, log, truth, log.high_watermark), f"replicas disagree: {where}"
         if log.high_watermark > len(truth.epochs):
             truth.epochs += map(log.epoch_at, range(len(truth.epochs), log.high_watermark))
             truth.committed_in = max(truth.committed_in, partition.leader_epoch)
@@ -57,7 +61,7 @@ class Invariants:
             leader = truth.leaders.setdefault(partition.leader_epoch, machine.id)
             assert leader == machine.id, f"two leaders in one epoch: {where}"
             if partition.leader_epoch >= truth.committed_in and key in self._world.states:
-                assert _holds(log, truth), f"leader lacks committed records: {where}"
+                assert _holds(machine, log, truth), f"leader lacks committed records: {where}"
         if state := self._world.states.get(key):
             self._check_electable(key, state)
 
@@ -74,7 +78,7 @@ class Invariants:
             machine = self._world.brokers[replica]
             if not machine.serving or not (partition := _replica(machine, key)):
                 continue
-            assert _holds(partition.log, truth), (
+            assert _holds(machine, partition.log, truth), (
                 f"electable replica lacks committed records: {key[1]} on {machine.name}, {state}"
             )
             if partition.is_leader and partition.leader_epoch == state.leader_epoch:
@@ -87,16 +91,23 @@ def _replica(machine, key):
     return partition if partition and partition.log.topic_id == key[0] else None
 
 
-def _agrees(log, truth, end_offset):
-    """A copy of a compacted log need not know the epochs of its gaps."""
+def _agrees(machine, log, truth, end_offset):
+    """A copy need not know the epochs of the gaps that compaction or damage has left.
+
+    An epoch is learned from its batches, and is lost with them.
+    """
     last = min(end_offset, len(truth.epochs)) - 1
-    return (
-        last < log.start_offset or log.config.compacts or log.epoch_at(last) == truth.epochs[last]
+    if last < log.start_offset or log.config.compacts or log.epoch_at(last) == truth.epochs[last]:
+        return True
+    return last >= truth.damaged_from and not any(
+        header.base_offset <= last <= header.last_offset
+        for segment in log.segments
+        for header, _ in batches_of(machine, segment)
     )
 
 
-def _holds(log, truth):
-    return log.end_offset >= len(truth.epochs) and _agrees(log, truth, log.end_offset)
+def _holds(machine, log, truth):
+    return log.end_offset >= len(truth.epochs) and _agrees(machine, log, truth, log.end_offset)
 
 
 def unconverged(world):
