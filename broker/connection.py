@@ -136,7 +136,7 @@ class Connection:
             self._fail(error)
             return
         if replies.unsent_bytes:
-            replies.flush()
+            replies.post()
         if self._tenant:
             self._charge_time(self._tenant)
         if channel.backlog_bytes or replies.share_bytes or replies.owed_bytes > FREE_BYTES:

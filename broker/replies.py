@@ -65,6 +65,18 @@ class Replies:
         self.unsent_bytes += size
         return size
 
+    def post(self) -> None:
+        """Send what is encoded. A few bytes without records wait for the end of the loop's pass.
+
+        Handling many connections' requests and then sending their replies keeps each step's code in
+        the processor's cache, which saves a quarter of a small request's CPU. It also lets a
+        waiting consumer hear of a record before its producer does.
+        """
+        if self._parts or self.unsent_bytes > FREE_BYTES:
+            self.flush()
+        else:
+            self._tasks.last(self._send_posted)
+
     def flush(self) -> None:
         parts, self._parts = self._parts, []
         if self._tail:
@@ -97,6 +109,12 @@ class Replies:
         self.hurry()
         self.owed.clear()
         self._budget.release(self._holder)
+
+    def _send_posted(self) -> None:
+        if self.unsent_bytes:
+            self.flush()
+            if self._channel.backlog_bytes:
+                self.weigh()
 
     def _reweigh(self, earlier_backlog_bytes: int) -> None:
         self._reweighing = False

@@ -24,6 +24,7 @@ class Tasks:
         self._loop = asyncio.get_running_loop()
         self._running: dict[asyncio.Task[Any], None] = {}
         self._ready: deque[Callable[[], object]] = deque()
+        self._last: deque[Callable[[], object]] = deque()
         self._draining = False
         self._closed = False
 
@@ -65,6 +66,13 @@ class Tasks:
             self._draining = True
             self._loop.call_soon(self._drain)
 
+    def last(self, callback: Callable[[], object]) -> None:
+        """Like `soon`, but in that pass all that `soon` has queued goes first."""
+        self._last.append(callback)
+        if not self._draining:
+            self._draining = True
+            self._loop.call_soon(self._drain)
+
     async def close(self) -> None:
         """Cancel everything, and wait for the tasks to end."""
         self._closed = True
@@ -74,8 +82,9 @@ class Tasks:
         await asyncio.gather(*others, return_exceptions=True)
 
     def _drain(self) -> None:
-        while self._ready:
-            self._run(self._ready.popleft())
+        ready, last = self._ready, self._last
+        while queue := ready or last:
+            self._run(queue.popleft())
         self._draining = False
 
     def _run(self, callback: Callable[[], object]) -> None:
