@@ -24,6 +24,7 @@ class ClusterView:
         self.controller_id = NO_LEADER
         self.brokers: dict[int, Broker] = {}
         self.topics: dict[str, TopicView] = {}
+        self.awaited: list[str] = []  # topics that this broker has yet to create at its start
         self.names: dict[bytes, str] = {}  # by topic id
         self.topics_version = 0  # rises when a topic or a partition comes or goes
         self.on_topics_deleted: list[Callable[[list[str]], None]] = []

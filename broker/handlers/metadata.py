@@ -31,7 +31,7 @@ class Metadata:
     def metadata(self, call: Call, request: MetadataRequest) -> Answer[MetadataResponse]:
         names = dict.fromkeys(t.name for t in request.topics or () if t.topic_id == NO_UUID)
         unknown = [name for name in names if name is not None and name not in self._view.topics]
-        codes = {name: _why_unknown(name) for name in unknown if self._is_visible(call, name)}
+        codes = {name: self._why_unknown(name) for name in unknown if self._is_visible(call, name)}
         if request.allow_auto_topic_creation and self._auto_create.enabled:
             if not self._authorizer.allows(call, Operation.CREATE, Resource.CLUSTER):
                 denial = partial(self._authorizer.refusal, call, Operation.CREATE, Resource.TOPIC)
@@ -74,7 +74,9 @@ class Metadata:
     ) -> MetadataResponse:
         view, brokers = self._view, self._brokers(call)
         if request.topics is None or (not call.version and not request.topics):
-            asked = [(name, NO_UUID) for name in view.topics if self._is_visible(call, name)]
+            names = [*view.topics, *view.awaited]
+            asked = [(name, NO_UUID) for name in names if self._is_visible(call, name)]
+            codes = dict.fromkeys(view.awaited, Code.LEADER_NOT_AVAILABLE)
         else:
             asked = [self._resolve(wanted) for wanted in request.topics]
         topics = []
@@ -107,6 +109,15 @@ class Metadata:
         if request.include_cluster_authorized_operations:
             response.cluster_authorized_operations = self._cluster_operations(call)
         return response
+
+    def _why_unknown(self, name: str) -> int:
+        if name in self._view.awaited:  # clients ask again, and nothing is created in its place
+            return Code.LEADER_NOT_AVAILABLE
+        try:
+            check_topic_name(name)
+        except KafkaError as error:
+            return error.code
+        return Code.UNKNOWN_TOPIC_OR_PARTITION
 
     def _is_visible(self, call: Call, topic: str) -> bool:
         return self._authorizer.allows(call, Operation.DESCRIBE, Resource.TOPIC, topic)
@@ -156,11 +167,3 @@ class Metadata:
             result.error_code = Code.LISTENER_NOT_FOUND if alive else Code.LEADER_NOT_AVAILABLE
             result.leader_id = NO_LEADER
         return result
-
-
-def _why_unknown(name: str) -> int:
-    try:
-        check_topic_name(name)
-    except KafkaError as error:
-        return error.code
-    return Code.UNKNOWN_TOPIC_OR_PARTITION
