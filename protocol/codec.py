@@ -5,18 +5,17 @@ of fixed-width fields. They are compiled on first use.
 """
 
 import struct
-import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import MISSING, dataclass, fields
 from functools import cache
-from itertools import count, groupby
-from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin
+from itertools import count
+from typing import Any, TypeAlias
 
 from protocol.errors import WireError
+from protocol.layout import Field, WireType, fields_of, runs, tagged
 from protocol.varint import read_unsigned, unsigned
-from protocol.wire import Fixed, M, Mark, Message, Region
+from protocol.wire import M, Message, Region
 
 Part: TypeAlias = bytes | bytearray | memoryview | Region
 
@@ -76,72 +75,6 @@ def _skip_tags(data: memoryview, position: int, budget: int) -> tuple[int, int]:
     return position, budget - tags
 
 
-@dataclass(slots=True)
-class _Type:
-    """A field's type in one version."""
-
-    base: Any  # str, bytes, memoryview, Sequence, a message class, or None if fixed-width
-    nullable: bool = False
-    format: str = ""
-    element: "_Type | None" = None
-    optional: bool = False  # None is a legal value, even if this version cannot send it
-    clipped: bool = False  # cut to fit, since it may quote a peer's longest string
-
-
-@dataclass(slots=True)
-class _Field:
-    name: str
-    type: _Type
-    default: Any
-    present: bool
-    tag: int | None
-
-
-def _parse(annotation: Any, version: int) -> tuple[_Type, dict[str, int]]:
-    extras: Sequence[Any] = ()
-    if get_origin(annotation) is Annotated:
-        annotation, *extras = get_args(annotation)
-    marks = {extra.name: extra.value for extra in extras if isinstance(extra, Mark)}
-    formats = [extra.format for extra in extras if isinstance(extra, Fixed)]
-    if formats or annotation is bool:
-        return _Type(None, format=formats[0] if formats else "?"), marks
-    optional = False
-    if get_origin(annotation) in (Union, types.UnionType):
-        optional = types.NoneType in get_args(annotation)
-        annotation = get_args(annotation)[0]
-    nullable = optional and version >= marks.get("nullable_since", 0)
-    if get_origin(annotation) in (Sequence, list):
-        element, _ = _parse(get_args(annotation)[0], version)
-        return _Type(Sequence, nullable, element=element, optional=optional), marks
-    return _Type(annotation, nullable, optional=optional), marks
-
-
-def _fields(cls: Any, version: int, flexible: bool) -> list[_Field]:
-    result = []
-    for field in fields(cls):
-        kind, marks = _parse(field.type, version)
-        kind.clipped = field.name == "error_message"
-        present = marks.get("since", 0) <= version <= marks.get("until", version)
-        present = present and (flexible or "tag" not in marks)
-        if field.default is MISSING and (not present or "tag" in marks):
-            raise TypeError(f"{cls.__name__}.{field.name} may be absent, so it needs a default")
-        result.append(_Field(field.name, kind, field.default, present, marks.get("tag")))
-    return result
-
-
-def _runs(declared: list[_Field]) -> Iterator[tuple[str, list[_Field]]]:
-    """The untagged fields on the wire: fixed-width runs with their format, the others with ''."""
-    inline = [field for field in declared if field.present and field.tag is None]
-    for fixed, group in groupby(inline, lambda field: bool(field.type.format)):
-        run = list(group)
-        yield "".join(field.type.format for field in run) if fixed else "", run
-
-
-def _tagged(declared: list[_Field]) -> list[_Field]:
-    tagged = [field for field in declared if field.present and field.tag is not None]
-    return sorted(tagged, key=lambda field: field.tag or 0)
-
-
 class _Source(ABC):
     """The text of a function being compiled, and the objects that it names."""
 
@@ -181,27 +114,27 @@ class _Source(ABC):
         self._globals[name] = value
         return name
 
-    def fields(self, declared: list[_Field], this: str) -> None:
+    def fields(self, declared: list[Field], this: str) -> None:
         """Go through the fields of the message in the variable `this`, in wire order."""
-        for layout, run in _runs(declared):
+        for layout, run in runs(declared):
             if layout:
                 self.fixed(layout, ", ".join(f"{this}.{field.name}" for field in run))
             else:
                 for field in run:
                     self.value(field.type, f"{this}.{field.name}")
         if self.flexible:
-            self.tags(_tagged(declared), this)
+            self.tags(tagged(declared), this)
 
     @abstractmethod
     def fixed(self, layout: str, places: str, /) -> None: ...
 
     @abstractmethod
-    def value(self, kind: _Type, place: str, /) -> None: ...
+    def value(self, kind: WireType, place: str, /) -> None: ...
 
     @abstractmethod
-    def tags(self, known: list[_Field], this: str, /) -> None: ...
+    def tags(self, known: list[Field], this: str, /) -> None: ...
 
-    def length_format(self, kind: _Type) -> str:
+    def length_format(self, kind: WireType) -> str:
         return "h" if kind.base is str else "i"
 
     def build(self, cls: type, name: str) -> Any:
@@ -215,7 +148,7 @@ class _ReaderSource(_Source):
     checks `pos` once at the end."""
 
     def message(self, cls: Any, target: str) -> None:
-        declared = _fields(cls, self.version, self.flexible)
+        declared = fields_of(cls, self.version, self.flexible)
         this = self.variable()
         self.add(f"{target} = {this} = new({self.constant(cls)})")
         for field in declared:
@@ -237,7 +170,7 @@ class _ReaderSource(_Source):
             self.add("elif buf[pos + 1] < 128: n += 128 * buf[pos + 1] - 128; pos += 2")
         self.add("else: n, pos = read_unsigned(buf, pos); n -= 1")
 
-    def tags(self, known: list[_Field], this: str) -> None:
+    def tags(self, known: list[Field], this: str) -> None:
         self.add("if not buf[pos]: pos += 1")
         if not known:
             self.add("else: pos, budget = skip_tags(buf, pos, budget)")
@@ -256,7 +189,7 @@ class _ReaderSource(_Source):
                         self.add(f"if pos > {end}: raise WireError('a tagged field overruns')")
                 self.add(f"pos = {end}")
 
-    def tagged_value(self, kind: _Type, target: str) -> None:
+    def tagged_value(self, kind: WireType, target: str) -> None:
         if kind.format or not issubclass(kind.base, Message):
             self.value(kind, target)
         else:
@@ -265,7 +198,7 @@ class _ReaderSource(_Source):
     def spend(self) -> None:
         self.add("if n > size - pos or (budget := budget - n) < 0: raise excess(n, size - pos)")
 
-    def value(self, kind: _Type, target: str) -> None:
+    def value(self, kind: WireType, target: str) -> None:
         if kind.format:
             self.fixed(kind.format, target)
         elif not issubclass(kind.base, Message):
@@ -278,7 +211,7 @@ class _ReaderSource(_Source):
         else:
             self.message(kind.base, target)
 
-    def sized(self, kind: _Type, target: str) -> None:
+    def sized(self, kind: WireType, target: str) -> None:
         if self.flexible:
             self.compact_length(often_long=kind.base is memoryview)
         else:
@@ -300,7 +233,7 @@ class _ReaderSource(_Source):
                 value += ".tobytes()"
             self.add(f"{target} = {value}", "pos += n")
 
-    def array(self, element: _Type, target: str) -> None:
+    def array(self, element: WireType, target: str) -> None:
         self.spend()
         if len(element.format) == 1:
             self.add(f"{target} = list(struct.unpack_from(f'>{{n}}{element.format}', buf, pos))")
@@ -317,12 +250,12 @@ class _WriterSource(_Source):
     """Appends to `out`. Records are not copied: they become parts of their own."""
 
     def message(self, cls: Any, this: str) -> None:
-        self.fields(_fields(cls, self.version, self.flexible), this)
+        self.fields(fields_of(cls, self.version, self.flexible), this)
 
     def fixed(self, layout: str, values: str) -> None:
         self.add(f"out += {self.constant(struct.Struct('>' + layout).pack)}({values})")
 
-    def tags(self, known: list[_Field], this: str) -> None:
+    def tags(self, known: list[Field], this: str) -> None:
         self.add("out.append(0)")
         if not known:
             return
@@ -341,11 +274,11 @@ class _WriterSource(_Source):
                 self.add(f"out[{count_at}] += 1", f"out += {unsigned(field.tag or 0)!r}")
                 self.add(f"{start} = len(out)")
                 self.value(
-                    _Type(field.type.base, False, field.type.format, field.type.element), value
+                    WireType(field.type.base, False, field.type.format, field.type.element), value
                 )
                 self.add(f"out[{start}:{start}] = unsigned(len(out) - {start})")
 
-    def value(self, kind: _Type, source: str) -> None:
+    def value(self, kind: WireType, source: str) -> None:
         if kind.format:
             self.fixed(kind.format, source)
             return
@@ -359,17 +292,17 @@ class _WriterSource(_Source):
         with self.block("else:"):
             self.present(kind, this)
 
-    def absent(self, kind: _Type) -> bytes:
+    def absent(self, kind: WireType) -> bytes:
         if issubclass(kind.base, Message):
             return b"\xff"
         return self.length_bytes(kind, -1 if kind.nullable else 0)
 
-    def length_bytes(self, kind: _Type, length: int) -> bytes:
+    def length_bytes(self, kind: WireType, length: int) -> bytes:
         if self.flexible:
             return unsigned(length + 1)
         return struct.pack(">" + self.length_format(kind), length)
 
-    def present(self, kind: _Type, this: str) -> None:
+    def present(self, kind: WireType, this: str) -> None:
         if issubclass(kind.base, Message):
             if kind.nullable:
                 self.add("out.append(1)")
@@ -391,7 +324,7 @@ class _WriterSource(_Source):
         else:
             self.add(f"out += {this}")
 
-    def length(self, kind: _Type, this: str) -> None:
+    def length(self, kind: WireType, this: str) -> None:
         self.add(f"n = len({this})")
         if kind.base is str:
             self.add(f"if n > {MAX_STRING_BYTES}: raise ValueError(f'a string of {{n}} bytes')")

@@ -8,7 +8,6 @@ A subclass of `Settings` declares each one once, with its name, default and mean
 An instance is built from text values, and holds the parsed ones as plain attributes.
 """
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -95,6 +94,8 @@ def as_text(value: object) -> str | None:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' for a name that nearly is a known one, or else ''."""
+    import difflib
+
     matches = difflib.get_close_matches(name.lower()[:200], known, n=1, cutoff=0.85)
     return f" Did you mean {matches[0]}?" if matches else ""
 

@@ -13,7 +13,7 @@ makes it nullable. A field that some version lacks needs a default. `protocol.co
 declarations into readers and writers.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import Annotated, Any, Generic, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 
@@ -71,6 +71,20 @@ class Message:
 
     __slots__ = ()
 
+    def __init__(self: Any, **values: object) -> None:
+        """Give the class its own. Most are only ever decoded, and need not pay for one."""
+        cls, declared = type(self), fields(self)
+        defaults = {f.name: f.default for f in declared if f.default is not MISSING}
+        names = [field.name for field in declared]
+        lines = [f"def __init__(self, {'*, ' * bool(names)}{', '.join(names)}):", "    pass"]
+        lines += [f"    self.{name} = {name}" for name in names]
+        made: dict[str, Any] = {}
+        exec(compile("\n".join(lines), f"<{cls.__name__}>", "exec"), made)
+        cls.__init__ = made["__init__"]
+        cls.__init__.__kwdefaults__ = defaults
+        cls.__init__.__qualname__ = cls.__name__  # which a TypeError shows
+        cls.__init__(self, **values)
+
     def _items(self: Any) -> list[tuple[str, object]]:
         values = ((field.name, getattr(self, field.name)) for field in fields(self))
         return [(name, list(value) if type(value) is tuple else value) for name, value in values]
@@ -96,4 +110,4 @@ class Request(Message, Generic[M]):
 def message(cls: type[M]) -> type[M]:
     """Declare a message."""
     cls.__doc__ = cls.__doc__ or cls.__name__  # or dataclass spends time on making one up
-    return dataclass(cls, slots=True, kw_only=True, eq=False, repr=False)
+    return dataclass(cls, slots=True, kw_only=True, init=False, eq=False, repr=False)

@@ -7,7 +7,6 @@ from itertools import accumulate
 from broker.http.pacing import slices
 from broker.http.traffic import BOUNDS_MS, Histogram
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_LABEL_LENGTH = 255
 
 _BOUNDS = (*(f"{bound_ms / 1000:g}" for bound_ms in BOUNDS_MS), "+Inf")

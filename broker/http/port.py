@@ -3,6 +3,7 @@
 It opens first and closes last, so that /health can tell a broker that is starting or stopping
 from one that is gone. There is no login, so it changes nothing. A web site that points its own
 name at this machine (DNS rebinding) shows in Host, which is why names must be known.
+What only the console or a scrape needs is imported when it is asked for, to keep a start short.
 """
 
 import asyncio
@@ -11,16 +12,12 @@ import json
 import re
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from broker.config import BrokerConfig
 from broker.connections import Connections
-from broker.http import exposition, groups, records, topics
 from broker.http.health import PROBE_MS, Health
-from broker.http.metrics import Metrics
 from broker.http.pulse import Pulse
-from broker.http.query import Query
-from broker.http.records import Json
-from broker.http.survey import Survey
 from broker.http.traffic import Traffic
 from broker.listeners import EVERYWHERE
 from broker.parts import Parts
@@ -28,6 +25,9 @@ from host import Host
 from host.network import Address
 from host.real.http import HttpError, HttpServer, Request, Response
 from protocol.properties import ConfigError
+
+if TYPE_CHECKING:
+    from broker.http.metrics import Metrics
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -45,26 +45,18 @@ _TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
-_VIEWS = {
-    "/api/cluster": topics.cluster,
-    "/api/topics": topics.topics,
-    "/api/topic": topics.topic,
-    "/api/records": topics.records,
-    "/api/groups": groups.groups,
-    "/api/group": groups.group,
-}
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]+)?")
 _MAX_CONNECTIONS = 64
 
 
 class OperatorPort:
     _health: Health
-    _metrics: Metrics
+    _connections: Connections
 
     def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
         """Listens at once. Raises ConfigError."""
         self.stopping = False
-        self._config = config
         self._parts: Parts | None = None
         self._traffic = Traffic()
         self._pulse = Pulse(host.clock, self._traffic)
@@ -99,7 +91,7 @@ class OperatorPort:
         self._parts = parts
         self._health = Health(parts.membership, parts.logs)
         parts.host.tasks.every(lambda: PROBE_MS, self._health.probe)
-        self._metrics = Metrics(parts, connections, self._traffic, self._pulse, self._health)
+        self._connections = connections
         connections.traffic = self._traffic
 
     def close(self) -> None:
@@ -117,13 +109,12 @@ class OperatorPort:
             async with self._scraping:
                 self._serving()
                 body = await self._metrics.scrape()
-            return Response(200, body, exposition.CONTENT_TYPE, _HEADERS)
-        if path in _VIEWS:
-            async with self._viewing:
-                body = json.dumps(await self._view(path, Query(request.query))).encode()
+            return Response(200, body, _METRICS_TYPE, _HEADERS)
+        if path.startswith("/api/"):
+            body = json.dumps(await self._view(path, request.query)).encode()
             return Response(200, body, "application/json", _HEADERS)
         if not (file := self._files.get("/index.html" if path == "/" else path)):
-            raise HttpError(404, "There is no such page. Try /, /health or /metrics.")
+            raise _no_such_page()
         return file
 
     def _check(self, request: Request) -> None:
@@ -156,23 +147,19 @@ class OperatorPort:
             raise HttpError(503, "The broker is starting: it waits to hear from the controller.")
         return self._parts
 
-    async def _view(self, path: str, query: Query) -> Json:
-        parts = self._serving()
-        hidden = records.reason_to_hide(self._config)
-        if hidden and path == "/api/records":
-            raise HttpError(403, hidden)
-        survey = Survey(parts.peers, parts.view)
-        answer = await _VIEWS[path](parts.view, survey, query)
-        if path == "/api/cluster":
-            answer["history"] = [sample._asdict() for sample in self._pulse.history]
-        answer["broker"] = {
-            "id": parts.view.broker_id,
-            "cluster_id": parts.view.cluster_id,
-            "now_ms": parts.host.clock.monotonic_ms(),
-            "problems": self._health.problems(),
-            "notes": list(survey.notes),
-        }
-        return answer
+    async def _view(self, path: str, query: dict[str, list[str]]) -> object:
+        from broker.http import views
+
+        if path not in views.VIEWS:
+            raise _no_such_page()
+        async with self._viewing:
+            return await views.answer(self._serving(), self._health, self._pulse, path, query)
+
+    @cached_property
+    def _metrics(self) -> "Metrics":
+        from broker.http.metrics import Metrics
+
+        return Metrics(self._serving(), self._connections, self._traffic, self._pulse, self._health)
 
     @cached_property
     def _files(self) -> dict[str, Response]:
@@ -182,6 +169,10 @@ class OperatorPort:
             for file in Path(__file__).with_name("static").iterdir()
             if (kind := _TYPES.get(file.suffix))
         }
+
+
+def _no_such_page() -> HttpError:
+    return HttpError(404, "There is no such page. Try /, /health or /metrics.")
 
 
 def _refusal(error: HttpError) -> Response:

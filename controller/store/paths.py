@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 from controller.store import Create, Operation, Refusal, RefusedError
 
-_LEGAL = re.compile(r"/|(?:/(?!\.\.?(?:/|\Z))[ -.0-~\xa0-\ud7ff\uf900-\uffef]+)+")
+# The illegal characters are listed, since the ranges of the legal ones take 5 ms to compile.
+_ILLEGAL = r"/\0-\x1f\x7f-\x9f\ud800-\uf8ff\ufff0-\U0010ffff"
+_LEGAL = re.compile(rf"/|(?:/(?!\.\.?(?:/|\Z))[^{_ILLEGAL}]+)+")
 
 
 def is_legal(path: str) -> bool:

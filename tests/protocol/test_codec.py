@@ -187,3 +187,17 @@ def test_a_field_that_may_be_absent_must_have_a_default():
 
     with pytest.raises(TypeError, match=r"Careless\.late"):
         reader(Careless, 0, False)
+
+
+def test_a_message_takes_its_fields_by_name_from_the_first_one_made_on():
+    @message
+    class Point(Message):
+        x: Int32
+        y: Int32 = 7
+
+    for _ in range(2):
+        with pytest.raises(TypeError, match=r"Point.*'x'"):
+            Point(y=1)
+        with pytest.raises(TypeError, match="positional"):
+            Point(1)
+        assert repr(Point(x=1)) == "Point(x=1, y=7)"

@@ -48,6 +48,16 @@ def test_lz4_that_java_cannot_read_is_refused():
         decompress(LZ4, compress(LZ4, b"one") * 2)
 
 
+@pytest.mark.parametrize("size", [0, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 5_000_000])
+@pytest.mark.parametrize("block", [lz4.frame.BLOCKSIZE_MAX64KB, lz4.frame.BLOCKSIZE_MAX4MB])
+def test_lz4_is_read_whole_across_its_pieces(size, block):
+    data = (DATA * 17)[:size]
+    frame = lz4.frame.compress(data, block_size=block, block_linked=False, content_checksum=True)
+    assert decompress(LZ4, frame) == data
+    with pytest.raises(WireError, match="cut short"):
+        decompress(LZ4, frame[:-1])
+
+
 @each_codec
 def test_a_missing_or_extra_tail_is_damage(codec):
     whole = compress(codec, DATA[:400])
@@ -88,6 +98,7 @@ def test_a_bomb_takes_bounded_memory():
     bombs = {
         ZSTD: b"".join(stream.compress(zeros) for _ in range(64)) + stream.flush(),
         GZIP: gzip.compress(zeros) * 64,
+        LZ4: lz4.frame.compress(zeros * 8, block_linked=False),
         SNAPPY: b"\xff\xff\xff\xff\x0f\x00",
     }
     for codec, bomb in bombs.items():

@@ -1,0 +1,75 @@
+"""What a message's declaration means in one version: which fields are sent, and as what."""
+
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, dataclass, fields
+from itertools import groupby
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from protocol.wire import Fixed, Mark
+
+
+@dataclass(slots=True)
+class WireType:
+    """A field's type in one version."""
+
+    base: Any  # str, bytes, memoryview, Sequence, a message class, or None if fixed-width
+    nullable: bool = False
+    format: str = ""
+    element: "WireType | None" = None
+    optional: bool = False  # None is a legal value, even if this version cannot send it
+    clipped: bool = False  # cut to fit, since it may quote a peer's longest string
+
+
+@dataclass(slots=True)
+class Field:
+    name: str
+    type: WireType
+    default: Any
+    present: bool
+    tag: int | None
+
+
+def _parse(annotation: Any, version: int) -> tuple[WireType, dict[str, int]]:
+    extras: Sequence[Any] = ()
+    if get_origin(annotation) is Annotated:
+        annotation, *extras = get_args(annotation)
+    marks = {extra.name: extra.value for extra in extras if isinstance(extra, Mark)}
+    formats = [extra.format for extra in extras if isinstance(extra, Fixed)]
+    if formats or annotation is bool:
+        return WireType(None, format=formats[0] if formats else "?"), marks
+    optional = False
+    if get_origin(annotation) in (Union, types.UnionType):
+        optional = types.NoneType in get_args(annotation)
+        annotation = get_args(annotation)[0]
+    nullable = optional and version >= marks.get("nullable_since", 0)
+    if get_origin(annotation) in (Sequence, list):
+        element, _ = _parse(get_args(annotation)[0], version)
+        return WireType(Sequence, nullable, element=element, optional=optional), marks
+    return WireType(annotation, nullable, optional=optional), marks
+
+
+def fields_of(cls: Any, version: int, flexible: bool) -> list[Field]:
+    result = []
+    for field in fields(cls):
+        kind, marks = _parse(field.type, version)
+        kind.clipped = field.name == "error_message"
+        present = marks.get("since", 0) <= version <= marks.get("until", version)
+        present = present and (flexible or "tag" not in marks)
+        if field.default is MISSING and (not present or "tag" in marks):
+            raise TypeError(f"{cls.__name__}.{field.name} may be absent, so it needs a default")
+        result.append(Field(field.name, kind, field.default, present, marks.get("tag")))
+    return result
+
+
+def runs(declared: list[Field]) -> Iterator[tuple[str, list[Field]]]:
+    """The untagged fields on the wire: fixed-width runs with their format, the others with ''."""
+    inline = [field for field in declared if field.present and field.tag is None]
+    for fixed, group in groupby(inline, lambda field: bool(field.type.format)):
+        run = list(group)
+        yield "".join(field.type.format for field in run) if fixed else "", run
+
+
+def tagged(declared: list[Field]) -> list[Field]:
+    found = [field for field in declared if field.present and field.tag is not None]
+    return sorted(found, key=lambda field: field.tag or 0)
