@@ -13,7 +13,7 @@ from copy import copy
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from broker.call import ANONYMOUS, BROKER_CLIENT_ID, Call, HangUpError, Later
+from broker.call import ANONYMOUS, BROKER_CLIENT_ID, TURN_MS, Call, HangUpError, Later
 from broker.connections import Connections
 from broker.dispatch import Route
 from broker.replies import Owed, Replies, decoded_bytes, encoded_bytes, request_weight_bytes
@@ -35,7 +35,6 @@ MAX_OWED_REPLIES = 128
 MAX_OWED_BYTES = 4 << 20
 MAX_BACKLOG_BYTES = 256 << 10
 BULKY_BYTES = 1 << 20
-TURN_MS = 2
 
 _REQUEST_HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
 _MAX_USUAL_HEADER_BYTES = 256

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
-from broker.call import Call, HangUpError, Later
+from broker.call import TURN_MS, Call, HangUpError, Later
 from broker.cluster_view import ClusterView
 from broker.handlers.redirects import Redirects
 from broker.replication.partition import Partition
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 _Reply: TypeAlias = ProduceResponse | Later[ProduceResponse] | None
 
-_TURN_MS = 2
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
@@ -85,7 +84,7 @@ class Produce:
         One function, since a call more for each batch would cost every plain produce.
         """
         acks, refused, first = request.acks, False, True
-        turn_end_ms = self._now_ms() + _TURN_MS
+        turn_end_ms = self._now_ms() + TURN_MS
         topics: list[ProducedTopic] = []
         response.responses = topics
         unsettled: list[tuple[Partition, int, ProducedPartition]] = []
@@ -98,7 +97,7 @@ class Produce:
                         waits.append(self._await(call, request, response, unsettled))
                         unsettled = []
                     yield
-                    turn_end_ms = self._now_ms() + _TURN_MS
+                    turn_end_ms = self._now_ms() + TURN_MS
                 first = False
                 try:
                     if denied and topic.name in denied:

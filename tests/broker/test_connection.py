@@ -11,7 +11,7 @@ from protocol import apis, codec
 from protocol.batch import HEADER_BYTES, read_header
 from protocol.errors import Code
 from protocol.messages.api_versions import ApiVersionsRequest, ApiVersionsResponse
-from protocol.messages.metadata import MetadataRequest, WantedTopic
+from protocol.messages.metadata import MetadataRequest, MetadataResponse, WantedTopic
 from protocol.records import assemble
 from tests.broker import asking
 from tests.broker.asking import batch_of, complaints, fetch_request, produced, records_in
@@ -69,6 +69,17 @@ def test_the_requests_before_a_bad_frame_are_answered(wire):
     wire.socket.sendall(wire.frame(MetadataRequest(topics=[])) + struct.pack(">i", -1))
     assert wire.receive().brokers
     assert wire.is_closed_by_peer()
+
+
+def test_headers_of_changing_size_are_each_read_anew(wire):
+    tagged = b"\1\7\2hi"
+    for client_id, tags in [(b"ab", b"\0"), (b"ab", tagged), (b"a" * 300, b"\0"), (b"", b"\0")] * 2:
+        for _ in range(2):
+            body = codec.encode(MetadataRequest(topics=[]), 12, flexible=True)
+            wire.socket.sendall(framed(header(3, 12, len(client_id)) + client_id + tags + body))
+            assert codec.decode(
+                MetadataResponse, 12, wire.receive_frame()[5:], flexible=True
+            ).brokers
 
 
 def test_an_unknown_api_versions_is_told_the_range_and_may_ask_again(wire):

@@ -16,6 +16,18 @@ def test_soon_runs_a_chain_in_order_within_one_pass(run):
     run(scenario)
 
 
+def test_last_waits_for_all_that_soon_has_queued_in_its_pass(run):
+    async def scenario(host):
+        seen = []
+        host.tasks.last(lambda: seen.append("last"))
+        host.tasks.soon(lambda: host.tasks.soon(lambda: seen.append("chained")))
+        asyncio.get_running_loop().call_soon(seen.append, "loop")
+        await until(lambda: len(seen) == 3)
+        assert seen == ["chained", "last", "loop"]
+
+    run(scenario)
+
+
 def test_faults_are_reported_and_spare_other_work(run):
     async def fail():
         raise KeyError

@@ -53,6 +53,24 @@ def test_a_fetch_over_the_quota_is_told_how_long_to_wait(admin, tenant, topic, v
     assert admin.call(fetch_request(topic, 0), version).throttle_time_ms == 0
 
 
+def test_each_request_on_a_connection_is_judged_by_its_own_client_id(broker, admin, topic):
+    request = produce_request(topic, batch_of(bytes(4 * RATE)))
+    stranger = topic.upper().encode()
+    with Wire(broker.address, client_id=topic) as wire:
+        for _ in range(2):
+            wire.socket.sendall(wire.frame(request).replace(topic.encode(), stranger, 1))
+            assert wire.receive().throttle_time_ms == 0
+        assert wire.call(request).throttle_time_ms > 0
+
+
+def test_a_new_quota_reaches_a_connection_that_repeats_itself(broker, admin, topic):
+    request = produce_request(topic, batch_of(bytes(4 * RATE)))
+    with Wire(broker.address, client_id=f"{topic}-late") as wire:
+        assert [wire.call(request).throttle_time_ms for _ in range(2)] == [0, 0]
+        set_quotas(admin, {"client-id": f"{topic}-late"}, producer_byte_rate=RATE)
+        assert wire.call(request).throttle_time_ms > 0
+
+
 @pytest.mark.parametrize("acks", [0, 1])
 def test_pipelining_does_not_escape(admin, tenant, topic, acks):
     started = time.monotonic()
