@@ -66,7 +66,7 @@ class Clients:
         self.problems = []  # pairs of a kind and its evidence, like anomalies
         self.counts = Counter()
         self.writing = self.reading = True
-        self.sending_offsets = {}  # since when, by client
+        self.sending_offsets = {}  # when the present call began, by client
         self._bootstrap = bootstrap
         self._seed = seed
         self._threads = {}

@@ -35,7 +35,7 @@ READERS = {
 CLIENTS = (*WRITERS, *READERS)
 PATIENCE_S = 150
 _TICK_S = 0.1
-_STUCK_S = 8
+_STUCK_S = 11  # in an outage a call ends after its own timeout and one of its socket, 9 s in all
 _SETTINGS = {
     PLAIN: {"segment.bytes": 20_000},
     LEDGER: {"segment.bytes": 20_000},
@@ -179,7 +179,7 @@ class Round:
 
     def _tick(self, faults):
         # librdkafka waits for good to send offsets to a coordinator that has left the metadata,
-        # unless one of its connections changes state (its bugs 5456 and 5511).
+        # unless one of its connections changes state (its bugs 5456 and 5511; see test_waking.py).
         for who, since_s in list(self._clients.sending_offsets.items()):
             if time.monotonic() > max(since_s, self._woken_s.get(who, 0)) + _STUCK_S:
                 self._woken_s[who] = time.monotonic()

@@ -45,9 +45,12 @@ class _Writer:
         self.producer.flush(PATIENCE_S)
 
     def send_offsets(self, offsets, group):
+        self.persist(self._try_to_send_offsets, offsets, group)
+
+    def _try_to_send_offsets(self, *arguments):
         self._clients.sending_offsets[self._who] = time.monotonic()
         try:
-            self.persist(self.producer.send_offsets_to_transaction, offsets, group)
+            self.producer.send_offsets_to_transaction(*arguments)
         finally:
             del self._clients.sending_offsets[self._who]
 
