@@ -27,7 +27,8 @@ def acl(kind, topic, user):
 class Driver:
     def __init__(self, bootstrap):
         self._common = {"bootstrap.servers": bootstrap}
-        self._admin = admin.AdminClient(self._common)
+        # A failed test shows the trace, which tells a request never sent from one never answered.
+        self._admin = admin.AdminClient(self._common | {"debug": "admin,metadata,protocol"})
 
     def version(self):
         return [confluent_kafka.__version__]
@@ -94,7 +95,8 @@ class Driver:
         return [only(self._admin.list_offsets({TopicPartition(topic, 0): e})).offset for e in ends]
 
     def delete_records(self, topic, offset):
-        only(self._admin.delete_records([TopicPartition(topic, 0, offset)]))
+        # By default the client gives up just as the broker does, and hides the broker's answer.
+        only(self._admin.delete_records([TopicPartition(topic, 0, offset)], operation_timeout=30))
 
     def groups(self):
         return [group.group_id for group in self._admin.list_consumer_groups().result().valid]
