@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from broker.call import BROKER_CLIENT_ID, ITSELF, Call
 from broker.cluster_view import ClusterView
 from broker.dispatch import Dispatch
+from broker.replication.deadlines import Deadlines
 from client.connection import Connection
 from client.link import DEFAULT_TIMEOUT_MS, Caller, Link
 from controller.metadata import Broker
@@ -37,6 +38,7 @@ class Peers:
         self._dispatch = dispatch
         self._listener = listener
         self._client_id = f"{BROKER_CLIENT_ID}{view.broker_id}"
+        self._deadlines = Deadlines(host)
         self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}
 
     def link(self, broker: Broker, pool: BufferPool | None = None) -> Caller:
@@ -44,7 +46,9 @@ class Peers:
         if broker.id == self._view.broker_id:
             return _InProcess(self._host, self._dispatch, self._client_id, self._listener)
         if address := broker.endpoints.get(self._listener):
-            return _PeerLink(self._host, address, self._client_id, pool, self._security)
+            return _PeerLink(
+                self._host, address, self._client_id, pool, self._security, self._deadlines
+            )
         return _Unreachable(f"broker {broker.id} has no listener named {self._listener}")
 
     async def call(
@@ -78,9 +82,39 @@ class Peers:
 
 
 class _PeerLink(Link):
-    """A broker that is turned away keeps trying, since its user may yet be created or mended."""
+    def __init__(
+        self,
+        host: Host,
+        address: Address,
+        client_id: str,
+        pool: BufferPool | None,
+        security: "Security | None",
+        deadlines: Deadlines,
+    ) -> None:
+        super().__init__(host, address, client_id, pool, security)
+        self._deadlines = deadlines
+
+    async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
+        """Hot path: a follower calls for every append, so an open connection makes no timer."""
+        connection = self._connection
+        if not connection or not connection.is_open:
+            return await super().call(request, timeout_ms)
+        reply = connection.call(request)
+
+        def expire() -> None:
+            if not reply.done():
+                problem = f"{self._address} did not answer within {timeout_ms} ms"
+                reply.set_exception(TimeoutError(problem))
+                connection.close()
+
+        self._deadlines.add(timeout_ms, expire)
+        try:
+            return await reply
+        finally:
+            self._deadlines.cancel(timeout_ms, expire)
 
     async def _connect(self) -> Connection:
+        """One that is turned away keeps trying, since its user may yet be created or mended."""
         try:
             return await super()._connect()
         except KafkaError as error:

@@ -20,7 +20,7 @@ from broker.replication.sessions import Entry, Session, Sessions
 from broker.replication.throttle import Throttle
 from broker.security.acl import Authorizer, Operation, Resource
 from host.disk import ColdReadError
-from host.tasks import Tasks, Timer
+from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch
 from protocol.messages.fetch import FetchedPartition, FetchRequest, FetchResponse
@@ -51,6 +51,7 @@ class Fetch:
         self.view = view
         self.throttle = throttle
         self.max_bytes = max_bytes
+        self.deadlines = sessions.deadlines
         self._sessions = sessions
         self._converting = asyncio.Semaphore(2)  # old formats, which are held in memory
         authorizer.on_change.append(self._look_again)
@@ -86,7 +87,6 @@ class _Fetching:
     """One request, from its arrival to its response."""
 
     _later: Later[FetchResponse]
-    _timer: Timer
 
     def __init__(
         self, parts: Fetch, call: Call, request: FetchRequest, session: Session, replica: int
@@ -114,7 +114,8 @@ class _Fetching:
         self._later = Later()
         self._later.hurry = session.finish = self._finish
         session.wake = self._wake
-        self._timer = self._parts.tasks.later(self._request.max_wait_ms, self._expire)
+        session.awaits_commits = self._parts.followers_serve
+        self._parts.deadlines.add(self._request.max_wait_ms, self._expire)
         return self._later
 
     def _wake(self) -> None:
@@ -133,7 +134,7 @@ class _Fetching:
             self._session.wake = self._wake
 
     def _finish(self) -> None:
-        self._timer.cancel()
+        self._parts.deadlines.cancel(self._request.max_wait_ms, self._expire)
         self._session.wake = self._session.finish = None
         self._later.resolve(self._response())
 

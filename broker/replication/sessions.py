@@ -8,6 +8,7 @@ may, the largest is dropped; its client carries on with full requests.
 
 from collections.abc import Callable
 
+from broker.replication.deadlines import Deadlines
 from broker.replication.partition import Partition
 from host import Host
 from protocol.errors import Code, KafkaError
@@ -41,6 +42,13 @@ class Entry:
             session.wake = None
             wake()
 
+    def committed(self) -> None:
+        """A follower's fetch waits for records. It reads the new high watermark when it ends."""
+        if self.session.awaits_commits:
+            self.touch()
+        else:
+            self.session.due[self] = None
+
     def unwatch(self) -> None:
         if partition := self.partition:
             partition.consumers.pop(self, None)
@@ -50,6 +58,7 @@ class Entry:
 
 class Session:
     __slots__ = (
+        "awaits_commits",
         "by_id",
         "due",
         "entries",
@@ -67,6 +76,7 @@ class Session:
         self.by_id = False  # how its requests name topics
         self.epoch = 1  # of the next request
         self.follows = follows
+        self.awaits_commits = False  # a follower does, if it has consumers of its own
         self.used_ms = 0
         self.size_bytes = 0
         self.entries: dict[Key, Entry] = {}
@@ -103,6 +113,7 @@ class Session:
 
 class Sessions:
     def __init__(self, host: Host, slots: int, max_bytes: int) -> None:
+        self.deadlines = Deadlines(host)  # of the fetches that wait
         self._host = host
         self._slots = slots
         self._room_bytes = max_bytes  # for consumers' sessions
