@@ -20,6 +20,7 @@ from benchmarks import (
     fixtures,
     mirror,
     replication,
+    scale,
     single,
     spark,
     tenants,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "single": single,
     "replication": replication,
     "tools": tools,
+    "scale": scale,
     "backlog": backlog,
     "compaction": compaction,
     "failover": failover,
@@ -45,6 +47,7 @@ BENCHMARKS = {
     "commands": commands,
     "fixtures": fixtures,
 }
+CHARTED = ("single", "replication", "tools")  # those whose targets are ratios to Kafka
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -57,6 +60,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="what to run (default: all)")
     parser.add_argument("--rounds", type=int, metavar="N", help="default: each benchmark's own")
+    parser.add_argument("--warm-ups", type=int, metavar="N", help="unmeasured rounds before those")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the work (default: 1)")
     parser.add_argument(
         "--directory",
@@ -82,6 +86,8 @@ def check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Non
             parser.error(f"there is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if arguments.warm_ups is not None and arguments.warm_ups < 0:
+        parser.error("--warm-ups must be at least 0")
     if not 0 < arguments.scale < math.inf:
         parser.error("--scale must be a number above 0")
     if not arguments.directory.is_dir():
@@ -92,8 +98,8 @@ def check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Non
     if file := arguments.chart:
         if file.is_dir() or not file.parent.is_dir():
             parser.error(f"--chart {file} must name a file in a directory that exists")
-        if arguments.alone or not any(hasattr(BENCHMARKS[n], "TARGETS") for n in arguments.names):
-            parser.error("--chart needs a benchmark with targets, run beside Kafka")
+        if arguments.alone or not any(name in CHARTED for name in arguments.names):
+            parser.error(f"--chart needs one of {', '.join(CHARTED)}, run beside Kafka")
 
 
 def workloads_of(name: str) -> list[str]:
@@ -110,17 +116,17 @@ def main() -> None:
     print(f"{machine}, Python {platform.python_version()}, scale {arguments.scale:g}")
     print("Each figure is the median of its rounds, ± half their range.")
     print("A ratio is the first side's figure over the best of the others'.", flush=True)
+    choices = {name: getattr(arguments, name) for name in ("alone", "only", "warm_ups")}
     verdicts = {}
     for name in arguments.names:
         benchmark, started = BENCHMARKS[name], time.monotonic()
         rounds = arguments.rounds or benchmark.ROUNDS
         with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=arguments.directory) as directory:
-            run = Run(Path(directory), rounds, arguments.scale, arguments.alone, arguments.only)
-            table = benchmark.measure(run)
+            table = benchmark.measure(Run(Path(directory), rounds, arguments.scale, **choices))
         print(f"\n{name}: {summary(name)} Rounds: {rounds}, in {time.monotonic() - started:.0f} s.")
         text = table.markdown() if arguments.markdown else table
         print(f"\n{text}\n\n{table.tally()}".rstrip(), flush=True)
-        if arguments.chart:  # after each benchmark, so that a later failure loses nothing
+        if arguments.chart and name in CHARTED:  # at once, so that a later failure loses nothing
             verdicts[name] = table.verdicts()
             arguments.chart.write_text(chart.draw(verdicts), encoding="utf-8")
 

@@ -1,8 +1,9 @@
 """An SVG picture of the rows that have a target.
 
 A bar shows how many times better than the better Kafka klamm is, so a cost's ratio is turned over.
-Axes are linear and start at zero. Rows that aim at many times have a panel of their own, where they
-do not flatten the rest. The picture brings its own background, so it reads on any page.
+Axes are linear, start at zero, and are scaled to the targets: a bar that would go further ends in a
+point. Rows that aim at many times have a panel of their own, where they do not flatten the rest.
+The picture brings its own background, so it reads on any page.
 """
 
 import math
@@ -11,7 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from benchmarks.table import Verdict, more_is_better
 
-_WIDTH, _MARGIN, _AXIS_X, _AXIS_WIDTH, _ROW = 820, 16, 370, 330, 20
+_WIDTH, _MARGIN, _AXIS_X, _AXIS_WIDTH, _ROW = 830, 16, 370, 330, 20
 _INK, _FAINT, _RULE, _PAPER = "#1f2328", "#59636e", "#d1d9e0", "#ffffff"
 _COLOURS = {"met": "#2f7ec7", "missed": "#c4500a"}
 _MANY_TIMES = 4
@@ -44,9 +45,9 @@ def draw(benchmarks: Mapping[str, Sequence[Verdict]]) -> str:
 
 def _panel(svg: Element, heading: str, verdicts: Sequence[Verdict], top: int) -> int:
     """Draws below `top`, and returns where it ended."""
-    longest = max(times_better(v.row, ratio) for v in verdicts for ratio in (v.ratio, v.target))
+    longest = 1.5 * max(times_better(v.row, v.target) for v in verdicts)
     step = 1 if longest <= 8 else 5 * math.ceil(longest / 40)
-    end = max(2, step * math.ceil(longest / step))
+    end = max(3, step * math.ceil(longest / step))
     unit = _AXIS_WIDTH / end
     first, last = top + _ROW + 6, top + _ROW * (len(verdicts) + 1) + 6
     _add(svg, "text", heading, x=_MARGIN, y=top + _ROW, font_size=13, font_weight="bold")
@@ -62,9 +63,12 @@ def _panel(svg: Element, heading: str, verdicts: Sequence[Verdict], top: int) ->
 
 def _row(svg: Element, verdict: Verdict, y: int, unit: float) -> None:
     times, colour = times_better(verdict.row, verdict.ratio), _COLOURS[verdict.word]
+    length = min(times * unit, _AXIS_WIDTH)
     what = verdict.row.rpartition(", ")[0] or verdict.row  # a ratio has no unit
     _add(svg, "text", what, x=_AXIS_X - 8, y=y + 4, text_anchor="end")
-    _add(svg, "rect", x=_AXIS_X, y=y - 6, width=times * unit, height=12, fill=colour)
+    _add(svg, "rect", x=_AXIS_X, y=y - 6, width=length, height=12, fill=colour)
+    if times * unit > length:
+        _add(svg, "path", d=f"M{_AXIS_X + length} {y - 6}l9 6-9 6z", fill=colour)
     target_x = _AXIS_X + times_better(verdict.row, verdict.target) * unit
     _add(svg, "path", d=f"M{target_x:.1f} {y - 6}l6 6-6 6-6-6z", stroke=_PAPER)
     style = {} if verdict.met else {"fill": colour, "font_weight": "bold"}

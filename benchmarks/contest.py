@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from benchmarks.brokers import LONGEST_SESSION_MS, RIVALS, Maker, cluster, klamm, passing_topic
-from benchmarks.frame import Figures, Run, Table, progress
+from benchmarks.frame import Figures, Run, Table, compiling_s, cpu_s, progress
 from tests.support.server import Server
 
 _PATIENT = {
@@ -87,11 +87,17 @@ def contest(
     def turn(side: Side) -> Figures:
         side.thaw()
         figures: Figures = {}
+        cpu_before_s, compiling_before_s = cpu_s(side.brokers), compiling_s(side.brokers)
         for workload in chosen:
             with passing_topic(side.brokers, {"min.insync.replicas": len(side.brokers)}) as topic:
                 figures |= workload(run, side, topic)
         side.freeze()
-        return figures | afterwards(side)
+        figures |= afterwards(side)
+        if compiling_before_s:  # shows how warm a JVM was
+            used_s = cpu_s(side.brokers) - cpu_before_s
+            share = (compiling_s(side.brokers) - compiling_before_s) / used_s
+            figures["JIT compilers' share of the brokers' CPU, %"] = 100 * share
+        return figures
 
     with ExitStack() as running:
         sides = {}

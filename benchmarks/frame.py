@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -32,6 +33,7 @@ class Run:
     scale: float
     alone: bool = False  # only the first side, which is klamm where there is a rival
     only: Sequence[str] = ()  # the names of the workloads to run, if not all
+    warm_ups: int | None = None  # instead of each benchmark's own number
 
     def wants(self, workload: str) -> bool:
         return not self.only or workload in self.only
@@ -53,6 +55,7 @@ class Run:
     ) -> None:
         """Measure each side in every round. They take turns to go first, on a disk at rest."""
         names = list(self.sides(sides))
+        warm_ups = warm_ups if self.warm_ups is None else self.warm_ups
         for number in range(1 - warm_ups, self.rounds + 1):
             stage = f"round {number} of {self.rounds}" if number > 0 else "warm-up"
             first = (number - 1) % len(names)
@@ -89,6 +92,18 @@ def process_cpu_s(pid: int) -> float:
         # psutil counts in ticks of 10 ms there. This is the clock that clock_getcpuclockid names.
         return time.clock_gettime(~pid << 3 | 2)
     return float(sum(psutil.Process(pid).cpu_times()[:2]))
+
+
+def compiling_s(servers: Iterable[Server]) -> float:
+    """The part of `cpu_s` that a JVM's compiler threads took, as far as /proc tells."""
+    ticks = 0
+    for server in servers:
+        for path in Path(f"/proc/{server.pid}/task").glob("*/stat"):
+            with suppress(FileNotFoundError, ProcessLookupError):  # the thread has just ended
+                name, _, fields = path.read_text().rpartition(") ")
+                if "CompilerThre" in name:
+                    ticks += sum(map(int, fields.split()[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def memory_mb(server: Server) -> float:

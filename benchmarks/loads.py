@@ -7,6 +7,7 @@ import string
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 # Far more text than a compressor's window holds, so that repeating it gains nothing.
@@ -25,10 +26,10 @@ def events(count: int, size_bytes: int) -> list[bytes]:
     chance = random.Random(0)
     letters = string.ascii_lowercase
     words = ["".join(chance.choices(letters, k=chance.randint(3, 9))) for _ in range(_WORDS)]
-    weights = [1 / rank for rank in range(1, _WORDS + 1)]
+    weights = list(accumulate(1 / rank for rank in range(1, _WORDS + 1)))
 
     def event(number: int) -> bytes:
-        chosen = chance.choices(words, weights, k=size_bytes // 4)
+        chosen = chance.choices(words, cum_weights=weights, k=size_bytes // 4)
         items = [
             {"product": chosen.pop(), "quantity": chance.randint(1, 9), "currency": "EUR"}
             | {"price": chance.randint(1, 99_999) / 100, "warehouse": chance.choice(words[:8])}

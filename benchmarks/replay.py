@@ -101,10 +101,11 @@ class Reader:
         found = reply.responses[0].partitions[0]
         check(found.error_code, "Fetch")
         before = self.offset
-        self._pass(found.records or b"")
+        if isinstance(found.records, memoryview):
+            self._pass(found.records)
         return self.offset - before
 
-    def _pass(self, batches: bytes | memoryview) -> None:
+    def _pass(self, batches: memoryview) -> None:
         position = 0
         while position + _BATCH.size <= len(batches):
             base_offset, length, count = _BATCH.unpack_from(batches, position)

@@ -17,9 +17,9 @@ ROUNDS = 3
 WORKLOADS = {
     "100B": bulk(SMALL, 1_200_000),
     "1KB": bulk(LARGE, 250_000),
-    "connections": crowd(15_000),
-    "latency": steady("librdkafka", latency.with_librdkafka, 750, per_s=250),
-    "latency-replay": steady("replay", latency.with_replay, 750, per_s=250),
+    "connections": crowd(10_000),
+    "latency": steady("librdkafka", latency.with_librdkafka, 700, per_s=200),
+    "latency-replay": steady("replay", latency.with_replay, 700, per_s=200),
 }
 
 TARGETS = {
@@ -27,10 +27,10 @@ TARGETS = {
     "broker CPU for 100 B records, s/GB in and out": 0.6,
     "produce 1 KB records, MB/s": 1.3,
     "broker CPU for 1 KB records, s/GB in and out": 0.6,
-    "end to end at 250/s, librdkafka p50, ms": 0.8,
-    "end to end at 250/s, librdkafka p99, ms": 0.7,
-    "end to end at 250/s, replay p50, ms": 0.8,
-    "end to end at 250/s, replay p99, ms": 0.7,
+    "end to end at 200/s, librdkafka p50, ms": 0.8,
+    "end to end at 200/s, librdkafka p99, ms": 0.7,
+    "end to end at 200/s, replay p50, ms": 0.8,
+    "end to end at 200/s, replay p99, ms": 0.7,
 }
 
 

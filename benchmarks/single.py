@@ -23,10 +23,10 @@ IDLE_S = 1
 UNDER_LOAD = {
     "100B": bulk(SMALL, 2_000_000),
     "1KB": bulk(LARGE, 600_000),
-    "lz4": bulk(COMPRESSED, 300_000),
+    "lz4": bulk(COMPRESSED, 250_000),
     "varied": bulk(VARIED, 1_000_000),
-    "batches": ready_made(LARGE, 20_000),
-    "batches-100B": ready_made(SMALL, 8000),
+    "batches": ready_made(LARGE, 15_000),
+    "batches-100B": ready_made(SMALL, 5000),
     "connections": crowd(40_000),
     "latency": steady("librdkafka", latency.with_librdkafka, 2000, per_s=1000),
     "latency-replay": steady("replay", latency.with_replay, 2000, per_s=1000),

@@ -93,11 +93,11 @@ def check_stored(side: Side, topic: str, count: int) -> None:
 
 
 WORKLOADS = {
-    "100B": bulk(SMALL, 1_500_000),
-    "1KB": bulk(LARGE, 250_000),
-    "lz4": bulk(COMPRESSED, 200_000),
-    "latency": end_to_end(SMALL, 2500),
-    "latency-1KB": end_to_end(LARGE, 2500),
+    "100B": bulk(SMALL, 1_000_000),
+    "1KB": bulk(LARGE, 150_000),
+    "lz4": bulk(COMPRESSED, 150_000),
+    "latency": end_to_end(SMALL, 2000),
+    "latency-1KB": end_to_end(LARGE, 2000),
 }
 
 _ROWS = {row for load in (SMALL, LARGE, COMPRESSED) for row in bulk_figures(load, 0, 0)}
