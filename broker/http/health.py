@@ -15,14 +15,16 @@ PROBE_MS = 1000
 
 
 class Health:
-    def __init__(self, membership: Membership, logs: Logs) -> None:
+    def __init__(self, membership: Membership, logs: Logs, view: ClusterView) -> None:
         self._membership = membership
         self._logs = logs
+        self._view = view
         self._absence: str | None = None
 
     def problems(self) -> list[str]:
         """A sentence for each."""
         found = [f"The log directory {path} has failed." for path in self._logs.failed_directories]
+        found += (f"The broker has yet to create topic {name}." for name in self._view.awaited)
         if not self._membership.fit.is_set():
             found.append("A log directory hangs, so the broker has left the cluster.")
         elif self._absence:

@@ -89,7 +89,7 @@ class OperatorPort:
     def attach(self, parts: Parts, connections: Connections) -> None:
         """Call this before the first connection is accepted."""
         self._parts = parts
-        self._health = Health(parts.membership, parts.logs)
+        self._health = Health(parts.membership, parts.logs, parts.view)
         parts.host.tasks.every(lambda: PROBE_MS, self._health.probe)
         self._connections = connections
         connections.traffic = self._traffic

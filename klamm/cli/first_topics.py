@@ -1,4 +1,8 @@
-"""`klamm serve --topic NAME:PARTITIONS`: topics that exist by the time of the ready line."""
+"""`klamm serve --topic NAME:PARTITIONS`: topics that exist by the time of the ready line.
+
+The broker serves clients meanwhile, since in a cluster the wait can be long. Its metadata lists
+the topics that are still to come as having no leader, which is how `klamm health` knows of them.
+"""
 
 import argparse
 import asyncio
@@ -51,6 +55,7 @@ async def create(parts: Parts, topics: Sequence[NewTopic]) -> None:
                 log.info("Waiting to create topic %s: %s", topic.name, obstacle)
             logged = obstacle
             await asyncio.sleep(_PAUSE_MS / 1000)
+        parts.view.awaited.remove(topic.name)
 
 
 async def _attempt(parts: Parts, topic: NewTopic) -> str | None:
@@ -61,6 +66,8 @@ async def _attempt(parts: Parts, topic: NewTopic) -> str | None:
     except OSError as error:
         return str(error)
     code, cause = result.error_code, result.error_message or code_name(result.error_code)
+    if code in (0, Code.TOPIC_ALREADY_EXISTS) and topic.name not in parts.view.topics:
+        return "the controller has yet to tell this broker of it"
     if code == Code.TOPIC_ALREADY_EXISTS:
         log.info("Topic %s exists, and keeps the partitions that it has", topic.name)
     elif code in (Code.NOT_CONTROLLER, Code.REQUEST_TIMED_OUT) or (

@@ -62,7 +62,7 @@ async def _serve(config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
 
 
 async def _run(node: Node, config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
-    await node.start()
+    await node.start(topic.name for topic in topics)
     await first_topics.create(node.parts, topics)
     for warning in config.warnings():
         log.warning("%s", warning)

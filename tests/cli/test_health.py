@@ -7,10 +7,13 @@ import sys
 import pytest
 
 from tests.cli.command import PATIENCE_S, Klamm, next_line
+from tests.http.support import Port
 from tests.support.broker import Broker
+from tests.support.cluster import Cluster
 from tests.support.ports import free_port
 from tests.support.processes import run
 from tests.support.security import KLAMM
+from tests.support.waiting import eventually
 
 FOREVER_S = 9999  # a command that waited for so long would fail its test
 
@@ -31,12 +34,37 @@ def test_health_waits_for_a_broker_whose_topics_survive_a_restart(tmp_path):
     klamm = Klamm(broker.address)
     with klamm.running("health --wait 120") as waiting, broker:
         assert waiting.wait(PATIENCE_S) == 0
-        assert waiting.stdout.read().startswith(b"Healthy: 1 broker")
+        assert waiting.stdout.read() == b"Healthy: 1 broker, 5 partitions.\n"
         klamm("produce orders --partition 2", stdin=b"kept")
         broker.restart()
         assert klamm.rows("topics list", "name", "partitions") == [("orders", 3), ("plain", 2)]
         assert klamm("consume orders:2 --from-beginning --until-end") == b"kept\n"
         assert klamm.fails(1, "health --brokers 2").endswith("Only 1 of 2 brokers have joined.")
+
+
+def test_a_broker_is_not_ready_until_it_has_created_its_topics(tmp_path, zookeeper):
+    cluster = Cluster(tmp_path, zookeeper, {"default.replication.factor": 2}, size=2)
+    properties = {**cluster[1].properties}
+    del properties["listeners"]
+    first = cluster.brokers[1] = BrokerWithTopics(cluster[1].directory, properties)
+    klamm, port = Klamm(first.address), Port(first)
+    try:
+        first.launch()
+        eventually(lambda: first.has_logged("Waiting to create topic orders"))
+        for line in "health", "health --local":
+            assert "'orders' has yet to be created" in klamm.run(line, status=1).stderr
+        status, text = port.health()
+        assert (status, "has yet to create topic orders" in text) == (503, True)
+        klamm("topics create other --replication-factor 1")
+        assert klamm.rows("topics list", "name") == [("other",)]
+        with klamm.running("topics describe plain --json") as describing:
+            cluster[2].start()
+            assert len(json.loads(describing.communicate(timeout=PATIENCE_S)[0])) == 1
+        assert klamm("health --wait").startswith(b"Healthy: 2 brokers, 5 partitions")
+        first.wait_until_ready()
+        assert port.health() == (200, "ok\n")
+    finally:
+        cluster.kill()
 
 
 def test_serve_stops_if_a_topic_cannot_be_created(tmp_path):
@@ -114,6 +142,7 @@ def test_a_command_loads_nothing_of_the_broker(nowhere):
     packages = {line.rpartition("| ")[2].strip().partition(".")[0] for line in report.splitlines()}
     assert "client" in packages
     assert packages.isdisjoint({"broker", "controller", "storage", "kazoo", "zstandard", "lz4"})
+    assert "client.login" not in report
 
 
 def test_an_unknown_command_gets_a_suggestion():

@@ -36,6 +36,11 @@ class Outcome(Protocol):
     error_code: int
 
 
+def is_awaited(topic: TopicMetadata) -> bool:
+    """Whether a topic is being created, as by `klamm serve --topic`."""
+    return topic.error_code == Code.LEADER_NOT_AVAILABLE and not topic.partitions
+
+
 class Brokers(Cluster):
     def __init__(self, host: Host, config: ClientConfig, timeout_ms: int) -> None:
         super().__init__(
@@ -126,8 +131,8 @@ class Brokers(Cluster):
         """These topics, which must exist, or else all. In order of name."""
         wanted = [WantedTopic(name=name) for name in dict.fromkeys(names)]
         request = MetadataRequest(topics=wanted or None, allow_auto_topic_creation=False)
-        response = await self.ask(request, lambda _: ())
-        topics = {topic.name or "": topic for topic in response.topics}
+        response = await self.ask(request, lambda r: filter(is_awaited, r.topics) if names else ())
+        topics = {topic.name or "": topic for topic in response.topics if not is_awaited(topic)}
         for name, topic in topics.items():
             if topic.error_code in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC_EXCEPTION):
                 raise missing("Topic", name)

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
+from klamm.cli.daily.brokers import Brokers, is_awaited
 from klamm.cli.daily.failures import CommandError, Status, as_failure, misadvertised, reason
 from protocol.errors import KafkaError
-from protocol.messages.metadata import MetadataResponse
+from protocol.messages.metadata import MetadataRequest, MetadataResponse
 
 _PAUSE_S = 0.1
 
@@ -38,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--brokers", type=options.number(1), default=1, metavar="N", help="need at least so many")
     add("--in-sync", action="store_true", help="need every replica to be in sync")
-    add("--local", action="store_true", help="only need the bootstrap broker to answer")
+    add("--local", action="store_true", help="only need the bootstrap broker to be ready")
     options.command(parser, _health)
     parser.set_defaults(connect=False)
 
@@ -64,12 +64,17 @@ async def _health(brokers: Brokers, args: Namespace) -> None:
 
 async def _examine(brokers: Brokers, args: Namespace) -> _Report:
     try:
-        cluster = await brokers.connect()
-        if args.local:
-            return _Report(summary=f"The broker at {brokers.reached} is ready.")
-        partitions = (await brokers.select()).values()
+        await brokers.connect()
+        cluster = await brokers.ask(MetadataRequest(topics=None), lambda _: ())
     except (CommandError, KafkaError, OSError) as error:
         return _Report(problems=[as_failure(error)])
+    awaited = [
+        CommandError(f"Topic {topic.name!r} has yet to be created; the broker's log says why.")
+        for topic in filter(is_awaited, cluster.topics)
+    ]
+    if args.local:
+        return _Report(summary=f"The broker at {brokers.reached} is ready.", problems=awaited)
+    partitions = [partition for topic in cluster.topics for partition in topic.partitions]
     addresses = dict(sorted(brokers.brokers.items()))
     faults = await asyncio.gather(*(_fault(brokers, cluster, i) for i in addresses))
     offline = sum(each.leader_id < 0 for each in partitions)
@@ -90,6 +95,7 @@ async def _examine(brokers: Brokers, args: Namespace) -> _Report:
         if fault
     ]
     problems += map(CommandError, _shortcomings(args, cluster, offline, lagging))
+    problems += awaited
     sizes = output.counted(len(addresses), "broker"), output.counted(len(partitions), "partition")
     remark = f", {lagging} under-replicated" if lagging else ""
     return _Report(facts, f"Healthy: {', '.join(sizes)}{remark}.", problems)
