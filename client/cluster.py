@@ -12,7 +12,6 @@ from client.link import DEFAULT_TIMEOUT_MS, Link
 from host import Host
 from host.network import Address
 from protocol.errors import Code, KafkaError
-from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.messages.metadata import (
     MetadataRequest,
     MetadataResponse,
@@ -146,6 +145,8 @@ class Cluster:
         return await self._links[key].call(request, self.request_timeout_ms + wait_ms)
 
     async def find_coordinator(self, key: str, key_type: int) -> Address:
+        from protocol.messages.coordinator import FindCoordinatorRequest
+
         request = FindCoordinatorRequest(key=key, key_type=key_type, coordinator_keys=[key])
         response = await self.call_any(request)
         found = response.coordinators[0] if response.coordinators else response

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from client.cluster import Cluster
 from client.link import DEFAULT_TIMEOUT_MS
-from client.login import Sasl, Security
 from client.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
 from host import Host
 from host.network import Address
 from protocol.properties import ConfigError
 from protocol.settings import choice, integer, items, string, suggestion
+
+if TYPE_CHECKING:
+    from client.login import Security
 
 _SERVER = re.compile(r"(?:[\w-]+://)?(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
 
@@ -54,7 +57,8 @@ def open_cluster(
     )
 
 
-def read_security(host: Host, config: ClientConfig) -> Security:
+def read_security(host: Host, config: ClientConfig) -> "Security | None":
+    """None for PLAINTEXT, which then need not load what a login takes."""
     protocol = config.security_protocol
     for name, value in config.given.items():
         family = name.partition(".")[0].upper()
@@ -65,6 +69,10 @@ def read_security(host: Host, config: ClientConfig) -> Security:
             raise ConfigError(f"klamm's client has no property {name}.{hint}")
         if family not in protocol.split("_") and not config.given.get("security.protocol"):
             raise ConfigError(f"{name} is set, but security.protocol is not")
+    if protocol == "PLAINTEXT":
+        return None
+    from client.login import Sasl, Security
+
     network = TlsConfig(config.given).for_calling(host) if "SSL" in protocol else host.network
     if "SASL" not in protocol:
         return Security(network, None)

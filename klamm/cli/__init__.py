@@ -1,6 +1,7 @@
 """The `klamm` command. Each subcommand is a module, imported only when it is the one to run."""
 
 import argparse
+import gc
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -49,12 +50,16 @@ for example:
 def main(arguments: Sequence[str]) -> int:
     name, rest = _choose(arguments)
     parser = argparse.ArgumentParser(f"klamm {name}", description=_SUMMARIES[name])
+    # What is imported lasts, so the collector need not walk it: not now, and not at the exit.
+    gc.disable()
     if name in _DAILY:
         import_module(f"klamm.cli.daily.{name}").add_arguments(parser)
         module = import_module("klamm.cli.daily.session")
     else:
         module = import_module(f"klamm.cli.{name}")
         module.add_arguments(parser)
+    gc.freeze()
+    gc.enable()
     status: int = module.run(parser.parse_args(rest))
     return status
 
