@@ -48,8 +48,7 @@ class _Installation:
     def plug_in_cost_s(self) -> float:
         """A start takes many times the difference, so the quickest of several stands for each."""
         pairs = [(self._start_s(True), self._start_s(False)) for _ in range(5)]
-        with_it, without = map(min, zip(*pairs, strict=True))
-        return with_it - without
+        return min(with_it for with_it, _ in pairs) - min(without for _, without in pairs)
 
     def _start_s(self, plugged_in: bool) -> float:
         self._entry_points.write_text(self._declared if plugged_in else "")
