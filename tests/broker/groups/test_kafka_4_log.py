@@ -2,13 +2,12 @@
 
 import pytest
 
-from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.names import OFFSETS_TOPIC
 from tests.broker.groups.consumers import Consumers, outcome, partitions
+from tests.broker.groups.requests import wait_for_coordinator
 from tests.support.kafka import VERSION_4, Kafka
 from tests.support.requests import create_topic, describe
 from tests.support.segments import stored_batches
-from tests.support.waiting import eventually
 from tests.support.wire import Wire
 
 pytestmark = pytest.mark.conformance
@@ -41,17 +40,12 @@ def summary(call):
     return found
 
 
-def open_coordinator(wire):
-    eventually(lambda: not wire.call(FindCoordinatorRequest(key="g"), 3).error_code)
-    eventually(lambda: not wire.call(group.fetch(), 7).error_code)
-
-
 def test_each_goes_on_from_the_others_log(new_bench, tmp_path):
     kafka = Kafka(tmp_path, PROPERTIES, VERSION_4)
     with kafka, Wire(kafka.address) as wire:
         create_topic(kafka.address, "t", 6)
         topic_id = describe(wire, "t").topics[0].topic_id
-        open_coordinator(wire)
+        wait_for_coordinator(wire)
         kept = rebalance_halfway(wire.call)
         theirs = summary(wire.call)
     reader, writer = new_bench(AT_ONCE), new_bench(AT_ONCE)
@@ -69,6 +63,6 @@ def test_each_goes_on_from_the_others_log(new_bench, tmp_path):
     (kafka.data / ".kafka_cleanshutdown").unlink()
     (kafka.data / "replication-offset-checkpoint").unlink()
     with kafka, Wire(kafka.address) as wire:
-        open_coordinator(wire)
+        wait_for_coordinator(wire)
         assert summary(wire.call) == summary(writer.call)
         assert outcome(wire.call(group.beat("a", 2, kept)))[0] > 2

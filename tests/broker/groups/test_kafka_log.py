@@ -4,23 +4,16 @@ import confluent_kafka
 import pytest
 
 from protocol.errors import Code
-from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.names import OFFSETS_TOPIC
-from tests.broker.groups.requests import Requests, offsets_in
+from tests.broker.groups.requests import Requests, offsets_in, wait_for_coordinator
 from tests.support.kafka import Kafka
 from tests.support.requests import create_topic
 from tests.support.segments import stored_batches
-from tests.support.waiting import eventually
 from tests.support.wire import Wire
 
 pytestmark = pytest.mark.soak
 
 PROPERTIES = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
-
-
-def open_coordinator(wire):
-    eventually(lambda: not wire.call(FindCoordinatorRequest(key="g"), 3).error_code)
-    eventually(lambda: not wire.call(Requests().fetch(), 7).error_code)
 
 
 def commit_one_transaction_and_abort_another(address):
@@ -38,7 +31,7 @@ def commit_one_transaction_and_abort_another(address):
 def test_kafkas_log_loads(bench, tmp_path):
     with Kafka(tmp_path, PROPERTIES) as kafka, Wire(kafka.address) as wire:
         create_topic(kafka.address, "t", 2)
-        open_coordinator(wire)
+        wait_for_coordinator(wire)
         commit_one_transaction_and_abort_another(kafka.address)
         member = wire.call(bench.join(instance="a")).member_id
         wire.call(bench.sync(member, 1, {member: b"mine"}))
@@ -60,12 +53,12 @@ def test_kafka_loads_our_log(bench, tmp_path):
     bench.call(bench.commit(20, member, 2, partitions=[1], retention_time_ms=1 << 50), 2)
     kafka = Kafka(tmp_path, PROPERTIES)
     with kafka, Wire(kafka.address) as wire:
-        open_coordinator(wire)
+        wait_for_coordinator(wire)
     segment = kafka.data / f"{OFFSETS_TOPIC}-0" / f"{0:020}.log"
     segment.write_bytes(b"".join(bench.partition.batches))
     (kafka.data / ".kafka_cleanshutdown").unlink()
     with kafka, Wire(kafka.address) as wire:
-        open_coordinator(wire)
+        wait_for_coordinator(wire)
         assert wire.call(bench.heartbeat(member, 2, "a")).error_code == Code.NONE
         assert wire.call(bench.describe()) == bench.call(bench.describe())
         assert offsets_in(wire.call(bench.fetch())) == bench.committed()
