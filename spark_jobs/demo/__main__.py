@@ -26,6 +26,7 @@ _KLAMM = (sys.executable, "-m", "klamm")
 @contextmanager
 def broker(folder: Path) -> Iterator[Address]:
     command = [*_KLAMM, "serve", "--override", "listeners=PLAINTEXT://127.0.0.1:0"]
+    command.append("log.retention.ms=-1")  # the orders bear a fixed date, which is long past
     with (
         open(log := folder / "broker.log", "w") as errors,
         subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=errors) as process,
