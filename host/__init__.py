@@ -38,6 +38,7 @@ class Host:
     blocking: Blocking
     tasks: Tasks
     max_connections: int = 1 << 31  # that clients can hold, and leave the node files to open
+    note_connections: Callable[[int], None] = lambda count: None  # how many are open now
 
     def new_uuid(self) -> bytes:
         """A random id. Its text never starts with '-', which a command would take for a flag."""

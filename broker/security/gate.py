@@ -84,6 +84,7 @@ class Gate:
     def __init__(self, host: Host, limits: LimitConfig, brokers_listener: str | None) -> None:
         self.guests: dict[Channel, Guest] = {}
         self._clock = host.clock
+        self._note_connections = host.note_connections
         self._brokers_listener = brokers_listener
         self._max_connections = min(limits.max_connections, host.max_connections)
         self._max_per_address = limits.max_connections_per_ip
@@ -111,6 +112,7 @@ class Gate:
             self._refuse(channel, excess)
             return _Refused()
         guest = self.guests[channel] = Guest(self, channel, now_ms)
+        self._note_connections(len(self.guests))
         try:
             guest.attach(attach(channel))
         except BaseException:
@@ -132,6 +134,7 @@ class Gate:
 
     def forget(self, channel: Channel) -> None:
         del self.guests[channel]
+        self._note_connections(len(self.guests))
         self._uncount(channel)
 
     def close(self) -> None:

@@ -27,9 +27,19 @@ async def _in_thread(work: Callable[[], T], /) -> T:
     return await asyncio.get_running_loop().run_in_executor(None, work)
 
 
-def real_host() -> Host:
-    """A host for one node. Call it on the loop that the node will run on."""
+def real_host(*, alone: bool = False) -> Host:
+    """A host for one node. Call it on the loop that the node will run on.
+
+    Files have a quarter of the descriptors, clients up to five eighths, and brokers need some.
+    If the node is `alone` in its process, its files may have three quarters, less its connections.
+    """
     tasks = Tasks()
     network, disk = RealNetwork(tasks), RealDisk(_in_thread)
-    max_connections = open_file_limit() * 5 // 8  # logs take a quarter, and brokers need some
-    return Host(RealClock(), SystemRandom(), network, disk, _in_thread, tasks, max_connections)
+    limit = open_file_limit()
+    host = Host(RealClock(), SystemRandom(), network, disk, _in_thread, tasks, limit * 5 // 8)
+    if alone:
+        host.note_connections = lambda count: disk.cache.resize(
+            max(limit * 3 // 4 - count, limit // 4)
+        )
+        host.note_connections(0)
+    return host

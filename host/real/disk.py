@@ -19,10 +19,10 @@ _locks_of_this_process: set[str] = set()
 class RealDisk:
     def __init__(self, blocking: Blocking) -> None:
         self._blocking = blocking
-        self._cache = DescriptorCache(system.open_file_limit() // 4)  # the rest is for sockets
+        self.cache = DescriptorCache(system.open_file_limit() // 4)  # the rest is for sockets
 
     def open(self, path: str, *, create: bool = False) -> RealFile:
-        file = RealFile(path, self._cache, self._blocking)
+        file = RealFile(path, self.cache, self._blocking)
         if create:
             file.borrow(os.O_CREAT)
         return file

@@ -39,7 +39,11 @@ class DescriptorCache:
 
     def add(self, file: "RealFile") -> None:
         self._files[file] = None
-        if len(self._files) > self._capacity:
+        self.resize(self._capacity)
+
+    def resize(self, capacity: int) -> None:
+        self._capacity = capacity
+        while len(self._files) > capacity:
             self._files.popitem(last=False)[0].descriptor = None
 
     def discard(self, file: "RealFile") -> None:

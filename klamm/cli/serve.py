@@ -50,7 +50,7 @@ def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
 
 
 async def _serve(config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
-    node = Node(real_host(), config)
+    node = Node(real_host(alone=True), config)
     running = asyncio.create_task(_run(node, config, topics))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)

@@ -3,6 +3,7 @@
 import struct
 from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 from broker.config import BrokerConfig
@@ -81,6 +82,20 @@ def test_clients_leave_descriptors_for_the_logs(new_broker, connect):
     assert not served[0].call(new_topic("t", 5, timeout_ms=30_000)).topics[0].error_code
     eventually(lambda: end_offset(served[0], "t") == 0)
     assert append(served[0], "t", batch_of(b"v")) == 0
+
+
+def test_logs_keep_open_the_files_that_clients_leave_room_for(new_broker, connect):
+    broker = new_broker(program=limited_program("RLIMIT_NOFILE", 256))
+    create_topic(broker.address, "wide", 170)
+
+    def open_logs():
+        return sum(file.path.endswith("0.log") for file in psutil.Process(broker.pid).open_files())
+
+    assert open_logs() == 170
+    wires = [connect(broker.address) for _ in range(150)]
+    for partition, wire in enumerate(wires):
+        assert append(wire, "wide", batch_of(b"value"), partition) == 0
+    assert open_logs() <= 256 // 4
 
 
 def test_brokers_replicate_past_a_full_listener_and_the_smallest_quotas(
