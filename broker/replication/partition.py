@@ -23,6 +23,9 @@ class Watcher(Protocol):
     def touch(self) -> None:
         """There is news. A watcher hears once, and must then watch again."""
 
+    def committed(self) -> None:
+        """For a follower: only the high watermark has moved. It goes on watching."""
+
 
 class Partition:
     def __init__(
@@ -220,8 +223,8 @@ class Partition:
             log.advance_high_watermark(reached)
             if self.consumers:
                 self.consumers = _tell(self.consumers)
-            if self.followers:
-                self.followers = _tell(self.followers)
+            for follower in self.followers:
+                follower.committed()
             if self._uncommitted.queue:
                 self._uncommitted.release(reached)
 
