@@ -147,4 +147,7 @@ class RecordsError(KafkaError):
 
 def code_name(code: int) -> str:
     """The name of a code, also of one that a newer peer sent."""
-    return next((known.name for known in Code if known == code), f"error {code}")
+    try:
+        return Code(code).name
+    except ValueError:
+        return f"error {code}"
