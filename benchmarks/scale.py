@@ -23,6 +23,7 @@ from tests.support.server import Server
 
 ROUNDS = 5
 CLUSTER_ROUNDS = 3  # at most, since each takes a minute
+PROPERTIES = {"group.initial.rebalance.delay.ms": 1000}  # so that members join one generation
 FACTORS = {"large": 10, "small": 1}
 LOADS: dict[str, type[Load]] = {
     "partitions": scale_loads.Partitions,
@@ -67,7 +68,7 @@ def compare(run: Run, table: Table, kind: type[Load]) -> None:
         smallest = run.scaled(kind.SMALL, at_least=10)
         passes = max(run.scaled(kind.TURNS) // (smallest * FACTORS["large"]), 1)
         for name, factor in run.sides(FACTORS).items():
-            broker = klamm(Path(directory, name), {})
+            broker = klamm(Path(directory, name), PROPERTIES)
             running.callback(broker.start().kill)
             empty_mb = memory_mb(broker)
             load = kind(broker, smallest * factor, passes * FACTORS["large"] // factor)

@@ -173,6 +173,8 @@ class Groups(Load):
                     group_id=group,
                     generation_id=generation,
                     member_id=member_id,
+                    protocol_type="bench",
+                    protocol_name="range",
                     assignments=shares,
                 )
             )
