@@ -133,7 +133,9 @@ class Groups(Load):
         turns: list[Turn] = []
         for offset in self._next_passes():
             turns += (line.prepare(beat) for line, beat, _ in self._members)
-            turns += (line.prepare(_commit(*rest, offset)) for line, *rest in self._members)
+            turns += (
+                line.prepare(_commit(beat, name, offset)) for line, beat, name in self._members
+            )
         figures, outcomes = replay(self._broker, "heartbeat and commit", turns, IN_FLIGHT)
         for outcome in outcomes:
             beats = isinstance(outcome, group_membership.HeartbeatResponse)
