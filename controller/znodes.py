@@ -33,9 +33,11 @@ SKELETON = (
     *(CONSUMERS, ADMITTED, REMOVALS),
 )
 
+_encode = json.JSONEncoder(separators=(",", ":")).encode  # `dumps` would make one for each call
+
 
 def dump(**content: object) -> bytes:
-    return json.dumps(content, separators=(",", ":")).encode()
+    return _encode(content).encode()
 
 
 def load(node: Node) -> Any:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -50,6 +50,7 @@ class Checkpoint:
         self._disk = disk
         self._offset_of = attrgetter(attribute)
         self._saving: dict[TopicPartition, int] = {}
+        self._glimpse: tuple[list[Log], list[int]] | None = None  # what `saved` was made from
 
     def read(self) -> None:
         try:
@@ -65,17 +66,21 @@ class Checkpoint:
         except ValueError as error:
             logger.warning("Ignoring %s, which is damaged: %s", self.path, error)
 
-    async def save(self, logs: Iterable["Log"], *, always: bool = False) -> bool:
+    async def save(self, logs: Collection["Log"], *, always: bool = False) -> bool:
         """Write the file if it is out of date, and say so. The caller syncs the directory."""
+        glimpse = list(logs), list(map(self._offset_of, logs))  # cheap for thousands of idle logs
+        if glimpse == self._glimpse and not always:
+            return False
         offsets = self._offsets(logs)
         if offsets == self.saved and not always:
+            self._glimpse = glimpse
             return False
         self._saving = offsets
         await files.replace(
             self._disk, self.path, self._render(offsets), lambda: self._saving is offsets
         )
         if self._saving is offsets:
-            self.saved = offsets
+            self.saved, self._glimpse = offsets, glimpse
         return True
 
     def correct(self, partition: TopicPartition, log: "Log | None", logs: Iterable["Log"]) -> None:
@@ -86,6 +91,7 @@ class Checkpoint:
 
     def save_now(self, logs: Iterable["Log"]) -> None:
         self.saved = self._saving = self._offsets(logs)
+        self._glimpse = None
         self._disk.replace(self.path, self._render(self.saved))
 
     def _offsets(self, logs: Iterable["Log"]) -> dict[TopicPartition, int]:
