@@ -6,8 +6,10 @@ of that. Both do the same work, spread evenly over all that they have. Throughpu
 should use under 2% of a core, and a new controller should take over within 5 s.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +32,7 @@ LOADS: dict[str, type[Load]] = {
     "connections": scale_loads.Connections,
     "groups": scale_loads.Groups,
 }
+_REMOVALS_AT_ONCE = 32
 WORKLOADS = (*LOADS, "replicated")
 TARGETS = {
     "partitions: produce, requests/s": 0.8,
@@ -52,10 +55,10 @@ def measure(run: Run) -> Table:
 
 
 def compare_clusters(run: Run, table: Table) -> None:
-    with TemporaryDirectory(dir=run.directory) as directory, ExitStack() as running:
+    with scratch(run) as directory, ExitStack() as running:
         smallest = run.scaled(scale_cluster.SMALL, at_least=10)
         sides = {
-            name: Replicated(running, Path(directory, name), smallest * factor, run.scale)
+            name: Replicated(running, directory / name, smallest * factor, run.scale)
             for name, factor in run.sides(FACTORS).items()
         }
         run.alternate(table, sides, Replicated.one_round)
@@ -63,12 +66,12 @@ def compare_clusters(run: Run, table: Table) -> None:
 
 def compare(run: Run, table: Table, kind: type[Load]) -> None:
     """Each side has one broker for all of its rounds."""
-    with TemporaryDirectory(dir=run.directory) as directory, ExitStack() as running:
+    with scratch(run) as directory, ExitStack() as running:
         sides: dict[str, Callable[[], Figures]] = {}
         smallest = run.scaled(kind.SMALL, at_least=10)
         passes = max(run.scaled(kind.TURNS) // (smallest * FACTORS["large"]), 1)
         for name, factor in run.sides(FACTORS).items():
-            broker = klamm(Path(directory, name), PROPERTIES)
+            broker = klamm(directory / name, PROPERTIES)
             running.callback(broker.start().kill)
             empty_mb = memory_mb(broker)
             load = kind(broker, smallest * factor, passes * FACTORS["large"] // factor)
@@ -82,3 +85,13 @@ def one_round(broker: Server, load: Load, empty_mb: float) -> Figures:
     figures["memory, MB"] = used_mb = memory_mb(broker)
     figures["memory for each, KB"] = (used_mb - empty_mb) * 1000 / load.count
     return {f"{type(load).__name__.lower()}: {row}": value for row, value in figures.items()}
+
+
+@contextmanager
+def scratch(run: Run) -> Iterator[Path]:
+    """One at a time, removing the partitions' folders would take longer than the benchmark."""
+    with TemporaryDirectory(dir=run.directory) as directory:
+        yield Path(directory)
+        folders = [f for at in ("*", "*/*") for f in Path(directory).glob(f"{at}/data/scale-*")]
+        with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as threads:
+            list(threads.map(shutil.rmtree, folders))

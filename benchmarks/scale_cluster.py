@@ -34,7 +34,7 @@ from tests.support.wire import Wire
 SMALL = 1000
 SETTLE_S = 6  # for the checkpoint that follows the last write
 PATIENCE_S = 300
-IDLE_S = 15
+IDLE_S = 10  # two turns of the checkpoints and of the check for laggards
 LOOK_EVERY_S = 0.02
 
 Shares = dict[int, list[TopicPartition]]  # by leader
@@ -87,6 +87,7 @@ class Replicated:
         for broker in self._brokers.values():
             if not broker.running:
                 broker.start()
+                eventually(partial(self._has_flushed, broker), PATIENCE_S, interval_s=0.2)
         with self._wires() as wires:
 
             def preferred_lead() -> bool:
@@ -101,6 +102,11 @@ class Replicated:
 
             eventually(preferred_lead, PATIENCE_S, interval_s=0.5)
             self._wait_until_served(wires)
+
+    def _has_flushed(self, broker: Server) -> bool:
+        """A broker is not idle while it makes durable what it found after a crash."""
+        _, _, *lines = (broker.data / "recovery-point-offset-checkpoint").read_text().splitlines()
+        return sum(int(line.split()[2]) >= self._writes - 1 for line in lines) == self._count
 
     def _wait_until_served(self, wires: Mapping[int, Wire]) -> Shares:
         return eventually(partial(served_shares, wires, self._topics), PATIENCE_S, LOOK_EVERY_S)

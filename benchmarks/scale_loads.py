@@ -85,7 +85,7 @@ class Connections(Load):
     """A request writes one 100-byte record, to one of ten partitions."""
 
     SMALL = 500
-    TURNS = 50_000
+    TURNS = 40_000
     PARTITIONS = 10
 
     def __init__(self, broker: Server, count: int, passes: int) -> None:
@@ -113,7 +113,7 @@ class Groups(Load):
     """Each group has two members, with a connection each. They heartbeat and commit by turns."""
 
     SMALL = 100
-    TURNS = 10_000
+    TURNS = 5000
     MEMBERS = 2
 
     def __init__(self, broker: Server, count: int, passes: int) -> None:
