@@ -13,7 +13,7 @@ from functools import partial
 from itertools import accumulate
 from typing import TypeVar
 
-from kazoo.exceptions import KazooException, NoAuthError
+from kazoo.exceptions import KazooException, NoAuthError, UnimplementedError
 
 from controller.store import (
     Create,
@@ -25,7 +25,7 @@ from controller.store import (
 )
 from controller.store.digest import DigestConfig
 from controller.store.paths import check_paths, is_legal
-from controller.store.zookeeper import access, requests
+from controller.store.zookeeper import access, multi_read, requests
 from controller.store.zookeeper.address import Ensemble, parse_ensemble
 from controller.store.zookeeper.link import Link, LinkLostError
 
@@ -118,6 +118,7 @@ class ZooKeeperSession:
         self._ensemble = ensemble
         self._timeout_s = timeout_s
         self._link = link
+        self._reads_many = True  # until a multiRead fails
         self._news = asyncio.Event()  # of a new link, or of the end
         self._keeper = asyncio.create_task(self._keep())
 
@@ -126,8 +127,20 @@ class ZooKeeperSession:
     ) -> list[Node | None]:
         legal = list(filter(is_legal, paths))
         absolute = list(map(self._ensemble.absolute, legal))
-        nodes = await self._run(partial(requests.get, absolute, watch))
+        nodes = await self._run(partial(self._get, absolute, watch))
         return list(map(dict(zip(legal, nodes, strict=True)).get, paths))
+
+    async def _get(
+        self, paths: Sequence[str], watch: asyncio.Event | None, link: Link
+    ) -> list[Node | None]:
+        if watch or len(paths) < multi_read.PATHS_PER_REQUEST or not self._reads_many:
+            return await requests.get(paths, watch, link)
+        try:
+            return await requests.get_many(paths, link)
+        except (LinkLostError, UnimplementedError):
+            self._reads_many = False
+            link.drop("it refused a multiRead")  # as a server before 3.6 does, and hangs up
+            raise LinkLostError from None
 
     async def children(self, path: str, watch: asyncio.Event | None = None) -> list[str]:
         if not is_legal(path):

@@ -9,6 +9,7 @@ from kazoo import exceptions
 from kazoo.protocol import serialization
 
 from controller.store import Create, Delete, Node, Operation, Put, Refusal, RefusedError
+from controller.store.zookeeper import multi_read
 from controller.store.zookeeper.access import new_acl
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import Link, fire
@@ -37,6 +38,10 @@ async def get(paths: Sequence[str], watch: asyncio.Event | None, link: Link) -> 
             if created_since:
                 fire(link.node_watches, path)
     return [_node(*reply) if reply else None for reply in replies]
+
+
+async def get_many(paths: Sequence[str], link: Link) -> list[Node | None]:
+    return [_node(*reply) if reply else None for reply in await multi_read.read(paths, link)]
 
 
 async def children(path: str, watch: asyncio.Event | None, link: Link) -> list[str]:
