@@ -14,7 +14,7 @@ from broker.node import Node
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__
-from klamm.cli import first_topics, logs, properties
+from klamm.cli import collector, first_topics, logs, properties
 from protocol.messages.topics import NewTopic
 from protocol.properties import ConfigError
 from storage.errors import DirectoryError
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
+    gc.callbacks.append(collector.Pacer())
     try:
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
         logs.start(config.logging.level, config.logging.format)
