@@ -226,6 +226,8 @@ class _Fetching:
             if wanted.current_leader_epoch < 0:
                 raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
             raise KafkaError(Code.UNKNOWN_LEADER_EPOCH)  # the leader has yet to hear of it
+        if self._replica not in partition.isr.members and _is_unverifiable(partition, wanted):
+            raise KafkaError(Code.OFFSET_OUT_OF_RANGE)  # it starts afresh, at the same offset
         if first or follower.end_offset != wanted.fetch_offset:
             epoch = state.replica_epoch if state else -1
             partition.follower_fetched(
@@ -357,6 +359,18 @@ def _divergence(partition: Partition, wanted: fetch.FetchPartition) -> fetch.Div
     if epoch < wanted.last_fetched_epoch or end_offset < wanted.fetch_offset:
         return fetch.DivergingEpoch(epoch=epoch, end_offset=end_offset)
     return None
+
+
+def _is_unverifiable(partition: Partition, wanted: fetch.FetchPartition) -> bool:
+    """Whether a follower's records end where ours start, in an epoch that we have forgotten.
+
+    They may never have been committed, and would pass for committed once it had joined the ISR.
+    """
+    log = partition.log
+    return (
+        0 <= wanted.log_start_offset < wanted.fetch_offset == log.start_offset
+        and 0 <= wanted.last_fetched_epoch < log.epochs.entries[0][0]
+    )
 
 
 def _nest(results: Iterable[tuple[Entry, FetchedPartition]]) -> list[fetch.FetchedTopic]:

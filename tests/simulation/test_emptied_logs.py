@@ -2,7 +2,10 @@
 
 import asyncio
 
+import pytest
+
 from controller.metadata import NO_LEADER
+from tests.simulation.run import simulate
 from tests.simulation.scenarios.stage import (
     NAME,
     STEADY,
@@ -74,3 +77,18 @@ async def test_an_emptied_log_leads_without_waiting_for_replicas_that_were_out_o
     second.start()
     await leads(world, second)
     assert (await produce(world, second, batch(b"fourth"))).base_offset == 3
+
+
+@pytest.mark.parametrize("uncommitted", [2, 5])
+def test_a_follower_keeps_no_records_that_its_leader_can_no_longer_compare(uncommitted):
+    """Its log reaches the leader's start offset, but with records that were never committed."""
+
+    async def story():
+        world, first, second, _ = await with_an_emptied_last_replica(uncommitted)
+        second.start()
+        await leads(world, second)
+        first.start()
+        await isr_is(world, first, second)
+        assert (log_of(first).end_offset, log_of(first).size_bytes) == (3, 0)
+
+    simulate(story())
