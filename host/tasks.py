@@ -73,6 +73,11 @@ class Tasks:
             self._draining = True
             self._loop.call_soon(self._drain)
 
+    def catch_up(self) -> None:
+        """Run what `soon` has queued. For a callback of the loop that has done all its own work."""
+        while self._ready:
+            self._run(self._ready.popleft())
+
     async def close(self) -> None:
         """Cancel everything, and wait for the tasks to end."""
         self._closed = True

@@ -56,15 +56,14 @@ class SocketChannel:
     def send(self, parts: Sequence[Sized]) -> None:
         if self._closed:
             return
-        if len(parts) == 1 and not self._queue and type(part := parts[0]) is bytearray:
-            # Hot path: one small reply on an idle connection.
-            try:
-                sent = self._socket.send(part)
-            except OSError:
-                sent = 0  # the general path meets the error again, and deals with it
-            if sent == len(part):
-                return
-            parts = [memoryview(part)[sent:]]
+        try:
+            # Hot path: a small reply on an idle connection.
+            if not self._queue and (whole := _in_one_piece(parts)):
+                if (sent := self._socket.send(whole)) == len(whole):
+                    return
+                parts = [memoryview(whole)[sent:]]
+        except OSError:
+            pass  # the general path meets the error again, and deals with it
         self._queue.extend(parts)
         self.backlog_bytes += sum(map(len, parts))
         if not self._awaiting_socket:
@@ -112,6 +111,7 @@ class SocketChannel:
                 self._receiver.received(count)
         except Exception as fault:
             self._fail(fault)
+        self._tasks.catch_up()  # whoever waited for these bytes is spared a trip round the loop
 
     def _receive(self, buffer: memoryview) -> int:
         try:
@@ -215,6 +215,20 @@ class SocketChannel:
             self._queue.appendleft(data)
             self._awaiting_disk = False
             self._writable()
+
+
+def _in_one_piece(parts: Sequence[Any]) -> Buffer | None:
+    """A lone buffer, or a small cached region joined to the buffers on either side."""
+    if len(parts) == 3:
+        head, region, tail = parts
+        if (
+            type(region) is RealRegion
+            and type(head) is type(tail) is bytearray
+            and len(head) + len(region) + len(tail) < _SENDFILE_MIN_BYTES
+            and (records := region.read_cached())
+        ):
+            return b"".join((head, records, tail))
+    return parts[0] if len(parts) == 1 and type(parts[0]) is bytearray else None
 
 
 def _address(name: tuple[Any, ...]) -> Address:

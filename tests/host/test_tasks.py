@@ -97,3 +97,16 @@ def test_a_task_may_close_its_own_node(run):
         assert not closing.cancelled()
 
     run(scenario)
+
+
+def test_catching_up_runs_what_is_soon_once_and_leaves_what_is_last(run):
+    async def scenario(host):
+        seen = []
+        host.tasks.last(lambda: seen.append("last"))
+        host.tasks.soon(lambda: host.tasks.soon(lambda: seen.append("chained")))
+        host.tasks.catch_up()
+        assert seen == ["chained"]
+        await until(lambda: len(seen) > 1)
+        assert seen == ["chained", "last"]
+
+    run(scenario)
