@@ -28,7 +28,7 @@ bench: .venv/.dev bytecode
 
 soak: .venv/.dev bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[soak]'
-	$(BIN)/pytest -m soak --timeout 0 -n 2 -rP $(ARGS)
+	$(BIN)/pytest -m soak --timeout 0 -n 2 --maxschedchunk 1 -rP $(ARGS)
 
 # pip compiles what it installs, but not an editable install. Where Python may not write its own
 # bytecode, every start would take twice as long.
