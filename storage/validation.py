@@ -2,7 +2,7 @@
 
 Every length and count inside every record is checked, also in a compressed batch: a consumer that
 cannot parse one record never gets past it. Only the content of keys, values and header names goes
-unread. That costs about 0.6 µs a record (0.05 µs in a long run of one shape), against 0.15 µs for
+unread. That costs about 0.6 µs a record (0.03 µs in a long run of one shape), against 0.15 µs for
 the outer lengths alone, which would let such records in.
 
 A batch is stored as it came unless its topic demands another codec or the broker's time, or its
