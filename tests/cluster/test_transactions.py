@@ -176,7 +176,9 @@ class Bank:
 
     def settle(self):
         assert self._feeder.flush(60) == 0
-        eventually(lambda: self.revive() or self.booked() == len(self.transfers), 90)
+        while (before := self.booked()) < len(self.transfers):  # a busy machine leaves a backlog
+            eventually(lambda before=before: self.revive() or self.booked() > before, 90)
+        assert before == len(self.transfers)
         for topic in ("entries", OFFSETS_TOPIC):
             for index in range(PARTITIONS):
                 eventually(lambda topic=topic, index=index: self._is_stable(topic, index))
