@@ -30,6 +30,7 @@ class Membership:
         self.intact_epoch = broker.intact_epoch
         self.session: Session | None = None
         self.fit = asyncio.Event()  # cleared while a disk hangs
+        self._registered: Session | None = None  # the session that `epoch` belongs to
         self._host = host
         self._broker = broker
         self._ready = ready
@@ -40,6 +41,11 @@ class Membership:
     def is_for_this_life(self, broker_epoch: int) -> bool:
         """Whether a request was made for the present registration, or for one just made."""
         return broker_epoch >= self.epoch != NO_EPOCH
+
+    def in_touch(self) -> bool:
+        """If not, others may have been given its roles, and it would not have heard."""
+        session = self._registered
+        return session is not None and session.connected and self.intact_epoch >= self.epoch
 
     def admitted(self, broker_epoch: int) -> None:
         """The controller has given this registration its roles, knowing what the disks hold."""
@@ -77,7 +83,7 @@ class Membership:
                         with suppress(RefusedError, StoreUnavailableError):  # reading tells
                             await session.multi([create])
                     elif node.owner == session.id:
-                        self.epoch = node.created
+                        self.epoch, self._registered = node.created, session
                         return
                     else:
                         log.info(

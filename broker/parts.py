@@ -60,7 +60,7 @@ class Parts:
         )
         self.auto_create = AutoCreate(config, self.peers, host.clock)
         self.producer_ids = ProducerIds(self.peers, self.membership)
-        self.replicas = Replicas(logs, self.view)
+        self.replicas = Replicas(logs, self.view, self.membership.in_touch)
         self.proposals = Proposals(self.peers, self.membership)
         self.leader_throttle = Throttle("leader", broker.id, self.settings, host.clock)
         self._follower_throttle = Throttle("follower", broker.id, self.settings, host.clock)

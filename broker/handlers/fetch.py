@@ -300,6 +300,9 @@ class _Fetching:
         self._retry()
 
     def _refusal(self, entry: Entry, code: int) -> FetchedPartition:
+        is_ahead = entry.partition and entry.wanted.fetch_offset > entry.partition.log.start_offset
+        if code == Code.OFFSET_OUT_OF_RANGE and is_ahead and self._replica < 0:
+            code = self._parts.replicas.blame(code)
         if code == Code.KAFKA_STORAGE_ERROR and self._version < 6:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
         result = FetchedPartition(

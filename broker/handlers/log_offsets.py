@@ -89,6 +89,8 @@ class LogOffsets:
             return result
         if replica_id != wire.ANY_REPLICA:
             result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
+            if wanted.leader_epoch > log.latest_epoch:
+                result.error_code = self._replicas.blame(Code.NONE)
         elif log.damaged_from is not None:  # see `election.elect_longest`
             result.end_offset = log.damaged_from + 1
         elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:

@@ -114,6 +114,8 @@ class Produce:
                         batch, acks, self._max_unpacked_bytes
                     )
                 except KafkaError as error:
+                    if error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
+                        error.code = self._replicas.blame(error.code)
                     results.append(_refusal(data.index, error, call.version))
                     refused = True
                     continue

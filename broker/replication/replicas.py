@@ -16,12 +16,13 @@ class Observer(NamedTuple):
 
 
 class Replicas:
-    def __init__(self, logs: Logs, view: ClusterView) -> None:
+    def __init__(self, logs: Logs, view: ClusterView, in_touch: Callable[[], bool]) -> None:
         self.isr_shrinks = self.isr_expands = 0  # of the partitions that this broker leads
         self.partitions: dict[tuple[str, int], Partition] = {}
         self.observers: dict[str, Observer] = {}  # by topic
         self._logs = logs
         self._view = view
+        self._in_touch = in_touch
 
     def leader(self, topic: str, index: int, leader_epoch: int = -1) -> Partition:
         """The partition, if this broker leads it in that epoch. Raises KafkaError."""
@@ -41,6 +42,14 @@ class Replicas:
         if self._logs.is_offline(TopicPartition(topic, index)):
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+
+    def blame(self, code: int) -> int:
+        """The error for a client that is ahead of a leader's log: `code`, if that log is the truth.
+
+        A deposed leader lacks what its successor took. Clients take such a `code` as final, and
+        give up or reset their offsets, so a broker that cannot be sure sends them to look again.
+        """
+        return code if self._in_touch() else Code.NOT_LEADER_OR_FOLLOWER
 
     def observe(
         self,

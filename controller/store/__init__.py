@@ -80,6 +80,10 @@ class Session(Protocol):
     id: int
     ended: asyncio.Event
 
+    @property
+    def connected(self) -> bool:
+        """If not, the session may have ended without our hearing of it."""
+
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
     ) -> list[Node | None]:

@@ -164,6 +164,10 @@ class EmbeddedSession:
         self.ended = asyncio.Event()
         self._store = store
 
+    @property
+    def connected(self) -> bool:
+        return not self.ended.is_set()
+
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
     ) -> list[Node | None]:

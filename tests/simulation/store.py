@@ -118,6 +118,10 @@ class Session:
         process.later(self._server.tick_s, self._ping)
         server.wires.later(self._server.tick_s, self._judge)
 
+    @property
+    def connected(self):
+        return not (self.ended.is_set() or self._connection.broken)
+
     async def get(self, paths, watch=None):
         return await self._call(lambda remote: self.remote.get(paths, remote), watch)
 

@@ -122,6 +122,10 @@ class ZooKeeperSession:
         self._news = asyncio.Event()  # of a new link, or of the end
         self._keeper = asyncio.create_task(self._keep())
 
+    @property
+    def connected(self) -> bool:
+        return not (self.ended.is_set() or self._link.lost.is_set())
+
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
     ) -> list[Node | None]:
