@@ -131,7 +131,9 @@ class Brokers(Cluster):
         """These topics, which must exist, or else all. In order of name."""
         wanted = [WantedTopic(name=name) for name in dict.fromkeys(names)]
         request = MetadataRequest(topics=wanted or None, allow_auto_topic_creation=False)
-        response = await self.ask(request, lambda r: filter(is_awaited, r.topics) if names else ())
+        response = await self.ask(
+            request, lambda r: [t for t in r.topics if names and is_awaited(t)]
+        )
         topics = {topic.name or "": topic for topic in response.topics if not is_awaited(topic)}
         for name, topic in topics.items():
             if topic.error_code in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC_EXCEPTION):
