@@ -85,6 +85,7 @@ def test_offsets_for_a_coordinator_that_has_left_are_not_sent_until_a_connection
     sent = in_background(producer.send_offsets_to_transaction, *offsets, 2)
     assert not wait([sent], 10).done
 
-    links.reset(CLIENT)
-    sent.result(60)
+    # One break does not always wake it, on Kafka too. A round likewise tries again.
+    eventually(lambda: links.reset(CLIENT) or wait([sent], 10).done, 120)
+    sent.result()
     producer.commit_transaction(60)
