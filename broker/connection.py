@@ -241,6 +241,7 @@ class Connection:
         shared = self._shared
         self._is_broker = is_broker = shared.is_broker(call)
         if not shared.gate.admits(self._channel, is_broker):
+            self._replies.flush()
             self._close()
             return False
         self._tenant = None if is_broker else shared.quotas.tenant(call.principal, call.client_id)

@@ -24,7 +24,8 @@ class Health:
     def problems(self) -> list[str]:
         """A sentence for each."""
         found = [f"The log directory {path} has failed." for path in self._logs.failed_directories]
-        found += (f"The broker has yet to create topic {name}." for name in self._view.awaited)
+        missing = (name for name in self._view.awaited if name not in self._view.topics)
+        found += (f"The broker has yet to create topic {name}." for name in missing)
         if not self._membership.fit.is_set():
             found.append("A log directory hangs, so the broker has left the cluster.")
         elif self._absence:

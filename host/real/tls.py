@@ -80,6 +80,13 @@ class TlsChannel(SocketChannel):
 
     def _read_leftover(self) -> None:
         while self._has_leftover():
+            if self._spent:  # replies that wait for the end of this pass must leave first
+                self._tasks.later(0, self._read_end)
+                return
+            super()._readable()
+
+    def _read_end(self) -> None:
+        if self._reading:
             super()._readable()
 
     def _readable(self) -> None:

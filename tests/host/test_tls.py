@@ -1,6 +1,7 @@
 """A channel under TLS keeps the promises of a plain one."""
 
 import asyncio
+import ssl
 import time
 from contextlib import asynccontextmanager
 from functools import partial
@@ -134,5 +135,22 @@ def test_a_record_that_is_read_in_sips_arrives_whole_before_the_end(run, connect
             client.channel.close()
             await until(lambda: server.closings)
             assert (server.data, server.closings) == (CONTENT[:5000], [None])
+
+    run(scenario)
+
+
+def test_a_reply_at_the_end_of_the_pass_reaches_a_peer_that_has_finished_sending(run, connected):
+    async def scenario(host):
+        class Answering(End):
+            def received(self, count):
+                super().received(count)
+                if count:
+                    host.tasks.last(lambda: self.channel.send([bytearray(b"reply")]))
+
+        async with connected(host, Answering) as (_, client):
+            client.channel.send([bytearray(b"request")])
+            with pytest.raises(ssl.SSLWantReadError):  # it has sent its close_notify
+                client.channel._socket.unwrap()
+            await client.expect(b"reply")
 
     run(scenario)

@@ -118,7 +118,7 @@ class ZooKeeperSession:
         self._ensemble = ensemble
         self._timeout_s = timeout_s
         self._link = link
-        self._reads_many = True  # until a multiRead fails
+        self._reads_many: bool | None = None  # the first multiRead tells
         self._news = asyncio.Event()  # of a new link, or of the end
         self._keeper = asyncio.create_task(self._keep())
 
@@ -137,14 +137,17 @@ class ZooKeeperSession:
     async def _get(
         self, paths: Sequence[str], watch: asyncio.Event | None, link: Link
     ) -> list[Node | None]:
-        if watch or len(paths) < multi_read.PATHS_PER_REQUEST or not self._reads_many:
+        if watch or len(paths) < multi_read.PATHS_PER_REQUEST or self._reads_many is False:
             return await requests.get(paths, watch, link)
         try:
-            return await requests.get_many(paths, link)
-        except (LinkLostError, UnimplementedError):
-            self._reads_many = False
-            link.drop("it refused a multiRead")  # as a server before 3.6 does, and hangs up
+            nodes = await requests.get_many(paths, link)
+        except (LinkLostError, UnimplementedError) as error:
+            if not self._reads_many or isinstance(error, UnimplementedError):
+                self._reads_many = False
+                link.drop("it refused a multiRead")  # as a server before 3.6 does, and hangs up
             raise LinkLostError from None
+        self._reads_many = True
+        return nodes
 
     async def children(self, path: str, watch: asyncio.Event | None = None) -> list[str]:
         if not is_legal(path):
