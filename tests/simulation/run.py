@@ -97,7 +97,7 @@ async def _seed(seed, reached):
         lambda: trouble.unhealed() or unconverged(world) or (not stopping.done() and "a writer"),
         HEALING_S,
     )
-    await workload.finish()
+    await workload.finish(lambda: converged(world))
     await converged(world)
     check_copies(world)
     found = anomalies(workload.history)

@@ -114,7 +114,7 @@ class Workload:
         self._writing = False
         await asyncio.gather(*self._writers)
 
-    async def finish(self):
+    async def finish(self, converged):
         """On a healthy cluster: every partition takes a write, and groups read to the end."""
         history, names, cluster = self.history, self._names, self._world.client("auditor")
         producer = Producer(cluster, delivery_timeout_ms=PATIENCE_MS)
@@ -126,6 +126,7 @@ class Workload:
         await self._world.until(self._lag, PATIENCE_MS / 1000)
         self._reading = False
         await asyncio.gather(*self._readers)
+        await converged()  # a disk's stall can outlast the healing, and a deposed leader lags
         for name in names[LEDGER]:
             await self._audit_transactions(cluster, name)
         if self._has("group"):
