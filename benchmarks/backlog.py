@@ -13,7 +13,8 @@ from statistics import mean
 
 from benchmarks.brokers import klamm, launch_s
 from benchmarks.frame import MB, Figures, Run, Table, memory_mb, progress
-from benchmarks.workloads import pipeline_s, ready_made_batch
+from benchmarks.replay import pipeline_s
+from benchmarks.workloads import ready_made_batch
 from protocol.batch import read_header
 from tests.support.requests import append, create_topic, end_offset, read
 from tests.support.server import Server

@@ -15,7 +15,8 @@ from pathlib import Path
 from benchmarks import kcat
 from benchmarks.brokers import klamm
 from benchmarks.frame import Figures, Run, Table, latency_figures, memory_mb
-from benchmarks.workloads import pipeline_s, ready_made_batch
+from benchmarks.replay import pipeline_s
+from benchmarks.workloads import ready_made_batch
 from protocol.batch import batches
 from protocol.messages.configs import ConfigEdit, EditResource, IncrementalAlterConfigsRequest
 from protocol.records import read_records

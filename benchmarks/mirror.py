@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from benchmarks.brokers import klamm
 from benchmarks.frame import MB, Figures, Run, Table, cpu_s, memory_mb, progress
-from benchmarks.workloads import pipeline_s, ready_made_batch
+from benchmarks.replay import pipeline_s
+from benchmarks.workloads import ready_made_batch
 from protocol.batch import batches
 from protocol.messages.log_offsets import LATEST, ListOffsetsRequest, ListPartition, ListTopic
 from tests.support import kafka

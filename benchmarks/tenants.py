@@ -16,7 +16,8 @@ from confluent_kafka import Producer
 
 from benchmarks.brokers import klamm
 from benchmarks.frame import MB, Figures, Run, Table, latency_figures
-from benchmarks.workloads import pipeline_s, ready_made_batch
+from benchmarks.replay import pipeline_s
+from benchmarks.workloads import ready_made_batch
 from tests.support.quotas import set_quotas
 from tests.support.requests import base_offset, create_topic, produce_request, read
 from tests.support.waiting import eventually

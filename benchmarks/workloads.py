@@ -9,7 +9,6 @@ from benchmarks.contest import Side, Workload
 from benchmarks.frame import MB, Figures, Run, cpu_s, latency_figures
 from benchmarks.latency import Pace
 from benchmarks.loads import Load
-from benchmarks.replay import pipeline_s as pipeline_s
 from protocol.records import Record, build_batch
 from tests.support.requests import append, describe
 from tests.support.wire import Wire
@@ -66,7 +65,7 @@ def ready_made(load: Load, requests: int) -> Workload:
         batch, count = _batch(values), run.scaled(requests)
         leader = leaders(side, topic)[0]
         cpu_before_s = cpu_s(side.servers)
-        elapsed_s = pipeline_s(leader, topic, batch, count)
+        elapsed_s = replay.pipeline_s(leader, topic, batch, count)
         used_s = cpu_s(side.servers) - cpu_before_s
         replay.read_s(leader, topic, 0, count * len(values))
         name = f"ready-made 16 KB batches of {load.name}"
