@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from broker.config import BrokerConfig
 from broker.peers import Peers
-from controller.topics import MAX_PARTITIONS_IN_A_REQUEST
 from host import Clock
 from protocol.errors import Code
-from protocol.messages.topics import CreateTopicsRequest, NewConfig, NewTopic
+
+if TYPE_CHECKING:
+    from protocol.messages.topics import NewTopic
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,9 @@ class AutoCreate:
 
     async def create(self, names: Sequence[str]) -> dict[str, int]:
         """Returns the error code for each topic that asking again would not bring about."""
+        from controller.topics import MAX_PARTITIONS_IN_A_REQUEST
+        from protocol.messages.topics import CreateTopicsRequest
+
         topics = [self._describe(name) for name in names[:MAX_PARTITIONS_IN_A_REQUEST]]
         request = CreateTopicsRequest(topics=topics, timeout_ms=_TIMEOUT_MS)
         refused = {}
@@ -37,7 +42,9 @@ class AutoCreate:
                     self._explain(result.name, result.error_code, result.error_message)
         return refused
 
-    def _describe(self, name: str) -> NewTopic:
+    def _describe(self, name: str) -> "NewTopic":
+        from protocol.messages.topics import NewConfig, NewTopic
+
         if not (internal := self._internal.get(name)):
             return NewTopic(name=name, num_partitions=-1, replication_factor=-1)
         return NewTopic(

@@ -7,7 +7,6 @@ from contextlib import suppress
 from broker.membership import Membership
 from broker.peers import Peers
 from protocol.errors import Code, KafkaError
-from protocol.messages.producer_ids import AllocateProducerIdsRequest
 
 _TIMEOUT_MS = 5000
 
@@ -28,6 +27,8 @@ class ProducerIds:
         return producer_id
 
     async def _allocate(self) -> range:
+        from protocol.messages.producer_ids import AllocateProducerIdsRequest
+
         request = AllocateProducerIdsRequest(
             broker_id=self._membership.id, broker_epoch=self._membership.epoch
         )

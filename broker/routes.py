@@ -93,7 +93,7 @@ def _cluster(parts: "Parts") -> None:
 
     @serve(apis.UPDATE_METADATA, apis.LEADER_AND_ISR, apis.STOP_REPLICA)
     def roles() -> Sequence[Handler]:
-        from broker.handlers.controller import FromController
+        from broker.handlers.roles import FromController
 
         handler = FromController(parts.roles, parts.authorizer)
         return handler.update_metadata, handler.leader_and_isr, handler.stop_replica

@@ -14,7 +14,6 @@ from controller import election
 from controller.metadata import PartitionState
 from controller.service import Controller
 from protocol.errors import KafkaError
-from protocol.messages import log_offsets
 from protocol.names import TopicPartition, by_topic
 
 log = logging.getLogger(__name__)
@@ -100,6 +99,8 @@ async def _ask(
     epochs: Mapping[TopicPartition, int],
     reach: Reach,
 ) -> None:
+    from protocol.messages import log_offsets
+
     questions = by_topic(
         (
             name.topic,

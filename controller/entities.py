@@ -7,7 +7,6 @@ escaped, so it can be neither mistaken for the default nor hold a slash.
 import asyncio
 from collections.abc import Mapping
 from typing import TypeAlias
-from urllib.parse import quote, unquote_plus
 
 from controller import znodes
 from controller.store import Session
@@ -28,6 +27,8 @@ def join(names: Names) -> str:
 
 
 def split(entity: str) -> Names:
+    from urllib.parse import unquote_plus
+
     pieces = entity.split("/")
     return {
         kind: None if name == DEFAULT else unquote_plus(name)
@@ -52,4 +53,6 @@ async def list_tenants(session: Session) -> list[str]:
 
 def _escape(name: str | None) -> str:
     """As Java's URLEncoder does, with the two corrections that Kafka adds."""
+    from urllib.parse import quote
+
     return DEFAULT if name is None else quote(name, safe="").replace("~", "%7E")

@@ -69,8 +69,10 @@ class Removal(NamedTuple):
     partitions: dict[int, list[int]]  # by broker
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Cluster:
+    """What a controller knows."""
+
     brokers: dict[int, Broker] = field(default_factory=dict)  # the live ones
     admitted: dict[int, int] = field(default_factory=dict)  # the last epoch given roles, by broker
     stopping: set[int] = field(default_factory=set)

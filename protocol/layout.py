@@ -9,7 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from protocol.wire import Fixed, Mark
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class WireType:
     """A field's type in one version."""
 
@@ -21,8 +21,10 @@ class WireType:
     clipped: bool = False  # cut to fit, since it may quote a peer's longest string
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Field:
+    """A field in one version."""
+
     name: str
     type: WireType
     default: Any

@@ -44,7 +44,7 @@ class Saved(NamedTuple):
     stopped_cleanly: bool
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Contents:
     """What a log is made of."""
 

@@ -27,8 +27,10 @@ _SECTOR_BYTES = 512
 _MAGIC_AT = 16
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Findings:
+    """What reading a segment through has shown."""
+
     epochs: list[tuple[int, int]] = field(default_factory=list)  # each with its first offset
     damaged_from: int | None = None  # the first offset that damage may have taken
     torn: bool = False  # the log ends in this segment

@@ -1,7 +1,6 @@
-"""What the controller and the brokers ask of each other. All of it takes ClusterAction."""
+"""What brokers ask of the controller. All of it takes ClusterAction."""
 
-from broker.call import Answer, Call
-from broker.replication.roles import Roles
+from broker.call import Call
 from broker.security.acl import Authorizer, Operation, Resource
 from controller import leadership
 from controller.candidate import Candidate
@@ -9,41 +8,8 @@ from controller.metadata import PartitionState
 from controller.service import Controller
 from protocol.errors import KafkaError
 from protocol.messages import controller as wire
-from protocol.messages import roles
 from protocol.messages.producer_ids import AllocateProducerIdsRequest, AllocateProducerIdsResponse
 from protocol.names import by_topic
-
-
-class FromController:
-    """UpdateMetadata, LeaderAndIsr and StopReplica."""
-
-    def __init__(self, own_roles: Roles, authorizer: Authorizer) -> None:
-        self._roles = own_roles
-        self._authorizer = authorizer
-
-    def update_metadata(
-        self, call: Call, request: roles.UpdateMetadataRequest
-    ) -> roles.UpdateMetadataResponse:
-        if code := self._refusal(call):
-            return roles.UpdateMetadataResponse(error_code=code)
-        return self._roles.update_metadata(call, request)
-
-    def leader_and_isr(
-        self, call: Call, request: roles.LeaderAndIsrRequest
-    ) -> Answer[roles.LeaderAndIsrResponse]:
-        if code := self._refusal(call):
-            return roles.LeaderAndIsrResponse(error_code=code, topics=[])
-        return self._roles.leader_and_isr(call, request)
-
-    def stop_replica(
-        self, call: Call, request: roles.StopReplicaRequest
-    ) -> Answer[roles.StopReplicaResponse]:
-        if code := self._refusal(call):
-            return roles.StopReplicaResponse(error_code=code, partition_errors=[])
-        return self._roles.stop_replica(call, request)
-
-    def _refusal(self, call: Call) -> int:
-        return self._authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
 
 
 class ForBrokers:

@@ -7,11 +7,9 @@ What only the console or a scrape needs is imported when it is asked for, to kee
 """
 
 import asyncio
-import ipaddress
 import json
 import re
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from broker.config import BrokerConfig
@@ -46,7 +44,7 @@ _TYPES = {
     ".svg": "image/svg+xml",
 }
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_HOST = re.compile(r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]+)?")
+_HOST = r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]+)?"
 _MAX_CONNECTIONS = 64
 
 
@@ -119,7 +117,7 @@ class OperatorPort:
 
     def _check(self, request: Request) -> None:
         headers = request.headers
-        match = _HOST.fullmatch(" ".join(headers.get_all("Host", ())).strip().lower())
+        match = re.fullmatch(_HOST, " ".join(headers.get_all("Host", ())).strip().lower())
         if not match or not self._is_ours(match[1] or match[2]):
             raise HttpError(403, "Host is not a name of this broker; see http.allowed.hosts.")
         if request.method != "GET":
@@ -130,6 +128,8 @@ class OperatorPort:
 
     def _is_ours(self, name: str) -> bool:
         """Nobody can rebind an address, and a port that is open to a network has many."""
+        import ipaddress
+
         if name in self._names:
             return True
         try:
@@ -164,6 +164,8 @@ class OperatorPort:
     @cached_property
     def _files(self) -> dict[str, Response]:
         """No path that a request names is ever opened."""
+        from pathlib import Path
+
         return {
             f"/{file.name}": Response(200, file.read_bytes(), f"{kind}; charset=utf-8", _HEADERS)
             for file in Path(__file__).with_name("static").iterdir()

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 
 from controller.store import Create, Operation, Refusal, RefusedError
 
-# The illegal characters are listed, since the ranges of the legal ones take 5 ms to compile.
-_ILLEGAL = r"/\0-\x1f\x7f-\x9f\ud800-\uf8ff\ufff0-\U0010ffff"
-_LEGAL = re.compile(rf"/|(?:/(?!\.\.?(?:/|\Z))[^{_ILLEGAL}]+)+")
+_LEGAL = re.compile(r"/|(?:/(?!\.\.?(?:/|\Z))[^/\0-\x1f\x7f-\x9f]+)+")
+_RESERVED = r"[\ud800-\uf8ff\ufff0-\U0010ffff]"  # slow to compile, and few paths need it
 
 
 def is_legal(path: str) -> bool:
-    return _LEGAL.fullmatch(path) is not None
+    return bool(_LEGAL.fullmatch(path)) and (path.isascii() or not re.search(_RESERVED, path))
 
 
 def check_paths(operations: Sequence[Operation]) -> None:

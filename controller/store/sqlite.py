@@ -4,10 +4,10 @@ It shares a disk with logs. If they fill that disk, the controller must still be
 their loss, so a second file holds some space in reserve until then.
 """
 
+import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from controller.store import Node, StoreUnavailableError
@@ -20,6 +20,7 @@ FILE_NAME = "klamm-metadata.sqlite3"
 FORMAT = 1
 RESERVE_SUFFIX = ".reserve"
 RESERVE_BYTES = 2 << 20
+_PIECE_BYTES = 64 << 10  # faulting in 2 MB of zeros takes longer than writing them
 
 _SCHEMA = f"""
 BEGIN;
@@ -38,7 +39,7 @@ class SqliteFile:
 
     def __init__(self, path: str, blocking: Blocking) -> None:
         self._path = path
-        self._reserve = Path(path + RESERVE_SUFFIX)
+        self._reserve = path + RESERVE_SUFFIX
         self._has_saved = False
         self._blocking = blocking
 
@@ -60,7 +61,8 @@ class SqliteFile:
 
     def _load(self) -> tuple[int, dict[str, Node]]:
         with suppress(OSError):  # it exists, or opening it will say what is wrong
-            Path(self._path).touch(0o600, exist_ok=False)  # it holds users' credentials
+            # It holds users' credentials.
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
         database.execute("PRAGMA locking_mode=EXCLUSIVE")  # so that opening needs no new file
         [(found,)] = database.execute("PRAGMA user_version")
@@ -76,16 +78,18 @@ class SqliteFile:
         return transaction, {path: Node(data, v, created, 0) for path, data, v, created in rows}
 
     def _save_with_reserve(self, transaction: int, changes: Changes) -> None:
-        if not self._has_saved and not self._reserve.exists():
-            with suppress(OSError):  # a disk that is full already yields what it can
-                self._reserve.write_bytes(bytes(RESERVE_BYTES))
+        if not self._has_saved and not os.path.exists(self._reserve):
+            # A disk that is full already yields what it can.
+            with suppress(OSError), open(self._reserve, "wb") as reserve:
+                reserve.writelines([bytes(_PIECE_BYTES)] * (RESERVE_BYTES // _PIECE_BYTES))
         self._has_saved = True
         try:
             self._save(transaction, changes)
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
                 raise
-            self._reserve.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(self._reserve)
             self._save(transaction, changes)
 
     def _save(self, transaction: int, changes: Changes) -> None:

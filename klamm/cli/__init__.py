@@ -3,6 +3,7 @@
 import argparse
 import gc
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 from klamm import __version__
@@ -49,7 +50,11 @@ for example:
 
 def main(arguments: Sequence[str]) -> int:
     name, rest = _choose(arguments)
-    parser = argparse.ArgumentParser(f"klamm {name}", description=_SUMMARIES[name])
+    # A formatter checks each new option, and without a width would import shutil to find one.
+    checker = partial(argparse.HelpFormatter, width=80)
+    parser = argparse.ArgumentParser(
+        f"klamm {name}", description=_SUMMARIES[name], formatter_class=checker
+    )
     # What is imported lasts, so the collector need not walk it: not now, and not at the exit.
     gc.disable()
     if name in _DAILY:
@@ -58,6 +63,7 @@ def main(arguments: Sequence[str]) -> int:
     else:
         module = import_module(f"klamm.cli.{name}")
         module.add_arguments(parser)
+    parser.formatter_class = argparse.HelpFormatter
     gc.freeze()
     gc.enable()
     status: int = module.run(parser.parse_args(rest))
@@ -66,6 +72,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
     """The command and its arguments, among them those of its options that came before it."""
+    if arguments and arguments[0] in _SUMMARIES:
+        return arguments[0], list(arguments[1:])
     sections = (
         "\n".join([f"{title}:", *(f"  {name:<14}{text}" for name, text in commands.items())])
         for title, commands in _SECTIONS.items()

@@ -9,10 +9,10 @@ import asyncio
 import logging
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from broker.parts import Parts
 from protocol.errors import Code, KafkaError, code_name
-from protocol.messages.topics import CreateTopicsRequest, NewTopic
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 from protocol.properties import ConfigError
 
@@ -20,6 +20,11 @@ log = logging.getLogger(__name__)
 
 _PAUSE_MS = 200
 _TIMEOUT_MS = 10_000
+
+
+class FirstTopic(NamedTuple):
+    name: str
+    partitions: int  # -1 for the broker's default
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _parse(text: str) -> NewTopic:
+def _parse(text: str) -> FirstTopic:
     name, colon, count = text.partition(":")
     if colon and not re.fullmatch("[1-9][0-9]{0,8}", count):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME:PARTITIONS, like orders:3")
@@ -43,10 +48,10 @@ def _parse(text: str) -> NewTopic:
         check_topic_name(name)
     except KafkaError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    return NewTopic(name=name, num_partitions=int(count or -1), replication_factor=-1)
+    return FirstTopic(name, int(count or -1))
 
 
-async def create(parts: Parts, topics: Sequence[NewTopic]) -> None:
+async def create(parts: Parts, topics: Sequence[FirstTopic]) -> None:
     """Waits for a controller, and for as many brokers as a topic needs. Raises ConfigError."""
     for topic in topics:
         logged = None
@@ -58,9 +63,12 @@ async def create(parts: Parts, topics: Sequence[NewTopic]) -> None:
         parts.view.awaited.remove(topic.name)
 
 
-async def _attempt(parts: Parts, topic: NewTopic) -> str | None:
+async def _attempt(parts: Parts, topic: FirstTopic) -> str | None:
     """What stands in the way for now, if anything."""
-    request = CreateTopicsRequest(topics=[topic], timeout_ms=_TIMEOUT_MS)
+    from protocol.messages.topics import CreateTopicsRequest, NewTopic
+
+    new = NewTopic(name=topic.name, num_partitions=topic.partitions, replication_factor=-1)
+    request = CreateTopicsRequest(topics=[new], timeout_ms=_TIMEOUT_MS)
     try:
         [result] = (await parts.peers.call_controller(request)).topics
     except OSError as error:

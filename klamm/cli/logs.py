@@ -2,16 +2,16 @@
 
 import json
 import logging
-import re
 from datetime import UTC, datetime
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_CONTROLS = *range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
 
 
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         """A client's names end up in messages, and must not forge a line or drive a terminal."""
-        return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], super().formatMessage(record))
+        return super().formatMessage(record).translate(_ESCAPES)
 
 
 class _Json(logging.Formatter):

@@ -10,11 +10,11 @@ from protocol.properties import ConfigError
 MAX_FILE_BYTES = 1 << 20
 
 # These belong to Kafka's start scripts and images, or to Kubernetes' service links.
-_NOT_PROPERTIES = re.compile(
+_NOT_PROPERTIES = (
     r"KAFKA_(HOME|VERSION|DEBUG|(.*_)?OPTS|JMX_.*|LOG4J_.*|TOOLS_LOG4J_.*|"
     r"(.*_)?SERVICE_(HOST|PORT.*)|(.*_)?PORT(_[0-9]+_TCP.*)?)"
 )
-_SECRET = re.compile("password|jaas|keystore.key", re.IGNORECASE)
+_SECRET = "(?i)password|jaas|keystore.key"
 _SEPARATORS = {"_": ".", "__": "_", "___": "-"}
 
 
@@ -57,7 +57,7 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         re.sub("_{1,3}", lambda match: _SEPARATORS[match[0]], name.removeprefix("KAFKA_")): value
         for name, value in sorted(environment.items())
-        if name.startswith("KAFKA_") and not _NOT_PROPERTIES.fullmatch(name)
+        if name.startswith("KAFKA_") and not re.fullmatch(_NOT_PROPERTIES, name)
     }
 
 
@@ -66,7 +66,7 @@ def _given(overrides: Sequence[str]) -> dict[str, str]:
     for override in overrides:
         name, equals, value = override.partition("=")
         if not equals or not name.strip():
-            if any(_SECRET.search(each.partition("=")[0]) for each in overrides):
+            if any(re.search(_SECRET, each.partition("=")[0]) for each in overrides):
                 raise ConfigError("--override takes name=value; quote a value that holds spaces")
             raise ConfigError(f"--override takes name=value, not {override!r}")
         given[name.strip()] = value.strip()

@@ -15,7 +15,7 @@ from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__
 from klamm.cli import collector, first_topics, logs, properties
-from protocol.messages.topics import NewTopic
+from klamm.cli.first_topics import FirstTopic
 from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 
@@ -50,7 +50,7 @@ def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(os.path.abspath, directories))
 
 
-async def _serve(config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
+async def _serve(config: BrokerConfig, topics: Sequence[FirstTopic]) -> None:
     node = Node(real_host(alone=True), config)
     running = asyncio.create_task(_run(node, config, topics))
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -62,7 +62,7 @@ async def _serve(config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
     log.info("Stopped")
 
 
-async def _run(node: Node, config: BrokerConfig, topics: Sequence[NewTopic]) -> None:
+async def _run(node: Node, config: BrokerConfig, topics: Sequence[FirstTopic]) -> None:
     await node.start(topic.name for topic in topics)
     await first_topics.create(node.parts, topics)
     for warning in config.warnings():

@@ -126,6 +126,8 @@ def test_an_illegal_path_is_missing_and_cannot_be_created(run):
             assert await one.get([path]) == [None]
             assert await one.children(path) == []
             assert await refusal(one, Create(path)) == (Create(path), Refusal.NO_NODE)
+        for character in "\x9f\ue000\uf8ff\ufff0":
+            assert (await refusal(one, Create(f"/a/{character}")))[1] == Refusal.NO_NODE
         assert await one.children("/a") == ["...", "größe .."]
 
 

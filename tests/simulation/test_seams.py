@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BANNED = {"time", "random", "uuid", "os", "socket", "threading", "kazoo", "secrets", "datetime"}
-ADAPTERS = ("controller/store/zookeeper/",)
+ADAPTERS = "controller/store/zookeeper/", "controller/store/sqlite.py"
 
 
 def banned_imports(source):

@@ -1,0 +1,38 @@
+"""What the controller tells a broker. All of it takes ClusterAction."""
+
+from broker.call import Answer, Call
+from broker.replication.roles import Roles
+from broker.security.acl import Authorizer, Operation, Resource
+from protocol.messages import roles
+
+
+class FromController:
+    """UpdateMetadata, LeaderAndIsr and StopReplica."""
+
+    def __init__(self, own_roles: Roles, authorizer: Authorizer) -> None:
+        self._roles = own_roles
+        self._authorizer = authorizer
+
+    def update_metadata(
+        self, call: Call, request: roles.UpdateMetadataRequest
+    ) -> roles.UpdateMetadataResponse:
+        if code := self._refusal(call):
+            return roles.UpdateMetadataResponse(error_code=code)
+        return self._roles.update_metadata(call, request)
+
+    def leader_and_isr(
+        self, call: Call, request: roles.LeaderAndIsrRequest
+    ) -> Answer[roles.LeaderAndIsrResponse]:
+        if code := self._refusal(call):
+            return roles.LeaderAndIsrResponse(error_code=code, topics=[])
+        return self._roles.leader_and_isr(call, request)
+
+    def stop_replica(
+        self, call: Call, request: roles.StopReplicaRequest
+    ) -> Answer[roles.StopReplicaResponse]:
+        if code := self._refusal(call):
+            return roles.StopReplicaResponse(error_code=code, partition_errors=[])
+        return self._roles.stop_replica(call, request)
+
+    def _refusal(self, call: Call) -> int:
+        return self._authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
