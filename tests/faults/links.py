@@ -12,6 +12,7 @@ from collections import deque
 from protocol import apis
 from tests.support.ports import free_port
 
+_BETWEEN_BREAKS_S = 2
 _END = b""
 _END_TXN = apis.END_TXN.key.to_bytes(2)
 
@@ -55,6 +56,20 @@ class Links:
     def reset(self, machine):
         """Break a machine's connections, as a firewall that forgets them would."""
         self._loop.call_soon_threadsafe(self._reset, machine)
+
+    def wake(self, client):
+        """Free a librdkafka client that waits to send offsets to a coordinator that has left.
+
+        It looks for another only when a connection of its own goes up or down, at most once a
+        second, and only over a plain connection that is up just then. Breaking them all at once
+        can waste that look, so they break one by one.
+        """
+
+        def plan():
+            for turn, end in enumerate([end for end in self.ends if end.machine == client]):
+                self._loop.call_later(turn * _BETWEEN_BREAKS_S, end.abort)
+
+        self._loop.call_soon_threadsafe(plan)
 
     def _reset(self, machine):
         for end in list(self.ends):

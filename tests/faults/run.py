@@ -185,7 +185,7 @@ class Round:
                 self._woken_s[who] = time.monotonic()
                 self._note(f"waking {who}")
                 self._clients.counts["clients woken"] += 1
-                self.site.links.reset(who)
+                self.site.links.wake(who)
         self.site.suffer(faults)
 
     def _fetch_commits(self, auditor):

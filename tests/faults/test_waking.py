@@ -85,7 +85,6 @@ def test_offsets_for_a_coordinator_that_has_left_are_not_sent_until_a_connection
     sent = in_background(producer.send_offsets_to_transaction, *offsets, 2)
     assert not wait([sent], 10).done
 
-    # One break does not always wake it, on Kafka too. A round likewise tries again.
-    eventually(lambda: links.reset(CLIENT) or wait([sent], 10).done, 120)
-    sent.result()
+    links.wake(CLIENT)
+    sent.result(30)
     producer.commit_transaction(60)
