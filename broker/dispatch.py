@@ -60,24 +60,29 @@ class Dispatch:
                 f"it asked for {api.name} version {version}, and this broker serves "
                 f"{api.min_version} to {api.max_version}"
             )
-        handle = self.intercept(self._handler(key)) if self.intercept else self._handler(key)
-        if not (self._ready.is_set() or api.between_brokers or api is apis.API_VERSIONS):
+        handle = self._handler(key)
+        if self._must_wait(api):
             return _route(api, version, lambda call, request: self._hold(handle, call, request))
         route = self.routes[key, version] = _route(api, version, handle)
         return route
 
     async def call(self, call: Call, request: object) -> Any:
-        """Serve a request from this broker itself."""
-        answer = self.route(call.api.key, call.version).handle(call, request)
+        """Serve a request from this broker itself, for which no codec need be compiled."""
+        if self._must_wait(call.api):
+            await self._ready.wait()
+        answer = self._handler(call.api.key)(call, request)
         if isinstance(answer, CoroutineType):
             answer = await answer
         return await answer.wait() if isinstance(answer, Later) else answer
+
+    def _must_wait(self, api: apis.Api) -> bool:
+        return not (self._ready.is_set() or api.between_brokers or api is apis.API_VERSIONS)
 
     def _handler(self, key: int) -> Handler:
         if key not in self._handlers:
             served, family = self._families[key]
             self._handlers.update(zip([api.key for api in served], family(), strict=True))
-        return self._handlers[key]
+        return self.intercept(self._handlers[key]) if self.intercept else self._handlers[key]
 
     async def _hold(self, handle: Handler, call: Call, request: object) -> Any:
         await self._ready.wait()

@@ -29,8 +29,10 @@ class Blocking(Protocol):
         """Run work that waits for a device, off the loop. Cancelling does not stop the work."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Host:
+    """All that a node may touch."""
+
     clock: Clock
     random: Random
     network: Network

@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -65,6 +64,8 @@ class RealDisk:
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             if os.path.isdir(path) and not os.path.islink(path):
+                import shutil  # which loads bz2 and lzma
+
                 shutil.rmtree(path)
             else:
                 os.unlink(path)
@@ -99,5 +100,5 @@ class RealDisk:
         return release.close
 
     def usage(self, path: str) -> Usage:
-        total, _, free = shutil.disk_usage(path)
-        return Usage(total, free)
+        found = os.statvfs(path)
+        return Usage(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
