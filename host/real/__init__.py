@@ -9,7 +9,7 @@ from typing import TypeVar
 from host import Host
 from host.real.disk import RealDisk
 from host.real.network import RealNetwork
-from host.real.system import open_file_limit
+from host.real.system import keep_freed_memory, open_file_limit
 from host.tasks import Tasks
 
 T = TypeVar("T")
@@ -33,6 +33,7 @@ def real_host(*, alone: bool = False) -> Host:
     Files have a quarter of the descriptors, clients up to five eighths, and brokers need some.
     If the node is `alone` in its process, its files may have three quarters, less its connections.
     """
+    keep_freed_memory()
     tasks = Tasks()
     network, disk = RealNetwork(tasks), RealDisk(_in_thread)
     limit = open_file_limit()

@@ -38,6 +38,15 @@ def read_cached_into(descriptor: int, buffer: bytearray | memoryview, position: 
         return os.preadv(descriptor, [buffer], position)
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from giving the system a batch's buffers back, only to fault them in again.
+
+    That doubles the CPU for compressed batches. It keeps up to twice the largest block that it has
+    ever unmapped, and this one is never touched.
+    """
+    bytes(4 << 20)
+
+
 def open_file_limit() -> int:
     """How many descriptors the process may hold."""
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
