@@ -5,6 +5,7 @@ API's messages are `<name>Request` and `<name>Response` in its family's module u
 `protocol.messages`, which is imported on first use.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -27,16 +28,18 @@ class Api(NamedTuple):
 
     @property
     def request(self) -> type[Request[Any]]:
-        cls: type[Request[Any]] = self._message("Request")
+        cls: type[Request[Any]] = _message(self.family, self.name + "Request")
         return cls
 
     @property
     def response(self) -> type[Message]:
-        cls: type[Message] = self._message("Response")
+        cls: type[Message] = _message(self.family, self.name + "Response")
         return cls
 
-    def _message(self, suffix: str) -> Any:
-        return getattr(import_module(f"protocol.messages.{self.family}"), self.name + suffix)
+
+@cache
+def _message(family: str, name: str) -> Any:
+    return getattr(import_module(f"protocol.messages.{family}"), name)
 
 
 PRODUCE = Api(0, "Produce", 11, 9, "produce")
