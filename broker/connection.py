@@ -205,7 +205,11 @@ class Connection:
             self._run(
                 route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
             )
-        elif type(answer) is Later or (self._replies.owed and answer is not None):
+            return True
+        if api is apis.PRODUCE and not (tenant or self._inbox.held_bytes):
+            # Waiting fetches are answered first. No request is left that could overtake this one.
+            self._shared.tasks.give_way()
+        if type(answer) is Later or (self._replies.owed and answer is not None):
             self._owe(
                 route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
             )

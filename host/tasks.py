@@ -25,7 +25,8 @@ class Tasks:
         self._running: dict[asyncio.Task[Any], None] = {}
         self._ready: deque[Callable[[], object]] = deque()
         self._last: deque[Callable[[], object]] = deque()
-        self._draining = False
+        self._draining = False  # what is queued will be run
+        self._may_give_way = False
         self._closed = False
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -63,20 +64,34 @@ class Tasks:
         """
         self._ready.append(callback)
         if not self._draining:
-            self._draining = True
-            self._loop.call_soon(self._drain)
+            self._plan_drain()
 
     def last(self, callback: Callable[[], object]) -> None:
         """Like `soon`, but in that pass all that `soon` has queued goes first."""
         self._last.append(callback)
         if not self._draining:
-            self._draining = True
-            self._loop.call_soon(self._drain)
+            self._plan_drain()
 
-    def catch_up(self) -> None:
-        """Run what `soon` has queued. For a callback of the loop that has done all its own work."""
-        while self._ready:
-            self._run(self._ready.popleft())
+    def serve(self, event: Callable[[], None]) -> None:
+        """Handle an event of the loop, and spare whoever it wakes a trip round the loop."""
+        was_draining = self._draining
+        self._draining = self._may_give_way = True
+        try:
+            event()
+        finally:
+            self._may_give_way = False
+            while self._ready:
+                self._run(self._ready.popleft())
+            self._draining = was_draining
+            if self._last and not was_draining:
+                self._plan_drain()
+
+    def give_way(self) -> None:
+        """Within `serve`, and once, run what `soon` has queued now. Elsewhere it does nothing."""
+        if self._may_give_way:
+            self._may_give_way = False
+            while self._ready:
+                self._run(self._ready.popleft())
 
     async def close(self) -> None:
         """Cancel everything, and wait for the tasks to end."""
@@ -85,6 +100,10 @@ class Tasks:
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
+
+    def _plan_drain(self) -> None:
+        self._draining = True
+        self._loop.call_soon(self._drain)
 
     def _drain(self) -> None:
         ready, last = self._ready, self._last

@@ -151,8 +151,12 @@ class Log:
 
     def append_replicated(self, data: memoryview, now_ms: int) -> None:
         """Add a leader's batches as they are. A partial one at the end is ignored."""
-        with self.guard():
+        if self.closed:
+            raise self.fail(_closed())
+        try:  # as `guard` would, which is too slow for every fetch
             following.append(self, data, now_ms)
+        except OSError as error:
+            raise self.fail(error) from error
         if self.end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
 
@@ -197,35 +201,27 @@ class Log:
     # Reading
 
     def read(
-        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool
+        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool, min_bytes: int = 0
     ) -> Region | None:
         """Batches of one segment, from the first that reaches `offset`. The last may be cut.
 
+        A reader discards a cut batch, so a large one is left out if `min_bytes` come before it.
         None if there are none below `until_offset`, or if the first is too large and not owed.
         May raise ColdReadError.
         """
         self._check_range(offset)
         if offset >= until_offset:
             return None
+        limits = max_bytes, at_least_one, min_bytes
         try:
             try:
-                return self._read(offset, until_offset, max_bytes, at_least_one)
+                return self.segment_from(offset).region(offset, until_offset, *limits)
             except DamageError as damage:
                 self.repair(damage)
                 self._check_range(offset)
-                return self._read(offset, until_offset, max_bytes, at_least_one)
+                return self.segment_from(offset).region(offset, until_offset, *limits)
         except OSError as error:
             raise self.fail(error) from error
-
-    def _read(
-        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool
-    ) -> Region | None:
-        segment = self.segment_from(offset)
-        start, first_end = segment.locate(offset)
-        available = segment.locate(until_offset)[0] - start
-        if available <= 0 or (first_end - start > max_bytes and not at_least_one):
-            return None
-        return segment.file.region(start, min(available, max(max_bytes, first_end - start)))
 
     def _check_range(self, offset: int) -> None:
         if self.closed:

@@ -5,11 +5,12 @@ in memory as well, so whoever keeps up with the log finds its place without read
 """
 
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
-from host.disk import Buffer, Disk, File
+from host.disk import Buffer, ColdReadError, Disk, File, Region
 from protocol.batch import HEADER_BYTES, Header, crc_matches, read_header
 from storage import files
 from storage.errors import DamageError
@@ -21,6 +22,8 @@ MAX_RELATIVE_OFFSET = (1 << 31) - 1
 _RECENT_BATCHES = 256
 _WALK_BYTES = 4096 + HEADER_BYTES  # from one index entry to the next, at the default interval
 _MAX_UNINDEXED_BYTES = 4 << 20
+_LARGE_BATCH_BYTES = 32 << 10
+_MAX_HOPS = 4  # to the batch that a read would cut; more cost as much as sending it
 
 
 class Segment:
@@ -184,6 +187,34 @@ class Segment:
             if header.last_offset >= offset:
                 return position, position + header.size_bytes
         raise self.damage(self.size_bytes)
+
+    def region(
+        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool, min_bytes: int
+    ) -> Region | None:
+        """As `Log.read` describes it."""
+        start, first_end = self.locate(offset)
+        end, limit = self.locate(until_offset)[0], start + max_bytes
+        if end <= start or (first_end > limit and not at_least_one):
+            return None
+        if first_end >= limit:
+            end = first_end
+        elif end > limit:
+            is_large = first_end - start >= _LARGE_BATCH_BYTES
+            whole_end = self._whole_end(start, first_end, limit) if is_large else limit
+            end = whole_end if whole_end - start >= min_bytes else limit
+        return self.file.region(start, end - start)
+
+    def _whole_end(self, start: int, first_end: int, limit: int) -> int:
+        """Where the batch that crosses `limit` starts, or `limit` if that is not quickly found."""
+        positions = self._recent_positions
+        if at := bisect_right(positions, limit):
+            return positions[at - 1]
+        if limit - start <= _MAX_HOPS * (first_end - start):
+            with suppress(ColdReadError):
+                for position, header in islice(self.walk(first_end, wait=False), _MAX_HOPS):
+                    if position + header.size_bytes > limit:
+                        return position
+        return limit
 
     def walk_near(self, offset: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
         """Like `walk`, from the last indexed batch that is not past `offset`."""

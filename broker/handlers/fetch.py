@@ -1,7 +1,7 @@
 """Fetch, for consumers and for followers.
 
 A fetch reads its partitions once. If that is not enough it waits, and reads again only those
-that have news. What it reads are file regions: no record passes through Python.
+that have news. What it reads are file regions, or else the small batch that has just woken it.
 
 With a replica selector, a consumer may be sent on to a follower, and followers serve consumers.
 """
@@ -271,8 +271,13 @@ class _Fetching:
     ) -> None:
         offset = entry.wanted.fetch_offset
         room = max(min(entry.wanted.partition_max_bytes, self._max_bytes - self._bytes), 0)
+        if (fresh := partition.fresh) and fresh[:2] == (offset, until) and len(fresh[2]) <= room:
+            result.records = fresh[2]
+            self._bytes += len(fresh[2])
+            return
+        missing_bytes = self._request.min_bytes - self._bytes
         try:
-            region = partition.log.read(offset, until, room, not self._bytes)
+            region = partition.log.read(offset, until, room, not self._bytes, missing_bytes)
         except ColdReadError as cold:
             self._warming += 1
             self._parts.tasks.spawn(self._warm(entry, cold))

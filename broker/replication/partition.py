@@ -18,6 +18,8 @@ from storage.validation import admit
 
 logger = logging.getLogger(__name__)
 
+_MAX_FRESH_BYTES = 20 << 10  # holds the Java producer's batch
+
 
 class Watcher(Protocol):
     def touch(self) -> None:
@@ -39,6 +41,9 @@ class Partition:
         self.isr = Isr(broker_id, 0)  # has meaning only while this replica leads
         self.consumers: dict[Watcher, None] = {}  # hear when the high watermark moves
         self.followers: dict[Watcher, None] = {}  # hear when the log grows, too
+        # A small batch that has just woken them, with its base and end offsets. It spares their
+        # fetches a read of the file, and lasts only for this pass of the loop.
+        self.fresh: tuple[int, int, memoryview] | None = None
         self._host = host
         self._clock = host.clock
         self._id = broker_id
@@ -109,9 +114,14 @@ class Partition:
             batch, header = admit(batch, log.config, now_ms, max_unpacked_bytes)
         else:
             header = self._own_header(batch)
+        base_offset = log.end_offset
         if self.isr.followers:
-            self.isr.appending(log.end_offset, self._clock.monotonic_ms())
+            self.isr.appending(base_offset, self._clock.monotonic_ms())
         appended = log.append(batch, header, self.leader_epoch, now_ms)
+        is_awaited = self.consumers or self.followers
+        if is_awaited and len(batch) <= _MAX_FRESH_BYTES and appended[0] == base_offset:
+            self.fresh = base_offset, appended[1], memoryview(batch.tobytes())
+            self._host.tasks.last(self._forget_fresh)
         if log.must_flush:
             log.flush(self._flushed)
         if self.followers:
@@ -186,6 +196,9 @@ class Partition:
         if isr.proposal is None and (slow := isr.laggards(self.log.end_offset, now_ms, max_lag_ms)):
             logger.info("Dropping %s from the ISR of %s: %d ms behind", slow, self.name, max_lag_ms)
             self._change_isr(tuple(replica for replica in isr.members if replica not in slow))
+
+    def _forget_fresh(self) -> None:
+        self.fresh = None
 
     def _own_header(self, batch: memoryview) -> Header:
         if len(batch) > self.log.config.max_message_bytes:

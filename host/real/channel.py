@@ -105,13 +105,15 @@ class SocketChannel:
         self._queue.clear()
 
     def _readable(self) -> None:
+        self._tasks.serve(self._read)
+
+    def _read(self) -> None:
         try:
             count = self._receive(self._receiver.receive_buffer())
             if not self._closed:
                 self._receiver.received(count)
         except Exception as fault:
             self._fail(fault)
-        self._tasks.catch_up()  # whoever waited for these bytes is spared a trip round the loop
 
     def _receive(self, buffer: memoryview) -> int:
         try:
@@ -218,14 +220,13 @@ class SocketChannel:
 
 
 def _in_one_piece(parts: Sequence[Any]) -> Buffer | None:
-    """A lone buffer, or a small cached region joined to the buffers on either side."""
+    """A lone buffer, or a few records in memory joined to the buffers on either side."""
     if len(parts) == 3:
-        head, region, tail = parts
+        head, records, tail = parts
         if (
-            type(region) is RealRegion
-            and type(head) is type(tail) is bytearray
-            and len(head) + len(region) + len(tail) < _SENDFILE_MIN_BYTES
-            and (records := region.read_cached())
+            type(head) is type(tail) is bytearray
+            and len(head) + len(records) + len(tail) < _SENDFILE_MIN_BYTES
+            and (type(records) is not RealRegion or (records := records.read_cached()))
         ):
             return b"".join((head, records, tail))
     return parts[0] if len(parts) == 1 and type(parts[0]) is bytearray else None

@@ -99,14 +99,38 @@ def test_a_task_may_close_its_own_node(run):
     run(scenario)
 
 
-def test_catching_up_runs_what_is_soon_once_and_leaves_what_is_last(run):
+def test_serving_an_event_runs_what_is_soon_at_once_and_leaves_what_is_last(run):
     async def scenario(host):
-        seen = []
-        host.tasks.last(lambda: seen.append("last"))
-        host.tasks.soon(lambda: host.tasks.soon(lambda: seen.append("chained")))
-        host.tasks.catch_up()
-        assert seen == ["chained"]
-        await until(lambda: len(seen) > 1)
-        assert seen == ["chained", "last"]
+        tasks, seen = host.tasks, []
+
+        def event():
+            tasks.last(lambda: seen.append("last"))
+            tasks.soon(lambda: tasks.soon(lambda: seen.append("chained")))
+            seen.append("event")
+
+        tasks.serve(event)
+        assert seen == ["event", "chained"]
+        await until(lambda: len(seen) > 2)
+        assert seen == ["event", "chained", "last"]
+
+    run(scenario)
+
+
+def test_only_an_event_gives_way_and_only_once(run):
+    async def scenario(host):
+        tasks, seen = host.tasks, []
+
+        def give_way(name):
+            tasks.soon(lambda: seen.append(f"woken by {name}"))
+            tasks.give_way()
+            seen.append(name)
+
+        tasks.serve(lambda: [give_way("first"), give_way("second")])
+        assert seen == ["woken by first", "first", "second", "woken by second"]
+        seen.clear()
+        tasks.serve(lambda: tasks.soon(lambda: give_way("queued")))
+        give_way("outside")
+        await until(lambda: len(seen) == 4)
+        assert seen == ["queued", "woken by queued", "outside", "woken by outside"]
 
     run(scenario)

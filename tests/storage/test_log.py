@@ -46,6 +46,25 @@ async def test_a_batch_above_the_size_limit_is_given_only_when_one_is_owed():
     assert len(log.read(0, 3, 200, False)) == 200
 
 
+@pytest.mark.parametrize("offset", [0, 595], ids=["old", "recent"])
+@on_a_loop
+async def test_a_large_batch_that_the_limit_would_cut_is_left_out(offset):
+    log = await Rig().start()
+    fill(log, 600, value_bytes=33_000)
+    size = log.size_bytes // 600
+    for limit, wanted in [(size + 1, 1), (2 * size, 2), (3 * size - 1, 2), (3 * size + 70, 3)]:
+        assert len(log.read(offset, 600, limit, False)) == wanted * size
+
+
+@on_a_loop
+async def test_a_cut_batch_is_given_to_a_reader_that_would_otherwise_wait_for_more():
+    log = await Rig().start()
+    fill(log, 3, value_bytes=33_000)
+    size = log.size_bytes // 3
+    assert len(log.read(0, 3, size + 500, False, min_bytes=size)) == size
+    assert len(log.read(0, 3, size + 500, False, min_bytes=size + 1)) == size + 500
+
+
 @on_a_loop
 async def test_a_reader_near_the_end_reads_no_file_and_one_far_back_reads_two_pages():
     rig = Rig({"index.interval.bytes": 1000})
