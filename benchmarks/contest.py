@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -24,6 +25,9 @@ _PATIENT_KRAFT = {
     "controller.quorum.fetch.timeout.ms": LONGEST_SESSION_MS,
 }
 _THAW_S = 0.5  # for the timers that fell due while a side was frozen
+_COMPILING = "JIT compilers' share of the brokers' CPU, %"
+_WARM_PERCENT = 10
+_MOST_WARM_UPS = 15
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ def contest(
         if compiling_before_s:  # shows how warm a JVM was
             used_s = cpu_s(side.brokers) - cpu_before_s
             share = (compiling_s(side.brokers) - compiling_before_s) / used_s
-            figures["JIT compilers' share of the brokers' CPU, %"] = 100 * share
+            figures[_COMPILING] = 100 * share
         return figures
 
     with ExitStack() as running:
@@ -105,4 +109,17 @@ def contest(
             progress(f"{name}: starting")
             sides[name] = running.enter_context(start(make, run.directory / make.__name__))
             sides[name].freeze()
-        run.alternate(table, sides, turn, warm_ups=0 if run.alone else warm_ups)
+        if run.warm_ups is None and not run.alone:
+            for name, side in sides.items():
+                table.add(name, _warm_up(name, partial(turn, side), warm_ups))
+        run.alternate(table, sides, turn)
+
+
+def _warm_up(name: str, turn: Callable[[], Figures], least: int) -> Figures:
+    """Unmeasured turns, until a JVM has nearly stopped compiling. Says how many it took."""
+    for count in range(1, _MOST_WARM_UPS + 1):
+        progress(f"{name}: warm-up {count}")
+        share = turn().get(_COMPILING)
+        if count >= least and (share or 0) <= _WARM_PERCENT:
+            break
+    return {} if share is None else {"rounds of warming up": count}

@@ -12,7 +12,7 @@ from benchmarks.frame import Figures, Run, Table, peak_memory_mb
 from benchmarks.loads import LARGE, SMALL
 from benchmarks.workloads import bulk, crowd, steady
 
-ROUNDS = 3
+ROUNDS = 5
 
 WORKLOADS = {
     "100B": bulk(SMALL, 1_200_000),

@@ -1,8 +1,8 @@
 """One klamm broker beside one of Apache Kafka 3.9 and one of 4.4.
 
 All get the same clients and settings, on one partition with acks=all. Kafka runs in KRaft mode, and
-two unmeasured rounds warm its JVM. kcat can be the limit, so broker CPU and the replayed requests
-show what it hides.
+unmeasured rounds warm its JVM. kcat can be the limit, so broker CPU and the replayed requests show
+what it hides.
 """
 
 import tempfile
@@ -17,7 +17,7 @@ from benchmarks.loads import COMPRESSED, LARGE, SMALL, VARIED
 from benchmarks.workloads import bulk, crowd, ready_made, steady
 from tests.support.requests import describe
 
-ROUNDS = 3
+ROUNDS = 5
 IDLE_S = 1
 
 UNDER_LOAD = {
