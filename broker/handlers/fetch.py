@@ -271,11 +271,12 @@ class _Fetching:
     ) -> None:
         offset = entry.wanted.fetch_offset
         room = max(min(entry.wanted.partition_max_bytes, self._max_bytes - self._bytes), 0)
-        if (fresh := partition.fresh) and fresh[:2] == (offset, until) and len(fresh[2]) <= room:
+        missing_bytes, fresh = self._request.min_bytes - self._bytes, partition.fresh
+        # Only a fetch that is about to answer takes the copy, which no budget counts.
+        if fresh and fresh[:2] == (offset, until) and missing_bytes <= len(fresh[2]) <= room:
             result.records = fresh[2]
             self._bytes += len(fresh[2])
             return
-        missing_bytes = self._request.min_bytes - self._bytes
         try:
             region = partition.log.read(offset, until, room, not self._bytes, missing_bytes)
         except ColdReadError as cold:

@@ -118,7 +118,7 @@ class Partition:
         if self.isr.followers:
             self.isr.appending(base_offset, self._clock.monotonic_ms())
         appended = log.append(batch, header, self.leader_epoch, now_ms)
-        is_awaited = self.consumers or self.followers
+        is_awaited = (self.consumers or self.followers) and not log.newly_damaged
         if is_awaited and len(batch) <= _MAX_FRESH_BYTES and appended[0] == base_offset:
             self.fresh = base_offset, appended[1], memoryview(batch.tobytes())
             self._host.tasks.last(self._forget_fresh)

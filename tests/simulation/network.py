@@ -10,6 +10,7 @@ import asyncio
 import errno
 import zlib
 from collections import deque
+from functools import partial
 
 from host.network import Address
 from tests.simulation.disk import MemoryRegion
@@ -223,7 +224,7 @@ class Channel:
             buffer[:count] = data[:count]
             if count < len(data):
                 self._inbound.appendleft(data[count:])
-            self._receiver.received(count)
+            self.process.tasks.serve(partial(self._receiver.received, count))
         if self.other.backlog_bytes and not self._inbound:
             self.other.process.later(0, self.other._drain)
 

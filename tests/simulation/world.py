@@ -96,7 +96,8 @@ class World:
         clock = Clock(self, process.machine, random.randint(-2000, 2000))
         disk = drive and drive.mount(clock, blocking)
         network = Network(self.wires, process)
-        return Host(clock, random, network, disk, blocking, Tasks(self.loop.fail))
+        process.tasks = Tasks(self.loop.fail)
+        return Host(clock, random, network, disk, blocking, process.tasks)
 
     def client(self, name, kind=Cluster):
         host = self.host(Process(self.loop, name), self.random(name))
