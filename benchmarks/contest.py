@@ -25,9 +25,9 @@ _PATIENT_KRAFT = {
     "controller.quorum.fetch.timeout.ms": LONGEST_SESSION_MS,
 }
 _THAW_S = 0.5  # for the timers that fell due while a side was frozen
-_COMPILING = "JIT compilers' share of the brokers' CPU, %"
+COMPILING = "JIT compilers' share of the brokers' CPU, %"
 _WARM_PERCENT = 10
-_MOST_WARM_UPS = 15
+MOST_WARM_UPS = 15
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,6 @@ def contest(
     start: Start,
     workloads: Mapping[str, Workload],
     *,
-    warm_ups: int,
     afterwards: Callable[[Side], Figures] = lambda _: {},
 ) -> None:
     """A turn is each workload once, on a topic that needs all its replicas, then `afterwards`."""
@@ -100,7 +99,7 @@ def contest(
         if compiling_before_s:  # shows how warm a JVM was
             used_s = cpu_s(side.brokers) - cpu_before_s
             share = (compiling_s(side.brokers) - compiling_before_s) / used_s
-            figures[_COMPILING] = 100 * share
+            figures[COMPILING] = 100 * share
         return figures
 
     with ExitStack() as running:
@@ -111,15 +110,19 @@ def contest(
             sides[name].freeze()
         if run.warm_ups is None and not run.alone:
             for name, side in sides.items():
-                table.add(name, _warm_up(name, partial(turn, side), warm_ups))
+                table.add(name, warm_up(name, partial(turn, side)))
         run.alternate(table, sides, turn)
 
 
-def _warm_up(name: str, turn: Callable[[], Figures], least: int) -> Figures:
-    """Unmeasured turns, until a JVM has nearly stopped compiling. Says how many it took."""
-    for count in range(1, _MOST_WARM_UPS + 1):
+def warm_up(name: str, turn: Callable[[], Figures]) -> Figures:
+    """Unmeasured turns, until a JVM has nearly stopped compiling. Says how many it took.
+
+    Compiling comes in bursts, so one quiet turn is not enough.
+    """
+    shares = []
+    for count in range(1, MOST_WARM_UPS + 1):
         progress(f"{name}: warm-up {count}")
-        share = turn().get(_COMPILING)
-        if count >= least and (share or 0) <= _WARM_PERCENT:
+        shares.append(turn().get(COMPILING))
+        if count >= 2 and all((share or 0) <= _WARM_PERCENT for share in shares[-2:]):
             break
-    return {} if share is None else {"rounds of warming up": count}
+    return {} if shares[-1] is None else {"rounds of warming up": count}

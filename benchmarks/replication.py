@@ -37,7 +37,7 @@ TARGETS = {
 def measure(run: Run) -> Table:
     kcat.program()
     table = Table(*RIVALS, targets=TARGETS)
-    contest(run, table, three_brokers, WORKLOADS, warm_ups=2, afterwards=memory)
+    contest(run, table, three_brokers, WORKLOADS, afterwards=memory)
     return table
 
 

@@ -58,7 +58,7 @@ TARGETS = {
 def measure(run: Run) -> Table:
     kcat.program()
     table = Table(*RIVALS, targets=TARGETS)
-    contest(run, table, one_broker, UNDER_LOAD, warm_ups=2, afterwards=memory)
+    contest(run, table, one_broker, UNDER_LOAD, afterwards=memory)
     if run.wants("launch"):
         run.alternate(table, RIVALS, lambda make: first_start(run, make))
     return table

@@ -107,5 +107,5 @@ TARGETS = {row: target for row, target in single.TARGETS.items() if row in _ROWS
 
 def measure(run: Run) -> Table:
     table = Table(*RIVALS, targets=TARGETS)
-    contest(run, table, one_broker, WORKLOADS, warm_ups=1)
+    contest(run, table, one_broker, WORKLOADS)
     return table

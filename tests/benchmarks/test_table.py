@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import chart
+from benchmarks.contest import COMPILING, MOST_WARM_UPS, warm_up
 from benchmarks.frame import Run
 from benchmarks.table import Table, Verdict
 
@@ -83,6 +84,15 @@ def test_each_side_goes_first_in_turn_and_warm_ups_are_not_counted(monkeypatch):
     Run(Path(), rounds=3, scale=1).alternate(table, {n: n for n in "abc"}, measure, warm_ups=1)
     assert "".join(order) == "cab" + "abc" + "bca" + "cab"
     assert str(table).count("±0%") == 3
+
+
+@pytest.mark.parametrize(
+    ("shares", "turns"),
+    [([60, 9, 8, 50], 3), ([60, 9, 22, 10, 4, 50], 5), ([60] * 99, MOST_WARM_UPS)],
+)
+def test_a_jvm_is_warm_after_two_quiet_turns_in_a_row(shares, turns):
+    figures = iter([{COMPILING: share} for share in shares])
+    assert warm_up("Kafka", lambda: next(figures)) == {"rounds of warming up": turns}
 
 
 def test_a_longer_bar_is_better_for_rates_and_costs_alike():
