@@ -123,7 +123,9 @@ class Workload:
         for name in [name for _, name in self._world.states if names.get(name.topic)]:
             if name.topic != LEDGER:
                 history.final[name] = await read_all(cluster, name)
-        await self._world.until(self._lag, PATIENCE_MS / 1000)
+        while self._lag():  # a long backlog takes the transformers a while, and that is no hang
+            before = dict(self._transformed)
+            await self._world.until(partial(self._lag_without_progress, before), PATIENCE_MS / 1000)
         self._reading = False
         await asyncio.gather(*self._readers)
         await converged()  # a disk's stall can outlast the healing, and a deposed leader lags
@@ -161,6 +163,9 @@ class Workload:
         if self._has("transform") and self._transformed != dict(ends):
             return f"the transformers are at {self._transformed}, not {ends}"
         return None
+
+    def _lag_without_progress(self, before):
+        return self._transformed == before and self._lag()
 
     def _has(self, *kinds):
         return any(kind in self._kinds for kind in kinds)
