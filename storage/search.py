@@ -1,7 +1,9 @@
 """Finds records by time: the time index gives a place to start, and headers the batch."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from protocol.batch import Header
 from protocol.records import read_records
 from storage.segment import Segment
 
@@ -21,11 +23,17 @@ def first_since(segments: list[Segment], timestamp_ms: int, start_offset: int) -
         for position, header in segment.walk(segment.locate(offset)[0], wait=False):
             if header.max_timestamp < timestamp_ms:
                 continue
-            for record in read_records(segment.checked_batch(position, header)):
-                timestamp = header.max_timestamp if header.has_log_append_time else record.timestamp
-                if timestamp >= timestamp_ms and record.offset >= start_offset:
-                    return Found(timestamp, record.offset, header.leader_epoch)
+            for found in _records(segment, position, header, start_offset):
+                if found.timestamp >= timestamp_ms:
+                    return found
     return None
+
+
+def _records(segment: Segment, position: int, header: Header, start_offset: int) -> Iterator[Found]:
+    for record in read_records(segment.checked_batch(position, header)):
+        if record.offset >= start_offset:
+            timestamp = header.max_timestamp if header.has_log_append_time else record.timestamp
+            yield Found(timestamp, record.offset, header.leader_epoch)
 
 
 def _earliest_candidate(segment: Segment, timestamp_ms: int) -> int:
@@ -42,22 +50,26 @@ def _earliest_candidate(segment: Segment, timestamp_ms: int) -> int:
 
 def newest(segments: list[Segment], start_offset: int) -> Found | None:
     """The first record with the largest timestamp. May raise ColdReadError."""
-    largest = max(_max_timestamp(segment, start_offset) for segment in segments)
+    largest = -1
+    for segment in sorted(segments, key=lambda segment: -segment.max_timestamp):
+        if segment.max_timestamp <= largest:
+            break
+        largest = max(largest, _max_timestamp(segment, start_offset))
     return first_since(segments, largest, start_offset) if largest >= 0 else None
 
 
 def _max_timestamp(segment: Segment, start_offset: int) -> int:
-    if segment.base_offset >= start_offset:
+    """Of the records that are left. A batch keeps its time when they are deleted or compacted."""
+    position = segment.locate(segment.max_timestamp_offset)[0]
+    holder = next(segment.walk(position, wait=False), None)
+    if holder and holder[1].count_ and holder[1].base_offset >= start_offset:
         return segment.max_timestamp
     largest = -1
-    if segment.max_timestamp_offset >= start_offset:
-        position = segment.locate(segment.max_timestamp_offset)[0]
-        if next(segment.walk(position, wait=False))[1].base_offset >= start_offset:
-            return segment.max_timestamp
-    for position, header in segment.walk(segment.locate(start_offset)[0], wait=False):
-        if header.base_offset >= start_offset or header.has_log_append_time:
+    first = segment.locate(max(start_offset, segment.base_offset))[0]
+    for position, header in segment.walk(first, wait=False):
+        if header.base_offset < start_offset:
+            records = _records(segment, position, header, start_offset)
+            largest = max((found.timestamp for found in records), default=-1)
+        elif header.count_:
             largest = max(largest, header.max_timestamp)
-        else:
-            records = read_records(segment.checked_batch(position, header))
-            largest = max((r.timestamp for r in records if r.offset >= start_offset), default=-1)
     return largest

@@ -99,6 +99,20 @@ def test_the_last_batch_stays_empty_so_that_consumers_reach_the_end(run):
     run(scenario, {"delete.retention.ms": "0"})
 
 
+@pytest.mark.parametrize("segment_bytes", ["100", "10000"])
+def test_the_newest_record_is_found_behind_an_emptied_batch(run, segment_bytes):
+    async def scenario(bench):
+        written_ms = bench.clock.ms
+        bench.write("a=1")
+        bench.clock.ms += 5
+        bench.write("b")
+        await bench.clean()
+        assert bench.contents() == "0:a=1 1:empty"
+        assert (await bench.log.offset_of_max_timestamp())[:2] == (written_ms, 0)
+
+    run(scenario, {"delete.retention.ms": "0", "segment.bytes": segment_bytes})
+
+
 def test_cleaning_waits_for_the_dirty_ratio(run):
     async def scenario(bench):
         bench.write("a=1 b=1 c=1 d=1")
