@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from broker import routes
+from broker import routes, settling, standalone
 from broker.advertising import Advertising
 from broker.call import Handler
 from broker.config import BrokerConfig
@@ -15,7 +15,6 @@ from broker.connection import Connection
 from broker.connections import Connections
 from broker.disk_watch import watch_disks
 from broker.parts import Parts
-from broker.settling import settle
 from broker.stores import own_store, store_file
 from controller.metadata import NO_EPOCH, Broker
 from controller.store import Session, Store
@@ -60,10 +59,11 @@ class Node:
         self._undo = AsyncExitStack()
         self._ready = False
 
-    async def start(self, awaited: Iterable[str] = ()) -> None:
+    async def start(self, awaited: Iterable[str] = (), *, adopt: bool = False) -> None:
         """Returns once clients are served. Call `stop` afterwards, whatever the outcome.
 
         `awaited` names topics that the caller will create, which clients are told to wait for.
+        With `adopt`, a standalone broker takes over log directories that it did not make.
         Raises ConfigError, DirectoryError or StoreUnavailableError, with a sentence for a person.
         """
         host, config, logs, undo = self._host, self._config, self._logs, self._undo
@@ -79,10 +79,13 @@ class Node:
         security = door.for_peers() if door and not alone else None
         undo.callback(logs.release)
         owner = logs.open()
+        if alone and not adopt:
+            standalone.check_origin(host, logs, owner)
         store = self._store or self._own_store()
         session = await store.connect()
         undo.push_async_callback(session.close)
-        cluster_id, broker_id = await settle(host, config, session, logs, owner, adopt=alone)
+        settle = partial(settling.run_alone, adopt=adopt) if alone else settling.join_cluster
+        cluster_id, broker_id = await settle(host, config, session, logs, owner)
         damaged = any(held.damaged for held in logs.all())
         intact_epoch = NO_EPOCH if damaged else logs.previous_broker_epoch
         advertising = Advertising(host, config, self.addresses)

@@ -1,5 +1,6 @@
 """Settles who a starting broker is: its directories and the store must agree on that."""
 
+from broker import standalone
 from broker.config import BrokerConfig
 from controller import founding
 from controller.store import Session
@@ -11,7 +12,28 @@ from storage.errors import DirectoryError
 from storage.logs import Identity, Logs
 
 
-async def settle(
+async def join_cluster(
+    host: Host, config: BrokerConfig, session: Session, logs: Logs, owner: Identity | None
+) -> Identity:
+    """Claim and load the logs of a cluster's broker. Raises DirectoryError.
+
+    `owner` is whom the directories name. Brokers with empty directories found a new cluster.
+    """
+    await standalone.check_never_alone(host, config, logs)
+    cluster_id = await founding.read_cluster_id(session)
+    is_foreign = owner is not None and owner.cluster_id != cluster_id
+    if is_foreign or (logs.holds_partitions and not cluster_id):
+        raise _not_its_cluster(config, owner, cluster_id)
+    await founding.lay_out(session)
+    cluster_id = cluster_id or await founding.found(session, uuid_text(host.new_uuid()))
+    identity = Identity(cluster_id, await _broker_id(config, session, owner))
+    logs.claim(identity)
+    standalone.unmark(host, logs)
+    await logs.load(LogConfig(log_defaults(config.given)))
+    return identity
+
+
+async def run_alone(
     host: Host,
     config: BrokerConfig,
     session: Session,
@@ -20,25 +42,18 @@ async def settle(
     *,
     adopt: bool,
 ) -> Identity:
-    """Claim and load the logs, whose directories name `owner`. Raises DirectoryError.
+    """Claim and load the logs of a standalone broker. Raises DirectoryError.
 
     With `adopt`, a store that holds no cluster takes over the one that the directories hold.
     """
     cluster_id = await founding.read_cluster_id(session)
-    if owner and not cluster_id and not adopt:
-        raise DirectoryError(
-            f"{config.storage.directories[0]} belongs to {owner}, but ZooKeeper holds no cluster: "
-            "correct zookeeper.connect, or run `klamm migrate` if this was a standalone broker."
-        )
+    if not cluster_id and logs.holds_partitions and not adopt:
+        raise standalone.needs_adoption(logs, owner)
     await founding.lay_out(session)
-    if not cluster_id and not adopt:
-        cluster_id = await founding.found(session, uuid_text(host.new_uuid()))
-    broker_id = config.broker_id
-    if broker_id < 0:
-        above = config.reserved_broker_max_id
-        broker_id = owner.broker_id if owner else await founding.generate_broker_id(session, above)
+    broker_id = await _broker_id(config, session, owner)
     identity = Identity(cluster_id or _claimed_cluster(host, owner), broker_id)
     logs.claim(identity)
+    standalone.mark(host, logs)
     await logs.load(LogConfig(log_defaults(config.given)))
     if not cluster_id:
         if logs.all():
@@ -46,6 +61,26 @@ async def settle(
             await founding.adopt(session, broker_id, logs.all(), logs.highest_producer_id())
         await founding.found(session, identity.cluster_id)
     return identity
+
+
+async def _broker_id(config: BrokerConfig, session: Session, owner: Identity | None) -> int:
+    if config.broker_id >= 0:
+        return config.broker_id
+    if owner:
+        return owner.broker_id
+    return await founding.generate_broker_id(session, config.reserved_broker_max_id)
+
+
+def _not_its_cluster(
+    config: BrokerConfig, owner: Identity | None, cluster_id: str | None
+) -> DirectoryError:
+    content = f"belongs to {owner}" if owner else "holds partitions"
+    found = f"the cluster {cluster_id}" if cluster_id else "no cluster"
+    return DirectoryError(
+        f"{','.join(config.storage.directories)} {content}, but ZooKeeper holds {found}. Check "
+        "zookeeper.connect, with its chroot, and log.dirs. If ZooKeeper has lost its data, stop "
+        "every broker and rebuild the cluster from their directories with `klamm recover`."
+    )
 
 
 def _claimed_cluster(host: Host, owner: Identity | None) -> str:

@@ -1,7 +1,7 @@
 """The metadata store that a broker's properties name. Only that one's code is imported."""
 
 from broker.config import BrokerConfig
-from controller.store import Store
+from controller.store import METADATA_FILE, Store
 from host import Host
 from storage.errors import DirectoryError
 
@@ -13,17 +13,19 @@ def own_store(host: Host, config: BrokerConfig) -> Store:
 
         timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
         return ZooKeeperStore(config.zookeeper_connect, *timeouts, config.digest)
+    return embedded_store(host, store_file(host, config))
+
+
+def embedded_store(host: Host, path: str) -> Store:
     from controller.store.embedded import EmbeddedStore
     from controller.store.sqlite import SqliteFile
 
-    return EmbeddedStore(SqliteFile(store_file(host, config), host.blocking))
+    return EmbeddedStore(SqliteFile(path, host.blocking))
 
 
 def store_file(host: Host, config: BrokerConfig) -> str:
     """A standalone broker's is made in the first directory, and found in any."""
-    from controller.store.sqlite import FILE_NAME
-
-    paths = [f"{directory}/{FILE_NAME}" for directory in config.storage.directories]
+    paths = [f"{directory}/{METADATA_FILE}" for directory in config.storage.directories]
     if any(host.disk.exists(f"{path}.migrated") for path in paths):
         raise DirectoryError("This broker has been migrated to ZooKeeper: set zookeeper.connect.")
     return next(filter(host.disk.exists, paths), paths[0])

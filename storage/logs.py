@@ -246,6 +246,15 @@ class Logs:
         return bool(self._online())
 
     @property
+    def online_directories(self) -> list[str]:
+        return [directory.path for directory in self._online()]
+
+    @property
+    def holds_partitions(self) -> bool:
+        """Whether `open` has found any partition's folder."""
+        return any(directory.folders for directory in self._directories)
+
+    @property
     def failed_directories(self) -> list[str]:
         return [directory.path for directory in self._directories if directory.failure]
 

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import NamedTuple, Protocol, TypeAlias
 
 ANY_VERSION = -1
+METADATA_FILE = "klamm-metadata.sqlite3"  # where a standalone broker keeps its store
 
 # ZooKeeper drops the connection of a client that sends a megabyte at once.
 MAX_WRITE_BYTES = 900_000

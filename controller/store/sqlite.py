@@ -16,7 +16,6 @@ from host import Blocking
 
 T = TypeVar("T")
 
-FILE_NAME = "klamm-metadata.sqlite3"
 FORMAT = 1
 RESERVE_SUFFIX = ".reserve"
 RESERVE_BYTES = 2 << 20

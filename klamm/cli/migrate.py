@@ -8,10 +8,10 @@ from contextlib import AsyncExitStack
 
 from controller import migration, znodes
 from controller.migration import MigrationError
-from controller.store import Node, RefusedError, StoreUnavailableError
+from controller.store import METADATA_FILE, Node, RefusedError, StoreUnavailableError
 from controller.store.digest import DigestConfig
 from controller.store.embedded import EmbeddedStore
-from controller.store.sqlite import FILE_NAME, RESERVE_SUFFIX, SqliteFile
+from controller.store.sqlite import RESERVE_SUFFIX, SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
 from host import Host
 from host.real import real_host
@@ -68,7 +68,7 @@ async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
     """Returns the number of topics."""
     host = real_host()
     target = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS, digest)
-    live = os.path.join(directory, FILE_NAME)
+    live = os.path.join(directory, METADATA_FILE)
     retired = f"{live}.migrated"
 
     def retire() -> None:
@@ -78,7 +78,7 @@ async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
 
     if not host.disk.exists(live) and not host.disk.exists(retired):
         raise MigrationError(
-            f"{directory} holds no {FILE_NAME}: "
+            f"{directory} holds no {METADATA_FILE}: "
             "give --data the standalone broker's log directory that does"
         )
     async with AsyncExitStack() as held:

@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     properties.add_arguments(parser)
     first_topics.add_arguments(parser)
+    parser.add_argument(
+        "--adopt",
+        action="store_true",
+        help="run standalone on the log directories of Apache Kafka or of a cluster's broker",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,9 +37,11 @@ def run(args: argparse.Namespace) -> int:
     gc.callbacks.append(collector.Pacer())
     try:
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
+        if args.adopt and not config.standalone:
+            raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
         logs.start(config.logging.level, config.logging.format)
         config.storage.directories = _absolute(config.storage.directories)
-        asyncio.run(_serve(config, args.topic))
+        asyncio.run(_serve(config, args.topic, args.adopt))
     except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
         print(f"klamm serve: {error}", file=sys.stderr)
         return 1
@@ -50,9 +57,9 @@ def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(os.path.abspath, directories))
 
 
-async def _serve(config: BrokerConfig, topics: Sequence[FirstTopic]) -> None:
+async def _serve(config: BrokerConfig, topics: Sequence[FirstTopic], adopt: bool) -> None:
     node = Node(real_host(alone=True), config)
-    running = asyncio.create_task(_run(node, config, topics))
+    running = asyncio.create_task(_run(node, config, topics, adopt))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])
@@ -62,8 +69,8 @@ async def _serve(config: BrokerConfig, topics: Sequence[FirstTopic]) -> None:
     log.info("Stopped")
 
 
-async def _run(node: Node, config: BrokerConfig, topics: Sequence[FirstTopic]) -> None:
-    await node.start(topic.name for topic in topics)
+async def _run(node: Node, config: BrokerConfig, topics: Sequence[FirstTopic], adopt: bool) -> None:
+    await node.start([topic.name for topic in topics], adopt=adopt)
     await first_topics.create(node.parts, topics)
     for warning in config.warnings():
         log.warning("%s", warning)

@@ -162,7 +162,7 @@ def test_partitions_that_were_copied_into_a_new_directory_are_adopted(new_broker
         append(wire, "t", batch_of(b"kept"))
     old.stop()
     shutil.copytree(old.data / "t-0", tmp_path / "copy" / "t-0")
-    with Wire(new_broker({"log.dirs": tmp_path / "copy"}).address) as wire:
+    with Wire(new_broker({"log.dirs": tmp_path / "copy"}, adopt=True).address) as wire:
         assert values(wire, "t") == [b"kept"]
 
 

@@ -8,9 +8,8 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from controller import founding, znodes
 from controller.migration import MigrationError, migrate, read_tree
-from controller.store import Create, RefusedError, StoreUnavailableError
+from controller.store import METADATA_FILE, Create, RefusedError, StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
-from controller.store.sqlite import FILE_NAME
 from controller.store.zookeeper import ZooKeeperStore
 from tests.cluster.test_command import KLAMM, consume, produce
 from tests.support.broker import Broker
@@ -135,7 +134,7 @@ def test_no_broker_starts_on_half_a_tree(tmp_path, connect):
 
 
 def test_a_directory_without_metadata_is_refused(tmp_path, connect):
-    assert f"holds no {FILE_NAME}" in refusal(klamm_migrate(tmp_path, connect))
+    assert f"holds no {METADATA_FILE}" in refusal(klamm_migrate(tmp_path, connect))
     assert not list(tmp_path.iterdir())
 
 
@@ -153,7 +152,9 @@ def test_topics_records_and_offsets_become_a_cluster_s(new_broker, connect):
     assert "zookeeper.connect" in refusal(klamm_migrate(first.data, "no such thing"))
     for _ in range(2):
         assert klamm_migrate(first.data, connect).returncode == 0
-    assert [file.name for file in first.data.glob(f"{FILE_NAME}*")] == [f"{FILE_NAME}.migrated"]
+    assert [file.name for file in first.data.glob(f"{METADATA_FILE}*")] == [
+        f"{METADATA_FILE}.migrated"
+    ]
     assert "migrated already" in refusal(klamm_migrate(first.data, f"{connect}-other"))
     assert "zookeeper.connect" in refusal(run(first.command(), check=False, timeout_s=30))
 

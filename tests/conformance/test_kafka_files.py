@@ -59,7 +59,8 @@ def test_a_stopped_kafkas_directory_is_adopted(tmp_path, mode):
         before, epoch = identities(wire), leader_epoch(wire)
 
     properties = {"log.dirs": kafka.data, "log.retention.check.interval.ms": 10}
-    with Broker(tmp_path / "klamm", properties) as broker:
+    with Broker(tmp_path / "klamm", properties, adopt=True) as broker:
+        broker.adopt = False  # once is enough
         create_topic(broker.address, "witness")
         with Wire(broker.address) as wire:
             append(wire, "witness", batch_of(b"v", timestamp=LONG_AGO_MS))

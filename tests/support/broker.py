@@ -19,10 +19,12 @@ class Broker(Server):
         properties: Mapping[str, object] | None = None,
         *,
         program: Sequence[object] = (sys.executable, "-P", "-m", "klamm"),
+        adopt: bool = False,
         **named: object,
     ) -> None:
         super().__init__(directory)
         self._program = program
+        self.adopt = adopt
         self.properties = as_properties(
             {"listeners": f"PLAINTEXT://{self.address}", "log.dirs": self.data},
             properties,
@@ -30,7 +32,7 @@ class Broker(Server):
         )
 
     def command(self) -> Sequence[object]:
-        command = [*self._program, "serve"]
+        command = [*self._program, "serve", *["--adopt"] * self.adopt]
         for name, value in as_properties(self.properties).items():
             command += ["--override", f"{name}={value}"]
         return command

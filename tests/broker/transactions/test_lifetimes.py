@@ -211,7 +211,7 @@ def test_kafkas_transactions_go_on_in_its_adopted_directory(new_broker, tmp_path
         going.open_offsets()
         assert going.commit_offset(9) == Code.NONE
         abandoned.write(b"abandoned")
-    wire = reconnect(new_broker({"log.dirs": kafka.data}), going)
+    wire = reconnect(new_broker({"log.dirs": kafka.data}, adopt=True), going)
     finished.wire = abandoned.wire = wire
     with wire:
         assert (stable_offset(wire, topic), committed_values(wire, topic)) == (4, [b"committed"])

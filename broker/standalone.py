@@ -1,0 +1,80 @@
+"""Keeps a standalone broker's log directories and a cluster's apart.
+
+Both count leader epochs, each on its own. If one directory served both, two different records
+could get the same offset and epoch, and no follower could find out that its log has diverged. So
+a standalone broker takes over a directory only when it is told to, and leaves a mark in each one
+that it uses. A cluster refuses a marked directory, unless `klamm migrate` has brought it in.
+"""
+
+from broker.config import BrokerConfig
+from broker.stores import embedded_store
+from controller.founding import read_cluster_id
+from controller.store import METADATA_FILE
+from host import Host
+from storage.errors import DirectoryError
+from storage.identity import Identity
+from storage.logs import Logs
+
+MARK_FILE = "klamm-standalone"
+
+_MARK = b"A standalone klamm has used this directory. Only `klamm migrate` takes it to a cluster.\n"
+
+
+def check_origin(host: Host, logs: Logs, owner: Identity | None) -> None:
+    """Before a standalone broker makes its metadata file: refuse directories that others made."""
+    if (owner or logs.holds_partitions) and not _holding(host, logs, METADATA_FILE):
+        raise needs_adoption(logs, owner)
+
+
+def needs_adoption(logs: Logs, owner: Identity | None) -> DirectoryError:
+    place = ",".join(logs.online_directories)
+    content = f"the data of {owner}" if owner else "partitions"
+    return DirectoryError(
+        f"{place} holds {content}, but no standalone broker's metadata ({METADATA_FILE}). "
+        "If this broker is part of a cluster, set zookeeper.connect. To take the data over as a "
+        "standalone broker, run `klamm serve --adopt`; the directory can then never rejoin its "
+        "cluster, and the topics' settings, the ACLs and the users have to be set again."
+    )
+
+
+def mark(host: Host, logs: Logs) -> None:
+    for directory in logs.online_directories:
+        if not host.disk.exists(f"{directory}/{MARK_FILE}"):
+            host.disk.replace(f"{directory}/{MARK_FILE}", _MARK)
+
+
+async def check_never_alone(host: Host, config: BrokerConfig, logs: Logs) -> None:
+    """Before a broker joins a cluster: refuse directories that a standalone broker has used."""
+    migrated = _holding(host, logs, f"{METADATA_FILE}.migrated")
+    used = [] if migrated else _holding(host, logs, MARK_FILE)
+    # Directories of format 1 have no mark, but their metadata file shows the same.
+    for directory in [] if used else _holding(host, logs, METADATA_FILE):
+        if await _names_a_cluster(host, f"{directory}/{METADATA_FILE}"):
+            used.append(directory)
+    if used:
+        raise DirectoryError(
+            f"{used[0]} has been used by a standalone broker, so its records may differ from the "
+            "cluster's. To turn that broker into the first of a new cluster, run `klamm migrate`. "
+            f"To rejoin the cluster at {config.zookeeper_connect}, move every directory of "
+            "log.dirs aside and start with empty ones: the broker then copies its partitions "
+            "from the other replicas. Keep the old ones if a partition has no other replica."
+        )
+
+
+def unmark(host: Host, logs: Logs) -> None:
+    """A cluster has accepted the directories of a migrated broker."""
+    for directory in _holding(host, logs, MARK_FILE):
+        host.disk.remove(f"{directory}/{MARK_FILE}")
+
+
+async def _names_a_cluster(host: Host, path: str) -> bool:
+    """`klamm enroll` makes a metadata file too, but no broker has run on that one."""
+    store = embedded_store(host, path)
+    try:
+        return bool(await read_cluster_id(await store.connect()))
+    finally:
+        await store.close()
+
+
+def _holding(host: Host, logs: Logs, name: str) -> list[str]:
+    return [path for path in logs.online_directories if host.disk.exists(f"{path}/{name}")]

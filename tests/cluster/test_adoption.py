@@ -1,0 +1,107 @@
+"""A directory serves either a cluster or a standalone broker, and never both by mistake."""
+
+import shutil
+
+import pytest
+
+from controller.store import METADATA_FILE
+from tests.broker import asking
+from tests.broker.asking import batch_of
+from tests.support.cluster import Cluster
+from tests.support.processes import run
+from tests.support.requests import append, create_topic, end_offset
+from tests.support.waiting import eventually
+from tests.support.wire import Wire
+
+
+def refusal(broker):
+    result = run(broker.command(), check=False, timeout_s=60)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "Traceback" not in result.stderr
+    return result.stderr.splitlines()[-1]
+
+
+def files_of(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+def write(broker, value):
+    with Wire(broker.address) as wire:
+        return append(wire, "t", batch_of(value))
+
+
+def served(broker):
+    with Wire(broker.address) as wire:
+        return end_offset(wire, "t")
+
+
+def values(broker):
+    with Wire(broker.address) as wire:
+        return asking.values(wire, "t")
+
+
+def test_a_broker_that_is_started_without_zookeeper_cannot_replace_a_record(tmp_path, zookeeper):
+    with Cluster(tmp_path, zookeeper, {"min.insync.replicas": 2}) as cluster:
+        create_topic(cluster[1].address, "t", assignment=[[1, 2, 3]])
+        cluster.wait_until_in_sync("t")
+        stray = cluster[1]
+        write(stray, b"shared")
+        stray.stop()
+        cluster.wait_for("t", leader=2)
+        eventually(lambda: served(cluster[2]))
+        write(cluster[2], b"acknowledged")
+
+        stray.properties["zookeeper.connect"] = None
+        before = files_of(stray.data)
+        message = refusal(stray)
+        assert "set zookeeper.connect" in message
+        assert "klamm serve --adopt" in message
+        assert files_of(stray.data) == before
+
+        stray.adopt = True
+        assert write(stray.start(), b"its own") == 1
+        stray.adopt = False
+        assert values(stray.restart()) == [b"shared", b"its own"]
+        stray.stop()
+
+        stray.properties["zookeeper.connect"] = cluster.connect
+        assert "start with empty ones" in refusal(stray)
+        mark = (stray.data / "klamm-standalone").rename(tmp_path / "mark")  # as in format 1
+        assert "used by a standalone broker" in refusal(stray)
+        mark.rename(stray.data / "klamm-standalone")
+        for file in stray.data.glob(f"{METADATA_FILE}*"):
+            file.unlink()
+        assert "used by a standalone broker" in refusal(stray)
+
+        shutil.move(stray.data, tmp_path / "aside")
+        stray.start()
+        cluster.wait_until_in_sync("t")
+        for broker in cluster.brokers.values():
+            if broker is not stray:
+                broker.stop()
+        cluster.wait_for("t", leader=1)
+        eventually(lambda: served(stray))
+        assert values(stray) == [b"shared", b"acknowledged"]
+
+
+@pytest.mark.parametrize("loss", ["deleted", "emptied"])
+def test_a_standalone_broker_that_lost_its_metadata_does_not_start_afresh(new_broker, loss):
+    broker = new_broker()
+    create_topic(broker.address, "t")
+    write(broker, b"kept")
+    broker.stop()
+    (broker.data / METADATA_FILE).unlink()
+    if loss == "emptied":
+        (broker.data / METADATA_FILE).touch()
+    assert "klamm serve --adopt" in refusal(broker)
+    broker.adopt = True
+    assert values(broker.start()) == [b"kept"]
+
+
+def test_adoption_into_a_cluster_is_refused(new_broker, zookeeper):
+    broker = new_broker()
+    broker.stop()
+    broker.properties["zookeeper.connect"] = f"{zookeeper.address}/adoption"
+    assert "run `klamm migrate`" in refusal(broker)
+    broker.adopt = True
+    assert "--adopt is for a standalone broker" in refusal(broker)
