@@ -190,12 +190,14 @@ def _groups(parts: "Parts") -> None:
 
     @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
     def offsets() -> Sequence[Handler]:
+        from broker.handlers.flushed_commits import flush_before
         from broker.handlers.group_offsets import GroupOffsets
         from broker.handlers.stored_offsets import StoredOffsets
 
         handler = GroupOffsets(parts.groups, parts.authorizer)
         every_version = StoredOffsets(handler, parts.settings, parts.view, parts.authorizer)
-        return every_version.commit, every_version.fetch, handler.delete
+        commit = flush_before(every_version.commit, parts.replicas, parts.authorizer)
+        return commit, every_version.fetch, handler.delete
 
     @serve(apis.LIST_GROUPS, apis.DESCRIBE_GROUPS, apis.DELETE_GROUPS)
     def admin() -> Sequence[Handler]:
@@ -225,9 +227,11 @@ def _transactions(parts: "Parts") -> None:
 
     @serve(apis.TXN_OFFSET_COMMIT)
     def offsets() -> Sequence[Handler]:
+        from broker.handlers.flushed_commits import flush_before
         from broker.handlers.transaction_offsets import TransactionOffsets
 
-        return [TransactionOffsets(parts.groups, parts.verifier, parts.authorizer).commit]
+        handler = TransactionOffsets(parts.groups, parts.verifier, parts.authorizer)
+        return [flush_before(handler.commit, parts.replicas, parts.authorizer)]
 
     @serve(apis.DESCRIBE_PRODUCERS, apis.DESCRIBE_TRANSACTIONS, apis.LIST_TRANSACTIONS)
     def admin() -> Sequence[Handler]:

@@ -13,6 +13,7 @@ from typing import Protocol
 from client.link import Caller
 from client.security import PROTOCOLS
 from controller.metadata import Broker, Cluster, PartitionState
+from controller.reassignment import sole_target
 from protocol.errors import Code, KafkaError, code_name
 from protocol.messages import roles
 from protocol.names import TopicPartition
@@ -32,6 +33,8 @@ class Sender(Protocol):
     def resign(self, reason: str) -> None: ...
 
     async def replicas_failed(self, broker: Broker, names: Sequence[TopicPartition]) -> None: ...
+
+    async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None: ...
 
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None: ...
 
@@ -228,6 +231,28 @@ class Courier:
         ]
         if failed:
             await self._sender.replicas_failed(self.broker, failed)
+        if flushed := self._flushed(states, response):
+            await self._sender.replicas_flushed(flushed)
+
+    def _flushed(
+        self,
+        states: Mapping[str, list[tuple[int, PartitionState]]],
+        response: roles.LeaderAndIsrResponse,
+    ) -> dict[TopicPartition, PartitionState]:
+        """The partitions that move to this broker alone, which it flushes before it answers."""
+        refused = {
+            (self._cluster.names.get(topic.topic_id), result.partition_index)
+            for topic in response.topics
+            for result in topic.partition_errors
+            if result.error_code
+        }
+        return {
+            TopicPartition(name, index): state
+            for name, partitions in states.items()
+            for index, state in partitions
+            if state.removing and sole_target(state) == self.broker.id
+            if (name, index) not in refused
+        }
 
     def _check(self, code: int) -> None:
         if code == Code.STALE_CONTROLLER_EPOCH:

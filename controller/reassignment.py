@@ -1,7 +1,8 @@
 """Moving a partition to other brokers.
 
 While it moves, its replicas are the target followed by those that will go. Once every target
-replica is in sync, the others are dropped.
+replica is in sync, the others are dropped. A target of one replica must also have flushed its
+log, since a power loss could otherwise take records whose other copies have just been deleted.
 """
 
 from collections.abc import Collection, Sequence
@@ -30,7 +31,16 @@ def cancel(state: PartitionState) -> PartitionState:
     return _assign(state, _origin(state))
 
 
-def finish_if_due(state: PartitionState) -> PartitionState:
+def sole_target(state: PartitionState) -> int | None:
+    """The one replica that a move will leave, once it is in sync."""
+    target = [r for r in state.replicas if r not in state.removing]
+    return target[0] if state.removing and len(target) == 1 and target[0] in state.isr else None
+
+
+def finish_if_due(state: PartitionState, *, flushed: bool = False) -> PartitionState:
+    """`flushed` says that the `sole_target` has taken its role in this state, and flushed."""
+    if sole_target(state) is not None and not flushed:
+        return state
     if not state.adding and not state.removing:
         return state
     target = tuple(r for r in state.replicas if r not in state.removing)

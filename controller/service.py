@@ -167,6 +167,17 @@ class Controller:
             if states:
                 self.tell([name for name, _ in states])
 
+    async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None:
+        """Finish moves to one replica, whose broker has answered a LeaderAndIsr with `states`."""
+        async with self.turn():
+            await self.settle(
+                {
+                    name: reassignment.finish_if_due(state, flushed=True)
+                    for name, state in states.items()
+                    if self.cluster.find(name) is state
+                }
+            )
+
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None:
         async with self.turn():
             await self.ledger.forget_removals(broker.id, done)

@@ -134,6 +134,8 @@ class LogConfig(Settings):
         super().__init__(given)
         self.compacts = "compact" in self.cleanup_policy
         self.deletes = "delete" in self.cleanup_policy
+        # Any flush setting replaces the default, by which a single replica flushes for acks=all.
+        self.flushes_single_replica = "flush.messages" not in given and "flush.ms" not in given
         if self.message_timestamp_before_max_ms == MAX_LONG:
             self.message_timestamp_before_max_ms = self.message_timestamp_difference_max_ms
         if self.message_timestamp_after_max_ms == MAX_LONG:

@@ -125,7 +125,11 @@ class Produce:
                 )
                 if log.config.message_timestamp_type != "CreateTime":
                     result.log_append_time_ms = timestamp
-                if log.high_watermark < end_offset if acks < 0 else log.must_flush:
+                if acks < 0:
+                    waiting = log.high_watermark < end_offset or partition.awaits_flush(end_offset)
+                else:
+                    waiting = log.must_flush
+                if waiting:
                     unsettled.append((partition, end_offset, result))
                 results.append(result)
         if refused:

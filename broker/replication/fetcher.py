@@ -146,7 +146,7 @@ class Fetcher:
         wanted, forgotten = [], []
         for key in moved:
             partition = self._followed.get(key)
-            if partition and partition.log.must_flush and key not in self._resting:
+            if partition and partition.must_flush_before_fetch and key not in self._resting:
                 partition.log.flush(self._rest(key))  # a fetch vouches for all below its offset
             if partition and key not in self._resting:
                 log = partition.log

@@ -1,4 +1,9 @@
-"""This broker's replica of one partition: its log, its role, and whoever waits on it."""
+"""This broker's replica of one partition: its log, its role, and whoever waits on it.
+
+A partition with one replica has no other copy to survive a power loss. Unless a flush setting says
+otherwise, its acks=all writes are therefore committed only after an fsync, and the high watermark
+waits for them as it would for a follower. Other writes ask for no fsync.
+"""
 
 import logging
 from collections.abc import Callable
@@ -49,6 +54,8 @@ class Partition:
         self._id = broker_id
         self._propose = propose
         self._has_min_isr = False
+        self._flushes_commits = False  # it has one replica, before or after a reassignment
+        self._required_flush_offset = 0  # the high watermark waits until all below is flushed
         self._uncommitted = Waiters(host)
         self._unflushed = Waiters(host)
         self._untrimmed = Waiters(host)
@@ -56,6 +63,15 @@ class Partition:
     @property
     def in_sync(self) -> bool:
         return self._id in self.state.isr
+
+    @property
+    def must_flush_before_fetch(self) -> bool:
+        """Whether this follower must flush before a fetch reports its log end offset."""
+        return self.log.must_flush or self.awaits_flush(self.log.end_offset)
+
+    def awaits_flush(self, end_offset: int) -> bool:
+        """Whether the records below an offset need an fsync before acks=all may count them."""
+        return self._flushes_commits and self.log.flushed_offset < end_offset
 
     def assume(self, state: PartitionState) -> None:
         """Take the role that a newer state from the controller gives this replica."""
@@ -122,7 +138,11 @@ class Partition:
         if is_awaited and len(batch) <= _MAX_FRESH_BYTES and appended[0] == base_offset:
             self.fresh = base_offset, appended[1], memoryview(batch.tobytes())
             self._host.tasks.last(self._forget_fresh)
-        if log.must_flush:
+        if self._flushes_commits and acks < 0 and log.flushed_offset < appended[1]:
+            # A retried batch may lie below the offset that a later one has required.
+            self._required_flush_offset = max(self._required_flush_offset, appended[1])
+            log.flush(self._flushed)
+        elif log.must_flush:
             log.flush(self._flushed)
         if self.followers:
             self.followers = _tell(self.followers)
@@ -136,7 +156,10 @@ class Partition:
         if not self.is_leader:
             callback(Code.NOT_LEADER_OR_FOLLOWER)
         elif self.log.high_watermark >= end_offset:
-            callback(Code.NONE)
+            if self.awaits_flush(min(end_offset, self._required_flush_offset)):
+                self._unflushed.add(end_offset, callback, timeout_ms)  # first sent with acks=1
+            else:
+                callback(Code.NONE)
         elif not self._has_min_isr:
             callback(Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         else:
@@ -215,6 +238,8 @@ class Partition:
         wanted = state.min_isr(self.log.config.min_insync_replicas)
         alone = tuple(state.isr) == (self._id,) and wanted == 1
         self.log.replaceable = len(state.replicas) > 1 and not alone
+        fewest = len(state.replicas) - max(len(state.adding), len(state.removing))
+        self._flushes_commits = fewest == 1 and self.log.config.flushes_single_replica
 
     def _check_min_isr(self) -> None:
         wanted = self.state.min_isr(self.log.config.min_insync_replicas)
@@ -229,7 +254,8 @@ class Partition:
         if not self.is_leader or not self._has_min_isr:
             return
         log = self.log
-        reached = log.flushed_offset if log.must_flush else log.end_offset
+        waits = log.must_flush or log.flushed_offset < self._required_flush_offset
+        reached = log.flushed_offset if waits else log.end_offset
         if self.isr.followers:
             reached = self.isr.committed(reached, self._clock.monotonic_ms())
         if reached > log.high_watermark:
@@ -243,8 +269,11 @@ class Partition:
 
     def _await_flush(self) -> None:
         """No append of ours waits on a flush owed since a start, another role or a new setting."""
-        if self.log.must_flush:
-            self.log.flush(self._flushed)
+        log = self.log
+        # Nothing says which of the records that are already here were sent with acks=all.
+        self._required_flush_offset = log.end_offset if self._flushes_commits else 0
+        if log.must_flush or log.flushed_offset < self._required_flush_offset:
+            log.flush(self._flushed)
 
     def _flushed(self) -> None:
         self._unflushed.release(self.log.flushed_offset)

@@ -19,6 +19,7 @@ from broker.replication.fetchers import Fetchers
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from controller.metadata import NO_LEADER, PartitionState
+from controller.reassignment import sole_target
 from controller.settings import LiveSettings
 from controller.store import StoreUnavailableError
 from host.network import Address
@@ -95,6 +96,7 @@ class Roles:
                 self._swept_in = epochs
                 self._sweep(request.topic_states)
                 self._membership.admitted(request.broker_epoch)
+        await self._flush_sole_targets(request.topic_states, results)
         return roles.LeaderAndIsrResponse(topics=results)
 
     async def stop_replica(
@@ -177,6 +179,23 @@ class Roles:
                 roles.RoleTopicResult(topic_id=topic.topic_id, partition_errors=outcomes)
             )
         return results
+
+    async def _flush_sole_targets(
+        self, topics: Sequence[roles.RoleTopic], results: Sequence[roles.RoleTopicResult]
+    ) -> None:
+        """When a partition moves to this broker alone, our answer has its other copies deleted."""
+        unflushed = [
+            (partition.log, outcome)
+            for topic, result in zip(topics, results, strict=True)
+            for role, outcome in zip(topic.partition_states, result.partition_errors, strict=True)
+            if role.removing_replicas and sole_target(_state(role)) == self._view.broker_id
+            if (partition := self._partitions.get((topic.topic_name, role.partition_index)))
+            and partition.awaits_flush(partition.log.end_offset)
+        ]
+        await asyncio.gather(*(log.flusher.complete() for log, _ in unflushed))
+        for log, outcome in unflushed:
+            if log.closed:
+                outcome.error_code = Code.KAFKA_STORAGE_ERROR
 
     def _assume(self, topic: roles.RoleTopic, role: roles.RolePartition) -> None:
         name = TopicPartition(topic.topic_name, role.partition_index)

@@ -17,7 +17,7 @@ from controller.store.embedded import EmbeddedStore
 from host.network import Address
 from klamm._testbed.life import Life
 from klamm.cli import logs
-from protocol.settings import suggestion
+from protocol.settings import MAX_LONG, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ _DEFAULTS = {
     "offsets.topic.num.partitions": "1",
     "transaction.state.log.num.partitions": "1",
     "group.initial.rebalance.delay.ms": "0",
+    "log.flush.interval.messages": str(MAX_LONG),  # a test's data need not survive a power loss
 }
 _CLUSTER_DEFAULTS = {
     "default.replication.factor": "3",

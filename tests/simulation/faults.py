@@ -2,7 +2,8 @@
 
 Faults that destroy no data come in any number. A disk is wiped or rots only where writes need
 two replicas, and only once the last such victim is whole and back in every ISR. The same goes
-for a power loss, unless every write is flushed: then all machines may lose power at once.
+for a power loss, unless every acks=all write is flushed, by a setting or because its partition has
+one replica: then all machines may lose power at once.
 
 Each fault returns its repair, or None if it could not strike.
 """
@@ -37,7 +38,9 @@ class Faults:
         self._wires = world.wires
         self._random = world.random("faults")
         self._kinds = kinds
-        self._flushed = "log.flush.interval.messages" in world.properties
+        self._flushed = (
+            "log.flush.interval.messages" in world.properties or world.has_single_replicas
+        )
         self._victim = None  # has lost data that it has yet to copy back
         self._repairs = {}
         self._lurking = False

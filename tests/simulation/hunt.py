@@ -4,12 +4,13 @@ import traceback
 from collections import Counter
 
 from tests.simulation import faults, rare_paths, workload
-from tests.simulation.run import run_seed
+from tests.simulation.run import WITH_ONE_REPLICA, run_seed
 
 EVERYWHERE = [
     *(f"fault {kind}" for kind in faults.HARMLESS + faults.DESTRUCTIVE + faults.IF_FLUSHED),
     *(f"workload {kind}" for kind in workload.KINDS),
     *rare_paths.PATHS,
+    *(f"{name}, one replica" for name in WITH_ONE_REPLICA),
     *("acknowledged", "offset commits", "committed transactions", "aborted transactions"),
     *("reassignments", "topics made anew", "proposals held up", "crashes within a step"),
     "drained backlogs",

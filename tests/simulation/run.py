@@ -12,9 +12,13 @@ from tests.simulation.history import anomalies
 from tests.simulation.invariants import Invariants, check_copies, unconverged
 from tests.simulation.loop import PROCESS, VirtualLoop
 from tests.simulation.workload import KINDS, Workload
-from tests.simulation.world import World
+from tests.simulation.world import SINGLE_REPLICAS, World
 
 HEALING_S = 90
+WITH_ONE_REPLICA = [  # what is counted a second time in the seeds whose topics have one replica
+    *("fault lose_power", "fault black_out", "acknowledged", "offset commits"),
+    *("committed transactions", "reassignments"),
+]
 
 
 class Outcome(NamedTuple):
@@ -57,7 +61,10 @@ async def converged(world):
 def _shape(random):
     """Properties, workloads and faults. A run with a few of each goes deeper than one with all."""
     min_isr, flushed = random.choice([1, 2, 2, 2]), random.random() < 0.2
+    if single := random.random() < 0.15:  # every topic has one replica, and no flush setting
+        min_isr, flushed = 1, False
     kinds = random.sample(faults.HARMLESS, random.randint(2, 6)) + faults.IF_FLUSHED * flushed
+    kinds += ["lose_power", "lose_power", *faults.IF_FLUSHED] * single
     kinds += ["ambush"] * 2 * (random.random() < 0.2)  # much must go right for one to succeed
     if min_isr > 1:
         kinds += random.sample(faults.DESTRUCTIVE, random.choice([0, 1, 1, 2]))
@@ -72,9 +79,12 @@ def _shape(random):
         "log.index.interval.bytes": random.choice([100, 4096]),
         "log.cleaner.backoff.ms": 1500,
         **({"log.flush.interval.messages": 1} if flushed else {}),
+        **(SINGLE_REPLICAS if single else {}),
         **({"log.scrub.interval.ms": 2000} if "rot" in kinds else {}),
     }
     workloads = random.sample(KINDS, random.choice([1, 1, 1, 2, 2, 3]))
+    if single and (extra := random.choice(["moves", "group", "transform"])) not in workloads:
+        workloads.append(extra)
     if "deletion" in workloads:
         properties["log.retention.check.interval.ms"] = 300
     return properties, workloads, kinds
@@ -87,7 +97,8 @@ async def _seed(seed, reached):
     brokers = random.choice([4, 4, 5] if "moves" in workloads else [3, 3, 3, 4])
     world = await started(seed, brokers, properties)
     # Abandoning a move discards copies, which is one loss too many beside a lost disk.
-    workload = Workload(world, workloads, set(kinds).isdisjoint(faults.DESTRUCTIVE))
+    may_abandon = world.has_single_replicas or set(kinds).isdisjoint(faults.DESTRUCTIVE)
+    workload = Workload(world, workloads, may_abandon)
     await workload.start()
     trouble = faults.Faults(world, kinds)
     await trouble.run(random.choice([2, 3, 3, 4, 8]))
@@ -104,6 +115,8 @@ async def _seed(seed, reached):
     assert not found, f"{found[0][0]}: {found[0][1]}, and {len(found) - 1} more"
     counts = world.counts + reached + Counter({"drained backlogs": world.wires.drains})
     counts.update(f"workload {kind}" for kind in workloads)
+    if world.has_single_replicas:
+        counts.update({f"{name}, one replica": counts[name] for name in WITH_ONE_REPLICA})
     return Outcome(world.wires.digest, world.loop.steps, dict(counts))
 
 

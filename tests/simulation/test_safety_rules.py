@@ -94,6 +94,14 @@ def count_records_before_their_flush(patch):
     wrap(patch, Flusher, "plan", plan)
 
 
+def acknowledge_a_single_replica_from_the_page_cache(patch):
+    def configure(original, partition, config):
+        config.flushes_single_replica = False
+        original(partition, config)
+
+    wrap(patch, Partition, "configure", configure)
+
+
 def append_a_retry_again(patch):
     patch.setattr(Producers, "check", lambda producers, header, marker: None)
 
@@ -152,6 +160,7 @@ def rare(remove_rule):
         rare(elect_uncleanly),
         rare(overlook_a_fast_restart),
         count_records_before_their_flush,
+        acknowledge_a_single_replica_from_the_page_cache,
         append_a_retry_again,
         acknowledge_before_the_commit,
         serve_a_damaged_log,

@@ -174,7 +174,9 @@ class Workload:
         return self._world.client(who, clients.Client)
 
     def _placement(self):
-        return self._random.sample(list(self._world.brokers), 3)
+        return self._random.sample(
+            list(self._world.brokers), 1 if self._world.has_single_replicas else 3
+        )
 
     async def _create(self, topic):
         settings = {"segment.bytes": self._random.choice(["700", "2000", "1000000"])}

@@ -42,6 +42,12 @@ PROPERTIES = {
     "log.cleaner.backoff.ms": 3000,
     "log.cleaner.dedupe.buffer.size": 1 << 20,
 }
+SINGLE_REPLICAS = {
+    "default.replication.factor": "1",
+    "offsets.topic.replication.factor": "1",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
+}
 
 
 class Clock:
@@ -63,6 +69,7 @@ class World:
         self.loop = asyncio.get_running_loop()
         self.seed = seed
         self.properties = {name: str(value) for name, value in (PROPERTIES | properties).items()}
+        self.has_single_replicas = SINGLE_REPLICAS.items() <= self.properties.items()
         self.wires = Wires(self.loop, self.random("network"))
         timeout_s = int(self.properties["zookeeper.session.timeout.ms"]) / 1000
         self.store = store.Server(self.wires, self.random("store"), timeout_s)
