@@ -18,6 +18,7 @@ from benchmarks import (
     connect,
     failover,
     fixtures,
+    flush,
     mirror,
     replication,
     scale,
@@ -34,6 +35,7 @@ from tests.support.processes import MissingProgramError
 BENCHMARKS = {
     "single": single,
     "replication": replication,
+    "flush": flush,
     "tools": tools,
     "scale": scale,
     "backlog": backlog,

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
+from protocol.settings import MAX_LONG
 from tests.support import kafka as apache
 from tests.support.broker import Broker
 from tests.support.ports import free_port
@@ -30,6 +31,9 @@ KAFKA_JVM = (
 # A deleted topic's files must be gone before the next measurement, not a minute into it.
 _QUICK_DELETION = {"log.segment.delete.delay.ms": 200}
 
+# Kafka's default. Without it, klamm would wait for an fsync where a partition has one replica.
+PAGE_CACHE = {"log.flush.interval.messages": MAX_LONG}
+
 LONGEST_SESSION_MS = 3_600_000
 
 Maker: TypeAlias = Callable[[Path, Mapping[str, object], ZooKeeper | None], Server]
@@ -40,7 +44,8 @@ def klamm(
 ) -> Server:
     """With its metrics served, since Kafka's are always on."""
     store = {"zookeeper.connect": zookeeper.address} if zookeeper else {}
-    return Broker(directory, {**_QUICK_DELETION, "http.port": free_port(), **store, **properties})
+    like_kafka = {**_QUICK_DELETION, **PAGE_CACHE, "http.port": free_port()}
+    return Broker(directory, {**like_kafka, **store, **properties})
 
 
 def kafka(

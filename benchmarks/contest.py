@@ -81,6 +81,7 @@ def contest(
     workloads: Mapping[str, Workload],
     *,
     afterwards: Callable[[Side], Figures] = lambda _: {},
+    makers: Mapping[str, Maker] = RIVALS,
 ) -> None:
     """A turn is each workload once, on a topic that needs all its replicas, then `afterwards`."""
     chosen = [workload for name, workload in workloads.items() if run.wants(name)]
@@ -104,7 +105,7 @@ def contest(
 
     with ExitStack() as running:
         sides = {}
-        for name, make in run.sides(RIVALS).items():
+        for name, make in run.sides(makers).items():
             progress(f"{name}: starting")
             sides[name] = running.enter_context(start(make, run.directory / make.__name__))
             sides[name].freeze()

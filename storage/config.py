@@ -53,7 +53,11 @@ class LogConfig(Settings):
         "delete.retention.ms", _DAY_MS, "How long compaction keeps tombstones and markers."
     )
     flush_messages = long(
-        "flush.messages", MAX_LONG, "How many records may await an fsync.", least=1
+        "flush.messages",
+        MAX_LONG,
+        "How many records may await an fsync. If this and flush.ms are unset, acks=all waits for "
+        "one where a partition has one replica.",
+        least=1,
     )
     flush_ms = long("flush.ms", MAX_LONG, "How long a record may await an fsync.")
     follower_replication_throttled_replicas = items(
