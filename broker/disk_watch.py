@@ -36,6 +36,8 @@ async def watch_disks(
         if not probing.done():
             log.error("A log directory hangs; leaving the cluster until it answers")
             membership.fit.clear()
-            await membership.leave()
-            await probing
-            membership.fit.set()
+            try:
+                await membership.leave()
+                await probing
+            finally:
+                membership.fit.set()

@@ -7,6 +7,7 @@ it keeps the roles that it has.
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 
 from controller import znodes
 from controller.candidate import Candidate
@@ -103,9 +104,13 @@ class Membership:
     ) -> None:
         """Do a member's duties in the registered session, and in a new one whenever it ends."""
         while session := self.session:
-            duties = (settings.follow(), candidate.stand(session), self._report_disks(session))
-            moves = self._report_moves(session)
-            tasks = [self._host.tasks.spawn(duty) for duty in (*duties, moves)]
+            supervise = self._host.tasks.supervise
+            tasks = [
+                supervise("following changes of settings", settings.follow),
+                supervise("the controller's work", partial(candidate.stand, session)),
+                supervise("reporting failed disks", partial(self._report_disks, session)),
+                supervise("announcing new addresses", partial(self._report_moves, session)),
+            ]
             try:
                 await session.ended.wait()
             finally:
@@ -131,6 +136,9 @@ class Membership:
                 log.warning("Cannot join the cluster yet: %s", error)
                 await self.leave()
                 await asyncio.sleep(_RETRY_MS / 1000)
+            except Exception:
+                await self.leave()  # or the next `stay` would take this session for registered
+                raise
 
     def _registration(self) -> Create:
         self._moved.clear()
@@ -139,14 +147,17 @@ class Membership:
         return Create(f"{znodes.BROKERS}/{self.id}", data, ephemeral=True)
 
     async def _report_moves(self, session: Session) -> None:
-        with suppress(RefusedError, StoreUnavailableError):
+        try:
             while await self._moved.wait():
                 create = self._registration()
                 await session.multi([Delete(create.path), create])
                 [node] = await session.get([create.path])
                 self.epoch = node.created if node else self.epoch
                 log.info("Registered under new addresses, with epoch %d", self.epoch)
-        self._host.tasks.spawn(session.close())  # the next session leaves no doubt
+        except Exception as error:
+            self._host.tasks.spawn(session.close())  # the next session leaves no doubt
+            if not isinstance(error, RefusedError | StoreUnavailableError):
+                raise
 
     async def _report_disks(self, session: Session) -> None:
         event = znodes.dump(version=1, broker=self.id, event=1)
@@ -156,6 +167,8 @@ class Membership:
                 await session.multi(
                     [Create(f"{znodes.DISK_EVENTS}/log_dir_event_", event, sequential=True)]
                 )
-            except StoreUnavailableError:
+            except Exception as error:
                 self._unreported_disk.set()
+                if not isinstance(error, StoreUnavailableError):
+                    raise
                 await asyncio.sleep(_RETRY_MS / 1000)

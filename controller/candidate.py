@@ -65,9 +65,6 @@ class Candidate:
                     await self._contend(session, seat, epoch)
             except StoreUnavailableError:
                 await asyncio.sleep(_RETRY_MS / 1000)
-            except Exception as error:
-                self._host.tasks.on_fault(error)
-                await asyncio.sleep(_RETRY_MS / 1000)
 
     async def _contend(self, session: Session, seat: Node | None, epoch: Node | None) -> None:
         if not epoch:
@@ -96,8 +93,11 @@ class Candidate:
         controller = self._controller = Controller(
             self._host, self._id, self._config, ledger, self._settings, self._connect
         )
-        spawn = self._host.tasks.spawn
-        duties = [spawn(comparison.run(controller)), spawn(leadership.rebalance(controller))]
+        supervise = self._host.tasks.supervise
+        duties = [
+            supervise("electing the longest logs", lambda: comparison.run(controller)),
+            supervise("electing preferred leaders", lambda: leadership.rebalance(controller)),
+        ]
         try:
             reason = await controller.serve(session)
             log.warning("Broker %d resigns as controller: %s", self._id, reason)

@@ -35,6 +35,9 @@ async def run(controller: Controller) -> None:
             log.info("Cannot compare the logs of leaderless partitions yet: %s", error)
             await asyncio.sleep(_RETRY_MS / 1000)
             controller.leaderless.set()
+        except Exception:
+            controller.leaderless.set()  # for the next run
+            raise
 
 
 async def _compare(controller: Controller) -> None:

@@ -3,16 +3,20 @@
 They live in the store, and each change leaves a numbered notice there for the other brokers. A
 topic's setting is its own, or else this broker's, all brokers', the file's or the default. Those
 of users and clients are all kept in memory, since logins and quotas cannot wait for the store.
+
+Settings that cannot be read may have asked to keep records for longer than the defaults do, so
+nothing that they cover is deleted until they are mended.
 """
 
 import asyncio
+import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from controller import znodes
 from controller.entities import is_tenant, list_tenants
+from controller.notices import Notices
 from controller.store import (
     Create,
     Delete,
@@ -27,12 +31,15 @@ from controller.store import (
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 from protocol.properties import ConfigError
-from storage.config import LogConfig, log_defaults
+from storage.config import BROKER_NAMES, LogConfig, log_defaults
 
 log = logging.getLogger(__name__)
 
-_NOTICES_KEPT = 100
+_RETRY_MS = 200
 KEEP_EVERYTHING = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_BROKERS_KEEP_EVERYTHING = {BROKER_NAMES[name][0]: value for name, value in KEEP_EVERYTHING.items()}
+_NOTICE_FIELDS = {1: ("entity_type", "entity_name"), 2: ("entity_path",)}  # by version
+_MALFORMED = (ValueError, KeyError, TypeError, RecursionError)
 
 
 class _Known(NamedTuple):
@@ -55,7 +62,7 @@ class LiveSettings:
         self._topics: dict[str, _Known] = {}
         self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one
         self._stale = asyncio.Event()
-        self._last_notice: str | None = None
+        self._notices = Notices(znodes.CONFIG_CHANGES)
 
     def topic(self, name: str) -> LogConfig:
         """The settings of a topic that `ensure` has been given."""
@@ -81,15 +88,17 @@ class LiveSettings:
     async def attach(self, session: Session) -> None:
         """Read through a new session from now on."""
         self.session = session
-        self._last_notice = None
+        self._notices.forget()
         await self._refresh()
 
     async def follow(self) -> None:
         """Apply changes as they come, until the session ends."""
         while not self.session.ended.is_set():
             await self._stale.wait()
-            with suppress(StoreUnavailableError):
+            try:
                 await self._refresh()
+            except StoreUnavailableError:
+                await asyncio.sleep(_RETRY_MS / 1000)
 
     async def catch_up(self) -> None:
         """Apply every change made so far."""
@@ -100,7 +109,7 @@ class LiveSettings:
         """An entity's own settings, after catching up."""
         await self.catch_up()
         [node] = await self.session.get([znodes.config_path(entity)])
-        return znodes.load_config(node)
+        return _load(entity, node)
 
     async def alter(self, entity: str, edit: Callable[[dict[str, str]], dict[str, str]]) -> None:
         """Change an entity's settings. `edit` runs again if another change gets in between."""
@@ -114,18 +123,17 @@ class LiveSettings:
         )
         while True:
             [node] = await self.session.get([path])
-            if not node and entity.startswith(znodes.topic_entity("")):
+            if not node and _is_topic(entity):
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "The topic does not exist.")
-            writes = await self._writes(entity, node, edit(znodes.load_config(node)))
-            old = (await self.session.children(znodes.CONFIG_CHANGES))[:-_NOTICES_KEPT]
-            purge = [Delete(f"{znodes.CONFIG_CHANGES}/{name}") for name in old[:_NOTICES_KEPT]]
+            writes = await self._writes(entity, node, edit(_load(entity, node)))
             try:
-                await self.session.multi([*writes, notice, *purge])
+                await self.session.multi([*writes, notice])
                 break
             except RefusedError as error:
                 if error.reason is Refusal.TOO_LARGE or error.operation == notice:
                     raise KafkaError(Code.INVALID_CONFIG, str(error)) from None
         await self._refresh()
+        await self._notices.delete_old(self.session)
 
     async def _writes(
         self, entity: str, node: Node | None, settings: Mapping[str, str]
@@ -143,24 +151,12 @@ class LiveSettings:
         async with self._reading:
             self._stale.clear()
             try:
-                notices = await self.session.children(znodes.CONFIG_CHANGES, self._stale)
-                await self._apply(await self._changed(notices))
-            except StoreUnavailableError:
+                notices = await self._notices.take(self.session, self._stale)
+                await self._apply(None if notices is None else _noticed(notices))
+            except BaseException:
+                self._notices.forget()
                 self._stale.set()
                 raise
-            self._last_notice = notices[-1] if notices else ""
-
-    async def _changed(self, notices: Sequence[str]) -> set[str] | None:
-        """The entities named since the last look, or None if some notices may be gone."""
-        last = self._last_notice
-        if last is None or (last not in notices and len(notices) >= _NOTICES_KEPT):
-            return None
-        nodes = await self.session.get(
-            [f"{znodes.CONFIG_CHANGES}/{n}" for n in notices if n > last]
-        )
-        if None in nodes:
-            return None
-        return {znodes.load(node)["entity_path"] for node in nodes if node}
 
     async def _apply(self, entities: set[str] | None) -> None:
         await self._read_tenants(entities)
@@ -184,26 +180,77 @@ class LiveSettings:
         else:
             return
         nodes = await self.session.get([znodes.config_path(name) for name in names])
-        read = zip(names, map(znodes.load_config, nodes), strict=True)
+        read = zip(names, map(_load, names, nodes), strict=True)
         self.entities = kept | {name: own for name, own in read if own}
 
     async def _read_brokers(self) -> None:
         nodes = await self.session.get([znodes.config_path(e) for e in self._broker_entities])
-        of_all, of_this = map(znodes.load_config, nodes)
-        try:
-            given = log_defaults(self.static) | log_defaults(of_all) | log_defaults(of_this)
-            self.defaults = LogConfig(given)
-            self.of_all_brokers, self.of_this_broker = of_all, of_this
-        except ConfigError as error:
-            log.error("Ignoring the brokers' settings in the metadata store: %s", error)
+        of_all, of_this = map(_usable, self._broker_entities, nodes)
+        given = log_defaults(self.static) | log_defaults(of_all) | log_defaults(of_this)
+        self.defaults = LogConfig(given)
+        self.of_all_brokers, self.of_this_broker = of_all, of_this
 
     async def _read_topics(self, topics: Mapping[str, bytes]) -> None:
         nodes = await self.session.get([znodes.config_path(znodes.topic_entity(n)) for n in topics])
         for (name, topic_id), node in zip(topics.items(), nodes, strict=True):
-            own = znodes.load_config(node)
-            try:
-                config = LogConfig(self.defaults.given | own) if own else self.defaults
-            except ConfigError as error:
-                log.error("Topic %s deletes nothing until its settings are mended: %s", name, error)
-                config = LogConfig(self.defaults.given | KEEP_EVERYTHING)
+            own = _usable(znodes.topic_entity(name), node)
+            config = LogConfig(self.defaults.given | own) if own else self.defaults
             self._topics[name] = _Known(topic_id, config)
+
+
+def _noticed(notices: Sequence[bytes]) -> set[str] | None:
+    """The entities that the notices name, or None if one of them cannot be read."""
+    try:
+        return {
+            "/".join(each[field] for field in _NOTICE_FIELDS[each["version"]])
+            for each in map(json.loads, notices)
+        }
+    except _MALFORMED:
+        log.warning("A notice in %s cannot be read; reading all settings", znodes.CONFIG_CHANGES)
+        return None
+
+
+def _keep_everything(entity: str) -> dict[str, str]:
+    return KEEP_EVERYTHING if _is_topic(entity) else _BROKERS_KEEP_EVERYTHING
+
+
+def _is_topic(entity: str) -> bool:
+    return entity.startswith(znodes.topic_entity(""))
+
+
+def _load(entity: str, node: Node | None) -> dict[str, str]:
+    """An entity's own settings. For a malformed node, those that stand in for them."""
+    try:
+        own = znodes.load_config(node)
+        if all(isinstance(text, str) for pair in own.items() for text in pair):
+            return own
+    except _MALFORMED:
+        pass
+    tenant = is_tenant(entity)
+    log.error(
+        'The znode %r is not of the form {"version":1,"config":{"name":"value"}}. Until its '
+        "settings are set again, %s",
+        znodes.config_path(entity),
+        "it has no password and no quota" if tenant else "no records that it covers are deleted",
+    )
+    return {} if tenant else dict(_keep_everything(entity))
+
+
+def _usable(entity: str, node: Node | None) -> dict[str, str]:
+    """The settings of a topic or of brokers, without those whose values are invalid."""
+    own = _load(entity, node)
+    check = LogConfig if _is_topic(entity) else log_defaults
+    try:
+        check(own)
+    except ConfigError as error:
+        log.error("No records of %s are deleted until its settings are mended: %s", entity, error)
+        return {n: v for n, v in own.items() if _passes(check, {n: v})} | _keep_everything(entity)
+    return own
+
+
+def _passes(check: Callable[[Mapping[str, str]], object], settings: Mapping[str, str]) -> bool:
+    try:
+        check(settings)
+    except ConfigError:
+        return False
+    return True

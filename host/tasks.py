@@ -1,4 +1,9 @@
-"""The tasks, timers and callbacks that belong to one life of a node, and end with it."""
+"""The tasks, timers and callbacks that belong to one life of a node, and end with it.
+
+Work that the node cannot do without is started with `supervise` or `every`. After a fault it is
+started again, and until that has succeeded `failing` names it, which makes the node unhealthy.
+`spawn` is for work whose failure ends with it, such as one request's.
+"""
 
 import asyncio
 import logging
@@ -10,6 +15,10 @@ T = TypeVar("T")
 Timer: TypeAlias = asyncio.TimerHandle
 
 log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_MS = 100
+_LONGEST_PAUSE_MS = 2000
+RECOVERED_AFTER_MS = 5000  # restarted work that has run so long without a fault counts as well
 
 
 def log_fault(error: BaseException) -> None:
@@ -23,6 +32,7 @@ class Tasks:
         self.on_fault = on_fault
         self._loop = asyncio.get_running_loop()
         self._running: dict[asyncio.Task[Any], None] = {}
+        self._failing: dict[object, str] = {}  # the names of supervised work, by its task
         self._ready: deque[Callable[[], object]] = deque()
         self._last: deque[Callable[[], object]] = deque()
         self._draining = False  # what is queued will be run
@@ -37,21 +47,35 @@ class Tasks:
             task.cancel()
         return task
 
+    def supervise(self, name: str, work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
+        """Run `work` until it returns or is cancelled, and start it again after each fault.
+
+        So `work` must pick up what a fault has left undone. `name` tells an operator what it
+        does, as in "following the ACLs".
+        """
+        return self.spawn(self._until_done(name, work))
+
     def every(
-        self, period_ms: Callable[[], int], work: Callable[[], Awaitable[object] | None]
+        self,
+        period_ms: Callable[[], int],
+        work: Callable[[], Awaitable[object] | None],
+        name: str = "periodic work",
     ) -> asyncio.Task[None]:
-        """Run `work` after each pause of `period_ms()`. A fault in one run spares the next."""
+        """Run `work` after each pause of `period_ms()`. Each run is supervised."""
 
         async def repeat() -> None:
             while True:
                 await asyncio.sleep(period_ms() / 1000)
-                try:
-                    if (rest := work()) is not None:
-                        await rest
-                except Exception as error:
-                    self.on_fault(error)
+                await self._until_done(name, work)
 
         return self.spawn(repeat())
+
+    def failing(self) -> list[str]:
+        """A sentence for each kind of supervised work that has yet to recover from a fault."""
+        return [
+            f"An internal error has interrupted {name}. It is being retried; the log has the cause."
+            for name in dict.fromkeys(self._failing.values())
+        ]
 
     def later(self, delay_ms: float, callback: Callable[[], object]) -> Timer:
         return self._loop.call_later(delay_ms / 1000, self._run, callback)
@@ -100,6 +124,33 @@ class Tasks:
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
+
+    async def _until_done(self, name: str, work: Callable[[], Awaitable[object] | None]) -> None:
+        task = asyncio.current_task()
+        assert task
+        pause_ms = 0
+        recovery: Timer | None = None
+        try:
+            while True:
+                try:
+                    if (rest := work()) is not None:
+                        await rest
+                    return
+                except (Exception, asyncio.CancelledError) as error:
+                    # A future that someone else has cancelled raises CancelledError too.
+                    if task.cancelling():
+                        raise
+                    self.on_fault(error)
+                finally:
+                    if recovery:
+                        recovery.cancel()
+                again = task in self._failing
+                pause_ms = min(2 * pause_ms, _LONGEST_PAUSE_MS) if again else _FIRST_PAUSE_MS
+                self._failing[task] = name
+                await asyncio.sleep(pause_ms / 1000)
+                recovery = self.later(RECOVERED_AFTER_MS, lambda: self._failing.pop(task))
+        finally:
+            self._failing.pop(task, None)
 
     def _plan_drain(self) -> None:
         self._draining = True

@@ -169,7 +169,7 @@ class Directory:
     def delete_later(self, folder: str) -> None:
         self._doomed.append(folder)
         if len(self._doomed) == 1:
-            self.host.tasks.spawn(self._delete_doomed())
+            self.host.tasks.supervise("deleting logs", self._delete_doomed)
 
     async def _delete_doomed(self) -> None:
         while folders := list(self._doomed):

@@ -6,6 +6,7 @@ steady state that is one fsync.
 """
 
 import asyncio
+import errno
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -133,6 +134,10 @@ class Flusher:
                         log.host.tasks.soon(then)
                 else:
                     self._waiting = waiting + (self._waiting or [])
+        except Exception:
+            # Nobody knows what is durable now, and those who wait must not take it that all is.
+            log.fail(OSError(errno.EIO, "an internal error has interrupted a flush"), fatal=True)
+            raise
         finally:
             self._task = None
 

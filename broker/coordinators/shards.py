@@ -153,7 +153,9 @@ class Shard(Generic[M]):
         if partition.log.start_offset == partition.log.end_offset:
             self._start(self._new_machine(self))
         else:
-            self._loader = self._host.tasks.spawn(self._replay(self._new_machine(self)))
+            self._loader = self._host.tasks.supervise(
+                "loading a coordinator", lambda: self._replay(self._new_machine(self))
+            )
 
     def unload(self) -> None:
         machine, self.machine = self.machine, None

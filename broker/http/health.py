@@ -8,6 +8,7 @@ from broker.cluster_view import ClusterView
 from broker.membership import Membership
 from controller import znodes
 from controller.store import StoreUnavailableError
+from host.tasks import Tasks
 from protocol.messages.roles import UpdatePartition
 from storage.logs import Logs
 
@@ -15,7 +16,8 @@ PROBE_MS = 1000
 
 
 class Health:
-    def __init__(self, membership: Membership, logs: Logs, view: ClusterView) -> None:
+    def __init__(self, membership: Membership, logs: Logs, view: ClusterView, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._membership = membership
         self._logs = logs
         self._view = view
@@ -30,7 +32,7 @@ class Health:
             found.append("A log directory hangs, so the broker has left the cluster.")
         elif self._absence:
             found.append(f"The broker has lost its place in the cluster: {self._absence}.")
-        return found
+        return found + self._tasks.failing()
 
     async def probe(self) -> None:
         """A session that cannot reach ZooKeeper does not learn that it has ended, so this asks."""

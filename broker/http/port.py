@@ -77,7 +77,7 @@ class OperatorPort:
             ) from None
         named = (at.host.lower() for at in (address, *config.advertised.values()))
         self._names = {"localhost", *named, *config.http.allowed_hosts}
-        host.tasks.spawn(self._pulse.run())
+        host.tasks.supervise("measuring the event loop's delay", self._pulse.run)
 
     @property
     def url(self) -> str:
@@ -87,8 +87,8 @@ class OperatorPort:
     def attach(self, parts: Parts, connections: Connections) -> None:
         """Call this before the first connection is accepted."""
         self._parts = parts
-        self._health = Health(parts.membership, parts.logs, parts.view)
-        parts.host.tasks.every(lambda: PROBE_MS, self._health.probe)
+        self._health = Health(parts.membership, parts.logs, parts.view, parts.host.tasks)
+        parts.host.tasks.every(lambda: PROBE_MS, self._health.probe, "checking the registration")
         self._connections = connections
         connections.traffic = self._traffic
 

@@ -35,9 +35,13 @@ class Proposals:
             self._due.clear()
             partitions = [p for p in self._unsent if p.is_leader and p.isr.proposal is not None]
             self._unsent = {}
-            if partitions and not await self._send(partitions):
-                for partition in partitions:
+            judged = not partitions
+            try:
+                judged = judged or await self._send(partitions)
+            finally:
+                for partition in () if judged else partitions:
                     self.add(partition)
+            if not judged:
                 await asyncio.sleep(_RETRY_MS / 1000)
 
     async def _send(self, partitions: list[Partition]) -> bool:

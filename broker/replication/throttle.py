@@ -1,11 +1,14 @@
 """Limits the rate at which replicas that are out of sync are copied, as for a reassignment."""
 
+import logging
 from collections.abc import Sequence
 from typing import Literal
 
 from broker.replication.partition import Partition
 from controller.settings import LiveSettings
 from host import Clock
+
+log = logging.getLogger(__name__)
 
 _BURST_MS = 1000
 
@@ -43,6 +46,11 @@ class Throttle:
 
     def _settings_changed(self, topics: Sequence[str]) -> None:
         """What is owed at one rate is not carried over to the next."""
-        rate = int(self._settings.broker(f"{self._side}.replication.throttled.rate") or 0)
+        name = f"{self._side}.replication.throttled.rate"
+        try:
+            rate = max(int(self._settings.broker(name) or 0), 0)
+        except ValueError:
+            log.error("Ignoring %s in the metadata store, since it is not a whole number", name)
+            rate = 0
         if rate != self._rate:
             self._rate, self._paid_until_ms = rate, 0.0

@@ -25,6 +25,7 @@ from broker.security.acl_rules import (
     label,
 )
 from controller import znodes
+from controller.notices import Notices
 from controller.settings import LiveSettings
 from controller.store import (
     Create,
@@ -36,7 +37,6 @@ from controller.store import (
     Session,
     StoreUnavailableError,
 )
-from controller.store.bulk import write_in_steps
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 
@@ -45,7 +45,6 @@ log = logging.getLogger(__name__)
 E = TypeVar("E", bound=IntEnum)
 Edit: TypeAlias = Callable[[Sequence[Entry]], Sequence[Entry]]
 
-NOTICES_KEPT = 100
 _RETRY_MS = 200
 
 _ROOTS = {PatternType.LITERAL: "/kafka-acl", PatternType.PREFIXED: "/kafka-acl-extended/prefixed"}
@@ -58,7 +57,7 @@ _SKELETON = ("/kafka-acl-extended", *_ROOTS.values(), *_FOLDERS.values(), *_NOTI
 
 # What stands in for a node that cannot be read, since it may have held a denial.
 _LOCKED = Entry(EVERYONE, WILDCARD, Operation.ALL, Permission.DENY)
-_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 class AclStore:
@@ -67,7 +66,7 @@ class AclStore:
         self._authorizer = authorizer
         self._settings = settings
         self._loaded_in: Session | None = None
-        self._last_notices: dict[PatternType, str] = {}
+        self._notices = {kind: Notices(folder) for kind, folder in _NOTICES.items()}
         self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one
         self._stale = asyncio.Event()
 
@@ -79,7 +78,8 @@ class AclStore:
             try:
                 await session.catch_up()
                 await self._read(session)
-            except StoreUnavailableError:
+            except BaseException:
+                self._loaded_in = None
                 self._stale.set()
                 raise
 
@@ -122,40 +122,29 @@ class AclStore:
     async def publish(self) -> None:
         """Put what has been altered in force here, and drop old notices."""
         await self.refresh()
-        session = self._settings.session
-        for folder in _NOTICES.values():
-            old = (await session.children(folder))[:-NOTICES_KEPT]
-            with suppress(RefusedError):  # another broker is at it
-                await write_in_steps(session, ([Delete(f"{folder}/{name}")] for name in old))
+        for notices in self._notices.values():
+            await notices.delete_old(self._settings.session)
 
     async def _read(self, session: Session) -> None:
-        is_new = session is not self._loaded_in
-        if is_new:
+        if session is not self._loaded_in:
             await _lay_out(session)
-        notices = {t: await session.children(path, self._stale) for t, path in _NOTICES.items()}
-        patterns = None if is_new else await self._announced(session, notices)
+            for notices in self._notices.values():
+                notices.forget()
+        patterns = await self._announced(session)
         if patterns is None:
             patterns = [*self._authorizer.rules.entries, *await _all_patterns(session)]
         if patterns := list(dict.fromkeys(patterns)):
             nodes = await session.get([_path(pattern) for pattern in patterns])
             self._authorizer.update({p: _load(p, n) for p, n in zip(patterns, nodes, strict=True)})
         self._loaded_in = session
-        self._last_notices = {t: names[-1] if names else "" for t, names in notices.items()}
 
-    async def _announced(
-        self, session: Session, notices: dict[PatternType, list[str]]
-    ) -> list[Pattern] | None:
-        """The patterns named since the last look, or None if some notices may be gone."""
-        patterns = []
-        for kind, names in notices.items():
-            last = self._last_notices[kind]
-            if last not in names and (last or len(names) >= NOTICES_KEPT):
-                return None
-            for node in await session.get([f"{_NOTICES[kind]}/{n}" for n in names if n > last]):
-                if not node or not (pattern := _noticed(kind, node.data)):
-                    return None
-                patterns.append(pattern)
-        return patterns
+    async def _announced(self, session: Session) -> list[Pattern] | None:
+        """The patterns named since the last look, or None if a notice is gone or malformed."""
+        patterns: list[Pattern | None] = []
+        for kind, notices in self._notices.items():
+            taken = await notices.take(session, self._stale)
+            patterns += [None] if taken is None else [_noticed(kind, data) for data in taken]
+        return None if None in patterns else list(filter(None, patterns))
 
 
 async def _lay_out(session: Session) -> None:
@@ -192,7 +181,9 @@ def _noticed(kind: PatternType, data: bytes) -> Pattern | None:
         else:
             content = json.loads(data)
             resource, name = content["resourceType"], content["name"]
-        return Pattern(_member(Resource, resource), kind, str(name))
+        if not isinstance(name, str) or "/" in name:
+            return None
+        return Pattern(_member(Resource, resource), kind, name)
     except _DAMAGE:
         return None
 

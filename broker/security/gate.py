@@ -95,7 +95,7 @@ class Gate:
         self._quiet_until_ms = 0
         shortest_ms = min(limits.max_idle_ms, limits.max_stall_ms, 2 * PROBATION_MS)
         self._sweeping = host.tasks.every(
-            lambda: shortest_ms // _SWEEPS_IN_A_TIMEOUT + 1, self._sweep
+            lambda: shortest_ms // _SWEEPS_IN_A_TIMEOUT + 1, self._sweep, "closing idle connections"
         )
 
     def accept(

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from client.admin import Admin
@@ -19,6 +20,7 @@ from connect.mirror.store import SupersededError
 from connect.mirror.topics import Topics, ensure
 from connect.mirror.trouble import Trouble, explain
 from host import Host
+from host.tasks import Tasks, log_fault
 from protocol.errors import KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.properties import ConfigError
@@ -42,6 +44,8 @@ class Mirror:
             raise ConfigError(f"--clusters names {unknown[0]}, which clusters does not list")
         chosen = [by_name[name.lower()] for name in targets] or config.aliases
         self._host = host
+        self._clients_host = replace(host, tasks=Tasks(self._on_client_fault))
+        self._has_faulted = False
         self._config = config
         self._clusters: list[Cluster] = []
         self._stopping = asyncio.Event()
@@ -62,24 +66,35 @@ class Mirror:
     async def run(self) -> None:
         """Until `stop`. Raises MirrorError if a flow cannot start, or all have been taken over."""
         for flow, every_ms, clusters in self._hearts:
-            self._host.tasks.spawn(self._beat(flow, every_ms, *clusters))
+            beat = partial(self._beat, flow, every_ms, *clusters)
+            self._host.tasks.supervise(f"the heartbeats of {flow}", beat)
         running = [asyncio.create_task(flow.run(self._stopping)) for flow in self._flows]
         try:
             if not any(await asyncio.gather(*running)):
                 raise MirrorError("Stopping, because another process has taken over.")
+            if self._has_faulted:
+                raise MirrorError("Stopping after an internal error; the log has the cause.")
         finally:
             for task in running:
                 task.cancel()
             await self._host.tasks.close()
+            await self._clients_host.tasks.close()
             for cluster in self._clusters:
                 cluster.close()
 
     def stop(self) -> None:
         self._stopping.set()
 
+    def _on_client_fault(self, error: BaseException) -> None:
+        """Whoever uses a client whose task has died could wait for ever, so the mirror stops."""
+        log_fault(error)
+        self._has_faulted = True
+        self.stop()
+
     def _open(self, flow: Flow, alias: str, role: str) -> Cluster:
         try:
-            cluster = open_cluster(self._host, self._config.client(alias, role), f"mm2-{flow}")
+            properties = self._config.client(alias, role)
+            cluster = open_cluster(self._clients_host, properties, f"mm2-{flow}")
         except ConfigError as error:
             raise ConfigError(f"Cluster {alias}: {error}") from None
         self._clusters.append(cluster)
@@ -156,7 +171,10 @@ class _RunningFlow:
                 f"{flow.source}.bootstrap.servers and {flow.target}.bootstrap.servers lead to the "
                 "same cluster, so its copies would be copied again without end."
             )
-        helpers += map(self.host.tasks.spawn, (self.topics.run(), self.groups.run()))
+        helpers += (
+            self.host.tasks.supervise(f"following the topics of {flow}", self.topics.run),
+            self.host.tasks.supervise(f"following the groups of {flow}", self.groups.run),
+        )
         await self.copier.run()
 
     async def _identify(self, alias: str, admin: Admin) -> object:

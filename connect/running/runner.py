@@ -81,7 +81,7 @@ class Runner:
         self.version = shared.catalog.version(unit)
         self.given = shared.catalog.config(unit)
         self.status: Value = {"state": states.UNASSIGNED, "trace": None, "version": -1}
-        self.tasks = Tasks()
+        self.tasks = Tasks(self._on_fault)
         self.strand = Strand(unit.key)
         self.started = ExitStack()  # used on the strand alone
         self.stopping = threading.Event()
@@ -90,14 +90,14 @@ class Runner:
         self._on_change = on_change
         self._told = asyncio.Event()
         self._stopped = asyncio.Event()
+        self._halted = asyncio.Event()  # set by a stop, or by a fault beside the work
         self._clusters: list[Cluster] = []
         self._job: Job | None = None
         self._failure: str | None = None
 
     def stop(self) -> None:
-        self.stopping.set()
         self._stopped.set()
-        self._told.set()
+        self._halt()
 
     def pause(self, paused: bool) -> None:
         if paused != self.paused:
@@ -107,8 +107,8 @@ class Runner:
     async def run(self, choose: Callable[["Runner", Plan], "Job"]) -> None:
         config = self.shared.config
         work = self.tasks.spawn(self._guard(self._work(choose)))
-        stopped = self.shared.host.tasks.spawn(self._stopped.wait())
-        await asyncio.wait([work, stopped], return_when=asyncio.FIRST_COMPLETED)
+        halted = self.tasks.spawn(self._halted.wait())
+        await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
         await self._within(config.grace_ms, "come to a halt", work)
         if self._job:
             await self._within(config.flush_timeout_ms, "flush", self._job.flush())
@@ -120,7 +120,7 @@ class Runner:
             cluster.close()
         if self._failure:
             self.report(states.FAILED, self._failure)
-        await stopped
+        await self._stopped.wait()
 
     def report(self, state: str, trace: str | None = None) -> None:
         if state != self.status["state"]:
@@ -200,11 +200,24 @@ class Runner:
         try:
             await step
         except Exception as error:
-            foreseen = isinstance(error, DataError | KafkaError) and not error.__cause__
-            text = str(error) if foreseen else "".join(traceback.format_exception(error))
-            trace = self.redact(text).strip()[-_MAX_TRACE_CHARACTERS:] or repr(error)
-            log.error("%s failed: %s", self.unit, "\n    ".join(trace.splitlines()))
-            self._failure = self._failure or trace
+            self._note_failure(error)
+
+    def _on_fault(self, error: BaseException) -> None:
+        """The work could wait for ever for a task that has died, such as its producer's."""
+        self._note_failure(error)
+        self._halt()
+
+    def _halt(self) -> None:
+        self.stopping.set()
+        self._halted.set()
+        self._told.set()
+
+    def _note_failure(self, error: BaseException) -> None:
+        foreseen = isinstance(error, DataError | KafkaError) and not error.__cause__
+        text = str(error) if foreseen else "".join(traceback.format_exception(error))
+        trace = self.redact(text).strip()[-_MAX_TRACE_CHARACTERS:] or repr(error)
+        log.error("%s failed: %s", self.unit, "\n    ".join(trace.splitlines()))
+        self._failure = self._failure or trace
 
 
 class Job(ABC):

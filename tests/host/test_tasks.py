@@ -134,3 +134,55 @@ def test_only_an_event_gives_way_and_only_once(run):
         assert seen == ["queued", "woken by queued", "outside", "woken by outside"]
 
     run(scenario)
+
+
+def test_supervised_work_restarts_and_is_failing_until_it_has_run_for_a_while(run, monkeypatch):
+    monkeypatch.setattr("host.tasks.RECOVERED_AFTER_MS", 20)
+
+    async def scenario(host):
+        faults, failing_at_start = [], []
+        host.tasks.on_fault = lambda fault: faults.append(type(fault))
+        cancelled = asyncio.Future()
+        cancelled.cancel()
+
+        async def work():
+            failing_at_start.append(host.tasks.failing())
+            if len(failing_at_start) == 1:
+                raise KeyError
+            await (cancelled if len(failing_at_start) == 2 else asyncio.Future())
+
+        task = host.tasks.supervise("counting sheep", work)
+        await until(lambda: len(failing_at_start) == 3 and not host.tasks.failing())
+        assert faults == [KeyError, asyncio.CancelledError]
+        assert [len(each) for each in failing_at_start] == [0, 1, 1]
+        assert "counting sheep" in failing_at_start[1][0]
+        assert not task.done()
+
+    run(scenario)
+
+
+def test_supervised_work_that_is_cancelled_is_not_failing_and_does_not_restart(run):
+    async def scenario(host):
+        faults = []
+        host.tasks.on_fault = faults.append
+        task = host.tasks.supervise("dividing", lambda: 1 / 0)
+        await until(host.tasks.failing)
+        task.cancel()
+        await until(task.done)
+        assert task.cancelled()
+        assert not host.tasks.failing()
+
+    run(scenario)
+
+
+def test_periodic_work_is_failing_until_a_run_succeeds(run):
+    async def scenario(host):
+        host.tasks.on_fault = lambda _: None
+        divisors = [0]
+        host.tasks.every(lambda: 1, lambda: divisors.append(1 / divisors[-1]), "dividing")
+        await until(host.tasks.failing)
+        divisors.append(1)
+        await until(lambda: not host.tasks.failing())
+        assert len(divisors) > 2
+
+    run(scenario)

@@ -9,8 +9,9 @@ import pytest
 from broker.security.acl import Authorizer
 from broker.security.acl_config import AclConfig
 from broker.security.acl_rules import Entry, Operation, Pattern, PatternType, Permission, Resource
-from broker.security.acl_store import NOTICES_KEPT, AclStore
+from broker.security.acl_store import AclStore
 from controller import znodes
+from controller.notices import NOTICES_KEPT
 from controller.store import Create
 from controller.store.embedded import EmbeddedStore
 from controller.store.zookeeper import ZooKeeperStore

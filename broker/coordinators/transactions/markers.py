@@ -95,9 +95,11 @@ class Markers:
         )
         try:
             response = await self._peers.call(leader, WriteTxnMarkersRequest(markers=[marker]))
-        except OSError:
-            result.resolve(names)
-            return
+        except Exception as error:
+            result.resolve(names)  # the coordinator tries again
+            if isinstance(error, OSError):
+                return
+            raise
         codes = {
             (topic.name, partition.partition_index): partition.error_code
             for answer in response.markers

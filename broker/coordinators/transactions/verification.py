@@ -91,9 +91,11 @@ class Verifier:
         codes: Codes = dict.fromkeys(names, Code.NETWORK_EXCEPTION)
         try:
             response = await self._peers.call(leader, request, TIMEOUT_MS)
-        except OSError:
-            answer.resolve(codes)
-            return
+        except Exception as error:
+            answer.resolve(codes)  # the producer tries again
+            if isinstance(error, OSError):
+                return
+            raise
         for result in response.results_by_transaction:
             for topic in result.topic_results:
                 for partition in topic.results_by_partition:
