@@ -5,11 +5,9 @@ batches back among those that were appended in their place.
 """
 
 import logging
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from protocol.errors import KafkaError
-from storage import files
+from storage import epochs, files
 from storage.errors import DamageError
 from storage.producers import Producers
 from storage.salvage import EVERYTHING, salvage
@@ -124,17 +122,31 @@ def repair(log: "Log", damage: DamageError) -> None:
     if lost is not None and (log.damaged_from is None or lost < log.damaged_from):
         log.damaged_from, log.newly_damaged = lost, True
     if lost is not None:
-        log.host.tasks.spawn(_secure_gap(log, limit_offset))
+        _secure_gap(log, limit_offset)
 
 
-async def _secure_gap(log: "Log", offset: int) -> None:
-    """Once the damage is forgotten, a gap above the recovery point would pass for lost writes."""
-    with suppress(KafkaError):  # it is closed or withdrawn, and its next start does the same
-        await log.secure(offset)
+def _secure_gap(log: "Log", offset: int) -> None:
+    """Move the saved recovery point to `offset`, past a gap, before anything else can happen.
+
+    Once an election has made the log forget its damage, recovery would take a gap above that
+    point for lost writes, and set aside all that follows.
+    """
+    disk = log.host.disk
+    if log.flushed_offset < offset:
+        for segment in log.segments:
+            if segment.end_offset > log.flushed_offset and segment.base_offset < offset:
+                segment.sync_now()
+        if disk.exists(path := f"{log.folder}/{files.TOPIC_ID}"):
+            disk.sync(path)
+        disk.replace(f"{log.folder}/{files.EPOCHS}", epochs.render(log.epochs.entries))
+        log.epochs.saved = list(log.epochs.entries)
+        log.flushed_offset = offset
+        log.flusher.plan()
+    log.directory.save_checkpoints_now()
 
 
 def forget_damage(log: "Log") -> None:
     if log.damaged_from is not None:
         log.host.disk.remove(f"{log.folder}/{files.DAMAGE}")
+        log.host.disk.sync_directory(log.folder)
         log.damaged_from, log.newly_damaged = None, False
-        log.flusher.names_changed = True

@@ -248,3 +248,20 @@ async def test_a_load_does_not_pass_on_a_rotten_offset():
     rig.drive.flip(path(0), 3 * BATCH_BYTES + 5)
     loaded = batches(await log.load(0, 1 << 20))
     assert [header.base_offset for header, _ in loaded] == [0, 1, 2, 4, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize("how", ["kill", "lose_power"])
+@pytest.mark.parametrize("seed", range(3))
+@on_a_loop
+async def test_an_election_and_a_crash_right_after_a_repair_cost_nothing_more(how, seed):
+    rig = Rig(TEN_A_SEGMENT, seed=seed)
+    log = await rig.start()
+    fill(log, 25)
+    rig.drive.flip(path(0), 10 * BATCH_BYTES - 1)
+    log.repair(log.segments[0].damage(0))
+    log.begin_epoch(1)
+    log = await rig.restart(how)
+    kept = await contents(log)
+    assert log.end_offset >= (25 if how == "kill" else 10)
+    assert kept == filled({*range(log.end_offset)} - {9})
+    assert not log.damaged
