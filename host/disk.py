@@ -15,6 +15,7 @@ class ColdReadError(Exception):
 
     def __init__(self, file: "File", position: int, length: int) -> None:
         super().__init__(f"{file.path} is not cached at {position}")
+        self.length = length
         self._region = file.region(position, length)
 
     async def warm(self) -> None:

@@ -18,6 +18,7 @@ from host import Host
 from protocol.batch import HEADER_BYTES, Header, batches, crc_matches, read_header
 from protocol.errors import KafkaError, WireError
 from protocol.settings import MAX_LONG
+from storage import verification
 from storage.compaction_sieve import Aborts, Sieve
 from storage.compaction_table import KeyTable
 from storage.config import StorageConfig
@@ -284,12 +285,12 @@ class _Pass:
                 raise segment.damage(position) from None
 
     async def _load(self, segment: Segment, position: int) -> bytes:
-        """At least one whole batch. `Segment.load` would check thousands without a pause."""
+        """At least one whole batch. `Log.load` would check thousands without a pause."""
         self._check()
         size_bytes = min(self._config.cleaner_io_buffer_size, segment.size_bytes - position)
         with self._log.guard():
             data = await segment.file.load(position, size_bytes)
             if len(data) < HEADER_BYTES or read_header(data).size_bytes > len(data):
-                data = await segment.load(position, 1)
+                data = await verification.load(self._log, segment, position, 1)
         self._check()
         return data

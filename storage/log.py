@@ -18,7 +18,7 @@ from protocol.batch import CONTROL, Header, stamp
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from protocol.records import read_marker
-from storage import files, following, search, truncation
+from storage import files, following, search, truncation, verification
 from storage.config import LogConfig
 from storage.errors import DamageError
 from storage.flushing import Flusher
@@ -67,6 +67,7 @@ class Log:
         self.version = 0  # rises when segments are cut, mended, moved or closed
         self._jitter = self.host.random.random()
         self._untimed_since_ms = self.host.clock.now_ms()  # ages a segment without timestamps
+        self._verifier = verification.Verifier(self.end_offset, self.host.clock.monotonic_ms())
         self._apply(config)
 
     @property
@@ -200,28 +201,52 @@ class Log:
 
     # Reading
 
+    def is_recent(self, offset: int) -> bool:
+        """Whether the batches from `offset` on were appended too lately to have rotted."""
+        return self._verifier.is_recent(offset, self.end_offset, self.host.clock.monotonic_ms())
+
     def read(
-        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool, min_bytes: int = 0
+        self,
+        offset: int,
+        until_offset: int,
+        max_bytes: int,
+        at_least_one: bool,
+        min_bytes: int = 0,
+        check: bool = False,
     ) -> Region | None:
         """Batches of one segment, from the first that reaches `offset`. The last may be cut.
 
         A reader discards a cut batch, so a large one is left out if `min_bytes` come before it.
         None if there are none below `until_offset`, or if the first is too large and not owed.
-        May raise ColdReadError.
+        With `check` the batches are read and checked first. May raise ColdReadError.
         """
         self._check_range(offset)
         if offset >= until_offset:
             return None
-        limits = max_bytes, at_least_one, min_bytes
-        try:
+        limits = until_offset, max_bytes, at_least_one, min_bytes
+        repaired = None
+        while True:
             try:
-                return self.segment_from(offset).region(offset, until_offset, *limits)
+                return self._region(offset, limits, check)
             except DamageError as damage:
+                if damage.base_offset == repaired:
+                    raise
+                repaired = damage.base_offset
                 self.repair(damage)
                 self._check_range(offset)
-                return self.segment_from(offset).region(offset, until_offset, *limits)
-        except OSError as error:
-            raise self.fail(error) from error
+            except OSError as error:
+                raise self.fail(error) from error
+
+    def _region(
+        self, offset: int, limits: tuple[int, int, bool, int], check: bool
+    ) -> Region | None:
+        segment = self.segment_from(offset)
+        if not (span := segment.span(offset, *limits)):
+            return None
+        start, end = span
+        if check:
+            self._verifier.check(self, segment, start, end)
+        return segment.file.region(start, end - start)
 
     def _check_range(self, offset: int) -> None:
         if self.closed:
@@ -259,7 +284,7 @@ class Log:
             segment, position = await self._warmly(place)
             version = self.version
             try:
-                data = await segment.load(position, max_bytes)
+                data = await verification.load(self, segment, position, max_bytes)
                 if self.version == version:
                     return data
             except DamageError as damage:

@@ -242,7 +242,11 @@ class _Recovery:
         # The file is written with each flush, so it is right as far as the recovery point.
         known_offset = EVERYTHING if self._saved.stopped_cleanly else self._durable_offset
         rebuilt.drop_from(min(known_offset, end_offset + 1))
-        for epoch, offset in self._seen_epochs:
-            if epoch > rebuilt.latest:
+        seen = self._seen_epochs
+        last_seen_at = {epoch: at for at, (epoch, _) in enumerate(seen)}
+        for at, (epoch, offset) in enumerate(seen):
+            # Epochs never fall, so one that the log drops back from for good is a rotten stamp.
+            is_rotten = at + 1 < len(seen) and rebuilt.latest <= seen[at + 1][0] < epoch
+            if epoch > rebuilt.latest and not (is_rotten and last_seen_at[epoch] == at):
                 rebuilt.begin(epoch, offset)
         return rebuilt

@@ -74,12 +74,24 @@ class _Reader:
             or not crc_matches(self.view(position, header.size_bytes))
         ):
             return None
-        if header.base_offset > least_offset:
-            # The CRC does not cover the offset. One that was raised runs into the next batch.
-            following = self.header(position + header.size_bytes)
-            if following and following.base_offset == least_offset + header.last_offset_delta + 1:
-                return None
+        if header.base_offset > least_offset and self._has_risen(position, header, least_offset):
+            return None
         return header
+
+    def _has_risen(self, position: int, header: Header, least_offset: int) -> bool:
+        """Whether a batch after a gap has a rotten offset, which its CRC does not cover.
+
+        It then runs into the batches after it. If it meets only one, that one may have fallen.
+        """
+        position += header.size_bytes
+        if not (following := self.header(position)):
+            return False
+        if following.base_offset == least_offset + header.last_offset_delta + 1:
+            return True
+        third = self.header(position + max(following.size_bytes, 0))
+        return third is not None and (
+            least_offset < following.base_offset < third.base_offset <= header.last_offset
+        )
 
     def next_batch(self, bad_position: int, offset: int) -> int:
         """The position of the first sound batch after a bad one, or else the file's size."""

@@ -1,7 +1,7 @@
 """Reads every log through, slowly, so that bits which rot are met while other copies are whole.
 
-A fetch sends batches unopened, so nothing else would notice. The reading is all there is to it:
-a log checks what it loads, and sets aside what is damaged.
+Nothing else would notice rot in a follower, or in records that nobody reads. The reading is all
+there is to it: a log checks what it loads, and sets aside what is damaged.
 """
 
 import asyncio

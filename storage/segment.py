@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from host.disk import Buffer, ColdReadError, Disk, File, Region
+from host.disk import Buffer, ColdReadError, Disk, File
 from protocol.batch import HEADER_BYTES, Header, crc_matches, read_header
 from storage import files
 from storage.errors import DamageError
@@ -183,15 +183,16 @@ class Segment:
             positions = self._recent_positions
             at = bisect_left(self._recent_offsets, offset)
             return positions[at], positions[at + 1] if at + 1 < len(positions) else self.size_bytes
-        for position, header in self.walk_near(offset, wait=wait):
+        # The walk starts before the batch, so that an offset which has fallen is out of order.
+        for position, header in self.walk_near(offset - 1, wait=wait):
             if header.last_offset >= offset:
                 return position, position + header.size_bytes
         raise self.damage(self.size_bytes)
 
-    def region(
+    def span(
         self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool, min_bytes: int
-    ) -> Region | None:
-        """As `Log.read` describes it."""
+    ) -> tuple[int, int] | None:
+        """The positions at which the batches that `Log.read` describes start and end."""
         start, first_end = self.locate(offset)
         end, limit = self.locate(until_offset)[0], start + max_bytes
         if end <= start or (first_end > limit and not at_least_one):
@@ -202,7 +203,7 @@ class Segment:
             is_large = first_end - start >= _LARGE_BATCH_BYTES
             whole_end = self._whole_end(start, first_end, limit) if is_large else limit
             end = whole_end if whole_end - start >= min_bytes else limit
-        return self.file.region(start, end - start)
+        return start, end
 
     def _whole_end(self, start: int, first_end: int, limit: int) -> int:
         """Where the batch that crosses `limit` starts, or `limit` if that is not quickly found."""
@@ -253,31 +254,6 @@ class Segment:
             yield position, header
             position += size_bytes
             least_offset = last_offset + 1
-
-    async def load(self, position: int, max_bytes: int) -> bytes:
-        """Whole batches from `position` on, at least one, read off the loop and checked."""
-        left = self.size_bytes - position
-        if left <= 0:
-            return b""
-        data = await self.file.load(position, min(max(max_bytes, HEADER_BYTES), left))
-        first_bytes = read_header(data).size_bytes if len(data) >= HEADER_BYTES else 0
-        if not HEADER_BYTES <= first_bytes <= left:
-            raise self.damage(position)
-        if first_bytes > len(data):
-            data = await self.file.load(position, first_bytes)
-        view, size, least_offset = memoryview(data), 0, self.base_offset
-        while size + HEADER_BYTES <= len(data):
-            header = read_header(data, size)
-            end = size + header.size_bytes
-            if not size + HEADER_BYTES <= end <= len(data) or header.magic != 2:
-                break
-            if not crc_matches(view[size:end]):
-                break
-            least_offset = self.check_order(position + size, header, least_offset)
-            size = end
-        if not size:
-            raise self.damage(position)
-        return data[:size]
 
     def check_order(self, position: int, header: Header, least_offset: int) -> int:
         """The offset after a batch. Its CRC does not cover its offset, which may rot unseen."""

@@ -29,6 +29,10 @@ logger = logging.getLogger(__name__)
 
 READ_COMMITTED = 1
 
+# Checking batches holds up the loop, for up to 15 ms a MiB if they are tiny. A response that has
+# so many bytes gets no more from partitions that need it.
+_MAX_CHECKED_BYTES = 4 << 20
+
 _MOVED = (Code.NOT_LEADER_OR_FOLLOWER, Code.FENCED_LEADER_EPOCH)
 
 
@@ -103,6 +107,7 @@ class _Fetching:
         self._bytes = 0
         self._urgent = request.max_wait_ms <= 0
         self._warming = 0
+        self._warming_bytes = 0
         self._redirects: Redirects | None = None
         self._any_replica = parts.followers_serve and replica < 0 and call.version >= 11
 
@@ -245,9 +250,15 @@ class _Fetching:
         self, entry: Entry, partition: Partition, result: FetchedPartition
     ) -> None:
         throttle = self._parts.throttle
-        throttled = self._replica not in partition.isr.members and throttle.covers(partition)
+        is_behind = self._replica not in partition.isr.members
+        throttled = is_behind and throttle.covers(partition)
         if not (throttled and throttle.delay_ms()):
-            self._read_records(entry, partition, result, partition.log.end_offset)
+            # A follower that asks for the same records again may have found them damaged.
+            follower, offset = partition.isr.followers[self._replica], entry.wanted.fetch_offset
+            in_doubt = is_behind or follower.sent_offset == offset
+            self._read_records(entry, partition, result, partition.log.end_offset, in_doubt)
+            if result.records:
+                follower.sent_offset = offset
             if throttled and result.records:
                 throttle.spend(len(result.records))
 
@@ -258,7 +269,7 @@ class _Fetching:
         committed_only = self._request.isolation_level == READ_COMMITTED
         until = log.last_stable_offset if committed_only else log.high_watermark
         if offset < until:
-            self._read_records(entry, partition, result, until)
+            self._read_records(entry, partition, result, until, in_doubt=False)
         if committed_only:
             aborted = log.aborted(offset, until) if result.records else ()
             result.aborted_transactions = [
@@ -267,7 +278,12 @@ class _Fetching:
             ]
 
     def _read_records(
-        self, entry: Entry, partition: Partition, result: FetchedPartition, until: int
+        self,
+        entry: Entry,
+        partition: Partition,
+        result: FetchedPartition,
+        until: int,
+        in_doubt: bool,
     ) -> None:
         offset = entry.wanted.fetch_offset
         room = max(min(entry.wanted.partition_max_bytes, self._max_bytes - self._bytes), 0)
@@ -277,10 +293,15 @@ class _Fetching:
             result.records = fresh[2]
             self._bytes += len(fresh[2])
             return
+        taken_bytes = self._bytes
+        if check := not partition.log.is_recent(offset) or in_doubt:
+            taken_bytes += self._warming_bytes
+            room = max(min(room, _MAX_CHECKED_BYTES - taken_bytes), 0)
         try:
-            region = partition.log.read(offset, until, room, not self._bytes, missing_bytes)
+            region = partition.log.read(offset, until, room, not taken_bytes, missing_bytes, check)
         except ColdReadError as cold:
             self._warming += 1
+            self._warming_bytes += cold.length
             self._parts.tasks.spawn(self._warm(entry, cold))
             region = None
         if not region:
@@ -289,6 +310,7 @@ class _Fetching:
             return
         result.records = region
         self._bytes += len(region)
+        self._urgent |= check and self._bytes >= _MAX_CHECKED_BYTES
         if self._bytes < self._request.min_bytes and not partition.log.in_active_segment(offset):
             self._urgent = True  # a read ends with its segment, so waiting would add nothing
 
@@ -303,6 +325,7 @@ class _Fetching:
             if not self._later.done:
                 self._session.due[entry] = None
         self._warming -= 1
+        self._warming_bytes -= cold.length
         self._retry()
 
     def _refusal(self, entry: Entry, code: int) -> FetchedPartition:

@@ -21,6 +21,7 @@ class Follower:
     end_offset: int = -1
     start_offset: int = -1
     broker_epoch: int = -1
+    sent_offset: int = -1  # from which it was last sent records
     fetched_ms: int = 0
     leader_end_then: int = -1  # the leader's log end offset at `fetched_ms`
     awaited_until_ms: int = 0
