@@ -6,8 +6,10 @@ the brokers have been told, so that the client's next request finds the change e
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
+from controller import letter_case
 from controller.metadata import Topic
 from controller.service import Controller
 from controller.topics import Planner
@@ -24,11 +26,13 @@ async def create(
     """Each new topic with its settings, or why there is none."""
     results: dict[str, tuple[Topic, dict[str, str]] | KafkaError] = {}
     mentions = Counter(wanted.name for wanted in request.topics)
-    async with controller.turn():
+    async with _turn_to_create(controller, list(mentions)) as refused:
         planner = Planner(controller.cluster, controller.config)
         for wanted in request.topics:
             try:
                 _check_once(mentions[wanted.name])
+                if wanted.name in refused:
+                    raise refused[wanted.name]
                 partitions, settings = planner.create(wanted)
                 topic_id = NO_UUID if request.validate_only else controller.host.new_uuid()
                 results[wanted.name] = Topic(wanted.name, topic_id, partitions), settings
@@ -44,6 +48,26 @@ async def create(
         log.info("Created topic %s with %d partition(s)", topic.name, len(topic.partitions))
     await controller.delivered(request.timeout_ms)
     return results
+
+
+@asynccontextmanager
+async def _turn_to_create(
+    controller: Controller, names: Sequence[str]
+) -> AsyncIterator[dict[str, KafkaError]]:
+    """The controller's turn, with the names that are refused for their letter case.
+
+    Brokers are asked between turns, so that a slow one does not hold up elections.
+    """
+    asked: dict[str, str] = {}
+    refused: dict[str, KafkaError] = {}
+    while True:
+        async with controller.turn():
+            twins = letter_case.twins(names, controller.cluster.topics)
+            if twins.keys() <= asked.keys():
+                yield {name: error for name, error in refused.items() if name in twins}
+                return
+        asked |= twins
+        refused |= await letter_case.refusals(controller, twins)
 
 
 async def grow(

@@ -59,6 +59,18 @@ def folder_name(partition: TopicPartition, state: str, unique: bytes) -> str:
     return partition.topic[: _MAX_NAME_LENGTH - len(suffix)] + suffix
 
 
+def holds_log(disk: Disk, folder: str) -> bool:
+    """Whether a folder has a segment. The remains of a creation that failed have none."""
+    return disk.is_directory(folder) and any(name.endswith(LOG) for name in disk.list(folder))
+
+
+def folder_taken(folder: str) -> str:
+    return (
+        f"{folder} already holds another log. On a disk that ignores letter case, two topics whose "
+        "names differ only in case cannot both have a replica"
+    )
+
+
 def lacks_descriptors(error: OSError) -> bool:
     """Whether the process is at fault rather than the disk, so that trying again may work."""
     return error.errno in (errno.EMFILE, errno.ENFILE)

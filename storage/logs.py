@@ -118,6 +118,8 @@ class Logs:
                 continue
             if partition not in homes and disk.exists(f"{folder}/{files.TOPIC_ID}"):
                 home = homes[partition] = f"{directory.path}/{partition}"
+                if files.holds_log(disk, home):
+                    raise DirectoryError(f"Cannot rename {folder}: {files.folder_taken(home)}.")
                 disk.rename(folder, home)
                 disk.sync_directory(directory.path)
                 directory.folders[at] = (home, partition, None)
@@ -158,7 +160,8 @@ class Logs:
             self._tasks.append(tasks.every(lambda: max(config.cleaner_backoff_ms, 1), self.compact))
         for partition, directory in list(self._preferred.items()):
             if partition in self._logs and not directory.failure:
-                self.move(partition, directory.path)
+                with suppress(KafkaError):  # the reason has been logged
+                    self.move(partition, directory.path)
 
     async def close(self, broker_epoch: int) -> None:
         """Flush everything and mark the stop clean. Appends must have ceased."""
@@ -204,17 +207,33 @@ class Logs:
         if not self.online or self._known_offline(partition) or (self._unlisted() and not is_new):
             message = f"{partition} may be in a log directory that is offline."
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
-        directory = self._preferred.pop(partition, None)
-        if directory is None or directory.failure:
-            directory = min(self._online(), key=lambda directory: len(directory.logs))
+        preferred = self._preferred.pop(partition, None)
+        for directory in sorted(self._online(), key=lambda d: (d is not preferred, len(d.logs))):
+            folder = f"{directory.path}/{partition}"
+            try:
+                if not files.holds_log(self._host.disk, folder):
+                    log = self._logs[partition] = directory.create(partition, topic_id, config)
+                    return log
+            except OSError as error:
+                if not files.lacks_descriptors(error):
+                    directory.fail(error)
+                message = f"Cannot create the log of {partition}: {error.strerror}."
+                raise KafkaError(Code.KAFKA_STORAGE_ERROR, message) from error
+        message = f"Cannot create the log of {partition}: {files.folder_taken(folder)}."
+        logger.error("%s", message)
+        raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
+
+    def confuses_case(self, partition: TopicPartition) -> bool:
+        """Whether a disk ignores letter case, or has a folder under a new partition's name."""
+        names = [".LOCK"] if partition in self._logs else [".LOCK", str(partition)]
+        return any(self._has(directory, name) for directory in self._online() for name in names)
+
+    def _has(self, directory: Directory, name: str) -> bool:
         try:
-            log = self._logs[partition] = directory.create(partition, topic_id, config)
+            return self._host.disk.exists(f"{directory.path}/{name}")
         except OSError as error:
-            if not files.lacks_descriptors(error):
-                directory.fail(error)
-            message = f"Cannot create the log of {partition}: {error.strerror}."
-            raise KafkaError(Code.KAFKA_STORAGE_ERROR, message) from error
-        return log
+            directory.fail(error)
+            return False
 
     def remove(self, log: Log) -> None:
         """Delete a log. Its name is free at once, and its files go in the background."""
@@ -321,6 +340,10 @@ class Logs:
         if (log := self._logs.get(partition)) is None:
             raise KafkaError(Code.REPLICA_NOT_AVAILABLE, f"This broker has no log of {partition}.")
         del self._preferred[partition]
+        if target is not log.directory and self._has(target, str(partition)):
+            problem = files.folder_taken(f"{target.path}/{partition}")
+            logger.error("Cannot move %s: %s", partition, problem)
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR, f"{problem}.")
         if earlier := self._moves.get(partition):
             if earlier.target is target and earlier.log is log:
                 return

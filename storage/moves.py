@@ -8,7 +8,7 @@ the copy as complete; only then does the original become `-delete`.
 import logging
 from contextlib import suppress
 
-from protocol.errors import KafkaError
+from protocol.errors import Code, KafkaError
 from storage import epochs, files
 from storage.directory import Directory
 from storage.files import Numbered
@@ -56,6 +56,8 @@ class Move:
                 if not self._wanted or await self._copy_pass() <= _CHUNK_BYTES:
                     break
             if self._wanted:
+                if self._disk.exists(home := f"{self.target.path}/{self.log.partition}"):
+                    raise KafkaError(Code.KAFKA_STORAGE_ERROR, files.folder_taken(home))
                 self._complete_copy()
                 self._switch()
                 return

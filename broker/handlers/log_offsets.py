@@ -83,6 +83,8 @@ class LogOffsets:
         try:
             if not self._authorizer.allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER):
                 self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, topic)
+            if replica_id == wire.FOLDER_CHECK:
+                self._replicas.check_folder(topic, wanted.partition)
             log = self._find(replica_id, topic, wanted.partition, wanted.current_leader_epoch).log
         except KafkaError as error:
             result.error_code = error.code

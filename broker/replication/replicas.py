@@ -6,7 +6,7 @@ from typing import NamedTuple
 from broker.cluster_view import ClusterView
 from broker.replication.partition import Partition
 from protocol.errors import Code, KafkaError
-from protocol.names import TopicPartition
+from protocol.names import TopicPartition, check_topic_name
 from storage.logs import Logs
 
 
@@ -42,6 +42,12 @@ class Replicas:
         if self._logs.is_offline(TopicPartition(topic, index)):
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+
+    def check_folder(self, topic: str, index: int) -> None:
+        """Raise KafkaError if a new partition could get the folder of one in other letter case."""
+        check_topic_name(topic)
+        if self._logs.confuses_case(TopicPartition(topic, index)):
+            raise KafkaError(Code.INVALID_TOPIC_EXCEPTION)
 
     def blame(self, code: int) -> int:
         """The error for a client that is ahead of a leader's log: `code`, if that log is the truth.

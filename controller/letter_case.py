@@ -1,0 +1,61 @@
+"""Finds out whether a topic can exist beside one whose name differs only in letter case.
+
+Kafka allows both `orders` and `Orders`. On a disk that ignores letter case, as macOS's does by
+default, their partitions would share folders. Any broker may come to hold any partition, so the
+controller asks every running broker before it creates such a topic. One that cannot be asked is
+protected by its storage, which never creates a log in another's folder.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterable
+
+from controller.courier import Courier
+from controller.service import Controller
+from protocol.errors import Code, KafkaError
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_MS = 3000
+
+
+def twins(wanted: Iterable[str], existing: Collection[str]) -> dict[str, str]:
+    """For each new name that has one, the existing or earlier name that differs only in case."""
+    first = {name.lower(): name for name in existing}
+    pairs = ((name, first.setdefault(name.lower(), name)) for name in wanted)
+    return {name: twin for name, twin in pairs if name != twin and name not in existing}
+
+
+async def refusals(controller: Controller, names: dict[str, str]) -> dict[str, KafkaError]:
+    """Why some of the `twins` cannot be created."""
+    couriers = list(controller.couriers.values())
+    answers = await asyncio.gather(*(_ask(courier, names) for courier in couriers))
+    return {
+        name: KafkaError(
+            Code.INVALID_TOPIC_EXCEPTION,
+            f"Topic '{name}' collides with topic '{names[name]}': broker {courier.broker.id} has "
+            "a disk that ignores letter case, where both would use the same folders.",
+        )
+        for courier, refused in zip(couriers, answers, strict=True)
+        for name in refused
+    }
+
+
+async def _ask(courier: Courier, names: Iterable[str]) -> list[str]:
+    from protocol.messages import log_offsets
+
+    first = [log_offsets.EpochPartition(partition=0, leader_epoch=0)]
+    request = log_offsets.OffsetForLeaderEpochRequest(
+        replica_id=log_offsets.FOLDER_CHECK,
+        topics=[log_offsets.EpochTopic(topic=name, partitions=first) for name in names],
+    )
+    try:
+        response = await courier.link.call(request, _TIMEOUT_MS)
+    except OSError as error:
+        log.warning("Cannot ask broker %d about letter case: %s", courier.broker.id, error)
+        return []
+    return [
+        topic.topic
+        for topic in response.topics
+        if any(end.error_code == Code.INVALID_TOPIC_EXCEPTION for end in topic.partitions)
+    ]

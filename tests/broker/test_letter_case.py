@@ -1,0 +1,19 @@
+"""A link gives one folder two names, as a disk that ignores letter case does."""
+
+from protocol.errors import Code
+from tests.broker.asking import batch_of, new_topic, values
+from tests.support.requests import append, create_topic
+from tests.support.wire import Wire
+
+
+def test_a_topic_that_would_take_anothers_folder_is_refused_with_the_reason(new_broker):
+    broker = new_broker()
+    create_topic(broker.address, "orders")
+    if not (second_name := broker.data / "Orders-0").exists():  # as it does on macOS
+        second_name.symlink_to("orders-0")
+    with Wire(broker.address) as wire:
+        append(wire, "orders", batch_of(b"kept"))
+        [result] = wire.call(new_topic("Orders", 1)).topics
+        assert result.error_code == Code.INVALID_TOPIC_EXCEPTION
+        assert "ignores letter case" in result.error_message
+        assert values(wire, "orders") == [b"kept"]
