@@ -26,9 +26,10 @@ VOLUME /var/lib/klamm
 ENV PATH=/opt/klamm/bin:$PATH
 
 # As it stands, one standalone broker for `docker run -p 127.0.0.1:9092:9092`.
-ENV KAFKA_LOG_DIRS=/var/lib/klamm/data
-ENV KAFKA_LISTENERS=PLAINTEXT://0.0.0.0:9092
-ENV KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://127.0.0.1:9092
+# These are the lowest defaults: a mounted file, KAFKA_* variables and --override all win.
+ENV KLAMM_DEFAULT_LOG_DIR=/var/lib/klamm/data
+ENV KLAMM_DEFAULT_LISTENERS=PLAINTEXT://0.0.0.0:9092
+ENV KLAMM_DEFAULT_ADVERTISED_LISTENERS=PLAINTEXT://127.0.0.1:9092
 EXPOSE 9092
 ENTRYPOINT ["klamm"]
 CMD ["serve"]

@@ -1,11 +1,16 @@
-"""Gathers a command's properties: from its file, then the environment, then `--override`."""
+"""Gathers a command's properties: from its file, then the environment, then `--override`.
+
+Below them all lie the defaults of a container image, which are its KLAMM_DEFAULT_* variables.
+"""
 
 import argparse
+import os
 import re
 from collections.abc import Mapping, Sequence
 
 from protocol import properties
 from protocol.properties import ConfigError
+from protocol.settings import split
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -15,6 +20,7 @@ _NOT_PROPERTIES = (
     r"(.*_)?SERVICE_(HOST|PORT.*)|(.*_)?PORT(_[0-9]+_TCP.*)?)"
 )
 _SECRET = "(?i)password|jaas|keystore.key"
+_DEFAULT = "KLAMM_DEFAULT_"
 _SEPARATORS = {"_": ".", "__": "_", "___": "-"}
 
 
@@ -35,7 +41,8 @@ def gather(
 ) -> dict[str, str]:
     """Names come back in lower case. Raises ConfigError."""
     layers = from_file(path) if path else {}, _from_environment(environment), _given(overrides)
-    return {name.lower(): value for layer in layers for name, value in layer.items()}
+    given = {name.lower(): value for layer in layers for name, value in layer.items()}
+    return _image_defaults(environment, given) | given
 
 
 def from_file(path: str) -> dict[str, str]:
@@ -59,6 +66,32 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
         for name, value in sorted(environment.items())
         if name.startswith("KAFKA_") and not re.fullmatch(_NOT_PROPERTIES, name)
     }
+
+
+def _image_defaults(environment: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """The image's values, less those that do not suit what the user has given."""
+    defaults = {
+        name.removeprefix(_DEFAULT).lower().replace("_", "."): value
+        for name, value in sorted(environment.items())
+        if name.startswith(_DEFAULT)
+    }
+    # The advertised address belongs to the image's listener, on a broker that runs alone.
+    if "listeners" in given or "zookeeper.connect" in given:
+        defaults.pop("advertised.listeners", None)
+    chosen = split(given.get("log.dirs", "")) or split(given.get("log.dir", ""))
+    if chosen and (unused := defaults.pop("log.dir", None)):
+        _refuse_to_leave_behind(unused, chosen)
+    return defaults
+
+
+def _refuse_to_leave_behind(default: str, chosen: Sequence[str]) -> None:
+    """A broker that started empty beside its data would seem to have lost every topic."""
+    had, *have = (os.path.exists(f"{path}/meta.properties") for path in (default, *chosen))
+    if had and not any(have):
+        raise ConfigError(
+            f"The image's log directory {default} holds a broker's data, but the properties name "
+            f"{','.join(chosen)}, which holds none. Set log.dirs={default}, or move that directory."
+        )
 
 
 def _given(overrides: Sequence[str]) -> dict[str, str]:

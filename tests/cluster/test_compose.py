@@ -16,7 +16,10 @@ from pathlib import Path
 import pytest
 from confluent_kafka.admin import AdminClient
 
+from broker.config import BrokerConfig
+from klamm.cli.properties import gather
 from protocol import properties
+from protocol.properties import ConfigError
 from tests.cluster.test_command import consume, produce
 from tests.support.broker import Broker
 from tests.support.cache import cache_directory
@@ -53,6 +56,14 @@ def instructions(keyword):
     """The arguments of one kind of instruction in the Dockerfile's last stage."""
     stage = (CHECKOUT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
     return re.findall(rf"^{keyword} (.*)", stage, re.MULTILINE)
+
+
+def image_variables(volume=None):
+    """The image's environment, with its volume at this path."""
+    [original] = instructions("VOLUME")
+    variables = dict(line.split("=", 1) for line in instructions("ENV"))
+    del variables["PATH"]
+    return {k: v.replace(original, str(volume or original)) for k, v in variables.items()}
 
 
 class Network:
@@ -95,10 +106,10 @@ class Container(Server):
     def command(self):
         service = self._network.services[self._name]
         [volume] = service["volumes"]
-        variables = dict(line.split("=", 1) for line in instructions("ENV"))
-        variables = {k: v for k, v in variables.items() if k != "PATH"} | service["environment"]
-        assert Path(variables["KAFKA_LOG_DIRS"]).is_relative_to(volume["target"])
-        variables["KAFKA_LOG_DIRS"] = str(self.data)
+        variables = image_variables() | service["environment"]
+        [directory] = BrokerConfig(gather(None, variables, [])).storage.directories
+        assert Path(directory).is_relative_to(volume["target"])
+        variables = image_variables(self.data) | service["environment"]
         settings = [
             name + "=" + re.sub(r"([\w.-]+):(\d+)", self._moved, value)
             for name, value in variables.items()
@@ -167,6 +178,45 @@ def test_the_file_s_brokers_form_a_cluster_that_serves_inside_and_outside(servic
         inside = [network.address(name, 19092) for name in BROKERS]
         brokers = AdminClient({"bootstrap.servers": inside[0]}).list_topics(timeout=30).brokers
         assert [f"{brokers[n].host}:{brokers[n].port}" for n in (1, 2, 3)] == inside
+
+
+ANYWHERE, HERE = {"PLAINTEXT": ("0.0.0.0", 9092)}, {"PLAINTEXT": ("127.0.0.1", 9092)}
+
+
+def in_the_image(tmp_path, text):
+    """The properties of a container that is given this file."""
+    file = tmp_path / "server.properties"
+    file.write_text(text)
+    return BrokerConfig(gather(str(file), image_variables(tmp_path), []))
+
+
+@pytest.mark.parametrize(
+    ("text", "bound", "advertised"),
+    [
+        ("", ANYWHERE, HERE),
+        ("listeners=PLAINTEXT://:9093", {"PLAINTEXT": ("", 9093)}, {}),
+        ("Listeners=A://:1\nlistener.security.protocol.map=A:PLAINTEXT", {"A": ("", 1)}, {}),
+        ("advertised.listeners=PLAINTEXT://kafka:1", ANYWHERE, {"PLAINTEXT": ("kafka", 1)}),
+        ("zookeeper.connect=zookeeper:2181", ANYWHERE, {}),
+    ],
+)
+def test_a_mounted_file_s_listeners_win_over_the_image_s(tmp_path, text, bound, advertised):
+    config = in_the_image(tmp_path, text)
+    assert (config.bound, config.advertised) == (bound, advertised)
+
+
+@pytest.mark.parametrize("name", ["log.dirs", "log.dir"])
+def test_a_mounted_file_s_directory_wins_unless_the_data_is_in_the_image_s(tmp_path, name):
+    default, mounted = tmp_path / "data", tmp_path / "mounted"
+    assert in_the_image(tmp_path, "").storage.directories == (str(default),)
+    assert in_the_image(tmp_path, f"{name}={mounted}").storage.directories == (str(mounted),)
+    default.mkdir()
+    (default / "meta.properties").touch()
+    with pytest.raises(ConfigError, match=f"{default} holds a broker's data"):
+        in_the_image(tmp_path, f"{name}={mounted}")
+    assert in_the_image(tmp_path, f"{name}={default}").storage.directories == (str(default),)
+    default.rename(mounted)
+    assert in_the_image(tmp_path, f"{name}={mounted}").storage.directories == (str(mounted),)
 
 
 def test_the_sample_properties_form_a_cluster(tmp_path):
