@@ -11,6 +11,7 @@ from typing import NamedTuple
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.transactions.config import TransactionConfig
 from broker.follower_reads import FollowerReadConfig
+from broker.kraft import refuse_several_nodes
 from broker.listeners import (
     EVERYWHERE,
     Listener,
@@ -69,6 +70,12 @@ _VITAL = (
     "ssl.keystore.password",
     "ssl.truststore.location",
     "ssl.truststore.password",
+)
+
+# The login to ZooKeeper, and other programs' names for zookeeper.connect.
+_CLUSTER_ONLY = (
+    r"zookeeper\.digest\..*|zk\.connect|"
+    r"(zk|zookeeper)(\.(address(es)?|connect(ion)?\.string|hosts?|quorum|servers?|url))?"
 )
 
 # A new coordinator replays the whole active segment, which is never compacted.
@@ -198,7 +205,8 @@ class BrokerConfig(Settings):
 
     def __init__(self, given: Mapping[str, str]) -> None:
         """Raises ConfigError."""
-        _refuse_what_is_not_built(given)
+        refuse_several_nodes(given)
+        _refuse_half_a_cluster(given)
         self.standalone = not given.get("zookeeper.connect", "").strip()
         values = {**(_STANDALONE_DEFAULTS if self.standalone else _CLUSTER_DEFAULTS), **given}
         super().__init__(values)
@@ -326,9 +334,17 @@ def check_dynamic(properties: Mapping[str, str]) -> None:
             BrokerConfig.declared[name].parse(properties[name])
 
 
-def _refuse_what_is_not_built(given: Mapping[str, str]) -> None:
-    kraft = "klamm clusters use zookeeper.connect, not KRaft"
-    if "," in given.get("controller.quorum.voters", "").strip(", "):
-        raise ConfigError(f"controller.quorum.voters names several nodes, but {kraft}")
-    if given.get("process.roles", "").strip().lower() in ("broker", "controller"):
-        raise ConfigError(f"process.roles makes this node part of a quorum, but {kraft}")
+def _refuse_half_a_cluster(given: Mapping[str, str]) -> None:
+    """Brokers that were meant to share a ZooKeeper must not each run alone in silence."""
+    if given.get("zookeeper.connect", "").strip():
+        return
+    if "zookeeper.connect" in given:  # as a template leaves it when its variable is unset
+        raise ConfigError(
+            "zookeeper.connect is empty. Name ZooKeeper's servers, or remove it to run alone."
+        )
+    for name, value in given.items():
+        if re.fullmatch(_CLUSTER_ONLY, name) and value.strip().lower() not in _SECURITY_OFF:
+            raise ConfigError(
+                f"{name} is set, but zookeeper.connect is not. "
+                f"Set that to join a cluster, or remove {name} to run alone."
+            )

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from broker.config import BrokerConfig
+from broker.kraft import refuse_another_node
 from broker.node import Node
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
@@ -58,7 +59,11 @@ def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
 
 
 async def _serve(config: BrokerConfig, topics: Sequence[FirstTopic], adopt: bool) -> None:
-    node = Node(real_host(alone=True), config)
+    host = real_host(alone=True)
+    if config.standalone:
+        listeners = (*config.listeners, *config.advertised_listeners)
+        await refuse_another_node(config.given, listeners, host.network)
+    node = Node(host, config)
     running = asyncio.create_task(_run(node, config, topics, adopt))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)

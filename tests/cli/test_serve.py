@@ -108,6 +108,31 @@ def test_a_single_kraft_nodes_file_works_under_variables_and_overrides(tmp_path)
     assert not any("Did you mean" in line for line in warnings)
 
 
+QUORUM = "controller.quorum.bootstrap.servers"
+KRAFT_LISTENERS = (
+    "listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://:9093",
+    "advertised.listeners=CONTROLLER://own-name:9093",
+    "controller.listener.names=CONTROLLER",
+)
+
+
+@pytest.mark.parametrize("server", ["localhost:9093", "own-name:9093"])
+def test_a_kraft_node_that_bootstraps_from_itself_runs(tmp_path, server):
+    arguments = "--override", f"{QUORUM}={server}", *KRAFT_LISTENERS
+    with serving(tmp_path, *arguments) as (_, [address]), Wire(address) as wire:
+        assert len(describe(wire).brokers) == 1
+
+
+@pytest.mark.parametrize(
+    "quorum",
+    [f"{QUORUM}=localhost:9095", f"{QUORUM}=192.0.2.1:9093", "controller.quorum.voters=1@a:9093"],
+)
+def test_a_kraft_node_whose_quorum_is_another_node_is_refused(tmp_path, quorum):
+    line = refusal(tmp_path, "--override", quorum, "node.id=2", *KRAFT_LISTENERS)
+    assert "names another node" in line
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_each_listener_advertises_the_address_reached_unless_one_is_set(tmp_path):
     overrides = (
         "listeners=A://localhost:0,B://127.0.0.1:0",
