@@ -82,7 +82,7 @@ def _cluster(parts: "Parts") -> None:
     def metadata() -> Sequence[Handler]:
         from broker.handlers.metadata import Metadata
 
-        handler = Metadata(parts.view, parts.auto_create, parts.authorizer)
+        handler = Metadata(parts.view, parts.auto_create, parts.authorizer, parts.host.tasks)
         return handler.metadata, handler.describe_cluster
 
     @serve(apis.FIND_COORDINATOR)

@@ -48,6 +48,7 @@ class Courier:
         self._sender = sender
         self._cluster = sender.cluster
         self._everything = True
+        self._failing = False  # whether the last trip was given up
         self._stale: dict[TopicPartition, None] = {}
         self._deleted: dict[bytes, str] = {}
         self._due = asyncio.Event()
@@ -73,19 +74,20 @@ class Courier:
         return self._next_trip
 
     async def run(self) -> None:
-        failing = False
+        self._next_trip.clear()
         try:
             while True:
                 await self._due.wait()
                 try:
-                    await self._trip(after_failure=failing)
-                    failing = False
+                    await self._trip(after_failure=self._failing)
+                    self._failing = False
                 except (OSError, KafkaError) as error:
-                    if not failing:
+                    if not self._failing:
                         log.warning("Cannot reach broker %d, retrying: %s", self.broker.id, error)
-                    failing = True
+                    self._failing = True
                     await asyncio.sleep(_RETRY_MS / 1000)
         finally:
+            self._failing = True  # for a run after a fault
             self._next_trip.set()
             self.link.close()
 
@@ -102,7 +104,7 @@ class Courier:
             await self._update_metadata(states, deleted, everything)
             await self._stop_replicas()
             await self._assign_roles(self._states(None if everything else stale), everything)
-        except (OSError, KafkaError):
+        except Exception:
             self._everything |= everything
             self._deleted.update(deleted)
             self.note(stale)

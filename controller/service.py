@@ -223,7 +223,9 @@ class Controller:
                 if broker.id != self.id:
                     log.info("Broker %d has joined", broker.id)
                 courier = self.couriers[broker.id] = Courier(self, broker, self._connect(broker))
-                self._trips[broker.id] = self.host.tasks.spawn(courier.run())
+                self._trips[broker.id] = self.host.tasks.supervise(
+                    f"sending changes to broker {broker.id}", courier.run
+                )
 
     def _settings_changed(self, topics: Sequence[str]) -> None:
         if topics:

@@ -145,19 +145,31 @@ class Logs:
         """Begin the periodic work."""
         config, tasks = self._config, self._host.tasks
         self._tasks += [
-            tasks.every(lambda: config.checkpoint_interval_ms, self.save_checkpoints),
-            tasks.every(lambda: config.retention_check_interval_ms, self.apply_retention),
             tasks.every(
-                lambda: config.producer_id_expiration_check_interval_ms, self.expire_producers
+                lambda: config.checkpoint_interval_ms, self.save_checkpoints, "saving checkpoints"
+            ),
+            tasks.every(
+                lambda: config.retention_check_interval_ms,
+                self.apply_retention,
+                "applying retention",
+            ),
+            tasks.every(
+                lambda: config.producer_id_expiration_check_interval_ms,
+                self.expire_producers,
+                "expiring producers",
             ),
         ]
         if config.scrub_bytes_per_second:
             # Left to chance, the first pass comes also to a broker that is often restarted.
             first_ms = self._host.random.randrange(config.scrub_interval_ms)
             pauses_ms = chain([first_ms], repeat(config.scrub_interval_ms))
-            self._tasks.append(tasks.every(lambda: next(pauses_ms), self.scrub))
+            self._tasks.append(
+                tasks.every(lambda: next(pauses_ms), self.scrub, "checking logs for damage")
+            )
         if config.cleaner_enable:
-            self._tasks.append(tasks.every(lambda: max(config.cleaner_backoff_ms, 1), self.compact))
+            self._tasks.append(
+                tasks.every(lambda: max(config.cleaner_backoff_ms, 1), self.compact, "compaction")
+            )
         for partition, directory in list(self._preferred.items()):
             if partition in self._logs and not directory.failure:
                 with suppress(KafkaError):  # the reason has been logged

@@ -12,6 +12,7 @@ from broker.call import Answer, Call
 from broker.cluster_view import ClusterView, TopicView
 from broker.security.acl import Authorizer, Operation, Resource
 from controller.metadata import NO_LEADER
+from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
 from protocol.messages import metadata as wire
 from protocol.messages.metadata import MetadataRequest, MetadataResponse, TopicMetadata
@@ -23,7 +24,10 @@ _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
 class Metadata:
-    def __init__(self, view: ClusterView, auto_create: AutoCreate, authorizer: Authorizer) -> None:
+    def __init__(
+        self, view: ClusterView, auto_create: AutoCreate, authorizer: Authorizer, tasks: Tasks
+    ) -> None:
+        self._tasks = tasks
         self._authorizer = authorizer
         self._view = view
         self._auto_create = auto_create
@@ -45,6 +49,10 @@ class Metadata:
         self, call: Call, request: wire.DescribeClusterRequest
     ) -> wire.DescribeClusterResponse:
         response = wire.DescribeClusterResponse(cluster_id="", brokers=[])
+        if request.endpoint_type == wire.TASKS_ENDPOINT_TYPE and (failing := self._tasks.failing()):
+            response.error_code = Code.BROKER_NOT_AVAILABLE
+            response.error_message = "\n".join(failing)
+            return response
         if request.endpoint_type != _BROKER_ENDPOINTS:
             exists = request.endpoint_type == _CONTROLLER_ENDPOINTS
             response.error_code = (

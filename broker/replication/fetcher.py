@@ -80,7 +80,7 @@ class Fetcher:
         self._session_id = self._session_epoch = 0
         self._parked_on: Caller | None = None
         self._due = asyncio.Event()
-        self._task = host.tasks.spawn(self._run())
+        self._task = host.tasks.supervise(f"fetching from broker {source}", self._run)
 
     def add(self, partition: Partition) -> None:
         key = _key(partition)
@@ -111,12 +111,10 @@ class Fetcher:
                 except OSError as error:
                     if not pause_ms:
                         logger.info("Cannot fetch from broker %d: %s", self._source, error)
-                except Exception as error:
-                    self._tasks.on_fault(error)
                 finally:
                     self._parked_on = None
+                    self._session_epoch = 0
                     link.close()
-            self._session_epoch = 0
             pause_ms = self._longer(pause_ms)
             await asyncio.sleep(pause_ms / 1000)
 

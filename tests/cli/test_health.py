@@ -15,6 +15,15 @@ from tests.support.processes import run
 from tests.support.security import KLAMM
 from tests.support.waiting import eventually
 
+# A broker with a bug in applying changes of settings, for as long as a file exists.
+BUGGY = """
+import os, sys
+from controller.settings import LiveSettings
+from klamm.__main__ import main
+flag, apply = sys.argv.pop(1), LiveSettings._apply
+LiveSettings._apply = lambda *given: 1 / 0 if os.path.exists(flag) else apply(*given)
+sys.exit(main())
+"""
 FOREVER_S = 9999  # a command that waited for so long would fail its test
 
 
@@ -40,6 +49,25 @@ def test_health_waits_for_a_broker_whose_topics_survive_a_restart(tmp_path):
         assert klamm.rows("topics list", "name", "partitions") == [("orders", 3), ("plain", 2)]
         assert klamm("consume orders:2 --from-beginning --until-end") == b"kept\n"
         assert klamm.fails(1, "health --brokers 2").endswith("Only 1 of 2 brokers have joined.")
+
+
+def test_a_broker_is_unhealthy_while_a_task_fails_and_then_catches_up(tmp_path, zookeeper):
+    flag, connect = tmp_path / "bug", f"{zookeeper.address}/buggy"
+    program = sys.executable, "-c", BUGGY, flag
+    broker = Broker(tmp_path, {"zookeeper.connect": connect}, program=program)
+    klamm, port = Klamm(broker.address), Port(broker)
+    with broker:
+        klamm("topics create orders")
+        flag.touch()
+        klamm.run("configs set --topic orders max.message.bytes=100", "--timeout", "1", status=None)
+        eventually(lambda: port.health()[0] == 503)
+        assert "interrupted following changes of settings" in port.health()[1]
+        for command in ("health", "health --local"):
+            assert "interrupted following changes of settings" in klamm.fails(1, command)
+        flag.unlink()
+        klamm("health --wait")
+        assert port.health() == (200, "ok\n")
+        assert klamm.run("produce orders", stdin=b"x" * 200, status=None).returncode
 
 
 def test_a_broker_is_not_ready_until_it_has_created_its_topics(tmp_path, zookeeper):

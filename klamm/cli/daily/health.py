@@ -9,11 +9,17 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from host.network import Address
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers, is_awaited
 from klamm.cli.daily.failures import CommandError, Status, as_failure, misadvertised, reason
-from protocol.errors import KafkaError
-from protocol.messages.metadata import MetadataRequest, MetadataResponse
+from protocol.errors import Code, KafkaError
+from protocol.messages.metadata import (
+    TASKS_ENDPOINT_TYPE,
+    DescribeClusterRequest,
+    MetadataRequest,
+    MetadataResponse,
+)
 
 _PAUSE_S = 0.1
 
@@ -73,7 +79,8 @@ async def _examine(brokers: Brokers, args: Namespace) -> _Report:
         for topic in filter(is_awaited, cluster.topics)
     ]
     if args.local:
-        return _Report(summary=f"The broker at {brokers.reached} is ready.", problems=awaited)
+        problems = awaited + await _failing_tasks(brokers, brokers.reached)
+        return _Report(summary=f"The broker at {brokers.reached} is ready.", problems=problems)
     partitions = [partition for topic in cluster.topics for partition in topic.partitions]
     addresses = dict(sorted(brokers.brokers.items()))
     faults = await asyncio.gather(*(_fault(brokers, cluster, i) for i in addresses))
@@ -96,6 +103,9 @@ async def _examine(brokers: Brokers, args: Namespace) -> _Report:
     ]
     problems += map(CommandError, _shortcomings(args, cluster, offline, lagging))
     problems += awaited
+    reachable = [at for at, fault in zip(addresses.values(), faults, strict=True) if not fault]
+    for failing in await asyncio.gather(*(_failing_tasks(brokers, at) for at in reachable)):
+        problems += failing
     sizes = output.counted(len(addresses), "broker"), output.counted(len(partitions), "partition")
     remark = f", {lagging} under-replicated" if lagging else ""
     return _Report(facts, f"Healthy: {', '.join(sizes)}{remark}.", problems)
@@ -114,6 +124,21 @@ async def _fault(brokers: Brokers, cluster: MetadataResponse, broker_id: int) ->
         return "leads from here to another cluster"
     twins = [other for other, at in brokers.brokers.items() if at == address and other != broker_id]
     return f"broker {twins[0]} advertises too" if twins else None
+
+
+async def _failing_tasks(brokers: Brokers, address: Address) -> list[CommandError]:
+    """What a broker says of its own long-lived tasks. Kafka's brokers say nothing."""
+    request = DescribeClusterRequest(
+        include_cluster_authorized_operations=False, endpoint_type=TASKS_ENDPOINT_TYPE
+    )
+    try:
+        answer = await brokers.call_at(address, request)
+    except KafkaError:  # it is too old for the question
+        return []
+    except (CommandError, OSError) as error:
+        return [as_failure(error)]
+    lines = answer.error_message if answer.error_code == Code.BROKER_NOT_AVAILABLE else None
+    return [CommandError(f"The broker at {address}: {line}") for line in (lines or "").splitlines()]
 
 
 def _shortcomings(
