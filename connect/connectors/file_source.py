@@ -69,7 +69,7 @@ class FileStreamSourceTask(SourceTask):
     def _open(self, path: str) -> FileIO | None:
         self._switch(None)
         try:
-            file = self._file = self.context.open(path, "r")
+            file = self._file = self._generations.open(path)
         except FileNotFoundError:
             if self.idle_s != _MISSING_PAUSE_S:
                 log.warning("Waiting for the file %r to be created", self._path)

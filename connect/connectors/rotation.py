@@ -2,18 +2,27 @@
 
 Rotation renames or copies `app.log` to a name beside it, like `app.log.1`, `app.log-20250101` or
 `app-2025-01-01.log`. The name only makes a file a candidate: it must also bear the source's mark.
+One that has been compressed with gzip is unpacked into a temporary file.
 """
 
+import gzip
 import os
 import re
+import shutil
 import stat
+import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 from typing import NamedTuple, Self
 
+from klamm.connector import DataError
+
 MARKED_BYTES = 256
+
+_GZIP = ".gz"
+_BAD_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
 class Mark(NamedTuple):
@@ -56,14 +65,31 @@ class Generations:
         self._folder, name = os.path.split(path)
         stem, suffix = map(re.escape, os.path.splitext(name))
         stamp = "[-._](?:[0-9][-._:T0-9]*|old)"
-        self._rotated_name = re.compile(f"{stem}(?:{suffix}{stamp}|{stamp}{suffix})")
+        self._rotated_name = re.compile(rf"{stem}(?:{suffix}{stamp}|{stamp}{suffix})(?:\.gz)?")
+
+    def open(self, path: str) -> FileIO:
+        """A compressed file is unpacked, and keeps its name and its time."""
+        if not self._is_compressed(path):
+            return self._open(path)
+        with self._open(path) as packed, tempfile.TemporaryFile() as temporary:
+            try:
+                shutil.copyfileobj(gzip.GzipFile(fileobj=packed), temporary)
+            except _BAD_GZIP as error:
+                raise DataError(f"Cannot unpack the rotated file {path!r}: {error}") from None
+            temporary.flush()
+            file = FileIO(os.dup(temporary.fileno()))
+            os.utime(file.fileno(), ns=(os.fstat(packed.fileno()).st_mtime_ns,) * 2)
+        file.name = path
+        return file
 
     def find(self, mark: Mark) -> FileIO | None:
         """The file that bears a mark, opened."""
         candidates = [*self._regular([self._path]), *reversed(self._rotated())]
         for path, _ in sorted(candidates, key=lambda each: each[1].st_ino != mark.inode):
             with suppress(FileNotFoundError, PermissionError):
-                if mark.is_on(file := self._open(path)):
+                if self._is_compressed(path) and not self._bears_when_unpacked(path, mark):
+                    continue
+                if mark.is_on(file := self.open(path)):
                     return file
                 file.close()
         return None
@@ -71,11 +97,27 @@ class Generations:
     def after(self, file: FileIO) -> str:
         """The path to go on with: a later rotated file if this is one too, and else the current."""
         own, rotated = os.fstat(file.fileno()), self._rotated()
-        if not any(os.path.samestat(own, status) for _, status in rotated):
+        if own.st_nlink and not any(os.path.samestat(own, status) for _, status in rotated):
             return self._path
-        return next(
-            (p for p, status in rotated if status.st_mtime_ns > own.st_mtime_ns), self._path
-        )
+        later = (path for path, status in rotated if status.st_mtime_ns > own.st_mtime_ns)
+        return next((path for path in later if not self._is_packed_copy(path, file)), self._path)
+
+    def _is_compressed(self, path: str) -> bool:
+        return path != self._path and path.endswith(_GZIP)
+
+    def _is_packed_copy(self, path: str, file: FileIO) -> bool:
+        """Not every program gives a compressed file the time of its original."""
+        size = os.fstat(file.fileno()).st_size
+        mark = Mark.of(file, size, bytes_before(file, size) or b"")
+        return size > 0 and self._is_compressed(path) and self._bears_when_unpacked(path, mark)
+
+    def _bears_when_unpacked(self, path: str, mark: Mark) -> bool:
+        count = min(mark.end, MARKED_BYTES)
+        with suppress(FileNotFoundError, *_BAD_GZIP), self._open(path) as packed:
+            unpacked = gzip.GzipFile(fileobj=packed)
+            unpacked.seek(mark.end - count)
+            return zlib.crc32(unpacked.read(count)) == mark.checksum
+        return False
 
     def _rotated(self) -> list[tuple[str, os.stat_result]]:
         """From the oldest on. Links are left out: they may lead outside `file.directories`."""
@@ -85,7 +127,9 @@ class Generations:
             return []
         paths = (os.path.join(self._folder, name) for name in names)
         found = self._regular([path for path in paths if not os.path.islink(path)])
-        return sorted(found, key=lambda each: each[1].st_mtime_ns)
+        plain = {path for path, _ in found}  # while both exist, the compressed one is unfinished
+        whole = (x for x in found if not (x[0].endswith(_GZIP) and x[0][: -len(_GZIP)] in plain))
+        return sorted(whole, key=lambda each: each[1].st_mtime_ns)
 
     def _regular(self, paths: list[str]) -> list[tuple[str, os.stat_result]]:
         found = []

@@ -1,5 +1,6 @@
 """The file connectors' tasks, driven by hand on real files."""
 
+import gzip
 import os
 import random
 import shutil
@@ -118,6 +119,38 @@ def test_unread_lines_are_found_in_the_rotated_files(bench, name, how, restarts)
     while lines := (bench.start(batch_size=1) if restarts else bench).poll():
         seen += lines
     assert seen == ["two", "three", "four", "five"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("keeps_time", [False, True])
+def test_unread_lines_are_found_in_compressed_files(bench, keeps_time, restarts):
+    def rotate_and_compress(name, age_s):
+        packed = bench.path.with_name(f"{name}.gz")
+        packed.write_bytes(gzip.compress(bench.path.read_bytes()))
+        os.utime(bench.path, (10**9 - age_s,) * 2)
+        os.utime(packed, (10**9 - age_s + (not keeps_time),) * 2)
+        bench.path.unlink()
+
+    bench.append(b"long ago\n")
+    rotate_and_compress("file.3", 30)
+    assert bench.append(b"one\n").start().drain() == ["one"]
+    bench.append(b"two\n")
+    rotate_and_compress("file.2", 20)
+    bench.append(b"three\nfour\n")
+    rotate_and_compress("file.1", 10)
+    bench.append(b"five\n")
+    seen = []
+    while lines := (bench.start(batch_size=1) if restarts else bench).poll():
+        seen += lines
+    assert seen == ["two", "three", "four", "five"]
+
+
+def test_a_damaged_compressed_file_is_named_and_not_skipped(bench):
+    assert bench.append(b"one\n").start().drain() == ["one"]
+    rotate(bench, "file.2", "rename", 10)
+    bench.path.with_name("file.1.gz").write_bytes(gzip.compress(b"two\n")[:-9])
+    with pytest.raises(DataError, match=r"Cannot unpack the rotated file .*file\.1\.gz"):
+        bench.append(b"three\n").drain()
 
 
 def test_a_new_file_that_begins_like_the_old_one_is_not_taken_for_it(bench):
