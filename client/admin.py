@@ -25,6 +25,7 @@ _SET, _DELETE = 0, 1
 class Committed(NamedTuple):
     offset: int
     metadata: str = ""
+    leader_epoch: int = -1  # consumers commit one; `commit_offsets` does not
 
 
 class Admin:
@@ -142,7 +143,7 @@ class Admin:
         response = await self._coordinator(group).call(request, _fetch_codes)
         return {
             TopicPartition(topic.name, found.partition_index): Committed(
-                found.committed_offset, found.metadata or ""
+                found.committed_offset, found.metadata or "", found.committed_leader_epoch
             )
             for topic in (response.groups[0] if response.groups else response).topics
             for found in topic.partitions
@@ -158,7 +159,7 @@ class Admin:
                     partition_index=index, committed_offset=offset, committed_metadata=metadata
                 ),
             )
-            for (topic, index), (offset, metadata) in offsets.items()
+            for (topic, index), (offset, metadata, _) in offsets.items()
         )
         request = group_offsets.OffsetCommitRequest(
             group_id=group,

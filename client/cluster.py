@@ -1,6 +1,10 @@
 """A cluster as a client knows it: its brokers, its leaders, and the ways to reach them.
 
 What it knows may be stale. Whoever meets an error that says so calls `refresh` and tries again.
+No error tells of added partitions, so whoever depends on their number calls `refresh_if_old`.
+
+A broker may lag too. An answer with fewer partitions or a lower leader epoch than an earlier one
+is believed only once the brokers have kept to it for a while.
 """
 
 import asyncio
@@ -20,7 +24,7 @@ from protocol.messages.metadata import (
     WantedTopic,
 )
 from protocol.names import TopicPartition
-from protocol.wire import M, Request
+from protocol.wire import NO_UUID, M, Request
 
 if TYPE_CHECKING:
     from client.login import Security
@@ -28,6 +32,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 RETRY_MS = 100
+METADATA_MAX_AGE_MS = 5000
+MAX_LAG_MS = 10_000  # how long brokers are expected to go on giving outdated metadata
+
+_REFRESH_WAIT_S = 1
 
 _PASSING = frozenset(
     {
@@ -44,12 +52,27 @@ _PASSING = frozenset(
 
 def is_passing(error: Exception) -> bool:
     """Whether the same request may succeed later, perhaps at another broker."""
-    return error.code in _PASSING if isinstance(error, KafkaError) else isinstance(error, OSError)
+    if isinstance(error, KafkaError):
+        return error.code in _PASSING and not isinstance(error, DeletedError)
+    return isinstance(error, OSError)
 
 
 def check(code: int, message: str | None = None) -> None:
     if code:
         raise KafkaError(code, message)
+
+
+def same_topic(one_id: bytes, other_id: bytes) -> bool:
+    """Brokers before Kafka 2.8 have no ids, and their topics get one at an upgrade."""
+    return one_id == other_id or NO_UUID in (one_id, other_id)
+
+
+class DeletedError(KafkaError):
+    """A partition that this client has known no longer exists, so retrying is futile."""
+
+    def __init__(self, name: TopicPartition) -> None:
+        what = f"Partition {name}" if name.partition else f"Topic {name.topic!r}"
+        super().__init__(Code.UNKNOWN_TOPIC_OR_PARTITION, f"{what} has been deleted.")
 
 
 class Cluster:
@@ -63,7 +86,7 @@ class Cluster:
         create_topics: bool = False,
         security: "Security | None" = None,
     ) -> None:
-        """With `create_topics`, asking for a missing topic lets the brokers create it."""
+        """With `create_topics`, `partition_count` lets the brokers create a topic never seen."""
         if not bootstrap:
             raise ValueError("A client needs the address of at least one broker.")
         self.host = host
@@ -77,6 +100,11 @@ class Cluster:
         self._security = security
         self._wanted: dict[str, None] = {}
         self._partitions: dict[TopicPartition, PartitionMetadata] = {}
+        self._seen_topics: set[str] = set()
+        # Since when the brokers have left out a known partition, or given it a lower epoch.
+        self._doubted_ms: dict[TopicPartition, int] = {}
+        self._learned_ms = self._renewed_ms = host.clock.monotonic_ms()
+        self._renewal: asyncio.Task[None] | None = None
         self._links: dict[tuple[Address, str], Link] = {}
         self._turn = host.random.randrange(len(bootstrap))
         self._refreshing = asyncio.Lock()
@@ -97,9 +125,24 @@ class Cluster:
     def has_leader(self, name: TopicPartition) -> bool:
         return name in self._partitions and self._partitions[name].leader_id in self.brokers
 
+    def check_not_deleted(self, name: TopicPartition) -> None:
+        """Raises DeletedError if the brokers have long been saying that the partition is gone."""
+        if name not in self._partitions:
+            for each in name._replace(partition=0), name:
+                if each not in self._partitions and self._has_long_been_doubted(each):
+                    raise DeletedError(each)
+
+    async def check_still_leads(self, name: TopicPartition, leader_epoch: int) -> None:
+        """Raises NOT_LEADER_OR_FOLLOWER if any broker knows of a later leader."""
+        await self.canvass()
+        if self.has_epoch_after(name, leader_epoch):
+            raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+
     async def partition_count(self, topic: str) -> int:
         """Raises KafkaError or OSError."""
         if not (known := self.topics.get(topic)) or known.error_code:
+            if self._create_topics and topic not in self._seen_topics:
+                await self.call_any(MetadataRequest(topics=[WantedTopic(name=topic)]))
             await self.refresh([topic])
         if not (known := self.topics.get(topic)) or known.error_code:
             code = known.error_code if known else Code.UNKNOWN_TOPIC_OR_PARTITION
@@ -114,6 +157,19 @@ class Cluster:
             if self._refreshes == begun:
                 self._refreshes += 1
                 self._learn(await self.call_any(self._metadata_request()))
+
+    async def refresh_if_old(self) -> None:
+        """It neither fails nor waits for long: what is known will do if a broker is silent."""
+
+        async def renew() -> None:
+            with suppress(OSError, KafkaError):
+                await self.refresh()
+
+        now_ms = self.host.clock.monotonic_ms()
+        is_old = now_ms - max(self._learned_ms, self._renewed_ms) >= METADATA_MAX_AGE_MS
+        if is_old and (not self._renewal or self._renewal.done()):
+            self._renewed_ms, self._renewal = now_ms, self.host.tasks.spawn(renew())
+            await asyncio.wait([self._renewal], timeout=_REFRESH_WAIT_S)
 
     async def canvass(self) -> None:
         """Ask every broker that can be reached, so as to know the newest leaders that any does."""
@@ -182,20 +238,40 @@ class Cluster:
     def _metadata_request(self) -> MetadataRequest:
         return MetadataRequest(
             topics=[WantedTopic(name=name) for name in self._wanted],
-            allow_auto_topic_creation=self._create_topics,
+            allow_auto_topic_creation=False,
         )
 
     def _learn(self, response: MetadataResponse) -> None:
         self.brokers = {b.node_id: Address(b.host, b.port) for b in response.brokers}
         self.controller_id = response.controller_id
-        earlier, self._partitions = self._partitions, {}
+        self._learned_ms = self.host.clock.monotonic_ms()
         for topic in response.topics:
-            topic_name = topic.name or ""
-            known = self.topics.get(topic_name)
-            same_topic = known and known.topic_id == topic.topic_id
-            self.topics[topic_name] = topic
-            for partition in topic.partitions:
-                name = TopicPartition(topic_name, partition.partition_index)
-                old = earlier.get(name, partition) if same_topic else partition
-                stale = partition.leader_epoch < old.leader_epoch  # the broker lags behind us
-                self._partitions[name] = old if stale else partition
+            self._learn_topic(topic.name or "", topic)
+        if response.controller_id < 0:  # a broker that has just started knows no topic
+            self._doubted_ms = {}
+
+    def _learn_topic(self, topic_name: str, topic: TopicMetadata) -> None:
+        known = self.topics.get(topic_name, topic)
+        is_same = known.topic_id == topic.topic_id and bool(topic.partitions)
+        given = {each.partition_index: each for each in topic.partitions}
+        if given:
+            self._seen_topics.add(topic_name)
+        self.topics[topic_name] = topic
+        for index in sorted({*given, *(each.partition_index for each in known.partitions), 0}):
+            name = TopicPartition(topic_name, index)
+            old, new = self._partitions.pop(name, None), given.get(index)
+            is_behind = not new or (is_same and old and new.leader_epoch < old.leader_epoch)
+            if not is_behind or topic.error_code not in (0, Code.UNKNOWN_TOPIC_OR_PARTITION):
+                self._doubted_ms.pop(name, None)
+            else:
+                if topic_name in self._seen_topics:
+                    self._doubted_ms.setdefault(name, self._learned_ms)
+                if is_same and not self._has_long_been_doubted(name):
+                    if not new:
+                        self.topics[topic_name] = known
+                    new = old
+            if new:
+                self._partitions[name] = new
+
+    def _has_long_been_doubted(self, name: TopicPartition) -> bool:
+        return self._learned_ms - self._doubted_ms.get(name, self._learned_ms) >= MAX_LAG_MS

@@ -8,15 +8,14 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from client import assignment
-from client.cluster import Cluster
-from client.consumer import Consumer, Polled
+from client.cluster import METADATA_MAX_AGE_MS, Cluster, same_topic
+from client.consumer import Consumer, OnReset, Polled, log_reset
 from client.membership import Membership, may_rejoin
 from protocol.errors import KafkaError
 from protocol.messages import group_offsets
 from protocol.messages.log_offsets import EARLIEST
+from protocol.messages.metadata import TopicMetadata
 from protocol.names import TopicPartition, by_topic
-
-_METADATA_AGE_MS = 30_000
 
 
 class GroupConsumer:
@@ -30,17 +29,27 @@ class GroupConsumer:
         read_committed: bool = False,
         session_timeout_ms: int = 45_000,
         rebalance_timeout_ms: int = 300_000,
+        commits_every_partition: bool = False,
+        on_reset: OnReset = log_reset,
     ) -> None:
-        """A partition without a committed offset starts at `reset`: EARLIEST or LATEST."""
+        """A partition without a committed offset starts at `reset`: EARLIEST or LATEST.
+
+        But one that was added since the member first saw its topic starts at EARLIEST. If members
+        commit every partition that they hold, the group's offsets show which were added before.
+        """
         self.generation = -1  # the one in which it was given `positions`
         self._cluster = cluster
         self._group = group
         self._topics = topics
         self._reset = reset
+        self._commits_every_partition = commits_every_partition
+        self._first_seen: dict[str, TopicMetadata] = {}
         self._membership = Membership(
             cluster, group, "consumer", "range", session_timeout_ms, rebalance_timeout_ms
         )
-        self._consumer = Consumer(cluster, reset=reset, read_committed=read_committed)
+        self._consumer = Consumer(
+            cluster, reset=reset, read_committed=read_committed, on_reset=on_reset
+        )
         self._joining: asyncio.Task[KafkaError | None] | None = None
         self._beating: asyncio.Task[None] | None = None  # ends when it is time to rejoin
         self._assigned_counts: dict[str, int] = {}  # what it shared out, if it leads the group
@@ -86,11 +95,24 @@ class GroupConsumer:
     async def commit(
         self, offsets: Mapping[TopicPartition, int] | None = None, timeout_ms: int = 60_000
     ) -> None:
-        """Save `offsets`, or else the positions. Raises KafkaError or OSError."""
+        """Save `offsets`, or else the positions. Raises KafkaError or OSError.
+
+        An offset in a topic that has since been deleted and created again is left out, or the
+        next reader would skip that many records of the new topic.
+        """
+        offsets = dict(self.positions if offsets is None else offsets)
+        await self._cluster.refresh_if_old()
         topics = by_topic(
-            (topic, group_offsets.CommitPartition(partition_index=index, committed_offset=offset))
-            for (topic, index), offset in (self.positions if offsets is None else offsets).items()
-            if offset >= 0
+            (
+                name.topic,
+                group_offsets.CommitPartition(
+                    partition_index=name.partition,
+                    committed_offset=offset,
+                    committed_leader_epoch=self._consumer.leader_epoch(name, offset),
+                ),
+            )
+            for name, offset in offsets.items()
+            if offset >= 0 and not self._consumer.is_replaced(name)
         )
         request = group_offsets.OffsetCommitRequest(
             group_id=self._group,
@@ -109,6 +131,11 @@ class GroupConsumer:
 
     async def committed(self, names: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
         """One attempt to read the group's offsets. A partition that has none is left out."""
+        return {name: found.committed_offset for name, found in (await self._fetch(names)).items()}
+
+    async def _fetch(
+        self, names: Sequence[TopicPartition]
+    ) -> dict[TopicPartition, group_offsets.CommittedPartition]:
         topics = [
             group_offsets.WantedTopic(name=topic, partition_indexes=indexes)
             for topic, indexes in by_topic(names)
@@ -125,8 +152,8 @@ class GroupConsumer:
         for topic in found.topics:
             for result in topic.partitions:
                 self._membership.check(result.error_code)
-                if (offset := result.committed_offset) >= 0:
-                    offsets[TopicPartition(topic.name, result.partition_index)] = offset
+                if result.committed_offset >= 0:
+                    offsets[TopicPartition(topic.name, result.partition_index)] = result
         return offsets
 
     async def close(self) -> None:
@@ -145,8 +172,7 @@ class GroupConsumer:
             subscription = assignment.write_subscription(self._topics)
             try:
                 generation, share = await membership.join(subscription, self._share_out)
-                names = assignment.read_assignment(share)
-                offsets = await self.committed(names)
+                positions, epochs = await self._find_starts(assignment.read_assignment(share))
             except OSError:
                 pass
             except KafkaError as error:
@@ -154,11 +180,36 @@ class GroupConsumer:
                     return error
             else:
                 self.generation = generation
-                self._consumer.assign({name: offsets.get(name, self._reset) for name in names})
+                self._consumer.assign(positions, epochs)
                 beat = membership.beat(generation, self._counts_changed)
                 self._beating = self._cluster.host.tasks.spawn(beat)
                 return None
             await self._cluster.recover()
+
+    async def _find_starts(
+        self, names: Sequence[TopicPartition]
+    ) -> tuple[dict[TopicPartition, int], dict[TopicPartition, int]]:
+        """Each partition's position, and the leader epochs that were committed."""
+        firsts = [TopicPartition(topic, 0) for topic, _ in names if self._commits_every_partition]
+        found = await self._fetch(list(dict.fromkeys([*names, *firsts])))
+        if self._reset != EARLIEST:
+            await self._cluster.refresh(self._joined_topics)
+            self._first_seen = self._cluster.topics | self._first_seen
+        positions = {}
+        for name in names:
+            if name in found:
+                positions[name] = found[name].committed_offset
+            elif self._is_added(name) or (firsts and name._replace(partition=0) in found):
+                positions[name] = EARLIEST
+            else:
+                positions[name] = self._reset
+        return positions, {name: each.committed_leader_epoch for name, each in found.items()}
+
+    def _is_added(self, name: TopicPartition) -> bool:
+        if not (first := self._first_seen.get(name.topic)):
+            return False
+        is_same = same_topic(first.topic_id, self._cluster.topics[name.topic].topic_id)
+        return not is_same or name.partition >= len(first.partitions)
 
     async def _share_out(self, subscriptions: Mapping[str, bytes]) -> dict[str, bytes]:
         wishes = {m: assignment.read_subscription(data) for m, data in subscriptions.items()}
@@ -178,5 +229,5 @@ class GroupConsumer:
         """Whether there are other partitions to share out by now."""
         counts = self._assigned_counts
         age_ms = self._cluster.host.clock.monotonic_ms() - self._counted_ms
-        due = age_ms > _METADATA_AGE_MS or 0 in counts.values()
+        due = age_ms > METADATA_MAX_AGE_MS or 0 in counts.values()
         return due and await self._count_partitions(list(counts)) != counts

@@ -3,6 +3,7 @@
 A partition has one batch under way at a time, and what is sent meanwhile gathers into the next.
 A broker has one request under way, with a batch for each of its partitions that has one.
 A batch that is refused for its size or its records is halved until only those at fault are left.
+Added partitions are used within seconds. Records for a topic that has been deleted fail.
 
 With a `transactional_id`, call `init_transactions` once, and send only between `begin` and
 `commit` or `abort`.
@@ -109,6 +110,8 @@ class Producer:
         """
         values, keys, named, headers, times = zip(*records, strict=True) if records else [()] * 5
         contents = list(map(encode_content, keys, values, headers))
+        if None in named:
+            await self._cluster.refresh_if_old()
         count = await self._count_partitions(topic, set(named) - {None})
         await self._backlog.fall_below(self._buffer_bytes)
         self._check_open()
@@ -205,9 +208,15 @@ class Producer:
 
     async def _count_partitions(self, topic: str, named: set[int]) -> int:
         cluster = self._cluster
-        count = await cluster.persist(
-            lambda: cluster.partition_count(topic), self._delivery_timeout_ms
-        )
+
+        async def attempt() -> int:
+            try:
+                return await cluster.partition_count(topic)
+            except KafkaError:
+                cluster.check_not_deleted(TopicPartition(topic, 0))
+                raise
+
+        count = await cluster.persist(attempt, self._delivery_timeout_ms)
         if named and max(named) >= count:
             await cluster.refresh()
             count = await cluster.partition_count(topic)
@@ -258,6 +267,7 @@ class Producer:
         errors: dict[Lane, Exception] = {}
         for lane in list(self._ready):
             try:
+                self._cluster.check_not_deleted(lane.name)
                 leader, lane.leader_epoch = self._cluster.leader(lane.name)
             except KafkaError as error:
                 errors[lane] = error
@@ -330,6 +340,9 @@ class Producer:
         for lane in gaps:
             if self._cluster.has_epoch_after(lane.name, lane.leader_epoch):
                 errors[lane] = KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+            else:
+                problem = f"{lane.name} was truncated, and has lost records that it acknowledged."
+                errors[lane] = KafkaError(Code.OUT_OF_ORDER_SEQUENCE_NUMBER, problem)
 
     def _succeed(self, lane: Lane, base_offset: int) -> None:
         batch = self._backlog.take(lane)

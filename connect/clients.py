@@ -1,5 +1,8 @@
 """The properties of a task's clients: the worker's, under `producer.`, `consumer.` or `admin.`,
 and over those the connector's, under `producer.override.` and so on.
+
+A connector that names other brokers does not inherit the worker's credentials, unless the operator
+has chosen an override policy. Whoever can create a connector could otherwise collect them.
 """
 
 from collections.abc import Mapping
@@ -9,6 +12,13 @@ from client.config import is_known
 from klamm.connector import Option
 from protocol import compression
 from protocol.settings import MAX_INT
+
+_POLICY = "connector.client.config.override.policy"
+_CREDENTIALS = ("sasl.jaas.config", "ssl.key")
+_ROUTE = (
+    *("bootstrap.servers", "security.protocol", "sasl.mechanism"),
+    *("ssl.truststore.", "ssl.endpoint."),
+)
 
 
 def _number(name: str, default: int, doc: str) -> Option:
@@ -29,7 +39,7 @@ OPTIONS = {
         Option(
             "isolation.level",
             str,
-            "read_uncommitted",
+            "read_committed",
             choices=("read_uncommitted", "read_committed"),
         ),
         _number("session.timeout.ms", 10_000, "Until the partitions of a dead task move."),
@@ -53,7 +63,19 @@ def properties_of(
     role: str, worker: Mapping[str, str], connector: Mapping[str, str]
 ) -> dict[str, str]:
     common = {name: value for name, value in worker.items() if is_known(name)}
-    return common | under(f"{role}.", worker) | under(f"{role}.override.", connector)
+    inherited = common | under(f"{role}.", worker)
+    overrides = under(f"{role}.override.", connector)
+    if not worker.get(_POLICY, "").strip() and _redirects(overrides, inherited):
+        inherited = {k: v for k, v in inherited.items() if not k.startswith(_CREDENTIALS)}
+    return inherited | overrides
+
+
+def _redirects(overrides: Mapping[str, str], inherited: Mapping[str, str]) -> bool:
+    """Whether a login would go to other brokers than the worker's, or by a less guarded way."""
+    return any(
+        name.startswith(_ROUTE) and value.strip() != inherited.get(name, "").strip()
+        for name, value in overrides.items()
+    )
 
 
 def tuning(role: str, properties: Mapping[str, str]) -> dict[str, Any]:

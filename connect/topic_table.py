@@ -4,31 +4,35 @@ No worker is in charge of writing. To `change` the table, a worker takes the gro
 id, which fences whoever had it, then reads to the end, decides, and writes in a transaction. If
 another takes the id meanwhile, that transaction cannot commit, and the worker begins again. So
 every change that commits was decided on the very rows that it follows.
+
+If the topic loses records, the rows are read anew, so that all workers agree on them. If it is
+given more partitions, a key stays in its partition, because only there is its order known.
 """
 
 import asyncio
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from client.admin import Admin
 from client.cluster import Cluster
-from client.consumer import Consumer
+from client.consumer import Consumer, Polled
 from client.producer import Outgoing, Producer
 from client.transactions import FENCED
-from connect.tables import Changes, Table, compact
+from connect.tables import Changes, Row, Table, compact
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 from protocol.properties import ConfigError
-from protocol.records import Record
 from protocol.settings import MAX_INT
 
 log = logging.getLogger(__name__)
 
-_OVERTAKEN = (*FENCED, Code.INVALID_TXN_STATE, Code.INVALID_PRODUCER_ID_MAPPING)
+_TRUNCATED = Code.OUT_OF_ORDER_SEQUENCE_NUMBER  # the producer has started afresh, so it may repeat
+_OVERTAKEN = (*FENCED, Code.INVALID_TXN_STATE, Code.INVALID_PRODUCER_ID_MAPPING, _TRUNCATED)
 _TRANSACTION_TIMEOUT_MS = 10_000
 _MAX_BACKOFF_S = 1
+_POLL_MS = 1000
 
 
 class TopicTable(Table):
@@ -45,7 +49,10 @@ class TopicTable(Table):
             transactional_id=transactional_id,
             transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS,
         )
-        self._consumer = Consumer(cluster, read_committed=True)
+        self._consumer = Consumer(cluster, read_committed=True, on_reset=self._note_reset)
+        self._partition_of: dict[str, int] = {}  # by key
+        self._is_outdated = False  # whether `rows` has what the topic has lost
+        self._resets = 0
         self._advanced = asyncio.Event()
         self._changing = asyncio.Lock()
 
@@ -63,8 +70,7 @@ class TopicTable(Table):
             raise ConfigError(f"Cannot use the topic {topic}: {error}") from None
         if self._transactional_id and count > 1:
             raise ConfigError(f"config.storage.topic {topic} must have one partition, not {count}")
-        names = [TopicPartition(topic, index) for index in range(count)]
-        self._consumer.assign(await self._admin.list_offsets(names, EARLIEST))
+        self._consumer.assign(await self._admin.list_offsets(self._partitions(), EARLIEST))
         cluster.host.tasks.spawn(self._follow())
         await self.sync()
 
@@ -73,7 +79,13 @@ class TopicTable(Table):
         await self._reach_end(read_committed=True)
 
     async def put(self, changes: Changes) -> None:
-        await self._send(changes)
+        while True:
+            try:
+                await self._send(changes)
+                break
+            except KafkaError as error:
+                if error.code != _TRUNCATED:
+                    raise
         await self.sync()
 
     async def change(self, decide: Callable[[], Changes]) -> None:
@@ -102,17 +114,33 @@ class TopicTable(Table):
 
     async def _send(self, changes: Changes) -> None:
         records = [
-            Outgoing(None if value is None else compact(value).encode(), key.encode())
+            Outgoing(
+                None if value is None else compact(value).encode(),
+                key.encode(),
+                0 if self._transactional_id else self._partition_of.get(key),
+            )
             for key, value in changes.items()
         ]
         await (await self._producer.send_all(self._topic, records))
 
     async def _reach_end(self, read_committed: bool) -> None:
-        names = self._consumer.positions
-        ends = await self._admin.list_offsets(names, LATEST, read_committed=read_committed)
-        while any(self._consumer.positions[name] < end for name, end in ends.items()):
-            self._advanced.clear()
-            await self._advanced.wait()
+        while True:
+            resets, names = self._resets, self._partitions()
+            ends = await self._admin.list_offsets(names, LATEST, read_committed=read_committed)
+            while resets == self._resets and (self._is_outdated or not self._has_read(ends)):
+                self._advanced.clear()
+                await self._advanced.wait()
+            if resets == self._resets and names == self._partitions():
+                return
+
+    def _partitions(self) -> list[TopicPartition]:
+        """The config topic has one partition, whatever is added to it later."""
+        count = 1 if self._transactional_id else len(self._cluster.topics[self._topic].partitions)
+        return [TopicPartition(self._topic, index) for index in range(max(count, 1))]
+
+    def _has_read(self, ends: Mapping[TopicPartition, int]) -> bool:
+        positions = self._consumer.positions
+        return all(positions.get(name, EARLIEST) >= end for name, end in ends.items())
 
     async def _check_compacted(self) -> None:
         if not (settings := (await self._admin.describe_configs([self._topic])).get(self._topic)):
@@ -126,17 +154,44 @@ class TopicTable(Table):
 
     async def _follow(self) -> None:
         while True:
-            polled = await self._consumer.poll(10_000)
-            for records in polled.values():
-                for record in records:
-                    self._take(record)
+            for name in self._partitions():
+                self._consumer.add(name, EARLIEST)
+            polled = await self._consumer.poll(_POLL_MS)
+            if is_reloaded := self._is_outdated:
+                await self._reload()
+            else:
+                self._take(self.rows, polled)
             self._advanced.set()
-            if polled:
+            if polled or is_reloaded:
                 self._announce()
 
-    def _take(self, record: Record) -> None:
-        try:
-            value = None if record.value is None else {**json.loads(record.value)}
-            self._apply((record.key or b"").decode(), value, record.offset)
-        except (ValueError, TypeError, RecursionError):
-            log.warning("Skipping offset %d of %s: not a JSON object", record.offset, self._topic)
+    def _note_reset(self, name: TopicPartition, position: int, sentence: str) -> None:
+        log.error("%s What the workers keep in %s is read anew.", sentence, self._topic)
+        self._is_outdated = True
+        self._resets += 1
+
+    async def _reload(self) -> None:
+        """The old rows stay until the new ones are complete, so that no connector goes missing."""
+        while True:
+            rows: dict[str, Row] = {}
+            resets, names = self._resets, self._partitions()
+            ends = await self._admin.list_offsets(names, LATEST, read_committed=True)
+            self._consumer.assign(dict.fromkeys(names, EARLIEST))
+            while resets == self._resets and not self._has_read(ends):
+                self._take(rows, await self._consumer.poll(_POLL_MS))
+            if resets == self._resets:
+                self.rows, self._is_outdated = rows, False
+                return
+
+    def _take(self, rows: dict[str, Row], polled: Polled) -> None:
+        for name, records in polled.items():
+            for offset, _, raw_key, value, _ in records:
+                try:
+                    key = (raw_key or b"").decode()
+                    if value is None:
+                        rows.pop(key, None)
+                    else:
+                        rows[key] = Row({**json.loads(value)}, offset)
+                    self._partition_of[key] = name.partition
+                except (ValueError, TypeError, RecursionError):
+                    log.warning("Skipping offset %d of %s: not a JSON object", offset, self._topic)

@@ -128,6 +128,7 @@ class FlowSettings(Settings):
     def __init__(self, given: Mapping[str, str]) -> None:
         super().__init__(given)
         self.keeps_names = self.policy == _POLICIES[1]
+        self.overtakes_consumers = "sync.group.offsets.enabled" in given
 
 
 def period_ms(enabled: bool, seconds: int) -> int | None:
@@ -144,6 +145,7 @@ class Flow:
     source: str
     target: str
     settings: FlowSettings
+    aliases: Collection[str] = ()  # of all clusters in its file
 
     def __str__(self) -> str:
         return f"{self.source}->{self.target}"
@@ -196,7 +198,7 @@ def read_config(given: Mapping[str, str]) -> MirrorConfig:
             config.warnings += _warning(shown, name, value)
     for source, target in pairs:
         settings = FlowSettings({**scopes[""], **scopes[f"{source}->{target}"]})
-        config.flows.append(Flow(source, target, settings))
+        config.flows.append(Flow(source, target, settings, config.aliases))
     _check(config)
     return config
 

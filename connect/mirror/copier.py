@@ -10,7 +10,7 @@ from collections.abc import Collection
 from contextlib import closing
 
 from client.admin import Admin
-from client.cluster import Cluster, is_passing
+from client.cluster import Cluster, is_passing, same_topic
 from client.producer import TOO_LARGE
 from client.transactions import FENCED, Transactions
 from connect.mirror import store
@@ -19,7 +19,7 @@ from connect.mirror.naming import map_topic
 from connect.mirror.offset_map import Draft, Head
 from connect.mirror.pieces import Cut, cut
 from connect.mirror.reader import Lane, Reader
-from connect.mirror.topics import Route, Topics, ensure, led_offsets, same_topic
+from connect.mirror.topics import Route, Topics, ensure, led_offsets
 from connect.mirror.trouble import Trouble, explain
 from connect.mirror.writer import Load, Writer
 from protocol.errors import Code, KafkaError
@@ -100,6 +100,7 @@ class Copier:
         while not self.is_stopping:
             if not self._touched and self._routes is not self._topics.routes:
                 await self._follow_routes()
+                await self._check_copies()
             wait_ms = commit_at_ms - clock.monotonic_ms() if self._touched else _IDLE_MS
             await self._write(await self._reader.read(max(0, min(wait_ms, _IDLE_MS))))
             if self._touched and clock.monotonic_ms() >= commit_at_ms:
@@ -147,12 +148,40 @@ class Copier:
     def _note_offsets(self, lane: Lane, load: Load) -> None:
         for piece, offset in zip(load.pieces, load.offsets, strict=False):
             if offset < lane.draft.head.end:
-                self._target_cuts[lane.source] = offset
-                problem = f"{lane.target} has lost its records from offset {offset} on."
-                raise KafkaError(Code.OFFSET_OUT_OF_RANGE, problem)
+                raise self._note_truncation(lane, offset)
             for first, count in piece.spans:
                 lane.draft.add(first, offset, count)
                 offset += count
+
+    def _note_truncation(self, lane: Lane, end: int) -> KafkaError:
+        """The error ends the session, and the next one copies the lost records again."""
+        self._target_cuts[lane.source] = end
+        problem = f"{lane.target} has lost its records from offset {end} on."
+        return KafkaError(Code.OFFSET_OUT_OF_RANGE, problem)
+
+    async def _check_copies(self) -> None:
+        """A write shows that a copy has been truncated, but an idle partition gets none."""
+        if await self._short_copies():
+            await self._target.canvass()  # a deposed leader's log is short too
+            if errors := [self._note_truncation(*each) for each in await self._short_copies()]:
+                raise errors[0]
+
+    async def _short_copies(self) -> list[tuple[Lane, int]]:
+        """Those that end before the last record that was copied, each with its end."""
+        target = self._target
+        lanes = [lane for lane in self._reader.lanes.values() if lane.draft.head.end]
+        try:
+            await target.refresh(lane.target.topic for lane in lanes)
+            lanes = [lane for lane in lanes if target.has_leader(lane.target)]
+            ends = await Admin(target, 0).list_offsets([lane.target for lane in lanes], LATEST)
+        except (OSError, KafkaError):
+            return []  # the next check follows within seconds
+        return [
+            (lane, ends[lane.target])
+            for lane in lanes
+            if ends[lane.target] < lane.draft.head.end
+            and same_topic(target.topics[lane.target.topic].topic_id, lane.route.target_id)
+        ]
 
     def _note_refusal(self, lane: Lane, load: Load, refusal: KafkaError) -> None:
         header, payload, spans = load.pieces[len(load.offsets)]
@@ -208,7 +237,7 @@ class Copier:
             start = EARLIEST
             if head.source_id:
                 log.warning("%s: %s or its copy was made anew; starting over", self._flow, name)
-            elif self._flow.settings.reset == "latest":
+            elif self._flow.settings.reset == "latest" and not self._is_added(name, route):
                 start = LATEST
             return Draft(committed, Head(*ids, start, target_end, target_end))
         draft = Draft(committed)
@@ -218,6 +247,12 @@ class Copier:
             draft.rewind(page.source_after(lost_from))
             draft.head.floor, draft.head.end = min(head.floor, lost_from), lost_from
         return draft
+
+    def _is_added(self, name: TopicPartition, route: Route) -> bool:
+        """Whether a partition is newer than the flow, so that none of its records are history."""
+        has_been_copied = bool(self.store.maps[name._replace(partition=0)].head.source_id)
+        is_old = self._topics.is_from_before_the_start(name.topic, route.source_id)
+        return has_been_copied or not is_old
 
     async def _do_chores(self) -> None:
         """Notice a successor, give halted and missing lanes another try, and prune the maps."""

@@ -3,24 +3,31 @@
 An offset translates to the place of the first record that the group has not read. If that record
 has not been copied yet, it translates to the end of the copy, and moves on as the copy grows.
 Offsets are remembered, so that this goes on when the source no longer answers.
+
+A group that consumes a copy on the target has not read what its namesake has on the source. So by
+default the mirror moves only offsets that it has put there itself.
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable
 
 from client.admin import Admin, Committed
+from client.cluster import same_topic
 from client.producer import Producer
 from connect.mirror import formats
 from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import checkpoints_topic
 from connect.mirror.offset_map import PAGE_RUNS
 from connect.mirror.store import Store
-from connect.mirror.topics import Topics, ensure, led_offsets, same_topic
+from connect.mirror.topics import Topics, ensure, led_offsets
 from connect.mirror.trouble import Trouble, explain
 from host import Clock
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import TopicPartition
+
+log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
 _HAS_MEMBERS = (Code.UNKNOWN_MEMBER_ID, Code.ILLEGAL_GENERATION, Code.REBALANCE_IN_PROGRESS)
@@ -52,6 +59,8 @@ class Groups:
         self._checkpoint_ms = period_ms(settings.checkpoints, settings.checkpoints_s)
         self._upstream: dict[str, dict[TopicPartition, Committed]] = {}
         self._checkpoints: dict[str, _Translated] = {}  # as last written
+        self._carried: dict[tuple[str, TopicPartition], set[int]] = {}  # may be on the target
+        self._left_alone: set[str] = set()
         self._done_ms: dict[str, int] = {}
         self._troubles = {
             task: Trouble(f"{flow}: {task}", clock)
@@ -168,14 +177,34 @@ class Groups:
         ahead = {
             copy: Committed(offset, upstream.metadata)
             for copy, (upstream, offset) in translated.items()
-            if copy not in present or present[copy].offset < offset
+            if copy not in present or self._may_move(group, copy, present[copy], offset)
         }
+        for copy, committed in ahead.items():
+            kept = {present[copy].offset} if copy in present else set()
+            self._carried[group, copy] = {*kept, committed.offset}
         try:
             if ahead:
                 await self._target.commit_offsets(group, ahead)
         except KafkaError as error:
             if error.code not in _HAS_MEMBERS:
                 raise
+
+    def _may_move(self, group: str, copy: TopicPartition, present: Committed, offset: int) -> bool:
+        """Most consumers commit a leader epoch. The others show by an offset that has changed."""
+        carried = self._carried.get((group, copy), {present.offset})
+        if self._flow.settings.overtakes_consumers or (
+            present.leader_epoch < 0 and present.offset in carried
+        ):
+            self._carried[group, copy] = {present.offset}
+            return present.offset < offset
+        if present.offset < offset and group not in self._left_alone:
+            self._left_alone.add(group)
+            log.warning(
+                "%s: group %r has read %s on %s itself, so its offsets there are left alone; to "
+                "move them forward all the same, set sync.group.offsets.enabled = true",
+                *(self._flow, group, copy.topic, self._flow.target),
+            )
+        return False
 
     async def _emit(self) -> None:
         translated = await self._translate_all()

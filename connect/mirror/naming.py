@@ -33,10 +33,30 @@ def copy_name(flow: Flow, topic: str) -> str | None:
         return None
     else:
         name = flow.source + settings.separator + topic
-    if topic.startswith(_MAP_PREFIX) or [*trail[-1:], original] == ["checkpoints", "internal"]:
+    if is_internal(topic) or _is_the_mirrors(flow, topic):
         return None
-    wanted = matches(settings.topics, topic) and not matches(settings.topics_exclude, topic)
-    return name if wanted or is_heartbeats else None
+    # A user's topic such as `devices.heartbeats` is subject to the filters like any other.
+    is_always_copied = is_heartbeats and all(alias in flow.aliases for alias in trail)
+    return name if is_always_copied or _passes_filters(flow, topic) else None
+
+
+def is_internal(topic: str) -> bool:
+    """Such a topic holds offsets or state that are valid only on its own cluster."""
+    return topic.startswith("__") or topic.endswith((".internal", "-internal"))
+
+
+def is_withheld(flow: Flow, topic: str) -> bool:
+    """Whether the filters choose a user's topic that is not copied because it is internal."""
+    return is_internal(topic) and not _is_the_mirrors(flow, topic) and _passes_filters(flow, topic)
+
+
+def _is_the_mirrors(flow: Flow, topic: str) -> bool:
+    ending = topic.split(flow.settings.separator)[-2:]
+    return topic.startswith(_MAP_PREFIX) or ending == ["checkpoints", "internal"]
+
+
+def _passes_filters(flow: Flow, topic: str) -> bool:
+    return matches(flow.settings.topics, topic) and not matches(flow.settings.topics_exclude, topic)
 
 
 def way_back(flow: Flow, topic: str, flows: Sequence[Flow]) -> list[Flow]:

@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+from client.leader_epochs import Epochs
 from protocol.errors import WireError
 from protocol.varint import read_unsigned, unsigned
 
 PAGE_RUNS = 128
 
-_MAX_EPOCHS = 8
 _VERSION = 0
 _PAGE = struct.Struct(">bqqqi")
 _HEAD = struct.Struct(">b16s16sqqqB")
@@ -94,7 +94,7 @@ class Head:
     position: int  # the next offset to fetch; at first EARLIEST or LATEST
     floor: int  # where the target's log ended when this map began
     end: int  # the target's offset after the last record copied
-    epochs: tuple[tuple[int, int], ...] = ()  # the source's last leader epochs, and their starts
+    epochs: Epochs = ()  # the source's last leader epochs, and their starts
     page: Page = field(default_factory=lambda: Page.empty(0))
 
     @classmethod
@@ -109,17 +109,6 @@ class Head:
         fields = self.source_id, self.target_id, self.position, self.floor, self.end
         epochs = b"".join(_EPOCH.pack(*entry) for entry in self.epochs)
         return _HEAD.pack(_VERSION, *fields, len(self.epochs)) + epochs + self.page.encode()
-
-    def note_epoch(self, epoch: int, offset: int) -> None:
-        if epoch > (self.epochs[-1][0] if self.epochs else -1):
-            self.epochs = (*self.epochs, (epoch, offset))[-_MAX_EPOCHS:]
-
-    def epoch_before(self, offset: int) -> int:
-        return max((epoch for epoch, start in self.epochs if start < offset), default=-1)
-
-    def end_of_epoch(self, epoch: int) -> int:
-        """Where what was read under this leader epoch or earlier ones ends."""
-        return min([self.position, *(start for later, start in self.epochs if later > epoch)])
 
 
 def _unpack(layout: struct.Struct, value: bytes) -> list[Any]:

@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from client.cluster import Cluster, is_passing
+from client import leader_epochs
+from client.cluster import Cluster, is_passing, same_topic
 from client.consumer import list_offset
 from client.fetched import fetch_request, results
 from connect.mirror.config import Flow
 from connect.mirror.offset_map import Draft
 from connect.mirror.pieces import Cut, cut
-from connect.mirror.topics import Route, same_topic
+from connect.mirror.topics import Route
 from connect.mirror.trouble import Trouble, explain
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchedPartition, FetchPartition
@@ -51,6 +52,7 @@ class Lane:
 class _Bounds(NamedTuple):
     start: int
     end: int
+    leader_epoch: int
 
 
 _Answer = tuple[Lane, int, FetchedPartition | _Bounds | KafkaError]
@@ -96,12 +98,12 @@ class Reader:
         if isinstance(answer, _Bounds):
             return self._reposition(lane, answer)
         if diverging := answer.diverging_epoch:
-            return self._rewind(lane, min(diverging.end_offset, head.end_of_epoch(diverging.epoch)))
+            return self._rewind(lane, diverging.epoch, diverging.end_offset)
         if not answer.records:
             return None
         found = cut(answer, head.position, lane.limit_bytes)
         for epoch, offset in found.epochs.items():
-            head.note_epoch(epoch, offset)
+            head.epochs = leader_epochs.extended(head.epochs, epoch, offset)
         if found.position > head.position:
             return found
         if found.damage:
@@ -111,9 +113,16 @@ class Reader:
     def _reposition(self, lane: Lane, bounds: _Bounds) -> Cut:
         head = lane.draft.head
         if head.position < 0:
-            return Cut(bounds.start if head.position == EARLIEST else bounds.end)
-        if head.position > bounds.end:
-            return self._rewind(lane, bounds.end)
+            if head.position == EARLIEST:
+                return Cut(bounds.start)
+            head.epochs = leader_epochs.extended((), bounds.leader_epoch, bounds.end)
+            return Cut(bounds.end)
+        epoch = bounds.leader_epoch
+        if head.position >= bounds.start and 0 <= epoch < self._last_epoch(lane, head.position):
+            # The log was restored from an older copy, so its present epoch is not the one we read.
+            return self._rewind(lane, epoch - 1, head.position if epoch else bounds.start)
+        if head.position > bounds.end:  # without epochs, any of its records may be new
+            return self._rewind(lane, -1, bounds.start)
         head.epochs = ()  # the leader knows nothing of them
         if head.position < bounds.start:
             message = "%s: %s lost offsets %d to %d, which %s deleted before they were copied"
@@ -121,12 +130,19 @@ class Reader:
             log.warning(message, self._flow, lane.source, *lost, self._flow.source)
         return Cut(max(head.position, bounds.start))
 
-    def _rewind(self, lane: Lane, position: int) -> Cut:
-        message = "%s: %s was truncated from offset %d to %d on %s; its copy keeps those records"
-        cut_off = lane.draft.head.position, position
-        log.warning(message, self._flow, lane.source, *cut_off, self._flow.source)
-        lane.draft.rewind(position)
-        return Cut(position)
+    def _rewind(self, lane: Lane, epoch: int, end_offset: int) -> Cut:
+        """Go back to where the logs diverge, given where the leader's log ends an epoch."""
+        head, old = lane.draft.head, lane.draft.head.position
+        epochs, new = leader_epochs.diverged(head.epochs, old, epoch, end_offset)
+        if new < old:
+            message = "%s: %s was truncated from offset %d to %d on %s; its copy keeps those"
+            log.warning(message, self._flow, lane.source, old, new, self._flow.source)
+            lane.draft.rewind(new)
+        head.epochs = epochs
+        return Cut(new)
+
+    def _last_epoch(self, lane: Lane, position: int) -> int:
+        return leader_epochs.epoch_before(lane.draft.head.epochs, position)
 
     def _start_visits(self, cuts: dict[Lane, Cut]) -> None:
         busy = {lane for _, lanes in self._visits.values() for lane in lanes}
@@ -173,10 +189,8 @@ class Reader:
             return
         lanes = list(share)
         self._cluster.host.random.shuffle(lanes)  # whoever comes first may use up the response
-        wanted = (
-            ((lane.source.topic, lane.route.source_id), self._wanted(lane, share[lane]))
-            for lane in lanes
-        )
+        asked = {lane: self._wanted(lane, share[lane]) for lane in lanes}
+        wanted = (((lane.source.topic, lane.route.source_id), asked[lane]) for lane in lanes)
         request = fetch_request(wanted, True, _WAIT_MS)
         by_name = {lane.source: lane for lane in lanes}
         outside, stale = [], None
@@ -188,7 +202,12 @@ class Reader:
                 stale = error
             else:
                 answers.append((lane, share[lane], error or result))
-        await self._ask_bounds(outside, share, answers)
+        if outside:  # a deposed leader, which lacks what its successor took, says so too
+            epochs = [asked[lane].current_leader_epoch for lane in outside]
+            await self._cluster.canvass()
+            if any(map(self._cluster.has_epoch_after, (x.source for x in outside), epochs)):
+                raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+            await self._ask_bounds(outside, share, answers)
         if stale:
             raise stale
 
@@ -197,7 +216,7 @@ class Reader:
             partition=lane.source.partition,
             current_leader_epoch=self._cluster.leader(lane.source)[1],
             fetch_offset=position,
-            last_fetched_epoch=lane.draft.head.epoch_before(position),
+            last_fetched_epoch=self._last_epoch(lane, position),
             partition_max_bytes=_PARTITION_BYTES,
         )
 
@@ -208,13 +227,14 @@ class Reader:
             # A copy that starts at the end must not miss what open transactions have written.
             stable = share[lane] < 0
             try:
+                _, epoch = self._cluster.leader(lane.source)
                 start = await list_offset(self._cluster, lane.source, EARLIEST)
                 end = await list_offset(self._cluster, lane.source, LATEST, stable)
             except KafkaError as error:
                 if is_passing(error):
                     raise
                 return error
-            return _Bounds(start.offset, end.offset)
+            return _Bounds(start.offset, end.offset, epoch)
 
         found = await asyncio.gather(*map(bounds, lanes))
         answers += ((lane, share[lane], each) for lane, each in zip(lanes, found, strict=True))

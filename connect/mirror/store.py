@@ -72,7 +72,11 @@ class Store:
         """Only once the flow's last transaction has ended."""
         end = (await self._admin.list_offsets([self._entries], LATEST))[self._entries]
         maps: defaultdict[TopicPartition, OffsetMap] = defaultdict(OffsetMap)
-        with closing(Consumer(self._cluster, read_committed=True)) as consumer:
+
+        def start_over(name: TopicPartition, position: int, sentence: str) -> None:
+            raise KafkaError(Code.REQUEST_TIMED_OUT, sentence)  # the next session loads it anew
+
+        with closing(Consumer(self._cluster, read_committed=True, on_reset=start_over)) as consumer:
             consumer.assign({self._entries: EARLIEST})
             while end and (position := consumer.positions[self._entries]) < end:
                 for record in (await consumer.poll(self._patience_ms)).get(self._entries, ()):

@@ -4,14 +4,15 @@ A topic that cannot be copied is reported and tried again, and holds up no other
 """
 
 import asyncio
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from client.admin import SET_ON_TOPIC, Admin
-from client.cluster import is_passing
+from client.cluster import MAX_LAG_MS, is_passing, same_topic
 from connect.mirror.config import Flow, matches, period_ms
-from connect.mirror.naming import copy_name, way_back
+from connect.mirror.naming import copy_name, is_withheld, way_back
 from connect.mirror.trouble import Trouble, explain
 from host import Clock
 from protocol.errors import Code, KafkaError
@@ -19,9 +20,13 @@ from protocol.messages.metadata import TopicMetadata
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
 
+log = logging.getLogger(__name__)
+
 _PAUSE_MS = 200
+_REPLICAS = 3
 _RETRY_MS = 1000
 _LIMIT = "max.message.bytes"
+_RETENTION = ("retention.ms", "retention.bytes", "cleanup.policy")
 _KEEP_TIMESTAMPS = {"message.timestamp.type": "CreateTime"}  # whatever the target's default
 
 
@@ -31,21 +36,22 @@ class Route(NamedTuple):
     target_id: bytes
 
 
-def same_topic(one_id: bytes, other_id: bytes) -> bool:
-    """Brokers before Kafka 2.8 have no ids, and their topics get one at an upgrade."""
-    return one_id == other_id or NO_UUID in (one_id, other_id)
+class _Settings(NamedTuple):
+    own: dict[str, str]  # those that are set on the topic
+    effective: dict[str, str]  # with those that come from its brokers
+
+
+def _keeps_more(key: str, value: str, other: str) -> bool:
+    if key == "cleanup.policy":
+        return "delete" not in value and "delete" in other
+    return int(other) >= 0 and not 0 <= int(value) <= int(other)
 
 
 async def create(
-    admin: Admin,
-    name: str,
-    partitions: int,
-    replicas: int | None,
-    settings: Mapping[str, str],
-    usual_replicas: int = 3,
+    admin: Admin, name: str, partitions: int, replicas: int | None, settings: Mapping[str, str]
 ) -> None:
-    """Unless it exists. By default it has the usual replicas, as far as there are brokers."""
-    replicas = replicas or min(usual_replicas, len((await admin.describe_cluster()).brokers))
+    """Unless it exists. By default it has three replicas, as far as there are brokers."""
+    replicas = replicas or min(_REPLICAS, len((await admin.describe_cluster()).brokers))
     await admin.create_topic(name, partitions, replicas, settings)
 
 
@@ -93,7 +99,9 @@ class Topics:
         self._refusals = Trouble(str(flow), clock)
         self._chosen: dict[str, str | None] | None = None
         self._latest: dict[str, Route] = {}
-        self._replaced_ids: set[bytes] = set()  # which a broker that lags may still show
+        self._replaced_ms: dict[bytes, int] = {}  # by id, which a broker that lags may still show
+        self._first_ids: dict[str, bytes] | None = None  # of the source's topics at the start
+        self._withheld: set[str] = set()
         self._settings_synced_ms: dict[Route, int] = {}
 
     async def run(self) -> None:
@@ -121,7 +129,13 @@ class Topics:
             for index in range(len(originals[topic].partitions))
         ]
 
+    def is_from_before_the_start(self, topic: str, source_id: bytes) -> bool:
+        first_ids = self._first_ids or {}
+        return topic in first_ids and same_topic(first_ids[topic], source_id)
+
     def _choose_among(self, originals: dict[str, TopicMetadata]) -> dict[str, str]:
+        if self._first_ids is None:
+            self._first_ids = {name: topic.topic_id for name, topic in originals.items()}
         if self._refresh_ms or self._chosen is None:
             self._chosen = {t: self._choose(t) for t in originals if not originals[t].is_internal}
         return {topic: copy for topic, copy in self._chosen.items() if copy and topic in originals}
@@ -149,6 +163,10 @@ class Topics:
                 if is_passing(error):
                     raise
                 self._refusals.report(f"cannot copy {topic} to {name}: {explain(error)}")
+        for topic in self.routes:
+            if topic not in originals:
+                message = "%s: %s no longer lists %s; records that were not copied yet are lost"
+                log.warning(message, self._flow, self._flow.source, topic)
         if routes != self.routes:
             self.routes = routes
 
@@ -157,14 +175,19 @@ class Topics:
             flows = " and ".join(map(str, circle))
             self._refusals.report(f"{topic} is not copied, because {flows} would bring it back")
             return None
+        if topic not in self._withheld and is_withheld(self._flow, topic):
+            self._withheld.add(topic)
+            message = "%s: %s is not copied, because __*, *.internal and *-internal never are"
+            log.warning(message, self._flow, topic)
         return copy_name(self._flow, topic)
 
     def _route(self, topic: str, seen: Route) -> Route:
         latest = self._latest.get(topic, seen)
-        if self._replaced_ids.intersection(seen[1:]):
+        now_ms, replaced_ms = self._clock.monotonic_ms(), self._replaced_ms
+        if any(id_ in replaced_ms and now_ms - replaced_ms[id_] < MAX_LAG_MS for id_ in seen[1:]):
             return latest
         if latest != seen:
-            self._replaced_ids.update(set(latest[1:]) - {*seen[1:], NO_UUID})
+            replaced_ms.update(dict.fromkeys(set(latest[1:]) - {*seen[1:], NO_UUID}, now_ms))
             self._settings_synced_ms.pop(latest, None)
         self._latest[topic] = seen
         return seen
@@ -185,22 +208,25 @@ class Topics:
                 self._refusals.report(f"cannot give {name} {count} partitions: {explain(error)}")
 
     async def _create(self, topic: str, name: str, count: int) -> None:
-        settings = _KEEP_TIMESTAMPS | await self._own_settings(self._source, topic)
+        settings = _KEEP_TIMESTAMPS | (await self._describe(self._source, topic)).own
         try:
-            await create(self._target, name, count, self._settings.replicas, settings, 2)
+            await create(self._target, name, count, self._settings.replicas, settings)
         except KafkaError as error:
             if error.code != Code.INVALID_CONFIG:
                 raise
-            await create(self._target, name, count, self._settings.replicas, {}, 2)
+            await create(self._target, name, count, self._settings.replicas, {})
             await self._alter(name, dict(settings))
 
     async def _sync_settings(self, topic: str, name: str) -> None:
         try:
-            wanted = await self._own_settings(self._source, topic)
-            present = await self._own_settings(self._target, name)
+            wanted, original = await self._describe(self._source, topic)
+            present, copy = await self._describe(self._target, name)
         except KafkaError as error:
             self._refusals.report(f"cannot compare the settings of {topic}: {explain(error)}")
             return
+        for key in _RETENTION:  # the target's defaults must not delete what the source's keep
+            if key in original and (key in present or _keeps_more(key, original[key], copy[key])):
+                wanted[key] = original[key]
         if int(present.get(_LIMIT, 0)) > int(wanted.get(_LIMIT, 0)):
             wanted[_LIMIT] = present[_LIMIT]  # the source may hold records from a time of more room
         names = (key for key in present | wanted if present.get(key) != wanted.get(key))
@@ -214,13 +240,14 @@ class Topics:
             except KafkaError as error:
                 self._refusals.report(f"cannot set {key} on {name}: {explain(error)}")
 
-    async def _own_settings(self, admin: Admin, topic: str) -> dict[str, str]:
+    async def _describe(self, admin: Admin, topic: str) -> _Settings:
         if (described := (await admin.describe_configs([topic])).get(topic)) is None:
             raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {topic} is gone.")
-        return {
+        effective = {
             setting.name: setting.value
             for setting in described
-            if setting.config_source == SET_ON_TOPIC
-            and setting.value is not None
+            if setting.value is not None
             and not matches(self._settings.settings_exclude, setting.name)
         }
+        own = {setting.name for setting in described if setting.config_source == SET_ON_TOPIC}
+        return _Settings({key: value for key, value in effective.items() if key in own}, effective)

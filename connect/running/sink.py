@@ -55,6 +55,7 @@ class SinkJob(Job):
             read_committed=tuning["isolation.level"] == "read_committed",
             session_timeout_ms=tuning["session.timeout.ms"],
             rebalance_timeout_ms=tuning["max.poll.interval.ms"],
+            on_reset=self._note_reset,
         )
         self._lister = Admin(cluster)
         self._match_interval_ms: int = tuning["metadata.max.age.ms"]
@@ -89,6 +90,11 @@ class SinkJob(Job):
     async def sign_off(self) -> None:
         self._taken = {}
         await self._consumer.close()
+
+    def _note_reset(self, name: TopicPartition, position: int, sentence: str) -> None:
+        """The new position is committed too: the old one may come to mean an unread record."""
+        log.warning("%s: %s", self.runner.unit, sentence)
+        self._taken[name] = position
 
     async def _prepare(self) -> None:
         runner, common = self.runner, self.plan.common

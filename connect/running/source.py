@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from client.admin import Admin
+from client.cluster import DeletedError
 from client.producer import BAD_RECORDS, TOO_LARGE
 from connect import states
 from connect.clients import under
@@ -119,7 +120,10 @@ class SourceJob(Job):
                 await patiently(lambda: self._prepare(topic), self.runner.unit)  # noqa: B023
                 self._topics.add(topic)
             await self.runner.note_topic(topic)
-            batch.sent[topic] = await self._producer.send_all(topic, records)
+            try:
+                batch.sent[topic] = await self._producer.send_all(topic, records)
+            except DeletedError as error:
+                raise DataError(f"{error}{_advice(error)}") from None
         batch.records = {}
         if batch.polled:
             self._under_way.append(batch)
@@ -185,6 +189,8 @@ class SourceJob(Job):
 
 
 def _advice(error: BaseException) -> str:
+    if isinstance(error, DeletedError):
+        return " Restart the task to write these records to a new topic of that name."
     if not isinstance(error, KafkaError) or error.code not in BAD_RECORDS:
         return ""
     if error.code in TOO_LARGE:

@@ -6,11 +6,13 @@ import signal
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from client.partitioner import partition_of
 from tests.cli.command import PATIENCE_S, SERVERS, Klamm, next_line
 from tests.support.broker import Broker
 from tests.support.kafka import VERSION, Kafka
-from tests.support.requests import create_topic, delete_topic
+from tests.support.requests import create_topic, delete_topic, end_offset
 from tests.support.waiting import eventually
+from tests.support.wire import Wire
 
 PROPERTIES = {
     "broker.id": 1,
@@ -125,6 +127,86 @@ def test_json_carries_keys_headers_nulls_and_binary_from_topic_to_topic(klamm, t
         ("k", {"base64": "/wl4"}, [["h", "1"]]),
         (None, None, [["h", "1"]]),
     ]
+
+
+def places(klamm, topic):
+    lines = klamm(f"consume {topic} --from-beginning --until-end --json").splitlines()
+    return {record["value"]: record["partition"] for record in map(json.loads, lines)}
+
+
+def test_json_keeps_each_partition_that_the_target_has(klamm, topic):
+    create_topic(klamm.address, topic, 3)
+    lines = [
+        {"value": "kept", "key": "a", "partition": 2, "timestamp": -1},
+        {"value": "keyed", "key": "a", "partition": 5},
+        {"value": "keyless", "partition": 5},
+        {"value": "unplaced", "key": "a"},
+    ]
+    data = "\ufeff" + "".join(f"{json.dumps(line)}\r\n \r\n" for line in lines)
+    assert not klamm.run(f"produce {topic} --from-json", stdin=data.encode()).stderr
+    by_key = partition_of(b"a", 3)
+    assert by_key != 2
+    moved = b'{"value": "moved", "key": "a", "partition": 2, "timestamp": 1}'
+    note = klamm.run(f"produce {topic} --from-json --repartition", stdin=moved).stderr
+    assert "older than the retention.ms" in note
+    wanted = {"kept": 2, "keyless": 2} | dict.fromkeys(("keyed", "unplaced", "moved"), by_key)
+    assert places(klamm, topic) == wanted
+    assert klamm.json(f"consume {topic}:2 --offset 0 --max-messages 1")["timestamp"] == -1
+    bad = b'\n{"value": "x", "partition": "1"}'
+    assert "Line 2 is refused" in klamm.fails(1, f"produce {topic} --from-json", stdin=bad)
+
+
+def test_aborted_and_open_records_are_printed_only_on_request(klamm, topic):
+    seed(klamm, topic, [])
+    producer = Producer({"bootstrap.servers": klamm.address, "transactional.id": topic})
+    producer.init_transactions(PATIENCE_S)
+    ends = producer.abort_transaction, producer.commit_transaction, producer.flush
+    for value, end in zip((b"aborted", b"committed", b"open"), ends, strict=True):
+        producer.begin_transaction()
+        producer.produce(topic, value)
+        assert not producer.flush(PATIENCE_S)
+        end(PATIENCE_S)
+    everything = f"consume {topic} --from-beginning --until-end"
+    printed = klamm.run(everything)
+    assert printed.stdout == klamm(f"{everything} --group {topic}") == b"committed\n"
+    assert f"An open transaction holds back offsets 4 to 4 of {topic}-0" in printed.stderr
+    assert klamm(f"{everything} --read-uncommitted") == b"aborted\ncommitted\nopen\n"
+    producer.abort_transaction(PATIENCE_S)
+
+
+def test_running_commands_use_added_partitions_and_skip_nothing_in_them(klamm, topic):
+    seed(klamm, topic, [b"old"])
+    klamm(f"consume {topic} --group {topic}-stopped --until-end")
+    klamm(f"groups reset {topic} --topic {topic} --to-earliest --execute")
+    key = next(b"%d" % n for n in range(99) if partition_of(b"%d" % n, 2))
+    with (
+        klamm.running(f"produce {topic} --key {key.decode()}") as producer,
+        klamm.running(f"consume {topic} --from-beginning") as lone,
+        klamm.running(f"consume {topic} --group {topic}") as member,
+    ):
+        producer.stdin.write(b"early\n")
+        for reader in lone, member:
+            assert (next_line(reader.stdout), next_line(reader.stdout)) == (b"old\n", b"early\n")
+        klamm(f"topics grow {topic} --partitions 2")
+        klamm(f"produce {topic} --partition 1", stdin=b"added")
+        assert next_line(lone.stdout) == next_line(member.stdout) == b"added\n"
+        with Wire(klamm.address) as wire:
+            eventually(
+                lambda: producer.stdin.write(b"x\n") and end_offset(wire, topic, 1) > 1, 30, 0.2
+            )
+    assert b"added\n" in klamm(f"consume {topic} --group {topic}-stopped --until-end")
+
+
+def test_a_topic_that_is_replaced_under_a_reader_ends_it(klamm, topic):
+    seed(klamm, topic, [b"old"])
+    with klamm.running(f"consume {topic} --from-beginning") as reader:
+        assert next_line(reader.stdout) == b"old\n"
+        reader.send_signal(signal.SIGSTOP)
+        delete_topic(klamm.address, topic)
+        seed(klamm, topic, [b"first", b"second"])
+        reader.send_signal(signal.SIGCONT)
+        assert (reader.wait(PATIENCE_S), reader.stdout.read()) == (5, b"")
+        assert b"was deleted and created again" in reader.stderr.read()
 
 
 def test_a_line_that_is_not_written_fails_the_command(klamm, topic):

@@ -185,6 +185,85 @@ def test_a_log_that_loses_its_tail_is_noticed(new_broker, new_mirror, topic, tmp
     until(lambda: b.committed(topic, f"A.{topic}") == next_copy.offset)
 
 
+def test_a_source_restored_to_an_earlier_epoch_has_no_record_skipped(
+    new_broker, b, new_mirror, topic, tmp_path
+):
+    a = Side(new_broker(SMALL))
+    a.create(topic)
+    a.write(topic, numbered(0, 10))
+    a.server.stop()
+    shutil.copytree(a.server.data, tmp_path / "backup")
+    a.server.start()
+    a.server.stop()
+    a.server.start()
+    a.write(topic, numbered(10, 20))
+    mirror = new_mirror(a, b).start()
+    b.read(f"A.{topic}", 20)
+    mirror.stop()
+
+    a.server.kill()
+    shutil.rmtree(a.server.data)
+    shutil.copytree(tmp_path / "backup", a.server.data)
+    a.server.start()
+    a.write(topic, numbered(20, 50))  # past the offset where the mirror had stopped
+    mirror.start()
+    until(lambda: b.values(f"A.{topic}", 20)[-1:] == numbered(49, 50))
+    assert b.values(f"A.{topic}", 20) == numbered(0, 50)
+    assert mirror.has_logged(f"{topic}-0 was truncated from offset 20 to 10")
+
+
+def test_an_idle_copy_that_lost_its_tail_is_filled_again(
+    a, new_broker, new_mirror, topic, tmp_path
+):
+    b = Side(new_broker(SMALL))
+    folder = b.server.data / f"A.{topic}-0"
+    a.create(topic)
+    a.write(topic, numbered(0, 10))
+    new_mirror(a, b).start()
+    b.read(f"A.{topic}", 10)
+    b.server.stop()
+    shutil.copytree(folder, tmp_path / "earlier")
+    b.server.start()
+    a.write(topic, numbered(10, 20))
+    b.read(f"A.{topic}", 20)
+    b.server.kill()
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "earlier", folder)
+    b.server.start()
+    assert b.values(f"A.{topic}", 20) == numbered(0, 20)
+
+
+def test_a_copy_keeps_its_records_as_long_as_the_sources_brokers_do(
+    new_broker, b, new_mirror, topic
+):
+    a = Side(new_broker(SMALL | {"log.retention.ms": -1, "log.retention.bytes": 10**9}))
+    for name in topic, f"{topic}-internal":
+        a.create(name)
+        a.write(name, [b"first"])
+    mirror = new_mirror(a, b, {"topics.exclude": "nothing"}).start()
+    b.read(f"A.{topic}", 1)
+    kept = {"message.timestamp.type": "CreateTime", "retention.ms": "-1"}
+    assert b.settings(f"A.{topic}") == kept  # B has no limit on bytes, and gets none
+    assert mirror.has_logged(f"{topic}-internal is not copied, because")
+    assert f"A.{topic}-internal" not in b.topics()
+
+
+def test_starting_at_the_end_skips_nothing_of_later_partitions_and_topics(a, b, new_mirror, topic):
+    a.create(topic)
+    a.write(topic, [b"old"])
+    a.commit(topic, topic, 1)
+    mirror = new_mirror(a, b, {"A.consumer.auto.offset.reset": "latest"}).start()
+    until(lambda: b.committed(topic, f"A.{topic}") == 0)
+    mirror.pause()
+    a.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+    a.write(topic, [b"added"], partition=1)
+    a.create(f"{topic}-later")
+    a.write(f"{topic}-later", [b"later"])
+    mirror.resume()
+    assert b.values(f"A.{topic}", 1, partition=1) == [b"added"]
+    assert b.values(f"A.{topic}-later", 1) == [b"later"]
+
+
 @pytest.mark.conformance
 def test_a_copy_can_start_at_the_end(a, b, new_mirror, topic):
     a.create(topic)

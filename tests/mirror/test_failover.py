@@ -104,7 +104,7 @@ def test_an_active_group_is_left_alone_and_no_offset_moves_back(a, b, new_mirror
     copy, witness = f"A.{topic}", f"{topic}-witness"
     a.create(topic)
     a.write(topic, numbered(0, 20))
-    new_mirror(a, b).start()
+    new_mirror(a, b, {"sync.group.offsets.enabled": True}).start()
     b.read(copy, 20)
 
     def let_rounds_pass(*offsets):
@@ -122,6 +122,24 @@ def test_an_active_group_is_left_alone_and_no_offset_moves_back(a, b, new_mirror
     a.commit(topic, topic, 4)
     let_rounds_pass(4, 5, 6)
     assert b.committed(topic, copy) == 10
+
+
+def test_by_default_a_group_that_reads_the_copy_itself_skips_nothing(a, b, new_mirror, topic):
+    copy, plain = f"A.{topic}", f"{topic}-plain"
+    a.create(topic)
+    a.write(topic, numbered(0, 20))
+    a.commit(plain, topic, 1)
+    mirror = new_mirror(a, b).start()
+    until(lambda: b.committed(plain, copy) == 1)
+    b.commit(plain, copy, 3)  # without a leader epoch, as some clients do
+    with b.consumer(topic) as reader:
+        reader.assign([TopicPartition(copy, 0, 0)])
+        reader.commit(reader.consume(3, TIMEOUT_S)[-1], asynchronous=False)
+    for group in topic, plain:
+        a.commit(group, topic, 10)
+        until(lambda group=group: mirror.has_logged(f"group {group!r} has read {copy} on B itself"))
+    assert mirror.stop() == 0
+    assert (b.committed(topic, copy), b.committed(plain, copy)) == (3, 3)
 
 
 def test_a_stop_does_not_count_heartbeats_that_have_yet_to_be_copied(a, b, new_mirror):

@@ -2,12 +2,16 @@
 
 In a group, an offset is committed only once its record has been written out. A record may so be
 printed again by the next run, but none is passed over.
+
+If a log loses records under the reader, a lone reader fails. A member of a group says so and goes
+on from the first record that it may not have printed, since the next run would fail the same way.
 """
 
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 
+from client.cluster import same_topic
 from client.consumer import Consumer, Polled
 from client.group import GroupConsumer
 from client.membership import may_rejoin
@@ -21,7 +25,6 @@ from protocol.records import Record
 from protocol.settings import MAX_LONG
 
 _POLL_MS = 200
-_METADATA_AGE_MS = 5000
 
 Offsets = Mapping[TopicPartition, int]
 
@@ -32,7 +35,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--group", type=options.name, help="read as a member of this group, and commit")
     add("--max-messages", type=options.number(0, MAX_LONG), default=MAX_LONG, metavar="N")
     add("--until-end", action="store_true", help="stop where the partitions end now")
-    add("--read-committed", action="store_true", help="leave out open and aborted transactions")
     add("--key-separator", type=streams.separator, metavar="TEXT", help="print keys, then this")
     add("--delimiter", type=streams.escaped, default=b"\n", metavar="TEXT", help="after a record")
     add("--null-marker", type=streams.escaped, default=b"null", metavar="TEXT", help="for null")
@@ -40,6 +42,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--from-beginning", action="store_true", help="default: only records that are yet to come")
     add("--offset", type=options.number(0, MAX_LONG), metavar="N", help="start there")
     add("--last", type=options.number(1), metavar="N", help="start N offsets before each end")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--read-committed", action="store_true", default=True, help="the default")
+    add(
+        "--read-uncommitted",
+        dest="read_committed",
+        action="store_false",
+        help="also print the records of open and aborted transactions",
+    )
     options.command(parser, _consume, timeout_s=30)
 
 
@@ -48,14 +58,25 @@ async def _consume(brokers: Brokers, args: Namespace) -> None:
     if args.group and (chosen or args.offset is not None or args.last):
         raise CommandError("With --group, the group chooses partitions and offsets.", Status.USAGE)
     names = list(await brokers.select(args.topics))
-    ends = await brokers.admin.list_offsets(names, LATEST, read_committed=args.read_committed)
+    ends = await _find_ends(brokers, args, names)
+    ids = {name: topic.topic_id for name, topic in brokers.topics.items()}
     reader = _Member(brokers, args) if args.group else await _Loner.start(brokers, args, ends)
     render, left = _renderer(args), args.max_messages
     unprinted: dict[TopicPartition, int] = {}  # where a limit has cut a partition off
     try:
         while left and not (args.until_end and _has_reached(reader.positions, ends)):
-            polled = await reader.poll()
+            try:
+                polled = await reader.poll()
+            finally:
+                _check_topics(brokers, ids)
             lines = []
+            if moved := [name for name in reader.take_resets() if name in ends]:
+                now = await brokers.admin.list_offsets(
+                    moved, LATEST, read_committed=args.read_committed
+                )
+                for name in moved:  # a truncated log may never reach its former end
+                    ends[name] = min(ends[name], now[name])
+                    unprinted.pop(name, None)
             for name, records in polled.items():
                 end = ends.get(name, 0) if args.until_end else MAX_LONG
                 shown = [record for record in records[:left] if record.offset < end]
@@ -68,7 +89,6 @@ async def _consume(brokers: Brokers, args: Namespace) -> None:
             elif streams.reader_has_left():
                 raise BrokenPipeError
             await reader.printed({n: unprinted.get(n, at) for n, at in reader.positions.items()})
-            _check_topics(brokers)
     finally:
         await reader.close()
 
@@ -78,10 +98,28 @@ def _has_reached(positions: Offsets, ends: Offsets) -> bool:
     return bool(positions) and all(at >= ends.get(name, 0) for name, at in positions.items())
 
 
-def _check_topics(brokers: Brokers) -> None:
+async def _find_ends(
+    brokers: Brokers, args: Namespace, names: list[TopicPartition]
+) -> dict[TopicPartition, int]:
+    written = await brokers.admin.list_offsets(names, LATEST)
+    if not args.read_committed:
+        return written
+    ends = await brokers.admin.list_offsets(names, LATEST, read_committed=True)
+    for name, end in ends.items():
+        if args.until_end and end < written[name]:
+            output.note(
+                f"An open transaction holds back offsets {end} to {written[name] - 1} of {name}, "
+                "so they are not printed. `klamm transactions list --open` shows it."
+            )
+    return ends
+
+
+def _check_topics(brokers: Brokers, ids: Mapping[str, bytes]) -> None:
     for name, topic in brokers.topics.items():
         if topic.error_code == Code.UNKNOWN_TOPIC_OR_PARTITION:
             raise missing("Topic", name)
+        if not same_topic(ids[name], topic.topic_id):
+            raise CommandError(f"Topic {name!r} was deleted and created again.", Status.MISSING)
 
 
 def _renderer(args: Namespace) -> Callable[[TopicPartition, Record], bytes]:
@@ -102,12 +140,11 @@ def _renderer(args: Namespace) -> Callable[[TopicPartition, Record], bytes]:
 
 
 class _Loner:
-    """Reads without a group. Records that retention takes from under it are an error."""
+    """Reads without a group. Records that retention or a truncation takes from it are an error."""
 
     def __init__(self, brokers: Brokers, args: Namespace, starts: Offsets) -> None:
         self._brokers = brokers
-        self._whole_topics = [each for each in args.topics if not each.partitions]
-        self._counted_ms = brokers.host.clock.monotonic_ms()
+        self._whole_topics = [each.topic for each in args.topics if not each.partitions]
         self._consumer = Consumer(brokers, reset=None, read_committed=args.read_committed)
         self._consumer.assign(starts)
 
@@ -116,12 +153,13 @@ class _Loner:
         if not (args.from_beginning or args.last or args.offset is not None):
             return cls(brokers, args, ends)
         starts = await brokers.admin.list_offsets(ends, EARLIEST)
+        highest = await brokers.admin.list_offsets(ends, LATEST) if args.offset else ends
         for name, first in starts.items():
             if args.last:
                 starts[name] = max(first, ends[name] - args.last)
             elif args.offset is not None:
-                if not first <= args.offset <= ends[name]:
-                    raise CommandError(f"{name} starts at offset {first} and ends at {ends[name]}.")
+                if not first <= args.offset <= (end := highest[name]):
+                    raise CommandError(f"{name} starts at offset {first} and ends at {end}.")
                 starts[name] = args.offset
         return cls(brokers, args, starts)
 
@@ -130,16 +168,17 @@ class _Loner:
         return self._consumer.positions
 
     async def poll(self) -> Polled:
-        now_ms = self._brokers.host.clock.monotonic_ms()
-        if self._whole_topics and now_ms - self._counted_ms > _METADATA_AGE_MS:
-            self._counted_ms = now_ms
-            names = await self._brokers.select(self._whole_topics)
-            if new := [name for name in names if name not in self.positions]:
-                self._consumer.assign({**self.positions, **dict.fromkeys(new, EARLIEST)})
+        await self._brokers.refresh_if_old()
+        for topic in self._whole_topics:
+            for index in range(len(self._brokers.topics[topic].partitions)):
+                self._consumer.add(TopicPartition(topic, index), EARLIEST)
         return await self._consumer.poll(_POLL_MS)
 
     async def printed(self, positions: Offsets) -> None:
         """Nobody keeps its place."""
+
+    def take_resets(self) -> list[TopicPartition]:
+        return []
 
     async def close(self) -> None:
         self._consumer.close()
@@ -155,7 +194,19 @@ class _Member:
             sorted({each.topic for each in args.topics}),
             reset=EARLIEST if args.from_beginning else LATEST,
             read_committed=args.read_committed,
+            commits_every_partition=True,
+            on_reset=self._note_reset,
         )
+        self._resets: list[TopicPartition] = []
+
+    def _note_reset(self, name: TopicPartition, position: int, sentence: str) -> None:
+        output.note(sentence)
+        self._resets.append(name)
+
+    def take_resets(self) -> list[TopicPartition]:
+        """The partitions whose positions have been moved since the last call."""
+        resets, self._resets = self._resets, []
+        return resets
 
     @property
     def positions(self) -> Offsets:

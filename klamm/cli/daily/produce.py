@@ -26,16 +26,22 @@ MAX_RECORD_BYTES = 64 << 20
 
 _CREATION_MS = 2000
 _LINES_AT_ONCE = 20_000
+_EXPIRED = (
+    "Some records are older than the retention.ms of topic {topic!r}, which will soon delete them. "
+    "To keep them, run now: klamm configs set --topic {topic} retention.ms=-1"
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("topic", type=options.name, metavar="TOPIC")
-    add("--partition", type=options.number(0), metavar="N", help="default: by key, or in turn")
     add("--header", action="append", type=options.pair, default=[], metavar="name=value")
     add("--null-marker", type=os.fsencode, metavar="TEXT", help="the text that stands for null")
     add("--compression", choices=compression.NAMES, default="none")
     add("--batch-size", type=options.byte_count, default=64 << 10, metavar="BYTES", help="64KiB")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--partition", type=options.number(0), metavar="N", help="default: by key, or in turn")
+    add("--repartition", action="store_true", help="ignore the partitions in --from-json's lines")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--key", type=os.fsencode, help="the key of every record")
     add("--key-separator", type=streams.separator, metavar="TEXT", help="a key comes before it")
@@ -56,18 +62,25 @@ async def _produce(brokers: Brokers, args: Namespace) -> None:
     )
     if sys.stdin.isatty():
         output.note("Type the records. Ctrl-D ends.")
-    written = 0
+    written = done_lines = 0
+    retention_ms = await _retention_ms(brokers, args.topic) if args.from_json else None
     try:
         async for lines in _lines(args):
             for start in range(0, len(lines), _LINES_AT_ONCE):
-                records, problem = _parse(args, lines[start : start + _LINES_AT_ONCE])
+                parsed, problem = _parse(args, lines[start : start + _LINES_AT_ONCE])
+                records = [record for record in parsed if record]
+                if args.from_json:
+                    records = await _place(brokers, args, records)
+                if retention_ms is not None and _any_is_older(brokers, records, retention_ms):
+                    output.note(_EXPIRED.format(topic=args.topic))
+                    retention_ms = None
                 await _send(producer, args.topic, records)
-                written += len(records)
+                written, done_lines = written + len(records), done_lines + len(parsed)
                 if problem:
-                    raise CommandError(f"Line {written + 1} is refused, as {problem}.")
+                    raise CommandError(f"Line {done_lines + 1} is refused, as {problem}.")
     except (Exception, asyncio.CancelledError) as error:
         if written:
-            error.add_note(f"All is written up to line {written}.")
+            error.add_note(f"All is written up to line {done_lines}.")
         raise
     if args.json:
         output.done(args, "", topic=args.topic, records=written)
@@ -126,15 +139,18 @@ async def _pieces(delimiter: bytes | None) -> AsyncIterator[list[bytes]]:
         yield [bytes(rest)]
 
 
-def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing], str | None]:
-    """The records up to the first bad line, and what is wrong with that."""
+def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing | None], str | None]:
+    """The records up to the first bad line, and what is wrong with that. None for a blank one."""
     headers = [(name.encode(), value.encode()) for name, value in args.header]
     null, key = args.null_marker, args.key
-    records: list[Outgoing] = []
+    records: list[Outgoing | None] = []
     for value in lines:
+        if args.from_json and not value.strip():
+            records.append(None)
+            continue
         if args.from_json:
             try:
-                record = streams.from_json(value, args.partition)
+                record = streams.from_json(value)
             except ValueError as error:
                 return records, f"it is no record in JSON: {error}"
             records.append(record._replace(headers=[*record.headers, *headers]))
@@ -146,6 +162,46 @@ def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing], str | N
         fields = None if value == null else value, None if key == null else key
         records.append(Outgoing(*fields, args.partition, headers))
     return records, None
+
+
+async def _place(brokers: Brokers, args: Namespace, records: list[Outgoing]) -> list[Outgoing]:
+    """A record keeps its partition if the topic has it.
+
+    If not, one with a key goes by its key, and those without stay together, and so in order.
+    """
+    if args.partition is not None or args.repartition:
+        return [record._replace(partition=args.partition) for record in records]
+    await brokers.refresh_if_old()
+    count = await brokers.persist(lambda: brokers.partition_count(args.topic), brokers.timeout_ms)
+    return [
+        record
+        if record.partition is None or record.partition < count
+        else record._replace(partition=record.partition % count if record.key is None else None)
+        for record in records
+    ]
+
+
+async def _retention_ms(brokers: Brokers, topic: str) -> int | None:
+    """None unless the topic deletes records by their own timestamps, as far as we may ask."""
+    try:
+        described = (await brokers.admin.describe_configs([topic])).get(topic, ())
+    except KafkaError as error:
+        if error.code != Code.TOPIC_AUTHORIZATION_FAILED:
+            raise
+        return None
+    settings = {setting.name: setting.value or "" for setting in described}
+    if (
+        "delete" in settings.get("cleanup.policy", "")
+        and settings["message.timestamp.type"] == "CreateTime"
+        and int(settings["retention.ms"]) >= 0
+    ):
+        return int(settings["retention.ms"])
+    return None
+
+
+def _any_is_older(brokers: Brokers, records: list[Outgoing], age_ms: int) -> bool:
+    oldest_ms = brokers.host.clock.now_ms() - age_ms
+    return any(r.timestamp_ms is not None and 0 <= r.timestamp_ms < oldest_ms for r in records)
 
 
 async def _send(producer: Producer, topic: str, records: list[Outgoing]) -> None:

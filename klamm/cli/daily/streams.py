@@ -87,7 +87,7 @@ def to_json(name: TopicPartition, record: Record) -> bytes:
     return json.dumps(document).encode()
 
 
-def from_json(line: bytes, partition: int | None) -> Outgoing:
+def from_json(line: bytes) -> Outgoing:
     """What `to_json` wrote, of which only the value is needed. Raises ValueError."""
     try:
         document = json.loads(line)
@@ -98,11 +98,14 @@ def from_json(line: bytes, partition: int | None) -> Outgoing:
     timestamp, pairs = document.get("timestamp"), document.get("headers", [])
     if timestamp is not None and (type(timestamp) is not int or not -1 <= timestamp <= MAX_LONG):
         raise ValueError('"timestamp" is not a number of milliseconds')
+    partition = document.get("partition")
+    if partition is not None and (type(partition) is not int or partition < 0):
+        raise ValueError('"partition" is not a number from 0 up')
     if not isinstance(pairs, list) or any(type(p) is not list or len(p) != 2 for p in pairs):
         raise ValueError('"headers" is not a list of [name, value]')
     headers = [(_load(name) or b"", _load(value)) for name, value in pairs]
     value, key = _load(document["value"]), _load(document.get("key"))
-    return Outgoing(value, key, partition, headers, None if timestamp == -1 else timestamp)
+    return Outgoing(value, key, partition, headers, timestamp)
 
 
 def _dump(data: bytes | None) -> object:
