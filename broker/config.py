@@ -43,6 +43,7 @@ from protocol.settings import (
 from storage.config import BROKER_NAMES, StorageConfig, check_topic_settings, log_defaults
 
 _STANDALONE_DEFAULTS = {
+    "default.replication.factor": "1",
     "offsets.topic.replication.factor": "1",
     "transaction.state.log.replication.factor": "1",
     "transaction.state.log.min.isr": "1",

@@ -5,6 +5,7 @@ from typing import Any
 
 from broker.config import DYNAMIC, BrokerConfig
 from broker.security.config import overrides
+from controller.metadata import default_min_isr
 from controller.settings import LiveSettings
 from protocol.messages.configs import DescribedConfig, Synonym
 from protocol.settings import Kind, Setting, as_text, string
@@ -19,13 +20,18 @@ _HOUR_MS = 3_600_000
 _PROTOCOL_VERSION = string("inter.broker.protocol.version", "3.9-IV0", "The Kafka it answers as.")
 
 
-def topic_configs(settings: LiveSettings, own: Mapping[str, str]) -> Iterator[DescribedConfig]:
+def topic_configs(
+    settings: LiveSettings, own: Mapping[str, str], replica_count: int
+) -> Iterator[DescribedConfig]:
     for name, setting in LogConfig.declared.items():
         sources = BROKER_NAMES.get(name, ())
         value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
         layers = [Synonym(name=name, value=value, source=TOPIC)] if name in own else []
         layers += _broker_layers(settings, sources)
         layers += [_default_layer(source, setting) for source in sources[-1:]]
+        if name == "min.insync.replicas":
+            layers[-1].value = str(default_min_isr(replica_count))
+            value = layers[-1].value if len(layers) == 1 else value
         yield _described(name, value, setting, layers, read_only=False)
 
 

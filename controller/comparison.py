@@ -1,14 +1,17 @@
-"""Finds a leader for partitions whose last in-sync replicas all stopped uncleanly.
+"""Elects by the replicas' logs where the ISR cannot decide: unclean recovery, as in KIP-966.
 
-Any of them may have lost its tail, so none is trusted. Once all are back, the controller asks
-every running replica how far its log reaches, and elects the furthest. A replica that had left
-the ISR before them counts only if its log continues theirs: a deposed leader's may end in a newer
-epoch and yet lack records that were committed afterwards.
+This finds a leader for partitions whose last in-sync replicas all stopped uncleanly. Any of them
+may have lost its tail, so none is trusted. Once all are back, the controller asks every running
+replica how far its log reaches, and elects the furthest. A replica that had left the ISR before
+them counts only if its log continues theirs: a deposed leader's may end in a newer epoch and yet
+lack records that were committed afterwards.
+
+An unclean election is the same comparison, without the wait for those that are away.
 """
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from controller import election
 from controller.metadata import PartitionState
@@ -18,7 +21,7 @@ from protocol.names import TopicPartition, by_topic
 
 log = logging.getLogger(__name__)
 
-_RETRY_MS = 500
+RETRY_MS = 500
 _ASK_TIMEOUT_MS = 5000
 _NOWHERE = -1, -1
 
@@ -30,24 +33,33 @@ async def run(controller: Controller) -> None:
         await controller.leaderless.wait()
         controller.leaderless.clear()
         try:
-            await _compare(controller)
+            await compare(controller)
         except (OSError, KafkaError) as error:
             log.info("Cannot compare the logs of leaderless partitions yet: %s", error)
-            await asyncio.sleep(_RETRY_MS / 1000)
+            await asyncio.sleep(RETRY_MS / 1000)
             controller.leaderless.set()
         except Exception:
             controller.leaderless.set()  # for the next run
             raise
 
 
-async def _compare(controller: Controller) -> None:
+async def compare(controller: Controller, unclean: Container[TopicPartition] = ()) -> None:
+    """Elect wherever the logs can decide. `unclean` are those that the operator will not wait for.
+
+    Raises OSError or KafkaError if a running replica does not answer.
+    """
+
+    def facts_of(name: TopicPartition, state: PartitionState) -> election.Facts:
+        facts = controller.facts(name, state)
+        return facts._replace(unclean=True) if name in unclean else facts
+
     cluster = controller.cluster
     async with controller.turn():
         brokers = cluster.brokers
         waiting = {
             name: state
             for name, state in cluster.partitions()
-            if not state.isr and election.awaits_comparison(state, controller.facts(name, state))
+            if not state.isr and election.awaits_comparison(state, facts_of(name, state))
         }
     if not waiting:
         return
@@ -58,7 +70,7 @@ async def _compare(controller: Controller) -> None:
         decided = {}
         for name, state in waiting.items():
             unchanged = cluster.brokers == brokers and cluster.find(name) == state
-            facts = controller.facts(name, state) if unchanged else None  # its topic may be gone
+            facts = facts_of(name, state) if unchanged else None  # its topic may be gone
             if not facts or not election.awaits_comparison(state, facts):
                 controller.leaderless.set()
             elif (elected := election.elect_longest(state, facts, reach[name])) != state:

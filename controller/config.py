@@ -1,12 +1,18 @@
 """The broker properties that the controller reads."""
 
+from collections.abc import Mapping
+
 from protocol.settings import Settings, boolean, integer, long
 
 
 class ControllerConfig(Settings):
     num_partitions = integer("num.partitions", 1, "A new topic's partitions.", least=1)
     default_replication_factor = integer(
-        "default.replication.factor", 1, "A new topic's replicas.", least=1, most=32_767
+        "default.replication.factor",
+        3,
+        "A new topic's replicas. Unless it is set, a smaller cluster gives one to each broker.",
+        least=1,
+        most=32_767,
     )
     delete_topic_enable = boolean("delete.topic.enable", True, "Whether topics can be deleted.")
     auto_leader_rebalance_enable = boolean(
@@ -21,3 +27,12 @@ class ControllerConfig(Settings):
         "The share of its partitions that a broker may go without leading.",
         most=100,
     )
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        super().__init__(given)
+        self._factor_is_given = "default.replication.factor" in given
+
+    def replication_factor(self, broker_count: int) -> int:
+        """The replicas of a new topic that names no number of its own."""
+        factor = self.default_replication_factor
+        return factor if self._factor_is_given else min(factor, max(broker_count, 1))

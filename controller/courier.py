@@ -12,7 +12,8 @@ from typing import Protocol
 
 from client.link import Caller
 from client.security import PROTOCOLS
-from controller.metadata import Broker, Cluster, PartitionState
+from controller.election import awaited
+from controller.metadata import NO_LEADER, Broker, Cluster, PartitionState
 from controller.reassignment import sole_target
 from protocol.errors import Code, KafkaError, code_name
 from protocol.messages import roles
@@ -150,13 +151,16 @@ class Courier:
         self._check((await self.link.call(request)).error_code)
 
     def _update(self, name: TopicPartition, state: PartitionState) -> roles.UpdatePartition:
-        failed = self._cluster.failed
+        """For a partition without a leader, clients are shown the awaited replicas as its ISR."""
+        failed, isr = self._cluster.failed, list(state.isr)
+        if state.leader == NO_LEADER:
+            isr = awaited(state, self._cluster.online(name, state))
         return roles.UpdatePartition(
             partition_index=name.partition,
             controller_epoch=state.controller_epoch,
             leader=state.leader,
             leader_epoch=state.leader_epoch,
-            isr=state.isr,
+            isr=isr,
             zk_version=state.partition_epoch,
             replicas=state.replicas,
             offline_replicas=[r for r in state.replicas if name in failed.get(r, ())],

@@ -1,7 +1,8 @@
 """Who leads a partition and who is in sync, as functions from one state to the next.
 
 The order of trust is the ISR, then the eligible replicas, then the longest log among the last
-known ones, and only by the operator's choice anyone else. `PartitionState` says why.
+known ones, and only by the operator's choice the longest log that is running. `PartitionState`
+says why. The last two need the replicas' logs, which `comparison` asks for.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -44,8 +45,6 @@ def reconcile(state: PartitionState, facts: Facts) -> PartitionState:
         return _lead_alone(state, successors[0], facts.min_isr)
     if len(state.replicas) == 1 and facts.online:
         return _lead_alone(state, facts.online[0], facts.min_isr)
-    if facts.unclean and facts.online and not awaits_comparison(state, facts):
-        return _force(state, facts)
     return state if state.leader == NO_LEADER else _lead(state, NO_LEADER)
 
 
@@ -61,16 +60,39 @@ def with_isr(state: PartitionState, isr: Sequence[int], min_isr: int) -> Partiti
 
 
 def awaits_comparison(state: PartitionState, facts: Facts) -> bool:
-    """Whether all who were last in sync have crashed and are back, so that their logs decide."""
-    trusted = state.isr or state.eligible
-    back = all(replica in facts.online for replica in state.last_known)
-    return not state.is_new and not trusted and back and bool(facts.online)
+    """Whether the running replicas' logs can decide who leads a partition that has no leader."""
+    if state.is_new or state.isr or not facts.online:
+        return False
+    return facts.unclean or _all_crashed_and_are_back(state, facts)
+
+
+def awaited(state: PartitionState, online: Collection[int]) -> list[int]:
+    """The replicas whose return a partition without a leader is waiting for."""
+    last_in_sync = {*state.eligible, *state.last_known}
+    away = [replica for replica in state.replicas if replica not in online]
+    # If all that were last in sync are back and none leads, they have lost their logs.
+    return [replica for replica in away if replica in last_in_sync] or away
 
 
 def elect_longest(
     state: PartitionState, facts: Facts, logs: Mapping[int, tuple[int, int]]
 ) -> PartitionState:
-    """Elect by `logs`: each online replica's last leader epoch and log end offset.
+    """Elect by `logs`: each online replica's last leader epoch and log end offset."""
+    if _all_crashed_and_are_back(state, facts):
+        elected = _elect_after_crashes(state, facts, logs)
+        if elected != state or not facts.unclean:
+            return elected
+    return _elect_uncleanly(state, facts, logs)
+
+
+def _all_crashed_and_are_back(state: PartitionState, facts: Facts) -> bool:
+    return not state.eligible and all(replica in facts.online for replica in state.last_known)
+
+
+def _elect_after_crashes(
+    state: PartitionState, facts: Facts, logs: Mapping[int, tuple[int, int]]
+) -> PartitionState:
+    """Elect the longest log, now that every replica that was last in sync has been heard.
 
     If none of the last known has an epoch, they have lost their disks, and any other replica
     may hold more. So then all must be heard. A damaged log has no epoch either, and ends with
@@ -91,7 +113,7 @@ def elect_longest(
         if epoch < 0 or end_offset < end_of(best):
             return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
     wiped = all(logs[replica][0] == NO_EPOCH for replica in state.last_known)
-    if wiped and len(facts.online) < len(state.replicas) and not facts.unclean:
+    if wiped and len(facts.online) < len(state.replicas):
         return state
     best = max(facts.online, key=lambda replica: logs[replica])
     if wiped:
@@ -110,19 +132,28 @@ def elect_preferred(state: PartitionState, facts: Facts) -> PartitionState:
     return _lead(state, preferred)
 
 
-def elect_unclean(state: PartitionState, facts: Facts) -> PartitionState:
-    """Elect a replica that may lack committed records. The others will cut theirs to match."""
+def check_unclean(state: PartitionState, facts: Facts) -> None:
+    """Raise KafkaError if an unclean election is not needed, or cannot be held."""
     if state.leader != NO_LEADER:
         raise KafkaError(Code.ELECTION_NOT_NEEDED, "The partition has a leader.")
-    return _force(state, facts)
-
-
-def _force(state: PartitionState, facts: Facts) -> PartitionState:
-    candidates = facts.by_preference(state.last_known) or facts.by_preference(state.replicas)
-    if not candidates:
+    if not facts.online:
         raise KafkaError(Code.ELIGIBLE_LEADERS_NOT_AVAILABLE, "No replica is running.")
+
+
+def _elect_uncleanly(
+    state: PartitionState, facts: Facts, logs: Mapping[int, tuple[int, int]]
+) -> PartitionState:
+    """Elect the longest log that is running. The others will cut theirs to match.
+
+    A later epoch counts before a higher offset, since what an earlier leader wrote beyond the start
+    of that epoch was never committed. A damaged or emptied log has no epoch, and counts by its end.
+    """
+    running = facts.by_preference(state.replicas)
+    furthest = max(running, key=lambda replica: logs[replica])
+    without_epoch = [replica for replica in running if logs[replica][0] < 0]
+    longest = max((furthest, *without_epoch), key=lambda replica: logs[replica][1])
     state = state._replace(eligible=(), last_known=(), recovering=True)
-    return _lead_alone(state, candidates[0], facts.min_isr)
+    return _lead_alone(state, longest, facts.min_isr)
 
 
 def _first_election(state: PartitionState, facts: Facts) -> PartitionState:

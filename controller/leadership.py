@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from controller import election, reassignment
+from controller import comparison, election, reassignment
 from controller.metadata import PartitionState
 from controller.service import Controller
 from protocol.errors import Code, KafkaError
@@ -89,12 +89,56 @@ async def elect(
     controller: Controller, names: Iterable[TopicPartition] | None, unclean: bool, timeout_ms: int
 ) -> Outcomes:
     """Elect preferred or unclean leaders, for some partitions or with None for all."""
-    choose = election.elect_unclean if unclean else election.elect_preferred
+
+    def preferred(name: TopicPartition, state: PartitionState) -> PartitionState:
+        return election.elect_preferred(state, controller.facts(name, state))
+
     if names is None:
         names = [name for name, _ in controller.cluster.partitions()]
-    outcomes = await _change(controller, names, lambda n, s: choose(s, controller.facts(n, s)))
+    if unclean:
+        outcomes = await _elect_uncleanly(controller, names, timeout_ms)
+    else:
+        outcomes = await _change(controller, names, preferred)
     await controller.delivered(timeout_ms)
     return outcomes
+
+
+async def _elect_uncleanly(
+    controller: Controller, names: Iterable[TopicPartition], timeout_ms: int
+) -> Outcomes:
+    """Compare the running replicas' logs, again and again while one of them does not answer."""
+    clock = controller.host.clock
+    deadline_ms = clock.monotonic_ms() + timeout_ms
+    async with controller.turn():
+        outcomes = {name: _unclean_obstacle(controller, name) for name in names}
+    pending = [name for name, obstacle in outcomes.items() if not obstacle]
+    while pending:
+        cause = "brokers keep coming and going"
+        try:
+            await comparison.compare(controller, unclean=set(pending))
+        except (OSError, KafkaError) as error:
+            cause = str(error)
+        async with controller.turn():
+            obstacles = {name: _unclean_obstacle(controller, name) for name in pending}
+        for name, obstacle in obstacles.items():
+            if obstacle and obstacle.code != Code.ELECTION_NOT_NEEDED:
+                outcomes[name] = obstacle
+        pending = [name for name, obstacle in obstacles.items() if not obstacle]
+        if pending and clock.monotonic_ms() >= deadline_ms:
+            problem = f"The replicas' logs could not be compared in time: {cause}"
+            return outcomes | dict.fromkeys(pending, KafkaError(Code.REQUEST_TIMED_OUT, problem))
+        if pending:
+            await asyncio.sleep(comparison.RETRY_MS / 1000)
+    return outcomes
+
+
+def _unclean_obstacle(controller: Controller, name: TopicPartition) -> KafkaError | None:
+    try:
+        state = controller.cluster.state(name)
+        election.check_unclean(state, controller.facts(name, state))
+    except KafkaError as error:
+        return error
+    return None
 
 
 async def reassign(

@@ -11,6 +11,13 @@ from protocol.names import TopicPartition
 
 NO_LEADER = -1
 NO_EPOCH = -1
+MIN_ISR_UNSET = 0
+MIN_ISR_UNKNOWN = -1
+
+
+def default_min_isr(replica_count: int) -> int:
+    """Where it is not set, a write needs two replicas, provided that a third can be lost."""
+    return 2 if replica_count >= 3 else 1
 
 
 class Broker(NamedTuple):
@@ -22,6 +29,7 @@ class Broker(NamedTuple):
     epoch: int = NO_EPOCH  # rises with each registration
     intact_epoch: int = NO_EPOCH  # an earlier registration, since which it has lost no data
     protocols: Mapping[str, str] = MappingProxyType({})  # by listener name; else PLAINTEXT
+    min_isr: int = MIN_ISR_UNKNOWN  # the min.insync.replicas of its properties, or MIN_ISR_UNSET
 
 
 class PartitionState(NamedTuple):
@@ -51,9 +59,10 @@ class PartitionState(NamedTuple):
     def assignment(self) -> tuple[tuple[int, ...], ...]:
         return self.replicas, self.adding, self.removing
 
-    def min_isr(self, configured: int) -> int:
+    def min_isr(self, configured: int | None) -> int:
         """`min.insync.replicas`, capped as in Kafka at what the partition can ever have."""
-        return min(configured, len(self.replicas) - len(self.adding))
+        replica_count = len(self.replicas) - len(self.adding)
+        return min(configured or default_min_isr(replica_count), replica_count)
 
 
 class Topic(NamedTuple):

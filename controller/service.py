@@ -48,6 +48,7 @@ class Controller:
         self._turn = asyncio.Lock()
         self._stale = asyncio.Event()
         self._reconfigured: dict[str, None] = {}
+        self._default_min_isrs: set[int] = set()  # those that the live brokers use
         self._resignation: str | None = None
 
     async def serve(self, session: Session) -> str:
@@ -92,11 +93,13 @@ class Controller:
             raise KafkaError(Code.NOT_CONTROLLER, f"Broker {self.id} is no longer the controller.")
 
     def facts(self, name: TopicPartition, state: PartitionState) -> election.Facts:
-        config = self.settings.topic(name.topic)
+        # A replica stays eligible only if no leader commits without it. So where the brokers'
+        # defaults differ, as during an upgrade, the lowest counts.
+        own = self.settings.own_min_isr(name.topic)
         return election.Facts(
             self.cluster.online(name, state),
-            state.min_isr(config.min_insync_replicas),
-            config.unclean_leader_election_enable,
+            min(map(state.min_isr, [own] if own else self._default_min_isrs), default=1),
+            self.settings.topic(name.topic).unclean_leader_election_enable,
             self.cluster.stopping,
         )
 
@@ -195,8 +198,12 @@ class Controller:
             else:
                 await self.ledger.withdraw_deletion(name)
         brokers = await self.ledger.read_brokers(self._stale)
+        before = self._default_min_isrs
+        self._default_min_isrs = await self.settings.default_min_isrs(brokers.values(), self._stale)
         if brokers != self.cluster.brokers:
             await self._brokers_changed(brokers)
+        elif self._default_min_isrs != before:
+            await self.settle({}, self.cluster.partitions())
         for broker_id in await self.ledger.take_disk_events(self._stale):
             if courier := self.couriers.get(broker_id):
                 courier.note_everything()  # its answer names the partitions that it has lost
@@ -217,7 +224,8 @@ class Controller:
         cluster.brokers = brokers
         await self.settle({}, cluster.partitions(), {b.id for b in born}, suspect)
         await self.ledger.admit(born)
-        self.tell(())
+        # Whom a partition without a leader is waiting for depends on the live brokers.
+        self.tell([name for name, state in cluster.partitions() if state.leader == NO_LEADER])
         for broker in brokers.values():
             if broker.id not in self.couriers:
                 if broker.id != self.id:

@@ -11,11 +11,12 @@ nothing that they cover is deleted until they are mended.
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from controller import znodes
 from controller.entities import is_tenant, list_tenants
+from controller.metadata import MIN_ISR_UNKNOWN, Broker
 from controller.notices import Notices
 from controller.store import (
     Create,
@@ -36,6 +37,7 @@ from storage.config import BROKER_NAMES, LogConfig, log_defaults
 log = logging.getLogger(__name__)
 
 _RETRY_MS = 200
+_MIN_ISR = "min.insync.replicas"
 KEEP_EVERYTHING = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _BROKERS_KEEP_EVERYTHING = {BROKER_NAMES[name][0]: value for name, value in KEEP_EVERYTHING.items()}
 _NOTICE_FIELDS = {1: ("entity_type", "entity_name"), 2: ("entity_path",)}  # by version
@@ -45,6 +47,7 @@ _MALFORMED = (ValueError, KeyError, TypeError, RecursionError)
 class _Known(NamedTuple):
     id: bytes
     config: LogConfig
+    has_own_min_isr: bool
 
 
 class LiveSettings:
@@ -67,6 +70,30 @@ class LiveSettings:
     def topic(self, name: str) -> LogConfig:
         """The settings of a topic that `ensure` has been given."""
         return self._topics[name].config
+
+    def own_min_isr(self, topic: str) -> int | None:
+        """The topic's min.insync.replicas, or None if each broker's default applies."""
+        known = self._topics[topic]
+        return known.config.min_insync_replicas if known.has_own_min_isr else None
+
+    async def default_min_isrs(self, brokers: Collection[Broker], watch: asyncio.Event) -> set[int]:
+        """The values of min.insync.replicas that these brokers use for topics that have none.
+
+        A broker whose registration does not give its value is taken to have this one's properties,
+        and to use 1 where they say nothing.
+        """
+        entities = [znodes.broker_entity(i) for i in (None, *(broker.id for broker in brokers))]
+        nodes = await self.session.get(list(map(znodes.config_path, entities)), watch)
+        of_all, *of_each = map(_usable, entities, nodes)
+        values = set()
+        for broker, own in zip(brokers, of_each, strict=True):
+            static = (
+                self.static.get(_MIN_ISR, 1)
+                if broker.min_isr == MIN_ISR_UNKNOWN
+                else broker.min_isr
+            )
+            values.add(int((of_all | own).get(_MIN_ISR, static)))
+        return values
 
     def broker(self, name: str) -> str | None:
         layers = (self.of_this_broker, self.of_all_brokers, self.static)
@@ -195,7 +222,7 @@ class LiveSettings:
         for (name, topic_id), node in zip(topics.items(), nodes, strict=True):
             own = _usable(znodes.topic_entity(name), node)
             config = LogConfig(self.defaults.given | own) if own else self.defaults
-            self._topics[name] = _Known(topic_id, config)
+            self._topics[name] = _Known(topic_id, config, _MIN_ISR in own)
 
 
 def _noticed(notices: Sequence[bytes]) -> set[str] | None:

@@ -76,7 +76,8 @@ class Planner:
     def _as_counted(self, wanted: NewTopic) -> list[PartitionState]:
         count, factor = wanted.num_partitions, wanted.replication_factor
         count = self._config.num_partitions if count == -1 else count
-        factor = self._config.default_replication_factor if factor == -1 else factor
+        if factor == -1:
+            factor = self._config.replication_factor(len(self._ring) + len(self._resting))
         if count < 1:
             raise KafkaError(Code.INVALID_PARTITIONS, "Number of partitions must be larger than 0.")
         if factor < 1:

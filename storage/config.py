@@ -100,7 +100,10 @@ class LogConfig(Settings):
     )
     min_compaction_lag_ms = long("min.compaction.lag.ms", 0, "How long compaction spares a record.")
     min_insync_replicas = integer(
-        "min.insync.replicas", 1, "How many replicas an acks=all write needs.", least=1
+        "min.insync.replicas",
+        1,
+        "How many replicas an acks=all write needs. Unless it is set, 2 of three or more.",
+        least=1,
     )
     retention_bytes = long(
         "retention.bytes", -1, "The size a partition is cut to; -1 for any.", least=-MAX_LONG - 1
@@ -136,6 +139,8 @@ class LogConfig(Settings):
 
     def __init__(self, given: Mapping[str, str]) -> None:
         super().__init__(given)
+        # None leaves it to the number of replicas, which only the partition's state has.
+        self.given_min_isr = self.min_insync_replicas if "min.insync.replicas" in given else None
         self.compacts = "compact" in self.cleanup_policy
         self.deletes = "delete" in self.cleanup_policy
         # Any flush setting replaces the default, by which a single replica flushes for acks=all.

@@ -94,7 +94,9 @@ class Configs:
         except StoreUnavailableError as error:
             raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
         if resource.resource_type == TOPIC:
-            return described_configs.topic_configs(self._settings, own)
+            first = self._view.find(resource.resource_name, 0)
+            replica_count = len(first.replicas) if first else 1
+            return described_configs.topic_configs(self._settings, own, replica_count)
         if resource.resource_name:
             broker_id = self._view.broker_id
             return described_configs.broker_configs(self._settings, self._config, broker_id)

@@ -143,7 +143,7 @@ class Topics:
                     config_source=config.config_source,
                     is_sensitive=config.is_sensitive,
                 )
-                for config in topic_configs(self._settings, own)
+                for config in topic_configs(self._settings, own, len(topic.partitions[0].replicas))
             ],
         )
 

@@ -79,7 +79,7 @@ class Metrics:
         led = short = below_minimum = offline = 0
         async for partition in paced(list(replicas.partitions.values())):
             if partition.is_leader:
-                state, minimum = partition.state, partition.log.config.min_insync_replicas
+                state, minimum = partition.state, partition.log.config.given_min_isr
                 led += 1
                 short += len(state.isr) < len(state.replicas) - len(state.adding)
                 below_minimum += len(state.isr) < state.min_isr(minimum)

@@ -235,14 +235,14 @@ class Partition:
     def _note_other_copies(self) -> None:
         """Whoever left an ISR that is below its minimum still has all that was committed."""
         state = self.state
-        wanted = state.min_isr(self.log.config.min_insync_replicas)
+        wanted = state.min_isr(self.log.config.given_min_isr)
         alone = tuple(state.isr) == (self._id,) and wanted == 1
         self.log.replaceable = len(state.replicas) > 1 and not alone
         fewest = len(state.replicas) - max(len(state.adding), len(state.removing))
         self._flushes_commits = fewest == 1 and self.log.config.flushes_single_replica
 
     def _check_min_isr(self) -> None:
-        wanted = self.state.min_isr(self.log.config.min_insync_replicas)
+        wanted = self.state.min_isr(self.log.config.given_min_isr)
         self._has_min_isr = len(self.state.isr) >= wanted
         if not self._has_min_isr:
             self._uncommitted.fail(Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND)

@@ -119,8 +119,51 @@ def test_an_emptied_log_stands_in_for_a_wiped_last_replica_but_not_for_a_damaged
 
 
 def test_an_unclean_election_is_marked_and_forgets_the_eligible():
-    state = after(after(HEALTHY, [1, 2], []), [3], unclean=True)
+    offline, facts = after(HEALTHY, [1, 2], [], [3]), Facts([3], 2, unclean=True)
+    assert election.awaits_comparison(offline, facts)
+    state = election.elect_longest(offline, facts, {3: (4, 10)})
     assert (state.leader, state.isr, state.eligible, state.recovering) == (3, (3,), (), True)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "leader"),
+    [
+        ((4, 20), (4, 100), 2),
+        ((4, 100), (4, 100), 1),
+        ((3, 900), (4, 100), 2),
+        ((-1, -1), (4, 1), 2),
+        ((-1, 21), (4, 100), 2),
+        ((4, 20), (-1, 91), 2),
+        ((4, 20), (election.EMPTIED, 100), 2),
+    ],
+)
+def test_an_unclean_election_takes_the_longest_log_that_is_running(first, second, leader):
+    facts = Facts([1, 2], 2, unclean=True)
+    assert election.elect_longest(crashed_together(), facts, {1: first, 2: second}).leader == leader
+
+
+def test_a_partition_waits_for_those_last_in_sync_and_then_for_all():
+    state = after(HEALTHY, [1, 2], [])
+    assert election.awaited(state, []) == [1, 2]
+    crashed = after(state, [1, 2], restarted={1, 2}, suspect={1, 2})
+    assert election.awaited(crashed, [1]) == [2]
+    assert election.awaited(crashed, [1, 2]) == [3]
+
+
+@pytest.mark.parametrize(
+    ("replicas", "adding", "configured", "expected"),
+    [
+        (1, 0, None, 1),
+        (2, 0, None, 1),
+        (3, 0, None, 2),
+        (5, 0, None, 2),
+        (3, 2, None, 1),
+        (3, 0, 1, 1),
+    ],
+)
+def test_the_minimum_isr_is_two_of_three_or_more_unless_set(replicas, adding, configured, expected):
+    state = PartitionState(tuple(range(replicas)), adding=tuple(range(adding)))
+    assert state.min_isr(configured) == expected
 
 
 def test_a_stopping_broker_hands_over_and_leaves_the_isr():
@@ -142,8 +185,8 @@ def test_a_stopping_broker_leads_on_if_nobody_can_take_over():
             [1, 2],
             Code.PREFERRED_LEADER_NOT_AVAILABLE,
         ),
-        (election.elect_unclean, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
-        (election.elect_unclean, after(HEALTHY, []), [], Code.ELIGIBLE_LEADERS_NOT_AVAILABLE),
+        (election.check_unclean, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
+        (election.check_unclean, after(HEALTHY, []), [], Code.ELIGIBLE_LEADERS_NOT_AVAILABLE),
     ],
 )
 def test_an_election_on_request_says_why_it_cannot_be_held(choose, state, online, code):

@@ -6,6 +6,7 @@ from broker.handlers import fetch, log_offsets
 from broker.replication.isr import Isr
 from broker.replication.partition import Partition
 from controller import election, leadership
+from controller.service import Controller
 from storage.flushing import Flusher
 from storage.log import Log
 from storage.producers import Producers
@@ -73,10 +74,10 @@ def report_a_new_leaders_lagging_end(patch):
 
 
 def elect_uncleanly(patch):
-    def reconcile(original, state, facts):
-        return original(state, facts._replace(unclean=True))
+    def facts(original, controller, name, state):
+        return original(controller, name, state)._replace(unclean=True)
 
-    wrap(patch, election, "reconcile", reconcile)
+    wrap(patch, Controller, "facts", facts)
 
 
 def overlook_a_fast_restart(patch):

@@ -21,14 +21,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--unclean",
         action="store_true",
-        help="let a replica that is out of sync lead an offline partition, which can lose records",
+        help="give a partition without a leader to its longest running log, which can lose records",
     )
+    add("--all", action="store_true", help="every partition, those of internal topics too")
     options.command(parser, _elect)
 
 
 async def _elect(brokers: Brokers, args: Namespace) -> None:
-    if args.unclean and not args.topics:
-        raise CommandError("--unclean can lose records, so name the topics.", Status.USAGE)
+    if args.all and args.topics:
+        raise CommandError("Name topics or give --all, but not both.", Status.USAGE)
+    if args.unclean and not args.topics and not args.all:
+        problem = "--unclean can lose records, so name the topics, or add --all for every one."
+        raise CommandError(problem, Status.USAGE)
     request = ElectLeadersRequest(
         election_type=args.unclean,
         topic_partitions=[

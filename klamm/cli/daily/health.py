@@ -13,6 +13,7 @@ from host.network import Address
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers, is_awaited
 from klamm.cli.daily.failures import CommandError, Status, as_failure, misadvertised, reason
+from klamm.cli.daily.partitions import is_under_replicated, why_leaderless
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import (
     TASKS_ENDPOINT_TYPE,
@@ -20,6 +21,7 @@ from protocol.messages.metadata import (
     MetadataRequest,
     MetadataResponse,
 )
+from protocol.names import TopicPartition
 
 _PAUSE_S = 0.1
 
@@ -81,11 +83,15 @@ async def _examine(brokers: Brokers, args: Namespace) -> _Report:
     if args.local:
         problems = awaited + await _failing_tasks(brokers, brokers.reached)
         return _Report(summary=f"The broker at {brokers.reached} is ready.", problems=problems)
-    partitions = [partition for topic in cluster.topics for partition in topic.partitions]
+    partitions = {
+        TopicPartition(topic.name or "", each.partition_index): each
+        for topic in cluster.topics
+        for each in topic.partitions
+    }
     addresses = dict(sorted(brokers.brokers.items()))
     faults = await asyncio.gather(*(_fault(brokers, cluster, i) for i in addresses))
-    offline = sum(each.leader_id < 0 for each in partitions)
-    lagging = sum(len(each.isr_nodes) < len(each.replica_nodes) for each in partitions)
+    offline = sum(each.leader_id < 0 for each in partitions.values())
+    lagging = sum(map(is_under_replicated, partitions.values()))
     facts: dict[str, object] = {
         "cluster_id": cluster.cluster_id,
         "brokers": [
@@ -101,7 +107,7 @@ async def _examine(brokers: Brokers, args: Namespace) -> _Report:
         for broker, fault in zip(addresses.items(), faults, strict=True)
         if fault
     ]
-    problems += map(CommandError, _shortcomings(args, cluster, offline, lagging))
+    problems += map(CommandError, _shortcomings(args, cluster, why_leaderless(partitions), lagging))
     problems += awaited
     reachable = [at for at, fault in zip(addresses.values(), faults, strict=True) if not fault]
     for failing in await asyncio.gather(*(_failing_tasks(brokers, at) for at in reachable)):
@@ -142,13 +148,12 @@ async def _failing_tasks(brokers: Brokers, address: Address) -> list[CommandErro
 
 
 def _shortcomings(
-    args: Namespace, cluster: MetadataResponse, offline: int, lagging: int
+    args: Namespace, cluster: MetadataResponse, leaderless: list[str], lagging: int
 ) -> Iterator[str]:
     if len(cluster.brokers) < args.brokers:
         yield f"Only {len(cluster.brokers)} of {args.brokers} brokers have joined."
     if cluster.controller_id < 0:
         yield "The cluster has no controller."
-    if offline:
-        yield f"{output.counted(offline, 'partition')} without a leader."
+    yield from leaderless
     if lagging and args.in_sync:
         yield f"{output.counted(lagging, 'partition')} with a replica out of sync."

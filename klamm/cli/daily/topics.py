@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status
+from klamm.cli.daily.partitions import is_under_replicated, why_leaderless
 from protocol.errors import Code, KafkaError
 from protocol.names import INTERNAL_TOPICS, TopicPartition, check_topic_name
 
@@ -56,6 +57,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
 
 
 async def _describe(brokers: Brokers, args: Namespace) -> None:
+    selected = await brokers.select(args.topics)
     rows = [
         {
             "topic": name.topic,
@@ -64,11 +66,13 @@ async def _describe(brokers: Brokers, args: Namespace) -> None:
             "replicas": list(found.replica_nodes),
             "isr": list(found.isr_nodes),
         }
-        for name, found in (await brokers.select(args.topics)).items()
-        if not args.under_replicated or len(found.isr_nodes) < len(found.replica_nodes)
+        for name, found in selected.items()
+        if not args.under_replicated or is_under_replicated(found)
         if not args.offline or found.leader_id < 0
     ]
     output.table(args, rows)
+    for sentence in why_leaderless(selected):
+        output.note(sentence)
 
 
 async def _create(brokers: Brokers, args: Namespace) -> None:

@@ -1,0 +1,59 @@
+"""Explains why partitions have no leader, in the same words for a broker's log and the commands.
+
+For such a partition, the ISR in the metadata names the replicas that it is waiting for. Kafka does
+the same: it leaves the last member in the ISR.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from protocol.names import TopicPartition
+
+_NAMED = 3  # partitions in one sentence
+
+
+class Leaderless(NamedTuple):
+    name: TopicPartition
+    awaited: tuple[int, ...]
+    has_running_replica: bool
+
+
+def leaderless(
+    name: TopicPartition, replicas: Sequence[int], isr: Collection[int], offline: Collection[int]
+) -> Leaderless:
+    """`offline` are the replicas whose brokers are away, or whose disks have failed."""
+    away = sorted(replica for replica in replicas if replica in offline)
+    awaited = [replica for replica in away if replica in isr] or away
+    return Leaderless(name, tuple(awaited), len(away) < len(replicas))
+
+
+def explain(partitions: Iterable[Leaderless]) -> list[str]:
+    """The cause and the way out, once for all partitions that share them."""
+    alike: dict[tuple[tuple[int, ...], bool], list[TopicPartition]] = {}
+    for each in partitions:
+        alike.setdefault((each.awaited, each.has_running_replica), []).append(each.name)
+    return [f"{_subject(names)} {_cause(*key)}" for key, names in sorted(alike.items())]
+
+
+def _subject(names: list[TopicPartition]) -> str:
+    names.sort(key=lambda name: (name.topic.startswith("__"), name))  # the users' own come first
+    listed = ", ".join(map(str, names[:_NAMED]))
+    if len(names) == 1:
+        return f"1 partition without a leader: {listed}."
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return f"{len(names)} partitions without a leader: {listed}{more}."
+
+
+def _cause(awaited: Sequence[int], has_running_replica: bool) -> str:
+    if not awaited:
+        return "Every replica is running, and the controller has yet to elect one."
+    ids = ", ".join(map(str, awaited))
+    brokers, it = (f"broker {ids}", "it") if len(awaited) == 1 else (f"brokers {ids}", "them")
+    remedy = f"Start {it}, or mend the disk"
+    if not has_running_replica:
+        return f"Waiting for {brokers}, since no replica is running. {remedy}."
+    return (
+        f"Waiting for {brokers}, which may have acknowledged records that the running replicas "
+        f"lack. {remedy}. If that cannot be done, `klamm elect --unclean --all` elects the "
+        "longest logs that are running, and gives those records up."
+    )
