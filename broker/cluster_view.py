@@ -28,6 +28,7 @@ class ClusterView:
         self.names: dict[bytes, str] = {}  # by topic id
         self.topics_version = 0  # rises when a topic or a partition comes or goes
         self.on_topics_deleted: list[Callable[[list[str]], None]] = []
+        self.on_update: list[Callable[[], None]] = []
         self.advertised_as_reached = advertised_as_reached
 
     def find(self, topic: str, partition: int) -> UpdatePartition | None:
@@ -79,4 +80,6 @@ class ClusterView:
             self.topics_version += 1
             for listener in self.on_topics_deleted:
                 listener(list(gone))
+        for observer in self.on_update:
+            observer()
         return gone

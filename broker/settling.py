@@ -6,7 +6,6 @@ from controller import founding
 from controller.store import Session
 from host import Host
 from protocol.names import uuid_text
-from protocol.wire import NO_UUID
 from storage.config import LogConfig, log_defaults
 from storage.errors import DirectoryError
 from storage.logs import Identity, Logs
@@ -57,7 +56,7 @@ async def run_alone(
     await logs.load(LogConfig(log_defaults(config.given)))
     if not cluster_id:
         if logs.all():
-            _name_topics(host, logs)
+            founding.name_topics(host, logs.all())
             await founding.adopt(session, broker_id, logs.all(), logs.highest_producer_id())
         await founding.found(session, identity.cluster_id)
     return identity
@@ -79,18 +78,11 @@ def _not_its_cluster(
     return DirectoryError(
         f"{','.join(config.storage.directories)} {content}, but ZooKeeper holds {found}. Check "
         "zookeeper.connect, with its chroot, and log.dirs. If ZooKeeper has lost its data, stop "
-        "every broker and rebuild the cluster from their directories with `klamm recover`."
+        "every broker and rebuild the cluster from their directories with `klamm recover` "
+        "(or `klamm cluster --recover`)."
     )
 
 
 def _claimed_cluster(host: Host, owner: Identity | None) -> str:
     """Partitions that were copied without their meta.properties found a new cluster."""
     return owner.cluster_id if owner else uuid_text(host.new_uuid())
-
-
-def _name_topics(host: Host, logs: Logs) -> None:
-    """Kafka gave topics no ids before 2.8."""
-    ids = {held.partition.topic: held.topic_id for held in logs.all() if held.topic_id != NO_UUID}
-    for held in logs.all():
-        if held.topic_id == NO_UUID:
-            held.assign_topic_id(ids.setdefault(held.partition.topic, host.new_uuid()))

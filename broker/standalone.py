@@ -9,6 +9,7 @@ that it uses. A cluster refuses a marked directory, unless `klamm migrate` has b
 from broker.config import BrokerConfig
 from broker.stores import embedded_store
 from controller.founding import read_cluster_id
+from controller.recovery.copy import COPY_FILE
 from controller.store import METADATA_FILE
 from host import Host
 from storage.errors import DirectoryError
@@ -38,6 +39,10 @@ def needs_adoption(logs: Logs, owner: Identity | None) -> DirectoryError:
 
 
 def mark(host: Host, logs: Logs) -> None:
+    """A standalone broker is about to use these directories."""
+    # An adopted directory's copy of its old cluster's metadata is kept, for a person to read.
+    for directory in _holding(host, logs, COPY_FILE):
+        host.disk.rename(f"{directory}/{COPY_FILE}", f"{directory}/before-adoption-{COPY_FILE}")
     for directory in logs.online_directories:
         if not host.disk.exists(f"{directory}/{MARK_FILE}"):
             host.disk.replace(f"{directory}/{MARK_FILE}", _MARK)
@@ -45,13 +50,7 @@ def mark(host: Host, logs: Logs) -> None:
 
 async def check_never_alone(host: Host, config: BrokerConfig, logs: Logs) -> None:
     """Before a broker joins a cluster: refuse directories that a standalone broker has used."""
-    migrated = _holding(host, logs, f"{METADATA_FILE}.migrated")
-    used = [] if migrated else _holding(host, logs, MARK_FILE)
-    # Directories of format 1 have no mark, but their metadata file shows the same.
-    for directory in [] if used else _holding(host, logs, METADATA_FILE):
-        if await _names_a_cluster(host, f"{directory}/{METADATA_FILE}"):
-            used.append(directory)
-    if used:
+    if used := await used_alone(host, logs):
         raise DirectoryError(
             f"{used[0]} has been used by a standalone broker, so its records may differ from the "
             "cluster's. To turn that broker into the first of a new cluster, run `klamm migrate`. "
@@ -59,6 +58,17 @@ async def check_never_alone(host: Host, config: BrokerConfig, logs: Logs) -> Non
             "log.dirs aside and start with empty ones: the broker then copies its partitions "
             "from the other replicas. Keep the old ones if a partition has no other replica."
         )
+
+
+async def used_alone(host: Host, logs: Logs) -> list[str]:
+    """The directories that a standalone broker has used, and that have not been migrated."""
+    migrated = _holding(host, logs, f"{METADATA_FILE}.migrated")
+    used = [] if migrated else _holding(host, logs, MARK_FILE)
+    # Directories of format 1 have no mark, but their metadata file shows the same.
+    for directory in [] if used else _holding(host, logs, METADATA_FILE):
+        if await _names_a_cluster(host, f"{directory}/{METADATA_FILE}"):
+            used.append(directory)
+    return used
 
 
 def unmark(host: Host, logs: Logs) -> None:

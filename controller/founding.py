@@ -10,14 +10,16 @@ from controller.metadata import PartitionState, Topic
 from controller.settings import KEEP_EVERYTHING
 from controller.store import Create, Operation, Put, RefusedError, Session
 from controller.store.bulk import write_in_steps
+from host import Host
 from protocol.names import INTERNAL_TOPICS, TopicPartition
 from protocol.properties import ConfigError
+from protocol.wire import NO_UUID
 from storage.log import Log
 
 log = logging.getLogger(__name__)
 
 # Running producers may hold ids that they have not written with, so leave room for those.
-_PRODUCER_ID_MARGIN = 1_000_000
+PRODUCER_ID_MARGIN = 1_000_000
 
 
 async def read_cluster_id(session: Session) -> str | None:
@@ -28,6 +30,11 @@ async def read_cluster_id(session: Session) -> str | None:
         return None
     if "migrating" in (cluster := znodes.load(node)):
         raise ConfigError("ZooKeeper holds an unfinished migration: run `klamm migrate` again")
+    if "recovering" in cluster:
+        raise ConfigError(
+            "ZooKeeper holds an unfinished recovery: run `klamm recover` until it has the "
+            "directories of every broker"
+        )
     return str(cluster["id"])
 
 
@@ -73,16 +80,15 @@ async def adopt(
         if len(states) > len(partitions):
             log.warning("Some partitions of %s are not in the directory, and start empty", name)
         topic = Topic(name, next(iter(partitions.values())).topic_id, states)
-        settings = {"cleanup.policy": "compact"} if name in INTERNAL_TOPICS else KEEP_EVERYTHING
         if name not in described:
-            units.append(topic_creation(topic, settings))
+            units.append(topic_creation(topic, settings_of_unknown(name)))
         started = set(await session.children(znodes.topic_path(name) + "/partitions"))
         units += [
             state_creation(TopicPartition(name, index), state)
             for index, state in enumerate(states)
             if str(index) not in started
         ]
-    last_id = highest_producer_id + _PRODUCER_ID_MARGIN
+    last_id = highest_producer_id + PRODUCER_ID_MARGIN
     units.append([Put(znodes.PRODUCER_IDS, znodes.dump_producer_ids(broker_id, 0, last_id))])
     await write_in_steps(session, units)
     if names := [name for name in by_topic if name not in INTERNAL_TOPICS]:
@@ -92,6 +98,19 @@ async def adopt(
             len(names),
             ", ".join(names),
         )
+
+
+def settings_of_unknown(topic: str) -> dict[str, str]:
+    """The settings for a topic that is known only from its logs. They delete nothing by age."""
+    return {"cleanup.policy": "compact"} if topic in INTERNAL_TOPICS else KEEP_EVERYTHING
+
+
+def name_topics(host: Host, logs: Sequence[Log]) -> None:
+    """Give an id to each log that lacks one. Kafka gave topics no ids before 2.8."""
+    ids = {held.partition.topic: held.topic_id for held in logs if held.topic_id != NO_UUID}
+    for held in logs:
+        if held.topic_id == NO_UUID:
+            held.assign_topic_id(ids.setdefault(held.partition.topic, host.new_uuid()))
 
 
 def _state(broker_id: int, held: Log | None) -> PartitionState:

@@ -86,8 +86,11 @@ class Disk(Protocol):
     def write(self, path: str, data: Buffer) -> None:
         """Create or overwrite a file, in the page cache only."""
 
-    def replace(self, path: str, data: Buffer) -> None:
-        """Create or overwrite a file atomically and durably, by way of `<path>.tmp`."""
+    def replace(self, path: str, data: Buffer, *, private: bool = False) -> None:
+        """Create or overwrite a file atomically and durably, by way of `<path>.tmp`.
+
+        Only its owner can read a private file.
+        """
 
     def list(self, directory: str) -> list[str]:
         """The names in a directory, sorted."""

@@ -34,7 +34,9 @@ class RealDisk:
         with open(path, "wb") as file:
             file.write(data)
 
-    def replace(self, path: str, data: Buffer) -> None:
+    def replace(self, path: str, data: Buffer, *, private: bool = False) -> None:
+        if private:
+            os.close(os.open(path + ".tmp", os.O_CREAT | os.O_WRONLY, 0o600))
         self.write(path + ".tmp", data)
         self.sync(path + ".tmp")
         os.rename(path + ".tmp", path)

@@ -239,7 +239,7 @@ class MemoryDisk:
         file.truncate(0)
         file.write(0, data)
 
-    def replace(self, path, data):
+    def replace(self, path, data, *, private=False):
         self.write(path + ".tmp", data)
         self.sync(path + ".tmp")
         self.rename(path + ".tmp", path)

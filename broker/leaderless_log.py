@@ -1,0 +1,43 @@
+"""Says in the broker's log why partitions have no leader, and what ends the wait."""
+
+import asyncio
+import logging
+
+from broker.cluster_view import ClusterView
+from client.leaderless import explain, leaderless
+from controller.metadata import NO_LEADER
+from protocol.names import TopicPartition
+
+log = logging.getLogger(__name__)
+
+_SETTLING_MS = 1000  # most partitions that lose their leader have another by then
+
+
+async def report_leaderless(view: ClusterView, updated: asyncio.Event) -> None:
+    """Log each new reason once. `updated` is set whenever the controller has sent news."""
+    reported: list[str] = []
+    while await updated.wait():
+        await asyncio.sleep(_SETTLING_MS / 1000)
+        updated.clear()
+        sentences = _explain(view)
+        for sentence in sentences:
+            if sentence not in reported:
+                log.warning("%s", sentence)
+        if reported and not sentences:
+            log.info("Every partition has a leader again")
+        reported = sentences
+
+
+def _explain(view: ClusterView) -> list[str]:
+    found = [
+        leaderless(
+            TopicPartition(name, index),
+            state.replicas,
+            state.isr,
+            [r for r in state.replicas if r not in view.brokers or r in state.offline_replicas],
+        )
+        for name, topic in view.topics.items()
+        for index, state in topic.partitions.items()
+        if state.leader == NO_LEADER
+    ]
+    return explain(each for each in found if each.awaited)

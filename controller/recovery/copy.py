@@ -1,0 +1,74 @@
+"""The copy of the cluster's metadata that a broker keeps in each of its log directories."""
+
+import json
+import logging
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from host.disk import Disk
+
+log = logging.getLogger(__name__)
+
+COPY_FILE = "klamm-cluster-metadata.json.gz"
+FORMAT = 1
+_GZIP = 31  # zlib's name for gzip's framing, which has a checksum and opens with common tools
+
+
+class Leadership(NamedTuple):
+    """Who led a partition and who was in sync. Of two, the later one compares as greater."""
+
+    leader_epoch: int
+    partition_epoch: int
+    leader: int
+    isr: list[int]
+
+
+class MetadataCopy(NamedTuple):
+    cluster_id: str
+    # The broker counts its copies, and notes each number in the store before it saves that copy.
+    # A store that has a lower number than the directory has therefore lost changes.
+    serial: int
+    # The controller epoch and the store's transaction id just before the nodes were read. This
+    # tells which of several brokers' copies is the newest.
+    taken: tuple[int, int]
+    directory_count: int  # how many log directories the broker has
+    generated_broker_ids: int
+    nodes: dict[str, str]  # the data of each znode, by its path
+    leaders: dict[str, dict[int, Leadership]]  # by topic id and partition
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **self._asdict()}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "MetadataCopy":
+        """Raises ValueError if it is of a later format."""
+        if content["format"] > FORMAT:
+            raise ValueError(f"its format {content['format']} needs a newer klamm")
+        copy = cls(*(content[name] for name in cls._fields))
+        leaders = {
+            topic_id: {int(index): Leadership(*entry) for index, entry in partitions.items()}
+            for topic_id, partitions in content["leaders"].items()
+        }
+        return copy._replace(taken=tuple(content["taken"]), leaders=leaders)
+
+
+def compress(text: str) -> bytes:
+    return zlib.compress(text.encode(), 1, _GZIP)
+
+
+def decompress(data: bytes) -> Any:
+    """The JSON value that `compress` was given as text."""
+    return json.loads(zlib.decompress(data, _GZIP))
+
+
+def newest_copy(disk: Disk, directories: Iterable[str], cluster_id: str) -> MetadataCopy | None:
+    """The newest in one broker's directories. A file that cannot be read is passed over."""
+    copies = []
+    for path in filter(disk.exists, (f"{directory}/{COPY_FILE}" for directory in directories)):
+        try:
+            copies.append(MetadataCopy.from_json(decompress(disk.read(path))))
+        except (OSError, ValueError, KeyError, TypeError, zlib.error) as error:
+            log.warning("Ignoring %s, which cannot be read: %s", path, error)
+    ours = (copy for copy in copies if copy.cluster_id == cluster_id)
+    return max(ours, key=lambda copy: copy.serial, default=None)
