@@ -1,26 +1,32 @@
 """The metadata store that a broker's properties name. Only that one's code is imported."""
 
+from collections.abc import Callable
+
 from broker.config import BrokerConfig
 from controller.store import METADATA_FILE, Store
 from host import Host
 from storage.errors import DirectoryError
 
 
-def own_store(host: Host, config: BrokerConfig) -> Store:
-    """Raises ConfigError or DirectoryError."""
+def own_store(
+    host: Host, config: BrokerConfig, on_failure: Callable[[Exception], None] | None = None
+) -> Store:
+    """Raises ConfigError or DirectoryError. `on_failure` hears of an embedded store's errors."""
     if config.zookeeper_connect:
         from controller.store.zookeeper import ZooKeeperStore
 
         timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
         return ZooKeeperStore(config.zookeeper_connect, *timeouts, config.digest)
-    return embedded_store(host, store_file(host, config))
+    return embedded_store(host, store_file(host, config), on_failure)
 
 
-def embedded_store(host: Host, path: str) -> Store:
+def embedded_store(
+    host: Host, path: str, on_failure: Callable[[Exception], None] | None = None
+) -> Store:
     from controller.store.embedded import EmbeddedStore
     from controller.store.sqlite import SqliteFile
 
-    return EmbeddedStore(SqliteFile(path, host.blocking))
+    return EmbeddedStore(SqliteFile(path, host.blocking, on_failure))
 
 
 def store_file(host: Host, config: BrokerConfig) -> str:

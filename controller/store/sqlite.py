@@ -36,7 +36,13 @@ class SqliteFile:
 
     _database: sqlite3.Connection
 
-    def __init__(self, path: str, blocking: Blocking) -> None:
+    def __init__(
+        self,
+        path: str,
+        blocking: Blocking,
+        on_failure: Callable[[StoreUnavailableError], None] | None = None,
+    ) -> None:
+        self._on_failure = on_failure
         self._path = path
         self._reserve = path + RESERVE_SUFFIX
         self._has_saved = False
@@ -56,7 +62,10 @@ class SqliteFile:
         try:
             return await self._blocking(work)
         except sqlite3.Error as error:
-            raise StoreUnavailableError(f"cannot use {self._path}: {error}") from error
+            failure = StoreUnavailableError(f"cannot use {self._path}: {error}")
+            if self._on_failure:
+                self._on_failure(failure)
+            raise failure from error
 
     def _load(self) -> tuple[int, dict[str, Node]]:
         with suppress(OSError):  # it exists, or opening it will say what is wrong

@@ -1,7 +1,10 @@
 """A link gives one folder two names, as a disk that ignores letter case does."""
 
+import sys
+
 from protocol.errors import Code
 from tests.broker.asking import batch_of, new_topic, values
+from tests.support.processes import run
 from tests.support.requests import append, create_topic
 from tests.support.wire import Wire
 
@@ -16,4 +19,7 @@ def test_a_topic_that_would_take_anothers_folder_is_refused_with_the_reason(new_
         [result] = wire.call(new_topic("Orders", 1)).topics
         assert result.error_code == Code.INVALID_TOPIC_EXCEPTION
         assert "ignores letter case" in result.error_message
+        command = [sys.executable, "-m", "klamm", "produce", "Orders"]
+        sent = run([*command, "--bootstrap-server", broker.address], stdin="v\n", check=False)
+        assert (bool(sent.returncode), "ignores letter case" in sent.stderr) == (True, True)
         assert values(wire, "orders") == [b"kept"]

@@ -12,6 +12,7 @@ from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from client.admin import Admin
 from client.producer import Outgoing, Producer
 from klamm.cli.daily import options, output, streams
 from klamm.cli.daily.brokers import Brokers
@@ -106,7 +107,9 @@ async def _auto_create(brokers: Brokers, topic: str) -> None:
     """Kafka gives the same answer while it creates a topic as when it will not."""
     request = MetadataRequest(topics=[WantedTopic(name=topic)])
     [answer] = (await brokers.call_any(request)).topics
-    if answer.error_code not in (0, Code.LEADER_NOT_AVAILABLE):
+    if answer.error_code == Code.INVALID_TOPIC_EXCEPTION:
+        await Admin(brokers).create_topic(topic)  # whose refusal, unlike Metadata's, has a reason
+    elif answer.error_code not in (0, Code.LEADER_NOT_AVAILABLE):
         with suppress(KafkaError):
             await brokers.persist(lambda: brokers.partition_count(topic), _CREATION_MS)
         if brokers.topics[topic].error_code not in (0, Code.LEADER_NOT_AVAILABLE):
