@@ -64,6 +64,9 @@ class File(Protocol):
     async def sync(self) -> None:
         """Make what was written before this call durable, off the loop."""
 
+    def check_name(self, size: int) -> None:
+        """Raise FileNotFoundError unless its path still leads to it, with at least `size` bytes."""
+
     def rename(self, path: str) -> None: ...
 
     def close(self) -> None:
@@ -100,6 +103,9 @@ class Disk(Protocol):
     def is_directory(self, path: str) -> bool: ...
 
     def size(self, path: str) -> int: ...
+
+    def file_id(self, path: str) -> object:
+        """A value that differs once the path leads to another file or directory."""
 
     def modified_ms(self, path: str) -> int: ...
 

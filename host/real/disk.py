@@ -54,6 +54,10 @@ class RealDisk:
     def size(self, path: str) -> int:
         return os.stat(path).st_size
 
+    def file_id(self, path: str) -> object:
+        found = os.stat(path)
+        return found.st_dev, found.st_ino
+
     def modified_ms(self, path: str) -> int:
         return os.stat(path).st_mtime_ns // 1_000_000
 

@@ -114,6 +114,12 @@ class RealFile:
         descriptor = self.borrow()
         await self.blocking(lambda: system.sync(descriptor.number))
 
+    def check_name(self, size: int) -> None:
+        named, descriptor = os.stat(self.path), self.descriptor
+        is_another = descriptor and not os.path.samestat(named, os.fstat(descriptor.number))
+        if is_another or named.st_size < size:
+            raise OSError(errno.ENOENT, "The file has been replaced", self.path)
+
     def rename(self, path: str) -> None:
         os.rename(self.path, path)
         self.path = path

@@ -260,6 +260,9 @@ class MemoryDisk:
     def size(self, path):
         return len(self._find(path).data)
 
+    def file_id(self, path):
+        return self._find(path)
+
     def modified_ms(self, path):
         return self._find(path).modified_ms
 
@@ -391,6 +394,10 @@ class MemoryFile:
             self.disk.drive.syncs += 1
 
         await self.disk.blocking(sync)
+
+    def check_name(self, size):
+        if self.disk.size(self.path) < size:
+            raise _error(errno.ENOENT, self.path)
 
     def rename(self, path):
         self.disk.rename(self.path, path)
