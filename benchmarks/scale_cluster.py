@@ -105,7 +105,8 @@ class Replicated:
 
     def _has_flushed(self, broker: Server) -> bool:
         """A broker is not idle while it makes durable what it found after a crash."""
-        _, _, *lines = (broker.data / "recovery-point-offset-checkpoint").read_text().splitlines()
+        text = (broker.data / "recovery-point-offset-checkpoint").read_text()
+        lines = text.splitlines()[3:]  # after the version, the count and the checksum
         return sum(int(line.split()[2]) >= self._writes - 1 for line in lines) == self._count
 
     def _wait_until_served(self, wires: Mapping[int, Wire]) -> Shares:

@@ -1,4 +1,9 @@
-"""The files in a log directory's root that each hold one offset for every partition."""
+"""The files in a log directory's root that each hold one offset for every partition.
+
+A digit that rots there would hide records, or show deleted or uncommitted ones. So the first entry
+is a checksum of the others, in the form of a partition that cannot exist. Kafka passes over such an
+entry, and drops it when it next writes the file.
+"""
 
 import logging
 import re
@@ -7,6 +12,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from host.disk import Disk
+from protocol.batch import checksum
 from protocol.names import TopicPartition
 from storage import files
 from storage.errors import DirectoryError
@@ -15,6 +21,8 @@ if TYPE_CHECKING:
     from storage.log import Log
 
 logger = logging.getLogger(__name__)
+
+CHECKSUM = "#crc32c"
 
 
 def parse(path: str, data: bytes) -> list[list[str]]:
@@ -40,6 +48,11 @@ def render(lines: list[str]) -> bytes:
     return "\n".join(["0", str(len(lines)), *lines, ""]).encode()
 
 
+def checksum_line(lines: list[str]) -> str:
+    data = "".join(f"{line}\n" for line in lines).encode()
+    return f"{CHECKSUM} 0 {checksum(data)}"
+
+
 class Checkpoint:
     """One attribute of every log. A log that is not listed has 0."""
 
@@ -47,6 +60,7 @@ class Checkpoint:
         self.path = path
         self.saved: dict[TopicPartition, int] = {}
         self.readable = False
+        self.has_checksum = False  # it was read, and was not written by Kafka
         self._disk = disk
         self._offset_of = attrgetter(attribute)
         self._saving: dict[TopicPartition, int] = {}
@@ -56,11 +70,16 @@ class Checkpoint:
         try:
             data = self._disk.read(self.path)
             entries = parse(self.path, data) if data else []
+            if has_checksum := bool(entries) and entries[0][:1] == [CHECKSUM]:
+                first, *lines = map(" ".join, entries)
+                if first != checksum_line(lines):
+                    raise ValueError("it does not match its checksum")
+                del entries[0]
             self.saved = {
                 TopicPartition(topic, int(partition)): number(offset, 62)
                 for topic, partition, offset in entries
             }
-            self.readable = bool(data)
+            self.readable, self.has_checksum = bool(data), has_checksum
         except FileNotFoundError:
             pass
         except ValueError as error:
@@ -99,4 +118,5 @@ class Checkpoint:
 
     @staticmethod
     def _render(offsets: dict[TopicPartition, int]) -> bytes:
-        return render([f"{name[0]} {name[1]} {offset}" for name, offset in offsets.items()])
+        lines = [f"{name[0]} {name[1]} {offset}" for name, offset in offsets.items()]
+        return render([checksum_line(lines), *lines] if lines else [])

@@ -197,6 +197,9 @@ class _Pass:
             await self._replace(group, sieve)
         if log.version == self._version:
             log.cleaned_offset = sieve.learned_offset
+        if log.flusher.saved_abort_checksums is not None:  # they describe the old segments
+            log.flusher.names_changed = True
+            await log.flusher.complete()
         await host.blocking(table.close)
         logger.debug("Compacted %s up to offset %d", log.partition, sieve.learned_offset)
         return sieve.last_horizon_ms

@@ -100,7 +100,7 @@ class Directory:
             if log.start_offset > log.end_offset:  # deleted records that had never been flushed
                 log.restart_at(log.start_offset)
             self.correct_checkpoints(partition)
-            if log.flusher.unsynced:
+            if log.flusher.unsynced or log.flusher.owes_start_offset:
                 log.flusher.request()
         await self._save_missing_points()
         for folder, _, state in self.folders:
@@ -132,13 +132,19 @@ class Directory:
             checkpoint.saved.get(partition, 0) for checkpoint in self._checkpoints
         )
         clean = self.broker_epoch is not None
-        saved = recovery.Saved(self._recovery_point(partition), points_ms, start, cleaned, clean)
+        points = self._checkpoints[0]
+        durable = clean or points.has_checksum or partition not in points.saved
+        saved = recovery.Saved(
+            self._recovery_point(partition), points_ms, start, cleaned, clean, durable
+        )
         folder = f"{self.path}/{partition}"
         contents = recovery.recover(self.host.disk, folder, saved, config.index_interval_bytes)
         log = Log(self, partition, config, contents)
         if clean and start > max(log.end_offset, point):  # a clean stop leaves no such thing
             logger.warning("Ignoring the start offset %d, which is beyond %s", start, folder)
             start = 0
+        if start < contents.saved_start_offset <= log.end_offset:
+            start = contents.saved_start_offset
         log.cleaned_offset = min(cleaned, log.end_offset)
         log.advance_high_watermark(max(high_watermark, start))
         log.start_offset = max(log.start_offset, start)

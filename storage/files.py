@@ -24,6 +24,8 @@ UNFINISHED = ".new"
 EPOCHS = "leader-epoch-checkpoint"
 TOPIC_ID = "partition.metadata"
 DAMAGE = "damaged-from-offset"
+START_OFFSET = "log-start-offset"
+ABORT_CHECKSUMS = "txnindex-checksums"
 
 _NUMBERED = re.compile(r"([0-9]{20})(\.[a-z]+)(\.cleaned|\.swap|\.deleted|\.new|)")
 _PARTITION = re.compile(r"([a-zA-Z0-9._-]+)-([0-9]{1,10})(?:\.[0-9a-f]{32}-(delete|future|stray))?")

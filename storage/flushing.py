@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from host.tasks import Timer
 from protocol.settings import MAX_LONG
-from storage import epochs, files
-from storage.segment import Segment
+from storage import aborts, epochs, files, start_offset
+from storage.recovery import Contents
 
 if TYPE_CHECKING:
     from storage.log import Log
@@ -26,8 +26,10 @@ class _OvertakenError(Exception):
 
 
 class Flusher:
-    def __init__(self, log: "Log", unsynced: list[Segment]) -> None:
-        self.unsynced = unsynced  # the segments to sync together with their indexes
+    def __init__(self, log: "Log", contents: Contents) -> None:
+        self.unsynced = contents.unsynced  # the segments to sync together with their indexes
+        self.saved_start_offset = contents.saved_start_offset
+        self.saved_abort_checksums = contents.saved_abort_checksums
         self.is_new = False  # the directory's own name and the topic id may not be durable
         self.names_changed = False
         self.due_offset = 0  # the end offset from which an append calls `note_append`
@@ -40,6 +42,12 @@ class Flusher:
     def is_settled(self) -> bool:
         """Whether no round is under way, and none is needed for more than the newest records."""
         return not (self._task or self.unsynced or self._log.snapshots.unwritten)
+
+    @property
+    def owes_start_offset(self) -> bool:
+        """Whether the files hold deleted records that the log's own start offset does not hide."""
+        log = self._log
+        return log.start_offset > max(log.segments[0].base_offset, self.saved_start_offset)
 
     def plan(self) -> None:
         """Bring `due_offset` and the log's `must_flush` up to date."""
@@ -116,7 +124,11 @@ class Flusher:
         log.snapshots.take(end_offset, log.producers)
         if log.snapshots.unwritten:
             self.unsynced.append(active)
-        if log.flushed_offset < end_offset or self.is_new or epochs_changed or not self.is_settled:
+        if self._abort_checksums() != self.saved_abort_checksums:
+            self.names_changed = files_changed = True
+        else:
+            files_changed = self.is_new or epochs_changed or self.owes_start_offset
+        if log.flushed_offset < end_offset or files_changed or not self.is_settled:
             await self.complete()
         if not log.closed:
             bases = {segment.base_offset for segment in log.segments}
@@ -177,6 +189,15 @@ class Flusher:
         replacements = {log.snapshots.path(offset): data for offset, data in snapshots.items()}
         if entries != log.epochs.saved:
             replacements[f"{folder}/{files.EPOCHS}"] = epochs.render(entries)
+        start = log.start_offset if self.owes_start_offset else self.saved_start_offset
+        if start != self.saved_start_offset:
+            replacements[f"{folder}/{files.START_OFFSET}"] = start_offset.render(start)
+        checksums = self.saved_abort_checksums
+        if snapshots or unsynced or names_changed:
+            checksums = self._abort_checksums()
+        if checksums and checksums != self.saved_abort_checksums:
+            # It takes its name before the snapshots, which make a start trust the indexes.
+            replacements = {f"{folder}/{files.ABORT_CHECKSUMS}": checksums} | replacements
         for path, data in replacements.items():
             disk.write(path + files.UNFINISHED, data)
             paths.append(path + files.UNFINISHED)
@@ -189,6 +210,7 @@ class Flusher:
         for path in replacements:
             disk.rename(path + files.UNFINISHED, path)
         log.epochs.saved = entries
+        self.saved_start_offset, self.saved_abort_checksums = start, checksums
         for offset in snapshots:
             del log.snapshots.unwritten[offset]
             log.snapshots.offsets.append(offset)
@@ -202,6 +224,15 @@ class Flusher:
             await self._sync(disk.sync_directory, [folder], version)
         log.flushed_offset = end_offset
         self.plan()
+
+    def _abort_checksums(self) -> bytes | None:
+        """None for a log that has had no transactions."""
+        log = self._log
+        if self.saved_abort_checksums is None and not aborts.has_markers(
+            log.segments, log.producers
+        ):
+            return None
+        return aborts.render_checksums(log.segments)
 
     async def _sync(self, sync: Callable[[str], None], paths: list[str], version: int) -> None:
         """All in one trip off the loop, which costs more than the fsync of a small file."""

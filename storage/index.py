@@ -12,6 +12,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from host.disk import Disk, File
+from protocol.batch import checksum
 
 OFFSET_ENTRY = Struct(">ii")  # a batch's last offset, relative to the segment's; its position
 TIME_ENTRY = Struct(">qi")  # the largest timestamp so far; its batch's relative last offset
@@ -181,6 +182,16 @@ class AbortIndex:
 
     def add(self, abort: Abort) -> None:
         self._data += ABORT_ENTRY.pack(0, *abort)
+
+    def checksum(self) -> int:
+        return checksum(self._data) if self._data else 0
+
+    def replace(self, aborts: list[Abort]) -> None:
+        """Have the file hold just these, durably."""
+        self._data = bytearray(b"".join(ABORT_ENTRY.pack(0, *abort) for abort in aborts))
+        self.reopen(self.file.path)
+        self._disk.replace(self.file.path, self._data)
+        self._written, self.exists = len(self._data), True
 
     def since(self, offset: int) -> Iterator[Abort]:
         """The aborts whose markers are at `offset` or later."""

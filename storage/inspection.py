@@ -25,6 +25,7 @@ from protocol.batch import (
 )
 from protocol.errors import WireError
 from protocol.records import Record, read_marker, read_records
+from storage.checkpoints import CHECKSUM, checksum_line
 from storage.index import ABORT_ENTRY, OFFSET_ENTRY, TIME_ENTRY
 from storage.producers import SNAPSHOT_ENTRY, SNAPSHOT_HEADER
 from storage.segment import MAX_RELATIVE_OFFSET
@@ -273,6 +274,9 @@ def _checkpoint(data: bytes, of_epochs: bool) -> Iterator[Line]:
     for line in lines[2:]:
         if of_epochs and (match := re.fullmatch(r"([0-9]+) ([0-9]+)", line)):
             yield f"leader_epoch={match[1]} start_offset={match[2]}"
+        elif not of_epochs and line.startswith(f"{CHECKSUM} "):
+            if line != checksum_line(lines[3:]):
+                yield Damage(position, "the file does not match its checksum")
         elif not of_epochs and (match := re.fullmatch(r"([!-~]+) ([0-9]+) (-?[0-9]+)", line)):
             yield f"partition={match[1]}-{match[2]} offset={match[3]}"
         else:

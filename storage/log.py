@@ -55,7 +55,7 @@ class Log:
         self.damaged_from = contents.damaged_from  # the first offset that damage took
         self.newly_damaged = False  # since it was loaded, so the controller still trusts it
         self.replaceable = False  # whether another replica has every committed record
-        self.flusher = Flusher(self, contents.unsynced)
+        self.flusher = Flusher(self, contents)
         self.end_offset = self.segments[-1].end_offset
         self.start_offset = self.segments[0].base_offset
         self.high_watermark = self.last_stable_offset = self.start_offset
@@ -373,6 +373,7 @@ class Log:
         if offset > self.start_offset:
             self.start_offset = offset
             self.last_stable_offset = max(self.last_stable_offset, offset)
+            self.flusher.request()  # which saves the log's own copy of it
 
     async def save_start_offset(self) -> None:
         """Return once the start offset, as it is now, survives any crash."""

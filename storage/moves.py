@@ -135,7 +135,7 @@ class Move:
         for segment in log.segments:
             if segment not in self._indexed:
                 paths += [self._copy_rest(segment), *self._copy_indexes(segment)]
-        kept = (files.SNAPSHOT, ".damaged", files.DAMAGE)
+        kept = (files.SNAPSHOT, ".damaged", files.DAMAGE, files.START_OFFSET, files.ABORT_CHECKSUMS)
         with log.guard():
             names = [name for name in disk.list(log.folder) if name.endswith(kept)]
         paths += self._copy_small(names)

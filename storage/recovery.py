@@ -2,7 +2,8 @@
 
 A segment is taken on trust, by reading only its ends, if a producer snapshot at or below the
 recovery point covers it and it has not been written since that point was saved. Any other is
-checked batch by batch. After a clean stop that is none of them.
+checked batch by batch. After a clean stop that is none of them. `storage.aborts` says when a
+segment's transaction index is trusted.
 """
 
 import logging
@@ -12,9 +13,9 @@ from typing import NamedTuple
 
 from host.disk import Disk
 from protocol.names import parse_uuid, uuid_text
-from storage import epochs, files
+from storage import aborts, epochs, files, start_offset
 from storage.epochs import Epochs
-from storage.errors import DirectoryError
+from storage.errors import DamageError, DirectoryError
 from storage.files import Numbered
 from storage.producers import Producers
 from storage.salvage import (
@@ -42,6 +43,9 @@ class Saved(NamedTuple):
     start_offset: int
     cleaned_offset: int
     stopped_cleanly: bool
+    # Whether a snapshot above the recovery point shows that all below it is durable. Kafka writes
+    # a snapshot before it flushes the segments, so after its crash one shows nothing.
+    snapshots_are_durable: bool
 
 
 @dataclass(eq=False, repr=False)
@@ -55,6 +59,8 @@ class Contents:
     snapshots: Snapshots
     unsynced: list[Segment]
     damaged_from: int | None = None
+    saved_start_offset: int = 0  # the log's own copy
+    saved_abort_checksums: bytes | None = None
 
 
 def create(disk: Disk, folder: str, topic_id: bytes) -> Contents:
@@ -71,7 +77,9 @@ def render_topic_id(topic_id: bytes) -> bytes:
 
 def recover(disk: Disk, folder: str, saved: Saved, index_interval_bytes: int) -> Contents:
     """Raises DirectoryError for files in a format that klamm does not read."""
-    return _Recovery(disk, folder, saved, index_interval_bytes).run()
+    while not (contents := _Recovery(disk, folder, saved, index_interval_bytes).run()):
+        pass
+    return contents
 
 
 class _Recovery:
@@ -80,21 +88,28 @@ class _Recovery:
         self._folder = folder
         self._saved = saved
         self._interval_bytes = index_interval_bytes
-        self._durable_offset = EVERYTHING if saved.recovery_point is None else saved.recovery_point
+        self._recovery_point = EVERYTHING if saved.recovery_point is None else saved.recovery_point
+        self._durable_offset = self._recovery_point  # no write below it can have been lost
+        self._bad_abort_indexes: set[Segment] = set()
+        self._lost_indexes: set[Segment] = set()
         self._seen_epochs: list[tuple[int, int]] = []
         self._unsynced: list[Segment] = []
 
-    def run(self) -> Contents:
+    def run(self) -> Contents | None:
+        """None if it has found damage late, and must begin again."""
         disk, folder = self._disk, self._folder
         topic_id = self._read_topic_id()
         saved_epochs = self._read_epochs()
         found = settle_swaps(disk, folder)
-        segments, aborts_sound_below = self._list_segments(found)
+        segments = self._list_segments(found)
         offsets = [name.offset for name in found if name.kind == files.SNAPSHOT]
         snapshots = Snapshots(disk, folder, offsets)
-        self._drop_snapshots(snapshots, min(self._durable_offset, aborts_sound_below))
+        if self._saved.snapshots_are_durable:  # so a folder that was copied in keeps its gaps
+            self._durable_offset = max([self._durable_offset, *offsets])
+        self._drop_snapshots(snapshots, self._durable_offset)
         offset, producers = snapshots.newest()
-        self._open_segments(segments, trusted_offset=-1 if saved_epochs is None else offset)
+        trusted_offset = -1 if saved_epochs is None else min(offset, self._recovery_point)
+        self._open_segments(segments, trusted_offset)
         end_offset = segments[-1].end_offset
         segments[-1].aborts.cut(end_offset)
         if end_offset < offset:
@@ -106,6 +121,12 @@ class _Recovery:
                 *(segments[-1].file.path, end_offset, self._saved.recovery_point),
             )
             record_damage(disk, folder, end_offset)
+        checksums = aborts.Checksums(disk, folder)
+        try:
+            self._mend_aborts(segments, snapshots, checksums, offset, producers)
+        except DamageError as damage:
+            self._salvage_trusted(segments, damage)
+            return None
         snapshots.replay(segments, offset, producers, index_aborts=True)
         unsynced = [s for s in segments if s.end_offset > offset or s in self._unsynced]
         return Contents(
@@ -116,6 +137,8 @@ class _Recovery:
             snapshots,
             [segment for segment in unsynced if segment.size_bytes],
             recorded_damage(disk, folder),
+            start_offset.read(disk, folder),
+            checksums.data,
         )
 
     def _read_topic_id(self) -> bytes:
@@ -138,30 +161,60 @@ class _Recovery:
             logger.warning("Rebuilding %s, which is damaged: %s", path, error)
             return None
 
-    def _list_segments(self, found: list[Numbered]) -> tuple[list[Segment], int]:
-        """The segments, not yet opened, and the offset below which their aborts are known."""
+    def _list_segments(self, found: list[Numbered]) -> list[Segment]:
+        """The segments, with their aborts but not yet opened."""
         disk, folder = self._disk, self._folder
         bases = [name.offset for name in found if name.kind == files.LOG]
         segments = {base: Segment(disk, folder, base) for base in bases}
-        sound_below = EVERYTHING
         for name in found:
             if name.kind not in files.SEGMENT_KINDS:
                 continue
-            if name.offset not in segments:
+            if not (segment := segments.get(name.offset)):
                 disk.remove(name.path(folder))
-            elif name.kind == files.ABORT_INDEX and not segments[name.offset].aborts.open(
-                name.offset
-            ):
-                logger.warning("Rebuilding %s, which is damaged", name.path(folder))
-                sound_below = min(sound_below, name.offset)
-                # The snapshots go first: without them, a crash here leads to the same replay.
-                for later in found:
-                    if later.kind == files.SNAPSHOT and later.offset > name.offset:
-                        disk.remove(later.path(folder))
-                disk.remove(name.path(folder))
+            elif name.kind == files.ABORT_INDEX and not segment.aborts.open(name.offset):
+                self._bad_abort_indexes.add(segment)
+        indexed = {name.offset for name in found if name.kind == files.OFFSET_INDEX}
+        self._lost_indexes = {s for base, s in segments.items() if base not in indexed}
         if not segments:
-            return [Segment(disk, folder, self._saved.start_offset, create=True)], sound_below
-        return list(segments.values()), sound_below
+            return [Segment(disk, folder, self._saved.start_offset, create=True)]
+        return list(segments.values())
+
+    def _mend_aborts(
+        self,
+        segments: list[Segment],
+        snapshots: Snapshots,
+        checksums: aborts.Checksums,
+        snapshot_offset: int,
+        producers: Producers,
+    ) -> None:
+        """Rebuild the transaction indexes that are in doubt, and that no replay will rebuild."""
+        has_markers = checksums.data is not None or aborts.has_markers(segments, producers)
+        rebuilder = aborts.Rebuilder(segments, snapshots)
+        for segment in segments:
+            is_bad, matches = segment in self._bad_abort_indexes, checksums.match(segment)
+            # Whoever removed a segment's offset index may have removed its other indexes too.
+            in_doubt = not matches and (has_markers or segment in self._lost_indexes)
+            if not is_bad and not (
+                in_doubt and segment.size_bytes and segment.base_offset < snapshot_offset
+            ):
+                continue
+            listed = list(segment.aborts.since(0))
+            found = rebuilder.aborts(segment, [] if matches is False else listed)
+            if is_bad or found != listed:
+                path = segment.aborts.file.path
+                if is_bad or segment.end_offset <= snapshot_offset:
+                    logger.warning("Rebuilding %s, which is missing or damaged", path)
+                segment.aborts.replace(found)
+            self._unsynced.append(segment)  # the flush that follows records its checksum
+
+    def _salvage_trusted(self, segments: list[Segment], damage: DamageError) -> None:
+        """Mend a segment that was taken on trust, and close them all for a new attempt."""
+        bases = [*(segment.base_offset for segment in segments), EVERYTHING]
+        at = bases.index(damage.base_offset)
+        salvage(self._disk, segments[at], bases[at + 1], EVERYTHING, self._interval_bytes)
+        segments[at].sync_now()
+        for segment in segments:
+            segment.close()
 
     def _drop_snapshots(self, snapshots: Snapshots, above_offset: int) -> None:
         if snapshots.drop(lambda offset: offset > above_offset):
@@ -240,7 +293,7 @@ class _Recovery:
     def _rebuild_epochs(self, saved: list[tuple[int, int]] | None, end_offset: int) -> Epochs:
         rebuilt = Epochs(saved)
         # The file is written with each flush, so it is right as far as the recovery point.
-        known_offset = EVERYTHING if self._saved.stopped_cleanly else self._durable_offset
+        known_offset = EVERYTHING if self._saved.stopped_cleanly else self._recovery_point
         rebuilt.drop_from(min(known_offset, end_offset + 1))
         seen = self._seen_epochs
         last_seen_at = {epoch: at for at, (epoch, _) in enumerate(seen)}

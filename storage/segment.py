@@ -261,9 +261,9 @@ class Segment:
             raise self.damage(position)
         return header.last_offset + 1
 
-    def checked_batch(self, position: int, header: Header) -> Buffer:
-        """A batch that `walk` came upon. May raise ColdReadError."""
-        batch = self.file.read_cached(position, header.size_bytes)
+    def checked_batch(self, position: int, header: Header, *, wait: bool = False) -> Buffer:
+        """A batch that `walk` came upon. Unless `wait`, may raise ColdReadError."""
+        batch = (self.file.read if wait else self.file.read_cached)(position, header.size_bytes)
         if len(batch) < header.size_bytes or not crc_matches(batch):
             raise self.damage(position)
         return batch

@@ -7,6 +7,7 @@ also takes it as proof that they need no checking.
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from host.disk import Disk
 from protocol.records import read_marker
@@ -46,6 +47,14 @@ class Snapshots:
                 self._disk.remove(self.path(self.offsets.pop()))
         return 0, Producers()
 
+    def newest_up_to(self, limit_offset: int) -> tuple[int, Producers]:
+        """Likewise, among the files for that offset and lower ones."""
+        for offset in reversed(self.offsets):
+            if offset <= limit_offset:
+                with suppress(ValueError):
+                    return offset, Producers.restore(self._disk.read(self.path(offset)), offset)
+        return 0, Producers()
+
     def drop(self, unwanted: Callable[[int], bool]) -> bool:
         """Remove the snapshots with such offsets. Returns whether any had a file."""
         for offset in list(filter(unwanted, self.unwritten)):
@@ -72,7 +81,7 @@ class Snapshots:
                     continue
                 marker = None
                 if header.is_control and header.count_:
-                    marker = read_marker(segment.file.read(position, header.size_bytes))
+                    marker = read_marker(segment.checked_batch(position, header, wait=True))
                 abort = producers.apply(header, header.base_offset, marker, UNDATED)
                 if abort and index_aborts:
                     segment.aborts.add(abort)

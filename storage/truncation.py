@@ -93,6 +93,9 @@ def _disown(log: "Log", offset: int) -> None:
     log.cleaned_offset = min(log.cleaned_offset, offset)
     log.directory.correct_checkpoints(log.partition)
     log.snapshots.drop(lambda snapshot_offset: snapshot_offset > offset)
+    if log.flusher.saved_start_offset > offset:
+        log.host.disk.remove(f"{log.folder}/{files.START_OFFSET}")
+        log.flusher.saved_start_offset = 0
 
 
 def _drop_segments(log: "Log", kept: int) -> None:

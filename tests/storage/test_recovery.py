@@ -1,5 +1,6 @@
 """What a start makes of files that are unfinished, damaged or foreign."""
 
+import re
 import struct
 import zlib
 
@@ -265,3 +266,86 @@ async def test_an_election_and_a_crash_right_after_a_repair_cost_nothing_more(ho
     assert log.end_offset >= (25 if how == "kill" else 10)
     assert kept == filled({*range(log.end_offset)} - {9})
     assert not log.damaged
+
+
+@pytest.mark.parametrize("point", [None, 5], ids=["new to the directory", "in place of another"])
+@on_a_loop
+async def test_a_log_with_gaps_that_was_copied_in_after_a_crash_keeps_every_segment(point):
+    source = await stopped()
+    edit(source, path(0), lambda data: data[:-BATCH_BYTES])  # as compaction leaves it
+    rig = Rig(TEN_A_SEGMENT)
+    fill(log := await rig.start(), point or 0)
+    await flush(log)
+    await rig.logs.save_checkpoints()
+    await rig.kill()
+    copy_partition(source, rig)
+    for _ in range(2):
+        assert await contents(await rig.start()) == filled({*range(25)} - {9})
+        await rig.kill()
+
+
+@on_a_loop
+async def test_a_snapshot_that_kafka_wrote_before_its_crash_does_not_excuse_a_gap():
+    rig = await stopped()
+    edit(rig, path(0), lambda data: data[:-BATCH_BYTES])
+    rig.disk.remove("/a/.kafka_cleanshutdown")
+    rig.disk.write("/a/recovery-point-offset-checkpoint", b"0\n1\nevents 0 0\n")
+    assert await contents(await rig.start()) == filled(range(9))
+
+
+def copy_partition(source, target):
+    target.disk.remove("/a/events-0")
+    target.disk.make_directory("/a/events-0")
+    for name in source.names():
+        target.disk.write(f"/a/events-0/{name}", source.disk.read(f"/a/events-0/{name}"))
+
+
+async def trimmed(how="stop"):
+    rig = await stopped()
+    log = await rig.start()
+    log.advance_start_offset(15)
+    await log.save_start_offset()
+    await rig.settle()
+    await getattr(rig, how)()
+    return rig
+
+
+@pytest.mark.parametrize("how", ["stop", "lose_power"])
+@pytest.mark.parametrize("file", ["/a/log-start-offset-checkpoint", "/a/events-0/log-start-offset"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        None,
+        lambda data: b"",
+        lambda data: data[:-2],
+        lambda data: re.sub(rb"\b15\b", b"11", data),
+        lambda data: re.sub(rb"\b15\b", b"17", data),
+    ],
+    ids=["missing", "empty", "cut", "lower", "higher"],
+)
+@on_a_loop
+async def test_a_damaged_start_offset_neither_shows_deleted_records_nor_hides_any(
+    how, file, change
+):
+    rig = await trimmed(how)
+    if change:
+        edit(rig, file, change)
+    else:
+        rig.disk.remove(file)
+    assert await contents(await rig.start()) == filled(range(15, 25))
+
+
+@on_a_loop
+async def test_deleted_records_stay_deleted_in_a_partition_that_is_copied_by_hand():
+    rig = await stopped(count=0)
+    copy_partition(await trimmed(), rig)
+    assert await contents(await rig.start()) == filled(range(15, 25))
+
+
+@on_a_loop
+async def test_a_start_offset_that_a_truncation_has_lowered_stays_low():
+    rig = await trimmed()
+    log = await rig.start()
+    log.truncate(12)
+    fill(log, 10)
+    assert await contents(await rig.restart("kill")) == filled(range(12, 22))
