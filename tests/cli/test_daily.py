@@ -1,6 +1,7 @@
 """The commands for daily work, against one broker."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -195,6 +196,38 @@ def test_running_commands_use_added_partitions_and_skip_nothing_in_them(klamm, t
                 lambda: producer.stdin.write(b"x\n") and end_offset(wire, topic, 1) > 1, 30, 0.2
             )
     assert b"added\n" in klamm(f"consume {topic} --group {topic}-stopped --until-end")
+
+
+def test_members_of_a_group_may_read_different_topics(klamm, topic):
+    seed(klamm, topic, [b"first"])
+    seed(klamm, f"{topic}-other", [b"other"])
+    with klamm.running(f"consume {topic} --group {topic} --from-beginning") as leader:
+        assert next_line(leader.stdout) == b"first\n"
+        joining = f"consume {topic}-other --group {topic} --from-beginning --until-end"
+        assert klamm(joining) == b"other\n"
+        klamm(f"produce {topic}", stdin=b"second")
+        assert next_line(leader.stdout) == b"second\n"
+
+
+@pytest.mark.parametrize("release", SERVERS[:2])
+def test_a_group_goes_back_to_where_a_log_lost_its_tail(release, tmp_path):
+    with (Kafka if release else Broker)(tmp_path / "broker", PROPERTIES) as server:
+        klamm, folder = Klamm(server.address), server.data / "cut-0"
+        reading = "consume cut --group readers --from-beginning --until-end"
+        seed(klamm, "cut", [b"a"])
+        server.stop()
+        shutil.copytree(folder, tmp_path / "earlier")
+        server.start()
+        klamm("produce cut", stdin=b"b\nc")
+        assert klamm(reading) == b"a\nb\nc\n"
+        server.stop()
+        shutil.rmtree(folder)
+        shutil.copytree(tmp_path / "earlier", folder)
+        server.start()
+        klamm("produce cut", stdin=b"X\nY\nZ")
+        printed = klamm.run(reading)
+        assert printed.stdout == b"X\nY\nZ\n"
+        assert "cut-0 was truncated, and has lost its records at offsets 1 to 2" in printed.stderr
 
 
 def test_a_topic_that_is_replaced_under_a_reader_ends_it(klamm, topic):

@@ -115,10 +115,12 @@ async def _find_ends(
 
 
 def _check_topics(brokers: Brokers, ids: Mapping[str, bytes]) -> None:
-    for name, topic in brokers.topics.items():
-        if topic.error_code == Code.UNKNOWN_TOPIC_OR_PARTITION:
+    """A broker that has just started knows neither the controller nor any topic."""
+    for name, topic_id in ids.items():
+        topic = brokers.topics[name]
+        if topic.error_code == Code.UNKNOWN_TOPIC_OR_PARTITION and brokers.controller_id >= 0:
             raise missing("Topic", name)
-        if not same_topic(ids[name], topic.topic_id):
+        if not same_topic(topic_id, topic.topic_id):
             raise CommandError(f"Topic {name!r} was deleted and created again.", Status.MISSING)
 
 
