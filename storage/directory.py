@@ -1,6 +1,7 @@
 """One of `log.dirs`: its lock, its checkpoints and its logs, which all go offline together."""
 
 import asyncio
+import errno
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from functools import partial
 from host import Host
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
-from storage import files, identity, recovery
+from storage import files, identity, presence, recovery
 from storage.checkpoints import Checkpoint
 from storage.config import LogConfig
 from storage.errors import DirectoryError
@@ -35,6 +36,8 @@ class Directory:
         self.flush_slots = asyncio.Semaphore(_FLUSHES_AT_ONCE)
         self.creations = 0  # of partitions' directories
         self.synced_creations = -1  # so many have durable names, as have those found at the start
+        self.on_change: Callable[[], None] = lambda: None  # a log has come or gone
+        self._file_id: object = None
         self._on_failure = on_failure
         self._unlock: Callable[[], None] | None = None
         self._saving = asyncio.Lock()
@@ -60,6 +63,7 @@ class Directory:
             raise DirectoryError(
                 f"Another broker is using {path}: stop it, or set log.dirs to another directory."
             ) from None
+        self._file_id = disk.file_id(path)
         names = disk.list(path)
         if identity.META in names:
             meta = f"{path}/{identity.META}"
@@ -106,6 +110,17 @@ class Directory:
         for folder, _, state in self.folders:
             if state == "delete":
                 self.delete_later(folder)
+
+    def check_present(self) -> None:
+        """Raise FileNotFoundError if the directory has been deleted, emptied or replaced."""
+        disk = self.host.disk
+        has_owner = disk.exists(f"{self.path}/{identity.META}")
+        if not has_owner or disk.file_id(self.path) != self._file_id:
+            problem = f"{self.path} was deleted or replaced while the broker was running"
+            raise OSError(errno.ENOENT, problem)
+
+    def saved_recovery_point(self, partition: TopicPartition) -> int:
+        return self._checkpoints[0].saved.get(partition, 0)
 
     def _recovery_point(self, partition: TopicPartition) -> int | None:
         """None if it is lost, or if the log was put here by hand after a clean stop."""
@@ -156,12 +171,14 @@ class Directory:
         return log
 
     def create(self, partition: TopicPartition, topic_id: bytes, config: LogConfig) -> Log:
+        self.check_present()
         self.correct_checkpoints(partition)  # they may still list a deleted topic of this name
         self.creations += 1
         contents = recovery.create(self.host.disk, f"{self.path}/{partition}", topic_id)
         log = self.logs[partition] = Log(self, partition, config, contents)
         log.flusher.is_new = True
         log.configure(config)
+        self.on_change()
         return log
 
     def set_apart(self, partition: TopicPartition, state: str) -> str:
@@ -170,6 +187,7 @@ class Directory:
         self.host.disk.rename(f"{self.path}/{partition}", target)
         del self.logs[partition]
         self._names_changed = True
+        self.on_change()
         return target
 
     def delete_later(self, folder: str) -> None:
@@ -194,6 +212,7 @@ class Directory:
         """Return once the logs' offsets, as they are now, are durable or the disk has failed."""
         async with self._saving:
             try:
+                self.check_present()
                 for checkpoint in self._checkpoints:
                     if not self.failure and await checkpoint.save(
                         self.logs.values(), always=always
@@ -231,6 +250,7 @@ class Directory:
             while unfinished:
                 try:
                     with (log := unfinished.pop()).guard():
+                        presence.check_all(log)
                         await log.flusher.finish()
                 except KafkaError as error:
                     failed.append(error)

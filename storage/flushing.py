@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from host.tasks import Timer
 from protocol.settings import MAX_LONG
-from storage import aborts, epochs, files, start_offset
+from storage import aborts, epochs, files, presence, start_offset
 from storage.recovery import Contents
 
 if TYPE_CHECKING:
@@ -222,6 +222,7 @@ class Flusher:
             self.is_new = False
         elif names_changed or unsynced or replacements:
             await self._sync(disk.sync_directory, [folder], version)
+        presence.check(log.segments[-1])
         log.flushed_offset = end_offset
         self.plan()
 

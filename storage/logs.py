@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
-from storage import files, retention
+from storage import files, presence, retention
 from storage.config import LogConfig, StorageConfig
 from storage.directory import Directory
 from storage.errors import DamageError, DirectoryError
 from storage.identity import Identity
+from storage.inventory import Inventory
 from storage.log import Log
 from storage.producers import UNDATED
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 __all__ = ["DirectoryReport", "Identity", "Logs", "ReplicaReport"]
 
 logger = logging.getLogger(__name__)
+
+_LOOK_UPS_AT_ONCE = 20  # logs whose segments are looked up before others get the loop
 
 
 class ReplicaReport(NamedTuple):
@@ -55,6 +58,9 @@ class Logs:
         self._host = host
         self._config = config
         self._directories = [Directory(host, path, self._failed) for path in config.directories]
+        self.inventory = Inventory(host, self._directories)
+        for directory in self._directories:
+            directory.on_change = self.inventory.note_change
         self._logs: dict[TopicPartition, Log] = {}
         self._moves: dict[TopicPartition, Move] = {}
         self._preferred: dict[TopicPartition, Directory] = {}
@@ -69,21 +75,22 @@ class Logs:
         for directory in self._directories:
             with self._starting(directory):
                 directory.open()
+                self.inventory.read(directory)
         epochs = {directory.broker_epoch for directory in self._directories}
         if len(epochs) == 1 and (epoch := epochs.pop()) is not None:
             self.previous_broker_epoch = epoch
         owner = next((d.identity for d in self._online() if d.identity), None)
         if owner:
-            self._check_owner(owner)
+            self.check_owner(owner)
         return owner
 
     def claim(self, identity: Identity) -> None:
-        self._check_owner(identity)
+        self.check_owner(identity)
         for directory in self._online():
             with self._starting(directory):
                 directory.claim(identity)
 
-    def _check_owner(self, identity: Identity) -> None:
+    def check_owner(self, identity: Identity) -> None:
         for directory in self._online():
             if directory.identity not in (None, identity):
                 raise DirectoryError(
@@ -107,6 +114,7 @@ class Logs:
                 await directory.load(defaults)
                 self._logs.update(directory.logs)
         self._loaded = True
+        self.inventory.note_change()
 
     def _settle_moves(self, directory: Directory, homes: dict[TopicPartition, str]) -> None:
         """Finish a move that lacked only its last rename, and begin any other anew."""
@@ -159,6 +167,13 @@ class Logs:
                 "expiring producers",
             ),
         ]
+        self._tasks.append(
+            tasks.every(
+                lambda: config.retention_check_interval_ms,
+                self.check_files,
+                "looking for deleted segments",
+            )
+        )
         if config.scrub_bytes_per_second:
             # Left to chance, the first pass comes also to a broker that is often restarted.
             first_ms = self._host.random.randrange(config.scrub_interval_ms)
@@ -182,6 +197,7 @@ class Logs:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         try:
             if self._loaded:
+                await self.inventory.close()
                 await asyncio.gather(*(each.close(broker_epoch) for each in self._online()))
         finally:
             self.release()
@@ -189,6 +205,7 @@ class Logs:
     def release(self) -> None:
         """Let go of the files and locks, writing nothing."""
         self._loaded = False
+        self.inventory.release()
         for task in self._tasks:
             task.cancel()
         for directory in self._directories:
@@ -289,6 +306,11 @@ class Logs:
     def failed_directories(self) -> list[str]:
         return [directory.path for directory in self._directories if directory.failure]
 
+    def failure(self, outcome: str) -> DirectoryError:
+        """The error for a broker that has no directory left, with each one's cause."""
+        causes = "; ".join(f"{each.path}: {each.failure}" for each in self._directories)
+        return DirectoryError(f"{outcome}, because every log directory has failed. {causes}")
+
     def is_offline(self, partition: TopicPartition) -> bool:
         """Whether the partition is, or may be, in a directory that is offline."""
         return partition not in self._logs and (self._unlisted() or self._known_offline(partition))
@@ -378,6 +400,13 @@ class Logs:
         for directory in self._online():
             with suppress(OSError):  # out of descriptors; the next turn tries again
                 await directory.save_checkpoints()
+
+    async def check_files(self) -> None:
+        for count, log in enumerate(self.all(), 1):
+            with suppress(KafkaError), log.guard():  # the directory reports its failure
+                presence.check_all(log)
+            if not count % _LOOK_UPS_AT_ONCE:
+                await asyncio.sleep(0)
 
     async def apply_retention(self) -> None:
         now_ms = self._host.clock.now_ms()
