@@ -75,24 +75,28 @@ class Membership:
         self.session = session
         create = self._registration()
         stale = asyncio.Event()
+        problem = f"Cannot register broker {self.id}: the metadata store does not answer"
         try:
             async with asyncio.timeout(patience_ms / 1000):
                 while True:
                     stale.clear()
                     [node] = await session.get([create.path], stale)
                     if not node:
-                        with suppress(RefusedError, StoreUnavailableError):  # reading tells
+                        try:
                             await session.multi([create])
+                        except (RefusedError, StoreUnavailableError) as error:
+                            problem = f"Cannot register broker {self.id}: {error}"  # reading tells
                     elif node.owner == session.id:
                         self.epoch, self._registered = node.created, session
                         return
                     else:
+                        problem = f"Another running broker has the broker.id {self.id}"
                         log.info(
                             "Waiting for the earlier registration of broker %d to end", self.id
                         )
                         await stale.wait()
         except TimeoutError:
-            raise ConfigError(f"Another running broker has the broker.id {self.id}") from None
+            raise ConfigError(problem) from None
 
     async def stay(
         self,

@@ -1,0 +1,28 @@
+"""A registration that fails names its own cause."""
+
+import asyncio
+
+import pytest
+
+from broker.membership import Membership
+from controller.founding import lay_out
+from controller.metadata import Broker
+from controller.store import StoreUnavailableError
+from controller.store.embedded import EmbeddedStore
+from host.real import real_host
+from protocol.properties import ConfigError
+
+
+def test_a_store_that_takes_no_write_is_not_mistaken_for_a_second_broker():
+    async def refuse(operations):
+        await asyncio.sleep(0)
+        raise StoreUnavailableError("its disk is full")
+
+    async def register():
+        session = await EmbeddedStore().connect()
+        await lay_out(session)
+        session.multi = refuse
+        await Membership(real_host(), Broker(1, {}), asyncio.Event()).register(session, 200)
+
+    with pytest.raises(ConfigError, match="Cannot register broker 1: its disk is full"):
+        asyncio.run(register())
