@@ -26,8 +26,9 @@ async def watch_disks(
             with suppress(OSError):  # a disk that answers with an error is storage's to judge
                 host.disk.replace(f"{directory}/{PROBE_FILE}", b"")
 
-    period_s = config.zookeeper_session_timeout_ms / 1000
     while True:
+        granted_ms = membership.session.granted_timeout_ms if membership.session else 0
+        period_s = (granted_ms or config.zookeeper_session_timeout_ms) / 1000
         await asyncio.sleep(period_s)
         if len(view.brokers) < 2:
             continue  # nobody could take over

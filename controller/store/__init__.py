@@ -85,6 +85,10 @@ class Session(Protocol):
     def connected(self) -> bool:
         """If not, the session may have ended without our hearing of it."""
 
+    @property
+    def granted_timeout_ms(self) -> int:
+        """How long it outlives a silent client, if the store has decided that, or else 0."""
+
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
     ) -> list[Node | None]:

@@ -159,6 +159,8 @@ class EmbeddedStore:
 
 
 class EmbeddedSession:
+    granted_timeout_ms = 0
+
     def __init__(self, store: EmbeddedStore, session_id: int) -> None:
         self.id = session_id
         self.ended = asyncio.Event()

@@ -112,6 +112,14 @@ def kazoo(zookeeper):
     client.close()
 
 
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory):
+    """Another server, which grants every session two seconds."""
+    limits = {"minSessionTimeout": 2000, "maxSessionTimeout": 2000}
+    with ZooKeeper(tmp_path_factory.mktemp("strict"), limits) as server:
+        yield server
+
+
 async def until(session, path, holds):
     while not holds((await session.get([path], changed := asyncio.Event()))[0]):
         await changed.wait()
@@ -236,10 +244,64 @@ def test_a_session_moves_from_a_silent_server_to_another(zookeeper, chroot):
             dead = f"127.0.0.1:{free_port()}"
             async with session_on(f"{one.address},{dead},{two.address}{chroot}", 4000) as session:
                 await session.multi([Create("/mine", ephemeral=True)])
+                used, spare = (
+                    (one, two) if str(session._link.sockets.server) == one.address else (two, one)
+                )
+                one.connections = two.connections = 0
                 # The server still hears it, so a close sent by the old client would arrive.
-                (one if one.connections else two).muted = {"replies"}
+                used.muted = {"replies"}
                 assert (await session.get(["/mine"]))[0].owner == session.id
-                assert (one.connections, two.connections) == (1, 1)
+                assert (used.connections, spare.connections) == (0, 1)
+
+    asyncio.run(main())
+
+
+def test_servers_that_each_run_alone_are_refused(zookeeper, strict, kazoo, chroot):
+    async def main():
+        async with session_on(f"{zookeeper.address},{strict.address}{chroot}"):
+            pass
+
+    with pytest.raises(ConfigError, match="not servers of one ensemble"):
+        asyncio.run(main())
+    assert not kazoo.exists(chroot)
+
+
+@pytest.mark.parametrize("below", ["/made", "/new/deeper"])
+def test_a_chroot_needs_no_right_to_read_its_parents(zookeeper, kazoo, chroot, below):
+    async def main():
+        async with session_on(f"{zookeeper.address}{chroot}/tenants{below}") as session:
+            await session.multi([Create("/a", b"x")])
+            assert (await session.get(["/a"]))[0].data == b"x"
+
+    kazoo.create(f"{chroot}/tenants/made", makepath=True)
+    kazoo.set_acls(f"{chroot}/tenants", [make_acl("world", "anyone", create=below != "/made")])
+    kazoo.set_acls(chroot, [make_acl("world", "anyone")])
+    asyncio.run(main())
+
+
+def test_a_chroot_that_cannot_be_created_is_named(zookeeper, kazoo, chroot):
+    kazoo.create(chroot, acl=[make_acl("world", "anyone", read=True)])
+    with pytest.raises(ConfigError, match=f"{chroot}/a/b .* under {chroot}\\. "):
+        asyncio.run(ZooKeeperStore(f"{zookeeper.address}{chroot}/a/b", LONG_MS, LONG_MS).connect())
+
+
+def test_a_hang_is_timed_by_a_granted_timeout_that_is_shorter(strict, caplog):
+    async def main():
+        async with session_on(strict.address, 3_600_000) as session:
+            assert session.granted_timeout_ms == 2000
+            eventually(lambda: session._link.loop_hung)  # blocks the loop
+            await session.ended.wait()
+
+    asyncio.run(main())
+    assert "hung" in caplog.text
+
+
+def test_a_hang_is_timed_by_a_granted_timeout_that_is_longer(strict):
+    async def main():
+        async with session_on(strict.address, 200) as session:
+            time.sleep(0.6)
+            assert await session.children("/")
+            assert (session.connected, session.granted_timeout_ms) == (True, 2000)
 
     asyncio.run(main())
 

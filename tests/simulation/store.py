@@ -105,6 +105,8 @@ class _Connection:
 
 
 class Session:
+    granted_timeout_ms = 0
+
     def __init__(self, server, process):
         self.remote = _at_once(server.embedded.connect())
         self.id = self.remote.id

@@ -10,22 +10,19 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate
 from typing import TypeVar
 
 from kazoo.exceptions import KazooException, NoAuthError, UnimplementedError
 
 from controller.store import (
-    Create,
     Node,
     Operation,
-    RefusedError,
     StoreUnavailableError,
     check_size,
 )
 from controller.store.digest import DigestConfig
 from controller.store.paths import check_paths, is_legal
-from controller.store.zookeeper import access, multi_read, requests
+from controller.store.zookeeper import access, multi_read, requests, setup
 from controller.store.zookeeper.address import Ensemble, parse_ensemble
 from controller.store.zookeeper.link import Link, LinkLostError
 
@@ -86,7 +83,9 @@ class ZooKeeperStore:
     async def _begin_session(self, link: Link) -> "ZooKeeperSession":
         try:
             await link.open()
-            await self._create_chroot(link)
+            if not self._sessions:
+                await setup.check_one_ensemble(self._ensemble, link)
+            await setup.create_chroot(self._ensemble, link)
         except BaseException as error:
             link.drop("abandoned")
             if isinstance(error, KazooException):
@@ -96,18 +95,6 @@ class ZooKeeperStore:
         self._sessions = [*(each for each in self._sessions if not each.ended.is_set()), session]
         return session
 
-    async def _create_chroot(self, link: Link) -> None:
-        # They are made open, since other clusters may share them. `lock_existing` locks the last.
-        root = self._ensemble._replace(chroot="", digest=DigestConfig({}))
-        paths = list(accumulate(f"/{name}" for name in self._ensemble.chroot.split("/")[1:]))
-        # Only what is missing: the nodes above a chroot may be closed to us.
-        for path, found in zip(
-            paths, await link.call(paths, link.client.exists_async), strict=True
-        ):
-            if not found:
-                with suppress(RefusedError):  # another broker came first
-                    await requests.multi([Create(path)], root, link)
-
 
 class ZooKeeperSession:
     def __init__(self, ensemble: Ensemble, timeout_s: float, link: Link) -> None:
@@ -116,11 +103,15 @@ class ZooKeeperSession:
         self.ended = asyncio.Event()
         self._credentials = link.credentials
         self._ensemble = ensemble
-        self._timeout_s = timeout_s
+        self._asked_timeout_s = timeout_s
         self._link = link
         self._reads_many: bool | None = None  # the first multiRead tells
         self._news = asyncio.Event()  # of a new link, or of the end
         self._keeper = asyncio.create_task(self._keep())
+
+    @property
+    def granted_timeout_ms(self) -> int:
+        return round(self._link.timeout_s * 1000)
 
     @property
     def connected(self) -> bool:
@@ -175,7 +166,7 @@ class ZooKeeperSession:
         deadline = None
         while not self.ended.is_set():
             if self._link.lost.is_set():
-                deadline = deadline or asyncio.get_running_loop().time() + self._timeout_s
+                deadline = deadline or asyncio.get_running_loop().time() + self._link.timeout_s
                 await self._wait_for_news(deadline)
                 continue
             try:
@@ -229,9 +220,9 @@ class ZooKeeperSession:
             if link.sockets.server in servers:
                 after = servers.index(link.sockets.server) + 1
                 servers = servers[after:] + servers[:after]
-            link = Link(servers, self._ensemble.digest, self._timeout_s, self._credentials)
+            link = Link(servers, self._ensemble.digest, self._asked_timeout_s, self._credentials)
             try:
-                async with asyncio.timeout(2 * self._timeout_s):
+                async with asyncio.timeout(2 * self._link.timeout_s):
                     await link.open()
                 return link
             except BaseException as error:

@@ -108,7 +108,7 @@ class Link:
         self.loop_hung = False  # the guard has ended the session
         self.node_watches: Watches = {}
         self.child_watches: Watches = {}
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s  # once connected, the one that ZooKeeper has granted
         self._loop = asyncio.get_running_loop()
         self._settled = asyncio.Event()
         self._stopped = asyncio.Event()
@@ -117,6 +117,7 @@ class Link:
         self._silent_ticks = 0
         self.sockets = _Sockets(timeout_s / len(servers))
         self._retired = self.sockets.event_object()
+        self._guard_due = self.sockets.event_object()  # set once it is connected, or retired
         self._loop_alive = self.sockets.event_object()
         self._loop_alive.set()
         self.client = KazooClient(
@@ -130,6 +131,9 @@ class Link:
             logger=logging.Logger("kazoo", logging.CRITICAL),
         )
         self.client.add_listener(self._on_state)
+        # kazoo keeps the granted timeout nowhere. Only its handshake's result depends on it.
+        connection = self.client._connection
+        connection._connect = partial(self._shake_hands, connection._connect)
         self.sockets.spawn(self._guard)
 
     async def open(self) -> None:
@@ -168,7 +172,7 @@ class Link:
         try:
             if self.credentials and not self.sockets.cut:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self._timeout_s / 3):
+                    async with asyncio.timeout(self.timeout_s / 3):
                         await self._stopped.wait()
         finally:
             self.sockets.cut = True
@@ -188,6 +192,7 @@ class Link:
         self.lost.set()
         self._settled.set()
         self._retired.set()
+        self._guard_due.set()
         for answered in list(self._in_flight):
             self._answered(answered)
         for watches in (self.node_watches, self.child_watches):
@@ -223,6 +228,14 @@ class Link:
     def on_child_change(self, event: WatchedEvent) -> None:
         self._post(fire, self.child_watches, event.path)
 
+    def _shake_hands(
+        self, connect: Callable[..., tuple[float, float]], *server: object
+    ) -> tuple[float, float]:
+        read_timeout_ms, connect_timeout_ms = connect(*server)
+        self.timeout_s = read_timeout_ms * 3 / 2 / 1000  # kazoo reads for two thirds of it
+        self._guard_due.set()
+        return read_timeout_ms, connect_timeout_ms
+
     def _on_reply(self, answered: asyncio.Event, _: object) -> None:
         self._post(self._answered, answered)
 
@@ -237,8 +250,9 @@ class Link:
         """Start the client, tick until the link is retired or the loop hangs, and stop it."""
         try:
             self.client.start_async()
+            self._guard_due.wait()
             late_ticks = 0
-            while not self._retired.wait(self._timeout_s / TICKS_PER_TIMEOUT):
+            while not self._retired.wait(self.timeout_s / TICKS_PER_TIMEOUT):
                 if self._loop_alive.is_set():
                     self._loop_alive.clear()
                     self._post(self._tick)
