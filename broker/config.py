@@ -53,7 +53,8 @@ _CLUSTER_DEFAULTS = {"group.initial.rebalance.delay.ms": "3000"}
 
 _SECURITY_OFF = ("", "false", "none", "plaintext")
 
-# A slip in one of these names stops the start: the broker would run unprotected, or alone.
+# A slip in one of these names stops the start: the broker would run unprotected or alone, keep
+# its records elsewhere, or delete or lose records that it was told to keep.
 _VITAL = (
     "zookeeper.connect",
     "zookeeper.set.acl",
@@ -71,11 +72,28 @@ _VITAL = (
     "ssl.keystore.password",
     "ssl.truststore.location",
     "ssl.truststore.password",
+    "log.dir",
+    "log.dirs",
+    "default.replication.factor",
+    "offsets.retention.minutes",
+    *BROKER_NAMES["retention.ms"],
+    *BROKER_NAMES["retention.bytes"],
+    *BROKER_NAMES["cleanup.policy"],
+    *BROKER_NAMES["min.insync.replicas"],
+    *BROKER_NAMES["flush.messages"],
+    *BROKER_NAMES["flush.ms"],
+)
+
+# Properties of Kafka's that klamm does not use, and that resemble vital ones.
+_LOOKALIKES = (
+    "log.local.retention.bytes",
+    "log.local.retention.ms",
+    "sasl.mechanism.controller.protocol",
 )
 
 # The login to ZooKeeper, and other programs' names for zookeeper.connect.
 _CLUSTER_ONLY = (
-    r"zookeeper\.digest\..*|zk\.connect|"
+    r"zookeeper\.digest\.username|zk\.connect|"
     r"(zk|zookeeper)(\.(address(es)?|connect(ion)?\.string|hosts?|quorum|servers?|url))?"
 )
 
@@ -207,7 +225,6 @@ class BrokerConfig(Settings):
     def __init__(self, given: Mapping[str, str]) -> None:
         """Raises ConfigError."""
         refuse_several_nodes(given)
-        _refuse_half_a_cluster(given)
         self.standalone = not given.get("zookeeper.connect", "").strip()
         values = {**(_STANDALONE_DEFAULTS if self.standalone else _CLUSTER_DEFAULTS), **given}
         super().__init__(values)
@@ -237,6 +254,7 @@ class BrokerConfig(Settings):
             self.logging,
         )
         self._refuse_vital_slips()
+        _refuse_half_a_cluster(given)
         check_dynamic(given)
         if min(self.broker_id, self.node_id) >= 0 and self.broker_id != self.node_id:
             raise ConfigError("broker.id and node.id differ; set only one of them")
@@ -301,7 +319,7 @@ class BrokerConfig(Settings):
     def _refuse_vital_slips(self) -> None:
         known = self.known_names()
         for name, value in self.given.items():
-            if name in known or value.strip().lower() in _SECURITY_OFF:
+            if name in known or name in _LOOKALIKES or value.strip().lower() in _SECURITY_OFF:
                 continue
             dotted = re.sub("[_-]", ".", name)
             hint = suggestion(dotted, _VITAL)

@@ -35,7 +35,9 @@ class HttpConfig(Settings):
         "http.allowed.hosts", (), "More names by which that port may be called.", _host
     )
     records_enable = boolean(
-        "http.records.enable", True, "Whether the console shows the records of an open broker."
+        "http.records.enable",
+        True,
+        "Whether the console shows the records of an open broker. Beyond loopback it must be set.",
     )
     max_series = integer(
         "http.metrics.max.series", 10_000, "The most series of a metric by partition or group."

@@ -178,6 +178,11 @@ def _parse(acl: wire.NewAcl) -> tuple[Pattern, Entry]:
         raise KafkaError(Code.INVALID_REQUEST, f"The cluster's only name is {CLUSTER_NAME}.")
     if ":" not in acl.principal:
         raise KafkaError(Code.INVALID_REQUEST, "A principal has a type, as in User:ann.")
+    if permission is Permission.DENY:  # one that matches nobody would only seem to protect
+        if not acl.principal.startswith("User:") or acl.principal != acl.principal.strip():
+            raise KafkaError(Code.INVALID_REQUEST, "A denial needs a principal like User:ann.")
+        if acl.host != WILDCARD and not _is_address(acl.host):
+            raise KafkaError(Code.INVALID_REQUEST, "A denial's host must be an IP address or *.")
     entry = Entry(acl.principal, acl.host, operation, permission)
     return Pattern(resource, kind, acl.resource_name), entry
 

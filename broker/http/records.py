@@ -7,6 +7,7 @@ records it held. The work for one page and the bytes shown of each record are bo
 import codecs
 import re
 from collections import deque
+from ipaddress import ip_address
 from typing import Any, TypeAlias, cast
 
 from broker.config import BrokerConfig
@@ -41,7 +42,16 @@ def reason_to_hide(config: BrokerConfig) -> str | None:
         return "This broker has ACLs, and the console has no login by which to apply them."
     if any(protocol != "PLAINTEXT" for protocol in config.protocols.values()):
         return "This broker protects records with SASL or TLS, and the console has neither."
+    if "http.records.enable" not in config.given and not _is_loopback(config.http.host):
+        return "The port is open to the network, so records need http.records.enable=true."
     return None if config.http.records_enable else "http.records.enable is false on this broker."
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class Browser:

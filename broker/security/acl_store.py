@@ -39,6 +39,7 @@ from controller.store import (
 )
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
+from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 
@@ -145,6 +146,16 @@ class AclStore:
             taken = await notices.take(session, self._stale)
             patterns += [None] if taken is None else [_noticed(kind, data) for data in taken]
         return None if None in patterns else list(filter(None, patterns))
+
+
+async def refuse_to_ignore_acls(session: Session) -> None:
+    """For a broker without an authorizer. Raises ConfigError if the store holds any ACL."""
+    if await _all_patterns(session):
+        raise ConfigError(
+            "This cluster has ACLs, but authorizer.class.name is not set, so this broker would let "
+            "everyone do everything. Set it to kafka.security.authorizer.AclAuthorizer. To run "
+            "without ACLs on purpose, give it an empty value: authorizer.class.name="
+        )
 
 
 async def _lay_out(session: Session) -> None:

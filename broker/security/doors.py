@@ -3,7 +3,8 @@
 All of it is read and checked at the start, before anything listens.
 """
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from broker.config import BrokerConfig
@@ -15,7 +16,10 @@ from client.login import Sasl, Security
 from client.security import MECHANISMS, TlsConfig
 from controller.settings import LiveSettings
 from host import Host
+from host.network import Channel
 from protocol.properties import ConfigError
+
+log = logging.getLogger(__name__)
 
 
 class Door:
@@ -27,6 +31,7 @@ class Door:
         self.host = host
         self.listener = listener
         self._login = config.login
+        self._scram_logins: dict[Channel, tuple[str, str]] = {}  # the mechanism and the user
         protocol = config.protocols[listener]
         self.has_tls = protocol.endswith("SSL")
         with self._named():
@@ -47,6 +52,16 @@ class Door:
         """Call this before the first connection. Raises StoreUnavailableError."""
         if any(mechanism != "PLAIN" for mechanism in self.mechanisms):
             self._scram_users = await ScramUsers.load(settings, self.host.random)
+            settings.on_change.append(self._close_those_of_deleted_users)
+
+    def logged_in(self, channel: Channel, mechanism: str, user: str) -> None:
+        """Close this connection once its user is deleted, which may be during the login."""
+        if mechanism != "PLAIN":
+            self._scram_logins[channel] = mechanism, user
+            self._close_if_deleted(channel)
+
+    def forget(self, channel: Channel) -> None:
+        self._scram_logins.pop(channel, None)
 
     def exchange(self, mechanism: str) -> Exchange:
         if mechanism == "PLAIN":
@@ -64,6 +79,22 @@ class Door:
                 raise ConfigError(f"brokers use {mechanism}, which sasl.enabled.mechanisms lacks")
             setting, line = self._login.jaas_line(self.listener, mechanism)
             return Security(network, Sasl(mechanism, setting, line, self.host.random))
+
+    def _close_those_of_deleted_users(self, _: Sequence[str]) -> None:
+        deleted = {
+            login
+            for login in set(self._scram_logins.values())
+            if not self._scram_users.exists(*login)
+        }
+        for channel in [c for c, login in self._scram_logins.items() if login in deleted]:
+            self._close_if_deleted(channel)
+
+    def _close_if_deleted(self, channel: Channel) -> None:
+        mechanism, user = self._scram_logins[channel]
+        if not self._scram_users.exists(mechanism, user):
+            log.info("Closing the connection from %s: user %r is deleted", channel.peer, user)
+            self.forget(channel)
+            channel.close()
 
     @contextmanager
     def _named(self) -> Iterator[None]:

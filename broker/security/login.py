@@ -44,6 +44,7 @@ class Login:
         self._admit = admit
         self._admitted: Receiver | None = None
         self._exchange: Exchange | None = None
+        self._mechanism = ""
         self._bare_tokens = False
         self._ended = False
         self._frames = 0
@@ -78,6 +79,7 @@ class Login:
 
     def closed(self, error: OSError | None) -> None:
         self._timer.cancel()
+        self._door.forget(self._channel)
         if self._admitted:
             self._admitted.closed(error)
         elif isinstance(error, TlsError) and not self._ended:
@@ -120,7 +122,9 @@ class Login:
         else:
             self._request(memoryview(whole))
         if self._exchange and self._exchange.proven:
-            self._let_in(f"User:{self._exchange.user}")
+            user = self._exchange.user or ""
+            self._let_in(f"User:{user}")
+            self._door.logged_in(self._channel, self._mechanism, user)
 
     def _request(self, frame: memoryview) -> None:
         if len(frame) < _HEADER.size:
@@ -156,7 +160,7 @@ class Login:
     def _choose(self, mechanism: str, framed: Callable[[object], bytes]) -> None:
         response = SaslHandshakeResponse(mechanisms=self._door.mechanisms)
         if mechanism in self._door.mechanisms:
-            self._exchange = self._door.exchange(mechanism)
+            self._mechanism, self._exchange = mechanism, self._door.exchange(mechanism)
             self._channel.send([framed(response)])
         else:
             response.error_code = Code.UNSUPPORTED_SASL_MECHANISM

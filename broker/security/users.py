@@ -73,6 +73,9 @@ class ScramUsers:
             with suppress(RefusedError):
                 await settings.session.multi([Create(DECOY_KEY, random.randbytes(32))])
 
+    def exists(self, mechanism: str, user: str) -> bool:
+        return mechanism in self._settings.entities.get(user_entity(user), ())
+
     def credential(self, mechanism: str, user: str) -> Credential:
         """A decoy for an unknown user. No password fits it."""
         if self._seen is not self._settings.entities:

@@ -46,8 +46,8 @@ def test_only_a_standalone_broker_has_single_replicas_and_no_rebalance_delay():
 
 
 def test_a_near_miss_gets_a_suggestion_and_another_stranger_none():
-    near, far = BrokerConfig({"log.retention.hour": "1", "num.io.threads": "8"}).warnings()
-    assert near.endswith("Did you mean log.retention.hours?")
+    near, far = BrokerConfig({"num.partition": "1", "num.io.threads": "8"}).warnings()
+    assert near.endswith("Did you mean num.partitions?")
     assert far.endswith("num.io.threads, which klamm does not use.")
 
 
@@ -59,17 +59,27 @@ def test_a_near_miss_gets_a_suggestion_and_another_stranger_none():
         ("cfg.zookeeper.connect", "zookeeper.connect"),
         ("authoriser.class.name", "authorizer.class.name"),
         ("sals.enabled.mechanisms", "sasl.enabled.mechanisms"),
+        ("log.retention.hour", "log.retention.hours"),
+        ("retention.ms", "log.retention.ms"),
+        ("cleanup.policy", "log.cleanup.policy"),
+        ("logs.dirs", "log.dirs"),
+        ("min.in.sync.replicas", "min.insync.replicas"),
         ("ssl_keystore_location", "ssl.keystore.location"),
     ],
 )
-def test_a_slip_that_would_leave_the_broker_open_or_alone_is_an_error(name, meant):
+def test_a_slip_that_would_leave_the_broker_open_alone_or_losing_records_is_an_error(name, meant):
     with pytest.raises(ConfigError, match=f"{name}. Did you mean {meant}"):
         BrokerConfig({name: "something"})
 
 
 @pytest.mark.parametrize(
     "name",
-    ["zookeeper.connection.timeout", "zookeeper.sync.time.ms", "inter.broker.protocol.version"],
+    [
+        "zookeeper.connection.timeout",
+        "zookeeper.sync.time.ms",
+        "inter.broker.protocol.version",
+        "log.local.retention.bytes",
+    ],
 )
 def test_the_harmless_neighbours_of_those_names_are_only_warned_of(name):
     assert len(BrokerConfig({name: "1"}).warnings()) == 1
@@ -102,7 +112,10 @@ def test_a_security_setting_that_is_off_is_no_error():
         ({"zookeeper.connect": " "}, "zookeeper.connect is empty"),
         ({"zk.connect": "a:2181"}, "zookeeper.connect is not"),
         ({"zookeeper.servers": "a:2181"}, "zookeeper.connect is not"),
-        ({"zookeeper.digest.password": "secret"}, "zookeeper.connect is not"),
+        (
+            {"zookeeper.digest.username": "a", "zookeeper.digest.password": "secret"},
+            "zookeeper.connect is not",
+        ),
         ({"log.retention.hours": "1 week"}, "log.retention.hours"),
     ],
 )

@@ -63,7 +63,9 @@ async def _door():
     host = SimpleNamespace(network=None, random=Random(0), tasks=tasks)
     door = Door(host, _config(), "SASL_PLAINTEXT")
     users = {"users/ada": {SHA_256: CREDENTIAL.dump()}}
-    await door.attach(SimpleNamespace(session=SimpleNamespace(get=get), entities=users))
+    await door.attach(
+        SimpleNamespace(session=SimpleNamespace(get=get), entities=users, on_change=[])
+    )
     return door
 
 

@@ -148,6 +148,13 @@ def test_with_acls_the_broker_gives_figures_and_no_records(tmp_path):
     assert (answer.status, "ACLs" in answer.text, "secret" in answer.text) == (403, True, False)
 
 
+def test_a_port_that_is_opened_for_metrics_shows_no_records_unless_told_to():
+    opened = {"http.host": "0.0.0.0"}
+    assert "open to the network" in reason_to_hide(BrokerConfig(opened))
+    assert reason_to_hide(BrokerConfig(opened | {"http.records.enable": "true"})) is None
+    assert reason_to_hide(BrokerConfig({"http.host": "[::1]"})) is None
+
+
 def test_a_login_on_any_listener_or_the_setting_hides_records():
     sasl = {
         "listeners": "PLAINTEXT://127.0.0.1:1,SASL_PLAINTEXT://127.0.0.1:2",

@@ -15,6 +15,7 @@ from protocol.wire import NO_UUID
 from tests.broker import asking
 from tests.security import acl_table as table
 from tests.security.acl_stage import (
+    LOCKED,
     Acl,
     Stage,
     acl_filter,
@@ -337,3 +338,11 @@ def test_a_bad_acl_is_refused_and_its_neighbours_are_not(s):
     assert [result.error_code for result in results[:2]] == [Code.INVALID_REQUEST] * 2
     assert [bool(result.error_code) for result in results[2:]] == [True, False]
     assert held(s.admin) == {LITERAL}
+
+
+def test_a_denial_that_would_match_nobody_is_refused(new_broker):
+    slips = [{"host": "192.0.2.0/24"}, {"host": "laptop"}, {"principal": "user:ann"}]
+    with Wire(new_broker(LOCKED).address) as admin:
+        results = admin.call(creation(*(WILD._replace(**slip) for slip in slips), WILD)).results
+        assert [result.error_code for result in results] == [Code.INVALID_REQUEST] * 3 + [0]
+        assert held(admin) == {WILD}

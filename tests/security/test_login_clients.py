@@ -207,7 +207,6 @@ def test_our_producer_fails_its_records_once_its_user_is_deleted(broker, topic):
             producer = Producer(cluster)
             assert await (await producer.send(topic, b"first")) == 0
             alter(admin.UserScramCredentialDeletion("carol", sha_512))
-            cluster.close()  # it connects again on demand
             with pytest.raises(LoginError):
                 await (await producer.send(topic, b"second"))
 
