@@ -14,7 +14,7 @@ import logging
 from collections.abc import Container, Mapping
 
 from controller import election
-from controller.metadata import PartitionState
+from controller.metadata import NO_EPOCH, PartitionState
 from controller.service import Controller
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition, by_topic
@@ -91,6 +91,8 @@ async def _discount_diverged(
     ends = await _survey(controller, waiting, {name: epoch for name, (epoch, _) in bases.items()})
     for name, base in bases.items():
         for replica, (epoch, _) in reach[name].items():
+            if epoch == NO_EPOCH and replica in waiting[name].last_known:
+                continue  # it is damaged, and counts by its end
             if epoch != election.EMPTIED and ends[name].get(replica, _NOWHERE) < base:
                 reach[name][replica] = _NOWHERE
 

@@ -35,6 +35,8 @@ class Sender(Protocol):
 
     async def replicas_failed(self, broker: Broker, names: Sequence[TopicPartition]) -> None: ...
 
+    async def replicas_recovered(self, broker: Broker, names: Sequence[TopicPartition]) -> None: ...
+
     async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None: ...
 
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None: ...
@@ -228,17 +230,22 @@ class Courier:
         )
         response = await self.link.call(request)
         self._check(response.error_code)
-        failed = [
+        if failed := self._answered(response, Code.KAFKA_STORAGE_ERROR):
+            await self._sender.replicas_failed(self.broker, failed)
+        if (offline := self._cluster.failed.get(self.broker.id)) and (
+            recovered := [name for name in self._answered(response, Code.NONE) if name in offline]
+        ):
+            await self._sender.replicas_recovered(self.broker, recovered)
+        if flushed := self._flushed(states, response):
+            await self._sender.replicas_flushed(flushed)
+
+    def _answered(self, response: roles.LeaderAndIsrResponse, code: int) -> list[TopicPartition]:
+        return [
             TopicPartition(self._cluster.names[topic.topic_id], result.partition_index)
             for topic in response.topics
             for result in topic.partition_errors
-            if result.error_code == Code.KAFKA_STORAGE_ERROR
-            and topic.topic_id in self._cluster.names
+            if result.error_code == code and topic.topic_id in self._cluster.names
         ]
-        if failed:
-            await self._sender.replicas_failed(self.broker, failed)
-        if flushed := self._flushed(states, response):
-            await self._sender.replicas_flushed(flushed)
 
     def _flushed(
         self,

@@ -48,6 +48,16 @@ def reconcile(state: PartitionState, facts: Facts) -> PartitionState:
     return state if state.leader == NO_LEADER else _lead(state, NO_LEADER)
 
 
+def after_damage(state: PartitionState, facts: Facts, replica: int) -> PartitionState:
+    """The state after a running replica has lost records. It counts as if it had crashed.
+
+    The leader epoch rises even if the leader stays. Otherwise a delayed fetch, sent before the
+    replica cut its log, could bring it back into the ISR.
+    """
+    changed = reconcile(state, facts._replace(restarted=(replica,), suspect=(replica,)))
+    return changed._replace(leader_epoch=state.leader_epoch + 1)
+
+
 def with_isr(state: PartitionState, isr: Sequence[int], min_isr: int) -> PartitionState:
     """Change the ISR. Below its minimum, whoever leaves it stays eligible."""
     if len(isr) >= min_isr:
@@ -96,7 +106,8 @@ def _elect_after_crashes(
 
     If none of the last known has an epoch, they have lost their disks, and any other replica
     may hold more. So then all must be heard. A damaged log has no epoch either, and ends with
-    the first record that it lost: it gives way only to a log that has that record.
+    the first record that it lost or at its high watermark, whichever is further. Among the last
+    known it gives way only to a log that reaches as far, since a shorter one would lose more.
 
     An emptied log has lost nothing, and all below its end was committed. Among the last known
     it gives way only to another of them that reaches as far: with no epoch to compare, nobody
@@ -110,15 +121,14 @@ def _elect_after_crashes(
     if last_emptied := [replica for replica in emptied if replica in state.last_known]:
         best = max(last_emptied, key=end_of)
         epoch, end_offset = max(logs[replica] for replica in state.last_known)
-        if epoch < 0 or end_offset < end_of(best):
+        if end_offset < end_of(best) or (epoch < 0 and end_offset == end_of(best)):
             return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
     wiped = all(logs[replica][0] == NO_EPOCH for replica in state.last_known)
     if wiped and len(facts.online) < len(state.replicas):
         return state
     best = max(facts.online, key=lambda replica: logs[replica])
-    if wiped:
-        damaged = [replica for replica in state.last_known if end_of(replica) >= 0]
-        best = max((best, *(damaged or emptied)), key=end_of)
+    damaged = [r for r in state.last_known if logs[r][0] == NO_EPOCH and end_of(r) >= 0]
+    best = max((best, *(damaged or (emptied if wiped else ()))), key=end_of)
     return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
 
 

@@ -1,16 +1,19 @@
 """The changes of leader, ISR and assignment that brokers and operators ask of the controller."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from controller import comparison, election, reassignment
-from controller.metadata import PartitionState
+from controller.metadata import NO_EPOCH, PartitionState
 from controller.service import Controller
 from protocol.errors import Code, KafkaError
 from protocol.messages.controller import IsrChange
 from protocol.names import TopicPartition
+
+log = logging.getLogger(__name__)
 
 Outcomes = dict[TopicPartition, KafkaError | None]
 
@@ -27,6 +30,8 @@ async def change_isrs(
 
     A leader gives up a proposal only when it is sent a newer state. So even a refusal is saved,
     as the same state under a new partition epoch, and no late copy of the proposal can apply.
+
+    An empty ISR without a leader epoch is any replica's report that its own log is damaged.
     """
     cluster = controller.cluster
     async with controller.turn():
@@ -48,6 +53,11 @@ def _judge(
 ) -> tuple[int, PartitionState | None]:
     if not (state := controller.cluster.find(name)):
         return Code.UNKNOWN_TOPIC_ID, None
+    if not change.new_isr_with_epochs and change.leader_epoch == NO_EPOCH:
+        if proposer not in state.replicas or state.is_new:
+            return Code.NONE, None
+        log.warning("Broker %d has found damage in its replica of %s", proposer, name)
+        return Code.NONE, election.after_damage(state, controller.facts(name, state), proposer)
     if change.leader_epoch > state.leader_epoch or change.partition_epoch > state.partition_epoch:
         return Code.NOT_CONTROLLER, None  # a newer controller has been at work
     if change.leader_epoch < state.leader_epoch or proposer != state.leader:

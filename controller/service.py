@@ -170,6 +170,15 @@ class Controller:
             if states:
                 self.tell([name for name, _ in states])
 
+    async def replicas_recovered(self, broker: Broker, names: Sequence[TopicPartition]) -> None:
+        """Count replicas as online again, whose broker has taken roles that it had refused."""
+        async with self.turn():
+            if self.cluster.brokers.get(broker.id) != broker:
+                return
+            self.cluster.failed[broker.id].difference_update(names)
+            await self.settle({}, [(n, s) for n in names if (s := self.cluster.find(n))])
+            self.tell(names)
+
     async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None:
         """Finish moves to one replica, whose broker has answered a LeaderAndIsr with `states`."""
         async with self.turn():

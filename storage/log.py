@@ -53,7 +53,8 @@ class Log:
         self.producers = contents.producers
         self.snapshots = contents.snapshots
         self.damaged_from = contents.damaged_from  # the first offset that damage took
-        self.newly_damaged = False  # since it was loaded, so the controller still trusts it
+        self.newly_damaged = False  # the controller has not heard of it, and still trusts the log
+        self.on_damage: Callable[[], None] | None = None  # called soon after records are lost
         self.replaceable = False  # whether another replica has every committed record
         self.flusher = Flusher(self, contents)
         self.end_offset = self.segments[-1].end_offset

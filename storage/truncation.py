@@ -125,6 +125,8 @@ def repair(log: "Log", damage: DamageError) -> None:
     if lost is not None and (log.damaged_from is None or lost < log.damaged_from):
         log.damaged_from, log.newly_damaged = lost, True
     if lost is not None:
+        if log.on_damage:
+            log.host.tasks.soon(log.on_damage)
         _secure_gap(log, limit_offset)
 
 

@@ -310,7 +310,8 @@ class _Fetching:
             return
         result.records = region
         self._bytes += len(region)
-        self._urgent |= check and self._bytes >= _MAX_CHECKED_BYTES
+        if check and self._bytes >= _MAX_CHECKED_BYTES // 2:
+            self._urgent = True  # the limit may keep it from ever reaching its `min_bytes`
         if self._bytes < self._request.min_bytes and not partition.log.in_active_segment(offset):
             self._urgent = True  # a read ends with its segment, so waiting would add nothing
 

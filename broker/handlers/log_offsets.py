@@ -94,7 +94,7 @@ class LogOffsets:
             if wanted.leader_epoch > log.latest_epoch:
                 result.error_code = self._replicas.blame(Code.NONE)
         elif log.damaged_from is not None:  # see `election.elect_longest`
-            result.end_offset = log.damaged_from + 1
+            result.end_offset = max(log.damaged_from + 1, log.high_watermark)
         elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:
             result.leader_epoch, result.end_offset = EMPTIED, log.end_offset
         else:

@@ -10,11 +10,13 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from broker.call import Call
 from broker.cluster_view import ClusterView
 from broker.membership import Membership
 from broker.peers import Peers
+from broker.replication.damage import DamagedReplicas, cut_for_copying
 from broker.replication.fetchers import Fetchers
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
@@ -59,7 +61,7 @@ class Roles:
         self._controller_epoch = 0
         self._swept_in: tuple[int, int] | None = None
         self._lines: dict[tuple[int, int], Address] = {}  # the connection that counts, by epochs
-        self._withdrawn: set[tuple[TopicPartition, bytes]] = set()  # damaged, with topic ids
+        self._damaged = DamagedReplicas(peers, membership)
         self._closed = False
         self._turn = asyncio.Lock()
         settings.on_change.append(self._reconfigure)
@@ -123,20 +125,17 @@ class Roles:
         self._membership.report_failed_disk()
 
     def inspect(self, now_ms: int, max_lag_ms: int) -> None:
-        """Have lagging followers, and our own damaged replicas, taken out of their ISRs."""
-        damaged = []
+        """Have lagging followers taken out of their ISRs."""
         for partition in self._partitions.values():
             if partition.is_leader and partition.isr.followers:
                 partition.drop_laggards(now_ms, max_lag_ms)
-            if partition.log.unfit:
-                damaged.append(partition)
-        for partition in damaged:
+
+    def _withdraw_if_unfit(self, name: TopicPartition) -> None:
+        if (partition := self._partitions.get(name)) and partition.log.unfit:
             self._withdraw(partition)
 
     def _withdraw(self, partition: Partition) -> None:
-        """Only a new registration tells the controller that a replica may have lost records."""
-        logger.error("%s is damaged and offline; a restart copies it anew", partition.name)
-        self._withdrawn.add((partition.name, partition.log.topic_id))
+        self._damaged.add(partition.log)
         self.disk_failed([partition.name])
 
     def close(self) -> None:
@@ -203,9 +202,10 @@ class Roles:
             raise KafkaError(Code.BROKER_NOT_AVAILABLE)
         if self._view.names.get(topic.topic_id) != name.topic or name.partition < 0:
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)  # a late word on a topic since deleted
-        if (held := self._partitions.get(name)) and held.log.unfit:
-            self._withdraw(held)
-        if (name, topic.topic_id) in self._withdrawn:
+        self._withdraw_if_unfit(name)
+        log = self._logs.get(name)
+        is_this_topics = log and log.topic_id == topic.topic_id
+        if log and is_this_topics and not self._damaged.may_take_role(log, role.partition_epoch):
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         partition = self._open(name, topic.topic_id, role.is_new)
         if role.partition_epoch <= partition.state.partition_epoch:
@@ -223,11 +223,11 @@ class Roles:
             elif led_in is not None and not partition.is_leader:
                 observer.on_resign(name)
         damaged_from = partition.log.damaged_from
+        if partition.log.unfit:  # it had the only full copy until now
+            self._withdraw(partition)
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         if damaged_from is not None and role.leader != NO_LEADER and not partition.in_sync:
-            logger.warning(
-                "Copying %s anew from offset %d, where it is damaged", name, damaged_from
-            )
-            partition.log.truncate(damaged_from)
+            cut_for_copying(partition.log, damaged_from)
 
     def _open(self, name: TopicPartition, topic_id: bytes, is_new: bool) -> Partition:
         log = self._logs.get(name)
@@ -240,6 +240,7 @@ class Roles:
             return partition
         config = self._settings.topic(name.topic)
         log = log or self._logs.create(name, topic_id, config, is_new=is_new)
+        log.on_damage = partial(self._withdraw_if_unfit, name)
         partition = self._new_partition(log)
         partition.configure(config)
         self._partitions[name] = partition
@@ -287,6 +288,7 @@ class Roles:
             for index in view.partitions if view else ():
                 if partition := self._partitions.get((topic, index)):
                     partition.configure(self._settings.topic(topic))
+                    self._withdraw_if_unfit(partition.name)
 
 
 def _state(role: roles.RolePartition) -> PartitionState:

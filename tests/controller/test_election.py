@@ -103,8 +103,25 @@ def test_a_damaged_last_replica_gives_way_only_to_a_log_that_has_what_it_lost():
         assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == leader
 
 
+def test_a_damaged_log_does_not_give_way_to_a_shorter_one_that_was_in_sync_with_it():
+    for end_offset, leader in ((50, 1), (900, 2)):
+        logs = {1: (-1, 900), 2: (4, end_offset), 3: (-1, -1)}
+        assert (
+            election.elect_longest(crashed_together(), Facts([1, 2, 3], 2), logs).leader == leader
+        )
+
+
+def test_a_replica_that_reports_damage_is_neither_in_sync_nor_eligible():
+    facts = Facts([1, 2, 3], 2)
+    state = election.after_damage(HEALTHY, facts, 3)
+    assert (state.leader, state.leader_epoch, state.isr) == (1, HEALTHY.leader_epoch + 1, (1, 2))
+    state = election.after_damage(state, facts, 1)
+    assert (state.leader, state.isr, state.eligible, state.last_known) == (2, (2,), (), (1,))
+
+
 def test_an_emptied_log_gives_way_only_to_a_last_replica_that_reaches_as_far():
-    for rival, leader in (((4, 9), 1), ((4, 10), 2), ((-1, 12), 1), ((election.EMPTIED, 11), 2)):
+    rivals = ((4, 9), 1), ((4, 10), 2), ((-1, 10), 1), ((-1, 12), 2), ((election.EMPTIED, 11), 2)
+    for rival, leader in rivals:
         logs = {1: (election.EMPTIED, 10), 2: rival, 3: (-1, -1)}
         assert (
             election.elect_longest(crashed_together(), Facts([1, 2, 3], 2), logs).leader == leader

@@ -14,10 +14,9 @@ import logging
 from functools import partial
 
 from controller import znodes
-from protocol.batch import HEADER_BYTES, crc_matches
+from protocol.batch import MAGIC_POSITION, crc_matches
 from tests.simulation import store
 from tests.simulation.rebuild import batches_of
-from tests.simulation.workload import PLAIN
 from tests.simulation.world import DISK_DELAY_S
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ class Faults:
         self._wires.retry_stalled()
 
     def unhealed(self):
-        """Restart whoever has taken a directory or a replica offline, as an operator would."""
+        """Restart whoever has taken a directory offline, as an operator would. Rot needs none."""
         for machine in self._world.brokers.values():
             if _restart_if_maimed(machine) or self._is_rotten(machine):
                 return f"{machine.name} has damage"
@@ -106,7 +105,7 @@ class Faults:
             return False
         if _is_maimed(machine) or any(each.damaged for each in machine.parts.logs.all()):
             return True
-        return not all(crc_matches(batch) for _, _, batch in _plain_batches(machine))
+        return not all(crc_matches(batch) for _, _, batch in _stored_batches(machine))
 
     def crash(self, machine):
         machine.crash()
@@ -151,12 +150,12 @@ class Faults:
         return machine.start
 
     def rot(self, machine):
-        found = list(_plain_batches(machine)) if machine.serving else []
+        found = list(_stored_batches(machine)) if machine.serving else []
         if not found or self._is_rotten(machine) or not self._may_lose_data(machine):
             return None
         path, position, batch = self._random.choice(found)
-        machine.drive.flip(path, position + self._random.randrange(HEADER_BYTES, len(batch)))
-        return partial(_restart_if_maimed, machine)
+        machine.drive.flip(path, position + self._random.randrange(MAGIC_POSITION + 1, len(batch)))
+        return lambda: None  # the cluster mends it
 
     def restart(self, machine):
         machine.stop()
@@ -261,8 +260,7 @@ class Faults:
 
 
 def _is_maimed(machine):
-    parts = machine.parts
-    return parts.roles._withdrawn or parts.logs.failed_directories
+    return machine.parts.logs.failed_directories
 
 
 def _restart_if_maimed(machine):
@@ -271,10 +269,10 @@ def _restart_if_maimed(machine):
     return maimed
 
 
-def _plain_batches(machine):
+def _stored_batches(machine):
     """Each with its file's path and its position there."""
     for each in machine.parts.logs.all():
-        for segment in each.segments if each.partition.topic == PLAIN else ():
+        for segment in each.segments:
             position = 0
             for _, batch in batches_of(machine, segment):
                 yield segment.file.path, position, batch

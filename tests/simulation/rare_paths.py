@@ -6,6 +6,7 @@ from unittest.mock import patch
 from broker.membership import Membership
 from broker.replication.roles import Roles
 from controller import election, reassignment
+from controller.service import Controller
 from storage import salvage, truncation
 from storage.directory import Directory
 from storage.moves import Move
@@ -18,6 +19,8 @@ PATHS = {
     "logs restarted at the leader's start": (truncation, "restart_at"),
     "torn writes cut": (salvage, "_report_tear"),
     "damaged replicas withdrawn": (Roles, "_withdraw"),
+    "damage reported to the controller": (election, "after_damage"),
+    "replicas back online without a restart": (Controller, "replicas_recovered"),
     "directories failed": (Directory, "fail"),
     "logs moved between directories": (Move, "_switch"),
     "compacted segments swapped": (Rewrite, "_swap"),

@@ -39,7 +39,8 @@ async def with_an_eligible_follower():
 
 async def rot_until_found(world, machine):
     machine.drive.flip(f"{DATA}/{NAME}/{0:020}.log", 68)
-    await world.until(lambda: not machine.parts.logs.get(NAME).damaged, 30)
+    names = machine.drive.find(f"{DATA}/{NAME}").names
+    await world.until(lambda: f"{0:020}.log.1.damaged" not in names, 30)
     await asyncio.sleep(3)
 
 
@@ -55,7 +56,6 @@ def test_a_new_replica_does_not_copy_its_leaders_gap():
         finding = world.spawn(rot_until_found(world, leader))
         await reassign(world.client("mover"), NAME, [newcomer.id, leader.id, follower.id])
         await finding
-        leader.stop()
         await check_whole(world)
 
     simulate(story())
@@ -67,7 +67,6 @@ def test_a_leader_that_is_alone_gives_way_to_an_eligible_replica():
         await rot_until_found(world, leader)
         assert world.state(*NAME).leader == follower.id
         world.wires.cuts.clear()
-        leader.stop()
         await check_whole(world)
 
     simulate(story())
@@ -82,7 +81,6 @@ def test_an_eligible_replica_with_damage_does_not_take_over():
         assert world.state(*NAME).leader != follower.id
         world.wires.cuts.clear()
         leader.start()
-        follower.stop()
         await check_whole(world)
 
     simulate(story())
@@ -96,7 +94,6 @@ def test_one_rotten_batch_does_not_hand_the_partition_to_a_shorter_log():
         follower.wipe()
         follower.start()
         await rot_until_found(world, leader)
-        leader.stop()
         await asyncio.sleep(20)
         world.wires.cuts.clear()
         await check_whole(world, VALUES[1:])

@@ -113,13 +113,12 @@ async def test_a_shortened_log_is_copied_anew_rather_than_followed():
 
 @scenario((rules.never_look_for_rot, "stuck"))
 async def test_a_leader_that_finds_rot_in_its_log_gives_way_and_is_mended():
-    """19. A fetch sends batches unopened, so rot goes unseen until the other copies are gone."""
+    """19. Rot in records that nobody reads goes unseen until the other copies are gone."""
     watchful = {"log.scrub.interval.ms": 5000, "replica.lag.time.max.ms": 2000}
-    world, first, second, third, _ = await staged(watchful)
+    world, first, second, *_ = await staged(watchful)
     assert await write(world, b"second")
     first.drive.flip(SEGMENT, HEADER_BYTES + 1)
-    await isr_is(world, second, third)
-    first.stop()
+    await leads(world, second)
     assert await values(world) == [b"first", b"second"]
     check_copies(world)
 

@@ -1,0 +1,104 @@
+"""The replicas on this broker that have found damage, until the controller knows of it.
+
+The controller takes an in-sync or eligible replica to hold every committed record. A damaged one
+does not, and will hold fewer still once it has cut its log to copy it anew. So it is withdrawn:
+
+1. It refuses every role with KAFKA_STORAGE_ERROR, as a replica on a failed disk does.
+2. It sends the controller an AlterPartition with an empty ISR and no epochs. The controller ends
+   its trust in the replica, and answers with the partition epoch of the state that says so.
+3. It accepts roles from that partition epoch on, which makes the controller count it as online.
+
+A controller of klamm 0.1.0 refuses the report. The replica then stays at the first step until a
+newer controller is elected, or its own broker restarts.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from broker.membership import Membership
+from broker.peers import Peers
+from controller.metadata import NO_EPOCH
+from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrTopic
+from protocol.names import by_topic
+from storage.log import Log
+
+logger = logging.getLogger(__name__)
+
+_RETRY_MS = 500
+_TIMEOUT_MS = 10_000
+
+
+class DamagedReplicas:
+    def __init__(self, peers: Peers, membership: Membership) -> None:
+        self._peers = peers
+        self._membership = membership
+        self._unreported: dict[Log, None] = {}
+        self._reported: dict[Log, int] = {}  # with the first partition epoch that distrusts each
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, log: Log) -> None:
+        logger.error(
+            "%s is damaged. It is offline until the controller has taken note, and is then "
+            "copied from a sound replica",
+            log.partition,
+        )
+        self._reported = {held: epoch for held, epoch in self._reported.items() if not held.closed}
+        self._unreported[log] = None
+        if not self._task or self._task.done():
+            self._task = log.host.tasks.supervise("reporting damaged replicas", self._report)
+
+    def may_take_role(self, log: Log, partition_epoch: int) -> bool:
+        """Whether a state of that epoch was decided with this log's damage, if any, in mind."""
+        if log in self._unreported or partition_epoch < self._reported.get(log, partition_epoch):
+            return False
+        if self._reported.pop(log, None) is not None:
+            log.newly_damaged = False
+        return True
+
+    async def _report(self) -> None:
+        while logs := [log for log in self._unreported if not log.closed]:
+            self._unreported = dict.fromkeys(logs)
+            with suppress(OSError):
+                await self._send(logs)
+            if self._unreported:
+                await asyncio.sleep(_RETRY_MS / 1000)
+
+    async def _send(self, logs: list[Log]) -> None:
+        by_key = {(log.topic_id, log.partition.partition): log for log in logs}
+        reports = by_topic((topic_id, _damage_report(index)) for topic_id, index in by_key)
+        request = AlterPartitionRequest(
+            broker_id=self._membership.id,
+            broker_epoch=self._membership.epoch,
+            topics=[IsrTopic(topic_id=topic_id, partitions=items) for topic_id, items in reports],
+        )
+        for topic in (await self._peers.call_controller(request, _TIMEOUT_MS)).topics:
+            for result in topic.partitions:
+                if not result.error_code:
+                    log = by_key[topic.topic_id, result.partition_index]
+                    del self._unreported[log]
+                    self._reported[log] = result.partition_epoch
+                    self._membership.report_failed_disk()  # which has every role sent again
+
+
+def _damage_report(index: int) -> IsrChange:
+    return IsrChange(
+        partition_index=index,
+        leader_epoch=NO_EPOCH,
+        partition_epoch=NO_EPOCH,
+        new_isr_with_epochs=[],
+    )
+
+
+def cut_for_copying(log: Log, damaged_from: int) -> None:
+    """Drop what a damaged follower has to fetch again.
+
+    A compacted log goes whole. The leader may have removed the tombstones and transaction markers
+    that would end what lies below the damage.
+    """
+    offset = log.segments[0].base_offset if log.config.compacts else damaged_from
+    logger.warning("Copying %s anew from offset %d, because it is damaged", log.partition, offset)
+    if log.config.compacts:
+        log.restart_at(offset)
+    else:
+        log.truncate(offset)
