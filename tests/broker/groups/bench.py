@@ -31,7 +31,7 @@ class Time:
 
     def __init__(self, loop):
         self.elapsed_ms = 0
-        self.spawn = loop.create_task
+        self.supervise = lambda name, work: loop.create_task(work())
         self.timers = {}
 
     def now_ms(self):
