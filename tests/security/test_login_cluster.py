@@ -8,7 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition, admin
 from kazoo.client import KazooClient
-from kazoo.exceptions import NoAuthError
+from kazoo.exceptions import NoAuthError, NotEmptyError
+from kazoo.security import OPEN_ACL_UNSAFE, READ_ACL_UNSAFE, make_acl, make_digest_acl
 
 from client.admin import Admin
 from client.config import open_cluster
@@ -21,6 +22,7 @@ from tests.support.requests import create_topic
 from tests.support.security import KLAMM, Access, Authority, SecuredBroker, enroll, jaas
 from tests.support.server import write_properties
 from tests.support.waiting import eventually
+from tests.support.zookeeper import ZooKeeper
 
 SHA_512 = "SCRAM-SHA-512"
 DIGEST = {"zookeeper.digest.username": "klamm", "zookeeper.digest.password": "zoo-secret"}
@@ -195,15 +197,56 @@ def test_znodes_from_before_are_locked_and_a_wrong_password_stops_the_start(zook
             broker.start()
 
 
-def test_without_a_chroot_other_programs_nodes_are_left_alone(zookeeper, tmp_path):
-    with visit(zookeeper.address) as other:
-        other.create("/theirs")
-        with Broker(tmp_path, {"zookeeper.connect": zookeeper.address, **LOCKED}) as broker:
-            assert broker.has_logged("Without a chroot")
-        other.set("/theirs", b"still")
-        other.create("/theirs-too")
+def assert_the_controller_is_safe(stranger, chroot=""):
+    for attempt in (
+        lambda: stranger.delete(f"{chroot}/controller"),
+        lambda: stranger.delete(f"{chroot}/controller_epoch"),
+        lambda: stranger.create(f"{chroot}/kafka-acl"),
+        lambda: stranger.create(f"{chroot}/brokers/ids/9"),
+        lambda: stranger.set_acls(chroot or "/", OPEN_ACL_UNSAFE),
+    ):
         with pytest.raises(NoAuthError):
-            other.create("/brokers/ids/9")
+            attempt()
+
+
+def test_without_a_chroot_the_root_is_locked_unless_other_programs_need_it(tmp_path):
+    logins = "klamm:zoo-secret", "other:secret"
+    shared = [*(make_digest_acl(*login.split(":"), all=True) for login in logins), *READ_ACL_UNSAFE]
+    with (
+        ZooKeeper(tmp_path / "zookeeper") as zookeeper,
+        visit(zookeeper.address) as stranger,
+        visit(zookeeper.address, logins[1]) as other,
+        visit(zookeeper.address, logins[0]) as owner,
+    ):
+        broker = Broker(tmp_path, {"zookeeper.connect": zookeeper.address, **LOCKED})
+        other.create("/theirs")
+        with pytest.raises(RuntimeError, match="could break whoever owns '/theirs'"):
+            broker.start()
+        assert sorted(other.get_children("/")) == ["theirs", "zookeeper"]
+        other.set_acls("/", shared)
+        with broker:
+            assert_the_controller_is_safe(stranger)
+        stranger.set("/theirs", b"still")
+        other.create("/theirs-too")
+        for path in ("/theirs", "/theirs-too"):
+            other.delete(path)
+        owner.set_acls("/", OPEN_ACL_UNSAFE)
+        with broker:
+            assert_the_controller_is_safe(stranger)
+
+
+def test_neither_an_open_parent_nor_a_forgotten_setting_opens_a_locked_tree(zookeeper, tmp_path):
+    chroot = f"/{uuid.uuid4()}/klamm"
+    broker = Broker(tmp_path, {"zookeeper.connect": zookeeper.address + chroot, **LOCKED})
+    with visit(zookeeper.address) as stranger, broker:
+        assert_the_controller_is_safe(stranger, chroot)
+        with pytest.raises(NotEmptyError):
+            stranger.delete(chroot)
+        stranger.set_acls(chroot.rpartition("/")[0], [make_acl("world", "anyone")])
+    del broker.properties["zookeeper.set.acl"]
+    enroll(broker, "alice", "alice-secret")
+    with broker:
+        assert_locked(zookeeper.address + chroot)
 
 
 def test_a_migration_brings_the_users_along_and_locks_them_in(zookeeper, tmp_path):

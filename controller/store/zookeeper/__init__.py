@@ -86,6 +86,7 @@ class ZooKeeperStore:
             if not self._sessions:
                 await setup.check_one_ensemble(self._ensemble, link)
             await setup.create_chroot(self._ensemble, link)
+            await self._follow_the_lock(link)
         except BaseException as error:
             link.drop("abandoned")
             if isinstance(error, KazooException):
@@ -94,6 +95,14 @@ class ZooKeeperStore:
         session = ZooKeeperSession(self._ensemble, self._session_timeout_s, link)
         self._sessions = [*(each for each in self._sessions if not each.ended.is_set()), session]
         return session
+
+    async def _follow_the_lock(self, link: Link) -> None:
+        """A broker that lacks `zookeeper.set.acl` must not make open nodes in a locked tree."""
+        digest = self._ensemble.digest
+        if digest.username and not digest.set_acl and await access.is_locked(self._ensemble, link):
+            log.warning("The znodes are locked, so new ones are too, as with zookeeper.set.acl")
+            locking = DigestConfig(digest.given | {"zookeeper.set.acl": "true"})
+            self._ensemble = self._ensemble._replace(digest=locking)
 
 
 class ZooKeeperSession:

@@ -2,6 +2,9 @@
 
 As in Kafka, the brokers may do anything, and everyone may read what is not secret. /consumers stays
 open, since old consumers write there themselves.
+
+The right to create or delete a node lies in its parent's ACL. So the chroot is locked too, or
+without one ZooKeeper's root.
 """
 
 import logging
@@ -10,11 +13,19 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from kazoo.security import ACL, CREATOR_ALL_ACL, OPEN_ACL_UNSAFE, READ_ACL_UNSAFE, make_digest_acl
+from kazoo.security import (
+    ACL,
+    CREATOR_ALL_ACL,
+    OPEN_ACL_UNSAFE,
+    READ_ACL_UNSAFE,
+    Permissions,
+    make_digest_acl,
+)
 
 from controller.store.digest import DECOY_KEY, DigestConfig
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import Link
+from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +37,8 @@ _OURS = re.compile(
     "admin|brokers|cluster|config|controller(_epoch)?|delegation_token|feature|kafka-acl.*|klamm|"
     "(isr_change|log_dir_event)_notification|latest_producer_id_block|migration"
 )
+_NOT_OTHERS = ("consumers", "zookeeper")
+_POWER_OVER_CHILDREN = Permissions.CREATE | Permissions.DELETE | Permissions.ADMIN
 
 
 def new_acl(path: str, digest: DigestConfig) -> list[ACL]:
@@ -39,16 +52,21 @@ def _acl(path: str, brokers: Sequence[ACL]) -> list[ACL]:
     return list(brokers) if _SECRET.fullmatch(path) else [*brokers, *READ_ACL_UNSAFE]
 
 
+async def is_locked(ensemble: Ensemble, link: Link) -> bool:
+    """Whether a broker with the same login has locked the tree."""
+    [found] = await link.call([ensemble.absolute("/brokers")], link.client.get_acls_async)
+    return bool(found) and found[0] == _acl("/brokers", _brokers(ensemble.digest))
+
+
 async def lock_existing(ensemble: Ensemble, link: Link) -> None:
     """Give the nodes that were made without `zookeeper.set.acl` the ACL that they would have had.
 
-    Parents come first, so that nobody can add a child behind the walk.
+    Parents come first, so that nobody can add a child behind the walk. Raises ConfigError.
     """
-    client, digest = link.client, ensemble.digest
-    brokers = [make_digest_acl(digest.username, digest.password, all=True)]
+    client, brokers = link.client, _brokers(ensemble.digest)
     level, count = ["/"], 0
     if not ensemble.chroot:
-        log.warning("Without a chroot in zookeeper.connect, anyone can delete nodes under /")
+        await _lock_root(link, brokers)
         [names] = await link.call(level, client.get_children_async)
         level = [f"/{name}" for name in names if _OURS.fullmatch(name)]
     while level:
@@ -68,6 +86,29 @@ async def lock_existing(ensemble: Ensemble, link: Link) -> None:
         ]
     if count:
         log.info("Set the ACLs of %d znode(s) that were made without them", count)
+
+
+async def _lock_root(link: Link, brokers: Sequence[ACL]) -> None:
+    """A root that strangers have no power over is left as its administrator has set it."""
+    client = link.client
+    [(acl, _)] = await link.call(["/"], client.get_acls_async)
+    if not any(e.id.scheme == "world" and e.perms & _POWER_OVER_CHILDREN for e in acl):
+        return
+    [names] = await link.call(["/"], client.get_children_async)
+    if others := sorted(n for n in names if n not in _NOT_OTHERS and not _OURS.fullmatch(n)):
+        raise ConfigError(
+            "zookeeper.set.acl cannot protect this cluster: zookeeper.connect has no chroot, and "
+            "anyone may create and delete nodes under /. Locking / could break whoever owns "
+            f"{'/' + others[0]!r}. Give a new cluster a chroot. For one that exists, set an ACL "
+            "on / that lets the world only read, and its programs and the brokers' user do all."
+        )
+    kept = [entry for entry in acl if entry.id.scheme != "world" and entry not in brokers]
+    await link.call(["/"], partial(client.set_acls_async, acls=[*kept, *_acl("/", brokers)]))
+    log.warning("zookeeper.connect has no chroot, so now only brokers may create nodes under /")
+
+
+def _brokers(digest: DigestConfig) -> list[ACL]:
+    return [make_digest_acl(digest.username, digest.password, all=True)]
 
 
 def _lock(link: Link, ensemble: Ensemble, brokers: Sequence[ACL], path: str) -> object:
