@@ -6,10 +6,10 @@ it keeps the roles that it has.
 
 import asyncio
 import logging
-from contextlib import suppress
 from functools import partial
 
-from controller import znodes
+from broker.kafka_watch import KafkaWatch
+from controller import kafka_brokers, znodes
 from controller.candidate import Candidate
 from controller.founding import read_cluster_id
 from controller.metadata import NO_EPOCH, Broker
@@ -31,6 +31,7 @@ class Membership:
         self.intact_epoch = broker.intact_epoch
         self.session: Session | None = None
         self.fit = asyncio.Event()  # cleared while a disk hangs
+        self.kafka_watch = KafkaWatch()
         self._registered: Session | None = None  # the session that `epoch` belongs to
         self._host = host
         self._broker = broker
@@ -70,9 +71,11 @@ class Membership:
     async def register(self, session: Session, patience_ms: int) -> None:
         """Wait out an earlier registration, which a crash leaves until its session ends.
 
-        Raises ConfigError if it lasts longer, since then another broker has this id.
+        Raises ConfigError if it lasts longer, since then another broker has this id, and also
+        if a broker of Apache Kafka is registered.
         """
         self.session = session
+        await kafka_brokers.refuse(session)
         create = self._registration()
         stale = asyncio.Event()
         problem = f"Cannot register broker {self.id}: the metadata store does not answer"
@@ -113,6 +116,7 @@ class Membership:
                 supervise("following changes of settings", settings.follow),
                 supervise("the controller's work", partial(candidate.stand, session)),
                 supervise("reporting failed disks", partial(self._report_disks, session)),
+                supervise("watching for Kafka's brokers", partial(self.kafka_watch.run, session)),
                 supervise("announcing new addresses", partial(self._report_moves, session)),
             ]
             try:

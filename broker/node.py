@@ -14,6 +14,7 @@ from broker.config import BrokerConfig
 from broker.connection import Connection
 from broker.connections import Connections
 from broker.disk_watch import watch_disks
+from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.parts import Parts
 from broker.stores import own_store, store_file
 from controller.metadata import NO_EPOCH, Broker
@@ -77,6 +78,8 @@ class Node:
         alone = config.standalone and not self._store
         door = self._doors.get(config.inter_broker_listener)
         security = door.for_peers() if door and not alone else None
+        if not self._store:
+            await refuse_to_start_beside_kafka(config)
         undo.callback(logs.release)
         owner = logs.open()
         if alone and not adopt:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from client.link import Caller
-from controller import comparison, leadership, znodes
+from controller import comparison, kafka_brokers, leadership, takeover, znodes
 from controller.config import ControllerConfig
 from controller.ledger import Ledger
 from controller.metadata import Broker
@@ -58,7 +58,8 @@ class Candidate:
             try:
                 stale.clear()
                 seat, epoch = await session.get([znodes.CONTROLLER, znodes.CONTROLLER_EPOCH], stale)
-                if seat and seat.owner != session.id:
+                other = seat if seat and seat.owner != session.id else None
+                if other and not await kafka_brokers.is_controller(session, other):
                     await stale.wait()
                     continue
                 with suppress(RefusedError):  # another was quicker
@@ -69,11 +70,13 @@ class Candidate:
     async def _contend(self, session: Session, seat: Node | None, epoch: Node | None) -> None:
         if not epoch:
             await session.multi([Create(znodes.CONTROLLER_EPOCH, b"0")])
-        elif seat:
+        elif seat and seat.owner == session.id:
             # Left by a term that has ended, or by an election whose answer was lost.
             fence = Check(znodes.CONTROLLER_EPOCH, epoch.version)
             await session.multi([fence, Delete(znodes.CONTROLLER)])
         else:
+            if seat:
+                log.error("A broker of Apache Kafka has become the controller; replacing it")
             number = int(epoch.data) + 1
             now = str(self._host.clock.now_ms())
             claim = znodes.dump(
@@ -81,11 +84,14 @@ class Candidate:
             )
             await session.multi(
                 [
+                    *([Delete(znodes.CONTROLLER)] if seat else []),
                     Create(znodes.CONTROLLER, claim, ephemeral=True),
                     Put(znodes.CONTROLLER_EPOCH, b"%d" % number, epoch.version),
+                    *await takeover.succession(session, number),
                 ]
             )
             fence = Check(znodes.CONTROLLER_EPOCH, epoch.version + 1)
+            await takeover.prepare(session, number, fence, self._host.new_uuid)
             await self._serve(session, Ledger(session, number, fence))
 
     async def _serve(self, session: Session, ledger: Ledger) -> None:

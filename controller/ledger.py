@@ -8,7 +8,7 @@ After any error the mirror may be wrong, and the controller must resign.
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
-from controller import znodes
+from controller import kafka_brokers, znodes
 from controller.metadata import Broker, Cluster, PartitionState, Removal, Topic
 from controller.store import Check, Create, Delete, Operation, Put, Session
 from controller.store.bulk import read_children, write_in_steps
@@ -53,7 +53,9 @@ class Ledger:
             cluster.removals[parse_uuid(name)] = znodes.load_removal(node)
 
     async def read_brokers(self, watch: asyncio.Event) -> dict[int, Broker]:
+        """The live brokers. Apache Kafka's count as down, since they cannot be given roles."""
         found = await read_children(self._session, znodes.BROKERS, watch)
+        found = [(name, node) for name, node in found if not kafka_brokers.is_kafka(node)]
         brokers = [znodes.load_broker(int(name), node) for name, node in found]
         return {broker.id: broker for broker in sorted(brokers, key=lambda broker: broker.id)}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from controller.metadata import NO_EPOCH, Broker, PartitionState, Removal, Topic
+from controller.metadata import NO_EPOCH, NO_LEADER, Broker, PartitionState, Removal, Topic
 from controller.store import Node
 from host.network import Address
 from protocol.names import TopicPartition, parse_uuid, uuid_text
@@ -24,6 +24,7 @@ DISK_EVENTS = "/log_dir_event_notification"
 PRODUCER_IDS = "/latest_producer_id_block"
 CONSUMERS = "/consumers"
 ADMITTED = "/klamm/admitted"  # for each broker, the last registration that was given roles
+KLAMM_EPOCH = "/klamm/controller_epoch"  # the last controller epoch that is known to be klamm's
 REMOVALS = "/klamm/removals"  # for each topic id, the replicas that are yet to be deleted
 
 # Parents come before their children.
@@ -136,6 +137,12 @@ def load_topic(name: str, node: Node) -> Topic:
 
 
 def dump_state(state: PartitionState) -> bytes:
+    """The eligible replicas of a partition without a leader are stored as its ISR.
+
+    That is how Kafka stores them. It elects nobody from an empty ISR, so it could not take over.
+    """
+    if state.leader == NO_LEADER and not state.isr:
+        state = state._replace(isr=state.eligible, eligible=())
     optional = {
         "leader_recovery_state": int(state.recovering),
         "eligible": state.eligible,  # klamm's
@@ -153,11 +160,14 @@ def dump_state(state: PartitionState) -> bytes:
 
 def load_state(assigned: PartitionState, node: Node) -> PartitionState:
     content = load(node)
+    isr, eligible = tuple(content["isr"]), tuple(content.get("eligible", ()))
+    if content["leader"] == NO_LEADER:
+        isr, eligible = (), isr + eligible
     return assigned._replace(
         leader=content["leader"],
         leader_epoch=content["leader_epoch"],
-        isr=tuple(content["isr"]),
-        eligible=tuple(content.get("eligible", ())),
+        isr=isr,
+        eligible=eligible,
         last_known=tuple(content.get("last_known", ())),
         recovering=bool(content.get("leader_recovery_state")),
         partition_epoch=node.version,

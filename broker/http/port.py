@@ -99,10 +99,13 @@ class OperatorPort:
         self._check(request)
         path = request.path
         if path == "/health":
-            self._serving()
+            # A Kafka broker is no reason for a 503. A supervisor would restart this broker, which
+            # could then not start.
+            warning = self._serving().membership.kafka_watch.warning
+            warnings = [f"Warning: {warning}"] if warning else []
             if problems := self._health.problems():
-                raise HttpError(503, "\n".join(problems))
-            return Response(200, b"ok\n", headers=_HEADERS)
+                raise HttpError(503, "\n".join(problems + warnings))
+            return Response(200, "\n".join(["ok", *warnings, ""]).encode(), headers=_HEADERS)
         if path == "/metrics":
             async with self._scraping:
                 self._serving()

@@ -10,7 +10,7 @@ from tests.support.server import Server, as_properties
 class Broker(Server):
     """`Broker(path, {"num.partitions": 3})` and `Broker(path, num_partitions=3)` are the same.
 
-    Changes to `properties` take effect at the next start. `program` is the `klamm` command.
+    `program` is the `klamm` command. Changes to it and to `properties` count from the next start.
     """
 
     def __init__(
@@ -23,7 +23,7 @@ class Broker(Server):
         **named: object,
     ) -> None:
         super().__init__(directory)
-        self._program = program
+        self.program = program
         self.adopt = adopt
         self.properties = as_properties(
             {"listeners": f"PLAINTEXT://{self.address}", "log.dirs": self.data},
@@ -32,7 +32,7 @@ class Broker(Server):
         )
 
     def command(self) -> Sequence[object]:
-        command = [*self._program, "serve", *["--adopt"] * self.adopt]
+        command = [*self.program, "serve", *["--adopt"] * self.adopt]
         for name, value in as_properties(self.properties).items():
             command += ["--override", f"{name}={value}"]
         return command

@@ -1,0 +1,61 @@
+"""Recognises Apache Kafka's brokers among those that are registered in ZooKeeper.
+
+klamm and Kafka use the same znodes, so that one can take over from the other. But their brokers
+cannot work together: klamm's controller and brokers rely on requests that Kafka's do not know. So
+a klamm broker does not register while a Kafka broker is registered. If a Kafka broker registers
+later, the cluster carries on as if that broker were down, and does not let it be the controller.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from controller import znodes
+from controller.store import Node, Session
+from controller.store.bulk import read_children
+from protocol.properties import ConfigError
+
+
+def is_kafka(registration: Node) -> bool:
+    """Every version of klamm has put this field in its registrations."""
+    return "intact_epoch" not in znodes.load(registration)
+
+
+async def registered(session: Session, watch: asyncio.Event | None = None) -> list[int]:
+    """The ids of the Kafka brokers that are registered."""
+    found = await read_children(session, znodes.BROKERS, watch)
+    return sorted(int(name) for name, node in found if is_kafka(node))
+
+
+async def is_controller(session: Session, controller: Node) -> bool:
+    """Whether a Kafka broker has made `controller`, which is the node at /controller."""
+    broker_id = znodes.load(controller)["brokerid"]
+    [registration] = await session.get([f"{znodes.BROKERS}/{broker_id}"])
+    return bool(registration and registration.owner == controller.owner and is_kafka(registration))
+
+
+async def refuse(session: Session) -> None:
+    """Raises ConfigError if Kafka is using this ZooKeeper. It only reads."""
+    await session.catch_up()
+    [controller] = await session.get([znodes.CONTROLLER])
+    if controller and znodes.load(controller).get("kraftControllerEpoch", -1) >= 0:
+        raise ConfigError(
+            "The Apache Kafka cluster in this ZooKeeper is migrating to KRaft or has done so, and "
+            "its znodes may be out of date. Start klamm on a new chroot and with empty log.dirs, "
+            "and copy the topics with `klamm mirror`."
+        )
+    if broker_ids := await registered(session):
+        raise ConfigError(
+            f"{describe(broker_ids)} To move this cluster to klamm, stop every Kafka broker "
+            "first; one that was killed stays registered until its zookeeper.session.timeout.ms "
+            "has passed. For a separate cluster, give zookeeper.connect another chroot. "
+            "See docs/moving.md."
+        )
+
+
+def describe(broker_ids: Sequence[int]) -> str:
+    ids = ", ".join(map(str, broker_ids))
+    brokers = f"brokers {ids} are" if len(broker_ids) > 1 else f"broker {ids} is"
+    return (
+        f"Apache Kafka's {brokers} registered in ZooKeeper, and klamm cannot share a cluster "
+        "with Kafka."
+    )
