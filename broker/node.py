@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from broker import routes, settling, standalone
+from broker import lost_logs, routes, settling, standalone
 from broker.advertising import Advertising
 from broker.call import Handler
 from broker.config import BrokerConfig
@@ -18,7 +18,7 @@ from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.parts import Parts
 from broker.stores import own_store, store_file
 from controller.metadata import NO_EPOCH, Broker
-from controller.store import Session, Store
+from controller.store import RefusedError, Session, Store, StoreUnavailableError
 from host import Host
 from host.network import Address, Channel, Listener, Receiver
 from protocol.names import TopicPartition
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _HANDOVER_ATTEMPTS = 12
 _HANDOVER_PAUSE_MS = 500
 _HANDOVER_TIMEOUT_MS = 15_000
+_GENERATION_TIMEOUT_MS = 2000
 
 
 class Node:
@@ -59,12 +60,17 @@ class Node:
         self._doors: dict[str, Door] = {}  # of the listeners that are not PLAINTEXT
         self._undo = AsyncExitStack()
         self._ready = False
+        self._interruption: asyncio.Timeout | None = None  # of the start, while that waits
+        self._start_failure: Exception | None = None
 
-    async def start(self, awaited: Iterable[str] = (), *, adopt: bool = False) -> None:
+    async def start(
+        self, awaited: Iterable[str] = (), *, adopt: bool = False, accept_lost_logs: bool = False
+    ) -> None:
         """Returns once clients are served. Call `stop` afterwards, whatever the outcome.
 
         `awaited` names topics that the caller will create, which clients are told to wait for.
         With `adopt`, a standalone broker takes over log directories that it did not make.
+        With `accept_lost_logs`, it starts although a partition's only replica has lost records.
         Raises ConfigError, DirectoryError or StoreUnavailableError, with a sentence for a person.
         """
         host, config, logs, undo = self._host, self._config, self._logs, self._undo
@@ -88,7 +94,7 @@ class Node:
         session = await store.connect()
         undo.push_async_callback(session.close)
         settle = partial(settling.run_alone, adopt=adopt) if alone else settling.join_cluster
-        cluster_id, broker_id = await settle(host, config, session, logs, owner)
+        cluster_id, broker_id = await settle(host, config, session, logs, owner, accept_lost_logs)
         damaged = any(held.damaged for held in logs.all())
         intact_epoch = NO_EPOCH if damaged else logs.previous_broker_epoch
         advertising = Advertising(host, config, self.addresses)
@@ -98,15 +104,32 @@ class Node:
         parts = self.parts = Parts(host, config, logs, cluster_id, broker, security)
         undo.push_async_callback(lambda: logs.close(parts.membership.intact_epoch))
         if not logs.online:
-            raise DirectoryError("Every log directory failed while its logs were being loaded.")
+            raise logs.failure("Cannot start")
         logs.on_failure = self._disk_failed
         parts.view.awaited = list(awaited)
         parts.dispatch.intercept = self._intercept
         parts.settings.on_change.append(partial(advertising.follow, parts))
         routes.route(parts)
-        await self._join(store, session, listeners)
-        await parts.ready.wait()
+        async with self.unless_disk_fails():
+            await self._join(store, session, listeners)
+            await parts.ready.wait()
         self._ready = True
+
+    @asynccontextmanager
+    async def unless_disk_fails(self) -> AsyncIterator[None]:
+        """For a part of the start that retries: end it with the error of a disk that is full."""
+        try:
+            async with asyncio.timeout(None) as self._interruption:
+                yield
+        except TimeoutError as error:
+            raise self._start_failure or error from None
+        finally:
+            self._interruption = None
+
+    def _interrupt_start(self, failure: Exception) -> None:
+        if interruption := self._interruption:
+            self._interruption, self._start_failure = None, failure
+            interruption.reschedule(0)
 
     async def stop(self) -> None:
         """Hand over what it leads, leave the cluster, and mark the logs as cleanly closed."""
@@ -116,8 +139,19 @@ class Node:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_HANDOVER_TIMEOUT_MS / 1000):
                     await self._hand_over()
+        if self._ready:
+            await self._end_generation()
         self._ready = False
         await self._undo.aclose()
+
+    async def _end_generation(self) -> None:
+        """So that a copy of a directory, taken while this broker ran, counts as an older one."""
+        membership = self.parts.membership
+        with suppress(TimeoutError, RefusedError, StoreUnavailableError):
+            async with asyncio.timeout(_GENERATION_TIMEOUT_MS / 1000):
+                await self._logs.inventory.advance()
+                if membership.session and membership.in_touch():
+                    await lost_logs.record_generation(membership.session, self._logs, membership.id)
 
     async def _listen(self, name: str, address: Address) -> Listener:
         network = self._host.network
@@ -141,7 +175,7 @@ class Node:
             directory, _, name = store_file(host, config).rpartition("/")
             if not host.disk.exists(f"{directory}/{name}"):
                 raise DirectoryError(f"{name} may be in a log directory that cannot be read.")
-        store = own_store(host, config)
+        store = own_store(host, config, self._interrupt_start)
         self._undo.push_async_callback(store.close)
         return store
 
@@ -158,6 +192,7 @@ class Node:
             await door.attach(parts.settings)
         undo.push_async_callback(membership.leave)
         await membership.register(session, patience_ms)
+        await lost_logs.record_generation(session, self._logs, membership.id)
         self._logs.start()
         staying = membership.stay(
             store, parts.view.cluster_id, parts.settings, parts.candidate, patience_ms
@@ -203,6 +238,7 @@ class Node:
         self.parts.roles.disk_failed(partitions)
         if not self._logs.online:
             self.doomed.set()
+            self._interrupt_start(self._logs.failure("Cannot start"))
 
     async def _hand_over(self) -> None:
         from protocol.messages.controller import ControlledShutdownRequest

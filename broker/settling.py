@@ -1,6 +1,6 @@
 """Settles who a starting broker is: its directories and the store must agree on that."""
 
-from broker import standalone
+from broker import lost_logs, standalone
 from broker.config import BrokerConfig
 from controller import founding
 from controller.store import Session
@@ -12,7 +12,12 @@ from storage.logs import Identity, Logs
 
 
 async def join_cluster(
-    host: Host, config: BrokerConfig, session: Session, logs: Logs, owner: Identity | None
+    host: Host,
+    config: BrokerConfig,
+    session: Session,
+    logs: Logs,
+    owner: Identity | None,
+    accept_lost_logs: bool,
 ) -> Identity:
     """Claim and load the logs of a cluster's broker. Raises DirectoryError.
 
@@ -26,7 +31,7 @@ async def join_cluster(
     await founding.lay_out(session)
     cluster_id = cluster_id or await founding.found(session, uuid_text(host.new_uuid()))
     identity = Identity(cluster_id, await _broker_id(config, session, owner))
-    logs.claim(identity)
+    await _claim(session, logs, identity, owner, accept_lost_logs)
     standalone.unmark(host, logs)
     await logs.load(LogConfig(log_defaults(config.given)))
     return identity
@@ -38,6 +43,7 @@ async def run_alone(
     session: Session,
     logs: Logs,
     owner: Identity | None,
+    accept_lost_logs: bool,
     *,
     adopt: bool,
 ) -> Identity:
@@ -51,7 +57,7 @@ async def run_alone(
     await founding.lay_out(session)
     broker_id = await _broker_id(config, session, owner)
     identity = Identity(cluster_id or _claimed_cluster(host, owner), broker_id)
-    logs.claim(identity)
+    await _claim(session, logs, identity, owner, accept_lost_logs)
     standalone.mark(host, logs)
     await logs.load(LogConfig(log_defaults(config.given)))
     if not cluster_id:
@@ -60,6 +66,20 @@ async def run_alone(
             await founding.adopt(session, broker_id, logs.all(), logs.highest_producer_id())
         await founding.found(session, identity.cluster_id)
     return identity
+
+
+async def _claim(
+    session: Session, logs: Logs, identity: Identity, owner: Identity | None, accept_lost_logs: bool
+) -> None:
+    """The first writes to the directories, so a full disk ends the start before any log is read."""
+    logs.check_owner(identity)
+    generation = await lost_logs.check(
+        session, logs, identity.broker_id, is_empty=owner is None, accept=accept_lost_logs
+    )
+    logs.claim(identity)
+    await logs.inventory.advance(above=generation)
+    if not logs.online:
+        raise logs.failure("Cannot start")
 
 
 async def _broker_id(config: BrokerConfig, session: Session, owner: Identity | None) -> int:

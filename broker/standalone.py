@@ -6,6 +6,7 @@ a standalone broker takes over a directory only when it is told to, and leaves a
 that it uses. A cluster refuses a marked directory, unless `klamm migrate` has brought it in.
 """
 
+from broker import lost_logs
 from broker.config import BrokerConfig
 from broker.stores import embedded_store
 from controller.founding import read_cluster_id
@@ -30,8 +31,11 @@ def check_origin(host: Host, logs: Logs, owner: Identity | None) -> None:
 def needs_adoption(logs: Logs, owner: Identity | None) -> DirectoryError:
     place = ",".join(logs.online_directories)
     content = f"the data of {owner}" if owner else "partitions"
+    losses = logs.inventory.losses()
+    missing = f"These are missing too, so check log.dirs first: {lost_logs.describe(losses)}. "
     return DirectoryError(
         f"{place} holds {content}, but no standalone broker's metadata ({METADATA_FILE}). "
+        f"{missing if losses else ''}"
         "If this broker is part of a cluster, set zookeeper.connect. To take the data over as a "
         "standalone broker, run `klamm serve --adopt`; the directory can then never rejoin its "
         "cluster, and the topics' settings, the ACLs and the users have to be set again."

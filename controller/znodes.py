@@ -25,13 +25,14 @@ PRODUCER_IDS = "/latest_producer_id_block"
 CONSUMERS = "/consumers"
 ADMITTED = "/klamm/admitted"  # for each broker, the last registration that was given roles
 KLAMM_EPOCH = "/klamm/controller_epoch"  # the last controller epoch that is known to be klamm's
+GENERATIONS = "/klamm/generations"  # for each broker, the generation of its log directories
 REMOVALS = "/klamm/removals"  # for each topic id, the replicas that are yet to be deleted
 
 # Parents come before their children.
 SKELETON = (
     *("/admin", "/brokers", "/cluster", "/klamm", CONFIG, "/config/brokers", "/config/topics"),
     *(BROKERS, BROKER_SEQUENCE, TOPICS, CONFIG_CHANGES, DELETIONS, DISK_EVENTS, PRODUCER_IDS),
-    *(CONSUMERS, ADMITTED, REMOVALS),
+    *(CONSUMERS, ADMITTED, GENERATIONS, REMOVALS),
 )
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode  # `dumps` would make one for each call

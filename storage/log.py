@@ -18,7 +18,7 @@ from protocol.batch import CONTROL, Header, stamp
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from protocol.records import read_marker
-from storage import files, following, search, truncation, verification
+from storage import files, following, presence, search, truncation, verification
 from storage.config import LogConfig
 from storage.errors import DamageError
 from storage.flushing import Flusher
@@ -69,6 +69,7 @@ class Log:
         self._jitter = self.host.random.random()
         self._untimed_since_ms = self.host.clock.now_ms()  # ages a segment without timestamps
         self._verifier = verification.Verifier(self.end_offset, self.host.clock.monotonic_ms())
+        self._looked_up_ms = 0  # when an append last checked that the active segment has its name
         self._apply(config)
 
     @property
@@ -107,6 +108,7 @@ class Log:
         with self.guard():
             self.host.disk.write(f"{self.folder}/{files.TOPIC_ID}", render_topic_id(topic_id))
         self.topic_id = topic_id
+        self.directory.on_change()
         self.flusher.is_new = True
         self.flusher.request()
 
@@ -131,6 +133,8 @@ class Log:
         last_offset = base_offset + header.last_offset_delta
         stamp(batch, base_offset, leader_epoch)
         try:
+            if not 0 <= now_ms - self._looked_up_ms < presence.INTERVAL_MS:
+                self._look_up(now_ms)
             if not self.fits(size_bytes, last_offset, timestamp, now_ms):
                 if size_bytes > self.config.segment_bytes:
                     limit = f"segment.bytes is {self.config.segment_bytes}"
@@ -156,11 +160,17 @@ class Log:
         if self.closed:
             raise self.fail(_closed())
         try:  # as `guard` would, which is too slow for every fetch
+            if not 0 <= now_ms - self._looked_up_ms < presence.INTERVAL_MS:
+                self._look_up(now_ms)
             following.append(self, data, now_ms)
         except OSError as error:
             raise self.fail(error) from error
         if self.end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
+
+    def _look_up(self, now_ms: int) -> None:
+        presence.check(self.segments[-1])
+        self._looked_up_ms = now_ms
 
     def fits(self, size_bytes: int, last_offset: int, timestamp: int, now_ms: int) -> bool:
         """Whether the active segment may take so much, by its size, age, offsets and index."""
@@ -423,6 +433,8 @@ class Log:
 
     def fail(self, error: OSError, *, fatal: bool = False) -> KafkaError:
         """Take the directory offline if the disk is to blame, and return the error to raise."""
+        if error.errno == errno.ENOENT and not self.closed:
+            error = presence.record_loss(self) or error
         overtaken = error.errno in (errno.EBADF, errno.ESTALE)  # closed or cut under a reader
         if not self.closed and (fatal or not (overtaken or files.lacks_descriptors(error))):
             self.directory.fail(error)

@@ -31,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run standalone on the log directories of Apache Kafka or of a cluster's broker",
     )
+    parser.add_argument(
+        "--accept-lost-logs",
+        action="store_true",
+        help="start although records are missing from a partition that has no other replica",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
         logs.start(config.logging.level, config.logging.format)
         config.storage.directories = _absolute(config.storage.directories)
-        asyncio.run(_serve(config, args.topic, args.adopt))
+        asyncio.run(_serve(config, args))
     except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
         print(f"klamm serve: {error}", file=sys.stderr)
         return 1
@@ -58,13 +63,13 @@ def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(os.path.abspath, directories))
 
 
-async def _serve(config: BrokerConfig, topics: Sequence[FirstTopic], adopt: bool) -> None:
+async def _serve(config: BrokerConfig, args: argparse.Namespace) -> None:
     host = real_host(alone=True)
     if config.standalone:
         listeners = (*config.listeners, *config.advertised_listeners)
         await refuse_another_node(config.given, listeners, host.network)
     node = Node(host, config)
-    running = asyncio.create_task(_run(node, config, topics, adopt))
+    running = asyncio.create_task(_run(node, config, args))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])
@@ -74,9 +79,12 @@ async def _serve(config: BrokerConfig, topics: Sequence[FirstTopic], adopt: bool
     log.info("Stopped")
 
 
-async def _run(node: Node, config: BrokerConfig, topics: Sequence[FirstTopic], adopt: bool) -> None:
-    await node.start([topic.name for topic in topics], adopt=adopt)
-    await first_topics.create(node.parts, topics)
+async def _run(node: Node, config: BrokerConfig, args: argparse.Namespace) -> None:
+    topics: Sequence[FirstTopic] = args.topic
+    awaited = [topic.name for topic in topics]
+    await node.start(awaited, adopt=args.adopt, accept_lost_logs=args.accept_lost_logs)
+    async with node.unless_disk_fails():
+        await first_topics.create(node.parts, topics)
     for warning in config.warnings():
         log.warning("%s", warning)
     addresses = ", ".join(map(str, node.addresses.values()))
@@ -85,4 +93,4 @@ async def _run(node: Node, config: BrokerConfig, topics: Sequence[FirstTopic], a
         print(f"Its console is at {node.http.url}", flush=True)
     gc.freeze()  # what exists by now lasts, so the collector need never look at it again
     await node.doomed.wait()
-    raise DirectoryError("Stopping, because every log directory has failed.")
+    raise node.parts.logs.failure("Stopping")

@@ -166,7 +166,7 @@ def adopt_a_log_by_its_name(patch):
 
 
 def use_anybodys_disk(patch):
-    patch.setattr(Logs, "_check_owner", _nothing)
+    patch.setattr(Logs, "check_owner", _nothing)
 
 
 def trust_a_damaged_log(patch):

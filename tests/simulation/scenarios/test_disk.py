@@ -247,7 +247,8 @@ async def test_a_leader_whose_disk_hangs_is_replaced_and_comes_back():
     world, first, second, third, _ = await staged(settings=FLUSHED)
     first.disk_delay_s = 200
     await isr_is(world, second, third)
-    assert await write(world, b"second")
+    await leads(world, second)  # the store has the election before any broker hears of it
+    assert not (await produce(world, second, batch(b"second"))).error_code
     first.disk_delay_s = DISK_DELAY_S
     await asyncio.sleep(200)
     assert await values(world) == [b"first", b"second"]
