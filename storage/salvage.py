@@ -2,7 +2,8 @@
 
 There are two kinds of bad bytes. A write that a crash interrupted ends the log: it lies above
 the recovery point, and leaves a short file or sectors of zeros. Anything else is damage: it is
-moved to a file of its own, and the good batches after it stay at their offsets.
+moved to a file of its own, and the good batches after it stay at their offsets. Only a transaction
+marker is put right where that is possible, since other records' fate depends on it.
 """
 
 import logging
@@ -13,7 +14,15 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from host.disk import Disk, File
-from protocol.batch import HEADER_BYTES, Header, crc_matches, read_header
+from protocol.batch import (
+    HEADER,
+    HEADER_BYTES,
+    MAGIC,
+    PREFIX_BYTES,
+    Header,
+    crc_matches,
+    read_header,
+)
 from storage import files
 from storage.errors import DirectoryError
 from storage.segment import MAX_RELATIVE_OFFSET, Segment
@@ -25,6 +34,7 @@ EVERYTHING = 1 << 63
 _CHUNK_BYTES = 1 << 20
 _SECTOR_BYTES = 512
 _MAGIC_AT = 16
+_MARKER_BYTES = 78
 
 
 @dataclass(eq=False, repr=False)
@@ -110,6 +120,22 @@ class _Reader:
             start += len(chunk)
         return self.size
 
+    def restore_marker(self, position: int, least_offset: int) -> bool:
+        """Correct a transaction marker in which one byte has rotted. False if this is none."""
+        rotten = bytes(self.view(position, _MARKER_BYTES))
+        header = read_header(rotten)
+        # If the checksum fits, the rot is in a field that it does not cover, and those are known.
+        whole = header._replace(length=_MARKER_BYTES - PREFIX_BYTES, magic=MAGIC)
+        if whole == header and crc_matches(rotten):
+            whole = whole._replace(base_offset=least_offset)
+        guesses = _with_one_byte_changed(HEADER.pack(*whole) + rotten[HEADER_BYTES:])
+        marker = next(filter(crc_matches, guesses), None)
+        if not marker or not read_header(marker).is_control:
+            return False
+        self.file.write(position, marker)
+        self._window = self._window[:0]
+        return self.batch(position, least_offset) is not None
+
     def is_unfinished(self, start: int, end: int) -> bool:
         """Whether the bad bytes are a batch within which the file ends."""
         if end < self.size:
@@ -145,6 +171,14 @@ class _Reader:
             )
 
 
+def _with_one_byte_changed(batch: bytes) -> Iterator[bytes]:
+    """The batch itself, and then each that differs from it in one byte from its checksum on."""
+    yield batch
+    for at in range(_MAGIC_AT + 1, len(batch)):
+        for value in range(256):
+            yield batch[:at] + bytes([value]) + batch[at + 1 :]
+
+
 def salvage(
     disk: Disk, segment: Segment, limit_offset: int, durable_offset: int, interval_bytes: int
 ) -> Findings:
@@ -164,6 +198,10 @@ def salvage(
             break
         reader.refuse_old_format(end)
         position = reader.next_batch(end, segment.end_offset)
+        if position - end == _MARKER_BYTES and reader.restore_marker(end, segment.end_offset):
+            logger.warning("Corrected the marker at position %d of %s", end, segment.file.path)
+            position = end
+            continue
         if segment.end_offset >= durable_offset and (
             (position == reader.size and is_last)
             or reader.is_unfinished(end, position)

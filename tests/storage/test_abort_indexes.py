@@ -100,7 +100,8 @@ async def test_the_loss_is_noticed_after_the_producers_have_expired(lost):
 async def test_an_abort_outlives_a_marker_that_damage_takes():
     rig = await stopped()
     rig.disk.remove(CHECKSUMS)
-    rig.drive.flip(path(3), 70)
+    for position in (70, 71):
+        rig.drive.flip(path(3), position)
     log = await rig.start()
     assert (log.damaged_from, log.aborted(0, 12)) == (3, ABORTED)
 
@@ -156,6 +157,21 @@ async def test_a_truncation_that_meets_a_rotten_marker_sets_it_aside():
     for _ in range(2):
         send(log, 7)
         end_transaction(log, 7, commit=False)
-    rig.drive.flip(path(0), log.segments[0].locate(1)[0] + 68)
+    for byte in (68, 69):
+        rig.drive.flip(path(0), log.segments[0].locate(1)[0] + byte)
     log.truncate(3)
     assert (log.damaged_from, log.end_offset) == (1, 3)
+
+
+@pytest.mark.parametrize("offset", [3, 5, 11])
+@pytest.mark.parametrize("byte", [0, 7, 11, 16, 18, 22, 26, 50, 69, 77])
+@on_a_loop
+async def test_a_marker_with_one_rotten_byte_is_corrected(offset, byte):
+    """Without it, its transaction would stay open, or share the fate of its producer's next."""
+    rig = await stopped()
+    log = await rig.start()
+    segment = log.segment_from(offset)
+    sound = rig.disk.read(segment.file.path)
+    rig.drive.flip(segment.file.path, segment.locate(offset)[0] + byte)
+    await rig.logs.scrub()
+    assert (log.damaged, rig.disk.read(segment.file.path)) == (False, sound)

@@ -65,6 +65,8 @@ class Entry:
     retry_ms: int = FIRST_RETRY_MS
     held: list[_Held] = field(default_factory=list)
     connections: tuple[Hashable, ...] = ()  # its producer's, in the order of their first use
+    # The open transaction's `started_ms`, and when it times out by the monotonic clock.
+    timeout: tuple[int, int] | None = None
 
 
 # Told whether the log has committed an entry's Prepare record. It must answer with `marked`.
@@ -281,14 +283,27 @@ class Ledger:
         return status.updated_ms + self._config.id_expiration_ms
 
     def _watch(self, step: Step, transactional_id: str, status: Status) -> None:
-        left_ms = self._deadline_ms(status) - step.now_ms
-        step.wake_by((_Timer.DEADLINE, transactional_id), step.monotonic_ms + left_ms)
+        step.wake_by(
+            (_Timer.DEADLINE, transactional_id), self._due_ms(step, transactional_id, status)
+        )
+
+    def _due_ms(self, step: Step, transactional_id: str, status: Status) -> int:
+        """The deadline by the monotonic clock. A wall clock that is set back delays no abort."""
+        due_ms = step.monotonic_ms + self._deadline_ms(status) - step.now_ms
+        if not (entry := self.entries.get(transactional_id)):
+            return due_ms
+        if status.state is not State.ONGOING:
+            entry.timeout = None
+            return due_ms
+        if not entry.timeout or entry.timeout[0] != status.started_ms:
+            entry.timeout = status.started_ms, step.monotonic_ms + status.timeout_ms
+        return min(due_ms, entry.timeout[1])
 
     def _check_deadline(self, step: Step, entry: Entry) -> None:
         def try_again(step: Step) -> None:
             step.wake_by((_Timer.DEADLINE, entry.id), step.monotonic_ms + HOLD_MS)
 
-        if step.now_ms < self._deadline_ms(entry.status):
+        if step.monotonic_ms < self._due_ms(step, entry.id, entry.status):
             self._watch(step, entry.id, entry.status)
             return
         step.if_refused = try_again
