@@ -166,6 +166,9 @@ class _Recovery:
         disk, folder = self._disk, self._folder
         bases = [name.offset for name in found if name.kind == files.LOG]
         segments = {base: Segment(disk, folder, base) for base in bases}
+        named = {name.offset for name in found if name.kind in files.SEGMENT_KINDS}
+        for base_offset in sorted(named - segments.keys()):
+            self._note_missing_segment(base_offset, bases)
         for name in found:
             if name.kind not in files.SEGMENT_KINDS:
                 continue
@@ -178,6 +181,14 @@ class _Recovery:
         if not segments:
             return [Segment(disk, folder, self._saved.start_offset, create=True)]
         return list(segments.values())
+
+    def _note_missing_segment(self, base_offset: int, bases: list[int]) -> None:
+        """A crash can leave indexes without their segment, but a clean stop cannot."""
+        next_base = next((base for base in bases if base > base_offset), 0)
+        if self._saved.stopped_cleanly and next_base > self._saved.start_offset:
+            path = Numbered(base_offset, files.LOG).path(self._folder)
+            logger.error("%s is missing: its records, below offset %d, are lost", path, next_base)
+            record_damage(self._disk, self._folder, max(base_offset, self._saved.start_offset))
 
     def _mend_aborts(
         self,

@@ -192,7 +192,10 @@ class EmbeddedSession:
         check_size(operations)
         check_paths(operations)
         # A write that has reached the file must reach the tree, even if its caller is cancelled.
-        await asyncio.shield(self._store.write(self, operations))
+        writing = asyncio.ensure_future(self._store.write(self, operations))
+        # Its error may then have nobody to go to, and asyncio would log that as a fault.
+        writing.add_done_callback(lambda _: writing.cancelled() or writing.exception())
+        await asyncio.shield(writing)
 
     async def close(self) -> None:
         await self._store.end(self)

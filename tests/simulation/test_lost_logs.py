@@ -172,3 +172,24 @@ async def test_an_older_segment_that_is_deleted_under_a_leader_is_noticed_and_co
     await wait(world, lambda: first.process is not process, "it goes on")
     assert await values(world) == [b"first", b"second"]
     check_copies(world)
+
+
+@pytest.mark.parametrize("base_offset", [0, 1, 2])
+def test_a_replica_that_lost_a_segment_while_it_was_stopped_is_not_elected(base_offset):
+    async def story():
+        world, first, second, third, _ = await staged(settings={"segment.bytes": "100"})
+        for value in (b"second", b"third"):
+            assert await write(world, value)
+        for machine in (third, second, first):
+            await shut_down(world, machine)
+        allow_losses(world)
+        del first.drive.find(f"{DATA}/{NAME}").names[f"{base_offset:020}.log"]
+        first.start()
+        await asyncio.sleep(5)
+        assert world.state(*NAME).leader == NO_LEADER
+        second.start()
+        third.start()
+        assert await values(world) == [b"first", b"second", b"third"]
+        check_copies(world)
+
+    simulate(story())
