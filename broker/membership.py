@@ -13,6 +13,7 @@ from controller import kafka_brokers, znodes
 from controller.candidate import Candidate
 from controller.founding import read_cluster_id
 from controller.metadata import NO_EPOCH, Broker
+from controller.recovery.keeper import CopyKeeper
 from controller.settings import LiveSettings
 from controller.store import Create, Delete, RefusedError, Session, Store, StoreUnavailableError
 from host import Host
@@ -25,7 +26,17 @@ _RETRY_MS = 500
 
 
 class Membership:
-    def __init__(self, host: Host, broker: Broker, ready: asyncio.Event) -> None:
+    def __init__(
+        self,
+        host: Host,
+        broker: Broker,
+        ready: asyncio.Event,
+        copy_keeper: CopyKeeper | None = None,
+        host: Host,
+        broker: Broker,
+        ready: asyncio.Event,
+        copy_keeper: CopyKeeper | None = None,
+    ) -> None:
         self.id = broker.id
         self.epoch = NO_EPOCH
         self.intact_epoch = broker.intact_epoch
@@ -36,6 +47,7 @@ class Membership:
         self._host = host
         self._broker = broker
         self._ready = ready
+        self._copy_keeper = copy_keeper
         self._unreported_disk = asyncio.Event()
         self._moved = asyncio.Event()
         self.fit.set()
@@ -72,10 +84,12 @@ class Membership:
         """Wait out an earlier registration, which a crash leaves until its session ends.
 
         Raises ConfigError if it lasts longer, since then another broker has this id, and also
-        if a broker of Apache Kafka is registered.
+        if a broker of Apache Kafka is registered or the store has gone back to an older state.
         """
         self.session = session
         await kafka_brokers.refuse(session)
+        if self._copy_keeper:
+            await self._copy_keeper.check(session)
         create = self._registration()
         stale = asyncio.Event()
         problem = f"Cannot register broker {self.id}: the metadata store does not answer"
@@ -135,7 +149,10 @@ class Membership:
             try:
                 session = self.session = await store.connect()
                 if await read_cluster_id(session) != cluster_id:
-                    raise ConfigError(f"the store no longer holds the cluster {cluster_id}")
+                    raise ConfigError(
+                        f"ZooKeeper no longer holds the cluster {cluster_id}. If it has lost its "
+                        "data, stop every broker and run `klamm recover`."
+                    )
                 await settings.attach(session)
                 await self.register(session, patience_ms)
                 log.info("Registered again, with epoch %d", self.epoch)

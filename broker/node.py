@@ -15,9 +15,10 @@ from broker.connection import Connection
 from broker.connections import Connections
 from broker.disk_watch import watch_disks
 from broker.kafka_watch import refuse_to_start_beside_kafka
+from broker.leaderless_log import report_leaderless
 from broker.parts import Parts
 from broker.stores import own_store, store_file
-from controller.metadata import NO_EPOCH, Broker
+from controller.metadata import MIN_ISR_UNSET, NO_EPOCH, Broker
 from controller.store import RefusedError, Session, Store, StoreUnavailableError
 from host import Host
 from host.network import Address, Channel, Listener, Receiver
@@ -100,7 +101,8 @@ class Node:
         advertising = Advertising(host, config, self.addresses)
         endpoints = advertising.endpoints(config.advertised)
         broker = Broker(broker_id, endpoints, config.rack, protocols=config.protocols)
-        broker = broker._replace(intact_epoch=intact_epoch)
+        min_isr = int(config.given.get("min.insync.replicas", MIN_ISR_UNSET))
+        broker = broker._replace(intact_epoch=intact_epoch, min_isr=min_isr)
         parts = self.parts = Parts(host, config, logs, cluster_id, broker, security)
         undo.push_async_callback(lambda: logs.close(parts.membership.intact_epoch))
         if not logs.online:
@@ -208,6 +210,7 @@ class Node:
             ),
         ):
             undo.callback(duty.cancel)
+        self._follow_metadata()
         connections = Connections(
             self._host,
             config.limits,
@@ -225,6 +228,20 @@ class Node:
             attach = self._reception(connections, name)
             listener.start(partial(connections.gate.accept, name, attach))
             undo.callback(listener.close)
+
+    def _follow_metadata(self) -> None:
+        """Start the work that each piece of news from the controller sets off."""
+        parts, supervise = self.parts, self._host.tasks.supervise
+        updated = asyncio.Event()
+        updated.set()
+        parts.view.on_update.append(updated.set)
+        explaining = partial(report_leaderless, parts.view, updated)
+        self._undo.callback(supervise("explaining missing leaders", explaining).cancel)
+        if keeper := parts.copy_keeper:
+            parts.view.on_update.append(keeper.stale.set)
+            copying = partial(keeper.follow, lambda: parts.settings.session)
+            self._undo.callback(supervise("copying the cluster's metadata", copying).cancel)
+            self._undo.push_async_callback(keeper.close)
 
     def _reception(self, connections: Connections, listener: str) -> Callable[[Channel], Receiver]:
         admit = partial(Connection, connections, listener)

@@ -20,10 +20,11 @@ from broker.replication.throttle import Throttle
 from broker.security.acl import Authorizer
 from controller.candidate import Candidate
 from controller.metadata import Broker
+from controller.recovery.keeper import CopyKeeper
 from controller.settings import LiveSettings
 from host import Host
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
-from storage.logs import Logs
+from storage.logs import Identity, Logs
 
 if TYPE_CHECKING:
     from broker.coordinators.groups.coordinator import GroupCoordinator
@@ -54,7 +55,11 @@ class Parts:
         self.peers = Peers(host, self.view, self.dispatch, config.inter_broker_listener, security)
         self.settings = LiveSettings(broker.id, config.given)
         self.authorizer = Authorizer(config.acls, host.clock)
-        self.membership = Membership(host, broker, self.ready)
+        self.copy_keeper = None
+        if config.zookeeper_connect:
+            owner = Identity(cluster_id, broker.id)
+            self.copy_keeper = CopyKeeper(host, owner, logs, self.view.topics)
+        self.membership = Membership(host, broker, self.ready, self.copy_keeper)
         self.candidate = Candidate(
             host, broker.id, config.controller, self.settings, self.peers.link
         )

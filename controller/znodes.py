@@ -4,7 +4,15 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from controller.metadata import NO_EPOCH, NO_LEADER, Broker, PartitionState, Removal, Topic
+from controller.metadata import (
+    MIN_ISR_UNKNOWN,
+    NO_EPOCH,
+    NO_LEADER,
+    Broker,
+    PartitionState,
+    Removal,
+    Topic,
+)
 from controller.store import Node
 from host.network import Address
 from protocol.names import TopicPartition, parse_uuid, uuid_text
@@ -27,12 +35,14 @@ ADMITTED = "/klamm/admitted"  # for each broker, the last registration that was 
 KLAMM_EPOCH = "/klamm/controller_epoch"  # the last controller epoch that is known to be klamm's
 GENERATIONS = "/klamm/generations"  # for each broker, the generation of its log directories
 REMOVALS = "/klamm/removals"  # for each topic id, the replicas that are yet to be deleted
+COPIES = "/klamm/copies"  # for each broker, the serial number of its copy of the metadata
+SURVEYS = "/klamm/surveys"  # during `klamm recover`, what each broker's directories hold
 
 # Parents come before their children.
 SKELETON = (
     *("/admin", "/brokers", "/cluster", "/klamm", CONFIG, "/config/brokers", "/config/topics"),
     *(BROKERS, BROKER_SEQUENCE, TOPICS, CONFIG_CHANGES, DELETIONS, DISK_EVENTS, PRODUCER_IDS),
-    *(CONSUMERS, ADMITTED, GENERATIONS, REMOVALS),
+    *(CONSUMERS, ADMITTED, GENERATIONS, REMOVALS, COPIES, SURVEYS),
 )
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode  # `dumps` would make one for each call
@@ -98,6 +108,7 @@ def dump_broker(broker: Broker, now_ms: int) -> bytes:
         features={},
         **({"rack": broker.rack} if broker.rack else {}),
         intact_epoch=broker.intact_epoch,  # klamm's
+        min_insync_replicas=broker.min_isr,  # klamm's
     )
 
 
@@ -110,7 +121,9 @@ def load_broker(broker_id: int, node: Node) -> Broker:
         endpoints[name] = Address(host.strip("[]"), int(port))
     intact_epoch = content.get("intact_epoch", NO_EPOCH)
     protocols = content.get("listener_security_protocol_map", {})
-    return Broker(broker_id, endpoints, content.get("rack"), node.created, intact_epoch, protocols)
+    min_isr = content.get("min_insync_replicas", MIN_ISR_UNKNOWN)
+    rack = content.get("rack")
+    return Broker(broker_id, endpoints, rack, node.created, intact_epoch, protocols, min_isr)
 
 
 def dump_topic(topic: Topic) -> bytes:

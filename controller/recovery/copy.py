@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from host.disk import Disk
+from storage.identity import Identity
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +27,13 @@ class Leadership(NamedTuple):
 
 class MetadataCopy(NamedTuple):
     cluster_id: str
+    broker_id: int
     # The broker counts its copies, and notes each number in the store before it saves that copy.
     # A store that has a lower number than the directory has therefore lost changes.
     serial: int
     # The controller epoch and the store's transaction id just before the nodes were read. This
     # tells which of several brokers' copies is the newest.
     taken: tuple[int, int]
-    directory_count: int  # how many log directories the broker has
     generated_broker_ids: int
     nodes: dict[str, str]  # the data of each znode, by its path
     leaders: dict[str, dict[int, Leadership]]  # by topic id and partition
@@ -62,7 +63,7 @@ def decompress(data: bytes) -> Any:
     return json.loads(zlib.decompress(data, _GZIP))
 
 
-def newest_copy(disk: Disk, directories: Iterable[str], cluster_id: str) -> MetadataCopy | None:
+def newest_copy(disk: Disk, directories: Iterable[str], owner: Identity) -> MetadataCopy | None:
     """The newest in one broker's directories. A file that cannot be read is passed over."""
     copies = []
     for path in filter(disk.exists, (f"{directory}/{COPY_FILE}" for directory in directories)):
@@ -70,5 +71,5 @@ def newest_copy(disk: Disk, directories: Iterable[str], cluster_id: str) -> Meta
             copies.append(MetadataCopy.from_json(decompress(disk.read(path))))
         except (OSError, ValueError, KeyError, TypeError, zlib.error) as error:
             log.warning("Ignoring %s, which cannot be read: %s", path, error)
-    ours = (copy for copy in copies if copy.cluster_id == cluster_id)
+    ours = (copy for copy in copies if (copy.cluster_id, copy.broker_id) == owner)
     return max(ours, key=lambda copy: copy.serial, default=None)

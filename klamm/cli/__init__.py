@@ -34,6 +34,7 @@ _SECTIONS = {
     "work on a broker's data": {
         "enroll": "store a SCRAM user without a running broker",
         "migrate": "copy a stopped standalone broker's metadata into an empty ZooKeeper",
+        "recover": "rebuild a cluster whose ZooKeeper is lost from its brokers' directories",
         "dump": "print and verify segments and indexes",
     },
 }

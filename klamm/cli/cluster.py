@@ -52,12 +52,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a folder with ZooKeeper's jars (default: Debian's, pyspark's, or a download)",
     )
+    parser.add_argument(
+        "--recover",
+        action="store_true",
+        help="first run `klamm recover` on the brokers' directories, if ZooKeeper's is lost",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     try:
         ports = range(args.port, args.port + args.brokers)
-        plan = Plan(args.data.absolute(), ports, args.zookeeper_port, args.override)
+        plan = Plan(args.data.absolute(), ports, args.zookeeper_port, args.override, args.recover)
         return run_cluster(plan, server_command(args.zookeeper_jars))
     except (ClusterError, NotInstalledError, OSError) as error:
         print(f"klamm cluster: {error}", file=sys.stderr)

@@ -37,6 +37,7 @@ class Plan:
     ports: range  # broker 1 has the first
     zookeeper_port: int | None
     overrides: Sequence[str]
+    recover: bool = False  # whether ZooKeeper's data is to be rebuilt from the brokers'
 
     def __post_init__(self) -> None:
         if self.ports[-1] > 65535:
@@ -142,6 +143,8 @@ class _Cluster:
 
     async def _live(self) -> None:
         await self._start_zookeeper()
+        if self._plan.recover:
+            await self._recover()
         await self._start_brokers()
         servers = ",".join(f"{HOST}:{port}" for port in self._plan.ports)
         print(f"klamm {__version__} is ready on {servers}", flush=True)
@@ -188,6 +191,19 @@ class _Cluster:
                 finally:
                     writer.close()
             await asyncio.sleep(0.03)
+
+    async def _recover(self) -> None:
+        ids = range(1, len(self._plan.ports) + 1)
+        left = [str(i) for i in ids if (self._plan.data / f"broker-{i}").exists()]
+        if not left:
+            raise ClusterError(f"{self._plan.data} holds no broker's directory to recover from")
+        command = [sys.executable, "-P", "-m", "klamm", "recover", f"--brokers={','.join(left)}"]
+        command += [f"--zookeeper={HOST}:{self._plan.zookeeper_port}"]
+        command += [f"broker-{broker_id}" for broker_id in left]
+        child = await self._children.start("recover", command, lambda line: True)
+        await child.ended.wait()
+        if child.status:
+            raise ClusterError(f"the recovery failed: it {child.fate}")
 
     async def _start_brokers(self) -> None:
         count = len(self._plan.ports)

@@ -102,6 +102,7 @@ class World:
 
         clock = Clock(self, process.machine, random.randint(-2000, 2000))
         disk = drive and drive.mount(clock, blocking)
+        blocking.disk = disk  # for `slips.SavedOnDrive`, which is given nothing else of the host
         network = Network(self.wires, process)
         process.tasks = Tasks(self.loop.fail)
         return Host(clock, random, network, disk, blocking, process.tasks)
@@ -169,7 +170,11 @@ class Machine:
         self.process = self.node = None
         self.serving = False
         self.disk_delay_s = DISK_DELAY_S
+        self.properties = {}  # in which it differs from the others
+        self.held_down = False  # the operator has turned its service off
+        self.next_life = None  # what runs once in place of the broker, given a host and properties
         self.on_crash_in_write = self.crash
+        self.on_exit = lambda refusal: None  # after a clean stop, or a start that was refused
         self._world = world
         self._random = world.random(self.name)
         self._stopping = self._life = None
@@ -183,7 +188,7 @@ class Machine:
         return self.parts.membership.epoch, self.parts.membership.intact_epoch
 
     def start(self):
-        if self.process:
+        if self.process or self.held_down:
             return
         world = self._world
         world.wires.dark.discard(self.name)
@@ -227,24 +232,38 @@ class Machine:
         world, random = self._world, Random(self._random.random())
         own = {"broker.id": str(self.id), "listeners": f"PLAINTEXT://{self.address}"}
         host = world.host(process, random, self.drive, lambda: random.random() * self.disk_delay_s)
-        config = BrokerConfig(world.properties | own)
-        node = self.node = Node(host, config, store.Store(world.store, process))
-        stopping = self._stopping
-        running = world.spawn(self._serve(node, stopping))
+        properties, refusal = world.properties | own | self.properties, ""
+        instead, self.next_life = self.next_life, None
+        if instead:
+            await instead(host, properties)
+        else:
+            refusal = await self._run(
+                Node(host, BrokerConfig(properties), store.Store(world.store, process))
+            )
+        if self.process is process:
+            self.crash()
+            self.on_exit(refusal)
+            world.wires.later(random.random() * 2, self.start)
+
+    async def _run(self, node):
+        """Returns why the broker did not start, if it did not."""
+        self.node, stopping = node, self._stopping
+        running = self._world.spawn(self._serve(node, stopping))
         await stopping.wait()
         running.cancel()
         await asyncio.wait([running])
         self.serving = False
         await node.stop()
-        if self.process is process:
-            self.crash()
-            world.wires.later(random.random() * 2, self.start)
+        return "" if running.cancelled() else running.result()
 
     async def _serve(self, node, stopping):
+        refusal = ""
         try:
             await node.start()
             self.serving = True
             await node.doomed.wait()
         except (ConfigError, DirectoryError, StoreUnavailableError) as error:
             log.warning("Cannot start: %s", error)
+            refusal = str(error)
         stopping.set()
+        return refusal

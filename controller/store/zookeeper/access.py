@@ -25,11 +25,14 @@ from kazoo.security import (
 from controller.store.digest import DECOY_KEY, DigestConfig
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import Link
+from controller.znodes import SURVEYS
 from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 
-_SECRET = re.compile(rf"(/config/users|/config/brokers|/delegation_token|{DECOY_KEY})(/.*)?")
+_SECRET = re.compile(
+    rf"(/config/users|/config/brokers|/delegation_token|{DECOY_KEY}|{SURVEYS})(/.*)?"
+)
 _OPEN = re.compile(r"/consumers(/.*)?")
 
 # Without a chroot, other programs' nodes stand beside ours.

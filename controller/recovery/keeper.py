@@ -1,0 +1,200 @@
+"""Keeps one broker's copy of the cluster's metadata up to date.
+
+Topics, settings, ACLs, users and quotas are copied from the store as they are written there.
+Leaders and ISRs change far more often, so they are taken from what the controller has sent.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from controller import znodes
+from controller.recovery.copy import COPY_FILE, Leadership, MetadataCopy, compress, newest_copy
+from controller.store import Create, Delete, Node, RefusedError, Session, StoreUnavailableError
+from host import Host
+from protocol.messages.roles import UpdatePartition
+from protocol.names import uuid_text
+from protocol.properties import ConfigError
+from storage.logs import Identity, Logs
+
+log = logging.getLogger(__name__)
+
+# By name, each topic's id and its partitions, as the controller has described them.
+Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, UpdatePartition]]]
+
+_PAUSE_MS = 1000  # between two copies, so that a burst of changes costs one
+
+_ENTITIES = ("topics", "brokers", "clients", "ips", "users", "users/*/clients")
+# The nodes that are read again whenever a new notice appears in a folder. A * is any name.
+_ANNOUNCED_IN = {
+    znodes.CONFIG_CHANGES: [znodes.config_path(f"{entities}/*") for entities in _ENTITIES],
+    znodes.ACL_CHANGES: ["/kafka-acl/*/*"],
+    znodes.PREFIXED_ACL_CHANGES: ["/kafka-acl-extended/*/*/*"],
+}
+# These are few, and are read every time.
+_UNANNOUNCED = [f"{znodes.REMOVALS}/*", f"{znodes.ADMITTED}/*"]
+
+
+class CopyKeeper:
+    def __init__(self, host: Host, owner: Identity, logs: Logs, topics: Topics) -> None:
+        self.stale = asyncio.Event()  # set by the store's watches, and when `topics` has changed
+        self._host = host
+        self._owner = owner
+        self._path = f"{znodes.COPIES}/{owner.broker_id}"
+        self._logs = logs
+        self._topics = topics
+        saved = newest_copy(host.disk, logs.online_directories, owner)
+        self._serial = saved.serial if saved else 0
+        self._copy: MetadataCopy | None = None  # without leaders, which `_save` adds
+        self._last_notices: dict[str, list[str]] = {}  # by folder, a list of one or none
+        self._announced: dict[str, dict[str, str]] = {folder: {} for folder in _ANNOUNCED_IN}
+        self._assignments: dict[str, tuple[object, str]] = {}  # by topic: its shape, and its node
+        self._saving = asyncio.Lock()
+        self._failing = False
+        self._closed = False
+        self.stale.set()
+
+    async def check(self, session: Session) -> None:
+        """Raise ConfigError if the store is older than the directories, as after a restore.
+
+        Its ISRs could then elect a replica that lacks acknowledged records, and it would give out
+        leader epochs and producer ids that the logs hold already.
+        """
+        await session.catch_up()
+        [node] = await session.get([self._path])
+        if _serial_in(node) < self._serial:
+            raise ConfigError(
+                "ZooKeeper holds an older state of the cluster than this broker has seen, as it "
+                "does after a restore from a backup. Stop every broker, and rebuild "
+                "the cluster in an empty ZooKeeper or chroot with `klamm recover`. To join this "
+                f"state and lose what it does not know, delete {COPY_FILE} from log.dirs."
+            )
+
+    async def follow(self, current_session: Callable[[], Session]) -> None:
+        """Make a new copy after every change, from one session to the next."""
+        while await self.stale.wait():
+            self.stale.clear()
+            try:
+                await self._read(current_session())
+            except (StoreUnavailableError, RefusedError, ConfigError):
+                self.stale.set()  # the broker's registration reports what is wrong
+            await self._save()
+            await asyncio.sleep(_PAUSE_MS / 1000)
+
+    async def close(self) -> None:
+        """Save the last leaders and ISRs. The store need not answer for that."""
+        await self._save()
+        self._closed = True
+
+    async def _save(self) -> None:
+        """Write what was last read from the store, with the present leaders and ISRs."""
+        async with self._saving:
+            if not self._copy or self._closed:
+                return
+            leaders = {
+                uuid_text(topic_id): {
+                    index: Leadership(each.leader_epoch, each.zk_version, each.leader, [*each.isr])
+                    for index, each in partitions.items()
+                }
+                for topic_id, partitions in self._topics.values()
+            }
+            text = json.dumps(self._copy._replace(leaders=leaders).to_json())
+            directories = self._logs.online_directories
+            errors = await self._host.blocking(lambda: self._write(directories, compress(text)))
+        if errors and not self._failing:
+            log.warning("Cannot save a copy of the cluster's metadata: %s", errors[0])
+        self._failing = bool(errors)
+        if errors:
+            self.stale.set()
+
+    def _write(self, directories: Sequence[str], data: bytes) -> list[OSError]:
+        errors = []
+        for directory in directories:
+            try:  # it holds the users' credentials
+                self._host.disk.replace(f"{directory}/{COPY_FILE}", data, private=True)
+            except OSError as error:
+                errors.append(error)
+        return errors
+
+    async def _read(self, session: Session) -> None:
+        serial, transaction = await self._count_copy(session)
+        watched = [znodes.CONTROLLER_EPOCH, znodes.BROKER_SEQUENCE, znodes.PRODUCER_IDS]
+        epoch, sequence, producer_ids = await session.get(watched, self.stale)
+        nodes = await self._read_topics(session)
+        for folder, patterns in _ANNOUNCED_IN.items():
+            last = (await session.children(folder, self.stale))[-1:]
+            if last != self._last_notices.get(folder):
+                self._announced[folder] = await _read_matching(session, patterns)
+                self._last_notices[folder] = last
+            nodes |= self._announced[folder]
+        nodes |= await _read_matching(session, _UNANNOUNCED)
+        nodes[znodes.PRODUCER_IDS] = _text(producer_ids)
+        taken = int(epoch.data) if epoch else 0, transaction
+        generated = sequence.version if sequence else 0
+        self._copy = MetadataCopy(*self._owner, serial, taken, generated, nodes, {})
+
+    async def _count_copy(self, session: Session) -> tuple[int, int]:
+        """Note the next copy's serial number in the store. Returns it, and the transaction's id."""
+        await session.catch_up()
+        [node] = await session.get([self._path])
+        if _serial_in(node) < self._serial:
+            raise ConfigError("the store has gone back to an older state")
+        serial = _serial_in(node) + 1
+        create = Create(self._path, znodes.dump(serial=serial))
+        # A node shows only the transaction that created it, so it is made anew.
+        await session.multi([Delete(self._path, node.version), create] if node else [create])
+        self._serial = serial
+        [node] = await session.get([self._path])
+        return serial, node.created if node else 0
+
+    async def _read_topics(self, session: Session) -> dict[str, str]:
+        """Each topic's assignment. It is read again only if the topic's replicas have changed."""
+        names = await session.children(znodes.TOPICS, self.stale)
+        shapes = {name: self._shape(name) for name in names}
+        known = {n: entry for n, entry in self._assignments.items() if entry[0] == shapes.get(n)}
+        changed = [name for name in names if name not in known]
+        found = await session.get([*map(znodes.topic_path, changed), *map(_settings_path, changed)])
+        settings = self._announced[znodes.CONFIG_CHANGES]
+        for name, node, own in zip(changed, found, found[len(changed) :], strict=False):
+            if node:
+                known[name] = shapes[name], _text(node)
+                settings[_settings_path(name)] = _text(own)  # a new topic's come without a notice
+        for name in self._assignments.keys() - known.keys():
+            settings.pop(_settings_path(name), None)
+        self._assignments = known
+        return {znodes.topic_path(name): text for name, (_, text) in known.items()}
+
+    def _shape(self, name: str) -> object:
+        topic_id, partitions = self._topics.get(name, (b"", {}))
+        return topic_id, [state.replicas for state in partitions.values()]
+
+
+async def _read_matching(session: Session, patterns: Sequence[str]) -> dict[str, str]:
+    paths = []
+    for pattern in patterns:
+        level = [""]
+        for part in pattern.split("/")[1:]:
+            if part == "*":
+                families = zip(
+                    level, await asyncio.gather(*map(session.children, level)), strict=True
+                )
+                level = [f"{parent}/{name}" for parent, names in families for name in names]
+            else:
+                level = [f"{parent}/{part}" for parent in level]
+        paths += level
+    nodes = zip(paths, await session.get(paths), strict=True)
+    return {path: _text(node) for path, node in nodes if node}
+
+
+def _settings_path(topic: str) -> str:
+    return znodes.config_path(znodes.topic_entity(topic))
+
+
+def _text(node: Node | None) -> str:
+    return node.data.decode(errors="surrogateescape") if node else ""
+
+
+def _serial_in(node: Node | None) -> int:
+    return int(znodes.load(node)["serial"]) if node else 0

@@ -1,0 +1,173 @@
+"""Works out a lost cluster's znodes from what its brokers' directories hold. It does no I/O.
+
+The newest copy of the metadata is the base. It may be a second or so older than the logs, so a
+topic, partition or replica that only the logs show is added. No partition gets a leader here. The
+replicas that were last in sync become its `last_known` ones, so the controller waits until they
+are running and then elects the longest log.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from controller import znodes
+from controller.founding import PRODUCER_ID_MARGIN, settings_of_unknown
+from controller.metadata import NO_EPOCH, NO_LEADER, PartitionState, Removal, Topic
+from controller.recovery.copy import Leadership, MetadataCopy
+from controller.recovery.survey import FoundLog, Survey
+from controller.store import Node
+from protocol.names import TopicPartition, parse_uuid, uuid_text
+
+# Clients, and brokers whose directories were not given, may have seen somewhat later epochs.
+EPOCH_MARGIN = 1000
+_SERIAL_MARGIN = 1_000_000
+_GENERATED_IDS = range(1001, 2001)  # the first ones under the default reserved.broker.max.id
+_NEVER_LED = Leadership(NO_EPOCH, NO_EPOCH, NO_LEADER, [])
+
+
+class Plan:
+    """`topics` is the cluster to be, and `remarks` is what the operator should know about it."""
+
+    def __init__(self, surveys: Sequence[Survey]) -> None:
+        self.remarks: list[str] = []
+        self._surveys = surveys
+        self._given = {survey.broker_id for survey in surveys}
+        self._copies = sorted((s.copy for s in surveys if s.copy), key=lambda copy: copy.taken)
+        self.has_copy = bool(self._copies)
+        self._nodes = _nodes_of(self._copies[-1]) if self._copies else {}
+        self._copied = _topics_in(self._nodes)
+        self._removals = {
+            name: znodes.load_removal(node) for name, node in _under(self._nodes, znodes.REMOVALS)
+        }
+        self._unknown: list[str] = []  # the topics that no copy lists
+        self.topics = [self._topic(name, held) for name, held in sorted(self._held().items())]
+        if self._unknown:
+            self.remarks.append(
+                "No copy of the metadata has the settings of these topics, so they delete nothing "
+                "until you set their retention.ms, retention.bytes or cleanup.policy: "
+                + ", ".join(self._unknown)
+            )
+
+    @property
+    def replica_holders(self) -> set[int]:
+        return {r for topic in self.topics for state in topic.partitions for r in state.replicas}
+
+    def nodes(self) -> dict[str, bytes]:
+        """The data of every znode that has any, apart from the cluster's id."""
+        topic_settings = znodes.config_path(znodes.topic_entity(""))
+        rebuilt = (f"{znodes.TOPICS}/", topic_settings, f"{znodes.ADMITTED}/")
+        nodes = {p: node.data for p, node in self._nodes.items() if not p.startswith(rebuilt)}
+        for topic in self.topics:
+            nodes[znodes.topic_path(topic.name)] = znodes.dump_topic(topic)
+            copied = self._nodes.get(path := topic_settings + topic.name)
+            if copied and copied.data and topic.name not in self._unknown:
+                nodes[path] = copied.data
+            else:
+                nodes[path] = znodes.dump_config(settings_of_unknown(topic.name))
+            for index, state in enumerate(topic.partitions):
+                nodes[znodes.state_path(TopicPartition(topic.name, index))] = znodes.dump_state(
+                    state
+                )
+        epoch = max((copy.taken[0] for copy in self._copies), default=0)
+        nodes[znodes.CONTROLLER_EPOCH] = b"%d" % (epoch + EPOCH_MARGIN)
+        given_out = znodes.next_producer_id(self._nodes.get(znodes.PRODUCER_IDS))
+        highest = max(given_out, *(survey.highest_producer_id for survey in self._surveys))
+        last_id = highest + PRODUCER_ID_MARGIN
+        nodes[znodes.PRODUCER_IDS] = znodes.dump_producer_ids(min(self._given), 0, last_id)
+        return nodes | self._broker_nodes()
+
+    def generated_broker_ids(self) -> int:
+        """How many ids count as given out, so that a new broker does not get an old one."""
+        if self._copies:
+            return max(copy.generated_broker_ids for copy in self._copies)
+        return max(
+            (_GENERATED_IDS.index(i) + 1 for i in self._given if i in _GENERATED_IDS), default=0
+        )
+
+    def _broker_nodes(self) -> dict[str, bytes]:
+        """Every broker is known, and none counts as having kept its data since a registration.
+
+        A broker that holds replicas but was left out gets no serial number. If it comes back with
+        its old directories it is refused, since it may hold records that the others lack.
+        """
+        holders = self.replica_holders
+        known = {int(name) for name, _ in _under(self._nodes, znodes.ADMITTED)} | self._given
+        serial = max((copy.serial for copy in self._copies), default=0) + _SERIAL_MARGIN
+        nodes = {f"{znodes.ADMITTED}/{i}": znodes.dump(epoch=0) for i in sorted(known | holders)}
+        for broker_id in sorted(known - (holders - self._given)):
+            nodes[f"{znodes.COPIES}/{broker_id}"] = znodes.dump(serial=serial)
+        return nodes
+
+    def _held(self) -> dict[str, list[tuple[int, FoundLog]]]:
+        """By topic, its logs with their brokers, apart from those that were due to be deleted."""
+        living = {uuid_text(topic.id) for topic in self._copied.values()}
+        once_known = {topic_id for copy in self._copies for topic_id in copy.leaders}
+        # A topic that the newest copy's own broker had just heard of is new, and not deleted.
+        newest = self._copies[-1].leaders.keys() if self._copies else ()
+        deleted = (once_known.difference(newest) | self._removals.keys()) - living
+        held: dict[str, list[tuple[int, FoundLog]]] = {name: [] for name in self._copied}
+        for survey in self._surveys:
+            for found in survey.logs:
+                removal = self._removals.get(found.topic_id, Removal(found.topic, {}))
+                moved_away = found.partition in removal.partitions.get(survey.broker_id, ())
+                if found.topic_id not in deleted and not moved_away:
+                    held.setdefault(found.topic, []).append((survey.broker_id, found))
+        return held
+
+    def _topic(self, name: str, held: Sequence[tuple[int, FoundLog]]) -> Topic:
+        copied = self._copied.get(name)
+        ids = Counter(found.topic_id for _, found in held)
+        if not copied or (ids and uuid_text(copied.id) not in ids):
+            copied = Topic(name, parse_uuid(ids.most_common(1)[0][0]), [])
+            self._unknown.append(name)
+        topic_id = uuid_text(copied.id)
+        if ids.keys() - {topic_id}:
+            self.remarks.append(
+                f"The directories hold several topics called {name}. The one with the id "
+                f"{topic_id} is kept, and the brokers will rename the others' folders to *-stray."
+            )
+        epochs: defaultdict[int, dict[int, int]] = defaultdict(dict)  # by partition and broker
+        for broker_id, found in held:
+            if found.topic_id == topic_id:
+                epochs[found.partition][broker_id] = found.latest_epoch
+        any_holders = tuple(next(iter(epochs.values()), ()))
+        partitions = []
+        for index in range(max(len(copied.partitions), max(epochs, default=-1) + 1)):
+            if index < len(copied.partitions):
+                assigned = copied.partitions[index]
+            else:
+                assigned = PartitionState(tuple(epochs[index]) or any_holders)
+            seen = (copy.leaders.get(topic_id, {}).get(index, _NEVER_LED) for copy in self._copies)
+            last = max(seen, default=_NEVER_LED)
+            partitions.append(_state(assigned, last, epochs[index], self._given))
+        if unheld := [index for index in range(len(partitions)) if not epochs[index]]:
+            self.remarks.append(f"No directory holds these partitions of {name}: {unheld}.")
+        return copied._replace(partitions=partitions)
+
+
+def _state(
+    assigned: PartitionState, last: Leadership, epochs: Mapping[int, int], given: Collection[int]
+) -> PartitionState:
+    """`epochs` is the latest leader epoch in each broker's log of the partition."""
+    replicas = (*assigned.replicas, *(r for r in epochs if r not in assigned.replicas))
+    in_sync = replicas if last.leader == NO_LEADER else last.isr
+    # A replica may have joined the ISR after the copy was made, or have left it but be eligible.
+    followed = max((epochs[r] for r in in_sync if r in epochs), default=None)
+    current = [r for r, epoch in epochs.items() if epoch >= last.leader_epoch or epoch == followed]
+    return assigned._replace(
+        replicas=replicas,
+        leader_epoch=max(last.leader_epoch, *epochs.values(), 0) + EPOCH_MARGIN,
+        last_known=tuple(r for r in replicas if r in given and (r in in_sync or r in current)),
+    )
+
+
+def _nodes_of(copy: MetadataCopy) -> dict[str, Node]:
+    return {p: Node(t.encode(errors="surrogateescape"), 0, 0, 0) for p, t in copy.nodes.items()}
+
+
+def _under(nodes: Mapping[str, Node], parent: str) -> Iterator[tuple[str, Node]]:
+    prefix = f"{parent}/"
+    return ((p.removeprefix(prefix), node) for p, node in nodes.items() if p.startswith(prefix))
+
+
+def _topics_in(nodes: Mapping[str, Node]) -> dict[str, Topic]:
+    return {name: znodes.load_topic(name, node) for name, node in _under(nodes, znodes.TOPICS)}

@@ -1,0 +1,135 @@
+"""Writes a recovered cluster to an empty store.
+
+The brokers' directories may be on several machines, so each run of `klamm recover` leaves its
+surveys in the store, and the run that completes them writes the cluster. Until its last write,
+/cluster/id holds a claim in place of an id. No broker can start on that, and a run that was cut
+short can simply be repeated.
+"""
+
+import json
+import posixpath
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from controller import founding, znodes
+from controller.recovery.copy import compress, decompress
+from controller.recovery.plan import Plan
+from controller.recovery.survey import Survey
+from controller.store import Check, Create, Delete, Node, Operation, Put, RefusedError, Session
+from controller.store.bulk import read_children, write_in_steps
+
+_PIECE_BYTES = 400_000  # a survey may be larger than a znode
+
+
+class RecoveryError(Exception):
+    """The message is for a person."""
+
+
+class Progress(NamedTuple):
+    plan: Plan
+    heard: list[int]  # the brokers whose surveys are in
+    awaited: list[int]  # if there are none, the cluster has been written
+
+
+async def check_target(session: Session, cluster_id: str) -> Node | None:
+    """Raise RecoveryError unless the store is empty or is being recovered. Returns the claim."""
+    await session.catch_up()
+    [node] = await session.get([znodes.CLUSTER_ID])
+    content = znodes.load(node) if node else {}
+    if content.get("recovering") == cluster_id:
+        return node
+    if content.get("id") == cluster_id:
+        raise RecoveryError(
+            "ZooKeeper holds this cluster already. If it has just been recovered, start the "
+            "brokers. To replace an outdated state, name an empty ZooKeeper or a new chroot."
+        )
+    if node or await session.children(znodes.TOPICS):
+        raise RecoveryError(
+            "ZooKeeper holds another cluster, which a broker with an empty directory may have "
+            "founded there. Name an empty ZooKeeper, or a new chroot as in host:2181/recovered."
+        )
+    return None
+
+
+async def contribute(
+    session: Session, cluster_id: str, surveys: Sequence[Survey], brokers: Collection[int] | None
+) -> Progress:
+    """Add surveys to the store, and write the cluster if none is missing any more.
+
+    `brokers` are those whose surveys are needed. By default that is all that hold replicas.
+    """
+    if brokers is None and not any(survey.copy for survey in surveys):
+        raise RecoveryError(
+            "These directories hold no copy of the cluster's metadata, so klamm cannot tell which "
+            "other brokers there are. Name all of the cluster's, as in --brokers 1,2,3."
+        )
+    await _claim(session, cluster_id)
+    for survey in surveys:
+        await _stage(session, survey)
+    staged = await _staged(session)
+    plan = Plan(list(staged.values()))
+    awaited = sorted(set(plan.replica_holders if brokers is None else brokers) - staged.keys())
+    if not awaited:
+        await _write_cluster(session, cluster_id, plan)
+    return Progress(plan, list(staged), awaited)
+
+
+async def _claim(session: Session, cluster_id: str) -> None:
+    while not await check_target(session, cluster_id):
+        await founding.lay_out(session)
+        claim = znodes.dump(version="1", recovering=cluster_id)
+        with suppress(RefusedError):  # a run on another machine was quicker
+            await session.multi([Create(znodes.CLUSTER_ID, claim)])
+
+
+async def _stage(session: Session, survey: Survey) -> None:
+    """The node N says how many pieces N.0, N.1 and so on there are, and is written after them."""
+    name, data = str(survey.broker_id), compress(json.dumps(survey.to_json()))
+    earlier = [n for n in await session.children(znodes.SURVEYS) if n.partition(".")[0] == name]
+    path = f"{znodes.SURVEYS}/{name}"
+    pieces = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
+    operations: list[Operation] = [Delete(f"{znodes.SURVEYS}/{each}") for each in earlier]
+    operations += [Create(f"{path}.{index}", piece) for index, piece in enumerate(pieces)]
+    operations.append(Create(path, b"%d" % len(pieces)))
+    await write_in_steps(session, ([operation] for operation in operations))
+
+
+async def _staged(session: Session) -> dict[int, Survey]:
+    await session.catch_up()
+    nodes = {name: node.data for name, node in await read_children(session, znodes.SURVEYS)}
+    surveys = {}
+    for name in sorted(filter(str.isdigit, nodes), key=int):
+        data = b"".join(nodes[f"{name}.{index}"] for index in range(int(nodes[name])))
+        surveys[int(name)] = Survey.from_json(decompress(data))
+    return surveys
+
+
+async def _write_cluster(session: Session, cluster_id: str, plan: Plan) -> None:
+    claim = await check_target(session, cluster_id)
+    assert claim
+    # The new version fences off another run that is writing too, or was cut short.
+    await session.multi([Put(znodes.CLUSTER_ID, claim.data, claim.version)])
+    fence = Check(znodes.CLUSTER_ID, claim.version + 1)
+    units = await _writes(session, plan.nodes())
+    # The version of this node is the count of generated broker ids.
+    units += [[Put(znodes.BROKER_SEQUENCE, b"")]] * plan.generated_broker_ids()
+    await write_in_steps(session, units, [fence])
+    surveys = [Delete(f"{znodes.SURVEYS}/{n}") for n in await session.children(znodes.SURVEYS)]
+    identity = znodes.dump(version="1", id=cluster_id)
+    await session.multi([*surveys, Put(znodes.CLUSTER_ID, identity, fence.version)])
+
+
+async def _writes(session: Session, nodes: Mapping[str, bytes]) -> list[Sequence[Operation]]:
+    """Create the nodes that are missing, parents first, and then give each its data.
+
+    That also leaves no partition's state at version 0, which brokers take for a new partition's.
+    """
+    wanted = set()
+    for path in nodes:
+        while path != "/" and path not in wanted:
+            wanted.add(path)
+            path = posixpath.dirname(path)
+    paths = sorted(wanted)
+    missing = [p for p, node in zip(paths, await session.get(paths), strict=True) if not node]
+    return [*([Create(p)] for p in missing), *([Put(p, data)] for p, data in nodes.items())]

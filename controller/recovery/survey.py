@@ -1,0 +1,55 @@
+"""What the log directories of one stopped broker tell about its cluster."""
+
+from typing import Any, NamedTuple
+
+from controller.founding import name_topics
+from controller.recovery.copy import MetadataCopy, newest_copy
+from host import Host
+from protocol.names import uuid_text
+from storage.config import LogConfig
+from storage.errors import DirectoryError
+from storage.logs import Identity, Logs
+
+
+class FoundLog(NamedTuple):
+    topic: str
+    partition: int
+    topic_id: str
+    latest_epoch: int
+
+
+class Survey(NamedTuple):
+    broker_id: int
+    logs: list[FoundLog]
+    highest_producer_id: int
+    copy: MetadataCopy | None  # directories of format 1 have none
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"copy": self.copy and self.copy.to_json()}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Survey":
+        logs = [FoundLog(*entry) for entry in content["logs"]]
+        copy = content["copy"] and MetadataCopy.from_json(content["copy"])
+        return cls(content["broker_id"], logs, content["highest_producer_id"], copy)
+
+
+async def survey(host: Host, owner: Identity, logs: Logs) -> Survey:
+    """Load opened directories as a start would, and close them as a stop would.
+
+    It reads every batch's header, to find the highest producer id. Raises DirectoryError.
+    """
+    try:
+        await logs.load(LogConfig({}))
+        name_topics(host, logs.all())
+        found = [
+            FoundLog(*log.partition, uuid_text(log.topic_id), log.latest_epoch)
+            for log in logs.all()
+        ]
+        highest_producer_id = logs.highest_producer_id()
+        if logs.failed_directories:
+            raise DirectoryError(f"Cannot read {logs.failed_directories[0]}.")
+        copy = newest_copy(host.disk, logs.online_directories, owner)
+        return Survey(owner.broker_id, found, highest_producer_id, copy)
+    finally:
+        await logs.close(logs.previous_broker_epoch)

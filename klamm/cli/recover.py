@@ -1,0 +1,159 @@
+"""`klamm recover`: rebuild a cluster in an empty ZooKeeper from its brokers' directories."""
+
+import argparse
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+from broker import lost_logs, standalone
+from controller.recovery import rebuild
+from controller.recovery.rebuild import Progress, RecoveryError
+from controller.recovery.survey import survey
+from controller.store import RefusedError, Store, StoreUnavailableError
+from controller.store.digest import DigestConfig
+from controller.store.zookeeper import ZooKeeperStore
+from host import Host
+from host.real import real_host, system
+from klamm.cli import logs as logging_setup
+from klamm.cli import properties
+from klamm.cli.migrate import CONNECTION_TIMEOUT_MS, SESSION_TIMEOUT_MS
+from protocol.errors import KafkaError
+from protocol.properties import ConfigError
+from storage.config import StorageConfig
+from storage.errors import DirectoryError
+from storage.identity import META, Identity, parse_identity
+from storage.logs import Logs
+
+_AGAIN = "It is safe to run the command again."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "directories",
+        nargs="*",
+        metavar="DIR",
+        help="all log directories of one or more stopped brokers (default: log.dirs of --config)",
+    )
+    add(
+        "--zookeeper",
+        metavar="HOST:PORT[/CHROOT]",
+        help="an empty ZooKeeper or chroot (default: zookeeper.connect of --config)",
+    )
+    add("--config", metavar="FILE", help="a broker's properties; KAFKA_* variables count too")
+    add(
+        "--brokers",
+        type=_broker_ids,
+        metavar="1,2,3",
+        help="the brokers whose directories are left (default: wait for all that hold replicas)",
+    )
+
+
+def _broker_ids(text: str) -> list[int]:
+    ids = [each.strip() for each in text.split(",")]
+    if not all(each.isascii() and each.isdigit() for each in ids):
+        raise argparse.ArgumentTypeError(f"expected broker ids such as 1,2,3, not {text!r}")
+    return list(map(int, ids))
+
+
+def run(args: argparse.Namespace) -> int:
+    system.raise_open_file_limit()
+    logging_setup.start("warning")
+    try:
+        given = properties.gather(args.config, os.environ, ())
+        if not (connect := args.zookeeper or given.get("zookeeper.connect")):
+            raise ConfigError(
+                "Name the ZooKeeper with --zookeeper, or a broker's file with --config."
+            )
+        if args.directories:
+            given["log.dirs"] = ",".join(args.directories)
+        directories = StorageConfig(given).directories
+        progress = asyncio.run(_recover(directories, connect, DigestConfig(given), args.brokers))
+    except (ConfigError, DirectoryError, RecoveryError) as error:
+        print(f"klamm recover: {error}", file=sys.stderr)
+        return 1
+    except (KafkaError, OSError, RefusedError, StoreUnavailableError) as error:
+        print(f"klamm recover: {error}. {_AGAIN}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"klamm recover: Interrupted. {_AGAIN}", file=sys.stderr)
+        return 130
+    print("\n".join(_report(progress, connect)))
+    return 0
+
+
+async def _recover(
+    directories: Sequence[str], connect: str, digest: DigestConfig, brokers: list[int] | None
+) -> Progress:
+    host = real_host()
+    by_owner = _by_owner(host, directories)
+    cluster_id = next(iter(by_owner)).cluster_id
+    async with AsyncExitStack() as held:
+        store = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS, digest)
+        held.push_async_callback(store.close)
+        opened = {}
+        for owner, paths in by_owner.items():
+            logs = opened[owner] = Logs(host, StorageConfig({"log.dirs": ",".join(paths)}))
+            held.callback(logs.release)
+            logs.open()
+            await _check_directories(host, owner, logs, brokers or ())
+        await _check_target(store, cluster_id)
+        surveys = [await survey(host, owner, logs) for owner, logs in opened.items()]
+        return await rebuild.contribute(await store.connect(), cluster_id, surveys, brokers)
+
+
+async def _check_target(store: Store, cluster_id: str) -> None:
+    """This has a session of its own, since reading the logs may outlast a session."""
+    session = await store.connect()
+    try:
+        await rebuild.check_target(session, cluster_id)
+    finally:
+        await session.close()
+
+
+def _by_owner(host: Host, directories: Sequence[str]) -> dict[Identity, list[str]]:
+    by_owner: dict[Identity, list[str]] = {}
+    for directory in directories:
+        if not host.disk.exists(path := f"{directory}/{META}"):
+            raise RecoveryError(f"{directory} is not a broker's log directory: it has no {META}.")
+        by_owner.setdefault(parse_identity(path, host.disk.read(path)), []).append(directory)
+    if len({owner.cluster_id for owner in by_owner}) > 1:
+        owners = "; ".join(f"{paths[0]} to {owner}" for owner, paths in by_owner.items())
+        raise RecoveryError(f"The directories belong to different clusters: {owners}.")
+    return by_owner
+
+
+async def _check_directories(host: Host, owner: Identity, logs: Logs, named: Sequence[int]) -> None:
+    if used := await standalone.used_alone(host, logs):
+        raise RecoveryError(
+            f"{used[0]} has been used by a standalone broker, so its records may differ from the "
+            "cluster's. Leave that broker out with --brokers, or see `klamm migrate`."
+        )
+    if (losses := logs.inventory.losses()) and owner.broker_id not in named:
+        raise RecoveryError(
+            f"Partitions of broker {owner.broker_id} are missing: {lost_logs.describe(losses)}. "
+            "Give all of its directories in one run. If that data is lost for good, name this "
+            "broker and the others in --brokers."
+        )
+
+
+def _report(progress: Progress, connect: str) -> list[str]:
+    plan, heard = progress.plan, ",".join(map(str, progress.heard))
+    if progress.awaited:
+        return [
+            f"Not finished: ZooKeeper has what the directories of broker(s) {heard} hold, and "
+            f"still needs those of broker(s) {','.join(map(str, progress.awaited))}.",
+            "Run this command on their machines too. If their disks are lost for good, run it "
+            f"again with --brokers {heard}.",
+        ]
+    lines = list(plan.remarks)
+    if not plan.has_copy:
+        lines.append("The directories hold no copy of the ACLs, users and quotas: set them again.")
+    partitions = sum(len(topic.partitions) for topic in plan.topics)
+    lines.append(
+        f"Recovered {len(plan.topics)} topic(s) with {partitions} partition(s) from broker(s) "
+        f"{heard}. Start them all with zookeeper.connect={connect}"
+    )
+    return lines
