@@ -32,10 +32,6 @@ class Membership:
         broker: Broker,
         ready: asyncio.Event,
         copy_keeper: CopyKeeper | None = None,
-        host: Host,
-        broker: Broker,
-        ready: asyncio.Event,
-        copy_keeper: CopyKeeper | None = None,
     ) -> None:
         self.id = broker.id
         self.epoch = NO_EPOCH
