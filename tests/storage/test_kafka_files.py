@@ -5,7 +5,7 @@ import logging
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer
 from confluent_kafka import TopicPartition as Assignment
 
 from host.real import real_host
@@ -38,7 +38,7 @@ def write_with_kafka(kafka):
 def committed(kafka, until_offset):
     settings = {"bootstrap.servers": kafka.address, "group.id": "g", "enable.partition.eof": True}
     consumer = Consumer(settings | {"enable.auto.commit": False})
-    consumer.assign([Assignment(*PARTITION, 0)])
+    consumer.assign([Assignment(*PARTITION, OFFSET_BEGINNING)])
     offsets = []
     while not (message := consumer.poll(60)).error() or message.offset() < until_offset:
         if not message.error():
@@ -49,7 +49,7 @@ def committed(kafka, until_offset):
 
 
 async def continue_with_klamm(directory):
-    """Adds 212-311, and the aborted 312 with its marker."""
+    """Adds 212-311, and the aborted 312 with its marker. Deletes the first five."""
     logs = Logs(real_host(), StorageConfig({"log.dirs": str(directory)}))
     assert logs.open().broker_id == 1
     await logs.load(LogConfig({"segment.bytes": SEGMENT_BYTES}))
@@ -67,6 +67,7 @@ async def continue_with_klamm(directory):
         append(log, value, epoch=epoch, timestamp=now_ms, transactional=offset == 312, **fields)
     end_transaction(log, 5000, False, epoch=epoch)
     log.advance_high_watermark(log.end_offset)
+    log.advance_start_offset(5)
     await logs.close(logs.previous_broker_epoch)
 
 
@@ -94,5 +95,5 @@ def test_each_reads_what_the_other_wrote(tmp_path, caplog, mode, how):
         assert "producerId: 5000 firstOffset: 312 lastOffset: 313" in dump.stdout
 
         kafka.start()
-        assert committed(kafka, until_offset=314) == [*range(200), *range(212, 312)]
+        assert committed(kafka, until_offset=314) == [*range(5, 200), *range(212, 312)]
         assert f"recovered for {PARTITION}" not in kafka.log_text()
