@@ -18,6 +18,7 @@ from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.leaderless_log import report_leaderless
 from broker.parts import Parts
 from broker.stores import own_store, store_file
+from controller import znodes
 from controller.metadata import MIN_ISR_UNSET, NO_EPOCH, Broker
 from controller.store import RefusedError, Session, Store, StoreUnavailableError
 from host import Host
@@ -185,28 +186,43 @@ class Node:
         parts, config, tasks, undo = self.parts, self._config, self._host.tasks, self._undo
         membership = parts.membership
         # A crashed predecessor's session ends one tick of ZooKeeper after its timeout.
-        patience_ms = 2 * config.zookeeper_session_timeout_ms + 4000
+        patience_ms = (
+            2 * max(config.zookeeper_session_timeout_ms, session.granted_timeout_ms) + 4000
+        )
         await parts.settings.attach(session)
         if parts.authorizer.enabled:
             await parts.acls.refresh()
-            undo.callback(tasks.spawn(parts.acls.follow()).cancel)
+            undo.callback(tasks.supervise("following changes of ACLs", parts.acls.follow).cancel)
+        elif "authorizer.class.name" not in config.given and await session.children(znodes.ACLS):
+            from broker.security.acl_store import refuse_to_ignore_acls
+
+            await refuse_to_ignore_acls(session)
         for door in self._doors.values():
             await door.attach(parts.settings)
         undo.push_async_callback(membership.leave)
         await membership.register(session, patience_ms)
         await lost_logs.record_generation(session, self._logs, membership.id)
         self._logs.start()
-        staying = membership.stay(
-            store, parts.view.cluster_id, parts.settings, parts.candidate, patience_ms
+        stay = partial(
+            membership.stay,
+            store,
+            parts.view.cluster_id,
+            parts.settings,
+            parts.candidate,
+            patience_ms,
         )
         lag_ms = config.replica_lag_time_max_ms
         for duty in (
-            tasks.spawn(staying),
-            tasks.spawn(parts.proposals.run()),
-            tasks.spawn(watch_disks(self._host, config, parts.view, membership)),
+            tasks.supervise("keeping its place in the cluster", stay),
+            tasks.supervise("proposing changes of ISRs", parts.proposals.run),
+            tasks.supervise(
+                "watching the disks",
+                partial(watch_disks, self._host, config, parts.view, membership),
+            ),
             tasks.every(
                 lambda: lag_ms // 2 + 1,
                 lambda: parts.roles.inspect(self._host.clock.monotonic_ms(), lag_ms),
+                "checking the followers' lag",
             ),
         ):
             undo.callback(duty.cancel)

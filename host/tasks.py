@@ -59,7 +59,7 @@ class Tasks:
         self,
         period_ms: Callable[[], int],
         work: Callable[[], Awaitable[object] | None],
-        name: str = "periodic work",
+        name: str,
     ) -> asyncio.Task[None]:
         """Run `work` after each pause of `period_ms()`. Each run is supervised."""
 

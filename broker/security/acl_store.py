@@ -48,7 +48,7 @@ Edit: TypeAlias = Callable[[Sequence[Entry]], Sequence[Entry]]
 
 _RETRY_MS = 200
 
-_ROOTS = {PatternType.LITERAL: "/kafka-acl", PatternType.PREFIXED: "/kafka-acl-extended/prefixed"}
+_ROOTS = {PatternType.LITERAL: znodes.ACLS, PatternType.PREFIXED: "/kafka-acl-extended/prefixed"}
 _NOTICES = {
     PatternType.LITERAL: znodes.ACL_CHANGES,
     PatternType.PREFIXED: znodes.PREFIXED_ACL_CHANGES,

@@ -58,7 +58,11 @@ class SourceJob(Job):
         runner = self.runner
         await runner.shared.offsets.sync()
         task, pipeline = await runner.strand(lambda: runner.start_task(self.plan))
-        runner.tasks.every(lambda: runner.shared.config.flush_interval_ms, self._store_in_passing)
+        runner.tasks.every(
+            lambda: runner.shared.config.flush_interval_ms,
+            self._store_in_passing,
+            "storing offsets",
+        )
         while not runner.stopping.is_set():
             if runner.paused:
                 await self.sit_out_pause()

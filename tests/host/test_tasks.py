@@ -58,7 +58,7 @@ def test_periodic_work_goes_on_after_a_fault(run):
             if len(runs) == 1:
                 raise KeyError
 
-        host.tasks.every(lambda: 1, work)
+        host.tasks.every(lambda: 1, work, "working")
         await until(lambda: len(runs) >= 3)
         assert len(faults) == 1
 

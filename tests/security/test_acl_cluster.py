@@ -3,6 +3,7 @@
 import sys
 import uuid
 
+import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka import admin as confluent
 
@@ -171,3 +172,15 @@ def test_a_real_client_manages_acls_and_works_within_them(tmp_path):
             producer.flush(30)
         assert outcomes == [None, KafkaError.TOPIC_AUTHORIZATION_FAILED]
         assert sorted(admin.delete_acls([anything])[anything].result()) == sorted(wanted)
+
+
+def test_a_broker_does_not_ignore_stored_acls_unless_it_is_told_to(new_broker):
+    broker = new_broker(LOCKED)
+    with Wire(broker.address) as admin:
+        grant(admin, Acl(Operation.READ, Resource.TOPIC, "pay", PatternType.PREFIXED))
+    broker.stop()
+    del broker.properties["authorizer.class.name"], broker.properties["super.users"]
+    with pytest.raises(RuntimeError, match=r"has ACLs, but authorizer\.class\.name is not set"):
+        broker.start()
+    broker.properties["authorizer.class.name"] = ""
+    broker.start()
