@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from client.link import Caller
-from controller import comparison, kafka_brokers, leadership, takeover, znodes
+from controller import comparison, kafka_brokers, leadership, move_queue, takeover, znodes
 from controller.config import ControllerConfig
 from controller.ledger import Ledger
 from controller.metadata import Broker
@@ -103,6 +103,7 @@ class Candidate:
         duties = [
             supervise("electing the longest logs", lambda: comparison.run(controller)),
             supervise("electing preferred leaders", lambda: leadership.rebalance(controller)),
+            supervise("starting queued moves", lambda: move_queue.run(controller)),
         ]
         try:
             reason = await controller.serve(session)

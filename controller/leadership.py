@@ -3,10 +3,10 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from controller import comparison, election, reassignment
+from controller import comparison, election
 from controller.metadata import NO_EPOCH, PartitionState
 from controller.service import Controller
 from protocol.errors import Code, KafkaError
@@ -149,21 +149,6 @@ def _unclean_obstacle(controller: Controller, name: TopicPartition) -> KafkaErro
     except KafkaError as error:
         return error
     return None
-
-
-async def reassign(
-    controller: Controller, targets: Mapping[TopicPartition, Sequence[int] | None], timeout_ms: int
-) -> Outcomes:
-    """Start moves, or with None for a target cancel them."""
-
-    def decide(name: TopicPartition, state: PartitionState) -> PartitionState:
-        if (target := targets[name]) is None:
-            return reassignment.cancel(state)
-        return reassignment.begin(state, target, controller.cluster.brokers)
-
-    outcomes = await _change(controller, targets, decide)
-    await controller.delivered(timeout_ms)
-    return outcomes
 
 
 async def rebalance(controller: Controller) -> None:

@@ -9,10 +9,11 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
 from controller import kafka_brokers, znodes
-from controller.metadata import Broker, Cluster, PartitionState, Removal, Topic
+from controller.metadata import Broker, Cluster, PartitionState, QueuedMove, Removal, Topic
+from controller.removals import RemovalNodes
 from controller.store import Check, Create, Delete, Operation, Put, Session
 from controller.store.bulk import read_children, write_in_steps
-from protocol.names import TopicPartition, parse_uuid
+from protocol.names import TopicPartition, parse_uuid, uuid_text
 
 PRODUCER_ID_BLOCK = 1000
 
@@ -35,8 +36,10 @@ class Ledger:
     def __init__(self, session: Session, epoch: int, fence: Check) -> None:
         self.cluster = Cluster()
         self.epoch = epoch
+        self.committed = asyncio.Event()  # set by each change that may let a queued move start
         self._session = session
         self._fence = fence
+        self._removal_nodes = RemovalNodes()
 
     async def load(self) -> None:
         cluster = self.cluster
@@ -49,8 +52,11 @@ class Ledger:
                 cluster.topics[topic].partitions[index] = znodes.load_state(state, found)
         for name, node in await read_children(self._session, znodes.ADMITTED):
             cluster.admitted[int(name)] = znodes.load(node)["epoch"]
-        for name, node in await read_children(self._session, znodes.REMOVALS):
-            cluster.removals[parse_uuid(name)] = znodes.load_removal(node)
+        cluster.removals = await self._removal_nodes.load(self._session)
+        for name in await self._session.children(znodes.QUEUED_MOVES):
+            moves = await read_children(self._session, f"{znodes.QUEUED_MOVES}/{name}")
+            queued = {int(index): znodes.load_queued_move(node) for index, node in moves}
+            cluster.queued[parse_uuid(name)] = dict(sorted(queued.items()))
 
     async def read_brokers(self, watch: asyncio.Event) -> dict[int, Broker]:
         """The live brokers. Apache Kafka's count as down, since they cannot be given roles."""
@@ -105,12 +111,33 @@ class Ledger:
             states = [saved[topic_name].get(i, old) for i, old in enumerate(topic.partitions)]
             data = znodes.dump_topic(topic._replace(partitions=states))
             put = Put(znodes.topic_path(topic_name), data)
-            units.append([put, *self._add_removals(topic, replicas)])
+            # A removal may come early, since a replica that is still assigned is not deleted.
+            units += [*self._add_removals(topic, replicas), [put]]
         await self._write(units)
         # Brokers are told from the mirror at any moment, so it must not run ahead of the store.
         for topic_name, by_index in saved.items():
             for index, state in by_index.items():
                 self.cluster.topics[topic_name].partitions[index] = state
+        self.committed.set()
+
+    async def queue_moves(self, topic_id: bytes, moves: Mapping[int, QueuedMove | None]) -> None:
+        """Save a topic's moves that must wait, by partition. None takes one out of the queue."""
+        folder = f"{znodes.QUEUED_MOVES}/{uuid_text(topic_id)}"
+        before = self.cluster.queued.get(topic_id)
+        after = {index: move for index, move in {**(before or {}), **moves}.items() if move}
+        writes: list[Operation] = [Create(folder)] if after and before is None else []
+        for index, move in moves.items():
+            path, exists = f"{folder}/{index}", index in (before or ())
+            writes.append(
+                _save(path, znodes.dump_queued_move(move), exists) if move else Delete(path)
+            )
+        if not after and before is not None:
+            writes.append(Delete(folder))
+        await self._write([write] for write in writes)
+        if after:
+            self.cluster.queued[topic_id] = after
+        else:
+            self.cluster.queued.pop(topic_id, None)
 
     async def request_deletion(self, topics: Sequence[str]) -> None:
         requested = await self._session.children(znodes.DELETIONS)
@@ -133,7 +160,7 @@ class Ledger:
         present = [p for p, node in zip(last, await self._session.get(last), strict=True) if node]
         await self._write(
             [
-                self._add_removals(topic, replicas),
+                *self._add_removals(topic, replicas),
                 *(
                     [Delete(znodes.state_path(n)), Delete(znodes.partition_path(n))]
                     for n in started
@@ -142,6 +169,7 @@ class Ledger:
             ]
         )
         del self.cluster.topics[topic.name], self.cluster.names[topic.id]
+        self.committed.set()
 
     async def forget_removals(self, broker_id: int, done: Mapping[bytes, Sequence[int]]) -> None:
         units: list[list[Operation]] = []
@@ -150,11 +178,9 @@ class Ledger:
                 continue
             if rest := set(removal.partitions.pop(broker_id, ())).difference(indexes):
                 removal.partitions[broker_id] = sorted(rest)
-            if removal.partitions:
-                units.append([Put(znodes.removal_path(topic_id), znodes.dump_removal(removal))])
-            else:
+            if not removal.partitions:
                 del self.cluster.removals[topic_id]
-                units.append([Delete(znodes.removal_path(topic_id))])
+            units += self._removal_nodes.writes(topic_id, removal)
         await self._write(units)
 
     async def allocate_producer_ids(self, broker_id: int) -> range:
@@ -168,16 +194,17 @@ class Ledger:
         self.cluster.topics[topic.name] = topic
         self.cluster.names[topic.id] = topic.name
 
-    def _add_removals(self, topic: Topic, replicas: Sequence[tuple[int, int]]) -> list[Operation]:
+    def _add_removals(
+        self, topic: Topic, replicas: Sequence[tuple[int, int]]
+    ) -> list[list[Operation]]:
         if not replicas:
             return []
-        existed = topic.id in self.cluster.removals
         removal = self.cluster.removals.setdefault(topic.id, Removal(topic.name, {}))
         for broker_id, index in replicas:
             removal.partitions.setdefault(broker_id, []).append(index)
         for broker_id, indexes in removal.partitions.items():
             removal.partitions[broker_id] = sorted(set(indexes))
-        return [_save(znodes.removal_path(topic.id), znodes.dump_removal(removal), existed)]
+        return self._removal_nodes.writes(topic.id, removal)
 
     async def _write(self, units: Iterable[Sequence[Operation]]) -> None:
         await write_in_steps(self._session, units, [self._fence])

@@ -78,6 +78,13 @@ class Removal(NamedTuple):
     partitions: dict[int, list[int]]  # by broker
 
 
+class QueuedMove(NamedTuple):
+    """A move that waits for room in its topic's znode."""
+
+    follows: tuple[int, ...]  # the replicas that the partition had, or was moving to, at the time
+    target: tuple[int, ...]
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Cluster:
     """What a controller knows."""
@@ -89,6 +96,7 @@ class Cluster:
     topics: dict[str, Topic] = field(default_factory=dict)
     names: dict[bytes, str] = field(default_factory=dict)  # by topic id
     removals: dict[bytes, Removal] = field(default_factory=dict)  # by topic id
+    queued: dict[bytes, dict[int, QueuedMove]] = field(default_factory=dict)  # by topic id, index
 
     def partitions(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
         for topic in self.topics.values():

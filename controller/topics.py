@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 
-from controller import placement
+from controller import placement, topic_size
 from controller.config import ControllerConfig
 from controller.metadata import Cluster, PartitionState, Topic
 from protocol.errors import Code, KafkaError
@@ -46,6 +46,7 @@ class Planner:
             raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, problem)
         settings = _settings(wanted)
         partitions = self._as_assigned(wanted) if wanted.assignments else self._as_counted(wanted)
+        _check_size(partitions)
         self._taken[wanted.name.replace(".", "_")] = wanted.name
         self._position += len(partitions)
         return partitions, settings
@@ -55,7 +56,8 @@ class Planner:
         if not (topic := self._cluster.topics.get(wanted.name)):
             problem = f"The topic '{wanted.name}' does not exist."
             raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, problem)
-        if any(state.adding or state.removing for state in topic.partitions):
+        moving = any(state.adding or state.removing for state in topic.partitions)
+        if moving or topic.id in self._cluster.queued:
             raise KafkaError(Code.REASSIGNMENT_IN_PROGRESS, "The topic is being reassigned.")
         present, replicas = len(topic.partitions), topic.partitions[0].replicas
         if wanted.count <= present:
@@ -71,6 +73,7 @@ class Planner:
             raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
         else:
             added = [self._checked(item.broker_ids, len(replicas)) for item in wanted.assignments]
+        _check_size(topic.partitions + added)
         return topic._replace(partitions=topic.partitions + added)
 
     def _as_counted(self, wanted: NewTopic) -> list[PartitionState]:
@@ -132,6 +135,11 @@ class Planner:
             problem = f"A topic may have at most {MAX_REPLICAS_IN_A_TOPIC} replicas in all."
             raise KafkaError(Code.POLICY_VIOLATION, problem)
         self._allowance -= partitions
+
+
+def _check_size(partitions: Sequence[PartitionState]) -> None:
+    if topic_size.topic_bytes(partitions) > topic_size.MAX_RESTING_BYTES:
+        raise KafkaError(Code.POLICY_VIOLATION, topic_size.TOO_LARGE)
 
 
 def _settings(wanted: NewTopic) -> dict[str, str]:

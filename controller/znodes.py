@@ -10,6 +10,7 @@ from controller.metadata import (
     NO_LEADER,
     Broker,
     PartitionState,
+    QueuedMove,
     Removal,
     Topic,
 )
@@ -25,6 +26,7 @@ BROKER_SEQUENCE = "/brokers/seqid"
 TOPICS = "/brokers/topics"
 CONFIG = "/config"
 CONFIG_CHANGES = "/config/changes"
+ACLS = "/kafka-acl"
 ACL_CHANGES = "/kafka-acl-changes"
 PREFIXED_ACL_CHANGES = "/kafka-acl-extended-changes"
 DELETIONS = "/admin/delete_topics"
@@ -35,12 +37,15 @@ ADMITTED = "/klamm/admitted"  # for each broker, the last registration that was 
 KLAMM_EPOCH = "/klamm/controller_epoch"  # the last controller epoch that is known to be klamm's
 GENERATIONS = "/klamm/generations"  # for each broker, the generation of its log directories
 REMOVALS = "/klamm/removals"  # for each topic id, the replicas that are yet to be deleted
+MORE_REMOVALS = "/klamm/more_removals"  # the same, for each topic id and broker, if those are full
+QUEUED_MOVES = "/klamm/queued_moves"  # for each topic id and partition, a move that waits for room
 COPIES = "/klamm/copies"  # for each broker, the serial number of its copy of the metadata
 SURVEYS = "/klamm/surveys"  # during `klamm recover`, what each broker's directories hold
 
 # Parents come before their children.
 SKELETON = (
     *("/admin", "/brokers", "/cluster", "/klamm", CONFIG, "/config/brokers", "/config/topics"),
+    *(MORE_REMOVALS, QUEUED_MOVES),
     *(BROKERS, BROKER_SEQUENCE, TOPICS, CONFIG_CHANGES, DELETIONS, DISK_EVENTS, PRODUCER_IDS),
     *(CONSUMERS, ADMITTED, GENERATIONS, REMOVALS, COPIES, SURVEYS),
 )
@@ -196,6 +201,15 @@ def dump_removal(removal: Removal) -> bytes:
 def load_removal(node: Node) -> Removal:
     content = load(node)
     return Removal(content["topic"], {int(k): v for k, v in content["partitions"].items()})
+
+
+def dump_queued_move(move: QueuedMove) -> bytes:
+    return dump(version=1, follows=move.follows, target=move.target)
+
+
+def load_queued_move(node: Node) -> QueuedMove:
+    content = load(node)
+    return QueuedMove(tuple(content["follows"]), tuple(content["target"]))
 
 
 def dump_producer_ids(broker_id: int, first: int, last: int) -> bytes:

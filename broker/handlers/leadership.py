@@ -2,7 +2,7 @@
 
 from broker.call import Call
 from broker.security.acl import Authorizer, Operation, Resource
-from controller import leadership
+from controller import leadership, move_queue
 from controller.candidate import Candidate
 from protocol.errors import Code, KafkaError
 from protocol.messages import leadership as wire
@@ -57,7 +57,7 @@ class Leadership:
         try:
             self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
             controller = self._candidate.controller()
-            outcomes = await leadership.reassign(controller, targets, request.timeout_ms)
+            outcomes = await move_queue.reassign(controller, targets, request.timeout_ms)
         except KafkaError as error:
             response.error_code, response.error_message = error.code, error.message
             outcomes = dict.fromkeys(targets, error)
@@ -81,7 +81,7 @@ class Leadership:
             self._authorizer.require(call, Operation.DESCRIBE, Resource.CLUSTER)
             controller = self._candidate.controller()
             async with controller.turn():
-                states = list(controller.cluster.partitions())
+                states = list(move_queue.as_requested(controller.cluster))
         except KafkaError as error:
             return wire.ListPartitionReassignmentsResponse(
                 error_code=error.code,

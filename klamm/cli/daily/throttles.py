@@ -2,11 +2,15 @@
 
 The topics' lists are set first and cleared last. So they show that there is a throttle to remove,
 wherever a command was interrupted, and they show whether another plan still needs the rates.
+
+The lists of a very large topic would not fit into its settings' znode, so they are `*`. That
+throttles all its replicas that are not in sync, until none of its partitions is being moved.
 """
 
 from collections.abc import Collection, Iterable
 
 from client.admin import BROKER, SET_ON_TOPIC
+from client.reassignments import list_moves
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.plans import Plan
 from protocol.names import TopicPartition, by_topic
@@ -17,18 +21,23 @@ _LISTS = _LEADERS, _FOLLOWERS = (
 )
 _RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
 
+_MOST_LISTED_PARTITIONS = 2000
+
 _Lists = dict[str, dict[str, set[str]]]  # entries like `0:3`, by topic and by setting
 
 
 async def impose(brokers: Brokers, sources: Plan, plan: Plan, bytes_a_second: int) -> None:
     """`sources` has the replicas that hold each partition already."""
     lists = await _read(brokers, {name.topic for name in plan})
+    large = await _large(brokers, lists)
     for topic, indexes in by_topic(plan):
         for index in indexes:
             name = TopicPartition(topic, index)
             new = set(plan[name]) - set(sources[name])
             lists[topic][_LEADERS].update(f"{index}:{broker}" for broker in sources[name])
             lists[topic][_FOLLOWERS].update(f"{index}:{broker}" for broker in new)
+        if topic in large:
+            lists[topic] = {setting: {"*"} for setting in _LISTS}
         await _write(brokers, topic, lists[topic])
     await _set_rates(brokers, str(bytes_a_second))
 
@@ -36,9 +45,12 @@ async def impose(brokers: Brokers, sources: Plan, plan: Plan, bytes_a_second: in
 async def lift(brokers: Brokers, names: Collection[TopicPartition]) -> bool:
     """Whether any of these partitions was throttled."""
     lists = await _read(brokers, {name.topic for name in names})
+    if settled := await _large(brokers, lists):
+        moves = await brokers.persist(lambda: list_moves(brokers), brokers.timeout_ms)
+        settled -= {name.topic for name in moves}
     changed = {}
     for topic, indexes in by_topic(names):
-        ours = set(map(str, indexes))
+        ours = set(map(str, indexes)) | ({"*"} if topic in settled else set())
         rest = {
             setting: {entry for entry in entries if entry.partition(":")[0] not in ours}
             for setting, entries in lists[topic].items()
@@ -52,6 +64,11 @@ async def lift(brokers: Brokers, names: Collection[TopicPartition]) -> bool:
     for topic, rest in changed.items():
         await _write(brokers, topic, rest)
     return bool(changed)
+
+
+async def _large(brokers: Brokers, topics: Collection[str]) -> set[str]:
+    found = await brokers.describe(list(topics)) if topics else {}
+    return {name for name, each in found.items() if len(each.partitions) > _MOST_LISTED_PARTITIONS}
 
 
 async def _read(brokers: Brokers, topics: Iterable[str]) -> _Lists:

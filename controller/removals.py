@@ -1,0 +1,61 @@
+"""Keeps in the store the replicas that brokers have yet to delete.
+
+A topic has one node for them. Brokers that stay away can owe more of a large topic than a node
+holds, so a broker's share that does not fit gets a node of its own, which always does.
+"""
+
+from collections.abc import Mapping
+
+from controller import znodes
+from controller.metadata import Removal
+from controller.store import MAX_WRITE_BYTES, Create, Delete, Operation, Put, Session
+from controller.store.bulk import read_children
+from protocol.names import parse_uuid, uuid_text
+
+MAX_SHARED_BYTES = MAX_WRITE_BYTES // 2
+
+
+class RemovalNodes:
+    def __init__(self) -> None:
+        self._stored: dict[bytes, dict[str, bytes]] = {}  # the nodes' data, by topic id and path
+
+    async def load(self, session: Session) -> dict[bytes, Removal]:
+        removals: dict[bytes, Removal] = {}
+        for folder in (znodes.REMOVALS, znodes.MORE_REMOVALS):
+            for name, node in await read_children(session, folder):
+                topic_id, part = parse_uuid(name.partition(".")[0]), znodes.load_removal(node)
+                self._stored.setdefault(topic_id, {})[f"{folder}/{name}"] = node.data
+                whole = removals.setdefault(topic_id, Removal(part.topic, {})).partitions
+                for broker_id, indexes in part.partitions.items():
+                    whole[broker_id] = sorted({*whole.get(broker_id, ()), *indexes})
+        return removals
+
+    def writes(self, topic_id: bytes, removal: Removal) -> list[list[Operation]]:
+        """What makes the store hold `removal`. Cut short anywhere, it loses no replica."""
+        stored = self._stored.pop(topic_id, {})
+        wanted = _nodes(topic_id, removal, stored)
+        if wanted:
+            self._stored[topic_id] = wanted
+        writes: list[Operation] = [
+            Put(path, data) if path in stored else Create(path, data)
+            for path, data in wanted.items()
+            if stored.get(path) != data
+        ]
+        writes += (Delete(path) for path in stored if path not in wanted)
+        return [[write] for write in writes]
+
+
+def _nodes(topic_id: bytes, removal: Removal, stored: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The topic's node comes last. A share never goes back to it from a node of its own."""
+    nodes, shared, shared_bytes = {}, {}, 0
+    for broker_id, indexes in removal.partitions.items():
+        path = f"{znodes.MORE_REMOVALS}/{uuid_text(topic_id)}.{broker_id}"
+        data = znodes.dump_removal(Removal(removal.topic, {broker_id: indexes}))
+        if path in stored or shared_bytes + len(data) > MAX_SHARED_BYTES:
+            nodes[path] = data
+        else:
+            shared[broker_id] = indexes
+            shared_bytes += len(data)
+    if shared:
+        nodes[znodes.removal_path(topic_id)] = znodes.dump_removal(Removal(removal.topic, shared))
+    return nodes

@@ -1,0 +1,261 @@
+"""A controller moves every partition of very large topics, with a real ZooKeeper as its store.
+
+The brokers are only registrations, and the test says for them that their copies are in sync.
+"""
+
+import asyncio
+import json
+import uuid
+from contextlib import asynccontextmanager
+
+import pytest
+
+from controller import election, move_queue, topic_size, znodes
+from controller.config import ControllerConfig
+from controller.founding import found, lay_out
+from controller.ledger import Ledger
+from controller.metadata import Broker, PartitionState, Topic
+from controller.service import Controller
+from controller.settings import LiveSettings
+from controller.store import MAX_WRITE_BYTES, Check, Create
+from controller.store.embedded import EmbeddedStore
+from controller.store.zookeeper import ZooKeeperStore
+from controller.topics import Planner
+from host.real import real_host
+from protocol.errors import Code, KafkaError
+from protocol.messages.leadership import ListPartitionReassignmentsRequest
+from protocol.messages.topics import GrowTopic
+from protocol.names import TopicPartition
+from tests.support.kafka import Kafka
+from tests.support.processes import run
+from tests.support.release import released_python
+from tests.support.waiting import eventually
+from tests.support.wire import Wire
+from tests.support.zookeeper import ZooKeeper
+
+TOPIC_ID = b"0123456789abcdef"
+LONG = 2_000_000_000  # broker ids may have ten digits
+
+
+class Site:
+    def __init__(self, session, broker_ids):
+        self.session, self.broker_ids = session, broker_ids
+
+    async def elect(self):
+        """A new controller, which knows only what the store holds."""
+        ledger = Ledger(self.session, 1, Check(znodes.CONTROLLER_EPOCH, 0))
+        settings = LiveSettings(1, {})
+        await settings.attach(self.session)
+        await settings.ensure({"large": TOPIC_ID})
+        await ledger.load()
+        self.controller = Controller(real_host(), 1, ControllerConfig({}), ledger, settings, None)
+        self.cluster = ledger.cluster
+        self.cluster.brokers = {i: Broker(i, {}) for i in self.broker_ids}
+
+    async def create(self, count, replicas):
+        topic = Topic("large", TOPIC_ID, [PartitionState(replicas)] * count)
+        await self.controller.ledger.create([(topic, {})])
+        await self.controller.settle_topics([topic])
+
+    async def move(self, target, indexes=None):
+        indexes = indexes or range(len(self.cluster.topics["large"].partitions))
+        names = [TopicPartition("large", index) for index in indexes]
+        outcomes = await move_queue.reassign(self.controller, dict.fromkeys(names, target), 0)
+        return {error and error.code for error in outcomes.values()}
+
+    def listed(self):
+        return {n.partition: s for n, s in move_queue.as_requested(self.cluster) if s.adding}
+
+    async def finish(self):
+        """Let the moves end that have started, and then the next, until none is listed."""
+        queue = asyncio.create_task(move_queue.run(self.controller))
+        while self.listed() or self.cluster.queued:
+            async with self.controller.turn():
+                moving = {n: s for n, s in self.cluster.partitions() if s.adding}
+                synced = {n: election.with_isr(s, s.replicas, 1) for n, s in moving.items()}
+                await self.controller.settle(synced)
+            await self.controller.replicas_flushed({n: self.cluster.state(n) for n in moving})
+            while self.cluster.queued and not any(s.adding for _, s in self.cluster.partitions()):
+                assert not queue.done(), queue.exception()
+                await asyncio.sleep(0.05)
+        queue.cancel()
+
+    async def stored(self):
+        [node] = await self.session.get([znodes.topic_path("large")])
+        assert len(node.data) < MAX_WRITE_BYTES
+        content = json.loads(node.data)
+        fields = ["version", "topic_id", "partitions", "adding_replicas", "removing_replicas"]
+        assert list(content) == fields
+        return content
+
+    async def placements(self):
+        return set(map(tuple, (await self.stored())["partitions"].values()))
+
+
+@asynccontextmanager
+async def site_on(store, broker_ids):
+    try:
+        session = await store.connect()
+        await lay_out(session)
+        await found(session, "MDEyMzQ1Njc4OWFiY2RlZg")
+        await session.multi([Create(znodes.CONTROLLER_EPOCH, b"1")])
+        site = Site(session, broker_ids)
+        await site.elect()
+        yield site
+    finally:
+        await store.close()
+
+
+def on_zookeeper(connect, broker_ids):
+    return site_on(ZooKeeperStore(connect, 60_000, 60_000), broker_ids)
+
+
+@pytest.mark.parametrize(
+    ("count", "factor", "first_id"),
+    [
+        (11_000, 3, 1001),
+        pytest.param(20_000, 3, LONG, marks=pytest.mark.soak),
+        pytest.param(10_000, 6, LONG, marks=pytest.mark.soak),
+        pytest.param(60_000, 1, 101, marks=pytest.mark.soak),
+        pytest.param(42_000, 1, LONG, marks=pytest.mark.soak),
+    ],
+)
+def test_all_moves_of_a_large_topic_are_accepted_and_finish(zookeeper, count, factor, first_id):
+    ids = tuple(range(first_id, first_id + 2 * factor))
+    old, new = ids[:factor], ids[factor:]
+
+    async def main():
+        async with on_zookeeper(f"{zookeeper.address}/{uuid.uuid4()}", ids) as site:
+            await site.create(count, old)
+            assert await site.move(new) == {None}
+            assert 0 < len((await site.stored())["adding_replicas"]) < count
+            await site.elect()
+            assert len(site.listed()) == count
+            await site.finish()
+            assert await site.placements() == {new}
+            assert site.cluster.removals[TOPIC_ID].partitions == {i: [*range(count)] for i in old}
+            assert await site.session.children(znodes.QUEUED_MOVES) == []
+
+    asyncio.run(main())
+
+
+@pytest.fixture
+def small(monkeypatch):
+    """Runs a story about 20 partitions on brokers 1 and 2, of which a few can move at once."""
+    monkeypatch.setattr(topic_size, "MAX_MOVES_BYTES", 100)
+    monkeypatch.setattr(move_queue, "_PAUSE_MS", 0)
+
+    async def main(story):
+        async with asyncio.timeout(30), site_on(EmbeddedStore(), [*range(1, 9), LONG]) as site:
+            await site.create(20, (1, 2))
+            assert await site.move((3, 4)) == {None}
+            assert 10 < len(site.cluster.queued[TOPIC_ID]) < 20
+            await story(site)
+
+    return lambda story: asyncio.run(main(story))
+
+
+def test_a_queued_move_can_be_cancelled_or_replaced(small):
+    @small
+    async def _(site):
+        assert await site.move(None, [0, 19]) == {None}
+        assert await site.move(None, [19]) == {Code.NO_REASSIGNMENT_IN_PROGRESS}
+        assert await site.move((5, 6), [1, 18]) == {None}
+        assert await site.move((5, 6, 7, 8, LONG), [2]) == {None}
+        await site.elect()
+        await site.finish()
+        placed = (await site.stored())["partitions"]
+        assert [placed.pop(str(index)) for index in (0, 19, 1, 18, 2)] == [
+            *([1, 2], [1, 2], [5, 6], [5, 6], [5, 6, 7, 8, LONG])
+        ]
+        assert list(placed.values()) == [[3, 4]] * 15
+
+
+def test_a_queued_move_yields_to_one_by_a_controller_that_knows_no_queue(small):
+    @small
+    async def _(site):
+        site.cluster.queued.clear()
+        assert await site.move((2, 1), [19]) == {None}
+        await site.elect()
+        await site.finish()
+        assert (await site.stored())["partitions"]["19"] == [2, 1]
+
+
+def test_a_topic_with_queued_moves_cannot_grow_and_takes_them_along_when_deleted(small):
+    @small
+    async def _(site):
+        await site.move(None, [name.partition for name, s in site.cluster.partitions() if s.adding])
+        with pytest.raises(KafkaError, match="being reassigned"):
+            Planner(site.cluster, site.controller.config).grow(GrowTopic(name="large", count=21))
+        await site.controller.delete(site.cluster.topics["large"])
+        await site.finish()
+        assert await site.session.children(znodes.QUEUED_MOVES) == []
+
+
+def test_a_topic_that_could_not_be_stored_is_refused(small, monkeypatch):
+    @small
+    async def _(site):
+        await site.finish()
+        size = topic_size.topic_bytes(site.cluster.topics["large"].partitions)
+        assert size == len(znodes.dump(**(await site.stored())["partitions"])) - 1
+        monkeypatch.setattr(topic_size, "MAX_RESTING_BYTES", size + 5)
+        with pytest.raises(KafkaError, match="one znode"):
+            Planner(site.cluster, site.controller.config).grow(GrowTopic(name="large", count=21))
+        assert await site.move((3, LONG), [0]) == {Code.POLICY_VIOLATION}
+        assert await site.move((5, 6)) == {None}
+
+
+def test_absent_brokers_may_owe_more_deletions_than_one_node_holds(zookeeper):
+    count, ids = 60_000, (1, 2, 3, 4)
+
+    async def main():
+        async with on_zookeeper(f"{zookeeper.address}/{uuid.uuid4()}", ids) as site:
+            ledger = site.controller.ledger
+            for broker_id in ids:  # as if the topic had been on each in turn
+                topic = Topic("large", TOPIC_ID, [PartitionState((broker_id,))] * count)
+                await ledger.create([(topic, {})])
+                await ledger.delete(topic)
+            await site.elect()
+            assert site.cluster.removals[TOPIC_ID].partitions == {i: [*range(count)] for i in ids}
+            for broker_id in ids:
+                await site.controller.ledger.forget_removals(broker_id, {TOPIC_ID: range(count)})
+            await site.elect()
+            assert site.cluster.removals == {}
+
+    asyncio.run(main())
+
+
+READ_WITH_THE_RELEASE = """
+import asyncio, os, sys, klamm
+sys.path.insert(0, os.path.join(os.path.dirname(klamm.__file__), "_server"))
+from controller.ledger import Ledger
+from controller.store.zookeeper import ZooKeeperStore
+async def main():
+    store = ZooKeeperStore(sys.argv[1], 60000, 60000)
+    ledger = Ledger(await store.connect(), 2, None)
+    await ledger.load()
+    print(sum(bool(state.adding) for _, state in ledger.cluster.partitions()))
+    await store.close()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.conformance
+def test_kafka_and_the_last_release_read_a_large_topic_in_the_midst_of_its_moves(tmp_path):
+    async def begin(connect):
+        async with on_zookeeper(connect, range(1001, 1007)) as site:
+            await site.create(11_000, (1001, 1002, 1003))
+            await site.move((1004, 1005, 1006))
+            return len((await site.stored())["adding_replicas"])
+
+    def listed_by(kafka):
+        with Wire(kafka.address) as wire:
+            topics = wire.call(ListPartitionReassignmentsRequest(timeout_ms=60_000)).topics
+            return sum(len(topic.partitions) for topic in topics)
+
+    with ZooKeeper(tmp_path / "zookeeper") as zookeeper:
+        started = asyncio.run(begin(zookeeper.address))
+        command = [released_python(), "-I", "-c", READ_WITH_THE_RELEASE, zookeeper.address]
+        assert int(run(command).stdout) == started > 0
+        with Kafka(tmp_path / "kafka", zookeeper=zookeeper) as kafka:
+            eventually(lambda: listed_by(kafka) == started, 120)
