@@ -91,7 +91,7 @@ class Node:
         undo.callback(logs.release)
         owner = logs.open()
         if alone and not adopt:
-            standalone.check_origin(host, logs, owner)
+            standalone.check_origin(logs, owner)
         store = self._store or self._own_store()
         session = await store.connect()
         undo.push_async_callback(session.close)

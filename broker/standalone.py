@@ -22,9 +22,9 @@ MARK_FILE = "klamm-standalone"
 _MARK = b"A standalone klamm has used this directory. Only `klamm migrate` takes it to a cluster.\n"
 
 
-def check_origin(host: Host, logs: Logs, owner: Identity | None) -> None:
+def check_origin(logs: Logs, owner: Identity | None) -> None:
     """Before a standalone broker makes its metadata file: refuse directories that others made."""
-    if (owner or logs.holds_partitions) and not _holding(host, logs, METADATA_FILE):
+    if (owner or logs.holds_partitions) and not logs.holding(METADATA_FILE):
         raise needs_adoption(logs, owner)
 
 
@@ -44,12 +44,15 @@ def needs_adoption(logs: Logs, owner: Identity | None) -> DirectoryError:
 
 def mark(host: Host, logs: Logs) -> None:
     """A standalone broker is about to use these directories."""
-    # An adopted directory's copy of its old cluster's metadata is kept, for a person to read.
-    for directory in _holding(host, logs, COPY_FILE):
-        host.disk.rename(f"{directory}/{COPY_FILE}", f"{directory}/before-adoption-{COPY_FILE}")
-    for directory in logs.online_directories:
-        if not host.disk.exists(f"{directory}/{MARK_FILE}"):
+    with_copy, marked = logs.holding(COPY_FILE), logs.holding(MARK_FILE)
+
+    def change(directory: str) -> None:
+        if directory in with_copy:  # of its old cluster's metadata, which a person may yet read
+            host.disk.rename(f"{directory}/{COPY_FILE}", f"{directory}/before-adoption-{COPY_FILE}")
+        if directory not in marked:
             host.disk.replace(f"{directory}/{MARK_FILE}", _MARK)
+
+    logs.prepare_each(change)
 
 
 async def check_never_alone(host: Host, config: BrokerConfig, logs: Logs) -> None:
@@ -66,10 +69,10 @@ async def check_never_alone(host: Host, config: BrokerConfig, logs: Logs) -> Non
 
 async def used_alone(host: Host, logs: Logs) -> list[str]:
     """The directories that a standalone broker has used, and that have not been migrated."""
-    migrated = _holding(host, logs, f"{METADATA_FILE}.migrated")
-    used = [] if migrated else _holding(host, logs, MARK_FILE)
+    migrated = logs.holding(f"{METADATA_FILE}.migrated")
+    used = [] if migrated else logs.holding(MARK_FILE)
     # Directories of format 1 have no mark, but their metadata file shows the same.
-    for directory in [] if used else _holding(host, logs, METADATA_FILE):
+    for directory in [] if used else logs.holding(METADATA_FILE):
         if await _names_a_cluster(host, f"{directory}/{METADATA_FILE}"):
             used.append(directory)
     return used
@@ -77,8 +80,8 @@ async def used_alone(host: Host, logs: Logs) -> list[str]:
 
 def unmark(host: Host, logs: Logs) -> None:
     """A cluster has accepted the directories of a migrated broker."""
-    for directory in _holding(host, logs, MARK_FILE):
-        host.disk.remove(f"{directory}/{MARK_FILE}")
+    if logs.holding(MARK_FILE):
+        logs.prepare_each(lambda directory: host.disk.remove(f"{directory}/{MARK_FILE}"))
 
 
 async def _names_a_cluster(host: Host, path: str) -> bool:
@@ -88,7 +91,3 @@ async def _names_a_cluster(host: Host, path: str) -> bool:
         return bool(await read_cluster_id(await store.connect()))
     finally:
         await store.close()
-
-
-def _holding(host: Host, logs: Logs, name: str) -> list[str]:
-    return [path for path in logs.online_directories if host.disk.exists(f"{path}/{name}")]

@@ -33,6 +33,7 @@ class Directory:
         self.identity: Identity | None = None
         self.broker_epoch: int | None = None  # None unless it was stopped cleanly
         self.folders: list[tuple[str, TopicPartition, str | None]] = []  # found at the start
+        self.other_names: set[str] = set()  # of all else that it held at the start
         self.flush_slots = asyncio.Semaphore(_FLUSHES_AT_ONCE)
         self.creations = 0  # of partitions' directories
         self.synced_creations = -1  # so many have durable names, as have those found at the start
@@ -65,6 +66,7 @@ class Directory:
             ) from None
         self._file_id = disk.file_id(path)
         names = disk.list(path)
+        self.other_names = {name for name in names if not files.parse_folder(name)}
         if identity.META in names:
             meta = f"{path}/{identity.META}"
             self.identity = identity.parse_identity(meta, disk.read(meta))

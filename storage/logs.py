@@ -90,6 +90,16 @@ class Logs:
             with self._starting(directory):
                 directory.claim(identity)
 
+    def holding(self, name: str) -> list[str]:
+        """The directories in which `open` has found a file of this name."""
+        return [directory.path for directory in self._online() if name in directory.other_names]
+
+    def prepare_each(self, change: Callable[[str], None]) -> None:
+        """Before loading, change each directory, given its path. One that fails goes offline."""
+        for directory in self._online():
+            with self._starting(directory):
+                change(directory.path)
+
     def check_owner(self, identity: Identity) -> None:
         for directory in self._online():
             if directory.identity not in (None, identity):

@@ -3,11 +3,10 @@
 import json
 import logging
 import zlib
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from host.disk import Disk
-from storage.identity import Identity
+from storage.logs import Identity, Logs
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +62,10 @@ def decompress(data: bytes) -> Any:
     return json.loads(zlib.decompress(data, _GZIP))
 
 
-def newest_copy(disk: Disk, directories: Iterable[str], owner: Identity) -> MetadataCopy | None:
+def newest_copy(disk: Disk, logs: Logs, owner: Identity) -> MetadataCopy | None:
     """The newest in one broker's directories. A file that cannot be read is passed over."""
     copies = []
-    for path in filter(disk.exists, (f"{directory}/{COPY_FILE}" for directory in directories)):
+    for path in (f"{directory}/{COPY_FILE}" for directory in logs.holding(COPY_FILE)):
         try:
             copies.append(MetadataCopy.from_json(decompress(disk.read(path))))
         except (OSError, ValueError, KeyError, TypeError, zlib.error) as error:

@@ -45,7 +45,7 @@ class CopyKeeper:
         self._path = f"{znodes.COPIES}/{owner.broker_id}"
         self._logs = logs
         self._topics = topics
-        saved = newest_copy(host.disk, logs.online_directories, owner)
+        saved = newest_copy(host.disk, logs, owner)
         self._serial = saved.serial if saved else 0
         self._copy: MetadataCopy | None = None  # without leaders, which `_save` adds
         self._last_notices: dict[str, list[str]] = {}  # by folder, a list of one or none

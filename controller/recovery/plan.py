@@ -100,10 +100,8 @@ class Plan:
     def _held(self) -> dict[str, list[tuple[int, FoundLog]]]:
         """By topic, its logs with their brokers, apart from those that were due to be deleted."""
         living = {uuid_text(topic.id) for topic in self._copied.values()}
-        once_known = {topic_id for copy in self._copies for topic_id in copy.leaders}
-        # A topic that the newest copy's own broker had just heard of is new, and not deleted.
-        newest = self._copies[-1].leaders.keys() if self._copies else ()
-        deleted = (once_known.difference(newest) | self._removals.keys()) - living
+        # A deleted topic's removal stays in the store until every broker has deleted its logs.
+        deleted = self._removals.keys() - living
         held: dict[str, list[tuple[int, FoundLog]]] = {name: [] for name in self._copied}
         for survey in self._surveys:
             for found in survey.logs:

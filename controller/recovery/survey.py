@@ -49,7 +49,7 @@ async def survey(host: Host, owner: Identity, logs: Logs) -> Survey:
         highest_producer_id = logs.highest_producer_id()
         if logs.failed_directories:
             raise DirectoryError(f"Cannot read {logs.failed_directories[0]}.")
-        copy = newest_copy(host.disk, logs.online_directories, owner)
+        copy = newest_copy(host.disk, logs, owner)
         return Survey(owner.broker_id, found, highest_producer_id, copy)
     finally:
         await logs.close(logs.previous_broker_epoch)

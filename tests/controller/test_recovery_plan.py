@@ -80,9 +80,13 @@ def test_a_topic_that_is_newer_than_the_last_copy_deletes_nothing(copied_id):
 
 def test_a_topic_that_was_deleted_while_a_broker_was_away_stays_deleted():
     removal = {znodes.removal_path(OLD): znodes.dump_removal(Removal("t", {2: [0]})).decode()}
-    for own_copy, nodes in (copy_of(2, 1), {}), (None, removal):
-        newest = copy_of(1, 2, None, nodes=nodes)
-        assert Plan([survey(1, newest), survey(2, own_copy, (0, OLD, 4))]).topics == []
+    newest = copy_of(1, 2, None, nodes=removal)
+    assert Plan([survey(1, newest), survey(2, copy_of(2, 1), (0, OLD, 4))]).topics == []
+
+
+def test_a_topic_is_not_taken_for_deleted_because_the_newest_copy_lacks_it():
+    plan = Plan([survey(1, copy_of(1, 2, None)), survey(2, copy_of(2, 1), (0, OLD, 4))])
+    assert [topic.id for topic in plan.topics] == [OLD]
 
 
 def test_a_broker_that_is_left_out_is_not_awaited_and_cannot_bring_its_old_directories_back():
