@@ -5,17 +5,20 @@ two replicas, and only once the last such victim is whole and back in every ISR.
 for a power loss, unless every acks=all write is flushed, by a setting or because its partition has
 one replica: then all machines may lose power at once.
 
+An operator's slips are faults too. Those that cost a broker its data count as a wiped disk.
+
 Each fault returns its repair, or None if it could not strike.
 """
 
 import asyncio
 import errno
 import logging
+import re
 from functools import partial
 
 from controller import znodes
 from protocol.batch import MAGIC_POSITION, crc_matches
-from tests.simulation import store
+from tests.simulation import slips, store
 from tests.simulation.rebuild import batches_of
 from tests.simulation.world import DISK_DELAY_S
 
@@ -26,8 +29,10 @@ HARMLESS = [
     *("fill_disk", "fail_disk", "slow_disk", "stall_disk"),
     *("cut", "isolate", "delay", "congest", "reset", "ambush"),
     *("expire", "lose_replies", "stop_store", "cut_store"),
+    *("start_alone", "swap_directories"),
 ]
-DESTRUCTIVE = ["wipe", "lose_power", "rot"]
+DESTRUCTIVE = ["wipe", "lose_power", "rot", "adopt", "take_directories", "restore_backup"]
+IF_NOTHING_IS_DELETED = ["lose_store"]  # a deletion just before it may come undone
 IF_FLUSHED = ["black_out"]
 
 
@@ -43,6 +48,11 @@ class Faults:
         self._victim = None  # has lost data that it has yet to copy back
         self._repairs = {}
         self._lurking = False
+        self._misplaced = set()  # the machines that have another's directories for now
+        self._backups = {}
+        for machine in world.brokers.values():
+            machine.on_exit = partial(self._exited, machine)
+            self._back_up(machine)
         self._check_step, world.on_step = world.on_step, self._stepped
 
     async def run(self, duration_s):
@@ -91,6 +101,8 @@ class Faults:
 
     def _may_lose_data(self, machine):
         world, victim = self._world, self._victim
+        if machine.held_down:
+            return False
         if victim and victim is not machine:
             held = [state for state in world.states.values() if victim.id in state.replicas]
             if not victim.serving or any(victim.id not in state.isr for state in held):
@@ -157,6 +169,105 @@ class Faults:
         machine.drive.flip(path, position + self._random.randrange(MAGIC_POSITION + 1, len(batch)))
         return lambda: None  # the cluster mends it
 
+    def start_alone(self, machine, adopt=False):
+        """Start it once without zookeeper.connect."""
+        if self._is_in_hand(machine) or not machine.serving:
+            return None
+        if adopt and not self._may_lose_data(machine):
+            return None
+        machine.next_life = partial(slips.run_alone, self._world, adopt=adopt)
+        self._random.choice([machine.stop, machine.crash])()
+        return machine.start
+
+    def adopt(self, machine):
+        return self.start_alone(machine, adopt=True)
+
+    def swap_directories(self, machine):
+        """Start it on a copy of another broker's directories, and notice that later."""
+        if not (foreign := self._foreign_directories(machine)):
+            return None
+        machine.crash()
+        own, machine.drive.root = machine.drive.root, foreign
+        self._misplaced.add(machine)
+        machine.start()
+
+        def notice():
+            self._misplaced.remove(machine)
+            if machine.drive.root is foreign:
+                machine.crash()
+                machine.drive.root = own
+            machine.start()
+
+        return notice
+
+    def take_directories(self, machine):
+        """Give it a copy of another broker's directories, without their meta.properties."""
+        foreign = self._foreign_directories(machine)
+        if not foreign or not self._may_lose_data(machine):
+            return None
+        machine.crash()
+        slips.restore(machine, foreign, self._world.directories)
+        for directory in self._world.directories:  # as people do when a broker refuses one
+            slips.delete(machine, f"{directory}/meta.properties")
+        return machine.start
+
+    def restore_backup(self, machine):
+        """Put an older copy in the place of all its directories, or of one."""
+        if self._is_in_hand(machine) or not self._may_lose_data(machine):
+            return None
+        directories = self._world.directories
+        machine.crash()
+        chosen = self._random.choice([directories, [self._random.choice(directories)]])
+        slips.restore(machine, self._backups[machine], chosen)
+        return machine.start
+
+    def lose_store(self, _):
+        """ZooKeeper loses its data. The operator stops all brokers, and runs `klamm recover`."""
+        world, machines = self._world, list(self._world.brokers.values())
+        if any(self._is_in_hand(machine) or not machine.serving for machine in machines):
+            return None
+        if self._victim:  # its directories may hold nothing, and could not be surveyed
+            return None
+        world.store.lose_data()
+        for machine in machines:
+            machine.held_down = True
+
+        async def recover():
+            await asyncio.sleep(self._random.random() * 2)
+            for machine in machines:
+                machine.crash()
+            await slips.recover(world)
+            for machine in machines:
+                machine.held_down = False
+            self._one_by_one([machine.start for machine in machines])
+
+        world.spawn(recover())
+        return lambda: None
+
+    def _is_in_hand(self, machine):
+        """Whether the operator is in the midst of another slip on this machine."""
+        return machine.held_down or machine.next_life or machine in self._misplaced
+
+    def _foreign_directories(self, machine):
+        other = self._random.choice([m for m in self._world.brokers.values() if m is not machine])
+        usable = other.serving and not other.parts.logs.failed_directories
+        return usable and not self._is_in_hand(machine) and slips.backup_of(other)
+
+    def _back_up(self, machine):
+        if "restore_backup" in self._kinds and machine not in self._misplaced:
+            self._backups[machine] = slips.backup_of(machine)
+
+    def _exited(self, machine, refusal):
+        if "used by a standalone broker" in refusal:
+            self._world.counts["standalone directories refused"] += 1
+            machine.wipe()  # as the refusal advises
+        elif machine is self._victim and (twice := re.search(r"is in both (\S+) and", refusal)):
+            slips.delete(machine, twice[1])  # the operator cannot tell which one is outdated
+        elif "belongs to broker" in refusal:
+            self._world.counts["foreign directories refused"] += 1
+        elif not refusal and machine is not self._victim:
+            self._back_up(machine)  # with the mark of a clean stop
+
     def restart(self, machine):
         machine.stop()
         return machine.start
@@ -208,7 +319,8 @@ class Faults:
         paths = [(leader.name, world.brokers[seat["brokerid"]].name), (follower.name, leader.name)]
         self._repair_after(self._random.uniform(0.5, 2), self._set(self._wires.cuts, paths[:1], 1))
         self._repair_after(self._random.uniform(2, 5), self._set(self._wires.cuts, paths[1:], 1))
-        if not set(self._kinds).isdisjoint(DESTRUCTIVE) and self._may_lose_data(follower):
+        may_wipe = not world.has_single_replicas and set(self._kinds).intersection(DESTRUCTIVE)
+        if may_wipe and self._may_lose_data(follower):
             self.expire(follower)
             self.wipe(follower)()
 

@@ -8,6 +8,9 @@ from tests.simulation.run import WITH_ONE_REPLICA, run_seed
 
 EVERYWHERE = [
     *(f"fault {kind}" for kind in faults.HARMLESS + faults.DESTRUCTIVE + faults.IF_FLUSHED),
+    *(f"fault {kind}" for kind in faults.IF_NOTHING_IS_DELETED),
+    *("standalone starts refused", "standalone runs", "standalone directories refused"),
+    *("foreign directories refused", "recoveries"),
     *(f"workload {kind}" for kind in workload.KINDS),
     *rare_paths.PATHS,
     *(f"{name}, one replica" for name in WITH_ONE_REPLICA),

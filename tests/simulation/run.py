@@ -6,8 +6,10 @@ from collections import Counter
 from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
+from unittest.mock import patch
 
-from tests.simulation import faults, rare_paths
+from controller.store import sqlite
+from tests.simulation import faults, rare_paths, slips
 from tests.simulation.history import anomalies
 from tests.simulation.invariants import Invariants, check_copies, unconverged
 from tests.simulation.loop import PROCESS, VirtualLoop
@@ -41,7 +43,7 @@ def run_seed(seed, trace=None):
 
 def simulate(story, trace=None):
     loop = VirtualLoop()
-    with _logging_to(trace, loop):
+    with _logging_to(trace, loop), patch.object(sqlite, "SqliteFile", slips.SavedOnDrive):
         return loop.run(story)
 
 
@@ -67,9 +69,10 @@ def _shape(random):
     kinds += ["lose_power", "lose_power", *faults.IF_FLUSHED] * single
     kinds += ["ambush"] * 2 * (random.random() < 0.2)  # much must go right for one to succeed
     if min_isr > 1:
-        kinds += random.sample(faults.DESTRUCTIVE, random.choice([0, 1, 1, 2]))
+        kinds += random.sample(faults.DESTRUCTIVE, random.choice([0, 1, 2, 2, 3]))
+    kinds += ["restart"] * ("restore_backup" in kinds)  # which makes the backups of clean stops
     properties = {
-        "min.insync.replicas": min_isr,
+        **({"min.insync.replicas": min_isr} if min_isr == 1 or random.random() < 0.5 else {}),
         "zookeeper.session.timeout.ms": 1500,
         "replica.lag.time.max.ms": 1500,
         "replica.fetch.wait.max.ms": random.choice([500, 1200]),
@@ -87,6 +90,8 @@ def _shape(random):
         workloads.append(extra)
     if "deletion" in workloads:
         properties["log.retention.check.interval.ms"] = 300
+    elif random.random() < 0.1:
+        kinds += faults.IF_NOTHING_IS_DELETED
     return properties, workloads, kinds
 
 

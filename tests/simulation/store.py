@@ -39,6 +39,11 @@ class Server:
     def reaches(self, machine):
         return self.wires.passes(machine, MACHINE) and self.wires.passes(MACHINE, machine)
 
+    def lose_data(self):
+        for session in list(self.sessions):
+            self.expire(session)
+        self.embedded = EmbeddedStore()
+
     def expire(self, session):
         if self.sessions.pop(session, None):
             _at_once(self.embedded.end(session.remote))

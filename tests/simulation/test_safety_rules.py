@@ -2,6 +2,7 @@
 
 import pytest
 
+from broker import standalone
 from broker.handlers import fetch, log_offsets
 from broker.replication.isr import Isr
 from broker.replication.partition import Partition
@@ -78,6 +79,21 @@ def elect_uncleanly(patch):
         return original(controller, name, state)._replace(unclean=True)
 
     wrap(patch, Controller, "facts", facts)
+
+
+def let_a_directory_serve_alone_and_in_a_cluster(patch):
+    async def used_alone(host, logs):
+        return []
+
+    patch.setattr(standalone, "used_alone", used_alone)
+
+
+def trust_a_clean_stop_of_any_age(patch):
+    async def settle(original, controller, decided, others=(), restarted=(), suspect=()):
+        unclean = {b for b in suspect if controller.cluster.brokers[b].intact_epoch < 0}
+        await original(controller, decided, others, restarted, unclean)
+
+    wrap(patch, Controller, "settle", settle)
 
 
 def overlook_a_fast_restart(patch):
@@ -160,6 +176,8 @@ def rare(remove_rule):
         rare(report_a_new_leaders_lagging_end),
         rare(elect_uncleanly),
         rare(overlook_a_fast_restart),
+        let_a_directory_serve_alone_and_in_a_cluster,
+        rare(trust_a_clean_stop_of_any_age),
         count_records_before_their_flush,
         acknowledge_a_single_replica_from_the_page_cache,
         append_a_retry_again,

@@ -125,6 +125,9 @@ class World:
         node = self.store.embedded.tree.nodes.get(path)
         return node and znodes.load(node)
 
+    def has_cluster(self):
+        return "id" in (self.znode(znodes.CLUSTER_ID) or ())
+
     def is_admitted(self, machine):
         """Whether the controller has taken this life's losses into account."""
         admitted = self.znode(f"{znodes.ADMITTED}/{machine.id}")
@@ -139,6 +142,8 @@ class World:
 
     def _read_states(self):
         tree, states = self.store.embedded.tree, {}
+        if not self.has_cluster():
+            return  # until a recovery has ended, the last states stand
         for topic_name in sorted(tree.children.get(znodes.TOPICS, ())):
             topic = self._parse(
                 znodes.load_topic, topic_name, tree.nodes[znodes.topic_path(topic_name)]
