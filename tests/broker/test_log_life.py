@@ -9,6 +9,7 @@ import pytest
 from protocol.errors import Code
 from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.names import OFFSETS_TOPIC
+from protocol.settings import MAX_LONG
 from tests.broker import asking
 from tests.broker.asking import TOPIC, batch_of, change, start_offset, trim
 from tests.broker.groups.requests import Requests, codes, offsets_in
@@ -150,17 +151,18 @@ runpy.run_module("klamm", run_name="__main__")
 """
 
 
-def test_with_flush_messages_1_acknowledgements_wait_for_a_shared_fsync(tmp_path):
+@pytest.mark.parametrize(("settings", "acks"), [({"flush.messages": 1}, 1), ({}, -1)])
+def test_acknowledgements_that_need_an_fsync_share_one(tmp_path, settings, acks):
     syncs, hold = tmp_path / "syncs", tmp_path / "hold"
     program = sys.executable, "-c", SLOW_DISK
     with Broker(tmp_path, program=program) as broker, Wire(broker.address) as wire:
-        create_topic(broker.address, "flushed", settings={"flush.messages": 1})
-        create_topic(broker.address, "cached")
+        create_topic(broker.address, "flushed", settings=settings)
+        create_topic(broker.address, "cached", settings={"flush.messages": MAX_LONG})
         append(wire, "flushed", batch_of(b"first"))
         hold.touch()
         syncs.write_text("")
         for _ in range(100):
-            wire.send(produce_request("flushed", batch_of(b"v"), acks=1))
+            wire.send(produce_request("flushed", batch_of(b"v"), acks=acks))
         eventually(syncs.read_text)
         with Wire(broker.address) as other:
             assert append(other, "cached", batch_of(b"v")) == 0
