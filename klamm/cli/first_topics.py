@@ -9,6 +9,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from broker.parts import Parts
@@ -18,6 +19,7 @@ from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 
+_PEERS_WAIT_MS = 10_000
 _PAUSE_MS = 200
 _TIMEOUT_MS = 10_000
 
@@ -53,6 +55,8 @@ def _parse(text: str) -> FirstTopic:
 
 async def create(parts: Parts, topics: Sequence[FirstTopic]) -> None:
     """Waits for a controller, and for as many brokers as a topic needs. Raises ConfigError."""
+    if topics:
+        await _wait_for_peers(parts)
     for topic in topics:
         logged = None
         while obstacle := await _attempt(parts, topic):
@@ -61,6 +65,17 @@ async def create(parts: Parts, topics: Sequence[FirstTopic]) -> None:
             logged = obstacle
             await asyncio.sleep(_PAUSE_MS / 1000)
         parts.view.awaited.remove(topic.name)
+
+
+async def _wait_for_peers(parts: Parts) -> None:
+    """Of brokers that are started together, the first must not give the topics one replica."""
+    if parts.config.standalone:
+        return
+    view, wanted = parts.view, parts.config.controller.default_replication_factor
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PEERS_WAIT_MS / 1000):
+            while len(view.brokers) < wanted and set(view.awaited) - view.topics.keys():
+                await asyncio.sleep(_PAUSE_MS / 1000)
 
 
 async def _attempt(parts: Parts, topic: FirstTopic) -> str | None:

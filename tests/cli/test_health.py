@@ -177,3 +177,16 @@ def test_an_unknown_command_gets_a_suggestion():
     result = run([*KLAMM, "topic"], check=False)
     assert result.returncode == 2
     assert "topics" in result.stderr
+
+
+def test_the_first_of_three_brokers_waits_for_the_others_to_replicate_its_topics(
+    tmp_path, zookeeper
+):
+    cluster = Cluster(tmp_path, zookeeper)
+    first = BrokerWithTopics(tmp_path / "first", cluster[1].properties)
+    first.address, cluster.brokers[1] = cluster[1].address, first
+    first.launch()
+    eventually(lambda: first.has_logged("is the controller"))
+    with cluster:
+        rows = Klamm(first.address).rows("topics list", "name", "replication_factor")
+        assert rows == [("orders", 3), ("plain", 3)]
