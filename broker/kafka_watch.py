@@ -7,7 +7,6 @@ from contextlib import suppress
 from broker.config import BrokerConfig
 from controller import kafka_brokers
 from controller.store import Session, StoreUnavailableError
-from controller.store.digest import DigestConfig
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +20,11 @@ async def refuse_to_start_beside_kafka(config: BrokerConfig) -> None:
         return
     from controller.store.zookeeper import ZooKeeperStore
 
-    # With zookeeper.set.acl, connecting would lock Kafka out of its own znodes.
-    reader = DigestConfig({**config.given, "zookeeper.set.acl": "false"})
     timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
-    store = ZooKeeperStore(config.zookeeper_connect, *timeouts, reader)
+    store = ZooKeeperStore(config.zookeeper_connect, *timeouts, config.digest)
     try:
-        await kafka_brokers.refuse(await store.connect())
+        # Locking the znodes would shut Kafka out of them.
+        await kafka_brokers.refuse(await store.connect_without_locking())
     finally:
         await store.close()
 

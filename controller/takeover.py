@@ -13,7 +13,8 @@ from controller import znodes
 from controller.metadata import PartitionState, Topic
 from controller.store import Check, Create, Delete, Node, Operation, Put, Session
 from controller.store.bulk import read_children, write_in_steps
-from protocol.names import TopicPartition, uuid_text
+from protocol.names import TopicPartition
+from protocol.wire import NO_UUID
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +38,12 @@ async def prepare(
         return
     topics, writes = [], []
     for name, node in await read_children(session, znodes.TOPICS):
-        content = znodes.load(node)
-        if not content.get("topic_id"):  # Kafka gives topics ids from protocol version 2.8 on
+        topic = znodes.load_topic(name, node)
+        if topic.id == NO_UUID:
             log.info("Giving topic %s the id that it lacks", name)
-            content |= {"version": 3, "topic_id": uuid_text(new_uuid())}
-            node = node._replace(data=znodes.dump(**content))
-            writes.append(Put(znodes.topic_path(name), node.data, node.version))
-        topics.append(znodes.load_topic(name, node))
+            topic = topic._replace(id=new_uuid())
+            writes.append(Put(znodes.topic_path(name), znodes.dump_topic(topic), node.version))
+        topics.append(topic)
     record = Put if recorded else Create
     operations = [
         *writes,

@@ -17,6 +17,7 @@ from controller.metadata import (
 from controller.store import Node
 from host.network import Address
 from protocol.names import TopicPartition, parse_uuid, uuid_text
+from protocol.wire import NO_UUID
 
 CLUSTER_ID = "/cluster/id"
 CONTROLLER = "/controller"
@@ -152,7 +153,9 @@ def load_topic(name: str, node: Node) -> Topic:
     for index in map(str, range(len(content["partitions"]))):
         replicas, adding, removing = (tuple(field.get(index, ())) for field in fields)
         partitions.append(PartitionState(replicas, adding, removing))
-    return Topic(name, parse_uuid(content["topic_id"]), partitions)
+    # Kafka gives topics ids from protocol version 2.8 on. `takeover` gives the others theirs.
+    topic_id = content.get("topic_id")
+    return Topic(name, parse_uuid(topic_id) if topic_id else NO_UUID, partitions)
 
 
 def dump_state(state: PartitionState) -> bytes:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from broker.config import BrokerConfig
+from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.security.users import new_credential
 from broker.stores import own_store, store_file
 from controller import founding
@@ -56,6 +57,8 @@ async def _enroll(
     async with AsyncExitStack() as held:
         if config.standalone:
             held.callback(_lock(host, os.path.dirname(store_file(host, config))))
+        if config.digest.set_acl:
+            await refuse_to_start_beside_kafka(config)
         store = own_store(host, config)
         held.push_async_callback(store.close)
         session = await store.connect()

@@ -157,6 +157,7 @@ async def test_topics_that_kafka_left_half_written_are_completed():
         ]
     )
     await kafka.close()
+    broker.wipe()  # with an empty disk, it reads the topics before any controller has
     broker.start()
     await serves(world, broker)
     world.store.on_change = world._read_states

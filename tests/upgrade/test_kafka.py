@@ -3,16 +3,19 @@
 import pytest
 
 from protocol.messages import leadership
+from protocol.records import Record, build_batch
 from tests.cli.command import Klamm
 from tests.cluster.load import Load
 from tests.cluster.records import stored, wait_until_stored, write
 from tests.http.support import Port
 from tests.mirror.sides import Side, numbered
 from tests.support.cluster import Cluster
-from tests.support.kafka import Kafka
-from tests.support.requests import create_topic, delete_topic
+from tests.support.kafka import Kafka, run_tool
+from tests.support.requests import append, create_topic, delete_topic
+from tests.support.security import enroll
 from tests.support.server import START_TIMEOUT_S
 from tests.support.waiting import eventually
+from tests.support.wire import Wire
 from tests.upgrade import znodes
 from tests.upgrade.tenant import tenant_of
 
@@ -96,6 +99,8 @@ def assert_refused(site, broker_id, registered):
     assert broker.data / ".kafka_cleanshutdown" in files
     properties, broker.properties = broker.properties, broker.properties | LOCKING
     assert broker.launch().process.wait(START_TIMEOUT_S) == 1
+    with pytest.raises(RuntimeError, match="stop every Kafka broker first"):
+        enroll(broker, "admin", "password")
     broker.properties = properties
     assert broker.has_logged(f"klamm serve: Apache Kafka's {registered} registered in ZooKeeper")
     assert broker.has_logged("stop every Kafka broker first")
@@ -122,6 +127,18 @@ def there_and_back(site, how, moves):
         assert not [path for b in site.klamm.values() for path in b.data.glob("*-stray")]
 
 
+def test_a_cluster_that_has_migrated_to_kraft_is_refused(tmp_path, zookeeper):
+    """Its controller keeps /controller for good, and no broker is registered any more."""
+    site = Site(tmp_path, zookeeper, size=1)
+    with znodes.zookeeper_client(site) as client, site:
+        claim = b'{"version":2,"brokerid":3000,"timestamp":"1","kraftControllerEpoch":4}'
+        client.create("/controller", claim, makepath=True)
+        assert site[1].launch().process.wait(START_TIMEOUT_S) == 1
+        assert site[1].has_logged("is migrating to KRaft or has done so")
+        assert client.get_children("/") == ["controller"]
+        assert not site[1].data.exists()
+
+
 def test_a_cluster_moves_to_klamm_and_back(tmp_path, zookeeper):
     there_and_back(Site(tmp_path, zookeeper, size=2), "in turn", moves=2)
 
@@ -146,16 +163,72 @@ def test_topics_without_ids_get_them(tmp_path, zookeeper):
 
 
 @pytest.mark.conformance
+def test_a_locked_cluster_with_a_group_of_the_new_protocol_goes_to_kafka_and_back(
+    tmp_path, zookeeper
+):
+    """Kafka passes over that group's records, and writes classic ones for the same group."""
+
+    def consume(protocol):
+        side = Side(site[1], {"bootstrap.servers": site.bootstrap})
+        settings = {"group.protocol": protocol, "auto.offset.reset": "earliest"}
+        with side.consumer("billing", **settings) as consumer:
+            consumer.subscribe(["orders"])
+            [message] = consumer.consume(1, 90)
+            consumer.commit(message, asynchronous=False)
+            return message.value()
+
+    with Site(tmp_path, zookeeper, LOCKING, size=1) as site:
+        site.run(site.klamm)
+        create_topic(site[1].address, "orders")
+        Side(site[1]).write("orders", numbered(0, 4))
+        assert consume("consumer") == b"0"
+        site.stop()
+        chroot = "/" + site.connect.partition("/")[2]
+        commands = f"addauth digest klamm:secret\nsetAcl -R {chroot} world:anyone:cdrwa\nquit\n"
+        run_tool("org.apache.zookeeper.ZooKeeperMain", "-server", zookeeper.address, stdin=commands)
+        site.move(site.kafka)
+        assert consume("classic") == b"1"
+        site.move(site.klamm)
+        assert consume("classic") == b"2"
+        assert consume("consumer") == b"3"
+
+
+@pytest.mark.conformance
+def test_a_log_that_kafka_compacted_just_before_it_was_killed_is_whole(tmp_path, zookeeper):
+    """Its gaps lie above the recovery point that Kafka last saved."""
+    with Site(tmp_path, zookeeper, {"log.cleaner.backoff.ms": 100}, size=1) as site:
+        site.run(site.kafka)
+        side = Side(site[1])
+        side.create("table", cleanup_policy="compact", segment_bytes=1000)
+        checkpoint = site[1].data / "recovery-point-offset-checkpoint"
+        eventually(lambda: "table 0 0" in checkpoint.read_text(), 120)
+        with Wire(site[1].address) as wire:
+            for number in range(100):
+                key = b"%d" % number if number % 3 == 0 else b"overwritten"
+                append(wire, "table", build_batch([Record(0, 1 << 40, key, b"%d" % number)]))
+        cleaned = site[1].data / "cleaner-offset-checkpoint"
+        eventually(lambda: "table" in cleaned.read_text(), 60)
+        site.stop("kill")
+        assert "table 0 0" in checkpoint.read_text()
+        site.run(site.klamm)
+        values = Side(site[1]).values("table", 1)
+        assert set(numbered(0, 100)[::3]) <= set(values)
+        assert len(values) < 100
+
+
+@pytest.mark.conformance
 def test_klamm_finishes_the_deletion_and_the_reassignment_that_kafka_began(tmp_path, zookeeper):
     with Site(tmp_path, zookeeper) as site:
-        site.run(site.kafka)
+        site.run(site.kafka, 1)  # the controller
+        site.run(site.kafka, 2, 3)
         create_topic(site[1].address, "moving", assignment=[[1, 2]])
         create_topic(site[1].address, "doomed", replicas=3)
         write(site, "moving", b"kept")
-        site[3].stop()
+        site[3].pause()  # Kafka moves replicas only to registered brokers
         move = leadership.ReassignPartition(partition_index=0, replicas=[2, 3])
         topics = [leadership.ReassignTopic(name="moving", partitions=[move])]
-        site.call_controller(leadership.AlterPartitionReassignmentsRequest(topics=topics))
+        site.call(1, leadership.AlterPartitionReassignmentsRequest(topics=topics))
+        site[3].kill()
         with znodes.zookeeper_client(site) as client:
             client.create("/admin/delete_topics/doomed")
             eventually(lambda: not (site[1].data / "doomed-0").exists())

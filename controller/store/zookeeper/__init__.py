@@ -49,7 +49,7 @@ class ZooKeeperStore:
         self._sessions: list[ZooKeeperSession] = []
 
     async def connect(self) -> "ZooKeeperSession":
-        session = await self._new_session()
+        session = await self.connect_without_locking()
         if self._must_lock:
             try:
                 await session.lock_existing()
@@ -59,7 +59,8 @@ class ZooKeeperStore:
             self._must_lock = False
         return session
 
-    async def _new_session(self) -> "ZooKeeperSession":
+    async def connect_without_locking(self) -> "ZooKeeperSession":
+        """A session for which no znode's ACL is changed, whatever `zookeeper.set.acl` says."""
         servers, _, digest = self._ensemble
         trouble = "no answer"
         with suppress(TimeoutError):
