@@ -81,14 +81,7 @@ class Inventory:
 
     def losses(self) -> dict[TopicPartition, Loss]:
         """The partitions that the opened directories lack, or have an older copy of."""
-        homes = {
-            partition: (directory, folder)
-            for directory in self._online()
-            for state in ("future", None)  # a move may have lacked only its last rename
-            for folder, partition, its_state in directory.folders
-            if its_state == state
-        }
-        all_online = self._all_online()
+        homes = self._homes()
         found = {}
         for partition, entry in self._entries.items():
             cause = None
@@ -96,11 +89,23 @@ class Inventory:
                 directory, folder = homes[partition]
                 with self._using(directory):
                     cause = self._defect(directory, folder, partition, entry)
-            elif all_online:
+            elif self._all_online():
                 cause = self._absence(partition, entry)
             if cause:
                 found[partition] = Loss(entry.topic_id, cause)
         return found
+
+    def _homes(self) -> dict[TopicPartition, tuple[Directory, str]]:
+        """Each partition's folder, or else the whole copy of a move that lacks its last rename."""
+        homes = {}
+        for directory in self._online():
+            with self._using(directory):
+                for folder, partition, state in directory.folders:
+                    if state is None:
+                        homes[partition] = directory, folder
+                    elif state == "future" and self._host.disk.exists(f"{folder}/{files.TOPIC_ID}"):
+                        homes.setdefault(partition, (directory, folder))
+        return homes
 
     def _defect(
         self, directory: Directory, folder: str, partition: TopicPartition, entry: Entry
@@ -108,9 +113,6 @@ class Inventory:
         disk = self._host.disk
         if cause := self._staleness(directory, entry):
             return cause
-        if folder != f"{directory.path}/{partition}":
-            is_unfinished = self._all_online() and not disk.exists(f"{folder}/{files.TOPIC_ID}")
-            return self._absence(partition, entry) if is_unfinished else None
         had_records = directory.saved_recovery_point(partition) or disk.exists(
             f"{folder}/{files.DAMAGE}"
         )
