@@ -21,6 +21,7 @@ from protocol.names import TopicPartition, parse_uuid, uuid_text
 from storage import files
 from storage.directory import Directory
 from storage.errors import DirectoryError
+from storage.recovery import render_topic_id
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +75,18 @@ class Inventory:
                 known = self._entries.setdefault(partition, entry)
                 if known.generation < entry.generation:
                     self._entries[partition] = entry
+
+    def complete_names(self, directory: Directory) -> None:
+        """A `-future` folder's name may lack the end of a long topic's. Its topic id tells."""
+        disk = self._host.disk
+        for at, (folder, partition, state) in enumerate(directory.folders):
+            if state == "future" and disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
+                content = disk.read(path)
+                for name, entry in self._entries.items():
+                    if name.topic.startswith(partition.topic) and (
+                        render_topic_id(entry.topic_id) == content
+                    ):
+                        directory.folders[at] = folder, partition._replace(topic=name.topic), state
 
     def is_older_than(self, generation: int) -> bool:
         """Whether the directories surely fall short of a generation that they once had."""

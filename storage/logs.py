@@ -76,6 +76,9 @@ class Logs:
             with self._starting(directory):
                 directory.open()
                 self.inventory.read(directory)
+        for directory in self._online():
+            with self._starting(directory):
+                self.inventory.complete_names(directory)
         epochs = {directory.broker_epoch for directory in self._directories}
         if len(epochs) == 1 and (epoch := epochs.pop()) is not None:
             self.previous_broker_epoch = epoch

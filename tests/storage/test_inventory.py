@@ -5,7 +5,7 @@ import pytest
 from storage.errors import DirectoryError
 from storage.inventory import FILE_NAME
 from storage.logs import Logs
-from tests.storage.rig import PARTITION, TOPIC_ID, Rig, fill, on_a_loop
+from tests.storage.rig import PARTITION, TOPIC_ID, Rig, contents, fill, filled, flush, on_a_loop
 
 OTHER = PARTITION._replace(topic="other")
 
@@ -76,16 +76,21 @@ async def test_a_partition_may_be_moved_by_hand_to_a_new_directory():
     assert not opened(rig).losses()
 
 
+@pytest.mark.parametrize("topic", ["short", "long" * 62], ids=["short", "long"])
 @pytest.mark.parametrize("changes", range(70))
 @on_a_loop
-async def test_a_power_loss_during_a_creation_a_move_or_a_new_generation_is_no_loss(changes):
-    rig = await stopped_with_two_logs(seed=changes)
+async def test_a_power_loss_during_a_move_or_a_new_generation_is_no_loss(changes, topic):
+    rig, moved = await stopped_with_two_logs(seed=changes), PARTITION._replace(topic=topic)
     await rig.load()
-    rig.drive.crash_after(changes + 4)
-    rig.logs.create(PARTITION._replace(topic="new"), TOPIC_ID, rig.config)
-    rig.logs.move(PARTITION, "/b")
+    fill(log := rig.logs.create(moved, b"\1" * 16, rig.config), 3)
+    await flush(log)
     await rig.logs.inventory.advance()
-    rig.logs.inventory.note_change()
+    rig.logs.create(PARTITION._replace(topic="new"), b"\2" * 16, rig.config)
+    rig.drive.crash_after(changes)
+    rig.logs.move(moved, "/b")
+    await rig.logs.inventory.advance()
     await rig.settle()
     await rig.lose_power()
     assert not opened(rig).losses()
+    await rig.load()
+    assert await contents(rig.logs.get(moved)) == filled(range(3))
