@@ -3,6 +3,7 @@
 import pytest
 
 from storage.errors import DirectoryError
+from storage.files import folder_name
 from storage.inventory import FILE_NAME
 from storage.logs import Logs
 from tests.storage.rig import PARTITION, TOPIC_ID, Rig, contents, fill, filled, flush, on_a_loop
@@ -76,11 +77,10 @@ async def test_a_partition_may_be_moved_by_hand_to_a_new_directory():
     assert not opened(rig).losses()
 
 
-@pytest.mark.parametrize("topic", ["short", "long" * 62], ids=["short", "long"])
 @pytest.mark.parametrize("changes", range(70))
 @on_a_loop
-async def test_a_power_loss_during_a_move_or_a_new_generation_is_no_loss(changes, topic):
-    rig, moved = await stopped_with_two_logs(seed=changes), PARTITION._replace(topic=topic)
+async def test_a_power_loss_during_a_move_or_a_new_generation_is_no_loss(changes):
+    rig, moved = await stopped_with_two_logs(seed=changes), PARTITION._replace(topic="moved")
     await rig.load()
     fill(log := rig.logs.create(moved, b"\1" * 16, rig.config), 3)
     await flush(log)
@@ -91,6 +91,20 @@ async def test_a_power_loss_during_a_move_or_a_new_generation_is_no_loss(changes
     await rig.logs.inventory.advance()
     await rig.settle()
     await rig.lose_power()
+    assert not opened(rig).losses()
+    await rig.load()
+    assert await contents(rig.logs.get(moved)) == filled(range(3))
+
+
+@pytest.mark.parametrize("topic", ["short", "long" * 62], ids=["short", "long"])
+@on_a_loop
+async def test_a_move_that_lacked_its_last_rename_is_finished_under_the_whole_name(topic):
+    rig, moved = await stopped_with_two_logs(), PARTITION._replace(topic=topic)
+    await rig.load()
+    fill(rig.logs.create(moved, b"\1" * 16, rig.config), 3)
+    await rig.logs.inventory.advance()
+    await rig.stop()
+    rig.disk.rename(f"/a/{moved}", f"/b/{folder_name(moved, 'future', bytes(16))}")
     assert not opened(rig).losses()
     await rig.load()
     assert await contents(rig.logs.get(moved)) == filled(range(3))
