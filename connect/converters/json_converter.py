@@ -30,7 +30,7 @@ class JsonConverter(Converter):
     options = (
         Option("schemas.enable", bool, True, "Whether each value travels with its schema."),
         Option("decimal.format", str, "BASE64", "How to write one.", choices=("BASE64", "NUMERIC")),
-        Option("replace.null.with.default", bool, True, "Whether a default stands in for null."),
+        Option("replace.null.with.default", bool, False, "Whether a default stands in for null."),
     )
 
     def start(self) -> None:

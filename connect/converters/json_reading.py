@@ -49,7 +49,7 @@ def reader(schema: Schema, null_is_default: bool) -> Read:
                 return Decimal(node)
             return logical.from_plain(plain(node))
 
-    default = schema.default if null_is_default else None
+    default = schema.default if null_is_default or not schema.optional else None
 
     def nullable(node: Any) -> Any:
         if node is None and default is None and not schema.optional:

@@ -143,7 +143,7 @@ class Writer:
 
     def _compile(self, schema: Schema) -> Write:
         write = self._logical(schema) or self._plain(schema)
-        default = schema.default if self._null_is_default else None
+        default = schema.default if self._null_is_default or not schema.optional else None
 
         def nullable(value: Any) -> str:
             if value is not None:

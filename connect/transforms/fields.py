@@ -25,7 +25,7 @@ from klamm.connector import (
 _Described: TypeAlias = tuple[Any, Schema | None]
 
 _NULL_IS_DEFAULT = Option(
-    "replace.null.with.default", bool, True, "Whether a field's default stands in for null."
+    "replace.null.with.default", bool, False, "Whether a field's default stands in for null."
 )
 
 
@@ -39,10 +39,13 @@ class _Reshaping(Transform):
         schema = value.schema if isinstance(value, Struct) else schema
         if not schema or schema.type != "struct":
             return value, None
-        if self.config[_NULL_IS_DEFAULT.name]:
-            defaults = {k: f.default for k, f in schema.fields.items() if value.get(k) is None}
-            return value | defaults, schema
-        return dict.fromkeys(schema.fields) | value, schema
+        replaces = self.config[_NULL_IS_DEFAULT.name]
+        in_place_of_null = {
+            name: field.default if replaces or not field.optional else None
+            for name, field in schema.fields.items()
+            if value.get(name) is None
+        }
+        return value | in_place_of_null, schema
 
 
 class _OnHalf(_Reshaping):

@@ -82,10 +82,13 @@ def test_what_is_not_a_fitting_envelope_is_not_read(data, cause):
         started("JsonConverter").decode("t", data)
 
 
-@pytest.mark.parametrize(("replaces", "weight"), [(True, 1.5), (False, None)])
-def test_a_default_stands_in_for_null_unless_told_not_to(replaces, weight):
-    converter = started("JsonConverter", {"replace.null.with.default": replaces})
-    schema = Schema("float64", optional=True, default=1.5)
+@pytest.mark.parametrize(
+    ("config", "optional", "weight"),
+    [({"replace.null.with.default": True}, True, 1.5), ({}, True, None), ({}, False, 1.5)],
+)
+def test_a_null_stays_null_unless_it_is_illegal_or_to_be_replaced(config, optional, weight):
+    converter = started("JsonConverter", config)
+    schema = Schema("float64", optional=optional, default=1.5)
     assert converter.decode("t", converter.encode("t", None, schema))[0] == weight
 
 
