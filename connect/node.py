@@ -42,7 +42,8 @@ class Node:
         self.urls: list[str] = []
         self._host = host
         self._config = config
-        self._api = Api(Gate(config.user or "", config.password))
+        self._gate = Gate(config.user or "", config.password)
+        self._api = Api(self._gate)
         self._servers: list[HttpServer] = []
         self._running: Worker | Sharing | None = None
         for directory in config.directories:
@@ -113,6 +114,7 @@ class Node:
                     explain=explain,
                     tls=tls,
                     max_body_bytes=self._config.max_body_bytes,
+                    identifies_users=self._gate.needs_user_ids,
                 )
             except OSError as error:
                 raise ConfigError(

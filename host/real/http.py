@@ -31,6 +31,7 @@ class Request:
     headers: "Message"
     body: bytes
     secure: bool
+    user_id: int | None = None  # of the local caller, if the server was told to find it out
 
 
 @dataclass(slots=True)
@@ -65,6 +66,7 @@ class HttpServer:
         max_body_bytes: int = 1 << 20,
         max_connections: int = 128,
         timeout_s: float = 30,
+        identifies_users: bool = False,
     ) -> None:
         """Listen at once, or raise OSError. An empty host means all interfaces.
 
@@ -76,6 +78,7 @@ class HttpServer:
         self.tls = tls
         self.max_body_bytes = max_body_bytes
         self.timeout_s = timeout_s
+        self.identifies_users = identifies_users
         self.loop = asyncio.get_running_loop()
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self._socket = socket.create_server(address, family=family)

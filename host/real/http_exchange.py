@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from host.real.http import HttpError, HttpServer, Request, Response
+from host.real.local_peers import peer_user
 from host.tasks import log_fault
 
 _HEAD_BYTES = 64 << 10
@@ -48,6 +49,7 @@ class Exchange(BaseHTTPRequestHandler):
     def __init__(self, connection: socket.socket, peer: Any, owner: HttpServer) -> None:
         self._owner = owner
         self._input = _Budgeted(connection)
+        self._user_id = peer_user(connection) if owner.identifies_users else None
         super().__init__(connection, peer, owner)  # type: ignore[arg-type]
 
     def setup(self) -> None:
@@ -85,7 +87,9 @@ class Exchange(BaseHTTPRequestHandler):
         body, secure = self._read_body(), bool(self._owner.tls)
         if self._owner.closed:
             raise HttpError(503, "The server is stopping.")
-        request = Request(self.command, path, parse_qs(query), self.headers, body, secure)
+        request = Request(
+            self.command, path, parse_qs(query), self.headers, body, secure, self._user_id
+        )
         answer = asyncio.run_coroutine_threadsafe(self._answer(request), self._owner.loop)
         self._send(answer.result())
 

@@ -4,14 +4,19 @@ Any web page can make its visitor's browser call a port on loopback, so being lo
 A call from another site shows in Origin or Sec-Fetch-Site. A site that has pointed its own name at
 this machine (DNS rebinding) is not another site to the browser, but shows in Host. Such a site
 does not know the password, so where there is one, any Host will do.
+
+Other users of the machine can reach loopback too. Without a password they are refused, where the
+system tells who is calling.
 """
 
 import base64
 import hashlib
 import hmac
 import ipaddress
+import os
 import re
 
+from host.real import local_peers
 from host.real.http import HttpError, Request
 
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::[0-9]+)?")
@@ -28,6 +33,7 @@ class Gate:
     def __init__(self, user: str, password: str | None) -> None:
         """Without a password, only requests that are addressed to loopback pass."""
         self._digest = _digest(f"{user}:{password}".encode()) if password else None
+        self.needs_user_ids = not password and local_peers.CAN_TELL
 
     def check(self, request: Request) -> None:
         """Raises HttpError."""
@@ -44,6 +50,9 @@ class Gate:
                 raise HttpError(401, "Give the user name and password, by HTTP Basic.", challenge)
         elif not (match := _HOST.fullmatch(host)) or not is_loopback(match[1] or match[2]):
             raise HttpError(403, "Without a password, Host must be localhost or its address.")
+        elif self.needs_user_ids and request.user_id not in (0, os.geteuid()):
+            problem = "Without a password, only root and the user who runs this server may call it."
+            raise HttpError(403, problem)
 
 
 def _digest(credentials: bytes) -> bytes:

@@ -1,11 +1,17 @@
 """The HTTP server under the REST API, spoken to byte by byte."""
 
 import asyncio
+import os
+import socket
+import sys
+from email.message import Message
 
 import pytest
 
 from host.network import Address
-from host.real.http import HttpServer, Response
+from host.real.http import HttpError, HttpServer, Request, Response
+from host.real.http_gate import Gate
+from host.real.local_peers import peer_user
 
 POST = b"POST / HTTP/1.1\r\nConnection: close\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -65,3 +71,21 @@ def test_a_client_that_dribbles_loses_its_place():
                 dribble.write(b"a")
 
     with_server(scenario, max_connections=1, timeout_s=1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who owns a socket")
+@pytest.mark.parametrize("host", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_without_a_password_only_the_servers_own_user_may_call(host):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        caller = socket.create_connection((host, listener.getsockname()[1]))
+        with listener.accept()[0] as connection:
+            own = peer_user(connection)
+            caller.close()
+            departed = peer_user(connection)
+    assert (own, departed) == (os.geteuid(), None)
+    headers, gate = Message(), Gate("admin", None)
+    headers["Host"] = "localhost"
+    gate.check(Request("GET", "/", {}, headers, b"", False, own))
+    for stranger in own + 1, departed:
+        with pytest.raises(HttpError, match="only root and the user"):
+            gate.check(Request("GET", "/", {}, headers, b"", False, stranger))
