@@ -186,6 +186,7 @@ def test_a_locked_cluster_with_a_group_of_the_new_protocol_goes_to_kafka_and_bac
         chroot = "/" + site.connect.partition("/")[2]
         commands = f"addauth digest klamm:secret\nsetAcl -R {chroot} world:anyone:cdrwa\nquit\n"
         run_tool("org.apache.zookeeper.ZooKeeperMain", "-server", zookeeper.address, stdin=commands)
+        del site[1].properties["zookeeper.set.acl"]
         site.move(site.kafka)
         assert consume("classic") == b"1"
         site.move(site.klamm)

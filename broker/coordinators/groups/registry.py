@@ -96,6 +96,11 @@ class Registry:
         for group_id, value in self._stored.items():
             group = self._groups[group_id] = Group(group_id, self._config)
             group.restore(step, value)
+            # Kafka on ZooKeeper passes over a consumer group's records, and leaves them behind
+            # when classic members take its id.
+            if outdated := self._consumers.pop(group_id, None):
+                outdated.dissolve(step)
+                step.atomic = False
         for consumers in self._consumers.values():
             consumers.start(step)
         step.wake_by(EXPIRY_TIMER, step.monotonic_ms + self._config.retention_check_interval_ms)
