@@ -127,6 +127,7 @@ def there_and_back(site, how, moves):
         assert not [path for b in site.klamm.values() for path in b.data.glob("*-stray")]
 
 
+@pytest.mark.filterwarnings("ignore:No chroot path exists")
 def test_a_cluster_that_has_migrated_to_kraft_is_refused(tmp_path, zookeeper):
     """Its controller keeps /controller for good, and no broker is registered any more."""
     site = Site(tmp_path, zookeeper, size=1)
