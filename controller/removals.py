@@ -8,11 +8,28 @@ from collections.abc import Mapping
 
 from controller import znodes
 from controller.metadata import Removal
-from controller.store import MAX_WRITE_BYTES, Create, Delete, Operation, Put, Session
+from controller.store import MAX_WRITE_BYTES, Create, Delete, Node, Operation, Put, Session
 from controller.store.bulk import read_children
 from protocol.names import parse_uuid, uuid_text
 
 MAX_SHARED_BYTES = MAX_WRITE_BYTES // 2
+FOLDERS = znodes.REMOVALS, znodes.MORE_REMOVALS
+
+
+def removals_in(nodes: Mapping[str, Node]) -> dict[bytes, Removal]:
+    """By topic id, the removals that are among these nodes, which are given by their paths."""
+    removals: dict[bytes, Removal] = {}
+    for path, node in nodes.items():
+        if path.rpartition("/")[0] in FOLDERS:
+            part = znodes.load_removal(node)
+            whole = removals.setdefault(_topic_id(path), Removal(part.topic, {})).partitions
+            for broker_id, indexes in part.partitions.items():
+                whole[broker_id] = sorted({*whole.get(broker_id, ()), *indexes})
+    return removals
+
+
+def _topic_id(path: str) -> bytes:
+    return parse_uuid(path.rpartition("/")[2].partition(".")[0])
 
 
 class RemovalNodes:
@@ -20,15 +37,14 @@ class RemovalNodes:
         self._stored: dict[bytes, dict[str, bytes]] = {}  # the nodes' data, by topic id and path
 
     async def load(self, session: Session) -> dict[bytes, Removal]:
-        removals: dict[bytes, Removal] = {}
-        for folder in (znodes.REMOVALS, znodes.MORE_REMOVALS):
-            for name, node in await read_children(session, folder):
-                topic_id, part = parse_uuid(name.partition(".")[0]), znodes.load_removal(node)
-                self._stored.setdefault(topic_id, {})[f"{folder}/{name}"] = node.data
-                whole = removals.setdefault(topic_id, Removal(part.topic, {})).partitions
-                for broker_id, indexes in part.partitions.items():
-                    whole[broker_id] = sorted({*whole.get(broker_id, ()), *indexes})
-        return removals
+        nodes = {
+            f"{folder}/{name}": node
+            for folder in FOLDERS
+            for name, node in await read_children(session, folder)
+        }
+        for path, node in nodes.items():
+            self._stored.setdefault(_topic_id(path), {})[path] = node.data
+        return removals_in(nodes)
 
     def writes(self, topic_id: bytes, removal: Removal) -> list[list[Operation]]:
         """What makes the store hold `removal`. Cut short anywhere, it loses no replica."""

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from controller import znodes
+from controller import removals, znodes
 from controller.recovery.copy import COPY_FILE, Leadership, MetadataCopy, compress, newest_copy
 from controller.store import Create, Delete, Node, RefusedError, Session, StoreUnavailableError
 from host import Host
@@ -30,11 +30,11 @@ _ENTITIES = ("topics", "brokers", "clients", "ips", "users", "users/*/clients")
 # The nodes that are read again whenever a new notice appears in a folder. A * is any name.
 _ANNOUNCED_IN = {
     znodes.CONFIG_CHANGES: [znodes.config_path(f"{entities}/*") for entities in _ENTITIES],
-    znodes.ACL_CHANGES: ["/kafka-acl/*/*"],
+    znodes.ACL_CHANGES: [f"{znodes.ACLS}/*/*"],
     znodes.PREFIXED_ACL_CHANGES: ["/kafka-acl-extended/*/*/*"],
 }
 # These are few, and are read every time.
-_UNANNOUNCED = [f"{znodes.REMOVALS}/*", f"{znodes.ADMITTED}/*"]
+_UNANNOUNCED = [f"{folder}/*" for folder in (*removals.FOLDERS, znodes.ADMITTED)]
 
 
 class CopyKeeper:

@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from controller import znodes
 from controller.founding import PRODUCER_ID_MARGIN, settings_of_unknown
-from controller.metadata import NO_EPOCH, NO_LEADER, PartitionState, Removal, Topic
+from controller.metadata import NO_EPOCH, NO_LEADER, PartitionState, Topic
 from controller.recovery.copy import Leadership, MetadataCopy
 from controller.recovery.survey import FoundLog, Survey
+from controller.removals import removals_in
 from controller.store import Node
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 
@@ -35,10 +36,7 @@ class Plan:
         self.has_copy = bool(self._copies)
         self._nodes = _nodes_of(self._copies[-1]) if self._copies else {}
         self._copied = _topics_in(self._nodes)
-        self._removals = {
-            name: znodes.load_removal(node) for name, node in _under(self._nodes, znodes.REMOVALS)
-        }
-        self._unknown: list[str] = []  # the topics that no copy lists
+        self._unknown: dict[str, None] = {}  # the topics that no copy lists
         self.topics = [self._topic(name, held) for name, held in sorted(self._held().items())]
         if self._unknown:
             self.remarks.append(
@@ -99,15 +97,21 @@ class Plan:
 
     def _held(self) -> dict[str, list[tuple[int, FoundLog]]]:
         """By topic, its logs with their brokers, apart from those that were due to be deleted."""
-        living = {uuid_text(topic.id) for topic in self._copied.values()}
+        living = {topic.id for topic in self._copied.values()}
+        removals = removals_in(self._nodes)
         # A deleted topic's removal stays in the store until every broker has deleted its logs.
-        deleted = self._removals.keys() - living
+        deleted = {uuid_text(topic_id) for topic_id in removals.keys() - living}
+        moved_away = {
+            (uuid_text(topic_id), broker_id, index)
+            for topic_id, removal in removals.items()
+            for broker_id, indexes in removal.partitions.items()
+            for index in indexes
+        }
         held: dict[str, list[tuple[int, FoundLog]]] = {name: [] for name in self._copied}
         for survey in self._surveys:
             for found in survey.logs:
-                removal = self._removals.get(found.topic_id, Removal(found.topic, {}))
-                moved_away = found.partition in removal.partitions.get(survey.broker_id, ())
-                if found.topic_id not in deleted and not moved_away:
+                replica = found.topic_id, survey.broker_id, found.partition
+                if found.topic_id not in deleted and replica not in moved_away:
                     held.setdefault(found.topic, []).append((survey.broker_id, found))
         return held
 
@@ -116,7 +120,7 @@ class Plan:
         ids = Counter(found.topic_id for _, found in held)
         if not copied or (ids and uuid_text(copied.id) not in ids):
             copied = Topic(name, parse_uuid(ids.most_common(1)[0][0]), [])
-            self._unknown.append(name)
+            self._unknown[name] = None
         topic_id = uuid_text(copied.id)
         if ids.keys() - {topic_id}:
             self.remarks.append(
@@ -138,7 +142,9 @@ class Plan:
             last = max(seen, default=_NEVER_LED)
             partitions.append(_state(assigned, last, epochs[index], self._given))
         if unheld := [index for index in range(len(partitions)) if not epochs[index]]:
-            self.remarks.append(f"No directory holds these partitions of {name}: {unheld}.")
+            self.remarks.append(
+                f"No directory holds {len(unheld)} partition(s) of {name}, such as {unheld[0]}."
+            )
         return copied._replace(partitions=partitions)
 
 

@@ -78,8 +78,11 @@ def test_a_topic_that_is_newer_than_the_last_copy_deletes_nothing(copied_id):
     assert plan.remarks[0].endswith(": t")
 
 
-def test_a_topic_that_was_deleted_while_a_broker_was_away_stays_deleted():
-    removal = {znodes.removal_path(OLD): znodes.dump_removal(Removal("t", {2: [0]})).decode()}
+@pytest.mark.parametrize(
+    "path", [znodes.removal_path(OLD), f"{znodes.MORE_REMOVALS}/{uuid_text(OLD)}.2"]
+)
+def test_a_topic_that_was_deleted_while_a_broker_was_away_stays_deleted(path):
+    removal = {path: znodes.dump_removal(Removal("t", {2: [0]})).decode()}
     newest = copy_of(1, 2, None, nodes=removal)
     assert Plan([survey(1, newest), survey(2, copy_of(2, 1), (0, OLD, 4))]).topics == []
 
