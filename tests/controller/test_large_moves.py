@@ -7,6 +7,7 @@ import asyncio
 import json
 import uuid
 from contextlib import asynccontextmanager
+from subprocess import DEVNULL
 
 import pytest
 
@@ -26,6 +27,8 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.leadership import ListPartitionReassignmentsRequest
 from protocol.messages.topics import GrowTopic
 from protocol.names import TopicPartition
+from tests.cli.command import Klamm
+from tests.support.cluster import Cluster
 from tests.support.kafka import Kafka
 from tests.support.processes import run
 from tests.support.release import released_python
@@ -35,6 +38,19 @@ from tests.support.zookeeper import ZooKeeper
 
 TOPIC_ID = b"0123456789abcdef"
 LONG = 2_000_000_000  # broker ids may have ten digits
+
+
+class RoomyZooKeeper(ZooKeeper):
+    """ZooKeeper keeps its last 500 writes in memory, and each may be a whole topic's znode."""
+
+    def command(self):
+        return ["-Xmx1g" if word == "-Xmx512m" else word for word in super().command()]
+
+
+@pytest.fixture(scope="module")
+def zookeeper(tmp_path_factory):
+    with RoomyZooKeeper(tmp_path_factory.mktemp("zookeeper")) as server:
+        yield server
 
 
 class Site:
@@ -225,6 +241,30 @@ def test_absent_brokers_may_owe_more_deletions_than_one_node_holds(zookeeper):
     asyncio.run(main())
 
 
+@pytest.mark.soak
+def test_the_command_moves_a_large_topic_between_real_brokers(tmp_path, zookeeper):
+    ids = [LONG + number for number in range(4)]
+    cluster = Cluster(tmp_path, zookeeper, {"zookeeper.session.timeout.ms": 30_000}, size=0)
+    for broker_id in ids:
+        cluster.add({"broker.id": broker_id, "reserved.broker.max.id": ids[-1]})
+    klamm, plan = Klamm(cluster[1].address, timeout_s=300), tmp_path / "plan.json"
+    moves = [{"topic": "large", "partition": n, "replicas": ids[2:]} for n in range(11_000)]
+    plan.write_text(json.dumps({"version": 1, "partitions": moves}))
+    with cluster:
+        for number in (3, 4):
+            cluster[number].stop()
+        klamm("topics create large --partitions 10000 --replication-factor 2")
+        klamm("topics grow large --partitions 11000")
+        klamm("produce large --partition 10999", stdin=b"kept")
+        cluster.start()
+        with klamm.running("reassign run --throttle 50MB", plan, stdout=DEVNULL) as process:
+            assert process.wait(900) == 0, process.stderr.read()
+        assert klamm("consume large:10999 --from-beginning --until-end") == b"kept\n"
+        [topic] = cluster.describe("large").topics
+        assert [each.replica_nodes for each in topic.partitions] == [ids[2:]] * 11_000
+        assert b"throttled" not in klamm("configs describe --topic large")
+
+
 READ_WITH_THE_RELEASE = """
 import asyncio, os, sys, klamm
 sys.path.insert(0, os.path.join(os.path.dirname(klamm.__file__), "_server"))
@@ -241,6 +281,7 @@ asyncio.run(main())
 
 
 @pytest.mark.conformance
+@pytest.mark.timeout(600)
 def test_kafka_and_the_last_release_read_a_large_topic_in_the_midst_of_its_moves(tmp_path):
     async def begin(connect):
         async with on_zookeeper(connect, range(1001, 1007)) as site:
@@ -249,8 +290,8 @@ def test_kafka_and_the_last_release_read_a_large_topic_in_the_midst_of_its_moves
             return len((await site.stored())["adding_replicas"])
 
     def listed_by(kafka):
-        with Wire(kafka.address) as wire:
-            topics = wire.call(ListPartitionReassignmentsRequest(timeout_ms=60_000)).topics
+        with Wire(kafka.address, timeout_s=400) as wire:  # Kafka resumes moves one at a time
+            topics = wire.call(ListPartitionReassignmentsRequest(timeout_ms=400_000)).topics
             return sum(len(topic.partitions) for topic in topics)
 
     with ZooKeeper(tmp_path / "zookeeper") as zookeeper:
