@@ -24,11 +24,12 @@ _MOST_NAMED = 5
 
 
 async def check(
-    session: Session, logs: Logs, broker_id: int, *, is_empty: bool, accept: bool
+    session: Session, logs: Logs, broker_id: int, *, is_empty: bool, adopting: bool, accept: bool
 ) -> int:
     """Before the logs are claimed. Returns the generation in the store, or raises DirectoryError.
 
     `is_empty` says that no directory has an owner, and `accept` that the operator consents.
+    A broker that is `adopting` its directories will have the only replica of all that they list.
     """
     [node] = await session.get([_path(broker_id)])
     generation = int(znodes.load(node)["generation"]) if node else 0
@@ -41,8 +42,10 @@ async def check(
     if not losses and not cause_for_all:
         return generation
     logs.previous_broker_epoch = -1
-    causes = {}
-    for name, topic_id in (await _held_alone(session, broker_id)).items():
+    causes, held_alone = {}, await _held_alone(session, broker_id)
+    if adopting:
+        held_alone = {name: loss.topic_id for name, loss in losses.items()}
+    for name, topic_id in held_alone.items():
         loss = losses.pop(name, None)
         if cause_for_all or (loss and loss.topic_id in (topic_id, NO_UUID)):
             causes[name] = cause_for_all or (loss.cause if loss else "")

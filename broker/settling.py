@@ -57,24 +57,35 @@ async def run_alone(
     await founding.lay_out(session)
     broker_id = await _broker_id(config, session, owner)
     identity = Identity(cluster_id or _claimed_cluster(host, owner), broker_id)
-    await _claim(session, logs, identity, owner, accept_lost_logs)
+    lost = [] if cluster_id else list(logs.inventory.losses())
+    await _claim(session, logs, identity, owner, accept_lost_logs, adopting=not cluster_id)
     standalone.mark(host, logs)
     await logs.load(LogConfig(log_defaults(config.given)))
     if not cluster_id:
         if logs.all():
             founding.name_topics(host, logs.all())
-            await founding.adopt(session, broker_id, logs.all(), logs.highest_producer_id())
+            await founding.adopt(session, broker_id, logs.all(), lost, logs.highest_producer_id())
         await founding.found(session, identity.cluster_id)
     return identity
 
 
 async def _claim(
-    session: Session, logs: Logs, identity: Identity, owner: Identity | None, accept_lost_logs: bool
+    session: Session,
+    logs: Logs,
+    identity: Identity,
+    owner: Identity | None,
+    accept_lost_logs: bool,
+    adopting: bool = False,
 ) -> None:
     """The first writes to the directories, so a full disk ends the start before any log is read."""
     logs.check_owner(identity)
     generation = await lost_logs.check(
-        session, logs, identity.broker_id, is_empty=owner is None, accept=accept_lost_logs
+        session,
+        logs,
+        identity.broker_id,
+        is_empty=owner is None,
+        adopting=adopting,
+        accept=accept_lost_logs,
     )
     logs.claim(identity)
     await logs.inventory.advance(above=generation)

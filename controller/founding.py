@@ -1,7 +1,7 @@
 """What a broker does in the store before it joins: found the cluster, or find it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from controller import znodes
@@ -64,19 +64,29 @@ async def generate_broker_id(session: Session, above: int) -> int:
 
 
 async def adopt(
-    session: Session, broker_id: int, logs: Sequence[Log], highest_producer_id: int
+    session: Session,
+    broker_id: int,
+    logs: Sequence[Log],
+    lost: Iterable[TopicPartition],
+    highest_producer_id: int,
 ) -> None:
     """Describe the logs of a lone broker in a store that has no cluster yet.
+
+    `lost` are the partitions that it is known to have had besides. They keep their topics' sizes,
+    on which the place of a key or a group depends.
 
     It is safe to run again if it was cut short, since `found` comes only afterwards.
     """
     by_topic: dict[str, dict[int, Log]] = {}
     for held in logs:
         by_topic.setdefault(held.partition.topic, {})[held.partition.partition] = held
+    sizes = {name: max(partitions) + 1 for name, partitions in by_topic.items()}
+    for name, index in lost:
+        sizes[name] = max(sizes.get(name, 0), index + 1)
     described = await session.children(znodes.TOPICS)
     units: list[Sequence[Operation]] = []
     for name, partitions in by_topic.items():
-        states = [_state(broker_id, partitions.get(index)) for index in range(max(partitions) + 1)]
+        states = [_state(broker_id, partitions.get(index)) for index in range(sizes[name])]
         if len(states) > len(partitions):
             log.warning("Some partitions of %s are not in the directory, and start empty", name)
         topic = Topic(name, next(iter(partitions.values())).topic_id, states)

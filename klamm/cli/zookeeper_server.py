@@ -57,7 +57,7 @@ def server_command(folder: Path | None) -> list[str]:
     """The command, which takes a configuration file next. `folder` is the user's choice of jars."""
     return [
         find_java(),
-        "-Xmx512m",
+        "-Xmx1g",
         "-XX:+UseSerialGC",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
         "-cp",

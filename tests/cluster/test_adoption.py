@@ -98,6 +98,22 @@ def test_a_standalone_broker_that_lost_its_metadata_does_not_start_afresh(new_br
     assert values(broker.start()) == [b"kept"]
 
 
+def test_adopting_what_a_lost_disk_has_left_needs_consent_and_keeps_a_topics_size(new_broker):
+    broker = new_broker({"log.dirs": "a,b"})
+    create_topic(broker.address, "t", 3)
+    with Wire(broker.address) as wire:
+        append(wire, "t", batch_of(b"kept"), partition=1)
+    broker.stop()
+    shutil.rmtree(broker.directory / "a")
+    broker.properties["log.dirs"] = f"{broker.directory}/a,{broker.directory}/b"
+    broker.adopt = True
+    assert "t-0, t-2" in refusal(broker)
+    command = broker.command()
+    broker.command = lambda: [*command, "--accept-lost-logs"]
+    with Wire(broker.start().address) as wire:
+        assert [asking.values(wire, "t", index) for index in range(3)] == [[], [b"kept"], []]
+
+
 def test_adoption_into_a_cluster_is_refused(new_broker, zookeeper):
     broker = new_broker()
     broker.stop()
