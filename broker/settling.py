@@ -49,13 +49,18 @@ async def run_alone(
 ) -> Identity:
     """Claim and load the logs of a standalone broker. Raises DirectoryError.
 
-    With `adopt`, a store that holds no cluster takes over the one that the directories hold.
+    With `adopt`, a store that holds no cluster takes over the logs that the directories hold.
+    If they were another cluster's they get a new cluster id, so that it can never take them back.
     """
     cluster_id = await founding.read_cluster_id(session)
     if not cluster_id and logs.holds_partitions and not adopt:
         raise standalone.needs_adoption(logs, owner)
     await founding.lay_out(session)
     broker_id = await _broker_id(config, session, owner)
+    if owner and not cluster_id and adopt and not logs.holding(standalone.MARK_FILE):
+        logs.check_owner(Identity(owner.cluster_id, broker_id))
+        logs.disown()
+        owner = Identity(uuid_text(host.new_uuid()), broker_id)
     identity = Identity(cluster_id or _claimed_cluster(host, owner), broker_id)
     lost = [] if cluster_id else list(logs.inventory.losses())
     await _claim(session, logs, identity, owner, accept_lost_logs, adopting=not cluster_id)

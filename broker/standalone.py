@@ -4,6 +4,7 @@ Both count leader epochs, each on its own. If one directory served both, two dif
 could get the same offset and epoch, and no follower could find out that its log has diverged. So
 a standalone broker takes over a directory only when it is told to, and leaves a mark in each one
 that it uses. A cluster refuses a marked directory, unless `klamm migrate` has brought it in.
+Adoption also changes the cluster id, so that a migration cannot lead back to the old cluster.
 """
 
 from broker import lost_logs

@@ -88,6 +88,11 @@ class Directory:
             self.host.disk.replace(f"{self.path}/{identity.META}", data)
             self.identity = owner
 
+    def disown(self) -> None:
+        self.host.disk.remove(f"{self.path}/{identity.META}")
+        self.host.disk.sync_directory(self.path)
+        self.identity = None
+
     async def load(self, defaults: LogConfig) -> None:
         disk = self.host.disk
         if self.broker_epoch is not None:

@@ -93,6 +93,17 @@ class Logs:
             with self._starting(directory):
                 directory.claim(identity)
 
+    def disown(self) -> None:
+        """Remove the owner of every directory before any gets a new one.
+
+        A crash can then not leave them with two different owners. Raises DirectoryError.
+        """
+        for directory in self._directories:
+            try:
+                directory.disown()
+            except OSError as error:
+                raise DirectoryError(f"Cannot take over {directory.path}: {error}.") from error
+
     def holding(self, name: str) -> list[str]:
         """The directories in which `open` has found a file of this name."""
         return [directory.path for directory in self._online() if name in directory.other_names]

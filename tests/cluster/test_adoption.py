@@ -84,18 +84,44 @@ def test_a_broker_that_is_started_without_zookeeper_cannot_replace_a_record(tmp_
         assert values(stray) == [b"shared", b"acknowledged"]
 
 
+def test_a_migration_does_not_let_an_adopted_directory_back_into_its_cluster(tmp_path, zookeeper):
+    cluster = Cluster(tmp_path, zookeeper, size=0)
+    stray = cluster.add({"log.dirs": f"{tmp_path / 'a'},{tmp_path / 'b'}"})
+    with cluster:
+        create_topic(stray.address, "t")
+        write(stray, b"shared")
+        stray.stop()
+        stray.properties["zookeeper.connect"], stray.adopt = None, True
+        write(stray.start(), b"its own")
+        stray.stop()
+        elsewhere = f"{cluster.connect}-new"
+        run([*stray.program, "migrate", "--data", tmp_path / "a", "--zookeeper", elsewhere])
+
+        stray.adopt = False
+        for _ in ("before it has run in the new cluster", "and afterwards"):
+            stray.properties["zookeeper.connect"] = cluster.connect
+            assert "but ZooKeeper holds the cluster" in refusal(stray)
+            stray.properties["zookeeper.connect"] = elsewhere
+            stray.start()
+            eventually(lambda: served(stray))
+            assert values(stray) == [b"shared", b"its own"]
+            stray.stop()
+
+
 @pytest.mark.parametrize("loss", ["deleted", "emptied"])
 def test_a_standalone_broker_that_lost_its_metadata_does_not_start_afresh(new_broker, loss):
     broker = new_broker()
     create_topic(broker.address, "t")
     write(broker, b"kept")
     broker.stop()
+    identity = (broker.data / "meta.properties").read_text()
     (broker.data / METADATA_FILE).unlink()
     if loss == "emptied":
         (broker.data / METADATA_FILE).touch()
     assert "klamm serve --adopt" in refusal(broker)
     broker.adopt = True
     assert values(broker.start()) == [b"kept"]
+    assert (broker.data / "meta.properties").read_text() == identity
 
 
 def test_adopting_what_a_lost_disk_has_left_needs_consent_and_keeps_a_topics_size(new_broker):

@@ -68,7 +68,8 @@ def test_a_stopped_kafkas_directory_is_adopted(tmp_path, mode):
         with Wire(broker.restart().address) as wire:
             after = identities(wire)
             del after[2]["witness"]
-            assert after == before
+            assert after[0] != before[0]  # so that Kafka's cluster refuses the directory
+            assert after[1:] == before[1:]
             assert asking.values(wire, "t") == [b"a", b"b"]
             assert append(wire, "t", old) == 0  # a retry
             assert leader_epoch(wire) > epoch
