@@ -29,8 +29,8 @@ from benchmarks import (
     transactions,
 )
 from benchmarks.frame import Run
-from tests.support.cache import cache_directory
-from tests.support.processes import MissingProgramError
+from tests.harness.cache import cache_directory
+from tests.harness.processes import MissingProgramError
 
 BENCHMARKS = {
     "single": single,

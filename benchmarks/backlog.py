@@ -16,9 +16,9 @@ from benchmarks.frame import MB, Figures, Run, Table, memory_mb, progress
 from benchmarks.replay import pipeline_s
 from benchmarks.workloads import ready_made_batch
 from protocol.batch import read_header
-from tests.support.requests import append, create_topic, end_offset, read
-from tests.support.server import Server
-from tests.support.wire import Wire
+from tests.harness.requests import append, create_topic, end_offset, read
+from tests.harness.servers.server import Server
+from tests.harness.wire import Wire
 
 ROUNDS = 7
 SIZES_BYTES = (10_000 * MB, 100 * MB)

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from protocol.settings import MAX_LONG
-from tests.support import kafka as apache
-from tests.support.broker import Broker
-from tests.support.ports import free_port
-from tests.support.requests import create_topic, delete_topic, describe
-from tests.support.server import Server
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
-from tests.support.zookeeper import ZooKeeper
+from tests.harness.ports import free_port
+from tests.harness.requests import create_topic, delete_topic, describe
+from tests.harness.servers import kafka as apache
+from tests.harness.servers.broker import Broker
+from tests.harness.servers.server import Server
+from tests.harness.servers.zookeeper import ZooKeeper
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 # The heap and collector that kafka-server-start.sh chooses.
 KAFKA_JVM = (

@@ -10,10 +10,11 @@ import time
 from collections.abc import Sequence
 
 from benchmarks.frame import Figures, Run, Table
-from tests.support import kafka, processes
-from tests.support.broker import Broker
-from tests.support.requests import create_topic
-from tests.support.security import KLAMM
+from tests.harness import processes
+from tests.harness.requests import create_topic
+from tests.harness.security import KLAMM
+from tests.harness.servers import kafka
+from tests.harness.servers.broker import Broker
 
 ROUNDS = 10
 TOPICS = 20

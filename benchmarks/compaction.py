@@ -20,9 +20,9 @@ from benchmarks.workloads import ready_made_batch
 from protocol.batch import batches
 from protocol.messages.configs import ConfigEdit, EditResource, IncrementalAlterConfigsRequest
 from protocol.records import read_records
-from tests.support.requests import append, check, create_topic, end_offset, read
-from tests.support.server import Server
-from tests.support.wire import Wire
+from tests.harness.requests import append, check, create_topic, end_offset, read
+from tests.harness.servers.server import Server
+from tests.harness.wire import Wire
 
 ROUNDS = 1
 RECORDS = 5_000_000

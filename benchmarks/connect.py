@@ -10,12 +10,12 @@ from itertools import count
 
 from benchmarks.brokers import klamm, passing_topic
 from benchmarks.frame import Figures, Run, Table, cpu_s, memory_mb
-from tests.connect.apache import ApacheWorker
-from tests.connect.worker import Worker
-from tests.support.kafka import VERSION
-from tests.support.requests import end_offset
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness.connect.apache import ApacheWorker
+from tests.harness.connect.worker import Worker
+from tests.harness.requests import end_offset
+from tests.harness.servers.kafka import VERSION
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 ROUNDS = 3
 

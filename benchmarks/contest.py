@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from benchmarks.brokers import LONGEST_SESSION_MS, RIVALS, Maker, cluster, klamm, passing_topic
 from benchmarks.frame import Figures, Run, Table, compiling_s, cpu_s, progress
-from tests.support.server import Server
+from tests.harness.servers.server import Server
 
 _PATIENT = {
     "zookeeper.session.timeout.ms": LONGEST_SESSION_MS,

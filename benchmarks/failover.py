@@ -15,11 +15,11 @@ from kazoo.client import KazooClient
 
 from benchmarks.brokers import RIVALS_3_9, Maker, cluster
 from benchmarks.frame import Figures, Run, Table
-from tests.support.requests import create_topic, describe
-from tests.support.server import Server
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
-from tests.support.zookeeper import ZooKeeper
+from tests.harness.requests import create_topic, describe
+from tests.harness.servers.server import Server
+from tests.harness.servers.zookeeper import ZooKeeper
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 ROUNDS = 1
 PARTITIONS = 1000

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.frame import Figures, Run, Table
 from klamm.testing import KafkaBroker, KafkaCluster
-from tests.support import processes
+from tests.harness import processes
 
 ROUNDS = 9
 

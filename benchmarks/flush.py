@@ -12,8 +12,8 @@ from benchmarks import kcat, single
 from benchmarks.brokers import PAGE_CACHE, Maker, klamm
 from benchmarks.contest import Side, contest
 from benchmarks.frame import Run, Table
-from tests.support.server import Server
-from tests.support.zookeeper import ZooKeeper
+from tests.harness.servers.server import Server
+from tests.harness.servers.zookeeper import ZooKeeper
 
 ROUNDS = 5
 

@@ -19,7 +19,7 @@ import psutil
 
 from benchmarks.table import Figures as Figures
 from benchmarks.table import Table as Table
-from tests.support.server import Server
+from tests.harness.servers.server import Server
 
 MB = 1_000_000
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tests.support.processes import require, run
+from tests.harness.processes import require, run
 
 PRODUCER = {
     "acks": "all",

@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.replay import Appender, Reader
 from protocol.records import Record, build_batch
-from tests.support.wire import Wire
+from tests.harness.wire import Wire
 
 # A sleep ends late by about as long as a trip takes, so the last of each wait is spent awake.
 _AWAKE_S = 0.0002

@@ -15,12 +15,12 @@ from benchmarks.replay import pipeline_s
 from benchmarks.workloads import ready_made_batch
 from protocol.batch import batches
 from protocol.messages.log_offsets import LATEST, ListOffsetsRequest, ListPartition, ListTopic
-from tests.support import kafka
-from tests.support.mirror import Mirror, MirrorMaker
-from tests.support.requests import append, create_topic, read
-from tests.support.server import Server
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness.requests import append, create_topic, read
+from tests.harness.servers import kafka
+from tests.harness.servers.mirror import Mirror, MirrorMaker
+from tests.harness.servers.server import Server
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 ROUNDS = 3
 

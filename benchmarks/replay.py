@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from protocol import apis, codec
 from protocol.messages import fetch, produce
-from tests.support.requests import FETCH_BY_NAME, check, produce_request
-from tests.support.wire import Wire
+from tests.harness.requests import FETCH_BY_NAME, check, produce_request
+from tests.harness.wire import Wire
 
 WINDOW = 16  # requests in flight
 FETCH_BYTES = 1 << 20  # a partition's share in librdkafka and the Java client alike

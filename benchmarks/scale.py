@@ -21,7 +21,7 @@ from benchmarks.frame import Figures, Run, Table, memory_mb
 from benchmarks.scale_cluster import Replicated
 from benchmarks.scale_loads import Load
 from host.real.system import raise_open_file_limit
-from tests.support.server import Server
+from tests.harness.servers.server import Server
 
 ROUNDS = 5
 CLUSTER_ROUNDS = 3  # at most, since each takes a minute

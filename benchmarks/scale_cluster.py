@@ -26,10 +26,10 @@ from benchmarks.workloads import ready_made_batch
 from protocol.messages.leadership import ElectLeadersRequest
 from protocol.messages.log_offsets import ListOffsetsRequest, ListPartition, ListTopic
 from protocol.names import TopicPartition, by_topic
-from tests.support.requests import FETCH_BY_NAME, describe
-from tests.support.server import Server
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness.requests import FETCH_BY_NAME, describe
+from tests.harness.servers.server import Server
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 SMALL = 1000
 SETTLE_S = 6  # for the checkpoint that follows the last write

@@ -16,10 +16,10 @@ from protocol.messages import fetch, group_membership, group_offsets, produce
 from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.messages.topics import CreateTopicsRequest, NewTopic
 from protocol.names import TopicPartition, by_topic
-from tests.support.requests import FETCH_BY_NAME, check, connect_to, describe
-from tests.support.server import Server
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness.requests import FETCH_BY_NAME, check, connect_to, describe
+from tests.harness.servers.server import Server
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 TOPIC_PARTITIONS = 100
 IN_FLIGHT = 50

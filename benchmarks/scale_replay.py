@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from benchmarks.frame import Figures, cpu_s
 from protocol import apis, codec
 from protocol.wire import Request
-from tests.support.server import Server
-from tests.support.wire import Wire
+from tests.harness.servers.server import Server
+from tests.harness.wire import Wire
 
 
 class Line:

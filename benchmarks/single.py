@@ -15,7 +15,7 @@ from benchmarks.contest import Side, contest, one_broker
 from benchmarks.frame import Figures, Run, Table, memory_mb, peak_memory_mb
 from benchmarks.loads import COMPRESSED, LARGE, SMALL, VARIED
 from benchmarks.workloads import bulk, crowd, ready_made, steady
-from tests.support.requests import describe
+from tests.harness.requests import describe
 
 ROUNDS = 5
 IDLE_S = 1

@@ -18,9 +18,9 @@ from benchmarks.brokers import RIVALS_3_9
 from benchmarks.frame import Figures, Run, Table, cpu_s, memory_mb, progress
 from klamm import cli
 from spark_jobs.demo.events import ORDER_SCHEMA
-from tests.support.processes import run as run_program
-from tests.support.requests import create_topic
-from tests.support.server import Server
+from tests.harness.processes import run as run_program
+from tests.harness.requests import create_topic
+from tests.harness.servers.server import Server
 
 ROUNDS = 3
 RECORDS = 5_000_000

@@ -18,10 +18,10 @@ from benchmarks.brokers import klamm
 from benchmarks.frame import MB, Figures, Run, Table, latency_figures
 from benchmarks.replay import pipeline_s
 from benchmarks.workloads import ready_made_batch
-from tests.support.quotas import set_quotas
-from tests.support.requests import base_offset, create_topic, produce_request, read
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness.quotas import set_quotas
+from tests.harness.requests import base_offset, create_topic, produce_request, read
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 ROUNDS = 3
 QUOTA_BYTES_PER_S = 2 * MB

@@ -14,9 +14,10 @@ from benchmarks.contest import Side, Workload, contest, one_broker
 from benchmarks.frame import MB, Figures, Run, Table, cpu_s
 from benchmarks.loads import COMPRESSED, LARGE, SMALL, Load
 from benchmarks.workloads import bulk_figures, cpu_row
-from tests.support import kafka, processes
-from tests.support.requests import end_offset
-from tests.support.wire import Wire
+from tests.harness import processes
+from tests.harness.requests import end_offset
+from tests.harness.servers import kafka
+from tests.harness.wire import Wire
 
 ROUNDS = 3
 TOOL_JVM = ("-Xmx512M", "-XX:+UseG1GC", "-Duser.language=en", "-Duser.country=US")

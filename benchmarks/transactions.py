@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.brokers import RIVALS_3_9, cluster, passing_topic
 from benchmarks.frame import Figures, Run, Table, cpu_s
-from tests.support.server import Server
+from tests.harness.servers.server import Server
 
 ROUNDS = 3
 DURATION_S = 3

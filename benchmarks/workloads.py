@@ -10,8 +10,8 @@ from benchmarks.frame import MB, Figures, Run, cpu_s, latency_figures
 from benchmarks.latency import Pace
 from benchmarks.loads import Load
 from protocol.records import Record, build_batch
-from tests.support.requests import append, describe
-from tests.support.wire import Wire
+from tests.harness.requests import append, describe
+from tests.harness.wire import Wire
 
 CONNECTIONS = 50
 BATCH_BYTES = 16_000

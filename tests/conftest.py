@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.broker import Broker
-from tests.support.server import Server
-from tests.support.zookeeper import ZooKeeper
+from tests.harness.servers.broker import Broker
+from tests.harness.servers.server import Server
+from tests.harness.servers.zookeeper import ZooKeeper
 
 LOG_LINES_SHOWN = 80
 

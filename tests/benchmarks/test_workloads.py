@@ -9,8 +9,8 @@ from benchmarks import latency, replay, single, tools
 from benchmarks.frame import Run
 from benchmarks.loads import COMPRESSED, VARIED
 from benchmarks.workloads import ready_made_batch
-from tests.support.broker import Broker
-from tests.support.requests import create_topic
+from tests.harness.requests import create_topic
+from tests.harness.servers.broker import Broker
 
 
 @pytest.fixture(scope="module")

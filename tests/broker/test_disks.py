@@ -7,12 +7,12 @@ import pytest
 from protocol.errors import Code
 from protocol.messages.log_admin import DescribeLogDirsRequest
 from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
-from tests.broker import asking
-from tests.broker.asking import batch_of, complaints, produced, values
-from tests.support.broker import Broker
-from tests.support.requests import append, create_topic, describe, end_offset
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness import asking
+from tests.harness.asking import batch_of, complaints, produced, values
+from tests.harness.requests import append, create_topic, describe, end_offset
+from tests.harness.servers.broker import Broker
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 UNSERVED = (Code.KAFKA_STORAGE_ERROR, Code.NOT_LEADER_OR_FOLLOWER)
 

@@ -3,10 +3,10 @@
 import sys
 
 from protocol.errors import Code
-from tests.broker.asking import batch_of, new_topic, values
-from tests.support.processes import run
-from tests.support.requests import append, create_topic
-from tests.support.wire import Wire
+from tests.harness.asking import batch_of, new_topic, values
+from tests.harness.processes import run
+from tests.harness.requests import append, create_topic
+from tests.harness.wire import Wire
 
 
 def test_a_topic_that_would_take_anothers_folder_is_refused_with_the_reason(new_broker):

@@ -10,13 +10,13 @@ from protocol.errors import Code
 from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.names import OFFSETS_TOPIC
 from protocol.settings import MAX_LONG
-from tests.broker import asking
-from tests.broker.asking import TOPIC, batch_of, change, start_offset, trim
-from tests.broker.groups.requests import Requests, codes, offsets_in
-from tests.support.broker import Broker
-from tests.support.requests import append, base_offset, create_topic, end_offset, produce_request
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness import asking
+from tests.harness.asking import TOPIC, batch_of, change, start_offset, trim
+from tests.harness.groups.requests import Requests, codes, offsets_in
+from tests.harness.requests import append, base_offset, create_topic, end_offset, produce_request
+from tests.harness.servers.broker import Broker
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 BRISK = {
     "log.retention.check.interval.ms": 20,

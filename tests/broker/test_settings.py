@@ -4,11 +4,11 @@ import pytest
 
 from protocol import compression
 from protocol.errors import Code
-from tests.broker import asking
-from tests.broker.asking import BROKER, TOPIC, batch_of, change, edit, produced, settings_of
-from tests.support.requests import append, create_topic
-from tests.support.segments import stored_batches
-from tests.support.wire import Wire
+from tests.harness import asking
+from tests.harness.asking import BROKER, TOPIC, batch_of, change, edit, produced, settings_of
+from tests.harness.requests import append, create_topic
+from tests.harness.segments import stored_batches
+from tests.harness.wire import Wire
 
 OWN, THIS_BROKER, ALL_BROKERS, STATIC, DEFAULT = range(1, 6)
 

@@ -8,7 +8,7 @@ from client.producer import Producer
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from tests.client.running import on_cluster
+from tests.harness.client.running import on_cluster
 
 
 @on_cluster

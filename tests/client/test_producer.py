@@ -12,7 +12,7 @@ from client.transactions import FENCED
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import TopicPartition
-from tests.client.running import on_cluster
+from tests.harness.client.running import on_cluster
 
 
 async def committed(cluster, topic, count, partition=0):

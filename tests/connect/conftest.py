@@ -1,7 +1,7 @@
 import pytest
 
-from tests.connect.worker import SMALL, Worker
-from tests.support.broker import Broker
+from tests.harness.connect.worker import SMALL, Worker
+from tests.harness.servers.broker import Broker
 
 
 @pytest.fixture(scope="module")

@@ -1,18 +1,17 @@
 """Beside Apache Kafka: its JsonConverter, its worker's answers, and its broker."""
 
-from pathlib import Path
-
 import pytest
 
 from connect.java_text import text_of
 from klamm.connector import Schema
-from tests.connect.apache import ApacheWorker, java_command
 from tests.connect.test_files import SampleWorker, copy_with_curl
-from tests.connect.values import VALUES, started
-from tests.connect.worker import Worker, await_lines, consume
-from tests.support.kafka import Kafka
-from tests.support.processes import run
-from tests.support.waiting import eventually
+from tests.harness.checkout import PROGRAMS
+from tests.harness.connect.apache import ApacheWorker, java_command
+from tests.harness.connect.values import VALUES, started
+from tests.harness.connect.worker import Worker, await_lines, consume
+from tests.harness.processes import run
+from tests.harness.servers.kafka import Kafka
+from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.conformance
 
@@ -28,7 +27,7 @@ def test_kafkas_converter_writes_the_very_bytes_that_ours_does(enveloped, decima
         if enveloped or (schema is None or (isinstance(value, str | float | list)))
     ]
     ours = [converter.encode("t", *case).decode() for case in cases]
-    command = java_command(Path(__file__).with_name("Reconvert.java"), enveloped, decimals)
+    command = java_command(PROGRAMS / "Reconvert.java", enveloped, decimals)
     lines = run(command, stdin="\n".join(ours)).stdout.split("\n")[:-1]
     assert lines[::2] == ours
     for (value, schema), printed in zip(cases, lines[1::2], strict=True):

@@ -15,10 +15,10 @@ from connect.plan import Review, Surroundings
 from connect.plugins import Plugins
 from host.real import real_host
 from protocol.properties import ConfigError
-from tests.connect.worker import SAMPLES, Worker, in_group
-from tests.support.processes import run
-from tests.support.requests import create_topic
-from tests.support.security import Authority
+from tests.harness.connect.worker import SAMPLES, Worker, in_group
+from tests.harness.processes import run
+from tests.harness.requests import create_topic
+from tests.harness.security import Authority
 
 SOURCE = {"connector.class": "FileStreamSource", "topic": "t"}
 SINK = {"connector.class": "FileStreamSink", "topics": "t"}

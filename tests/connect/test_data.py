@@ -9,8 +9,8 @@ import pytest
 from connect.catalog import Unit
 from connect.sharing import deal
 from klamm.connector import DataError, Record, Schema, SinkRecord, Struct
-from tests.connect.values import POINT, SPOT, TEXT, VALUES, started
-from tests.support.processes import run
+from tests.harness.connect.values import POINT, SPOT, TEXT, VALUES, started
+from tests.harness.processes import run
 
 
 def test_the_plugin_api_imports_nothing_of_the_server():

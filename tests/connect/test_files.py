@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.connect.worker import (
+from tests.harness.connect.worker import (
     KLAMM,
     SAMPLES,
     SMALL,
@@ -15,10 +15,10 @@ from tests.connect.worker import (
     in_group,
     lines_of,
 )
-from tests.support.cluster import Cluster
-from tests.support.processes import require, run
-from tests.support.security import SecuredBroker, jaas
-from tests.support.waiting import eventually
+from tests.harness.processes import require, run
+from tests.harness.security import SecuredBroker, jaas
+from tests.harness.servers.cluster import Cluster
+from tests.harness.waiting import eventually
 
 REQUESTS = (
     '{"name":"load-kafka-config-1","config":{"connector.class":"FileStreamSource",'

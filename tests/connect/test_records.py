@@ -6,11 +6,11 @@ import os
 import pytest
 
 from protocol.records import Record
-from tests.connect.worker import TEXT, Worker, await_lines, consume, fill, produce
-from tests.support.processes import spawn
-from tests.support.requests import create_topic, describe
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness.connect.worker import TEXT, Worker, await_lines, consume, fill, produce
+from tests.harness.processes import spawn
+from tests.harness.requests import create_topic, describe
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 PLAIN_JSON = {"value.converter.schemas.enable": False}
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.connect.worker import TEXT, Worker, await_lines, fill, in_group, produce
-from tests.support.waiting import eventually
+from tests.harness.connect.worker import TEXT, Worker, await_lines, fill, in_group, produce
+from tests.harness.waiting import eventually
 
 SOURCE = "org.apache.kafka.connect.file.FileStreamSourceConnector"
 

@@ -3,10 +3,10 @@
 from confluent_kafka import Producer
 
 from connect.clients import properties_of
-from tests.connect.worker import TEXT, await_lines, consume, fill
-from tests.support.requests import create_topic, delete_topic, describe
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
+from tests.harness.connect.worker import TEXT, await_lines, consume, fill
+from tests.harness.requests import create_topic, delete_topic, describe
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 
 def test_a_sink_leaves_out_aborted_records(broker, worker, topic, tmp_path):

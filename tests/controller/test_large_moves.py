@@ -27,14 +27,14 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.leadership import ListPartitionReassignmentsRequest
 from protocol.messages.topics import GrowTopic
 from protocol.names import TopicPartition
-from tests.cli.command import Klamm
-from tests.support.cluster import Cluster
-from tests.support.kafka import Kafka
-from tests.support.processes import run
-from tests.support.release import released_python
-from tests.support.waiting import eventually
-from tests.support.wire import Wire
-from tests.support.zookeeper import ZooKeeper
+from tests.harness.cli.command import Klamm
+from tests.harness.processes import run
+from tests.harness.servers.cluster import Cluster
+from tests.harness.servers.kafka import Kafka
+from tests.harness.servers.release import released_python
+from tests.harness.servers.zookeeper import ZooKeeper
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 TOPIC_ID = b"0123456789abcdef"
 LONG = 2_000_000_000  # broker ids may have ten digits

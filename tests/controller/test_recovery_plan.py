@@ -16,7 +16,7 @@ from controller.store import Create, Node, StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
 from protocol.names import uuid_text
 from protocol.properties import ConfigError
-from tests.cluster.test_migration import Interrupted
+from tests.system.cluster.test_migration import Interrupted
 
 OLD, NEW = b"o" * 16, b"n" * 16
 SETTINGS = {"retention.ms": "5"}

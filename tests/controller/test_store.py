@@ -20,10 +20,10 @@ from controller.store import (
 from controller.store.embedded import EmbeddedStore
 from controller.store.sqlite import SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
-from tests.simulation import store as simulated
-from tests.simulation.loop import Process
-from tests.simulation.run import simulate
-from tests.simulation.world import World
+from tests.harness.simulation.fakes import store as simulated
+from tests.harness.simulation.fakes.loop import Process
+from tests.harness.simulation.run import simulate
+from tests.harness.simulation.world import World
 
 
 def on_file(path):

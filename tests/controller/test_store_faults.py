@@ -16,9 +16,9 @@ from controller.store import Create, Put, StoreUnavailableError
 from controller.store.zookeeper import ZooKeeperStore
 from controller.store.zookeeper.address import parse_ensemble
 from protocol.properties import ConfigError
-from tests.support.ports import free_port
-from tests.support.waiting import eventually
-from tests.support.zookeeper import ZooKeeper
+from tests.harness.ports import free_port
+from tests.harness.servers.zookeeper import ZooKeeper
+from tests.harness.waiting import eventually
 
 LONG_MS = 30_000
 

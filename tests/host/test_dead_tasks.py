@@ -5,12 +5,12 @@ import sys
 import pytest
 
 from storage.flushing import Flusher
-from tests.connect.worker import SMALL, TEXT, Worker
-from tests.simulation.run import simulate, started
-from tests.storage.rig import Rig, fill, on_a_loop
-from tests.support.broker import Broker
-from tests.support.mirror import Mirror
-from tests.support.waiting import eventually
+from tests.harness.connect.worker import SMALL, TEXT, Worker
+from tests.harness.servers.broker import Broker
+from tests.harness.servers.mirror import Mirror
+from tests.harness.simulation.run import simulate, started
+from tests.harness.storage.rig import Rig, fill, on_a_loop
+from tests.harness.waiting import eventually
 
 # The command, with a bug in the task that sends a producer's records.
 BUGGY = """

@@ -10,7 +10,7 @@ import pytest
 from host.disk import ColdReadError
 from host.real.disk import RealDisk
 from host.real.files import DescriptorCache, RealFile
-from tests.host.tools import CONTENT, evict, filled, until
+from tests.harness.host.tools import CONTENT, evict, filled, until
 
 TRY_LOCK = """
 import fcntl, sys

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import run
+from tests.harness.processes import run
 
 SCRIPT = """
 import asyncio, resource

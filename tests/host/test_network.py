@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from host.network import Address
-from tests.host.tools import CONTENT, evict, filled, mixed_parts, until
+from tests.harness.host.tools import CONTENT, evict, filled, mixed_parts, until
 
 LOOPBACK = Address("127.0.0.1", 0)
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from tests.host.tools import until
+from tests.harness.host.tools import until
 
 
 def test_soon_runs_a_chain_in_order_within_one_pass(run):

@@ -10,9 +10,9 @@ import pytest
 
 from client.security import TlsConfig
 from host.real.handshakes import Handshakes
+from tests.harness.host.tools import CONTENT, evict, filled, mixed_parts, until
+from tests.harness.security import Authority
 from tests.host.test_network import LOOPBACK, End
-from tests.host.tools import CONTENT, evict, filled, mixed_parts, until
-from tests.support.security import Authority
 
 
 @pytest.fixture(scope="module")

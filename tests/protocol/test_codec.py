@@ -16,7 +16,7 @@ from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceT
 from protocol.messages.topics import GrownTopic
 from protocol.varint import unsigned
 from protocol.wire import Float64, Int32, Message, message, since, tag
-from tests.protocol.kio_pairs import each_api, kio_bytes, sample, schemas
+from tests.harness.protocol.kio_pairs import each_api, kio_bytes, sample, schemas
 
 DAMAGE = (
     b"\x7f\xff\xff\xff",

@@ -12,7 +12,7 @@ from protocol.compression import GZIP, LZ4, NONE, SNAPPY, ZSTD, compress
 from protocol.errors import Code, KafkaError
 from protocol.legacy import to_batch, to_message_set
 from protocol.records import Record, build_batch, build_marker, read_records, rebuild_batch
-from tests.protocol.samples import NOW_MS, each_reader, random_records, read_with
+from tests.harness.protocol.samples import NOW_MS, each_reader, random_records, read_with
 
 each_format = pytest.mark.parametrize(
     ("magic", "codec"), [(0, NONE), (0, GZIP), (0, SNAPPY), *((1, codec) for codec in range(4))]

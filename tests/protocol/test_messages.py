@@ -11,8 +11,15 @@ from protocol import apis
 from protocol.codec import decode, encode, reader
 from protocol.errors import WireError
 from protocol.messages.roles import StopReplicaRequest, StopTopic
-from tests.protocol import kio_pairs
-from tests.protocol.kio_pairs import counterpart, each_api, kio_bytes, nested, sample, schemas
+from tests.harness.protocol import kio_pairs
+from tests.harness.protocol.kio_pairs import (
+    counterpart,
+    each_api,
+    kio_bytes,
+    nested,
+    sample,
+    schemas,
+)
 
 # What Kafka gives a field whose schema states no default.
 IMPLICIT = {"bool": False, "string": "", "bytes": b"", "uuid": bytes(16)}

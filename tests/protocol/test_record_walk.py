@@ -9,7 +9,7 @@ from protocol.errors import KafkaError, WireError
 from protocol.record_walk import MAX_HEADERS, timestamp_deltas
 from protocol.records import Record, build_batch, decode_records
 from protocol.varint import signed
-from tests.protocol.samples import NOW_MS, random_records
+from tests.harness.protocol.samples import NOW_MS, random_records
 
 
 def encoded(records):

@@ -17,7 +17,7 @@ from protocol.records import (
     read_records,
     rebuild_batch,
 )
-from tests.protocol.samples import NOW_MS, each_reader, random_records, read_with
+from tests.harness.protocol.samples import NOW_MS, each_reader, random_records, read_with
 
 each_codec = pytest.mark.parametrize("codec", range(5))
 ONE = [Record(0, NOW_MS, b"key", b"value")]

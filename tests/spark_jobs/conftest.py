@@ -8,8 +8,8 @@ import pytest
 
 from klamm import cli
 from spark_jobs import connector, driver
+from tests.harness.servers.broker import Broker
 from tests.spark_jobs.tools import SMALL_SPARK, all_jars
-from tests.support.broker import Broker
 
 
 @pytest.fixture(scope="module")

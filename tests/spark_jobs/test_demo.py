@@ -1,7 +1,7 @@
 """The broker of `make demo`."""
 
 from spark_jobs.demo.__main__ import broker
-from tests.cli.command import Klamm
+from tests.harness.cli.command import Klamm
 
 
 def test_the_demos_orders_outlast_a_slow_run_although_their_date_is_past(tmp_path):

@@ -19,15 +19,15 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from spark_jobs.demo.events import OPENING, ORDER_SCHEMA, generate
+from tests.harness.ports import free_port
+from tests.harness.processes import require, run, spawn
+from tests.harness.requests import create_topic
+from tests.harness.servers.cluster import Cluster
+from tests.harness.servers.kafka import Kafka
+from tests.harness.servers.server import Server
+from tests.harness.waiting import eventually
 from tests.spark_jobs import tools
 from tests.spark_jobs.tools import QUICK_JVM, SMALL_SPARK, fill, messages, send, sound, values
-from tests.support.cluster import Cluster
-from tests.support.kafka import Kafka
-from tests.support.ports import free_port
-from tests.support.processes import require, run, spawn
-from tests.support.requests import create_topic
-from tests.support.server import Server
-from tests.support.waiting import eventually
 
 ORDERS, _ = generate(900)
 KLAMM = (sys.executable, "-m", "klamm", "spark")

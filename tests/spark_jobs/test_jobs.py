@@ -9,9 +9,9 @@ from datetime import UTC, timedelta
 import pytest
 
 from spark_jobs.demo.events import OPENING, ORDER_SCHEMA, PAYMENT_SCHEMA, Event, generate
+from tests.harness.requests import create_topic
 from tests.spark_jobs import tools
 from tests.spark_jobs.tools import fill, messages, send, sound, values
-from tests.support.requests import create_topic
 
 ORDERS, PAYMENTS = generate(400)
 READ_ORDERS = ("--topics", "orders", "--schema", ORDER_SCHEMA)

@@ -9,9 +9,9 @@ from pathlib import Path
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from spark_jobs import connector
-from tests.support.cache import cache_directory
-from tests.support.java import java
-from tests.support.requests import create_topic
+from tests.harness.cache import cache_directory
+from tests.harness.java import java
+from tests.harness.requests import create_topic
 
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 SMALL_SPARK = {"spark.driver.extraJavaOptions": QUICK_JVM, "spark.sql.shuffle.partitions": "1"}

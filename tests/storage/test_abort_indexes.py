@@ -4,8 +4,8 @@ import pytest
 
 from storage import files
 from storage.index import ABORT_ENTRY
-from tests.storage.rig import Rig, append, end_transaction, flush, on_a_loop, path
-from tests.storage.workbench import workbench
+from tests.harness.storage.rig import Rig, append, end_transaction, flush, on_a_loop, path
+from tests.harness.storage.workbench import workbench
 
 CHECKSUMS = f"/a/events-0/{files.ABORT_CHECKSUMS}"
 ABORTED = [(7, 0), (8, 2), (7, 6), (8, 8)]

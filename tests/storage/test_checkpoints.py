@@ -1,7 +1,7 @@
 """The periodic save of checkpoints does little for idle logs, and misses no change."""
 
 from storage.checkpoints import Checkpoint
-from tests.storage.rig import PARTITION, Rig, fill, on_a_loop
+from tests.harness.storage.rig import PARTITION, Rig, fill, on_a_loop
 
 
 @on_a_loop

@@ -9,8 +9,8 @@ import pytest
 from protocol.batch import stamp
 from protocol.records import Record, build_batch
 from storage.compaction_table import KeyTable
-from tests.protocol.samples import random_records, read_with
-from tests.storage.workbench import workbench
+from tests.harness.protocol.samples import random_records, read_with
+from tests.harness.storage.workbench import workbench
 
 DAY_MS = 86_400_000
 

@@ -13,8 +13,8 @@ from protocol.errors import KafkaError
 from storage import retention
 from storage.compaction import Cleaner
 from storage.config import LogConfig
-from tests.storage.rig import Rig, on_a_loop
-from tests.storage.workbench import COMPACTED, Workbench, workbench
+from tests.harness.storage.rig import Rig, on_a_loop
+from tests.harness.storage.workbench import COMPACTED, Workbench, workbench
 
 SMALL = {"segment.bytes": "700", "delete.retention.ms": "50", "index.interval.bytes": "100"}
 

@@ -4,7 +4,6 @@ import asyncio
 import errno
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,8 @@ from protocol.errors import Code
 from protocol.names import TopicPartition
 from storage.errors import DirectoryError
 from storage.logs import Logs
-from tests.storage.rig import (
+from tests.harness.checkout import CHECKOUT
+from tests.harness.storage.rig import (
     OWNER,
     PARTITION,
     TOPIC_ID,
@@ -219,7 +219,7 @@ from host.real import real_host
 from protocol.names import TopicPartition
 from storage.config import LogConfig, StorageConfig
 from storage.logs import Logs
-from tests.storage.rig import OWNER, TOPIC_ID, contents, fill, filled, flush
+from tests.harness.storage.rig import OWNER, TOPIC_ID, contents, fill, filled, flush
 
 async def life(count):
     logs, config = Logs(real_host(), StorageConfig({"log.dirs": sys.argv[1]})), LogConfig({})
@@ -244,7 +244,7 @@ asyncio.run(life(2))
 )
 def test_there_may_be_more_partitions_than_open_files(tmp_path, partitions, limit):
     command = [sys.executable, "-c", MANY_PARTITIONS, tmp_path, str(partitions), str(limit)]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert (done.stdout.split(), done.stderr) == (["-1", "1"], "")
 
 

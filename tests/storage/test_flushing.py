@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from protocol.names import TopicPartition
-from tests.storage.rig import TOPIC_ID, Rig, contents, fill, filled, flush, on_a_loop
+from tests.harness.storage.rig import TOPIC_ID, Rig, contents, fill, filled, flush, on_a_loop
 
 
 @on_a_loop

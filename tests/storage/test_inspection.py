@@ -9,8 +9,8 @@ import pytest
 
 from klamm.cli import dump
 from protocol.records import Record, build_batch
-from tests.storage.rig import START_MS
-from tests.storage.workbench import workbench
+from tests.harness.storage.rig import START_MS
+from tests.harness.storage.workbench import workbench
 
 FIRST = "topic-0/00000000000000000000"
 

@@ -6,7 +6,16 @@ from storage.errors import DirectoryError
 from storage.files import folder_name
 from storage.inventory import FILE_NAME
 from storage.logs import Logs
-from tests.storage.rig import PARTITION, TOPIC_ID, Rig, contents, fill, filled, flush, on_a_loop
+from tests.harness.storage.rig import (
+    PARTITION,
+    TOPIC_ID,
+    Rig,
+    contents,
+    fill,
+    filled,
+    flush,
+    on_a_loop,
+)
 
 OTHER = PARTITION._replace(topic="other")
 

@@ -11,9 +11,9 @@ from confluent_kafka import TopicPartition as Assignment
 from host.real import real_host
 from storage.config import LogConfig, StorageConfig
 from storage.logs import Logs
-from tests.storage.rig import PARTITION, append, contents, end_transaction, value_at
-from tests.support.kafka import Kafka, run_tool
-from tests.support.zookeeper import ZooKeeper
+from tests.harness.servers.kafka import Kafka, run_tool
+from tests.harness.servers.zookeeper import ZooKeeper
+from tests.harness.storage.rig import PARTITION, append, contents, end_transaction, value_at
 
 SEGMENT_BYTES = "20000"
 

@@ -6,8 +6,8 @@ from protocol.errors import Code
 from storage.errors import DirectoryError
 from storage.files import TOPIC_ID as TOPIC_ID_FILE
 from storage.files import folder_name
-from tests.simulation.caseless_disk import CaselessDrive
-from tests.storage.rig import PARTITION, Rig, contents, fill, filled, on_a_loop, refusal
+from tests.harness.simulation.fakes.caseless_disk import CaselessDrive
+from tests.harness.storage.rig import PARTITION, Rig, contents, fill, filled, on_a_loop, refusal
 
 TWIN, TWIN_ID = PARTITION._replace(topic="Events"), b"\1" * 16
 

@@ -4,7 +4,7 @@ import pytest
 
 from protocol.batch import stamp
 from protocol.errors import Code, KafkaError
-from tests.storage.rig import (
+from tests.harness.storage.rig import (
     START_MS,
     Rig,
     append,

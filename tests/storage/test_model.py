@@ -12,7 +12,7 @@ from protocol.errors import Code, KafkaError
 from protocol.records import Record, build_batch, build_marker, read_records
 from storage.compaction import Cleaner
 from storage.errors import DirectoryError
-from tests.storage.rig import PARTITION, Rig, all_batches, append_batch, fetch
+from tests.harness.storage.rig import PARTITION, Rig, all_batches, append_batch, fetch
 
 
 class Batch(NamedTuple):

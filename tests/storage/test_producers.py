@@ -3,7 +3,15 @@
 import pytest
 
 from protocol.errors import Code
-from tests.storage.rig import START_MS, Rig, append, end_transaction, on_a_loop, path, refusal
+from tests.harness.storage.rig import (
+    START_MS,
+    Rig,
+    append,
+    end_transaction,
+    on_a_loop,
+    path,
+    refusal,
+)
 
 
 def send(log, sequence, count=1, producer_id=7, producer_epoch=0, transactional=False):

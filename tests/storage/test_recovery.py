@@ -8,7 +8,7 @@ import pytest
 
 from protocol.batch import batches
 from storage.errors import DirectoryError
-from tests.storage.rig import (
+from tests.harness.storage.rig import (
     START_MS,
     Rig,
     append,

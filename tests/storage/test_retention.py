@@ -3,7 +3,7 @@
 import pytest
 
 from protocol.errors import Code
-from tests.storage.rig import (
+from tests.harness.storage.rig import (
     PARTITION,
     START_MS,
     Rig,

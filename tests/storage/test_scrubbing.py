@@ -5,7 +5,17 @@ import asyncio
 import pytest
 
 from protocol.errors import Code
-from tests.storage.rig import Rig, append, contents, fetch, fill, filled, on_a_loop, path, refusal
+from tests.harness.storage.rig import (
+    Rig,
+    append,
+    contents,
+    fetch,
+    fill,
+    filled,
+    on_a_loop,
+    path,
+    refusal,
+)
 
 
 async def ten_records():

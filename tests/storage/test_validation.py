@@ -17,7 +17,7 @@ from protocol.errors import Code, KafkaError
 from protocol.records import Record, build_batch, encode_record, read_records
 from storage.config import LogConfig
 from storage.validation import admit
-from tests.protocol.samples import NOW_MS, random_records
+from tests.harness.protocol.samples import NOW_MS, random_records
 
 RECORDS = [Record(n, NOW_MS + delta, b"key", b"value") for n, delta in enumerate((0, 90, -40))]
 GOOD = bytes(build_batch(RECORDS))

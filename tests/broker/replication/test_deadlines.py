@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from broker.replication.deadlines import Deadlines
 from host.tasks import Tasks
-from tests.simulation.run import simulate
+from tests.harness.simulation.run import simulate
 
 
 class Watched(Deadlines):

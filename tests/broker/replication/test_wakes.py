@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from broker.handlers.fetch import _Fetching
-from tests.simulation.run import simulate
-from tests.simulation.scenarios.stage import STEADY, log_of, staged, write
+from tests.harness.simulation.run import simulate
+from tests.harness.simulation.scenarios.stage import STEADY, log_of, staged, write
 
 
 @pytest.fixture

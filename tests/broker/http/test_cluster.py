@@ -1,0 +1,90 @@
+"""The port in a cluster, where what is asked for lies on other brokers."""
+
+import pytest
+
+from broker.coordinators.shards import shard_of
+from protocol.names import OFFSETS_TOPIC
+from tests.harness.http.support import Port, batch, commit
+from tests.harness.requests import append, create_topic
+from tests.harness.servers.cluster import Cluster
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
+
+
+@pytest.fixture(scope="module")
+def cluster(zookeeper, tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), zookeeper)
+    cluster.ports = {broker_id: Port(broker) for broker_id, broker in cluster.brokers.items()}
+    with cluster:
+        yield cluster
+
+
+def total(cluster, name):
+    return sum(port.scrape()(name) for port in cluster.ports.values() if port.broker.running)
+
+
+def fill_and_commit(cluster, topic):
+    """Each broker has one partition, of 10 records. Returns the id of the group's coordinator."""
+    create_topic(cluster[1].address, topic, assignment=[[1], [2], [3]])
+    for index in range(3):
+        with Wire(cluster[index + 1].address) as wire:
+            append(wire, topic, batch(*[b"%d" % index] * 10), index)
+    commit(cluster[1].address, topic, topic, 3, partitions=range(3))
+    return cluster.partition(OFFSETS_TOPIC, shard_of(topic, 3)).leader_id
+
+
+def test_any_broker_shows_every_partition_and_one_reports_the_lag(cluster, topic):
+    coordinator = fill_and_commit(cluster, topic)
+    for broker_id, port in cluster.ports.items():
+        assert port.scrape()("group_lag", group=topic) == (21 if broker_id == coordinator else None)
+        assert [row["lag"] for row in port.api("group", name=topic)["rows"]] == [7, 7, 7]
+        pages = [port.api("records", topic=topic, partition=index) for index in range(3)]
+        assert [page["records"][-1]["value"]["text"] for page in pages] == ["0", "1", "2"]
+        [row] = port.api("topics", search=topic)["topics"]
+        assert (row["written"], row["size_bytes"]) == (30, 3 * len(batch(*[b"0"] * 10)))
+        assert port.api("cluster")["controller"] == cluster.controller_id()
+        assert port.scrape()("sent_bytes_total", api="Fetch", source="client") == 0
+    assert total(cluster, "controller") == 1
+    assert cluster.ports[1].scrape()("sent_bytes_total", api="Fetch", source="broker") > 0
+
+
+def test_a_broker_that_leaves_and_returns_shows_in_the_figures(cluster, topic):
+    coordinator = fill_and_commit(cluster, topic)
+    leaver = min({1, 2, 3} - {coordinator, cluster.controller_id()})
+    port = cluster.ports[coordinator]
+    cluster.wait_until_in_sync(OFFSETS_TOPIC)
+    shrinks = total(cluster, "isr_shrinks_total")
+    expands = port.scrape()("isr_expands_total")
+    cluster[leaver].stop()
+    eventually(lambda: port.scrape()("brokers") == 2)
+    eventually(lambda: total(cluster, "under_replicated_partitions") == 3)
+    assert total(cluster, "isr_shrinks_total") == shrinks + 3
+    scrape = port.scrape()
+    assert scrape("offline_partitions") == port.api("cluster")["conditions"]["offline"] >= 1
+    assert (scrape("group_lag", group=topic), scrape("group_lag_complete")) == (None, 0)
+    group = port.api("group", name=topic)
+    assert [row["lag"] for row in group["rows"]] == [None if i == leaver else 7 for i in (1, 2, 3)]
+    assert (group["lag"], group["broker"]["notes"]) == (None, ["Some partitions have no leader."])
+    assert [b["id"] for b in port.api("cluster")["brokers"] if not b["live"]] == [leaver]
+    assert topic in [row["name"] for row in port.api("topics", show="troubled")["topics"]]
+    assert port.health() == (200, "ok\n")
+
+    cluster.start()
+    eventually(lambda: not port.api("topics", show="troubled")["total"])
+    eventually(lambda: port.scrape()("group_lag", group=topic) == 21)
+    assert port.scrape()("isr_expands_total") > expands
+
+
+def test_health_tells_of_a_lost_zookeeper_and_of_a_start_that_waits(cluster, zookeeper):
+    newcomer = Port(cluster.add({"zookeeper.connection.timeout.ms": 120_000}))
+    zookeeper.pause()
+    try:
+        newcomer.broker.launch()
+        status, text = eventually(newcomer.health)
+        assert (status, "is starting" in text, newcomer.get("/metrics").status) == (503, True, 503)
+        eventually(lambda: "cannot reach ZooKeeper" in cluster.ports[1].health()[1])
+        assert cluster.ports[1].scrape()("healthy") == 0
+    finally:
+        zookeeper.resume()
+    for port in (newcomer, cluster.ports[1]):
+        eventually(lambda port=port: port.health() == (200, "ok\n"), 60)

@@ -1,0 +1,166 @@
+"""Who may use the operators' port, and what /health says."""
+
+import re
+import socket
+import sys
+
+import psutil
+import pytest
+
+from broker.config import BrokerConfig
+from broker.http.records import reason_to_hide
+from protocol.properties import ConfigError
+from tests.harness.asking import limited_program, produced
+from tests.harness.http.support import batch, operated
+from tests.harness.processes import run
+from tests.harness.requests import append, create_topic
+from tests.harness.security import jaas
+from tests.harness.servers.broker import Broker
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
+
+PATHS = "/", "/health", "/metrics", "/api/topics"
+
+
+def listening(broker):
+    sockets = psutil.Process(broker.pid).net_connections()
+    return {tuple(each.laddr) for each in sockets if each.status == psutil.CONN_LISTEN}
+
+
+def test_it_listens_on_loopback_and_says_where(port):
+    assert listening(port.broker) == {("127.0.0.1", port.broker.port), ("127.0.0.1", port.number)}
+    eventually(lambda: port.broker.has_logged(f"Its console is at {port.url}\n"))
+    assert port.health() == (200, "ok\n")
+
+
+def test_without_the_setting_nothing_listens_and_nothing_is_imported(tmp_path):
+    program = sys.executable, "-X", "importtime", "-P", "-m", "klamm"
+    with Broker(tmp_path, program=program) as broker:
+        assert listening(broker) == {("127.0.0.1", broker.port)}
+    imported = set(re.findall(r"\| +(\S+)$", broker.log_text(), re.MULTILINE))
+    assert "broker.node" in imported
+    assert not imported & {"broker.http", "host.real.http", "http.server"}
+
+
+def test_a_start_leaves_unimported_what_only_some_requests_need(tmp_path):
+    program = sys.executable, "-X", "importtime", "-P", "-m", "klamm"
+    with Broker(tmp_path, {"http.port": 0}, program=program) as broker:
+        imported = set(re.findall(r"\| +(\S+)$", broker.log_text(), re.MULTILINE))
+    assert "broker.http.port" in imported
+    families = {f"protocol.messages.{name}" for name in ("topics", "log_offsets", "producer_ids")}
+    assert not imported & {*families, "broker.http.views", "pathlib", "urllib.parse"}
+
+
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST.:80", "[::1]:1", "ops.example:8443"])
+def test_its_own_names_are_accepted(port, host):
+    assert port.get("/health", headers={"Host": host}).status == 200
+
+
+@pytest.mark.parametrize(
+    "host", ["other.example", "localhost.other.example", "127.0.0.1.other.example", "192.0.2.1", ""]
+)
+def test_a_foreign_host_is_refused(port, host):
+    answers = [port.get(path, headers={"Host": host}) for path in PATHS]
+    assert {(a.status, "http.allowed.hosts" in a.text) for a in answers} == {(403, True)}
+
+
+def test_another_site_may_link_to_it_and_no_more(port):
+    def status(destination):
+        headers = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": destination}
+        return port.get("/", headers=headers).status
+
+    assert [status(kind) for kind in ("document", "iframe", "script")] == [200, 403, 403]
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT", "DELETE", "PATCH", "OPTIONS", "HEAD"])
+def test_only_get_is_served(port, method):
+    answers = [port.get(path, method) for path in PATHS]
+    assert {(answer.status, answer.headers["Allow"]) for answer in answers} == {(405, "GET")}
+
+
+@pytest.mark.parametrize("path", ["/../port.py", "/%2e%2e/port.py", "/static/", "/api/"])
+def test_only_the_consoles_own_files_are_served(port, path):
+    assert port.get(path).status == 404
+
+
+def test_every_answer_forbids_what_is_not_the_consoles_own(port):
+    for path in (*PATHS, "/console.js", "/api/topic?name=<b>"):
+        headers = port.get(path).headers
+        assert headers["Content-Security-Policy"].startswith("default-src 'none'; ")
+        assert "unsafe" not in headers["Content-Security-Policy"]
+        assert headers["X-Content-Type-Options"] == "nosniff"
+        assert ("html" in headers["Content-Type"]) == (path == "/")
+
+
+def test_a_port_that_is_taken_gets_one_line(tmp_path):
+    port = operated(tmp_path)
+    with socket.create_server(("127.0.0.1", port.number)):
+        result = run(port.broker.command(), check=False)
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert f"127.0.0.1:{port.number}: Address already in use; see `http.port`" in line
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "http.port=65536",
+        "http.port=localhost:80",
+        "http.host=http://localhost",
+        "http.host=localhost:80",
+        "http.allowed.hosts=a.example b.example",
+        "http.allowed.hosts=*",
+    ],
+)
+def test_a_bad_setting_is_named(setting):
+    name, value = setting.split("=")
+    with pytest.raises(ConfigError, match=name):
+        BrokerConfig({name: value})
+
+
+def test_blank_settings_leave_the_port_off_and_on_loopback():
+    config = BrokerConfig({"http.port": " ", "http.host": ""}).http
+    assert (config.port, config.host) == (None, "127.0.0.1")
+
+
+def test_health_names_a_failed_directory(tmp_path):
+    port = operated(tmp_path, {"log.dirs": "a,b"}, program=limited_program("RLIMIT_FSIZE", 4 << 20))
+    with port.broker as broker, Wire(broker.address) as wire:
+        create_topic(broker.address, "t")
+        eventually(lambda: produced(wire, "t", batch(bytes(900_000)), 0).error_code)
+        assert port.health() == (503, f"The log directory {broker.directory / 'a'} has failed.\n")
+        scrape = port.scrape()
+        assert (scrape("healthy"), scrape("failed_log_directories")) == (0, 1)
+        eventually(lambda: port.scrape()("offline_partitions") == 1)
+        assert port.api("cluster")["brokers"][0]["failed_directories"] == 1
+        assert port.api("topic", name="t")["rows"][0]["leader"] is None
+        assert port.get("/api/records?topic=t").status == 503
+
+
+def test_with_acls_the_broker_gives_figures_and_no_records(tmp_path):
+    acls = {"authorizer.class.name": "kafka.security.authorizer.AclAuthorizer"}
+    port = operated(tmp_path, {**acls, "allow.everyone.if.no.acl.found": True})
+    with port.broker as broker, Wire(broker.address) as wire:
+        create_topic(broker.address, "t")
+        append(wire, "t", batch(b"secret"))
+        assert port.api("topic", name="t")["written"] == 1
+        answer = port.get("/api/records?topic=t")
+    assert (answer.status, "ACLs" in answer.text, "secret" in answer.text) == (403, True, False)
+
+
+def test_a_port_that_is_opened_for_metrics_shows_no_records_unless_told_to():
+    opened = {"http.host": "0.0.0.0"}
+    assert "open to the network" in reason_to_hide(BrokerConfig(opened))
+    assert reason_to_hide(BrokerConfig(opened | {"http.records.enable": "true"})) is None
+    assert reason_to_hide(BrokerConfig({"http.host": "[::1]"})) is None
+
+
+def test_a_login_on_any_listener_or_the_setting_hides_records():
+    sasl = {
+        "listeners": "PLAINTEXT://127.0.0.1:1,SASL_PLAINTEXT://127.0.0.1:2",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.jaas.config": jaas("PLAIN", user_alice="secret"),
+    }
+    assert reason_to_hide(BrokerConfig({})) is None
+    assert "SASL" in reason_to_hide(BrokerConfig(sasl))
+    assert "http.records.enable" in reason_to_hide(BrokerConfig({"http.records.enable": "false"}))

@@ -1,0 +1,531 @@
+"""What each API takes: the rows of test_acl_apis.py.
+
+To add an API, write a function that makes a valid request from a `Stage`, and put `@row` above it
+with the permissions that the request needs. If the API changes something, say `changes=True`, and
+see that `everything` in test_acl_apis.py looks at that thing.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from broker.security.acl_rules import Operation, Resource
+from protocol import apis
+from protocol.errors import Code
+from protocol.messages import (
+    acls,
+    consumer_groups,
+    controller,
+    fetch,
+    group_admin,
+    group_membership,
+    group_offsets,
+    leadership,
+    log_admin,
+    log_offsets,
+    metadata,
+    producer_ids,
+    quotas,
+    roles,
+    scram,
+    topics,
+    transaction_admin,
+    transactions,
+)
+from protocol.messages.coordinator import FindCoordinatorRequest
+from tests.harness import asking
+from tests.harness.acl.stage import Acl, acl_filter, creation
+from tests.harness.requests import produce_request
+from tests.harness.transactions.session import patiently
+
+OPEN_TO_ALL = ("ApiVersions", "SaslHandshake", "SaslAuthenticate")  # they come before the login
+
+
+class Need(NamedTuple):
+    operation: Operation
+    resource: Resource
+
+
+def needs(resource, *operations):
+    return [Need(Operation[name], resource) for name in operations]
+
+
+READ, WRITE, CREATE, DELETE, ALTER, DESCRIBE, DESCRIBE_CONFIGS, ALTER_CONFIGS = needs(
+    Resource.TOPIC,
+    *("READ", "WRITE", "CREATE", "DELETE", "ALTER", "DESCRIBE"),
+    *("DESCRIBE_CONFIGS", "ALTER_CONFIGS"),
+)
+READ_GROUP, DESCRIBE_GROUP, DELETE_GROUP = needs(Resource.GROUP, "READ", "DESCRIBE", "DELETE")
+WRITE_TXN, DESCRIBE_TXN = needs(Resource.TRANSACTIONAL_ID, "WRITE", "DESCRIBE")
+CLUSTER_ACTION, CREATE_ANY, ALTER_CLUSTER, DESCRIBE_CLUSTER, IDEMPOTENT_WRITE = needs(
+    Resource.CLUSTER, "CLUSTER_ACTION", "CREATE", "ALTER", "DESCRIBE", "IDEMPOTENT_WRITE"
+)
+DESCRIBE_BROKERS, ALTER_BROKERS = needs(Resource.CLUSTER, "DESCRIBE_CONFIGS", "ALTER_CONFIGS")
+
+
+class Row(NamedTuple):
+    api: str
+    make: Callable
+    needs: Sequence[Need]
+    instead: Sequence[Need] = ()  # any of these would do as well, and has a row of its own
+    versions: range | None = None  # all of them by default
+    changes: bool = False
+    then: Sequence[int] = ()  # errors that an allowed request may get
+    shows: Callable | None = None  # for an API that leaves things out, and gives no error
+    denial: int | None = None  # if it is not the error of the resource
+    in_kafka: bool = True  # whether Kafka 3.9 serves it on ZooKeeper
+
+    def __str__(self):
+        permissions = (f"{need.operation.name}_{need.resource.name}" for need in self.needs)
+        return "-".join((self.api, self.make.__name__, *permissions))
+
+    @property
+    def all_versions(self):
+        [api] = [api for api in apis.ALL if api.name == self.api]
+        return self.versions or range(api.min_version, api.max_version + 1)
+
+
+ROWS = []
+
+
+def row(api, *needed, **fields):
+    def add(make):
+        ROWS.append(Row(api, make, needed, **fields))
+        return make
+
+    return add
+
+
+def either(api, one, other, **fields):
+    first, second = (
+        row(api, one, instead=[other], **fields),
+        row(api, other, instead=[one], **fields),
+    )
+    return lambda make: second(first(make))
+
+
+# Records
+
+
+@row("Produce", WRITE, changes=True)
+def plain(s):
+    return produce_request(s.topic, asking.batch_of(b"more"))
+
+
+@row("Produce", WRITE_TXN, WRITE, versions=range(3, 12), changes=True)
+def transactional(s):
+    assert not patiently(s.txn.add)
+    return s.txn.produce_request(b"more")
+
+
+@row("Fetch", READ)
+def consumer(s):
+    return asking.fetch_request(s.topic, 0, topic_id=s.topic_id)
+
+
+@row(
+    "Fetch",
+    CLUSTER_ACTION,
+    denial=Code.TOPIC_AUTHORIZATION_FAILED,
+    then=[Code.UNKNOWN_LEADER_EPOCH, Code.NOT_LEADER_OR_FOLLOWER],
+)
+def follower(s):
+    request = consumer(s)
+    request.replica_id, request.replica_state = 9, fetch.ReplicaState(replica_id=9)
+    return request
+
+
+@row("ListOffsets", DESCRIBE)
+def latest(s):
+    return asking.list_request(s.topic, log_offsets.LATEST)
+
+
+@either("OffsetForLeaderEpoch", DESCRIBE, CLUSTER_ACTION, denial=Code.TOPIC_AUTHORIZATION_FAILED)
+def epoch_end(s):
+    wanted = [log_offsets.EpochPartition(partition=0, leader_epoch=0)]
+    named = log_offsets.EpochTopic(topic=s.topic, partitions=wanted)
+    return log_offsets.OffsetForLeaderEpochRequest(replica_id=-1, topics=[named])
+
+
+@row("DeleteRecords", DELETE, changes=True)
+def trim(s):
+    return asking.trim_request(s.topic, 1)
+
+
+@row("DescribeProducers", READ)
+def producers(s):
+    wanted = transaction_admin.WantedTopic(name=s.topic, partition_indexes=[0])
+    return transaction_admin.DescribeProducersRequest(topics=[wanted])
+
+
+# Topics and settings
+
+
+@row("Metadata", DESCRIBE)
+def by_name(s):
+    return metadata.MetadataRequest(topics=[metadata.WantedTopic(name=s.topic)])
+
+
+@row("Metadata", DESCRIBE, versions=range(12, 13))
+def by_id(s):
+    return metadata.MetadataRequest(topics=[metadata.WantedTopic(topic_id=s.topic_id)])
+
+
+@row("Metadata", DESCRIBE, shows=lambda s, r: s.topic in [topic.name for topic in r.topics])
+def all_topics(s):
+    return metadata.MetadataRequest(topics=None)
+
+
+_CREATES = {"changes": True, "denial": Code.TOPIC_AUTHORIZATION_FAILED}
+_SOON = [Code.LEADER_NOT_AVAILABLE]
+
+
+@row("Metadata", DESCRIBE, CREATE, instead=[CREATE_ANY], then=_SOON, **_CREATES)
+@row("Metadata", DESCRIBE, CREATE_ANY, instead=[CREATE], then=_SOON, **_CREATES)
+def auto_creation(s):
+    return metadata.MetadataRequest(topics=[metadata.WantedTopic(name=s.absent)])
+
+
+@either("CreateTopics", CREATE, CREATE_ANY, **_CREATES)
+def create(s):
+    return asking.new_topic(s.absent)
+
+
+@row("CreatePartitions", ALTER, changes=True)
+def grow(s):
+    wanted = [topics.GrowTopic(name=s.topic, count=2)]
+    return topics.CreatePartitionsRequest(topics=wanted, timeout_ms=30_000, validate_only=False)
+
+
+@row("DeleteTopics", DELETE, changes=True)
+def delete(s):
+    wanted = [topics.DeleteTopic(name=s.topic)]
+    return topics.DeleteTopicsRequest(topics=wanted, topic_names=[s.topic], timeout_ms=30_000)
+
+
+@row("DeleteTopics", DELETE, versions=range(6, 7), changes=True)
+def delete_by_id(s):
+    wanted = [topics.DeleteTopic(topic_id=s.topic_id)]
+    return topics.DeleteTopicsRequest(topics=wanted, timeout_ms=30_000)
+
+
+@row("DescribeConfigs", DESCRIBE_CONFIGS)
+def of_topic(s):
+    return asking.settings_request(asking.TOPIC, s.topic)
+
+
+@row("DescribeConfigs", DESCRIBE_BROKERS)
+def of_brokers(s):
+    return asking.settings_request(asking.BROKER, "")
+
+
+@row("AlterConfigs", ALTER_CONFIGS, changes=True)
+def replace_topic_s(s):
+    return asking.replace_request(asking.TOPIC, s.topic, {"retention.bytes": "1000000"})
+
+
+@row("AlterConfigs", ALTER_BROKERS, changes=True)
+def replace_brokers(s):
+    return asking.replace_request(asking.BROKER, "", {"log.retention.bytes": "1000000001"})
+
+
+@row("IncrementalAlterConfigs", ALTER_CONFIGS, changes=True)
+def edit_topic_s(s):
+    return asking.edit_request(asking.TOPIC, s.topic, "retention.bytes", "1000000")
+
+
+@row("IncrementalAlterConfigs", ALTER_BROKERS, changes=True)
+def edit_brokers(s):
+    return asking.edit_request(asking.BROKER, "", "log.retention.bytes", "1000000002")
+
+
+# Groups
+
+_STRANGER = [Code.UNKNOWN_MEMBER_ID]
+
+
+@row("FindCoordinator", DESCRIBE_GROUP)
+def of_group(s):
+    return FindCoordinatorRequest(key=s.group, coordinator_keys=[s.group])
+
+
+@row("JoinGroup", READ_GROUP, changes=True)
+def join(s):
+    return group_membership.JoinGroupRequest(
+        group_id=s.group,
+        session_timeout_ms=60_000,
+        rebalance_timeout_ms=60_000,
+        member_id="",
+        group_instance_id="static",
+        protocol_type="test",
+        protocols=[group_membership.JoinProtocol(name="only", metadata=b"")],
+    )
+
+
+@row("SyncGroup", READ_GROUP, then=_STRANGER)
+def sync(s):
+    return group_membership.SyncGroupRequest(
+        group_id=s.group,
+        generation_id=1,
+        member_id="m",
+        protocol_type="test",
+        protocol_name="only",
+        assignments=[],
+    )
+
+
+@row("Heartbeat", READ_GROUP, then=_STRANGER)
+def heartbeat(s):
+    return group_membership.HeartbeatRequest(group_id=s.group, generation_id=1, member_id="m")
+
+
+@row("LeaveGroup", READ_GROUP, changes=True)
+def leave(s):
+    member_id = s.admin.call(join(s)).member_id
+    members = [group_membership.LeavingMember(member_id=member_id, group_instance_id="static")]
+    return group_membership.LeaveGroupRequest(
+        group_id=s.group, member_id=member_id, members=members
+    )
+
+
+@row("ConsumerGroupHeartbeat", READ_GROUP, DESCRIBE, changes=True, in_kafka=False)
+def subscribe(s):
+    return consumer_groups.ConsumerGroupHeartbeatRequest(
+        group_id=s.group,
+        member_id="m",
+        member_epoch=0,
+        rebalance_timeout_ms=60_000,
+        subscribed_topic_names=[s.topic],
+        topic_partitions=[],
+    )
+
+
+@row("ConsumerGroupDescribe", DESCRIBE_GROUP, DESCRIBE, in_kafka=False)
+def consumers(s):
+    assert s.admin.call(subscribe(s)).assignment.topic_partitions
+    return consumer_groups.ConsumerGroupDescribeRequest(group_ids=[s.group])
+
+
+@row("OffsetCommit", READ_GROUP, READ, changes=True)
+@row("OffsetCommit", READ_GROUP, READ, versions=range(1), changes=True)
+def commit(s):
+    return s.commit(2)
+
+
+@row("OffsetFetch", DESCRIBE_GROUP, DESCRIBE)
+def committed(s):
+    return s.offsets(s.topic)
+
+
+@row("OffsetDelete", DELETE_GROUP, READ, changes=True)
+def forget(s):
+    partitions = [group_offsets.DeletePartition(partition_index=0)]
+    named = group_offsets.DeleteTopic(name=s.topic, partitions=partitions)
+    return group_offsets.OffsetDeleteRequest(group_id=s.group, topics=[named])
+
+
+@row("DescribeGroups", DESCRIBE_GROUP)
+def group(s):
+    return group_admin.DescribeGroupsRequest(groups=[s.group])
+
+
+@either(
+    "ListGroups",
+    DESCRIBE_GROUP,
+    DESCRIBE_CLUSTER,
+    shows=lambda s, r: s.group in [listed.group_id for listed in r.groups],
+)
+def groups(s):
+    return group_admin.ListGroupsRequest()
+
+
+@row("DeleteGroups", DELETE_GROUP, changes=True)
+def delete_group(s):
+    return group_admin.DeleteGroupsRequest(groups_names=[s.group])
+
+
+# Transactions
+
+
+@either("InitProducerId", IDEMPOTENT_WRITE, WRITE, denial=Code.CLUSTER_AUTHORIZATION_FAILED)
+def idempotent(s):
+    return producer_ids.InitProducerIdRequest(transaction_timeout_ms=60_000)
+
+
+@row("InitProducerId", WRITE_TXN, changes=True)
+def fence(s):
+    return producer_ids.InitProducerIdRequest(
+        transactional_id=s.txn.id, transaction_timeout_ms=60_000
+    )
+
+
+@row("FindCoordinator", DESCRIBE_TXN, versions=range(1, 7))
+def of_transaction(s):
+    return FindCoordinatorRequest(key_type=1, key=s.txn.id, coordinator_keys=[s.txn.id])
+
+
+@row("AddPartitionsToTxn", WRITE_TXN, WRITE, versions=range(4), changes=True)
+def from_client(s):
+    return s.txn.add_request(0)
+
+
+@row("AddPartitionsToTxn", CLUSTER_ACTION, versions=range(4, 6), changes=True)
+def from_broker(s):
+    named = [transactions.AddTopic(name=s.topic, partitions=[0])]
+    asked = transactions.AddTransaction(**s.txn.sender(), topics=named)
+    return transactions.AddPartitionsToTxnRequest(transactions=[asked])
+
+
+@row("AddOffsetsToTxn", WRITE_TXN, READ_GROUP, changes=True)
+def add_offsets(s):
+    return transactions.AddOffsetsToTxnRequest(**s.txn.sender(), group_id=s.group)
+
+
+@row("TxnOffsetCommit", WRITE_TXN, READ_GROUP, READ, changes=True)
+def commit_in_transaction(s):
+    s.txn.open_offsets()
+    given = [group_offsets.TxnCommitPartition(partition_index=0, committed_offset=2)]
+    named = [group_offsets.TxnCommitTopic(name=s.topic, partitions=given)]
+    return group_offsets.TxnOffsetCommitRequest(**s.txn.sender(), group_id=s.group, topics=named)
+
+
+@row("EndTxn", WRITE_TXN, changes=True)
+def end(s):
+    s.txn.write()
+    return s.txn.end_request(True)
+
+
+@either("WriteTxnMarkers", CLUSTER_ACTION, ALTER_CLUSTER, changes=True)
+def abort(s):
+    s.txn.write()
+    marker = transactions.TxnMarker(
+        producer_id=s.txn.producer_id,
+        producer_epoch=s.txn.epoch,
+        transaction_result=False,
+        topics=[transactions.MarkerTopic(name=s.topic, partition_indexes=[0])],
+        coordinator_epoch=0,
+    )
+    return transactions.WriteTxnMarkersRequest(markers=[marker])
+
+
+@row("DescribeTransactions", DESCRIBE_TXN)
+def transaction(s):
+    return transaction_admin.DescribeTransactionsRequest(transactional_ids=[s.txn.id])
+
+
+@row("ListTransactions", DESCRIBE_TXN, shows=lambda s, r: bool(r.transaction_states))
+def all_transactions(s):
+    return transaction_admin.ListTransactionsRequest(state_filters=[], producer_id_filters=[])
+
+
+# The cluster
+
+
+@row("DescribeCluster", DESCRIBE_CLUSTER, shows=lambda s, r: bool(r.cluster_authorized_operations))
+def own_operations(s):
+    return metadata.DescribeClusterRequest(include_cluster_authorized_operations=True)
+
+
+@row("ElectLeaders", ALTER_CLUSTER, then=[Code.ELECTION_NOT_NEEDED])
+def elect(s):
+    named = [leadership.ElectTopic(topic=s.topic, partitions=[0])]
+    return leadership.ElectLeadersRequest(topic_partitions=named)
+
+
+@row("AlterPartitionReassignments", ALTER_CLUSTER, then=[Code.NO_REASSIGNMENT_IN_PROGRESS])
+def cancel(s):
+    partitions = [leadership.ReassignPartition(partition_index=0)]
+    named = [leadership.ReassignTopic(name=s.topic, partitions=partitions)]
+    return leadership.AlterPartitionReassignmentsRequest(topics=named)
+
+
+@row("ListPartitionReassignments", DESCRIBE_CLUSTER)
+def reassignments(s):
+    return leadership.ListPartitionReassignmentsRequest()
+
+
+@row("AlterReplicaLogDirs", ALTER_CLUSTER)
+def move(s):
+    return asking.move_request(s.topic, 0, s.server.data)
+
+
+@row("DescribeLogDirs", DESCRIBE_CLUSTER, versions=range(3, 5))
+@row("DescribeLogDirs", DESCRIBE_CLUSTER, versions=range(3), shows=lambda s, r: bool(r.results))
+def directories(s):
+    return log_admin.DescribeLogDirsRequest()
+
+
+@row("DescribeAcls", DESCRIBE_CLUSTER)
+def describe_acls(s):
+    return acl_filter(acls.DescribeAclsRequest, pattern=acls.LITERAL)
+
+
+@row("CreateAcls", ALTER_CLUSTER, changes=True)
+def create_acl(s):
+    return creation(Acl(Operation.READ, Resource.TOPIC, s.topic, principal="User:bo"))
+
+
+@row("DeleteAcls", ALTER_CLUSTER, changes=True)
+def delete_acl(s):
+    s.admin.call(create_acl(s))
+    return acls.DeleteAclsRequest(filters=[acl_filter(principal="User:bo", pattern=acls.LITERAL)])
+
+
+@row("DescribeClientQuotas", DESCRIBE_BROKERS)
+def all_quotas(s):
+    return quotas.DescribeClientQuotasRequest(components=[])
+
+
+@row("AlterClientQuotas", ALTER_BROKERS, changes=True)
+def set_quota(s):
+    entity = [quotas.EntityPart(entity_type="user", entity_name="cy")]
+    edits = [quotas.QuotaEdit(key="producer_byte_rate", value=1000)]
+    return quotas.AlterClientQuotasRequest(entries=[quotas.QuotaEdits(entity=entity, ops=edits)])
+
+
+@row("DescribeUserScramCredentials", DESCRIBE_CLUSTER)
+def users(s):
+    return scram.DescribeUserScramCredentialsRequest(users=[])  # Kafka cannot refuse null
+
+
+@row("AlterUserScramCredentials", ALTER_CLUSTER, changes=True)
+def add_user(s):
+    user = scram.Upsertion(
+        name="cy", mechanism=1, iterations=4096, salt=b"salt", salted_password=bytes(32)
+    )
+    return scram.AlterUserScramCredentialsRequest(upsertions=[user])
+
+
+# Between brokers. The epoch is an old one, so an allowed request gets as far as being fenced.
+
+_STALE = [Code.STALE_BROKER_EPOCH]
+_FROM_CONTROLLER = {"controller_id": 1, "controller_epoch": 1, "broker_epoch": 0}
+
+
+@row("LeaderAndIsr", CLUSTER_ACTION, then=_STALE)
+def assign(s):
+    return roles.LeaderAndIsrRequest(**_FROM_CONTROLLER, topic_states=[], live_leaders=[])
+
+
+@row("StopReplica", CLUSTER_ACTION, then=_STALE)
+def stop(s):
+    return roles.StopReplicaRequest(**_FROM_CONTROLLER, topic_states=[])
+
+
+@row("UpdateMetadata", CLUSTER_ACTION, then=_STALE)
+def update(s):
+    return roles.UpdateMetadataRequest(**_FROM_CONTROLLER, topic_states=[], live_brokers=[])
+
+
+@row("ControlledShutdown", CLUSTER_ACTION, then=_STALE)
+def hand_over(s):
+    return controller.ControlledShutdownRequest(broker_id=1, broker_epoch=0)
+
+
+@row("AlterPartition", CLUSTER_ACTION, then=_STALE)
+def change_isr(s):
+    return controller.AlterPartitionRequest(broker_id=1, broker_epoch=0, topics=[])
+
+
+@row("AllocateProducerIds", CLUSTER_ACTION, then=_STALE)
+def allocate(s):
+    return producer_ids.AllocateProducerIdsRequest(broker_id=1, broker_epoch=0)

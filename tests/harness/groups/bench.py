@@ -1,0 +1,241 @@
+"""The real coordinator and handlers on one shard, with a clock and a log that the test drives."""
+
+import asyncio
+from random import Random
+from types import SimpleNamespace
+
+from broker.call import Call, Later
+from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.groups.coordinator import GroupCoordinator
+from broker.handlers.consumer_groups import ConsumerGroups
+from broker.handlers.group_admin import GroupAdmin
+from broker.handlers.group_membership import GroupMembership
+from broker.handlers.group_offsets import GroupOffsets
+from broker.security.acl import Authorizer
+from broker.security.acl_config import AclConfig
+from host import Host
+from host.network import Address
+from protocol import apis, codec
+from protocol.batch import read_header, stamp
+from protocol.errors import Code, KafkaError
+from protocol.messages.group_admin import ListGroupsRequest
+from protocol.names import OFFSETS_TOPIC, TopicPartition
+from protocol.records import build_batch, read_records
+from tests.harness.groups.requests import Requests, offsets_in
+
+LOOPBACK = Address("127.0.0.1", 9092)
+
+
+class Time:
+    """A clock and the timers on it."""
+
+    def __init__(self, loop):
+        self.elapsed_ms = 0
+        self.supervise = lambda name, work: loop.create_task(work())
+        self.timers = {}
+
+    def now_ms(self):
+        return 1_700_000_000_000 + self.elapsed_ms
+
+    def monotonic_ms(self):
+        return self.elapsed_ms
+
+    def later(self, delay_ms, callback):
+        key = object()
+        self.timers[key] = self.elapsed_ms + delay_ms, callback
+        return SimpleNamespace(cancel=lambda: self.timers.pop(key, None))
+
+    def advance(self, duration_ms):
+        end_ms = self.elapsed_ms + duration_ms
+        while self.timers:
+            key = min(self.timers, key=lambda key: self.timers[key][0])
+            if self.timers[key][0] > end_ms:
+                break
+            self.elapsed_ms, callback = self.timers.pop(key)
+            callback()
+        self.elapsed_ms = end_ms
+
+
+class MemoryPartition:
+    """A partition that is its own log. While `lagging`, appends wait for `catch_up`."""
+
+    def __init__(self):
+        self.name = TopicPartition(OFFSETS_TOPIC, 0)
+        self.log = self
+        self.config = SimpleNamespace(max_message_bytes=1 << 20)
+        self.is_leader = True
+        self.leader_epoch = 0
+        self.start_offset = self.end_offset = self.high_watermark = 0
+        self.batches = []
+        self.lagging = False
+        self.refusal = Code.NONE
+        self._waiting = []
+
+    def append(self, batch, acks=-1, *, from_client=False):
+        if self.refusal:
+            raise KafkaError(self.refusal)
+        if len(batch) > self.config.max_message_bytes:
+            raise KafkaError(Code.MESSAGE_TOO_LARGE)
+        stored, base_offset = bytearray(batch), self.end_offset
+        stamp(stored, base_offset, 0)
+        self.batches.append(stored)
+        self.end_offset = read_header(stored).last_offset + 1
+        if not self.lagging:
+            self.high_watermark = self.end_offset
+        return base_offset, self.end_offset, 0
+
+    def when_committed(self, end_offset, callback, timeout_ms):
+        if end_offset <= self.high_watermark:
+            callback(Code.NONE)
+        else:
+            self._waiting.append(callback)
+
+    def catch_up(self, code=Code.NONE):
+        """End the lag, and tell those who waited that it went well or ended with `code`."""
+        self.lagging, self.high_watermark = False, self.end_offset
+        waiting, self._waiting = self._waiting, []
+        for callback in waiting:
+            callback(code)
+
+    async def load(self, offset, max_bytes):
+        await asyncio.sleep(0)
+        return next((bytes(b) for b in self.batches if read_header(b).last_offset >= offset), b"")
+
+
+class Bench(Requests):
+    def __init__(self, loop, properties):
+        super().__init__()
+        self.time = Time(loop)
+        self.partition = MemoryPartition()
+        self.epoch_in_view = 0
+        self._loop = loop
+        self._view = SimpleNamespace(
+            topics={OFFSETS_TOPIC: SimpleNamespace(id=bytes(16), partitions={0: None})},
+            names={},
+            topics_version=0,
+            find=lambda topic, partition: SimpleNamespace(leader_epoch=self.epoch_in_view),
+            has_partition=lambda topic, partition: topic != "missing",
+            on_topics_deleted=[],
+        )
+        host = Host(self.time, Random(1), None, None, None, self.time)
+        self.coordinator = coordinator = GroupCoordinator(
+            host, GroupConfig(properties), self, self._view
+        )
+        self.authorizer = authorizer = Authorizer(AclConfig(properties), self.time)
+        consumers = ConsumerGroups(coordinator, authorizer)
+        members = GroupMembership(coordinator, authorizer)
+        offsets = GroupOffsets(coordinator, authorizer)
+        admin = GroupAdmin(coordinator, authorizer)
+        self._handlers = {
+            apis.CONSUMER_GROUP_HEARTBEAT.key: consumers.heartbeat,
+            apis.CONSUMER_GROUP_DESCRIBE.key: consumers.describe,
+            apis.JOIN_GROUP.key: members.join,
+            apis.SYNC_GROUP.key: members.sync,
+            apis.HEARTBEAT.key: members.heartbeat,
+            apis.LEAVE_GROUP.key: members.leave,
+            apis.OFFSET_COMMIT.key: offsets.commit,
+            apis.OFFSET_FETCH.key: offsets.fetch,
+            apis.OFFSET_DELETE.key: offsets.delete,
+            apis.LIST_GROUPS.key: admin.list,
+            apis.DESCRIBE_GROUPS.key: admin.describe,
+            apis.DELETE_GROUPS.key: admin.delete,
+        }
+
+    def observe(self, topic, on_lead, on_resign):
+        self.lead = lambda: on_lead(self.partition)
+        self.resign = lambda: on_resign(self.partition.name)
+        self.lead()
+
+    def finish_loading(self):
+        for task in asyncio.all_tasks(self._loop):
+            self._loop.run_until_complete(asyncio.wait([task]))
+            assert task.cancelled() or task.result() is None
+
+    def reload(self):
+        self.lead()
+        self.finish_loading()
+
+    def make_topic(self, topic, topic_id, partitions=1):
+        """The view has it from now on, and tells nobody of an earlier one's deletion."""
+        self._view.topics[topic] = SimpleNamespace(id=topic_id, partitions=range(partitions))
+        self._view.names[topic_id] = topic
+        self._view.topics_version += 1
+
+    def drop_topic(self, topic):
+        del self._view.names[self._view.topics.pop(topic).id]
+        self._view.topics_version += 1
+        self.delete_topics(topic)
+
+    def compact(self):
+        """Keep each key's last record, unless it is a tombstone. Offsets start again from 0."""
+        latest = {}
+        for batch in self.partition.batches:
+            for record in read_records(memoryview(batch)):
+                latest.pop(record.key, None)
+                latest[record.key] = record._replace(offset=0)
+        self.partition.batches, self.partition.end_offset = [], 0
+        self.partition.high_watermark = 0
+        for record in latest.values():
+            if record.value is not None:
+                self.partition.append(build_batch([record]))
+
+    def delete_topics(self, *topics):
+        for callback in self._view.on_topics_deleted:
+            callback(list(topics))
+
+    def send(self, request, version=None):
+        """The reply, as a `Later`. The request loses the fields that its version lacks."""
+        api = apis.of(type(request))
+        version = api.max_version if version is None else version
+        flexible = version >= api.first_flexible
+        data = codec.encode(request, version, flexible=flexible)
+        request = codec.decode(type(request), version, data, flexible=flexible)
+        call = Call(api, version, "client", LOOPBACK, LOOPBACK, "PLAINTEXT")
+        answer = self._handlers[api.key](call, request)
+        if isinstance(answer, Later):
+            return answer
+        later = Later()
+        later.resolve(answer)
+        return later
+
+    def call(self, request, version=None):
+        later = self.send(request, version)
+        assert later.done, "The request is being held."
+        return later.response
+
+    def enter(self, instance=None, **fields):
+        """A new member's JoinGroup, in the last version that admits it with one request."""
+        return self.send(self.join("", instance, **fields), 5 if instance else 3)
+
+    def form(self, *instances):
+        """A stable group at generation 2, with a member for each instance id or None.
+
+        Returns their ids, the leader's first. Each one's assignment is its own id.
+        """
+        leader = self.enter(instances[0]).response.member_id
+        self.call(self.sync(leader, 1))
+        joins = [self.enter(instance) for instance in instances[1:]]
+        self.call(self.join(leader, instances[0]))
+        members = [leader, *(join.response.member_id for join in joins)]
+        for member in members:
+            self.call(self.sync(member, 2, {member: member.encode() for member in members}))
+        return members
+
+    def wait(self, duration_ms, alive=()):
+        """Let time pass, with heartbeats from these members of generation 2."""
+        for _ in range(duration_ms // 1000):
+            for member in alive:
+                self.call(self.heartbeat(member, 2))
+            self.time.advance(1000)
+
+    def state(self):
+        return self.call(self.describe()).groups[0].group_state
+
+    def member_ids(self):
+        return [member.member_id for member in self.call(self.describe()).groups[0].members]
+
+    def group_ids(self):
+        return [group.group_id for group in self.call(ListGroupsRequest()).groups]
+
+    def committed(self):
+        return offsets_in(self.call(self.fetch()))

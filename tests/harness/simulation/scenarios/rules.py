@@ -1,0 +1,339 @@
+"""Patches that each take one rule out of the product, beside those that the seeds are run with."""
+
+from math import inf
+
+from broker import disk_watch
+from broker.coordinators.groups import expiry
+from broker.coordinators.groups.offsets import Offsets
+from broker.coordinators.groups.registry import Registry
+from broker.coordinators.shards import Shard
+from broker.coordinators.transactions.ledger import Ledger as Transactions
+from broker.coordinators.transactions.verification import Verification
+from broker.handlers import fetch
+from broker.membership import Membership
+from broker.replication.fetcher import Fetcher
+from broker.replication.partition import Partition
+from broker.replication.proposals import Proposals
+from broker.replication.roles import Roles
+from controller import leadership
+from controller.candidate import Candidate
+from controller.ledger import Ledger
+from controller.store import StoreUnavailableError
+from controller.store.bulk import write_in_steps
+from protocol.batch import batches, read_header
+from protocol.errors import Code, KafkaError
+from protocol.properties import ConfigError
+from storage import compaction, files, identity, producers, recovery, retention, scrubbing
+from storage.compaction_sieve import Sieve
+from storage.directory import Directory
+from storage.epochs import Epochs
+from storage.log import Log
+from storage.logs import Logs
+from tests.harness.simulation.fakes.disk import MemoryDisk, MemoryFile
+from tests.system.simulation.test_safety_rules import wrap
+
+
+def _nothing(*arguments, **named):
+    return None
+
+
+async def _no_work(*arguments):
+    return None
+
+
+def answer_for_an_epoch_never_seen(patch):
+    def end_of(original, epochs, epoch, end_offset):
+        return epoch, original(epochs, epoch, end_offset)[1]
+
+    wrap(patch, Epochs, "end_of", end_of)
+
+
+def keep_an_epoch_without_records(patch):
+    def truncate(original, log, offset):
+        return offset < log.end_offset and original(log, offset)
+
+    wrap(patch, Log, "truncate", truncate)
+
+
+def begin_an_epoch_with_its_first_record(patch):
+    def append(original, log, data, header, epoch, now_ms):
+        log.epochs.begin(epoch, log.end_offset)
+        return original(log, data, header, epoch, now_ms)
+
+    patch.setattr(Log, "begin_epoch", _nothing)
+    wrap(patch, Log, "append", append)
+
+
+def withdraw_an_unanswered_proposal(patch):
+    async def send(original, proposals, partitions):
+        for partition in () if await original(proposals, partitions) else partitions:
+            partition.isr.propose(None)
+        return True
+
+    wrap(patch, Proposals, "_send", send)
+
+
+def send_a_proposal_once(patch):
+    async def send(original, proposals, partitions):
+        return await original(proposals, partitions) or True
+
+    wrap(patch, Proposals, "_send", send)
+
+
+def serve_any_leader_epoch(patch):
+    patch.setattr(Partition, "check_epoch", _nothing)
+
+
+def apply_a_response_in_any_role(patch):
+    def take(original, fetcher, key, result):
+        if key not in fetcher._followed and result.records:
+            fetcher._append(key, fetcher._asked[key].partition, result)
+        original(fetcher, key, result)
+
+    wrap(patch, Fetcher, "_take", take)
+
+
+def count_a_diverged_fetch(patch):
+    def divergence(original, partition, wanted):
+        if found := original(partition, wanted):
+            for follower in partition.isr.followers.values():
+                follower.end_offset = max(follower.end_offset, wanted.fetch_offset)
+            partition._advance()
+        return found
+
+    wrap(patch, fetch, "_divergence", divergence)
+
+
+def write_without_the_controller_epoch(patch):
+    patch.setattr(
+        Ledger, "_write", lambda ledger, units: write_in_steps(ledger._session, units, [])
+    )
+
+
+def obey_any_controller(patch):
+    fence = Roles._fence
+
+    def forgetful(roles, *arguments, **named):
+        roles._controller_epoch = 0
+        return fence(roles, *arguments, **named)
+
+    patch.setattr(Roles, "_fence", forgetful)
+
+
+def refuse_a_newer_state_as_invalid(patch):
+    def judge(original, *arguments):
+        code, state = original(*arguments)
+        return Code.INVALID_UPDATE_VERSION if code == Code.NOT_CONTROLLER else code, state
+
+    wrap(patch, leadership, "_judge", judge)
+
+
+def obey_orders_for_any_life(patch):
+    patch.setattr(Membership, "is_for_this_life", lambda membership, epoch: True)
+
+
+def take_any_registration_for_anothers(patch):
+    async def register(original, membership, session, patience_ms):
+        multi = session.multi
+
+        async def without_reading_back(operations):
+            try:
+                await multi(operations)
+            except StoreUnavailableError:
+                raise ConfigError("the node exists") from None
+
+        session.multi = without_reading_back
+        await original(membership, session, patience_ms)
+        del session.multi
+
+    wrap(patch, Membership, "register", register)
+
+
+def keep_the_seat_after_resigning(patch):
+    def contend(original, candidate, session, seat, epoch):
+        return session.ended.wait() if seat else original(candidate, session, seat, epoch)
+
+    wrap(patch, Candidate, "_contend", contend)
+
+
+def adopt_a_log_by_its_name(patch):
+    def open_(original, roles, name, topic_id, is_new):
+        if log := roles._logs.get(name):
+            log.topic_id = topic_id
+        return original(roles, name, topic_id, is_new)
+
+    wrap(patch, Roles, "_open", open_)
+
+
+def use_anybodys_disk(patch):
+    patch.setattr(Logs, "check_owner", _nothing)
+
+
+def trust_a_damaged_log(patch):
+    patch.setattr(Log, "damaged", False)
+
+
+def never_look_for_rot(patch):
+    patch.setattr(scrubbing, "_read_through", _no_work)
+
+
+def never_sync_a_directory(patch):
+    patch.setattr(MemoryDisk, "sync_directory", _nothing)
+
+
+def rename_before_the_sync(patch):
+    patch.setattr(MemoryFile, "sync", _no_work)
+
+
+def retry_a_failed_fsync(patch):
+    patch.setattr(Directory, "fail", _nothing)
+
+
+def mark_an_unfinished_load_as_clean(patch):
+    def release(original, directory):
+        if directory.logs and not directory.listed:
+            directory.host.disk.replace(f"{directory.path}/{identity.CLEAN_MARKER}", b"")
+        original(directory)
+
+    wrap(patch, Directory, "release", release)
+
+
+def wait_for_a_disk_for_ever(patch):
+    patch.setattr(disk_watch, "_PATIENCE", 1_000_000)
+
+
+def discard_every_unfinished_swap(patch):
+    def settle(original, disk, folder):
+        for name in files.numbered(disk.list(folder)):
+            if name.stage == files.SWAP:
+                disk.remove(name.path(folder))
+        return original(disk, folder)
+
+    wrap(patch, recovery, "settle_swaps", settle)
+
+
+def clean_markers_away(patch):
+    patch.setattr(Sieve, "_sift_marker", _nothing)
+
+
+def clean_a_producers_last_batch_away(patch):
+    patch.setattr(
+        compaction._Pass, "_is_pinned", lambda it, head: head.last_offset == it._last_offset
+    )
+
+
+def clean_above_the_last_stable_offset(patch):
+    def cleanable(original, log, now_ms):
+        stable, log.last_stable_offset = log.last_stable_offset, log.end_offset
+        spans = list(original(log, now_ms))
+        log.last_stable_offset = stable
+        return spans
+
+    wrap(patch, compaction, "_cleanable", cleanable)
+
+
+def delete_above_the_high_watermark(patch):
+    def expire(original, log, now_ms):
+        committed, log.high_watermark = log.high_watermark, log.end_offset
+        original(log, now_ms)
+        log.high_watermark = committed
+
+    wrap(patch, retention, "expire", expire)
+
+
+def check_a_leaders_sequences(patch):
+    def append(original, log, data, now_ms):
+        for header, batch in batches(data):
+            log.producers.check(header, None)
+            original(log, batch, now_ms)
+
+    wrap(patch, Log, "append_replicated", append)
+
+
+def refuse_a_straddling_batch(patch):
+    def append(original, log, data, now_ms):
+        if read_header(data).base_offset < log.end_offset:
+            raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
+        original(log, data, now_ms)
+
+    wrap(patch, Log, "append_replicated", append)
+
+
+def remember_one_batch(patch):
+    patch.setattr(producers, "_REMEMBERED_BATCHES", 1)
+
+
+def forget_producers_with_their_records(patch):
+    def expire(original, log, now_ms):
+        original(log, now_ms)
+        if log.start_offset == log.end_offset:
+            log.producers.clear()
+
+    wrap(patch, retention, "expire", expire)
+
+
+def expire_a_producer_in_a_transaction(patch):
+    def expire(known, before_ms):
+        for producer_id in [key for key, each in known.items() if each.seen_ms < before_ms]:
+            del known[producer_id]
+
+    patch.setattr(producers.Producers, "expire", expire)
+
+
+def forget_who_raised_the_epoch(patch):
+    def write(original, ledger, step, transactional_id, status):
+        return original(ledger, step, transactional_id, status._replace(raised_from=None))
+
+    wrap(patch, Transactions, "_write", write)
+
+
+def append_without_asking_the_coordinator(patch):
+    patch.setattr(Verification, "confirm", _nothing)
+
+
+def overlook_a_marker_since_the_question(patch):
+    def confirm(original, check, *arguments):
+        check._asked_at = {key: (epoch, inf) for key, (epoch, _) in check._asked_at.items()}
+        original(check, *arguments)
+
+    wrap(patch, Verification, "confirm", confirm)
+
+
+def take_an_end_from_any_connection(patch):
+    patch.setattr(Transactions, "has_left", _nothing)
+
+
+def hide_pending_offsets(patch):
+    patch.setattr(Offsets, "pending", lambda offsets, group_id: set())
+
+
+def take_offsets_from_any_member(patch):
+    patch.setattr(Registry, "admit_transactional_commit", _nothing)
+
+
+def load_to_the_high_watermark(patch):
+    def replay(original, shard, machine, header, batch):
+        if header.last_offset < shard.partition.log.high_watermark:
+            original(shard, machine, header, batch)
+
+    wrap(patch, Shard, "_replay_batch", replay)
+
+
+def leave_prepared_transactions(patch):
+    patch.setattr(Transactions, "start", _nothing)
+
+
+def let_the_last_to_end_win(patch):
+    def put(original, offsets, group_id, topic, partition, commit):
+        offsets._committed.get(group_id, {}).get(topic, {}).pop(partition, None)
+        original(offsets, group_id, topic, partition, commit)
+
+    wrap(patch, Offsets, "put", put)
+
+
+def expire_offsets_in_a_rebalance(patch):
+    def deadlines(original, group_id, group, *arguments):
+        stable = group and group.state is expiry.State.STABLE
+        return original(group_id, group if stable else None, *arguments)
+
+    wrap(patch, expiry, "deadlines", deadlines)

@@ -1,0 +1,149 @@
+"""`klamm recover`, on real brokers whose ZooKeeper has lost its data or gone back in time."""
+
+import shutil
+import stat
+
+from confluent_kafka import Producer
+
+from controller.recovery.copy import COPY_FILE, decompress
+from tests.harness import asking
+from tests.harness.cli.command import Klamm
+from tests.harness.processes import run
+from tests.harness.servers.cluster import Cluster
+from tests.harness.servers.zookeeper import ZooKeeper, zookeeper_jars
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
+from tests.system.cluster import test_command
+from tests.system.cluster.test_adoption import refusal
+from tests.system.cluster.test_command import KLAMM, consume, produce
+
+AUTHORIZED = {
+    "authorizer.class.name": "kafka.security.authorizer.AclAuthorizer",
+    "super.users": "User:ANONYMOUS",
+}
+QUESTIONS = (
+    "topics list --internal",
+    "configs describe --topic orders",
+    "configs describe --all-brokers",
+    "acls list",
+    "users list",
+    "quotas list",
+)
+
+
+def recover(*arguments):
+    result = run([*KLAMM, "recover", *arguments], check=False, timeout_s=120)
+    assert "Traceback" not in result.stderr
+    return result.returncode, result.stdout + result.stderr
+
+
+def copied(broker):
+    file = broker.data / COPY_FILE
+    return str(decompress(file.read_bytes())) if file.exists() else ""
+
+
+def producer_ids(cluster):
+    with Wire(cluster[cluster.partition("orders").leader_id].address) as wire:
+        response = wire.call(asking.fetch_request("orders", 0), 12)
+    data, ids = bytes(response.responses[0].partitions[0].records), []
+    while data:
+        ids.append(int.from_bytes(data[43:51], signed=True))
+        data = data[12 + int.from_bytes(data[8:12]) :]
+    return ids
+
+
+def test_a_cluster_is_rebuilt_from_its_directories_one_machine_at_a_time(tmp_path):
+    with (
+        ZooKeeper(tmp_path / "zookeeper") as zookeeper,
+        Cluster(tmp_path, zookeeper, AUTHORIZED) as cluster,
+    ):
+        klamm = Klamm(cluster.bootstrap)
+        klamm("topics create orders --partitions 2 --config retention.ms=-1")
+        klamm("topics create gone")
+        klamm("topics delete gone")
+        klamm("configs set --topic orders max.message.bytes=77777")
+        klamm("configs set --all-brokers log.retention.ms=123456789")
+        klamm("acls add --allow User:ann --producer --prefixed --topic ann.")
+        klamm("acls add --deny User:bob --operation all --topic orders")
+        klamm("users set ann", stdin=b"secret")
+        klamm("produce orders --partition 0", stdin=b"read\n")
+        assert consume(cluster.bootstrap, "orders", 1) == [b"read"]
+        klamm("quotas set --user ann --client-id app producer_byte_rate=4321")
+        eventually(lambda: all("4321" in copied(broker) for broker in cluster.brokers.values()))
+        assert stat.S_IMODE((cluster[1].data / COPY_FILE).stat().st_mode) == 0o600
+        behind = cluster.partition("orders").leader_id
+        cluster[behind].stop()
+        klamm("produce orders --partition 0", stdin=b"unread\n")
+        before = [klamm.json(question) for question in QUESTIONS]
+        assignment = klamm.rows("topics describe", "topic", "partition", "replicas")
+        old_ids, old_epoch = producer_ids(cluster), cluster.partition("orders").leader_epoch
+        cluster_id = cluster.describe().cluster_id
+        target = "--zookeeper", cluster.connect
+        running = cluster[cluster.controller_id()]
+        assert "Another broker is using" in recover(*target, running.data)[1]
+
+        zookeeper.kill()
+        cluster.kill()
+        shutil.rmtree(zookeeper.data)
+        zookeeper.start()
+        assert "`klamm recover`" in refusal(cluster[1])
+        status, said = recover(*target, cluster[behind].data)
+        assert (status, "Not finished" in said) == (0, True)
+        assert "unfinished recovery" in refusal(cluster[behind])
+        others = [broker.data for number, broker in cluster.brokers.items() if number != behind]
+        status, said = recover(*target, *others)
+        assert (status, "Recovered 2 topic(s) with 5 partition(s)" in said) == (0, True), said
+        status, said = recover(*target, *others)
+        assert (status, "holds this cluster already" in said) == (1, True)
+
+        cluster.start()
+        klamm("health --in-sync --wait")
+        assert [klamm.json(question) for question in QUESTIONS] == before
+        assert klamm.rows("topics describe", "topic", "partition", "replicas") == assignment
+        assert cluster.describe().cluster_id == cluster_id
+        assert cluster.partition("orders").leader_epoch > old_epoch
+        assert consume(cluster.bootstrap, "orders", 1) == [b"unread"]
+        producer = Producer({"bootstrap.servers": cluster.bootstrap, "enable.idempotence": True})
+        producer.produce("orders", b"new", partition=0)
+        assert not producer.flush(60)
+        assert producer_ids(cluster)[-1] > max(old_ids)
+
+
+def test_an_older_zookeeper_is_refused_and_a_lost_broker_can_be_left_out(tmp_path):
+    with ZooKeeper(tmp_path / "zookeeper") as zookeeper, Cluster(tmp_path, zookeeper) as cluster:
+        shutil.copytree(zookeeper.data, tmp_path / "backup")
+        klamm = Klamm(cluster.bootstrap)
+        klamm("topics create later")
+        klamm("produce later", stdin=b"kept\n")
+        eventually(lambda: all("later" in copied(broker) for broker in cluster.brokers.values()))
+        cluster.kill()
+        zookeeper.kill()
+        shutil.rmtree(zookeeper.data)
+        shutil.copytree(tmp_path / "backup", zookeeper.data)
+        zookeeper.start()
+        assert "older state of the cluster" in refusal(cluster[1])
+
+        shutil.rmtree(cluster[3].data)
+        file = tmp_path / "server.properties"
+        connect = f"{zookeeper.address}/recovered"
+        file.write_text(f"\ufeffzookeeper.connect = {connect} \r\nlog.dirs={cluster[1].data}\r\n")
+        assert "not a broker's log directory" in recover("--config", file, tmp_path)[1]
+        assert "still needs those of broker(s) 2,3" in recover("--config", file)[1]
+        assert "--brokers 1,2" in recover("--config", file, cluster[2].data)[1]
+        assert "Recovered 1 topic(s)" in recover("--config", file, "--brokers", "1,2")[1]
+        for broker in cluster.brokers.values():
+            broker.properties["zookeeper.connect"] = connect
+        cluster.start()
+        klamm("health --in-sync --wait")
+        assert klamm("consume later --from-beginning --until-end") == b"kept\n"
+
+
+def test_a_cluster_on_one_machine_is_recovered_by_its_own_command(tmp_path):
+    options = "--brokers", 1, "--zookeeper-jars", zookeeper_jars()
+    with test_command.Cluster(tmp_path, *options) as cluster:
+        produce(cluster.servers, "events", b"kept")
+    shutil.rmtree(cluster.data / "zookeeper")
+    (cluster.data / "broker-1" / COPY_FILE).unlink()  # as in a directory of format 1
+    with test_command.Cluster(tmp_path, *options, "--recover") as cluster:
+        assert consume(cluster.servers, "events", 1) == [b"kept"]
+        assert cluster.has_logged("they delete nothing until")
