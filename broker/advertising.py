@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Mapping, Sequence
 
-from broker.config import ADVERTISED, BrokerConfig
-from broker.listeners import EVERYWHERE
-from broker.parts import Parts
+from broker.config.broker_config import ADVERTISED, BrokerConfig
+from broker.config.endpoints import EVERYWHERE
+from broker.wiring import Wiring
 from host import Host
 from host.network import Address
 from protocol.properties import ConfigError
@@ -30,9 +30,9 @@ class Advertising:
             endpoints[name] = Address(host, port or self._bound[name].port)
         return endpoints
 
-    def follow(self, parts: Parts, topics: Sequence[str]) -> None:
+    def follow(self, wiring: Wiring, topics: Sequence[str]) -> None:
         """Called after every change of settings."""
-        own = parts.settings.of_this_broker
+        own = wiring.settings.of_this_broker
         if own.get(ADVERTISED) == self._live:
             return
         self._live = own.get(ADVERTISED)
@@ -41,5 +41,5 @@ class Advertising:
         except ConfigError as error:  # `listeners` has changed since it was set
             log.error("Ignoring a setting of this broker in the metadata store: %s", error)
             return
-        parts.view.advertised_as_reached = self._config.as_reached(advertised)
-        parts.membership.move(self.endpoints(advertised))
+        wiring.view.advertised_as_reached = self._config.as_reached(advertised)
+        wiring.membership.move(self.endpoints(advertised))

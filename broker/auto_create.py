@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.peers import Peers
 from host import Clock
 from protocol.errors import Code

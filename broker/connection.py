@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from broker.call import ANONYMOUS, BROKER_CLIENT_ID, TURN_MS, Call, HangUpError, Later
 from broker.connections import Connections
-from broker.dispatch import Route
+from broker.network.dispatch import ApiRoute
 from broker.replies import Owed, Replies, decoded_bytes, encoded_bytes, request_weight_bytes
 from broker.security.budget import FREE_BYTES, ORDINARY_BYTES
 from broker.security.quotas import FETCH, PRODUCE, TIME, Tenant
@@ -26,7 +26,7 @@ from protocol.frames import Inbox, skip_tags
 from protocol.settings import MAX_LONG
 
 if TYPE_CHECKING:
-    from broker.http.traffic import Meters
+    from broker.http.request_metrics import Meters
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ _BYTE_QUOTAS = {apis.PRODUCE.key: PRODUCE, apis.FETCH.key: FETCH}
 
 
 class Connection:
-    _header: tuple[Route, Call, int]  # what the latest one said, and its size
+    _header: tuple[ApiRoute, Call, int]  # what the latest one said, and its size
 
     def __init__(
         self, shared: Connections, listener: str, channel: Channel, principal: str = ANONYMOUS
@@ -264,7 +264,11 @@ class Connection:
         return True
 
     def _run(
-        self, route: Route, correlation_id: int, work: Coroutine[Any, Any, Any], weight_bytes: int
+        self,
+        route: ApiRoute,
+        correlation_id: int,
+        work: Coroutine[Any, Any, Any],
+        weight_bytes: int,
     ) -> None:
         """A handler cannot be stopped once it runs, so a bulky one must find room beforehand."""
         shared = self._shared
@@ -279,7 +283,11 @@ class Connection:
         shared.tasks.spawn(self._await(route, correlation_id, work, weight_bytes))
 
     async def _await(
-        self, route: Route, correlation_id: int, work: Coroutine[Any, Any, Any], weight_bytes: int
+        self,
+        route: ApiRoute,
+        correlation_id: int,
+        work: Coroutine[Any, Any, Any],
+        weight_bytes: int,
     ) -> None:
         try:
             answer = await (self._tenant.timed(work) if self._tenant else work)
@@ -294,7 +302,7 @@ class Connection:
             self._inbox.clear()
         self._work()
 
-    def _owe(self, route: Route, correlation_id: int, answer: Any, weight_bytes: int) -> None:
+    def _owe(self, route: ApiRoute, correlation_id: int, answer: Any, weight_bytes: int) -> None:
         """Queue a reply that is not ready, or must follow one that is not."""
         if type(answer) is Later:
             answer.then(self._schedule)
@@ -308,7 +316,12 @@ class Connection:
         )
 
     def _finish(
-        self, route: Route, correlation_id: int, tenant: Tenant | None, response: Any, since_ms: int
+        self,
+        route: ApiRoute,
+        correlation_id: int,
+        tenant: Tenant | None,
+        response: Any,
+        since_ms: int,
     ) -> None:
         """Every request that is served ends here, and is accounted for. None is no reply."""
         if tenant:

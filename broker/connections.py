@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from broker.call import BROKER_CLIENT_ID, Call
-from broker.dispatch import Dispatch
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.network.dispatch import Dispatch
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from broker.security.budget import Budget
 from broker.security.gate import Gate
 from broker.security.limits import LimitConfig
@@ -15,7 +15,7 @@ from host.tasks import Tasks
 from protocol.frames import BufferPool
 
 if TYPE_CHECKING:
-    from broker.http.traffic import Traffic
+    from broker.http.request_metrics import RequestMetrics
 
 
 class Budgets(NamedTuple):
@@ -50,7 +50,9 @@ class Connections:
         self.for_clients = Budgets.of(host.tasks, limits)
         self.for_brokers = Budgets.of(host.tasks, limits)  # so that no client displaces them
         self.running_bytes = 0  # behind handlers that have yet to return; no eviction frees them
-        self.traffic: Traffic | None = None  # requests are counted only for an operators' port
+        self.traffic: RequestMetrics | None = (
+            None  # requests are counted only for an operators' port
+        )
         self._brokers_listener = brokers_listener
         self._authorizer = authorizer
 

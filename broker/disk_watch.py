@@ -8,7 +8,7 @@ import logging
 from contextlib import suppress
 
 from broker.cluster_view import ClusterView
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.membership import Membership
 from host import Host
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from controller import kafka_brokers
 from controller.store import Session, StoreUnavailableError
 

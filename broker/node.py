@@ -7,17 +7,17 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from broker import lost_logs, routes, settling, standalone
+from broker import api_table, lost_logs, settling, standalone
 from broker.advertising import Advertising
 from broker.call import Handler
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.connection import Connection
 from broker.connections import Connections
 from broker.disk_watch import watch_disks
 from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.leaderless_log import report_leaderless
-from broker.parts import Parts
 from broker.stores import own_store, store_file
+from broker.wiring import Wiring
 from controller import znodes
 from controller.metadata import MIN_ISR_UNSET, NO_EPOCH, Broker
 from controller.store import RefusedError, Session, Store, StoreUnavailableError
@@ -30,7 +30,7 @@ from storage.logs import Logs
 
 if TYPE_CHECKING:
     from broker.http.port import OperatorPort
-    from broker.security.doors import Door
+    from broker.security.authentication.listener_security import ListenerSecurity
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ _HANDOVER_TIMEOUT_MS = 15_000
 _GENERATION_TIMEOUT_MS = 2000
 
 
-class Node:
-    parts: Parts
+class BrokerNode:
+    wiring: Wiring
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Node:
         self._config = config
         self._store = store
         self._logs = Logs(host, config.storage)
-        self._doors: dict[str, Door] = {}  # of the listeners that are not PLAINTEXT
+        self._doors: dict[str, ListenerSecurity] = {}  # of the listeners that are not PLAINTEXT
         self._undo = AsyncExitStack()
         self._ready = False
         self._interruption: asyncio.Timeout | None = None  # of the start, while that waits
@@ -104,18 +104,18 @@ class Node:
         broker = Broker(broker_id, endpoints, config.rack, protocols=config.protocols)
         min_isr = int(config.given.get("min.insync.replicas", MIN_ISR_UNSET))
         broker = broker._replace(intact_epoch=intact_epoch, min_isr=min_isr)
-        parts = self.parts = Parts(host, config, logs, cluster_id, broker, security)
-        undo.push_async_callback(lambda: logs.close(parts.membership.intact_epoch))
+        wiring = self.wiring = Wiring(host, config, logs, cluster_id, broker, security)
+        undo.push_async_callback(lambda: logs.close(wiring.membership.intact_epoch))
         if not logs.online:
             raise logs.failure("Cannot start")
         logs.on_failure = self._disk_failed
-        parts.view.awaited = list(awaited)
-        parts.dispatch.intercept = self._intercept
-        parts.settings.on_change.append(partial(advertising.follow, parts))
-        routes.route(parts)
+        wiring.view.awaited = list(awaited)
+        wiring.dispatch.intercept = self._intercept
+        wiring.settings.on_change.append(partial(advertising.follow, wiring))
+        api_table.route(wiring)
         async with self.unless_disk_fails():
             await self._join(store, session, listeners)
-            await parts.ready.wait()
+            await wiring.ready.wait()
         self._ready = True
 
     @asynccontextmanager
@@ -149,7 +149,7 @@ class Node:
 
     async def _end_generation(self) -> None:
         """So that a copy of a directory, taken while this broker ran, counts as an older one."""
-        membership = self.parts.membership
+        membership = self.wiring.membership
         with suppress(TimeoutError, RefusedError, StoreUnavailableError):
             async with asyncio.timeout(_GENERATION_TIMEOUT_MS / 1000):
                 await self._logs.inventory.advance()
@@ -159,9 +159,9 @@ class Node:
     async def _listen(self, name: str, address: Address) -> Listener:
         network = self._host.network
         if self._config.protocols[name] != "PLAINTEXT":
-            from broker.security.doors import Door
+            from broker.security.authentication.listener_security import ListenerSecurity
 
-            self._doors[name] = Door(self._host, self._config, name)
+            self._doors[name] = ListenerSecurity(self._host, self._config, name)
             network = self._doors[name].network
         try:
             listener = await network.listen(address)
@@ -183,22 +183,22 @@ class Node:
         return store
 
     async def _join(self, store: Store, session: Session, listeners: dict[str, Listener]) -> None:
-        parts, config, tasks, undo = self.parts, self._config, self._host.tasks, self._undo
-        membership = parts.membership
+        wiring, config, tasks, undo = self.wiring, self._config, self._host.tasks, self._undo
+        membership = wiring.membership
         # A crashed predecessor's session ends one tick of ZooKeeper after its timeout.
         patience_ms = (
             2 * max(config.zookeeper_session_timeout_ms, session.granted_timeout_ms) + 4000
         )
-        await parts.settings.attach(session)
-        if parts.authorizer.enabled:
-            await parts.acls.refresh()
-            undo.callback(tasks.supervise("following changes of ACLs", parts.acls.follow).cancel)
+        await wiring.settings.attach(session)
+        if wiring.authorizer.enabled:
+            await wiring.acls.refresh()
+            undo.callback(tasks.supervise("following changes of ACLs", wiring.acls.follow).cancel)
         elif "authorizer.class.name" not in config.given and await session.children(znodes.ACLS):
             from broker.security.acl_store import refuse_to_ignore_acls
 
             await refuse_to_ignore_acls(session)
         for door in self._doors.values():
-            await door.attach(parts.settings)
+            await door.attach(wiring.settings)
         undo.push_async_callback(membership.leave)
         await membership.register(session, patience_ms)
         await lost_logs.record_generation(session, self._logs, membership.id)
@@ -206,22 +206,22 @@ class Node:
         stay = partial(
             membership.stay,
             store,
-            parts.view.cluster_id,
-            parts.settings,
-            parts.candidate,
+            wiring.view.cluster_id,
+            wiring.settings,
+            wiring.candidate,
             patience_ms,
         )
         lag_ms = config.replica_lag_time_max_ms
         for duty in (
             tasks.supervise("keeping its place in the cluster", stay),
-            tasks.supervise("proposing changes of ISRs", parts.proposals.run),
+            tasks.supervise("proposing changes of ISRs", wiring.proposals.run),
             tasks.supervise(
                 "watching the disks",
-                partial(watch_disks, self._host, config, parts.view, membership),
+                partial(watch_disks, self._host, config, wiring.view, membership),
             ),
             tasks.every(
                 lambda: lag_ms // 2 + 1,
-                lambda: parts.roles.inspect(self._host.clock.monotonic_ms(), lag_ms),
+                lambda: wiring.roles.inspect(self._host.clock.monotonic_ms(), lag_ms),
                 "checking the followers' lag",
             ),
         ):
@@ -231,14 +231,14 @@ class Node:
             self._host,
             config.limits,
             None if config.standalone and not self._store else config.inter_broker_listener,
-            parts.dispatch,
-            parts.settings,
-            parts.authorizer,
+            wiring.dispatch,
+            wiring.settings,
+            wiring.authorizer,
         )
         if self.http:
-            self.http.attach(parts, connections)
-        undo.callback(parts.peers.close)
-        undo.callback(parts.roles.close)
+            self.http.attach(wiring, connections)
+        undo.callback(wiring.peers.close)
+        undo.callback(wiring.roles.close)
         undo.callback(connections.gate.close)
         for name, listener in listeners.items():
             attach = self._reception(connections, name)
@@ -247,15 +247,15 @@ class Node:
 
     def _follow_metadata(self) -> None:
         """Start the work that each piece of news from the controller sets off."""
-        parts, supervise = self.parts, self._host.tasks.supervise
+        wiring, supervise = self.wiring, self._host.tasks.supervise
         updated = asyncio.Event()
         updated.set()
-        parts.view.on_update.append(updated.set)
-        explaining = partial(report_leaderless, parts.view, updated)
+        wiring.view.on_update.append(updated.set)
+        explaining = partial(report_leaderless, wiring.view, updated)
         self._undo.callback(supervise("explaining missing leaders", explaining).cancel)
-        if keeper := parts.copy_keeper:
-            parts.view.on_update.append(keeper.stale.set)
-            copying = partial(keeper.follow, lambda: parts.settings.session)
+        if keeper := wiring.copy_keeper:
+            wiring.view.on_update.append(keeper.stale.set)
+            copying = partial(keeper.follow, lambda: wiring.settings.session)
             self._undo.callback(supervise("copying the cluster's metadata", copying).cancel)
             self._undo.push_async_callback(keeper.close)
 
@@ -263,12 +263,12 @@ class Node:
         admit = partial(Connection, connections, listener)
         if not (door := self._doors.get(listener)):
             return admit
-        from broker.security.login import Login
+        from broker.security.authentication.authenticator import Authenticator
 
-        return partial(Login, door, self.parts.dispatch, admit)
+        return partial(Authenticator, door, self.wiring.dispatch, admit)
 
     def _disk_failed(self, partitions: list[TopicPartition]) -> None:
-        self.parts.roles.disk_failed(partitions)
+        self.wiring.roles.disk_failed(partitions)
         if not self._logs.online:
             self.doomed.set()
             self._interrupt_start(self._logs.failure("Cannot start"))
@@ -276,13 +276,13 @@ class Node:
     async def _hand_over(self) -> None:
         from protocol.messages.controller import ControlledShutdownRequest
 
-        membership = self.parts.membership
+        membership = self.wiring.membership
         for _ in range(_HANDOVER_ATTEMPTS):
             request = ControlledShutdownRequest(
                 broker_id=membership.id, broker_epoch=membership.epoch
             )
             with suppress(OSError):
-                response = await self.parts.peers.call_controller(request)
+                response = await self.wiring.peers.call_controller(request)
                 if not response.error_code and not response.remaining_partitions:
                     return
             await asyncio.sleep(_HANDOVER_PAUSE_MS / 1000)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from broker.call import BROKER_CLIENT_ID, ITSELF, Call
 from broker.cluster_view import ClusterView
-from broker.dispatch import Dispatch
+from broker.network.dispatch import Dispatch
 from broker.replication.deadlines import Deadlines
 from client.connection import Connection
 from client.link import DEFAULT_TIMEOUT_MS, Caller, Link

@@ -9,7 +9,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from broker.call import Later
-from broker.dispatch import Route
+from broker.network.dispatch import ApiRoute
 from broker.security.budget import FREE_BYTES, Budget, Holder
 from broker.security.quotas import Tenant
 from host.network import Channel
@@ -25,7 +25,7 @@ _REWEIGH_MS = 500
 
 
 class Owed(NamedTuple):
-    route: Route
+    route: ApiRoute
     correlation_id: int
     tenant: Tenant | None
     later: Later[Any]
@@ -49,7 +49,7 @@ class Replies:
         self._reweighing = False
         self._closed = False
 
-    def encode(self, route: Route, correlation_id: int, response: object) -> int:
+    def encode(self, route: ApiRoute, correlation_id: int, response: object) -> int:
         """Returns its size."""
         head = self._tail
         start = len(head)
@@ -133,11 +133,11 @@ class Replies:
             self._budget.hold(self._holder, size_bytes, excused=not backlog_bytes)
 
 
-def encoded_bytes(route: Route, response: object) -> int:
+def encoded_bytes(route: ApiRoute, response: object) -> int:
     return sum(map(len, route.write(response, bytearray(route.header))))
 
 
-def request_weight_bytes(route: Route, request: Any, frame_bytes: int) -> int:
+def request_weight_bytes(route: ApiRoute, request: Any, frame_bytes: int) -> int:
     """The memory behind a request whose reply must wait."""
     if route.api is apis.PRODUCE:
         return sum(

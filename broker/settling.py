@@ -1,7 +1,7 @@
 """Settles who a starting broker is: its directories and the store must agree on that."""
 
 from broker import lost_logs, standalone
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from controller import founding
 from controller.store import Session
 from host import Host

@@ -8,7 +8,7 @@ Adoption also changes the cluster id, so that a migration cannot lead back to th
 """
 
 from broker import lost_logs
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.stores import embedded_store
 from controller.founding import read_cluster_id
 from controller.recovery.copy import COPY_FILE

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from controller.store import METADATA_FILE, Store
 from host import Host
 from storage.errors import DirectoryError

@@ -18,7 +18,7 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.groups.script import Script
 from broker.coordinators.machine import Step
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages import consumer_groups as wire
 from protocol.messages.consumer_groups import (

@@ -1,7 +1,7 @@
 """What brokers ask of the controller. All of it takes ClusterAction."""
 
 from broker.call import Call
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import leadership
 from controller.candidate import Candidate
 from controller.metadata import PartitionState

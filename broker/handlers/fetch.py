@@ -18,7 +18,7 @@ from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.replication.sessions import Entry, Session, Sessions
 from broker.replication.throttle import Throttle
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host.disk import ColdReadError
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError

@@ -4,7 +4,7 @@ from broker.auto_create import AutoCreate
 from broker.call import Answer, Call
 from broker.cluster_view import ClusterView
 from broker.coordinators.shards import shard_of
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.coordinator import (
     Coordinator,

@@ -12,7 +12,7 @@ from typing import Any
 
 from broker.call import Call, Handler
 from broker.replication.replicas import Replicas
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.messages.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
 from storage.log import Log
 

@@ -12,7 +12,7 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.group import Group, State
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.group_admin import (
     DeletedGroup,

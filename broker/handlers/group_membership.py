@@ -15,7 +15,7 @@ from broker.coordinators.groups.group import join_refusal
 from broker.coordinators.groups.members import Application, Member
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step, Waiter
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_membership import (
     HeartbeatRequest,

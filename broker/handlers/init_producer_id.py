@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from broker.call import Call
 from broker.producer_ids import ProducerIds
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.producer_ids import InitProducerIdRequest, InitProducerIdResponse
 

@@ -1,7 +1,7 @@
 """ElectLeaders and the two reassignment APIs. Only the controller serves them."""
 
 from broker.call import Call
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import leadership, move_queue
 from controller.candidate import Candidate
 from protocol.errors import Code, KafkaError

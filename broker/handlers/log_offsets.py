@@ -8,7 +8,7 @@ from broker.call import Answer, Call
 from broker.handlers.fetch import READ_COMMITTED
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.election import EMPTIED
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire

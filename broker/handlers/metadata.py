@@ -10,7 +10,7 @@ from functools import partial
 from broker.auto_create import AutoCreate
 from broker.call import Answer, Call
 from broker.cluster_view import ClusterView, TopicView
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import NO_LEADER
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError

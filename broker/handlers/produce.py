@@ -15,7 +15,7 @@ from broker.cluster_view import ClusterView
 from broker.handlers.redirects import Redirects
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Clock
 from protocol.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
 from protocol.compression import ZSTD

@@ -2,7 +2,7 @@
 
 from broker.call import Answer, Call
 from broker.replication.roles import Roles
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.messages import roles
 
 

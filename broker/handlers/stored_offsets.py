@@ -9,7 +9,7 @@ from contextlib import suppress
 from broker.call import Answer, Call
 from broker.cluster_view import ClusterView
 from broker.handlers.group_offsets import GroupOffsets
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import znodes
 from controller.settings import LiveSettings
 from controller.store import Create, Put, RefusedError, StoreUnavailableError

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from broker.call import BROKER_CLIENT_ID, Call
-from broker.described_configs import topic_configs
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.config.described_configs import topic_configs
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import topic_admin
 from controller.candidate import Candidate
 from controller.metadata import Topic

@@ -6,7 +6,7 @@ from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import Ledger
 from broker.coordinators.transactions.records import State
 from broker.replication.replicas import Replicas
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.transaction_admin import (
     ActiveProducer,

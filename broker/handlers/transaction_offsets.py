@@ -15,7 +15,7 @@ from broker.coordinators.transactions.records import Identity
 from broker.coordinators.transactions.verification import Verification, Verifier
 from broker.handlers.group_offsets import unusable
 from broker.handlers.transactions import offsets_denial
-from broker.security.acl import Authorizer
+from broker.security.acl.authorizer import Authorizer
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_offsets import (
     PartitionResult,

@@ -13,7 +13,7 @@ from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import Ledger
 from broker.coordinators.transactions.markers import Ending, Markers
 from broker.coordinators.transactions.records import Identity
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.transactions import (
     AddedPartition,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from broker.http.pacing import slices
-from broker.http.traffic import BOUNDS_MS, Histogram
+from broker.http.request_metrics import BOUNDS_MS, Histogram
 
 MAX_LABEL_LENGTH = 255
 

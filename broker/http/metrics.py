@@ -12,10 +12,10 @@ from broker.connections import Connections
 from broker.http.exposition import Exposition, labels
 from broker.http.health import Health, is_offline
 from broker.http.pacing import paced
-from broker.http.pulse import Pulse
+from broker.http.request_metrics import RequestMetrics
+from broker.http.sampler import Sampler
 from broker.http.survey import Survey
-from broker.http.traffic import Traffic
-from broker.parts import Parts
+from broker.wiring import Wiring
 from protocol import apis
 from protocol.errors import code_name
 
@@ -24,12 +24,17 @@ R = TypeVar("R", bound=tuple[object, ...])
 
 class Metrics:
     def __init__(
-        self, parts: Parts, connections: Connections, traffic: Traffic, pulse: Pulse, health: Health
+        self,
+        wiring: Wiring,
+        connections: Connections,
+        traffic: RequestMetrics,
+        sampler: Sampler,
+        health: Health,
     ) -> None:
-        self._parts = parts
+        self._wiring = wiring
         self._connections = connections
         self._traffic = traffic
-        self._pulse = pulse
+        self._sampler = sampler
         self._health = health
 
     async def scrape(self) -> bytes:
@@ -42,17 +47,17 @@ class Metrics:
         return out.encode()
 
     def _broker(self, out: Exposition) -> None:
-        parts, view, pulse = self._parts, self._parts.view, self._pulse
+        wiring, view, sampler = self._wiring, self._wiring.view, self._sampler
         healthy = not self._health.problems()
         controls = view.controller_id == view.broker_id
-        failed = len(parts.logs.failed_directories)
+        failed = len(wiring.logs.failed_directories)
         out.single("healthy", "1 if /health says ok.", int(healthy))
-        out.single("start_time_seconds", "When the broker started.", pulse.started_at_ms / 1000)
+        out.single("start_time_seconds", "When the broker started.", sampler.started_at_ms / 1000)
         out.single("brokers", "Live brokers in the cluster.", len(view.brokers))
         out.single("controller", "1 if this broker is the controller.", int(controls))
         out.single("connections", "Open connections.", len(self._connections.gate.guests))
         out.single("failed_log_directories", "Log directories that have failed.", failed)
-        out.histograms("event_loop_delay_seconds", "How late timers run.", [("", pulse.delays)])
+        out.histograms("event_loop_delay_seconds", "How late timers run.", [("", sampler.delays)])
 
     async def _requests(self, out: Exposition) -> None:
         sides = {"client": self._traffic.clients, "broker": self._traffic.brokers}
@@ -75,7 +80,7 @@ class Metrics:
         await out.family("request_errors_total", "Error codes in responses.", errors)
 
     async def _replication(self, out: Exposition) -> None:
-        replicas, view = self._parts.replicas, self._parts.view
+        replicas, view = self._wiring.replicas, self._wiring.view
         led = short = below_minimum = offline = 0
         async for partition in paced(list(replicas.partitions.values())):
             if partition.is_leader:
@@ -95,7 +100,7 @@ class Metrics:
         out.single("isr_expands_total", "Times that a led ISR gained some.", replicas.isr_expands)
 
     async def _logs(self, out: Exposition) -> int:
-        logs = [(log, log.size_bytes) async for log in paced(self._parts.logs.all())]
+        logs = [(log, log.size_bytes) async for log in paced(self._wiring.logs.all())]
         kept = [
             (labels(topic=log.partition.topic, partition=str(log.partition.partition)), log, size)
             async for log, size in paced(self._largest(logs, itemgetter(1)))
@@ -110,8 +115,8 @@ class Metrics:
         return len(logs) - len(kept)
 
     async def _lag(self, out: Exposition) -> int:
-        view = self._parts.view
-        survey = Survey(self._parts.peers, view)
+        view = self._wiring.view
+        survey = Survey(self._wiring.peers, view)
         by_group = await survey.lags(await survey.groups([view.broker_id]))
         every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
         lags = [(group, topic, lag) async for group, topic, lag in paced(every) if lag is not None]
@@ -122,5 +127,5 @@ class Metrics:
         return len(lags) - len(kept)
 
     def _largest(self, rows: list[R], size: Callable[[R], int]) -> list[R]:
-        most = self._parts.config.http.max_series
+        most = self._wiring.config.http.max_series
         return sorted(rows, key=size, reverse=True)[:most] if len(rows) > most else rows

@@ -12,13 +12,13 @@ import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
+from broker.config.endpoints import EVERYWHERE
 from broker.connections import Connections
 from broker.http.health import PROBE_MS, Health
-from broker.http.pulse import Pulse
-from broker.http.traffic import Traffic
-from broker.listeners import EVERYWHERE
-from broker.parts import Parts
+from broker.http.request_metrics import RequestMetrics
+from broker.http.sampler import Sampler
+from broker.wiring import Wiring
 from host import Host
 from host.network import Address
 from host.real.http import HttpError, HttpServer, Request, Response
@@ -55,9 +55,9 @@ class OperatorPort:
     def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
         """Listens at once. Raises ConfigError."""
         self.stopping = False
-        self._parts: Parts | None = None
-        self._traffic = Traffic()
-        self._pulse = Pulse(host.clock, self._traffic)
+        self._wiring: Wiring | None = None
+        self._traffic = RequestMetrics()
+        self._sampler = Sampler(host.clock, self._traffic)
         # Questions queue, which bounds their memory. The console cannot hold up a scrape.
         self._scraping = asyncio.Lock()
         self._viewing = asyncio.Semaphore(3)
@@ -77,18 +77,18 @@ class OperatorPort:
             ) from None
         named = (at.host.lower() for at in (address, *config.advertised.values()))
         self._names = {"localhost", *named, *config.http.allowed_hosts}
-        host.tasks.supervise("measuring the event loop's delay", self._pulse.run)
+        host.tasks.supervise("measuring the event loop's delay", self._sampler.run)
 
     @property
     def url(self) -> str:
         host, port = self._server.address
         return f"http://{Address('localhost' if host in EVERYWHERE else host, port)}/"
 
-    def attach(self, parts: Parts, connections: Connections) -> None:
+    def attach(self, wiring: Wiring, connections: Connections) -> None:
         """Call this before the first connection is accepted."""
-        self._parts = parts
-        self._health = Health(parts.membership, parts.logs, parts.view, parts.host.tasks)
-        parts.host.tasks.every(lambda: PROBE_MS, self._health.probe, "checking the registration")
+        self._wiring = wiring
+        self._health = Health(wiring.membership, wiring.logs, wiring.view, wiring.host.tasks)
+        wiring.host.tasks.every(lambda: PROBE_MS, self._health.probe, "checking the registration")
         self._connections = connections
         connections.traffic = self._traffic
 
@@ -141,14 +141,14 @@ class OperatorPort:
             return False
         return asked.is_loopback or not ipaddress.ip_address(self._server.address.host).is_loopback
 
-    def _serving(self) -> Parts:
+    def _serving(self) -> Wiring:
         if self.stopping:
             raise HttpError(503, "The broker is stopping.")
-        if not self._parts:
+        if not self._wiring:
             raise HttpError(503, "The broker is starting: it loads its logs and joins its cluster.")
-        if not self._parts.ready.is_set():
+        if not self._wiring.ready.is_set():
             raise HttpError(503, "The broker is starting: it waits to hear from the controller.")
-        return self._parts
+        return self._wiring
 
     async def _view(self, path: str, query: dict[str, list[str]]) -> object:
         from broker.http import views
@@ -156,13 +156,15 @@ class OperatorPort:
         if path not in views.VIEWS:
             raise _no_such_page()
         async with self._viewing:
-            return await views.answer(self._serving(), self._health, self._pulse, path, query)
+            return await views.answer(self._serving(), self._health, self._sampler, path, query)
 
     @cached_property
     def _metrics(self) -> "Metrics":
         from broker.http.metrics import Metrics
 
-        return Metrics(self._serving(), self._connections, self._traffic, self._pulse, self._health)
+        return Metrics(
+            self._serving(), self._connections, self._traffic, self._sampler, self._health
+        )
 
     @cached_property
     def _files(self) -> dict[str, Response]:

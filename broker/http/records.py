@@ -10,7 +10,7 @@ from collections import deque
 from ipaddress import ip_address
 from typing import Any, TypeAlias, cast
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.http.pacing import paced
 from broker.http.survey import Survey
 from client.fetched import fetch_request, stored_batches

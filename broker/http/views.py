@@ -2,11 +2,11 @@
 
 from broker.http import groups, records, topics
 from broker.http.health import Health
-from broker.http.pulse import Pulse
 from broker.http.query import Query
 from broker.http.records import Json
+from broker.http.sampler import Sampler
 from broker.http.survey import Survey
-from broker.parts import Parts
+from broker.wiring import Wiring
 from host.real.http import HttpError
 
 VIEWS = {
@@ -20,18 +20,18 @@ VIEWS = {
 
 
 async def answer(
-    parts: Parts, health: Health, pulse: Pulse, path: str, query: dict[str, list[str]]
+    wiring: Wiring, health: Health, sampler: Sampler, path: str, query: dict[str, list[str]]
 ) -> Json:
-    if path == "/api/records" and (hidden := records.reason_to_hide(parts.config)):
+    if path == "/api/records" and (hidden := records.reason_to_hide(wiring.config)):
         raise HttpError(403, hidden)
-    survey = Survey(parts.peers, parts.view)
-    shown = await VIEWS[path](parts.view, survey, Query(query))
+    survey = Survey(wiring.peers, wiring.view)
+    shown = await VIEWS[path](wiring.view, survey, Query(query))
     if path == "/api/cluster":
-        shown["history"] = [sample._asdict() for sample in pulse.history]
+        shown["history"] = [sample._asdict() for sample in sampler.history]
     shown["broker"] = {
-        "id": parts.view.broker_id,
-        "cluster_id": parts.view.cluster_id,
-        "now_ms": parts.host.clock.monotonic_ms(),
+        "id": wiring.view.broker_id,
+        "cluster_id": wiring.view.cluster_id,
+        "now_ms": wiring.host.clock.monotonic_ms(),
         "problems": health.problems(),
         "notes": list(survey.notes),
     }

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from broker.cluster_view import ClusterView
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.membership import Membership
 from broker.peers import Peers
 from broker.replication.partition import Partition

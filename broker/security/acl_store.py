@@ -12,16 +12,16 @@ from contextlib import suppress
 from enum import IntEnum
 from typing import TypeAlias, TypeVar
 
-from broker.security.acl import Authorizer
-from broker.security.acl_rules import (
+from broker.security.acl.authorizer import Authorizer
+from broker.security.acl.rules import (
     EVERYONE,
     WILDCARD,
-    Entry,
+    AclEntry,
     Operation,
-    Pattern,
     PatternType,
     Permission,
     Resource,
+    ResourcePattern,
     label,
 )
 from controller import znodes
@@ -44,7 +44,7 @@ from protocol.properties import ConfigError
 log = logging.getLogger(__name__)
 
 E = TypeVar("E", bound=IntEnum)
-Edit: TypeAlias = Callable[[Sequence[Entry]], Sequence[Entry]]
+Edit: TypeAlias = Callable[[Sequence[AclEntry]], Sequence[AclEntry]]
 
 _RETRY_MS = 200
 
@@ -57,7 +57,7 @@ _FOLDERS = {(r, t): f"{_ROOTS[t]}/{label(r)}" for t in PatternType for r in Reso
 _SKELETON = ("/kafka-acl-extended", *_ROOTS.values(), *_FOLDERS.values(), *_NOTICES.values())
 
 # What stands in for a node that cannot be read, since it may have held a denial.
-_LOCKED = Entry(EVERYONE, WILDCARD, Operation.ALL, Permission.DENY)
+_LOCKED = AclEntry(EVERYONE, WILDCARD, Operation.ALL, Permission.DENY)
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -92,7 +92,7 @@ class AclStore:
             except StoreUnavailableError:
                 await asyncio.sleep(_RETRY_MS / 1000)
 
-    async def alter(self, pattern: Pattern, edit: Edit) -> None:
+    async def alter(self, pattern: ResourcePattern, edit: Edit) -> None:
         """Change a pattern's entries. `edit` runs again if another change gets in between.
 
         Call `publish` after a run of these. Raises KafkaError and StoreUnavailableError.
@@ -139,9 +139,9 @@ class AclStore:
             self._authorizer.update({p: _load(p, n) for p, n in zip(patterns, nodes, strict=True)})
         self._loaded_in = session
 
-    async def _announced(self, session: Session) -> list[Pattern] | None:
+    async def _announced(self, session: Session) -> list[ResourcePattern] | None:
         """The patterns named since the last look, or None if a notice is gone or malformed."""
-        patterns: list[Pattern | None] = []
+        patterns: list[ResourcePattern | None] = []
         for kind, notices in self._notices.items():
             taken = await notices.take(session, self._stale)
             patterns += [None] if taken is None else [_noticed(kind, data) for data in taken]
@@ -164,19 +164,19 @@ async def _lay_out(session: Session) -> None:
             await session.multi([Create(p) for p, n in zip(_SKELETON, nodes, strict=True) if not n])
 
 
-async def _all_patterns(session: Session) -> list[Pattern]:
+async def _all_patterns(session: Session) -> list[ResourcePattern]:
     return [
-        Pattern(resource, kind, name)
+        ResourcePattern(resource, kind, name)
         for (resource, kind), folder in _FOLDERS.items()
         for name in await session.children(folder)
     ]
 
 
-def _path(pattern: Pattern) -> str:
+def _path(pattern: ResourcePattern) -> str:
     return f"{_FOLDERS[pattern.resource, pattern.type]}/{pattern.name}"
 
 
-def _notice(pattern: Pattern) -> Create:
+def _notice(pattern: ResourcePattern) -> Create:
     resource, kind, name = pattern
     if kind is PatternType.LITERAL:
         data = f"{resource.name}:{name}".encode()
@@ -185,7 +185,7 @@ def _notice(pattern: Pattern) -> Create:
     return Create(f"{_NOTICES[kind]}/acl_changes_", data, sequential=True)
 
 
-def _noticed(kind: PatternType, data: bytes) -> Pattern | None:
+def _noticed(kind: PatternType, data: bytes) -> ResourcePattern | None:
     try:
         if kind is PatternType.LITERAL:
             resource, name = data.decode().split(":", 1)
@@ -194,12 +194,12 @@ def _noticed(kind: PatternType, data: bytes) -> Pattern | None:
             resource, name = content["resourceType"], content["name"]
         if not isinstance(name, str) or "/" in name:
             return None
-        return Pattern(_member(Resource, resource), kind, name)
+        return ResourcePattern(_member(Resource, resource), kind, name)
     except _DAMAGE:
         return None
 
 
-def _dump(entries: Iterable[Entry]) -> bytes:
+def _dump(entries: Iterable[AclEntry]) -> bytes:
     acls = [
         {
             "principal": entry.principal,
@@ -212,12 +212,12 @@ def _dump(entries: Iterable[Entry]) -> bytes:
     return znodes.dump(version=1, acls=acls)
 
 
-def _load(pattern: Pattern, node: Node | None) -> list[Entry]:
+def _load(pattern: ResourcePattern, node: Node | None) -> list[AclEntry]:
     if not node or not node.data:
         return []
     try:
         return [
-            Entry(
+            AclEntry(
                 str(acl["principal"]),
                 str(acl["host"]),
                 _member(Operation, acl["operation"]),

@@ -10,8 +10,8 @@ from typing import Any
 
 from broker.call import Handler
 from broker.cluster_view import ClusterView
-from broker.config import BrokerConfig
-from broker.node import Node
+from broker.config.broker_config import BrokerConfig
+from broker.node import BrokerNode
 from controller.metadata import NO_LEADER
 from controller.store.embedded import EmbeddedStore
 from host.network import Address
@@ -73,10 +73,10 @@ class Machine:
 
     @property
     def view(self) -> ClusterView:
-        return self._node.parts.view
+        return self._node.wiring.view
 
     def high_watermarks(self) -> dict[tuple[str, int], int]:
-        held = self._node.parts.replicas.partitions
+        held = self._node.wiring.replicas.partitions
         return {name: partition.log.high_watermark for name, partition in held.items()}
 
     def has_caught_up(self) -> bool:
@@ -84,7 +84,7 @@ class Machine:
         return all(
             led.log.high_watermark >= led.isr.epoch_start_offset
             or follower.end_offset >= led.isr.epoch_start_offset
-            for led in self._node.parts.replicas.partitions.values()
+            for led in self._node.wiring.replicas.partitions.values()
             if led.is_leader
             for replica, follower in led.isr.followers.items()
             if replica in led.isr.members
@@ -93,7 +93,7 @@ class Machine:
     async def start(self) -> None:
         self.config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
         self._life = Life(self._store)
-        self._node = Node(self._life.host, self.config, self._life, self._intercept)
+        self._node = BrokerNode(self._life.host, self.config, self._life, self._intercept)
         if self._placeholder:
             self._placeholder.close()
         try:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.security.users import new_credential
 from broker.stores import own_store, store_file

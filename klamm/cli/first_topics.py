@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from broker.parts import Parts
+from broker.wiring import Wiring
 from protocol.errors import Code, KafkaError, code_name
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 from protocol.properties import ConfigError
@@ -53,48 +53,48 @@ def _parse(text: str) -> FirstTopic:
     return FirstTopic(name, int(count or -1))
 
 
-async def create(parts: Parts, topics: Sequence[FirstTopic]) -> None:
+async def create(wiring: Wiring, topics: Sequence[FirstTopic]) -> None:
     """Waits for a controller, and for as many brokers as a topic needs. Raises ConfigError."""
     if topics:
-        await _wait_for_peers(parts)
+        await _wait_for_peers(wiring)
     for topic in topics:
         logged = None
-        while obstacle := await _attempt(parts, topic):
+        while obstacle := await _attempt(wiring, topic):
             if obstacle != logged:
                 log.info("Waiting to create topic %s: %s", topic.name, obstacle)
             logged = obstacle
             await asyncio.sleep(_PAUSE_MS / 1000)
-        parts.view.awaited.remove(topic.name)
+        wiring.view.awaited.remove(topic.name)
 
 
-async def _wait_for_peers(parts: Parts) -> None:
+async def _wait_for_peers(wiring: Wiring) -> None:
     """Of brokers that are started together, the first must not give the topics one replica."""
-    if parts.config.standalone:
+    if wiring.config.standalone:
         return
-    view, wanted = parts.view, parts.config.controller.default_replication_factor
+    view, wanted = wiring.view, wiring.config.controller.default_replication_factor
     with suppress(TimeoutError):
         async with asyncio.timeout(_PEERS_WAIT_MS / 1000):
             while len(view.brokers) < wanted and set(view.awaited) - view.topics.keys():
                 await asyncio.sleep(_PAUSE_MS / 1000)
 
 
-async def _attempt(parts: Parts, topic: FirstTopic) -> str | None:
+async def _attempt(wiring: Wiring, topic: FirstTopic) -> str | None:
     """What stands in the way for now, if anything."""
     from protocol.messages.topics import CreateTopicsRequest, NewTopic
 
     new = NewTopic(name=topic.name, num_partitions=topic.partitions, replication_factor=-1)
     request = CreateTopicsRequest(topics=[new], timeout_ms=_TIMEOUT_MS)
     try:
-        [result] = (await parts.peers.call_controller(request)).topics
+        [result] = (await wiring.peers.call_controller(request)).topics
     except OSError as error:
         return str(error)
     code, cause = result.error_code, result.error_message or code_name(result.error_code)
-    if code in (0, Code.TOPIC_ALREADY_EXISTS) and topic.name not in parts.view.topics:
+    if code in (0, Code.TOPIC_ALREADY_EXISTS) and topic.name not in wiring.view.topics:
         return "the controller has yet to tell this broker of it"
     if code == Code.TOPIC_ALREADY_EXISTS:
         log.info("Topic %s exists, and keeps the partitions that it has", topic.name)
     elif code in (Code.NOT_CONTROLLER, Code.REQUEST_TIMED_OUT) or (
-        code == Code.INVALID_REPLICATION_FACTOR and not parts.config.standalone
+        code == Code.INVALID_REPLICATION_FACTOR and not wiring.config.standalone
     ):
         return cause
     elif code:

@@ -9,9 +9,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from broker.config import BrokerConfig
-from broker.kraft import refuse_another_node
-from broker.node import Node
+from broker.config.broker_config import BrokerConfig
+from broker.config.kraft import refuse_another_node
+from broker.node import BrokerNode
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__
@@ -68,7 +68,7 @@ async def _serve(config: BrokerConfig, args: argparse.Namespace) -> None:
     if config.standalone:
         listeners = (*config.listeners, *config.advertised_listeners)
         await refuse_another_node(config.given, listeners, host.network)
-    node = Node(host, config)
+    node = BrokerNode(host, config)
     running = asyncio.create_task(_run(node, config, args))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
@@ -79,12 +79,12 @@ async def _serve(config: BrokerConfig, args: argparse.Namespace) -> None:
     log.info("Stopped")
 
 
-async def _run(node: Node, config: BrokerConfig, args: argparse.Namespace) -> None:
+async def _run(node: BrokerNode, config: BrokerConfig, args: argparse.Namespace) -> None:
     topics: Sequence[FirstTopic] = args.topic
     awaited = [topic.name for topic in topics]
     await node.start(awaited, adopt=args.adopt, accept_lost_logs=args.accept_lost_logs)
     async with node.unless_disk_fails():
-        await first_topics.create(node.parts, topics)
+        await first_topics.create(node.wiring, topics)
     for warning in config.warnings():
         log.warning("%s", warning)
     addresses = ", ".join(map(str, node.addresses.values()))
@@ -93,4 +93,4 @@ async def _run(node: Node, config: BrokerConfig, args: argparse.Namespace) -> No
         print(f"Its console is at {node.http.url}", flush=True)
     gc.freeze()  # what exists by now lasts, so the collector need never look at it again
     await node.doomed.wait()
-    raise node.parts.logs.failure("Stopping")
+    raise node.wiring.logs.failure("Stopping")

@@ -7,9 +7,16 @@ import uuid
 import pytest
 
 from broker.replication.throttle import Throttle
-from broker.security.acl import Authorizer
-from broker.security.acl_config import AclConfig
-from broker.security.acl_rules import Entry, Operation, Pattern, PatternType, Permission, Resource
+from broker.security.acl.authorizer import Authorizer
+from broker.security.acl.config import AclConfig
+from broker.security.acl.rules import (
+    AclEntry,
+    Operation,
+    PatternType,
+    Permission,
+    Resource,
+    ResourcePattern,
+)
 from broker.security.acl_store import AclStore
 from controller import znodes
 from controller.founding import lay_out
@@ -56,8 +63,8 @@ class Stage:
     async def assert_following(self, number):
         await self.writer.alter("topics/t", lambda _: {"retention.ms": str(number)})
         await self.until(lambda: self.reader.topic("t").retention_ms == number)
-        pattern = Pattern(Resource.TOPIC, PatternType.LITERAL, "t")
-        entries = [Entry(f"User:{number}", "*", Operation.READ, Permission.DENY)]
+        pattern = ResourcePattern(Resource.TOPIC, PatternType.LITERAL, "t")
+        entries = [AclEntry(f"User:{number}", "*", Operation.READ, Permission.DENY)]
         await self.acls.alter(pattern, lambda _: entries)
         await self.acls.publish()
         await self.until(lambda: self.held == {pattern: entries})

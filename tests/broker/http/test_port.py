@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.http.records import reason_to_hide
 from protocol.properties import ConfigError
 from tests.harness.asking import limited_program, produced

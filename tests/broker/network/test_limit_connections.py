@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.security.gate import MAX_ON_PROBATION
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from protocol.properties import ConfigError

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from broker.handlers.log_offsets import LogOffsets
-from broker.security.acl import Authorizer
-from broker.security.acl_config import AclConfig
+from broker.security.acl.authorizer import Authorizer
+from broker.security.acl.config import AclConfig
 from protocol import compression
 from protocol.errors import Code
 from protocol.messages import configs, log_offsets

@@ -7,7 +7,7 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from broker.security.acl_rules import CLUSTER_NAME, Operation, PatternType, Permission, Resource
+from broker.security.acl.rules import CLUSTER_NAME, Operation, PatternType, Permission, Resource
 from protocol.messages import acls, group_offsets
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from protocol.wire import Message

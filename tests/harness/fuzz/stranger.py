@@ -7,11 +7,11 @@ from functools import cache
 from random import Random
 from types import SimpleNamespace
 
-from broker.config import BrokerConfig
-from broker.dispatch import Dispatch
-from broker.security.doors import Door
-from broker.security.login import Login
-from broker.security.subjects import Rules
+from broker.config.broker_config import BrokerConfig
+from broker.network.dispatch import Dispatch
+from broker.security.authentication.authenticator import Authenticator
+from broker.security.authentication.listener_security import ListenerSecurity
+from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.users import new_credential
 from controller.store import Node
 from host.network import Address
@@ -61,7 +61,7 @@ async def _door():
 
     tasks = SimpleNamespace(later=lambda *_: SimpleNamespace(cancel=lambda: None))
     host = SimpleNamespace(network=None, random=Random(0), tasks=tasks)
-    door = Door(host, _config(), "SASL_PLAINTEXT")
+    door = ListenerSecurity(host, _config(), "SASL_PLAINTEXT")
     users = {"users/ada": {SHA_256: CREDENTIAL.dump()}}
     await door.attach(
         SimpleNamespace(session=SimpleNamespace(get=get), entities=users, on_change=[])
@@ -73,7 +73,9 @@ def receiver(data):
     """Returns whom the stream logs in."""
     dispatch, channel, admitted = Dispatch(asyncio.Event()), _Channel(), []
     dispatch.serve(apis.SASL_HANDSHAKE, apis.SASL_AUTHENTICATE)(lambda: [None, None])
-    login = Login(asyncio.run(_door()), dispatch, lambda _, name: admitted.append(name), channel)
+    login = Authenticator(
+        asyncio.run(_door()), dispatch, lambda _, name: admitted.append(name), channel
+    )
     rest = data
     while rest and not channel.paused and not admitted:
         buffer = login.receive_buffer()
@@ -120,7 +122,7 @@ def jaas_line(data):
 
 def mapping_rules(data):
     with suppress(ConfigError):
-        Rules(data.decode(errors="replace")).user("CN=ada,O=b")
+        PrincipalMapper(data.decode(errors="replace")).user("CN=ada,O=b")
 
 
 PARTS = [receiver, receiver, scram_client, scram_server, jaas_line, mapping_rules]

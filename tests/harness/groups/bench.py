@@ -11,8 +11,8 @@ from broker.handlers.consumer_groups import ConsumerGroups
 from broker.handlers.group_admin import GroupAdmin
 from broker.handlers.group_membership import GroupMembership
 from broker.handlers.group_offsets import GroupOffsets
-from broker.security.acl import Authorizer
-from broker.security.acl_config import AclConfig
+from broker.security.acl.authorizer import Authorizer
+from broker.security.acl.config import AclConfig
 from host import Host
 from host.network import Address
 from protocol import apis, codec

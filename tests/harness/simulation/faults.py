@@ -116,7 +116,7 @@ class Faults:
     def _is_rotten(self, machine):
         if machine is not self._victim or "rot" not in self._kinds or not machine.serving:
             return False
-        if _is_maimed(machine) or any(each.damaged for each in machine.parts.logs.all()):
+        if _is_maimed(machine) or any(each.damaged for each in machine.wiring.logs.all()):
             return True
         return not all(crc_matches(batch) for _, _, batch in _stored_batches(machine))
 
@@ -251,7 +251,7 @@ class Faults:
 
     def _foreign_directories(self, machine):
         other = self._random.choice([m for m in self._world.brokers.values() if m is not machine])
-        usable = other.serving and not other.parts.logs.failed_directories
+        usable = other.serving and not other.wiring.logs.failed_directories
         return usable and not self._is_in_hand(machine) and slips.backup_of(other)
 
     def _back_up(self, machine):
@@ -303,9 +303,9 @@ class Faults:
 
     def _stepped(self, machine):
         self._check_step(machine)
-        if not self._lurking or not machine.parts:
+        if not self._lurking or not machine.wiring:
             return
-        for partition in machine.parts.replicas.partitions.values():
+        for partition in machine.wiring.replicas.partitions.values():
             isr = partition.isr
             if partition.is_leader and (joining := set(isr.proposal or ()) - set(isr.members)):
                 self._hold_up_proposal(machine, self._world.brokers[min(joining)])
@@ -373,7 +373,7 @@ class Faults:
 
 
 def _is_maimed(machine):
-    return machine.parts.logs.failed_directories
+    return machine.wiring.logs.failed_directories
 
 
 def _restart_if_maimed(machine):
@@ -384,7 +384,7 @@ def _restart_if_maimed(machine):
 
 def _stored_batches(machine):
     """Each with its file's path and its position there."""
-    for each in machine.parts.logs.all():
+    for each in machine.wiring.logs.all():
         for segment in each.segments:
             position = 0
             for _, batch in batches_of(machine, segment):

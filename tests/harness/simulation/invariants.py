@@ -31,9 +31,9 @@ class Invariants:
         world.on_states = self._stored
 
     def _stepped(self, machine):
-        if not (parts := machine.parts):
+        if not (wiring := machine.wiring):
             return
-        for partition in parts.replicas.partitions.values():
+        for partition in wiring.replicas.partitions.values():
             log = partition.log
             now = log.high_watermark, log.end_offset, partition.state, log.version
             if (before := self._seen.get(partition)) != now and not log.closed:
@@ -87,7 +87,7 @@ class Invariants:
 
 
 def _replica(machine, key):
-    partition = machine.parts.replicas.partitions.get(key[1])
+    partition = machine.wiring.replicas.partitions.get(key[1])
     return partition if partition and partition.log.topic_id == key[0] else None
 
 
@@ -115,12 +115,12 @@ def unconverged(world):
     for machine in world.brokers.values():
         if not machine.serving or not world.is_admitted(machine):
             return f"{machine.name} does not serve"
-        view = machine.parts.view
+        view = machine.wiring.view
         if view.brokers.keys() != world.brokers.keys():
             return f"{machine.name} knows the brokers {list(view.brokers)}"
         if set(view.names) != {topic_id for topic_id, _ in world.states}:
             return f"{machine.name} knows the topics {list(view.topics)}"
-        held = {(log.topic_id, log.partition) for log in machine.parts.logs.all()}
+        held = {(log.topic_id, log.partition) for log in machine.wiring.logs.all()}
         due = {key for key, state in world.states.items() if machine.id in state.replicas}
         if held != due:
             return f"{machine.name} has or lacks {sorted(str(name) for _, name in held ^ due)}"
@@ -134,7 +134,7 @@ def _unsettled(world, key, state):
     if state.adding or state.removing or state.recovering:
         return f"{name} is still moving: {state}"
     for machine in world.brokers.values():
-        known = machine.parts.view.find(*name)
+        known = machine.wiring.view.find(*name)
         if not known or known.zk_version != state.partition_epoch:
             return f"{machine.name} takes {name} for {known}"
     replicas = [_replica(world.brokers[replica], key) for replica in state.replicas]

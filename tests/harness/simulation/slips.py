@@ -6,8 +6,8 @@ import logging
 import pickle
 from contextlib import suppress
 
-from broker.config import BrokerConfig
-from broker.node import Node
+from broker.config.broker_config import BrokerConfig
+from broker.node import BrokerNode
 from controller.recovery import rebuild
 from controller.recovery.survey import survey
 from controller.store import RefusedError, StoreUnavailableError
@@ -54,12 +54,12 @@ async def run_alone(world, host, properties, adopt):
     """Start without zookeeper.connect. If that works, write a record wherever it is taken."""
     kept = {name: properties[name] for name in ("broker.id", "log.dirs")}
     port = properties["listeners"].replace(":9092", ":9093")  # the cluster's clients stay away
-    node = Node(host, BrokerConfig(kept | {"listeners": port}))
+    node = BrokerNode(host, BrokerConfig(kept | {"listeners": port}))
     try:
         async with asyncio.timeout(5):
             await node.start(adopt=adopt)
         world.counts["standalone runs"] += 1
-        for partition in node.parts.replicas.partitions.values():
+        for partition in node.wiring.replicas.partitions.values():
             if partition.name.topic == PLAIN:
                 record = Record(0, host.clock.now_ms(), b"stray", b"stray")
                 partition.append(memoryview(build_batch([record])), acks=1)

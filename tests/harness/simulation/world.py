@@ -5,8 +5,8 @@ import logging
 from collections import Counter
 from random import Random
 
-from broker.config import BrokerConfig
-from broker.node import Node
+from broker.config.broker_config import BrokerConfig
+from broker.node import BrokerNode
 from client.cluster import Cluster
 from controller import znodes
 from controller.store import StoreUnavailableError
@@ -131,7 +131,7 @@ class World:
     def is_admitted(self, machine):
         """Whether the controller has taken this life's losses into account."""
         admitted = self.znode(f"{znodes.ADMITTED}/{machine.id}")
-        return bool(machine.parts and admitted) and admitted["epoch"] in machine.epochs()
+        return bool(machine.wiring and admitted) and admitted["epoch"] in machine.epochs()
 
     async def until(self, problem, timeout_s):
         """Wait until `problem()` finds none."""
@@ -186,11 +186,11 @@ class Machine:
         self.wipe()
 
     @property
-    def parts(self):
-        return getattr(self.node, "parts", None)
+    def wiring(self):
+        return getattr(self.node, "wiring", None)
 
     def epochs(self):
-        return self.parts.membership.epoch, self.parts.membership.intact_epoch
+        return self.wiring.membership.epoch, self.wiring.membership.intact_epoch
 
     def start(self):
         if self.process or self.held_down:
@@ -243,7 +243,7 @@ class Machine:
             await instead(host, properties)
         else:
             refusal = await self._run(
-                Node(host, BrokerConfig(properties), store.Store(world.store, process))
+                BrokerNode(host, BrokerConfig(properties), store.Store(world.store, process))
             )
         if self.process is process:
             self.crash()

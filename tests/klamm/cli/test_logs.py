@@ -9,7 +9,7 @@ from tests.harness.servers.broker import Broker
 
 LOGGING = """
 import logging, sys
-from broker.operations_config import LoggingConfig
+from broker.config.operations import LoggingConfig
 from klamm.cli import logs
 config = LoggingConfig({"logging.format": sys.argv[1], "logging.level": "WARN"})
 logs.start(config.level, config.format)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from klamm.cli.properties import gather
 from protocol.properties import ConfigError
 from storage.config import LogConfig, log_defaults

@@ -1,6 +1,6 @@
 """docs/configuration.md says what the code does."""
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from tests.harness.cli.reference import PAGE, tables
 
 

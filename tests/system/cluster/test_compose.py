@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from klamm.cli.properties import gather
 from protocol import properties
 from protocol.properties import ConfigError

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import Producer
 
-from broker.config import BrokerConfig
+from broker.config.broker_config import BrokerConfig
 from broker.follower_reads import RACK_AWARE, readable
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch

@@ -4,7 +4,14 @@ import pytest
 
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.consumer import records
-from broker.security.acl_rules import Entry, Operation, Pattern, PatternType, Permission, Resource
+from broker.security.acl.rules import (
+    AclEntry,
+    Operation,
+    PatternType,
+    Permission,
+    Resource,
+    ResourcePattern,
+)
 from protocol.errors import Code
 from protocol.properties import ConfigError
 from protocol.records import Record, build_batch
@@ -192,8 +199,8 @@ def test_a_pattern_that_takes_too_much_work_is_refused_and_spares_the_others(sta
 
 def test_a_pattern_matches_only_what_the_member_may_describe(start):
     def allow(resource, name):
-        entry = Entry("User:ANONYMOUS", "*", Operation.READ, Permission.ALLOW)
-        bench.authorizer.update({Pattern(resource, PatternType.LITERAL, name): [entry]})
+        entry = AclEntry("User:ANONYMOUS", "*", Operation.READ, Permission.ALLOW)
+        bench.authorizer.update({ResourcePattern(resource, PatternType.LITERAL, name): [entry]})
 
     bench = start(
         AT_ONCE
@@ -209,7 +216,7 @@ def test_a_pattern_matches_only_what_the_member_may_describe(start):
     allow(Resource.TOPIC, "secret")
     bench.time.advance(10_000)
     assert outcome(bench.call(group.beat("a", 2))) == (3, 5)
-    bench.authorizer.update({Pattern(Resource.TOPIC, PatternType.LITERAL, "secret"): []})
+    bench.authorizer.update({ResourcePattern(Resource.TOPIC, PatternType.LITERAL, "secret"): []})
     hidden = described(bench)
     assert (hidden.error_code, hidden.members) == (Code.TOPIC_AUTHORIZATION_FAILED, ())
 

@@ -6,7 +6,7 @@ conformance` the same tests run on Kafka 3.9.
 
 import pytest
 
-from broker.security.acl_rules import Operation, PatternType, Permission, Resource, bits
+from broker.security.acl.rules import Operation, PatternType, Permission, Resource, bits
 from protocol import apis
 from protocol.errors import Code
 from protocol.messages import acls, fetch, group_admin, metadata, topics

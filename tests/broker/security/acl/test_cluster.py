@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka import admin as confluent
 
-from broker.security.acl_rules import Operation, PatternType, Resource
+from broker.security.acl.rules import Operation, PatternType, Resource
 from protocol.errors import Code
 from protocol.messages import acls
 from protocol.messages.metadata import MetadataRequest, WantedTopic

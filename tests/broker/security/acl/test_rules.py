@@ -6,17 +6,17 @@ from types import SimpleNamespace
 import pytest
 
 from broker.call import ITSELF, Call
-from broker.config import BrokerConfig
-from broker.security import acl
-from broker.security.acl import Authorizer
-from broker.security.acl_config import AclConfig
-from broker.security.acl_rules import (
-    Entry,
+from broker.config.broker_config import BrokerConfig
+from broker.security.acl import authorizer as acl
+from broker.security.acl.authorizer import Authorizer
+from broker.security.acl.config import AclConfig
+from broker.security.acl.rules import (
+    AclEntry,
     Operation,
-    Pattern,
     PatternType,
     Permission,
     Resource,
+    ResourcePattern,
 )
 from host.network import Address
 from protocol import apis
@@ -39,8 +39,8 @@ def authorizer_with(*acls, properties=None, clock=None):
     authorizer = Authorizer(AclConfig(ON | (properties or {})), clock)
     held = {}
     for kind, name, permission, *host in acls:
-        entry = Entry("User:ann", host[0] if host else "*", WRITE, permission)
-        held.setdefault(Pattern(TOPIC, kind, name), []).append(entry)
+        entry = AclEntry("User:ann", host[0] if host else "*", WRITE, permission)
+        held.setdefault(ResourcePattern(TOPIC, kind, name), []).append(entry)
     authorizer.update(held)
     return authorizer
 
@@ -87,9 +87,9 @@ def test_decisions_follow_the_rules_through_any_changes(open_by_default):
     authorizer, held = authorizer_with(properties=OPEN if open_by_default else {}), {}
     outcomes = set()
     for _ in range(400):
-        pattern = Pattern(pick(resources), pick([LITERAL, PREFIXED]), pick(names))
+        pattern = ResourcePattern(pick(resources), pick([LITERAL, PREFIXED]), pick(names))
         held[pattern] = [
-            Entry(
+            AclEntry(
                 pick([*users, "User:*"]),
                 pick([*hosts, "*"]),
                 pick(operations),

@@ -6,9 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.security.acl import Authorizer
-from broker.security.acl_config import AclConfig
-from broker.security.acl_rules import Entry, Operation, Pattern, PatternType, Permission, Resource
+from broker.security.acl.authorizer import Authorizer
+from broker.security.acl.config import AclConfig
+from broker.security.acl.rules import (
+    AclEntry,
+    Operation,
+    PatternType,
+    Permission,
+    Resource,
+    ResourcePattern,
+)
 from broker.security.acl_store import AclStore
 from controller import znodes
 from controller.notices import NOTICES_KEPT
@@ -21,9 +28,9 @@ from tests.harness.servers.kafka import Kafka
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
-ORDERS = Pattern(Resource.TOPIC, PatternType.LITERAL, "orders")
-JOBS = Pattern(Resource.TRANSACTIONAL_ID, PatternType.PREFIXED, "job:")
-ANN = Entry("User:ann", "*", Operation.DESCRIBE_CONFIGS, Permission.ALLOW)
+ORDERS = ResourcePattern(Resource.TOPIC, PatternType.LITERAL, "orders")
+JOBS = ResourcePattern(Resource.TRANSACTIONAL_ID, PatternType.PREFIXED, "job:")
+ANN = AclEntry("User:ann", "*", Operation.DESCRIBE_CONFIGS, Permission.ALLOW)
 
 
 class Member:
@@ -143,7 +150,7 @@ def test_a_damaged_znode_locks_its_resources_until_it_is_deleted(data, caplog):
     async def story(store, one, other):
         notice = Create(f"{znodes.ACL_CHANGES}/acl_changes_", data, sequential=True)
         await one.settings.session.multi([Create("/kafka-acl/Topic/orders", data), notice])
-        await one.comes_to_hold({ORDERS: [Entry("User:*", "*", Operation.ALL, Permission.DENY)]})
+        await one.comes_to_hold({ORDERS: [AclEntry("User:*", "*", Operation.ALL, Permission.DENY)]})
         assert "/kafka-acl/Topic/orders" in caplog.text
         await one.put([ORDERS], [])
         assert one.held == {}

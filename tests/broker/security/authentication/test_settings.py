@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from broker.config import BrokerConfig
-from broker.security.doors import Door
-from broker.security.subjects import Rules, subject
+from broker.config.broker_config import BrokerConfig
+from broker.security.authentication.listener_security import ListenerSecurity
+from broker.security.authentication.principal_mapping import PrincipalMapper, subject
 from client.config import open_cluster
 from host.real import real_host
 from klamm.cli import properties
@@ -37,7 +37,7 @@ def start(*layers):
 
     async def check():
         config = BrokerConfig(as_properties(*layers))
-        Door(real_host(), config, config.inter_broker_listener).for_peers()
+        ListenerSecurity(real_host(), config, config.inter_broker_listener).for_peers()
         return config.warnings()
 
     return asyncio.run(check())
@@ -214,10 +214,10 @@ def test_the_first_mapping_rule_that_matches_names_the_user(name, user):
         r"RULE:^CN=(.*?),OU=ServiceUsers.*$/$1/, RULE:CN=(?<cn>\w{1,9}),OU=(.*?),.*/${cn}@$2/L,"
         r"RULE:CN=(.)\/(.)/$1\/$2$9/U,DEFAULT"
     )
-    assert Rules(rules).user(name) == user
+    assert PrincipalMapper(rules).user(name) == user
 
 
 @pytest.mark.parametrize("rules", ["RULE:a/b", "RULE:(/b/", "RULE:a/${b}/", "DEFAULT DEFAULT"])
 def test_a_bad_mapping_rule_is_refused(rules):
     with pytest.raises(ConfigError, match="Invalid rule"):
-        Rules(rules)
+        PrincipalMapper(rules)

@@ -83,7 +83,7 @@ def controller_of(world):
 
 
 def log_of(machine, name=NAME):
-    return machine.parts.logs.get(name)
+    return machine.wiring.logs.get(name)
 
 
 def batch(*values, key=None, **producer):
@@ -119,7 +119,7 @@ async def fetched(world, machine, offset, follower=None, **epochs):
     topic = fetch.FetchTopic(topic_id=log_of(machine).topic_id, partitions=[wanted])
     request = fetch.FetchRequest(max_wait_ms=0, min_bytes=0, topics=[topic])
     if follower:
-        epoch = follower.parts.membership.epoch
+        epoch = follower.wiring.membership.epoch
         request.replica_state = fetch.ReplicaState(replica_id=follower.id, replica_epoch=epoch)
     return (await ask(world, machine, request)).responses[0].partitions[0]
 
@@ -148,7 +148,7 @@ async def isr_is(world, *machines):
 
 async def leads(world, machine, name=NAME):
     def has_role():
-        partition = machine.serving and machine.parts.replicas.partitions.get(name)
+        partition = machine.serving and machine.wiring.replicas.partitions.get(name)
         return partition and partition.is_leader and world.state(*name).leader == machine.id
 
     await wait(world, has_role, f"{machine.name} does not lead {name}")
@@ -248,5 +248,5 @@ async def with_a_stuck_proposal(world, first, second, third, controller):
     await asyncio.sleep(1)
     world.wires.cuts[first.name, controller.name] = True
     third.start()
-    await wait(world, lambda: first.parts.replicas.leader(*NAME).isr.proposal, "no proposal")
+    await wait(world, lambda: first.wiring.replicas.leader(*NAME).isr.proposal, "no proposal")
     part(world, third, first)

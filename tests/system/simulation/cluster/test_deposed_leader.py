@@ -49,7 +49,7 @@ async def misled_producer():
     producer = Producer(cluster)
     assert await outcome(producer, b"a") == 1
     await hand_lead_to(world, second)
-    await wait(world, lambda: not first.parts.replicas.partitions[NAME].is_leader, "two lead")
+    await wait(world, lambda: not first.wiring.replicas.partitions[NAME].is_leader, "two lead")
     cut_from_store(world, second)
     part(world, second, first, third, controller)
     await wait(world, lambda: world.state(*NAME).leader != second.id, "no election")
@@ -71,7 +71,7 @@ async def check_the_next_write_succeeds(world, producer):
 async def test_a_gap_that_only_a_deposed_leader_sees_fails_no_write():
     """Our producer copes with a leader that does not doubt itself, as Kafka's does not."""
     world, producer, deposed = await misled_producer()
-    deposed.parts.replicas._in_touch = lambda: True
+    deposed.wiring.replicas._in_touch = lambda: True
     await check_the_next_write_succeeds(world, producer)
 
 
@@ -89,7 +89,7 @@ async def test_a_leader_that_is_out_of_touch_resets_no_consumer():
     topics = [EpochTopic(topic=NAME.topic, partitions=[wanted])]
     ends = await ask(world, deposed, OffsetForLeaderEpochRequest(replica_id=-1, topics=topics))
     wanted = FetchPartition(partition=0, fetch_offset=3, partition_max_bytes=1000)
-    topic_id = deposed.parts.replicas.partitions[NAME].log.topic_id
+    topic_id = deposed.wiring.replicas.partitions[NAME].log.topic_id
     topics = [FetchTopic(topic_id=topic_id, partitions=[wanted])]
     fetched = await ask(world, deposed, FetchRequest(max_wait_ms=0, min_bytes=0, topics=topics))
     codes = {ends.topics[0].partitions[0].error_code, fetched.responses[0].partitions[0].error_code}

@@ -73,7 +73,7 @@ async def test_the_last_of_three_replicas_acknowledges_nothing_alone():
     assert await stage.write(world, b"on two")
     second.crash()
     await stage.isr_is(world, first)
-    await stage.wait(world, lambda: len(first.parts.replicas.leader(*NAME).state.isr) == 1, "news")
+    await stage.wait(world, lambda: len(first.wiring.replicas.leader(*NAME).state.isr) == 1, "news")
     refused = await stage.produce(world, first, stage.batch(b"on one"))
     assert refused.error_code == Code.NOT_ENOUGH_REPLICAS
     assert world.state(*NAME).eligible == (second.id,)

@@ -233,7 +233,7 @@ async def test_a_start_that_is_stopped_while_it_recovers_leaves_no_clean_marker(
     assert await write(world, b"first")
     only.crash()
     reads = only.drive.reads
-    once(world, lambda: not only.parts and only.drive.reads > reads + 10, only.stop)
+    once(world, lambda: not only.wiring and only.drive.reads > reads + 10, only.stop)
     only.start()
     process = only.process
     await wait(world, lambda: only.process is not process, "no stop")

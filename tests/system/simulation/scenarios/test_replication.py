@@ -124,7 +124,7 @@ async def test_reaching_a_new_leaders_lagging_high_watermark_does_not_admit_a_fo
     at_next_commit(world, first, first.crash)
     await write(world, b"second")
     await leads(world, second)
-    follower = second.parts.replicas.leader(*NAME).isr.followers[third.id]
+    follower = second.wiring.replicas.leader(*NAME).isr.followers[third.id]
     once(world, lambda: follower.end_offset == 1, lambda: part(world, second, third))
     third.start()
     await asyncio.sleep(5)

@@ -92,4 +92,4 @@ async def test_a_broker_that_was_away_at_the_creation_leaves_the_second_replica_
     assert [r.value for r in await read_all(world.client("reader"), NAME)] == [b"kept", b"more"]
     assert [n for n in caseless.drive.find(DATA).names if n.lower() == str(NAME)] == [str(NAME)]
     with pytest.raises(KafkaError):
-        caseless.parts.replicas.replica(TWIN, 0)
+        caseless.wiring.replicas.replica(TWIN, 0)

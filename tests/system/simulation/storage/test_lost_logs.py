@@ -125,7 +125,7 @@ def test_the_last_replica_to_stop_is_not_elected_without_its_records(slip):
             await shut_down(world, machine)
         slip(world, first, older)
         first.start()
-        await wait(world, lambda: first.parts, "it does not start")
+        await wait(world, lambda: first.wiring, "it does not start")
         world.properties |= TWO_DISKS
         await asyncio.sleep(5)
         assert world.state(*NAME).leader == NO_LEADER
@@ -147,13 +147,13 @@ async def test_a_clean_restart_is_intact_also_with_a_new_directory_order_and_a_d
     world.properties["log.dirs"] = f"/more,{DATA}"
     only.start()
     await converged(world)
-    assert only.parts.logs.previous_broker_epoch != NO_EPOCH
+    assert only.wiring.logs.previous_broker_epoch != NO_EPOCH
 
 
 @scenario()
 async def test_a_power_loss_that_takes_a_new_empty_log_is_no_reason_to_refuse():
     world, only = await alone(properties=TWO_DISKS)
-    once(world, lambda: len(only.parts.logs.all()) == 2, lambda: lose_all_unsynced(only))
+    once(world, lambda: len(only.wiring.logs.all()) == 2, lambda: lose_all_unsynced(only))
     creating = asyncio.ensure_future(place(world, "new", [only]))
     await wait(world, lambda: not only.process, "no power loss")
     await asyncio.gather(creating, return_exceptions=True)

@@ -115,7 +115,7 @@ def test_rot_is_found_by_a_broker_that_never_runs_for_a_whole_interval():
         for _ in range(12):
             machine.stop()
             await asyncio.sleep(15)
-            log = machine.parts.logs.get(NAME)
+            log = machine.wiring.logs.get(NAME)
             if log.host.disk.exists(f"{log.segments[0].file.path}.1.damaged"):
                 return
         raise AssertionError("the rot was never found")

@@ -229,7 +229,7 @@ async def test_a_compacted_log_is_copied_whole():
         await (await producer.send(NAME.topic, value, key))
     for _ in range(3):
         await asyncio.sleep(3)
-        await leader.process.spawn(leader.parts.logs.compact())
+        await leader.process.spawn(leader.wiring.logs.compact())
     await finds_rot(follower, 3)
     await asyncio.sleep(1)
     await converged(world)

@@ -134,7 +134,7 @@ async def test_records_that_survived_a_crash_in_the_page_cache_are_flushed_befor
     await asyncio.sleep(10)  # its session ends, so that it will lead before its flush is over
     only.disk_delay_s = 2
     only.start()
-    await world.until(lambda: not only.parts or log_of(only).high_watermark < 2, 60)
+    await world.until(lambda: not only.wiring or log_of(only).high_watermark < 2, 60)
     assert await after_a_power_loss(world, only) == [b"first", b"second"]
 
 

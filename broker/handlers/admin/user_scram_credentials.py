@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from broker.call import Call
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import entities, znodes
 from controller.settings import LiveSettings
 from controller.store import StoreUnavailableError
@@ -25,7 +25,7 @@ _MECHANISMS = dict(enumerate(HASHES, start=1))
 Change = wire.Deletion | wire.Upsertion
 
 
-class ScramAdmin:
+class ScramCredentialsHandler:
     def __init__(self, settings: LiveSettings, authorizer: Authorizer) -> None:
         self._settings = settings
         self._authorizer = authorizer

@@ -5,7 +5,7 @@ from posixpath import normpath
 from broker.call import Call, Later
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_admin as wire
 from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic
@@ -14,7 +14,7 @@ from storage.logs import DirectoryReport, Logs
 _HIGH_WATERMARK = -1
 
 
-class LogAdmin:
+class LogDirsHandler:
     def __init__(self, replicas: Replicas, logs: Logs, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._replicas = replicas

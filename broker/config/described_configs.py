@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from broker.config import DYNAMIC, BrokerConfig
-from broker.security.config import overrides
+from broker.config.broker_config import DYNAMIC, BrokerConfig
+from broker.security.authentication.config import overrides
 from controller.metadata import default_min_isr
 from controller.settings import LiveSettings
 from protocol.messages.configs import DescribedConfig, Synonym

@@ -11,7 +11,7 @@ _LISTENER = re.compile(r"([\w-]+)://(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*)):([0-9]
 EVERYWHERE = ("", "0.0.0.0", "::")
 
 
-class Listener(NamedTuple):
+class ListenerEndpoint(NamedTuple):
     name: str
     address: Address
 
@@ -19,10 +19,10 @@ class Listener(NamedTuple):
         return f"{self.name}://{self.address}"
 
 
-def parse_listener(text: str) -> Listener:
+def parse_listener(text: str) -> ListenerEndpoint:
     if not (match := _LISTENER.fullmatch(text)) or int(match[4]) > 65_535:
         raise ValueError("expected a list of NAME://host:port, like PLAINTEXT://127.0.0.1:9092")
-    return Listener(match[1].upper(), Address(match[2] or match[3], int(match[4])))
+    return ListenerEndpoint(match[1].upper(), Address(match[2] or match[3], int(match[4])))
 
 
 def parse_mapping(text: str) -> str:
@@ -33,7 +33,7 @@ def parse_mapping(text: str) -> str:
 
 
 def by_name(
-    setting: str, listeners: tuple[Listener, ...], ignored: tuple[str, ...]
+    setting: str, listeners: tuple[ListenerEndpoint, ...], ignored: tuple[str, ...]
 ) -> dict[str, Address]:
     if len(dict(listeners)) < len(listeners):
         raise ConfigError(f"{setting} uses a name twice; give each listener its own")

@@ -25,7 +25,7 @@ class Histogram:
         self.sum_ms += duration_ms
 
 
-class Meter(Histogram):
+class ApiMetrics(Histogram):
     """One API's requests: how long they took, their bytes, and their errors by code."""
 
     __slots__ = ("errors", "received_bytes", "sent_bytes")
@@ -60,12 +60,12 @@ class Meter(Histogram):
                         self.errors[partition.error_code] += 1
 
 
-Meters: TypeAlias = defaultdict[int, Meter]  # by API key
+Meters: TypeAlias = defaultdict[int, ApiMetrics]  # by API key
 
 
-class Traffic:
+class RequestMetrics:
     def __init__(self) -> None:
-        self.clients: Meters = defaultdict(Meter)
-        self.brokers: Meters = defaultdict(Meter)
+        self.clients: Meters = defaultdict(ApiMetrics)
+        self.brokers: Meters = defaultdict(ApiMetrics)
         for api in (apis.PRODUCE, apis.FETCH):
-            self.clients[api.key] = Meter()  # a rate needs its zero
+            self.clients[api.key] = ApiMetrics()  # a rate needs its zero

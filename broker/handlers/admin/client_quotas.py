@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from broker.call import Call
-from broker.security.acl import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from broker.security.quotas import FETCH, PRODUCE, TIME, quotas_in
 from controller import entities
 from controller.entities import CLIENTS, USERS, Names
@@ -21,7 +21,7 @@ _IP = "ip"
 _NOT_BUILT = ("controller_mutation_rate", "connection_creation_rate")
 
 
-class ClientQuotas:
+class ClientQuotasHandler:
     def __init__(self, settings: LiveSettings, authorizer: Authorizer) -> None:
         self._settings = settings
         self._authorizer = authorizer

@@ -17,7 +17,7 @@ Family: TypeAlias = Callable[[], Sequence[Handler]]
 
 
 @dataclass(slots=True, eq=False)
-class Route:
+class ApiRoute:
     """How one version of one API is served."""
 
     api: apis.Api
@@ -31,7 +31,7 @@ class Route:
 class Dispatch:
     def __init__(self, ready: asyncio.Event) -> None:
         """Until `ready` is set, clients' requests wait: the broker would have nothing to say."""
-        self.routes: dict[tuple[int, int], Route] = {}  # by key and version, once they are used
+        self.routes: dict[tuple[int, int], ApiRoute] = {}  # by key and version, once they are used
         self.intercept: Callable[[Handler], Handler] | None = None  # wraps each route's handler
         self._ready = ready
         self._families: dict[int, tuple[Sequence[apis.Api], Family]] = {}
@@ -46,7 +46,7 @@ class Dispatch:
 
         return register
 
-    def route(self, key: int, version: int) -> Route:
+    def route(self, key: int, version: int) -> ApiRoute:
         """Raises HangUpError for what is not served, since no response could say so."""
         if route := self.routes.get((key, version)):
             return route
@@ -95,9 +95,9 @@ class Dispatch:
         )
 
 
-def _route(api: apis.Api, version: int, handle: Handler) -> Route:
+def _route(api: apis.Api, version: int, handle: Handler) -> ApiRoute:
     flexible = version >= api.first_flexible
-    return Route(
+    return ApiRoute(
         api,
         flexible,
         codec.reader(api.request, version, flexible),

@@ -8,21 +8,21 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from broker.coordinators.groups.config import GroupConfig
-from broker.coordinators.transactions.config import TransactionConfig
-from broker.follower_reads import FollowerReadConfig
-from broker.kraft import refuse_several_nodes
-from broker.listeners import (
+from broker.config.endpoints import (
     EVERYWHERE,
-    Listener,
+    ListenerEndpoint,
     by_name,
     parse_listener,
     parse_mapping,
     protocol_of,
 )
-from broker.operations_config import HttpConfig, LoggingConfig
-from broker.security.acl_config import AclConfig
-from broker.security.config import LoginConfig, overrides
+from broker.config.kraft import refuse_several_nodes
+from broker.config.operations import HttpConfig, LoggingConfig
+from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.transactions.config import TransactionConfig
+from broker.follower_reads import FollowerReadConfig
+from broker.security.acl.config import AclConfig
+from broker.security.authentication.config import LoginConfig, overrides
 from broker.security.limits import LimitConfig
 from client.security import TlsConfig
 from controller.config import ControllerConfig
@@ -125,7 +125,7 @@ class BrokerConfig(Settings):
 
     listeners = items(
         "listeners",
-        (Listener("PLAINTEXT", Address("127.0.0.1", 9092)),),
+        (ListenerEndpoint("PLAINTEXT", Address("127.0.0.1", 9092)),),
         "Where to listen. An empty host means all interfaces.",
         parse_listener,
     )

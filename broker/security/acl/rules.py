@@ -50,13 +50,13 @@ class PatternType(IntEnum):
     PREFIXED = 4
 
 
-class Pattern(NamedTuple):
+class ResourcePattern(NamedTuple):
     resource: Resource
     type: PatternType
     name: str
 
 
-class Entry(NamedTuple):
+class AclEntry(NamedTuple):
     principal: str
     host: str
     operation: Operation
@@ -94,16 +94,16 @@ def canonical_host(host: str) -> str:
     return str(address.ipv4_mapped or address)
 
 
-class Rules:
+class AclIndex:
     """All ACLs, indexed for decisions."""
 
     def __init__(self) -> None:
-        self.entries: dict[Pattern, Sequence[Entry]] = {}
+        self.entries: dict[ResourcePattern, Sequence[AclEntry]] = {}
         # By principal and host, then pattern: the operations allowed, and those denied.
-        self._grants: dict[tuple[str, str], dict[Pattern, tuple[int, int]]] = {}
+        self._grants: dict[tuple[str, str], dict[ResourcePattern, tuple[int, int]]] = {}
         self._prefix_lengths: Counter[int] = Counter()
 
-    def put(self, pattern: Pattern, entries: Sequence[Entry]) -> None:
+    def put(self, pattern: ResourcePattern, entries: Sequence[AclEntry]) -> None:
         """Replace a pattern's entries. Without any, the pattern is gone."""
         old = self.entries.pop(pattern, ())
         for who in dict.fromkeys(map(_who, old)):
@@ -124,9 +124,11 @@ class Rules:
             if not self._prefix_lengths[length]:
                 del self._prefix_lengths[length]
 
-    def covering(self, resource: Resource, name: str) -> list[Pattern]:
+    def covering(self, resource: Resource, name: str) -> list[ResourcePattern]:
         """The patterns that a resource falls under."""
-        literals = (Pattern(resource, PatternType.LITERAL, text) for text in (name, WILDCARD))
+        literals = (
+            ResourcePattern(resource, PatternType.LITERAL, text) for text in (name, WILDCARD)
+        )
         candidates = dict.fromkeys((*literals, *self._prefixes(resource, name)))
         return [pattern for pattern in candidates if pattern in self.entries]
 
@@ -143,7 +145,10 @@ class Rules:
     def writes_some_topic(self, principal: str, host: str, open_by_default: bool) -> bool:
         """Whether there could be a topic that a client may write to."""
         grants, write = self._grants_of(principal, host), bits(Operation.WRITE)
-        if _sum(grants, [Pattern(Resource.TOPIC, PatternType.LITERAL, WILDCARD)])[1] & write:
+        if (
+            _sum(grants, [ResourcePattern(Resource.TOPIC, PatternType.LITERAL, WILDCARD)])[1]
+            & write
+        ):
             return False
         return open_by_default or any(
             not _sum(grants, [pattern, *self._prefixes(Resource.TOPIC, pattern.name)])[1] & write
@@ -152,23 +157,23 @@ class Rules:
             if pattern.resource is Resource.TOPIC and allowed & write
         )
 
-    def _prefixes(self, resource: Resource, name: str) -> Iterator[Pattern]:
+    def _prefixes(self, resource: Resource, name: str) -> Iterator[ResourcePattern]:
         for length in self._prefix_lengths:
             if length <= len(name):
-                yield Pattern(resource, PatternType.PREFIXED, name[:length])
+                yield ResourcePattern(resource, PatternType.PREFIXED, name[:length])
 
-    def _grants_of(self, principal: str, host: str) -> list[dict[Pattern, tuple[int, int]]]:
+    def _grants_of(self, principal: str, host: str) -> list[dict[ResourcePattern, tuple[int, int]]]:
         hosts = canonical_host(host), WILDCARD
         keys = ((who, where) for who in (principal, EVERYONE) for where in hosts)
         return [self._grants[key] for key in keys if key in self._grants]
 
 
-def _who(entry: Entry) -> tuple[str, str]:
+def _who(entry: AclEntry) -> tuple[str, str]:
     return entry.principal, canonical_host(entry.host)
 
 
 def _sum(
-    grants: Iterable[dict[Pattern, tuple[int, int]]], patterns: Sequence[Pattern]
+    grants: Iterable[dict[ResourcePattern, tuple[int, int]]], patterns: Sequence[ResourcePattern]
 ) -> tuple[int, int]:
     allowed = denied = 0
     for own in grants:

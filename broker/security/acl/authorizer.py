@@ -12,15 +12,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from broker.call import ITSELF, Call
-from broker.security.acl_config import AclConfig
-from broker.security.acl_rules import (
+from broker.security.acl.config import AclConfig
+from broker.security.acl.rules import (
     CLUSTER_NAME,
     EVERYTHING,
-    Entry,
+    AclEntry,
+    AclIndex,
     Operation,
-    Pattern,
     Resource,
-    Rules,
+    ResourcePattern,
     bits,
     label,
 )
@@ -61,7 +61,7 @@ _MEANINGFUL = {
 class Authorizer:
     def __init__(self, config: AclConfig, clock: Clock) -> None:
         self.enabled = config.authorizer is not None  # for hot paths, which then skip the call
-        self.rules = Rules()
+        self.rules = AclIndex()
         self.on_change: list[Callable[[], None]] = []
         self._super_users = frozenset((ITSELF, *(config.super_users or ITSELF).split(";")))
         self._open_by_default = config.allow_everyone
@@ -99,7 +99,7 @@ class Authorizer:
             return True
         return self.rules.writes_some_topic(call.principal, call.peer.host, self._open_by_default)
 
-    def update(self, changed: Mapping[Pattern, Sequence[Entry]]) -> None:
+    def update(self, changed: Mapping[ResourcePattern, Sequence[AclEntry]]) -> None:
         """Replace the entries of these patterns, all at one moment."""
         for pattern, entries in changed.items():
             self.rules.put(pattern, entries)

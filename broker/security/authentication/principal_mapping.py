@@ -79,18 +79,18 @@ def _dotted(identifier: bytes) -> str:
     return ".".join(map(str, (arc, numbers[0] - 40 * arc, *numbers[1:])))
 
 
-class _Rule(NamedTuple):
+class _MappingRule(NamedTuple):
     pattern: re.Pattern[str]
     template: str
     case: str
 
 
-class Rules:
+class PrincipalMapper:
     """`DEFAULT` and `RULE:pattern/replacement/[L|U]`, with commas between. The first match wins."""
 
     def __init__(self, text: str) -> None:
         """Raises ConfigError."""
-        self._rules: list[_Rule] = []
+        self._rules: list[_MappingRule] = []
         position, text = 0, text or "DEFAULT"
         while position < len(text):
             if not (match := _RULE.match(text, position)):
@@ -110,7 +110,7 @@ class Rules:
         return None
 
 
-def _compile(pattern: str, replacement: str, case: str) -> _Rule:
+def _compile(pattern: str, replacement: str, case: str) -> _MappingRule:
     """Java spells named groups and references to groups in its own way."""
 
     def reference(match: re.Match[str]) -> str:
@@ -124,7 +124,7 @@ def _compile(pattern: str, replacement: str, case: str) -> _Rule:
         compiled.sub(template, "")  # checks the references
     except (re.error, IndexError, OverflowError) as error:
         raise _invalid(f"RULE:{pattern}/{replacement}/", str(error)) from None
-    return _Rule(compiled, template, case)
+    return _MappingRule(compiled, template, case)
 
 
 def _invalid(rule: str, problem: str) -> ConfigError:

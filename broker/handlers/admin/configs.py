@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from broker import described_configs
 from broker.call import Call
 from broker.cluster_view import ClusterView
-from broker.config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
-from broker.security import acl
-from broker.security.acl import Authorizer, Operation
+from broker.config import described_configs
+from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import znodes
 from controller.settings import LiveSettings
 from controller.store import StoreUnavailableError
@@ -25,11 +24,11 @@ from storage.config import BROKER_NAMES, LogConfig
 TOPIC, BROKER = 2, 4
 SET, DELETE, APPEND, SUBTRACT = range(4)
 
-Resource = wire.DescribeResource | wire.AlterResource | wire.EditResource
+ConfigResource = wire.DescribeResource | wire.AlterResource | wire.EditResource
 Edit = Callable[[dict[str, str]], dict[str, str]]
 
 
-class Configs:
+class ConfigsHandler:
     def __init__(
         self,
         settings: LiveSettings,
@@ -85,7 +84,7 @@ class Configs:
         results = await self._alter(call, edits, request.validate_only)
         return wire.IncrementalAlterConfigsResponse(responses=results)
 
-    async def _all(self, resource: Resource) -> Iterable[wire.DescribedConfig]:
+    async def _all(self, resource: ConfigResource) -> Iterable[wire.DescribedConfig]:
         if resource.resource_type == TOPIC:
             check_topic_name(resource.resource_name)
         entity = self._entity(resource)
@@ -132,13 +131,13 @@ class Configs:
             results.append(result)
         return results
 
-    def _authorize(self, call: Call, operation: Operation, resource: Resource) -> None:
+    def _authorize(self, call: Call, operation: Operation, resource: ConfigResource) -> None:
         if resource.resource_type == TOPIC:
-            self._authorizer.require(call, operation, acl.Resource.TOPIC, resource.resource_name)
+            self._authorizer.require(call, operation, Resource.TOPIC, resource.resource_name)
         else:
-            self._authorizer.require(call, operation, acl.Resource.CLUSTER)
+            self._authorizer.require(call, operation, Resource.CLUSTER)
 
-    def _entity(self, resource: Resource) -> str:
+    def _entity(self, resource: ConfigResource) -> str:
         name = resource.resource_name
         if resource.resource_type == TOPIC:
             if name not in self._view.topics:
@@ -151,7 +150,7 @@ class Configs:
             raise KafkaError(Code.INVALID_REQUEST, problem)
         return znodes.broker_entity(int(name) if name else None)
 
-    def _checked(self, resource: Resource, edit: Edit, old: dict[str, str]) -> dict[str, str]:
+    def _checked(self, resource: ConfigResource, edit: Edit, old: dict[str, str]) -> dict[str, str]:
         new = edit(old)
         if resource.resource_type == TOPIC:
             check_settings(resource.resource_name, new)

@@ -7,10 +7,10 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from broker.config import BrokerConfig
-from broker.security.config import LoginConfig
-from broker.security.sasl import Exchange, Plain, Scram
-from broker.security.subjects import Rules
+from broker.config.broker_config import BrokerConfig
+from broker.security.authentication.config import LoginConfig
+from broker.security.authentication.principal_mapping import PrincipalMapper
+from broker.security.authentication.sasl import PlainSaslServer, SaslServer, ScramSaslServer
 from broker.security.users import PlainUsers, ScramUsers
 from client.login import Sasl, Security
 from client.security import MECHANISMS, TlsConfig
@@ -22,7 +22,7 @@ from protocol.properties import ConfigError
 log = logging.getLogger(__name__)
 
 
-class Door:
+class ListenerSecurity:
     _plain_users: PlainUsers
     _scram_users: ScramUsers
 
@@ -41,7 +41,7 @@ class Door:
             self.network = (
                 self._tls.for_serving(host, own.client_auth) if self.has_tls else host.network
             )
-            self.rules = Rules(own.mapping_rules)
+            self.rules = PrincipalMapper(own.mapping_rules)
             self.mechanisms = own.mechanisms if protocol.startswith("SASL") else ()
             if protocol.startswith("SASL") and not self.mechanisms:
                 raise ConfigError(f"set sasl.enabled.mechanisms to some of {', '.join(MECHANISMS)}")
@@ -63,10 +63,10 @@ class Door:
     def forget(self, channel: Channel) -> None:
         self._scram_logins.pop(channel, None)
 
-    def exchange(self, mechanism: str) -> Exchange:
+    def exchange(self, mechanism: str) -> SaslServer:
         if mechanism == "PLAIN":
-            return Plain(self._plain_users)
-        return Scram(mechanism, self._scram_users, self.host.random.randbytes(18).hex())
+            return PlainSaslServer(self._plain_users)
+        return ScramSaslServer(mechanism, self._scram_users, self.host.random.randbytes(18).hex())
 
     def for_peers(self) -> Security:
         """How to pass the same listener's door on another broker. Raises ConfigError."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from broker.auto_create import AutoCreate
 from broker.cluster_view import ClusterView
-from broker.config import BrokerConfig
-from broker.dispatch import Dispatch
+from broker.config.broker_config import BrokerConfig
 from broker.membership import Membership
+from broker.network.dispatch import Dispatch
 from broker.peers import Peers
 from broker.producer_ids import ProducerIds
 from broker.replication.fetchers import Fetchers
@@ -17,7 +17,7 @@ from broker.replication.proposals import Proposals
 from broker.replication.replicas import Replicas
 from broker.replication.roles import Roles
 from broker.replication.throttle import Throttle
-from broker.security.acl import Authorizer
+from broker.security.acl.authorizer import Authorizer
 from controller.candidate import Candidate
 from controller.metadata import Broker
 from controller.recovery.keeper import CopyKeeper
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from client.login import Security
 
 
-class Parts:
+class Wiring:
     def __init__(
         self,
         host: Host,

@@ -8,11 +8,11 @@ from protocol import scram
 WRONG = "the user is unknown or the password is wrong"
 
 
-class RefusalError(Exception):
+class LoginRefusedError(Exception):
     """The login has failed. The message is for the log, and holds nothing that the client sent."""
 
 
-class Exchange(Protocol):
+class SaslServer(Protocol):
     user: str | None  # whom the client claims to be
     proven: bool
     refusal: str  # what the client is told, whatever the cause. The words are Kafka's.
@@ -21,7 +21,7 @@ class Exchange(Protocol):
         """Raises RefusalError."""
 
 
-class Plain:
+class PlainSaslServer:
     refusal = "Authentication failed: Invalid username or password"
 
     def __init__(self, users: PlainUsers) -> None:
@@ -33,16 +33,16 @@ class Plain:
         try:
             acting_as, self.user, password = token.decode().split("\0")
         except ValueError:
-            raise RefusalError("the PLAIN message is malformed") from None
+            raise LoginRefusedError("the PLAIN message is malformed") from None
         if acting_as not in ("", self.user):
-            raise RefusalError("the client asks to act as another user")
+            raise LoginRefusedError("the client asks to act as another user")
         if not self._users.accepts(self.user, password):
-            raise RefusalError(WRONG)
+            raise LoginRefusedError(WRONG)
         self.proven = True
         return b""
 
 
-class Scram:
+class ScramSaslServer:
     def __init__(self, mechanism: str, users: ScramUsers, nonce: str) -> None:
         self.user: str | None = None
         self.proven = False
@@ -63,8 +63,8 @@ class Scram:
                 return self._server.challenge(self._users.credential(self._mechanism, self.user))
             proof = self._server.verify(token)
         except scram.ScramError as error:
-            raise RefusalError(str(error)) from None
+            raise LoginRefusedError(str(error)) from None
         if not proof:
-            raise RefusalError(WRONG)
+            raise LoginRefusedError(WRONG)
         self.proven = True
         return proof

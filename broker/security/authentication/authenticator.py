@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from broker.call import ANONYMOUS, Call, HangUpError
-from broker.dispatch import Dispatch
-from broker.security.doors import Door
-from broker.security.sasl import Exchange, RefusalError
-from broker.security.subjects import subject
+from broker.network.dispatch import Dispatch
+from broker.security.authentication.listener_security import ListenerSecurity
+from broker.security.authentication.principal_mapping import subject
+from broker.security.authentication.sasl import LoginRefusedError, SaslServer
 from host.network import Channel, Receiver, SecureChannel, TlsError
 from protocol import apis
 from protocol.errors import Code, WireError
@@ -30,10 +30,10 @@ _SIZE = struct.Struct(">i")
 _HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
 
 
-class Login:
+class Authenticator:
     def __init__(
         self,
-        door: Door,
+        door: ListenerSecurity,
         dispatch: Dispatch,
         admit: Callable[[Channel, str], Receiver],
         channel: Channel,
@@ -43,7 +43,7 @@ class Login:
         self._channel = channel
         self._admit = admit
         self._admitted: Receiver | None = None
-        self._exchange: Exchange | None = None
+        self._exchange: SaslServer | None = None
         self._mechanism = ""
         self._bare_tokens = False
         self._ended = False
@@ -70,7 +70,7 @@ class Login:
                 self._know_by_certificate()
             elif self._filled == len(self._buffer):
                 self._advance()
-        except (HangUpError, RefusalError, WireError) as error:
+        except (HangUpError, LoginRefusedError, WireError) as error:
             self._refuse(error)
 
     def drained(self) -> None:
@@ -92,7 +92,7 @@ class Login:
         elif user := self._door.rules.user(name := subject(certificate)):
             self._let_in(f"User:{user}")
         else:
-            raise RefusalError(f"ssl.principal.mapping.rules gives no name to {_shown(name)}")
+            raise LoginRefusedError(f"ssl.principal.mapping.rules gives no name to {_shown(name)}")
 
     def _let_in(self, principal: str) -> None:
         self._timer.cancel()
@@ -167,12 +167,12 @@ class Login:
             self._refuse(f"the mechanism {_shown(mechanism)} is not enabled", framed(response))
 
     def _authenticate(
-        self, exchange: Exchange, token: bytes, framed: Callable[[object], bytes]
+        self, exchange: SaslServer, token: bytes, framed: Callable[[object], bytes]
     ) -> None:
         try:
             answer = SaslAuthenticateResponse(auth_bytes=exchange.step(token))
             self._channel.send([framed(answer)])
-        except RefusalError as error:
+        except LoginRefusedError as error:
             code, words = Code.SASL_AUTHENTICATION_FAILED, exchange.refusal
             self._refuse(
                 error, framed(SaslAuthenticateResponse(error_code=code, error_message=words))

@@ -10,17 +10,17 @@ from functools import partial
 from ipaddress import ip_address
 
 from broker.call import Call
-from broker.security.acl import Authorizer
-from broker.security.acl_rules import (
+from broker.security.acl.authorizer import Authorizer
+from broker.security.acl.rules import (
     CLUSTER_NAME,
     WILDCARD,
-    Entry,
+    AclEntry,
+    AclIndex,
     Operation,
-    Pattern,
     PatternType,
     Permission,
     Resource,
-    Rules,
+    ResourcePattern,
     canonical_host,
 )
 from broker.security.acl_store import AclStore, Edit
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 Filter = wire.DescribeAclsRequest | wire.AclFilter
 
 
-class Acls:
+class AclsHandler:
     def __init__(self, authorizer: Authorizer, store: AclStore) -> None:
         self._authorizer = authorizer
         self._store = store
@@ -68,14 +68,14 @@ class Acls:
             refusal = wire.CreatedAcl(error_code=error.code, error_message=error.message)
             return wire.CreateAclsResponse(results=[refusal] * len(request.creations))
         results = [wire.CreatedAcl() for _ in request.creations]
-        wanted: dict[Pattern, list[tuple[Entry, wire.CreatedAcl]]] = {}
+        wanted: dict[ResourcePattern, list[tuple[AclEntry, wire.CreatedAcl]]] = {}
         for creation, result in zip(request.creations, results, strict=True):
             try:
                 pattern, entry = _parse(creation)
                 wanted.setdefault(pattern, []).append((entry, result))
             except KafkaError as error:
                 result.error_code, result.error_message = error.code, error.message
-        edits: dict[Pattern, Edit] = {
+        edits: dict[ResourcePattern, Edit] = {
             pattern: partial(_with, [entry for entry, _ in items])
             for pattern, items in wanted.items()
         }
@@ -96,12 +96,12 @@ class Acls:
             for result in results:
                 result.error_code, result.error_message = error.code, error.message
             return wire.DeleteAclsResponse(filter_results=results)
-        removals: dict[Pattern, _Removal] = {}
+        removals: dict[ResourcePattern, _AclRemoval] = {}
         for index, (wanted, result) in enumerate(zip(request.filters, results, strict=True)):
             try:
                 _check_filter(wanted)
                 for pattern in _patterns(self._authorizer.rules, wanted):
-                    removals.setdefault(pattern, _Removal()).filters[index] = wanted
+                    removals.setdefault(pattern, _AclRemoval()).filters[index] = wanted
             except KafkaError as error:
                 result.error_code, result.error_message = error.code, error.message
         held = self._authorizer.rules.entries
@@ -128,7 +128,7 @@ class Acls:
         except StoreUnavailableError as error:
             raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
 
-    async def _alter(self, edits: dict[Pattern, Edit]) -> dict[Pattern, KafkaError]:
+    async def _alter(self, edits: dict[ResourcePattern, Edit]) -> dict[ResourcePattern, KafkaError]:
         """Returns what went wrong, for the patterns that may be unchanged."""
         failures = {}
         outage = None
@@ -147,14 +147,14 @@ class Acls:
         return failures
 
 
-class _Removal:
+class _AclRemoval:
     """The filters that fit one pattern. An entry that several match goes to the first."""
 
     def __init__(self) -> None:
         self.filters: dict[int, Filter] = {}  # by their place in the request
-        self.removed: dict[Entry, int] = {}
+        self.removed: dict[AclEntry, int] = {}
 
-    def edit(self, entries: Sequence[Entry]) -> list[Entry]:
+    def edit(self, entries: Sequence[AclEntry]) -> list[AclEntry]:
         self.removed = {
             entry: index
             for index, wanted in reversed(self.filters.items())
@@ -164,11 +164,11 @@ class _Removal:
         return [entry for entry in entries if entry not in self.removed]
 
 
-def _with(new: Sequence[Entry], old: Sequence[Entry]) -> list[Entry]:
+def _with(new: Sequence[AclEntry], old: Sequence[AclEntry]) -> list[AclEntry]:
     return list(dict.fromkeys((*old, *new)))
 
 
-def _parse(acl: wire.NewAcl) -> tuple[Pattern, Entry]:
+def _parse(acl: wire.NewAcl) -> tuple[ResourcePattern, AclEntry]:
     try:
         resource, kind = Resource(acl.resource_type), PatternType(acl.resource_pattern_type)
         operation, permission = Operation(acl.operation), Permission(acl.permission_type)
@@ -183,8 +183,8 @@ def _parse(acl: wire.NewAcl) -> tuple[Pattern, Entry]:
             raise KafkaError(Code.INVALID_REQUEST, "A denial needs a principal like User:ann.")
         if acl.host != WILDCARD and not _is_address(acl.host):
             raise KafkaError(Code.INVALID_REQUEST, "A denial's host must be an IP address or *.")
-    entry = Entry(acl.principal, acl.host, operation, permission)
-    return Pattern(resource, kind, acl.resource_name), entry
+    entry = AclEntry(acl.principal, acl.host, operation, permission)
+    return ResourcePattern(resource, kind, acl.resource_name), entry
 
 
 def _is_address(host: str) -> bool:
@@ -203,7 +203,7 @@ def _check_filter(wanted: Filter) -> None:
         raise KafkaError(Code.INVALID_REQUEST, "The filter has an unknown type or operation.")
 
 
-def _patterns(rules: Rules, wanted: Filter) -> list[Pattern]:
+def _patterns(rules: AclIndex, wanted: Filter) -> list[ResourcePattern]:
     name, kind = wanted.resource_name_filter, wanted.pattern_type_filter
     resources = [r for r in Resource if wanted.resource_type_filter in (ANY, r)]
     kinds = [t for t in PatternType if kind in (ANY, MATCH, t)]
@@ -211,10 +211,12 @@ def _patterns(rules: Rules, wanted: Filter) -> list[Pattern]:
         return [p for p in rules.entries if p.resource in resources and p.type in kinds]
     if kind == MATCH:
         return [pattern for resource in resources for pattern in rules.covering(resource, name)]
-    return [p for r in resources for t in kinds if (p := Pattern(r, t, name)) in rules.entries]
+    return [
+        p for r in resources for t in kinds if (p := ResourcePattern(r, t, name)) in rules.entries
+    ]
 
 
-def _matches(wanted: Filter, entry: Entry) -> bool:
+def _matches(wanted: Filter, entry: AclEntry) -> bool:
     """A wildcard is only text here."""
     return (
         wanted.principal_filter in (None, entry.principal)
@@ -224,7 +226,7 @@ def _matches(wanted: Filter, entry: Entry) -> bool:
     )
 
 
-def _described(pattern: Pattern, entries: Sequence[Entry]) -> wire.DescribedPattern:
+def _described(pattern: ResourcePattern, entries: Sequence[AclEntry]) -> wire.DescribedPattern:
     return wire.DescribedPattern(
         resource_type=pattern.resource,
         resource_name=pattern.name,
@@ -238,7 +240,9 @@ def _described(pattern: Pattern, entries: Sequence[Entry]) -> wire.DescribedPatt
     )
 
 
-def _deleted(pattern: Pattern, entry: Entry, failure: KafkaError | None) -> wire.DeletedAcl:
+def _deleted(
+    pattern: ResourcePattern, entry: AclEntry, failure: KafkaError | None
+) -> wire.DeletedAcl:
     return wire.DeletedAcl(
         error_code=failure.code if failure else Code.NONE,
         error_message=failure.message if failure else None,

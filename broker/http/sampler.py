@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from typing import NamedTuple
 
-from broker.http.traffic import Histogram, Traffic
+from broker.http.request_metrics import Histogram, RequestMetrics
 from host import Clock
 from protocol import apis
 
@@ -25,8 +25,8 @@ class Sample(NamedTuple):
     delay_ms: int
 
 
-class Pulse:
-    def __init__(self, clock: Clock, traffic: Traffic) -> None:
+class Sampler:
+    def __init__(self, clock: Clock, traffic: RequestMetrics) -> None:
         self.started_at_ms = clock.now_ms()
         self.delays = Histogram()
         self.history: deque[Sample] = deque(maxlen=_SAMPLES)

@@ -8,7 +8,7 @@ that is its own whole quorum works.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from broker.listeners import Listener
+from broker.config.endpoints import ListenerEndpoint
 from host.network import Address, Network
 from protocol.properties import ConfigError
 from protocol.settings import suggestion
@@ -31,7 +31,7 @@ def refuse_several_nodes(given: Mapping[str, str]) -> None:
 
 
 async def refuse_another_node(
-    given: Mapping[str, str], listeners: Sequence[Listener], network: Network
+    given: Mapping[str, str], listeners: Sequence[ListenerEndpoint], network: Network
 ) -> None:
     """Raises ConfigError if the quorum's one node is not this one, which has these `listeners`."""
     own_ids = {i for _, ids in _lists(given, "node.id", "broker.id") for i in ids} - {"-1"}

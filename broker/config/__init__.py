@@ -1,0 +1,1 @@
+"""A broker's properties: how they are declared, checked and described."""

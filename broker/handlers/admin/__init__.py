@@ -1,0 +1,1 @@
+"""The handlers of the APIs that an admin client calls."""

@@ -1,0 +1,1 @@
+"""What a client may do: access control lists and their authorizer."""
