@@ -13,7 +13,7 @@ from host.tasks import Tasks
 _LEAST_SLICE_S = 0.002
 
 
-class Handshakes:
+class HandshakeQueue:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
         self._steps: dict[str, deque[Callable[[], None]]] = {}  # by address, whose turn is first

@@ -72,11 +72,11 @@ class RealNetwork:
         self._open = opener
 
     def secured(self, tls: Tls) -> "RealNetwork":
-        from host.real.handshakes import Handshakes
+        from host.real.handshakes import HandshakeQueue
         from host.real.tls import TlsChannel
         from host.real.tls_context import make_context
 
-        opener = partial(TlsChannel, make_context(tls), Handshakes(self._tasks))
+        opener = partial(TlsChannel, make_context(tls), HandshakeQueue(self._tasks))
         return RealNetwork(self._tasks, opener)
 
     async def listen(self, address: Address) -> RealListener:

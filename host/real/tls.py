@@ -15,7 +15,7 @@ from host.disk import Buffer
 from host.network import Channel, Receiver, TlsError
 from host.real.channel import SocketChannel
 from host.real.files import RealRegion
-from host.real.handshakes import Handshakes
+from host.real.handshakes import HandshakeQueue
 from host.real.tls_context import explain
 from host.tasks import Tasks
 
@@ -35,7 +35,7 @@ class TlsChannel(SocketChannel):
     def __init__(
         self,
         context: ssl.SSLContext,
-        handshakes: Handshakes,
+        handshakes: HandshakeQueue,
         sock: socket.socket,
         tasks: Tasks,
         attach: Callable[[Channel], Receiver],

@@ -16,8 +16,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from host.real import system
+from klamm._testbed.brokers import MistakeError, UnableError
 from klamm._testbed.commands import Commands
-from klamm._testbed.machines import MistakeError, UnableError
 from protocol.errors import KafkaError, code_name
 from protocol.properties import ConfigError
 from storage.errors import DirectoryError

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from controller.metadata import NO_LEADER
 from host.real import real_host
+from klamm._testbed.brokers import HostedBroker, HostedCluster, MistakeError, UnableError
 from klamm._testbed.faults import OWN_CLIENT_ID, Faults
-from klamm._testbed.machines import Machine, Machines, MistakeError, UnableError
 from protocol.errors import Code
 from protocol.messages.roles import UpdatePartition
 from protocol.names import OFFSETS_TOPIC, TopicPartition
@@ -25,7 +25,7 @@ _RETRYING_MS = 10_000
 class Commands:
     """Clients' code is imported on first use, since a test waits for the start."""
 
-    _machines: Machines
+    _machines: HostedCluster
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
@@ -39,7 +39,7 @@ class Commands:
     # Brokers
 
     async def open(self, count: int, properties: dict[str, str]) -> list[str]:
-        self._machines = Machines(count, properties, self._directory, self._faults.intercept)
+        self._machines = HostedCluster(count, properties, self._directory, self._faults.intercept)
         await asyncio.gather(*(machine.start() for machine in self._machines.all))
         await self._machines.settle()
         gc.freeze()
@@ -62,7 +62,7 @@ class Commands:
         await machine.start()
         await self._machines.settle()
 
-    async def _about_to_end(self, broker_id: object) -> Machine:
+    async def _about_to_end(self, broker_id: object) -> HostedBroker:
         machine = self._machines.get(broker_id)
         if not machine.running:
             raise UnableError(f"Broker {machine.id} is not running.")

@@ -14,7 +14,7 @@ from types import CoroutineType
 from typing import Any, TypeVar
 
 from broker.call import BROKER_CLIENT_ID, Call, Handler, HangUpError, Later
-from klamm._testbed.machines import MistakeError
+from klamm._testbed.brokers import MistakeError
 from protocol import apis
 from protocol.errors import Code
 

@@ -12,7 +12,7 @@ from connect.config import WorkerConfig
 from connect.node import Node
 from host.real import real_host, system
 from klamm import __version__
-from klamm.cli import logs, properties
+from klamm.cli import log_format, properties
 from protocol.errors import KafkaError
 from protocol.properties import ConfigError
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    logs.start()
+    log_format.start()
     system.raise_open_file_limit()
     gc.set_threshold(_YOUNG_OBJECTS)
     try:

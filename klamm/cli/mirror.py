@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from connect.mirror.config import MirrorConfig, read_config
 from connect.mirror.service import Mirror, MirrorError
 from host.real import real_host
-from klamm.cli import logs, properties
+from klamm.cli import log_format, properties
 from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    logs.start()
+    log_format.start()
     try:
         asyncio.run(_mirror(read_config(properties.gather(args.file, {}, [])), args.clusters))
     except (ConfigError, MirrorError) as error:

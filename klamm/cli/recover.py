@@ -16,7 +16,7 @@ from controller.store.digest import DigestConfig
 from controller.store.zookeeper import ZooKeeperStore
 from host import Host
 from host.real import real_host, system
-from klamm.cli import logs as logging_setup
+from klamm.cli import log_format as logging_setup
 from klamm.cli import properties
 from klamm.cli.migrate import CONNECTION_TIMEOUT_MS, SESSION_TIMEOUT_MS
 from protocol.errors import KafkaError

@@ -15,7 +15,7 @@ from broker.node import BrokerNode
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__
-from klamm.cli import collector, first_topics, logs, properties
+from klamm.cli import first_topics, garbage_collection, log_format, properties
 from klamm.cli.first_topics import FirstTopic
 from protocol.properties import ConfigError
 from storage.errors import DirectoryError
@@ -40,12 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
-    gc.callbacks.append(collector.Pacer())
+    gc.callbacks.append(garbage_collection.FullCollectionLimiter())
     try:
         config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
         if args.adopt and not config.standalone:
             raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
-        logs.start(config.logging.level, config.logging.format)
+        log_format.start(config.logging.level, config.logging.format)
         config.storage.directories = _absolute(config.storage.directories)
         asyncio.run(_serve(config, args))
     except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:

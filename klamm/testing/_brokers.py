@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
-from klamm.testing._child import BrokerError, Child, tail
+from klamm.testing._child import BrokerError, BrokerProcess, tail
 
 Data: TypeAlias = bytes | str | None
 Headers: TypeAlias = Mapping[str, Data] | Iterable[tuple[str, Data]]
@@ -34,7 +34,7 @@ class Brokers:
     def __init__(self, properties: Mapping[str, object] | None = None) -> None:
         """`properties` are a broker's, under Kafka's names. Nothing runs until `with`."""
         self._properties = _texts(properties)
-        self._child: Child | None = None
+        self._child: BrokerProcess | None = None
         self._addresses: list[str] = []
         self._entered = False
 
@@ -171,13 +171,13 @@ class Brokers:
     def _launch(self) -> None:
         if self._entered:
             raise BrokerError(f"{self!r} is running already.")
-        self._child = Child()
+        self._child = BrokerProcess()
         self._entered = True
 
     def _open(self) -> None:
         self._addresses = self._call("open", count=self._count, properties=self._properties)
 
-    def _running_child(self) -> Child:
+    def _running_child(self) -> BrokerProcess:
         if not self._child or not self._entered:
             raise BrokerError(f"A {type(self).__name__} runs only inside its `with` block or test.")
         return self._child

@@ -28,7 +28,7 @@ def tail(log: str) -> str:
     return "\n".join(log.splitlines()[-_SHOWN_LINES:])
 
 
-class Child:
+class BrokerProcess:
     def __init__(self) -> None:
         self._owner = os.getpid()
         self._directory = os.path.join(tempfile.gettempdir(), f"klamm-{os.urandom(8).hex()}")

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from client.security import TlsConfig
-from host.real.handshakes import Handshakes
+from host.real.handshakes import HandshakeQueue
 from tests.harness.host.tools import CONTENT, evict, filled, mixed_parts, until
 from tests.harness.security import Authority
 from tests.host.test_network import LOOPBACK, End
@@ -111,7 +111,7 @@ def test_a_cold_region_that_nobody_reads_holds_no_more_memory(run, connected, tm
 
 def test_handshakes_leave_the_loop_to_others_and_addresses_take_turns(run):
     async def scenario(host):
-        handshakes, events = Handshakes(host.tasks), []
+        handshakes, events = HandshakeQueue(host.tasks), []
 
         def step(address):
             time.sleep(0.003)  # as long as a signature by RSA

@@ -3,15 +3,15 @@
 import gc
 from types import SimpleNamespace
 
-from klamm.cli import collector
+from klamm.cli import garbage_collection
 
 
 def test_a_slow_full_collection_is_followed_by_a_rest_that_ends(monkeypatch):
     now_s, settings = [0.0], []
     clock = SimpleNamespace(monotonic=lambda: now_s[0], thread_time=lambda: now_s[0])
-    monkeypatch.setattr(collector, "time", clock)
+    monkeypatch.setattr(garbage_collection, "time", clock)
     monkeypatch.setattr(gc, "set_threshold", lambda *thresholds: settings.append(thresholds))
-    pacer, usual = collector.Pacer(), gc.get_threshold()
+    pacer, usual = garbage_collection.FullCollectionLimiter(), gc.get_threshold()
 
     def collect(generation, length_s):
         pacer("start", {"generation": generation})

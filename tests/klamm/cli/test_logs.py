@@ -10,7 +10,7 @@ from tests.harness.servers.broker import Broker
 LOGGING = """
 import logging, sys
 from broker.config.operations import LoggingConfig
-from klamm.cli import logs
+from klamm.cli import log_format
 config = LoggingConfig({"logging.format": sys.argv[1], "logging.level": "WARN"})
 logs.start(config.level, config.format)
 logging.info("Not this")

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from klamm.cli import zookeeper_server
-from klamm.cli.zookeeper_server import NotInstalledError, find_jars
+from klamm.cli.cluster import zookeeper_server
+from klamm.cli.cluster.zookeeper_server import NotInstalledError, find_jars
 from tests.harness.ports import free_port
 from tests.harness.processes import run
 from tests.harness.servers.server import Server

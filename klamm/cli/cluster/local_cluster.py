@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 from klamm import __version__
-from klamm.cli.children import Child, Children, say, stop
+from klamm.cli.cluster.processes import ChildProcess, ProcessGroup, say, stop
 from protocol import properties
 
 HOST = "127.0.0.1"
@@ -32,7 +32,7 @@ class ClusterError(Exception):
 
 
 @dataclass
-class Plan:
+class ClusterLayout:
     data: Path
     ports: range  # broker 1 has the first
     zookeeper_port: int | None
@@ -74,22 +74,22 @@ class Plan:
         }
 
 
-def run_cluster(plan: Plan, zookeeper_command: Sequence[str]) -> int:
+def run_cluster(layout: ClusterLayout, zookeeper_command: Sequence[str]) -> int:
     """Run until a signal comes, and return the exit status. Raises ClusterError and OSError."""
-    plan.data.mkdir(parents=True, exist_ok=True)
-    with open(plan.data / "cluster.lock", "w") as lock:
+    layout.data.mkdir(parents=True, exist_ok=True)
+    with open(layout.data / "cluster.lock", "w") as lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
-            raise ClusterError(f"another klamm cluster is running in {plan.data}") from None
-        _check_ports(plan)
+            raise ClusterError(f"another klamm cluster is running in {layout.data}") from None
+        _check_ports(layout)
         # The files say it all: a KAFKA_BROKER_ID meant for some other broker would beat them.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("KAFKA_")}
-        with Children(plan.data, inherited) as children:
-            return asyncio.run(_Cluster(plan, children, zookeeper_command).run())
+        with ProcessGroup(layout.data, inherited) as children:
+            return asyncio.run(_LocalCluster(layout, children, zookeeper_command).run())
 
 
-def _check_ports(plan: Plan) -> None:
+def _check_ports(layout: ClusterLayout) -> None:
     """Fail before anything starts if a port is taken, and choose ZooKeeper's if it is open."""
     with ExitStack() as held:
 
@@ -100,18 +100,20 @@ def _check_ports(plan: Plan) -> None:
                 cause = f"cannot listen on {HOST}:{port} ({os.strerror(error.errno or 0)})"
                 raise ClusterError(f"{cause}: choose another {option}") from None
 
-        for port in plan.ports:
+        for port in layout.ports:
             take(port, "--port")
-        plan.zookeeper_port = take(plan.zookeeper_port or 0, "--zookeeper-port")
+        layout.zookeeper_port = take(layout.zookeeper_port or 0, "--zookeeper-port")
 
 
-class _Cluster:
-    def __init__(self, plan: Plan, children: Children, zookeeper_command: Sequence[str]) -> None:
-        self._plan = plan
+class _LocalCluster:
+    def __init__(
+        self, layout: ClusterLayout, children: ProcessGroup, zookeeper_command: Sequence[str]
+    ) -> None:
+        self._layout = layout
         self._children = children
         self._zookeeper_command = zookeeper_command
-        self._zookeeper: list[Child] = []
-        self._brokers: list[Child] = []
+        self._zookeeper: list[ChildProcess] = []
+        self._brokers: list[ChildProcess] = []
         self._stopping = False
 
     async def run(self) -> int:
@@ -143,10 +145,10 @@ class _Cluster:
 
     async def _live(self) -> None:
         await self._start_zookeeper()
-        if self._plan.recover:
+        if self._layout.recover:
             await self._recover()
         await self._start_brokers()
-        servers = ",".join(f"{HOST}:{port}" for port in self._plan.ports)
+        servers = ",".join(f"{HOST}:{port}" for port in self._layout.ports)
         print(f"klamm {__version__} is ready on {servers}", flush=True)
         async with asyncio.TaskGroup() as mourners:
             zookeeper = mourners.create_task(self._mourn_zookeeper())
@@ -155,7 +157,7 @@ class _Cluster:
         raise ClusterError("every broker has ended")
 
     async def _start_zookeeper(self) -> None:
-        self._write("zookeeper.properties", self._plan.zookeeper_properties())
+        self._write("zookeeper.properties", self._layout.zookeeper_properties())
         command = [*self._zookeeper_command, "./zookeeper.properties"]
         # A start that succeeds can still print a stack trace, for a probe that came too early.
         held: list[str] = []
@@ -177,12 +179,12 @@ class _Cluster:
             started = True
             for line in held:
                 say("zookeeper", line)
-        say("zookeeper", f"Listening on {HOST}:{self._plan.zookeeper_port}")
+        say("zookeeper", f"Listening on {HOST}:{self._layout.zookeeper_port}")
 
     async def _zookeeper_answers(self) -> None:
         while True:
             with suppress(OSError):  # TimeoutError is one
-                reader, writer = await asyncio.open_connection(HOST, self._plan.zookeeper_port)
+                reader, writer = await asyncio.open_connection(HOST, self._layout.zookeeper_port)
                 try:
                     writer.write(b"srvr")
                     async with asyncio.timeout(0.5):
@@ -193,12 +195,12 @@ class _Cluster:
             await asyncio.sleep(0.03)
 
     async def _recover(self) -> None:
-        ids = range(1, len(self._plan.ports) + 1)
-        left = [str(i) for i in ids if (self._plan.data / f"broker-{i}").exists()]
+        ids = range(1, len(self._layout.ports) + 1)
+        left = [str(i) for i in ids if (self._layout.data / f"broker-{i}").exists()]
         if not left:
-            raise ClusterError(f"{self._plan.data} holds no broker's directory to recover from")
+            raise ClusterError(f"{self._layout.data} holds no broker's directory to recover from")
         command = [sys.executable, "-P", "-m", "klamm", "recover", f"--brokers={','.join(left)}"]
-        command += [f"--zookeeper={HOST}:{self._plan.zookeeper_port}"]
+        command += [f"--zookeeper={HOST}:{self._layout.zookeeper_port}"]
         command += [f"broker-{broker_id}" for broker_id in left]
         child = await self._children.start("recover", command, lambda line: True)
         await child.ended.wait()
@@ -206,21 +208,21 @@ class _Cluster:
             raise ClusterError(f"the recovery failed: it {child.fate}")
 
     async def _start_brokers(self) -> None:
-        count = len(self._plan.ports)
-        if (self._plan.data / f"broker-{count + 1}").exists():
+        count = len(self._layout.ports)
+        if (self._layout.data / f"broker-{count + 1}").exists():
             say("cluster", f"broker-{count + 1} has data but is not started: see --brokers")
         ready = [asyncio.Event() for _ in range(count)]
         for broker_id, event in enumerate(ready, start=1):
             name = f"broker-{broker_id}"
-            self._write(f"{name}.properties", self._plan.broker_properties(broker_id))
+            self._write(f"{name}.properties", self._layout.broker_properties(broker_id))
             command = [sys.executable, "-P", "-m", "klamm", *self._serve_arguments(name)]
             self._brokers.append(await self._children.start(name, command, partial(_show, event)))
         await asyncio.gather(*map(_started, self._brokers, (event.wait() for event in ready)))
 
-    async def _mourn_broker(self, broker: Child) -> None:
+    async def _mourn_broker(self, broker: ChildProcess) -> None:
         await broker.ended.wait()
         serve = shlex.join(["klamm", *self._serve_arguments(broker.name)])
-        again = f"cd {shlex.quote(str(self._plan.data))} && {serve}"
+        again = f"cd {shlex.quote(str(self._layout.data))} && {serve}"
         say("cluster", f"{broker.name} {broker.fate}. To bring it back: {again}")
 
     async def _mourn_zookeeper(self) -> None:
@@ -229,12 +231,12 @@ class _Cluster:
         say("cluster", f"ZooKeeper {child.fate}. Leaders serve on, but no new one can be elected")
 
     def _serve_arguments(self, name: str) -> list[str]:
-        overrides = (f"--override={override}" for override in self._plan.overrides)
+        overrides = (f"--override={override}" for override in self._layout.overrides)
         return ["serve", f"{name}.properties", *overrides]
 
     def _write(self, name: str, entries: dict[str, object]) -> None:
         header = b"# Written anew by each run of `klamm cluster`.\n"
-        (self._plan.data / name).write_bytes(header + properties.render(entries))
+        (self._layout.data / name).write_bytes(header + properties.render(entries))
 
 
 def _show(ready: asyncio.Event, line: str) -> bool:
@@ -245,7 +247,7 @@ def _show(ready: asyncio.Event, line: str) -> bool:
     return True
 
 
-async def _started(child: Child, readiness: Awaitable[object]) -> None:
+async def _started(child: ChildProcess, readiness: Awaitable[object]) -> None:
     ready, ended = asyncio.ensure_future(readiness), asyncio.ensure_future(child.ended.wait())
     try:
         await asyncio.wait([ready, ended], return_when=asyncio.FIRST_COMPLETED)

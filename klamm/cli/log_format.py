@@ -8,13 +8,13 @@ _CONTROLS = *range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         """A client's names end up in messages, and must not forge a line or drive a terminal."""
         return super().formatMessage(record).translate(_ESCAPES)
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         event = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -30,6 +30,8 @@ class _Json(logging.Formatter):
 def start(level: str = "info", form: str = "text") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(
-        _Json() if form == "json" else _Text("%(asctime)s %(levelname)s %(message)s")
+        _JsonFormatter()
+        if form == "json"
+        else _TextFormatter("%(asctime)s %(levelname)s %(message)s")
     )
     logging.basicConfig(level=level.upper(), handlers=[handler])

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from klamm.cli.local_cluster import ClusterError, Plan, run_cluster
-from klamm.cli.zookeeper_server import NotInstalledError, server_command
+from klamm.cli.cluster.local_cluster import ClusterError, ClusterLayout, run_cluster
+from klamm.cli.cluster.zookeeper_server import NotInstalledError, server_command
 
 MAX_BROKERS = 32
 
@@ -62,8 +62,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     try:
         ports = range(args.port, args.port + args.brokers)
-        plan = Plan(args.data.absolute(), ports, args.zookeeper_port, args.override, args.recover)
-        return run_cluster(plan, server_command(args.zookeeper_jars))
+        layout = ClusterLayout(
+            args.data.absolute(), ports, args.zookeeper_port, args.override, args.recover
+        )
+        return run_cluster(layout, server_command(args.zookeeper_jars))
     except (ClusterError, NotInstalledError, OSError) as error:
         print(f"klamm cluster: {error}", file=sys.stderr)
         return 1

@@ -25,19 +25,19 @@ from host.tasks import Tasks
 T = TypeVar("T")
 
 
-class Life:
+class Incarnation:
     """It is the broker's `Store`."""
 
     def __init__(self, store: Store) -> None:
         self.held = ExitStack()  # listeners and locks
-        self.open: WeakSet[SocketChannel | _File] = WeakSet()
+        self.open: WeakSet[SocketChannel | _RevocableFile] = WeakSet()
         self._store = store
         self._sessions: list[Session] = []
         self._threads = ThreadPoolExecutor(4)
         self._revoked = False
         host = real_host()
-        disk = cast(Disk, _Disk(_UnsyncedDisk(self._blocking), self))
-        network = _Network(host.tasks, self)
+        disk = cast(Disk, _RevocableDisk(_UnsyncedDisk(self._blocking), self))
+        network = _RevocableNetwork(host.tasks, self)
         self.host = replace(host, network=network, disk=disk, blocking=self._blocking)
 
     async def connect(self) -> Session:
@@ -68,21 +68,21 @@ class Life:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
-class _Network(RealNetwork):
-    def __init__(self, tasks: Tasks, life: Life) -> None:
+class _RevocableNetwork(RealNetwork):
+    def __init__(self, tasks: Tasks, incarnation: Incarnation) -> None:
         super().__init__(tasks, self._open_channel)
-        self._life = life
+        self._incarnation = incarnation
 
     async def listen(self, address: Address) -> RealListener:
         listener = await super().listen(address)
-        self._life.held.callback(listener.close)
+        self._incarnation.held.callback(listener.close)
         return listener
 
     def _open_channel(
         self, sock: socket, tasks: Tasks, attach: Callable[[Channel], Receiver], _: str | None
     ) -> None:
-        self._life.check()
-        self._life.open.add(SocketChannel(sock, tasks, attach))
+        self._incarnation.check()
+        self._incarnation.open.add(SocketChannel(sock, tasks, attach))
 
 
 class _UnsyncedDisk(RealDisk):
@@ -93,32 +93,32 @@ class _UnsyncedDisk(RealDisk):
 
 
 class _Revocable:
-    def __init__(self, real: Any, life: Life) -> None:
+    def __init__(self, real: Any, incarnation: Incarnation) -> None:
         self._real = real
-        self._life = life
+        self._incarnation = incarnation
 
     def __getattr__(self, name: str) -> Any:
-        self._life.check()
+        self._incarnation.check()
         return getattr(self._real, name)
 
 
-class _File(_Revocable):
+class _RevocableFile(_Revocable):
     async def sync(self) -> None:
-        self._life.check()
+        self._incarnation.check()
 
     def close(self) -> None:
         self._real.close()
 
 
-class _Disk(_Revocable):
-    def open(self, path: str, *, create: bool = False) -> _File:
-        self._life.check()
-        file = _File(self._real.open(path, create=create), self._life)
-        self._life.open.add(file)
+class _RevocableDisk(_Revocable):
+    def open(self, path: str, *, create: bool = False) -> _RevocableFile:
+        self._incarnation.check()
+        file = _RevocableFile(self._real.open(path, create=create), self._incarnation)
+        self._incarnation.open.add(file)
         return file
 
     def lock(self, path: str) -> Callable[[], None]:
-        self._life.check()
+        self._incarnation.check()
         release: Callable[[], None] = self._real.lock(path)
-        self._life.held.callback(release)
+        self._incarnation.held.callback(release)
         return release

@@ -19,7 +19,7 @@ def say(name: str, line: str) -> None:
         print(f"{name:<9} | {line}", file=sys.stderr, flush=True)
 
 
-class Child(asyncio.SubprocessProtocol):
+class ChildProcess(asyncio.SubprocessProtocol):
     """A process. Each line of its output is shown under its name, if `show` accepts it."""
 
     def __init__(self, name: str, show: Callable[[str], bool]) -> None:
@@ -61,15 +61,15 @@ class Child(asyncio.SubprocessProtocol):
                 os.kill(self._transport.get_pid(), number)
 
 
-class Children:
+class ProcessGroup:
     """A context manager. Leaving it kills whatever still runs."""
 
     def __init__(self, directory: Path, environment: dict[str, str]) -> None:
         self._directory = directory
         self._environment = environment
-        self._all: list[Child] = []
+        self._all: list[ChildProcess] = []
 
-    def __enter__(self) -> "Children":
+    def __enter__(self) -> "ProcessGroup":
         self._leader = subprocess.Popen(
             ["/bin/sh", "-c", "read line; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0
         )
@@ -78,9 +78,11 @@ class Children:
     def __exit__(self, *exception: object) -> None:
         self._leader.communicate()
 
-    async def start(self, name: str, command: Sequence[str], show: Callable[[str], bool]) -> Child:
+    async def start(
+        self, name: str, command: Sequence[str], show: Callable[[str], bool]
+    ) -> ChildProcess:
         _, child = await asyncio.get_running_loop().subprocess_exec(
-            lambda: Child(name, show),
+            lambda: ChildProcess(name, show),
             *command,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
@@ -96,7 +98,7 @@ class Children:
             child.send(signal.SIGKILL)
 
 
-async def stop(children: Sequence[Child], timeout_s: float) -> None:
+async def stop(children: Sequence[ChildProcess], timeout_s: float) -> None:
     """Ask them all to stop, and kill those that take too long."""
     for child in children:
         child.send(signal.SIGTERM)

@@ -15,8 +15,8 @@ from broker.node import BrokerNode
 from controller.metadata import NO_LEADER
 from controller.store.embedded import EmbeddedStore
 from host.network import Address
-from klamm._testbed.life import Life
-from klamm.cli import logs
+from klamm._testbed.incarnation import Incarnation
+from klamm.cli import log_format
 from protocol.settings import MAX_LONG, suggestion
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class UnableError(Exception):
     """The brokers are in no state to do what a test asks."""
 
 
-class Machine:
+class HostedBroker:
     def __init__(
         self,
         broker_id: int,
@@ -92,8 +92,10 @@ class Machine:
 
     async def start(self) -> None:
         self.config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
-        self._life = Life(self._store)
-        self._node = BrokerNode(self._life.host, self.config, self._life, self._intercept)
+        self._incarnation = Incarnation(self._store)
+        self._node = BrokerNode(
+            self._incarnation.host, self.config, self._incarnation, self._intercept
+        )
         if self._placeholder:
             self._placeholder.close()
         try:
@@ -125,7 +127,7 @@ class Machine:
 
     async def _end(self) -> None:
         self.running = False
-        await self._life.revoke()
+        await self._incarnation.revoke()
         # Bound but not listening: clients are refused, and no other test is given the port.
         self._placeholder = socket.socket()
         self._placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -139,7 +141,7 @@ class Machine:
             _speaker.reset(token)
 
 
-class Machines:
+class HostedCluster:
     def __init__(
         self,
         count: int,
@@ -155,21 +157,21 @@ class Machines:
         if unknown := [name for name in given if name not in known]:
             hint = suggestion(unknown[0], known)
             raise MistakeError(f"klamm has no property {unknown[0]}.{hint}")
-        logs.start(self.config.logging.level, self.config.logging.format)
+        log_format.start(self.config.logging.level, self.config.logging.format)
         logging.root.handlers[0].addFilter(_name_speaker)
         store = EmbeddedStore()
         self.all = [
-            Machine(n, properties | {"log.dirs": f"{directory}/{n}"}, store, intercept)
+            HostedBroker(n, properties | {"log.dirs": f"{directory}/{n}"}, store, intercept)
             for n in range(1, count + 1)
         ]
 
-    def get(self, broker_id: object) -> Machine:
+    def get(self, broker_id: object) -> HostedBroker:
         for machine in self.all:
             if machine.id == broker_id:
                 return machine
         raise MistakeError(f"There is no broker {broker_id!r}: ids go from 1 to {len(self.all)}.")
 
-    def running(self) -> list[Machine]:
+    def running(self) -> list[HostedBroker]:
         return [machine for machine in self.all if machine.running]
 
     def view(self) -> ClusterView:
@@ -177,7 +179,7 @@ class Machines:
             raise UnableError("No broker is running: call restart first.")
         return running[0].view
 
-    async def brief_the_last(self, leaving: Machine) -> None:
+    async def brief_the_last(self, leaving: HostedBroker) -> None:
         """Let a broker that is about to be alone hear how much is committed.
 
         A follower learns that one fetch late, and below min.insync.replicas it would never know.

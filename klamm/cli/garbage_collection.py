@@ -13,7 +13,7 @@ _REST = 50  # times the collection's length
 _NEVER = (1 << 31) - 1
 
 
-class Pacer:
+class FullCollectionLimiter:
     """One of `gc.callbacks`."""
 
     def __init__(self) -> None:
