@@ -3,7 +3,7 @@
 # Clients on this machine use 127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094 (OUTSIDE).
 # The brokers, and clients in this network, use broker-1:19092 and so on (INSIDE).
 #
-# `docker compose --profile spark up --wait` adds a Spark master and a worker. docs/spark.md shows
+# `docker compose --profile spark up --wait` adds a Spark master and a worker. docs/manual/spark.md shows
 # how `docker compose run --rm spark JOB` runs a job on them.
 name: klamm
 

@@ -1,5 +1,5 @@
 # Sample alert rules for Prometheus. Name this file under `rule_files`, and scrape each cluster's
-# brokers as one job whose name starts with "klamm". docs/operations.md explains the metrics.
+# brokers as one job whose name starts with "klamm". docs/manual/operations.md explains the metrics.
 groups:
   - name: klamm
     rules:

@@ -48,7 +48,7 @@ async def refuse(session: Session) -> None:
             f"{describe(broker_ids)} To move this cluster to klamm, stop every Kafka broker "
             "first; one that was killed stays registered until its zookeeper.session.timeout.ms "
             "has passed. For a separate cluster, give zookeeper.connect another chroot. "
-            "See docs/moving.md."
+            "See docs/manual/moving.md."
         )
 
 

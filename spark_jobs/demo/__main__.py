@@ -102,7 +102,7 @@ def main() -> None:
         print("Some are late, doubled or malformed.")
         for step in (ingest, aggregate, join):
             step(Path(name), address)
-    print("\ndocs/spark.md describes these jobs, and three more.")
+    print("\ndocs/manual/spark.md describes these jobs, and three more.")
 
 
 if __name__ == "__main__":

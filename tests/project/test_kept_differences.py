@@ -1,4 +1,4 @@
-"""docs/compatibility.md says what a running broker and the table of kept differences say."""
+"""The compatibility page says what a running broker and the table of kept differences say."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.harness.differential import build
 from tests.harness.differential.kept import OTHER_DEFAULTS, REASONS
 from tests.harness.wire import Wire
 
-PAGE = (CHECKOUT / "docs" / "compatibility.md").read_text()
+PAGE = (CHECKOUT / "docs/reference/compatibility.md").read_text()
 
 
 def section(heading):

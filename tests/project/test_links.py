@@ -7,7 +7,7 @@ import pytest
 from tests.harness.checkout import CHECKOUT
 
 README = CHECKOUT / "README.md"
-MANUAL = sorted((CHECKOUT / "docs").glob("*.md"))
+MANUAL = sorted((CHECKOUT / "docs").rglob("*.md"))
 
 
 def prose(page):
@@ -26,7 +26,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [README, CHECKOUT / "CHANGELOG.md", *MANUAL], ids=lambda page: page.name
+)
 def test_every_link_leads_somewhere(page):
     for target, anchor in links(page):
         assert target.exists()

@@ -136,7 +136,7 @@ def test_the_manual_lists_every_metric_and_the_alerts_use_no_others(port):
     scrape = port.scrape()
     suffixes = {"counter": ["_total"], "gauge": [""], "histogram": ["", "_bucket"]}
     names = [[family.name + end for end in suffixes[family.type]] for family in scrape.families]
-    manual = (CHECKOUT / "docs" / "operations.md").read_text()
+    manual = (CHECKOUT / "docs/manual/operations.md").read_text()
     assert set(re.findall(r"^\| `(klamm_\w+)`", manual, re.MULTILINE)) == {n[0] for n in names}
     alerted = set(re.findall(r"klamm_\w+", (CHECKOUT / "config" / "alerts.yml").read_text()))
     assert "klamm_offline_partitions" in alerted

@@ -37,7 +37,7 @@ def test_the_sample_has_one_flow_and_no_warning(read):
 
 
 def test_the_manual_names_every_setting():
-    manual = (CHECKOUT / "docs/mirroring.md").read_text()
+    manual = (CHECKOUT / "docs/manual/mirroring.md").read_text()
     names = {name.removesuffix(".interval.seconds") for name in FlowSettings.declared}
     assert [name for name in sorted(names) if f"`{name}" not in manual] == []
 

@@ -1,11 +1,11 @@
-"""The tables of docs/configuration.md. `python -m tests.harness.cli.reference` rewrites them."""
+"""The tables of the configuration page. `python -m tests.harness.cli.reference` rewrites them."""
 
 from broker.config.broker_config import DYNAMIC, BrokerConfig
 from protocol.settings import MAX_INT, MAX_LONG, as_text
 from storage.config import BROKER_NAMES, WITHOUT_EFFECT, LogConfig
 from tests.harness.checkout import CHECKOUT
 
-PAGE = CHECKOUT / "docs" / "configuration.md"
+PAGE = CHECKOUT / "docs/reference/configuration.md"
 FIRST_HEADING = "## Broker properties\n"
 
 _TITLES = {

@@ -1,4 +1,4 @@
-"""The differences from Kafka that klamm has on purpose. docs/compatibility.md lists the same.
+"""The differences from Kafka that klamm has on purpose. The compatibility page lists the same.
 
 An entry names APIs and the end of a field's path, and its test must hold as well. The scripts
 must bring about every entry, so one that no longer occurs fails.

@@ -1,4 +1,4 @@
-"""docs/configuration.md says what the code does."""
+"""docs/reference/configuration.md says what the code does."""
 
 from broker.config.broker_config import BrokerConfig
 from tests.harness.cli.reference import PAGE, tables

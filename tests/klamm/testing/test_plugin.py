@@ -8,7 +8,7 @@ import pytest
 from tests.harness.checkout import CHECKOUT
 from tests.harness.processes import run
 
-MANUAL = CHECKOUT / "docs" / "testing.md"
+MANUAL = CHECKOUT / "docs/manual/testing.md"
 
 SUITE = """
 import pytest

@@ -1,4 +1,4 @@
-"""Transactions with real clients and Kafka's tool, and the examples of docs/delivery.md."""
+"""Transactions with real clients and Kafka's tool, and the examples of docs/manual/delivery.md."""
 
 import asyncio
 import re
@@ -19,7 +19,7 @@ from tests.harness.transactions.session import Session, committed_values, stable
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
-PAGE = CHECKOUT / "docs" / "delivery.md"
+PAGE = CHECKOUT / "docs/manual/delivery.md"
 
 # Each transaction's value, the offset that it commits for the group, and whether it commits.
 SCRIPT = [(b"one", 1, True), (b"aborted", 2, False), (b"two", 3, True), (b"aborted", 4, False)]

@@ -1,4 +1,4 @@
-"""The walk-through of docs/security.md, run as it is written, on a free port."""
+"""The walk-through of docs/manual/security.md, run as it is written, on a free port."""
 
 import re
 import shlex
@@ -18,7 +18,7 @@ def test_the_walk_through_ends_with_a_confined_tenant(tmp_path):
     sample = (CHECKOUT / "config" / "secure.properties").read_text()
     (tmp_path / "secure.properties").write_text(sample.replace("9093", port))
     steps = re.findall(
-        r"```sh\n(.*?)```", (CHECKOUT / "docs" / "security.md").read_text(), re.DOTALL
+        r"```sh\n(.*?)```", (CHECKOUT / "docs/manual/security.md").read_text(), re.DOTALL
     )
     path = shlex.quote(str(Path(sys.executable).parent))
     script = f"PATH={path}:$PATH; trap 'kill $!' EXIT\n" + "".join(steps).replace("9093", port)

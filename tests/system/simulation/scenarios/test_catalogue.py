@@ -1,4 +1,4 @@
-"""docs/failures.md and the tests that it names agree."""
+"""docs/internals/failures.md and the tests that it names agree."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ SCENARIOS = Path(__file__).parent
 
 def documented():
     """By scenario, the names of its tests."""
-    text = (CHECKOUT / "docs" / "failures.md").read_text()
+    text = (CHECKOUT / "docs/internals/failures.md").read_text()
     rows = re.findall(r"^\| (\d+) \|(.*)", text, re.MULTILINE)
     return [(int(number), re.findall(r"`(test_\w+)`", rest)) for number, rest in rows]
 
@@ -35,6 +35,6 @@ def test_each_of_the_thirty_scenarios_names_first_a_story_of_its_own():
 
 
 def test_every_test_that_the_page_names_exists():
-    named = re.findall(r"`(test_\w+)`", (CHECKOUT / "docs" / "failures.md").read_text())
+    named = re.findall(r"`(test_\w+)`", (CHECKOUT / "docs/internals/failures.md").read_text())
     sources = "".join(path.read_text() for path in TESTS.rglob("test_*.py"))
     assert set(named) - set(re.findall(r"def (test_\w+)\(", sources)) == set()
