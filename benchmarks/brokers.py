@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from protocol.settings import MAX_LONG
+from common.settings import MAX_LONG
 from tests.harness.ports import free_port
 from tests.harness.requests import create_topic, delete_topic, describe
 from tests.harness.servers import kafka as apache

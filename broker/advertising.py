@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from broker.config.broker_config import ADVERTISED, BrokerConfig
 from broker.config.endpoints import EVERYWHERE
 from broker.wiring import Wiring
+from common.properties import ConfigError
 from host import Host
 from host.network import Address
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -19,11 +19,11 @@ from broker.network.dispatch import ApiRoute
 from broker.replies import Owed, Replies, decoded_bytes, encoded_bytes, request_weight_bytes
 from broker.security.budget import FREE_BYTES, ORDINARY_BYTES
 from broker.security.quotas import FETCH, PRODUCE, TIME, Tenant
+from common.settings import MAX_LONG
 from host.network import Channel
 from protocol import apis
 from protocol.errors import WireError
 from protocol.frames import Inbox, skip_tags
-from protocol.settings import MAX_LONG
 
 if TYPE_CHECKING:
     from broker.http.request_metrics import Meters

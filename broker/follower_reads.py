@@ -8,9 +8,9 @@ from broker.call import Call
 from broker.cluster_view import ClusterView
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
+from common.settings import ConfigType, Setting, Settings, one_of
 from controller.metadata import NO_LEADER
 from protocol.errors import Code, KafkaError
-from protocol.settings import Kind, Setting, Settings, one_of
 
 RACK_AWARE = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 
@@ -18,7 +18,7 @@ RACK_AWARE = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 class FollowerReadConfig(Settings):
     selector = Setting(
         "replica.selector.class",
-        Kind.STRING,
+        ConfigType.STRING,
         None,
         f"`{RACK_AWARE}` sends consumers to a replica in their `client.rack`.",
         lambda text: one_of(text, [RACK_AWARE]) if text else None,

@@ -9,6 +9,7 @@ import logging
 from functools import partial
 
 from broker.kafka_watch import KafkaWatch
+from common.properties import ConfigError
 from controller import kafka_brokers, znodes
 from controller.candidate import Candidate
 from controller.founding import read_cluster_id
@@ -18,7 +19,6 @@ from controller.settings import LiveSettings
 from controller.store import Create, Delete, RefusedError, Session, Store, StoreUnavailableError
 from host import Host
 from host.network import Address
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

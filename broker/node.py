@@ -18,13 +18,13 @@ from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.leaderless_log import report_leaderless
 from broker.stores import own_store, store_file
 from broker.wiring import Wiring
+from common.properties import ConfigError
 from controller import znodes
 from controller.metadata import MIN_ISR_UNSET, NO_EPOCH, Broker
 from controller.store import RefusedError, Session, Store, StoreUnavailableError
 from host import Host
 from host.network import Address, Channel, Listener, Receiver
 from protocol.names import TopicPartition
-from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 from storage.logs import Logs
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from client.cluster import Cluster
 from client.link import DEFAULT_TIMEOUT_MS
 from client.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
+from common.properties import ConfigError
+from common.settings import choice, integer, items, string, suggestion
 from host import Host
 from host.network import Address
-from protocol.properties import ConfigError
-from protocol.settings import choice, integer, items, string, suggestion
 
 if TYPE_CHECKING:
     from client.login import Security

@@ -5,13 +5,13 @@ import struct
 from collections import deque
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from common.settings import MAX_INT
 from host import Host
 from host.network import Address, Channel, TlsError
 from protocol import apis, codec
 from protocol.errors import Code, KafkaError, WireError
 from protocol.frames import BufferPool, Inbox, skip_tags
 from protocol.messages.api_versions import ApiVersionsRequest
-from protocol.settings import MAX_INT
 from protocol.wire import M, Request
 
 if TYPE_CHECKING:

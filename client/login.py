@@ -5,11 +5,12 @@ from functools import lru_cache, partial
 from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
+from common import jaas
+from common.properties import ConfigError
 from host.network import Address, Network
-from protocol import jaas, scram
+from protocol import scram
 from protocol.errors import Code, KafkaError
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
-from protocol.properties import ConfigError
 from protocol.wire import Request
 
 Call: TypeAlias = Callable[[Request[Any]], Awaitable[Any]]

@@ -21,12 +21,12 @@ from client.cluster import Cluster, check, is_passing
 from client.gathering import Headers, encode_content, seal
 from client.partitioner import partition_of
 from client.transactions import Transactions
+from common.settings import MAX_INT
 from protocol import compression
 from protocol.errors import Code, KafkaError
 from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition, by_topic
-from protocol.settings import MAX_INT
 
 TOO_LARGE = (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE)
 BAD_RECORDS = (*TOO_LARGE, Code.INVALID_RECORD, Code.INVALID_TIMESTAMP)  # nothing was written

@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 
+from common.properties import ConfigError
+from common.settings import ConfigType, Setting, Settings, choice, items, one_of, string
 from host import Host
 from host.network import Network, Tls, TlsError
-from protocol.properties import ConfigError
-from protocol.settings import Kind, Setting, Settings, choice, items, one_of, string
 
 MAX_STORE_BYTES = 4 << 20
 
@@ -28,7 +28,7 @@ _BLOCK = (
 
 def secret(name: str, doc: str) -> Setting[str]:
     """A setting whose value is never shown."""
-    return Setting(name, Kind.PASSWORD, "", doc, str)
+    return Setting(name, ConfigType.PASSWORD, "", doc, str)
 
 
 class SecuritySettings(Settings):

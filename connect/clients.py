@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from client.config import is_known
+from common.settings import MAX_INT
 from klamm.connector import Option
 from protocol import compression
-from protocol.settings import MAX_INT
 
 _POLICY = "connector.client.config.override.policy"
 _CREDENTIALS = ("sasl.jaas.config", "ssl.key")

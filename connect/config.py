@@ -6,11 +6,8 @@ from typing import NamedTuple
 
 from client.config import is_known
 from client.security import secret
-from connect import clients
-from host.network import Address
-from host.real.http_gate import is_loopback
-from protocol.properties import ConfigError
-from protocol.settings import (
+from common.properties import ConfigError
+from common.settings import (
     Setting,
     Settings,
     boolean,
@@ -20,6 +17,9 @@ from protocol.settings import (
     string,
     suggestion,
 )
+from connect import clients
+from host.network import Address
+from host.real.http_gate import is_loopback
 
 CONVERTERS = ("key.converter", "value.converter", "header.converter")
 

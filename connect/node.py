@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from client.admin import Admin
 from client.cluster import Cluster
 from client.config import open_cluster
+from common.properties import ConfigError
+from common.settings import suggestion
 from connect import clients
 from connect.catalog import Catalog
 from connect.config import CONVERTERS, WorkerConfig
@@ -27,8 +29,6 @@ from host.network import Address
 from host.real.http import HttpError, HttpServer
 from host.real.http_gate import Gate
 from klamm import connector
-from protocol.properties import ConfigError
-from protocol.settings import suggestion
 
 log = logging.getLogger(__name__)
 

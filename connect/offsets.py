@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 from client.admin import Admin, Committed
 from client.cluster import Cluster
 from client.coordinator import GROUP, Coordinator
+from common.settings import MAX_INT, MAX_LONG
 from connect.tables import Table, Value, compact
 from protocol.messages import group_offsets
 from protocol.names import TopicPartition, by_topic
-from protocol.settings import MAX_INT, MAX_LONG
 
 Entries: TypeAlias = Sequence[tuple[Value, Value | None]]  # partitions and their offsets
 

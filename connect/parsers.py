@@ -1,8 +1,8 @@
 """Types for options, beside Python's own. Each raises ValueError with what it expected."""
 
+from common.settings import split
 from protocol.errors import KafkaError
 from protocol.names import check_topic_name
-from protocol.settings import split
 
 
 def topic_name(text: str) -> str:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from client.config import open_cluster
+from common import properties
+from common.settings import MAX_INT, split, suggestion
 from connect import clients
 from connect.clients import under
 from connect.config import CONVERTERS, WorkerConfig
@@ -28,8 +30,6 @@ from klamm.connector import (
     Predicate,
     Transform,
 )
-from protocol import properties
-from protocol.settings import MAX_INT, split, suggestion
 
 P = TypeVar("P", bound=Plugin)
 

@@ -13,12 +13,12 @@ from collections.abc import Mapping, Sequence
 
 from client.cluster import Cluster
 from client.membership import Membership, may_rejoin
+from common.properties import ConfigError
 from connect.catalog import Unit
 from connect.running.runner import Shared
 from connect.tables import compact
 from connect.worker import Worker
 from protocol.errors import KafkaError
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

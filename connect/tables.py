@@ -8,9 +8,9 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from common.properties import ConfigError
 from connect.strand import Strand
 from host.disk import Disk
-from protocol.properties import ConfigError
 
 Value: TypeAlias = dict[str, Any]
 Changes: TypeAlias = Mapping[str, Value | None]  # None removes a row

@@ -19,12 +19,12 @@ from client.cluster import Cluster
 from client.consumer import Consumer, Polled
 from client.producer import Outgoing, Producer
 from client.transactions import FENCED
+from common.properties import ConfigError
+from common.settings import MAX_INT
 from connect.tables import Changes, Row, Table, compact
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.properties import ConfigError
-from protocol.settings import MAX_INT
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from protocol.settings import Settings, boolean, integer, long
+from common.settings import Settings, boolean, integer, long
 
 
 class ControllerConfig(Settings):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from common.properties import ConfigError
 from controller import znodes
 from controller.ledger import state_creation, topic_creation
 from controller.metadata import PartitionState, Topic
@@ -12,7 +13,6 @@ from controller.store import Create, Operation, Put, RefusedError, Session
 from controller.store.bulk import write_in_steps
 from host import Host
 from protocol.names import INTERNAL_TOPICS, TopicPartition
-from protocol.properties import ConfigError
 from protocol.wire import NO_UUID
 from storage.log import Log
 

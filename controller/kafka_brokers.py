@@ -9,10 +9,10 @@ later, the cluster carries on as if that broker were down, and does not let it b
 import asyncio
 from collections.abc import Sequence
 
+from common.properties import ConfigError
 from controller import znodes
 from controller.store import Node, Session
 from controller.store.bulk import read_children
-from protocol.properties import ConfigError
 
 
 def is_kafka(registration: Node) -> bool:

@@ -14,6 +14,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from common.properties import ConfigError
 from controller import znodes
 from controller.entities import is_tenant, list_tenants
 from controller.metadata import MIN_ISR_UNKNOWN, Broker
@@ -31,7 +32,6 @@ from controller.store import (
 )
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
-from protocol.properties import ConfigError
 from storage.config import BROKER_NAMES, LogConfig, log_defaults
 
 log = logging.getLogger(__name__)

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 
+from common.properties import ConfigError
 from controller import placement, topic_size
 from controller.config import ControllerConfig
 from controller.metadata import Cluster, PartitionState, Topic
 from protocol.errors import Code, KafkaError
 from protocol.messages.topics import GrowTopic, NewTopic
 from protocol.names import check_topic_name
-from protocol.properties import ConfigError
 from storage.config import check_topic_settings
 
 log = logging.getLogger(__name__)

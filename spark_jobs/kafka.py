@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from protocol import properties
+from common import properties
 from protocol.names import TopicPartition
 from spark_jobs.arguments import Offsets, Position
 from spark_jobs.errors import JobError

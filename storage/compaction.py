@@ -14,10 +14,10 @@ from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from common.settings import MAX_LONG
 from host import Host
 from protocol.batch import HEADER_BYTES, Header, batches, crc_matches, read_header
 from protocol.errors import KafkaError, WireError
-from protocol.settings import MAX_LONG
 from storage import verification
 from storage.compaction_sieve import Aborts, Sieve
 from storage.compaction_table import KeyTable

@@ -7,8 +7,8 @@ import posixpath
 import re
 from collections.abc import Mapping
 
-from protocol.properties import ConfigError
-from protocol.settings import (
+from common.properties import ConfigError
+from common.settings import (
     MAX_LONG,
     Settings,
     boolean,

@@ -10,8 +10,8 @@ import errno
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from common.settings import MAX_LONG
 from host.tasks import Timer
-from protocol.settings import MAX_LONG
 from storage import aborts, epochs, files, presence, start_offset
 from storage.recovery import Contents
 

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from protocol import properties
+from common import properties
 from protocol.names import uuid_text
 from storage.errors import DirectoryError
 

@@ -12,6 +12,7 @@ A few KB can unpack to seconds of such work, so max.message.bytes also limits wh
 The limits lie above all that fits in an uncompressed batch.
 """
 
+from common.settings import MAX_LONG
 from protocol import compression
 from protocol.batch import (
     CODEC_MASK,
@@ -33,7 +34,6 @@ from protocol.batch import (
 from protocol.errors import Code, KafkaError, RecordsError, WireError
 from protocol.record_walk import MAX_HEADERS, timestamp_deltas
 from protocol.records import decode_records, encode_record, wrap
-from protocol.settings import MAX_LONG
 from storage.config import LogConfig
 
 _SMALLEST_MESSAGE_BYTES = 14  # of format 0; Kafka calls a shorter length corrupt

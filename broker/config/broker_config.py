@@ -25,12 +25,8 @@ from broker.security.acl.config import AclConfig
 from broker.security.authentication.config import LoginConfig, overrides
 from broker.security.limits import LimitConfig
 from client.security import TlsConfig
-from controller.config import ControllerConfig
-from controller.store.digest import DigestConfig
-from host.network import Address
-from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
-from protocol.properties import ConfigError
-from protocol.settings import (
+from common.properties import ConfigError
+from common.settings import (
     MAX_LONG,
     Settings,
     boolean,
@@ -40,6 +36,10 @@ from protocol.settings import (
     string,
     suggestion,
 )
+from controller.config import ControllerConfig
+from controller.store.digest import DigestConfig
+from host.network import Address
+from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from storage.config import BROKER_NAMES, StorageConfig, check_topic_settings, log_defaults
 
 _STANDALONE_DEFAULTS = {

@@ -5,10 +5,10 @@ from typing import Any
 
 from broker.config.broker_config import DYNAMIC, BrokerConfig
 from broker.security.authentication.config import overrides
+from common.settings import ConfigType, Setting, as_text, string
 from controller.metadata import default_min_isr
 from controller.settings import LiveSettings
 from protocol.messages.configs import DescribedConfig, Synonym
-from protocol.settings import Kind, Setting, as_text, string
 from storage.config import BROKER_NAMES, LogConfig
 
 # Kafka's numbers for the layers, the strongest first.
@@ -102,7 +102,7 @@ def _described(
     name: str, value: str | None, setting: Setting[Any], layers: list[Synonym], read_only: bool
 ) -> DescribedConfig:
     source = layers[0].source if layers else DEFAULT
-    if is_secret := setting.kind is Kind.PASSWORD:
+    if is_secret := setting.kind is ConfigType.PASSWORD:
         value, layers = None, [Synonym(name=s.name, value=None, source=s.source) for s in layers]
     return DescribedConfig(
         name=name,

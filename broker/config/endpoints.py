@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from client.security import PROTOCOLS
+from common.properties import ConfigError
 from host.network import Address
-from protocol.properties import ConfigError
 
 _LISTENER = re.compile(r"([\w-]+)://(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
 EVERYWHERE = ("", "0.0.0.0", "::")

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from broker.config.endpoints import ListenerEndpoint
+from common.properties import ConfigError
+from common.settings import suggestion
 from host.network import Address, Network
-from protocol.properties import ConfigError
-from protocol.settings import suggestion
 
 _VOTERS = "controller.quorum.voters"
 _SERVERS = "controller.quorum.bootstrap.servers"

@@ -5,7 +5,7 @@ They lie outside `broker.http`, so that a broker without the port imports none o
 
 import re
 
-from protocol.settings import Kind, Setting, Settings, boolean, choice, integer, items
+from common.settings import ConfigType, Setting, Settings, boolean, choice, integer, items
 
 
 def _port(text: str) -> int | None:
@@ -22,11 +22,15 @@ def _host(text: str) -> str:
 
 class HttpConfig(Settings):
     port = Setting[int | None](
-        "http.port", Kind.INT, None, "Serves health, metrics and the console; 0 is any port.", _port
+        "http.port",
+        ConfigType.INT,
+        None,
+        "Serves health, metrics and the console; 0 is any port.",
+        _port,
     )
     host = Setting(
         "http.host",
-        Kind.STRING,
+        ConfigType.STRING,
         "127.0.0.1",
         "Where that port listens. It has no login.",
         lambda text: _host(text or "127.0.0.1"),

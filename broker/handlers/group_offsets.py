@@ -14,6 +14,7 @@ from broker.coordinators.groups.offsets import Commit, Place
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from common.settings import MAX_LONG
 from protocol.errors import Code
 from protocol.messages.group_offsets import (
     CommitPartition,
@@ -32,7 +33,6 @@ from protocol.messages.group_offsets import (
     TopicResult,
     WantedGroup,
 )
-from protocol.settings import MAX_LONG
 
 
 class GroupOffsets:

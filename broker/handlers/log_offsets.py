@@ -9,11 +9,11 @@ from broker.handlers.fetch import READ_COMMITTED
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from common.settings import MAX_INT
 from controller.election import EMPTIED
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse
-from protocol.settings import MAX_INT
 
 # The first version that may ask for each special timestamp.
 _SINCE = {

@@ -19,10 +19,10 @@ from broker.http.health import PROBE_MS, Health
 from broker.http.request_metrics import RequestMetrics
 from broker.http.sampler import Sampler
 from broker.wiring import Wiring
+from common.properties import ConfigError
 from host import Host
 from host.network import Address
 from host.real.http import HttpError, HttpServer, Request, Response
-from protocol.properties import ConfigError
 
 if TYPE_CHECKING:
     from broker.http.metrics import Metrics

@@ -18,13 +18,13 @@ from broker.peers import Peers
 from broker.replication.partition import Partition
 from broker.replication.throttle import Throttle
 from client.link import DEFAULT_TIMEOUT_MS, Caller
+from common.settings import MAX_INT
 from host import Host
 from protocol.errors import Code, KafkaError, code_name
 from protocol.frames import BufferPool
 from protocol.messages import fetch
 from protocol.messages.log_offsets import ListOffsetsRequest
 from protocol.names import by_topic
-from protocol.settings import MAX_INT
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 from broker.replication.deadlines import Deadlines
 from broker.replication.partition import Partition
+from common.settings import MAX_INT
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartition, FetchRequest
-from protocol.settings import MAX_INT
 
 MAX_PARTITIONS = 100_000  # in one session
 ENTRY_BYTES = 600  # about what one costs, beside its topic's name

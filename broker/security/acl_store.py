@@ -24,6 +24,7 @@ from broker.security.acl.rules import (
     ResourcePattern,
     label,
 )
+from common.properties import ConfigError
 from controller import znodes
 from controller.notices import Notices
 from controller.settings import LiveSettings
@@ -39,7 +40,6 @@ from controller.store import (
 )
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

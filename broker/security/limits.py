@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from common.properties import ConfigError
+from common.settings import MAX_INT, MAX_LONG, Settings, integer, items, long
 from protocol.compression import MAX_DECOMPRESSED_BYTES
-from protocol.properties import ConfigError
-from protocol.settings import MAX_INT, MAX_LONG, Settings, integer, items, long
 
 _QUEUED_BYTES = 128 << 20
 _QUEUED_REQUESTS = "queued.max.request.bytes"

@@ -12,12 +12,12 @@ from contextlib import suppress
 from random import Random
 from typing import NamedTuple, Self
 
+from common import jaas
+from common.properties import ConfigError
 from controller.entities import user_entity
 from controller.settings import LiveSettings
 from controller.store import Create, RefusedError
 from controller.store.digest import DECOY_KEY
-from protocol import jaas
-from protocol.properties import ConfigError
 from protocol.scram import HASHES, MIN_ITERATIONS, Credential, salted
 
 _SALT_BYTES = 32

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from itertools import permutations
 
 from client.config import is_known
-from protocol.properties import ConfigError
-from protocol.settings import (
-    Kind,
+from common.properties import ConfigError
+from common.settings import (
+    ConfigType,
     Setting,
     Settings,
     boolean,
@@ -72,7 +72,7 @@ def _replicas(name: str, doc: str) -> Setting[int | None]:
             raise ValueError("expected a number of replicas, or -1 for the brokers' default")
         return count
 
-    return Setting(name, Kind.SHORT, None, doc, convert)
+    return Setting(name, ConfigType.SHORT, None, doc, convert)
 
 
 def _interval(name: str, default: int) -> Setting[int]:
@@ -94,10 +94,14 @@ class FlowSettings(Settings):
         "config.properties.exclude", "The topic settings that are not copied.", *_LOCAL_SETTINGS
     )
     policy = Setting(
-        "replication.policy.class", Kind.CLASS, _POLICIES[0], "How copies are named.", _policy
+        "replication.policy.class", ConfigType.CLASS, _POLICIES[0], "How copies are named.", _policy
     )
     separator = Setting(
-        "replication.policy.separator", Kind.STRING, ".", "What follows the alias.", _separator
+        "replication.policy.separator",
+        ConfigType.STRING,
+        ".",
+        "What follows the alias.",
+        _separator,
     )
     reset = choice(
         "consumer.auto.offset.reset", "earliest", "Where a copy starts.", ("earliest", "latest")

@@ -13,6 +13,7 @@ from client.admin import Admin
 from client.cluster import Cluster, is_passing, same_topic
 from client.producer import TOO_LARGE
 from client.transactions import FENCED, Transactions
+from common.settings import MAX_INT
 from connect.mirror import store
 from connect.mirror.config import Flow, period_ms
 from connect.mirror.naming import map_topic
@@ -25,7 +26,6 @@ from connect.mirror.writer import Load, Writer
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.settings import MAX_INT
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ for a way back.
 
 from collections.abc import Callable, Sequence
 
+from common.properties import ConfigError
 from connect.mirror.config import Flow, matches
-from protocol.properties import ConfigError
 
 HEARTBEATS = "heartbeats"
 _MAP_PREFIX = "mm2-offset-map."

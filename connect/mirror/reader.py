@@ -14,6 +14,7 @@ from client import leader_epochs
 from client.cluster import Cluster, is_passing, same_topic
 from client.consumer import list_offset
 from client.fetched import fetch_request, results
+from common.settings import MAX_INT
 from connect.mirror.config import Flow
 from connect.mirror.offset_map import Draft
 from connect.mirror.pieces import Cut, cut
@@ -23,7 +24,6 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchedPartition, FetchPartition
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.settings import MAX_INT
 
 log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from client.admin import Admin
 from client.cluster import Cluster, is_passing
 from client.config import open_cluster
 from client.producer import Producer
+from common.properties import ConfigError
 from connect.mirror import formats
 from connect.mirror.config import Flow, MirrorConfig, period_ms
 from connect.mirror.copier import PATIENCE_MS, Copier
@@ -23,7 +24,6 @@ from host import Host
 from host.tasks import Tasks, log_fault
 from protocol.errors import KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from client.cluster import Cluster, is_passing
 from client.gathering import seal
 from client.producer import BAD_RECORDS
 from client.transactions import Transactions
+from common.settings import MAX_INT
 from connect.mirror.pieces import Piece
 from protocol.errors import Code, KafkaError
 from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
 from protocol.names import TopicPartition, by_topic
-from protocol.settings import MAX_INT
 
 # These concern one partition, and mean that nothing was written.
 _REFUSALS = (

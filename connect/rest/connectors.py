@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from urllib.parse import quote
 
+from common.settings import suggestion
 from connect import catalog, states
 from connect.catalog import Unit
 from connect.plan import Review
@@ -16,7 +17,6 @@ from connect.strand import off_the_loop
 from connect.tables import Changes, Value
 from host.real.http import HttpError
 from klamm.connector import Connector
-from protocol.settings import suggestion
 
 log = logging.getLogger(__name__)
 

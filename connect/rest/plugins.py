@@ -1,5 +1,6 @@
 """/connector-plugins: what is installed, what options it has, and whether a config would do."""
 
+from common.settings import as_text
 from connect.plan import Review
 from connect.plugins import kind_of
 from connect.rest.call import Answer, Call, as_settings
@@ -8,7 +9,6 @@ from connect.strand import off_the_loop
 from connect.tables import Value
 from host.real.http import HttpError
 from klamm.connector import Option, Plugin
-from protocol.settings import as_text
 
 _TYPES: dict[object, str] = {int: "INT", float: "DOUBLE", bool: "BOOLEAN", list: "LIST"}
 _HIDDEN = "[hidden]"

@@ -10,13 +10,13 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+from common.properties import ConfigError
 from controller import removals, znodes
 from controller.recovery.copy import COPY_FILE, Leadership, MetadataCopy, compress, newest_copy
 from controller.store import Create, Delete, Node, RefusedError, Session, StoreUnavailableError
 from host import Host
 from protocol.messages.roles import UpdatePartition
 from protocol.names import uuid_text
-from protocol.properties import ConfigError
 from storage.logs import Identity, Logs
 
 log = logging.getLogger(__name__)

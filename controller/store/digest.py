@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from client.security import SecuritySettings, secret
-from protocol.properties import ConfigError
-from protocol.settings import boolean, string
+from common.properties import ConfigError
+from common.settings import boolean, string
 
 DECOY_KEY = "/klamm/decoy_key"  # a secret from which unknown users get their salts
 

@@ -15,11 +15,11 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
+from common.properties import ConfigError
 from host.real import system
 from klamm._testbed.brokers import MistakeError, UnableError
 from klamm._testbed.commands import Commands
 from protocol.errors import KafkaError, code_name
-from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 
 log = logging.getLogger(__name__)

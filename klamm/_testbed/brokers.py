@@ -12,12 +12,12 @@ from broker.call import Handler
 from broker.cluster_view import ClusterView
 from broker.config.broker_config import BrokerConfig
 from broker.node import BrokerNode
+from common.settings import MAX_LONG, suggestion
 from controller.metadata import NO_LEADER
 from controller.store.embedded import EmbeddedStore
 from host.network import Address
 from klamm._testbed.incarnation import Incarnation
 from klamm.cli import log_format
-from protocol.settings import MAX_LONG, suggestion
 
 log = logging.getLogger(__name__)
 

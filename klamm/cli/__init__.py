@@ -95,7 +95,7 @@ def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
     if not option:
         parser.exit(2, parser.format_help())
     if option not in _SUMMARIES:
-        from protocol.settings import suggestion
+        from common.settings import suggestion
 
         parser.error(f"there is no command {option!r}.{suggestion(option, _SUMMARIES)}")
     return option, [*arguments[:position], *arguments[position + 1 :]]

@@ -8,13 +8,13 @@ import signal
 import sys
 from collections.abc import Mapping
 
+from common.properties import ConfigError
 from connect.config import WorkerConfig
 from connect.node import Node
 from host.real import real_host, system
 from klamm import __version__
 from klamm.cli import log_format, properties
 from protocol.errors import KafkaError
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ from broker.config.broker_config import BrokerConfig
 from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.security.users import new_credential
 from broker.stores import own_store, store_file
+from common.properties import ConfigError
 from controller import founding
 from controller.entities import user_entity
 from controller.settings import LiveSettings
@@ -23,7 +24,6 @@ from host import Host
 from host.real import real_host
 from klamm.cli import passwords, properties
 from protocol.errors import KafkaError
-from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 
 _FAILURES = (ConfigError, DirectoryError, KafkaError, OSError, RefusedError, StoreUnavailableError)

@@ -13,9 +13,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from broker.wiring import Wiring
+from common.properties import ConfigError
 from protocol.errors import Code, KafkaError, code_name
 from protocol.names import INTERNAL_TOPICS, check_topic_name
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ import os
 import sys
 from contextlib import AsyncExitStack
 
+from common.properties import ConfigError
 from controller import migration, znodes
 from controller.migration import MigrationError
 from controller.store import METADATA_FILE, Node, RefusedError, StoreUnavailableError
@@ -16,7 +17,6 @@ from controller.store.zookeeper import ZooKeeperStore
 from host import Host
 from host.real import real_host
 from klamm.cli import properties
-from protocol.properties import ConfigError
 
 SESSION_TIMEOUT_MS = 18_000
 CONNECTION_TIMEOUT_MS = 6_000

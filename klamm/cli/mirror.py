@@ -7,11 +7,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from common.properties import ConfigError
 from connect.mirror.config import MirrorConfig, read_config
 from connect.mirror.service import Mirror, MirrorError
 from host.real import real_host
 from klamm.cli import log_format, properties
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

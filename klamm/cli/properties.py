@@ -8,9 +8,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from protocol import properties
-from protocol.properties import ConfigError
-from protocol.settings import split
+from common import properties
+from common.properties import ConfigError
+from common.settings import split
 
 MAX_FILE_BYTES = 1 << 20
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from broker import lost_logs, standalone
+from common.properties import ConfigError
 from controller.recovery import rebuild
 from controller.recovery.rebuild import Progress, RecoveryError
 from controller.recovery.survey import survey
@@ -20,7 +21,6 @@ from klamm.cli import log_format as logging_setup
 from klamm.cli import properties
 from klamm.cli.migrate import CONNECTION_TIMEOUT_MS, SESSION_TIMEOUT_MS
 from protocol.errors import KafkaError
-from protocol.properties import ConfigError
 from storage.config import StorageConfig
 from storage.errors import DirectoryError
 from storage.identity import META, Identity, parse_identity

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from broker.config.broker_config import BrokerConfig
 from broker.config.kraft import refuse_another_node
 from broker.node import BrokerNode
+from common.properties import ConfigError
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__
 from klamm.cli import first_topics, garbage_collection, log_format, properties
 from klamm.cli.first_topics import FirstTopic
-from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from common.settings import MAX_LONG
 from protocol.errors import Code
 from protocol.messages.coordinator import FindCoordinatorRequest
 from protocol.names import OFFSETS_TOPIC
-from protocol.settings import MAX_LONG
 from tests.harness import asking
 from tests.harness.asking import TOPIC, batch_of, change, start_offset, trim
 from tests.harness.groups.requests import Requests, codes, offsets_in

@@ -1,6 +1,6 @@
 import pytest
 
-from protocol.properties import ConfigError, parse, render
+from common.properties import ConfigError, parse, render
 
 FILES = {
     "empty": ("", {}),

@@ -1,8 +1,8 @@
 import pytest
 
-from protocol import settings
-from protocol.properties import ConfigError
-from protocol.settings import Kind, Settings, suggestion
+from common import settings
+from common.properties import ConfigError
+from common.settings import ConfigType, Settings, suggestion
 
 
 class Example(Settings):
@@ -23,8 +23,8 @@ def test_defaults_print_as_kafka_prints_them():
 
 def test_each_setting_knows_its_kind():
     kinds = [setting.kind for setting in Example.declared.values()]
-    assert kinds[:4] == [Kind.INT, Kind.LONG, Kind.DOUBLE, Kind.BOOLEAN]
-    assert kinds[4:] == [Kind.STRING, Kind.STRING, Kind.LIST]
+    assert kinds[:4] == [ConfigType.INT, ConfigType.LONG, ConfigType.DOUBLE, ConfigType.BOOLEAN]
+    assert kinds[4:] == [ConfigType.STRING, ConfigType.STRING, ConfigType.LIST]
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import urllib.request
 
 import pytest
 
+from common.properties import ConfigError
 from connect.config import WorkerConfig
 from connect.confinement import Confinement
 from connect.plan import Review, Surroundings
 from connect.plugins import Plugins
 from host.real import real_host
-from protocol.properties import ConfigError
 from tests.harness.connect.worker import SAMPLES, Worker, in_group
 from tests.harness.processes import run
 from tests.harness.requests import create_topic

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from common.properties import ConfigError
 from controller import founding, znodes
 from controller.metadata import PartitionState, Removal, Topic
 from controller.recovery import rebuild
@@ -15,7 +16,6 @@ from controller.settings import KEEP_EVERYTHING
 from controller.store import Create, Node, StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
 from protocol.names import uuid_text
-from protocol.properties import ConfigError
 from tests.system.cluster.test_migration import Interrupted
 
 OLD, NEW = b"o" * 16, b"n" * 16

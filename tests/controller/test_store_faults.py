@@ -12,10 +12,10 @@ import pytest
 from kazoo.client import KazooClient
 from kazoo.security import make_acl
 
+from common.properties import ConfigError
 from controller.store import Create, Put, StoreUnavailableError
 from controller.store.zookeeper import ZooKeeperStore
 from controller.store.zookeeper.address import parse_ensemble
-from protocol.properties import ConfigError
 from tests.harness.ports import free_port
 from tests.harness.servers.zookeeper import ZooKeeper
 from tests.harness.waiting import eventually

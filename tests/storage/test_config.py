@@ -1,6 +1,6 @@
 import pytest
 
-from protocol.properties import ConfigError
+from common.properties import ConfigError
 from storage.config import LogConfig, StorageConfig, check_topic_settings, log_defaults
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from protocol.properties import ConfigError
-from protocol.settings import MAX_INT, Settings, choice, integer, items, long, one_of
+from common.properties import ConfigError
+from common.settings import MAX_INT, Settings, choice, integer, items, long, one_of
 
 ASSIGNOR_NAMES = ("uniform", "range")
 

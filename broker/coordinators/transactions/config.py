@@ -1,6 +1,6 @@
 """The broker properties that govern transactions."""
 
-from protocol.settings import Settings, integer
+from common.settings import Settings, integer
 
 
 class TransactionConfig(Settings):

@@ -7,13 +7,13 @@ from functools import partial
 from broker.call import Call
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from broker.security.quotas import FETCH, PRODUCE, TIME, quotas_in
+from common.settings import MAX_LONG
 from controller import entities
 from controller.entities import CLIENTS, USERS, Names
 from controller.settings import LiveSettings
 from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages import quotas as wire
-from protocol.settings import MAX_LONG
 
 _KINDS = {"user": USERS, "client-id": CLIENTS}
 _TYPES = {kind: entity_type for entity_type, kind in _KINDS.items()}

@@ -10,6 +10,8 @@ from broker.cluster_view import ClusterView
 from broker.config import described_configs
 from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from common.properties import ConfigError
+from common.settings import ConfigType, split, suggestion
 from controller import znodes
 from controller.settings import LiveSettings
 from controller.store import StoreUnavailableError
@@ -17,8 +19,6 @@ from controller.topics import check_settings
 from protocol.errors import Code, KafkaError
 from protocol.messages import configs as wire
 from protocol.names import check_topic_name
-from protocol.properties import ConfigError
-from protocol.settings import Kind, split, suggestion
 from storage.config import BROKER_NAMES, LogConfig
 
 TOPIC, BROKER = 2, 4
@@ -191,7 +191,7 @@ class ConfigsHandler:
         """The present items of a list setting, which goes by its topic's or its broker's name."""
         topic_name = next((t for t, names in BROKER_NAMES.items() if name in names), name)
         setting = LogConfig.declared.get(topic_name)
-        if not setting or setting.kind != Kind.LIST:
+        if not setting or setting.kind != ConfigType.LIST:
             raise KafkaError(Code.INVALID_CONFIG, f"{name} is not a list.")
         return split(own.get(name, self._settings.defaults.text(topic_name) or ""))
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from protocol.properties import ConfigError
-from protocol.settings import Kind, Setting, Settings, boolean, one_of, suggestion
+from common.properties import ConfigError
+from common.settings import ConfigType, Setting, Settings, boolean, one_of, suggestion
 
 _AUTHORIZERS = (
     "kafka.security.authorizer.AclAuthorizer",
@@ -29,14 +29,14 @@ def _principals(text: str) -> str | None:
 class AclConfig(Settings):
     authorizer = Setting(
         "authorizer.class.name",
-        Kind.STRING,
+        ConfigType.STRING,
         None,
         f"`{_AUTHORIZERS[0]}` or `{_AUTHORIZERS[1]}` switches ACLs on.",
         _authorizer,
     )
     super_users = Setting(
         "super.users",
-        Kind.STRING,
+        ConfigType.STRING,
         None,
         "Who may do anything, as in `User:ann;User:bo`.",
         _principals,

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from client.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
-from protocol.properties import ConfigError
-from protocol.settings import Kind, Setting, choice, integer, items, one_of, suggestion
+from common.properties import ConfigError
+from common.settings import ConfigType, Setting, choice, integer, items, one_of, suggestion
 
 _OVERRIDE = re.compile(r"listener\.name\.([^.]+)\.(?:(plain|scram-sha-256|scram-sha-512)\.)?(.*)")
 _GUARDED = re.compile(
@@ -51,7 +51,7 @@ class LoginConfig(SecuritySettings):
     )
     mapping_rules = Setting(
         "ssl.principal.mapping.rules",
-        Kind.STRING,
+        ConfigType.STRING,
         "DEFAULT",
         "Turns a certificate's subject into a user's name.",
         str,

@@ -14,10 +14,10 @@ from broker.security.authentication.sasl import PlainSaslServer, SaslServer, Scr
 from broker.security.users import PlainUsers, ScramUsers
 from client.login import Sasl, Security
 from client.security import MECHANISMS, TlsConfig
+from common.properties import ConfigError
 from controller.settings import LiveSettings
 from host import Host
 from host.network import Channel
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

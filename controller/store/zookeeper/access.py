@@ -22,11 +22,11 @@ from kazoo.security import (
     make_digest_acl,
 )
 
+from common.properties import ConfigError
 from controller.store.digest import DECOY_KEY, DigestConfig
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import Link
 from controller.znodes import SURVEYS
-from protocol.properties import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
+from common.properties import ConfigError
 from controller.store.digest import DigestConfig
 from controller.store.paths import is_legal
 from host.network import Address
-from protocol.properties import ConfigError
 
 DEFAULT_PORT = 2181
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from kazoo.exceptions import NoAuthError
 
+from common.properties import ConfigError
 from controller.store import Create, Refusal, RefusedError
 from controller.store.digest import DigestConfig
 from controller.store.zookeeper import requests
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import Link, LinkLostError
 from host.network import Address
-from protocol.properties import ConfigError
 
 _ENSEMBLE_CONFIG = "/zookeeper/config"  # empty on a server that runs alone
 _TRIAL_SESSION_S = 30

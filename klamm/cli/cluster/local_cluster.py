@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from common import properties
 from klamm import __version__
 from klamm.cli.cluster.processes import ChildProcess, ProcessGroup, say, stop
-from protocol import properties
 
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 60  # ZooKeeper's; a broker may need any time to recover its logs

@@ -15,6 +15,7 @@ from client.cluster import same_topic
 from client.consumer import Consumer, Polled
 from client.group import GroupConsumer
 from client.membership import may_rejoin
+from common.settings import MAX_LONG
 from klamm.cli.daily import options, output, streams
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status, missing
@@ -22,7 +23,6 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 from protocol.records import Record
-from protocol.settings import MAX_LONG
 
 _POLL_MS = 200
 

@@ -4,9 +4,9 @@ import os
 import socket
 from enum import IntEnum
 
+from common.properties import ConfigError
 from host.network import Address
 from protocol.errors import Code, KafkaError, code_name
-from protocol.properties import ConfigError
 
 
 class Status(IntEnum):

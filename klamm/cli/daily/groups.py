@@ -7,6 +7,7 @@ from datetime import datetime
 from client.admin import Committed
 from client.coordinator import GROUP, Coordinator
 from client.described_groups import Group, describe_group
+from common.settings import MAX_LONG
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, missing
@@ -14,7 +15,6 @@ from protocol.errors import Code
 from protocol.messages.group_admin import DeleteGroupsRequest
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.settings import MAX_LONG
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from protocol.settings import MAX_INT
+from common.settings import MAX_INT
 
 if TYPE_CHECKING:
     from klamm.cli.daily.brokers import Brokers

@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from common.settings import MAX_INT
 from klamm.cli.daily.failures import CommandError, Status
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition, check_topic_name
-from protocol.settings import MAX_INT
 
 Plan: TypeAlias = dict[TopicPartition, list[int]]
 Racks: TypeAlias = Mapping[int, str | None]  # of the brokers that may be used

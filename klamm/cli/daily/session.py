@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 
 from client.config import ClientConfig
+from common.properties import ConfigError
 from host.real import real_host
 from klamm.cli import properties
 from klamm.cli.daily import output
@@ -14,7 +15,6 @@ from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status, as_failure
 from klamm.cli.daily.options import DEFAULT_SERVER
 from protocol.errors import KafkaError
-from protocol.properties import ConfigError
 
 
 def run(args: Namespace) -> int:

@@ -17,9 +17,9 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from client.producer import Outgoing
+from common.settings import MAX_LONG
 from protocol.names import TopicPartition
 from protocol.records import Record
-from protocol.settings import MAX_LONG
 
 T = TypeVar("T")
 

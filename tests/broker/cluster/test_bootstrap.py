@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from common.properties import ConfigError
 from controller import founding, znodes
 from controller.store import Create
 from controller.store.embedded import EmbeddedStore
-from protocol.properties import ConfigError
 
 
 def test_an_unfinished_migration_is_neither_joined_nor_founded_over():

@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from broker.membership import Membership
+from common.properties import ConfigError
 from controller.founding import lay_out
 from controller.metadata import Broker
 from controller.store import StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
 from host.real import real_host
-from protocol.properties import ConfigError
 
 
 def test_a_store_that_takes_no_write_is_not_mistaken_for_a_second_broker():

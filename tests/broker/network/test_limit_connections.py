@@ -8,8 +8,8 @@ import pytest
 
 from broker.config.broker_config import BrokerConfig
 from broker.security.gate import MAX_ON_PROBATION
+from common.properties import ConfigError
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
-from protocol.properties import ConfigError
 from tests.harness.acl.stage import LOCKED
 from tests.harness.asking import batch_of, complaints, fetch_request, limited_program, new_topic
 from tests.harness.ports import free_port

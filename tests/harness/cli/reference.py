@@ -1,7 +1,7 @@
 """The tables of the configuration page. `python -m tests.harness.cli.reference` rewrites them."""
 
 from broker.config.broker_config import DYNAMIC, BrokerConfig
-from protocol.settings import MAX_INT, MAX_LONG, as_text
+from common.settings import MAX_INT, MAX_LONG, as_text
 from storage.config import BROKER_NAMES, WITHOUT_EFFECT, LogConfig
 from tests.harness.checkout import CHECKOUT
 

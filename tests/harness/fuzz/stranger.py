@@ -13,12 +13,13 @@ from broker.security.authentication.authenticator import Authenticator
 from broker.security.authentication.listener_security import ListenerSecurity
 from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.users import new_credential
+from common import jaas
+from common.properties import ConfigError
 from controller.store import Node
 from host.network import Address
-from protocol import apis, codec, jaas, scram
+from protocol import apis, codec, scram
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
-from protocol.properties import ConfigError
 
 SHA_256 = "SCRAM-SHA-256"
 LINE = "a.PlainLoginModule required /* note */ user_ada=\"pass-word\" b='\\101\\n' c=d;"

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from broker.coordinators.groups.consumer.pattern import Pattern
 from broker.coordinators.groups.consumer.pattern_syntax import PatternError
+from common import properties as properties_format
 from protocol import apis, codec, compression, legacy
-from protocol import properties as properties_format
 from protocol.batch import HEADER_BYTES, assemble, batches, crc_matches, read_header
 from protocol.errors import KafkaError, WireError
 from protocol.records import decode_records, read_records

@@ -8,13 +8,13 @@ from random import Random
 from broker.config.broker_config import BrokerConfig
 from broker.node import BrokerNode
 from client.cluster import Cluster
+from common.properties import ConfigError
 from controller import znodes
 from controller.store import StoreUnavailableError
 from host import Host
 from host.network import Address
 from host.tasks import Tasks
 from protocol.names import TopicPartition
-from protocol.properties import ConfigError
 from storage.errors import DirectoryError
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.fakes.disk import Drive

@@ -3,8 +3,8 @@
 import pytest
 
 from broker.config.broker_config import BrokerConfig
+from common.properties import ConfigError
 from klamm.cli.properties import gather
-from protocol.properties import ConfigError
 from storage.config import LogConfig, log_defaults
 from tests.harness.checkout import CHECKOUT
 

@@ -17,9 +17,9 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from broker.config.broker_config import BrokerConfig
+from common import properties
+from common.properties import ConfigError
 from klamm.cli.properties import gather
-from protocol import properties
-from protocol.properties import ConfigError
 from tests.harness.cache import cache_directory
 from tests.harness.checkout import CHECKOUT
 from tests.harness.ports import free_port

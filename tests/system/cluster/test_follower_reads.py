@@ -7,9 +7,9 @@ from confluent_kafka import Producer
 
 from broker.config.broker_config import BrokerConfig
 from broker.follower_reads import RACK_AWARE, readable
+from common.properties import ConfigError
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch
-from protocol.properties import ConfigError
 from protocol.records import Record, build_batch
 from tests.harness.clients.sharing import QUICK, Sharing
 from tests.harness.requests import append, base_offset, create_topic, produce_request

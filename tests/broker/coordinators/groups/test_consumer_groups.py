@@ -12,8 +12,8 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
+from common.properties import ConfigError
 from protocol.errors import Code
-from protocol.properties import ConfigError
 from protocol.records import Record, build_batch
 from tests.harness.groups.consumers import (
     Consumers,

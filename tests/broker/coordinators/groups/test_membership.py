@@ -3,8 +3,8 @@
 import pytest
 
 from broker.coordinators.groups.config import GroupConfig
+from common.properties import ConfigError
 from protocol.errors import Code
-from protocol.properties import ConfigError
 from tests.harness.groups.requests import REBALANCE_MS, SESSION_MS
 
 

@@ -18,9 +18,9 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
+from common.properties import ConfigError
 from host.network import Address
 from protocol import apis
-from protocol.properties import ConfigError
 
 ON = {"authorizer.class.name": "kafka.security.authorizer.AclAuthorizer"}
 OPEN = {"allow.everyone.if.no.acl.found": "true"}

@@ -12,10 +12,10 @@ from broker.config.broker_config import BrokerConfig
 from broker.security.authentication.listener_security import ListenerSecurity
 from broker.security.authentication.principal_mapping import PrincipalMapper, subject
 from client.config import open_cluster
+from common import jaas
+from common.properties import ConfigError
 from host.real import real_host
 from klamm.cli import properties
-from protocol import jaas
-from protocol.properties import ConfigError
 from tests.harness.checkout import PROGRAMS
 from tests.harness.java import QUICK_START, java
 from tests.harness.processes import require, run

@@ -15,6 +15,7 @@ from broker.replication.fetcher import Fetcher
 from broker.replication.partition import Partition
 from broker.replication.proposals import Proposals
 from broker.replication.roles import Roles
+from common.properties import ConfigError
 from controller import leadership
 from controller.candidate import Candidate
 from controller.ledger import Ledger
@@ -22,7 +23,6 @@ from controller.store import StoreUnavailableError
 from controller.store.bulk import write_in_steps
 from protocol.batch import batches, read_header
 from protocol.errors import Code, KafkaError
-from protocol.properties import ConfigError
 from storage import compaction, files, identity, producers, recovery, retention, scrubbing
 from storage.compaction_sieve import Sieve
 from storage.directory import Directory

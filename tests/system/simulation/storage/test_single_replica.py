@@ -6,8 +6,8 @@ import pytest
 
 from client.admin import Admin
 from client.group import GroupConsumer
+from common.settings import MAX_LONG
 from controller import reassignment
-from protocol.settings import MAX_LONG
 from tests.harness.simulation.run import converged, simulate
 from tests.harness.simulation.scenarios.stage import (
     NAME,

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
-from protocol.properties import ConfigError
+from common.properties import ConfigError
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ MAX_INT = (1 << 31) - 1
 MAX_LONG = (1 << 63) - 1
 
 
-class Kind(IntEnum):
+class ConfigType(IntEnum):
     """A setting's type, as DescribeConfigs numbers it."""
 
     BOOLEAN = 1
@@ -41,7 +41,7 @@ class Setting(Generic[T]):
     """One setting. `convert` raises ValueError with what it expected instead."""
 
     name: str
-    kind: Kind
+    kind: ConfigType
     default: T
     doc: str
     convert: Callable[[str], T]
@@ -108,7 +108,7 @@ def integer(
             raise ValueError(f"expected a whole number from {least} to {most}")
         return int(text)
 
-    kind = Kind.LONG if most > MAX_INT else Kind.INT
+    kind = ConfigType.LONG if most > MAX_INT else ConfigType.INT
     return Setting(name, kind, default, doc, convert)
 
 
@@ -125,28 +125,34 @@ def fraction(name: str, default: float, doc: str) -> Setting[float]:
             raise ValueError("expected a number from 0 to 1")
         return float(text)
 
-    return Setting(name, Kind.DOUBLE, default, doc, convert)
+    return Setting(name, ConfigType.DOUBLE, default, doc, convert)
 
 
 def boolean(name: str, default: bool, doc: str) -> Setting[bool]:
     return Setting(
-        name, Kind.BOOLEAN, default, doc, lambda text: one_of(text, ("true", "false")) == "true"
+        name,
+        ConfigType.BOOLEAN,
+        default,
+        doc,
+        lambda text: one_of(text, ("true", "false")) == "true",
     )
 
 
 def string(name: str, default: str | None, doc: str) -> Setting[str | None]:
-    return Setting(name, Kind.STRING, default, doc, lambda text: text or None)
+    return Setting(name, ConfigType.STRING, default, doc, lambda text: text or None)
 
 
 def choice(name: str, default: str, doc: str, options: Sequence[str]) -> Setting[str]:
-    return Setting(name, Kind.STRING, default, doc, lambda text: one_of(text, options))
+    return Setting(name, ConfigType.STRING, default, doc, lambda text: one_of(text, options))
 
 
 def items(
     name: str, default: tuple[T, ...], doc: str, convert: Callable[[str], T]
 ) -> Setting[tuple[T, ...]]:
     """A list with commas between its items."""
-    return Setting(name, Kind.LIST, default, doc, lambda text: tuple(map(convert, split(text))))
+    return Setting(
+        name, ConfigType.LIST, default, doc, lambda text: tuple(map(convert, split(text)))
+    )
 
 
 def split(text: str) -> list[str]:
