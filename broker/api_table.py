@@ -104,7 +104,7 @@ def _cluster(wiring: "Wiring") -> None:
     def controller() -> Sequence[Handler]:
         from broker.handlers.controller import ForBrokers
 
-        handler = ForBrokers(wiring.candidate, wiring.authorizer)
+        handler = ForBrokers(wiring.election, wiring.authorizer)
         return handler.alter_partition, handler.controlled_shutdown, handler.allocate_producer_ids
 
 
@@ -115,7 +115,7 @@ def _administration(wiring: "Wiring") -> None:
     def topics() -> Sequence[Handler]:
         from broker.handlers.topics import Topics
 
-        handler = Topics(wiring.candidate, wiring.settings, wiring.authorizer)
+        handler = Topics(wiring.election, wiring.settings, wiring.authorizer)
         return handler.create, handler.grow, handler.delete
 
     @serve(apis.DESCRIBE_CONFIGS, apis.ALTER_CONFIGS, apis.INCREMENTAL_ALTER_CONFIGS)
@@ -145,7 +145,7 @@ def _administration(wiring: "Wiring") -> None:
     def leadership() -> Sequence[Handler]:
         from broker.handlers.leadership import Leadership
 
-        handler = Leadership(wiring.candidate, wiring.authorizer)
+        handler = Leadership(wiring.election, wiring.authorizer)
         return handler.elect, handler.reassign, handler.list_reassignments
 
     @serve(apis.DESCRIBE_ACLS, apis.CREATE_ACLS, apis.DELETE_ACLS)

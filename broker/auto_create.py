@@ -29,7 +29,7 @@ class AutoCreate:
 
     async def create(self, names: Sequence[str]) -> dict[str, int]:
         """Returns the error code for each topic that asking again would not bring about."""
-        from controller.topics import MAX_PARTITIONS_IN_A_REQUEST
+        from controller.decisions.topic_planner import MAX_PARTITIONS_IN_A_REQUEST
         from protocol.messages.topics import CreateTopicsRequest
 
         topics = [self._describe(name) for name in names[:MAX_PARTITIONS_IN_A_REQUEST]]

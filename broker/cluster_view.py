@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from broker.call import Call
-from controller.metadata import NO_LEADER, Broker
+from controller.metadata.cluster import NO_LEADER, Broker
 from host.network import Address
 from protocol.messages.roles import ALL_METADATA, DELETED, UpdateMetadataRequest, UpdatePartition
 

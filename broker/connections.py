@@ -9,7 +9,7 @@ from broker.security.budget import Budget
 from broker.security.gate import Gate
 from broker.security.limits import LimitConfig
 from broker.security.quotas import Quotas
-from controller.settings import LiveSettings
+from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host
 from host.tasks import Tasks
 from protocol.frames import BufferPool
@@ -37,7 +37,7 @@ class Connections:
         limits: LimitConfig,
         brokers_listener: str | None,  # None for a broker that has no peers
         dispatch: Dispatch,
-        settings: LiveSettings,
+        settings: DynamicConfigManager,
         authorizer: Authorizer,
     ) -> None:
         self.clock = host.clock

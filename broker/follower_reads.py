@@ -9,7 +9,7 @@ from broker.cluster_view import ClusterView
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from common.settings import ConfigType, Setting, Settings, one_of
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code, KafkaError
 
 RACK_AWARE = "org.apache.kafka.common.replica.RackAwareReplicaSelector"

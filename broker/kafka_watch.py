@@ -5,8 +5,8 @@ import logging
 from contextlib import suppress
 
 from broker.config.broker_config import BrokerConfig
-from controller import kafka_brokers
-from controller.store import Session, StoreUnavailableError
+from controller.metadata import kafka_brokers
+from controller.store import StoreSession, StoreUnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class KafkaWatch:
     def __init__(self) -> None:
         self.warning: str | None = None  # for as long as a Kafka broker is registered
 
-    async def run(self, session: Session) -> None:
+    async def run(self, session: StoreSession) -> None:
         stale = asyncio.Event()
         while not session.ended.is_set():
             stale.clear()

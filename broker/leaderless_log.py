@@ -5,7 +5,7 @@ import logging
 
 from broker.cluster_view import ClusterView
 from client.leaderless import explain, leaderless
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)

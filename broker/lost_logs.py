@@ -9,8 +9,7 @@ replica would start again at an earlier offset, so that needs the operator's con
 import logging
 from collections.abc import Mapping
 
-from controller import znodes
-from controller.store import Create, Put, Session
+from controller.store import Create, Put, StoreSession, znodes
 from controller.store.bulk import read_children
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
@@ -24,7 +23,13 @@ _MOST_NAMED = 5
 
 
 async def check(
-    session: Session, logs: Logs, broker_id: int, *, is_empty: bool, adopting: bool, accept: bool
+    session: StoreSession,
+    logs: Logs,
+    broker_id: int,
+    *,
+    is_empty: bool,
+    adopting: bool,
+    accept: bool,
 ) -> int:
     """Before the logs are claimed. Returns the generation in the store, or raises DirectoryError.
 
@@ -63,7 +68,7 @@ async def check(
     return generation
 
 
-async def record_generation(session: Session, logs: Logs, broker_id: int) -> None:
+async def record_generation(session: StoreSession, logs: Logs, broker_id: int) -> None:
     """Only a registered broker may: a second one with its id would make it look outdated."""
     path = _path(broker_id)
     data = znodes.dump(version=1, generation=logs.inventory.saved_generation)
@@ -79,7 +84,7 @@ def _path(broker_id: int) -> str:
     return f"{znodes.GENERATIONS}/{broker_id}"
 
 
-async def _held_alone(session: Session, broker_id: int) -> dict[TopicPartition, bytes]:
+async def _held_alone(session: StoreSession, broker_id: int) -> dict[TopicPartition, bytes]:
     """The partitions that have had a leader and have no other replica, with their topic ids."""
     held = {}
     for name, node in await read_children(session, znodes.TOPICS):

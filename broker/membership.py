@@ -10,13 +10,21 @@ from functools import partial
 
 from broker.kafka_watch import KafkaWatch
 from common.properties import ConfigError
-from controller import kafka_brokers, znodes
-from controller.candidate import Candidate
-from controller.founding import read_cluster_id
-from controller.metadata import NO_EPOCH, Broker
+from controller.controller_election import ControllerElection
+from controller.metadata import kafka_brokers
+from controller.metadata.bootstrap import read_cluster_id
+from controller.metadata.cluster import NO_EPOCH, Broker
+from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.recovery.keeper import CopyKeeper
-from controller.settings import LiveSettings
-from controller.store import Create, Delete, RefusedError, Session, Store, StoreUnavailableError
+from controller.store import (
+    Create,
+    Delete,
+    RefusedError,
+    StoreSession,
+    StoreUnavailableError,
+    ZnodeStore,
+    znodes,
+)
 from host import Host
 from host.network import Address
 
@@ -36,10 +44,10 @@ class Membership:
         self.id = broker.id
         self.epoch = NO_EPOCH
         self.intact_epoch = broker.intact_epoch
-        self.session: Session | None = None
+        self.session: StoreSession | None = None
         self.fit = asyncio.Event()  # cleared while a disk hangs
         self.kafka_watch = KafkaWatch()
-        self._registered: Session | None = None  # the session that `epoch` belongs to
+        self._registered: StoreSession | None = None  # the session that `epoch` belongs to
         self._host = host
         self._broker = broker
         self._ready = ready
@@ -76,7 +84,7 @@ class Membership:
         if self.session:
             await self.session.close()
 
-    async def register(self, session: Session, patience_ms: int) -> None:
+    async def register(self, session: StoreSession, patience_ms: int) -> None:
         """Wait out an earlier registration, which a crash leaves until its session ends.
 
         Raises ConfigError if it lasts longer, since then another broker has this id, and also
@@ -113,10 +121,10 @@ class Membership:
 
     async def stay(
         self,
-        store: Store,
+        store: ZnodeStore,
         cluster_id: str,
-        settings: LiveSettings,
-        candidate: Candidate,
+        settings: DynamicConfigManager,
+        election: ControllerElection,
         patience_ms: int,
     ) -> None:
         """Do a member's duties in the registered session, and in a new one whenever it ends."""
@@ -124,7 +132,7 @@ class Membership:
             supervise = self._host.tasks.supervise
             tasks = [
                 supervise("following changes of settings", settings.follow),
-                supervise("the controller's work", partial(candidate.stand, session)),
+                supervise("the controller's work", partial(election.run, session)),
                 supervise("reporting failed disks", partial(self._report_disks, session)),
                 supervise("watching for Kafka's brokers", partial(self.kafka_watch.run, session)),
                 supervise("announcing new addresses", partial(self._report_moves, session)),
@@ -138,7 +146,7 @@ class Membership:
             await self._rejoin(store, cluster_id, settings, patience_ms)
 
     async def _rejoin(
-        self, store: Store, cluster_id: str, settings: LiveSettings, patience_ms: int
+        self, store: ZnodeStore, cluster_id: str, settings: DynamicConfigManager, patience_ms: int
     ) -> None:
         while True:
             await self.fit.wait()
@@ -167,7 +175,7 @@ class Membership:
         data = znodes.dump_broker(broker, self._host.clock.now_ms())
         return Create(f"{znodes.BROKERS}/{self.id}", data, ephemeral=True)
 
-    async def _report_moves(self, session: Session) -> None:
+    async def _report_moves(self, session: StoreSession) -> None:
         try:
             while await self._moved.wait():
                 create = self._registration()
@@ -180,7 +188,7 @@ class Membership:
             if not isinstance(error, RefusedError | StoreUnavailableError):
                 raise
 
-    async def _report_disks(self, session: Session) -> None:
+    async def _report_disks(self, session: StoreSession) -> None:
         event = znodes.dump(version=1, broker=self.id, event=1)
         while await self._unreported_disk.wait():
             self._unreported_disk.clear()

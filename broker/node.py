@@ -19,9 +19,8 @@ from broker.leaderless_log import report_leaderless
 from broker.stores import own_store, store_file
 from broker.wiring import Wiring
 from common.properties import ConfigError
-from controller import znodes
-from controller.metadata import MIN_ISR_UNSET, NO_EPOCH, Broker
-from controller.store import RefusedError, Session, Store, StoreUnavailableError
+from controller.metadata.cluster import MIN_ISR_UNSET, NO_EPOCH, Broker
+from controller.store import RefusedError, StoreSession, StoreUnavailableError, ZnodeStore, znodes
 from host import Host
 from host.network import Address, Channel, Listener, Receiver
 from protocol.names import TopicPartition
@@ -47,7 +46,7 @@ class BrokerNode:
         self,
         host: Host,
         config: BrokerConfig,
-        store: Store | None = None,
+        store: ZnodeStore | None = None,
         intercept: Callable[[Handler], Handler] | None = None,
     ) -> None:
         """A `store` replaces the one that the properties name. `intercept` wraps each handler."""
@@ -172,7 +171,7 @@ class BrokerNode:
         self.addresses[name] = listener.address
         return listener
 
-    def _own_store(self) -> Store:
+    def _own_store(self) -> ZnodeStore:
         host, config = self._host, self._config
         if config.standalone and any(report.error_code for report in self._logs.describe()):
             directory, _, name = store_file(host, config).rpartition("/")
@@ -182,7 +181,9 @@ class BrokerNode:
         self._undo.push_async_callback(store.close)
         return store
 
-    async def _join(self, store: Store, session: Session, listeners: dict[str, Listener]) -> None:
+    async def _join(
+        self, store: ZnodeStore, session: StoreSession, listeners: dict[str, Listener]
+    ) -> None:
         wiring, config, tasks, undo = self.wiring, self._config, self._host.tasks, self._undo
         membership = wiring.membership
         # A crashed predecessor's session ends one tick of ZooKeeper after its timeout.
@@ -208,7 +209,7 @@ class BrokerNode:
             store,
             wiring.view.cluster_id,
             wiring.settings,
-            wiring.candidate,
+            wiring.election,
             patience_ms,
         )
         lag_ms = config.replica_lag_time_max_ms

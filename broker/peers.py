@@ -9,7 +9,7 @@ from broker.network.dispatch import Dispatch
 from broker.replication.deadlines import Deadlines
 from client.connection import Connection
 from client.link import DEFAULT_TIMEOUT_MS, Caller, Link
-from controller.metadata import Broker
+from controller.metadata.cluster import Broker
 from host import Host
 from host.network import Address
 from protocol import apis

@@ -2,8 +2,8 @@
 
 from broker import lost_logs, standalone
 from broker.config.broker_config import BrokerConfig
-from controller import founding
-from controller.store import Session
+from controller.metadata import bootstrap
+from controller.store import StoreSession
 from host import Host
 from protocol.names import uuid_text
 from storage.config import LogConfig, log_defaults
@@ -14,7 +14,7 @@ from storage.logs import Identity, Logs
 async def join_cluster(
     host: Host,
     config: BrokerConfig,
-    session: Session,
+    session: StoreSession,
     logs: Logs,
     owner: Identity | None,
     accept_lost_logs: bool,
@@ -24,12 +24,14 @@ async def join_cluster(
     `owner` is whom the directories name. Brokers with empty directories found a new cluster.
     """
     await standalone.check_never_alone(host, config, logs)
-    cluster_id = await founding.read_cluster_id(session)
+    cluster_id = await bootstrap.read_cluster_id(session)
     is_foreign = owner is not None and owner.cluster_id != cluster_id
     if is_foreign or (logs.holds_partitions and not cluster_id):
         raise _not_its_cluster(config, owner, cluster_id)
-    await founding.lay_out(session)
-    cluster_id = cluster_id or await founding.found(session, uuid_text(host.new_uuid()))
+    await bootstrap.create_top_level_paths(session)
+    cluster_id = cluster_id or await bootstrap.create_cluster_id(
+        session, uuid_text(host.new_uuid())
+    )
     identity = Identity(cluster_id, await _broker_id(config, session, owner))
     await _claim(session, logs, identity, owner, accept_lost_logs)
     standalone.unmark(host, logs)
@@ -40,7 +42,7 @@ async def join_cluster(
 async def run_alone(
     host: Host,
     config: BrokerConfig,
-    session: Session,
+    session: StoreSession,
     logs: Logs,
     owner: Identity | None,
     accept_lost_logs: bool,
@@ -52,10 +54,10 @@ async def run_alone(
     With `adopt`, a store that holds no cluster takes over the logs that the directories hold.
     If they were another cluster's they get a new cluster id, so that it can never take them back.
     """
-    cluster_id = await founding.read_cluster_id(session)
+    cluster_id = await bootstrap.read_cluster_id(session)
     if not cluster_id and logs.holds_partitions and not adopt:
         raise standalone.needs_adoption(logs, owner)
-    await founding.lay_out(session)
+    await bootstrap.create_top_level_paths(session)
     broker_id = await _broker_id(config, session, owner)
     if owner and not cluster_id and adopt and not logs.holding(standalone.MARK_FILE):
         logs.check_owner(Identity(owner.cluster_id, broker_id))
@@ -68,14 +70,14 @@ async def run_alone(
     await logs.load(LogConfig(log_defaults(config.given)))
     if not cluster_id:
         if logs.all():
-            founding.name_topics(host, logs.all())
-            await founding.adopt(session, broker_id, logs.all(), lost, logs.highest_producer_id())
-        await founding.found(session, identity.cluster_id)
+            bootstrap.assign_topic_ids(host, logs.all())
+            await bootstrap.adopt(session, broker_id, logs.all(), lost, logs.highest_producer_id())
+        await bootstrap.create_cluster_id(session, identity.cluster_id)
     return identity
 
 
 async def _claim(
-    session: Session,
+    session: StoreSession,
     logs: Logs,
     identity: Identity,
     owner: Identity | None,
@@ -98,12 +100,12 @@ async def _claim(
         raise logs.failure("Cannot start")
 
 
-async def _broker_id(config: BrokerConfig, session: Session, owner: Identity | None) -> int:
+async def _broker_id(config: BrokerConfig, session: StoreSession, owner: Identity | None) -> int:
     if config.broker_id >= 0:
         return config.broker_id
     if owner:
         return owner.broker_id
-    return await founding.generate_broker_id(session, config.reserved_broker_max_id)
+    return await bootstrap.generate_broker_id(session, config.reserved_broker_max_id)
 
 
 def _not_its_cluster(

@@ -10,7 +10,7 @@ Adoption also changes the cluster id, so that a migration cannot lead back to th
 from broker import lost_logs
 from broker.config.broker_config import BrokerConfig
 from broker.stores import embedded_store
-from controller.founding import read_cluster_id
+from controller.metadata.bootstrap import read_cluster_id
 from controller.recovery.copy import COPY_FILE
 from controller.store import METADATA_FILE
 from host import Host

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from broker.config.broker_config import BrokerConfig
-from controller.store import METADATA_FILE, Store
+from controller.store import METADATA_FILE, ZnodeStore
 from host import Host
 from storage.errors import DirectoryError
 
 
 def own_store(
     host: Host, config: BrokerConfig, on_failure: Callable[[Exception], None] | None = None
-) -> Store:
+) -> ZnodeStore:
     """Raises ConfigError or DirectoryError. `on_failure` hears of an embedded store's errors."""
     if config.zookeeper_connect:
         from controller.store.zookeeper import ZooKeeperStore
@@ -22,7 +22,7 @@ def own_store(
 
 def embedded_store(
     host: Host, path: str, on_failure: Callable[[Exception], None] | None = None
-) -> Store:
+) -> ZnodeStore:
     from controller.store.embedded import EmbeddedStore
     from controller.store.sqlite import SqliteFile
 

@@ -18,10 +18,10 @@ from broker.replication.replicas import Replicas
 from broker.replication.roles import Roles
 from broker.replication.throttle import Throttle
 from broker.security.acl.authorizer import Authorizer
-from controller.candidate import Candidate
-from controller.metadata import Broker
+from controller.controller_election import ControllerElection
+from controller.metadata.cluster import Broker
+from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.recovery.keeper import CopyKeeper
-from controller.settings import LiveSettings
 from host import Host
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from storage.logs import Identity, Logs
@@ -53,14 +53,14 @@ class Wiring:
         self.dispatch = Dispatch(self.ready)
         self.view = ClusterView(cluster_id, broker.id, config.advertised_as_reached)
         self.peers = Peers(host, self.view, self.dispatch, config.inter_broker_listener, security)
-        self.settings = LiveSettings(broker.id, config.given)
+        self.settings = DynamicConfigManager(broker.id, config.given)
         self.authorizer = Authorizer(config.acls, host.clock)
         self.copy_keeper = None
         if config.zookeeper_connect:
             owner = Identity(cluster_id, broker.id)
             self.copy_keeper = CopyKeeper(host, owner, logs, self.view.topics)
         self.membership = Membership(host, broker, self.ready, self.copy_keeper)
-        self.candidate = Candidate(
+        self.election = ControllerElection(
             host, broker.id, config.controller, self.settings, self.peers.link
         )
         self.auto_create = AutoCreate(config, self.peers, host.clock)

@@ -10,8 +10,8 @@ import asyncio
 import logging
 from collections.abc import Collection, Iterable
 
-from controller.courier import Courier
-from controller.service import Controller
+from controller.broker_channel import BrokerChannel
+from controller.controller import Controller
 from protocol.errors import Code, KafkaError
 
 log = logging.getLogger(__name__)
@@ -28,20 +28,20 @@ def twins(wanted: Iterable[str], existing: Collection[str]) -> dict[str, str]:
 
 async def refusals(controller: Controller, names: dict[str, str]) -> dict[str, KafkaError]:
     """Why some of the `twins` cannot be created."""
-    couriers = list(controller.couriers.values())
-    answers = await asyncio.gather(*(_ask(courier, names) for courier in couriers))
+    channels = list(controller.channels.values())
+    answers = await asyncio.gather(*(_ask(channel, names) for channel in channels))
     return {
         name: KafkaError(
             Code.INVALID_TOPIC_EXCEPTION,
-            f"Topic '{name}' collides with topic '{names[name]}': broker {courier.broker.id} has "
+            f"Topic '{name}' collides with topic '{names[name]}': broker {channel.broker.id} has "
             "a disk that ignores letter case, where both would use the same folders.",
         )
-        for courier, refused in zip(couriers, answers, strict=True)
+        for channel, refused in zip(channels, answers, strict=True)
         for name in refused
     }
 
 
-async def _ask(courier: Courier, names: Iterable[str]) -> list[str]:
+async def _ask(channel: BrokerChannel, names: Iterable[str]) -> list[str]:
     from protocol.messages import log_offsets
 
     first = [log_offsets.EpochPartition(partition=0, leader_epoch=0)]
@@ -50,9 +50,9 @@ async def _ask(courier: Courier, names: Iterable[str]) -> list[str]:
         topics=[log_offsets.EpochTopic(topic=name, partitions=first) for name in names],
     )
     try:
-        response = await courier.link.call(request, _TIMEOUT_MS)
+        response = await channel.link.call(request, _TIMEOUT_MS)
     except OSError as error:
-        log.warning("Cannot ask broker %d about letter case: %s", courier.broker.id, error)
+        log.warning("Cannot ask broker %d about letter case: %s", channel.broker.id, error)
         return []
     return [
         topic.topic

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from controller import letter_case
-from controller.metadata import Topic
-from controller.service import Controller
-from controller.topics import Planner
+from controller.controller import Controller
+from controller.decisions.topic_planner import TopicPlanner
+from controller.metadata.cluster import TopicState
 from protocol.errors import Code, KafkaError
 from protocol.messages.topics import CreatePartitionsRequest, CreateTopicsRequest, DeleteTopic
 from protocol.wire import NO_UUID
@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 
 async def create(
     controller: Controller, request: CreateTopicsRequest
-) -> dict[str, tuple[Topic, dict[str, str]] | KafkaError]:
+) -> dict[str, tuple[TopicState, dict[str, str]] | KafkaError]:
     """Each new topic with its settings, or why there is none."""
-    results: dict[str, tuple[Topic, dict[str, str]] | KafkaError] = {}
+    results: dict[str, tuple[TopicState, dict[str, str]] | KafkaError] = {}
     mentions = Counter(wanted.name for wanted in request.topics)
     async with _turn_to_create(controller, list(mentions)) as refused:
-        planner = Planner(controller.cluster, controller.config)
+        planner = TopicPlanner(controller.cluster, controller.config)
         for wanted in request.topics:
             try:
                 _check_once(mentions[wanted.name])
@@ -35,18 +35,18 @@ async def create(
                     raise refused[wanted.name]
                 partitions, settings = planner.create(wanted)
                 topic_id = NO_UUID if request.validate_only else controller.host.new_uuid()
-                results[wanted.name] = Topic(wanted.name, topic_id, partitions), settings
+                results[wanted.name] = TopicState(wanted.name, topic_id, partitions), settings
             except KafkaError as error:
                 results[wanted.name] = error
         created = [result for result in results.values() if isinstance(result, tuple)]
         if request.validate_only:
             return results
-        await controller.ledger.create(created)
+        await controller.store.create(created)
         await controller.settings.ensure({topic.name: topic.id for topic, _ in created})
-        await controller.settle_topics(topic for topic, _ in created)
+        await controller.elect_for_topics(topic for topic, _ in created)
     for topic, _ in created:
         log.info("Created topic %s with %d partition(s)", topic.name, len(topic.partitions))
-    await controller.delivered(request.timeout_ms)
+    await controller.wait_for_brokers(request.timeout_ms)
     return results
 
 
@@ -61,7 +61,7 @@ async def _turn_to_create(
     asked: dict[str, str] = {}
     refused: dict[str, KafkaError] = {}
     while True:
-        async with controller.turn():
+        async with controller.exclusive():
             twins = letter_case.twins(names, controller.cluster.topics)
             if twins.keys() <= asked.keys():
                 yield {name: error for name, error in refused.items() if name in twins}
@@ -72,11 +72,11 @@ async def _turn_to_create(
 
 async def grow(
     controller: Controller, request: CreatePartitionsRequest
-) -> dict[str, Topic | KafkaError]:
-    results: dict[str, Topic | KafkaError] = {}
+) -> dict[str, TopicState | KafkaError]:
+    results: dict[str, TopicState | KafkaError] = {}
     mentions = Counter(wanted.name for wanted in request.topics)
-    async with controller.turn():
-        planner = Planner(controller.cluster, controller.config)
+    async with controller.exclusive():
+        planner = TopicPlanner(controller.cluster, controller.config)
         for wanted in request.topics:
             try:
                 _check_once(mentions[wanted.name])
@@ -85,27 +85,27 @@ async def grow(
                 results[wanted.name] = error
         if request.validate_only:
             return results
-        grown = [result for result in results.values() if isinstance(result, Topic)]
-        await controller.ledger.grow(grown)
-        await controller.settle_topics(grown)
-    await controller.delivered(request.timeout_ms)
+        grown = [result for result in results.values() if isinstance(result, TopicState)]
+        await controller.store.grow(grown)
+        await controller.elect_for_topics(grown)
+    await controller.wait_for_brokers(request.timeout_ms)
     return results
 
 
 async def delete(
     controller: Controller, wanted: Sequence[DeleteTopic], timeout_ms: int
-) -> list[Topic | KafkaError]:
-    async with controller.turn():
+) -> list[TopicState | KafkaError]:
+    async with controller.exclusive():
         results = [_find(controller, item) for item in wanted]
-        doomed = {result.name: result for result in results if isinstance(result, Topic)}
-        await controller.ledger.request_deletion(list(doomed))
+        doomed = {result.name: result for result in results if isinstance(result, TopicState)}
+        await controller.store.request_deletion(list(doomed))
         for topic in doomed.values():
             await controller.delete(topic)
-    await controller.delivered(timeout_ms)
+    await controller.wait_for_brokers(timeout_ms)
     return results
 
 
-def _find(controller: Controller, wanted: DeleteTopic) -> Topic | KafkaError:
+def _find(controller: Controller, wanted: DeleteTopic) -> TopicState | KafkaError:
     cluster = controller.cluster
     if not controller.config.delete_topic_enable:
         return KafkaError(Code.TOPIC_DELETION_DISABLED, "delete.topic.enable is false.")

@@ -6,8 +6,8 @@ from typing import Any
 from broker.config.broker_config import DYNAMIC, BrokerConfig
 from broker.security.authentication.config import overrides
 from common.settings import ConfigType, Setting, as_text, string
-from controller.metadata import default_min_isr
-from controller.settings import LiveSettings
+from controller.metadata.cluster import default_min_isr
+from controller.metadata.dynamic_config import DynamicConfigManager
 from protocol.messages.configs import DescribedConfig, Synonym
 from storage.config import BROKER_NAMES, LogConfig
 
@@ -21,7 +21,7 @@ _PROTOCOL_VERSION = string("inter.broker.protocol.version", "3.9-IV0", "The Kafk
 
 
 def topic_configs(
-    settings: LiveSettings, own: Mapping[str, str], replica_count: int
+    settings: DynamicConfigManager, own: Mapping[str, str], replica_count: int
 ) -> Iterator[DescribedConfig]:
     for name, setting in LogConfig.declared.items():
         sources = BROKER_NAMES.get(name, ())
@@ -36,7 +36,7 @@ def topic_configs(
 
 
 def broker_configs(
-    settings: LiveSettings, config: BrokerConfig, broker_id: int
+    settings: DynamicConfigManager, config: BrokerConfig, broker_id: int
 ) -> Iterator[DescribedConfig]:
     settled = dict.fromkeys(("broker.id", "node.id"), str(broker_id))
     settled["log.dirs"] = ",".join(config.storage.directories)
@@ -58,7 +58,9 @@ def broker_configs(
     yield _described(fact.name, fact.default, fact, [], read_only=True)
 
 
-def cluster_configs(settings: LiveSettings, config: BrokerConfig) -> Iterator[DescribedConfig]:
+def cluster_configs(
+    settings: DynamicConfigManager, config: BrokerConfig
+) -> Iterator[DescribedConfig]:
     """What has been set for all brokers at once."""
     for described in broker_configs(settings, config, config.broker_id):
         if (value := settings.of_all_brokers.get(described.name)) is not None:
@@ -67,7 +69,7 @@ def cluster_configs(settings: LiveSettings, config: BrokerConfig) -> Iterator[De
             yield described
 
 
-def _log_defaults(settings: LiveSettings) -> Iterator[DescribedConfig]:
+def _log_defaults(settings: DynamicConfigManager) -> Iterator[DescribedConfig]:
     """Of several units only the coarsest has a default: tools take the first that is not null."""
     for topic_name, names in BROKER_NAMES.items():
         setting = LogConfig.declared[topic_name]
@@ -84,7 +86,7 @@ def _default_layer(name: str, setting: Setting[Any]) -> Synonym:
     return Synonym(name=name, value=as_text(default), source=DEFAULT)
 
 
-def _broker_layers(settings: LiveSettings, names: Sequence[str]) -> list[Synonym]:
+def _broker_layers(settings: DynamicConfigManager, names: Sequence[str]) -> list[Synonym]:
     layers = {
         THIS_BROKER: settings.of_this_broker,
         ALL_BROKERS: settings.of_all_brokers,

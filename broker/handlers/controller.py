@@ -2,10 +2,10 @@
 
 from broker.call import Call
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller import leadership
-from controller.candidate import Candidate
-from controller.metadata import PartitionState
-from controller.service import Controller
+from controller import elect_leaders
+from controller.controller import Controller
+from controller.controller_election import ControllerElection
+from controller.metadata.cluster import PartitionState
 from protocol.errors import KafkaError
 from protocol.messages import controller as wire
 from protocol.messages.producer_ids import AllocateProducerIdsRequest, AllocateProducerIdsResponse
@@ -15,16 +15,16 @@ from protocol.names import by_topic
 class ForBrokers:
     """AlterPartition, ControlledShutdown and AllocateProducerIds."""
 
-    def __init__(self, candidate: Candidate, authorizer: Authorizer) -> None:
+    def __init__(self, election: ControllerElection, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
-        self._candidate = candidate
+        self._election = election
 
     async def alter_partition(
         self, call: Call, request: wire.AlterPartitionRequest
     ) -> wire.AlterPartitionResponse:
         changes = {(t.topic_id, p.partition_index): p for t in request.topics for p in t.partitions}
         try:
-            outcomes = await leadership.change_isrs(
+            outcomes = await elect_leaders.alter_partition(
                 self._controller(call), request.broker_id, request.broker_epoch, changes
             )
         except KafkaError as error:
@@ -40,7 +40,7 @@ class ForBrokers:
         self, call: Call, request: wire.ControlledShutdownRequest
     ) -> wire.ControlledShutdownResponse:
         try:
-            remaining = await leadership.hand_over(
+            remaining = await elect_leaders.controlled_shutdown(
                 self._controller(call), request.broker_id, request.broker_epoch
             )
         except KafkaError as error:
@@ -57,9 +57,9 @@ class ForBrokers:
     ) -> AllocateProducerIdsResponse:
         try:
             controller = self._controller(call)
-            async with controller.turn():
+            async with controller.exclusive():
                 controller.check_broker(request.broker_id, request.broker_epoch)
-                ids = await controller.ledger.allocate_producer_ids(request.broker_id)
+                ids = await controller.store.allocate_producer_ids(request.broker_id)
         except KafkaError as error:
             return AllocateProducerIdsResponse(
                 error_code=error.code, producer_id_start=0, producer_id_len=0
@@ -68,7 +68,7 @@ class ForBrokers:
 
     def _controller(self, call: Call) -> Controller:
         self._authorizer.require(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
-        return self._candidate.controller()
+        return self._election.controller()
 
 
 def _isr_result(index: int, code: int, state: PartitionState) -> wire.IsrResult:

@@ -2,8 +2,8 @@
 
 from broker.call import Call
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller import leadership, move_queue
-from controller.candidate import Candidate
+from controller import elect_leaders, reassignment_queue
+from controller.controller_election import ControllerElection
 from protocol.errors import Code, KafkaError
 from protocol.messages import leadership as wire
 from protocol.names import TopicPartition, by_topic
@@ -12,9 +12,9 @@ _PREFERRED, _UNCLEAN = 0, 1
 
 
 class Leadership:
-    def __init__(self, candidate: Candidate, authorizer: Authorizer) -> None:
+    def __init__(self, election: ControllerElection, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
-        self._candidate = candidate
+        self._election = election
 
     async def elect(
         self, call: Call, request: wire.ElectLeadersRequest
@@ -26,8 +26,8 @@ class Leadership:
             self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
             if request.election_type not in (_PREFERRED, _UNCLEAN):
                 raise KafkaError(Code.INVALID_REQUEST, "An election is preferred or unclean.")
-            outcomes = await leadership.elect(
-                self._candidate.controller(),
+            outcomes = await elect_leaders.elect(
+                self._election.controller(),
                 None if asked is None else names,
                 request.election_type == _UNCLEAN,
                 request.timeout_ms,
@@ -56,8 +56,8 @@ class Leadership:
         response = wire.AlterPartitionReassignmentsResponse(responses=[])
         try:
             self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
-            controller = self._candidate.controller()
-            outcomes = await move_queue.reassign(controller, targets, request.timeout_ms)
+            controller = self._election.controller()
+            outcomes = await reassignment_queue.reassign(controller, targets, request.timeout_ms)
         except KafkaError as error:
             response.error_code, response.error_message = error.code, error.message
             outcomes = dict.fromkeys(targets, error)
@@ -79,9 +79,9 @@ class Leadership:
         asked = {(t.name, index) for t in request.topics or () for index in t.partition_indexes}
         try:
             self._authorizer.require(call, Operation.DESCRIBE, Resource.CLUSTER)
-            controller = self._candidate.controller()
-            async with controller.turn():
-                states = list(move_queue.as_requested(controller.cluster))
+            controller = self._election.controller()
+            async with controller.exclusive():
+                states = list(reassignment_queue.as_requested(controller.cluster))
         except KafkaError as error:
             return wire.ListPartitionReassignmentsResponse(
                 error_code=error.code,
@@ -117,5 +117,5 @@ def _unmoving(topic: wire.WantedTopic) -> wire.MovingTopic:
     return wire.MovingTopic(name=topic.name, partitions=partitions)
 
 
-def _verdicts(outcomes: leadership.Outcomes) -> dict[TopicPartition, tuple[int, str | None]]:
+def _verdicts(outcomes: elect_leaders.Outcomes) -> dict[TopicPartition, tuple[int, str | None]]:
     return {name: (e.code, e.message) if e else (Code.NONE, None) for name, e in outcomes.items()}

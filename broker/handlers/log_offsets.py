@@ -10,7 +10,7 @@ from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_INT
-from controller.election import EMPTIED
+from controller.decisions.leader_election import EMPTIED
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse

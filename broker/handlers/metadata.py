@@ -11,7 +11,7 @@ from broker.auto_create import AutoCreate
 from broker.call import Answer, Call
 from broker.cluster_view import ClusterView, TopicView
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
 from protocol.messages import metadata as wire

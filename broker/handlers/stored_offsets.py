@@ -10,9 +10,8 @@ from broker.call import Answer, Call
 from broker.cluster_view import ClusterView
 from broker.handlers.group_offsets import GroupOffsets
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller import znodes
-from controller.settings import LiveSettings
-from controller.store import Create, Put, RefusedError, StoreUnavailableError
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.store import Create, Put, RefusedError, StoreUnavailableError, znodes
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 from protocol.messages import group_offsets as wire
@@ -22,7 +21,11 @@ _ATTEMPTS = 5  # each loses only to another commit that makes the same nodes
 
 class StoredOffsets:
     def __init__(
-        self, newer: GroupOffsets, settings: LiveSettings, view: ClusterView, authorizer: Authorizer
+        self,
+        newer: GroupOffsets,
+        settings: DynamicConfigManager,
+        view: ClusterView,
+        authorizer: Authorizer,
     ) -> None:
         self._authorizer = authorizer
         self._newer = newer

@@ -8,27 +8,27 @@ from broker.call import BROKER_CLIENT_ID, Call
 from broker.config.described_configs import topic_configs
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import topic_admin
-from controller.candidate import Candidate
-from controller.metadata import Topic
-from controller.service import Controller
-from controller.settings import LiveSettings
+from controller.controller import Controller
+from controller.controller_election import ControllerElection
+from controller.metadata.cluster import TopicState
+from controller.metadata.dynamic_config import DynamicConfigManager
 from protocol.errors import Code, KafkaError
 from protocol.messages import topics as wire
 
 
 class Topics:
     def __init__(
-        self, candidate: Candidate, settings: LiveSettings, authorizer: Authorizer
+        self, election: ControllerElection, settings: DynamicConfigManager, authorizer: Authorizer
     ) -> None:
         self._authorizer = authorizer
-        self._candidate = candidate
+        self._election = election
         self._settings = settings
 
     async def create(
         self, call: Call, request: wire.CreateTopicsRequest
     ) -> wire.CreateTopicsResponse:
         try:
-            controller = self._candidate.controller()
+            controller = self._election.controller()
             names = [] if self._creates_any(call) else [wanted.name for wanted in request.topics]
             denied = self._denied(call, Operation.CREATE, names)
             allowed = [wanted for wanted in request.topics if wanted.name not in denied]
@@ -44,7 +44,7 @@ class Topics:
         self, call: Call, request: wire.CreatePartitionsRequest
     ) -> wire.CreatePartitionsResponse:
         try:
-            controller = self._candidate.controller()
+            controller = self._election.controller()
             denied = self._denied(call, Operation.ALTER, [wanted.name for wanted in request.topics])
             allowed = [wanted for wanted in request.topics if wanted.name not in denied]
             results = await topic_admin.grow(controller, replace(request, topics=allowed))
@@ -65,7 +65,7 @@ class Topics:
     ) -> wire.DeleteTopicsResponse:
         wanted = [*request.topics, *(wire.DeleteTopic(name=name) for name in request.topic_names)]
         try:
-            controller = self._candidate.controller()
+            controller = self._election.controller()
             refused = await self._undeletable(call, controller, wanted)
             allowed = [item for index, item in enumerate(wanted) if index not in refused]
             done = iter(await topic_admin.delete(controller, allowed, request.timeout_ms))
@@ -102,7 +102,7 @@ class Topics:
         refused: dict[int, KafkaError] = {}
         if not (self._authorizer.enabled and controller.config.delete_topic_enable):
             return refused
-        async with controller.turn():
+        async with controller.exclusive():
             for index, item in enumerate(wanted):
                 name = (
                     controller.cluster.names.get(item.topic_id) if item.name is None else item.name
@@ -120,7 +120,7 @@ class Topics:
         return refused
 
     def _created(
-        self, call: Call, name: str, result: tuple[Topic, dict[str, str]] | KafkaError
+        self, call: Call, name: str, result: tuple[TopicState, dict[str, str]] | KafkaError
     ) -> wire.CreatedTopic:
         if isinstance(result, KafkaError):
             return wire.CreatedTopic(
@@ -148,8 +148,8 @@ class Topics:
         )
 
 
-def _deleted(wanted: wire.DeleteTopic, result: Topic | KafkaError) -> wire.DeletedTopic:
-    if isinstance(result, Topic):
+def _deleted(wanted: wire.DeleteTopic, result: TopicState | KafkaError) -> wire.DeletedTopic:
+    if isinstance(result, TopicState):
         return wire.DeletedTopic(name=result.name, topic_id=wanted.topic_id)
     return wire.DeletedTopic(
         name=wanted.name,

@@ -6,8 +6,7 @@ restart the brokers that are left.
 
 from broker.cluster_view import ClusterView
 from broker.membership import Membership
-from controller import znodes
-from controller.store import StoreUnavailableError
+from controller.store import StoreUnavailableError, znodes
 from host.tasks import Tasks
 from protocol.messages.roles import UpdatePartition
 from storage.logs import Logs

@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from broker.membership import Membership
 from broker.peers import Peers
-from controller.metadata import NO_EPOCH
+from controller.metadata.cluster import NO_EPOCH
 from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrTopic
 from protocol.names import by_topic
 from storage.log import Log

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from broker.replication.partition import Partition
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 
 if TYPE_CHECKING:
     from broker.replication.fetcher import Fetcher

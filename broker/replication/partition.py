@@ -11,7 +11,7 @@ from typing import Protocol
 
 from broker.replication.isr import JOIN_WAIT_MS, Isr
 from broker.replication.waiters import Waiters
-from controller.metadata import NO_LEADER, PartitionState
+from controller.metadata.cluster import NO_LEADER, PartitionState
 from host import Host
 from protocol.batch import Header, read_header
 from protocol.compression import MAX_DECOMPRESSED_BYTES

@@ -20,9 +20,9 @@ from broker.replication.damage import DamagedReplicas, cut_for_copying
 from broker.replication.fetchers import Fetchers
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
-from controller.metadata import NO_LEADER, PartitionState
-from controller.reassignment import sole_target
-from controller.settings import LiveSettings
+from controller.decisions.reassignment import sole_target
+from controller.metadata.cluster import NO_LEADER, PartitionState
+from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError
 from host.network import Address
 from protocol.errors import Code, KafkaError
@@ -43,7 +43,7 @@ class Roles:
         replicas: Replicas,
         logs: Logs,
         view: ClusterView,
-        settings: LiveSettings,
+        settings: DynamicConfigManager,
         membership: Membership,
         peers: Peers,
         fetchers: Fetchers,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from broker.replication.partition import Partition
-from controller.settings import LiveSettings
+from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Clock
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class Throttle:
         self,
         side: Literal["leader", "follower"],
         broker_id: int,
-        settings: LiveSettings,
+        settings: DynamicConfigManager,
         clock: Clock,
     ) -> None:
         self._side = side

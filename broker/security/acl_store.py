@@ -25,19 +25,19 @@ from broker.security.acl.rules import (
     label,
 )
 from common.properties import ConfigError
-from controller import znodes
-from controller.notices import Notices
-from controller.settings import LiveSettings
+from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import (
     Create,
     Delete,
-    Node,
     Put,
     Refusal,
     RefusedError,
-    Session,
+    StoreSession,
     StoreUnavailableError,
+    Znode,
+    znodes,
 )
+from controller.store.notifications import ChangeNotifications
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 
@@ -62,12 +62,12 @@ _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 class AclStore:
-    def __init__(self, authorizer: Authorizer, settings: LiveSettings) -> None:
+    def __init__(self, authorizer: Authorizer, settings: DynamicConfigManager) -> None:
         """It works in whichever session `settings` has."""
         self._authorizer = authorizer
         self._settings = settings
-        self._loaded_in: Session | None = None
-        self._notices = {kind: Notices(folder) for kind, folder in _NOTICES.items()}
+        self._loaded_in: StoreSession | None = None
+        self._notices = {kind: ChangeNotifications(folder) for kind, folder in _NOTICES.items()}
         self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one
         self._stale = asyncio.Event()
 
@@ -126,7 +126,7 @@ class AclStore:
         for notices in self._notices.values():
             await notices.delete_old(self._settings.session)
 
-    async def _read(self, session: Session) -> None:
+    async def _read(self, session: StoreSession) -> None:
         if session is not self._loaded_in:
             await _lay_out(session)
             for notices in self._notices.values():
@@ -139,7 +139,7 @@ class AclStore:
             self._authorizer.update({p: _load(p, n) for p, n in zip(patterns, nodes, strict=True)})
         self._loaded_in = session
 
-    async def _announced(self, session: Session) -> list[ResourcePattern] | None:
+    async def _announced(self, session: StoreSession) -> list[ResourcePattern] | None:
         """The patterns named since the last look, or None if a notice is gone or malformed."""
         patterns: list[ResourcePattern | None] = []
         for kind, notices in self._notices.items():
@@ -148,7 +148,7 @@ class AclStore:
         return None if None in patterns else list(filter(None, patterns))
 
 
-async def refuse_to_ignore_acls(session: Session) -> None:
+async def refuse_to_ignore_acls(session: StoreSession) -> None:
     """For a broker without an authorizer. Raises ConfigError if the store holds any ACL."""
     if await _all_patterns(session):
         raise ConfigError(
@@ -158,13 +158,13 @@ async def refuse_to_ignore_acls(session: Session) -> None:
         )
 
 
-async def _lay_out(session: Session) -> None:
+async def _lay_out(session: StoreSession) -> None:
     while None in (nodes := await session.get(_SKELETON)):
         with suppress(RefusedError):  # another broker was quicker
             await session.multi([Create(p) for p, n in zip(_SKELETON, nodes, strict=True) if not n])
 
 
-async def _all_patterns(session: Session) -> list[ResourcePattern]:
+async def _all_patterns(session: StoreSession) -> list[ResourcePattern]:
     return [
         ResourcePattern(resource, kind, name)
         for (resource, kind), folder in _FOLDERS.items()
@@ -212,7 +212,7 @@ def _dump(entries: Iterable[AclEntry]) -> bytes:
     return znodes.dump(version=1, acls=acls)
 
 
-def _load(pattern: ResourcePattern, node: Node | None) -> list[AclEntry]:
+def _load(pattern: ResourcePattern, node: Znode | None) -> list[AclEntry]:
     if not node or not node.data:
         return []
     try:

@@ -12,9 +12,9 @@ import types
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from controller import entities
-from controller.entities import CLIENTS, USERS
-from controller.settings import LiveSettings
+from controller.metadata import entities
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.metadata.entities import CLIENTS, USERS
 from host import Host
 from host.tasks import Timer
 
@@ -55,7 +55,7 @@ class _Meter:
 
 
 class Quotas:
-    def __init__(self, host: Host, settings: LiveSettings, window_s: int) -> None:
+    def __init__(self, host: Host, settings: DynamicConfigManager, window_s: int) -> None:
         self.version = 0  # rises with each change, which makes every Tenant stale
         self.clock = host.clock
         self.window_ms = window_s * 1000

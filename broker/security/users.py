@@ -14,8 +14,8 @@ from typing import NamedTuple, Self
 
 from common import jaas
 from common.properties import ConfigError
-from controller.entities import user_entity
-from controller.settings import LiveSettings
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.metadata.entities import user_entity
 from controller.store import Create, RefusedError
 from controller.store.digest import DECOY_KEY
 from protocol.scram import HASHES, MIN_ITERATIONS, Credential, salted
@@ -56,7 +56,7 @@ class _Shape(NamedTuple):
 
 
 class ScramUsers:
-    def __init__(self, settings: LiveSettings, decoy_key: bytes) -> None:
+    def __init__(self, settings: DynamicConfigManager, decoy_key: bytes) -> None:
         self._settings = settings
         self._decoy_key = decoy_key
         self._seen: Mapping[str, Mapping[str, str]] | None = None
@@ -64,7 +64,7 @@ class ScramUsers:
         self._usual: dict[str, _Shape] = {}
 
     @classmethod
-    async def load(cls, settings: LiveSettings, random: Random) -> Self:
+    async def load(cls, settings: DynamicConfigManager, random: Random) -> Self:
         """The first broker to ask makes the decoys' key. Raises StoreUnavailableError."""
         while True:
             [node] = await settings.session.get([DECOY_KEY])

@@ -15,7 +15,7 @@ FORMAT = 1
 _GZIP = 31  # zlib's name for gzip's framing, which has a checksum and opens with common tools
 
 
-class Leadership(NamedTuple):
+class LeaderAndIsr(NamedTuple):
     """Who led a partition and who was in sync. Of two, the later one compares as greater."""
 
     leader_epoch: int
@@ -35,7 +35,7 @@ class MetadataCopy(NamedTuple):
     taken: tuple[int, int]
     generated_broker_ids: int
     nodes: dict[str, str]  # the data of each znode, by its path
-    leaders: dict[str, dict[int, Leadership]]  # by topic id and partition
+    leaders: dict[str, dict[int, LeaderAndIsr]]  # by topic id and partition
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **self._asdict()}
@@ -47,7 +47,7 @@ class MetadataCopy(NamedTuple):
             raise ValueError(f"its format {content['format']} needs a newer klamm")
         copy = cls(*(content[name] for name in cls._fields))
         leaders = {
-            topic_id: {int(index): Leadership(*entry) for index, entry in partitions.items()}
+            topic_id: {int(index): LeaderAndIsr(*entry) for index, entry in partitions.items()}
             for topic_id, partitions in content["leaders"].items()
         }
         return copy._replace(taken=tuple(content["taken"]), leaders=leaders)

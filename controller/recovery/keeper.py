@@ -11,9 +11,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from common.properties import ConfigError
-from controller import removals, znodes
-from controller.recovery.copy import COPY_FILE, Leadership, MetadataCopy, compress, newest_copy
-from controller.store import Create, Delete, Node, RefusedError, Session, StoreUnavailableError
+from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
+from controller.store import (
+    Create,
+    Delete,
+    RefusedError,
+    StoreSession,
+    StoreUnavailableError,
+    Znode,
+    removals,
+    znodes,
+)
 from host import Host
 from protocol.messages.roles import UpdatePartition
 from protocol.names import uuid_text
@@ -56,7 +64,7 @@ class CopyKeeper:
         self._closed = False
         self.stale.set()
 
-    async def check(self, session: Session) -> None:
+    async def check(self, session: StoreSession) -> None:
         """Raise ConfigError if the store is older than the directories, as after a restore.
 
         Its ISRs could then elect a replica that lacks acknowledged records, and it would give out
@@ -72,7 +80,7 @@ class CopyKeeper:
                 f"state and lose what it does not know, delete {COPY_FILE} from log.dirs."
             )
 
-    async def follow(self, current_session: Callable[[], Session]) -> None:
+    async def follow(self, current_session: Callable[[], StoreSession]) -> None:
         """Make a new copy after every change, from one session to the next."""
         while await self.stale.wait():
             self.stale.clear()
@@ -95,7 +103,9 @@ class CopyKeeper:
                 return
             leaders = {
                 uuid_text(topic_id): {
-                    index: Leadership(each.leader_epoch, each.zk_version, each.leader, [*each.isr])
+                    index: LeaderAndIsr(
+                        each.leader_epoch, each.zk_version, each.leader, [*each.isr]
+                    )
                     for index, each in partitions.items()
                 }
                 for topic_id, partitions in self._topics.values()
@@ -118,7 +128,7 @@ class CopyKeeper:
                 errors.append(error)
         return errors
 
-    async def _read(self, session: Session) -> None:
+    async def _read(self, session: StoreSession) -> None:
         serial, transaction = await self._count_copy(session)
         watched = [znodes.CONTROLLER_EPOCH, znodes.BROKER_SEQUENCE, znodes.PRODUCER_IDS]
         epoch, sequence, producer_ids = await session.get(watched, self.stale)
@@ -135,7 +145,7 @@ class CopyKeeper:
         generated = sequence.version if sequence else 0
         self._copy = MetadataCopy(*self._owner, serial, taken, generated, nodes, {})
 
-    async def _count_copy(self, session: Session) -> tuple[int, int]:
+    async def _count_copy(self, session: StoreSession) -> tuple[int, int]:
         """Note the next copy's serial number in the store. Returns it, and the transaction's id."""
         await session.catch_up()
         [node] = await session.get([self._path])
@@ -149,7 +159,7 @@ class CopyKeeper:
         [node] = await session.get([self._path])
         return serial, node.created if node else 0
 
-    async def _read_topics(self, session: Session) -> dict[str, str]:
+    async def _read_topics(self, session: StoreSession) -> dict[str, str]:
         """Each topic's assignment. It is read again only if the topic's replicas have changed."""
         names = await session.children(znodes.TOPICS, self.stale)
         shapes = {name: self._shape(name) for name in names}
@@ -171,7 +181,7 @@ class CopyKeeper:
         return topic_id, [state.replicas for state in partitions.values()]
 
 
-async def _read_matching(session: Session, patterns: Sequence[str]) -> dict[str, str]:
+async def _read_matching(session: StoreSession, patterns: Sequence[str]) -> dict[str, str]:
     paths = []
     for pattern in patterns:
         level = [""]
@@ -192,9 +202,9 @@ def _settings_path(topic: str) -> str:
     return znodes.config_path(znodes.topic_entity(topic))
 
 
-def _text(node: Node | None) -> str:
+def _text(node: Znode | None) -> str:
     return node.data.decode(errors="surrogateescape") if node else ""
 
 
-def _serial_in(node: Node | None) -> int:
+def _serial_in(node: Znode | None) -> int:
     return int(znodes.load(node)["serial"]) if node else 0

@@ -9,26 +9,25 @@ are running and then elects the longest log.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from controller import znodes
-from controller.founding import PRODUCER_ID_MARGIN, settings_of_unknown
-from controller.metadata import NO_EPOCH, NO_LEADER, PartitionState, Topic
-from controller.recovery.copy import Leadership, MetadataCopy
-from controller.recovery.survey import FoundLog, Survey
-from controller.removals import removals_in
-from controller.store import Node
+from controller.metadata.bootstrap import PRODUCER_ID_MARGIN, settings_of_unknown
+from controller.metadata.cluster import NO_EPOCH, NO_LEADER, PartitionState, TopicState
+from controller.recovery.copy import LeaderAndIsr, MetadataCopy
+from controller.recovery.survey import DirectorySurvey, FoundLog
+from controller.store import Znode, znodes
+from controller.store.removals import removals_in
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 
 # Clients, and brokers whose directories were not given, may have seen somewhat later epochs.
 EPOCH_MARGIN = 1000
 _SERIAL_MARGIN = 1_000_000
 _GENERATED_IDS = range(1001, 2001)  # the first ones under the default reserved.broker.max.id
-_NEVER_LED = Leadership(NO_EPOCH, NO_EPOCH, NO_LEADER, [])
+_NEVER_LED = LeaderAndIsr(NO_EPOCH, NO_EPOCH, NO_LEADER, [])
 
 
-class Plan:
+class RecoveryPlan:
     """`topics` is the cluster to be, and `remarks` is what the operator should know about it."""
 
-    def __init__(self, surveys: Sequence[Survey]) -> None:
+    def __init__(self, surveys: Sequence[DirectorySurvey]) -> None:
         self.remarks: list[str] = []
         self._surveys = surveys
         self._given = {survey.broker_id for survey in surveys}
@@ -115,11 +114,11 @@ class Plan:
                     held.setdefault(found.topic, []).append((survey.broker_id, found))
         return held
 
-    def _topic(self, name: str, held: Sequence[tuple[int, FoundLog]]) -> Topic:
+    def _topic(self, name: str, held: Sequence[tuple[int, FoundLog]]) -> TopicState:
         copied = self._copied.get(name)
         ids = Counter(found.topic_id for _, found in held)
         if not copied or (ids and uuid_text(copied.id) not in ids):
-            copied = Topic(name, parse_uuid(ids.most_common(1)[0][0]), [])
+            copied = TopicState(name, parse_uuid(ids.most_common(1)[0][0]), [])
             self._unknown[name] = None
         topic_id = uuid_text(copied.id)
         if ids.keys() - {topic_id}:
@@ -149,7 +148,7 @@ class Plan:
 
 
 def _state(
-    assigned: PartitionState, last: Leadership, epochs: Mapping[int, int], given: Collection[int]
+    assigned: PartitionState, last: LeaderAndIsr, epochs: Mapping[int, int], given: Collection[int]
 ) -> PartitionState:
     """`epochs` is the latest leader epoch in each broker's log of the partition."""
     replicas = (*assigned.replicas, *(r for r in epochs if r not in assigned.replicas))
@@ -164,14 +163,14 @@ def _state(
     )
 
 
-def _nodes_of(copy: MetadataCopy) -> dict[str, Node]:
-    return {p: Node(t.encode(errors="surrogateescape"), 0, 0, 0) for p, t in copy.nodes.items()}
+def _nodes_of(copy: MetadataCopy) -> dict[str, Znode]:
+    return {p: Znode(t.encode(errors="surrogateescape"), 0, 0, 0) for p, t in copy.nodes.items()}
 
 
-def _under(nodes: Mapping[str, Node], parent: str) -> Iterator[tuple[str, Node]]:
+def _under(nodes: Mapping[str, Znode], parent: str) -> Iterator[tuple[str, Znode]]:
     prefix = f"{parent}/"
     return ((p.removeprefix(prefix), node) for p, node in nodes.items() if p.startswith(prefix))
 
 
-def _topics_in(nodes: Mapping[str, Node]) -> dict[str, Topic]:
+def _topics_in(nodes: Mapping[str, Znode]) -> dict[str, TopicState]:
     return {name: znodes.load_topic(name, node) for name, node in _under(nodes, znodes.TOPICS)}

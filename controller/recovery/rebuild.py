@@ -12,11 +12,21 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from controller import founding, znodes
+from controller.metadata import bootstrap
 from controller.recovery.copy import compress, decompress
-from controller.recovery.plan import Plan
-from controller.recovery.survey import Survey
-from controller.store import Check, Create, Delete, Node, Operation, Put, RefusedError, Session
+from controller.recovery.plan import RecoveryPlan
+from controller.recovery.survey import DirectorySurvey
+from controller.store import (
+    Check,
+    Create,
+    Delete,
+    Put,
+    RefusedError,
+    StoreSession,
+    Znode,
+    ZnodeOperation,
+    znodes,
+)
 from controller.store.bulk import read_children, write_in_steps
 
 _PIECE_BYTES = 400_000  # a survey may be larger than a znode
@@ -26,13 +36,13 @@ class RecoveryError(Exception):
     """The message is for a person."""
 
 
-class Progress(NamedTuple):
-    plan: Plan
+class RecoveryProgress(NamedTuple):
+    plan: RecoveryPlan
     heard: list[int]  # the brokers whose surveys are in
     awaited: list[int]  # if there are none, the cluster has been written
 
 
-async def check_target(session: Session, cluster_id: str) -> Node | None:
+async def check_target(session: StoreSession, cluster_id: str) -> Znode | None:
     """Raise RecoveryError unless the store is empty or is being recovered. Returns the claim."""
     await session.catch_up()
     [node] = await session.get([znodes.CLUSTER_ID])
@@ -53,8 +63,11 @@ async def check_target(session: Session, cluster_id: str) -> Node | None:
 
 
 async def contribute(
-    session: Session, cluster_id: str, surveys: Sequence[Survey], brokers: Collection[int] | None
-) -> Progress:
+    session: StoreSession,
+    cluster_id: str,
+    surveys: Sequence[DirectorySurvey],
+    brokers: Collection[int] | None,
+) -> RecoveryProgress:
     """Add surveys to the store, and write the cluster if none is missing any more.
 
     `brokers` are those whose surveys are needed. By default that is all that hold replicas.
@@ -68,44 +81,44 @@ async def contribute(
     for survey in surveys:
         await _stage(session, survey)
     staged = await _staged(session)
-    plan = Plan(list(staged.values()))
+    plan = RecoveryPlan(list(staged.values()))
     awaited = sorted(set(plan.replica_holders if brokers is None else brokers) - staged.keys())
     if not awaited:
         await _write_cluster(session, cluster_id, plan)
-    return Progress(plan, list(staged), awaited)
+    return RecoveryProgress(plan, list(staged), awaited)
 
 
-async def _claim(session: Session, cluster_id: str) -> None:
+async def _claim(session: StoreSession, cluster_id: str) -> None:
     while not await check_target(session, cluster_id):
-        await founding.lay_out(session)
+        await bootstrap.create_top_level_paths(session)
         claim = znodes.dump(version="1", recovering=cluster_id)
         with suppress(RefusedError):  # a run on another machine was quicker
             await session.multi([Create(znodes.CLUSTER_ID, claim)])
 
 
-async def _stage(session: Session, survey: Survey) -> None:
+async def _stage(session: StoreSession, survey: DirectorySurvey) -> None:
     """The node N says how many pieces N.0, N.1 and so on there are, and is written after them."""
     name, data = str(survey.broker_id), compress(json.dumps(survey.to_json()))
     earlier = [n for n in await session.children(znodes.SURVEYS) if n.partition(".")[0] == name]
     path = f"{znodes.SURVEYS}/{name}"
     pieces = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
-    operations: list[Operation] = [Delete(f"{znodes.SURVEYS}/{each}") for each in earlier]
+    operations: list[ZnodeOperation] = [Delete(f"{znodes.SURVEYS}/{each}") for each in earlier]
     operations += [Create(f"{path}.{index}", piece) for index, piece in enumerate(pieces)]
     operations.append(Create(path, b"%d" % len(pieces)))
     await write_in_steps(session, ([operation] for operation in operations))
 
 
-async def _staged(session: Session) -> dict[int, Survey]:
+async def _staged(session: StoreSession) -> dict[int, DirectorySurvey]:
     await session.catch_up()
     nodes = {name: node.data for name, node in await read_children(session, znodes.SURVEYS)}
     surveys = {}
     for name in sorted(filter(str.isdigit, nodes), key=int):
         data = b"".join(nodes[f"{name}.{index}"] for index in range(int(nodes[name])))
-        surveys[int(name)] = Survey.from_json(decompress(data))
+        surveys[int(name)] = DirectorySurvey.from_json(decompress(data))
     return surveys
 
 
-async def _write_cluster(session: Session, cluster_id: str, plan: Plan) -> None:
+async def _write_cluster(session: StoreSession, cluster_id: str, plan: RecoveryPlan) -> None:
     claim = await check_target(session, cluster_id)
     assert claim
     # The new version fences off another run that is writing too, or was cut short.
@@ -120,7 +133,9 @@ async def _write_cluster(session: Session, cluster_id: str, plan: Plan) -> None:
     await session.multi([*surveys, Put(znodes.CLUSTER_ID, identity, fence.version)])
 
 
-async def _writes(session: Session, nodes: Mapping[str, bytes]) -> list[Sequence[Operation]]:
+async def _writes(
+    session: StoreSession, nodes: Mapping[str, bytes]
+) -> list[Sequence[ZnodeOperation]]:
     """Create the nodes that are missing, parents first, and then give each its data.
 
     That also leaves no partition's state at version 0, which brokers take for a new partition's.

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from controller.founding import name_topics
+from controller.metadata.bootstrap import assign_topic_ids
 from controller.recovery.copy import MetadataCopy, newest_copy
 from host import Host
 from protocol.names import uuid_text
@@ -18,7 +18,7 @@ class FoundLog(NamedTuple):
     latest_epoch: int
 
 
-class Survey(NamedTuple):
+class DirectorySurvey(NamedTuple):
     broker_id: int
     logs: list[FoundLog]
     highest_producer_id: int
@@ -28,20 +28,20 @@ class Survey(NamedTuple):
         return self._asdict() | {"copy": self.copy and self.copy.to_json()}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Survey":
+    def from_json(cls, content: dict[str, Any]) -> "DirectorySurvey":
         logs = [FoundLog(*entry) for entry in content["logs"]]
         copy = content["copy"] and MetadataCopy.from_json(content["copy"])
         return cls(content["broker_id"], logs, content["highest_producer_id"], copy)
 
 
-async def survey(host: Host, owner: Identity, logs: Logs) -> Survey:
+async def survey(host: Host, owner: Identity, logs: Logs) -> DirectorySurvey:
     """Load opened directories as a start would, and close them as a stop would.
 
     It reads every batch's header, to find the highest producer id. Raises DirectoryError.
     """
     try:
         await logs.load(LogConfig({}))
-        name_topics(host, logs.all())
+        assign_topic_ids(host, logs.all())
         found = [
             FoundLog(*log.partition, uuid_text(log.topic_id), log.latest_epoch)
             for log in logs.all()
@@ -50,6 +50,6 @@ async def survey(host: Host, owner: Identity, logs: Logs) -> Survey:
         if logs.failed_directories:
             raise DirectoryError(f"Cannot read {logs.failed_directories[0]}.")
         copy = newest_copy(host.disk, logs, owner)
-        return Survey(owner.broker_id, found, highest_producer_id, copy)
+        return DirectorySurvey(owner.broker_id, found, highest_producer_id, copy)
     finally:
         await logs.close(logs.previous_broker_epoch)

@@ -17,7 +17,7 @@ METADATA_FILE = "klamm-metadata.sqlite3"  # where a standalone broker keeps its 
 MAX_WRITE_BYTES = 900_000
 
 
-class Node(NamedTuple):
+class Znode(NamedTuple):
     data: bytes
     version: int  # 0 when created, one more with each Put
     created: int  # the id of the transaction that created it; later ones have higher ids
@@ -47,7 +47,7 @@ class Check(NamedTuple):
     version: int
 
 
-Operation: TypeAlias = Create | Put | Delete | Check
+ZnodeOperation: TypeAlias = Create | Put | Delete | Check
 
 
 class Refusal(Enum):
@@ -61,7 +61,7 @@ class Refusal(Enum):
 class RefusedError(Exception):
     """Nothing was written, because of one operation."""
 
-    def __init__(self, operation: Operation, reason: Refusal) -> None:
+    def __init__(self, operation: ZnodeOperation, reason: Refusal) -> None:
         super().__init__(f"the metadata store refused {operation.path}: {reason.value}")
         self.operation = operation
         self.reason = reason
@@ -71,7 +71,7 @@ class StoreUnavailableError(Exception):
     """No answer came, or the session has ended."""
 
 
-class Session(Protocol):
+class StoreSession(Protocol):
     """A watch is an event that is set once what was read may be stale.
 
     That includes the end of the session and any break in its connection. It fires once, and
@@ -91,7 +91,7 @@ class Session(Protocol):
 
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
-    ) -> list[Node | None]:
+    ) -> list[Znode | None]:
         """The nodes at `paths`, with None for a missing one, whose creation is watched too."""
 
     async def children(self, path: str, watch: asyncio.Event | None = None) -> list[str]:
@@ -100,25 +100,25 @@ class Session(Protocol):
     async def catch_up(self) -> None:
         """Make later reads see all that any session had written before this call."""
 
-    async def multi(self, operations: Sequence[Operation]) -> None:
+    async def multi(self, operations: Sequence[ZnodeOperation]) -> None:
         """Do all of the operations, in order, or none."""
 
     async def close(self) -> None:
         """End the session, and with it its ephemeral nodes. Never raises."""
 
 
-class Store(Protocol):
-    async def connect(self) -> Session:
+class ZnodeStore(Protocol):
+    async def connect(self) -> StoreSession:
         """A new session. Raises StoreUnavailableError."""
 
     async def close(self) -> None: ...
 
 
-def size_bytes(operation: Operation) -> int:
+def size_bytes(operation: ZnodeOperation) -> int:
     """An upper bound on what an operation adds to a request, a chroot and an ACL included."""
     return 256 + len(operation.path.encode()) + len(getattr(operation, "data", b""))
 
 
-def check_size(operations: Sequence[Operation]) -> None:
+def check_size(operations: Sequence[ZnodeOperation]) -> None:
     if sum(map(size_bytes, operations)) > MAX_WRITE_BYTES:
         raise RefusedError(max(operations, key=size_bytes), Refusal.TOO_LARGE)

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
-from controller.store import MAX_WRITE_BYTES, Check, Node, Operation, Session, size_bytes
+from controller.store import MAX_WRITE_BYTES, Check, StoreSession, Znode, ZnodeOperation, size_bytes
 
 
 async def read_children(
-    session: Session, path: str, watch: asyncio.Event | None = None
-) -> list[tuple[str, Node]]:
+    session: StoreSession, path: str, watch: asyncio.Event | None = None
+) -> list[tuple[str, Znode]]:
     """The names and nodes under `path`. Only their coming and going is watched."""
     names = await session.children(path, watch)
     nodes = await session.get([f"{path}/{name}" for name in names])
@@ -16,10 +16,10 @@ async def read_children(
 
 
 async def write_in_steps(
-    session: Session, units: Iterable[Sequence[Operation]], fence: Sequence[Check] = ()
+    session: StoreSession, units: Iterable[Sequence[ZnodeOperation]], fence: Sequence[Check] = ()
 ) -> None:
     """Write in order and in as few steps as fit. No unit is split."""
-    step: list[Operation] = []
+    step: list[ZnodeOperation] = []
     size = 0
     for unit in units:
         unit_size = sum(map(size_bytes, unit))

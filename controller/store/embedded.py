@@ -14,23 +14,23 @@ from controller.store import (
     ANY_VERSION,
     Create,
     Delete,
-    Node,
-    Operation,
     Put,
     Refusal,
     RefusedError,
     StoreUnavailableError,
+    Znode,
+    ZnodeOperation,
     check_size,
 )
 from controller.store.paths import check_paths
 
-Changes = dict[str, Node | None]
+Changes = dict[str, Znode | None]
 
 
-class Saved(Protocol):
+class TreeFile(Protocol):
     """The durable copy of a tree."""
 
-    async def load(self) -> tuple[int, dict[str, Node]]:
+    async def load(self) -> tuple[int, dict[str, Znode]]:
         """The id of the last transaction, and the nodes."""
 
     async def save(self, transaction: int, changes: Changes) -> None:
@@ -44,17 +44,17 @@ class Tree:
 
     def __init__(self) -> None:
         self.transaction = 0
-        self.nodes = {"/": Node(b"", 0, 0, 0)}
+        self.nodes = {"/": Znode(b"", 0, 0, 0)}
         self.children: defaultdict[str, set[str]] = defaultdict(set)
 
-    def plan(self, operations: Sequence[Operation], session: int) -> Changes:
+    def plan(self, operations: Sequence[ZnodeOperation], session: int) -> Changes:
         """What the operations would change. Raises RefusedError."""
         changes: Changes = {}
         gained: defaultdict[str, int] = defaultdict(int)  # children, by parent
         transaction = self.next_transaction(operations)
         sequence = count(self.transaction + 1)
 
-        def find(path: str) -> Node | None:
+        def find(path: str) -> Znode | None:
             return changes[path] if path in changes else self.nodes.get(path)
 
         for operation in operations:
@@ -67,7 +67,7 @@ class Tree:
                 if not (above := find(parent)) or above.owner:
                     raise RefusedError(operation, Refusal.NO_NODE)
                 owner = session if operation.ephemeral else 0
-                changes[path] = Node(operation.data, 0, transaction, owner)
+                changes[path] = Znode(operation.data, 0, transaction, owner)
                 gained[parent] += 1
             elif not (node := find(path)):
                 raise RefusedError(operation, Refusal.NO_NODE)
@@ -101,14 +101,14 @@ class Tree:
                     del self.children[parent]
         return listings
 
-    def next_transaction(self, operations: Sequence[Operation]) -> int:
+    def next_transaction(self, operations: Sequence[ZnodeOperation]) -> int:
         """Sequential names use up transaction ids, so that no number is ever given twice."""
         sequential = sum(isinstance(each, Create) and each.sequential for each in operations)
         return self.transaction + max(1, sequential)
 
 
 class EmbeddedStore:
-    def __init__(self, saved: Saved | None = None) -> None:
+    def __init__(self, saved: TreeFile | None = None) -> None:
         self.tree = Tree()
         self.node_watches: dict[str, dict[asyncio.Event, EmbeddedSession]] = {}
         self.child_watches: dict[str, dict[asyncio.Event, EmbeddedSession]] = {}
@@ -130,7 +130,7 @@ class EmbeddedStore:
             if self._saved:
                 await self._saved.close()
 
-    async def write(self, session: "EmbeddedSession", operations: Sequence[Operation]) -> None:
+    async def write(self, session: "EmbeddedSession", operations: Sequence[ZnodeOperation]) -> None:
         async with self._writing:
             session.check_alive()
             changes = self.tree.plan(operations, session.id)
@@ -172,7 +172,7 @@ class EmbeddedSession:
 
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
-    ) -> list[Node | None]:
+    ) -> list[Znode | None]:
         self.check_alive()
         if watch:
             for path in paths:
@@ -188,7 +188,7 @@ class EmbeddedSession:
     async def catch_up(self) -> None:
         self.check_alive()
 
-    async def multi(self, operations: Sequence[Operation]) -> None:
+    async def multi(self, operations: Sequence[ZnodeOperation]) -> None:
         check_size(operations)
         check_paths(operations)
         # A write that has reached the file must reach the tree, even if its caller is cancelled.

@@ -7,7 +7,7 @@ exist and cannot be created.
 import re
 from collections.abc import Sequence
 
-from controller.store import Create, Operation, Refusal, RefusedError
+from controller.store import Create, Refusal, RefusedError, ZnodeOperation
 
 _LEGAL = re.compile(r"/|(?:/(?!\.\.?(?:/|\Z))[^/\0-\x1f\x7f-\x9f]+)+")
 _RESERVED = r"[\ud800-\uf8ff\ufff0-\U0010ffff]"  # slow to compile, and few paths need it
@@ -17,7 +17,7 @@ def is_legal(path: str) -> bool:
     return bool(_LEGAL.fullmatch(path)) and (path.isascii() or not re.search(_RESERVED, path))
 
 
-def check_paths(operations: Sequence[Operation]) -> None:
+def check_paths(operations: Sequence[ZnodeOperation]) -> None:
     for operation in operations:
         digits = "0" if isinstance(operation, Create) and operation.sequential else ""
         if not is_legal(operation.path + digits):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from controller.store import Node, StoreUnavailableError
+from controller.store import StoreUnavailableError, Znode
 from controller.store.embedded import Changes
 from host import Blocking
 
@@ -48,7 +48,7 @@ class SqliteFile:
         self._has_saved = False
         self._blocking = blocking
 
-    async def load(self) -> tuple[int, dict[str, Node]]:
+    async def load(self) -> tuple[int, dict[str, Znode]]:
         return await self._run(self._load)
 
     async def save(self, transaction: int, changes: Changes) -> None:
@@ -67,7 +67,7 @@ class SqliteFile:
                 self._on_failure(failure)
             raise failure from error
 
-    def _load(self) -> tuple[int, dict[str, Node]]:
+    def _load(self) -> tuple[int, dict[str, Znode]]:
         with suppress(OSError):  # it exists, or opening it will say what is wrong
             # It holds users' credentials.
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -83,7 +83,7 @@ class SqliteFile:
             database.executescript(_SCHEMA)
         [(transaction,)] = database.execute("SELECT id FROM last_transaction")
         rows = database.execute("SELECT path, data, version, created FROM nodes")
-        return transaction, {path: Node(data, v, created, 0) for path, data, v, created in rows}
+        return transaction, {path: Znode(data, v, created, 0) for path, data, v, created in rows}
 
     def _save_with_reserve(self, transaction: int, changes: Changes) -> None:
         if not self._has_saved and not os.path.exists(self._reserve):

@@ -13,7 +13,7 @@ from broker.cluster_view import ClusterView
 from broker.config.broker_config import BrokerConfig
 from broker.node import BrokerNode
 from common.settings import MAX_LONG, suggestion
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from controller.store.embedded import EmbeddedStore
 from host.network import Address
 from klamm._testbed.incarnation import Incarnation

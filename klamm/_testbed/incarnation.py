@@ -13,7 +13,7 @@ from socket import socket
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
-from controller.store import Session, Store
+from controller.store import StoreSession, ZnodeStore
 from host.disk import Disk
 from host.network import Address, Channel, Receiver
 from host.real import real_host
@@ -26,13 +26,13 @@ T = TypeVar("T")
 
 
 class Incarnation:
-    """It is the broker's `Store`."""
+    """It is the broker's `ZnodeStore`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ZnodeStore) -> None:
         self.held = ExitStack()  # listeners and locks
         self.open: WeakSet[SocketChannel | _RevocableFile] = WeakSet()
         self._store = store
-        self._sessions: list[Session] = []
+        self._sessions: list[StoreSession] = []
         self._threads = ThreadPoolExecutor(4)
         self._revoked = False
         host = real_host()
@@ -40,7 +40,7 @@ class Incarnation:
         network = _RevocableNetwork(host.tasks, self)
         self.host = replace(host, network=network, disk=disk, blocking=self._blocking)
 
-    async def connect(self) -> Session:
+    async def connect(self) -> StoreSession:
         self.check()
         self._sessions.append(await self._store.connect())
         return self._sessions[-1]

@@ -16,9 +16,9 @@ from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.security.users import new_credential
 from broker.stores import own_store, store_file
 from common.properties import ConfigError
-from controller import founding
-from controller.entities import user_entity
-from controller.settings import LiveSettings
+from controller.metadata import bootstrap
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.metadata.entities import user_entity
 from controller.store import RefusedError, StoreUnavailableError
 from host import Host
 from host.real import real_host
@@ -62,9 +62,9 @@ async def _enroll(
         store = own_store(host, config)
         held.push_async_callback(store.close)
         session = await store.connect()
-        await founding.read_cluster_id(session)  # refuses the half of a migration
-        await founding.lay_out(session)
-        settings = LiveSettings(config.broker_id, config.given)
+        await bootstrap.read_cluster_id(session)  # refuses the half of a migration
+        await bootstrap.create_top_level_paths(session)
+        settings = DynamicConfigManager(config.broker_id, config.given)
         await settings.attach(session)
         await settings.alter(user_entity(user), lambda old: old | new)
 

@@ -7,9 +7,9 @@ import sys
 from contextlib import AsyncExitStack
 
 from common.properties import ConfigError
-from controller import migration, znodes
-from controller.migration import MigrationError
-from controller.store import METADATA_FILE, Node, RefusedError, StoreUnavailableError
+from controller.recovery import migration
+from controller.recovery.migration import MigrationError
+from controller.store import METADATA_FILE, RefusedError, StoreUnavailableError, Znode, znodes
 from controller.store.digest import DigestConfig
 from controller.store.embedded import EmbeddedStore
 from controller.store.sqlite import RESERVE_SUFFIX, SqliteFile
@@ -93,7 +93,7 @@ async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
     return sum(os.path.dirname(path) == znodes.TOPICS for path in tree)
 
 
-async def _read(host: Host, path: str) -> dict[str, Node]:
+async def _read(host: Host, path: str) -> dict[str, Znode]:
     """Closing the file folds in the journal that a crash leaves, so one rename moves it all."""
     source = EmbeddedStore(SqliteFile(path, host.blocking))
     try:

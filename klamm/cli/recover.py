@@ -10,9 +10,9 @@ from contextlib import AsyncExitStack
 from broker import lost_logs, standalone
 from common.properties import ConfigError
 from controller.recovery import rebuild
-from controller.recovery.rebuild import Progress, RecoveryError
+from controller.recovery.rebuild import RecoveryError, RecoveryProgress
 from controller.recovery.survey import survey
-from controller.store import RefusedError, Store, StoreUnavailableError
+from controller.store import RefusedError, StoreUnavailableError, ZnodeStore
 from controller.store.digest import DigestConfig
 from controller.store.zookeeper import ZooKeeperStore
 from host import Host
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
 
 async def _recover(
     directories: Sequence[str], connect: str, digest: DigestConfig, brokers: list[int] | None
-) -> Progress:
+) -> RecoveryProgress:
     host = real_host()
     by_owner = _by_owner(host, directories)
     cluster_id = next(iter(by_owner)).cluster_id
@@ -104,7 +104,7 @@ async def _recover(
         return await rebuild.contribute(await store.connect(), cluster_id, surveys, brokers)
 
 
-async def _check_target(store: Store, cluster_id: str) -> None:
+async def _check_target(store: ZnodeStore, cluster_id: str) -> None:
     """This has a session of its own, since reading the logs may outlast a session."""
     session = await store.connect()
     try:
@@ -139,7 +139,7 @@ async def _check_directories(host: Host, owner: Identity, logs: Logs, named: Seq
         )
 
 
-def _report(progress: Progress, connect: str) -> list[str]:
+def _report(progress: RecoveryProgress, connect: str) -> list[str]:
     plan, heard = progress.plan, ",".join(map(str, progress.heard))
     if progress.awaited:
         return [

@@ -2,9 +2,9 @@
 
 import pytest
 
-from controller import election
-from controller.election import Facts, reconcile
-from controller.metadata import NO_LEADER, PartitionState
+from controller.decisions import leader_election
+from controller.decisions.leader_election import ElectionFacts, reconcile
+from controller.metadata.cluster import NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
 
 HEALTHY = PartitionState((1, 2, 3), leader=1, leader_epoch=4, isr=(1, 2, 3), partition_epoch=9)
@@ -13,7 +13,7 @@ HEALTHY = PartitionState((1, 2, 3), leader=1, leader_epoch=4, isr=(1, 2, 3), par
 def after(state, *rounds, min_isr=2, **facts):
     """The state once each list of brokers in turn has been all that is online."""
     for online in rounds:
-        state = reconcile(state, Facts(online, min_isr, **facts))
+        state = reconcile(state, ElectionFacts(online, min_isr, **facts))
     return state
 
 
@@ -53,7 +53,7 @@ def test_a_replica_that_left_below_the_minimum_isr_is_eligible():
 
 
 def test_a_healthy_isr_ends_all_eligibility():
-    state = election.with_isr(after(HEALTHY, [1]), (1, 3), min_isr=2)
+    state = leader_election.with_isr(after(HEALTHY, [1]), (1, 3), min_isr=2)
     assert (state.eligible, state.last_known) == ((), ())
 
 
@@ -80,65 +80,84 @@ def test_a_sole_replica_leads_even_after_a_crash():
 
 
 def test_logs_are_compared_only_when_all_the_last_known_are_back():
-    assert not election.awaits_comparison(crashed_together(), Facts([1, 2], 2))
-    assert election.awaits_comparison(crashed_together(), Facts([1, 2, 3], 2))
+    assert not leader_election.awaits_comparison(crashed_together(), ElectionFacts([1, 2], 2))
+    assert leader_election.awaits_comparison(crashed_together(), ElectionFacts([1, 2, 3], 2))
 
 
 def test_the_highest_epoch_wins_and_then_the_longest_log():
     logs = {1: (3, 900), 2: (4, 100), 3: (4, 101)}
-    assert election.elect_longest(crashed_together(), Facts([1, 2, 3], 2), logs).leader == 3
+    assert (
+        leader_election.elect_longest(crashed_together(), ElectionFacts([1, 2, 3], 2), logs).leader
+        == 3
+    )
 
 
 def test_a_last_replica_with_an_empty_disk_waits_for_the_others():
     state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
-    assert election.elect_longest(state, Facts([1], 1), {1: (-1, -1)}) == state
+    assert leader_election.elect_longest(state, ElectionFacts([1], 1), {1: (-1, -1)}) == state
     logs = {1: (-1, -1), 2: (4, 10), 3: (4, 20)}
-    assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == 3
+    assert leader_election.elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == 3
 
 
 def test_a_damaged_last_replica_gives_way_only_to_a_log_that_has_what_it_lost():
     state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
     for end_offset, leader in ((50, 1), (51, 2)):
         logs = {1: (-1, 51), 2: (4, end_offset), 3: (-1, -1)}
-        assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == leader
+        assert (
+            leader_election.elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == leader
+        )
 
 
 def test_a_damaged_log_does_not_give_way_to_a_shorter_one_that_was_in_sync_with_it():
     for end_offset, leader in ((50, 1), (900, 2)):
         logs = {1: (-1, 900), 2: (4, end_offset), 3: (-1, -1)}
         assert (
-            election.elect_longest(crashed_together(), Facts([1, 2, 3], 2), logs).leader == leader
+            leader_election.elect_longest(
+                crashed_together(), ElectionFacts([1, 2, 3], 2), logs
+            ).leader
+            == leader
         )
 
 
 def test_a_replica_that_reports_damage_is_neither_in_sync_nor_eligible():
-    facts = Facts([1, 2, 3], 2)
-    state = election.after_damage(HEALTHY, facts, 3)
+    facts = ElectionFacts([1, 2, 3], 2)
+    state = leader_election.after_damage(HEALTHY, facts, 3)
     assert (state.leader, state.leader_epoch, state.isr) == (1, HEALTHY.leader_epoch + 1, (1, 2))
-    state = election.after_damage(state, facts, 1)
+    state = leader_election.after_damage(state, facts, 1)
     assert (state.leader, state.isr, state.eligible, state.last_known) == (2, (2,), (), (1,))
 
 
 def test_an_emptied_log_gives_way_only_to_a_last_replica_that_reaches_as_far():
-    rivals = ((4, 9), 1), ((4, 10), 2), ((-1, 10), 1), ((-1, 12), 2), ((election.EMPTIED, 11), 2)
+    rivals = (
+        ((4, 9), 1),
+        ((4, 10), 2),
+        ((-1, 10), 1),
+        ((-1, 12), 2),
+        ((leader_election.EMPTIED, 11), 2),
+    )
     for rival, leader in rivals:
-        logs = {1: (election.EMPTIED, 10), 2: rival, 3: (-1, -1)}
+        logs = {1: (leader_election.EMPTIED, 10), 2: rival, 3: (-1, -1)}
         assert (
-            election.elect_longest(crashed_together(), Facts([1, 2, 3], 2), logs).leader == leader
+            leader_election.elect_longest(
+                crashed_together(), ElectionFacts([1, 2, 3], 2), logs
+            ).leader
+            == leader
         )
 
 
 def test_an_emptied_log_stands_in_for_a_wiped_last_replica_but_not_for_a_damaged_one():
     state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
     for last, leader in (((-1, -1), 3), ((-1, 7), 1)):
-        logs = {1: last, 2: (4, 5), 3: (election.EMPTIED, 10)}
-        assert election.elect_longest(state, Facts([1, 2, 3], 1), logs).leader == leader
+        logs = {1: last, 2: (4, 5), 3: (leader_election.EMPTIED, 10)}
+        assert (
+            leader_election.elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == leader
+        )
 
 
 def test_an_unclean_election_is_marked_and_forgets_the_eligible():
-    offline, facts = after(HEALTHY, [1, 2], [], [3]), Facts([3], 2, unclean=True)
-    assert election.awaits_comparison(offline, facts)
-    state = election.elect_longest(offline, facts, {3: (4, 10)})
+    offline, facts = after(HEALTHY, [1, 2], [], [3]), ElectionFacts([3], 2, unclean=True)
+    assert leader_election.awaits_comparison(offline, facts)
+    state = leader_election.elect_longest(offline, facts, {3: (4, 10)})
     assert (state.leader, state.isr, state.eligible, state.recovering) == (3, (3,), (), True)
 
 
@@ -151,20 +170,23 @@ def test_an_unclean_election_is_marked_and_forgets_the_eligible():
         ((-1, -1), (4, 1), 2),
         ((-1, 21), (4, 100), 2),
         ((4, 20), (-1, 91), 2),
-        ((4, 20), (election.EMPTIED, 100), 2),
+        ((4, 20), (leader_election.EMPTIED, 100), 2),
     ],
 )
 def test_an_unclean_election_takes_the_longest_log_that_is_running(first, second, leader):
-    facts = Facts([1, 2], 2, unclean=True)
-    assert election.elect_longest(crashed_together(), facts, {1: first, 2: second}).leader == leader
+    facts = ElectionFacts([1, 2], 2, unclean=True)
+    assert (
+        leader_election.elect_longest(crashed_together(), facts, {1: first, 2: second}).leader
+        == leader
+    )
 
 
 def test_a_partition_waits_for_those_last_in_sync_and_then_for_all():
     state = after(HEALTHY, [1, 2], [])
-    assert election.awaited(state, []) == [1, 2]
+    assert leader_election.awaited(state, []) == [1, 2]
     crashed = after(state, [1, 2], restarted={1, 2}, suspect={1, 2})
-    assert election.awaited(crashed, [1]) == [2]
-    assert election.awaited(crashed, [1, 2]) == [3]
+    assert leader_election.awaited(crashed, [1]) == [2]
+    assert leader_election.awaited(crashed, [1, 2]) == [3]
 
 
 @pytest.mark.parametrize(
@@ -195,18 +217,23 @@ def test_a_stopping_broker_leads_on_if_nobody_can_take_over():
 @pytest.mark.parametrize(
     ("choose", "state", "online", "code"),
     [
-        (election.elect_preferred, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
+        (leader_election.elect_preferred, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
         (
-            election.elect_preferred,
+            leader_election.elect_preferred,
             after(HEALTHY, [2]),
             [1, 2],
             Code.PREFERRED_LEADER_NOT_AVAILABLE,
         ),
-        (election.check_unclean, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
-        (election.check_unclean, after(HEALTHY, []), [], Code.ELIGIBLE_LEADERS_NOT_AVAILABLE),
+        (leader_election.check_unclean, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
+        (
+            leader_election.check_unclean,
+            after(HEALTHY, []),
+            [],
+            Code.ELIGIBLE_LEADERS_NOT_AVAILABLE,
+        ),
     ],
 )
 def test_an_election_on_request_says_why_it_cannot_be_held(choose, state, online, code):
     with pytest.raises(KafkaError) as refusal:
-        choose(state, Facts(online, 2))
+        choose(state, ElectionFacts(online, 2))
     assert refusal.value.code == code

@@ -11,17 +11,18 @@ from subprocess import DEVNULL
 
 import pytest
 
-from controller import election, move_queue, topic_size, znodes
+from controller import reassignment_queue
 from controller.config import ControllerConfig
-from controller.founding import found, lay_out
-from controller.ledger import Ledger
-from controller.metadata import Broker, PartitionState, Topic
-from controller.service import Controller
-from controller.settings import LiveSettings
-from controller.store import MAX_WRITE_BYTES, Check, Create
+from controller.controller import Controller
+from controller.decisions import leader_election, topic_size
+from controller.decisions.topic_planner import TopicPlanner
+from controller.metadata.bootstrap import create_cluster_id, create_top_level_paths
+from controller.metadata.cluster import Broker, PartitionState, TopicState
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.metadata.metadata_store import MetadataStore
+from controller.store import MAX_WRITE_BYTES, Check, Create, znodes
 from controller.store.embedded import EmbeddedStore
 from controller.store.zookeeper import ZooKeeperStore
-from controller.topics import Planner
 from host.real import real_host
 from protocol.errors import Code, KafkaError
 from protocol.messages.leadership import ListPartitionReassignmentsRequest
@@ -59,37 +60,41 @@ class Site:
 
     async def elect(self):
         """A new controller, which knows only what the store holds."""
-        ledger = Ledger(self.session, 1, Check(znodes.CONTROLLER_EPOCH, 0))
-        settings = LiveSettings(1, {})
+        store = MetadataStore(self.session, 1, Check(znodes.CONTROLLER_EPOCH, 0))
+        settings = DynamicConfigManager(1, {})
         await settings.attach(self.session)
         await settings.ensure({"large": TOPIC_ID})
-        await ledger.load()
-        self.controller = Controller(real_host(), 1, ControllerConfig({}), ledger, settings, None)
-        self.cluster = ledger.cluster
+        await store.load()
+        self.controller = Controller(real_host(), 1, ControllerConfig({}), store, settings, None)
+        self.cluster = store.cluster
         self.cluster.brokers = {i: Broker(i, {}) for i in self.broker_ids}
 
     async def create(self, count, replicas):
-        topic = Topic("large", TOPIC_ID, [PartitionState(replicas)] * count)
-        await self.controller.ledger.create([(topic, {})])
-        await self.controller.settle_topics([topic])
+        topic = TopicState("large", TOPIC_ID, [PartitionState(replicas)] * count)
+        await self.controller.store.create([(topic, {})])
+        await self.controller.elect_for_topics([topic])
 
     async def move(self, target, indexes=None):
         indexes = indexes or range(len(self.cluster.topics["large"].partitions))
         names = [TopicPartition("large", index) for index in indexes]
-        outcomes = await move_queue.reassign(self.controller, dict.fromkeys(names, target), 0)
+        outcomes = await reassignment_queue.reassign(
+            self.controller, dict.fromkeys(names, target), 0
+        )
         return {error and error.code for error in outcomes.values()}
 
     def listed(self):
-        return {n.partition: s for n, s in move_queue.as_requested(self.cluster) if s.adding}
+        return {
+            n.partition: s for n, s in reassignment_queue.as_requested(self.cluster) if s.adding
+        }
 
     async def finish(self):
         """Let the moves end that have started, and then the next, until none is listed."""
-        queue = asyncio.create_task(move_queue.run(self.controller))
+        queue = asyncio.create_task(reassignment_queue.run(self.controller))
         while self.listed() or self.cluster.queued:
-            async with self.controller.turn():
+            async with self.controller.exclusive():
                 moving = {n: s for n, s in self.cluster.partitions() if s.adding}
-                synced = {n: election.with_isr(s, s.replicas, 1) for n, s in moving.items()}
-                await self.controller.settle(synced)
+                synced = {n: leader_election.with_isr(s, s.replicas, 1) for n, s in moving.items()}
+                await self.controller.save_states(synced)
             await self.controller.replicas_flushed({n: self.cluster.state(n) for n in moving})
             while self.cluster.queued and not any(s.adding for _, s in self.cluster.partitions()):
                 assert not queue.done(), queue.exception()
@@ -112,8 +117,8 @@ class Site:
 async def site_on(store, broker_ids):
     try:
         session = await store.connect()
-        await lay_out(session)
-        await found(session, "MDEyMzQ1Njc4OWFiY2RlZg")
+        await create_top_level_paths(session)
+        await create_cluster_id(session, "MDEyMzQ1Njc4OWFiY2RlZg")
         await session.multi([Create(znodes.CONTROLLER_EPOCH, b"1")])
         site = Site(session, broker_ids)
         await site.elect()
@@ -159,7 +164,7 @@ def test_all_moves_of_a_large_topic_are_accepted_and_finish(zookeeper, count, fa
 def small(monkeypatch):
     """Runs a story about 20 partitions on brokers 1 and 2, of which a few can move at once."""
     monkeypatch.setattr(topic_size, "MAX_MOVES_BYTES", 100)
-    monkeypatch.setattr(move_queue, "_PAUSE_MS", 0)
+    monkeypatch.setattr(reassignment_queue, "_PAUSE_MS", 0)
 
     async def main(story):
         async with asyncio.timeout(30), site_on(EmbeddedStore(), [*range(1, 9), LONG]) as site:
@@ -202,7 +207,9 @@ def test_a_topic_with_queued_moves_cannot_grow_and_takes_them_along_when_deleted
     async def _(site):
         await site.move(None, [name.partition for name, s in site.cluster.partitions() if s.adding])
         with pytest.raises(KafkaError, match="being reassigned"):
-            Planner(site.cluster, site.controller.config).grow(GrowTopic(name="large", count=21))
+            TopicPlanner(site.cluster, site.controller.config).grow(
+                GrowTopic(name="large", count=21)
+            )
         await site.controller.delete(site.cluster.topics["large"])
         await site.finish()
         assert await site.session.children(znodes.QUEUED_MOVES) == []
@@ -216,7 +223,9 @@ def test_a_topic_that_could_not_be_stored_is_refused(small, monkeypatch):
         assert size == len(znodes.dump(**(await site.stored())["partitions"])) - 1
         monkeypatch.setattr(topic_size, "MAX_RESTING_BYTES", size + 5)
         with pytest.raises(KafkaError, match="one znode"):
-            Planner(site.cluster, site.controller.config).grow(GrowTopic(name="large", count=21))
+            TopicPlanner(site.cluster, site.controller.config).grow(
+                GrowTopic(name="large", count=21)
+            )
         assert await site.move((3, LONG), [0]) == {Code.POLICY_VIOLATION}
         assert await site.move((5, 6)) == {None}
 
@@ -226,15 +235,15 @@ def test_absent_brokers_may_owe_more_deletions_than_one_node_holds(zookeeper):
 
     async def main():
         async with on_zookeeper(f"{zookeeper.address}/{uuid.uuid4()}", ids) as site:
-            ledger = site.controller.ledger
+            store = site.controller.store
             for broker_id in ids:  # as if the topic had been on each in turn
-                topic = Topic("large", TOPIC_ID, [PartitionState((broker_id,))] * count)
-                await ledger.create([(topic, {})])
-                await ledger.delete(topic)
+                topic = TopicState("large", TOPIC_ID, [PartitionState((broker_id,))] * count)
+                await store.create([(topic, {})])
+                await store.delete(topic)
             await site.elect()
             assert site.cluster.removals[TOPIC_ID].partitions == {i: [*range(count)] for i in ids}
             for broker_id in ids:
-                await site.controller.ledger.forget_removals(broker_id, {TOPIC_ID: range(count)})
+                await site.controller.store.forget_removals(broker_id, {TOPIC_ID: range(count)})
             await site.elect()
             assert site.cluster.removals == {}
 
@@ -266,9 +275,9 @@ def test_the_command_moves_a_large_topic_between_real_brokers(tmp_path, zookeepe
 
 
 READ_WITH_THE_RELEASE = """
-import asyncio, os, sys, klamm
+import asyncio, importlib, os, sys, klamm
 sys.path.insert(0, os.path.join(os.path.dirname(klamm.__file__), "_server"))
-from controller.ledger import Ledger
+Ledger = importlib.import_module("controller.ledger").Ledger  # as the release names it
 from controller.store.zookeeper import ZooKeeperStore
 async def main():
     store = ZooKeeperStore(sys.argv[1], 60000, 60000)

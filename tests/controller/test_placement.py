@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from controller.metadata import Broker
-from controller.placement import place, ring
+from controller.decisions.placement import place, ring
+from controller.metadata.cluster import Broker
 
 
 def assign(racks, partitions, factor):

@@ -1,7 +1,7 @@
 import pytest
 
-from controller.metadata import NO_LEADER, PartitionState
-from controller.reassignment import begin, cancel, finish_if_due
+from controller.decisions.reassignment import begin, cancel, finish_if_due
+from controller.metadata.cluster import NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
 
 LIVE = {1, 2, 3, 4}

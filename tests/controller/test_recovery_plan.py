@@ -6,14 +6,14 @@ from random import Random
 import pytest
 
 from common.properties import ConfigError
-from controller import founding, znodes
-from controller.metadata import PartitionState, Removal, Topic
+from controller.metadata import bootstrap
+from controller.metadata.cluster import PartitionState, ReplicaRemoval, TopicState
+from controller.metadata.dynamic_config import KEEP_EVERYTHING
 from controller.recovery import rebuild
-from controller.recovery.copy import Leadership, MetadataCopy
-from controller.recovery.plan import Plan
-from controller.recovery.survey import FoundLog, Survey
-from controller.settings import KEEP_EVERYTHING
-from controller.store import Create, Node, StoreUnavailableError
+from controller.recovery.copy import LeaderAndIsr, MetadataCopy
+from controller.recovery.plan import RecoveryPlan
+from controller.recovery.survey import DirectorySurvey, FoundLog
+from controller.store import Create, StoreUnavailableError, Znode, znodes
 from controller.store.embedded import EmbeddedStore
 from protocol.names import uuid_text
 from tests.system.cluster.test_migration import Interrupted
@@ -26,27 +26,27 @@ def copy_of(broker, taken, topic_id=OLD, replicas=(1, 2, 3), led=(4, 9, 1, [1, 2
     """A copy with one topic of one partition, or with none."""
     nodes, leaders = dict(more.get("nodes", {})), {}
     if topic_id:
-        topic = Topic("t", topic_id, [PartitionState(replicas)])
+        topic = TopicState("t", topic_id, [PartitionState(replicas)])
         nodes[znodes.topic_path("t")] = znodes.dump_topic(topic).decode()
         nodes["/config/topics/t"] = znodes.dump_config(SETTINGS).decode()
-        leaders[uuid_text(topic_id)] = {0: Leadership(*led)}
+        leaders[uuid_text(topic_id)] = {0: LeaderAndIsr(*led)}
     return MetadataCopy("cluster", broker, 7, (3, taken), 0, nodes, leaders)
 
 
 def survey(broker, copy, *logs, producer_id=-1):
     """Each log is its partition, its topic id and its latest epoch."""
     found = [FoundLog("t", index, uuid_text(topic_id), epoch) for index, topic_id, epoch in logs]
-    return Survey(broker, found, producer_id, copy)
+    return DirectorySurvey(broker, found, producer_id, copy)
 
 
 def stored(plan, path):
-    return znodes.load(Node(plan.nodes()[path], 0, 0, 0))
+    return znodes.load(Znode(plan.nodes()[path], 0, 0, 0))
 
 
 def test_a_deposed_leader_with_a_later_epoch_than_the_isrs_records_is_not_trusted():
     led = 7, 12, 3, [1, 3]
     epochs = {1: 5, 2: 6, 3: 7}
-    plan = Plan([survey(b, copy_of(b, b, led=led), (0, OLD, e)) for b, e in epochs.items()])
+    plan = RecoveryPlan([survey(b, copy_of(b, b, led=led), (0, OLD, e)) for b, e in epochs.items()])
     [state] = plan.topics[0].partitions
     assert (state.leader, state.last_known) == (-1, (1, 3))
 
@@ -54,7 +54,9 @@ def test_a_deposed_leader_with_a_later_epoch_than_the_isrs_records_is_not_truste
 def test_epochs_and_producer_ids_lie_above_all_on_disk_and_in_the_copies():
     block = {znodes.PRODUCER_IDS: znodes.dump_producer_ids(1, 0, 5_000_000).decode()}
     for on_disk in 10, 9_000_000:
-        plan = Plan([survey(1, copy_of(1, 1, nodes=block), (0, OLD, 50_000), producer_id=on_disk)])
+        plan = RecoveryPlan(
+            [survey(1, copy_of(1, 1, nodes=block), (0, OLD, 50_000), producer_id=on_disk)]
+        )
         assert plan.topics[0].partitions[0].leader_epoch > 50_000
         assert int(stored(plan, znodes.PRODUCER_IDS)["block_end"]) > max(on_disk, 5_000_000)
         assert stored(plan, znodes.CONTROLLER_EPOCH) > 3
@@ -62,7 +64,7 @@ def test_epochs_and_producer_ids_lie_above_all_on_disk_and_in_the_copies():
 
 def test_what_the_logs_have_gained_since_the_last_copy_is_kept():
     copy = copy_of(1, 1, replicas=(1,), led=(4, 9, 1, [1]))
-    plan = Plan([survey(1, copy, (0, OLD, 4)), survey(2, None, (0, OLD, 5), (1, OLD, 0))])
+    plan = RecoveryPlan([survey(1, copy, (0, OLD, 4)), survey(2, None, (0, OLD, 5), (1, OLD, 0))])
     assert [(s.replicas, s.last_known) for s in plan.topics[0].partitions] == [
         ((1, 2), (1, 2)),
         ((2,), (2,)),
@@ -72,7 +74,7 @@ def test_what_the_logs_have_gained_since_the_last_copy_is_kept():
 
 @pytest.mark.parametrize("copied_id", [None, OLD])
 def test_a_topic_that_is_newer_than_the_last_copy_deletes_nothing(copied_id):
-    plan = Plan([survey(1, copy_of(1, 1, copied_id), (0, NEW, 0))])
+    plan = RecoveryPlan([survey(1, copy_of(1, 1, copied_id), (0, NEW, 0))])
     assert plan.topics[0].id == NEW
     assert stored(plan, "/config/topics/t")["config"] == KEEP_EVERYTHING
     assert plan.remarks[0].endswith(": t")
@@ -82,18 +84,18 @@ def test_a_topic_that_is_newer_than_the_last_copy_deletes_nothing(copied_id):
     "path", [znodes.removal_path(OLD), f"{znodes.MORE_REMOVALS}/{uuid_text(OLD)}.2"]
 )
 def test_a_topic_that_was_deleted_while_a_broker_was_away_stays_deleted(path):
-    removal = {path: znodes.dump_removal(Removal("t", {2: [0]})).decode()}
+    removal = {path: znodes.dump_removal(ReplicaRemoval("t", {2: [0]})).decode()}
     newest = copy_of(1, 2, None, nodes=removal)
-    assert Plan([survey(1, newest), survey(2, copy_of(2, 1), (0, OLD, 4))]).topics == []
+    assert RecoveryPlan([survey(1, newest), survey(2, copy_of(2, 1), (0, OLD, 4))]).topics == []
 
 
 def test_a_topic_is_not_taken_for_deleted_because_the_newest_copy_lacks_it():
-    plan = Plan([survey(1, copy_of(1, 2, None)), survey(2, copy_of(2, 1), (0, OLD, 4))])
+    plan = RecoveryPlan([survey(1, copy_of(1, 2, None)), survey(2, copy_of(2, 1), (0, OLD, 4))])
     assert [topic.id for topic in plan.topics] == [OLD]
 
 
 def test_a_broker_that_is_left_out_is_not_awaited_and_cannot_bring_its_old_directories_back():
-    plan = Plan([survey(b, copy_of(b, b), (0, OLD, 4)) for b in (1, 2)])
+    plan = RecoveryPlan([survey(b, copy_of(b, b), (0, OLD, 4)) for b in (1, 2)])
     assert plan.topics[0].partitions[0].last_known == (1, 2)
     assert [b for b in (1, 2, 3) if f"{znodes.COPIES}/{b}" in plan.nodes()] == [1, 2]
 
@@ -113,11 +115,13 @@ def test_a_recovery_can_be_cut_short_at_any_write_and_run_again():
         except StoreUnavailableError:
             if writes > 1:
                 with pytest.raises(ConfigError, match="unfinished recovery"):
-                    await founding.read_cluster_id(session)
+                    await bootstrap.read_cluster_id(session)
             await rebuild.contribute(session, "cluster", surveys, None)
-        assert await founding.read_cluster_id(session) == "cluster"
+        assert await bootstrap.read_cluster_id(session) == "cluster"
         assert not await session.children(znodes.SURVEYS)
-        assert all(store.tree.nodes[p].data == data for p, data in Plan(surveys).nodes().items())
+        assert all(
+            store.tree.nodes[p].data == data for p, data in RecoveryPlan(surveys).nodes().items()
+        )
         return cut.held
 
     async def main():

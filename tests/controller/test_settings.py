@@ -18,11 +18,10 @@ from broker.security.acl.rules import (
     ResourcePattern,
 )
 from broker.security.acl_store import AclStore
-from controller import znodes
-from controller.founding import lay_out
-from controller.notices import NOTICES_KEPT
-from controller.settings import LiveSettings
-from controller.store import Create, Delete, Put
+from controller.metadata.bootstrap import create_top_level_paths
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.store import Create, Delete, Put, znodes
+from controller.store.notifications import NOTIFICATIONS_KEPT
 from controller.store.zookeeper import ZooKeeperStore
 from host.real import RealClock
 
@@ -36,9 +35,9 @@ class Stage:
 
     async def start(self, store):
         self.session = await store.connect()
-        await lay_out(self.session)
+        await create_top_level_paths(self.session)
         await self.session.multi([Create(TOPIC, znodes.dump_config({"retention.ms": "1"}))])
-        self.writer, self.reader = LiveSettings(1, {}), LiveSettings(2, {})
+        self.writer, self.reader = DynamicConfigManager(1, {}), DynamicConfigManager(2, {})
         await self.writer.attach(self.session)
         await self.reader.attach(await store.connect())
         await self.reader.ensure({"t": b"id"})
@@ -137,7 +136,7 @@ def test_a_stray_name_hides_no_later_notice(run, name):
 
 def test_a_notice_that_cannot_be_deleted_holds_up_no_change(run):
     async def story(stage):
-        notices = [Create(NOTICE, naming("topics/t"), sequential=True)] * (NOTICES_KEPT + 2)
+        notices = [Create(NOTICE, naming("topics/t"), sequential=True)] * (NOTIFICATIONS_KEPT + 2)
         await stage.session.multi([*notices, Create(f"{NOTICE}{0:010}/child")])
         await stage.assert_following(10)
 

@@ -8,9 +8,9 @@ from broker.call import Call
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from broker.security.quotas import FETCH, PRODUCE, TIME, quotas_in
 from common.settings import MAX_LONG
-from controller import entities
-from controller.entities import CLIENTS, USERS, Names
-from controller.settings import LiveSettings
+from controller.metadata import entities
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.metadata.entities import CLIENTS, USERS, Names
 from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages import quotas as wire
@@ -22,7 +22,7 @@ _NOT_BUILT = ("controller_mutation_rate", "connection_creation_rate")
 
 
 class ClientQuotasHandler:
-    def __init__(self, settings: LiveSettings, authorizer: Authorizer) -> None:
+    def __init__(self, settings: DynamicConfigManager, authorizer: Authorizer) -> None:
         self._settings = settings
         self._authorizer = authorizer
 

@@ -12,10 +12,9 @@ from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.properties import ConfigError
 from common.settings import ConfigType, split, suggestion
-from controller import znodes
-from controller.settings import LiveSettings
-from controller.store import StoreUnavailableError
-from controller.topics import check_settings
+from controller.decisions.topic_planner import check_settings
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.store import StoreUnavailableError, znodes
 from protocol.errors import Code, KafkaError
 from protocol.messages import configs as wire
 from protocol.names import check_topic_name
@@ -31,7 +30,7 @@ Edit = Callable[[dict[str, str]], dict[str, str]]
 class ConfigsHandler:
     def __init__(
         self,
-        settings: LiveSettings,
+        settings: DynamicConfigManager,
         config: BrokerConfig,
         view: ClusterView,
         authorizer: Authorizer,

@@ -10,9 +10,9 @@ from functools import partial
 
 from broker.call import Call
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller import entities, znodes
-from controller.settings import LiveSettings
-from controller.store import StoreUnavailableError
+from controller.metadata import entities
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.store import StoreUnavailableError, znodes
 from protocol.errors import Code, KafkaError
 from protocol.messages import scram as wire
 from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS, Credential
@@ -26,7 +26,7 @@ Change = wire.Deletion | wire.Upsertion
 
 
 class ScramCredentialsHandler:
-    def __init__(self, settings: LiveSettings, authorizer: Authorizer) -> None:
+    def __init__(self, settings: DynamicConfigManager, authorizer: Authorizer) -> None:
         self._settings = settings
         self._authorizer = authorizer
 

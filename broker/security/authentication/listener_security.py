@@ -15,7 +15,7 @@ from broker.security.users import PlainUsers, ScramUsers
 from client.login import Sasl, Security
 from client.security import MECHANISMS, TlsConfig
 from common.properties import ConfigError
-from controller.settings import LiveSettings
+from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host
 from host.network import Channel
 
@@ -48,7 +48,7 @@ class ListenerSecurity:
             if "PLAIN" in self.mechanisms:
                 self._plain_users = PlainUsers(*config.login.jaas_line(listener, "PLAIN"))
 
-    async def attach(self, settings: LiveSettings) -> None:
+    async def attach(self, settings: DynamicConfigManager) -> None:
         """Call this before the first connection. Raises StoreUnavailableError."""
         if any(mechanism != "PLAIN" for mechanism in self.mechanisms):
             self._scram_users = await ScramUsers.load(settings, self.host.random)

@@ -15,16 +15,16 @@ from typing import TypeVar
 from kazoo.exceptions import KazooException, NoAuthError, UnimplementedError
 
 from controller.store import (
-    Node,
-    Operation,
     StoreUnavailableError,
+    Znode,
+    ZnodeOperation,
     check_size,
 )
 from controller.store.digest import DigestConfig
 from controller.store.paths import check_paths, is_legal
 from controller.store.zookeeper import access, multi_read, requests, setup
 from controller.store.zookeeper.address import Ensemble, parse_ensemble
-from controller.store.zookeeper.link import Link, LinkLostError
+from controller.store.zookeeper.link import LinkLostError, ZooKeeperLink
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class ZooKeeperStore:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._connection_timeout_ms / 1000):
                 while True:
-                    link = Link(servers, digest, self._session_timeout_s, None)
+                    link = ZooKeeperLink(servers, digest, self._session_timeout_s, None)
                     try:
                         return await self._begin_session(link)
                     except LinkLostError:
@@ -81,7 +81,7 @@ class ZooKeeperStore:
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions))
 
-    async def _begin_session(self, link: Link) -> "ZooKeeperSession":
+    async def _begin_session(self, link: ZooKeeperLink) -> "ZooKeeperSession":
         try:
             await link.open()
             if not self._sessions:
@@ -97,7 +97,7 @@ class ZooKeeperStore:
         self._sessions = [*(each for each in self._sessions if not each.ended.is_set()), session]
         return session
 
-    async def _follow_the_lock(self, link: Link) -> None:
+    async def _follow_the_lock(self, link: ZooKeeperLink) -> None:
         """A broker that lacks `zookeeper.set.acl` must not make open nodes in a locked tree."""
         digest = self._ensemble.digest
         if digest.username and not digest.set_acl and await access.is_locked(self._ensemble, link):
@@ -107,7 +107,7 @@ class ZooKeeperStore:
 
 
 class ZooKeeperSession:
-    def __init__(self, ensemble: Ensemble, timeout_s: float, link: Link) -> None:
+    def __init__(self, ensemble: Ensemble, timeout_s: float, link: ZooKeeperLink) -> None:
         assert link.credentials
         self.id = link.credentials[0]
         self.ended = asyncio.Event()
@@ -129,15 +129,15 @@ class ZooKeeperSession:
 
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
-    ) -> list[Node | None]:
+    ) -> list[Znode | None]:
         legal = list(filter(is_legal, paths))
         absolute = list(map(self._ensemble.absolute, legal))
         nodes = await self._run(partial(self._get, absolute, watch))
         return list(map(dict(zip(legal, nodes, strict=True)).get, paths))
 
     async def _get(
-        self, paths: Sequence[str], watch: asyncio.Event | None, link: Link
-    ) -> list[Node | None]:
+        self, paths: Sequence[str], watch: asyncio.Event | None, link: ZooKeeperLink
+    ) -> list[Znode | None]:
         if watch or len(paths) < multi_read.PATHS_PER_REQUEST or self._reads_many is False:
             return await requests.get(paths, watch, link)
         try:
@@ -158,7 +158,7 @@ class ZooKeeperSession:
     async def catch_up(self) -> None:
         await self._run(requests.catch_up)
 
-    async def multi(self, operations: Sequence[Operation]) -> None:
+    async def multi(self, operations: Sequence[ZnodeOperation]) -> None:
         check_size(operations)
         check_paths(operations)
         await self._run(partial(requests.multi, operations, self._ensemble), repeatable=False)
@@ -171,7 +171,9 @@ class ZooKeeperSession:
         self._end()
         await self._link.end_session()
 
-    async def _run(self, request: Callable[[Link], Awaitable[T]], repeatable: bool = True) -> T:
+    async def _run(
+        self, request: Callable[[ZooKeeperLink], Awaitable[T]], repeatable: bool = True
+    ) -> T:
         """All the waits of one call end a session timeout after the first of them began."""
         deadline = None
         while not self.ended.is_set():
@@ -222,7 +224,7 @@ class ZooKeeperSession:
         finally:
             self._end()
 
-    async def _reconnect(self) -> Link:
+    async def _reconnect(self) -> ZooKeeperLink:
         servers = self._ensemble.servers
         link = self._link
         while True:
@@ -230,7 +232,9 @@ class ZooKeeperSession:
             if link.sockets.server in servers:
                 after = servers.index(link.sockets.server) + 1
                 servers = servers[after:] + servers[:after]
-            link = Link(servers, self._ensemble.digest, self._asked_timeout_s, self._credentials)
+            link = ZooKeeperLink(
+                servers, self._ensemble.digest, self._asked_timeout_s, self._credentials
+            )
             try:
                 async with asyncio.timeout(2 * self._link.timeout_s):
                     await link.open()

@@ -24,9 +24,9 @@ from kazoo.security import (
 
 from common.properties import ConfigError
 from controller.store.digest import DECOY_KEY, DigestConfig
+from controller.store.znodes import SURVEYS
 from controller.store.zookeeper.address import Ensemble
-from controller.store.zookeeper.link import Link
-from controller.znodes import SURVEYS
+from controller.store.zookeeper.link import ZooKeeperLink
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +55,13 @@ def _acl(path: str, brokers: Sequence[ACL]) -> list[ACL]:
     return list(brokers) if _SECRET.fullmatch(path) else [*brokers, *READ_ACL_UNSAFE]
 
 
-async def is_locked(ensemble: Ensemble, link: Link) -> bool:
+async def is_locked(ensemble: Ensemble, link: ZooKeeperLink) -> bool:
     """Whether a broker with the same login has locked the tree."""
     [found] = await link.call([ensemble.absolute("/brokers")], link.client.get_acls_async)
     return bool(found) and found[0] == _acl("/brokers", _brokers(ensemble.digest))
 
 
-async def lock_existing(ensemble: Ensemble, link: Link) -> None:
+async def lock_existing(ensemble: Ensemble, link: ZooKeeperLink) -> None:
     """Give the nodes that were made without `zookeeper.set.acl` the ACL that they would have had.
 
     Parents come first, so that nobody can add a child behind the walk. Raises ConfigError.
@@ -91,7 +91,7 @@ async def lock_existing(ensemble: Ensemble, link: Link) -> None:
         log.info("Set the ACLs of %d znode(s) that were made without them", count)
 
 
-async def _lock_root(link: Link, brokers: Sequence[ACL]) -> None:
+async def _lock_root(link: ZooKeeperLink, brokers: Sequence[ACL]) -> None:
     """A root that strangers have no power over is left as its administrator has set it."""
     client = link.client
     [(acl, _)] = await link.call(["/"], client.get_acls_async)
@@ -114,5 +114,5 @@ def _brokers(digest: DigestConfig) -> list[ACL]:
     return [make_digest_acl(digest.username, digest.password, all=True)]
 
 
-def _lock(link: Link, ensemble: Ensemble, brokers: Sequence[ACL], path: str) -> object:
+def _lock(link: ZooKeeperLink, ensemble: Ensemble, brokers: Sequence[ACL], path: str) -> object:
     return link.client.set_acls_async(ensemble.absolute(path), _acl(path, brokers))

@@ -89,7 +89,7 @@ class _Sockets(SequentialThreadingHandler):  # type: ignore[misc]
             raise ConnectionAbortedError
 
 
-class Link:
+class ZooKeeperLink:
     """Tries the servers in turn until one accepts. Without credentials it starts a session.
 
     If ZooKeeper no longer knows the session, it starts another: compare `credentials`.

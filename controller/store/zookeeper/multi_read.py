@@ -10,7 +10,7 @@ from kazoo import exceptions
 from kazoo.protocol import serialization
 from kazoo.protocol.serialization import GetData, MultiHeader
 
-from controller.store.zookeeper.link import Link
+from controller.store.zookeeper.link import ZooKeeperLink
 
 PATHS_PER_REQUEST = 200
 
@@ -39,7 +39,7 @@ class MultiRead(serialization.Transaction):  # type: ignore[misc]
 _INT_BYTES = 4
 
 
-async def read(paths: Sequence[str], link: Link) -> list[Any]:
+async def read(paths: Sequence[str], link: ZooKeeperLink) -> list[Any]:
     """What `get_async` gives for each path, with None for a missing node."""
 
     def send(start: int) -> Any:

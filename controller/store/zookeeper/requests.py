@@ -8,11 +8,11 @@ from typing import Any
 from kazoo import exceptions
 from kazoo.protocol import serialization
 
-from controller.store import Create, Delete, Node, Operation, Put, Refusal, RefusedError
+from controller.store import Create, Delete, Put, Refusal, RefusedError, Znode, ZnodeOperation
 from controller.store.zookeeper import multi_read
 from controller.store.zookeeper.access import new_acl
 from controller.store.zookeeper.address import Ensemble
-from controller.store.zookeeper.link import Link, fire
+from controller.store.zookeeper.link import ZooKeeperLink, fire
 
 _REFUSALS = {
     exceptions.NoNodeError: Refusal.NO_NODE,
@@ -23,7 +23,9 @@ _REFUSALS = {
 }
 
 
-async def get(paths: Sequence[str], watch: asyncio.Event | None, link: Link) -> list[Node | None]:
+async def get(
+    paths: Sequence[str], watch: asyncio.Event | None, link: ZooKeeperLink
+) -> list[Znode | None]:
     # kazoo keeps a set of callbacks for each path, so it gets the same one every time.
     callback = link.on_node_change if watch else None
     if watch:
@@ -40,11 +42,11 @@ async def get(paths: Sequence[str], watch: asyncio.Event | None, link: Link) -> 
     return [_node(*reply) if reply else None for reply in replies]
 
 
-async def get_many(paths: Sequence[str], link: Link) -> list[Node | None]:
+async def get_many(paths: Sequence[str], link: ZooKeeperLink) -> list[Znode | None]:
     return [_node(*reply) if reply else None for reply in await multi_read.read(paths, link)]
 
 
-async def children(path: str, watch: asyncio.Event | None, link: Link) -> list[str]:
+async def children(path: str, watch: asyncio.Event | None, link: ZooKeeperLink) -> list[str]:
     callback = link.on_child_change if watch else None
     if watch:
         link.child_watches.setdefault(path, {})[watch] = None
@@ -52,11 +54,13 @@ async def children(path: str, watch: asyncio.Event | None, link: Link) -> list[s
     return sorted(names or ())
 
 
-async def catch_up(link: Link) -> None:
+async def catch_up(link: ZooKeeperLink) -> None:
     await link.call(["/"], link.client.sync_async)
 
 
-async def multi(operations: Sequence[Operation], ensemble: Ensemble, link: Link) -> None:
+async def multi(
+    operations: Sequence[ZnodeOperation], ensemble: Ensemble, link: ZooKeeperLink
+) -> None:
     transaction = link.client.transaction()
     # The transaction's own methods cannot write null data.
     transaction.operations = [_request(each, ensemble) for each in operations]
@@ -69,11 +73,11 @@ async def multi(operations: Sequence[Operation], ensemble: Ensemble, link: Link)
             raise result
 
 
-def _node(data: bytes | None, stat: Any) -> Node:
-    return Node(data or b"", stat.version, stat.czxid, stat.ephemeralOwner)
+def _node(data: bytes | None, stat: Any) -> Znode:
+    return Znode(data or b"", stat.version, stat.czxid, stat.ephemeralOwner)
 
 
-def _request(operation: Operation, ensemble: Ensemble) -> object:
+def _request(operation: ZnodeOperation, ensemble: Ensemble) -> object:
     path = ensemble.absolute(operation.path)
     if isinstance(operation, Create):
         flags = operation.ephemeral | operation.sequential << 1

@@ -11,7 +11,7 @@ from controller.store import Create, Refusal, RefusedError
 from controller.store.digest import DigestConfig
 from controller.store.zookeeper import requests
 from controller.store.zookeeper.address import Ensemble
-from controller.store.zookeeper.link import Link, LinkLostError
+from controller.store.zookeeper.link import LinkLostError, ZooKeeperLink
 from host.network import Address
 
 _ENSEMBLE_CONFIG = "/zookeeper/config"  # empty on a server that runs alone
@@ -19,7 +19,7 @@ _TRIAL_SESSION_S = 30
 _TRIAL_PATIENCE_S = 2
 
 
-async def create_chroot(ensemble: Ensemble, link: Link) -> None:
+async def create_chroot(ensemble: Ensemble, link: ZooKeeperLink) -> None:
     """Nothing above the chroot is read, since we may not be allowed to. Raises ConfigError.
 
     The nodes are made open, since other clusters may share them. That gives nobody power over
@@ -48,7 +48,7 @@ async def create_chroot(ensemble: Ensemble, link: Link) -> None:
         missing.pop()
 
 
-async def check_one_ensemble(ensemble: Ensemble, link: Link) -> None:
+async def check_one_ensemble(ensemble: Ensemble, link: ZooKeeperLink) -> None:
     """Raises ConfigError if the servers each run alone: brokers would found a cluster on each."""
     reached = link.sockets.server
     others = [server for server in ensemble.servers if server != reached]
@@ -69,13 +69,13 @@ async def check_one_ensemble(ensemble: Ensemble, link: Link) -> None:
 
 async def _are_apart(ensemble: Ensemble, one: Address, other: Address) -> bool:
     """They may be two names of one server, which knows a session under both."""
-    link = Link([one], ensemble.digest, _TRIAL_SESSION_S, None)
+    link = ZooKeeperLink([one], ensemble.digest, _TRIAL_SESSION_S, None)
     try:
         async with asyncio.timeout(_TRIAL_PATIENCE_S):
             await link.open()
             credentials = link.credentials
             link.drop("abandoned")
-            link = Link([other], ensemble.digest, _TRIAL_SESSION_S, credentials)
+            link = ZooKeeperLink([other], ensemble.digest, _TRIAL_SESSION_S, credentials)
             await link.open()
         return link.credentials != credentials
     except (TimeoutError, LinkLostError):

@@ -5,17 +5,17 @@ import asyncio
 import pytest
 
 from common.properties import ConfigError
-from controller import founding, znodes
-from controller.store import Create
+from controller.metadata import bootstrap
+from controller.store import Create, znodes
 from controller.store.embedded import EmbeddedStore
 
 
 def test_an_unfinished_migration_is_neither_joined_nor_founded_over():
     async def scenario():
         session = await EmbeddedStore().connect()
-        await founding.lay_out(session)
+        await bootstrap.create_top_level_paths(session)
         await session.multi([Create(znodes.CLUSTER_ID, znodes.dump(version="1", migrating="a"))])
         with pytest.raises(ConfigError, match="run `klamm migrate` again"):
-            await founding.found(session, "b")
+            await bootstrap.create_cluster_id(session, "b")
 
     asyncio.run(scenario())

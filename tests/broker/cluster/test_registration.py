@@ -6,8 +6,8 @@ import pytest
 
 from broker.membership import Membership
 from common.properties import ConfigError
-from controller.founding import lay_out
-from controller.metadata import Broker
+from controller.metadata.bootstrap import create_top_level_paths
+from controller.metadata.cluster import Broker
 from controller.store import StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
 from host.real import real_host
@@ -20,7 +20,7 @@ def test_a_store_that_takes_no_write_is_not_mistaken_for_a_second_broker():
 
     async def register():
         session = await EmbeddedStore().connect()
-        await lay_out(session)
+        await create_top_level_paths(session)
         session.multi = refuse
         await Membership(real_host(), Broker(1, {}), asyncio.Event()).register(session, 200)
 

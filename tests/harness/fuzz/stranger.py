@@ -15,7 +15,7 @@ from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.users import new_credential
 from common import jaas
 from common.properties import ConfigError
-from controller.store import Node
+from controller.store import Znode
 from host.network import Address
 from protocol import apis, codec, scram
 from protocol.messages.api_versions import ApiVersionsRequest
@@ -58,7 +58,7 @@ class _Channel:
 
 async def _door():
     async def get(paths):
-        return [Node(b"key", 0, 0, 0)]
+        return [Znode(b"key", 0, 0, 0)]
 
     tasks = SimpleNamespace(later=lambda *_: SimpleNamespace(cancel=lambda: None))
     host = SimpleNamespace(network=None, random=Random(0), tasks=tasks)

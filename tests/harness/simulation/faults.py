@@ -16,7 +16,7 @@ import logging
 import re
 from functools import partial
 
-from controller import znodes
+from controller.store import znodes
 from protocol.batch import MAGIC_POSITION, crc_matches
 from tests.harness.simulation import slips
 from tests.harness.simulation.fakes import store

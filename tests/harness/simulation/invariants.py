@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from math import inf
 
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from protocol.names import OFFSETS_TOPIC
 from tests.harness.simulation.rebuild import batches_of, check_rebuild
 

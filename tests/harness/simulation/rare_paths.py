@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 from broker.membership import Membership
 from broker.replication.roles import Roles
-from controller import election, reassignment
-from controller.service import Controller
+from controller.controller import Controller
+from controller.decisions import leader_election, reassignment
 from storage import salvage, truncation
 from storage.directory import Directory
 from storage.moves import Move
@@ -19,16 +19,16 @@ PATHS = {
     "logs restarted at the leader's start": (truncation, "restart_at"),
     "torn writes cut": (salvage, "_report_tear"),
     "damaged replicas withdrawn": (Roles, "_withdraw"),
-    "damage reported to the controller": (election, "after_damage"),
+    "damage reported to the controller": (leader_election, "after_damage"),
     "replicas back online without a restart": (Controller, "replicas_recovered"),
     "directories failed": (Directory, "fail"),
     "logs moved between directories": (Move, "_switch"),
     "compacted segments swapped": (Rewrite, "_swap"),
     "retries recognised": (Producers, "check", lambda original, *_: original),
     "sessions replaced": (Membership, "_rejoin"),
-    "longest logs elected": (election, "elect_longest"),
+    "longest logs elected": (leader_election, "elect_longest"),
     "eligible replicas elected": (
-        election,
+        leader_election,
         "_lead_alone",
         lambda _, state, leader, min_isr: leader in state.eligible,
     ),

@@ -9,8 +9,7 @@ from broker.config.broker_config import BrokerConfig
 from broker.node import BrokerNode
 from client.cluster import Cluster
 from common.properties import ConfigError
-from controller import znodes
-from controller.store import StoreUnavailableError
+from controller.store import StoreUnavailableError, znodes
 from host import Host
 from host.network import Address
 from host.tasks import Tasks

@@ -18,10 +18,10 @@ from tests.harness.waiting import eventually
 # A broker with a bug in applying changes of settings, for as long as a file exists.
 BUGGY = """
 import os, sys
-from controller.settings import LiveSettings
+from controller.metadata.dynamic_config import DynamicConfigManager
 from klamm.__main__ import main
-flag, apply = sys.argv.pop(1), LiveSettings._apply
-LiveSettings._apply = lambda *given: 1 / 0 if os.path.exists(flag) else apply(*given)
+flag, apply = sys.argv.pop(1), DynamicConfigManager._apply
+DynamicConfigManager._apply = lambda *given: 1 / 0 if os.path.exists(flag) else apply(*given)
 sys.exit(main())
 """
 FOREVER_S = 9999  # a command that waited for so long would fail its test

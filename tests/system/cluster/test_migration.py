@@ -6,9 +6,9 @@ import uuid
 import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
-from controller import founding, znodes
-from controller.migration import MigrationError, migrate, read_tree
-from controller.store import METADATA_FILE, Create, RefusedError, StoreUnavailableError
+from controller.metadata import bootstrap
+from controller.recovery.migration import MigrationError, migrate, read_tree
+from controller.store import METADATA_FILE, Create, RefusedError, StoreUnavailableError, znodes
 from controller.store.embedded import EmbeddedStore
 from controller.store.zookeeper import ZooKeeperStore
 from tests.harness.processes import run
@@ -35,9 +35,9 @@ def refusal(result):
 async def standalone_tree():
     """Large enough for the copy to take several writes."""
     session = await EmbeddedStore().connect()
-    await founding.lay_out(session)
-    await founding.found(session, "the-cluster")
-    await founding.generate_broker_id(session, 1000)
+    await bootstrap.create_top_level_paths(session)
+    await bootstrap.create_cluster_id(session, "the-cluster")
+    await bootstrap.generate_broker_id(session, 1000)
     for number in range(4):
         await session.multi([Create(znodes.topic_path(f"t{number}"), bytes(300_000))])
     await session.multi(
@@ -90,7 +90,7 @@ def test_the_copy_can_be_cut_short_at_any_write_and_run_again():
                 await target.multi(cut.held)
         assert retired == [True]
         assert contents(await read_tree(target)) == contents(tree)
-        assert await founding.generate_broker_id(target, 1000) == 1002
+        assert await bootstrap.generate_broker_id(target, 1000) == 1002
         return cut.held
 
     async def main():

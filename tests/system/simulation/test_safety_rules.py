@@ -6,8 +6,9 @@ from broker import standalone
 from broker.handlers import fetch, log_offsets
 from broker.replication.isr import Isr
 from broker.replication.partition import Partition
-from controller import election, leadership
-from controller.service import Controller
+from controller import elect_leaders
+from controller.controller import Controller
+from controller.decisions import leader_election
 from storage.flushing import Flusher
 from storage.log import Log
 from storage.producers import Producers
@@ -57,7 +58,7 @@ def commit_below_the_minimum_isr(patch):
 
 
 def trust_a_replica_that_stopped_uncleanly(patch):
-    patch.setattr(election, "_distrust", lambda state, suspect: state)
+    patch.setattr(leader_election, "_distrust", lambda state, suspect: state)
 
 
 def admit_a_followers_earlier_life(patch):
@@ -67,7 +68,7 @@ def admit_a_followers_earlier_life(patch):
                 member.broker_epoch = broker.epoch
         return original(controller, name, proposer, change)
 
-    wrap(patch, leadership, "_judge", judge)
+    wrap(patch, elect_leaders, "_judge", judge)
 
 
 def report_a_new_leaders_lagging_end(patch):
@@ -93,14 +94,14 @@ def trust_a_clean_stop_of_any_age(patch):
         unclean = {b for b in suspect if controller.cluster.brokers[b].intact_epoch < 0}
         await original(controller, decided, others, restarted, unclean)
 
-    wrap(patch, Controller, "settle", settle)
+    wrap(patch, Controller, "save_states", settle)
 
 
 def overlook_a_fast_restart(patch):
     def reconcile(original, state, facts):
         return original(state, facts._replace(restarted=()))
 
-    wrap(patch, election, "reconcile", reconcile)
+    wrap(patch, leader_election, "reconcile", reconcile)
 
 
 def count_records_before_their_flush(patch):

@@ -17,10 +17,9 @@ from broker.security.acl.rules import (
     ResourcePattern,
 )
 from broker.security.acl_store import AclStore
-from controller import znodes
-from controller.notices import NOTICES_KEPT
-from controller.store import Create
+from controller.store import Create, znodes
 from controller.store.embedded import EmbeddedStore
+from controller.store.notifications import NOTIFICATIONS_KEPT
 from controller.store.zookeeper import ZooKeeperStore
 from protocol.errors import KafkaError
 from tests.harness.acl.stage import LOCKED, Acl, grant, held
@@ -103,9 +102,9 @@ def test_a_broker_that_missed_notices_reads_everything_again(has_seen_a_notice):
         await one.put([ORDERS] * has_seen_a_notice, [ANN])
         await other.acls.refresh()
         await one.put([ORDERS], [])
-        many = [ORDERS._replace(name=f"t{number}") for number in range(NOTICES_KEPT + 5)]
+        many = [ORDERS._replace(name=f"t{number}") for number in range(NOTIFICATIONS_KEPT + 5)]
         await one.put(many, [ANN])
-        assert len(await one.settings.session.children(znodes.ACL_CHANGES)) == NOTICES_KEPT
+        assert len(await one.settings.session.children(znodes.ACL_CHANGES)) == NOTIFICATIONS_KEPT
         await other.comes_to_hold({pattern: [ANN] for pattern in many})
 
     with_two_members(story)

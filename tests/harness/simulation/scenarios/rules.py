@@ -16,9 +16,9 @@ from broker.replication.partition import Partition
 from broker.replication.proposals import Proposals
 from broker.replication.roles import Roles
 from common.properties import ConfigError
-from controller import leadership
-from controller.candidate import Candidate
-from controller.ledger import Ledger
+from controller import elect_leaders
+from controller.controller_election import ControllerElection
+from controller.metadata.metadata_store import MetadataStore
 from controller.store import StoreUnavailableError
 from controller.store.bulk import write_in_steps
 from protocol.batch import batches, read_header
@@ -106,7 +106,7 @@ def count_a_diverged_fetch(patch):
 
 def write_without_the_controller_epoch(patch):
     patch.setattr(
-        Ledger, "_write", lambda ledger, units: write_in_steps(ledger._session, units, [])
+        MetadataStore, "_write", lambda ledger, units: write_in_steps(ledger._session, units, [])
     )
 
 
@@ -125,7 +125,7 @@ def refuse_a_newer_state_as_invalid(patch):
         code, state = original(*arguments)
         return Code.INVALID_UPDATE_VERSION if code == Code.NOT_CONTROLLER else code, state
 
-    wrap(patch, leadership, "_judge", judge)
+    wrap(patch, elect_leaders, "_judge", judge)
 
 
 def obey_orders_for_any_life(patch):
@@ -153,7 +153,7 @@ def keep_the_seat_after_resigning(patch):
     def contend(original, candidate, session, seat, epoch):
         return session.ended.wait() if seat else original(candidate, session, seat, epoch)
 
-    wrap(patch, Candidate, "_contend", contend)
+    wrap(patch, ControllerElection, "_contend", contend)
 
 
 def adopt_a_log_by_its_name(patch):

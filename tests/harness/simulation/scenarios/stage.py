@@ -9,8 +9,7 @@ from random import Random
 import pytest
 
 from client.producer import Producer
-from controller import znodes
-from controller.store import Delete
+from controller.store import Delete, znodes
 from protocol.messages import fetch, leadership
 from protocol.names import TopicPartition
 from protocol.records import Record, build_batch

@@ -5,8 +5,8 @@ tests/system/upgrade/test_kafka.py does the same with Kafka itself.
 
 import asyncio
 
-from controller import takeover, znodes
-from controller.store import Create, Delete, Put
+from controller.metadata import takeover
+from controller.store import Create, Delete, Put, znodes
 from protocol.names import TopicPartition
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.fakes.loop import Process

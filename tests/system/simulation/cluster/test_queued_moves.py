@@ -1,6 +1,7 @@
 """Moves that wait for room in their topic's znode, on whole brokers."""
 
-from controller import topic_size, znodes
+from controller.decisions import topic_size
+from controller.store import znodes
 from protocol.messages import leadership
 from tests.harness.simulation.run import converged, simulate, started
 from tests.harness.simulation.scenarios.stage import (

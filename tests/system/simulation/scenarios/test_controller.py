@@ -2,7 +2,7 @@
 
 import asyncio
 
-from controller import znodes
+from controller.store import znodes
 from protocol.errors import Code
 from protocol.messages import roles, topics
 from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrMember, IsrTopic
@@ -47,7 +47,7 @@ def order_to_delete(world, machine, *, topic=NAME.topic, topic_id=None, leader_e
     order = roles.StopPartition(partition_index=0, leader_epoch=leader_epoch, delete_partition=True)
     topic_id = topic_id or log_of(machine).topic_id
     current = {
-        "controller_epoch": controller_of(world).wiring.candidate.controller().epoch,
+        "controller_epoch": controller_of(world).wiring.election.controller().epoch,
         "broker_epoch": machine.wiring.membership.epoch,
     }
     request = roles.StopReplicaRequest(

@@ -4,7 +4,7 @@ import asyncio
 import errno
 from contextlib import suppress
 
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from protocol.batch import HEADER_BYTES
 from storage import files, identity
 from tests.harness.simulation.invariants import check_copies

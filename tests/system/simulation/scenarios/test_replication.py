@@ -4,8 +4,8 @@ import asyncio
 from functools import partial
 
 from client.consumer import list_offset
-from controller import comparison, topic_admin
-from controller.metadata import NO_LEADER
+from controller import topic_admin, unclean_recovery_manager
+from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code
 from protocol.messages import leadership, log_offsets
 from protocol.messages.log_offsets import LATEST
@@ -259,7 +259,7 @@ def test_a_topic_may_be_deleted_while_its_logs_are_being_compared(monkeypatch):
         await asyncio.sleep(1)
         assert not world.states
 
-    monkeypatch.setattr(comparison, "_discount_diverged", delete_it)
+    monkeypatch.setattr(unclean_recovery_manager, "_discount_diverged", delete_it)
     simulate(story())
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from tests.harness.simulation.run import simulate
 from tests.harness.simulation.scenarios.stage import (
     NAME,

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from controller.metadata import NO_LEADER
+from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code, KafkaError
 from protocol.messages import metadata, topics
 from tests.harness.simulation.fakes.caseless_disk import CaselessDrive

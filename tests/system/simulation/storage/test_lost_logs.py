@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import pytest
 
-from controller.metadata import NO_EPOCH, NO_LEADER
+from controller.metadata.cluster import NO_EPOCH, NO_LEADER
 from protocol.messages.topics import DeleteTopic, DeleteTopicsRequest
 from tests.harness.simulation.fakes.disk import _Folder
 from tests.harness.simulation.invariants import check_copies

@@ -3,7 +3,7 @@
 import asyncio
 
 from client.producer import Producer
-from controller import znodes
+from controller.store import znodes
 from protocol.names import TopicPartition
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged, simulate, started

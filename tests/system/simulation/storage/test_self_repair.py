@@ -6,8 +6,9 @@ import pytest
 
 from client.admin import Admin
 from client.producer import Producer
-from controller import election, leadership
-from controller.metadata import NO_LEADER
+from controller import elect_leaders
+from controller.decisions import leader_election
+from controller.metadata.cluster import NO_LEADER
 from protocol.batch import HEADER_BYTES, batches
 from protocol.errors import Code
 from protocol.messages import fetch, group_offsets
@@ -171,9 +172,11 @@ async def test_a_replica_that_has_cut_its_log_is_not_elected_for_having_been_eli
 
 def keep_the_leader_epoch(patch):
     def after_damage(state, facts, replica):
-        return election.reconcile(state, facts._replace(restarted=[replica], suspect=[replica]))
+        return leader_election.reconcile(
+            state, facts._replace(restarted=[replica], suspect=[replica])
+        )
 
-    patch.setattr(election, "after_damage", after_damage)
+    patch.setattr(leader_election, "after_damage", after_damage)
 
 
 @scenario((keep_the_leader_epoch, "lacks committed records"))
@@ -273,7 +276,7 @@ async def test_a_replica_that_was_moved_away_while_damaged_can_come_back():
 
 def test_a_damaged_replica_stays_offline_while_the_controller_refuses_its_report(monkeypatch):
     """As one of klamm 0.1.0 does."""
-    judge = leadership._judge
+    judge = elect_leaders._judge
 
     def refuse_reports(controller, name, proposer, change):
         if not change.new_isr_with_epochs:
@@ -282,7 +285,7 @@ def test_a_damaged_replica_stays_offline_while_the_controller_refuses_its_report
 
     async def story():
         world, leader, follower, *_ = await written(2)
-        monkeypatch.setattr(leadership, "_judge", refuse_reports)
+        monkeypatch.setattr(elect_leaders, "_judge", refuse_reports)
         await finds_rot(leader, 2)
         await leads(world, follower)
         await asyncio.sleep(20)

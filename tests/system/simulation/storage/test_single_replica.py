@@ -7,7 +7,7 @@ import pytest
 from client.admin import Admin
 from client.group import GroupConsumer
 from common.settings import MAX_LONG
-from controller import reassignment
+from controller.decisions import reassignment
 from tests.harness.simulation.run import converged, simulate
 from tests.harness.simulation.scenarios.stage import (
     NAME,

@@ -1,4 +1,4 @@
-"""One controller's reads and writes of the store, and the `Cluster` that mirrors them.
+"""One controller's reads and writes of the store, and the `ClusterState` that mirrors them.
 
 Every write checks the version of the controller epoch, so a deposed controller changes nothing.
 A large change takes several writes, ordered so that a successor can carry on from any point.
@@ -8,17 +8,24 @@ After any error the mirror may be wrong, and the controller must resign.
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
-from controller import kafka_brokers, znodes
-from controller.metadata import Broker, Cluster, PartitionState, QueuedMove, Removal, Topic
-from controller.removals import RemovalNodes
-from controller.store import Check, Create, Delete, Operation, Put, Session
+from controller.metadata import kafka_brokers
+from controller.metadata.cluster import (
+    Broker,
+    ClusterState,
+    PartitionState,
+    QueuedReassignment,
+    ReplicaRemoval,
+    TopicState,
+)
+from controller.store import Check, Create, Delete, Put, StoreSession, ZnodeOperation, znodes
 from controller.store.bulk import read_children, write_in_steps
+from controller.store.removals import RemovalNodes
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 
 PRODUCER_ID_BLOCK = 1000
 
 
-def topic_creation(topic: Topic, settings: Mapping[str, str]) -> list[Operation]:
+def topic_creation(topic: TopicState, settings: Mapping[str, str]) -> list[ZnodeOperation]:
     path = znodes.topic_path(topic.name)
     return [
         Create(znodes.config_path(znodes.topic_entity(topic.name)), znodes.dump_config(settings)),
@@ -27,14 +34,14 @@ def topic_creation(topic: Topic, settings: Mapping[str, str]) -> list[Operation]
     ]
 
 
-def state_creation(name: TopicPartition, state: PartitionState) -> list[Operation]:
+def state_creation(name: TopicPartition, state: PartitionState) -> list[ZnodeOperation]:
     data = znodes.dump_state(state)
     return [Create(znodes.partition_path(name)), Create(znodes.state_path(name), data)]
 
 
-class Ledger:
-    def __init__(self, session: Session, epoch: int, fence: Check) -> None:
-        self.cluster = Cluster()
+class MetadataStore:
+    def __init__(self, session: StoreSession, epoch: int, fence: Check) -> None:
+        self.cluster = ClusterState()
         self.epoch = epoch
         self.committed = asyncio.Event()  # set by each change that may let a queued move start
         self._session = session
@@ -80,19 +87,19 @@ class Ledger:
         )
         admitted.update((broker.id, broker.epoch) for broker in brokers)
 
-    async def create(self, topics: Sequence[tuple[Topic, Mapping[str, str]]]) -> None:
+    async def create(self, topics: Sequence[tuple[TopicState, Mapping[str, str]]]) -> None:
         await self._write(topic_creation(topic, settings) for topic, settings in topics)
         for topic, _ in topics:
             self._remember(topic)
 
-    async def grow(self, topics: Sequence[Topic]) -> None:
+    async def grow(self, topics: Sequence[TopicState]) -> None:
         await self._write([Put(znodes.topic_path(t.name), znodes.dump_topic(t))] for t in topics)
         for topic in topics:
             self._remember(topic)
 
     async def commit(self, changes: Mapping[TopicPartition, PartitionState]) -> None:
         """Save new states, then the assignments that changed with them."""
-        units: list[Sequence[Operation]] = []
+        units: list[Sequence[ZnodeOperation]] = []
         saved: dict[str, dict[int, PartitionState]] = {}
         dropped: dict[str, list[tuple[int, int]]] = {}
         for name, state in changes.items():
@@ -120,12 +127,14 @@ class Ledger:
                 self.cluster.topics[topic_name].partitions[index] = state
         self.committed.set()
 
-    async def queue_moves(self, topic_id: bytes, moves: Mapping[int, QueuedMove | None]) -> None:
+    async def queue_moves(
+        self, topic_id: bytes, moves: Mapping[int, QueuedReassignment | None]
+    ) -> None:
         """Save a topic's moves that must wait, by partition. None takes one out of the queue."""
         folder = f"{znodes.QUEUED_MOVES}/{uuid_text(topic_id)}"
         before = self.cluster.queued.get(topic_id)
         after = {index: move for index, move in {**(before or {}), **moves}.items() if move}
-        writes: list[Operation] = [Create(folder)] if after and before is None else []
+        writes: list[ZnodeOperation] = [Create(folder)] if after and before is None else []
         for index, move in moves.items():
             path, exists = f"{folder}/{index}", index in (before or ())
             writes.append(
@@ -147,7 +156,7 @@ class Ledger:
     async def withdraw_deletion(self, topic: str) -> None:
         await self._write([[Delete(f"{znodes.DELETIONS}/{topic}")]])
 
-    async def delete(self, topic: Topic) -> None:
+    async def delete(self, topic: TopicState) -> None:
         """Carry out a requested deletion. The brokers' part is left as a removal."""
         states = list(enumerate(topic.partitions))
         replicas = [(replica, index) for index, state in states for replica in state.replicas]
@@ -172,7 +181,7 @@ class Ledger:
         self.committed.set()
 
     async def forget_removals(self, broker_id: int, done: Mapping[bytes, Sequence[int]]) -> None:
-        units: list[list[Operation]] = []
+        units: list[list[ZnodeOperation]] = []
         for topic_id, indexes in done.items():
             if not (removal := self.cluster.removals.get(topic_id)):
                 continue
@@ -190,25 +199,25 @@ class Ledger:
         await self._write([[Put(znodes.PRODUCER_IDS, data, node.version if node else 0)]])
         return range(first, first + PRODUCER_ID_BLOCK)
 
-    def _remember(self, topic: Topic) -> None:
+    def _remember(self, topic: TopicState) -> None:
         self.cluster.topics[topic.name] = topic
         self.cluster.names[topic.id] = topic.name
 
     def _add_removals(
-        self, topic: Topic, replicas: Sequence[tuple[int, int]]
-    ) -> list[list[Operation]]:
+        self, topic: TopicState, replicas: Sequence[tuple[int, int]]
+    ) -> list[list[ZnodeOperation]]:
         if not replicas:
             return []
-        removal = self.cluster.removals.setdefault(topic.id, Removal(topic.name, {}))
+        removal = self.cluster.removals.setdefault(topic.id, ReplicaRemoval(topic.name, {}))
         for broker_id, index in replicas:
             removal.partitions.setdefault(broker_id, []).append(index)
         for broker_id, indexes in removal.partitions.items():
             removal.partitions[broker_id] = sorted(set(indexes))
         return self._removal_nodes.writes(topic.id, removal)
 
-    async def _write(self, units: Iterable[Sequence[Operation]]) -> None:
+    async def _write(self, units: Iterable[Sequence[ZnodeOperation]]) -> None:
         await write_in_steps(self._session, units, [self._fence])
 
 
-def _save(path: str, data: bytes, exists: bool) -> Operation:
+def _save(path: str, data: bytes, exists: bool) -> ZnodeOperation:
     return Put(path, data) if exists else Create(path, data)

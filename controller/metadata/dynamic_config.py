@@ -15,21 +15,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from common.properties import ConfigError
-from controller import znodes
-from controller.entities import is_tenant, list_tenants
-from controller.metadata import MIN_ISR_UNKNOWN, Broker
-from controller.notices import Notices
+from controller.metadata.cluster import MIN_ISR_UNKNOWN, Broker
+from controller.metadata.entities import is_tenant, list_tenants
 from controller.store import (
     Create,
     Delete,
-    Node,
-    Operation,
     Put,
     Refusal,
     RefusedError,
-    Session,
+    StoreSession,
     StoreUnavailableError,
+    Znode,
+    ZnodeOperation,
+    znodes,
 )
+from controller.store.notifications import ChangeNotifications
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 from storage.config import BROKER_NAMES, LogConfig, log_defaults
@@ -50,8 +50,8 @@ class _Known(NamedTuple):
     has_own_min_isr: bool
 
 
-class LiveSettings:
-    session: Session
+class DynamicConfigManager:
+    session: StoreSession
 
     def __init__(self, broker_id: int, static: Mapping[str, str]) -> None:
         self.static = static
@@ -65,7 +65,7 @@ class LiveSettings:
         self._topics: dict[str, _Known] = {}
         self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one
         self._stale = asyncio.Event()
-        self._notices = Notices(znodes.CONFIG_CHANGES)
+        self._notices = ChangeNotifications(znodes.CONFIG_CHANGES)
 
     def topic(self, name: str) -> LogConfig:
         """The settings of a topic that `ensure` has been given."""
@@ -112,7 +112,7 @@ class LiveSettings:
             if name in self._topics and self._topics[name].id == topic_id:
                 del self._topics[name]
 
-    async def attach(self, session: Session) -> None:
+    async def attach(self, session: StoreSession) -> None:
         """Read through a new session from now on."""
         self.session = session
         self._notices.forget()
@@ -163,8 +163,8 @@ class LiveSettings:
         await self._notices.delete_old(self.session)
 
     async def _writes(
-        self, entity: str, node: Node | None, settings: Mapping[str, str]
-    ) -> list[Operation]:
+        self, entity: str, node: Znode | None, settings: Mapping[str, str]
+    ) -> list[ZnodeOperation]:
         path, data = znodes.config_path(entity), znodes.dump_config(settings)
         if is_tenant(entity) and not settings and not await self.session.children(path):
             return [Delete(path, node.version)] if node else []
@@ -245,7 +245,7 @@ def _is_topic(entity: str) -> bool:
     return entity.startswith(znodes.topic_entity(""))
 
 
-def _load(entity: str, node: Node | None) -> dict[str, str]:
+def _load(entity: str, node: Znode | None) -> dict[str, str]:
     """An entity's own settings. For a malformed node, those that stand in for them."""
     try:
         own = znodes.load_config(node)
@@ -263,7 +263,7 @@ def _load(entity: str, node: Node | None) -> dict[str, str]:
     return {} if tenant else dict(_keep_everything(entity))
 
 
-def _usable(entity: str, node: Node | None) -> dict[str, str]:
+def _usable(entity: str, node: Znode | None) -> dict[str, str]:
     """The settings of a topic or of brokers, without those whose values are invalid."""
     own = _load(entity, node)
     check = LogConfig if _is_topic(entity) else log_defaults

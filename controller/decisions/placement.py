@@ -8,7 +8,7 @@ broker that dies go to all the others.
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from controller.metadata import Broker
+from controller.metadata.cluster import Broker
 
 
 def ring(brokers: Iterable[Broker]) -> list[Broker]:

@@ -6,9 +6,17 @@ holds, so a broker's share that does not fit gets a node of its own, which alway
 
 from collections.abc import Mapping
 
-from controller import znodes
-from controller.metadata import Removal
-from controller.store import MAX_WRITE_BYTES, Create, Delete, Node, Operation, Put, Session
+from controller.metadata.cluster import ReplicaRemoval
+from controller.store import (
+    MAX_WRITE_BYTES,
+    Create,
+    Delete,
+    Put,
+    StoreSession,
+    Znode,
+    ZnodeOperation,
+    znodes,
+)
 from controller.store.bulk import read_children
 from protocol.names import parse_uuid, uuid_text
 
@@ -16,13 +24,13 @@ MAX_SHARED_BYTES = MAX_WRITE_BYTES // 2
 FOLDERS = znodes.REMOVALS, znodes.MORE_REMOVALS
 
 
-def removals_in(nodes: Mapping[str, Node]) -> dict[bytes, Removal]:
+def removals_in(nodes: Mapping[str, Znode]) -> dict[bytes, ReplicaRemoval]:
     """By topic id, the removals that are among these nodes, which are given by their paths."""
-    removals: dict[bytes, Removal] = {}
+    removals: dict[bytes, ReplicaRemoval] = {}
     for path, node in nodes.items():
         if path.rpartition("/")[0] in FOLDERS:
             part = znodes.load_removal(node)
-            whole = removals.setdefault(_topic_id(path), Removal(part.topic, {})).partitions
+            whole = removals.setdefault(_topic_id(path), ReplicaRemoval(part.topic, {})).partitions
             for broker_id, indexes in part.partitions.items():
                 whole[broker_id] = sorted({*whole.get(broker_id, ()), *indexes})
     return removals
@@ -36,7 +44,7 @@ class RemovalNodes:
     def __init__(self) -> None:
         self._stored: dict[bytes, dict[str, bytes]] = {}  # the nodes' data, by topic id and path
 
-    async def load(self, session: Session) -> dict[bytes, Removal]:
+    async def load(self, session: StoreSession) -> dict[bytes, ReplicaRemoval]:
         nodes = {
             f"{folder}/{name}": node
             for folder in FOLDERS
@@ -46,13 +54,13 @@ class RemovalNodes:
             self._stored.setdefault(_topic_id(path), {})[path] = node.data
         return removals_in(nodes)
 
-    def writes(self, topic_id: bytes, removal: Removal) -> list[list[Operation]]:
+    def writes(self, topic_id: bytes, removal: ReplicaRemoval) -> list[list[ZnodeOperation]]:
         """What makes the store hold `removal`. Cut short anywhere, it loses no replica."""
         stored = self._stored.pop(topic_id, {})
         wanted = _nodes(topic_id, removal, stored)
         if wanted:
             self._stored[topic_id] = wanted
-        writes: list[Operation] = [
+        writes: list[ZnodeOperation] = [
             Put(path, data) if path in stored else Create(path, data)
             for path, data in wanted.items()
             if stored.get(path) != data
@@ -61,17 +69,21 @@ class RemovalNodes:
         return [[write] for write in writes]
 
 
-def _nodes(topic_id: bytes, removal: Removal, stored: Mapping[str, bytes]) -> dict[str, bytes]:
+def _nodes(
+    topic_id: bytes, removal: ReplicaRemoval, stored: Mapping[str, bytes]
+) -> dict[str, bytes]:
     """The topic's node comes last. A share never goes back to it from a node of its own."""
     nodes, shared, shared_bytes = {}, {}, 0
     for broker_id, indexes in removal.partitions.items():
         path = f"{znodes.MORE_REMOVALS}/{uuid_text(topic_id)}.{broker_id}"
-        data = znodes.dump_removal(Removal(removal.topic, {broker_id: indexes}))
+        data = znodes.dump_removal(ReplicaRemoval(removal.topic, {broker_id: indexes}))
         if path in stored or shared_bytes + len(data) > MAX_SHARED_BYTES:
             nodes[path] = data
         else:
             shared[broker_id] = indexes
             shared_bytes += len(data)
     if shared:
-        nodes[znodes.removal_path(topic_id)] = znodes.dump_removal(Removal(removal.topic, shared))
+        nodes[znodes.removal_path(topic_id)] = znodes.dump_removal(
+            ReplicaRemoval(removal.topic, shared)
+        )
     return nodes

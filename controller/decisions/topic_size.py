@@ -6,7 +6,7 @@ znode while nothing moves, and only as many moves run at once as fit in the rest
 
 from collections.abc import Sequence
 
-from controller.metadata import PartitionState
+from controller.metadata.cluster import PartitionState
 from controller.store import MAX_WRITE_BYTES
 
 MAX_BYTES = MAX_WRITE_BYTES - 1000  # less the znode's other fields, its path and the epoch's check

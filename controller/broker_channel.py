@@ -12,9 +12,9 @@ from typing import Protocol
 
 from client.link import Caller
 from client.security import PROTOCOLS
-from controller.election import awaited
-from controller.metadata import NO_LEADER, Broker, Cluster, PartitionState
-from controller.reassignment import sole_target
+from controller.decisions.leader_election import awaited
+from controller.decisions.reassignment import sole_target
+from controller.metadata.cluster import NO_LEADER, Broker, ClusterState, PartitionState
 from protocol.errors import Code, KafkaError, code_name
 from protocol.messages import roles
 from protocol.names import TopicPartition
@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 _RETRY_MS = 100
 
 
-class Sender(Protocol):
+class ChannelOwner(Protocol):
     """The controller, as its couriers see it."""
 
     id: int
     epoch: int
-    cluster: Cluster
+    cluster: ClusterState
 
     def resign(self, reason: str) -> None: ...
 
@@ -41,11 +41,11 @@ class Sender(Protocol):
 
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None: ...
 
-    def turn(self) -> AbstractAsyncContextManager[None]: ...
+    def exclusive(self) -> AbstractAsyncContextManager[None]: ...
 
 
-class Courier:
-    def __init__(self, sender: Sender, broker: Broker, link: Caller) -> None:
+class BrokerChannel:
+    def __init__(self, sender: ChannelOwner, broker: Broker, link: Caller) -> None:
         self.broker = broker
         self.link = link
         self._sender = sender
@@ -171,7 +171,7 @@ class Courier:
     async def _stop_replicas(self) -> None:
         if not any(self.broker.id in r.partitions for r in self._cluster.removals.values()):
             return
-        async with self._sender.turn():  # a removal is due only once its change is saved
+        async with self._sender.exclusive():  # a removal is due only once its change is saved
             due = {
                 topic_id: list(removal.partitions[self.broker.id])
                 for topic_id, removal in self._cluster.removals.items()

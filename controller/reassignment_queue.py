@@ -7,23 +7,23 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from controller import reassignment, topic_size
-from controller.metadata import Cluster, PartitionState, QueuedMove, Topic
-from controller.service import Controller
-from controller.topic_size import entry_bytes, partition_bytes
+from controller.controller import Controller
+from controller.decisions import reassignment, topic_size
+from controller.decisions.topic_size import entry_bytes, partition_bytes
+from controller.metadata.cluster import ClusterState, PartitionState, QueuedReassignment, TopicState
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, by_topic
 
 _PAUSE_MS = 500  # in which moves that end gather, so that the next ones start in one write
 
 Outcomes = dict[TopicPartition, KafkaError | None]
-_Changes = dict[int, QueuedMove | None]  # by partition; None takes a move out of the queue
+_Changes = dict[int, QueuedReassignment | None]  # by partition; None takes a move out of the queue
 
 
 class _Room:
     """Counts what one topic's znode holds, while its moves are decided."""
 
-    def __init__(self, topic: Topic, queued: Mapping[int, QueuedMove]) -> None:
+    def __init__(self, topic: TopicState, queued: Mapping[int, QueuedReassignment]) -> None:
         self._states = topic.partitions
         self._used_bytes = topic_size.topic_bytes(topic.partitions)
         self._resting = [
@@ -59,7 +59,7 @@ async def reassign(
     cluster = controller.cluster
     outcomes: Outcomes = dict.fromkeys(targets)
     decided: dict[TopicPartition, PartitionState] = {}
-    async with controller.turn():
+    async with controller.exclusive():
         for name in targets:
             try:
                 cluster.state(name)
@@ -77,7 +77,7 @@ async def reassign(
                         moving = reassignment.begin(state, target, cluster.brokers)
                         room.accept(index, moving)
                         if not room.take(index, moving):
-                            changes[index] = QueuedMove(_destination(state), tuple(target))
+                            changes[index] = QueuedReassignment(_destination(state), tuple(target))
                             continue
                         decided[name] = moving
                     elif state.adding or state.removing or index not in queued:
@@ -86,13 +86,13 @@ async def reassign(
                         changes[index] = None
                 except KafkaError as error:
                     outcomes[name] = error
-            await controller.ledger.queue_moves(topic.id, changes)
-        await controller.settle(decided)
-    await controller.delivered(timeout_ms)
+            await controller.store.queue_moves(topic.id, changes)
+        await controller.save_states(decided)
+    await controller.wait_for_brokers(timeout_ms)
     return outcomes
 
 
-def as_requested(cluster: Cluster) -> Iterator[tuple[TopicPartition, PartitionState]]:
+def as_requested(cluster: ClusterState) -> Iterator[tuple[TopicPartition, PartitionState]]:
     """All partitions, with each queued move shown as if it had started."""
     for topic in cluster.topics.values():
         queued = cluster.queued.get(topic.id, {})
@@ -105,13 +105,13 @@ def as_requested(cluster: Cluster) -> Iterator[tuple[TopicPartition, PartitionSt
 
 async def run(controller: Controller) -> None:
     """Start queued moves as room comes free and as their brokers return."""
-    committed = controller.ledger.committed
+    committed = controller.store.committed
     committed.set()
     while await committed.wait():
         committed.clear()
         if controller.cluster.queued:
             with suppress(KafkaError):  # the term is over, and this task with it
-                async with controller.turn():
+                async with controller.exclusive():
                     for topic_id in list(controller.cluster.queued):
                         await _start_queued(controller, topic_id)
             await asyncio.sleep(_PAUSE_MS / 1000)
@@ -121,7 +121,7 @@ async def _start_queued(controller: Controller, topic_id: bytes) -> None:
     cluster = controller.cluster
     queued = cluster.queued[topic_id]
     if topic_id not in cluster.names:
-        await controller.ledger.queue_moves(topic_id, dict.fromkeys(queued))
+        await controller.store.queue_moves(topic_id, dict.fromkeys(queued))
         return
     topic = cluster.topics[cluster.names[topic_id]]
     room = _Room(topic, queued)
@@ -139,8 +139,8 @@ async def _start_queued(controller: Controller, topic_id: bytes) -> None:
                 break
             started[TopicPartition(topic.name, index)], done[index] = moving, None
     if started:
-        await controller.settle(started)
-    await controller.ledger.queue_moves(topic_id, done)
+        await controller.save_states(started)
+    await controller.store.queue_moves(topic_id, done)
 
 
 def _destination(state: PartitionState) -> tuple[int, ...]:

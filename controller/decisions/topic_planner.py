@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from common.properties import ConfigError
-from controller import placement, topic_size
 from controller.config import ControllerConfig
-from controller.metadata import Cluster, PartitionState, Topic
+from controller.decisions import placement, topic_size
+from controller.metadata.cluster import ClusterState, PartitionState, TopicState
 from protocol.errors import Code, KafkaError
 from protocol.messages.topics import GrowTopic, NewTopic
 from protocol.names import check_topic_name
@@ -21,10 +21,10 @@ MAX_REPLICAS_IN_A_TOPIC = 60_000  # its assignment must fit into one znode
 _KRAFT_TOPIC = "__cluster_metadata"  # storage takes a folder of this name for Kafka's own
 
 
-class Planner:
+class TopicPlanner:
     """Plans the topics of one request. Its methods raise KafkaError."""
 
-    def __init__(self, cluster: Cluster, config: ControllerConfig) -> None:
+    def __init__(self, cluster: ClusterState, config: ControllerConfig) -> None:
         self._cluster = cluster
         self._config = config
         serving = [b for b in cluster.brokers.values() if b.id not in cluster.stopping]
@@ -51,7 +51,7 @@ class Planner:
         self._position += len(partitions)
         return partitions, settings
 
-    def grow(self, wanted: GrowTopic) -> Topic:
+    def grow(self, wanted: GrowTopic) -> TopicState:
         """The topic with its further partitions."""
         if not (topic := self._cluster.topics.get(wanted.name)):
             problem = f"The topic '{wanted.name}' does not exist."

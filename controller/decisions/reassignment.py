@@ -7,7 +7,7 @@ log, since a power loss could otherwise take records whose other copies have jus
 
 from collections.abc import Collection, Sequence
 
-from controller.metadata import NO_LEADER, PartitionState
+from controller.metadata.cluster import NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
 
 

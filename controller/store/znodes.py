@@ -4,17 +4,17 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from controller.metadata import (
+from controller.metadata.cluster import (
     MIN_ISR_UNKNOWN,
     NO_EPOCH,
     NO_LEADER,
     Broker,
     PartitionState,
-    QueuedMove,
-    Removal,
-    Topic,
+    QueuedReassignment,
+    ReplicaRemoval,
+    TopicState,
 )
-from controller.store import Node
+from controller.store import Znode
 from host.network import Address
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 from protocol.wire import NO_UUID
@@ -58,7 +58,7 @@ def dump(**content: object) -> bytes:
     return _encode(content).encode()
 
 
-def load(node: Node) -> Any:
+def load(node: Znode) -> Any:
     return json.loads(node.data)
 
 
@@ -95,7 +95,7 @@ def dump_config(settings: Mapping[str, str]) -> bytes:
     return dump(version=1, config=settings)
 
 
-def load_config(node: Node | None) -> dict[str, str]:
+def load_config(node: Znode | None) -> dict[str, str]:
     return dict(load(node)["config"]) if node and node.data else {}
 
 
@@ -118,7 +118,7 @@ def dump_broker(broker: Broker, now_ms: int) -> bytes:
     )
 
 
-def load_broker(broker_id: int, node: Node) -> Broker:
+def load_broker(broker_id: int, node: Znode) -> Broker:
     content = load(node)
     endpoints = {}
     for endpoint in content["endpoints"]:
@@ -132,7 +132,7 @@ def load_broker(broker_id: int, node: Node) -> Broker:
     return Broker(broker_id, endpoints, rack, node.created, intact_epoch, protocols, min_isr)
 
 
-def dump_topic(topic: Topic) -> bytes:
+def dump_topic(topic: TopicState) -> bytes:
     states = list(enumerate(topic.partitions))
     return dump(
         version=3,
@@ -143,7 +143,7 @@ def dump_topic(topic: Topic) -> bytes:
     )
 
 
-def load_topic(name: str, node: Node) -> Topic:
+def load_topic(name: str, node: Znode) -> TopicState:
     """A topic with its assignment alone. `load_state` adds the rest."""
     content = load(node)
     fields = [
@@ -155,7 +155,7 @@ def load_topic(name: str, node: Node) -> Topic:
         partitions.append(PartitionState(replicas, adding, removing))
     # Kafka gives topics ids from protocol version 2.8 on. `takeover` gives the others theirs.
     topic_id = content.get("topic_id")
-    return Topic(name, parse_uuid(topic_id) if topic_id else NO_UUID, partitions)
+    return TopicState(name, parse_uuid(topic_id) if topic_id else NO_UUID, partitions)
 
 
 def dump_state(state: PartitionState) -> bytes:
@@ -180,7 +180,7 @@ def dump_state(state: PartitionState) -> bytes:
     )
 
 
-def load_state(assigned: PartitionState, node: Node) -> PartitionState:
+def load_state(assigned: PartitionState, node: Znode) -> PartitionState:
     content = load(node)
     isr, eligible = tuple(content["isr"]), tuple(content.get("eligible", ()))
     if content["leader"] == NO_LEADER:
@@ -197,27 +197,27 @@ def load_state(assigned: PartitionState, node: Node) -> PartitionState:
     )
 
 
-def dump_removal(removal: Removal) -> bytes:
+def dump_removal(removal: ReplicaRemoval) -> bytes:
     return dump(version=1, topic=removal.topic, partitions=removal.partitions)
 
 
-def load_removal(node: Node) -> Removal:
+def load_removal(node: Znode) -> ReplicaRemoval:
     content = load(node)
-    return Removal(content["topic"], {int(k): v for k, v in content["partitions"].items()})
+    return ReplicaRemoval(content["topic"], {int(k): v for k, v in content["partitions"].items()})
 
 
-def dump_queued_move(move: QueuedMove) -> bytes:
+def dump_queued_move(move: QueuedReassignment) -> bytes:
     return dump(version=1, follows=move.follows, target=move.target)
 
 
-def load_queued_move(node: Node) -> QueuedMove:
+def load_queued_move(node: Znode) -> QueuedReassignment:
     content = load(node)
-    return QueuedMove(tuple(content["follows"]), tuple(content["target"]))
+    return QueuedReassignment(tuple(content["follows"]), tuple(content["target"]))
 
 
 def dump_producer_ids(broker_id: int, first: int, last: int) -> bytes:
     return dump(version=1, broker=broker_id, block_start=str(first), block_end=str(last))
 
 
-def next_producer_id(node: Node | None) -> int:
+def next_producer_id(node: Znode | None) -> int:
     return int(load(node)["block_end"]) + 1 if node and node.data else 0

@@ -9,9 +9,8 @@ Every step here can be repeated, and does no harm after a klamm controller.
 import logging
 from collections.abc import Callable
 
-from controller import znodes
-from controller.metadata import PartitionState, Topic
-from controller.store import Check, Create, Delete, Node, Operation, Put, Session
+from controller.metadata.cluster import PartitionState, TopicState
+from controller.store import Check, Create, Delete, Put, StoreSession, Znode, ZnodeOperation, znodes
 from controller.store.bulk import read_children, write_in_steps
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
@@ -21,7 +20,7 @@ log = logging.getLogger(__name__)
 _TOPIC_CONFIGS = f"{znodes.CONFIG}/topics"
 
 
-async def succession(session: Session, epoch: int) -> list[Operation]:
+async def succession(session: StoreSession, epoch: int) -> list[ZnodeOperation]:
     """What to write along with the election to `epoch`, if klamm had the epoch before it."""
     [recorded] = await session.get([znodes.KLAMM_EPOCH])
     if recorded and int(recorded.data) == epoch - 1:
@@ -30,7 +29,7 @@ async def succession(session: Session, epoch: int) -> list[Operation]:
 
 
 async def prepare(
-    session: Session, epoch: int, fence: Check, new_uuid: Callable[[], bytes]
+    session: StoreSession, epoch: int, fence: Check, new_uuid: Callable[[], bytes]
 ) -> None:
     """Run by the controller of `epoch`. It does nothing if the election recorded that epoch."""
     [recorded] = await session.get([znodes.KLAMM_EPOCH])
@@ -54,7 +53,7 @@ async def prepare(
     await write_in_steps(session, ([operation] for operation in operations), [fence])
 
 
-async def _complete_topics(session: Session, topics: list[Topic]) -> list[Operation]:
+async def _complete_topics(session: StoreSession, topics: list[TopicState]) -> list[ZnodeOperation]:
     """A topic has settings and a parent for its partitions, and no settings are without a topic."""
     names = {topic.name for topic in topics}
     configured = set(await session.children(_TOPIC_CONFIGS))
@@ -68,14 +67,14 @@ async def _complete_topics(session: Session, topics: list[Topic]) -> list[Operat
     ]
 
 
-async def _correct_states(session: Session, topics: list[Topic]) -> list[Operation]:
+async def _correct_states(session: StoreSession, topics: list[TopicState]) -> list[ZnodeOperation]:
     assigned = {
         TopicPartition(topic.name, index): state
         for topic in topics
         for index, state in enumerate(topic.partitions)
     }
     nodes = await session.get([znodes.state_path(name) for name in assigned])
-    operations: list[Operation] = []
+    operations: list[ZnodeOperation] = []
     stateless = []
     for (name, state), node in zip(assigned.items(), nodes, strict=True):
         if node:
@@ -87,7 +86,9 @@ async def _correct_states(session: Session, topics: list[Topic]) -> list[Operati
     return [*operations, *(Delete(path) for path, node in found if node)]
 
 
-def _doubt_eligible(name: TopicPartition, assigned: PartitionState, node: Node) -> list[Operation]:
+def _doubt_eligible(
+    name: TopicPartition, assigned: PartitionState, node: Znode
+) -> list[ZnodeOperation]:
     """Kafka may have kept this state's leader, and committed records that the eligible lack."""
     state = znodes.load_state(assigned, node)
     if not state.isr or not state.eligible:

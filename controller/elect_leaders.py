@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from controller import comparison, election
-from controller.metadata import NO_EPOCH, PartitionState
-from controller.service import Controller
+from controller import unclean_recovery_manager
+from controller.controller import Controller
+from controller.decisions import leader_election
+from controller.metadata.cluster import NO_EPOCH, PartitionState
 from protocol.errors import Code, KafkaError
 from protocol.messages.controller import IsrChange
 from protocol.names import TopicPartition
@@ -20,7 +21,7 @@ Outcomes = dict[TopicPartition, KafkaError | None]
 _HANDOVER_MS = 5000
 
 
-async def change_isrs(
+async def alter_partition(
     controller: Controller,
     broker_id: int,
     broker_epoch: int,
@@ -34,7 +35,7 @@ async def change_isrs(
     An empty ISR without a leader epoch is any replica's report that its own log is damaged.
     """
     cluster = controller.cluster
-    async with controller.turn():
+    async with controller.exclusive():
         controller.check_broker(broker_id, broker_epoch)
         names = {key: TopicPartition(cluster.names.get(key[0], ""), key[1]) for key in changes}
         codes, decided = {}, {}
@@ -43,8 +44,8 @@ async def change_isrs(
             codes[key], state = _judge(controller, name, broker_id, change)
             if state:
                 decided[name] = state
-        await controller.settle(decided)
-        controller.couriers[broker_id].note(names.values())
+        await controller.save_states(decided)
+        controller.channels[broker_id].note(names.values())
         return {key: (code, cluster.find(names[key])) for key, code in codes.items()}
 
 
@@ -57,7 +58,9 @@ def _judge(
         if proposer not in state.replicas or state.is_new:
             return Code.NONE, None
         log.warning("Broker %d has found damage in its replica of %s", proposer, name)
-        return Code.NONE, election.after_damage(state, controller.facts(name, state), proposer)
+        return Code.NONE, leader_election.after_damage(
+            state, controller.facts(name, state), proposer
+        )
     if change.leader_epoch > state.leader_epoch or change.partition_epoch > state.partition_epoch:
         return Code.NOT_CONTROLLER, None  # a newer controller has been at work
     if change.leader_epoch < state.leader_epoch or proposer != state.leader:
@@ -73,21 +76,21 @@ def _judge(
         fit = joiner in facts.online and joiner not in facts.stopping
         if not fit or controller.cluster.brokers[joiner].epoch != epochs[joiner]:
             return Code.INELIGIBLE_REPLICA, state
-    changed = election.with_isr(state, list(epochs), facts.min_isr)
+    changed = leader_election.with_isr(state, list(epochs), facts.min_isr)
     return Code.NONE, changed._replace(recovering=False)
 
 
-async def hand_over(
+async def controlled_shutdown(
     controller: Controller, broker_id: int, broker_epoch: int
 ) -> list[TopicPartition]:
     """Take a stopping broker's leads away. Returns those that another may yet be able to take."""
     cluster = controller.cluster
-    async with controller.turn():
+    async with controller.exclusive():
         controller.check_broker(broker_id, broker_epoch)
         cluster.stopping.add(broker_id)
         held = [(n, s) for n, s in cluster.partitions() if broker_id in s.isr and len(s.isr) > 1]
-        await controller.settle({}, held)
-    await controller.delivered(_HANDOVER_MS)
+        await controller.save_states({}, held)
+    await controller.wait_for_brokers(_HANDOVER_MS)
     return [
         name
         for name, state in cluster.partitions()
@@ -101,7 +104,7 @@ async def elect(
     """Elect preferred or unclean leaders, for some partitions or with None for all."""
 
     def preferred(name: TopicPartition, state: PartitionState) -> PartitionState:
-        return election.elect_preferred(state, controller.facts(name, state))
+        return leader_election.elect_preferred(state, controller.facts(name, state))
 
     if names is None:
         names = [name for name, _ in controller.cluster.partitions()]
@@ -109,7 +112,7 @@ async def elect(
         outcomes = await _elect_uncleanly(controller, names, timeout_ms)
     else:
         outcomes = await _change(controller, names, preferred)
-    await controller.delivered(timeout_ms)
+    await controller.wait_for_brokers(timeout_ms)
     return outcomes
 
 
@@ -119,16 +122,16 @@ async def _elect_uncleanly(
     """Compare the running replicas' logs, again and again while one of them does not answer."""
     clock = controller.host.clock
     deadline_ms = clock.monotonic_ms() + timeout_ms
-    async with controller.turn():
+    async with controller.exclusive():
         outcomes = {name: _unclean_obstacle(controller, name) for name in names}
     pending = [name for name, obstacle in outcomes.items() if not obstacle]
     while pending:
         cause = "brokers keep coming and going"
         try:
-            await comparison.compare(controller, unclean=set(pending))
+            await unclean_recovery_manager.compare(controller, unclean=set(pending))
         except (OSError, KafkaError) as error:
             cause = str(error)
-        async with controller.turn():
+        async with controller.exclusive():
             obstacles = {name: _unclean_obstacle(controller, name) for name in pending}
         for name, obstacle in obstacles.items():
             if obstacle and obstacle.code != Code.ELECTION_NOT_NEEDED:
@@ -138,14 +141,14 @@ async def _elect_uncleanly(
             problem = f"The replicas' logs could not be compared in time: {cause}"
             return outcomes | dict.fromkeys(pending, KafkaError(Code.REQUEST_TIMED_OUT, problem))
         if pending:
-            await asyncio.sleep(comparison.RETRY_MS / 1000)
+            await asyncio.sleep(unclean_recovery_manager.RETRY_MS / 1000)
     return outcomes
 
 
 def _unclean_obstacle(controller: Controller, name: TopicPartition) -> KafkaError | None:
     try:
         state = controller.cluster.state(name)
-        election.check_unclean(state, controller.facts(name, state))
+        leader_election.check_unclean(state, controller.facts(name, state))
     except KafkaError as error:
         return error
     return None
@@ -174,12 +177,12 @@ async def _change(
 ) -> Outcomes:
     outcomes: Outcomes = {}
     decided = {}
-    async with controller.turn():
+    async with controller.exclusive():
         for name in names:
             try:
                 decided[name] = decide(name, controller.cluster.state(name))
                 outcomes[name] = None
             except KafkaError as error:
                 outcomes[name] = error
-        await controller.settle(decided)
+        await controller.save_states(decided)
     return outcomes

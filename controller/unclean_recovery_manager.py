@@ -13,9 +13,9 @@ import asyncio
 import logging
 from collections.abc import Container, Mapping
 
-from controller import election
-from controller.metadata import NO_EPOCH, PartitionState
-from controller.service import Controller
+from controller.controller import Controller
+from controller.decisions import leader_election
+from controller.metadata.cluster import NO_EPOCH, PartitionState
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition, by_topic
 
@@ -49,34 +49,34 @@ async def compare(controller: Controller, unclean: Container[TopicPartition] = (
     Raises OSError or KafkaError if a running replica does not answer.
     """
 
-    def facts_of(name: TopicPartition, state: PartitionState) -> election.Facts:
+    def facts_of(name: TopicPartition, state: PartitionState) -> leader_election.ElectionFacts:
         facts = controller.facts(name, state)
         return facts._replace(unclean=True) if name in unclean else facts
 
     cluster = controller.cluster
-    async with controller.turn():
+    async with controller.exclusive():
         brokers = cluster.brokers
         waiting = {
             name: state
             for name, state in cluster.partitions()
-            if not state.isr and election.awaits_comparison(state, facts_of(name, state))
+            if not state.isr and leader_election.awaits_comparison(state, facts_of(name, state))
         }
     if not waiting:
         return
-    await controller.delivered(_ASK_TIMEOUT_MS)
+    await controller.wait_for_brokers(_ASK_TIMEOUT_MS)
     reach = await _survey(controller, waiting, {n: s.leader_epoch for n, s in waiting.items()})
     await _discount_diverged(controller, waiting, reach)
-    async with controller.turn():
+    async with controller.exclusive():
         decided = {}
         for name, state in waiting.items():
             unchanged = cluster.brokers == brokers and cluster.find(name) == state
             facts = facts_of(name, state) if unchanged else None  # its topic may be gone
-            if not facts or not election.awaits_comparison(state, facts):
+            if not facts or not leader_election.awaits_comparison(state, facts):
                 controller.leaderless.set()
-            elif (elected := election.elect_longest(state, facts, reach[name])) != state:
+            elif (elected := leader_election.elect_longest(state, facts, reach[name])) != state:
                 log.info("Broker %d has the longest log of %s, and leads it", elected.leader, name)
                 decided[name] = elected
-        await controller.settle(decided)
+        await controller.save_states(decided)
 
 
 async def _discount_diverged(
@@ -93,7 +93,7 @@ async def _discount_diverged(
         for replica, (epoch, _) in reach[name].items():
             if epoch == NO_EPOCH and replica in waiting[name].last_known:
                 continue  # it is damaged, and counts by its end
-            if epoch != election.EMPTIED and ends[name].get(replica, _NOWHERE) < base:
+            if epoch != leader_election.EMPTIED and ends[name].get(replica, _NOWHERE) < base:
                 reach[name][replica] = _NOWHERE
 
 
@@ -104,7 +104,7 @@ async def _survey(
 ) -> Reach:
     """For each running replica, its newest epoch up to the one given, and where that ends."""
     reach: Reach = {name: {} for name in epochs}
-    for broker_id in list(controller.couriers):
+    for broker_id in list(controller.channels):
         await _ask(controller, broker_id, waiting, epochs, reach)
     return reach
 
@@ -130,13 +130,13 @@ async def _ask(
         for name, state in waiting.items()
         if name in epochs and broker_id in controller.cluster.online(name, state)
     )
-    if not questions or not (courier := controller.couriers.get(broker_id)):
+    if not questions or not (channel := controller.channels.get(broker_id)):
         return
     request = log_offsets.OffsetForLeaderEpochRequest(
         replica_id=log_offsets.ANY_REPLICA,
         topics=[log_offsets.EpochTopic(topic=t, partitions=asked) for t, asked in questions],
     )
-    for topic in (await courier.link.call(request, _ASK_TIMEOUT_MS)).topics:
+    for topic in (await channel.link.call(request, _ASK_TIMEOUT_MS)).topics:
         for end in topic.partitions:
             if end.error_code:
                 raise KafkaError(end.error_code)

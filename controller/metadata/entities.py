@@ -8,8 +8,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from controller import znodes
-from controller.store import Session
+from controller.store import StoreSession, znodes
 
 USERS = "users"
 CLIENTS = "clients"
@@ -40,7 +39,7 @@ def is_tenant(entity: str) -> bool:
     return entity.startswith((f"{USERS}/", f"{CLIENTS}/"))
 
 
-async def list_tenants(session: Session) -> list[str]:
+async def list_tenants(session: StoreSession) -> list[str]:
     """Every entity that has a node, which may be empty."""
 
     async def under(parent: str) -> list[str]:

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from common.properties import ConfigError
-from controller import znodes
-from controller.ledger import state_creation, topic_creation
-from controller.metadata import PartitionState, Topic
-from controller.settings import KEEP_EVERYTHING
-from controller.store import Create, Operation, Put, RefusedError, Session
+from controller.metadata.cluster import PartitionState, TopicState
+from controller.metadata.dynamic_config import KEEP_EVERYTHING
+from controller.metadata.metadata_store import state_creation, topic_creation
+from controller.store import Create, Put, RefusedError, StoreSession, ZnodeOperation, znodes
 from controller.store.bulk import write_in_steps
 from host import Host
 from protocol.names import INTERNAL_TOPICS, TopicPartition
@@ -22,7 +21,7 @@ log = logging.getLogger(__name__)
 PRODUCER_ID_MARGIN = 1_000_000
 
 
-async def read_cluster_id(session: Session) -> str | None:
+async def read_cluster_id(session: StoreSession) -> str | None:
     """None if the store holds no cluster. Raises ConfigError if it holds half of one."""
     await session.catch_up()
     [node] = await session.get([znodes.CLUSTER_ID])
@@ -38,7 +37,7 @@ async def read_cluster_id(session: Session) -> str | None:
     return str(cluster["id"])
 
 
-async def lay_out(session: Session) -> None:
+async def create_top_level_paths(session: StoreSession) -> None:
     """Create the parents that are missing. Other brokers may be doing the same."""
     while True:
         nodes = await session.get(znodes.SKELETON)
@@ -47,14 +46,14 @@ async def lay_out(session: Session) -> None:
             return await write_in_steps(session, [missing])
 
 
-async def found(session: Session, cluster_id: str) -> str:
+async def create_cluster_id(session: StoreSession, cluster_id: str) -> str:
     """Name the cluster, unless another broker was quicker. Returns the name that stands."""
     with suppress(RefusedError):
         await session.multi([Create(znodes.CLUSTER_ID, znodes.dump(version="1", id=cluster_id))])
     return await read_cluster_id(session) or cluster_id
 
 
-async def generate_broker_id(session: Session, above: int) -> int:
+async def generate_broker_id(session: StoreSession, above: int) -> int:
     while True:
         [node] = await session.get([znodes.BROKER_SEQUENCE])
         version = node.version if node else 0
@@ -64,7 +63,7 @@ async def generate_broker_id(session: Session, above: int) -> int:
 
 
 async def adopt(
-    session: Session,
+    session: StoreSession,
     broker_id: int,
     logs: Sequence[Log],
     lost: Iterable[TopicPartition],
@@ -75,7 +74,7 @@ async def adopt(
     `lost` are the partitions that it is known to have had besides. They keep their topics' sizes,
     on which the place of a key or a group depends.
 
-    It is safe to run again if it was cut short, since `found` comes only afterwards.
+    It is safe to run again if it was cut short, since `create_cluster_id` comes only afterwards.
     """
     by_topic: dict[str, dict[int, Log]] = {}
     for held in logs:
@@ -84,12 +83,12 @@ async def adopt(
     for name, index in lost:
         sizes[name] = max(sizes.get(name, 0), index + 1)
     described = await session.children(znodes.TOPICS)
-    units: list[Sequence[Operation]] = []
+    units: list[Sequence[ZnodeOperation]] = []
     for name, partitions in by_topic.items():
         states = [_state(broker_id, partitions.get(index)) for index in range(sizes[name])]
         if len(states) > len(partitions):
             log.warning("Some partitions of %s are not in the directory, and start empty", name)
-        topic = Topic(name, next(iter(partitions.values())).topic_id, states)
+        topic = TopicState(name, next(iter(partitions.values())).topic_id, states)
         if name not in described:
             units.append(topic_creation(topic, settings_of_unknown(name)))
         started = set(await session.children(znodes.topic_path(name) + "/partitions"))
@@ -115,7 +114,7 @@ def settings_of_unknown(topic: str) -> dict[str, str]:
     return {"cleanup.policy": "compact"} if topic in INTERNAL_TOPICS else KEEP_EVERYTHING
 
 
-def name_topics(host: Host, logs: Sequence[Log]) -> None:
+def assign_topic_ids(host: Host, logs: Sequence[Log]) -> None:
     """Give an id to each log that lacks one. Kafka gave topics no ids before 2.8."""
     ids = {held.partition.topic: held.topic_id for held in logs if held.topic_id != NO_UUID}
     for held in logs:

@@ -8,13 +8,13 @@ says why. The last two need the replicas' logs, which `comparison` asks for.
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from controller.metadata import NO_EPOCH, NO_LEADER, PartitionState
+from controller.metadata.cluster import NO_EPOCH, NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
 
 EMPTIED = -2  # in place of the epoch of a log whose records, and epochs with them, were deleted
 
 
-class Facts(NamedTuple):
+class ElectionFacts(NamedTuple):
     """What an election knows about one partition's replicas."""
 
     online: Sequence[int]  # in the order of the assignment
@@ -28,7 +28,7 @@ class Facts(NamedTuple):
         return sorted((r for r in self.online if r in among), key=lambda r: r in self.stopping)
 
 
-def reconcile(state: PartitionState, facts: Facts) -> PartitionState:
+def reconcile(state: PartitionState, facts: ElectionFacts) -> PartitionState:
     """The state after replicas have come, gone, restarted or begun to stop."""
     if state.is_new:
         return _first_election(state, facts)
@@ -48,7 +48,7 @@ def reconcile(state: PartitionState, facts: Facts) -> PartitionState:
     return state if state.leader == NO_LEADER else _lead(state, NO_LEADER)
 
 
-def after_damage(state: PartitionState, facts: Facts, replica: int) -> PartitionState:
+def after_damage(state: PartitionState, facts: ElectionFacts, replica: int) -> PartitionState:
     """The state after a running replica has lost records. It counts as if it had crashed.
 
     The leader epoch rises even if the leader stays. Otherwise a delayed fetch, sent before the
@@ -69,7 +69,7 @@ def with_isr(state: PartitionState, isr: Sequence[int], min_isr: int) -> Partiti
     )
 
 
-def awaits_comparison(state: PartitionState, facts: Facts) -> bool:
+def awaits_comparison(state: PartitionState, facts: ElectionFacts) -> bool:
     """Whether the running replicas' logs can decide who leads a partition that has no leader."""
     if state.is_new or state.isr or not facts.online:
         return False
@@ -85,7 +85,7 @@ def awaited(state: PartitionState, online: Collection[int]) -> list[int]:
 
 
 def elect_longest(
-    state: PartitionState, facts: Facts, logs: Mapping[int, tuple[int, int]]
+    state: PartitionState, facts: ElectionFacts, logs: Mapping[int, tuple[int, int]]
 ) -> PartitionState:
     """Elect by `logs`: each online replica's last leader epoch and log end offset."""
     if _all_crashed_and_are_back(state, facts):
@@ -95,12 +95,12 @@ def elect_longest(
     return _elect_uncleanly(state, facts, logs)
 
 
-def _all_crashed_and_are_back(state: PartitionState, facts: Facts) -> bool:
+def _all_crashed_and_are_back(state: PartitionState, facts: ElectionFacts) -> bool:
     return not state.eligible and all(replica in facts.online for replica in state.last_known)
 
 
 def _elect_after_crashes(
-    state: PartitionState, facts: Facts, logs: Mapping[int, tuple[int, int]]
+    state: PartitionState, facts: ElectionFacts, logs: Mapping[int, tuple[int, int]]
 ) -> PartitionState:
     """Elect the longest log, now that every replica that was last in sync has been heard.
 
@@ -132,7 +132,7 @@ def _elect_after_crashes(
     return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
 
 
-def elect_preferred(state: PartitionState, facts: Facts) -> PartitionState:
+def elect_preferred(state: PartitionState, facts: ElectionFacts) -> PartitionState:
     preferred = state.replicas[0]
     if state.leader == preferred:
         raise KafkaError(Code.ELECTION_NOT_NEEDED, "The preferred replica leads already.")
@@ -142,7 +142,7 @@ def elect_preferred(state: PartitionState, facts: Facts) -> PartitionState:
     return _lead(state, preferred)
 
 
-def check_unclean(state: PartitionState, facts: Facts) -> None:
+def check_unclean(state: PartitionState, facts: ElectionFacts) -> None:
     """Raise KafkaError if an unclean election is not needed, or cannot be held."""
     if state.leader != NO_LEADER:
         raise KafkaError(Code.ELECTION_NOT_NEEDED, "The partition has a leader.")
@@ -151,7 +151,7 @@ def check_unclean(state: PartitionState, facts: Facts) -> None:
 
 
 def _elect_uncleanly(
-    state: PartitionState, facts: Facts, logs: Mapping[int, tuple[int, int]]
+    state: PartitionState, facts: ElectionFacts, logs: Mapping[int, tuple[int, int]]
 ) -> PartitionState:
     """Elect the longest log that is running. The others will cut theirs to match.
 
@@ -166,7 +166,7 @@ def _elect_uncleanly(
     return _lead_alone(state, longest, facts.min_isr)
 
 
-def _first_election(state: PartitionState, facts: Facts) -> PartitionState:
+def _first_election(state: PartitionState, facts: ElectionFacts) -> PartitionState:
     """All logs are empty, so every replica holds all that was committed."""
     if not facts.online:
         return state

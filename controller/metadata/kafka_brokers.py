@@ -10,30 +10,29 @@ import asyncio
 from collections.abc import Sequence
 
 from common.properties import ConfigError
-from controller import znodes
-from controller.store import Node, Session
+from controller.store import StoreSession, Znode, znodes
 from controller.store.bulk import read_children
 
 
-def is_kafka(registration: Node) -> bool:
+def is_kafka(registration: Znode) -> bool:
     """Every version of klamm has put this field in its registrations."""
     return "intact_epoch" not in znodes.load(registration)
 
 
-async def registered(session: Session, watch: asyncio.Event | None = None) -> list[int]:
+async def registered(session: StoreSession, watch: asyncio.Event | None = None) -> list[int]:
     """The ids of the Kafka brokers that are registered."""
     found = await read_children(session, znodes.BROKERS, watch)
     return sorted(int(name) for name, node in found if is_kafka(node))
 
 
-async def is_controller(session: Session, controller: Node) -> bool:
+async def is_controller(session: StoreSession, controller: Znode) -> bool:
     """Whether a Kafka broker has made `controller`, which is the node at /controller."""
     broker_id = znodes.load(controller)["brokerid"]
     [registration] = await session.get([f"{znodes.BROKERS}/{broker_id}"])
     return bool(registration and registration.owner == controller.owner and is_kafka(registration))
 
 
-async def refuse(session: Session) -> None:
+async def refuse(session: StoreSession) -> None:
     """Raises ConfigError if Kafka is using this ZooKeeper. It only reads."""
     await session.catch_up()
     [controller] = await session.get([znodes.CONTROLLER])

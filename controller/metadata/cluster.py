@@ -65,20 +65,20 @@ class PartitionState(NamedTuple):
         return min(configured or default_min_isr(replica_count), replica_count)
 
 
-class Topic(NamedTuple):
+class TopicState(NamedTuple):
     name: str
     id: bytes
     partitions: list[PartitionState]
 
 
-class Removal(NamedTuple):
+class ReplicaRemoval(NamedTuple):
     """Replicas of one topic that brokers have yet to delete. It outlives the topic."""
 
     topic: str
     partitions: dict[int, list[int]]  # by broker
 
 
-class QueuedMove(NamedTuple):
+class QueuedReassignment(NamedTuple):
     """A move that waits for room in its topic's znode."""
 
     follows: tuple[int, ...]  # the replicas that the partition had, or was moving to, at the time
@@ -86,17 +86,19 @@ class QueuedMove(NamedTuple):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Cluster:
+class ClusterState:
     """What a controller knows."""
 
     brokers: dict[int, Broker] = field(default_factory=dict)  # the live ones
     admitted: dict[int, int] = field(default_factory=dict)  # the last epoch given roles, by broker
     stopping: set[int] = field(default_factory=set)
     failed: dict[int, set[TopicPartition]] = field(default_factory=dict)  # on bad disks, by broker
-    topics: dict[str, Topic] = field(default_factory=dict)
+    topics: dict[str, TopicState] = field(default_factory=dict)
     names: dict[bytes, str] = field(default_factory=dict)  # by topic id
-    removals: dict[bytes, Removal] = field(default_factory=dict)  # by topic id
-    queued: dict[bytes, dict[int, QueuedMove]] = field(default_factory=dict)  # by topic id, index
+    removals: dict[bytes, ReplicaRemoval] = field(default_factory=dict)  # by topic id
+    queued: dict[bytes, dict[int, QueuedReassignment]] = field(
+        default_factory=dict
+    )  # by topic id, index
 
     def partitions(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
         for topic in self.topics.values():

@@ -6,21 +6,23 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from client.link import Caller
-from controller import comparison, kafka_brokers, leadership, move_queue, takeover, znodes
+from controller import elect_leaders, reassignment_queue, unclean_recovery_manager
 from controller.config import ControllerConfig
-from controller.ledger import Ledger
-from controller.metadata import Broker
-from controller.service import Controller
-from controller.settings import LiveSettings
+from controller.controller import Controller
+from controller.metadata import kafka_brokers, takeover
+from controller.metadata.cluster import Broker
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.metadata.metadata_store import MetadataStore
 from controller.store import (
     Check,
     Create,
     Delete,
-    Node,
     Put,
     RefusedError,
-    Session,
+    StoreSession,
     StoreUnavailableError,
+    Znode,
+    znodes,
 )
 from host import Host
 from protocol.errors import Code, KafkaError
@@ -30,13 +32,13 @@ log = logging.getLogger(__name__)
 _RETRY_MS = 200
 
 
-class Candidate:
+class ControllerElection:
     def __init__(
         self,
         host: Host,
         broker_id: int,
         config: ControllerConfig,
-        settings: LiveSettings,
+        settings: DynamicConfigManager,
         connect: Callable[[Broker], Caller],
     ) -> None:
         self._host = host
@@ -52,7 +54,7 @@ class Candidate:
             raise KafkaError(Code.NOT_CONTROLLER, f"Broker {self._id} is not the controller.")
         return self._controller
 
-    async def stand(self, session: Session) -> None:
+    async def run(self, session: StoreSession) -> None:
         stale = asyncio.Event()
         while not session.ended.is_set():
             try:
@@ -67,7 +69,9 @@ class Candidate:
             except StoreUnavailableError:
                 await asyncio.sleep(_RETRY_MS / 1000)
 
-    async def _contend(self, session: Session, seat: Node | None, epoch: Node | None) -> None:
+    async def _contend(
+        self, session: StoreSession, seat: Znode | None, epoch: Znode | None
+    ) -> None:
         if not epoch:
             await session.multi([Create(znodes.CONTROLLER_EPOCH, b"0")])
         elif seat and seat.owner == session.id:
@@ -92,18 +96,20 @@ class Candidate:
             )
             fence = Check(znodes.CONTROLLER_EPOCH, epoch.version + 1)
             await takeover.prepare(session, number, fence, self._host.new_uuid)
-            await self._serve(session, Ledger(session, number, fence))
+            await self._serve(session, MetadataStore(session, number, fence))
 
-    async def _serve(self, session: Session, ledger: Ledger) -> None:
-        log.info("Broker %d is the controller, with epoch %d", self._id, ledger.epoch)
+    async def _serve(self, session: StoreSession, store: MetadataStore) -> None:
+        log.info("Broker %d is the controller, with epoch %d", self._id, store.epoch)
         controller = self._controller = Controller(
-            self._host, self._id, self._config, ledger, self._settings, self._connect
+            self._host, self._id, self._config, store, self._settings, self._connect
         )
         supervise = self._host.tasks.supervise
         duties = [
-            supervise("electing the longest logs", lambda: comparison.run(controller)),
-            supervise("electing preferred leaders", lambda: leadership.rebalance(controller)),
-            supervise("starting queued moves", lambda: move_queue.run(controller)),
+            supervise(
+                "electing the longest logs", lambda: unclean_recovery_manager.run(controller)
+            ),
+            supervise("electing preferred leaders", lambda: elect_leaders.rebalance(controller)),
+            supervise("starting queued moves", lambda: reassignment_queue.run(controller)),
         ]
         try:
             reason = await controller.serve(session)

@@ -9,8 +9,7 @@ import asyncio
 import posixpath
 from collections.abc import Callable, Sequence
 
-from controller import znodes
-from controller.store import Check, Create, Delete, Node, Put, Session
+from controller.store import Check, Create, Delete, Put, StoreSession, Znode, znodes
 from controller.store.bulk import write_in_steps
 
 # Their children hold transaction ids or sequence numbers, which mean nothing in another store.
@@ -26,7 +25,7 @@ class MigrationError(Exception):
     """The message is one sentence for a person."""
 
 
-async def read_tree(source: Session) -> dict[str, Node]:
+async def read_tree(source: StoreSession) -> dict[str, Znode]:
     """All that is worth copying, parents first."""
     paths = await _walk(source, [f"/{name}" for name in await source.children("/")])
     tree = {
@@ -40,7 +39,7 @@ async def read_tree(source: Session) -> dict[str, Node]:
 
 
 async def migrate(
-    tree: dict[str, Node], target: Session, retire: Callable[[], None] | None
+    tree: dict[str, Znode], target: StoreSession, retire: Callable[[], None] | None
 ) -> None:
     """`retire` makes the source unusable. It is None if an earlier attempt has done so."""
     identity = tree[znodes.CLUSTER_ID]
@@ -73,7 +72,7 @@ async def migrate(
     await target.multi([Put(znodes.CLUSTER_ID, identity.data, fence.version)])
 
 
-async def _claim(target: Session, claim: bytes) -> None:
+async def _claim(target: StoreSession, claim: bytes) -> None:
     if names := [name for name in await target.children("/") if name != "zookeeper"]:
         raise MigrationError(
             f"ZooKeeper is not empty (it holds /{names[0]}): "
@@ -82,14 +81,14 @@ async def _claim(target: Session, claim: bytes) -> None:
     await target.multi([Create("/cluster"), Create(znodes.CLUSTER_ID, claim)])
 
 
-async def _clear(target: Session, ours: Sequence[str], fence: Check) -> None:
+async def _clear(target: StoreSession, ours: Sequence[str], fence: Check) -> None:
     """Remove an earlier attempt's nodes, and none that another program has made since."""
     roots = [path for path in await _children(target, "/") if path in ours]
     paths = reversed(await _walk(target, roots))
     await write_in_steps(target, ([Delete(p)] for p in paths if p not in _CLAIMED), [fence])
 
 
-async def _walk(session: Session, level: Sequence[str]) -> list[str]:
+async def _walk(session: StoreSession, level: Sequence[str]) -> list[str]:
     """The paths given and all below them, parents first."""
     paths: list[str] = []
     while level:
@@ -99,5 +98,5 @@ async def _walk(session: Session, level: Sequence[str]) -> list[str]:
     return paths
 
 
-async def _children(session: Session, path: str) -> list[str]:
+async def _children(session: StoreSession, path: str) -> list[str]:
     return [posixpath.join(path, name) for name in await session.children(path)]

@@ -8,15 +8,15 @@ import asyncio
 import re
 from contextlib import suppress
 
-from controller.store import Create, Delete, RefusedError, Session
+from controller.store import Create, Delete, RefusedError, StoreSession
 from controller.store.bulk import write_in_steps
 
-NOTICES_KEPT = 100
+NOTIFICATIONS_KEPT = 100
 
 _NUMBERED = re.compile(r"(config_change|acl_changes)_[0-9]{10}")
 
 
-class Notices:
+class ChangeNotifications:
     """One reader's place in one folder of notices."""
 
     def __init__(self, folder: str) -> None:
@@ -27,7 +27,7 @@ class Notices:
         """Make the next `take` return None. Call it if what was taken could not be applied."""
         self._seen = None
 
-    async def take(self, session: Session, watch: asyncio.Event) -> list[bytes] | None:
+    async def take(self, session: StoreSession, watch: asyncio.Event) -> list[bytes] | None:
         """The contents of the notices since the last call, or None if some may be gone."""
         seen = self._seen
         names = await session.children(self._folder, watch)
@@ -40,13 +40,13 @@ class Notices:
         # Brokers delete all but the latest notices. Other tools may delete them all.
         if seen is None or (seen and seen.isdisjoint(names)):
             return None
-        if len(new := [name for name in names if name not in seen]) >= NOTICES_KEPT // 2:
+        if len(new := [name for name in names if name not in seen]) >= NOTIFICATIONS_KEPT // 2:
             return None
         nodes = await session.get([f"{self._folder}/{name}" for name in new])
         return None if None in nodes else [node.data for node in nodes if node]
 
-    async def delete_old(self, session: Session) -> None:
+    async def delete_old(self, session: StoreSession) -> None:
         numbered = list(filter(_NUMBERED.fullmatch, await session.children(self._folder)))
-        old = numbered[:-NOTICES_KEPT]
+        old = numbered[:-NOTIFICATIONS_KEPT]
         with suppress(RefusedError):  # another broker is at it
             await write_in_steps(session, ([Delete(f"{self._folder}/{name}")] for name in old))
