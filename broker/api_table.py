@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from broker.call import Handler
+from broker.network.request_context import Handler
 from protocol import apis
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def _records(wiring: "Wiring") -> None:
 
     @serve(apis.PRODUCE)
     def produce() -> Sequence[Handler]:
-        from broker.handlers.produce import Produce
+        from broker.handlers.records.produce import ProduceHandler
 
-        handler = Produce(
+        handler = ProduceHandler(
             wiring.replicas,
             wiring.view,
             lambda: wiring.verifier,
@@ -42,13 +42,15 @@ def _records(wiring: "Wiring") -> None:
 
     @serve(apis.FETCH)
     def fetch() -> Sequence[Handler]:
-        from broker.handlers.fetch import Fetch
-        from broker.replication.sessions import Sessions
+        from broker.handlers.records.fetch import FetchHandler
+        from broker.replication.fetch_session import FetchSessionCache
 
         config, host = wiring.config, wiring.host
-        sessions = Sessions(host, config.fetch_session_slots, config.limits.fetch_session_bytes)
+        sessions = FetchSessionCache(
+            host, config.fetch_session_slots, config.limits.fetch_session_bytes
+        )
         throttle = wiring.leader_throttle
-        handler = Fetch(
+        handler = FetchHandler(
             host.tasks,
             wiring.replicas,
             wiring.view,
@@ -62,10 +64,13 @@ def _records(wiring: "Wiring") -> None:
 
     @serve(apis.LIST_OFFSETS, apis.OFFSET_FOR_LEADER_EPOCH)
     def log_offsets() -> Sequence[Handler]:
-        from broker.handlers.log_offsets import LogOffsets
+        from broker.handlers.records.list_offsets import ListOffsetsHandler
+        from broker.handlers.records.offset_for_leader_epoch import OffsetForLeaderEpochHandler
 
-        handler = LogOffsets(wiring.replicas, wiring.authorizer)
-        return handler.list_offsets, handler.end_of_epoch
+        parts_used = wiring.replicas, wiring.authorizer
+        return ListOffsetsHandler(*parts_used).handle, OffsetForLeaderEpochHandler(
+            *parts_used
+        ).handle
 
     @serve(apis.INIT_PRODUCER_ID)
     def init_producer_id() -> Sequence[Handler]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
 from controller.metadata.cluster import NO_LEADER, Broker
 from host.network import Address
 from protocol.messages.roles import ALL_METADATA, DELETED, UpdateMetadataRequest, UpdatePartition
@@ -38,12 +38,12 @@ class ClusterView:
     def has_partition(self, topic: str, partition: int) -> bool:
         return self.find(topic, partition) is not None
 
-    def address(self, broker_id: int, call: Call) -> Address | None:
+    def address(self, broker_id: int, context: RequestContext) -> Address | None:
         """Where the maker of a call can reach a broker."""
-        if broker_id == self.broker_id and call.listener in self.advertised_as_reached:
-            return call.local
+        if broker_id == self.broker_id and context.listener in self.advertised_as_reached:
+            return context.local
         broker = self.brokers.get(broker_id)
-        return broker.endpoints.get(call.listener) if broker else None
+        return broker.endpoints.get(context.listener) if broker else None
 
     def update(self, request: UpdateMetadataRequest) -> dict[str, bytes]:
         """Returns the topics that have been deleted, with their ids."""

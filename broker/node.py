@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from broker import api_table, lost_logs, settling, standalone
 from broker.advertising import Advertising
-from broker.call import Handler
 from broker.config.broker_config import BrokerConfig
-from broker.connection import Connection
-from broker.connections import Connections
 from broker.disk_watch import watch_disks
 from broker.kafka_watch import refuse_to_start_beside_kafka
 from broker.leaderless_log import report_leaderless
+from broker.network.connection import Connection
+from broker.network.request_context import Handler
+from broker.network.socket_server import SocketServer
 from broker.stores import own_store, store_file
 from broker.wiring import Wiring
 from common.properties import ConfigError
@@ -228,7 +228,7 @@ class BrokerNode:
         ):
             undo.callback(duty.cancel)
         self._follow_metadata()
-        connections = Connections(
+        connections = SocketServer(
             self._host,
             config.limits,
             None if config.standalone and not self._store else config.inter_broker_listener,
@@ -240,10 +240,10 @@ class BrokerNode:
             self.http.attach(wiring, connections)
         undo.callback(wiring.peers.close)
         undo.callback(wiring.roles.close)
-        undo.callback(connections.gate.close)
+        undo.callback(connections.connection_quotas.close)
         for name, listener in listeners.items():
             attach = self._reception(connections, name)
-            listener.start(partial(connections.gate.accept, name, attach))
+            listener.start(partial(connections.connection_quotas.accept, name, attach))
             undo.callback(listener.close)
 
     def _follow_metadata(self) -> None:
@@ -260,7 +260,7 @@ class BrokerNode:
             self._undo.callback(supervise("copying the cluster's metadata", copying).cancel)
             self._undo.push_async_callback(keeper.close)
 
-    def _reception(self, connections: Connections, listener: str) -> Callable[[Channel], Receiver]:
+    def _reception(self, connections: SocketServer, listener: str) -> Callable[[Channel], Receiver]:
         admit = partial(Connection, connections, listener)
         if not (door := self._doors.get(listener)):
             return admit

@@ -3,9 +3,9 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from broker.call import BROKER_CLIENT_ID, ITSELF, Call
 from broker.cluster_view import ClusterView
 from broker.network.dispatch import Dispatch
+from broker.network.request_context import BROKER_CLIENT_ID, ITSELF, RequestContext
 from broker.replication.deadlines import Deadlines
 from client.connection import Connection
 from client.link import DEFAULT_TIMEOUT_MS, Caller, Link
@@ -130,9 +130,11 @@ class _InProcess:
 
     async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
         api = apis.of(type(request))
-        call = Call(api, api.max_version, self._client_id, _HERE, _HERE, self._listener, ITSELF)
+        context = RequestContext(
+            api, api.max_version, self._client_id, _HERE, _HERE, self._listener, ITSELF
+        )
         # As over a network, the handler runs to its end even if its caller gives up.
-        serving = self._tasks.spawn(self._dispatch.call(call, request))
+        serving = self._tasks.spawn(self._dispatch.call(context, request))
         await asyncio.wait([serving], timeout=timeout_ms / 1000)
         if not serving.done() or serving.cancelled() or serving.exception():
             raise ConnectionError(f"this broker gave no answer to its own {api.name}")

@@ -11,12 +11,12 @@ from broker.membership import Membership
 from broker.network.dispatch import Dispatch
 from broker.peers import Peers
 from broker.producer_ids import ProducerIds
-from broker.replication.fetchers import Fetchers
+from broker.replication.fetcher_manager import ReplicaFetcherManager
 from broker.replication.partition import Partition
 from broker.replication.proposals import Proposals
 from broker.replication.replicas import Replicas
 from broker.replication.roles import Roles
-from broker.replication.throttle import Throttle
+from broker.replication.throttle import ReplicationThrottle
 from broker.security.acl.authorizer import Authorizer
 from controller.controller_election import ControllerElection
 from controller.metadata.cluster import Broker
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from broker.coordinators.transactions.coordinator import TransactionCoordinator
     from broker.coordinators.transactions.markers import Markers
     from broker.coordinators.transactions.verification import Verifier
-    from broker.replication.fetcher import Fetcher
+    from broker.replication.fetcher import ReplicaFetcher
     from broker.security.acl_store import AclStore
     from client.login import Security
 
@@ -67,8 +67,10 @@ class Wiring:
         self.producer_ids = ProducerIds(self.peers, self.membership)
         self.replicas = Replicas(logs, self.view, self.membership.in_touch)
         self.proposals = Proposals(self.peers, self.membership)
-        self.leader_throttle = Throttle("leader", broker.id, self.settings, host.clock)
-        self._follower_throttle = Throttle("follower", broker.id, self.settings, host.clock)
+        self.leader_throttle = ReplicationThrottle("leader", broker.id, self.settings, host.clock)
+        self._follower_throttle = ReplicationThrottle(
+            "follower", broker.id, self.settings, host.clock
+        )
         self.roles = Roles(
             self.replicas,
             logs,
@@ -76,7 +78,7 @@ class Wiring:
             self.settings,
             self.membership,
             self.peers,
-            Fetchers(self._new_fetcher),
+            ReplicaFetcherManager(self._new_fetcher),
             partial(Partition, host, broker.id, self.proposals.add),
         )
         # A coordinator is made when it is first needed, and then observes its topic itself.
@@ -115,10 +117,10 @@ class Wiring:
 
         return Verifier(self.host.tasks, self.view, self.peers, self.transactions)
 
-    def _new_fetcher(self, source: int) -> "Fetcher":
-        from broker.replication.fetcher import Fetcher
+    def _new_fetcher(self, source: int) -> "ReplicaFetcher":
+        from broker.replication.fetcher import ReplicaFetcher
 
         throttle = self._follower_throttle
-        return Fetcher(
+        return ReplicaFetcher(
             self.host, self.config, self.view, self.peers, self.membership, throttle, source
         )

@@ -10,7 +10,7 @@ from host import Host
 from host.network import Address, Channel, TlsError
 from protocol import apis, codec
 from protocol.errors import Code, KafkaError, WireError
-from protocol.frames import BufferPool, Inbox, skip_tags
+from protocol.frames import BufferPool, FrameReader, skip_tags
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.wire import M, Request
 
@@ -41,7 +41,7 @@ class Connection:
         self.is_open = True
         self._client_id = client_id.encode()
         self._lends = pool is not None
-        self._inbox = Inbox(pool or BufferPool(0, 0), MAX_INT)
+        self._inbox = FrameReader(pool or BufferPool(0, 0), MAX_INT)
         self._sent: deque[_Sent] = deque()
         self._correlation_id = 0
         self._versions = {apis.API_VERSIONS.key: 0}

@@ -51,7 +51,7 @@ def _mapped(size_bytes: int) -> memoryview:
     return memoryview(mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE))
 
 
-class Inbox:
+class FrameReader:
     """The bytes received on one connection. A frame is valid until `space` or `settle`."""
 
     __slots__ = ("_borrowed", "_end", "_max_bytes", "_pool", "_start", "_view", "frame_bytes")

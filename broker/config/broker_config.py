@@ -20,10 +20,10 @@ from broker.config.kraft import refuse_several_nodes
 from broker.config.operations import HttpConfig, LoggingConfig
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.transactions.config import TransactionConfig
-from broker.follower_reads import FollowerReadConfig
+from broker.quotas.limits import LimitConfig
+from broker.replication.replica_selector import ReplicaSelectorConfig
 from broker.security.acl.config import AclConfig
 from broker.security.authentication.config import LoginConfig, overrides
-from broker.security.limits import LimitConfig
 from client.security import TlsConfig
 from common.properties import ConfigError
 from common.settings import (
@@ -234,7 +234,7 @@ class BrokerConfig(Settings):
         self.groups = GroupConfig(values)
         self.transactions = TransactionConfig(values)
         self.acls = AclConfig(values)
-        self.follower_reads = FollowerReadConfig(values)
+        self.follower_reads = ReplicaSelectorConfig(values)
         others = self.storage, self.controller, self.groups, self.transactions, self.acls
         self.tls = TlsConfig(values)
         self.login = LoginConfig(values)

@@ -8,7 +8,7 @@ append and again at each load. Anything else is soft state, which a reload forge
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from broker.call import Later
+from broker.network.request_context import DelayedResponse
 from protocol.errors import Code
 from protocol.records import Record
 
@@ -21,7 +21,7 @@ class Waiter(Generic[R]):
     __slots__ = ("later", "refusal")
 
     def __init__(self, refusal: Callable[[int], R]) -> None:
-        self.later: Later[R] = Later()
+        self.later: DelayedResponse[R] = DelayedResponse()
         self.refusal = refusal
 
 

@@ -12,9 +12,9 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
-from broker.call import Later
 from broker.cluster_view import ClusterView
 from broker.coordinators.machine import Machine, Step, Waiter
+from broker.network.request_context import DelayedResponse
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from host import Host
@@ -115,7 +115,9 @@ class Shard(Generic[M]):
         self._deferred: list[Decision[M]] = []
         self._timers: dict[Hashable, tuple[int, Timer]] = {}
 
-    def ask(self, decide: Callable[[M, Step], R], refusal: Callable[[int], R]) -> Later[R]:
+    def ask(
+        self, decide: Callable[[M, Step], R], refusal: Callable[[int], R]
+    ) -> DelayedResponse[R]:
         """Serve a request whose reply is what `decide` returns."""
         return self.submit(
             lambda machine, step, waiter: step.reply(waiter, decide(machine, step)), refusal
@@ -123,7 +125,7 @@ class Shard(Generic[M]):
 
     def submit(
         self, decide: Callable[[M, Step, Waiter[R]], None], refusal: Callable[[int], R]
-    ) -> Later[R]:
+    ) -> DelayedResponse[R]:
         """Serve a request that the machine may hold, to answer it in a later step."""
         waiter = Waiter(refusal)
 
@@ -239,7 +241,9 @@ class Shard(Generic[M]):
                 producer_epoch=epoch,
                 transactional=producer_id >= 0,
             )
-            base_offset, _, _ = self.partition.append(memoryview(batch), -1, from_client=False)
+            base_offset, _, _ = self.partition.append_records_to_leader(
+                memoryview(batch), -1, from_client=False
+            )
             for record in records:
                 machine.apply(record, base_offset + record.offset, producer_id)
 

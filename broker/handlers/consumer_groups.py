@@ -7,7 +7,6 @@ find a classic group, which sends clients on to DescribeGroups.
 from collections.abc import Iterable
 from functools import partial
 
-from broker.call import Call, Later
 from broker.coordinators.groups.consumer import heartbeat, records
 from broker.coordinators.groups.consumer.assignors import Partition
 from broker.coordinators.groups.consumer.group import ConsumerGroup
@@ -18,6 +17,7 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.groups.script import Script
 from broker.coordinators.machine import Step
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages import consumer_groups as wire
@@ -39,25 +39,25 @@ class ConsumerGroups:
         self._authorizer = authorizer
 
     def heartbeat(
-        self, call: Call, request: ConsumerGroupHeartbeatRequest
-    ) -> ConsumerGroupHeartbeatResponse | Later[ConsumerGroupHeartbeatResponse]:
+        self, context: RequestContext, request: ConsumerGroupHeartbeatRequest
+    ) -> ConsumerGroupHeartbeatResponse | DelayedResponse[ConsumerGroupHeartbeatResponse]:
         try:
-            self._authorizer.require(call, Operation.READ, Resource.GROUP, request.group_id)
-            if problem := _malformed(request, call.version):
+            self._authorizer.require(context, Operation.READ, Resource.GROUP, request.group_id)
+            if problem := _malformed(request, context.version):
                 raise KafkaError(Code.INVALID_REQUEST, problem)
             for topic in request.subscribed_topic_names or ():
-                self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, topic)
+                self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, topic)
             self._check_assignor(request.server_assignor)
         except KafkaError as error:
             return _refusal(error.code, error.message)
-        request.member_id = request.member_id or self._coordinator.new_member_id(call.client_id)
-        script = partial(self._heartbeat, call, request)
+        request.member_id = request.member_id or self._coordinator.new_member_id(context.client_id)
+        script = partial(self._heartbeat, context, request)
         return self._coordinator.perform(request.group_id, script, _refusal)
 
     def describe(
-        self, call: Call, request: wire.ConsumerGroupDescribeRequest
-    ) -> Later[wire.ConsumerGroupDescribeResponse]:
-        def one(group_id: str) -> Later[DescribedConsumerGroup]:
+        self, context: RequestContext, request: wire.ConsumerGroupDescribeRequest
+    ) -> DelayedResponse[wire.ConsumerGroupDescribeResponse]:
+        def one(group_id: str) -> DelayedResponse[DescribedConsumerGroup]:
             def refusal(code: int, text: str | None = None) -> DescribedConsumerGroup:
                 return DescribedConsumerGroup(
                     error_code=code, error_message=text, group_id=group_id
@@ -66,25 +66,29 @@ class ConsumerGroups:
             def decide(registry: Registry, step: Step) -> DescribedConsumerGroup:
                 try:
                     described = _describe(_existing(registry, group_id))
-                    self._check_visible(call, described)
+                    self._check_visible(context, described)
                 except KafkaError as error:
                     return refusal(error.code, error.message)
                 if request.include_authorized_operations:
-                    operations = self._authorizer.operations(call, Resource.GROUP, group_id)
+                    operations = self._authorizer.operations(context, Resource.GROUP, group_id)
                     described.authorized_operations = operations
                 return described
 
-            if code := self._authorizer.refusal(call, Operation.DESCRIBE, Resource.GROUP, group_id):
-                return Later.of(refusal(code))
+            if code := self._authorizer.refusal(
+                context, Operation.DESCRIBE, Resource.GROUP, group_id
+            ):
+                return DelayedResponse.of(refusal(code))
             if not group_id:
-                return Later.of(refusal(Code.INVALID_GROUP_ID))
+                return DelayedResponse.of(refusal(Code.INVALID_GROUP_ID))
             return self._coordinator.ask(group_id, decide, refusal)
 
         answers = [one(group_id) for group_id in dict.fromkeys(request.group_ids)]
-        return Later.gather(answers, lambda all_: wire.ConsumerGroupDescribeResponse(groups=all_))
+        return DelayedResponse.gather(
+            answers, lambda all_: wire.ConsumerGroupDescribeResponse(groups=all_)
+        )
 
     def _heartbeat(
-        self, call: Call, request: ConsumerGroupHeartbeatRequest, registry: Registry
+        self, context: RequestContext, request: ConsumerGroupHeartbeatRequest, registry: Registry
     ) -> Script[ConsumerGroupHeartbeatResponse]:
         step = yield
         group_id = request.group_id
@@ -98,9 +102,9 @@ class ConsumerGroups:
                 step = yield
                 _existing(registry, group_id).start(step)
             may_describe = partial(
-                self._authorizer.allows, call, Operation.DESCRIBE, Resource.TOPIC
+                self._authorizer.allows, context, Operation.DESCRIBE, Resource.TOPIC
             )
-            sender = heartbeat.Sender(call.client_id, f"/{call.peer.host}", may_describe)
+            sender = heartbeat.Sender(context.client_id, f"/{context.peer.host}", may_describe)
             return (yield from heartbeat.heartbeat(_existing(registry, group_id), request, sender))
         except KafkaError as error:
             return _refusal(error.code, error.message)
@@ -111,12 +115,12 @@ class ConsumerGroups:
             problem = f"The assignor {name} is not offered. Choose from: {', '.join(offered)}."
             raise KafkaError(Code.UNSUPPORTED_ASSIGNOR, problem)
 
-    def _check_visible(self, call: Call, group: DescribedConsumerGroup) -> None:
+    def _check_visible(self, context: RequestContext, group: DescribedConsumerGroup) -> None:
         for member in group.members:
             for assignment in (member.assignment, member.target_assignment):
                 for topic in assignment.topic_partitions:
                     name = topic.topic_name
-                    self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, name)
+                    self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
 
 
 def _refusal(code: int, text: str | None = None) -> ConsumerGroupHeartbeatResponse:

@@ -1,6 +1,6 @@
 """What brokers ask of the controller. All of it takes ClusterAction."""
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import elect_leaders
 from controller.controller import Controller
@@ -20,12 +20,12 @@ class ForBrokers:
         self._election = election
 
     async def alter_partition(
-        self, call: Call, request: wire.AlterPartitionRequest
+        self, context: RequestContext, request: wire.AlterPartitionRequest
     ) -> wire.AlterPartitionResponse:
         changes = {(t.topic_id, p.partition_index): p for t in request.topics for p in t.partitions}
         try:
             outcomes = await elect_leaders.alter_partition(
-                self._controller(call), request.broker_id, request.broker_epoch, changes
+                self._controller(context), request.broker_id, request.broker_epoch, changes
             )
         except KafkaError as error:
             return wire.AlterPartitionResponse(error_code=error.code, topics=[])
@@ -37,11 +37,11 @@ class ForBrokers:
         return wire.AlterPartitionResponse(topics=topics)
 
     async def controlled_shutdown(
-        self, call: Call, request: wire.ControlledShutdownRequest
+        self, context: RequestContext, request: wire.ControlledShutdownRequest
     ) -> wire.ControlledShutdownResponse:
         try:
             remaining = await elect_leaders.controlled_shutdown(
-                self._controller(call), request.broker_id, request.broker_epoch
+                self._controller(context), request.broker_id, request.broker_epoch
             )
         except KafkaError as error:
             return wire.ControlledShutdownResponse(error_code=error.code, remaining_partitions=[])
@@ -53,10 +53,10 @@ class ForBrokers:
         )
 
     async def allocate_producer_ids(
-        self, call: Call, request: AllocateProducerIdsRequest
+        self, context: RequestContext, request: AllocateProducerIdsRequest
     ) -> AllocateProducerIdsResponse:
         try:
-            controller = self._controller(call)
+            controller = self._controller(context)
             async with controller.exclusive():
                 controller.check_broker(request.broker_id, request.broker_epoch)
                 ids = await controller.store.allocate_producer_ids(request.broker_id)
@@ -66,8 +66,8 @@ class ForBrokers:
             )
         return AllocateProducerIdsResponse(producer_id_start=ids.start, producer_id_len=len(ids))
 
-    def _controller(self, call: Call) -> Controller:
-        self._authorizer.require(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+    def _controller(self, context: RequestContext) -> Controller:
+        self._authorizer.require(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
         return self._election.controller()
 
 

@@ -1,9 +1,9 @@
 """FindCoordinator: a key's coordinator is the leader of its partition of an internal topic."""
 
 from broker.auto_create import AutoCreate
-from broker.call import Answer, Call
 from broker.cluster_view import ClusterView
 from broker.coordinators.shards import shard_of
+from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.coordinator import (
@@ -24,28 +24,28 @@ class FindCoordinator:
         self._auto_create = auto_create
 
     def handle(
-        self, call: Call, request: FindCoordinatorRequest
+        self, context: RequestContext, request: FindCoordinatorRequest
     ) -> Answer[FindCoordinatorResponse]:
         topic = _TOPICS.get(request.key_type)
         if topic and topic not in self._view.topics:
-            keys = request.coordinator_keys if call.version >= 4 else [request.key]
-            if not all(self._denial(call, topic, key) for key in keys):
-                return self._create_first(call, request, topic)
-        return self._answer(call, request, topic)
+            keys = request.coordinator_keys if context.version >= 4 else [request.key]
+            if not all(self._denial(context, topic, key) for key in keys):
+                return self._create_first(context, request, topic)
+        return self._answer(context, request, topic)
 
     async def _create_first(
-        self, call: Call, request: FindCoordinatorRequest, topic: str
+        self, context: RequestContext, request: FindCoordinatorRequest, topic: str
     ) -> FindCoordinatorResponse:
         await self._auto_create.create([topic])
-        return self._answer(call, request, topic)
+        return self._answer(context, request, topic)
 
     def _answer(
-        self, call: Call, request: FindCoordinatorRequest, topic: str | None
+        self, context: RequestContext, request: FindCoordinatorRequest, topic: str | None
     ) -> FindCoordinatorResponse:
-        if call.version >= 4:
-            found = [self._find(call, topic, key) for key in request.coordinator_keys]
+        if context.version >= 4:
+            found = [self._find(context, topic, key) for key in request.coordinator_keys]
             return FindCoordinatorResponse(coordinators=found)
-        only = self._find(call, topic, request.key)
+        only = self._find(context, topic, request.key)
         return FindCoordinatorResponse(
             error_code=only.error_code,
             error_message=only.error_message,
@@ -54,15 +54,15 @@ class FindCoordinator:
             port=only.port,
         )
 
-    def _denial(self, call: Call, topic: str, key: str) -> int:
-        return self._authorizer.refusal(call, Operation.DESCRIBE, _KEYS[topic], key)
+    def _denial(self, context: RequestContext, topic: str, key: str) -> int:
+        return self._authorizer.refusal(context, Operation.DESCRIBE, _KEYS[topic], key)
 
-    def _find(self, call: Call, topic: str | None, key: str) -> Coordinator:
-        if topic and (code := self._denial(call, topic, key)):
+    def _find(self, context: RequestContext, topic: str | None, key: str) -> Coordinator:
+        if topic and (code := self._denial(context, topic, key)):
             return _nobody(key, code, "The ACLs do not allow describing this key.")
         if topic and (view := self._view.topics.get(topic)):
             leader = view.partitions[shard_of(key, len(view.partitions))].leader
-            if address := self._view.address(leader, call):
+            if address := self._view.address(leader, context):
                 return Coordinator(key=key, node_id=leader, host=address.host, port=address.port)
         if topic:
             return _nobody(key, Code.COORDINATOR_NOT_AVAILABLE, f"{topic} has no leader for it.")

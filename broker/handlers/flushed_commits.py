@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
-from broker.call import Call, Handler
+from broker.network.request_context import Handler, RequestContext
 from broker.replication.replicas import Replicas
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.messages.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
@@ -20,20 +20,22 @@ from storage.log import Log
 def flush_before(commit: Handler, replicas: Replicas, authorizer: Authorizer) -> Handler:
     """Wrap the handler of OffsetCommit or TxnOffsetCommit."""
 
-    def handle(call: Call, request: OffsetCommitRequest | TxnOffsetCommitRequest) -> Any:
+    def handle(
+        context: RequestContext, request: OffsetCommitRequest | TxnOffsetCommitRequest
+    ) -> Any:
         logs = dict.fromkeys(
             partition.log
             for topic in request.topics
             for wanted in topic.partitions
             if (partition := replicas.partitions.get((topic.name, wanted.partition_index)))
             and partition.awaits_flush(min(wanted.committed_offset, partition.log.end_offset))
-            and authorizer.allows(call, Operation.READ, Resource.TOPIC, topic.name)
+            and authorizer.allows(context, Operation.READ, Resource.TOPIC, topic.name)
         )
-        return after_flush(list(logs), call, request) if logs else commit(call, request)
+        return after_flush(list(logs), context, request) if logs else commit(context, request)
 
-    async def after_flush(logs: list[Log], call: Call, request: object) -> Any:
+    async def after_flush(logs: list[Log], context: RequestContext, request: object) -> Any:
         await asyncio.gather(*(log.flusher.complete() for log in logs))
-        answer = commit(call, request)
+        answer = commit(context, request)
         return await answer if isinstance(answer, Awaitable) else answer
 
     return handle

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from broker.call import Call, Later
 from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.group import Group, State
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.group_admin import (
@@ -35,8 +35,10 @@ class GroupAdmin:
         self._authorizer = authorizer
         self._coordinator = coordinator
 
-    def describe(self, call: Call, request: DescribeGroupsRequest) -> Later[DescribeGroupsResponse]:
-        def one(group_id: str) -> Later[DescribedGroup]:
+    def describe(
+        self, context: RequestContext, request: DescribeGroupsRequest
+    ) -> DelayedResponse[DescribeGroupsResponse]:
+        def one(group_id: str) -> DelayedResponse[DescribedGroup]:
             def decide(registry: Registry, step: Step) -> DescribedGroup:
                 if group := registry.get(group_id):
                     described = _describe(group)
@@ -45,18 +47,20 @@ class GroupAdmin:
                     described = _memberless(group_id, State.EMPTY if keeps_offsets else "Dead")
                 if request.include_authorized_operations:
                     described.authorized_operations = self._authorizer.operations(
-                        call, Resource.GROUP, group_id
+                        context, Resource.GROUP, group_id
                     )
                 return described
 
             refusal = partial(_memberless, group_id, "")
-            return self._ask(call, Operation.DESCRIBE, group_id, decide, refusal)
+            return self._ask(context, Operation.DESCRIBE, group_id, decide, refusal)
 
         answers = [one(group_id) for group_id in dict.fromkeys(request.groups)]
-        return Later.gather(answers, lambda groups: DescribeGroupsResponse(groups=groups))
+        return DelayedResponse.gather(answers, lambda groups: DescribeGroupsResponse(groups=groups))
 
-    def delete(self, call: Call, request: DeleteGroupsRequest) -> Later[DeleteGroupsResponse]:
-        def one(group_id: str) -> Later[DeletedGroup]:
+    def delete(
+        self, context: RequestContext, request: DeleteGroupsRequest
+    ) -> DelayedResponse[DeleteGroupsResponse]:
+        def one(group_id: str) -> DelayedResponse[DeletedGroup]:
             def decide(registry: Registry, step: Step) -> DeletedGroup:
                 registry.delete_group(step, group_id)
                 return DeletedGroup(group_id=group_id)
@@ -64,15 +68,19 @@ class GroupAdmin:
             def refusal(code: int) -> DeletedGroup:
                 return DeletedGroup(group_id=group_id, error_code=code)
 
-            return self._ask(call, Operation.DELETE, group_id, decide, refusal)
+            return self._ask(context, Operation.DELETE, group_id, decide, refusal)
 
         answers = [one(group_id) for group_id in dict.fromkeys(request.groups_names)]
-        return Later.gather(answers, lambda results: DeleteGroupsResponse(results=results))
+        return DelayedResponse.gather(
+            answers, lambda results: DeleteGroupsResponse(results=results)
+        )
 
-    def list(self, call: Call, request: ListGroupsRequest) -> Later[ListGroupsResponse]:
+    def list(
+        self, context: RequestContext, request: ListGroupsRequest
+    ) -> DelayedResponse[ListGroupsResponse]:
         states = {state.lower() for state in request.states_filter}
         types = {kind.lower() for kind in request.types_filter}
-        may_describe = partial(self._authorizer.allows, call, Operation.DESCRIBE)
+        may_describe = partial(self._authorizer.allows, context, Operation.DESCRIBE)
 
         def is_wanted(group: ListedGroup) -> bool:
             has_state = not states or group.group_state.lower() in states
@@ -90,18 +98,18 @@ class GroupAdmin:
             return ListGroupsResponse(error_code=Code.NONE if moved else code, groups=())
 
         answers = [shard.ask(decide, refusal) for shard in self._coordinator.shards.all()]
-        return Later.gather(answers, _merge)
+        return DelayedResponse.gather(answers, _merge)
 
     def _ask(
         self,
-        call: Call,
+        context: RequestContext,
         operation: Operation,
         group_id: str,
         decide: Callable[[Registry, Step], R],
         refusal: Callable[[int], R],
-    ) -> Later[R]:
-        if code := self._authorizer.refusal(call, operation, Resource.GROUP, group_id):
-            return Later.of(refusal(code))
+    ) -> DelayedResponse[R]:
+        if code := self._authorizer.refusal(context, operation, Resource.GROUP, group_id):
+            return DelayedResponse.of(refusal(code))
         return self._coordinator.ask(group_id, decide, refusal)
 
 

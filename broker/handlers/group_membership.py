@@ -9,12 +9,12 @@ A consumer group serves these requests in a way of its own, whose code is import
 from functools import partial
 from typing import TYPE_CHECKING
 
-from broker.call import Call, Later
 from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.group import join_refusal
 from broker.coordinators.groups.members import Application, Member
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step, Waiter
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_membership import (
@@ -41,65 +41,65 @@ class GroupMembership:
         self._coordinator = coordinator
 
     def join(
-        self, call: Call, request: JoinGroupRequest
-    ) -> JoinGroupResponse | Later[JoinGroupResponse]:
+        self, context: RequestContext, request: JoinGroupRequest
+    ) -> JoinGroupResponse | DelayedResponse[JoinGroupResponse]:
         def refusal(code: int) -> JoinGroupResponse:
             return join_refusal(code, request.member_id)
 
         def decide(registry: Registry, step: Step, waiter: Waiter[JoinGroupResponse]) -> None:
-            registry.join(step, waiter, request.group_id, self._application(call, request))
+            registry.join(step, waiter, request.group_id, self._application(context, request))
 
-        if code := self._refusal(call, request.group_id):
+        if code := self._refusal(context, request.group_id):
             return refusal(code) if code == Code.INVALID_GROUP_ID else join_refusal(code, "")
         if (group := self._coordinator.consumer_group(request.group_id)) and group.members:
-            guests = self._guests(call, group)
+            accepted = self._guests(context, group)
             return self._coordinator.perform(
-                group.id, lambda _: guests.join(self._application(call, request)), refusal
+                group.id, lambda _: accepted.join(self._application(context, request)), refusal
             )
         return self._coordinator.submit(request.group_id, decide, refusal)
 
     def sync(
-        self, call: Call, request: SyncGroupRequest
-    ) -> SyncGroupResponse | Later[SyncGroupResponse]:
+        self, context: RequestContext, request: SyncGroupRequest
+    ) -> SyncGroupResponse | DelayedResponse[SyncGroupResponse]:
         def decide(registry: Registry, step: Step, waiter: Waiter[SyncGroupResponse]) -> None:
             if group := registry.consumer_group(request.group_id):
-                step.reply(waiter, self._guests(call, group).sync(step, request))
+                step.reply(waiter, self._guests(context, group).sync(step, request))
             else:
                 registry.group_of_member(request.group_id).sync(step, waiter, request)
 
-        if call.version >= 5 and None in (request.protocol_type, request.protocol_name):
+        if context.version >= 5 and None in (request.protocol_type, request.protocol_name):
             return _sync_refusal(Code.INCONSISTENT_GROUP_PROTOCOL)
-        if code := self._refusal(call, request.group_id):
+        if code := self._refusal(context, request.group_id):
             return _sync_refusal(code)
         return self._coordinator.submit(request.group_id, decide, _sync_refusal)
 
     def heartbeat(
-        self, call: Call, request: HeartbeatRequest
-    ) -> HeartbeatResponse | Later[HeartbeatResponse]:
+        self, context: RequestContext, request: HeartbeatRequest
+    ) -> HeartbeatResponse | DelayedResponse[HeartbeatResponse]:
         def decide(registry: Registry, step: Step) -> HeartbeatResponse:
             group = registry.group_of_member(request.group_id)
             sender = request.member_id, request.group_instance_id, request.generation_id
             return HeartbeatResponse(error_code=group.heartbeat(step, group.current(*sender)))
 
-        if code := self._refusal(call, request.group_id):
+        if code := self._refusal(context, request.group_id):
             return _heartbeat_refusal(code)
         if group := self._coordinator.consumer_group(request.group_id):
-            script = self._guests(call, group).heartbeat(request)
+            script = self._guests(context, group).heartbeat(request)
             return self._coordinator.perform(group.id, lambda _: script, _heartbeat_refusal)
         return self._coordinator.ask(request.group_id, decide, _heartbeat_refusal)
 
     def leave(
-        self, call: Call, request: LeaveGroupRequest
-    ) -> LeaveGroupResponse | Later[LeaveGroupResponse]:
+        self, context: RequestContext, request: LeaveGroupRequest
+    ) -> LeaveGroupResponse | DelayedResponse[LeaveGroupResponse]:
         def refusal(code: int) -> LeaveGroupResponse:
             return LeaveGroupResponse(error_code=code)
 
         def decide(registry: Registry, step: Step) -> LeaveGroupResponse:
             group_id = request.group_id
-            is_single = call.version < 3
+            is_single = context.version < 3
             leaving = [LeavingMember(member_id=request.member_id)] if is_single else request.members
             if group := registry.consumer_group(group_id):
-                codes = self._guests(call, group).leave(step, leaving)
+                codes = self._guests(context, group).leave(step, leaving)
             else:
                 codes = [
                     registry.leave(step, group_id, who.member_id, who.group_instance_id)
@@ -117,21 +117,21 @@ class GroupMembership:
             ]
             return LeaveGroupResponse(members=members)
 
-        if code := self._refusal(call, request.group_id):
+        if code := self._refusal(context, request.group_id):
             return refusal(code)
         return self._coordinator.ask(request.group_id, decide, refusal)
 
-    def _guests(self, call: Call, group: "ConsumerGroup") -> "ClassicMembers":
+    def _guests(self, context: RequestContext, group: "ConsumerGroup") -> "ClassicMembers":
         from broker.coordinators.groups.consumer.classic_members import ClassicMembers
 
         allows = self._authorizer.allows
-        return ClassicMembers(group, partial(allows, call, Operation.DESCRIBE, Resource.TOPIC))
+        return ClassicMembers(group, partial(allows, context, Operation.DESCRIBE, Resource.TOPIC))
 
-    def _refusal(self, call: Call, group_id: str) -> int:
-        denial = self._authorizer.refusal(call, Operation.READ, Resource.GROUP, group_id)
+    def _refusal(self, context: RequestContext, group_id: str) -> int:
+        denial = self._authorizer.refusal(context, Operation.READ, Resource.GROUP, group_id)
         return denial or (Code.NONE if group_id else Code.INVALID_GROUP_ID)
 
-    def _application(self, call: Call, request: JoinGroupRequest) -> Application:
+    def _application(self, context: RequestContext, request: JoinGroupRequest) -> Application:
         config, instance_id = self._coordinator.config, request.group_instance_id
         session_ms, rebalance_ms = request.session_timeout_ms, request.rebalance_timeout_ms
         if not config.min_session_timeout_ms <= session_ms <= config.max_session_timeout_ms:
@@ -140,15 +140,16 @@ class GroupMembership:
         for protocol in request.protocols:
             protocols.setdefault(protocol.name, protocol.metadata)
         member = Member(
-            id=request.member_id or self._coordinator.new_member_id(instance_id or call.client_id),
+            id=request.member_id
+            or self._coordinator.new_member_id(instance_id or context.client_id),
             instance_id=instance_id,
-            client_id=call.client_id,
-            client_host=f"/{call.peer.host}",
+            client_id=context.client_id,
+            client_host=f"/{context.peer.host}",
             session_timeout_ms=session_ms,
             rebalance_timeout_ms=rebalance_ms if rebalance_ms >= 0 else session_ms,
             protocols=protocols,
         )
-        return Application(member, bool(request.member_id), request.protocol_type, call.version)
+        return Application(member, bool(request.member_id), request.protocol_type, context.version)
 
 
 def _sync_refusal(code: int) -> SyncGroupResponse:

@@ -7,12 +7,12 @@ since old clients commit under it by default.
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from broker.call import Call, Later
 from broker.coordinators.groups import records
 from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.offsets import Commit, Place
 from broker.coordinators.groups.registry import Registry
 from broker.coordinators.machine import Step
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_LONG
 from protocol.errors import Code
@@ -42,11 +42,13 @@ class GroupOffsets:
         self.metadata_max_bytes = coordinator.config.metadata_max_bytes
 
     def commit(
-        self, call: Call, request: OffsetCommitRequest
-    ) -> OffsetCommitResponse | Later[OffsetCommitResponse]:
-        if code := self._authorizer.refusal(call, Operation.READ, Resource.GROUP, request.group_id):
+        self, context: RequestContext, request: OffsetCommitRequest
+    ) -> OffsetCommitResponse | DelayedResponse[OffsetCommitResponse]:
+        if code := self._authorizer.refusal(
+            context, Operation.READ, Resource.GROUP, request.group_id
+        ):
             return OffsetCommitResponse(topics=_results(request.topics, {}, code))
-        errors = self._unusable(call, request.topics)
+        errors = self._unusable(context, request.topics)
         known = {
             place: partition
             for topic in request.topics
@@ -58,7 +60,7 @@ class GroupOffsets:
             return OffsetCommitResponse(topics=_results(request.topics, errors, code))
 
         def decide(registry: Registry, step: Step) -> OffsetCommitResponse:
-            registry.admit_commit(step, request, call.version, known)
+            registry.admit_commit(step, request, context.version, known)
             values = {}
             for place, partition in known.items():
                 text = partition.committed_metadata or ""
@@ -74,41 +76,45 @@ class GroupOffsets:
         return self._coordinator.ask(request.group_id, decide, response)
 
     def fetch(
-        self, call: Call, request: OffsetFetchRequest
-    ) -> OffsetFetchResponse | Later[OffsetFetchResponse]:
-        if call.version >= 8:
+        self, context: RequestContext, request: OffsetFetchRequest
+    ) -> OffsetFetchResponse | DelayedResponse[OffsetFetchResponse]:
+        if context.version >= 8:
             # Each mention of a group could cost all of its offsets, so the first alone counts.
             wanted: dict[str, WantedGroup] = {}
             for group in request.groups:
                 wanted.setdefault(group.group_id, group)
-            fetch = partial(self._fetch_group, call, stable=request.require_stable)
+            fetch = partial(self._fetch_group, context, stable=request.require_stable)
             answers = [fetch(group) for group in wanted.values()]
-            return Later.gather(answers, lambda groups: OffsetFetchResponse(groups=groups))
+            return DelayedResponse.gather(
+                answers, lambda groups: OffsetFetchResponse(groups=groups)
+            )
 
         def single(groups: list[CommittedGroup]) -> OffsetFetchResponse:
             (group,) = groups
-            if group.error_code and call.version < 2:
+            if group.error_code and context.version < 2:
                 return _fetch_refusal(request, group.error_code)
             return OffsetFetchResponse(topics=group.topics, error_code=group.error_code)
 
         only = WantedGroup(group_id=request.group_id, topics=request.topics)
-        return Later.gather([self._fetch_group(call, only, request.require_stable)], single)
+        return DelayedResponse.gather(
+            [self._fetch_group(context, only, request.require_stable)], single
+        )
 
     def delete(
-        self, call: Call, request: OffsetDeleteRequest
-    ) -> OffsetDeleteResponse | Later[OffsetDeleteResponse]:
+        self, context: RequestContext, request: OffsetDeleteRequest
+    ) -> OffsetDeleteResponse | DelayedResponse[OffsetDeleteResponse]:
         def refusal(code: int) -> OffsetDeleteResponse:
             return OffsetDeleteResponse(error_code=code, topics=())
 
         def decide(registry: Registry, step: Step) -> OffsetDeleteResponse:
-            errors = self._unusable(call, request.topics)
+            errors = self._unusable(context, request.topics)
             known = [place for place in _places(request.topics) if place not in errors]
             in_use = registry.delete_offsets(step, request.group_id, known)
             errors |= {at: Code.GROUP_SUBSCRIBED_TO_TOPIC for at in known if at[0] in in_use}
             return OffsetDeleteResponse(topics=_results(request.topics, errors, Code.NONE))
 
         if code := self._authorizer.refusal(
-            call, Operation.DELETE, Resource.GROUP, request.group_id
+            context, Operation.DELETE, Resource.GROUP, request.group_id
         ):
             return refusal(code)
         if not request.group_id:
@@ -116,14 +122,16 @@ class GroupOffsets:
         return self._coordinator.ask(request.group_id, decide, refusal)
 
     def _unusable(
-        self, call: Call, topics: Sequence[CommitTopic | DeleteTopic]
+        self, context: RequestContext, topics: Sequence[CommitTopic | DeleteTopic]
     ) -> dict[Place, int]:
-        return unusable(call, _places(topics), self._coordinator, self._authorizer)
+        return unusable(context, _places(topics), self._coordinator, self._authorizer)
 
-    def _fetch_group(self, call: Call, group: WantedGroup, stable: bool) -> Later[CommittedGroup]:
+    def _fetch_group(
+        self, context: RequestContext, group: WantedGroup, stable: bool
+    ) -> DelayedResponse[CommittedGroup]:
         group_id, wanted = group.group_id, group.topics
-        denial = partial(self._authorizer.refusal, call, Operation.DESCRIBE)
-        visible = partial(self._authorizer.allows, call, Operation.DESCRIBE, Resource.TOPIC)
+        denial = partial(self._authorizer.refusal, context, Operation.DESCRIBE)
+        visible = partial(self._authorizer.allows, context, Operation.DESCRIBE, Resource.TOPIC)
 
         def refusal(code: int) -> CommittedGroup:
             return CommittedGroup(group_id=group_id, topics=(), error_code=code)
@@ -160,17 +168,20 @@ class GroupOffsets:
             return CommittedGroup(group_id=group_id, topics=topics)
 
         if code := denial(Resource.GROUP, group_id):
-            return Later.of(refusal(code))
+            return DelayedResponse.of(refusal(code))
         return self._coordinator.ask(group_id, decide, refusal)
 
 
 def unusable(
-    call: Call, places: Iterable[Place], coordinator: GroupCoordinator, authorizer: Authorizer
+    context: RequestContext,
+    places: Iterable[Place],
+    coordinator: GroupCoordinator,
+    authorizer: Authorizer,
 ) -> dict[Place, int]:
     """The error code for each partition whose offset the caller cannot commit or delete."""
     errors: dict[Place, int] = {}
     for topic, index in places:
-        if code := authorizer.refusal(call, Operation.READ, Resource.TOPIC, topic):
+        if code := authorizer.refusal(context, Operation.READ, Resource.TOPIC, topic):
             errors[topic, index] = code
         elif not coordinator.has_partition(topic, index):
             errors[topic, index] = Code.UNKNOWN_TOPIC_OR_PARTITION

@@ -7,7 +7,7 @@ coordinator, which fences the earlier producers of its transactional id.
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
 from broker.producer_ids import ProducerIds
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
@@ -28,10 +28,12 @@ class InitProducerId:
         self._ids = ids
         self._coordinator = coordinator
 
-    async def handle(self, call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:
+    async def handle(
+        self, context: RequestContext, request: InitProducerIdRequest
+    ) -> InitProducerIdResponse:
         claimed = request.producer_id, request.producer_epoch
         try:
-            self._authorize(call, request.transactional_id)
+            self._authorize(context, request.transactional_id)
             if claimed.count(-1) == 1:
                 raise KafkaError(Code.INVALID_REQUEST)
             if request.transactional_id is None:
@@ -44,14 +46,16 @@ class InitProducerId:
                     self._ids,
                 )
         except KafkaError as error:
-            too_new = error.code == Code.PRODUCER_FENCED and call.version < 4
+            too_new = error.code == Code.PRODUCER_FENCED and context.version < 4
             code = Code.INVALID_PRODUCER_EPOCH if too_new else error.code
             return InitProducerIdResponse(error_code=code, producer_epoch=-1)
         return InitProducerIdResponse(producer_id=producer_id, producer_epoch=epoch)
 
-    def _authorize(self, call: Call, transactional_id: str | None) -> None:
+    def _authorize(self, context: RequestContext, transactional_id: str | None) -> None:
         authorizer = self._authorizer
         if transactional_id is not None:
-            authorizer.require(call, Operation.WRITE, Resource.TRANSACTIONAL_ID, transactional_id)
-        elif not authorizer.writes_some_topic(call):
-            authorizer.require(call, Operation.IDEMPOTENT_WRITE, Resource.CLUSTER)
+            authorizer.require(
+                context, Operation.WRITE, Resource.TRANSACTIONAL_ID, transactional_id
+            )
+        elif not authorizer.writes_some_topic(context):
+            authorizer.require(context, Operation.IDEMPOTENT_WRITE, Resource.CLUSTER)

@@ -1,6 +1,6 @@
 """ElectLeaders and the two reassignment APIs. Only the controller serves them."""
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import elect_leaders, reassignment_queue
 from controller.controller_election import ControllerElection
@@ -17,13 +17,13 @@ class Leadership:
         self._election = election
 
     async def elect(
-        self, call: Call, request: wire.ElectLeadersRequest
+        self, context: RequestContext, request: wire.ElectLeadersRequest
     ) -> wire.ElectLeadersResponse:
         asked = request.topic_partitions
         names = [TopicPartition(t.topic, index) for t in asked or () for index in t.partitions]
         response = wire.ElectLeadersResponse(replica_election_results=[])
         try:
-            self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
+            self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
             if request.election_type not in (_PREFERRED, _UNCLEAN):
                 raise KafkaError(Code.INVALID_REQUEST, "An election is preferred or unclean.")
             outcomes = await elect_leaders.elect(
@@ -46,7 +46,7 @@ class Leadership:
         return response
 
     async def reassign(
-        self, call: Call, request: wire.AlterPartitionReassignmentsRequest
+        self, context: RequestContext, request: wire.AlterPartitionReassignmentsRequest
     ) -> wire.AlterPartitionReassignmentsResponse:
         targets = {
             TopicPartition(topic.name, partition.partition_index): partition.replicas
@@ -55,7 +55,7 @@ class Leadership:
         }
         response = wire.AlterPartitionReassignmentsResponse(responses=[])
         try:
-            self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
+            self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
             controller = self._election.controller()
             outcomes = await reassignment_queue.reassign(controller, targets, request.timeout_ms)
         except KafkaError as error:
@@ -74,11 +74,11 @@ class Leadership:
         return response
 
     async def list_reassignments(
-        self, call: Call, request: wire.ListPartitionReassignmentsRequest
+        self, context: RequestContext, request: wire.ListPartitionReassignmentsRequest
     ) -> wire.ListPartitionReassignmentsResponse:
         asked = {(t.name, index) for t in request.topics or () for index in t.partition_indexes}
         try:
-            self._authorizer.require(call, Operation.DESCRIBE, Resource.CLUSTER)
+            self._authorizer.require(context, Operation.DESCRIBE, Resource.CLUSTER)
             controller = self._election.controller()
             async with controller.exclusive():
                 states = list(reassignment_queue.as_requested(controller.cluster))

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from broker.auto_create import AutoCreate
-from broker.call import Answer, Call
 from broker.cluster_view import ClusterView, TopicView
+from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.cluster import NO_LEADER
 from host.tasks import Tasks
@@ -32,21 +32,27 @@ class Metadata:
         self._view = view
         self._auto_create = auto_create
 
-    def metadata(self, call: Call, request: MetadataRequest) -> Answer[MetadataResponse]:
+    def metadata(
+        self, context: RequestContext, request: MetadataRequest
+    ) -> Answer[MetadataResponse]:
         names = dict.fromkeys(t.name for t in request.topics or () if t.topic_id == NO_UUID)
         unknown = [name for name in names if name is not None and name not in self._view.topics]
-        codes = {name: self._why_unknown(name) for name in unknown if self._is_visible(call, name)}
+        codes = {
+            name: self._why_unknown(name) for name in unknown if self._is_visible(context, name)
+        }
         if request.allow_auto_topic_creation and self._auto_create.enabled:
-            if not self._authorizer.allows(call, Operation.CREATE, Resource.CLUSTER):
-                denial = partial(self._authorizer.refusal, call, Operation.CREATE, Resource.TOPIC)
+            if not self._authorizer.allows(context, Operation.CREATE, Resource.CLUSTER):
+                denial = partial(
+                    self._authorizer.refusal, context, Operation.CREATE, Resource.TOPIC
+                )
                 codes = {name: denial(name) or code for name, code in codes.items()}
             missing = [n for n, code in codes.items() if code == Code.UNKNOWN_TOPIC_OR_PARTITION]
             if missing:
-                return self._create_first(call, request, missing, codes)
-        return self._describe(call, request, codes)
+                return self._create_first(context, request, missing, codes)
+        return self._describe(context, request, codes)
 
     def describe_cluster(
-        self, call: Call, request: wire.DescribeClusterRequest
+        self, context: RequestContext, request: wire.DescribeClusterRequest
     ) -> wire.DescribeClusterResponse:
         response = wire.DescribeClusterResponse(cluster_id="", brokers=[])
         if request.endpoint_type == wire.TASKS_ENDPOINT_TYPE and (failing := self._tasks.failing()):
@@ -64,26 +70,30 @@ class Metadata:
         response.controller_id = self._view.controller_id
         response.brokers = [
             wire.ClusterBroker(broker_id=b.node_id, host=b.host, port=b.port, rack=b.rack)
-            for b in self._brokers(call).values()
+            for b in self._brokers(context).values()
         ]
         if request.include_cluster_authorized_operations:
-            response.cluster_authorized_operations = self._cluster_operations(call)
+            response.cluster_authorized_operations = self._cluster_operations(context)
         return response
 
     async def _create_first(
-        self, call: Call, request: MetadataRequest, missing: list[str], codes: dict[str, int]
+        self,
+        context: RequestContext,
+        request: MetadataRequest,
+        missing: list[str],
+        codes: dict[str, int],
     ) -> MetadataResponse:
         refused = await self._auto_create.create(missing)
         codes = codes | dict.fromkeys(missing, Code.LEADER_NOT_AVAILABLE) | refused
-        return self._describe(call, request, codes)
+        return self._describe(context, request, codes)
 
     def _describe(
-        self, call: Call, request: MetadataRequest, codes: Mapping[str, int]
+        self, context: RequestContext, request: MetadataRequest, codes: Mapping[str, int]
     ) -> MetadataResponse:
-        view, brokers = self._view, self._brokers(call)
-        if request.topics is None or (not call.version and not request.topics):
+        view, brokers = self._view, self._brokers(context)
+        if request.topics is None or (not context.version and not request.topics):
             names = [*view.topics, *view.awaited]
-            asked = [(name, NO_UUID) for name in names if self._is_visible(call, name)]
+            asked = [(name, NO_UUID) for name in names if self._is_visible(context, name)]
             codes = dict.fromkeys(view.awaited, Code.LEADER_NOT_AVAILABLE)
         else:
             asked = [self._resolve(wanted) for wanted in request.topics]
@@ -93,7 +103,7 @@ class Metadata:
             if code := (
                 Code.UNKNOWN_TOPIC_ID
                 if by_id and not name
-                else self._authorizer.refusal(call, Operation.DESCRIBE, Resource.TOPIC, name)
+                else self._authorizer.refusal(context, Operation.DESCRIBE, Resource.TOPIC, name)
             ):
                 topics.append(TopicMetadata(error_code=code, topic_id=topic_id, partitions=[]))
                 topics[-1].name = None if by_id else name
@@ -106,7 +116,7 @@ class Metadata:
                 topics[-1].is_internal = name in INTERNAL_TOPICS
             refused = topics[-1].error_code == Code.TOPIC_AUTHORIZATION_FAILED
             if request.include_topic_authorized_operations and not refused:
-                operations = self._authorizer.operations(call, Resource.TOPIC, name)
+                operations = self._authorizer.operations(context, Resource.TOPIC, name)
                 topics[-1].topic_authorized_operations = operations
         response = MetadataResponse(
             brokers=list(brokers.values()),
@@ -115,7 +125,7 @@ class Metadata:
             topics=topics,
         )
         if request.include_cluster_authorized_operations:
-            response.cluster_authorized_operations = self._cluster_operations(call)
+            response.cluster_authorized_operations = self._cluster_operations(context)
         return response
 
     def _why_unknown(self, name: str) -> int:
@@ -127,12 +137,12 @@ class Metadata:
             return error.code
         return Code.UNKNOWN_TOPIC_OR_PARTITION
 
-    def _is_visible(self, call: Call, topic: str) -> bool:
-        return self._authorizer.allows(call, Operation.DESCRIBE, Resource.TOPIC, topic)
+    def _is_visible(self, context: RequestContext, topic: str) -> bool:
+        return self._authorizer.allows(context, Operation.DESCRIBE, Resource.TOPIC, topic)
 
-    def _cluster_operations(self, call: Call) -> int:
-        visible = self._authorizer.allows(call, Operation.DESCRIBE, Resource.CLUSTER)
-        return self._authorizer.operations(call, Resource.CLUSTER) if visible else 0
+    def _cluster_operations(self, context: RequestContext) -> int:
+        visible = self._authorizer.allows(context, Operation.DESCRIBE, Resource.CLUSTER)
+        return self._authorizer.operations(context, Resource.CLUSTER) if visible else 0
 
     def _resolve(self, wanted: wire.WantedTopic) -> tuple[str, bytes]:
         """An id wins over a name, which may have passed to a newer topic."""
@@ -140,13 +150,13 @@ class Metadata:
             return wanted.name or "", NO_UUID
         return self._view.names.get(wanted.topic_id, ""), wanted.topic_id
 
-    def _brokers(self, call: Call) -> dict[int, wire.BrokerMetadata]:
+    def _brokers(self, context: RequestContext) -> dict[int, wire.BrokerMetadata]:
         return {
             broker.id: wire.BrokerMetadata(
                 node_id=broker.id, host=address.host, port=address.port, rack=broker.rack
             )
             for broker in self._view.brokers.values()
-            if (address := self._view.address(broker.id, call))
+            if (address := self._view.address(broker.id, context))
         }
 
     def _topic(self, name: str, topic: TopicView, reachable: Mapping[int, object]) -> TopicMetadata:

@@ -1,6 +1,6 @@
 """What the controller tells a broker. All of it takes ClusterAction."""
 
-from broker.call import Answer, Call
+from broker.network.request_context import Answer, RequestContext
 from broker.replication.roles import Roles
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.messages import roles
@@ -14,25 +14,25 @@ class FromController:
         self._authorizer = authorizer
 
     def update_metadata(
-        self, call: Call, request: roles.UpdateMetadataRequest
+        self, context: RequestContext, request: roles.UpdateMetadataRequest
     ) -> roles.UpdateMetadataResponse:
-        if code := self._refusal(call):
+        if code := self._refusal(context):
             return roles.UpdateMetadataResponse(error_code=code)
-        return self._roles.update_metadata(call, request)
+        return self._roles.update_metadata(context, request)
 
     def leader_and_isr(
-        self, call: Call, request: roles.LeaderAndIsrRequest
+        self, context: RequestContext, request: roles.LeaderAndIsrRequest
     ) -> Answer[roles.LeaderAndIsrResponse]:
-        if code := self._refusal(call):
+        if code := self._refusal(context):
             return roles.LeaderAndIsrResponse(error_code=code, topics=[])
-        return self._roles.leader_and_isr(call, request)
+        return self._roles.leader_and_isr(context, request)
 
     def stop_replica(
-        self, call: Call, request: roles.StopReplicaRequest
+        self, context: RequestContext, request: roles.StopReplicaRequest
     ) -> Answer[roles.StopReplicaResponse]:
-        if code := self._refusal(call):
+        if code := self._refusal(context):
             return roles.StopReplicaResponse(error_code=code, partition_errors=[])
-        return self._roles.stop_replica(call, request)
+        return self._roles.stop_replica(context, request)
 
-    def _refusal(self, call: Call) -> int:
-        return self._authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+    def _refusal(self, context: RequestContext) -> int:
+        return self._authorizer.refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)

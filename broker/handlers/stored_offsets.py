@@ -6,9 +6,9 @@ Any broker serves them. Later versions pass through to the group coordinator's h
 
 from contextlib import suppress
 
-from broker.call import Answer, Call
 from broker.cluster_view import ClusterView
 from broker.handlers.group_offsets import GroupOffsets
+from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import Create, Put, RefusedError, StoreUnavailableError, znodes
@@ -33,17 +33,25 @@ class StoredOffsets:
         self._view = view
 
     def commit(
-        self, call: Call, request: wire.OffsetCommitRequest
+        self, context: RequestContext, request: wire.OffsetCommitRequest
     ) -> Answer[wire.OffsetCommitResponse]:
-        return self._newer.commit(call, request) if call.version else self._commit(call, request)
+        return (
+            self._newer.commit(context, request)
+            if context.version
+            else self._commit(context, request)
+        )
 
     def fetch(
-        self, call: Call, request: wire.OffsetFetchRequest
+        self, context: RequestContext, request: wire.OffsetFetchRequest
     ) -> Answer[wire.OffsetFetchResponse]:
-        return self._newer.fetch(call, request) if call.version else self._fetch(call, request)
+        return (
+            self._newer.fetch(context, request)
+            if context.version
+            else self._fetch(context, request)
+        )
 
     async def _commit(
-        self, call: Call, request: wire.OffsetCommitRequest
+        self, context: RequestContext, request: wire.OffsetCommitRequest
     ) -> wire.OffsetCommitResponse:
         topics = []
         for topic in request.topics:
@@ -51,7 +59,7 @@ class StoredOffsets:
             for partition in topic.partitions:
                 result = wire.PartitionResult(partition_index=partition.partition_index)
                 try:
-                    self._authorize(call, Operation.READ, request.group_id, topic.name)
+                    self._authorize(context, Operation.READ, request.group_id, topic.name)
                     path = self._path(request.group_id, topic.name, partition.partition_index)
                     if len(partition.committed_metadata or "") > self._newer.metadata_max_bytes:
                         raise KafkaError(Code.OFFSET_METADATA_TOO_LARGE)
@@ -63,7 +71,7 @@ class StoredOffsets:
         return wire.OffsetCommitResponse(topics=topics)
 
     async def _fetch(
-        self, call: Call, request: wire.OffsetFetchRequest
+        self, context: RequestContext, request: wire.OffsetFetchRequest
     ) -> wire.OffsetFetchResponse:
         topics = []
         for topic in request.topics or ():
@@ -73,7 +81,7 @@ class StoredOffsets:
                     partition_index=index, committed_offset=-1, metadata=""
                 )
                 try:
-                    self._authorize(call, Operation.DESCRIBE, request.group_id, topic.name)
+                    self._authorize(context, Operation.DESCRIBE, request.group_id, topic.name)
                     path = self._path(request.group_id, topic.name, index)
                     result.committed_offset = await self._read(path)
                 except KafkaError as error:
@@ -82,9 +90,11 @@ class StoredOffsets:
             topics.append(wire.CommittedTopic(name=topic.name, partitions=results))
         return wire.OffsetFetchResponse(topics=topics)
 
-    def _authorize(self, call: Call, operation: Operation, group: str, topic: str) -> None:
-        self._authorizer.require(call, operation, Resource.GROUP, group)
-        self._authorizer.require(call, operation, Resource.TOPIC, topic)
+    def _authorize(
+        self, context: RequestContext, operation: Operation, group: str, topic: str
+    ) -> None:
+        self._authorizer.require(context, operation, Resource.GROUP, group)
+        self._authorizer.require(context, operation, Resource.TOPIC, topic)
 
     def _path(self, group: str, topic: str, index: int) -> str:
         if "/" in group or not is_legal(f"{znodes.CONSUMERS}/{group}"):

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from broker.call import BROKER_CLIENT_ID, Call
 from broker.config.described_configs import topic_configs
+from broker.network.request_context import BROKER_CLIENT_ID, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import topic_admin
 from controller.controller import Controller
@@ -25,27 +25,29 @@ class Topics:
         self._settings = settings
 
     async def create(
-        self, call: Call, request: wire.CreateTopicsRequest
+        self, context: RequestContext, request: wire.CreateTopicsRequest
     ) -> wire.CreateTopicsResponse:
         try:
             controller = self._election.controller()
-            names = [] if self._creates_any(call) else [wanted.name for wanted in request.topics]
-            denied = self._denied(call, Operation.CREATE, names)
+            names = [] if self._creates_any(context) else [wanted.name for wanted in request.topics]
+            denied = self._denied(context, Operation.CREATE, names)
             allowed = [wanted for wanted in request.topics if wanted.name not in denied]
             results = await topic_admin.create(controller, replace(request, topics=allowed))
             results.update(denied)
         except KafkaError as error:
             results = {wanted.name: error for wanted in request.topics}
         return wire.CreateTopicsResponse(
-            topics=[self._created(call, *item) for item in results.items()]
+            topics=[self._created(context, *item) for item in results.items()]
         )
 
     async def grow(
-        self, call: Call, request: wire.CreatePartitionsRequest
+        self, context: RequestContext, request: wire.CreatePartitionsRequest
     ) -> wire.CreatePartitionsResponse:
         try:
             controller = self._election.controller()
-            denied = self._denied(call, Operation.ALTER, [wanted.name for wanted in request.topics])
+            denied = self._denied(
+                context, Operation.ALTER, [wanted.name for wanted in request.topics]
+            )
             allowed = [wanted for wanted in request.topics if wanted.name not in denied]
             results = await topic_admin.grow(controller, replace(request, topics=allowed))
             results.update(denied)
@@ -61,12 +63,12 @@ class Topics:
         )
 
     async def delete(
-        self, call: Call, request: wire.DeleteTopicsRequest
+        self, context: RequestContext, request: wire.DeleteTopicsRequest
     ) -> wire.DeleteTopicsResponse:
         wanted = [*request.topics, *(wire.DeleteTopic(name=name) for name in request.topic_names)]
         try:
             controller = self._election.controller()
-            refused = await self._undeletable(call, controller, wanted)
+            refused = await self._undeletable(context, controller, wanted)
             allowed = [item for index, item in enumerate(wanted) if index not in refused]
             done = iter(await topic_admin.delete(controller, allowed, request.timeout_ms))
             results = [refused.get(index) or next(done) for index in range(len(wanted))]
@@ -74,29 +76,29 @@ class Topics:
             results = [error] * len(wanted)
         return wire.DeleteTopicsResponse(responses=list(map(_deleted, wanted, results)))
 
-    def _creates_any(self, call: Call) -> bool:
+    def _creates_any(self, context: RequestContext) -> bool:
         """A broker that creates a topic for a client has checked that client's permission."""
         allows = self._authorizer.allows
-        return allows(call, Operation.CREATE, Resource.CLUSTER) or (
-            call.client_id.startswith(BROKER_CLIENT_ID)
-            and allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+        return allows(context, Operation.CREATE, Resource.CLUSTER) or (
+            context.client_id.startswith(BROKER_CLIENT_ID)
+            and allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
         )
 
     def _denied(
-        self, call: Call, operation: Operation, names: Sequence[str]
+        self, context: RequestContext, operation: Operation, names: Sequence[str]
     ) -> dict[str, KafkaError]:
         """A name that is given twice is left out: it is refused for that, whoever asks."""
         denied = {}
         for name, mentions in Counter(names).items():
             try:
                 if mentions == 1:
-                    self._authorizer.require(call, operation, Resource.TOPIC, name)
+                    self._authorizer.require(context, operation, Resource.TOPIC, name)
             except KafkaError as error:
                 denied[name] = error
         return denied
 
     async def _undeletable(
-        self, call: Call, controller: Controller, wanted: Sequence[wire.DeleteTopic]
+        self, context: RequestContext, controller: Controller, wanted: Sequence[wire.DeleteTopic]
     ) -> dict[int, KafkaError]:
         """Refusals, by their place in `wanted`."""
         refused: dict[int, KafkaError] = {}
@@ -110,24 +112,27 @@ class Topics:
                 try:
                     if name is None:
                         raise KafkaError(Code.UNKNOWN_TOPIC_ID, "No topic has this id.")
-                    self._authorizer.require(call, Operation.DELETE, Resource.TOPIC, name)
+                    self._authorizer.require(context, Operation.DELETE, Resource.TOPIC, name)
                 except KafkaError as error:
                     refused[index] = error
                     if name and self._authorizer.allows(
-                        call, Operation.DESCRIBE, Resource.TOPIC, name
+                        context, Operation.DESCRIBE, Resource.TOPIC, name
                     ):
                         item.name = name
         return refused
 
     def _created(
-        self, call: Call, name: str, result: tuple[TopicState, dict[str, str]] | KafkaError
+        self,
+        context: RequestContext,
+        name: str,
+        result: tuple[TopicState, dict[str, str]] | KafkaError,
     ) -> wire.CreatedTopic:
         if isinstance(result, KafkaError):
             return wire.CreatedTopic(
                 name=name, error_code=result.code, error_message=result.message
             )
         topic, own = result
-        if not self._authorizer.allows(call, Operation.DESCRIBE_CONFIGS, Resource.TOPIC, name):
+        if not self._authorizer.allows(context, Operation.DESCRIBE_CONFIGS, Resource.TOPIC, name):
             code = Code.TOPIC_AUTHORIZATION_FAILED
             return wire.CreatedTopic(name=name, topic_id=topic.id, topic_config_error_code=code)
         return wire.CreatedTopic(

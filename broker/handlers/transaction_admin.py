@@ -1,10 +1,10 @@
 """DescribeProducers 0, DescribeTransactions 0 and ListTransactions 0-1."""
 
-from broker.call import Call, Later
 from broker.coordinators.machine import Step
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import Ledger
 from broker.coordinators.transactions.records import State
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.replicas import Replicas
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
@@ -37,24 +37,29 @@ class TransactionAdmin:
         self._replicas = replicas
 
     def describe_producers(
-        self, call: Call, request: DescribeProducersRequest
+        self, context: RequestContext, request: DescribeProducersRequest
     ) -> DescribeProducersResponse:
         # Each mention of a partition could cost all of its producers, so the first alone counts.
         wanted = dict.fromkeys((t.name, i) for t in request.topics for i in t.partition_indexes)
-        found = by_topic((topic, self._producers(call, topic, index)) for topic, index in wanted)
+        found = by_topic((topic, self._producers(context, topic, index)) for topic, index in wanted)
         return DescribeProducersResponse(
             topics=[TopicProducers(name=name, partitions=held) for name, held in found]
         )
 
     def describe(
-        self, call: Call, request: DescribeTransactionsRequest
-    ) -> Later[DescribeTransactionsResponse]:
-        return Later.gather(
-            [self._describe(call, wanted) for wanted in dict.fromkeys(request.transactional_ids)],
+        self, context: RequestContext, request: DescribeTransactionsRequest
+    ) -> DelayedResponse[DescribeTransactionsResponse]:
+        return DelayedResponse.gather(
+            [
+                self._describe(context, wanted)
+                for wanted in dict.fromkeys(request.transactional_ids)
+            ],
             lambda found: DescribeTransactionsResponse(transaction_states=found),
         )
 
-    def list(self, call: Call, request: ListTransactionsRequest) -> Later[ListTransactionsResponse]:
+    def list(
+        self, context: RequestContext, request: ListTransactionsRequest
+    ) -> DelayedResponse[ListTransactionsResponse]:
         states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
         duration_ms = request.duration_filter
         unknown = [
@@ -73,7 +78,7 @@ class TransactionAdmin:
                 and (not producer_ids or entry.status.producer.id in producer_ids)
                 and (duration_ms < 0 or step.now_ms - entry.status.started_ms > duration_ms)
                 and self._authorizer.allows(
-                    call, Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, entry.id
+                    context, Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, entry.id
                 )
             ]
             return ListTransactionsResponse(unknown_state_filters=(), transaction_states=listed)
@@ -86,7 +91,7 @@ class TransactionAdmin:
                 transaction_states=(),
             )
 
-        return Later.gather(
+        return DelayedResponse.gather(
             [shard.ask(decide, refusal) for shard in self._coordinator.shards.all()],
             lambda answers: (
                 next((answer for answer in answers if answer.error_code), None)
@@ -97,10 +102,10 @@ class TransactionAdmin:
             ),
         )
 
-    def _producers(self, call: Call, topic: str, index: int) -> PartitionProducers:
+    def _producers(self, context: RequestContext, topic: str, index: int) -> PartitionProducers:
         try:
             check_topic_name(topic)
-            self._authorizer.require(call, Operation.READ, Resource.TOPIC, topic)
+            self._authorizer.require(context, Operation.READ, Resource.TOPIC, topic)
             known = self._replicas.replica(topic, index).log.producers
         except KafkaError as error:
             return PartitionProducers(
@@ -122,7 +127,9 @@ class TransactionAdmin:
         ]
         return PartitionProducers(partition_index=index, active_producers=producers)
 
-    def _describe(self, call: Call, transactional_id: str) -> Later[DescribedTransaction]:
+    def _describe(
+        self, context: RequestContext, transactional_id: str
+    ) -> DelayedResponse[DescribedTransaction]:
         def refusal(code: int) -> DescribedTransaction:
             return DescribedTransaction(
                 error_code=code,
@@ -149,11 +156,11 @@ class TransactionAdmin:
                 topics=[
                     TransactionTopic(topic=topic, partitions=held)
                     for topic, held in by_topic(entry.unmarked)
-                    if self._authorizer.allows(call, Operation.DESCRIBE, Resource.TOPIC, topic)
+                    if self._authorizer.allows(context, Operation.DESCRIBE, Resource.TOPIC, topic)
                 ],
             )
 
         needed = Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, transactional_id
-        if code := self._authorizer.refusal(call, *needed):
-            return Later.of(refusal(code))
+        if code := self._authorizer.refusal(context, *needed):
+            return DelayedResponse.of(refusal(code))
         return self._coordinator.ask(transactional_id, decide, refusal)

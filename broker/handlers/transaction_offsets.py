@@ -4,7 +4,6 @@ Version 3 names the member and its generation, so that the group can fence a zom
 understands TRANSACTION_ABORTABLE.
 """
 
-from broker.call import Answer, Call, Later
 from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.offsets import Place
 from broker.coordinators.groups.records import OffsetValue
@@ -15,6 +14,7 @@ from broker.coordinators.transactions.records import Identity
 from broker.coordinators.transactions.verification import Verification, Verifier
 from broker.handlers.group_offsets import unusable
 from broker.handlers.transactions import offsets_denial
+from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_offsets import (
@@ -34,15 +34,15 @@ class TransactionOffsets:
         self._verifier = verifier
 
     def commit(
-        self, call: Call, request: TxnOffsetCommitRequest
+        self, context: RequestContext, request: TxnOffsetCommitRequest
     ) -> Answer[TxnOffsetCommitResponse]:
         given = [(t.name, p.partition_index) for t in request.topics for p in t.partitions]
         if code := offsets_denial(
-            self._authorizer, call, request.transactional_id, request.group_id
+            self._authorizer, context, request.transactional_id, request.group_id
         ):
             errors = dict.fromkeys(given, code)
         else:
-            errors = unusable(call, given, self._groups, self._authorizer)
+            errors = unusable(context, given, self._groups, self._authorizer)
         commit = _Commit(self._groups, request, errors)
         if not request.group_id or not commit.known:
             return commit.response(Code.INVALID_GROUP_ID)
@@ -52,7 +52,7 @@ class TransactionOffsets:
             request.transactional_id,
             commit.producer,
             [shard.partition],
-            knows_abortable=call.version >= 4,
+            knows_abortable=context.version >= 4,
         )
         return commit.write(shard, check) if check.answer.done else commit.wait(shard, check)
 
@@ -72,11 +72,13 @@ class _Commit:
 
     async def wait(
         self, shard: Shard[Registry], check: Verification
-    ) -> Later[TxnOffsetCommitResponse]:
+    ) -> DelayedResponse[TxnOffsetCommitResponse]:
         await check.answer.wait()
         return self.write(shard, check)
 
-    def write(self, shard: Shard[Registry], check: Verification) -> Later[TxnOffsetCommitResponse]:
+    def write(
+        self, shard: Shard[Registry], check: Verification
+    ) -> DelayedResponse[TxnOffsetCommitResponse]:
         def decide(registry: Registry, step: Step) -> TxnOffsetCommitResponse:
             try:
                 check.confirm(shard.partition, self.producer)

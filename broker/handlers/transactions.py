@@ -6,13 +6,13 @@ Before version 2 of the first three, a fenced producer is told INVALID_PRODUCER_
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from broker.call import Call, HangUpError, Later
 from broker.coordinators.machine import Step
 from broker.coordinators.shards import shard_of
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import Ledger
 from broker.coordinators.transactions.markers import Ending, Markers
 from broker.coordinators.transactions.records import Identity
+from broker.network.request_context import CloseConnectionError, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.transactions import (
@@ -47,13 +47,15 @@ class Transactions:
         self._offsets_partitions = offsets_partitions
 
     def add_partitions(
-        self, call: Call, request: AddPartitionsToTxnRequest
-    ) -> Later[AddPartitionsToTxnResponse]:
-        if call.version >= 4:
-            if code := self._authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER):
-                return Later.of(AddPartitionsToTxnResponse(error_code=code))
-            return Later.gather(
-                [self._add(call, transaction) for transaction in request.transactions],
+        self, context: RequestContext, request: AddPartitionsToTxnRequest
+    ) -> DelayedResponse[AddPartitionsToTxnResponse]:
+        if context.version >= 4:
+            if code := self._authorizer.refusal(
+                context, Operation.CLUSTER_ACTION, Resource.CLUSTER
+            ):
+                return DelayedResponse.of(AddPartitionsToTxnResponse(error_code=code))
+            return DelayedResponse.gather(
+                [self._add(context, transaction) for transaction in request.transactions],
                 lambda results: AddPartitionsToTxnResponse(results_by_transaction=results),
             )
         only = AddTransaction(
@@ -62,130 +64,145 @@ class Transactions:
             producer_epoch=request.v3_and_below_producer_epoch,
             topics=request.v3_and_below_topics,
         )
-        return Later.gather(
-            [self._add(call, only)],
+        return DelayedResponse.gather(
+            [self._add(context, only)],
             lambda results: AddPartitionsToTxnResponse(
                 results_by_topic_v3_and_below=results[0].topic_results
             ),
         )
 
     def add_offsets(
-        self, call: Call, request: AddOffsetsToTxnRequest
-    ) -> Later[AddOffsetsToTxnResponse]:
+        self, context: RequestContext, request: AddOffsetsToTxnRequest
+    ) -> DelayedResponse[AddOffsetsToTxnResponse]:
         topic = self._view.topics.get(OFFSETS_TOPIC)
         count = len(topic.partitions) if topic else self._offsets_partitions
         names = [TopicPartition(OFFSETS_TOPIC, shard_of(request.group_id, count))]
         producer = Identity(request.producer_id, request.producer_epoch)
 
         def response(code: int) -> AddOffsetsToTxnResponse:
-            return AddOffsetsToTxnResponse(error_code=_as_known(call, code))
+            return AddOffsetsToTxnResponse(error_code=_as_known(context, code))
 
         def decide(ledger: Ledger, step: Step) -> AddOffsetsToTxnResponse:
-            ledger.add(step, request.transactional_id, producer, names, call.peer)
+            ledger.add(step, request.transactional_id, producer, names, context.peer)
             return response(Code.NONE)
 
         if code := offsets_denial(
-            self._authorizer, call, request.transactional_id, request.group_id
+            self._authorizer, context, request.transactional_id, request.group_id
         ):
-            return Later.of(response(code))
+            return DelayedResponse.of(response(code))
         return self._coordinator.ask(request.transactional_id, decide, response)
 
-    def end(self, call: Call, request: EndTxnRequest) -> Later[EndTxnResponse]:
+    def end(
+        self, context: RequestContext, request: EndTxnRequest
+    ) -> DelayedResponse[EndTxnResponse]:
         producer = Identity(request.producer_id, request.producer_epoch)
 
         def response(code: int) -> EndTxnResponse:
-            return EndTxnResponse(error_code=_as_known(call, code))
+            return EndTxnResponse(error_code=_as_known(context, code))
 
         def decide(ledger: Ledger, step: Step) -> EndTxnResponse:
             # An EndTxn does not name its transaction, so a late copy would end the next one.
             # A client that does still use this connection makes a new one, and is served there.
-            if ledger.has_left(request.transactional_id, producer, call.peer):
-                raise HangUpError("it sent an EndTxn after its producer had moved to another")
+            if ledger.has_left(request.transactional_id, producer, context.peer):
+                raise CloseConnectionError(
+                    "it sent an EndTxn after its producer had moved to another"
+                )
             ledger.end(step, request.transactional_id, producer, request.committed)
             return response(Code.NONE)
 
-        if code := _denial(self._authorizer, call, request.transactional_id):
-            return Later.of(response(code))
+        if code := _denial(self._authorizer, context, request.transactional_id):
+            return DelayedResponse.of(response(code))
         return self._coordinator.ask(request.transactional_id, decide, response)
 
-    def _add(self, call: Call, request: AddTransaction) -> Later[AddedTransaction]:
+    def _add(
+        self, context: RequestContext, request: AddTransaction
+    ) -> DelayedResponse[AddedTransaction]:
         transactional_id = request.transactional_id
         producer = Identity(request.producer_id, request.producer_epoch)
         names = [TopicPartition(t.name, index) for t in request.topics for index in t.partitions]
-        result = partial(_added, call, transactional_id)
-        if call.version < 4 and (code := _denial(self._authorizer, call, transactional_id)):
-            return Later.of(result(dict.fromkeys(names, code)))
-        errors = {name: self._obstacle(call, name) for name in names}
+        result = partial(_added, context, transactional_id)
+        if context.version < 4 and (code := _denial(self._authorizer, context, transactional_id)):
+            return DelayedResponse.of(result(dict.fromkeys(names, code)))
+        errors = {name: self._obstacle(context, name) for name in names}
         if any(errors.values()):
             spared = Code.OPERATION_NOT_ATTEMPTED
-            return Later.of(result({name: code or spared for name, code in errors.items()}))
+            return DelayedResponse.of(
+                result({name: code or spared for name, code in errors.items()})
+            )
         if request.verify_only:
             verified = self._coordinator.verify(transactional_id, producer, names)
-            return Later.gather([verified], lambda codes: result(codes[0]))
+            return DelayedResponse.gather([verified], lambda codes: result(codes[0]))
 
         def response(code: int) -> AddedTransaction:
             return result(dict.fromkeys(names, code))
 
         def decide(ledger: Ledger, step: Step) -> AddedTransaction:
-            ledger.add(step, transactional_id, producer, names, call.peer)
+            ledger.add(step, transactional_id, producer, names, context.peer)
             return response(Code.NONE)
 
         return self._coordinator.ask(transactional_id, decide, response)
 
-    def _obstacle(self, call: Call, name: TopicPartition) -> int:
+    def _obstacle(self, context: RequestContext, name: TopicPartition) -> int:
         """From version 4 a broker asks, for a client whose permissions it has checked."""
-        if call.version < 4 and (
+        if context.version < 4 and (
             name.topic in INTERNAL_TOPICS
-            or self._authorizer.refusal(call, Operation.WRITE, Resource.TOPIC, name.topic)
+            or self._authorizer.refusal(context, Operation.WRITE, Resource.TOPIC, name.topic)
         ):
             return Code.TOPIC_AUTHORIZATION_FAILED
         return Code.NONE if self._view.has_partition(*name) else Code.UNKNOWN_TOPIC_OR_PARTITION
 
 
-def offsets_denial(authorizer: Authorizer, call: Call, transactional_id: str, group_id: str) -> int:
+def offsets_denial(
+    authorizer: Authorizer, context: RequestContext, transactional_id: str, group_id: str
+) -> int:
     """The error code if the caller may not commit this group's offsets in this transaction."""
-    code = _denial(authorizer, call, transactional_id)
-    return code or authorizer.refusal(call, Operation.READ, Resource.GROUP, group_id)
+    code = _denial(authorizer, context, transactional_id)
+    return code or authorizer.refusal(context, Operation.READ, Resource.GROUP, group_id)
 
 
-def _denial(authorizer: Authorizer, call: Call, transactional_id: str) -> int:
-    return authorizer.refusal(call, Operation.WRITE, Resource.TRANSACTIONAL_ID, transactional_id)
+def _denial(authorizer: Authorizer, context: RequestContext, transactional_id: str) -> int:
+    return authorizer.refusal(context, Operation.WRITE, Resource.TRANSACTIONAL_ID, transactional_id)
 
 
 def write_markers(
     markers: Markers,
     authorizer: Authorizer,
-    call: Call,
+    context: RequestContext,
     request: WriteTxnMarkersRequest,
-) -> Later[WriteTxnMarkersResponse]:
+) -> DelayedResponse[WriteTxnMarkersResponse]:
     """From a coordinator, or from an operator who aborts a hanging transaction."""
     code = 0
-    if not authorizer.allows(call, Operation.ALTER, Resource.CLUSTER):
-        code = authorizer.refusal(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+    if not authorizer.allows(context, Operation.ALTER, Resource.CLUSTER):
+        code = authorizer.refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
 
-    def write(marker: TxnMarker) -> Later[MarkerResult]:
+    def write(marker: TxnMarker) -> DelayedResponse[MarkerResult]:
         producer = Identity(marker.producer_id, marker.producer_epoch)
         ending = Ending(producer, marker.transaction_result, marker.coordinator_epoch)
         names = dict.fromkeys(
             TopicPartition(t.name, index) for t in marker.topics for index in t.partition_indexes
         )
-        appended = [Later.of(code) if code else markers.append(ending, name) for name in names]
-        return Later.gather(appended, partial(_marked, producer.id, list(names)))
+        appended = [
+            DelayedResponse.of(code) if code else markers.append(ending, name) for name in names
+        ]
+        return DelayedResponse.gather(appended, partial(_marked, producer.id, list(names)))
 
     results = [write(marker) for marker in request.markers]
-    return Later.gather(results, lambda done: WriteTxnMarkersResponse(markers=done))
+    return DelayedResponse.gather(results, lambda done: WriteTxnMarkersResponse(markers=done))
 
 
-def _as_known(call: Call, code: int) -> int:
-    too_new = code == Code.PRODUCER_FENCED and call.version < 2
+def _as_known(context: RequestContext, code: int) -> int:
+    too_new = code == Code.PRODUCER_FENCED and context.version < 2
     return Code.INVALID_PRODUCER_EPOCH if too_new else code
 
 
 def _added(
-    call: Call, transactional_id: str, codes: Mapping[TopicPartition, int]
+    context: RequestContext, transactional_id: str, codes: Mapping[TopicPartition, int]
 ) -> AddedTransaction:
     results = by_topic(
-        (topic, AddedPartition(partition_index=index, partition_error_code=_as_known(call, code)))
+        (
+            topic,
+            AddedPartition(partition_index=index, partition_error_code=_as_known(context, code)),
+        )
         for (topic, index), code in codes.items()
     )
     topics = [AddedTopic(name=name, results_by_partition=held) for name, held in results]

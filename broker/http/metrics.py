@@ -8,13 +8,13 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import TypeVar
 
-from broker.connections import Connections
 from broker.http.exposition import Exposition, labels
 from broker.http.health import Health, is_offline
 from broker.http.pacing import paced
 from broker.http.request_metrics import RequestMetrics
 from broker.http.sampler import Sampler
 from broker.http.survey import Survey
+from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from protocol import apis
 from protocol.errors import code_name
@@ -26,7 +26,7 @@ class Metrics:
     def __init__(
         self,
         wiring: Wiring,
-        connections: Connections,
+        connections: SocketServer,
         traffic: RequestMetrics,
         sampler: Sampler,
         health: Health,
@@ -55,7 +55,9 @@ class Metrics:
         out.single("start_time_seconds", "When the broker started.", sampler.started_at_ms / 1000)
         out.single("brokers", "Live brokers in the cluster.", len(view.brokers))
         out.single("controller", "1 if this broker is the controller.", int(controls))
-        out.single("connections", "Open connections.", len(self._connections.gate.guests))
+        out.single(
+            "connections", "Open connections.", len(self._connections.connection_quotas.accepted)
+        )
         out.single("failed_log_directories", "Log directories that have failed.", failed)
         out.histograms("event_loop_delay_seconds", "How late timers run.", [("", sampler.delays)])
 

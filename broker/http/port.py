@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 
 from broker.config.broker_config import BrokerConfig
 from broker.config.endpoints import EVERYWHERE
-from broker.connections import Connections
 from broker.http.health import PROBE_MS, Health
 from broker.http.request_metrics import RequestMetrics
 from broker.http.sampler import Sampler
+from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from common.properties import ConfigError
 from host import Host
@@ -50,7 +50,7 @@ _MAX_CONNECTIONS = 64
 
 class OperatorPort:
     _health: Health
-    _connections: Connections
+    _connections: SocketServer
 
     def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
         """Listens at once. Raises ConfigError."""
@@ -84,7 +84,7 @@ class OperatorPort:
         host, port = self._server.address
         return f"http://{Address('localhost' if host in EVERYWHERE else host, port)}/"
 
-    def attach(self, wiring: Wiring, connections: Connections) -> None:
+    def attach(self, wiring: Wiring, connections: SocketServer) -> None:
         """Call this before the first connection is accepted."""
         self._wiring = wiring
         self._health = Health(wiring.membership, wiring.logs, wiring.view, wiring.host.tasks)

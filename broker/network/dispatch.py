@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any, TypeAlias
 
-from broker.call import Call, Handler, HangUpError, Later
+from broker.network.request_context import (
+    CloseConnectionError,
+    DelayedResponse,
+    Handler,
+    RequestContext,
+)
 from protocol import apis, codec
 from protocol.errors import Code
 from protocol.messages.api_versions import ApiRange, ApiVersionsRequest, ApiVersionsResponse
@@ -51,29 +56,31 @@ class Dispatch:
         if route := self.routes.get((key, version)):
             return route
         if key not in self._families:
-            raise HangUpError(f"it asked for API {key}, which this broker does not serve")
+            raise CloseConnectionError(f"it asked for API {key}, which this broker does not serve")
         api = next(api for api in self._families[key][0] if api.key == key)
         if not api.min_version <= version <= api.max_version:
             if api is apis.API_VERSIONS:
                 return _route(api, 0, _unsupported_version)
-            raise HangUpError(
+            raise CloseConnectionError(
                 f"it asked for {api.name} version {version}, and this broker serves "
                 f"{api.min_version} to {api.max_version}"
             )
         handle = self._handler(key)
         if self._must_wait(api):
-            return _route(api, version, lambda call, request: self._hold(handle, call, request))
+            return _route(
+                api, version, lambda context, request: self._hold(handle, context, request)
+            )
         route = self.routes[key, version] = _route(api, version, handle)
         return route
 
-    async def call(self, call: Call, request: object) -> Any:
+    async def call(self, context: RequestContext, request: object) -> Any:
         """Serve a request from this broker itself, for which no codec need be compiled."""
-        if self._must_wait(call.api):
+        if self._must_wait(context.api):
             await self._ready.wait()
-        answer = self._handler(call.api.key)(call, request)
+        answer = self._handler(context.api.key)(context, request)
         if isinstance(answer, CoroutineType):
             answer = await answer
-        return await answer.wait() if isinstance(answer, Later) else answer
+        return await answer.wait() if isinstance(answer, DelayedResponse) else answer
 
     def _must_wait(self, api: apis.Api) -> bool:
         return not (self._ready.is_set() or api.between_brokers or api is apis.API_VERSIONS)
@@ -84,12 +91,14 @@ class Dispatch:
             self._handlers.update(zip([api.key for api in served], family(), strict=True))
         return self.intercept(self._handlers[key]) if self.intercept else self._handlers[key]
 
-    async def _hold(self, handle: Handler, call: Call, request: object) -> Any:
+    async def _hold(self, handle: Handler, context: RequestContext, request: object) -> Any:
         await self._ready.wait()
-        answer = handle(call, request)
+        answer = handle(context, request)
         return await answer if isinstance(answer, CoroutineType) else answer
 
-    def _api_versions(self, call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse:
+    def _api_versions(
+        self, context: RequestContext, request: ApiVersionsRequest
+    ) -> ApiVersionsResponse:
         return ApiVersionsResponse(
             api_keys=[_range(a) for a in apis.ALL if a.key in self._families]
         )
@@ -111,6 +120,8 @@ def _range(api: apis.Api) -> ApiRange:
     return ApiRange(api_key=api.key, min_version=api.min_version, max_version=api.max_version)
 
 
-def _unsupported_version(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse:
+def _unsupported_version(
+    context: RequestContext, request: ApiVersionsRequest
+) -> ApiVersionsResponse:
     """A newer client learns from this, in version 0's layout, which version to ask with."""
-    return ApiVersionsResponse(error_code=Code.UNSUPPORTED_VERSION, api_keys=[_range(call.api)])
+    return ApiVersionsResponse(error_code=Code.UNSUPPORTED_VERSION, api_keys=[_range(context.api)])

@@ -16,7 +16,7 @@ from broker.config.broker_config import BrokerConfig
 from broker.membership import Membership
 from broker.peers import Peers
 from broker.replication.partition import Partition
-from broker.replication.throttle import Throttle
+from broker.replication.throttle import ReplicationThrottle
 from client.link import DEFAULT_TIMEOUT_MS, Caller
 from common.settings import MAX_INT
 from host import Host
@@ -52,7 +52,7 @@ class _Asked(NamedTuple):
     offset: int
 
 
-class Fetcher:
+class ReplicaFetcher:
     def __init__(
         self,
         host: Host,
@@ -60,7 +60,7 @@ class Fetcher:
         view: ClusterView,
         peers: Peers,
         membership: Membership,
-        throttle: Throttle,
+        throttle: ReplicationThrottle,
         source: int,
     ) -> None:
         self._tasks = host.tasks

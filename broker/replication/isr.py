@@ -16,7 +16,7 @@ REJOIN_PAUSE_MS = 500
 
 
 @dataclass(slots=True)
-class Follower:
+class FollowerState:
     caught_up_ms: int  # when it last had all that the leader had
     end_offset: int = -1
     start_offset: int = -1
@@ -34,9 +34,9 @@ class Isr:
         self.members: Sequence[int] = ()
         self.proposal: Sequence[int] | None = None
         self.proposed_epochs: dict[int, int] = {}  # the lives in which its followers caught up
-        self.followers: dict[int, Follower] = {}
+        self.followers: dict[int, FollowerState] = {}
         self._leader = leader
-        self._awaited: list[Follower] = []
+        self._awaited: list[FollowerState] = []
 
     def accept(self, replicas: Sequence[int], members: Sequence[int], now_ms: int) -> None:
         """Take a newer state from the controller. It settles any proposal."""
@@ -44,9 +44,9 @@ class Isr:
         followers = {}
         for replica in replicas:
             if replica in dropped:
-                followers[replica] = Follower(now_ms, barred_until_ms=now_ms + REJOIN_PAUSE_MS)
+                followers[replica] = FollowerState(now_ms, barred_until_ms=now_ms + REJOIN_PAUSE_MS)
             elif replica != self._leader:
-                followers[replica] = self.followers.get(replica) or Follower(now_ms)
+                followers[replica] = self.followers.get(replica) or FollowerState(now_ms)
         self.followers, self.members = followers, members
         self.propose(None)
 
@@ -62,7 +62,7 @@ class Isr:
             if follower.end_offset >= leader_end:
                 follower.caught_up_ms = now_ms
 
-    def fetched(self, follower: Follower, offset: int, leader_end: int, now_ms: int) -> bool:
+    def fetched(self, follower: FollowerState, offset: int, leader_end: int, now_ms: int) -> bool:
         """Note a fetch. Returns whether the follower keeps up with the leader."""
         keeps_up = True
         if offset >= leader_end:
@@ -85,7 +85,7 @@ class Isr:
                     leader_end = min(leader_end, follower.end_offset)
         return leader_end
 
-    def may_join(self, follower: Follower, high_watermark: int, now_ms: int) -> bool:
+    def may_join(self, follower: FollowerState, high_watermark: int, now_ms: int) -> bool:
         """A new leader's high watermark may lag, so the epoch's start counts too."""
         reached = follower.end_offset >= max(high_watermark, self.epoch_start_offset)
         return reached and self.proposal is None and now_ms >= follower.barred_until_ms

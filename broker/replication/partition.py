@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from broker.replication.isr import JOIN_WAIT_MS, Isr
-from broker.replication.waiters import Waiters
+from broker.replication.purgatory import Purgatory
 from controller.metadata.cluster import NO_LEADER, PartitionState
 from host import Host
 from protocol.batch import Header, read_header
@@ -56,9 +56,9 @@ class Partition:
         self._has_min_isr = False
         self._flushes_commits = False  # it has one replica, before or after a reassignment
         self._required_flush_offset = 0  # the high watermark waits until all below is flushed
-        self._uncommitted = Waiters(host)
-        self._unflushed = Waiters(host)
-        self._untrimmed = Waiters(host)
+        self._uncommitted = Purgatory(host)
+        self._unflushed = Purgatory(host)
+        self._untrimmed = Purgatory(host)
 
     @property
     def in_sync(self) -> bool:
@@ -73,23 +73,25 @@ class Partition:
         """Whether the records below an offset need an fsync before acks=all may count them."""
         return self._flushes_commits and self.log.flushed_offset < end_offset
 
-    def assume(self, state: PartitionState) -> None:
-        """Take the role that a newer state from the controller gives this replica."""
-        leads = state.leader == self._id
-        if leads and (not self.is_leader or state.leader_epoch != self.leader_epoch):
+    def make_leader(self, state: PartitionState) -> None:
+        """Lead the partition, under a newer state from the controller."""
+        if not self.is_leader or state.leader_epoch != self.leader_epoch:
             self.log.begin_epoch(state.leader_epoch)
             self.isr = Isr(self._id, self.log.end_offset)
-        self.state, self.leader_epoch, self.is_leader = state, state.leader_epoch, leads
+        self.state, self.leader_epoch, self.is_leader = state, state.leader_epoch, True
         self._note_other_copies()
-        if not leads:
-            self._dismiss(Code.NOT_LEADER_OR_FOLLOWER)
-            return
         self.isr.accept(state.replicas, state.isr, self._clock.monotonic_ms())
         if state.recovering:
             self._change_isr(state.isr)  # which tells the controller that the leader is serving
         self._await_flush()
         self._check_min_isr()
         self._alert()
+
+    def make_follower(self, state: PartitionState) -> None:
+        """Follow the leader, if any, that a newer state from the controller names."""
+        self.state, self.leader_epoch, self.is_leader = state, state.leader_epoch, False
+        self._note_other_copies()
+        self._dismiss(Code.NOT_LEADER_OR_FOLLOWER)
 
     def stop(self, code: int) -> None:
         self.state = self.state._replace(leader=NO_LEADER)
@@ -110,7 +112,7 @@ class Partition:
         if 0 <= leader_epoch < self.leader_epoch:
             raise KafkaError(Code.FENCED_LEADER_EPOCH)
 
-    def append(
+    def append_records_to_leader(
         self,
         batch: memoryview,
         acks: int,
@@ -146,7 +148,7 @@ class Partition:
             log.flush(self._flushed)
         if self.followers:
             self.followers = _tell(self.followers)
-        self._advance()
+        self.maybe_advance_high_watermark()
         return appended
 
     def when_committed(
@@ -171,7 +173,9 @@ class Partition:
         """Likewise, for the flush that an append has just begun."""
         self._unflushed.add(end_offset, callback, timeout_ms)
 
-    def when_trimmed(self, offset: int, callback: Callable[[int], None], timeout_ms: int) -> None:
+    def when_low_watermark_reaches(
+        self, offset: int, callback: Callable[[int], None], timeout_ms: int
+    ) -> None:
         """Likewise, once the log of every in-sync replica starts at `offset` or later."""
         if not self.is_leader:
             callback(Code.NOT_LEADER_OR_FOLLOWER)
@@ -196,8 +200,8 @@ class Partition:
                 self._change_isr((*isr.members, replica))
             elif keeps_up and now_ms >= follower.barred_until_ms:
                 follower.awaited_until_ms = now_ms + JOIN_WAIT_MS
-                self._host.tasks.later(JOIN_WAIT_MS + 1, self._advance)
-        self._advance()
+                self._host.tasks.later(JOIN_WAIT_MS + 1, self.maybe_advance_high_watermark)
+        self.maybe_advance_high_watermark()
         if self._untrimmed.queue:
             self._release_trimmed()
 
@@ -207,14 +211,14 @@ class Partition:
         Without one no follower could reach the end, and below the minimum ISR no write would come.
         """
         if self.is_leader and self.log.ends_in_gap:
-            self.append(memoryview(filler_batch()), acks=1, from_client=False)
+            self.append_records_to_leader(memoryview(filler_batch()), acks=1, from_client=False)
 
     def copied(self) -> None:
         """The leader has answered this follower, whose own consumers may now have news."""
         if self.consumers:
             self.consumers = _tell(self.consumers)
 
-    def drop_laggards(self, now_ms: int, max_lag_ms: int) -> None:
+    def maybe_shrink_isr(self, now_ms: int, max_lag_ms: int) -> None:
         isr = self.isr
         if isr.proposal is None and (slow := isr.laggards(self.log.end_offset, now_ms, max_lag_ms)):
             logger.info("Dropping %s from the ISR of %s: %d ms behind", slow, self.name, max_lag_ms)
@@ -246,10 +250,10 @@ class Partition:
         self._has_min_isr = len(self.state.isr) >= wanted
         if not self._has_min_isr:
             self._uncommitted.fail(Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
-        self._advance()
+        self.maybe_advance_high_watermark()
         self._release_trimmed()
 
-    def _advance(self) -> None:
+    def maybe_advance_high_watermark(self) -> None:
         """Move the high watermark. Below the minimum ISR it stands: elections rely on that."""
         if not self.is_leader or not self._has_min_isr:
             return
@@ -277,7 +281,7 @@ class Partition:
 
     def _flushed(self) -> None:
         self._unflushed.release(self.log.flushed_offset)
-        self._advance()
+        self.maybe_advance_high_watermark()
 
     def _release_trimmed(self) -> None:
         isr = self.isr

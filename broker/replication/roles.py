@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from broker.call import Call
 from broker.cluster_view import ClusterView
 from broker.membership import Membership
+from broker.network.request_context import RequestContext
 from broker.peers import Peers
 from broker.replication.damage import DamagedReplicas, cut_for_copying
-from broker.replication.fetchers import Fetchers
+from broker.replication.fetcher_manager import ReplicaFetcherManager
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from controller.decisions.reassignment import sole_target
@@ -46,7 +46,7 @@ class Roles:
         settings: DynamicConfigManager,
         membership: Membership,
         peers: Peers,
-        fetchers: Fetchers,
+        fetchers: ReplicaFetcherManager,
         new_partition: Callable[[Log], Partition],
     ) -> None:
         self._replicas = replicas
@@ -67,16 +67,16 @@ class Roles:
         settings.on_change.append(self._reconfigure)
 
     def update_metadata(
-        self, call: Call, request: roles.UpdateMetadataRequest
+        self, context: RequestContext, request: roles.UpdateMetadataRequest
     ) -> roles.UpdateMetadataResponse:
-        if code := self._fence(call, request.controller_epoch, request.broker_epoch):
+        if code := self._fence(context, request.controller_epoch, request.broker_epoch):
             return roles.UpdateMetadataResponse(error_code=code)
         self._settings.forget(self._view.update(request))
         self._peers.roll_call()
         return roles.UpdateMetadataResponse()
 
     async def leader_and_isr(
-        self, call: Call, request: roles.LeaderAndIsrRequest
+        self, context: RequestContext, request: roles.LeaderAndIsrRequest
     ) -> roles.LeaderAndIsrResponse:
         epochs = request.controller_epoch, request.broker_epoch
         async with self._turn:
@@ -90,7 +90,7 @@ class Roles:
                 return roles.LeaderAndIsrResponse(error_code=error.code, topics=[])
             except StoreUnavailableError:
                 return roles.LeaderAndIsrResponse(error_code=Code.BROKER_NOT_AVAILABLE, topics=[])
-            if code := self._fence(call, *epochs):
+            if code := self._fence(context, *epochs):
                 return roles.LeaderAndIsrResponse(error_code=code, topics=[])
             results = await self._assume_all(request.topic_states)
             # Only the first full list of a term is swept by: a late copy would lack newer topics.
@@ -102,11 +102,11 @@ class Roles:
         return roles.LeaderAndIsrResponse(topics=results)
 
     async def stop_replica(
-        self, call: Call, request: roles.StopReplicaRequest
+        self, context: RequestContext, request: roles.StopReplicaRequest
     ) -> roles.StopReplicaResponse:
         epochs = request.controller_epoch, request.broker_epoch
         async with self._turn:
-            if code := self._fence(call, *epochs, takes_over=not request.topic_states):
+            if code := self._fence(context, *epochs, takes_over=not request.topic_states):
                 return roles.StopReplicaResponse(error_code=code, partition_errors=[])
             results = [
                 roles.StopResult(
@@ -128,7 +128,7 @@ class Roles:
         """Have lagging followers taken out of their ISRs."""
         for partition in self._partitions.values():
             if partition.is_leader and partition.isr.followers:
-                partition.drop_laggards(now_ms, max_lag_ms)
+                partition.maybe_shrink_isr(now_ms, max_lag_ms)
 
     def _withdraw_if_unfit(self, name: TopicPartition) -> None:
         if (partition := self._partitions.get(name)) and partition.log.unfit:
@@ -145,7 +145,11 @@ class Roles:
             self._stop(partition.name, Code.NOT_LEADER_OR_FOLLOWER)
 
     def _fence(
-        self, call: Call, controller_epoch: int, broker_epoch: int, takes_over: bool = False
+        self,
+        context: RequestContext,
+        controller_epoch: int,
+        broker_epoch: int,
+        takes_over: bool = False,
     ) -> int:
         if self._closed:
             return Code.BROKER_NOT_AVAILABLE
@@ -155,8 +159,8 @@ class Roles:
             return Code.STALE_BROKER_EPOCH
         self._controller_epoch = controller_epoch
         if takes_over:
-            self._lines = {(controller_epoch, broker_epoch): call.peer}
-        if self._lines.get((controller_epoch, broker_epoch), call.peer) != call.peer:
+            self._lines = {(controller_epoch, broker_epoch): context.peer}
+        if self._lines.get((controller_epoch, broker_epoch), context.peer) != context.peer:
             return Code.BROKER_NOT_AVAILABLE
         return Code.NONE
 
@@ -212,7 +216,10 @@ class Roles:
             return
         led_in = partition.leader_epoch if partition.is_leader else None
         earlier_isr = set(partition.state.isr)
-        partition.assume(_state(role))
+        if role.leader == self._view.broker_id:
+            partition.make_leader(_state(role))
+        else:
+            partition.make_follower(_state(role))
         if partition.is_leader and earlier_isr:
             self._replicas.isr_shrinks += not earlier_isr.issubset(role.isr)
             self._replicas.isr_expands += not earlier_isr.issuperset(role.isr)

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 _BURST_MS = 1000
 
 
-class Throttle:
+class ReplicationThrottle:
     """One side's throttle. Bytes are paid for after they have moved, with time."""
 
     def __init__(

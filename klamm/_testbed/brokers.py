@@ -8,9 +8,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from broker.call import Handler
 from broker.cluster_view import ClusterView
 from broker.config.broker_config import BrokerConfig
+from broker.network.request_context import Handler
 from broker.node import BrokerNode
 from common.settings import MAX_LONG, suggestion
 from controller.metadata.cluster import NO_LEADER

@@ -13,7 +13,13 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from broker.call import BROKER_CLIENT_ID, Call, Handler, HangUpError, Later
+from broker.network.request_context import (
+    BROKER_CLIENT_ID,
+    CloseConnectionError,
+    DelayedResponse,
+    Handler,
+    RequestContext,
+)
 from klamm._testbed.brokers import MistakeError
 from protocol import apis
 from protocol.errors import Code
@@ -31,7 +37,7 @@ _ERRORS = {code.name: code for code in Code if code}
 @dataclass(slots=True)
 class _Fault:
     left: int
-    strike: Callable[[Handler, Call, Any], Any]
+    strike: Callable[[Handler, RequestContext, Any], Any]
     is_error: bool = False
 
 
@@ -60,7 +66,7 @@ class Faults:
     def _add(self, api: str, fault: _Fault) -> None:
         self._queues[_find("client API", api, _APIS, "Produce")].append(fault)
 
-    def _serve(self, handle: Handler, call: Call, request: Any) -> Any:
+    def _serve(self, handle: Handler, call: RequestContext, request: Any) -> Any:
         queue = self._queues.get(call.api)
         if not queue or call.client_id.startswith((BROKER_CLIENT_ID, OWN_CLIENT_ID)):
             return handle(call, request)
@@ -85,34 +91,34 @@ def _find(kind: str, name: str, known: Mapping[str, T], example: str) -> T:
     raise MistakeError(f"There is no {kind} {name!r}. {hint}")
 
 
-def _names_nothing(call: Call, request: Any) -> bool:
+def _names_nothing(call: RequestContext, request: Any) -> bool:
     if call.api is apis.METADATA:
         return request.topics is not None and not request.topics and call.version > 0
     return call.api is apis.FETCH and not request.topics
 
 
-def _refusal(call: Call, request: Any, code: Code) -> Any:
+def _refusal(call: RequestContext, request: Any, code: Code) -> Any:
     from klamm._testbed.refusals import refusal
 
     return refusal(call.api, call.version, request, code)
 
 
-async def _answer(handle: Handler, call: Call, request: Any) -> Any:
+async def _answer(handle: Handler, call: RequestContext, request: Any) -> Any:
     answer = handle(call, request)
     return await answer if isinstance(answer, CoroutineType) else answer
 
 
-async def _response(handle: Handler, call: Call, request: Any) -> Any:
+async def _response(handle: Handler, call: RequestContext, request: Any) -> Any:
     answer = await _answer(handle, call, request)
-    return await answer.wait() if isinstance(answer, Later) else answer
+    return await answer.wait() if isinstance(answer, DelayedResponse) else answer
 
 
-async def _fail(code: Code, handle: Handler, call: Call, request: Any) -> Any:
+async def _fail(code: Code, handle: Handler, call: RequestContext, request: Any) -> Any:
     log.info(
         "Failing %s from %r with %s, as the test asked", call.api.name, call.client_id, code.name
     )
     if call.api is apis.PRODUCE and not request.acks:
-        raise HangUpError("a producer with acks=0 can be told of an error in no other way")
+        raise CloseConnectionError("a producer with acks=0 can be told of an error in no other way")
     if call.api is not apis.METADATA:
         return _refusal(call, request, code)
     # A client still needs the brokers, and may have asked for all topics.
@@ -120,13 +126,13 @@ async def _fail(code: Code, handle: Handler, call: Call, request: Any) -> Any:
     return replace(real, topics=[replace(t, error_code=code, partitions=()) for t in real.topics])
 
 
-async def _drop(handled: bool, handle: Handler, call: Call, request: Any) -> None:
+async def _drop(handled: bool, handle: Handler, call: RequestContext, request: Any) -> None:
     if handled:
         await _response(handle, call, request)
-    raise HangUpError(f"the test asked to drop {call.api.name} from {call.client_id!r}")
+    raise CloseConnectionError(f"the test asked to drop {call.api.name} from {call.client_id!r}")
 
 
-async def _delay(delay_s: float, handle: Handler, call: Call, request: Any) -> Any:
+async def _delay(delay_s: float, handle: Handler, call: RequestContext, request: Any) -> Any:
     log.info(
         "Delaying %s from %r by %g s, as the test asked", call.api.name, call.client_id, delay_s
     )

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from broker.replication.throttle import Throttle
+from broker.replication.throttle import ReplicationThrottle
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
 from broker.security.acl.rules import (
@@ -41,7 +41,7 @@ class Stage:
         await self.writer.attach(self.session)
         await self.reader.attach(await store.connect())
         await self.reader.ensure({"t": b"id"})
-        Throttle("leader", 2, self.reader, RealClock())
+        ReplicationThrottle("leader", 2, self.reader, RealClock())
         authorizer = Authorizer(AclConfig({}), None)
         self.held = authorizer.rules.entries
         self.acls = AclStore(Authorizer(AclConfig({}), None), self.writer)

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from protocol.errors import WireError
-from protocol.frames import BufferPool, Inbox, skip_tags
+from protocol.frames import BufferPool, FrameReader, skip_tags
 
 
 def framed(body):
@@ -33,7 +33,7 @@ def test_frames_come_out_as_they_went_in_however_the_reads_fall(seed, pooled):
     dice = random.Random(seed)
     sizes = [0, 1, 100, 16_380, 16_384, 65_536, 300_000, 2_000_000]
     bodies = [dice.randbytes(dice.choice(sizes)) for _ in range(20)]
-    inbox = Inbox(BufferPool(pooled, 1 << 20), 2_000_000)
+    inbox = FrameReader(BufferPool(pooled, 1 << 20), 2_000_000)
     stream = b"".join(map(framed, bodies))
     assert feed(inbox, stream, lambda: dice.choice([1, 3, 5000, 1 << 22])) == bodies
     assert inbox.held_bytes == 0
@@ -41,7 +41,7 @@ def test_frames_come_out_as_they_went_in_however_the_reads_fall(seed, pooled):
 
 def test_a_buffer_is_borrowed_only_while_bytes_are_in_hand():
     pool = BufferPool(1, 1 << 20)
-    first, second = Inbox(pool, 100), Inbox(pool, 100)
+    first, second = FrameReader(pool, 100), FrameReader(pool, 100)
     assert feed(first, framed(b"first")[:6]) == []
     assert feed(second, framed(b"second")) == [b"second"]
     assert not pool.free
@@ -50,7 +50,7 @@ def test_a_buffer_is_borrowed_only_while_bytes_are_in_hand():
 
 
 def test_a_buffer_grows_with_what_arrives_and_not_with_what_is_announced():
-    inbox = Inbox(BufferPool(0, 0), 100 << 20)
+    inbox = FrameReader(BufferPool(0, 0), 100 << 20)
     feed(inbox, struct.pack(">i", 100 << 20) + bytes(100_000))
     assert len(inbox.space().obj) <= 400_000
 
@@ -66,7 +66,7 @@ def test_a_buffer_grows_with_what_arrives_and_not_with_what_is_announced():
 )
 def test_an_impossible_size_is_refused_at_once_with_its_likely_cause(start, cause):
     with pytest.raises(WireError, match=cause):
-        feed(Inbox(BufferPool(0, 0), 100), start)
+        feed(FrameReader(BufferPool(0, 0), 100), start)
 
 
 def test_a_headers_unknown_tags_are_skipped():

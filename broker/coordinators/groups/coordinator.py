@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from broker.call import Later
 from broker.cluster_view import ClusterView
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.offsets import Commit
@@ -11,6 +10,7 @@ from broker.coordinators.groups.registry import Registry, topic_id
 from broker.coordinators.groups.script import Script, perform
 from broker.coordinators.machine import Step, Waiter
 from broker.coordinators.shards import Shard, Shards
+from broker.network.request_context import DelayedResponse
 from broker.replication.replicas import Replicas
 from host import Host
 from protocol.errors import Code, KafkaError
@@ -47,7 +47,7 @@ class GroupCoordinator:
         group_id: str,
         decide: Callable[[Registry, Step], R],
         refusal: Callable[[int], R],
-    ) -> Later[R]:
+    ) -> DelayedResponse[R]:
         """Serve a request whose reply is what `decide` returns."""
         return self.submit(
             group_id,
@@ -60,21 +60,25 @@ class GroupCoordinator:
         group_id: str,
         decide: Callable[[Registry, Step, Waiter[R]], None],
         refusal: Callable[[int], R],
-    ) -> Later[R]:
+    ) -> DelayedResponse[R]:
         """Serve a request that its group may hold."""
         if shard := self.shards.of(group_id):
             return shard.submit(decide, refusal)
-        return Later.of(refusal(Code.NOT_COORDINATOR))
+        return DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
 
     def perform(
         self,
         group_id: str,
         script: Callable[[Registry], Script[R]],
         refusal: Callable[[int], R],
-    ) -> Later[R]:
+    ) -> DelayedResponse[R]:
         """Serve a request that takes several decisions."""
         shard = self.shards.of(group_id)
-        return perform(shard, script, refusal) if shard else Later.of(refusal(Code.NOT_COORDINATOR))
+        return (
+            perform(shard, script, refusal)
+            if shard
+            else DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
+        )
 
     def consumer_group(self, group_id: str) -> "ConsumerGroup | None":
         """For choosing how to serve a request. Only a decision may change the group."""

@@ -8,9 +8,9 @@ returns is the reply, which waits like any other until the log is committed.
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
-from broker.call import Later
 from broker.coordinators.machine import Machine, Step, Waiter
 from broker.coordinators.shards import Shard
+from broker.network.request_context import DelayedResponse
 
 M = TypeVar("M", bound=Machine)
 R = TypeVar("R")
@@ -20,7 +20,7 @@ Script: TypeAlias = Generator[None, Step, R]
 
 def perform(
     shard: Shard[M], begin: Callable[[M], Script[R]], refusal: Callable[[int], R]
-) -> Later[R]:
+) -> DelayedResponse[R]:
     script: Script[R] | None = None
     is_paused = False
 
@@ -39,7 +39,7 @@ def perform(
             step.reply(waiter, None)  # to hear of a refusal
 
     while True:
-        later = shard.submit(advance, refusal)
-        if not is_paused or (later.done and later.response is not None):
-            return later
+        delayed = shard.submit(advance, refusal)
+        if not is_paused or (delayed.done and delayed.response is not None):
+            return delayed
         is_paused = False

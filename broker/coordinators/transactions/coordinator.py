@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from broker.call import Later
 from broker.cluster_view import ClusterView
 from broker.coordinators.machine import Step
 from broker.coordinators.shards import Shard, Shards
@@ -12,6 +11,7 @@ from broker.coordinators.transactions.config import TransactionConfig
 from broker.coordinators.transactions.ledger import Entry, Ledger
 from broker.coordinators.transactions.markers import Ending, Markers
 from broker.coordinators.transactions.records import Identity, State, Status
+from broker.network.request_context import DelayedResponse
 from broker.producer_ids import ProducerIds
 from broker.replication.replicas import Replicas
 from host import Host
@@ -50,14 +50,14 @@ class TransactionCoordinator:
         transactional_id: str,
         decide: Callable[[Ledger, Step], R],
         refusal: Callable[[int], R],
-    ) -> Later[R]:
+    ) -> DelayedResponse[R]:
         """Serve a request whose reply is what `decide` returns."""
         if transactional_id and (shard := self.shards.of(transactional_id)):
             return shard.submit(
                 lambda ledger, step, waiter: ledger.serve(step, waiter, transactional_id, decide),
                 refusal,
             )
-        refused: Later[R] = Later()
+        refused: DelayedResponse[R] = DelayedResponse()
         refused.resolve(refusal(Code.NOT_COORDINATOR if transactional_id else Code.INVALID_REQUEST))
         return refused
 
@@ -85,7 +85,7 @@ class TransactionCoordinator:
 
     def verify(
         self, transactional_id: str, producer: Identity, partitions: Sequence[TopicPartition]
-    ) -> Later[dict[TopicPartition, int]]:
+    ) -> DelayedResponse[dict[TopicPartition, int]]:
         """An error code for each partition, which is NONE if it is in the open transaction."""
 
         def decide(ledger: Ledger, step: Step) -> dict[TopicPartition, int]:

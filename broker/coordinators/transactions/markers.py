@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from broker.call import Later
 from broker.cluster_view import ClusterView
 from broker.coordinators.transactions.records import Identity
+from broker.network.request_context import DelayedResponse
 from broker.peers import Peers
 from broker.replication.replicas import Replicas
 from host import Host
@@ -43,16 +43,18 @@ class Markers:
         self._peers = peers
         self._end_offset_commits = end_offset_commits
 
-    def append(self, ending: Ending, name: TopicPartition) -> Later[int]:
+    def append(self, ending: Ending, name: TopicPartition) -> DelayedResponse[int]:
         """Write a marker as the partition's leader. The reply is an error code."""
-        result: Later[int] = Later()
+        result: DelayedResponse[int] = DelayedResponse()
         producer, commit, coordinator_epoch = ending
         batch = build_marker(*producer, commit, coordinator_epoch, self._host.clock.now_ms())
         try:
             partition = self._replicas.leader(*name)
             if producer.id < 0:
                 raise KafkaError(Code.INVALID_RECORD)
-            _, end_offset, _ = partition.append(memoryview(batch), -1, from_client=False)
+            _, end_offset, _ = partition.append_records_to_leader(
+                memoryview(batch), -1, from_client=False
+            )
         except KafkaError as error:
             result.resolve(error.code)
             return result
@@ -61,7 +63,9 @@ class Markers:
         partition.when_committed(end_offset, result.resolve, REPLICATION_TIMEOUT_MS)
         return result
 
-    def send(self, ending: Ending, names: Sequence[TopicPartition]) -> Later[list[TopicPartition]]:
+    def send(
+        self, ending: Ending, names: Sequence[TopicPartition]
+    ) -> DelayedResponse[list[TopicPartition]]:
         """Try each partition's leader once. The reply lists those that still need a marker."""
         remote: dict[int, list[TopicPartition]] = {}
         local = []
@@ -71,20 +75,22 @@ class Markers:
                     local.append(name)
                 else:
                     remote.setdefault(state.leader, []).append(name)
-        rounds: list[Later[list[TopicPartition]]] = []
+        rounds: list[DelayedResponse[list[TopicPartition]]] = []
         for leader, led in remote.items():
-            rounds.append(Later())
+            rounds.append(DelayedResponse())
             self._host.tasks.spawn(self._send_to(leader, ending, led, rounds[-1]))
         appended = [self.append(ending, name) for name in local]
-        rounds.append(Later.gather(appended, partial(_unmarked, ending, local)))
-        return Later.gather(rounds, lambda lists: [name for left in lists for name in left])
+        rounds.append(DelayedResponse.gather(appended, partial(_unmarked, ending, local)))
+        return DelayedResponse.gather(
+            rounds, lambda lists: [name for left in lists for name in left]
+        )
 
     async def _send_to(
         self,
         leader: int,
         ending: Ending,
         names: list[TopicPartition],
-        result: Later[list[TopicPartition]],
+        result: DelayedResponse[list[TopicPartition]],
     ) -> None:
         marker = TxnMarker(
             producer_id=ending.producer.id,

@@ -8,11 +8,11 @@ transaction, and at the append makes sure that no marker has come since it asked
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from broker.call import Later
 from broker.cluster_view import ClusterView
 from broker.coordinators.shards import shard_of
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.records import Identity
+from broker.network.request_context import DelayedResponse
 from broker.peers import Peers
 from broker.replication.partition import Partition
 from host.tasks import Tasks
@@ -78,7 +78,7 @@ class Verifier:
         transactional_id: str,
         producer: Identity,
         names: list[TopicPartition],
-        answer: Later[Codes],
+        answer: DelayedResponse[Codes],
     ) -> None:
         transaction = AddTransaction(
             transactional_id=transactional_id,
@@ -114,7 +114,7 @@ class Verification:
         knows_abortable: bool,
         postponed: dict[tuple[TopicPartition, Identity], int],
     ) -> None:
-        self.answer: Later[Codes] = Later()
+        self.answer: DelayedResponse[Codes] = DelayedResponse()
         self._producer = producer
         self._asked_at = {p: (p.leader_epoch, p.log.end_offset) for p in partitions}
         self._knows_abortable = knows_abortable

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.rules import (
     CLUSTER_NAME,
@@ -41,10 +41,10 @@ class AclsHandler:
         self._store = store
 
     async def describe(
-        self, call: Call, request: wire.DescribeAclsRequest
+        self, context: RequestContext, request: wire.DescribeAclsRequest
     ) -> wire.DescribeAclsResponse:
         try:
-            self._admit(call, Operation.DESCRIBE)
+            self._admit(context, Operation.DESCRIBE)
             _check_filter(request)
         except KafkaError as error:
             return wire.DescribeAclsResponse(
@@ -61,9 +61,11 @@ class AclsHandler:
         )
         return wire.DescribeAclsResponse(resources=[_described(*item) for item in found])
 
-    async def create(self, call: Call, request: wire.CreateAclsRequest) -> wire.CreateAclsResponse:
+    async def create(
+        self, context: RequestContext, request: wire.CreateAclsRequest
+    ) -> wire.CreateAclsResponse:
         try:
-            self._admit(call, Operation.ALTER)
+            self._admit(context, Operation.ALTER)
         except KafkaError as error:
             refusal = wire.CreatedAcl(error_code=error.code, error_message=error.message)
             return wire.CreateAclsResponse(results=[refusal] * len(request.creations))
@@ -87,10 +89,12 @@ class AclsHandler:
             log.warning("An ACL for the host %.255r matches nobody: give an IP address or *", host)
         return wire.CreateAclsResponse(results=results)
 
-    async def delete(self, call: Call, request: wire.DeleteAclsRequest) -> wire.DeleteAclsResponse:
+    async def delete(
+        self, context: RequestContext, request: wire.DeleteAclsRequest
+    ) -> wire.DeleteAclsResponse:
         results = [wire.FilterResult(matching_acls=[]) for _ in request.filters]
         try:
-            self._admit(call, Operation.ALTER)
+            self._admit(context, Operation.ALTER)
             await self._catch_up()
         except KafkaError as error:
             for result in results:
@@ -116,8 +120,8 @@ class AclsHandler:
             results[index].matching_acls = deleted
         return wire.DeleteAclsResponse(filter_results=results)
 
-    def _admit(self, call: Call, operation: Operation) -> None:
-        self._authorizer.require(call, operation, Resource.CLUSTER)
+    def _admit(self, context: RequestContext, operation: Operation) -> None:
+        self._authorizer.require(context, operation, Resource.CLUSTER)
         if not self._authorizer.enabled:
             problem = "No Authorizer is configured on the broker: set authorizer.class.name."
             raise KafkaError(Code.SECURITY_DISABLED, problem)

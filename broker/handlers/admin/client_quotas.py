@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
+from broker.quotas.client_quotas import FETCH, PRODUCE, TIME, quotas_in
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from broker.security.quotas import FETCH, PRODUCE, TIME, quotas_in
 from common.settings import MAX_LONG
 from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
@@ -27,10 +27,10 @@ class ClientQuotasHandler:
         self._authorizer = authorizer
 
     async def describe(
-        self, call: Call, request: wire.DescribeClientQuotasRequest
+        self, context: RequestContext, request: wire.DescribeClientQuotasRequest
     ) -> wire.DescribeClientQuotasResponse:
         try:
-            self._authorizer.require(call, Operation.DESCRIBE_CONFIGS, Resource.CLUSTER)
+            self._authorizer.require(context, Operation.DESCRIBE_CONFIGS, Resource.CLUSTER)
             _check_filters(request.components)
             await self._settings.catch_up()
         except (KafkaError, StoreUnavailableError) as error:
@@ -46,13 +46,13 @@ class ClientQuotasHandler:
         return wire.DescribeClientQuotasResponse(entries=described)
 
     async def alter(
-        self, call: Call, request: wire.AlterClientQuotasRequest
+        self, context: RequestContext, request: wire.AlterClientQuotasRequest
     ) -> wire.AlterClientQuotasResponse:
         results = []
         for entry in request.entries:
             result = wire.AlteredQuotas(entity=entry.entity)
             try:
-                self._authorizer.require(call, Operation.ALTER_CONFIGS, Resource.CLUSTER)
+                self._authorizer.require(context, Operation.ALTER_CONFIGS, Resource.CLUSTER)
                 entity, changes = entities.join(_names(entry.entity)), _changes(entry.ops)
                 if not request.validate_only:
                     await self._settings.alter(entity, partial(_edited, changes))

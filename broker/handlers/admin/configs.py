@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from broker.call import Call
 from broker.cluster_view import ClusterView
 from broker.config import described_configs
 from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
+from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.properties import ConfigError
 from common.settings import ConfigType, split, suggestion
@@ -41,7 +41,7 @@ class ConfigsHandler:
         self._view = view
 
     async def describe(
-        self, call: Call, request: wire.DescribeConfigsRequest
+        self, context: RequestContext, request: wire.DescribeConfigsRequest
     ) -> wire.DescribeConfigsResponse:
         results = []
         # Each mention of a resource would cost all of its settings, so the last alone counts.
@@ -52,7 +52,7 @@ class ConfigsHandler:
                 configs=[],
             )
             try:
-                self._authorize(call, Operation.DESCRIBE_CONFIGS, resource)
+                self._authorize(context, Operation.DESCRIBE_CONFIGS, resource)
                 keys = set(resource.configuration_keys or ())
                 result.configs = [
                     c for c in await self._all(resource) if not keys or c.name in keys
@@ -69,18 +69,18 @@ class ConfigsHandler:
         return wire.DescribeConfigsResponse(results=results)
 
     async def replace(
-        self, call: Call, request: wire.AlterConfigsRequest
+        self, context: RequestContext, request: wire.AlterConfigsRequest
     ) -> wire.AlterConfigsResponse:
         edits = [(r, partial(_replaced, r.configs)) for r in request.resources]
         return wire.AlterConfigsResponse(
-            responses=await self._alter(call, edits, request.validate_only)
+            responses=await self._alter(context, edits, request.validate_only)
         )
 
     async def edit(
-        self, call: Call, request: wire.IncrementalAlterConfigsRequest
+        self, context: RequestContext, request: wire.IncrementalAlterConfigsRequest
     ) -> wire.IncrementalAlterConfigsResponse:
         edits = [(r, partial(self._edited, r)) for r in request.resources]
-        results = await self._alter(call, edits, request.validate_only)
+        results = await self._alter(context, edits, request.validate_only)
         return wire.IncrementalAlterConfigsResponse(responses=results)
 
     async def _all(self, resource: ConfigResource) -> Iterable[wire.DescribedConfig]:
@@ -102,7 +102,7 @@ class ConfigsHandler:
 
     async def _alter(
         self,
-        call: Call,
+        context: RequestContext,
         edits: Sequence[tuple[wire.AlterResource | wire.EditResource, Edit]],
         dry_run: bool,
     ) -> list[wire.AlteredResource]:
@@ -116,7 +116,7 @@ class ConfigsHandler:
                 names = {config.name for config in resource.configs}
                 if mentions[kind, name] > 1 or len(names) < len(resource.configs):
                     raise KafkaError(Code.INVALID_REQUEST, "A resource or setting is named twice.")
-                self._authorize(call, Operation.ALTER_CONFIGS, resource)
+                self._authorize(context, Operation.ALTER_CONFIGS, resource)
                 if kind == TOPIC and not name:
                     raise KafkaError(Code.INVALID_REQUEST, "Topics' defaults belong to brokers.")
                 if dry_run:
@@ -130,11 +130,13 @@ class ConfigsHandler:
             results.append(result)
         return results
 
-    def _authorize(self, call: Call, operation: Operation, resource: ConfigResource) -> None:
+    def _authorize(
+        self, context: RequestContext, operation: Operation, resource: ConfigResource
+    ) -> None:
         if resource.resource_type == TOPIC:
-            self._authorizer.require(call, operation, Resource.TOPIC, resource.resource_name)
+            self._authorizer.require(context, operation, Resource.TOPIC, resource.resource_name)
         else:
-            self._authorizer.require(call, operation, Resource.CLUSTER)
+            self._authorizer.require(context, operation, Resource.CLUSTER)
 
     def _entity(self, resource: ConfigResource) -> str:
         name = resource.resource_name

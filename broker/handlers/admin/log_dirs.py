@@ -2,7 +2,7 @@
 
 from posixpath import normpath
 
-from broker.call import Call, Later
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -22,8 +22,8 @@ class LogDirsHandler:
         self._paths = [report.path for report in logs.describe(())]
 
     async def delete_records(
-        self, call: Call, request: wire.DeleteRecordsRequest
-    ) -> Later[wire.DeleteRecordsResponse]:
+        self, context: RequestContext, request: wire.DeleteRecordsRequest
+    ) -> DelayedResponse[wire.DeleteRecordsResponse]:
         """Answers once the new start is durable here, and every in-sync replica has it."""
         topics, waits = [], []
         for topic in request.topics:
@@ -32,7 +32,7 @@ class LogDirsHandler:
                 index = wanted.partition_index
                 result = wire.TrimmedPartition(partition_index=index, low_watermark=-1)
                 try:
-                    self._authorizer.require(call, Operation.DELETE, Resource.TOPIC, topic.name)
+                    self._authorizer.require(context, Operation.DELETE, Resource.TOPIC, topic.name)
                     partition = self._replicas.leader(topic.name, index)
                     await _trim(partition, wanted.offset)
                     waits.append(_everywhere(partition, result, request.timeout_ms))
@@ -40,12 +40,12 @@ class LogDirsHandler:
                     result.error_code = error.code
                 results.append(result)
             topics.append(wire.TrimmedTopic(name=topic.name, partitions=results))
-        return Later.gather(waits, lambda _: wire.DeleteRecordsResponse(topics=topics))
+        return DelayedResponse.gather(waits, lambda _: wire.DeleteRecordsResponse(topics=topics))
 
     def describe_directories(
-        self, call: Call, request: wire.DescribeLogDirsRequest
+        self, context: RequestContext, request: wire.DescribeLogDirsRequest
     ) -> wire.DescribeLogDirsResponse:
-        if code := self._authorizer.refusal(call, Operation.DESCRIBE, Resource.CLUSTER):
+        if code := self._authorizer.refusal(context, Operation.DESCRIBE, Resource.CLUSTER):
             return wire.DescribeLogDirsResponse(error_code=code, results=[])
         asked = {(t.topic, index) for t in request.topics or () for index in t.partitions}
         only = None if request.topics is None else asked
@@ -54,10 +54,10 @@ class LogDirsHandler:
         )
 
     def move(
-        self, call: Call, request: wire.AlterReplicaLogDirsRequest
+        self, context: RequestContext, request: wire.AlterReplicaLogDirsRequest
     ) -> wire.AlterReplicaLogDirsResponse:
         results = by_topic(
-            (topic.name, self._move(call, TopicPartition(topic.name, index), target.path))
+            (topic.name, self._move(context, TopicPartition(topic.name, index), target.path))
             for target in request.dirs
             for topic in target.topics
             for index in topic.partitions
@@ -66,10 +66,12 @@ class LogDirsHandler:
             results=[wire.MovedTopic(topic_name=name, partitions=items) for name, items in results]
         )
 
-    def _move(self, call: Call, name: TopicPartition, path: str) -> wire.MovedPartition:
+    def _move(
+        self, context: RequestContext, name: TopicPartition, path: str
+    ) -> wire.MovedPartition:
         result = wire.MovedPartition(partition_index=name.partition)
         try:
-            self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
+            self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
             self._check_exists(name, path)
             self._logs.move(name, path)
         except KafkaError as error:
@@ -100,17 +102,19 @@ async def _trim(partition: Partition, offset: int) -> None:
     await log.save_start_offset()
 
 
-def _everywhere(partition: Partition, result: wire.TrimmedPartition, timeout_ms: int) -> Later[int]:
-    later: Later[int] = Later()
+def _everywhere(
+    partition: Partition, result: wire.TrimmedPartition, timeout_ms: int
+) -> DelayedResponse[int]:
+    delayed: DelayedResponse[int] = DelayedResponse()
     start_offset = partition.log.start_offset
 
     def reached(code: int) -> None:
         result.error_code = code
         result.low_watermark = -1 if code else start_offset
-        later.resolve(code)
+        delayed.resolve(code)
 
-    partition.when_trimmed(start_offset, reached, timeout_ms)
-    return later
+    partition.when_low_watermark_reaches(start_offset, reached, timeout_ms)
+    return delayed
 
 
 def _directory(report: DirectoryReport) -> wire.DescribedLogDir:

@@ -1,16 +1,18 @@
 """SaslHandshake and SaslAuthenticate where no login is due. `security.login` serves the others."""
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
 from protocol.errors import Code
 from protocol.messages import sasl as wire
 
 
-def handshake(call: Call, request: wire.SaslHandshakeRequest) -> wire.SaslHandshakeResponse:
+def handshake(
+    context: RequestContext, request: wire.SaslHandshakeRequest
+) -> wire.SaslHandshakeResponse:
     return wire.SaslHandshakeResponse(error_code=Code.ILLEGAL_SASL_STATE)
 
 
 def authenticate(
-    call: Call, request: wire.SaslAuthenticateRequest
+    context: RequestContext, request: wire.SaslAuthenticateRequest
 ) -> wire.SaslAuthenticateResponse:
     return wire.SaslAuthenticateResponse(
         error_code=Code.ILLEGAL_SASL_STATE,

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from broker.call import Call
+from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
@@ -31,10 +31,10 @@ class ScramCredentialsHandler:
         self._authorizer = authorizer
 
     async def describe(
-        self, call: Call, request: wire.DescribeUserScramCredentialsRequest
+        self, context: RequestContext, request: wire.DescribeUserScramCredentialsRequest
     ) -> wire.DescribeUserScramCredentialsResponse:
         try:
-            self._authorizer.require(call, Operation.DESCRIBE, Resource.CLUSTER)
+            self._authorizer.require(context, Operation.DESCRIBE, Resource.CLUSTER)
             await self._settings.read(znodes.broker_entity(None))  # to see other brokers' changes
         except (KafkaError, StoreUnavailableError) as error:
             return wire.DescribeUserScramCredentialsResponse(
@@ -61,7 +61,7 @@ class ScramCredentialsHandler:
         return wire.DescribeUserScramCredentialsResponse(results=results)
 
     async def alter(
-        self, call: Call, request: wire.AlterUserScramCredentialsRequest
+        self, context: RequestContext, request: wire.AlterUserScramCredentialsRequest
     ) -> wire.AlterUserScramCredentialsResponse:
         by_user: dict[str, list[Change]] = {}
         changes: list[Change] = [*request.deletions, *request.upsertions]
@@ -70,7 +70,7 @@ class ScramCredentialsHandler:
         results = [wire.AlteredUser(user=name) for name in by_user]
         for result in results:
             try:
-                self._authorizer.require(call, Operation.ALTER, Resource.CLUSTER)
+                self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
                 _check(result.user, by_user[result.user])
                 edit = partial(_changed, by_user[result.user])
                 await self._settings.alter(entities.user_entity(result.user), edit)

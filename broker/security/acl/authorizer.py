@@ -11,7 +11,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from broker.call import ITSELF, Call
+from broker.network.request_context import ITSELF, RequestContext
 from broker.security.acl.config import AclConfig
 from broker.security.acl.rules import (
     CLUSTER_NAME,
@@ -69,35 +69,51 @@ class Authorizer:
         self._denials = _DenialLog(clock)
 
     def allows(
-        self, call: Call, operation: Operation, resource: Resource, name: str = CLUSTER_NAME
+        self,
+        context: RequestContext,
+        operation: Operation,
+        resource: Resource,
+        name: str = CLUSTER_NAME,
     ) -> bool:
-        return not self.enabled or bool(self._decision(call, resource, name) >> operation & 1)
+        return not self.enabled or bool(self._decision(context, resource, name) >> operation & 1)
 
     def refusal(
-        self, call: Call, operation: Operation, resource: Resource, name: str = CLUSTER_NAME
+        self,
+        context: RequestContext,
+        operation: Operation,
+        resource: Resource,
+        name: str = CLUSTER_NAME,
     ) -> int:
         """The error code of a denial, or 0."""
-        if not self.enabled or self._decision(call, resource, name) >> operation & 1:
+        if not self.enabled or self._decision(context, resource, name) >> operation & 1:
             return 0
-        self._denials.add(call, operation, resource, name)
+        self._denials.add(context, operation, resource, name)
         return _CODES[resource]
 
     def require(
-        self, call: Call, operation: Operation, resource: Resource, name: str = CLUSTER_NAME
+        self,
+        context: RequestContext,
+        operation: Operation,
+        resource: Resource,
+        name: str = CLUSTER_NAME,
     ) -> None:
-        if code := self.refusal(call, operation, resource, name):
+        if code := self.refusal(context, operation, resource, name):
             what = "the cluster" if resource is Resource.CLUSTER else f"this {label(resource)}"
             raise KafkaError(code, f"Authorization failed: it takes {label(operation)} on {what}.")
 
-    def operations(self, call: Call, resource: Resource, name: str = CLUSTER_NAME) -> int:
+    def operations(
+        self, context: RequestContext, resource: Resource, name: str = CLUSTER_NAME
+    ) -> int:
         """A response's `authorized_operations` for a topic, a group or the cluster."""
-        decision = self._decision(call, resource, name) if self.enabled else EVERYTHING
+        decision = self._decision(context, resource, name) if self.enabled else EVERYTHING
         return decision & _MEANINGFUL[resource]
 
-    def writes_some_topic(self, call: Call) -> bool:
-        if not self.enabled or call.principal in self._super_users:
+    def writes_some_topic(self, context: RequestContext) -> bool:
+        if not self.enabled or context.principal in self._super_users:
             return True
-        return self.rules.writes_some_topic(call.principal, call.peer.host, self._open_by_default)
+        return self.rules.writes_some_topic(
+            context.principal, context.peer.host, self._open_by_default
+        )
 
     def update(self, changed: Mapping[ResourcePattern, Sequence[AclEntry]]) -> None:
         """Replace the entries of these patterns, all at one moment."""
@@ -107,11 +123,11 @@ class Authorizer:
         for listener in self.on_change:
             listener()
 
-    def _decision(self, call: Call, resource: Resource, name: str) -> int:
-        key = call.principal, call.peer.host, resource, name
+    def _decision(self, context: RequestContext, resource: Resource, name: str) -> int:
+        key = context.principal, context.peer.host, resource, name
         if (decision := self._decisions.get(key)) is not None:
             return decision
-        if call.principal in self._super_users:
+        if context.principal in self._super_users:
             return EVERYTHING
         if (decision := self.rules.decide(*key)) is None:
             decision = EVERYTHING if self._open_by_default else 0
@@ -132,14 +148,16 @@ class _DenialLog:
         self._lines: Counter[tuple[str, str]] = Counter()  # by client
         self._left_out = 0
 
-    def add(self, call: Call, operation: Operation, resource: Resource, name: str) -> None:
+    def add(
+        self, context: RequestContext, operation: Operation, resource: Resource, name: str
+    ) -> None:
         if (now_ms := self._clock.monotonic_ms()) >= self._window_end_ms:
             if self._left_out:
                 log.warning("Left %d repeated or excess denials out of the log", self._left_out)
             self._window_end_ms, self._left_out = now_ms + LOG_WINDOW_MS, 0
             self._logged.clear()
             self._lines.clear()
-        client, name = (call.principal, call.peer.host), name[:MAX_NAME_LENGTH]
+        client, name = (context.principal, context.peer.host), name[:MAX_NAME_LENGTH]
         denial = client, operation, resource, name
         if (
             denial in self._logged
@@ -153,5 +171,5 @@ class _DenialLog:
         log.warning(
             "Denied %s on %s %r to %r at %s, in %s",
             *(label(operation), label(resource), name),
-            *(call.principal[:MAX_NAME_LENGTH], call.peer, call.api.name),
+            *(context.principal[:MAX_NAME_LENGTH], context.peer, context.api.name),
         )

@@ -9,8 +9,8 @@ import struct
 from collections.abc import Callable
 from typing import Any, cast
 
-from broker.call import ANONYMOUS, Call, HangUpError
 from broker.network.dispatch import Dispatch
+from broker.network.request_context import ANONYMOUS, CloseConnectionError, RequestContext
 from broker.security.authentication.listener_security import ListenerSecurity
 from broker.security.authentication.principal_mapping import subject
 from broker.security.authentication.sasl import LoginRefusedError, SaslServer
@@ -70,7 +70,7 @@ class Authenticator:
                 self._know_by_certificate()
             elif self._filled == len(self._buffer):
                 self._advance()
-        except (HangUpError, LoginRefusedError, WireError) as error:
+        except (CloseConnectionError, LoginRefusedError, WireError) as error:
             self._refuse(error)
 
     def drained(self) -> None:
@@ -115,7 +115,7 @@ class Authenticator:
         self._buffer, self._has_size = bytearray(_SIZE.size), False
         self._frames += 1
         if self._frames > _MAX_FRAMES:
-            raise HangUpError(f"it has sent {_MAX_FRAMES} requests without logging in")
+            raise CloseConnectionError(f"it has sent {_MAX_FRAMES} requests without logging in")
         if self._exchange and self._bare_tokens:
             token = self._exchange.step(bytes(whole))
             self._channel.send([_SIZE.pack(len(token)) + token])
@@ -136,7 +136,7 @@ class Authenticator:
             else (apis.API_VERSIONS, apis.SASL_HANDSHAKE)
         )
         if all(key != api.key for api in due):
-            raise HangUpError(f"it asked for API {key} before it had logged in by SASL")
+            raise CloseConnectionError(f"it asked for API {key} before it had logged in by SASL")
         route = self._dispatch.route(key, version)
         position = _HEADER.size + max(length, 0)
         position = skip_tags(frame, position) if route.flexible else position
@@ -154,8 +154,10 @@ class Authenticator:
             self._choose(request.mechanism, framed)
         else:
             channel = self._channel
-            call = Call(route.api, version, "", channel.peer, channel.local, self._door.listener)
-            channel.send([framed(route.handle(call, request))])
+            context = RequestContext(
+                route.api, version, "", channel.peer, channel.local, self._door.listener
+            )
+            channel.send([framed(route.handle(context, request))])
 
     def _choose(self, mechanism: str, framed: Callable[[object], bytes]) -> None:
         response = SaslHandshakeResponse(mechanisms=self._door.mechanisms)

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from broker.security.budget import Budget
+from broker.network.memory_pool import MemoryPool
 
 MIB = 1 << 20
 
@@ -10,7 +10,7 @@ MIB = 1 << 20
 class Rig:
     def __init__(self, limit_mib):
         self.ready, self.timers = deque(), []
-        self.budget = Budget(self, limit_mib * MIB, "the budget")
+        self.budget = MemoryPool(self, limit_mib * MIB, "the budget")
 
     def soon(self, callback):
         self.ready.append(callback)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from broker.config.broker_config import BrokerConfig
-from broker.security.gate import MAX_ON_PROBATION
+from broker.network.connection_quotas import MAX_ON_PROBATION
 from common.properties import ConfigError
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from tests.harness.acl.stage import LOCKED

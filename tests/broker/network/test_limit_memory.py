@@ -11,7 +11,7 @@ import psutil
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from broker.replication.sessions import ENTRY_BYTES
+from broker.replication.fetch_session import ENTRY_BYTES
 from host.real.system import raise_open_file_limit
 from protocol.errors import Code
 from protocol.messages.coordinator import FindCoordinatorRequest

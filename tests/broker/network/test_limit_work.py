@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.handlers.log_offsets import LogOffsets
+from broker.handlers.records.list_offsets import ListOffsetsHandler
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
 from protocol import compression
@@ -95,13 +95,13 @@ def test_others_are_served_between_the_searches_of_a_list_offsets():
 
     log = SimpleNamespace(offset_for_time=search, high_watermark=0)
     partition = SimpleNamespace(log=log, isr=SimpleNamespace(epoch_start_offset=0))
-    handler = LogOffsets(
+    handler = ListOffsetsHandler(
         SimpleNamespace(leader=lambda *_: partition), Authorizer(AclConfig({}), None)
     )
     wanted = [log_offsets.ListPartition(partition_index=n, timestamp=5) for n in range(COUNT)]
     named = log_offsets.ListTopic(name="t", partitions=wanted)
     request = log_offsets.ListOffsetsRequest(replica_id=-1, topics=[named])
-    asyncio.run(handler.list_offsets(SimpleNamespace(version=7), request))
+    asyncio.run(handler.handle(SimpleNamespace(version=7), request))
     assert events == ["search", "other"] * COUNT
 
 

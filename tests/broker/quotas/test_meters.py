@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.security import quotas
-from broker.security.quotas import FETCH, PRODUCE, Quotas
+from broker.quotas import client_quotas
+from broker.quotas.client_quotas import FETCH, PRODUCE, ClientQuotaManager
 
 PRECEDENCE = [
     "users/ann/clients/app",
@@ -25,7 +25,7 @@ class Rig:
         self.timers = []
         self.settings = SimpleNamespace(entities=entities, on_change=[])
         host = SimpleNamespace(clock=self, tasks=self)
-        self.quotas = Quotas(host, self.settings, 1)
+        self.quotas = ClientQuotaManager(host, self.settings, 1)
 
     def monotonic_ms(self):
         return self.now_ms
@@ -83,7 +83,7 @@ def test_a_damaged_value_in_the_store_is_logged_and_ignored(text, caplog):
 
 
 def test_endless_client_ids_come_to_share_a_meter_and_are_forgotten(monkeypatch):
-    monkeypatch.setattr(quotas, "MAX_METERS", 10)
+    monkeypatch.setattr(client_quotas, "MAX_METERS", 10)
     rig = Rig({"clients/<default>": {PRODUCE: "1000"}})
     throttles_ms = [rig.throttle_ms(1000, client_id=str(number)) for number in range(13)]
     assert throttles_ms == [0] * 11 + [1000, 2000]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from broker.handlers.fetch import _Fetching
+from broker.handlers.records.fetch import _Fetching
 from tests.harness.simulation.run import simulate
 from tests.harness.simulation.scenarios.stage import STEADY, log_of, staged, write
 

@@ -66,7 +66,7 @@ def group_record(data):
     with closing(asyncio.new_event_loop()) as loop:
         bench = _bench(loop)
         for batch in (*_history(), build_batch([_record(data)])):
-            bench.partition.append(batch)
+            bench.partition.append_records_to_leader(batch)
         bench.reload()
         _carry_on(bench)
 

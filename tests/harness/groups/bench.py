@@ -4,13 +4,13 @@ import asyncio
 from random import Random
 from types import SimpleNamespace
 
-from broker.call import Call, Later
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.handlers.consumer_groups import ConsumerGroups
 from broker.handlers.group_admin import GroupAdmin
 from broker.handlers.group_membership import GroupMembership
 from broker.handlers.group_offsets import GroupOffsets
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
 from host import Host
@@ -71,7 +71,7 @@ class MemoryPartition:
         self.refusal = Code.NONE
         self._waiting = []
 
-    def append(self, batch, acks=-1, *, from_client=False):
+    def append_records_to_leader(self, batch, acks=-1, *, from_client=False):
         if self.refusal:
             raise KafkaError(self.refusal)
         if len(batch) > self.config.max_message_bytes:
@@ -177,24 +177,24 @@ class Bench(Requests):
         self.partition.high_watermark = 0
         for record in latest.values():
             if record.value is not None:
-                self.partition.append(build_batch([record]))
+                self.partition.append_records_to_leader(build_batch([record]))
 
     def delete_topics(self, *topics):
         for callback in self._view.on_topics_deleted:
             callback(list(topics))
 
     def send(self, request, version=None):
-        """The reply, as a `Later`. The request loses the fields that its version lacks."""
+        """The reply, as a `DelayedResponse`. The request loses the fields that its version lacks."""
         api = apis.of(type(request))
         version = api.max_version if version is None else version
         flexible = version >= api.first_flexible
         data = codec.encode(request, version, flexible=flexible)
         request = codec.decode(type(request), version, data, flexible=flexible)
-        call = Call(api, version, "client", LOOPBACK, LOOPBACK, "PLAINTEXT")
+        call = RequestContext(api, version, "client", LOOPBACK, LOOPBACK, "PLAINTEXT")
         answer = self._handlers[api.key](call, request)
-        if isinstance(answer, Later):
+        if isinstance(answer, DelayedResponse):
             return answer
-        later = Later()
+        later = DelayedResponse()
         later.resolve(answer)
         return later
 

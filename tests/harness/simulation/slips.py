@@ -62,7 +62,7 @@ async def run_alone(world, host, properties, adopt):
         for partition in node.wiring.replicas.partitions.values():
             if partition.name.topic == PLAIN:
                 record = Record(0, host.clock.now_ms(), b"stray", b"stray")
-                partition.append(memoryview(build_batch([record])), acks=1)
+                partition.append_records_to_leader(memoryview(build_batch([record])), acks=1)
     except (DirectoryError, KafkaError, OSError, StoreUnavailableError) as error:
         world.counts["standalone starts refused"] += "--adopt" in str(error)
         log.warning("Cannot run alone: %s", error)

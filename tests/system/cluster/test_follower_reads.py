@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import Producer
 
 from broker.config.broker_config import BrokerConfig
-from broker.follower_reads import RACK_AWARE, readable
+from broker.replication.replica_selector import RACK_AWARE, readable
 from common.properties import ConfigError
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch

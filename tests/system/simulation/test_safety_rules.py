@@ -3,7 +3,7 @@
 import pytest
 
 from broker import standalone
-from broker.handlers import fetch, log_offsets
+from broker.handlers.records import fetch, list_offsets
 from broker.replication.isr import Isr
 from broker.replication.partition import Partition
 from controller import elect_leaders
@@ -21,12 +21,12 @@ def wrap(patch, owner, name, replacement):
 
 
 def truncate_to_the_high_watermark(patch):
-    def assume(original, partition, state):
-        if state.leader_epoch != partition.leader_epoch and state.leader != partition._id:
+    def make_follower(original, partition, state):
+        if state.leader_epoch != partition.leader_epoch:
             partition.log.truncate(partition.log.high_watermark)
         original(partition, state)
 
-    wrap(patch, Partition, "assume", assume)
+    wrap(patch, Partition, "make_follower", make_follower)
 
 
 def never_look_for_divergence(patch):
@@ -52,7 +52,7 @@ def commit_without_a_proposed_member(patch):
 def commit_below_the_minimum_isr(patch):
     def check(partition):
         partition._has_min_isr = True
-        partition._advance()
+        partition.maybe_advance_high_watermark()
 
     patch.setattr(Partition, "_check_min_isr", check)
 
@@ -72,7 +72,7 @@ def admit_a_followers_earlier_life(patch):
 
 
 def report_a_new_leaders_lagging_end(patch):
-    patch.setattr(log_offsets._Lookup, "_check_caught_up", lambda lookup: None)
+    patch.setattr(list_offsets._Lookup, "_check_caught_up", lambda lookup: None)
 
 
 def elect_uncleanly(patch):

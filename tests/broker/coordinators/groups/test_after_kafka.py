@@ -14,7 +14,7 @@ def test_a_classic_group_of_kafkas_replaces_the_consumer_group_of_its_id(bench):
         protocol_type="consumer", generation=2, protocol=None, leader=None, members=[]
     )
     by_kafka = Record(0, bench.time.now_ms(), records.group_key("g"), records.group_value(empty))
-    bench.partition.append(build_batch([by_kafka]))
+    bench.partition.append_records_to_leader(build_batch([by_kafka]))
     bench.reload()
     assert bench.call(consumers.inspect()).groups[0].error_code == Code.GROUP_ID_NOT_FOUND
     assert not bench.call(consumers.enter("after")).error_code

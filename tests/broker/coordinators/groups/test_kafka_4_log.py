@@ -52,7 +52,7 @@ def test_each_goes_on_from_the_others_log(new_bench, tmp_path):
     for bench in (reader, writer):
         bench.make_topic("t", topic_id, 6)
     for _, batch in stored_batches(kafka, OFFSETS_TOPIC):
-        reader.partition.append(batch)
+        reader.partition.append_records_to_leader(batch)
     reader.reload()
     assert summary(reader.call) == theirs
     assert outcome(reader.call(group.beat("a", 2, kept)))[0] > 2

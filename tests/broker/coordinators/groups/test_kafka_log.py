@@ -40,7 +40,7 @@ def test_kafkas_log_loads(bench, tmp_path):
         wire.call(Requests("deleted").delete())
         described = wire.call(bench.describe())
     for _, batch in stored_batches(kafka, OFFSETS_TOPIC):
-        bench.partition.append(batch)
+        bench.partition.append_records_to_leader(batch)
     bench.reload()
     assert bench.group_ids() == ["g"]
     assert bench.call(bench.describe()) == described

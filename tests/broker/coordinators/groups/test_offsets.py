@@ -13,7 +13,7 @@ from tests.harness.groups.requests import Requests, codes
 
 def store(bench, *pairs, **producer):
     batch = [Record(index, 0, key, value) for index, (key, value) in enumerate(pairs)]
-    bench.partition.append(build_batch(batch, **producer))
+    bench.partition.append_records_to_leader(build_batch(batch, **producer))
 
 
 def commit_in_transaction(bench, producer_id, offset):
@@ -23,7 +23,7 @@ def commit_in_transaction(bench, producer_id, offset):
 
 
 def end_transaction(bench, producer_id, commit):
-    bench.partition.append(build_marker(producer_id, 0, commit, 0, 0))
+    bench.partition.append_records_to_leader(build_marker(producer_id, 0, commit, 0, 0))
 
 
 def test_without_members_each_offset_expires_by_its_own_age(bench):

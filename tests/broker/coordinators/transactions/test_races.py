@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.call import Later
 from broker.coordinators.transactions.config import TransactionConfig
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import HOLD_MS, LAST_RETRY_MS
 from broker.coordinators.transactions.records import Identity, State
 from broker.coordinators.transactions.verification import Verifier
+from broker.network.request_context import DelayedResponse
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition
@@ -57,7 +57,7 @@ class Bench:
         self.time.advance(0)
 
     def send(self, ending, names):
-        self.rounds.append((ending, list(names), Later()))
+        self.rounds.append((ending, list(names), DelayedResponse()))
         return self.rounds[-1][2]
 
     def finish_round(self, *unmarked):

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.call import ITSELF, Call
 from broker.config.broker_config import BrokerConfig
+from broker.network.request_context import ITSELF, RequestContext
 from broker.security.acl import authorizer as acl
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
@@ -30,7 +30,9 @@ READ, WRITE, TOPIC = Operation.READ, Operation.WRITE, Resource.TOPIC
 
 
 def caller(principal="User:ann", host="192.0.2.1"):
-    return Call(apis.FETCH, 12, "c", Address(host, 4000), Address(host, 9092), "L", principal)
+    return RequestContext(
+        apis.FETCH, 12, "c", Address(host, 4000), Address(host, 9092), "L", principal
+    )
 
 
 def authorizer_with(*acls, properties=None, clock=None):

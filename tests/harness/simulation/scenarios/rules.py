@@ -9,9 +9,9 @@ from broker.coordinators.groups.registry import Registry
 from broker.coordinators.shards import Shard
 from broker.coordinators.transactions.ledger import Ledger as Transactions
 from broker.coordinators.transactions.verification import Verification
-from broker.handlers import fetch
+from broker.handlers.records import fetch
 from broker.membership import Membership
-from broker.replication.fetcher import Fetcher
+from broker.replication.fetcher import ReplicaFetcher
 from broker.replication.partition import Partition
 from broker.replication.proposals import Proposals
 from broker.replication.roles import Roles
@@ -90,7 +90,7 @@ def apply_a_response_in_any_role(patch):
             fetcher._append(key, fetcher._asked[key].partition, result)
         original(fetcher, key, result)
 
-    wrap(patch, Fetcher, "_take", take)
+    wrap(patch, ReplicaFetcher, "_take", take)
 
 
 def count_a_diverged_fetch(patch):
@@ -98,7 +98,7 @@ def count_a_diverged_fetch(patch):
         if found := original(partition, wanted):
             for follower in partition.isr.followers.values():
                 follower.end_offset = max(follower.end_offset, wanted.fetch_offset)
-            partition._advance()
+            partition.maybe_advance_high_watermark()
         return found
 
     wrap(patch, fetch, "_divergence", divergence)

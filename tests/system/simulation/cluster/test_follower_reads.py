@@ -1,6 +1,6 @@
 """A consumer that reads from a follower is not left there when the follower falls behind."""
 
-from broker.follower_reads import RACK_AWARE
+from broker.replication.replica_selector import RACK_AWARE
 from client.producer import Producer
 from protocol.errors import Code
 from protocol.messages import fetch

@@ -10,9 +10,14 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
-from broker.call import TURN_MS, Call, HangUpError, Later
 from broker.cluster_view import ClusterView
-from broker.handlers.redirects import Redirects
+from broker.handlers.records.leader_hints import LeaderHints
+from broker.network.request_context import (
+    TURN_MS,
+    CloseConnectionError,
+    DelayedResponse,
+    RequestContext,
+)
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -32,13 +37,13 @@ from protocol.names import INTERNAL_TOPICS
 if TYPE_CHECKING:
     from broker.coordinators.transactions.verification import Verification, Verifier
 
-_Reply: TypeAlias = ProduceResponse | Later[ProduceResponse] | None
+_Reply: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
 
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
 
-class Produce:
+class ProduceHandler:
     def __init__(
         self,
         replicas: Replicas,
@@ -56,28 +61,28 @@ class Produce:
         self._verifier = verifier
 
     def handle(
-        self, call: Call, request: ProduceRequest, check: "Verification | None" = None
+        self, context: RequestContext, request: ProduceRequest, check: "Verification | None" = None
     ) -> _Reply | Awaitable[_Reply]:
-        denied = self._denied(call, request) if self._authorizer.enabled else None
+        denied = self._denied(context, request) if self._authorizer.enabled else None
         if request.transactional_id is not None and not check:
-            check = self._verify(call, request, request.transactional_id, denied or {})
+            check = self._verify(context, request, request.transactional_id, denied or {})
             if check and not check.answer.done:
-                return self._handle_when_verified(call, request, check)
+                return self._handle_when_verified(context, request, check)
         response = ProduceResponse(responses=[])
-        waits: list[Later[ProduceResponse]] = []
-        turns = self._append(call, request, check, denied, response, waits)
+        waits: list[DelayedResponse[ProduceResponse]] = []
+        turns = self._append(context, request, check, denied, response, waits)
         for _ in turns:
             return _in_turns(turns, request, response, waits)
         return _reply(request, response, waits)
 
     def _append(
         self,
-        call: Call,
+        context: RequestContext,
         request: ProduceRequest,
         check: "Verification | None",
         denied: Mapping[str, int] | None,
         response: ProduceResponse,
-        waits: list[Later[ProduceResponse]],
+        waits: list[DelayedResponse[ProduceResponse]],
     ) -> Iterator[None]:
         """Fill in `response` and `waits`, and yield whenever others are due the loop.
 
@@ -94,7 +99,7 @@ class Produce:
             for data in topic.partition_data:
                 if not first and self._now_ms() >= turn_end_ms:
                     if unsettled and acks:  # now, while these offsets are still this leader's
-                        waits.append(self._await(call, request, response, unsettled))
+                        waits.append(self._await(context, request, response, unsettled))
                         unsettled = []
                     yield
                     turn_end_ms = self._now_ms() + TURN_MS
@@ -106,17 +111,17 @@ class Produce:
                         raise self._objection(topic.name, data.index, acks)
                     partition = self._replicas.leader(topic.name, data.index)
                     batch = data.records or _NO_RECORDS
-                    if call.version < 7:
-                        batch = _from_old_client(batch, call.version)
+                    if context.version < 7:
+                        batch = _from_old_client(batch, context.version)
                     if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
                         _confirm(request, check, partition, batch)
-                    base_offset, end_offset, timestamp = partition.append(
+                    base_offset, end_offset, timestamp = partition.append_records_to_leader(
                         batch, acks, self._max_unpacked_bytes
                     )
                 except KafkaError as error:
                     if error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
                         error.code = self._replicas.blame(error.code)
-                    results.append(_refusal(data.index, error, call.version))
+                    results.append(_refusal(data.index, error, context.version))
                     refused = True
                     continue
                 log = partition.log
@@ -133,29 +138,33 @@ class Produce:
                     unsettled.append((partition, end_offset, result))
                 results.append(result)
         if refused:
-            self._redirect(call, response)
+            self._redirect(context, response)
         if unsettled and acks:
-            waits.append(self._await(call, request, response, unsettled))
+            waits.append(self._await(context, request, response, unsettled))
 
-    def _denied(self, call: Call, request: ProduceRequest) -> dict[str, int]:
+    def _denied(self, context: RequestContext, request: ProduceRequest) -> dict[str, int]:
         """The error code for each topic that may not be written to."""
         refusal, topics = self._authorizer.refusal, request.topic_data
         denied = {}
         for topic in topics:
-            if code := refusal(call, Operation.WRITE, Resource.TOPIC, topic.name):
+            if code := refusal(context, Operation.WRITE, Resource.TOPIC, topic.name):
                 denied[topic.name] = code
         name = request.transactional_id
         if not denied and name is None:
             return denied
         batches = (data.records or _NO_RECORDS for topic in topics for data in topic.partition_data)
         if any(map(_transactional_header, batches)) and (
-            name is None or refusal(call, Operation.WRITE, Resource.TRANSACTIONAL_ID, name)
+            name is None or refusal(context, Operation.WRITE, Resource.TRANSACTIONAL_ID, name)
         ):
             return {topic.name: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED for topic in topics}
         return denied
 
     def _verify(
-        self, call: Call, request: ProduceRequest, transactional_id: str, denied: Mapping[str, int]
+        self,
+        context: RequestContext,
+        request: ProduceRequest,
+        transactional_id: str,
+        denied: Mapping[str, int],
     ) -> "Verification | None":
         sender = None
         partitions = []
@@ -168,26 +177,26 @@ class Produce:
                         partitions.append(self._replicas.leader(topic.name, data.index))
         if not sender:
             return None
-        abortable = call.version >= 11
+        abortable = context.version >= 11
         return self._verifier().start(
             transactional_id, sender, partitions, knows_abortable=abortable
         )
 
     async def _handle_when_verified(
-        self, call: Call, request: ProduceRequest, check: "Verification"
+        self, context: RequestContext, request: ProduceRequest, check: "Verification"
     ) -> _Reply:
         await check.answer.wait()
-        answer = self.handle(call, request, check)
+        answer = self.handle(context, request, check)
         return await answer if isinstance(answer, Awaitable) else answer
 
     def _await(
         self,
-        call: Call,
+        context: RequestContext,
         request: ProduceRequest,
         response: ProduceResponse,
         unsettled: list[tuple[Partition, int, ProducedPartition]],
-    ) -> Later[ProduceResponse]:
-        later: Later[ProduceResponse] = Later()
+    ) -> DelayedResponse[ProduceResponse]:
+        delayed: DelayedResponse[ProduceResponse] = DelayedResponse()
         missing = len(unsettled)
         failed = 0
 
@@ -198,16 +207,16 @@ class Produce:
             missing -= 1
             if not missing:
                 if failed:
-                    self._redirect(call, response)
-                later.resolve(response)
+                    self._redirect(context, response)
+                delayed.resolve(response)
 
         for partition, end_offset, result in unsettled:
             wait = partition.when_committed if request.acks < 0 else partition.when_flushed
             wait(end_offset, partial(settled, result), request.timeout_ms)
-        return later
+        return delayed
 
-    def _redirect(self, call: Call, response: ProduceResponse) -> None:
-        redirects = Redirects(call, self._view, self._replicas)
+    def _redirect(self, context: RequestContext, response: ProduceResponse) -> None:
+        redirects = LeaderHints(context, self._view, self._replicas)
         for topic in response.responses:
             for result in topic.partition_responses:
                 if result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
@@ -227,7 +236,7 @@ async def _in_turns(
     turns: Iterator[None],
     request: ProduceRequest,
     response: ProduceResponse,
-    waits: list[Later[ProduceResponse]],
+    waits: list[DelayedResponse[ProduceResponse]],
 ) -> _Reply:
     await asyncio.sleep(0)
     for _ in turns:
@@ -236,13 +245,15 @@ async def _in_turns(
 
 
 def _reply(
-    request: ProduceRequest, response: ProduceResponse, waits: list[Later[ProduceResponse]]
+    request: ProduceRequest,
+    response: ProduceResponse,
+    waits: list[DelayedResponse[ProduceResponse]],
 ) -> _Reply:
     if not request.acks:
         _check_silently(response)
         return None
     if len(waits) > 1:
-        return Later.gather(waits, lambda _: response)
+        return DelayedResponse.gather(waits, lambda _: response)
     return waits[0] if waits else response
 
 
@@ -299,4 +310,4 @@ def _check_silently(response: ProduceResponse) -> None:
         for result in topic.partition_responses:
             if code := result.error_code:
                 name = f"{topic.name!r} partition {result.index}"
-                raise HangUpError(f"its acks=0 write to {name} failed: {code_name(code)}")
+                raise CloseConnectionError(f"its acks=0 write to {name} failed: {code_name(code)}")

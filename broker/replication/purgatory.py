@@ -8,7 +8,7 @@ from host.tasks import Timer
 from protocol.errors import Code
 
 
-class Waiters:
+class Purgatory:
     """They queue in the order of their offsets, and share one timer, which seldom fires."""
 
     __slots__ = ("_host", "_timer", "_timer_due_ms", "queue")

@@ -1,6 +1,6 @@
 """What a handler is given beside its request, and the ways in which it can answer.
 
-A handler returns a response, None for no reply, or a `Later`. In each case its request has
+A handler returns a response, None, or a `DelayedResponse`. In each case its request has
 taken effect, and the connection's next one starts. An `async` handler holds the next one up
 until it returns one of those three.
 """
@@ -23,7 +23,7 @@ TURN_MS = 2  # after which one connection's work lets others have the loop
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class RequestContext:
     """Who asks, and how."""
 
     api: Api
@@ -35,11 +35,11 @@ class Call:
     principal: str = ANONYMOUS
 
 
-class HangUpError(Exception):
+class CloseConnectionError(Exception):
     """The peer's mistake has no error code: close its connection, and log why."""
 
 
-class Later(Generic[R]):
+class DelayedResponse(Generic[R]):
     """A reply that is not ready. Lighter than a future, and with no trip round the loop."""
 
     __slots__ = ("_callback", "done", "hurry", "response")
@@ -76,29 +76,31 @@ class Later(Generic[R]):
         return self.response
 
     @staticmethod
-    def of(response: T) -> "Later[T]":
+    def of(response: T) -> "DelayedResponse[T]":
         """A reply that is ready."""
-        later: Later[T] = Later()
-        later.resolve(response)
-        return later
+        delayed: DelayedResponse[T] = DelayedResponse()
+        delayed.resolve(response)
+        return delayed
 
     @staticmethod
-    def gather(laters: "Sequence[Later[T]]", combine: Callable[[list[T]], R]) -> "Later[R]":
+    def gather(
+        parts: "Sequence[DelayedResponse[T]]", combine: Callable[[list[T]], R]
+    ) -> "DelayedResponse[R]":
         """One reply made of several."""
-        result: Later[R] = Later()
-        missing = len(laters) + 1
+        result: DelayedResponse[R] = DelayedResponse()
+        missing = len(parts) + 1
 
         def arrived(_: object) -> None:
             nonlocal missing
             missing -= 1
             if not missing:
-                result.resolve(combine([later.response for later in laters]))
+                result.resolve(combine([delayed.response for delayed in parts]))
 
-        for later in laters:
-            later.then(arrived)
+        for delayed in parts:
+            delayed.then(arrived)
         arrived(None)
         return result
 
 
-Answer: TypeAlias = R | Later[R] | Awaitable[R | Later[R]]
-Handler: TypeAlias = Callable[[Call, Any], Any]
+Answer: TypeAlias = R | DelayedResponse[R] | Awaitable[R | DelayedResponse[R]]
+Handler: TypeAlias = Callable[[RequestContext, Any], Any]

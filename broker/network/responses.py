@@ -8,10 +8,10 @@ import struct
 from collections import deque
 from typing import Any, NamedTuple
 
-from broker.call import Later
 from broker.network.dispatch import ApiRoute
-from broker.security.budget import FREE_BYTES, Budget, Holder
-from broker.security.quotas import Tenant
+from broker.network.memory_pool import FREE_BYTES, MemoryHolder, MemoryPool
+from broker.network.request_context import DelayedResponse
+from broker.quotas.client_quotas import Tenant
 from host.network import Channel
 from host.tasks import Tasks
 from protocol import apis
@@ -24,18 +24,20 @@ _ITEM_BYTES = 300  # what any other list item costs, with its part of the answer
 _REWEIGH_MS = 500
 
 
-class Owed(NamedTuple):
+class PendingResponse(NamedTuple):
     route: ApiRoute
     correlation_id: int
     tenant: Tenant | None
-    later: Later[Any]
+    later: DelayedResponse[Any]
     weight_bytes: int
     since_ms: int
 
 
-class Replies:
-    def __init__(self, channel: Channel, tasks: Tasks, budget: Budget, holder: Holder) -> None:
-        self.owed: deque[Owed] = deque()
+class ResponseQueue:
+    def __init__(
+        self, channel: Channel, tasks: Tasks, budget: MemoryPool, holder: MemoryHolder
+    ) -> None:
+        self.owed: deque[PendingResponse] = deque()
         self.owed_bytes = 0  # an estimate of the memory behind them
         self.unsent_bytes = 0  # encoded, and not yet given to the channel
         self.sent_bytes = 0
@@ -99,7 +101,7 @@ class Replies:
             self._reweighing = True
             self._tasks.later(_REWEIGH_MS, lambda: self._reweigh(backlog_bytes))
 
-    def move_to(self, budget: Budget) -> None:
+    def move_to(self, budget: MemoryPool) -> None:
         """The next `weigh` counts against this one."""
         self._budget.release(self._holder)
         self._budget, self.share_bytes = budget, 0

@@ -13,17 +13,30 @@ from copy import copy
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from broker.call import ANONYMOUS, BROKER_CLIENT_ID, TURN_MS, Call, HangUpError, Later
-from broker.connections import Connections
 from broker.network.dispatch import ApiRoute
-from broker.replies import Owed, Replies, decoded_bytes, encoded_bytes, request_weight_bytes
-from broker.security.budget import FREE_BYTES, ORDINARY_BYTES
-from broker.security.quotas import FETCH, PRODUCE, TIME, Tenant
+from broker.network.memory_pool import FREE_BYTES, ORDINARY_BYTES
+from broker.network.request_context import (
+    ANONYMOUS,
+    BROKER_CLIENT_ID,
+    TURN_MS,
+    CloseConnectionError,
+    DelayedResponse,
+    RequestContext,
+)
+from broker.network.responses import (
+    PendingResponse,
+    ResponseQueue,
+    decoded_bytes,
+    encoded_bytes,
+    request_weight_bytes,
+)
+from broker.network.socket_server import SocketServer
+from broker.quotas.client_quotas import FETCH, PRODUCE, TIME, Tenant
 from common.settings import MAX_LONG
 from host.network import Channel
 from protocol import apis
 from protocol.errors import WireError
-from protocol.frames import Inbox, skip_tags
+from protocol.frames import FrameReader, skip_tags
 
 if TYPE_CHECKING:
     from broker.http.request_metrics import Meters
@@ -42,21 +55,21 @@ _BYTE_QUOTAS = {apis.PRODUCE.key: PRODUCE, apis.FETCH.key: FETCH}
 
 
 class Connection:
-    _header: tuple[ApiRoute, Call, int]  # what the latest one said, and its size
+    _header: tuple[ApiRoute, RequestContext, int]  # what the latest one said, and its size
 
     def __init__(
-        self, shared: Connections, listener: str, channel: Channel, principal: str = ANONYMOUS
+        self, shared: SocketServer, listener: str, channel: Channel, principal: str = ANONYMOUS
     ) -> None:
-        shared.gate.guests[channel].watched = self
+        shared.connection_quotas.accepted[channel].watched = self
         self._shared = shared
         self._quotas = shared.quotas
         self._now_ms = shared.clock.monotonic_ms
         self._listener = listener
         self._principal = principal
         self._channel = channel
-        self._inbox = Inbox(shared.pool, shared.limits.max_request_bytes)
+        self._inbox = FrameReader(shared.pool, shared.limits.max_request_bytes)
         self._requests = shared.for_clients.requests
-        self._replies = Replies(channel, shared.tasks, shared.for_clients.responses, self)
+        self._replies = ResponseQueue(channel, shared.tasks, shared.for_clients.responses, self)
         self._received_bytes = 0
         self._share_bytes = 0  # of the budget for requests
         self._layout = ">ii0s"  # splits a header into its API and version, its id, and the rest
@@ -115,7 +128,7 @@ class Connection:
 
     def evict(self, reason: str) -> None:
         if not self._closed:
-            self._fail(HangUpError(reason))
+            self._fail(CloseConnectionError(reason))
 
     def granted(self) -> None:
         self._held = False
@@ -185,7 +198,7 @@ class Connection:
             if not self._read_header(frame):
                 return False
             correlation_id = _REQUEST_HEADER.unpack_from(frame)[2]
-        route, call, position = self._header
+        route, context, position = self._header
         api = route.api
         if self._replies.owed:
             if api is apis.FETCH:
@@ -200,7 +213,7 @@ class Connection:
             tenant.admit(_BYTE_QUOTAS.get(api.key), request, len(frame) + 4)
         if self._meters is not None:
             self._meters[api.key].received_bytes += len(frame) + 4
-        answer = route.handle(call, request)
+        answer = route.handle(context, request)
         if type(answer) is CoroutineType:
             self._run(
                 route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
@@ -209,7 +222,7 @@ class Connection:
         if api is apis.PRODUCE and not (tenant or self._inbox.held_bytes):
             # Waiting fetches are answered first. No request is left that could overtake this one.
             self._shared.tasks.give_way()
-        if type(answer) is Later or (self._replies.owed and answer is not None):
+        if type(answer) is DelayedResponse or (self._replies.owed and answer is not None):
             self._owe(
                 route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
             )
@@ -227,12 +240,14 @@ class Connection:
         position = 10 + max(length, 0)
         client_id = str(frame[10:position], "utf-8", "replace")
         ends = channel.peer, channel.local
-        call = Call(route.api, version, client_id, *ends, self._listener, self._principal)
-        if (client_id, self._quotas.version) != self._identity and not self._identify(call):
+        context = RequestContext(
+            route.api, version, client_id, *ends, self._listener, self._principal
+        )
+        if (client_id, self._quotas.version) != self._identity and not self._identify(context):
             return False
         if route.flexible:
             position = skip_tags(frame, position)
-        self._header, self._usual = (route, call, position), None
+        self._header, self._usual = (route, context, position), None
         lasts = self._identity and (key, version) in dispatch.routes
         if lasts and position <= min(len(frame), _MAX_USUAL_HEADER_BYTES):
             self._layout = f">ii{position - 8}s"
@@ -240,15 +255,17 @@ class Connection:
             self._usual = kind, sender, self._quotas.version
         return True
 
-    def _identify(self, call: Call) -> bool:
+    def _identify(self, context: RequestContext) -> bool:
         """Find the limits of a new client id. False if the connection has no place."""
         shared = self._shared
-        self._is_broker = is_broker = shared.is_broker(call)
-        if not shared.gate.admits(self._channel, is_broker):
+        self._is_broker = is_broker = shared.is_broker(context)
+        if not shared.connection_quotas.admits(self._channel, is_broker):
             self._replies.flush()
             self._close()
             return False
-        self._tenant = None if is_broker else shared.quotas.tenant(call.principal, call.client_id)
+        self._tenant = (
+            None if is_broker else shared.quotas.tenant(context.principal, context.client_id)
+        )
         budgets = shared.for_brokers if is_broker else shared.for_clients
         if budgets.requests is not self._requests:
             self._requests.release(self)
@@ -259,8 +276,8 @@ class Connection:
         self._max_elements = (
             MAX_BROKER_ELEMENTS if is_broker else shared.limits.max_request_partitions
         )
-        awaits_permission = not is_broker and call.client_id.startswith(BROKER_CLIENT_ID)
-        self._identity = None if awaits_permission else (call.client_id, shared.quotas.version)
+        awaits_permission = not is_broker and context.client_id.startswith(BROKER_CLIENT_ID)
+        self._identity = None if awaits_permission else (context.client_id, shared.quotas.version)
         return True
 
     def _run(
@@ -276,7 +293,9 @@ class Connection:
         crowded = others_bytes > BULKY_BYTES and others_bytes + weight_bytes > most_bytes
         if crowded and weight_bytes > BULKY_BYTES and not self._is_broker:
             work.close()
-            raise HangUpError(f"queued.max.response.bytes has no room for its {route.api.name}")
+            raise CloseConnectionError(
+                f"queued.max.response.bytes has no room for its {route.api.name}"
+            )
         self._busy = True
         self._replies.owed_bytes += weight_bytes
         shared.running_bytes += weight_bytes
@@ -304,15 +323,17 @@ class Connection:
 
     def _owe(self, route: ApiRoute, correlation_id: int, answer: Any, weight_bytes: int) -> None:
         """Queue a reply that is not ready, or must follow one that is not."""
-        if type(answer) is Later:
+        if type(answer) is DelayedResponse:
             answer.then(self._schedule)
         else:
             if answer is not None and self._replies.owed and route.api is not apis.PRODUCE:
                 weight_bytes = decoded_bytes(answer, encoded_bytes(route, answer))
-            answer = Later.of(answer)
+            answer = DelayedResponse.of(answer)
         self._replies.owed_bytes += weight_bytes
         self._replies.owed.append(
-            Owed(route, correlation_id, self._tenant, answer, weight_bytes, self._since_ms)
+            PendingResponse(
+                route, correlation_id, self._tenant, answer, weight_bytes, self._since_ms
+            )
         )
 
     def _finish(
@@ -361,7 +382,7 @@ class Connection:
             self._shared.tasks.soon(self._work)
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, HangUpError | WireError):
+        if isinstance(error, CloseConnectionError | WireError):
             log.warning("Closing the connection from %s: %s", self._channel.peer, error)
             self._replies.flush()
         else:

@@ -19,7 +19,7 @@ _TICK_MS = 500
 _LEAST_SHARE = 32  # a holder is slow if it moves less than this part of its memory in a tick
 
 
-class Holder(Protocol):
+class MemoryHolder(Protocol):
     def moved_bytes(self) -> int: ...
 
     def granted(self) -> None:
@@ -28,7 +28,7 @@ class Holder(Protocol):
     def evict(self, reason: str) -> None: ...
 
 
-class _Share:
+class _Allocation:
     __slots__ = ("excused", "moved_bytes", "request_bytes", "size_bytes")
 
     def __init__(self) -> None:
@@ -42,23 +42,23 @@ class _Share:
         return self.size_bytes if self.request_bytes > ORDINARY_BYTES else 0
 
 
-class _Claim(NamedTuple):
+class _WaitingRequest(NamedTuple):
     rank: int  # the lowest goes first
     size_bytes: int
     request_bytes: int
 
 
-class Budget:
+class MemoryPool:
     def __init__(self, tasks: Tasks, limit_bytes: int, setting: str) -> None:
         self.used_bytes = 0
         self._tasks = tasks
         self._limit_bytes = limit_bytes
         self._setting = setting
-        self._shares: dict[Holder, _Share] = {}
+        self._shares: dict[MemoryHolder, _Allocation] = {}
         self._large_bytes = 0  # of `used_bytes`
-        self._slow: dict[Holder, None] = {}
-        self._line: dict[Holder, _Claim] = {}
-        self._large_line: dict[Holder, _Claim] = {}
+        self._slow: dict[MemoryHolder, None] = {}
+        self._line: dict[MemoryHolder, _WaitingRequest] = {}
+        self._large_line: dict[MemoryHolder, _WaitingRequest] = {}
         self._served_bytes = 0  # the clock by which a place in `_line` ages
         self._ticking = False
         self._serving = False
@@ -67,7 +67,7 @@ class Budget:
     def is_short(self) -> bool:
         return bool(self._line or self._large_line)
 
-    def ask(self, holder: Holder, size_bytes: int, request_bytes: int) -> bool:
+    def ask(self, holder: MemoryHolder, size_bytes: int, request_bytes: int) -> bool:
         """Raise a share for the sake of a request. If False, `granted` or `evict` will follow.
 
         Ordinary requests go in the order in which they would end if all in line were served at
@@ -81,11 +81,11 @@ class Budget:
             line, rank = self._large_line, request_bytes - self._held_bytes(holder)
         else:
             line, rank = self._line, self._served_bytes + request_bytes * (len(self._line) + 1)
-        line[holder] = _Claim(rank, size_bytes, request_bytes)
+        line[holder] = _WaitingRequest(rank, size_bytes, request_bytes)
         self._serve_soon()
         return False
 
-    def hold(self, holder: Holder, size_bytes: int, *, excused: bool = False) -> None:
+    def hold(self, holder: MemoryHolder, size_bytes: int, *, excused: bool = False) -> None:
         """Note what is in use already. It may evict any holder, this one too."""
         if not size_bytes:
             self.release(holder)
@@ -95,7 +95,7 @@ class Budget:
             self._evict(max(self._slow or self._shares, key=self._held_bytes))
         self._serve_soon()
 
-    def release(self, holder: Holder) -> None:
+    def release(self, holder: MemoryHolder) -> None:
         for table in (self._slow, self._line, self._large_line):
             table.pop(holder, None)
         if share := self._shares.pop(holder, None):
@@ -103,11 +103,11 @@ class Budget:
             self._large_bytes -= share.large_bytes
         self._serve_soon()
 
-    def _held_bytes(self, holder: Holder) -> int:
+    def _held_bytes(self, holder: MemoryHolder) -> int:
         return share.size_bytes if (share := self._shares.get(holder)) else 0
 
-    def _set(self, holder: Holder, size_bytes: int, request_bytes: int) -> _Share:
-        share = self._shares.get(holder) or self._shares.setdefault(holder, _Share())
+    def _set(self, holder: MemoryHolder, size_bytes: int, request_bytes: int) -> _Allocation:
+        share = self._shares.get(holder) or self._shares.setdefault(holder, _Allocation())
         self.used_bytes += size_bytes - share.size_bytes
         self._large_bytes -= share.large_bytes
         share.size_bytes, share.request_bytes = size_bytes, request_bytes
@@ -118,9 +118,9 @@ class Budget:
             self._tasks.later(_TICK_MS, self._tick)
         return share
 
-    def _fits(self, holder: Holder, request_bytes: int) -> bool:
+    def _fits(self, holder: MemoryHolder, request_bytes: int) -> bool:
         """While a large request waits, the others keep to their eighth, so that it gets room."""
-        own = self._shares.get(holder) or _Share()
+        own = self._shares.get(holder) or _Allocation()
         others_bytes = self.used_bytes - own.size_bytes
         if others_bytes and others_bytes + request_bytes > self._limit_bytes:
             return False
@@ -134,14 +134,14 @@ class Budget:
             like_bytes, room_bytes = others_bytes - large_bytes, eighth_bytes
         return not like_bytes or like_bytes + request_bytes <= room_bytes
 
-    def _make_room(self, holder: Holder, request_bytes: int) -> bool:
+    def _make_room(self, holder: MemoryHolder, request_bytes: int) -> bool:
         while not self._fits(holder, request_bytes):
             if not (slow := next((other for other in self._slow if other is not holder), None)):
                 return False
             self._evict(slow)
         return True
 
-    def _evict(self, holder: Holder) -> None:
+    def _evict(self, holder: MemoryHolder) -> None:
         held_bytes = self._held_bytes(holder)
         self.release(holder)
         holder.evict(f"it sits on {held_bytes} bytes, and {self._setting} is used up")
@@ -166,7 +166,7 @@ class Budget:
                 self._set(holder, claim.size_bytes, claim.request_bytes).moved_bytes = None
                 holder.granted()
 
-    def _is_halfway(self, holder: Holder) -> bool:
+    def _is_halfway(self, holder: MemoryHolder) -> bool:
         """Whether it waits for more of a large request. That is our doing, so it is not slow."""
         claim, share = self._large_line.get(holder), self._shares.get(holder)
         return bool(claim and share and claim.request_bytes == share.request_bytes)

@@ -10,14 +10,14 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from broker import follower_reads
-from broker.call import Answer, Call, Later
 from broker.cluster_view import ClusterView
-from broker.handlers.redirects import Redirects
+from broker.handlers.records.leader_hints import LeaderHints
+from broker.network.request_context import Answer, DelayedResponse, RequestContext
+from broker.replication import replica_selector
+from broker.replication.fetch_session import CachedPartition, FetchSession, FetchSessionCache
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
-from broker.replication.sessions import Entry, Session, Sessions
-from broker.replication.throttle import Throttle
+from broker.replication.throttle import ReplicationThrottle
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host.disk import ColdReadError
 from host.tasks import Tasks
@@ -36,14 +36,14 @@ _MAX_CHECKED_BYTES = 4 << 20
 _MOVED = (Code.NOT_LEADER_OR_FOLLOWER, Code.FENCED_LEADER_EPOCH)
 
 
-class Fetch:
+class FetchHandler:
     def __init__(
         self,
         tasks: Tasks,
         replicas: Replicas,
         view: ClusterView,
-        sessions: Sessions,
-        throttle: Throttle,
+        sessions: FetchSessionCache,
+        throttle: ReplicationThrottle,
         max_bytes: int,
         authorizer: Authorizer,
         followers_serve: bool,
@@ -60,25 +60,27 @@ class Fetch:
         self._converting = asyncio.Semaphore(2)  # old formats, which are held in memory
         authorizer.on_change.append(self._look_again)
 
-    def handle(self, call: Call, request: FetchRequest) -> Answer[FetchResponse]:
-        if call.version >= 4:
-            return self._start(call, request)
-        from broker.handlers import old_fetch
+    def handle(self, context: RequestContext, request: FetchRequest) -> Answer[FetchResponse]:
+        if context.version >= 4:
+            return self._start(context, request)
+        from broker.handlers.legacy import fetch as old_fetch
 
         old_fetch.limit(request)
-        answer = self._start(call, request)
-        return old_fetch.convert(call, answer, request, self.replicas, self._converting)
+        answer = self._start(context, request)
+        return old_fetch.convert(context, answer, request, self.replicas, self._converting)
 
-    def _start(self, call: Call, request: FetchRequest) -> FetchResponse | Later[FetchResponse]:
+    def _start(
+        self, context: RequestContext, request: FetchRequest
+    ) -> FetchResponse | DelayedResponse[FetchResponse]:
         replica = request.replica_state.replica_id if request.replica_state else request.replica_id
         follows = replica >= 0 and self.authorizer.allows(
-            call, Operation.CLUSTER_ACTION, Resource.CLUSTER
+            context, Operation.CLUSTER_ACTION, Resource.CLUSTER
         )
         try:
-            session = self._sessions.resolve(request, follows, by_id=call.version >= 13)
+            session = self._sessions.resolve(request, follows, by_id=context.version >= 13)
         except KafkaError as error:
             return FetchResponse(error_code=error.code, responses=[])
-        return _Fetching(self, call, request, session, replica).start()
+        return _Fetching(self, context, request, session, replica).start()
 
     def _look_again(self) -> None:
         """An idle partition is not read, so its session would not hear of a revocation."""
@@ -90,33 +92,40 @@ class Fetch:
 class _Fetching:
     """One request, from its arrival to its response."""
 
-    _later: Later[FetchResponse]
+    _later: DelayedResponse[FetchResponse]
 
     def __init__(
-        self, parts: Fetch, call: Call, request: FetchRequest, session: Session, replica: int
+        self,
+        parts: FetchHandler,
+        context: RequestContext,
+        request: FetchRequest,
+        session: FetchSession,
+        replica: int,
     ) -> None:
         self._parts = parts
-        self._call = call
-        self._version = call.version
+        self._context = context
+        self._version = context.version
         self._request = request
         self._session = session
         self._replica = replica
         self._max_bytes = min(request.max_bytes, parts.max_bytes)
-        self._results: dict[Entry, FetchedPartition] = {}
-        self._unfinished: dict[Entry, None] = {}  # have more to say, though they return no records
+        self._results: dict[CachedPartition, FetchedPartition] = {}
+        self._unfinished: dict[
+            CachedPartition, None
+        ] = {}  # have more to say, though they return no records
         self._bytes = 0
         self._urgent = request.max_wait_ms <= 0
         self._warming = 0
         self._warming_bytes = 0
-        self._redirects: Redirects | None = None
-        self._any_replica = parts.followers_serve and replica < 0 and call.version >= 11
+        self._redirects: LeaderHints | None = None
+        self._any_replica = parts.followers_serve and replica < 0 and context.version >= 11
 
-    def start(self) -> FetchResponse | Later[FetchResponse]:
+    def start(self) -> FetchResponse | DelayedResponse[FetchResponse]:
         session = self._session
         self._urgent |= not session.entries
         if self._look(first=True):
             return self._response()
-        self._later = Later()
+        self._later = DelayedResponse()
         self._later.hurry = session.finish = self._finish
         session.wake = self._wake
         session.awaits_commits = self._parts.followers_serve
@@ -158,7 +167,7 @@ class _Fetching:
                 self._urgent = True
         return (self._urgent or self._bytes >= self._request.min_bytes) and not self._warming
 
-    def _read(self, entry: Entry, first: bool) -> FetchedPartition:
+    def _read(self, entry: CachedPartition, first: bool) -> FetchedPartition:
         name, topic_id, index = entry.key
         wanted, offset = entry.wanted, entry.wanted.fetch_offset
         parts, epoch = self._parts, wanted.current_leader_epoch
@@ -171,7 +180,9 @@ class _Fetching:
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)
         try:
             if self._any_replica:
-                partition = follower_reads.readable(parts.replicas, parts.view, name, index, epoch)
+                partition = replica_selector.readable(
+                    parts.replicas, parts.view, name, index, epoch
+                )
             else:
                 partition = parts.replicas.leader(name, index, epoch)
         except KafkaError:
@@ -212,20 +223,20 @@ class _Fetching:
         """Asked at each read, since a fetch may wait and a session outlives its requests."""
         refusal = self._parts.authorizer.refusal
         if self._replica >= 0:
-            return bool(refusal(self._call, Operation.CLUSTER_ACTION, Resource.CLUSTER))
+            return bool(refusal(self._context, Operation.CLUSTER_ACTION, Resource.CLUSTER))
         is_unknown_id = not topic and self._version >= 13
         return not is_unknown_id and bool(
-            refusal(self._call, Operation.READ, Resource.TOPIC, topic)
+            refusal(self._context, Operation.READ, Resource.TOPIC, topic)
         )
 
     def _redirect(self, partition: Partition, offset: int, result: FetchedPartition) -> bool:
         if partition.is_leader and (rack := self._request.rack_id):
-            result.preferred_read_replica = follower_reads.preferred_replica(
-                partition, offset, rack, self._parts.view, self._call
+            result.preferred_read_replica = replica_selector.preferred_replica(
+                partition, offset, rack, self._parts.view, self._context
             )
         return result.preferred_read_replica >= 0
 
-    def _serve_follower(self, entry: Entry, partition: Partition, first: bool) -> None:
+    def _serve_follower(self, entry: CachedPartition, partition: Partition, first: bool) -> None:
         wanted, state = entry.wanted, self._request.replica_state
         if not (follower := partition.isr.followers.get(self._replica)):
             if wanted.current_leader_epoch < 0:
@@ -247,7 +258,7 @@ class _Fetching:
             self._urgent |= not entry.sent or entry.sent[0] < partition.log.high_watermark
 
     def _read_for_follower(
-        self, entry: Entry, partition: Partition, result: FetchedPartition
+        self, entry: CachedPartition, partition: Partition, result: FetchedPartition
     ) -> None:
         throttle = self._parts.throttle
         is_behind = self._replica not in partition.isr.members
@@ -263,7 +274,7 @@ class _Fetching:
                 throttle.spend(len(result.records))
 
     def _read_for_consumer(
-        self, entry: Entry, partition: Partition, result: FetchedPartition
+        self, entry: CachedPartition, partition: Partition, result: FetchedPartition
     ) -> None:
         log, offset = partition.log, entry.wanted.fetch_offset
         committed_only = self._request.isolation_level == READ_COMMITTED
@@ -279,7 +290,7 @@ class _Fetching:
 
     def _read_records(
         self,
-        entry: Entry,
+        entry: CachedPartition,
         partition: Partition,
         result: FetchedPartition,
         until: int,
@@ -315,7 +326,7 @@ class _Fetching:
         if self._bytes < self._request.min_bytes and not partition.log.in_active_segment(offset):
             self._urgent = True  # a read ends with its segment, so waiting would add nothing
 
-    async def _warm(self, entry: Entry, cold: ColdReadError) -> None:
+    async def _warm(self, entry: CachedPartition, cold: ColdReadError) -> None:
         try:
             await cold.warm()
         except OSError as error:
@@ -329,7 +340,7 @@ class _Fetching:
         self._warming_bytes -= cold.length
         self._retry()
 
-    def _refusal(self, entry: Entry, code: int) -> FetchedPartition:
+    def _refusal(self, entry: CachedPartition, code: int) -> FetchedPartition:
         is_ahead = entry.partition and entry.wanted.fetch_offset > entry.partition.log.start_offset
         if code == Code.OFFSET_OUT_OF_RANGE and is_ahead and self._replica < 0:
             code = self._parts.replicas.blame(code)
@@ -346,7 +357,9 @@ class _Fetching:
             result.log_start_offset = entry.partition.log.start_offset
         if code in _MOVED and self._version >= 16:
             parts, (_, topic_id, index) = self._parts, entry.key
-            self._redirects = self._redirects or Redirects(self._call, parts.view, parts.replicas)
+            self._redirects = self._redirects or LeaderHints(
+                self._context, parts.view, parts.replicas
+            )
             result.current_leader = self._redirects.leader(
                 parts.view.names.get(topic_id, ""), index
             )
@@ -360,7 +373,7 @@ class _Fetching:
             session.close()
             return FetchResponse(responses=topics, node_endpoints=endpoints)
         news = []
-        served: dict[Entry, None] = {}
+        served: dict[CachedPartition, None] = {}
         for entry, result in results.items():
             offsets = result.high_watermark, result.last_stable_offset, result.log_start_offset
             if result.records:
@@ -406,7 +419,7 @@ def _is_unverifiable(partition: Partition, wanted: fetch.FetchPartition) -> bool
     )
 
 
-def _nest(results: Iterable[tuple[Entry, FetchedPartition]]) -> list[fetch.FetchedTopic]:
+def _nest(results: Iterable[tuple[CachedPartition, FetchedPartition]]) -> list[fetch.FetchedTopic]:
     """Neighbours of one topic share an element. The order matters to who gets records first."""
     topics: list[fetch.FetchedTopic] = []
     partitions: list[FetchedPartition] = []

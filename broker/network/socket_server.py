@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from broker.call import BROKER_CLIENT_ID, Call
+from broker.network.connection_quotas import ConnectionQuotas
 from broker.network.dispatch import Dispatch
+from broker.network.memory_pool import MemoryPool
+from broker.network.request_context import BROKER_CLIENT_ID, RequestContext
+from broker.quotas.client_quotas import ClientQuotaManager
+from broker.quotas.limits import LimitConfig
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from broker.security.budget import Budget
-from broker.security.gate import Gate
-from broker.security.limits import LimitConfig
-from broker.security.quotas import Quotas
 from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host
 from host.tasks import Tasks
@@ -18,19 +18,19 @@ if TYPE_CHECKING:
     from broker.http.request_metrics import RequestMetrics
 
 
-class Budgets(NamedTuple):
-    requests: Budget
-    responses: Budget
+class MemoryPools(NamedTuple):
+    requests: MemoryPool
+    responses: MemoryPool
 
     @staticmethod
-    def of(tasks: Tasks, limits: LimitConfig) -> "Budgets":
-        return Budgets(
-            Budget(tasks, limits.queued_request_bytes, "queued.max.request.bytes"),
-            Budget(tasks, limits.queued_response_bytes, "queued.max.response.bytes"),
+    def of(tasks: Tasks, limits: LimitConfig) -> "MemoryPools":
+        return MemoryPools(
+            MemoryPool(tasks, limits.queued_request_bytes, "queued.max.request.bytes"),
+            MemoryPool(tasks, limits.queued_response_bytes, "queued.max.response.bytes"),
         )
 
 
-class Connections:
+class SocketServer:
     def __init__(
         self,
         host: Host,
@@ -45,10 +45,10 @@ class Connections:
         self.limits = limits
         self.dispatch = dispatch
         self.pool = BufferPool(8, 1280 << 10)
-        self.gate = Gate(host, limits, brokers_listener)
-        self.quotas = Quotas(host, settings, limits.quota_window_s)
-        self.for_clients = Budgets.of(host.tasks, limits)
-        self.for_brokers = Budgets.of(host.tasks, limits)  # so that no client displaces them
+        self.connection_quotas = ConnectionQuotas(host, limits, brokers_listener)
+        self.quotas = ClientQuotaManager(host, settings, limits.quota_window_s)
+        self.for_clients = MemoryPools.of(host.tasks, limits)
+        self.for_brokers = MemoryPools.of(host.tasks, limits)  # so that no client displaces them
         self.running_bytes = 0  # behind handlers that have yet to return; no eviction frees them
         self.traffic: RequestMetrics | None = (
             None  # requests are counted only for an operators' port
@@ -56,10 +56,10 @@ class Connections:
         self._brokers_listener = brokers_listener
         self._authorizer = authorizer
 
-    def is_broker(self, call: Call) -> bool:
+    def is_broker(self, context: RequestContext) -> bool:
         """Anyone can take a broker's client id, so with ACLs it must have a broker's permission."""
         return (
-            call.client_id.startswith(BROKER_CLIENT_ID)
-            and call.listener == self._brokers_listener
-            and self._authorizer.allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+            context.client_id.startswith(BROKER_CLIENT_ID)
+            and context.listener == self._brokers_listener
+            and self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
         )

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
-from broker.security.limits import LimitConfig
+from broker.quotas.limits import LimitConfig
 from host import Host
 from host.network import Channel, Receiver
 
@@ -34,7 +34,7 @@ class Watched(Protocol):
     def expire(self) -> None: ...
 
 
-class Guest:
+class AcceptedConnection:
     """One accepted connection. It stands in front of its receiver only to see it close."""
 
     __slots__ = (
@@ -49,8 +49,10 @@ class Guest:
         "watched",
     )
 
-    def __init__(self, gate: "Gate", channel: Channel, now_ms: int) -> None:
-        self._gate = gate
+    def __init__(
+        self, connection_quotas: "ConnectionQuotas", channel: Channel, now_ms: int
+    ) -> None:
+        self._gate = connection_quotas
         self.channel = channel
         self.watched: Watched | None = None  # once it has logged in
         self.moved_bytes = 0
@@ -80,9 +82,9 @@ class _Refused:
     def closed(self, error: OSError | None) -> None: ...
 
 
-class Gate:
+class ConnectionQuotas:
     def __init__(self, host: Host, limits: LimitConfig, brokers_listener: str | None) -> None:
-        self.guests: dict[Channel, Guest] = {}
+        self.accepted: dict[Channel, AcceptedConnection] = {}
         self._clock = host.clock
         self._note_connections = host.note_connections
         self._brokers_listener = brokers_listener
@@ -111,8 +113,8 @@ class Gate:
         else:
             self._refuse(channel, excess)
             return _Refused()
-        guest = self.guests[channel] = Guest(self, channel, now_ms)
-        self._note_connections(len(self.guests))
+        guest = self.accepted[channel] = AcceptedConnection(self, channel, now_ms)
+        self._note_connections(len(self.accepted))
         try:
             guest.attach(attach(channel))
         except BaseException:
@@ -133,13 +135,13 @@ class Gate:
         return True
 
     def forget(self, channel: Channel) -> None:
-        del self.guests[channel]
-        self._note_connections(len(self.guests))
+        del self.accepted[channel]
+        self._note_connections(len(self.accepted))
         self._uncount(channel)
 
     def close(self) -> None:
         self._sweeping.cancel()
-        for channel in list(self.guests):
+        for channel in list(self.accepted):
             channel.close()
 
     def _excess(self, channel: Channel) -> str:
@@ -178,7 +180,7 @@ class Gate:
         for channel, (_, until_ms) in list(self._on_probation.items()):
             if now_ms >= until_ms:
                 self._end_probation(channel)
-        for guest in list(self.guests.values()):
+        for guest in list(self.accepted.values()):
             if not (watched := guest.watched):
                 continue
             if (moved_bytes := watched.moved_bytes()) != guest.moved_bytes:

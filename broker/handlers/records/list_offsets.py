@@ -1,16 +1,15 @@
-"""ListOffsets and OffsetForLeaderEpoch: where in a log a time or a leader epoch lies."""
+"""ListOffsets: where in a log a time lies."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable
 
-from broker.call import Answer, Call
-from broker.handlers.fetch import READ_COMMITTED
+from broker.handlers.records.fetch import READ_COMMITTED
+from broker.network.request_context import Answer, RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_INT
-from controller.decisions.leader_election import EMPTIED
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse
@@ -25,12 +24,14 @@ _SINCE = {
 }
 
 
-class LogOffsets:
+class ListOffsetsHandler:
     def __init__(self, replicas: Replicas, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._replicas = replicas
 
-    def list_offsets(self, call: Call, request: ListOffsetsRequest) -> Answer[ListOffsetsResponse]:
+    def handle(
+        self, context: RequestContext, request: ListOffsetsRequest
+    ) -> Answer[ListOffsetsResponse]:
         mentions = Counter(
             (t.name, p.partition_index) for t in request.topics for p in t.partitions
         )
@@ -41,18 +42,21 @@ class LogOffsets:
             for wanted in topic.partitions:
                 result = ListedPartition(partition_index=wanted.partition_index)
                 try:
-                    self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, topic.name)
-                    if mentions[topic.name, wanted.partition_index] > 1 and call.version:
+                    self._authorizer.require(
+                        context, Operation.DESCRIBE, Resource.TOPIC, topic.name
+                    )
+                    if mentions[topic.name, wanted.partition_index] > 1 and context.version:
                         raise KafkaError(Code.INVALID_REQUEST)
-                    if (at := wanted.timestamp) < 0 and call.version < _SINCE.get(at, MAX_INT):
+                    if (at := wanted.timestamp) < 0 and context.version < _SINCE.get(at, MAX_INT):
                         raise KafkaError(Code.UNSUPPORTED_VERSION)
-                    partition = self._find(
+                    partition = find_partition(
+                        self._replicas,
                         request.replica_id,
                         topic.name,
                         wanted.partition_index,
                         wanted.current_leader_epoch,
                     )
-                    lookup = _Lookup(call.version, request, partition, result)
+                    lookup = _Lookup(context.version, request, partition, result)
                     if search := lookup.answer(wanted):
                         searches.append(search)
                 except KafkaError as error:
@@ -62,52 +66,15 @@ class LogOffsets:
         response = ListOffsetsResponse(topics=topics)
         return _after(searches, response) if searches else response
 
-    def end_of_epoch(
-        self, call: Call, request: wire.OffsetForLeaderEpochRequest
-    ) -> wire.OffsetForLeaderEpochResponse:
-        # Before version 3 there is no replica id, and the default must not reach followers.
-        replica_id = request.replica_id if call.version >= 3 else -1
-        topics = [
-            wire.EpochEndTopic(
-                topic=topic.topic,
-                partitions=[self._end(call, replica_id, topic.topic, p) for p in topic.partitions],
-            )
-            for topic in request.topics
-        ]
-        return wire.OffsetForLeaderEpochResponse(topics=topics)
 
-    def _end(
-        self, call: Call, replica_id: int, topic: str, wanted: wire.EpochPartition
-    ) -> wire.EpochEnd:
-        result = wire.EpochEnd(partition=wanted.partition)
-        try:
-            if not self._authorizer.allows(call, Operation.CLUSTER_ACTION, Resource.CLUSTER):
-                self._authorizer.require(call, Operation.DESCRIBE, Resource.TOPIC, topic)
-            if replica_id == wire.FOLDER_CHECK:
-                self._replicas.check_folder(topic, wanted.partition)
-            log = self._find(replica_id, topic, wanted.partition, wanted.current_leader_epoch).log
-        except KafkaError as error:
-            result.error_code = error.code
-            return result
-        if replica_id != wire.ANY_REPLICA:
-            result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
-            if wanted.leader_epoch > log.latest_epoch:
-                result.error_code = self._replicas.blame(Code.NONE)
-        elif log.damaged_from is not None:  # see `election.elect_longest`
-            result.end_offset = max(log.damaged_from + 1, log.high_watermark)
-        elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:
-            result.leader_epoch, result.end_offset = EMPTIED, log.end_offset
-        else:
-            epoch = min(wanted.leader_epoch, log.latest_epoch)
-            result.leader_epoch, result.end_offset = log.end_of_epoch(epoch)
-        return result
-
-    def _find(self, replica_id: int, topic: str, index: int, leader_epoch: int) -> Partition:
-        if replica_id != wire.ANY_REPLICA:
-            return self._replicas.leader(topic, index, leader_epoch)
-        partition = self._replicas.replica(topic, index)
-        partition.check_epoch(leader_epoch)
-        return partition
+def find_partition(
+    replicas: Replicas, replica_id: int, topic: str, index: int, leader_epoch: int
+) -> Partition:
+    if replica_id != wire.ANY_REPLICA:
+        return replicas.leader(topic, index, leader_epoch)
+    partition = replicas.replica(topic, index)
+    partition.check_epoch(leader_epoch)
+    return partition
 
 
 class _Lookup:

@@ -7,13 +7,13 @@ from broker.replication.partition import Partition
 from controller.metadata.cluster import NO_LEADER
 
 if TYPE_CHECKING:
-    from broker.replication.fetcher import Fetcher
+    from broker.replication.fetcher import ReplicaFetcher
 
 
-class Fetchers:
-    def __init__(self, new_fetcher: Callable[[int], "Fetcher"]) -> None:
+class ReplicaFetcherManager:
+    def __init__(self, new_fetcher: Callable[[int], "ReplicaFetcher"]) -> None:
         self._new_fetcher = new_fetcher
-        self._by_source: dict[int, Fetcher] = {}
+        self._by_source: dict[int, ReplicaFetcher] = {}
         self._sources: dict[Partition, int] = {}
 
     def follow(self, partition: Partition) -> None:

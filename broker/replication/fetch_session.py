@@ -23,12 +23,12 @@ _OPEN, _NONE = 0, -1  # the session epochs that ask for a new session, and for n
 Key = tuple[str, bytes, int]  # a topic's name or else its id, and a partition
 
 
-class Entry:
+class CachedPartition:
     """One partition of a session."""
 
     __slots__ = ("key", "partition", "sent", "session", "wanted")
 
-    def __init__(self, session: "Session", key: Key, wanted: FetchPartition) -> None:
+    def __init__(self, session: "FetchSession", key: Key, wanted: FetchPartition) -> None:
         self.session = session
         self.key = key
         self.wanted = wanted
@@ -56,7 +56,7 @@ class Entry:
             self.partition = None
 
 
-class Session:
+class FetchSession:
     __slots__ = (
         "awaits_commits",
         "by_id",
@@ -79,8 +79,8 @@ class Session:
         self.awaits_commits = False  # a follower does, if it has consumers of its own
         self.used_ms = 0
         self.size_bytes = 0
-        self.entries: dict[Key, Entry] = {}
-        self.due: dict[Entry, None] = {}
+        self.entries: dict[Key, CachedPartition] = {}
+        self.due: dict[CachedPartition, None] = {}
         self.wake: Callable[[], None] | None = None  # tells the fetch that waits of news
         self.finish: Callable[[], None] | None = None  # makes it answer now
 
@@ -94,7 +94,7 @@ class Session:
                         entry.sent = None  # a follower discards what it asked for in the old epoch
                     entry.wanted = wanted
                 else:
-                    entry = entries[key] = Entry(self, key, wanted)
+                    entry = entries[key] = CachedPartition(self, key, wanted)
                     self.size_bytes += ENTRY_BYTES + len(topic.topic)
                 due[entry] = None
         for gone in request.forgotten_topics_data:
@@ -111,15 +111,15 @@ class Session:
         self.due.clear()
 
 
-class Sessions:
+class FetchSessionCache:
     def __init__(self, host: Host, slots: int, max_bytes: int) -> None:
         self.deadlines = Deadlines(host)  # of the fetches that wait
         self._host = host
         self._slots = slots
         self._room_bytes = max_bytes  # for consumers' sessions
-        self._sessions: dict[int, Session] = {}  # the least recently used first
+        self._sessions: dict[int, FetchSession] = {}  # the least recently used first
 
-    def resolve(self, request: FetchRequest, follows: bool, by_id: bool = False) -> Session:
+    def resolve(self, request: FetchRequest, follows: bool, by_id: bool = False) -> FetchSession:
         """The request's session, brought up to date. Raises KafkaError."""
         session = self._sessions.get(request.session_id) if request.session_id else None
         if session and session.finish:
@@ -127,7 +127,7 @@ class Sessions:
         if request.session_epoch in (_OPEN, _NONE):
             if session:
                 self._drop(session)
-            session = Session(follows)
+            session = FetchSession(follows)
             session.by_id = by_id
             if request.session_epoch == _OPEN and request.topics and self._make_room(follows):
                 while not session.id or session.id in self._sessions:
@@ -154,7 +154,7 @@ class Sessions:
             self._fit(session, is_new=request.session_epoch == _OPEN)
         return session
 
-    def _fit(self, grown: Session, is_new: bool) -> None:
+    def _fit(self, grown: FetchSession, is_new: bool) -> None:
         while self._room_bytes < 0:
             consumers = (session for session in self._sessions.values() if not session.follows)
             largest = max(consumers, key=lambda session: session.size_bytes)
@@ -179,13 +179,13 @@ class Sessions:
                 break
         return False
 
-    def _drop(self, session: Session) -> None:
+    def _drop(self, session: FetchSession) -> None:
         if session.finish:
             session.finish()
         self._forget(session)
         session.close()
 
-    def _forget(self, session: Session) -> None:
+    def _forget(self, session: FetchSession) -> None:
         del self._sessions[session.id]
         if not session.follows:
             self._room_bytes += session.size_bytes

@@ -1,16 +1,16 @@
 """Names the leader that a client should have asked, which saves it a Metadata call."""
 
-from broker.call import Call
 from broker.cluster_view import ClusterView
+from broker.network.request_context import RequestContext
 from broker.replication.replicas import Replicas
 from protocol.messages.produce import CurrentLeader, NodeEndpoint
 
 
-class Redirects:
+class LeaderHints:
     """Gathers the leaders that one response names."""
 
-    def __init__(self, call: Call, view: ClusterView, replicas: Replicas) -> None:
-        self._call = call
+    def __init__(self, context: RequestContext, view: ClusterView, replicas: Replicas) -> None:
+        self._context = context
         self._view = view
         self._replicas = replicas
         self._endpoints: dict[int, NodeEndpoint] = {}
@@ -28,7 +28,7 @@ class Redirects:
             known.append((replica.leader_epoch, replica.state.leader))
         epoch, leader = max(known)
         broker = self._view.brokers.get(leader)
-        if not broker or not (address := self._view.address(leader, self._call)):
+        if not broker or not (address := self._view.address(leader, self._context)):
             return None
         self._endpoints[leader] = NodeEndpoint(
             node_id=leader, host=address.host, port=address.port, rack=broker.rack

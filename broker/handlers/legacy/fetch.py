@@ -8,7 +8,7 @@ others between their partitions.
 
 import asyncio
 
-from broker.call import Call, Later
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.replicas import Replicas
 from protocol import legacy
 from protocol.batch import batches
@@ -29,18 +29,18 @@ def limit(request: FetchRequest) -> None:
 
 
 async def convert(
-    call: Call,
-    answer: FetchResponse | Later[FetchResponse],
+    context: RequestContext,
+    answer: FetchResponse | DelayedResponse[FetchResponse],
     request: FetchRequest,
     replicas: Replicas,
     converting: asyncio.Semaphore,
 ) -> FetchResponse:
-    response = await answer.wait() if isinstance(answer, Later) else answer
+    response = await answer.wait() if isinstance(answer, DelayedResponse) else answer
     offsets = {(t.topic, p.partition): p.fetch_offset for t in request.topics for p in t.partitions}
     found = [(t.topic, r) for t in response.responses for r in t.partitions if r.records]
     if not found:
         return response
-    magic, room_bytes = int(call.version >= 2), _MAX_BYTES
+    magic, room_bytes = int(context.version >= 2), _MAX_BYTES
     async with converting:
         for topic, result in found:
             key = topic, result.partition_index

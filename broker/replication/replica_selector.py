@@ -4,8 +4,8 @@ The leader answers a consumer that names its rack with the id of a replica there
 records. The consumer then reads from that one until it is refused, or its metadata grows old.
 """
 
-from broker.call import Call
 from broker.cluster_view import ClusterView
+from broker.network.request_context import RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replicas import Replicas
 from common.settings import ConfigType, Setting, Settings, one_of
@@ -15,7 +15,7 @@ from protocol.errors import Code, KafkaError
 RACK_AWARE = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 
 
-class FollowerReadConfig(Settings):
+class ReplicaSelectorConfig(Settings):
     selector = Setting(
         "replica.selector.class",
         ConfigType.STRING,
@@ -26,13 +26,13 @@ class FollowerReadConfig(Settings):
 
 
 def preferred_replica(
-    partition: Partition, offset: int, rack: str, view: ClusterView, call: Call
+    partition: Partition, offset: int, rack: str, view: ClusterView, context: RequestContext
 ) -> int:
     """The most advanced in-sync follower in the rack that has the offset, or -1 for the leader."""
 
     def is_near(broker_id: int) -> bool:
         broker = view.brokers.get(broker_id)
-        return bool(broker and broker.rack == rack and view.address(broker_id, call))
+        return bool(broker and broker.rack == rack and view.address(broker_id, context))
 
     if is_near(view.broker_id):
         return -1

@@ -34,7 +34,7 @@ _SWEEP_MS = 5000
 _LONGEST_WAIT_MS = 3_600_000
 
 
-class Rule(NamedTuple):
+class QuotaRule(NamedTuple):
     """One quota of one tenant."""
 
     kind: str
@@ -43,10 +43,10 @@ class Rule(NamedTuple):
     per_ms: float
 
 
-class _Meter:
+class _TokenBucket:
     __slots__ = ("balance", "line", "rule", "timer", "updated_ms")
 
-    def __init__(self, rule: Rule, balance: float, now_ms: int) -> None:
+    def __init__(self, rule: QuotaRule, balance: float, now_ms: int) -> None:
         self.rule = rule
         self.balance = balance
         self.updated_ms = now_ms
@@ -54,7 +54,7 @@ class _Meter:
         self.timer: Timer | None = None
 
 
-class Quotas:
+class ClientQuotaManager:
     def __init__(self, host: Host, settings: DynamicConfigManager, window_s: int) -> None:
         self.version = 0  # rises with each change, which makes every Tenant stale
         self.clock = host.clock
@@ -63,9 +63,9 @@ class Quotas:
         self._settings = settings
         self._entities: object = None
         self._rates: dict[tuple[str, str], float] = {}  # for a millisecond, by kind and entity
-        self._meters: dict[tuple[str, str, int], _Meter] = {}
+        self._meters: dict[tuple[str, str, int], _TokenBucket] = {}
         self._sweep_timer: Timer | None = None
-        self._serving: _Meter | None = None  # its first in line may pass every line, once
+        self._serving: _TokenBucket | None = None  # its first in line may pass every line, once
         settings.on_change.append(self._reread)
         self._reread(())
 
@@ -79,28 +79,28 @@ class Quotas:
             choices += {USERS: name, CLIENTS: client_id}, {USERS: name, CLIENTS: None}
             choices.append({USERS: name})
         choices += {CLIENTS: client_id}, {CLIENTS: None}
-        rules: dict[str, Rule] = {}
+        rules: dict[str, QuotaRule] = {}
         for names in choices:
             entity = entities.join(names)
             for kind in _SCALES:
                 if kind not in rules and (per_ms := self._rates.get((kind, entity))):
                     sharers = (USERS in names and user, CLIENTS in names and client_id)
-                    rules[kind] = Rule(kind, entity, hash(sharers) or 1, per_ms)
+                    rules[kind] = QuotaRule(kind, entity, hash(sharers) or 1, per_ms)
         return Tenant(self, rules) if rules else None
 
-    def charge(self, rule: Rule, amount: float) -> int:
+    def charge(self, rule: QuotaRule, amount: float) -> int:
         """Returns the milliseconds until the meter is out of debt."""
         if not (meter := self._find(rule)):
             if len(self._meters) >= MAX_METERS:
                 rule = rule._replace(sharers=0)
-            meter = _Meter(rule, rule.per_ms * self.window_ms, self.clock.monotonic_ms())
+            meter = _TokenBucket(rule, rule.per_ms * self.window_ms, self.clock.monotonic_ms())
             self._meters[rule[:3]] = meter
             self._sweep_timer = self._sweep_timer or self._tasks.later(_SWEEP_MS, self._sweep)
         self._fill(meter)
         meter.balance -= amount
         return self._debt_ms(meter)
 
-    def holds(self, rule: Rule, resume: Callable[[], None]) -> bool:
+    def holds(self, rule: QuotaRule, resume: Callable[[], None]) -> bool:
         """Whether a request must wait. If so, `resume` is called when it may try again."""
         if not (meter := self._find(rule)):
             return False
@@ -112,28 +112,28 @@ class Quotas:
         self._arm(meter)
         return True
 
-    def withdraw(self, rule: Rule, resume: Callable[[], None]) -> None:
+    def withdraw(self, rule: QuotaRule, resume: Callable[[], None]) -> None:
         if meter := self._find(rule):
             meter.line.pop(resume, None)
 
-    def _find(self, rule: Rule) -> _Meter | None:
+    def _find(self, rule: QuotaRule) -> _TokenBucket | None:
         meters = self._meters
         return meters.get(rule[:3]) or meters.get((rule.kind, rule.entity, 0))
 
-    def _fill(self, meter: _Meter) -> None:
+    def _fill(self, meter: _TokenBucket) -> None:
         now_ms, per_ms = self.clock.monotonic_ms(), meter.rule.per_ms
         earned = (now_ms - meter.updated_ms) * per_ms
         meter.balance = min(meter.balance + earned, per_ms * self.window_ms)
         meter.updated_ms = now_ms
 
-    def _debt_ms(self, meter: _Meter) -> int:
+    def _debt_ms(self, meter: _TokenBucket) -> int:
         return math.ceil(min(max(-meter.balance / meter.rule.per_ms, 0), _LONGEST_WAIT_MS))
 
-    def _arm(self, meter: _Meter) -> None:
+    def _arm(self, meter: _TokenBucket) -> None:
         if meter.line and not meter.timer:
             meter.timer = self._tasks.later(self._debt_ms(meter), lambda: self._serve(meter))
 
-    def _serve(self, meter: _Meter) -> None:
+    def _serve(self, meter: _TokenBucket) -> None:
         """Let the first in line start one request."""
         meter.timer = None
         self._fill(meter)
@@ -185,7 +185,7 @@ class Tenant:
 
     __slots__ = ("_quotas", "_rules")
 
-    def __init__(self, quotas: Quotas, rules: dict[str, Rule]) -> None:
+    def __init__(self, quotas: ClientQuotaManager, rules: dict[str, QuotaRule]) -> None:
         self._quotas = quotas
         self._rules = rules
 

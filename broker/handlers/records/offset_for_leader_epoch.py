@@ -1,0 +1,59 @@
+"""OffsetForLeaderEpoch: where in a log a leader epoch ends."""
+
+from broker.handlers.records.list_offsets import find_partition
+from broker.network.request_context import RequestContext
+from broker.replication.replicas import Replicas
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from controller.decisions.leader_election import EMPTIED
+from protocol.errors import Code, KafkaError
+from protocol.messages import log_offsets as wire
+
+
+class OffsetForLeaderEpochHandler:
+    def __init__(self, replicas: Replicas, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
+        self._replicas = replicas
+
+    def handle(
+        self, context: RequestContext, request: wire.OffsetForLeaderEpochRequest
+    ) -> wire.OffsetForLeaderEpochResponse:
+        # Before version 3 there is no replica id, and the default must not reach followers.
+        replica_id = request.replica_id if context.version >= 3 else -1
+        topics = [
+            wire.EpochEndTopic(
+                topic=topic.topic,
+                partitions=[
+                    self._end(context, replica_id, topic.topic, p) for p in topic.partitions
+                ],
+            )
+            for topic in request.topics
+        ]
+        return wire.OffsetForLeaderEpochResponse(topics=topics)
+
+    def _end(
+        self, context: RequestContext, replica_id: int, topic: str, wanted: wire.EpochPartition
+    ) -> wire.EpochEnd:
+        result = wire.EpochEnd(partition=wanted.partition)
+        try:
+            if not self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER):
+                self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, topic)
+            if replica_id == wire.FOLDER_CHECK:
+                self._replicas.check_folder(topic, wanted.partition)
+            log = find_partition(
+                self._replicas, replica_id, topic, wanted.partition, wanted.current_leader_epoch
+            ).log
+        except KafkaError as error:
+            result.error_code = error.code
+            return result
+        if replica_id != wire.ANY_REPLICA:
+            result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
+            if wanted.leader_epoch > log.latest_epoch:
+                result.error_code = self._replicas.blame(Code.NONE)
+        elif log.damaged_from is not None:  # see `election.elect_longest`
+            result.end_offset = max(log.damaged_from + 1, log.high_watermark)
+        elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:
+            result.leader_epoch, result.end_offset = EMPTIED, log.end_offset
+        else:
+            epoch = min(wanted.leader_epoch, log.latest_epoch)
+            result.leader_epoch, result.end_offset = log.end_of_epoch(epoch)
+        return result
