@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from broker.cluster_view import ClusterView
-from client.leaderless import explain, leaderless
+from client.admin.leaderless import explain, leaderless
 from controller.metadata.cluster import NO_LEADER
 from protocol.names import TopicPartition
 

@@ -7,8 +7,8 @@ from broker.cluster_view import ClusterView
 from broker.network.dispatch import Dispatch
 from broker.network.request_context import BROKER_CLIENT_ID, ITSELF, RequestContext
 from broker.replication.deadlines import Deadlines
-from client.connection import Connection
-from client.link import DEFAULT_TIMEOUT_MS, Caller, Link
+from client.network.connection import ClientConnection
+from client.network.link import DEFAULT_TIMEOUT_MS, BrokerLink, Caller
 from controller.metadata.cluster import Broker
 from host import Host
 from host.network import Address
@@ -18,7 +18,7 @@ from protocol.frames import BufferPool
 from protocol.wire import M, Request
 
 if TYPE_CHECKING:
-    from client.login import Security
+    from client.network.login import Security
 
 _HERE = Address("127.0.0.1", 0)
 
@@ -81,7 +81,7 @@ class Peers:
             link.close()
 
 
-class _PeerLink(Link):
+class _PeerLink(BrokerLink):
     def __init__(
         self,
         host: Host,
@@ -113,7 +113,7 @@ class _PeerLink(Link):
         finally:
             self._deadlines.cancel(timeout_ms, expire)
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> ClientConnection:
         """One that is turned away keeps trying, since its user may yet be created or mended."""
         try:
             return await super()._connect()

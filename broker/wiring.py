@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from broker.coordinators.transactions.verification import Verifier
     from broker.replication.fetcher import ReplicaFetcher
     from broker.security.acl_store import AclStore
-    from client.login import Security
+    from client.network.login import Security
 
 
 class Wiring:

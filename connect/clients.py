@@ -8,7 +8,7 @@ has chosen an override policy. Whoever can create a connector could otherwise co
 from collections.abc import Mapping
 from typing import Any
 
-from client.config import is_known
+from client.network.config import is_known
 from common.settings import MAX_INT
 from klamm.connector import Option
 from protocol import compression

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from client.config import is_known
-from client.security import secret
+from client.network.config import is_known
+from client.network.security import secret
 from common.properties import ConfigError
 from common.settings import (
     Setting,

@@ -5,9 +5,9 @@ import os
 import ssl
 from collections.abc import Mapping
 
-from client.admin import Admin
-from client.cluster import Cluster
-from client.config import open_cluster
+from client.admin.admin import Admin
+from client.network.cluster import ClusterClient
+from client.network.config import open_cluster
 from common.properties import ConfigError
 from common.settings import suggestion
 from connect import clients
@@ -140,7 +140,7 @@ class Node:
             host = self._host.network.host_name()
         return str(Address(config.advertised_host or host, config.advertised_port or port))
 
-    def _cluster(self, purpose: str) -> Cluster:
+    def _cluster(self, purpose: str) -> ClusterClient:
         """Each reader has its own connections, since a fetch holds one up."""
         return open_cluster(self._host, self._config.given, f"connect-{purpose}")
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from client.admin import Admin, Committed
-from client.cluster import Cluster
-from client.coordinator import GROUP, Coordinator
+from client.admin.admin import Admin, Committed
+from client.network.cluster import ClusterClient
+from client.network.coordinator import GROUP, CoordinatorClient
 from common.settings import MAX_INT, MAX_LONG
 from connect.tables import Table, Value, compact
 from protocol.messages import group_offsets
@@ -55,9 +55,9 @@ class SourceOffsets:
 
 
 class SinkOffsets:
-    def __init__(self, cluster: Cluster, group: str) -> None:
+    def __init__(self, cluster: ClusterClient, group: str) -> None:
         self._admin = Admin(cluster, _TIMEOUT_MS)
-        self._coordinator = Coordinator(cluster, group, GROUP, _TIMEOUT_MS)
+        self._coordinator = CoordinatorClient(cluster, group, GROUP, _TIMEOUT_MS)
         self._group = group
 
     async def read(self) -> Entries:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from client.config import open_cluster
+from client.network.config import open_cluster
 from common import properties
 from common.settings import MAX_INT, split, suggestion
 from connect import clients

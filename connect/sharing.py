@@ -11,8 +11,8 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 
-from client.cluster import Cluster
-from client.membership import Membership, may_rejoin
+from client.consumer.membership import GroupMembership, may_rejoin
+from client.network.cluster import ClusterClient
 from common.properties import ConfigError
 from connect.catalog import Unit
 from connect.running.runner import Shared
@@ -42,13 +42,13 @@ def deal(units: Sequence[Unit], running: Mapping[str, Sequence[Unit]]) -> dict[s
 
 
 class Sharing:
-    def __init__(self, cluster: Cluster, shared: Shared, worker: Worker) -> None:
+    def __init__(self, cluster: ClusterClient, shared: Shared, worker: Worker) -> None:
         config = shared.config
         self.joined = asyncio.Event()
         self._cluster = cluster
         self._shared = shared
         self._worker = worker
-        self._membership = Membership(
+        self._membership = GroupMembership(
             cluster,
             config.group or "",
             "connect",
@@ -91,7 +91,7 @@ class Sharing:
         wish = {"life": states.life, "round": self._rounds, "units": claimed}
         generation, data = await self._membership.join(compact(wish).encode(), self._share_out)
         answer = json.loads(data)
-        beat = tasks.spawn(self._membership.beat(generation))
+        beat = tasks.spawn(self._membership.heartbeat(generation))
         beat.add_done_callback(lambda _: self._changed.set())
         try:
             await self._shared.catalog.table.sync()

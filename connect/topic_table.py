@@ -14,11 +14,11 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 
-from client.admin import Admin
-from client.cluster import Cluster
-from client.consumer import Consumer, Polled
-from client.producer import Outgoing, Producer
-from client.transactions import FENCED
+from client.admin.admin import Admin
+from client.consumer.consumer import Consumer, Polled
+from client.network.cluster import ClusterClient
+from client.producer.producer import Outgoing, Producer
+from client.producer.transaction_manager import FENCED
 from common.properties import ConfigError
 from common.settings import MAX_INT
 from connect.tables import Changes, Row, Table, compact
@@ -36,7 +36,9 @@ _POLL_MS = 1000
 
 
 class TopicTable(Table):
-    def __init__(self, cluster: Cluster, topic: str, transactional_id: str | None = None) -> None:
+    def __init__(
+        self, cluster: ClusterClient, topic: str, transactional_id: str | None = None
+    ) -> None:
         """It waits for the brokers for as long as its caller does."""
         super().__init__()
         self._cluster = cluster
@@ -64,8 +66,8 @@ class TopicTable(Table):
                 await self._admin.create_topic(
                     topic, partitions, replicas, {"cleanup.policy": "compact"}
                 )
-            count = await cluster.persist(lambda: cluster.partition_count(topic), MAX_INT)
-            await cluster.persist(self._check_compacted, MAX_INT)
+            count = await cluster.retry(lambda: cluster.partition_count(topic), MAX_INT)
+            await cluster.retry(self._check_compacted, MAX_INT)
         except KafkaError as error:
             raise ConfigError(f"Cannot use the topic {topic}: {error}") from None
         if self._transactional_id and count > 1:

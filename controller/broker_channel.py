@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from client.link import Caller
-from client.security import PROTOCOLS
+from client.network.link import Caller
+from client.network.security import PROTOCOLS
 from controller.decisions.leader_election import awaited
 from controller.decisions.reassignment import sole_target
 from controller.metadata.cluster import NO_LEADER, Broker, ClusterState, PartitionState

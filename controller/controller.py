@@ -9,7 +9,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from client.link import Caller
+from client.network.link import Caller
 from controller.broker_channel import BrokerChannel
 from controller.config import ControllerConfig
 from controller.decisions import leader_election, reassignment

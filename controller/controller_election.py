@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from client.link import Caller
+from client.network.link import Caller
 from controller import elect_leaders, reassignment_queue, unclean_recovery_manager
 from controller.config import ControllerConfig
 from controller.controller import Controller

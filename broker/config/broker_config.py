@@ -24,7 +24,7 @@ from broker.quotas.limits import LimitConfig
 from broker.replication.replica_selector import ReplicaSelectorConfig
 from broker.security.acl.config import AclConfig
 from broker.security.authentication.config import LoginConfig, overrides
-from client.security import TlsConfig
+from client.network.security import TlsConfig
 from common.properties import ConfigError
 from common.settings import (
     MAX_LONG,

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from client.security import PROTOCOLS
+from client.network.security import PROTOCOLS
 from common.properties import ConfigError
 from host.network import Address
 

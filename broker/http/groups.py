@@ -9,7 +9,7 @@ from broker.http.query import Query
 from broker.http.records import Json
 from broker.http.survey import Group, Place, Survey, lag
 from broker.http.topics import total
-from client.assignment import read_assignment
+from client.consumer.assignment import read_assignment
 from host.real.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.consumer_groups import ConsumerGroupDescribeRequest

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, cast
 from broker.config.broker_config import BrokerConfig
 from broker.http.pacing import paced
 from broker.http.survey import Survey
-from client.fetched import fetch_request, stored_batches
+from client.consumer.batches import fetch_request, stored_batches
 from host.disk import Region
 from host.real.http import HttpError
 from protocol import compression

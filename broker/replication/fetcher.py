@@ -17,7 +17,7 @@ from broker.membership import Membership
 from broker.peers import Peers
 from broker.replication.partition import Partition
 from broker.replication.throttle import ReplicationThrottle
-from client.link import DEFAULT_TIMEOUT_MS, Caller
+from client.network.link import DEFAULT_TIMEOUT_MS, Caller
 from common.settings import MAX_INT
 from host import Host
 from protocol.errors import Code, KafkaError, code_name

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 
-from client.config import is_known
+from client.network.config import is_known
 from common.properties import ConfigError
 from common.settings import (
     ConfigType,

@@ -9,10 +9,10 @@ import logging
 from collections.abc import Collection
 from contextlib import closing
 
-from client.admin import Admin
-from client.cluster import Cluster, is_passing, same_topic
-from client.producer import TOO_LARGE
-from client.transactions import FENCED, Transactions
+from client.admin.admin import Admin
+from client.network.cluster import ClusterClient, is_retriable, same_topic
+from client.producer.producer import TOO_LARGE
+from client.producer.transaction_manager import FENCED, TransactionManager
 from common.settings import MAX_INT
 from connect.mirror import store
 from connect.mirror.config import Flow, period_ms
@@ -40,7 +40,9 @@ _RETRY_MS = 1000
 
 
 class Copier:
-    def __init__(self, flow: Flow, source: Cluster, target: Cluster, topics: Topics) -> None:
+    def __init__(
+        self, flow: Flow, source: ClusterClient, target: ClusterClient, topics: Topics
+    ) -> None:
         self.store = store.Store(target, map_topic(flow), PATIENCE_MS)
         self.has_started = self.is_stopping = False
         self._flow = flow
@@ -50,7 +52,7 @@ class Copier:
         self._clock = target.host.clock
         self._admin = Admin(target, PATIENCE_MS)
         self._trouble = Trouble(f"{flow}: writing to {flow.target}", self._clock)
-        self._transactions = Transactions(
+        self._transactions = TransactionManager(
             target, f"mm2-{flow.source}->{flow.target}", _TRANSACTION_TIMEOUT_MS, PATIENCE_MS
         )
         self._target_cuts: dict[TopicPartition, int] = {}  # where the target has lost records
@@ -76,7 +78,7 @@ class Copier:
                 if isinstance(error, KafkaError) and error.code in FENCED:
                     log.info("%s: its transaction was ended from outside", self._flow)
                     continue
-                if not self.has_started and not is_passing(error):
+                if not self.has_started and not is_retriable(error):
                     raise
                 self._trouble.report(explain(error))
                 self._topics.changed.set()
@@ -139,7 +141,7 @@ class Copier:
         now_ms = self._clock.monotonic_ms()
         if now_ms >= self._leaders_ms or not all(target.has_leader(x.target) for x in new):
             topics = [lane.target.topic for lane in new]
-            await target.persist(lambda: target.refresh(topics), PATIENCE_MS)
+            await target.retry(lambda: target.refresh(topics), PATIENCE_MS)
             self._leaders_ms = now_ms + _LEADERS_MS
         for lane in new:
             if not target.has_leader(lane.target):
@@ -162,7 +164,7 @@ class Copier:
     async def _check_copies(self) -> None:
         """A write shows that a copy has been truncated, but an idle partition gets none."""
         if await self._short_copies():
-            await self._target.canvass()  # a deposed leader's log is short too
+            await self._target.refresh_from_all()  # a deposed leader's log is short too
             if errors := [self._note_truncation(*each) for each in await self._short_copies()]:
                 raise errors[0]
 

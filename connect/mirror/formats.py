@@ -2,8 +2,8 @@
 
 import struct
 
-from client.admin import Committed
-from client.producer import Outgoing
+from client.admin.admin import Committed
+from client.producer.producer import Outgoing
 from protocol.names import TopicPartition
 
 _VERSION = 0

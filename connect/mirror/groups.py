@@ -12,9 +12,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 
-from client.admin import Admin, Committed
-from client.cluster import same_topic
-from client.producer import Producer
+from client.admin.admin import Admin, Committed
+from client.network.cluster import same_topic
+from client.producer.producer import Producer
 from connect.mirror import formats
 from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import checkpoints_topic

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from client.leader_epochs import Epochs
+from client.consumer.leader_epochs import Epochs
 from protocol.errors import WireError
 from protocol.varint import read_unsigned, unsigned
 

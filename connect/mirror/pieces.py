@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
-from client.fetched import Walk
-from client.gathering import Gathering
+from client.consumer.batches import BatchIterator
+from client.producer.batch_builder import BatchBuilder
 from protocol.batch import (
     CHECKED_POSITION,
     CODEC_MASK,
@@ -52,7 +52,7 @@ class Packer:
     def __init__(self, limit_bytes: int = _GATHERED_BYTES) -> None:
         self._pieces: list[Piece] = []
         self._room = min(limit_bytes, _GATHERED_BYTES) - HEADER_BYTES
-        self._gathering = Gathering()
+        self._gathering = BatchBuilder()
         self._spans: list[list[int]] = []
         self._codec = 0
 
@@ -92,7 +92,7 @@ class Packer:
     def _flush(self) -> None:
         if self._spans:
             self._pieces.append(Piece(*self._gathering.finish(self._codec), self._spans))
-            self._gathering, self._spans = Gathering(), []
+            self._gathering, self._spans = BatchBuilder(), []
 
 
 @dataclass(slots=True)
@@ -106,7 +106,7 @@ class Cut:
 
 def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
     result, packer = Cut(position, fetched), Packer(limit_bytes)
-    walk, raw = Walk(fetched), b""
+    walk, raw = BatchIterator(fetched), b""
     tiny_bytes = min(_TINY_BYTES, len(walk.data))  # a lone batch is left as it is
     try:
         for header, batch, visible in walk:

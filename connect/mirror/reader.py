@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from client import leader_epochs
-from client.cluster import Cluster, is_passing, same_topic
-from client.consumer import list_offset
-from client.fetched import fetch_request, results
+from client.consumer import leader_epochs
+from client.consumer.batches import fetch_request, results
+from client.consumer.consumer import list_offset
+from client.network.cluster import ClusterClient, is_retriable, same_topic
 from common.settings import MAX_INT
 from connect.mirror.config import Flow
 from connect.mirror.offset_map import Draft
@@ -59,7 +59,7 @@ _Answer = tuple[Lane, int, FetchedPartition | _Bounds | KafkaError]
 
 
 class Reader:
-    def __init__(self, flow: Flow, cluster: Cluster, topics_changed: asyncio.Event) -> None:
+    def __init__(self, flow: Flow, cluster: ClusterClient, topics_changed: asyncio.Event) -> None:
         self.lanes: dict[TopicPartition, Lane] = {}
         self._flow = flow
         self._cluster = cluster
@@ -176,7 +176,7 @@ class Reader:
                 await self._fetch(leader, share, answers)
                 self._trouble.over()
         except (OSError, KafkaError) as error:
-            if isinstance(error, OSError) or not is_passing(error):
+            if isinstance(error, OSError) or not is_retriable(error):
                 self._trouble.report(explain(error))
                 await asyncio.sleep(_WAIT_MS / 1000)
             with suppress(KafkaError):
@@ -198,13 +198,13 @@ class Reader:
             lane, error = by_name[name], result.error_code and KafkaError(result.error_code)
             if result.error_code == Code.OFFSET_OUT_OF_RANGE:
                 outside.append(lane)
-            elif error and is_passing(error):
+            elif error and is_retriable(error):
                 stale = error
             else:
                 answers.append((lane, share[lane], error or result))
         if outside:  # a deposed leader, which lacks what its successor took, says so too
             epochs = [asked[lane].current_leader_epoch for lane in outside]
-            await self._cluster.canvass()
+            await self._cluster.refresh_from_all()
             if any(map(self._cluster.has_epoch_after, (x.source for x in outside), epochs)):
                 raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
             await self._ask_bounds(outside, share, answers)
@@ -231,7 +231,7 @@ class Reader:
                 start = await list_offset(self._cluster, lane.source, EARLIEST)
                 end = await list_offset(self._cluster, lane.source, LATEST, stable)
             except KafkaError as error:
-                if is_passing(error):
+                if is_retriable(error):
                     raise
                 return error
             return _Bounds(start.offset, end.offset, epoch)

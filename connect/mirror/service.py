@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from client.admin import Admin
-from client.cluster import Cluster, is_passing
-from client.config import open_cluster
-from client.producer import Producer
+from client.admin.admin import Admin
+from client.network.cluster import ClusterClient, is_retriable
+from client.network.config import open_cluster
+from client.producer.producer import Producer
 from common.properties import ConfigError
 from connect.mirror import formats
 from connect.mirror.config import Flow, MirrorConfig, period_ms
@@ -47,7 +47,7 @@ class Mirror:
         self._clients_host = replace(host, tasks=Tasks(self._on_client_fault))
         self._has_faulted = False
         self._config = config
-        self._clusters: list[Cluster] = []
+        self._clusters: list[ClusterClient] = []
         self._stopping = asyncio.Event()
         pairs = [flow for flow in config.flows if flow.target in chosen]
         self._flows = [self._wire(flow) for flow in pairs if flow.settings.enabled]
@@ -91,7 +91,7 @@ class Mirror:
         self._has_faulted = True
         self.stop()
 
-    def _open(self, flow: Flow, alias: str, role: str) -> Cluster:
+    def _open(self, flow: Flow, alias: str, role: str) -> ClusterClient:
         try:
             properties = self._config.client(alias, role)
             cluster = open_cluster(self._clients_host, properties, f"mm2-{flow}")
@@ -113,7 +113,9 @@ class Mirror:
         groups = Groups(flow, source, target, producer, topics, copier.store, clock)
         return _RunningFlow(self._host, flow, (source, target), topics, copier, groups)
 
-    async def _beat(self, flow: Flow, every_ms: int, asking: Cluster, writing: Cluster) -> None:
+    async def _beat(
+        self, flow: Flow, every_ms: int, asking: ClusterClient, writing: ClusterClient
+    ) -> None:
         clock = self._host.clock
         admin = Admin(asking, PATIENCE_MS)
         producer = Producer(writing, delivery_timeout_ms=PATIENCE_MS)
@@ -183,7 +185,7 @@ class _RunningFlow:
             try:
                 cluster = await admin.describe_cluster()
             except (OSError, KafkaError) as error:
-                if not is_passing(error):
+                if not is_retriable(error):
                     raise MirrorError(f"Cluster {alias}: {explain(error)}") from None
                 trouble.report(explain(error))
             else:

@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
 
-from client.admin import Admin
-from client.cluster import Cluster, check
-from client.consumer import Consumer
-from client.fetched import fetch_request, stored_batches
-from client.gathering import encode_content
-from client.producer import Producer
+from client.admin.admin import Admin
+from client.consumer.batches import fetch_request, stored_batches
+from client.consumer.consumer import Consumer
+from client.network.cluster import ClusterClient, check
+from client.producer.batch_builder import encode_content
+from client.producer.producer import Producer
 from connect.mirror.offset_map import Draft, Head, OffsetMap, Page
 from connect.mirror.pieces import Packer
 from connect.mirror.writer import Load, Writer
@@ -43,7 +43,7 @@ class SupersededError(Exception):
 
 
 class Store:
-    def __init__(self, cluster: Cluster, topic: str, patience_ms: int) -> None:
+    def __init__(self, cluster: ClusterClient, topic: str, patience_ms: int) -> None:
         self.topic = topic
         self.maps: defaultdict[TopicPartition, OffsetMap] = defaultdict(OffsetMap)
         self._cluster = cluster
@@ -118,7 +118,7 @@ class Store:
             return page
         place = page
         if not (found := self._pages.pop(place, None)):
-            found = await self._cluster.persist(lambda: self._read(place), self._patience_ms)
+            found = await self._cluster.retry(lambda: self._read(place), self._patience_ms)
         self._pages[place] = found
         if len(self._pages) > _CACHED_PAGES:
             del self._pages[next(iter(self._pages))]

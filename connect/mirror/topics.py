@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from client.admin import SET_ON_TOPIC, Admin
-from client.cluster import MAX_LAG_MS, is_passing, same_topic
+from client.admin.admin import SET_ON_TOPIC, Admin
+from client.network.cluster import MAX_LAG_MS, is_retriable, same_topic
 from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import copy_name, is_withheld, way_back
 from connect.mirror.trouble import Trouble, explain
@@ -160,7 +160,7 @@ class Topics:
                     self._settings_synced_ms[route] = now_ms
                 routes[topic] = route, min(len(original.partitions), len(copy.partitions))
             except KafkaError as error:
-                if is_passing(error):
+                if is_retriable(error):
                     raise
                 self._refusals.report(f"cannot copy {topic} to {name}: {explain(error)}")
         for topic in self.routes:

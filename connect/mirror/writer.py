@@ -9,10 +9,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from client.cluster import Cluster, is_passing
-from client.gathering import seal
-from client.producer import BAD_RECORDS
-from client.transactions import Transactions
+from client.network.cluster import ClusterClient, is_retriable
+from client.producer.batch_builder import seal
+from client.producer.producer import BAD_RECORDS
+from client.producer.transaction_manager import TransactionManager
 from common.settings import MAX_INT
 from connect.mirror.pieces import Piece
 from protocol.errors import Code, KafkaError
@@ -54,7 +54,9 @@ class Load:
 
 
 class Writer:
-    def __init__(self, cluster: Cluster, transactions: Transactions, patience_ms: int) -> None:
+    def __init__(
+        self, cluster: ClusterClient, transactions: TransactionManager, patience_ms: int
+    ) -> None:
         self._cluster = cluster
         self._transactions = transactions
         self._patience_ms = patience_ms
@@ -67,7 +69,7 @@ class Writer:
             load.sequences = list(accumulate(counts, initial=self._sequences.get(load.name, 0)))
         await self._enrol(loads)
         while any(load.is_pending for load in loads):
-            await self._cluster.persist(lambda: self._attempt(loads), self._patience_ms)
+            await self._cluster.retry(lambda: self._attempt(loads), self._patience_ms)
         self._sequences.update((load.name, load.sequences[len(load.offsets)]) for load in loads)
 
     async def _enrol(self, loads: list[Load]) -> None:
@@ -86,7 +88,7 @@ class Writer:
         led = by_topic((self._cluster.leader(x.name)[0], x) for x in loads if x.is_pending)
         errors = await asyncio.gather(*(self._stream(leader, share) for leader, share in led))
         if found := [error for each in errors for error in each]:
-            raise min(found, key=is_passing)
+            raise min(found, key=is_retriable)
 
     async def _stream(self, leader: int, loads: list[Load]) -> list[Exception]:
         """Send one broker its pieces, each partition's until one of them fails."""
@@ -109,7 +111,7 @@ class Writer:
                 outcome = outcomes[load.name]
                 if isinstance(outcome, Exception):
                     failed.setdefault(load, outcome)
-                    load.in_doubt |= is_passing(outcome)
+                    load.in_doubt |= is_retriable(outcome)
                 elif load in failed:
                     load.in_doubt = True
                 else:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from client.config import open_cluster
+from client.network.config import open_cluster
 from connect import clients
 from connect.catalog import STOPPED, Unit
 from connect.offsets import Entries, SinkOffsets, SourceOffsets, flat, group_of

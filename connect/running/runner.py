@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from io import FileIO
 from typing import Any, TypeVar
 
-from client.cluster import Cluster, is_passing
-from client.config import open_cluster
-from client.producer import Producer
+from client.network.cluster import ClusterClient, is_retriable
+from client.network.config import open_cluster
+from client.producer.producer import Producer
 from connect import clients, states
 from connect.catalog import Catalog, Unit
 from connect.offsets import offset_key
@@ -55,7 +55,7 @@ async def patiently(attempt: Callable[[], Awaitable[T]], who: object) -> T:
         try:
             return await attempt()
         except (OSError, KafkaError) as error:
-            if not is_passing(error):
+            if not is_retriable(error):
                 raise
             log.warning("%s is waiting for the brokers: %s", who, error)
         await asyncio.sleep(RETRY_S)
@@ -91,7 +91,7 @@ class Runner:
         self._told = asyncio.Event()
         self._stopped = asyncio.Event()
         self._halted = asyncio.Event()  # set by a stop, or by a fault beside the work
-        self._clusters: list[Cluster] = []
+        self._clusters: list[ClusterClient] = []
         self._job: Job | None = None
         self._failure: str | None = None
 
@@ -135,7 +135,7 @@ class Runner:
                 await self._told.wait()
         self._told.clear()
 
-    def client(self, role: str) -> tuple[Cluster, dict[str, Any]]:
+    def client(self, role: str) -> tuple[ClusterClient, dict[str, Any]]:
         """Connections for the producer, the consumer or the admin, and its other properties."""
         properties = clients.properties_of(role, self.shared.config.given, self.given)
         cluster = open_cluster(
@@ -149,7 +149,7 @@ class Runner:
 
     def producer(
         self, on_refusal: Callable[[TopicPartition, KafkaError], None] | None = None
-    ) -> tuple[Cluster, Producer]:
+    ) -> tuple[ClusterClient, Producer]:
         cluster, tuning = self.client("producer")
         return cluster, Producer(
             cluster,

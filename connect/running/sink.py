@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from client.admin import Admin
-from client.consumer import Polled
-from client.group import GroupConsumer
-from client.producer import Outgoing, Producer
+from client.admin.admin import Admin
+from client.consumer.consumer import Polled
+from client.consumer.group_consumer import GroupConsumer
+from client.producer.producer import Outgoing, Producer
 from connect import states
 from connect.offsets import group_of
 from connect.patterns import Pattern

@@ -12,9 +12,9 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
-from client.admin import Admin
-from client.cluster import DeletedError
-from client.producer import BAD_RECORDS, TOO_LARGE
+from client.admin.admin import Admin
+from client.network.cluster import DeletedError
+from client.producer.producer import BAD_RECORDS, TOO_LARGE
 from connect import states
 from connect.clients import under
 from connect.offsets import flat, offset_key
@@ -147,7 +147,7 @@ class SourceJob(Job):
             rest = {name: value for name, value in settings.items() if name not in counts}
             await self._admin.create_topic(topic, partitions, replicas, rest)
         try:
-            await cluster.persist(lambda: cluster.partition_count(topic), _TOPIC_WAIT_MS)
+            await cluster.retry(lambda: cluster.partition_count(topic), _TOPIC_WAIT_MS)
         except KafkaError as error:
             if error.code != Code.UNKNOWN_TOPIC_OR_PARTITION:
                 raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from client.security import SecuritySettings, secret
+from client.network.security import SecuritySettings, secret
 from common.properties import ConfigError
 from common.settings import boolean, string
 

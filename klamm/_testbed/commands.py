@@ -17,7 +17,7 @@ from protocol.messages.roles import UpdatePartition
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
 if TYPE_CHECKING:
-    from client.cluster import Cluster
+    from client.network.cluster import ClusterClient
 
 _RETRYING_MS = 10_000
 
@@ -88,7 +88,7 @@ class Commands:
 
     async def move_leader(self, topic: str, partition: int, to: object) -> int:
         """The new leader becomes the preferred replica, and is elected as such."""
-        from client.cluster import check
+        from client.network.cluster import check
         from protocol.messages import leadership as wire
 
         await self._machines.settle()
@@ -124,7 +124,7 @@ class Commands:
     async def _create(
         self, topic: str, partitions: int, replicas: int, config: dict[str, str]
     ) -> bool:
-        from client.admin import Admin
+        from client.admin.admin import Admin
 
         async with self._client() as cluster:
             admin = Admin(cluster, _RETRYING_MS)
@@ -158,8 +158,8 @@ class Commands:
         partition: int | None,
         timestamp_ms: int | None,
     ) -> None:
-        from client.partitioner import partition_of
-        from client.producer import Outgoing, Producer
+        from client.producer.partitioner import partition_of
+        from client.producer.producer import Outgoing, Producer
 
         if not self._partition_count(topic):
             await self._create(topic, -1, -1, {})
@@ -182,8 +182,8 @@ class Commands:
         self, topic: str, positions: list[int], required: bool
     ) -> tuple[list[object], list[int]]:
         """The records from each partition's position on, and the positions after them."""
-        from client.admin import Admin
-        from client.consumer import Consumer
+        from client.admin.admin import Admin
+        from client.consumer.consumer import Consumer
         from protocol.messages.log_offsets import EARLIEST, LATEST
 
         names = [TopicPartition(topic, index) for index in range(self._partition_count(topic))]
@@ -207,7 +207,7 @@ class Commands:
         return rows, list((reached | consumer.positions).values())
 
     async def committed(self, group: str) -> list[tuple[str, int, int]]:
-        from client.admin import Admin
+        from client.admin.admin import Admin
 
         if not self._partition_count(OFFSETS_TOPIC):
             return []
@@ -216,13 +216,15 @@ class Commands:
         return [(*name, found.offset) for name, found in sorted(offsets.items())]
 
     @asynccontextmanager
-    async def _client(self) -> AsyncIterator["Cluster"]:
+    async def _client(self) -> AsyncIterator["ClusterClient"]:
         """A new one for each command knows nothing stale. No fault strikes its requests."""
-        from client.cluster import Cluster
+        from client.network.cluster import ClusterClient
 
         self._machines.view()
         host = real_host()
-        cluster = Cluster(host, [each.address for each in self._machines.running()], OWN_CLIENT_ID)
+        cluster = ClusterClient(
+            host, [each.address for each in self._machines.running()], OWN_CLIENT_ID
+        )
         try:
             yield cluster
         finally:

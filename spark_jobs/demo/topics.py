@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import closing
 
-from client.link import Link
+from client.network.link import BrokerLink
 from host.network import Address
 from host.real import real_host
 from protocol.batch import batches
@@ -44,7 +44,7 @@ def read(address: Address, topic: str) -> list[Record]:
 
 def _call(address: Address, request: Request[M]) -> M:
     async def call() -> M:
-        with closing(Link(real_host(), address, "demo")) as link:
+        with closing(BrokerLink(real_host(), address, "demo")) as link:
             return await link.call(request)
 
     return asyncio.run(call())

@@ -2,9 +2,9 @@
 
 import pytest
 
-from client.admin import BROKER, SET_ON_TOPIC, Admin, Committed
-from client.group import GroupConsumer
-from client.producer import Producer
+from client.admin.admin import BROKER, SET_ON_TOPIC, Admin, Committed
+from client.consumer.group_consumer import GroupConsumer
+from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition

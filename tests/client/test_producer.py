@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from client.admin import Admin, Committed
-from client.consumer import Consumer
-from client.partitioner import partition_of
-from client.producer import Outgoing, Producer
-from client.transactions import FENCED
+from client.admin.admin import Admin, Committed
+from client.consumer.consumer import Consumer
+from client.producer.partitioner import partition_of
+from client.producer.producer import Outgoing, Producer
+from client.producer.transaction_manager import FENCED
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import TopicPartition

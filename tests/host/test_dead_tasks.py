@@ -15,7 +15,7 @@ from tests.harness.waiting import eventually
 # The command, with a bug in the task that sends a producer's records.
 BUGGY = """
 import sys
-from client.producer import Producer
+from client.producer.producer import Producer
 from klamm.__main__ import main
 Producer._prepare = lambda self: 1 / 0
 sys.exit(main())

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from client.security import TlsConfig
+from client.network.security import TlsConfig
 from host.real.handshakes import HandshakeQueue
 from tests.harness.host.tools import CONTENT, evict, filled, mixed_parts, until
 from tests.harness.security import Authority

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from client.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
+from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
 from common.properties import ConfigError
 from common.settings import ConfigType, Setting, choice, integer, items, one_of, suggestion
 

@@ -12,8 +12,8 @@ from broker.security.authentication.config import LoginConfig
 from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.authentication.sasl import PlainSaslServer, SaslServer, ScramSaslServer
 from broker.security.users import PlainUsers, ScramUsers
-from client.login import Sasl, Security
-from client.security import MECHANISMS, TlsConfig
+from client.network.login import Sasl, Security
+from client.network.security import MECHANISMS, TlsConfig
 from common.properties import ConfigError
 from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host

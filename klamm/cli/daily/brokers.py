@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from client.cluster import Cluster, check
-from client.config import ClientConfig, read_security
+from client.network.cluster import ClusterClient, check
+from client.network.config import ClientConfig, read_security
 from host import Host
 from host.network import Address
 from klamm.cli.daily.failures import CommandError, Status, explain, misadvertised, missing, reason
@@ -27,7 +27,7 @@ from protocol.names import TopicPartition
 from protocol.wire import M, Request
 
 if TYPE_CHECKING:
-    from client.admin import Admin
+    from client.admin.admin import Admin
 
 _SAME_OUTAGE_MS = 2000  # failures that are further apart are not counted together
 
@@ -41,7 +41,7 @@ def is_awaited(topic: TopicMetadata) -> bool:
     return topic.error_code == Code.LEADER_NOT_AVAILABLE and not topic.partitions
 
 
-class Brokers(Cluster):
+class Brokers(ClusterClient):
     def __init__(self, host: Host, config: ClientConfig, timeout_ms: int) -> None:
         super().__init__(
             host,
@@ -57,7 +57,7 @@ class Brokers(Cluster):
 
     @cached_property
     def admin(self) -> "Admin":
-        from client.admin import Admin  # with five families of messages, which few verbs need
+        from client.admin.admin import Admin  # with five families of messages, which few verbs need
 
         return Admin(self, self.timeout_ms)
 
@@ -120,7 +120,7 @@ class Brokers(Cluster):
                     check(outcome.error_code, getattr(outcome, "error_message", None))
             return response
 
-        return await self.persist(attempt, self.timeout_ms)
+        return await self.retry(attempt, self.timeout_ms)
 
     def controller(self) -> int:
         if self.controller_id < 0:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from client.admin import BROKER, SET_ON_TOPIC, TOPIC
+from client.admin.admin import BROKER, SET_ON_TOPIC, TOPIC
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status

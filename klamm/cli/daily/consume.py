@@ -11,10 +11,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 
-from client.cluster import same_topic
-from client.consumer import Consumer, Polled
-from client.group import GroupConsumer
-from client.membership import may_rejoin
+from client.consumer.consumer import Consumer, Polled
+from client.consumer.group_consumer import GroupConsumer
+from client.consumer.membership import may_rejoin
+from client.network.cluster import same_topic
 from common.settings import MAX_LONG
 from klamm.cli.daily import options, output, streams
 from klamm.cli.daily.brokers import Brokers

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Collection
 from datetime import datetime
 
-from client.admin import Committed
-from client.coordinator import GROUP, Coordinator
-from client.described_groups import Group, describe_group
+from client.admin.admin import Committed
+from client.admin.group_descriptions import GroupDescription, describe_group
+from client.network.coordinator import GROUP, CoordinatorClient
 from common.settings import MAX_LONG
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
@@ -74,7 +74,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "There are no groups.")
 
 
-async def _described(brokers: Brokers, names: list[str]) -> dict[str, Group]:
+async def _described(brokers: Brokers, names: list[str]) -> dict[str, GroupDescription]:
     """These groups, which must exist, or else all."""
     groups = {}
     for name in names or sorted(await brokers.admin.list_groups()):
@@ -113,7 +113,7 @@ async def _lag(brokers: Brokers, args: Namespace) -> None:
 async def _led(brokers: Brokers, names: Collection[TopicPartition]) -> list[TopicPartition]:
     """Those that have a leader. An offline partition must not hide the lag of the others."""
     topics = {name.topic for name in names}
-    await brokers.persist(lambda: brokers.refresh(topics), brokers.timeout_ms)
+    await brokers.retry(lambda: brokers.refresh(topics), brokers.timeout_ms)
     led = {
         (topic, each.partition_index)
         for topic in topics
@@ -142,7 +142,7 @@ async def _members(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "There are no members.")
 
 
-def _require_empty(name: str, group: Group | None) -> None:
+def _require_empty(name: str, group: GroupDescription | None) -> None:
     if group and group.members:
         members = output.counted(len(group.members), "member")
         raise CommandError(f"Group {name!r} has {members}; stop its consumers first.")
@@ -195,7 +195,7 @@ async def _delete(brokers: Brokers, args: Namespace) -> None:
     for name, group in groups.items():
         _require_empty(name, group)
     for name in groups:
-        await Coordinator(brokers, name, GROUP, brokers.timeout_ms).call(
+        await CoordinatorClient(brokers, name, GROUP, brokers.timeout_ms).call(
             DeleteGroupsRequest(groups_names=[name]),
             lambda r: {r.results[0].error_code} - {Code.GROUP_ID_NOT_FOUND},
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from client.leaderless import explain, leaderless
+from client.admin.leaderless import explain, leaderless
 from protocol.messages.metadata import PartitionMetadata
 from protocol.names import TopicPartition
 

@@ -12,8 +12,8 @@ from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from client.admin import Admin
-from client.producer import Outgoing, Producer
+from client.admin.admin import Admin
+from client.producer.producer import Outgoing, Producer
 from klamm.cli.daily import options, output, streams
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status, explain, missing
@@ -111,7 +111,7 @@ async def _auto_create(brokers: Brokers, topic: str) -> None:
         await Admin(brokers).create_topic(topic)  # whose refusal, unlike Metadata's, has a reason
     elif answer.error_code not in (0, Code.LEADER_NOT_AVAILABLE):
         with suppress(KafkaError):
-            await brokers.persist(lambda: brokers.partition_count(topic), _CREATION_MS)
+            await brokers.retry(lambda: brokers.partition_count(topic), _CREATION_MS)
         if brokers.topics[topic].error_code not in (0, Code.LEADER_NOT_AVAILABLE):
             raise missing("Topic", topic)
     await wait_until_led(brokers, topic)
@@ -175,7 +175,7 @@ async def _place(brokers: Brokers, args: Namespace, records: list[Outgoing]) -> 
     if args.partition is not None or args.repartition:
         return [record._replace(partition=args.partition) for record in records]
     await brokers.refresh_if_old()
-    count = await brokers.persist(lambda: brokers.partition_count(args.topic), brokers.timeout_ms)
+    count = await brokers.retry(lambda: brokers.partition_count(args.topic), brokers.timeout_ms)
     return [
         record
         if record.partition is None or record.partition < count

@@ -4,7 +4,7 @@ import shutil
 import sys
 from contextlib import suppress
 
-from client.reassignments import Moves, log_sizes
+from client.admin.reassignments import Moves, log_sizes
 from klamm.cli.daily import output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError

@@ -7,7 +7,7 @@ import asyncio
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
-from client.reassignments import Moves, list_moves, move
+from client.admin.reassignments import Moves, list_moves, move
 from klamm.cli.daily import options, output, plans, throttles
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status
@@ -46,12 +46,12 @@ def _read_plan(args: Namespace) -> None:
 
 
 async def _moves(brokers: Brokers, plan: Plan | None = None) -> Moves:
-    moves = await brokers.persist(lambda: list_moves(brokers), brokers.timeout_ms)
+    moves = await brokers.retry(lambda: list_moves(brokers), brokers.timeout_ms)
     return {name: moves[name] for name in sorted(moves) if plan is None or name in plan}
 
 
 async def _move(brokers: Brokers, targets: Mapping[TopicPartition, list[int] | None]) -> None:
-    await brokers.persist(lambda: move(brokers, targets), brokers.timeout_ms)
+    await brokers.retry(lambda: move(brokers, targets), brokers.timeout_ms)
 
 
 async def _replicas(brokers: Brokers, plan: Plan) -> Plan:
@@ -95,7 +95,7 @@ async def _run(brokers: Brokers, args: Namespace) -> None:
     await _watch(brokers, plan)
     if await throttles.lift(brokers, plan):
         output.note("Removed the throttle.")
-    await brokers.persist(lambda: _verify(brokers, plan), brokers.timeout_ms)
+    await brokers.retry(lambda: _verify(brokers, plan), brokers.timeout_ms)
     rows = [
         {"topic": name.topic, "partition": name.partition, "old": old[name], "new": plan[name]}
         for name in plan

@@ -6,7 +6,7 @@ import signal
 import sys
 from argparse import Namespace
 
-from client.config import ClientConfig
+from client.network.config import ClientConfig
 from common.properties import ConfigError
 from host.real import real_host
 from klamm.cli import properties

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from client.producer import Outgoing
+from client.producer.producer import Outgoing
 from common.settings import MAX_LONG
 from protocol.names import TopicPartition
 from protocol.records import Record

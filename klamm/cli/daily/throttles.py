@@ -9,8 +9,8 @@ throttles all its replicas that are not in sync, until none of its partitions is
 
 from collections.abc import Collection, Iterable
 
-from client.admin import BROKER, SET_ON_TOPIC
-from client.reassignments import list_moves
+from client.admin.admin import BROKER, SET_ON_TOPIC
+from client.admin.reassignments import list_moves
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.plans import Plan
 from protocol.names import TopicPartition, by_topic
@@ -46,7 +46,7 @@ async def lift(brokers: Brokers, names: Collection[TopicPartition]) -> bool:
     """Whether any of these partitions was throttled."""
     lists = await _read(brokers, {name.topic for name in names})
     if settled := await _large(brokers, lists):
-        moves = await brokers.persist(lambda: list_moves(brokers), brokers.timeout_ms)
+        moves = await brokers.retry(lambda: list_moves(brokers), brokers.timeout_ms)
         settled -= {name.topic for name in moves}
     changed = {}
     for topic, indexes in by_topic(names):

@@ -98,7 +98,7 @@ async def wait_until_led(brokers: Brokers, topic: str, at_least: int = 1) -> Non
             for index in range(max(at_least, await brokers.partition_count(topic))):
                 brokers.leader(TopicPartition(topic, index))
 
-    await brokers.persist(attempt, brokers.timeout_ms)
+    await brokers.retry(attempt, brokers.timeout_ms)
 
 
 async def _grow(brokers: Brokers, args: Namespace) -> None:

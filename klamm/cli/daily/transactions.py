@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from client.coordinator import TRANSACTION, Coordinator
-from client.transactions import Transactions
+from client.network.coordinator import TRANSACTION, CoordinatorClient
+from client.producer.transaction_manager import TransactionManager
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, missing
@@ -43,7 +43,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
 
 async def _described(brokers: Brokers, name: str) -> messages.DescribedTransaction:
     try:
-        response = await Coordinator(brokers, name, TRANSACTION, brokers.timeout_ms).call(
+        response = await CoordinatorClient(brokers, name, TRANSACTION, brokers.timeout_ms).call(
             messages.DescribeTransactionsRequest(transactional_ids=[name]),
             lambda response: [response.transaction_states[0].error_code],
         )
@@ -103,5 +103,7 @@ async def _abort(brokers: Brokers, args: Namespace) -> None:
     found = await _described(brokers, args.id)
     if (state := found.transaction_state) != "Ongoing":
         raise CommandError(f"{args.id!r} has no open transaction: its state is {state}.")
-    await Transactions(brokers, args.id, found.transaction_timeout_ms, brokers.timeout_ms).init()
+    await TransactionManager(
+        brokers, args.id, found.transaction_timeout_ms, brokers.timeout_ms
+    ).init()
     output.done(args, f"Aborted the transaction of {args.id}.", id=args.id, aborted=True)

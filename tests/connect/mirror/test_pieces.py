@@ -2,7 +2,7 @@
 
 import pytest
 
-from client.gathering import seal
+from client.producer.batch_builder import seal
 from connect.mirror.pieces import cut
 from protocol import compression
 from protocol.batch import HEADER_BYTES, assemble, read_header, stamp

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from client.config import open_cluster
+from client.network.config import open_cluster
 from host.real import real_host
 
 

@@ -15,8 +15,8 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource
 
-from client.admin import Admin, Committed
-from client.config import open_cluster
+from client.admin.admin import Admin, Committed
+from client.network.config import open_cluster
 from host.real import real_host
 from protocol.messages import log_admin
 from tests.harness.requests import create_topic

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from client.cluster import Cluster, is_passing
+from client.network.cluster import ClusterClient, is_retriable
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_offsets import TxnOffsetCommitRequest
 from protocol.messages.transactions import EndTxnRequest
@@ -12,7 +12,7 @@ from tests.harness.simulation.history import Send
 _NEVER = Code.UNKNOWN_SERVER_ERROR, Code.OUT_OF_ORDER_SEQUENCE_NUMBER
 
 
-class Client(Cluster):
+class Client(ClusterClient):
     """Backs off while the cluster is down, which is where a run would spend most of its time."""
 
     has_stray_request = False  # one that could yet reach the wrong transaction of this epoch
@@ -48,7 +48,7 @@ async def send(world, history, producer, who, name, key, value, transaction=None
             epochs = [s.leader_epoch for (_, each), s in world.states.items() if each == name]
             sent.leader_epoch = max(epochs, default=-1)
             world.counts["acknowledged"] += 1
-        elif name.topic in history.created or is_passing(error):
+        elif name.topic in history.created or is_retriable(error):
             return
         elif transaction is None or error.code in _NEVER:
             world.loop.fail(AssertionError(f"refused write: {name}: {error!r}"))

@@ -7,9 +7,9 @@ which is the protocol's flaw. So whoever has left one unanswered takes a new epo
 import asyncio
 import logging
 
-from client.consumer import Consumer
-from client.group import GroupConsumer
-from client.producer import Producer
+from client.consumer.consumer import Consumer
+from client.consumer.group_consumer import GroupConsumer
+from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
 from tests.harness.simulation import clients
 from tests.harness.simulation.history import Instance, Transaction

@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from client.cluster import check
-from client.consumer import Consumer, list_offset
-from client.group import GroupConsumer
-from client.producer import Producer
+from client.consumer.consumer import Consumer, list_offset
+from client.consumer.group_consumer import GroupConsumer
+from client.network.cluster import check
+from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
 from protocol.messages import leadership, log_admin, topics
 from protocol.messages.log_offsets import EARLIEST, LATEST
@@ -54,7 +54,7 @@ async def reassign(cluster, name, replicas):
 
 async def read_all(cluster, name, read_committed=False):
     """Up to the high watermark, so a transaction that hangs makes it time out."""
-    end = await cluster.persist(partial(list_offset, cluster, name, LATEST), PATIENCE_MS)
+    end = await cluster.retry(partial(list_offset, cluster, name, LATEST), PATIENCE_MS)
     consumer, records = Consumer(cluster, read_committed=read_committed), []
     consumer.assign({name: EARLIEST})
     async with asyncio.timeout(PATIENCE_MS / 1000):
@@ -90,7 +90,7 @@ class Workload:
     async def start(self):
         random, names, has = self._random, self._names, self._has
         for topic in filter(names.get, names):
-            await self._admin.persist(partial(self._create, topic), PATIENCE_MS)
+            await self._admin.retry(partial(self._create, topic), PATIENCE_MS)
         writers = [
             self._produce("producer1", self._lasting + names[SCRATCH] * 2),
             self._administer(),
@@ -141,7 +141,7 @@ class Workload:
         history, deadline_s = self.history, self._loop.now + PATIENCE_MS / 1000
         while True:
             ends = [partial(list_offset, cluster, name, LATEST, only) for only in (False, True)]
-            end, stable = [(await cluster.persist(ask, PATIENCE_MS)).offset for ask in ends]
+            end, stable = [(await cluster.retry(ask, PATIENCE_MS)).offset for ask in ends]
             if stable >= end or self._loop.now > deadline_s:
                 break
             await asyncio.sleep(0.5)
@@ -153,7 +153,7 @@ class Workload:
 
     async def _committed(self, cluster, group):
         outsider = GroupConsumer(cluster, group, [])
-        return await cluster.persist(partial(outsider.committed, self._names[PLAIN]), PATIENCE_MS)
+        return await cluster.retry(partial(outsider.committed, self._names[PLAIN]), PATIENCE_MS)
 
     def _lag(self):
         ends = [(name, self.history.final[name][-1].offset + 1) for name in self._names[PLAIN]]

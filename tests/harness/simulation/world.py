@@ -7,7 +7,7 @@ from random import Random
 
 from broker.config.broker_config import BrokerConfig
 from broker.node import BrokerNode
-from client.cluster import Cluster
+from client.network.cluster import ClusterClient
 from common.properties import ConfigError
 from controller.store import StoreUnavailableError, znodes
 from host import Host
@@ -106,7 +106,7 @@ class World:
         process.tasks = Tasks(self.loop.fail)
         return Host(clock, random, network, disk, blocking, process.tasks)
 
-    def client(self, name, kind=Cluster):
+    def client(self, name, kind=ClusterClient):
         host = self.host(Process(self.loop, name), self.random(name))
         addresses = [machine.address for machine in self.brokers.values()]
         return kind(host, addresses, name, request_timeout_ms=2500)

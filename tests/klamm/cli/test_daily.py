@@ -7,7 +7,7 @@ import signal
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from client.partitioner import partition_of
+from client.producer.partitioner import partition_of
 from tests.harness.cli.command import PATIENCE_S, SERVERS, Klamm, next_line
 from tests.harness.requests import create_topic, delete_topic, end_offset
 from tests.harness.servers.broker import Broker

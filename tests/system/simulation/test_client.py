@@ -8,12 +8,12 @@ import confluent_kafka
 import pytest
 from kafka.partitioner import murmur2 as their_murmur2
 
-from client.assignment import assign_ranges
-from client.cluster import Cluster
-from client.consumer import Consumer
-from client.group import GroupConsumer
-from client.partitioner import murmur2, partition_of
-from client.producer import Producer
+from client.consumer.assignment import assign_ranges
+from client.consumer.consumer import Consumer
+from client.consumer.group_consumer import GroupConsumer
+from client.network.cluster import ClusterClient
+from client.producer.partitioner import murmur2, partition_of
+from client.producer.producer import Producer
 from host.network import Address
 from host.real import real_host
 from protocol import compression
@@ -25,7 +25,7 @@ from tests.harness.simulation.workload import create_topic
 @asynccontextmanager
 async def connected(broker, topic, partitions):
     host = real_host()
-    cluster = Cluster(host, [Address("127.0.0.1", broker.port)], "test")
+    cluster = ClusterClient(host, [Address("127.0.0.1", broker.port)], "test")
     try:
         async with asyncio.timeout(60):
             await cluster.refresh()

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from client.assignment import read_assignment
+from client.consumer.assignment import read_assignment
 from protocol.errors import Code
 from tests.harness.groups.consumers import Consumers, partitions
 from tests.harness.groups.requests import subscription

@@ -9,10 +9,10 @@ import kafka
 import pytest
 from confluent_kafka import admin
 
-from client.admin import Admin
-from client.config import open_cluster
-from client.login import LoginError
-from client.producer import Producer
+from client.admin.admin import Admin
+from client.network.config import open_cluster
+from client.network.login import LoginError
+from client.producer.producer import Producer
 from host.real import real_host
 from tests.harness.checkout import PROGRAMS
 from tests.harness.java import QUICK_START, java

@@ -11,8 +11,8 @@ from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError, NotEmptyError
 from kazoo.security import OPEN_ACL_UNSAFE, READ_ACL_UNSAFE, make_acl, make_digest_acl
 
-from client.admin import Admin
-from client.config import open_cluster
+from client.admin.admin import Admin
+from client.network.config import open_cluster
 from host.real import real_host
 from protocol.errors import Code, KafkaError
 from tests.harness.processes import run

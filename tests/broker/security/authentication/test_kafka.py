@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from client.login import LoginError
+from client.network.login import LoginError
 from protocol.errors import Code
 from protocol.messages import scram as users
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest

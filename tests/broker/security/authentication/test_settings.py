@@ -11,7 +11,7 @@ import pytest
 from broker.config.broker_config import BrokerConfig
 from broker.security.authentication.listener_security import ListenerSecurity
 from broker.security.authentication.principal_mapping import PrincipalMapper, subject
-from client.config import open_cluster
+from client.network.config import open_cluster
 from common import jaas
 from common.properties import ConfigError
 from host.real import real_host

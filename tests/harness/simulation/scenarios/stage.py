@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from client.producer import Producer
+from client.producer.producer import Producer
 from controller.store import Delete, znodes
 from protocol.messages import fetch, leadership
 from protocol.names import TopicPartition

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from client.link import Link
+from client.network.link import BrokerLink
 from protocol.errors import Code
 from protocol.messages import group_offsets
 from protocol.messages import transactions as wire
@@ -117,7 +117,7 @@ class Transactor:
 
     async def _coordinate(self, request, code_of=lambda response: response.error_code):
         address = self._leader(STATES).address
-        link = self._links.setdefault(address, Link(self._host, address, MACHINE))
+        link = self._links.setdefault(address, BrokerLink(self._host, address, MACHINE))
         for _ in range(50):
             if (code := code_of(await link.call(request, WAIT_MS))) not in _PASSING:
                 break

@@ -6,12 +6,12 @@ from functools import partial
 
 import pytest
 
-from client.admin import Admin, Committed
-from client.cluster import METADATA_MAX_AGE_MS, Cluster, DeletedError
-from client.consumer import Consumer
-from client.group import GroupConsumer
-from client.partitioner import partition_of
-from client.producer import Outgoing, Producer
+from client.admin.admin import Admin, Committed
+from client.consumer.consumer import Consumer
+from client.consumer.group_consumer import GroupConsumer
+from client.network.cluster import METADATA_MAX_AGE_MS, ClusterClient, DeletedError
+from client.producer.partitioner import partition_of
+from client.producer.producer import Outgoing, Producer
 from connect.topic_table import TopicTable
 from protocol.errors import KafkaError
 from protocol.messages import log_admin, topics
@@ -125,7 +125,7 @@ async def test_a_broker_that_lags_does_not_take_partitions_away():
 @scenario()
 async def test_a_producer_creates_a_topic_once_and_never_after_its_deletion():
     world = await started(0, 1, {"auto.create.topics.enable": "true"})
-    cluster = world.client("writer", partial(Cluster, create_topics=True))
+    cluster = world.client("writer", partial(ClusterClient, create_topics=True))
     producer = Producer(cluster, delivery_timeout_ms=10**9)
     await (await producer.send(TOPIC, b"first"))
     await delete(world)

@@ -111,7 +111,7 @@ def test_no_partition_has_two_owners_and_each_coordinator_loads_the_same_group(s
         await converged(world)
 
     async def describe(admin):
-        while (found := await admin.persist(lambda: inspect(admin), 30_000)).error_code:
+        while (found := await admin.retry(lambda: inspect(admin), 30_000)).error_code:
             assert found.error_code in ELSEWHERE
             await admin.recover()
         found.members = sorted(found.members, key=lambda member: member.member_id)

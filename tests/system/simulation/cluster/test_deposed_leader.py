@@ -1,7 +1,7 @@
 """A deposed leader lacks records that its clients have seen, and must not fail them for it."""
 
 from broker.membership import Membership
-from client.producer import Producer
+from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic
 from protocol.messages.log_offsets import EpochPartition, EpochTopic, OffsetForLeaderEpochRequest

@@ -1,7 +1,7 @@
 """A consumer that reads from a follower is not left there when the follower falls behind."""
 
 from broker.replication.replica_selector import RACK_AWARE
-from client.producer import Producer
+from client.producer.producer import Producer
 from protocol.errors import Code
 from protocol.messages import fetch
 from tests.harness.simulation.run import converged, simulate, started

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from client.consumer import list_offset
+from client.consumer.consumer import list_offset
 from controller import topic_admin, unclean_recovery_manager
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code
@@ -371,11 +371,11 @@ async def test_a_new_leader_reports_no_end_below_its_predecessors():
     await leads(world, second)
     await asyncio.sleep(1)
     cluster = world.client("asker")
-    await cluster.persist(partial(cluster.refresh, [NAME.topic]), WAIT_MS)
+    await cluster.retry(partial(cluster.refresh, [NAME.topic]), WAIT_MS)
     [end] = await asyncio.gather(list_offset(cluster, NAME, LATEST), return_exceptions=True)
     assert getattr(end, "code", None) == Code.OFFSET_NOT_AVAILABLE, "the end went back"
     heal(world)
-    end = await cluster.persist(partial(list_offset, cluster, NAME, LATEST), WAIT_MS)
+    end = await cluster.retry(partial(list_offset, cluster, NAME, LATEST), WAIT_MS)
     assert end.offset == 2
 
 

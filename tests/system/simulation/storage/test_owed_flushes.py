@@ -2,7 +2,7 @@
 
 import asyncio
 
-from client.admin import Admin
+from client.admin.admin import Admin
 from tests.harness.simulation.run import converged
 from tests.harness.simulation.scenarios.stage import (
     NAME,

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from client.producer import Producer
+from client.producer.producer import Producer
 from controller.store import znodes
 from protocol.names import TopicPartition
 from tests.harness.simulation.invariants import check_copies

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from client.admin import Admin
-from client.producer import Producer
+from client.admin.admin import Admin
+from client.producer.producer import Producer
 from controller import elect_leaders
 from controller.decisions import leader_election
 from controller.metadata.cluster import NO_LEADER
@@ -244,7 +244,7 @@ async def test_a_compacted_log_is_copied_whole():
 async def test_a_coordinator_that_loads_a_rotten_commit_gives_way():
     world, *_ = await written(3)
     client, name = world.client("member"), TopicPartition(OFFSETS_TOPIC, 0)
-    await client.persist(lambda: client.find_coordinator("group", 0), 20_000)
+    await client.retry(lambda: client.find_coordinator("group", 0), 20_000)
     await converged(world)
     first, second, _ = (world.brokers[replica] for replica in world.state(*name).replicas)
     await asyncio.sleep(1)

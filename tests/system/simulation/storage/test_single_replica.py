@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from client.admin import Admin
-from client.group import GroupConsumer
+from client.admin.admin import Admin
+from client.consumer.group_consumer import GroupConsumer
 from common.settings import MAX_LONG
 from controller.decisions import reassignment
 from tests.harness.simulation.run import converged, simulate

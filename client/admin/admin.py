@@ -7,8 +7,8 @@ raises KafkaError or OSError.
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from client.cluster import Cluster, check
-from client.coordinator import GROUP, Coordinator, commit_codes
+from client.network.cluster import ClusterClient, check
+from client.network.coordinator import GROUP, CoordinatorClient, commit_codes
 from protocol.errors import Code, KafkaError
 from protocol.messages import configs, group_admin, group_offsets, log_offsets, topics
 from protocol.messages.metadata import MetadataRequest, MetadataResponse, TopicMetadata
@@ -29,7 +29,7 @@ class Committed(NamedTuple):
 
 
 class Admin:
-    def __init__(self, cluster: Cluster, timeout_ms: int = 60_000) -> None:
+    def __init__(self, cluster: ClusterClient, timeout_ms: int = 60_000) -> None:
         self._cluster = cluster
         self._timeout_ms = timeout_ms
 
@@ -200,8 +200,8 @@ class Admin:
             topics=[log_offsets.ListTopic(name=topic, partitions=items) for topic, items in wanted],
         )
 
-    def _coordinator(self, group: str) -> Coordinator:
-        return Coordinator(self._cluster, group, GROUP, self._timeout_ms)
+    def _coordinator(self, group: str) -> CoordinatorClient:
+        return CoordinatorClient(self._cluster, group, GROUP, self._timeout_ms)
 
     async def _call_controller(self, request: Request[M]) -> M:
         if self._cluster.controller_id < 0:
@@ -218,7 +218,7 @@ class Admin:
         return await self._cluster.call(int(name), request)
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        return await self._cluster.persist(attempt, self._timeout_ms)
+        return await self._cluster.retry(attempt, self._timeout_ms)
 
 
 def _fetch_codes(response: group_offsets.OffsetFetchResponse) -> Iterator[int]:

@@ -7,10 +7,10 @@ so its owner can finish and commit what it has polled first. Nothing is committe
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from client import assignment
-from client.cluster import METADATA_MAX_AGE_MS, Cluster, same_topic
-from client.consumer import Consumer, OnReset, Polled, log_reset
-from client.membership import Membership, may_rejoin
+from client.consumer import assignment
+from client.consumer.consumer import Consumer, OnReset, Polled, log_reset
+from client.consumer.membership import GroupMembership, may_rejoin
+from client.network.cluster import METADATA_MAX_AGE_MS, ClusterClient, same_topic
 from protocol.errors import KafkaError
 from protocol.messages import group_offsets
 from protocol.messages.log_offsets import EARLIEST
@@ -21,7 +21,7 @@ from protocol.names import TopicPartition, by_topic
 class GroupConsumer:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterClient,
         group: str,
         topics: Sequence[str],
         *,
@@ -44,14 +44,14 @@ class GroupConsumer:
         self._reset = reset
         self._commits_every_partition = commits_every_partition
         self._first_seen: dict[str, TopicMetadata] = {}
-        self._membership = Membership(
+        self._membership = GroupMembership(
             cluster, group, "consumer", "range", session_timeout_ms, rebalance_timeout_ms
         )
         self._consumer = Consumer(
             cluster, reset=reset, read_committed=read_committed, on_reset=on_reset
         )
         self._joining: asyncio.Task[KafkaError | None] | None = None
-        self._beating: asyncio.Task[None] | None = None  # ends when it is time to rejoin
+        self._heartbeats: asyncio.Task[None] | None = None  # ends when it is time to rejoin
         self._assigned_counts: dict[str, int] = {}  # what it shared out, if it leads the group
         self._counted_ms = 0
         self._joined_topics = topics
@@ -65,7 +65,9 @@ class GroupConsumer:
         """Whether the next `poll` gives up its partitions, so that now is the time to commit."""
         if self._joining:
             return False
-        return not self._beating or self._beating.done() or self._topics != self._joined_topics
+        return (
+            not self._heartbeats or self._heartbeats.done() or self._topics != self._joined_topics
+        )
 
     def subscribe(self, topics: Sequence[str]) -> None:
         """Read these topics in place of the present ones."""
@@ -79,8 +81,8 @@ class GroupConsumer:
     async def poll(self, timeout_ms: int) -> Polled:
         """The next records, or none after `timeout_ms`. Raises KafkaError if retrying is futile."""
         if self.must_rejoin:
-            if self._beating:
-                self._beating.cancel()
+            if self._heartbeats:
+                self._heartbeats.cancel()
             self._consumer.assign({})
             self._joining = self._cluster.host.tasks.spawn(self._rejoin())
         if joining := self._joining:
@@ -127,7 +129,7 @@ class GroupConsumer:
                     self._membership.check(result.error_code)
 
         if topics:
-            await self._cluster.persist(attempt, timeout_ms)
+            await self._cluster.retry(attempt, timeout_ms)
 
     async def committed(self, names: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
         """One attempt to read the group's offsets. A partition that has none is left out."""
@@ -158,10 +160,10 @@ class GroupConsumer:
 
     async def close(self) -> None:
         """Leave the group. If the coordinator does not hear of it, the session runs out."""
-        for task in (self._joining, self._beating):
+        for task in (self._joining, self._heartbeats):
             if task:
                 task.cancel()
-        self._joining = self._beating = None
+        self._joining = self._heartbeats = None
         self._consumer.close()
         await self._membership.leave()
 
@@ -171,7 +173,7 @@ class GroupConsumer:
             self._joined_topics = self._topics
             subscription = assignment.write_subscription(self._topics)
             try:
-                generation, share = await membership.join(subscription, self._share_out)
+                generation, share = await membership.join(subscription, self._assign)
                 positions, epochs = await self._find_starts(assignment.read_assignment(share))
             except OSError:
                 pass
@@ -181,8 +183,8 @@ class GroupConsumer:
             else:
                 self.generation = generation
                 self._consumer.assign(positions, epochs)
-                beat = membership.beat(generation, self._counts_changed)
-                self._beating = self._cluster.host.tasks.spawn(beat)
+                heartbeat = membership.heartbeat(generation, self._counts_changed)
+                self._heartbeats = self._cluster.host.tasks.spawn(heartbeat)
                 return None
             await self._cluster.recover()
 
@@ -211,11 +213,13 @@ class GroupConsumer:
         is_same = same_topic(first.topic_id, self._cluster.topics[name.topic].topic_id)
         return not is_same or name.partition >= len(first.partitions)
 
-    async def _share_out(self, subscriptions: Mapping[str, bytes]) -> dict[str, bytes]:
-        wishes = {m: assignment.read_subscription(data) for m, data in subscriptions.items()}
-        topics = sorted({topic for topics in wishes.values() for topic in topics})
+    async def _assign(self, subscriptions: Mapping[str, bytes]) -> dict[str, bytes]:
+        topics_by_member = {
+            m: assignment.read_subscription(data) for m, data in subscriptions.items()
+        }
+        topics = sorted({topic for topics in topics_by_member.values() for topic in topics})
         self._assigned_counts = await self._count_partitions(topics)
-        shares = assignment.assign_ranges(wishes, self._assigned_counts)
+        shares = assignment.assign_ranges(topics_by_member, self._assigned_counts)
         return {member: assignment.write_assignment(names) for member, names in shares.items()}
 
     async def _count_partitions(self, topics: Sequence[str]) -> dict[str, int]:

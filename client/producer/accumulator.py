@@ -8,11 +8,11 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass, field
 
-from client.gathering import Gathering
+from client.producer.batch_builder import BatchBuilder
 from protocol.names import TopicPartition
 
 
-class Receipt:
+class PendingSend:
     """Its future gives the offset of the record that was written last, or the first error."""
 
     __slots__ = ("_left", "future")
@@ -33,10 +33,10 @@ class Receipt:
 
 
 @dataclass(slots=True, eq=False)
-class Batch:
+class ProducerBatch:
     deadline_ms: int
-    records: Gathering = field(default_factory=Gathering)
-    owners: list[tuple[Receipt, int]] = field(default_factory=list)  # with counts, in order
+    records: BatchBuilder = field(default_factory=BatchBuilder)
+    owners: list[tuple[PendingSend, int]] = field(default_factory=list)  # with counts, in order
     encoded: bytearray | None = None  # once set, every attempt sends these very bytes
 
     def succeed(self, base_offset: int) -> None:
@@ -48,8 +48,8 @@ class Batch:
         for receipt, _ in self.owners:
             receipt.fail(error)
 
-    def halves(self) -> list["Batch"]:
-        first, second = (Batch(self.deadline_ms, half) for half in self.records.halves())
+    def halves(self) -> list["ProducerBatch"]:
+        first, second = (ProducerBatch(self.deadline_ms, half) for half in self.records.halves())
         left = len(first.records)
         for receipt, count in self.owners:
             if early := min(count, left):
@@ -61,30 +61,30 @@ class Batch:
 
 
 @dataclass(slots=True, eq=False)
-class Lane:
+class PartitionQueue:
     """The batches for one partition. Brokers keep epochs by partition, and so does this."""
 
     name: TopicPartition
-    batches: deque[Batch] = field(default_factory=deque)
+    batches: deque[ProducerBatch] = field(default_factory=deque)
     producer_id: int = -1
     epoch: int = 0
     sequence: int = 0
     leader_epoch: int = -1  # of the leader that its last attempt was meant for
 
 
-class Backlog:
+class RecordAccumulator:
     def __init__(self) -> None:
-        self.lanes: dict[TopicPartition, Lane] = {}
+        self.lanes: dict[TopicPartition, PartitionQueue] = {}
         self.held_bytes = 0
         self._shrunk = asyncio.Event()
 
-    def lane(self, name: TopicPartition) -> Lane:
-        return self.lanes.get(name) or self.lanes.setdefault(name, Lane(name))
+    def lane(self, name: TopicPartition) -> PartitionQueue:
+        return self.lanes.get(name) or self.lanes.setdefault(name, PartitionQueue(name))
 
     def add(
         self,
-        lane: Lane,
-        receipt: Receipt,
+        lane: PartitionQueue,
+        receipt: PendingSend,
         timestamps: list[int],
         contents: list[bytes],
         room: int,
@@ -95,7 +95,7 @@ class Backlog:
         is_open = bool(batches) and not batches[-1].encoded
         while start < len(contents):
             if not is_open:
-                batches.append(Batch(deadline_ms))
+                batches.append(ProducerBatch(deadline_ms))
             records, is_open = batches[-1].records, False
             size_bytes = records.size_bytes
             if count := records.fill(timestamps, contents, start, room):
@@ -103,7 +103,7 @@ class Backlog:
                 self.held_bytes += records.size_bytes - size_bytes
                 start += count
 
-    def take(self, lane: Lane) -> Batch:
+    def take(self, lane: PartitionQueue) -> ProducerBatch:
         batch = lane.batches.popleft()
         self.held_bytes -= batch.records.size_bytes
         self._shrunk.set()

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 
-from client.cluster import RETRY_MS, Cluster
+from client.network.cluster import RETRY_MS, ClusterClient
 from host.network import Address
 from protocol.errors import Code, KafkaError
 from protocol.messages.group_offsets import OffsetCommitResponse, TxnOffsetCommitResponse
@@ -14,8 +14,8 @@ GROUP, TRANSACTION = 0, 1
 MOVED = (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE)
 
 
-class Coordinator:
-    def __init__(self, cluster: Cluster, key: str, key_type: int, timeout_ms: int) -> None:
+class CoordinatorClient:
+    def __init__(self, cluster: ClusterClient, key: str, key_type: int, timeout_ms: int) -> None:
         self._cluster = cluster
         self._key = key
         self._key_type = key_type
@@ -27,7 +27,7 @@ class Coordinator:
 
         Raises KafkaError or OSError, at once if the error will not pass and else after the timeout.
         """
-        return await self._cluster.persist(lambda: self._attempt(request, codes), self._timeout_ms)
+        return await self._cluster.retry(lambda: self._attempt(request, codes), self._timeout_ms)
 
     async def _attempt(self, request: Request[M], codes: Callable[[M], Iterable[int]]) -> M:
         address = self._address or await self._cluster.find_coordinator(self._key, self._key_type)

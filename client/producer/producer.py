@@ -16,11 +16,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from client.backlog import Backlog, Lane, Receipt
-from client.cluster import Cluster, check, is_passing
-from client.gathering import Headers, encode_content, seal
-from client.partitioner import partition_of
-from client.transactions import Transactions
+from client.network.cluster import ClusterClient, check, is_retriable
+from client.producer.accumulator import PartitionQueue, PendingSend, RecordAccumulator
+from client.producer.batch_builder import Headers, encode_content, seal
+from client.producer.partitioner import partition_of
+from client.producer.transaction_manager import TransactionManager
 from common.settings import MAX_INT
 from protocol import compression
 from protocol.errors import Code, KafkaError
@@ -51,7 +51,7 @@ _Fields = tuple[bytes | None, bytes | None, int | None, Headers, int | None]
 class Producer:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterClient,
         *,
         batch_bytes: int = 256 << 10,
         buffer_bytes: int = 32 << 20,
@@ -71,13 +71,13 @@ class Producer:
         self._codec = codec
         self._producer_id = -1
         self._on_refusal = on_refusal
-        self._backlog = Backlog()
-        self._ready: dict[Lane, None] = {}  # have batches, and none under way
+        self._backlog = RecordAccumulator()
+        self._ready: dict[PartitionQueue, None] = {}  # have batches, and none under way
         self._busy_brokers: set[int] = set()
         self._keyless_bytes = cluster.host.random.randrange(MAX_INT)
         self._transactions = None
         if transactional_id is not None:
-            self._transactions = Transactions(
+            self._transactions = TransactionManager(
                 cluster, transactional_id, transaction_timeout_ms, delivery_timeout_ms
             )
         self._may_send = transactional_id is None
@@ -120,7 +120,7 @@ class Producer:
         self._keyless_bytes += min(room, sum(map(len, contents)))
         turn = self._keyless_bytes // room % count  # a batch's worth goes to each partition in turn
         shares = _share_out(keys, named, count, turn)
-        receipt = Receipt(len(records))
+        receipt = PendingSend(len(records))
         deadline_ms = self._clock.monotonic_ms() + self._delivery_timeout_ms
         for partition, share in shares.items():
             lane = self._backlog.lane(TopicPartition(topic, partition))
@@ -166,7 +166,7 @@ class Producer:
     async def commit(self) -> None:
         """Raises what made a record fail, and then only `abort` is left.
 
-        If `is_passing` holds for an error and no record failed, the outcome is unknown: commit
+        If `is_retriable` holds for an error and no record failed, the outcome is unknown: commit
         again, or let `init_transactions` settle it.
         """
         await self.flush()
@@ -189,7 +189,7 @@ class Producer:
             self._start_afresh()
         self._may_send = False
 
-    def _transactional(self) -> Transactions:
+    def _transactional(self) -> TransactionManager:
         if not self._transactions:
             raise RuntimeError("The producer has no transactional id.")
         return self._transactions
@@ -216,7 +216,7 @@ class Producer:
                 cluster.check_not_deleted(TopicPartition(topic, 0))
                 raise
 
-        count = await cluster.persist(attempt, self._delivery_timeout_ms)
+        count = await cluster.retry(attempt, self._delivery_timeout_ms)
         if named and max(named) >= count:
             await cluster.refresh()
             count = await cluster.partition_count(topic)
@@ -226,7 +226,7 @@ class Producer:
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, problem)
         return count
 
-    def _offer(self, lane: Lane) -> None:
+    def _offer(self, lane: PartitionQueue) -> None:
         self._ready[lane] = None
         self._due.set()
 
@@ -262,9 +262,9 @@ class Producer:
             self._producer_id = response.producer_id
 
     def _dispatch(self) -> None:
-        loads: dict[int, list[Lane]] = {}
+        loads: dict[int, list[PartitionQueue]] = {}
         sizes: dict[int, int] = {}
-        errors: dict[Lane, Exception] = {}
+        errors: dict[PartitionQueue, Exception] = {}
         for lane in list(self._ready):
             try:
                 self._cluster.check_not_deleted(lane.name)
@@ -282,7 +282,7 @@ class Producer:
             self._tasks.spawn(self._deliver(leader, lanes))
         self._retry(errors)
 
-    def _seal(self, lane: Lane) -> bytearray:
+    def _seal(self, lane: PartitionQueue) -> bytearray:
         batch = lane.batches[0]
         if not batch.encoded:
             if lane.producer_id < 0:
@@ -299,7 +299,7 @@ class Producer:
             )
         return batch.encoded
 
-    async def _deliver(self, leader: int, lanes: list[Lane]) -> None:
+    async def _deliver(self, leader: int, lanes: list[PartitionQueue]) -> None:
         data = by_topic(
             (name.topic, ProducePartition(index=name.partition, records=memoryview(batch)))
             for name, batch in ((lane.name, self._seal(lane)) for lane in lanes)
@@ -310,7 +310,7 @@ class Producer:
             timeout_ms=self._cluster.request_timeout_ms,
             topic_data=[ProduceTopic(name=topic, partition_data=items) for topic, items in data],
         )
-        errors: dict[Lane, Exception] = {}
+        errors: dict[PartitionQueue, Exception] = {}
         try:
             for topic in (await self._cluster.call(leader, request)).responses:
                 for result in topic.partition_responses:
@@ -328,7 +328,7 @@ class Producer:
         await self._doubt_gaps(errors)
         self._retry(errors)
 
-    async def _doubt_gaps(self, errors: dict[Lane, Exception]) -> None:
+    async def _doubt_gaps(self, errors: dict[PartitionQueue, Exception]) -> None:
         """A deposed leader that has yet to hear so misses the batches that its successor took."""
         gaps = [
             lane
@@ -336,7 +336,7 @@ class Producer:
             if isinstance(error, KafkaError) and error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER
         ]
         if gaps:
-            await self._cluster.canvass()
+            await self._cluster.refresh_from_all()
         for lane in gaps:
             if self._cluster.has_epoch_after(lane.name, lane.leader_epoch):
                 errors[lane] = KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
@@ -344,14 +344,14 @@ class Producer:
                 problem = f"{lane.name} was truncated, and has lost records that it acknowledged."
                 errors[lane] = KafkaError(Code.OUT_OF_ORDER_SEQUENCE_NUMBER, problem)
 
-    def _succeed(self, lane: Lane, base_offset: int) -> None:
+    def _succeed(self, lane: PartitionQueue, base_offset: int) -> None:
         batch = self._backlog.take(lane)
         lane.sequence = (lane.sequence + len(batch.records)) & MAX_INT
         batch.succeed(base_offset)
         if lane.batches:
             self._offer(lane)
 
-    def _sift(self, lane: Lane, refusal: KafkaError) -> bool:
+    def _sift(self, lane: PartitionQueue, refusal: KafkaError) -> bool:
         """Whether the lane can go on at once, with smaller batches or without one bad record."""
         if refusal.code not in BAD_RECORDS:
             return False
@@ -367,30 +367,30 @@ class Producer:
             self._offer(lane)
         return True
 
-    def _retry(self, errors: dict[Lane, Exception]) -> None:
+    def _retry(self, errors: dict[PartitionQueue, Exception]) -> None:
         now_ms = self._clock.monotonic_ms()
         for lane, error in errors.items():
-            if not is_passing(error):
+            if not is_retriable(error):
                 self._fail(lane, error)
             while lane.batches and lane.batches[0].deadline_ms <= now_ms:
                 self._fail(lane, error)
         if lanes := [lane for lane in errors if lane.batches]:
             self._tasks.spawn(self._offer_again(lanes))
 
-    async def _offer_again(self, lanes: list[Lane]) -> None:
+    async def _offer_again(self, lanes: list[PartitionQueue]) -> None:
         with suppress(KafkaError):  # the next attempt reports what is wrong
             await self._cluster.recover()
         for lane in lanes:
             self._offer(lane)
 
-    def _fail(self, lane: Lane, error: Exception) -> None:
+    def _fail(self, lane: PartitionQueue, error: Exception) -> None:
         if self._transactions:
             self._failure = self._failure or error
         elif lane.batches[0].encoded:
             self._renew(lane)
         self._backlog.take(lane).fail(error)
 
-    def _renew(self, lane: Lane) -> None:
+    def _renew(self, lane: PartitionQueue) -> None:
         """A dropped batch may have used up its sequence. A new epoch starts at 0, and fences it."""
         lane.epoch, lane.sequence = (lane.epoch + 1) % _MAX_EPOCH, 0
         if not lane.epoch:

@@ -7,8 +7,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
-from client.cluster import Cluster, check, is_passing
-from client.coordinator import GROUP, MOVED
+from client.network.cluster import ClusterClient, check, is_retriable
+from client.network.coordinator import GROUP, MOVED
 from host.network import Address
 from protocol.errors import Code, KafkaError
 from protocol.messages import group_membership as messages
@@ -21,18 +21,18 @@ _REJOIN = (
     Code.MEMBER_ID_REQUIRED,
 )
 
-ShareOut = Callable[[Mapping[str, bytes]], Awaitable[Mapping[str, bytes]]]  # both by member id
+Assignor = Callable[[Mapping[str, bytes]], Awaitable[Mapping[str, bytes]]]  # both by member id
 
 
 def may_rejoin(error: OSError | KafkaError) -> bool:
     """Whether another attempt to join could succeed."""
-    return is_passing(error) or (isinstance(error, KafkaError) and error.code in _REJOIN)
+    return is_retriable(error) or (isinstance(error, KafkaError) and error.code in _REJOIN)
 
 
-class Membership:
+class GroupMembership:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterClient,
         group: str,
         protocol_type: str,
         protocol: str,
@@ -56,21 +56,21 @@ class Membership:
         silent_ms = self._clock.monotonic_ms() - self._heard_ms
         return not self.member_id or silent_ms >= self._session_timeout_ms
 
-    async def join(self, wish: bytes, share_out: ShareOut) -> tuple[int, bytes]:
-        """One attempt to get a generation and a share. Only a leader's `share_out` gets wishes."""
+    async def join(self, subscription: bytes, assign: Assignor) -> tuple[int, bytes]:
+        """One attempt to get a generation and a share. Only a leader's `assign` gets wishes."""
         join = messages.JoinGroupRequest(
             group_id=self._group,
             session_timeout_ms=self._session_timeout_ms,
             rebalance_timeout_ms=self._rebalance_timeout_ms,
             member_id=self.member_id,
             protocol_type=self._protocol_type,
-            protocols=[messages.JoinProtocol(name=self._protocol, metadata=wish)],
+            protocols=[messages.JoinProtocol(name=self._protocol, metadata=subscription)],
         )
         joined = await self.call(join, self._rebalance_timeout_ms)
         self.member_id = joined.member_id or self.member_id
         self.check(joined.error_code)
         self._heard_ms = self._clock.monotonic_ms()
-        shares = await share_out({m.member_id: bytes(m.metadata) for m in joined.members})
+        shares = await assign({m.member_id: bytes(m.metadata) for m in joined.members})
         sync = messages.SyncGroupRequest(
             group_id=self._group,
             generation_id=joined.generation_id,
@@ -87,7 +87,7 @@ class Membership:
         self._heard_ms = self._clock.monotonic_ms()
         return joined.generation_id, synced.assignment
 
-    async def beat(
+    async def heartbeat(
         self, generation: int, is_outdated: Callable[[], Awaitable[bool]] | None = None
     ) -> None:
         """Send heartbeats. Returns when the group rebalances, or `is_outdated` holds after one."""
@@ -102,7 +102,7 @@ class Membership:
                 if is_outdated and await is_outdated():
                     return
             except (OSError, KafkaError) as error:
-                if not is_passing(error):
+                if not is_retriable(error):
                     return
 
     async def leave(self) -> None:

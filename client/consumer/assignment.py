@@ -8,41 +8,43 @@ from protocol.wire import Int16, Int32, Message, message
 
 
 @message
-class _Subscription(Message):
+class _SubscriptionData(Message):
     version: Int16 = 0
     topics: Sequence[str]
     user_data: bytes | None = None
 
 
 @message
-class _AssignedTopic(Message):
+class _TopicAssignmentData(Message):
     name: str
     partitions: Sequence[Int32]
 
 
 @message
-class _Assignment(Message):
+class _AssignmentData(Message):
     version: Int16 = 0
-    topics: Sequence[_AssignedTopic]
+    topics: Sequence[_TopicAssignmentData]
     user_data: bytes | None = None
 
 
 def write_subscription(topics: Sequence[str]) -> bytes:
-    return codec.encode(_Subscription(topics=topics), 0)
+    return codec.encode(_SubscriptionData(topics=topics), 0)
 
 
 def read_subscription(data: bytes) -> Sequence[str]:
     """Later versions only add fields at the end."""
-    return codec.decode(_Subscription, 0, data).topics
+    return codec.decode(_SubscriptionData, 0, data).topics
 
 
 def write_assignment(names: Sequence[TopicPartition]) -> bytes:
-    topics = [_AssignedTopic(name=name, partitions=indexes) for name, indexes in by_topic(names)]
-    return codec.encode(_Assignment(topics=topics), 0)
+    topics = [
+        _TopicAssignmentData(name=name, partitions=indexes) for name, indexes in by_topic(names)
+    ]
+    return codec.encode(_AssignmentData(topics=topics), 0)
 
 
 def read_assignment(data: bytes) -> list[TopicPartition]:
-    topics = codec.decode(_Assignment, 0, data).topics if data else ()
+    topics = codec.decode(_AssignmentData, 0, data).topics if data else ()
     return [TopicPartition(topic.name, index) for topic in topics for index in topic.partitions]
 
 

@@ -1,19 +1,19 @@
-"""A client's properties, under Kafka's names, and the `Cluster` that they describe."""
+"""A client's properties, under Kafka's names, and the `ClusterClient` that they describe."""
 
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from client.cluster import Cluster
-from client.link import DEFAULT_TIMEOUT_MS
-from client.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
+from client.network.cluster import ClusterClient
+from client.network.link import DEFAULT_TIMEOUT_MS
+from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
 from common.properties import ConfigError
 from common.settings import choice, integer, items, string, suggestion
 from host import Host
 from host.network import Address
 
 if TYPE_CHECKING:
-    from client.login import Security
+    from client.network.login import Security
 
 _SERVER = re.compile(r"(?:[\w-]+://)?(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
 
@@ -42,12 +42,12 @@ def is_known(name: str) -> bool:
 
 def open_cluster(
     host: Host, properties: Mapping[str, str], client_id: str, *, create_topics: bool = False
-) -> Cluster:
+) -> ClusterClient:
     """Raises ConfigError. It connects on demand. `client.id` takes the place of `client_id`."""
     config = ClientConfig(properties)
     if not config.bootstrap_servers:
         raise ConfigError("bootstrap.servers is not set; give it the host:port of a broker")
-    return Cluster(
+    return ClusterClient(
         host,
         config.bootstrap_servers,
         config.client_id or client_id,
@@ -71,7 +71,7 @@ def read_security(host: Host, config: ClientConfig) -> "Security | None":
             raise ConfigError(f"{name} is set, but security.protocol is not")
     if protocol == "PLAINTEXT":
         return None
-    from client.login import Sasl, Security
+    from client.network.login import Sasl, Security
 
     network = TlsConfig(config.given).for_calling(host) if "SSL" in protocol else host.network
     if "SASL" not in protocol:

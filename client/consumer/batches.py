@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from client.cluster import check
+from client.network.cluster import check
 from protocol.batch import (
     CONTROL,
     MAGIC,
@@ -50,10 +50,10 @@ def results(
 
 def stored_batches(result: fetch.FetchedPartition) -> Iterator[tuple[Header, memoryview, bool]]:
     """Each whole batch, and whether it is visible: no marker, and not aborted. Raises WireError."""
-    return iter(Walk(result))
+    return iter(BatchIterator(result))
 
 
-class Walk:
+class BatchIterator:
     """Between two batches, its user may move `position` past some that are in no transaction."""
 
     def __init__(self, result: fetch.FetchedPartition) -> None:

@@ -6,8 +6,8 @@ while errors may pass, and then raises KafkaError or OSError.
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from client.cluster import Cluster
-from client.coordinator import GROUP, TRANSACTION, Coordinator, commit_codes
+from client.network.cluster import ClusterClient
+from client.network.coordinator import GROUP, TRANSACTION, CoordinatorClient, commit_codes
 from protocol.errors import Code
 from protocol.messages import transactions as messages
 from protocol.messages.group_offsets import (
@@ -22,9 +22,9 @@ from protocol.names import TopicPartition, by_topic
 FENCED = (Code.PRODUCER_FENCED, Code.INVALID_PRODUCER_EPOCH)
 
 
-class Transactions:
+class TransactionManager:
     def __init__(
-        self, cluster: Cluster, transactional_id: str, timeout_ms: int, patience_ms: int
+        self, cluster: ClusterClient, transactional_id: str, timeout_ms: int, patience_ms: int
     ) -> None:
         """The coordinator aborts a transaction after `timeout_ms`; a call tries `patience_ms`."""
         self.id = transactional_id
@@ -34,7 +34,7 @@ class Transactions:
         self._cluster = cluster
         self._timeout_ms = timeout_ms
         self._patience_ms = patience_ms
-        self._coordinator = Coordinator(cluster, transactional_id, TRANSACTION, patience_ms)
+        self._coordinator = CoordinatorClient(cluster, transactional_id, TRANSACTION, patience_ms)
         self._is_open = False  # as far as the coordinator may know
 
     async def init(self, *, renew: bool = False) -> None:
@@ -93,7 +93,9 @@ class Transactions:
         )
         self._is_open = True
         await self._coordinator.call(add, lambda response: [response.error_code])
-        await Coordinator(self._cluster, group, GROUP, self._patience_ms).call(commit, commit_codes)
+        await CoordinatorClient(self._cluster, group, GROUP, self._patience_ms).call(
+            commit, commit_codes
+        )
 
     async def end(self, commit: bool) -> None:
         """After an error that may pass the outcome is unknown, and the call may be repeated."""

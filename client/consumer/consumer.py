@@ -13,10 +13,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from client import leader_epochs
-from client.cluster import Cluster, check, is_passing, same_topic
-from client.fetched import fetch_request, results, stored_batches
-from client.leader_epochs import Epochs
+from client.consumer import leader_epochs
+from client.consumer.batches import fetch_request, results, stored_batches
+from client.consumer.leader_epochs import Epochs
+from client.network.cluster import ClusterClient, check, is_retriable, same_topic
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch, log_offsets
 from protocol.messages.log_offsets import EARLIEST, LATEST
@@ -34,7 +34,7 @@ OnReset = Callable[[TopicPartition, int, str], None]  # is given the new positio
 
 
 async def list_offset(
-    cluster: Cluster, name: TopicPartition, timestamp: int, read_committed: bool = False
+    cluster: ClusterClient, name: TopicPartition, timestamp: int, read_committed: bool = False
 ) -> log_offsets.ListedPartition:
     """One attempt to find the offset for a time, EARLIEST or LATEST."""
     leader, epoch = cluster.leader(name)
@@ -74,7 +74,7 @@ class _Step(NamedTuple):
 class Consumer:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterClient,
         *,
         reset: int | None = EARLIEST,
         read_committed: bool = False,
@@ -169,7 +169,7 @@ class Consumer:
         try:
             await self._fetch(leader, names)
         except (OSError, KafkaError) as error:
-            if isinstance(error, KafkaError) and not is_passing(error):
+            if isinstance(error, KafkaError) and not is_retriable(error):
                 self._error = error
             else:
                 self._news.set()  # other partitions may have brought records
@@ -197,7 +197,7 @@ class Consumer:
             except KafkaError as error:
                 errors.append(KafkaError(error.code, f"Cannot read {name}: {error}"))
         if errors:
-            raise min(errors, key=is_passing)
+            raise min(errors, key=is_retriable)
 
     def _wanted(self, name: TopicPartition) -> fetch.FetchPartition:
         position = self.positions[name]

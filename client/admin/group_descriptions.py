@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from client.assignment import read_assignment
-from client.cluster import Cluster
-from client.coordinator import GROUP, Coordinator
+from client.consumer.assignment import read_assignment
+from client.network.cluster import ClusterClient
+from client.network.coordinator import GROUP, CoordinatorClient
 from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.consumer_groups import ConsumerGroupDescribeRequest
 from protocol.messages.group_admin import DescribeGroupsRequest
 from protocol.names import TopicPartition
 
 
-class Member(NamedTuple):
+class MemberDescription(NamedTuple):
     id: str
     instance_id: str | None
     client_id: str
@@ -19,16 +19,18 @@ class Member(NamedTuple):
     partitions: list[TopicPartition]
 
 
-class Group(NamedTuple):
+class GroupDescription(NamedTuple):
     protocol: str  # classic or consumer
     state: str
     assignor: str
-    members: list[Member]
+    members: list[MemberDescription]
 
 
-async def describe_group(cluster: Cluster, group: str, timeout_ms: int) -> Group | None:
+async def describe_group(
+    cluster: ClusterClient, group: str, timeout_ms: int
+) -> GroupDescription | None:
     """None if there is no such group. Raises KafkaError or OSError."""
-    coordinator = Coordinator(cluster, group, GROUP, timeout_ms)
+    coordinator = CoordinatorClient(cluster, group, GROUP, timeout_ms)
     try:
         return await _describe_consumer_group(coordinator, group)
     except KafkaError as error:
@@ -39,20 +41,20 @@ async def describe_group(cluster: Cluster, group: str, timeout_ms: int) -> Group
     if found.group_state == "Dead":
         return None
     members = [
-        Member(
+        MemberDescription(
             *(each.member_id, each.group_instance_id, each.client_id, each.client_host),
             _assigned(each.member_assignment) if found.protocol_type == "consumer" else [],
         )
         for each in found.members
     ]
-    return Group("classic", found.group_state, found.protocol_data, members)
+    return GroupDescription("classic", found.group_state, found.protocol_data, members)
 
 
-async def _describe_consumer_group(coordinator: Coordinator, group: str) -> Group:
+async def _describe_consumer_group(coordinator: CoordinatorClient, group: str) -> GroupDescription:
     request = ConsumerGroupDescribeRequest(group_ids=[group])
     [found] = (await coordinator.call(request, lambda r: [r.groups[0].error_code])).groups
     members = [
-        Member(
+        MemberDescription(
             *(each.member_id, each.instance_id, each.client_id, each.client_host),
             [
                 TopicPartition(topic.topic_name, index)
@@ -62,7 +64,7 @@ async def _describe_consumer_group(coordinator: Coordinator, group: str) -> Grou
         )
         for each in found.members
     ]
-    return Group("consumer", found.group_state, found.assignor_name, members)
+    return GroupDescription("consumer", found.group_state, found.assignor_name, members)
 
 
 def _assigned(data: bytes) -> list[TopicPartition]:

@@ -15,20 +15,20 @@ from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.wire import M, Request
 
 if TYPE_CHECKING:
-    from client.login import Security
+    from client.network.login import Security
 
 _HEADER = struct.Struct(">ihhih")  # size, key, version, correlation id, length of the client id
 _INT32 = struct.Struct(">i")
 
 
-class _Sent(NamedTuple):
+class _InFlightRequest(NamedTuple):
     api: apis.Api
     version: int
     correlation_id: int
     reply: asyncio.Future[Any]
 
 
-class Connection:
+class ClientConnection:
     """Any failure of the connection itself is an OSError, and leaves it closed.
 
     With a `pool`, the records in a response are a view of its buffer, and hold only until the
@@ -42,7 +42,7 @@ class Connection:
         self._client_id = client_id.encode()
         self._lends = pool is not None
         self._inbox = FrameReader(pool or BufferPool(0, 0), MAX_INT)
-        self._sent: deque[_Sent] = deque()
+        self._sent: deque[_InFlightRequest] = deque()
         self._correlation_id = 0
         self._versions = {apis.API_VERSIONS.key: 0}
 
@@ -65,7 +65,7 @@ class Connection:
         except BaseException as error:
             self.close()
             if isinstance(error, TlsError):
-                from client.login import LoginError
+                from client.network.login import LoginError
 
                 raise LoginError(address, f"TLS has failed: {error}") from None
             raise
@@ -99,7 +99,7 @@ class Connection:
             head, 0, size, api.key, version, self._correlation_id, len(self._client_id)
         )
         reply: asyncio.Future[M] = asyncio.get_running_loop().create_future()
-        self._sent.append(_Sent(api, version, self._correlation_id, reply))
+        self._sent.append(_InFlightRequest(api, version, self._correlation_id, reply))
         self._channel.send(parts)
         return reply
 

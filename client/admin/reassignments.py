@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from client.cluster import Cluster, check
+from client.network.cluster import ClusterClient, check
 from protocol.errors import Code, KafkaError, code_name
 from protocol.messages import leadership, log_admin
 from protocol.names import TopicPartition, by_topic
@@ -10,7 +10,7 @@ from protocol.names import TopicPartition, by_topic
 Moves = dict[TopicPartition, leadership.MovingPartition]
 
 
-async def list_moves(cluster: Cluster) -> Moves:
+async def list_moves(cluster: ClusterClient) -> Moves:
     request = leadership.ListPartitionReassignmentsRequest(timeout_ms=cluster.request_timeout_ms)
     response = await cluster.call(cluster.controller_id, request)
     check(response.error_code, response.error_message)
@@ -21,7 +21,9 @@ async def list_moves(cluster: Cluster) -> Moves:
     }
 
 
-async def move(cluster: Cluster, targets: Mapping[TopicPartition, Sequence[int] | None]) -> None:
+async def move(
+    cluster: ClusterClient, targets: Mapping[TopicPartition, Sequence[int] | None]
+) -> None:
     """None cancels a partition's move. If one is refused, the others go ahead all the same."""
     wanted = by_topic(
         (topic, leadership.ReassignPartition(partition_index=index, replicas=replicas))
@@ -41,7 +43,7 @@ async def move(cluster: Cluster, targets: Mapping[TopicPartition, Sequence[int] 
 
 
 async def log_sizes(
-    cluster: Cluster, broker_id: int, names: Collection[TopicPartition]
+    cluster: ClusterClient, broker_id: int, names: Collection[TopicPartition]
 ) -> dict[TopicPartition, int]:
     """The bytes that one broker holds of these partitions."""
     wanted = [log_admin.WantedTopic(topic=t, partitions=items) for t, items in by_topic(names)]

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from client.link import DEFAULT_TIMEOUT_MS, Link
+from client.network.link import DEFAULT_TIMEOUT_MS, BrokerLink
 from host import Host
 from host.network import Address
 from protocol.errors import Code, KafkaError
@@ -27,7 +27,7 @@ from protocol.names import TopicPartition
 from protocol.wire import NO_UUID, M, Request
 
 if TYPE_CHECKING:
-    from client.login import Security
+    from client.network.login import Security
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ MAX_LAG_MS = 10_000  # how long brokers are expected to go on giving outdated me
 
 _REFRESH_WAIT_S = 1
 
-_PASSING = frozenset(
+_RETRIABLE = frozenset(
     {
         *(Code.UNKNOWN_TOPIC_OR_PARTITION, Code.UNKNOWN_TOPIC_ID, Code.INCONSISTENT_TOPIC_ID),
         *(Code.LEADER_NOT_AVAILABLE, Code.NOT_LEADER_OR_FOLLOWER, Code.REPLICA_NOT_AVAILABLE),
@@ -50,10 +50,10 @@ _PASSING = frozenset(
 )
 
 
-def is_passing(error: Exception) -> bool:
+def is_retriable(error: Exception) -> bool:
     """Whether the same request may succeed later, perhaps at another broker."""
     if isinstance(error, KafkaError):
-        return error.code in _PASSING and not isinstance(error, DeletedError)
+        return error.code in _RETRIABLE and not isinstance(error, DeletedError)
     return isinstance(error, OSError)
 
 
@@ -75,7 +75,7 @@ class DeletedError(KafkaError):
         super().__init__(Code.UNKNOWN_TOPIC_OR_PARTITION, f"{what} has been deleted.")
 
 
-class Cluster:
+class ClusterClient:
     def __init__(
         self,
         host: Host,
@@ -105,7 +105,7 @@ class Cluster:
         self._doubted_ms: dict[TopicPartition, int] = {}
         self._learned_ms = self._renewed_ms = host.clock.monotonic_ms()
         self._renewal: asyncio.Task[None] | None = None
-        self._links: dict[tuple[Address, str], Link] = {}
+        self._links: dict[tuple[Address, str], BrokerLink] = {}
         self._turn = host.random.randrange(len(bootstrap))
         self._refreshing = asyncio.Lock()
         self._refreshes = 0  # how many have begun
@@ -134,7 +134,7 @@ class Cluster:
 
     async def check_still_leads(self, name: TopicPartition, leader_epoch: int) -> None:
         """Raises NOT_LEADER_OR_FOLLOWER if any broker knows of a later leader."""
-        await self.canvass()
+        await self.refresh_from_all()
         if self.has_epoch_after(name, leader_epoch):
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
 
@@ -171,7 +171,7 @@ class Cluster:
             self._renewed_ms, self._renewal = now_ms, self.host.tasks.spawn(renew())
             await asyncio.wait([self._renewal], timeout=_REFRESH_WAIT_S)
 
-    async def canvass(self) -> None:
+    async def refresh_from_all(self) -> None:
         """Ask every broker that can be reached, so as to know the newest leaders that any does."""
 
         async def ask(address: Address) -> None:
@@ -197,7 +197,7 @@ class Cluster:
         """Each API has its own connection, so that none queues behind a request that waits."""
         key = address, type(request).__name__
         if key not in self._links:
-            self._links[key] = Link(self.host, address, self._client_id, None, self._security)
+            self._links[key] = BrokerLink(self.host, address, self._client_id, None, self._security)
         return await self._links[key].call(request, self.request_timeout_ms + wait_ms)
 
     async def find_coordinator(self, key: str, key_type: int) -> Address:
@@ -209,14 +209,14 @@ class Cluster:
         check(found.error_code, found.error_message)
         return Address(found.host, found.port)
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]], timeout_ms: int) -> T:
+    async def retry(self, attempt: Callable[[], Awaitable[T]], timeout_ms: int) -> T:
         """Repeat an attempt while its errors may pass. After `timeout_ms`, raise the last one."""
         deadline_ms = self.host.clock.monotonic_ms() + timeout_ms
         while True:
             try:
                 return await attempt()
             except (OSError, KafkaError) as error:
-                if not is_passing(error) or self.host.clock.monotonic_ms() >= deadline_ms:
+                if not is_retriable(error) or self.host.clock.monotonic_ms() >= deadline_ms:
                     raise
             await self.recover()
 

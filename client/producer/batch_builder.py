@@ -37,7 +37,7 @@ def _attributes_and_time(delta_ms: int) -> bytes:
     return b"\0" + signed(wrap(delta_ms))
 
 
-class Gathering:
+class BatchBuilder:
     __slots__ = ("_contents", "_timestamps", "size_bytes")
 
     def __init__(self) -> None:
@@ -71,8 +71,8 @@ class Gathering:
             self._contents += contents[start : start + len(fitting)]
         return 1 + len(fitting)
 
-    def halves(self) -> tuple["Gathering", "Gathering"]:
-        first, second, middle = Gathering(), Gathering(), len(self) // 2
+    def halves(self) -> tuple["BatchBuilder", "BatchBuilder"]:
+        first, second, middle = BatchBuilder(), BatchBuilder(), len(self) // 2
         first.fill(self._timestamps[:middle], self._contents[:middle], 0, self.size_bytes)
         second.fill(self._timestamps, self._contents, middle, self.size_bytes)
         return first, second

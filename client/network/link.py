@@ -3,14 +3,14 @@
 import asyncio
 from typing import TYPE_CHECKING, Protocol
 
-from client.connection import Connection
+from client.network.connection import ClientConnection
 from host import Host
 from host.network import Address
 from protocol.frames import BufferPool
 from protocol.wire import M, Request
 
 if TYPE_CHECKING:
-    from client.login import Security
+    from client.network.login import Security
 
 DEFAULT_TIMEOUT_MS = 30_000
 
@@ -22,7 +22,7 @@ class Caller(Protocol):
     def close(self) -> None: ...
 
 
-class Link:
+class BrokerLink:
     def __init__(
         self,
         host: Host,
@@ -36,7 +36,7 @@ class Link:
         self._client_id = client_id
         self._pool = pool
         self._security = security
-        self._connection: Connection | None = None
+        self._connection: ClientConnection | None = None
         self._connecting = asyncio.Lock()
 
     async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
@@ -55,10 +55,10 @@ class Link:
         if self._connection:
             self._connection.close()
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> ClientConnection:
         async with self._connecting:
             if not self._connection or not self._connection.is_open:
-                self._connection = await Connection.open(
+                self._connection = await ClientConnection.open(
                     self._host, self._address, self._client_id, self._pool, self._security
                 )
             return self._connection

@@ -1,0 +1,1 @@
+"""The idempotent, transactional producer. Start with producer.py, then read sender.py."""
