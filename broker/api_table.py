@@ -32,7 +32,7 @@ def _records(wiring: "Wiring") -> None:
 
         handler = ProduceHandler(
             wiring.replicas,
-            wiring.view,
+            wiring.metadata,
             lambda: wiring.verifier,
             wiring.authorizer,
             wiring.host.clock,
@@ -53,7 +53,7 @@ def _records(wiring: "Wiring") -> None:
         handler = FetchHandler(
             host.tasks,
             wiring.replicas,
-            wiring.view,
+            wiring.metadata,
             sessions,
             throttle,
             config.fetch_max_bytes,
@@ -87,27 +87,29 @@ def _cluster(wiring: "Wiring") -> None:
 
     @serve(apis.METADATA, apis.DESCRIBE_CLUSTER)
     def metadata() -> Sequence[Handler]:
-        from broker.handlers.metadata import Metadata
+        from broker.handlers.admin.metadata import MetadataHandler
 
-        handler = Metadata(wiring.view, wiring.auto_create, wiring.authorizer, wiring.host.tasks)
+        handler = MetadataHandler(
+            wiring.metadata, wiring.auto_create, wiring.authorizer, wiring.host.tasks
+        )
         return handler.metadata, handler.describe_cluster
 
     @serve(apis.FIND_COORDINATOR)
     def find_coordinator() -> Sequence[Handler]:
         from broker.handlers.find_coordinator import FindCoordinator
 
-        return [FindCoordinator(wiring.view, wiring.auto_create, wiring.authorizer).handle]
+        return [FindCoordinator(wiring.metadata, wiring.auto_create, wiring.authorizer).handle]
 
     @serve(apis.UPDATE_METADATA, apis.LEADER_AND_ISR, apis.STOP_REPLICA)
     def roles() -> Sequence[Handler]:
-        from broker.handlers.roles import FromController
+        from broker.handlers.controller.leader_and_isr import FromController
 
         handler = FromController(wiring.roles, wiring.authorizer)
         return handler.update_metadata, handler.leader_and_isr, handler.stop_replica
 
     @serve(apis.ALTER_PARTITION, apis.CONTROLLED_SHUTDOWN, apis.ALLOCATE_PRODUCER_IDS)
     def controller() -> Sequence[Handler]:
-        from broker.handlers.controller import ForBrokers
+        from broker.handlers.controller.alter_partition import ForBrokers
 
         handler = ForBrokers(wiring.election, wiring.authorizer)
         return handler.alter_partition, handler.controlled_shutdown, handler.allocate_producer_ids
@@ -118,16 +120,16 @@ def _administration(wiring: "Wiring") -> None:
 
     @serve(apis.CREATE_TOPICS, apis.CREATE_PARTITIONS, apis.DELETE_TOPICS)
     def topics() -> Sequence[Handler]:
-        from broker.handlers.topics import Topics
+        from broker.handlers.admin.topics import TopicsHandler
 
-        handler = Topics(wiring.election, wiring.settings, wiring.authorizer)
+        handler = TopicsHandler(wiring.election, wiring.settings, wiring.authorizer)
         return handler.create, handler.grow, handler.delete
 
     @serve(apis.DESCRIBE_CONFIGS, apis.ALTER_CONFIGS, apis.INCREMENTAL_ALTER_CONFIGS)
     def configs() -> Sequence[Handler]:
         from broker.handlers.admin.configs import ConfigsHandler
 
-        handler = ConfigsHandler(wiring.settings, wiring.config, wiring.view, wiring.authorizer)
+        handler = ConfigsHandler(wiring.settings, wiring.config, wiring.metadata, wiring.authorizer)
         return handler.describe, handler.replace, handler.edit
 
     @serve(apis.DESCRIBE_CLIENT_QUOTAS, apis.ALTER_CLIENT_QUOTAS)
@@ -148,9 +150,9 @@ def _administration(wiring: "Wiring") -> None:
         apis.ELECT_LEADERS, apis.ALTER_PARTITION_REASSIGNMENTS, apis.LIST_PARTITION_REASSIGNMENTS
     )
     def leadership() -> Sequence[Handler]:
-        from broker.handlers.leadership import Leadership
+        from broker.handlers.admin.reassignments import ReassignmentsHandler
 
-        handler = Leadership(wiring.election, wiring.authorizer)
+        handler = ReassignmentsHandler(wiring.election, wiring.authorizer)
         return handler.elect, handler.reassign, handler.list_reassignments
 
     @serve(apis.DESCRIBE_ACLS, apis.CREATE_ACLS, apis.DELETE_ACLS)
@@ -199,10 +201,12 @@ def _groups(wiring: "Wiring") -> None:
     def offsets() -> Sequence[Handler]:
         from broker.handlers.flushed_commits import flush_before
         from broker.handlers.group_offsets import GroupOffsets
-        from broker.handlers.stored_offsets import StoredOffsets
+        from broker.handlers.legacy.zookeeper_offsets import ZooKeeperOffsetsHandler
 
         handler = GroupOffsets(wiring.groups, wiring.authorizer)
-        every_version = StoredOffsets(handler, wiring.settings, wiring.view, wiring.authorizer)
+        every_version = ZooKeeperOffsetsHandler(
+            handler, wiring.settings, wiring.metadata, wiring.authorizer
+        )
         commit = flush_before(every_version.commit, wiring.replicas, wiring.authorizer)
         return commit, every_version.fetch, handler.delete
 

@@ -7,16 +7,17 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from broker import api_table, lost_logs, settling, standalone
-from broker.advertising import Advertising
+from broker import api_table
+from broker.cluster import identity, lost_logs, standalone
+from broker.cluster.advertised_listeners import AdvertisedListeners
+from broker.cluster.disk_watch import watch_disks
+from broker.cluster.kafka_watch import refuse_to_start_beside_kafka
+from broker.cluster.offline_partitions import report_leaderless
+from broker.cluster.stores import own_store, store_file
 from broker.config.broker_config import BrokerConfig
-from broker.disk_watch import watch_disks
-from broker.kafka_watch import refuse_to_start_beside_kafka
-from broker.leaderless_log import report_leaderless
 from broker.network.connection import Connection
 from broker.network.request_context import Handler
 from broker.network.socket_server import SocketServer
-from broker.stores import own_store, store_file
 from broker.wiring import Wiring
 from common.properties import ConfigError
 from controller.metadata.cluster import MIN_ISR_UNSET, NO_EPOCH, Broker
@@ -94,21 +95,21 @@ class BrokerNode:
         store = self._store or self._own_store()
         session = await store.connect()
         undo.push_async_callback(session.close)
-        settle = partial(settling.run_alone, adopt=adopt) if alone else settling.join_cluster
+        settle = partial(identity.run_alone, adopt=adopt) if alone else identity.join_cluster
         cluster_id, broker_id = await settle(host, config, session, logs, owner, accept_lost_logs)
         damaged = any(held.damaged for held in logs.all())
         intact_epoch = NO_EPOCH if damaged else logs.previous_broker_epoch
-        advertising = Advertising(host, config, self.addresses)
+        advertising = AdvertisedListeners(host, config, self.addresses)
         endpoints = advertising.endpoints(config.advertised)
         broker = Broker(broker_id, endpoints, config.rack, protocols=config.protocols)
         min_isr = int(config.given.get("min.insync.replicas", MIN_ISR_UNSET))
         broker = broker._replace(intact_epoch=intact_epoch, min_isr=min_isr)
         wiring = self.wiring = Wiring(host, config, logs, cluster_id, broker, security)
-        undo.push_async_callback(lambda: logs.close(wiring.membership.intact_epoch))
+        undo.push_async_callback(lambda: logs.close(wiring.registration.intact_epoch))
         if not logs.online:
             raise logs.failure("Cannot start")
         logs.on_failure = self._disk_failed
-        wiring.view.awaited = list(awaited)
+        wiring.metadata.awaited = list(awaited)
         wiring.dispatch.intercept = self._intercept
         wiring.settings.on_change.append(partial(advertising.follow, wiring))
         api_table.route(wiring)
@@ -148,12 +149,14 @@ class BrokerNode:
 
     async def _end_generation(self) -> None:
         """So that a copy of a directory, taken while this broker ran, counts as an older one."""
-        membership = self.wiring.membership
+        registration = self.wiring.registration
         with suppress(TimeoutError, RefusedError, StoreUnavailableError):
             async with asyncio.timeout(_GENERATION_TIMEOUT_MS / 1000):
                 await self._logs.inventory.advance()
-                if membership.session and membership.in_touch():
-                    await lost_logs.record_generation(membership.session, self._logs, membership.id)
+                if registration.session and registration.is_current():
+                    await lost_logs.record_generation(
+                        registration.session, self._logs, registration.id
+                    )
 
     async def _listen(self, name: str, address: Address) -> Listener:
         network = self._host.network
@@ -185,7 +188,7 @@ class BrokerNode:
         self, store: ZnodeStore, session: StoreSession, listeners: dict[str, Listener]
     ) -> None:
         wiring, config, tasks, undo = self.wiring, self._config, self._host.tasks, self._undo
-        membership = wiring.membership
+        registration = wiring.registration
         # A crashed predecessor's session ends one tick of ZooKeeper after its timeout.
         patience_ms = (
             2 * max(config.zookeeper_session_timeout_ms, session.granted_timeout_ms) + 4000
@@ -195,30 +198,30 @@ class BrokerNode:
             await wiring.acls.refresh()
             undo.callback(tasks.supervise("following changes of ACLs", wiring.acls.follow).cancel)
         elif "authorizer.class.name" not in config.given and await session.children(znodes.ACLS):
-            from broker.security.acl_store import refuse_to_ignore_acls
+            from broker.security.acl.acl_store import refuse_to_ignore_acls
 
             await refuse_to_ignore_acls(session)
         for door in self._doors.values():
             await door.attach(wiring.settings)
-        undo.push_async_callback(membership.leave)
-        await membership.register(session, patience_ms)
-        await lost_logs.record_generation(session, self._logs, membership.id)
+        undo.push_async_callback(registration.leave)
+        await registration.register(session, patience_ms)
+        await lost_logs.record_generation(session, self._logs, registration.id)
         self._logs.start()
-        stay = partial(
-            membership.stay,
+        keep_registered = partial(
+            registration.keep_registered,
             store,
-            wiring.view.cluster_id,
+            wiring.metadata.cluster_id,
             wiring.settings,
             wiring.election,
             patience_ms,
         )
         lag_ms = config.replica_lag_time_max_ms
         for duty in (
-            tasks.supervise("keeping its place in the cluster", stay),
-            tasks.supervise("proposing changes of ISRs", wiring.proposals.run),
+            tasks.supervise("keeping its place in the cluster", keep_registered),
+            tasks.supervise("proposing changes of ISRs", wiring.alter_partition_manager.run),
             tasks.supervise(
                 "watching the disks",
-                partial(watch_disks, self._host, config, wiring.view, membership),
+                partial(watch_disks, self._host, config, wiring.metadata, registration),
             ),
             tasks.every(
                 lambda: lag_ms // 2 + 1,
@@ -251,11 +254,11 @@ class BrokerNode:
         wiring, supervise = self.wiring, self._host.tasks.supervise
         updated = asyncio.Event()
         updated.set()
-        wiring.view.on_update.append(updated.set)
-        explaining = partial(report_leaderless, wiring.view, updated)
+        wiring.metadata.on_update.append(updated.set)
+        explaining = partial(report_leaderless, wiring.metadata, updated)
         self._undo.callback(supervise("explaining missing leaders", explaining).cancel)
         if keeper := wiring.copy_keeper:
-            wiring.view.on_update.append(keeper.stale.set)
+            wiring.metadata.on_update.append(keeper.stale.set)
             copying = partial(keeper.follow, lambda: wiring.settings.session)
             self._undo.callback(supervise("copying the cluster's metadata", copying).cancel)
             self._undo.push_async_callback(keeper.close)
@@ -277,10 +280,10 @@ class BrokerNode:
     async def _hand_over(self) -> None:
         from protocol.messages.controller import ControlledShutdownRequest
 
-        membership = self.wiring.membership
+        registration = self.wiring.registration
         for _ in range(_HANDOVER_ATTEMPTS):
             request = ControlledShutdownRequest(
-                broker_id=membership.id, broker_epoch=membership.epoch
+                broker_id=registration.id, broker_epoch=registration.epoch
             )
             with suppress(OSError):
                 response = await self.wiring.peers.call_controller(request)

@@ -4,17 +4,17 @@ import asyncio
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from broker.auto_create import AutoCreate
-from broker.cluster_view import ClusterView
+from broker.cluster.auto_topic_creation import AutoTopicCreationManager
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.peers import Peers
+from broker.cluster.producer_ids import ProducerIdManager
+from broker.cluster.registration import BrokerRegistration
 from broker.config.broker_config import BrokerConfig
-from broker.membership import Membership
 from broker.network.dispatch import Dispatch
-from broker.peers import Peers
-from broker.producer_ids import ProducerIds
+from broker.replication.alter_partition_manager import AlterPartitionManager
 from broker.replication.fetcher_manager import ReplicaFetcherManager
 from broker.replication.partition import Partition
-from broker.replication.proposals import Proposals
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.replication.roles import Roles
 from broker.replication.throttle import ReplicationThrottle
 from broker.security.acl.authorizer import Authorizer
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from broker.coordinators.transactions.markers import Markers
     from broker.coordinators.transactions.verification import Verifier
     from broker.replication.fetcher import ReplicaFetcher
-    from broker.security.acl_store import AclStore
+    from broker.security.acl.acl_store import AclStore
     from client.network.login import Security
 
 
@@ -51,22 +51,24 @@ class Wiring:
         self.logs = logs
         self.ready = asyncio.Event()
         self.dispatch = Dispatch(self.ready)
-        self.view = ClusterView(cluster_id, broker.id, config.advertised_as_reached)
-        self.peers = Peers(host, self.view, self.dispatch, config.inter_broker_listener, security)
+        self.metadata = MetadataCache(cluster_id, broker.id, config.advertised_as_reached)
+        self.peers = Peers(
+            host, self.metadata, self.dispatch, config.inter_broker_listener, security
+        )
         self.settings = DynamicConfigManager(broker.id, config.given)
         self.authorizer = Authorizer(config.acls, host.clock)
         self.copy_keeper = None
         if config.zookeeper_connect:
             owner = Identity(cluster_id, broker.id)
-            self.copy_keeper = CopyKeeper(host, owner, logs, self.view.topics)
-        self.membership = Membership(host, broker, self.ready, self.copy_keeper)
+            self.copy_keeper = CopyKeeper(host, owner, logs, self.metadata.topics)
+        self.registration = BrokerRegistration(host, broker, self.ready, self.copy_keeper)
         self.election = ControllerElection(
             host, broker.id, config.controller, self.settings, self.peers.link
         )
-        self.auto_create = AutoCreate(config, self.peers, host.clock)
-        self.producer_ids = ProducerIds(self.peers, self.membership)
-        self.replicas = Replicas(logs, self.view, self.membership.in_touch)
-        self.proposals = Proposals(self.peers, self.membership)
+        self.auto_create = AutoTopicCreationManager(config, self.peers, host.clock)
+        self.producer_ids = ProducerIdManager(self.peers, self.registration)
+        self.replicas = ReplicaManager(logs, self.metadata, self.registration.is_current)
+        self.alter_partition_manager = AlterPartitionManager(self.peers, self.registration)
         self.leader_throttle = ReplicationThrottle("leader", broker.id, self.settings, host.clock)
         self._follower_throttle = ReplicationThrottle(
             "follower", broker.id, self.settings, host.clock
@@ -74,12 +76,12 @@ class Wiring:
         self.roles = Roles(
             self.replicas,
             logs,
-            self.view,
+            self.metadata,
             self.settings,
-            self.membership,
+            self.registration,
             self.peers,
             ReplicaFetcherManager(self._new_fetcher),
-            partial(Partition, host, broker.id, self.proposals.add),
+            partial(Partition, host, broker.id, self.alter_partition_manager.add),
         )
         # A coordinator is made when it is first needed, and then observes its topic itself.
         self.replicas.observe(OFFSETS_TOPIC, lambda _: self.groups, lambda _: None)
@@ -89,18 +91,18 @@ class Wiring:
     def groups(self) -> "GroupCoordinator":
         from broker.coordinators.groups.coordinator import GroupCoordinator
 
-        return GroupCoordinator(self.host, self.config.groups, self.replicas, self.view)
+        return GroupCoordinator(self.host, self.config.groups, self.replicas, self.metadata)
 
     @cached_property
     def transactions(self) -> "TransactionCoordinator":
         from broker.coordinators.transactions.coordinator import TransactionCoordinator
 
         config = self.config.transactions
-        return TransactionCoordinator(self.host, config, self.replicas, self.view, self.markers)
+        return TransactionCoordinator(self.host, config, self.replicas, self.metadata, self.markers)
 
     @cached_property
     def acls(self) -> "AclStore":
-        from broker.security.acl_store import AclStore
+        from broker.security.acl.acl_store import AclStore
 
         return AclStore(self.authorizer, self.settings)
 
@@ -109,18 +111,18 @@ class Wiring:
         from broker.coordinators.transactions.markers import Markers
 
         end_offset_commits = self.groups.shards.apply_marker
-        return Markers(self.host, self.replicas, self.view, self.peers, end_offset_commits)
+        return Markers(self.host, self.replicas, self.metadata, self.peers, end_offset_commits)
 
     @cached_property
     def verifier(self) -> "Verifier":
         from broker.coordinators.transactions.verification import Verifier
 
-        return Verifier(self.host.tasks, self.view, self.peers, self.transactions)
+        return Verifier(self.host.tasks, self.metadata, self.peers, self.transactions)
 
     def _new_fetcher(self, source: int) -> "ReplicaFetcher":
         from broker.replication.fetcher import ReplicaFetcher
 
         throttle = self._follower_throttle
         return ReplicaFetcher(
-            self.host, self.config, self.view, self.peers, self.membership, throttle, source
+            self.host, self.config, self.metadata, self.peers, self.registration, throttle, source
         )

@@ -12,11 +12,11 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.machine import Machine, Step, Waiter
 from broker.network.request_context import DelayedResponse
 from broker.replication.partition import Partition
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from host.tasks import Timer
 from protocol.batch import HEADER_BYTES, Header, batches
@@ -55,8 +55,8 @@ class Shards(Generic[M]):
         topic: str,
         new_machine: Callable[["Shard[M]"], M],
         timeout_ms: int,
-        replicas: Replicas,
-        cluster_view: ClusterView,
+        replicas: ReplicaManager,
+        cluster_view: MetadataCache,
     ) -> None:
         self._topic = topic
         self._cluster_view = cluster_view

@@ -182,7 +182,7 @@ def _describe(group: ConsumerGroup) -> DescribedConsumerGroup:
                 topic_id=topic.topic_id, topic_name=name, partitions=topic.partitions
             )
             for topic in records.nest(partitions)
-            if (name := group.view.names.get(topic.topic_id))
+            if (name := group.metadata.names.get(topic.topic_id))
         ]
         return wire.NamedAssignment(topic_partitions=topics)
 

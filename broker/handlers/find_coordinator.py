@@ -1,7 +1,7 @@
 """FindCoordinator: a key's coordinator is the leader of its partition of an internal topic."""
 
-from broker.auto_create import AutoCreate
-from broker.cluster_view import ClusterView
+from broker.cluster.auto_topic_creation import AutoTopicCreationManager
+from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.shards import shard_of
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -18,16 +18,18 @@ _KEYS = {OFFSETS_TOPIC: Resource.GROUP, TRANSACTIONS_TOPIC: Resource.TRANSACTION
 
 
 class FindCoordinator:
-    def __init__(self, view: ClusterView, auto_create: AutoCreate, authorizer: Authorizer) -> None:
+    def __init__(
+        self, metadata: MetadataCache, auto_create: AutoTopicCreationManager, authorizer: Authorizer
+    ) -> None:
         self._authorizer = authorizer
-        self._view = view
+        self._metadata = metadata
         self._auto_create = auto_create
 
     def handle(
         self, context: RequestContext, request: FindCoordinatorRequest
     ) -> Answer[FindCoordinatorResponse]:
         topic = _TOPICS.get(request.key_type)
-        if topic and topic not in self._view.topics:
+        if topic and topic not in self._metadata.topics:
             keys = request.coordinator_keys if context.version >= 4 else [request.key]
             if not all(self._denial(context, topic, key) for key in keys):
                 return self._create_first(context, request, topic)
@@ -60,9 +62,9 @@ class FindCoordinator:
     def _find(self, context: RequestContext, topic: str | None, key: str) -> Coordinator:
         if topic and (code := self._denial(context, topic, key)):
             return _nobody(key, code, "The ACLs do not allow describing this key.")
-        if topic and (view := self._view.topics.get(topic)):
+        if topic and (view := self._metadata.topics.get(topic)):
             leader = view.partitions[shard_of(key, len(view.partitions))].leader
-            if address := self._view.address(leader, context):
+            if address := self._metadata.address(leader, context):
                 return Coordinator(key=key, node_id=leader, host=address.host, port=address.port)
         if topic:
             return _nobody(key, Code.COORDINATOR_NOT_AVAILABLE, f"{topic} has no leader for it.")

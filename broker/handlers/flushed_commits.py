@@ -11,13 +11,13 @@ from collections.abc import Awaitable
 from typing import Any
 
 from broker.network.request_context import Handler, RequestContext
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.messages.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
 from storage.log import Log
 
 
-def flush_before(commit: Handler, replicas: Replicas, authorizer: Authorizer) -> Handler:
+def flush_before(commit: Handler, replicas: ReplicaManager, authorizer: Authorizer) -> Handler:
     """Wrap the handler of OffsetCommit or TxnOffsetCommit."""
 
     def handle(

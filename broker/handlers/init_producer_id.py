@@ -7,8 +7,8 @@ coordinator, which fences the earlier producers of its transactional id.
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from broker.cluster.producer_ids import ProducerIdManager
 from broker.network.request_context import RequestContext
-from broker.producer_ids import ProducerIds
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.producer_ids import InitProducerIdRequest, InitProducerIdResponse
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class InitProducerId:
     def __init__(
         self,
-        ids: ProducerIds,
+        ids: ProducerIdManager,
         coordinator: Callable[[], "TransactionCoordinator"],
         authorizer: Authorizer,
     ) -> None:

@@ -5,7 +5,7 @@ from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.ledger import Ledger
 from broker.coordinators.transactions.records import State
 from broker.network.request_context import DelayedResponse, RequestContext
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.transaction_admin import (
@@ -30,7 +30,7 @@ _STATE_NAMES = frozenset((*(state.label for state in State), "Dead", "PrepareEpo
 
 class TransactionAdmin:
     def __init__(
-        self, coordinator: TransactionCoordinator, replicas: Replicas, authorizer: Authorizer
+        self, coordinator: TransactionCoordinator, replicas: ReplicaManager, authorizer: Authorizer
     ) -> None:
         self._authorizer = authorizer
         self._coordinator = coordinator

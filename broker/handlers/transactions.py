@@ -42,7 +42,7 @@ class Transactions:
     ) -> None:
         """`offsets_partitions` is how many `__consumer_offsets` will have, if it is yet to come."""
         self._coordinator = coordinator
-        self._view = coordinator.view
+        self._metadata = coordinator.metadata
         self._authorizer = authorizer
         self._offsets_partitions = offsets_partitions
 
@@ -74,7 +74,7 @@ class Transactions:
     def add_offsets(
         self, context: RequestContext, request: AddOffsetsToTxnRequest
     ) -> DelayedResponse[AddOffsetsToTxnResponse]:
-        topic = self._view.topics.get(OFFSETS_TOPIC)
+        topic = self._metadata.topics.get(OFFSETS_TOPIC)
         count = len(topic.partitions) if topic else self._offsets_partitions
         names = [TopicPartition(OFFSETS_TOPIC, shard_of(request.group_id, count))]
         producer = Identity(request.producer_id, request.producer_epoch)
@@ -149,7 +149,7 @@ class Transactions:
             or self._authorizer.refusal(context, Operation.WRITE, Resource.TOPIC, name.topic)
         ):
             return Code.TOPIC_AUTHORIZATION_FAILED
-        return Code.NONE if self._view.has_partition(*name) else Code.UNKNOWN_TOPIC_OR_PARTITION
+        return Code.NONE if self._metadata.has_partition(*name) else Code.UNKNOWN_TOPIC_OR_PARTITION
 
 
 def offsets_denial(

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.http.pacing import paced
 from broker.http.query import Query
 from broker.http.records import Json
@@ -25,10 +25,10 @@ class _Member(NamedTuple):
     places: list[Place]
 
 
-async def groups(view: ClusterView, survey: Survey, query: Query) -> Json:
+async def groups(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     """In the order of names, only the page's lags are looked up."""
     search, by_lag = query.search(), query.text("order") == "lag"
-    listed = await survey.groups(view.brokers)
+    listed = await survey.groups(metadata.brokers)
     found = sorted([group async for group in paced(listed) if search in group.id.casefold()])
     lags = await survey.lags(found if by_lag else query.page(found)[0])
     totals = {name: total(lags[name].values()) async for name in paced(lags) if lags[name]}
@@ -47,9 +47,9 @@ async def groups(view: ClusterView, survey: Survey, query: Query) -> Json:
     return {"groups": rows, **position}
 
 
-async def group(view: ClusterView, survey: Survey, query: Query) -> Json:
+async def group(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     name = query.text("name")
-    found = next((one for one in await survey.groups(view.brokers) if one.id == name), None)
+    found = next((one for one in await survey.groups(metadata.brokers) if one.id == name), None)
     if not found:
         problem = " ".join([f"There is no group named {name}.", *survey.notes])
         raise HttpError(503 if survey.notes else 404, problem)
@@ -57,7 +57,9 @@ async def group(view: ClusterView, survey: Survey, query: Query) -> Json:
     commits = (await survey.commits([found])).get(name, {})
     every = ((place, member) for member in members for place in member.places)
     # A classic group's leader can assign whatever it likes.
-    owners = {place: member async for place, member in paced(every) if view.has_partition(*place)}
+    owners = {
+        place: member async for place, member in paced(every) if metadata.has_partition(*place)
+    }
     places = sorted({*commits, *owners})
     ends = await survey.offsets(places)
     shown, position = query.page(places)

@@ -4,8 +4,8 @@ Trouble elsewhere in the cluster does not count: a supervisor that acts on the a
 restart the brokers that are left.
 """
 
-from broker.cluster_view import ClusterView
-from broker.membership import Membership
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.registration import BrokerRegistration
 from controller.store import StoreUnavailableError, znodes
 from host.tasks import Tasks
 from protocol.messages.roles import UpdatePartition
@@ -15,19 +15,21 @@ PROBE_MS = 1000
 
 
 class Health:
-    def __init__(self, membership: Membership, logs: Logs, view: ClusterView, tasks: Tasks) -> None:
+    def __init__(
+        self, registration: BrokerRegistration, logs: Logs, metadata: MetadataCache, tasks: Tasks
+    ) -> None:
         self._tasks = tasks
-        self._membership = membership
+        self._registration = registration
         self._logs = logs
-        self._view = view
+        self._metadata = metadata
         self._absence: str | None = None
 
     def problems(self) -> list[str]:
         """A sentence for each."""
         found = [f"The log directory {path} has failed." for path in self._logs.failed_directories]
-        missing = (name for name in self._view.awaited if name not in self._view.topics)
+        missing = (name for name in self._metadata.awaited if name not in self._metadata.topics)
         found += (f"The broker has yet to create topic {name}." for name in missing)
-        if not self._membership.fit.is_set():
+        if not self._registration.disks_respond.is_set():
             found.append("A log directory hangs, so the broker has left the cluster.")
         elif self._absence:
             found.append(f"The broker has lost its place in the cluster: {self._absence}.")
@@ -35,15 +37,15 @@ class Health:
 
     async def probe(self) -> None:
         """A session that cannot reach ZooKeeper does not learn that it has ended, so this asks."""
-        session = self._membership.session
+        session = self._registration.session
         assert session
         try:
-            [node] = await session.get([f"{znodes.BROKERS}/{self._membership.id}"])
+            [node] = await session.get([f"{znodes.BROKERS}/{self._registration.id}"])
         except StoreUnavailableError as error:
             self._absence = str(error)
         else:
             self._absence = None if node and node.owner == session.id else "it is not registered"
 
 
-def is_offline(state: UpdatePartition, view: ClusterView) -> bool:
-    return state.leader not in view.brokers
+def is_offline(state: UpdatePartition, metadata: MetadataCache) -> bool:
+    return state.leader not in metadata.brokers

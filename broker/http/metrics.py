@@ -47,13 +47,13 @@ class Metrics:
         return out.encode()
 
     def _broker(self, out: Exposition) -> None:
-        wiring, view, sampler = self._wiring, self._wiring.view, self._sampler
+        wiring, metadata, sampler = self._wiring, self._wiring.metadata, self._sampler
         healthy = not self._health.problems()
-        controls = view.controller_id == view.broker_id
+        controls = metadata.controller_id == metadata.broker_id
         failed = len(wiring.logs.failed_directories)
         out.single("healthy", "1 if /health says ok.", int(healthy))
         out.single("start_time_seconds", "When the broker started.", sampler.started_at_ms / 1000)
-        out.single("brokers", "Live brokers in the cluster.", len(view.brokers))
+        out.single("brokers", "Live brokers in the cluster.", len(metadata.brokers))
         out.single("controller", "1 if this broker is the controller.", int(controls))
         out.single(
             "connections", "Open connections.", len(self._connections.connection_quotas.accepted)
@@ -82,7 +82,7 @@ class Metrics:
         await out.family("request_errors_total", "Error codes in responses.", errors)
 
     async def _replication(self, out: Exposition) -> None:
-        replicas, view = self._wiring.replicas, self._wiring.view
+        replicas, metadata = self._wiring.replicas, self._wiring.metadata
         led = short = below_minimum = offline = 0
         async for partition in paced(list(replicas.partitions.values())):
             if partition.is_leader:
@@ -90,9 +90,9 @@ class Metrics:
                 led += 1
                 short += len(state.isr) < len(state.replicas) - len(state.adding)
                 below_minimum += len(state.isr) < state.min_isr(minimum)
-        topics = list(view.topics.values())
+        topics = list(metadata.topics.values())
         async for known in paced(p for topic in topics for p in list(topic.partitions.values())):
-            offline += is_offline(known, view)
+            offline += is_offline(known, metadata)
         out.single("replicas", "Replicas on this broker.", len(replicas.partitions))
         out.single("leaders", "Partitions that this broker leads.", led)
         out.single("under_replicated_partitions", "Led partitions with a replica behind.", short)
@@ -117,9 +117,9 @@ class Metrics:
         return len(logs) - len(kept)
 
     async def _lag(self, out: Exposition) -> int:
-        view = self._wiring.view
-        survey = Survey(self._wiring.peers, view)
-        by_group = await survey.lags(await survey.groups([view.broker_id]))
+        metadata = self._wiring.metadata
+        survey = Survey(self._wiring.peers, metadata)
+        by_group = await survey.lags(await survey.groups([metadata.broker_id]))
         every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
         lags = [(group, topic, lag) async for group, topic, lag in paced(every) if lag is not None]
         kept = self._largest(lags, itemgetter(2))

@@ -87,7 +87,7 @@ class OperatorPort:
     def attach(self, wiring: Wiring, connections: SocketServer) -> None:
         """Call this before the first connection is accepted."""
         self._wiring = wiring
-        self._health = Health(wiring.membership, wiring.logs, wiring.view, wiring.host.tasks)
+        self._health = Health(wiring.registration, wiring.logs, wiring.metadata, wiring.host.tasks)
         wiring.host.tasks.every(lambda: PROBE_MS, self._health.probe, "checking the registration")
         self._connections = connections
         connections.traffic = self._traffic
@@ -101,7 +101,7 @@ class OperatorPort:
         if path == "/health":
             # A Kafka broker is no reason for a 503. A supervisor would restart this broker, which
             # could then not start.
-            warning = self._serving().membership.kafka_watch.warning
+            warning = self._serving().registration.kafka_watch.warning
             warnings = [f"Warning: {warning}"] if warning else []
             if problems := self._health.problems():
                 raise HttpError(503, "\n".join(problems + warnings))

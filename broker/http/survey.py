@@ -8,10 +8,10 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.peers import Peers
 from broker.http.health import is_offline
 from broker.http.pacing import paced, slices
-from broker.peers import Peers
 from protocol.errors import KafkaError, code_name
 from protocol.messages import log_admin, log_offsets
 from protocol.messages.group_admin import ListGroupsRequest
@@ -37,10 +37,10 @@ class Group(NamedTuple):
 class Survey:
     """The questions behind one answer."""
 
-    def __init__(self, peers: Peers, view: ClusterView) -> None:
+    def __init__(self, peers: Peers, metadata: MetadataCache) -> None:
         self.notes: dict[str, None] = {}  # why something is missing
         self._peers = peers
-        self._view = view
+        self._metadata = metadata
         self._silent: set[int] = set()
 
     async def ask(self, broker_id: int, request: Request[M]) -> M | None:
@@ -64,8 +64,8 @@ class Survey:
         """From each partition's leader. The latest is the high watermark, unless `stable`."""
         led: dict[int, list[Place]] = {}
         async for place in paced(places):
-            if state := self._view.find(*place):
-                if is_offline(state, self._view):
+            if state := self._metadata.find(*place):
+                if is_offline(state, self._metadata):
                     self.notes["Some partitions have no leader."] = None
                 else:
                     led.setdefault(state.leader, []).append(place)
@@ -93,7 +93,7 @@ class Survey:
                     traits = one.group_state, one.group_type, one.protocol_type
                     found[one.group_id] = Group(one.group_id, broker_id, *traits)
 
-        if OFFSETS_TOPIC in self._view.topics:
+        if OFFSETS_TOPIC in self._metadata.topics:
             await asyncio.gather(*map(ask_coordinator, broker_ids))
         return list(found.values())
 
@@ -140,8 +140,8 @@ class Survey:
 
     async def sizes(self, places: Iterable[Place]) -> dict[Place, int]:
         """The bytes of each partition's log on its leader."""
-        states = ((self._view.find(*place), place) for place in places)
-        led = by_topic((s.leader, p) for s, p in states if s and not is_offline(s, self._view))
+        states = ((self._metadata.find(*place), place) for place in places)
+        led = by_topic((s.leader, p) for s, p in states if s and not is_offline(s, self._metadata))
         answers = await asyncio.gather(*(self.directories(*each) for each in led))
         return {
             (topic.name, stored.partition_index): stored.partition_size

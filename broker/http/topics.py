@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable
 
-from broker.cluster_view import ClusterView, TopicView
+from broker.cluster.metadata_cache import CachedTopic, MetadataCache
 from broker.http.health import is_offline
 from broker.http.pacing import paced
 from broker.http.query import Query
@@ -23,37 +23,37 @@ def total(numbers: Iterable[int | None]) -> int | None:
     return None if None in known else sum(filter(None, known))
 
 
-def _condition(state: UpdatePartition, view: ClusterView) -> str:
-    if is_offline(state, view):
+def _condition(state: UpdatePartition, metadata: MetadataCache) -> str:
+    if is_offline(state, metadata):
         return "offline"
     return "under_replicated" if len(state.isr) < len(state.replicas) else "in_sync"
 
 
-def _conditions(topic: TopicView, view: ClusterView) -> Counter[str]:
-    return Counter(_condition(state, view) for state in topic.partitions.values())
+def _conditions(topic: CachedTopic, metadata: MetadataCache) -> Counter[str]:
+    return Counter(_condition(state, metadata) for state in topic.partitions.values())
 
 
-def _find(view: ClusterView, name: str) -> TopicView:
-    if not (found := view.topics.get(name)):
+def _find(metadata: MetadataCache, name: str) -> CachedTopic:
+    if not (found := metadata.topics.get(name)):
         raise HttpError(404, f"There is no topic named {name}.")
     return found
 
 
-async def cluster(view: ClusterView, survey: Survey, query: Query) -> Json:
+async def cluster(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     conditions: Counter[str] = Counter()
     leaders: Counter[int] = Counter()
     replicas: Counter[int] = Counter()
-    topics = list(view.topics.values())
+    topics = list(metadata.topics.values())
     async for state in paced(p for topic in topics for p in list(topic.partitions.values())):
-        conditions[_condition(state, view)] += 1
+        conditions[_condition(state, metadata)] += 1
         leaders[state.leader] += 1
         for replica in state.replicas:
             replicas[replica] += 1
 
-    own = [len(t.partitions) for name, t in view.topics.items() if name not in INTERNAL_TOPICS]
+    own = [len(t.partitions) for name, t in metadata.topics.items() if name not in INTERNAL_TOPICS]
 
     async def describe(broker_id: int) -> Json:
-        broker = view.brokers.get(broker_id)
+        broker = metadata.brokers.get(broker_id)
         directories = await survey.directories(broker_id) if broker else ()
         working = [directory for directory in directories if not directory.error_code]
         fullest = min(working, key=lambda directory: directory.usable_bytes, default=None)
@@ -69,22 +69,22 @@ async def cluster(view: ClusterView, survey: Survey, query: Query) -> Json:
         }
 
     return {
-        "brokers": await asyncio.gather(*map(describe, sorted({*view.brokers, *replicas}))),
-        "controller": view.controller_id,
+        "brokers": await asyncio.gather(*map(describe, sorted({*metadata.brokers, *replicas}))),
+        "controller": metadata.controller_id,
         "topics": len(own),
         "partitions": sum(own),
         "conditions": conditions,
     }
 
 
-async def topics(view: ClusterView, survey: Survey, query: Query) -> Json:
+async def topics(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     search, troubled = query.search(), query.text("show") == "troubled"
-    known = dict(view.topics)
+    known = dict(metadata.topics)
     names = [
         name
         async for name in paced(known)
         if search in name.casefold()
-        and not (troubled and _conditions(known[name], view).keys() <= {"in_sync"})
+        and not (troubled and _conditions(known[name], metadata).keys() <= {"in_sync"})
     ]
     shown, position = query.page(sorted(names, key=lambda n: (n in INTERNAL_TOPICS, n.lower())))
     places = {name: [(name, index) for index in known[name].partitions] for name in shown}
@@ -94,7 +94,7 @@ async def topics(view: ClusterView, survey: Survey, query: Query) -> Json:
         {
             "name": name,
             "internal": name in INTERNAL_TOPICS,
-            "partitions": _conditions(known[name], view),
+            "partitions": _conditions(known[name], metadata),
             "replicas": max((len(p.replicas) for p in known[name].partitions.values()), default=0),
             "written": total(map(ends.get, places[name])),
             "size_bytes": total(map(sizes.get, places[name])),
@@ -104,9 +104,9 @@ async def topics(view: ClusterView, survey: Survey, query: Query) -> Json:
     return {"topics": rows, **position}
 
 
-async def topic(view: ClusterView, survey: Survey, query: Query) -> Json:
+async def topic(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     name = query.text("name")
-    found = _find(view, name)
+    found = _find(metadata, name)
     every = [(name, index) for index in sorted(found.partitions)]
     shown, position = query.page(every)
     starts, ends, sizes = await asyncio.gather(
@@ -117,7 +117,7 @@ async def topic(view: ClusterView, survey: Survey, query: Query) -> Json:
         place = name, state.partition_index
         return {
             "index": state.partition_index,
-            "leader": None if is_offline(state, view) else state.leader,
+            "leader": None if is_offline(state, metadata) else state.leader,
             "replicas": list(state.replicas),
             "isr": list(state.isr),
             "start": starts.get(place),
@@ -126,7 +126,7 @@ async def topic(view: ClusterView, survey: Survey, query: Query) -> Json:
         }
 
     return {
-        "partitions": _conditions(found, view),
+        "partitions": _conditions(found, metadata),
         "written": total(map(ends.get, every)),
         "size_bytes": total(map(sizes.get, every)),
         "rows": [row(found.partitions[index]) for _, index in shown],
@@ -134,11 +134,11 @@ async def topic(view: ClusterView, survey: Survey, query: Query) -> Json:
     }
 
 
-async def records(view: ClusterView, survey: Survey, query: Query) -> Json:
+async def records(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     """From `offset` on, or else the last ones before `before`, or else the last of all."""
     name, index = place = query.text("topic"), query.number("partition") or 0
     offset, before = query.number("offset"), query.number("before")
-    found = _find(view, name)
+    found = _find(metadata, name)
     if not (state := found.partitions.get(index)):
         raise HttpError(404, f"The partitions of {name} are 0 to {len(found.partitions) - 1}.")
     start = (await survey.offsets([place], EARLIEST)).get(place)

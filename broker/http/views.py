@@ -24,13 +24,13 @@ async def answer(
 ) -> Json:
     if path == "/api/records" and (hidden := records.reason_to_hide(wiring.config)):
         raise HttpError(403, hidden)
-    survey = Survey(wiring.peers, wiring.view)
-    shown = await VIEWS[path](wiring.view, survey, Query(query))
+    survey = Survey(wiring.peers, wiring.metadata)
+    shown = await VIEWS[path](wiring.metadata, survey, Query(query))
     if path == "/api/cluster":
         shown["history"] = [sample._asdict() for sample in sampler.history]
     shown["broker"] = {
-        "id": wiring.view.broker_id,
-        "cluster_id": wiring.view.cluster_id,
+        "id": wiring.metadata.broker_id,
+        "cluster_id": wiring.metadata.cluster_id,
         "now_ms": wiring.host.clock.monotonic_ms(),
         "problems": health.problems(),
         "notes": list(survey.notes),

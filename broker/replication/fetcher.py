@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.peers import Peers
+from broker.cluster.registration import BrokerRegistration
 from broker.config.broker_config import BrokerConfig
-from broker.membership import Membership
-from broker.peers import Peers
 from broker.replication.partition import Partition
 from broker.replication.throttle import ReplicationThrottle
 from client.network.link import DEFAULT_TIMEOUT_MS, Caller
@@ -57,18 +57,18 @@ class ReplicaFetcher:
         self,
         host: Host,
         config: BrokerConfig,
-        view: ClusterView,
+        metadata: MetadataCache,
         peers: Peers,
-        membership: Membership,
+        registration: BrokerRegistration,
         throttle: ReplicationThrottle,
         source: int,
     ) -> None:
         self._tasks = host.tasks
         self._clock = host.clock
         self._config = config
-        self._view = view
+        self._metadata = metadata
         self._peers = peers
-        self._membership = membership
+        self._registration = registration
         self._throttle = throttle
         self._source = source
         self._pool = BufferPool(1, config.replica_fetch_response_max_bytes + (2 << 20))
@@ -102,7 +102,7 @@ class ReplicaFetcher:
     async def _run(self) -> None:
         pause_ms = 0
         while True:
-            if broker := self._view.brokers.get(self._source):
+            if broker := self._metadata.brokers.get(self._source):
                 link = self._peers.link(broker, self._pool)
                 try:
                     while True:
@@ -160,10 +160,10 @@ class ReplicaFetcher:
                 wanted.append((key[0], position))
             elif self._asked.pop(key, None):
                 forgotten.append(key)
-        membership = self._membership
+        registration = self._registration
         return fetch.FetchRequest(
             replica_state=fetch.ReplicaState(
-                replica_id=membership.id, replica_epoch=membership.epoch
+                replica_id=registration.id, replica_epoch=registration.epoch
             ),
             max_wait_ms=self._config.replica_fetch_wait_max_ms,
             min_bytes=self._config.replica_fetch_min_bytes,
@@ -244,7 +244,7 @@ class ReplicaFetcher:
     async def _cut_short(self, link: Caller) -> None:
         """A leader answers a waiting fetch at once when a ListOffsets queues behind it."""
         with suppress(OSError):
-            await link.call(ListOffsetsRequest(replica_id=self._membership.id, topics=[]))
+            await link.call(ListOffsetsRequest(replica_id=self._registration.id, topics=[]))
 
     def _longer(self, pause_ms: int) -> int:
         return min(max(2 * pause_ms, _FIRST_PAUSE_MS), self._config.replica_fetch_backoff_ms)

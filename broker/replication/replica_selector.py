@@ -4,10 +4,10 @@ The leader answers a consumer that names its rack with the id of a replica there
 records. The consumer then reads from that one until it is refused, or its metadata grows old.
 """
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.network.request_context import RequestContext
 from broker.replication.partition import Partition
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from common.settings import ConfigType, Setting, Settings, one_of
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code, KafkaError
@@ -26,15 +26,15 @@ class ReplicaSelectorConfig(Settings):
 
 
 def preferred_replica(
-    partition: Partition, offset: int, rack: str, view: ClusterView, context: RequestContext
+    partition: Partition, offset: int, rack: str, metadata: MetadataCache, context: RequestContext
 ) -> int:
     """The most advanced in-sync follower in the rack that has the offset, or -1 for the leader."""
 
     def is_near(broker_id: int) -> bool:
-        broker = view.brokers.get(broker_id)
-        return bool(broker and broker.rack == rack and view.address(broker_id, context))
+        broker = metadata.brokers.get(broker_id)
+        return bool(broker and broker.rack == rack and metadata.address(broker_id, context))
 
-    if is_near(view.broker_id):
+    if is_near(metadata.broker_id):
         return -1
     ends = {
         replica: follower.end_offset
@@ -47,7 +47,7 @@ def preferred_replica(
 
 
 def readable(
-    replicas: Replicas, view: ClusterView, topic: str, index: int, leader_epoch: int
+    replicas: ReplicaManager, metadata: MetadataCache, topic: str, index: int, leader_epoch: int
 ) -> Partition:
     """The partition, if this broker leads it or follows in sync. Raises KafkaError.
 
@@ -57,7 +57,7 @@ def readable(
     partition.check_epoch(leader_epoch)
     if partition.is_leader:
         return partition
-    seen = view.find(topic, index)
-    if partition.state.leader == NO_LEADER or not seen or view.broker_id not in seen.isr:
+    seen = metadata.find(topic, index)
+    if partition.state.leader == NO_LEADER or not seen or metadata.broker_id not in seen.isr:
         raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
     return partition

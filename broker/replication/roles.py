@@ -12,14 +12,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from broker.cluster_view import ClusterView
-from broker.membership import Membership
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.peers import Peers
+from broker.cluster.registration import BrokerRegistration
 from broker.network.request_context import RequestContext
-from broker.peers import Peers
-from broker.replication.damage import DamagedReplicas, cut_for_copying
+from broker.replication.damaged_replicas import DamagedReplicas, cut_for_copying
 from broker.replication.fetcher_manager import ReplicaFetcherManager
 from broker.replication.partition import Partition
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from controller.decisions.reassignment import sole_target
 from controller.metadata.cluster import NO_LEADER, PartitionState
 from controller.metadata.dynamic_config import DynamicConfigManager
@@ -40,11 +40,11 @@ _ROLES_AT_ONCE = 200  # creating thousands of logs must not hold up the other cl
 class Roles:
     def __init__(
         self,
-        replicas: Replicas,
+        replicas: ReplicaManager,
         logs: Logs,
-        view: ClusterView,
+        metadata: MetadataCache,
         settings: DynamicConfigManager,
-        membership: Membership,
+        registration: BrokerRegistration,
         peers: Peers,
         fetchers: ReplicaFetcherManager,
         new_partition: Callable[[Log], Partition],
@@ -52,16 +52,16 @@ class Roles:
         self._replicas = replicas
         self._partitions = replicas.partitions
         self._logs = logs
-        self._view = view
+        self._metadata = metadata
         self._settings = settings
-        self._membership = membership
+        self._registration = registration
         self._peers = peers
         self._fetchers = fetchers
         self._new_partition = new_partition
         self._controller_epoch = 0
         self._swept_in: tuple[int, int] | None = None
         self._lines: dict[tuple[int, int], Address] = {}  # the connection that counts, by epochs
-        self._damaged = DamagedReplicas(peers, membership)
+        self._damaged = DamagedReplicas(peers, registration)
         self._closed = False
         self._turn = asyncio.Lock()
         settings.on_change.append(self._reconfigure)
@@ -71,8 +71,8 @@ class Roles:
     ) -> roles.UpdateMetadataResponse:
         if code := self._fence(context, request.controller_epoch, request.broker_epoch):
             return roles.UpdateMetadataResponse(error_code=code)
-        self._settings.forget(self._view.update(request))
-        self._peers.roll_call()
+        self._settings.forget(self._metadata.update(request))
+        self._peers.disconnect_departed()
         return roles.UpdateMetadataResponse()
 
     async def leader_and_isr(
@@ -97,7 +97,7 @@ class Roles:
             if request.type_ == roles.ALL_ROLES and self._swept_in != epochs:
                 self._swept_in = epochs
                 self._sweep(request.topic_states)
-                self._membership.admitted(request.broker_epoch)
+                self._registration.admitted(request.broker_epoch)
         await self._flush_sole_targets(request.topic_states, results)
         return roles.LeaderAndIsrResponse(topics=results)
 
@@ -122,7 +122,7 @@ class Roles:
     def disk_failed(self, names: Sequence[TopicPartition]) -> None:
         for name in names:
             self._stop(name, Code.KAFKA_STORAGE_ERROR)
-        self._membership.report_failed_disk()
+        self._registration.report_failed_disk()
 
     def inspect(self, now_ms: int, max_lag_ms: int) -> None:
         """Have lagging followers taken out of their ISRs."""
@@ -155,7 +155,7 @@ class Roles:
             return Code.BROKER_NOT_AVAILABLE
         if controller_epoch < self._controller_epoch:
             return Code.STALE_CONTROLLER_EPOCH
-        if not self._membership.is_for_this_life(broker_epoch):
+        if not self._registration.accepts_broker_epoch(broker_epoch):
             return Code.STALE_BROKER_EPOCH
         self._controller_epoch = controller_epoch
         if takes_over:
@@ -191,7 +191,7 @@ class Roles:
             (partition.log, outcome)
             for topic, result in zip(topics, results, strict=True)
             for role, outcome in zip(topic.partition_states, result.partition_errors, strict=True)
-            if role.removing_replicas and sole_target(_state(role)) == self._view.broker_id
+            if role.removing_replicas and sole_target(_state(role)) == self._metadata.broker_id
             if (partition := self._partitions.get((topic.topic_name, role.partition_index)))
             and partition.awaits_flush(partition.log.end_offset)
         ]
@@ -204,7 +204,7 @@ class Roles:
         name = TopicPartition(topic.topic_name, role.partition_index)
         if self._closed:
             raise KafkaError(Code.BROKER_NOT_AVAILABLE)
-        if self._view.names.get(topic.topic_id) != name.topic or name.partition < 0:
+        if self._metadata.names.get(topic.topic_id) != name.topic or name.partition < 0:
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)  # a late word on a topic since deleted
         self._withdraw_if_unfit(name)
         log = self._logs.get(name)
@@ -216,7 +216,7 @@ class Roles:
             return
         led_in = partition.leader_epoch if partition.is_leader else None
         earlier_isr = set(partition.state.isr)
-        if role.leader == self._view.broker_id:
+        if role.leader == self._metadata.broker_id:
             partition.make_leader(_state(role))
         else:
             partition.make_follower(_state(role))
@@ -256,8 +256,10 @@ class Roles:
     def _sweep(self, topics: Sequence[roles.RoleTopic]) -> None:
         held = {(t.topic_name, p.partition_index) for t in topics for p in t.partition_states}
         for log in self._logs.all():
-            state = self._view.find(*log.partition)
-            if log.partition not in held and not (state and self._view.broker_id in state.replicas):
+            state = self._metadata.find(*log.partition)
+            if log.partition not in held and not (
+                state and self._metadata.broker_id in state.replicas
+            ):
                 with suppress(KafkaError):  # its directory has failed, and has said so
                     self._quarantine(log)
 
@@ -291,7 +293,7 @@ class Roles:
 
     def _reconfigure(self, topics: Sequence[str]) -> None:
         for topic in topics:
-            view = self._view.topics.get(topic)
+            view = self._metadata.topics.get(topic)
             for index in view.partitions if view else ():
                 if partition := self._partitions.get((topic, index)):
                     partition.configure(self._settings.topic(topic))

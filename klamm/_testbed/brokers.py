@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.config.broker_config import BrokerConfig
 from broker.network.request_context import Handler
 from broker.node import BrokerNode
@@ -72,8 +72,8 @@ class HostedBroker:
         self._placeholder: socket.socket | None = None
 
     @property
-    def view(self) -> ClusterView:
-        return self._node.wiring.view
+    def metadata(self) -> MetadataCache:
+        return self._node.wiring.metadata
 
     def high_watermarks(self) -> dict[tuple[str, int], int]:
         held = self._node.wiring.replicas.partitions
@@ -174,10 +174,10 @@ class HostedCluster:
     def running(self) -> list[HostedBroker]:
         return [machine for machine in self.all if machine.running]
 
-    def view(self) -> ClusterView:
+    def metadata(self) -> MetadataCache:
         if not (running := self.running()):
             raise UnableError("No broker is running: call restart first.")
-        return running[0].view
+        return running[0].metadata
 
     async def brief_the_last(self, leaving: HostedBroker) -> None:
         """Let a broker that is about to be alone hear how much is committed.
@@ -191,23 +191,23 @@ class HostedCluster:
                 while any(at < known.get(name, 0) for name, at in last.high_watermarks().items()):
                     await asyncio.sleep(_POLL_S)
 
-    async def settle(self, reached: Callable[[ClusterView], bool] = lambda _: True) -> None:
+    async def settle(self, reached: Callable[[MetadataCache], bool] = lambda _: True) -> None:
         """Wait until each running broker has `reached` a state, and nothing is left to happen."""
         running = self.running()
         ids = {machine.id for machine in running}
         while not all(
-            reached(each.view) and _is_at_rest(each.view, ids) and each.has_caught_up()
+            reached(each.metadata) and _is_at_rest(each.metadata, ids) and each.has_caught_up()
             for each in running
         ):
             await asyncio.sleep(_POLL_S)
 
 
-def _is_at_rest(view: ClusterView, running: set[int]) -> bool:
-    if view.brokers.keys() != running or view.controller_id not in running:
+def _is_at_rest(metadata: MetadataCache, running: set[int]) -> bool:
+    if metadata.brokers.keys() != running or metadata.controller_id not in running:
         return False
     return all(
         state.leader == NO_LEADER or set(state.isr) == running.intersection(state.replicas)
-        for topic in view.topics.values()
+        for topic in metadata.topics.values()
         for state in topic.partitions.values()
     )
 

@@ -69,7 +69,7 @@ class Commands:
         # With a broker down there would be too few for these, and so no groups or transactions.
         for name, topic in self._machines.config.internal_topics.items():
             needs_all = topic.replication_factor == len(self._machines.running()) > 1
-            if needs_all and name not in machine.view.topics:
+            if needs_all and name not in machine.metadata.topics:
                 await self._create(name, topic.partitions, topic.replication_factor, topic.settings)
         if len(self._machines.running()) == 2:
             await self._machines.brief_the_last(machine)
@@ -117,7 +117,7 @@ class Commands:
             if (result := elected.partition_result[0]).error_code != Code.ELECTION_NOT_NEEDED:
                 check(result.error_code, result.error_message)
         await self._machines.settle(
-            lambda view: view.topics[topic].partitions[partition].leader == target
+            lambda metadata: metadata.topics[topic].partitions[partition].leader == target
         )
         return target
 
@@ -129,17 +129,17 @@ class Commands:
         async with self._client() as cluster:
             admin = Admin(cluster, _RETRYING_MS)
             created = await admin.create_topic(topic, partitions, replicas, config)
-        await self._machines.settle(lambda view: topic in view.topics)
+        await self._machines.settle(lambda metadata: topic in metadata.topics)
         return created
 
     def _partition_count(self, topic: str) -> int:
-        known = self._machines.view().topics.get(topic)
+        known = self._machines.metadata().topics.get(topic)
         return len(known.partitions) if known else 0
 
     def _led(self, topic: str, partition: int) -> UpdatePartition:
         if not (partitions := self._partition_count(topic)):
             raise UnableError(f"There is no topic {topic!r}.")
-        if not (state := self._machines.view().find(topic, partition)):
+        if not (state := self._machines.metadata().find(topic, partition)):
             last = partitions - 1
             raise MistakeError(f"The topic {topic!r} has partitions 0 to {last}, not {partition}.")
         if state.leader == NO_LEADER:
@@ -220,7 +220,7 @@ class Commands:
         """A new one for each command knows nothing stale. No fault strikes its requests."""
         from client.network.cluster import ClusterClient
 
-        self._machines.view()
+        self._machines.metadata()
         host = real_host()
         cluster = ClusterClient(
             host, [each.address for each in self._machines.running()], OWN_CLIENT_ID

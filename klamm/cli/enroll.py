@@ -11,10 +11,10 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
+from broker.cluster.kafka_watch import refuse_to_start_beside_kafka
+from broker.cluster.stores import own_store, store_file
 from broker.config.broker_config import BrokerConfig
-from broker.kafka_watch import refuse_to_start_beside_kafka
-from broker.security.users import new_credential
-from broker.stores import own_store, store_file
+from broker.security.authentication.users import new_credential
 from common.properties import ConfigError
 from controller.metadata import bootstrap
 from controller.metadata.dynamic_config import DynamicConfigManager

@@ -64,17 +64,17 @@ async def create(wiring: Wiring, topics: Sequence[FirstTopic]) -> None:
                 log.info("Waiting to create topic %s: %s", topic.name, obstacle)
             logged = obstacle
             await asyncio.sleep(_PAUSE_MS / 1000)
-        wiring.view.awaited.remove(topic.name)
+        wiring.metadata.awaited.remove(topic.name)
 
 
 async def _wait_for_peers(wiring: Wiring) -> None:
     """Of brokers that are started together, the first must not give the topics one replica."""
     if wiring.config.standalone:
         return
-    view, wanted = wiring.view, wiring.config.controller.default_replication_factor
+    metadata, wanted = wiring.metadata, wiring.config.controller.default_replication_factor
     with suppress(TimeoutError):
         async with asyncio.timeout(_PEERS_WAIT_MS / 1000):
-            while len(view.brokers) < wanted and set(view.awaited) - view.topics.keys():
+            while len(metadata.brokers) < wanted and set(metadata.awaited) - metadata.topics.keys():
                 await asyncio.sleep(_PAUSE_MS / 1000)
 
 
@@ -89,7 +89,7 @@ async def _attempt(wiring: Wiring, topic: FirstTopic) -> str | None:
     except OSError as error:
         return str(error)
     code, cause = result.error_code, result.error_message or code_name(result.error_code)
-    if code in (0, Code.TOPIC_ALREADY_EXISTS) and topic.name not in wiring.view.topics:
+    if code in (0, Code.TOPIC_ALREADY_EXISTS) and topic.name not in wiring.metadata.topics:
         return "the controller has yet to tell this broker of it"
     if code == Code.TOPIC_ALREADY_EXISTS:
         log.info("Topic %s exists, and keeps the partitions that it has", topic.name)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
-from broker import lost_logs, standalone
+from broker.cluster import lost_logs, standalone
 from common.properties import ConfigError
 from controller.recovery import rebuild
 from controller.recovery.rebuild import RecoveryError, RecoveryProgress

@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from broker.replication.throttle import ReplicationThrottle
+from broker.security.acl.acl_store import AclStore
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
 from broker.security.acl.rules import (
@@ -17,7 +18,6 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
-from broker.security.acl_store import AclStore
 from controller.metadata.bootstrap import create_top_level_paths
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import Create, Delete, Put, znodes

@@ -67,6 +67,8 @@ async def test_a_flush_that_dies_takes_its_directory_offline(monkeypatch):
 
 
 def test_in_the_simulation_a_supervised_fault_still_fails_the_run(monkeypatch):
-    monkeypatch.setattr("broker.replication.proposals.Proposals.run", lambda _: 1 / 0)
+    monkeypatch.setattr(
+        "broker.replication.alter_partition_manager.AlterPartitionManager.run", lambda _: 1 / 0
+    )
     with pytest.raises(ZeroDivisionError):
         simulate(started(0, 1, {}))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.offsets import Commit
 from broker.coordinators.groups.registry import Registry, topic_id
@@ -11,7 +11,7 @@ from broker.coordinators.groups.script import Script, perform
 from broker.coordinators.machine import Step, Waiter
 from broker.coordinators.shards import Shard, Shards
 from broker.network.request_context import DelayedResponse
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import OFFSETS_TOPIC
@@ -26,12 +26,12 @@ MAX_PREFIX_LENGTH = 1000  # the longest client id and a UUID would not fit in on
 
 class GroupCoordinator:
     def __init__(
-        self, host: Host, config: GroupConfig, replicas: Replicas, cluster_view: ClusterView
+        self, host: Host, config: GroupConfig, replicas: ReplicaManager, cluster_view: MetadataCache
     ) -> None:
         self.config = config
         self.has_partition = cluster_view.has_partition
         self._host = host
-        self._view = cluster_view
+        self._metadata = cluster_view
         self.shards: Shards[Registry] = Shards(
             host,
             OFFSETS_TOPIC,
@@ -96,14 +96,14 @@ class GroupCoordinator:
 
         Such a commit is left if a crash or a change of coordinator came before its tombstone.
         """
-        if commit.topic_id in (None, topic_id(self._view, topic)):
+        if commit.topic_id in (None, topic_id(self._metadata, topic)):
             return False
         if (shard := self.shards.of(group_id)) and self.shards.knows_topics(shard):
             return True
         raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)
 
     def _new_registry(self, shard: Shard[Registry]) -> Registry:
-        return Registry(self.config, self._view, lambda: self.shards.knows_topics(shard))
+        return Registry(self.config, self._metadata, lambda: self.shards.knows_topics(shard))
 
     def _forget_topics(self, topics: list[str]) -> None:
         for shard in self.shards.all():

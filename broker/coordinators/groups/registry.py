@@ -10,7 +10,7 @@ it changes hands. The code of consumer groups is imported when the first one app
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups import expiry, records
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.group import CONSUMER, Group, State
@@ -30,19 +30,19 @@ EXPIRY_TIMER = "expiry"
 EXPIRY_SLICE = 500  # groups and offsets looked at in one step
 
 
-def topic_id(view: ClusterView, topic: str) -> bytes:
-    known = view.topics.get(topic)
+def topic_id(metadata: MetadataCache, topic: str) -> bytes:
+    known = metadata.topics.get(topic)
     return known.id if known else NO_UUID
 
 
 class Registry:
     def __init__(
-        self, config: GroupConfig, view: ClusterView, knows_topics: Callable[[], bool]
+        self, config: GroupConfig, metadata: MetadataCache, knows_topics: Callable[[], bool]
     ) -> None:
         """Until `knows_topics`, the view may be older than the log."""
         self.offsets = Offsets()
         self._config = config
-        self._view = view
+        self._metadata = metadata
         self._knows_topics = knows_topics
         self._consumers: dict[str, ConsumerGroup] = {}
         self._stored: dict[str, records.GroupValue] = {}
@@ -146,7 +146,7 @@ class Registry:
         from broker.coordinators.groups.consumer import migration
 
         group = self._groups.get(group_id)
-        migration.upgrade(step, group_id, group, self._config, self._view)
+        migration.upgrade(step, group_id, group, self._config, self._metadata)
 
     def leave(self, step: Step, group_id: str, member_id: str, instance_id: str | None) -> int:
         """Returns the member's error code."""
@@ -204,7 +204,7 @@ class Registry:
         step.too_large = Code.INVALID_COMMIT_OFFSET_SIZE
         for (topic, partition), value in values.items():
             key = records.offset_key(group_id, topic, partition)
-            headers = records.offset_headers(topic_id(self._view, topic))
+            headers = records.offset_headers(topic_id(self._metadata, topic))
             step.write(key, records.offset_value(value), headers)
 
     def delete_offsets(self, step: Step, group_id: str, places: Iterable[Place]) -> set[str]:
@@ -251,7 +251,7 @@ class Registry:
             self._consumers.pop(group_id, None)
         elif entry.value is not None and group_id not in self._consumers:
             self._consumers[group_id] = group.ConsumerGroup(
-                group_id, self._config, self._view, self._knows_topics
+                group_id, self._config, self._metadata, self._knows_topics
             )
         if consumers := self._consumers.get(group_id):
             consumers.apply(entry, record.timestamp)

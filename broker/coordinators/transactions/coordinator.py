@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.producer_ids import ProducerIdManager
 from broker.coordinators.machine import Step
 from broker.coordinators.shards import Shard, Shards
 from broker.coordinators.transactions.config import TransactionConfig
@@ -12,8 +13,7 @@ from broker.coordinators.transactions.ledger import Entry, Ledger
 from broker.coordinators.transactions.markers import Ending, Markers
 from broker.coordinators.transactions.records import Identity, State, Status
 from broker.network.request_context import DelayedResponse
-from broker.producer_ids import ProducerIds
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition
@@ -28,11 +28,11 @@ class TransactionCoordinator:
         self,
         host: Host,
         config: TransactionConfig,
-        replicas: Replicas,
-        view: ClusterView,
+        replicas: ReplicaManager,
+        metadata: MetadataCache,
         markers: Markers,
     ) -> None:
-        self.view = view
+        self.metadata = metadata
         self._config = config
         self._tasks = host.tasks
         self._markers = markers
@@ -42,7 +42,7 @@ class TransactionCoordinator:
             lambda shard: Ledger(config, partial(self._deliver, shard)),
             WRITE_TIMEOUT_MS,
             replicas,
-            view,
+            metadata,
         )
 
     def ask(
@@ -66,7 +66,7 @@ class TransactionCoordinator:
         transactional_id: str,
         timeout_ms: int,
         claimed: tuple[int, int] | None,
-        ids: ProducerIds,
+        ids: ProducerIdManager,
     ) -> Identity:
         """The id and epoch of a transactional id's new producer. Raises KafkaError."""
         if transactional_id and not 0 < timeout_ms <= self._config.max_timeout_ms:

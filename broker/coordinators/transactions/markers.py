@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.peers import Peers
 from broker.coordinators.transactions.records import Identity
 from broker.network.request_context import DelayedResponse
-from broker.peers import Peers
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.messages.transactions import MarkerTopic, TxnMarker, WriteTxnMarkersRequest
@@ -31,15 +31,15 @@ class Markers:
     def __init__(
         self,
         host: Host,
-        replicas: Replicas,
-        view: ClusterView,
+        replicas: ReplicaManager,
+        metadata: MetadataCache,
         peers: Peers,
         end_offset_commits: Callable[[int, int, bool], None],
     ) -> None:
         """`end_offset_commits` hears of a marker in `__consumer_offsets`: where, whose, which."""
         self._host = host
         self._replicas = replicas
-        self._view = view
+        self._metadata = metadata
         self._peers = peers
         self._end_offset_commits = end_offset_commits
 
@@ -70,8 +70,8 @@ class Markers:
         remote: dict[int, list[TopicPartition]] = {}
         local = []
         for name in names:
-            if state := self._view.find(*name):  # or else its topic has been deleted
-                if state.leader == self._view.broker_id:
+            if state := self._metadata.find(*name):  # or else its topic has been deleted
+                if state.leader == self._metadata.broker_id:
                     local.append(name)
                 else:
                     remote.setdefault(state.leader, []).append(name)

@@ -8,12 +8,12 @@ transaction, and at the append makes sure that no marker has come since it asked
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.peers import Peers
 from broker.coordinators.shards import shard_of
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.records import Identity
 from broker.network.request_context import DelayedResponse
-from broker.peers import Peers
 from broker.replication.partition import Partition
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError, code_name
@@ -37,12 +37,12 @@ class Verifier:
     def __init__(
         self,
         tasks: Tasks,
-        view: ClusterView,
+        metadata: MetadataCache,
         peers: Peers,
         coordinator: TransactionCoordinator,
     ) -> None:
         self._tasks = tasks
-        self._view = view
+        self._metadata = metadata
         self._peers = peers
         self._coordinator = coordinator
         # A log takes any sequence from a producer that it does not know. So the first one that
@@ -61,12 +61,12 @@ class Verifier:
         producer = Identity(*sender)
         check = Verification(producer, partitions, knows_abortable, self._postponed)
         names = [partition.name for partition in partitions if not _is_open(partition, producer)]
-        topic = self._view.topics.get(TRANSACTIONS_TOPIC)
+        topic = self._metadata.topics.get(TRANSACTIONS_TOPIC)
         if not names or not topic:
             check.answer.resolve(dict.fromkeys(names, Code.COORDINATOR_NOT_AVAILABLE))
             return check
         leader = topic.partitions[shard_of(transactional_id, len(topic.partitions))].leader
-        if leader == self._view.broker_id:
+        if leader == self._metadata.broker_id:
             check.answer = self._coordinator.verify(transactional_id, producer, names)
         else:
             self._tasks.spawn(self._ask(leader, transactional_id, producer, names, check.answer))

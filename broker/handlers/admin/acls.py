@@ -10,6 +10,7 @@ from functools import partial
 from ipaddress import ip_address
 
 from broker.network.request_context import RequestContext
+from broker.security.acl.acl_store import AclStore, Edit
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.rules import (
     CLUSTER_NAME,
@@ -23,7 +24,6 @@ from broker.security.acl.rules import (
     ResourcePattern,
     canonical_host,
 )
-from broker.security.acl_store import AclStore, Edit
 from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages import acls as wire

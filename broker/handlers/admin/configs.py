@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.config import described_configs
 from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
 from broker.network.request_context import RequestContext
@@ -32,13 +32,13 @@ class ConfigsHandler:
         self,
         settings: DynamicConfigManager,
         config: BrokerConfig,
-        view: ClusterView,
+        metadata: MetadataCache,
         authorizer: Authorizer,
     ) -> None:
         self._authorizer = authorizer
         self._settings = settings
         self._config = config
-        self._view = view
+        self._metadata = metadata
 
     async def describe(
         self, context: RequestContext, request: wire.DescribeConfigsRequest
@@ -92,11 +92,11 @@ class ConfigsHandler:
         except StoreUnavailableError as error:
             raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
         if resource.resource_type == TOPIC:
-            first = self._view.find(resource.resource_name, 0)
+            first = self._metadata.find(resource.resource_name, 0)
             replica_count = len(first.replicas) if first else 1
             return described_configs.topic_configs(self._settings, own, replica_count)
         if resource.resource_name:
-            broker_id = self._view.broker_id
+            broker_id = self._metadata.broker_id
             return described_configs.broker_configs(self._settings, self._config, broker_id)
         return described_configs.cluster_configs(self._settings, self._config)
 
@@ -141,13 +141,15 @@ class ConfigsHandler:
     def _entity(self, resource: ConfigResource) -> str:
         name = resource.resource_name
         if resource.resource_type == TOPIC:
-            if name not in self._view.topics:
+            if name not in self._metadata.topics:
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {name} does not exist.")
             return znodes.topic_entity(name)
         if resource.resource_type != BROKER:
             raise KafkaError(Code.INVALID_REQUEST, "Only topics and brokers have settings here.")
-        if name not in ("", str(self._view.broker_id)):
-            problem = f"This is broker {self._view.broker_id}. Ask a broker for its own settings."
+        if name not in ("", str(self._metadata.broker_id)):
+            problem = (
+                f"This is broker {self._metadata.broker_id}. Ask a broker for its own settings."
+            )
             raise KafkaError(Code.INVALID_REQUEST, problem)
         return znodes.broker_entity(int(name) if name else None)
 

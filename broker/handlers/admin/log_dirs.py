@@ -4,7 +4,7 @@ from posixpath import normpath
 
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.partition import Partition
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_admin as wire
@@ -15,7 +15,7 @@ _HIGH_WATERMARK = -1
 
 
 class LogDirsHandler:
-    def __init__(self, replicas: Replicas, logs: Logs, authorizer: Authorizer) -> None:
+    def __init__(self, replicas: ReplicaManager, logs: Logs, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._replicas = replicas
         self._logs = logs

@@ -9,7 +9,7 @@ others between their partitions.
 import asyncio
 
 from broker.network.request_context import DelayedResponse, RequestContext
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from protocol import legacy
 from protocol.batch import batches
 from protocol.errors import Code, KafkaError
@@ -32,7 +32,7 @@ async def convert(
     context: RequestContext,
     answer: FetchResponse | DelayedResponse[FetchResponse],
     request: FetchRequest,
-    replicas: Replicas,
+    replicas: ReplicaManager,
     converting: asyncio.Semaphore,
 ) -> FetchResponse:
     response = await answer.wait() if isinstance(answer, DelayedResponse) else answer

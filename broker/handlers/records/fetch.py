@@ -10,13 +10,13 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.handlers.records.leader_hints import LeaderHints
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.replication import replica_selector
 from broker.replication.fetch_session import CachedPartition, FetchSession, FetchSessionCache
 from broker.replication.partition import Partition
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.replication.throttle import ReplicationThrottle
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host.disk import ColdReadError
@@ -40,8 +40,8 @@ class FetchHandler:
     def __init__(
         self,
         tasks: Tasks,
-        replicas: Replicas,
-        view: ClusterView,
+        replicas: ReplicaManager,
+        metadata: MetadataCache,
         sessions: FetchSessionCache,
         throttle: ReplicationThrottle,
         max_bytes: int,
@@ -52,7 +52,7 @@ class FetchHandler:
         self.authorizer = authorizer
         self.tasks = tasks
         self.replicas = replicas
-        self.view = view
+        self.metadata = metadata
         self.throttle = throttle
         self.max_bytes = max_bytes
         self.deadlines = sessions.deadlines
@@ -172,7 +172,7 @@ class _Fetching:
         wanted, offset = entry.wanted, entry.wanted.fetch_offset
         parts, epoch = self._parts, wanted.current_leader_epoch
         if self._version >= 13:
-            name = parts.view.names.get(topic_id, "")
+            name = parts.metadata.names.get(topic_id, "")
         if parts.authorizer.enabled and self._is_denied(name):
             entry.unwatch()
             raise KafkaError(Code.TOPIC_AUTHORIZATION_FAILED)
@@ -181,7 +181,7 @@ class _Fetching:
         try:
             if self._any_replica:
                 partition = replica_selector.readable(
-                    parts.replicas, parts.view, name, index, epoch
+                    parts.replicas, parts.metadata, name, index, epoch
                 )
             else:
                 partition = parts.replicas.leader(name, index, epoch)
@@ -232,7 +232,7 @@ class _Fetching:
     def _redirect(self, partition: Partition, offset: int, result: FetchedPartition) -> bool:
         if partition.is_leader and (rack := self._request.rack_id):
             result.preferred_read_replica = replica_selector.preferred_replica(
-                partition, offset, rack, self._parts.view, self._context
+                partition, offset, rack, self._parts.metadata, self._context
             )
         return result.preferred_read_replica >= 0
 
@@ -343,7 +343,7 @@ class _Fetching:
     def _refusal(self, entry: CachedPartition, code: int) -> FetchedPartition:
         is_ahead = entry.partition and entry.wanted.fetch_offset > entry.partition.log.start_offset
         if code == Code.OFFSET_OUT_OF_RANGE and is_ahead and self._replica < 0:
-            code = self._parts.replicas.blame(code)
+            code = self._parts.replicas.error_if_ahead(code)
         if code == Code.KAFKA_STORAGE_ERROR and self._version < 6:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
         result = FetchedPartition(
@@ -358,10 +358,10 @@ class _Fetching:
         if code in _MOVED and self._version >= 16:
             parts, (_, topic_id, index) = self._parts, entry.key
             self._redirects = self._redirects or LeaderHints(
-                self._context, parts.view, parts.replicas
+                self._context, parts.metadata, parts.replicas
             )
             result.current_leader = self._redirects.leader(
-                parts.view.names.get(topic_id, ""), index
+                parts.metadata.names.get(topic_id, ""), index
             )
         return result
 

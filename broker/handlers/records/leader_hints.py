@@ -1,17 +1,19 @@
 """Names the leader that a client should have asked, which saves it a Metadata call."""
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.network.request_context import RequestContext
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from protocol.messages.produce import CurrentLeader, NodeEndpoint
 
 
 class LeaderHints:
     """Gathers the leaders that one response names."""
 
-    def __init__(self, context: RequestContext, view: ClusterView, replicas: Replicas) -> None:
+    def __init__(
+        self, context: RequestContext, metadata: MetadataCache, replicas: ReplicaManager
+    ) -> None:
         self._context = context
-        self._view = view
+        self._metadata = metadata
         self._replicas = replicas
         self._endpoints: dict[int, NodeEndpoint] = {}
 
@@ -22,13 +24,13 @@ class LeaderHints:
     def leader(self, topic: str, index: int) -> CurrentLeader | None:
         """That of the newest epoch that this broker has heard of, if the client can reach it."""
         known = [(-1, -1)]
-        if state := self._view.find(topic, index):
+        if state := self._metadata.find(topic, index):
             known.append((state.leader_epoch, state.leader))
         if replica := self._replicas.partitions.get((topic, index)):
             known.append((replica.leader_epoch, replica.state.leader))
         epoch, leader = max(known)
-        broker = self._view.brokers.get(leader)
-        if not broker or not (address := self._view.address(leader, self._context)):
+        broker = self._metadata.brokers.get(leader)
+        if not broker or not (address := self._metadata.address(leader, self._context)):
             return None
         self._endpoints[leader] = NodeEndpoint(
             node_id=leader, host=address.host, port=address.port, rack=broker.rack

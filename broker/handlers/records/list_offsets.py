@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from broker.handlers.records.fetch import READ_COMMITTED
 from broker.network.request_context import Answer, RequestContext
 from broker.replication.partition import Partition
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_INT
 from protocol.errors import Code, KafkaError
@@ -25,7 +25,7 @@ _SINCE = {
 
 
 class ListOffsetsHandler:
-    def __init__(self, replicas: Replicas, authorizer: Authorizer) -> None:
+    def __init__(self, replicas: ReplicaManager, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._replicas = replicas
 
@@ -68,7 +68,7 @@ class ListOffsetsHandler:
 
 
 def find_partition(
-    replicas: Replicas, replica_id: int, topic: str, index: int, leader_epoch: int
+    replicas: ReplicaManager, replica_id: int, topic: str, index: int, leader_epoch: int
 ) -> Partition:
     if replica_id != wire.ANY_REPLICA:
         return replicas.leader(topic, index, leader_epoch)

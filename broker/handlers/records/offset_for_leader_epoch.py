@@ -2,7 +2,7 @@
 
 from broker.handlers.records.list_offsets import find_partition
 from broker.network.request_context import RequestContext
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.decisions.leader_election import EMPTIED
 from protocol.errors import Code, KafkaError
@@ -10,7 +10,7 @@ from protocol.messages import log_offsets as wire
 
 
 class OffsetForLeaderEpochHandler:
-    def __init__(self, replicas: Replicas, authorizer: Authorizer) -> None:
+    def __init__(self, replicas: ReplicaManager, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._replicas = replicas
 
@@ -38,7 +38,7 @@ class OffsetForLeaderEpochHandler:
             if not self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER):
                 self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, topic)
             if replica_id == wire.FOLDER_CHECK:
-                self._replicas.check_folder(topic, wanted.partition)
+                self._replicas.check_letter_case(topic, wanted.partition)
             log = find_partition(
                 self._replicas, replica_id, topic, wanted.partition, wanted.current_leader_epoch
             ).log
@@ -48,7 +48,7 @@ class OffsetForLeaderEpochHandler:
         if replica_id != wire.ANY_REPLICA:
             result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
             if wanted.leader_epoch > log.latest_epoch:
-                result.error_code = self._replicas.blame(Code.NONE)
+                result.error_code = self._replicas.error_if_ahead(Code.NONE)
         elif log.damaged_from is not None:  # see `election.elect_longest`
             result.end_offset = max(log.damaged_from + 1, log.high_watermark)
         elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:

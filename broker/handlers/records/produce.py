@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.handlers.records.leader_hints import LeaderHints
 from broker.network.request_context import (
     TURN_MS,
@@ -19,7 +19,7 @@ from broker.network.request_context import (
     RequestContext,
 )
 from broker.replication.partition import Partition
-from broker.replication.replicas import Replicas
+from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Clock
 from protocol.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
@@ -46,8 +46,8 @@ _FLAGS_POSITION = 22  # the low byte of a batch's attributes
 class ProduceHandler:
     def __init__(
         self,
-        replicas: Replicas,
-        view: ClusterView,
+        replicas: ReplicaManager,
+        metadata: MetadataCache,
         verifier: Callable[[], "Verifier"],
         authorizer: Authorizer,
         clock: Clock,
@@ -57,7 +57,7 @@ class ProduceHandler:
         self._max_unpacked_bytes = max_unpacked_bytes
         self._authorizer = authorizer
         self._replicas = replicas
-        self._view = view
+        self._metadata = metadata
         self._verifier = verifier
 
     def handle(
@@ -120,7 +120,7 @@ class ProduceHandler:
                     )
                 except KafkaError as error:
                     if error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
-                        error.code = self._replicas.blame(error.code)
+                        error.code = self._replicas.error_if_ahead(error.code)
                     results.append(_refusal(data.index, error, context.version))
                     refused = True
                     continue
@@ -216,7 +216,7 @@ class ProduceHandler:
         return delayed
 
     def _redirect(self, context: RequestContext, response: ProduceResponse) -> None:
-        redirects = LeaderHints(context, self._view, self._replicas)
+        redirects = LeaderHints(context, self._metadata, self._replicas)
         for topic in response.responses:
             for result in topic.partition_responses:
                 if result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
@@ -225,7 +225,7 @@ class ProduceHandler:
 
     def _objection(self, topic: str, index: int, acks: int) -> KafkaError:
         """To a write that has invalid acks or an internal topic, in Kafka's order."""
-        if not self._view.has_partition(topic, index):
+        if not self._metadata.has_partition(topic, index):
             return KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
         if not -1 <= acks <= 1:
             return KafkaError(Code.INVALID_REQUIRED_ACKS)

@@ -11,7 +11,7 @@ from broker.config.broker_config import BrokerConfig
 from broker.security.authentication.config import LoginConfig
 from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.authentication.sasl import PlainSaslServer, SaslServer, ScramSaslServer
-from broker.security.users import PlainUsers, ScramUsers
+from broker.security.authentication.users import PlainUsers, ScramUsers
 from client.network.login import Sasl, Security
 from client.network.security import MECHANISMS, TlsConfig
 from common.properties import ConfigError

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from broker.security.users import PlainUsers, ScramUsers
+from broker.security.authentication.users import PlainUsers, ScramUsers
 from protocol import scram
 
 WRONG = "the user is unknown or the password is wrong"

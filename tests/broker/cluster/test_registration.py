@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from broker.membership import Membership
+from broker.cluster.registration import BrokerRegistration
 from common.properties import ConfigError
 from controller.metadata.bootstrap import create_top_level_paths
 from controller.metadata.cluster import Broker
@@ -22,7 +22,7 @@ def test_a_store_that_takes_no_write_is_not_mistaken_for_a_second_broker():
         session = await EmbeddedStore().connect()
         await create_top_level_paths(session)
         session.multi = refuse
-        await Membership(real_host(), Broker(1, {}), asyncio.Event()).register(session, 200)
+        await BrokerRegistration(real_host(), Broker(1, {}), asyncio.Event()).register(session, 200)
 
     with pytest.raises(ConfigError, match="Cannot register broker 1: its disk is full"):
         asyncio.run(register())

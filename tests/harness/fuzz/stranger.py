@@ -12,7 +12,7 @@ from broker.network.dispatch import Dispatch
 from broker.security.authentication.authenticator import Authenticator
 from broker.security.authentication.listener_security import ListenerSecurity
 from broker.security.authentication.principal_mapping import PrincipalMapper
-from broker.security.users import new_credential
+from broker.security.authentication.users import new_credential
 from common import jaas
 from common.properties import ConfigError
 from controller.store import Znode

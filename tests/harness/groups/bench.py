@@ -109,7 +109,7 @@ class Bench(Requests):
         self.partition = MemoryPartition()
         self.epoch_in_view = 0
         self._loop = loop
-        self._view = SimpleNamespace(
+        self._metadata = SimpleNamespace(
             topics={OFFSETS_TOPIC: SimpleNamespace(id=bytes(16), partitions={0: None})},
             names={},
             topics_version=0,
@@ -119,7 +119,7 @@ class Bench(Requests):
         )
         host = Host(self.time, Random(1), None, None, None, self.time)
         self.coordinator = coordinator = GroupCoordinator(
-            host, GroupConfig(properties), self, self._view
+            host, GroupConfig(properties), self, self._metadata
         )
         self.authorizer = authorizer = Authorizer(AclConfig(properties), self.time)
         consumers = ConsumerGroups(coordinator, authorizer)
@@ -157,13 +157,13 @@ class Bench(Requests):
 
     def make_topic(self, topic, topic_id, partitions=1):
         """The view has it from now on, and tells nobody of an earlier one's deletion."""
-        self._view.topics[topic] = SimpleNamespace(id=topic_id, partitions=range(partitions))
-        self._view.names[topic_id] = topic
-        self._view.topics_version += 1
+        self._metadata.topics[topic] = SimpleNamespace(id=topic_id, partitions=range(partitions))
+        self._metadata.names[topic_id] = topic
+        self._metadata.topics_version += 1
 
     def drop_topic(self, topic):
-        del self._view.names[self._view.topics.pop(topic).id]
-        self._view.topics_version += 1
+        del self._metadata.names[self._metadata.topics.pop(topic).id]
+        self._metadata.topics_version += 1
         self.delete_topics(topic)
 
     def compact(self):
@@ -180,7 +180,7 @@ class Bench(Requests):
                 self.partition.append_records_to_leader(build_batch([record]))
 
     def delete_topics(self, *topics):
-        for callback in self._view.on_topics_deleted:
+        for callback in self._metadata.on_topics_deleted:
             callback(list(topics))
 
     def send(self, request, version=None):

@@ -115,11 +115,11 @@ def unconverged(world):
     for machine in world.brokers.values():
         if not machine.serving or not world.is_admitted(machine):
             return f"{machine.name} does not serve"
-        view = machine.wiring.view
-        if view.brokers.keys() != world.brokers.keys():
-            return f"{machine.name} knows the brokers {list(view.brokers)}"
-        if set(view.names) != {topic_id for topic_id, _ in world.states}:
-            return f"{machine.name} knows the topics {list(view.topics)}"
+        metadata = machine.wiring.metadata
+        if metadata.brokers.keys() != world.brokers.keys():
+            return f"{machine.name} knows the brokers {list(metadata.brokers)}"
+        if set(metadata.names) != {topic_id for topic_id, _ in world.states}:
+            return f"{machine.name} knows the topics {list(metadata.topics)}"
         held = {(log.topic_id, log.partition) for log in machine.wiring.logs.all()}
         due = {key for key, state in world.states.items() if machine.id in state.replicas}
         if held != due:
@@ -134,7 +134,7 @@ def _unsettled(world, key, state):
     if state.adding or state.removing or state.recovering:
         return f"{name} is still moving: {state}"
     for machine in world.brokers.values():
-        known = machine.wiring.view.find(*name)
+        known = machine.wiring.metadata.find(*name)
         if not known or known.zk_version != state.partition_epoch:
             return f"{machine.name} takes {name} for {known}"
     replicas = [_replica(world.brokers[replica], key) for replica in state.replicas]

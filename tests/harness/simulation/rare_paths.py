@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from broker.membership import Membership
+from broker.cluster.registration import BrokerRegistration
 from broker.replication.roles import Roles
 from controller.controller import Controller
 from controller.decisions import leader_election, reassignment
@@ -25,7 +25,7 @@ PATHS = {
     "logs moved between directories": (Move, "_switch"),
     "compacted segments swapped": (Rewrite, "_swap"),
     "retries recognised": (Producers, "check", lambda original, *_: original),
-    "sessions replaced": (Membership, "_rejoin"),
+    "sessions replaced": (BrokerRegistration, "_rejoin"),
     "longest logs elected": (leader_election, "elect_longest"),
     "eligible replicas elected": (
         leader_election,

@@ -189,7 +189,7 @@ class Machine:
         return getattr(self.node, "wiring", None)
 
     def epochs(self):
-        return self.wiring.membership.epoch, self.wiring.membership.intact_epoch
+        return self.wiring.registration.epoch, self.wiring.registration.intact_epoch
 
     def start(self):
         if self.process or self.held_down:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker import standalone
+from broker.cluster import standalone
 from broker.handlers.records import fetch, list_offsets
 from broker.replication.isr import Isr
 from broker.replication.partition import Partition

@@ -46,7 +46,7 @@ class ClassicMembers:
         if not has_id and asked.instance_id is None and version >= 4:
             return join_refusal(Code.MEMBER_ID_REQUIRED, asked.id)
         try:
-            terms, owned = migration.read_terms(asked, group.view)
+            terms, owned = migration.read_terms(asked, group.metadata)
         except WireError:
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL) from None
         member = yield from settle(group, asked.id, known, terms, self._may_describe)
@@ -79,7 +79,7 @@ class ClassicMembers:
         return SyncGroupResponse(
             protocol_type=request.protocol_type,
             protocol_name=request.protocol_name,
-            assignment=migration.write_assignment(member, group.view),
+            assignment=migration.write_assignment(member, group.metadata),
         )
 
     def heartbeat(self, request: HeartbeatRequest) -> Script[HeartbeatResponse]:

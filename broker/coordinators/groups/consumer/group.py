@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import Partition
@@ -48,12 +48,12 @@ class ConsumerGroup:
         self,
         group_id: str,
         config: GroupConfig,
-        view: ClusterView,
+        metadata: MetadataCache,
         knows_topics: Callable[[], bool],
     ) -> None:
         self.id = group_id
         self.config = config
-        self.view = view
+        self.metadata = metadata
         self.knows_topics = knows_topics
         self.epoch = self.target_epoch = FIRST_EPOCH
         self.state_timestamp = -1  # of the epoch, and so of its last member's departure
@@ -167,7 +167,7 @@ class ConsumerGroup:
         if epoch > holding.epoch:
             raise _stale(member)
         for name, index in places:
-            topic = self.view.topics.get(name)
+            topic = self.metadata.topics.get(name)
             partition = topic.id if topic else b"", index
             since = holding.assigned.get(partition, holding.revoking.get(partition))
             if since is None or epoch < since:

@@ -6,7 +6,7 @@ The broker then has to read and write what classic consumers otherwise tell only
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups import members as classic
 from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.consumer import records
@@ -49,7 +49,7 @@ class _Assignment(Message):
 
 
 def read_terms(
-    member: classic.Member, view: ClusterView
+    member: classic.Member, metadata: MetadataCache
 ) -> tuple[records.Terms, dict[Partition, None]]:
     """A classic member's terms, and what it says that it owns. Raises WireError."""
     subscription = _read(_Subscription, next(iter(member.protocols.values())))
@@ -65,14 +65,14 @@ def read_terms(
             session_timeout_ms=member.session_timeout_ms, protocols=protocols
         ),
     )
-    return terms, _by_id(subscription.owned, view)
+    return terms, _by_id(subscription.owned, metadata)
 
 
-def write_assignment(member: Member, view: ClusterView) -> bytes:
+def write_assignment(member: Member, metadata: MetadataCache) -> bytes:
     topics = [
-        _Topic(name=view.names[topic.topic_id], partitions=topic.partitions)
+        _Topic(name=metadata.names[topic.topic_id], partitions=topic.partitions)
         for topic in records.nest(member.holding.assigned)
-        if topic.topic_id in view.names
+        if topic.topic_id in metadata.names
     ]
     version = _version(next(iter(protocols_of(member).values())))
     return encode(_Assignment(version=version, topics=topics), version)
@@ -93,10 +93,10 @@ def shared_protocols(names: Iterable[str], members: Iterable[Member]) -> list[st
 
 
 def upgrade(
-    step: Step, group_id: str, group: Group | None, config: GroupConfig, view: ClusterView
+    step: Step, group_id: str, group: Group | None, config: GroupConfig, metadata: MetadataCache
 ) -> None:
     """Write the consumer group that takes the id over. Raises KafkaError."""
-    entries = _successor(group_id, group, config, view)
+    entries = _successor(group_id, group, config, metadata)
     if group:
         step.write(group_key(group_id), None)
         for waiter in group.waiters():
@@ -106,7 +106,7 @@ def upgrade(
 
 
 def _successor(
-    group_id: str, group: Group | None, config: GroupConfig, view: ClusterView
+    group_id: str, group: Group | None, config: GroupConfig, metadata: MetadataCache
 ) -> list[Entry]:
     if not group or not group.members:
         return [Entry(Kind.EPOCH, group_id, "", records.EpochValue(epoch=FIRST_EPOCH))]
@@ -118,7 +118,7 @@ def _successor(
         raise _refusal(group, "it is larger than group.consumer.max.size")
     epoch = max(group.generation, FIRST_EPOCH)
     try:
-        members = list(_upgraded_members(group, view))
+        members = list(_upgraded_members(group, metadata))
     except WireError:
         raise _refusal(group, "a member's subscription or assignment cannot be read") from None
     return [
@@ -154,7 +154,7 @@ def downgraded(group: ConsumerGroup, now_ms: int) -> GroupValue | None:
                 rebalance_timeout_ms=member.terms.rebalance_timeout_ms,
                 session_timeout_ms=member.terms.classic.session_timeout_ms,
                 subscription=protocols_of(member)[protocol],
-                assignment=write_assignment(member, group.view),
+                assignment=write_assignment(member, group.metadata),
             )
             for member in members
             if member.terms.classic
@@ -162,13 +162,13 @@ def downgraded(group: ConsumerGroup, now_ms: int) -> GroupValue | None:
     )
 
 
-def _upgraded_members(group: Group, view: ClusterView) -> Iterator[Entry]:
+def _upgraded_members(group: Group, metadata: MetadataCache) -> Iterator[Entry]:
     """A cooperative member that brought more than it was given has yet to give up the rest."""
-    shares = {member.id: _share(group, member, view) for member in group.members}
+    shares = {member.id: _share(group, member, metadata) for member in group.members}
     taken = {partition for share in shares.values() for partition in share}
     epoch = group.generation
     for member in group.members:
-        terms, owned = read_terms(member, view)
+        terms, owned = read_terms(member, metadata)
         revoking = {partition: epoch for partition in owned if partition not in taken}
         taken.update(revoking)
         progress = Progress.UNREVOKED if revoking else Progress.STABLE
@@ -179,11 +179,11 @@ def _upgraded_members(group: Group, view: ClusterView) -> Iterator[Entry]:
         yield Entry(Kind.HOLDING, group.id, member.id, holding.stored())
 
 
-def _share(group: Group, member: classic.Member, view: ClusterView) -> dict[Partition, None]:
+def _share(group: Group, member: classic.Member, metadata: MetadataCache) -> dict[Partition, None]:
     assignment = _read(_Assignment, member.assignment) if member.assignment else _Assignment()
     if assignment.user_data:
         raise _refusal(group, "its assignor passes data of its own to the members")
-    return _by_id(assignment.topics, view)
+    return _by_id(assignment.topics, metadata)
 
 
 def _refusal(group: Group, reason: str) -> KafkaError:
@@ -198,11 +198,11 @@ def _read(cls: type[M], data: bytes) -> M:
     return decode(cls, _version(data), data)
 
 
-def _by_id(topics: Iterable[_Topic], view: ClusterView) -> dict[Partition, None]:
+def _by_id(topics: Iterable[_Topic], metadata: MetadataCache) -> dict[Partition, None]:
     return {
         (known.id, index): None
         for topic in topics
-        if (known := view.topics.get(topic.name))
+        if (known := metadata.topics.get(topic.name))
         for index in topic.partitions
         if index in known.partitions
     }

@@ -50,7 +50,7 @@ class Planner:
         group, now_ms = self._group, step.monotonic_ms
         if self._plan or now_ms < self._next_assignment_ms:
             return
-        outdated = self._topics_version != group.view.topics_version
+        outdated = self._topics_version != group.metadata.topics_version
         outdated |= bool(group.matches) and now_ms >= self._next_match_ms
         if (outdated or group.epoch > group.target_epoch) and group.knows_topics():
             self._plan = self._work(may_describe, outdated)
@@ -81,7 +81,7 @@ class Planner:
 
     def _work(self, may_describe: Callable[[str], bool], outdated: bool) -> Iterator[int | Entry]:
         group = self._group
-        epoch, topics_version = group.epoch, group.view.topics_version
+        epoch, topics_version = group.epoch, group.metadata.topics_version
         members = [_seen(member) for member in group.members.values()]
         yield len(members)
         members.sort()
@@ -126,7 +126,7 @@ class Planner:
             try:
                 pattern = Pattern(text)
                 yield 4 * len(text) + pattern.size
-                for name in (yield from pattern.select(list(group.view.topics))):
+                for name in (yield from pattern.select(list(group.metadata.topics))):
                     if may_describe(name):
                         allowed.append(name)
                     yield 4
@@ -152,13 +152,13 @@ class Planner:
         audiences: dict[str, list[int]] = {}  # by topic, the numbers of its subscriptions
         for number, (topics, pattern) in enumerate(subscribers):
             for name in topics.union(matches.get(pattern, ())):
-                if name in self._group.view.topics:  # others could be too many to sort
+                if name in self._group.metadata.topics:  # others could be too many to sort
                     audiences.setdefault(name, []).append(number)
                 yield 1
         digest = hashlib.blake2b(digest_size=8)
         pooled: dict[tuple[int, ...], dict[bytes, int]] = {}
         for name in sorted(audiences):
-            if topic := self._group.view.topics.get(name):
+            if topic := self._group.metadata.topics.get(name):
                 count = len(topic.partitions)
                 pooled.setdefault(tuple(audiences[name]), {})[topic.id] = count
                 digest.update(topic.id + count.to_bytes(4))

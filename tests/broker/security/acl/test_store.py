@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from broker.security.acl.acl_store import AclStore
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
 from broker.security.acl.rules import (
@@ -16,7 +17,6 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
-from broker.security.acl_store import AclStore
 from controller.store import Create, znodes
 from controller.store.embedded import EmbeddedStore
 from controller.store.notifications import NOTIFICATIONS_KEPT

@@ -2,7 +2,8 @@
 
 from math import inf
 
-from broker import disk_watch
+from broker.cluster import disk_watch
+from broker.cluster.registration import BrokerRegistration
 from broker.coordinators.groups import expiry
 from broker.coordinators.groups.offsets import Offsets
 from broker.coordinators.groups.registry import Registry
@@ -10,10 +11,9 @@ from broker.coordinators.shards import Shard
 from broker.coordinators.transactions.ledger import Ledger as Transactions
 from broker.coordinators.transactions.verification import Verification
 from broker.handlers.records import fetch
-from broker.membership import Membership
+from broker.replication.alter_partition_manager import AlterPartitionManager
 from broker.replication.fetcher import ReplicaFetcher
 from broker.replication.partition import Partition
-from broker.replication.proposals import Proposals
 from broker.replication.roles import Roles
 from common.properties import ConfigError
 from controller import elect_leaders
@@ -70,14 +70,14 @@ def withdraw_an_unanswered_proposal(patch):
             partition.isr.propose(None)
         return True
 
-    wrap(patch, Proposals, "_send", send)
+    wrap(patch, AlterPartitionManager, "_send", send)
 
 
 def send_a_proposal_once(patch):
     async def send(original, proposals, partitions):
         return await original(proposals, partitions) or True
 
-    wrap(patch, Proposals, "_send", send)
+    wrap(patch, AlterPartitionManager, "_send", send)
 
 
 def serve_any_leader_epoch(patch):
@@ -129,7 +129,7 @@ def refuse_a_newer_state_as_invalid(patch):
 
 
 def obey_orders_for_any_life(patch):
-    patch.setattr(Membership, "is_for_this_life", lambda membership, epoch: True)
+    patch.setattr(BrokerRegistration, "accepts_broker_epoch", lambda membership, epoch: True)
 
 
 def take_any_registration_for_anothers(patch):
@@ -146,7 +146,7 @@ def take_any_registration_for_anothers(patch):
         await original(membership, session, patience_ms)
         del session.multi
 
-    wrap(patch, Membership, "register", register)
+    wrap(patch, BrokerRegistration, "register", register)
 
 
 def keep_the_seat_after_resigning(patch):

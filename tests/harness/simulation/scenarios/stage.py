@@ -118,7 +118,7 @@ async def fetched(world, machine, offset, follower=None, **epochs):
     topic = fetch.FetchTopic(topic_id=log_of(machine).topic_id, partitions=[wanted])
     request = fetch.FetchRequest(max_wait_ms=0, min_bytes=0, topics=[topic])
     if follower:
-        epoch = follower.wiring.membership.epoch
+        epoch = follower.wiring.registration.epoch
         request.replica_state = fetch.ReplicaState(replica_id=follower.id, replica_epoch=epoch)
     return (await ask(world, machine, request)).responses[0].partitions[0]
 

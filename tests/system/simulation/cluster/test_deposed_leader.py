@@ -1,6 +1,6 @@
 """A deposed leader lacks records that its clients have seen, and must not fail them for it."""
 
-from broker.membership import Membership
+from broker.cluster.registration import BrokerRegistration
 from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic
@@ -39,7 +39,7 @@ async def outcome(producer, value):
 
 
 def never_doubt(monkeypatch):
-    monkeypatch.setattr(Membership, "in_touch", lambda self: True)
+    monkeypatch.setattr(BrokerRegistration, "is_current", lambda self: True)
 
 
 async def misled_producer():
@@ -71,7 +71,7 @@ async def check_the_next_write_succeeds(world, producer):
 async def test_a_gap_that_only_a_deposed_leader_sees_fails_no_write():
     """Our producer copes with a leader that does not doubt itself, as Kafka's does not."""
     world, producer, deposed = await misled_producer()
-    deposed.wiring.replicas._in_touch = lambda: True
+    deposed.wiring.replicas._is_current = lambda: True
     await check_the_next_write_succeeds(world, producer)
 
 

@@ -13,7 +13,7 @@ class Session:
     def __init__(self, world, leader):
         self._cluster = world.client("fetcher")
         self._address = leader.address
-        self._topic_id = leader.wiring.view.topics[NAME.topic].id
+        self._topic_id = leader.wiring.metadata.topics[NAME.topic].id
         self._id, self._epochs = 0, count()
 
     async def ask(self, leader_epoch):

@@ -11,12 +11,12 @@ from tests.harness.simulation.workload import create_topic
 def test_an_idle_session_hears_that_its_follower_has_left_the_isr():
     async def story():
         world = await started(0, 3, {"replica.selector.class": RACK_AWARE})
-        controller = world.brokers[1].wiring.view.controller_id
+        controller = world.brokers[1].wiring.metadata.controller_id
         leader, follower = (m for m in world.brokers.values() if m.id != controller)
         client = world.client("reader")
         await create_topic(client, "topic", [[leader.id, follower.id]])
         await converged(world)
-        [topic_id] = follower.wiring.view.names
+        [topic_id] = follower.wiring.metadata.names
         wanted = fetch.FetchPartition(partition=0, fetch_offset=0, partition_max_bytes=1000)
         topics = [fetch.FetchTopic(topic="topic", topic_id=topic_id, partitions=[wanted])]
         request = fetch.FetchRequest(max_wait_ms=500, min_bytes=1, session_epoch=0, topics=topics)

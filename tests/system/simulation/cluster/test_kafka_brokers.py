@@ -55,7 +55,7 @@ async def become_controller(session, broker_id):
 
 
 def warning_of(machine):
-    return machine.wiring.membership.kafka_watch.warning or ""
+    return machine.wiring.registration.kafka_watch.warning or ""
 
 
 @scenario()
@@ -70,7 +70,7 @@ async def test_a_kafka_broker_counts_as_down_and_is_replaced_as_controller():
     await become_controller(kafka, third.id)
     await wait(world, lambda: controller_of(world) in others, "Kafka stays the controller")
     await asyncio.sleep(2)
-    assert all(third.id not in machine.wiring.view.brokers for machine in others)
+    assert all(third.id not in machine.wiring.metadata.brokers for machine in others)
     assert await write(world, b"second")
     # Kafka elects only from the ISR, so this is what lets it take the partition over.
     state = world.znode(znodes.state_path(single))
@@ -163,7 +163,7 @@ async def test_topics_that_kafka_left_half_written_are_completed():
     world.store.on_change = world._read_states
     await place(world, "orphan", [broker])
     await converged(world)
-    assert set(broker.wiring.view.topics) == {"bare", "stateless", "orphan"}
-    for topic in broker.wiring.view.topics:
+    assert set(broker.wiring.metadata.topics) == {"bare", "stateless", "orphan"}
+    for topic in broker.wiring.metadata.topics:
         await leads(world, broker, TopicPartition(topic, 0))
         assert world.znode(f"/config/topics/{topic}")["config"] == {}

@@ -48,7 +48,7 @@ def order_to_delete(world, machine, *, topic=NAME.topic, topic_id=None, leader_e
     topic_id = topic_id or log_of(machine).topic_id
     current = {
         "controller_epoch": controller_of(world).wiring.election.controller().epoch,
-        "broker_epoch": machine.wiring.membership.epoch,
+        "broker_epoch": machine.wiring.registration.epoch,
     }
     request = roles.StopReplicaRequest(
         controller_id=controller_of(world).id,
@@ -103,7 +103,7 @@ async def test_a_deposed_controller_with_a_live_session_can_neither_write_nor_co
     answer = (await creating).topics[0]
     assert not world.znode(znodes.topic_path("stale")), "the zombie wrote"
     assert answer.error_code == Code.NOT_CONTROLLER
-    await wait(world, lambda: first.wiring.view.controller_id != zombie.id, "no news")
+    await wait(world, lambda: first.wiring.metadata.controller_id != zombie.id, "no news")
     await converged(world)
     answer = await order_to_delete(world, first, controller_epoch=epoch)
     assert answer.error_code == Code.STALE_CONTROLLER_EPOCH, "the zombie was obeyed"
@@ -119,7 +119,7 @@ async def test_a_paused_controller_changes_nothing_when_it_resumes():
     successor = world.znode(znodes.CONTROLLER)["brokerid"]
     controller.process.resume()
     assert await values(world) == [b"first"]
-    assert {m.wiring.view.controller_id for m in world.brokers.values()} == {successor}
+    assert {m.wiring.metadata.controller_id for m in world.brokers.values()} == {successor}
     assert successor != controller.id
 
 
@@ -137,14 +137,14 @@ async def test_late_metadata_from_a_connection_that_the_controller_gave_up_is_ig
     await converged(world)
     world.wires.retry_stalled()
     await asyncio.sleep(5)
-    assert second.id in first.wiring.view.brokers
+    assert second.id in first.wiring.metadata.brokers
 
 
 @scenario((rules.refuse_a_newer_state_as_invalid, "judged"))
 async def test_a_controller_does_not_judge_a_proposal_from_a_state_newer_than_its_own():
     """13. A zombie's refusal would be believed, and never corrected (KAFKA-14154)."""
     world, first, _, _, controller = await staged()
-    state, epoch = world.state(*NAME), first.wiring.membership.epoch
+    state, epoch = world.state(*NAME), first.wiring.registration.epoch
     for leader_ahead, partition_ahead in ((1, 0), (0, 1)):
         change = IsrChange(
             partition_index=0,
@@ -179,17 +179,19 @@ async def test_a_proposal_that_reached_a_deposed_controller_goes_to_its_successo
 async def test_a_broker_that_restarts_between_two_looks_counts_as_dead_and_new():
     """14. The list of ids looks the same, though the broker has lost everything (KIP-380)."""
     world, first, second, _, controller = await staged(STEADY)
-    earlier, process = first.wiring.membership.epoch, first.process
+    earlier, process = first.wiring.registration.epoch, first.process
     controller.process.paused = True
     replace_disk(first)
     expire_session(world, process)
-    await wait(world, lambda: first.wiring and first.wiring.membership.epoch > earlier, "no epoch")
+    await wait(
+        world, lambda: first.wiring and first.wiring.registration.epoch > earlier, "no epoch"
+    )
     controller.process.resume()
     assert await values(world) == [b"first"]
     assert (controller_of(world), world.state(*NAME).leader) == (controller, second.id)
     stale = await order_to_delete(world, first, broker_epoch=earlier)
     assert stale.error_code == Code.STALE_BROKER_EPOCH, "obeyed"
-    newer = first.wiring.membership.epoch + 1  # a registration whose reply is on its way
+    newer = first.wiring.registration.epoch + 1  # a registration whose reply is on its way
     assert not (await order_to_delete(world, first, topic="other", broker_epoch=newer)).error_code
 
 
@@ -208,14 +210,14 @@ async def test_a_broker_tells_its_own_registration_from_one_that_an_earlier_life
     await wait(world, lambda: not pending, "no registration")
     own = nodes[path]
     assert await values(world) == [b"first"]
-    assert (first.process, first.wiring.membership.epoch) == (process, own.created), "it gave up"
+    assert (first.process, first.wiring.registration.epoch) == (process, own.created), "it gave up"
 
 
 @scenario((rules.keep_the_seat_after_resigning, "stuck"))
 async def test_a_controller_in_doubt_about_its_write_gives_up_the_seat_and_the_store_is_read_anew():
     """15, 16. It resigns while its session, and with it /controller, lives on (KAFKA-13461)."""
     world, first, second, _, controller = await staged(STEADY)
-    epoch, session = controller_epoch(world), controller.wiring.membership.session
+    epoch, session = controller_epoch(world), controller.wiring.registration.session
     pending = lose_the_reply(world, controller, lambda: world.state(*NAME).leader == second.id)
     first.crash()
     await leads(world, second)
@@ -251,7 +253,7 @@ async def test_a_late_order_to_delete_spares_a_replica_that_was_assigned_again()
     admin = world.client("mover")
     once(
         world,
-        lambda: third.id not in third.wiring.view.find(*NAME).replicas,
+        lambda: third.id not in third.wiring.metadata.find(*NAME).replicas,
         lambda: world.wires.cuts.update({(controller.name, third.name): True}),
     )
     await reassign(admin, NAME, [first.id, second.id])
@@ -311,7 +313,7 @@ async def test_a_log_that_has_lost_its_topic_id_keeps_its_records():
 async def test_a_disk_of_another_broker_or_cluster_is_refused():
     """17. Its logs would pass for this broker's replicas (KAFKA-7335)."""
     world, first, *_ = await staged()
-    cluster_id = first.wiring.view.cluster_id
+    cluster_id = first.wiring.metadata.cluster_id
     meta = first.drive.find(f"{DATA}/{identity.META}").data
     own = bytes(meta)
     for owner in (identity.Identity(cluster_id, 9), identity.Identity("another", first.id)):

@@ -13,7 +13,7 @@ from host.network import Address
 log = logging.getLogger(__name__)
 
 
-class Advertising:
+class AdvertisedListeners:
     def __init__(self, host: Host, config: BrokerConfig, bound: Mapping[str, Address]) -> None:
         """`bound` has the ports that the listeners really got."""
         self._host = host
@@ -41,5 +41,5 @@ class Advertising:
         except ConfigError as error:  # `listeners` has changed since it was set
             log.error("Ignoring a setting of this broker in the metadata store: %s", error)
             return
-        wiring.view.advertised_as_reached = self._config.as_reached(advertised)
-        wiring.membership.move(self.endpoints(advertised))
+        wiring.metadata.advertised_as_reached = self._config.as_reached(advertised)
+        wiring.registration.move(self.endpoints(advertised))

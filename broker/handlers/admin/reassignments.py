@@ -11,7 +11,7 @@ from protocol.names import TopicPartition, by_topic
 _PREFERRED, _UNCLEAN = 0, 1
 
 
-class Leadership:
+class ReassignmentsHandler:
     def __init__(self, election: ControllerElection, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._election = election

@@ -16,8 +16,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from broker.membership import Membership
-from broker.peers import Peers
+from broker.cluster.peers import Peers
+from broker.cluster.registration import BrokerRegistration
 from controller.metadata.cluster import NO_EPOCH
 from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrTopic
 from protocol.names import by_topic
@@ -30,9 +30,9 @@ _TIMEOUT_MS = 10_000
 
 
 class DamagedReplicas:
-    def __init__(self, peers: Peers, membership: Membership) -> None:
+    def __init__(self, peers: Peers, registration: BrokerRegistration) -> None:
         self._peers = peers
-        self._membership = membership
+        self._registration = registration
         self._unreported: dict[Log, None] = {}
         self._reported: dict[Log, int] = {}  # with the first partition epoch that distrusts each
         self._task: asyncio.Task[None] | None = None
@@ -68,8 +68,8 @@ class DamagedReplicas:
         by_key = {(log.topic_id, log.partition.partition): log for log in logs}
         reports = by_topic((topic_id, _damage_report(index)) for topic_id, index in by_key)
         request = AlterPartitionRequest(
-            broker_id=self._membership.id,
-            broker_epoch=self._membership.epoch,
+            broker_id=self._registration.id,
+            broker_epoch=self._registration.epoch,
             topics=[IsrTopic(topic_id=topic_id, partitions=items) for topic_id, items in reports],
         )
         for topic in (await self._peers.call_controller(request, _TIMEOUT_MS)).topics:
@@ -78,7 +78,7 @@ class DamagedReplicas:
                     log = by_key[topic.topic_id, result.partition_index]
                     del self._unreported[log]
                     self._reported[log] = result.partition_epoch
-                    self._membership.report_failed_disk()  # which has every role sent again
+                    self._registration.report_failed_disk()  # which has every role sent again
 
 
 def _damage_report(index: int) -> IsrChange:

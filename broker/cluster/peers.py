@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.network.dispatch import Dispatch
 from broker.network.request_context import BROKER_CLIENT_ID, ITSELF, RequestContext
 from broker.replication.deadlines import Deadlines
@@ -27,23 +27,23 @@ class Peers:
     def __init__(
         self,
         host: Host,
-        view: ClusterView,
+        metadata: MetadataCache,
         dispatch: Dispatch,
         listener: str,
         security: "Security | None" = None,
     ) -> None:
         self._host = host
         self._security = security
-        self._view = view
+        self._metadata = metadata
         self._dispatch = dispatch
         self._listener = listener
-        self._client_id = f"{BROKER_CLIENT_ID}{view.broker_id}"
+        self._client_id = f"{BROKER_CLIENT_ID}{metadata.broker_id}"
         self._deadlines = Deadlines(host)
         self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}
 
     def link(self, broker: Broker, pool: BufferPool | None = None) -> Caller:
         """A connection of the caller's own, which it must close."""
-        if broker.id == self._view.broker_id:
+        if broker.id == self._metadata.broker_id:
             return _InProcess(self._host, self._dispatch, self._client_id, self._listener)
         if address := broker.endpoints.get(self._listener):
             return _PeerLink(
@@ -55,7 +55,7 @@ class Peers:
         self, broker_id: int, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS
     ) -> M:
         """Raises OSError. Each API has its own connection, so none queues behind another."""
-        if not (broker := self._view.brokers.get(broker_id)):
+        if not (broker := self._metadata.brokers.get(broker_id)):
             raise ConnectionError(f"broker {broker_id} is not in the cluster")
         key = broker_id, type(request).__name__
         known, link = self._shared.get(key, (None, None))
@@ -67,12 +67,12 @@ class Peers:
         return await link.call(request, timeout_ms)
 
     async def call_controller(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
-        return await self.call(self._view.controller_id, request, timeout_ms)
+        return await self.call(self._metadata.controller_id, request, timeout_ms)
 
-    def roll_call(self) -> None:
+    def disconnect_departed(self) -> None:
         """Fail the calls to brokers that have left, which may hang rather than hang up."""
         for key, (known, link) in list(self._shared.items()):
-            if self._view.brokers.get(known.id) != known:
+            if self._metadata.brokers.get(known.id) != known:
                 link.close()
                 del self._shared[key]
 

@@ -6,7 +6,7 @@ Any broker serves them. Later versions pass through to the group coordinator's h
 
 from contextlib import suppress
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from broker.handlers.group_offsets import GroupOffsets
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -19,18 +19,18 @@ from protocol.messages import group_offsets as wire
 _ATTEMPTS = 5  # each loses only to another commit that makes the same nodes
 
 
-class StoredOffsets:
+class ZooKeeperOffsetsHandler:
     def __init__(
         self,
         newer: GroupOffsets,
         settings: DynamicConfigManager,
-        view: ClusterView,
+        metadata: MetadataCache,
         authorizer: Authorizer,
     ) -> None:
         self._authorizer = authorizer
         self._newer = newer
         self._settings = settings
-        self._view = view
+        self._metadata = metadata
 
     def commit(
         self, context: RequestContext, request: wire.OffsetCommitRequest
@@ -99,7 +99,7 @@ class StoredOffsets:
     def _path(self, group: str, topic: str, index: int) -> str:
         if "/" in group or not is_legal(f"{znodes.CONSUMERS}/{group}"):
             raise KafkaError(Code.INVALID_GROUP_ID)
-        if not self._view.has_partition(topic, index):
+        if not self._metadata.has_partition(topic, index):
             raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
         return f"{znodes.CONSUMERS}/{group}/offsets/{topic}/{index}"
 

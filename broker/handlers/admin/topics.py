@@ -16,7 +16,7 @@ from protocol.errors import Code, KafkaError
 from protocol.messages import topics as wire
 
 
-class Topics:
+class TopicsHandler:
     def __init__(
         self, election: ControllerElection, settings: DynamicConfigManager, authorizer: Authorizer
     ) -> None:

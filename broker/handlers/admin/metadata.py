@@ -7,8 +7,8 @@ the same refusal whether or not it exists.
 from collections.abc import Mapping
 from functools import partial
 
-from broker.auto_create import AutoCreate
-from broker.cluster_view import ClusterView, TopicView
+from broker.cluster.auto_topic_creation import AutoTopicCreationManager
+from broker.cluster.metadata_cache import CachedTopic, MetadataCache
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.cluster import NO_LEADER
@@ -23,20 +23,24 @@ from protocol.wire import NO_UUID
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
-class Metadata:
+class MetadataHandler:
     def __init__(
-        self, view: ClusterView, auto_create: AutoCreate, authorizer: Authorizer, tasks: Tasks
+        self,
+        metadata: MetadataCache,
+        auto_create: AutoTopicCreationManager,
+        authorizer: Authorizer,
+        tasks: Tasks,
     ) -> None:
         self._tasks = tasks
         self._authorizer = authorizer
-        self._view = view
+        self._metadata = metadata
         self._auto_create = auto_create
 
     def metadata(
         self, context: RequestContext, request: MetadataRequest
     ) -> Answer[MetadataResponse]:
         names = dict.fromkeys(t.name for t in request.topics or () if t.topic_id == NO_UUID)
-        unknown = [name for name in names if name is not None and name not in self._view.topics]
+        unknown = [name for name in names if name is not None and name not in self._metadata.topics]
         codes = {
             name: self._why_unknown(name) for name in unknown if self._is_visible(context, name)
         }
@@ -66,8 +70,8 @@ class Metadata:
             )
             response.error_message = "This cluster has only broker endpoints."
             return response
-        response.cluster_id = self._view.cluster_id
-        response.controller_id = self._view.controller_id
+        response.cluster_id = self._metadata.cluster_id
+        response.controller_id = self._metadata.controller_id
         response.brokers = [
             wire.ClusterBroker(broker_id=b.node_id, host=b.host, port=b.port, rack=b.rack)
             for b in self._brokers(context).values()
@@ -90,11 +94,11 @@ class Metadata:
     def _describe(
         self, context: RequestContext, request: MetadataRequest, codes: Mapping[str, int]
     ) -> MetadataResponse:
-        view, brokers = self._view, self._brokers(context)
+        metadata, brokers = self._metadata, self._brokers(context)
         if request.topics is None or (not context.version and not request.topics):
-            names = [*view.topics, *view.awaited]
+            names = [*metadata.topics, *metadata.awaited]
             asked = [(name, NO_UUID) for name in names if self._is_visible(context, name)]
-            codes = dict.fromkeys(view.awaited, Code.LEADER_NOT_AVAILABLE)
+            codes = dict.fromkeys(metadata.awaited, Code.LEADER_NOT_AVAILABLE)
         else:
             asked = [self._resolve(wanted) for wanted in request.topics]
         topics = []
@@ -108,7 +112,7 @@ class Metadata:
                 topics.append(TopicMetadata(error_code=code, topic_id=topic_id, partitions=[]))
                 topics[-1].name = None if by_id else name
                 continue
-            if known := view.topics.get(name):
+            if known := metadata.topics.get(name):
                 topics.append(self._topic(name, known, brokers))
             else:
                 code = codes.get(name, Code.UNKNOWN_TOPIC_OR_PARTITION)
@@ -120,8 +124,8 @@ class Metadata:
                 topics[-1].topic_authorized_operations = operations
         response = MetadataResponse(
             brokers=list(brokers.values()),
-            cluster_id=view.cluster_id,
-            controller_id=view.controller_id,
+            cluster_id=metadata.cluster_id,
+            controller_id=metadata.controller_id,
             topics=topics,
         )
         if request.include_cluster_authorized_operations:
@@ -129,7 +133,7 @@ class Metadata:
         return response
 
     def _why_unknown(self, name: str) -> int:
-        if name in self._view.awaited:  # clients ask again, and nothing is created in its place
+        if name in self._metadata.awaited:  # clients ask again, and nothing is created in its place
             return Code.LEADER_NOT_AVAILABLE
         try:
             check_topic_name(name)
@@ -148,18 +152,20 @@ class Metadata:
         """An id wins over a name, which may have passed to a newer topic."""
         if wanted.topic_id == NO_UUID:
             return wanted.name or "", NO_UUID
-        return self._view.names.get(wanted.topic_id, ""), wanted.topic_id
+        return self._metadata.names.get(wanted.topic_id, ""), wanted.topic_id
 
     def _brokers(self, context: RequestContext) -> dict[int, wire.BrokerMetadata]:
         return {
             broker.id: wire.BrokerMetadata(
                 node_id=broker.id, host=address.host, port=address.port, rack=broker.rack
             )
-            for broker in self._view.brokers.values()
-            if (address := self._view.address(broker.id, context))
+            for broker in self._metadata.brokers.values()
+            if (address := self._metadata.address(broker.id, context))
         }
 
-    def _topic(self, name: str, topic: TopicView, reachable: Mapping[int, object]) -> TopicMetadata:
+    def _topic(
+        self, name: str, topic: CachedTopic, reachable: Mapping[int, object]
+    ) -> TopicMetadata:
         return TopicMetadata(
             name=name,
             topic_id=topic.id,
@@ -181,7 +187,7 @@ class Metadata:
             ],
         )
         if state.leader not in reachable:
-            alive = state.leader in self._view.brokers
+            alive = state.leader in self._metadata.brokers
             result.error_code = Code.LISTENER_NOT_FOUND if alive else Code.LEADER_NOT_AVAILABLE
             result.leader_id = NO_LEADER
         return result

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
-from broker.membership import Membership
-from broker.peers import Peers
+from broker.cluster.peers import Peers
+from broker.cluster.registration import BrokerRegistration
 from protocol.errors import Code, KafkaError
 
 _TIMEOUT_MS = 5000
 
 
-class ProducerIds:
-    def __init__(self, peers: Peers, membership: Membership) -> None:
+class ProducerIdManager:
+    def __init__(self, peers: Peers, registration: BrokerRegistration) -> None:
         self._peers = peers
-        self._membership = membership
+        self._registration = registration
         self._block: Iterator[int] = iter(())
         self._asking = asyncio.Lock()
 
@@ -30,7 +30,7 @@ class ProducerIds:
         from protocol.messages.producer_ids import AllocateProducerIdsRequest
 
         request = AllocateProducerIdsRequest(
-            broker_id=self._membership.id, broker_epoch=self._membership.epoch
+            broker_id=self._registration.id, broker_epoch=self._registration.epoch
         )
         with suppress(OSError):
             block = await self._peers.call_controller(request, _TIMEOUT_MS)

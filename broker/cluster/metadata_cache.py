@@ -9,12 +9,12 @@ from host.network import Address
 from protocol.messages.roles import ALL_METADATA, DELETED, UpdateMetadataRequest, UpdatePartition
 
 
-class TopicView(NamedTuple):
+class CachedTopic(NamedTuple):
     id: bytes
     partitions: dict[int, UpdatePartition]
 
 
-class ClusterView:
+class MetadataCache:
     def __init__(
         self, cluster_id: str, broker_id: int, advertised_as_reached: frozenset[str]
     ) -> None:
@@ -23,7 +23,7 @@ class ClusterView:
         self.broker_id = broker_id
         self.controller_id = NO_LEADER
         self.brokers: dict[int, Broker] = {}
-        self.topics: dict[str, TopicView] = {}
+        self.topics: dict[str, CachedTopic] = {}
         self.awaited: list[str] = []  # topics that this broker has yet to create at its start
         self.names: dict[bytes, str] = {}  # by topic id
         self.topics_version = 0  # rises when a topic or a partition comes or goes
@@ -70,7 +70,7 @@ class ClusterView:
             del self.topics[name], self.names[topic_id]
         for topic in present:
             self.names[topic.topic_id] = topic.topic_name
-            view = self.topics.setdefault(topic.topic_name, TopicView(topic.topic_id, {}))
+            view = self.topics.setdefault(topic.topic_name, CachedTopic(topic.topic_id, {}))
             for state in topic.partition_states:
                 known = view.partitions.get(state.partition_index)
                 self.topics_version += not known

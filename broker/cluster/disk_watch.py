@@ -7,9 +7,9 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
+from broker.cluster.registration import BrokerRegistration
 from broker.config.broker_config import BrokerConfig
-from broker.membership import Membership
 from host import Host
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _PATIENCE = 5  # session timeouts; a busy disk can take seconds over an fsync
 
 
 async def watch_disks(
-    host: Host, config: BrokerConfig, view: ClusterView, membership: Membership
+    host: Host, config: BrokerConfig, metadata: MetadataCache, registration: BrokerRegistration
 ) -> None:
     def probe() -> None:
         for directory in config.storage.directories:
@@ -27,18 +27,18 @@ async def watch_disks(
                 host.disk.replace(f"{directory}/{PROBE_FILE}", b"")
 
     while True:
-        granted_ms = membership.session.granted_timeout_ms if membership.session else 0
+        granted_ms = registration.session.granted_timeout_ms if registration.session else 0
         period_s = (granted_ms or config.zookeeper_session_timeout_ms) / 1000
         await asyncio.sleep(period_s)
-        if len(view.brokers) < 2:
+        if len(metadata.brokers) < 2:
             continue  # nobody could take over
         probing = host.tasks.spawn(host.blocking(probe))
         await asyncio.wait([probing], timeout=_PATIENCE * period_s)
         if not probing.done():
             log.error("A log directory hangs; leaving the cluster until it answers")
-            membership.fit.clear()
+            registration.disks_respond.clear()
             try:
-                await membership.leave()
+                await registration.leave()
                 await probing
             finally:
-                membership.fit.set()
+                registration.disks_respond.set()

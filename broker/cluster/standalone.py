@@ -7,9 +7,9 @@ that it uses. A cluster refuses a marked directory, unless `klamm migrate` has b
 Adoption also changes the cluster id, so that a migration cannot lead back to the old cluster.
 """
 
-from broker import lost_logs
+from broker.cluster import lost_logs
+from broker.cluster.stores import embedded_store
 from broker.config.broker_config import BrokerConfig
-from broker.stores import embedded_store
 from controller.metadata.bootstrap import read_cluster_id
 from controller.recovery.copy import COPY_FILE
 from controller.store import METADATA_FILE

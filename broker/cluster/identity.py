@@ -1,6 +1,6 @@
 """Settles who a starting broker is: its directories and the store must agree on that."""
 
-from broker import lost_logs, standalone
+from broker.cluster import lost_logs, standalone
 from broker.config.broker_config import BrokerConfig
 from controller.metadata import bootstrap
 from controller.store import StoreSession

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from broker.cluster_view import ClusterView
+from broker.cluster.metadata_cache import MetadataCache
 from client.admin.leaderless import explain, leaderless
 from controller.metadata.cluster import NO_LEADER
 from protocol.names import TopicPartition
@@ -13,13 +13,13 @@ log = logging.getLogger(__name__)
 _SETTLING_MS = 1000  # most partitions that lose their leader have another by then
 
 
-async def report_leaderless(view: ClusterView, updated: asyncio.Event) -> None:
+async def report_leaderless(metadata: MetadataCache, updated: asyncio.Event) -> None:
     """Log each new reason once. `updated` is set whenever the controller has sent news."""
     reported: list[str] = []
     while await updated.wait():
         await asyncio.sleep(_SETTLING_MS / 1000)
         updated.clear()
-        sentences = _explain(view)
+        sentences = _explain(metadata)
         for sentence in sentences:
             if sentence not in reported:
                 log.warning("%s", sentence)
@@ -28,15 +28,15 @@ async def report_leaderless(view: ClusterView, updated: asyncio.Event) -> None:
         reported = sentences
 
 
-def _explain(view: ClusterView) -> list[str]:
+def _explain(metadata: MetadataCache) -> list[str]:
     found = [
         leaderless(
             TopicPartition(name, index),
             state.replicas,
             state.isr,
-            [r for r in state.replicas if r not in view.brokers or r in state.offline_replicas],
+            [r for r in state.replicas if r not in metadata.brokers or r in state.offline_replicas],
         )
-        for name, topic in view.topics.items()
+        for name, topic in metadata.topics.items()
         for index, state in topic.partitions.items()
         if state.leader == NO_LEADER
     ]

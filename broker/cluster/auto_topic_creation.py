@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from broker.cluster.peers import Peers
 from broker.config.broker_config import BrokerConfig
-from broker.peers import Peers
 from host import Clock
 from protocol.errors import Code
 
@@ -19,7 +19,7 @@ _TIMEOUT_MS = 5000
 _WARNING_INTERVAL_MS = 10_000
 
 
-class AutoCreate:
+class AutoTopicCreationManager:
     def __init__(self, config: BrokerConfig, peers: Peers, clock: Clock) -> None:
         self.enabled = config.auto_create_topics_enable
         self._internal = config.internal_topics

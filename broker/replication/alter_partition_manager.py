@@ -7,8 +7,8 @@ LeaderAndIsr. The response only tells whether sending it again would help.
 import asyncio
 from contextlib import suppress
 
-from broker.membership import Membership
-from broker.peers import Peers
+from broker.cluster.peers import Peers
+from broker.cluster.registration import BrokerRegistration
 from broker.replication.partition import Partition
 from protocol.errors import Code
 from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrMember, IsrTopic
@@ -18,10 +18,10 @@ _RETRY_MS = 100
 _TIMEOUT_MS = 10_000
 
 
-class Proposals:
-    def __init__(self, peers: Peers, membership: Membership) -> None:
+class AlterPartitionManager:
+    def __init__(self, peers: Peers, registration: BrokerRegistration) -> None:
         self._peers = peers
-        self._membership = membership
+        self._registration = registration
         self._unsent: dict[Partition, None] = {}
         self._due = asyncio.Event()
 
@@ -48,8 +48,8 @@ class Proposals:
         """Returns whether the controller in office has judged them."""
         changes = by_topic((p.log.topic_id, self._change(p)) for p in partitions)
         request = AlterPartitionRequest(
-            broker_id=self._membership.id,
-            broker_epoch=self._membership.epoch,
+            broker_id=self._registration.id,
+            broker_epoch=self._registration.epoch,
             topics=[IsrTopic(topic_id=topic_id, partitions=items) for topic_id, items in changes],
         )
         with suppress(OSError):
@@ -65,7 +65,7 @@ class Proposals:
             leader_epoch=partition.leader_epoch,
             partition_epoch=partition.state.partition_epoch,
             new_isr_with_epochs=[
-                IsrMember(broker_id=r, broker_epoch=epochs.get(r, self._membership.epoch))
+                IsrMember(broker_id=r, broker_epoch=epochs.get(r, self._registration.epoch))
                 for r in partition.isr.proposal or ()
             ],
         )

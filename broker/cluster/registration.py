@@ -8,7 +8,7 @@ import asyncio
 import logging
 from functools import partial
 
-from broker.kafka_watch import KafkaWatch
+from broker.cluster.kafka_watch import KafkaWatch
 from common.properties import ConfigError
 from controller.controller_election import ControllerElection
 from controller.metadata import kafka_brokers
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _RETRY_MS = 500
 
 
-class Membership:
+class BrokerRegistration:
     def __init__(
         self,
         host: Host,
@@ -45,7 +45,7 @@ class Membership:
         self.epoch = NO_EPOCH
         self.intact_epoch = broker.intact_epoch
         self.session: StoreSession | None = None
-        self.fit = asyncio.Event()  # cleared while a disk hangs
+        self.disks_respond = asyncio.Event()  # cleared while a disk hangs
         self.kafka_watch = KafkaWatch()
         self._registered: StoreSession | None = None  # the session that `epoch` belongs to
         self._host = host
@@ -54,13 +54,13 @@ class Membership:
         self._copy_keeper = copy_keeper
         self._unreported_disk = asyncio.Event()
         self._moved = asyncio.Event()
-        self.fit.set()
+        self.disks_respond.set()
 
-    def is_for_this_life(self, broker_epoch: int) -> bool:
+    def accepts_broker_epoch(self, broker_epoch: int) -> bool:
         """Whether a request was made for the present registration, or for one just made."""
         return broker_epoch >= self.epoch != NO_EPOCH
 
-    def in_touch(self) -> bool:
+    def is_current(self) -> bool:
         """If not, others may have been given its roles, and it would not have heard."""
         session = self._registered
         return session is not None and session.connected and self.intact_epoch >= self.epoch
@@ -80,7 +80,7 @@ class Membership:
             self._moved.set()
 
     async def leave(self) -> None:
-        """End the session. `stay` opens another, unless it has been cancelled."""
+        """End the session. `keep_registered` opens another, unless it has been cancelled."""
         if self.session:
             await self.session.close()
 
@@ -94,7 +94,7 @@ class Membership:
         await kafka_brokers.refuse(session)
         if self._copy_keeper:
             await self._copy_keeper.check(session)
-        create = self._registration()
+        create = self._registration_write()
         stale = asyncio.Event()
         problem = f"Cannot register broker {self.id}: the metadata store does not answer"
         try:
@@ -119,7 +119,7 @@ class Membership:
         except TimeoutError:
             raise ConfigError(problem) from None
 
-    async def stay(
+    async def keep_registered(
         self,
         store: ZnodeStore,
         cluster_id: str,
@@ -149,7 +149,7 @@ class Membership:
         self, store: ZnodeStore, cluster_id: str, settings: DynamicConfigManager, patience_ms: int
     ) -> None:
         while True:
-            await self.fit.wait()
+            await self.disks_respond.wait()
             try:
                 session = self.session = await store.connect()
                 if await read_cluster_id(session) != cluster_id:
@@ -166,10 +166,12 @@ class Membership:
                 await self.leave()
                 await asyncio.sleep(_RETRY_MS / 1000)
             except Exception:
-                await self.leave()  # or the next `stay` would take this session for registered
+                await (
+                    self.leave()
+                )  # or the next `keep_registered` would take this session for registered
                 raise
 
-    def _registration(self) -> Create:
+    def _registration_write(self) -> Create:
         self._moved.clear()
         broker = self._broker._replace(intact_epoch=self.intact_epoch)
         data = znodes.dump_broker(broker, self._host.clock.now_ms())
@@ -178,7 +180,7 @@ class Membership:
     async def _report_moves(self, session: StoreSession) -> None:
         try:
             while await self._moved.wait():
-                create = self._registration()
+                create = self._registration_write()
                 await session.multi([Delete(create.path), create])
                 [node] = await session.get([create.path])
                 self.epoch = node.created if node else self.epoch

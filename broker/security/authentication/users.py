@@ -47,7 +47,7 @@ def _digest(password: str) -> bytes:
     return hashlib.sha256(password.encode()).digest()
 
 
-class _Shape(NamedTuple):
+class _CredentialShape(NamedTuple):
     """What a credential shows of itself to whoever names its user."""
 
     iterations: int
@@ -61,7 +61,7 @@ class ScramUsers:
         self._decoy_key = decoy_key
         self._seen: Mapping[str, Mapping[str, str]] | None = None
         self._credentials: dict[str, dict[str, Credential]] = {}  # by mechanism, then by entity
-        self._usual: dict[str, _Shape] = {}
+        self._usual: dict[str, _CredentialShape] = {}
 
     @classmethod
     async def load(cls, settings: DynamicConfigManager, random: Random) -> Self:
@@ -98,13 +98,13 @@ class ScramUsers:
                 if (credential := Credential.load(settings.get(mechanism, "")))
             }
             shapes = Counter(
-                _Shape(each.iterations, len(each.salt), each.salt.isalnum())
+                _CredentialShape(each.iterations, len(each.salt), each.salt.isalnum())
                 for each in found.values()
             )
             self._usual[mechanism] = max(
                 sorted(shapes),
                 key=shapes.__getitem__,
-                default=_Shape(MIN_ITERATIONS, _SALT_BYTES, False),
+                default=_CredentialShape(MIN_ITERATIONS, _SALT_BYTES, False),
             )
 
 
