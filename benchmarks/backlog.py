@@ -15,7 +15,7 @@ from benchmarks.brokers import klamm, launch_s
 from benchmarks.frame import MB, Figures, Run, Table, memory_mb, progress
 from benchmarks.replay import pipeline_s
 from benchmarks.workloads import ready_made_batch
-from protocol.batch import read_header
+from protocol.records.batch import read_header
 from tests.harness.requests import append, create_topic, end_offset, read
 from tests.harness.servers.server import Server
 from tests.harness.wire import Wire

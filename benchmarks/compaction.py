@@ -17,9 +17,13 @@ from benchmarks.brokers import klamm
 from benchmarks.frame import Figures, Run, Table, latency_figures, memory_mb
 from benchmarks.replay import pipeline_s
 from benchmarks.workloads import ready_made_batch
-from protocol.batch import batches
-from protocol.messages.configs import ConfigEdit, EditResource, IncrementalAlterConfigsRequest
-from protocol.records import read_records
+from protocol.messages.admin.configs import (
+    IncrementalAlterableConfig,
+    IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResource,
+)
+from protocol.records.batch import batches
+from protocol.records.record import read_records
 from tests.harness.requests import append, check, create_topic, end_offset, read
 from tests.harness.servers.server import Server
 from tests.harness.wire import Wire
@@ -81,8 +85,10 @@ def fill(broker: Server, records: int, keys: int, segment_bytes: int) -> None:
 
 def compact(broker: Server, first_survivor: int) -> tuple[float, float]:
     """Turn compaction on. Returns the seconds that it took, and the broker's most memory."""
-    policy = ConfigEdit(name="cleanup.policy", config_operation=0, value="compact")
-    resource = EditResource(resource_type=2, resource_name=TOPIC, configs=[policy])
+    policy = IncrementalAlterableConfig(name="cleanup.policy", config_operation=0, value="compact")
+    resource = IncrementalAlterConfigsResource(
+        resource_type=2, resource_name=TOPIC, configs=[policy]
+    )
     request = IncrementalAlterConfigsRequest(resources=[resource], validate_only=False)
     with Wire(broker.address) as wire:
         started = time.perf_counter()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.replay import Appender, Reader
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.wire import Wire
 
 # A sleep ends late by about as long as a trip takes, so the last of each wait is spent awake.
@@ -72,7 +72,7 @@ def with_librdkafka(address: str, topic: str, pace: Pace) -> list[float]:
 
 def with_replay(address: str, topic: str, pace: Pace) -> list[float]:
     """`address` is that of the leader of partition 0."""
-    batch = build_batch([Record(0, int(time.time() * 1000), None, bytes(100), ())])
+    batch = build_batch([BatchRecord(0, int(time.time() * 1000), None, bytes(100), ())])
     with Wire(address) as producer, Wire(address) as consumer:
         appender, reader = Appender(producer, topic, batch), Reader(consumer, topic, 0)
         reader.send()

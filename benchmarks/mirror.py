@@ -13,8 +13,13 @@ from benchmarks.brokers import klamm
 from benchmarks.frame import MB, Figures, Run, Table, cpu_s, memory_mb, progress
 from benchmarks.replay import pipeline_s
 from benchmarks.workloads import ready_made_batch
-from protocol.batch import batches
-from protocol.messages.log_offsets import LATEST, ListOffsetsRequest, ListPartition, ListTopic
+from protocol.messages.log_offsets import (
+    LATEST,
+    ListOffsetsPartition,
+    ListOffsetsRequest,
+    ListOffsetsTopic,
+)
+from protocol.records.batch import batches
 from tests.harness.requests import append, create_topic, read
 from tests.harness.servers import kafka
 from tests.harness.servers.mirror import Mirror, MirrorMaker
@@ -95,7 +100,9 @@ def copy_all(run: Run, source: Server, target: Server, mirror: Mirror) -> Figure
 
 def stable_offset(wire: Wire, topic: str) -> int:
     """-1 while the topic does not exist."""
-    wanted = ListTopic(name=topic, partitions=[ListPartition(partition_index=0, timestamp=LATEST)])
+    wanted = ListOffsetsTopic(
+        name=topic, partitions=[ListOffsetsPartition(partition_index=0, timestamp=LATEST)]
+    )
     response = wire.call(ListOffsetsRequest(replica_id=-1, isolation_level=1, topics=[wanted]))
     return response.topics[0].partitions[0].offset
 

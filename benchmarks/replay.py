@@ -57,9 +57,9 @@ class Appender:
 
 def _reply_layout(topic: str) -> struct.Struct:
     """Unpacks a whole reply to its length and its error code, which precedes the base offset."""
-    outcome = produce.ProducedPartition(index=0, base_offset=_MARK)
+    outcome = produce.PartitionProduceResponse(index=0, base_offset=_MARK)
     reply = produce.ProduceResponse(
-        responses=[produce.ProducedTopic(name=topic, partition_responses=[outcome])]
+        responses=[produce.TopicProduceResponse(name=topic, partition_responses=[outcome])]
     )
     body = bytes(codec.encode(reply, apis.PRODUCE.max_version, flexible=True))
     error_at = body.index(_LONG.pack(_MARK)) - 2

@@ -23,8 +23,8 @@ from benchmarks.scale_loads import (
     write_to,
 )
 from benchmarks.workloads import ready_made_batch
-from protocol.messages.leadership import ElectLeadersRequest
-from protocol.messages.log_offsets import ListOffsetsRequest, ListPartition, ListTopic
+from protocol.messages.admin.leadership import ElectLeadersRequest
+from protocol.messages.log_offsets import ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic
 from protocol.names import TopicPartition, by_topic
 from tests.harness.requests import FETCH_BY_NAME, describe
 from tests.harness.servers.server import Server
@@ -157,7 +157,7 @@ def shares_as_told(wire: Wire, topics: Sequence[str]) -> Shares:
 
 
 def serves(wire: Wire, names: Sequence[TopicPartition]) -> bool:
-    asked = by_topic((t, ListPartition(partition_index=i, timestamp=-1)) for t, i in names)
-    topics = [ListTopic(name=topic, partitions=items) for topic, items in asked]
+    asked = by_topic((t, ListOffsetsPartition(partition_index=i, timestamp=-1)) for t, i in names)
+    topics = [ListOffsetsTopic(name=topic, partitions=items) for topic, items in asked]
     found = wire.call(ListOffsetsRequest(replica_id=-1, topics=topics)).topics
     return not any(each.error_code for topic in found for each in topic.partitions)

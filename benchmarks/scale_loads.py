@@ -10,12 +10,13 @@ from typing import ClassVar
 from benchmarks.frame import Figures
 from benchmarks.scale_replay import Line, Turn, replay
 from benchmarks.workloads import ready_made_batch
-from protocol.batch import batches
 from protocol.errors import Code
-from protocol.messages import fetch, group_membership, group_offsets, produce
-from protocol.messages.coordinator import FindCoordinatorRequest
-from protocol.messages.topics import CreateTopicsRequest, NewTopic
+from protocol.messages import fetch, produce
+from protocol.messages.admin.topics import CreatableTopic, CreateTopicsRequest
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.groups import group_membership, group_offsets
 from protocol.names import TopicPartition, by_topic
+from protocol.records.batch import batches
 from tests.harness.requests import FETCH_BY_NAME, check, connect_to, describe
 from tests.harness.servers.server import Server
 from tests.harness.waiting import eventually
@@ -147,8 +148,8 @@ class Groups(Load):
         assert found == [offset] * len(self._members), "A member's last commit is missing."
         return figures
 
-    def _committed(self, wire: Wire) -> Sequence[group_offsets.CommittedGroup]:
-        wanted = [group_offsets.WantedGroup(group_id=group) for group in self._groups]
+    def _committed(self, wire: Wire) -> Sequence[group_offsets.OffsetFetchResponseGroup]:
+        wanted = [group_offsets.OffsetFetchRequestGroup(group_id=group) for group in self._groups]
         return wire.call(group_offsets.OffsetFetchRequest(groups=wanted)).groups
 
     def _join(self, group: str) -> list[Line]:
@@ -167,7 +168,10 @@ class Groups(Load):
             check(each.error_code, "JoinGroup")
         [generation] = {each.generation_id for each in joined}
         ids = [each.member_id for each in joined]
-        shares = [group_membership.MemberAssignment(member_id=i, assignment=b"share") for i in ids]
+        shares = [
+            group_membership.SyncGroupRequestAssignment(member_id=i, assignment=b"share")
+            for i in ids
+        ]
         members = []
         for line, member_id, name in zip(lines, ids, self._names, strict=True):
             line.wire.send(
@@ -196,21 +200,21 @@ def _join(group: str, member_id: str) -> group_membership.JoinGroupRequest:
         rebalance_timeout_ms=45_000,
         member_id=member_id,
         protocol_type="bench",
-        protocols=[group_membership.JoinProtocol(name="range", metadata=b"")],
+        protocols=[group_membership.JoinGroupRequestProtocol(name="range", metadata=b"")],
     )
 
 
 def _commit(
     member: group_membership.HeartbeatRequest, name: TopicPartition, offset: int
 ) -> group_offsets.OffsetCommitRequest:
-    position = group_offsets.CommitPartition(
+    position = group_offsets.OffsetCommitRequestPartition(
         partition_index=name.partition, committed_offset=offset
     )
     return group_offsets.OffsetCommitRequest(
         group_id=member.group_id,
         generation_id_or_member_epoch=member.generation_id,
         member_id=member.member_id,
-        topics=[group_offsets.CommitTopic(name=name.topic, partitions=[position])],
+        topics=[group_offsets.OffsetCommitRequestTopic(name=name.topic, partitions=[position])],
     )
 
 
@@ -220,7 +224,7 @@ def create_partitions(address: str, count: int, replicas: int = 1) -> list[Topic
         TopicPartition(f"scale-{n // TOPIC_PARTITIONS}", n % TOPIC_PARTITIONS) for n in range(count)
     ]
     new = [
-        NewTopic(
+        CreatableTopic(
             name=topic,
             num_partitions=len(indexes),
             replication_factor=replicas,
@@ -237,10 +241,10 @@ def create_partitions(address: str, count: int, replicas: int = 1) -> list[Topic
 
 def write_to(names: Iterable[TopicPartition], batch: bytearray) -> produce.ProduceRequest:
     topics = by_topic(
-        (topic, produce.ProducePartition(index=index, records=memoryview(batch)))
+        (topic, produce.PartitionProduceData(index=index, records=memoryview(batch)))
         for topic, index in names
     )
-    data = [produce.ProduceTopic(name=topic, partition_data=items) for topic, items in topics]
+    data = [produce.TopicProduceData(name=topic, partition_data=items) for topic, items in topics]
     return produce.ProduceRequest(acks=-1, timeout_ms=60_000, topic_data=data)
 
 

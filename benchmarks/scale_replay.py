@@ -28,7 +28,7 @@ class Line:
 class Turn(NamedTuple):
     connection: socket.socket
     frame: bytes
-    api: apis.Api
+    api: apis.ApiSpec
     version: int  # a flexible one
 
     def decode(self, reply: bytes) -> Any:

@@ -9,7 +9,7 @@ from benchmarks.contest import Side, Workload
 from benchmarks.frame import MB, Figures, Run, cpu_s, latency_figures
 from benchmarks.latency import Pace
 from benchmarks.loads import Load
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.requests import append, describe
 from tests.harness.wire import Wire
 
@@ -132,4 +132,4 @@ def ready_made_batch(records: int, record_bytes: int, key: bytes | None = None) 
 
 def _batch(values: list[bytes], key: bytes | None = None) -> bytearray:
     now_ms = int(time.time() * 1000)
-    return build_batch(Record(n, now_ms, key, value, ()) for n, value in enumerate(values))
+    return build_batch(BatchRecord(n, now_ms, key, value, ()) for n, value in enumerate(values))

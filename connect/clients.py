@@ -11,7 +11,7 @@ from typing import Any
 from client.network.config import is_known
 from common.settings import MAX_INT
 from klamm.connector import Option
-from protocol import compression
+from protocol.records import compression
 
 _POLICY = "connector.client.config.override.policy"
 _CREDENTIALS = ("sasl.jaas.config", "ssl.key")

@@ -9,7 +9,7 @@ from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, CoordinatorClient
 from common.settings import MAX_INT, MAX_LONG
 from connect.tables import Table, Value, compact
-from protocol.messages import group_offsets
+from protocol.messages.groups import group_offsets
 from protocol.names import TopicPartition, by_topic
 
 Entries: TypeAlias = Sequence[tuple[Value, Value | None]]  # partitions and their offsets
@@ -86,10 +86,14 @@ class SinkOffsets:
             await self._delete(removed)
 
     async def _delete(self, names: Sequence[TopicPartition]) -> None:
-        items = by_topic((t, group_offsets.DeletePartition(partition_index=i)) for t, i in names)
+        items = by_topic(
+            (t, group_offsets.OffsetDeleteRequestPartition(partition_index=i)) for t, i in names
+        )
         request = group_offsets.OffsetDeleteRequest(
             group_id=self._group,
-            topics=[group_offsets.DeleteTopic(name=t, partitions=each) for t, each in items],
+            topics=[
+                group_offsets.OffsetDeleteRequestTopic(name=t, partitions=each) for t, each in items
+            ],
         )
         await self._coordinator.call(
             request,

@@ -16,7 +16,7 @@ from controller.decisions.leader_election import awaited
 from controller.decisions.reassignment import sole_target
 from controller.metadata.cluster import NO_LEADER, Broker, ClusterState, PartitionState
 from protocol.errors import Code, KafkaError, code_name
-from protocol.messages import roles
+from protocol.messages import control_requests
 from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
@@ -133,31 +133,37 @@ class BrokerChannel:
         everything: bool,
     ) -> None:
         topics = [
-            roles.UpdateTopic(topic_name=name, topic_id=topic_id, partition_states=[_GONE])
+            control_requests.UpdateMetadataTopicState(
+                topic_name=name, topic_id=topic_id, partition_states=[_GONE]
+            )
             for topic_id, name in deleted.items()
         ]
         for name, partitions in states.items():
             updates = [self._update(TopicPartition(name, i), state) for i, state in partitions]
             topic_id = self._cluster.topics[name].id
             topics.append(
-                roles.UpdateTopic(topic_name=name, topic_id=topic_id, partition_states=updates)
+                control_requests.UpdateMetadataTopicState(
+                    topic_name=name, topic_id=topic_id, partition_states=updates
+                )
             )
-        request = roles.UpdateMetadataRequest(
+        request = control_requests.UpdateMetadataRequest(
             controller_id=self._sender.id,
             controller_epoch=self._sender.epoch,
             broker_epoch=self.broker.epoch,
-            type_=roles.ALL_METADATA if everything else 0,
+            type_=control_requests.ALL_METADATA if everything else 0,
             topic_states=topics,
             live_brokers=[_live(broker) for broker in self._cluster.brokers.values()],
         )
         self._check((await self.link.call(request)).error_code)
 
-    def _update(self, name: TopicPartition, state: PartitionState) -> roles.UpdatePartition:
+    def _update(
+        self, name: TopicPartition, state: PartitionState
+    ) -> control_requests.UpdateMetadataPartitionState:
         """For a partition without a leader, clients are shown the awaited replicas as its ISR."""
         failed, isr = self._cluster.failed, list(state.isr)
         if state.leader == NO_LEADER:
             isr = awaited(state, self._cluster.online(name, state))
-        return roles.UpdatePartition(
+        return control_requests.UpdateMetadataPartitionState(
             partition_index=name.partition,
             controller_epoch=state.controller_epoch,
             leader=state.leader,
@@ -181,8 +187,8 @@ class BrokerChannel:
         await self._order_stops(topics)
         await self._sender.replicas_removed(self.broker, due)
 
-    async def _order_stops(self, topics: Sequence[roles.StopTopic]) -> None:
-        request = roles.StopReplicaRequest(
+    async def _order_stops(self, topics: Sequence[control_requests.StopReplicaTopicState]) -> None:
+        request = control_requests.StopReplicaRequest(
             controller_id=self._sender.id,
             controller_epoch=self._sender.epoch,
             broker_epoch=self.broker.epoch,
@@ -190,19 +196,25 @@ class BrokerChannel:
         )
         self._check((await self.link.call(request)).error_code)
 
-    def _stop(self, topic_id: bytes, indexes: Sequence[int]) -> roles.StopTopic:
+    def _stop(
+        self, topic_id: bytes, indexes: Sequence[int]
+    ) -> control_requests.StopReplicaTopicState:
         name = self._cluster.removals[topic_id].topic
-        epochs = dict.fromkeys(indexes, roles.DELETED)
+        epochs = dict.fromkeys(indexes, control_requests.DELETED)
         if topic_id in self._cluster.names:
             states = self._cluster.topics[name].partitions
             # A replica that has since been assigned to this broker again stays.
             away = [index for index in indexes if self.broker.id not in states[index].replicas]
             epochs = {index: states[index].leader_epoch for index in away}
         partitions = [
-            roles.StopPartition(partition_index=index, leader_epoch=epoch, delete_partition=True)
+            control_requests.StopReplicaPartitionState(
+                partition_index=index, leader_epoch=epoch, delete_partition=True
+            )
             for index, epoch in epochs.items()
         ]
-        return roles.StopTopic(topic_name=name, topic_id=topic_id, partition_states=partitions)
+        return control_requests.StopReplicaTopicState(
+            topic_name=name, topic_id=topic_id, partition_states=partitions
+        )
 
     async def _assign_roles(
         self, states: Mapping[str, list[tuple[int, PartitionState]]], everything: bool
@@ -212,7 +224,7 @@ class BrokerChannel:
             held = [(i, s) for i, s in partitions if self.broker.id in s.replicas and not s.is_new]
             if held:
                 topics.append(
-                    roles.RoleTopic(
+                    control_requests.LeaderAndIsrTopicState(
                         topic_name=name,
                         topic_id=self._cluster.topics[name].id,
                         partition_states=[_role(index, state) for index, state in held],
@@ -220,11 +232,11 @@ class BrokerChannel:
                 )
         if not topics and not everything:
             return
-        request = roles.LeaderAndIsrRequest(
+        request = control_requests.LeaderAndIsrRequest(
             controller_id=self._sender.id,
             controller_epoch=self._sender.epoch,
             broker_epoch=self.broker.epoch,
-            type_=roles.ALL_ROLES if everything else 0,
+            type_=control_requests.ALL_ROLES if everything else 0,
             topic_states=topics,
             live_leaders=[],  # the broker has had their addresses with the metadata
         )
@@ -239,7 +251,9 @@ class BrokerChannel:
         if flushed := self._flushed(states, response):
             await self._sender.replicas_flushed(flushed)
 
-    def _answered(self, response: roles.LeaderAndIsrResponse, code: int) -> list[TopicPartition]:
+    def _answered(
+        self, response: control_requests.LeaderAndIsrResponse, code: int
+    ) -> list[TopicPartition]:
         return [
             TopicPartition(self._cluster.names[topic.topic_id], result.partition_index)
             for topic in response.topics
@@ -250,7 +264,7 @@ class BrokerChannel:
     def _flushed(
         self,
         states: Mapping[str, list[tuple[int, PartitionState]]],
-        response: roles.LeaderAndIsrResponse,
+        response: control_requests.LeaderAndIsrResponse,
     ) -> dict[TopicPartition, PartitionState]:
         """The partitions that move to this broker alone, which it flushes before it answers."""
         refused = {
@@ -274,20 +288,20 @@ class BrokerChannel:
             raise KafkaError(code, f"it answers {code_name(code)}")
 
 
-_GONE = roles.UpdatePartition(
+_GONE = control_requests.UpdateMetadataPartitionState(
     partition_index=0,
     controller_epoch=0,
-    leader=roles.DELETED,
-    leader_epoch=roles.DELETED,
+    leader=control_requests.DELETED,
+    leader_epoch=control_requests.DELETED,
     isr=(),
     zk_version=0,
     replicas=(),
 )
 
 
-def _live(broker: Broker) -> roles.LiveBroker:
+def _live(broker: Broker) -> control_requests.UpdateMetadataBroker:
     endpoints = [
-        roles.LiveEndpoint(
+        control_requests.UpdateMetadataEndpoint(
             host=host,
             port=port,
             listener=listener,
@@ -295,11 +309,13 @@ def _live(broker: Broker) -> roles.LiveBroker:
         )
         for listener, (host, port) in broker.endpoints.items()
     ]
-    return roles.LiveBroker(id_=broker.id, endpoints=endpoints, rack=broker.rack)
+    return control_requests.UpdateMetadataBroker(
+        id_=broker.id, endpoints=endpoints, rack=broker.rack
+    )
 
 
-def _role(index: int, state: PartitionState) -> roles.RolePartition:
-    return roles.RolePartition(
+def _role(index: int, state: PartitionState) -> control_requests.LeaderAndIsrPartitionState:
+    return control_requests.LeaderAndIsrPartitionState(
         partition_index=index,
         controller_epoch=state.controller_epoch,
         leader=state.leader,

@@ -11,7 +11,7 @@ from controller.controller import Controller
 from controller.decisions import leader_election
 from controller.metadata.cluster import NO_EPOCH, PartitionState
 from protocol.errors import Code, KafkaError
-from protocol.messages.controller import IsrChange
+from protocol.messages.controller import AlterPartitionData
 from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ async def alter_partition(
     controller: Controller,
     broker_id: int,
     broker_epoch: int,
-    changes: Mapping[tuple[bytes, int], IsrChange],
+    changes: Mapping[tuple[bytes, int], AlterPartitionData],
 ) -> dict[tuple[bytes, int], tuple[int, PartitionState | None]]:
     """A leader's proposals, by topic id and partition. Returns an error code and the state.
 
@@ -50,7 +50,7 @@ async def alter_partition(
 
 
 def _judge(
-    controller: Controller, name: TopicPartition, proposer: int, change: IsrChange
+    controller: Controller, name: TopicPartition, proposer: int, change: AlterPartitionData
 ) -> tuple[int, PartitionState | None]:
     if not (state := controller.cluster.find(name)):
         return Code.UNKNOWN_TOPIC_ID, None

@@ -44,10 +44,10 @@ async def refusals(controller: Controller, names: dict[str, str]) -> dict[str, K
 async def _ask(channel: BrokerChannel, names: Iterable[str]) -> list[str]:
     from protocol.messages import log_offsets
 
-    first = [log_offsets.EpochPartition(partition=0, leader_epoch=0)]
+    first = [log_offsets.OffsetForLeaderPartition(partition=0, leader_epoch=0)]
     request = log_offsets.OffsetForLeaderEpochRequest(
         replica_id=log_offsets.FOLDER_CHECK,
-        topics=[log_offsets.EpochTopic(topic=name, partitions=first) for name in names],
+        topics=[log_offsets.OffsetForLeaderTopic(topic=name, partitions=first) for name in names],
     )
     try:
         response = await channel.link.call(request, _TIMEOUT_MS)

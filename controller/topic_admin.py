@@ -14,7 +14,11 @@ from controller.controller import Controller
 from controller.decisions.topic_planner import TopicPlanner
 from controller.metadata.cluster import TopicState
 from protocol.errors import Code, KafkaError
-from protocol.messages.topics import CreatePartitionsRequest, CreateTopicsRequest, DeleteTopic
+from protocol.messages.admin.topics import (
+    CreatePartitionsRequest,
+    CreateTopicsRequest,
+    DeleteTopicState,
+)
 from protocol.wire import NO_UUID
 
 log = logging.getLogger(__name__)
@@ -93,7 +97,7 @@ async def grow(
 
 
 async def delete(
-    controller: Controller, wanted: Sequence[DeleteTopic], timeout_ms: int
+    controller: Controller, wanted: Sequence[DeleteTopicState], timeout_ms: int
 ) -> list[TopicState | KafkaError]:
     async with controller.exclusive():
         results = [_find(controller, item) for item in wanted]
@@ -105,7 +109,7 @@ async def delete(
     return results
 
 
-def _find(controller: Controller, wanted: DeleteTopic) -> TopicState | KafkaError:
+def _find(controller: Controller, wanted: DeleteTopicState) -> TopicState | KafkaError:
     cluster = controller.cluster
     if not controller.config.delete_topic_enable:
         return KafkaError(Code.TOPIC_DELETION_DISABLED, "delete.topic.enable is false.")

@@ -121,7 +121,7 @@ async def _ask(
     questions = by_topic(
         (
             name.topic,
-            log_offsets.EpochPartition(
+            log_offsets.OffsetForLeaderPartition(
                 partition=name.partition,
                 current_leader_epoch=state.leader_epoch,
                 leader_epoch=epochs[name],
@@ -134,7 +134,9 @@ async def _ask(
         return
     request = log_offsets.OffsetForLeaderEpochRequest(
         replica_id=log_offsets.ANY_REPLICA,
-        topics=[log_offsets.EpochTopic(topic=t, partitions=asked) for t, asked in questions],
+        topics=[
+            log_offsets.OffsetForLeaderTopic(topic=t, partitions=asked) for t, asked in questions
+        ],
     )
     for topic in (await channel.link.call(request, _ASK_TIMEOUT_MS)).topics:
         for end in topic.partitions:

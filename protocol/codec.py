@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 from protocol.errors import WireError
 from protocol.layout import Field, WireType, fields_of, runs, tagged
 from protocol.varint import read_unsigned, unsigned
-from protocol.wire import M, Message, Region
+from protocol.wire import FileRecords, M, Message
 
-Part: TypeAlias = bytes | bytearray | memoryview | Region
+Part: TypeAlias = bytes | bytearray | memoryview | FileRecords
 
 # (buffer, position, the most array elements to accept) -> (message, position after it)
 Reader: TypeAlias = Callable[[memoryview, int, int], tuple[M, int]]
@@ -75,7 +75,7 @@ def _skip_tags(data: memoryview, position: int, budget: int) -> tuple[int, int]:
     return position, budget - tags
 
 
-class _Source(ABC):
+class _GeneratedCode(ABC):
     """The text of a function being compiled, and the objects that it names."""
 
     def __init__(self, version: int, flexible: bool) -> None:
@@ -143,7 +143,7 @@ class _Source(ABC):
         return self._globals[name]
 
 
-class _ReaderSource(_Source):
+class _ReaderSource(_GeneratedCode):
     """Reads from `buf` at `pos`. A slice past the end is short, not an error, so the caller
     checks `pos` once at the end."""
 
@@ -246,7 +246,7 @@ class _ReaderSource(_Source):
             self.add(f"{items}.append({item})")
 
 
-class _WriterSource(_Source):
+class _WriterSource(_GeneratedCode):
     """Appends to `out`. Records are not copied: they become parts of their own."""
 
     def message(self, cls: Any, this: str) -> None:

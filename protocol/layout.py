@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass, fields
 from itertools import groupby
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from protocol.wire import Fixed, Mark
+from protocol.wire import FieldMark, Fixed
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -36,7 +36,7 @@ def _parse(annotation: Any, version: int) -> tuple[WireType, dict[str, int]]:
     extras: Sequence[Any] = ()
     if get_origin(annotation) is Annotated:
         annotation, *extras = get_args(annotation)
-    marks = {extra.name: extra.value for extra in extras if isinstance(extra, Mark)}
+    marks = {extra.name: extra.value for extra in extras if isinstance(extra, FieldMark)}
     formats = [extra.format for extra in extras if isinstance(extra, Fixed)]
     if formats or annotation is bool:
         return WireType(None, format=formats[0] if formats else "?"), marks

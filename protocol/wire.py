@@ -33,37 +33,37 @@ Uuid = Annotated[bytes, Fixed("16s")]
 NO_UUID = bytes(16)
 
 
-class Region(Protocol):
+class FileRecords(Protocol):
     """Bytes that stay in a file until they are sent. The codec needs only their length."""
 
     def __len__(self) -> int: ...
 
 
-class Mark(NamedTuple):
+class FieldMark(NamedTuple):
     """One fact about a field, as the functions below state it."""
 
     name: str
     value: int
 
 
-def since(version: int) -> Mark:
+def since(version: int) -> FieldMark:
     """The first version that has the field."""
-    return Mark("since", version)
+    return FieldMark("since", version)
 
 
-def until(version: int) -> Mark:
+def until(version: int) -> FieldMark:
     """The last version that has the field."""
-    return Mark("until", version)
+    return FieldMark("until", version)
 
 
-def nullable_since(version: int) -> Mark:
+def nullable_since(version: int) -> FieldMark:
     """The first version that allows null. Earlier ones write None as empty."""
-    return Mark("nullable_since", version)
+    return FieldMark("nullable_since", version)
 
 
-def tag(number: int) -> Mark:
+def tag(number: int) -> FieldMark:
     """A tagged field: flexible versions send it when it differs from its default."""
-    return Mark("tag", number)
+    return FieldMark("tag", number)
 
 
 class Message:

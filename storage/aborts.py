@@ -10,7 +10,7 @@ import logging
 from collections.abc import Iterator
 
 from host.disk import Disk
-from protocol.records import read_marker
+from protocol.records.record import read_marker
 from storage import checkpoints, files
 from storage.index import Abort
 from storage.producers import UNDATED, Producers

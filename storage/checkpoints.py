@@ -12,8 +12,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from host.disk import Disk
-from protocol.batch import checksum
 from protocol.names import TopicPartition
+from protocol.records.batch import checksum
 from storage import files
 from storage.errors import DirectoryError
 

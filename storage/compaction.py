@@ -16,8 +16,8 @@ from weakref import WeakKeyDictionary
 
 from common.settings import MAX_LONG
 from host import Host
-from protocol.batch import HEADER_BYTES, Header, batches, crc_matches, read_header
 from protocol.errors import KafkaError, WireError
+from protocol.records.batch import HEADER_BYTES, Header, batches, crc_matches, read_header
 from storage import verification
 from storage.compaction_sieve import Aborts, Sieve
 from storage.compaction_table import KeyTable

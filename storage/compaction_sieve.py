@@ -12,10 +12,10 @@ from functools import partial
 from typing import TypeAlias
 
 from host import Blocking
-from protocol import compression
-from protocol.batch import DELETE_HORIZON, HEADER_BYTES, Buffer, Header, assemble
 from protocol.errors import WireError
-from protocol.records import empty_batch, read_records, rebuild_batch, wrap
+from protocol.records import compression
+from protocol.records.batch import DELETE_HORIZON, HEADER_BYTES, Buffer, Header, assemble
+from protocol.records.record import empty_batch, read_records, rebuild_batch, wrap
 from protocol.varint import read_unsigned, signed
 from storage.compaction_table import KeyTable
 

@@ -6,9 +6,9 @@ sequences, and a follower has to take all of those.
 
 from typing import TYPE_CHECKING
 
-from protocol.batch import Header, batches, crc_matches
 from protocol.errors import Code, KafkaError
-from protocol.records import read_marker
+from protocol.records.batch import Header, batches, crc_matches
+from protocol.records.record import read_marker
 from storage.segment import MAX_RELATIVE_OFFSET
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from host.disk import Disk, File
-from protocol.batch import checksum
+from protocol.records.batch import checksum
 
 OFFSET_ENTRY = Struct(">ii")  # a batch's last offset, relative to the segment's; its position
 TIME_ENTRY = Struct(">qi")  # the largest timestamp so far; its batch's relative last offset

@@ -12,8 +12,9 @@ from contextlib import closing
 from typing import NamedTuple, TypeAlias
 
 from host.disk import Disk, File
-from protocol import compression
-from protocol.batch import (
+from protocol.errors import WireError
+from protocol.records import compression
+from protocol.records.batch import (
     HEADER_BYTES,
     MAGIC,
     MAGIC_POSITION,
@@ -23,8 +24,7 @@ from protocol.batch import (
     crc_matches,
     read_header,
 )
-from protocol.errors import WireError
-from protocol.records import Record, read_marker, read_records
+from protocol.records.record import BatchRecord, read_marker, read_records
 from storage.checkpoints import CHECKSUM, checksum_line
 from storage.index import ABORT_ENTRY, OFFSET_ENTRY, TIME_ENTRY
 from storage.producers import SNAPSHOT_ENTRY, SNAPSHOT_HEADER
@@ -147,7 +147,7 @@ def _records(header: Header, batch: bytes, with_records: bool) -> Iterator[str]:
             yield f"  {_describe_record(record)}"
 
 
-def _describe_record(record: Record) -> str:
+def _describe_record(record: BatchRecord) -> str:
     text = f"offset={record.offset} timestamp={record.timestamp}"
     text += f" key={_quote(record.key)} value={_quote(record.value)}"
     return text + "".join(f" {_quote(name)}:{_quote(content)}" for name, content in record.headers)

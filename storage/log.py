@@ -14,10 +14,10 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
 
 from host.disk import ColdReadError, Region
-from protocol.batch import CONTROL, Header, stamp
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
-from protocol.records import read_marker
+from protocol.records.batch import CONTROL, Header, stamp
+from protocol.records.record import read_marker
 from storage import files, following, presence, search, truncation, verification
 from storage.config import LogConfig
 from storage.errors import DamageError

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from struct import Struct
 from typing import NamedTuple
 
-from protocol.batch import CONTROL, TRANSACTIONAL, Header, checksum
 from protocol.errors import Code, KafkaError
-from protocol.records import Marker
+from protocol.records.batch import CONTROL, TRANSACTIONAL, Header, checksum
+from protocol.records.record import Marker
 from storage.index import Abort
 
 SNAPSHOT_HEADER = Struct(">hIi")  # version, CRC of the rest, count

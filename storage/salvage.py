@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from host.disk import Disk, File
-from protocol.batch import (
+from protocol.records.batch import (
     HEADER,
     HEADER_BYTES,
     MAGIC,

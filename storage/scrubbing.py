@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 
-from protocol.batch import batches
 from protocol.errors import KafkaError
+from protocol.records.batch import batches
 from storage.log import Log
 
 _CHUNK_BYTES = 256 << 10  # a millisecond of the loop's time, if the batches are small

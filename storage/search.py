@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from protocol.batch import Header
-from protocol.records import read_records
+from protocol.records.batch import Header
+from protocol.records.record import read_records
 from storage.segment import Segment
 
 

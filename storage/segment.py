@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 
 from host.disk import Buffer, ColdReadError, Disk, File
-from protocol.batch import HEADER_BYTES, Header, crc_matches, read_header
+from protocol.records.batch import HEADER_BYTES, Header, crc_matches, read_header
 from storage import files
 from storage.errors import DamageError
 from storage.files import Numbered

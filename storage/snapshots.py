@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from host.disk import Disk
-from protocol.records import read_marker
+from protocol.records.record import read_marker
 from storage.files import SNAPSHOT, Numbered
 from storage.producers import UNDATED, Producers
 from storage.segment import Segment

@@ -7,7 +7,7 @@ or the partition's folder is copied elsewhere.
 import logging
 
 from host.disk import Disk
-from protocol.batch import checksum
+from protocol.records.batch import checksum
 from storage import files
 
 logger = logging.getLogger(__name__)

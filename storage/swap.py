@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from host.disk import Buffer, Disk
-from protocol.batch import HEADER_BYTES, batches, read_header
+from protocol.records.batch import HEADER_BYTES, batches, read_header
 from storage import files
 from storage.files import CLEANED, LOG, SEGMENT_KINDS, SWAP, Numbered
 from storage.segment import Segment

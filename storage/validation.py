@@ -13,8 +13,9 @@ The limits lie above all that fits in an uncompressed batch.
 """
 
 from common.settings import MAX_LONG
-from protocol import compression
-from protocol.batch import (
+from protocol.errors import Code, KafkaError, RecordsError, WireError
+from protocol.records import compression
+from protocol.records.batch import (
     CODEC_MASK,
     CONTROL,
     DELETE_HORIZON,
@@ -31,9 +32,8 @@ from protocol.batch import (
     crc_matches,
     read_header,
 )
-from protocol.errors import Code, KafkaError, RecordsError, WireError
-from protocol.record_walk import MAX_HEADERS, timestamp_deltas
-from protocol.records import decode_records, encode_record, wrap
+from protocol.records.record import decode_records, encode_record, wrap
+from protocol.records.record_walk import MAX_HEADERS, timestamp_deltas
 from storage.config import LogConfig
 
 _SMALLEST_MESSAGE_BYTES = 14  # of format 0; Kafka calls a shorter length corrupt

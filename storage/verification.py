@@ -9,7 +9,14 @@ import logging
 from struct import Struct
 from typing import TYPE_CHECKING
 
-from protocol.batch import CHECKED_POSITION, HEADER_BYTES, MAGIC, PREFIX_BYTES, Buffer, checksum
+from protocol.records.batch import (
+    CHECKED_POSITION,
+    HEADER_BYTES,
+    MAGIC,
+    PREFIX_BYTES,
+    Buffer,
+    checksum,
+)
 from storage.segment import Segment
 
 if TYPE_CHECKING:

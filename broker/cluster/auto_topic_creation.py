@@ -11,7 +11,7 @@ from host import Clock
 from protocol.errors import Code
 
 if TYPE_CHECKING:
-    from protocol.messages.topics import NewTopic
+    from protocol.messages.admin.topics import CreatableTopic
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class AutoTopicCreationManager:
     async def create(self, names: Sequence[str]) -> dict[str, int]:
         """Returns the error code for each topic that asking again would not bring about."""
         from controller.decisions.topic_planner import MAX_PARTITIONS_IN_A_REQUEST
-        from protocol.messages.topics import CreateTopicsRequest
+        from protocol.messages.admin.topics import CreateTopicsRequest
 
         topics = [self._describe(name) for name in names[:MAX_PARTITIONS_IN_A_REQUEST]]
         request = CreateTopicsRequest(topics=topics, timeout_ms=_TIMEOUT_MS)
@@ -42,16 +42,18 @@ class AutoTopicCreationManager:
                     self._explain(result.name, result.error_code, result.error_message)
         return refused
 
-    def _describe(self, name: str) -> "NewTopic":
-        from protocol.messages.topics import NewConfig, NewTopic
+    def _describe(self, name: str) -> "CreatableTopic":
+        from protocol.messages.admin.topics import CreatableTopic, CreatableTopicConfig
 
         if not (internal := self._internal.get(name)):
-            return NewTopic(name=name, num_partitions=-1, replication_factor=-1)
-        return NewTopic(
+            return CreatableTopic(name=name, num_partitions=-1, replication_factor=-1)
+        return CreatableTopic(
             name=name,
             num_partitions=internal.partitions,
             replication_factor=internal.replication_factor,
-            configs=[NewConfig(name=n, value=value) for n, value in internal.settings.items()],
+            configs=[
+                CreatableTopicConfig(name=n, value=value) for n, value in internal.settings.items()
+            ],
         )
 
     def _explain(self, name: str, code: int, message: str | None) -> None:

@@ -6,12 +6,17 @@ from typing import NamedTuple
 from broker.network.request_context import RequestContext
 from controller.metadata.cluster import NO_LEADER, Broker
 from host.network import Address
-from protocol.messages.roles import ALL_METADATA, DELETED, UpdateMetadataRequest, UpdatePartition
+from protocol.messages.control_requests import (
+    ALL_METADATA,
+    DELETED,
+    UpdateMetadataPartitionState,
+    UpdateMetadataRequest,
+)
 
 
 class CachedTopic(NamedTuple):
     id: bytes
-    partitions: dict[int, UpdatePartition]
+    partitions: dict[int, UpdateMetadataPartitionState]
 
 
 class MetadataCache:
@@ -31,7 +36,7 @@ class MetadataCache:
         self.on_update: list[Callable[[], None]] = []
         self.advertised_as_reached = advertised_as_reached
 
-    def find(self, topic: str, partition: int) -> UpdatePartition | None:
+    def find(self, topic: str, partition: int) -> UpdateMetadataPartitionState | None:
         view = self.topics.get(topic)
         return view.partitions.get(partition) if view else None
 

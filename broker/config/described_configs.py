@@ -8,7 +8,7 @@ from broker.security.authentication.config import overrides
 from common.settings import ConfigType, Setting, as_text, string
 from controller.metadata.cluster import default_min_isr
 from controller.metadata.dynamic_config import DynamicConfigManager
-from protocol.messages.configs import DescribedConfig, Synonym
+from protocol.messages.admin.configs import DescribeConfigsResourceResult, DescribeConfigsSynonym
 from storage.config import BROKER_NAMES, LogConfig
 
 # Kafka's numbers for the layers, the strongest first.
@@ -22,11 +22,13 @@ _PROTOCOL_VERSION = string("inter.broker.protocol.version", "3.9-IV0", "The Kafk
 
 def topic_configs(
     settings: DynamicConfigManager, own: Mapping[str, str], replica_count: int
-) -> Iterator[DescribedConfig]:
+) -> Iterator[DescribeConfigsResourceResult]:
     for name, setting in LogConfig.declared.items():
         sources = BROKER_NAMES.get(name, ())
         value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
-        layers = [Synonym(name=name, value=value, source=TOPIC)] if name in own else []
+        layers = (
+            [DescribeConfigsSynonym(name=name, value=value, source=TOPIC)] if name in own else []
+        )
         layers += _broker_layers(settings, sources)
         layers += [_default_layer(source, setting) for source in sources[-1:]]
         if name == "min.insync.replicas":
@@ -37,7 +39,7 @@ def topic_configs(
 
 def broker_configs(
     settings: DynamicConfigManager, config: BrokerConfig, broker_id: int
-) -> Iterator[DescribedConfig]:
+) -> Iterator[DescribeConfigsResourceResult]:
     settled = dict.fromkeys(("broker.id", "node.id"), str(broker_id))
     settled["log.dirs"] = ",".join(config.storage.directories)
     for section in config.sections:
@@ -48,7 +50,7 @@ def broker_configs(
                 value = layers[0].value
             # Some defaults depend on the mode, and show only in the value.
             default = (as_text(setting.default) or None) if layers else value
-            layers.append(Synonym(name=name, value=default, source=DEFAULT))
+            layers.append(DescribeConfigsSynonym(name=name, value=default, source=DEFAULT))
             yield _described(name, value, setting, layers, read_only=name not in DYNAMIC)
     for name, setting in overrides(config.given).items():
         layers = _broker_layers(settings, [name])
@@ -60,7 +62,7 @@ def broker_configs(
 
 def cluster_configs(
     settings: DynamicConfigManager, config: BrokerConfig
-) -> Iterator[DescribedConfig]:
+) -> Iterator[DescribeConfigsResourceResult]:
     """What has been set for all brokers at once."""
     for described in broker_configs(settings, config, config.broker_id):
         if (value := settings.of_all_brokers.get(described.name)) is not None:
@@ -69,7 +71,7 @@ def cluster_configs(
             yield described
 
 
-def _log_defaults(settings: DynamicConfigManager) -> Iterator[DescribedConfig]:
+def _log_defaults(settings: DynamicConfigManager) -> Iterator[DescribeConfigsResourceResult]:
     """Of several units only the coarsest has a default: tools take the first that is not null."""
     for topic_name, names in BROKER_NAMES.items():
         setting = LogConfig.declared[topic_name]
@@ -81,19 +83,21 @@ def _log_defaults(settings: DynamicConfigManager) -> Iterator[DescribedConfig]:
             yield _described(name, value, setting, layers, read_only=name not in DYNAMIC)
 
 
-def _default_layer(name: str, setting: Setting[Any]) -> Synonym:
+def _default_layer(name: str, setting: Setting[Any]) -> DescribeConfigsSynonym:
     default = setting.default // _HOUR_MS if name.endswith(".hours") else setting.default
-    return Synonym(name=name, value=as_text(default), source=DEFAULT)
+    return DescribeConfigsSynonym(name=name, value=as_text(default), source=DEFAULT)
 
 
-def _broker_layers(settings: DynamicConfigManager, names: Sequence[str]) -> list[Synonym]:
+def _broker_layers(
+    settings: DynamicConfigManager, names: Sequence[str]
+) -> list[DescribeConfigsSynonym]:
     layers = {
         THIS_BROKER: settings.of_this_broker,
         ALL_BROKERS: settings.of_all_brokers,
         STATIC: settings.static,
     }
     return [
-        Synonym(name=name, value=layer[name], source=source)
+        DescribeConfigsSynonym(name=name, value=layer[name], source=source)
         for source, layer in layers.items()
         for name in names
         if name in layer
@@ -101,12 +105,19 @@ def _broker_layers(settings: DynamicConfigManager, names: Sequence[str]) -> list
 
 
 def _described(
-    name: str, value: str | None, setting: Setting[Any], layers: list[Synonym], read_only: bool
-) -> DescribedConfig:
+    name: str,
+    value: str | None,
+    setting: Setting[Any],
+    layers: list[DescribeConfigsSynonym],
+    read_only: bool,
+) -> DescribeConfigsResourceResult:
     source = layers[0].source if layers else DEFAULT
     if is_secret := setting.kind is ConfigType.PASSWORD:
-        value, layers = None, [Synonym(name=s.name, value=None, source=s.source) for s in layers]
-    return DescribedConfig(
+        value, layers = (
+            None,
+            [DescribeConfigsSynonym(name=s.name, value=None, source=s.source) for s in layers],
+        )
+    return DescribeConfigsResourceResult(
         name=name,
         value=value,
         read_only=read_only,

@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from broker.network.request_context import DelayedResponse
 from protocol.errors import Code
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 
 R = TypeVar("R")
 
@@ -43,7 +43,7 @@ class Step:
     def __init__(self, now_ms: int, monotonic_ms: int) -> None:
         self.now_ms = now_ms
         self.monotonic_ms = monotonic_ms
-        self.records: list[Record] = []
+        self.records: list[BatchRecord] = []
         self.replies: list[tuple[Waiter[Any], Any]] = []
         self.timers: dict[Hashable, int | None] = {}
         # The id and epoch of the producer in whose transaction the records are written.
@@ -58,7 +58,7 @@ class Step:
     def write(
         self, key: bytes, value: bytes | None, headers: Sequence[tuple[bytes, bytes]] = ()
     ) -> None:
-        self.records.append(Record(len(self.records), self.now_ms, key, value, headers))
+        self.records.append(BatchRecord(len(self.records), self.now_ms, key, value, headers))
 
     def reply(self, waiter: Waiter[R], response: R) -> None:
         """Answer once all that was written so far is committed, or refuse if it cannot be."""
@@ -79,7 +79,7 @@ class Step:
 
 
 class Machine(Protocol):
-    def apply(self, record: Record, offset: int, producer_id: int) -> None:
+    def apply(self, record: BatchRecord, offset: int, producer_id: int) -> None:
         """Take in a record of the log. `producer_id` is -1 outside a transaction.
 
         Raises WireError, having changed nothing, if the record is damaged.

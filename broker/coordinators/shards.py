@@ -19,10 +19,10 @@ from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from host.tasks import Timer
-from protocol.batch import HEADER_BYTES, Header, batches
 from protocol.errors import Code, KafkaError, WireError, code_name
 from protocol.names import TopicPartition
-from protocol.records import Record, build_batch, read_marker, read_records
+from protocol.records.batch import HEADER_BYTES, Header, batches
+from protocol.records.record import BatchRecord, build_batch, read_marker, read_records
 
 M = TypeVar("M", bound=Machine)
 R = TypeVar("R")
@@ -276,9 +276,9 @@ class Shard(Generic[M]):
         self.tell(lambda machine, step: machine.wake(step, key))
 
 
-def _split(records: list[Record], limit_bytes: int) -> Iterator[list[Record]]:
+def _split(records: list[BatchRecord], limit_bytes: int) -> Iterator[list[BatchRecord]]:
     """Runs of records that each fit in a batch, numbered from 0."""
-    run: list[Record] = []
+    run: list[BatchRecord] = []
     size = HEADER_BYTES
     for record in records:
         record_bytes = RECORD_FRAMING_BYTES + len(record.key or b"") + len(record.value or b"")

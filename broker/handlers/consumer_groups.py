@@ -20,8 +20,8 @@ from broker.coordinators.machine import Step
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
-from protocol.messages import consumer_groups as wire
-from protocol.messages.consumer_groups import (
+from protocol.messages.groups import consumer_groups as wire
+from protocol.messages.groups.consumer_groups import (
     JOIN,
     LEAVE,
     LEAVE_FOR_NOW,
@@ -176,15 +176,15 @@ def _existing(registry: Registry, group_id: str) -> ConsumerGroup:
 
 
 def _describe(group: ConsumerGroup) -> DescribedConsumerGroup:
-    def named(partitions: Iterable[Partition]) -> wire.NamedAssignment:
+    def named(partitions: Iterable[Partition]) -> wire.DescribedAssignment:
         topics = [
-            wire.NamedPartitions(
+            wire.DescribedTopicPartitions(
                 topic_id=topic.topic_id, topic_name=name, partitions=topic.partitions
             )
             for topic in records.nest(partitions)
             if (name := group.metadata.names.get(topic.topic_id))
         ]
-        return wire.NamedAssignment(topic_partitions=topics)
+        return wire.DescribedAssignment(topic_partitions=topics)
 
     def described(member: Member) -> wire.DescribedConsumer:
         terms = member.terms

@@ -6,10 +6,10 @@ from broker.coordinators.shards import shard_of
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
-from protocol.messages.coordinator import (
-    Coordinator,
+from protocol.messages.find_coordinator import (
     FindCoordinatorRequest,
     FindCoordinatorResponse,
+    FindCoordinatorResult,
 )
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 
@@ -59,17 +59,21 @@ class FindCoordinator:
     def _denial(self, context: RequestContext, topic: str, key: str) -> int:
         return self._authorizer.refusal(context, Operation.DESCRIBE, _KEYS[topic], key)
 
-    def _find(self, context: RequestContext, topic: str | None, key: str) -> Coordinator:
+    def _find(self, context: RequestContext, topic: str | None, key: str) -> FindCoordinatorResult:
         if topic and (code := self._denial(context, topic, key)):
             return _nobody(key, code, "The ACLs do not allow describing this key.")
         if topic and (view := self._metadata.topics.get(topic)):
             leader = view.partitions[shard_of(key, len(view.partitions))].leader
             if address := self._metadata.address(leader, context):
-                return Coordinator(key=key, node_id=leader, host=address.host, port=address.port)
+                return FindCoordinatorResult(
+                    key=key, node_id=leader, host=address.host, port=address.port
+                )
         if topic:
             return _nobody(key, Code.COORDINATOR_NOT_AVAILABLE, f"{topic} has no leader for it.")
         return _nobody(key, Code.INVALID_REQUEST, "Only groups and transactions have coordinators.")
 
 
-def _nobody(key: str, code: int, why: str) -> Coordinator:
-    return Coordinator(key=key, node_id=-1, host="", port=-1, error_code=code, error_message=why)
+def _nobody(key: str, code: int, why: str) -> FindCoordinatorResult:
+    return FindCoordinatorResult(
+        key=key, node_id=-1, host="", port=-1, error_code=code, error_message=why
+    )

@@ -13,7 +13,7 @@ from typing import Any
 from broker.network.request_context import Handler, RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from protocol.messages.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
+from protocol.messages.groups.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
 from storage.log import Log
 
 

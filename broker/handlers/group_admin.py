@@ -14,12 +14,12 @@ from broker.coordinators.machine import Step
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
-from protocol.messages.group_admin import (
-    DeletedGroup,
+from protocol.messages.groups.group_admin import (
+    DeletableGroupResult,
     DeleteGroupsRequest,
     DeleteGroupsResponse,
     DescribedGroup,
-    DescribedMember,
+    DescribedGroupMember,
     DescribeGroupsRequest,
     DescribeGroupsResponse,
     ListedGroup,
@@ -60,13 +60,13 @@ class GroupAdmin:
     def delete(
         self, context: RequestContext, request: DeleteGroupsRequest
     ) -> DelayedResponse[DeleteGroupsResponse]:
-        def one(group_id: str) -> DelayedResponse[DeletedGroup]:
-            def decide(registry: Registry, step: Step) -> DeletedGroup:
+        def one(group_id: str) -> DelayedResponse[DeletableGroupResult]:
+            def decide(registry: Registry, step: Step) -> DeletableGroupResult:
                 registry.delete_group(step, group_id)
-                return DeletedGroup(group_id=group_id)
+                return DeletableGroupResult(group_id=group_id)
 
-            def refusal(code: int) -> DeletedGroup:
-                return DeletedGroup(group_id=group_id, error_code=code)
+            def refusal(code: int) -> DeletableGroupResult:
+                return DeletableGroupResult(group_id=group_id, error_code=code)
 
             return self._ask(context, Operation.DELETE, group_id, decide, refusal)
 
@@ -146,7 +146,7 @@ def _describe(group: Group) -> DescribedGroup:
     stable = group.state is State.STABLE
     protocol = (group.protocol or "") if stable else ""
     members = [
-        DescribedMember(
+        DescribedGroupMember(
             member_id=member.id,
             group_instance_id=member.instance_id,
             client_id=member.client_id,

@@ -17,15 +17,15 @@ from broker.coordinators.machine import Step, Waiter
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
-from protocol.messages.group_membership import (
+from protocol.messages.groups.group_membership import (
     HeartbeatRequest,
     HeartbeatResponse,
     JoinGroupRequest,
     JoinGroupResponse,
     LeaveGroupRequest,
     LeaveGroupResponse,
-    LeavingMember,
-    LeftMember,
+    MemberIdentity,
+    MemberResponse,
     SyncGroupRequest,
     SyncGroupResponse,
 )
@@ -97,7 +97,9 @@ class GroupMembership:
         def decide(registry: Registry, step: Step) -> LeaveGroupResponse:
             group_id = request.group_id
             is_single = context.version < 3
-            leaving = [LeavingMember(member_id=request.member_id)] if is_single else request.members
+            leaving = (
+                [MemberIdentity(member_id=request.member_id)] if is_single else request.members
+            )
             if group := registry.consumer_group(group_id):
                 codes = self._guests(context, group).leave(step, leaving)
             else:
@@ -108,7 +110,7 @@ class GroupMembership:
             if is_single:
                 return LeaveGroupResponse(error_code=codes[0])
             members = [
-                LeftMember(
+                MemberResponse(
                     member_id=who.member_id,
                     group_instance_id=who.group_instance_id,
                     error_code=code,

@@ -16,22 +16,22 @@ from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_LONG
 from protocol.errors import Code
-from protocol.messages.group_offsets import (
-    CommitPartition,
-    CommittedGroup,
-    CommittedPartition,
-    CommittedTopic,
-    CommitTopic,
-    DeleteTopic,
+from protocol.messages.groups.group_offsets import (
     OffsetCommitRequest,
+    OffsetCommitRequestPartition,
+    OffsetCommitRequestTopic,
     OffsetCommitResponse,
+    OffsetCommitResponsePartition,
+    OffsetCommitResponseTopic,
     OffsetDeleteRequest,
+    OffsetDeleteRequestTopic,
     OffsetDeleteResponse,
     OffsetFetchRequest,
+    OffsetFetchRequestGroup,
     OffsetFetchResponse,
-    PartitionResult,
-    TopicResult,
-    WantedGroup,
+    OffsetFetchResponseGroup,
+    OffsetFetchResponsePartition,
+    OffsetFetchResponseTopic,
 )
 
 
@@ -80,7 +80,7 @@ class GroupOffsets:
     ) -> OffsetFetchResponse | DelayedResponse[OffsetFetchResponse]:
         if context.version >= 8:
             # Each mention of a group could cost all of its offsets, so the first alone counts.
-            wanted: dict[str, WantedGroup] = {}
+            wanted: dict[str, OffsetFetchRequestGroup] = {}
             for group in request.groups:
                 wanted.setdefault(group.group_id, group)
             fetch = partial(self._fetch_group, context, stable=request.require_stable)
@@ -89,13 +89,13 @@ class GroupOffsets:
                 answers, lambda groups: OffsetFetchResponse(groups=groups)
             )
 
-        def single(groups: list[CommittedGroup]) -> OffsetFetchResponse:
+        def single(groups: list[OffsetFetchResponseGroup]) -> OffsetFetchResponse:
             (group,) = groups
             if group.error_code and context.version < 2:
                 return _fetch_refusal(request, group.error_code)
             return OffsetFetchResponse(topics=group.topics, error_code=group.error_code)
 
-        only = WantedGroup(group_id=request.group_id, topics=request.topics)
+        only = OffsetFetchRequestGroup(group_id=request.group_id, topics=request.topics)
         return DelayedResponse.gather(
             [self._fetch_group(context, only, request.require_stable)], single
         )
@@ -122,21 +122,23 @@ class GroupOffsets:
         return self._coordinator.ask(request.group_id, decide, refusal)
 
     def _unusable(
-        self, context: RequestContext, topics: Sequence[CommitTopic | DeleteTopic]
+        self,
+        context: RequestContext,
+        topics: Sequence[OffsetCommitRequestTopic | OffsetDeleteRequestTopic],
     ) -> dict[Place, int]:
         return unusable(context, _places(topics), self._coordinator, self._authorizer)
 
     def _fetch_group(
-        self, context: RequestContext, group: WantedGroup, stable: bool
-    ) -> DelayedResponse[CommittedGroup]:
+        self, context: RequestContext, group: OffsetFetchRequestGroup, stable: bool
+    ) -> DelayedResponse[OffsetFetchResponseGroup]:
         group_id, wanted = group.group_id, group.topics
         denial = partial(self._authorizer.refusal, context, Operation.DESCRIBE)
         visible = partial(self._authorizer.allows, context, Operation.DESCRIBE, Resource.TOPIC)
 
-        def refusal(code: int) -> CommittedGroup:
-            return CommittedGroup(group_id=group_id, topics=(), error_code=code)
+        def refusal(code: int) -> OffsetFetchResponseGroup:
+            return OffsetFetchResponseGroup(group_id=group_id, topics=(), error_code=code)
 
-        def decide(registry: Registry, step: Step) -> CommittedGroup:
+        def decide(registry: Registry, step: Step) -> OffsetFetchResponseGroup:
             if consumers := registry.consumer_group(group_id):
                 consumers.check_reader(group.member_id, group.member_epoch)
             committed = registry.offsets.of(group_id)
@@ -164,8 +166,8 @@ class GroupOffsets:
                     elif wanted is not None:
                         partitions.append(_no_offset(index, Code.NONE))
                 if partitions or wanted is not None:
-                    topics.append(CommittedTopic(name=name, partitions=partitions))
-            return CommittedGroup(group_id=group_id, topics=topics)
+                    topics.append(OffsetFetchResponseTopic(name=name, partitions=partitions))
+            return OffsetFetchResponseGroup(group_id=group_id, topics=topics)
 
         if code := denial(Resource.GROUP, group_id):
             return DelayedResponse.of(refusal(code))
@@ -188,18 +190,20 @@ def unusable(
     return errors
 
 
-def _places(topics: Sequence[CommitTopic | DeleteTopic]) -> list[Place]:
+def _places(topics: Sequence[OffsetCommitRequestTopic | OffsetDeleteRequestTopic]) -> list[Place]:
     return [(topic.name, item.partition_index) for topic in topics for item in topic.partitions]
 
 
 def _results(
-    topics: Sequence[CommitTopic | DeleteTopic], errors: Mapping[Place, int], otherwise: int
-) -> list[TopicResult]:
+    topics: Sequence[OffsetCommitRequestTopic | OffsetDeleteRequestTopic],
+    errors: Mapping[Place, int],
+    otherwise: int,
+) -> list[OffsetCommitResponseTopic]:
     return [
-        TopicResult(
+        OffsetCommitResponseTopic(
             name=topic.name,
             partitions=[
-                PartitionResult(
+                OffsetCommitResponsePartition(
                     partition_index=item.partition_index,
                     error_code=errors.get((topic.name, item.partition_index), otherwise),
                 )
@@ -210,7 +214,9 @@ def _results(
     ]
 
 
-def _value(partition: CommitPartition, retention_ms: int, now_ms: int) -> records.OffsetValue:
+def _value(
+    partition: OffsetCommitRequestPartition, retention_ms: int, now_ms: int
+) -> records.OffsetValue:
     dated_ms = partition.commit_timestamp
     return records.OffsetValue(
         offset=partition.committed_offset,
@@ -221,8 +227,8 @@ def _value(partition: CommitPartition, retention_ms: int, now_ms: int) -> record
     )
 
 
-def _offset(index: int, commit: Commit) -> CommittedPartition:
-    return CommittedPartition(
+def _offset(index: int, commit: Commit) -> OffsetFetchResponsePartition:
+    return OffsetFetchResponsePartition(
         partition_index=index,
         committed_offset=commit.value.offset,
         committed_leader_epoch=commit.value.leader_epoch,
@@ -230,8 +236,8 @@ def _offset(index: int, commit: Commit) -> CommittedPartition:
     )
 
 
-def _no_offset(index: int, code: int) -> CommittedPartition:
-    return CommittedPartition(
+def _no_offset(index: int, code: int) -> OffsetFetchResponsePartition:
+    return OffsetFetchResponsePartition(
         partition_index=index, committed_offset=-1, metadata="", error_code=code
     )
 
@@ -239,7 +245,7 @@ def _no_offset(index: int, code: int) -> CommittedPartition:
 def _fetch_refusal(request: OffsetFetchRequest, code: int) -> OffsetFetchResponse:
     """Version 1 has no error code but each partition's."""
     topics = [
-        CommittedTopic(
+        OffsetFetchResponseTopic(
             name=topic.name,
             partitions=[_no_offset(index, code) for index in topic.partition_indexes],
         )

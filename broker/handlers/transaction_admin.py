@@ -8,18 +8,18 @@ from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
-from protocol.messages.transaction_admin import (
+from protocol.messages.admin.transaction_admin import (
     ActiveProducer,
     DescribedTransaction,
+    DescribeProducersPartitionResponse,
     DescribeProducersRequest,
     DescribeProducersResponse,
+    DescribeProducersTopicResponse,
     DescribeTransactionsRequest,
     DescribeTransactionsResponse,
     ListedTransaction,
     ListTransactionsRequest,
     ListTransactionsResponse,
-    PartitionProducers,
-    TopicProducers,
     TransactionTopic,
 )
 from protocol.names import by_topic, check_topic_name
@@ -43,7 +43,9 @@ class TransactionAdmin:
         wanted = dict.fromkeys((t.name, i) for t in request.topics for i in t.partition_indexes)
         found = by_topic((topic, self._producers(context, topic, index)) for topic, index in wanted)
         return DescribeProducersResponse(
-            topics=[TopicProducers(name=name, partitions=held) for name, held in found]
+            topics=[
+                DescribeProducersTopicResponse(name=name, partitions=held) for name, held in found
+            ]
         )
 
     def describe(
@@ -102,13 +104,15 @@ class TransactionAdmin:
             ),
         )
 
-    def _producers(self, context: RequestContext, topic: str, index: int) -> PartitionProducers:
+    def _producers(
+        self, context: RequestContext, topic: str, index: int
+    ) -> DescribeProducersPartitionResponse:
         try:
             check_topic_name(topic)
             self._authorizer.require(context, Operation.READ, Resource.TOPIC, topic)
             known = self._replicas.replica(topic, index).log.producers
         except KafkaError as error:
-            return PartitionProducers(
+            return DescribeProducersPartitionResponse(
                 partition_index=index,
                 error_code=error.code,
                 error_message=str(error),
@@ -125,7 +129,7 @@ class TransactionAdmin:
             )
             for producer_id, producer in known.items()
         ]
-        return PartitionProducers(partition_index=index, active_producers=producers)
+        return DescribeProducersPartitionResponse(partition_index=index, active_producers=producers)
 
     def _describe(
         self, context: RequestContext, transactional_id: str

@@ -17,9 +17,9 @@ from broker.handlers.transactions import offsets_denial
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer
 from protocol.errors import Code, KafkaError
-from protocol.messages.group_offsets import (
-    PartitionResult,
-    TopicResult,
+from protocol.messages.groups.group_offsets import (
+    OffsetCommitResponsePartition,
+    OffsetCommitResponseTopic,
     TxnOffsetCommitRequest,
     TxnOffsetCommitResponse,
 )
@@ -102,10 +102,10 @@ class _Commit:
 
     def response(self, code: int) -> TxnOffsetCommitResponse:
         topics = [
-            TopicResult(
+            OffsetCommitResponseTopic(
                 name=topic.name,
                 partitions=[
-                    PartitionResult(
+                    OffsetCommitResponsePartition(
                         partition_index=item.partition_index,
                         error_code=self._errors.get((topic.name, item.partition_index), code),
                     )

@@ -16,20 +16,20 @@ from broker.network.request_context import CloseConnectionError, DelayedResponse
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 from protocol.messages.transactions import (
-    AddedPartition,
-    AddedTopic,
-    AddedTransaction,
     AddOffsetsToTxnRequest,
     AddOffsetsToTxnResponse,
+    AddPartitionsToTxnPartitionResult,
     AddPartitionsToTxnRequest,
     AddPartitionsToTxnResponse,
-    AddTransaction,
+    AddPartitionsToTxnResult,
+    AddPartitionsToTxnTopicResult,
+    AddPartitionsToTxnTransaction,
     EndTxnRequest,
     EndTxnResponse,
-    MarkedPartition,
-    MarkedTopic,
-    MarkerResult,
-    TxnMarker,
+    WritableTxnMarker,
+    WritableTxnMarkerPartitionResult,
+    WritableTxnMarkerResult,
+    WritableTxnMarkerTopicResult,
     WriteTxnMarkersRequest,
     WriteTxnMarkersResponse,
 )
@@ -58,7 +58,7 @@ class Transactions:
                 [self._add(context, transaction) for transaction in request.transactions],
                 lambda results: AddPartitionsToTxnResponse(results_by_transaction=results),
             )
-        only = AddTransaction(
+        only = AddPartitionsToTxnTransaction(
             transactional_id=request.v3_and_below_transactional_id,
             producer_id=request.v3_and_below_producer_id,
             producer_epoch=request.v3_and_below_producer_epoch,
@@ -115,8 +115,8 @@ class Transactions:
         return self._coordinator.ask(request.transactional_id, decide, response)
 
     def _add(
-        self, context: RequestContext, request: AddTransaction
-    ) -> DelayedResponse[AddedTransaction]:
+        self, context: RequestContext, request: AddPartitionsToTxnTransaction
+    ) -> DelayedResponse[AddPartitionsToTxnResult]:
         transactional_id = request.transactional_id
         producer = Identity(request.producer_id, request.producer_epoch)
         names = [TopicPartition(t.name, index) for t in request.topics for index in t.partitions]
@@ -133,10 +133,10 @@ class Transactions:
             verified = self._coordinator.verify(transactional_id, producer, names)
             return DelayedResponse.gather([verified], lambda codes: result(codes[0]))
 
-        def response(code: int) -> AddedTransaction:
+        def response(code: int) -> AddPartitionsToTxnResult:
             return result(dict.fromkeys(names, code))
 
-        def decide(ledger: Ledger, step: Step) -> AddedTransaction:
+        def decide(ledger: Ledger, step: Step) -> AddPartitionsToTxnResult:
             ledger.add(step, transactional_id, producer, names, context.peer)
             return response(Code.NONE)
 
@@ -175,7 +175,7 @@ def write_markers(
     if not authorizer.allows(context, Operation.ALTER, Resource.CLUSTER):
         code = authorizer.refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
 
-    def write(marker: TxnMarker) -> DelayedResponse[MarkerResult]:
+    def write(marker: WritableTxnMarker) -> DelayedResponse[WritableTxnMarkerResult]:
         producer = Identity(marker.producer_id, marker.producer_epoch)
         ending = Ending(producer, marker.transaction_result, marker.coordinator_epoch)
         names = dict.fromkeys(
@@ -197,22 +197,29 @@ def _as_known(context: RequestContext, code: int) -> int:
 
 def _added(
     context: RequestContext, transactional_id: str, codes: Mapping[TopicPartition, int]
-) -> AddedTransaction:
+) -> AddPartitionsToTxnResult:
     results = by_topic(
         (
             topic,
-            AddedPartition(partition_index=index, partition_error_code=_as_known(context, code)),
+            AddPartitionsToTxnPartitionResult(
+                partition_index=index, partition_error_code=_as_known(context, code)
+            ),
         )
         for (topic, index), code in codes.items()
     )
-    topics = [AddedTopic(name=name, results_by_partition=held) for name, held in results]
-    return AddedTransaction(transactional_id=transactional_id, topic_results=topics)
+    topics = [
+        AddPartitionsToTxnTopicResult(name=name, results_by_partition=held)
+        for name, held in results
+    ]
+    return AddPartitionsToTxnResult(transactional_id=transactional_id, topic_results=topics)
 
 
-def _marked(producer_id: int, names: Sequence[TopicPartition], codes: list[int]) -> MarkerResult:
+def _marked(
+    producer_id: int, names: Sequence[TopicPartition], codes: list[int]
+) -> WritableTxnMarkerResult:
     results = by_topic(
-        (topic, MarkedPartition(partition_index=index, error_code=code))
+        (topic, WritableTxnMarkerPartitionResult(partition_index=index, error_code=code))
         for (topic, index), code in zip(names, codes, strict=True)
     )
-    topics = [MarkedTopic(name=name, partitions=held) for name, held in results]
-    return MarkerResult(producer_id=producer_id, topics=topics)
+    topics = [WritableTxnMarkerTopicResult(name=name, partitions=held) for name, held in results]
+    return WritableTxnMarkerResult(producer_id=producer_id, topics=topics)

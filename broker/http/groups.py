@@ -12,8 +12,8 @@ from broker.http.topics import total
 from client.consumer.assignment import read_assignment
 from host.real.http import HttpError
 from protocol.errors import WireError
-from protocol.messages.consumer_groups import ConsumerGroupDescribeRequest
-from protocol.messages.group_admin import DescribeGroupsRequest
+from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
+from protocol.messages.groups.group_admin import DescribeGroupsRequest
 
 MAX_MEMBERS = 200  # shown of one group
 

@@ -16,11 +16,11 @@ from broker.http.survey import Survey
 from client.consumer.batches import fetch_request, stored_batches
 from host.disk import Region
 from host.real.http import HttpError
-from protocol import compression
-from protocol.batch import HEADER_BYTES, Header
 from protocol.errors import WireError
-from protocol.messages.fetch import FetchedPartition, FetchPartition
-from protocol.records import Record, decode_records
+from protocol.messages.fetch import FetchPartition, FetchPartitionData
+from protocol.records import compression
+from protocol.records.batch import HEADER_BYTES, Header
+from protocol.records.record import BatchRecord, decode_records
 
 Json: TypeAlias = dict[str, Any]
 
@@ -109,7 +109,7 @@ class Browser:
         """The first `room` records of a batch that are wanted, or else the last page of them."""
         if header.is_control:
             return []
-        found: deque[Record] = deque(maxlen=PAGE_RECORDS)
+        found: deque[BatchRecord] = deque(maxlen=PAGE_RECORDS)
         try:
             body = compression.decompress(header.codec, batch[HEADER_BYTES:], MAX_UNPACKED_BYTES)
             self._work_bytes += len(body) + _RECORD_WORK_BYTES * header.count_
@@ -124,7 +124,7 @@ class Browser:
             return [{**offsets, "unreadable": f"{error}."}]
         return [_shown(record, aborted=not visible) for record in found]
 
-    async def _fetch(self, offset: int) -> FetchedPartition:
+    async def _fetch(self, offset: int) -> FetchPartitionData:
         wanted = FetchPartition(
             partition=self._index, fetch_offset=offset, partition_max_bytes=_FETCH_BYTES
         )
@@ -141,7 +141,7 @@ class Browser:
         raise HttpError(503, " ".join(survey.notes))
 
 
-def _shown(record: Record, aborted: bool) -> Json:
+def _shown(record: BatchRecord, aborted: bool) -> Json:
     return {
         "offset": record.offset,
         "timestamp": record.timestamp,

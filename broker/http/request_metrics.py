@@ -36,7 +36,7 @@ class ApiMetrics(Histogram):
         self.received_bytes = 0
         self.sent_bytes = 0
 
-    def served(self, api: apis.Api, response: Any, size_bytes: int, duration_ms: int) -> None:
+    def served(self, api: apis.ApiSpec, response: Any, size_bytes: int, duration_ms: int) -> None:
         """Hot: most requests take no whole millisecond, and those skip the search."""
         if duration_ms:
             self.add(duration_ms)

@@ -13,9 +13,10 @@ from broker.cluster.peers import Peers
 from broker.http.health import is_offline
 from broker.http.pacing import paced, slices
 from protocol.errors import KafkaError, code_name
-from protocol.messages import log_admin, log_offsets
-from protocol.messages.group_admin import ListGroupsRequest
-from protocol.messages.group_offsets import OffsetFetchRequest, WantedGroup
+from protocol.messages import log_offsets
+from protocol.messages.admin import log_admin
+from protocol.messages.groups.group_admin import ListGroupsRequest
+from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestGroup
 from protocol.names import OFFSETS_TOPIC, by_topic
 from protocol.wire import M, Request
 
@@ -103,7 +104,9 @@ class Survey:
 
         async def ask_coordinator(broker_id: int, group_ids: list[str]) -> None:
             async for some in slices(group_ids, _GROUPS_AT_ONCE):
-                request = OffsetFetchRequest(groups=[WantedGroup(group_id=name) for name in some])
+                request = OffsetFetchRequest(
+                    groups=[OffsetFetchRequestGroup(group_id=name) for name in some]
+                )
                 response = await self.ask(broker_id, request)
                 for group in response.groups if response else ():
                     if self.accepts(broker_id, group.error_code):
@@ -132,9 +135,11 @@ class Survey:
 
     async def directories(
         self, broker_id: int, places: Iterable[Place] = ()
-    ) -> Sequence[log_admin.DescribedLogDir]:
+    ) -> Sequence[log_admin.DescribeLogDirsResult]:
         """A broker's log directories, with its replicas of these partitions."""
-        topics = [log_admin.WantedTopic(topic=t, partitions=p) for t, p in by_topic(places)]
+        topics = [
+            log_admin.DescribableLogDirTopic(topic=t, partitions=p) for t, p in by_topic(places)
+        ]
         response = await self.ask(broker_id, log_admin.DescribeLogDirsRequest(topics=topics))
         return response.results if response and self.accepts(broker_id, response.error_code) else ()
 
@@ -162,11 +167,13 @@ def _list_offsets(
     places: list[Place], timestamp: int, stable: bool
 ) -> log_offsets.ListOffsetsRequest:
     wanted = (
-        (topic, log_offsets.ListPartition(partition_index=index, timestamp=timestamp))
+        (topic, log_offsets.ListOffsetsPartition(partition_index=index, timestamp=timestamp))
         for topic, index in places
     )
     return log_offsets.ListOffsetsRequest(
         replica_id=-1,
         isolation_level=int(stable),
-        topics=[log_offsets.ListTopic(name=t, partitions=items) for t, items in by_topic(wanted)],
+        topics=[
+            log_offsets.ListOffsetsTopic(name=t, partitions=items) for t, items in by_topic(wanted)
+        ],
     )

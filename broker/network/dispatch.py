@@ -14,7 +14,7 @@ from broker.network.request_context import (
 )
 from protocol import apis, codec
 from protocol.errors import Code
-from protocol.messages.api_versions import ApiRange, ApiVersionsRequest, ApiVersionsResponse
+from protocol.messages.api_versions import ApiVersion, ApiVersionsRequest, ApiVersionsResponse
 
 # Makes the handlers of some APIs, in their order. It runs at the first request for one of them,
 # so a broker imports only the families that its clients use.
@@ -25,7 +25,7 @@ Family: TypeAlias = Callable[[], Sequence[Handler]]
 class ApiRoute:
     """How one version of one API is served."""
 
-    api: apis.Api
+    api: apis.ApiSpec
     flexible: bool
     read: codec.Reader[Any]
     write: codec.Writer[Any]
@@ -39,11 +39,11 @@ class Dispatch:
         self.routes: dict[tuple[int, int], ApiRoute] = {}  # by key and version, once they are used
         self.intercept: Callable[[Handler], Handler] | None = None  # wraps each route's handler
         self._ready = ready
-        self._families: dict[int, tuple[Sequence[apis.Api], Family]] = {}
+        self._families: dict[int, tuple[Sequence[apis.ApiSpec], Family]] = {}
         self._handlers: dict[int, Handler] = {}
         self.serve(apis.API_VERSIONS)(lambda: [self._api_versions])
 
-    def serve(self, *served: apis.Api) -> Callable[[Family], None]:
+    def serve(self, *served: apis.ApiSpec) -> Callable[[Family], None]:
         """Decorates the function that makes the handlers of these APIs."""
 
         def register(family: Family) -> None:
@@ -82,7 +82,7 @@ class Dispatch:
             answer = await answer
         return await answer.wait() if isinstance(answer, DelayedResponse) else answer
 
-    def _must_wait(self, api: apis.Api) -> bool:
+    def _must_wait(self, api: apis.ApiSpec) -> bool:
         return not (self._ready.is_set() or api.between_brokers or api is apis.API_VERSIONS)
 
     def _handler(self, key: int) -> Handler:
@@ -104,7 +104,7 @@ class Dispatch:
         )
 
 
-def _route(api: apis.Api, version: int, handle: Handler) -> ApiRoute:
+def _route(api: apis.ApiSpec, version: int, handle: Handler) -> ApiRoute:
     flexible = version >= api.first_flexible
     return ApiRoute(
         api,
@@ -116,8 +116,8 @@ def _route(api: apis.Api, version: int, handle: Handler) -> ApiRoute:
     )
 
 
-def _range(api: apis.Api) -> ApiRange:
-    return ApiRange(api_key=api.key, min_version=api.min_version, max_version=api.max_version)
+def _range(api: apis.ApiSpec) -> ApiVersion:
+    return ApiVersion(api_key=api.key, min_version=api.min_version, max_version=api.max_version)
 
 
 def _unsupported_version(

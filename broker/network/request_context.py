@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from host.network import Address
-from protocol.apis import Api
+from protocol.apis import ApiSpec
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -26,7 +26,7 @@ TURN_MS = 2  # after which one connection's work lets others have the loop
 class RequestContext:
     """Who asks, and how."""
 
-    api: Api
+    api: ApiSpec
     version: int
     client_id: str
     peer: Address

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from common.properties import ConfigError
 from common.settings import MAX_INT, MAX_LONG, Settings, integer, items, long
-from protocol.compression import MAX_DECOMPRESSED_BYTES
+from protocol.records.compression import MAX_DECOMPRESSED_BYTES
 
 _QUEUED_BYTES = 128 << 20
 _QUEUED_REQUESTS = "queued.max.request.bytes"

@@ -11,7 +11,12 @@ from broker.cluster.peers import Peers
 from broker.cluster.registration import BrokerRegistration
 from broker.replication.partition import Partition
 from protocol.errors import Code
-from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrMember, IsrTopic
+from protocol.messages.controller import (
+    AlterPartitionData,
+    AlterPartitionRequest,
+    AlterPartitionTopicData,
+    BrokerState,
+)
 from protocol.names import by_topic
 
 _RETRY_MS = 100
@@ -50,7 +55,10 @@ class AlterPartitionManager:
         request = AlterPartitionRequest(
             broker_id=self._registration.id,
             broker_epoch=self._registration.epoch,
-            topics=[IsrTopic(topic_id=topic_id, partitions=items) for topic_id, items in changes],
+            topics=[
+                AlterPartitionTopicData(topic_id=topic_id, partitions=items)
+                for topic_id, items in changes
+            ],
         )
         with suppress(OSError):
             response = await self._peers.call_controller(request, _TIMEOUT_MS)
@@ -58,14 +66,14 @@ class AlterPartitionManager:
             return not response.error_code and Code.NOT_CONTROLLER not in codes
         return False
 
-    def _change(self, partition: Partition) -> IsrChange:
+    def _change(self, partition: Partition) -> AlterPartitionData:
         epochs = partition.isr.proposed_epochs
-        return IsrChange(
+        return AlterPartitionData(
             partition_index=partition.name.partition,
             leader_epoch=partition.leader_epoch,
             partition_epoch=partition.state.partition_epoch,
             new_isr_with_epochs=[
-                IsrMember(broker_id=r, broker_epoch=epochs.get(r, self._registration.epoch))
+                BrokerState(broker_id=r, broker_epoch=epochs.get(r, self._registration.epoch))
                 for r in partition.isr.proposal or ()
             ],
         )

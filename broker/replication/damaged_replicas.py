@@ -19,7 +19,11 @@ from contextlib import suppress
 from broker.cluster.peers import Peers
 from broker.cluster.registration import BrokerRegistration
 from controller.metadata.cluster import NO_EPOCH
-from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrTopic
+from protocol.messages.controller import (
+    AlterPartitionData,
+    AlterPartitionRequest,
+    AlterPartitionTopicData,
+)
 from protocol.names import by_topic
 from storage.log import Log
 
@@ -70,7 +74,10 @@ class DamagedReplicas:
         request = AlterPartitionRequest(
             broker_id=self._registration.id,
             broker_epoch=self._registration.epoch,
-            topics=[IsrTopic(topic_id=topic_id, partitions=items) for topic_id, items in reports],
+            topics=[
+                AlterPartitionTopicData(topic_id=topic_id, partitions=items)
+                for topic_id, items in reports
+            ],
         )
         for topic in (await self._peers.call_controller(request, _TIMEOUT_MS)).topics:
             for result in topic.partitions:
@@ -81,8 +88,8 @@ class DamagedReplicas:
                     self._registration.report_failed_disk()  # which has every role sent again
 
 
-def _damage_report(index: int) -> IsrChange:
-    return IsrChange(
+def _damage_report(index: int) -> AlterPartitionData:
+    return AlterPartitionData(
         partition_index=index,
         leader_epoch=NO_EPOCH,
         partition_epoch=NO_EPOCH,

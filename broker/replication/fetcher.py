@@ -176,7 +176,7 @@ class ReplicaFetcher:
             ],
         )
 
-    def _take(self, key: Key, result: fetch.FetchedPartition) -> None:
+    def _take(self, key: Key, result: fetch.FetchPartitionData) -> None:
         partition = self._followed.get(key)
         if not partition or self._asked.get(key) != (
             partition,
@@ -204,7 +204,7 @@ class ReplicaFetcher:
             pause_ms = self._pauses_ms[key] = self._longer(self._pauses_ms.get(key, 0))
             self._tasks.later(pause_ms, self._rest(key))
 
-    def _append(self, key: Key, partition: Partition, result: fetch.FetchedPartition) -> bool:
+    def _append(self, key: Key, partition: Partition, result: fetch.FetchPartitionData) -> bool:
         """Returns whether either end of the log has moved."""
         log, records = partition.log, result.records
         ends = log.start_offset, log.end_offset

@@ -13,10 +13,10 @@ from broker.replication.isr import JOIN_WAIT_MS, Isr
 from broker.replication.purgatory import Purgatory
 from controller.metadata.cluster import NO_LEADER, PartitionState
 from host import Host
-from protocol.batch import Header, read_header
-from protocol.compression import MAX_DECOMPRESSED_BYTES
 from protocol.errors import Code, KafkaError
-from protocol.records import filler_batch
+from protocol.records.batch import Header, read_header
+from protocol.records.compression import MAX_DECOMPRESSED_BYTES
+from protocol.records.record import filler_batch
 from storage.config import LogConfig
 from storage.log import Log
 from storage.validation import admit

@@ -26,7 +26,7 @@ from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError
 from host.network import Address
 from protocol.errors import Code, KafkaError
-from protocol.messages import roles
+from protocol.messages import control_requests
 from protocol.names import TopicPartition, check_topic_name
 from protocol.wire import NO_UUID
 from storage.log import Log
@@ -67,17 +67,17 @@ class Roles:
         settings.on_change.append(self._reconfigure)
 
     def update_metadata(
-        self, context: RequestContext, request: roles.UpdateMetadataRequest
-    ) -> roles.UpdateMetadataResponse:
+        self, context: RequestContext, request: control_requests.UpdateMetadataRequest
+    ) -> control_requests.UpdateMetadataResponse:
         if code := self._fence(context, request.controller_epoch, request.broker_epoch):
-            return roles.UpdateMetadataResponse(error_code=code)
+            return control_requests.UpdateMetadataResponse(error_code=code)
         self._settings.forget(self._metadata.update(request))
         self._peers.disconnect_departed()
-        return roles.UpdateMetadataResponse()
+        return control_requests.UpdateMetadataResponse()
 
     async def leader_and_isr(
-        self, context: RequestContext, request: roles.LeaderAndIsrRequest
-    ) -> roles.LeaderAndIsrResponse:
+        self, context: RequestContext, request: control_requests.LeaderAndIsrRequest
+    ) -> control_requests.LeaderAndIsrResponse:
         epochs = request.controller_epoch, request.broker_epoch
         async with self._turn:
             try:
@@ -87,29 +87,31 @@ class Roles:
                     {t.topic_name: t.topic_id for t in request.topic_states}
                 )
             except KafkaError as error:
-                return roles.LeaderAndIsrResponse(error_code=error.code, topics=[])
+                return control_requests.LeaderAndIsrResponse(error_code=error.code, topics=[])
             except StoreUnavailableError:
-                return roles.LeaderAndIsrResponse(error_code=Code.BROKER_NOT_AVAILABLE, topics=[])
+                return control_requests.LeaderAndIsrResponse(
+                    error_code=Code.BROKER_NOT_AVAILABLE, topics=[]
+                )
             if code := self._fence(context, *epochs):
-                return roles.LeaderAndIsrResponse(error_code=code, topics=[])
+                return control_requests.LeaderAndIsrResponse(error_code=code, topics=[])
             results = await self._assume_all(request.topic_states)
             # Only the first full list of a term is swept by: a late copy would lack newer topics.
-            if request.type_ == roles.ALL_ROLES and self._swept_in != epochs:
+            if request.type_ == control_requests.ALL_ROLES and self._swept_in != epochs:
                 self._swept_in = epochs
                 self._sweep(request.topic_states)
                 self._registration.admitted(request.broker_epoch)
         await self._flush_sole_targets(request.topic_states, results)
-        return roles.LeaderAndIsrResponse(topics=results)
+        return control_requests.LeaderAndIsrResponse(topics=results)
 
     async def stop_replica(
-        self, context: RequestContext, request: roles.StopReplicaRequest
-    ) -> roles.StopReplicaResponse:
+        self, context: RequestContext, request: control_requests.StopReplicaRequest
+    ) -> control_requests.StopReplicaResponse:
         epochs = request.controller_epoch, request.broker_epoch
         async with self._turn:
             if code := self._fence(context, *epochs, takes_over=not request.topic_states):
-                return roles.StopReplicaResponse(error_code=code, partition_errors=[])
+                return control_requests.StopReplicaResponse(error_code=code, partition_errors=[])
             results = [
-                roles.StopResult(
+                control_requests.StopReplicaPartitionError(
                     topic_name=topic.topic_name,
                     partition_index=order.partition_index,
                     error_code=self._stop_as_ordered(topic, order),
@@ -117,7 +119,7 @@ class Roles:
                 for topic in request.topic_states
                 for order in topic.partition_states
             ]
-        return roles.StopReplicaResponse(partition_errors=results)
+        return control_requests.StopReplicaResponse(partition_errors=results)
 
     def disk_failed(self, names: Sequence[TopicPartition]) -> None:
         for name in names:
@@ -164,13 +166,17 @@ class Roles:
             return Code.BROKER_NOT_AVAILABLE
         return Code.NONE
 
-    async def _assume_all(self, topics: Sequence[roles.RoleTopic]) -> list[roles.RoleTopicResult]:
+    async def _assume_all(
+        self, topics: Sequence[control_requests.LeaderAndIsrTopicState]
+    ) -> list[control_requests.LeaderAndIsrTopicError]:
         results = []
         count = 0
         for topic in topics:
             outcomes = []
             for role in topic.partition_states:
-                outcome = roles.RoleResult(partition_index=role.partition_index)
+                outcome = control_requests.LeaderAndIsrPartitionError(
+                    partition_index=role.partition_index
+                )
                 try:
                     self._assume(topic, role)
                 except KafkaError as error:
@@ -179,12 +185,16 @@ class Roles:
                 if not (count := count + 1) % _ROLES_AT_ONCE:
                     await asyncio.sleep(0)
             results.append(
-                roles.RoleTopicResult(topic_id=topic.topic_id, partition_errors=outcomes)
+                control_requests.LeaderAndIsrTopicError(
+                    topic_id=topic.topic_id, partition_errors=outcomes
+                )
             )
         return results
 
     async def _flush_sole_targets(
-        self, topics: Sequence[roles.RoleTopic], results: Sequence[roles.RoleTopicResult]
+        self,
+        topics: Sequence[control_requests.LeaderAndIsrTopicState],
+        results: Sequence[control_requests.LeaderAndIsrTopicError],
     ) -> None:
         """When a partition moves to this broker alone, our answer has its other copies deleted."""
         unflushed = [
@@ -200,7 +210,11 @@ class Roles:
             if log.closed:
                 outcome.error_code = Code.KAFKA_STORAGE_ERROR
 
-    def _assume(self, topic: roles.RoleTopic, role: roles.RolePartition) -> None:
+    def _assume(
+        self,
+        topic: control_requests.LeaderAndIsrTopicState,
+        role: control_requests.LeaderAndIsrPartitionState,
+    ) -> None:
         name = TopicPartition(topic.topic_name, role.partition_index)
         if self._closed:
             raise KafkaError(Code.BROKER_NOT_AVAILABLE)
@@ -253,7 +267,7 @@ class Roles:
         self._partitions[name] = partition
         return partition
 
-    def _sweep(self, topics: Sequence[roles.RoleTopic]) -> None:
+    def _sweep(self, topics: Sequence[control_requests.LeaderAndIsrTopicState]) -> None:
         held = {(t.topic_name, p.partition_index) for t in topics for p in t.partition_states}
         for log in self._logs.all():
             state = self._metadata.find(*log.partition)
@@ -267,13 +281,17 @@ class Roles:
         self._stop(log.partition, Code.NOT_LEADER_OR_FOLLOWER)
         self._logs.quarantine(log)
 
-    def _stop_as_ordered(self, topic: roles.StopTopic, order: roles.StopPartition) -> int:
+    def _stop_as_ordered(
+        self,
+        topic: control_requests.StopReplicaTopicState,
+        order: control_requests.StopReplicaPartitionState,
+    ) -> int:
         name = TopicPartition(topic.topic_name, order.partition_index)
         log = self._logs.get(name)
         if not log or log.topic_id not in (topic.topic_id, NO_UUID):
             return Code.NONE
         partition = self._partitions.get(name)
-        if partition and roles.DELETED != order.leader_epoch < partition.leader_epoch:
+        if partition and control_requests.DELETED != order.leader_epoch < partition.leader_epoch:
             return Code.FENCED_LEADER_EPOCH
         self._stop(name, Code.NOT_LEADER_OR_FOLLOWER)
         try:
@@ -300,7 +318,7 @@ class Roles:
                     self._withdraw_if_unfit(partition.name)
 
 
-def _state(role: roles.RolePartition) -> PartitionState:
+def _state(role: control_requests.LeaderAndIsrPartitionState) -> PartitionState:
     return PartitionState(
         replicas=tuple(role.replicas),
         adding=tuple(role.adding_replicas),

@@ -10,8 +10,10 @@ from typing import NamedTuple, TypeVar
 from client.network.cluster import ClusterClient, check
 from client.network.coordinator import GROUP, CoordinatorClient, commit_codes
 from protocol.errors import Code, KafkaError
-from protocol.messages import configs, group_admin, group_offsets, log_offsets, topics
-from protocol.messages.metadata import MetadataRequest, MetadataResponse, TopicMetadata
+from protocol.messages import log_offsets
+from protocol.messages.admin import configs, topics
+from protocol.messages.groups import group_admin, group_offsets
+from protocol.messages.metadata import MetadataRequest, MetadataResponse, MetadataResponseTopic
 from protocol.names import TopicPartition, by_topic
 from protocol.wire import M, Request
 
@@ -37,7 +39,7 @@ class Admin:
         """The cluster's id, brokers and controller."""
         return await self._persist(lambda: self._cluster.call_any(MetadataRequest(topics=[])))
 
-    async def list_topics(self) -> dict[str, TopicMetadata]:
+    async def list_topics(self) -> dict[str, MetadataResponseTopic]:
         """Every topic that this client may see, internal ones too."""
         response = await self._persist(lambda: self._cluster.call_any(MetadataRequest()))
         return {topic.name or "": topic for topic in response.topics}
@@ -50,11 +52,13 @@ class Admin:
         settings: Mapping[str, str] | None = None,
     ) -> bool:
         """False if it exists already. -1 means the brokers' default."""
-        topic = topics.NewTopic(
+        topic = topics.CreatableTopic(
             name=name,
             num_partitions=partitions,
             replication_factor=replication_factor,
-            configs=[topics.NewConfig(name=k, value=v) for k, v in (settings or {}).items()],
+            configs=[
+                topics.CreatableTopicConfig(name=k, value=v) for k, v in (settings or {}).items()
+            ],
         )
         request = topics.CreateTopicsRequest(
             topics=[topic], timeout_ms=self._cluster.request_timeout_ms
@@ -71,7 +75,7 @@ class Admin:
     async def grow_topic(self, name: str, partitions: int) -> None:
         """INVALID_PARTITIONS if it has that many already."""
         request = topics.CreatePartitionsRequest(
-            topics=[topics.GrowTopic(name=name, count=partitions)],
+            topics=[topics.CreatePartitionsTopic(name=name, count=partitions)],
             timeout_ms=self._cluster.request_timeout_ms,
             validate_only=False,
         )
@@ -84,12 +88,14 @@ class Admin:
 
     async def describe_configs(
         self, names: Iterable[str], kind: int = TOPIC
-    ) -> dict[str, Sequence[configs.DescribedConfig]]:
+    ) -> dict[str, Sequence[configs.DescribeConfigsResourceResult]]:
         """The settings of topics, or of one broker by its id. An unknown topic is left out."""
-        wanted = [configs.DescribeResource(resource_type=kind, resource_name=n) for n in names]
+        wanted = [
+            configs.DescribeConfigsResource(resource_type=kind, resource_name=n) for n in names
+        ]
         request = configs.DescribeConfigsRequest(resources=wanted)
 
-        async def attempt() -> dict[str, Sequence[configs.DescribedConfig]]:
+        async def attempt() -> dict[str, Sequence[configs.DescribeConfigsResourceResult]]:
             response = await self._call_owner(kind, wanted[0].resource_name, request)
             found = [r for r in response.results if r.error_code != Code.UNKNOWN_TOPIC_OR_PARTITION]
             for result in found:
@@ -103,10 +109,14 @@ class Admin:
     ) -> None:
         """Change these settings and no others. None gives a setting its default again."""
         edits = [
-            configs.ConfigEdit(name=k, config_operation=_DELETE if v is None else _SET, value=v)
+            configs.IncrementalAlterableConfig(
+                name=k, config_operation=_DELETE if v is None else _SET, value=v
+            )
             for k, v in changes.items()
         ]
-        resource = configs.EditResource(resource_type=kind, resource_name=name, configs=edits)
+        resource = configs.IncrementalAlterConfigsResource(
+            resource_type=kind, resource_name=name, configs=edits
+        )
         request = configs.IncrementalAlterConfigsRequest(resources=[resource], validate_only=False)
 
         async def attempt() -> None:
@@ -138,7 +148,9 @@ class Admin:
     async def fetch_offsets(self, group: str) -> dict[TopicPartition, Committed]:
         """All that a group has committed. Offsets in an open transaction do not count yet."""
         request = group_offsets.OffsetFetchRequest(
-            group_id=group, topics=None, groups=[group_offsets.WantedGroup(group_id=group)]
+            group_id=group,
+            topics=None,
+            groups=[group_offsets.OffsetFetchRequestGroup(group_id=group)],
         )
         response = await self._coordinator(group).call(request, _fetch_codes)
         return {
@@ -155,7 +167,7 @@ class Admin:
         items = by_topic(
             (
                 topic,
-                group_offsets.CommitPartition(
+                group_offsets.OffsetCommitRequestPartition(
                     partition_index=index, committed_offset=offset, committed_metadata=metadata
                 ),
             )
@@ -163,7 +175,9 @@ class Admin:
         )
         request = group_offsets.OffsetCommitRequest(
             group_id=group,
-            topics=[group_offsets.CommitTopic(name=t, partitions=each) for t, each in items],
+            topics=[
+                group_offsets.OffsetCommitRequestTopic(name=t, partitions=each) for t, each in items
+            ],
         )
         await self._coordinator(group).call(request, commit_codes)
 
@@ -191,13 +205,16 @@ class Admin:
         self, names: list[TopicPartition], timestamp: int, read_committed: bool
     ) -> log_offsets.ListOffsetsRequest:
         wanted = by_topic(
-            (topic, log_offsets.ListPartition(partition_index=index, timestamp=timestamp))
+            (topic, log_offsets.ListOffsetsPartition(partition_index=index, timestamp=timestamp))
             for topic, index in names
         )
         return log_offsets.ListOffsetsRequest(
             replica_id=-1,
             isolation_level=read_committed,
-            topics=[log_offsets.ListTopic(name=topic, partitions=items) for topic, items in wanted],
+            topics=[
+                log_offsets.ListOffsetsTopic(name=topic, partitions=items)
+                for topic, items in wanted
+            ],
         )
 
     def _coordinator(self, group: str) -> CoordinatorClient:

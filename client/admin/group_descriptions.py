@@ -6,8 +6,8 @@ from client.consumer.assignment import read_assignment
 from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, CoordinatorClient
 from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.consumer_groups import ConsumerGroupDescribeRequest
-from protocol.messages.group_admin import DescribeGroupsRequest
+from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
+from protocol.messages.groups.group_admin import DescribeGroupsRequest
 from protocol.names import TopicPartition
 
 

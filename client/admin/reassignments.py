@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from client.network.cluster import ClusterClient, check
 from protocol.errors import Code, KafkaError, code_name
-from protocol.messages import leadership, log_admin
+from protocol.messages.admin import leadership, log_admin
 from protocol.names import TopicPartition, by_topic
 
-Moves = dict[TopicPartition, leadership.MovingPartition]
+Moves = dict[TopicPartition, leadership.OngoingPartitionReassignment]
 
 
 async def list_moves(cluster: ClusterClient) -> Moves:
@@ -26,12 +26,14 @@ async def move(
 ) -> None:
     """None cancels a partition's move. If one is refused, the others go ahead all the same."""
     wanted = by_topic(
-        (topic, leadership.ReassignPartition(partition_index=index, replicas=replicas))
+        (topic, leadership.ReassignablePartition(partition_index=index, replicas=replicas))
         for (topic, index), replicas in targets.items()
     )
     request = leadership.AlterPartitionReassignmentsRequest(
         timeout_ms=cluster.request_timeout_ms,
-        topics=[leadership.ReassignTopic(name=topic, partitions=items) for topic, items in wanted],
+        topics=[
+            leadership.ReassignableTopic(name=topic, partitions=items) for topic, items in wanted
+        ],
     )
     response = await cluster.call(cluster.controller_id, request)
     check(response.error_code, response.error_message)
@@ -46,7 +48,9 @@ async def log_sizes(
     cluster: ClusterClient, broker_id: int, names: Collection[TopicPartition]
 ) -> dict[TopicPartition, int]:
     """The bytes that one broker holds of these partitions."""
-    wanted = [log_admin.WantedTopic(topic=t, partitions=items) for t, items in by_topic(names)]
+    wanted = [
+        log_admin.DescribableLogDirTopic(topic=t, partitions=items) for t, items in by_topic(names)
+    ]
     response = await cluster.call(broker_id, log_admin.DescribeLogDirsRequest(topics=wanted))
     check(response.error_code)
     return {

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from client.network.cluster import check
-from protocol.batch import (
+from protocol.errors import WireError
+from protocol.messages import fetch
+from protocol.names import TopicPartition, by_topic
+from protocol.records.batch import (
     CONTROL,
     MAGIC,
     MAGIC_POSITION,
@@ -13,9 +16,6 @@ from protocol.batch import (
     crc_matches,
     read_header,
 )
-from protocol.errors import WireError
-from protocol.messages import fetch
-from protocol.names import TopicPartition, by_topic
 
 _RESPONSE_BYTES = 16 << 20
 
@@ -40,7 +40,7 @@ def fetch_request(
 
 def results(
     request: fetch.FetchRequest, response: fetch.FetchResponse
-) -> Iterator[tuple[TopicPartition, fetch.FetchedPartition]]:
+) -> Iterator[tuple[TopicPartition, fetch.FetchPartitionData]]:
     check(response.error_code)
     by_id = {topic.topic_id: topic.topic for topic in request.topics}
     for topic in response.responses:
@@ -48,7 +48,7 @@ def results(
         yield from ((TopicPartition(name, each.partition_index), each) for each in topic.partitions)
 
 
-def stored_batches(result: fetch.FetchedPartition) -> Iterator[tuple[Header, memoryview, bool]]:
+def stored_batches(result: fetch.FetchPartitionData) -> Iterator[tuple[Header, memoryview, bool]]:
     """Each whole batch, and whether it is visible: no marker, and not aborted. Raises WireError."""
     return iter(BatchIterator(result))
 
@@ -56,7 +56,7 @@ def stored_batches(result: fetch.FetchedPartition) -> Iterator[tuple[Header, mem
 class BatchIterator:
     """Between two batches, its user may move `position` past some that are in no transaction."""
 
-    def __init__(self, result: fetch.FetchedPartition) -> None:
+    def __init__(self, result: fetch.FetchPartitionData) -> None:
         self.data = result.records if isinstance(result.records, memoryview) else memoryview(b"")
         self.position = 0
         self._aborted = result.aborted_transactions or ()
@@ -80,7 +80,7 @@ class BatchIterator:
         """Apache Kafka serves what it stored before 0.11 as it is."""
         while len(rest := self.data[self.position :]) > MAGIC_POSITION:
             if rest[MAGIC_POSITION] < MAGIC:
-                from protocol.legacy import stored_to_batch
+                from protocol.records.legacy import stored_to_batch
 
                 size_bytes = PREFIX_BYTES + int.from_bytes(rest[PREFIX_BYTES - 4 : PREFIX_BYTES])
                 if size_bytes > len(rest):

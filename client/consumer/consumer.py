@@ -21,7 +21,7 @@ from protocol.errors import Code, KafkaError
 from protocol.messages import fetch, log_offsets
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.records import Record, read_records
+from protocol.records.record import BatchRecord, read_records
 from protocol.wire import NO_UUID
 
 log = logging.getLogger(__name__)
@@ -29,22 +29,22 @@ log = logging.getLogger(__name__)
 _WAIT_MS = 500
 _PARTITION_BYTES = 1 << 20
 
-Polled = dict[TopicPartition, list[Record]]
+Polled = dict[TopicPartition, list[BatchRecord]]
 OnReset = Callable[[TopicPartition, int, str], None]  # is given the new position, and a sentence
 
 
 async def list_offset(
     cluster: ClusterClient, name: TopicPartition, timestamp: int, read_committed: bool = False
-) -> log_offsets.ListedPartition:
+) -> log_offsets.ListOffsetsPartitionResponse:
     """One attempt to find the offset for a time, EARLIEST or LATEST."""
     leader, epoch = cluster.leader(name)
-    wanted = log_offsets.ListPartition(
+    wanted = log_offsets.ListOffsetsPartition(
         partition_index=name.partition, current_leader_epoch=epoch, timestamp=timestamp
     )
     request = log_offsets.ListOffsetsRequest(
         replica_id=-1,
         isolation_level=read_committed,
-        topics=[log_offsets.ListTopic(name=name.topic, partitions=[wanted])],
+        topics=[log_offsets.ListOffsetsTopic(name=name.topic, partitions=[wanted])],
     )
     result = (await cluster.call(leader, request)).topics[0].partitions[0]
     check(result.error_code)
@@ -65,7 +65,7 @@ class _Origin(NamedTuple):
 class _Step(NamedTuple):
     """What a fetch has brought for one partition. It takes effect in `poll`."""
 
-    records: list[Record]
+    records: list[BatchRecord]
     position: int
     origin: _Origin
     reset_cause: str = ""
@@ -214,7 +214,7 @@ class Consumer:
         name: TopicPartition,
         topic_id: bytes,
         asked: fetch.FetchPartition,
-        result: fetch.FetchedPartition,
+        result: fetch.FetchPartitionData,
     ) -> _Step | None:
         is_out_of_range = result.error_code == Code.OFFSET_OUT_OF_RANGE
         if not is_out_of_range:
@@ -229,7 +229,7 @@ class Consumer:
         if diverging := result.diverging_epoch:
             return self._rewind(name, topic_id, diverging.epoch, diverging.end_offset)
         start = position = asked.fetch_offset
-        records: list[Record] = []
+        records: list[BatchRecord] = []
         for header, batch, visible in stored_batches(result):
             if visible:
                 records += (record for record in read_records(batch) if record.offset >= start)

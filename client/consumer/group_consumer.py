@@ -12,9 +12,9 @@ from client.consumer.consumer import Consumer, OnReset, Polled, log_reset
 from client.consumer.membership import GroupMembership, may_rejoin
 from client.network.cluster import METADATA_MAX_AGE_MS, ClusterClient, same_topic
 from protocol.errors import KafkaError
-from protocol.messages import group_offsets
+from protocol.messages.groups import group_offsets
 from protocol.messages.log_offsets import EARLIEST
-from protocol.messages.metadata import TopicMetadata
+from protocol.messages.metadata import MetadataResponseTopic
 from protocol.names import TopicPartition, by_topic
 
 
@@ -43,7 +43,7 @@ class GroupConsumer:
         self._topics = topics
         self._reset = reset
         self._commits_every_partition = commits_every_partition
-        self._first_seen: dict[str, TopicMetadata] = {}
+        self._first_seen: dict[str, MetadataResponseTopic] = {}
         self._membership = GroupMembership(
             cluster, group, "consumer", "range", session_timeout_ms, rebalance_timeout_ms
         )
@@ -107,7 +107,7 @@ class GroupConsumer:
         topics = by_topic(
             (
                 name.topic,
-                group_offsets.CommitPartition(
+                group_offsets.OffsetCommitRequestPartition(
                     partition_index=name.partition,
                     committed_offset=offset,
                     committed_leader_epoch=self._consumer.leader_epoch(name, offset),
@@ -120,7 +120,10 @@ class GroupConsumer:
             group_id=self._group,
             generation_id_or_member_epoch=self.generation,
             member_id=self.member_id,
-            topics=[group_offsets.CommitTopic(name=t, partitions=items) for t, items in topics],
+            topics=[
+                group_offsets.OffsetCommitRequestTopic(name=t, partitions=items)
+                for t, items in topics
+            ],
         )
 
         async def attempt() -> None:
@@ -137,12 +140,12 @@ class GroupConsumer:
 
     async def _fetch(
         self, names: Sequence[TopicPartition]
-    ) -> dict[TopicPartition, group_offsets.CommittedPartition]:
+    ) -> dict[TopicPartition, group_offsets.OffsetFetchResponsePartition]:
         topics = [
-            group_offsets.WantedTopic(name=topic, partition_indexes=indexes)
+            group_offsets.OffsetFetchRequestTopic(name=topic, partition_indexes=indexes)
             for topic, indexes in by_topic(names)
         ]
-        groups = [group_offsets.WantedGroup(group_id=self._group, topics=topics)]
+        groups = [group_offsets.OffsetFetchRequestGroup(group_id=self._group, topics=topics)]
         response = await self._membership.call(
             group_offsets.OffsetFetchRequest(
                 group_id=self._group, topics=topics, groups=groups, require_stable=True

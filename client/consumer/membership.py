@@ -11,7 +11,7 @@ from client.network.cluster import ClusterClient, check, is_retriable
 from client.network.coordinator import GROUP, MOVED
 from host.network import Address
 from protocol.errors import Code, KafkaError
-from protocol.messages import group_membership as messages
+from protocol.messages.groups import group_membership as messages
 from protocol.wire import M, Request
 
 _REJOIN = (
@@ -64,7 +64,9 @@ class GroupMembership:
             rebalance_timeout_ms=self._rebalance_timeout_ms,
             member_id=self.member_id,
             protocol_type=self._protocol_type,
-            protocols=[messages.JoinProtocol(name=self._protocol, metadata=subscription)],
+            protocols=[
+                messages.JoinGroupRequestProtocol(name=self._protocol, metadata=subscription)
+            ],
         )
         joined = await self.call(join, self._rebalance_timeout_ms)
         self.member_id = joined.member_id or self.member_id
@@ -78,7 +80,7 @@ class GroupMembership:
             protocol_type=self._protocol_type,
             protocol_name=self._protocol,
             assignments=[
-                messages.MemberAssignment(member_id=member, assignment=share)
+                messages.SyncGroupRequestAssignment(member_id=member, assignment=share)
                 for member, share in shares.items()
             ],
         )
@@ -109,7 +111,7 @@ class GroupMembership:
         """If the coordinator does not hear of it, the session runs out."""
         if member_id := self.member_id:
             self.member_id = ""
-            members = [messages.LeavingMember(member_id=member_id)]
+            members = [messages.MemberIdentity(member_id=member_id)]
             request = messages.LeaveGroupRequest(
                 group_id=self._group, member_id=member_id, members=members
             )

@@ -18,10 +18,10 @@ from host.network import Address
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import (
     MetadataRequest,
+    MetadataRequestTopic,
     MetadataResponse,
-    PartitionMetadata,
-    TopicMetadata,
-    WantedTopic,
+    MetadataResponsePartition,
+    MetadataResponseTopic,
 )
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID, M, Request
@@ -93,13 +93,13 @@ class ClusterClient:
         self.request_timeout_ms = request_timeout_ms
         self.brokers: dict[int, Address] = {}
         self.controller_id = -1
-        self.topics: dict[str, TopicMetadata] = {}
+        self.topics: dict[str, MetadataResponseTopic] = {}
         self._bootstrap = bootstrap
         self._client_id = client_id
         self._create_topics = create_topics
         self._security = security
         self._wanted: dict[str, None] = {}
-        self._partitions: dict[TopicPartition, PartitionMetadata] = {}
+        self._partitions: dict[TopicPartition, MetadataResponsePartition] = {}
         self._seen_topics: set[str] = set()
         # Since when the brokers have left out a known partition, or given it a lower epoch.
         self._doubted_ms: dict[TopicPartition, int] = {}
@@ -142,7 +142,7 @@ class ClusterClient:
         """Raises KafkaError or OSError."""
         if not (known := self.topics.get(topic)) or known.error_code:
             if self._create_topics and topic not in self._seen_topics:
-                await self.call_any(MetadataRequest(topics=[WantedTopic(name=topic)]))
+                await self.call_any(MetadataRequest(topics=[MetadataRequestTopic(name=topic)]))
             await self.refresh([topic])
         if not (known := self.topics.get(topic)) or known.error_code:
             code = known.error_code if known else Code.UNKNOWN_TOPIC_OR_PARTITION
@@ -201,7 +201,7 @@ class ClusterClient:
         return await self._links[key].call(request, self.request_timeout_ms + wait_ms)
 
     async def find_coordinator(self, key: str, key_type: int) -> Address:
-        from protocol.messages.coordinator import FindCoordinatorRequest
+        from protocol.messages.find_coordinator import FindCoordinatorRequest
 
         request = FindCoordinatorRequest(key=key, key_type=key_type, coordinator_keys=[key])
         response = await self.call_any(request)
@@ -237,7 +237,7 @@ class ClusterClient:
 
     def _metadata_request(self) -> MetadataRequest:
         return MetadataRequest(
-            topics=[WantedTopic(name=name) for name in self._wanted],
+            topics=[MetadataRequestTopic(name=name) for name in self._wanted],
             allow_auto_topic_creation=False,
         )
 
@@ -250,7 +250,7 @@ class ClusterClient:
         if response.controller_id < 0:  # a broker that has just started knows no topic
             self._doubted_ms = {}
 
-    def _learn_topic(self, topic_name: str, topic: TopicMetadata) -> None:
+    def _learn_topic(self, topic_name: str, topic: MetadataResponseTopic) -> None:
         known = self.topics.get(topic_name, topic)
         is_same = known.topic_id == topic.topic_id and bool(topic.partitions)
         given = {each.partition_index: each for each in topic.partitions}

@@ -22,7 +22,7 @@ _INT32 = struct.Struct(">i")
 
 
 class _InFlightRequest(NamedTuple):
-    api: apis.Api
+    api: apis.ApiSpec
     version: int
     correlation_id: int
     reply: asyncio.Future[Any]

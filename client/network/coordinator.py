@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from client.network.cluster import RETRY_MS, ClusterClient
 from host.network import Address
 from protocol.errors import Code, KafkaError
-from protocol.messages.group_offsets import OffsetCommitResponse, TxnOffsetCommitResponse
+from protocol.messages.groups.group_offsets import OffsetCommitResponse, TxnOffsetCommitResponse
 from protocol.wire import M, Request
 
 GROUP, TRANSACTION = 0, 1

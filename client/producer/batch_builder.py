@@ -9,9 +9,9 @@ from itertools import accumulate, repeat, takewhile
 from operator import add, sub
 from typing import TypeAlias
 
-from protocol import compression
-from protocol.batch import MAGIC, TRANSACTIONAL, Header, assemble
-from protocol.records import wrap
+from protocol.records import compression
+from protocol.records.batch import MAGIC, TRANSACTIONAL, Header, assemble
+from protocol.records.record import wrap
 from protocol.varint import signed
 
 Headers: TypeAlias = Sequence[tuple[bytes, bytes | None]]

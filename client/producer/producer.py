@@ -22,11 +22,11 @@ from client.producer.batch_builder import Headers, encode_content, seal
 from client.producer.partitioner import partition_of
 from client.producer.transaction_manager import TransactionManager
 from common.settings import MAX_INT
-from protocol import compression
 from protocol.errors import Code, KafkaError
-from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
+from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition, by_topic
+from protocol.records import compression
 
 TOO_LARGE = (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE)
 BAD_RECORDS = (*TOO_LARGE, Code.INVALID_RECORD, Code.INVALID_TIMESTAMP)  # nothing was written
@@ -301,14 +301,16 @@ class Producer:
 
     async def _deliver(self, leader: int, lanes: list[PartitionQueue]) -> None:
         data = by_topic(
-            (name.topic, ProducePartition(index=name.partition, records=memoryview(batch)))
+            (name.topic, PartitionProduceData(index=name.partition, records=memoryview(batch)))
             for name, batch in ((lane.name, self._seal(lane)) for lane in lanes)
         )
         request = ProduceRequest(
             transactional_id=self._transactions.id if self._transactions else None,
             acks=-1,
             timeout_ms=self._cluster.request_timeout_ms,
-            topic_data=[ProduceTopic(name=topic, partition_data=items) for topic, items in data],
+            topic_data=[
+                TopicProduceData(name=topic, partition_data=items) for topic, items in data
+            ],
         )
         errors: dict[PartitionQueue, Exception] = {}
         try:

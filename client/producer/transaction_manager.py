@@ -10,10 +10,10 @@ from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, TRANSACTION, CoordinatorClient, commit_codes
 from protocol.errors import Code
 from protocol.messages import transactions as messages
-from protocol.messages.group_offsets import (
-    TxnCommitPartition,
-    TxnCommitTopic,
+from protocol.messages.groups.group_offsets import (
     TxnOffsetCommitRequest,
+    TxnOffsetCommitRequestPartition,
+    TxnOffsetCommitRequestTopic,
 )
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition, by_topic
@@ -61,7 +61,7 @@ class TransactionManager:
             v3_and_below_producer_id=self.producer_id,
             v3_and_below_producer_epoch=self.epoch,
             v3_and_below_topics=[
-                messages.AddTopic(name=topic, partitions=indexes)
+                messages.AddPartitionsToTxnTopic(name=topic, partitions=indexes)
                 for topic, indexes in by_topic(new)
             ],
         )
@@ -79,7 +79,7 @@ class TransactionManager:
             group_id=group,
         )
         topics = by_topic(
-            (topic, TxnCommitPartition(partition_index=index, committed_offset=offset))
+            (topic, TxnOffsetCommitRequestPartition(partition_index=index, committed_offset=offset))
             for (topic, index), offset in offsets.items()
         )
         commit = TxnOffsetCommitRequest(
@@ -89,7 +89,9 @@ class TransactionManager:
             producer_epoch=self.epoch,
             generation_id=generation,
             member_id=member_id,
-            topics=[TxnCommitTopic(name=topic, partitions=items) for topic, items in topics],
+            topics=[
+                TxnOffsetCommitRequestTopic(name=topic, partitions=items) for topic, items in topics
+            ],
         )
         self._is_open = True
         await self._coordinator.call(add, lambda response: [response.error_code])

@@ -15,7 +15,9 @@ from crc32c import crc32c
 
 from client.consumer.batches import BatchIterator
 from client.producer.batch_builder import BatchBuilder
-from protocol.batch import (
+from protocol.errors import WireError
+from protocol.messages.fetch import FetchPartitionData
+from protocol.records.batch import (
     CHECKED_POSITION,
     CODEC_MASK,
     HEADER_BYTES,
@@ -24,10 +26,8 @@ from protocol.batch import (
     PREFIX_BYTES,
     Header,
 )
-from protocol.compression import decompress
-from protocol.errors import WireError
-from protocol.messages.fetch import FetchedPartition
-from protocol.records import wrap
+from protocol.records.compression import decompress
+from protocol.records.record import wrap
 from protocol.varint import read_signed, signed
 
 _GATHERED_BYTES = 256 << 10
@@ -98,13 +98,13 @@ class Packer:
 @dataclass(slots=True)
 class Cut:
     position: int  # on the source, after the pieces and whatever was left out
-    fetched: FetchedPartition | None = None
+    fetched: FetchPartitionData | None = None
     pieces: list[Piece] = field(default_factory=list)
     epochs: dict[int, int] = field(default_factory=dict)  # where each leader epoch was first seen
     damage: WireError | None = None  # what stands at `position`
 
 
-def cut(fetched: FetchedPartition, position: int, limit_bytes: int) -> Cut:
+def cut(fetched: FetchPartitionData, position: int, limit_bytes: int) -> Cut:
     result, packer = Cut(position, fetched), Packer(limit_bytes)
     walk, raw = BatchIterator(fetched), b""
     tiny_bytes = min(_TINY_BYTES, len(walk.data))  # a lone batch is left as it is

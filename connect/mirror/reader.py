@@ -21,7 +21,7 @@ from connect.mirror.pieces import Cut, cut
 from connect.mirror.topics import Route
 from connect.mirror.trouble import Trouble, explain
 from protocol.errors import Code, KafkaError
-from protocol.messages.fetch import FetchedPartition, FetchPartition
+from protocol.messages.fetch import FetchPartition, FetchPartitionData
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 
@@ -55,7 +55,7 @@ class _Bounds(NamedTuple):
     leader_epoch: int
 
 
-_Answer = tuple[Lane, int, FetchedPartition | _Bounds | KafkaError]
+_Answer = tuple[Lane, int, FetchPartitionData | _Bounds | KafkaError]
 
 
 class Reader:
@@ -90,7 +90,7 @@ class Reader:
         for task, _ in self._visits.values():
             task.cancel()
 
-    def _take(self, lane: Lane, answer: FetchedPartition | _Bounds | KafkaError) -> Cut | None:
+    def _take(self, lane: Lane, answer: FetchPartitionData | _Bounds | KafkaError) -> Cut | None:
         head = lane.draft.head
         if isinstance(answer, KafkaError):
             lane.halt(f"{self._flow.source} answers {explain(answer)}")

@@ -23,7 +23,7 @@ from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.fetch import FetchPartition
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.records import Record, read_records
+from protocol.records.record import BatchRecord, read_records
 
 PARTITIONS = 2
 SETTINGS = {
@@ -87,15 +87,15 @@ class Store:
 
     async def write(
         self, writer: Writer, drafts: Iterable[tuple[TopicPartition, Draft]]
-    ) -> list[Record]:
+    ) -> list[BatchRecord]:
         """Add the drafts to the open transaction. Once it commits, `apply` the result."""
-        records: list[Record] = []
+        records: list[BatchRecord] = []
         packer = Packer(_BATCH_BYTES)
         now_ms = self._cluster.host.clock.now_ms()
         for (topic, index), draft in drafts:
             for start, value in draft.take_entries():
                 key = _KEY.pack(index, _HEAD if start is None else start) + topic.encode()
-                records.append(Record(len(records), now_ms, key, value))
+                records.append(BatchRecord(len(records), now_ms, key, value))
                 packer.add(records[-1].offset, now_ms, encode_content(key, value))
         load = Load(self._entries, packer.finish())
         await writer.write([load])
@@ -108,7 +108,7 @@ class Store:
         )
         return [r._replace(offset=place) for r, place in zip(records, places, strict=True)]
 
-    def apply(self, records: Iterable[Record]) -> None:
+    def apply(self, records: Iterable[BatchRecord]) -> None:
         for record in records:
             self._apply(self.maps, record)
 
@@ -138,7 +138,7 @@ class Store:
                     return Page.decode(record.value)
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{self.topic} has lost its offset {place}.")
 
-    def _apply(self, maps: defaultdict[TopicPartition, OffsetMap], record: Record) -> None:
+    def _apply(self, maps: defaultdict[TopicPartition, OffsetMap], record: BatchRecord) -> None:
         key, value = record.key or b"", record.value
         try:
             index, start = _KEY.unpack_from(key)

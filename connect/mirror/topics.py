@@ -16,7 +16,7 @@ from connect.mirror.naming import copy_name, is_withheld, way_back
 from connect.mirror.trouble import Trouble, explain
 from host import Clock
 from protocol.errors import Code, KafkaError
-from protocol.messages.metadata import TopicMetadata
+from protocol.messages.metadata import MetadataResponseTopic
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
 
@@ -133,7 +133,7 @@ class Topics:
         first_ids = self._first_ids or {}
         return topic in first_ids and same_topic(first_ids[topic], source_id)
 
-    def _choose_among(self, originals: dict[str, TopicMetadata]) -> dict[str, str]:
+    def _choose_among(self, originals: dict[str, MetadataResponseTopic]) -> dict[str, str]:
         if self._first_ids is None:
             self._first_ids = {name: topic.topic_id for name, topic in originals.items()}
         if self._refresh_ms or self._chosen is None:
@@ -193,7 +193,11 @@ class Topics:
         return seen
 
     async def _fit(
-        self, topic: str, original: TopicMetadata, name: str, copy: TopicMetadata | None
+        self,
+        topic: str,
+        original: MetadataResponseTopic,
+        name: str,
+        copy: MetadataResponseTopic | None,
     ) -> None:
         """Create or grow the copy. The next look finds it."""
         count = len(original.partitions)

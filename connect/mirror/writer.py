@@ -16,7 +16,7 @@ from client.producer.transaction_manager import TransactionManager
 from common.settings import MAX_INT
 from connect.mirror.pieces import Piece
 from protocol.errors import Code, KafkaError
-from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
+from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from protocol.names import TopicPartition, by_topic
 
 # These concern one partition, and mean that nothing was written.
@@ -127,7 +127,7 @@ class Writer:
             sequence = load.sequences[load.sent] & MAX_INT
             batch = seal(header, payload, producer.producer_id, producer.epoch, sequence, True)
             topic, index = load.name
-            items.append((topic, ProducePartition(index=index, records=memoryview(batch))))
+            items.append((topic, PartitionProduceData(index=index, records=memoryview(batch))))
             wave.append(load)
             load.sent += 1
             if (size_bytes := size_bytes + len(batch)) > _REQUEST_BYTES:
@@ -136,7 +136,9 @@ class Writer:
             transactional_id=producer.id,
             acks=-1,
             timeout_ms=self._cluster.request_timeout_ms,
-            topic_data=[ProduceTopic(name=t, partition_data=data) for t, data in by_topic(items)],
+            topic_data=[
+                TopicProduceData(name=t, partition_data=data) for t, data in by_topic(items)
+            ],
         )
 
     async def _call(self, leader: int, request: ProduceRequest) -> _Outcomes:

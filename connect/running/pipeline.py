@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from connect.plan import Part, Plan
 from connect.uniform import Uniform
 from klamm.connector import DataError, Plugin, Record, RetriableError, SinkRecord
-from protocol import records as wire
 from protocol.names import TopicPartition
+from protocol.records import record as wire
 
 P = TypeVar("P", bound=Plugin)
 T = TypeVar("T")
@@ -118,7 +118,7 @@ class Pipeline:
         except Exception:
             return None
 
-    def decode(self, name: TopicPartition, raw: wire.Record) -> Any:
+    def decode(self, name: TopicPartition, raw: wire.BatchRecord) -> Any:
         """A topic's record as a sink takes it, or None if it is dropped. Raises Failure."""
         topic, part = name.topic, self._key_part
         try:

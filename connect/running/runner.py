@@ -27,9 +27,9 @@ from connect.strand import Strand
 from connect.tables import Table, Value
 from host.tasks import Tasks
 from klamm.connector import DataError, RetriableError, Task
-from protocol import compression
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
+from protocol.records import compression
 
 T = TypeVar("T")
 

@@ -27,7 +27,7 @@ from klamm.connector import DataError, RetriableError, SinkRecord, SinkTask
 from protocol.errors import KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +143,12 @@ class SinkJob(Job):
         return batch
 
     def _rescue(
-        self, first: Failure, name: TopicPartition, raw: Record, pipeline: Pipeline, batch: _Batch
+        self,
+        first: Failure,
+        name: TopicPartition,
+        raw: BatchRecord,
+        pipeline: Pipeline,
+        batch: _Batch,
     ) -> Any:
         try:
             return pipeline.retry(first, lambda: pipeline.decode(name, raw))
@@ -162,7 +167,9 @@ class SinkJob(Job):
                 batch.dead_letters.append(letter)
             return None
 
-    def _context(self, failure: Failure, name: TopicPartition, raw: Record) -> Mapping[str, object]:
+    def _context(
+        self, failure: Failure, name: TopicPartition, raw: BatchRecord
+    ) -> Mapping[str, object]:
         unit, redact = self.runner.unit, self.runner.redact
         trace = "".join(traceback.format_exception(failure.cause, limit=-10))
         return {

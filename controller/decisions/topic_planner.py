@@ -9,7 +9,7 @@ from controller.config import ControllerConfig
 from controller.decisions import placement, topic_size
 from controller.metadata.cluster import ClusterState, PartitionState, TopicState
 from protocol.errors import Code, KafkaError
-from protocol.messages.topics import GrowTopic, NewTopic
+from protocol.messages.admin.topics import CreatableTopic, CreatePartitionsTopic
 from protocol.names import check_topic_name
 from storage.config import check_topic_settings
 
@@ -34,7 +34,7 @@ class TopicPlanner:
         # Metrics treat '.' and '_' alike, so Kafka forbids names that differ only there.
         self._taken = {name.replace(".", "_"): name for name in cluster.topics}
 
-    def create(self, wanted: NewTopic) -> tuple[list[PartitionState], dict[str, str]]:
+    def create(self, wanted: CreatableTopic) -> tuple[list[PartitionState], dict[str, str]]:
         """The partitions and settings of a new topic."""
         check_topic_name(wanted.name)
         if wanted.name == _KRAFT_TOPIC:
@@ -51,7 +51,7 @@ class TopicPlanner:
         self._position += len(partitions)
         return partitions, settings
 
-    def grow(self, wanted: GrowTopic) -> TopicState:
+    def grow(self, wanted: CreatePartitionsTopic) -> TopicState:
         """The topic with its further partitions."""
         if not (topic := self._cluster.topics.get(wanted.name)):
             problem = f"The topic '{wanted.name}' does not exist."
@@ -76,7 +76,7 @@ class TopicPlanner:
         _check_size(topic.partitions + added)
         return topic._replace(partitions=topic.partitions + added)
 
-    def _as_counted(self, wanted: NewTopic) -> list[PartitionState]:
+    def _as_counted(self, wanted: CreatableTopic) -> list[PartitionState]:
         count, factor = wanted.num_partitions, wanted.replication_factor
         count = self._config.num_partitions if count == -1 else count
         if factor == -1:
@@ -90,7 +90,7 @@ class TopicPlanner:
         self._spend(count, count * factor)
         return self._place(range(self._position, self._position + count), factor)
 
-    def _as_assigned(self, wanted: NewTopic) -> list[PartitionState]:
+    def _as_assigned(self, wanted: CreatableTopic) -> list[PartitionState]:
         if (wanted.num_partitions, wanted.replication_factor) != (-1, -1):
             problem = "Give either an assignment, or partitions and a replication factor."
             raise KafkaError(Code.INVALID_REQUEST, problem)
@@ -142,7 +142,7 @@ def _check_size(partitions: Sequence[PartitionState]) -> None:
         raise KafkaError(Code.POLICY_VIOLATION, topic_size.TOO_LARGE)
 
 
-def _settings(wanted: NewTopic) -> dict[str, str]:
+def _settings(wanted: CreatableTopic) -> dict[str, str]:
     settings = {}
     for config in wanted.configs:
         if config.value is None:

@@ -23,14 +23,14 @@ from controller.store import (
     znodes,
 )
 from host import Host
-from protocol.messages.roles import UpdatePartition
+from protocol.messages.control_requests import UpdateMetadataPartitionState
 from protocol.names import uuid_text
 from storage.logs import Identity, Logs
 
 log = logging.getLogger(__name__)
 
 # By name, each topic's id and its partitions, as the controller has described them.
-Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, UpdatePartition]]]
+Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, UpdateMetadataPartitionState]]]
 
 _PAUSE_MS = 1000  # between two copies, so that a burst of changes costs one
 

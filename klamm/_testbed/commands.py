@@ -13,7 +13,7 @@ from host.real import real_host
 from klamm._testbed.brokers import HostedBroker, HostedCluster, MistakeError, UnableError
 from klamm._testbed.faults import OWN_CLIENT_ID, Faults
 from protocol.errors import Code
-from protocol.messages.roles import UpdatePartition
+from protocol.messages.control_requests import UpdateMetadataPartitionState
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Commands:
     async def move_leader(self, topic: str, partition: int, to: object) -> int:
         """The new leader becomes the preferred replica, and is elected as such."""
         from client.network.cluster import check
-        from protocol.messages import leadership as wire
+        from protocol.messages.admin import leadership as wire
 
         await self._machines.settle()
         state = self._led(topic, partition)
@@ -102,12 +102,12 @@ class Commands:
             raise UnableError(f"Broker {target} has no replica of {name} that is in sync.")
         at = list(state.replicas).index(target)
         order = [*state.replicas[at:], *state.replicas[:at]]
-        moved = wire.ReassignPartition(partition_index=partition, replicas=order)
+        moved = wire.ReassignablePartition(partition_index=partition, replicas=order)
         reassign = wire.AlterPartitionReassignmentsRequest(
-            topics=[wire.ReassignTopic(name=topic, partitions=[moved])]
+            topics=[wire.ReassignableTopic(name=topic, partitions=[moved])]
         )
         elect = wire.ElectLeadersRequest(
-            topic_partitions=[wire.ElectTopic(topic=topic, partitions=[partition])]
+            topic_partitions=[wire.ElectLeadersTopic(topic=topic, partitions=[partition])]
         )
         async with self._client() as cluster:
             await cluster.refresh()
@@ -136,7 +136,7 @@ class Commands:
         known = self._machines.metadata().topics.get(topic)
         return len(known.partitions) if known else 0
 
-    def _led(self, topic: str, partition: int) -> UpdatePartition:
+    def _led(self, topic: str, partition: int) -> UpdateMetadataPartitionState:
         if not (partitions := self._partition_count(topic)):
             raise UnableError(f"There is no topic {topic!r}.")
         if not (state := self._machines.metadata().find(topic, partition)):

@@ -43,7 +43,7 @@ class _Fault:
 
 class Faults:
     def __init__(self) -> None:
-        self._queues: defaultdict[apis.Api, deque[_Fault]] = defaultdict(deque)
+        self._queues: defaultdict[apis.ApiSpec, deque[_Fault]] = defaultdict(deque)
 
     async def fail(self, api: str, count: int, error: str) -> None:
         code = _find("error", error, _ERRORS, "NOT_LEADER_OR_FOLLOWER")

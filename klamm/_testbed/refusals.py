@@ -74,7 +74,7 @@ _OF_AN_OFFSET = (
 )
 
 
-def refusal(api: apis.Api, version: int, request: Any, code: Code) -> Any:
+def refusal(api: apis.ApiSpec, version: int, request: Any, code: Code) -> Any:
     response = _result(api.response, request, code)
     if api is apis.FETCH and code in _OF_A_SESSION:
         return response

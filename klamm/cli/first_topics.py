@@ -80,9 +80,9 @@ async def _wait_for_peers(wiring: Wiring) -> None:
 
 async def _attempt(wiring: Wiring, topic: FirstTopic) -> str | None:
     """What stands in the way for now, if anything."""
-    from protocol.messages.topics import CreateTopicsRequest, NewTopic
+    from protocol.messages.admin.topics import CreatableTopic, CreateTopicsRequest
 
-    new = NewTopic(name=topic.name, num_partitions=topic.partitions, replication_factor=-1)
+    new = CreatableTopic(name=topic.name, num_partitions=topic.partitions, replication_factor=-1)
     request = CreateTopicsRequest(topics=[new], timeout_ms=_TIMEOUT_MS)
     try:
         [result] = (await wiring.peers.call_controller(request)).topics

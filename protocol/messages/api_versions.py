@@ -20,21 +20,21 @@ from protocol.wire import (
 
 
 @message
-class ApiRange(Message):
+class ApiVersion(Message):
     api_key: Int16
     min_version: Int16
     max_version: Int16
 
 
 @message
-class SupportedFeature(Message):
+class SupportedFeatureKey(Message):
     name: str
     min_version: Int16
     max_version: Int16
 
 
 @message
-class FinalizedFeature(Message):
+class FinalizedFeatureKey(Message):
     name: str
     max_version_level: Int16
     min_version_level: Int16
@@ -43,11 +43,11 @@ class FinalizedFeature(Message):
 @message
 class ApiVersionsResponse(Message):
     error_code: Int16 = 0
-    api_keys: Sequence[ApiRange]
+    api_keys: Sequence[ApiVersion]
     throttle_time_ms: Annotated[Int32, since(1)] = 0
-    supported_features: Annotated[Sequence[SupportedFeature], tag(0)] = ()
+    supported_features: Annotated[Sequence[SupportedFeatureKey], tag(0)] = ()
     finalized_features_epoch: Annotated[Int64, tag(1)] = -1
-    finalized_features: Annotated[Sequence[FinalizedFeature], tag(2)] = ()
+    finalized_features: Annotated[Sequence[FinalizedFeatureKey], tag(2)] = ()
     zk_migration_ready: Annotated[bool, tag(3)] = False
 
 

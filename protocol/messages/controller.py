@@ -36,7 +36,7 @@ class ControlledShutdownRequest(Request[ControlledShutdownResponse]):
 
 
 @message
-class IsrResult(Message):
+class AlterPartitionResult(Message):
     partition_index: Int32
     error_code: Int16 = 0
     leader_id: Int32
@@ -47,41 +47,41 @@ class IsrResult(Message):
 
 
 @message
-class IsrTopicResult(Message):
+class AlterPartitionTopicResult(Message):
     topic_id: Uuid
-    partitions: Sequence[IsrResult]
+    partitions: Sequence[AlterPartitionResult]
 
 
 @message
 class AlterPartitionResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
-    topics: Sequence[IsrTopicResult]
+    topics: Sequence[AlterPartitionTopicResult]
 
 
 @message
-class IsrMember(Message):
+class BrokerState(Message):
     broker_id: Int32
     broker_epoch: Int64 = -1
 
 
 @message
-class IsrChange(Message):
+class AlterPartitionData(Message):
     partition_index: Int32
     leader_epoch: Int32
-    new_isr_with_epochs: Sequence[IsrMember]
+    new_isr_with_epochs: Sequence[BrokerState]
     leader_recovery_state: Int8 = 0
     partition_epoch: Int32
 
 
 @message
-class IsrTopic(Message):
+class AlterPartitionTopicData(Message):
     topic_id: Uuid
-    partitions: Sequence[IsrChange]
+    partitions: Sequence[AlterPartitionData]
 
 
 @message
 class AlterPartitionRequest(Request[AlterPartitionResponse]):
     broker_id: Int32
     broker_epoch: Int64 = -1
-    topics: Sequence[IsrTopic]
+    topics: Sequence[AlterPartitionTopicData]

@@ -8,15 +8,15 @@ in `replica_state` instead of `replica_id`.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.messages.produce import CurrentLeader, NodeEndpoint
+from protocol.messages.produce import LeaderIdAndEpoch, NodeEndpoint
 from protocol.wire import (
     NO_UUID,
+    FileRecords,
     Int8,
     Int16,
     Int32,
     Int64,
     Message,
-    Region,
     Request,
     Uuid,
     message,
@@ -45,25 +45,25 @@ class AbortedTransaction(Message):
 
 
 @message
-class FetchedPartition(Message):
+class FetchPartitionData(Message):
     partition_index: Int32
     error_code: Int16 = 0
     high_watermark: Int64
     last_stable_offset: Annotated[Int64, since(4)] = -1
     log_start_offset: Annotated[Int64, since(5)] = -1
     diverging_epoch: Annotated[DivergingEpoch | None, tag(0)] = None
-    current_leader: Annotated[CurrentLeader | None, tag(1)] = None
+    current_leader: Annotated[LeaderIdAndEpoch | None, tag(1)] = None
     snapshot_id: Annotated[SnapshotId | None, tag(2)] = None
     aborted_transactions: Annotated[Sequence[AbortedTransaction] | None, since(4)] = ()
     preferred_read_replica: Annotated[Int32, since(11)] = -1
-    records: memoryview | Region | None = None
+    records: memoryview | FileRecords | None = None
 
 
 @message
-class FetchedTopic(Message):
+class FetchableTopicResponse(Message):
     topic: Annotated[str, until(12)] = ""
     topic_id: Annotated[Uuid, since(13)] = NO_UUID
-    partitions: Sequence[FetchedPartition]
+    partitions: Sequence[FetchPartitionData]
 
 
 @message
@@ -71,7 +71,7 @@ class FetchResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Annotated[Int16, since(7)] = 0
     session_id: Annotated[Int32, since(7)] = 0
-    responses: Sequence[FetchedTopic]
+    responses: Sequence[FetchableTopicResponse]
     node_endpoints: Annotated[Sequence[NodeEndpoint], since(16), tag(0)] = ()
 
 

@@ -29,7 +29,7 @@ FOLDER_CHECK = -3
 
 
 @message
-class ListedPartition(Message):
+class ListOffsetsPartitionResponse(Message):
     partition_index: Int32
     error_code: Int16 = 0
     old_style_offsets: Annotated[Sequence[Int64], until(0)] = ()
@@ -39,19 +39,19 @@ class ListedPartition(Message):
 
 
 @message
-class ListedTopic(Message):
+class ListOffsetsTopicResponse(Message):
     name: str
-    partitions: Sequence[ListedPartition]
+    partitions: Sequence[ListOffsetsPartitionResponse]
 
 
 @message
 class ListOffsetsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(2)] = 0
-    topics: Sequence[ListedTopic]
+    topics: Sequence[ListOffsetsTopicResponse]
 
 
 @message
-class ListPartition(Message):
+class ListOffsetsPartition(Message):
     partition_index: Int32
     current_leader_epoch: Annotated[Int32, since(4)] = -1
     timestamp: Int64
@@ -59,20 +59,20 @@ class ListPartition(Message):
 
 
 @message
-class ListTopic(Message):
+class ListOffsetsTopic(Message):
     name: str
-    partitions: Sequence[ListPartition]
+    partitions: Sequence[ListOffsetsPartition]
 
 
 @message
 class ListOffsetsRequest(Request[ListOffsetsResponse]):
     replica_id: Int32
     isolation_level: Annotated[Int8, since(2)] = 0
-    topics: Sequence[ListTopic]
+    topics: Sequence[ListOffsetsTopic]
 
 
 @message
-class EpochEnd(Message):
+class EpochEndOffset(Message):
     error_code: Int16 = 0
     partition: Int32
     leader_epoch: Annotated[Int32, since(1)] = -1
@@ -80,31 +80,31 @@ class EpochEnd(Message):
 
 
 @message
-class EpochEndTopic(Message):
+class OffsetForLeaderTopicResult(Message):
     topic: str
-    partitions: Sequence[EpochEnd]
+    partitions: Sequence[EpochEndOffset]
 
 
 @message
 class OffsetForLeaderEpochResponse(Message):
     throttle_time_ms: Annotated[Int32, since(2)] = 0
-    topics: Sequence[EpochEndTopic]
+    topics: Sequence[OffsetForLeaderTopicResult]
 
 
 @message
-class EpochPartition(Message):
+class OffsetForLeaderPartition(Message):
     partition: Int32
     current_leader_epoch: Annotated[Int32, since(2)] = -1
     leader_epoch: Int32
 
 
 @message
-class EpochTopic(Message):
+class OffsetForLeaderTopic(Message):
     topic: str
-    partitions: Sequence[EpochPartition]
+    partitions: Sequence[OffsetForLeaderPartition]
 
 
 @message
 class OffsetForLeaderEpochRequest(Request[OffsetForLeaderEpochResponse]):
     replica_id: Annotated[Int32, since(3)] = -2
-    topics: Sequence[EpochTopic]
+    topics: Sequence[OffsetForLeaderTopic]

@@ -25,7 +25,7 @@ NO_OPERATIONS = -(1 << 31)  # authorized operations that nobody asked for
 
 
 @message
-class BrokerMetadata(Message):
+class MetadataResponseBroker(Message):
     node_id: Int32
     host: str
     port: Int32
@@ -33,7 +33,7 @@ class BrokerMetadata(Message):
 
 
 @message
-class PartitionMetadata(Message):
+class MetadataResponsePartition(Message):
     error_code: Int16 = 0
     partition_index: Int32
     leader_id: Int32
@@ -44,41 +44,41 @@ class PartitionMetadata(Message):
 
 
 @message
-class TopicMetadata(Message):
+class MetadataResponseTopic(Message):
     error_code: Int16 = 0
     name: Annotated[str | None, nullable_since(12)] = None
     topic_id: Annotated[Uuid, since(10)] = NO_UUID
     is_internal: Annotated[bool, since(1)] = False
-    partitions: Sequence[PartitionMetadata]
+    partitions: Sequence[MetadataResponsePartition]
     topic_authorized_operations: Annotated[Int32, since(8)] = NO_OPERATIONS
 
 
 @message
 class MetadataResponse(Message):
     throttle_time_ms: Annotated[Int32, since(3)] = 0
-    brokers: Sequence[BrokerMetadata]
+    brokers: Sequence[MetadataResponseBroker]
     cluster_id: Annotated[str | None, since(2)] = None
     controller_id: Annotated[Int32, since(1)] = -1
-    topics: Sequence[TopicMetadata]
+    topics: Sequence[MetadataResponseTopic]
     cluster_authorized_operations: Annotated[Int32, since(8), until(10)] = NO_OPERATIONS
 
 
 @message
-class WantedTopic(Message):
+class MetadataRequestTopic(Message):
     topic_id: Annotated[Uuid, since(10)] = NO_UUID
     name: Annotated[str | None, nullable_since(10)] = None
 
 
 @message
 class MetadataRequest(Request[MetadataResponse]):
-    topics: Annotated[Sequence[WantedTopic] | None, nullable_since(1)] = None
+    topics: Annotated[Sequence[MetadataRequestTopic] | None, nullable_since(1)] = None
     allow_auto_topic_creation: Annotated[bool, since(4)] = True
     include_cluster_authorized_operations: Annotated[bool, since(8), until(10)] = False
     include_topic_authorized_operations: Annotated[bool, since(8)] = False
 
 
 @message
-class ClusterBroker(Message):
+class DescribeClusterBroker(Message):
     broker_id: Int32
     host: str
     port: Int32
@@ -93,7 +93,7 @@ class DescribeClusterResponse(Message):
     endpoint_type: Annotated[Int8, since(1)] = 1
     cluster_id: str
     controller_id: Int32 = -1
-    brokers: Sequence[ClusterBroker]
+    brokers: Sequence[DescribeClusterBroker]
     cluster_authorized_operations: Int32 = NO_OPERATIONS
 
 

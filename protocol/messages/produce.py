@@ -20,7 +20,7 @@ from protocol.wire import (
 
 
 @message
-class CurrentLeader(Message):
+class LeaderIdAndEpoch(Message):
     leader_id: Int32 = -1
     leader_epoch: Int32 = -1
 
@@ -34,46 +34,46 @@ class NodeEndpoint(Message):
 
 
 @message
-class RecordFault(Message):
+class BatchIndexAndErrorMessage(Message):
     batch_index: Int32
     batch_index_error_message: str | None = None
 
 
 @message
-class ProducedPartition(Message):
+class PartitionProduceResponse(Message):
     index: Int32
     error_code: Int16 = 0
     base_offset: Int64
     log_append_time_ms: Annotated[Int64, since(2)] = -1
     log_start_offset: Annotated[Int64, since(5)] = -1
-    record_errors: Annotated[Sequence[RecordFault], since(8)] = ()
+    record_errors: Annotated[Sequence[BatchIndexAndErrorMessage], since(8)] = ()
     error_message: Annotated[str | None, since(8)] = None
-    current_leader: Annotated[CurrentLeader | None, since(10), tag(0)] = None
+    current_leader: Annotated[LeaderIdAndEpoch | None, since(10), tag(0)] = None
 
 
 @message
-class ProducedTopic(Message):
+class TopicProduceResponse(Message):
     name: str
-    partition_responses: Sequence[ProducedPartition]
+    partition_responses: Sequence[PartitionProduceResponse]
 
 
 @message
 class ProduceResponse(Message):
-    responses: Sequence[ProducedTopic]
+    responses: Sequence[TopicProduceResponse]
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     node_endpoints: Annotated[Sequence[NodeEndpoint], since(10), tag(0)] = ()
 
 
 @message
-class ProducePartition(Message):
+class PartitionProduceData(Message):
     index: Int32
     records: memoryview | None = None
 
 
 @message
-class ProduceTopic(Message):
+class TopicProduceData(Message):
     name: str
-    partition_data: Sequence[ProducePartition]
+    partition_data: Sequence[PartitionProduceData]
 
 
 @message
@@ -81,4 +81,4 @@ class ProduceRequest(Request[ProduceResponse]):
     transactional_id: Annotated[str | None, since(3)] = None
     acks: Int16
     timeout_ms: Int32
-    topic_data: Sequence[ProduceTopic]
+    topic_data: Sequence[TopicProduceData]

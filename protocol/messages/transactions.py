@@ -21,53 +21,53 @@ from protocol.wire import (
 
 
 @message
-class AddedPartition(Message):
+class AddPartitionsToTxnPartitionResult(Message):
     partition_index: Int32
     partition_error_code: Int16
 
 
 @message
-class AddedTopic(Message):
+class AddPartitionsToTxnTopicResult(Message):
     name: str
-    results_by_partition: Sequence[AddedPartition]
+    results_by_partition: Sequence[AddPartitionsToTxnPartitionResult]
 
 
 @message
-class AddedTransaction(Message):
+class AddPartitionsToTxnResult(Message):
     transactional_id: str
-    topic_results: Sequence[AddedTopic]
+    topic_results: Sequence[AddPartitionsToTxnTopicResult]
 
 
 @message
 class AddPartitionsToTxnResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Annotated[Int16, since(4)] = 0
-    results_by_transaction: Annotated[Sequence[AddedTransaction], since(4)] = ()
-    results_by_topic_v3_and_below: Annotated[Sequence[AddedTopic], until(3)] = ()
+    results_by_transaction: Annotated[Sequence[AddPartitionsToTxnResult], since(4)] = ()
+    results_by_topic_v3_and_below: Annotated[Sequence[AddPartitionsToTxnTopicResult], until(3)] = ()
 
 
 @message
-class AddTopic(Message):
+class AddPartitionsToTxnTopic(Message):
     name: str
     partitions: Sequence[Int32]
 
 
 @message
-class AddTransaction(Message):
+class AddPartitionsToTxnTransaction(Message):
     transactional_id: str
     producer_id: Int64
     producer_epoch: Int16
     verify_only: bool = False
-    topics: Sequence[AddTopic]
+    topics: Sequence[AddPartitionsToTxnTopic]
 
 
 @message
 class AddPartitionsToTxnRequest(Request[AddPartitionsToTxnResponse]):
-    transactions: Annotated[Sequence[AddTransaction], since(4)] = ()
+    transactions: Annotated[Sequence[AddPartitionsToTxnTransaction], since(4)] = ()
     v3_and_below_transactional_id: Annotated[str, until(3)] = ""
     v3_and_below_producer_id: Annotated[Int64, until(3)] = 0
     v3_and_below_producer_epoch: Annotated[Int16, until(3)] = 0
-    v3_and_below_topics: Annotated[Sequence[AddTopic], until(3)] = ()
+    v3_and_below_topics: Annotated[Sequence[AddPartitionsToTxnTopic], until(3)] = ()
 
 
 @message
@@ -99,43 +99,43 @@ class EndTxnRequest(Request[EndTxnResponse]):
 
 
 @message
-class MarkedPartition(Message):
+class WritableTxnMarkerPartitionResult(Message):
     partition_index: Int32
     error_code: Int16 = 0
 
 
 @message
-class MarkedTopic(Message):
+class WritableTxnMarkerTopicResult(Message):
     name: str
-    partitions: Sequence[MarkedPartition]
+    partitions: Sequence[WritableTxnMarkerPartitionResult]
 
 
 @message
-class MarkerResult(Message):
+class WritableTxnMarkerResult(Message):
     producer_id: Int64
-    topics: Sequence[MarkedTopic]
+    topics: Sequence[WritableTxnMarkerTopicResult]
 
 
 @message
 class WriteTxnMarkersResponse(Message):
-    markers: Sequence[MarkerResult]
+    markers: Sequence[WritableTxnMarkerResult]
 
 
 @message
-class MarkerTopic(Message):
+class WritableTxnMarkerTopic(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
 
 @message
-class TxnMarker(Message):
+class WritableTxnMarker(Message):
     producer_id: Int64
     producer_epoch: Int16
     transaction_result: bool  # true for a commit
-    topics: Sequence[MarkerTopic]
+    topics: Sequence[WritableTxnMarkerTopic]
     coordinator_epoch: Int32
 
 
 @message
 class WriteTxnMarkersRequest(Request[WriteTxnMarkersResponse]):
-    markers: Sequence[TxnMarker]
+    markers: Sequence[WritableTxnMarker]

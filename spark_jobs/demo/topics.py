@@ -7,10 +7,11 @@ from contextlib import closing
 from client.network.link import BrokerLink
 from host.network import Address
 from host.real import real_host
-from protocol.batch import batches
 from protocol.errors import Code
-from protocol.messages import fetch, metadata, produce, topics
-from protocol.records import Record, build_batch, read_records
+from protocol.messages import fetch, metadata, produce
+from protocol.messages.admin import topics
+from protocol.records.batch import batches
+from protocol.records.record import BatchRecord, build_batch, read_records
 from protocol.wire import M, Request
 from spark_jobs.demo.events import Event
 
@@ -18,20 +19,20 @@ _FETCH_BYTES = 16 << 20  # more than any topic of the demo
 
 
 def write(address: Address, topic: str, events: Sequence[Event]) -> None:
-    new = topics.NewTopic(name=topic, num_partitions=1, replication_factor=1)
+    new = topics.CreatableTopic(name=topic, num_partitions=1, replication_factor=1)
     _check(_call(address, topics.CreateTopicsRequest(topics=[new])).topics[0].error_code, topic)
     batch = build_batch(
-        Record(offset, round(event.arrival.timestamp() * 1000), event.key, event.value)
+        BatchRecord(offset, round(event.arrival.timestamp() * 1000), event.key, event.value)
         for offset, event in enumerate(events)
     )
-    data = [produce.ProducePartition(index=0, records=memoryview(batch))]
-    topic_data = [produce.ProduceTopic(name=topic, partition_data=data)]
+    data = [produce.PartitionProduceData(index=0, records=memoryview(batch))]
+    topic_data = [produce.TopicProduceData(name=topic, partition_data=data)]
     request = produce.ProduceRequest(acks=-1, timeout_ms=30_000, topic_data=topic_data)
     _check(_call(address, request).responses[0].partition_responses[0].error_code, topic)
 
 
-def read(address: Address, topic: str) -> list[Record]:
-    lookup = metadata.MetadataRequest(topics=[metadata.WantedTopic(name=topic)])
+def read(address: Address, topic: str) -> list[BatchRecord]:
+    lookup = metadata.MetadataRequest(topics=[metadata.MetadataRequestTopic(name=topic)])
     topic_id = _call(address, lookup).topics[0].topic_id
     whole = fetch.FetchPartition(partition=0, fetch_offset=0, partition_max_bytes=_FETCH_BYTES)
     wanted = fetch.FetchTopic(topic=topic, topic_id=topic_id, partitions=[whole])

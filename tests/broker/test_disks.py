@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from protocol.errors import Code
-from protocol.messages.log_admin import DescribeLogDirsRequest
-from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
+from protocol.messages.admin.log_admin import DescribeLogDirsRequest
+from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from tests.harness import asking
 from tests.harness.asking import batch_of, complaints, produced, values
 from tests.harness.requests import append, create_topic, describe, end_offset
@@ -168,8 +168,8 @@ def test_partitions_that_were_copied_into_a_new_directory_are_adopted(new_broker
 
 def test_5000_partitions_work_with_1024_open_files(tmp_path):
     def write_to_all(wire):
-        data = [ProducePartition(index=i, records=batch_of(b"%d" % i)) for i in range(5000)]
-        topics = [ProduceTopic(name="t", partition_data=data)]
+        data = [PartitionProduceData(index=i, records=batch_of(b"%d" % i)) for i in range(5000)]
+        topics = [TopicProduceData(name="t", partition_data=data)]
         response = wire.call(ProduceRequest(acks=-1, timeout_ms=90_000, topic_data=topics))
         return {(p.error_code, p.base_offset) for p in response.responses[0].partition_responses}
 

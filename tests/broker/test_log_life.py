@@ -8,7 +8,7 @@ import pytest
 
 from common.settings import MAX_LONG
 from protocol.errors import Code
-from protocol.messages.coordinator import FindCoordinatorRequest
+from protocol.messages.find_coordinator import FindCoordinatorRequest
 from protocol.names import OFFSETS_TOPIC
 from tests.harness import asking
 from tests.harness.asking import TOPIC, batch_of, change, start_offset, trim

@@ -2,8 +2,8 @@
 
 import pytest
 
-from protocol import compression
 from protocol.errors import Code
+from protocol.records import compression
 from tests.harness import asking
 from tests.harness.asking import BROKER, TOPIC, batch_of, change, edit, produced, settings_of
 from tests.harness.requests import append, create_topic

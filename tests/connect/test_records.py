@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 from tests.harness.connect.worker import TEXT, Worker, await_lines, consume, fill, produce
 from tests.harness.processes import spawn
 from tests.harness.requests import create_topic, describe
@@ -38,7 +38,7 @@ def test_a_users_source_sends_structs_through_transforms(worker, broker, topic):
 def test_a_users_sink_is_retried_and_flushed_before_its_offsets_count(
     worker, broker, topic, tmp_path
 ):
-    fill(broker, topic, [Record(0, 1, None, b"a", [(b"h", b"1")]), b"hush", b"b", None])
+    fill(broker, topic, [BatchRecord(0, 1, None, b"a", [(b"h", b"1")]), b"hush", b"b", None])
     transforms = {
         "transforms": "shout",
         "transforms.shout.type": "homemade:Shout",

@@ -25,8 +25,8 @@ from controller.store.embedded import EmbeddedStore
 from controller.store.zookeeper import ZooKeeperStore
 from host.real import real_host
 from protocol.errors import Code, KafkaError
-from protocol.messages.leadership import ListPartitionReassignmentsRequest
-from protocol.messages.topics import GrowTopic
+from protocol.messages.admin.leadership import ListPartitionReassignmentsRequest
+from protocol.messages.admin.topics import CreatePartitionsTopic
 from protocol.names import TopicPartition
 from tests.harness.cli.command import Klamm
 from tests.harness.processes import run
@@ -208,7 +208,7 @@ def test_a_topic_with_queued_moves_cannot_grow_and_takes_them_along_when_deleted
         await site.move(None, [name.partition for name, s in site.cluster.partitions() if s.adding])
         with pytest.raises(KafkaError, match="being reassigned"):
             TopicPlanner(site.cluster, site.controller.config).grow(
-                GrowTopic(name="large", count=21)
+                CreatePartitionsTopic(name="large", count=21)
             )
         await site.controller.delete(site.cluster.topics["large"])
         await site.finish()
@@ -224,7 +224,7 @@ def test_a_topic_that_could_not_be_stored_is_refused(small, monkeypatch):
         monkeypatch.setattr(topic_size, "MAX_RESTING_BYTES", size + 5)
         with pytest.raises(KafkaError, match="one znode"):
             TopicPlanner(site.cluster, site.controller.config).grow(
-                GrowTopic(name="large", count=21)
+                CreatePartitionsTopic(name="large", count=21)
             )
         assert await site.move((3, LONG), [0]) == {Code.POLICY_VIOLATION}
         assert await site.move((5, 6)) == {None}

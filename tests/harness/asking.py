@@ -3,9 +3,10 @@
 import sys
 import time
 
-from protocol.batch import batches
-from protocol.messages import configs, fetch, log_admin, log_offsets, topics
-from protocol.records import Record, build_batch, read_records
+from protocol.messages import fetch, log_offsets
+from protocol.messages.admin import configs, log_admin, topics
+from protocol.records.batch import batches
+from protocol.records.record import BatchRecord, build_batch, read_records
 from tests.harness.processes import run
 from tests.harness.requests import end_offset, produce_request, read
 
@@ -19,7 +20,7 @@ def now_ms():
 
 def batch_of(*values, key=None, timestamp=None, **fields):
     at = now_ms() if timestamp is None else timestamp
-    return build_batch([Record(i, at, key, value) for i, value in enumerate(values)], **fields)
+    return build_batch([BatchRecord(i, at, key, value) for i, value in enumerate(values)], **fields)
 
 
 def produced(wire, topic, batch, partition=0):
@@ -54,8 +55,10 @@ def values(wire, topic, partition=0):
 
 
 def list_request(topic, timestamp, partition=0, **fields):
-    wanted = log_offsets.ListPartition(partition_index=partition, timestamp=timestamp, **fields)
-    named = log_offsets.ListTopic(name=topic, partitions=[wanted])
+    wanted = log_offsets.ListOffsetsPartition(
+        partition_index=partition, timestamp=timestamp, **fields
+    )
+    named = log_offsets.ListOffsetsTopic(name=topic, partitions=[wanted])
     return log_offsets.ListOffsetsRequest(replica_id=-1, topics=[named])
 
 
@@ -68,19 +71,25 @@ def start_offset(wire, topic):
 
 
 def new_topic(name, partitions=1, replicas=1, settings=None, assignment=(), **fields):
-    wanted = topics.NewTopic(
+    wanted = topics.CreatableTopic(
         name=name,
         num_partitions=partitions,
         replication_factor=replicas,
-        assignments=[topics.NewAssignment(partition_index=i, broker_ids=b) for i, b in assignment],
-        configs=[topics.NewConfig(name=n, value=value) for n, value in (settings or {}).items()],
+        assignments=[
+            topics.CreatableReplicaAssignment(partition_index=i, broker_ids=b)
+            for i, b in assignment
+        ],
+        configs=[
+            topics.CreatableTopicConfig(name=n, value=value)
+            for n, value in (settings or {}).items()
+        ],
     )
     return topics.CreateTopicsRequest(topics=[wanted], **fields)
 
 
 def trim_request(topic, offset):
-    wanted = log_admin.TrimPartition(partition_index=0, offset=offset)
-    named = log_admin.TrimTopic(name=topic, partitions=[wanted])
+    wanted = log_admin.DeleteRecordsPartition(partition_index=0, offset=offset)
+    named = log_admin.DeleteRecordsTopic(name=topic, partitions=[wanted])
     return log_admin.DeleteRecordsRequest(topics=[named], timeout_ms=30_000)
 
 
@@ -89,13 +98,13 @@ def trim(wire, topic, offset):
 
 
 def move_request(topic, partition, path):
-    named = log_admin.MoveTopic(name=topic, partitions=[partition])
-    target = log_admin.MoveTarget(path=str(path), topics=[named])
+    named = log_admin.AlterReplicaLogDirTopic(name=topic, partitions=[partition])
+    target = log_admin.AlterReplicaLogDir(path=str(path), topics=[named])
     return log_admin.AlterReplicaLogDirsRequest(dirs=[target])
 
 
 def settings_request(kind, name):
-    resource = configs.DescribeResource(resource_type=kind, resource_name=name)
+    resource = configs.DescribeConfigsResource(resource_type=kind, resource_name=name)
     return configs.DescribeConfigsRequest(resources=[resource], include_synonyms=True)
 
 
@@ -106,8 +115,12 @@ def settings_of(wire, kind, name):
 
 
 def edit_request(kind, name, setting, value, operation=SET, validate_only=False):
-    change = configs.ConfigEdit(name=setting, config_operation=operation, value=value)
-    resource = configs.EditResource(resource_type=kind, resource_name=name, configs=[change])
+    change = configs.IncrementalAlterableConfig(
+        name=setting, config_operation=operation, value=value
+    )
+    resource = configs.IncrementalAlterConfigsResource(
+        resource_type=kind, resource_name=name, configs=[change]
+    )
     return configs.IncrementalAlterConfigsRequest(resources=[resource], validate_only=validate_only)
 
 
@@ -121,8 +134,10 @@ def change(wire, *arguments):
 
 
 def replace_request(kind, name, settings):
-    given = [configs.ConfigValue(name=setting, value=value) for setting, value in settings.items()]
-    resource = configs.AlterResource(resource_type=kind, resource_name=name, configs=given)
+    given = [
+        configs.AlterableConfig(name=setting, value=value) for setting, value in settings.items()
+    ]
+    resource = configs.AlterConfigsResource(resource_type=kind, resource_name=name, configs=given)
     return configs.AlterConfigsRequest(resources=[resource], validate_only=False)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from protocol.messages import quotas
+from protocol.messages.admin import quotas
 from tests.harness.requests import check
 from tests.harness.wire import Wire
 
@@ -13,12 +13,14 @@ def quota_request(
     entity: Entity, values: Mapping[str, float | None], validate_only: bool = False
 ) -> quotas.AlterClientQuotasRequest:
     """A value of None removes its quota."""
-    parts = [quotas.EntityPart(entity_type=kind, entity_name=name) for kind, name in entity.items()]
+    parts = [
+        quotas.QuotaEntityData(entity_type=kind, entity_name=name) for kind, name in entity.items()
+    ]
     edits = [
-        quotas.QuotaEdit(key=key, value=value or 0, remove=value is None)
+        quotas.QuotaOpData(key=key, value=value or 0, remove=value is None)
         for key, value in values.items()
     ]
-    entry = quotas.QuotaEdits(entity=parts, ops=edits)
+    entry = quotas.AlterClientQuotasEntry(entity=parts, ops=edits)
     return quotas.AlterClientQuotasRequest(entries=[entry], validate_only=validate_only)
 
 
@@ -31,7 +33,9 @@ def find_quotas(
     wire: Wire, *filters: tuple[str, int, str | None], strict: bool = False
 ) -> dict[str, dict[str, float]] | int:
     """The quotas by a name like `client-id=None,user=ann`, or the error code."""
-    wanted = [quotas.QuotaFilter(entity_type=t, match_type=m, match=name) for t, m, name in filters]
+    wanted = [
+        quotas.QuotaComponentData(entity_type=t, match_type=m, match=name) for t, m, name in filters
+    ]
     response = wire.call(quotas.DescribeClientQuotasRequest(components=wanted, strict=strict))
     return response.error_code or {
         ",".join(sorted(f"{part.entity_type}={part.entity_name}" for part in entry.entity)): {

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from protocol.errors import Code
-from protocol.messages import fetch, metadata, produce, topics
-from protocol.messages.log_offsets import ListOffsetsRequest, ListPartition, ListTopic
+from protocol.messages import fetch, metadata, produce
+from protocol.messages.admin import topics
+from protocol.messages.log_offsets import ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
@@ -19,8 +20,8 @@ def check(code: int, action: str) -> None:
 def produce_request(
     topic: str, batch: bytes | bytearray | memoryview, *, partition: int = 0, acks: int = -1
 ) -> produce.ProduceRequest:
-    data = produce.ProducePartition(index=partition, records=memoryview(batch))
-    topic_data = produce.ProduceTopic(name=topic, partition_data=[data])
+    data = produce.PartitionProduceData(index=partition, records=memoryview(batch))
+    topic_data = produce.TopicProduceData(name=topic, partition_data=[data])
     return produce.ProduceRequest(acks=acks, timeout_ms=30_000, topic_data=[topic_data])
 
 
@@ -55,15 +56,17 @@ def read(
 
 def end_offset(wire: Wire, topic: str, partition: int = 0) -> int | None:
     """The high watermark, or None unless this broker serves the partition."""
-    latest = ListPartition(partition_index=partition, timestamp=-1)
-    request = ListOffsetsRequest(replica_id=-1, topics=[ListTopic(name=topic, partitions=[latest])])
+    latest = ListOffsetsPartition(partition_index=partition, timestamp=-1)
+    request = ListOffsetsRequest(
+        replica_id=-1, topics=[ListOffsetsTopic(name=topic, partitions=[latest])]
+    )
     found = wire.call(request).topics[0].partitions[0]
     return None if found.error_code else found.offset
 
 
 def describe(wire: Wire, *names: str) -> metadata.MetadataResponse:
     """The brokers, and the topics with these names, which are not created by asking."""
-    wanted = [metadata.WantedTopic(name=name) for name in names]
+    wanted = [metadata.MetadataRequestTopic(name=name) for name in names]
     return wire.call(metadata.MetadataRequest(topics=wanted, allow_auto_topic_creation=False))
 
 
@@ -83,16 +86,16 @@ def create_topic(
     assignment: Sequence[Sequence[int]] = (),
 ) -> None:
     """Create a topic, and wait until its leaders serve it. `assignment` overrides the counts."""
-    new = topics.NewTopic(
+    new = topics.CreatableTopic(
         name=topic,
         num_partitions=-1 if assignment else partitions,
         replication_factor=-1 if assignment else replicas,
         assignments=[
-            topics.NewAssignment(partition_index=index, broker_ids=ids)
+            topics.CreatableReplicaAssignment(partition_index=index, broker_ids=ids)
             for index, ids in enumerate(assignment)
         ],
         configs=[
-            topics.NewConfig(name=name, value=str(value))
+            topics.CreatableTopicConfig(name=name, value=str(value))
             for name, value in (settings or {}).items()
         ],
     )
@@ -122,6 +125,8 @@ def _serves(wire: Wire, topic: str, partition: int) -> bool:
 
 
 def delete_topic(address: str, topic: str) -> None:
-    request = topics.DeleteTopicsRequest(topics=[topics.DeleteTopic(name=topic)], timeout_ms=90_000)
+    request = topics.DeleteTopicsRequest(
+        topics=[topics.DeleteTopicState(name=topic)], timeout_ms=90_000
+    )
     with Wire(address) as wire, connect_to(wire, describe(wire).controller_id) as controller:
         check(controller.call(request).responses[0].error_code, f"Deleting {topic}")

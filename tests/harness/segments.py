@@ -1,6 +1,6 @@
 """What a broker has stored, read straight from its segment files."""
 
-from protocol.batch import Header, batches
+from protocol.records.batch import Header, batches
 from tests.harness.servers.server import Server
 
 

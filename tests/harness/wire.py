@@ -21,7 +21,7 @@ class Wire:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._client_id = client_id.encode()
         self._correlation_id = 0
-        self._awaited: deque[tuple[int, apis.Api, int]] = deque()
+        self._awaited: deque[tuple[int, apis.ApiSpec, int]] = deque()
 
     def __enter__(self) -> Self:
         return self

@@ -8,7 +8,7 @@ from tests.harness.processes import run
 SCRIPT = """
 import asyncio, resource
 from host.real import real_host
-from protocol import compression
+from protocol.records import compression
 
 async def main():
     real_host()

@@ -3,7 +3,7 @@
 import pytest
 
 from protocol.names import TopicPartition
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 from tests.harness.simulation.history import (
     Commit,
     End,
@@ -20,7 +20,7 @@ NAME = TopicPartition("topic", 0)
 
 
 def record(offset, value, key=b"key"):
-    return Record(offset, 0, key, value)
+    return BatchRecord(offset, 0, key, value)
 
 
 def sent(value, offset, began, producer="one", **more):

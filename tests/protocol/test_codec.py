@@ -8,12 +8,12 @@ import pytest
 
 from protocol.codec import MAX_STRING_BYTES, MAX_TEXT_BYTES, decode, encode, reader, writer
 from protocol.errors import WireError
+from protocol.messages.admin.topics import CreatePartitionsTopicResult
 from protocol.messages.api_versions import ApiVersionsResponse
-from protocol.messages.fetch import FetchedPartition
-from protocol.messages.group_admin import DeleteGroupsRequest
+from protocol.messages.fetch import FetchPartitionData
+from protocol.messages.groups.group_admin import DeleteGroupsRequest
 from protocol.messages.metadata import MetadataRequest
-from protocol.messages.produce import ProducePartition, ProduceRequest, ProduceTopic
-from protocol.messages.topics import GrownTopic
+from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from protocol.varint import unsigned
 from protocol.wire import Float64, Int32, Message, message, since, tag
 from tests.harness.protocol.kio_pairs import each_api, kio_bytes, sample, schemas
@@ -85,7 +85,7 @@ def test_a_negative_length_is_null_where_null_is_allowed(length):
 
 
 def test_the_element_budget_covers_all_arrays_together():
-    topic = ProduceTopic(name="t", partition_data=[ProducePartition(index=0)] * 4)
+    topic = TopicProduceData(name="t", partition_data=[PartitionProduceData(index=0)] * 4)
     request = ProduceRequest(acks=1, timeout_ms=0, topic_data=[topic] * 2)
     data, read = memoryview(encode(request, 3)), reader(ProduceRequest, 3, False)
     assert read(data, 0, 10)[0] == request
@@ -97,8 +97,8 @@ def test_names_are_limited_in_all_but_records_are_not():
     name, count = "n" * 16_384, MAX_TEXT_BYTES // 16_384
 
     def read(count, max_elements):
-        data = ProducePartition(index=0, records=memoryview(bytes(1000)))
-        topics = [ProduceTopic(name=name, partition_data=[data])] * count
+        data = PartitionProduceData(index=0, records=memoryview(bytes(1000)))
+        topics = [TopicProduceData(name=name, partition_data=[data])] * count
         encoded = encode(ProduceRequest(acks=1, timeout_ms=0, topic_data=topics), 3)
         return reader(ProduceRequest, 3, False)(memoryview(encoded), 0, max_elements)[0]
 
@@ -150,8 +150,10 @@ def test_a_string_that_could_not_be_read_back_is_not_written(flexible):
 
 @pytest.mark.parametrize("flexible", [False, True])
 def test_an_error_message_that_quotes_a_long_name_is_cut_to_fit(flexible):
-    result = GrownTopic(name="t", error_message="No topic " + "😀" * 9000)
-    decoded = decode(GrownTopic, 0, encode(result, 0, flexible=flexible), flexible=flexible)
+    result = CreatePartitionsTopicResult(name="t", error_message="No topic " + "😀" * 9000)
+    decoded = decode(
+        CreatePartitionsTopicResult, 0, encode(result, 0, flexible=flexible), flexible=flexible
+    )
     assert decoded.error_message.startswith("No topic 😀")
 
 
@@ -167,14 +169,14 @@ def test_a_nullable_structure_follows_a_marker_byte(content, start):
 
 
 def test_records_are_read_without_a_copy():
-    data = bytearray(encode(ProducePartition(index=0, records=memoryview(b"batch")), 3))
-    assert decode(ProducePartition, 3, memoryview(data)).records.obj is data
+    data = bytearray(encode(PartitionProduceData(index=0, records=memoryview(b"batch")), 3))
+    assert decode(PartitionProduceData, 3, memoryview(data)).records.obj is data
 
 
 def test_records_are_written_as_a_part_of_their_own_after_the_callers_prefix():
     records, prefix = memoryview(b"batch"), bytearray(b"size")
-    partition = FetchedPartition(partition_index=0, high_watermark=0, records=records)
-    head, middle, tail = writer(FetchedPartition, 12, True)(partition, prefix)
+    partition = FetchPartitionData(partition_index=0, high_watermark=0, records=records)
+    head, middle, tail = writer(FetchPartitionData, 12, True)(partition, prefix)
     assert head is prefix
     assert middle is records
     assert (head[:4], head[-1], tail) == (b"size", 6, b"\0")

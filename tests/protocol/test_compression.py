@@ -10,9 +10,17 @@ import snappy
 import zstandard
 from kafka import codec as theirs
 
-from protocol import compression
-from protocol.compression import GZIP, LZ4, SNAPPY, ZSTD, TooLargeError, compress, decompress
 from protocol.errors import Code, WireError
+from protocol.records import compression
+from protocol.records.compression import (
+    GZIP,
+    LZ4,
+    SNAPPY,
+    ZSTD,
+    TooLargeError,
+    compress,
+    decompress,
+)
 
 DATA = b"".join(random.Random(n % 700).randbytes(150) for n in range(2000))
 each_codec = pytest.mark.parametrize("codec", [GZIP, SNAPPY, LZ4, ZSTD], ids=compression.NAMES[1:])
@@ -116,7 +124,7 @@ def test_an_unknown_codec_is_damage():
 
 
 def test_no_codec_or_checksum_library_loads_before_it_is_used():
-    script = "import sys, protocol.legacy, storage.validation; print(*sys.modules)"
+    script = "import sys, protocol.records.legacy, storage.validation; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "protocol.compression" in loaded
+    assert "protocol.records.compression" in loaded
     assert not {"crc32c", "lz4", "snappy", "zstandard"} & set(loaded)

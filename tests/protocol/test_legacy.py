@@ -6,12 +6,18 @@ import aiokafka.record.legacy_records
 import kafka.record.legacy_records
 import pytest
 
-from protocol import legacy
-from protocol.batch import HEADER_BYTES, LOG_APPEND_TIME, assemble, read_header
-from protocol.compression import GZIP, LZ4, NONE, SNAPPY, ZSTD, compress
 from protocol.errors import Code, KafkaError
-from protocol.legacy import to_batch, to_message_set
-from protocol.records import Record, build_batch, build_marker, read_records, rebuild_batch
+from protocol.records import legacy
+from protocol.records.batch import HEADER_BYTES, LOG_APPEND_TIME, assemble, read_header
+from protocol.records.compression import GZIP, LZ4, NONE, SNAPPY, ZSTD, compress
+from protocol.records.legacy import to_batch, to_message_set
+from protocol.records.record import (
+    BatchRecord,
+    build_batch,
+    build_marker,
+    read_records,
+    rebuild_batch,
+)
 from tests.harness.protocol.samples import NOW_MS, each_reader, random_records, read_with
 
 each_format = pytest.mark.parametrize(
@@ -57,7 +63,7 @@ def test_the_message_sets_of_clients_become_one_batch(module, magic, codec):
 def test_clients_read_a_compacted_log_from_the_offset_asked_for(reader, magic, codec):
     records = random_records(Random(codec), 60, first_offset=100)[::2]
     first, second = (build_batch(part, codec=codec) for part in (records[:10], records[10:]))
-    emptied = rebuild_batch(read_header(build_batch([Record(160, 0, b"", b"")])), [])
+    emptied = rebuild_batch(read_header(build_batch([BatchRecord(160, 0, b"", b"")])), [])
     data = first + second + emptied + first[:70]
     assert read_with(reader, to_message_set(data, magic, 105)) == as_old(records[3:], magic)
 
@@ -68,7 +74,7 @@ def test_markers_are_dropped():
 
 @pytest.mark.parametrize("codec", [NONE, GZIP])
 def test_log_append_time_reaches_format_1(codec):
-    data = build_batch([Record(0, 5, None, b"value")], codec=codec)
+    data = build_batch([BatchRecord(0, 5, None, b"value")], codec=codec)
     header = read_header(data)._replace(attributes=codec | LOG_APPEND_TIME, max_timestamp=NOW_MS)
     converted = to_message_set(assemble(header, data[HEADER_BYTES:]), 1, 0)
     (record,) = kafka.record.legacy_records.LegacyRecordBatch(converted, 1)
@@ -76,7 +82,7 @@ def test_log_append_time_reaches_format_1(codec):
 
 
 def test_lz4_in_format_0_has_the_wrong_header_checksum_that_its_clients_expect():
-    records = [Record(0, -1, None, b"value")]
+    records = [BatchRecord(0, -1, None, b"value")]
     batch = build_batch(records, codec=LZ4)
     assert bytes.fromhex("04224d18 6040 82") in to_message_set(batch, 1, 0)
     assert bytes.fromhex("04224d18 6040 1a") in to_message_set(batch, 0, 0)
@@ -87,12 +93,12 @@ def test_zstd_is_refused_both_ways():
     wrapper = message(compress(ZSTD, message(b"value")), ZSTD)
     assert code_of(wrapper) == Code.UNSUPPORTED_COMPRESSION_TYPE
     with pytest.raises(KafkaError) as refusal:
-        to_message_set(build_batch([Record(0, 0, None, b"value")], codec=ZSTD), 1, 0)
+        to_message_set(build_batch([BatchRecord(0, 0, None, b"value")], codec=ZSTD), 1, 0)
     assert refusal.value.code == Code.UNSUPPORTED_COMPRESSION_TYPE
 
 
 def test_a_batch_of_format_2_passes_through():
-    batch = build_batch([Record(0, 0, None, b"value")])
+    batch = build_batch([BatchRecord(0, 0, None, b"value")])
     assert to_batch(batch) == batch
 
 

@@ -10,7 +10,7 @@ from kio.schema.index import api_key_map, schema_name_map
 from protocol import apis
 from protocol.codec import decode, encode, reader
 from protocol.errors import WireError
-from protocol.messages.roles import StopReplicaRequest, StopTopic
+from protocol.messages.control_requests import StopReplicaRequest, StopReplicaTopicState
 from tests.harness.protocol import kio_pairs
 from tests.harness.protocol.kio_pairs import (
     counterpart,
@@ -76,7 +76,10 @@ def test_a_field_that_a_version_lacks_has_kafkas_default(api):
             if "tag" not in field.metadata
         }
         for field in dataclasses.fields(ours):
-            if field.name in always_sent or (ours, field.name) == (StopTopic, "topic_id"):
+            if field.name in always_sent or (ours, field.name) == (
+                StopReplicaTopicState,
+                "topic_id",
+            ):
                 continue
             if field.name in ("subscribed_topic_regex", "member_type"):  # Kafka 4's
                 continue
@@ -114,7 +117,7 @@ def with_null(entity, field, flexible):
 
 
 def test_stop_replica_carries_a_topic_id_in_a_tag_of_its_own():
-    topic = StopTopic(topic_name="t", partition_states=[], topic_id=b"0123456789abcdef")
+    topic = StopReplicaTopicState(topic_name="t", partition_states=[], topic_id=b"0123456789abcdef")
     request = StopReplicaRequest(controller_id=1, controller_epoch=2, topic_states=[topic])
     data = encode(request, 4, flexible=True)
     assert data.endswith(b"\x01\x90\x4e\x100123456789abcdef\x00")

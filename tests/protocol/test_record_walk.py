@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from protocol.batch import HEADER_BYTES, read_header
 from protocol.errors import KafkaError, WireError
-from protocol.record_walk import MAX_HEADERS, timestamp_deltas
-from protocol.records import Record, build_batch, decode_records
+from protocol.records.batch import HEADER_BYTES, read_header
+from protocol.records.record import BatchRecord, build_batch, decode_records
+from protocol.records.record_walk import MAX_HEADERS, timestamp_deltas
 from protocol.varint import signed
 from tests.harness.protocol.samples import NOW_MS, random_records
 
@@ -37,7 +37,7 @@ def walked(header, body, keyed):
 
 
 def alike(count, step_ms=0.1, key=b"k", value=b"v", headers=()):
-    return [Record(n, NOW_MS + int(n * step_ms), key, value, headers) for n in range(count)]
+    return [BatchRecord(n, NOW_MS + int(n * step_ms), key, value, headers) for n in range(count)]
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import aiokafka.record.default_records
 import kafka.record.default_records
 import pytest
 
-from protocol import batch
-from protocol.batch import assemble, batches, crc_matches, read_header, stamp
 from protocol.errors import WireError
-from protocol.records import (
+from protocol.records import batch
+from protocol.records.batch import assemble, batches, crc_matches, read_header, stamp
+from protocol.records.record import (
+    BatchRecord,
     Marker,
-    Record,
     build_batch,
     build_marker,
     encode_record,
@@ -20,7 +20,7 @@ from protocol.records import (
 from tests.harness.protocol.samples import NOW_MS, each_reader, random_records, read_with
 
 each_codec = pytest.mark.parametrize("codec", range(5))
-ONE = [Record(0, NOW_MS, b"key", b"value")]
+ONE = [BatchRecord(0, NOW_MS, b"key", b"value")]
 
 
 @each_codec
@@ -118,7 +118,7 @@ def test_records_cut_short_or_too_many_are_damage():
 
 @pytest.mark.parametrize("offsets", [(-2, 1), (1, 1), (1, 0), (0, 2)])
 def test_offsets_outside_a_batch_or_out_of_order_are_damage(offsets):
-    header = read_header(build_batch([Record(n, NOW_MS, None, b"") for n in range(2)]))
-    body = b"".join(encode_record(Record(n, NOW_MS, None, b""), 0, NOW_MS) for n in offsets)
+    header = read_header(build_batch([BatchRecord(n, NOW_MS, None, b"") for n in range(2)]))
+    body = b"".join(encode_record(BatchRecord(n, NOW_MS, None, b""), 0, NOW_MS) for n in offsets)
     with pytest.raises(WireError, match="does not fit its batch"):
         list(read_records(assemble(header, body)))

@@ -6,8 +6,8 @@ from random import Random
 import kafka.record.memory_records
 import pytest
 
-from protocol.batch import stamp
-from protocol.records import Record, build_batch
+from protocol.records.batch import stamp
+from protocol.records.record import BatchRecord, build_batch
 from storage.compaction_table import KeyTable
 from tests.harness.protocol.samples import random_records, read_with
 from tests.harness.storage.workbench import workbench
@@ -186,7 +186,9 @@ def test_small_segments_are_merged_up_to_the_segment_size(run):
 def test_offsets_too_far_apart_for_one_segment_or_one_table_are_still_compacted(run):
     async def scenario(bench):
         for offset in (0, 1 << 31, 1 << 33):
-            batch = build_batch([Record(0, 1, b"%d" % offset, b"1"), Record(1, 1, b"a", b"1")])
+            batch = build_batch(
+                [BatchRecord(0, 1, b"%d" % offset, b"1"), BatchRecord(1, 1, b"a", b"1")]
+            )
             stamp(batch, offset, 0)
             bench.log.append_replicated(memoryview(batch), 1)
         bench.log.advance_high_watermark(bench.log.end_offset)

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from klamm.cli import dump
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.storage.rig import START_MS
 from tests.harness.storage.workbench import workbench
 
@@ -20,7 +20,9 @@ def original(tmp_path_factory):
     async def write(directory):
         async with workbench(directory, {"index.interval.bytes": "100"}) as bench:
             bench.append(
-                build_batch([Record(0, START_MS, b"\xff", "é\x1b[2J".encode(), [(b"h", None)])])
+                build_batch(
+                    [BatchRecord(0, START_MS, b"\xff", "é\x1b[2J".encode(), [(b"h", None)])]
+                )
             )
             for codec in range(5):
                 bench.clock.ms += 1

@@ -2,8 +2,8 @@
 
 import pytest
 
-from protocol.batch import stamp
 from protocol.errors import Code, KafkaError
+from protocol.records.batch import stamp
 from tests.harness.storage.rig import (
     START_MS,
     Rig,

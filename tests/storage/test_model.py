@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from protocol.batch import crc_matches, stamp
 from protocol.errors import Code, KafkaError
-from protocol.records import Record, build_batch, build_marker, read_records
+from protocol.records.batch import crc_matches, stamp
+from protocol.records.record import BatchRecord, build_batch, build_marker, read_records
 from storage.compaction import Cleaner
 from storage.errors import DirectoryError
 from tests.harness.storage.rig import PARTITION, Rig, all_batches, append_batch, fetch
@@ -372,7 +372,7 @@ class History:
 
 def encode(batch):
     return build_batch(
-        [Record(at, *record[1:], ()) for at, record in enumerate(batch.records)],
+        [BatchRecord(at, *record[1:], ()) for at, record in enumerate(batch.records)],
         producer_id=batch.producer_id,
         producer_epoch=0 if batch.producer_id > 0 else -1,
         base_sequence=batch.sequence,

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from protocol.batch import batches
+from protocol.records.batch import batches
 from storage.errors import DirectoryError
 from tests.harness.storage.rig import (
     START_MS,

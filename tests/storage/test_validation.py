@@ -2,8 +2,9 @@ from random import Random
 
 import pytest
 
-from protocol import compression, legacy
-from protocol.batch import (
+from protocol.errors import Code, KafkaError
+from protocol.records import compression, legacy
+from protocol.records.batch import (
     CONTROL,
     DELETE_HORIZON,
     HEADER_BYTES,
@@ -13,13 +14,12 @@ from protocol.batch import (
     crc_matches,
     read_header,
 )
-from protocol.errors import Code, KafkaError
-from protocol.records import Record, build_batch, encode_record, read_records
+from protocol.records.record import BatchRecord, build_batch, encode_record, read_records
 from storage.config import LogConfig
 from storage.validation import admit
 from tests.harness.protocol.samples import NOW_MS, random_records
 
-RECORDS = [Record(n, NOW_MS + delta, b"key", b"value") for n, delta in enumerate((0, 90, -40))]
+RECORDS = [BatchRecord(n, NOW_MS + delta, b"key", b"value") for n, delta in enumerate((0, 90, -40))]
 GOOD = bytes(build_batch(RECORDS))
 each_codec = pytest.mark.parametrize("codec", range(5))
 
@@ -116,7 +116,7 @@ def test_records_that_all_claim_one_offset_are_renumbered(codec):
 
 
 def test_a_huge_batch_is_refused_rather_than_renumbered():
-    body = encode_record(Record(0, 0, None, bytes(1 << 20)), 0, 0) * 3
+    body = encode_record(BatchRecord(0, 0, None, bytes(1 << 20)), 0, 0) * 3
     assert code_of(altered(body, compression.LZ4)) == Code.INVALID_RECORD
 
 
@@ -128,8 +128,8 @@ def test_a_bomb_is_too_large():
 @each_codec
 def test_a_compacted_topic_needs_keys(codec):
     compacted = {"cleanup.policy": "compact,delete"}
-    assert admitted(build_batch([Record(0, 0, b"", None)], codec=codec), compacted)
-    keyless = build_batch([*RECORDS, Record(3, 0, None, b"value")], codec=codec)
+    assert admitted(build_batch([BatchRecord(0, 0, b"", None)], codec=codec), compacted)
+    keyless = build_batch([*RECORDS, BatchRecord(3, 0, None, b"value")], codec=codec)
     assert code_of(keyless, compacted) == Code.INVALID_RECORD
 
 
@@ -141,7 +141,7 @@ def test_every_record_must_be_within_the_timestamp_limits(side, limit_ms):
 
 
 def test_a_record_without_a_timestamp_is_within_any_limit():
-    batch = build_batch([Record(0, -1, None, b"value")])
+    batch = build_batch([BatchRecord(0, -1, None, b"value")])
     assert admitted(batch, {"message.timestamp.difference.max.ms": "0"}) == batch
 
 
@@ -175,5 +175,5 @@ def test_a_topics_own_codec_replaces_the_producers(codec, name):
 
 
 def test_a_batch_that_outgrows_the_limit_when_recompressed_is_refused():
-    batch = build_batch([Record(0, 0, None, bytes(2 << 20))], codec=compression.GZIP)
+    batch = build_batch([BatchRecord(0, 0, None, bytes(2 << 20))], codec=compression.GZIP)
     assert code_of(batch, {"compression.type": "uncompressed"}) == Code.MESSAGE_TOO_LARGE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from protocol.batch import HEADER_BYTES, batches
+from protocol.records.batch import HEADER_BYTES, batches
 from storage.verification import RECENT_MS
 from tests.harness.storage.rig import Rig, append_batch, batch_of, fill, on_a_loop, path, value_at
 

@@ -17,9 +17,9 @@ from broker.coordinators.groups.config import GroupConfig
 from broker.coordinators.groups.members import Application, Member, Members
 from broker.coordinators.machine import Step, Waiter
 from protocol.errors import Code, KafkaError
-from protocol.messages.group_membership import (
-    JoinedMember,
+from protocol.messages.groups.group_membership import (
     JoinGroupResponse,
+    JoinGroupResponseMember,
     SyncGroupRequest,
     SyncGroupResponse,
 )
@@ -362,7 +362,7 @@ class Group:
 
     def _joined(self, member: Member) -> JoinGroupResponse:
         roster = [
-            JoinedMember(
+            JoinGroupResponseMember(
                 member_id=other.id,
                 group_instance_id=other.instance_id,
                 metadata=other.protocols[self.protocol or ""],

@@ -9,7 +9,7 @@ from broker.coordinators.groups.records import MemberValue
 from broker.coordinators.machine import Waiter
 from protocol.codec import decode
 from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.group_membership import JoinGroupResponse, SyncGroupResponse
+from protocol.messages.groups.group_membership import JoinGroupResponse, SyncGroupResponse
 from protocol.wire import Int16, Message, message
 
 

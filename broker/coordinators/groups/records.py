@@ -8,7 +8,7 @@ from typing import Annotated
 
 from protocol.codec import decode, encode
 from protocol.errors import WireError
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 from protocol.wire import Int32, Int64, M, Message, message, since, until
 
 _OFFSET_KEY = 1
@@ -99,7 +99,7 @@ def read_value(cls: type[M], data: bytes) -> M:
     return decode(cls, version, body, flexible=version == _FLEXIBLE_VALUE)
 
 
-def read_topic_id(record: Record) -> bytes | None:
+def read_topic_id(record: BatchRecord) -> bytes | None:
     """None for an offset that Kafka wrote."""
     return dict(record.headers).get(_TOPIC_ID)
 

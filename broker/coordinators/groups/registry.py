@@ -18,9 +18,9 @@ from broker.coordinators.groups.members import Application
 from broker.coordinators.groups.offsets import Commit, Offsets, Place
 from broker.coordinators.machine import Step, Waiter
 from protocol.errors import Code, KafkaError
-from protocol.messages.group_membership import JoinGroupResponse
-from protocol.messages.group_offsets import OffsetCommitRequest
-from protocol.records import Record
+from protocol.messages.groups.group_membership import JoinGroupResponse
+from protocol.messages.groups.group_offsets import OffsetCommitRequest
+from protocol.records.record import BatchRecord
 from protocol.wire import NO_UUID
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Registry:
     def either(self, group_id: str) -> "Group | ConsumerGroup | None":
         return self._groups.get(group_id) or self._consumers.get(group_id)
 
-    def apply(self, record: Record, offset: int, producer_id: int) -> None:
+    def apply(self, record: BatchRecord, offset: int, producer_id: int) -> None:
         key = records.read_key(record.key)
         if key is None:
             self._apply_to_consumer_group(record)
@@ -241,7 +241,7 @@ class Registry:
         group = self.either(group_id)
         return not group or group.is_empty
 
-    def _apply_to_consumer_group(self, record: Record) -> None:
+    def _apply_to_consumer_group(self, record: BatchRecord) -> None:
         from broker.coordinators.groups.consumer import group, records
 
         if not (entry := records.read(record.key or b"", record.value)):

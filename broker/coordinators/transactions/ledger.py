@@ -17,7 +17,7 @@ from broker.coordinators.transactions.config import TransactionConfig
 from broker.coordinators.transactions.records import Identity, State, Status
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 
 R = TypeVar("R")
 
@@ -79,7 +79,7 @@ class Ledger:
         self._config = config
         self._deliver = deliver
 
-    def apply(self, record: Record, offset: int, producer_id: int) -> None:
+    def apply(self, record: BatchRecord, offset: int, producer_id: int) -> None:
         transactional_id, status = records.read(record)
         if status is None:
             self.entries.pop(transactional_id, None)

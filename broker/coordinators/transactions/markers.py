@@ -12,9 +12,13 @@ from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from protocol.errors import Code, KafkaError
-from protocol.messages.transactions import MarkerTopic, TxnMarker, WriteTxnMarkersRequest
+from protocol.messages.transactions import (
+    WritableTxnMarker,
+    WritableTxnMarkerTopic,
+    WriteTxnMarkersRequest,
+)
 from protocol.names import OFFSETS_TOPIC, TopicPartition, by_topic
-from protocol.records import build_marker
+from protocol.records.record import build_marker
 
 log = logging.getLogger(__name__)
 
@@ -92,11 +96,14 @@ class Markers:
         names: list[TopicPartition],
         result: DelayedResponse[list[TopicPartition]],
     ) -> None:
-        marker = TxnMarker(
+        marker = WritableTxnMarker(
             producer_id=ending.producer.id,
             producer_epoch=ending.producer.epoch,
             transaction_result=ending.commit,
-            topics=[MarkerTopic(name=t, partition_indexes=held) for t, held in by_topic(names)],
+            topics=[
+                WritableTxnMarkerTopic(name=t, partition_indexes=held)
+                for t, held in by_topic(names)
+            ],
             coordinator_epoch=ending.coordinator_epoch,
         )
         try:

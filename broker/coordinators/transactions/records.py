@@ -12,7 +12,7 @@ from typing import NamedTuple
 from protocol.codec import decode, encode
 from protocol.errors import WireError
 from protocol.names import TopicPartition, by_topic
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 from protocol.wire import Int8, Int16, Int32, Int64, Message, message
 
 _VERSION_0 = b"\0\0"
@@ -94,7 +94,7 @@ def write_headers(status: Status) -> Sequence[tuple[bytes, bytes]]:
     return [(_RAISED_FROM, _IDENTITY.pack(*status.raised_from))] if status.raised_from else ()
 
 
-def read(record: Record) -> tuple[str, Status | None]:
+def read(record: BatchRecord) -> tuple[str, Status | None]:
     """A transactional id and its status, which is None once it has expired. Raises WireError."""
     if not record.key or record.key[:2] != _VERSION_0:
         raise WireError("the key has no known version")

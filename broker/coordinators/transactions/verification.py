@@ -17,7 +17,11 @@ from broker.network.request_context import DelayedResponse
 from broker.replication.partition import Partition
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError, code_name
-from protocol.messages.transactions import AddPartitionsToTxnRequest, AddTopic, AddTransaction
+from protocol.messages.transactions import (
+    AddPartitionsToTxnRequest,
+    AddPartitionsToTxnTopic,
+    AddPartitionsToTxnTransaction,
+)
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition, by_topic
 
 Codes: TypeAlias = dict[TopicPartition, int]
@@ -80,12 +84,15 @@ class Verifier:
         names: list[TopicPartition],
         answer: DelayedResponse[Codes],
     ) -> None:
-        transaction = AddTransaction(
+        transaction = AddPartitionsToTxnTransaction(
             transactional_id=transactional_id,
             producer_id=producer.id,
             producer_epoch=producer.epoch,
             verify_only=True,
-            topics=[AddTopic(name=topic, partitions=held) for topic, held in by_topic(names)],
+            topics=[
+                AddPartitionsToTxnTopic(name=topic, partitions=held)
+                for topic, held in by_topic(names)
+            ],
         )
         request = AddPartitionsToTxnRequest(transactions=[transaction])
         codes: Codes = dict.fromkeys(names, Code.NETWORK_EXCEPTION)

@@ -26,13 +26,13 @@ from broker.security.acl.rules import (
 )
 from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
-from protocol.messages import acls as wire
-from protocol.messages.acls import ANY, MATCH
+from protocol.messages.admin import acls as wire
+from protocol.messages.admin.acls import ANY, MATCH
 from protocol.names import by_topic
 
 log = logging.getLogger(__name__)
 
-Filter = wire.DescribeAclsRequest | wire.AclFilter
+Filter = wire.DescribeAclsRequest | wire.DeleteAclsFilter
 
 
 class AclsHandler:
@@ -67,10 +67,10 @@ class AclsHandler:
         try:
             self._admit(context, Operation.ALTER)
         except KafkaError as error:
-            refusal = wire.CreatedAcl(error_code=error.code, error_message=error.message)
+            refusal = wire.AclCreationResult(error_code=error.code, error_message=error.message)
             return wire.CreateAclsResponse(results=[refusal] * len(request.creations))
-        results = [wire.CreatedAcl() for _ in request.creations]
-        wanted: dict[ResourcePattern, list[tuple[AclEntry, wire.CreatedAcl]]] = {}
+        results = [wire.AclCreationResult() for _ in request.creations]
+        wanted: dict[ResourcePattern, list[tuple[AclEntry, wire.AclCreationResult]]] = {}
         for creation, result in zip(request.creations, results, strict=True):
             try:
                 pattern, entry = _parse(creation)
@@ -92,7 +92,7 @@ class AclsHandler:
     async def delete(
         self, context: RequestContext, request: wire.DeleteAclsRequest
     ) -> wire.DeleteAclsResponse:
-        results = [wire.FilterResult(matching_acls=[]) for _ in request.filters]
+        results = [wire.DeleteAclsFilterResult(matching_acls=[]) for _ in request.filters]
         try:
             self._admit(context, Operation.ALTER)
             await self._catch_up()
@@ -172,7 +172,7 @@ def _with(new: Sequence[AclEntry], old: Sequence[AclEntry]) -> list[AclEntry]:
     return list(dict.fromkeys((*old, *new)))
 
 
-def _parse(acl: wire.NewAcl) -> tuple[ResourcePattern, AclEntry]:
+def _parse(acl: wire.AclCreation) -> tuple[ResourcePattern, AclEntry]:
     try:
         resource, kind = Resource(acl.resource_type), PatternType(acl.resource_pattern_type)
         operation, permission = Operation(acl.operation), Permission(acl.permission_type)
@@ -230,13 +230,13 @@ def _matches(wanted: Filter, entry: AclEntry) -> bool:
     )
 
 
-def _described(pattern: ResourcePattern, entries: Sequence[AclEntry]) -> wire.DescribedPattern:
-    return wire.DescribedPattern(
+def _described(pattern: ResourcePattern, entries: Sequence[AclEntry]) -> wire.DescribeAclsResource:
+    return wire.DescribeAclsResource(
         resource_type=pattern.resource,
         resource_name=pattern.name,
         pattern_type=pattern.type,
         acls=[
-            wire.DescribedAcl(
+            wire.AclDescription(
                 principal=principal, host=host, operation=operation, permission_type=permission
             )
             for principal, host, operation, permission in entries
@@ -246,8 +246,8 @@ def _described(pattern: ResourcePattern, entries: Sequence[AclEntry]) -> wire.De
 
 def _deleted(
     pattern: ResourcePattern, entry: AclEntry, failure: KafkaError | None
-) -> wire.DeletedAcl:
-    return wire.DeletedAcl(
+) -> wire.DeleteAclsMatchingAcl:
+    return wire.DeleteAclsMatchingAcl(
         error_code=failure.code if failure else Code.NONE,
         error_message=failure.message if failure else None,
         resource_type=pattern.resource,

@@ -13,7 +13,7 @@ from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import CLIENTS, USERS, Names
 from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
-from protocol.messages import quotas as wire
+from protocol.messages.admin import quotas as wire
 
 _KINDS = {"user": USERS, "client-id": CLIENTS}
 _TYPES = {kind: entity_type for entity_type, kind in _KINDS.items()}
@@ -40,9 +40,13 @@ class ClientQuotasHandler:
         for entity, own in sorted(self._settings.entities.items()):
             names = {_TYPES[kind]: name for kind, name in entities.split(entity).items()}
             if _matches(names, request) and (quotas := quotas_in(entity, own)):
-                parts = [wire.EntityPart(entity_type=t, entity_name=n) for t, n in names.items()]
-                values = [wire.QuotaValue(key=key, value=value) for key, value in quotas.items()]
-                described.append(wire.DescribedQuotas(entity=parts, values=values))
+                parts = [
+                    wire.QuotaEntityData(entity_type=t, entity_name=n) for t, n in names.items()
+                ]
+                values = [
+                    wire.QuotaValueData(key=key, value=value) for key, value in quotas.items()
+                ]
+                described.append(wire.DescribeClientQuotasEntry(entity=parts, values=values))
         return wire.DescribeClientQuotasResponse(entries=described)
 
     async def alter(
@@ -50,7 +54,7 @@ class ClientQuotasHandler:
     ) -> wire.AlterClientQuotasResponse:
         results = []
         for entry in request.entries:
-            result = wire.AlteredQuotas(entity=entry.entity)
+            result = wire.AlterClientQuotasResult(entity=entry.entity)
             try:
                 self._authorizer.require(context, Operation.ALTER_CONFIGS, Resource.CLUSTER)
                 entity, changes = entities.join(_names(entry.entity)), _changes(entry.ops)
@@ -72,7 +76,7 @@ def _invalid(message: str) -> KafkaError:
     return KafkaError(Code.INVALID_REQUEST, message)
 
 
-def _check_filters(filters: Sequence[wire.QuotaFilter]) -> None:
+def _check_filters(filters: Sequence[wire.QuotaComponentData]) -> None:
     types = [wanted.entity_type for wanted in filters]
     for wanted in filters:
         if not wanted.entity_type:
@@ -100,7 +104,7 @@ def _matches(names: Names, request: wire.DescribeClientQuotasRequest) -> bool:
     return not request.strict or len(names) == len(request.components)
 
 
-def _names(parts: Sequence[wire.EntityPart]) -> Names:
+def _names(parts: Sequence[wire.QuotaEntityData]) -> Names:
     if not parts:
         raise _invalid("An entity needs a user or a client id.")
     for part in parts:
@@ -111,7 +115,7 @@ def _names(parts: Sequence[wire.EntityPart]) -> Names:
     return {_KINDS[part.entity_type]: part.entity_name for part in parts}
 
 
-def _changes(edits: Sequence[wire.QuotaEdit]) -> dict[str, str | None]:
+def _changes(edits: Sequence[wire.QuotaOpData]) -> dict[str, str | None]:
     """The new values as Kafka stores them, with None for a removal."""
     changes: dict[str, str | None] = {}
     for edit in edits:

@@ -16,14 +16,16 @@ from controller.decisions.topic_planner import check_settings
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError, znodes
 from protocol.errors import Code, KafkaError
-from protocol.messages import configs as wire
+from protocol.messages.admin import configs as wire
 from protocol.names import check_topic_name
 from storage.config import BROKER_NAMES, LogConfig
 
 TOPIC, BROKER = 2, 4
 SET, DELETE, APPEND, SUBTRACT = range(4)
 
-ConfigResource = wire.DescribeResource | wire.AlterResource | wire.EditResource
+ConfigResource = (
+    wire.DescribeConfigsResource | wire.AlterConfigsResource | wire.IncrementalAlterConfigsResource
+)
 Edit = Callable[[dict[str, str]], dict[str, str]]
 
 
@@ -46,7 +48,7 @@ class ConfigsHandler:
         results = []
         # Each mention of a resource would cost all of its settings, so the last alone counts.
         for resource in {(r.resource_type, r.resource_name): r for r in request.resources}.values():
-            result = wire.DescribedResource(
+            result = wire.DescribeConfigsResult(
                 resource_type=resource.resource_type,
                 resource_name=resource.resource_name,
                 configs=[],
@@ -83,7 +85,7 @@ class ConfigsHandler:
         results = await self._alter(context, edits, request.validate_only)
         return wire.IncrementalAlterConfigsResponse(responses=results)
 
-    async def _all(self, resource: ConfigResource) -> Iterable[wire.DescribedConfig]:
+    async def _all(self, resource: ConfigResource) -> Iterable[wire.DescribeConfigsResourceResult]:
         if resource.resource_type == TOPIC:
             check_topic_name(resource.resource_name)
         entity = self._entity(resource)
@@ -103,14 +105,16 @@ class ConfigsHandler:
     async def _alter(
         self,
         context: RequestContext,
-        edits: Sequence[tuple[wire.AlterResource | wire.EditResource, Edit]],
+        edits: Sequence[
+            tuple[wire.AlterConfigsResource | wire.IncrementalAlterConfigsResource, Edit]
+        ],
         dry_run: bool,
-    ) -> list[wire.AlteredResource]:
+    ) -> list[wire.AlterConfigsResourceResponse]:
         results = []
         mentions = Counter((r.resource_type, r.resource_name) for r, _ in edits)
         for resource, edit in edits:
             kind, name = resource.resource_type, resource.resource_name
-            result = wire.AlteredResource(resource_type=kind, resource_name=name)
+            result = wire.AlterConfigsResourceResponse(resource_type=kind, resource_name=name)
             checked = partial(self._checked, resource, edit)
             try:
                 names = {config.name for config in resource.configs}
@@ -171,7 +175,9 @@ class ConfigsHandler:
                 raise KafkaError(Code.INVALID_REQUEST, str(error)) from None
         return new
 
-    def _edited(self, resource: wire.EditResource, old: dict[str, str]) -> dict[str, str]:
+    def _edited(
+        self, resource: wire.IncrementalAlterConfigsResource, old: dict[str, str]
+    ) -> dict[str, str]:
         new = dict(old)
         for edit in resource.configs:
             if edit.config_operation == DELETE:
@@ -206,7 +212,7 @@ def _alternative(name: str) -> str:
     return suggestion(name, DYNAMIC)
 
 
-def _replaced(configs: Sequence[wire.ConfigValue], old: dict[str, str]) -> dict[str, str]:
+def _replaced(configs: Sequence[wire.AlterableConfig], old: dict[str, str]) -> dict[str, str]:
     if empty := [config.name for config in configs if config.value is None]:
         raise KafkaError(Code.INVALID_REQUEST, f"These have no value: {', '.join(empty)}")
     return {config.name: config.value or "" for config in configs}

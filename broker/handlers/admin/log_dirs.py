@@ -7,7 +7,7 @@ from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
-from protocol.messages import log_admin as wire
+from protocol.messages.admin import log_admin as wire
 from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic
 from storage.logs import DirectoryReport, Logs
 
@@ -30,7 +30,7 @@ class LogDirsHandler:
             results = []
             for wanted in topic.partitions:
                 index = wanted.partition_index
-                result = wire.TrimmedPartition(partition_index=index, low_watermark=-1)
+                result = wire.DeleteRecordsPartitionResult(partition_index=index, low_watermark=-1)
                 try:
                     self._authorizer.require(context, Operation.DELETE, Resource.TOPIC, topic.name)
                     partition = self._replicas.leader(topic.name, index)
@@ -39,7 +39,7 @@ class LogDirsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
-            topics.append(wire.TrimmedTopic(name=topic.name, partitions=results))
+            topics.append(wire.DeleteRecordsTopicResult(name=topic.name, partitions=results))
         return DelayedResponse.gather(waits, lambda _: wire.DeleteRecordsResponse(topics=topics))
 
     def describe_directories(
@@ -63,13 +63,16 @@ class LogDirsHandler:
             for index in topic.partitions
         )
         return wire.AlterReplicaLogDirsResponse(
-            results=[wire.MovedTopic(topic_name=name, partitions=items) for name, items in results]
+            results=[
+                wire.AlterReplicaLogDirTopicResult(topic_name=name, partitions=items)
+                for name, items in results
+            ]
         )
 
     def _move(
         self, context: RequestContext, name: TopicPartition, path: str
-    ) -> wire.MovedPartition:
-        result = wire.MovedPartition(partition_index=name.partition)
+    ) -> wire.AlterReplicaLogDirPartitionResult:
+        result = wire.AlterReplicaLogDirPartitionResult(partition_index=name.partition)
         try:
             self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
             self._check_exists(name, path)
@@ -103,7 +106,7 @@ async def _trim(partition: Partition, offset: int) -> None:
 
 
 def _everywhere(
-    partition: Partition, result: wire.TrimmedPartition, timeout_ms: int
+    partition: Partition, result: wire.DeleteRecordsPartitionResult, timeout_ms: int
 ) -> DelayedResponse[int]:
     delayed: DelayedResponse[int] = DelayedResponse()
     start_offset = partition.log.start_offset
@@ -117,11 +120,11 @@ def _everywhere(
     return delayed
 
 
-def _directory(report: DirectoryReport) -> wire.DescribedLogDir:
+def _directory(report: DirectoryReport) -> wire.DescribeLogDirsResult:
     stored = by_topic(
         (
             replica.partition.topic,
-            wire.StoredPartition(
+            wire.DescribeLogDirsPartition(
                 partition_index=replica.partition.partition,
                 partition_size=replica.size_bytes,
                 offset_lag=replica.offset_lag,
@@ -130,10 +133,10 @@ def _directory(report: DirectoryReport) -> wire.DescribedLogDir:
         )
         for replica in report.replicas
     )
-    return wire.DescribedLogDir(
+    return wire.DescribeLogDirsResult(
         error_code=report.error_code,
         log_dir=report.path,
-        topics=[wire.StoredTopic(name=name, partitions=items) for name, items in stored],
+        topics=[wire.DescribeLogDirsTopic(name=name, partitions=items) for name, items in stored],
         total_bytes=report.total_bytes,
         usable_bytes=report.usable_bytes,
     )

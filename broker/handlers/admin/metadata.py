@@ -15,8 +15,8 @@ from controller.metadata.cluster import NO_LEADER
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
 from protocol.messages import metadata as wire
-from protocol.messages.metadata import MetadataRequest, MetadataResponse, TopicMetadata
-from protocol.messages.roles import UpdatePartition
+from protocol.messages.control_requests import UpdateMetadataPartitionState
+from protocol.messages.metadata import MetadataRequest, MetadataResponse, MetadataResponseTopic
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 from protocol.wire import NO_UUID
 
@@ -73,7 +73,7 @@ class MetadataHandler:
         response.cluster_id = self._metadata.cluster_id
         response.controller_id = self._metadata.controller_id
         response.brokers = [
-            wire.ClusterBroker(broker_id=b.node_id, host=b.host, port=b.port, rack=b.rack)
+            wire.DescribeClusterBroker(broker_id=b.node_id, host=b.host, port=b.port, rack=b.rack)
             for b in self._brokers(context).values()
         ]
         if request.include_cluster_authorized_operations:
@@ -109,14 +109,16 @@ class MetadataHandler:
                 if by_id and not name
                 else self._authorizer.refusal(context, Operation.DESCRIBE, Resource.TOPIC, name)
             ):
-                topics.append(TopicMetadata(error_code=code, topic_id=topic_id, partitions=[]))
+                topics.append(
+                    MetadataResponseTopic(error_code=code, topic_id=topic_id, partitions=[])
+                )
                 topics[-1].name = None if by_id else name
                 continue
             if known := metadata.topics.get(name):
                 topics.append(self._topic(name, known, brokers))
             else:
                 code = codes.get(name, Code.UNKNOWN_TOPIC_OR_PARTITION)
-                topics.append(TopicMetadata(error_code=code, name=name, partitions=[]))
+                topics.append(MetadataResponseTopic(error_code=code, name=name, partitions=[]))
                 topics[-1].is_internal = name in INTERNAL_TOPICS
             refused = topics[-1].error_code == Code.TOPIC_AUTHORIZATION_FAILED
             if request.include_topic_authorized_operations and not refused:
@@ -148,15 +150,15 @@ class MetadataHandler:
         visible = self._authorizer.allows(context, Operation.DESCRIBE, Resource.CLUSTER)
         return self._authorizer.operations(context, Resource.CLUSTER) if visible else 0
 
-    def _resolve(self, wanted: wire.WantedTopic) -> tuple[str, bytes]:
+    def _resolve(self, wanted: wire.MetadataRequestTopic) -> tuple[str, bytes]:
         """An id wins over a name, which may have passed to a newer topic."""
         if wanted.topic_id == NO_UUID:
             return wanted.name or "", NO_UUID
         return self._metadata.names.get(wanted.topic_id, ""), wanted.topic_id
 
-    def _brokers(self, context: RequestContext) -> dict[int, wire.BrokerMetadata]:
+    def _brokers(self, context: RequestContext) -> dict[int, wire.MetadataResponseBroker]:
         return {
-            broker.id: wire.BrokerMetadata(
+            broker.id: wire.MetadataResponseBroker(
                 node_id=broker.id, host=address.host, port=address.port, rack=broker.rack
             )
             for broker in self._metadata.brokers.values()
@@ -165,8 +167,8 @@ class MetadataHandler:
 
     def _topic(
         self, name: str, topic: CachedTopic, reachable: Mapping[int, object]
-    ) -> TopicMetadata:
-        return TopicMetadata(
+    ) -> MetadataResponseTopic:
+        return MetadataResponseTopic(
             name=name,
             topic_id=topic.id,
             is_internal=name in INTERNAL_TOPICS,
@@ -174,9 +176,9 @@ class MetadataHandler:
         )
 
     def _partition(
-        self, state: UpdatePartition, reachable: Mapping[int, object]
-    ) -> wire.PartitionMetadata:
-        result = wire.PartitionMetadata(
+        self, state: UpdateMetadataPartitionState, reachable: Mapping[int, object]
+    ) -> wire.MetadataResponsePartition:
+        result = wire.MetadataResponsePartition(
             partition_index=state.partition_index,
             leader_id=state.leader,
             leader_epoch=state.leader_epoch,

@@ -5,7 +5,7 @@ from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import elect_leaders, reassignment_queue
 from controller.controller_election import ControllerElection
 from protocol.errors import Code, KafkaError
-from protocol.messages import leadership as wire
+from protocol.messages.admin import leadership as wire
 from protocol.names import TopicPartition, by_topic
 
 _PREFERRED, _UNCLEAN = 0, 1
@@ -36,12 +36,18 @@ class ReassignmentsHandler:
             response.error_code = error.code
             outcomes = dict.fromkeys(names, error)
         results = by_topic(
-            (topic, wire.ElectedPartition(partition_id=index, error_code=code, error_message=text))
+            (
+                topic,
+                wire.ElectLeadersPartitionResult(
+                    partition_id=index, error_code=code, error_message=text
+                ),
+            )
             for (topic, index), (code, text) in _verdicts(outcomes).items()
             if asked is not None or code != Code.ELECTION_NOT_NEEDED
         )
         response.replica_election_results = [
-            wire.ElectedTopic(topic=topic, partition_result=items) for topic, items in results
+            wire.ReplicaElectionResult(topic=topic, partition_result=items)
+            for topic, items in results
         ]
         return response
 
@@ -64,12 +70,14 @@ class ReassignmentsHandler:
         results = by_topic(
             (
                 topic,
-                wire.ReassignedPartition(partition_index=i, error_code=code, error_message=text),
+                wire.ReassignablePartitionResponse(
+                    partition_index=i, error_code=code, error_message=text
+                ),
             )
             for (topic, i), (code, text) in _verdicts(outcomes).items()
         )
         response.responses = [
-            wire.ReassignedTopic(name=name, partitions=items) for name, items in results
+            wire.ReassignableTopicResponse(name=name, partitions=items) for name, items in results
         ]
         return response
 
@@ -91,7 +99,7 @@ class ReassignmentsHandler:
         moving = by_topic(
             (
                 name.topic,
-                wire.MovingPartition(
+                wire.OngoingPartitionReassignment(
                     partition_index=name.partition,
                     replicas=state.replicas,
                     adding_replicas=state.adding,
@@ -102,19 +110,21 @@ class ReassignmentsHandler:
             if (state.adding or state.removing) and (request.topics is None or name in asked)
         )
         return wire.ListPartitionReassignmentsResponse(
-            topics=[wire.MovingTopic(name=name, partitions=items) for name, items in moving]
+            topics=[
+                wire.OngoingTopicReassignment(name=name, partitions=items) for name, items in moving
+            ]
         )
 
 
-def _unmoving(topic: wire.WantedTopic) -> wire.MovingTopic:
+def _unmoving(topic: wire.ListPartitionReassignmentsTopics) -> wire.OngoingTopicReassignment:
     """Beside an error, Kafka repeats what was asked for."""
     partitions = [
-        wire.MovingPartition(
+        wire.OngoingPartitionReassignment(
             partition_index=index, replicas=(), adding_replicas=(), removing_replicas=()
         )
         for index in topic.partition_indexes
     ]
-    return wire.MovingTopic(name=topic.name, partitions=partitions)
+    return wire.OngoingTopicReassignment(name=topic.name, partitions=partitions)
 
 
 def _verdicts(outcomes: elect_leaders.Outcomes) -> dict[TopicPartition, tuple[int, str | None]]:

@@ -13,7 +13,7 @@ from controller.controller_election import ControllerElection
 from controller.metadata.cluster import TopicState
 from controller.metadata.dynamic_config import DynamicConfigManager
 from protocol.errors import Code, KafkaError
-from protocol.messages import topics as wire
+from protocol.messages.admin import topics as wire
 
 
 class TopicsHandler:
@@ -55,9 +55,11 @@ class TopicsHandler:
             results = {wanted.name: error for wanted in request.topics}
         return wire.CreatePartitionsResponse(
             results=[
-                wire.GrownTopic(name=name, error_code=result.code, error_message=result.message)
+                wire.CreatePartitionsTopicResult(
+                    name=name, error_code=result.code, error_message=result.message
+                )
                 if isinstance(result, KafkaError)
-                else wire.GrownTopic(name=name)
+                else wire.CreatePartitionsTopicResult(name=name)
                 for name, result in results.items()
             ]
         )
@@ -65,7 +67,10 @@ class TopicsHandler:
     async def delete(
         self, context: RequestContext, request: wire.DeleteTopicsRequest
     ) -> wire.DeleteTopicsResponse:
-        wanted = [*request.topics, *(wire.DeleteTopic(name=name) for name in request.topic_names)]
+        wanted = [
+            *request.topics,
+            *(wire.DeleteTopicState(name=name) for name in request.topic_names),
+        ]
         try:
             controller = self._election.controller()
             refused = await self._undeletable(context, controller, wanted)
@@ -98,7 +103,10 @@ class TopicsHandler:
         return denied
 
     async def _undeletable(
-        self, context: RequestContext, controller: Controller, wanted: Sequence[wire.DeleteTopic]
+        self,
+        context: RequestContext,
+        controller: Controller,
+        wanted: Sequence[wire.DeleteTopicState],
     ) -> dict[int, KafkaError]:
         """Refusals, by their place in `wanted`."""
         refused: dict[int, KafkaError] = {}
@@ -126,22 +134,24 @@ class TopicsHandler:
         context: RequestContext,
         name: str,
         result: tuple[TopicState, dict[str, str]] | KafkaError,
-    ) -> wire.CreatedTopic:
+    ) -> wire.CreatableTopicResult:
         if isinstance(result, KafkaError):
-            return wire.CreatedTopic(
+            return wire.CreatableTopicResult(
                 name=name, error_code=result.code, error_message=result.message
             )
         topic, own = result
         if not self._authorizer.allows(context, Operation.DESCRIBE_CONFIGS, Resource.TOPIC, name):
             code = Code.TOPIC_AUTHORIZATION_FAILED
-            return wire.CreatedTopic(name=name, topic_id=topic.id, topic_config_error_code=code)
-        return wire.CreatedTopic(
+            return wire.CreatableTopicResult(
+                name=name, topic_id=topic.id, topic_config_error_code=code
+            )
+        return wire.CreatableTopicResult(
             name=name,
             topic_id=topic.id,
             num_partitions=len(topic.partitions),
             replication_factor=len(topic.partitions[0].replicas),
             configs=[
-                wire.CreatedConfig(
+                wire.CreatableTopicConfigs(
                     name=config.name,
                     value=config.value,
                     read_only=config.read_only,
@@ -153,10 +163,12 @@ class TopicsHandler:
         )
 
 
-def _deleted(wanted: wire.DeleteTopic, result: TopicState | KafkaError) -> wire.DeletedTopic:
+def _deleted(
+    wanted: wire.DeleteTopicState, result: TopicState | KafkaError
+) -> wire.DeletableTopicResult:
     if isinstance(result, TopicState):
-        return wire.DeletedTopic(name=result.name, topic_id=wanted.topic_id)
-    return wire.DeletedTopic(
+        return wire.DeletableTopicResult(name=result.name, topic_id=wanted.topic_id)
+    return wire.DeletableTopicResult(
         name=wanted.name,
         topic_id=wanted.topic_id,
         error_code=result.code,

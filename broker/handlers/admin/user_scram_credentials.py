@@ -14,7 +14,7 @@ from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError, znodes
 from protocol.errors import Code, KafkaError
-from protocol.messages import scram as wire
+from protocol.messages.admin import scram as wire
 from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS, Credential
 
 MAX_NAME_LENGTH = 1024
@@ -22,7 +22,7 @@ MAX_SALT_BYTES = 1024
 
 _MECHANISMS = dict(enumerate(HASHES, start=1))
 
-Change = wire.Deletion | wire.Upsertion
+Change = wire.ScramCredentialDeletion | wire.ScramCredentialUpsertion
 
 
 class ScramCredentialsHandler:
@@ -48,7 +48,7 @@ class ScramCredentialsHandler:
             and (infos := _infos(settings))
         }
         wanted = Counter(user.name for user in request.users or ()) or dict.fromkeys(known, 1)
-        results = [wire.DescribedUser(user=name) for name in wanted]
+        results = [wire.DescribeUserScramCredentialsResult(user=name) for name in wanted]
         for result in results:
             if wanted[result.user] > 1:
                 result.error_code = Code.DUPLICATE_RESOURCE
@@ -67,7 +67,7 @@ class ScramCredentialsHandler:
         changes: list[Change] = [*request.deletions, *request.upsertions]
         for change in changes:
             by_user.setdefault(change.name, []).append(change)
-        results = [wire.AlteredUser(user=name) for name in by_user]
+        results = [wire.AlterUserScramCredentialsResult(user=name) for name in by_user]
         for result in results:
             try:
                 self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
@@ -98,7 +98,7 @@ def _check(user: str, changes: Sequence[Change]) -> None:
     for change in changes:
         if not (mechanism := _MECHANISMS.get(change.mechanism)):
             raise KafkaError(Code.UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism.")
-        if isinstance(change, wire.Deletion):
+        if isinstance(change, wire.ScramCredentialDeletion):
             continue
         if not MIN_ITERATIONS <= change.iterations <= MAX_ITERATIONS:
             raise unacceptable(f"Iterations must be from {MIN_ITERATIONS} to {MAX_ITERATIONS}.")
@@ -114,7 +114,7 @@ def _changed(changes: Sequence[Change], old: dict[str, str]) -> dict[str, str]:
     new = dict(old)
     for change in changes:
         mechanism = _MECHANISMS[change.mechanism]
-        if isinstance(change, wire.Upsertion):
+        if isinstance(change, wire.ScramCredentialUpsertion):
             salting = change.salted_password, change.salt, change.iterations
             new[mechanism] = Credential.of(mechanism, *salting).dump()
         elif new.pop(mechanism, None) is None:

@@ -33,7 +33,9 @@ class ForBrokers:
             (topic_id, _isr_result(index, code, state or PartitionState(())))
             for (topic_id, index), (code, state) in outcomes.items()
         )
-        topics = [wire.IsrTopicResult(topic_id=t, partitions=items) for t, items in results]
+        topics = [
+            wire.AlterPartitionTopicResult(topic_id=t, partitions=items) for t, items in results
+        ]
         return wire.AlterPartitionResponse(topics=topics)
 
     async def controlled_shutdown(
@@ -71,8 +73,8 @@ class ForBrokers:
         return self._election.controller()
 
 
-def _isr_result(index: int, code: int, state: PartitionState) -> wire.IsrResult:
-    return wire.IsrResult(
+def _isr_result(index: int, code: int, state: PartitionState) -> wire.AlterPartitionResult:
+    return wire.AlterPartitionResult(
         partition_index=index,
         error_code=code,
         leader_id=state.leader,

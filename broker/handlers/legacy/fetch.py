@@ -10,10 +10,10 @@ import asyncio
 
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.replica_manager import ReplicaManager
-from protocol import legacy
-from protocol.batch import batches
 from protocol.errors import Code, KafkaError
-from protocol.messages.fetch import FetchedPartition, FetchRequest, FetchResponse
+from protocol.messages.fetch import FetchPartitionData, FetchRequest, FetchResponse
+from protocol.records import legacy
+from protocol.records.batch import batches
 from storage.log import Log
 
 _MAX_BYTES = 16 << 20  # a converted response is held in memory
@@ -62,7 +62,7 @@ async def convert(
 
 
 async def _convert(
-    result: FetchedPartition, log: Log, offset: int, max_bytes: int, magic: int
+    result: FetchPartitionData, log: Log, offset: int, max_bytes: int, magic: int
 ) -> None:
     if not log.config.message_downconversion_enable:
         raise KafkaError(Code.UNSUPPORTED_VERSION)

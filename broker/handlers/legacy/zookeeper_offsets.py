@@ -14,7 +14,7 @@ from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import Create, Put, RefusedError, StoreUnavailableError, znodes
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
-from protocol.messages import group_offsets as wire
+from protocol.messages.groups import group_offsets as wire
 
 _ATTEMPTS = 5  # each loses only to another commit that makes the same nodes
 
@@ -57,7 +57,9 @@ class ZooKeeperOffsetsHandler:
         for topic in request.topics:
             results = []
             for partition in topic.partitions:
-                result = wire.PartitionResult(partition_index=partition.partition_index)
+                result = wire.OffsetCommitResponsePartition(
+                    partition_index=partition.partition_index
+                )
                 try:
                     self._authorize(context, Operation.READ, request.group_id, topic.name)
                     path = self._path(request.group_id, topic.name, partition.partition_index)
@@ -67,7 +69,7 @@ class ZooKeeperOffsetsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
-            topics.append(wire.TopicResult(name=topic.name, partitions=results))
+            topics.append(wire.OffsetCommitResponseTopic(name=topic.name, partitions=results))
         return wire.OffsetCommitResponse(topics=topics)
 
     async def _fetch(
@@ -77,7 +79,7 @@ class ZooKeeperOffsetsHandler:
         for topic in request.topics or ():
             results = []
             for index in topic.partition_indexes:
-                result = wire.CommittedPartition(
+                result = wire.OffsetFetchResponsePartition(
                     partition_index=index, committed_offset=-1, metadata=""
                 )
                 try:
@@ -87,7 +89,7 @@ class ZooKeeperOffsetsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
-            topics.append(wire.CommittedTopic(name=topic.name, partitions=results))
+            topics.append(wire.OffsetFetchResponseTopic(name=topic.name, partitions=results))
         return wire.OffsetFetchResponse(topics=topics)
 
     def _authorize(

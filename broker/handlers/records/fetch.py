@@ -23,7 +23,7 @@ from host.disk import ColdReadError
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch
-from protocol.messages.fetch import FetchedPartition, FetchRequest, FetchResponse
+from protocol.messages.fetch import FetchPartitionData, FetchRequest, FetchResponse
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class _Fetching:
         self._session = session
         self._replica = replica
         self._max_bytes = min(request.max_bytes, parts.max_bytes)
-        self._results: dict[CachedPartition, FetchedPartition] = {}
+        self._results: dict[CachedPartition, FetchPartitionData] = {}
         self._unfinished: dict[
             CachedPartition, None
         ] = {}  # have more to say, though they return no records
@@ -167,7 +167,7 @@ class _Fetching:
                 self._urgent = True
         return (self._urgent or self._bytes >= self._request.min_bytes) and not self._warming
 
-    def _read(self, entry: CachedPartition, first: bool) -> FetchedPartition:
+    def _read(self, entry: CachedPartition, first: bool) -> FetchPartitionData:
         name, topic_id, index = entry.key
         wanted, offset = entry.wanted, entry.wanted.fetch_offset
         parts, epoch = self._parts, wanted.current_leader_epoch
@@ -198,7 +198,7 @@ class _Fetching:
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
         if self._replica >= 0 and not diverging:
             self._serve_follower(entry, partition, first)
-        result = FetchedPartition(
+        result = FetchPartitionData(
             partition_index=index,
             high_watermark=log.high_watermark,
             last_stable_offset=log.last_stable_offset,
@@ -229,7 +229,7 @@ class _Fetching:
             refusal(self._context, Operation.READ, Resource.TOPIC, topic)
         )
 
-    def _redirect(self, partition: Partition, offset: int, result: FetchedPartition) -> bool:
+    def _redirect(self, partition: Partition, offset: int, result: FetchPartitionData) -> bool:
         if partition.is_leader and (rack := self._request.rack_id):
             result.preferred_read_replica = replica_selector.preferred_replica(
                 partition, offset, rack, self._parts.metadata, self._context
@@ -258,7 +258,7 @@ class _Fetching:
             self._urgent |= not entry.sent or entry.sent[0] < partition.log.high_watermark
 
     def _read_for_follower(
-        self, entry: CachedPartition, partition: Partition, result: FetchedPartition
+        self, entry: CachedPartition, partition: Partition, result: FetchPartitionData
     ) -> None:
         throttle = self._parts.throttle
         is_behind = self._replica not in partition.isr.members
@@ -274,7 +274,7 @@ class _Fetching:
                 throttle.spend(len(result.records))
 
     def _read_for_consumer(
-        self, entry: CachedPartition, partition: Partition, result: FetchedPartition
+        self, entry: CachedPartition, partition: Partition, result: FetchPartitionData
     ) -> None:
         log, offset = partition.log, entry.wanted.fetch_offset
         committed_only = self._request.isolation_level == READ_COMMITTED
@@ -292,7 +292,7 @@ class _Fetching:
         self,
         entry: CachedPartition,
         partition: Partition,
-        result: FetchedPartition,
+        result: FetchPartitionData,
         until: int,
         in_doubt: bool,
     ) -> None:
@@ -340,13 +340,13 @@ class _Fetching:
         self._warming_bytes -= cold.length
         self._retry()
 
-    def _refusal(self, entry: CachedPartition, code: int) -> FetchedPartition:
+    def _refusal(self, entry: CachedPartition, code: int) -> FetchPartitionData:
         is_ahead = entry.partition and entry.wanted.fetch_offset > entry.partition.log.start_offset
         if code == Code.OFFSET_OUT_OF_RANGE and is_ahead and self._replica < 0:
             code = self._parts.replicas.error_if_ahead(code)
         if code == Code.KAFKA_STORAGE_ERROR and self._version < 6:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
-        result = FetchedPartition(
+        result = FetchPartitionData(
             partition_index=entry.key[2],
             error_code=code,
             high_watermark=-1,
@@ -419,14 +419,18 @@ def _is_unverifiable(partition: Partition, wanted: fetch.FetchPartition) -> bool
     )
 
 
-def _nest(results: Iterable[tuple[CachedPartition, FetchedPartition]]) -> list[fetch.FetchedTopic]:
+def _nest(
+    results: Iterable[tuple[CachedPartition, FetchPartitionData]],
+) -> list[fetch.FetchableTopicResponse]:
     """Neighbours of one topic share an element. The order matters to who gets records first."""
-    topics: list[fetch.FetchedTopic] = []
-    partitions: list[FetchedPartition] = []
+    topics: list[fetch.FetchableTopicResponse] = []
+    partitions: list[FetchPartitionData] = []
     for entry, result in results:
         name, topic_id, _ = entry.key
         if not topics or topics[-1].topic != name or topics[-1].topic_id != topic_id:
             partitions = []
-            topics.append(fetch.FetchedTopic(topic=name, topic_id=topic_id, partitions=partitions))
+            topics.append(
+                fetch.FetchableTopicResponse(topic=name, topic_id=topic_id, partitions=partitions)
+            )
         partitions.append(result)
     return topics

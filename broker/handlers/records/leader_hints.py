@@ -3,7 +3,7 @@
 from broker.cluster.metadata_cache import MetadataCache
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
-from protocol.messages.produce import CurrentLeader, NodeEndpoint
+from protocol.messages.produce import LeaderIdAndEpoch, NodeEndpoint
 
 
 class LeaderHints:
@@ -21,7 +21,7 @@ class LeaderHints:
     def endpoints(self) -> list[NodeEndpoint]:
         return list(self._endpoints.values())
 
-    def leader(self, topic: str, index: int) -> CurrentLeader | None:
+    def leader(self, topic: str, index: int) -> LeaderIdAndEpoch | None:
         """That of the newest epoch that this broker has heard of, if the client can reach it."""
         known = [(-1, -1)]
         if state := self._metadata.find(topic, index):
@@ -35,4 +35,4 @@ class LeaderHints:
         self._endpoints[leader] = NodeEndpoint(
             node_id=leader, host=address.host, port=address.port, rack=broker.rack
         )
-        return CurrentLeader(leader_id=leader, leader_epoch=epoch)
+        return LeaderIdAndEpoch(leader_id=leader, leader_epoch=epoch)

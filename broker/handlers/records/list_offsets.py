@@ -12,7 +12,11 @@ from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_INT
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
-from protocol.messages.log_offsets import ListedPartition, ListOffsetsRequest, ListOffsetsResponse
+from protocol.messages.log_offsets import (
+    ListOffsetsPartitionResponse,
+    ListOffsetsRequest,
+    ListOffsetsResponse,
+)
 
 # The first version that may ask for each special timestamp.
 _SINCE = {
@@ -40,7 +44,7 @@ class ListOffsetsHandler:
         for topic in request.topics:
             results = []
             for wanted in topic.partitions:
-                result = ListedPartition(partition_index=wanted.partition_index)
+                result = ListOffsetsPartitionResponse(partition_index=wanted.partition_index)
                 try:
                     self._authorizer.require(
                         context, Operation.DESCRIBE, Resource.TOPIC, topic.name
@@ -62,7 +66,7 @@ class ListOffsetsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
-            topics.append(wire.ListedTopic(name=topic.name, partitions=results))
+            topics.append(wire.ListOffsetsTopicResponse(name=topic.name, partitions=results))
         response = ListOffsetsResponse(topics=topics)
         return _after(searches, response) if searches else response
 
@@ -85,7 +89,7 @@ class _Lookup:
         version: int,
         request: ListOffsetsRequest,
         partition: Partition,
-        result: ListedPartition,
+        result: ListOffsetsPartitionResponse,
     ) -> None:
         self._version = version
         self._log = log = partition.log
@@ -96,7 +100,7 @@ class _Lookup:
         visible = log.last_stable_offset if committed_only else log.high_watermark
         self._end_offset = visible if self._for_consumer else log.end_offset
 
-    def answer(self, wanted: wire.ListPartition) -> Awaitable[None] | None:
+    def answer(self, wanted: wire.ListOffsetsPartition) -> Awaitable[None] | None:
         """Returns what remains to be done if the log must be searched."""
         timestamp, log, result = wanted.timestamp, self._log, self._result
         if not self._version:

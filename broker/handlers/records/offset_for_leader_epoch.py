@@ -20,7 +20,7 @@ class OffsetForLeaderEpochHandler:
         # Before version 3 there is no replica id, and the default must not reach followers.
         replica_id = request.replica_id if context.version >= 3 else -1
         topics = [
-            wire.EpochEndTopic(
+            wire.OffsetForLeaderTopicResult(
                 topic=topic.topic,
                 partitions=[
                     self._end(context, replica_id, topic.topic, p) for p in topic.partitions
@@ -31,9 +31,13 @@ class OffsetForLeaderEpochHandler:
         return wire.OffsetForLeaderEpochResponse(topics=topics)
 
     def _end(
-        self, context: RequestContext, replica_id: int, topic: str, wanted: wire.EpochPartition
-    ) -> wire.EpochEnd:
-        result = wire.EpochEnd(partition=wanted.partition)
+        self,
+        context: RequestContext,
+        replica_id: int,
+        topic: str,
+        wanted: wire.OffsetForLeaderPartition,
+    ) -> wire.EpochEndOffset:
+        result = wire.EpochEndOffset(partition=wanted.partition)
         try:
             if not self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER):
                 self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, topic)

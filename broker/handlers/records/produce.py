@@ -22,17 +22,17 @@ from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Clock
-from protocol.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
-from protocol.compression import ZSTD
 from protocol.errors import Code, KafkaError, RecordsError, code_name
 from protocol.messages.produce import (
-    ProducedPartition,
-    ProducedTopic,
+    BatchIndexAndErrorMessage,
+    PartitionProduceResponse,
     ProduceRequest,
     ProduceResponse,
-    RecordFault,
+    TopicProduceResponse,
 )
 from protocol.names import INTERNAL_TOPICS
+from protocol.records.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
+from protocol.records.compression import ZSTD
 
 if TYPE_CHECKING:
     from broker.coordinators.transactions.verification import Verification, Verifier
@@ -90,12 +90,12 @@ class ProduceHandler:
         """
         acks, refused, first = request.acks, False, True
         turn_end_ms = self._now_ms() + TURN_MS
-        topics: list[ProducedTopic] = []
+        topics: list[TopicProduceResponse] = []
         response.responses = topics
-        unsettled: list[tuple[Partition, int, ProducedPartition]] = []
+        unsettled: list[tuple[Partition, int, PartitionProduceResponse]] = []
         for topic in request.topic_data:
-            results: list[ProducedPartition] = []
-            topics.append(ProducedTopic(name=topic.name, partition_responses=results))
+            results: list[PartitionProduceResponse] = []
+            topics.append(TopicProduceResponse(name=topic.name, partition_responses=results))
             for data in topic.partition_data:
                 if not first and self._now_ms() >= turn_end_ms:
                     if unsettled and acks:  # now, while these offsets are still this leader's
@@ -125,7 +125,7 @@ class ProduceHandler:
                     refused = True
                     continue
                 log = partition.log
-                result = ProducedPartition(
+                result = PartitionProduceResponse(
                     index=data.index, base_offset=base_offset, log_start_offset=log.start_offset
                 )
                 if log.config.message_timestamp_type != "CreateTime":
@@ -194,13 +194,13 @@ class ProduceHandler:
         context: RequestContext,
         request: ProduceRequest,
         response: ProduceResponse,
-        unsettled: list[tuple[Partition, int, ProducedPartition]],
+        unsettled: list[tuple[Partition, int, PartitionProduceResponse]],
     ) -> DelayedResponse[ProduceResponse]:
         delayed: DelayedResponse[ProduceResponse] = DelayedResponse()
         missing = len(unsettled)
         failed = 0
 
-        def settled(result: ProducedPartition, code: int) -> None:
+        def settled(result: PartitionProduceResponse, code: int) -> None:
             nonlocal missing, failed
             result.error_code = code
             failed |= code
@@ -279,7 +279,7 @@ def _confirm(
 
 def _from_old_client(records: memoryview, version: int) -> memoryview:
     if version < 3:
-        from protocol import legacy
+        from protocol.records import legacy
 
         records = memoryview(legacy.to_batch(records))
     if len(records) >= HEADER_BYTES and read_header(records).codec == ZSTD:
@@ -287,15 +287,15 @@ def _from_old_client(records: memoryview, version: int) -> memoryview:
     return records
 
 
-def _refusal(index: int, error: KafkaError, version: int) -> ProducedPartition:
+def _refusal(index: int, error: KafkaError, version: int) -> PartitionProduceResponse:
     code = error.code
     if code == Code.KAFKA_STORAGE_ERROR and version < 4:
         code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
     faults = [
-        RecordFault(batch_index=blamed, batch_index_error_message=code_name(code))
+        BatchIndexAndErrorMessage(batch_index=blamed, batch_index_error_message=code_name(code))
         for blamed in (error.indexes if isinstance(error, RecordsError) else ())
     ]
-    return ProducedPartition(
+    return PartitionProduceResponse(
         index=index,
         error_code=code,
         error_message=error.message,

@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeVar
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status
-from protocol.messages import acls
-from protocol.messages.acls import ANY, LITERAL, MATCH
+from protocol.messages.admin import acls
+from protocol.messages.admin.acls import ANY, LITERAL, MATCH
 
 T = TypeVar("T")
 
@@ -163,7 +163,7 @@ async def _add(brokers: Brokers, args: Namespace) -> None:
     ):
         if lacking:
             raise CommandError(f"Say {what}.", Status.USAGE)
-    request = acls.CreateAclsRequest(creations=[_as(acls.NewAcl, acl) for acl in new])
+    request = acls.CreateAclsRequest(creations=[_as(acls.AclCreation, acl) for acl in new])
     await brokers.ask(request, lambda response: response.results)
     _show(args, new)
 
@@ -173,7 +173,7 @@ async def _remove(brokers: Brokers, args: Namespace) -> None:
     if wanted[0].permission == wanted[0].resource == ANY:
         raise CommandError("Name a principal or a resource whose ACLs are to go.", Status.USAGE)
     response = await brokers.ask(
-        acls.DeleteAclsRequest(filters=[_as(acls.AclFilter, acl) for acl in wanted]),
+        acls.DeleteAclsRequest(filters=[_as(acls.DeleteAclsFilter, acl) for acl in wanted]),
         lambda r: [*r.filter_results, *(a for f in r.filter_results for a in f.matching_acls)],
     )
     removed = [

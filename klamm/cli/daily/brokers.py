@@ -18,10 +18,10 @@ from klamm.cli.daily.options import Selection
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import (
     MetadataRequest,
+    MetadataRequestTopic,
     MetadataResponse,
-    PartitionMetadata,
-    TopicMetadata,
-    WantedTopic,
+    MetadataResponsePartition,
+    MetadataResponseTopic,
 )
 from protocol.names import TopicPartition
 from protocol.wire import M, Request
@@ -36,7 +36,7 @@ class Outcome(Protocol):
     error_code: int
 
 
-def is_awaited(topic: TopicMetadata) -> bool:
+def is_awaited(topic: MetadataResponseTopic) -> bool:
     """Whether a topic is being created, as by `klamm serve --topic`."""
     return topic.error_code == Code.LEADER_NOT_AVAILABLE and not topic.partitions
 
@@ -127,9 +127,9 @@ class Brokers(ClusterClient):
             raise KafkaError(Code.NOT_CONTROLLER, "The cluster has no controller.")
         return self.controller_id
 
-    async def describe(self, names: Sequence[str] = ()) -> dict[str, TopicMetadata]:
+    async def describe(self, names: Sequence[str] = ()) -> dict[str, MetadataResponseTopic]:
         """These topics, which must exist, or else all. In order of name."""
-        wanted = [WantedTopic(name=name) for name in dict.fromkeys(names)]
+        wanted = [MetadataRequestTopic(name=name) for name in dict.fromkeys(names)]
         request = MetadataRequest(topics=wanted or None, allow_auto_topic_creation=False)
         response = await self.ask(
             request, lambda r: [t for t in r.topics if names and is_awaited(t)]
@@ -144,7 +144,7 @@ class Brokers(ClusterClient):
 
     async def select(
         self, selections: Sequence[Selection] = ()
-    ) -> dict[TopicPartition, PartitionMetadata]:
+    ) -> dict[TopicPartition, MetadataResponsePartition]:
         """These partitions, which must exist, or else all. In order."""
         topics = await self.describe([each.topic for each in selections])
         chosen = {}

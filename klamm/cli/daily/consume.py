@@ -22,7 +22,7 @@ from klamm.cli.daily.failures import CommandError, Status, missing
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 
 _POLL_MS = 200
 
@@ -124,7 +124,7 @@ def _check_topics(brokers: Brokers, ids: Mapping[str, bytes]) -> None:
             raise CommandError(f"Topic {name!r} was deleted and created again.", Status.MISSING)
 
 
-def _renderer(args: Namespace) -> Callable[[TopicPartition, Record], bytes]:
+def _renderer(args: Namespace) -> Callable[[TopicPartition, BatchRecord], bytes]:
     terminal = sys.stdout.isatty()
 
     def shown(data: bytes | None) -> bytes:
@@ -134,7 +134,7 @@ def _renderer(args: Namespace) -> Callable[[TopicPartition, Record], bytes]:
             return output.escape(data.decode(errors="backslashreplace"), spared="\t").encode()
         return data
 
-    def render(name: TopicPartition, record: Record) -> bytes:
+    def render(name: TopicPartition, record: BatchRecord) -> bytes:
         key = shown(record.key) + args.key_separator if args.key_separator else b""
         return b"".join((key, shown(record.value), args.delimiter))
 

@@ -6,7 +6,7 @@ from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status
 from protocol.errors import Code
-from protocol.messages.leadership import ElectLeadersRequest, ElectTopic
+from protocol.messages.admin.leadership import ElectLeadersRequest, ElectLeadersTopic
 from protocol.names import by_topic
 
 _NOT_POSSIBLE: dict[int, str] = {
@@ -36,7 +36,7 @@ async def _elect(brokers: Brokers, args: Namespace) -> None:
     request = ElectLeadersRequest(
         election_type=args.unclean,
         topic_partitions=[
-            ElectTopic(topic=topic, partitions=indexes)
+            ElectLeadersTopic(topic=topic, partitions=indexes)
             for topic, indexes in by_topic(await brokers.select(args.topics))
         ],
         timeout_ms=brokers.timeout_ms,

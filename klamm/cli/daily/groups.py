@@ -12,7 +12,7 @@ from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, missing
 from protocol.errors import Code
-from protocol.messages.group_admin import DeleteGroupsRequest
+from protocol.messages.groups.group_admin import DeleteGroupsRequest
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 

@@ -18,10 +18,10 @@ from klamm.cli.daily import options, output, streams
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status, explain, missing
 from klamm.cli.daily.topics import wait_until_led
-from protocol import compression
 from protocol.errors import Code, KafkaError
-from protocol.messages.metadata import MetadataRequest, WantedTopic
+from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from protocol.names import check_topic_name
+from protocol.records import compression
 
 MAX_RECORD_BYTES = 64 << 20
 
@@ -105,7 +105,7 @@ async def _find_topic(brokers: Brokers, args: Namespace) -> None:
 
 async def _auto_create(brokers: Brokers, topic: str) -> None:
     """Kafka gives the same answer while it creates a topic as when it will not."""
-    request = MetadataRequest(topics=[WantedTopic(name=topic)])
+    request = MetadataRequest(topics=[MetadataRequestTopic(name=topic)])
     [answer] = (await brokers.call_any(request)).topics
     if answer.error_code == Code.INVALID_TOPIC_EXCEPTION:
         await Admin(brokers).create_topic(topic)  # whose refusal, unlike Metadata's, has a reason

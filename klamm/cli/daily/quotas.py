@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, Status
-from protocol.messages import quotas
+from protocol.messages.admin import quotas
 
 _KINDS = ("user", "client-id")
 _DEFAULT = "<default>"
@@ -38,13 +38,13 @@ def add_arguments(parser: ArgumentParser) -> None:
             )
 
 
-def _quota(text: str) -> quotas.QuotaEdit:
+def _quota(text: str) -> quotas.QuotaOpData:
     name, value = options.pair(text)
     if name.endswith("_byte_rate"):
-        return quotas.QuotaEdit(key=name, value=options.byte_count(value))
+        return quotas.QuotaOpData(key=name, value=options.byte_count(value))
     if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", value):
         raise ArgumentTypeError(f"{name} takes a number, not {value!r}")
-    return quotas.QuotaEdit(key=name, value=float(value))
+    return quotas.QuotaOpData(key=name, value=float(value))
 
 
 def _named(args: Namespace) -> dict[str, str]:
@@ -80,16 +80,18 @@ async def _set(brokers: Brokers, args: Namespace) -> None:
 
 
 async def _unset(brokers: Brokers, args: Namespace) -> None:
-    await _alter(brokers, args, [quotas.QuotaEdit(key=name, remove=True) for name in args.names])
+    await _alter(brokers, args, [quotas.QuotaOpData(key=name, remove=True) for name in args.names])
     output.done(args, f"Unset {', '.join(args.names)}.", unset=args.names)
 
 
-async def _alter(brokers: Brokers, args: Namespace, edits: list[quotas.QuotaEdit]) -> None:
+async def _alter(brokers: Brokers, args: Namespace, edits: list[quotas.QuotaOpData]) -> None:
     entity = [
-        quotas.EntityPart(entity_type=kind, entity_name=None if name == _DEFAULT else name)
+        quotas.QuotaEntityData(entity_type=kind, entity_name=None if name == _DEFAULT else name)
         for kind, name in _named(args).items()
     ]
     if not entity:
         raise CommandError("Say whose: --user, --client-id or their defaults.", Status.USAGE)
-    request = quotas.AlterClientQuotasRequest(entries=[quotas.QuotaEdits(entity=entity, ops=edits)])
+    request = quotas.AlterClientQuotasRequest(
+        entries=[quotas.AlterClientQuotasEntry(entity=entity, ops=edits)]
+    )
     await brokers.ask(request, lambda response: response.entries)

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from client.producer.producer import Outgoing
 from common.settings import MAX_LONG
 from protocol.names import TopicPartition
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ def separator(text: str) -> bytes:
     return escaped(text)
 
 
-def to_json(name: TopicPartition, record: Record) -> bytes:
+def to_json(name: TopicPartition, record: BatchRecord) -> bytes:
     document = {
         "topic": name.topic,
         "partition": name.partition,

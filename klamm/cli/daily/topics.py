@@ -111,7 +111,7 @@ async def _grow(brokers: Brokers, args: Namespace) -> None:
 
 async def _delete(brokers: Brokers, args: Namespace) -> None:
     """All names are looked up first, so that a slip in one deletes nothing."""
-    from protocol.messages.topics import DeleteTopic, DeleteTopicsRequest
+    from protocol.messages.admin.topics import DeleteTopicsRequest, DeleteTopicState
 
     present = {name: await _exists(brokers, name, args.if_exists) for name in args.topics}
     if internal := INTERNAL_TOPICS.intersection(present):
@@ -119,7 +119,9 @@ async def _delete(brokers: Brokers, args: Namespace) -> None:
     for name, exists in present.items():
         if exists:
             request = DeleteTopicsRequest(
-                topics=[DeleteTopic(name=name)], topic_names=[name], timeout_ms=brokers.timeout_ms
+                topics=[DeleteTopicState(name=name)],
+                topic_names=[name],
+                timeout_ms=brokers.timeout_ms,
             )
             gone = [Code.UNKNOWN_TOPIC_OR_PARTITION]  # by an attempt whose answer was lost
             await brokers.ask(request, lambda r: r.responses, to=brokers.controller, tolerated=gone)

@@ -9,7 +9,7 @@ from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import CommandError, missing
 from protocol.errors import Code, KafkaError
-from protocol.messages import transaction_admin as messages
+from protocol.messages.admin import transaction_admin as messages
 from protocol.names import TopicPartition
 
 
@@ -89,7 +89,9 @@ async def _producers(brokers: Brokers, args: Namespace) -> None:
 async def _producers_of(brokers: Brokers, name: TopicPartition) -> list[messages.ActiveProducer]:
     if name.topic not in brokers.topics:
         await brokers.refresh([name.topic])
-    wanted = messages.WantedTopic(name=name.topic, partition_indexes=[name.partition])
+    wanted = messages.DescribeProducersTopicRequest(
+        name=name.topic, partition_indexes=[name.partition]
+    )
     response = await brokers.ask(
         messages.DescribeProducersRequest(topics=[wanted]),
         lambda response: response.topics[0].partitions,

@@ -9,7 +9,7 @@ from klamm.cli import passwords
 from klamm.cli.daily import options, output
 from klamm.cli.daily.brokers import Brokers
 from klamm.cli.daily.failures import missing
-from protocol.messages import scram
+from protocol.messages.admin import scram
 from protocol.scram import HASHES, salted
 
 _MECHANISMS = dict(enumerate(HASHES, 1))
@@ -31,7 +31,7 @@ def _ask_for_password(args: Namespace) -> None:
     args.password = passwords.read(args.user)
 
 
-async def _users(brokers: Brokers) -> dict[str, scram.DescribedUser]:
+async def _users(brokers: Brokers) -> dict[str, scram.DescribeUserScramCredentialsResult]:
     # Null would mean all too, but Kafka 3.9 then fails to answer a client that it denies.
     request = scram.DescribeUserScramCredentialsRequest(users=[])
     response = await brokers.ask(request, lambda response: [response])
@@ -51,7 +51,7 @@ async def _set(brokers: Brokers, args: Namespace) -> None:
     for code, mechanism in _MECHANISMS.items():
         if mechanism in args.mechanisms:
             salt = brokers.host.random.randbytes(_SALT_BYTES)
-            upsertion = scram.Upsertion(
+            upsertion = scram.ScramCredentialUpsertion(
                 name=args.user,
                 mechanism=code,
                 iterations=args.iterations,
@@ -69,7 +69,7 @@ async def _delete(brokers: Brokers, args: Namespace) -> None:
         raise missing("User", unknown[0])
     for name in dict.fromkeys(args.users):
         for info in users[name].credential_infos:
-            deletion = scram.Deletion(name=name, mechanism=info.mechanism)
+            deletion = scram.ScramCredentialDeletion(name=name, mechanism=info.mechanism)
             await _alter(brokers, scram.AlterUserScramCredentialsRequest(deletions=[deletion]))
         output.done(args, f"Deleted User:{name}.", user=name, deleted=True)
 

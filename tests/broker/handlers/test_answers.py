@@ -4,10 +4,11 @@ import pytest
 
 from protocol import apis
 from protocol.errors import Code
-from protocol.messages import log_admin, log_offsets, topics
+from protocol.messages import log_offsets
+from protocol.messages.admin import log_admin, topics
 from protocol.messages.api_versions import ApiVersionsRequest
-from protocol.messages.coordinator import FindCoordinatorRequest
-from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, WantedTopic
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, MetadataRequestTopic
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.wire import Message
 from tests.harness import asking
@@ -38,19 +39,21 @@ def errors_in(value):
 
 
 def grow(name, count, assignment=None):
-    given = assignment and [topics.GrowAssignment(broker_ids=ids) for ids in assignment]
-    wanted = topics.GrowTopic(name=name, count=count, assignments=given)
+    given = assignment and [topics.CreatePartitionsAssignment(broker_ids=ids) for ids in assignment]
+    wanted = topics.CreatePartitionsTopic(name=name, count=count, assignments=given)
     return topics.CreatePartitionsRequest(topics=[wanted], timeout_ms=30_000, validate_only=False)
 
 
 def delete(name=None, **fields):
-    wanted = topics.DeleteTopic(name=name, **fields)
+    wanted = topics.DeleteTopicState(name=name, **fields)
     return topics.DeleteTopicsRequest(topics=[wanted], topic_names=[name], timeout_ms=30_000)
 
 
 def epoch_end(name, current=-1):
-    wanted = log_offsets.EpochPartition(partition=0, leader_epoch=0, current_leader_epoch=current)
-    named = log_offsets.EpochTopic(topic=name, partitions=[wanted])
+    wanted = log_offsets.OffsetForLeaderPartition(
+        partition=0, leader_epoch=0, current_leader_epoch=current
+    )
+    named = log_offsets.OffsetForLeaderTopic(topic=name, partitions=[wanted])
     return log_offsets.OffsetForLeaderEpochRequest(replica_id=-1, topics=[named])
 
 
@@ -66,7 +69,7 @@ def test_every_advertised_version_answers(broker, wire):
         for request in (
             ApiVersionsRequest(client_software_name="wire", client_software_version="1"),
             new_topic(f"{name}-new"),
-            MetadataRequest(topics=[WantedTopic(name=name)]),
+            MetadataRequest(topics=[MetadataRequestTopic(name=name)]),
             cluster(),
             FindCoordinatorRequest(key="g", coordinator_keys=["g"]),
             InitProducerIdRequest(transaction_timeout_ms=1000),
@@ -97,13 +100,15 @@ def assigned(*assignment):
 
 
 def by_id(**fields):
-    return MetadataRequest(topics=[WantedTopic(topic_id=NO_SUCH_ID, **fields)])
+    return MetadataRequest(topics=[MetadataRequestTopic(topic_id=NO_SUCH_ID, **fields)])
 
 
 REFUSALS = {
     Code.UNKNOWN_TOPIC_ID: [by_id(), by_id(name="t"), delete(topic_id=NO_SUCH_ID)],
     Code.UNKNOWN_TOPIC_OR_PARTITION: [
-        MetadataRequest(topics=[WantedTopic(name="unknown")], allow_auto_topic_creation=False),
+        MetadataRequest(
+            topics=[MetadataRequestTopic(name="unknown")], allow_auto_topic_creation=False
+        ),
         grow("unknown", 2),
         delete("unknown"),
         list_request("t", -1, partition=9),

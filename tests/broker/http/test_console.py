@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from protocol.messages.topics import CreateTopicsRequest, NewTopic
+from protocol.messages.admin.topics import CreatableTopic, CreateTopicsRequest
 from tests.harness.groups.consumers import Consumers, classic_assignment
 from tests.harness.http.browser import chromium
 from tests.harness.http.support import batch, commit, coordinator, operated
@@ -70,7 +70,10 @@ def test_the_first_page_shows_brokers_and_live_traffic(page, port, topic):
 
 
 def test_topics_are_searched_and_paged(page, port):
-    new = [NewTopic(name=f"many-{n:02}", num_partitions=1, replication_factor=1) for n in range(55)]
+    new = [
+        CreatableTopic(name=f"many-{n:02}", num_partitions=1, replication_factor=1)
+        for n in range(55)
+    ]
     with Wire(port.broker.address) as wire:
         wire.call(CreateTopicsRequest(topics=new, timeout_ms=90_000))
     page.goto(f"{port.url}#/topics")

@@ -47,7 +47,9 @@ def test_a_start_leaves_unimported_what_only_some_requests_need(tmp_path):
     with Broker(tmp_path, {"http.port": 0}, program=program) as broker:
         imported = set(re.findall(r"\| +(\S+)$", broker.log_text(), re.MULTILINE))
     assert "broker.http.port" in imported
-    families = {f"protocol.messages.{name}" for name in ("topics", "log_offsets", "producer_ids")}
+    families = {
+        f"protocol.messages.{name}" for name in ("admin.topics", "log_offsets", "producer_ids")
+    }
     assert not imported & {*families, "broker.http.views", "pathlib", "urllib.parse"}
 
 

@@ -3,9 +3,9 @@
 import pytest
 from confluent_kafka import Producer
 
-from protocol import compression
-from protocol.batch import read_header
-from protocol.records import read_records, rebuild_batch
+from protocol.records import compression
+from protocol.records.batch import read_header
+from protocol.records.record import read_records, rebuild_batch
 from tests.harness.http.support import batch, operated
 from tests.harness.requests import append, create_topic
 from tests.harness.wire import Wire

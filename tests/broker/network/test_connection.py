@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from protocol import apis, codec
-from protocol.batch import HEADER_BYTES, read_header
 from protocol.errors import Code
 from protocol.messages.api_versions import ApiVersionsRequest, ApiVersionsResponse
-from protocol.messages.metadata import MetadataRequest, MetadataResponse, WantedTopic
-from protocol.records import assemble
+from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic, MetadataResponse
+from protocol.records.batch import HEADER_BYTES, read_header
+from protocol.records.record import assemble
 from tests.harness import asking
 from tests.harness.asking import batch_of, complaints, fetch_request, produced, records_in
 from tests.harness.requests import append, base_offset, create_topic, describe, produce_request
@@ -121,7 +121,7 @@ def test_a_bad_batch_gets_its_code_and_writes_nothing(broker, wire, topic, batch
 @pytest.mark.parametrize("name", ["..", ".", "../out", "a/b", "", "x" * 250, "é", "a\0b"])
 def test_an_illegal_topic_name_creates_nothing(broker, wire, name):
     before = sorted(broker.directory.glob("**/"))
-    [described] = wire.call(MetadataRequest(topics=[WantedTopic(name=name)])).topics
+    [described] = wire.call(MetadataRequest(topics=[MetadataRequestTopic(name=name)])).topics
     [created] = wire.call(asking.new_topic(name)).topics
     assert described.error_code == created.error_code == Code.INVALID_TOPIC_EXCEPTION
     assert produced(wire, name, batch_of(b"v")).error_code == Code.UNKNOWN_TOPIC_OR_PARTITION
@@ -182,7 +182,7 @@ def test_damaged_requests_never_raise_a_fault(new_broker):
     requests = [
         produce_request("t", batch_of(b"v")),
         fetch_request("t", 0),
-        MetadataRequest(topics=[WantedTopic(name="t")]),
+        MetadataRequest(topics=[MetadataRequestTopic(name="t")]),
         asking.list_request("t", 5),
         asking.new_topic("t", settings={"retention.ms": "5"}),
         asking.trim_request("t", 0),

@@ -14,9 +14,9 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from broker.replication.fetch_session import ENTRY_BYTES
 from host.real.system import raise_open_file_limit
 from protocol.errors import Code
-from protocol.messages.coordinator import FindCoordinatorRequest
-from protocol.messages.group_admin import DescribeGroupsRequest
-from protocol.messages.group_membership import JoinGroupRequest, JoinProtocol
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.groups.group_admin import DescribeGroupsRequest
+from protocol.messages.groups.group_membership import JoinGroupRequest, JoinGroupRequestProtocol
 from tests.harness.asking import batch_of, complaints, fetch_request, limited_program
 from tests.harness.quotas import set_quotas
 from tests.harness.requests import (
@@ -106,7 +106,7 @@ def test_waiting_fetches_count_as_responses(new_broker, stack):
 def test_a_group_with_long_subscriptions_forms(new_broker, stack):
     limit = {"queued.max.response.bytes": 2 * MIB}
     broker = new_broker({**limit, "offsets.topic.num.partitions": 1})
-    protocols = [JoinProtocol(name="range", metadata=bytes(50_000))]
+    protocols = [JoinGroupRequestProtocol(name="range", metadata=bytes(50_000))]
 
     def join(member_id=""):
         times = {"session_timeout_ms": 60_000, "rebalance_timeout_ms": 60_000}

@@ -8,10 +8,11 @@ import pytest
 from broker.handlers.records.list_offsets import ListOffsetsHandler
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
-from protocol import compression
 from protocol.errors import Code
-from protocol.messages import configs, log_offsets
-from protocol.messages.produce import ProducePartition
+from protocol.messages import log_offsets
+from protocol.messages.admin import configs
+from protocol.messages.produce import PartitionProduceData
+from protocol.records import compression
 from tests.harness.asking import batch_of, complaints, fetch_request, produced
 from tests.harness.requests import create_topic, describe, end_offset, produce_request
 from tests.harness.servers.broker import Broker
@@ -64,7 +65,7 @@ def marks(broker, topic):
 def test_others_are_served_between_the_batches_of_a_produce(broker, topic, marks, settings):
     create_topic(broker.address, topic, settings=settings)
     request = with_batches(topic, COUNT)
-    request.topic_data[0].partition_data.insert(2, ProducePartition(index=7, records=None))
+    request.topic_data[0].partition_data.insert(2, PartitionProduceData(index=7, records=None))
     request.topic_data = [*marks.request.topic_data, *request.topic_data, *marks.request.topic_data]
     with Wire(broker.address) as wire:
         results = wire.call(request).responses[1].partition_responses
@@ -98,8 +99,10 @@ def test_others_are_served_between_the_searches_of_a_list_offsets():
     handler = ListOffsetsHandler(
         SimpleNamespace(leader=lambda *_: partition), Authorizer(AclConfig({}), None)
     )
-    wanted = [log_offsets.ListPartition(partition_index=n, timestamp=5) for n in range(COUNT)]
-    named = log_offsets.ListTopic(name="t", partitions=wanted)
+    wanted = [
+        log_offsets.ListOffsetsPartition(partition_index=n, timestamp=5) for n in range(COUNT)
+    ]
+    named = log_offsets.ListOffsetsTopic(name="t", partitions=wanted)
     request = log_offsets.ListOffsetsRequest(replica_id=-1, topics=[named])
     asyncio.run(handler.handle(SimpleNamespace(version=7), request))
     assert events == ["search", "other"] * COUNT
@@ -120,6 +123,6 @@ def test_a_request_with_too_many_partitions_closes_its_connection(broker, wire, 
 
 
 def test_describe_configs_answers_once_for_a_resource_that_is_named_often(wire, topic):
-    resource = configs.DescribeResource(resource_type=2, resource_name=topic)
+    resource = configs.DescribeConfigsResource(resource_type=2, resource_name=topic)
     [result] = wire.call(configs.DescribeConfigsRequest(resources=[resource] * 50)).results
     assert result.configs

@@ -7,8 +7,8 @@ import pytest
 from kazoo.client import KazooClient
 
 from protocol.errors import Code
-from protocol.messages.quotas import ANY, DEFAULT, EXACT
-from protocol.messages.scram import DescribeUserScramCredentialsRequest
+from protocol.messages.admin.quotas import ANY, DEFAULT, EXACT
+from protocol.messages.admin.scram import DescribeUserScramCredentialsRequest
 from tests.harness.quotas import find_quotas, quota_request, set_quotas
 from tests.harness.security import enroll
 from tests.harness.servers.broker import Broker

@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from protocol import compression
 from protocol.messages.metadata import MetadataRequest
+from protocol.records import compression
 from tests.harness.asking import batch_of, fetch_request
 from tests.harness.quotas import set_quotas
 from tests.harness.requests import append, base_offset, create_topic, end_offset, produce_request

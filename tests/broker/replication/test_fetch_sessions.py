@@ -4,11 +4,11 @@ import pytest
 
 from protocol.errors import Code
 from protocol.messages import fetch
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.requests import FETCH_BY_NAME, append, create_topic
 from tests.harness.wire import Wire
 
-BATCH = build_batch([Record(0, 1_700_000_000_000, None, b"value", ())])
+BATCH = build_batch([BatchRecord(0, 1_700_000_000_000, None, b"value", ())])
 
 
 class Session:

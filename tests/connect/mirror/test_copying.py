@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
-from protocol.batch import HEADER_BYTES, batches
+from protocol.records.batch import HEADER_BYTES, batches
 from tests.harness.mirror.sides import SMALL, TIMEOUT_S, Side, numbered, until
 from tests.harness.requests import delete_topic, read
 from tests.harness.wire import Wire

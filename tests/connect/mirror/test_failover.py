@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from connect.mirror.offset_map import PAGE_RUNS
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.mirror.sides import SMALL, TIMEOUT_S, Side, numbered, until
 from tests.harness.requests import append, end_offset
 from tests.harness.wire import Wire
@@ -31,8 +31,8 @@ def write_every_other_offset(side, topic, count):
     side.create(topic, cleanup_policy="compact", segment_ms=1, min_cleanable_dirty_ratio=0)
     keys = [key for number in range(count) for key in (b"%d" % number, b"overwritten")]
     with Wire(side.address) as wire:
-        append(wire, topic, build_batch(Record(n, 1, key, key) for n, key in enumerate(keys)))
-        append(wire, topic, build_batch([Record(0, 1 << 40, b"roll", b"roll")]))
+        append(wire, topic, build_batch(BatchRecord(n, 1, key, key) for n, key in enumerate(keys)))
+        append(wire, topic, build_batch([BatchRecord(0, 1 << 40, b"roll", b"roll")]))
     until(lambda: len(side.read(topic, 1)) == count + 2)
 
 

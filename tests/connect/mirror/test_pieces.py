@@ -4,21 +4,21 @@ import pytest
 
 from client.producer.batch_builder import seal
 from connect.mirror.pieces import cut
-from protocol import compression
-from protocol.batch import HEADER_BYTES, assemble, read_header, stamp
-from protocol.legacy import to_message_set
-from protocol.messages.fetch import FetchedPartition
-from protocol.records import Record, build_batch, read_records, rebuild_batch
+from protocol.messages.fetch import FetchPartitionData
+from protocol.records import compression
+from protocol.records.batch import HEADER_BYTES, assemble, read_header, stamp
+from protocol.records.legacy import to_message_set
+from protocol.records.record import BatchRecord, build_batch, read_records, rebuild_batch
 
 ROOMY = 1 << 20
 
 
 def records(offsets):
-    return [Record(offset, 1000 + offset, b"k", b"%d" % offset * 20) for offset in offsets]
+    return [BatchRecord(offset, 1000 + offset, b"k", b"%d" % offset * 20) for offset in offsets]
 
 
 def cut_of(data, position=0, limit_bytes=ROOMY):
-    fetched = FetchedPartition(partition_index=0, high_watermark=0, records=memoryview(data))
+    fetched = FetchPartitionData(partition_index=0, high_watermark=0, records=memoryview(data))
     return cut(fetched, position, limit_bytes)
 
 
@@ -86,14 +86,14 @@ def test_old_formats_keep_their_offsets(magic, codec):
     "change", [lambda body: body[:-3], lambda body: body + body, bytes.swapcase]
 )
 def test_damaged_records_under_a_good_checksum_stop_the_copy(change):
-    batch = build_batch([Record(offset, 1, None, bytes(48)) for offset in (0, 2, 4)])
+    batch = build_batch([BatchRecord(offset, 1, None, bytes(48)) for offset in (0, 2, 4)])
     result = cut_of(assemble(read_header(batch), change(bytes(batch[HEADER_BYTES:]))))
     assert (result.pieces, result.position) == ([], 0)
     assert str(result.damage) == "The records of the batch at offset 0 are damaged"
 
 
 def test_one_record_batches_of_any_size_among_others_arrive_as_they_were():
-    sent = [Record(n + n // 50, 10**12 - n, None, bytes(n)) for n in range(300)]
+    sent = [BatchRecord(n + n // 50, 10**12 - n, None, bytes(n)) for n in range(300)]
     data = b"".join(
         build_batch([record], codec=compression.GZIP if record.offset % 37 == 0 else 0)
         for record in sent

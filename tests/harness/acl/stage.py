@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from broker.security.acl.rules import CLUSTER_NAME, Operation, PatternType, Permission, Resource
-from protocol.messages import acls, group_offsets
+from protocol.messages.admin import acls
+from protocol.messages.groups import group_offsets
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from protocol.wire import Message
 from tests.harness.asking import batch_of
@@ -42,7 +43,7 @@ class Acl(NamedTuple):
 def creation(*wanted):
     return acls.CreateAclsRequest(
         creations=[
-            acls.NewAcl(
+            acls.AclCreation(
                 resource_type=acl.resource,
                 resource_name=acl.name,
                 resource_pattern_type=acl.pattern,
@@ -56,7 +57,7 @@ def creation(*wanted):
     )
 
 
-def acl_filter(cls=acls.AclFilter, **given):
+def acl_filter(cls=acls.DeleteAclsFilter, **given):
     """Matches anything, but for the given fields of an `Acl`."""
     acl = Acl(acls.ANY, acls.ANY, None, acls.ANY, acls.ANY, None, None)._replace(**given)
     return cls(
@@ -167,14 +168,19 @@ class Stage:
         return Acl(operation, Resource.TOPIC, self.topic, **fields)
 
     def commit(self, offset, *topics):
-        given = [group_offsets.CommitPartition(partition_index=0, committed_offset=offset)]
+        given = [
+            group_offsets.OffsetCommitRequestPartition(partition_index=0, committed_offset=offset)
+        ]
         named = [
-            group_offsets.CommitTopic(name=t, partitions=given) for t in topics or [self.topic]
+            group_offsets.OffsetCommitRequestTopic(name=t, partitions=given)
+            for t in topics or [self.topic]
         ]
         return group_offsets.OffsetCommitRequest(group_id=self.group, topics=named)
 
     def offsets(self, *topics):
         """OffsetFetch in any version. Without topics it asks for all."""
-        wanted = [group_offsets.WantedTopic(name=t, partition_indexes=[0]) for t in topics] or None
-        group = group_offsets.WantedGroup(group_id=self.group, topics=wanted)
+        wanted = [
+            group_offsets.OffsetFetchRequestTopic(name=t, partition_indexes=[0]) for t in topics
+        ] or None
+        group = group_offsets.OffsetFetchRequestGroup(group_id=self.group, topics=wanted)
         return group_offsets.OffsetFetchRequest(group_id=self.group, topics=wanted, groups=[group])

@@ -12,26 +12,25 @@ from broker.security.acl.rules import Operation, Resource
 from protocol import apis
 from protocol.errors import Code
 from protocol.messages import (
-    acls,
-    consumer_groups,
+    control_requests,
     controller,
     fetch,
-    group_admin,
-    group_membership,
-    group_offsets,
-    leadership,
-    log_admin,
     log_offsets,
     metadata,
     producer_ids,
+    transactions,
+)
+from protocol.messages.admin import (
+    acls,
+    leadership,
+    log_admin,
     quotas,
-    roles,
     scram,
     topics,
     transaction_admin,
-    transactions,
 )
-from protocol.messages.coordinator import FindCoordinatorRequest
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.groups import consumer_groups, group_admin, group_membership, group_offsets
 from tests.harness import asking
 from tests.harness.acl.stage import Acl, acl_filter, creation
 from tests.harness.requests import produce_request
@@ -141,8 +140,8 @@ def latest(s):
 
 @either("OffsetForLeaderEpoch", DESCRIBE, CLUSTER_ACTION, denial=Code.TOPIC_AUTHORIZATION_FAILED)
 def epoch_end(s):
-    wanted = [log_offsets.EpochPartition(partition=0, leader_epoch=0)]
-    named = log_offsets.EpochTopic(topic=s.topic, partitions=wanted)
+    wanted = [log_offsets.OffsetForLeaderPartition(partition=0, leader_epoch=0)]
+    named = log_offsets.OffsetForLeaderTopic(topic=s.topic, partitions=wanted)
     return log_offsets.OffsetForLeaderEpochRequest(replica_id=-1, topics=[named])
 
 
@@ -153,7 +152,7 @@ def trim(s):
 
 @row("DescribeProducers", READ)
 def producers(s):
-    wanted = transaction_admin.WantedTopic(name=s.topic, partition_indexes=[0])
+    wanted = transaction_admin.DescribeProducersTopicRequest(name=s.topic, partition_indexes=[0])
     return transaction_admin.DescribeProducersRequest(topics=[wanted])
 
 
@@ -162,12 +161,12 @@ def producers(s):
 
 @row("Metadata", DESCRIBE)
 def by_name(s):
-    return metadata.MetadataRequest(topics=[metadata.WantedTopic(name=s.topic)])
+    return metadata.MetadataRequest(topics=[metadata.MetadataRequestTopic(name=s.topic)])
 
 
 @row("Metadata", DESCRIBE, versions=range(12, 13))
 def by_id(s):
-    return metadata.MetadataRequest(topics=[metadata.WantedTopic(topic_id=s.topic_id)])
+    return metadata.MetadataRequest(topics=[metadata.MetadataRequestTopic(topic_id=s.topic_id)])
 
 
 @row("Metadata", DESCRIBE, shows=lambda s, r: s.topic in [topic.name for topic in r.topics])
@@ -182,7 +181,7 @@ _SOON = [Code.LEADER_NOT_AVAILABLE]
 @row("Metadata", DESCRIBE, CREATE, instead=[CREATE_ANY], then=_SOON, **_CREATES)
 @row("Metadata", DESCRIBE, CREATE_ANY, instead=[CREATE], then=_SOON, **_CREATES)
 def auto_creation(s):
-    return metadata.MetadataRequest(topics=[metadata.WantedTopic(name=s.absent)])
+    return metadata.MetadataRequest(topics=[metadata.MetadataRequestTopic(name=s.absent)])
 
 
 @either("CreateTopics", CREATE, CREATE_ANY, **_CREATES)
@@ -192,19 +191,19 @@ def create(s):
 
 @row("CreatePartitions", ALTER, changes=True)
 def grow(s):
-    wanted = [topics.GrowTopic(name=s.topic, count=2)]
+    wanted = [topics.CreatePartitionsTopic(name=s.topic, count=2)]
     return topics.CreatePartitionsRequest(topics=wanted, timeout_ms=30_000, validate_only=False)
 
 
 @row("DeleteTopics", DELETE, changes=True)
 def delete(s):
-    wanted = [topics.DeleteTopic(name=s.topic)]
+    wanted = [topics.DeleteTopicState(name=s.topic)]
     return topics.DeleteTopicsRequest(topics=wanted, topic_names=[s.topic], timeout_ms=30_000)
 
 
 @row("DeleteTopics", DELETE, versions=range(6, 7), changes=True)
 def delete_by_id(s):
-    wanted = [topics.DeleteTopic(topic_id=s.topic_id)]
+    wanted = [topics.DeleteTopicState(topic_id=s.topic_id)]
     return topics.DeleteTopicsRequest(topics=wanted, timeout_ms=30_000)
 
 
@@ -257,7 +256,7 @@ def join(s):
         member_id="",
         group_instance_id="static",
         protocol_type="test",
-        protocols=[group_membership.JoinProtocol(name="only", metadata=b"")],
+        protocols=[group_membership.JoinGroupRequestProtocol(name="only", metadata=b"")],
     )
 
 
@@ -281,7 +280,7 @@ def heartbeat(s):
 @row("LeaveGroup", READ_GROUP, changes=True)
 def leave(s):
     member_id = s.admin.call(join(s)).member_id
-    members = [group_membership.LeavingMember(member_id=member_id, group_instance_id="static")]
+    members = [group_membership.MemberIdentity(member_id=member_id, group_instance_id="static")]
     return group_membership.LeaveGroupRequest(
         group_id=s.group, member_id=member_id, members=members
     )
@@ -318,8 +317,8 @@ def committed(s):
 
 @row("OffsetDelete", DELETE_GROUP, READ, changes=True)
 def forget(s):
-    partitions = [group_offsets.DeletePartition(partition_index=0)]
-    named = group_offsets.DeleteTopic(name=s.topic, partitions=partitions)
+    partitions = [group_offsets.OffsetDeleteRequestPartition(partition_index=0)]
+    named = group_offsets.OffsetDeleteRequestTopic(name=s.topic, partitions=partitions)
     return group_offsets.OffsetDeleteRequest(group_id=s.group, topics=[named])
 
 
@@ -370,8 +369,8 @@ def from_client(s):
 
 @row("AddPartitionsToTxn", CLUSTER_ACTION, versions=range(4, 6), changes=True)
 def from_broker(s):
-    named = [transactions.AddTopic(name=s.topic, partitions=[0])]
-    asked = transactions.AddTransaction(**s.txn.sender(), topics=named)
+    named = [transactions.AddPartitionsToTxnTopic(name=s.topic, partitions=[0])]
+    asked = transactions.AddPartitionsToTxnTransaction(**s.txn.sender(), topics=named)
     return transactions.AddPartitionsToTxnRequest(transactions=[asked])
 
 
@@ -383,8 +382,8 @@ def add_offsets(s):
 @row("TxnOffsetCommit", WRITE_TXN, READ_GROUP, READ, changes=True)
 def commit_in_transaction(s):
     s.txn.open_offsets()
-    given = [group_offsets.TxnCommitPartition(partition_index=0, committed_offset=2)]
-    named = [group_offsets.TxnCommitTopic(name=s.topic, partitions=given)]
+    given = [group_offsets.TxnOffsetCommitRequestPartition(partition_index=0, committed_offset=2)]
+    named = [group_offsets.TxnOffsetCommitRequestTopic(name=s.topic, partitions=given)]
     return group_offsets.TxnOffsetCommitRequest(**s.txn.sender(), group_id=s.group, topics=named)
 
 
@@ -397,11 +396,11 @@ def end(s):
 @either("WriteTxnMarkers", CLUSTER_ACTION, ALTER_CLUSTER, changes=True)
 def abort(s):
     s.txn.write()
-    marker = transactions.TxnMarker(
+    marker = transactions.WritableTxnMarker(
         producer_id=s.txn.producer_id,
         producer_epoch=s.txn.epoch,
         transaction_result=False,
-        topics=[transactions.MarkerTopic(name=s.topic, partition_indexes=[0])],
+        topics=[transactions.WritableTxnMarkerTopic(name=s.topic, partition_indexes=[0])],
         coordinator_epoch=0,
     )
     return transactions.WriteTxnMarkersRequest(markers=[marker])
@@ -427,14 +426,14 @@ def own_operations(s):
 
 @row("ElectLeaders", ALTER_CLUSTER, then=[Code.ELECTION_NOT_NEEDED])
 def elect(s):
-    named = [leadership.ElectTopic(topic=s.topic, partitions=[0])]
+    named = [leadership.ElectLeadersTopic(topic=s.topic, partitions=[0])]
     return leadership.ElectLeadersRequest(topic_partitions=named)
 
 
 @row("AlterPartitionReassignments", ALTER_CLUSTER, then=[Code.NO_REASSIGNMENT_IN_PROGRESS])
 def cancel(s):
-    partitions = [leadership.ReassignPartition(partition_index=0)]
-    named = [leadership.ReassignTopic(name=s.topic, partitions=partitions)]
+    partitions = [leadership.ReassignablePartition(partition_index=0)]
+    named = [leadership.ReassignableTopic(name=s.topic, partitions=partitions)]
     return leadership.AlterPartitionReassignmentsRequest(topics=named)
 
 
@@ -477,9 +476,11 @@ def all_quotas(s):
 
 @row("AlterClientQuotas", ALTER_BROKERS, changes=True)
 def set_quota(s):
-    entity = [quotas.EntityPart(entity_type="user", entity_name="cy")]
-    edits = [quotas.QuotaEdit(key="producer_byte_rate", value=1000)]
-    return quotas.AlterClientQuotasRequest(entries=[quotas.QuotaEdits(entity=entity, ops=edits)])
+    entity = [quotas.QuotaEntityData(entity_type="user", entity_name="cy")]
+    edits = [quotas.QuotaOpData(key="producer_byte_rate", value=1000)]
+    return quotas.AlterClientQuotasRequest(
+        entries=[quotas.AlterClientQuotasEntry(entity=entity, ops=edits)]
+    )
 
 
 @row("DescribeUserScramCredentials", DESCRIBE_CLUSTER)
@@ -489,7 +490,7 @@ def users(s):
 
 @row("AlterUserScramCredentials", ALTER_CLUSTER, changes=True)
 def add_user(s):
-    user = scram.Upsertion(
+    user = scram.ScramCredentialUpsertion(
         name="cy", mechanism=1, iterations=4096, salt=b"salt", salted_password=bytes(32)
     )
     return scram.AlterUserScramCredentialsRequest(upsertions=[user])
@@ -503,17 +504,21 @@ _FROM_CONTROLLER = {"controller_id": 1, "controller_epoch": 1, "broker_epoch": 0
 
 @row("LeaderAndIsr", CLUSTER_ACTION, then=_STALE)
 def assign(s):
-    return roles.LeaderAndIsrRequest(**_FROM_CONTROLLER, topic_states=[], live_leaders=[])
+    return control_requests.LeaderAndIsrRequest(
+        **_FROM_CONTROLLER, topic_states=[], live_leaders=[]
+    )
 
 
 @row("StopReplica", CLUSTER_ACTION, then=_STALE)
 def stop(s):
-    return roles.StopReplicaRequest(**_FROM_CONTROLLER, topic_states=[])
+    return control_requests.StopReplicaRequest(**_FROM_CONTROLLER, topic_states=[])
 
 
 @row("UpdateMetadata", CLUSTER_ACTION, then=_STALE)
 def update(s):
-    return roles.UpdateMetadataRequest(**_FROM_CONTROLLER, topic_states=[], live_brokers=[])
+    return control_requests.UpdateMetadataRequest(
+        **_FROM_CONTROLLER, topic_states=[], live_brokers=[]
+    )
 
 
 @row("ControlledShutdown", CLUSTER_ACTION, then=_STALE)

@@ -1,13 +1,13 @@
 """Single records, written to and read from chosen brokers of a cluster."""
 
-from protocol.records import Record, build_batch, read_records
+from protocol.records.record import BatchRecord, build_batch, read_records
 from tests.harness.requests import produce_request
 from tests.harness.segments import stored_batches
 from tests.harness.waiting import eventually
 
 
 def request(topic, value, *, acks=-1, partition=0):
-    batch = build_batch([Record(0, 1_700_000_000_000, None, value, ())])
+    batch = build_batch([BatchRecord(0, 1_700_000_000_000, None, value, ())])
     return produce_request(topic, batch, acks=acks, partition=partition)
 
 

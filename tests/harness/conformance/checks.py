@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.requests import append
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
@@ -22,4 +22,4 @@ def fill(cluster, topic, count, value=b"v"):
     """Append batches of one record to a partition that broker 1 leads."""
     with Wire(cluster[1].address) as wire:
         for _ in range(count):
-            append(wire, topic, build_batch([Record(0, int(time.time() * 1000), None, value)]))
+            append(wire, topic, build_batch([BatchRecord(0, int(time.time() * 1000), None, value)]))

@@ -1,7 +1,7 @@
 """A group on a cluster, set up and inspected with raw requests."""
 
 from protocol.errors import Code
-from protocol.messages.group_offsets import OffsetFetchRequest
+from protocol.messages.groups.group_offsets import OffsetFetchRequest
 from tests.harness.groups.requests import Requests, codes
 from tests.harness.servers.cluster import Cluster
 from tests.harness.transactions.session import coordinator_of, patiently

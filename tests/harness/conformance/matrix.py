@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from protocol.compression import NAMES as CODECS
+from protocol.records.compression import NAMES as CODECS
 from tests.harness.checkout import CHECKOUT
 from tests.harness.conformance.packages import go_program, node_modules, python_packages
 from tests.harness.processes import require, spawn

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from protocol.batch import batches
-from protocol.records import Record, build_batch, read_records
+from protocol.records.batch import batches
+from protocol.records.record import BatchRecord, build_batch, read_records
 from tests.harness import requests
 from tests.harness.checkout import CHECKOUT
 from tests.harness.servers.server import Server, as_properties, write_properties
@@ -113,7 +113,9 @@ def await_lines(path, count):
 
 def produce(broker, topic, values, partition=0):
     records = [
-        value._replace(offset=index) if isinstance(value, Record) else Record(index, 1, None, value)
+        value._replace(offset=index)
+        if isinstance(value, BatchRecord)
+        else BatchRecord(index, 1, None, value)
         for index, value in enumerate(values)
     ]
     with Wire(broker.address) as wire:

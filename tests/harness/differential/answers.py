@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from protocol import legacy
-from protocol.batch import MAGIC, MAGIC_POSITION, PREFIX_BYTES, crc_matches, read_header
-from protocol.records import read_records
+from protocol.records import legacy
+from protocol.records.batch import MAGIC, MAGIC_POSITION, PREFIX_BYTES, crc_matches, read_header
+from protocol.records.record import read_records
 from protocol.wire import Message
 
 CLOSED = "the connection was closed"
@@ -24,7 +24,7 @@ _NAMES = frozenset(
     permission_type log_dir is_future_key user mechanism entity entity_type batch_index""".split()  # noqa: SIM905
 )
 # These are known by their place in a list.
-_IN_ORDER = frozenset(("CreatedAcl", "FilterResult", "Synonym"))
+_IN_ORDER = frozenset(("AclCreationResult", "DeleteAclsFilterResult", "DescribeConfigsSynonym"))
 _IN_ANY_ORDER = frozenset(("partitions", "mechanisms", "unknown_state_filters"))
 _TIMES = frozenset(
     ("timestamp", "log_append_time_ms", "last_timestamp", "transaction_start_time_ms")

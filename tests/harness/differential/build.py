@@ -6,28 +6,29 @@ A place is (topic, partition, ...), and a producer is (id, epoch).
 import struct
 import time
 
-from protocol import legacy
-from protocol.batch import HEADER_BYTES, assemble, read_header
 from protocol.messages import (
-    acls,
-    configs,
-    coordinator,
     fetch,
-    group_membership,
-    group_offsets,
-    leadership,
-    log_admin,
+    find_coordinator,
     log_offsets,
     metadata,
     produce,
     producer_ids,
+    transactions,
+)
+from protocol.messages.admin import (
+    acls,
+    configs,
+    leadership,
+    log_admin,
     quotas,
     topics,
     transaction_admin,
-    transactions,
 )
+from protocol.messages.groups import group_membership, group_offsets
 from protocol.names import by_topic
-from protocol.records import Record, build_batch
+from protocol.records import legacy
+from protocol.records.batch import HEADER_BYTES, assemble, read_header
+from protocol.records.record import BatchRecord, build_batch
 from protocol.wire import NO_UUID
 
 TOPIC, BROKER, LOGGER = 2, 4, 8
@@ -51,7 +52,7 @@ def _indexes(places, topic):
 
 def batch(count=1, *, at_ms=0, key=b"k", producer=(-1, -1), sequence=-1, **fields):
     records = [
-        Record(i, EARLIER_MS + at_ms + i, key, b"value %d" % i, [(b"h", None)] * (i % 2))
+        BatchRecord(i, EARLIER_MS + at_ms + i, key, b"value %d" % i, [(b"h", None)] * (i % 2))
         for i in range(count)
     ]
     identity = {"producer_id": producer[0], "producer_epoch": producer[1]}
@@ -72,8 +73,8 @@ def write(*places, acks=-1, transactional_id=None):
     """Places are (topic, partition, records)."""
     data = _nested(
         places,
-        lambda name, items: produce.ProduceTopic(name=name, partition_data=items),
-        lambda index, records: produce.ProducePartition(
+        lambda name, items: produce.TopicProduceData(name=name, partition_data=items),
+        lambda index, records: produce.PartitionProduceData(
             index=index, records=None if records is None else memoryview(records)
         ),
     )
@@ -110,8 +111,8 @@ def list_offsets(*places, epoch=-1, most=1, replica_id=-1, **fields):
     """Places are (topic, partition, timestamp)."""
     wanted = _nested(
         places,
-        lambda name, items: log_offsets.ListTopic(name=name, partitions=items),
-        lambda index, at: log_offsets.ListPartition(
+        lambda name, items: log_offsets.ListOffsetsTopic(name=name, partitions=items),
+        lambda index, at: log_offsets.ListOffsetsPartition(
             partition_index=index, timestamp=at, current_leader_epoch=epoch, max_num_offsets=most
         ),
     )
@@ -122,8 +123,8 @@ def epoch_ends(*places, current=-1, replica_id=-1):
     """Places are (topic, partition, leader epoch)."""
     wanted = _nested(
         places,
-        lambda name, items: log_offsets.EpochTopic(topic=name, partitions=items),
-        lambda index, epoch: log_offsets.EpochPartition(
+        lambda name, items: log_offsets.OffsetForLeaderTopic(topic=name, partitions=items),
+        lambda index, epoch: log_offsets.OffsetForLeaderPartition(
             partition=index, leader_epoch=epoch, current_leader_epoch=current
         ),
     )
@@ -134,39 +135,51 @@ def trim(*places):
     """Places are (topic, partition, offset)."""
     wanted = _nested(
         places,
-        lambda name, items: log_admin.TrimTopic(name=name, partitions=items),
-        lambda index, offset: log_admin.TrimPartition(partition_index=index, offset=offset),
+        lambda name, items: log_admin.DeleteRecordsTopic(name=name, partitions=items),
+        lambda index, offset: log_admin.DeleteRecordsPartition(
+            partition_index=index, offset=offset
+        ),
     )
     return log_admin.DeleteRecordsRequest(topics=wanted, timeout_ms=30_000)
 
 
 def log_dirs(places):
-    wanted = _indexes(places, lambda t, items: log_admin.WantedTopic(topic=t, partitions=items))
+    wanted = _indexes(
+        places, lambda t, items: log_admin.DescribableLogDirTopic(topic=t, partitions=items)
+    )
     return log_admin.DescribeLogDirsRequest(topics=wanted)
 
 
 def move(path, *places):
-    wanted = _indexes(places, lambda t, items: log_admin.MoveTopic(name=t, partitions=items))
-    target = log_admin.MoveTarget(path=path, topics=wanted)
+    wanted = _indexes(
+        places, lambda t, items: log_admin.AlterReplicaLogDirTopic(name=t, partitions=items)
+    )
+    target = log_admin.AlterReplicaLogDir(path=path, topics=wanted)
     return log_admin.AlterReplicaLogDirsRequest(dirs=[target])
 
 
 def describe(*wanted, create=False, **fields):
     """Each topic is a name or, as bytes, an id."""
     given = [
-        metadata.WantedTopic(**{"topic_id" if isinstance(one, bytes) else "name": one})
+        metadata.MetadataRequestTopic(**{"topic_id" if isinstance(one, bytes) else "name": one})
         for one in wanted
     ]
     return metadata.MetadataRequest(topics=given, allow_auto_topic_creation=create, **fields)
 
 
 def new_topic(name, partitions=1, replicas=1, settings=None, assignment=()):
-    return topics.NewTopic(
+    return topics.CreatableTopic(
         name=name,
         num_partitions=partitions,
         replication_factor=replicas,
-        assignments=[topics.NewAssignment(partition_index=i, broker_ids=b) for i, b in assignment],
-        configs=[topics.NewConfig(name=n, value=value) for n, value in (settings or {}).items()],
+        assignments=[
+            topics.CreatableReplicaAssignment(partition_index=i, broker_ids=b)
+            for i, b in assignment
+        ],
+        configs=[
+            topics.CreatableTopicConfig(name=n, value=value)
+            for n, value in (settings or {}).items()
+        ],
     )
 
 
@@ -177,7 +190,7 @@ def create_topics(*wanted, **fields):
 def delete_topics(*wanted):
     """Each topic is a name or, as bytes, an id."""
     given = [
-        topics.DeleteTopic(**{"topic_id" if isinstance(one, bytes) else "name": one})
+        topics.DeleteTopicState(**{"topic_id" if isinstance(one, bytes) else "name": one})
         for one in wanted
     ]
     names = [one for one in wanted if isinstance(one, str)]
@@ -188,8 +201,10 @@ def grow(*wanted, validate_only=False):
     """Each is (topic, count) or (topic, count, assignment)."""
 
     def one(name, count, assignment=None):
-        given = assignment and [topics.GrowAssignment(broker_ids=ids) for ids in assignment]
-        return topics.GrowTopic(name=name, count=count, assignments=given)
+        given = assignment and [
+            topics.CreatePartitionsAssignment(broker_ids=ids) for ids in assignment
+        ]
+        return topics.CreatePartitionsTopic(name=name, count=count, assignments=given)
 
     return topics.CreatePartitionsRequest(
         topics=[one(*item) for item in wanted], timeout_ms=30_000, validate_only=validate_only
@@ -197,27 +212,34 @@ def grow(*wanted, validate_only=False):
 
 
 def settings(kind, name, keys=None, **fields):
-    wanted = configs.DescribeResource(
+    wanted = configs.DescribeConfigsResource(
         resource_type=kind, resource_name=name, configuration_keys=keys
     )
     return configs.DescribeConfigsRequest(resources=[wanted], **fields)
 
 
 def replace_settings(kind, name, *pairs, validate_only=False):
-    given = [configs.ConfigValue(name=setting, value=value) for setting, value in pairs]
-    resource = configs.AlterResource(resource_type=kind, resource_name=name, configs=given)
+    given = [configs.AlterableConfig(name=setting, value=value) for setting, value in pairs]
+    resource = configs.AlterConfigsResource(resource_type=kind, resource_name=name, configs=given)
     return configs.AlterConfigsRequest(resources=[resource], validate_only=validate_only)
 
 
 def edit_settings(kind, name, *edits, validate_only=False):
     """Each edit is (setting, operation, value)."""
-    given = [configs.ConfigEdit(name=n, config_operation=op, value=v) for n, op, v in edits]
-    resource = configs.EditResource(resource_type=kind, resource_name=name, configs=given)
+    given = [
+        configs.IncrementalAlterableConfig(name=n, config_operation=op, value=v)
+        for n, op, v in edits
+    ]
+    resource = configs.IncrementalAlterConfigsResource(
+        resource_type=kind, resource_name=name, configs=given
+    )
     return configs.IncrementalAlterConfigsRequest(resources=[resource], validate_only=validate_only)
 
 
 def elect(places, kind=0):
-    wanted = _indexes(places, lambda t, items: leadership.ElectTopic(topic=t, partitions=items))
+    wanted = _indexes(
+        places, lambda t, items: leadership.ElectLeadersTopic(topic=t, partitions=items)
+    )
     return leadership.ElectLeadersRequest(election_type=kind, topic_partitions=wanted)
 
 
@@ -225,19 +247,24 @@ def reassign(*places):
     """Places are (topic, partition, replicas)."""
     wanted = _nested(
         places,
-        lambda name, items: leadership.ReassignTopic(name=name, partitions=items),
-        lambda index, ids: leadership.ReassignPartition(partition_index=index, replicas=ids),
+        lambda name, items: leadership.ReassignableTopic(name=name, partitions=items),
+        lambda index, ids: leadership.ReassignablePartition(partition_index=index, replicas=ids),
     )
     return leadership.AlterPartitionReassignmentsRequest(topics=wanted)
 
 
 def reassignments(places):
-    wanted = _indexes(places, lambda t, i: leadership.WantedTopic(name=t, partition_indexes=i))
+    wanted = _indexes(
+        places,
+        lambda t, i: leadership.ListPartitionReassignmentsTopics(name=t, partition_indexes=i),
+    )
     return leadership.ListPartitionReassignmentsRequest(topics=wanted)
 
 
 def find(*keys, kind=0):
-    return coordinator.FindCoordinatorRequest(key=keys[0], key_type=kind, coordinator_keys=keys)
+    return find_coordinator.FindCoordinatorRequest(
+        key=keys[0], key_type=kind, coordinator_keys=keys
+    )
 
 
 def subscription(*names):
@@ -248,7 +275,9 @@ def subscription(*names):
 
 def join(group, member="", *, instance=None, protocols=("range",), about=None, **fields):
     about = subscription() if about is None else about
-    offered = [group_membership.JoinProtocol(name=name, metadata=about) for name in protocols]
+    offered = [
+        group_membership.JoinGroupRequestProtocol(name=name, metadata=about) for name in protocols
+    ]
     timeouts = {"session_timeout_ms": LONG_MS, "rebalance_timeout_ms": LONG_MS}
     return group_membership.JoinGroupRequest(
         group_id=group,
@@ -261,7 +290,7 @@ def join(group, member="", *, instance=None, protocols=("range",), about=None, *
 
 def sync(group, member, generation, shares=None, *, instance=None, **fields):
     given = [
-        group_membership.MemberAssignment(member_id=owner, assignment=share)
+        group_membership.SyncGroupRequestAssignment(member_id=owner, assignment=share)
         for owner, share in (shares or {}).items()
     ]
     return group_membership.SyncGroupRequest(
@@ -282,7 +311,7 @@ def heartbeat(group, member, generation, instance=None):
 
 def leave(group, *members):
     """Each member is (id, instance id)."""
-    given = [group_membership.LeavingMember(member_id=m, group_instance_id=i) for m, i in members]
+    given = [group_membership.MemberIdentity(member_id=m, group_instance_id=i) for m, i in members]
     first = members[0][0] if members else ""
     return group_membership.LeaveGroupRequest(group_id=group, member_id=first, members=given)
 
@@ -302,7 +331,7 @@ def _commits(places, topic, partition, text, epoch):
 
 def commit(group, *places, member="", generation=-1, instance=None, text="", epoch=-1):
     """Places are (topic, partition, offset)."""
-    kinds = group_offsets.CommitTopic, group_offsets.CommitPartition
+    kinds = group_offsets.OffsetCommitRequestTopic, group_offsets.OffsetCommitRequestPartition
     return group_offsets.OffsetCommitRequest(
         group_id=group,
         member_id=member,
@@ -313,7 +342,7 @@ def commit(group, *places, member="", generation=-1, instance=None, text="", epo
 
 
 def commit_in(name, producer, group, *places, member="", generation=-1, instance=None, text=""):
-    kinds = group_offsets.TxnCommitTopic, group_offsets.TxnCommitPartition
+    kinds = group_offsets.TxnOffsetCommitRequestTopic, group_offsets.TxnOffsetCommitRequestPartition
     return group_offsets.TxnOffsetCommitRequest(
         **_within(name, producer),
         group_id=group,
@@ -325,8 +354,13 @@ def commit_in(name, producer, group, *places, member="", generation=-1, instance
 
 
 def committed(group, places, *more_groups, stable=False):
-    wanted = _indexes(places, lambda t, i: group_offsets.WantedTopic(name=t, partition_indexes=i))
-    groups = [group_offsets.WantedGroup(group_id=g, topics=wanted) for g in (group, *more_groups)]
+    wanted = _indexes(
+        places, lambda t, i: group_offsets.OffsetFetchRequestTopic(name=t, partition_indexes=i)
+    )
+    groups = [
+        group_offsets.OffsetFetchRequestGroup(group_id=g, topics=wanted)
+        for g in (group, *more_groups)
+    ]
     return group_offsets.OffsetFetchRequest(
         group_id=group, topics=wanted, groups=groups, require_stable=stable
     )
@@ -335,8 +369,8 @@ def committed(group, places, *more_groups, stable=False):
 def forget(group, *places):
     wanted = _nested(
         places,
-        lambda name, items: group_offsets.DeleteTopic(name=name, partitions=items),
-        lambda index: group_offsets.DeletePartition(partition_index=index),
+        lambda name, items: group_offsets.OffsetDeleteRequestTopic(name=name, partitions=items),
+        lambda index: group_offsets.OffsetDeleteRequestPartition(partition_index=index),
     )
     return group_offsets.OffsetDeleteRequest(group_id=group, topics=wanted)
 
@@ -352,8 +386,10 @@ def init(name=None, producer=(-1, -1), timeout_ms=LONG_MS):
 
 
 def add(name, producer, *places, verify_only=False):
-    wanted = _indexes(places, lambda t, items: transactions.AddTopic(name=t, partitions=items))
-    only = transactions.AddTransaction(
+    wanted = _indexes(
+        places, lambda t, items: transactions.AddPartitionsToTxnTopic(name=t, partitions=items)
+    )
+    only = transactions.AddPartitionsToTxnTransaction(
         **_within(name, producer), verify_only=verify_only, topics=wanted
     )
     older = {f"v3_and_below_{field}": value for field, value in _within(name, producer).items()}
@@ -371,8 +407,10 @@ def end(name, producer, committed):
 
 
 def mark(producer, *places, commit=False, coordinator_epoch=0):
-    wanted = _indexes(places, lambda t, i: transactions.MarkerTopic(name=t, partition_indexes=i))
-    marker = transactions.TxnMarker(
+    wanted = _indexes(
+        places, lambda t, i: transactions.WritableTxnMarkerTopic(name=t, partition_indexes=i)
+    )
+    marker = transactions.WritableTxnMarker(
         producer_id=producer[0],
         producer_epoch=producer[1],
         transaction_result=commit,
@@ -383,7 +421,7 @@ def mark(producer, *places, commit=False, coordinator_epoch=0):
 
 
 def producers(*places):
-    topic = transaction_admin.WantedTopic
+    topic = transaction_admin.DescribeProducersTopicRequest
     wanted = _indexes(places, lambda name, items: topic(name=name, partition_indexes=items))
     return transaction_admin.DescribeProducersRequest(topics=wanted)
 
@@ -399,7 +437,7 @@ def list_transactions(states=(), ids=(), **fields):
 
 
 def acl(resource, name, operation, *, pattern=3, permission=3, principal="User:alice", host="*"):
-    return acls.NewAcl(
+    return acls.AclCreation(
         resource_type=resource,
         resource_name=name,
         resource_pattern_type=pattern,
@@ -431,18 +469,22 @@ def describe_acls(**wanted):
 
 
 def revoke(*filters):
-    return acls.DeleteAclsRequest(filters=[acls.AclFilter(**_filter(**one)) for one in filters])
+    return acls.DeleteAclsRequest(
+        filters=[acls.DeleteAclsFilter(**_filter(**one)) for one in filters]
+    )
 
 
 def set_quotas(entity, *edits, validate_only=False):
     """The entity is pairs of a type and a name. An edit is (key, value), and None removes."""
-    parts = [quotas.EntityPart(entity_type=kind, entity_name=name) for kind, name in entity]
-    ops = [quotas.QuotaEdit(key=key, value=v or 0, remove=v is None) for key, v in edits]
-    entry = quotas.QuotaEdits(entity=parts, ops=ops)
+    parts = [quotas.QuotaEntityData(entity_type=kind, entity_name=name) for kind, name in entity]
+    ops = [quotas.QuotaOpData(key=key, value=v or 0, remove=v is None) for key, v in edits]
+    entry = quotas.AlterClientQuotasEntry(entity=parts, ops=ops)
     return quotas.AlterClientQuotasRequest(entries=[entry], validate_only=validate_only)
 
 
 def describe_quotas(*filters, strict=False):
     """A filter is (entity type, match type, name)."""
-    given = [quotas.QuotaFilter(entity_type=t, match_type=m, match=name) for t, m, name in filters]
+    given = [
+        quotas.QuotaComponentData(entity_type=t, match_type=m, match=name) for t, m, name in filters
+    ]
     return quotas.DescribeClientQuotasRequest(components=given, strict=strict)

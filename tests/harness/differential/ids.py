@@ -7,7 +7,7 @@ are partners from then on, so an id that one broker reuses and the other does no
 from collections import defaultdict
 from copy import copy
 
-from protocol.batch import HEADER_BYTES, MAGIC, assemble, crc_matches, read_header
+from protocol.records.batch import HEADER_BYTES, MAGIC, assemble, crc_matches, read_header
 from protocol.wire import NO_UUID, Message
 
 NO_SUCH_TOPIC = b"no such topic id"

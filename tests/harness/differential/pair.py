@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from protocol import apis
 from protocol.errors import Code
 from protocol.messages.api_versions import ApiVersionsRequest
-from protocol.messages.group_admin import DescribeGroupsRequest
+from protocol.messages.groups.group_admin import DescribeGroupsRequest
 from protocol.messages.metadata import MetadataRequest
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from protocol.wire import Message
@@ -231,7 +231,7 @@ class Pair:
             # Otherwise two records could share a timestamp on one broker only.
             now_ms = time.time_ns() // 10**6
             eventually(lambda: time.time_ns() // 10**6 > now_ms, interval_s=0.0005)
-        if self._parked and step.api.family.startswith("group"):
+        if self._parked and step.api.family.startswith("groups.group"):
             self._release()
 
     def _none_is_ending(self, response):

@@ -18,7 +18,7 @@ import confluent_kafka as kafka
 from confluent_kafka import KafkaError, KafkaException
 
 from protocol.names import TopicPartition
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 from tests.harness.simulation.history import Commit, History, Poll, Send, Share
 
 PLAIN, COMPACTED, LEDGER = "plain", "compacted", "ledger"
@@ -51,7 +51,9 @@ _DAMAGE = {KafkaError._BAD_MSG, KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_T
 
 def record_of(message):
     headers = tuple((name.encode(), value) for name, value in message.headers() or ())
-    return Record(message.offset(), message.timestamp()[1], message.key(), message.value(), headers)
+    return BatchRecord(
+        message.offset(), message.timestamp()[1], message.key(), message.value(), headers
+    )
 
 
 def name_of(message):

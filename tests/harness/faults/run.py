@@ -10,7 +10,12 @@ from math import inf
 
 import confluent_kafka as kafka
 
-from protocol.messages.log_offsets import LATEST, ListOffsetsRequest, ListPartition, ListTopic
+from protocol.messages.log_offsets import (
+    LATEST,
+    ListOffsetsPartition,
+    ListOffsetsRequest,
+    ListOffsetsTopic,
+)
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition, by_topic
 from tests.harness.faults import clients as work
@@ -258,9 +263,10 @@ def _committed(consumer):
 
 def _list_ends(wire, isolation_level=0):
     wanted = by_topic(
-        (topic, ListPartition(partition_index=index, timestamp=LATEST)) for topic, index in NAMES
+        (topic, ListOffsetsPartition(partition_index=index, timestamp=LATEST))
+        for topic, index in NAMES
     )
-    topics = [ListTopic(name=name, partitions=partitions) for name, partitions in wanted]
+    topics = [ListOffsetsTopic(name=name, partitions=partitions) for name, partitions in wanted]
     request = ListOffsetsRequest(replica_id=-1, isolation_level=isolation_level, topics=topics)
     return {
         TopicPartition(topic.name, end.partition_index): end

@@ -6,7 +6,7 @@ from functools import cache
 
 from broker.coordinators.transactions import records as transaction_records
 from protocol.errors import Code, WireError
-from protocol.records import Record, build_batch, read_records
+from protocol.records.record import BatchRecord, build_batch, read_records
 from tests.harness.groups.bench import Bench
 from tests.harness.groups.consumers import Consumers, classic_assignment, classic_partitions
 from tests.harness.groups.requests import subscription
@@ -47,7 +47,7 @@ def _join(first, second):
 
 def _record(data):
     key, value = _halves(data)
-    return Record(0, 0, key, value or None)
+    return BatchRecord(0, 0, key, value or None)
 
 
 def _carry_on(bench):

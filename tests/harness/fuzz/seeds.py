@@ -3,9 +3,9 @@
 from functools import cache
 from random import Random
 
-from protocol import compression, legacy
 from protocol.codec import decode, encode
-from protocol.records import Record, build_batch
+from protocol.records import compression, legacy
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.fuzz import coordinators, specimen, stranger
 from tests.harness.fuzz.targets import TOPICS, VERSIONS
 from tests.harness.groups.patterns import MALFORMED, SELECTIONS
@@ -13,11 +13,11 @@ from tests.harness.protocol.kio_pairs import kio_bytes, newest_in_kio, sample, s
 from tests.harness.storage.rig import START_MS
 
 MIXED = [
-    Record(0, START_MS, b"key", b"value", ((b"name", b"content"), (b"", None))),
-    Record(1, START_MS - 300, b"", None),
-    Record(2, START_MS + 9000, b"k" * 70, bytes(200)),
+    BatchRecord(0, START_MS, b"key", b"value", ((b"name", b"content"), (b"", None))),
+    BatchRecord(1, START_MS - 300, b"", None),
+    BatchRecord(2, START_MS + 9000, b"k" * 70, bytes(200)),
 ]
-UNIFORM = [Record(n, START_MS + n // 9, b"k", b"%02d" % n) for n in range(70)]
+UNIFORM = [BatchRecord(n, START_MS + n // 9, b"k", b"%02d" % n) for n in range(70)]
 
 
 def _requests():

@@ -4,8 +4,8 @@ import asyncio
 import posixpath
 from functools import cache
 
-from protocol.batch import batches
-from protocol.records import read_records
+from protocol.records.batch import batches
+from protocol.records.record import read_records
 from tests.harness.storage.rig import START_MS, Rig, append, end_transaction
 
 SETTINGS = {"segment.bytes": 400, "index.interval.bytes": 0}

@@ -11,10 +11,11 @@ from contextlib import suppress
 from broker.coordinators.groups.consumer.pattern import Pattern
 from broker.coordinators.groups.consumer.pattern_syntax import PatternError
 from common import properties as properties_format
-from protocol import apis, codec, compression, legacy
-from protocol.batch import HEADER_BYTES, assemble, batches, crc_matches, read_header
+from protocol import apis, codec
 from protocol.errors import KafkaError, WireError
-from protocol.records import decode_records, read_records
+from protocol.records import compression, legacy
+from protocol.records.batch import HEADER_BYTES, assemble, batches, crc_matches, read_header
+from protocol.records.record import decode_records, read_records
 from storage.config import LogConfig
 from storage.errors import DirectoryError
 from storage.inspection import Damage, find_files, inspect

@@ -16,11 +16,11 @@ from broker.security.acl.config import AclConfig
 from host import Host
 from host.network import Address
 from protocol import apis, codec
-from protocol.batch import read_header, stamp
 from protocol.errors import Code, KafkaError
-from protocol.messages.group_admin import ListGroupsRequest
+from protocol.messages.groups.group_admin import ListGroupsRequest
 from protocol.names import OFFSETS_TOPIC, TopicPartition
-from protocol.records import build_batch, read_records
+from protocol.records.batch import read_header, stamp
+from protocol.records.record import build_batch, read_records
 from tests.harness.groups.requests import Requests, offsets_in
 
 LOOPBACK = Address("127.0.0.1", 9092)

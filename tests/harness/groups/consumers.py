@@ -2,8 +2,8 @@
 
 import struct
 
-from protocol.messages import consumer_groups as wire
-from protocol.messages.group_offsets import OffsetFetchRequest, WantedGroup
+from protocol.messages.groups import consumer_groups as wire
+from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestGroup
 from tests.harness.groups.requests import REBALANCE_MS, Requests
 
 
@@ -32,7 +32,7 @@ class Consumers(Requests):
         return wire.ConsumerGroupDescribeRequest(group_ids=[self.group], **fields)
 
     def fetch_as(self, member, epoch):
-        wanted = WantedGroup(group_id=self.group, member_id=member, member_epoch=epoch)
+        wanted = OffsetFetchRequestGroup(group_id=self.group, member_id=member, member_epoch=epoch)
         return OffsetFetchRequest(groups=[wanted])
 
 

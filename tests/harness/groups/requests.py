@@ -2,10 +2,10 @@
 
 import struct
 
-from protocol.messages import group_admin as admin
-from protocol.messages import group_membership as membership
-from protocol.messages import group_offsets as offsets
-from protocol.messages.coordinator import FindCoordinatorRequest
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.groups import group_admin as admin
+from protocol.messages.groups import group_membership as membership
+from protocol.messages.groups import group_offsets as offsets
 from tests.harness.waiting import eventually
 
 SESSION_MS = 10_000
@@ -35,7 +35,10 @@ class Requests:
             group_id=self.group,
             member_id=member,
             group_instance_id=instance,
-            protocols=[membership.JoinProtocol(name=n, metadata=m) for n, m in protocols.items()],
+            protocols=[
+                membership.JoinGroupRequestProtocol(name=n, metadata=m)
+                for n, m in protocols.items()
+            ],
             **defaults | fields,
         )
 
@@ -46,7 +49,7 @@ class Requests:
             generation_id=generation,
             group_instance_id=instance,
             assignments=[
-                membership.MemberAssignment(member_id=member_id, assignment=assignment)
+                membership.SyncGroupRequestAssignment(member_id=member_id, assignment=assignment)
                 for member_id, assignment in (assignments or {}).items()
             ],
             **{"protocol_type": "consumer", "protocol_name": "range"} | fields,
@@ -61,7 +64,7 @@ class Requests:
         )
 
     def leave(self, member, instance=None):
-        leaving = membership.LeavingMember(member_id=member, group_instance_id=instance)
+        leaving = membership.MemberIdentity(member_id=member, group_instance_id=instance)
         return membership.LeaveGroupRequest(
             group_id=self.group, member_id=member, members=[leaving]
         )
@@ -70,7 +73,7 @@ class Requests:
         self, offset, member="", generation=-1, *, topic=None, partitions=(0,), text="", **fields
     ):
         committed = [
-            offsets.CommitPartition(
+            offsets.OffsetCommitRequestPartition(
                 partition_index=index, committed_offset=offset, committed_metadata=text
             )
             for index in partitions
@@ -79,21 +82,25 @@ class Requests:
             group_id=self.group,
             member_id=member,
             generation_id_or_member_epoch=generation,
-            topics=[offsets.CommitTopic(name=topic or self.topic, partitions=committed)],
+            topics=[
+                offsets.OffsetCommitRequestTopic(name=topic or self.topic, partitions=committed)
+            ],
             **fields,
         )
 
     def fetch(self, partitions=None, **fields):
         """Without partitions, all of the group's offsets."""
-        topics = partitions and [offsets.WantedTopic(name=self.topic, partition_indexes=partitions)]
-        group = offsets.WantedGroup(group_id=self.group, topics=topics)
+        topics = partitions and [
+            offsets.OffsetFetchRequestTopic(name=self.topic, partition_indexes=partitions)
+        ]
+        group = offsets.OffsetFetchRequestGroup(group_id=self.group, topics=topics)
         return offsets.OffsetFetchRequest(
             group_id=self.group, topics=topics, groups=[group], **fields
         )
 
     def delete_offset(self, topic=None, partition=0):
-        partitions = [offsets.DeletePartition(partition_index=partition)]
-        topics = [offsets.DeleteTopic(name=topic or self.topic, partitions=partitions)]
+        partitions = [offsets.OffsetDeleteRequestPartition(partition_index=partition)]
+        topics = [offsets.OffsetDeleteRequestTopic(name=topic or self.topic, partitions=partitions)]
         return offsets.OffsetDeleteRequest(group_id=self.group, topics=topics)
 
     def describe(self, **fields):

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from protocol.messages.coordinator import FindCoordinatorRequest
-from protocol.records import Record, build_batch
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.groups.requests import Requests, codes
 from tests.harness.ports import free_port
 from tests.harness.requests import connect_to
@@ -84,7 +84,7 @@ def operated(directory, properties=None, **options):
 
 
 def batch(*values, key=None, headers=(), timestamp=1_700_000_000_000, **options):
-    records = [Record(i, timestamp, key, value, headers) for i, value in enumerate(values)]
+    records = [BatchRecord(i, timestamp, key, value, headers) for i, value in enumerate(values)]
     return build_batch(records, **options)
 
 

@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 from client.admin.admin import Admin, Committed
 from client.network.config import open_cluster
 from host.real import real_host
-from protocol.messages import log_admin
+from protocol.messages.admin import log_admin
 from tests.harness.requests import create_topic
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
@@ -130,8 +130,8 @@ class Side:
         return result.offset if result.offset >= 0 else None
 
     def delete_records(self, topic, before):
-        partitions = [log_admin.TrimPartition(partition_index=0, offset=before)]
-        topics = [log_admin.TrimTopic(name=topic, partitions=partitions)]
+        partitions = [log_admin.DeleteRecordsPartition(partition_index=0, offset=before)]
+        topics = [log_admin.DeleteRecordsTopic(name=topic, partitions=partitions)]
         with Wire(self.address) as wire:
             response = wire.call(log_admin.DeleteRecordsRequest(topics=topics, timeout_ms=30_000))
         assert response.topics[0].partitions[0].low_watermark == before

@@ -34,7 +34,7 @@ class Schema(typing.NamedTuple):
 
 def newest_in_kio(api):
     """kio describes Kafka 3.9. Kafka 4 itself checks what is newer, in the tests of groups."""
-    return 0 if api.family == "consumer_groups" else api.max_version
+    return 0 if api.family == "groups.consumer_groups" else api.max_version
 
 
 def schemas(api):

@@ -4,7 +4,7 @@ import aiokafka.record.memory_records
 import kafka.record.memory_records
 import pytest
 
-from protocol.records import Record
+from protocol.records.record import BatchRecord
 
 NOW_MS = 1_700_000_000_000
 
@@ -20,7 +20,7 @@ def random_records(chance, count, first_offset=0, sizes=(0, 1, 20, 63, 64, 200, 
         return None if chance.random() < 0.2 else chance.randbytes(chance.choice(sizes))
 
     return [
-        Record(
+        BatchRecord(
             offset,
             NOW_MS + chance.choice((0, 1, -1, 100, -9000, 10**10)),
             field(),
@@ -40,5 +40,5 @@ def read_with(reader, data):
         for record in batch:
             headers = tuple((name.encode(), content) for name, content in record.headers)
             timestamp = -1 if record.timestamp is None else record.timestamp
-            records.append(Record(record.offset, timestamp, record.key, record.value, headers))
+            records.append(BatchRecord(record.offset, timestamp, record.key, record.value, headers))
     return records

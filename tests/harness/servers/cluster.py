@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from protocol.messages.metadata import MetadataResponse, PartitionMetadata
+from protocol.messages.metadata import MetadataResponse, MetadataResponsePartition
 from protocol.wire import M, Request
 from tests.harness.requests import describe
 from tests.harness.servers.broker import Broker
@@ -93,7 +93,7 @@ class Cluster:
 
         return eventually(ask)
 
-    def partition(self, topic: str, index: int = 0) -> PartitionMetadata:
+    def partition(self, topic: str, index: int = 0) -> MetadataResponsePartition:
         partitions = eventually(lambda: self.describe(topic).topics[0].partitions)
         return next(found for found in partitions if found.partition_index == index)
 

@@ -4,7 +4,7 @@ import asyncio
 
 from client.network.cluster import ClusterClient, is_retriable
 from protocol.errors import Code, KafkaError
-from protocol.messages.group_offsets import TxnOffsetCommitRequest
+from protocol.messages.groups.group_offsets import TxnOffsetCommitRequest
 from protocol.messages.transactions import EndTxnRequest
 from tests.harness.simulation.history import Send
 

@@ -17,7 +17,7 @@ import re
 from functools import partial
 
 from controller.store import znodes
-from protocol.batch import MAGIC_POSITION, crc_matches
+from protocol.records.batch import MAGIC_POSITION, crc_matches
 from tests.harness.simulation import slips
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.rebuild import batches_of

@@ -5,8 +5,8 @@ The files are read from the drive itself, so that looking meets no fault and war
 
 from itertools import accumulate
 
-from protocol.batch import batches, crc_matches
-from protocol.records import read_marker
+from protocol.records.batch import batches, crc_matches
+from protocol.records.record import read_marker
 from storage.index import OFFSET_ENTRY, TIME_ENTRY
 from storage.producers import Producers
 

@@ -12,7 +12,7 @@ from controller.recovery import rebuild
 from controller.recovery.survey import survey
 from controller.store import RefusedError, StoreUnavailableError
 from protocol.errors import KafkaError
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from storage.config import StorageConfig
 from storage.errors import DirectoryError
 from storage.logs import Logs
@@ -61,7 +61,7 @@ async def run_alone(world, host, properties, adopt):
         world.counts["standalone runs"] += 1
         for partition in node.wiring.replicas.partitions.values():
             if partition.name.topic == PLAIN:
-                record = Record(0, host.clock.now_ms(), b"stray", b"stray")
+                record = BatchRecord(0, host.clock.now_ms(), b"stray", b"stray")
                 partition.append_records_to_leader(memoryview(build_batch([record])), acks=1)
     except (DirectoryError, KafkaError, OSError, StoreUnavailableError) as error:
         world.counts["standalone starts refused"] += "--adopt" in str(error)

@@ -13,7 +13,7 @@ from client.consumer.group_consumer import GroupConsumer
 from client.network.cluster import check
 from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
-from protocol.messages import leadership, log_admin, topics
+from protocol.messages.admin import leadership, log_admin, topics
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition
@@ -31,23 +31,23 @@ async def to_controller(cluster, request):
 
 
 async def create_topic(cluster, name, assignments, settings=None):
-    topic = topics.NewTopic(
+    topic = topics.CreatableTopic(
         name=name,
         num_partitions=-1,
         replication_factor=-1,
         assignments=[
-            topics.NewAssignment(partition_index=index, broker_ids=replicas)
+            topics.CreatableReplicaAssignment(partition_index=index, broker_ids=replicas)
             for index, replicas in enumerate(assignments)
         ],
-        configs=[topics.NewConfig(name=k, value=v) for k, v in (settings or {}).items()],
+        configs=[topics.CreatableTopicConfig(name=k, value=v) for k, v in (settings or {}).items()],
     )
     request = topics.CreateTopicsRequest(topics=[topic], timeout_ms=1000)
     check((await to_controller(cluster, request)).topics[0].error_code)
 
 
 async def reassign(cluster, name, replicas):
-    move = leadership.ReassignPartition(partition_index=name.partition, replicas=replicas)
-    moves = [leadership.ReassignTopic(name=name.topic, partitions=[move])]
+    move = leadership.ReassignablePartition(partition_index=name.partition, replicas=replicas)
+    moves = [leadership.ReassignableTopic(name=name.topic, partitions=[move])]
     request = leadership.AlterPartitionReassignmentsRequest(timeout_ms=1000, topics=moves)
     await to_controller(cluster, request)
 
@@ -317,15 +317,17 @@ class Workload:
 
     async def _change_directory(self):
         name, state = self._any_partition()
-        target = log_admin.MoveTarget(
+        target = log_admin.AlterReplicaLogDir(
             path=self._random.choice(self._world.directories),
-            topics=[log_admin.MoveTopic(name=name.topic, partitions=[name.partition])],
+            topics=[
+                log_admin.AlterReplicaLogDirTopic(name=name.topic, partitions=[name.partition])
+            ],
         )
         request = log_admin.AlterReplicaLogDirsRequest(dirs=[target])
         await self._admin.call(self._random.choice(state.replicas), request)
 
     async def _recreate(self):
-        wanted = [topics.DeleteTopic(name=SCRATCH)]
+        wanted = [topics.DeleteTopicState(name=SCRATCH)]
         request = topics.DeleteTopicsRequest(
             topics=wanted, timeout_ms=self._random.choice([0, 999])
         )

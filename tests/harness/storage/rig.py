@@ -10,10 +10,10 @@ import pytest
 from host import Host
 from host.disk import ColdReadError
 from host.tasks import Tasks
-from protocol.batch import batches, read_header
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
-from protocol.records import Record, build_batch, build_marker, read_records
+from protocol.records.batch import batches, read_header
+from protocol.records.record import BatchRecord, build_batch, build_marker, read_records
 from storage.config import LogConfig, StorageConfig
 from storage.logs import Identity, Logs
 from tests.harness.simulation.fakes.disk import Drive
@@ -128,7 +128,9 @@ def path(base_offset, suffix=".log"):
 
 
 def batch_of(*values, offset=0, timestamp=START_MS, key=None, **producer):
-    records = [Record(offset + at, timestamp, key, value, ()) for at, value in enumerate(values)]
+    records = [
+        BatchRecord(offset + at, timestamp, key, value, ()) for at, value in enumerate(values)
+    ]
     return build_batch(records, **producer)
 
 

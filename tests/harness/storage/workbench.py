@@ -3,9 +3,15 @@
 from contextlib import asynccontextmanager
 
 from host.real import real_host
-from protocol.batch import batches, read_header
 from protocol.names import TopicPartition
-from protocol.records import Record, build_batch, build_marker, read_marker, read_records
+from protocol.records.batch import batches, read_header
+from protocol.records.record import (
+    BatchRecord,
+    build_batch,
+    build_marker,
+    read_marker,
+    read_records,
+)
 from storage.compaction import Cleaner
 from storage.config import LogConfig, StorageConfig
 from storage.inspection import Damage, find_files, inspect
@@ -59,7 +65,7 @@ class Workbench:
         """One batch: "a=1 b" is a record for key a, and a tombstone for key b."""
         pairs = [word.encode().partition(b"=") for word in text.split()]
         records = [
-            Record(n, self.clock.ms, key, value if sign else None)
+            BatchRecord(n, self.clock.ms, key, value if sign else None)
             for n, (key, sign, value) in enumerate(pairs)
         ]
         if producer >= 0:

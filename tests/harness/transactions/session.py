@@ -4,12 +4,14 @@ import time
 import uuid
 from collections import Counter
 
-from protocol.batch import batches
 from protocol.errors import Code
-from protocol.messages import fetch, group_offsets, log_offsets, transaction_admin, transactions
-from protocol.messages.coordinator import FindCoordinatorRequest
+from protocol.messages import fetch, log_offsets, transactions
+from protocol.messages.admin import transaction_admin
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.groups import group_offsets
 from protocol.messages.producer_ids import InitProducerIdRequest
-from protocol.records import Record, build_batch, read_records
+from protocol.records.batch import batches
+from protocol.records.record import BatchRecord, build_batch, read_records
 from tests.harness.requests import FETCH_BY_NAME, check, produce_request
 from tests.harness.waiting import eventually
 
@@ -68,7 +70,9 @@ class Session:
         return {"transactional_id": self.id, **own, **fields}
 
     def add_request(self, *partitions, **fields):
-        fields["topics"] = [transactions.AddTopic(name=self.topic, partitions=partitions)]
+        fields["topics"] = [
+            transactions.AddPartitionsToTxnTopic(name=self.topic, partitions=partitions)
+        ]
         named = {f"v3_and_below_{name}": value for name, value in self.sender(**fields).items()}
         return transactions.AddPartitionsToTxnRequest(**named)
 
@@ -80,8 +84,8 @@ class Session:
         return self.add_all(partition, **fields)[partition]
 
     def verify(self, *partitions, version=None, **fields):
-        topics = [transactions.AddTopic(name=self.topic, partitions=partitions)]
-        asked = transactions.AddTransaction(
+        topics = [transactions.AddPartitionsToTxnTopic(name=self.topic, partitions=partitions)]
+        asked = transactions.AddPartitionsToTxnTransaction(
             **self.sender(**fields), verify_only=True, topics=topics
         )
         request = transactions.AddPartitionsToTxnRequest(transactions=[asked])
@@ -100,7 +104,7 @@ class Session:
     def produce_request(self, value, partition=0, sequence=None, transactional=True, **fields):
         fields = self.sender(**fields)
         batch = build_batch(
-            [Record(0, int(time.time() * 1000), value, value)],
+            [BatchRecord(0, int(time.time() * 1000), value, value)],
             producer_id=fields["producer_id"],
             producer_epoch=fields["producer_epoch"],
             base_sequence=self.sequences[partition] if sequence is None else sequence,
@@ -127,12 +131,12 @@ class Session:
         self.wait_for("CompleteCommit" if commit else "CompleteAbort")
 
     def commit_offset(self, offset, version=None, partition=0, metadata=None, wire=None, **fields):
-        given = group_offsets.TxnCommitPartition(
+        given = group_offsets.TxnOffsetCommitRequestPartition(
             partition_index=partition, committed_offset=offset, committed_metadata=metadata
         )
         request = group_offsets.TxnOffsetCommitRequest(
             **self.sender(**{"group_id": self.group, **fields}),
-            topics=[group_offsets.TxnCommitTopic(name=self.topic, partitions=[given])],
+            topics=[group_offsets.TxnOffsetCommitRequestTopic(name=self.topic, partitions=[given])],
         )
         return (wire or self.wire).call(request, version).topics[0].partitions[0].error_code
 
@@ -143,7 +147,7 @@ class Session:
 
     def offset(self, stable=False):
         """The group's offset in partition 0, or else the error code."""
-        wanted = group_offsets.WantedTopic(name=self.topic, partition_indexes=[0])
+        wanted = group_offsets.OffsetFetchRequestTopic(name=self.topic, partition_indexes=[0])
         request = group_offsets.OffsetFetchRequest(
             group_id=self.group, topics=[wanted], require_stable=stable
         )
@@ -162,10 +166,12 @@ class Session:
         """Write a marker as an operator would."""
         fields = self.sender(**fields)
         del fields["transactional_id"]
-        marker = transactions.TxnMarker(
+        marker = transactions.WritableTxnMarker(
             **fields,
             transaction_result=commit,
-            topics=[transactions.MarkerTopic(name=self.topic, partition_indexes=[partition])],
+            topics=[
+                transactions.WritableTxnMarkerTopic(name=self.topic, partition_indexes=[partition])
+            ],
             coordinator_epoch=coordinator_epoch,
         )
         response = self.wire.call(transactions.WriteTxnMarkersRequest(markers=[marker]))
@@ -181,17 +187,19 @@ def produced(response):
 
 
 def producers(wire, topic, partition=0):
-    wanted = transaction_admin.WantedTopic(name=topic, partition_indexes=[partition])
+    wanted = transaction_admin.DescribeProducersTopicRequest(
+        name=topic, partition_indexes=[partition]
+    )
     request = transaction_admin.DescribeProducersRequest(topics=[wanted])
     return wire.call(request).topics[0].partitions[0]
 
 
 def stable_offset(wire, topic, partition=0):
-    latest = log_offsets.ListPartition(partition_index=partition, timestamp=-1)
+    latest = log_offsets.ListOffsetsPartition(partition_index=partition, timestamp=-1)
     request = log_offsets.ListOffsetsRequest(
         replica_id=-1,
         isolation_level=1,
-        topics=[log_offsets.ListTopic(name=topic, partitions=[latest])],
+        topics=[log_offsets.ListOffsetsTopic(name=topic, partitions=[latest])],
     )
     return wire.call(request).topics[0].partitions[0].offset
 

@@ -4,7 +4,7 @@ import confluent_kafka
 import pytest
 
 from klamm.testing import BrokerError
-from protocol.messages.metadata import MetadataRequest, WantedTopic
+from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from tests.harness.wire import Wire
 
 
@@ -13,7 +13,7 @@ def views(cluster, ids):
     found = set()
     for broker_id in ids:
         with Wire(cluster.bootstrap_servers.split(",")[broker_id - 1]) as wire:
-            [topic] = wire.call(MetadataRequest(topics=[WantedTopic(name="t")])).topics
+            [topic] = wire.call(MetadataRequest(topics=[MetadataRequestTopic(name="t")])).topics
         found.add((topic.partitions[0].leader_id, *sorted(topic.partitions[0].isr_nodes)))
     return found
 

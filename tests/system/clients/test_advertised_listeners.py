@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from protocol.errors import Code
-from protocol.messages import configs
-from protocol.records import Record, build_batch
+from protocol.messages.admin import configs
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.asking import settings_request
 from tests.harness.ports import free_port
 from tests.harness.requests import append, create_topic, describe, end_offset
@@ -19,8 +19,12 @@ NAME = "advertised.listeners"
 
 
 def advertise(address, value, broker_id="1"):
-    edit = configs.ConfigEdit(name=NAME, config_operation=SET if value else DELETE, value=value)
-    resource = configs.EditResource(resource_type=BROKER, resource_name=broker_id, configs=[edit])
+    edit = configs.IncrementalAlterableConfig(
+        name=NAME, config_operation=SET if value else DELETE, value=value
+    )
+    resource = configs.IncrementalAlterConfigsResource(
+        resource_type=BROKER, resource_name=broker_id, configs=[edit]
+    )
     request = configs.IncrementalAlterConfigsRequest(resources=[resource], validate_only=False)
     with Wire(address) as wire:
         return wire.call(request).responses[0]
@@ -34,7 +38,7 @@ def is_advertised(address, host):
 def write(address, topic):
     with Wire(address) as wire:
         eventually(lambda: end_offset(wire, topic) is not None)
-        return append(wire, topic, build_batch([Record(0, 1, None, b"v")]))
+        return append(wire, topic, build_batch([BatchRecord(0, 1, None, b"v")]))
 
 
 def test_a_new_address_is_given_out_survives_a_restart_and_is_taken_back(new_broker, topic):

@@ -11,7 +11,7 @@ from confluent_kafka import TopicPartition as ConfluentPartition
 from confluent_kafka.admin import AdminClient
 
 from protocol.errors import Code
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.clients.group_member import LIBRARIES, Member
 from tests.harness.groups.requests import Requests, offsets_in
 from tests.harness.requests import append, create_topic
@@ -49,7 +49,7 @@ def produce(broker, topic, label, partitions=PARTITIONS):
     values = [f"{label}-{partition}" for partition in partitions]
     with Wire(broker.address) as wire:
         for partition, value in zip(partitions, values, strict=True):
-            append(wire, topic, build_batch([Record(0, -1, None, value.encode())]), partition)
+            append(wire, topic, build_batch([BatchRecord(0, -1, None, value.encode())]), partition)
     return values
 
 

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from protocol import compression
-from protocol.batch import read_header
 from protocol.errors import Code
-from protocol.records import build_marker, empty_batch
+from protocol.records import compression
+from protocol.records.batch import read_header
+from protocol.records.record import build_marker, empty_batch
 from tests.harness import asking
 from tests.harness.asking import batch_of, fetch_request
 from tests.harness.requests import append, create_topic

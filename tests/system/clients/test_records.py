@@ -5,7 +5,7 @@ import time
 import confluent_kafka
 import pytest
 
-from protocol import compression
+from protocol.records import compression
 from tests.harness.clients.libraries.common import CREATE_TIME, LOG_APPEND_TIME
 from tests.harness.clients.libraries.confluent import Confluent
 from tests.harness.requests import create_topic

@@ -10,7 +10,7 @@ import confluent_kafka
 import kafka
 import pytest
 
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.checkout import CHECKOUT
 from tests.harness.processes import run
 from tests.harness.requests import append, create_topic
@@ -106,7 +106,7 @@ def with_aiokafka(address, topic):
 def add_last_records(address, topic):
     with Wire(address) as wire:
         for partition in PARTITIONS:
-            append(wire, topic, build_batch([Record(0, 1, None, b"last")]), partition)
+            append(wire, topic, build_batch([BatchRecord(0, 1, None, b"last")]), partition)
 
 
 @pytest.mark.parametrize("client", [with_confluent, with_kafka_python, with_aiokafka])
@@ -166,7 +166,7 @@ def test_the_examples_keep_their_promises_through_a_crash(new_broker, guarantee,
     assert count == 1
     with Wire(broker.address) as wire:
         for word in (b"a", b"b", b"c"):
-            append(wire, "words", build_batch([Record(0, 1, None, word)]))
+            append(wire, "words", build_batch([BatchRecord(0, 1, None, word)]))
         assert run([sys.executable, "-c", crashing], check=False).returncode == 9
         run([sys.executable, "-c", program])
         assert committed_values(wire, "shouts") == expected.split()

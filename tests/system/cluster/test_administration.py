@@ -9,8 +9,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from controller.store.zookeeper import ZooKeeperStore
 from protocol.errors import Code
-from protocol.messages import configs, leadership, topics
-from protocol.messages.coordinator import FindCoordinatorRequest
+from protocol.messages.admin import configs, leadership, topics
+from protocol.messages.find_coordinator import FindCoordinatorRequest
 from tests.harness.cluster.records import send, stored, wait_until_stored, write
 from tests.harness.ports import free_port
 from tests.harness.requests import create_topic, delete_topic, describe
@@ -22,9 +22,9 @@ TOPIC, BROKER = 2, 4
 
 
 def reassign(cluster, topic, replicas):
-    partition = leadership.ReassignPartition(partition_index=0, replicas=replicas)
+    partition = leadership.ReassignablePartition(partition_index=0, replicas=replicas)
     request = leadership.AlterPartitionReassignmentsRequest(
-        topics=[leadership.ReassignTopic(name=topic, partitions=[partition])]
+        topics=[leadership.ReassignableTopic(name=topic, partitions=[partition])]
     )
     return cluster.call_controller(request).responses[0].partitions[0].error_code
 
@@ -37,8 +37,12 @@ def moving(cluster):
 
 
 def configure(cluster, kind, name, setting, value):
-    edit = configs.ConfigEdit(name=setting, config_operation=int(value is None), value=value)
-    resource = configs.EditResource(resource_type=kind, resource_name=name, configs=[edit])
+    edit = configs.IncrementalAlterableConfig(
+        name=setting, config_operation=int(value is None), value=value
+    )
+    resource = configs.IncrementalAlterConfigsResource(
+        resource_type=kind, resource_name=name, configs=[edit]
+    )
     request = configs.IncrementalAlterConfigsRequest(resources=[resource], validate_only=False)
     assert cluster.call(3, request).responses[0].error_code == Code.NONE
 
@@ -72,7 +76,9 @@ def test_topics_are_created_grown_and_deleted_with_a_broker_down(new_cluster, to
     create_topic(cluster[1].address, topic + "-other", assignment=[[1, 3]])
     create_topic(cluster[1].address, topic, replicas=3)
     grow = topics.CreatePartitionsRequest(
-        topics=[topics.GrowTopic(name=topic, count=2)], timeout_ms=10_000, validate_only=False
+        topics=[topics.CreatePartitionsTopic(name=topic, count=2)],
+        timeout_ms=10_000,
+        validate_only=False,
     )
     bystander = 3 - cluster.controller_id()
     assert cluster.call(bystander, grow).results[0].error_code == Code.NOT_CONTROLLER

@@ -10,7 +10,7 @@ from broker.replication.replica_selector import RACK_AWARE, readable
 from common.properties import ConfigError
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.clients.sharing import QUICK, Sharing
 from tests.harness.requests import append, base_offset, create_topic, produce_request
 from tests.harness.servers.cluster import Cluster
@@ -46,7 +46,7 @@ def wires(cluster, topic):
 
 
 def batch(value, **fields):
-    return build_batch([Record(0, 1_700_000_000_000, None, value)], **fields)
+    return build_batch([BatchRecord(0, 1_700_000_000_000, None, value)], **fields)
 
 
 def request(topic, offset=0, rack="r2", wait_ms=0, epoch=-1, **fields):

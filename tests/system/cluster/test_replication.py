@@ -3,8 +3,12 @@
 import shutil
 
 from protocol.errors import Code
-from protocol.messages.leadership import ElectLeadersRequest, ElectTopic
-from protocol.messages.log_admin import DeleteRecordsRequest, TrimPartition, TrimTopic
+from protocol.messages.admin.leadership import ElectLeadersRequest, ElectLeadersTopic
+from protocol.messages.admin.log_admin import (
+    DeleteRecordsPartition,
+    DeleteRecordsRequest,
+    DeleteRecordsTopic,
+)
 from tests.harness.cluster.records import code_of, request, send, stored, wait_until_stored, write
 from tests.harness.requests import create_topic, end_offset, read
 from tests.harness.waiting import eventually
@@ -20,7 +24,7 @@ def create(cluster, topic, replicas=(1, 2, 3), **settings):
 
 
 def elect(cluster, topic, election_type):
-    wanted = [ElectTopic(topic=topic, partitions=[0])]
+    wanted = [ElectLeadersTopic(topic=topic, partitions=[0])]
     response = cluster.call_controller(
         ElectLeadersRequest(election_type=election_type, topic_partitions=wanted)
     )
@@ -105,7 +109,9 @@ def test_a_broker_with_an_empty_disk_catches_up_from_the_log_start(new_cluster, 
     cluster = new_cluster({"leader.imbalance.check.interval.seconds": 1})
     create(cluster, topic)
     write(cluster, topic, b"a", b"b", b"c")
-    trim = TrimTopic(name=topic, partitions=[TrimPartition(partition_index=0, offset=1)])
+    trim = DeleteRecordsTopic(
+        name=topic, partitions=[DeleteRecordsPartition(partition_index=0, offset=1)]
+    )
     trimmed = cluster.call(1, DeleteRecordsRequest(topics=[trim], timeout_ms=20_000))
     assert trimmed.topics[0].partitions[0].low_watermark == 1
     cluster[1].kill()

@@ -1,6 +1,6 @@
 """A bit that rots on a leader, on real processes, also beside brokers of the last release."""
 
-from protocol.messages import leadership
+from protocol.messages.admin import leadership
 from tests.harness.cluster.records import wait_until_stored, write
 from tests.harness.requests import create_topic
 from tests.harness.servers.broker import Broker
@@ -18,8 +18,8 @@ def rot_and_add_a_follower(cluster, topic):
     with path.open("r+b") as segment:
         segment.seek(path.read_bytes().index(b"second"))
         segment.write(b"S")
-    move = leadership.ReassignPartition(partition_index=0, replicas=[2, 3, 1])
-    moves = [leadership.ReassignTopic(name=topic, partitions=[move])]
+    move = leadership.ReassignablePartition(partition_index=0, replicas=[2, 3, 1])
+    moves = [leadership.ReassignableTopic(name=topic, partitions=[move])]
     cluster.call_controller(leadership.AlterPartitionReassignmentsRequest(topics=moves))
 
 

@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from broker.coordinators.shards import shard_of
 from protocol.errors import Code
-from protocol.messages.group_offsets import OffsetFetchRequest, WantedTopic
+from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestTopic
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from tests.harness.checkout import PROGRAMS
 from tests.harness.processes import spawn
@@ -160,7 +160,7 @@ class Bank:
 
     def booked(self):
         """The sum of the group's offsets. They are read raw, as a client would wait for markers."""
-        wanted = WantedTopic(name="transfers", partition_indexes=range(PARTITIONS))
+        wanted = OffsetFetchRequestTopic(name="transfers", partition_indexes=range(PARTITIONS))
         request = OffsetFetchRequest(group_id="bank", topics=[wanted])
 
         def ask():

@@ -7,7 +7,7 @@ import pytest
 from kazoo.client import KazooClient
 
 from protocol.errors import Code
-from protocol.messages import group_offsets as wire
+from protocol.messages.groups import group_offsets as wire
 from tests.harness.checkout import PROGRAMS
 from tests.harness.cluster.records import send
 from tests.harness.processes import run, spawn
@@ -53,16 +53,16 @@ def pykafka_python(tmp_path):
 
 
 def commit(cluster, broker_id, group, topic, offset):
-    partition = wire.CommitPartition(partition_index=0, committed_offset=offset)
+    partition = wire.OffsetCommitRequestPartition(partition_index=0, committed_offset=offset)
     request = wire.OffsetCommitRequest(
-        group_id=group, topics=[wire.CommitTopic(name=topic, partitions=[partition])]
+        group_id=group, topics=[wire.OffsetCommitRequestTopic(name=topic, partitions=[partition])]
     )
     return cluster.call(broker_id, request, 0).topics[0].partitions[0].error_code
 
 
 def committed(cluster, broker_id, group, topic):
     request = wire.OffsetFetchRequest(
-        group_id=group, topics=[wire.WantedTopic(name=topic, partition_indexes=[0])]
+        group_id=group, topics=[wire.OffsetFetchRequestTopic(name=topic, partition_indexes=[0])]
     )
     found = cluster.call(broker_id, request, 0).topics[0].partitions[0]
     return found.error_code, found.committed_offset

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from protocol.compression import NAMES as CODECS
 from protocol.errors import Code
+from protocol.records.compression import NAMES as CODECS
 from tests.harness.clients.libraries.aio import Aiokafka
 from tests.harness.clients.libraries.confluent import Confluent
 from tests.harness.conformance.checks import fill, settles

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from protocol.messages.coordinator import FindCoordinatorRequest
+from protocol.messages.find_coordinator import FindCoordinatorRequest
 from protocol.messages.metadata import MetadataRequest
 from protocol.messages.producer_ids import InitProducerIdRequest
 from tests.harness import asking

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from protocol.compression import NAMES as CODECS
+from protocol.records.compression import NAMES as CODECS
 from tests.harness.clients.libraries.aio import Aiokafka
 from tests.harness.conformance.checks import fill
 from tests.harness.conformance.groups import Group

@@ -4,11 +4,11 @@ import tracemalloc
 
 import pytest
 
-from protocol import compression, legacy
-from protocol.batch import HEADER_BYTES, assemble, read_header
 from protocol.errors import Code
-from protocol.record_walk import MAX_HEADERS
-from protocol.records import Record, build_batch
+from protocol.records import compression, legacy
+from protocol.records.batch import HEADER_BYTES, assemble, read_header
+from protocol.records.record import BatchRecord, build_batch
+from protocol.records.record_walk import MAX_HEADERS
 from protocol.varint import signed
 from storage.config import LogConfig
 from storage.validation import MAX_RECORDS, MAX_UNPACKED_BYTES, admit
@@ -23,7 +23,7 @@ def send(batch, settings=None):
 
 
 def packed(body, count, codec=compression.ZSTD):
-    header = read_header(build_batch([Record(0, START_MS, None, None)], codec=codec))
+    header = read_header(build_batch([BatchRecord(0, START_MS, None, None)], codec=codec))
     header = header._replace(count_=count, last_offset_delta=count - 1)
     return assemble(header, compression.compress(codec, body))
 
@@ -35,7 +35,7 @@ def record(offset, headers=0):
 
 @each_codec
 def test_a_batch_that_expands_a_thousandfold_is_taken(codec):
-    batch = build_batch([Record(0, START_MS, None, bytes(10 << 20))], codec=codec)
+    batch = build_batch([BatchRecord(0, START_MS, None, bytes(10 << 20))], codec=codec)
     assert send(batch).size_bytes == len(batch)
 
 
@@ -57,7 +57,7 @@ def test_a_bomb_is_refused_before_it_is_unpacked(codec):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: build_batch([Record(0, 0, None, bytes(MAX_UNPACKED_BYTES))], codec=4),
+        lambda: build_batch([BatchRecord(0, 0, None, bytes(MAX_UNPACKED_BYTES))], codec=4),
         lambda: packed(b"".join(map(record, range(MAX_RECORDS + 1))), MAX_RECORDS + 1),
         lambda: packed(record(0, MAX_HEADERS + 1), 1),
     ],
@@ -77,7 +77,7 @@ def test_a_bomb_is_not_renumbered(count, headers):
 
 
 def test_an_old_message_set_may_hold_only_so_many_messages():
-    message = legacy.to_message_set(build_batch([Record(0, 0, None, None)]), 0, 0)
+    message = legacy.to_message_set(build_batch([BatchRecord(0, 0, None, None)]), 0, 0)
     assert read_header(legacy.to_batch(message * legacy.MAX_MESSAGES)).count_ == legacy.MAX_MESSAGES
     with refusal(Code.MESSAGE_TOO_LARGE):
         legacy.to_batch(message * (legacy.MAX_MESSAGES + 1))

@@ -16,9 +16,9 @@ from client.producer.partitioner import murmur2, partition_of
 from client.producer.producer import Producer
 from host.network import Address
 from host.real import real_host
-from protocol import compression
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
+from protocol.records import compression
 from tests.harness.simulation.workload import create_topic
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from protocol.messages import leadership
-from protocol.records import Record, build_batch
+from protocol.messages.admin import leadership
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.cli.command import Klamm
 from tests.harness.cluster.load import Load
 from tests.harness.cluster.records import stored, wait_until_stored, write
@@ -207,7 +207,7 @@ def test_a_log_that_kafka_compacted_just_before_it_was_killed_is_whole(tmp_path,
         with Wire(site[1].address) as wire:
             for number in range(100):
                 key = b"%d" % number if number % 3 == 0 else b"overwritten"
-                append(wire, "table", build_batch([Record(0, 1 << 40, key, b"%d" % number)]))
+                append(wire, "table", build_batch([BatchRecord(0, 1 << 40, key, b"%d" % number)]))
         cleaned = site[1].data / "cleaner-offset-checkpoint"
         eventually(lambda: "table" in cleaned.read_text(), 60)
         site.stop("kill")
@@ -227,8 +227,8 @@ def test_klamm_finishes_the_deletion_and_the_reassignment_that_kafka_began(tmp_p
         create_topic(site[1].address, "doomed", replicas=3)
         write(site, "moving", b"kept")
         site[3].pause()  # Kafka moves replicas only to registered brokers
-        move = leadership.ReassignPartition(partition_index=0, replicas=[2, 3])
-        topics = [leadership.ReassignTopic(name="moving", partitions=[move])]
+        move = leadership.ReassignablePartition(partition_index=0, replicas=[2, 3])
+        topics = [leadership.ReassignableTopic(name="moving", partitions=[move])]
         site.call(1, leadership.AlterPartitionReassignmentsRequest(topics=topics))
         site[3].kill()
         with znodes.zookeeper_client(site) as client:

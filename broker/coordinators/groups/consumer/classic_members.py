@@ -15,11 +15,11 @@ from broker.coordinators.groups.members import Application
 from broker.coordinators.groups.script import Script
 from broker.coordinators.machine import Step
 from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.group_membership import (
+from protocol.messages.groups.group_membership import (
     HeartbeatRequest,
     HeartbeatResponse,
     JoinGroupResponse,
-    LeavingMember,
+    MemberIdentity,
     SyncGroupRequest,
     SyncGroupResponse,
 )
@@ -96,7 +96,7 @@ class ClassicMembers:
             group.expect((yield), member, to_act=True)
         return HeartbeatResponse(error_code=Code.REBALANCE_IN_PROGRESS)
 
-    def leave(self, step: Step, leaving: Sequence[LeavingMember]) -> list[int]:
+    def leave(self, step: Step, leaving: Sequence[MemberIdentity]) -> list[int]:
         """Each one's error code. An operator removes members of either protocol in this way."""
         group = self._group
         codes: list[int] = []

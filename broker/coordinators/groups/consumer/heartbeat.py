@@ -17,12 +17,12 @@ from broker.coordinators.groups.consumer.records import Kind, Terms
 from broker.coordinators.groups.script import Script
 from broker.coordinators.machine import Step
 from protocol.errors import Code, KafkaError
-from protocol.messages.consumer_groups import (
+from protocol.messages.groups.consumer_groups import (
     JOIN,
     LEAVE_FOR_NOW,
-    Assignment,
     ConsumerGroupHeartbeatRequest,
     ConsumerGroupHeartbeatResponse,
+    HeartbeatAssignment,
 )
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def heartbeat(
         heartbeat_interval_ms=group.config.consumer_heartbeat_interval_ms,
     )
     if _is_full(request) or (now is not before and now.assigned.keys() != before.assigned.keys()):
-        response.assignment = Assignment(topic_partitions=records.nest(now.assigned))
+        response.assignment = HeartbeatAssignment(topic_partitions=records.nest(now.assigned))
     return response
 
 

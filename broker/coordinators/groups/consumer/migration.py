@@ -19,7 +19,7 @@ from broker.coordinators.groups.records import GroupValue, MemberValue, group_ke
 from broker.coordinators.machine import Step
 from protocol.codec import decode, encode
 from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.group_membership import JoinProtocol
+from protocol.messages.groups.group_membership import JoinGroupRequestProtocol
 from protocol.wire import Int16, Int32, M, Message, message, since
 
 _NEWEST_VERSION = 3  # later ones only add fields at the end
@@ -53,7 +53,10 @@ def read_terms(
 ) -> tuple[records.Terms, dict[Partition, None]]:
     """A classic member's terms, and what it says that it owns. Raises WireError."""
     subscription = _read(_Subscription, next(iter(member.protocols.values())))
-    protocols = [JoinProtocol(name=name, metadata=data) for name, data in member.protocols.items()]
+    protocols = [
+        JoinGroupRequestProtocol(name=name, metadata=data)
+        for name, data in member.protocols.items()
+    ]
     terms = records.Terms(
         instance_id=member.instance_id,
         rack_id=subscription.rack_id or None,

@@ -11,8 +11,8 @@ from typing import Annotated, NamedTuple
 from broker.coordinators.groups.consumer.assignors import Partition
 from protocol.codec import decode, encode
 from protocol.errors import WireError
-from protocol.messages.consumer_groups import TopicPartitions
-from protocol.messages.group_membership import JoinProtocol
+from protocol.messages.groups.consumer_groups import TopicPartitions
+from protocol.messages.groups.group_membership import JoinGroupRequestProtocol
 from protocol.names import by_topic
 from protocol.wire import Int8, Int32, Int64, Message, Uuid, message, since, tag
 
@@ -36,7 +36,7 @@ class EpochValue(Message):
 class ClassicTerms(Message):
     is_present: bool = True
     session_timeout_ms: Int32
-    protocols: Sequence[JoinProtocol]
+    protocols: Sequence[JoinGroupRequestProtocol]
 
 
 @message

@@ -2,7 +2,7 @@
 
 from broker.coordinators.groups import records
 from protocol.errors import Code
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.groups.consumers import Consumers
 
 
@@ -13,7 +13,9 @@ def test_a_classic_group_of_kafkas_replaces_the_consumer_group_of_its_id(bench):
     empty = records.GroupValue(
         protocol_type="consumer", generation=2, protocol=None, leader=None, members=[]
     )
-    by_kafka = Record(0, bench.time.now_ms(), records.group_key("g"), records.group_value(empty))
+    by_kafka = BatchRecord(
+        0, bench.time.now_ms(), records.group_key("g"), records.group_value(empty)
+    )
     bench.partition.append_records_to_leader(build_batch([by_kafka]))
     bench.reload()
     assert bench.call(consumers.inspect()).groups[0].error_code == Code.GROUP_ID_NOT_FOUND

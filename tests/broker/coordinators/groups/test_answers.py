@@ -4,8 +4,8 @@ import pytest
 
 from protocol import apis
 from protocol.errors import Code
-from protocol.messages.group_admin import ListGroupsRequest
-from protocol.messages.group_offsets import OffsetFetchRequest, WantedGroup
+from protocol.messages.groups.group_admin import ListGroupsRequest
+from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestGroup
 from tests.harness.groups.requests import (
     Requests,
     codes,
@@ -156,7 +156,9 @@ def test_one_fetch_serves_several_groups(call, group):
     names = [f"{group.group}-{number}" for number in range(3)]
     for number, name in enumerate(names):
         call(Requests(name).commit(number))
-    response = call(OffsetFetchRequest(groups=[WantedGroup(group_id=name) for name in names]))
+    response = call(
+        OffsetFetchRequest(groups=[OffsetFetchRequestGroup(group_id=name) for name in names])
+    )
     found = {one.group_id: one.topics[0].partitions[0].committed_offset for one in response.groups}
     assert found == dict(zip(names, range(3), strict=True))
 

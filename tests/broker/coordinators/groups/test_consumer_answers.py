@@ -3,15 +3,15 @@
 import pytest
 
 from protocol.errors import Code
-from protocol.messages.coordinator import FindCoordinatorRequest
-from protocol.messages.group_admin import ListGroupsRequest
-from protocol.messages.group_offsets import (
-    TxnCommitPartition,
-    TxnCommitTopic,
+from protocol.messages.admin.topics import CreatePartitionsRequest, CreatePartitionsTopic
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.groups.group_admin import ListGroupsRequest
+from protocol.messages.groups.group_offsets import (
     TxnOffsetCommitRequest,
+    TxnOffsetCommitRequestPartition,
+    TxnOffsetCommitRequestTopic,
 )
 from protocol.messages.producer_ids import InitProducerIdRequest
-from protocol.messages.topics import CreatePartitionsRequest, GrowTopic
 from protocol.messages.transactions import AddOffsetsToTxnRequest
 from tests.harness.groups.consumers import Consumers, classic_assignment, outcome, partitions
 from tests.harness.groups.patterns import MALFORMED, NAMES, SELECTIONS
@@ -207,7 +207,7 @@ def test_the_assignment_follows_a_topic_as_it_comes_grows_and_goes(server, call,
     assert outcome(call(group.enter("a", [topic]))) == (2, 0)
     create_topic(server.address, topic)
     assert news(2) == (3, 1)
-    grown = [GrowTopic(name=topic, count=3)]
+    grown = [CreatePartitionsTopic(name=topic, count=3)]
     call(CreatePartitionsRequest(topics=grown, timeout_ms=30_000, validate_only=False))
     assert news(3) == (4, 3)
     delete_topic(server.address, topic)
@@ -288,8 +288,8 @@ def test_a_transaction_commits_for_a_member_likewise(call, group):
         ("a", 4, kept, Code.ILLEGAL_GENERATION),
         ("c", 3, kept, Code.UNKNOWN_MEMBER_ID),
     ):
-        offsets = [TxnCommitPartition(partition_index=index, committed_offset=1)]
-        topics = [TxnCommitTopic(name="t", partitions=offsets)]
+        offsets = [TxnOffsetCommitRequestPartition(partition_index=index, committed_offset=1)]
+        topics = [TxnOffsetCommitRequestTopic(name="t", partitions=offsets)]
         request = TxnOffsetCommitRequest(
             **who, member_id=member, generation_id=epoch, topics=topics
         )

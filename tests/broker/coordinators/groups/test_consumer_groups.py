@@ -14,7 +14,7 @@ from broker.security.acl.rules import (
 )
 from common.properties import ConfigError
 from protocol.errors import Code
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.groups.consumers import (
     Consumers,
     classic_assignment,
@@ -90,7 +90,7 @@ def test_a_group_made_anew_does_not_inherit_a_target_epoch_from_a_half_cleaned_l
         (records.Kind.EPOCH, records.EpochValue(epoch=1)),
     ]:
         key, data = records.write(records.Entry(kind, "g", "", value))
-        bench.partition.append_records_to_leader(build_batch([Record(0, 0, key, data)]))
+        bench.partition.append_records_to_leader(build_batch([BatchRecord(0, 0, key, data)]))
     bench.reload()
     assert outcome(bench.call(group.enter("a"))) == (2, 4)
 

@@ -6,13 +6,13 @@ import pytest
 
 from broker.coordinators.groups import expiry, records
 from protocol.errors import Code
-from protocol.messages.group_offsets import OffsetFetchRequest, WantedTopic
-from protocol.records import Record, build_batch, build_marker
+from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestTopic
+from protocol.records.record import BatchRecord, build_batch, build_marker
 from tests.harness.groups.requests import Requests, codes
 
 
 def store(bench, *pairs, **producer):
-    batch = [Record(index, 0, key, value) for index, (key, value) in enumerate(pairs)]
+    batch = [BatchRecord(index, 0, key, value) for index, (key, value) in enumerate(pairs)]
     bench.partition.append_records_to_leader(build_batch(batch, **producer))
 
 
@@ -116,7 +116,7 @@ def test_a_topic_made_anew_inherits_no_offset_although_its_deletion_was_missed(b
     bench.make_topic("t", b"2" * 16)
     bench.reload()
     assert bench.committed() == {("other", 0): 7}
-    wanted = [WantedTopic(name="t", partition_indexes=[0])]
+    wanted = [OffsetFetchRequestTopic(name="t", partition_indexes=[0])]
     [topic] = bench.call(OffsetFetchRequest(group_id="g", topics=wanted), 7).topics
     assert [(p.committed_offset, p.error_code) for p in topic.partitions] == [(-1, Code.NONE)]
     bench.call(bench.commit(2))

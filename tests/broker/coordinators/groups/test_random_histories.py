@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from protocol.errors import Code
-from protocol.messages.group_membership import JoinGroupResponse
+from protocol.messages.groups.group_membership import JoinGroupResponse
 
 
 def act(bench, random, member, instance, generation):

@@ -4,7 +4,7 @@ import pytest
 
 from broker.coordinators.shards import shard_of
 from protocol.errors import Code
-from protocol.messages.group_admin import ListGroupsRequest
+from protocol.messages.groups.group_admin import ListGroupsRequest
 from tests.harness.groups.requests import SESSION_MS, codes, offsets_in
 
 

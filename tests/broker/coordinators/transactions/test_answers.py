@@ -3,7 +3,7 @@
 import pytest
 
 from protocol.errors import Code
-from protocol.messages.transaction_admin import ListTransactionsRequest
+from protocol.messages.admin.transaction_admin import ListTransactionsRequest
 from tests.harness.groups.requests import Requests
 from tests.harness.requests import create_topic, end_offset
 from tests.harness.servers.broker import Broker

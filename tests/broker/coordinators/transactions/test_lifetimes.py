@@ -4,10 +4,10 @@ import pytest
 
 from broker.coordinators.transactions import records
 from broker.coordinators.transactions.records import Identity, State, Status
-from protocol.batch import batches
 from protocol.errors import Code
 from protocol.names import TRANSACTIONS_TOPIC
-from protocol.records import Record, build_batch, read_records
+from protocol.records.batch import batches
+from protocol.records.record import BatchRecord, build_batch, read_records
 from tests.harness.requests import append, create_topic, delete_topic, end_offset, read
 from tests.harness.servers.kafka import Kafka, run_tool
 from tests.harness.transactions.session import (
@@ -54,7 +54,7 @@ def reconnect(broker, session):
 
 
 def plain(value):
-    return build_batch([Record(0, -1, value, value)])
+    return build_batch([BatchRecord(0, -1, value, value)])
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
@@ -106,7 +106,7 @@ def log_status(broker, session, status):
     now_ms = session.describe().transaction_start_time_ms
     broker.kill()
     value = records.write_value(status._replace(updated_ms=now_ms, started_ms=now_ms))
-    batch = build_batch([Record(offset, now_ms, records.write_key(session.id), value)])
+    batch = build_batch([BatchRecord(offset, now_ms, records.write_key(session.id), value)])
     batch[12:16] = bytes(4)  # leader epoch 0
     [segment] = (broker.data / f"{TRANSACTIONS_TOPIC}-0").glob("*.log")
     with segment.open("ab") as file:

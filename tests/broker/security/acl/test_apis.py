@@ -9,8 +9,10 @@ import pytest
 from broker.security.acl.rules import Operation, PatternType, Permission, Resource, bits
 from protocol import apis
 from protocol.errors import Code
-from protocol.messages import acls, fetch, group_admin, metadata, topics
+from protocol.messages import fetch, metadata
+from protocol.messages.admin import acls, topics
 from protocol.messages.api_versions import ApiVersionsRequest
+from protocol.messages.groups import group_admin
 from protocol.wire import NO_UUID
 from tests.harness import asking
 from tests.harness.acl import table as table

@@ -9,8 +9,8 @@ from confluent_kafka import admin as confluent
 
 from broker.security.acl.rules import Operation, PatternType, Resource
 from protocol.errors import Code
-from protocol.messages import acls
-from protocol.messages.metadata import MetadataRequest, WantedTopic
+from protocol.messages.admin import acls
+from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from protocol.messages.producer_ids import InitProducerIdRequest
 from tests.harness.acl.stage import (
     LOCKED,
@@ -105,7 +105,7 @@ def test_brokers_with_only_cluster_action_serve_a_tenant(tmp_path, zookeeper):
             assert not may_describe(far, "shop-made")
             grant(root, SHOP)
             eventually(lambda: may_describe(far, "shop-made"))
-            asking = MetadataRequest(topics=[WantedTopic(name="shop-made")])
+            asking = MetadataRequest(topics=[MetadataRequestTopic(name="shop-made")])
             eventually(lambda: far.call(asking).topics[0].partitions)
             assert not errors_in(far.call(InitProducerIdRequest(transaction_timeout_ms=1)))
 

@@ -6,7 +6,7 @@ import pytest
 
 from client.network.login import LoginError
 from protocol.errors import Code
-from protocol.messages import scram as users
+from protocol.messages.admin import scram as users
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from tests.broker.security.authentication.test_clients import (
     WAYS,
@@ -80,7 +80,9 @@ def answers(broker):
     yield at("SSL", lambda wire: wire.call(SaslHandshakeRequest(mechanism="PLAIN")))
     yield at("SSL", lambda wire: wire.call(SaslAuthenticateRequest(auth_bytes=b"")).error_code)
     request = users.AlterUserScramCredentialsRequest(
-        deletions=[users.Deletion(name=name, mechanism=1) for name in ("absent", "both")],
+        deletions=[
+            users.ScramCredentialDeletion(name=name, mechanism=1) for name in ("absent", "both")
+        ],
         upsertions=[
             *(upsertion(""), upsertion("few", iterations=1), upsertion("many", iterations=16_385)),
             *(upsertion("unknown", 3), upsertion("twice"), upsertion("twice")),

@@ -10,12 +10,12 @@ import pytest
 from host.real import system
 from protocol import scram
 from protocol.errors import Code
-from protocol.messages import configs
-from protocol.messages import scram as users
+from protocol.messages.admin import configs
+from protocol.messages.admin import scram as users
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.messages.metadata import MetadataRequest
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.fuzz import stranger
 from tests.harness.requests import append, create_topic, describe, read
 from tests.harness.security import MECHANISMS, SecuredBroker, enroll, jaas
@@ -154,7 +154,7 @@ def test_under_scram_an_unknown_user_looks_like_a_wrong_password(broker):
 
 
 def upsertion(name="u", mechanism=1, iterations=4096, salt=b"salt", salted=bytes(32)):
-    return users.Upsertion(
+    return users.ScramCredentialUpsertion(
         name=name, mechanism=mechanism, iterations=iterations, salt=salt, salted_password=salted
     )
 
@@ -169,15 +169,21 @@ def upsertion(name="u", mechanism=1, iterations=4096, salt=b"salt", salted=bytes
         ([upsertion(), upsertion(mechanism=2)], Code.UNACCEPTABLE_CREDENTIAL),
         ([upsertion(mechanism=0)], Code.UNSUPPORTED_SASL_MECHANISM),
         ([upsertion(), upsertion()], Code.DUPLICATE_RESOURCE),
-        ([upsertion(), users.Deletion(name="u", mechanism=1)], Code.DUPLICATE_RESOURCE),
-        ([upsertion(), users.Deletion(name="u", mechanism=2)], Code.RESOURCE_NOT_FOUND),
+        (
+            [upsertion(), users.ScramCredentialDeletion(name="u", mechanism=1)],
+            Code.DUPLICATE_RESOURCE,
+        ),
+        (
+            [upsertion(), users.ScramCredentialDeletion(name="u", mechanism=2)],
+            Code.RESOURCE_NOT_FOUND,
+        ),
     ],
 )
 def test_a_bad_change_leaves_its_user_alone_and_spares_the_others(broker, topic, changes, code):
     changes = [*changes, upsertion(name=topic)]
     request = users.AlterUserScramCredentialsRequest(
-        deletions=[c for c in changes if isinstance(c, users.Deletion)],
-        upsertions=[c for c in changes if isinstance(c, users.Upsertion)],
+        deletions=[c for c in changes if isinstance(c, users.ScramCredentialDeletion)],
+        upsertions=[c for c in changes if isinstance(c, users.ScramCredentialUpsertion)],
     )
     wanted = [users.UserName(name=name) for name in ("u", topic, "alice", "alice")]
     with Wire(broker.address) as wire:
@@ -189,7 +195,7 @@ def test_a_bad_change_leaves_its_user_alone_and_spares_the_others(broker, topic,
 def test_describe_configs_shows_no_secret(broker):
     with Wire(broker.address) as wire:
         name = str(describe(wire).controller_id)
-        resource = configs.DescribeResource(resource_type=4, resource_name=name)
+        resource = configs.DescribeConfigsResource(resource_type=4, resource_name=name)
         request = configs.DescribeConfigsRequest(resources=[resource], include_synonyms=True)
         response = wire.call(request)
     shown = {c.name: (c.value, c.is_sensitive) for c in response.results[0].configs}
@@ -246,7 +252,7 @@ def test_tls_connections_are_light_once_they_are_idle(broker, topic, count):
         return wire
 
     with Wire(broker.address) as wire:
-        append(wire, topic, build_batch([Record(0, 0, None, bytes(64_000))]))
+        append(wire, topic, build_batch([BatchRecord(0, 0, None, bytes(64_000))]))
     with used(), ExitStack() as idle:
         before = psutil.Process(broker.pid).memory_info().rss
         for _ in range(count):

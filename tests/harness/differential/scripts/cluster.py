@@ -1,9 +1,10 @@
 """Metadata, topics, settings, leaders, and what brokers ask of each other."""
 
 from protocol import apis
-from protocol.messages import controller, roles, topics
+from protocol.messages import control_requests, controller
+from protocol.messages.admin import topics
 from protocol.messages.api_versions import ApiVersionsRequest
-from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, WantedTopic
+from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, MetadataRequestTopic
 from protocol.messages.producer_ids import AllocateProducerIdsRequest
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from tests.harness.differential import build
@@ -50,7 +51,7 @@ def topics_are_described(pair):
         build.describe("a/b", create=True),
     )
     pair.each(build.describe(unknown, t, **operations), since=4)
-    both = MetadataRequest(topics=[WantedTopic(name=unknown, topic_id=topic_id)])
+    both = MetadataRequest(topics=[MetadataRequestTopic(name=unknown, topic_id=topic_id)])
     by_id = build.describe(topic_id, NO_SUCH_TOPIC, **operations)
     pair.each(by_id, both, build.describe(topic_id, unknown), build.describe(None), since=10)
     for version in (0, 4, 12):
@@ -115,7 +116,7 @@ def a_topic_cannot_grow_or_go(pair):
         pair.call(build.grow((t, 3, assignment), validate_only=True))
     pair.each(build.grow((t, 3), (t, 4)), build.grow())
     pair.each(build.delete_topics(unknown, "a/b", ""), build.delete_topics())
-    both = topics.DeleteTopic(name=t, topic_id=topic_ids(pair)[t])
+    both = topics.DeleteTopicState(name=t, topic_id=topic_ids(pair)[t])
     for request in (
         build.delete_topics(NO_SUCH_TOPIC),
         build.delete_topics(None),
@@ -233,9 +234,9 @@ def a_stale_broker_is_refused(pair):
     for broker_epoch in (0, -1):
         stale = {"controller_id": 1, "controller_epoch": 0, "broker_epoch": broker_epoch}
         pair.each(
-            roles.LeaderAndIsrRequest(**stale, topic_states=[], live_leaders=[]),
-            roles.StopReplicaRequest(**stale, topic_states=[]),
-            roles.UpdateMetadataRequest(**stale, topic_states=[], live_brokers=[]),
+            control_requests.LeaderAndIsrRequest(**stale, topic_states=[], live_leaders=[]),
+            control_requests.StopReplicaRequest(**stale, topic_states=[]),
+            control_requests.UpdateMetadataRequest(**stale, topic_states=[], live_brokers=[]),
         )
     for broker_id in (1, 9):
         sender = {"broker_id": broker_id, "broker_epoch": 0}

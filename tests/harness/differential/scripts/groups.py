@@ -1,11 +1,11 @@
 """Classic groups and their offsets."""
 
 from protocol import apis
-from protocol.messages.consumer_groups import (
+from protocol.messages.groups.consumer_groups import (
     ConsumerGroupDescribeRequest,
     ConsumerGroupHeartbeatRequest,
 )
-from protocol.messages.group_admin import (
+from protocol.messages.groups.group_admin import (
     DeleteGroupsRequest,
     DescribeGroupsRequest,
     ListGroupsRequest,

@@ -1,9 +1,9 @@
 """Writing, reading, looking up and trimming records."""
 
 from protocol import apis
-from protocol.batch import CONTROL, DELETE_HORIZON, LOG_APPEND_TIME
 from protocol.messages.fetch import ReplicaState
-from protocol.records import Record, build_batch
+from protocol.records.batch import CONTROL, DELETE_HORIZON, LOG_APPEND_TIME
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.differential import build
 from tests.harness.differential.build import EARLIER_MS, altered, batch, read, write
 from tests.harness.differential.ids import NO_SUCH_SESSION, NO_SUCH_TOPIC
@@ -62,8 +62,8 @@ def a_batch_is_malformed(pair):
         altered(good, attributes=7),
         altered(good, producer_id=1 << 40, producer_epoch=0),
         batch(transactional=True),
-        build_batch([Record(0, -1, None, None)]),
-        build_batch([Record(0, -5, None, None)]),
+        build_batch([BatchRecord(0, -1, None, None)]),
+        build_batch([BatchRecord(0, -5, None, None)]),
     ):
         for version in (3, 8, 11):
             pair.call(write((t, 0, data)), version)

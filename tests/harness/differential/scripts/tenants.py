@@ -1,8 +1,8 @@
 """Logins, ACLs and quotas, on brokers that have them switched on."""
 
 from protocol import scram
-from protocol.messages import controller, roles
-from protocol.messages import scram as users
+from protocol.messages import control_requests, controller
+from protocol.messages.admin import scram as users
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.messages.producer_ids import AllocateProducerIdsRequest
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
@@ -56,7 +56,7 @@ def scram_users_come_and_go(pair):
 
     def put(name, mechanism=1, iterations=4096, salt=b"salt"):
         password = scram.salted(f"SCRAM-SHA-{512 if mechanism == 2 else 256}", "secret", salt, 1)
-        return users.Upsertion(
+        return users.ScramCredentialUpsertion(
             name=name,
             mechanism=mechanism,
             iterations=iterations,
@@ -65,7 +65,7 @@ def scram_users_come_and_go(pair):
         )
 
     def drop(name, mechanism=1):
-        return users.Deletion(name=name, mechanism=mechanism)
+        return users.ScramCredentialDeletion(name=name, mechanism=mechanism)
 
     for deletions, upsertions in (
         ([], [put(ann), put(ann, 2, 16384), put(bob)]),
@@ -195,9 +195,9 @@ def a_user_poses_as_a_broker(pair):
     sender = {"broker_id": 1, "broker_epoch": 0}
     stale = {"controller_id": 1, "controller_epoch": 0, "broker_epoch": 0}
     pair.each(
-        roles.LeaderAndIsrRequest(**stale, topic_states=[], live_leaders=[]),
-        roles.StopReplicaRequest(**stale, topic_states=[]),
-        roles.UpdateMetadataRequest(**stale, topic_states=[], live_brokers=[]),
+        control_requests.LeaderAndIsrRequest(**stale, topic_states=[], live_leaders=[]),
+        control_requests.StopReplicaRequest(**stale, topic_states=[]),
+        control_requests.UpdateMetadataRequest(**stale, topic_states=[], live_brokers=[]),
         controller.ControlledShutdownRequest(**sender),
         controller.AlterPartitionRequest(**sender, topics=[]),
         AllocateProducerIdsRequest(**sender),

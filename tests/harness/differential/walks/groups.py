@@ -1,7 +1,7 @@
 """Moves of classic groups' members, and on their offsets."""
 
 from protocol import apis
-from protocol.messages.group_admin import (
+from protocol.messages.groups.group_admin import (
     DeleteGroupsRequest,
     DescribeGroupsRequest,
     ListGroupsRequest,

@@ -1,7 +1,7 @@
 """What the themes of a walk share: its random choices, its names, and the way to send."""
 
 from protocol import apis
-from protocol.messages.group_admin import (
+from protocol.messages.groups.group_admin import (
     DescribeGroupsRequest,
 )
 from tests.harness.differential import build

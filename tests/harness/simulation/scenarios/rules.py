@@ -21,8 +21,8 @@ from controller.controller_election import ControllerElection
 from controller.metadata.metadata_store import MetadataStore
 from controller.store import StoreUnavailableError
 from controller.store.bulk import write_in_steps
-from protocol.batch import batches, read_header
 from protocol.errors import Code, KafkaError
+from protocol.records.batch import batches, read_header
 from storage import compaction, files, identity, producers, recovery, retention, scrubbing
 from storage.compaction_sieve import Sieve
 from storage.directory import Directory

@@ -10,9 +10,10 @@ import pytest
 
 from client.producer.producer import Producer
 from controller.store import Delete, znodes
-from protocol.messages import fetch, leadership
+from protocol.messages import fetch
+from protocol.messages.admin import leadership
 from protocol.names import TopicPartition
-from protocol.records import Record, build_batch
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness.requests import produce_request
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.fakes.loop import Process
@@ -87,7 +88,9 @@ def log_of(machine, name=NAME):
 
 def batch(*values, key=None, **producer):
     now_ms = 1_700_000_000_000 + int(asyncio.get_running_loop().time() * 1000)
-    records = [Record(index, now_ms, key or value, value) for index, value in enumerate(values)]
+    records = [
+        BatchRecord(index, now_ms, key or value, value) for index, value in enumerate(values)
+    ]
     return build_batch(records, **producer)
 
 

@@ -4,8 +4,8 @@ import asyncio
 
 from client.network.link import BrokerLink
 from protocol.errors import Code
-from protocol.messages import group_offsets
 from protocol.messages import transactions as wire
+from protocol.messages.groups import group_offsets
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
 from tests.harness.simulation.scenarios.stage import NAME, WAIT_MS, ask, batch, place, producing
@@ -56,10 +56,10 @@ class Transactor:
         return await self._coordinate(request, take)
 
     async def add(self):
-        topics = [wire.AddTopic(name=NAME.topic, partitions=[0])]
+        topics = [wire.AddPartitionsToTxnTopic(name=NAME.topic, partitions=[0])]
         fields = {"transactional_id": ID, "topics": topics, **self.identity}
         request = wire.AddPartitionsToTxnRequest(
-            transactions=[wire.AddTransaction(**fields)],
+            transactions=[wire.AddPartitionsToTxnTransaction(**fields)],
             **{f"v3_and_below_{name}": value for name, value in fields.items()},
         )
 
@@ -92,11 +92,13 @@ class Transactor:
         return await self._coordinate(request)
 
     async def commit_offset(self, offset, **member):
-        given = group_offsets.TxnCommitPartition(partition_index=0, committed_offset=offset)
+        given = group_offsets.TxnOffsetCommitRequestPartition(
+            partition_index=0, committed_offset=offset
+        )
         request = group_offsets.TxnOffsetCommitRequest(
             transactional_id=ID,
             group_id=GROUP,
-            topics=[group_offsets.TxnCommitTopic(name=NAME.topic, partitions=[given])],
+            topics=[group_offsets.TxnOffsetCommitRequestTopic(name=NAME.topic, partitions=[given])],
             **self.identity,
             **member,
         )

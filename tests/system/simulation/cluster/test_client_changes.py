@@ -14,7 +14,7 @@ from client.producer.partitioner import partition_of
 from client.producer.producer import Outgoing, Producer
 from connect.topic_table import TopicTable
 from protocol.errors import KafkaError
-from protocol.messages import log_admin, topics
+from protocol.messages.admin import log_admin, topics
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.messages.metadata import MetadataRequest
 from protocol.names import TopicPartition
@@ -67,7 +67,9 @@ def reader(world, position=EARLIEST, **options):
 
 
 async def delete(world, topic=TOPIC):
-    request = topics.DeleteTopicsRequest(topics=[topics.DeleteTopic(name=topic)], timeout_ms=5000)
+    request = topics.DeleteTopicsRequest(
+        topics=[topics.DeleteTopicState(name=topic)], timeout_ms=5000
+    )
     assert not (await to_controller(world.client("admin"), request)).responses[0].error_code
     await converged(world)
 
@@ -229,8 +231,8 @@ async def test_a_member_that_starts_at_the_end_skips_nothing_later():
     await send(world, "abcd")
     cluster = world.client("member")
     await Admin(cluster).commit_offsets("group", {NAME: Committed(1)})
-    trim = log_admin.TrimTopic(
-        name=TOPIC, partitions=[log_admin.TrimPartition(partition_index=0, offset=2)]
+    trim = log_admin.DeleteRecordsTopic(
+        name=TOPIC, partitions=[log_admin.DeleteRecordsPartition(partition_index=0, offset=2)]
     )
     await cluster.call_any(log_admin.DeleteRecordsRequest(topics=[trim], timeout_ms=1000))
     member = GroupConsumer(cluster, "group", [TOPIC], reset=LATEST)

@@ -4,8 +4,12 @@ from broker.cluster.registration import BrokerRegistration
 from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic
-from protocol.messages.log_offsets import EpochPartition, EpochTopic, OffsetForLeaderEpochRequest
-from protocol.messages.metadata import MetadataRequest, WantedTopic
+from protocol.messages.log_offsets import (
+    OffsetForLeaderEpochRequest,
+    OffsetForLeaderPartition,
+    OffsetForLeaderTopic,
+)
+from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from tests.harness.simulation.scenarios.stage import (
     NAME,
     STEADY,
@@ -55,7 +59,9 @@ async def misled_producer():
     await wait(world, lambda: world.state(*NAME).leader != second.id, "no election")
     await hand_lead_to(world, first)
     assert await outcome(producer, b"b") == 2
-    cluster._learn(await ask(world, second, MetadataRequest(topics=[WantedTopic(name=NAME.topic)])))
+    cluster._learn(
+        await ask(world, second, MetadataRequest(topics=[MetadataRequestTopic(name=NAME.topic)]))
+    )
     assert cluster.leader(NAME)[0] == second.id
     return world, producer, second
 
@@ -85,8 +91,8 @@ async def test_a_leader_that_is_out_of_touch_fails_no_trusting_producer():
 @scenario((never_doubt, "NOT_LEADER_OR_FOLLOWER"))
 async def test_a_leader_that_is_out_of_touch_resets_no_consumer():
     world, _, deposed = await misled_producer()
-    wanted = EpochPartition(partition=0, leader_epoch=world.state(*NAME).leader_epoch)
-    topics = [EpochTopic(topic=NAME.topic, partitions=[wanted])]
+    wanted = OffsetForLeaderPartition(partition=0, leader_epoch=world.state(*NAME).leader_epoch)
+    topics = [OffsetForLeaderTopic(topic=NAME.topic, partitions=[wanted])]
     ends = await ask(world, deposed, OffsetForLeaderEpochRequest(replica_id=-1, topics=topics))
     wanted = FetchPartition(partition=0, fetch_offset=3, partition_max_bytes=1000)
     topic_id = deposed.wiring.replicas.partitions[NAME].log.topic_id

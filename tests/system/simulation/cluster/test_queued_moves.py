@@ -2,7 +2,7 @@
 
 from controller.decisions import topic_size
 from controller.store import znodes
-from protocol.messages import leadership
+from protocol.messages.admin import leadership
 from tests.harness.simulation.run import converged, simulate, started
 from tests.harness.simulation.scenarios.stage import (
     NAME,
@@ -29,10 +29,10 @@ def test_queued_moves_finish_under_the_next_controller(monkeypatch):
         await converged(world)
         assert not (await produce(world, world.brokers[old[0]], batch(b"kept"))).error_code
         moves = [
-            leadership.ReassignPartition(partition_index=index, replicas=new)
+            leadership.ReassignablePartition(partition_index=index, replicas=new)
             for index in reversed(range(PARTITIONS))
         ]
-        topics = [leadership.ReassignTopic(name=NAME.topic, partitions=moves)]
+        topics = [leadership.ReassignableTopic(name=NAME.topic, partitions=moves)]
         request = leadership.AlterPartitionReassignmentsRequest(timeout_ms=0, topics=topics)
         await to_controller(admin, request)
         listing = leadership.ListPartitionReassignmentsRequest(timeout_ms=1000)

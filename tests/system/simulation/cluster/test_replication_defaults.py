@@ -3,7 +3,7 @@
 import pytest
 
 from protocol.errors import Code
-from protocol.messages.topics import CreateTopicsRequest, NewTopic
+from protocol.messages.admin.topics import CreatableTopic, CreateTopicsRequest
 from tests.harness import asking
 from tests.harness.simulation.run import converged, simulate, started
 from tests.harness.simulation.scenarios import stage
@@ -14,7 +14,7 @@ TOPIC, BROKER = 2, 4
 
 
 async def create(world):
-    new = NewTopic(name=NAME.topic, num_partitions=-1, replication_factor=-1)
+    new = CreatableTopic(name=NAME.topic, num_partitions=-1, replication_factor=-1)
     request = CreateTopicsRequest(topics=[new], timeout_ms=5000)
     [created] = (await to_controller(world.client("admin"), request)).topics
     return created

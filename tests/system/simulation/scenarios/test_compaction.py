@@ -4,9 +4,9 @@ import asyncio
 from functools import partial
 from itertools import pairwise
 
-from protocol.batch import batches
-from protocol.messages import log_admin
-from protocol.records import read_records
+from protocol.messages.admin import log_admin
+from protocol.records.batch import batches
+from protocol.records.record import read_records
 from storage import files
 from tests.harness.simulation.run import converged
 from tests.harness.simulation.scenarios import rules
@@ -176,8 +176,8 @@ async def test_a_follower_copies_a_log_that_starts_within_a_batch():
     """25. The first batch that it is sent begins below the offset it asked for (KAFKA-6975)."""
     world, first, _, third, _ = await staged(STEADY)
     await produce(world, first, batch(b"deleted", b"kept"))
-    trimmed = log_admin.TrimPartition(partition_index=0, offset=2)
-    topic = log_admin.TrimTopic(name=NAME.topic, partitions=[trimmed])
+    trimmed = log_admin.DeleteRecordsPartition(partition_index=0, offset=2)
+    topic = log_admin.DeleteRecordsTopic(name=NAME.topic, partitions=[trimmed])
     await ask(world, first, log_admin.DeleteRecordsRequest(topics=[topic], timeout_ms=WAIT_MS))
     replace_disk(third)
     await converged(world)

@@ -4,9 +4,15 @@ import asyncio
 
 from controller.store import znodes
 from protocol.errors import Code
-from protocol.messages import roles, topics
-from protocol.messages.controller import AlterPartitionRequest, IsrChange, IsrMember, IsrTopic
-from protocol.messages.topics import DeleteTopic
+from protocol.messages import control_requests
+from protocol.messages.admin import topics
+from protocol.messages.admin.topics import DeleteTopicState
+from protocol.messages.controller import (
+    AlterPartitionData,
+    AlterPartitionRequest,
+    AlterPartitionTopicData,
+    BrokerState,
+)
 from storage import files, identity
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.invariants import check_copies
@@ -44,16 +50,20 @@ from tests.system.simulation import test_safety_rules as seeded
 
 def order_to_delete(world, machine, *, topic=NAME.topic, topic_id=None, leader_epoch=9, **epochs):
     """A StopReplica that is valid but for what the arguments change."""
-    order = roles.StopPartition(partition_index=0, leader_epoch=leader_epoch, delete_partition=True)
+    order = control_requests.StopReplicaPartitionState(
+        partition_index=0, leader_epoch=leader_epoch, delete_partition=True
+    )
     topic_id = topic_id or log_of(machine).topic_id
     current = {
         "controller_epoch": controller_of(world).wiring.election.controller().epoch,
         "broker_epoch": machine.wiring.registration.epoch,
     }
-    request = roles.StopReplicaRequest(
+    request = control_requests.StopReplicaRequest(
         controller_id=controller_of(world).id,
         topic_states=[
-            roles.StopTopic(topic_name=topic, topic_id=topic_id, partition_states=[order])
+            control_requests.StopReplicaTopicState(
+                topic_name=topic, topic_id=topic_id, partition_states=[order]
+            )
         ],
         **current | epochs,
     )
@@ -88,7 +98,7 @@ async def test_a_deposed_controller_with_a_live_session_can_neither_write_nor_co
     admin, epoch = world.client("admin"), controller_epoch(world)
 
     def create(name):
-        topic = topics.NewTopic(name=name, num_partitions=1, replication_factor=1)
+        topic = topics.CreatableTopic(name=name, num_partitions=1, replication_factor=1)
         request = topics.CreateTopicsRequest(topics=[topic], timeout_ms=1000)
         return admin.call_at(zombie.address, request, WAIT_MS)
 
@@ -146,13 +156,13 @@ async def test_a_controller_does_not_judge_a_proposal_from_a_state_newer_than_it
     world, first, _, _, controller = await staged()
     state, epoch = world.state(*NAME), first.wiring.registration.epoch
     for leader_ahead, partition_ahead in ((1, 0), (0, 1)):
-        change = IsrChange(
+        change = AlterPartitionData(
             partition_index=0,
             leader_epoch=state.leader_epoch + leader_ahead,
             partition_epoch=state.partition_epoch + partition_ahead,
-            new_isr_with_epochs=[IsrMember(broker_id=first.id, broker_epoch=epoch)],
+            new_isr_with_epochs=[BrokerState(broker_id=first.id, broker_epoch=epoch)],
         )
-        topic = IsrTopic(topic_id=log_of(first).topic_id, partitions=[change])
+        topic = AlterPartitionTopicData(topic_id=log_of(first).topic_id, partitions=[change])
         request = AlterPartitionRequest(broker_id=first.id, broker_epoch=epoch, topics=[topic])
         [answer] = (await ask(world, controller, request)).topics[0].partitions
         assert answer.error_code == Code.NOT_CONTROLLER, "judged"
@@ -286,7 +296,9 @@ async def test_a_topic_made_anew_does_not_adopt_its_predecessors_files():
     backup = third.drive
     replace_disk(third)
     await converged(world)
-    request = topics.DeleteTopicsRequest(topics=[DeleteTopic(name=NAME.topic)], timeout_ms=1000)
+    request = topics.DeleteTopicsRequest(
+        topics=[DeleteTopicState(name=NAME.topic)], timeout_ms=1000
+    )
     await to_controller(world.client("admin"), request)
     await place(world, NAME.topic, [first, second, third])
     assert await write(world, b"new")

@@ -5,7 +5,7 @@ import errno
 from contextlib import suppress
 
 from controller.metadata.cluster import NO_LEADER
-from protocol.batch import HEADER_BYTES
+from protocol.records.batch import HEADER_BYTES
 from storage import files, identity
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged

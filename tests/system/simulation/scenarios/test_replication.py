@@ -7,9 +7,10 @@ from client.consumer.consumer import list_offset
 from controller import topic_admin, unclean_recovery_manager
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code
-from protocol.messages import leadership, log_offsets
+from protocol.messages import log_offsets
+from protocol.messages.admin import leadership
+from protocol.messages.admin.topics import DeleteTopicState
 from protocol.messages.log_offsets import LATEST
-from protocol.messages.topics import DeleteTopic
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged, simulate
 from tests.harness.simulation.scenarios import rules
@@ -246,7 +247,7 @@ def test_a_topic_may_be_deleted_while_its_logs_are_being_compared(monkeypatch):
     """6. The comparison waits for brokers, and its partition may be gone by then (KIP-966)."""
 
     async def delete_it(controller, waiting, reach):
-        await topic_admin.delete(controller, [DeleteTopic(name=NAME.topic)], 1000)
+        await topic_admin.delete(controller, [DeleteTopicState(name=NAME.topic)], 1000)
 
     async def story():
         world, *replicas, _ = await staged()
@@ -279,8 +280,8 @@ async def test_a_late_proposal_does_not_admit_a_follower_that_has_since_lost_its
 
 
 async def epoch_end(world, machine, **epochs):
-    wanted = log_offsets.EpochPartition(partition=0, **epochs)
-    topic = log_offsets.EpochTopic(topic=NAME.topic, partitions=[wanted])
+    wanted = log_offsets.OffsetForLeaderPartition(partition=0, **epochs)
+    topic = log_offsets.OffsetForLeaderTopic(topic=NAME.topic, partitions=[wanted])
     request = log_offsets.OffsetForLeaderEpochRequest(replica_id=-1, topics=[topic])
     return (await ask(world, machine, request)).topics[0].partitions[0]
 
@@ -293,10 +294,10 @@ async def test_a_request_for_another_leader_epoch_is_refused():
     await hand_lead_to(world, second)
     refusals = (first, 1, Code.UNKNOWN_LEADER_EPOCH), (second, 0, Code.FENCED_LEADER_EPOCH)
     for machine, epoch, code in refusals:
-        wanted = log_offsets.ListPartition(
+        wanted = log_offsets.ListOffsetsPartition(
             partition_index=0, current_leader_epoch=epoch, timestamp=LATEST
         )
-        topic = log_offsets.ListTopic(name=NAME.topic, partitions=[wanted])
+        topic = log_offsets.ListOffsetsTopic(name=NAME.topic, partitions=[wanted])
         request = log_offsets.ListOffsetsRequest(replica_id=-1, topics=[topic])
         answers = [
             await fetched(world, machine, 0, current_leader_epoch=epoch),

@@ -4,7 +4,11 @@ import asyncio
 from contextlib import suppress
 
 from protocol.errors import Code
-from protocol.messages.transactions import MarkerTopic, TxnMarker, WriteTxnMarkersRequest
+from protocol.messages.transactions import (
+    WritableTxnMarker,
+    WritableTxnMarkerTopic,
+    WriteTxnMarkersRequest,
+)
 from tests.harness.groups.requests import Requests, codes
 from tests.harness.simulation.scenarios import rules
 from tests.harness.simulation.scenarios.stage import (
@@ -280,10 +284,10 @@ async def test_a_new_coordinator_finishes_a_prepared_commit_and_fences_the_old_o
         await producer.end(commit=True)
     assert log_of(first).end_offset == 2
     await wait(world, lambda: log_of(first).last_stable_offset == 3, "no marker")
-    stale = TxnMarker(
+    stale = WritableTxnMarker(
         **producer.identity,
         transaction_result=False,
-        topics=[MarkerTopic(name=NAME.topic, partition_indexes=[0])],
+        topics=[WritableTxnMarkerTopic(name=NAME.topic, partition_indexes=[0])],
         coordinator_epoch=0,
     )
     [answer] = (await ask(world, first, WriteTxnMarkersRequest(markers=[stale]))).markers

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from protocol.batch import HEADER_BYTES
+from protocol.records.batch import HEADER_BYTES
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged, simulate, started
 from tests.harness.simulation.scenarios.stage import (

@@ -7,7 +7,8 @@ import pytest
 
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code, KafkaError
-from protocol.messages import metadata, topics
+from protocol.messages import metadata
+from protocol.messages.admin import topics
 from tests.harness.simulation.fakes.caseless_disk import CaselessDrive
 from tests.harness.simulation.run import converged, started
 from tests.harness.simulation.scenarios.stage import (
@@ -42,7 +43,7 @@ async def with_a_caseless_broker():
 
 
 async def create(world, *names, validate_only=False):
-    wanted = [topics.NewTopic(name=n, num_partitions=1, replication_factor=1) for n in names]
+    wanted = [topics.CreatableTopic(name=n, num_partitions=1, replication_factor=1) for n in names]
     request = topics.CreateTopicsRequest(topics=wanted, timeout_ms=0, validate_only=validate_only)
     return (await to_controller(world.client("admin"), request)).topics
 
@@ -64,7 +65,7 @@ async def test_the_second_name_is_refused_with_the_reason():
         [result] = await create(world, TWIN, validate_only=validate_only)
         assert result.error_code == Code.INVALID_TOPIC_EXCEPTION
         assert f"with topic 'topic': broker {caseless.id} has a disk that" in result.error_message
-    request = metadata.MetadataRequest(topics=[metadata.WantedTopic(name=TWIN)])
+    request = metadata.MetadataRequest(topics=[metadata.MetadataRequestTopic(name=TWIN)])
     [created] = (await ask(world, caseless, request)).topics
     assert created.error_code == Code.INVALID_TOPIC_EXCEPTION
     assert await values(world) == [b"kept"]

@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from controller.metadata.cluster import NO_EPOCH, NO_LEADER
-from protocol.messages.topics import DeleteTopic, DeleteTopicsRequest
+from protocol.messages.admin.topics import DeleteTopicsRequest, DeleteTopicState
 from tests.harness.simulation.fakes.disk import _Folder
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged, simulate
@@ -141,7 +141,7 @@ def test_the_last_replica_to_stop_is_not_elected_without_its_records(slip):
 async def test_a_clean_restart_is_intact_also_with_a_new_directory_order_and_a_deleted_topic():
     world, only = await alone(properties=TWO_DISKS)
     await place(world, "gone", [only])
-    request = DeleteTopicsRequest(topics=[DeleteTopic(name="gone")], timeout_ms=1000)
+    request = DeleteTopicsRequest(topics=[DeleteTopicState(name="gone")], timeout_ms=1000)
     await to_controller(world.client("admin"), request)
     await shut_down(world, only)
     world.properties["log.dirs"] = f"/more,{DATA}"

@@ -9,10 +9,11 @@ from client.producer.producer import Producer
 from controller import elect_leaders
 from controller.decisions import leader_election
 from controller.metadata.cluster import NO_LEADER
-from protocol.batch import HEADER_BYTES, batches
 from protocol.errors import Code
-from protocol.messages import fetch, group_offsets
+from protocol.messages import fetch
+from protocol.messages.groups import group_offsets
 from protocol.names import OFFSETS_TOPIC, TopicPartition
+from protocol.records.batch import HEADER_BYTES, batches
 from storage.scrubbing import scrub
 from storage.verification import RECENT_MS
 from tests.harness.simulation.invariants import check_copies
@@ -248,8 +249,8 @@ async def test_a_coordinator_that_loads_a_rotten_commit_gives_way():
     await converged(world)
     first, second, _ = (world.brokers[replica] for replica in world.state(*name).replicas)
     await asyncio.sleep(1)
-    commit = group_offsets.CommitPartition(partition_index=0, committed_offset=5)
-    topics = [group_offsets.CommitTopic(name=NAME.topic, partitions=[commit])]
+    commit = group_offsets.OffsetCommitRequestPartition(partition_index=0, committed_offset=5)
+    topics = [group_offsets.OffsetCommitRequestTopic(name=NAME.topic, partitions=[commit])]
     await ask(world, first, group_offsets.OffsetCommitRequest(group_id="group", topics=topics))
     rot(second, 0, name=name)
     await shut_down(world, first)

@@ -5,7 +5,11 @@ from random import Random
 
 import pytest
 
-from protocol.messages.log_admin import DeleteRecordsRequest, TrimPartition, TrimTopic
+from protocol.messages.admin.log_admin import (
+    DeleteRecordsPartition,
+    DeleteRecordsRequest,
+    DeleteRecordsTopic,
+)
 from tests.harness.simulation.run import simulate
 from tests.harness.simulation.scenarios.stage import (
     NAME,
@@ -21,7 +25,9 @@ TIMEOUT_MS = 5000
 
 
 async def trim(world, leader, offset):
-    topic = TrimTopic(name=NAME.topic, partitions=[TrimPartition(partition_index=0, offset=offset)])
+    topic = DeleteRecordsTopic(
+        name=NAME.topic, partitions=[DeleteRecordsPartition(partition_index=0, offset=offset)]
+    )
     response = await ask(world, leader, DeleteRecordsRequest(topics=[topic], timeout_ms=TIMEOUT_MS))
     [result] = response.topics[0].partitions
     return result.error_code, result.low_watermark

@@ -21,42 +21,42 @@ from protocol.wire import (
 
 
 @message
-class Synonym(Message):
+class DescribeConfigsSynonym(Message):
     name: str
     value: str | None = None
     source: Int8
 
 
 @message
-class DescribedConfig(Message):
+class DescribeConfigsResourceResult(Message):
     name: str
     value: str | None = None
     read_only: bool
     is_default: Annotated[bool, until(0)] = False
     config_source: Annotated[Int8, since(1)] = -1
     is_sensitive: bool
-    synonyms: Annotated[Sequence[Synonym], since(1)] = ()
+    synonyms: Annotated[Sequence[DescribeConfigsSynonym], since(1)] = ()
     config_type: Annotated[Int8, since(3)] = 0
     documentation: Annotated[str | None, since(3)] = ""
 
 
 @message
-class DescribedResource(Message):
+class DescribeConfigsResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
     resource_type: Int8
     resource_name: str
-    configs: Sequence[DescribedConfig]
+    configs: Sequence[DescribeConfigsResourceResult]
 
 
 @message
 class DescribeConfigsResponse(Message):
     throttle_time_ms: Int32 = 0
-    results: Sequence[DescribedResource]
+    results: Sequence[DescribeConfigsResult]
 
 
 @message
-class DescribeResource(Message):
+class DescribeConfigsResource(Message):
     resource_type: Int8
     resource_name: str
     configuration_keys: Sequence[str] | None = None
@@ -64,13 +64,13 @@ class DescribeResource(Message):
 
 @message
 class DescribeConfigsRequest(Request[DescribeConfigsResponse]):
-    resources: Sequence[DescribeResource]
+    resources: Sequence[DescribeConfigsResource]
     include_synonyms: Annotated[bool, since(1)] = False
     include_documentation: Annotated[bool, since(3)] = False
 
 
 @message
-class AlteredResource(Message):
+class AlterConfigsResourceResponse(Message):
     error_code: Int16 = 0
     error_message: str | None = None
     resource_type: Int8
@@ -80,49 +80,49 @@ class AlteredResource(Message):
 @message
 class AlterConfigsResponse(Message):
     throttle_time_ms: Int32 = 0
-    responses: Sequence[AlteredResource]
+    responses: Sequence[AlterConfigsResourceResponse]
 
 
 @message
-class ConfigValue(Message):
+class AlterableConfig(Message):
     name: str
     value: str | None = None
 
 
 @message
-class AlterResource(Message):
+class AlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configs: Sequence[ConfigValue]
+    configs: Sequence[AlterableConfig]
 
 
 @message
 class AlterConfigsRequest(Request[AlterConfigsResponse]):
-    resources: Sequence[AlterResource]
+    resources: Sequence[AlterConfigsResource]
     validate_only: bool
 
 
 @message
 class IncrementalAlterConfigsResponse(Message):
     throttle_time_ms: Int32 = 0
-    responses: Sequence[AlteredResource]
+    responses: Sequence[AlterConfigsResourceResponse]
 
 
 @message
-class ConfigEdit(Message):
+class IncrementalAlterableConfig(Message):
     name: str
     config_operation: Int8  # 0 sets, 1 deletes, 2 appends to a list, 3 subtracts from one
     value: str | None = None
 
 
 @message
-class EditResource(Message):
+class IncrementalAlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configs: Sequence[ConfigEdit]
+    configs: Sequence[IncrementalAlterableConfig]
 
 
 @message
 class IncrementalAlterConfigsRequest(Request[IncrementalAlterConfigsResponse]):
-    resources: Sequence[EditResource]
+    resources: Sequence[IncrementalAlterConfigsResource]
     validate_only: bool

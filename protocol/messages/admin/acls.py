@@ -15,7 +15,7 @@ LITERAL = 3
 
 
 @message
-class DescribedAcl(Message):
+class AclDescription(Message):
     principal: str
     host: str
     operation: Int8
@@ -23,11 +23,11 @@ class DescribedAcl(Message):
 
 
 @message
-class DescribedPattern(Message):
+class DescribeAclsResource(Message):
     resource_type: Int8
     resource_name: str
     pattern_type: Annotated[Int8, since(1)] = LITERAL
-    acls: Sequence[DescribedAcl]
+    acls: Sequence[AclDescription]
 
 
 @message
@@ -35,7 +35,7 @@ class DescribeAclsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
     error_message: str | None = None
-    resources: Sequence[DescribedPattern]
+    resources: Sequence[DescribeAclsResource]
 
 
 @message
@@ -50,7 +50,7 @@ class DescribeAclsRequest(Request[DescribeAclsResponse]):
 
 
 @message
-class CreatedAcl(Message):
+class AclCreationResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
 
@@ -58,11 +58,11 @@ class CreatedAcl(Message):
 @message
 class CreateAclsResponse(Message):
     throttle_time_ms: Int32 = 0
-    results: Sequence[CreatedAcl]
+    results: Sequence[AclCreationResult]
 
 
 @message
-class NewAcl(Message):
+class AclCreation(Message):
     resource_type: Int8
     resource_name: str
     resource_pattern_type: Annotated[Int8, since(1)] = LITERAL
@@ -74,11 +74,11 @@ class NewAcl(Message):
 
 @message
 class CreateAclsRequest(Request[CreateAclsResponse]):
-    creations: Sequence[NewAcl]
+    creations: Sequence[AclCreation]
 
 
 @message
-class DeletedAcl(Message):
+class DeleteAclsMatchingAcl(Message):
     error_code: Int16 = 0
     error_message: str | None = None
     resource_type: Int8
@@ -91,20 +91,20 @@ class DeletedAcl(Message):
 
 
 @message
-class FilterResult(Message):
+class DeleteAclsFilterResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
-    matching_acls: Sequence[DeletedAcl]
+    matching_acls: Sequence[DeleteAclsMatchingAcl]
 
 
 @message
 class DeleteAclsResponse(Message):
     throttle_time_ms: Int32 = 0
-    filter_results: Sequence[FilterResult]
+    filter_results: Sequence[DeleteAclsFilterResult]
 
 
 @message
-class AclFilter(Message):
+class DeleteAclsFilter(Message):
     resource_type_filter: Int8
     resource_name_filter: str | None = None
     pattern_type_filter: Annotated[Int8, since(1)] = LITERAL
@@ -116,4 +116,4 @@ class AclFilter(Message):
 
 @message
 class DeleteAclsRequest(Request[DeleteAclsResponse]):
-    filters: Sequence[AclFilter]
+    filters: Sequence[DeleteAclsFilter]

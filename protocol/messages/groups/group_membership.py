@@ -21,7 +21,7 @@ from protocol.wire import (
 
 
 @message
-class JoinedMember(Message):
+class JoinGroupResponseMember(Message):
     member_id: str
     group_instance_id: Annotated[str | None, since(5)] = None
     metadata: bytes
@@ -37,11 +37,11 @@ class JoinGroupResponse(Message):
     leader: str
     skip_assignment: Annotated[bool, since(9)] = False
     member_id: str
-    members: Sequence[JoinedMember]
+    members: Sequence[JoinGroupResponseMember]
 
 
 @message
-class JoinProtocol(Message):
+class JoinGroupRequestProtocol(Message):
     name: str
     metadata: bytes
 
@@ -54,7 +54,7 @@ class JoinGroupRequest(Request[JoinGroupResponse]):
     member_id: str
     group_instance_id: Annotated[str | None, since(5)] = None
     protocol_type: str
-    protocols: Sequence[JoinProtocol]
+    protocols: Sequence[JoinGroupRequestProtocol]
     reason: Annotated[str | None, since(8)] = None
 
 
@@ -68,7 +68,7 @@ class SyncGroupResponse(Message):
 
 
 @message
-class MemberAssignment(Message):
+class SyncGroupRequestAssignment(Message):
     member_id: str
     assignment: bytes
 
@@ -81,7 +81,7 @@ class SyncGroupRequest(Request[SyncGroupResponse]):
     group_instance_id: Annotated[str | None, since(3)] = None
     protocol_type: Annotated[str | None, since(5)] = None
     protocol_name: Annotated[str | None, since(5)] = None
-    assignments: Sequence[MemberAssignment]
+    assignments: Sequence[SyncGroupRequestAssignment]
 
 
 @message
@@ -99,7 +99,7 @@ class HeartbeatRequest(Request[HeartbeatResponse]):
 
 
 @message
-class LeftMember(Message):
+class MemberResponse(Message):
     member_id: str
     group_instance_id: str | None = None
     error_code: Int16 = 0
@@ -109,11 +109,11 @@ class LeftMember(Message):
 class LeaveGroupResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Int16 = 0
-    members: Annotated[Sequence[LeftMember], since(3)] = ()
+    members: Annotated[Sequence[MemberResponse], since(3)] = ()
 
 
 @message
-class LeavingMember(Message):
+class MemberIdentity(Message):
     member_id: str
     group_instance_id: str | None = None
     reason: Annotated[str | None, since(5)] = None
@@ -123,4 +123,4 @@ class LeavingMember(Message):
 class LeaveGroupRequest(Request[LeaveGroupResponse]):
     group_id: str
     member_id: Annotated[str, until(2)] = ""
-    members: Annotated[Sequence[LeavingMember], since(3)] = ()
+    members: Annotated[Sequence[MemberIdentity], since(3)] = ()

@@ -8,21 +8,21 @@ EXACT, DEFAULT, ANY = range(3)  # how a filter matches a name
 
 
 @message
-class EntityPart(Message):
+class QuotaEntityData(Message):
     entity_type: str
     entity_name: str | None  # None is the default entity
 
 
 @message
-class QuotaValue(Message):
+class QuotaValueData(Message):
     key: str
     value: Float64
 
 
 @message
-class DescribedQuotas(Message):
-    entity: Sequence[EntityPart]
-    values: Sequence[QuotaValue]
+class DescribeClientQuotasEntry(Message):
+    entity: Sequence[QuotaEntityData]
+    values: Sequence[QuotaValueData]
 
 
 @message
@@ -30,11 +30,11 @@ class DescribeClientQuotasResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
     error_message: str | None = None
-    entries: Sequence[DescribedQuotas] | None = None
+    entries: Sequence[DescribeClientQuotasEntry] | None = None
 
 
 @message
-class QuotaFilter(Message):
+class QuotaComponentData(Message):
     entity_type: str
     match_type: Int8
     match: str | None = None
@@ -42,37 +42,37 @@ class QuotaFilter(Message):
 
 @message
 class DescribeClientQuotasRequest(Request[DescribeClientQuotasResponse]):
-    components: Sequence[QuotaFilter]
+    components: Sequence[QuotaComponentData]
     strict: bool = False
 
 
 @message
-class AlteredQuotas(Message):
+class AlterClientQuotasResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
-    entity: Sequence[EntityPart]
+    entity: Sequence[QuotaEntityData]
 
 
 @message
 class AlterClientQuotasResponse(Message):
     throttle_time_ms: Int32 = 0
-    entries: Sequence[AlteredQuotas]
+    entries: Sequence[AlterClientQuotasResult]
 
 
 @message
-class QuotaEdit(Message):
+class QuotaOpData(Message):
     key: str
     value: Float64 = 0
     remove: bool = False
 
 
 @message
-class QuotaEdits(Message):
-    entity: Sequence[EntityPart]
-    ops: Sequence[QuotaEdit]
+class AlterClientQuotasEntry(Message):
+    entity: Sequence[QuotaEntityData]
+    ops: Sequence[QuotaOpData]
 
 
 @message
 class AlterClientQuotasRequest(Request[AlterClientQuotasResponse]):
-    entries: Sequence[QuotaEdits]
+    entries: Sequence[AlterClientQuotasEntry]
     validate_only: bool = False

@@ -29,7 +29,7 @@ _HIGH_SPAN = tuple(64 * byte for byte in range(128))
 _SECOND = tuple(128 * byte - 128 for byte in range(256))  # what it adds to a varint's first byte
 
 
-class _Shape(NamedTuple):
+class _RecordShape(NamedTuple):
     """Where one record keeps what, counted from its start."""
 
     timestamp_at: int
@@ -179,7 +179,7 @@ def _run(
     return run, run * size
 
 
-def _shape(body: bytes, start: int) -> _Shape:
+def _shape(body: bytes, start: int) -> _RecordShape:
     """Of a record that is known to be well-formed. It stops once there are too many columns."""
     length, position = read_signed(body, start)
     end = position + length
@@ -193,7 +193,7 @@ def _shape(body: bytes, start: int) -> _Shape:
         fixed += range(position - start, after - start)
         field += 1
         position = after if length < 0 or field == 3 else after + length  # the third is a count
-    return _Shape(timestamp_at - start, offset_at - start, key_at - offset_at, fixed)
+    return _RecordShape(timestamp_at - start, offset_at - start, key_at - offset_at, fixed)
 
 
 @cache

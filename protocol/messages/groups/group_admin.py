@@ -18,7 +18,7 @@ from protocol.wire import (
 
 
 @message
-class DescribedMember(Message):
+class DescribedGroupMember(Message):
     member_id: str
     group_instance_id: Annotated[str | None, since(4)] = None
     client_id: str
@@ -34,7 +34,7 @@ class DescribedGroup(Message):
     group_state: str
     protocol_type: str
     protocol_data: str  # the name of the chosen protocol
-    members: Sequence[DescribedMember]
+    members: Sequence[DescribedGroupMember]
     authorized_operations: Annotated[Int32, since(3)] = NO_OPERATIONS
 
 
@@ -72,7 +72,7 @@ class ListGroupsRequest(Request[ListGroupsResponse]):
 
 
 @message
-class DeletedGroup(Message):
+class DeletableGroupResult(Message):
     group_id: str
     error_code: Int16 = 0
 
@@ -80,7 +80,7 @@ class DeletedGroup(Message):
 @message
 class DeleteGroupsResponse(Message):
     throttle_time_ms: Int32 = 0
-    results: Sequence[DeletedGroup]
+    results: Sequence[DeletableGroupResult]
 
 
 @message

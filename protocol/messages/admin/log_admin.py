@@ -19,79 +19,79 @@ from protocol.wire import (
 
 
 @message
-class TrimmedPartition(Message):
+class DeleteRecordsPartitionResult(Message):
     partition_index: Int32
     low_watermark: Int64
     error_code: Int16 = 0
 
 
 @message
-class TrimmedTopic(Message):
+class DeleteRecordsTopicResult(Message):
     name: str
-    partitions: Sequence[TrimmedPartition]
+    partitions: Sequence[DeleteRecordsPartitionResult]
 
 
 @message
 class DeleteRecordsResponse(Message):
     throttle_time_ms: Int32 = 0
-    topics: Sequence[TrimmedTopic]
+    topics: Sequence[DeleteRecordsTopicResult]
 
 
 @message
-class TrimPartition(Message):
+class DeleteRecordsPartition(Message):
     partition_index: Int32
     offset: Int64
 
 
 @message
-class TrimTopic(Message):
+class DeleteRecordsTopic(Message):
     name: str
-    partitions: Sequence[TrimPartition]
+    partitions: Sequence[DeleteRecordsPartition]
 
 
 @message
 class DeleteRecordsRequest(Request[DeleteRecordsResponse]):
-    topics: Sequence[TrimTopic]
+    topics: Sequence[DeleteRecordsTopic]
     timeout_ms: Int32
 
 
 @message
-class MovedPartition(Message):
+class AlterReplicaLogDirPartitionResult(Message):
     partition_index: Int32
     error_code: Int16 = 0
 
 
 @message
-class MovedTopic(Message):
+class AlterReplicaLogDirTopicResult(Message):
     topic_name: str
-    partitions: Sequence[MovedPartition]
+    partitions: Sequence[AlterReplicaLogDirPartitionResult]
 
 
 @message
 class AlterReplicaLogDirsResponse(Message):
     throttle_time_ms: Int32 = 0
-    results: Sequence[MovedTopic]
+    results: Sequence[AlterReplicaLogDirTopicResult]
 
 
 @message
-class MoveTopic(Message):
+class AlterReplicaLogDirTopic(Message):
     name: str
     partitions: Sequence[Int32]
 
 
 @message
-class MoveTarget(Message):
+class AlterReplicaLogDir(Message):
     path: str
-    topics: Sequence[MoveTopic]
+    topics: Sequence[AlterReplicaLogDirTopic]
 
 
 @message
 class AlterReplicaLogDirsRequest(Request[AlterReplicaLogDirsResponse]):
-    dirs: Sequence[MoveTarget]
+    dirs: Sequence[AlterReplicaLogDir]
 
 
 @message
-class StoredPartition(Message):
+class DescribeLogDirsPartition(Message):
     partition_index: Int32
     partition_size: Int64
     offset_lag: Int64
@@ -99,16 +99,16 @@ class StoredPartition(Message):
 
 
 @message
-class StoredTopic(Message):
+class DescribeLogDirsTopic(Message):
     name: str
-    partitions: Sequence[StoredPartition]
+    partitions: Sequence[DescribeLogDirsPartition]
 
 
 @message
-class DescribedLogDir(Message):
+class DescribeLogDirsResult(Message):
     error_code: Int16 = 0
     log_dir: str
-    topics: Sequence[StoredTopic]
+    topics: Sequence[DescribeLogDirsTopic]
     total_bytes: Annotated[Int64, since(4)] = -1
     usable_bytes: Annotated[Int64, since(4)] = -1
 
@@ -117,15 +117,15 @@ class DescribedLogDir(Message):
 class DescribeLogDirsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Annotated[Int16, since(3)] = 0
-    results: Sequence[DescribedLogDir]
+    results: Sequence[DescribeLogDirsResult]
 
 
 @message
-class WantedTopic(Message):
+class DescribableLogDirTopic(Message):
     topic: str
     partitions: Sequence[Int32]
 
 
 @message
 class DescribeLogDirsRequest(Request[DescribeLogDirsResponse]):
-    topics: Sequence[WantedTopic] | None = None
+    topics: Sequence[DescribableLogDirTopic] | None = None

@@ -22,25 +22,25 @@ from protocol.wire import (
 
 
 @message
-class PartitionResult(Message):
+class OffsetCommitResponsePartition(Message):
     partition_index: Int32
     error_code: Int16 = 0
 
 
 @message
-class TopicResult(Message):
+class OffsetCommitResponseTopic(Message):
     name: str
-    partitions: Sequence[PartitionResult]
+    partitions: Sequence[OffsetCommitResponsePartition]
 
 
 @message
 class OffsetCommitResponse(Message):
     throttle_time_ms: Annotated[Int32, since(3)] = 0
-    topics: Sequence[TopicResult]
+    topics: Sequence[OffsetCommitResponseTopic]
 
 
 @message
-class CommitPartition(Message):
+class OffsetCommitRequestPartition(Message):
     partition_index: Int32
     committed_offset: Int64
     committed_leader_epoch: Annotated[Int32, since(6)] = -1
@@ -49,9 +49,9 @@ class CommitPartition(Message):
 
 
 @message
-class CommitTopic(Message):
+class OffsetCommitRequestTopic(Message):
     name: str
-    partitions: Sequence[CommitPartition]
+    partitions: Sequence[OffsetCommitRequestPartition]
 
 
 @message
@@ -61,17 +61,17 @@ class OffsetCommitRequest(Request[OffsetCommitResponse]):
     member_id: Annotated[str, since(1)] = ""
     group_instance_id: Annotated[str | None, since(7)] = None
     retention_time_ms: Annotated[Int64, since(2), until(4)] = -1
-    topics: Sequence[CommitTopic]
+    topics: Sequence[OffsetCommitRequestTopic]
 
 
 @message
 class TxnOffsetCommitResponse(Message):
     throttle_time_ms: Int32 = 0
-    topics: Sequence[TopicResult]
+    topics: Sequence[OffsetCommitResponseTopic]
 
 
 @message
-class TxnCommitPartition(Message):
+class TxnOffsetCommitRequestPartition(Message):
     partition_index: Int32
     committed_offset: Int64
     committed_leader_epoch: Annotated[Int32, since(2)] = -1
@@ -79,9 +79,9 @@ class TxnCommitPartition(Message):
 
 
 @message
-class TxnCommitTopic(Message):
+class TxnOffsetCommitRequestTopic(Message):
     name: str
-    partitions: Sequence[TxnCommitPartition]
+    partitions: Sequence[TxnOffsetCommitRequestPartition]
 
 
 @message
@@ -93,11 +93,11 @@ class TxnOffsetCommitRequest(Request[TxnOffsetCommitResponse]):
     generation_id: Annotated[Int32, since(3)] = -1
     member_id: Annotated[str, since(3)] = ""
     group_instance_id: Annotated[str | None, since(3)] = None
-    topics: Sequence[TxnCommitTopic]
+    topics: Sequence[TxnOffsetCommitRequestTopic]
 
 
 @message
-class CommittedPartition(Message):
+class OffsetFetchResponsePartition(Message):
     partition_index: Int32
     committed_offset: Int64
     committed_leader_epoch: Annotated[Int32, since(5)] = -1
@@ -106,45 +106,45 @@ class CommittedPartition(Message):
 
 
 @message
-class CommittedTopic(Message):
+class OffsetFetchResponseTopic(Message):
     name: str
-    partitions: Sequence[CommittedPartition]
+    partitions: Sequence[OffsetFetchResponsePartition]
 
 
 @message
-class CommittedGroup(Message):
+class OffsetFetchResponseGroup(Message):
     group_id: str
-    topics: Sequence[CommittedTopic]
+    topics: Sequence[OffsetFetchResponseTopic]
     error_code: Int16 = 0
 
 
 @message
 class OffsetFetchResponse(Message):
     throttle_time_ms: Annotated[Int32, since(3)] = 0
-    topics: Annotated[Sequence[CommittedTopic], until(7)] = ()
+    topics: Annotated[Sequence[OffsetFetchResponseTopic], until(7)] = ()
     error_code: Annotated[Int16, since(2), until(7)] = 0
-    groups: Annotated[Sequence[CommittedGroup], since(8)] = ()
+    groups: Annotated[Sequence[OffsetFetchResponseGroup], since(8)] = ()
 
 
 @message
-class WantedTopic(Message):
+class OffsetFetchRequestTopic(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
 
 @message
-class WantedGroup(Message):
+class OffsetFetchRequestGroup(Message):
     group_id: str
     member_id: Annotated[str | None, since(9)] = None
     member_epoch: Annotated[Int32, since(9)] = -1
-    topics: Sequence[WantedTopic] | None = None
+    topics: Sequence[OffsetFetchRequestTopic] | None = None
 
 
 @message
 class OffsetFetchRequest(Request[OffsetFetchResponse]):
     group_id: Annotated[str, until(7)] = ""
-    topics: Annotated[Sequence[WantedTopic] | None, until(7), nullable_since(2)] = ()
-    groups: Annotated[Sequence[WantedGroup], since(8)] = ()
+    topics: Annotated[Sequence[OffsetFetchRequestTopic] | None, until(7), nullable_since(2)] = ()
+    groups: Annotated[Sequence[OffsetFetchRequestGroup], since(8)] = ()
     require_stable: Annotated[bool, since(7)] = False
 
 
@@ -152,21 +152,21 @@ class OffsetFetchRequest(Request[OffsetFetchResponse]):
 class OffsetDeleteResponse(Message):
     error_code: Int16 = 0
     throttle_time_ms: Int32 = 0
-    topics: Sequence[TopicResult]
+    topics: Sequence[OffsetCommitResponseTopic]
 
 
 @message
-class DeletePartition(Message):
+class OffsetDeleteRequestPartition(Message):
     partition_index: Int32
 
 
 @message
-class DeleteTopic(Message):
+class OffsetDeleteRequestTopic(Message):
     name: str
-    partitions: Sequence[DeletePartition]
+    partitions: Sequence[OffsetDeleteRequestPartition]
 
 
 @message
 class OffsetDeleteRequest(Request[OffsetDeleteResponse]):
     group_id: str
-    topics: Sequence[DeleteTopic]
+    topics: Sequence[OffsetDeleteRequestTopic]

@@ -15,7 +15,7 @@ class CredentialInfo(Message):
 
 
 @message
-class DescribedUser(Message):
+class DescribeUserScramCredentialsResult(Message):
     user: str
     error_code: Int16 = 0
     error_message: str | None = None
@@ -27,7 +27,7 @@ class DescribeUserScramCredentialsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
     error_message: str | None = None
-    results: Sequence[DescribedUser] = ()
+    results: Sequence[DescribeUserScramCredentialsResult] = ()
 
 
 @message
@@ -41,7 +41,7 @@ class DescribeUserScramCredentialsRequest(Request[DescribeUserScramCredentialsRe
 
 
 @message
-class AlteredUser(Message):
+class AlterUserScramCredentialsResult(Message):
     user: str
     error_code: Int16 = 0
     error_message: str | None = None
@@ -50,17 +50,17 @@ class AlteredUser(Message):
 @message
 class AlterUserScramCredentialsResponse(Message):
     throttle_time_ms: Int32 = 0
-    results: Sequence[AlteredUser]
+    results: Sequence[AlterUserScramCredentialsResult]
 
 
 @message
-class Deletion(Message):
+class ScramCredentialDeletion(Message):
     name: str
     mechanism: Int8
 
 
 @message
-class Upsertion(Message):
+class ScramCredentialUpsertion(Message):
     name: str
     mechanism: Int8
     iterations: Int32
@@ -70,5 +70,5 @@ class Upsertion(Message):
 
 @message
 class AlterUserScramCredentialsRequest(Request[AlterUserScramCredentialsResponse]):
-    deletions: Sequence[Deletion] = ()
-    upsertions: Sequence[Upsertion] = ()
+    deletions: Sequence[ScramCredentialDeletion] = ()
+    upsertions: Sequence[ScramCredentialUpsertion] = ()

@@ -9,8 +9,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from protocol import compression
-from protocol.batch import (
+from protocol.errors import Code, KafkaError, WireError
+from protocol.records import compression
+from protocol.records.batch import (
     CODEC_MASK,
     HEADER_BYTES,
     LOG_APPEND_TIME,
@@ -21,8 +22,7 @@ from protocol.batch import (
     Buffer,
     batches,
 )
-from protocol.errors import Code, KafkaError, WireError
-from protocol.records import Record, build_batch, decode_records
+from protocol.records.record import BatchRecord, build_batch, decode_records
 
 MAX_SET_BYTES = 16 << 20  # uncompressed
 MAX_MESSAGES = 50_000  # more than 1 MiB holds; each takes microseconds of the loop to convert
@@ -35,7 +35,7 @@ _SMALLEST_LENGTH = 14
 _LZ4_CONTENT_SIZE = 0x08
 
 
-class _Message(NamedTuple):
+class _LegacyRecord(NamedTuple):
     offset: int
     magic: int
     attributes: int
@@ -54,10 +54,10 @@ def to_batch(message_set: Buffer) -> bytearray:
     room_bytes = MAX_SET_BYTES - len(message_set)
     if room_bytes < 0:
         raise compression.TooLargeError(MAX_SET_BYTES)
-    records: list[Record] = []
+    records: list[BatchRecord] = []
     codec = compression.NONE
     for outer in _read_set(bytes(message_set)):
-        messages: Iterable[_Message] = [outer]
+        messages: Iterable[_LegacyRecord] = [outer]
         if outer.attributes & CODEC_MASK:
             codec = outer.attributes & CODEC_MASK
             inner_set = _unwrap(outer, room_bytes)
@@ -67,7 +67,7 @@ def to_batch(message_set: Buffer) -> bytearray:
             if len(records) == MAX_MESSAGES:
                 problem = f"The message set has over {MAX_MESSAGES} messages"
                 raise KafkaError(Code.MESSAGE_TOO_LARGE, problem)
-            records.append(Record(len(records), message.timestamp, message.key, message.value))
+            records.append(BatchRecord(len(records), message.timestamp, message.key, message.value))
     if not records:
         raise KafkaError(Code.INVALID_RECORD, "The message set is empty")
     return build_batch(records, codec=codec)
@@ -83,12 +83,13 @@ def stored_to_batch(message: Buffer) -> bytearray:
     shift = outer.offset - inner[-1].offset  # format 1 numbers inner messages from the first
     stamped = outer.attributes & LOG_APPEND_TIME
     records = (
-        Record(m.offset + shift, (outer if stamped else m).timestamp, m.key, m.value) for m in inner
+        BatchRecord(m.offset + shift, (outer if stamped else m).timestamp, m.key, m.value)
+        for m in inner
     )
     return build_batch(records, codec=codec)
 
 
-def _read_set(data: bytes) -> Iterator[_Message]:
+def _read_set(data: bytes) -> Iterator[_LegacyRecord]:
     position = 0
     while position < len(data):
         start = position + _PREFIX.size
@@ -104,7 +105,7 @@ def _read_set(data: bytes) -> Iterator[_Message]:
         yield _read_message(offset, content)
 
 
-def _read_message(offset: int, content: bytes) -> _Message:
+def _read_message(offset: int, content: bytes) -> _LegacyRecord:
     magic, attributes = content[:2]
     if magic > 1:
         raise WireError(f"A message set holds a message of format {magic}")
@@ -113,7 +114,7 @@ def _read_message(offset: int, content: bytes) -> _Message:
     value, position = _read_bytes(content, position)
     if position != len(content):
         raise WireError("The fields of a message do not add up to its length")
-    return _Message(offset, magic, attributes, timestamp, key, value)
+    return _LegacyRecord(offset, magic, attributes, timestamp, key, value)
 
 
 def _read_bytes(content: bytes, position: int) -> tuple[bytes | None, int]:
@@ -124,7 +125,7 @@ def _read_bytes(content: bytes, position: int) -> tuple[bytes | None, int]:
     return content[start : start + length], start + length
 
 
-def _unwrap(wrapper: _Message, room_bytes: int) -> bytes:
+def _unwrap(wrapper: _LegacyRecord, room_bytes: int) -> bytes:
     codec, payload = wrapper.attributes & CODEC_MASK, wrapper.value or b""
     _refuse_zstd(codec)
     if codec == compression.LZ4 and wrapper.magic == 0:
@@ -135,7 +136,7 @@ def _unwrap(wrapper: _Message, room_bytes: int) -> bytes:
         raise compression.TooLargeError(MAX_SET_BYTES) from None
 
 
-def _read_inner(wrapper: _Message, inner_set: bytes) -> Iterator[_Message]:
+def _read_inner(wrapper: _LegacyRecord, inner_set: bytes) -> Iterator[_LegacyRecord]:
     for message in _read_set(inner_set):
         if message.attributes & CODEC_MASK or message.magic != wrapper.magic:
             raise KafkaError(
@@ -171,16 +172,18 @@ def to_message_set(data: Buffer, magic: int, first_offset: int) -> bytes:
     return b"".join(parts)
 
 
-def _wrap(magic: int, codec: int, records: list[Record]) -> Record:
+def _wrap(magic: int, codec: int, records: list[BatchRecord]) -> BatchRecord:
     base = records[0].offset if magic else 0  # format 1 numbers inner messages from the first
     inner_set = b"".join(_write(magic, 0, record, base) for record in records)
     payload = bytes(compression.compress(codec, inner_set))
     if codec == compression.LZ4 and magic == 0:
         payload = _with_lz4_checksum(payload, covered_from=0)
-    return Record(records[-1].offset, max(record.timestamp for record in records), None, payload)
+    return BatchRecord(
+        records[-1].offset, max(record.timestamp for record in records), None, payload
+    )
 
 
-def _write(magic: int, attributes: int, record: Record, base_offset: int = 0) -> bytes:
+def _write(magic: int, attributes: int, record: BatchRecord, base_offset: int = 0) -> bytes:
     timestamp = _INT64.pack(record.timestamp) if magic else b""
     content = bytes((magic, attributes)) + timestamp + _sized(record.key) + _sized(record.value)
     length = _INT32.size + len(content)

@@ -19,7 +19,7 @@ from protocol.wire import (
 
 
 @message
-class Coordinator(Message):
+class FindCoordinatorResult(Message):
     key: str
     node_id: Int32
     host: str
@@ -36,7 +36,7 @@ class FindCoordinatorResponse(Message):
     node_id: Annotated[Int32, until(3)] = 0
     host: Annotated[str, until(3)] = ""
     port: Annotated[Int32, until(3)] = 0
-    coordinators: Annotated[Sequence[Coordinator], since(4)] = ()
+    coordinators: Annotated[Sequence[FindCoordinatorResult], since(4)] = ()
 
 
 @message

@@ -25,7 +25,7 @@ from protocol.wire import (
 
 
 @message
-class CreatedConfig(Message):
+class CreatableTopicConfigs(Message):
     name: str
     value: str | None = None
     read_only: bool
@@ -34,7 +34,7 @@ class CreatedConfig(Message):
 
 
 @message
-class CreatedTopic(Message):
+class CreatableTopicResult(Message):
     name: str
     topic_id: Annotated[Uuid, since(7)] = NO_UUID
     error_code: Int16 = 0
@@ -42,45 +42,45 @@ class CreatedTopic(Message):
     topic_config_error_code: Annotated[Int16, tag(0)] = 0
     num_partitions: Annotated[Int32, since(5)] = -1
     replication_factor: Annotated[Int16, since(5)] = -1
-    configs: Annotated[Sequence[CreatedConfig] | None, since(5)] = ()
+    configs: Annotated[Sequence[CreatableTopicConfigs] | None, since(5)] = ()
 
 
 @message
 class CreateTopicsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(2)] = 0
-    topics: Sequence[CreatedTopic]
+    topics: Sequence[CreatableTopicResult]
 
 
 @message
-class NewAssignment(Message):
+class CreatableReplicaAssignment(Message):
     partition_index: Int32
     broker_ids: Sequence[Int32]
 
 
 @message
-class NewConfig(Message):
+class CreatableTopicConfig(Message):
     name: str
     value: str | None = None
 
 
 @message
-class NewTopic(Message):
+class CreatableTopic(Message):
     name: str
     num_partitions: Int32
     replication_factor: Int16
-    assignments: Sequence[NewAssignment] = ()
-    configs: Sequence[NewConfig] = ()
+    assignments: Sequence[CreatableReplicaAssignment] = ()
+    configs: Sequence[CreatableTopicConfig] = ()
 
 
 @message
 class CreateTopicsRequest(Request[CreateTopicsResponse]):
-    topics: Sequence[NewTopic]
+    topics: Sequence[CreatableTopic]
     timeout_ms: Int32 = 60_000
     validate_only: Annotated[bool, since(1)] = False
 
 
 @message
-class DeletedTopic(Message):
+class DeletableTopicResult(Message):
     name: Annotated[str | None, nullable_since(6)] = None
     topic_id: Annotated[Uuid, since(6)] = NO_UUID
     error_code: Int16 = 0
@@ -90,24 +90,24 @@ class DeletedTopic(Message):
 @message
 class DeleteTopicsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
-    responses: Sequence[DeletedTopic]
+    responses: Sequence[DeletableTopicResult]
 
 
 @message
-class DeleteTopic(Message):
+class DeleteTopicState(Message):
     name: str | None = None
     topic_id: Uuid = NO_UUID
 
 
 @message
 class DeleteTopicsRequest(Request[DeleteTopicsResponse]):
-    topics: Annotated[Sequence[DeleteTopic], since(6)] = ()
+    topics: Annotated[Sequence[DeleteTopicState], since(6)] = ()
     topic_names: Annotated[Sequence[str], until(5)] = ()
     timeout_ms: Int32
 
 
 @message
-class GrownTopic(Message):
+class CreatePartitionsTopicResult(Message):
     name: str
     error_code: Int16 = 0
     error_message: str | None = None
@@ -116,23 +116,23 @@ class GrownTopic(Message):
 @message
 class CreatePartitionsResponse(Message):
     throttle_time_ms: Int32 = 0
-    results: Sequence[GrownTopic]
+    results: Sequence[CreatePartitionsTopicResult]
 
 
 @message
-class GrowAssignment(Message):
+class CreatePartitionsAssignment(Message):
     broker_ids: Sequence[Int32]
 
 
 @message
-class GrowTopic(Message):
+class CreatePartitionsTopic(Message):
     name: str
     count: Int32
-    assignments: Sequence[GrowAssignment] | None = None
+    assignments: Sequence[CreatePartitionsAssignment] | None = None
 
 
 @message
 class CreatePartitionsRequest(Request[CreatePartitionsResponse]):
-    topics: Sequence[GrowTopic]
+    topics: Sequence[CreatePartitionsTopic]
     timeout_ms: Int32
     validate_only: bool

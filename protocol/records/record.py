@@ -8,8 +8,9 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from protocol import compression
-from protocol.batch import (
+from protocol.errors import WireError
+from protocol.records import compression
+from protocol.records.batch import (
     CODEC_MASK,
     CONTROL,
     DELETE_HORIZON,
@@ -22,7 +23,6 @@ from protocol.batch import (
     assemble,
     read_header,
 )
-from protocol.errors import WireError
 from protocol.varint import read_signed, signed
 
 _MARKER_KEY = struct.Struct(">hh")  # version, type
@@ -32,7 +32,7 @@ _NULL = signed(-1)
 _SIGN = 1 << 63
 
 
-class Record(NamedTuple):
+class BatchRecord(NamedTuple):
     offset: int
     timestamp: int
     key: bytes | None
@@ -45,14 +45,14 @@ class Marker(NamedTuple):
     coordinator_epoch: int
 
 
-def read_records(batch: Buffer) -> Iterator[Record]:
+def read_records(batch: Buffer) -> Iterator[BatchRecord]:
     """The records of one batch, as a consumer sees them. WireError where they are damaged."""
     header = read_header(batch)
     payload = memoryview(batch)[HEADER_BYTES : header.size_bytes]
     return _in_order(header, decode_records(header, compression.decompress(header.codec, payload)))
 
 
-def _in_order(header: Header, records: Iterator[Record]) -> Iterator[Record]:
+def _in_order(header: Header, records: Iterator[BatchRecord]) -> Iterator[BatchRecord]:
     previous, last = header.base_offset - 1, header.last_offset
     for record in records:
         if not previous < record.offset <= last:
@@ -61,7 +61,7 @@ def _in_order(header: Header, records: Iterator[Record]) -> Iterator[Record]:
         yield record
 
 
-def decode_records(header: Header, body: bytes) -> Iterator[Record]:
+def decode_records(header: Header, body: bytes) -> Iterator[BatchRecord]:
     """Like `read_records`, for a decompressed payload, and whatever the records' offsets."""
     position = 0
     for index in range(header.count_):
@@ -74,7 +74,7 @@ def decode_records(header: Header, body: bytes) -> Iterator[Record]:
         raise WireError(f"A batch holds more than the {header.count_} records that it declares")
 
 
-def _decode(header: Header, body: bytes, position: int) -> tuple[Record, int]:
+def _decode(header: Header, body: bytes, position: int) -> tuple[BatchRecord, int]:
     length, position = read_signed(body, position)
     end = position + length
     timestamp_delta, position = read_signed(body, position + 1)
@@ -96,7 +96,9 @@ def _decode(header: Header, body: bytes, position: int) -> tuple[Record, int]:
         if header.has_log_append_time
         else wrap(header.base_timestamp + timestamp_delta)
     )
-    return Record(header.base_offset + offset_delta, timestamp, key, value, tuple(headers)), end
+    return BatchRecord(
+        header.base_offset + offset_delta, timestamp, key, value, tuple(headers)
+    ), end
 
 
 def _read_bytes(body: bytes, position: int) -> tuple[bytes | None, int]:
@@ -113,7 +115,7 @@ def wrap(number: int) -> int:
     return (number + _SIGN) % (2 * _SIGN) - _SIGN
 
 
-def encode_record(record: Record, base_offset: int, base_timestamp: int) -> bytes:
+def encode_record(record: BatchRecord, base_offset: int, base_timestamp: int) -> bytes:
     """One record of a batch that has these bases."""
     parts = [
         b"\0",
@@ -134,7 +136,7 @@ def _sized(field: bytes | None) -> bytes:
 
 
 def build_batch(
-    records: Iterable[Record],
+    records: Iterable[BatchRecord],
     *,
     codec: int = compression.NONE,
     producer_id: int = -1,
@@ -164,12 +166,12 @@ def build_batch(
 
 def filler_batch() -> bytearray:
     """A batch that takes up one offset and has no record."""
-    return empty_batch(read_header(build_batch([Record(0, NO_TIMESTAMP, None, None)])))
+    return empty_batch(read_header(build_batch([BatchRecord(0, NO_TIMESTAMP, None, None)])))
 
 
 def rebuild_batch(
     header: Header,
-    records: Iterable[Record],
+    records: Iterable[BatchRecord],
     *,
     codec: int | None = None,
     delete_horizon_ms: int | None = None,
@@ -210,7 +212,7 @@ def build_marker(
 ) -> bytearray:
     """The control batch that ends a producer's transaction."""
     key = _MARKER_KEY.pack(0, _COMMIT if commit else _ABORT)
-    record = Record(0, now_ms, key, _MARKER_VALUE.pack(0, coordinator_epoch))
+    record = BatchRecord(0, now_ms, key, _MARKER_VALUE.pack(0, coordinator_epoch))
     batch = build_batch([record], producer_id=producer_id, producer_epoch=producer_epoch)
     header = read_header(batch)._replace(attributes=TRANSACTIONAL | CONTROL)
     return assemble(header, batch[HEADER_BYTES:])

@@ -19,27 +19,27 @@ from protocol.wire import (
 
 
 @message
-class ElectedPartition(Message):
+class ElectLeadersPartitionResult(Message):
     partition_id: Int32
     error_code: Int16 = 0
     error_message: str | None = None
 
 
 @message
-class ElectedTopic(Message):
+class ReplicaElectionResult(Message):
     topic: str
-    partition_result: Sequence[ElectedPartition]
+    partition_result: Sequence[ElectLeadersPartitionResult]
 
 
 @message
 class ElectLeadersResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Annotated[Int16, since(1)] = 0
-    replica_election_results: Sequence[ElectedTopic]
+    replica_election_results: Sequence[ReplicaElectionResult]
 
 
 @message
-class ElectTopic(Message):
+class ElectLeadersTopic(Message):
     topic: str
     partitions: Sequence[Int32]
 
@@ -47,21 +47,21 @@ class ElectTopic(Message):
 @message
 class ElectLeadersRequest(Request[ElectLeadersResponse]):
     election_type: Annotated[Int8, since(1)] = 0
-    topic_partitions: Sequence[ElectTopic] | None = None
+    topic_partitions: Sequence[ElectLeadersTopic] | None = None
     timeout_ms: Int32 = 60_000
 
 
 @message
-class ReassignedPartition(Message):
+class ReassignablePartitionResponse(Message):
     partition_index: Int32
     error_code: Int16 = 0
     error_message: str | None = None
 
 
 @message
-class ReassignedTopic(Message):
+class ReassignableTopicResponse(Message):
     name: str
-    partitions: Sequence[ReassignedPartition]
+    partitions: Sequence[ReassignablePartitionResponse]
 
 
 @message
@@ -69,29 +69,29 @@ class AlterPartitionReassignmentsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
     error_message: str | None = None
-    responses: Sequence[ReassignedTopic]
+    responses: Sequence[ReassignableTopicResponse]
 
 
 @message
-class ReassignPartition(Message):
+class ReassignablePartition(Message):
     partition_index: Int32
     replicas: Sequence[Int32] | None = None
 
 
 @message
-class ReassignTopic(Message):
+class ReassignableTopic(Message):
     name: str
-    partitions: Sequence[ReassignPartition]
+    partitions: Sequence[ReassignablePartition]
 
 
 @message
 class AlterPartitionReassignmentsRequest(Request[AlterPartitionReassignmentsResponse]):
     timeout_ms: Int32 = 60_000
-    topics: Sequence[ReassignTopic]
+    topics: Sequence[ReassignableTopic]
 
 
 @message
-class MovingPartition(Message):
+class OngoingPartitionReassignment(Message):
     partition_index: Int32
     replicas: Sequence[Int32]
     adding_replicas: Sequence[Int32]
@@ -99,9 +99,9 @@ class MovingPartition(Message):
 
 
 @message
-class MovingTopic(Message):
+class OngoingTopicReassignment(Message):
     name: str
-    partitions: Sequence[MovingPartition]
+    partitions: Sequence[OngoingPartitionReassignment]
 
 
 @message
@@ -109,11 +109,11 @@ class ListPartitionReassignmentsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
     error_message: str | None = None
-    topics: Sequence[MovingTopic]
+    topics: Sequence[OngoingTopicReassignment]
 
 
 @message
-class WantedTopic(Message):
+class ListPartitionReassignmentsTopics(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
@@ -121,4 +121,4 @@ class WantedTopic(Message):
 @message
 class ListPartitionReassignmentsRequest(Request[ListPartitionReassignmentsResponse]):
     timeout_ms: Int32 = 60_000
-    topics: Sequence[WantedTopic] | None = None
+    topics: Sequence[ListPartitionReassignmentsTopics] | None = None

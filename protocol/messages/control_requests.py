@@ -26,25 +26,25 @@ DELETED = -2  # stands for the leader and the leader epoch of a deleted topic
 
 
 @message
-class RoleResult(Message):
+class LeaderAndIsrPartitionError(Message):
     partition_index: Int32
     error_code: Int16 = 0
 
 
 @message
-class RoleTopicResult(Message):
+class LeaderAndIsrTopicError(Message):
     topic_id: Uuid
-    partition_errors: Sequence[RoleResult]
+    partition_errors: Sequence[LeaderAndIsrPartitionError]
 
 
 @message
 class LeaderAndIsrResponse(Message):
     error_code: Int16 = 0
-    topics: Sequence[RoleTopicResult]
+    topics: Sequence[LeaderAndIsrTopicError]
 
 
 @message
-class RolePartition(Message):
+class LeaderAndIsrPartitionState(Message):
     partition_index: Int32
     controller_epoch: Int32
     leader: Int32
@@ -59,14 +59,14 @@ class RolePartition(Message):
 
 
 @message
-class RoleTopic(Message):
+class LeaderAndIsrTopicState(Message):
     topic_name: str
     topic_id: Uuid
-    partition_states: Sequence[RolePartition]
+    partition_states: Sequence[LeaderAndIsrPartitionState]
 
 
 @message
-class LiveLeader(Message):
+class LeaderAndIsrLiveLeader(Message):
     broker_id: Int32
     host_name: str
     port: Int32
@@ -79,12 +79,12 @@ class LeaderAndIsrRequest(Request[LeaderAndIsrResponse]):
     controller_epoch: Int32
     broker_epoch: Int64 = -1
     type_: Int8 = 0
-    topic_states: Sequence[RoleTopic]
-    live_leaders: Sequence[LiveLeader]
+    topic_states: Sequence[LeaderAndIsrTopicState]
+    live_leaders: Sequence[LeaderAndIsrLiveLeader]
 
 
 @message
-class StopResult(Message):
+class StopReplicaPartitionError(Message):
     topic_name: str
     partition_index: Int32
     error_code: Int16 = 0
@@ -93,20 +93,20 @@ class StopResult(Message):
 @message
 class StopReplicaResponse(Message):
     error_code: Int16 = 0
-    partition_errors: Sequence[StopResult]
+    partition_errors: Sequence[StopReplicaPartitionError]
 
 
 @message
-class StopPartition(Message):
+class StopReplicaPartitionState(Message):
     partition_index: Int32
     leader_epoch: Int32 = -1
     delete_partition: bool
 
 
 @message
-class StopTopic(Message):
+class StopReplicaTopicState(Message):
     topic_name: str
-    partition_states: Sequence[StopPartition]
+    partition_states: Sequence[StopReplicaPartitionState]
     # klamm's own: keeps a late delete from removing a re-created topic of the same name.
     topic_id: Annotated[Uuid, tag(10000)] = NO_UUID
 
@@ -117,7 +117,7 @@ class StopReplicaRequest(Request[StopReplicaResponse]):
     is_k_raft_controller: bool = False
     controller_epoch: Int32
     broker_epoch: Int64 = -1
-    topic_states: Sequence[StopTopic]
+    topic_states: Sequence[StopReplicaTopicState]
 
 
 @message
@@ -126,7 +126,7 @@ class UpdateMetadataResponse(Message):
 
 
 @message
-class UpdatePartition(Message):
+class UpdateMetadataPartitionState(Message):
     partition_index: Int32
     controller_epoch: Int32
     leader: Int32
@@ -138,14 +138,14 @@ class UpdatePartition(Message):
 
 
 @message
-class UpdateTopic(Message):
+class UpdateMetadataTopicState(Message):
     topic_name: str
     topic_id: Uuid
-    partition_states: Sequence[UpdatePartition]
+    partition_states: Sequence[UpdateMetadataPartitionState]
 
 
 @message
-class LiveEndpoint(Message):
+class UpdateMetadataEndpoint(Message):
     port: Int32
     host: str
     listener: str
@@ -153,9 +153,9 @@ class LiveEndpoint(Message):
 
 
 @message
-class LiveBroker(Message):
+class UpdateMetadataBroker(Message):
     id_: Int32
-    endpoints: Sequence[LiveEndpoint]
+    endpoints: Sequence[UpdateMetadataEndpoint]
     rack: str | None = None
 
 
@@ -166,5 +166,5 @@ class UpdateMetadataRequest(Request[UpdateMetadataResponse]):
     type_: Annotated[Int8, tag(0)] = 0
     controller_epoch: Int32
     broker_epoch: Int64 = -1
-    topic_states: Sequence[UpdateTopic]
-    live_brokers: Sequence[LiveBroker]
+    topic_states: Sequence[UpdateMetadataTopicState]
+    live_brokers: Sequence[UpdateMetadataBroker]

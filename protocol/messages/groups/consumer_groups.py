@@ -23,7 +23,7 @@ class TopicPartitions(Message):
 
 
 @message
-class Assignment(Message):
+class HeartbeatAssignment(Message):
     topic_partitions: Sequence[TopicPartitions]
 
 
@@ -35,7 +35,7 @@ class ConsumerGroupHeartbeatResponse(Message):
     member_id: str | None = None
     member_epoch: Int32 = 0
     heartbeat_interval_ms: Int32 = 0
-    assignment: Assignment | None = None
+    assignment: HeartbeatAssignment | None = None
 
 
 @message
@@ -53,15 +53,15 @@ class ConsumerGroupHeartbeatRequest(Request[ConsumerGroupHeartbeatResponse]):
 
 
 @message
-class NamedPartitions(Message):
+class DescribedTopicPartitions(Message):
     topic_id: Uuid
     topic_name: str
     partitions: Sequence[Int32]
 
 
 @message
-class NamedAssignment(Message):
-    topic_partitions: Sequence[NamedPartitions]
+class DescribedAssignment(Message):
+    topic_partitions: Sequence[DescribedTopicPartitions]
 
 
 @message
@@ -74,8 +74,8 @@ class DescribedConsumer(Message):
     client_host: str
     subscribed_topic_names: Sequence[str]
     subscribed_topic_regex: str | None = None
-    assignment: NamedAssignment
-    target_assignment: NamedAssignment
+    assignment: DescribedAssignment
+    target_assignment: DescribedAssignment
     member_type: Annotated[Int8, since(1)] = -1  # 0 for the classic protocol, 1 for this one
 
 

@@ -28,7 +28,7 @@ class ActiveProducer(Message):
 
 
 @message
-class PartitionProducers(Message):
+class DescribeProducersPartitionResponse(Message):
     partition_index: Int32
     error_code: Int16 = 0
     error_message: str | None = None
@@ -36,26 +36,26 @@ class PartitionProducers(Message):
 
 
 @message
-class TopicProducers(Message):
+class DescribeProducersTopicResponse(Message):
     name: str
-    partitions: Sequence[PartitionProducers]
+    partitions: Sequence[DescribeProducersPartitionResponse]
 
 
 @message
 class DescribeProducersResponse(Message):
     throttle_time_ms: Int32 = 0
-    topics: Sequence[TopicProducers]
+    topics: Sequence[DescribeProducersTopicResponse]
 
 
 @message
-class WantedTopic(Message):
+class DescribeProducersTopicRequest(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
 
 @message
 class DescribeProducersRequest(Request[DescribeProducersResponse]):
-    topics: Sequence[WantedTopic]
+    topics: Sequence[DescribeProducersTopicRequest]
 
 
 @message

@@ -1,0 +1,1 @@
+"""The messages with which operators manage a cluster."""

@@ -1,0 +1,1 @@
+"""The messages between consumers and their group coordinator."""

@@ -1,0 +1,1 @@
+"""The record format: batches, the records inside them, codecs, and the old message sets."""
