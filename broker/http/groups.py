@@ -7,7 +7,7 @@ from broker.cluster.metadata_cache import MetadataCache
 from broker.http.pacing import paced
 from broker.http.query import Query
 from broker.http.records import Json
-from broker.http.survey import Group, Place, Survey, lag
+from broker.http.survey import ClusterSurvey, GroupListing, Place, lag
 from broker.http.topics import total
 from client.consumer.assignment import read_assignment
 from host.real.http import HttpError
@@ -25,7 +25,7 @@ class _Member(NamedTuple):
     places: list[Place]
 
 
-async def groups(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
+async def groups(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
     """In the order of names, only the page's lags are looked up."""
     search, by_lag = query.search(), query.text("order") == "lag"
     listed = await survey.groups(metadata.brokers)
@@ -47,7 +47,7 @@ async def groups(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     return {"groups": rows, **position}
 
 
-async def group(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
+async def group(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
     name = query.text("name")
     found = next((one for one in await survey.groups(metadata.brokers) if one.id == name), None)
     if not found:
@@ -87,12 +87,12 @@ async def group(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     }
 
 
-async def _members(survey: Survey, group: Group) -> list[_Member]:
+async def _members(survey: ClusterSurvey, group: GroupListing) -> list[_Member]:
     describe = _consumers if group.type == "consumer" else _classic_members
     return sorted(await describe(survey, group))
 
 
-async def _consumers(survey: Survey, group: Group) -> list[_Member]:
+async def _consumers(survey: ClusterSurvey, group: GroupListing) -> list[_Member]:
     response = await survey.ask(
         group.coordinator, ConsumerGroupDescribeRequest(group_ids=[group.id])
     )
@@ -109,7 +109,7 @@ async def _consumers(survey: Survey, group: Group) -> list[_Member]:
     ]
 
 
-async def _classic_members(survey: Survey, group: Group) -> list[_Member]:
+async def _classic_members(survey: ClusterSurvey, group: GroupListing) -> list[_Member]:
     response = await survey.ask(group.coordinator, DescribeGroupsRequest(groups=[group.id]))
     if not response or not survey.accepts(group.coordinator, response.groups[0].error_code):
         return []

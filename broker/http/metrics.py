@@ -13,7 +13,7 @@ from broker.http.health import Health, is_offline
 from broker.http.pacing import paced
 from broker.http.request_metrics import RequestMetrics
 from broker.http.sampler import Sampler
-from broker.http.survey import Survey
+from broker.http.survey import ClusterSurvey
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from protocol import apis
@@ -118,7 +118,7 @@ class Metrics:
 
     async def _lag(self, out: Exposition) -> int:
         metadata = self._wiring.metadata
-        survey = Survey(self._wiring.peers, metadata)
+        survey = ClusterSurvey(self._wiring.peers, metadata)
         by_group = await survey.lags(await survey.groups([metadata.broker_id]))
         every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
         lags = [(group, topic, lag) async for group, topic, lag in paced(every) if lag is not None]

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 
 from broker.config.broker_config import BrokerConfig
 from broker.http.pacing import paced
-from broker.http.survey import Survey
+from broker.http.survey import ClusterSurvey
 from client.consumer.batches import fetch_request, stored_batches
 from host.disk import Region
 from host.real.http import HttpError
@@ -57,7 +57,9 @@ def _is_loopback(host: str) -> bool:
 class Browser:
     """Reads one page, which covers the offsets from `first` up to `next`."""
 
-    def __init__(self, survey: Survey, leader: int, topic: tuple[str, bytes], index: int) -> None:
+    def __init__(
+        self, survey: ClusterSurvey, leader: int, topic: tuple[str, bytes], index: int
+    ) -> None:
         self._survey = survey
         self._leader = leader
         self._topic = topic

@@ -27,7 +27,7 @@ TIMEOUT_MS = 3000
 _GROUPS_AT_ONCE = 20
 
 
-class Group(NamedTuple):
+class GroupListing(NamedTuple):
     id: str
     coordinator: int
     state: str
@@ -35,7 +35,7 @@ class Group(NamedTuple):
     protocol_type: str
 
 
-class Survey:
+class ClusterSurvey:
     """The questions behind one answer."""
 
     def __init__(self, peers: Peers, metadata: MetadataCache) -> None:
@@ -83,22 +83,22 @@ class Survey:
         await asyncio.gather(*map(ask_leader, led))
         return found
 
-    async def groups(self, broker_ids: Iterable[int]) -> list[Group]:
+    async def groups(self, broker_ids: Iterable[int]) -> list[GroupListing]:
         """Those that these brokers coordinate."""
-        found: dict[str, Group] = {}
+        found: dict[str, GroupListing] = {}
 
         async def ask_coordinator(broker_id: int) -> None:
             if response := await self.ask(broker_id, ListGroupsRequest()):
                 self.accepts(broker_id, response.error_code)  # it lists what it has loaded
                 async for one in paced(response.groups):
                     traits = one.group_state, one.group_type, one.protocol_type
-                    found[one.group_id] = Group(one.group_id, broker_id, *traits)
+                    found[one.group_id] = GroupListing(one.group_id, broker_id, *traits)
 
         if OFFSETS_TOPIC in self._metadata.topics:
             await asyncio.gather(*map(ask_coordinator, broker_ids))
         return list(found.values())
 
-    async def commits(self, groups: Sequence[Group]) -> dict[str, Offsets]:
+    async def commits(self, groups: Sequence[GroupListing]) -> dict[str, Offsets]:
         """By group. One whose coordinator does not tell is left out."""
         found: dict[str, Offsets] = {}
 
@@ -121,7 +121,7 @@ class Survey:
         await asyncio.gather(*(ask_coordinator(*each) for each in coordinated))
         return found
 
-    async def lags(self, groups: Sequence[Group]) -> dict[str, dict[str, int | None]]:
+    async def lags(self, groups: Sequence[GroupListing]) -> dict[str, dict[str, int | None]]:
         """By group and topic. None where the end of one of the partitions is not known."""
         commits = await self.commits(groups)
         every = ((group, place) for group, offsets in commits.items() for place in offsets)

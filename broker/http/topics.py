@@ -9,7 +9,7 @@ from broker.http.health import is_offline
 from broker.http.pacing import paced
 from broker.http.query import Query
 from broker.http.records import Browser, Json
-from broker.http.survey import Survey
+from broker.http.survey import ClusterSurvey
 from host.real.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.control_requests import UpdateMetadataPartitionState
@@ -39,7 +39,7 @@ def _find(metadata: MetadataCache, name: str) -> CachedTopic:
     return found
 
 
-async def cluster(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
+async def cluster(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
     conditions: Counter[str] = Counter()
     leaders: Counter[int] = Counter()
     replicas: Counter[int] = Counter()
@@ -77,7 +77,7 @@ async def cluster(metadata: MetadataCache, survey: Survey, query: Query) -> Json
     }
 
 
-async def topics(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
+async def topics(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
     search, troubled = query.search(), query.text("show") == "troubled"
     known = dict(metadata.topics)
     names = [
@@ -104,7 +104,7 @@ async def topics(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     return {"topics": rows, **position}
 
 
-async def topic(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
+async def topic(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
     name = query.text("name")
     found = _find(metadata, name)
     every = [(name, index) for index in sorted(found.partitions)]
@@ -134,7 +134,7 @@ async def topic(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
     }
 
 
-async def records(metadata: MetadataCache, survey: Survey, query: Query) -> Json:
+async def records(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
     """From `offset` on, or else the last ones before `before`, or else the last of all."""
     name, index = place = query.text("topic"), query.number("partition") or 0
     offset, before = query.number("offset"), query.number("before")

@@ -5,7 +5,7 @@ from broker.http.health import Health
 from broker.http.query import Query
 from broker.http.records import Json
 from broker.http.sampler import Sampler
-from broker.http.survey import Survey
+from broker.http.survey import ClusterSurvey
 from broker.wiring import Wiring
 from host.real.http import HttpError
 
@@ -24,7 +24,7 @@ async def answer(
 ) -> Json:
     if path == "/api/records" and (hidden := records.reason_to_hide(wiring.config)):
         raise HttpError(403, hidden)
-    survey = Survey(wiring.peers, wiring.metadata)
+    survey = ClusterSurvey(wiring.peers, wiring.metadata)
     shown = await VIEWS[path](wiring.metadata, survey, Query(query))
     if path == "/api/cluster":
         shown["history"] = [sample._asdict() for sample in sampler.history]

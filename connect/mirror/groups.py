@@ -19,9 +19,9 @@ from connect.mirror import formats
 from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import checkpoints_topic
 from connect.mirror.offset_map import PAGE_RUNS
-from connect.mirror.store import Store
-from connect.mirror.topics import Topics, ensure, led_offsets
-from connect.mirror.trouble import Trouble, explain
+from connect.mirror.problem_log import ProblemLog, explain
+from connect.mirror.store import OffsetMapStore
+from connect.mirror.topics import TopicSync, ensure, led_offsets
 from host import Clock
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
@@ -35,15 +35,15 @@ _HAS_MEMBERS = (Code.UNKNOWN_MEMBER_ID, Code.ILLEGAL_GENERATION, Code.REBALANCE_
 _Translated = dict[TopicPartition, tuple[Committed, int]]  # by copy: upstream and downstream
 
 
-class Groups:
+class GroupOffsetSync:
     def __init__(
         self,
         flow: Flow,
         source: Admin,
         target: Admin,
         producer: Producer,
-        topics: Topics,
-        store: Store,
+        topics: TopicSync,
+        store: OffsetMapStore,
         clock: Clock,
     ) -> None:
         settings = flow.settings
@@ -62,11 +62,11 @@ class Groups:
         self._carried: dict[tuple[str, TopicPartition], set[int]] = {}  # may be on the target
         self._left_alone: set[str] = set()
         self._done_ms: dict[str, int] = {}
-        self._troubles = {
-            task: Trouble(f"{flow}: {task}", clock)
+        self._problems = {
+            task: ProblemLog(f"{flow}: {task}", clock)
             for task in ("listing groups", "reading offsets", "writing offsets", "checkpoints")
         }
-        self._guesses = Trouble(str(flow), clock)
+        self._guesses = ProblemLog(str(flow), clock)
 
     async def run(self) -> None:
         if not (periods := [period for period in (self._sync_ms, self._checkpoint_ms) if period]):
@@ -111,9 +111,9 @@ class Groups:
         try:
             await work()
         except (OSError, KafkaError) as error:
-            self._troubles[task].report(explain(error))
+            self._problems[task].report(explain(error))
         else:
-            self._troubles[task].over()
+            self._problems[task].over()
             self._done_ms[task] = began_ms
 
     async def _list(self) -> None:

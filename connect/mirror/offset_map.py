@@ -117,7 +117,7 @@ def _unpack(layout: struct.Struct, value: bytes) -> list[Any]:
     return list(layout.unpack_from(value)[1:])
 
 
-class OffsetMap:
+class PartitionOffsetMap:
     """What has been committed: the head, and 24 bytes for each full page."""
 
     def __init__(self) -> None:
@@ -158,7 +158,7 @@ class OffsetMap:
 class Draft:
     """A partition's map as it will be once the open transaction commits."""
 
-    def __init__(self, committed: OffsetMap, head: Head | None = None) -> None:
+    def __init__(self, committed: PartitionOffsetMap, head: Head | None = None) -> None:
         """With a `head`, the map starts afresh."""
         self.head = head or replace(committed.head, page=replace(committed.head.page))
         self._committed = committed

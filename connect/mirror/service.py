@@ -14,12 +14,12 @@ from client.producer.producer import Producer
 from common.properties import ConfigError
 from connect.mirror import formats
 from connect.mirror.config import Flow, MirrorConfig, period_ms
-from connect.mirror.copier import PATIENCE_MS, Copier
-from connect.mirror.groups import Groups
+from connect.mirror.copier import RETRY_TIMEOUT_MS, Copier
+from connect.mirror.groups import GroupOffsetSync
 from connect.mirror.naming import HEARTBEATS, refuse_loops
+from connect.mirror.problem_log import ProblemLog, explain
 from connect.mirror.store import SupersededError
-from connect.mirror.topics import Topics, ensure
-from connect.mirror.trouble import Trouble, explain
+from connect.mirror.topics import TopicSync, ensure
 from host import Host
 from host.tasks import Tasks, log_fault
 from protocol.errors import KafkaError
@@ -53,7 +53,7 @@ class Mirror:
         self._flows = [self._wire(flow) for flow in pairs if flow.settings.enabled]
         if not self._flows:
             raise ConfigError(f"No flow into {' or '.join(chosen)} is enabled")
-        self._hearts = [
+        self._heartbeat_flows = [
             (
                 flow,
                 every_ms,
@@ -65,8 +65,8 @@ class Mirror:
 
     async def run(self) -> None:
         """Until `stop`. Raises MirrorError if a flow cannot start, or all have been taken over."""
-        for flow, every_ms, clusters in self._hearts:
-            beat = partial(self._beat, flow, every_ms, *clusters)
+        for flow, every_ms, clusters in self._heartbeat_flows:
+            beat = partial(self._emit_heartbeats, flow, every_ms, *clusters)
             self._host.tasks.supervise(f"the heartbeats of {flow}", beat)
         running = [asyncio.create_task(flow.run(self._stopping)) for flow in self._flows]
         try:
@@ -103,23 +103,23 @@ class Mirror:
     def _wire(self, flow: Flow) -> "_RunningFlow":
         clock = self._host.clock
         source, target = (
-            Admin(self._open(flow, alias, "admin"), PATIENCE_MS)
+            Admin(self._open(flow, alias, "admin"), RETRY_TIMEOUT_MS)
             for alias in (flow.source, flow.target)
         )
         writing = self._open(flow, flow.target, "producer")
-        topics = Topics(flow, self._config.flows, source, target, clock)
+        topics = TopicSync(flow, self._config.flows, source, target, clock)
         copier = Copier(flow, self._open(flow, flow.source, "consumer"), writing, topics)
-        producer = Producer(writing, delivery_timeout_ms=PATIENCE_MS)
-        groups = Groups(flow, source, target, producer, topics, copier.store, clock)
+        producer = Producer(writing, delivery_timeout_ms=RETRY_TIMEOUT_MS)
+        groups = GroupOffsetSync(flow, source, target, producer, topics, copier.store, clock)
         return _RunningFlow(self._host, flow, (source, target), topics, copier, groups)
 
-    async def _beat(
+    async def _emit_heartbeats(
         self, flow: Flow, every_ms: int, asking: ClusterClient, writing: ClusterClient
     ) -> None:
         clock = self._host.clock
-        admin = Admin(asking, PATIENCE_MS)
-        producer = Producer(writing, delivery_timeout_ms=PATIENCE_MS)
-        trouble = Trouble(f"{flow}: heartbeats", clock)
+        admin = Admin(asking, RETRY_TIMEOUT_MS)
+        producer = Producer(writing, delivery_timeout_ms=RETRY_TIMEOUT_MS)
+        problems = ProblemLog(f"{flow}: heartbeats", clock)
         while True:
             try:
                 replicas = flow.settings.heartbeat_replicas
@@ -127,10 +127,10 @@ class Mirror:
                 while True:
                     beat = formats.heartbeat(flow.source, flow.target, clock.now_ms())
                     await (await producer.send_all(HEARTBEATS, [beat]))
-                    trouble.over()
+                    problems.over()
                     await asyncio.sleep(every_ms / 1000)
             except (OSError, KafkaError) as error:
-                trouble.report(explain(error))
+                problems.report(explain(error))
                 await asyncio.sleep(_RETRY_S)
 
 
@@ -139,9 +139,9 @@ class _RunningFlow:
     host: Host
     flow: Flow
     admins: tuple[Admin, Admin]
-    topics: Topics
+    topics: TopicSync
     copier: Copier
-    groups: Groups
+    groups: GroupOffsetSync
 
     async def run(self, stopping: asyncio.Event) -> bool:
         """False if another process took it over."""
@@ -151,7 +151,7 @@ class _RunningFlow:
             await asyncio.wait([copying, helpers[0]], return_when=asyncio.FIRST_COMPLETED)
             for task in helpers:
                 task.cancel()
-            await (copying if copying.done() else self._wind_down(copying))
+            await (copying if copying.done() else self._shut_down(copying))
         except SupersededError:
             log.warning("%s has been taken over by another process", self.flow)
             return False
@@ -180,18 +180,18 @@ class _RunningFlow:
         await self.copier.run()
 
     async def _identify(self, alias: str, admin: Admin) -> object:
-        trouble = Trouble(f"{self.flow}: waiting for {alias}", self.host.clock)
+        problems = ProblemLog(f"{self.flow}: waiting for {alias}", self.host.clock)
         while True:
             try:
                 cluster = await admin.describe_cluster()
             except (OSError, KafkaError) as error:
                 if not is_retriable(error):
                     raise MirrorError(f"Cluster {alias}: {explain(error)}") from None
-                trouble.report(explain(error))
+                problems.report(explain(error))
             else:
                 return cluster.cluster_id, {(b.host, b.port) for b in cluster.brokers}
 
-    async def _wind_down(self, copying: asyncio.Task[None]) -> None:
+    async def _shut_down(self, copying: asyncio.Task[None]) -> None:
         """Commit what has been written, then carry the groups' latest offsets over."""
         self.copier.is_stopping = True
         if not self.copier.has_started:

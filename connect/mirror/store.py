@@ -16,8 +16,8 @@ from client.consumer.consumer import Consumer
 from client.network.cluster import ClusterClient, check
 from client.producer.batch_builder import encode_content
 from client.producer.producer import Producer
-from connect.mirror.offset_map import Draft, Head, OffsetMap, Page
-from connect.mirror.pieces import Packer
+from connect.mirror.offset_map import Draft, Head, Page, PartitionOffsetMap
+from connect.mirror.repack import BatchPacker
 from connect.mirror.writer import Load, Writer
 from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.fetch import FetchPartition
@@ -42,13 +42,13 @@ class SupersededError(Exception):
     """Another process has taken over the flow."""
 
 
-class Store:
-    def __init__(self, cluster: ClusterClient, topic: str, patience_ms: int) -> None:
+class OffsetMapStore:
+    def __init__(self, cluster: ClusterClient, topic: str, timeout_ms: int) -> None:
         self.topic = topic
-        self.maps: defaultdict[TopicPartition, OffsetMap] = defaultdict(OffsetMap)
+        self.maps: defaultdict[TopicPartition, PartitionOffsetMap] = defaultdict(PartitionOffsetMap)
         self._cluster = cluster
-        self._patience_ms = patience_ms
-        self._admin = Admin(cluster, patience_ms)
+        self._timeout_ms = timeout_ms
+        self._admin = Admin(cluster, timeout_ms)
         self._entries = TopicPartition(topic, 0)
         self._claims = TopicPartition(topic, 1)
         self._claim_offset: int | None = None
@@ -62,7 +62,7 @@ class Store:
                 raise SupersededError
             if end == self._claim_offset + 1:
                 return
-        producer = Producer(self._cluster, delivery_timeout_ms=self._patience_ms)
+        producer = Producer(self._cluster, delivery_timeout_ms=self._timeout_ms)
         try:
             self._claim_offset = await (await producer.send(self.topic, b"", b"", partition=1))
         finally:
@@ -71,7 +71,7 @@ class Store:
     async def load(self) -> None:
         """Only once the flow's last transaction has ended."""
         end = (await self._admin.list_offsets([self._entries], LATEST))[self._entries]
-        maps: defaultdict[TopicPartition, OffsetMap] = defaultdict(OffsetMap)
+        maps: defaultdict[TopicPartition, PartitionOffsetMap] = defaultdict(PartitionOffsetMap)
 
         def start_over(name: TopicPartition, position: int, sentence: str) -> None:
             raise KafkaError(Code.REQUEST_TIMED_OUT, sentence)  # the next session loads it anew
@@ -79,7 +79,7 @@ class Store:
         with closing(Consumer(self._cluster, read_committed=True, on_reset=start_over)) as consumer:
             consumer.assign({self._entries: EARLIEST})
             while end and (position := consumer.positions[self._entries]) < end:
-                for record in (await consumer.poll(self._patience_ms)).get(self._entries, ()):
+                for record in (await consumer.poll(self._timeout_ms)).get(self._entries, ()):
                     self._apply(maps, record)
                 if consumer.positions[self._entries] == position:
                     raise KafkaError(Code.REQUEST_TIMED_OUT, f"Cannot read {self.topic}.")
@@ -90,7 +90,7 @@ class Store:
     ) -> list[BatchRecord]:
         """Add the drafts to the open transaction. Once it commits, `apply` the result."""
         records: list[BatchRecord] = []
-        packer = Packer(_BATCH_BYTES)
+        packer = BatchPacker(_BATCH_BYTES)
         now_ms = self._cluster.host.clock.now_ms()
         for (topic, index), draft in drafts:
             for start, value in draft.take_entries():
@@ -103,8 +103,8 @@ class Store:
             raise KafkaError(load.refusal.code, f"{self.topic} refuses the map: {load.refusal}")
         places = (
             base + index
-            for base, piece in zip(load.offsets, load.pieces, strict=True)
-            for index in range(piece.header.count_)
+            for base, batch in zip(load.offsets, load.batches, strict=True)
+            for index in range(batch.header.count_)
         )
         return [r._replace(offset=place) for r, place in zip(records, places, strict=True)]
 
@@ -118,7 +118,7 @@ class Store:
             return page
         place = page
         if not (found := self._pages.pop(place, None)):
-            found = await self._cluster.retry(lambda: self._read(place), self._patience_ms)
+            found = await self._cluster.retry(lambda: self._read(place), self._timeout_ms)
         self._pages[place] = found
         if len(self._pages) > _CACHED_PAGES:
             del self._pages[next(iter(self._pages))]
@@ -138,7 +138,9 @@ class Store:
                     return Page.decode(record.value)
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{self.topic} has lost its offset {place}.")
 
-    def _apply(self, maps: defaultdict[TopicPartition, OffsetMap], record: BatchRecord) -> None:
+    def _apply(
+        self, maps: defaultdict[TopicPartition, PartitionOffsetMap], record: BatchRecord
+    ) -> None:
         key, value = record.key or b"", record.value
         try:
             index, start = _KEY.unpack_from(key)

@@ -13,7 +13,7 @@ from client.admin.admin import SET_ON_TOPIC, Admin
 from client.network.cluster import MAX_LAG_MS, is_retriable, same_topic
 from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import copy_name, is_withheld, way_back
-from connect.mirror.trouble import Trouble, explain
+from connect.mirror.problem_log import ProblemLog, explain
 from host import Clock
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import MetadataResponseTopic
@@ -30,13 +30,13 @@ _RETENTION = ("retention.ms", "retention.bytes", "cleanup.policy")
 _KEEP_TIMESTAMPS = {"message.timestamp.type": "CreateTime"}  # whatever the target's default
 
 
-class Route(NamedTuple):
+class TopicRoute(NamedTuple):
     copy: str
     source_id: bytes
     target_id: bytes
 
 
-class _Settings(NamedTuple):
+class _TopicSettings(NamedTuple):
     own: dict[str, str]  # those that are set on the topic
     effective: dict[str, str]  # with those that come from its brokers
 
@@ -81,11 +81,13 @@ async def led_offsets(
     return await admin.list_offsets([name for name in names if name not in leaderless], timestamp)
 
 
-class Topics:
+class TopicSync:
     def __init__(
         self, flow: Flow, flows: Sequence[Flow], source: Admin, target: Admin, clock: Clock
     ) -> None:
-        self.routes: dict[str, tuple[Route, int]] = {}  # with partitions; replaced, never changed
+        self.routes: dict[
+            str, tuple[TopicRoute, int]
+        ] = {}  # with partitions; replaced, never changed
         self.changed = asyncio.Event()  # set it to have another look soon
         self._flow = flow
         self._flows = flows
@@ -95,14 +97,14 @@ class Topics:
         self._source = source
         self._target = target
         self._clock = clock
-        self._trouble = Trouble(f"{flow}: topics", clock)
-        self._refusals = Trouble(str(flow), clock)
+        self._problems = ProblemLog(f"{flow}: topics", clock)
+        self._refusals = ProblemLog(str(flow), clock)
         self._chosen: dict[str, str | None] | None = None
-        self._latest: dict[str, Route] = {}
+        self._latest: dict[str, TopicRoute] = {}
         self._replaced_ms: dict[bytes, int] = {}  # by id, which a broker that lags may still show
         self._first_ids: dict[str, bytes] | None = None  # of the source's topics at the start
         self._withheld: set[str] = set()
-        self._settings_synced_ms: dict[Route, int] = {}
+        self._settings_synced_ms: dict[TopicRoute, int] = {}
 
     async def run(self) -> None:
         periods = self._refresh_ms, self._sync_ms
@@ -110,11 +112,11 @@ class Topics:
         while True:
             self.changed.clear()
             try:
-                await self._look()
-                self._trouble.over()
+                await self._sync()
+                self._problems.over()
                 wait_ms = usual_ms
             except (OSError, KafkaError) as error:
-                self._trouble.report(explain(error))
+                self._problems.report(explain(error))
                 wait_ms = _RETRY_MS
             await asyncio.sleep(min(wait_ms, _PAUSE_MS) / 1000)
             with suppress(TimeoutError):
@@ -140,7 +142,7 @@ class Topics:
             self._chosen = {t: self._choose(t) for t in originals if not originals[t].is_internal}
         return {topic: copy for topic, copy in self._chosen.items() if copy and topic in originals}
 
-    async def _look(self) -> None:
+    async def _sync(self) -> None:
         originals = await self._source.list_topics()
         chosen = self._choose_among(originals)
         copies = await self._target.list_topics()
@@ -150,10 +152,10 @@ class Topics:
             if original.error_code or (copy and copy.error_code):
                 continue
             try:
-                await self._fit(topic, original, name, copy)
+                await self._create_or_grow(topic, original, name, copy)
                 if not copy:
                     continue
-                route = self._route(topic, Route(name, original.topic_id, copy.topic_id))
+                route = self._route(topic, TopicRoute(name, original.topic_id, copy.topic_id))
                 synced_ms = self._settings_synced_ms.get(route)
                 if self._sync_ms and (not synced_ms or now_ms >= synced_ms + self._sync_ms):
                     await self._sync_settings(topic, name)
@@ -181,7 +183,7 @@ class Topics:
             log.warning(message, self._flow, topic)
         return copy_name(self._flow, topic)
 
-    def _route(self, topic: str, seen: Route) -> Route:
+    def _route(self, topic: str, seen: TopicRoute) -> TopicRoute:
         latest = self._latest.get(topic, seen)
         now_ms, replaced_ms = self._clock.monotonic_ms(), self._replaced_ms
         if any(id_ in replaced_ms and now_ms - replaced_ms[id_] < MAX_LAG_MS for id_ in seen[1:]):
@@ -192,7 +194,7 @@ class Topics:
         self._latest[topic] = seen
         return seen
 
-    async def _fit(
+    async def _create_or_grow(
         self,
         topic: str,
         original: MetadataResponseTopic,
@@ -244,7 +246,7 @@ class Topics:
             except KafkaError as error:
                 self._refusals.report(f"cannot set {key} on {name}: {explain(error)}")
 
-    async def _describe(self, admin: Admin, topic: str) -> _Settings:
+    async def _describe(self, admin: Admin, topic: str) -> _TopicSettings:
         if (described := (await admin.describe_configs([topic])).get(topic)) is None:
             raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {topic} is gone.")
         effective = {
@@ -254,4 +256,6 @@ class Topics:
             and not matches(self._settings.settings_exclude, setting.name)
         }
         own = {setting.name for setting in described if setting.config_source == SET_ON_TOPIC}
-        return _Settings({key: value for key, value in effective.items() if key in own}, effective)
+        return _TopicSettings(
+            {key: value for key, value in effective.items() if key in own}, effective
+        )

@@ -14,7 +14,7 @@ from client.producer.batch_builder import seal
 from client.producer.producer import BAD_RECORDS
 from client.producer.transaction_manager import TransactionManager
 from common.settings import MAX_INT
-from connect.mirror.pieces import Piece
+from connect.mirror.repack import TargetBatch
 from protocol.errors import Code, KafkaError
 from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from protocol.names import TopicPartition, by_topic
@@ -35,7 +35,7 @@ class Load:
     """Some pieces for one partition, and what became of them."""
 
     name: TopicPartition
-    pieces: list[Piece]
+    batches: list[TargetBatch]
     offsets: list[int] = field(default_factory=list)  # of those written
     refusal: KafkaError | None = None  # of the one after those
     sequences: list[int] = field(default_factory=list)
@@ -44,32 +44,32 @@ class Load:
 
     @property
     def is_pending(self) -> bool:
-        return len(self.offsets) < len(self.pieces) and not self.refusal
+        return len(self.offsets) < len(self.batches) and not self.refusal
 
     @property
     def may_send(self) -> bool:
         """A broker takes any sequence from a producer that it has not met: the first goes alone."""
         known = self.sequences[0] or self.offsets
-        return self.sent < len(self.pieces) and bool(known or not self.sent)
+        return self.sent < len(self.batches) and bool(known or not self.sent)
 
 
 class Writer:
     def __init__(
-        self, cluster: ClusterClient, transactions: TransactionManager, patience_ms: int
+        self, cluster: ClusterClient, transactions: TransactionManager, timeout_ms: int
     ) -> None:
         self._cluster = cluster
         self._transactions = transactions
-        self._patience_ms = patience_ms
+        self._timeout_ms = timeout_ms
         self._sequences: dict[TopicPartition, int] = {}
 
     async def write(self, loads: list[Load]) -> None:
         """After a KafkaError or OSError, the transaction must not commit."""
         for load in loads:
-            counts = (piece.header.count_ for piece in load.pieces)
+            counts = (batch.header.count_ for batch in load.batches)
             load.sequences = list(accumulate(counts, initial=self._sequences.get(load.name, 0)))
         await self._enrol(loads)
         while any(load.is_pending for load in loads):
-            await self._cluster.retry(lambda: self._attempt(loads), self._patience_ms)
+            await self._cluster.retry(lambda: self._attempt(loads), self._timeout_ms)
         self._sequences.update((load.name, load.sequences[len(load.offsets)]) for load in loads)
 
     async def _enrol(self, loads: list[Load]) -> None:
@@ -123,7 +123,7 @@ class Writer:
         producer = self._transactions
         wave, items, size_bytes = [], [], 0
         for load in ready:
-            header, payload, _ = load.pieces[load.sent]
+            header, payload, _ = load.batches[load.sent]
             sequence = load.sequences[load.sent] & MAX_INT
             batch = seal(header, payload, producer.producer_id, producer.epoch, sequence, True)
             topic, index = load.name

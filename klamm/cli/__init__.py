@@ -8,7 +8,7 @@ from importlib import import_module
 
 from klamm import __version__
 
-_DAILY = {
+_ADMIN = {
     "topics": "list, describe, create, grow and delete topics",
     "produce": "write the lines of standard input to a topic",
     "consume": "print a topic's records",
@@ -30,7 +30,7 @@ _SECTIONS = {
         "mirror": "copy topics and groups' offsets between clusters",
         "spark": "run a job of the data pipeline on Spark",
     },
-    "work with a running cluster, klamm's or Apache Kafka's": _DAILY,
+    "work with a running cluster, klamm's or Apache Kafka's": _ADMIN,
     "work on a broker's data": {
         "enroll": "store a SCRAM user without a running broker",
         "migrate": "copy a stopped standalone broker's metadata into an empty ZooKeeper",
@@ -58,9 +58,9 @@ def main(arguments: Sequence[str]) -> int:
     )
     # What is imported lasts, so the collector need not walk it: not now, and not at the exit.
     gc.disable()
-    if name in _DAILY:
-        import_module(f"klamm.cli.daily.{name}").add_arguments(parser)
-        module = import_module("klamm.cli.daily.session")
+    if name in _ADMIN:
+        import_module(f"klamm.cli.admin.commands.{name}").add_arguments(parser)
+        module = import_module("klamm.cli.admin.session")
     else:
         module = import_module(f"klamm.cli.{name}")
         module.add_arguments(parser)

@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from connect.mirror.offset_map import PAGE_RUNS, Draft, Head, OffsetMap, Page
+from connect.mirror.offset_map import PAGE_RUNS, Draft, Head, Page, PartitionOffsetMap
 
 
 class Stored:
     """A map, and the topic that it is a replay of."""
 
     def __init__(self):
-        self.map = OffsetMap()
+        self.map = PartitionOffsetMap()
         self.log = []
         self.draft = Draft(self.map, Head(bytes(16), bytes(16), 0, 0, 0))
 

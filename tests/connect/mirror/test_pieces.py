@@ -3,7 +3,7 @@
 import pytest
 
 from client.producer.batch_builder import seal
-from connect.mirror.pieces import cut
+from connect.mirror.repack import repack
 from protocol.messages.fetch import FetchPartitionData
 from protocol.records import compression
 from protocol.records.batch import HEADER_BYTES, assemble, read_header, stamp
@@ -19,13 +19,13 @@ def records(offsets):
 
 def cut_of(data, position=0, limit_bytes=ROOMY):
     fetched = FetchPartitionData(partition_index=0, high_watermark=0, records=memoryview(data))
-    return cut(fetched, position, limit_bytes)
+    return repack(fetched, position, limit_bytes)
 
 
 def arriving(result):
     """The records that the target would get, at the offsets that the map would give them."""
     found = []
-    for header, payload, spans in result.pieces:
+    for header, payload, spans in result.batches:
         offsets = [first + step for first, count in spans for step in range(count)]
         sent = list(read_records(seal(header, payload, 1, 0, 0, True)))
         assert [record.offset for record in sent] == list(range(header.last_offset_delta + 1))
@@ -35,8 +35,8 @@ def arriving(result):
 
 def test_a_batch_without_gaps_is_never_opened():
     header = read_header(build_batch(records(range(50)), codec=compression.GZIP))
-    [piece] = cut_of(assemble(header, b"not even gzip")).pieces
-    assert (bytes(piece.payload), piece.spans) == (b"not even gzip", [(0, 50)])
+    [batch] = cut_of(assemble(header, b"not even gzip")).batches
+    assert (bytes(batch.payload), batch.spans) == (b"not even gzip", [(0, 50)])
 
 
 def test_gaps_are_closed_and_what_lies_before_the_position_is_dropped():
@@ -44,7 +44,7 @@ def test_gaps_are_closed_and_what_lies_before_the_position_is_dropped():
     kept = records([2, 3, 9, 10, 11, 20])
     result = cut_of(rebuild_batch(read_header(whole), kept, delete_horizon_ms=5), position=3)
     assert (arriving(result), result.position) == (kept[1:], 30)
-    assert result.pieces[0].header.codec == compression.LZ4
+    assert result.batches[0].header.codec == compression.LZ4
 
 
 def test_a_cleaned_batch_without_gaps_keeps_its_timestamps():
@@ -56,13 +56,13 @@ def test_a_cleaned_batch_without_gaps_keeps_its_timestamps():
 def test_tiny_batches_are_merged_and_a_partial_one_waits():
     data = b"".join(build_batch([record]) for record in records(range(101)))
     result = cut_of(data[:-1])
-    assert (len(result.pieces), arriving(result)) == (1, records(range(100)))
+    assert (len(result.batches), arriving(result)) == (1, records(range(100)))
 
 
 def test_no_piece_of_several_records_exceeds_the_limit():
     result = cut_of(build_batch(records(range(100))), limit_bytes=500)
     assert arriving(result) == records(range(100))
-    assert max(HEADER_BYTES + len(piece.payload) for piece in result.pieces) <= 500
+    assert max(HEADER_BYTES + len(batch.payload) for batch in result.batches) <= 500
 
 
 def test_what_precedes_a_damaged_batch_is_kept():
@@ -88,7 +88,7 @@ def test_old_formats_keep_their_offsets(magic, codec):
 def test_damaged_records_under_a_good_checksum_stop_the_copy(change):
     batch = build_batch([BatchRecord(offset, 1, None, bytes(48)) for offset in (0, 2, 4)])
     result = cut_of(assemble(read_header(batch), change(bytes(batch[HEADER_BYTES:]))))
-    assert (result.pieces, result.position) == ([], 0)
+    assert (result.batches, result.position) == ([], 0)
     assert str(result.damage) == "The records of the batch at offset 0 are damaged"
 
 
@@ -100,7 +100,7 @@ def test_one_record_batches_of_any_size_among_others_arrive_as_they_were():
     )
     result = cut_of(data, limit_bytes=5000)
     assert (arriving(result), result.position) == (sent, sent[-1].offset + 1)
-    assert all(HEADER_BYTES + len(piece.payload) <= 5000 for piece in result.pieces)
+    assert all(HEADER_BYTES + len(batch.payload) <= 5000 for batch in result.batches)
 
 
 def test_a_run_of_one_record_batches_ends_at_damage_and_at_a_new_epoch():

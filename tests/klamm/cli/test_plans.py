@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from klamm.cli.daily import plans
-from klamm.cli.daily.failures import CommandError
+from klamm.cli.admin import plans
+from klamm.cli.admin.failures import CommandError
 from protocol.names import TopicPartition
 
 
@@ -18,12 +18,12 @@ def spread(count, brokers, replicas):
 
 
 def test_a_balanced_topic_stays_as_it_is():
-    assert plans.draw_up(spread(12, [1, 2, 3], 2), dict.fromkeys([1, 2, 3])) == {}
+    assert plans.make_plan(spread(12, [1, 2, 3], 2), dict.fromkeys([1, 2, 3])) == {}
 
 
 def test_a_new_broker_gets_its_share_and_nothing_else_is_copied():
     current = spread(12, [1, 2, 3], 3)
-    plan = plans.draw_up(current, dict.fromkeys([1, 2, 3, 4]))
+    plan = plans.make_plan(current, dict.fromkeys([1, 2, 3, 4]))
     assert [b for name in plan for b in plan[name] if b not in current[name]] == 9 * [4]
     assert set(Counter(replicas[0] for replicas in (current | plan).values()).values()) == {3}
 
@@ -33,14 +33,14 @@ def test_replicas_end_up_even_and_on_different_racks(seed):
     random = Random(seed)
     current = {TopicPartition("t", n): random.sample(range(9), 2) for n in range(40)}
     racks = {broker: "abc"[broker % 3] for broker in range(6)}
-    result = current | plans.draw_up(current, racks, 3)
+    result = current | plans.make_plan(current, racks, 3)
     assert all(sorted(racks[b] for b in replicas) == list("abc") for replicas in result.values())
     assert set(Counter(b for replicas in result.values() for b in replicas).values()) == {20}
 
 
 def test_too_few_brokers_are_refused():
     with pytest.raises(CommandError, match="t-0 needs 3 brokers"):
-        plans.draw_up(spread(1, [1, 2, 3], 3), dict.fromkeys([1, 2]))
+        plans.make_plan(spread(1, [1, 2, 3], 3), dict.fromkeys([1, 2]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

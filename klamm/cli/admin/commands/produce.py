@@ -14,10 +14,10 @@ from contextlib import suppress
 
 from client.admin.admin import Admin
 from client.producer.producer import Outgoing, Producer
-from klamm.cli.daily import options, output, streams
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status, explain, missing
-from klamm.cli.daily.topics import wait_until_led
+from klamm.cli.admin import options, output, streams
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.commands.topics import wait_until_led
+from klamm.cli.admin.failures import CommandError, ExitStatus, explain, missing
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from protocol.names import check_topic_name
@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.command(parser, _produce, timeout_s=30)
 
 
-async def _produce(brokers: Brokers, args: Namespace) -> None:
+async def _produce(brokers: CommandClient, args: Namespace) -> None:
     await _find_topic(brokers, args)
     producer = Producer(
         brokers,
@@ -89,13 +89,13 @@ async def _produce(brokers: Brokers, args: Namespace) -> None:
         output.note(f"Wrote {output.counted(written, 'record')} to {args.topic}.")
 
 
-async def _find_topic(brokers: Brokers, args: Namespace) -> None:
+async def _find_topic(brokers: CommandClient, args: Namespace) -> None:
     """A missing topic is created if the brokers do that for producers."""
     check_topic_name(args.topic)
     try:
         await brokers.describe([args.topic])
     except CommandError as error:
-        if error.status != Status.MISSING:
+        if error.status != ExitStatus.MISSING:
             raise
         await _auto_create(brokers, args.topic)
         output.note(f"Created topic {args.topic}.")
@@ -103,7 +103,7 @@ async def _find_topic(brokers: Brokers, args: Namespace) -> None:
         await brokers.select([options.Selection(args.topic, [args.partition])])
 
 
-async def _auto_create(brokers: Brokers, topic: str) -> None:
+async def _auto_create(brokers: CommandClient, topic: str) -> None:
     """Kafka gives the same answer while it creates a topic as when it will not."""
     request = MetadataRequest(topics=[MetadataRequestTopic(name=topic)])
     [answer] = (await brokers.call_any(request)).topics
@@ -167,7 +167,9 @@ def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing | None], 
     return records, None
 
 
-async def _place(brokers: Brokers, args: Namespace, records: list[Outgoing]) -> list[Outgoing]:
+async def _place(
+    brokers: CommandClient, args: Namespace, records: list[Outgoing]
+) -> list[Outgoing]:
     """A record keeps its partition if the topic has it.
 
     If not, one with a key goes by its key, and those without stay together, and so in order.
@@ -184,7 +186,7 @@ async def _place(brokers: Brokers, args: Namespace, records: list[Outgoing]) -> 
     ]
 
 
-async def _retention_ms(brokers: Brokers, topic: str) -> int | None:
+async def _retention_ms(brokers: CommandClient, topic: str) -> int | None:
     """None unless the topic deletes records by their own timestamps, as far as we may ask."""
     try:
         described = (await brokers.admin.describe_configs([topic])).get(topic, ())
@@ -202,7 +204,7 @@ async def _retention_ms(brokers: Brokers, topic: str) -> int | None:
     return None
 
 
-def _any_is_older(brokers: Brokers, records: list[Outgoing], age_ms: int) -> bool:
+def _any_is_older(brokers: CommandClient, records: list[Outgoing], age_ms: int) -> bool:
     oldest_ms = brokers.host.clock.now_ms() - age_ms
     return any(r.timestamp_ms is not None and 0 <= r.timestamp_ms < oldest_ms for r in records)
 

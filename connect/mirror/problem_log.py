@@ -17,7 +17,7 @@ def explain(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-class Trouble:
+class ProblemLog:
     def __init__(self, subject: str, clock: Clock) -> None:
         self._subject = subject
         self._clock = clock

@@ -6,9 +6,9 @@ Kafka takes one change to a user in a request, so each mechanism gets a request 
 from argparse import ArgumentParser, Namespace
 
 from klamm.cli import passwords
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import missing
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import missing
 from protocol.messages.admin import scram
 from protocol.scram import HASHES, salted
 
@@ -31,14 +31,14 @@ def _ask_for_password(args: Namespace) -> None:
     args.password = passwords.read(args.user)
 
 
-async def _users(brokers: Brokers) -> dict[str, scram.DescribeUserScramCredentialsResult]:
+async def _users(brokers: CommandClient) -> dict[str, scram.DescribeUserScramCredentialsResult]:
     # Null would mean all too, but Kafka 3.9 then fails to answer a client that it denies.
     request = scram.DescribeUserScramCredentialsRequest(users=[])
     response = await brokers.ask(request, lambda response: [response])
     return {each.user: each for each in response.results if each.credential_infos}
 
 
-async def _list(brokers: Brokers, args: Namespace) -> None:
+async def _list(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {"user": name, "mechanism": _MECHANISMS.get(info.mechanism), "iterations": info.iterations}
         for name, user in sorted((await _users(brokers)).items())
@@ -47,7 +47,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "There are no SCRAM users.")
 
 
-async def _set(brokers: Brokers, args: Namespace) -> None:
+async def _set(brokers: CommandClient, args: Namespace) -> None:
     for code, mechanism in _MECHANISMS.items():
         if mechanism in args.mechanisms:
             salt = brokers.host.random.randbytes(_SALT_BYTES)
@@ -63,7 +63,7 @@ async def _set(brokers: Brokers, args: Namespace) -> None:
     output.done(args, sentence, user=args.user, mechanisms=args.mechanisms)
 
 
-async def _delete(brokers: Brokers, args: Namespace) -> None:
+async def _delete(brokers: CommandClient, args: Namespace) -> None:
     users = await _users(brokers)
     if unknown := [name for name in args.users if name not in users]:
         raise missing("User", unknown[0])
@@ -74,5 +74,5 @@ async def _delete(brokers: Brokers, args: Namespace) -> None:
         output.done(args, f"Deleted User:{name}.", user=name, deleted=True)
 
 
-async def _alter(brokers: Brokers, request: scram.AlterUserScramCredentialsRequest) -> None:
+async def _alter(brokers: CommandClient, request: scram.AlterUserScramCredentialsRequest) -> None:
     await brokers.ask(request, lambda response: response.results, to=brokers.controller)

@@ -2,10 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status
-from klamm.cli.daily.partitions import is_under_replicated, why_leaderless
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus
+from klamm.cli.admin.partitions import is_under_replicated, why_leaderless
 from protocol.errors import Code, KafkaError
 from protocol.names import INTERNAL_TOPICS, TopicPartition, check_topic_name
 
@@ -43,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--if-exists", action="store_true", help="pass over a topic that does not exist")
 
 
-async def _list(brokers: Brokers, args: Namespace) -> None:
+async def _list(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {
             "name": name,
@@ -56,7 +56,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "There are no topics.")
 
 
-async def _describe(brokers: Brokers, args: Namespace) -> None:
+async def _describe(brokers: CommandClient, args: Namespace) -> None:
     selected = await brokers.select(args.topics)
     rows = [
         {
@@ -75,7 +75,7 @@ async def _describe(brokers: Brokers, args: Namespace) -> None:
         output.note(sentence)
 
 
-async def _create(brokers: Brokers, args: Namespace) -> None:
+async def _create(brokers: CommandClient, args: Namespace) -> None:
     for name in args.topics:
         check_topic_name(name)
     for name in dict.fromkeys(args.topics):
@@ -89,7 +89,7 @@ async def _create(brokers: Brokers, args: Namespace) -> None:
             raise CommandError(f"Topic {name!r} exists already.")
 
 
-async def wait_until_led(brokers: Brokers, topic: str, at_least: int = 1) -> None:
+async def wait_until_led(brokers: CommandClient, topic: str, at_least: int = 1) -> None:
     """Brokers learn of a change a moment after the controller, and the next command needs it."""
 
     async def attempt() -> None:
@@ -101,7 +101,7 @@ async def wait_until_led(brokers: Brokers, topic: str, at_least: int = 1) -> Non
     await brokers.retry(attempt, brokers.timeout_ms)
 
 
-async def _grow(brokers: Brokers, args: Namespace) -> None:
+async def _grow(brokers: CommandClient, args: Namespace) -> None:
     await brokers.describe([args.topic])
     await brokers.admin.grow_topic(args.topic, args.partitions)
     await wait_until_led(brokers, args.topic, args.partitions)
@@ -109,7 +109,7 @@ async def _grow(brokers: Brokers, args: Namespace) -> None:
     output.done(args, sentence, topic=args.topic, partitions=args.partitions)
 
 
-async def _delete(brokers: Brokers, args: Namespace) -> None:
+async def _delete(brokers: CommandClient, args: Namespace) -> None:
     """All names are looked up first, so that a slip in one deletes nothing."""
     from protocol.messages.admin.topics import DeleteTopicsRequest, DeleteTopicState
 
@@ -129,10 +129,10 @@ async def _delete(brokers: Brokers, args: Namespace) -> None:
         output.done(args, sentence, topic=name, deleted=exists)
 
 
-async def _exists(brokers: Brokers, name: str, may_be_missing: bool) -> bool:
+async def _exists(brokers: CommandClient, name: str, may_be_missing: bool) -> bool:
     try:
         return bool(await brokers.describe([name]))
     except CommandError as error:
-        if may_be_missing and error.status == Status.MISSING:
+        if may_be_missing and error.status == ExitStatus.MISSING:
             return False
         raise

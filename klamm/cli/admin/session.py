@@ -10,27 +10,27 @@ from client.network.config import ClientConfig
 from common.properties import ConfigError
 from host.real import real_host
 from klamm.cli import properties
-from klamm.cli.daily import output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status, as_failure
-from klamm.cli.daily.options import DEFAULT_SERVER
+from klamm.cli.admin import output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus, as_failure
+from klamm.cli.admin.options import DEFAULT_SERVER
 from protocol.errors import KafkaError
 
 
 def run(args: Namespace) -> int:
     if not sys.stdin or not sys.stdout:  # a socket would take the descriptor's place
         output.note(f"{args.prog}: Standard input or output is closed; use /dev/null instead.")
-        return Status.USAGE
+        return ExitStatus.USAGE
     try:
         config = _read_config(args)
         if args.prepare:
             args.prepare(args)
         return asyncio.run(_supervise(config, args))
     except (KeyboardInterrupt, EOFError):
-        return Status.INTERRUPTED
+        return ExitStatus.INTERRUPTED
     except BrokenPipeError:
         _discard_output()
-        return Status.READER_LEFT
+        return ExitStatus.READER_LEFT
     except (CommandError, ConfigError, KafkaError, OSError, UnicodeEncodeError) as error:
         failure = as_failure(error)
         output.note(" ".join([f"{args.prog}: {failure}", *getattr(error, "__notes__", ())]))
@@ -57,7 +57,7 @@ def _read_config(args: Namespace) -> ClientConfig:
 async def _supervise(config: ClientConfig, args: Namespace) -> int:
     """An error in one of the client's own tasks ends the verb too, which may be waiting for it."""
     host = real_host()
-    brokers = Brokers(host, config, round(args.timeout * 1000))
+    brokers = CommandClient(host, config, round(args.timeout * 1000))
     working = asyncio.create_task(_work(brokers, args))
     faults: list[BaseException] = []
 
@@ -76,14 +76,14 @@ async def _supervise(config: ClientConfig, args: Namespace) -> int:
             raise faults[0] from None
         if (this := asyncio.current_task()) and this.cancelling():  # by Ctrl-C
             raise
-        return Status.TERMINATED
+        return ExitStatus.TERMINATED
     finally:
         await host.tasks.close()
         brokers.close()
     return 0
 
 
-async def _work(brokers: Brokers, args: Namespace) -> None:
+async def _work(brokers: CommandClient, args: Namespace) -> None:
     if args.connect:
         await brokers.connect()
     await args.work(brokers, args)

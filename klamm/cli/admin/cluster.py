@@ -13,8 +13,15 @@ from client.network.cluster import ClusterClient, check
 from client.network.config import ClientConfig, read_security
 from host import Host
 from host.network import Address
-from klamm.cli.daily.failures import CommandError, Status, explain, misadvertised, missing, reason
-from klamm.cli.daily.options import Selection
+from klamm.cli.admin.failures import (
+    CommandError,
+    ExitStatus,
+    explain,
+    misadvertised,
+    missing,
+    reason,
+)
+from klamm.cli.admin.options import Selection
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import (
     MetadataRequest,
@@ -41,7 +48,7 @@ def is_awaited(topic: MetadataResponseTopic) -> bool:
     return topic.error_code == Code.LEADER_NOT_AVAILABLE and not topic.partitions
 
 
-class Brokers(ClusterClient):
+class CommandClient(ClusterClient):
     def __init__(self, host: Host, config: ClientConfig, timeout_ms: int) -> None:
         super().__init__(
             host,
@@ -97,7 +104,7 @@ class Brokers(ClusterClient):
                 fault = f"cannot be reached from here ({reason(error)})"
                 sentence = misadvertised(ids[0], address, fault, self.reached)
             if self._has_lasted(address, begun_ms) or not await self._any_is_well_advertised():
-                raise CommandError(sentence, Status.UNREACHABLE) from None
+                raise CommandError(sentence, ExitStatus.UNREACHABLE) from None
             raise ConnectionError(sentence) from None
         self._answered.add(address)
         self._outages.pop(address, None)
@@ -181,7 +188,9 @@ class Brokers(ClusterClient):
                 raise error
             hint = "; check security.protocol" if isinstance(error, ConnectionResetError) else ""
             causes.append(f"{address} ({reason(error)}{hint})")
-        raise CommandError(f"Cannot reach a broker at {' or '.join(causes)}.", Status.UNREACHABLE)
+        raise CommandError(
+            f"Cannot reach a broker at {' or '.join(causes)}.", ExitStatus.UNREACHABLE
+        )
 
     async def _any_is_well_advertised(self) -> bool:
         if self._answered.isdisjoint(self.brokers.values()):

@@ -8,11 +8,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from client.admin.reassignments import Moves, list_moves, move
-from klamm.cli.daily import options, output, plans, throttles
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status
-from klamm.cli.daily.plans import Plan
-from klamm.cli.daily.progress import Progress
+from klamm.cli.admin import options, output, plans, throttles
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus
+from klamm.cli.admin.plans import Plan
+from klamm.cli.admin.progress import ReassignmentProgress
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, by_topic
 
@@ -45,26 +45,26 @@ def _read_plan(args: Namespace) -> None:
     args.plan = None if args.file is None else plans.read(args.file)
 
 
-async def _moves(brokers: Brokers, plan: Plan | None = None) -> Moves:
+async def _moves(brokers: CommandClient, plan: Plan | None = None) -> Moves:
     moves = await brokers.retry(lambda: list_moves(brokers), brokers.timeout_ms)
     return {name: moves[name] for name in sorted(moves) if plan is None or name in plan}
 
 
-async def _move(brokers: Brokers, targets: Mapping[TopicPartition, list[int] | None]) -> None:
+async def _move(brokers: CommandClient, targets: Mapping[TopicPartition, list[int] | None]) -> None:
     await brokers.retry(lambda: move(brokers, targets), brokers.timeout_ms)
 
 
-async def _replicas(brokers: Brokers, plan: Plan) -> Plan:
+async def _replicas(brokers: CommandClient, plan: Plan) -> Plan:
     found = await brokers.select([options.Selection(*each) for each in by_topic(plan)])
     return {name: list(found[name].replica_nodes) for name in plan}
 
 
-def _require_running(brokers: Brokers, ids: set[int]) -> None:
+def _require_running(brokers: CommandClient, ids: set[int]) -> None:
     if absent := ids - brokers.brokers.keys():
-        raise CommandError(f"Broker {min(absent)} is not running.", Status.MISSING)
+        raise CommandError(f"Broker {min(absent)} is not running.", ExitStatus.MISSING)
 
 
-async def _plan(brokers: Brokers, args: Namespace) -> None:
+async def _plan(brokers: CommandClient, args: Namespace) -> None:
     racks = {each.node_id: each.rack for each in (await brokers.connect()).brokers}
     _require_running(brokers, set(args.brokers or ()))
     found = await brokers.select(args.topics)
@@ -72,14 +72,14 @@ async def _plan(brokers: Brokers, args: Namespace) -> None:
     if moves := await _moves(brokers, current):
         raise CommandError(f"{min(moves)} is being moved; wait for that, or cancel it.")
     chosen = {broker: racks[broker] for broker in args.brokers or racks}
-    plan = plans.draw_up(current, chosen, args.replication_factor)
+    plan = plans.make_plan(current, chosen, args.replication_factor)
     print(plans.dump(plan), flush=True)
     copies = sum(len(set(replicas) - set(current[name])) for name, replicas in plan.items())
     changes = f"changes {len(plan)} of {output.counted(len(current), 'partition')}"
     output.note(f"The plan {changes}, and copies {output.counted(copies, 'replica')}.")
 
 
-async def _run(brokers: Brokers, args: Namespace) -> None:
+async def _run(brokers: CommandClient, args: Namespace) -> None:
     plan: Plan = args.plan
     old = await _replicas(brokers, plan)
     _require_running(brokers, {b for name in plan for b in plan[name] if b not in old[name]})
@@ -87,13 +87,13 @@ async def _run(brokers: Brokers, args: Namespace) -> None:
         old[name] = [broker for broker in each.replicas if broker not in each.adding_replicas]
     try:
         if args.throttle and plan:
-            await throttles.impose(brokers, old, plan, args.throttle)
+            await throttles.set_throttle(brokers, old, plan, args.throttle)
         await _move(brokers, plan)
     except KafkaError:
-        await throttles.lift(brokers, plan.keys() - (await _moves(brokers)).keys())
+        await throttles.remove_throttle(brokers, plan.keys() - (await _moves(brokers)).keys())
         raise
     await _watch(brokers, plan)
-    if await throttles.lift(brokers, plan):
+    if await throttles.remove_throttle(brokers, plan):
         output.note("Removed the throttle.")
     await brokers.retry(lambda: _verify(brokers, plan), brokers.timeout_ms)
     rows = [
@@ -103,8 +103,8 @@ async def _run(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows)
 
 
-async def _watch(brokers: Brokers, plan: Plan) -> None:
-    progress = Progress(brokers, len(plan))
+async def _watch(brokers: CommandClient, plan: Plan) -> None:
+    progress = ReassignmentProgress(brokers, len(plan))
     try:
         try:
             while moves := await _moves(brokers, plan):
@@ -118,7 +118,7 @@ async def _watch(brokers: Brokers, plan: Plan) -> None:
         raise
 
 
-async def _verify(brokers: Brokers, plan: Plan) -> None:
+async def _verify(brokers: CommandClient, plan: Plan) -> None:
     """The broker that is asked may be a moment behind the controller, so this is repeated."""
     for name, replicas in (await _replicas(brokers, plan)).items():
         if replicas != plan[name]:
@@ -140,14 +140,16 @@ def _show(args: Namespace, moves: Moves) -> None:
     output.table(args, rows, "Nothing is being moved.")
 
 
-async def _list(brokers: Brokers, args: Namespace) -> None:
+async def _list(brokers: CommandClient, args: Namespace) -> None:
     _show(args, await _moves(brokers))
 
 
-async def _cancel(brokers: Brokers, args: Namespace) -> None:
+async def _cancel(brokers: CommandClient, args: Namespace) -> None:
     """Partitions that have arrived stay where they are, and lose their throttle too."""
     moves = await _moves(brokers, args.plan)
     await _move(brokers, dict.fromkeys(moves))
-    if await throttles.lift(brokers, await brokers.select() if args.plan is None else args.plan):
+    if await throttles.remove_throttle(
+        brokers, await brokers.select() if args.plan is None else args.plan
+    ):
         output.note("Removed the throttle.")
     _show(args, moves)

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from client.admin.admin import BROKER, SET_ON_TOPIC, TOPIC
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus
 
 _DEFAULT = 5
 _SOURCES = {1: "topic", 2: "broker", 3: "all-brokers", 4: "file", _DEFAULT: "default"}
@@ -26,18 +26,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         add("--all-brokers", action="store_true", help="the default that brokers share")
 
 
-async def _owner(brokers: Brokers, args: Namespace) -> tuple[str, int]:
+async def _owner(brokers: CommandClient, args: Namespace) -> tuple[str, int]:
     if args.topic:
         await brokers.describe([args.topic])
         return args.topic, TOPIC
     if args.all_brokers:
         return "", BROKER
     if args.broker not in brokers.brokers:
-        raise CommandError(f"Broker {args.broker} is not running.", Status.MISSING)
+        raise CommandError(f"Broker {args.broker} is not running.", ExitStatus.MISSING)
     return str(args.broker), BROKER
 
 
-async def _describe(brokers: Brokers, args: Namespace) -> None:
+async def _describe(brokers: CommandClient, args: Namespace) -> None:
     name, kind = await _owner(brokers, args)
     settings = (await brokers.admin.describe_configs([name], kind)).get(name, ())
     rows = [
@@ -53,14 +53,14 @@ async def _describe(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "No setting has been changed.")
 
 
-async def _set(brokers: Brokers, args: Namespace) -> None:
+async def _set(brokers: CommandClient, args: Namespace) -> None:
     name, kind = await _owner(brokers, args)
     settings = dict(args.settings)
     await brokers.admin.alter_configs(name, settings, kind)
     output.done(args, f"Set {', '.join(settings)}.", set=list(settings))
 
 
-async def _unset(brokers: Brokers, args: Namespace) -> None:
+async def _unset(brokers: CommandClient, args: Namespace) -> None:
     name, kind = await _owner(brokers, args)
     await brokers.admin.alter_configs(name, dict.fromkeys(args.names), kind)
     output.done(args, f"Unset {', '.join(args.names)}.", unset=args.names)

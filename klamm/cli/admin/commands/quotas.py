@@ -3,9 +3,9 @@
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus
 from protocol.messages.admin import quotas
 
 _KINDS = ("user", "client-id")
@@ -50,11 +50,11 @@ def _quota(text: str) -> quotas.QuotaOpData:
 def _named(args: Namespace) -> dict[str, str]:
     named = {kind: name for kind in _KINDS if (name := getattr(args, kind))}
     if named.get("user", "").startswith("User:"):
-        raise CommandError("--user takes the name without User:", Status.USAGE)
+        raise CommandError("--user takes the name without User:", ExitStatus.USAGE)
     return named
 
 
-async def _list(brokers: Brokers, args: Namespace) -> None:
+async def _list(brokers: CommandClient, args: Namespace) -> None:
     named = _named(args)
     response = await brokers.ask(quotas.DescribeClientQuotasRequest(components=[]), lambda r: [r])
     found = []
@@ -73,24 +73,24 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "No quota is set.")
 
 
-async def _set(brokers: Brokers, args: Namespace) -> None:
+async def _set(brokers: CommandClient, args: Namespace) -> None:
     await _alter(brokers, args, args.quotas)
     names = [quota.key for quota in args.quotas]
     output.done(args, f"Set {', '.join(names)}.", set=names)
 
 
-async def _unset(brokers: Brokers, args: Namespace) -> None:
+async def _unset(brokers: CommandClient, args: Namespace) -> None:
     await _alter(brokers, args, [quotas.QuotaOpData(key=name, remove=True) for name in args.names])
     output.done(args, f"Unset {', '.join(args.names)}.", unset=args.names)
 
 
-async def _alter(brokers: Brokers, args: Namespace, edits: list[quotas.QuotaOpData]) -> None:
+async def _alter(brokers: CommandClient, args: Namespace, edits: list[quotas.QuotaOpData]) -> None:
     entity = [
         quotas.QuotaEntityData(entity_type=kind, entity_name=None if name == _DEFAULT else name)
         for kind, name in _named(args).items()
     ]
     if not entity:
-        raise CommandError("Say whose: --user, --client-id or their defaults.", Status.USAGE)
+        raise CommandError("Say whose: --user, --client-id or their defaults.", ExitStatus.USAGE)
     request = quotas.AlterClientQuotasRequest(
         entries=[quotas.AlterClientQuotasEntry(entity=entity, ops=edits)]
     )

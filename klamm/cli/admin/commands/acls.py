@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from inspect import get_annotations
 from typing import NamedTuple, TypeVar
 
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus
 from protocol.messages.admin import acls
 from protocol.messages.admin.acls import ANY, LITERAL, MATCH
 
@@ -115,7 +115,7 @@ def _operations(args: Namespace, resource: int) -> list[int]:
         raise CommandError(
             "--producer goes with --topic and --transactional-id, "
             "and --consumer with --topic and --group.",
-            Status.USAGE,
+            ExitStatus.USAGE,
         )
     return codes or [ANY]
 
@@ -141,7 +141,7 @@ def _as(message: type[T], acl: _Acl) -> T:
     return message(**dict(zip(get_annotations(message), acl, strict=True)))
 
 
-async def _list(brokers: Brokers, args: Namespace) -> None:
+async def _list(brokers: CommandClient, args: Namespace) -> None:
     found = []
     for wanted in _wanted(args, MATCH):
         request = _as(acls.DescribeAclsRequest, wanted)
@@ -154,7 +154,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
     _show(args, found)
 
 
-async def _add(brokers: Brokers, args: Namespace) -> None:
+async def _add(brokers: CommandClient, args: Namespace) -> None:
     new = [acl._replace(host=acl.host or "*") for acl in _wanted(args)]
     for lacking, what in (
         (new[0].permission == ANY, "whom: --allow or --deny"),
@@ -162,16 +162,16 @@ async def _add(brokers: Brokers, args: Namespace) -> None:
         (new[0].operation == ANY, "what: --operation, --producer or --consumer"),
     ):
         if lacking:
-            raise CommandError(f"Say {what}.", Status.USAGE)
+            raise CommandError(f"Say {what}.", ExitStatus.USAGE)
     request = acls.CreateAclsRequest(creations=[_as(acls.AclCreation, acl) for acl in new])
     await brokers.ask(request, lambda response: response.results)
     _show(args, new)
 
 
-async def _remove(brokers: Brokers, args: Namespace) -> None:
+async def _remove(brokers: CommandClient, args: Namespace) -> None:
     wanted = _wanted(args)
     if wanted[0].permission == wanted[0].resource == ANY:
-        raise CommandError("Name a principal or a resource whose ACLs are to go.", Status.USAGE)
+        raise CommandError("Name a principal or a resource whose ACLs are to go.", ExitStatus.USAGE)
     response = await brokers.ask(
         acls.DeleteAclsRequest(filters=[_as(acls.DeleteAclsFilter, acl) for acl in wanted]),
         lambda r: [*r.filter_results, *(a for f in r.filter_results for a in f.matching_acls)],
@@ -190,5 +190,5 @@ async def _remove(brokers: Brokers, args: Namespace) -> None:
         for acl in result.matching_acls
     ]
     if not removed:
-        raise CommandError("No ACL matches; one on a prefix needs --prefixed.", Status.MISSING)
+        raise CommandError("No ACL matches; one on a prefix needs --prefixed.", ExitStatus.MISSING)
     _show(args, removed)

@@ -30,7 +30,7 @@ from protocol.records.compression import decompress
 from protocol.records.record import wrap
 from protocol.varint import read_signed, signed
 
-_GATHERED_BYTES = 256 << 10
+_MERGED_BYTES = 256 << 10
 _TINY_RECORDS, _TINY_BYTES = 16, 8192
 
 # Of a header: offset, length, leader epoch with magic, checksum, attributes with last delta, time.
@@ -38,7 +38,7 @@ _SINGLE = struct.Struct(">qi5sI6sq")
 _COUNT_POSITION = HEADER_BYTES - 4
 
 
-class Piece(NamedTuple):
+class TargetBatch(NamedTuple):
     """One batch for the target, and its records' offsets on the source as (first, count)."""
 
     header: Header
@@ -46,13 +46,13 @@ class Piece(NamedTuple):
     spans: Sequence[Sequence[int]]
 
 
-class Packer:
+class BatchPacker:
     """Makes pieces of at most `limit_bytes`, unless a single record has more."""
 
-    def __init__(self, limit_bytes: int = _GATHERED_BYTES) -> None:
-        self._pieces: list[Piece] = []
-        self._room = min(limit_bytes, _GATHERED_BYTES) - HEADER_BYTES
-        self._gathering = BatchBuilder()
+    def __init__(self, limit_bytes: int = _MERGED_BYTES) -> None:
+        self._batches: list[TargetBatch] = []
+        self._room = min(limit_bytes, _MERGED_BYTES) - HEADER_BYTES
+        self._builder = BatchBuilder()
         self._spans: list[list[int]] = []
         self._codec = 0
 
@@ -60,7 +60,7 @@ class Packer:
         if codec != self._codec:
             self._flush()
             self._codec = codec
-        while not self._gathering.add(timestamp, content, self._room):
+        while not self._builder.add(timestamp, content, self._room):
             self._flush()
         self._note(offset, 1)
 
@@ -68,7 +68,7 @@ class Packer:
         """Records with consecutive offsets, under the codec of the last one."""
         start = 0
         while start < len(contents):
-            if count := self._gathering.fill(timestamps, contents, start, self._room):
+            if count := self._builder.fill(timestamps, contents, start, self._room):
                 self._note(offset + start, count)
                 start += count
             else:
@@ -77,11 +77,11 @@ class Packer:
     def add_whole(self, header: Header, batch: memoryview) -> None:
         self._flush()
         spans = [(header.base_offset, header.count_)]
-        self._pieces.append(Piece(header, batch[HEADER_BYTES:], spans))
+        self._batches.append(TargetBatch(header, batch[HEADER_BYTES:], spans))
 
-    def finish(self) -> list[Piece]:
+    def finish(self) -> list[TargetBatch]:
         self._flush()
-        return self._pieces
+        return self._batches
 
     def _note(self, offset: int, count: int) -> None:
         if (spans := self._spans) and spans[-1][0] + spans[-1][1] == offset:
@@ -91,21 +91,21 @@ class Packer:
 
     def _flush(self) -> None:
         if self._spans:
-            self._pieces.append(Piece(*self._gathering.finish(self._codec), self._spans))
-            self._gathering, self._spans = BatchBuilder(), []
+            self._batches.append(TargetBatch(*self._builder.finish(self._codec), self._spans))
+            self._builder, self._spans = BatchBuilder(), []
 
 
 @dataclass(slots=True)
-class Cut:
+class Repacked:
     position: int  # on the source, after the pieces and whatever was left out
     fetched: FetchPartitionData | None = None
-    pieces: list[Piece] = field(default_factory=list)
+    batches: list[TargetBatch] = field(default_factory=list)
     epochs: dict[int, int] = field(default_factory=dict)  # where each leader epoch was first seen
     damage: WireError | None = None  # what stands at `position`
 
 
-def cut(fetched: FetchPartitionData, position: int, limit_bytes: int) -> Cut:
-    result, packer = Cut(position, fetched), Packer(limit_bytes)
+def repack(fetched: FetchPartitionData, position: int, limit_bytes: int) -> Repacked:
+    result, packer = Repacked(position, fetched), BatchPacker(limit_bytes)
     walk, raw = BatchIterator(fetched), b""
     tiny_bytes = min(_TINY_BYTES, len(walk.data))  # a lone batch is left as it is
     try:
@@ -132,7 +132,7 @@ def cut(fetched: FetchPartitionData, position: int, limit_bytes: int) -> Cut:
             result.position = end
     except WireError as damage:
         result.damage = damage
-    result.pieces = packer.finish()
+    result.batches = packer.finish()
     return result
 
 

@@ -8,9 +8,9 @@ from client.admin.admin import Committed
 from client.admin.group_descriptions import GroupDescription, describe_group
 from client.network.coordinator import GROUP, CoordinatorClient
 from common.settings import MAX_LONG
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, missing
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, missing
 from protocol.errors import Code
 from protocol.messages.groups.group_admin import DeleteGroupsRequest
 from protocol.messages.log_offsets import EARLIEST, LATEST
@@ -62,7 +62,7 @@ def _time_ms(text: str) -> int:
     return max(0, round(time.timestamp() * 1000))
 
 
-async def _list(brokers: Brokers, args: Namespace) -> None:
+async def _list(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {
             "group": name,
@@ -74,7 +74,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "There are no groups.")
 
 
-async def _described(brokers: Brokers, names: list[str]) -> dict[str, GroupDescription]:
+async def _described(brokers: CommandClient, names: list[str]) -> dict[str, GroupDescription]:
     """These groups, which must exist, or else all."""
     groups = {}
     for name in names or sorted(await brokers.admin.list_groups()):
@@ -85,7 +85,7 @@ async def _described(brokers: Brokers, names: list[str]) -> dict[str, GroupDescr
     return groups
 
 
-async def _lag(brokers: Brokers, args: Namespace) -> None:
+async def _lag(brokers: CommandClient, args: Namespace) -> None:
     rows = []
     for name, group in (await _described(brokers, args.groups)).items():
         committed = await brokers.admin.fetch_offsets(name)
@@ -110,7 +110,7 @@ async def _lag(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "There are no offsets and no assigned partitions.")
 
 
-async def _led(brokers: Brokers, names: Collection[TopicPartition]) -> list[TopicPartition]:
+async def _led(brokers: CommandClient, names: Collection[TopicPartition]) -> list[TopicPartition]:
     """Those that have a leader. An offline partition must not hide the lag of the others."""
     topics = {name.topic for name in names}
     await brokers.retry(lambda: brokers.refresh(topics), brokers.timeout_ms)
@@ -123,7 +123,7 @@ async def _led(brokers: Brokers, names: Collection[TopicPartition]) -> list[Topi
     return [name for name in names if name in led]
 
 
-async def _members(brokers: Brokers, args: Namespace) -> None:
+async def _members(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {
             "group": name,
@@ -148,7 +148,7 @@ def _require_empty(name: str, group: GroupDescription | None) -> None:
         raise CommandError(f"Group {name!r} has {members}; stop its consumers first.")
 
 
-async def _reset(brokers: Brokers, args: Namespace) -> None:
+async def _reset(brokers: CommandClient, args: Namespace) -> None:
     group = await describe_group(brokers, args.group, brokers.timeout_ms)
     if not group and not args.topic:
         raise missing("Group", args.group)
@@ -171,7 +171,10 @@ async def _reset(brokers: Brokers, args: Namespace) -> None:
 
 
 async def _new_offsets(
-    brokers: Brokers, args: Namespace, names: list[TopicPartition], old: dict[TopicPartition, int]
+    brokers: CommandClient,
+    args: Namespace,
+    names: list[TopicPartition],
+    old: dict[TopicPartition, int],
 ) -> dict[TopicPartition, int]:
     """Each lies within its log, or the consumers' auto.offset.reset would decide instead."""
     starts = await brokers.admin.list_offsets(names, EARLIEST)
@@ -190,7 +193,7 @@ async def _new_offsets(
     return {name: min(max(wanted[name], starts[name]), ends[name]) for name in names}
 
 
-async def _delete(brokers: Brokers, args: Namespace) -> None:
+async def _delete(brokers: CommandClient, args: Namespace) -> None:
     groups = await _described(brokers, args.groups)
     for name, group in groups.items():
         _require_empty(name, group)

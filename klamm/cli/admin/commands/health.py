@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from host.network import Address
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers, is_awaited
-from klamm.cli.daily.failures import CommandError, Status, as_failure, misadvertised, reason
-from klamm.cli.daily.partitions import is_under_replicated, why_leaderless
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient, is_awaited
+from klamm.cli.admin.failures import CommandError, ExitStatus, as_failure, misadvertised, reason
+from klamm.cli.admin.partitions import is_under_replicated, why_leaderless
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import (
     TASKS_ENDPOINT_TYPE,
@@ -51,12 +51,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(connect=False)
 
 
-async def _health(brokers: Brokers, args: Namespace) -> None:
+async def _health(brokers: CommandClient, args: Namespace) -> None:
     if args.local and (args.in_sync or args.brokers > 1):
-        raise CommandError("--local goes with neither --brokers nor --in-sync.", Status.USAGE)
+        raise CommandError("--local goes with neither --brokers nor --in-sync.", ExitStatus.USAGE)
     deadline_ms = brokers.host.clock.monotonic_ms() + args.wait * 1000
     while (report := await _examine(brokers, args)).problems:
-        denied = report.problems[0].status == Status.DENIED
+        denied = report.problems[0].status == ExitStatus.DENIED
         if denied or brokers.host.clock.monotonic_ms() >= deadline_ms:
             break
         await asyncio.sleep(_PAUSE_S)
@@ -70,7 +70,7 @@ async def _health(brokers: Brokers, args: Namespace) -> None:
         raise CommandError(str(last), report.problems[0].status)
 
 
-async def _examine(brokers: Brokers, args: Namespace) -> _Report:
+async def _examine(brokers: CommandClient, args: Namespace) -> _Report:
     try:
         await brokers.connect()
         cluster = await brokers.ask(MetadataRequest(topics=None), lambda _: ())
@@ -103,7 +103,7 @@ async def _examine(brokers: Brokers, args: Namespace) -> _Report:
         "under_replicated_partitions": lagging,
     }
     problems = [
-        CommandError(misadvertised(*broker, fault, brokers.reached), Status.UNREACHABLE)
+        CommandError(misadvertised(*broker, fault, brokers.reached), ExitStatus.UNREACHABLE)
         for broker, fault in zip(addresses.items(), faults, strict=True)
         if fault
     ]
@@ -117,7 +117,7 @@ async def _examine(brokers: Brokers, args: Namespace) -> _Report:
     return _Report(facts, f"Healthy: {', '.join(sizes)}{remark}.", problems)
 
 
-async def _fault(brokers: Brokers, cluster: MetadataResponse, broker_id: int) -> str | None:
+async def _fault(brokers: CommandClient, cluster: MetadataResponse, broker_id: int) -> str | None:
     """What is wrong with a broker's advertised address, if anything."""
     address = brokers.brokers[broker_id]
     try:
@@ -132,7 +132,7 @@ async def _fault(brokers: Brokers, cluster: MetadataResponse, broker_id: int) ->
     return f"broker {twins[0]} advertises too" if twins else None
 
 
-async def _failing_tasks(brokers: Brokers, address: Address) -> list[CommandError]:
+async def _failing_tasks(brokers: CommandClient, address: Address) -> list[CommandError]:
     """What a broker says of its own long-lived tasks. Kafka's brokers say nothing."""
     request = DescribeClusterRequest(
         include_cluster_authorized_operations=False, endpoint_type=TASKS_ENDPOINT_TYPE

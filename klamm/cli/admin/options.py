@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from common.settings import MAX_INT
 
 if TYPE_CHECKING:
-    from klamm.cli.daily.brokers import Brokers
+    from klamm.cli.admin.cluster import CommandClient
 
-Work: TypeAlias = Callable[["Brokers", Namespace], Awaitable[None]]
+Work: TypeAlias = Callable[["CommandClient", Namespace], Awaitable[None]]
 
 DEFAULT_SERVER = "localhost:9092"
 MAX_NAME_BYTES = 32_767  # of a string on the wire

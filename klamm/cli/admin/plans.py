@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from common.settings import MAX_INT
-from klamm.cli.daily.failures import CommandError, Status
+from klamm.cli.admin.failures import CommandError, ExitStatus
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition, check_topic_name
 
@@ -40,7 +40,7 @@ def read(path: str) -> Plan:
         return _parse(json.loads(data))
     except (OSError, ValueError, RecursionError, KafkaError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
-        raise CommandError(f"Cannot read the plan {path}: {cause}.", Status.USAGE) from None
+        raise CommandError(f"Cannot read the plan {path}: {cause}.", ExitStatus.USAGE) from None
 
 
 def _parse(document: Any) -> Plan:
@@ -69,7 +69,7 @@ def _parse(document: Any) -> Plan:
     return plan
 
 
-def draw_up(current: Plan, racks: Racks, replication_factor: int | None = None) -> Plan:
+def make_plan(current: Plan, racks: Racks, replication_factor: int | None = None) -> Plan:
     """The changes that spread these partitions evenly over the brokers, and each over the racks."""
     plan = {
         name: [b for b in old if b in racks][:replication_factor] for name, old in current.items()

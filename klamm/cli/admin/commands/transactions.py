@@ -5,9 +5,9 @@ from functools import partial
 
 from client.network.coordinator import TRANSACTION, CoordinatorClient
 from client.producer.transaction_manager import TransactionManager
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, missing
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, missing
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import transaction_admin as messages
 from protocol.names import TopicPartition
@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("id", type=options.name, metavar="ID")
 
 
-async def _list(brokers: Brokers, args: Namespace) -> None:
+async def _list(brokers: CommandClient, args: Namespace) -> None:
     states = ["Ongoing", "PrepareCommit", "PrepareAbort"] if args.open else []
     request = messages.ListTransactionsRequest(state_filters=states, producer_id_filters=[])
     found = {}
@@ -41,7 +41,7 @@ async def _list(brokers: Brokers, args: Namespace) -> None:
     output.table(args, [found[name] for name in sorted(found)], "There are no transactions.")
 
 
-async def _described(brokers: Brokers, name: str) -> messages.DescribedTransaction:
+async def _described(brokers: CommandClient, name: str) -> messages.DescribedTransaction:
     try:
         response = await CoordinatorClient(brokers, name, TRANSACTION, brokers.timeout_ms).call(
             messages.DescribeTransactionsRequest(transactional_ids=[name]),
@@ -54,7 +54,7 @@ async def _described(brokers: Brokers, name: str) -> messages.DescribedTransacti
     return response.transaction_states[0]
 
 
-async def _describe(brokers: Brokers, args: Namespace) -> None:
+async def _describe(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {
             "id": each.transactional_id,
@@ -70,7 +70,7 @@ async def _describe(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows)
 
 
-async def _producers(brokers: Brokers, args: Namespace) -> None:
+async def _producers(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {
             "topic": name.topic,
@@ -86,7 +86,9 @@ async def _producers(brokers: Brokers, args: Namespace) -> None:
     output.table(args, rows, "No idempotent producer has written there lately.")
 
 
-async def _producers_of(brokers: Brokers, name: TopicPartition) -> list[messages.ActiveProducer]:
+async def _producers_of(
+    brokers: CommandClient, name: TopicPartition
+) -> list[messages.ActiveProducer]:
     if name.topic not in brokers.topics:
         await brokers.refresh([name.topic])
     wanted = messages.DescribeProducersTopicRequest(
@@ -100,7 +102,7 @@ async def _producers_of(brokers: Brokers, name: TopicPartition) -> list[messages
     return sorted(response.topics[0].partitions[0].active_producers, key=lambda p: p.producer_id)
 
 
-async def _abort(brokers: Brokers, args: Namespace) -> None:
+async def _abort(brokers: CommandClient, args: Namespace) -> None:
     """By taking the id over, as the producer's next life would."""
     found = await _described(brokers, args.id)
     if (state := found.transaction_state) != "Ongoing":

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from klamm.cli.daily import options, output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status
+from klamm.cli.admin import options, output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus
 from protocol.errors import Code
 from protocol.messages.admin.leadership import ElectLeadersRequest, ElectLeadersTopic
 from protocol.names import by_topic
@@ -27,12 +27,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.command(parser, _elect)
 
 
-async def _elect(brokers: Brokers, args: Namespace) -> None:
+async def _elect(brokers: CommandClient, args: Namespace) -> None:
     if args.all and args.topics:
-        raise CommandError("Name topics or give --all, but not both.", Status.USAGE)
+        raise CommandError("Name topics or give --all, but not both.", ExitStatus.USAGE)
     if args.unclean and not args.topics and not args.all:
         problem = "--unclean can lose records, so name the topics, or add --all for every one."
-        raise CommandError(problem, Status.USAGE)
+        raise CommandError(problem, ExitStatus.USAGE)
     request = ElectLeadersRequest(
         election_type=args.unclean,
         topic_partitions=[

@@ -5,17 +5,17 @@ import sys
 from contextlib import suppress
 
 from client.admin.reassignments import Moves, log_sizes
-from klamm.cli.daily import output
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError
+from klamm.cli.admin import output
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
 
 _BAR_CELLS = 30
 
 
-class Progress:
-    def __init__(self, brokers: Brokers, partitions: int) -> None:
+class ReassignmentProgress:
+    def __init__(self, brokers: CommandClient, partitions: int) -> None:
         self._brokers = brokers
         self._partitions = partitions
         self._terminal = sys.stderr.isatty()

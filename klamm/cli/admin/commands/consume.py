@@ -16,9 +16,9 @@ from client.consumer.group_consumer import GroupConsumer
 from client.consumer.membership import may_rejoin
 from client.network.cluster import same_topic
 from common.settings import MAX_LONG
-from klamm.cli.daily import options, output, streams
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.failures import CommandError, Status, missing
+from klamm.cli.admin import options, output, streams
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.failures import CommandError, ExitStatus, missing
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
@@ -53,14 +53,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.command(parser, _consume, timeout_s=30)
 
 
-async def _consume(brokers: Brokers, args: Namespace) -> None:
+async def _consume(brokers: CommandClient, args: Namespace) -> None:
     chosen = any(each.partitions for each in args.topics)
     if args.group and (chosen or args.offset is not None or args.last):
-        raise CommandError("With --group, the group chooses partitions and offsets.", Status.USAGE)
+        raise CommandError(
+            "With --group, the group chooses partitions and offsets.", ExitStatus.USAGE
+        )
     names = list(await brokers.select(args.topics))
     ends = await _find_ends(brokers, args, names)
     ids = {name: topic.topic_id for name, topic in brokers.topics.items()}
-    reader = _Member(brokers, args) if args.group else await _Loner.start(brokers, args, ends)
+    reader = (
+        _GroupReader(brokers, args)
+        if args.group
+        else await _AssignedReader.start(brokers, args, ends)
+    )
     render, left = _renderer(args), args.max_messages
     unprinted: dict[TopicPartition, int] = {}  # where a limit has cut a partition off
     try:
@@ -99,7 +105,7 @@ def _has_reached(positions: Offsets, ends: Offsets) -> bool:
 
 
 async def _find_ends(
-    brokers: Brokers, args: Namespace, names: list[TopicPartition]
+    brokers: CommandClient, args: Namespace, names: list[TopicPartition]
 ) -> dict[TopicPartition, int]:
     written = await brokers.admin.list_offsets(names, LATEST)
     if not args.read_committed:
@@ -114,14 +120,14 @@ async def _find_ends(
     return ends
 
 
-def _check_topics(brokers: Brokers, ids: Mapping[str, bytes]) -> None:
+def _check_topics(brokers: CommandClient, ids: Mapping[str, bytes]) -> None:
     """A broker that has just started knows neither the controller nor any topic."""
     for name, topic_id in ids.items():
         topic = brokers.topics[name]
         if topic.error_code == Code.UNKNOWN_TOPIC_OR_PARTITION and brokers.controller_id >= 0:
             raise missing("Topic", name)
         if not same_topic(topic_id, topic.topic_id):
-            raise CommandError(f"Topic {name!r} was deleted and created again.", Status.MISSING)
+            raise CommandError(f"Topic {name!r} was deleted and created again.", ExitStatus.MISSING)
 
 
 def _renderer(args: Namespace) -> Callable[[TopicPartition, BatchRecord], bytes]:
@@ -141,17 +147,19 @@ def _renderer(args: Namespace) -> Callable[[TopicPartition, BatchRecord], bytes]
     return (lambda name, record: streams.to_json(name, record) + b"\n") if args.json else render
 
 
-class _Loner:
+class _AssignedReader:
     """Reads without a group. Records that retention or a truncation takes from it are an error."""
 
-    def __init__(self, brokers: Brokers, args: Namespace, starts: Offsets) -> None:
+    def __init__(self, brokers: CommandClient, args: Namespace, starts: Offsets) -> None:
         self._brokers = brokers
         self._whole_topics = [each.topic for each in args.topics if not each.partitions]
         self._consumer = Consumer(brokers, reset=None, read_committed=args.read_committed)
         self._consumer.assign(starts)
 
     @classmethod
-    async def start(cls, brokers: Brokers, args: Namespace, ends: Offsets) -> "_Loner":
+    async def start(
+        cls, brokers: CommandClient, args: Namespace, ends: Offsets
+    ) -> "_AssignedReader":
         if not (args.from_beginning or args.last or args.offset is not None):
             return cls(brokers, args, ends)
         starts = await brokers.admin.list_offsets(ends, EARLIEST)
@@ -186,8 +194,8 @@ class _Loner:
         self._consumer.close()
 
 
-class _Member:
-    def __init__(self, brokers: Brokers, args: Namespace) -> None:
+class _GroupReader:
+    def __init__(self, brokers: CommandClient, args: Namespace) -> None:
         self._timeout_ms = brokers.timeout_ms
         self._committed: Offsets = {}
         self._consumer = GroupConsumer(

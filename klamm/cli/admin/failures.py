@@ -9,7 +9,7 @@ from host.network import Address
 from protocol.errors import Code, KafkaError, code_name
 
 
-class Status(IntEnum):
+class ExitStatus(IntEnum):
     FAILED = 1
     USAGE = 2
     UNREACHABLE = 3
@@ -22,7 +22,7 @@ class Status(IntEnum):
 
 
 class CommandError(Exception):
-    def __init__(self, sentence: str, status: Status = Status.FAILED) -> None:
+    def __init__(self, sentence: str, status: ExitStatus = ExitStatus.FAILED) -> None:
         super().__init__(sentence)
         self.status = status
 
@@ -33,10 +33,10 @@ _GUARDED: dict[int, str] = {
     Code.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
     Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "the transactional id",
 }
-_STATUSES: dict[int, Status] = {
-    Code.SASL_AUTHENTICATION_FAILED: Status.DENIED,
-    Code.UNKNOWN_TOPIC_OR_PARTITION: Status.MISSING,
-    Code.RESOURCE_NOT_FOUND: Status.MISSING,
+_STATUSES: dict[int, ExitStatus] = {
+    Code.SASL_AUTHENTICATION_FAILED: ExitStatus.DENIED,
+    Code.UNKNOWN_TOPIC_OR_PARTITION: ExitStatus.MISSING,
+    Code.RESOURCE_NOT_FOUND: ExitStatus.MISSING,
 }
 # For codes that come without a message.
 _SENTENCES: dict[int, str] = {
@@ -51,10 +51,10 @@ def explain(error: KafkaError, name: str = "") -> CommandError:
     """`name` is that of the topic, group or id that the error is about, if known."""
     if what := _GUARDED.get(error.code):
         named = f"{what} {name!r}" if name else what
-        return CommandError(f"Denied: this user lacks a permission on {named}.", Status.DENIED)
+        return CommandError(f"Denied: this user lacks a permission on {named}.", ExitStatus.DENIED)
     refusal = f"The broker answered {code_name(error.code)}."
     sentence = error.message or _SENTENCES.get(error.code, refusal)
-    return CommandError(sentence, _STATUSES.get(error.code, Status.FAILED))
+    return CommandError(sentence, _STATUSES.get(error.code, ExitStatus.FAILED))
 
 
 def as_failure(error: Exception) -> CommandError:
@@ -64,14 +64,14 @@ def as_failure(error: Exception) -> CommandError:
         case KafkaError():
             return explain(error)
         case ConfigError():
-            return CommandError(str(error), Status.USAGE)
+            return CommandError(str(error), ExitStatus.USAGE)
         case ConnectionError() | TimeoutError():
-            return CommandError(str(error), Status.UNREACHABLE)
+            return CommandError(str(error), ExitStatus.UNREACHABLE)
     return CommandError(f"Cannot read the input or write the output: {error}")
 
 
 def missing(what: str, name: object) -> CommandError:
-    return CommandError(f"{what} {str(name)!r} does not exist.", Status.MISSING)
+    return CommandError(f"{what} {str(name)!r} does not exist.", ExitStatus.MISSING)
 
 
 def reason(error: OSError) -> str:

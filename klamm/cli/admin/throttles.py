@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable
 
 from client.admin.admin import BROKER, SET_ON_TOPIC
 from client.admin.reassignments import list_moves
-from klamm.cli.daily.brokers import Brokers
-from klamm.cli.daily.plans import Plan
+from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.plans import Plan
 from protocol.names import TopicPartition, by_topic
 
 _LISTS = _LEADERS, _FOLLOWERS = (
@@ -26,7 +26,9 @@ _MOST_LISTED_PARTITIONS = 2000
 _Lists = dict[str, dict[str, set[str]]]  # entries like `0:3`, by topic and by setting
 
 
-async def impose(brokers: Brokers, sources: Plan, plan: Plan, bytes_a_second: int) -> None:
+async def set_throttle(
+    brokers: CommandClient, sources: Plan, plan: Plan, bytes_a_second: int
+) -> None:
     """`sources` has the replicas that hold each partition already."""
     lists = await _read(brokers, {name.topic for name in plan})
     large = await _large(brokers, lists)
@@ -42,7 +44,7 @@ async def impose(brokers: Brokers, sources: Plan, plan: Plan, bytes_a_second: in
     await _set_rates(brokers, str(bytes_a_second))
 
 
-async def lift(brokers: Brokers, names: Collection[TopicPartition]) -> bool:
+async def remove_throttle(brokers: CommandClient, names: Collection[TopicPartition]) -> bool:
     """Whether any of these partitions was throttled."""
     lists = await _read(brokers, {name.topic for name in names})
     if settled := await _large(brokers, lists):
@@ -66,12 +68,12 @@ async def lift(brokers: Brokers, names: Collection[TopicPartition]) -> bool:
     return bool(changed)
 
 
-async def _large(brokers: Brokers, topics: Collection[str]) -> set[str]:
+async def _large(brokers: CommandClient, topics: Collection[str]) -> set[str]:
     found = await brokers.describe(list(topics)) if topics else {}
     return {name for name, each in found.items() if len(each.partitions) > _MOST_LISTED_PARTITIONS}
 
 
-async def _read(brokers: Brokers, topics: Iterable[str]) -> _Lists:
+async def _read(brokers: CommandClient, topics: Iterable[str]) -> _Lists:
     lists: _Lists = {topic: {setting: set() for setting in _LISTS} for topic in topics}
     for topic, settings in (await brokers.admin.describe_configs(lists)).items():
         for each in settings:
@@ -80,13 +82,13 @@ async def _read(brokers: Brokers, topics: Iterable[str]) -> _Lists:
     return lists
 
 
-async def _write(brokers: Brokers, topic: str, lists: dict[str, set[str]]) -> None:
+async def _write(brokers: CommandClient, topic: str, lists: dict[str, set[str]]) -> None:
     values = {
         s: "*" if "*" in each else ",".join(sorted(each)) or None for s, each in lists.items()
     }
     await brokers.admin.alter_configs(topic, values)
 
 
-async def _set_rates(brokers: Brokers, rate: str | None) -> None:
+async def _set_rates(brokers: CommandClient, rate: str | None) -> None:
     for broker_id in list(brokers.brokers):
         await brokers.admin.alter_configs(str(broker_id), dict.fromkeys(_RATES, rate), BROKER)
