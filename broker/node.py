@@ -19,7 +19,7 @@ from broker.network.connection import Connection
 from broker.network.request_context import Handler
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata.cluster import MIN_ISR_UNSET, NO_EPOCH, Broker
 from controller.store import RefusedError, StoreSession, StoreUnavailableError, ZnodeStore, znodes
 from host import Host

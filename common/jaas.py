@@ -5,7 +5,7 @@ It is read as Java's tokenizer reads it. Errors give a position and never the te
 
 import re
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 
 _MODULES = ("PlainLoginModule", "ScramLoginModule")
 _FLAGS = ("required", "requisite", "sufficient", "optional")

@@ -6,13 +6,11 @@ Values are stripped of surrounding white space, as Kafka strips them when it par
 import re
 from collections.abc import Iterator, Mapping
 
+from common.settings import ConfigError
+
 _ENTRY = re.compile(r"((?:\\.|[^\\=:\s])*+)\s*[=:]?\s*(.*)", re.DOTALL)
 _ESCAPE = re.compile(r"\\(u.{0,4}|.)", re.DOTALL)
 _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
-
-
-class ConfigError(Exception):
-    """A setting that cannot be used. The message names it, and says what would do."""
 
 
 def parse(data: bytes) -> dict[str, str]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from client.network.config import is_known
 from client.network.security import secret
-from common.properties import ConfigError
 from common.settings import (
+    ConfigError,
     Setting,
     Settings,
     boolean,

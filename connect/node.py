@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from client.admin.admin import Admin
 from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
-from common.properties import ConfigError
-from common.settings import suggestion
+from common.settings import ConfigError, suggestion
 from connect import clients
 from connect.catalog import Catalog
 from connect.config import CONVERTERS, WorkerConfig
@@ -28,7 +27,6 @@ from host import Host
 from host.network import Address
 from host.real.http import HttpError, HttpServer
 from host.real.http_gate import Gate
-from klamm import connector
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +99,7 @@ class Node:
             open_cluster(self._host, properties, role)
             try:
                 clients.tuning(role, properties)
-            except connector.ConfigError as error:
+            except ConfigError as error:
                 raise ConfigError(f"{role}.{error}") from None
 
     def _listen(self) -> None:

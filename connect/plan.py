@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from client.network.config import open_cluster
-from common import properties
 from common.settings import MAX_INT, split, suggestion
 from connect import clients
 from connect.clients import under
@@ -275,6 +274,6 @@ class Review:
             try:
                 merged = clients.properties_of(role, self._worker.given, self.given)
                 open_cluster(self._around.host, merged, "")
-            except properties.ConfigError as error:
+            except ConfigError as error:
                 culprit = next((name for name in overrides if name in str(error)), min(overrides))
                 self._refuse(prefix + culprit, str(error))

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from client.consumer.membership import GroupMembership, may_rejoin
 from client.network.cluster import ClusterClient
-from common.properties import ConfigError
+from common.settings import ConfigError
 from connect.catalog import Unit
 from connect.running.runner import Shared
 from connect.tables import compact

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from connect.strand import Strand
 from host.disk import Disk
 

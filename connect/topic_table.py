@@ -19,8 +19,7 @@ from client.consumer.consumer import Consumer, Polled
 from client.network.cluster import ClusterClient
 from client.producer.producer import Outgoing, Producer
 from client.producer.transaction_manager import FENCED
-from common.properties import ConfigError
-from common.settings import MAX_INT
+from common.settings import MAX_INT, ConfigError
 from connect.tables import Changes, Row, Table, compact
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from common import properties
+from common.settings import ConfigError
 from protocol.names import TopicPartition
 from spark_jobs.arguments import Offsets, Position
 from spark_jobs.errors import JobError
@@ -150,7 +151,7 @@ def offsets_between(
 def _given_options(args: Namespace) -> dict[str, str]:
     try:
         filed = properties.parse(args.kafka_config.read_bytes()) if args.kafka_config else {}
-    except properties.ConfigError as error:
+    except ConfigError as error:
         raise JobError(f"in {args.kafka_config}, {error}") from None
     pairs = [*filed.items(), *args.kafka_option]
     return {name.removeprefix("kafka."): value for name, value in pairs}

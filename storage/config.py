@@ -7,9 +7,9 @@ import posixpath
 import re
 from collections.abc import Mapping
 
-from common.properties import ConfigError
 from common.settings import (
     MAX_LONG,
+    ConfigError,
     Settings,
     boolean,
     choice,

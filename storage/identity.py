@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from common import properties
+from common.settings import ConfigError
 from protocol.names import uuid_text
 from storage.errors import DirectoryError
 
@@ -24,7 +25,7 @@ def parse_identity(path: str, data: bytes) -> Identity:
     """Reads what Kafka writes in ZooKeeper mode (version 0) and in KRaft mode (version 1)."""
     try:
         entries = properties.parse(data)
-    except properties.ConfigError as error:
+    except ConfigError as error:
         raise DirectoryError(f"{path} is damaged: {error}.") from None
     version = entries.get("version", "0")
     if version not in ("0", "1"):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from broker.config.broker_config import ADVERTISED, BrokerConfig
 from broker.config.endpoints import EVERYWHERE
 from broker.wiring import Wiring
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host import Host
 from host.network import Address
 

@@ -9,7 +9,7 @@ import logging
 from functools import partial
 
 from broker.cluster.kafka_watch import KafkaWatch
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.controller_election import ControllerElection
 from controller.metadata import kafka_brokers
 from controller.metadata.bootstrap import read_cluster_id

@@ -25,9 +25,9 @@ from broker.replication.replica_selector import ReplicaSelectorConfig
 from broker.security.acl.config import AclConfig
 from broker.security.authentication.config import LoginConfig, overrides
 from client.network.security import TlsConfig
-from common.properties import ConfigError
 from common.settings import (
     MAX_LONG,
+    ConfigError,
     Settings,
     boolean,
     integer,

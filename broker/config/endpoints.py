@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from client.network.security import PROTOCOLS
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host.network import Address
 
 _LISTENER = re.compile(r"([\w-]+)://(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)

@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from broker.config.endpoints import ListenerEndpoint
-from common.properties import ConfigError
-from common.settings import suggestion
+from common.settings import ConfigError, suggestion
 from host.network import Address, Network
 
 _VOTERS = "controller.quorum.voters"

@@ -23,17 +23,16 @@ def _host(text: str) -> str:
 class HttpConfig(Settings):
     port = Setting[int | None](
         "http.port",
-        ConfigType.INT,
+        _port,
         None,
         "Serves health, metrics and the console; 0 is any port.",
-        _port,
+        kind=ConfigType.INT,
     )
     host = Setting(
         "http.host",
-        ConfigType.STRING,
+        lambda text: _host(text or "127.0.0.1"),
         "127.0.0.1",
         "Where that port listens. It has no login.",
-        lambda text: _host(text or "127.0.0.1"),
     )
     allowed_hosts = items(
         "http.allowed.hosts", (), "More names by which that port may be called.", _host

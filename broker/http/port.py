@@ -19,7 +19,7 @@ from broker.http.request_metrics import RequestMetrics
 from broker.http.sampler import Sampler
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host import Host
 from host.network import Address
 from host.real.http import HttpError, HttpServer, Request, Response

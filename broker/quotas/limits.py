@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from common.properties import ConfigError
-from common.settings import MAX_INT, MAX_LONG, Settings, integer, items, long
+from common.settings import MAX_INT, MAX_LONG, ConfigError, Settings, integer, items, long
 from protocol.records.compression import MAX_DECOMPRESSED_BYTES
 
 _QUEUED_BYTES = 128 << 20
@@ -34,7 +33,7 @@ def _parse_override(text: str) -> Override:
 
 
 def _count(text: str) -> int:
-    return LimitConfig.max_connections_per_ip.convert(text)
+    return LimitConfig.max_connections_per_ip.type(text)
 
 
 class LimitConfig(Settings):

@@ -8,7 +8,7 @@ from broker.cluster.metadata_cache import MetadataCache
 from broker.network.request_context import RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
-from common.settings import ConfigType, Setting, Settings, one_of
+from common.settings import Setting, Settings, one_of
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code, KafkaError
 
@@ -18,10 +18,9 @@ RACK_AWARE = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 class ReplicaSelectorConfig(Settings):
     selector = Setting(
         "replica.selector.class",
-        ConfigType.STRING,
+        lambda text: one_of(text, [RACK_AWARE]) if text else None,
         None,
         f"`{RACK_AWARE}` sends consumers to a replica in their `client.rack`.",
-        lambda text: one_of(text, [RACK_AWARE]) if text else None,
     )
 
 

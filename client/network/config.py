@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from client.network.cluster import ClusterClient
 from client.network.link import DEFAULT_TIMEOUT_MS
 from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
-from common.properties import ConfigError
-from common.settings import choice, integer, items, string, suggestion
+from common.settings import ConfigError, choice, integer, items, string, suggestion
 from host import Host
 from host.network import Address
 

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 from common import jaas
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host.network import Address, Network
 from protocol import scram
 from protocol.errors import Code, KafkaError

@@ -4,8 +4,16 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 
-from common.properties import ConfigError
-from common.settings import ConfigType, Setting, Settings, choice, items, one_of, string
+from common.settings import (
+    ConfigError,
+    ConfigType,
+    Setting,
+    Settings,
+    choice,
+    items,
+    one_of,
+    string,
+)
 from host import Host
 from host.network import Network, Tls, TlsError
 
@@ -28,7 +36,7 @@ _BLOCK = (
 
 def secret(name: str, doc: str) -> Setting[str]:
     """A setting whose value is never shown."""
-    return Setting(name, ConfigType.PASSWORD, "", doc, str)
+    return Setting(name, str, "", doc, kind=ConfigType.PASSWORD)
 
 
 class SecuritySettings(Settings):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from itertools import permutations
 
 from client.network.config import is_known
-from common.properties import ConfigError
 from common.settings import (
+    ConfigError,
     ConfigType,
     Setting,
     Settings,
@@ -68,11 +68,11 @@ def _replicas(name: str, doc: str) -> Setting[int | None]:
     number = integer(name, 1, doc, least=-1, most=32_767)
 
     def convert(text: str) -> int:
-        if not (count := number.convert(text)):
+        if not (count := number.type(text)):
             raise ValueError("expected a number of replicas, or -1 for the brokers' default")
         return count
 
-    return Setting(name, ConfigType.SHORT, None, doc, convert)
+    return Setting(name, convert, None, doc, kind=ConfigType.SHORT)
 
 
 def _interval(name: str, default: int) -> Setting[int]:
@@ -94,15 +94,13 @@ class FlowSettings(Settings):
         "config.properties.exclude", "The topic settings that are not copied.", *_LOCAL_SETTINGS
     )
     policy = Setting(
-        "replication.policy.class", ConfigType.CLASS, _POLICIES[0], "How copies are named.", _policy
+        "replication.policy.class",
+        _policy,
+        _POLICIES[0],
+        "How copies are named.",
+        kind=ConfigType.CLASS,
     )
-    separator = Setting(
-        "replication.policy.separator",
-        ConfigType.STRING,
-        ".",
-        "What follows the alias.",
-        _separator,
-    )
+    separator = Setting("replication.policy.separator", _separator, ".", "What follows the alias.")
     reset = choice(
         "consumer.auto.offset.reset", "earliest", "Where a copy starts.", ("earliest", "latest")
     )

@@ -7,7 +7,7 @@ for a way back.
 
 from collections.abc import Callable, Sequence
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from connect.mirror.config import Flow, matches
 
 HEARTBEATS = "heartbeats"

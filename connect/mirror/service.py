@@ -11,7 +11,7 @@ from client.admin.admin import Admin
 from client.network.cluster import ClusterClient, is_retriable
 from client.network.config import open_cluster
 from client.producer.producer import Producer
-from common.properties import ConfigError
+from common.settings import ConfigError
 from connect.mirror import formats
 from connect.mirror.config import Flow, MirrorConfig, period_ms
 from connect.mirror.copier import RETRY_TIMEOUT_MS, Copier

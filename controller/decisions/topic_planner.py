@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.config import ControllerConfig
 from controller.decisions import placement, topic_size
 from controller.metadata.cluster import ClusterState, PartitionState, TopicState

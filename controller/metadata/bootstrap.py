@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata.cluster import PartitionState, TopicState
 from controller.metadata.dynamic_config import KEEP_EVERYTHING
 from controller.metadata.metadata_store import state_creation, topic_creation

@@ -14,7 +14,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata.cluster import MIN_ISR_UNKNOWN, Broker
 from controller.metadata.entities import is_tenant, list_tenants
 from controller.store import (

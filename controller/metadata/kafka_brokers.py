@@ -9,7 +9,7 @@ later, the cluster carries on as if that broker were down, and does not let it b
 import asyncio
 from collections.abc import Sequence
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store import StoreSession, Znode, znodes
 from controller.store.bulk import read_children
 

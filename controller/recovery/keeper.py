@@ -10,7 +10,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
 from controller.store import (
     Create,

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from client.network.security import SecuritySettings, secret
-from common.properties import ConfigError
-from common.settings import boolean, string
+from common.settings import ConfigError, boolean, string
 
 DECOY_KEY = "/klamm/decoy_key"  # a secret from which unknown users get their salts
 

@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host.real import system
 from klamm._testbed.brokers import MistakeError, UnableError
 from klamm._testbed.commands import Commands

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Mapping
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from connect.config import WorkerConfig
 from connect.node import Node
 from host.real import real_host, system

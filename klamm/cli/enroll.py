@@ -15,7 +15,7 @@ from broker.cluster.kafka_watch import refuse_to_start_beside_kafka
 from broker.cluster.stores import own_store, store_file
 from broker.config.broker_config import BrokerConfig
 from broker.security.authentication.users import new_credential
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata import bootstrap
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import user_entity

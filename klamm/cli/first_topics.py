@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from broker.wiring import Wiring
-from common.properties import ConfigError
+from common.settings import ConfigError
 from protocol.errors import Code, KafkaError, code_name
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 

@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import AsyncExitStack
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.recovery import migration
 from controller.recovery.migration import MigrationError
 from controller.store import METADATA_FILE, RefusedError, StoreUnavailableError, Znode, znodes

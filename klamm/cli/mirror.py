@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from connect.mirror.config import MirrorConfig, read_config
 from connect.mirror.service import Mirror, MirrorError
 from host.real import real_host

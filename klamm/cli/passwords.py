@@ -4,7 +4,7 @@ import argparse
 import getpass
 import sys
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS
 
 MAX_PASSWORD_BYTES = 4096

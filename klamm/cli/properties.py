@@ -9,8 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from common import properties
-from common.properties import ConfigError
-from common.settings import split
+from common.settings import ConfigError, split
 
 MAX_FILE_BYTES = 1 << 20
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from broker.cluster import lost_logs, standalone
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.recovery import rebuild
 from controller.recovery.rebuild import RecoveryError, RecoveryProgress
 from controller.recovery.survey import survey

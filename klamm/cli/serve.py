@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from broker.config.broker_config import BrokerConfig
 from broker.config.kraft import refuse_another_node
 from broker.node import BrokerNode
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
 from klamm import __version__

@@ -16,8 +16,8 @@
 Every task has a thread of its own, so plug-ins are plain code, and may block.
 """
 
+from klamm._options import ConfigError, Option
 from klamm.connector.data import DataError, Record, Schema, SinkRecord, SourceRecord, Struct
-from klamm.connector.options import ConfigError, Option
 from klamm.connector.plugins import (
     Connector,
     Context,

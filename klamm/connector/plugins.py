@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from io import FileIO
 from typing import Any, ClassVar, Literal, Protocol
 
+from klamm._options import Option
 from klamm.connector.data import Record, Schema, SinkRecord, SourceRecord
-from klamm.connector.options import Option
 
 
 class RetriableError(Exception):

@@ -1,6 +1,7 @@
 import pytest
 
-from common.properties import ConfigError, parse, render
+from common.properties import parse, render
+from common.settings import ConfigError
 
 FILES = {
     "empty": ("", {}),

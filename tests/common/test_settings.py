@@ -1,8 +1,7 @@
 import pytest
 
 from common import settings
-from common.properties import ConfigError
-from common.settings import ConfigType, Settings, suggestion
+from common.settings import ConfigError, ConfigType, Settings, suggestion
 
 
 class Example(Settings):

@@ -9,7 +9,7 @@ import urllib.request
 
 import pytest
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from connect.config import WorkerConfig
 from connect.confinement import Confinement
 from connect.plan import Review, Surroundings

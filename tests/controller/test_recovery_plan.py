@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata import bootstrap
 from controller.metadata.cluster import PartitionState, ReplicaRemoval, TopicState
 from controller.metadata.dynamic_config import KEEP_EVERYTHING

@@ -12,7 +12,7 @@ import pytest
 from kazoo.client import KazooClient
 from kazoo.security import make_acl
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store import Create, Put, StoreUnavailableError
 from controller.store.zookeeper import ZooKeeperStore
 from controller.store.zookeeper.address import parse_ensemble

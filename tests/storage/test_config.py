@@ -1,6 +1,6 @@
 import pytest
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from storage.config import LogConfig, StorageConfig, check_topic_settings, log_defaults
 
 

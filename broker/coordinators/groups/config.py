@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from common.properties import ConfigError
-from common.settings import MAX_INT, Settings, choice, integer, items, long, one_of
+from common.settings import MAX_INT, ConfigError, Settings, choice, integer, items, long, one_of
 
 ASSIGNOR_NAMES = ("uniform", "range")
 

@@ -10,8 +10,7 @@ from broker.config import described_configs
 from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from common.properties import ConfigError
-from common.settings import ConfigType, split, suggestion
+from common.settings import ConfigError, ConfigType, split, suggestion
 from controller.decisions.topic_planner import check_settings
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError, znodes

@@ -24,7 +24,7 @@ from broker.security.acl.rules import (
     ResourcePattern,
     label,
 )
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import (
     Create,

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from common.properties import ConfigError
-from common.settings import ConfigType, Setting, Settings, boolean, one_of, suggestion
+from common.settings import ConfigError, Setting, Settings, boolean, one_of, suggestion
 
 _AUTHORIZERS = (
     "kafka.security.authorizer.AclAuthorizer",
@@ -29,17 +28,12 @@ def _principals(text: str) -> str | None:
 class AclConfig(Settings):
     authorizer = Setting(
         "authorizer.class.name",
-        ConfigType.STRING,
+        _authorizer,
         None,
         f"`{_AUTHORIZERS[0]}` or `{_AUTHORIZERS[1]}` switches ACLs on.",
-        _authorizer,
     )
     super_users = Setting(
-        "super.users",
-        ConfigType.STRING,
-        None,
-        "Who may do anything, as in `User:ann;User:bo`.",
-        _principals,
+        "super.users", _principals, None, "Who may do anything, as in `User:ann;User:bo`."
     )
     allow_everyone = boolean(
         "allow.everyone.if.no.acl.found", False, "Whether a resource that no ACL covers is open."

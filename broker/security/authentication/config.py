@@ -9,8 +9,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
-from common.properties import ConfigError
-from common.settings import ConfigType, Setting, choice, integer, items, one_of, suggestion
+from common.settings import (
+    ConfigError,
+    Setting,
+    choice,
+    integer,
+    items,
+    one_of,
+    suggestion,
+)
 
 _OVERRIDE = re.compile(r"listener\.name\.([^.]+)\.(?:(plain|scram-sha-256|scram-sha-512)\.)?(.*)")
 _GUARDED = re.compile(
@@ -51,10 +58,9 @@ class LoginConfig(SecuritySettings):
     )
     mapping_rules = Setting(
         "ssl.principal.mapping.rules",
-        ConfigType.STRING,
+        str,
         "DEFAULT",
         "Turns a certificate's subject into a user's name.",
-        str,
     )
     timeout_ms = integer(
         "connection.authentication.timeout.ms",

@@ -14,7 +14,7 @@ from broker.security.authentication.sasl import PlainSaslServer, SaslServer, Scr
 from broker.security.authentication.users import PlainUsers, ScramUsers
 from client.network.login import Sasl, Security
 from client.network.security import MECHANISMS, TlsConfig
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host
 from host.network import Channel

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 
 _KEYWORDS = {
     "2.5.4.3": "CN",

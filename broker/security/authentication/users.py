@@ -13,7 +13,7 @@ from random import Random
 from typing import NamedTuple, Self
 
 from common import jaas
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import user_entity
 from controller.store import Create, RefusedError

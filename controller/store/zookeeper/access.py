@@ -22,7 +22,7 @@ from kazoo.security import (
     make_digest_acl,
 )
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store.digest import DECOY_KEY, DigestConfig
 from controller.store.znodes import SURVEYS
 from controller.store.zookeeper.address import Ensemble

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store.digest import DigestConfig
 from controller.store.paths import is_legal
 from host.network import Address

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from kazoo.exceptions import NoAuthError
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store import Create, Refusal, RefusedError
 from controller.store.digest import DigestConfig
 from controller.store.zookeeper import requests

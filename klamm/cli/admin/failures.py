@@ -4,7 +4,7 @@ import os
 import socket
 from enum import IntEnum
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host.network import Address
 from protocol.errors import Code, KafkaError, code_name
 

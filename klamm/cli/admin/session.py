@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 
 from client.network.config import ClientConfig
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host.real import real_host
 from klamm.cli import properties
 from klamm.cli.admin import output

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata import bootstrap
 from controller.store import Create, znodes
 from controller.store.embedded import EmbeddedStore

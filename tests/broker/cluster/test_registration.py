@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from broker.cluster.registration import BrokerRegistration
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.metadata.bootstrap import create_top_level_paths
 from controller.metadata.cluster import Broker
 from controller.store import StoreUnavailableError

@@ -9,7 +9,7 @@ import pytest
 
 from broker.config.broker_config import BrokerConfig
 from broker.http.records import reason_to_hide
-from common.properties import ConfigError
+from common.settings import ConfigError
 from tests.harness.asking import limited_program, produced
 from tests.harness.http.support import batch, operated
 from tests.harness.processes import run

@@ -8,7 +8,7 @@ import pytest
 
 from broker.config.broker_config import BrokerConfig
 from broker.network.connection_quotas import MAX_ON_PROBATION
-from common.properties import ConfigError
+from common.settings import ConfigError
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from tests.harness.acl.stage import LOCKED
 from tests.harness.asking import batch_of, complaints, fetch_request, limited_program, new_topic

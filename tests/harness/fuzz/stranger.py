@@ -14,7 +14,7 @@ from broker.security.authentication.listener_security import ListenerSecurity
 from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.authentication.users import new_credential
 from common import jaas
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store import Znode
 from host.network import Address
 from protocol import apis, codec, scram

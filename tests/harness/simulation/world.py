@@ -8,7 +8,7 @@ from random import Random
 from broker.config.broker_config import BrokerConfig
 from broker.node import BrokerNode
 from client.network.cluster import ClusterClient
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller.store import StoreUnavailableError, znodes
 from host import Host
 from host.network import Address

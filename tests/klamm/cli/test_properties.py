@@ -3,7 +3,7 @@
 import pytest
 
 from broker.config.broker_config import BrokerConfig
-from common.properties import ConfigError
+from common.settings import ConfigError
 from klamm.cli.properties import gather
 from storage.config import LogConfig, log_defaults
 from tests.harness.checkout import CHECKOUT

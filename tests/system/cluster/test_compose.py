@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient
 
 from broker.config.broker_config import BrokerConfig
 from common import properties
-from common.properties import ConfigError
+from common.settings import ConfigError
 from klamm.cli.properties import gather
 from tests.harness.cache import cache_directory
 from tests.harness.checkout import CHECKOUT

@@ -7,7 +7,7 @@ from confluent_kafka import Producer
 
 from broker.config.broker_config import BrokerConfig
 from broker.replication.replica_selector import RACK_AWARE, readable
-from common.properties import ConfigError
+from common.settings import ConfigError
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch
 from protocol.records.record import BatchRecord, build_batch

@@ -12,7 +12,7 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
-from common.properties import ConfigError
+from common.settings import ConfigError
 from protocol.errors import Code
 from protocol.records.record import BatchRecord, build_batch
 from tests.harness.groups.consumers import (

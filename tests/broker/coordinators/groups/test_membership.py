@@ -3,7 +3,7 @@
 import pytest
 
 from broker.coordinators.groups.config import GroupConfig
-from common.properties import ConfigError
+from common.settings import ConfigError
 from protocol.errors import Code
 from tests.harness.groups.requests import REBALANCE_MS, SESSION_MS
 

@@ -18,7 +18,7 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host.network import Address
 from protocol import apis
 

@@ -13,7 +13,7 @@ from broker.security.authentication.listener_security import ListenerSecurity
 from broker.security.authentication.principal_mapping import PrincipalMapper, subject
 from client.network.config import open_cluster
 from common import jaas
-from common.properties import ConfigError
+from common.settings import ConfigError
 from host.real import real_host
 from klamm.cli import properties
 from tests.harness.checkout import PROGRAMS

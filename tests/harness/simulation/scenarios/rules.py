@@ -15,7 +15,7 @@ from broker.replication.alter_partition_manager import AlterPartitionManager
 from broker.replication.fetcher import ReplicaFetcher
 from broker.replication.partition import Partition
 from broker.replication.roles import Roles
-from common.properties import ConfigError
+from common.settings import ConfigError
 from controller import elect_leaders
 from controller.controller_election import ControllerElection
 from controller.metadata.metadata_store import MetadataStore
