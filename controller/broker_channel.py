@@ -16,6 +16,7 @@ from controller.decisions.leader_election import awaited
 from controller.decisions.reassignment import sole_target
 from controller.metadata.cluster import NO_LEADER, Broker, ClusterState, PartitionState
 from protocol.errors import Code, KafkaError, code_name
+from protocol.extensions import FENCE_TOPICS
 from protocol.messages import control_requests
 from protocol.names import TopicPartition
 
@@ -102,7 +103,7 @@ class BrokerChannel:
         try:
             if after_failure:
                 # What was given up may yet arrive. This makes the broker heed no other connection.
-                await self._order_stops([])
+                await self._order_stops(FENCE_TOPICS)
             states = self._states(None if everything else stale)
             await self._update_metadata(states, deleted, everything)
             await self._stop_replicas()

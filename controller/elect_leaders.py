@@ -9,8 +9,9 @@ from contextlib import suppress
 from controller import unclean_recovery_manager
 from controller.controller import Controller
 from controller.decisions import leader_election
-from controller.metadata.cluster import NO_EPOCH, PartitionState
+from controller.metadata.cluster import PartitionState
 from protocol.errors import Code, KafkaError
+from protocol.extensions import is_damage_report
 from protocol.messages.controller import AlterPartitionData
 from protocol.names import TopicPartition
 
@@ -54,7 +55,7 @@ def _judge(
 ) -> tuple[int, PartitionState | None]:
     if not (state := controller.cluster.find(name)):
         return Code.UNKNOWN_TOPIC_ID, None
-    if not change.new_isr_with_epochs and change.leader_epoch == NO_EPOCH:
+    if is_damage_report(change):
         if proposer not in state.replicas or state.is_new:
             return Code.NONE, None
         log.warning("Broker %d has found damage in its replica of %s", proposer, name)

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable
 from controller.broker_channel import BrokerChannel
 from controller.controller import Controller
 from protocol.errors import Code, KafkaError
+from protocol.extensions import LETTER_CASE_CHECK
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ async def _ask(channel: BrokerChannel, names: Iterable[str]) -> list[str]:
 
     first = [log_offsets.OffsetForLeaderPartition(partition=0, leader_epoch=0)]
     request = log_offsets.OffsetForLeaderEpochRequest(
-        replica_id=log_offsets.FOLDER_CHECK,
+        replica_id=LETTER_CASE_CHECK,
         topics=[log_offsets.OffsetForLeaderTopic(topic=name, partitions=first) for name in names],
     )
     try:

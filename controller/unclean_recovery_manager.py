@@ -17,6 +17,7 @@ from controller.controller import Controller
 from controller.decisions import leader_election
 from controller.metadata.cluster import NO_EPOCH, PartitionState
 from protocol.errors import KafkaError
+from protocol.extensions import EMPTIED_LOG_EPOCH
 from protocol.names import TopicPartition, by_topic
 
 log = logging.getLogger(__name__)
@@ -93,7 +94,7 @@ async def _discount_diverged(
         for replica, (epoch, _) in reach[name].items():
             if epoch == NO_EPOCH and replica in waiting[name].last_known:
                 continue  # it is damaged, and counts by its end
-            if epoch != leader_election.EMPTIED and ends[name].get(replica, _NOWHERE) < base:
+            if epoch != EMPTIED_LOG_EPOCH and ends[name].get(replica, _NOWHERE) < base:
                 reach[name][replica] = _NOWHERE
 
 

@@ -1,1 +1,1 @@
-"""This broker as a member of a cluster: who it is, its registration, and what it knows of the others."""
+"""This broker in its cluster: who it is, its registration, and what it knows of the others."""

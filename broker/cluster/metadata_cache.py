@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from broker.network.request_context import RequestContext
-from controller.metadata.cluster import NO_LEADER, Broker
+from controller.metadata.cluster import NO_LEADER, Broker, CachedPartition
 from host.network import Address
 from protocol.messages.control_requests import (
     ALL_METADATA,
@@ -16,7 +16,7 @@ from protocol.messages.control_requests import (
 
 class CachedTopic(NamedTuple):
     id: bytes
-    partitions: dict[int, UpdateMetadataPartitionState]
+    partitions: dict[int, CachedPartition]
 
 
 class MetadataCache:
@@ -36,7 +36,7 @@ class MetadataCache:
         self.on_update: list[Callable[[], None]] = []
         self.advertised_as_reached = advertised_as_reached
 
-    def find(self, topic: str, partition: int) -> UpdateMetadataPartitionState | None:
+    def find(self, topic: str, partition: int) -> CachedPartition | None:
         view = self.topics.get(topic)
         return view.partitions.get(partition) if view else None
 
@@ -79,8 +79,8 @@ class MetadataCache:
             for state in topic.partition_states:
                 known = view.partitions.get(state.partition_index)
                 self.topics_version += not known
-                if not known or known.zk_version <= state.zk_version:
-                    view.partitions[state.partition_index] = state
+                if not known or known.partition_epoch <= state.zk_version:
+                    view.partitions[state.partition_index] = _cached(state)
         if gone:
             self.topics_version += 1
             for listener in self.on_topics_deleted:
@@ -88,3 +88,15 @@ class MetadataCache:
         for observer in self.on_update:
             observer()
         return gone
+
+
+def _cached(state: UpdateMetadataPartitionState) -> CachedPartition:
+    return CachedPartition(
+        state.partition_index,
+        state.leader,
+        state.leader_epoch,
+        state.zk_version,
+        tuple(state.isr),
+        tuple(state.replicas),
+        tuple(state.offline_replicas),
+    )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.network.dispatch import Dispatch
-from broker.network.request_context import BROKER_CLIENT_ID, ITSELF, RequestContext
+from broker.network.request_context import ITSELF, RequestContext
 from broker.replication.deadlines import Deadlines
 from client.network.connection import ClientConnection
 from client.network.link import DEFAULT_TIMEOUT_MS, BrokerLink, Caller
@@ -14,6 +14,7 @@ from host import Host
 from host.network import Address
 from protocol import apis
 from protocol.errors import KafkaError
+from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import BufferPool
 from protocol.wire import M, Request
 

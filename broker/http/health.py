@@ -6,9 +6,9 @@ restart the brokers that are left.
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.registration import BrokerRegistration
+from controller.metadata.cluster import CachedPartition
 from controller.store import StoreUnavailableError, znodes
 from host.tasks import Tasks
-from protocol.messages.control_requests import UpdateMetadataPartitionState
 from storage.logs import Logs
 
 PROBE_MS = 1000
@@ -47,5 +47,5 @@ class Health:
             self._absence = None if node and node.owner == session.id else "it is not registered"
 
 
-def is_offline(state: UpdateMetadataPartitionState, metadata: MetadataCache) -> bool:
+def is_offline(state: CachedPartition, metadata: MetadataCache) -> bool:
     return state.leader not in metadata.brokers

@@ -17,7 +17,6 @@ from broker.network.dispatch import ApiRoute
 from broker.network.memory_pool import FREE_BYTES, ORDINARY_BYTES
 from broker.network.request_context import (
     ANONYMOUS,
-    BROKER_CLIENT_ID,
     TURN_MS,
     CloseConnectionError,
     DelayedResponse,
@@ -36,6 +35,7 @@ from common.settings import MAX_LONG
 from host.network import Channel
 from protocol import apis
 from protocol.errors import WireError
+from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import FrameReader, skip_tags
 
 if TYPE_CHECKING:

@@ -17,7 +17,6 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 ANONYMOUS = "User:ANONYMOUS"
-BROKER_CLIENT_ID = "klamm-broker-"  # and its id
 ITSELF = "klamm:itself"  # this broker, calling in process. No login gives a name of this type.
 TURN_MS = 2  # after which one connection's work lets others have the loop
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from broker.network.connection_quotas import ConnectionQuotas
 from broker.network.dispatch import Dispatch
 from broker.network.memory_pool import MemoryPool
-from broker.network.request_context import BROKER_CLIENT_ID, RequestContext
+from broker.network.request_context import RequestContext
 from broker.quotas.client_quotas import ClientQuotaManager
 from broker.quotas.limits import LimitConfig
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host
 from host.tasks import Tasks
+from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import BufferPool
 
 if TYPE_CHECKING:

@@ -18,9 +18,8 @@ from contextlib import suppress
 
 from broker.cluster.peers import Peers
 from broker.cluster.registration import BrokerRegistration
-from controller.metadata.cluster import NO_EPOCH
+from protocol.extensions import damage_report
 from protocol.messages.controller import (
-    AlterPartitionData,
     AlterPartitionRequest,
     AlterPartitionTopicData,
 )
@@ -70,7 +69,7 @@ class DamagedReplicas:
 
     async def _send(self, logs: list[Log]) -> None:
         by_key = {(log.topic_id, log.partition.partition): log for log in logs}
-        reports = by_topic((topic_id, _damage_report(index)) for topic_id, index in by_key)
+        reports = by_topic((topic_id, damage_report(index)) for topic_id, index in by_key)
         request = AlterPartitionRequest(
             broker_id=self._registration.id,
             broker_epoch=self._registration.epoch,
@@ -86,15 +85,6 @@ class DamagedReplicas:
                     del self._unreported[log]
                     self._reported[log] = result.partition_epoch
                     self._registration.report_failed_disk()  # which has every role sent again
-
-
-def _damage_report(index: int) -> AlterPartitionData:
-    return AlterPartitionData(
-        partition_index=index,
-        leader_epoch=NO_EPOCH,
-        partition_epoch=NO_EPOCH,
-        new_isr_with_epochs=[],
-    )
 
 
 def cut_for_copying(log: Log, damaged_from: int) -> None:

@@ -21,9 +21,9 @@ from client.network.link import DEFAULT_TIMEOUT_MS, Caller
 from common.settings import MAX_INT
 from host import Host
 from protocol.errors import Code, KafkaError, code_name
+from protocol.extensions import wake_fetch_request
 from protocol.frames import BufferPool
 from protocol.messages import fetch
-from protocol.messages.log_offsets import ListOffsetsRequest
 from protocol.names import by_topic
 
 logger = logging.getLogger(__name__)
@@ -244,7 +244,7 @@ class ReplicaFetcher:
     async def _cut_short(self, link: Caller) -> None:
         """A leader answers a waiting fetch at once when a ListOffsets queues behind it."""
         with suppress(OSError):
-            await link.call(ListOffsetsRequest(replica_id=self._registration.id, topics=[]))
+            await link.call(wake_fetch_request(self._registration.id))
 
     def _longer(self, pause_ms: int) -> int:
         return min(max(2 * pause_ms, _FIRST_PAUSE_MS), self._config.replica_fetch_backoff_ms)

@@ -26,6 +26,7 @@ from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError
 from host.network import Address
 from protocol.errors import Code, KafkaError
+from protocol.extensions import is_fence
 from protocol.messages import control_requests
 from protocol.names import TopicPartition, check_topic_name
 from protocol.wire import NO_UUID
@@ -108,7 +109,7 @@ class Roles:
     ) -> control_requests.StopReplicaResponse:
         epochs = request.controller_epoch, request.broker_epoch
         async with self._turn:
-            if code := self._fence(context, *epochs, takes_over=not request.topic_states):
+            if code := self._fence(context, *epochs, takes_over=is_fence(request.topic_states)):
                 return control_requests.StopReplicaResponse(error_code=code, partition_errors=[])
             results = [
                 control_requests.StopReplicaPartitionError(

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from controller.metadata.cluster import NO_EPOCH, NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
-
-EMPTIED = -2  # in place of the epoch of a log whose records, and epochs with them, were deleted
+from protocol.extensions import EMPTIED_LOG_EPOCH
 
 
 class ElectionFacts(NamedTuple):
@@ -117,7 +116,7 @@ def _elect_after_crashes(
     def end_of(replica: int) -> int:
         return logs[replica][1]
 
-    emptied = [replica for replica in facts.online if logs[replica][0] == EMPTIED]
+    emptied = [replica for replica in facts.online if logs[replica][0] == EMPTIED_LOG_EPOCH]
     if last_emptied := [replica for replica in emptied if replica in state.last_known]:
         best = max(last_emptied, key=end_of)
         epoch, end_offset = max(logs[replica] for replica in state.last_known)

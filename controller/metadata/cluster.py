@@ -120,3 +120,16 @@ class ClusterState:
         """A partition's replicas that are on a live broker and a working disk."""
         brokers, failed = self.brokers, self.failed
         return [r for r in state.replicas if r in brokers and name not in failed.get(r, ())]
+
+
+@dataclass(frozen=True, slots=True)
+class CachedPartition:
+    """What every broker knows of a partition, and tells clients."""
+
+    partition_index: int
+    leader: int
+    leader_epoch: int
+    partition_epoch: int
+    isr: tuple[int, ...]  # without a leader, the replicas that the controller is waiting for
+    replicas: tuple[int, ...]
+    offline_replicas: tuple[int, ...]  # on a live broker whose disk has failed

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from common.settings import ConfigError
+from controller.metadata.cluster import CachedPartition
 from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
 from controller.store import (
     Create,
@@ -23,14 +24,13 @@ from controller.store import (
     znodes,
 )
 from host import Host
-from protocol.messages.control_requests import UpdateMetadataPartitionState
 from protocol.names import uuid_text
 from storage.logs import Identity, Logs
 
 log = logging.getLogger(__name__)
 
 # By name, each topic's id and its partitions, as the controller has described them.
-Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, UpdateMetadataPartitionState]]]
+Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, CachedPartition]]]
 
 _PAUSE_MS = 1000  # between two copies, so that a burst of changes costs one
 
@@ -104,7 +104,7 @@ class CopyKeeper:
             leaders = {
                 uuid_text(topic_id): {
                     index: LeaderAndIsr(
-                        each.leader_epoch, each.zk_version, each.leader, [*each.isr]
+                        each.leader_epoch, each.partition_epoch, each.leader, [*each.isr]
                     )
                     for index, each in partitions.items()
                 }

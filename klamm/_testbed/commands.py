@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager
 from itertools import count
 from typing import TYPE_CHECKING
 
-from controller.metadata.cluster import NO_LEADER
+from controller.metadata.cluster import NO_LEADER, CachedPartition
 from host.real import real_host
 from klamm._testbed.brokers import HostedBroker, HostedCluster, MistakeError, UnableError
 from klamm._testbed.faults import OWN_CLIENT_ID, Faults
 from protocol.errors import Code
-from protocol.messages.control_requests import UpdateMetadataPartitionState
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
 if TYPE_CHECKING:
@@ -136,7 +135,7 @@ class Commands:
         known = self._machines.metadata().topics.get(topic)
         return len(known.partitions) if known else 0
 
-    def _led(self, topic: str, partition: int) -> UpdateMetadataPartitionState:
+    def _led(self, topic: str, partition: int) -> CachedPartition:
         if not (partitions := self._partition_count(topic)):
             raise UnableError(f"There is no topic {topic!r}.")
         if not (state := self._machines.metadata().find(topic, partition)):

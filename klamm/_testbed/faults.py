@@ -14,7 +14,6 @@ from types import CoroutineType
 from typing import Any, TypeVar
 
 from broker.network.request_context import (
-    BROKER_CLIENT_ID,
     CloseConnectionError,
     DelayedResponse,
     Handler,
@@ -23,6 +22,7 @@ from broker.network.request_context import (
 from klamm._testbed.brokers import MistakeError
 from protocol import apis
 from protocol.errors import Code
+from protocol.extensions import BROKER_CLIENT_ID
 
 T = TypeVar("T")
 

@@ -7,6 +7,7 @@ has one tagged field that Kafka lacks, and would skip.
 from collections.abc import Sequence
 from typing import Annotated
 
+from protocol.extensions import STOP_REPLICA_TOPIC_ID_TAG
 from protocol.wire import (
     NO_UUID,
     Int8,
@@ -107,8 +108,7 @@ class StopReplicaPartitionState(Message):
 class StopReplicaTopicState(Message):
     topic_name: str
     partition_states: Sequence[StopReplicaPartitionState]
-    # klamm's own: keeps a late delete from removing a re-created topic of the same name.
-    topic_id: Annotated[Uuid, tag(10000)] = NO_UUID
+    topic_id: Annotated[Uuid, tag(STOP_REPLICA_TOPIC_ID_TAG)] = NO_UUID
 
 
 @message

@@ -23,9 +23,6 @@ from protocol.wire import (
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
 
 ANY_REPLICA = -2  # as a replica id: answer even if you do not lead
-# klamm's own replica id in OffsetForLeaderEpoch. It asks whether a new topic would share a folder
-# with one whose name differs only in letter case. The answer is INVALID_TOPIC_EXCEPTION if so.
-FOLDER_CHECK = -3
 
 
 @message

@@ -97,11 +97,6 @@ class DescribeClusterResponse(Message):
     cluster_authorized_operations: Int32 = NO_OPERATIONS
 
 
-# klamm's own endpoint type, which asks whether the broker's long-lived tasks are running. If some
-# are not, it answers BROKER_NOT_AVAILABLE with a line for each. Kafka refuses the type.
-TASKS_ENDPOINT_TYPE = 107
-
-
 @message
 class DescribeClusterRequest(Request[DescribeClusterResponse]):
     include_cluster_authorized_operations: bool

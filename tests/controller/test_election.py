@@ -6,6 +6,7 @@ from controller.decisions import leader_election
 from controller.decisions.leader_election import ElectionFacts, reconcile
 from controller.metadata.cluster import NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
+from protocol.extensions import EMPTIED_LOG_EPOCH
 
 HEALTHY = PartitionState((1, 2, 3), leader=1, leader_epoch=4, isr=(1, 2, 3), partition_epoch=9)
 
@@ -133,10 +134,10 @@ def test_an_emptied_log_gives_way_only_to_a_last_replica_that_reaches_as_far():
         ((4, 10), 2),
         ((-1, 10), 1),
         ((-1, 12), 2),
-        ((leader_election.EMPTIED, 11), 2),
+        ((EMPTIED_LOG_EPOCH, 11), 2),
     )
     for rival, leader in rivals:
-        logs = {1: (leader_election.EMPTIED, 10), 2: rival, 3: (-1, -1)}
+        logs = {1: (EMPTIED_LOG_EPOCH, 10), 2: rival, 3: (-1, -1)}
         assert (
             leader_election.elect_longest(
                 crashed_together(), ElectionFacts([1, 2, 3], 2), logs
@@ -148,7 +149,7 @@ def test_an_emptied_log_gives_way_only_to_a_last_replica_that_reaches_as_far():
 def test_an_emptied_log_stands_in_for_a_wiped_last_replica_but_not_for_a_damaged_one():
     state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
     for last, leader in (((-1, -1), 3), ((-1, 7), 1)):
-        logs = {1: last, 2: (4, 5), 3: (leader_election.EMPTIED, 10)}
+        logs = {1: last, 2: (4, 5), 3: (EMPTIED_LOG_EPOCH, 10)}
         assert (
             leader_election.elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == leader
         )
@@ -170,7 +171,7 @@ def test_an_unclean_election_is_marked_and_forgets_the_eligible():
         ((-1, -1), (4, 1), 2),
         ((-1, 21), (4, 100), 2),
         ((4, 20), (-1, 91), 2),
-        ((4, 20), (leader_election.EMPTIED, 100), 2),
+        ((4, 20), (EMPTIED_LOG_EPOCH, 100), 2),
     ],
 )
 def test_an_unclean_election_takes_the_longest_log_that_is_running(first, second, leader):

@@ -11,11 +11,11 @@ from broker.cluster.auto_topic_creation import AutoTopicCreationManager
 from broker.cluster.metadata_cache import CachedTopic, MetadataCache
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller.metadata.cluster import NO_LEADER
+from controller.metadata.cluster import NO_LEADER, CachedPartition
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
+from protocol.extensions import TASKS_ENDPOINT_TYPE
 from protocol.messages import metadata as wire
-from protocol.messages.control_requests import UpdateMetadataPartitionState
 from protocol.messages.metadata import MetadataRequest, MetadataResponse, MetadataResponseTopic
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 from protocol.wire import NO_UUID
@@ -59,7 +59,7 @@ class MetadataHandler:
         self, context: RequestContext, request: wire.DescribeClusterRequest
     ) -> wire.DescribeClusterResponse:
         response = wire.DescribeClusterResponse(cluster_id="", brokers=[])
-        if request.endpoint_type == wire.TASKS_ENDPOINT_TYPE and (failing := self._tasks.failing()):
+        if request.endpoint_type == TASKS_ENDPOINT_TYPE and (failing := self._tasks.failing()):
             response.error_code = Code.BROKER_NOT_AVAILABLE
             response.error_message = "\n".join(failing)
             return response
@@ -176,7 +176,7 @@ class MetadataHandler:
         )
 
     def _partition(
-        self, state: UpdateMetadataPartitionState, reachable: Mapping[int, object]
+        self, state: CachedPartition, reachable: Mapping[int, object]
     ) -> wire.MetadataResponsePartition:
         result = wire.MetadataResponsePartition(
             partition_index=state.partition_index,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from broker.config.described_configs import topic_configs
-from broker.network.request_context import BROKER_CLIENT_ID, RequestContext
+from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import topic_admin
 from controller.controller import Controller
@@ -13,6 +13,7 @@ from controller.controller_election import ControllerElection
 from controller.metadata.cluster import TopicState
 from controller.metadata.dynamic_config import DynamicConfigManager
 from protocol.errors import Code, KafkaError
+from protocol.extensions import BROKER_CLIENT_ID
 from protocol.messages.admin import topics as wire
 
 

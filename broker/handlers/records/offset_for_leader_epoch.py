@@ -4,8 +4,8 @@ from broker.handlers.records.list_offsets import find_partition
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller.decisions.leader_election import EMPTIED
 from protocol.errors import Code, KafkaError
+from protocol.extensions import EMPTIED_LOG_EPOCH, LETTER_CASE_CHECK
 from protocol.messages import log_offsets as wire
 
 
@@ -41,7 +41,7 @@ class OffsetForLeaderEpochHandler:
         try:
             if not self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER):
                 self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, topic)
-            if replica_id == wire.FOLDER_CHECK:
+            if replica_id == LETTER_CASE_CHECK:
                 self._replicas.check_letter_case(topic, wanted.partition)
             log = find_partition(
                 self._replicas, replica_id, topic, wanted.partition, wanted.current_leader_epoch
@@ -56,7 +56,7 @@ class OffsetForLeaderEpochHandler:
         elif log.damaged_from is not None:  # see `election.elect_longest`
             result.end_offset = max(log.damaged_from + 1, log.high_watermark)
         elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:
-            result.leader_epoch, result.end_offset = EMPTIED, log.end_offset
+            result.leader_epoch, result.end_offset = EMPTIED_LOG_EPOCH, log.end_offset
         else:
             epoch = min(wanted.leader_epoch, log.latest_epoch)
             result.leader_epoch, result.end_offset = log.end_of_epoch(epoch)

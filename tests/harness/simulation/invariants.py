@@ -135,7 +135,7 @@ def _unsettled(world, key, state):
         return f"{name} is still moving: {state}"
     for machine in world.brokers.values():
         known = machine.wiring.metadata.find(*name)
-        if not known or known.zk_version != state.partition_epoch:
+        if not known or known.partition_epoch != state.partition_epoch:
             return f"{machine.name} takes {name} for {known}"
     replicas = [_replica(world.brokers[replica], key) for replica in state.replicas]
     if any(not partition or partition.leader_epoch != state.leader_epoch for partition in replicas):

@@ -15,12 +15,8 @@ from klamm.cli.admin.cluster import CommandClient, is_awaited
 from klamm.cli.admin.failures import CommandError, ExitStatus, as_failure, misadvertised, reason
 from klamm.cli.admin.partitions import is_under_replicated, why_leaderless
 from protocol.errors import Code, KafkaError
-from protocol.messages.metadata import (
-    TASKS_ENDPOINT_TYPE,
-    DescribeClusterRequest,
-    MetadataRequest,
-    MetadataResponse,
-)
+from protocol.extensions import TASKS_ENDPOINT_TYPE
+from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, MetadataResponse
 from protocol.names import TopicPartition
 
 _PAUSE_S = 0.1

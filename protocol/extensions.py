@@ -1,0 +1,76 @@
+"""Every private meaning that klamm's brokers give a Kafka request.
+
+Brokers speak only Kafka's protocol to each other. Where they have something to say that Kafka has
+no request for, they use a value that Kafka leaves unused, or a request that would do nothing. Each
+such use is named here. None may change, since brokers of two releases run side by side during an
+upgrade. Clients need none of them.
+
+Three more concern how a field is used, and have no value to name:
+
+- UpdateMetadata lists as the ISR of a partition without a leader the replicas that the controller
+  is waiting for, so that tools can name them.
+- LeaderAndIsr lists no live leaders, since their addresses have come with UpdateMetadata. Where it
+  moves a partition to the receiving broker alone, its response also says that the log is flushed.
+- The state in a response to AlterPartition is not applied. The next LeaderAndIsr brings it.
+"""
+
+from collections.abc import Sized
+
+from protocol.messages.controller import AlterPartitionData
+from protocol.messages.log_offsets import ListOffsetsRequest
+
+# A broker's client id is this prefix and its broker id. On the inter-broker listener, and with the
+# ClusterAction permission, it gives a connection the brokers' own memory pool and no quotas. With
+# that permission it may also create topics, which a broker does on behalf of clients.
+BROKER_CLIENT_ID = "klamm-broker-"
+
+# OffsetForLeaderEpoch with this replica id asks whether a new topic would share a folder with one
+# whose name differs only in letter case. If so, the answer is INVALID_TOPIC_EXCEPTION.
+LETTER_CASE_CHECK = -3
+
+# The controller compares replicas' logs with OffsetForLeaderEpoch, under Kafka's replica id for
+# debugging (ANY_REPLICA). Two kinds of log cannot show a leader epoch, and answer with these.
+EMPTIED_LOG_EPOCH = -2  # retention or DeleteRecords has removed every record, and its epochs too
+DAMAGED_LOG_EPOCH = -1  # with an end offset of 0 or more; a log that never had records gives -1, -1
+
+# DescribeCluster with this endpoint type asks whether the broker's long-lived tasks are running.
+# If some are not, it answers BROKER_NOT_AVAILABLE with a line for each. Kafka refuses the type.
+TASKS_ENDPOINT_TYPE = 107
+
+# StopReplica carries each topic's id under this tag, which Kafka would skip. It keeps a late
+# request from deleting a newer topic of the same name.
+STOP_REPLICA_TOPIC_ID_TAG = 10_000
+
+# The topics of a StopReplica that is a fence: from then on, the broker obeys that controller only
+# on the connection that brought it. A controller sends one after it has given up on a request,
+# which might still arrive on the old connection and undo what was said since.
+FENCE_TOPICS = ()
+
+
+def is_fence(stop_replica_topics: Sized) -> bool:
+    """Whether a StopReplica with these topics is a fence, as `FENCE_TOPICS` describes."""
+    return not stop_replica_topics
+
+
+def wake_fetch_request(replica_id: int) -> ListOffsetsRequest:
+    """An empty ListOffsets, which makes a leader answer the fetch that waits on its connection.
+
+    Any ListOffsets behind a waiting fetch has that effect. A follower sends this one when it has
+    another partition to fetch, so that it need not wait out `replica.fetch.wait.max.ms`.
+    """
+    return ListOffsetsRequest(replica_id=replica_id, topics=[])
+
+
+def damage_report(partition_index: int) -> AlterPartitionData:
+    """An entry of AlterPartition by which any replica reports that its own log is damaged.
+
+    It has an empty ISR and no epochs, which no leader's proposal has.
+    """
+    return AlterPartitionData(
+        partition_index=partition_index, leader_epoch=-1, partition_epoch=-1, new_isr_with_epochs=[]
+    )
+
+
+def is_damage_report(change: AlterPartitionData) -> bool:
+    """Whether an entry of AlterPartition is a `damage_report`."""
+    return not change.new_isr_with_epochs and change.leader_epoch == -1
