@@ -26,7 +26,7 @@ from host import Host
 from host.network import Address, Channel, Listener, Receiver
 from protocol.names import TopicPartition
 from storage.errors import DirectoryError
-from storage.logs import Logs
+from storage.log_manager import LogManager
 
 if TYPE_CHECKING:
     from broker.http.port import OperatorPort
@@ -58,7 +58,7 @@ class BrokerNode:
         self._host = host
         self._config = config
         self._store = store
-        self._logs = Logs(host, config.storage)
+        self._logs = LogManager(host, config.storage)
         self._doors: dict[str, ListenerSecurity] = {}  # of the listeners that are not PLAINTEXT
         self._undo = AsyncExitStack()
         self._ready = False

@@ -24,7 +24,8 @@ from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.recovery.keeper import CopyKeeper
 from host import Host
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
-from storage.logs import Identity, Logs
+from storage.directories.meta_properties import MetaProperties
+from storage.log_manager import LogManager
 
 if TYPE_CHECKING:
     from broker.coordinators.groups.coordinator import GroupCoordinator
@@ -41,7 +42,7 @@ class Wiring:
         self,
         host: Host,
         config: BrokerConfig,
-        logs: Logs,
+        logs: LogManager,
         cluster_id: str,
         broker: Broker,
         security: "Security | None" = None,
@@ -59,7 +60,7 @@ class Wiring:
         self.authorizer = Authorizer(config.acls, host.clock)
         self.copy_keeper = None
         if config.zookeeper_connect:
-            owner = Identity(cluster_id, broker.id)
+            owner = MetaProperties(cluster_id, broker.id)
             self.copy_keeper = CopyKeeper(host, owner, logs, self.metadata.topics)
         self.registration = BrokerRegistration(host, broker, self.ready, self.copy_keeper)
         self.election = ControllerElection(

@@ -18,7 +18,7 @@ from storage import files
 from storage.errors import DirectoryError
 
 if TYPE_CHECKING:
-    from storage.log import Log
+    from storage.log.log import Log
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def checksum_line(lines: list[str]) -> str:
     return f"{CHECKSUM} 0 {checksum(data)}"
 
 
-class Checkpoint:
+class OffsetCheckpoint:
     """One attribute of every log. A log that is not listed has 0."""
 
     def __init__(self, disk: Disk, path: str, attribute: str) -> None:

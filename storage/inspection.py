@@ -26,9 +26,9 @@ from protocol.records.batch import (
 )
 from protocol.records.record import BatchRecord, read_marker, read_records
 from storage.checkpoints import CHECKSUM, checksum_line
-from storage.index import ABORT_ENTRY, OFFSET_ENTRY, TIME_ENTRY
-from storage.producers import SNAPSHOT_ENTRY, SNAPSHOT_HEADER
-from storage.segment import MAX_RELATIVE_OFFSET
+from storage.producer_state.producers import SNAPSHOT_ENTRY, SNAPSHOT_HEADER
+from storage.segment.index import ABORT_ENTRY, OFFSET_ENTRY, TIME_ENTRY
+from storage.segment.segment import MAX_RELATIVE_OFFSET
 
 _SEGMENT_FILE = r"([0-9]{20})\.(log|index|timeindex|txnindex|snapshot)"
 _SNAPSHOT_CHECKED_POSITION = 6

@@ -7,18 +7,19 @@ from controller.store import StoreSession
 from host import Host
 from protocol.names import uuid_text
 from storage.config import LogConfig, log_defaults
+from storage.directories.meta_properties import MetaProperties
 from storage.errors import DirectoryError
-from storage.logs import Identity, Logs
+from storage.log_manager import LogManager
 
 
 async def join_cluster(
     host: Host,
     config: BrokerConfig,
     session: StoreSession,
-    logs: Logs,
-    owner: Identity | None,
+    logs: LogManager,
+    owner: MetaProperties | None,
     accept_lost_logs: bool,
-) -> Identity:
+) -> MetaProperties:
     """Claim and load the logs of a cluster's broker. Raises DirectoryError.
 
     `owner` is whom the directories name. Brokers with empty directories found a new cluster.
@@ -32,7 +33,7 @@ async def join_cluster(
     cluster_id = cluster_id or await bootstrap.create_cluster_id(
         session, uuid_text(host.new_uuid())
     )
-    identity = Identity(cluster_id, await _broker_id(config, session, owner))
+    identity = MetaProperties(cluster_id, await _broker_id(config, session, owner))
     await _claim(session, logs, identity, owner, accept_lost_logs)
     standalone.unmark(host, logs)
     await logs.load(LogConfig(log_defaults(config.given)))
@@ -43,12 +44,12 @@ async def run_alone(
     host: Host,
     config: BrokerConfig,
     session: StoreSession,
-    logs: Logs,
-    owner: Identity | None,
+    logs: LogManager,
+    owner: MetaProperties | None,
     accept_lost_logs: bool,
     *,
     adopt: bool,
-) -> Identity:
+) -> MetaProperties:
     """Claim and load the logs of a standalone broker. Raises DirectoryError.
 
     With `adopt`, a store that holds no cluster takes over the logs that the directories hold.
@@ -60,10 +61,10 @@ async def run_alone(
     await bootstrap.create_top_level_paths(session)
     broker_id = await _broker_id(config, session, owner)
     if owner and not cluster_id and adopt and not logs.holding(standalone.MARK_FILE):
-        logs.check_owner(Identity(owner.cluster_id, broker_id))
+        logs.check_owner(MetaProperties(owner.cluster_id, broker_id))
         logs.disown()
-        owner = Identity(uuid_text(host.new_uuid()), broker_id)
-    identity = Identity(cluster_id or _claimed_cluster(host, owner), broker_id)
+        owner = MetaProperties(uuid_text(host.new_uuid()), broker_id)
+    identity = MetaProperties(cluster_id or _claimed_cluster(host, owner), broker_id)
     lost = [] if cluster_id else list(logs.inventory.losses())
     await _claim(session, logs, identity, owner, accept_lost_logs, adopting=not cluster_id)
     standalone.mark(host, logs)
@@ -78,9 +79,9 @@ async def run_alone(
 
 async def _claim(
     session: StoreSession,
-    logs: Logs,
-    identity: Identity,
-    owner: Identity | None,
+    logs: LogManager,
+    identity: MetaProperties,
+    owner: MetaProperties | None,
     accept_lost_logs: bool,
     adopting: bool = False,
 ) -> None:
@@ -100,7 +101,9 @@ async def _claim(
         raise logs.failure("Cannot start")
 
 
-async def _broker_id(config: BrokerConfig, session: StoreSession, owner: Identity | None) -> int:
+async def _broker_id(
+    config: BrokerConfig, session: StoreSession, owner: MetaProperties | None
+) -> int:
     if config.broker_id >= 0:
         return config.broker_id
     if owner:
@@ -109,7 +112,7 @@ async def _broker_id(config: BrokerConfig, session: StoreSession, owner: Identit
 
 
 def _not_its_cluster(
-    config: BrokerConfig, owner: Identity | None, cluster_id: str | None
+    config: BrokerConfig, owner: MetaProperties | None, cluster_id: str | None
 ) -> DirectoryError:
     content = f"belongs to {owner}" if owner else "holds partitions"
     found = f"the cluster {cluster_id}" if cluster_id else "no cluster"
@@ -121,6 +124,6 @@ def _not_its_cluster(
     )
 
 
-def _claimed_cluster(host: Host, owner: Identity | None) -> str:
+def _claimed_cluster(host: Host, owner: MetaProperties | None) -> str:
     """Partitions that were copied without their meta.properties found a new cluster."""
     return owner.cluster_id if owner else uuid_text(host.new_uuid())

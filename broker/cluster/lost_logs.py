@@ -13,9 +13,9 @@ from controller.store import Create, Put, StoreSession, znodes
 from controller.store.bulk import read_children
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
+from storage.directories.inventory import Loss
 from storage.errors import DirectoryError
-from storage.inventory import Loss
-from storage.logs import Logs
+from storage.log_manager import LogManager
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _MOST_NAMED = 5
 
 async def check(
     session: StoreSession,
-    logs: Logs,
+    logs: LogManager,
     broker_id: int,
     *,
     is_empty: bool,
@@ -68,7 +68,7 @@ async def check(
     return generation
 
 
-async def record_generation(session: StoreSession, logs: Logs, broker_id: int) -> None:
+async def record_generation(session: StoreSession, logs: LogManager, broker_id: int) -> None:
     """Only a registered broker may: a second one with its id would make it look outdated."""
     path = _path(broker_id)
     data = znodes.dump(version=1, generation=logs.inventory.saved_generation)

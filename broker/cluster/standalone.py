@@ -14,22 +14,22 @@ from controller.metadata.bootstrap import read_cluster_id
 from controller.recovery.copy import COPY_FILE
 from controller.store import METADATA_FILE
 from host import Host
+from storage.directories.meta_properties import MetaProperties
 from storage.errors import DirectoryError
-from storage.identity import Identity
-from storage.logs import Logs
+from storage.log_manager import LogManager
 
 MARK_FILE = "klamm-standalone"
 
 _MARK = b"A standalone klamm has used this directory. Only `klamm migrate` takes it to a cluster.\n"
 
 
-def check_origin(logs: Logs, owner: Identity | None) -> None:
+def check_origin(logs: LogManager, owner: MetaProperties | None) -> None:
     """Before a standalone broker makes its metadata file: refuse directories that others made."""
     if (owner or logs.holds_partitions) and not logs.holding(METADATA_FILE):
         raise needs_adoption(logs, owner)
 
 
-def needs_adoption(logs: Logs, owner: Identity | None) -> DirectoryError:
+def needs_adoption(logs: LogManager, owner: MetaProperties | None) -> DirectoryError:
     place = ",".join(logs.online_directories)
     content = f"the data of {owner}" if owner else "partitions"
     losses = logs.inventory.losses()
@@ -43,7 +43,7 @@ def needs_adoption(logs: Logs, owner: Identity | None) -> DirectoryError:
     )
 
 
-def mark(host: Host, logs: Logs) -> None:
+def mark(host: Host, logs: LogManager) -> None:
     """A standalone broker is about to use these directories."""
     with_copy, marked = logs.holding(COPY_FILE), logs.holding(MARK_FILE)
 
@@ -56,7 +56,7 @@ def mark(host: Host, logs: Logs) -> None:
     logs.prepare_each(change)
 
 
-async def check_never_alone(host: Host, config: BrokerConfig, logs: Logs) -> None:
+async def check_never_alone(host: Host, config: BrokerConfig, logs: LogManager) -> None:
     """Before a broker joins a cluster: refuse directories that a standalone broker has used."""
     if used := await used_alone(host, logs):
         raise DirectoryError(
@@ -68,7 +68,7 @@ async def check_never_alone(host: Host, config: BrokerConfig, logs: Logs) -> Non
         )
 
 
-async def used_alone(host: Host, logs: Logs) -> list[str]:
+async def used_alone(host: Host, logs: LogManager) -> list[str]:
     """The directories that a standalone broker has used, and that have not been migrated."""
     migrated = logs.holding(f"{METADATA_FILE}.migrated")
     used = [] if migrated else logs.holding(MARK_FILE)
@@ -79,7 +79,7 @@ async def used_alone(host: Host, logs: Logs) -> list[str]:
     return used
 
 
-def unmark(host: Host, logs: Logs) -> None:
+def unmark(host: Host, logs: LogManager) -> None:
     """A cluster has accepted the directories of a migrated broker."""
     if logs.holding(MARK_FILE):
         logs.prepare_each(lambda directory: host.disk.remove(f"{directory}/{MARK_FILE}"))

@@ -14,7 +14,7 @@ from broker.network.request_context import Handler, RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.messages.groups.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
-from storage.log import Log
+from storage.log.log import Log
 
 
 def flush_before(commit: Handler, replicas: ReplicaManager, authorizer: Authorizer) -> Handler:

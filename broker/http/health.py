@@ -9,14 +9,18 @@ from broker.cluster.registration import BrokerRegistration
 from controller.metadata.cluster import CachedPartition
 from controller.store import StoreUnavailableError, znodes
 from host.tasks import Tasks
-from storage.logs import Logs
+from storage.log_manager import LogManager
 
 PROBE_MS = 1000
 
 
 class Health:
     def __init__(
-        self, registration: BrokerRegistration, logs: Logs, metadata: MetadataCache, tasks: Tasks
+        self,
+        registration: BrokerRegistration,
+        logs: LogManager,
+        metadata: MetadataCache,
+        tasks: Tasks,
     ) -> None:
         self._tasks = tasks
         self._registration = registration

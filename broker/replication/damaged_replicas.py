@@ -24,7 +24,7 @@ from protocol.messages.controller import (
     AlterPartitionTopicData,
 )
 from protocol.names import by_topic
-from storage.log import Log
+from storage.log.log import Log
 
 logger = logging.getLogger(__name__)
 
@@ -96,6 +96,6 @@ def cut_for_copying(log: Log, damaged_from: int) -> None:
     offset = log.segments[0].base_offset if log.config.compacts else damaged_from
     logger.warning("Copying %s anew from offset %d, because it is damaged", log.partition, offset)
     if log.config.compacts:
-        log.restart_at(offset)
+        log.truncate_fully_and_start_at(offset)
     else:
-        log.truncate(offset)
+        log.truncate_to(offset)

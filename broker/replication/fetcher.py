@@ -189,7 +189,7 @@ class ReplicaFetcher:
         try:
             if result.error_code == Code.OFFSET_OUT_OF_RANGE:
                 logger.info("Restarting %s where its leader's log starts", partition.name)
-                log.restart_at(result.log_start_offset)
+                log.truncate_fully_and_start_at(result.log_start_offset)
             elif result.error_code:
                 raise KafkaError(result.error_code)
             elif result.diverging_epoch:
@@ -209,14 +209,14 @@ class ReplicaFetcher:
         log, records = partition.log, result.records
         ends = log.start_offset, log.end_offset
         if isinstance(records, memoryview) and records:
-            log.append_replicated(records, self._clock.now_ms())
+            log.append_as_follower(records, self._clock.now_ms())
             if log.end_offset < result.high_watermark and self._throttle.covers(partition):
                 self._throttle.spend(len(records))
                 if self._throttle.delay_ms():
                     self._throttle_until_paid(self._rest(key))
         log.advance_high_watermark(result.high_watermark)
         if result.log_start_offset > log.start_offset:
-            log.advance_start_offset(result.log_start_offset)
+            log.advance_log_start_offset(result.log_start_offset)
         self._pauses_ms.pop(key, None)
         return ends != (log.start_offset, log.end_offset)
 
@@ -257,8 +257,8 @@ def _key(partition: Partition) -> Key:
 def _truncate(partition: Partition, leaders: fetch.DivergingEpoch) -> None:
     """Cut back to where both logs end the leader's epoch. It may take several rounds."""
     log = partition.log
-    _, own_end = log.end_of_epoch(leaders.epoch)
+    _, own_end = log.end_offset_for_epoch(leaders.epoch)
     offset = min(leaders.end_offset, own_end if own_end >= 0 else log.end_offset)
     if offset < log.end_offset:
         logger.info("Truncating %s from %d to %d", partition.name, log.end_offset, offset)
-    log.truncate(offset)
+    log.truncate_to(offset)

@@ -18,8 +18,8 @@ from protocol.records.batch import Header, read_header
 from protocol.records.compression import MAX_DECOMPRESSED_BYTES
 from protocol.records.record import filler_batch
 from storage.config import LogConfig
-from storage.log import Log
-from storage.validation import admit
+from storage.log.log import Log
+from storage.log.validation import validate_batch
 
 logger = logging.getLogger(__name__)
 
@@ -71,12 +71,12 @@ class Partition:
 
     def awaits_flush(self, end_offset: int) -> bool:
         """Whether the records below an offset need an fsync before acks=all may count them."""
-        return self._flushes_commits and self.log.flushed_offset < end_offset
+        return self._flushes_commits and self.log.recovery_point < end_offset
 
     def make_leader(self, state: PartitionState) -> None:
         """Lead the partition, under a newer state from the controller."""
         if not self.is_leader or state.leader_epoch != self.leader_epoch:
-            self.log.begin_epoch(state.leader_epoch)
+            self.log.assign_epoch_start_offset(state.leader_epoch)
             self.isr = Isr(self._id, self.log.end_offset)
         self.state, self.leader_epoch, self.is_leader = state, state.leader_epoch, True
         self._note_other_copies()
@@ -129,18 +129,18 @@ class Partition:
             raise KafkaError(Code.NOT_ENOUGH_REPLICAS, problem)
         now_ms = self._clock.now_ms()
         if from_client:
-            batch, header = admit(batch, log.config, now_ms, max_unpacked_bytes)
+            batch, header = validate_batch(batch, log.config, now_ms, max_unpacked_bytes)
         else:
             header = self._own_header(batch)
         base_offset = log.end_offset
         if self.isr.followers:
             self.isr.appending(base_offset, self._clock.monotonic_ms())
-        appended = log.append(batch, header, self.leader_epoch, now_ms)
+        appended = log.append_as_leader(batch, header, self.leader_epoch, now_ms)
         is_awaited = (self.consumers or self.followers) and not log.newly_damaged
         if is_awaited and len(batch) <= _MAX_FRESH_BYTES and appended[0] == base_offset:
             self.fresh = base_offset, appended[1], memoryview(batch.tobytes())
             self._host.tasks.last(self._forget_fresh)
-        if self._flushes_commits and acks < 0 and log.flushed_offset < appended[1]:
+        if self._flushes_commits and acks < 0 and log.recovery_point < appended[1]:
             # A retried batch may lie below the offset that a later one has required.
             self._required_flush_offset = max(self._required_flush_offset, appended[1])
             log.flush(self._flushed)
@@ -258,8 +258,8 @@ class Partition:
         if not self.is_leader or not self._has_min_isr:
             return
         log = self.log
-        waits = log.must_flush or log.flushed_offset < self._required_flush_offset
-        reached = log.flushed_offset if waits else log.end_offset
+        waits = log.must_flush or log.recovery_point < self._required_flush_offset
+        reached = log.recovery_point if waits else log.end_offset
         if self.isr.followers:
             reached = self.isr.committed(reached, self._clock.monotonic_ms())
         if reached > log.high_watermark:
@@ -276,11 +276,11 @@ class Partition:
         log = self.log
         # Nothing says which of the records that are already here were sent with acks=all.
         self._required_flush_offset = log.end_offset if self._flushes_commits else 0
-        if log.must_flush or log.flushed_offset < self._required_flush_offset:
+        if log.must_flush or log.recovery_point < self._required_flush_offset:
             log.flush(self._flushed)
 
     def _flushed(self) -> None:
-        self._unflushed.release(self.log.flushed_offset)
+        self._unflushed.release(self.log.recovery_point)
         self.maybe_advance_high_watermark()
 
     def _release_trimmed(self) -> None:

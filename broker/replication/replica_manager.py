@@ -7,7 +7,7 @@ from broker.cluster.metadata_cache import MetadataCache
 from broker.replication.partition import Partition
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, check_topic_name
-from storage.logs import Logs
+from storage.log_manager import LogManager
 
 
 class LeadershipObserver(NamedTuple):
@@ -16,7 +16,9 @@ class LeadershipObserver(NamedTuple):
 
 
 class ReplicaManager:
-    def __init__(self, logs: Logs, metadata: MetadataCache, is_current: Callable[[], bool]) -> None:
+    def __init__(
+        self, logs: LogManager, metadata: MetadataCache, is_current: Callable[[], bool]
+    ) -> None:
         self.isr_shrinks = self.isr_expands = 0  # of the partitions that this broker leads
         self.partitions: dict[tuple[str, int], Partition] = {}
         self.observers: dict[str, LeadershipObserver] = {}  # by topic

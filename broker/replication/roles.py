@@ -30,8 +30,8 @@ from protocol.extensions import is_fence
 from protocol.messages import control_requests
 from protocol.names import TopicPartition, check_topic_name
 from protocol.wire import NO_UUID
-from storage.log import Log
-from storage.logs import Logs
+from storage.log.log import Log
+from storage.log_manager import LogManager
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Roles:
     def __init__(
         self,
         replicas: ReplicaManager,
-        logs: Logs,
+        logs: LogManager,
         metadata: MetadataCache,
         settings: DynamicConfigManager,
         registration: BrokerRegistration,

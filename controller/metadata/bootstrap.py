@@ -13,7 +13,7 @@ from controller.store.bulk import write_in_steps
 from host import Host
 from protocol.names import INTERNAL_TOPICS, TopicPartition
 from protocol.wire import NO_UUID
-from storage.log import Log
+from storage.log.log import Log
 
 log = logging.getLogger(__name__)
 

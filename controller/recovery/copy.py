@@ -6,7 +6,8 @@ import zlib
 from typing import Any, NamedTuple
 
 from host.disk import Disk
-from storage.logs import Identity, Logs
+from storage.directories.meta_properties import MetaProperties
+from storage.log_manager import LogManager
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def decompress(data: bytes) -> Any:
     return json.loads(zlib.decompress(data, _GZIP))
 
 
-def newest_copy(disk: Disk, logs: Logs, owner: Identity) -> MetadataCopy | None:
+def newest_copy(disk: Disk, logs: LogManager, owner: MetaProperties) -> MetadataCopy | None:
     """The newest in one broker's directories. A file that cannot be read is passed over."""
     copies = []
     for path in (f"{directory}/{COPY_FILE}" for directory in logs.holding(COPY_FILE)):

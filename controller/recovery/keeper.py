@@ -25,7 +25,8 @@ from controller.store import (
 )
 from host import Host
 from protocol.names import uuid_text
-from storage.logs import Identity, Logs
+from storage.directories.meta_properties import MetaProperties
+from storage.log_manager import LogManager
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ _UNANNOUNCED = [f"{folder}/*" for folder in (*removals.FOLDERS, znodes.ADMITTED)
 
 
 class CopyKeeper:
-    def __init__(self, host: Host, owner: Identity, logs: Logs, topics: Topics) -> None:
+    def __init__(self, host: Host, owner: MetaProperties, logs: LogManager, topics: Topics) -> None:
         self.stale = asyncio.Event()  # set by the store's watches, and when `topics` has changed
         self._host = host
         self._owner = owner

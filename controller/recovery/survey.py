@@ -7,8 +7,9 @@ from controller.recovery.copy import MetadataCopy, newest_copy
 from host import Host
 from protocol.names import uuid_text
 from storage.config import LogConfig
+from storage.directories.meta_properties import MetaProperties
 from storage.errors import DirectoryError
-from storage.logs import Identity, Logs
+from storage.log_manager import LogManager
 
 
 class FoundLog(NamedTuple):
@@ -34,7 +35,7 @@ class DirectorySurvey(NamedTuple):
         return cls(content["broker_id"], logs, content["highest_producer_id"], copy)
 
 
-async def survey(host: Host, owner: Identity, logs: Logs) -> DirectorySurvey:
+async def survey(host: Host, owner: MetaProperties, logs: LogManager) -> DirectorySurvey:
     """Load opened directories as a start would, and close them as a stop would.
 
     It reads every batch's header, to find the highest producer id. Raises DirectoryError.

@@ -22,9 +22,9 @@ from klamm.cli import properties
 from klamm.cli.migrate import CONNECTION_TIMEOUT_MS, SESSION_TIMEOUT_MS
 from protocol.errors import KafkaError
 from storage.config import StorageConfig
+from storage.directories.meta_properties import META, MetaProperties, parse_identity
 from storage.errors import DirectoryError
-from storage.identity import META, Identity, parse_identity
-from storage.logs import Logs
+from storage.log_manager import LogManager
 
 _AGAIN = "It is safe to run the command again."
 
@@ -95,7 +95,7 @@ async def _recover(
         held.push_async_callback(store.close)
         opened = {}
         for owner, paths in by_owner.items():
-            logs = opened[owner] = Logs(host, StorageConfig({"log.dirs": ",".join(paths)}))
+            logs = opened[owner] = LogManager(host, StorageConfig({"log.dirs": ",".join(paths)}))
             held.callback(logs.release)
             logs.open()
             await _check_directories(host, owner, logs, brokers or ())
@@ -113,8 +113,8 @@ async def _check_target(store: ZnodeStore, cluster_id: str) -> None:
         await session.close()
 
 
-def _by_owner(host: Host, directories: Sequence[str]) -> dict[Identity, list[str]]:
-    by_owner: dict[Identity, list[str]] = {}
+def _by_owner(host: Host, directories: Sequence[str]) -> dict[MetaProperties, list[str]]:
+    by_owner: dict[MetaProperties, list[str]] = {}
     for directory in directories:
         if not host.disk.exists(path := f"{directory}/{META}"):
             raise RecoveryError(f"{directory} is not a broker's log directory: it has no {META}.")
@@ -125,7 +125,9 @@ def _by_owner(host: Host, directories: Sequence[str]) -> dict[Identity, list[str
     return by_owner
 
 
-async def _check_directories(host: Host, owner: Identity, logs: Logs, named: Sequence[int]) -> None:
+async def _check_directories(
+    host: Host, owner: MetaProperties, logs: LogManager, named: Sequence[int]
+) -> None:
     if used := await standalone.used_alone(host, logs):
         raise RecoveryError(
             f"{used[0]} has been used by a standalone broker, so its records may differ from the "

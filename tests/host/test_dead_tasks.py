@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from storage.flushing import Flusher
+from storage.log.flusher import LogFlusher
 from tests.harness.connect.worker import SMALL, TEXT, Worker
 from tests.harness.servers.broker import Broker
 from tests.harness.servers.mirror import Mirror
@@ -60,7 +60,7 @@ async def test_a_flush_that_dies_takes_its_directory_offline(monkeypatch):
     rig = Rig()
     log = await rig.start()
     fill(log, 1)
-    monkeypatch.setattr(Flusher, "_round", lambda *_: 1 / 0)
+    monkeypatch.setattr(LogFlusher, "_round", lambda *_: 1 / 0)
     await log.flusher.complete()
     assert log.directory.failure
     assert [type(fault) for fault in rig.faults] == [ZeroDivisionError]

@@ -124,7 +124,7 @@ def test_an_unknown_codec_is_damage():
 
 
 def test_no_codec_or_checksum_library_loads_before_it_is_used():
-    script = "import sys, protocol.records.legacy, storage.validation; print(*sys.modules)"
+    script = "import sys, protocol.records.legacy, storage.log.validation; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "protocol.records.compression" in loaded
     assert not {"crc32c", "lz4", "snappy", "zstandard"} & set(loaded)

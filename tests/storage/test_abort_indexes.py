@@ -3,7 +3,7 @@
 import pytest
 
 from storage import files
-from storage.index import ABORT_ENTRY
+from storage.segment.index import ABORT_ENTRY
 from tests.harness.storage.rig import Rig, append, end_transaction, flush, on_a_loop, path
 from tests.harness.storage.workbench import workbench
 
@@ -68,17 +68,17 @@ async def test_a_wrong_index_is_rebuilt(mishap, how, has_checksums, caplog):
     MISHAPS[mishap](rig)
     if not has_checksums:
         rig.disk.remove(CHECKSUMS)
-    assert (await rig.start()).aborted(0, 12) == ABORTED
+    assert (await rig.start()).aborted_transactions(0, 12) == ABORTED
     assert f"Rebuilding {path(3, files.ABORT_INDEX)}" in caplog.text
     assert rig.disk.read(path(3, files.ABORT_INDEX)) == sound
-    assert (await rig.restart("lose_power")).aborted(0, 12) == ABORTED
+    assert (await rig.restart("lose_power")).aborted_transactions(0, 12) == ABORTED
 
 
 @on_a_loop
 async def test_a_first_offset_that_has_rotted_is_corrected():
     rig = await stopped()
     rig.drive.find(path(3, files.ABORT_INDEX)).data[WIDTH + 17] = 4  # would hide a commit
-    assert (await rig.start()).aborted(0, 12) == ABORTED
+    assert (await rig.start()).aborted_transactions(0, 12) == ABORTED
 
 
 @pytest.mark.parametrize("lost", [files.ABORT_CHECKSUMS, files.ABORT_INDEX])
@@ -93,7 +93,7 @@ async def test_the_loss_is_noticed_after_the_producers_have_expired(lost):
     if lost == files.ABORT_CHECKSUMS:  # as when every file but the logs and snapshots is removed
         for name in rig.names("index") + rig.names(lost):
             rig.disk.remove(f"/a/events-0/{name}")
-    assert (await rig.start()).aborted(0, 12) == ABORTED
+    assert (await rig.start()).aborted_transactions(0, 12) == ABORTED
 
 
 @on_a_loop
@@ -103,7 +103,7 @@ async def test_an_abort_outlives_a_marker_that_damage_takes():
     for position in (70, 71):
         rig.drive.flip(path(3), position)
     log = await rig.start()
-    assert (log.damaged_from, log.aborted(0, 12)) == (3, ABORTED)
+    assert (log.damaged_from, log.aborted_transactions(0, 12)) == (3, ABORTED)
 
 
 @on_a_loop
@@ -122,7 +122,7 @@ async def test_only_the_first_start_reads_a_log_that_has_no_checksums(caplog):
     rig.drive.bytes_read = 0
     log = await rig.start()
     assert rig.drive.bytes_read < 15_000 * len(log.segments)
-    assert len(log.aborted(0, log.end_offset)) == 15
+    assert len(log.aborted_transactions(0, log.end_offset)) == 15
     assert not caplog.text
 
 
@@ -159,7 +159,7 @@ async def test_a_truncation_that_meets_a_rotten_marker_sets_it_aside():
         end_transaction(log, 7, commit=False)
     for byte in (68, 69):
         rig.drive.flip(path(0), log.segments[0].locate(1)[0] + byte)
-    log.truncate(3)
+    log.truncate_to(3)
     assert (log.damaged_from, log.end_offset) == (1, 3)
 
 

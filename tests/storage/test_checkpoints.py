@@ -1,6 +1,6 @@
 """The periodic save of checkpoints does little for idle logs, and misses no change."""
 
-from storage.checkpoints import Checkpoint
+from storage.checkpoints import OffsetCheckpoint
 from tests.harness.storage.rig import PARTITION, Rig, fill, on_a_loop
 
 
@@ -10,16 +10,16 @@ async def test_offsets_are_gathered_only_for_a_checkpoint_that_has_changed(monke
     log = await rig.start()
     fill(log, 3)
     await rig.logs.save_checkpoints()
-    gathered, gather = [], Checkpoint._offsets
+    gathered, gather = [], OffsetCheckpoint._offsets
 
     def counted(checkpoint, logs):
         gathered.append(checkpoint.path)
         return gather(checkpoint, logs)
 
-    monkeypatch.setattr(Checkpoint, "_offsets", counted)
+    monkeypatch.setattr(OffsetCheckpoint, "_offsets", counted)
     await rig.logs.save_checkpoints()
     assert not gathered
-    log.advance_start_offset(1)
+    log.advance_log_start_offset(1)
     await rig.logs.save_checkpoints()
     assert gathered == ["/a/log-start-offset-checkpoint"]
 
@@ -29,11 +29,11 @@ async def test_an_offset_that_returns_to_its_value_after_a_correction_is_saved_a
     rig = Rig()
     log = await rig.start()
     fill(log, 3)
-    checkpoint = Checkpoint(rig.disk, "/a/checkpoint", "cleaned_offset")
-    log.cleaned_offset = 2
+    checkpoint = OffsetCheckpoint(rig.disk, "/a/checkpoint", "first_dirty_offset")
+    log.first_dirty_offset = 2
     assert await checkpoint.save([log])
-    log.cleaned_offset = 1
+    log.first_dirty_offset = 1
     checkpoint.correct(PARTITION, log, [log])
-    log.cleaned_offset = 2
+    log.first_dirty_offset = 2
     assert await checkpoint.save([log])
     assert rig.disk.read(checkpoint.path).endswith(b" 2\n")

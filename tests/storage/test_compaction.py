@@ -8,7 +8,7 @@ import pytest
 
 from protocol.records.batch import stamp
 from protocol.records.record import BatchRecord, build_batch
-from storage.compaction_table import KeyTable
+from storage.cleaner.offset_map import OffsetMap
 from tests.harness.protocol.samples import random_records, read_with
 from tests.harness.storage.workbench import workbench
 
@@ -33,7 +33,7 @@ def test_the_newest_value_of_each_key_stays_at_its_offset(run):
             bench.write(text)
         await bench.clean()
         assert bench.contents() == "3:c=1 4:b=2 5:a=3"
-        assert (bench.log.start_offset, bench.log.cleaned_offset) == (0, 6)
+        assert (bench.log.start_offset, bench.log.first_dirty_offset) == (0, 6)
         bench.write("c=2")
         await bench.clean()
         assert bench.contents() == "4:b=2 5:a=3 6:c=2"
@@ -137,9 +137,9 @@ def test_the_dirtiest_log_goes_first_and_only_compacted_ones_go_at_all(run):
             bench.write("b=1 b=2")
             bench.log.roll()
         await bench.cleaner.run_once()
-        assert [log.cleaned_offset for log in logs] == [1, 2, 0]
+        assert [log.first_dirty_offset for log in logs] == [1, 2, 0]
         await bench.clean()
-        assert [log.cleaned_offset for log in logs] == [3, 2, 0]
+        assert [log.first_dirty_offset for log in logs] == [3, 2, 0]
 
     run(scenario)
 
@@ -190,7 +190,7 @@ def test_offsets_too_far_apart_for_one_segment_or_one_table_are_still_compacted(
                 [BatchRecord(0, 1, b"%d" % offset, b"1"), BatchRecord(1, 1, b"a", b"1")]
             )
             stamp(batch, offset, 0)
-            bench.log.append_replicated(memoryview(batch), 1)
+            bench.log.append_as_follower(memoryview(batch), 1)
         bench.log.advance_high_watermark(bench.log.end_offset)
         await bench.clean()
         assert [record.offset for record in bench.records()] == [0, 1 << 31, 1 << 33, (1 << 33) + 1]
@@ -210,7 +210,7 @@ def test_a_table_smaller_than_a_batch_gets_there_in_several_passes(run):
 
 
 def test_a_full_table_takes_no_new_key_but_still_updates_the_others():
-    table = KeyTable(100, most_keys=10**9, max_bytes=16_000, salt=b"salt")
+    table = OffsetMap(100, most_keys=10**9, max_bytes=16_000, salt=b"salt")
     taken = [table.put(b"%d" % n, 100 + n) for n in range(1000)]
     assert taken == [True] * 800 + [False] * 200
     assert table.put(b"0", 5000)
@@ -243,10 +243,10 @@ def test_aborted_data_supersedes_nothing_and_goes_before_its_marker(run):
         bench.end(7, commit=True)
         await bench.clean()
         assert bench.contents() == "0:a=1 2:abort 3:b=1 4:commit"
-        assert bench.log.aborted(0, 5) == [(7, 1)]
+        assert bench.log.aborted_transactions(0, 5) == [(7, 1)]
         await bench.clean(after_ms=DAY_MS)
         assert bench.contents() == "0:a=1 3:b=1 4:commit"
-        assert bench.log.aborted(0, 5) == []
+        assert bench.log.aborted_transactions(0, 5) == []
 
     run(scenario)
 
@@ -305,8 +305,10 @@ def test_nothing_from_the_last_stable_offset_on_is_cleaned_or_counted(run):
 def test_the_loop_gets_a_turn_every_few_hundred_records(run, monkeypatch, records_per_batch):
     looked_up, stretches = [], []
     for name in ("get", "put"):
-        method = getattr(KeyTable, name)
-        monkeypatch.setattr(KeyTable, name, lambda *args, m=method: looked_up.append(1) or m(*args))
+        method = getattr(OffsetMap, name)
+        monkeypatch.setattr(
+            OffsetMap, name, lambda *args, m=method: looked_up.append(1) or m(*args)
+        )
 
     async def scenario(bench):
         for _ in range(5000 // records_per_batch):

@@ -10,9 +10,9 @@ from random import Random
 import pytest
 
 from protocol.errors import KafkaError
-from storage import retention
-from storage.compaction import Cleaner
+from storage.cleaner.cleaner import LogCleaner
 from storage.config import LogConfig
+from storage.log import retention
 from tests.harness.storage.rig import Rig, on_a_loop
 from tests.harness.storage.workbench import COMPACTED, Workbench, workbench
 
@@ -119,15 +119,15 @@ def test_a_crash_at_any_rename_loses_and_revives_nothing(tmp_path):
 
 
 async def truncate(bench):
-    bench.log.truncate(bench.log.segments[-2].base_offset)
+    bench.log.truncate_to(bench.log.segments[-2].base_offset)
 
 
 async def restart(bench):
-    bench.log.restart_at(1000)
+    bench.log.truncate_fully_and_start_at(1000)
 
 
 async def trim(bench):
-    bench.log.advance_start_offset(bench.log.segments[-2].base_offset)
+    bench.log.advance_log_start_offset(bench.log.segments[-2].base_offset)
     await retention.delete_hidden_segments(bench.log)
 
 
@@ -157,7 +157,7 @@ def test_a_pass_may_be_overtaken_at_any_wait_for_the_disk(tmp_path, caplog, inte
             assert not list(Path(bench.log.folder).glob("*.cleaned"))
             if left is not None:
                 assert bench.table() == left
-                assert bench.log.cleaned_offset <= bench.log.end_offset
+                assert bench.log.first_dirty_offset <= bench.log.end_offset
             return True
 
     wait = 0
@@ -210,7 +210,7 @@ def test_damage_is_reported_and_set_aside_rather_than_given_a_new_checksum(tmp_p
 
 async def bench_on(rig):
     await rig.load()
-    cleaner = Cleaner(rig.host, rig.storage_config, rig.logs.all)
+    cleaner = LogCleaner(rig.host, rig.storage_config, rig.logs.all)
     return Workbench(rig.host, rig.logs, cleaner, SMALL)
 
 

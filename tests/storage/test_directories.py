@@ -10,7 +10,7 @@ import pytest
 from protocol.errors import Code
 from protocol.names import TopicPartition
 from storage.errors import DirectoryError
-from storage.logs import Logs
+from storage.log_manager import LogManager
 from tests.harness.checkout import CHECKOUT
 from tests.harness.storage.rig import (
     OWNER,
@@ -41,7 +41,7 @@ async def test_a_second_broker_is_kept_out():
     rig = Rig()
     await rig.start()
     with pytest.raises(DirectoryError, match="Another broker is using /a"):
-        Logs(rig.host, rig.storage_config).open()
+        LogManager(rig.host, rig.storage_config).open()
 
 
 @pytest.mark.parametrize("owner", [OWNER._replace(broker_id=2), OWNER._replace(cluster_id="x")])
@@ -93,7 +93,7 @@ async def test_a_recreated_topic_inherits_nothing():
     rig = Rig()
     log = await rig.start()
     fill(log, 10)
-    log.advance_start_offset(8)
+    log.advance_log_start_offset(8)
     log = await rig.restart()
     rig.logs.remove(log)
     fill(rig.logs.create(PARTITION, b"\1" * 16, rig.config), 3)
@@ -218,11 +218,11 @@ import asyncio, resource, sys
 from host.real import real_host
 from protocol.names import TopicPartition
 from storage.config import LogConfig, StorageConfig
-from storage.logs import Logs
+from storage.log_manager import LogManager
 from tests.harness.storage.rig import OWNER, TOPIC_ID, contents, fill, filled, flush
 
 async def life(count):
-    logs, config = Logs(real_host(), StorageConfig({"log.dirs": sys.argv[1]})), LogConfig({})
+    logs, config = LogManager(real_host(), StorageConfig({"log.dirs": sys.argv[1]})), LogConfig({})
     logs.open(), logs.claim(OWNER), await logs.load(config)
     for index in range(int(sys.argv[2])):
         name = TopicPartition("many", index)

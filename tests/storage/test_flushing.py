@@ -15,7 +15,7 @@ async def test_by_default_creating_electing_and_appending_sync_nothing():
     syncs = rig.drive.syncs
     for index in range(50):
         log = rig.logs.create(TopicPartition("many", index), TOPIC_ID, rig.config)
-        log.begin_epoch(0)
+        log.assign_epoch_start_offset(0)
         fill(log, 3)
     await rig.settle()
     assert rig.drive.syncs == syncs
@@ -46,7 +46,7 @@ async def test_appends_that_wait_together_share_one_fsync():
     for _ in range(20):
         fill(log, 1)
         assert log.must_flush
-        log.flush(lambda: flushed.append(log.flushed_offset))
+        log.flush(lambda: flushed.append(log.recovery_point))
     await rig.settle()
     assert (flushed, rig.drive.syncs - syncs, log.must_flush) == ([21] * 20, 1, False)
 
@@ -57,10 +57,10 @@ async def test_flush_messages_counts_records():
     log = await rig.start()
     fill(log, 4)
     await rig.settle()
-    assert (log.must_flush, log.flushed_offset) == (False, 0)
+    assert (log.must_flush, log.recovery_point) == (False, 0)
     fill(log, 1)
     await rig.settle()
-    assert log.flushed_offset == 5
+    assert log.recovery_point == 5
 
 
 @on_a_loop
@@ -70,7 +70,7 @@ async def test_flush_ms_flushes_each_append_unasked():
         fill(log, 1)
         assert not log.must_flush
         async with asyncio.timeout(30):
-            while log.flushed_offset < count:
+            while log.recovery_point < count:
                 await asyncio.sleep(0.001)
 
 
@@ -80,7 +80,7 @@ async def test_a_rolled_segment_is_flushed_unasked():
     log = await rig.start()
     fill(log, 6)
     await rig.settle()
-    assert log.flushed_offset >= 5
+    assert log.recovery_point >= 5
 
 
 @on_a_loop

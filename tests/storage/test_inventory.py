@@ -2,10 +2,10 @@
 
 import pytest
 
+from storage.directories.inventory import FILE_NAME
 from storage.errors import DirectoryError
 from storage.files import folder_name
-from storage.inventory import FILE_NAME
-from storage.logs import Logs
+from storage.log_manager import LogManager
 from tests.harness.storage.rig import (
     PARTITION,
     TOPIC_ID,
@@ -31,7 +31,7 @@ async def stopped_with_two_logs(seed=0):
 
 def opened(rig):
     rig.host.disk = rig.disk
-    logs = Logs(rig.host, rig.storage_config)
+    logs = LogManager(rig.host, rig.storage_config)
     logs.open()
     logs.release()
     return logs.inventory

@@ -10,7 +10,7 @@ from confluent_kafka import TopicPartition as Assignment
 
 from host.real import real_host
 from storage.config import LogConfig, StorageConfig
-from storage.logs import Logs
+from storage.log_manager import LogManager
 from tests.harness.servers.kafka import Kafka, run_tool
 from tests.harness.servers.zookeeper import ZooKeeper
 from tests.harness.storage.rig import PARTITION, append, contents, end_transaction, value_at
@@ -50,14 +50,14 @@ def committed(kafka, until_offset):
 
 async def continue_with_klamm(directory):
     """Adds 212-311, and the aborted 312 with its marker. Deletes the first five."""
-    logs = Logs(real_host(), StorageConfig({"log.dirs": str(directory)}))
+    logs = LogManager(real_host(), StorageConfig({"log.dirs": str(directory)}))
     assert logs.open().broker_id == 1
     await logs.load(LogConfig({"segment.bytes": SEGMENT_BYTES}))
     log = logs.get(PARTITION)
     assert "__cluster_metadata" not in {log.partition.topic for log in logs.all()}
     assert await contents(log) == {o: value_at(o, 300) for o in range(211) if o != 200}
     producer_id, epoch = logs.highest_producer_id(), log.latest_epoch
-    assert log.aborted(0, 212) == [(producer_id, 201)]
+    assert log.aborted_transactions(0, 212) == [(producer_id, 201)]
     assert log.topic_id != bytes(16)
     assert (await log.offset_for_time(0)).offset == 0
     now_ms = log.host.clock.now_ms()
@@ -67,7 +67,7 @@ async def continue_with_klamm(directory):
         append(log, value, epoch=epoch, timestamp=now_ms, transactional=offset == 312, **fields)
     end_transaction(log, 5000, False, epoch=epoch)
     log.advance_high_watermark(log.end_offset)
-    log.advance_start_offset(5)
+    log.advance_log_start_offset(5)
     await logs.close(logs.previous_broker_epoch)
 
 

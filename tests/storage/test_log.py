@@ -23,7 +23,7 @@ def replicate(log, *batches, epoch=0):
     for offset, batch in batches:
         stamp(batch, offset, epoch)
         data += batch
-    log.append_replicated(memoryview(data), START_MS)
+    log.append_as_follower(memoryview(data), START_MS)
 
 
 @on_a_loop
@@ -143,7 +143,7 @@ async def test_a_follower_takes_gaps_that_overflow_a_segments_offsets(how):
 @on_a_loop
 async def test_a_follower_takes_a_batch_that_straddles_its_start():
     log = await Rig().start()
-    log.restart_at(11)
+    log.truncate_fully_and_start_at(11)
     replicate(log, (10, batch_of(b"a", b"b", b"c")))
     assert (log.end_offset, (await contents(log))[11]) == (13, b"b")
 
@@ -168,10 +168,10 @@ async def test_an_epoch_ends_where_the_next_known_one_starts():
     log = await rig.start()
     append(log, b"a", b"b", epoch=2)
     append(log, b"c", epoch=5)
-    log.begin_epoch(6)
-    log.begin_epoch(7)
+    log.assign_epoch_start_offset(6)
+    log.assign_epoch_start_offset(7)
     log = await rig.restart()
-    ends = [log.end_of_epoch(epoch) for epoch in (-1, 1, 2, 4, 6, 7, 8)]
+    ends = [log.end_offset_for_epoch(epoch) for epoch in (-1, 1, 2, 4, 6, 7, 8)]
     assert ends == [(-1, -1), (1, 0), (2, 2), (2, 2), (5, 3), (7, 3), (-1, -1)]
     assert rig.disk.read("/a/events-0/leader-epoch-checkpoint") == b"0\n3\n2 0\n5 2\n7 3\n"
 
@@ -180,8 +180,8 @@ async def test_an_epoch_ends_where_the_next_known_one_starts():
 async def test_truncation_drops_an_epoch_without_records_although_no_batch_goes():
     log = await Rig().start()
     append(log, b"a", epoch=1)
-    log.begin_epoch(2)
-    log.truncate(1)
+    log.assign_epoch_start_offset(2)
+    log.truncate_to(1)
     assert (log.latest_epoch, log.end_offset) == (1, 1)
 
 
@@ -191,8 +191,8 @@ async def test_truncated_records_do_not_return_after_a_power_loss():
     log = await rig.start()
     fill(log, 20)
     log = await rig.restart()
-    log.truncate(7)
-    assert (log.high_watermark, log.flushed_offset) == (7, 7)
+    log.truncate_to(7)
+    assert (log.high_watermark, log.recovery_point) == (7, 7)
     log = await rig.restart("lose_power")
     assert await contents(log) == filled(range(7))
     assert not log.damaged
@@ -203,7 +203,7 @@ async def test_truncation_fails_a_read_in_flight_rather_than_give_it_other_recor
     log = await Rig().start()
     fill(log, 3)
     region = log.read(0, 3, 1000, True)
-    log.truncate(1)
+    log.truncate_to(1)
     fill(log, 2)
     with pytest.raises(OSError, match="Stale"):
         await region.load(0, len(region))
@@ -217,7 +217,7 @@ async def test_a_power_loss_during_a_restart_leaves_a_prefix_or_the_new_empty_lo
     log = await rig.restart()
     rig.drive.crash_after(changes)
     try:
-        log.restart_at(100)
+        log.truncate_fully_and_start_at(100)
         allowed_ends = [100]
     except KafkaError:
         allowed_ends = [0, 5, 10, 12, 100]

@@ -10,7 +10,7 @@ import pytest
 from protocol.errors import Code, KafkaError
 from protocol.records.batch import crc_matches, stamp
 from protocol.records.record import BatchRecord, build_batch, build_marker, read_records
-from storage.compaction import Cleaner
+from storage.cleaner.cleaner import LogCleaner
 from storage.errors import DirectoryError
 from tests.harness.storage.rig import PARTITION, Rig, all_batches, append_batch, fetch
 
@@ -113,7 +113,7 @@ class History:
             self.flush: 3,
             self.checkpoint: 3,
             self.truncate: 2,
-            self.restart_at: 0.2,
+            self.truncate_fully_and_start_at: 0.2,
             self.delete_records: 1,
             self.retain: 3,
             self.compact: 3,
@@ -137,7 +137,7 @@ class History:
 
     async def start(self):
         self.log = await self.rig.start()
-        self.cleaner = Cleaner(self.rig.host, self.rig.storage_config, self.rig.logs.all)
+        self.cleaner = LogCleaner(self.rig.host, self.rig.storage_config, self.rig.logs.all)
         self.cleaning = None
 
     async def append(self):
@@ -166,7 +166,7 @@ class History:
     def write(self, batch, data):
         if self.random.random() < 0.3:
             stamp(data, batch.base_offset, self.epoch)
-            self.log.append_replicated(memoryview(data), self.rig.clock.ms)
+            self.log.append_as_follower(memoryview(data), self.rig.clock.ms)
         else:
             assert append_batch(self.log, data, self.epoch)[:2] == batch[:2]
         self.model.batches.append(batch)
@@ -185,7 +185,7 @@ class History:
 
     async def elect(self):
         self.epoch += 1
-        self.log.begin_epoch(self.epoch)
+        self.log.assign_epoch_start_offset(self.epoch)
 
     async def roll(self):
         self.log.roll()
@@ -216,23 +216,23 @@ class History:
         model.durable_offset = min(model.durable_offset, kept)
         model.spare = set(range(model.end_offset)) - model.needed()
         self.allowed_ends = range(kept, model.end_offset)
-        self.log.truncate(offset)
+        self.log.truncate_to(offset)
         self.allowed_ends = []
         model.cut(offset)
         model.committed = min(model.committed, kept)
         await self.elect()
 
-    async def restart_at(self):
+    async def truncate_fully_and_start_at(self):
         offset = self.model.end_offset + self.random.randrange(100)
         self.rig.drive.crash_after(1 << 30)  # an interrupted one has a test of its own
-        self.log.restart_at(offset)
+        self.log.truncate_fully_and_start_at(offset)
         self.model = Model()
         self.model.floor = self.model.committed = self.model.highest_start = offset
 
     async def delete_records(self):
         if self.log.high_watermark > self.log.start_offset:
             offset = self.random.randint(self.log.start_offset, self.log.high_watermark)
-            self.log.advance_start_offset(offset)
+            self.log.advance_log_start_offset(offset)
             self.model.highest_start = max(self.model.highest_start, offset)
             await self.log.save_start_offset()
             self.model.durable_start = offset
@@ -363,7 +363,7 @@ class History:
         assert log.last_stable_offset <= max(log.start_offset, min([1 << 60, *begun.values()]))
         markers = {h.base_offset for h, _ in stored if h.is_control and h.count_}
         expected = [(producer, first) for producer, first, marker in aborted if marker in markers]
-        assert log.aborted(log.start_offset, log.end_offset) == expected
+        assert log.aborted_transactions(log.start_offset, log.end_offset) == expected
         for producer_id in (1, 2):
             if self.model.last_of(producer_id):
                 last_sequence = log.producers[producer_id].last_sequence

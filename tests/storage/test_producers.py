@@ -100,8 +100,8 @@ async def test_truncating_a_marker_opens_its_transaction_again():
     send(log, 0, count=2, transactional=True)
     end_transaction(log, 7, False)
     log.advance_high_watermark(3)
-    log.truncate(2)
-    assert (log.last_stable_offset, log.aborted(0, 2)) == (0, [])
+    log.truncate_to(2)
+    assert (log.last_stable_offset, log.aborted_transactions(0, 2)) == (0, [])
 
 
 @pytest.mark.parametrize("spoiled", [None, path(2, ".txnindex"), path(6, ".snapshot")])
@@ -119,8 +119,12 @@ async def test_the_aborts_that_overlap_a_range_are_known_after_a_restart(spoiled
     if spoiled:
         rig.drive.flip(spoiled, 1)
     log = await rig.start()
-    assert log.aborted(0, 6) == [(7, 0), (8, 4)]
-    assert (log.aborted(0, 1), log.aborted(3, 4), log.aborted(5, 6)) == ([(7, 0)], [], [(8, 4)])
+    assert log.aborted_transactions(0, 6) == [(7, 0), (8, 4)]
+    assert (
+        log.aborted_transactions(0, 1),
+        log.aborted_transactions(3, 4),
+        log.aborted_transactions(5, 6),
+    ) == ([(7, 0)], [], [(8, 4)])
 
 
 @on_a_loop
@@ -134,7 +138,7 @@ async def test_an_abort_does_not_outlive_a_marker_that_a_crash_took():
     await rig.kill()
     rig.disk.write(path(1), b"")
     log = await rig.start()
-    assert (log.aborted(0, 1), log.producers[7].transaction_offset) == ([], 0)
+    assert (log.aborted_transactions(0, 1), log.producers[7].transaction_offset) == ([], 0)
 
 
 @on_a_loop

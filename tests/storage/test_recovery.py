@@ -110,7 +110,9 @@ async def test_damage_in_the_middle_costs_one_batch_which_is_set_aside(how, batc
     assert f"{file} is damaged at position {position}" in caplog.text
 
 
-@pytest.mark.parametrize("mend", [lambda log: log.begin_epoch(1), lambda log: log.truncate(22)])
+@pytest.mark.parametrize(
+    "mend", [lambda log: log.assign_epoch_start_offset(1), lambda log: log.truncate_to(22)]
+)
 @on_a_loop
 async def test_a_log_shorter_than_its_recovery_point_is_damaged_until_it_leads_or_is_cut(mend):
     rig = await stopped()
@@ -172,7 +174,7 @@ async def test_a_damaged_checkpoint_loses_no_record(file):
     edit(rig, file, lambda data: data[:3] + b"\xff\0")
     log = await rig.start()
     assert await contents(log) == filled(range(25))
-    assert (log.damaged, log.end_of_epoch(0)) == (False, (0, 25))
+    assert (log.damaged, log.end_offset_for_epoch(0)) == (False, (0, 25))
 
 
 @pytest.mark.parametrize("magic", [0, 1])
@@ -260,7 +262,7 @@ async def test_an_election_and_a_crash_right_after_a_repair_cost_nothing_more(ho
     fill(log, 25)
     rig.drive.flip(path(0), 10 * BATCH_BYTES - 1)
     log.repair(log.segments[0].damage(0))
-    log.begin_epoch(1)
+    log.assign_epoch_start_offset(1)
     log = await rig.restart(how)
     kept = await contents(log)
     assert log.end_offset >= (25 if how == "kill" else 10)
@@ -303,7 +305,7 @@ def copy_partition(source, target):
 async def trimmed(how="stop"):
     rig = await stopped()
     log = await rig.start()
-    log.advance_start_offset(15)
+    log.advance_log_start_offset(15)
     await log.save_start_offset()
     await rig.settle()
     await getattr(rig, how)()
@@ -346,6 +348,6 @@ async def test_deleted_records_stay_deleted_in_a_partition_that_is_copied_by_han
 async def test_a_start_offset_that_a_truncation_has_lowered_stays_low():
     rig = await trimmed()
     log = await rig.start()
-    log.truncate(12)
+    log.truncate_to(12)
     fill(log, 10)
     assert await contents(await rig.restart("kill")) == filled(range(12, 22))

@@ -62,7 +62,7 @@ async def test_nothing_at_or_above_the_high_watermark_is_deleted():
         append(log, bytes(100))
     await rig.logs.apply_retention()
     assert log.start_offset == 5
-    log.advance_start_offset(15)
+    log.advance_log_start_offset(15)
     assert log.start_offset == 7
 
 
@@ -94,7 +94,7 @@ async def test_deleted_records_stay_deleted_even_if_they_were_never_flushed(seed
     rig = Rig(seed=seed)
     log = await rig.start()
     fill(log, 12)
-    log.advance_start_offset(8)
+    log.advance_log_start_offset(8)
     await log.save_start_offset()
     log = await rig.restart("lose_power")
     assert log.start_offset == 8
@@ -109,7 +109,7 @@ async def test_deleted_records_are_not_found_by_time():
     for timestamp in (900, 100, 300, 200):
         append(log, b"a", timestamp=timestamp)
     log.advance_high_watermark(4)
-    log.advance_start_offset(1)
+    log.advance_log_start_offset(1)
     assert await log.offset_for_time(250) == (300, 2, 0)
     assert await log.offset_of_max_timestamp() == (300, 2, 0)
     assert await log.offset_for_time(301) is None

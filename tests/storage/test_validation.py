@@ -16,7 +16,7 @@ from protocol.records.batch import (
 )
 from protocol.records.record import BatchRecord, build_batch, encode_record, read_records
 from storage.config import LogConfig
-from storage.validation import admit
+from storage.log.validation import validate_batch
 from tests.harness.protocol.samples import NOW_MS, random_records
 
 RECORDS = [BatchRecord(n, NOW_MS + delta, b"key", b"value") for n, delta in enumerate((0, 90, -40))]
@@ -25,7 +25,7 @@ each_codec = pytest.mark.parametrize("codec", range(5))
 
 
 def admitted(batch, settings=None):
-    result, header = admit(memoryview(bytearray(batch)), LogConfig(settings or {}), NOW_MS)
+    result, header = validate_batch(memoryview(bytearray(batch)), LogConfig(settings or {}), NOW_MS)
     assert crc_matches(result)
     assert header == read_header(result)
     assert not result.readonly
@@ -49,7 +49,7 @@ def test_a_good_batch_is_returned_itself_and_untouched(codec):
     data = build_batch(random_records(Random(codec), 100, first_offset=7), codec=codec)
     batch = memoryview(bytes(data))
     for name in ("producer", compression.NAMES[codec] if codec else "uncompressed"):
-        assert admit(batch, LogConfig({"compression.type": name}), NOW_MS)[0] is batch
+        assert validate_batch(batch, LogConfig({"compression.type": name}), NOW_MS)[0] is batch
 
 
 @pytest.mark.parametrize(

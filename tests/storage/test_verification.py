@@ -3,7 +3,7 @@
 import pytest
 
 from protocol.records.batch import HEADER_BYTES, batches
-from storage.verification import RECENT_MS
+from storage.log.verification import RECENT_MS
 from tests.harness.storage.rig import Rig, append_batch, batch_of, fill, on_a_loop, path, value_at
 
 BATCH_BYTES = len(batch_of(bytes(100)))
@@ -46,7 +46,7 @@ async def test_an_offset_that_rises_among_gaps_costs_only_its_own_batch():
     log = await rig.start()
     offsets = [0, 10, 20, 30, 40, 300]
     data = b"".join(batch_of(value_at(offset), offset=offset) for offset in offsets)
-    log.append_replicated(memoryview(data), 0)
+    log.append_as_follower(memoryview(data), 0)
     rig.drive.flip(path(0), BATCH_BYTES + 7)
     assert [header.base_offset for header, _ in read_through(log, 1)] == [0, 20, 30, 40, 300]
 

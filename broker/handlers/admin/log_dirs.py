@@ -9,13 +9,13 @@ from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import log_admin as wire
 from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic
-from storage.logs import DirectoryReport, Logs
+from storage.log_manager import DirectoryReport, LogManager
 
 _HIGH_WATERMARK = -1
 
 
 class LogDirsHandler:
-    def __init__(self, replicas: ReplicaManager, logs: Logs, authorizer: Authorizer) -> None:
+    def __init__(self, replicas: ReplicaManager, logs: LogManager, authorizer: Authorizer) -> None:
         self._authorizer = authorizer
         self._replicas = replicas
         self._logs = logs
@@ -101,7 +101,7 @@ async def _trim(partition: Partition, offset: int) -> None:
         offset = log.high_watermark
     if not 0 <= offset <= log.high_watermark:
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
-    log.advance_start_offset(offset)
+    log.advance_log_start_offset(offset)
     await log.save_start_offset()
 
 

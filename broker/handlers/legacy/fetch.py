@@ -14,7 +14,7 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartitionData, FetchRequest, FetchResponse
 from protocol.records import legacy
 from protocol.records.batch import batches
-from storage.log import Log
+from storage.log.log import Log
 
 _MAX_BYTES = 16 << 20  # a converted response is held in memory
 _SHARED_BYTES = 256 << 10  # converting holds up the loop for microseconds a record

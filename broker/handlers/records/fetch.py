@@ -282,7 +282,7 @@ class _Fetching:
         if offset < until:
             self._read_records(entry, partition, result, until, in_doubt=False)
         if committed_only:
-            aborted = log.aborted(offset, until) if result.records else ()
+            aborted = log.aborted_transactions(offset, until) if result.records else ()
             result.aborted_transactions = [
                 fetch.AbortedTransaction(producer_id=producer_id, first_offset=first_offset)
                 for producer_id, first_offset in aborted
@@ -399,7 +399,7 @@ _NO_RECORDS = memoryview(b"")
 def _divergence(partition: Partition, wanted: fetch.FetchPartition) -> fetch.DivergingEpoch | None:
     """Where our log ends the fetcher's last epoch, if the fetcher's log goes on differently."""
     log = partition.log
-    epoch, end_offset = log.end_of_epoch(wanted.last_fetched_epoch)
+    epoch, end_offset = log.end_offset_for_epoch(wanted.last_fetched_epoch)
     if end_offset < 0 or wanted.fetch_offset < log.start_offset:
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
     if epoch < wanted.last_fetched_epoch or end_offset < wanted.fetch_offset:

@@ -50,7 +50,7 @@ class OffsetForLeaderEpochHandler:
             result.error_code = error.code
             return result
         if replica_id != wire.ANY_REPLICA:
-            result.leader_epoch, result.end_offset = log.end_of_epoch(wanted.leader_epoch)
+            result.leader_epoch, result.end_offset = log.end_offset_for_epoch(wanted.leader_epoch)
             if wanted.leader_epoch > log.latest_epoch:
                 result.error_code = self._replicas.error_if_ahead(Code.NONE)
         elif log.damaged_from is not None:  # see `election.elect_longest`
@@ -59,5 +59,5 @@ class OffsetForLeaderEpochHandler:
             result.leader_epoch, result.end_offset = EMPTIED_LOG_EPOCH, log.end_offset
         else:
             epoch = min(wanted.leader_epoch, log.latest_epoch)
-            result.leader_epoch, result.end_offset = log.end_of_epoch(epoch)
+            result.leader_epoch, result.end_offset = log.end_offset_for_epoch(epoch)
         return result

@@ -29,7 +29,7 @@ async def _write():
         end_transaction(log, 2, commit=n == 1, epoch=n)
         append(log, b"four", timestamp=START_MS + 4 * n + 2, epoch=n)
     log.advance_high_watermark(log.end_offset)
-    log.advance_start_offset(2)
+    log.advance_log_start_offset(2)
     await rig.stop()
     paths = [f"{folder}/{name}" for folder in ("/a", log.folder) for name in rig.disk.list(folder)]
     found = {path: rig.disk.read(path) for path in paths if path != log.folder}

@@ -19,7 +19,7 @@ from protocol.records.record import decode_records, read_records
 from storage.config import LogConfig
 from storage.errors import DirectoryError
 from storage.inspection import Damage, find_files, inspect
-from storage.validation import admit
+from storage.log.validation import validate_batch
 from tests.harness.fuzz import coordinators, specimen, stranger
 from tests.harness.groups.patterns import NAMES, finish
 from tests.harness.storage.rig import START_MS, append, contents
@@ -68,7 +68,7 @@ def batch(data):
         body = compression.decompress(header.codec, data[HEADER_BYTES : header.size_bytes])
         sent = [record[2:] for record in decode_records(header, body)]
     try:
-        stored, header = admit(memoryview(data), config, START_MS)
+        stored, header = validate_batch(memoryview(data), config, START_MS)
     except KafkaError:
         return
     records = list(read_records(stored))
@@ -94,7 +94,7 @@ def message_set(data):
     sealed, data = choose(data, [False, True, True, True])
     try:
         converted = legacy.to_batch(_seal_messages(data) if sealed else data)
-        stored, header = admit(memoryview(converted), TOPICS[0], START_MS)
+        stored, header = validate_batch(memoryview(converted), TOPICS[0], START_MS)
     except KafkaError:
         return
     if header.codec != compression.ZSTD and header.base_offset == 0:
@@ -189,8 +189,8 @@ async def _recover(rig, tampered):
     with suppress(KafkaError):
         await log.offset_for_time(START_MS + 5)
         await log.offset_of_max_timestamp()
-    log.aborted(log.start_offset, log.end_offset)
-    log.begin_epoch(9)
+    log.aborted_transactions(log.start_offset, log.end_offset)
+    log.assign_epoch_start_offset(9)
     last_offset = append(log, b"more", epoch=9)
     log = await rig.restart()
     assert log.end_offset == last_offset + 1

@@ -7,24 +7,25 @@ from broker.cluster.registration import BrokerRegistration
 from broker.replication.roles import Roles
 from controller.controller import Controller
 from controller.decisions import leader_election, reassignment
-from storage import salvage, truncation
-from storage.directory import Directory
-from storage.moves import Move
-from storage.producers import Producers
-from storage.swap import Rewrite
+from storage.cleaner.swap import SegmentSwap
+from storage.directories.directory import LogDirectory
+from storage.directories.moves import LogMove
+from storage.log import truncation
+from storage.producer_state.producers import ProducerStates
+from storage.recovery import salvage
 
 # A function, and for some the test of its result and arguments that a call must pass.
 PATHS = {
     "diverged logs cut": (truncation, "_cut"),
-    "logs restarted at the leader's start": (truncation, "restart_at"),
+    "logs restarted at the leader's start": (truncation, "truncate_fully_and_start_at"),
     "torn writes cut": (salvage, "_report_tear"),
     "damaged replicas withdrawn": (Roles, "_withdraw"),
     "damage reported to the controller": (leader_election, "after_damage"),
     "replicas back online without a restart": (Controller, "replicas_recovered"),
-    "directories failed": (Directory, "fail"),
-    "logs moved between directories": (Move, "_switch"),
-    "compacted segments swapped": (Rewrite, "_swap"),
-    "retries recognised": (Producers, "check", lambda original, *_: original),
+    "directories failed": (LogDirectory, "fail"),
+    "logs moved between directories": (LogMove, "_switch"),
+    "compacted segments swapped": (SegmentSwap, "_swap"),
+    "retries recognised": (ProducerStates, "check", lambda original, *_: original),
     "sessions replaced": (BrokerRegistration, "_rejoin"),
     "longest logs elected": (leader_election, "elect_longest"),
     "eligible replicas elected": (

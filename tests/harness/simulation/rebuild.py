@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from protocol.records.batch import batches, crc_matches
 from protocol.records.record import read_marker
-from storage.index import OFFSET_ENTRY, TIME_ENTRY
-from storage.producers import Producers
+from storage.producer_state.producers import ProducerStates
+from storage.segment.index import OFFSET_ENTRY, TIME_ENTRY
 
 
 def check_rebuild(machine, log):
@@ -55,7 +55,7 @@ def _entries(machine, index, entry):
 
 
 def _check_producers(log, everything, where):
-    rebuilt, aborts = Producers(), []
+    rebuilt, aborts = ProducerStates(), []
     for header, batch in everything:
         if header.producer_id >= 0:
             marker = read_marker(batch) if header.is_control else None

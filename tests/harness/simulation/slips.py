@@ -15,7 +15,7 @@ from protocol.errors import KafkaError
 from protocol.records.record import BatchRecord, build_batch
 from storage.config import StorageConfig
 from storage.errors import DirectoryError
-from storage.logs import Logs
+from storage.log_manager import LogManager
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.fakes.loop import Process
 from tests.harness.simulation.workload import PLAIN
@@ -104,7 +104,7 @@ async def recover(world):
 async def _contribute(world, machine, operator):
     process = Process(world.loop, "operator")
     host = world.host(process, world.random(f"recover {world.loop.now}"), machine.drive, lambda: 0)
-    logs = Logs(host, StorageConfig({"log.dirs": world.properties["log.dirs"]}))
+    logs = LogManager(host, StorageConfig({"log.dirs": world.properties["log.dirs"]}))
     try:
         owner = logs.open()
         found = await survey(host, owner, logs)

@@ -15,12 +15,13 @@ from protocol.names import TopicPartition
 from protocol.records.batch import batches, read_header
 from protocol.records.record import BatchRecord, build_batch, build_marker, read_records
 from storage.config import LogConfig, StorageConfig
-from storage.logs import Identity, Logs
+from storage.directories.meta_properties import MetaProperties
+from storage.log_manager import LogManager
 from tests.harness.simulation.fakes.disk import Drive
 
 PARTITION = TopicPartition("events", 0)
 TOPIC_ID = bytes(range(16))
-OWNER = Identity("MkU3OEVBNTcwNTJENDM2Qg", 1)
+OWNER = MetaProperties("MkU3OEVBNTcwNTJENDM2Qg", 1)
 START_MS = 1_700_000_000_000
 
 
@@ -79,7 +80,7 @@ class Rig:
         self.clock.ms += 1
         tasks = Tasks(self.faults.append)
         self.host = Host(self.clock, self.random, None, self.disk, self._blocking, tasks)
-        self.logs = Logs(self.host, self.storage_config)
+        self.logs = LogManager(self.host, self.storage_config)
         self.logs.on_failure = self.offline.extend
         self.logs.open()
         self.logs.claim(owner)
@@ -135,7 +136,9 @@ def batch_of(*values, offset=0, timestamp=START_MS, key=None, **producer):
 
 
 def append_batch(log, batch, epoch=0):
-    return log.append(memoryview(batch), read_header(batch), epoch, log.host.clock.now_ms())
+    return log.append_as_leader(
+        memoryview(batch), read_header(batch), epoch, log.host.clock.now_ms()
+    )
 
 
 def append(log, *values, epoch=0, **fields):

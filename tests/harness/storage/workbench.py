@@ -12,10 +12,11 @@ from protocol.records.record import (
     read_marker,
     read_records,
 )
-from storage.compaction import Cleaner
+from storage.cleaner.cleaner import LogCleaner
 from storage.config import LogConfig, StorageConfig
+from storage.directories.meta_properties import MetaProperties
 from storage.inspection import Damage, find_files, inspect
-from storage.logs import Identity, Logs
+from storage.log_manager import LogManager
 from tests.harness.storage.rig import Clock
 
 COMPACTED = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"}
@@ -28,12 +29,12 @@ async def workbench(directory, settings=None, properties=None):
     faults = []
     host.tasks.on_fault = faults.append
     config = StorageConfig({"log.dirs": str(directory), **(properties or {})})
-    logs = Logs(host, config)
+    logs = LogManager(host, config)
     logs.open()
-    logs.claim(Identity("cluster", 1))
+    logs.claim(MetaProperties("cluster", 1))
     await logs.load(LogConfig({}))
     try:
-        yield Workbench(host, logs, Cleaner(host, config, logs.all), settings or {})
+        yield Workbench(host, logs, LogCleaner(host, config, logs.all), settings or {})
         await logs.close(1)
     finally:
         logs.release()
@@ -57,7 +58,7 @@ class Workbench:
 
     def append(self, batch):
         header = read_header(batch)
-        offset = self.log.append(memoryview(batch), header, 0, self.clock.ms)[0]
+        offset = self.log.append_as_leader(memoryview(batch), header, 0, self.clock.ms)[0]
         self.log.advance_high_watermark(self.log.end_offset)
         return offset
 
@@ -113,7 +114,7 @@ class Workbench:
     def table(self):
         """The offset and value of each key, for a read_committed consumer that starts now."""
         log, table, aborting = self.log, {}, set()
-        ahead = log.aborted(log.start_offset, log.last_stable_offset)
+        ahead = log.aborted_transactions(log.start_offset, log.last_stable_offset)
         for header, batch in self.batches():
             if header.base_offset >= log.last_stable_offset:
                 break

@@ -11,7 +11,7 @@ from protocol.records.record import BatchRecord, build_batch
 from protocol.records.record_walk import MAX_HEADERS
 from protocol.varint import signed
 from storage.config import LogConfig
-from storage.validation import MAX_RECORDS, MAX_UNPACKED_BYTES, admit
+from storage.log.validation import MAX_RECORDS, MAX_UNPACKED_BYTES, validate_batch
 from tests.harness.storage.rig import START_MS, refusal
 
 ROOMY = {"max.message.bytes": str(2 << 20)}
@@ -19,7 +19,7 @@ each_codec = pytest.mark.parametrize("codec", range(compression.GZIP, compressio
 
 
 def send(batch, settings=None):
-    return admit(memoryview(batch), LogConfig(settings or {}), START_MS)[1]
+    return validate_batch(memoryview(batch), LogConfig(settings or {}), START_MS)[1]
 
 
 def packed(body, count, codec=compression.ZSTD):

@@ -9,9 +9,9 @@ from broker.replication.partition import Partition
 from controller import elect_leaders
 from controller.controller import Controller
 from controller.decisions import leader_election
-from storage.flushing import Flusher
-from storage.log import Log
-from storage.producers import Producers
+from storage.log.flusher import LogFlusher
+from storage.log.log import Log
+from storage.producer_state.producers import ProducerStates
 from tests.harness.simulation.run import run_seed
 
 
@@ -23,7 +23,7 @@ def wrap(patch, owner, name, replacement):
 def truncate_to_the_high_watermark(patch):
     def make_follower(original, partition, state):
         if state.leader_epoch != partition.leader_epoch:
-            partition.log.truncate(partition.log.high_watermark)
+            partition.log.truncate_to(partition.log.high_watermark)
         original(partition, state)
 
     wrap(patch, Partition, "make_follower", make_follower)
@@ -109,7 +109,7 @@ def count_records_before_their_flush(patch):
         original(flusher)
         flusher._log.must_flush = False
 
-    wrap(patch, Flusher, "plan", plan)
+    wrap(patch, LogFlusher, "plan", plan)
 
 
 def acknowledge_a_single_replica_from_the_page_cache(patch):
@@ -121,7 +121,7 @@ def acknowledge_a_single_replica_from_the_page_cache(patch):
 
 
 def append_a_retry_again(patch):
-    patch.setattr(Producers, "check", lambda producers, header, marker: None)
+    patch.setattr(ProducerStates, "check", lambda producers, header, marker: None)
 
 
 def acknowledge_before_the_commit(patch):
@@ -138,15 +138,15 @@ def keep_producers_of_truncated_batches(patch):
         original(log, offset)
         log.producers = producers
 
-    wrap(patch, Log, "truncate", truncate)
+    wrap(patch, Log, "truncate_to", truncate)
 
 
 def show_aborted_records(patch):
-    patch.setattr(Log, "aborted", lambda log, from_offset, until_offset: [])
+    patch.setattr(Log, "aborted_transactions", lambda log, from_offset, until_offset: [])
 
 
 def show_open_transactions(patch):
-    patch.setattr(Producers, "stable_offset", lambda producers, high_watermark: high_watermark)
+    patch.setattr(ProducerStates, "stable_offset", lambda producers, high_watermark: high_watermark)
 
 
 def first_failure(seeds):

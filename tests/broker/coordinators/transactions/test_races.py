@@ -16,7 +16,7 @@ from broker.network.request_context import DelayedResponse
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition
-from storage.producers import Producer
+from storage.producer_state.producers import ProducerStateEntry
 from tests.harness.groups.bench import MemoryPartition, Time
 
 PRODUCER = Identity(7, 0)
@@ -195,7 +195,7 @@ def test_a_request_is_held_neither_for_long_nor_past_a_resignation(bench):
 
 def test_a_marker_between_the_check_and_the_append_refuses_the_batch(bench):
     partition = Led()
-    partition.log.producers[7] = known = Producer(0, marker_offset=4)
+    partition.log.producers[7] = known = ProducerStateEntry(0, marker_offset=4)
     check = bench.verify(partition)
     assert refusal(check, partition) is None
     known.marker_offset = 5

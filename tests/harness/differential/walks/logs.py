@@ -17,7 +17,7 @@ class Logs:
         self.moves = (
             *(self.write, self.read) * 3,
             *(self.follow, self.look_up) * 2,
-            self.end_of_epoch,
+            self.end_offset_for_epoch,
             self.trim,
         )
 
@@ -82,7 +82,7 @@ class Logs:
         request = build.list_offsets(*places, epoch=self._epoch(), isolation_level=w.pick(0, 1))
         w.send(request, since=at >= 0)
 
-    def end_of_epoch(self):
+    def end_offset_for_epoch(self):
         w = self._walker
         places = [(*place, self._epoch()) for place in w.places()]
         w.send(build.epoch_ends(*places, current=self._epoch()))

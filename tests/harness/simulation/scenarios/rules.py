@@ -23,12 +23,17 @@ from controller.store import StoreUnavailableError
 from controller.store.bulk import write_in_steps
 from protocol.errors import Code, KafkaError
 from protocol.records.batch import batches, read_header
-from storage import compaction, files, identity, producers, recovery, retention, scrubbing
-from storage.compaction_sieve import Sieve
-from storage.directory import Directory
-from storage.epochs import Epochs
-from storage.log import Log
-from storage.logs import Logs
+from storage import files
+from storage.cleaner import cleaner
+from storage.cleaner.record_filter import RecordFilter
+from storage.directories import meta_properties
+from storage.directories.directory import LogDirectory
+from storage.log import retention, scrubbing
+from storage.log.leader_epochs import LeaderEpochCache
+from storage.log.log import Log
+from storage.log_manager import LogManager
+from storage.producer_state import producers
+from storage.recovery import loader
 from tests.harness.simulation.fakes.disk import MemoryDisk, MemoryFile
 from tests.system.simulation.test_safety_rules import wrap
 
@@ -45,14 +50,14 @@ def answer_for_an_epoch_never_seen(patch):
     def end_of(original, epochs, epoch, end_offset):
         return epoch, original(epochs, epoch, end_offset)[1]
 
-    wrap(patch, Epochs, "end_of", end_of)
+    wrap(patch, LeaderEpochCache, "end_of", end_of)
 
 
 def keep_an_epoch_without_records(patch):
     def truncate(original, log, offset):
         return offset < log.end_offset and original(log, offset)
 
-    wrap(patch, Log, "truncate", truncate)
+    wrap(patch, Log, "truncate_to", truncate)
 
 
 def begin_an_epoch_with_its_first_record(patch):
@@ -60,8 +65,8 @@ def begin_an_epoch_with_its_first_record(patch):
         log.epochs.begin(epoch, log.end_offset)
         return original(log, data, header, epoch, now_ms)
 
-    patch.setattr(Log, "begin_epoch", _nothing)
-    wrap(patch, Log, "append", append)
+    patch.setattr(Log, "assign_epoch_start_offset", _nothing)
+    wrap(patch, Log, "append_as_leader", append)
 
 
 def withdraw_an_unanswered_proposal(patch):
@@ -166,7 +171,7 @@ def adopt_a_log_by_its_name(patch):
 
 
 def use_anybodys_disk(patch):
-    patch.setattr(Logs, "check_owner", _nothing)
+    patch.setattr(LogManager, "check_owner", _nothing)
 
 
 def trust_a_damaged_log(patch):
@@ -186,16 +191,16 @@ def rename_before_the_sync(patch):
 
 
 def retry_a_failed_fsync(patch):
-    patch.setattr(Directory, "fail", _nothing)
+    patch.setattr(LogDirectory, "fail", _nothing)
 
 
 def mark_an_unfinished_load_as_clean(patch):
     def release(original, directory):
         if directory.logs and not directory.listed:
-            directory.host.disk.replace(f"{directory.path}/{identity.CLEAN_MARKER}", b"")
+            directory.host.disk.replace(f"{directory.path}/{meta_properties.CLEAN_MARKER}", b"")
         original(directory)
 
-    wrap(patch, Directory, "release", release)
+    wrap(patch, LogDirectory, "release", release)
 
 
 def wait_for_a_disk_for_ever(patch):
@@ -209,17 +214,15 @@ def discard_every_unfinished_swap(patch):
                 disk.remove(name.path(folder))
         return original(disk, folder)
 
-    wrap(patch, recovery, "settle_swaps", settle)
+    wrap(patch, loader, "settle_swaps", settle)
 
 
 def clean_markers_away(patch):
-    patch.setattr(Sieve, "_sift_marker", _nothing)
+    patch.setattr(RecordFilter, "_sift_marker", _nothing)
 
 
 def clean_a_producers_last_batch_away(patch):
-    patch.setattr(
-        compaction._Pass, "_is_pinned", lambda it, head: head.last_offset == it._last_offset
-    )
+    patch.setattr(cleaner._Pass, "_is_pinned", lambda it, head: head.last_offset == it._last_offset)
 
 
 def clean_above_the_last_stable_offset(patch):
@@ -229,7 +232,7 @@ def clean_above_the_last_stable_offset(patch):
         log.last_stable_offset = stable
         return spans
 
-    wrap(patch, compaction, "_cleanable", cleanable)
+    wrap(patch, cleaner, "_cleanable", cleanable)
 
 
 def delete_above_the_high_watermark(patch):
@@ -247,7 +250,7 @@ def check_a_leaders_sequences(patch):
             log.producers.check(header, None)
             original(log, batch, now_ms)
 
-    wrap(patch, Log, "append_replicated", append)
+    wrap(patch, Log, "append_as_follower", append)
 
 
 def refuse_a_straddling_batch(patch):
@@ -256,7 +259,7 @@ def refuse_a_straddling_batch(patch):
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
         original(log, data, now_ms)
 
-    wrap(patch, Log, "append_replicated", append)
+    wrap(patch, Log, "append_as_follower", append)
 
 
 def remember_one_batch(patch):
@@ -277,7 +280,7 @@ def expire_a_producer_in_a_transaction(patch):
         for producer_id in [key for key, each in known.items() if each.seen_ms < before_ms]:
             del known[producer_id]
 
-    patch.setattr(producers.Producers, "expire", expire)
+    patch.setattr(producers.ProducerStates, "expire", expire)
 
 
 def forget_who_raised_the_epoch(patch):

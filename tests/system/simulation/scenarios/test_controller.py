@@ -13,7 +13,8 @@ from protocol.messages.controller import (
     AlterPartitionTopicData,
     BrokerState,
 )
-from storage import files, identity
+from storage import files
+from storage.directories import meta_properties
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged
@@ -326,11 +327,14 @@ async def test_a_disk_of_another_broker_or_cluster_is_refused():
     """17. Its logs would pass for this broker's replicas (KAFKA-7335)."""
     world, first, *_ = await staged()
     cluster_id = first.wiring.metadata.cluster_id
-    meta = first.drive.find(f"{DATA}/{identity.META}").data
+    meta = first.drive.find(f"{DATA}/{meta_properties.META}").data
     own = bytes(meta)
-    for owner in (identity.Identity(cluster_id, 9), identity.Identity("another", first.id)):
+    for owner in (
+        meta_properties.MetaProperties(cluster_id, 9),
+        meta_properties.MetaProperties("another", first.id),
+    ):
         first.crash()
-        meta[:] = identity.render_identity(owner, bytes(16))
+        meta[:] = meta_properties.render_identity(owner, bytes(16))
         first.start()
         await asyncio.sleep(8)
         assert not world.znode(f"{znodes.BROKERS}/{first.id}"), "it joined"

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from controller.metadata.cluster import NO_LEADER
 from protocol.records.batch import HEADER_BYTES
-from storage import files, identity
+from storage import files
+from storage.directories import meta_properties
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged
 from tests.harness.simulation.scenarios import rules
@@ -37,7 +38,7 @@ from tests.harness.simulation.world import DATA, DISK_DELAY_S
 from tests.system.simulation import test_safety_rules as seeded
 
 FLUSHED = {"flush.messages": "1"}
-MARKER = identity.CLEAN_MARKER
+MARKER = meta_properties.CLEAN_MARKER
 
 
 def damage(machine):
@@ -191,7 +192,7 @@ async def test_a_failed_fsync_is_not_tried_again():
     once(world, lambda: log.end_offset == 2, fail_for_a_moment)
     with suppress(OSError):  # its only directory has failed, so it exits
         assert (await produce(world, first, batch(b"second"))).error_code, "acknowledged"
-    assert (log.closed, log.flushed_offset) == (True, 1)
+    assert (log.closed, log.recovery_point) == (True, 1)
     await leads(world, second)
     assert await values(world) in ([b"first"], [b"first", b"second"])  # it may have been copied
 

@@ -70,6 +70,6 @@ async def test_a_follower_does_not_vouch_for_unflushed_records_to_a_new_leader()
     await wait(world, lambda: log_of(third).end_offset == 2, "it has not copied")
     await hand_lead_to(world, second)
     await asyncio.sleep(0.3)
-    assert (log_of(third).flushed_offset, log_of(second).high_watermark) == (1, 1)
+    assert (log_of(third).recovery_point, log_of(second).high_watermark) == (1, 1)
     third.disk_delay_s = DISK_DELAY_S
     assert await values(world) == [b"first", b"second"]

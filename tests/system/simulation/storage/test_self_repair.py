@@ -14,8 +14,8 @@ from protocol.messages import fetch
 from protocol.messages.groups import group_offsets
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 from protocol.records.batch import HEADER_BYTES, batches
-from storage.scrubbing import scrub
-from storage.verification import RECENT_MS
+from storage.log.scrubbing import scrub
+from storage.log.verification import RECENT_MS
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged, simulate, started
 from tests.harness.simulation.scenarios.stage import (

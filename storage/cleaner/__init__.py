@@ -1,0 +1,1 @@
+"""Log compaction, which keeps only the latest record of each key."""

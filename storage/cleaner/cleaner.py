@@ -1,0 +1,301 @@
+"""Compaction: which log is next, and one pass over it.
+
+A pass covers whole segments below the last stable offset, never the active one. It learns the
+keys of the dirty part, as many as its table holds, and then replaces the segments from the oldest
+on. In that order a pass may stop anywhere: a tombstone or a marker outlives what it speaks of.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from common.settings import MAX_LONG
+from host import Host
+from protocol.errors import KafkaError, WireError
+from protocol.records.batch import HEADER_BYTES, Header, batches, crc_matches, read_header
+from storage.cleaner.offset_map import OffsetMap
+from storage.cleaner.record_filter import AbortedTxnTracker, RecordFilter
+from storage.cleaner.swap import SegmentSwap
+from storage.config import StorageConfig
+from storage.errors import DamageError
+from storage.log import verification
+from storage.log.log import Log
+from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
+
+_RETRY_MS = 60_000  # after a failure, so that one log cannot keep the cleaner from the others
+_BATCHES_PER_SLICE = 250  # checking or indexing them holds up the loop
+
+logger = logging.getLogger(__name__)
+
+
+class _Span(NamedTuple):
+    segment: LogSegment
+    until_offset: int  # where the next segment starts
+
+
+class _LogToClean(NamedTuple):
+    due: bool  # for a pass, rather than just a survey
+    overdue: bool
+    dirty_ratio: float
+    log: Log
+    spans: list[_Span]
+
+
+@dataclass(slots=True)
+class _History:
+    horizon_ms: int | None = None  # when a pass is due for the sake of tombstones and markers
+    surveyed: bool = False  # whether that covers what was cleaned before this start
+    retry_ms: int = 0
+    rolled_ms: int = 0
+
+
+class _CleaningAbortedError(Exception):
+    """The log was cut, trimmed, moved, removed or reconfigured under a pass."""
+
+
+class LogCleaner:
+    def __init__(self, host: Host, config: StorageConfig, logs: Callable[[], list[Log]]) -> None:
+        self._host = host
+        self._config = config
+        self._logs = logs
+        self._histories: WeakKeyDictionary[Log, _History] = WeakKeyDictionary()
+
+    async def run_once(self) -> bool:
+        """Clean the log that needs it most, or else survey one. False if none needs either."""
+        now_ms = self._host.clock.now_ms()
+        best = max(self._candidates(now_ms), key=lambda candidate: candidate[:3], default=None)
+        if best is None:
+            return False
+        log, history = best.log, self._histories[best.log]
+        cleaning = _Pass(self._host, self._config, log, best.spans)
+        try:
+            history.retry_ms = now_ms + _RETRY_MS
+            history.horizon_ms = await (cleaning.run(now_ms) if best.due else cleaning.survey())
+            history.retry_ms, history.surveyed = 0, True
+        except (_CleaningAbortedError, KafkaError, DamageError) as error:
+            if cleaning.is_overtaken():
+                history.retry_ms = 0
+                return True
+            logger.error("Cannot compact %s, and will try again later: %s", log.partition, error)
+            if isinstance(error, DamageError):
+                with suppress(KafkaError):  # the directory has reported its failure
+                    log.repair(error)
+        return True
+
+    def _candidates(self, now_ms: int) -> Iterator[_LogToClean]:
+        for log in self._logs():
+            if not (log.config.compacts and log.configured and log.end_offset):
+                continue
+            history = self._histories.setdefault(log, _History())
+            if now_ms < history.retry_ms:
+                continue
+            with suppress(KafkaError), log.guard():
+                if candidate := _assess(log, history, now_ms):
+                    yield candidate
+
+
+def _assess(log: Log, history: _History, now_ms: int) -> _LogToClean | None:
+    config = log.config
+    overdue_before_ms = now_ms - config.max_compaction_lag_ms
+    # Records that arrive with old timestamps must not make for a segment each.
+    if history.rolled_ms < overdue_before_ms and _began_before(log.segments[-1], overdue_before_ms):
+        history.rolled_ms = now_ms
+        log.roll()
+    spans = list(_cleanable(log, now_ms))
+    if not spans:
+        return None
+    dirty = [segment for segment, until_offset in spans if until_offset > log.first_dirty_offset]
+    dirty_bytes = sum(segment.size_bytes for segment in dirty)
+    ratio = dirty_bytes and dirty_bytes / sum(span.segment.size_bytes for span in spans)
+    overdue = any(_began_before(segment, overdue_before_ms) for segment in dirty)
+    expired = history.horizon_ms is not None and history.horizon_ms <= now_ms
+    if overdue or expired or (dirty_bytes and ratio >= config.min_cleanable_dirty_ratio):
+        return _LogToClean(True, overdue, ratio, log, spans)
+    if not history.surveyed and log.first_dirty_offset > spans[0].segment.base_offset:
+        return _LogToClean(False, False, 0, log, spans)
+    return None
+
+
+def _began_before(segment: LogSegment, time_ms: int) -> bool:
+    if time_ms <= 0 or not segment.size_bytes:
+        return False
+    first_ms = segment.first_timestamp
+    return (first_ms if first_ms >= 0 else segment.newest_ms()) < time_ms
+
+
+def _cleanable(log: Log, now_ms: int) -> Iterator[_Span]:
+    lag_ms = log.config.min_compaction_lag_ms
+    for segment, following in pairwise(log.segments):
+        if following.base_offset > log.last_stable_offset:
+            return
+        if following.base_offset <= log.start_offset:
+            continue  # retention is about to remove it
+        if lag_ms and segment.size_bytes and segment.newest_ms() > now_ms - lag_ms:
+            return
+        yield _Span(segment, following.base_offset)
+
+
+def _groups(spans: list[_Span], max_bytes: int) -> Iterator[list[_Span]]:
+    """Runs of segments that fit in one, even if nothing of them goes."""
+    group: list[_Span] = []
+    size_bytes = 0
+    for span in spans:
+        size_bytes += span.segment.size_bytes
+        if group and (
+            size_bytes > max_bytes
+            or span.segment.end_offset - 1 - group[0].segment.base_offset > MAX_RELATIVE_OFFSET
+        ):
+            yield group
+            group, size_bytes = [], span.segment.size_bytes
+        group.append(span)
+    if group:
+        yield group
+
+
+class _Pass:
+    def __init__(self, host: Host, config: StorageConfig, log: Log, spans: list[_Span]) -> None:
+        self._host = host
+        self._config = config
+        self._log = log
+        self._spans = spans
+        self._version = log.version
+        self._oldest = spans[0].segment  # of those that it still needs; retention goes in order
+        self._last_offset = -1  # of the last batch that it sifts
+
+    def is_overtaken(self) -> bool:
+        log = self._log
+        changed = log.version != self._version or not log.config.compacts
+        return changed or self._oldest not in log.segments
+
+    def _check(self) -> None:
+        if self.is_overtaken():
+            raise _CleaningAbortedError
+
+    async def run(self, now_ms: int) -> int | None:
+        """Returns when the tombstones and markers that it had to keep may go."""
+        log, host = self._log, self._host
+        dirty_offset = max(log.first_dirty_offset, self._oldest.base_offset)
+        most_keys = self._spans[-1].until_offset - dirty_offset
+        table_bytes = self._config.cleaner_dedupe_buffer_size
+        table = OffsetMap(dirty_offset, most_keys, table_bytes, host.random.randbytes(16))
+        horizon_ms = min(now_ms + log.config.delete_retention_ms, MAX_LONG)
+        sieve = RecordFilter(table, host.blocking, now_ms, horizon_ms)
+        sieve.learned_offset = dirty_offset
+        await self._learn(sieve)
+        self._check()
+        # A power loss must not take the records for whose sake older ones have gone.
+        await log.secure(sieve.learned_offset)
+        spans = [span for span in self._spans if span.segment.base_offset < sieve.learned_offset]
+        ends = (segment.end_offset for segment, _ in spans if segment.size_bytes)
+        self._last_offset = max(ends, default=0) - 1
+        for group in _groups(spans, log.config.segment_bytes):
+            await self._replace(group, sieve)
+        if log.version == self._version:
+            log.first_dirty_offset = sieve.learned_offset
+        if log.flusher.saved_abort_checksums is not None:  # they describe the old segments
+            log.flusher.names_changed = True
+            await log.flusher.complete()
+        await host.blocking(table.close)
+        logger.debug("Compacted %s up to offset %d", log.partition, sieve.learned_offset)
+        return sieve.last_horizon_ms
+
+    async def survey(self) -> int | None:
+        """When the tombstones and markers of earlier passes may go. Only their batches say."""
+        last_ms, seen = None, 0
+        for span in self._spans:
+            if span.segment.base_offset >= self._log.first_dirty_offset:
+                break
+            async with aclosing(self._read(span)) as found:
+                async for header, _, _ in found:
+                    if (horizon_ms := header.delete_horizon_ms) is not None:
+                        last_ms = max(horizon_ms, last_ms or 0)
+                    if not (seen := seen + 1) % _BATCHES_PER_SLICE:
+                        await asyncio.sleep(0)
+        return last_ms
+
+    async def _learn(self, sieve: RecordFilter) -> None:
+        for span in self._spans:
+            if span.until_offset <= sieve.learned_offset:
+                continue
+            async with aclosing(self._read(span)) as found:
+                async for header, batch, aborted in found:
+                    if not await sieve.learn(header, batch, aborted):
+                        return
+            sieve.learned_offset = span.until_offset
+
+    async def _replace(self, group: list[_Span], sieve: RecordFilter) -> None:
+        self._oldest = group[0].segment
+        self._check()
+        changed = len(group) > 1
+        pending, pending_batches = bytearray(), 0
+        with SegmentSwap(self._log, [span.segment for span in group]) as rewrite:
+            for span in group:
+                async with aclosing(self._read(span)) as found:
+                    async for header, batch, aborted in found:
+                        kept = await sieve.sift(header, batch, aborted, self._is_pinned(header))
+                        changed = changed or kept is not batch
+                        if kept is None:
+                            continue
+                        pending += kept
+                        pending_batches += 1
+                        full = len(pending) >= self._config.cleaner_io_buffer_size
+                        if full or pending_batches >= _BATCHES_PER_SLICE:
+                            await rewrite.append(pending)
+                            pending, pending_batches = bytearray(), 0
+            if changed:
+                await rewrite.append(pending)
+                self._check()
+                if not await rewrite.commit():
+                    raise _CleaningAbortedError
+
+    def _is_pinned(self, header: Header) -> bool:
+        """Whether a batch must stay even if it holds nothing of use.
+
+        The last one lets a consumer pass the gap before it. A live producer's last one gives a
+        new replica its epoch and its sequence.
+        """
+        if header.last_offset == self._last_offset:
+            return True
+        producer = self._log.producers.get(header.producer_id)
+        if producer is None or producer.epoch != header.producer_epoch:
+            return False
+        if not header.is_control:
+            return header.last_offset == producer.last_offset
+        if producer.marker_offset < 0:  # a snapshot does not say which marker was the last
+            return producer.last_offset < 0
+        return header.base_offset == producer.marker_offset
+
+    async def _read(self, span: _Span) -> AsyncGenerator[tuple[Header, memoryview, bool], None]:
+        """Each batch of a segment, checked, and whether its transaction was aborted."""
+        segment, position, least_offset = span.segment, 0, span.segment.base_offset
+        self._check()
+        aborts = AbortedTxnTracker(
+            self._log.aborted_transactions(segment.base_offset, span.until_offset)
+        )
+        while position < segment.size_bytes:
+            data = await self._load(segment, position)
+            try:
+                for header, batch in batches(data):
+                    if not crc_matches(batch):
+                        raise segment.damage(position)
+                    least_offset = segment.check_order(position, header, least_offset)
+                    position += len(batch)
+                    yield header, batch, aborts.include(header)
+            except WireError:
+                raise segment.damage(position) from None
+
+    async def _load(self, segment: LogSegment, position: int) -> bytes:
+        """At least one whole batch. `Log.load` would check thousands without a pause."""
+        self._check()
+        size_bytes = min(self._config.cleaner_io_buffer_size, segment.size_bytes - position)
+        with self._log.guard():
+            data = await segment.file.load(position, size_bytes)
+            if len(data) < HEADER_BYTES or read_header(data).size_bytes > len(data):
+                data = await verification.load(self._log, segment, position, 1)
+        self._check()
+        return data

@@ -1,0 +1,67 @@
+"""The latest offset of each key, in memory of a fixed size.
+
+An open-addressed table holds 96 bits of a salted hash for each key, so keys of any length take 16
+bytes, and no producer can choose keys that collide or crowd one place.
+"""
+
+import mmap
+import struct
+from hashlib import blake2s
+
+_SLOT_BYTES = 16
+_MAX_LOAD = 0.8
+_MAX_DISTANCE = (1 << 32) - 1
+_HASH = struct.Struct("<QII")  # two parts to keep, and one that picks the slot
+
+
+class OffsetMap:
+    """For offsets from `base_offset` on. It takes less than `max_bytes` if `most_keys` allows."""
+
+    def __init__(self, base_offset: int, most_keys: int, max_bytes: int, salt: bytes) -> None:
+        slots = max(2, min(2 * most_keys, max_bytes // _SLOT_BYTES))
+        # Unlike a bytearray, a map is zeroed a page at a time, so making one stalls nobody.
+        self._memory = mmap.mmap(-1, slots * _SLOT_BYTES, access=mmap.ACCESS_COPY)
+        with memoryview(self._memory) as view:
+            self._longs = view.cast("Q")  # a slot is one long of hash, then two words:
+            self._words = view.cast("I")  # more hash, and the distance from the origin (0 if free)
+        self._slots = slots
+        self._room = int(slots * _MAX_LOAD)
+        self._origin = base_offset - 1
+        self._salt = salt
+
+    def put(self, key: bytes, offset: int) -> bool:
+        """False if there is no room for the key, or the offset is too far from the base."""
+        distance = offset - self._origin
+        if distance > _MAX_DISTANCE:
+            return False
+        first, second, slot = _HASH.unpack_from(blake2s(self._salt + key).digest())
+        slot = self._find(first, second, slot)
+        words = self._words
+        if not words[4 * slot + 3]:
+            if not self._room:
+                return False
+            self._room -= 1
+            self._longs[2 * slot] = first
+            words[4 * slot + 2] = second
+        words[4 * slot + 3] = distance
+        return True
+
+    def get(self, key: bytes) -> int:
+        """-1 for a key that was never put."""
+        first, second, slot = _HASH.unpack_from(blake2s(self._salt + key).digest())
+        distance = self._words[4 * self._find(first, second, slot) + 3]
+        return self._origin + distance if distance else -1
+
+    def close(self) -> None:
+        """Give the memory back. That takes milliseconds for a large table, but frees the GIL."""
+        self._longs.release()
+        self._words.release()
+        self._memory.close()
+
+    def _find(self, first: int, second: int, slot: int) -> int:
+        """The slot that holds this hash, or else the free one where it belongs."""
+        longs, words, slots = self._longs, self._words, self._slots
+        slot %= slots
+        while words[4 * slot + 3] and (longs[2 * slot] != first or words[4 * slot + 2] != second):
+            slot = (slot + 1) % slots
+        return slot

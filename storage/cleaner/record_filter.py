@@ -1,0 +1,224 @@
+"""What compaction keeps of each batch. A sieve sees a log's batches twice, in order.
+
+First it learns the latest offset of each key in the dirty part. Then it sifts the log from its
+start: a record stays unless a later one has its key. A tombstone, and a marker whose transaction
+has no batch left, get a delete horizon and stay until it has passed. Aborted data counts for
+nothing and goes at once. A batch that must stay although its records go is left as a bare header.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+from host import Blocking
+from protocol.errors import WireError
+from protocol.records import compression
+from protocol.records.batch import DELETE_HORIZON, HEADER_BYTES, Buffer, Header, assemble
+from protocol.records.record import empty_batch, read_records, rebuild_batch, wrap
+from protocol.varint import read_unsigned, signed
+from storage.cleaner.offset_map import OffsetMap
+
+# Work is counted in records rather than timed, so that a simulation replays it exactly.
+_SLICE_RECORDS = 250  # about a millisecond
+_BATCH_AS_RECORDS = 3
+_BYTES_AS_RECORD = 4 << 10
+_CHUNK_RECORDS = 50
+_MAX_INLINE_CODEC_BYTES = 8 << 10
+
+# A record's offset, timestamp, key and whether it is a tombstone; then where in the batch's
+# records it starts, where its offset starts, and where it ends.
+_Outline: TypeAlias = tuple[int, int, bytes | None, bool, int, int, int]
+
+
+class AbortedTxnTracker:
+    """Follows aborted transactions, given as (producer id, first offset), through a log."""
+
+    def __init__(self, transactions: list[tuple[int, int]]) -> None:
+        self._ahead = sorted(transactions, key=lambda transaction: -transaction[1])
+        self._open: set[int] = set()
+
+    def include(self, header: Header) -> bool:
+        """Whether the next batch belongs to one of them. Its marker does."""
+        if not header.is_transactional:
+            return False
+        while self._ahead and self._ahead[-1][1] <= header.last_offset:
+            self._open.add(self._ahead.pop()[0])
+        aborted = header.producer_id in self._open
+        if header.is_control:
+            self._open.discard(header.producer_id)
+        return aborted
+
+
+class RecordFilter:
+    """One pass over one log. It gives the loop a turn after each slice of its work."""
+
+    def __init__(self, table: OffsetMap, blocking: Blocking, now_ms: int, horizon_ms: int) -> None:
+        self.learned_offset = 0  # the table knows every dirty record below this
+        self.last_horizon_ms: int | None = None  # when all that awaits a horizon may go
+        self._table = table
+        self._blocking = blocking
+        self._now_ms = now_ms
+        self._horizon_ms = horizon_ms
+        self._awaiting_marker: set[int] = set()  # producers with a kept batch in a transaction
+        self._budget = _SLICE_RECORDS
+
+    async def learn(self, header: Header, batch: memoryview, aborted: bool) -> bool:
+        """Note a batch's keys from `learned_offset` on. False once the table is full."""
+        await self._spend(_BATCH_AS_RECORDS + len(batch) // _BYTES_AS_RECORD)
+        if header.last_offset >= self.learned_offset and not aborted and not header.is_control:
+            put, first = self._table.put, self.learned_offset
+            for chunk in _outlines(header, await self._body(header, batch)):
+                for offset, _, key, _, _, _, _ in chunk:
+                    if key is not None and offset >= first and not put(key, offset):
+                        self.learned_offset = offset
+                        return False
+                await self._spend(len(chunk))
+        self.learned_offset = max(self.learned_offset, header.last_offset + 1)
+        return True
+
+    async def sift(
+        self, header: Header, batch: memoryview, aborted: bool, pinned: bool
+    ) -> Buffer | None:
+        """What stays of a batch: itself if all does. Of a `pinned` one at least the header does."""
+        await self._spend(_BATCH_AS_RECORDS + len(batch) // _BYTES_AS_RECORD)
+        if header.is_control:
+            return self._sift_marker(header, batch, pinned)
+        kept = None if aborted else await self._sift_records(header, batch)
+        if kept is None and pinned:
+            kept = empty_batch(header) if header.count_ else batch
+        if kept is not None and header.is_transactional:
+            self._awaiting_marker.add(header.producer_id)
+        return kept
+
+    def _sift_marker(self, header: Header, batch: memoryview, pinned: bool) -> Buffer | None:
+        if header.producer_id in self._awaiting_marker:
+            self._awaiting_marker.remove(header.producer_id)
+            return batch
+        if not header.count_ or self._has_expired(header):
+            return batch if pinned else None
+        self._await_horizon(header)
+        if header.delete_horizon_ms is not None:
+            return batch
+        return rebuild_batch(header, read_records(batch), delete_horizon_ms=self._horizon_ms)
+
+    async def _sift_records(self, header: Header, batch: memoryview) -> Buffer | None:
+        # A tombstone's time starts only once all that it deletes is known to go.
+        learned = header.last_offset < self.learned_offset
+        expired = learned and self._has_expired(header)
+        body = await self._body(header, batch)
+        latest = self._table.get
+        kept: list[_Outline] = []
+        has_tombstones = False
+        for chunk in _outlines(header, body):
+            for outline in chunk:
+                offset, _, key, is_tombstone, _, _, _ = outline
+                if key is not None and not (is_tombstone and expired) and latest(key) <= offset:
+                    kept.append(outline)
+                    has_tombstones |= is_tombstone
+            await self._spend(len(chunk))
+        if not kept:
+            return None
+        if has_tombstones and learned:
+            self._await_horizon(header)
+            if header.delete_horizon_ms is None:
+                return await self._rewrite(header, body, kept, self._horizon_ms)
+        return batch if len(kept) == header.count_ else await self._rewrite(header, body, kept)
+
+    async def _rewrite(
+        self, header: Header, body: bytes, kept: list[_Outline], horizon_ms: int | None = None
+    ) -> bytearray:
+        """Records are copied as they are, unless a horizon replaces their base timestamp."""
+        records = bytearray()
+        max_timestamp = kept[0][1]
+        for first in range(0, len(kept), _SLICE_RECORDS):
+            chunk = kept[first : first + _SLICE_RECORDS]
+            for _, timestamp, _, _, start, offset_at, end in chunk:
+                if timestamp > max_timestamp:
+                    max_timestamp = timestamp
+                if horizon_ms is None:
+                    records += body[start:end]
+                else:
+                    fields = b"\0" + signed(wrap(timestamp - horizon_ms)) + body[offset_at:end]
+                    records += signed(len(fields)) + fields
+            await self._spend(len(chunk) // 8 if horizon_ms is None else len(chunk))
+        if horizon_ms is not None:
+            attributes = header.attributes | DELETE_HORIZON
+            header = header._replace(attributes=attributes, base_timestamp=horizon_ms)
+        if not header.has_log_append_time:
+            header = header._replace(max_timestamp=max_timestamp)
+        payload = await self._through_codec(compression.compress, header.codec, records)
+        return assemble(header._replace(count_=len(kept)), payload)
+
+    def _has_expired(self, header: Header) -> bool:
+        return header.delete_horizon_ms is not None and header.delete_horizon_ms <= self._now_ms
+
+    def _await_horizon(self, header: Header) -> None:
+        due_ms = self._horizon_ms if header.delete_horizon_ms is None else header.delete_horizon_ms
+        if self.last_horizon_ms is None or due_ms > self.last_horizon_ms:
+            self.last_horizon_ms = due_ms
+
+    async def _body(self, header: Header, batch: memoryview) -> bytes:
+        payload = batch[HEADER_BYTES:]
+        return bytes(await self._through_codec(compression.decompress, header.codec, payload))
+
+    async def _through_codec(
+        self, convert: Callable[[int, Buffer], Buffer], codec: int, data: Buffer
+    ) -> Buffer:
+        """The codecs free the GIL, so a large batch can go to a thread at no cost to the loop."""
+        if codec == compression.NONE:
+            return data
+        if len(data) > _MAX_INLINE_CODEC_BYTES:
+            return await self._blocking(partial(convert, codec, data))
+        await self._spend(10 + len(data) // 128)
+        return convert(codec, data)
+
+    async def _spend(self, records: int) -> None:
+        self._budget -= records
+        if self._budget <= 0:
+            self._budget = _SLICE_RECORDS
+            await asyncio.sleep(0)
+
+
+def _outlines(header: Header, body: bytes) -> Iterator[list[_Outline]]:
+    """A batch's records, a few at a time, with values and headers unread.
+
+    Short varints are read in line, which takes a third off the time of a pass.
+    """
+    base_offset, timestamp = header.base_offset, header.base_timestamp
+    end = delta = 0
+    try:
+        for first in range(0, header.count_, _CHUNK_RECORDS):
+            chunk: list[_Outline] = []
+            for _ in range(min(_CHUNK_RECORDS, header.count_ - first)):
+                start = end
+                if (number := body[start]) < 128:
+                    at = start + 1
+                elif (byte := body[start + 1]) < 128:
+                    number, at = number + 128 * byte - 128, start + 2
+                else:
+                    number, at = read_unsigned(body, start)
+                end = at + (number >> 1)
+                if (number := body[at + 1]) < 128:
+                    offset_at = at + 2
+                else:
+                    number, offset_at = read_unsigned(body, at + 1)
+                if number != delta:
+                    delta = number
+                    timestamp = wrap(header.base_timestamp + ((delta >> 1) ^ -(delta & 1)))
+                if (number := body[offset_at]) < 128:
+                    at = offset_at + 1
+                elif (byte := body[offset_at + 1]) < 128:
+                    number, at = number + 128 * byte - 128, offset_at + 2
+                else:
+                    number, at = read_unsigned(body, offset_at)
+                offset = base_offset + (number >> 1)
+                number, at = (body[at], at + 1) if body[at] < 128 else read_unsigned(body, at)
+                value_at = at + (number >> 1)
+                key = None if number == 1 else body[at:value_at]
+                chunk.append((offset, timestamp, key, body[value_at] == 1, start, offset_at, end))
+            yield chunk
+    except IndexError:
+        end = -1
+    if end != len(body):
+        raise WireError(f"The records of the batch at offset {base_offset} are malformed")

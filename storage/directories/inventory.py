@@ -1,0 +1,264 @@
+"""The list of all of a broker's partitions, by which a start finds out that some are gone.
+
+Every log directory holds the whole list, so that it outlasts the loss of any one of them. Each
+copy also has a generation, which rises at every start and clean stop. The list says which
+generation each partition's directory had reached, so a directory that was put back from an older
+copy falls short of it. A partition or a generation is listed only once it is durable, so no crash
+can pass for a loss.
+"""
+
+import asyncio
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from host import Host
+from protocol.names import TopicPartition, parse_uuid, uuid_text
+from storage import files
+from storage.directories.directory import LogDirectory
+from storage.errors import DirectoryError
+from storage.recovery.loader import render_topic_id
+
+logger = logging.getLogger(__name__)
+
+FILE_NAME = "klamm-inventory.json"
+
+_VERSION = 1
+_LEAST_PAUSE_S = 0.01
+_PARTITIONS_PER_PAUSE_S = 20_000  # a long list is saved less often, since that takes longer
+
+
+class InventoryEntry(NamedTuple):
+    topic_id: bytes
+    directory: str
+    generation: int
+
+
+class Loss(NamedTuple):
+    topic_id: bytes
+    cause: str
+
+
+class Inventory:
+    def __init__(self, host: Host, directories: Sequence[LogDirectory]) -> None:
+        self.generation = 0
+        self._host = host
+        self._directories = directories
+        self._generations: dict[LogDirectory, int] = {}  # that their files are known to have
+        self._entries: dict[TopicPartition, InventoryEntry] = {}  # as the start found them
+        self._is_damaged = False
+        self._is_kept = False  # from the first `advance` on
+        self._is_stale = False
+        self._saving = asyncio.Lock()
+        self._saver: asyncio.Task[None] | None = None
+
+    def read(self, directory: LogDirectory) -> None:
+        """Take in one directory's copy. Those of the newest generation count."""
+        path = f"{directory.path}/{FILE_NAME}"
+        try:
+            generation, entries = parse(path, self._host.disk.read(path))
+        except FileNotFoundError:
+            return
+        except ValueError as error:
+            logger.warning("Ignoring %s, which is damaged: %s", path, error)
+            self._is_damaged = True
+            return
+        self._generations[directory] = generation
+        if generation > self.generation:
+            self.generation, self._entries = generation, {}
+        if generation == self.generation:
+            for partition, entry in entries.items():
+                known = self._entries.setdefault(partition, entry)
+                if known.generation < entry.generation:
+                    self._entries[partition] = entry
+
+    def complete_names(self, directory: LogDirectory) -> None:
+        """A `-future` folder's name may lack the end of a long topic's. Its topic id tells."""
+        disk = self._host.disk
+        for at, (folder, partition, state) in enumerate(directory.folders):
+            if state == "future" and disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
+                content = disk.read(path)
+                for name, entry in self._entries.items():
+                    if name.topic.startswith(partition.topic) and (
+                        render_topic_id(entry.topic_id) == content
+                    ):
+                        directory.folders[at] = folder, partition._replace(topic=name.topic), state
+
+    def is_older_than(self, generation: int) -> bool:
+        """Whether the directories surely fall short of a generation that they once had."""
+        return self.generation < generation and self._all_online() and not self._is_damaged
+
+    def losses(self) -> dict[TopicPartition, Loss]:
+        """The partitions that the opened directories lack, or have an older copy of."""
+        homes = self._homes()
+        found = {}
+        for partition, entry in self._entries.items():
+            cause = None
+            if partition in homes:
+                directory, folder = homes[partition]
+                with self._using(directory):
+                    cause = self._defect(directory, folder, partition, entry)
+            elif self._all_online():
+                cause = self._absence(partition, entry)
+            if cause:
+                found[partition] = Loss(entry.topic_id, cause)
+        return found
+
+    def _homes(self) -> dict[TopicPartition, tuple[LogDirectory, str]]:
+        """Each partition's folder, or else the whole copy of a move that lacks its last rename."""
+        homes = {}
+        for directory in self._online():
+            with self._using(directory):
+                for folder, partition, state in directory.folders:
+                    if state is None:
+                        homes[partition] = directory, folder
+                    elif state == "future" and self._host.disk.exists(f"{folder}/{files.TOPIC_ID}"):
+                        homes.setdefault(partition, (directory, folder))
+        return homes
+
+    def _defect(
+        self, directory: LogDirectory, folder: str, partition: TopicPartition, entry: InventoryEntry
+    ) -> str | None:
+        disk = self._host.disk
+        if cause := self._staleness(directory, entry):
+            return cause
+        had_records = directory.saved_recovery_point(partition) or disk.exists(
+            f"{folder}/{files.DAMAGE}"
+        )
+        if had_records and not files.holds_log(disk, folder):
+            return f"{folder} has lost its segment files"
+        return None
+
+    def _absence(self, partition: TopicPartition, entry: InventoryEntry) -> str:
+        directory = next((d for d in self._directories if d.path == entry.directory), None)
+        if directory is None:
+            return f"{entry.directory} is no longer in log.dirs"
+        if directory.identity is None:
+            return f"{directory.path} is empty, or its disk is not mounted"
+        missing = f"the folder {directory.path}/{partition} is missing"
+        return self._staleness(directory, entry) or missing
+
+    def _staleness(self, directory: LogDirectory, entry: InventoryEntry) -> str | None:
+        """A directory without a list is new, and a partition in it was moved there by hand."""
+        if self._generations.get(directory, entry.generation) < entry.generation:
+            return f"{directory.path} is an older copy of the directory that this broker last used"
+        return None
+
+    @property
+    def saved_generation(self) -> int:
+        """The newest that some directory is known to have."""
+        return max(self._generations.values(), default=0)
+
+    async def advance(self, above: int = 0) -> None:
+        """Give the directories a new generation. One that cannot be written goes offline."""
+        self._is_kept = True
+        async with self._saving:
+            self.generation = max(self.generation, above) + 1
+            await self._save()
+        self._is_stale |= len(self._directories) > 1  # now the list may name that generation
+
+    def note_change(self) -> None:
+        """A partition has come, gone or moved. The list is saved in the background."""
+        self._is_stale = True
+        if self._is_kept and (self._saver is None or self._saver.done()):
+            self._saver = self._host.tasks.supervise("saving the inventory", self._keep_up)
+
+    async def close(self) -> None:
+        """Save what is still unsaved, and nothing afterwards."""
+        was_kept = self._is_kept
+        self.release()
+        async with self._saving:
+            if was_kept and self._is_stale:
+                await self._save()
+
+    def release(self) -> None:
+        self._is_kept = False
+        if self._saver:
+            self._is_stale |= self._saver.cancel()
+
+    async def _keep_up(self) -> None:
+        while self._is_stale:
+            async with self._saving:
+                count = await self._save()
+            await asyncio.sleep(max(count / _PARTITIONS_PER_PAUSE_S, _LEAST_PAUSE_S))
+
+    async def _save(self) -> int:
+        """Returns the number of partitions."""
+        disk, generation = self._host.disk, self.generation
+        self._is_stale = False
+        entries = self._present_entries()
+        data = render(generation, entries)
+        # Within one directory, the order of changes makes the folders durable before the list.
+        for directory in self._online() if len(self._directories) > 1 else ():
+            with self._using(directory):
+                await self._host.blocking(partial(disk.sync_directory, directory.path))
+        for directory in self._online():
+            with self._using(directory):
+                directory.check_present()
+                await files.replace(disk, f"{directory.path}/{FILE_NAME}", data, lambda: True)
+                await self._host.blocking(partial(disk.sync_directory, directory.path))
+                self._generations[directory] = generation
+        return len(entries)
+
+    def _present_entries(self) -> dict[TopicPartition, InventoryEntry]:
+        """While a directory has not been loaded, what the start found may still be there."""
+        entries = {} if all(each.listed for each in self._directories) else dict(self._entries)
+        for directory in self._directories:
+            generation = self._generations.get(directory, 0)
+            for partition, log in directory.logs.items():
+                entries[partition] = InventoryEntry(log.topic_id, directory.path, generation)
+        return entries
+
+    def _online(self) -> list[LogDirectory]:
+        return [directory for directory in self._directories if not directory.failure]
+
+    def _all_online(self) -> bool:
+        return not any(directory.failure for directory in self._directories)
+
+    @contextmanager
+    def _using(self, directory: LogDirectory) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if files.lacks_descriptors(error):
+                self._is_stale = True  # the next save tries again
+            else:
+                directory.fail(error)
+
+
+def render(generation: int, entries: dict[TopicPartition, InventoryEntry]) -> bytes:
+    groups: defaultdict[tuple[str, InventoryEntry], list[int]] = defaultdict(list)
+    for (topic, index), entry in entries.items():
+        groups[topic, entry].append(index)
+    logs = [
+        {
+            "topic": topic,
+            "topic_id": uuid_text(entry.topic_id),
+            "directory": entry.directory,
+            "generation": entry.generation,
+            "partitions": indexes,
+        }
+        for (topic, entry), indexes in groups.items()
+    ]
+    return json.dumps({"version": _VERSION, "generation": generation, "logs": logs}).encode()
+
+
+def parse(path: str, data: bytes) -> tuple[int, dict[TopicPartition, InventoryEntry]]:
+    """Raises ValueError if the file is damaged, and DirectoryError if its format is newer."""
+    try:
+        content = json.loads(data)
+        if (version := int(content["version"])) > _VERSION:
+            raise DirectoryError(f"{path} has format version {version}, and klamm reads only 1.")
+        entries = {}
+        for group in content["logs"]:
+            topic_id, generation = parse_uuid(group["topic_id"]), int(group["generation"])
+            entry = InventoryEntry(topic_id, str(group["directory"]), generation)
+            for index in group["partitions"]:
+                entries[TopicPartition(str(group["topic"]), int(index))] = entry
+        return int(content["generation"]), entries
+    except (KeyError, TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"it has unexpected content ({error!r})") from None

@@ -1,0 +1,310 @@
+"""Checks every batch of a segment, rebuilds its indexes, and deals with what is not a batch.
+
+There are two kinds of bad bytes. A write that a crash interrupted ends the log: it lies above
+the recovery point, and leaves a short file or sectors of zeros. Anything else is damage: it is
+moved to a file of its own, and the good batches after it stay at their offsets. Only a transaction
+marker is put right where that is possible, since other records' fate depends on it.
+"""
+
+import logging
+import posixpath
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from host.disk import Disk, File
+from protocol.records.batch import (
+    HEADER,
+    HEADER_BYTES,
+    MAGIC,
+    PREFIX_BYTES,
+    Header,
+    crc_matches,
+    read_header,
+)
+from storage import files
+from storage.errors import DirectoryError
+from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
+
+logger = logging.getLogger(__name__)
+
+EVERYTHING = 1 << 63
+
+_CHUNK_BYTES = 1 << 20
+_SECTOR_BYTES = 512
+_MAGIC_AT = 16
+_MARKER_BYTES = 78
+
+
+@dataclass(eq=False, repr=False)
+class Findings:
+    """What reading a segment through has shown."""
+
+    epochs: list[tuple[int, int]] = field(default_factory=list)  # each with its first offset
+    damaged_from: int | None = None  # the first offset that damage may have taken
+    torn: bool = False  # the log ends in this segment
+
+
+class _SegmentScanner:
+    """A file, through a window that moves forward."""
+
+    def __init__(self, file: File, limit_offset: int) -> None:
+        self.file = file
+        self.size = file.size()
+        self._limit_offset = limit_offset
+        self._start = 0
+        self._window = memoryview(b"")
+
+    def view(self, position: int, length: int) -> memoryview:
+        at = position - self._start
+        if at < 0 or (at + length > len(self._window) < self.size - self._start):
+            length_read = min(max(length, _CHUNK_BYTES), self.size - position)
+            self._window = memoryview(self.file.read(position, length_read))
+            self._start, at = position, 0
+        return self._window[at : at + length]
+
+    def chunks(self, start: int, end: int) -> Iterator[bytes]:
+        for position in range(start, end, _CHUNK_BYTES):
+            yield self.file.read(position, min(_CHUNK_BYTES, end - position))
+
+    def header(self, position: int) -> Header | None:
+        if position + HEADER_BYTES > self.size:
+            return None
+        header = read_header(self.view(position, HEADER_BYTES))
+        return header if header.magic == 2 else None
+
+    def batch(self, position: int, least_offset: int) -> Header | None:
+        """The header of the batch at `position`, if it is whole, sound and in order."""
+        header = self.header(position)
+        if (
+            header is None
+            or not HEADER_BYTES <= header.size_bytes <= self.size - position
+            or not least_offset <= header.base_offset <= header.last_offset < self._limit_offset
+            or not crc_matches(self.view(position, header.size_bytes))
+        ):
+            return None
+        if header.base_offset > least_offset and self._has_risen(position, header, least_offset):
+            return None
+        return header
+
+    def _has_risen(self, position: int, header: Header, least_offset: int) -> bool:
+        """Whether a batch after a gap has a rotten offset, which its CRC does not cover.
+
+        It then runs into the batches after it. If it meets only one, that one may have fallen.
+        """
+        position += header.size_bytes
+        if not (following := self.header(position)):
+            return False
+        if following.base_offset == least_offset + header.last_offset_delta + 1:
+            return True
+        third = self.header(position + max(following.size_bytes, 0))
+        return third is not None and (
+            least_offset < following.base_offset < third.base_offset <= header.last_offset
+        )
+
+    def next_batch(self, bad_position: int, offset: int) -> int:
+        """The position of the first sound batch after a bad one, or else the file's size."""
+        bad = self.header(bad_position)
+        exactly = False
+        if bad and bad.base_offset == offset and 0 < bad.count_ == bad.last_offset_delta + 1:
+            # A record's value may itself look like a batch, so believe a header that adds up.
+            offset, exactly = bad.last_offset + 1, bad_position + bad.size_bytes > self.size
+        start = bad_position + 1
+        for chunk in self.chunks(start + _MAGIC_AT, self.size):
+            at = -1
+            while (at := chunk.find(2, at + 1)) >= 0:
+                header = self.batch(start + at, offset)
+                if header and (header.base_offset == offset or not exactly):
+                    return start + at
+            start += len(chunk)
+        return self.size
+
+    def restore_marker(self, position: int, least_offset: int) -> bool:
+        """Correct a transaction marker in which one byte has rotted. False if this is none."""
+        rotten = bytes(self.view(position, _MARKER_BYTES))
+        header = read_header(rotten)
+        # If the checksum fits, the rot is in a field that it does not cover, and those are known.
+        whole = header._replace(length=_MARKER_BYTES - PREFIX_BYTES, magic=MAGIC)
+        if whole == header and crc_matches(rotten):
+            whole = whole._replace(base_offset=least_offset)
+        guesses = _with_one_byte_changed(HEADER.pack(*whole) + rotten[HEADER_BYTES:])
+        marker = next(filter(crc_matches, guesses), None)
+        if not marker or not read_header(marker).is_control:
+            return False
+        self.file.write(position, marker)
+        self._window = self._window[:0]
+        return self.batch(position, least_offset) is not None
+
+    def is_unfinished(self, start: int, end: int) -> bool:
+        """Whether the bad bytes are a batch within which the file ends."""
+        if end < self.size:
+            return False
+        if header := self.header(start):  # if the checksum fits what is there, the length is wrong
+            return end - start < header.size_bytes and not crc_matches(
+                self.view(start, end - start)
+            )
+        return end - start < HEADER_BYTES
+
+    def has_unwritten_sector(self, start: int, end: int, offset: int) -> bool:
+        """Whether zeros reach from a batch's or a sector's start to that sector's end."""
+        expected = offset.to_bytes(8) + b"\xff"  # a batch starts with some zeros of its own
+        while start < end:
+            length = _SECTOR_BYTES - start % _SECTOR_BYTES
+            if any(expected[:length]) and not any(self.view(start, length)):
+                return True
+            start += length
+        return False
+
+    def refuse_old_format(self, position: int) -> None:
+        head = self.view(position, _MAGIC_AT + 1)
+        if len(head) <= _MAGIC_AT or head[_MAGIC_AT] > 1:
+            return
+        length, crc = int.from_bytes(head[8:12]), int.from_bytes(head[12:16])
+        if 14 <= length <= self.size - position - 12 and crc == zlib.crc32(
+            self.view(position + _MAGIC_AT, length - 4)
+        ):
+            raise DirectoryError(
+                f"{self.file.path} has messages in format {head[_MAGIC_AT]} at position "
+                f"{position}, and klamm stores only format 2 (Kafka 0.11 and later): copy the "
+                "topic through a client, or move its directories away."
+            )
+
+
+def _with_one_byte_changed(batch: bytes) -> Iterator[bytes]:
+    """The batch itself, and then each that differs from it in one byte from its checksum on."""
+    yield batch
+    for at in range(_MAGIC_AT + 1, len(batch)):
+        for value in range(256):
+            yield batch[:at] + bytes([value]) + batch[at + 1 :]
+
+
+def salvage(
+    disk: Disk, segment: LogSegment, limit_offset: int, durable_offset: int, interval_bytes: int
+) -> Findings:
+    """Make a segment sound. Its offsets lie below `limit_offset`. Holds up the loop."""
+    is_last = limit_offset == EVERYTHING
+    limit_offset = min(limit_offset, segment.base_offset + MAX_RELATIVE_OFFSET + 1)
+    reader = _SegmentScanner(segment.file, limit_offset)
+    reader.refuse_old_format(0)
+    findings = Findings()
+    kept: list[tuple[int, int]] = []
+    segment.forget()
+    position = 0
+    while True:
+        end = _note_run(reader, position, segment, findings, interval_bytes)
+        kept.append((position, end))
+        if end == reader.size:
+            break
+        reader.refuse_old_format(end)
+        position = reader.next_batch(end, segment.end_offset)
+        if position - end == _MARKER_BYTES and reader.restore_marker(end, segment.end_offset):
+            logger.warning("Corrected the marker at position %d of %s", end, segment.file.path)
+            position = end
+            continue
+        if segment.end_offset >= durable_offset and (
+            (position == reader.size and is_last)
+            or reader.is_unfinished(end, position)
+            or reader.has_unwritten_sector(end, position, segment.end_offset)
+        ):
+            findings.torn = True
+            _report_tear(disk, reader, end, position)
+            break
+        if findings.damaged_from is None:
+            findings.damaged_from = segment.end_offset
+            record_damage(disk, posixpath.dirname(segment.file.path), segment.end_offset)
+        logger.error(
+            "%s is damaged at position %d, where offset %d should be. %d bytes are set aside in %s",
+            *(segment.file.path, end, segment.end_offset, position - end),
+            _set_aside(disk, reader, end, position),
+        )
+    if segment.size_bytes < reader.size:
+        _keep_only(disk, segment, reader, kept)
+    return findings
+
+
+def _note_run(
+    reader: _SegmentScanner,
+    position: int,
+    segment: LogSegment,
+    findings: Findings,
+    interval_bytes: int,
+) -> int:
+    """Note the sound batches from `position` on, and return where they end."""
+    epoch = -1
+    while header := reader.batch(position, segment.end_offset):
+        size_bytes = header.size_bytes
+        segment.note(size_bytes, header.last_offset, header.max_timestamp, interval_bytes)
+        if header.leader_epoch != epoch:
+            epoch = header.leader_epoch
+            findings.epochs.append((epoch, header.base_offset))
+        if position // _CHUNK_BYTES != (position + size_bytes) // _CHUNK_BYTES:
+            segment.shed()
+        position += size_bytes
+    return position
+
+
+def _report_tear(disk: Disk, reader: _SegmentScanner, position: int, next_batch: int) -> None:
+    kept = ""
+    if not reader.is_unfinished(position, next_batch):
+        kept = f" They are set aside in {_set_aside(disk, reader, position, reader.size)}"
+    logger.warning(
+        "Cutting %d bytes of an unfinished write from %s at position %d.%s",
+        *(reader.size - position, reader.file.path, position, kept),
+    )
+
+
+def _keep_only(
+    disk: Disk, segment: LogSegment, reader: _SegmentScanner, kept: list[tuple[int, int]]
+) -> None:
+    path = segment.file.path
+    if segment.size_bytes == kept[0][1]:
+        segment.file.truncate(segment.size_bytes)
+        disk.sync(path)
+        return
+    _copy(disk, reader, kept, path + files.CLEANED)
+    segment.file.close()
+    disk.rename(path + files.CLEANED, path)
+    disk.sync_directory(posixpath.dirname(path))
+    segment.file = disk.open(path)
+
+
+def _set_aside(disk: Disk, reader: _SegmentScanner, start: int, end: int) -> str:
+    path = aside_path(disk, reader.file.path)
+    _copy(disk, reader, [(start, end)], path)
+    disk.sync_directory(posixpath.dirname(path))
+    return path
+
+
+def _copy(disk: Disk, reader: _SegmentScanner, spans: list[tuple[int, int]], path: str) -> None:
+    disk.write(path, b"")
+    copy, size = disk.open(path), 0
+    try:
+        for start, end in spans:
+            for chunk in reader.chunks(start, end):
+                copy.write(size, chunk)
+                size += len(chunk)
+    finally:
+        copy.close()
+    disk.sync(path)
+
+
+def aside_path(disk: Disk, path: str) -> str:
+    """An unused name for bytes that are taken out of a segment."""
+    return next(name for n in count(1) if not disk.exists(name := f"{path}.{n}.damaged"))
+
+
+def recorded_damage(disk: Disk, folder: str) -> int | None:
+    """The first offset that damage took from a log, if it has not been made good."""
+    try:
+        text = disk.read(f"{folder}/{files.DAMAGE}").strip()
+    except FileNotFoundError:
+        return None
+    return int(text) if text.isdigit() and len(text) < 20 else 0
+
+
+def record_damage(disk: Disk, folder: str, offset: int) -> None:
+    """Remember a loss across restarts: once the bad bytes are gone, it looks like compaction."""
+    earlier = recorded_damage(disk, folder)
+    if earlier is None or offset < earlier:
+        disk.replace(f"{folder}/{files.DAMAGE}", b"%d\n" % offset)

@@ -1,0 +1,1 @@
+"""A log's segments: the files of batches, and their indexes."""

@@ -1,0 +1,222 @@
+"""A segment's indexes: files of fixed-width entries in rising order.
+
+An index can be rebuilt from its segment, so it is written late, a page at a time. Its newest
+entries are in memory. An older one costs one page read, whatever the size of the file, because
+the first key of every page (its fence) is remembered from the first such look-up on.
+"""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from struct import Struct
+from typing import NamedTuple
+
+from host.disk import Disk, File
+from protocol.records.batch import checksum
+
+OFFSET_ENTRY = Struct(">ii")  # a batch's last offset, relative to the segment's; its position
+TIME_ENTRY = Struct(">qi")  # the largest timestamp so far; its batch's relative last offset
+ABORT_ENTRY = Struct(">hqqqq")  # a version, then an Abort
+
+PAGE_ENTRIES = 256
+
+
+class Index:
+    """Pairs of a key and a value, both rising."""
+
+    __slots__ = (
+        "_disk",
+        "_entry",
+        "_exists",
+        "_fences",
+        "_keys",
+        "_values",
+        "_written",
+        "count",
+        "file",
+    )
+
+    def __init__(self, disk: Disk, path: str, entry: Struct) -> None:
+        self.file = disk.open(path)
+        self.count = 0
+        self._disk = disk
+        self._entry = entry
+        self._exists = False
+        self._written = 0
+        self._keys = array("q")  # the newest entries: all unwritten ones, and at least the last
+        self._values = array("q")
+        self._fences = array("q")
+
+    @property
+    def last(self) -> tuple[int, int] | None:
+        return (self._keys[-1], self._values[-1]) if self._keys else None
+
+    @property
+    def has_full_page(self) -> bool:
+        return self.count - self._written >= PAGE_ENTRIES
+
+    def open(self) -> bool:
+        """Take up the existing file. False if it is missing or ends within an entry."""
+        try:
+            count, rest = divmod(self.file.size(), self._entry.size)
+        except FileNotFoundError:
+            return False
+        self._exists = True
+        self._resume(count)
+        return not rest
+
+    def add(self, key: int, value: int) -> None:
+        self._keys.append(key)
+        self._values.append(value)
+        self.count += 1
+
+    def write(self, keep: int = PAGE_ENTRIES) -> None:
+        """Bring the file up to date, and keep only the last `keep` entries in memory."""
+        if not self._exists:
+            self.reopen(self.file.path, create=True)
+            self.file.truncate(0)
+            self._exists = True
+        if unwritten := self.count - self._written:
+            entries = map(self._entry.pack, self._keys[-unwritten:], self._values[-unwritten:])
+            self.file.write(self._written * self._entry.size, b"".join(entries))
+            self._written = self.count
+        del self._keys[:-keep], self._values[:-keep]
+
+    def floor(self, key: int, *, wait: bool) -> tuple[int, int] | None:
+        """The last entry whose key is at most `key`. Unless `wait`, may raise ColdReadError."""
+        keys = self._keys
+        if keys and key >= keys[0]:
+            at = bisect_right(keys, key) - 1
+            return keys[at], self._values[at]
+        if len(keys) == self.count:
+            return None
+        read = self.file.read if wait else self.file.read_cached
+        width, unpack = self._entry.size, self._entry.unpack_from
+        page_bytes = PAGE_ENTRIES * width
+        fenced = len(self._fences) * page_bytes
+        if fenced < self._written * width:
+            data = read(fenced, self._written * width - fenced)
+            starts = range(0, len(data) - width + 1, page_bytes)
+            self._fences.extend(unpack(data, start)[0] for start in starts)
+        if not (pages := bisect_right(self._fences, key)):
+            return None
+        page = read((pages - 1) * page_bytes, page_bytes)
+        starts = range(0, len(page) - width + 1, width)
+        at = bisect_right(starts, key, key=lambda start: unpack(page, start)[0])
+        return unpack(page, starts[at - 1]) if at else None
+
+    def cut(self, least_value: int) -> None:
+        """Drop the entries whose value is `least_value` or more."""
+        self.write()
+        width = self._entry.size
+        count = bisect_left(
+            range(self.count),
+            least_value,
+            key=lambda at: self._entry.unpack(self.file.read(at * width, width))[1],
+        )
+        self.file.truncate(count * width)
+        self._resume(count)
+
+    def clear(self) -> None:
+        self.reopen(self.file.path)
+        self._disk.remove(self.file.path)
+        self._exists = False
+        self._resume(0)
+
+    def reopen(self, path: str, *, create: bool = False) -> None:
+        file = self._disk.open(path, create=create)
+        self.file.close()
+        self.file = file
+
+    def _resume(self, count: int) -> None:
+        self.count = self._written = count
+        del self._keys[:], self._values[:], self._fences[:]
+        if count:
+            width = self._entry.size
+            key, value = self._entry.unpack(self.file.read((count - 1) * width, width))
+            self._keys.append(key)
+            self._values.append(value)
+
+
+class AbortedTxn(NamedTuple):
+    """An aborted transaction. Its last offset is its marker's."""
+
+    producer_id: int
+    first_offset: int
+    last_offset: int
+    last_stable_offset: int
+
+
+class TransactionIndex:
+    """The transactions whose abort markers are in one segment. All of it is held in memory."""
+
+    __slots__ = ("_data", "_disk", "_written", "exists", "file")
+
+    def __init__(self, disk: Disk, path: str) -> None:
+        self.file: File = disk.open(path)
+        self._disk = disk
+        self._data = bytearray()
+        self._written = 0
+        self.exists = False  # most segments have no such file
+
+    def __len__(self) -> int:
+        return len(self._data) // ABORT_ENTRY.size
+
+    def __getitem__(self, at: int) -> AbortedTxn:
+        return AbortedTxn(*ABORT_ENTRY.unpack_from(self._data, at * ABORT_ENTRY.size)[1:])
+
+    def open(self, base_offset: int) -> bool:
+        """Take up the existing file. False, and nothing taken, if it is damaged."""
+        data = self._disk.read(self.file.path)
+        if len(data) % ABORT_ENTRY.size:
+            return False
+        previous = base_offset - 1
+        for version, producer_id, first, last, stable in ABORT_ENTRY.iter_unpack(data):
+            if version or min(producer_id, first) < 0 or last <= max(previous, first, stable - 2):
+                return False
+            previous = last
+        self._data = bytearray(data)
+        self._written = len(data)
+        self.exists = True
+        return True
+
+    def add(self, abort: AbortedTxn) -> None:
+        self._data += ABORT_ENTRY.pack(0, *abort)
+
+    def checksum(self) -> int:
+        return checksum(self._data) if self._data else 0
+
+    def replace(self, aborts: list[AbortedTxn]) -> None:
+        """Have the file hold just these, durably."""
+        self._data = bytearray(b"".join(ABORT_ENTRY.pack(0, *abort) for abort in aborts))
+        self.reopen(self.file.path)
+        self._disk.replace(self.file.path, self._data)
+        self._written, self.exists = len(self._data), True
+
+    def since(self, offset: int) -> Iterator[AbortedTxn]:
+        """The aborts whose markers are at `offset` or later."""
+        return map(self.__getitem__, range(self._count_below(offset), len(self)))
+
+    def cut(self, offset: int) -> None:
+        """Drop the aborts whose markers are at `offset` or later."""
+        size = self._count_below(offset) * ABORT_ENTRY.size
+        del self._data[size:]
+        if size < self._written:
+            self.file.truncate(size)
+            self._written = size
+
+    def write(self) -> None:
+        if len(self._data) > self._written:
+            if not self.exists:
+                self.reopen(self.file.path, create=True)
+                self.exists = True
+            self.file.write(self._written, self._data[self._written :])
+            self._written = len(self._data)
+
+    def reopen(self, path: str, *, create: bool = False) -> None:
+        file = self._disk.open(path, create=create)
+        self.file.close()
+        self.file = file
+
+    def _count_below(self, offset: int) -> int:
+        return bisect_left(range(len(self)), offset, key=lambda at: self[at].last_offset)

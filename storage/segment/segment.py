@@ -1,0 +1,318 @@
+"""One file of batches, with its indexes.
+
+A batch is found by the offset index and then by walking headers. The newest batches are listed
+in memory as well, so whoever keeps up with the log finds its place without reading anything.
+"""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from host.disk import Buffer, ColdReadError, Disk, File
+from protocol.records.batch import HEADER_BYTES, Header, crc_matches, read_header
+from storage import files
+from storage.errors import DamageError
+from storage.files import Numbered
+from storage.segment.index import OFFSET_ENTRY, TIME_ENTRY, Index, TransactionIndex
+
+MAX_RELATIVE_OFFSET = (1 << 31) - 1
+
+_RECENT_BATCHES = 256
+_WALK_BYTES = 4096 + HEADER_BYTES  # from one index entry to the next, at the default interval
+_MAX_UNINDEXED_BYTES = 4 << 20
+_LARGE_BATCH_BYTES = 32 << 10
+_MAX_HOPS = 4  # to the batch that a read would cut; more cost as much as sending it
+
+
+class LogSegment:
+    """Holds offsets from `base_offset` to before `end_offset`, perhaps with gaps."""
+
+    __slots__ = (
+        "_disk",
+        "_indexed_position",
+        "_recent_from",
+        "_recent_offsets",
+        "_recent_positions",
+        "aborts",
+        "base_offset",
+        "end_offset",
+        "file",
+        "first_timestamp",
+        "max_timestamp",
+        "max_timestamp_offset",
+        "offsets",
+        "size_bytes",
+        "times",
+    )
+
+    def __init__(
+        self, disk: Disk, folder: str, base_offset: int, *, create: bool = False, stage: str = ""
+    ) -> None:
+        paths = [Numbered(base_offset, kind, stage).path(folder) for kind in files.SEGMENT_KINDS]
+        self._disk = disk
+        self.base_offset = base_offset
+        self.file = disk.open(paths[0], create=create)
+        self.offsets = Index(disk, paths[1], OFFSET_ENTRY)
+        self.times = Index(disk, paths[2], TIME_ENTRY)
+        self.aborts = TransactionIndex(disk, paths[3])
+        self._empty()
+
+    def _empty(self) -> None:
+        self.size_bytes = 0
+        self.end_offset = self.base_offset
+        self.first_timestamp = -1  # the first batch's largest
+        self.max_timestamp = -1
+        self.max_timestamp_offset = -1  # the last offset of the first batch that has it
+        self._indexed_position = 0
+        # The last offset and the position of every batch from `_recent_from` on.
+        self._recent_from = self.base_offset
+        self._recent_offsets = array("q")
+        self._recent_positions = array("q")
+
+    def open(self, size_bytes: int, index_interval_bytes: int) -> bool:
+        """Take up existing files by reading only their ends. False if those do not agree."""
+        if not size_bytes:
+            return True
+        if not (self.offsets.open() and self.times.open()):
+            return False
+        try:
+            self._resume(size_bytes)
+        except DamageError:
+            return False
+        timestamp, relative = self.times.last or (-1, -1)
+        unindexed = self._recent_positions[-1] - self._indexed_position
+        return (
+            timestamp == self.max_timestamp
+            and self.base_offset + relative < self.end_offset
+            and (not self.offsets.count or self._indexed_position > 0)
+            and unindexed <= index_interval_bytes + _MAX_UNINDEXED_BYTES
+        )
+
+    def _resume(self, size_bytes: int) -> None:
+        """Learn what the indexes do not say from the batches after their last entries."""
+        self._empty()
+        self.size_bytes = size_bytes
+        if not size_bytes:
+            return
+        self.end_offset = self.base_offset + MAX_RELATIVE_OFFSET + 1
+        self.first_timestamp = next(self.walk(0, wait=True))[1].max_timestamp
+        if self.times.last:
+            self.max_timestamp = self.times.last[0]
+            self.max_timestamp_offset = self.base_offset + self.times.last[1]
+        entry = self.offsets.last or (MAX_RELATIVE_OFFSET, 0)
+        self._indexed_position = entry[1]
+        for position, header in self._walk_from(entry, wait=True):
+            holds_max = header.base_offset <= self.max_timestamp_offset <= header.last_offset
+            if holds_max and header.max_timestamp != self.max_timestamp:
+                raise self.damage(position)
+            if header.max_timestamp > self.max_timestamp:
+                self.max_timestamp = header.max_timestamp
+                self.max_timestamp_offset = header.last_offset
+        self.end_offset = header.last_offset + 1
+        self._recent_from = header.base_offset
+        self._recent_offsets.append(header.last_offset)
+        self._recent_positions.append(position)
+        if self.offsets.count and self.base_offset + entry[0] >= self.end_offset:
+            raise self.damage(position)
+
+    def write(self, data: Buffer) -> None:
+        """Put whole batches at the end of the file, or nothing. Then `note` each of them."""
+        if len(self._recent_offsets) >= 2 * _RECENT_BATCHES:
+            self.shed()
+        try:
+            self.file.write(self.size_bytes, data)
+        except OSError:
+            with suppress(OSError):  # recovery cuts what this cannot
+                self.file.truncate(self.size_bytes)
+            raise
+
+    def note(self, size_bytes: int, last_offset: int, timestamp: int, interval_bytes: int) -> None:
+        """Count the next batch of the file as part of the segment. Touches no file."""
+        position = self.size_bytes
+        self.size_bytes = position + size_bytes
+        self.end_offset = last_offset + 1
+        self._recent_offsets.append(last_offset)
+        self._recent_positions.append(position)
+        if timestamp > self.max_timestamp:
+            self.max_timestamp = timestamp
+            self.max_timestamp_offset = last_offset
+            if not position:
+                self.first_timestamp = timestamp
+        if position - self._indexed_position > interval_bytes:
+            self._indexed_position = position
+            self.offsets.add(last_offset - self.base_offset, position)
+            self._index_time()
+
+    def _index_time(self) -> None:
+        if self.max_timestamp > (self.times.last or (-1, 0))[0]:
+            self.times.add(self.max_timestamp, self.max_timestamp_offset - self.base_offset)
+
+    def shed(self, keep: int = _RECENT_BATCHES) -> None:
+        """Bound the memory that `note` has taken."""
+        if len(self._recent_offsets) > keep:
+            self._recent_from = self._recent_offsets[-keep - 1] + 1
+            del self._recent_offsets[:-keep], self._recent_positions[:-keep]
+        for index in (self.offsets, self.times):
+            if index.has_full_page:
+                index.write()
+
+    def write_indexes(self) -> list[File]:
+        """Complete the index files. Returns them, for the caller to sync."""
+        self._index_time()
+        self.offsets.write(keep=1)
+        self.times.write(keep=1)
+        self.aborts.write()
+        self.shed(keep=1)
+        return [self.offsets.file, self.times.file, *([self.aborts.file] * self.aborts.exists)]
+
+    def sync_now(self) -> None:
+        """Make all of it durable, holding up the loop."""
+        for file in (self.file, *self.write_indexes()):
+            self._disk.sync(file.path)
+
+    def locate(self, offset: int, *, wait: bool = False) -> tuple[int, int]:
+        """Where the first batch that reaches `offset` starts and ends.
+
+        Both are the segment's size if there is none. Unless `wait`, may raise ColdReadError.
+        """
+        if offset >= self.end_offset or not self.size_bytes:
+            return self.size_bytes, self.size_bytes
+        if offset >= self._recent_from:
+            positions = self._recent_positions
+            at = bisect_left(self._recent_offsets, offset)
+            return positions[at], positions[at + 1] if at + 1 < len(positions) else self.size_bytes
+        # The walk starts before the batch, so that an offset which has fallen is out of order.
+        for position, header in self.walk_near(offset - 1, wait=wait):
+            if header.last_offset >= offset:
+                return position, position + header.size_bytes
+        raise self.damage(self.size_bytes)
+
+    def span(
+        self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool, min_bytes: int
+    ) -> tuple[int, int] | None:
+        """The positions at which the batches that `Log.read` describes start and end."""
+        start, first_end = self.locate(offset)
+        end, limit = self.locate(until_offset)[0], start + max_bytes
+        if end <= start or (first_end > limit and not at_least_one):
+            return None
+        if first_end >= limit:
+            end = first_end
+        elif end > limit:
+            is_large = first_end - start >= _LARGE_BATCH_BYTES
+            whole_end = self._whole_end(start, first_end, limit) if is_large else limit
+            end = whole_end if whole_end - start >= min_bytes else limit
+        return start, end
+
+    def _whole_end(self, start: int, first_end: int, limit: int) -> int:
+        """Where the batch that crosses `limit` starts, or `limit` if that is not quickly found."""
+        positions = self._recent_positions
+        if at := bisect_right(positions, limit):
+            return positions[at - 1]
+        if limit - start <= _MAX_HOPS * (first_end - start):
+            with suppress(ColdReadError):
+                for position, header in islice(self.walk(first_end, wait=False), _MAX_HOPS):
+                    if position + header.size_bytes > limit:
+                        return position
+        return limit
+
+    def walk_near(self, offset: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
+        """Like `walk`, from the last indexed batch that is not past `offset`."""
+        entry = self.offsets.floor(offset - self.base_offset, wait=wait)
+        return self._walk_from(entry or (MAX_RELATIVE_OFFSET, 0), wait=wait)
+
+    def _walk_from(self, entry: tuple[int, int], *, wait: bool) -> Iterator[tuple[int, Header]]:
+        relative, position = entry
+        if not 0 <= position < self.size_bytes:
+            raise self.damage(position)
+        walk = self.walk(position, wait=wait)
+        first = next(walk)
+        if first[1].base_offset > self.base_offset + relative:
+            raise self.damage(position)
+        yield first
+        yield from walk
+
+    def walk(self, position: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
+        """The position and header of each batch from `position` on."""
+        read = self.file.read if wait else self.file.read_cached
+        data: Buffer = b""
+        start, least_offset = position, self.base_offset
+        while position < self.size_bytes:
+            if position + HEADER_BYTES > start + len(data):
+                start, data = position, read(position, _WALK_BYTES)
+                if len(data) < HEADER_BYTES:
+                    raise self.damage(position)
+            header = read_header(data, position - start)
+            size_bytes, last_offset = header.size_bytes, header.last_offset
+            if not (
+                header.magic == 2
+                and HEADER_BYTES <= size_bytes <= self.size_bytes - position
+                and least_offset <= header.base_offset <= last_offset < self.end_offset
+            ):
+                raise self.damage(position)
+            yield position, header
+            position += size_bytes
+            least_offset = last_offset + 1
+
+    def check_order(self, position: int, header: Header, least_offset: int) -> int:
+        """The offset after a batch. Its CRC does not cover its offset, which may rot unseen."""
+        if not least_offset <= header.base_offset <= header.last_offset < self.end_offset:
+            raise self.damage(position)
+        return header.last_offset + 1
+
+    def checked_batch(self, position: int, header: Header, *, wait: bool = False) -> Buffer:
+        """A batch that `walk` came upon. Unless `wait`, may raise ColdReadError."""
+        batch = (self.file.read if wait else self.file.read_cached)(position, header.size_bytes)
+        if len(batch) < header.size_bytes or not crc_matches(batch):
+            raise self.damage(position)
+        return batch
+
+    def damage(self, position: int) -> DamageError:
+        return DamageError(self.file.path, self.base_offset, position)
+
+    def newest_ms(self) -> int:
+        """When its newest record was made; the file's own time if the records do not say."""
+        if self.max_timestamp >= 0:
+            return self.max_timestamp
+        return self._disk.modified_ms(self.file.path)
+
+    def highest_producer_id(self) -> int:
+        return max((header.producer_id for _, header in self.walk(0, wait=True)), default=-1)
+
+    def cut(self, position: int, offset: int) -> None:
+        """Drop the batches from `position` on, the first of which starts at `offset`."""
+        self.file.truncate(position)
+        self.offsets.cut(position)
+        self.times.cut(offset - self.base_offset)
+        self.aborts.cut(offset)
+        self._resume(position)
+
+    def forget(self) -> None:
+        """Drop the offset and time indexes, so that every batch can be noted afresh."""
+        self.offsets.clear()
+        self.times.clear()
+        self._empty()
+
+    def reopen(self, folder: str) -> None:
+        """Use the files of the segment's own name in `folder`, which hold the same."""
+        paths = [Numbered(self.base_offset, kind).path(folder) for kind in files.SEGMENT_KINDS]
+        self.file.close()
+        self.file = self._disk.open(paths[0])
+        self.offsets.reopen(paths[1])
+        self.times.reopen(paths[2])
+        self.aborts.reopen(paths[3])
+
+    def close(self) -> None:
+        for file in (self.file, self.offsets.file, self.times.file, self.aborts.file):
+            file.close()
+
+    def retire(self) -> list[str]:
+        """Close it and rename its files, which is quicker than removing. Returns their paths."""
+        self.close()
+        paths = []
+        for file in (self.file, self.offsets.file, self.times.file, self.aborts.file):
+            with suppress(FileNotFoundError):
+                self._disk.rename(file.path, file.path + files.DELETED)
+                paths.append(file.path + files.DELETED)
+        return paths
