@@ -19,7 +19,7 @@ from common.settings import (
 )
 from connect import clients
 from host.network import Address
-from host.real.http_gate import is_loopback
+from host.real.http.access import is_loopback
 
 CONVERTERS = ("key.converter", "value.converter", "header.converter")
 

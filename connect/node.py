@@ -24,9 +24,10 @@ from connect.tables import FileTable, Table
 from connect.topic_table import TopicTable
 from connect.worker import Worker
 from host import Host
+from host.http import HttpError
 from host.network import Address
-from host.real.http import HttpError, HttpServer
-from host.real.http_gate import Gate
+from host.real.http.access import HttpAccessPolicy
+from host.real.http.server import HttpServer
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,8 @@ class Node:
         self.urls: list[str] = []
         self._host = host
         self._config = config
-        self._gate = Gate(config.user or "", config.password)
-        self._api = Api(self._gate)
+        self._access = HttpAccessPolicy(config.user or "", config.password)
+        self._api = Api(self._access)
         self._servers: list[HttpServer] = []
         self._running: Worker | Sharing | None = None
         for directory in config.directories:
@@ -112,7 +113,7 @@ class Node:
                     explain=explain,
                     tls=tls,
                     max_body_bytes=self._config.max_body_bytes,
-                    identifies_users=self._gate.needs_user_ids,
+                    identifies_users=self._access.needs_user_ids,
                 )
             except OSError as error:
                 raise ConfigError(

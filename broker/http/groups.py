@@ -10,7 +10,7 @@ from broker.http.records import Json
 from broker.http.survey import ClusterSurvey, GroupListing, Place, lag
 from broker.http.topics import total
 from client.consumer.assignment import read_assignment
-from host.real.http import HttpError
+from host.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
 from protocol.messages.groups.group_admin import DescribeGroupsRequest

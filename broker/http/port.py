@@ -21,8 +21,9 @@ from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from common.settings import ConfigError
 from host import Host
+from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
-from host.real.http import HttpError, HttpServer, Request, Response
+from host.real.http.server import HttpServer
 
 if TYPE_CHECKING:
     from broker.http.metrics import Metrics
@@ -95,7 +96,7 @@ class OperatorPort:
     def close(self) -> None:
         self._server.close()
 
-    async def _answer(self, request: Request) -> Response:
+    async def _answer(self, request: HttpRequest) -> HttpResponse:
         self._check(request)
         path = request.path
         if path == "/health":
@@ -105,20 +106,20 @@ class OperatorPort:
             warnings = [f"Warning: {warning}"] if warning else []
             if problems := self._health.problems():
                 raise HttpError(503, "\n".join(problems + warnings))
-            return Response(200, "\n".join(["ok", *warnings, ""]).encode(), headers=_HEADERS)
+            return HttpResponse(200, "\n".join(["ok", *warnings, ""]).encode(), headers=_HEADERS)
         if path == "/metrics":
             async with self._scraping:
                 self._serving()
                 body = await self._metrics.scrape()
-            return Response(200, body, _METRICS_TYPE, _HEADERS)
+            return HttpResponse(200, body, _METRICS_TYPE, _HEADERS)
         if path.startswith("/api/"):
             body = json.dumps(await self._view(path, request.query)).encode()
-            return Response(200, body, "application/json", _HEADERS)
+            return HttpResponse(200, body, "application/json", _HEADERS)
         if not (file := self._files.get("/index.html" if path == "/" else path)):
             raise _no_such_page()
         return file
 
-    def _check(self, request: Request) -> None:
+    def _check(self, request: HttpRequest) -> None:
         headers = request.headers
         match = re.fullmatch(_HOST, " ".join(headers.get_all("Host", ())).strip().lower())
         if not match or not self._is_ours(match[1] or match[2]):
@@ -167,12 +168,14 @@ class OperatorPort:
         )
 
     @cached_property
-    def _files(self) -> dict[str, Response]:
+    def _files(self) -> dict[str, HttpResponse]:
         """No path that a request names is ever opened."""
         from pathlib import Path
 
         return {
-            f"/{file.name}": Response(200, file.read_bytes(), f"{kind}; charset=utf-8", _HEADERS)
+            f"/{file.name}": HttpResponse(
+                200, file.read_bytes(), f"{kind}; charset=utf-8", _HEADERS
+            )
             for file in Path(__file__).with_name("static").iterdir()
             if (kind := _TYPES.get(file.suffix))
         }
@@ -182,5 +185,5 @@ def _no_such_page() -> HttpError:
     return HttpError(404, "There is no such page. Try /, /health or /metrics.")
 
 
-def _refusal(error: HttpError) -> Response:
-    return Response(error.status, f"{error}\n".encode(), headers={**_HEADERS, **error.headers})
+def _refusal(error: HttpError) -> HttpResponse:
+    return HttpResponse(error.status, f"{error}\n".encode(), headers={**_HEADERS, **error.headers})

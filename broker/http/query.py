@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from host.real.http import HttpError
+from host.http import HttpError
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from broker.http.pacing import paced
 from broker.http.survey import ClusterSurvey
 from client.consumer.batches import fetch_request, stored_batches
 from host.disk import Region
-from host.real.http import HttpError
+from host.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.fetch import FetchPartition, FetchPartitionData
 from protocol.records import compression

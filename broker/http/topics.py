@@ -11,7 +11,7 @@ from broker.http.query import Query
 from broker.http.records import Browser, Json
 from broker.http.survey import ClusterSurvey
 from controller.metadata.cluster import CachedPartition
-from host.real.http import HttpError
+from host.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import INTERNAL_TOPICS

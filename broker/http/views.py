@@ -7,7 +7,7 @@ from broker.http.records import Json
 from broker.http.sampler import Sampler
 from broker.http.survey import ClusterSurvey
 from broker.wiring import Wiring
-from host.real.http import HttpError
+from host.http import HttpError
 
 VIEWS = {
     "/api/cluster": topics.cluster,

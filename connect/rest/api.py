@@ -14,8 +14,8 @@ from connect.rest.loggers import Loggers
 from connect.rest.offsets import Offsets
 from connect.rest.plugins import PluginCalls
 from connect.running.runner import Shared
-from host.real.http import HttpError, Request, Response
-from host.real.http_gate import Gate
+from host.http import HttpError, HttpRequest, HttpResponse
+from host.real.http.access import HttpAccessPolicy
 from klamm import __version__
 from protocol.errors import KafkaError
 
@@ -27,9 +27,9 @@ _HEALTH_TIMEOUT_S = 10
 _JSON = "application/json"
 
 
-def explain(error: HttpError) -> Response:
+def explain(error: HttpError) -> HttpResponse:
     body = {"error_code": error.status, "message": str(error)}
-    return Response(error.status, _encode(body), _JSON, error.headers)
+    return HttpResponse(error.status, _encode(body), _JSON, error.headers)
 
 
 def _encode(body: object) -> bytes:
@@ -37,9 +37,9 @@ def _encode(body: object) -> bytes:
 
 
 class Api:
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, access: HttpAccessPolicy) -> None:
         """Until `open`, it answers that the worker is starting."""
-        self._gate = gate
+        self._access = access
         self._routes: Routes = {}
 
     def open(self, shared: Shared, connectors: Connectors, cluster_id: str | None) -> None:
@@ -81,8 +81,8 @@ class Api:
             "admin/loggers/*": {"GET": loggers.level, "PUT": loggers.set_level},
         }
 
-    async def handle(self, request: Request) -> Response:
-        self._gate.check(request)
+    async def handle(self, request: HttpRequest) -> HttpResponse:
+        self._access.check(request)
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 status, body, location = await self._route(request)
@@ -91,9 +91,9 @@ class Api:
         except (OSError, KafkaError) as error:
             raise HttpError(500, f"The request failed: {error}") from None
         headers = {"Location": location} if location else {}
-        return Response(status, b"" if body is None else _encode(body), _JSON, headers)
+        return HttpResponse(status, b"" if body is None else _encode(body), _JSON, headers)
 
-    async def _route(self, request: Request) -> Answer:
+    async def _route(self, request: HttpRequest) -> Answer:
         steps = list(map(unquote, request.path.strip("/").split("/")))
         if not self._routes and steps == ["health"]:
             return Answer(503, {"status": "starting", "message": "The worker is starting."})

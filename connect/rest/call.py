@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from host.real.http import HttpError, Request
+from host.http import HttpError, HttpRequest
 
 _MAX_SETTINGS = 1000
 
@@ -17,7 +17,7 @@ class Answer(NamedTuple):
 
 @dataclass
 class Call:
-    request: Request
+    request: HttpRequest
     names: list[str] = field(default_factory=list)  # what stood for each * of the route
 
     @property

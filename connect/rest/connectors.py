@@ -15,7 +15,7 @@ from connect.rest.call import Answer, Call, as_settings
 from connect.running.runner import Shared
 from connect.strand import off_the_loop
 from connect.tables import Changes, Value
-from host.real.http import HttpError
+from host.http import HttpError
 from klamm.connector import Connector
 
 log = logging.getLogger(__name__)

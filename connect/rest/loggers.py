@@ -5,7 +5,7 @@ import logging
 from connect.rest.call import Answer, Call
 from connect.running.runner import Shared
 from connect.tables import Value
-from host.real.http import HttpError
+from host.http import HttpError
 
 _LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERROR": 40, "FATAL": 50, "OFF": 60}
 _FOR_ALL = "logger-cluster-"

@@ -10,7 +10,7 @@ from connect.offsets import Entries, SinkOffsets, SourceOffsets, flat, group_of
 from connect.rest.call import Answer, Call
 from connect.rest.connectors import Connectors, until
 from connect.running.runner import Shared
-from host.real.http import HttpError
+from host.http import HttpError
 
 _TASKS_END_S = 30
 

@@ -7,7 +7,7 @@ from connect.rest.call import Answer, Call, as_settings
 from connect.running.runner import Shared
 from connect.strand import off_the_loop
 from connect.tables import Value
-from host.real.http import HttpError
+from host.http import HttpError
 from klamm.connector import Option, Plugin
 
 _TYPES: dict[object, str] = {int: "INT", float: "DOUBLE", bool: "BOOLEAN", list: "LIST"}

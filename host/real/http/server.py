@@ -8,60 +8,31 @@ more than its share.
 import asyncio
 import socket
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
 
 if TYPE_CHECKING:
-    from email.message import Message
     from ssl import SSLContext
 
 _ACCEPT_PAUSE_S = 0.1
 
 
-@dataclass(slots=True)
-class Request:
-    method: str
-    path: str  # still percent-encoded, so that a %2F can be told from a slash
-    query: dict[str, list[str]]
-    headers: "Message"
-    body: bytes
-    secure: bool
-    user_id: int | None = None  # of the local caller, if the server was told to find it out
-
-
-@dataclass(slots=True)
-class Response:
-    status: int
-    body: bytes = b""
-    content_type: str = "text/plain; charset=utf-8"
-    headers: Mapping[str, str] = field(default_factory=dict)  # without line breaks
-
-
-class HttpError(Exception):
-    """A handler raises it to refuse a request."""
-
-    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        self.headers = headers or {}
-
-
-def _plain(error: HttpError) -> Response:
-    return Response(error.status, f"{error}\n".encode(errors="replace"), headers=error.headers)
+def _plain(error: HttpError) -> HttpResponse:
+    return HttpResponse(error.status, f"{error}\n".encode(errors="replace"), headers=error.headers)
 
 
 class HttpServer:
     def __init__(
         self,
         address: Address,
-        handle: Callable[[Request], Coroutine[Any, Any, Response]],
+        handle: Callable[[HttpRequest], Coroutine[Any, Any, HttpResponse]],
         *,
-        explain: Callable[[HttpError], Response] = _plain,
+        explain: Callable[[HttpError], HttpResponse] = _plain,
         tls: "SSLContext | None" = None,
         max_body_bytes: int = 1 << 20,
         max_connections: int = 128,
@@ -113,14 +84,16 @@ class HttpServer:
 
     def _serve(self, connection: socket.socket, peer: object) -> None:
         try:
-            from host.real.http_exchange import Exchange  # 30 ms that a start need not wait for
+            from host.real.http.connection import (
+                HttpConnection,  # 30 ms that a start need not wait for
+            )
 
             with suppress(OSError, CancelledError):  # the client has gone, or the loop has
                 connection.settimeout(self.timeout_s)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if self.tls:
                     connection = self.tls.wrap_socket(connection, server_side=True)
-                Exchange(connection, peer, self)
+                HttpConnection(connection, peer, self)
         finally:
             connection.close()
             self._places.release()

@@ -16,8 +16,8 @@ import ipaddress
 import os
 import re
 
-from host.real import local_peers
-from host.real.http import HttpError, Request
+from host.http import HttpError, HttpRequest
+from host.real.http import local_peers
 
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::[0-9]+)?")
 
@@ -29,13 +29,13 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class Gate:
+class HttpAccessPolicy:
     def __init__(self, user: str, password: str | None) -> None:
         """Without a password, only requests that are addressed to loopback pass."""
         self._digest = _digest(f"{user}:{password}".encode()) if password else None
         self.needs_user_ids = not password and local_peers.CAN_TELL
 
-    def check(self, request: Request) -> None:
+    def check(self, request: HttpRequest) -> None:
         """Raises HttpError."""
         headers = request.headers
         host = headers.get("Host", "").strip().lower()

@@ -8,17 +8,18 @@ from email.message import Message
 
 import pytest
 
+from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
-from host.real.http import HttpError, HttpServer, Request, Response
-from host.real.http_gate import Gate
-from host.real.local_peers import peer_user
+from host.real.http.access import HttpAccessPolicy
+from host.real.http.local_peers import peer_user
+from host.real.http.server import HttpServer
 
 POST = b"POST / HTTP/1.1\r\nConnection: close\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
 
 
 async def echo(request):
-    return Response(200, request.body or str(1 / len(request.query)).encode())
+    return HttpResponse(200, request.body or str(1 / len(request.query)).encode())
 
 
 def with_server(scenario, **limits):
@@ -83,9 +84,9 @@ def test_without_a_password_only_the_servers_own_user_may_call(host):
             caller.close()
             departed = peer_user(connection)
     assert (own, departed) == (os.geteuid(), None)
-    headers, gate = Message(), Gate("admin", None)
+    headers, gate = Message(), HttpAccessPolicy("admin", None)
     headers["Host"] = "localhost"
-    gate.check(Request("GET", "/", {}, headers, b"", False, own))
+    gate.check(HttpRequest("GET", "/", {}, headers, b"", False, own))
     for stranger in own + 1, departed:
         with pytest.raises(HttpError, match="only root and the user"):
-            gate.check(Request("GET", "/", {}, headers, b"", False, stranger))
+            gate.check(HttpRequest("GET", "/", {}, headers, b"", False, stranger))

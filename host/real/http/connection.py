@@ -10,15 +10,16 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qs
 
-from host.real.http import HttpError, HttpServer, Request, Response
-from host.real.local_peers import peer_user
+from host.http import HttpError, HttpRequest, HttpResponse
+from host.real.http.local_peers import peer_user
+from host.real.http.server import HttpServer
 from host.tasks import log_fault
 
 _HEAD_BYTES = 64 << 10
 _LINGER_S = 2
 
 
-class _Budgeted(io.RawIOBase):
+class _LimitedInput(io.RawIOBase):
     """A socket's input, up to a deadline and a count. A timeout alone restarts at every byte."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -43,12 +44,12 @@ class _Budgeted(io.RawIOBase):
         return count
 
 
-class Exchange(BaseHTTPRequestHandler):
+class HttpConnection(BaseHTTPRequestHandler):
     protocol_version = default_request_version = "HTTP/1.1"
 
     def __init__(self, connection: socket.socket, peer: Any, owner: HttpServer) -> None:
         self._owner = owner
-        self._input = _Budgeted(connection)
+        self._input = _LimitedInput(connection)
         self._user_id = peer_user(connection) if owner.identifies_users else None
         super().__init__(connection, peer, owner)  # type: ignore[arg-type]
 
@@ -87,7 +88,7 @@ class Exchange(BaseHTTPRequestHandler):
         body, secure = self._read_body(), bool(self._owner.tls)
         if self._owner.closed:
             raise HttpError(503, "The server is stopping.")
-        request = Request(
+        request = HttpRequest(
             self.command, path, parse_qs(query), self.headers, body, secure, self._user_id
         )
         answer = asyncio.run_coroutine_threadsafe(self._answer(request), self._owner.loop)
@@ -95,7 +96,7 @@ class Exchange(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _exchange  # noqa: N815
 
-    async def _answer(self, request: Request) -> Response:
+    async def _answer(self, request: HttpRequest) -> HttpResponse:
         try:
             return await self._owner.handle(request)
         except HttpError as error:
@@ -139,7 +140,7 @@ class Exchange(BaseHTTPRequestHandler):
             raise HttpError(400, "The body is cut short.")
         return data
 
-    def _send(self, response: Response) -> None:
+    def _send(self, response: HttpResponse) -> None:
         self.connection.settimeout(self._owner.timeout_s)
         headers = {"X-Content-Type-Options": "nosniff", **response.headers}
         if response.body:
