@@ -74,7 +74,7 @@ def _records(wiring: "Wiring") -> None:
 
     @serve(apis.INIT_PRODUCER_ID)
     def init_producer_id() -> Sequence[Handler]:
-        from broker.handlers.init_producer_id import InitProducerId
+        from broker.handlers.transactions.init_producer_id import InitProducerId
 
         handler = InitProducerId(
             wiring.producer_ids, lambda: wiring.transactions, wiring.authorizer
@@ -96,7 +96,7 @@ def _cluster(wiring: "Wiring") -> None:
 
     @serve(apis.FIND_COORDINATOR)
     def find_coordinator() -> Sequence[Handler]:
-        from broker.handlers.find_coordinator import FindCoordinator
+        from broker.handlers.groups.find_coordinator import FindCoordinator
 
         return [FindCoordinator(wiring.metadata, wiring.auto_create, wiring.authorizer).handle]
 
@@ -185,22 +185,22 @@ def _groups(wiring: "Wiring") -> None:
 
     @serve(apis.JOIN_GROUP, apis.SYNC_GROUP, apis.HEARTBEAT, apis.LEAVE_GROUP)
     def membership() -> Sequence[Handler]:
-        from broker.handlers.group_membership import GroupMembership
+        from broker.handlers.groups.join_group import GroupMembership
 
         handler = GroupMembership(wiring.groups, wiring.authorizer)
         return handler.join, handler.sync, handler.heartbeat, handler.leave
 
     @serve(apis.CONSUMER_GROUP_HEARTBEAT, apis.CONSUMER_GROUP_DESCRIBE)
     def consumer_groups() -> Sequence[Handler]:
-        from broker.handlers.consumer_groups import ConsumerGroups
+        from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroups
 
         handler = ConsumerGroups(wiring.groups, wiring.authorizer)
         return handler.heartbeat, handler.describe
 
     @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
     def offsets() -> Sequence[Handler]:
-        from broker.handlers.flushed_commits import flush_before
-        from broker.handlers.group_offsets import GroupOffsets
+        from broker.handlers.groups.flush_before_commit import flush_before
+        from broker.handlers.groups.offset_commit import GroupOffsets
         from broker.handlers.legacy.zookeeper_offsets import ZooKeeperOffsetsHandler
 
         handler = GroupOffsets(wiring.groups, wiring.authorizer)
@@ -212,7 +212,7 @@ def _groups(wiring: "Wiring") -> None:
 
     @serve(apis.LIST_GROUPS, apis.DESCRIBE_GROUPS, apis.DELETE_GROUPS)
     def admin() -> Sequence[Handler]:
-        from broker.handlers.group_admin import GroupAdmin
+        from broker.handlers.groups.describe_groups import GroupAdmin
 
         handler = GroupAdmin(wiring.groups, wiring.authorizer)
         return handler.list, handler.describe, handler.delete
@@ -223,7 +223,7 @@ def _transactions(wiring: "Wiring") -> None:
 
     @serve(apis.ADD_PARTITIONS_TO_TXN, apis.ADD_OFFSETS_TO_TXN, apis.END_TXN)
     def course() -> Sequence[Handler]:
-        from broker.handlers.transactions import Transactions
+        from broker.handlers.transactions.add_partitions_to_txn import Transactions
 
         handler = Transactions(
             wiring.transactions, wiring.config.offsets_partitions, wiring.authorizer
@@ -232,21 +232,21 @@ def _transactions(wiring: "Wiring") -> None:
 
     @serve(apis.WRITE_TXN_MARKERS)
     def markers() -> Sequence[Handler]:
-        from broker.handlers.transactions import write_markers
+        from broker.handlers.transactions.add_partitions_to_txn import write_markers
 
         return [partial(write_markers, wiring.markers, wiring.authorizer)]
 
     @serve(apis.TXN_OFFSET_COMMIT)
     def offsets() -> Sequence[Handler]:
-        from broker.handlers.flushed_commits import flush_before
-        from broker.handlers.transaction_offsets import TransactionOffsets
+        from broker.handlers.groups.flush_before_commit import flush_before
+        from broker.handlers.transactions.txn_offset_commit import TransactionOffsets
 
         handler = TransactionOffsets(wiring.groups, wiring.verifier, wiring.authorizer)
         return [flush_before(handler.commit, wiring.replicas, wiring.authorizer)]
 
     @serve(apis.DESCRIBE_PRODUCERS, apis.DESCRIBE_TRANSACTIONS, apis.LIST_TRANSACTIONS)
     def admin() -> Sequence[Handler]:
-        from broker.handlers.transaction_admin import TransactionAdmin
+        from broker.handlers.transactions.describe_transactions import TransactionAdmin
 
         handler = TransactionAdmin(wiring.transactions, wiring.replicas, wiring.authorizer)
         return handler.describe_producers, handler.describe, handler.list

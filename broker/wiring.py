@@ -30,8 +30,8 @@ from storage.log_manager import LogManager
 if TYPE_CHECKING:
     from broker.coordinators.groups.coordinator import GroupCoordinator
     from broker.coordinators.transactions.coordinator import TransactionCoordinator
-    from broker.coordinators.transactions.markers import Markers
-    from broker.coordinators.transactions.verification import Verifier
+    from broker.coordinators.transactions.markers import TransactionMarkerChannel
+    from broker.coordinators.transactions.verification import TransactionVerifier
     from broker.replication.fetcher import ReplicaFetcher
     from broker.security.acl.acl_store import AclStore
     from client.network.login import Security
@@ -108,17 +108,19 @@ class Wiring:
         return AclStore(self.authorizer, self.settings)
 
     @cached_property
-    def markers(self) -> "Markers":
-        from broker.coordinators.transactions.markers import Markers
+    def markers(self) -> "TransactionMarkerChannel":
+        from broker.coordinators.transactions.markers import TransactionMarkerChannel
 
-        end_offset_commits = self.groups.shards.apply_marker
-        return Markers(self.host, self.replicas, self.metadata, self.peers, end_offset_commits)
+        end_offset_commits = self.groups.runtime.replay_marker
+        return TransactionMarkerChannel(
+            self.host, self.replicas, self.metadata, self.peers, end_offset_commits
+        )
 
     @cached_property
-    def verifier(self) -> "Verifier":
-        from broker.coordinators.transactions.verification import Verifier
+    def verifier(self) -> "TransactionVerifier":
+        from broker.coordinators.transactions.verification import TransactionVerifier
 
-        return Verifier(self.host.tasks, self.metadata, self.peers, self.transactions)
+        return TransactionVerifier(self.host.tasks, self.metadata, self.peers, self.transactions)
 
     def _new_fetcher(self, source: int) -> "ReplicaFetcher":
         from broker.replication.fetcher import ReplicaFetcher

@@ -18,8 +18,8 @@ from broker.config.endpoints import (
 )
 from broker.config.kraft import refuse_several_nodes
 from broker.config.operations import HttpConfig, LoggingConfig
-from broker.coordinators.groups.config import GroupConfig
-from broker.coordinators.transactions.config import TransactionConfig
+from broker.coordinators.groups.config import GroupCoordinatorConfig
+from broker.coordinators.transactions.config import TransactionCoordinatorConfig
 from broker.quotas.limits import LimitConfig
 from broker.replication.replica_selector import ReplicaSelectorConfig
 from broker.security.acl.config import AclConfig
@@ -231,8 +231,8 @@ class BrokerConfig(Settings):
         self.given = dict(given)
         self.storage = StorageConfig(values)
         self.controller = ControllerConfig(values)
-        self.groups = GroupConfig(values)
-        self.transactions = TransactionConfig(values)
+        self.groups = GroupCoordinatorConfig(values)
+        self.transactions = TransactionCoordinatorConfig(values)
         self.acls = AclConfig(values)
         self.follower_reads = ReplicaSelectorConfig(values)
         others = self.storage, self.controller, self.groups, self.transactions, self.acls

@@ -13,7 +13,7 @@ def _assignor(text: str) -> str:
     return one_of(name.removesuffix("Assignor"), ASSIGNOR_NAMES)
 
 
-class GroupConfig(Settings):
+class GroupCoordinatorConfig(Settings):
     min_session_timeout_ms = integer(
         "group.min.session.timeout.ms", 6_000, "The shortest session that a member may ask for."
     )

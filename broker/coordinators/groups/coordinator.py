@@ -1,15 +1,15 @@
-"""The group coordinator: a `Registry` on the shards of `__consumer_offsets` that we lead."""
+"""The group coordinator: a `GroupMetadataManager` on the shards of `__consumer_offsets` that we lead."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
-from broker.coordinators.groups.config import GroupConfig
-from broker.coordinators.groups.offsets import Commit
-from broker.coordinators.groups.registry import Registry, topic_id
-from broker.coordinators.groups.script import Script, perform
-from broker.coordinators.machine import Step, Waiter
-from broker.coordinators.shards import Shard, Shards
+from broker.coordinators.groups.config import GroupCoordinatorConfig
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager, topic_id
+from broker.coordinators.groups.offsets.committed import StoredCommit
+from broker.coordinators.runtime.chain import Chain, run_chain
+from broker.coordinators.runtime.runtime import CoordinatorRuntime, ShardRunner
+from broker.coordinators.runtime.shard import Effects, Waiter
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
@@ -26,16 +26,20 @@ MAX_PREFIX_LENGTH = 1000  # the longest client id and a UUID would not fit in on
 
 class GroupCoordinator:
     def __init__(
-        self, host: Host, config: GroupConfig, replicas: ReplicaManager, cluster_view: MetadataCache
+        self,
+        host: Host,
+        config: GroupCoordinatorConfig,
+        replicas: ReplicaManager,
+        cluster_view: MetadataCache,
     ) -> None:
         self.config = config
         self.has_partition = cluster_view.has_partition
         self._host = host
         self._metadata = cluster_view
-        self.shards: Shards[Registry] = Shards(
+        self.runtime: CoordinatorRuntime[GroupMetadataManager] = CoordinatorRuntime(
             host,
             OFFSETS_TOPIC,
-            self._new_registry,
+            self._new_manager,
             config.commit_timeout_ms,
             replicas,
             cluster_view,
@@ -45,45 +49,45 @@ class GroupCoordinator:
     def ask(
         self,
         group_id: str,
-        decide: Callable[[Registry, Step], R],
+        decide: Callable[[GroupMetadataManager, Effects], R],
         refusal: Callable[[int], R],
     ) -> DelayedResponse[R]:
         """Serve a request whose reply is what `decide` returns."""
         return self.submit(
             group_id,
-            lambda registry, step, waiter: step.reply(waiter, decide(registry, step)),
+            lambda manager, effects, waiter: effects.reply(waiter, decide(manager, effects)),
             refusal,
         )
 
     def submit(
         self,
         group_id: str,
-        decide: Callable[[Registry, Step, Waiter[R]], None],
+        decide: Callable[[GroupMetadataManager, Effects, Waiter[R]], None],
         refusal: Callable[[int], R],
     ) -> DelayedResponse[R]:
         """Serve a request that its group may hold."""
-        if shard := self.shards.of(group_id):
-            return shard.submit(decide, refusal)
+        if runner := self.runtime.of(group_id):
+            return runner.submit(decide, refusal)
         return DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
 
-    def perform(
+    def run_chain(
         self,
         group_id: str,
-        script: Callable[[Registry], Script[R]],
+        chain: Callable[[GroupMetadataManager], Chain[R]],
         refusal: Callable[[int], R],
     ) -> DelayedResponse[R]:
         """Serve a request that takes several decisions."""
-        shard = self.shards.of(group_id)
+        runner = self.runtime.of(group_id)
         return (
-            perform(shard, script, refusal)
-            if shard
+            run_chain(runner, chain, refusal)
+            if runner
             else DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
         )
 
     def consumer_group(self, group_id: str) -> "ConsumerGroup | None":
         """For choosing how to serve a request. Only a decision may change the group."""
-        shard = self.shards.of(group_id)
-        return shard.machine.consumer_group(group_id) if shard and shard.machine else None
+        runner = self.runtime.of(group_id)
+        return runner.shard.consumer_group(group_id) if runner and runner.shard else None
 
     def new_member_id(self, prefix: str) -> str:
         """The prefix and a UUID. Assignors sort by member id, so the prefix groups a client's."""
@@ -91,20 +95,22 @@ class GroupCoordinator:
         parts = digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]
         return "-".join((prefix[:MAX_PREFIX_LENGTH], *parts))
 
-    def is_stale(self, group_id: str, topic: str, commit: Commit) -> bool:
+    def is_stale(self, group_id: str, topic: str, commit: StoredCommit) -> bool:
         """Whether the commit was for a topic that has been deleted. Raises KafkaError.
 
         Such a commit is left if a crash or a change of coordinator came before its tombstone.
         """
         if commit.topic_id in (None, topic_id(self._metadata, topic)):
             return False
-        if (shard := self.shards.of(group_id)) and self.shards.knows_topics(shard):
+        if (runner := self.runtime.of(group_id)) and self.runtime.knows_topics(runner):
             return True
         raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)
 
-    def _new_registry(self, shard: Shard[Registry]) -> Registry:
-        return Registry(self.config, self._metadata, lambda: self.shards.knows_topics(shard))
+    def _new_manager(self, runner: ShardRunner[GroupMetadataManager]) -> GroupMetadataManager:
+        return GroupMetadataManager(
+            self.config, self._metadata, lambda: self.runtime.knows_topics(runner)
+        )
 
     def _forget_topics(self, topics: list[str]) -> None:
-        for shard in self.shards.all():
-            shard.tell(lambda registry, step: registry.delete_topics(step, topics))
+        for runner in self.runtime.all():
+            runner.tell(lambda manager, effects: manager.delete_topics(effects, topics))

@@ -20,14 +20,14 @@ _TOPIC_ID = b"topic-id"
 
 
 @message
-class OffsetKey(Message):
+class OffsetCommitKey(Message):
     group_id: str
     topic: str
     partition: Int32
 
 
 @message
-class OffsetValue(Message):
+class OffsetCommitValue(Message):
     offset: Int64
     leader_epoch: Annotated[Int32, since(3)] = -1
     metadata: str
@@ -36,12 +36,12 @@ class OffsetValue(Message):
 
 
 @message
-class GroupKey(Message):
+class GroupMetadataKey(Message):
     group_id: str
 
 
 @message
-class MemberValue(Message):
+class GroupMetadataMember(Message):
     member_id: str
     group_instance_id: Annotated[str | None, since(3)] = None
     client_id: str
@@ -53,20 +53,20 @@ class MemberValue(Message):
 
 
 @message
-class GroupValue(Message):
+class GroupMetadataValue(Message):
     protocol_type: str
     generation: Int32
     protocol: str | None
     leader: str | None
     current_state_timestamp: Annotated[Int64, since(2)] = -1
-    members: Sequence[MemberValue]
+    members: Sequence[GroupMetadataMember]
 
 
 def offset_key(group_id: str, topic: str, partition: int) -> bytes:
-    return _write(OffsetKey(group_id=group_id, topic=topic, partition=partition), _OFFSET_KEY)
+    return _write(OffsetCommitKey(group_id=group_id, topic=topic, partition=partition), _OFFSET_KEY)
 
 
-def offset_value(value: OffsetValue) -> bytes:
+def offset_value(value: OffsetCommitValue) -> bytes:
     return _write(value, _VALUE if value.expire_timestamp == -1 else _VALUE_WITH_EXPIRY)
 
 
@@ -75,21 +75,21 @@ def offset_headers(topic_id: bytes) -> Sequence[tuple[bytes, bytes]]:
 
 
 def group_key(group_id: str) -> bytes:
-    return _write(GroupKey(group_id=group_id), _GROUP_KEY)
+    return _write(GroupMetadataKey(group_id=group_id), _GROUP_KEY)
 
 
-def group_value(value: GroupValue) -> bytes:
+def group_value(value: GroupMetadataValue) -> bytes:
     return _write(value, _VALUE)
 
 
-def read_key(data: bytes | None) -> OffsetKey | GroupKey | None:
+def read_key(data: bytes | None) -> OffsetCommitKey | GroupMetadataKey | None:
     """None for the keys of other kinds of group."""
     version, body = _open(data or b"")
     if version > _GROUP_KEY:
         return None
     if version == _GROUP_KEY:
-        return decode(GroupKey, version, body)
-    return decode(OffsetKey, version, body)
+        return decode(GroupMetadataKey, version, body)
+    return decode(OffsetCommitKey, version, body)
 
 
 def read_value(cls: type[M], data: bytes) -> M:

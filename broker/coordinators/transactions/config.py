@@ -3,7 +3,7 @@
 from common.settings import Settings, integer
 
 
-class TransactionConfig(Settings):
+class TransactionCoordinatorConfig(Settings):
     max_timeout_ms = integer(
         "transaction.max.timeout.ms",
         900_000,

@@ -1,4 +1,4 @@
-"""The transaction coordinator: a `Ledger` on the shards of `__transaction_state` that we lead."""
+"""The transaction coordinator: a `TransactionStateManager` on the shards of `__transaction_state` that we lead."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,12 +6,15 @@ from typing import TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.producer_ids import ProducerIdManager
-from broker.coordinators.machine import Step
-from broker.coordinators.shards import Shard, Shards
-from broker.coordinators.transactions.config import TransactionConfig
-from broker.coordinators.transactions.ledger import Entry, Ledger
-from broker.coordinators.transactions.markers import Ending, Markers
-from broker.coordinators.transactions.records import Identity, State, Status
+from broker.coordinators.runtime.runtime import CoordinatorRuntime, ShardRunner
+from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.transactions.config import TransactionCoordinatorConfig
+from broker.coordinators.transactions.markers import Ending, TransactionMarkerChannel
+from broker.coordinators.transactions.records import ProducerIdAndEpoch, TransactionState, TxnStatus
+from broker.coordinators.transactions.state_manager import (
+    TransactionMetadata,
+    TransactionStateManager,
+)
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
@@ -27,19 +30,19 @@ class TransactionCoordinator:
     def __init__(
         self,
         host: Host,
-        config: TransactionConfig,
+        config: TransactionCoordinatorConfig,
         replicas: ReplicaManager,
         metadata: MetadataCache,
-        markers: Markers,
+        markers: TransactionMarkerChannel,
     ) -> None:
         self.metadata = metadata
         self._config = config
         self._tasks = host.tasks
         self._markers = markers
-        self.shards: Shards[Ledger] = Shards(
+        self.runtime: CoordinatorRuntime[TransactionStateManager] = CoordinatorRuntime(
             host,
             TRANSACTIONS_TOPIC,
-            lambda shard: Ledger(config, partial(self._deliver, shard)),
+            lambda runner: TransactionStateManager(config, partial(self._deliver, runner)),
             WRITE_TIMEOUT_MS,
             replicas,
             metadata,
@@ -48,13 +51,15 @@ class TransactionCoordinator:
     def ask(
         self,
         transactional_id: str,
-        decide: Callable[[Ledger, Step], R],
+        decide: Callable[[TransactionStateManager, Effects], R],
         refusal: Callable[[int], R],
     ) -> DelayedResponse[R]:
         """Serve a request whose reply is what `decide` returns."""
-        if transactional_id and (shard := self.shards.of(transactional_id)):
-            return shard.submit(
-                lambda ledger, step, waiter: ledger.serve(step, waiter, transactional_id, decide),
+        if transactional_id and (runner := self.runtime.of(transactional_id)):
+            return runner.submit(
+                lambda manager, effects, waiter: manager.serve(
+                    effects, waiter, transactional_id, decide
+                ),
                 refusal,
             )
         refused: DelayedResponse[R] = DelayedResponse()
@@ -67,15 +72,17 @@ class TransactionCoordinator:
         timeout_ms: int,
         claimed: tuple[int, int] | None,
         ids: ProducerIdManager,
-    ) -> Identity:
+    ) -> ProducerIdAndEpoch:
         """The id and epoch of a transactional id's new producer. Raises KafkaError."""
         if transactional_id and not 0 < timeout_ms <= self._config.max_timeout_ms:
             raise KafkaError(Code.INVALID_TRANSACTION_TIMEOUT)
-        claim = Identity(*claimed) if claimed else None
+        claim = ProducerIdAndEpoch(*claimed) if claimed else None
         unused_id = None
 
-        def decide(ledger: Ledger, step: Step) -> Identity | KafkaError | None:
-            return ledger.initialize(step, transactional_id, timeout_ms, claim, unused_id)
+        def decide(
+            manager: TransactionStateManager, effects: Effects
+        ) -> ProducerIdAndEpoch | KafkaError | None:
+            return manager.initialize(effects, transactional_id, timeout_ms, claim, unused_id)
 
         while (outcome := await self.ask(transactional_id, decide, KafkaError).wait()) is None:
             unused_id = await ids.take()
@@ -84,35 +91,43 @@ class TransactionCoordinator:
         return outcome
 
     def verify(
-        self, transactional_id: str, producer: Identity, partitions: Sequence[TopicPartition]
+        self,
+        transactional_id: str,
+        producer: ProducerIdAndEpoch,
+        partitions: Sequence[TopicPartition],
     ) -> DelayedResponse[dict[TopicPartition, int]]:
         """An error code for each partition, which is NONE if it is in the open transaction."""
 
-        def decide(ledger: Ledger, step: Step) -> dict[TopicPartition, int]:
-            added = set(ledger.partitions_of(transactional_id, producer))
+        def decide(manager: TransactionStateManager, effects: Effects) -> dict[TopicPartition, int]:
+            added = set(manager.partitions_of(transactional_id, producer))
             return {p: Code.NONE if p in added else Code.TRANSACTION_ABORTABLE for p in partitions}
 
         return self.ask(transactional_id, decide, lambda code: dict.fromkeys(partitions, code))
 
     def _deliver(
-        self, shard: Shard[Ledger], ledger: Ledger, entry: Entry, status: Status, code: int
+        self,
+        runner: ShardRunner[TransactionStateManager],
+        manager: TransactionStateManager,
+        txn: TransactionMetadata,
+        status: TxnStatus,
+        code: int,
     ) -> None:
         """One round of markers. Both halves are deferred, as they may be called amid an append."""
 
         def is_current() -> bool:
-            return shard.machine is ledger and entry.status == status
+            return runner.shard is manager and txn.status == status
 
         def report(unmarked: list[TopicPartition] | None) -> None:
             if is_current():
-                shard.tell(lambda ledger, step: ledger.marked(step, entry, unmarked))
+                runner.tell(lambda manager, effects: manager.marked(effects, txn, unmarked))
 
         def send() -> None:
-            if code or not self.shards.knows_topics(shard):
+            if code or not self.runtime.knows_topics(runner):
                 report(None)
             elif is_current():
-                commit = status.state is State.PREPARE_COMMIT
-                ending = Ending(status.producer, commit, shard.partition.leader_epoch)
-                sent = self._markers.send(ending, entry.unmarked)
+                commit = status.state is TransactionState.PREPARE_COMMIT
+                marker = Ending(status.producer, commit, runner.partition.leader_epoch)
+                sent = self._markers.send(marker, txn.unmarked)
                 sent.then(lambda unmarked: self._tasks.soon(partial(report, unmarked)))
 
         if is_current():  # or else the log refused the Prepare record

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
-from broker.coordinators.transactions.records import Identity
+from broker.coordinators.transactions.records import ProducerIdAndEpoch
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
@@ -26,12 +26,12 @@ REPLICATION_TIMEOUT_MS = 15_000
 
 
 class Ending(NamedTuple):
-    producer: Identity
+    producer: ProducerIdAndEpoch
     commit: bool
     coordinator_epoch: int
 
 
-class Markers:
+class TransactionMarkerChannel:
     def __init__(
         self,
         host: Host,

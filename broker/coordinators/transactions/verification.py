@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
-from broker.coordinators.shards import shard_of
+from broker.coordinators.runtime.runtime import partition_for
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.records import Identity
+from broker.coordinators.transactions.records import ProducerIdAndEpoch
 from broker.network.request_context import DelayedResponse
 from broker.replication.partition import Partition
 from host.tasks import Tasks
@@ -37,7 +37,7 @@ _REFUSALS: dict[int, str] = {
 }
 
 
-class Verifier:
+class TransactionVerifier:
     def __init__(
         self,
         tasks: Tasks,
@@ -51,7 +51,7 @@ class Verifier:
         self._coordinator = coordinator
         # A log takes any sequence from a producer that it does not know. So the first one that
         # was told to retry is kept here, or the batch behind it would overtake it.
-        self._postponed: dict[tuple[TopicPartition, Identity], int] = {}
+        self._postponed: dict[tuple[TopicPartition, ProducerIdAndEpoch], int] = {}
 
     def start(
         self,
@@ -60,16 +60,16 @@ class Verifier:
         partitions: Sequence[Partition],
         *,
         knows_abortable: bool,
-    ) -> "Verification":
+    ) -> "VerificationGuard":
         """Ask about those of the partitions in which the producer has no transaction open."""
-        producer = Identity(*sender)
-        check = Verification(producer, partitions, knows_abortable, self._postponed)
+        producer = ProducerIdAndEpoch(*sender)
+        check = VerificationGuard(producer, partitions, knows_abortable, self._postponed)
         names = [partition.name for partition in partitions if not _is_open(partition, producer)]
         topic = self._metadata.topics.get(TRANSACTIONS_TOPIC)
         if not names or not topic:
             check.answer.resolve(dict.fromkeys(names, Code.COORDINATOR_NOT_AVAILABLE))
             return check
-        leader = topic.partitions[shard_of(transactional_id, len(topic.partitions))].leader
+        leader = topic.partitions[partition_for(transactional_id, len(topic.partitions))].leader
         if leader == self._metadata.broker_id:
             check.answer = self._coordinator.verify(transactional_id, producer, names)
         else:
@@ -80,7 +80,7 @@ class Verifier:
         self,
         leader: int,
         transactional_id: str,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         names: list[TopicPartition],
         answer: DelayedResponse[Codes],
     ) -> None:
@@ -111,15 +111,15 @@ class Verifier:
         answer.resolve(codes)
 
 
-class Verification:
+class VerificationGuard:
     """One request's question. Once `answer` is done, `confirm` must precede each append."""
 
     def __init__(
         self,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         partitions: Sequence[Partition],
         knows_abortable: bool,
-        postponed: dict[tuple[TopicPartition, Identity], int],
+        postponed: dict[tuple[TopicPartition, ProducerIdAndEpoch], int],
     ) -> None:
         self.answer: DelayedResponse[Codes] = DelayedResponse()
         self._producer = producer
@@ -158,7 +158,7 @@ class Verification:
             raise KafkaError(Code.NOT_ENOUGH_REPLICAS, problem)
 
     def _keep_order(
-        self, key: tuple[TopicPartition, Identity], sequence: int, *, postpone: bool
+        self, key: tuple[TopicPartition, ProducerIdAndEpoch], sequence: int, *, postpone: bool
     ) -> None:
         postponed = self._postponed
         first = min(sequence, postponed.pop(key, sequence))
@@ -171,6 +171,6 @@ class Verification:
             raise KafkaError(Code.OUT_OF_ORDER_SEQUENCE_NUMBER, problem)
 
 
-def _is_open(partition: Partition, producer: Identity) -> bool:
+def _is_open(partition: Partition, producer: ProducerIdAndEpoch) -> bool:
     known = partition.log.producers.get(producer.id)
     return known is not None and known.transaction_offset >= 0 and known.epoch == producer.epoch

@@ -7,7 +7,7 @@ Any broker serves them. Later versions pass through to the group coordinator's h
 from contextlib import suppress
 
 from broker.cluster.metadata_cache import MetadataCache
-from broker.handlers.group_offsets import GroupOffsets
+from broker.handlers.groups.offset_commit import GroupOffsets
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.dynamic_config import DynamicConfigManager

@@ -35,7 +35,7 @@ from protocol.records.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, r
 from protocol.records.compression import ZSTD
 
 if TYPE_CHECKING:
-    from broker.coordinators.transactions.verification import Verification, Verifier
+    from broker.coordinators.transactions.verification import TransactionVerifier, VerificationGuard
 
 _Reply: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
 
@@ -48,7 +48,7 @@ class ProduceHandler:
         self,
         replicas: ReplicaManager,
         metadata: MetadataCache,
-        verifier: Callable[[], "Verifier"],
+        verifier: Callable[[], "TransactionVerifier"],
         authorizer: Authorizer,
         clock: Clock,
         max_unpacked_bytes: int,
@@ -61,7 +61,10 @@ class ProduceHandler:
         self._verifier = verifier
 
     def handle(
-        self, context: RequestContext, request: ProduceRequest, check: "Verification | None" = None
+        self,
+        context: RequestContext,
+        request: ProduceRequest,
+        check: "VerificationGuard | None" = None,
     ) -> _Reply | Awaitable[_Reply]:
         denied = self._denied(context, request) if self._authorizer.enabled else None
         if request.transactional_id is not None and not check:
@@ -79,7 +82,7 @@ class ProduceHandler:
         self,
         context: RequestContext,
         request: ProduceRequest,
-        check: "Verification | None",
+        check: "VerificationGuard | None",
         denied: Mapping[str, int] | None,
         response: ProduceResponse,
         waits: list[DelayedResponse[ProduceResponse]],
@@ -165,7 +168,7 @@ class ProduceHandler:
         request: ProduceRequest,
         transactional_id: str,
         denied: Mapping[str, int],
-    ) -> "Verification | None":
+    ) -> "VerificationGuard | None":
         sender = None
         partitions = []
         for topic in request.topic_data:
@@ -183,7 +186,7 @@ class ProduceHandler:
         )
 
     async def _handle_when_verified(
-        self, context: RequestContext, request: ProduceRequest, check: "Verification"
+        self, context: RequestContext, request: ProduceRequest, check: "VerificationGuard"
     ) -> _Reply:
         await check.answer.wait()
         answer = self.handle(context, request, check)
@@ -265,7 +268,10 @@ def _transactional_header(batch: memoryview) -> Header | None:
 
 
 def _confirm(
-    request: ProduceRequest, check: "Verification | None", partition: Partition, batch: memoryview
+    request: ProduceRequest,
+    check: "VerificationGuard | None",
+    partition: Partition,
+    batch: memoryview,
 ) -> None:
     """Raise KafkaError unless the batch is in an open transaction, or the append will refuse it."""
     if not (header := _transactional_header(batch)):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.coordinators.shards import shard_of
+from broker.coordinators.runtime.runtime import partition_for
 from protocol.names import OFFSETS_TOPIC
 from tests.harness.http.support import Port, batch, commit
 from tests.harness.requests import append, create_topic
@@ -30,7 +30,7 @@ def fill_and_commit(cluster, topic):
         with Wire(cluster[index + 1].address) as wire:
             append(wire, topic, batch(*[b"%d" % index] * 10), index)
     commit(cluster[1].address, topic, topic, 3, partitions=range(3))
-    return cluster.partition(OFFSETS_TOPIC, shard_of(topic, 3)).leader_id
+    return cluster.partition(OFFSETS_TOPIC, partition_for(topic, 3)).leader_id
 
 
 def test_any_broker_shows_every_partition_and_one_reports_the_lag(cluster, topic):

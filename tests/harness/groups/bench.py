@@ -4,12 +4,12 @@ import asyncio
 from random import Random
 from types import SimpleNamespace
 
-from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.coordinator import GroupCoordinator
-from broker.handlers.consumer_groups import ConsumerGroups
-from broker.handlers.group_admin import GroupAdmin
-from broker.handlers.group_membership import GroupMembership
-from broker.handlers.group_offsets import GroupOffsets
+from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroups
+from broker.handlers.groups.describe_groups import GroupAdmin
+from broker.handlers.groups.join_group import GroupMembership
+from broker.handlers.groups.offset_commit import GroupOffsets
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
@@ -119,7 +119,7 @@ class Bench(Requests):
         )
         host = Host(self.time, Random(1), None, None, None, self.time)
         self.coordinator = coordinator = GroupCoordinator(
-            host, GroupConfig(properties), self, self._metadata
+            host, GroupCoordinatorConfig(properties), self, self._metadata
         )
         self.authorizer = authorizer = Authorizer(AclConfig(properties), self.time)
         consumers = ConsumerGroups(coordinator, authorizer)

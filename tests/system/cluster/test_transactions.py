@@ -10,7 +10,7 @@ from signal import SIGCONT, SIGSTOP
 import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
-from broker.coordinators.shards import shard_of
+from broker.coordinators.runtime.runtime import partition_for
 from protocol.errors import Code
 from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestTopic
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
@@ -164,7 +164,7 @@ class Bank:
         request = OffsetFetchRequest(group_id="bank", topics=[wanted])
 
         def ask():
-            if not (leader := self.leader(OFFSETS_TOPIC, shard_of("bank", PARTITIONS))):
+            if not (leader := self.leader(OFFSETS_TOPIC, partition_for("bank", PARTITIONS))):
                 return None
             return self.cluster.call(leader, request, 7).topics
 
@@ -206,8 +206,8 @@ def strike(bank, role):
     """Kill the broker in a role, and a worker, and bring both back."""
     cluster, name = bank.cluster, bank.random.choice(list(bank.workers))
     topic, index = {
-        "transaction coordinator": (TRANSACTIONS_TOPIC, shard_of(name, PARTITIONS)),
-        "group coordinator": (OFFSETS_TOPIC, shard_of("bank", PARTITIONS)),
+        "transaction coordinator": (TRANSACTIONS_TOPIC, partition_for(name, PARTITIONS)),
+        "group coordinator": (OFFSETS_TOPIC, partition_for("bank", PARTITIONS)),
         "leader": ("entries", bank.random.randrange(PARTITIONS)),
     }[role]
     victim = cluster[eventually(lambda: bank.leader(topic, index))]

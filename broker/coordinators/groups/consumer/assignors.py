@@ -12,18 +12,20 @@ from typing import NamedTuple, TypeAlias, TypeVar
 T = TypeVar("T")
 
 Work: TypeAlias = Generator[int, None, T]
-Partition: TypeAlias = tuple[bytes, int]  # a topic's id and an index
-Targets: TypeAlias = list[list[Partition]]  # by the member's number
+TopicIdPartition: TypeAlias = tuple[bytes, int]  # a topic's id and an index
+Targets: TypeAlias = list[list[TopicIdPartition]]  # by the member's number
 
 MAX_PASSES = 20  # only long chains of overlapping subscriptions still improve after a few
 
 
-class Pool(NamedTuple):
+class TopicPool(NamedTuple):
     topics: Mapping[bytes, int]  # the number of partitions, by topic id
     members: Sequence[int]  # in rising order
 
 
-def by_range(pools: Sequence[Pool], before: Sequence[Iterable[Partition]]) -> Work[Targets]:
+def assign_range(
+    pools: Sequence[TopicPool], before: Sequence[Iterable[TopicIdPartition]]
+) -> Work[Targets]:
     """Each topic is cut into runs, so equal indexes of equally large topics stay together."""
     targets: Targets = [[] for _ in before]
     for pool in pools:
@@ -37,13 +39,15 @@ def by_range(pools: Sequence[Pool], before: Sequence[Iterable[Partition]]) -> Wo
     return targets
 
 
-def uniformly(pools: Sequence[Pool], before: Sequence[Iterable[Partition]]) -> Work[Targets]:
+def assign_uniform(
+    pools: Sequence[TopicPool], before: Sequence[Iterable[TopicIdPartition]]
+) -> Work[Targets]:
     """Members keep what they have, unless it can go to someone who has at least two fewer."""
     loads = [0] * len(before)
-    shares: list[_Shares] = []
-    of_topic: dict[bytes, _Shares] = {}
+    shares: list[_PoolAssignment] = []
+    of_topic: dict[bytes, _PoolAssignment] = {}
     for pool in sorted(pools, key=lambda pool: len(pool.members)):  # the least choice first
-        shares.append(_Shares(pool, loads))
+        shares.append(_PoolAssignment(pool, loads))
         of_topic |= dict.fromkeys(pool.topics, shares[-1])
         yield 1 + len(pool.members) // 8
     for member, partitions in enumerate(before):
@@ -68,17 +72,17 @@ def uniformly(pools: Sequence[Pool], before: Sequence[Iterable[Partition]]) -> W
     return targets
 
 
-class _Shares:
+class _PoolAssignment:
     """One pool's partitions by member. `loads` counts each member's in all pools."""
 
-    def __init__(self, pool: Pool, loads: list[int]) -> None:
-        self.held: dict[int, list[Partition]] = {}
+    def __init__(self, pool: TopicPool, loads: list[int]) -> None:
+        self.held: dict[int, list[TopicIdPartition]] = {}
         self._topics = pool.topics
         self._members = dict.fromkeys(pool.members)
         self._loads = loads
-        self._kept: set[Partition] = set()
+        self._kept: set[TopicIdPartition] = set()
 
-    def keep(self, member: int, partition: Partition) -> None:
+    def keep(self, member: int, partition: TopicIdPartition) -> None:
         exists = partition[1] < self._topics[partition[0]]
         if exists and member in self._members and partition not in self._kept:
             self._kept.add(partition)
@@ -117,16 +121,16 @@ class _Shares:
     def _heap(self, members: Iterable[int], sign: int) -> list[tuple[int, int]]:
         return sorted((sign * self._loads[member], member) for member in members)
 
-    def _give_to_first(self, lightest: list[tuple[int, int]], partition: Partition) -> None:
+    def _give_to_first(self, lightest: list[tuple[int, int]], partition: TopicIdPartition) -> None:
         member = lightest[0][1]
         self._give(member, partition)
         heapq.heapreplace(lightest, (self._loads[member], member))
 
-    def _give(self, member: int, partition: Partition) -> None:
+    def _give(self, member: int, partition: TopicIdPartition) -> None:
         self.held.setdefault(member, []).append(partition)
         self._loads[member] += 1
 
 
 ASSIGNORS: Mapping[
-    str, Callable[[Sequence[Pool], Sequence[Iterable[Partition]]], Work[Targets]]
-] = {"uniform": uniformly, "range": by_range}
+    str, Callable[[Sequence[TopicPool], Sequence[Iterable[TopicIdPartition]]], Work[Targets]]
+] = {"uniform": assign_uniform, "range": assign_range}

@@ -6,14 +6,14 @@ SyncGroup fetches what the member holds, and Heartbeat says when it is time to j
 
 from collections.abc import Callable, Sequence
 
+from broker.coordinators.groups.classic.group import CONSUMER, join_refusal
+from broker.coordinators.groups.classic.members import JoinRequest
 from broker.coordinators.groups.consumer import migration
 from broker.coordinators.groups.consumer.group import ConsumerGroup
-from broker.coordinators.groups.consumer.heartbeat import reconcile, settle
-from broker.coordinators.groups.consumer.member import Member, Progress
-from broker.coordinators.groups.group import CONSUMER, join_refusal
-from broker.coordinators.groups.members import Application
-from broker.coordinators.groups.script import Script
-from broker.coordinators.machine import Step
+from broker.coordinators.groups.consumer.heartbeat import reconcile, update_member
+from broker.coordinators.groups.consumer.member import ConsumerMember, MemberState
+from broker.coordinators.runtime.chain import Chain
+from broker.coordinators.runtime.shard import Effects
 from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.groups.group_membership import (
     HeartbeatRequest,
@@ -25,20 +25,20 @@ from protocol.messages.groups.group_membership import (
 )
 
 
-class ClassicMembers:
+class ClassicProtocolAdapter:
     def __init__(self, group: ConsumerGroup, may_describe: Callable[[str], bool]) -> None:
         self._group = group
         self._may_describe = may_describe
 
-    def join(self, application: Application) -> Script[JoinGroupResponse]:
+    def join(self, request: JoinRequest) -> Chain[JoinGroupResponse]:
         group = self._group
-        asked, has_id, protocol_type, version = application
+        asked, has_id, protocol_type, version = request
         if has_id and asked.instance_id is not None:
-            known: Member | None = group.identify(asked.id, asked.instance_id)
+            known: ConsumerMember | None = group.identify(asked.id, asked.instance_id)
         else:
             known = group.static.get(asked.instance_id) or group.members.get(asked.id)
         is_barred = group.config.consumer_migration_policy == "disabled" and not (
-            known and known.terms.classic
+            known and known.metadata.classic
         )
         shared = migration.shared_protocols(asked.protocols, group.members.values())
         if is_barred or protocol_type != CONSUMER or not shared:
@@ -46,18 +46,18 @@ class ClassicMembers:
         if not has_id and asked.instance_id is None and version >= 4:
             return join_refusal(Code.MEMBER_ID_REQUIRED, asked.id)
         try:
-            terms, owned = migration.read_terms(asked, group.metadata)
+            metadata, owned = migration.read_metadata(asked, group.cache)
         except WireError:
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL) from None
-        member = yield from settle(group, asked.id, known, terms, self._may_describe)
+        member = yield from update_member(group, asked.id, known, metadata, self._may_describe)
         yield from reconcile(group, member, owned)
-        step = yield
-        group.expect(step, member, to_act=True)
-        step.wake_by(
-            (group.id, None), step.monotonic_ms
+        effects = yield
+        group.expect(effects, member, to_act=True)
+        effects.schedule(
+            (group.id, None), effects.monotonic_ms
         )  # it may have replaced the last new member
         return JoinGroupResponse(
-            generation_id=member.holding.epoch,
+            generation_id=member.current.epoch,
             protocol_type=CONSUMER,
             protocol_name=next(iter(asked.protocols)),
             leader="",
@@ -65,7 +65,7 @@ class ClassicMembers:
             members=(),
         )
 
-    def sync(self, step: Step, request: SyncGroupRequest) -> SyncGroupResponse:
+    def sync(self, effects: Effects, request: SyncGroupRequest) -> SyncGroupResponse:
         group = self._group
         member = _sender(group, request)
         protocol = next(iter(migration.protocols_of(member)))
@@ -73,34 +73,34 @@ class ClassicMembers:
         if not same_type or request.protocol_name not in (None, protocol):
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
         # What it must give up it can learn only here, so it is not sent round again before that.
-        if member.holding.epoch < group.target_epoch and not member.holding.revoking:
+        if member.current.epoch < group.target_epoch and not member.current.revoking:
             raise KafkaError(Code.REBALANCE_IN_PROGRESS)
-        group.expect(step, member, to_act=False)
+        group.expect(effects, member, to_act=False)
         return SyncGroupResponse(
             protocol_type=request.protocol_type,
             protocol_name=request.protocol_name,
-            assignment=migration.write_assignment(member, group.metadata),
+            assignment=migration.write_assignment(member, group.cache),
         )
 
-    def heartbeat(self, request: HeartbeatRequest) -> Script[HeartbeatResponse]:
+    def heartbeat(self, request: HeartbeatRequest) -> Chain[HeartbeatResponse]:
         group = self._group
         member = _sender(group, request)
-        yield from settle(group, member.id, member, member.terms, self._may_describe)
-        holding = member.holding
-        can_gain = holding.progress is Progress.UNRELEASED and all(
+        yield from update_member(group, member.id, member, member.metadata, self._may_describe)
+        current = member.current
+        can_gain = current.progress is MemberState.UNRELEASED and all(
             group.owners.get(partition, member.id) == member.id for partition in member.target
         )
-        if holding.epoch == group.target_epoch and not holding.revoking and not can_gain:
+        if current.epoch == group.target_epoch and not current.revoking and not can_gain:
             return HeartbeatResponse()
         if member.rebalance_deadline_ms is None:
             group.expect((yield), member, to_act=True)
         return HeartbeatResponse(error_code=Code.REBALANCE_IN_PROGRESS)
 
-    def leave(self, step: Step, leaving: Sequence[MemberIdentity]) -> list[int]:
+    def leave(self, effects: Effects, leaving: Sequence[MemberIdentity]) -> list[int]:
         """Each one's error code. An operator removes members of either protocol in this way."""
         group = self._group
         codes: list[int] = []
-        gone: dict[str, Member] = {}
+        gone: dict[str, ConsumerMember] = {}
         for who in leaving:
             static = group.static.get(who.group_instance_id)
             member_id = who.member_id or (static.id if static else "")
@@ -110,14 +110,14 @@ class ClassicMembers:
             except KafkaError as error:
                 codes.append(error.code)
         if gone:
-            group.remove(step, gone.values(), "left")
+            group.remove(effects, gone.values(), "left")
         return codes
 
 
-def _sender(group: ConsumerGroup, request: SyncGroupRequest | HeartbeatRequest) -> Member:
+def _sender(group: ConsumerGroup, request: SyncGroupRequest | HeartbeatRequest) -> ConsumerMember:
     member = group.identify(request.member_id, request.group_instance_id)
-    if not member.terms.classic:
+    if not member.metadata.classic:
         raise KafkaError(Code.UNKNOWN_MEMBER_ID)
-    if request.generation_id != member.holding.epoch:
+    if request.generation_id != member.current.epoch:
         raise KafkaError(Code.ILLEGAL_GENERATION)
     return member

@@ -10,12 +10,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from broker.coordinators.groups.consumer import records
-from broker.coordinators.groups.consumer.assignors import Partition
+from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from broker.coordinators.groups.consumer.group import ConsumerGroup
-from broker.coordinators.groups.consumer.member import Member, Progress, Subscription
-from broker.coordinators.groups.consumer.records import Kind, Terms
-from broker.coordinators.groups.script import Script
-from broker.coordinators.machine import Step
+from broker.coordinators.groups.consumer.member import (
+    ConsumerMember,
+    MemberState,
+    MemberSubscription,
+)
+from broker.coordinators.groups.consumer.records import KeyType, MemberMetadata
+from broker.coordinators.runtime.chain import Chain
+from broker.coordinators.runtime.shard import Effects
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.consumer_groups import (
     JOIN,
@@ -28,31 +32,33 @@ from protocol.messages.groups.consumer_groups import (
 log = logging.getLogger(__name__)
 
 
-class Sender(NamedTuple):
+class HeartbeatSender(NamedTuple):
     client_id: str
     client_host: str
     may_describe: Callable[[str], bool]  # a topic
 
 
 def heartbeat(
-    group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest, sender: Sender
-) -> Script[ConsumerGroupHeartbeatResponse]:
+    group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest, sender: HeartbeatSender
+) -> Chain[ConsumerGroupHeartbeatResponse]:
     owned = None if request.topic_partitions is None else records.flatten(request.topic_partitions)
     if request.member_epoch == JOIN:
-        known = _former_self(group, request)
+        known = _returning_member(group, request)
     else:
         known = group.identify(request.member_id, request.instance_id)
         known.check_epoch(request.member_epoch, owned)
-    terms = _terms(known.terms if known else Terms(), request, sender)
-    member = yield from settle(group, request.member_id, known, terms, sender.may_describe)
-    if problem := group.planner.too_costly.get(member.subscription.pattern):
+    metadata = _updated_metadata(known.metadata if known else MemberMetadata(), request, sender)
+    member = yield from update_member(
+        group, request.member_id, known, metadata, sender.may_describe
+    )
+    if problem := group.target_builder.too_costly.get(member.subscription.pattern):
         group.remove((yield), [member], "has a pattern that takes too much work")
         raise invalid_pattern(problem)
-    before = member.holding
+    before = member.current
     yield from reconcile(group, member, owned)
-    now = member.holding
+    now = member.current
     if now is not before:
-        group.expect((yield), member, now.progress is Progress.UNREVOKED)
+        group.expect((yield), member, now.progress is MemberState.UNREVOKED)
     response = ConsumerGroupHeartbeatResponse(
         member_id=member.id,
         member_epoch=now.epoch,
@@ -64,50 +70,54 @@ def heartbeat(
 
 
 def leave(
-    group: ConsumerGroup, step: Step, request: ConsumerGroupHeartbeatRequest
+    group: ConsumerGroup, effects: Effects, request: ConsumerGroupHeartbeatRequest
 ) -> ConsumerGroupHeartbeatResponse:
     member = group.identify(request.member_id, request.instance_id)
     if request.member_epoch == LEAVE_FOR_NOW:
-        assigned = dict.fromkeys(member.holding.assigned, JOIN)
-        holding = member.holding._replace(epoch=LEAVE_FOR_NOW, assigned=assigned, revoking={})
-        group.write(step, Kind.HOLDING, member.id, holding.stored())
+        assigned = dict.fromkeys(member.current.assigned, JOIN)
+        current = member.current._replace(epoch=LEAVE_FOR_NOW, assigned=assigned, revoking={})
+        group.write(effects, KeyType.CURRENT_ASSIGNMENT, member.id, current.stored())
         member.rebalance_deadline_ms = None
     else:
-        group.remove(step, [member], "left")
+        group.remove(effects, [member], "left")
     return ConsumerGroupHeartbeatResponse(member_id=member.id, member_epoch=request.member_epoch)
 
 
-def settle(
+def update_member(
     group: ConsumerGroup,
     member_id: str,
-    known: Member | None,
-    terms: Terms,
+    known: ConsumerMember | None,
+    metadata: MemberMetadata,
     may_describe: Callable[[str], bool],
-) -> Script[Member]:
+) -> Chain[ConsumerMember]:
     """Store a member's terms, and plan if that is due. `known` may be its former self."""
-    step = yield
+    effects = yield
     if not known and len(group.members) >= group.config.consumer_max_size:
         problem = f"The group has reached its limit of {group.config.consumer_max_size} members."
         raise KafkaError(Code.GROUP_MAX_SIZE_REACHED, problem)
     if known and known.id != member_id:
-        _succeed(group, step, known, member_id)
-    if not known or known.id != member_id or (terms is not known.terms and terms != known.terms):
-        _store_terms(group, step, member_id, known, terms)
-    step = yield
+        _replace_static_member(group, effects, known, member_id)
+    if (
+        not known
+        or known.id != member_id
+        or (metadata is not known.metadata and metadata != known.metadata)
+    ):
+        _store_metadata(group, effects, member_id, known, metadata)
+    effects = yield
     member = group.members[member_id]
-    group.touch(step, member)
-    group.planner.begin_if_due(step, may_describe)
+    group.touch(effects, member)
+    group.target_builder.begin_if_due(effects, may_describe)
     yield
     return member
 
 
 def reconcile(
-    group: ConsumerGroup, member: Member, owned: Collection[Partition] | None
-) -> Script[None]:
-    step = yield
-    holding = member.next_holding(group.target_epoch, owned, group.owners)
-    if holding is not member.holding and holding != member.holding:
-        group.write(step, Kind.HOLDING, member.id, holding.stored())
+    group: ConsumerGroup, member: ConsumerMember, owned: Collection[TopicIdPartition] | None
+) -> Chain[None]:
+    effects = yield
+    current = member.next_assignment(group.target_epoch, owned, group.owners)
+    if current is not member.current and current != member.current:
+        group.write(effects, KeyType.CURRENT_ASSIGNMENT, member.id, current.stored())
         yield
 
 
@@ -115,11 +125,13 @@ def invalid_pattern(problem: object) -> KafkaError:
     return KafkaError(Code.INVALID_REGULAR_EXPRESSION, f"The pattern is not valid: {problem}.")
 
 
-def _former_self(group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest) -> Member | None:
+def _returning_member(
+    group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest
+) -> ConsumerMember | None:
     static = group.static.get(request.instance_id)
     if not static or static.id == request.member_id:
         return group.members.get(request.member_id)
-    if static.holding.epoch != LEAVE_FOR_NOW and not static.terms.classic:
+    if static.current.epoch != LEAVE_FOR_NOW and not static.metadata.classic:
         problem = (
             f"Instance {request.instance_id} belongs to member {static.id}, which has not left."
         )
@@ -127,7 +139,9 @@ def _former_self(group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest) -
     return static
 
 
-def _terms(before: Terms, request: ConsumerGroupHeartbeatRequest, sender: Sender) -> Terms:
+def _updated_metadata(
+    before: MemberMetadata, request: ConsumerGroupHeartbeatRequest, sender: HeartbeatSender
+) -> MemberMetadata:
     names, timeout_ms = request.subscribed_topic_names, request.rebalance_timeout_ms
     given = {
         "instance_id": request.instance_id,
@@ -145,32 +159,38 @@ def _terms(before: Terms, request: ConsumerGroupHeartbeatRequest, sender: Sender
     return replace(before, classic=None, **changes) if changes or before.classic else before
 
 
-def _succeed(group: ConsumerGroup, step: Step, former: Member, member_id: str) -> None:
+def _replace_static_member(
+    group: ConsumerGroup, effects: Effects, former: ConsumerMember, member_id: str
+) -> None:
     """A static member is back under a new id, and takes over what was kept for it."""
     if namesake := group.members.get(member_id):
-        problem = f"Member {namesake.id} is not instance {former.terms.instance_id}."
+        problem = f"Member {namesake.id} is not instance {former.metadata.instance_id}."
         raise KafkaError(Code.FENCED_INSTANCE_ID, problem)
-    group.planner.abandon()  # it would write a target for the former id
-    group.erase(step, former)
-    holding = former.holding._replace(epoch=JOIN, previous_epoch=JOIN)
-    group.write(step, Kind.TERMS, member_id, former.terms)
-    target = records.TargetValue(topics=records.nest(former.target))
-    group.write(step, Kind.TARGET, member_id, target)
-    group.write(step, Kind.HOLDING, member_id, holding.stored())
+    group.target_builder.abandon()  # it would write a target for the former id
+    group.erase(effects, former)
+    current = former.current._replace(epoch=JOIN, previous_epoch=JOIN)
+    group.write(effects, KeyType.MEMBER_METADATA, member_id, former.metadata)
+    target = records.TargetAssignmentValue(topics=records.nest(former.target))
+    group.write(effects, KeyType.TARGET_ASSIGNMENT, member_id, target)
+    group.write(effects, KeyType.CURRENT_ASSIGNMENT, member_id, current.stored())
 
 
-def _store_terms(
-    group: ConsumerGroup, step: Step, member_id: str, known: Member | None, terms: Terms
+def _store_metadata(
+    group: ConsumerGroup,
+    effects: Effects,
+    member_id: str,
+    known: ConsumerMember | None,
+    metadata: MemberMetadata,
 ) -> None:
-    before = known.terms if known else Terms()
-    group.write(step, Kind.TERMS, member_id, terms)
-    resubscribed = Subscription.of(terms) != Subscription.of(before)
-    if resubscribed or group.assignor(before.assignor, terms.assignor) != group.assignor():
-        group.raise_epoch(step)
-        deed = "changed its terms" if known else "joined"
-        log.info("Group %r rebalances: %r %s", group.id, member_id, deed)
+    before = known.metadata if known else MemberMetadata()
+    group.write(effects, KeyType.MEMBER_METADATA, member_id, metadata)
+    resubscribed = MemberSubscription.of(metadata) != MemberSubscription.of(before)
+    if resubscribed or group.assignor(before.assignor, metadata.assignor) != group.assignor():
+        group.raise_epoch(effects)
+        reason = "changed its terms" if known else "joined"
+        log.info("Group %r rebalances: %r %s", group.id, member_id, reason)
     if known and resubscribed:
-        group.planner.hurry()  # or it would go on hearing of topics that it has dropped
+        group.target_builder.hurry()  # or it would go on hearing of topics that it has dropped
 
 
 def _is_full(request: ConsumerGroupHeartbeatRequest) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple
 
-from broker.coordinators.groups.consumer.assignors import Partition
+from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from protocol.codec import decode, encode
 from protocol.errors import WireError
 from protocol.messages.groups.consumer_groups import TopicPartitions
@@ -17,30 +17,30 @@ from protocol.names import by_topic
 from protocol.wire import Int8, Int32, Int64, Message, Uuid, message, since, tag
 
 
-class Kind(IntEnum):
-    EPOCH = 3
-    TERMS = 5
+class KeyType(IntEnum):
+    GROUP_EPOCH = 3
+    MEMBER_METADATA = 5
     TARGET_EPOCH = 6
-    TARGET = 7
-    HOLDING = 8
-    MATCHES = 16
+    TARGET_ASSIGNMENT = 7
+    CURRENT_ASSIGNMENT = 8
+    REGULAR_EXPRESSION = 16
 
 
 @message
-class EpochValue(Message):
+class GroupEpochValue(Message):
     epoch: Int32
     topics_hash: Annotated[Int64, tag(0)] = 0  # of the topics as they were last assigned
 
 
 @message
-class ClassicTerms(Message):
+class ClassicMemberMetadata(Message):
     is_present: bool = True
     session_timeout_ms: Int32
     protocols: Sequence[JoinGroupRequestProtocol]
 
 
 @message
-class Terms(Message):
+class MemberMetadata(Message):
     """What a member has said of itself."""
 
     instance_id: str | None = None
@@ -51,7 +51,7 @@ class Terms(Message):
     pattern: str | None = ""
     rebalance_timeout_ms: Int32 = -1
     assignor: str | None = None
-    classic: Annotated[ClassicTerms | None, tag(0)] = None
+    classic: Annotated[ClassicMemberMetadata | None, tag(0)] = None
 
 
 @message
@@ -60,97 +60,101 @@ class TargetEpochValue(Message):
 
 
 @message
-class TargetValue(Message):
+class TargetAssignmentValue(Message):
     topics: Sequence[TopicPartitions]
 
 
 @message
-class HeldPartitions(Message):
+class PartitionsWithEpochs(Message):
     topic_id: Uuid
     partitions: Sequence[Int32]
     epochs: Annotated[Sequence[Int32] | None, tag(0)] = None  # in which each was assigned
 
 
 @message
-class HoldingValue(Message):
+class CurrentAssignmentValue(Message):
     epoch: Int32
     previous_epoch: Int32
     state: Int8
-    assigned: Sequence[HeldPartitions]
-    revoking: Sequence[HeldPartitions]
+    assigned: Sequence[PartitionsWithEpochs]
+    revoking: Sequence[PartitionsWithEpochs]
 
 
 @message
-class MatchesValue(Message):
+class RegularExpressionValue(Message):
     topics: Sequence[str]
     version: Int64 = 0  # an offset in Kafka's metadata log
     timestamp: Int64
 
 
 @message
-class _Key(Message):
+class _ConsumerGroupKey(Message):
     """Version 1 is for the kinds that name a member or a pattern."""
 
     group_id: str
     name: Annotated[str, since(1)] = ""
 
 
-class Entry(NamedTuple):
-    kind: Kind
+class GroupRecord(NamedTuple):
+    kind: KeyType
     group_id: str
     name: str
     value: Message | None
 
 
 _VALUES: Mapping[int, type[Message]] = {
-    Kind.EPOCH: EpochValue,
-    Kind.TERMS: Terms,
-    Kind.TARGET_EPOCH: TargetEpochValue,
-    Kind.TARGET: TargetValue,
-    Kind.HOLDING: HoldingValue,
-    Kind.MATCHES: MatchesValue,
+    KeyType.GROUP_EPOCH: GroupEpochValue,
+    KeyType.MEMBER_METADATA: MemberMetadata,
+    KeyType.TARGET_EPOCH: TargetEpochValue,
+    KeyType.TARGET_ASSIGNMENT: TargetAssignmentValue,
+    KeyType.CURRENT_ASSIGNMENT: CurrentAssignmentValue,
+    KeyType.REGULAR_EXPRESSION: RegularExpressionValue,
 }
 _VERSION = bytes(2)
 
-# Kafka takes a missing `Terms.classic` for an empty one, so it spells null out: one tagged field,
+# Kafka takes a missing `MemberMetadata.classic` for an empty one, so it spells null out: one tagged field,
 # number 0, of one byte, which is 0.
 _NO_TAGS, _NULL_TAG = b"\0", b"\1\0\1\0"
 
 
-def write(entry: Entry) -> tuple[bytes, bytes | None]:
+def write(entry: GroupRecord) -> tuple[bytes, bytes | None]:
     kind, group_id, name, value = entry
-    key = kind.to_bytes(2) + encode(_Key(group_id=group_id, name=name), _key_version(kind))
+    key = kind.to_bytes(2) + encode(
+        _ConsumerGroupKey(group_id=group_id, name=name), _key_version(kind)
+    )
     return key, None if value is None else _VERSION + _to_kafka(value)
 
 
-def read(key: bytes, value: bytes | None) -> Entry | None:
+def read(key: bytes, value: bytes | None) -> GroupRecord | None:
     """None for the records of other kinds of group. Raises WireError."""
     kind = int.from_bytes(key[:2])
     if kind not in _VALUES:
         return None
-    names = decode(_Key, _key_version(kind), key[2:])
+    names = decode(_ConsumerGroupKey, _key_version(kind), key[2:])
     if value is not None and value[:2] != _VERSION:
         raise WireError(f"{_VALUES[kind].__name__} has an unknown version")
     content = None if value is None else _from_kafka(_VALUES[kind], value[2:])
-    return Entry(Kind(kind), names.group_id, names.name, content)
+    return GroupRecord(KeyType(kind), names.group_id, names.name, content)
 
 
-def nest(partitions: Iterable[Partition]) -> list[TopicPartitions]:
+def nest(partitions: Iterable[TopicIdPartition]) -> list[TopicPartitions]:
     return [TopicPartitions(topic_id=t, partitions=p) for t, p in by_topic(sorted(partitions))]
 
 
-def flatten(topics: Iterable[TopicPartitions]) -> dict[Partition, None]:
+def flatten(topics: Iterable[TopicPartitions]) -> dict[TopicIdPartition, None]:
     return {(topic.topic_id, index): None for topic in topics for index in topic.partitions}
 
 
-def nest_held(epochs: Mapping[Partition, int]) -> list[HeldPartitions]:
+def nest_held(epochs: Mapping[TopicIdPartition, int]) -> list[PartitionsWithEpochs]:
     return [
-        HeldPartitions(topic_id=t, partitions=p, epochs=[epochs[t, index] for index in p])
+        PartitionsWithEpochs(topic_id=t, partitions=p, epochs=[epochs[t, index] for index in p])
         for t, p in by_topic(sorted(epochs))
     ]
 
 
-def flatten_held(topics: Iterable[HeldPartitions], member_epoch: int) -> dict[Partition, int]:
+def flatten_held(
+    topics: Iterable[PartitionsWithEpochs], member_epoch: int
+) -> dict[TopicIdPartition, int]:
     held = {}
     for topic in topics:
         epochs = dict(zip(topic.partitions, topic.epochs or (), strict=False))
@@ -161,16 +165,16 @@ def flatten_held(topics: Iterable[HeldPartitions], member_epoch: int) -> dict[Pa
 
 def _to_kafka(value: Message) -> bytes:
     data = encode(value, 0, flexible=True)
-    if isinstance(value, Terms) and not value.classic:
+    if isinstance(value, MemberMetadata) and not value.classic:
         return data.removesuffix(_NO_TAGS) + _NULL_TAG
     return data
 
 
 def _from_kafka(cls: type[Message], data: bytes) -> Message:
-    if cls is Terms and data.endswith(_NULL_TAG):
+    if cls is MemberMetadata and data.endswith(_NULL_TAG):
         data = data.removesuffix(_NULL_TAG) + _NO_TAGS
     return decode(cls, 0, data, flexible=True)
 
 
 def _key_version(kind: int) -> int:
-    return int(kind not in (Kind.EPOCH, Kind.TARGET_EPOCH))
+    return int(kind not in (KeyType.GROUP_EPOCH, KeyType.TARGET_EPOCH))

@@ -10,7 +10,7 @@ def test_a_classic_group_of_kafkas_replaces_the_consumer_group_of_its_id(bench):
     bench.make_topic("t", b"t" * 16)
     consumers = Consumers()
     assert not bench.call(consumers.enter("before")).error_code
-    empty = records.GroupValue(
+    empty = records.GroupMetadataValue(
         protocol_type="consumer", generation=2, protocol=None, leader=None, members=[]
     )
     by_kafka = BatchRecord(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer import records
 from broker.security.acl.rules import (
     AclEntry,
@@ -85,11 +85,11 @@ def test_a_group_made_anew_does_not_inherit_a_target_epoch_from_a_half_cleaned_l
     """The cleaner has taken the epoch's tombstone, for which there is a later record."""
     bench = start()
     for kind, value in [
-        (records.Kind.TARGET_EPOCH, records.TargetEpochValue(epoch=50)),
-        (records.Kind.TARGET_EPOCH, None),
-        (records.Kind.EPOCH, records.EpochValue(epoch=1)),
+        (records.KeyType.TARGET_EPOCH, records.TargetEpochValue(epoch=50)),
+        (records.KeyType.TARGET_EPOCH, None),
+        (records.KeyType.GROUP_EPOCH, records.GroupEpochValue(epoch=1)),
     ]:
-        key, data = records.write(records.Entry(kind, "g", "", value))
+        key, data = records.write(records.GroupRecord(kind, "g", "", value))
         bench.partition.append_records_to_leader(build_batch([BatchRecord(0, 0, key, data)]))
     bench.reload()
     assert outcome(bench.call(group.enter("a"))) == (2, 4)
@@ -296,12 +296,12 @@ def test_an_upgrade_does_not_hand_out_what_a_cooperative_member_still_has(start,
 )
 def test_a_bad_setting_is_named(name, value, complaint):
     with pytest.raises(ConfigError, match=complaint):
-        GroupConfig({f"group.consumer.{name}": value})
+        GroupCoordinatorConfig({f"group.consumer.{name}": value})
 
 
 def test_assignors_may_be_named_by_class():
     text = "org.apache.kafka.coordinator.group.assignor.RangeAssignor, Uniform"
-    assert GroupConfig({"group.consumer.assignors": text}).consumer_assignors == (
+    assert GroupCoordinatorConfig({"group.consumer.assignors": text}).consumer_assignors == (
         "range",
         "uniform",
     )

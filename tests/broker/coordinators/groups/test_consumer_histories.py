@@ -149,7 +149,7 @@ class World:
 
     def durable_state(self):
         if live := self.bench.coordinator.consumer_group("g"):
-            members = {m.id: (m.terms, m.target, m.holding) for m in live.members.values()}
+            members = {m.id: (m.metadata, m.target, m.current) for m in live.members.values()}
             epochs = live.epoch, live.target_epoch, live.topics_hash
             return epochs, members, live.owners, live.matches, set(live.static)
         return None
@@ -167,7 +167,7 @@ class World:
         if live := self.bench.coordinator.consumer_group("g"):
             owned = [p for one in self.clients if one.id in live.members for p in one.owned]
             assert len(owned) == len(set(owned))
-            held = [p for member in live.members.values() for p in member.holding.partitions()]
+            held = [p for member in live.members.values() for p in member.current.partitions()]
             assert sorted(held) == sorted(live.owners)
 
     def settle(self):
@@ -187,7 +187,7 @@ MORE_SEEDS = [pytest.param(seed, marks=pytest.mark.soak) for seed in range(24, 4
 def test_no_partition_has_two_owners_and_in_the_end_each_has_one(new_bench, monkeypatch, seed):
     # With small slices, a plan is under way while other things happen.
     monkeypatch.setattr(
-        "broker.coordinators.groups.consumer.planner.SLICE", 30 if seed % 3 else 3000
+        "broker.coordinators.groups.consumer.target_assignment.SLICE", 30 if seed % 3 else 3000
     )
     world = World(new_bench(), seed)
     for _ in range(500):

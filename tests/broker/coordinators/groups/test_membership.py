@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.coordinators.groups.config import GroupConfig
+from broker.coordinators.groups.config import GroupCoordinatorConfig
 from common.settings import ConfigError
 from protocol.errors import Code
 from tests.harness.groups.requests import REBALANCE_MS, SESSION_MS
@@ -171,4 +171,4 @@ def test_a_rebalance_with_only_absent_static_members_waits_for_one(bench):
 
 def test_session_limits_in_the_wrong_order_are_refused():
     with pytest.raises(ConfigError, match=r"group\.max\.session\.timeout\.ms"):
-        GroupConfig({"group.max.session.timeout.ms": "10"})
+        GroupCoordinatorConfig({"group.max.session.timeout.ms": "10"})

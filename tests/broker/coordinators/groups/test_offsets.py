@@ -4,7 +4,8 @@ import struct
 
 import pytest
 
-from broker.coordinators.groups import expiry, records
+from broker.coordinators.groups import records
+from broker.coordinators.groups.offsets import expiry
 from protocol.errors import Code
 from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestTopic
 from protocol.records.record import BatchRecord, build_batch, build_marker
@@ -17,7 +18,9 @@ def store(bench, *pairs, **producer):
 
 
 def commit_in_transaction(bench, producer_id, offset):
-    value = records.OffsetValue(offset=offset, metadata="", commit_timestamp=bench.time.now_ms())
+    value = records.OffsetCommitValue(
+        offset=offset, metadata="", commit_timestamp=bench.time.now_ms()
+    )
     pair = records.offset_key("g", "t", 0), records.offset_value(value)
     store(bench, pair, producer_id=producer_id, producer_epoch=0, transactional=True)
 

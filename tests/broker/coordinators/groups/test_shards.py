@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.coordinators.shards import shard_of
+from broker.coordinators.runtime.runtime import partition_for
 from protocol.errors import Code
 from protocol.messages.groups.group_admin import ListGroupsRequest
 from tests.harness.groups.requests import SESSION_MS, codes, offsets_in
@@ -13,11 +13,11 @@ from tests.harness.groups.requests import SESSION_MS, codes, offsets_in
     [("", 0), ("hello", 99162322), ("Hello World", -862545276), ("😀", 1772899)],
 )
 def test_a_key_goes_to_the_partition_that_kafka_gives_it(key, java_hash):
-    assert shard_of(key, 50) == abs(java_hash) % 50
+    assert partition_for(key, 50) == abs(java_hash) % 50
 
 
 def test_the_hash_without_a_positive_twin_goes_to_partition_zero():
-    assert shard_of("polygenelubricants", 50) == 0
+    assert partition_for("polygenelubricants", 50) == 0
 
 
 def test_a_commit_and_a_read_of_it_wait_for_the_high_watermark(bench):

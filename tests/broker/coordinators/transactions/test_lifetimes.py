@@ -3,7 +3,7 @@
 import pytest
 
 from broker.coordinators.transactions import records
-from broker.coordinators.transactions.records import Identity, State, Status
+from broker.coordinators.transactions.records import ProducerIdAndEpoch, TransactionState, TxnStatus
 from protocol.errors import Code
 from protocol.names import TRANSACTIONS_TOPIC
 from protocol.records.batch import batches
@@ -93,8 +93,12 @@ def test_a_restart_keeps_timeouts_and_the_retry_of_a_raised_epoch(start, topic):
 def test_a_decision_that_was_logged_before_a_crash_is_carried_out(start, topic, commit):
     broker, session = start()
     session.write(b"decided")
-    state = State.PREPARE_COMMIT if commit else State.PREPARE_ABORT
-    log_status(broker, session, Status(Identity(*session.identity), 60_000, state, ((topic, 0),)))
+    state = TransactionState.PREPARE_COMMIT if commit else TransactionState.PREPARE_ABORT
+    log_status(
+        broker,
+        session,
+        TxnStatus(ProducerIdAndEpoch(*session.identity), 60_000, state, ((topic, 0),)),
+    )
     session.wait_for("CompleteCommit" if commit else "CompleteAbort")
     assert stable_offset(session.wire, topic) == 2
     assert committed_values(session.wire, topic) == [b"decided"] * commit
@@ -119,7 +123,11 @@ def test_a_producer_id_whose_epochs_are_used_up_is_replaced(start, topic):
     session.write()
     session.epoch = 32_766
     last = session.identity
-    log_status(broker, session, Status(Identity(*last), 60_000, State.ONGOING, ((topic, 0),)))
+    log_status(
+        broker,
+        session,
+        TxnStatus(ProducerIdAndEpoch(*last), 60_000, TransactionState.ONGOING, ((topic, 0),)),
+    )
     assert session.init(claim=last) == Code.NONE
     replacement = session.identity
     assert replacement[0] != last[0]

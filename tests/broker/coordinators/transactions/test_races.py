@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.coordinators.transactions.config import TransactionConfig
+from broker.coordinators.transactions.config import TransactionCoordinatorConfig
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.ledger import HOLD_MS, LAST_RETRY_MS
-from broker.coordinators.transactions.records import Identity, State
-from broker.coordinators.transactions.verification import Verifier
+from broker.coordinators.transactions.records import ProducerIdAndEpoch, TransactionState
+from broker.coordinators.transactions.state_manager import HOLD_MS, LAST_RETRY_MS
+from broker.coordinators.transactions.verification import TransactionVerifier
 from broker.network.request_context import DelayedResponse
 from host import Host
 from protocol.errors import Code, KafkaError
@@ -19,7 +19,7 @@ from protocol.names import TRANSACTIONS_TOPIC, TopicPartition
 from storage.producer_state.producers import ProducerStateEntry
 from tests.harness.groups.bench import MemoryPartition, Time
 
-PRODUCER = Identity(7, 0)
+PRODUCER = ProducerIdAndEpoch(7, 0)
 A, B = TopicPartition("t", 0), TopicPartition("t", 1)
 TIMEOUT_MS = 10_000
 
@@ -41,8 +41,10 @@ class Bench:
             find=lambda *name: self.seen,
         )
         host = Host(self.time, Random(1), None, None, None, self.time)
-        self.coordinator = TransactionCoordinator(host, TransactionConfig({}), self, view, self)
-        self.verifier = Verifier(self.time, view, None, self.coordinator)
+        self.coordinator = TransactionCoordinator(
+            host, TransactionCoordinatorConfig({}), self, view, self
+        )
+        self.verifier = TransactionVerifier(self.time, view, None, self.coordinator)
         self.init()
         self.add(A, B)
 
@@ -83,7 +85,7 @@ class Bench:
 
     @property
     def state(self):
-        return self.coordinator.shards.of("id").machine.entries["id"].status.state
+        return self.coordinator.runtime.of("id").shard.transactions["id"].status.state
 
     def verify(self, partition):
         return self.verifier.start("id", PRODUCER, [partition], knows_abortable=True)
@@ -121,27 +123,27 @@ def test_no_marker_goes_out_before_the_decision_is_replicated(bench):
     bench.time.advance(0)
     assert ended.response is None
     assert bench.finish_round() == ((PRODUCER, True, 0), [A, B])
-    assert bench.state is State.COMPLETE_COMMIT
+    assert bench.state is TransactionState.COMPLETE_COMMIT
 
 
 def test_markers_are_sent_again_only_where_they_are_missing(bench):
     bench.end(False)
     bench.finish_round(B)
-    assert bench.state is State.PREPARE_ABORT
+    assert bench.state is TransactionState.PREPARE_ABORT
     bench.time.advance(LAST_RETRY_MS)
     assert bench.finish_round() == ((PRODUCER, False, 0), [B])
-    assert bench.state is State.COMPLETE_ABORT
+    assert bench.state is TransactionState.COMPLETE_ABORT
 
 
 def test_a_new_coordinator_resends_markers_under_its_epoch_once_it_knows_the_topics(bench):
     bench.end()
     bench.elect()
     bench.finish_round()  # the old coordinator's, which counts for nothing
-    assert (bench.state, len(bench.rounds)) == (State.PREPARE_COMMIT, 0)
+    assert (bench.state, len(bench.rounds)) == (TransactionState.PREPARE_COMMIT, 0)
     bench.seen.leader_epoch = 1
     bench.time.advance(LAST_RETRY_MS)
     assert bench.finish_round() == ((PRODUCER, True, 1), [A, B])
-    assert bench.state is State.COMPLETE_COMMIT
+    assert bench.state is TransactionState.COMPLETE_COMMIT
 
 
 def test_a_decision_that_the_log_refuses_is_no_decision(bench):
@@ -149,7 +151,7 @@ def test_a_decision_that_the_log_refuses_is_no_decision(bench):
     assert bench.end().response is bench.init().response is Code.COORDINATOR_NOT_AVAILABLE
     bench.log.refusal = Code.NONE
     bench.time.advance(2 * HOLD_MS)
-    assert (bench.state, len(bench.rounds)) == (State.ONGOING, 0)
+    assert (bench.state, len(bench.rounds)) == (TransactionState.ONGOING, 0)
 
 
 def test_a_timeout_and_a_completion_are_retried_until_the_log_takes_them(bench):
@@ -162,15 +164,15 @@ def test_a_timeout_and_a_completion_are_retried_until_the_log_takes_them(bench):
     bench.log.refusal = Code.NONE
     bench.time.advance(LAST_RETRY_MS)
     assert bench.finish_round()[1] == []
-    assert bench.state is State.COMPLETE_ABORT
+    assert bench.state is TransactionState.COMPLETE_ABORT
 
 
 def test_adding_a_partition_does_not_extend_the_timeout(bench):
     bench.time.advance(TIMEOUT_MS - 1)
     bench.add(TopicPartition("t", 2))
-    assert bench.state is State.ONGOING
+    assert bench.state is TransactionState.ONGOING
     bench.time.advance(1)
-    assert bench.state is State.PREPARE_ABORT
+    assert bench.state is TransactionState.PREPARE_ABORT
 
 
 def test_held_requests_are_served_in_order_once_the_markers_are_written(bench):

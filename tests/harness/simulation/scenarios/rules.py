@@ -4,12 +4,12 @@ from math import inf
 
 from broker.cluster import disk_watch
 from broker.cluster.registration import BrokerRegistration
-from broker.coordinators.groups import expiry
-from broker.coordinators.groups.offsets import Offsets
-from broker.coordinators.groups.registry import Registry
-from broker.coordinators.shards import Shard
-from broker.coordinators.transactions.ledger import Ledger as Transactions
-from broker.coordinators.transactions.verification import Verification
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.groups.offsets import expiry
+from broker.coordinators.groups.offsets.committed import OffsetMetadataManager
+from broker.coordinators.runtime.runtime import ShardRunner
+from broker.coordinators.transactions.state_manager import TransactionStateManager
+from broker.coordinators.transactions.verification import VerificationGuard
 from broker.handlers.records import fetch
 from broker.replication.alter_partition_manager import AlterPartitionManager
 from broker.replication.fetcher import ReplicaFetcher
@@ -287,11 +287,11 @@ def forget_who_raised_the_epoch(patch):
     def write(original, ledger, step, transactional_id, status):
         return original(ledger, step, transactional_id, status._replace(raised_from=None))
 
-    wrap(patch, Transactions, "_write", write)
+    wrap(patch, TransactionStateManager, "_write", write)
 
 
 def append_without_asking_the_coordinator(patch):
-    patch.setattr(Verification, "confirm", _nothing)
+    patch.setattr(VerificationGuard, "confirm", _nothing)
 
 
 def overlook_a_marker_since_the_question(patch):
@@ -299,19 +299,19 @@ def overlook_a_marker_since_the_question(patch):
         check._asked_at = {key: (epoch, inf) for key, (epoch, _) in check._asked_at.items()}
         original(check, *arguments)
 
-    wrap(patch, Verification, "confirm", confirm)
+    wrap(patch, VerificationGuard, "confirm", confirm)
 
 
 def take_an_end_from_any_connection(patch):
-    patch.setattr(Transactions, "has_left", _nothing)
+    patch.setattr(TransactionStateManager, "has_left", _nothing)
 
 
 def hide_pending_offsets(patch):
-    patch.setattr(Offsets, "pending", lambda offsets, group_id: set())
+    patch.setattr(OffsetMetadataManager, "pending", lambda offsets, group_id: set())
 
 
 def take_offsets_from_any_member(patch):
-    patch.setattr(Registry, "admit_transactional_commit", _nothing)
+    patch.setattr(GroupMetadataManager, "validate_transactional_commit", _nothing)
 
 
 def load_to_the_high_watermark(patch):
@@ -319,11 +319,11 @@ def load_to_the_high_watermark(patch):
         if header.last_offset < shard.partition.log.high_watermark:
             original(shard, machine, header, batch)
 
-    wrap(patch, Shard, "_replay_batch", replay)
+    wrap(patch, ShardRunner, "_replay_batch", replay)
 
 
 def leave_prepared_transactions(patch):
-    patch.setattr(Transactions, "start", _nothing)
+    patch.setattr(TransactionStateManager, "on_loaded", _nothing)
 
 
 def let_the_last_to_end_win(patch):
@@ -331,12 +331,12 @@ def let_the_last_to_end_win(patch):
         offsets._committed.get(group_id, {}).get(topic, {}).pop(partition, None)
         original(offsets, group_id, topic, partition, commit)
 
-    wrap(patch, Offsets, "put", put)
+    wrap(patch, OffsetMetadataManager, "put", put)
 
 
 def expire_offsets_in_a_rebalance(patch):
     def deadlines(original, group_id, group, *arguments):
-        stable = group and group.state is expiry.State.STABLE
+        stable = group and group.state is expiry.ClassicGroupState.STABLE
         return original(group_id, group if stable else None, *arguments)
 
     wrap(patch, expiry, "deadlines", deadlines)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from broker.coordinators.groups.records import MemberValue
-from broker.coordinators.machine import Waiter
+from broker.coordinators.groups.records import GroupMetadataMember
+from broker.coordinators.runtime.shard import Waiter
 from protocol.codec import decode
 from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.groups.group_membership import JoinGroupResponse, SyncGroupResponse
@@ -14,7 +14,7 @@ from protocol.wire import Int16, Message, message
 
 
 @message
-class Subscription(Message):
+class _SubscribedTopics(Message):
     """How every version of a consumer's metadata begins."""
 
     version: Int16
@@ -22,7 +22,7 @@ class Subscription(Message):
 
 
 @dataclass(slots=True, kw_only=True)
-class Member:
+class ClassicMember:
     id: str
     instance_id: str | None  # set for a static member, which keeps its place across restarts
     client_id: str
@@ -35,7 +35,7 @@ class Member:
     is_new: bool = False  # it has not been part of a generation yet
 
     @classmethod
-    def restored(cls, value: MemberValue, protocol: str) -> Self:
+    def restored(cls, value: GroupMetadataMember, protocol: str) -> Self:
         has_timeout = value.rebalance_timeout_ms >= 0
         return cls(
             id=value.member_id,
@@ -50,8 +50,8 @@ class Member:
             assignment=value.assignment,
         )
 
-    def stored(self, protocol: str) -> MemberValue:
-        return MemberValue(
+    def stored(self, protocol: str) -> GroupMetadataMember:
+        return GroupMetadataMember(
             member_id=self.id,
             group_instance_id=self.instance_id,
             client_id=self.client_id,
@@ -63,23 +63,23 @@ class Member:
         )
 
 
-class Application(NamedTuple):
+class JoinRequest(NamedTuple):
     """What a JoinGroup asks for."""
 
-    member: Member
+    member: ClassicMember
     has_id: bool  # if not, the member bears a fresh id
     protocol_type: str
     version: int
 
 
-class Members:
+class ClassicMembers:
     """Members in order of arrival. While there are any, they share at least one protocol."""
 
     __slots__ = ("_by_id", "_by_instance", "_supporters", "joining", "syncing", "unsynced")
 
     def __init__(self) -> None:
-        self._by_id: dict[str, Member] = {}
-        self._by_instance: dict[str, Member] = {}
+        self._by_id: dict[str, ClassicMember] = {}
+        self._by_instance: dict[str, ClassicMember] = {}
         self._supporters: Counter[str] = Counter()
         self.joining: dict[str, Waiter[JoinGroupResponse]] = {}
         self.syncing: dict[str, Waiter[SyncGroupResponse]] = {}
@@ -88,16 +88,16 @@ class Members:
     def __len__(self) -> int:
         return len(self._by_id)
 
-    def __iter__(self) -> Iterator[Member]:
+    def __iter__(self) -> Iterator[ClassicMember]:
         return iter(self._by_id.values())
 
-    def get(self, member_id: str) -> Member | None:
+    def get(self, member_id: str) -> ClassicMember | None:
         return self._by_id.get(member_id)
 
-    def static(self, instance_id: str | None) -> Member | None:
+    def static(self, instance_id: str | None) -> ClassicMember | None:
         return None if instance_id is None else self._by_instance.get(instance_id)
 
-    def identify(self, member_id: str, instance_id: str | None) -> Member:
+    def identify(self, member_id: str, instance_id: str | None) -> ClassicMember:
         """The member that a request comes from. Raises KafkaError."""
         member = self.get(member_id) if instance_id is None else self.static(instance_id)
         if member is None:
@@ -106,20 +106,20 @@ class Members:
             raise KafkaError(Code.FENCED_INSTANCE_ID)
         return member
 
-    def add(self, member: Member) -> None:
+    def add(self, member: ClassicMember) -> None:
         self._by_id[member.id] = member
         if member.instance_id is not None:
             self._by_instance[member.instance_id] = member
         self._supporters.update(member.protocols.keys())
 
-    def remove(self, member: Member) -> None:
+    def remove(self, member: ClassicMember) -> None:
         del self._by_id[member.id]
         if member.instance_id is not None:
             del self._by_instance[member.instance_id]
         self.unsynced.pop(member.id, None)
         self._withdraw(member)
 
-    def update(self, member: Member, asked: Member) -> None:
+    def update(self, member: ClassicMember, asked: ClassicMember) -> None:
         """Take over the terms of a member's new JoinGroup."""
         self._withdraw(member)
         self._supporters.update(asked.protocols.keys())
@@ -146,12 +146,12 @@ class Members:
                 topic
                 for member in self
                 for metadata in member.protocols.values()
-                for topic in decode(Subscription, 0, metadata).topics
+                for topic in decode(_SubscribedTopics, 0, metadata).topics
             }
         except WireError:
             return None
 
-    def _withdraw(self, member: Member) -> None:
+    def _withdraw(self, member: ClassicMember) -> None:
         for name in member.protocols:
             self._supporters[name] -= 1
             if not self._supporters[name]:

@@ -1,9 +1,9 @@
 """DescribeProducers 0, DescribeTransactions 0 and ListTransactions 0-1."""
 
-from broker.coordinators.machine import Step
+from broker.coordinators.runtime.shard import Effects
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.ledger import Ledger
-from broker.coordinators.transactions.records import State
+from broker.coordinators.transactions.records import TransactionState
+from broker.coordinators.transactions.state_manager import TransactionStateManager
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -25,7 +25,9 @@ from protocol.messages.admin.transaction_admin import (
 from protocol.names import by_topic, check_topic_name
 
 # Kafka has two more states, which last only while it writes a record.
-_STATE_NAMES = frozenset((*(state.label for state in State), "Dead", "PrepareEpochFence"))
+_STATE_NAMES = frozenset(
+    (*(state.label for state in TransactionState), "Dead", "PrepareEpochFence")
+)
 
 
 class TransactionAdmin:
@@ -68,19 +70,19 @@ class TransactionAdmin:
             name for name in dict.fromkeys(request.state_filters) if name not in _STATE_NAMES
         ]
 
-        def decide(ledger: Ledger, step: Step) -> ListTransactionsResponse:
+        def decide(manager: TransactionStateManager, effects: Effects) -> ListTransactionsResponse:
             listed = [
                 ListedTransaction(
-                    transactional_id=entry.id,
-                    producer_id=entry.status.producer.id,
-                    transaction_state=entry.status.state.label,
+                    transactional_id=txn.id,
+                    producer_id=txn.status.producer.id,
+                    transaction_state=txn.status.state.label,
                 )
-                for entry in ledger.entries.values()
-                if (not states or entry.status.state.label in states)
-                and (not producer_ids or entry.status.producer.id in producer_ids)
-                and (duration_ms < 0 or step.now_ms - entry.status.started_ms > duration_ms)
+                for txn in manager.transactions.values()
+                if (not states or txn.status.state.label in states)
+                and (not producer_ids or txn.status.producer.id in producer_ids)
+                and (duration_ms < 0 or effects.now_ms - txn.status.started_ms > duration_ms)
                 and self._authorizer.allows(
-                    context, Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, entry.id
+                    context, Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, txn.id
                 )
             ]
             return ListTransactionsResponse(unknown_state_filters=(), transaction_states=listed)
@@ -94,7 +96,7 @@ class TransactionAdmin:
             )
 
         return DelayedResponse.gather(
-            [shard.ask(decide, refusal) for shard in self._coordinator.shards.all()],
+            [runner.ask(decide, refusal) for runner in self._coordinator.runtime.all()],
             lambda answers: (
                 next((answer for answer in answers if answer.error_code), None)
                 or ListTransactionsResponse(
@@ -146,10 +148,10 @@ class TransactionAdmin:
                 topics=(),
             )
 
-        def decide(ledger: Ledger, step: Step) -> DescribedTransaction:
-            if not (entry := ledger.entries.get(transactional_id)):
+        def decide(manager: TransactionStateManager, effects: Effects) -> DescribedTransaction:
+            if not (txn := manager.transactions.get(transactional_id)):
                 raise KafkaError(Code.TRANSACTIONAL_ID_NOT_FOUND)
-            status = entry.status
+            status = txn.status
             return DescribedTransaction(
                 transactional_id=transactional_id,
                 transaction_state=status.state.label,
@@ -159,7 +161,7 @@ class TransactionAdmin:
                 producer_epoch=status.producer.epoch,
                 topics=[
                     TransactionTopic(topic=topic, partitions=held)
-                    for topic, held in by_topic(entry.unmarked)
+                    for topic, held in by_topic(txn.unmarked)
                     if self._authorizer.allows(context, Operation.DESCRIBE, Resource.TOPIC, topic)
                 ],
             )

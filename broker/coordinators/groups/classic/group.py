@@ -13,9 +13,9 @@ from enum import StrEnum
 from typing import Any
 
 from broker.coordinators.groups import records
-from broker.coordinators.groups.config import GroupConfig
-from broker.coordinators.groups.members import Application, Member, Members
-from broker.coordinators.machine import Step, Waiter
+from broker.coordinators.groups.classic.members import ClassicMember, ClassicMembers, JoinRequest
+from broker.coordinators.groups.config import GroupCoordinatorConfig
+from broker.coordinators.runtime.shard import Effects, Waiter
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.group_membership import (
     JoinGroupResponse,
@@ -34,7 +34,7 @@ LEAST_OVERTIME_MS = 1_000
 log = logging.getLogger(__name__)
 
 
-class State(StrEnum):
+class ClassicGroupState(StrEnum):
     EMPTY = "Empty"
     PREPARING = "PreparingRebalance"
     COMPLETING = "CompletingRebalance"
@@ -42,10 +42,10 @@ class State(StrEnum):
 
 
 TRANSITIONS = {
-    State.EMPTY: (State.PREPARING,),
-    State.PREPARING: (State.COMPLETING, State.EMPTY),
-    State.COMPLETING: (State.STABLE, State.PREPARING),
-    State.STABLE: (State.PREPARING,),
+    ClassicGroupState.EMPTY: (ClassicGroupState.PREPARING,),
+    ClassicGroupState.PREPARING: (ClassicGroupState.COMPLETING, ClassicGroupState.EMPTY),
+    ClassicGroupState.COMPLETING: (ClassicGroupState.STABLE, ClassicGroupState.PREPARING),
+    ClassicGroupState.STABLE: (ClassicGroupState.PREPARING,),
 }
 
 
@@ -53,46 +53,46 @@ def join_refusal(code: int, member_id: str) -> JoinGroupResponse:
     return JoinGroupResponse(error_code=code, leader="", member_id=member_id, members=())
 
 
-class Group:
-    def __init__(self, group_id: str, config: GroupConfig) -> None:
+class ClassicGroup:
+    def __init__(self, group_id: str, config: GroupCoordinatorConfig) -> None:
         self.id = group_id
-        self.state = State.EMPTY
+        self.state = ClassicGroupState.EMPTY
         self.state_timestamp = -1
         self.generation = 0
         self.protocol_type = ""  # "" until a member has joined
         self.protocol: str | None = None
         self.leader: str | None = None
-        self.members = Members()
+        self.members = ClassicMembers()
         self.pending: dict[str, int] = {}  # ids that were handed out and not used, with deadlines
         self._config = config
         self._round_deadline_ms = 0
         self._delay_limit_ms: int | None = None  # set during the initial delay
         self._grew_during_delay = False
 
-    def restore(self, step: Step, value: records.GroupValue) -> None:
+    def restore(self, effects: Effects, value: records.GroupMetadataValue) -> None:
         """Resume a stored generation. Every member gets a whole session to find us again."""
-        self.state = State.STABLE if value.members else State.EMPTY
+        self.state = ClassicGroupState.STABLE if value.members else ClassicGroupState.EMPTY
         self.state_timestamp = value.current_state_timestamp
         self.generation, self.leader = value.generation, value.leader
         self.protocol_type, self.protocol = value.protocol_type, value.protocol
         for stored in value.members:
-            member = Member.restored(stored, value.protocol or "")
+            member = ClassicMember.restored(stored, value.protocol or "")
             if twin := self.members.static(member.instance_id):  # some old brokers stored both
                 self.members.remove(twin)
             self.members.add(member)
-            self.touch(step, member)
+            self.touch(effects, member)
         if len(self.members) > self._config.max_size:
-            self._rebalance(step, "it is larger than group.max.size")
+            self._rebalance(effects, "it is larger than group.max.size")
 
-    def take_over(self, step: Step, value: records.GroupValue) -> None:
+    def take_over(self, effects: Effects, value: records.GroupMetadataValue) -> None:
         """Succeed a consumer group, and let the members' own assignor have its say."""
-        self.restore(step, value)
-        step.write(records.group_key(self.id), records.group_value(value))
-        self._rebalance(step, "only classic members are left")
+        self.restore(effects, value)
+        effects.write(records.group_key(self.id), records.group_value(value))
+        self._rebalance(effects, "only classic members are left")
 
     @property
     def is_empty(self) -> bool:
-        return self.state is State.EMPTY
+        return self.state is ClassicGroupState.EMPTY
 
     def waiters(self) -> list[Waiter[Any]]:
         return [*self.members.joining.values(), *self.members.syncing.values()]
@@ -101,266 +101,282 @@ class Group:
         """None if the members are not consumers, or their metadata cannot be read."""
         return self.members.subscribed_topics() if self.protocol_type == CONSUMER else None
 
-    def join(self, step: Step, waiter: Waiter[JoinGroupResponse], application: Application) -> None:
-        asked, has_id, protocol_type, version = application
+    def join(
+        self, effects: Effects, waiter: Waiter[JoinGroupResponse], request: JoinRequest
+    ) -> None:
+        asked, has_id, protocol_type, version = request
         known = self.members.get(asked.id) if has_id else self.members.static(asked.instance_id)
         if not self._has_room(known):
             if known:
-                self._remove(step, known, "exceeds group.max.size")
-            step.reply(waiter, join_refusal(Code.GROUP_MAX_SIZE_REACHED, ""))
+                self._remove(effects, known, "exceeds group.max.size")
+            effects.reply(waiter, join_refusal(Code.GROUP_MAX_SIZE_REACHED, ""))
             return
         same_type = protocol_type == self.protocol_type or not self.members
         if not protocol_type or not same_type or self.members.common(asked.protocols) is None:
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
         if has_id and (asked.id not in self.pending or asked.instance_id is not None):
-            self._rejoin(step, waiter, self.members.identify(asked.id, asked.instance_id), asked)
+            self._rejoin(effects, waiter, self.members.identify(asked.id, asked.instance_id), asked)
         elif known:
-            self._replace(step, waiter, known, asked, can_skip_assignment=version >= 9)
+            self._replace(effects, waiter, known, asked, can_skip_assignment=version >= 9)
         elif has_id or asked.instance_id is not None or version < 4:
             self.protocol_type = protocol_type
-            self._admit(step, waiter, asked)
+            self._add_member(effects, waiter, asked)
         else:
-            self.pending[asked.id] = step.monotonic_ms + asked.session_timeout_ms
-            step.wake_by((self.id, asked.id), self.pending[asked.id])
-            step.reply(waiter, join_refusal(Code.MEMBER_ID_REQUIRED, asked.id))
+            self.pending[asked.id] = effects.monotonic_ms + asked.session_timeout_ms
+            effects.schedule((self.id, asked.id), self.pending[asked.id])
+            effects.reply(waiter, join_refusal(Code.MEMBER_ID_REQUIRED, asked.id))
 
     def sync(
-        self, step: Step, waiter: Waiter[SyncGroupResponse], request: SyncGroupRequest
+        self, effects: Effects, waiter: Waiter[SyncGroupResponse], request: SyncGroupRequest
     ) -> None:
         member = self.current(request.member_id, request.group_instance_id, request.generation_id)
         same_type = request.protocol_type in (None, self.protocol_type)
         if not same_type or request.protocol_name not in (None, self.protocol):
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
-        if self.state is State.PREPARING:
+        if self.state is ClassicGroupState.PREPARING:
             raise KafkaError(Code.REBALANCE_IN_PROGRESS)
         self.members.unsynced.pop(member.id, None)
         if not self.members.unsynced:
-            step.cancel((self.id, None))
+            effects.cancel((self.id, None))
         if earlier := self.members.syncing.get(member.id):
-            step.refuse(earlier, Code.REBALANCE_IN_PROGRESS)
+            effects.refuse(earlier, Code.REBALANCE_IN_PROGRESS)
         self.members.syncing[member.id] = waiter
-        if self.state is State.COMPLETING and member.id == self.leader:
-            self._assign(step, {item.member_id: item.assignment for item in request.assignments})
-        if self.state is State.STABLE:
-            self._answer_syncs(step)
+        if self.state is ClassicGroupState.COMPLETING and member.id == self.leader:
+            self._assign(effects, {item.member_id: item.assignment for item in request.assignments})
+        if self.state is ClassicGroupState.STABLE:
+            self._answer_syncs(effects)
 
-    def heartbeat(self, step: Step, member: Member) -> int:
-        self.touch(step, member)
-        return Code.REBALANCE_IN_PROGRESS if self.state is State.PREPARING else Code.NONE
+    def heartbeat(self, effects: Effects, member: ClassicMember) -> int:
+        self.touch(effects, member)
+        return (
+            Code.REBALANCE_IN_PROGRESS if self.state is ClassicGroupState.PREPARING else Code.NONE
+        )
 
-    def leave(self, step: Step, member_id: str, instance_id: str | None) -> None:
+    def leave(self, effects: Effects, member_id: str, instance_id: str | None) -> None:
         """LeaveGroup. An operator names a static member by its instance id alone."""
         if member_id in self.pending:
-            self._forget_pending(step, member_id)
+            self._forget_pending(effects, member_id)
         elif not member_id and (member := self.members.static(instance_id)):
-            self._remove(step, member, "was removed")
+            self._remove(effects, member, "was removed")
         else:
-            self._remove(step, self.members.identify(member_id, instance_id), "left")
+            self._remove(effects, self.members.identify(member_id, instance_id), "left")
 
-    def current(self, member_id: str, instance_id: str | None, generation: int) -> Member:
+    def current(self, member_id: str, instance_id: str | None, generation: int) -> ClassicMember:
         """The sender of a request, if it belongs to this generation. Raises KafkaError."""
         member = self.members.identify(member_id, instance_id)
         if generation != self.generation:
             raise KafkaError(Code.ILLEGAL_GENERATION)
         return member
 
-    def touch(self, step: Step, member: Member) -> None:
+    def touch(self, effects: Effects, member: ClassicMember) -> None:
         """Start a member's session timeout again."""
         timeout_ms = NEW_MEMBER_TIMEOUT_MS if member.is_new else member.session_timeout_ms
-        member.deadline_ms = step.monotonic_ms + timeout_ms
-        step.wake_by((self.id, member.id), member.deadline_ms)
+        member.deadline_ms = effects.monotonic_ms + timeout_ms
+        effects.schedule((self.id, member.id), member.deadline_ms)
 
-    def wake(self, step: Step, member_id: str | None) -> None:
+    def on_timer(self, effects: Effects, member_id: str | None) -> None:
         if member_id is None:
-            if self._is_due(step, None, self._round_deadline_ms):
-                self._end_round(step)
+            if self._is_due(effects, None, self._round_deadline_ms):
+                self._end_round(effects)
         elif member_id in self.pending:
-            if self._is_due(step, member_id, self.pending[member_id]):
-                self._forget_pending(step, member_id)
+            if self._is_due(effects, member_id, self.pending[member_id]):
+                self._forget_pending(effects, member_id)
         elif member := self.members.get(member_id):
             # A member cannot send heartbeats while we hold its request. The answer touches it.
             waits = member_id in self.members.joining or member_id in self.members.syncing
-            if self._is_due(step, member_id, member.deadline_ms) and (member.is_new or not waits):
-                self._remove(step, member, "let its session expire")
+            if self._is_due(effects, member_id, member.deadline_ms) and (
+                member.is_new or not waits
+            ):
+                self._remove(effects, member, "let its session expire")
 
-    def _is_due(self, step: Step, member_id: str | None, deadline_ms: int) -> bool:
-        if step.monotonic_ms < deadline_ms:
-            step.wake_by((self.id, member_id), deadline_ms)
-        return step.monotonic_ms >= deadline_ms
+    def _is_due(self, effects: Effects, member_id: str | None, deadline_ms: int) -> bool:
+        if effects.monotonic_ms < deadline_ms:
+            effects.schedule((self.id, member_id), deadline_ms)
+        return effects.monotonic_ms >= deadline_ms
 
-    def _has_room(self, known: Member | None) -> bool:
-        if self.state is State.PREPARING:
+    def _has_room(self, known: ClassicMember | None) -> bool:
+        if self.state is ClassicGroupState.PREPARING:
             joining = self.members.joining
             return len(joining) < self._config.max_size or bool(known and known.id in joining)
         return len(self.members) < self._config.max_size or known is not None
 
-    def _admit(self, step: Step, waiter: Waiter[JoinGroupResponse], member: Member) -> None:
+    def _add_member(
+        self, effects: Effects, waiter: Waiter[JoinGroupResponse], member: ClassicMember
+    ) -> None:
         self.pending.pop(member.id, None)
         member.is_new = True
         self.members.add(member)
-        self.touch(step, member)
+        self.touch(effects, member)
         self._grew_during_delay = self._delay_limit_ms is not None
-        self._await_generation(step, waiter, member, "joined")
+        self._await_generation(effects, waiter, member, "joined")
 
     def _rejoin(
-        self, step: Step, waiter: Waiter[JoinGroupResponse], member: Member, asked: Member
+        self,
+        effects: Effects,
+        waiter: Waiter[JoinGroupResponse],
+        member: ClassicMember,
+        asked: ClassicMember,
     ) -> None:
         unchanged = list(member.protocols.items()) == list(asked.protocols.items())
         # The leader of a stable group joins again to assign anew, as when a topic has grown.
         # Anyone else with the same terms has only lost our answer.
-        follows = self.state is State.STABLE and member.id != self.leader
-        if unchanged and (follows or self.state is State.COMPLETING):
-            step.reply(waiter, self._joined(member))
+        follows = self.state is ClassicGroupState.STABLE and member.id != self.leader
+        if unchanged and (follows or self.state is ClassicGroupState.COMPLETING):
+            effects.reply(waiter, self._joined(member))
         else:
             self.members.update(member, asked)
-            self._await_generation(step, waiter, member, "joined again")
+            self._await_generation(effects, waiter, member, "joined again")
 
     def _replace(
         self,
-        step: Step,
+        effects: Effects,
         waiter: Waiter[JoinGroupResponse],
-        old: Member,
-        member: Member,
+        old: ClassicMember,
+        member: ClassicMember,
         can_skip_assignment: bool,
     ) -> None:
         """A static member has restarted: it fences its former self, and takes its assignment."""
         leader_before = self.leader
-        self._evict(step, old, Code.FENCED_INSTANCE_ID)
+        self._drop(effects, old, Code.FENCED_INSTANCE_ID)
         member.assignment, member.is_new = old.assignment, old.is_new
         self.members.add(member)
-        self.touch(step, member)
+        self.touch(effects, member)
         if leader_before == old.id:
             self.leader = member.id
-        stable = self.state is State.STABLE
+        stable = self.state is ClassicGroupState.STABLE
         if not stable or self.members.elect_protocol(self.protocol) != self.protocol:
-            self._await_generation(step, waiter, member, "restarted")
+            self._await_generation(effects, waiter, member, "restarted")
             return
-        self._store(step)
+        self._store(effects)
         response = self._joined(member)
         if can_skip_assignment:
             response.skip_assignment = self.leader == member.id
         else:  # an older client that learns that it leads would assign, to no effect
             response.leader, response.members = leader_before or "", ()
-        step.reply(waiter, response)
+        effects.reply(waiter, response)
 
     def _await_generation(
-        self, step: Step, waiter: Waiter[JoinGroupResponse], member: Member, deed: str
+        self,
+        effects: Effects,
+        waiter: Waiter[JoinGroupResponse],
+        member: ClassicMember,
+        reason: str,
     ) -> None:
         if earlier := self.members.joining.get(member.id):
-            step.refuse(earlier, Code.REBALANCE_IN_PROGRESS)
+            effects.refuse(earlier, Code.REBALANCE_IN_PROGRESS)
         self.members.joining[member.id] = waiter
-        self._rebalance(step, f"{member.id!r} {deed}")
+        self._rebalance(effects, f"{member.id!r} {reason}")
 
-    def _remove(self, step: Step, member: Member, deed: str) -> None:
-        self._evict(step, member, Code.UNKNOWN_MEMBER_ID)
-        self._rebalance(step, f"{member.id!r} {deed}")
+    def _remove(self, effects: Effects, member: ClassicMember, reason: str) -> None:
+        self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
+        self._rebalance(effects, f"{member.id!r} {reason}")
 
-    def _evict(self, step: Step, member: Member, code: int) -> None:
+    def _drop(self, effects: Effects, member: ClassicMember, code: int) -> None:
         self.members.remove(member)
-        step.cancel((self.id, member.id))
+        effects.cancel((self.id, member.id))
         if joining := self.members.joining.pop(member.id, None):
             own_id = "" if code == Code.UNKNOWN_MEMBER_ID else member.id
-            step.reply(joining, join_refusal(code, own_id))
+            effects.reply(joining, join_refusal(code, own_id))
         if syncing := self.members.syncing.pop(member.id, None):
-            step.refuse(syncing, code)
+            effects.refuse(syncing, code)
 
-    def _forget_pending(self, step: Step, member_id: str) -> None:
+    def _forget_pending(self, effects: Effects, member_id: str) -> None:
         del self.pending[member_id]
-        step.cancel((self.id, member_id))
-        if self.state is State.PREPARING:
-            self._start_generation_if_ready(step)
+        effects.cancel((self.id, member_id))
+        if self.state is ClassicGroupState.PREPARING:
+            self._start_generation_if_ready(effects)
 
-    def _rebalance(self, step: Step, reason: str) -> None:
+    def _rebalance(self, effects: Effects, reason: str) -> None:
         """Open the round of joins if it is not open, and close it if nobody is missing."""
-        if self.state is State.PREPARING:
-            self._start_generation_if_ready(step)
+        if self.state is ClassicGroupState.PREPARING:
+            self._start_generation_if_ready(effects)
             return
         log.info("Group %r rebalances: %s", self.id, reason)
-        was_empty = self.state is State.EMPTY
-        self._enter(step, State.PREPARING)
+        was_empty = self.state is ClassicGroupState.EMPTY
+        self._transition_to(effects, ClassicGroupState.PREPARING)
         self.members.unsynced.clear()
-        self._answer_syncs(step)
+        self._answer_syncs(effects)
         timeout_ms = self.members.rebalance_timeout_ms()
         if not was_empty:
-            self._set_round(step, timeout_ms)
-            self._start_generation_if_ready(step)
+            self._set_round(effects, timeout_ms)
+            self._start_generation_if_ready(effects)
         elif self._config.initial_rebalance_delay_ms:
-            self._delay_limit_ms = step.monotonic_ms + timeout_ms
-            self._set_round(step, self._config.initial_rebalance_delay_ms)
+            self._delay_limit_ms = effects.monotonic_ms + timeout_ms
+            self._set_round(effects, self._config.initial_rebalance_delay_ms)
         else:
-            self._start_generation(step)
+            self._start_generation(effects)
 
-    def _start_generation_if_ready(self, step: Step) -> None:
+    def _start_generation_if_ready(self, effects: Effects) -> None:
         all_joined = len(self.members.joining) == len(self.members) and not self.pending
         if all_joined and self._delay_limit_ms is None:
-            self._start_generation(step)
+            self._start_generation(effects)
 
-    def _end_round(self, step: Step) -> None:
-        if self.state is not State.PREPARING:
+    def _end_round(self, effects: Effects) -> None:
+        if self.state is not ClassicGroupState.PREPARING:
             late = [member for member in self.members if member.id in self.members.unsynced]
             for member in late:
-                self._evict(step, member, Code.UNKNOWN_MEMBER_ID)
+                self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
             if late:
-                self._rebalance(step, f"{late[0].id!r} did not ask for its assignment")
-        elif self._grew_during_delay and step.monotonic_ms < (self._delay_limit_ms or 0):
-            left_ms = (self._delay_limit_ms or 0) - step.monotonic_ms
+                self._rebalance(effects, f"{late[0].id!r} did not ask for its assignment")
+        elif self._grew_during_delay and effects.monotonic_ms < (self._delay_limit_ms or 0):
+            left_ms = (self._delay_limit_ms or 0) - effects.monotonic_ms
             self._grew_during_delay = False
-            self._set_round(step, min(self._config.initial_rebalance_delay_ms, left_ms))
+            self._set_round(effects, min(self._config.initial_rebalance_delay_ms, left_ms))
         else:
-            self._start_generation(step)
+            self._start_generation(effects)
 
-    def _start_generation(self, step: Step) -> None:
+    def _start_generation(self, effects: Effects) -> None:
         joining = self.members.joining
         self._delay_limit_ms, self._grew_during_delay = None, False
         for member in list(self.members):
             if member.id not in joining and member.instance_id is None:
                 log.info("Group %r drops %r, which did not join in time", self.id, member.id)
-                self._evict(step, member, Code.UNKNOWN_MEMBER_ID)
+                self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
         if self.members and not joining:  # only absent static members, and none to lead them
-            self._set_round(step, max(self.members.rebalance_timeout_ms(), LEAST_OVERTIME_MS))
+            self._set_round(effects, max(self.members.rebalance_timeout_ms(), LEAST_OVERTIME_MS))
             return
         self.generation += 1
         self.protocol = self.members.elect_protocol(self.protocol)
         if self.leader not in joining:
             self.leader = next(iter(joining), None)
         if not self.members:
-            self._enter(step, State.EMPTY)
-            step.cancel((self.id, None))
-            self._store(step)
+            self._transition_to(effects, ClassicGroupState.EMPTY)
+            effects.cancel((self.id, None))
+            self._store(effects)
             return
-        self._enter(step, State.COMPLETING)
-        self._set_round(step, self.members.rebalance_timeout_ms())
+        self._transition_to(effects, ClassicGroupState.COMPLETING)
+        self._set_round(effects, self.members.rebalance_timeout_ms())
         for member in self.members:
             member.is_new = False
             self.members.unsynced[member.id] = None
-            self.touch(step, member)
+            self.touch(effects, member)
             if waiter := joining.pop(member.id, None):
-                step.reply(waiter, self._joined(member))
+                effects.reply(waiter, self._joined(member))
 
-    def _assign(self, step: Step, assignments: Mapping[str, bytes]) -> None:
+    def _assign(self, effects: Effects, assignments: Mapping[str, bytes]) -> None:
         for member in self.members:
             member.assignment = assignments.get(member.id, b"")
-        self._enter(step, State.STABLE)
-        self._store(step)
+        self._transition_to(effects, ClassicGroupState.STABLE)
+        self._store(effects)
         size = len(self.members)
         log.info("Group %r is stable at generation %d, of size %d", self.id, self.generation, size)
 
-    def _answer_syncs(self, step: Step) -> None:
+    def _answer_syncs(self, effects: Effects) -> None:
         waiting, self.members.syncing = self.members.syncing, {}
         for member_id, waiter in waiting.items():
             member = self.members.identify(member_id, None)
-            self.touch(step, member)
-            if self.state is State.PREPARING:
-                step.refuse(waiter, Code.REBALANCE_IN_PROGRESS)
+            self.touch(effects, member)
+            if self.state is ClassicGroupState.PREPARING:
+                effects.refuse(waiter, Code.REBALANCE_IN_PROGRESS)
                 continue
             response = SyncGroupResponse(
                 protocol_type=self.protocol_type,
                 protocol_name=self.protocol,
                 assignment=member.assignment,
             )
-            step.reply(waiter, response)
+            effects.reply(waiter, response)
 
-    def _joined(self, member: Member) -> JoinGroupResponse:
+    def _joined(self, member: ClassicMember) -> JoinGroupResponse:
         roster = [
             JoinGroupResponseMember(
                 member_id=other.id,
@@ -378,8 +394,8 @@ class Group:
             members=roster,
         )
 
-    def _store(self, step: Step) -> None:
-        value = records.GroupValue(
+    def _store(self, effects: Effects) -> None:
+        value = records.GroupMetadataValue(
             protocol_type=self.protocol_type,
             generation=self.generation,
             protocol=self.protocol,
@@ -387,14 +403,14 @@ class Group:
             current_state_timestamp=self.state_timestamp,
             members=[member.stored(self.protocol or "") for member in self.members],
         )
-        step.write(records.group_key(self.id), records.group_value(value))
+        effects.write(records.group_key(self.id), records.group_value(value))
         if self.members:
-            step.if_refused = lambda step: self._rebalance(step, "it could not be stored")
+            effects.if_refused = lambda effects: self._rebalance(effects, "it could not be stored")
 
-    def _set_round(self, step: Step, duration_ms: int) -> None:
-        self._round_deadline_ms = step.monotonic_ms + duration_ms
-        step.wake_by((self.id, None), self._round_deadline_ms)
+    def _set_round(self, effects: Effects, duration_ms: int) -> None:
+        self._round_deadline_ms = effects.monotonic_ms + duration_ms
+        effects.schedule((self.id, None), self._round_deadline_ms)
 
-    def _enter(self, step: Step, state: State) -> None:
+    def _transition_to(self, effects: Effects, state: ClassicGroupState) -> None:
         assert state in TRANSITIONS[self.state], f"{self.state} cannot become {state}"
-        self.state, self.state_timestamp = state, step.now_ms
+        self.state, self.state_timestamp = state, effects.now_ms

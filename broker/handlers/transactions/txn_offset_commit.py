@@ -5,15 +5,15 @@ understands TRANSACTION_ABORTABLE.
 """
 
 from broker.coordinators.groups.coordinator import GroupCoordinator
-from broker.coordinators.groups.offsets import Place
-from broker.coordinators.groups.records import OffsetValue
-from broker.coordinators.groups.registry import Registry
-from broker.coordinators.machine import Step
-from broker.coordinators.shards import Shard
-from broker.coordinators.transactions.records import Identity
-from broker.coordinators.transactions.verification import Verification, Verifier
-from broker.handlers.group_offsets import unusable
-from broker.handlers.transactions import offsets_denial
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.groups.offsets.committed import PartitionKey
+from broker.coordinators.groups.records import OffsetCommitValue
+from broker.coordinators.runtime.runtime import ShardRunner
+from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.verification import TransactionVerifier, VerificationGuard
+from broker.handlers.groups.offset_commit import unusable
+from broker.handlers.transactions.add_partitions_to_txn import offsets_denial
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer
 from protocol.errors import Code, KafkaError
@@ -27,7 +27,7 @@ from protocol.messages.groups.group_offsets import (
 
 class TransactionOffsets:
     def __init__(
-        self, groups: GroupCoordinator, verifier: Verifier, authorizer: Authorizer
+        self, groups: GroupCoordinator, verifier: TransactionVerifier, authorizer: Authorizer
     ) -> None:
         self._authorizer = authorizer
         self._groups = groups
@@ -43,62 +43,65 @@ class TransactionOffsets:
             errors = dict.fromkeys(given, code)
         else:
             errors = unusable(context, given, self._groups, self._authorizer)
-        commit = _Commit(self._groups, request, errors)
+        commit = _TxnOffsetCommit(self._groups, request, errors)
         if not request.group_id or not commit.known:
             return commit.response(Code.INVALID_GROUP_ID)
-        if not (shard := self._groups.shards.of(request.group_id)):
+        if not (runner := self._groups.runtime.of(request.group_id)):
             return commit.response(Code.NOT_COORDINATOR)
         check = self._verifier.start(
             request.transactional_id,
             commit.producer,
-            [shard.partition],
+            [runner.partition],
             knows_abortable=context.version >= 4,
         )
-        return commit.write(shard, check) if check.answer.done else commit.wait(shard, check)
+        return commit.write(runner, check) if check.answer.done else commit.wait(runner, check)
 
 
-class _Commit:
+class _TxnOffsetCommit:
     """One request."""
 
     def __init__(
-        self, groups: GroupCoordinator, request: TxnOffsetCommitRequest, errors: dict[Place, int]
+        self,
+        groups: GroupCoordinator,
+        request: TxnOffsetCommitRequest,
+        errors: dict[PartitionKey, int],
     ) -> None:
         self._request = request
         self._metadata_max_bytes = groups.config.metadata_max_bytes
-        self.producer = Identity(request.producer_id, request.producer_epoch)
+        self.producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
         given = {(t.name, p.partition_index): p for t in request.topics for p in t.partitions}
         self._errors = errors
         self.known = {at: partition for at, partition in given.items() if at not in self._errors}
 
     async def wait(
-        self, shard: Shard[Registry], check: Verification
+        self, runner: ShardRunner[GroupMetadataManager], check: VerificationGuard
     ) -> DelayedResponse[TxnOffsetCommitResponse]:
         await check.answer.wait()
-        return self.write(shard, check)
+        return self.write(runner, check)
 
     def write(
-        self, shard: Shard[Registry], check: Verification
+        self, runner: ShardRunner[GroupMetadataManager], check: VerificationGuard
     ) -> DelayedResponse[TxnOffsetCommitResponse]:
-        def decide(registry: Registry, step: Step) -> TxnOffsetCommitResponse:
+        def decide(manager: GroupMetadataManager, effects: Effects) -> TxnOffsetCommitResponse:
             try:
-                check.confirm(shard.partition, self.producer)
+                check.confirm(runner.partition, self.producer)
             except KafkaError as error:
                 if error.code != Code.NOT_ENOUGH_REPLICAS:
                     raise
                 return self.response(Code.COORDINATOR_LOAD_IN_PROGRESS)
             request = self._request
-            registry.admit_transactional_commit(
+            manager.validate_transactional_commit(
                 request.group_id,
                 request.member_id,
                 request.group_instance_id,
                 request.generation_id,
                 self.known,
             )
-            step.producer = self.producer
-            registry.commit(step, request.group_id, self._values(step.now_ms))
+            effects.producer = self.producer
+            manager.commit(effects, request.group_id, self._values(effects.now_ms))
             return self.response(Code.NONE)
 
-        return shard.ask(decide, self.response)
+        return runner.ask(decide, self.response)
 
     def response(self, code: int) -> TxnOffsetCommitResponse:
         topics = [
@@ -116,14 +119,14 @@ class _Commit:
         ]
         return TxnOffsetCommitResponse(topics=topics)
 
-    def _values(self, now_ms: int) -> dict[Place, OffsetValue]:
+    def _values(self, now_ms: int) -> dict[PartitionKey, OffsetCommitValue]:
         values = {}
         for place, partition in self.known.items():
             text = partition.committed_metadata or ""
             if len(text) > self._metadata_max_bytes:
                 self._errors[place] = Code.OFFSET_METADATA_TOO_LARGE
                 continue
-            values[place] = OffsetValue(
+            values[place] = OffsetCommitValue(
                 offset=partition.committed_offset,
                 leader_epoch=max(partition.committed_leader_epoch, -1),
                 metadata=text,

@@ -9,9 +9,9 @@ from functools import partial
 
 from broker.coordinators.groups import records
 from broker.coordinators.groups.coordinator import GroupCoordinator
-from broker.coordinators.groups.offsets import Commit, Place
-from broker.coordinators.groups.registry import Registry
-from broker.coordinators.machine import Step
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.groups.offsets.committed import PartitionKey, StoredCommit
+from broker.coordinators.runtime.shard import Effects
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_LONG
@@ -59,16 +59,16 @@ class GroupOffsets:
         def response(code: int) -> OffsetCommitResponse:
             return OffsetCommitResponse(topics=_results(request.topics, errors, code))
 
-        def decide(registry: Registry, step: Step) -> OffsetCommitResponse:
-            registry.admit_commit(step, request, context.version, known)
+        def decide(manager: GroupMetadataManager, effects: Effects) -> OffsetCommitResponse:
+            manager.validate_commit(effects, request, context.version, known)
             values = {}
             for place, partition in known.items():
                 text = partition.committed_metadata or ""
                 if len(text) <= self.metadata_max_bytes:
-                    values[place] = _value(partition, request.retention_time_ms, step.now_ms)
+                    values[place] = _value(partition, request.retention_time_ms, effects.now_ms)
                 else:
                     errors[place] = Code.OFFSET_METADATA_TOO_LARGE
-            registry.commit(step, request.group_id, values)
+            manager.commit(effects, request.group_id, values)
             return response(Code.NONE)
 
         if not known:
@@ -106,10 +106,10 @@ class GroupOffsets:
         def refusal(code: int) -> OffsetDeleteResponse:
             return OffsetDeleteResponse(error_code=code, topics=())
 
-        def decide(registry: Registry, step: Step) -> OffsetDeleteResponse:
+        def decide(manager: GroupMetadataManager, effects: Effects) -> OffsetDeleteResponse:
             errors = self._unusable(context, request.topics)
             known = [place for place in _places(request.topics) if place not in errors]
-            in_use = registry.delete_offsets(step, request.group_id, known)
+            in_use = manager.delete_offsets(effects, request.group_id, known)
             errors |= {at: Code.GROUP_SUBSCRIBED_TO_TOPIC for at in known if at[0] in in_use}
             return OffsetDeleteResponse(topics=_results(request.topics, errors, Code.NONE))
 
@@ -125,7 +125,7 @@ class GroupOffsets:
         self,
         context: RequestContext,
         topics: Sequence[OffsetCommitRequestTopic | OffsetDeleteRequestTopic],
-    ) -> dict[Place, int]:
+    ) -> dict[PartitionKey, int]:
         return unusable(context, _places(topics), self._coordinator, self._authorizer)
 
     def _fetch_group(
@@ -138,11 +138,11 @@ class GroupOffsets:
         def refusal(code: int) -> OffsetFetchResponseGroup:
             return OffsetFetchResponseGroup(group_id=group_id, topics=(), error_code=code)
 
-        def decide(registry: Registry, step: Step) -> OffsetFetchResponseGroup:
-            if consumers := registry.consumer_group(group_id):
+        def decide(manager: GroupMetadataManager, effects: Effects) -> OffsetFetchResponseGroup:
+            if consumers := manager.consumer_group(group_id):
                 consumers.check_reader(group.member_id, group.member_epoch)
-            committed = registry.offsets.of(group_id)
-            unstable = registry.offsets.pending(group_id) if stable else {}
+            committed = manager.offsets.of(group_id)
+            unstable = manager.offsets.pending(group_id) if stable else {}
             is_stale = partial(self._coordinator.is_stale, group_id)
             asked: dict[str, dict[int, object]] = {}
             if wanted is None:
@@ -176,12 +176,12 @@ class GroupOffsets:
 
 def unusable(
     context: RequestContext,
-    places: Iterable[Place],
+    places: Iterable[PartitionKey],
     coordinator: GroupCoordinator,
     authorizer: Authorizer,
-) -> dict[Place, int]:
+) -> dict[PartitionKey, int]:
     """The error code for each partition whose offset the caller cannot commit or delete."""
-    errors: dict[Place, int] = {}
+    errors: dict[PartitionKey, int] = {}
     for topic, index in places:
         if code := authorizer.refusal(context, Operation.READ, Resource.TOPIC, topic):
             errors[topic, index] = code
@@ -190,13 +190,15 @@ def unusable(
     return errors
 
 
-def _places(topics: Sequence[OffsetCommitRequestTopic | OffsetDeleteRequestTopic]) -> list[Place]:
+def _places(
+    topics: Sequence[OffsetCommitRequestTopic | OffsetDeleteRequestTopic],
+) -> list[PartitionKey]:
     return [(topic.name, item.partition_index) for topic in topics for item in topic.partitions]
 
 
 def _results(
     topics: Sequence[OffsetCommitRequestTopic | OffsetDeleteRequestTopic],
-    errors: Mapping[Place, int],
+    errors: Mapping[PartitionKey, int],
     otherwise: int,
 ) -> list[OffsetCommitResponseTopic]:
     return [
@@ -216,9 +218,9 @@ def _results(
 
 def _value(
     partition: OffsetCommitRequestPartition, retention_ms: int, now_ms: int
-) -> records.OffsetValue:
+) -> records.OffsetCommitValue:
     dated_ms = partition.commit_timestamp
-    return records.OffsetValue(
+    return records.OffsetCommitValue(
         offset=partition.committed_offset,
         leader_epoch=max(partition.committed_leader_epoch, -1),
         metadata=partition.committed_metadata or "",
@@ -227,7 +229,7 @@ def _value(
     )
 
 
-def _offset(index: int, commit: Commit) -> OffsetFetchResponsePartition:
+def _offset(index: int, commit: StoredCommit) -> OffsetFetchResponsePartition:
     return OffsetFetchResponsePartition(
         partition_index=index,
         committed_offset=commit.value.offset,

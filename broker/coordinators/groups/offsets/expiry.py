@@ -3,18 +3,21 @@
 import heapq
 from typing import TYPE_CHECKING
 
-from broker.coordinators.groups.group import Group, State
-from broker.coordinators.groups.offsets import Offsets, Place
+from broker.coordinators.groups.classic.group import ClassicGroup, ClassicGroupState
+from broker.coordinators.groups.offsets.committed import OffsetMetadataManager, PartitionKey
 
 if TYPE_CHECKING:
     from broker.coordinators.groups.consumer.group import ConsumerGroup
 
-_REBALANCING = State.PREPARING, State.COMPLETING
+_REBALANCING = ClassicGroupState.PREPARING, ClassicGroupState.COMPLETING
 
 
 def deadlines(
-    group_id: str, group: "Group | ConsumerGroup | None", offsets: Offsets, retention_ms: int
-) -> dict[Place, int]:
+    group_id: str,
+    group: "ClassicGroup | ConsumerGroup | None",
+    offsets: OffsetMetadataManager,
+    retention_ms: int,
+) -> dict[PartitionKey, int]:
     """The wall time at which each offset expires, if the group stays as it is.
 
     Offsets that members may need have none: those of subscribed topics, all of them during a
@@ -43,7 +46,7 @@ def deadlines(
     }
 
 
-class Agenda:
+class ExpiryQueue:
     """Groups that have changed since their last check, and the next deadline of the others.
 
     A check therefore costs nothing for a group that is idle and not due.

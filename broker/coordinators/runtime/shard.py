@@ -1,7 +1,7 @@
 """What a coordinator is: a state machine that replays one partition of its topic.
 
-A decision does no I/O. It reads the state and the time, and fills in a `Step` with records,
-replies and timers, which `shards` carries out. Durable state changes only in `apply`, at the
+A decision does no I/O. It reads the state and the time, and fills in a `Effects` with records,
+replies and timers, which `runtime` carries out. Durable state changes only in `replay`, at the
 append and again at each load. Anything else is soft state, which a reload forgets.
 """
 
@@ -25,7 +25,7 @@ class Waiter(Generic[R]):
         self.refusal = refusal
 
 
-class Step:
+class Effects:
     """The outcome of one decision."""
 
     __slots__ = (
@@ -53,7 +53,7 @@ class Step:
         # What the waiters are told if the records exceed the topic's largest batch.
         self.too_large: int = Code.UNKNOWN_SERVER_ERROR
         # A decision that mends soft state which counted on records that the log would not take.
-        self.if_refused: Callable[[Step], None] | None = None
+        self.if_refused: Callable[[Effects], None] | None = None
 
     def write(
         self, key: bytes, value: bytes | None, headers: Sequence[tuple[bytes, bytes]] = ()
@@ -67,8 +67,8 @@ class Step:
     def refuse(self, waiter: Waiter[R], code: int) -> None:
         self.reply(waiter, waiter.refusal(code))
 
-    def wake_by(self, timer: Hashable, monotonic_ms: int) -> None:
-        """Call `Machine.wake` at this time, or at an earlier one that is already set.
+    def schedule(self, timer: Hashable, monotonic_ms: int) -> None:
+        """Call `CoordinatorShard.on_timer` at this time, or at an earlier one that is already set.
 
         So putting off a deadline, as each heartbeat does, costs no timer operation.
         """
@@ -78,20 +78,20 @@ class Step:
         self.timers[timer] = None
 
 
-class Machine(Protocol):
-    def apply(self, record: BatchRecord, offset: int, producer_id: int) -> None:
+class CoordinatorShard(Protocol):
+    def replay(self, record: BatchRecord, offset: int, producer_id: int) -> None:
         """Take in a record of the log. `producer_id` is -1 outside a transaction.
 
         Raises WireError, having changed nothing, if the record is damaged.
         """
 
-    def apply_marker(self, producer_id: int, commit: bool) -> None:
+    def replay_marker(self, producer_id: int, commit: bool) -> None:
         """Take in the end of a producer's transaction."""
 
-    def start(self, step: Step) -> None:
+    def on_loaded(self, effects: Effects) -> None:
         """The log has been replayed to its end, and requests follow."""
 
-    def wake(self, step: Step, timer: Any) -> None:
+    def on_timer(self, effects: Effects, timer: Any) -> None:
         """A timer has fired, perhaps before the deadline that it was last asked for."""
 
     def waiters(self) -> list[Waiter[Any]]:

@@ -8,38 +8,38 @@ returns is the reply, which waits like any other until the log is committed.
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
-from broker.coordinators.machine import Machine, Step, Waiter
-from broker.coordinators.shards import Shard
+from broker.coordinators.runtime.runtime import ShardRunner
+from broker.coordinators.runtime.shard import CoordinatorShard, Effects, Waiter
 from broker.network.request_context import DelayedResponse
 
-M = TypeVar("M", bound=Machine)
+M = TypeVar("M", bound=CoordinatorShard)
 R = TypeVar("R")
 
-Script: TypeAlias = Generator[None, Step, R]
+Chain: TypeAlias = Generator[None, Effects, R]
 
 
-def perform(
-    shard: Shard[M], begin: Callable[[M], Script[R]], refusal: Callable[[int], R]
+def run_chain(
+    runner: ShardRunner[M], begin: Callable[[M], Chain[R]], refusal: Callable[[int], R]
 ) -> DelayedResponse[R]:
-    script: Script[R] | None = None
+    chain: Chain[R] | None = None
     is_paused = False
 
-    def advance(machine: M, step: Step, waiter: Waiter[Any]) -> None:
-        nonlocal script, is_paused
+    def advance(shard: M, effects: Effects, waiter: Waiter[Any]) -> None:
+        nonlocal chain, is_paused
         try:
-            if script is None:
-                script = begin(machine)
-                next(script)
-            while not step.records:
-                script.send(step)
+            if chain is None:
+                chain = begin(shard)
+                next(chain)
+            while not effects.records:
+                chain.send(effects)
         except StopIteration as end:
-            step.reply(waiter, end.value)
+            effects.reply(waiter, end.value)
         else:
             is_paused = True
-            step.reply(waiter, None)  # to hear of a refusal
+            effects.reply(waiter, None)  # to hear of a refusal
 
     while True:
-        delayed = shard.submit(advance, refusal)
+        delayed = runner.submit(advance, refusal)
         if not is_paused or (delayed.done and delayed.response is not None):
             return delayed
         is_paused = False

@@ -7,24 +7,28 @@ later in the log wins, whichever takes effect last, since that is the one that c
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from broker.coordinators.groups.records import OffsetValue
+from broker.coordinators.groups.records import OffsetCommitValue
 
-Place: TypeAlias = tuple[str, int]  # topic and partition
+PartitionKey: TypeAlias = tuple[str, int]  # topic and partition
 
 
-class Commit(NamedTuple):
-    value: OffsetValue
+class StoredCommit(NamedTuple):
+    value: OffsetCommitValue
     log_offset: int
     topic_id: bytes | None
 
 
-class Offsets:
+class OffsetMetadataManager:
     """No dictionary in here is left empty, so a group or a topic is present only if in use."""
 
     def __init__(self) -> None:
-        self._committed: dict[str, dict[str, dict[int, Commit]]] = {}  # group, topic, partition
+        self._committed: dict[
+            str, dict[str, dict[int, StoredCommit]]
+        ] = {}  # group, topic, partition
         self._groups_of_topic: dict[str, dict[str, None]] = {}
-        self._pending: dict[str, dict[int, dict[Place, Commit]]] = {}  # group, producer
+        self._pending: dict[
+            str, dict[int, dict[PartitionKey, StoredCommit]]
+        ] = {}  # group, producer
         self._groups_of_producer: dict[int, dict[str, None]] = {}
 
     def __contains__(self, group_id: str) -> bool:
@@ -33,16 +37,16 @@ class Offsets:
     def group_ids(self) -> list[str]:
         return [*self._committed, *self._pending]
 
-    def of(self, group_id: str) -> Mapping[str, Mapping[int, Commit]]:
+    def of(self, group_id: str) -> Mapping[str, Mapping[int, StoredCommit]]:
         """A group's offsets in effect, by topic and partition."""
         return self._committed.get(group_id, {})
 
-    def pending(self, group_id: str) -> dict[Place, None]:
+    def pending(self, group_id: str) -> dict[PartitionKey, None]:
         """Where an open transaction may yet change the group's offset."""
         transactions = self._pending.get(group_id, {}).values()
         return {place: None for commits in transactions for place in commits}
 
-    def places(self, group_id: str) -> dict[Place, None]:
+    def places(self, group_id: str) -> dict[PartitionKey, None]:
         """Where the group has an offset, in effect or pending."""
         committed = self.of(group_id).items()
         in_effect = {(topic, index): None for topic, commits in committed for index in commits}
@@ -56,7 +60,7 @@ class Offsets:
             if any(topic in topics for topic, _ in self.pending(group_id)):
                 yield group_id
 
-    def put(self, group_id: str, topic: str, partition: int, commit: Commit) -> None:
+    def put(self, group_id: str, topic: str, partition: int, commit: StoredCommit) -> None:
         topics = self._committed.setdefault(group_id, {})
         if topic not in topics:
             topics[topic] = {}
@@ -65,7 +69,9 @@ class Offsets:
         if current is None or current.log_offset < commit.log_offset:
             topics[topic][partition] = commit
 
-    def put_pending(self, producer_id: int, group_id: str, place: Place, commit: Commit) -> None:
+    def put_pending(
+        self, producer_id: int, group_id: str, place: PartitionKey, commit: StoredCommit
+    ) -> None:
         self._pending.setdefault(group_id, {}).setdefault(producer_id, {})[place] = commit
         self._groups_of_producer.setdefault(producer_id, {})[group_id] = None
 

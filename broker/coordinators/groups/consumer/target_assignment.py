@@ -11,12 +11,17 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from broker.coordinators.groups.consumer import records
-from broker.coordinators.groups.consumer.assignors import ASSIGNORS, Partition, Pool, Work
-from broker.coordinators.groups.consumer.member import Member, Subscription
+from broker.coordinators.groups.consumer.assignors import (
+    ASSIGNORS,
+    TopicIdPartition,
+    TopicPool,
+    Work,
+)
+from broker.coordinators.groups.consumer.member import ConsumerMember, MemberSubscription
 from broker.coordinators.groups.consumer.pattern import Pattern
 from broker.coordinators.groups.consumer.pattern_syntax import PatternError
-from broker.coordinators.groups.consumer.records import Entry, Kind
-from broker.coordinators.machine import Step
+from broker.coordinators.groups.consumer.records import GroupRecord, KeyType
+from broker.coordinators.runtime.shard import Effects
 
 if TYPE_CHECKING:
     from broker.coordinators.groups.consumer.group import ConsumerGroup
@@ -25,49 +30,49 @@ SLICE = 3000  # units of work in one step, each about a microsecond
 RECORD_WORK = 100
 
 
-class _Seen(NamedTuple):
+class _MemberSnapshot(NamedTuple):
     """A member as the plan found it. They sort static members first, by what outlasts restarts."""
 
     is_dynamic: bool
     name: str
     id: str
-    subscription: Subscription
-    target: Mapping[Partition, None]
+    subscription: MemberSubscription
+    target: Mapping[TopicIdPartition, None]
 
 
-class Planner:
+class TargetAssignmentBuilder:
     def __init__(self, group: "ConsumerGroup") -> None:
         self.too_costly: dict[str, str] = {}  # patterns that were given up on, and why
         self._group = group
-        self._plan: Iterator[int | Entry] | None = None
+        self._plan: Iterator[int | GroupRecord] | None = None
         self._topics_version = -1  # the view's, when the last finished plan began
         self._next_assignment_ms = 0
         self._next_match_ms = 0
         self._now_ms = self._monotonic_ms = 0
 
-    def begin_if_due(self, step: Step, may_describe: Callable[[str], bool]) -> None:
+    def begin_if_due(self, effects: Effects, may_describe: Callable[[str], bool]) -> None:
         """Patterns match only the topics that `may_describe` lets through."""
-        group, now_ms = self._group, step.monotonic_ms
+        group, now_ms = self._group, effects.monotonic_ms
         if self._plan or now_ms < self._next_assignment_ms:
             return
-        outdated = self._topics_version != group.metadata.topics_version
+        outdated = self._topics_version != group.cache.topics_version
         outdated |= bool(group.matches) and now_ms >= self._next_match_ms
         if (outdated or group.epoch > group.target_epoch) and group.knows_topics():
             self._plan = self._work(may_describe, outdated)
-            self.resume(step)
+            self.resume(effects)
 
-    def resume(self, step: Step) -> None:
+    def resume(self, effects: Effects) -> None:
         if not self._plan:
             return
-        self._now_ms, self._monotonic_ms = step.now_ms, step.monotonic_ms
-        step.atomic = False
-        step.if_refused = lambda _: self.abandon()
+        self._now_ms, self._monotonic_ms = effects.now_ms, effects.monotonic_ms
+        effects.atomic = False
+        effects.if_refused = lambda _: self.abandon()
         budget = SLICE
         for item in self._plan:
-            if isinstance(item, Entry):
-                step.write(*records.write(item))
+            if isinstance(item, GroupRecord):
+                effects.write(*records.write(item))
             elif (budget := budget - item) < 0:
-                step.wake_by((self._group.id, None), step.monotonic_ms)
+                effects.schedule((self._group.id, None), effects.monotonic_ms)
                 return
         self._plan = None
 
@@ -79,13 +84,15 @@ class Planner:
         self._plan, self._topics_version = None, -1
         self.hurry()
 
-    def _work(self, may_describe: Callable[[str], bool], outdated: bool) -> Iterator[int | Entry]:
+    def _work(
+        self, may_describe: Callable[[str], bool], outdated: bool
+    ) -> Iterator[int | GroupRecord]:
         group = self._group
-        epoch, topics_version = group.epoch, group.metadata.topics_version
+        epoch, topics_version = group.epoch, group.cache.topics_version
         members = [_seen(member) for member in group.members.values()]
         yield len(members)
         members.sort()
-        subscribers: dict[Subscription, list[int]] = {}
+        subscribers: dict[MemberSubscription, list[int]] = {}
         for number, member in enumerate(members):
             subscribers.setdefault(member.subscription, []).append(number)
             yield 2 + len(member.subscription.topics) // 32
@@ -97,12 +104,14 @@ class Planner:
                 if group.epoch > epoch:
                     return  # the members have changed meanwhile, so another plan follows
                 epoch += 1
-            value = records.EpochValue(epoch=max(epoch, group.epoch), topics_hash=topics_hash)
-            yield Entry(Kind.EPOCH, group.id, "", value)
+            value = records.GroupEpochValue(epoch=max(epoch, group.epoch), topics_hash=topics_hash)
+            yield GroupRecord(KeyType.GROUP_EPOCH, group.id, "", value)
             yield from self._store_matches(matches)
         if epoch > group.target_epoch:
             yield from self._assign(members, pools)
-            yield Entry(Kind.TARGET_EPOCH, group.id, "", records.TargetEpochValue(epoch=epoch))
+            yield GroupRecord(
+                KeyType.TARGET_EPOCH, group.id, "", records.TargetEpochValue(epoch=epoch)
+            )
             pause_ms = group.config.consumer_assignment_interval_ms
             self._next_assignment_ms = self._monotonic_ms + pause_ms
         self._topics_version = topics_version
@@ -126,7 +135,7 @@ class Planner:
             try:
                 pattern = Pattern(text)
                 yield 4 * len(text) + pattern.size
-                for name in (yield from pattern.select(list(group.metadata.topics))):
+                for name in (yield from pattern.select(list(group.cache.topics))):
                     if may_describe(name):
                         allowed.append(name)
                     yield 4
@@ -135,56 +144,58 @@ class Planner:
             matches[text] = sorted(allowed)
         return matches
 
-    def _store_matches(self, matches: Mapping[str, Sequence[str]]) -> Iterator[int | Entry]:
+    def _store_matches(self, matches: Mapping[str, Sequence[str]]) -> Iterator[int | GroupRecord]:
         group = self._group
         for text in {**group.matches, **matches}:
             if text not in matches:
-                yield Entry(Kind.MATCHES, group.id, text, None)
+                yield GroupRecord(KeyType.REGULAR_EXPRESSION, group.id, text, None)
             elif matches[text] != group.matches.get(text):
-                value = records.MatchesValue(topics=matches[text], timestamp=self._now_ms)
-                yield Entry(Kind.MATCHES, group.id, text, value)
+                value = records.RegularExpressionValue(topics=matches[text], timestamp=self._now_ms)
+                yield GroupRecord(KeyType.REGULAR_EXPRESSION, group.id, text, value)
             yield RECORD_WORK + len(matches.get(text, ()))
 
     def _pools(
-        self, subscribers: Mapping[Subscription, list[int]], matches: Mapping[str, Sequence[str]]
-    ) -> Work[tuple[list[Pool], int]]:
+        self,
+        subscribers: Mapping[MemberSubscription, list[int]],
+        matches: Mapping[str, Sequence[str]],
+    ) -> Work[tuple[list[TopicPool], int]]:
         """The topics that exist, in pools, and a hash that changes if they do."""
         audiences: dict[str, list[int]] = {}  # by topic, the numbers of its subscriptions
         for number, (topics, pattern) in enumerate(subscribers):
             for name in topics.union(matches.get(pattern, ())):
-                if name in self._group.metadata.topics:  # others could be too many to sort
+                if name in self._group.cache.topics:  # others could be too many to sort
                     audiences.setdefault(name, []).append(number)
                 yield 1
         digest = hashlib.blake2b(digest_size=8)
         pooled: dict[tuple[int, ...], dict[bytes, int]] = {}
         for name in sorted(audiences):
-            if topic := self._group.metadata.topics.get(name):
+            if topic := self._group.cache.topics.get(name):
                 count = len(topic.partitions)
                 pooled.setdefault(tuple(audiences[name]), {})[topic.id] = count
                 digest.update(topic.id + count.to_bytes(4))
             yield 2 + len(audiences[name]) // 32
         pools, members = [], list(subscribers.values())
         for audience, counts in pooled.items():
-            pools.append(Pool(counts, sorted(one for n in audience for one in members[n])))
+            pools.append(TopicPool(counts, sorted(one for n in audience for one in members[n])))
             yield 1 + len(pools[-1].members) // 4
         return pools, int.from_bytes(digest.digest(), signed=True) if pools else 0
 
     def _assign(
-        self, members: list[_Seen], pools: list[Pool]
-    ) -> Generator[int | Entry, None, None]:
+        self, members: list[_MemberSnapshot], pools: list[TopicPool]
+    ) -> Generator[int | GroupRecord, None, None]:
         group = self._group
         assign = ASSIGNORS[group.assignor()]
         targets = yield from assign(pools, [member.target for member in members])
         for member, target in zip(members, targets, strict=True):
             now = group.members.get(member.id)
             if now and dict.fromkeys(target) != now.target:
-                value = records.TargetValue(topics=records.nest(target))
-                yield Entry(Kind.TARGET, group.id, member.id, value)
+                value = records.TargetAssignmentValue(topics=records.nest(target))
+                yield GroupRecord(KeyType.TARGET_ASSIGNMENT, group.id, member.id, value)
                 yield RECORD_WORK
             yield 1 + len(target)
 
 
-def _seen(member: Member) -> _Seen:
-    instance_id = member.terms.instance_id
+def _seen(member: ConsumerMember) -> _MemberSnapshot:
+    instance_id = member.metadata.instance_id
     name = instance_id or member.id
-    return _Seen(instance_id is None, name, member.id, member.subscription, member.target)
+    return _MemberSnapshot(instance_id is None, name, member.id, member.subscription, member.target)

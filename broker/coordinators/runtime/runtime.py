@@ -13,7 +13,7 @@ from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
-from broker.coordinators.machine import Machine, Step, Waiter
+from broker.coordinators.runtime.shard import CoordinatorShard, Effects, Waiter
 from broker.network.request_context import DelayedResponse
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
@@ -24,11 +24,11 @@ from protocol.names import TopicPartition
 from protocol.records.batch import HEADER_BYTES, Header, batches
 from protocol.records.record import BatchRecord, build_batch, read_marker, read_records
 
-M = TypeVar("M", bound=Machine)
+M = TypeVar("M", bound=CoordinatorShard)
 R = TypeVar("R")
 
 # A decision may raise KafkaError to refuse the request that it serves.
-Decision: TypeAlias = Callable[[M, Step], object]
+Decision: TypeAlias = Callable[[M, Effects], object]
 
 LOAD_SLICE_BYTES = 32 * 1024
 RECORD_FRAMING_BYTES = 32
@@ -36,7 +36,7 @@ RECORD_FRAMING_BYTES = 32
 log = logging.getLogger(__name__)
 
 
-def shard_of(key: str, count: int) -> int:
+def partition_for(key: str, count: int) -> int:
     """The partition that Kafka gives a key, from Java's `String.hashCode`."""
     code = 0
     units = key.encode("utf-16-be")
@@ -46,105 +46,105 @@ def shard_of(key: str, count: int) -> int:
     return (magnitude & 0x7FFFFFFF) % count
 
 
-class Shards(Generic[M]):
+class CoordinatorRuntime(Generic[M]):
     """Routes each key to its shard, and follows the leadership of the topic's partitions."""
 
     def __init__(
         self,
         host: Host,
         topic: str,
-        new_machine: Callable[["Shard[M]"], M],
+        new_shard: Callable[["ShardRunner[M]"], M],
         timeout_ms: int,
         replicas: ReplicaManager,
         cluster_view: MetadataCache,
     ) -> None:
         self._topic = topic
         self._cluster_view = cluster_view
-        self._new_shard = partial(Shard, host, new_machine, timeout_ms, asyncio.Lock())
-        self._led: dict[int, Shard[M]] = {}
+        self._new_runner = partial(ShardRunner, host, new_shard, timeout_ms, asyncio.Lock())
+        self._led: dict[int, ShardRunner[M]] = {}
         replicas.observe(topic, self._lead, self._resign)
 
-    def all(self) -> list["Shard[M]"]:
+    def all(self) -> list["ShardRunner[M]"]:
         return list(self._led.values())
 
-    def of(self, key: str) -> "Shard[M] | None":
+    def of(self, key: str) -> "ShardRunner[M] | None":
         """The shard that holds `key`, if this broker leads it."""
         topic = self._cluster_view.topics.get(self._topic)
-        return self._led.get(shard_of(key, len(topic.partitions))) if topic else None
+        return self._led.get(partition_for(key, len(topic.partitions))) if topic else None
 
-    def knows_topics(self, shard: "Shard[M]") -> bool:
+    def knows_topics(self, runner: "ShardRunner[M]") -> bool:
         """Whether the view is as new as our election, so that a topic it lacks was deleted."""
-        seen = self._cluster_view.find(*shard.partition.name)
-        return seen is not None and seen.leader_epoch >= shard.partition.leader_epoch
+        seen = self._cluster_view.find(*runner.partition.name)
+        return seen is not None and seen.leader_epoch >= runner.partition.leader_epoch
 
-    def apply_marker(self, index: int, producer_id: int, commit: bool) -> None:
+    def replay_marker(self, index: int, producer_id: int, commit: bool) -> None:
         """A marker has just been appended. A shard that is loading will come to it by itself."""
-        if (shard := self._led.get(index)) and shard.machine is not None:
-            shard.machine.apply_marker(producer_id, commit)
+        if (runner := self._led.get(index)) and runner.shard is not None:
+            runner.shard.replay_marker(producer_id, commit)
 
     def _lead(self, partition: Partition) -> None:
         index = partition.name.partition
         if index not in self._led:
-            self._led[index] = self._new_shard(partition)
+            self._led[index] = self._new_runner(partition)
         self._led[index].load(partition)
 
     def _resign(self, name: TopicPartition) -> None:
-        if shard := self._led.pop(name.partition, None):
-            shard.unload()
+        if runner := self._led.pop(name.partition, None):
+            runner.unload()
 
 
-class Shard(Generic[M]):
+class ShardRunner(Generic[M]):
     """One partition and its machine."""
 
     def __init__(
         self,
         host: Host,
-        new_machine: Callable[["Shard[M]"], M],
+        new_shard: Callable[["ShardRunner[M]"], M],
         timeout_ms: int,
         load_turn: asyncio.Lock,
         partition: Partition,
     ) -> None:
         self._host = host
-        self._new_machine = new_machine
+        self._new_shard = new_shard
         self._timeout_ms = timeout_ms
         self._load_turn = load_turn
         self.partition = partition
-        self.machine: M | None = None
+        self.shard: M | None = None
         self._absence = Code.COORDINATOR_LOAD_IN_PROGRESS  # why there is no machine
         self._loader: asyncio.Task[None] | None = None
         self._deferred: list[Decision[M]] = []
         self._timers: dict[Hashable, tuple[int, Timer]] = {}
 
     def ask(
-        self, decide: Callable[[M, Step], R], refusal: Callable[[int], R]
+        self, decide: Callable[[M, Effects], R], refusal: Callable[[int], R]
     ) -> DelayedResponse[R]:
         """Serve a request whose reply is what `decide` returns."""
         return self.submit(
-            lambda machine, step, waiter: step.reply(waiter, decide(machine, step)), refusal
+            lambda shard, effects, waiter: effects.reply(waiter, decide(shard, effects)), refusal
         )
 
     def submit(
-        self, decide: Callable[[M, Step, Waiter[R]], None], refusal: Callable[[int], R]
+        self, decide: Callable[[M, Effects, Waiter[R]], None], refusal: Callable[[int], R]
     ) -> DelayedResponse[R]:
         """Serve a request that the machine may hold, to answer it in a later step."""
         waiter = Waiter(refusal)
 
-        def serve(machine: M, step: Step) -> None:
+        def serve(shard: M, effects: Effects) -> None:
             try:
-                decide(machine, step, waiter)
+                decide(shard, effects, waiter)
             except KafkaError as error:
-                step.refuse(waiter, error.code)
+                effects.refuse(waiter, error.code)
 
-        if self.machine is None:
+        if self.shard is None:
             waiter.later.resolve(refusal(self._absence))
         else:
-            self._run(self.machine, serve)
+            self._run(self.shard, serve)
         return waiter.later
 
     def tell(self, decide: Decision[M]) -> None:
         """Run a decision that nobody waits for: now, or as soon as the shard has loaded."""
-        if self.machine is not None:
-            self._run(self.machine, decide)
+        if self.shard is not None:
+            self._run(self.shard, decide)
         elif self._absence == Code.COORDINATOR_LOAD_IN_PROGRESS:
             self._deferred.append(decide)
 
@@ -153,14 +153,14 @@ class Shard(Generic[M]):
         self.partition = partition
         self._absence = Code.COORDINATOR_LOAD_IN_PROGRESS
         if partition.log.start_offset == partition.log.end_offset:
-            self._start(self._new_machine(self))
+            self._start(self._new_shard(self))
         else:
             self._loader = self._host.tasks.supervise(
-                "loading a coordinator", lambda: self._replay(self._new_machine(self))
+                "loading a coordinator", lambda: self._replay(self._new_shard(self))
             )
 
     def unload(self) -> None:
-        machine, self.machine = self.machine, None
+        shard, self.shard = self.shard, None
         self._absence = Code.NOT_COORDINATOR
         if self._loader:
             self._loader.cancel()
@@ -168,10 +168,10 @@ class Shard(Generic[M]):
         for _, timer in self._timers.values():
             timer.cancel()
         self._timers.clear()
-        for waiter in machine.waiters() if machine else ():
+        for waiter in shard.waiters() if shard else ():
             waiter.later.resolve(waiter.refusal(Code.NOT_COORDINATOR))
 
-    async def _replay(self, machine: M) -> None:
+    async def _replay(self, shard: M) -> None:
         source = self.partition.log
         offset = source.start_offset
         try:
@@ -183,58 +183,60 @@ class Shard(Generic[M]):
                     data = await source.load(max(offset, source.start_offset), LOAD_SLICE_BYTES)
                     offset = end_offset  # unless a batch is found, only a gap was left
                     for header, batch in batches(data):
-                        self._replay_batch(machine, header, batch)
+                        self._replay_batch(shard, header, batch)
                         offset = header.last_offset + 1
         except KafkaError as error:
             log.error("Cannot load the coordinator of %s: %s", self.partition.name, error)
             self._absence = Code.COORDINATOR_NOT_AVAILABLE
             return
         self._loader = None
-        self._start(machine)
+        self._start(shard)
 
-    def _replay_batch(self, machine: M, header: Header, batch: memoryview) -> None:
+    def _replay_batch(self, shard: M, header: Header, batch: memoryview) -> None:
         if not header.count_:  # the cleaner keeps a producer's last batch, even if it is empty
             return
         if header.is_control:
-            machine.apply_marker(header.producer_id, read_marker(batch).commit)
+            shard.replay_marker(header.producer_id, read_marker(batch).commit)
             return
         producer_id = header.producer_id if header.is_transactional else -1
         for record in read_records(batch):
             try:
-                machine.apply(record, record.offset, producer_id)
+                shard.replay(record, record.offset, producer_id)
             except WireError as error:
                 name = self.partition.name
                 log.error("Skipped the damaged record %d of %s: %s", record.offset, name, error)
 
-    def _start(self, machine: M) -> None:
-        self.machine = machine
+    def _start(self, shard: M) -> None:
+        self.shard = shard
         deferred, self._deferred = self._deferred, []
-        self.tell(lambda machine, step: machine.start(step))
+        self.tell(lambda shard, effects: shard.on_loaded(effects))
         for decide in deferred:
             self.tell(decide)
 
-    def _run(self, machine: M, decide: Decision[M]) -> None:
+    def _run(self, shard: M, decide: Decision[M]) -> None:
         clock, partition = self._host.clock, self.partition
-        step = Step(clock.now_ms(), clock.monotonic_ms())
-        decide(machine, step)
-        for key, due_ms in step.timers.items():
-            self._set_timer(key, due_ms, step.monotonic_ms)
-        if step.records:
+        effects = Effects(clock.now_ms(), clock.monotonic_ms())
+        decide(shard, effects)
+        for key, due_ms in effects.timers.items():
+            self._set_timer(key, due_ms, effects.monotonic_ms)
+        if effects.records:
             try:
-                self._append(machine, step)
+                self._append(shard, effects)
             except KafkaError as error:
-                self._refused(step, error)
+                self._refused(effects, error)
                 return
-        elif not step.replies or partition.log.high_watermark == partition.log.end_offset:
-            _release(step, Code.NONE)
+        elif not effects.replies or partition.log.high_watermark == partition.log.end_offset:
+            _release(effects, Code.NONE)
             return
-        settle = partial(self._settle, machine, step)
+        settle = partial(self._settle, shard, effects)
         partition.when_committed(partition.log.end_offset, settle, self._timeout_ms)
 
-    def _append(self, machine: M, step: Step) -> None:
+    def _append(self, shard: M, effects: Effects) -> None:
         limit_bytes = self.partition.log.config.max_message_bytes
-        producer_id, epoch = step.producer or (-1, -1)
-        for records in [step.records] if step.atomic else _split(step.records, limit_bytes):
+        producer_id, epoch = effects.producer or (-1, -1)
+        for records in (
+            [effects.records] if effects.atomic else _split(effects.records, limit_bytes)
+        ):
             batch = build_batch(
                 records,
                 producer_id=producer_id,
@@ -245,22 +247,22 @@ class Shard(Generic[M]):
                 memoryview(batch), -1, from_client=False
             )
             for record in records:
-                machine.apply(record, base_offset + record.offset, producer_id)
+                shard.replay(record, base_offset + record.offset, producer_id)
 
-    def _refused(self, step: Step, error: KafkaError) -> None:
+    def _refused(self, effects: Effects, error: KafkaError) -> None:
         """The log took nothing, so the state still equals it, and other keys need no reload."""
         log.warning("The coordinator cannot write to %s: %s", self.partition.name, error)
-        if mend := step.if_refused:
-            self.tell(lambda _, step: mend(step))
-        _release(step, error.code)
+        if mend := effects.if_refused:
+            self.tell(lambda _, effects: mend(effects))
+        _release(effects, error.code)
 
-    def _settle(self, machine: M, step: Step, code: int) -> None:
-        if code and step.records and machine is self.machine and self.partition.is_leader:
+    def _settle(self, shard: M, effects: Effects, code: int) -> None:
+        if code and effects.records and shard is self.shard and self.partition.is_leader:
             log.warning(
                 "Reloading %s after a write failed: %s", self.partition.name, code_name(code)
             )
             self.load(self.partition)
-        _release(step, code)
+        _release(effects, code)
 
     def _set_timer(self, key: Hashable, due_ms: int | None, now_ms: int) -> None:
         if current := self._timers.get(key):
@@ -273,7 +275,7 @@ class Shard(Generic[M]):
 
     def _fire(self, key: Hashable) -> None:
         del self._timers[key]
-        self.tell(lambda machine, step: machine.wake(step, key))
+        self.tell(lambda shard, effects: shard.on_timer(effects, key))
 
 
 def _split(records: list[BatchRecord], limit_bytes: int) -> Iterator[list[BatchRecord]]:
@@ -290,13 +292,13 @@ def _split(records: list[BatchRecord], limit_bytes: int) -> Iterator[list[BatchR
     yield run
 
 
-def _release(step: Step, code: int) -> None:
+def _release(effects: Effects, code: int) -> None:
     """Send a step's replies, or in their place what a client makes of the log's error."""
     if code in (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE):
-        code = step.too_large
+        code = effects.too_large
     elif code in (Code.NOT_LEADER_OR_FOLLOWER, Code.KAFKA_STORAGE_ERROR):
         code = Code.NOT_COORDINATOR
     elif code:
         code = Code.COORDINATOR_NOT_AVAILABLE
-    for waiter, response in step.replies:
+    for waiter, response in effects.replies:
         waiter.later.resolve(waiter.refusal(code) if code else response)

@@ -9,11 +9,11 @@ A consumer group serves these requests in a way of its own, whose code is import
 from functools import partial
 from typing import TYPE_CHECKING
 
+from broker.coordinators.groups.classic.group import join_refusal
+from broker.coordinators.groups.classic.members import ClassicMember, JoinRequest
 from broker.coordinators.groups.coordinator import GroupCoordinator
-from broker.coordinators.groups.group import join_refusal
-from broker.coordinators.groups.members import Application, Member
-from broker.coordinators.groups.registry import Registry
-from broker.coordinators.machine import Step, Waiter
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.runtime.shard import Effects, Waiter
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
@@ -31,7 +31,7 @@ from protocol.messages.groups.group_membership import (
 )
 
 if TYPE_CHECKING:
-    from broker.coordinators.groups.consumer.classic_members import ClassicMembers
+    from broker.coordinators.groups.consumer.classic_members import ClassicProtocolAdapter
     from broker.coordinators.groups.consumer.group import ConsumerGroup
 
 
@@ -46,26 +46,30 @@ class GroupMembership:
         def refusal(code: int) -> JoinGroupResponse:
             return join_refusal(code, request.member_id)
 
-        def decide(registry: Registry, step: Step, waiter: Waiter[JoinGroupResponse]) -> None:
-            registry.join(step, waiter, request.group_id, self._application(context, request))
+        def decide(
+            manager: GroupMetadataManager, effects: Effects, waiter: Waiter[JoinGroupResponse]
+        ) -> None:
+            manager.join(effects, waiter, request.group_id, self._join_request(context, request))
 
         if code := self._refusal(context, request.group_id):
             return refusal(code) if code == Code.INVALID_GROUP_ID else join_refusal(code, "")
         if (group := self._coordinator.consumer_group(request.group_id)) and group.members:
             accepted = self._guests(context, group)
-            return self._coordinator.perform(
-                group.id, lambda _: accepted.join(self._application(context, request)), refusal
+            return self._coordinator.run_chain(
+                group.id, lambda _: accepted.join(self._join_request(context, request)), refusal
             )
         return self._coordinator.submit(request.group_id, decide, refusal)
 
     def sync(
         self, context: RequestContext, request: SyncGroupRequest
     ) -> SyncGroupResponse | DelayedResponse[SyncGroupResponse]:
-        def decide(registry: Registry, step: Step, waiter: Waiter[SyncGroupResponse]) -> None:
-            if group := registry.consumer_group(request.group_id):
-                step.reply(waiter, self._guests(context, group).sync(step, request))
+        def decide(
+            manager: GroupMetadataManager, effects: Effects, waiter: Waiter[SyncGroupResponse]
+        ) -> None:
+            if group := manager.consumer_group(request.group_id):
+                effects.reply(waiter, self._guests(context, group).sync(effects, request))
             else:
-                registry.group_of_member(request.group_id).sync(step, waiter, request)
+                manager.group_of_member(request.group_id).sync(effects, waiter, request)
 
         if context.version >= 5 and None in (request.protocol_type, request.protocol_name):
             return _sync_refusal(Code.INCONSISTENT_GROUP_PROTOCOL)
@@ -76,16 +80,16 @@ class GroupMembership:
     def heartbeat(
         self, context: RequestContext, request: HeartbeatRequest
     ) -> HeartbeatResponse | DelayedResponse[HeartbeatResponse]:
-        def decide(registry: Registry, step: Step) -> HeartbeatResponse:
-            group = registry.group_of_member(request.group_id)
+        def decide(manager: GroupMetadataManager, effects: Effects) -> HeartbeatResponse:
+            group = manager.group_of_member(request.group_id)
             sender = request.member_id, request.group_instance_id, request.generation_id
-            return HeartbeatResponse(error_code=group.heartbeat(step, group.current(*sender)))
+            return HeartbeatResponse(error_code=group.heartbeat(effects, group.current(*sender)))
 
         if code := self._refusal(context, request.group_id):
             return _heartbeat_refusal(code)
         if group := self._coordinator.consumer_group(request.group_id):
-            script = self._guests(context, group).heartbeat(request)
-            return self._coordinator.perform(group.id, lambda _: script, _heartbeat_refusal)
+            chain = self._guests(context, group).heartbeat(request)
+            return self._coordinator.run_chain(group.id, lambda _: chain, _heartbeat_refusal)
         return self._coordinator.ask(request.group_id, decide, _heartbeat_refusal)
 
     def leave(
@@ -94,17 +98,17 @@ class GroupMembership:
         def refusal(code: int) -> LeaveGroupResponse:
             return LeaveGroupResponse(error_code=code)
 
-        def decide(registry: Registry, step: Step) -> LeaveGroupResponse:
+        def decide(manager: GroupMetadataManager, effects: Effects) -> LeaveGroupResponse:
             group_id = request.group_id
             is_single = context.version < 3
             leaving = (
                 [MemberIdentity(member_id=request.member_id)] if is_single else request.members
             )
-            if group := registry.consumer_group(group_id):
-                codes = self._guests(context, group).leave(step, leaving)
+            if group := manager.consumer_group(group_id):
+                codes = self._guests(context, group).leave(effects, leaving)
             else:
                 codes = [
-                    registry.leave(step, group_id, who.member_id, who.group_instance_id)
+                    manager.leave(effects, group_id, who.member_id, who.group_instance_id)
                     for who in leaving
                 ]
             if is_single:
@@ -123,17 +127,19 @@ class GroupMembership:
             return refusal(code)
         return self._coordinator.ask(request.group_id, decide, refusal)
 
-    def _guests(self, context: RequestContext, group: "ConsumerGroup") -> "ClassicMembers":
-        from broker.coordinators.groups.consumer.classic_members import ClassicMembers
+    def _guests(self, context: RequestContext, group: "ConsumerGroup") -> "ClassicProtocolAdapter":
+        from broker.coordinators.groups.consumer.classic_members import ClassicProtocolAdapter
 
         allows = self._authorizer.allows
-        return ClassicMembers(group, partial(allows, context, Operation.DESCRIBE, Resource.TOPIC))
+        return ClassicProtocolAdapter(
+            group, partial(allows, context, Operation.DESCRIBE, Resource.TOPIC)
+        )
 
     def _refusal(self, context: RequestContext, group_id: str) -> int:
         denial = self._authorizer.refusal(context, Operation.READ, Resource.GROUP, group_id)
         return denial or (Code.NONE if group_id else Code.INVALID_GROUP_ID)
 
-    def _application(self, context: RequestContext, request: JoinGroupRequest) -> Application:
+    def _join_request(self, context: RequestContext, request: JoinGroupRequest) -> JoinRequest:
         config, instance_id = self._coordinator.config, request.group_instance_id
         session_ms, rebalance_ms = request.session_timeout_ms, request.rebalance_timeout_ms
         if not config.min_session_timeout_ms <= session_ms <= config.max_session_timeout_ms:
@@ -141,7 +147,7 @@ class GroupMembership:
         protocols: dict[str, bytes] = {}
         for protocol in request.protocols:
             protocols.setdefault(protocol.name, protocol.metadata)
-        member = Member(
+        member = ClassicMember(
             id=request.member_id
             or self._coordinator.new_member_id(instance_id or context.client_id),
             instance_id=instance_id,
@@ -151,7 +157,7 @@ class GroupMembership:
             rebalance_timeout_ms=rebalance_ms if rebalance_ms >= 0 else session_ms,
             protocols=protocols,
         )
-        return Application(member, bool(request.member_id), request.protocol_type, context.version)
+        return JoinRequest(member, bool(request.member_id), request.protocol_type, context.version)
 
 
 def _sync_refusal(code: int) -> SyncGroupResponse:

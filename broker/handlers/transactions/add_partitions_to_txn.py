@@ -6,12 +6,12 @@ Before version 2 of the first three, a fenced producer is told INVALID_PRODUCER_
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from broker.coordinators.machine import Step
-from broker.coordinators.shards import shard_of
+from broker.coordinators.runtime.runtime import partition_for
+from broker.coordinators.runtime.shard import Effects
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.ledger import Ledger
-from broker.coordinators.transactions.markers import Ending, Markers
-from broker.coordinators.transactions.records import Identity
+from broker.coordinators.transactions.markers import Ending, TransactionMarkerChannel
+from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.state_manager import TransactionStateManager
 from broker.network.request_context import CloseConnectionError, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
@@ -76,14 +76,14 @@ class Transactions:
     ) -> DelayedResponse[AddOffsetsToTxnResponse]:
         topic = self._metadata.topics.get(OFFSETS_TOPIC)
         count = len(topic.partitions) if topic else self._offsets_partitions
-        names = [TopicPartition(OFFSETS_TOPIC, shard_of(request.group_id, count))]
-        producer = Identity(request.producer_id, request.producer_epoch)
+        names = [TopicPartition(OFFSETS_TOPIC, partition_for(request.group_id, count))]
+        producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
 
         def response(code: int) -> AddOffsetsToTxnResponse:
             return AddOffsetsToTxnResponse(error_code=_as_known(context, code))
 
-        def decide(ledger: Ledger, step: Step) -> AddOffsetsToTxnResponse:
-            ledger.add(step, request.transactional_id, producer, names, context.peer)
+        def decide(manager: TransactionStateManager, effects: Effects) -> AddOffsetsToTxnResponse:
+            manager.add(effects, request.transactional_id, producer, names, context.peer)
             return response(Code.NONE)
 
         if code := offsets_denial(
@@ -95,19 +95,19 @@ class Transactions:
     def end(
         self, context: RequestContext, request: EndTxnRequest
     ) -> DelayedResponse[EndTxnResponse]:
-        producer = Identity(request.producer_id, request.producer_epoch)
+        producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
 
         def response(code: int) -> EndTxnResponse:
             return EndTxnResponse(error_code=_as_known(context, code))
 
-        def decide(ledger: Ledger, step: Step) -> EndTxnResponse:
+        def decide(manager: TransactionStateManager, effects: Effects) -> EndTxnResponse:
             # An EndTxn does not name its transaction, so a late copy would end the next one.
             # A client that does still use this connection makes a new one, and is served there.
-            if ledger.has_left(request.transactional_id, producer, context.peer):
+            if manager.has_left(request.transactional_id, producer, context.peer):
                 raise CloseConnectionError(
                     "it sent an EndTxn after its producer had moved to another"
                 )
-            ledger.end(step, request.transactional_id, producer, request.committed)
+            manager.end(effects, request.transactional_id, producer, request.committed)
             return response(Code.NONE)
 
         if code := _denial(self._authorizer, context, request.transactional_id):
@@ -118,7 +118,7 @@ class Transactions:
         self, context: RequestContext, request: AddPartitionsToTxnTransaction
     ) -> DelayedResponse[AddPartitionsToTxnResult]:
         transactional_id = request.transactional_id
-        producer = Identity(request.producer_id, request.producer_epoch)
+        producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
         names = [TopicPartition(t.name, index) for t in request.topics for index in t.partitions]
         result = partial(_added, context, transactional_id)
         if context.version < 4 and (code := _denial(self._authorizer, context, transactional_id)):
@@ -136,8 +136,8 @@ class Transactions:
         def response(code: int) -> AddPartitionsToTxnResult:
             return result(dict.fromkeys(names, code))
 
-        def decide(ledger: Ledger, step: Step) -> AddPartitionsToTxnResult:
-            ledger.add(step, transactional_id, producer, names, context.peer)
+        def decide(manager: TransactionStateManager, effects: Effects) -> AddPartitionsToTxnResult:
+            manager.add(effects, transactional_id, producer, names, context.peer)
             return response(Code.NONE)
 
         return self._coordinator.ask(transactional_id, decide, response)
@@ -165,7 +165,7 @@ def _denial(authorizer: Authorizer, context: RequestContext, transactional_id: s
 
 
 def write_markers(
-    markers: Markers,
+    markers: TransactionMarkerChannel,
     authorizer: Authorizer,
     context: RequestContext,
     request: WriteTxnMarkersRequest,
@@ -176,7 +176,7 @@ def write_markers(
         code = authorizer.refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
 
     def write(marker: WritableTxnMarker) -> DelayedResponse[WritableTxnMarkerResult]:
-        producer = Identity(marker.producer_id, marker.producer_epoch)
+        producer = ProducerIdAndEpoch(marker.producer_id, marker.producer_epoch)
         ending = Ending(producer, marker.transaction_result, marker.coordinator_epoch)
         names = dict.fromkeys(
             TopicPartition(t.name, index) for t in marker.topics for index in t.partition_indexes

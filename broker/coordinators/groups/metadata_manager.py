@@ -1,7 +1,7 @@
 """The groups of one partition of `__consumer_offsets`: the machine that a shard runs.
 
 A group exists while it has offsets, members or a stored generation. One that only keeps offsets,
-as for consumers that assign their own partitions, has no `Group` and counts as empty.
+as for consumers that assign their own partitions, has no `ClassicGroup` and counts as empty.
 
 An id belongs to a classic group or to a consumer group, never to both, and keeps its offsets when
 it changes hands. The code of consumer groups is imported when the first one appears.
@@ -11,12 +11,17 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from broker.cluster.metadata_cache import MetadataCache
-from broker.coordinators.groups import expiry, records
-from broker.coordinators.groups.config import GroupConfig
-from broker.coordinators.groups.group import CONSUMER, Group, State
-from broker.coordinators.groups.members import Application
-from broker.coordinators.groups.offsets import Commit, Offsets, Place
-from broker.coordinators.machine import Step, Waiter
+from broker.coordinators.groups import records
+from broker.coordinators.groups.classic.group import CONSUMER, ClassicGroup, ClassicGroupState
+from broker.coordinators.groups.classic.members import JoinRequest
+from broker.coordinators.groups.config import GroupCoordinatorConfig
+from broker.coordinators.groups.offsets import expiry
+from broker.coordinators.groups.offsets.committed import (
+    OffsetMetadataManager,
+    PartitionKey,
+    StoredCommit,
+)
+from broker.coordinators.runtime.shard import Effects, Waiter
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.group_membership import JoinGroupResponse
 from protocol.messages.groups.group_offsets import OffsetCommitRequest
@@ -35,19 +40,22 @@ def topic_id(metadata: MetadataCache, topic: str) -> bytes:
     return known.id if known else NO_UUID
 
 
-class Registry:
+class GroupMetadataManager:
     def __init__(
-        self, config: GroupConfig, metadata: MetadataCache, knows_topics: Callable[[], bool]
+        self,
+        config: GroupCoordinatorConfig,
+        metadata: MetadataCache,
+        knows_topics: Callable[[], bool],
     ) -> None:
         """Until `knows_topics`, the view may be older than the log."""
-        self.offsets = Offsets()
+        self.offsets = OffsetMetadataManager()
         self._config = config
         self._metadata = metadata
         self._knows_topics = knows_topics
         self._consumers: dict[str, ConsumerGroup] = {}
-        self._stored: dict[str, records.GroupValue] = {}
-        self._groups: dict[str, Group] = {}
-        self._agenda = expiry.Agenda()
+        self._stored: dict[str, records.GroupMetadataValue] = {}
+        self._groups: dict[str, ClassicGroup] = {}
+        self._expiry_queue = expiry.ExpiryQueue()
         self._to_check: list[str] = []
 
     def __contains__(self, group_id: str) -> bool:
@@ -56,70 +64,74 @@ class Registry:
     def group_ids(self) -> list[str]:
         return list(dict.fromkeys([*self._groups, *self._consumers, *self.offsets.group_ids()]))
 
-    def get(self, group_id: str) -> Group | None:
+    def get(self, group_id: str) -> ClassicGroup | None:
         return self._groups.get(group_id)
 
     def consumer_group(self, group_id: str) -> "ConsumerGroup | None":
         return self._consumers.get(group_id)
 
-    def either(self, group_id: str) -> "Group | ConsumerGroup | None":
+    def either(self, group_id: str) -> "ClassicGroup | ConsumerGroup | None":
         return self._groups.get(group_id) or self._consumers.get(group_id)
 
-    def apply(self, record: BatchRecord, offset: int, producer_id: int) -> None:
+    def replay(self, record: BatchRecord, offset: int, producer_id: int) -> None:
         key = records.read_key(record.key)
         if key is None:
             self._apply_to_consumer_group(record)
             return
-        if isinstance(key, records.GroupKey):
+        if isinstance(key, records.GroupMetadataKey):
             if record.value is None:
                 self._stored.pop(key.group_id, None)
                 self._groups.pop(key.group_id, None)
             else:
-                self._stored[key.group_id] = records.read_value(records.GroupValue, record.value)
+                self._stored[key.group_id] = records.read_value(
+                    records.GroupMetadataValue, record.value
+                )
         elif record.value is None:
             self.offsets.remove(key.group_id, key.topic, key.partition)
         else:
-            value = records.read_value(records.OffsetValue, record.value)
-            commit = Commit(value, offset, records.read_topic_id(record))
+            value = records.read_value(records.OffsetCommitValue, record.value)
+            commit = StoredCommit(value, offset, records.read_topic_id(record))
             if producer_id < 0:
                 self.offsets.put(key.group_id, key.topic, key.partition, commit)
             else:
                 place = key.topic, key.partition
                 self.offsets.put_pending(producer_id, key.group_id, place, commit)
-        self._agenda.note_change(key.group_id)
+        self._expiry_queue.note_change(key.group_id)
 
-    def apply_marker(self, producer_id: int, commit: bool) -> None:
+    def replay_marker(self, producer_id: int, commit: bool) -> None:
         for group_id in self.offsets.end_transaction(producer_id, commit):
-            self._agenda.note_change(group_id)
+            self._expiry_queue.note_change(group_id)
 
-    def start(self, step: Step) -> None:
+    def on_loaded(self, effects: Effects) -> None:
         for group_id, value in self._stored.items():
-            group = self._groups[group_id] = Group(group_id, self._config)
-            group.restore(step, value)
+            group = self._groups[group_id] = ClassicGroup(group_id, self._config)
+            group.restore(effects, value)
             # Kafka on ZooKeeper passes over a consumer group's records, and leaves them behind
             # when classic members take its id.
             if outdated := self._consumers.pop(group_id, None):
-                outdated.dissolve(step)
-                step.atomic = False
+                outdated.delete(effects)
+                effects.atomic = False
         for consumers in self._consumers.values():
-            consumers.start(step)
-        step.wake_by(EXPIRY_TIMER, step.monotonic_ms + self._config.retention_check_interval_ms)
+            consumers.on_loaded(effects)
+        effects.schedule(
+            EXPIRY_TIMER, effects.monotonic_ms + self._config.retention_check_interval_ms
+        )
 
-    def wake(self, step: Step, timer: Any) -> None:
+    def on_timer(self, effects: Effects, timer: Any) -> None:
         if timer == EXPIRY_TIMER:
-            self._check_expiry(step)
+            self._check_expiry(effects)
         elif group := self._groups.get(timer[0]):
-            group.wake(step, timer[1])
+            group.on_timer(effects, timer[1])
             self._review(group)
         elif consumers := self._consumers.get(timer[0]):
-            downgraded = timer[1] is None and self._downgrade(step, consumers)
+            downgraded = timer[1] is None and self._downgrade(effects, consumers)
             if not downgraded:
-                consumers.wake(step, timer[1])
+                consumers.on_timer(effects, timer[1])
 
     def waiters(self) -> list[Waiter[Any]]:
         return [waiter for group in self._groups.values() for waiter in group.waiters()]
 
-    def group_of_member(self, group_id: str) -> Group:
+    def group_of_member(self, group_id: str) -> ClassicGroup:
         """The group that a member claims to be in. Raises KafkaError."""
         if group := self._groups.get(group_id):
             return group
@@ -127,39 +139,45 @@ class Registry:
 
     def join(
         self,
-        step: Step,
+        effects: Effects,
         waiter: Waiter[JoinGroupResponse],
         group_id: str,
-        application: Application,
+        request: JoinRequest,
     ) -> None:
         """The id must not belong to a consumer group that has members."""
-        if group_id not in self._groups and not application.has_id:
-            self._begin_classic(step, group_id)
+        if group_id not in self._groups and not request.has_id:
+            self._begin_classic(effects, group_id)
         group = self.group_of_member(group_id)
         try:
-            group.join(step, waiter, application)
+            group.join(effects, waiter, request)
         finally:
             self._review(group)
 
-    def upgrade(self, step: Step, group_id: str) -> None:
+    def upgrade(self, effects: Effects, group_id: str) -> None:
         """Make a consumer group, with the members of the classic one if any. Raises KafkaError."""
         from broker.coordinators.groups.consumer import migration
 
         group = self._groups.get(group_id)
-        migration.upgrade(step, group_id, group, self._config, self._metadata)
+        migration.upgrade(effects, group_id, group, self._config, self._metadata)
 
-    def leave(self, step: Step, group_id: str, member_id: str, instance_id: str | None) -> int:
+    def leave(
+        self, effects: Effects, group_id: str, member_id: str, instance_id: str | None
+    ) -> int:
         """Returns the member's error code."""
         try:
             group = self.group_of_member(group_id)
-            group.leave(step, member_id, instance_id)
+            group.leave(effects, member_id, instance_id)
         except KafkaError as error:
             return error.code
         self._review(group)
         return Code.NONE
 
-    def admit_commit(
-        self, step: Step, request: OffsetCommitRequest, version: int, places: Iterable[Place]
+    def validate_commit(
+        self,
+        effects: Effects,
+        request: OffsetCommitRequest,
+        version: int,
+        places: Iterable[PartitionKey],
     ) -> None:
         """Raise KafkaError unless the sender may commit. A classic member's is a heartbeat too."""
         group_id, generation = request.group_id, request.generation_id_or_member_epoch
@@ -172,17 +190,17 @@ class Registry:
             raise KafkaError(Code.ILLEGAL_GENERATION)
         group = self.group_of_member(group_id)
         member = group.current(request.member_id, request.group_instance_id, generation)
-        if group.state is State.COMPLETING:
+        if group.state is ClassicGroupState.COMPLETING:
             raise KafkaError(Code.REBALANCE_IN_PROGRESS)
-        group.touch(step, member)
+        group.touch(effects, member)
 
-    def admit_transactional_commit(
+    def validate_transactional_commit(
         self,
         group_id: str,
         member_id: str,
         instance_id: str | None,
         generation: int,
-        places: Iterable[Place],
+        places: Iterable[PartitionKey],
     ) -> None:
         """Likewise for a producer, which need not say for which member it commits."""
         anonymous = not member_id and instance_id is None
@@ -199,15 +217,20 @@ class Registry:
             raise
 
     def commit(
-        self, step: Step, group_id: str, values: Mapping[Place, records.OffsetValue]
+        self,
+        effects: Effects,
+        group_id: str,
+        values: Mapping[PartitionKey, records.OffsetCommitValue],
     ) -> None:
-        step.too_large = Code.INVALID_COMMIT_OFFSET_SIZE
+        effects.too_large = Code.INVALID_COMMIT_OFFSET_SIZE
         for (topic, partition), value in values.items():
             key = records.offset_key(group_id, topic, partition)
             headers = records.offset_headers(topic_id(self._metadata, topic))
-            step.write(key, records.offset_value(value), headers)
+            effects.write(key, records.offset_value(value), headers)
 
-    def delete_offsets(self, step: Step, group_id: str, places: Iterable[Place]) -> set[str]:
+    def delete_offsets(
+        self, effects: Effects, group_id: str, places: Iterable[PartitionKey]
+    ) -> set[str]:
         """Returns the topics whose offsets stay because members consume them."""
         if group_id not in self:
             raise KafkaError(Code.GROUP_ID_NOT_FOUND)
@@ -218,24 +241,24 @@ class Registry:
                 raise KafkaError(Code.NON_EMPTY_GROUP)
             subscribed = group.subscribed_topics()
             in_use = {topic for topic, _ in wanted} if subscribed is None else subscribed
-        self._erase(step, group_id, {place for place in wanted if place[0] not in in_use})
+        self._erase(effects, group_id, {place for place in wanted if place[0] not in in_use})
         return in_use
 
-    def delete_group(self, step: Step, group_id: str) -> None:
+    def delete_group(self, effects: Effects, group_id: str) -> None:
         if group_id not in self:
             raise KafkaError(Code.GROUP_ID_NOT_FOUND)
         if not self._is_empty(group_id):
             raise KafkaError(Code.NON_EMPTY_GROUP)
         if group := self._groups.get(group_id):
             group.pending.clear()
-        self._erase(step, group_id, self.offsets.places(group_id))
+        self._erase(effects, group_id, self.offsets.places(group_id))
 
-    def delete_topics(self, step: Step, topics: Iterable[str]) -> None:
+    def delete_topics(self, effects: Effects, topics: Iterable[str]) -> None:
         """A topic that is made again under the same name must not inherit offsets."""
         deleted = dict.fromkeys(topics)
         for group_id in dict.fromkeys(self.offsets.groups_of(deleted)):
             places = self.offsets.places(group_id)
-            self._erase(step, group_id, {place for place in places if place[0] in deleted})
+            self._erase(effects, group_id, {place for place in places if place[0] in deleted})
 
     def _is_empty(self, group_id: str) -> bool:
         group = self.either(group_id)
@@ -247,87 +270,87 @@ class Registry:
         if not (entry := records.read(record.key or b"", record.value)):
             return
         group_id = entry.group_id
-        if entry.value is None and entry.kind is records.Kind.EPOCH:
+        if entry.value is None and entry.kind is records.KeyType.GROUP_EPOCH:
             self._consumers.pop(group_id, None)
         elif entry.value is not None and group_id not in self._consumers:
             self._consumers[group_id] = group.ConsumerGroup(
                 group_id, self._config, self._metadata, self._knows_topics
             )
         if consumers := self._consumers.get(group_id):
-            consumers.apply(entry, record.timestamp)
-        self._agenda.note_change(group_id)
+            consumers.replay(entry, record.timestamp)
+        self._expiry_queue.note_change(group_id)
 
-    def _downgrade(self, step: Step, consumers: "ConsumerGroup") -> bool:
+    def _downgrade(self, effects: Effects, consumers: "ConsumerGroup") -> bool:
         from broker.coordinators.groups.consumer import migration
 
-        if value := migration.downgraded(consumers, step.now_ms):
-            self._begin_classic(step, consumers.id).take_over(step, value)
+        if value := migration.downgraded(consumers, effects.now_ms):
+            self._begin_classic(effects, consumers.id).take_over(effects, value)
         return value is not None
 
-    def _begin_classic(self, step: Step, group_id: str) -> Group:
-        group = self._groups[group_id] = Group(group_id, self._config)
+    def _begin_classic(self, effects: Effects, group_id: str) -> ClassicGroup:
+        group = self._groups[group_id] = ClassicGroup(group_id, self._config)
 
-        def retract(step: Step) -> None:
+        def retract(effects: Effects) -> None:
             self._groups.pop(group_id, None)
             for waiter in group.waiters():
-                step.refuse(waiter, Code.COORDINATOR_NOT_AVAILABLE)
+                effects.refuse(waiter, Code.COORDINATOR_NOT_AVAILABLE)
 
         if consumers := self._consumers.get(group_id):
-            consumers.planner.abandon()  # or, should the group stay, nothing would resume it
-            consumers.dissolve(step)
-            step.if_refused = retract
+            consumers.target_builder.abandon()  # or, should the group stay, nothing would resume it
+            consumers.delete(effects)
+            effects.if_refused = retract
         return group
 
-    def _erase(self, step: Step, group_id: str, doomed: Container[Place]) -> None:
+    def _erase(self, effects: Effects, group_id: str, doomed: Container[PartitionKey]) -> None:
         """Delete these offsets, and with the last of them a group that has no members."""
-        step.atomic = False
+        effects.atomic = False
         offsets_remain = False
         for place in self.offsets.places(group_id):
             if place in doomed:
-                step.write(records.offset_key(group_id, *place), None)
+                effects.write(records.offset_key(group_id, *place), None)
             else:
                 offsets_remain = True
         if offsets_remain or not (group := self.either(group_id)) or not group.is_empty:
             return
-        if not isinstance(group, Group):
-            group.dissolve(step)
+        if not isinstance(group, ClassicGroup):
+            group.delete(effects)
         elif group.pending:
             return
         elif group_id in self._stored:
-            step.write(records.group_key(group_id), None)
+            effects.write(records.group_key(group_id), None)
         else:
             del self._groups[group_id]
 
-    def _review(self, group: Group) -> None:
+    def _review(self, group: ClassicGroup) -> None:
         """After its members have changed: forget a group that never began, or plan its check."""
-        if group.state is not State.EMPTY or group.pending:
+        if group.state is not ClassicGroupState.EMPTY or group.pending:
             return
         if group.generation or group.id in self._stored:
-            self._agenda.note_change(group.id)
+            self._expiry_queue.note_change(group.id)
         else:
             del self._groups[group.id]
 
-    def _check_expiry(self, step: Step) -> None:
-        self._to_check = self._to_check or self._agenda.take(step.now_ms)
+    def _check_expiry(self, effects: Effects) -> None:
+        self._to_check = self._to_check or self._expiry_queue.take(effects.now_ms)
         checked: list[str] = []
         budget = EXPIRY_SLICE
         while self._to_check and budget > 0:
             checked.append(self._to_check.pop())
-            budget -= 1 + self._expire(step, checked[-1])
+            budget -= 1 + self._expire(effects, checked[-1])
         pause_ms = 0 if self._to_check else self._config.retention_check_interval_ms
-        step.wake_by(EXPIRY_TIMER, step.monotonic_ms + pause_ms)
+        effects.schedule(EXPIRY_TIMER, effects.monotonic_ms + pause_ms)
 
-        def check_again(_: Step) -> None:
+        def check_again(_: Effects) -> None:
             for group_id in checked:
-                self._agenda.note_change(group_id)
+                self._expiry_queue.note_change(group_id)
 
-        step.if_refused = check_again
+        effects.if_refused = check_again
 
-    def _expire(self, step: Step, group_id: str) -> int:
+    def _expire(self, effects: Effects, group_id: str) -> int:
         """Returns how many offsets it looked at."""
         retention_ms = self._config.retention_minutes * 60_000
         due = expiry.deadlines(group_id, self.either(group_id), self.offsets, retention_ms)
-        self._erase(step, group_id, {place for place in due if due[place] <= step.now_ms})
-        if later := [due_ms for due_ms in due.values() if due_ms > step.now_ms]:
-            self._agenda.schedule(group_id, min(later))
+        self._erase(effects, group_id, {place for place in due if due[place] <= effects.now_ms})
+        if later := [due_ms for due_ms in due.values() if due_ms > effects.now_ms]:
+            self._expiry_queue.schedule(group_id, min(later))
         return len(due)

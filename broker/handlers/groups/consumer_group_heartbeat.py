@@ -8,15 +8,15 @@ from collections.abc import Iterable
 from functools import partial
 
 from broker.coordinators.groups.consumer import heartbeat, records
-from broker.coordinators.groups.consumer.assignors import Partition
+from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from broker.coordinators.groups.consumer.group import ConsumerGroup
-from broker.coordinators.groups.consumer.member import Member
+from broker.coordinators.groups.consumer.member import ConsumerMember
 from broker.coordinators.groups.consumer.pattern import Pattern
 from broker.coordinators.groups.consumer.pattern_syntax import PatternError
 from broker.coordinators.groups.coordinator import GroupCoordinator
-from broker.coordinators.groups.registry import Registry
-from broker.coordinators.groups.script import Script
-from broker.coordinators.machine import Step
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.runtime.chain import Chain
+from broker.coordinators.runtime.shard import Effects
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
@@ -51,8 +51,8 @@ class ConsumerGroups:
         except KafkaError as error:
             return _refusal(error.code, error.message)
         request.member_id = request.member_id or self._coordinator.new_member_id(context.client_id)
-        script = partial(self._heartbeat, context, request)
-        return self._coordinator.perform(request.group_id, script, _refusal)
+        chain = partial(self._heartbeat, context, request)
+        return self._coordinator.run_chain(request.group_id, chain, _refusal)
 
     def describe(
         self, context: RequestContext, request: wire.ConsumerGroupDescribeRequest
@@ -63,9 +63,9 @@ class ConsumerGroups:
                     error_code=code, error_message=text, group_id=group_id
                 )
 
-            def decide(registry: Registry, step: Step) -> DescribedConsumerGroup:
+            def decide(manager: GroupMetadataManager, effects: Effects) -> DescribedConsumerGroup:
                 try:
-                    described = _describe(_existing(registry, group_id))
+                    described = _describe(_existing(manager, group_id))
                     self._check_visible(context, described)
                 except KafkaError as error:
                     return refusal(error.code, error.message)
@@ -88,24 +88,29 @@ class ConsumerGroups:
         )
 
     def _heartbeat(
-        self, context: RequestContext, request: ConsumerGroupHeartbeatRequest, registry: Registry
-    ) -> Script[ConsumerGroupHeartbeatResponse]:
-        step = yield
+        self,
+        context: RequestContext,
+        request: ConsumerGroupHeartbeatRequest,
+        manager: GroupMetadataManager,
+    ) -> Chain[ConsumerGroupHeartbeatResponse]:
+        effects = yield
         group_id = request.group_id
         try:
             if request.member_epoch < JOIN:
-                return heartbeat.leave(_existing(registry, group_id), step, request)
-            group = registry.consumer_group(group_id)
+                return heartbeat.leave(_existing(manager, group_id), effects, request)
+            group = manager.consumer_group(group_id)
             _check_pattern(request.subscribed_topic_regex, group)
             if not group and request.member_epoch == JOIN:
-                registry.upgrade(step, group_id)
-                step = yield
-                _existing(registry, group_id).start(step)
+                manager.upgrade(effects, group_id)
+                effects = yield
+                _existing(manager, group_id).on_loaded(effects)
             may_describe = partial(
                 self._authorizer.allows, context, Operation.DESCRIBE, Resource.TOPIC
             )
-            sender = heartbeat.Sender(context.client_id, f"/{context.peer.host}", may_describe)
-            return (yield from heartbeat.heartbeat(_existing(registry, group_id), request, sender))
+            sender = heartbeat.HeartbeatSender(
+                context.client_id, f"/{context.peer.host}", may_describe
+            )
+            return (yield from heartbeat.heartbeat(_existing(manager, group_id), request, sender))
         except KafkaError as error:
             return _refusal(error.code, error.message)
 
@@ -168,38 +173,38 @@ def _check_pattern(text: str | None, group: ConsumerGroup | None) -> None:
             raise heartbeat.invalid_pattern(error) from None
 
 
-def _existing(registry: Registry, group_id: str) -> ConsumerGroup:
-    if group := registry.consumer_group(group_id):
+def _existing(manager: GroupMetadataManager, group_id: str) -> ConsumerGroup:
+    if group := manager.consumer_group(group_id):
         return group
-    problem = "is not a consumer group" if group_id in registry else "was not found"
+    problem = "is not a consumer group" if group_id in manager else "was not found"
     raise KafkaError(Code.GROUP_ID_NOT_FOUND, f"Group {group_id} {problem}.")
 
 
 def _describe(group: ConsumerGroup) -> DescribedConsumerGroup:
-    def named(partitions: Iterable[Partition]) -> wire.DescribedAssignment:
+    def named(partitions: Iterable[TopicIdPartition]) -> wire.DescribedAssignment:
         topics = [
             wire.DescribedTopicPartitions(
                 topic_id=topic.topic_id, topic_name=name, partitions=topic.partitions
             )
             for topic in records.nest(partitions)
-            if (name := group.metadata.names.get(topic.topic_id))
+            if (name := group.cache.names.get(topic.topic_id))
         ]
         return wire.DescribedAssignment(topic_partitions=topics)
 
-    def described(member: Member) -> wire.DescribedConsumer:
-        terms = member.terms
+    def described(member: ConsumerMember) -> wire.DescribedConsumer:
+        metadata = member.metadata
         return wire.DescribedConsumer(
             member_id=member.id,
-            instance_id=terms.instance_id,
-            rack_id=terms.rack_id,
-            member_epoch=member.holding.epoch,
-            client_id=terms.client_id,
-            client_host=terms.client_host,
-            subscribed_topic_names=terms.topics,
-            subscribed_topic_regex=terms.pattern,
-            assignment=named(member.holding.partitions()),
+            instance_id=metadata.instance_id,
+            rack_id=metadata.rack_id,
+            member_epoch=member.current.epoch,
+            client_id=metadata.client_id,
+            client_host=metadata.client_host,
+            subscribed_topic_names=metadata.topics,
+            subscribed_topic_regex=metadata.pattern,
+            assignment=named(member.current.partitions()),
             target_assignment=named(member.target),
-            member_type=0 if terms.classic else 1,
+            member_type=0 if metadata.classic else 1,
         )
 
     return DescribedConsumerGroup(

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from broker.coordinators.groups.classic.group import ClassicGroup, ClassicGroupState
 from broker.coordinators.groups.coordinator import GroupCoordinator
-from broker.coordinators.groups.group import Group, State
-from broker.coordinators.groups.registry import Registry
-from broker.coordinators.machine import Step
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.runtime.shard import Effects
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
@@ -39,12 +39,14 @@ class GroupAdmin:
         self, context: RequestContext, request: DescribeGroupsRequest
     ) -> DelayedResponse[DescribeGroupsResponse]:
         def one(group_id: str) -> DelayedResponse[DescribedGroup]:
-            def decide(registry: Registry, step: Step) -> DescribedGroup:
-                if group := registry.get(group_id):
+            def decide(manager: GroupMetadataManager, effects: Effects) -> DescribedGroup:
+                if group := manager.get(group_id):
                     described = _describe(group)
                 else:
-                    keeps_offsets = group_id in registry and not registry.either(group_id)
-                    described = _memberless(group_id, State.EMPTY if keeps_offsets else "Dead")
+                    keeps_offsets = group_id in manager and not manager.either(group_id)
+                    described = _memberless(
+                        group_id, ClassicGroupState.EMPTY if keeps_offsets else "Dead"
+                    )
                 if request.include_authorized_operations:
                     described.authorized_operations = self._authorizer.operations(
                         context, Resource.GROUP, group_id
@@ -61,8 +63,8 @@ class GroupAdmin:
         self, context: RequestContext, request: DeleteGroupsRequest
     ) -> DelayedResponse[DeleteGroupsResponse]:
         def one(group_id: str) -> DelayedResponse[DeletableGroupResult]:
-            def decide(registry: Registry, step: Step) -> DeletableGroupResult:
-                registry.delete_group(step, group_id)
+            def decide(manager: GroupMetadataManager, effects: Effects) -> DeletableGroupResult:
+                manager.delete_group(effects, group_id)
                 return DeletableGroupResult(group_id=group_id)
 
             def refusal(code: int) -> DeletableGroupResult:
@@ -86,18 +88,18 @@ class GroupAdmin:
             has_state = not states or group.group_state.lower() in states
             return has_state and (not types or group.group_type in types)
 
-        def decide(registry: Registry, step: Step) -> ListGroupsResponse:
-            group_ids = registry.group_ids()
+        def decide(manager: GroupMetadataManager, effects: Effects) -> ListGroupsResponse:
+            group_ids = manager.group_ids()
             if not may_describe(Resource.CLUSTER):
                 group_ids = [name for name in group_ids if may_describe(Resource.GROUP, name)]
-            groups = (_listed(group_id, registry) for group_id in group_ids)
+            groups = (_listed(group_id, manager) for group_id in group_ids)
             return ListGroupsResponse(groups=[one for one in groups if is_wanted(one)])
 
         def refusal(code: int) -> ListGroupsResponse:
             moved = code == Code.NOT_COORDINATOR  # the new coordinator lists those groups
             return ListGroupsResponse(error_code=Code.NONE if moved else code, groups=())
 
-        answers = [shard.ask(decide, refusal) for shard in self._coordinator.shards.all()]
+        answers = [runner.ask(decide, refusal) for runner in self._coordinator.runtime.all()]
         return DelayedResponse.gather(answers, _merge)
 
     def _ask(
@@ -105,7 +107,7 @@ class GroupAdmin:
         context: RequestContext,
         operation: Operation,
         group_id: str,
-        decide: Callable[[Registry, Step], R],
+        decide: Callable[[GroupMetadataManager, Effects], R],
         refusal: Callable[[int], R],
     ) -> DelayedResponse[R]:
         if code := self._authorizer.refusal(context, operation, Resource.GROUP, group_id):
@@ -120,13 +122,13 @@ def _merge(parts: list[ListGroupsResponse]) -> ListGroupsResponse:
     )
 
 
-def _listed(group_id: str, registry: Registry) -> ListedGroup:
-    group = registry.either(group_id)
+def _listed(group_id: str, manager: GroupMetadataManager) -> ListedGroup:
+    group = manager.either(group_id)
     return ListedGroup(
         group_id=group_id,
         protocol_type=group.protocol_type if group else "",
-        group_state=group.state if group else State.EMPTY,
-        group_type="consumer" if registry.consumer_group(group_id) else "classic",
+        group_state=group.state if group else ClassicGroupState.EMPTY,
+        group_type="consumer" if manager.consumer_group(group_id) else "classic",
     )
 
 
@@ -141,9 +143,9 @@ def _memberless(group_id: str, state: str, code: int = Code.NONE) -> DescribedGr
     )
 
 
-def _describe(group: Group) -> DescribedGroup:
+def _describe(group: ClassicGroup) -> DescribedGroup:
     """The protocol and the assignments show only while they hold: in a stable group."""
-    stable = group.state is State.STABLE
+    stable = group.state is ClassicGroupState.STABLE
     protocol = (group.protocol or "") if stable else ""
     members = [
         DescribedGroupMember(

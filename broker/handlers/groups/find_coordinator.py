@@ -2,7 +2,7 @@
 
 from broker.cluster.auto_topic_creation import AutoTopicCreationManager
 from broker.cluster.metadata_cache import MetadataCache
-from broker.coordinators.shards import shard_of
+from broker.coordinators.runtime.runtime import partition_for
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
@@ -63,7 +63,7 @@ class FindCoordinator:
         if topic and (code := self._denial(context, topic, key)):
             return _nobody(key, code, "The ACLs do not allow describing this key.")
         if topic and (view := self._metadata.topics.get(topic)):
-            leader = view.partitions[shard_of(key, len(view.partitions))].leader
+            leader = view.partitions[partition_for(key, len(view.partitions))].leader
             if address := self._metadata.address(leader, context):
                 return FindCoordinatorResult(
                     key=key, node_id=leader, host=address.host, port=address.port

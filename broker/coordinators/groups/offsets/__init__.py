@@ -1,0 +1,1 @@
+"""The offsets that groups have committed."""

@@ -1,0 +1,1 @@
+"""The APIs of the group coordinator, one in each file."""
