@@ -10,19 +10,19 @@ from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
 from common.settings import ConfigError, suggestion
 from connect import clients
-from connect.catalog import Catalog
-from connect.config import CONVERTERS, WorkerConfig
-from connect.confinement import Confinement
-from connect.plan import Review, Surroundings
-from connect.plugins import Plugins
-from connect.rest.api import Api, explain
-from connect.rest.connectors import Connectors
-from connect.running.runner import Shared, patiently
-from connect.sharing import Sharing
-from connect.states import States
-from connect.tables import FileTable, Table
+from connect.plugins.confinement import FileConfinement
+from connect.plugins.finder import PluginFinder
+from connect.rest.api import RestApi, explain
+from connect.rest.connectors import ConnectorsResource
+from connect.runtime.connector_config import ConfigValidation, WorkerEnvironment
+from connect.runtime.herder import DistributedHerder
+from connect.runtime.runner import WorkerServices, wait_for_brokers
+from connect.runtime.worker import Worker
+from connect.runtime.worker_config import CONVERTERS, WorkerConfig
+from connect.storage.config_store import ConfigStore
+from connect.storage.status_store import StatusStore
+from connect.storage.tables import FileTable, Table
 from connect.topic_table import TopicTable
-from connect.worker import Worker
 from host import Host
 from host.http import HttpError
 from host.network import Address
@@ -35,21 +35,23 @@ _PATIENCE_MS = 5000  # between two warnings that no broker answers
 _REPLICAS = 3
 
 
-class Node:
+class ConnectNode:
     def __init__(self, host: Host, config: WorkerConfig) -> None:
         """Raises ConfigError."""
         self.urls: list[str] = []
         self._host = host
         self._config = config
         self._access = HttpAccessPolicy(config.user or "", config.password)
-        self._api = Api(self._access)
+        self._api = RestApi(self._access)
         self._servers: list[HttpServer] = []
-        self._running: Worker | Sharing | None = None
+        self._running: Worker | DistributedHerder | None = None
         for directory in config.directories:
             if not os.path.isdir(directory):
                 raise ConfigError(f"file.directories has {directory}, which is not a directory")
-        plugins = Plugins(list(map(os.path.abspath, config.plugin_path)))
-        self._around = Surroundings(host, config, plugins, Confinement(config.directories))
+        plugins = PluginFinder(list(map(os.path.abspath, config.plugin_path)))
+        self._environment = WorkerEnvironment(
+            host, config, plugins, FileConfinement(config.directories)
+        )
         self._check_defaults()
 
     async def start(self, files: Mapping[str, Mapping[str, str]]) -> None:
@@ -58,25 +60,30 @@ class Node:
         self._listen()
         tables = [] if config.group else [Table(), self._offsets_file(), Table()]
         admin = Admin(self._cluster("admin"), _PATIENCE_MS)
-        cluster = await patiently(admin.describe_cluster, "The worker")
+        cluster = await wait_for_brokers(admin.describe_cluster, "The worker")
         configs, offsets, status = tables or await self._topics(len(cluster.brokers))
-        catalog = Catalog(configs)
-        states = States(status, catalog, self._worker_id(), host.new_uuid().hex())
-        shared = Shared(**vars(self._around), catalog=catalog, states=states, offsets=offsets)
-        connectors = Connectors(shared)
+        config_store = ConfigStore(configs)
+        status_store = StatusStore(status, config_store, self._worker_id(), host.new_uuid().hex())
+        services = WorkerServices(
+            **vars(self._environment),
+            config_store=config_store,
+            status_store=status_store,
+            offsets=offsets,
+        )
+        connectors = ConnectorsResource(services)
         for path, given in files.items():
             try:
                 await connectors.add(given.get("name", "").strip(), given)
             except HttpError as error:
                 if error.status != 409 or not config.group:  # a group remembers its connectors
                     raise ConfigError(f"{path}: {error}") from None
-        self._running = worker = Worker(shared)
+        self._running = worker = Worker(services)
         if config.group:
-            self._running = sharing = Sharing(self._cluster("group"), shared, worker)
-            await sharing.joined.wait()
+            self._running = herder = DistributedHerder(self._cluster("group"), services, worker)
+            await herder.joined.wait()
         else:
             worker.assign(None)
-        self._api.open(shared, connectors, cluster.cluster_id)
+        self._api.open(services, connectors, cluster.cluster_id)
 
     async def stop(self) -> None:
         for server in self._servers:
@@ -87,12 +94,12 @@ class Node:
 
     def _check_defaults(self) -> None:
         """What every connector would inherit."""
-        review = Review({}, self._around)
+        validation = ConfigValidation({}, self._environment)
         for name in self._config.given:
-            if name.startswith(CONVERTERS) and name not in review.options:
-                hint = suggestion(name, review.options)
+            if name.startswith(CONVERTERS) and name not in validation.options:
+                hint = suggestion(name, validation.options)
                 log.warning("The converter does not declare %r.%s", name, hint)
-        for name, problems in review.errors.items():
+        for name, problems in validation.errors.items():
             if name.startswith(CONVERTERS):
                 raise ConfigError(f"{name}: {problems[0]}")
         for role in clients.OPTIONS:

@@ -20,7 +20,7 @@ from client.network.cluster import ClusterClient
 from client.producer.producer import Outgoing, Producer
 from client.producer.transaction_manager import FENCED
 from common.settings import MAX_INT, ConfigError
-from connect.tables import Changes, Row, Table, compact
+from connect.storage.tables import Changes, Row, Table, compact
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition

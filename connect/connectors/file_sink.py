@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import FileIO
 
-from connect.java_text import text_of
+from connect.converters.java_text import text_of
 from klamm import __version__
 from klamm.connector import Option, SinkConnector, SinkRecord, SinkTask
 

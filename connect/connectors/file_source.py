@@ -15,9 +15,14 @@ from io import FileIO
 from itertools import accumulate, repeat
 from typing import Any
 
-from connect.connectors.rotation import MARKED_BYTES, Generations, Mark, bytes_before
-from connect.parsers import topic_name
-from connect.uniform import Uniform
+from connect.connectors.option_types import topic_name
+from connect.connectors.rotation import (
+    FINGERPRINT_BYTES,
+    FileFingerprint,
+    RotatedFiles,
+    bytes_before,
+)
+from connect.connectors.uniform_records import UniformRecords
 from klamm import __version__
 from klamm.connector import DataError, Option, Schema, SourceConnector, SourceRecord, SourceTask
 
@@ -35,7 +40,7 @@ class FileStreamSourceTask(SourceTask):
     def start(self) -> None:
         self._path: str = self.config["file"] or ""
         self._partition = {"filename": self.config["file"]}
-        self._generations = Generations(self._path, lambda path: self.context.open(path, "r"))
+        self._rotated_files = RotatedFiles(self._path, lambda path: self.context.open(path, "r"))
         self._stored = self.context.offset(self._partition)  # until there is a file to resume in
         self._begin(0, b"")
 
@@ -46,7 +51,7 @@ class FileStreamSourceTask(SourceTask):
         while not self._lines:
             self._check_length(self._rest.removesuffix(b"\r"))
             if self._ended and self._file:
-                following = self._generations.after(self._file)
+                following = self._rotated_files.after(self._file)
                 log.info("%r was rotated or truncated; going on with %r", self._path, following)
                 self._begin(0, b"")
                 self._open(following)
@@ -69,7 +74,7 @@ class FileStreamSourceTask(SourceTask):
     def _open(self, path: str) -> FileIO | None:
         self._switch(None)
         try:
-            file = self._file = self._generations.open(path)
+            file = self._file = self._rotated_files.open(path)
         except FileNotFoundError:
             if self.idle_s != _MISSING_PAUSE_S:
                 log.warning("Waiting for the file %r to be created", self._path)
@@ -84,14 +89,14 @@ class FileStreamSourceTask(SourceTask):
         """The file to begin with. An offset that was set over REST has no mark."""
         if not (stored := self._stored):
             return self._open(self._path)
-        position, mark = stored.get("position"), Mark.parse(stored.get("_mark"))
+        position, fingerprint = stored.get("position"), FileFingerprint.parse(stored.get("_mark"))
         if type(position) is not int or not 0 <= position < 1 << 62:
             raise DataError(f"The stored offset {stored} has no position that is a count of bytes")
-        marked = self._file = self._generations.find(mark) if mark else None
+        marked = self._file = self._rotated_files.find(fingerprint) if fingerprint else None
         if not (file := marked or self._open(self._path)):
             return None
         self._stored, self.idle_s = None, SourceTask.idle_s
-        if (marked or not mark) and (before := bytes_before(file, position)) is not None:
+        if (marked or not fingerprint) and (before := bytes_before(file, position)) is not None:
             self._begin(position, before)
         else:
             log.warning("%r is not the file that it was; reading it from its start", self._path)
@@ -118,21 +123,25 @@ class FileStreamSourceTask(SourceTask):
         count = len(overlap) + max(_READ_BYTES, len(self._rest))  # a long line takes linear time
         data = os.pread(file.fileno(), count, self._read - len(overlap))
         if not data.startswith(overlap):  # truncated, perhaps after it was copied
-            if not (copy := self._generations.find(Mark.of(file, self._read, overlap))):
+            if not (
+                copy := self._rotated_files.find(FileFingerprint.of(file, self._read, overlap))
+            ):
                 return None
             self._switch(copy)
             return self._read_file()
         if succeeded and data == overlap:
             return None
         self._read += len(data) - len(overlap)
-        self._before_read = data[-MARKED_BYTES:]
+        self._before_read = data[-FINGERPRINT_BYTES:]
         return data[len(overlap) :]
 
-    def _hand_out(self) -> Uniform:
+    def _hand_out(self) -> UniformRecords:
         lines = self._lines[: self.config["batch.size"]]
         texts = self._decode(lines)
         del lines[len(texts) :], self._lines[: len(texts)]
-        return Uniform(self.config["topic"], texts, _LINE, self._partition, self._advance(lines))
+        return UniformRecords(
+            self.config["topic"], texts, _LINE, self._partition, self._advance(lines)
+        )
 
     def _decode(self, lines: list[bytes]) -> list[str]:
         """A bad line raises only when it comes first, so that those before it are sent."""
@@ -156,12 +165,12 @@ class FileStreamSourceTask(SourceTask):
         ends = list(accumulate(map(len, lines), initial=self._handed))[1:]
         first = self._before_handed + lines[0]
         self._handed = ends[-1]
-        self._before_handed = b"".join([self._before_handed, *lines])[-MARKED_BYTES:]
+        self._before_handed = b"".join([self._before_handed, *lines])[-FINGERPRINT_BYTES:]
         if not self._file:
             return [None] * len(lines)
-        mark = str(Mark.of(self._file, ends[0], first))
-        offsets = [{"position": end, "_mark": mark} for end in ends]
-        offsets[-1]["_mark"] = str(Mark.of(self._file, ends[-1], self._before_handed))
+        fingerprint = str(FileFingerprint.of(self._file, ends[0], first))
+        offsets = [{"position": end, "_mark": fingerprint} for end in ends]
+        offsets[-1]["_mark"] = str(FileFingerprint.of(self._file, ends[-1], self._before_handed))
         return offsets
 
     def _check_length(self, content: bytes) -> None:

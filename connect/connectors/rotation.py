@@ -19,13 +19,13 @@ from typing import NamedTuple, Self
 
 from klamm.connector import DataError
 
-MARKED_BYTES = 256
+FINGERPRINT_BYTES = 256
 
 _GZIP = ".gz"
 _BAD_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
-class Mark(NamedTuple):
+class FileFingerprint(NamedTuple):
     """Tells a file from others: by a checksum of the bytes before `end`, then by its inode."""
 
     inode: int
@@ -34,7 +34,7 @@ class Mark(NamedTuple):
 
     @classmethod
     def of(cls, file: FileIO, end: int, before: bytes) -> Self:
-        return cls(os.fstat(file.fileno()).st_ino, end, zlib.crc32(before[-MARKED_BYTES:]))
+        return cls(os.fstat(file.fileno()).st_ino, end, zlib.crc32(before[-FINGERPRINT_BYTES:]))
 
     @classmethod
     def parse(cls, text: object) -> Self | None:
@@ -51,12 +51,12 @@ class Mark(NamedTuple):
 
 def bytes_before(file: FileIO, position: int) -> bytes | None:
     """None if the file is shorter."""
-    count = min(position, MARKED_BYTES)
+    count = min(position, FINGERPRINT_BYTES)
     before = os.pread(file.fileno(), count, position - count)
     return before if len(before) == count else None
 
 
-class Generations:
+class RotatedFiles:
     """The file at a path, and those that it has been rotated to."""
 
     def __init__(self, path: str, open_file: Callable[[str], FileIO]) -> None:
@@ -82,14 +82,14 @@ class Generations:
         file.name = path
         return file
 
-    def find(self, mark: Mark) -> FileIO | None:
+    def find(self, fingerprint: FileFingerprint) -> FileIO | None:
         """The file that bears a mark, opened."""
         candidates = [*self._regular([self._path]), *reversed(self._rotated())]
-        for path, _ in sorted(candidates, key=lambda each: each[1].st_ino != mark.inode):
+        for path, _ in sorted(candidates, key=lambda each: each[1].st_ino != fingerprint.inode):
             with suppress(FileNotFoundError, PermissionError):
-                if self._is_compressed(path) and not self._bears_when_unpacked(path, mark):
+                if self._is_compressed(path) and not self._bears_when_unpacked(path, fingerprint):
                     continue
-                if mark.is_on(file := self.open(path)):
+                if fingerprint.is_on(file := self.open(path)):
                     return file
                 file.close()
         return None
@@ -108,15 +108,17 @@ class Generations:
     def _is_packed_copy(self, path: str, file: FileIO) -> bool:
         """Not every program gives a compressed file the time of its original."""
         size = os.fstat(file.fileno()).st_size
-        mark = Mark.of(file, size, bytes_before(file, size) or b"")
-        return size > 0 and self._is_compressed(path) and self._bears_when_unpacked(path, mark)
+        fingerprint = FileFingerprint.of(file, size, bytes_before(file, size) or b"")
+        return (
+            size > 0 and self._is_compressed(path) and self._bears_when_unpacked(path, fingerprint)
+        )
 
-    def _bears_when_unpacked(self, path: str, mark: Mark) -> bool:
-        count = min(mark.end, MARKED_BYTES)
+    def _bears_when_unpacked(self, path: str, fingerprint: FileFingerprint) -> bool:
+        count = min(fingerprint.end, FINGERPRINT_BYTES)
         with suppress(FileNotFoundError, *_BAD_GZIP), self._open(path) as packed:
             unpacked = gzip.GzipFile(fileobj=packed)
-            unpacked.seek(mark.end - count)
-            return zlib.crc32(unpacked.read(count)) == mark.checksum
+            unpacked.seek(fingerprint.end - count)
+            return zlib.crc32(unpacked.read(count)) == fingerprint.checksum
         return False
 
     def _rotated(self) -> list[tuple[str, os.stat_result]]:

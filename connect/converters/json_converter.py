@@ -4,9 +4,9 @@ import json
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from connect.by_schema import by_schema
 from connect.converters import json_reading
-from connect.converters.json_writing import Write, Writer
+from connect.converters.json_writing import JsonWriter, Write
+from connect.converters.schema_cache import cache_by_schema
 from klamm import __version__
 from klamm.connector import Converter, DataError, Option, Schema, Struct
 
@@ -36,11 +36,11 @@ class JsonConverter(Converter):
     def start(self) -> None:
         self._enveloped: bool = self.config["schemas.enable"]
         self._null_is_default: bool = self.config["replace.null.with.default"]
-        self._writer = Writer(
+        self._writer = JsonWriter(
             numeric_decimals=self.config["decimal.format"] == "NUMERIC",
             null_is_default=self._null_is_default,
         )
-        self._prepared = by_schema(self._prepare)
+        self._prepared = cache_by_schema(self._prepare)
         self._unprepared: tuple[str, Write] = self._opening("null"), self._writer.schemaless
         self._written: Schema | None = None  # the last schema that was written
         self._writing: tuple[str, Write] = self._unprepared

@@ -9,9 +9,9 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+from connect.converters.java_text import as_float32
 from connect.converters.json_writing import JSON_NAMES, each_field, expect, integer, parts
 from connect.converters.logical import DECIMAL, logical_type
-from connect.java_text import as_float32
 from klamm.connector import DataError, Schema, Struct
 
 Read: TypeAlias = Callable[[Any], Any]

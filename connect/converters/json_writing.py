@@ -11,9 +11,9 @@ from decimal import Decimal
 from json.encoder import encode_basestring
 from typing import Any, TypeAlias
 
-from connect.by_schema import by_schema
+from connect.converters.java_text import as_float32, double_text
 from connect.converters.logical import DECIMAL, logical_type
-from connect.java_text import as_float32, double_text
+from connect.converters.schema_cache import cache_by_schema
 from klamm.connector import DataError, Schema, Struct
 
 Write: TypeAlias = Callable[[Any], str]
@@ -89,11 +89,11 @@ _SCALARS: dict[str, Write] = {
 }
 
 
-class Writer:
+class JsonWriter:
     def __init__(self, *, numeric_decimals: bool, null_is_default: bool) -> None:
         self._numeric_decimals = numeric_decimals
         self._null_is_default = null_is_default
-        self.for_schema = by_schema(self._compile)
+        self.for_schema = cache_by_schema(self._compile)
 
     def schemaless(self, value: Any) -> str:
         match value:

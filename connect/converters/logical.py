@@ -15,7 +15,7 @@ _DAY_MS = 86_400_000
 _MAX_DIGITS = 1000  # as in Kafka's JSON parser; more take quadratic time
 
 
-class Logical(NamedTuple):
+class LogicalType(NamedTuple):
     python_type: type
     to_plain: Callable[[Any], Any]
     from_plain: Callable[[Any], Any]
@@ -37,9 +37,11 @@ def _time_of(day_ms: int) -> time:
 
 
 _BY_NAME = {
-    Schema.TIMESTAMP.name: Logical(datetime, _timestamp_ms, moment_of),
-    Schema.TIME.name: Logical(time, lambda t: _timestamp_ms(datetime.combine(_EPOCH, t)), _time_of),
-    Schema.DATE.name: Logical(
+    Schema.TIMESTAMP.name: LogicalType(datetime, _timestamp_ms, moment_of),
+    Schema.TIME.name: LogicalType(
+        time, lambda t: _timestamp_ms(datetime.combine(_EPOCH, t)), _time_of
+    ),
+    Schema.DATE.name: LogicalType(
         date,
         lambda day: day.toordinal() - _EPOCH.toordinal(),
         lambda days: moment_of(days * _DAY_MS).date(),
@@ -47,7 +49,7 @@ _BY_NAME = {
 }
 
 
-def logical_type(schema: Schema) -> Logical | None:
+def logical_type(schema: Schema) -> LogicalType | None:
     if schema.name != DECIMAL:
         return _BY_NAME.get(schema.name)
     if "scale" not in schema.parameters:
@@ -66,4 +68,4 @@ def logical_type(schema: Schema) -> Logical | None:
             raise DataError(f"a decimal may have {_MAX_DIGITS} bytes at most")
         return Decimal(f"{int.from_bytes(data, signed=True)}E{-scale}")
 
-    return Logical(Decimal, to_bytes, from_bytes)
+    return LogicalType(Decimal, to_bytes, from_bytes)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from connect.java_text import text_of
+from connect.converters.java_text import text_of
 from klamm import __version__
 from klamm.connector import Converter, DataError, Option, Schema
 

@@ -7,19 +7,19 @@ from functools import partial
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from connect import catalog
-from connect.rest.call import Answer, Call
-from connect.rest.connectors import Connectors
-from connect.rest.loggers import Loggers
-from connect.rest.offsets import Offsets
-from connect.rest.plugins import PluginCalls
-from connect.running.runner import Shared
+from connect.rest.call import RestRequest, RestResponse
+from connect.rest.connectors import ConnectorsResource
+from connect.rest.loggers import LoggingResource
+from connect.rest.offsets import OffsetsResource
+from connect.rest.plugins import ConnectorPluginsResource
+from connect.runtime.runner import WorkerServices
+from connect.storage import config_store
 from host.http import HttpError, HttpRequest, HttpResponse
 from host.real.http.access import HttpAccessPolicy
 from klamm import __version__
 from protocol.errors import KafkaError
 
-Handler: TypeAlias = Callable[[Call], Awaitable[Answer]]
+Handler: TypeAlias = Callable[[RestRequest], Awaitable[RestResponse]]
 Routes: TypeAlias = dict[str, dict[str, Handler]]  # by path and method; * is any one name
 
 _TIMEOUT_S = 90
@@ -36,21 +36,23 @@ def _encode(body: object) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode()
 
 
-class Api:
+class RestApi:
     def __init__(self, access: HttpAccessPolicy) -> None:
         """Until `open`, it answers that the worker is starting."""
         self._access = access
         self._routes: Routes = {}
 
-    def open(self, shared: Shared, connectors: Connectors, cluster_id: str | None) -> None:
+    def open(
+        self, services: WorkerServices, connectors: ConnectorsResource, cluster_id: str | None
+    ) -> None:
         offsets, plugins, loggers = (
-            Offsets(shared, connectors),
-            PluginCalls(shared),
-            Loggers(shared),
+            OffsetsResource(services, connectors),
+            ConnectorPluginsResource(services),
+            LoggingResource(services),
         )
         self._routes = {
             "": {"GET": partial(_about, cluster_id)},
-            "health": {"GET": partial(_health, shared)},
+            "health": {"GET": partial(_health, services)},
             "connectors": {"GET": connectors.names, "POST": connectors.create},
             "connectors/*": {"GET": connectors.info, "DELETE": connectors.delete},
             "connectors/*/config": {
@@ -59,9 +61,15 @@ class Api:
                 "PATCH": connectors.patch_config,
             },
             "connectors/*/status": {"GET": connectors.status},
-            "connectors/*/pause": {"PUT": partial(connectors.aim, catalog.PAUSED)},
-            "connectors/*/resume": {"PUT": partial(connectors.aim, catalog.STARTED)},
-            "connectors/*/stop": {"PUT": partial(connectors.aim, catalog.STOPPED)},
+            "connectors/*/pause": {
+                "PUT": partial(connectors.set_target_state, config_store.PAUSED)
+            },
+            "connectors/*/resume": {
+                "PUT": partial(connectors.set_target_state, config_store.STARTED)
+            },
+            "connectors/*/stop": {
+                "PUT": partial(connectors.set_target_state, config_store.STOPPED)
+            },
             "connectors/*/restart": {"POST": connectors.restart},
             "connectors/*/tasks": {"GET": connectors.tasks},
             "connectors/*/tasks-config": {"GET": connectors.tasks_config},
@@ -93,10 +101,10 @@ class Api:
         headers = {"Location": location} if location else {}
         return HttpResponse(status, b"" if body is None else _encode(body), _JSON, headers)
 
-    async def _route(self, request: HttpRequest) -> Answer:
+    async def _route(self, request: HttpRequest) -> RestResponse:
         steps = list(map(unquote, request.path.strip("/").split("/")))
         if not self._routes and steps == ["health"]:
-            return Answer(503, {"status": "starting", "message": "The worker is starting."})
+            return RestResponse(503, {"status": "starting", "message": "The worker is starting."})
         if not self._routes:
             raise HttpError(503, "The worker is starting.")
         for path, handlers in self._routes.items():
@@ -107,20 +115,24 @@ class Api:
                 if not (handler := handlers.get(request.method.replace("HEAD", "GET"))):
                     allowed = ", ".join(handlers)
                     raise HttpError(405, f"This path takes {allowed}.", {"Allow": allowed})
-                return await handler(Call(request, [s for wanted, s in pairs if wanted == "*"]))
+                return await handler(
+                    RestRequest(request, [s for wanted, s in pairs if wanted == "*"])
+                )
         raise HttpError(404, "There is no such path.")
 
 
-async def _about(cluster_id: str | None, call: Call) -> Answer:
-    return Answer(
+async def _about(cluster_id: str | None, call: RestRequest) -> RestResponse:
+    return RestResponse(
         200, {"version": __version__, "commit": "unknown", "kafka_cluster_id": cluster_id}
     )
 
 
-async def _health(shared: Shared, call: Call) -> Answer:
+async def _health(services: WorkerServices, call: RestRequest) -> RestResponse:
     try:
         async with asyncio.timeout(_HEALTH_TIMEOUT_S):
-            await shared.catalog.table.sync()
+            await services.config_store.table.sync()
     except (OSError, KafkaError):
-        return Answer(500, {"status": "unhealthy", "message": "Cannot read the config topic."})
-    return Answer(200, {"status": "healthy", "message": "The worker is ready for requests."})
+        return RestResponse(
+            500, {"status": "unhealthy", "message": "Cannot read the config topic."}
+        )
+    return RestResponse(200, {"status": "healthy", "message": "The worker is ready for requests."})

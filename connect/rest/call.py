@@ -9,14 +9,14 @@ from host.http import HttpError, HttpRequest
 _MAX_SETTINGS = 1000
 
 
-class Answer(NamedTuple):
+class RestResponse(NamedTuple):
     status: int
     body: object = None
     location: str | None = None
 
 
 @dataclass
-class Call:
+class RestRequest:
     request: HttpRequest
     names: list[str] = field(default_factory=list)  # what stood for each * of the route
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeAlias
 
-from connect.by_schema import by_schema
 from connect.converters.logical import moment_of
+from connect.converters.schema_cache import cache_by_schema
 from klamm import __version__
 from klamm.connector import (
     ConfigError,
@@ -29,7 +29,7 @@ _NULL_IS_DEFAULT = Option(
 )
 
 
-class _Reshaping(Transform):
+class _FieldTransform(Transform):
     version = __version__
 
     def opened(self, value: Any, schema: Schema | None) -> tuple[Mapping[str, Any], Schema | None]:
@@ -48,7 +48,7 @@ class _Reshaping(Transform):
         return value | in_place_of_null, schema
 
 
-class _OnHalf(_Reshaping):
+class _KeyOrValueTransform(_FieldTransform):
     on_key: ClassVar[bool]
 
     @abstractmethod
@@ -66,7 +66,7 @@ class _OnHalf(_Reshaping):
         return record
 
 
-def half(transform: type[_OnHalf], name: str) -> type[Transform]:
+def variant(transform: type[_KeyOrValueTransform], name: str) -> type[Transform]:
     """The class that works on the Key or the Value."""
     return type(f"{transform.__name__}${name}", (transform,), {"on_key": name == "Key"})
 
@@ -81,7 +81,7 @@ def _field(schema: Schema, name: str) -> Schema:
     return schema.fields[name]
 
 
-class ExtractField(_OnHalf):
+class ExtractField(_KeyOrValueTransform):
     options = (
         Option("field", doc="The field that takes the place of the whole."),
         _NULL_IS_DEFAULT,
@@ -103,7 +103,7 @@ _INSERTED = {
 }
 
 
-class InsertField(_OnHalf):
+class InsertField(_KeyOrValueTransform):
     options = (
         *(
             Option(key, str, None, "A name. With a ! after it, it is required.")
@@ -126,7 +126,7 @@ class InsertField(_OnHalf):
             self._names[key]: replace(_INSERTED[key], optional=not text.endswith("!"))
             for key, text in given.items()
         }
-        self._grown = by_schema(self._grow)
+        self._grown = cache_by_schema(self._grow)
 
     def _grow(self, schema: Schema) -> Schema:
         for name in self._added.keys() & schema.fields.keys():
@@ -158,7 +158,7 @@ def _renames(text: str) -> dict[str, str]:
     return {pair[0]: pair[1] for pair in pairs}
 
 
-class ReplaceField(_OnHalf):
+class ReplaceField(_KeyOrValueTransform):
     options = (
         Option("exclude", list, (), "The fields to drop."),
         Option("include", list, (), "The only fields to keep."),
@@ -171,7 +171,9 @@ class ReplaceField(_OnHalf):
     def start(self) -> None:
         self._dropped = self.config["exclude"] or self.config["blacklist"]
         self._kept = self.config["include"] or self.config["whitelist"]
-        self._cut = by_schema(lambda schema: replace(schema, fields=self._select(schema.fields)))
+        self._cut = cache_by_schema(
+            lambda schema: replace(schema, fields=self._select(schema.fields))
+        )
 
     def _select(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         kept = [k for k in fields if k not in self._dropped and (not self._kept or k in self._kept)]
@@ -186,7 +188,7 @@ class ReplaceField(_OnHalf):
         return _described(self._select(fields), schema and self._cut(schema))
 
 
-class ValueToKey(_Reshaping):
+class ValueToKey(_FieldTransform):
     options = (
         Option("fields", list, doc="The value's fields that form the key."),
         _NULL_IS_DEFAULT,
@@ -194,7 +196,7 @@ class ValueToKey(_Reshaping):
 
     def start(self) -> None:
         self._names: Sequence[str] = self.config["fields"]
-        self._key_schema = by_schema(
+        self._key_schema = cache_by_schema(
             lambda schema: Schema("struct", fields={k: _field(schema, k) for k in self._names})
         )
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Mapping
 
 from common.settings import ConfigError
-from connect.config import WorkerConfig
-from connect.node import Node
+from connect.node import ConnectNode
+from connect.runtime.worker_config import WorkerConfig
 from host.real import real_host, system
 from klamm import __version__
 from klamm.cli import log_format, properties
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
 async def _serve(config: WorkerConfig, files: Mapping[str, Mapping[str, str]]) -> None:
     host = real_host()
-    node = Node(host, config)
+    node = ConnectNode(host, config)
     ended, faults = asyncio.Event(), list[BaseException]()
 
     def on_fault(error: BaseException) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from connect.java_text import text_of
+from connect.converters.java_text import text_of
 from klamm.connector import Schema
 from tests.connect.test_files import SampleWorker, copy_with_curl
 from tests.harness.checkout import PROGRAMS

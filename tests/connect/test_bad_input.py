@@ -10,10 +10,10 @@ import urllib.request
 import pytest
 
 from common.settings import ConfigError
-from connect.config import WorkerConfig
-from connect.confinement import Confinement
-from connect.plan import Review, Surroundings
-from connect.plugins import Plugins
+from connect.plugins.confinement import FileConfinement
+from connect.plugins.finder import PluginFinder
+from connect.runtime.connector_config import ConfigValidation, WorkerEnvironment
+from connect.runtime.worker_config import WorkerConfig
 from host.real import real_host
 from tests.harness.connect.worker import SAMPLES, Worker, in_group
 from tests.harness.processes import run
@@ -133,7 +133,7 @@ def test_unknown_paths_and_methods_are_told_apart(worker):
 
 def test_a_link_that_is_planted_after_the_check_is_not_followed(tmp_path, monkeypatch):
     (tmp_path / "inside/folder").mkdir(parents=True)
-    confinement = Confinement([str(tmp_path / "inside")])
+    confinement = FileConfinement([str(tmp_path / "inside")])
     path = str(tmp_path / "inside/folder/file")
     located = confinement.locate(path)
     confinement.open(path, "a").close()
@@ -234,7 +234,9 @@ def test_the_override_policy_says_what_a_connector_may_set(policy, refused):
     given = SOURCE | {"name": "n"} | {f"producer.override.{k}": v for k, v in overrides.items()}
 
     async def review():
-        return Review(given, Surroundings(real_host(), config, Plugins(), Confinement(())))
+        return ConfigValidation(
+            given, WorkerEnvironment(real_host(), config, PluginFinder(), FileConfinement(()))
+        )
 
     assert asyncio.run(review()).errors == {
         f"producer.override.{name}": [f"the worker has {setting}={policy}"] for name in refused

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from connect.catalog import Unit
-from connect.sharing import deal
+from connect.runtime.herder import assign_units
+from connect.storage.config_store import WorkUnit
 from klamm.connector import DataError, Record, Schema, SinkRecord, Struct
 from tests.harness.connect.values import POINT, SPOT, TEXT, VALUES, started
 from tests.harness.processes import run
@@ -142,11 +142,11 @@ def test_predicates_look_at_the_topic_and_the_headers():
 
 
 def test_a_unit_moves_only_after_its_worker_has_let_it_go():
-    units = [Unit("c"), *(Unit("c", task) for task in range(5))]
-    first = deal(units, {"a": units, "b": []})
+    units = [WorkUnit("c"), *(WorkUnit("c", task) for task in range(5))]
+    first = assign_units(units, {"a": units, "b": []})
     assert first == {"a": units[:4], "b": []}
-    second = deal(units, first)
-    assert second == deal(units, second) == {"a": units[:4], "b": units[4:]}
-    assert sorted(deal(units, {"b": second["b"]})["b"]) == units
-    claimed_twice = deal(units[1:3], {"a": units[1:2], "b": units[1:2]})
+    second = assign_units(units, first)
+    assert second == assign_units(units, second) == {"a": units[:4], "b": units[4:]}
+    assert sorted(assign_units(units, {"b": second["b"]})["b"]) == units
+    claimed_twice = assign_units(units[1:3], {"a": units[1:2], "b": units[1:2]})
     assert claimed_twice == {"a": units[1:2], "b": units[2:3]}

@@ -7,9 +7,9 @@ import shutil
 
 import pytest
 
-from connect.confinement import Confinement
 from connect.connectors.file_sink import FileStreamSinkConnector
 from connect.connectors.file_source import FileStreamSourceConnector
+from connect.plugins.confinement import FileConfinement
 from klamm.connector import DataError, Schema, SinkRecord, Struct
 
 
@@ -19,7 +19,7 @@ class Bench:
     def __init__(self, path):
         self.path = path
         self.stored = self.task = None
-        self.open = Confinement(()).open
+        self.open = FileConfinement(()).open
 
     def offset(self, partition):
         assert partition == {"filename": str(self.path)}

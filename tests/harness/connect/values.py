@@ -3,11 +3,11 @@
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
-from connect.plugins import Plugins
+from connect.plugins.finder import PluginFinder
 from klamm.connector import Plugin, Schema, Struct
 from tests.harness.servers.server import as_properties
 
-_PLUGINS = Plugins()
+_PLUGINS = PluginFinder()
 
 TEXT = Schema("string")
 POINT = Schema(

@@ -13,11 +13,11 @@ from client.network.config import open_cluster
 from common.settings import MAX_INT, split, suggestion
 from connect import clients
 from connect.clients import under
-from connect.config import CONVERTERS, WorkerConfig
-from connect.confinement import Confinement
-from connect.parsers import topic_name, topic_names
+from connect.connectors.option_types import topic_name, topic_names
 from connect.patterns import Pattern
-from connect.plugins import Plugins, kind_of
+from connect.plugins.confinement import FileConfinement
+from connect.plugins.finder import PluginFinder, kind_of
+from connect.runtime.worker_config import CONVERTERS, WorkerConfig
 from host import Host
 from klamm.connector import (
     ConfigError,
@@ -86,7 +86,7 @@ _BY_KIND = {
 
 
 @dataclass(frozen=True)
-class Part(Generic[P]):
+class ConfiguredPlugin(Generic[P]):
     setting: str  # the one that names its class
     plugin: type[P]
     config: Mapping[str, Any]
@@ -95,43 +95,43 @@ class Part(Generic[P]):
         return self.plugin(self.config)
 
 
-class Step(NamedTuple):
-    transform: Part[Transform]
-    predicate: Part[Predicate] | None
+class TransformationStage(NamedTuple):
+    transform: ConfiguredPlugin[Transform]
+    predicate: ConfiguredPlugin[Predicate] | None
     negate: bool
 
 
 @dataclass(frozen=True)
-class Plan:
-    connector: Part[Connector]
+class ConnectorConfig:
+    connector: ConfiguredPlugin[Connector]
     common: Mapping[str, Any]  # the options that the worker reads
-    converters: Sequence[Part[Converter]]  # for keys, values and headers
-    steps: Sequence[Step]
+    converters: Sequence[ConfiguredPlugin[Converter]]  # for keys, values and headers
+    stages: Sequence[TransformationStage]
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class WorkerEnvironment:
     """What a config is judged by."""
 
     host: Host
     config: WorkerConfig
-    plugins: Plugins
-    confinement: Confinement
+    plugins: PluginFinder
+    confinement: FileConfinement
 
 
-class Review:
+class ConfigValidation:
     """It imports and calls users' code, so make one off the loop."""
 
-    def __init__(self, given: Mapping[str, str], surroundings: Surroundings) -> None:
+    def __init__(self, given: Mapping[str, str], environment: WorkerEnvironment) -> None:
         self.given = given
         self.options: dict[str, tuple[str, Option]] = {}  # by full name, each with its group
         self.errors: dict[str, list[str]] = {}
-        self._around = surroundings
-        self._worker = surroundings.config
+        self._environment = environment
+        self._worker = environment.config
         self._common = self._read("Common", "", _COMMON, given)
         self.connector = self._part("Connector", Connector, "connector.class", "", given)
         self._converters = [self._converter(name) for name in CONVERTERS]
-        self._steps = self._read_steps()
+        self._stages = self._read_steps()
         if self.connector:
             self._read_own_kind(kind_of(self.connector.plugin) or "")
         for role in clients.OPTIONS:
@@ -139,12 +139,14 @@ class Review:
         for name in filter(given.get, _NOT_BUILT):
             self._refuse(name, "klamm does not support it")
 
-    def plan(self) -> Plan:
+    def connector_config(self) -> ConnectorConfig:
         """Raises ValueError with every error."""
         if self.errors or not self.connector:
             problems = [f"{name}: {each}" for name, all_ in self.errors.items() for each in all_]
             raise ValueError(self.redact("\n".join(["The configuration is invalid.", *problems])))
-        return Plan(self.connector, self._common, list(filter(None, self._converters)), self._steps)
+        return ConnectorConfig(
+            self.connector, self._common, list(filter(None, self._converters)), self._stages
+        )
 
     def ignored(self) -> list[str]:
         """Names that nobody reads, if the connector says what it reads."""
@@ -176,7 +178,7 @@ class Review:
             try:
                 values[option.name] = value = option.parse(given.get(name))
                 if option.path and value:
-                    self._around.confinement.locate(str(value))
+                    self._environment.confinement.locate(str(value))
             except (ConfigError, OSError, ValueError) as error:
                 values[option.name] = None
                 self._refuse(name, error.problem if isinstance(error, ConfigError) else str(error))
@@ -184,15 +186,17 @@ class Review:
 
     def _part(
         self, group: str, base: Any, setting: str, prefix: str, given: Mapping[str, str]
-    ) -> Part[Any] | None:
+    ) -> ConfiguredPlugin[Any] | None:
         """`setting` names a class, whose options stand under `prefix`."""
         doc = f"The class of the {base.__name__.lower()}."
-        naming = Option(setting, lambda name: self._around.plugins.find(name, base), doc=doc)
+        naming = Option(setting, lambda name: self._environment.plugins.find(name, base), doc=doc)
         if not (plugin := self._read(group, "", [naming], given)[setting]):
             return None
         errors = len(self.errors)
         values = self._read(group, prefix, plugin.options, given)
-        part: Part[Any] = Part(setting, plugin, under(prefix, given) | values)
+        part: ConfiguredPlugin[Any] = ConfiguredPlugin(
+            setting, plugin, under(prefix, given) | values
+        )
         try:
             if len(self.errors) == errors:
                 part.make().check()
@@ -202,7 +206,7 @@ class Review:
             self._refuse(setting, f"checking its options raised {error!r}")
         return part
 
-    def _converter(self, name: str) -> Part[Converter] | None:
+    def _converter(self, name: str) -> ConfiguredPlugin[Converter] | None:
         """The worker's settings for a converter hold only for the worker's class."""
         own = {key: value for key, value in self.given.items() if value.strip()}
         given = own if name in own else self._worker.given | own
@@ -210,7 +214,7 @@ class Review:
         self.options[name] = "Converters", replace(self.options[name][1], default=None)
         return part
 
-    def _read_steps(self) -> list[Step]:
+    def _read_steps(self) -> list[TransformationStage]:
         predicates = {
             alias: self._aliased("predicates", alias, Predicate, ())
             for alias in self._common["predicates"] or ()
@@ -219,19 +223,19 @@ class Review:
             Option("predicate", str, None, "The predicate that it applies under."),
             Option("negate", bool, False, "Whether it applies where that does not hold."),
         )
-        steps = []
+        stages = []
         for alias in self._common["transforms"] or ():
             prefix = f"transforms.{alias}."
             name, negate = self._read(f"Transforms: {alias}", prefix, guards, self.given).values()
             if name not in predicates and (name or negate):
                 self._refuse(f"{prefix}predicate", "it must be one of the names in predicates")
             if transform := self._aliased("transforms", alias, Transform, guards):
-                steps.append(Step(transform, predicates.get(name), negate))
-        return steps
+                stages.append(TransformationStage(transform, predicates.get(name), negate))
+        return stages
 
     def _aliased(
         self, family: str, alias: str, base: Any, others: Sequence[Option]
-    ) -> Part[Any] | None:
+    ) -> ConfiguredPlugin[Any] | None:
         prefix = f"{family}.{alias}."
         part = self._part(f"{family.title()}: {alias}", base, f"{prefix}type", prefix, self.given)
         if part and part.plugin.options:
@@ -273,7 +277,7 @@ class Review:
         if overrides and not self.errors:
             try:
                 merged = clients.properties_of(role, self._worker.given, self.given)
-                open_cluster(self._around.host, merged, "")
+                open_cluster(self._environment.host, merged, "")
             except ConfigError as error:
                 culprit = next((name for name in overrides if name in str(error)), min(overrides))
                 self._refuse(prefix + culprit, str(error))

@@ -39,15 +39,15 @@ _NOT_BUILT = (
 )
 
 
-class Listener(NamedTuple):
+class RestListener(NamedTuple):
     secure: bool
     address: Address
 
 
-def _listener(text: str) -> Listener:
+def _listener(text: str) -> RestListener:
     if not (match := _LISTENER.fullmatch(text)) or int(match[4]) > 65_535:
         raise ValueError("expected a list like http://127.0.0.1:8083 or https://:8443")
-    return Listener(match[1].lower() == "https", Address(match[2] or match[3], int(match[4])))
+    return RestListener(match[1].lower() == "https", Address(match[2] or match[3], int(match[4])))
 
 
 def _replicas(topic: str) -> Setting[int]:
@@ -96,7 +96,7 @@ class WorkerConfig(Settings):
     def __init__(self, given: Mapping[str, str]) -> None:
         super().__init__({**_DEFAULTS, **given})
         if not self.listeners:
-            self.listeners = (Listener(bool(self.keystore), Address("127.0.0.1", 8083)),)
+            self.listeners = (RestListener(bool(self.keystore), Address("127.0.0.1", 8083)),)
         unknown = [name for name in given if name.startswith(_TLS) and name not in self.declared]
         for name in (*_NOT_BUILT, *unknown):
             if given.get(name):

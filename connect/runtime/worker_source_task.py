@@ -15,26 +15,26 @@ from typing import Any
 from client.admin.admin import Admin
 from client.network.cluster import DeletedError
 from client.producer.producer import BAD_RECORDS, TOO_LARGE
-from connect import states
 from connect.clients import under
-from connect.offsets import flat, offset_key
-from connect.plan import NEW_TOPICS, Plan
-from connect.running.pipeline import Encoded, Failure, Pipeline
-from connect.running.runner import Job, Runner, patiently
-from connect.tables import Value
-from connect.uniform import Uniform
+from connect.connectors.uniform_records import UniformRecords
+from connect.runtime.connector_config import NEW_TOPICS, ConnectorConfig
+from connect.runtime.record_pipeline import Encoded, RecordFailure, RecordPipeline
+from connect.runtime.runner import Job, UnitRunner, wait_for_brokers
+from connect.storage import status_store
+from connect.storage.offset_store import flat, offset_key
+from connect.storage.tables import Value
 from klamm.connector import DataError, RetriableError, SourceRecord, SourceTask
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, check_topic_name
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("connect.running.source")
 
 _TOPIC_WAIT_MS = 20_000
-_MAX_BATCHES_UNDER_WAY = 1000
+_MAX_BATCHES_IN_FLIGHT = 1000
 
 
 @dataclass
-class _Batch:
+class _SourceBatch:
     records: dict[str, list[Encoded]] = field(default_factory=lambda: defaultdict(list))
     offsets: dict[str, Value] = field(default_factory=dict)
     polled: int = 0
@@ -42,51 +42,57 @@ class _Batch:
     sent: dict[str, asyncio.Future[int]] = field(default_factory=dict)  # by topic
 
 
-class SourceJob(Job):
-    def __init__(self, runner: Runner, plan: Plan) -> None:
-        super().__init__(runner, plan)
-        tolerant = plan.common["errors.tolerance"] == "all"
+class WorkerSourceTask(Job):
+    def __init__(self, runner: UnitRunner, connector_config: ConnectorConfig) -> None:
+        super().__init__(runner, connector_config)
+        tolerant = connector_config.common["errors.tolerance"] == "all"
         self._cluster, self._producer = runner.producer(self._skip if tolerant else None)
         self._has_skipped = False
         self._admin = Admin(runner.client("admin")[0])
         self._topics: set[str] = set()
-        self._under_way: deque[_Batch] = deque()
+        self._in_flight: deque[_SourceBatch] = deque()
         self._acknowledged: dict[str, Value] = {}  # offsets that are yet to be stored
         self._storing = asyncio.Lock()
 
     async def work(self) -> None:
         runner = self.runner
-        await runner.shared.offsets.sync()
-        task, pipeline = await runner.strand(lambda: runner.start_task(self.plan))
+        await runner.services.offsets.sync()
+        task, pipeline = await runner.thread(lambda: runner.start_task(self.connector_config))
         runner.tasks.every(
-            lambda: runner.shared.config.flush_interval_ms,
+            lambda: runner.services.config.flush_interval_ms,
             self._store_in_passing,
             "storing offsets",
         )
         while not runner.stopping.is_set():
             if runner.paused:
-                await self.sit_out_pause()
+                await self.wait_while_paused()
                 continue
-            runner.report(states.RUNNING)
-            batch = await runner.strand(lambda: self._poll(task, pipeline))
+            runner.report(status_store.RUNNING)
+            batch = await runner.thread(lambda: self._poll(task, pipeline))
             await self._send(batch)
             if not batch.polled:
-                await runner.rest(task.idle_s)
+                await runner.sleep(task.idle_s)
 
     async def flush(self) -> None:
         await self._settle(0)
 
-    async def sign_off(self) -> None:
+    async def release(self) -> None:
         await self._store()
 
-    def _poll(self, task: SourceTask, pipeline: Pipeline) -> _Batch:
-        batch = _Batch()
-        records, encode, transformed = batch.records, pipeline.encode, bool(self.plan.steps)
+    def _poll(self, task: SourceTask, pipeline: RecordPipeline) -> _SourceBatch:
+        batch = _SourceBatch()
+        records, encode, transformed = (
+            batch.records,
+            pipeline.encode,
+            bool(self.connector_config.stages),
+        )
         partition: Mapping[str, Any] | None = None
         offset: Mapping[str, Any] | None = None  # the latest of that partition
         try:
             polled = task.poll()
-            if isinstance(polled, Uniform) and (everything := pipeline.encode_uniform(polled)):
+            if isinstance(polled, UniformRecords) and (
+                everything := pipeline.encode_uniform(polled)
+            ):
                 records[polled.topic], batch.polled = everything, len(everything)
                 partition, offset, polled = polled.partition, polled.offsets[-1], None
             for record in polled or ():
@@ -94,8 +100,8 @@ class SourceJob(Job):
                     raise DataError(f"poll must give SourceRecords, not {type(record).__name__}")
                 try:  # transforms get a copy, so that a retry starts from what the task gave
                     encoded = encode(copy(record) if transformed else record)
-                except Failure as failure:
-                    encoded = _rescue(failure, record, pipeline)
+                except RecordFailure as failure:
+                    encoded = _retry_or_tolerate(failure, record, pipeline)
                 if encoded:
                     records[encoded[0]].append(encoded[1])
                 batch.polled += 1
@@ -112,16 +118,19 @@ class SourceJob(Job):
         return batch
 
     def _note(
-        self, batch: _Batch, partition: Mapping[str, Any] | None, offset: Mapping[str, Any] | None
+        self,
+        batch: _SourceBatch,
+        partition: Mapping[str, Any] | None,
+        offset: Mapping[str, Any] | None,
     ) -> None:
         if offset is not None:
             key = offset_key(self.runner.unit.connector, partition)
             batch.offsets[key] = flat(offset, "A source's offset")
 
-    async def _send(self, batch: _Batch) -> None:
+    async def _send(self, batch: _SourceBatch) -> None:
         for topic, records in batch.records.items():
             if topic not in self._topics:
-                await patiently(lambda: self._prepare(topic), self.runner.unit)  # noqa: B023
+                await wait_for_brokers(lambda: self._prepare(topic), self.runner.unit)  # noqa: B023
                 self._topics.add(topic)
             await self.runner.note_topic(topic)
             try:
@@ -130,22 +139,22 @@ class SourceJob(Job):
                 raise DataError(f"{error}{_advice(error)}") from None
         batch.records = {}
         if batch.polled:
-            self._under_way.append(batch)
-        await self._settle(_MAX_BATCHES_UNDER_WAY)
+            self._in_flight.append(batch)
+        await self._settle(_MAX_BATCHES_IN_FLIGHT)
         if isinstance(batch.error, RetriableError):
             await self.runner.await_retry(batch.error)
         elif batch.error:
             raise batch.error
 
     async def _prepare(self, topic: str) -> None:
-        cluster, common = self._cluster, self.plan.common
+        cluster, common = self._cluster, self.connector_config.common
         check_topic_name(topic)
         settings = under(NEW_TOPICS, self.runner.given)
         if settings and topic not in await self._admin.list_topics():
             counts = ("partitions", "replication.factor")
             partitions, replicas = (common[NEW_TOPICS + name] or -1 for name in counts)
-            rest = {name: value for name, value in settings.items() if name not in counts}
-            await self._admin.create_topic(topic, partitions, replicas, rest)
+            sleep = {name: value for name, value in settings.items() if name not in counts}
+            await self._admin.create_topic(topic, partitions, replicas, sleep)
         try:
             await cluster.retry(lambda: cluster.partition_count(topic), _TOPIC_WAIT_MS)
         except KafkaError as error:
@@ -157,29 +166,29 @@ class SourceJob(Job):
     async def _settle(self, most: int) -> None:
         """Wait until no more than `most` batches are under way. Raises if one was refused."""
         self._collect()
-        while len(self._under_way) > most:
-            await asyncio.wait(self._under_way[0].sent.values())
+        while len(self._in_flight) > most:
+            await asyncio.wait(self._in_flight[0].sent.values())
             self._collect()
 
     def _collect(self) -> None:
         """A refused batch stays in front, so no offset gets past it."""
-        while self._under_way:
-            for topic, sent in self._under_way[0].sent.items():
+        while self._in_flight:
+            for topic, sent in self._in_flight[0].sent.items():
                 if not sent.done():
                     return
                 if error := sent.exception():
                     raise DataError(f"Cannot write to the topic {topic!r}: {error}{_advice(error)}")
-            self._acknowledged |= self._under_way.popleft().offsets
+            self._acknowledged |= self._in_flight.popleft().offsets
 
     def _skip(self, name: TopicPartition, refusal: KafkaError) -> None:
-        if self.plan.common["errors.log.enable"] or not self._has_skipped:
+        if self.connector_config.common["errors.log.enable"] or not self._has_skipped:
             log.warning("%s skips a record that %s refuses: %s", self.runner.unit, name, refusal)
         self._has_skipped = True
 
     async def _store(self) -> None:
         async with self._storing:
             if offsets := dict(self._acknowledged):
-                await self.runner.shared.offsets.put(offsets)
+                await self.runner.services.offsets.put(offsets)
                 kept = self._acknowledged.items()
                 self._acknowledged = {k: v for k, v in kept if v is not offsets.get(k)}
 
@@ -202,11 +211,13 @@ def _advice(error: BaseException) -> str:
     return " Set errors.tolerance=all to skip such records."
 
 
-def _rescue(first: Failure, record: SourceRecord, pipeline: Pipeline) -> tuple[str, Encoded] | None:
+def _retry_or_tolerate(
+    first: RecordFailure, record: SourceRecord, pipeline: RecordPipeline
+) -> tuple[str, Encoded] | None:
     try:
         return pipeline.retry(first, lambda: pipeline.encode(copy(record)))
-    except Failure as failure:
+    except RecordFailure as failure:
         offset = {k: v for k, v in (record.source_offset or {}).items() if k[:1] != "_"}
         where = f"for topic {record.topic!r} at offset {offset} of {record.source_partition}"
-        pipeline.judge(failure, where, record)
+        pipeline.tolerate(failure, where, record)
         return None

@@ -1,36 +1,38 @@
 """Runs a connector, whose job is to split the work into tasks' configs."""
 
-from connect import catalog, states
-from connect.running.runner import Job
-from connect.tables import Changes
+from connect.runtime.runner import Job
+from connect.storage import config_store, status_store
+from connect.storage.tables import Changes
 from klamm.connector import Connector, DataError
 
 
-class ConnectorJob(Job):
+class WorkerConnector(Job):
     async def work(self) -> None:
-        runner, known = self.runner, self.runner.shared.catalog
+        runner, known = self.runner, self.runner.services.config_store
         name = runner.unit.connector
         target = known.target(name)
-        if target == catalog.STOPPED or (target == catalog.PAUSED and not known.tasks(name)):
+        if target == config_store.STOPPED or (
+            target == config_store.PAUSED and not known.tasks(name)
+        ):
             runner.report(target)
             return
-        connector = await runner.strand(self._start)
+        connector = await runner.thread(self._start)
         while not runner.stopping.is_set():
-            await self._publish(await runner.strand(lambda: self._split(connector)))
-            if target == catalog.PAUSED:  # its tasks must not resume with an earlier config
-                runner.report(states.PAUSED)
+            await self._publish(await runner.thread(lambda: self._split(connector)))
+            if target == config_store.PAUSED:  # its tasks must not resume with an earlier config
+                runner.report(status_store.PAUSED)
                 return
-            runner.report(states.RUNNING)
-            await runner.rest(connector.split_interval_s)
+            runner.report(status_store.RUNNING)
+            await runner.sleep(connector.split_interval_s)
 
     def _start(self) -> Connector:
-        connector = self.plan.connector.make()
+        connector = self.connector_config.connector.make()
         self.runner.started.callback(connector.stop)
         connector.start()
         return connector
 
     def _split(self, connector: Connector) -> list[dict[str, str]]:
-        most = self.plan.common["tasks.max"]
+        most = self.connector_config.common["tasks.max"]
         shares = list(connector.split(most))
         if len(shares) > most:
             raise DataError(f"The connector made {len(shares)} tasks, but tasks.max is {most}")
@@ -39,11 +41,11 @@ class ConnectorJob(Job):
         return [common | {k: _as_text(v) for k, v in share.items()} for share in shares]
 
     async def _publish(self, configs: list[dict[str, str]]) -> None:
-        runner, known = self.runner, self.runner.shared.catalog
+        runner, known = self.runner, self.runner.services.config_store
 
         def decide() -> Changes:
             current = known.version(runner.unit) == runner.version
-            return known.splitting(runner.unit.connector, configs) if current else {}
+            return known.put_task_configs(runner.unit.connector, configs) if current else {}
 
         await known.table.change(decide)
 

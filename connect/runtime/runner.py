@@ -18,13 +18,14 @@ from typing import Any, TypeVar
 from client.network.cluster import ClusterClient, is_retriable
 from client.network.config import open_cluster
 from client.producer.producer import Producer
-from connect import clients, states
-from connect.catalog import Catalog, Unit
-from connect.offsets import offset_key
-from connect.plan import Plan, Review, Surroundings
-from connect.running.pipeline import AbandonedError, Pipeline
-from connect.strand import Strand
-from connect.tables import Table, Value
+from connect import clients
+from connect.runtime.connector_config import ConfigValidation, ConnectorConfig, WorkerEnvironment
+from connect.runtime.record_pipeline import AbandonedError, RecordPipeline
+from connect.runtime.task_thread import TaskThread
+from connect.storage import status_store
+from connect.storage.config_store import ConfigStore, WorkUnit
+from connect.storage.offset_store import offset_key
+from connect.storage.tables import Table, Value
 from host.tasks import Tasks
 from klamm.connector import DataError, RetriableError, Task
 from protocol.errors import KafkaError
@@ -33,7 +34,7 @@ from protocol.records import compression
 
 T = TypeVar("T")
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("connect.running.runner")
 
 RETRY_S = 1
 
@@ -41,15 +42,15 @@ _MAX_TRACE_CHARACTERS = 20_000
 
 
 @dataclass(frozen=True)
-class Shared(Surroundings):
+class WorkerServices(WorkerEnvironment):
     """The parts of a worker that its runners and its REST calls share."""
 
-    catalog: Catalog
-    states: states.States
+    config_store: ConfigStore
+    status_store: status_store.StatusStore
     offsets: Table
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], who: object) -> T:
+async def wait_for_brokers(attempt: Callable[[], Awaitable[T]], who: object) -> T:
     """Wait for brokers that are away, however long that takes, and say so."""
     while True:
         try:
@@ -62,27 +63,29 @@ async def patiently(attempt: Callable[[], Awaitable[T]], who: object) -> T:
 
 
 class TaskContext:
-    def __init__(self, unit: Unit, shared: Shared) -> None:
+    def __init__(self, unit: WorkUnit, services: WorkerServices) -> None:
         self.connector, self.task_id = unit
-        self._shared = shared
+        self._services = services
 
     def offset(self, source_partition: Mapping[str, Any]) -> dict[str, Any] | None:
-        row = self._shared.offsets.rows.get(offset_key(self.connector, source_partition))
+        row = self._services.offsets.rows.get(offset_key(self.connector, source_partition))
         return dict(row.value) if row else None
 
     def open(self, path: str, mode: str) -> FileIO:
-        return self._shared.confinement.open(path, mode)
+        return self._services.confinement.open(path, mode)
 
 
-class Runner:
-    def __init__(self, unit: Unit, shared: Shared, on_change: Callable[[], object]) -> None:
+class UnitRunner:
+    def __init__(
+        self, unit: WorkUnit, services: WorkerServices, on_change: Callable[[], object]
+    ) -> None:
         self.unit = unit
-        self.shared = shared
-        self.version = shared.catalog.version(unit)
-        self.given = shared.catalog.config(unit)
-        self.status: Value = {"state": states.UNASSIGNED, "trace": None, "version": -1}
+        self.services = services
+        self.version = services.config_store.version(unit)
+        self.given = services.config_store.config(unit)
+        self.status: Value = {"state": status_store.UNASSIGNED, "trace": None, "version": -1}
         self.tasks = Tasks(self._on_fault)
-        self.strand = Strand(unit.key)
+        self.thread = TaskThread(unit.key)
         self.started = ExitStack()  # used on the strand alone
         self.stopping = threading.Event()
         self.paused = False
@@ -104,22 +107,22 @@ class Runner:
             self.paused = paused
             self._told.set()
 
-    async def run(self, choose: Callable[["Runner", Plan], "Job"]) -> None:
-        config = self.shared.config
+    async def run(self, choose: Callable[["UnitRunner", ConnectorConfig], "Job"]) -> None:
+        config = self.services.config
         work = self.tasks.spawn(self._guard(self._work(choose)))
         halted = self.tasks.spawn(self._halted.wait())
         await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
         await self._within(config.grace_ms, "come to a halt", work)
         if self._job:
             await self._within(config.flush_timeout_ms, "flush", self._job.flush())
-            await self._within(config.flush_timeout_ms, "sign off", self._job.sign_off())
-        await self._within(config.grace_ms, "stop", self.strand(self.started.close))
-        self.strand.close()
+            await self._within(config.flush_timeout_ms, "sign off", self._job.release())
+        await self._within(config.grace_ms, "stop", self.thread(self.started.close))
+        self.thread.close()
         await self.tasks.close()
         for cluster in self._clusters:
             cluster.close()
         if self._failure:
-            self.report(states.FAILED, self._failure)
+            self.report(status_store.FAILED, self._failure)
         await self._stopped.wait()
 
     def report(self, state: str, trace: str | None = None) -> None:
@@ -128,7 +131,7 @@ class Runner:
             self.status = {"state": state, "trace": trace, "version": self.version}
             self._on_change()
 
-    async def rest(self, seconds: float | None) -> None:
+    async def sleep(self, seconds: float | None) -> None:
         """Sleep, but not past being told to stop, pause or resume."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -137,9 +140,9 @@ class Runner:
 
     def client(self, role: str) -> tuple[ClusterClient, dict[str, Any]]:
         """Connections for the producer, the consumer or the admin, and its other properties."""
-        properties = clients.properties_of(role, self.shared.config.given, self.given)
+        properties = clients.properties_of(role, self.services.config.given, self.given)
         cluster = open_cluster(
-            replace(self.shared.host, tasks=self.tasks),
+            replace(self.services.host, tasks=self.tasks),
             properties,
             f"connector-{role}-{self.unit.connector}-{self.unit.task}",
             create_topics=role == "producer",
@@ -160,32 +163,32 @@ class Runner:
             on_refusal=on_refusal,
         )
 
-    def start_task(self, plan: Plan) -> tuple[Any, Pipeline]:
+    def start_task(self, connector_config: ConnectorConfig) -> tuple[Any, RecordPipeline]:
         """Call it on the strand."""
-        pipeline = Pipeline(plan, self.started, self.stopping, self.redact)
-        connector = plan.connector
-        task: Task = connector.plugin.task(connector.config, TaskContext(self.unit, self.shared))
+        pipeline = RecordPipeline(connector_config, self.started, self.stopping, self.redact)
+        connector = connector_config.connector
+        task: Task = connector.plugin.task(connector.config, TaskContext(self.unit, self.services))
         self.started.callback(task.stop)
         task.start()
         return task, pipeline
 
     async def note_topic(self, topic: str) -> None:
-        shared = self.shared
-        if shared.config.tracks_topics and not self.stopping.is_set():
-            await shared.states.note_topic(self.unit, topic, shared.host.clock.now_ms())
+        services = self.services
+        if services.config.tracks_topics and not self.stopping.is_set():
+            await services.status_store.note_topic(self.unit, topic, services.host.clock.now_ms())
 
     async def await_retry(self, error: RetriableError) -> None:
         log.warning("%s will try again: %r", self.unit, self.redact(str(error)))
-        await self.rest(RETRY_S)
+        await self.sleep(RETRY_S)
 
-    async def _work(self, choose: Callable[["Runner", Plan], "Job"]) -> None:
-        review = await self.strand(lambda: Review(self.given, self.shared))
-        self.redact = review.redact
+    async def _work(self, choose: Callable[["UnitRunner", ConnectorConfig], "Job"]) -> None:
+        validation = await self.thread(lambda: ConfigValidation(self.given, self.services))
+        self.redact = validation.redact
         try:
-            plan = review.plan()
+            connector_config = validation.connector_config()
         except ValueError as error:
             raise DataError(error) from None
-        self._job = choose(self, plan)
+        self._job = choose(self, connector_config)
         with suppress(AbandonedError):
             await self._job.work()
 
@@ -223,9 +226,9 @@ class Runner:
 class Job(ABC):
     """What a runner does."""
 
-    def __init__(self, runner: Runner, plan: Plan) -> None:
+    def __init__(self, runner: UnitRunner, connector_config: ConnectorConfig) -> None:
         self.runner = runner
-        self.plan = plan
+        self.connector_config = connector_config
 
     @abstractmethod
     async def work(self) -> None:
@@ -234,11 +237,11 @@ class Job(ABC):
     async def flush(self) -> None:  # noqa: B027
         """Complete what is under way, also after `work` has failed or was cancelled."""
 
-    async def sign_off(self) -> None:  # noqa: B027
+    async def release(self) -> None:  # noqa: B027
         """Leave things ready for whoever goes on, even if `flush` has failed."""
 
-    async def sit_out_pause(self) -> None:
+    async def wait_while_paused(self) -> None:
         await self.flush()
-        await self.sign_off()
-        self.runner.report(states.PAUSED)
-        await self.runner.rest(None)
+        await self.release()
+        self.runner.report(status_store.PAUSED)
+        await self.runner.sleep(None)

@@ -6,8 +6,8 @@ unit has not been told to start anew, so nobody need tidy up after a worker that
 
 from collections.abc import Collection, Mapping
 
-from connect.catalog import Catalog, Unit
-from connect.tables import Changes, Table, Value
+from connect.storage.config_store import ConfigStore, WorkUnit
+from connect.storage.tables import Changes, Table, Value
 
 RUNNING, PAUSED, STOPPED, FAILED = "RUNNING", "PAUSED", "STOPPED", "FAILED"
 UNASSIGNED, RESTARTING = "UNASSIGNED", "RESTARTING"
@@ -15,54 +15,65 @@ UNASSIGNED, RESTARTING = "UNASSIGNED", "RESTARTING"
 _TOPIC = "status-topic-"
 
 
-class States:
-    def __init__(self, table: Table, catalog: Catalog, worker_id: str, life: str) -> None:
-        """`life` names this run of the worker. Ids cannot: all on loopback have the same one."""
+class StatusStore:
+    def __init__(
+        self, table: Table, config_store: ConfigStore, worker_id: str, incarnation: str
+    ) -> None:
+        """`incarnation` names this run of the worker. Ids cannot: all on loopback have the same one."""
         self.table = table
-        self.life = life
-        self.lives: Collection[str] = (life,)  # those in the group
+        self.incarnation = incarnation
+        self.live_incarnations: Collection[str] = (incarnation,)  # those in the group
         self.generation = 0
-        self._catalog = catalog
+        self._config_store = config_store
         self._worker_id = worker_id
 
-    def of(self, unit: Unit) -> Value:
+    def of(self, unit: WorkUnit) -> Value:
         """As REST shows it."""
         row = self.table.get(f"status-{unit.key}")
-        if row.get("life") in self.lives and row["version"] >= self._catalog.version(unit):
+        if row.get("life") in self.live_incarnations and row[
+            "version"
+        ] >= self._config_store.version(unit):
             return {key: row[key] for key in ("state", "worker_id", "trace") if row[key]}
-        restarted = self._catalog.was_restarted(unit) and row.get("life") in self.lives
+        restarted = (
+            self._config_store.was_restarted(unit) and row.get("life") in self.live_incarnations
+        )
         state = RESTARTING if restarted else UNASSIGNED
         return {"state": state, "worker_id": row.get("worker_id", self._worker_id)}
 
-    def any_task_runs(self, name: str) -> bool:
+    def has_running_tasks(self, name: str) -> bool:
         """Tasks that the catalog no longer has count too, until they have ended."""
         return any(
-            key.rpartition("-")[0] == f"status-task-{name}" and row.value.get("life") in self.lives
+            key.rpartition("-")[0] == f"status-task-{name}"
+            and row.value.get("life") in self.live_incarnations
             for key, row in self.table.rows.items()
         )
 
-    def corrections(self, own: Mapping[Unit, Value]) -> Changes:
+    def corrections(self, own: Mapping[WorkUnit, Value]) -> Changes:
         """What makes the table tell the truth about this worker's units, and about no others."""
-        stamp = {"worker_id": self._worker_id, "life": self.life, "generation": self.generation}
+        stamp = {
+            "worker_id": self._worker_id,
+            "life": self.incarnation,
+            "generation": self.generation,
+        }
         wanted = {f"status-{unit.key}": state | stamp for unit, state in own.items()}
-        existing = {f"status-{unit.key}" for unit in self._catalog.units()}
+        existing = {f"status-{unit.key}" for unit in self._config_store.units()}
         changes: dict[str, Value | None] = {}
         for key, (row, _) in self.table.rows.items():
-            abandoned = row.get("life") not in self.lives and key not in existing
-            if not key.startswith(_TOPIC) and (abandoned or row.get("life") == self.life):
+            abandoned = row.get("life") not in self.live_incarnations and key not in existing
+            if not key.startswith(_TOPIC) and (abandoned or row.get("life") == self.incarnation):
                 changes[key] = None
         for key, value in wanted.items():
             row = self.table.get(key)
             changes[key] = value
             # A row from a later generation means that the unit has moved, and we have yet to hear.
             if row | {"generation": self.generation} == value or (
-                row.get("life") != self.life and self._is_newer(row)
+                row.get("life") != self.incarnation and self._is_newer(row)
             ):
                 del changes[key]
         return changes
 
     def _is_newer(self, row: Value) -> bool:
-        return row.get("life") in self.lives and row["generation"] >= self.generation
+        return row.get("life") in self.live_incarnations and row["generation"] >= self.generation
 
     def topics(self, name: str) -> dict[str, str]:
         """The topics that a connector has used, by their rows' keys."""
@@ -70,7 +81,7 @@ class States:
         parts = {key: key.removeprefix(_TOPIC).partition(":connector-") for key in rows}
         return {key: topic for key, (topic, _, owner) in parts.items() if owner == name}
 
-    async def note_topic(self, unit: Unit, topic: str, now_ms: int) -> None:
+    async def note_topic(self, unit: WorkUnit, topic: str, now_ms: int) -> None:
         if (key := f"{_TOPIC}{topic}:connector-{unit.connector}") not in self.table.rows:
             used = {"name": topic, "connector": unit.connector, "task": unit.task}
             await self.table.put({key: {"topic": used | {"discoverTimestamp": now_ms}}})

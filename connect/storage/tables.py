@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from common.settings import ConfigError
-from connect.strand import Strand
+from connect.runtime.task_thread import TaskThread
 from host.disk import Disk
 
 Value: TypeAlias = dict[str, Any]
@@ -75,7 +75,7 @@ class FileTable(Table):
         self._disk = disk
         self._path = path
         self._writing = asyncio.Lock()
-        self._strand = Strand("offsets")
+        self._thread = TaskThread("offsets")
         setting = f"offset.storage.file.filename {path}"
         try:
             disk.make_directory(folder)
@@ -95,5 +95,5 @@ class FileTable(Table):
             merged = {**{key: row.value for key, row in self.rows.items()}, **changes}
             kept = {key: value for key, value in merged.items() if value is not None}
             data = f"{json.dumps(kept, indent=1)}\n".encode()
-            await self._strand(lambda: self._disk.replace(self._path, data))
+            await self._thread(lambda: self._disk.replace(self._path, data))
             await super().put(changes)

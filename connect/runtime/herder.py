@@ -14,18 +14,20 @@ from collections.abc import Mapping, Sequence
 from client.consumer.membership import GroupMembership, may_rejoin
 from client.network.cluster import ClusterClient
 from common.settings import ConfigError
-from connect.catalog import Unit
-from connect.running.runner import Shared
-from connect.tables import compact
-from connect.worker import Worker
+from connect.runtime.runner import WorkerServices
+from connect.runtime.worker import Worker
+from connect.storage.config_store import WorkUnit
+from connect.storage.tables import compact
 from protocol.errors import KafkaError
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("connect.sharing")
 
 
-def deal(units: Sequence[Unit], running: Mapping[str, Sequence[Unit]]) -> dict[str, list[Unit]]:
+def assign_units(
+    units: Sequence[WorkUnit], running: Mapping[str, Sequence[WorkUnit]]
+) -> dict[str, list[WorkUnit]]:
     """Each member's share. Connectors and tasks are evened out apart, since tasks do the work."""
-    shares: dict[str, list[Unit]] = {member: [] for member in running}
+    shares: dict[str, list[WorkUnit]] = {member: [] for member in running}
     for tasks in (False, True):
         free = dict.fromkeys(unit for unit in units if unit.is_task == tasks)
         each, extra = divmod(len(free), len(running))
@@ -41,12 +43,12 @@ def deal(units: Sequence[Unit], running: Mapping[str, Sequence[Unit]]) -> dict[s
     return shares
 
 
-class Sharing:
-    def __init__(self, cluster: ClusterClient, shared: Shared, worker: Worker) -> None:
-        config = shared.config
+class DistributedHerder:
+    def __init__(self, cluster: ClusterClient, services: WorkerServices, worker: Worker) -> None:
+        config = services.config
         self.joined = asyncio.Event()
         self._cluster = cluster
-        self._shared = shared
+        self._services = services
         self._worker = worker
         self._membership = GroupMembership(
             cluster,
@@ -69,7 +71,7 @@ class Sharing:
         self._running.cancel()
         await asyncio.wait(
             [self._cluster.host.tasks.spawn(self._membership.leave())],
-            timeout=self._shared.config.flush_timeout_ms / 1000,
+            timeout=self._services.config.flush_timeout_ms / 1000,
         )
 
     async def _run(self) -> None:
@@ -85,19 +87,23 @@ class Sharing:
                 await self._cluster.recover()
 
     async def _round(self) -> None:
-        worker, states, tasks = self._worker, self._shared.states, self._cluster.host.tasks
+        worker, status_store, tasks = (
+            self._worker,
+            self._services.status_store,
+            self._cluster.host.tasks,
+        )
         self._rounds += 1  # the coordinator does not rebalance for a wish that it knows
         claimed = list(worker.runners)
-        wish = {"life": states.life, "round": self._rounds, "units": claimed}
+        wish = {"life": status_store.incarnation, "round": self._rounds, "units": claimed}
         generation, data = await self._membership.join(compact(wish).encode(), self._share_out)
         answer = json.loads(data)
         beat = tasks.spawn(self._membership.heartbeat(generation))
         beat.add_done_callback(lambda _: self._changed.set())
         try:
-            await self._shared.catalog.table.sync()
-            share = {Unit(*unit) for unit in answer["units"]}
-            leaving = (set(claimed) - share) & set(self._shared.catalog.units())
-            states.lives, states.generation = answer["lives"], generation
+            await self._services.config_store.table.sync()
+            share = {WorkUnit(*unit) for unit in answer["units"]}
+            leaving = (set(claimed) - share) & set(self._services.config_store.units())
+            status_store.live_incarnations, status_store.generation = answer["lives"], generation
             worker.assign(() if self._leaving else share)
             self.joined.set()
             while not beat.done() and answer["digest"] == self._digest():
@@ -111,16 +117,16 @@ class Sharing:
     async def _share_out(self, messages: Mapping[str, bytes]) -> dict[str, bytes]:
         if not messages:
             return {}
-        catalog = self._shared.catalog
-        await catalog.table.sync()
+        config_store = self._services.config_store
+        await config_store.table.sync()
         wishes = {member: json.loads(data) for member, data in messages.items()}
-        running = {member: [Unit(*u) for u in wish["units"]] for member, wish in wishes.items()}
+        running = {member: [WorkUnit(*u) for u in wish["units"]] for member, wish in wishes.items()}
         common = {"lives": [wish["life"] for wish in wishes.values()], "digest": self._digest()}
         return {
             member: compact(common | {"units": share}).encode()
-            for member, share in deal(catalog.units(), running).items()
+            for member, share in assign_units(config_store.units(), running).items()
         }
 
     def _digest(self) -> str:
         """Stands for the units that there are to share."""
-        return hashlib.sha256(compact(self._shared.catalog.units()).encode()).hexdigest()
+        return hashlib.sha256(compact(self._services.config_store.units()).encode()).hexdigest()

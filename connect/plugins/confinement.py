@@ -7,7 +7,7 @@ from io import FileIO
 from pathlib import Path
 
 
-class Confinement:
+class FileConfinement:
     def __init__(self, directories: Sequence[str]) -> None:
         """Without directories, any file will do."""
         self._roots = [Path(os.path.realpath(directory)) for directory in directories]

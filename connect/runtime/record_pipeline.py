@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from connect.plan import Part, Plan
-from connect.uniform import Uniform
+from connect.connectors.uniform_records import UniformRecords
+from connect.runtime.connector_config import ConfiguredPlugin, ConnectorConfig
 from klamm.connector import DataError, Plugin, Record, RetriableError, SinkRecord
 from protocol.names import TopicPartition
 from protocol.records import record as wire
@@ -21,7 +21,7 @@ from protocol.records import record as wire
 P = TypeVar("P", bound=Plugin)
 T = TypeVar("T")
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("connect.running.pipeline")
 
 Encoded = tuple[
     bytes | None, bytes | None, int | None, Sequence[tuple[bytes, bytes | None]], int | None
@@ -41,10 +41,10 @@ class AbandonedError(Exception):
 
 
 @dataclass
-class Failure(Exception):  # noqa: N818
+class RecordFailure(Exception):  # noqa: N818
     """Why a record did not get through."""
 
-    part: Part[Any]
+    part: ConfiguredPlugin[Any]
     cause: Exception
 
     @property
@@ -59,36 +59,36 @@ class Failure(Exception):  # noqa: N818
         return str(cause) if plain else f"{type(cause).__name__}: {cause}"
 
 
-class Pipeline:
+class RecordPipeline:
     def __init__(
         self,
-        plan: Plan,
+        connector_config: ConnectorConfig,
         started: ExitStack,
         stopping: threading.Event,
         redact: Callable[[str], str],
     ) -> None:
         """`started` is given the `stop` of each plug-in."""
 
-        def start(part: Part[P]) -> P:
+        def start(part: ConfiguredPlugin[P]) -> P:
             plugin = part.make()
             started.callback(plugin.stop)
             plugin.start()
             return plugin
 
-        self._common = plan.common
+        self._common = connector_config.common
         self._stopping = stopping
         self._redact = redact
-        self._key_part, self._value_part, self._header_part = plan.converters
-        self._keys, self._values, self._headers = map(start, plan.converters)
-        self._steps = [
+        self._key_part, self._value_part, self._header_part = connector_config.converters
+        self._keys, self._values, self._headers = map(start, connector_config.converters)
+        self._stages = [
             (step, start(step.transform), step.predicate and start(step.predicate))
-            for step in plan.steps
+            for step in connector_config.stages
         ]
         self._has_skipped = False
 
     def encode(self, record: Record) -> tuple[str, Encoded] | None:
         """A source's record as the producer takes it, unless it is dropped. Raises Failure."""
-        if self._steps:
+        if self._stages:
             if not (transformed := self._transform(record)):
                 return None
             record = transformed
@@ -101,12 +101,12 @@ class Pipeline:
             for name, content in record.headers:
                 headers.append((name.encode(), self._headers.encode(topic, content, None)))
         except Exception as error:
-            raise Failure(part, error) from None
+            raise RecordFailure(part, error) from None
         return topic, (value, key, record.partition, headers, record.timestamp_ms)
 
-    def encode_uniform(self, records: Uniform) -> list[Encoded] | None:
+    def encode_uniform(self, records: UniformRecords) -> list[Encoded] | None:
         """None if they must go through `encode`: to be transformed, or to find one that fails."""
-        if self._steps:
+        if self._stages:
             return None
         topic, schema = records.topic, records.schema
         key, value = self._keys.encode, self._values.encode
@@ -129,7 +129,7 @@ class Pipeline:
             for label, content in raw.headers:
                 headers.append((label.decode(), self._headers.decode(topic, content)[0]))
         except Exception as error:
-            raise Failure(part, error) from None
+            raise RecordFailure(part, error) from None
         record = SinkRecord(
             topic,
             value,
@@ -141,9 +141,9 @@ class Pipeline:
             headers=headers,
             offset=raw.offset,
         )
-        return self._transform(record) if self._steps else record
+        return self._transform(record) if self._stages else record
 
-    def retry(self, failure: Failure, attempt: Callable[[], T]) -> T:
+    def retry(self, failure: RecordFailure, attempt: Callable[[], T]) -> T:
         """Repeat an attempt for as long as its failures and `errors.retry.timeout` allow."""
         timeout_ms, pause_ms = self._common["errors.retry.timeout"], _FIRST_RETRY_MS
         began_s = time.monotonic()
@@ -157,11 +157,11 @@ class Pipeline:
             pause_ms *= 2
             try:
                 return attempt()
-            except Failure as again:
+            except RecordFailure as again:
                 failure = again
         raise failure
 
-    def judge(self, failure: Failure, where: str, content: object) -> None:
+    def tolerate(self, failure: RecordFailure, where: str, content: object) -> None:
         """Returns if the record is to be skipped, and else raises DataError."""
         part = failure.part
         story = f"{part.plugin.__name__} failed on the record {where}: {failure}"
@@ -178,8 +178,8 @@ class Pipeline:
         self._has_skipped = True
 
     def _transform(self, record: Record) -> Record | None:
-        for step, transform, predicate in self._steps:
-            part: Part[Any] = step.predicate or step.transform
+        for step, transform, predicate in self._stages:
+            part: ConfiguredPlugin[Any] = step.predicate or step.transform
             try:
                 if predicate and bool(predicate.test(record)) == step.negate:
                     continue
@@ -189,6 +189,6 @@ class Pipeline:
                 if not isinstance(result, Record):
                     raise DataError(f"apply must return a Record, not {type(result).__name__}")
             except Exception as error:
-                raise Failure(part, error) from None
+                raise RecordFailure(part, error) from None
             record = result
         return record

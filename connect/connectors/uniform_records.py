@@ -11,7 +11,7 @@ from klamm.connector import Schema, SourceRecord
 
 
 @dataclass(slots=True)
-class Uniform:
+class UniformRecords:
     topic: str
     values: Sequence[Any]  # at least one
     schema: Schema

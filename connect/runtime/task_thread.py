@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Strand:
+class TaskThread:
     """Runs calls in order. Unlike an executor's thread, it does not keep the process alive."""
 
     def __init__(self, name: str) -> None:
@@ -41,8 +41,8 @@ class Strand:
 
 
 async def off_the_loop(work: Callable[[], T]) -> T:
-    strand = Strand("check")
+    thread = TaskThread("check")
     try:
-        return await strand(work)
+        return await thread(work)
     finally:
-        strand.close()
+        thread.close()

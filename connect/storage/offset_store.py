@@ -8,7 +8,7 @@ from client.admin.admin import Admin, Committed
 from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, CoordinatorClient
 from common.settings import MAX_INT, MAX_LONG
-from connect.tables import Table, Value, compact
+from connect.storage.tables import Table, Value, compact
 from protocol.messages.groups import group_offsets
 from protocol.names import TopicPartition, by_topic
 
@@ -36,7 +36,7 @@ def group_of(connector: str, consumer_tuning: Mapping[str, Any]) -> str:
     return consumer_tuning["group.id"] or f"connect-{connector}"
 
 
-class SourceOffsets:
+class SourceOffsetStore:
     def __init__(self, table: Table, connector: str) -> None:
         self._table = table
         self._connector = connector
@@ -54,7 +54,7 @@ class SourceOffsets:
         await self._table.put({offset_key(self._connector, p): offset for p, offset in entries})
 
 
-class SinkOffsets:
+class SinkOffsetStore:
     def __init__(self, cluster: ClusterClient, group: str) -> None:
         self._admin = Admin(cluster, _TIMEOUT_MS)
         self._coordinator = CoordinatorClient(cluster, group, GROUP, _TIMEOUT_MS)

@@ -26,7 +26,7 @@ from klamm.connector import Plugin
 
 P = TypeVar("P", bound=Plugin)
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("connect.plugins")
 
 ENTRY_POINTS = "klamm.connector"
 
@@ -45,7 +45,7 @@ _BY_JAVA_PACKAGE: dict[str, Sequence[type[Plugin]]] = {
     "transforms": (
         *(fields.ValueToKey, routing.RegexRouter, routing.Filter),
         *(
-            fields.half(transform, name)
+            fields.variant(transform, name)
             for transform in (fields.ExtractField, fields.InsertField, fields.ReplaceField)
             for name in ("Key", "Value")
         ),
@@ -70,7 +70,7 @@ def kind_of(plugin: object) -> str | None:
     return next((kind for base, kind in _KINDS.items() if issubclass(plugin, base)), None)
 
 
-class Plugins:
+class PluginFinder:
     def __init__(self, directories: Sequence[str] = ()) -> None:
         self.known: dict[str, type[Plugin]] = {}  # by full name
         self._aliases: dict[str, dict[str, None]] = {}  # the full names that each may mean

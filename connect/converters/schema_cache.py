@@ -10,7 +10,7 @@ T = TypeVar("T")
 _MOST = 64
 
 
-def by_schema(work_out: Callable[[Schema], T]) -> Callable[[Schema], T]:
+def cache_by_schema(work_out: Callable[[Schema], T]) -> Callable[[Schema], T]:
     """It goes by identity: to compare two schemas costs more than to convert a record."""
     known: dict[int, tuple[Schema, T]] = {}  # holding a schema keeps its id from being reused
 

@@ -1,0 +1,1 @@
+"""Finds plug-ins by name, and limits which files they may open."""

@@ -1,0 +1,1 @@
+"""What workers remember: the config store, the offset store and the status store."""
