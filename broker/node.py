@@ -20,8 +20,9 @@ from broker.network.request_context import Handler
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from common.settings import ConfigError
+from controller.metadata.acl_store import refuse_to_ignore_acls
 from controller.metadata.cluster import MIN_ISR_UNSET, NO_EPOCH, Broker
-from controller.store import RefusedError, StoreSession, StoreUnavailableError, ZnodeStore, znodes
+from controller.store import RefusedError, StoreSession, StoreUnavailableError, ZnodeStore
 from host import Host
 from host.network import Address, Channel, Listener, Receiver
 from protocol.names import TopicPartition
@@ -197,9 +198,7 @@ class BrokerNode:
         if wiring.authorizer.enabled:
             await wiring.acls.refresh()
             undo.callback(tasks.supervise("following changes of ACLs", wiring.acls.follow).cancel)
-        elif "authorizer.class.name" not in config.given and await session.children(znodes.ACLS):
-            from broker.security.acl.acl_store import refuse_to_ignore_acls
-
+        elif "authorizer.class.name" not in config.given:
             await refuse_to_ignore_acls(session)
         for door in self._doors.values():
             await door.attach(wiring.settings)

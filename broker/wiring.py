@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from broker.coordinators.transactions.markers import TransactionMarkerChannel
     from broker.coordinators.transactions.verification import TransactionVerifier
     from broker.replication.fetcher import ReplicaFetcher
-    from broker.security.acl.acl_store import AclStore
     from client.network.login import Security
+    from controller.metadata.acl_store import AclStore
 
 
 class Wiring:
@@ -103,9 +103,9 @@ class Wiring:
 
     @cached_property
     def acls(self) -> "AclStore":
-        from broker.security.acl.acl_store import AclStore
+        from controller.metadata.acl_store import AclStore
 
-        return AclStore(self.authorizer, self.settings)
+        return AclStore(self.authorizer.update, self.settings)
 
     @cached_property
     def markers(self) -> "TransactionMarkerChannel":

@@ -65,6 +65,15 @@ class BrokerRegistration:
         session = self._registered
         return session is not None and session.connected and self.intact_epoch >= self.epoch
 
+    async def why_unregistered(self) -> str | None:
+        """Ask the store whether this broker is registered. Returns None if so, or else why not."""
+        assert self.session
+        try:
+            [node] = await self.session.get([f"{znodes.BROKERS}/{self.id}"])
+        except StoreUnavailableError as error:
+            return str(error)
+        return None if node and node.owner == self.session.id else "it is not registered"
+
     def admitted(self, broker_epoch: int) -> None:
         """The controller has given this registration its roles, knowing what the disks hold."""
         self.intact_epoch = broker_epoch

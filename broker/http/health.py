@@ -7,7 +7,6 @@ restart the brokers that are left.
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.registration import BrokerRegistration
 from controller.metadata.cluster import CachedPartition
-from controller.store import StoreUnavailableError, znodes
 from host.tasks import Tasks
 from storage.log_manager import LogManager
 
@@ -41,14 +40,7 @@ class Health:
 
     async def probe(self) -> None:
         """A session that cannot reach ZooKeeper does not learn that it has ended, so this asks."""
-        session = self._registration.session
-        assert session
-        try:
-            [node] = await session.get([f"{znodes.BROKERS}/{self._registration.id}"])
-        except StoreUnavailableError as error:
-            self._absence = str(error)
-        else:
-            self._absence = None if node and node.owner == session.id else "it is not registered"
+        self._absence = await self._registration.why_unregistered()
 
 
 def is_offline(state: CachedPartition, metadata: MetadataCache) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from common.settings import ConfigError
 from controller.metadata.cluster import MIN_ISR_UNKNOWN, Broker
-from controller.metadata.entities import is_tenant, list_tenants
+from controller.metadata.entities import broker_entity, is_tenant, list_tenants, topic_entity
 from controller.store import (
     Create,
     Delete,
@@ -61,7 +61,7 @@ class DynamicConfigManager:
         # Of the users and clients that have settings. A change makes a new dictionary.
         self.entities: dict[str, dict[str, str]] = {}
         self.on_change: list[Callable[[Sequence[str]], None]] = []  # given the topics affected
-        self._broker_entities = [znodes.broker_entity(None), znodes.broker_entity(broker_id)]
+        self._broker_entities = [broker_entity(None), broker_entity(broker_id)]
         self._topics: dict[str, _Known] = {}
         self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one
         self._stale = asyncio.Event()
@@ -82,7 +82,7 @@ class DynamicConfigManager:
         A broker whose registration does not give its value is taken to have this one's properties,
         and to use 1 where they say nothing.
         """
-        entities = [znodes.broker_entity(i) for i in (None, *(broker.id for broker in brokers))]
+        entities = [broker_entity(i) for i in (None, *(broker.id for broker in brokers))]
         nodes = await self.session.get(list(map(znodes.config_path, entities)), watch)
         of_all, *of_each = map(_usable, entities, nodes)
         values = set()
@@ -193,7 +193,7 @@ class DynamicConfigManager:
         topics = {
             name: known.id
             for name, known in self._topics.items()
-            if entities is None or znodes.topic_entity(name) in entities
+            if entities is None or topic_entity(name) in entities
         }
         await self._read_topics(topics)
         for listener in list(self.on_change):
@@ -218,9 +218,9 @@ class DynamicConfigManager:
         self.of_all_brokers, self.of_this_broker = of_all, of_this
 
     async def _read_topics(self, topics: Mapping[str, bytes]) -> None:
-        nodes = await self.session.get([znodes.config_path(znodes.topic_entity(n)) for n in topics])
+        nodes = await self.session.get([znodes.config_path(topic_entity(n)) for n in topics])
         for (name, topic_id), node in zip(topics.items(), nodes, strict=True):
-            own = _usable(znodes.topic_entity(name), node)
+            own = _usable(topic_entity(name), node)
             config = LogConfig(self.defaults.given | own) if own else self.defaults
             self._topics[name] = _Known(topic_id, config, _MIN_ISR in own)
 
@@ -242,7 +242,7 @@ def _keep_everything(entity: str) -> dict[str, str]:
 
 
 def _is_topic(entity: str) -> bool:
-    return entity.startswith(znodes.topic_entity(""))
+    return entity.startswith(topic_entity(""))
 
 
 def _load(entity: str, node: Znode | None) -> dict[str, str]:

@@ -17,6 +17,15 @@ DEFAULT = "<default>"
 Names: TypeAlias = Mapping[str, str | None]  # by USERS and CLIENTS; None is the default
 
 
+def topic_entity(topic: str) -> str:
+    return f"topics/{topic}"
+
+
+def broker_entity(broker_id: int | None) -> str:
+    """One broker's settings, or with None those of all brokers."""
+    return f"brokers/{'<default>' if broker_id is None else broker_id}"
+
+
 def user_entity(name: str) -> str:
     return join({USERS: name})
 

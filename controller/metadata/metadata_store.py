@@ -17,6 +17,7 @@ from controller.metadata.cluster import (
     ReplicaRemoval,
     TopicState,
 )
+from controller.metadata.entities import topic_entity
 from controller.store import Check, Create, Delete, Put, StoreSession, ZnodeOperation, znodes
 from controller.store.bulk import read_children, write_in_steps
 from controller.store.removals import RemovalNodes
@@ -28,7 +29,7 @@ PRODUCER_ID_BLOCK = 1000
 def topic_creation(topic: TopicState, settings: Mapping[str, str]) -> list[ZnodeOperation]:
     path = znodes.topic_path(topic.name)
     return [
-        Create(znodes.config_path(znodes.topic_entity(topic.name)), znodes.dump_config(settings)),
+        Create(znodes.config_path(topic_entity(topic.name)), znodes.dump_config(settings)),
         Create(path, znodes.dump_topic(topic)),
         Create(path + "/partitions"),
     ]
@@ -163,7 +164,7 @@ class MetadataStore:
         started = [TopicPartition(topic.name, index) for index, s in states if not s.is_new]
         path = znodes.topic_path(topic.name)
         last = (
-            *(path + "/partitions", path, znodes.config_path(znodes.topic_entity(topic.name))),
+            *(path + "/partitions", path, znodes.config_path(topic_entity(topic.name))),
             f"{znodes.DELETIONS}/{topic.name}",
         )
         present = [p for p, node in zip(last, await self._session.get(last), strict=True) if node]

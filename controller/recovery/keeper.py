@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from common.settings import ConfigError
 from controller.metadata.cluster import CachedPartition
+from controller.metadata.entities import topic_entity
 from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
 from controller.store import (
     Create,
@@ -200,7 +201,7 @@ async def _read_matching(session: StoreSession, patterns: Sequence[str]) -> dict
 
 
 def _settings_path(topic: str) -> str:
-    return znodes.config_path(znodes.topic_entity(topic))
+    return znodes.config_path(topic_entity(topic))
 
 
 def _text(node: Znode | None) -> str:

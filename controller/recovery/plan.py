@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from controller.metadata.bootstrap import PRODUCER_ID_MARGIN, settings_of_unknown
 from controller.metadata.cluster import NO_EPOCH, NO_LEADER, PartitionState, TopicState
+from controller.metadata.entities import topic_entity
 from controller.recovery.copy import LeaderAndIsr, MetadataCopy
 from controller.recovery.survey import DirectorySurvey, FoundLog
 from controller.store import Znode, znodes
@@ -50,7 +51,7 @@ class RecoveryPlan:
 
     def nodes(self) -> dict[str, bytes]:
         """The data of every znode that has any, apart from the cluster's id."""
-        topic_settings = znodes.config_path(znodes.topic_entity(""))
+        topic_settings = znodes.config_path(topic_entity(""))
         rebuilt = (f"{znodes.TOPICS}/", topic_settings, f"{znodes.ADMITTED}/")
         nodes = {p: node.data for p, node in self._nodes.items() if not p.startswith(rebuilt)}
         for topic in self.topics:

@@ -78,15 +78,6 @@ def removal_path(topic_id: bytes) -> str:
     return f"{REMOVALS}/{uuid_text(topic_id)}"
 
 
-def topic_entity(topic: str) -> str:
-    return f"topics/{topic}"
-
-
-def broker_entity(broker_id: int | None) -> str:
-    """One broker's settings, or with None those of all brokers."""
-    return f"brokers/{'<default>' if broker_id is None else broker_id}"
-
-
 def config_path(entity: str) -> str:
     return f"{CONFIG}/{entity}"
 

@@ -7,10 +7,10 @@ import uuid
 import pytest
 
 from broker.replication.throttle import ReplicationThrottle
-from broker.security.acl.acl_store import AclStore
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
-from broker.security.acl.rules import (
+from controller.metadata.acl_store import AclStore
+from controller.metadata.acls import (
     AclEntry,
     Operation,
     PatternType,
@@ -44,8 +44,8 @@ class Stage:
         ReplicationThrottle("leader", 2, self.reader, RealClock())
         authorizer = Authorizer(AclConfig({}), None)
         self.held = authorizer.rules.entries
-        self.acls = AclStore(Authorizer(AclConfig({}), None), self.writer)
-        acls = AclStore(authorizer, self.reader)
+        self.acls = AclStore(Authorizer(AclConfig({}), None).update, self.writer)
+        acls = AclStore(authorizer.update, self.reader)
         await acls.refresh()
         self.following = asyncio.gather(self.reader.follow(), acls.follow())
 

@@ -10,19 +10,18 @@ from functools import partial
 from ipaddress import ip_address
 
 from broker.network.request_context import RequestContext
-from broker.security.acl.acl_store import AclStore, Edit
 from broker.security.acl.authorizer import Authorizer
-from broker.security.acl.rules import (
+from broker.security.acl.rules import AclIndex, canonical_host
+from controller.metadata.acl_store import AclStore, Edit
+from controller.metadata.acls import (
     CLUSTER_NAME,
     WILDCARD,
     AclEntry,
-    AclIndex,
     Operation,
     PatternType,
     Permission,
     Resource,
     ResourcePattern,
-    canonical_host,
 )
 from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError

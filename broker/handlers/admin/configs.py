@@ -13,7 +13,8 @@ from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import ConfigError, ConfigType, split, suggestion
 from controller.decisions.topic_planner import check_settings
 from controller.metadata.dynamic_config import DynamicConfigManager
-from controller.store import StoreUnavailableError, znodes
+from controller.metadata.entities import broker_entity, topic_entity
+from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import configs as wire
 from protocol.names import check_topic_name
@@ -146,7 +147,7 @@ class ConfigsHandler:
         if resource.resource_type == TOPIC:
             if name not in self._metadata.topics:
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {name} does not exist.")
-            return znodes.topic_entity(name)
+            return topic_entity(name)
         if resource.resource_type != BROKER:
             raise KafkaError(Code.INVALID_REQUEST, "Only topics and brokers have settings here.")
         if name not in ("", str(self._metadata.broker_id)):
@@ -154,7 +155,7 @@ class ConfigsHandler:
                 f"This is broker {self._metadata.broker_id}. Ask a broker for its own settings."
             )
             raise KafkaError(Code.INVALID_REQUEST, problem)
-        return znodes.broker_entity(int(name) if name else None)
+        return broker_entity(int(name) if name else None)
 
     def _checked(self, resource: ConfigResource, edit: Edit, old: dict[str, str]) -> dict[str, str]:
         new = edit(old)

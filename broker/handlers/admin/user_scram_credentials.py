@@ -12,7 +12,8 @@ from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
-from controller.store import StoreUnavailableError, znodes
+from controller.metadata.entities import broker_entity
+from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import scram as wire
 from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS, Credential
@@ -35,7 +36,7 @@ class ScramCredentialsHandler:
     ) -> wire.DescribeUserScramCredentialsResponse:
         try:
             self._authorizer.require(context, Operation.DESCRIBE, Resource.CLUSTER)
-            await self._settings.read(znodes.broker_entity(None))  # to see other brokers' changes
+            await self._settings.read(broker_entity(None))  # to see other brokers' changes
         except (KafkaError, StoreUnavailableError) as error:
             return wire.DescribeUserScramCredentialsResponse(
                 error_code=_code(error), error_message=str(error)

@@ -13,15 +13,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from broker.network.request_context import ITSELF, RequestContext
 from broker.security.acl.config import AclConfig
-from broker.security.acl.rules import (
+from broker.security.acl.rules import EVERYTHING, AclIndex, bits
+from controller.metadata.acls import (
     CLUSTER_NAME,
-    EVERYTHING,
     AclEntry,
-    AclIndex,
     Operation,
     Resource,
     ResourcePattern,
-    bits,
     label,
 )
 from host import Clock

@@ -7,60 +7,17 @@ costs a few look-ups for each length of prefix in use, however many ACLs there a
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
-from typing import NamedTuple
 
-WILDCARD = "*"  # as a literal name, or as a host
-EVERYONE = "User:*"
-CLUSTER_NAME = "kafka-cluster"
-
-
-class Resource(IntEnum):
-    TOPIC = 2
-    GROUP = 3
-    CLUSTER = 4
-    TRANSACTIONAL_ID = 5
-    DELEGATION_TOKEN = 6
-    USER = 7
-
-
-class Operation(IntEnum):
-    ALL = 2
-    READ = 3
-    WRITE = 4
-    CREATE = 5
-    DELETE = 6
-    ALTER = 7
-    DESCRIBE = 8
-    CLUSTER_ACTION = 9
-    DESCRIBE_CONFIGS = 10
-    ALTER_CONFIGS = 11
-    IDEMPOTENT_WRITE = 12
-    CREATE_TOKENS = 13
-    DESCRIBE_TOKENS = 14
-
-
-class Permission(IntEnum):
-    DENY = 2
-    ALLOW = 3
-
-
-class PatternType(IntEnum):
-    LITERAL = 3
-    PREFIXED = 4
-
-
-class ResourcePattern(NamedTuple):
-    resource: Resource
-    type: PatternType
-    name: str
-
-
-class AclEntry(NamedTuple):
-    principal: str
-    host: str
-    operation: Operation
-    permission: Permission
+from controller.metadata.acls import (
+    EVERYONE,
+    WILDCARD,
+    AclEntry,
+    Operation,
+    PatternType,
+    Permission,
+    Resource,
+    ResourcePattern,
+)
 
 
 def bits(*operations: Operation) -> int:
@@ -74,11 +31,6 @@ _IMPLIED = (
     (bits(Operation.READ, Operation.WRITE, Operation.DELETE, Operation.ALTER), Operation.DESCRIBE),
     (bits(Operation.ALTER_CONFIGS), Operation.DESCRIBE_CONFIGS),
 )
-
-
-def label(member: IntEnum) -> str:
-    """Kafka's spelling for people and znodes, such as TransactionalId."""
-    return member.name.title().replace("_", "")
 
 
 def canonical_host(host: str) -> str:

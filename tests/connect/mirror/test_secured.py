@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.security.acl.rules import Operation, PatternType, Permission, Resource
+from controller.metadata.acls import Operation, PatternType, Permission, Resource
 from tests.harness.acl.stage import LOCKED, Acl, grant, revoke
 from tests.harness.mirror.sides import SMALL, TIMEOUT_S, Side, numbered, until
 from tests.harness.security import SecuredBroker

@@ -7,7 +7,7 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from broker.security.acl.rules import CLUSTER_NAME, Operation, PatternType, Permission, Resource
+from controller.metadata.acls import CLUSTER_NAME, Operation, PatternType, Permission, Resource
 from protocol.messages.admin import acls
 from protocol.messages.groups import group_offsets
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest

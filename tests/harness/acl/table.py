@@ -8,7 +8,7 @@ see that `everything` in test_acl_apis.py looks at that thing.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from broker.security.acl.rules import Operation, Resource
+from controller.metadata.acls import Operation, Resource
 from protocol import apis
 from protocol.errors import Code
 from protocol.messages import (

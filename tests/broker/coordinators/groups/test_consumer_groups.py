@@ -4,7 +4,8 @@ import pytest
 
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer import records
-from broker.security.acl.rules import (
+from common.settings import ConfigError
+from controller.metadata.acls import (
     AclEntry,
     Operation,
     PatternType,
@@ -12,7 +13,6 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
-from common.settings import ConfigError
 from protocol.errors import Code
 from protocol.records.record import BatchRecord, build_batch
 from tests.harness.groups.consumers import (

@@ -6,7 +6,8 @@ conformance` the same tests run on Kafka 3.9.
 
 import pytest
 
-from broker.security.acl.rules import Operation, PatternType, Permission, Resource, bits
+from broker.security.acl.rules import bits
+from controller.metadata.acls import Operation, PatternType, Permission, Resource
 from protocol import apis
 from protocol.errors import Code
 from protocol.messages import fetch, metadata

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka import admin as confluent
 
-from broker.security.acl.rules import Operation, PatternType, Resource
+from controller.metadata.acls import Operation, PatternType, Resource
 from protocol.errors import Code
 from protocol.messages.admin import acls
 from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic

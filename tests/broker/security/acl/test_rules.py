@@ -10,7 +10,8 @@ from broker.network.request_context import ITSELF, RequestContext
 from broker.security.acl import authorizer as acl
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
-from broker.security.acl.rules import (
+from common.settings import ConfigError
+from controller.metadata.acls import (
     AclEntry,
     Operation,
     PatternType,
@@ -18,7 +19,6 @@ from broker.security.acl.rules import (
     Resource,
     ResourcePattern,
 )
-from common.settings import ConfigError
 from host.network import Address
 from protocol import apis
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.security.acl.acl_store import AclStore
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
-from broker.security.acl.rules import (
+from controller.metadata.acl_store import AclStore
+from controller.metadata.acls import (
     AclEntry,
     Operation,
     PatternType,
@@ -39,7 +39,7 @@ class Member:
         self.settings = SimpleNamespace(session=await store.connect())
         authorizer = Authorizer(AclConfig({name: str(v) for name, v in LOCKED.items()}), None)
         self.held = authorizer.rules.entries
-        self.acls = AclStore(authorizer, self.settings)
+        self.acls = AclStore(authorizer.update, self.settings)
         await self.acls.refresh()
         return self
 

@@ -7,13 +7,13 @@ to read again. While the store is away, the ACLs that were last read stay in for
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from typing import TypeAlias, TypeVar
 
-from broker.security.acl.authorizer import Authorizer
-from broker.security.acl.rules import (
+from common.settings import ConfigError
+from controller.metadata.acls import (
     EVERYONE,
     WILDCARD,
     AclEntry,
@@ -24,7 +24,6 @@ from broker.security.acl.rules import (
     ResourcePattern,
     label,
 )
-from common.settings import ConfigError
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import (
     Create,
@@ -62,9 +61,14 @@ _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 class AclStore:
-    def __init__(self, authorizer: Authorizer, settings: DynamicConfigManager) -> None:
+    def __init__(
+        self,
+        on_change: Callable[[Mapping[ResourcePattern, Sequence[AclEntry]]], None],
+        settings: DynamicConfigManager,
+    ) -> None:
         """It works in whichever session `settings` has."""
-        self._authorizer = authorizer
+        self._on_change = on_change
+        self._patterns: dict[ResourcePattern, None] = {}
         self._settings = settings
         self._loaded_in: StoreSession | None = None
         self._notices = {kind: ChangeNotifications(folder) for kind, folder in _NOTICES.items()}
@@ -133,10 +137,12 @@ class AclStore:
                 notices.forget()
         patterns = await self._announced(session)
         if patterns is None:
-            patterns = [*self._authorizer.rules.entries, *await _all_patterns(session)]
+            patterns = [*self._patterns, *await _all_patterns(session)]
         if patterns := list(dict.fromkeys(patterns)):
             nodes = await session.get([_path(pattern) for pattern in patterns])
-            self._authorizer.update({p: _load(p, n) for p, n in zip(patterns, nodes, strict=True)})
+            read = {p: _load(p, n) for p, n in zip(patterns, nodes, strict=True)}
+            self._patterns = {p: None for p in (*self._patterns, *read) if read.get(p, True)}
+            self._on_change(read)
         self._loaded_in = session
 
     async def _announced(self, session: StoreSession) -> list[ResourcePattern] | None:
@@ -150,7 +156,7 @@ class AclStore:
 
 async def refuse_to_ignore_acls(session: StoreSession) -> None:
     """For a broker without an authorizer. Raises ConfigError if the store holds any ACL."""
-    if await _all_patterns(session):
+    if await session.children(znodes.ACLS) and await _all_patterns(session):
         raise ConfigError(
             "This cluster has ACLs, but authorizer.class.name is not set, so this broker would let "
             "everyone do everything. Set it to kafka.security.authorizer.AclAuthorizer. To run "
