@@ -3,7 +3,7 @@ CONSOLE_PORT ?= 9080
 BIN := .venv/bin
 PACKAGES := broker client common connect controller host klamm protocol spark_jobs storage
 
-.PHONY: run demo test conformance lint bench soak bytecode
+.PHONY: run demo test conformance lint bench soak programs bytecode
 
 run: .venv/.run bytecode
 	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT)
@@ -11,10 +11,10 @@ run: .venv/.run bytecode
 demo: .venv/.spark
 	$(BIN)/python -m spark_jobs.demo
 
-test: .venv/.dev bytecode
+test: programs .venv/.dev bytecode
 	$(BIN)/pytest -n 4 --dist loadfile
 
-conformance: .venv/.dev bytecode
+conformance: programs .venv/.dev bytecode
 	$(BIN)/pytest -m conformance -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
@@ -23,12 +23,15 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev bytecode
+bench: programs .venv/.dev bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: .venv/.dev bytecode
+soak: programs .venv/.dev bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[soak]'
 	$(BIN)/pytest -m soak --timeout 0 -n 2 --maxschedchunk 1 -rP $(ARGS)
+
+programs:
+	@PYTHON=$(PYTHON) sh install-programs.sh tests
 
 # pip compiles what it installs, but not an editable install. Where Python may not write its own
 # bytecode, every start would take twice as long.
@@ -36,6 +39,7 @@ bytecode: | $(BIN)/python
 	@$(BIN)/python -m compileall -q $(PACKAGES)
 
 $(BIN)/python:
+	@PYTHON=$(PYTHON) sh install-programs.sh venv
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml | $(BIN)/python

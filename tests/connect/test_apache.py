@@ -4,9 +4,9 @@ import pytest
 
 from connect.converters.java_text import text_of
 from klamm.connector import Schema
-from tests.connect.test_files import SampleWorker, copy_with_curl
 from tests.harness.checkout import PROGRAMS
 from tests.harness.connect.apache import ApacheWorker, java_command
+from tests.harness.connect.samples import SampleWorker, copy_with_curl
 from tests.harness.connect.values import VALUES, started
 from tests.harness.connect.worker import Worker, await_lines, consume
 from tests.harness.processes import run

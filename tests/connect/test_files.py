@@ -1,13 +1,11 @@
 """Files copied through a topic by real workers, whatever happens to those."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.harness.connect.samples import SampleWorker, copy_with_curl
 from tests.harness.connect.worker import (
-    KLAMM,
-    SAMPLES,
     SMALL,
     Worker,
     await_lines,
@@ -15,45 +13,12 @@ from tests.harness.connect.worker import (
     in_group,
     lines_of,
 )
-from tests.harness.processes import require, run
 from tests.harness.security import SecuredBroker, jaas
 from tests.harness.servers.cluster import Cluster
 from tests.harness.waiting import eventually
 
-REQUESTS = (
-    '{"name":"load-kafka-config-1","config":{"connector.class":"FileStreamSource",'
-    '"file":"config/server-1.properties","topic":"kafka-config-topic"}}',
-    '{"name":"dump-kafka-config","config":{"connector.class":"FileStreamSink",'
-    '"file":"copy-of-server-1-properties","topics":"kafka-config-topic"}}',
-)
 SLOWLY = {"transforms": "slow", "transforms.slow.type": "Slow", "batch.size": 200}
 SESSION = {"consumer.override.session.timeout.ms": 6000}
-
-
-class SampleWorker(Worker):
-    """It runs a file of config/ in a copy of the repository's root. Only the ports differ."""
-
-    def __init__(self, directory, broker, sample, *files):
-        super().__init__(directory, broker, None, sample, *files)
-        shutil.copytree(SAMPLES, self.directory / "config")
-
-    def command(self):
-        ports = [f"{name}={self.properties[name]}" for name in ("listeners", "bootstrap.servers")]
-        return [*KLAMM, "connect", *self.files, "--override", *ports]
-
-
-def copy_with_curl(worker):
-    url = f"http://localhost:{worker.port}/connectors"
-    command = [require("curl", "curl"), "-X", "POST", "-d", "@-", url]
-    for request in REQUESTS:
-        reply = run([*command, "--header", "content-Type:application/json"], stdin=request)
-        assert '"type":"s' in reply.stdout
-    original, copy = (
-        SAMPLES / "server-1.properties",
-        worker.directory / "copy-of-server-1-properties",
-    )
-    await_lines(copy, len(lines_of(original)))
-    assert copy.read_bytes() == original.read_bytes()
 
 
 def test_two_requests_copy_a_file_line_for_line(broker, tmp_path):

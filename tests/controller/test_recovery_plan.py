@@ -16,7 +16,7 @@ from controller.recovery.survey import DirectorySurvey, FoundLog
 from controller.store import Create, StoreUnavailableError, Znode, znodes
 from controller.store.embedded import EmbeddedStore
 from protocol.names import uuid_text
-from tests.system.cluster.test_migration import Interrupted
+from tests.harness.cluster.interruptions import Interrupted
 
 OLD, NEW = b"o" * 16, b"n" * 16
 SETTINGS = {"retention.ms": "5"}

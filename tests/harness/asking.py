@@ -3,11 +3,12 @@
 import sys
 import time
 
+import psutil
+
 from protocol.messages import fetch, log_offsets
 from protocol.messages.admin import configs, log_admin, topics
 from protocol.records.batch import batches
 from protocol.records.record import BatchRecord, build_batch, read_records
-from tests.harness.processes import run
 from tests.harness.requests import end_offset, produce_request, read
 
 TOPIC, BROKER = 2, 4
@@ -148,7 +149,7 @@ def complaints(broker, from_byte=0):
 
 
 def resident_bytes(broker):
-    return int(run(["ps", "-o", "rss=", "-p", broker.pid]).stdout) << 10
+    return psutil.Process(broker.pid).memory_info().rss
 
 
 def limited_program(resource, most):

@@ -7,41 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from host.network import Address
-from tests.harness.host.tools import CONTENT, evict, filled, mixed_parts, until
-
-LOOPBACK = Address("127.0.0.1", 0)
-
-
-class End:
-    """A receiver that records what it is told."""
-
-    def __init__(self):
-        self.channel = None
-        self.data = bytearray()
-        self.drains = 0
-        self.closings = []
-        self._buffer = memoryview(bytearray(1 << 16))
-
-    def attach(self, channel):
-        self.channel = channel
-        return self
-
-    def receive_buffer(self):
-        return self._buffer
-
-    def received(self, count):
-        self.data += self._buffer[:count]
-
-    def drained(self):
-        self.drains += 1
-
-    def closed(self, error):
-        self.closings.append(error)
-
-    async def expect(self, data):
-        await until(lambda: len(self.data) >= len(data) or self.closings)
-        same = self.data == data  # spares pytest a diff of megabytes
-        assert same
+from tests.harness.host.tools import CONTENT, LOOPBACK, End, evict, filled, mixed_parts, until
 
 
 @asynccontextmanager

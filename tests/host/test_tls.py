@@ -10,9 +10,8 @@ import pytest
 
 from client.network.security import TlsConfig
 from host.real.handshakes import HandshakeQueue
-from tests.harness.host.tools import CONTENT, evict, filled, mixed_parts, until
+from tests.harness.host.tools import CONTENT, LOOPBACK, End, evict, filled, mixed_parts, until
 from tests.harness.security import Authority
-from tests.host.test_network import LOOPBACK, End
 
 
 @pytest.fixture(scope="module")

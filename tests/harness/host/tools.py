@@ -4,6 +4,8 @@ from random import Random
 
 import pytest
 
+from host.network import Address
+
 CONTENT = Random(0).randbytes(1 << 20) * 24  # more than a connection's buffers hold
 
 
@@ -42,3 +44,38 @@ async def evict(file):
         except OSError:
             give_up("this file system cannot tell a cold read from a cached one")
         os.posix_fadvise(other.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+LOOPBACK = Address("127.0.0.1", 0)
+
+
+class End:
+    """A receiver that records what it is told."""
+
+    def __init__(self):
+        self.channel = None
+        self.data = bytearray()
+        self.drains = 0
+        self.closings = []
+        self._buffer = memoryview(bytearray(1 << 16))
+
+    def attach(self, channel):
+        self.channel = channel
+        return self
+
+    def receive_buffer(self):
+        return self._buffer
+
+    def received(self, count):
+        self.data += self._buffer[:count]
+
+    def drained(self):
+        self.drains += 1
+
+    def closed(self, error):
+        self.closings.append(error)
+
+    async def expect(self, data):
+        await until(lambda: len(self.data) >= len(data) or self.closings)
+        same = self.data == data  # spares pytest a diff of megabytes
+        assert same

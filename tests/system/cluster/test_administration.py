@@ -11,6 +11,7 @@ from controller.store.zookeeper import ZooKeeperStore
 from protocol.errors import Code
 from protocol.messages.admin import configs, leadership, topics
 from protocol.messages.find_coordinator import FindCoordinatorRequest
+from tests.harness.cluster.commands import reassign
 from tests.harness.cluster.records import send, stored, wait_until_stored, write
 from tests.harness.ports import free_port
 from tests.harness.requests import create_topic, delete_topic, describe
@@ -19,14 +20,6 @@ from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
 TOPIC, BROKER = 2, 4
-
-
-def reassign(cluster, topic, replicas):
-    partition = leadership.ReassignablePartition(partition_index=0, replicas=replicas)
-    request = leadership.AlterPartitionReassignmentsRequest(
-        topics=[leadership.ReassignableTopic(name=topic, partitions=[partition])]
-    )
-    return cluster.call_controller(request).responses[0].partitions[0].error_code
 
 
 def moving(cluster):

@@ -7,18 +7,12 @@ import pytest
 from controller.store import METADATA_FILE
 from tests.harness import asking
 from tests.harness.asking import batch_of
+from tests.harness.cluster.commands import refusal
 from tests.harness.processes import run
 from tests.harness.requests import append, create_topic, end_offset
 from tests.harness.servers.cluster import Cluster
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
-
-
-def refusal(broker):
-    result = run(broker.command(), check=False, timeout_s=60)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert "Traceback" not in result.stderr
-    return result.stderr.splitlines()[-1]
 
 
 def files_of(directory):

@@ -10,17 +10,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
 
 from klamm.cli.cluster import zookeeper_server
 from klamm.cli.cluster.zookeeper_server import NotInstalledError, find_jars
+from tests.harness.cluster.commands import KLAMM, consume, produce
 from tests.harness.ports import free_port
 from tests.harness.processes import run
 from tests.harness.servers.server import Server
 from tests.harness.servers.zookeeper import zookeeper_jars
 from tests.harness.waiting import eventually
-
-KLAMM = (sys.executable, "-P", "-m", "klamm")
 
 
 class Cluster(Server):
@@ -46,27 +44,6 @@ class Cluster(Server):
     def children(self):
         found = re.findall(r"(\S+) +\| Started as process (\d+)", self.log_text())
         return {name: psutil.Process(int(pid)) for name, pid in dict(found).items()}
-
-
-def produce(servers, topic, value):
-    errors = []
-    producer = Producer({"bootstrap.servers": servers, "enable.idempotence": True})
-    producer.produce(topic, value, on_delivery=lambda error, _: errors.append(error))
-    producer.flush(60)
-    assert errors == [None]
-
-
-def consume(servers, topic, count):
-    """The group's next values, which it then commits."""
-    settings = {"group.id": "g", "auto.offset.reset": "earliest", "enable.auto.commit": False}
-    consumer = Consumer({"bootstrap.servers": servers, "fetch.wait.max.ms": 50, **settings})
-    try:
-        consumer.assign([TopicPartition(topic, 0)])
-        values = [message.value() for message in consumer.consume(count, 60)]
-        consumer.commit(asynchronous=False)
-        return values
-    finally:
-        consumer.close()
 
 
 def is_gone(process):

@@ -1,13 +1,11 @@
 """docker-compose.yml, the Dockerfile and the sample properties, without a Docker engine.
 
-Compose itself reads the file. The brokers then run as plain processes, from the commands and the
-environment that their containers would get, with each address and volume moved to this machine.
+The brokers run as plain processes, from the commands and the environment that their containers
+would get, with each address and volume moved to this machine.
 """
 
 import json
-import os
 import re
-import shutil
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
@@ -20,36 +18,37 @@ from broker.config.broker_config import BrokerConfig
 from common import properties
 from common.settings import ConfigError
 from klamm.cli.properties import gather
-from tests.harness.cache import cache_directory
 from tests.harness.checkout import CHECKOUT
+from tests.harness.cluster.commands import consume, produce
+from tests.harness.compose import compose_command, read_services
 from tests.harness.ports import free_port
-from tests.harness.processes import require, run
+from tests.harness.processes import run
 from tests.harness.servers.broker import Broker
 from tests.harness.servers.server import Server
 from tests.harness.servers.zookeeper import ZooKeeper
 from tests.harness.waiting import eventually
-from tests.system.cluster.test_command import consume, produce
 
 BROKERS = ("broker-1", "broker-2", "broker-3")
 
 
-def compose_command():
-    if shutil.which("docker") and not run(["docker", "compose", "version"], check=False).returncode:
-        return ["docker", "compose"]
-    prefix = cache_directory() / "docker-compose"
-    program = shutil.which("docker-compose") or prefix / "bin" / "docker-compose"
-    if not os.path.exists(program):
-        micromamba = require("micromamba", "Docker Compose, or micromamba to have it fetched")
-        create = ["create", "--yes", "--override-channels", "--channel", "conda-forge"]
-        run([micromamba, *create, "--prefix", prefix, "docker-compose"])
-    return [program]
-
-
 @pytest.fixture(scope="module")
 def services():
+    return read_services()
+
+
+@pytest.mark.conformance
+def test_compose_reads_the_file_as_these_tests_do(services):
     result = run([*compose_command(), "config", "--format", "json"], cwd=CHECKOUT)
     assert not result.stderr
-    return json.loads(result.stdout)["services"]
+    theirs = json.loads(result.stdout)["services"]
+    assert theirs.keys() == services.keys()
+    for name, ours in services.items():
+        for key in "command", "environment", "user":
+            assert theirs[name].get(key) == ours.get(key)
+        assert theirs[name]["healthcheck"]["test"] == ours["healthcheck"]["test"]
+        for key in "ports", "volumes":
+            for their, our in zip(theirs[name].get(key, ()), ours[key], strict=True):
+                assert our.items() <= their.items()
 
 
 def instructions(keyword):

@@ -11,10 +11,11 @@ from controller.recovery.migration import MigrationError, migrate, read_tree
 from controller.store import METADATA_FILE, Create, RefusedError, StoreUnavailableError, znodes
 from controller.store.embedded import EmbeddedStore
 from controller.store.zookeeper import ZooKeeperStore
+from tests.harness.cluster.commands import KLAMM, consume, produce
+from tests.harness.cluster.interruptions import Interrupted
 from tests.harness.processes import run
 from tests.harness.servers.broker import Broker
 from tests.harness.waiting import eventually
-from tests.system.cluster.test_command import KLAMM, consume, produce
 
 
 @pytest.fixture
@@ -49,25 +50,6 @@ async def standalone_tree():
         ]
     )
     return await read_tree(session)
-
-
-class Interrupted:
-    """A session whose writes stop after the first few. It keeps the one that was on its way."""
-
-    def __init__(self, session, writes):
-        self._session = session
-        self._writes = writes
-        self.held = None
-
-    def __getattr__(self, name):
-        return getattr(self._session, name)
-
-    async def multi(self, operations):
-        if not self._writes:
-            self.held = operations
-            raise StoreUnavailableError
-        self._writes -= 1
-        await self._session.multi(operations)
 
 
 def contents(tree):

@@ -8,14 +8,13 @@ from confluent_kafka import Producer
 from controller.recovery.copy import COPY_FILE, decompress
 from tests.harness import asking
 from tests.harness.cli.command import Klamm
+from tests.harness.cluster.commands import KLAMM, consume, produce, refusal
 from tests.harness.processes import run
 from tests.harness.servers.cluster import Cluster
 from tests.harness.servers.zookeeper import ZooKeeper, zookeeper_jars
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 from tests.system.cluster import test_command
-from tests.system.cluster.test_adoption import refusal
-from tests.system.cluster.test_command import KLAMM, consume, produce
 
 AUTHORIZED = {
     "authorizer.class.name": "kafka.security.authorizer.AclAuthorizer",

@@ -10,6 +10,7 @@ from protocol.errors import Code
 from protocol.records.compression import NAMES as CODECS
 from tests.harness.clients.libraries.aio import Aiokafka
 from tests.harness.clients.libraries.confluent import Confluent
+from tests.harness.cluster.commands import reassign
 from tests.harness.conformance.checks import fill, settles
 from tests.harness.conformance.groups import INSTANCE, Group
 from tests.harness.conformance.matrix import CLIENTS, Driver
@@ -19,7 +20,6 @@ from tests.harness.segments import stored_batches
 from tests.harness.transactions.session import committed_values
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
-from tests.system.cluster.test_administration import reassign
 
 pytestmark = pytest.mark.timeout(FETCH_TIMEOUT_S)  # a client's first test may fetch and build it
 

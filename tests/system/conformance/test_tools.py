@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from protocol.errors import Code
+from tests.harness.cluster.commands import reassign
 from tests.harness.conformance.checks import fill, settles
 from tests.harness.conformance.groups import Group
 from tests.harness.conformance.tools import Tools, main_class
@@ -15,7 +16,6 @@ from tests.harness.servers.kafka import VERSION, VERSION_4, run_tool
 from tests.harness.transactions.session import Session, coordinator_of, stable_offset
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
-from tests.system.cluster.test_administration import reassign
 
 pytestmark = pytest.mark.conformance
 

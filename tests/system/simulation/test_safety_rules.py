@@ -2,151 +2,29 @@
 
 import pytest
 
-from broker.cluster import standalone
-from broker.handlers.records import fetch, list_offsets
-from broker.replication.isr import Isr
-from broker.replication.partition import Partition
-from controller import elect_leaders
-from controller.controller import Controller
-from controller.decisions import leader_election
-from storage.log.flusher import LogFlusher
-from storage.log.log import Log
-from storage.producer_state.producers import ProducerStates
+from tests.harness.simulation.removed_rules import (
+    acknowledge_a_single_replica_from_the_page_cache,
+    acknowledge_before_the_commit,
+    admit_a_followers_earlier_life,
+    append_a_retry_again,
+    commit_below_the_minimum_isr,
+    commit_without_a_proposed_member,
+    count_records_before_their_flush,
+    elect_uncleanly,
+    join_against_a_stale_high_watermark,
+    keep_producers_of_truncated_batches,
+    let_a_directory_serve_alone_and_in_a_cluster,
+    never_look_for_divergence,
+    overlook_a_fast_restart,
+    report_a_new_leaders_lagging_end,
+    serve_a_damaged_log,
+    show_aborted_records,
+    show_open_transactions,
+    truncate_to_the_high_watermark,
+    trust_a_clean_stop_of_any_age,
+    trust_a_replica_that_stopped_uncleanly,
+)
 from tests.harness.simulation.run import run_seed
-
-
-def wrap(patch, owner, name, replacement):
-    original = getattr(owner, name)
-    patch.setattr(owner, name, lambda *arguments: replacement(original, *arguments))
-
-
-def truncate_to_the_high_watermark(patch):
-    def make_follower(original, partition, state):
-        if state.leader_epoch != partition.leader_epoch:
-            partition.log.truncate_to(partition.log.high_watermark)
-        original(partition, state)
-
-    wrap(patch, Partition, "make_follower", make_follower)
-
-
-def never_look_for_divergence(patch):
-    patch.setattr(fetch, "_divergence", lambda partition, wanted: None)
-
-
-def join_against_a_stale_high_watermark(patch):
-    def may_join(isr, follower, high_watermark, now_ms):
-        reached = follower.end_offset >= high_watermark
-        return reached and isr.proposal is None and now_ms >= follower.barred_until_ms
-
-    patch.setattr(Isr, "may_join", may_join)
-
-
-def commit_without_a_proposed_member(patch):
-    def propose(original, isr, members):
-        original(isr, members)
-        isr._awaited = [f for replica, f in isr.followers.items() if replica in isr.members]
-
-    wrap(patch, Isr, "propose", propose)
-
-
-def commit_below_the_minimum_isr(patch):
-    def check(partition):
-        partition._has_min_isr = True
-        partition.maybe_advance_high_watermark()
-
-    patch.setattr(Partition, "_check_min_isr", check)
-
-
-def trust_a_replica_that_stopped_uncleanly(patch):
-    patch.setattr(leader_election, "_distrust", lambda state, suspect: state)
-
-
-def admit_a_followers_earlier_life(patch):
-    def judge(original, controller, name, proposer, change):
-        for member in change.new_isr_with_epochs:
-            if broker := controller.cluster.brokers.get(member.broker_id):
-                member.broker_epoch = broker.epoch
-        return original(controller, name, proposer, change)
-
-    wrap(patch, elect_leaders, "_judge", judge)
-
-
-def report_a_new_leaders_lagging_end(patch):
-    patch.setattr(list_offsets._Lookup, "_check_caught_up", lambda lookup: None)
-
-
-def elect_uncleanly(patch):
-    def facts(original, controller, name, state):
-        return original(controller, name, state)._replace(unclean=True)
-
-    wrap(patch, Controller, "facts", facts)
-
-
-def let_a_directory_serve_alone_and_in_a_cluster(patch):
-    async def used_alone(host, logs):
-        return []
-
-    patch.setattr(standalone, "used_alone", used_alone)
-
-
-def trust_a_clean_stop_of_any_age(patch):
-    async def settle(original, controller, decided, others=(), restarted=(), suspect=()):
-        unclean = {b for b in suspect if controller.cluster.brokers[b].intact_epoch < 0}
-        await original(controller, decided, others, restarted, unclean)
-
-    wrap(patch, Controller, "save_states", settle)
-
-
-def overlook_a_fast_restart(patch):
-    def reconcile(original, state, facts):
-        return original(state, facts._replace(restarted=()))
-
-    wrap(patch, leader_election, "reconcile", reconcile)
-
-
-def count_records_before_their_flush(patch):
-    def plan(original, flusher):
-        original(flusher)
-        flusher._log.must_flush = False
-
-    wrap(patch, LogFlusher, "plan", plan)
-
-
-def acknowledge_a_single_replica_from_the_page_cache(patch):
-    def configure(original, partition, config):
-        config.flushes_single_replica = False
-        original(partition, config)
-
-    wrap(patch, Partition, "configure", configure)
-
-
-def append_a_retry_again(patch):
-    patch.setattr(ProducerStates, "check", lambda producers, header, marker: None)
-
-
-def acknowledge_before_the_commit(patch):
-    patch.setattr(Partition, "when_committed", lambda partition, end, callback, _: callback(0))
-
-
-def serve_a_damaged_log(patch):
-    patch.setattr(Log, "unfit", False)
-
-
-def keep_producers_of_truncated_batches(patch):
-    def truncate(original, log, offset):
-        producers = log.producers
-        original(log, offset)
-        log.producers = producers
-
-    wrap(patch, Log, "truncate_to", truncate)
-
-
-def show_aborted_records(patch):
-    patch.setattr(Log, "aborted_transactions", lambda log, from_offset, until_offset: [])
-
-
-def show_open_transactions(patch):
-    patch.setattr(ProducerStates, "stable_offset", lambda producers, high_watermark: high_watermark)
 
 
 def first_failure(seeds):

@@ -9,13 +9,13 @@ import kafka
 import pytest
 from confluent_kafka import admin
 
-from client.admin.admin import Admin
 from client.network.config import open_cluster
 from client.network.login import LoginError
 from client.producer.producer import Producer
 from host.real import real_host
 from tests.harness.checkout import PROGRAMS
 from tests.harness.java import QUICK_START, java
+from tests.harness.logins.clients import WAYS, kafka_python_logs_a_refusal, our_topics
 from tests.harness.processes import run
 from tests.harness.requests import create_topic
 from tests.harness.security import MECHANISMS, Authority, SecuredBroker
@@ -23,7 +23,6 @@ from tests.harness.servers.kafka import kafka_jars
 from tests.harness.servers.server import write_properties
 from tests.harness.waiting import eventually
 
-WAYS = [("SSL", ""), *((p, m) for p in ("SASL_PLAINTEXT", "SASL_SSL") for m in MECHANISMS)]
 VALUE = bytes(range(256)) * 1200  # many TLS records, and a region on the way back
 
 each_way = pytest.mark.parametrize(("protocol", "mechanism"), WAYS)
@@ -55,17 +54,6 @@ def kafka_python_round_trip(topic, **settings):
     reading = {"auto_offset_reset": "earliest", "consumer_timeout_ms": 30_000}
     with closing(kafka.KafkaConsumer(topic, **reading, **settings)) as consumer:
         return next(consumer).value
-
-
-def kafka_python_logs_a_refusal(access, caplog):
-    """Whatever a broker says, its bootstrap only logs the error, and tries until its timeout."""
-
-    def attempt():
-        with pytest.raises(kafka.errors.KafkaTimeoutError):
-            kafka.KafkaAdminClient(bootstrap_timeout_ms=500, **access.keywords())
-        return "SaslAuthenticationFailedError: Authentication failed" in caplog.text
-
-    return eventually(attempt)
 
 
 @each_way
@@ -170,14 +158,6 @@ def test_java(broker, topic, tmp_path):
         *["SaslAuthenticationException"] * len(bad),
         "SslAuthenticationException",
     ]
-
-
-def our_topics(properties):
-    async def ask():
-        with closing(open_cluster(real_host(), properties, "test")) as cluster:
-            return await Admin(cluster, timeout_ms=120_000).list_topics()
-
-    return asyncio.run(asyncio.wait_for(ask(), 30))
 
 
 @each_way

@@ -8,12 +8,12 @@ from client.network.login import LoginError
 from protocol.errors import Code
 from protocol.messages.admin import scram as users
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
-from tests.broker.security.authentication.test_clients import (
+from tests.harness.logins.clients import (
     WAYS,
     kafka_python_logs_a_refusal,
     our_topics,
 )
-from tests.broker.security.authentication.test_protocol import plain, scram_attempt, upsertion
+from tests.harness.logins.exchanges import plain, scram_attempt, upsertion
 from tests.harness.requests import create_topic
 from tests.harness.security import MECHANISMS, SecuredBroker, enroll, jaas
 from tests.harness.servers.kafka import Kafka

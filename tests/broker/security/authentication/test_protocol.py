@@ -17,12 +17,11 @@ from protocol.messages.metadata import MetadataRequest
 from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from protocol.records.record import BatchRecord, build_batch
 from tests.harness.fuzz import stranger
+from tests.harness.logins.exchanges import SHA_256, plain, scram_attempt, upsertion
 from tests.harness.requests import append, create_topic, describe, read
 from tests.harness.security import MECHANISMS, SecuredBroker, enroll, jaas
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
-
-SHA_256 = "SCRAM-SHA-256"
 
 
 @pytest.fixture(scope="module")
@@ -41,21 +40,6 @@ def broker(tmp_path_factory):
 def wire(broker):
     with broker.access("SASL_PLAINTEXT").wire() as connected:
         yield connected
-
-
-def plain(wire, token):
-    assert not wire.call(SaslHandshakeRequest(mechanism="PLAIN")).error_code
-    return wire.call(SaslAuthenticateRequest(auth_bytes=token))
-
-
-def scram_attempt(broker, user, password):
-    """The salt and the iterations that a user is shown, and the last answer."""
-    with broker.access("SASL_PLAINTEXT").wire() as wire:
-        wire.call(SaslHandshakeRequest(mechanism=SHA_256))
-        client = scram.Client(SHA_256, user, "nonce")
-        challenge = wire.call(SaslAuthenticateRequest(auth_bytes=client.first)).auth_bytes
-        proof = client.prove(challenge, lambda *salting: scram.salted(SHA_256, password, *salting))
-        return challenge.split(b",")[1:], wire.call(SaslAuthenticateRequest(auth_bytes=proof))
 
 
 def test_scram_gives_the_example_of_rfc_7677():
@@ -151,12 +135,6 @@ def test_under_scram_an_unknown_user_looks_like_a_wrong_password(broker):
     broker.restart()
     assert scram_attempt(broker, "nobody", "guess")[0][0] == decoy
     assert not scram_attempt(broker, "alice", "alice-secret")[1].error_code
-
-
-def upsertion(name="u", mechanism=1, iterations=4096, salt=b"salt", salted=bytes(32)):
-    return users.ScramCredentialUpsertion(
-        name=name, mechanism=mechanism, iterations=iterations, salt=salt, salted_password=salted
-    )
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.broker.security.authentication.test_clients import WAYS
+from tests.harness.logins.clients import WAYS
 from tests.harness.requests import create_topic
 from tests.harness.security import SecuredBroker
 from tests.harness.servers.server import write_properties

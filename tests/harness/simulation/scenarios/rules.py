@@ -35,7 +35,7 @@ from storage.log_manager import LogManager
 from storage.producer_state import producers
 from storage.recovery import loader
 from tests.harness.simulation.fakes.disk import MemoryDisk, MemoryFile
-from tests.system.simulation.test_safety_rules import wrap
+from tests.harness.simulation.removed_rules import wrap
 
 
 def _nothing(*arguments, **named):

@@ -1,0 +1,34 @@
+"""The ways in which real clients log in."""
+
+import asyncio
+from contextlib import closing
+
+import kafka
+import pytest
+
+from client.admin.admin import Admin
+from client.network.config import open_cluster
+from host.real import real_host
+from tests.harness.security import MECHANISMS
+from tests.harness.waiting import eventually
+
+WAYS = [("SSL", ""), *((p, m) for p in ("SASL_PLAINTEXT", "SASL_SSL") for m in MECHANISMS)]
+
+
+def kafka_python_logs_a_refusal(access, caplog):
+    """Whatever a broker says, its bootstrap only logs the error, and tries until its timeout."""
+
+    def attempt():
+        with pytest.raises(kafka.errors.KafkaTimeoutError):
+            kafka.KafkaAdminClient(bootstrap_timeout_ms=500, **access.keywords())
+        return "SaslAuthenticationFailedError: Authentication failed" in caplog.text
+
+    return eventually(attempt)
+
+
+def our_topics(properties):
+    async def ask():
+        with closing(open_cluster(real_host(), properties, "test")) as cluster:
+            return await Admin(cluster, timeout_ms=120_000).list_topics()
+
+    return asyncio.run(asyncio.wait_for(ask(), 30))
