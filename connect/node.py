@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from client.admin.admin import Admin
 from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
+from client.table import Table, TopicTable
 from common.settings import ConfigError, suggestion
 from connect import clients
 from connect.plugins.confinement import FileConfinement
@@ -21,8 +22,7 @@ from connect.runtime.worker import Worker
 from connect.runtime.worker_config import CONVERTERS, WorkerConfig
 from connect.storage.config_store import ConfigStore
 from connect.storage.status_store import StatusStore
-from connect.storage.tables import FileTable, Table
-from connect.topic_table import TopicTable
+from connect.storage.tables import FileTable
 from host import Host
 from host.http import HttpError
 from host.network import Address
@@ -162,6 +162,8 @@ class ConnectNode:
             (config.status_topic, config.status_partitions, config.status_replicas, None),
         ):
             table = TopicTable(self._cluster("storage"), topic or "", writer_id)
-            await table.open(partitions, replicas or min(_REPLICAS, brokers))
+            await table.open(
+                partitions, replicas or min(_REPLICAS, brokers), "config.storage.topic"
+            )
             tables.append(table)
         return [*tables]

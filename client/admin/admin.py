@@ -7,8 +7,9 @@ raises KafkaError or OSError.
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from client.network.cluster import ClusterClient, check
+from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, CoordinatorClient, commit_codes
+from client.network.errors import check
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets
 from protocol.messages.admin import configs, topics

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from client.network.cluster import ClusterClient, check
+from client.network.cluster import ClusterClient
+from client.network.errors import check
 from protocol.errors import Code, KafkaError, code_name
 from protocol.messages.admin import leadership, log_admin
 from protocol.names import TopicPartition, by_topic

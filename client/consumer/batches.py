@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from client.network.cluster import check
+from client.network.errors import check
 from protocol.errors import WireError
 from protocol.messages import fetch
 from protocol.names import TopicPartition, by_topic

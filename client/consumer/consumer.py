@@ -16,7 +16,8 @@ from typing import NamedTuple
 from client.consumer import leader_epochs
 from client.consumer.batches import fetch_request, results, stored_batches
 from client.consumer.leader_epochs import Epochs
-from client.network.cluster import ClusterClient, check, is_retriable, same_topic
+from client.network.cluster import ClusterClient, same_topic
+from client.network.errors import check, is_retriable
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch, log_offsets
 from protocol.messages.log_offsets import EARLIEST, LATEST

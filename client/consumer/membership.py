@@ -7,8 +7,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
-from client.network.cluster import ClusterClient, check, is_retriable
+from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, MOVED
+from client.network.errors import check, is_retriable
 from host.network import Address
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_membership as messages

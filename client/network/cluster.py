@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
+from client.network.errors import DeletedError, check, is_retriable
 from client.network.link import DEFAULT_TIMEOUT_MS, BrokerLink
 from host import Host
 from host.network import Address
@@ -37,42 +38,10 @@ MAX_LAG_MS = 10_000  # how long brokers are expected to go on giving outdated me
 
 _REFRESH_WAIT_S = 1
 
-_RETRIABLE = frozenset(
-    {
-        *(Code.UNKNOWN_TOPIC_OR_PARTITION, Code.UNKNOWN_TOPIC_ID, Code.INCONSISTENT_TOPIC_ID),
-        *(Code.LEADER_NOT_AVAILABLE, Code.NOT_LEADER_OR_FOLLOWER, Code.REPLICA_NOT_AVAILABLE),
-        *(Code.FENCED_LEADER_EPOCH, Code.UNKNOWN_LEADER_EPOCH, Code.OFFSET_NOT_AVAILABLE),
-        *(Code.NOT_ENOUGH_REPLICAS, Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND),
-        *(Code.REQUEST_TIMED_OUT, Code.KAFKA_STORAGE_ERROR, Code.NOT_CONTROLLER),
-        *(Code.COORDINATOR_LOAD_IN_PROGRESS, Code.COORDINATOR_NOT_AVAILABLE, Code.NOT_COORDINATOR),
-        Code.UNSTABLE_OFFSET_COMMIT,
-    }
-)
-
-
-def is_retriable(error: Exception) -> bool:
-    """Whether the same request may succeed later, perhaps at another broker."""
-    if isinstance(error, KafkaError):
-        return error.code in _RETRIABLE and not isinstance(error, DeletedError)
-    return isinstance(error, OSError)
-
-
-def check(code: int, message: str | None = None) -> None:
-    if code:
-        raise KafkaError(code, message)
-
 
 def same_topic(one_id: bytes, other_id: bytes) -> bool:
     """Brokers before Kafka 2.8 have no ids, and their topics get one at an upgrade."""
     return one_id == other_id or NO_UUID in (one_id, other_id)
-
-
-class DeletedError(KafkaError):
-    """A partition that this client has known no longer exists, so retrying is futile."""
-
-    def __init__(self, name: TopicPartition) -> None:
-        what = f"Partition {name}" if name.partition else f"Topic {name.topic!r}"
-        super().__init__(Code.UNKNOWN_TOPIC_OR_PARTITION, f"{what} has been deleted.")
 
 
 class ClusterClient:

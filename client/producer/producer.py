@@ -16,7 +16,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from client.network.cluster import ClusterClient, check, is_retriable
+from client.network.cluster import ClusterClient
+from client.network.errors import BAD_RECORDS, check, is_retriable
 from client.producer.accumulator import PartitionQueue, PendingSend, RecordAccumulator
 from client.producer.batch_builder import Headers, encode_content, seal
 from client.producer.partitioner import partition_of
@@ -27,9 +28,6 @@ from protocol.messages.produce import PartitionProduceData, ProduceRequest, Topi
 from protocol.messages.producer_ids import InitProducerIdRequest
 from protocol.names import TopicPartition, by_topic
 from protocol.records import compression
-
-TOO_LARGE = (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE)
-BAD_RECORDS = (*TOO_LARGE, Code.INVALID_RECORD, Code.INVALID_TIMESTAMP)  # nothing was written
 
 _MAX_EPOCH = 32_767
 _MAX_REQUEST_BYTES = 8 << 20

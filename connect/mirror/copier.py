@@ -10,8 +10,8 @@ from collections.abc import Collection
 from contextlib import closing
 
 from client.admin.admin import Admin
-from client.network.cluster import ClusterClient, is_retriable, same_topic
-from client.producer.producer import TOO_LARGE
+from client.network.cluster import ClusterClient, same_topic
+from client.network.errors import TOO_LARGE, is_retriable
 from client.producer.transaction_manager import FENCED, TransactionManager
 from common.settings import MAX_INT
 from connect.mirror import store

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from client.consumer import leader_epochs
 from client.consumer.batches import fetch_request, results
 from client.consumer.consumer import list_offset
-from client.network.cluster import ClusterClient, is_retriable, same_topic
+from client.network.cluster import ClusterClient, same_topic
+from client.network.errors import is_retriable
 from common.settings import MAX_INT
 from connect.mirror.config import Flow
 from connect.mirror.offset_map import Draft

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from client.admin.admin import Admin
-from client.network.cluster import ClusterClient, is_retriable
+from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
+from client.network.errors import is_retriable
 from client.producer.producer import Producer
 from common.settings import ConfigError
 from connect.mirror import formats

@@ -13,7 +13,8 @@ from contextlib import closing
 from client.admin.admin import Admin
 from client.consumer.batches import fetch_request, stored_batches
 from client.consumer.consumer import Consumer
-from client.network.cluster import ClusterClient, check
+from client.network.cluster import ClusterClient
+from client.network.errors import check
 from client.producer.batch_builder import encode_content
 from client.producer.producer import Producer
 from connect.mirror.offset_map import Draft, Head, Page, PartitionOffsetMap

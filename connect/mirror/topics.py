@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from client.admin.admin import SET_ON_TOPIC, Admin
-from client.network.cluster import MAX_LAG_MS, is_retriable, same_topic
+from client.network.cluster import MAX_LAG_MS, same_topic
+from client.network.errors import is_retriable
 from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import copy_name, is_withheld, way_back
 from connect.mirror.problem_log import ProblemLog, explain

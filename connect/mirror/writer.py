@@ -9,9 +9,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from client.network.cluster import ClusterClient, is_retriable
+from client.network.cluster import ClusterClient
+from client.network.errors import BAD_RECORDS, is_retriable
 from client.producer.batch_builder import seal
-from client.producer.producer import BAD_RECORDS
 from client.producer.transaction_manager import TransactionManager
 from common.settings import MAX_INT
 from connect.mirror.repack import TargetBatch

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from urllib.parse import quote
 
+from client.table import Changes, Value
 from common.settings import suggestion
 from connect.plugins.finder import kind_of
 from connect.rest.call import RestRequest, RestResponse, as_settings
@@ -14,7 +15,6 @@ from connect.runtime.runner import WorkerServices
 from connect.runtime.task_thread import off_the_loop
 from connect.storage import config_store, status_store
 from connect.storage.config_store import WorkUnit
-from connect.storage.tables import Changes, Value
 from host.http import HttpError
 from klamm.connector import Connector
 

@@ -2,9 +2,9 @@
 
 import logging
 
+from client.table import Value
 from connect.rest.call import RestRequest, RestResponse
 from connect.runtime.runner import WorkerServices
-from connect.storage.tables import Value
 from host.http import HttpError
 
 _LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERROR": 40, "FATAL": 50, "OFF": 60}

@@ -1,12 +1,12 @@
 """/connector-plugins: what is installed, what options it has, and whether a config would do."""
 
+from client.table import Value
 from common.settings import as_text
 from connect.plugins.finder import kind_of
 from connect.rest.call import RestRequest, RestResponse, as_settings
 from connect.runtime.connector_config import ConfigValidation
 from connect.runtime.runner import WorkerServices
 from connect.runtime.task_thread import off_the_loop
-from connect.storage.tables import Value
 from host.http import HttpError
 from klamm.connector import Option, Plugin
 

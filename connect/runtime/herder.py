@@ -13,11 +13,11 @@ from collections.abc import Mapping, Sequence
 
 from client.consumer.membership import GroupMembership, may_rejoin
 from client.network.cluster import ClusterClient
+from client.table import compact
 from common.settings import ConfigError
 from connect.runtime.runner import WorkerServices
 from connect.runtime.worker import Worker
 from connect.storage.config_store import WorkUnit
-from connect.storage.tables import compact
 from protocol.errors import KafkaError
 
 log = logging.getLogger("connect.sharing")

@@ -15,9 +15,11 @@ from dataclasses import dataclass, replace
 from io import FileIO
 from typing import Any, TypeVar
 
-from client.network.cluster import ClusterClient, is_retriable
+from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
+from client.network.errors import is_retriable
 from client.producer.producer import Producer
+from client.table import Table, Value
 from connect import clients
 from connect.runtime.connector_config import ConfigValidation, ConnectorConfig, WorkerEnvironment
 from connect.runtime.record_pipeline import AbandonedError, RecordPipeline
@@ -25,7 +27,6 @@ from connect.runtime.task_thread import TaskThread
 from connect.storage import status_store
 from connect.storage.config_store import ConfigStore, WorkUnit
 from connect.storage.offset_store import offset_key
-from connect.storage.tables import Table, Value
 from host.tasks import Tasks
 from klamm.connector import DataError, RetriableError, Task
 from protocol.errors import KafkaError

@@ -1,8 +1,8 @@
 """Runs a connector, whose job is to split the work into tasks' configs."""
 
+from client.table import Changes
 from connect.runtime.runner import Job
 from connect.storage import config_store, status_store
-from connect.storage.tables import Changes
 from klamm.connector import Connector, DataError
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from client.admin.admin import Admin
-from client.network.cluster import DeletedError
-from client.producer.producer import BAD_RECORDS, TOO_LARGE
+from client.network.errors import BAD_RECORDS, TOO_LARGE, DeletedError
+from client.table import Value
 from connect.clients import under
 from connect.connectors.uniform_records import UniformRecords
 from connect.runtime.connector_config import NEW_TOPICS, ConnectorConfig
@@ -22,7 +22,6 @@ from connect.runtime.record_pipeline import Encoded, RecordFailure, RecordPipeli
 from connect.runtime.runner import Job, UnitRunner, wait_for_brokers
 from connect.storage import status_store
 from connect.storage.offset_store import flat, offset_key
-from connect.storage.tables import Value
 from klamm.connector import DataError, RetriableError, SourceRecord, SourceTask
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, check_topic_name

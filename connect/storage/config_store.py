@@ -9,7 +9,7 @@ restart-connector-N      and restart-task-N-I: only the time of writing counts
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from connect.storage.tables import Changes, Table, Value
+from client.table import Changes, Table, Value
 
 STARTED, PAUSED, STOPPED = "STARTED", "PAUSED", "STOPPED"
 

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from client.admin.admin import Admin, Committed
 from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, CoordinatorClient
+from client.table import Table, Value, compact
 from common.settings import MAX_INT, MAX_LONG
-from connect.storage.tables import Table, Value, compact
 from protocol.messages.groups import group_offsets
 from protocol.names import TopicPartition, by_topic
 

@@ -6,8 +6,8 @@ unit has not been told to start anew, so nobody need tidy up after a worker that
 
 from collections.abc import Collection, Mapping
 
+from client.table import Changes, Table, Value
 from connect.storage.config_store import ConfigStore, WorkUnit
-from connect.storage.tables import Changes, Table, Value
 
 RUNNING, PAUSED, STOPPED, FAILED = "RUNNING", "PAUSED", "STOPPED", "FAILED"
 UNASSIGNED, RESTARTING = "UNASSIGNED", "RESTARTING"

@@ -87,7 +87,7 @@ class Commands:
 
     async def move_leader(self, topic: str, partition: int, to: object) -> int:
         """The new leader becomes the preferred replica, and is elected as such."""
-        from client.network.cluster import check
+        from client.network.errors import check
         from protocol.messages.admin import leadership as wire
 
         await self._machines.settle()

@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from client.network.cluster import ClusterClient, check
+from client.network.cluster import ClusterClient
 from client.network.config import ClientConfig, read_security
+from client.network.errors import check
 from host import Host
 from host.network import Address
 from klamm.cli.admin.failures import (

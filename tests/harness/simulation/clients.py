@@ -2,7 +2,8 @@
 
 import asyncio
 
-from client.network.cluster import ClusterClient, is_retriable
+from client.network.cluster import ClusterClient
+from client.network.errors import is_retriable
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.group_offsets import TxnOffsetCommitRequest
 from protocol.messages.transactions import EndTxnRequest

@@ -10,7 +10,7 @@ from itertools import count
 
 from client.consumer.consumer import Consumer, list_offset
 from client.consumer.group_consumer import GroupConsumer
-from client.network.cluster import check
+from client.network.errors import check
 from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import leadership, log_admin, topics

@@ -9,10 +9,11 @@ import pytest
 from client.admin.admin import Admin, Committed
 from client.consumer.consumer import Consumer
 from client.consumer.group_consumer import GroupConsumer
-from client.network.cluster import METADATA_MAX_AGE_MS, ClusterClient, DeletedError
+from client.network.cluster import METADATA_MAX_AGE_MS, ClusterClient
+from client.network.errors import DeletedError
 from client.producer.partitioner import partition_of
 from client.producer.producer import Outgoing, Producer
-from connect.topic_table import TopicTable
+from client.table import TopicTable
 from protocol.errors import KafkaError
 from protocol.messages.admin import log_admin, topics
 from protocol.messages.log_offsets import EARLIEST, LATEST
