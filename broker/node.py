@@ -90,7 +90,7 @@ class BrokerNode:
         if not self._store:
             await refuse_to_start_beside_kafka(config)
         undo.callback(logs.release)
-        owner = logs.open()
+        owner = logs.directories.open()
         if alone and not adopt:
             standalone.check_origin(logs, owner)
         store = self._store or self._own_store()
@@ -99,7 +99,7 @@ class BrokerNode:
         settle = partial(identity.run_alone, adopt=adopt) if alone else identity.join_cluster
         cluster_id, broker_id = await settle(host, config, session, logs, owner, accept_lost_logs)
         damaged = any(held.damaged for held in logs.all())
-        intact_epoch = NO_EPOCH if damaged else logs.previous_broker_epoch
+        intact_epoch = NO_EPOCH if damaged else logs.directories.previous_broker_epoch
         advertising = AdvertisedListeners(host, config, self.addresses)
         endpoints = advertising.endpoints(config.advertised)
         broker = Broker(broker_id, endpoints, config.rack, protocols=config.protocols)
@@ -107,9 +107,9 @@ class BrokerNode:
         broker = broker._replace(intact_epoch=intact_epoch, min_isr=min_isr)
         wiring = self.wiring = Wiring(host, config, logs, cluster_id, broker, security)
         undo.push_async_callback(lambda: logs.close(wiring.registration.intact_epoch))
-        if not logs.online:
-            raise logs.failure("Cannot start")
-        logs.on_failure = self._disk_failed
+        if not logs.directories.any_online:
+            raise logs.directories.failure("Cannot start")
+        logs.watch_failures(self._disk_failed)
         wiring.metadata.awaited = list(awaited)
         wiring.dispatch.intercept = self._intercept
         wiring.settings.on_change.append(partial(advertising.follow, wiring))
@@ -153,7 +153,7 @@ class BrokerNode:
         registration = self.wiring.registration
         with suppress(TimeoutError, RefusedError, StoreUnavailableError):
             async with asyncio.timeout(_GENERATION_TIMEOUT_MS / 1000):
-                await self._logs.inventory.advance()
+                await self._logs.directories.inventory.advance()
                 if registration.session and registration.is_current():
                     await lost_logs.record_generation(
                         registration.session, self._logs, registration.id
@@ -272,9 +272,9 @@ class BrokerNode:
 
     def _disk_failed(self, partitions: list[TopicPartition]) -> None:
         self.wiring.roles.disk_failed(partitions)
-        if not self._logs.online:
+        if not self._logs.directories.any_online:
             self.doomed.set()
-            self._interrupt_start(self._logs.failure("Cannot start"))
+            self._interrupt_start(self._logs.directories.failure("Cannot start"))
 
     async def _hand_over(self) -> None:
         from protocol.messages.controller import ControlledShutdownRequest

@@ -7,8 +7,8 @@ with its own partitions, and the others carry on.
 import asyncio
 import logging
 import posixpath
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container
+from contextlib import suppress
 from functools import cache
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,10 +18,9 @@ from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from storage import files
 from storage.config import LogConfig, StorageConfig
+from storage.directories.directories import LogDirectories
 from storage.directories.directory import LogDirectory
-from storage.directories.inventory import Inventory
-from storage.directories.meta_properties import MetaProperties
-from storage.errors import DamageError, DirectoryError
+from storage.errors import DamageError
 from storage.log import presence, retention
 from storage.log.log import Log
 from storage.producer_state.producers import UNDATED
@@ -53,14 +52,10 @@ class DirectoryReport(NamedTuple):
 
 class LogManager:
     def __init__(self, host: Host, config: StorageConfig) -> None:
-        self.previous_broker_epoch = -1
-        self.on_failure: Callable[[list[TopicPartition]], None] = lambda partitions: None
+        self.directories = LogDirectories(host, config.directories, self._failed)
         self._host = host
         self._config = config
-        self._directories = [LogDirectory(host, path, self._failed) for path in config.directories]
-        self.inventory = Inventory(host, self._directories)
-        for directory in self._directories:
-            directory.on_change = self.inventory.note_change
+        self._on_failure: Callable[[list[TopicPartition]], None] = lambda partitions: None
         self._logs: dict[TopicPartition, Log] = {}
         self._moves: dict[TopicPartition, LogMove] = {}
         self._preferred: dict[TopicPartition, LogDirectory] = {}
@@ -70,108 +65,16 @@ class LogManager:
 
     # Starting and stopping
 
-    def open(self) -> MetaProperties | None:
-        """Create and lock the directories. Returns whose they are, or None if all are new."""
-        for directory in self._directories:
-            with self._starting(directory):
-                directory.open()
-                self.inventory.read(directory)
-        for directory in self._online():
-            with self._starting(directory):
-                self.inventory.complete_names(directory)
-        epochs = {directory.broker_epoch for directory in self._directories}
-        if len(epochs) == 1 and (epoch := epochs.pop()) is not None:
-            self.previous_broker_epoch = epoch
-        owner = next((d.identity for d in self._online() if d.identity), None)
-        if owner:
-            self.check_owner(owner)
-        return owner
-
-    def claim(self, identity: MetaProperties) -> None:
-        self.check_owner(identity)
-        for directory in self._online():
-            with self._starting(directory):
-                directory.claim(identity)
-
-    def disown(self) -> None:
-        """Remove the owner of every directory before any gets a new one.
-
-        A crash can then not leave them with two different owners. Raises DirectoryError.
-        """
-        for directory in self._directories:
-            try:
-                directory.disown()
-            except OSError as error:
-                raise DirectoryError(f"Cannot take over {directory.path}: {error}.") from error
-
-    def holding(self, name: str) -> list[str]:
-        """The directories in which `open` has found a file of this name."""
-        return [directory.path for directory in self._online() if name in directory.other_names]
-
-    def prepare_each(self, change: Callable[[str], None]) -> None:
-        """Before loading, change each directory, given its path. One that fails goes offline."""
-        for directory in self._online():
-            with self._starting(directory):
-                change(directory.path)
-
-    def check_owner(self, identity: MetaProperties) -> None:
-        for directory in self._online():
-            if directory.identity not in (None, identity):
-                raise DirectoryError(
-                    f"{directory.path} belongs to {directory.identity}, not to {identity}: "
-                    "correct broker.id or log.dirs."
-                )
-
     async def load(self, defaults: LogConfig) -> None:
         """Open every log, and recover those that need it."""
-        homes: dict[TopicPartition, str] = {}
-        for directory in self._online():
-            for folder, partition, state in directory.folders:
-                if state is None and homes.setdefault(partition, folder) != folder:
-                    raise DirectoryError(
-                        f"{partition} is in both {homes[partition]} and {folder}: "
-                        "move the outdated one out of log.dirs."
-                    )
-        for directory in self._online():
-            with self._starting(directory):
-                self._settle_moves(directory, homes)
-                await directory.load(defaults)
-                self._logs.update(directory.logs)
+        self._preferred |= await self.directories.load(defaults)
+        for directory in self.directories.online():
+            self._logs |= directory.logs
         self._loaded = True
-        self.inventory.note_change()
 
-    def _settle_moves(self, directory: LogDirectory, homes: dict[TopicPartition, str]) -> None:
-        """Finish a move that lacked only its last rename, and begin any other anew."""
-        disk = self._host.disk
-        if len(self._online()) < len(self._directories):
-            return  # the original may be in the directory that is offline
-        for at, (folder, partition, state) in enumerate(directory.folders):
-            if state != "future":
-                continue
-            if partition not in homes and disk.exists(f"{folder}/{files.TOPIC_ID}"):
-                home = homes[partition] = f"{directory.path}/{partition}"
-                if files.holds_log(disk, home):
-                    raise DirectoryError(f"Cannot rename {folder}: {files.folder_taken(home)}.")
-                disk.rename(folder, home)
-                disk.sync_directory(directory.path)
-                directory.folders[at] = (home, partition, None)
-            else:
-                disk.remove(f"{folder}/{files.TOPIC_ID}")
-                directory.folders[at] = (folder, partition, "delete")
-                if partition in homes:
-                    self._preferred[partition] = directory
-
-    @contextmanager
-    def _starting(self, directory: LogDirectory) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, KafkaError) as error:
-            cause = error if isinstance(error, OSError) else directory.failure
-            if cause is None or self._online() in ([], [directory]):
-                raise DirectoryError(
-                    f"Cannot use the log directory {directory.path}: {cause or error}."
-                ) from error
-            directory.fail(cause)
+    def watch_failures(self, on_failure: Callable[[list[TopicPartition]], None]) -> None:
+        """Have `on_failure` called with the partitions of each directory that goes offline."""
+        self._on_failure = on_failure
 
     def start(self) -> None:
         """Begin the periodic work."""
@@ -221,18 +124,20 @@ class LogManager:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         try:
             if self._loaded:
-                await self.inventory.close()
-                await asyncio.gather(*(each.close(broker_epoch) for each in self._online()))
+                await self.directories.inventory.close()
+                await asyncio.gather(
+                    *(each.close(broker_epoch) for each in self.directories.online())
+                )
         finally:
             self.release()
 
     def release(self) -> None:
         """Let go of the files and locks, writing nothing."""
         self._loaded = False
-        self.inventory.release()
+        self.directories.inventory.release()
         for task in self._tasks:
             task.cancel()
-        for directory in self._directories:
+        for directory in self.directories.all:
             directory.release()
 
     # The logs
@@ -257,11 +162,17 @@ class LogManager:
         """
         if partition in self._logs:
             raise ValueError(f"{partition} already has a log")
-        if not self.online or self._known_offline(partition) or (self._unlisted() and not is_new):
+        if (
+            not self.directories.any_online
+            or self.directories.has_offline(partition)
+            or (self.directories.any_unlisted and not is_new)
+        ):
             message = f"{partition} may be in a log directory that is offline."
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
         preferred = self._preferred.pop(partition, None)
-        for directory in sorted(self._online(), key=lambda d: (d is not preferred, len(d.logs))):
+        for directory in sorted(
+            self.directories.online(), key=lambda d: (d is not preferred, len(d.logs))
+        ):
             folder = f"{directory.path}/{partition}"
             try:
                 if not files.holds_log(self._host.disk, folder):
@@ -279,7 +190,9 @@ class LogManager:
     def confuses_case(self, partition: TopicPartition) -> bool:
         """Whether a disk ignores letter case, or has a folder under a new partition's name."""
         names = [".LOCK"] if partition in self._logs else [".LOCK", str(partition)]
-        return any(self._has(directory, name) for directory in self._online() for name in names)
+        return any(
+            self._has(directory, name) for directory in self.directories.online() for name in names
+        )
 
     def _has(self, directory: LogDirectory, name: str) -> bool:
         try:
@@ -312,52 +225,22 @@ class LogManager:
 
     # The directories
 
-    @property
-    def online(self) -> bool:
-        """Whether any directory is left."""
-        return bool(self._online())
-
-    @property
-    def online_directories(self) -> list[str]:
-        return [directory.path for directory in self._online()]
-
-    @property
-    def holds_partitions(self) -> bool:
-        """Whether `open` has found any partition's folder."""
-        return any(directory.folders for directory in self._directories)
-
-    @property
-    def failed_directories(self) -> list[str]:
-        return [directory.path for directory in self._directories if directory.failure]
-
-    def failure(self, outcome: str) -> DirectoryError:
-        """The error for a broker that has no directory left, with each one's cause."""
-        causes = "; ".join(f"{each.path}: {each.failure}" for each in self._directories)
-        return DirectoryError(f"{outcome}, because every log directory has failed. {causes}")
-
     def is_offline(self, partition: TopicPartition) -> bool:
         """Whether the partition is, or may be, in a directory that is offline."""
-        return partition not in self._logs and (self._unlisted() or self._known_offline(partition))
-
-    def _online(self) -> list[LogDirectory]:
-        return [directory for directory in self._directories if not directory.failure]
-
-    def _unlisted(self) -> bool:
-        return any(directory.failure and not directory.listed for directory in self._directories)
-
-    def _known_offline(self, partition: TopicPartition) -> bool:
-        return any(d.failure and partition in d.logs for d in self._directories)
+        return partition not in self._logs and (
+            self.directories.any_unlisted or self.directories.has_offline(partition)
+        )
 
     def _failed(self, directory: LogDirectory) -> None:
         partitions = list(directory.logs)
         for partition in partitions:
             self._logs.pop(partition, None)
         if self._loaded:
-            self._host.tasks.soon(lambda: self.on_failure(partitions))
+            self._host.tasks.soon(lambda: self._on_failure(partitions))
 
     def describe(self, only: Container[tuple[str, int]] | None = None) -> list[DirectoryReport]:
         """Every directory, with all of its replicas or with those of some partitions."""
-        return [self._describe(directory, only) for directory in self._directories]
+        return [self._describe(directory, only) for directory in self.directories.all]
 
     def _describe(
         self, directory: LogDirectory, only: Container[tuple[str, int]] | None
@@ -389,10 +272,10 @@ class LogManager:
         """
         from storage.directories.moves import LogMove
 
-        target = next((d for d in self._directories if d.path == posixpath.normpath(path)), None)
+        target = next((d for d in self.directories.all if d.path == posixpath.normpath(path)), None)
         if target is None:
             raise KafkaError(Code.LOG_DIR_NOT_FOUND, f"{path} is not one of log.dirs.")
-        if target.failure or self._known_offline(partition):
+        if target.failure or self.directories.has_offline(partition):
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, "The log directory is offline.")
         self._preferred[partition] = target
         if (log := self._logs.get(partition)) is None:
@@ -421,7 +304,7 @@ class LogManager:
     # Periodic work
 
     async def save_checkpoints(self) -> None:
-        for directory in self._online():
+        for directory in self.directories.online():
             with suppress(OSError):  # out of descriptors; the next turn tries again
                 await directory.save_checkpoints()
 
@@ -434,7 +317,7 @@ class LogManager:
 
     async def apply_retention(self) -> None:
         now_ms = self._host.clock.now_ms()
-        logs = [log for log in self._logs.values() if log.configured and log.end_offset]
+        logs = [log for log in self._logs.values() if log.configured and log.offsets.log_end_offset]
         # Every start offset moves first, so that one checkpoint serves all the deletions.
         for log in logs:
             with suppress(KafkaError), log.guard():

@@ -27,7 +27,7 @@ async def join_cluster(
     await standalone.check_never_alone(host, config, logs)
     cluster_id = await bootstrap.read_cluster_id(session)
     is_foreign = owner is not None and owner.cluster_id != cluster_id
-    if is_foreign or (logs.holds_partitions and not cluster_id):
+    if is_foreign or (logs.directories.holds_partitions and not cluster_id):
         raise _not_its_cluster(config, owner, cluster_id)
     await bootstrap.create_top_level_paths(session)
     cluster_id = cluster_id or await bootstrap.create_cluster_id(
@@ -56,16 +56,16 @@ async def run_alone(
     If they were another cluster's they get a new cluster id, so that it can never take them back.
     """
     cluster_id = await bootstrap.read_cluster_id(session)
-    if not cluster_id and logs.holds_partitions and not adopt:
+    if not cluster_id and logs.directories.holds_partitions and not adopt:
         raise standalone.needs_adoption(logs, owner)
     await bootstrap.create_top_level_paths(session)
     broker_id = await _broker_id(config, session, owner)
-    if owner and not cluster_id and adopt and not logs.holding(standalone.MARK_FILE):
-        logs.check_owner(MetaProperties(owner.cluster_id, broker_id))
-        logs.disown()
+    if owner and not cluster_id and adopt and not logs.directories.holding(standalone.MARK_FILE):
+        logs.directories.check_owner(MetaProperties(owner.cluster_id, broker_id))
+        logs.directories.disown()
         owner = MetaProperties(uuid_text(host.new_uuid()), broker_id)
     identity = MetaProperties(cluster_id or _claimed_cluster(host, owner), broker_id)
-    lost = [] if cluster_id else list(logs.inventory.losses())
+    lost = [] if cluster_id else list(logs.directories.inventory.losses())
     await _claim(session, logs, identity, owner, accept_lost_logs, adopting=not cluster_id)
     standalone.mark(host, logs)
     await logs.load(LogConfig(log_defaults(config.given)))
@@ -86,7 +86,7 @@ async def _claim(
     adopting: bool = False,
 ) -> None:
     """The first writes to the directories, so a full disk ends the start before any log is read."""
-    logs.check_owner(identity)
+    logs.directories.check_owner(identity)
     generation = await lost_logs.check(
         session,
         logs,
@@ -95,10 +95,10 @@ async def _claim(
         adopting=adopting,
         accept=accept_lost_logs,
     )
-    logs.claim(identity)
-    await logs.inventory.advance(above=generation)
-    if not logs.online:
-        raise logs.failure("Cannot start")
+    logs.directories.claim(identity)
+    await logs.directories.inventory.advance(above=generation)
+    if not logs.directories.any_online:
+        raise logs.directories.failure("Cannot start")
 
 
 async def _broker_id(

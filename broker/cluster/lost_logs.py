@@ -38,15 +38,15 @@ async def check(
     """
     [node] = await session.get([_path(broker_id)])
     generation = int(znodes.load(node)["generation"]) if node else 0
-    losses, cause_for_all = logs.inventory.losses(), None
-    place = ",".join(logs.online_directories)
-    if is_empty and not logs.holds_partitions and not logs.failed_directories:
+    losses, cause_for_all = logs.directories.inventory.losses(), None
+    place = ",".join(logs.directories.online_paths)
+    if is_empty and not logs.directories.holds_partitions and not logs.directories.failed_paths:
         cause_for_all = f"{place} is empty, or its disk is not mounted"
-    elif logs.inventory.is_older_than(generation):
+    elif logs.directories.inventory.is_older_than(generation):
         cause_for_all = f"{place} is an older copy of what this broker last used"
     if not losses and not cause_for_all:
         return generation
-    logs.previous_broker_epoch = -1
+    logs.directories.forget_clean_shutdown()
     causes, held_alone = {}, await _held_alone(session, broker_id)
     if adopting:
         held_alone = {name: loss.topic_id for name, loss in losses.items()}
@@ -71,7 +71,7 @@ async def check(
 async def record_generation(session: StoreSession, logs: LogManager, broker_id: int) -> None:
     """Only a registered broker may: a second one with its id would make it look outdated."""
     path = _path(broker_id)
-    data = znodes.dump(version=1, generation=logs.inventory.saved_generation)
+    data = znodes.dump(version=1, generation=logs.directories.inventory.saved_generation)
     [node] = await session.get([path])
     await session.multi([Put(path, data) if node else Create(path, data)])
 

@@ -25,14 +25,14 @@ _MARK = b"A standalone klamm has used this directory. Only `klamm migrate` takes
 
 def check_origin(logs: LogManager, owner: MetaProperties | None) -> None:
     """Before a standalone broker makes its metadata file: refuse directories that others made."""
-    if (owner or logs.holds_partitions) and not logs.holding(METADATA_FILE):
+    if (owner or logs.directories.holds_partitions) and not logs.directories.holding(METADATA_FILE):
         raise needs_adoption(logs, owner)
 
 
 def needs_adoption(logs: LogManager, owner: MetaProperties | None) -> DirectoryError:
-    place = ",".join(logs.online_directories)
+    place = ",".join(logs.directories.online_paths)
     content = f"the data of {owner}" if owner else "partitions"
-    losses = logs.inventory.losses()
+    losses = logs.directories.inventory.losses()
     missing = f"These are missing too, so check log.dirs first: {lost_logs.describe(losses)}. "
     return DirectoryError(
         f"{place} holds {content}, but no standalone broker's metadata ({METADATA_FILE}). "
@@ -45,7 +45,7 @@ def needs_adoption(logs: LogManager, owner: MetaProperties | None) -> DirectoryE
 
 def mark(host: Host, logs: LogManager) -> None:
     """A standalone broker is about to use these directories."""
-    with_copy, marked = logs.holding(COPY_FILE), logs.holding(MARK_FILE)
+    with_copy, marked = logs.directories.holding(COPY_FILE), logs.directories.holding(MARK_FILE)
 
     def change(directory: str) -> None:
         if directory in with_copy:  # of its old cluster's metadata, which a person may yet read
@@ -53,7 +53,7 @@ def mark(host: Host, logs: LogManager) -> None:
         if directory not in marked:
             host.disk.replace(f"{directory}/{MARK_FILE}", _MARK)
 
-    logs.prepare_each(change)
+    logs.directories.prepare_each(change)
 
 
 async def check_never_alone(host: Host, config: BrokerConfig, logs: LogManager) -> None:
@@ -70,10 +70,10 @@ async def check_never_alone(host: Host, config: BrokerConfig, logs: LogManager) 
 
 async def used_alone(host: Host, logs: LogManager) -> list[str]:
     """The directories that a standalone broker has used, and that have not been migrated."""
-    migrated = logs.holding(f"{METADATA_FILE}.migrated")
-    used = [] if migrated else logs.holding(MARK_FILE)
+    migrated = logs.directories.holding(f"{METADATA_FILE}.migrated")
+    used = [] if migrated else logs.directories.holding(MARK_FILE)
     # Directories of format 1 have no mark, but their metadata file shows the same.
-    for directory in [] if used else logs.holding(METADATA_FILE):
+    for directory in [] if used else logs.directories.holding(METADATA_FILE):
         if await _names_a_cluster(host, f"{directory}/{METADATA_FILE}"):
             used.append(directory)
     return used
@@ -81,8 +81,10 @@ async def used_alone(host: Host, logs: LogManager) -> list[str]:
 
 def unmark(host: Host, logs: LogManager) -> None:
     """A cluster has accepted the directories of a migrated broker."""
-    if logs.holding(MARK_FILE):
-        logs.prepare_each(lambda directory: host.disk.remove(f"{directory}/{MARK_FILE}"))
+    if logs.directories.holding(MARK_FILE):
+        logs.directories.prepare_each(
+            lambda directory: host.disk.remove(f"{directory}/{MARK_FILE}")
+        )
 
 
 async def _names_a_cluster(host: Host, path: str) -> bool:

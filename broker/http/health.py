@@ -29,7 +29,9 @@ class Health:
 
     def problems(self) -> list[str]:
         """A sentence for each."""
-        found = [f"The log directory {path} has failed." for path in self._logs.failed_directories]
+        found = [
+            f"The log directory {path} has failed." for path in self._logs.directories.failed_paths
+        ]
         missing = (name for name in self._metadata.awaited if name not in self._metadata.topics)
         found += (f"The broker has yet to create topic {name}." for name in missing)
         if not self._registration.disks_respond.is_set():

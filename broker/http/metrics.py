@@ -50,7 +50,7 @@ class Metrics:
         wiring, metadata, sampler = self._wiring, self._wiring.metadata, self._sampler
         healthy = not self._health.problems()
         controls = metadata.controller_id == metadata.broker_id
-        failed = len(wiring.logs.failed_directories)
+        failed = len(wiring.logs.directories.failed_paths)
         out.single("healthy", "1 if /health says ok.", int(healthy))
         out.single("start_time_seconds", "When the broker started.", sampler.started_at_ms / 1000)
         out.single("brokers", "Live brokers in the cluster.", len(metadata.brokers))
@@ -109,7 +109,7 @@ class Metrics:
         ]
         out.single("stored_bytes", "The size of all logs.", sum(map(itemgetter(1), logs)))
         sizes = ((at, size_bytes) for at, _, size_bytes in kept)
-        watermarks = ((at, log.high_watermark) for at, log, _ in kept)
+        watermarks = ((at, log.offsets.high_watermark) for at, log, _ in kept)
         await out.family("log_size_bytes", "The size of a replica's log.", sizes)
         await out.family(
             "log_high_watermark", "The offset up to which it is committed.", watermarks

@@ -56,7 +56,7 @@ class DamagedReplicas:
         if log in self._unreported or partition_epoch < self._reported.get(log, partition_epoch):
             return False
         if self._reported.pop(log, None) is not None:
-            log.newly_damaged = False
+            log.damage.mark_reported()
         return True
 
     async def _report(self) -> None:

@@ -148,13 +148,15 @@ class ReplicaFetcher:
                 partition.log.flush(self._rest(key))  # a fetch vouches for all below its offset
             if partition and key not in self._resting:
                 log = partition.log
-                self._asked[key] = _Asked(partition, partition.leader_epoch, log.end_offset)
+                self._asked[key] = _Asked(
+                    partition, partition.leader_epoch, log.offsets.log_end_offset
+                )
                 position = fetch.FetchPartition(
                     partition=key[1],
                     current_leader_epoch=partition.leader_epoch,
-                    fetch_offset=log.end_offset,
+                    fetch_offset=log.offsets.log_end_offset,
                     last_fetched_epoch=log.latest_epoch,
-                    log_start_offset=log.start_offset,
+                    log_start_offset=log.offsets.log_start_offset,
                     partition_max_bytes=self._config.replica_fetch_max_bytes,
                 )
                 wanted.append((key[0], position))
@@ -181,7 +183,7 @@ class ReplicaFetcher:
         if not partition or self._asked.get(key) != (
             partition,
             partition.leader_epoch,
-            partition.log.end_offset,
+            partition.log.offsets.log_end_offset,
         ):
             return  # its role has changed since it was asked for
         partition.copied()
@@ -207,18 +209,20 @@ class ReplicaFetcher:
     def _append(self, key: Key, partition: Partition, result: fetch.FetchPartitionData) -> bool:
         """Returns whether either end of the log has moved."""
         log, records = partition.log, result.records
-        ends = log.start_offset, log.end_offset
+        ends = log.offsets.log_start_offset, log.offsets.log_end_offset
         if isinstance(records, memoryview) and records:
             log.append_as_follower(records, self._clock.now_ms())
-            if log.end_offset < result.high_watermark and self._throttle.covers(partition):
+            if log.offsets.log_end_offset < result.high_watermark and self._throttle.covers(
+                partition
+            ):
                 self._throttle.spend(len(records))
                 if self._throttle.delay_ms():
                     self._throttle_until_paid(self._rest(key))
         log.advance_high_watermark(result.high_watermark)
-        if result.log_start_offset > log.start_offset:
+        if result.log_start_offset > log.offsets.log_start_offset:
             log.advance_log_start_offset(result.log_start_offset)
         self._pauses_ms.pop(key, None)
-        return ends != (log.start_offset, log.end_offset)
+        return ends != (log.offsets.log_start_offset, log.offsets.log_end_offset)
 
     def _throttle_until_paid(self, resume: "partial[None]") -> None:
         """It looks again now and then, since the rate may be raised."""
@@ -258,7 +262,9 @@ def _truncate(partition: Partition, leaders: fetch.DivergingEpoch) -> None:
     """Cut back to where both logs end the leader's epoch. It may take several rounds."""
     log = partition.log
     _, own_end = log.end_offset_for_epoch(leaders.epoch)
-    offset = min(leaders.end_offset, own_end if own_end >= 0 else log.end_offset)
-    if offset < log.end_offset:
-        logger.info("Truncating %s from %d to %d", partition.name, log.end_offset, offset)
+    offset = min(leaders.end_offset, own_end if own_end >= 0 else log.offsets.log_end_offset)
+    if offset < log.offsets.log_end_offset:
+        logger.info(
+            "Truncating %s from %d to %d", partition.name, log.offsets.log_end_offset, offset
+        )
     log.truncate_to(offset)

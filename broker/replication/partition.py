@@ -67,17 +67,17 @@ class Partition:
     @property
     def must_flush_before_fetch(self) -> bool:
         """Whether this follower must flush before a fetch reports its log end offset."""
-        return self.log.must_flush or self.awaits_flush(self.log.end_offset)
+        return self.log.flusher.must_flush or self.awaits_flush(self.log.offsets.log_end_offset)
 
     def awaits_flush(self, end_offset: int) -> bool:
         """Whether the records below an offset need an fsync before acks=all may count them."""
-        return self._flushes_commits and self.log.recovery_point < end_offset
+        return self._flushes_commits and self.log.offsets.recovery_point < end_offset
 
     def make_leader(self, state: PartitionState) -> None:
         """Lead the partition, under a newer state from the controller."""
         if not self.is_leader or state.leader_epoch != self.leader_epoch:
             self.log.assign_epoch_start_offset(state.leader_epoch)
-            self.isr = Isr(self._id, self.log.end_offset)
+            self.isr = Isr(self._id, self.log.offsets.log_end_offset)
         self.state, self.leader_epoch, self.is_leader = state, state.leader_epoch, True
         self._note_other_copies()
         self.isr.accept(state.replicas, state.isr, self._clock.monotonic_ms())
@@ -132,19 +132,19 @@ class Partition:
             batch, header = validate_batch(batch, log.config, now_ms, max_unpacked_bytes)
         else:
             header = self._own_header(batch)
-        base_offset = log.end_offset
+        base_offset = log.offsets.log_end_offset
         if self.isr.followers:
             self.isr.appending(base_offset, self._clock.monotonic_ms())
         appended = log.append_as_leader(batch, header, self.leader_epoch, now_ms)
-        is_awaited = (self.consumers or self.followers) and not log.newly_damaged
+        is_awaited = (self.consumers or self.followers) and log.damage.from_offset is None
         if is_awaited and len(batch) <= _MAX_FRESH_BYTES and appended[0] == base_offset:
             self.fresh = base_offset, appended[1], memoryview(batch.tobytes())
             self._host.tasks.last(self._forget_fresh)
-        if self._flushes_commits and acks < 0 and log.recovery_point < appended[1]:
+        if self._flushes_commits and acks < 0 and log.offsets.recovery_point < appended[1]:
             # A retried batch may lie below the offset that a later one has required.
             self._required_flush_offset = max(self._required_flush_offset, appended[1])
             log.flush(self._flushed)
-        elif log.must_flush:
+        elif log.flusher.must_flush:
             log.flush(self._flushed)
         if self.followers:
             self.followers = _tell(self.followers)
@@ -157,7 +157,7 @@ class Partition:
         """Call back with an error code, which is NONE once the high watermark is at the offset."""
         if not self.is_leader:
             callback(Code.NOT_LEADER_OR_FOLLOWER)
-        elif self.log.high_watermark >= end_offset:
+        elif self.log.offsets.high_watermark >= end_offset:
             if self.awaits_flush(min(end_offset, self._required_flush_offset)):
                 self._unflushed.add(end_offset, callback, timeout_ms)  # first sent with acks=1
             else:
@@ -194,9 +194,9 @@ class Partition:
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)  # a late fetch from its earlier life
         now_ms = self._clock.monotonic_ms()
         follower.broker_epoch, follower.start_offset = broker_epoch, start_offset
-        keeps_up = isr.fetched(follower, offset, self.log.end_offset, now_ms)
+        keeps_up = isr.fetched(follower, offset, self.log.offsets.log_end_offset, now_ms)
         if replica not in isr.members:
-            if isr.may_join(follower, self.log.high_watermark, now_ms):
+            if isr.may_join(follower, self.log.offsets.high_watermark, now_ms):
                 self._change_isr((*isr.members, replica))
             elif keeps_up and now_ms >= follower.barred_until_ms:
                 follower.awaited_until_ms = now_ms + JOIN_WAIT_MS
@@ -220,7 +220,9 @@ class Partition:
 
     def maybe_shrink_isr(self, now_ms: int, max_lag_ms: int) -> None:
         isr = self.isr
-        if isr.proposal is None and (slow := isr.laggards(self.log.end_offset, now_ms, max_lag_ms)):
+        if isr.proposal is None and (
+            slow := isr.laggards(self.log.offsets.log_end_offset, now_ms, max_lag_ms)
+        ):
             logger.info("Dropping %s from the ISR of %s: %d ms behind", slow, self.name, max_lag_ms)
             self._change_isr(tuple(replica for replica in isr.members if replica not in slow))
 
@@ -241,7 +243,7 @@ class Partition:
         state = self.state
         wanted = state.min_isr(self.log.config.given_min_isr)
         alone = tuple(state.isr) == (self._id,) and wanted == 1
-        self.log.replaceable = len(state.replicas) > 1 and not alone
+        self.log.damage.set_replaceable(len(state.replicas) > 1 and not alone)
         fewest = len(state.replicas) - max(len(state.adding), len(state.removing))
         self._flushes_commits = fewest == 1 and self.log.config.flushes_single_replica
 
@@ -258,11 +260,11 @@ class Partition:
         if not self.is_leader or not self._has_min_isr:
             return
         log = self.log
-        waits = log.must_flush or log.recovery_point < self._required_flush_offset
-        reached = log.recovery_point if waits else log.end_offset
+        waits = log.flusher.must_flush or log.offsets.recovery_point < self._required_flush_offset
+        reached = log.offsets.recovery_point if waits else log.offsets.log_end_offset
         if self.isr.followers:
             reached = self.isr.committed(reached, self._clock.monotonic_ms())
-        if reached > log.high_watermark:
+        if reached > log.offsets.high_watermark:
             log.advance_high_watermark(reached)
             if self.consumers:
                 self.consumers = _tell(self.consumers)
@@ -275,18 +277,18 @@ class Partition:
         """No append of ours waits on a flush owed since a start, another role or a new setting."""
         log = self.log
         # Nothing says which of the records that are already here were sent with acks=all.
-        self._required_flush_offset = log.end_offset if self._flushes_commits else 0
-        if log.must_flush or log.recovery_point < self._required_flush_offset:
+        self._required_flush_offset = log.offsets.log_end_offset if self._flushes_commits else 0
+        if log.flusher.must_flush or log.offsets.recovery_point < self._required_flush_offset:
             log.flush(self._flushed)
 
     def _flushed(self) -> None:
-        self._unflushed.release(self.log.recovery_point)
+        self._unflushed.release(self.log.offsets.recovery_point)
         self.maybe_advance_high_watermark()
 
     def _release_trimmed(self) -> None:
         isr = self.isr
         starts = [f.start_offset for r, f in isr.followers.items() if r in isr.members]
-        self._untrimmed.release(min(starts, default=self.log.start_offset))
+        self._untrimmed.release(min(starts, default=self.log.offsets.log_start_offset))
 
     def _dismiss(self, code: int) -> None:
         for waiters in (self._uncommitted, self._unflushed, self._untrimmed):

@@ -30,6 +30,7 @@ from protocol.extensions import is_fence
 from protocol.messages import control_requests
 from protocol.names import TopicPartition, check_topic_name
 from protocol.wire import NO_UUID
+from storage.log.damage import DamageState
 from storage.log.log import Log
 from storage.log_manager import LogManager
 
@@ -134,7 +135,9 @@ class Roles:
                 partition.maybe_shrink_isr(now_ms, max_lag_ms)
 
     def _withdraw_if_unfit(self, name: TopicPartition) -> None:
-        if (partition := self._partitions.get(name)) and partition.log.unfit:
+        if (
+            partition := self._partitions.get(name)
+        ) and partition.log.damage.state is DamageState.UNFIT:
             self._withdraw(partition)
 
     def _withdraw(self, partition: Partition) -> None:
@@ -204,7 +207,7 @@ class Roles:
             for role, outcome in zip(topic.partition_states, result.partition_errors, strict=True)
             if role.removing_replicas and sole_target(_state(role)) == self._metadata.broker_id
             if (partition := self._partitions.get((topic.topic_name, role.partition_index)))
-            and partition.awaits_flush(partition.log.end_offset)
+            and partition.awaits_flush(partition.log.offsets.log_end_offset)
         ]
         await asyncio.gather(*(log.flusher.complete() for log, _ in unflushed))
         for log, outcome in unflushed:
@@ -244,8 +247,8 @@ class Roles:
                 observer.on_lead(partition)
             elif led_in is not None and not partition.is_leader:
                 observer.on_resign(name)
-        damaged_from = partition.log.damaged_from
-        if partition.log.unfit:  # it had the only full copy until now
+        damaged_from = partition.log.damage.from_offset
+        if partition.log.damage.state is DamageState.UNFIT:  # it had the only full copy until now
             self._withdraw(partition)
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         if damaged_from is not None and role.leader != NO_LEADER and not partition.in_sync:
@@ -262,7 +265,7 @@ class Roles:
             return partition
         config = self._settings.topic(name.topic)
         log = log or self._logs.create(name, topic_id, config, is_new=is_new)
-        log.on_damage = partial(self._withdraw_if_unfit, name)
+        log.damage.watch(partial(self._withdraw_if_unfit, name))
         partition = self._new_partition(log)
         partition.configure(config)
         self._partitions[name] = partition

@@ -66,7 +66,7 @@ def decompress(data: bytes) -> Any:
 def newest_copy(disk: Disk, logs: LogManager, owner: MetaProperties) -> MetadataCopy | None:
     """The newest in one broker's directories. A file that cannot be read is passed over."""
     copies = []
-    for path in (f"{directory}/{COPY_FILE}" for directory in logs.holding(COPY_FILE)):
+    for path in (f"{directory}/{COPY_FILE}" for directory in logs.directories.holding(COPY_FILE)):
         try:
             copies.append(MetadataCopy.from_json(decompress(disk.read(path))))
         except (OSError, ValueError, KeyError, TypeError, zlib.error) as error:

@@ -113,7 +113,7 @@ class CopyKeeper:
                 for topic_id, partitions in self._topics.values()
             }
             text = json.dumps(self._copy._replace(leaders=leaders).to_json())
-            directories = self._logs.online_directories
+            directories = self._logs.directories.online_paths
             errors = await self._host.blocking(lambda: self._write(directories, compress(text)))
         if errors and not self._failing:
             log.warning("Cannot save a copy of the cluster's metadata: %s", errors[0])

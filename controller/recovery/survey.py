@@ -48,9 +48,9 @@ async def survey(host: Host, owner: MetaProperties, logs: LogManager) -> Directo
             for log in logs.all()
         ]
         highest_producer_id = logs.highest_producer_id()
-        if logs.failed_directories:
-            raise DirectoryError(f"Cannot read {logs.failed_directories[0]}.")
+        if logs.directories.failed_paths:
+            raise DirectoryError(f"Cannot read {logs.directories.failed_paths[0]}.")
         copy = newest_copy(host.disk, logs, owner)
         return DirectorySurvey(owner.broker_id, found, highest_producer_id, copy)
     finally:
-        await logs.close(logs.previous_broker_epoch)
+        await logs.close(logs.directories.previous_broker_epoch)

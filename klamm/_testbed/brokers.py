@@ -77,12 +77,12 @@ class HostedBroker:
 
     def high_watermarks(self) -> dict[tuple[str, int], int]:
         held = self._node.wiring.replicas.partitions
-        return {name: partition.log.high_watermark for name, partition in held.items()}
+        return {name: partition.log.offsets.high_watermark for name, partition in held.items()}
 
     def has_caught_up(self) -> bool:
         """Whether, where it has become the leader, its high watermark is as high as it can get."""
         return all(
-            led.log.high_watermark >= led.isr.epoch_start_offset
+            led.log.offsets.high_watermark >= led.isr.epoch_start_offset
             or follower.end_offset >= led.isr.epoch_start_offset
             for led in self._node.wiring.replicas.partitions.values()
             if led.is_leader

@@ -97,7 +97,7 @@ async def _recover(
         for owner, paths in by_owner.items():
             logs = opened[owner] = LogManager(host, StorageConfig({"log.dirs": ",".join(paths)}))
             held.callback(logs.release)
-            logs.open()
+            logs.directories.open()
             await _check_directories(host, owner, logs, brokers or ())
         await _check_target(store, cluster_id)
         surveys = [await survey(host, owner, logs) for owner, logs in opened.items()]
@@ -133,7 +133,7 @@ async def _check_directories(
             f"{used[0]} has been used by a standalone broker, so its records may differ from the "
             "cluster's. Leave that broker out with --brokers, or see `klamm migrate`."
         )
-    if (losses := logs.inventory.losses()) and owner.broker_id not in named:
+    if (losses := logs.directories.inventory.losses()) and owner.broker_id not in named:
         raise RecoveryError(
             f"Partitions of broker {owner.broker_id} are missing: {lost_logs.describe(losses)}. "
             "Give all of its directories in one run. If that data is lost for good, name this "

@@ -93,4 +93,4 @@ async def _run(node: BrokerNode, config: BrokerConfig, args: argparse.Namespace)
         print(f"Its console is at {node.http.url}", flush=True)
     gc.freeze()  # what exists by now lasts, so the collector need never look at it again
     await node.doomed.wait()
-    raise node.wiring.logs.failure("Stopping")
+    raise node.wiring.logs.directories.failure("Stopping")

@@ -89,7 +89,7 @@ class LogCleaner:
 
     def _candidates(self, now_ms: int) -> Iterator[_LogToClean]:
         for log in self._logs():
-            if not (log.config.compacts and log.configured and log.end_offset):
+            if not (log.config.compacts and log.configured and log.offsets.log_end_offset):
                 continue
             history = self._histories.setdefault(log, _History())
             if now_ms < history.retry_ms:
@@ -109,14 +109,16 @@ def _assess(log: Log, history: _History, now_ms: int) -> _LogToClean | None:
     spans = list(_cleanable(log, now_ms))
     if not spans:
         return None
-    dirty = [segment for segment, until_offset in spans if until_offset > log.first_dirty_offset]
+    dirty = [
+        segment for segment, until_offset in spans if until_offset > log.offsets.first_dirty_offset
+    ]
     dirty_bytes = sum(segment.size_bytes for segment in dirty)
     ratio = dirty_bytes and dirty_bytes / sum(span.segment.size_bytes for span in spans)
     overdue = any(_began_before(segment, overdue_before_ms) for segment in dirty)
     expired = history.horizon_ms is not None and history.horizon_ms <= now_ms
     if overdue or expired or (dirty_bytes and ratio >= config.min_cleanable_dirty_ratio):
         return _LogToClean(True, overdue, ratio, log, spans)
-    if not history.surveyed and log.first_dirty_offset > spans[0].segment.base_offset:
+    if not history.surveyed and log.offsets.first_dirty_offset > spans[0].segment.base_offset:
         return _LogToClean(False, False, 0, log, spans)
     return None
 
@@ -131,9 +133,9 @@ def _began_before(segment: LogSegment, time_ms: int) -> bool:
 def _cleanable(log: Log, now_ms: int) -> Iterator[_Span]:
     lag_ms = log.config.min_compaction_lag_ms
     for segment, following in pairwise(log.segments):
-        if following.base_offset > log.last_stable_offset:
+        if following.base_offset > log.offsets.last_stable_offset:
             return
-        if following.base_offset <= log.start_offset:
+        if following.base_offset <= log.offsets.log_start_offset:
             continue  # retention is about to remove it
         if lag_ms and segment.size_bytes and segment.newest_ms() > now_ms - lag_ms:
             return
@@ -179,7 +181,7 @@ class _Pass:
     async def run(self, now_ms: int) -> int | None:
         """Returns when the tombstones and markers that it had to keep may go."""
         log, host = self._log, self._host
-        dirty_offset = max(log.first_dirty_offset, self._oldest.base_offset)
+        dirty_offset = max(log.offsets.first_dirty_offset, self._oldest.base_offset)
         most_keys = self._spans[-1].until_offset - dirty_offset
         table_bytes = self._config.cleaner_dedupe_buffer_size
         table = OffsetMap(dirty_offset, most_keys, table_bytes, host.random.randbytes(16))
@@ -196,7 +198,7 @@ class _Pass:
         for group in _groups(spans, log.config.segment_bytes):
             await self._replace(group, sieve)
         if log.version == self._version:
-            log.first_dirty_offset = sieve.learned_offset
+            log.offsets.first_dirty_offset = sieve.learned_offset
         if log.flusher.saved_abort_checksums is not None:  # they describe the old segments
             log.flusher.names_changed = True
             await log.flusher.complete()
@@ -208,7 +210,7 @@ class _Pass:
         """When the tombstones and markers of earlier passes may go. Only their batches say."""
         last_ms, seen = None, 0
         for span in self._spans:
-            if span.segment.base_offset >= self._log.first_dirty_offset:
+            if span.segment.base_offset >= self._log.offsets.first_dirty_offset:
                 break
             async with aclosing(self._read(span)) as found:
                 async for header, _, _ in found:

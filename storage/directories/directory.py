@@ -27,20 +27,26 @@ _FLUSHES_AT_ONCE = 16  # each holds a descriptor, and a place in the queue for t
 
 
 class LogDirectory:
-    def __init__(self, host: Host, path: str, on_failure: Callable[["LogDirectory"], None]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        path: str,
+        on_failure: Callable[["LogDirectory"], None],
+        on_change: Callable[[], None],
+    ) -> None:
         self.host = host
         self.path = path
         self.logs: dict[TopicPartition, Log] = {}  # kept when offline, to know what is there
         self.failure: OSError | None = None
         self.listed = False  # whether `logs` has all that the directory holds
-        self.identity: MetaProperties | None = None
+        self.owner: MetaProperties | None = None
         self.broker_epoch: int | None = None  # None unless it was stopped cleanly
         self.folders: list[tuple[str, TopicPartition, str | None]] = []  # found at the start
         self.other_names: set[str] = set()  # of all else that it held at the start
         self.flush_slots = asyncio.Semaphore(_FLUSHES_AT_ONCE)
         self.creations = 0  # of partitions' directories
         self.synced_creations = -1  # so many have durable names, as have those found at the start
-        self.on_change: Callable[[], None] = lambda: None  # a log has come or gone
+        self.on_change = on_change  # a log has come or gone
         self._file_id: object = None
         self._on_failure = on_failure
         self._unlock: Callable[[], None] | None = None
@@ -50,10 +56,10 @@ class LogDirectory:
         self._checkpoints = [
             OffsetCheckpoint(host.disk, f"{path}/{name}-offset-checkpoint", attribute)
             for name, attribute in (
-                ("recovery-point", "recovery_point"),
-                ("log-start", "start_offset"),
-                ("replication", "high_watermark"),
-                ("cleaner", "first_dirty_offset"),
+                ("recovery-point", "offsets.recovery_point"),
+                ("log-start", "offsets.log_start_offset"),
+                ("replication", "offsets.high_watermark"),
+                ("cleaner", "offsets.first_dirty_offset"),
             )
         ]
 
@@ -72,7 +78,7 @@ class LogDirectory:
         self.other_names = {name for name in names if not files.parse_folder(name)}
         if meta_properties.META in names:
             meta = f"{path}/{meta_properties.META}"
-            self.identity = meta_properties.parse_identity(meta, disk.read(meta))
+            self.owner = meta_properties.parse_identity(meta, disk.read(meta))
         if meta_properties.CLEAN_MARKER in names:
             marker = disk.read(f"{path}/{meta_properties.CLEAN_MARKER}")
             self.broker_epoch = meta_properties.parse_broker_epoch(marker)
@@ -86,15 +92,35 @@ class LogDirectory:
             checkpoint.read()
 
     def claim(self, owner: MetaProperties) -> None:
-        if self.identity is None:
+        if self.owner is None:
             data = meta_properties.render_identity(owner, self.host.new_uuid())
             self.host.disk.replace(f"{self.path}/{meta_properties.META}", data)
-            self.identity = owner
+            self.owner = owner
 
     def disown(self) -> None:
         self.host.disk.remove(f"{self.path}/{meta_properties.META}")
         self.host.disk.sync_directory(self.path)
-        self.identity = None
+        self.owner = None
+
+    def settle_moves(self, homes: dict[TopicPartition, str]) -> list[TopicPartition]:
+        """Finish a move that lacked only its last rename. Returns those to begin anew."""
+        disk, unfinished = self.host.disk, []
+        for at, (folder, partition, state) in enumerate(self.folders):
+            if state != "future":
+                continue
+            if partition not in homes and disk.exists(f"{folder}/{files.TOPIC_ID}"):
+                home = homes[partition] = f"{self.path}/{partition}"
+                if files.holds_log(disk, home):
+                    raise DirectoryError(f"Cannot rename {folder}: {files.folder_taken(home)}.")
+                disk.rename(folder, home)
+                disk.sync_directory(self.path)
+                self.folders[at] = (home, partition, None)
+            else:
+                disk.remove(f"{folder}/{files.TOPIC_ID}")
+                self.folders[at] = (folder, partition, "delete")
+                if partition in homes:
+                    unfinished.append(partition)
+        return unfinished
 
     async def load(self, defaults: LogConfig) -> None:
         disk = self.host.disk
@@ -111,8 +137,10 @@ class LogDirectory:
             await asyncio.sleep(0)
         self.listed = True
         for partition, log in self.logs.items():
-            if log.start_offset > log.end_offset:  # deleted records that had never been flushed
-                log.truncate_fully_and_start_at(log.start_offset)
+            if (
+                log.offsets.log_start_offset > log.offsets.log_end_offset
+            ):  # deleted records that had never been flushed
+                log.truncate_fully_and_start_at(log.offsets.log_start_offset)
             self.correct_checkpoints(partition)
             if log.flusher.unsynced or log.flusher.owes_start_offset:
                 log.flusher.request()
@@ -144,7 +172,8 @@ class LogDirectory:
         logs = [
             log
             for partition, log in self.logs.items()
-            if log.end_offset and (log.damaged or self._recovery_point(partition) is None)
+            if log.offsets.log_end_offset
+            and (log.damaged or self._recovery_point(partition) is None)
         ]
         await asyncio.gather(*(log.flusher.complete() for log in logs))
         if self.failure:
@@ -165,19 +194,21 @@ class LogDirectory:
         folder = f"{self.path}/{partition}"
         contents = loader.recover(self.host.disk, folder, saved, config.index_interval_bytes)
         log = Log(self, partition, config, contents)
-        if clean and start > max(log.end_offset, point):  # a clean stop leaves no such thing
+        if clean and start > max(
+            log.offsets.log_end_offset, point
+        ):  # a clean stop leaves no such thing
             logger.warning("Ignoring the start offset %d, which is beyond %s", start, folder)
             start = 0
-        if start < contents.saved_start_offset <= log.end_offset:
+        if start < contents.saved_start_offset <= log.offsets.log_end_offset:
             start = contents.saved_start_offset
-        log.first_dirty_offset = min(cleaned, log.end_offset)
+        log.offsets.first_dirty_offset = min(cleaned, log.offsets.log_end_offset)
         log.advance_high_watermark(max(high_watermark, start))
-        log.start_offset = max(log.start_offset, start)
-        log.last_stable_offset = max(log.last_stable_offset, start)
+        log.offsets.log_start_offset = max(log.offsets.log_start_offset, start)
+        log.offsets.last_stable_offset = max(log.offsets.last_stable_offset, start)
         log.epochs.drop_before(log.segments[0].base_offset)
         log.flusher.is_new = not point
         log.flusher.names_changed = not clean
-        log.recovery_point = min(point, log.end_offset)
+        log.offsets.recovery_point = min(point, log.offsets.log_end_offset)
         return log
 
     def create(self, partition: TopicPartition, topic_id: bytes, config: LogConfig) -> Log:

@@ -137,7 +137,7 @@ class Inventory:
         directory = next((d for d in self._directories if d.path == entry.directory), None)
         if directory is None:
             return f"{entry.directory} is no longer in log.dirs"
-        if directory.identity is None:
+        if directory.owner is None:
             return f"{directory.path} is empty, or its disk is not mounted"
         missing = f"the folder {directory.path}/{partition} is missing"
         return self._staleness(directory, entry) or missing

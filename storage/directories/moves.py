@@ -44,7 +44,9 @@ class LogMove:
     def offset_lag(self) -> int:
         """At most how many offsets are still to copy."""
         behind = (s for s in self.log.segments if self._copied.get(s, 0) < s.size_bytes)
-        return self.log.end_offset - next((s.base_offset for s in behind), self.log.end_offset)
+        return self.log.offsets.log_end_offset - next(
+            (s.base_offset for s in behind), self.log.offsets.log_end_offset
+        )
 
     @property
     def _wanted(self) -> bool:

@@ -34,6 +34,7 @@ class LogFlusher:
         self.saved_abort_checksums = contents.saved_abort_checksums
         self.is_new = False  # the directory's own name and the topic id may not be durable
         self.names_changed = False
+        self.must_flush = False
         self.due_offset = 0  # the end offset from which an append calls `note_append`
         self._log = log
         self._timer: Timer | None = None
@@ -49,14 +50,16 @@ class LogFlusher:
     def owes_start_offset(self) -> bool:
         """Whether the files hold deleted records that the log's own start offset does not hide."""
         log = self._log
-        return log.start_offset > max(log.segments[0].base_offset, self.saved_start_offset)
+        return log.offsets.log_start_offset > max(
+            log.segments[0].base_offset, self.saved_start_offset
+        )
 
     def plan(self) -> None:
         """Bring `due_offset` and the log's `must_flush` up to date."""
         log = self._log
-        unflushed_from = max(log.recovery_point, log.segments[0].base_offset)
+        unflushed_from = max(log.offsets.recovery_point, log.segments[0].base_offset)
         self.due_offset = unflushed_from + log.config.flush_messages
-        log.must_flush = log.end_offset >= self.due_offset
+        self.must_flush = log.offsets.log_end_offset >= self.due_offset
         if log.config.flush_ms < MAX_LONG and not self._timer:
             self.due_offset = 0
 
@@ -66,14 +69,14 @@ class LogFlusher:
         if log.config.flush_ms < MAX_LONG and not self._timer:
             self._timer = log.host.tasks.later(log.config.flush_ms, self._on_time)
         self.plan()
-        if log.must_flush:
+        if self.must_flush:
             self.request()
 
     def reconsider(self) -> None:
         """Apply changed settings to what is still unflushed."""
         self.cancel_timer()
         self.plan()
-        if self._log.end_offset > self._log.recovery_point:
+        if self._log.offsets.log_end_offset > self._log.offsets.recovery_point:
             self.note_append()
 
     def cancel_timer(self) -> None:
@@ -115,7 +118,7 @@ class LogFlusher:
     async def finish(self) -> None:
         """Write what lets the next start trust the log without reading it."""
         log = self._log
-        active, end_offset = log.segments[-1], log.end_offset
+        active, end_offset = log.segments[-1], log.offsets.log_end_offset
         epochs_changed = log.epochs.entries != log.epochs.saved
         if not end_offset:
             # Losing an empty log loses nothing, so it is not worth an fsync.
@@ -130,7 +133,7 @@ class LogFlusher:
             self.names_changed = files_changed = True
         else:
             files_changed = self.is_new or epochs_changed or self.owes_start_offset
-        if log.recovery_point < end_offset or files_changed or not self.is_settled:
+        if log.offsets.recovery_point < end_offset or files_changed or not self.is_settled:
             await self.complete()
         if not log.closed:
             bases = {segment.base_offset for segment in log.segments}
@@ -173,7 +176,7 @@ class LogFlusher:
 
     async def _round(self, names_changed: bool) -> None:
         log, disk = self._log, self._log.host.disk
-        version, folder, end_offset = log.version, log.folder, log.end_offset
+        version, folder, end_offset = log.version, log.folder, log.offsets.log_end_offset
         active, unsynced, is_new = log.segments[-1], list(self.unsynced), self.is_new
         snapshots, entries = dict(log.snapshots.unwritten), list(log.epochs.entries)
 
@@ -183,7 +186,7 @@ class LogFlusher:
             if not segment.offsets.count:  # an empty file is all in its name
                 indexes.remove(segment.offsets.file)
             paths += [file.path for file in (segment.file, *indexes)]
-        if end_offset > log.recovery_point and active not in unsynced:
+        if end_offset > log.offsets.recovery_point and active not in unsynced:
             paths.append(active.file.path)
         if is_new and disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
             paths.append(path)
@@ -191,7 +194,7 @@ class LogFlusher:
         replacements = {log.snapshots.path(offset): data for offset, data in snapshots.items()}
         if entries != log.epochs.saved:
             replacements[f"{folder}/{files.EPOCHS}"] = leader_epochs.render(entries)
-        start = log.start_offset if self.owes_start_offset else self.saved_start_offset
+        start = log.offsets.log_start_offset if self.owes_start_offset else self.saved_start_offset
         if start != self.saved_start_offset:
             replacements[f"{folder}/{files.START_OFFSET}"] = start_offset.render(start)
         checksums = self.saved_abort_checksums
@@ -225,7 +228,7 @@ class LogFlusher:
         elif names_changed or unsynced or replacements:
             await self._sync(disk.sync_directory, [folder], version)
         presence.check(log.segments[-1])
-        log.recovery_point = end_offset
+        log.offsets.recovery_point = end_offset
         self.plan()
 
     def _abort_checksums(self) -> bytes | None:

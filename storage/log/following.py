@@ -21,8 +21,10 @@ def append(log: "Log", data: memoryview, now_ms: int) -> None:
         return
     first, last = received[0][0], received[-1][0]
     # The leader's start offset, at which this log was restarted, may lie within a batch.
-    straddles = first.base_offset < log.end_offset <= first.last_offset and not log.size_bytes
-    _check(received, first.base_offset if straddles else log.end_offset)
+    straddles = (
+        first.base_offset < log.offsets.log_end_offset <= first.last_offset and not log.size_bytes
+    )
+    _check(received, first.base_offset if straddles else log.offsets.log_end_offset)
     if straddles:
         log.truncate_fully_and_start_at(first.base_offset)
     size_bytes = sum(len(batch) for _, batch in received)
@@ -49,7 +51,7 @@ def _check(received: list[tuple[Header, memoryview]], least_offset: int) -> None
 def _make_room(log: "Log", header: Header, now_ms: int) -> None:
     if not log.fits(header.size_bytes, header.last_offset, header.max_timestamp, now_ms):
         log.roll()
-        if header.last_offset - log.end_offset > MAX_RELATIVE_OFFSET:
+        if header.last_offset - log.offsets.log_end_offset > MAX_RELATIVE_OFFSET:
             log.start_segment(header.base_offset)
 
 
@@ -62,4 +64,4 @@ def _note(log: "Log", header: Header, batch: memoryview, now_ms: int) -> None:
         marker = read_marker(batch) if header.is_control and header.count_ else None
         if abort := log.producers.apply(header, header.base_offset, marker, now_ms):
             segment.aborts.add(abort)
-    log.end_offset = segment.end_offset
+    log.offsets.log_end_offset = segment.end_offset

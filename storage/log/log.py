@@ -22,7 +22,9 @@ from storage import files
 from storage.config import LogConfig
 from storage.errors import DamageError
 from storage.log import following, presence, truncation, verification
+from storage.log.damage import DamageState, LogDamage
 from storage.log.flusher import LogFlusher
+from storage.log.offsets import LogOffsets
 from storage.recovery.loader import LoadedLog, render_topic_id
 from storage.segment import time_search
 from storage.segment.index import TIME_ENTRY
@@ -54,23 +56,17 @@ class Log:
         self.epochs = contents.epochs
         self.producers = contents.producers
         self.snapshots = contents.snapshots
-        self.damaged_from = contents.damaged_from  # the first offset that damage took
-        self.newly_damaged = False  # the controller has not heard of it, and still trusts the log
-        self.on_damage: Callable[[], None] | None = None  # called soon after records are lost
-        self.replaceable = False  # whether another replica has every committed record
+        self.damage = LogDamage(self.host.tasks, contents.damaged_from)
         self.flusher = LogFlusher(self, contents)
-        self.end_offset = self.segments[-1].end_offset
-        self.start_offset = self.segments[0].base_offset
-        self.high_watermark = self.last_stable_offset = self.start_offset
-        self.recovery_point = 0
-        self.first_dirty_offset = 0  # compaction has been through what lies below
-        self.must_flush = False
+        self.offsets = LogOffsets(self.segments[0].base_offset, self.segments[-1].end_offset)
         self.configured = False  # until then its topic's retention is not known
         self.closed = False
         self.version = 0  # rises when segments are cut, mended, moved or closed
         self._jitter = self.host.random.random()
         self._untimed_since_ms = self.host.clock.now_ms()  # ages a segment without timestamps
-        self._verifier = verification.BatchVerifier(self.end_offset, self.host.clock.monotonic_ms())
+        self._verifier = verification.BatchVerifier(
+            self.offsets.log_end_offset, self.host.clock.monotonic_ms()
+        )
         self._looked_up_ms = 0  # when an append last checked that the active segment has its name
         self._apply(config)
 
@@ -81,18 +77,16 @@ class Log:
     @property
     def damaged(self) -> bool:
         """Whether records are missing. It holds until `assign_epoch_start_offset` or a cut below the loss."""
-        return self.damaged_from is not None
-
-    @property
-    def unfit(self) -> bool:
-        """Whether it must not be read: a reader would pass over records that another copy has."""
-        return self.newly_damaged and self.replaceable
+        return self.damage.from_offset is not None
 
     @property
     def ends_in_gap(self) -> bool:
         """Whether no batch holds the last offset."""
-        last_offset = self.end_offset - 1
-        return last_offset >= self.start_offset and not self.segment_from(last_offset).size_bytes
+        last_offset = self.offsets.log_end_offset - 1
+        return (
+            last_offset >= self.offsets.log_start_offset
+            and not self.segment_from(last_offset).size_bytes
+        )
 
     def configure(self, config: LogConfig) -> None:
         self.configured = True
@@ -131,7 +125,11 @@ class Log:
                 marker = read_marker(batch)
             if sent := self.producers.check(header, marker):
                 return sent[2:]
-        base_offset, size_bytes, timestamp = self.end_offset, len(batch), header.max_timestamp
+        base_offset, size_bytes, timestamp = (
+            self.offsets.log_end_offset,
+            len(batch),
+            header.max_timestamp,
+        )
         last_offset = base_offset + header.last_offset_delta
         stamp(batch, base_offset, leader_epoch)
         try:
@@ -152,7 +150,7 @@ class Log:
             self.epochs.begin(leader_epoch, base_offset)
         if has_producer and (abort := self.producers.apply(header, base_offset, marker, now_ms)):
             segment.aborts.add(abort)
-        self.end_offset = end_offset = last_offset + 1
+        self.offsets.log_end_offset = end_offset = last_offset + 1
         if end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
         return base_offset, end_offset, timestamp
@@ -167,7 +165,7 @@ class Log:
             following.append(self, data, now_ms)
         except OSError as error:
             raise self.fail(error) from error
-        if self.end_offset >= self.flusher.due_offset:
+        if self.offsets.log_end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
 
     def _look_up(self, now_ms: int) -> None:
@@ -193,30 +191,32 @@ class Log:
     def roll(self) -> None:
         """Start a new segment, unless the active one is empty, and flush the old one."""
         if self.segments[-1].size_bytes:
-            self.start_segment(self.end_offset)
+            self.start_segment(self.offsets.log_end_offset)
 
     def start_segment(self, base_offset: int) -> None:
         with self.guard():
             segment = LogSegment(self.host.disk, self.folder, base_offset, create=True)
         self.flusher.unsynced.append(self.segments[-1])
         self.segments.append(segment)
-        self.end_offset = base_offset
+        self.offsets.log_end_offset = base_offset
         self.snapshots.take(base_offset, self.producers)
         self.flusher.request()
         self._untimed_since_ms = self.host.clock.now_ms()
 
     def advance_high_watermark(self, offset: int) -> None:
-        if offset > self.high_watermark:
-            self.high_watermark = offset = min(offset, self.end_offset)
+        if offset > self.offsets.high_watermark:
+            self.offsets.high_watermark = offset = min(offset, self.offsets.log_end_offset)
             if self.producers.unstable:
-                offset = max(self.producers.stable_offset(offset), self.start_offset)
-            self.last_stable_offset = offset
+                offset = max(self.producers.stable_offset(offset), self.offsets.log_start_offset)
+            self.offsets.last_stable_offset = offset
 
     # Reading
 
     def is_recent(self, offset: int) -> bool:
         """Whether the batches from `offset` on were appended too lately to have rotted."""
-        return self._verifier.is_recent(offset, self.end_offset, self.host.clock.monotonic_ms())
+        return self._verifier.is_recent(
+            offset, self.offsets.log_end_offset, self.host.clock.monotonic_ms()
+        )
 
     def read(
         self,
@@ -264,10 +264,10 @@ class Log:
     def _check_range(self, offset: int) -> None:
         if self.closed:
             raise self.fail(_closed())
-        if self.newly_damaged and self.unfit:
+        if self.damage.from_offset is not None and self.damage.state is DamageState.UNFIT:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, f"The log of {self.partition} is damaged.")
-        if not self.start_offset <= offset <= self.end_offset:
-            held = f"{self.partition} has offsets {self.start_offset} to {self.end_offset}"
+        if not self.offsets.log_start_offset <= offset <= self.offsets.log_end_offset:
+            held = f"{self.partition} has offsets {self.offsets.log_start_offset} to {self.offsets.log_end_offset}"
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{held}, not {offset}.")
 
     def segment_from(self, offset: int) -> LogSegment:
@@ -310,11 +310,15 @@ class Log:
     async def offset_for_time(self, timestamp_ms: int) -> TimestampAndOffset | None:
         """The first record with that timestamp or a later one."""
         return await self._warmly(
-            lambda: time_search.first_since(self.segments, timestamp_ms, self.start_offset)
+            lambda: time_search.first_since(
+                self.segments, timestamp_ms, self.offsets.log_start_offset
+            )
         )
 
     async def offset_of_max_timestamp(self) -> TimestampAndOffset | None:
-        return await self._warmly(lambda: time_search.newest(self.segments, self.start_offset))
+        return await self._warmly(
+            lambda: time_search.newest(self.segments, self.offsets.log_start_offset)
+        )
 
     async def _warmly(self, look: Callable[[], T]) -> T:
         """Look again until all that it needs is in memory, and sound."""
@@ -351,12 +355,12 @@ class Log:
 
     def assign_epoch_start_offset(self, leader_epoch: int) -> None:
         """Note an election. A leader's log is the truth, so it no longer counts as damaged."""
-        self.epochs.begin(leader_epoch, self.end_offset)
+        self.epochs.begin(leader_epoch, self.offsets.log_end_offset)
         with self.guard():
             truncation.forget_damage(self)
 
     def end_offset_for_epoch(self, epoch: int) -> tuple[int, int]:
-        return self.epochs.end_of(epoch, self.end_offset)
+        return self.epochs.end_of(epoch, self.offsets.log_end_offset)
 
     def epoch_at(self, offset: int) -> int:
         return self.epochs.at(offset)
@@ -382,17 +386,17 @@ class Log:
 
     def advance_log_start_offset(self, offset: int) -> None:
         """Hide the records below `offset`. Retention removes their segments."""
-        offset = min(offset, self.high_watermark)
-        if offset > self.start_offset:
-            self.start_offset = offset
-            self.last_stable_offset = max(self.last_stable_offset, offset)
+        offset = min(offset, self.offsets.high_watermark)
+        if offset > self.offsets.log_start_offset:
+            self.offsets.log_start_offset = offset
+            self.offsets.last_stable_offset = max(self.offsets.last_stable_offset, offset)
             self.flusher.request()  # which saves the log's own copy of it
 
     async def save_start_offset(self) -> None:
         """Return once the start offset, as it is now, survives any crash."""
         with self.guard():
             await self.directory.save_checkpoints()
-        self._check_range(self.start_offset)
+        self._check_range(self.offsets.log_start_offset)
 
     async def discard(self, paths: list[str]) -> None:
         """Remove the files of retired segments, off the loop."""
@@ -417,7 +421,10 @@ class Log:
 
     async def secure(self, offset: int) -> None:
         """Return once recovery would trust what lies below `offset`, and the markers for it."""
-        if self.recovery_point < max(offset, self.high_watermark) or not self.flusher.is_settled:
+        if (
+            self.offsets.recovery_point < max(offset, self.offsets.high_watermark)
+            or not self.flusher.is_settled
+        ):
             await self.flusher.complete()
         await self.save_start_offset()
 

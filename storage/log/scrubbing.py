@@ -22,9 +22,9 @@ async def scrub(logs: Iterable[Log], bytes_per_second: int) -> None:
 
 
 async def _read_through(log: Log, bytes_per_second: int) -> None:
-    offset, end_offset = log.start_offset, log.end_offset
+    offset, end_offset = log.offsets.log_start_offset, log.offsets.log_end_offset
     while offset < end_offset and (
-        data := await log.load(max(offset, log.start_offset), _CHUNK_BYTES)
+        data := await log.load(max(offset, log.offsets.log_start_offset), _CHUNK_BYTES)
     ):
         offset = max(header.last_offset for header, _ in batches(memoryview(data))) + 1
         await asyncio.sleep(len(data) / bytes_per_second)

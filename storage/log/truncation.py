@@ -24,7 +24,7 @@ def truncate(log: "Log", offset: int) -> None:
     if offset < log.segments[0].base_offset:
         truncate_fully_and_start_at(log, offset)
         return
-    if offset < log.end_offset:
+    if offset < log.offsets.log_end_offset:
         while True:
             try:
                 _cut(log, offset)
@@ -32,8 +32,8 @@ def truncate(log: "Log", offset: int) -> None:
             except DamageError as damage:
                 repair(log, damage)
     # Also when no batch goes: an epoch in which nothing was written may not be the leader's.
-    log.epochs.drop_from(log.end_offset)
-    if log.damaged_from is not None and offset <= log.damaged_from:
+    log.epochs.drop_from(log.offsets.log_end_offset)
+    if log.damage.from_offset is not None and offset <= log.damage.from_offset:
         forget_damage(log)
 
 
@@ -46,16 +46,16 @@ def _cut(log: "Log", offset: int) -> None:
     _drop_segments(log, kept)
     segment.cut(position, end_offset)
     segment.sync_now()
-    log.end_offset = end_offset
-    if log.start_offset > end_offset:
-        log.start_offset = end_offset
+    log.offsets.log_end_offset = end_offset
+    if log.offsets.log_start_offset > end_offset:
+        log.offsets.log_start_offset = end_offset
         log.directory.correct_checkpoints(log.partition)
     if log.producers.end_offset > end_offset:
         snapshot_offset, producers = log.snapshots.newest()
         log.snapshots.replay(log.segments, snapshot_offset, producers, index_aborts=False)
         log.producers = producers
-    stable_offset = log.producers.stable_offset(log.high_watermark)
-    log.last_stable_offset = max(stable_offset, log.start_offset)
+    stable_offset = log.producers.stable_offset(log.offsets.high_watermark)
+    log.offsets.last_stable_offset = max(stable_offset, log.offsets.log_start_offset)
 
 
 def _end_before(segment: LogSegment, position: int, offset: int) -> int:
@@ -81,7 +81,9 @@ def truncate_fully_and_start_at(log: "Log", offset: int) -> None:
     log.epochs.drop_from(0)
     log.epochs.saved = None
     log.producers = ProducerStates()
-    log.start_offset = log.end_offset = log.high_watermark = log.last_stable_offset = offset
+    log.offsets.log_start_offset = log.offsets.log_end_offset = log.offsets.high_watermark = (
+        log.offsets.last_stable_offset
+    ) = offset
     log.directory.correct_checkpoints(log.partition)
     forget_damage(log)
 
@@ -89,9 +91,9 @@ def truncate_fully_and_start_at(log: "Log", offset: int) -> None:
 def _disown(log: "Log", offset: int) -> None:
     """Withdraw every claim about what lies above `offset`, before the batches themselves go."""
     log.version += 1
-    log.recovery_point = min(log.recovery_point, offset)
-    log.high_watermark = min(log.high_watermark, offset)
-    log.first_dirty_offset = min(log.first_dirty_offset, offset)
+    log.offsets.recovery_point = min(log.offsets.recovery_point, offset)
+    log.offsets.high_watermark = min(log.offsets.high_watermark, offset)
+    log.offsets.first_dirty_offset = min(log.offsets.first_dirty_offset, offset)
     log.directory.correct_checkpoints(log.partition)
     log.snapshots.drop(lambda snapshot_offset: snapshot_offset > offset)
     if log.flusher.saved_start_offset > offset:
@@ -123,11 +125,8 @@ def repair(log: "Log", damage: DamageError) -> None:
     interval_bytes = log.config.index_interval_bytes
     lost = salvage(log.host.disk, segment, limit_offset, EVERYTHING, interval_bytes).damaged_from
     segment.sync_now()
-    if lost is not None and (log.damaged_from is None or lost < log.damaged_from):
-        log.damaged_from, log.newly_damaged = lost, True
     if lost is not None:
-        if log.on_damage:
-            log.host.tasks.soon(log.on_damage)
+        log.damage.note_loss(lost)
         _secure_gap(log, limit_offset)
 
 
@@ -138,21 +137,21 @@ def _secure_gap(log: "Log", offset: int) -> None:
     point for lost writes, and set aside all that follows.
     """
     disk = log.host.disk
-    if log.recovery_point < offset:
+    if log.offsets.recovery_point < offset:
         for segment in log.segments:
-            if segment.end_offset > log.recovery_point and segment.base_offset < offset:
+            if segment.end_offset > log.offsets.recovery_point and segment.base_offset < offset:
                 segment.sync_now()
         if disk.exists(path := f"{log.folder}/{files.TOPIC_ID}"):
             disk.sync(path)
         disk.replace(f"{log.folder}/{files.EPOCHS}", leader_epochs.render(log.epochs.entries))
         log.epochs.saved = list(log.epochs.entries)
-        log.recovery_point = offset
+        log.offsets.recovery_point = offset
         log.flusher.plan()
     log.directory.save_checkpoints_now()
 
 
 def forget_damage(log: "Log") -> None:
-    if log.damaged_from is not None:
+    if log.damage.from_offset is not None:
         log.host.disk.remove(f"{log.folder}/{files.DAMAGE}")
         log.host.disk.sync_directory(log.folder)
-        log.damaged_from, log.newly_damaged = None, False
+        log.damage.clear()

@@ -22,7 +22,7 @@ async def stopped(how="stop"):
     log = await rig.start()
     for producer_id, commit in ((7, False), (8, False), (7, True), (7, False), (8, False)):
         send(log, producer_id)
-        if log.end_offset == 3:
+        if log.offsets.log_end_offset == 3:
             log.roll()
         end_transaction(log, producer_id, commit)
     log.roll()
@@ -103,7 +103,7 @@ async def test_an_abort_outlives_a_marker_that_damage_takes():
     for position in (70, 71):
         rig.drive.flip(path(3), position)
     log = await rig.start()
-    assert (log.damaged_from, log.aborted_transactions(0, 12)) == (3, ABORTED)
+    assert (log.damage.from_offset, log.aborted_transactions(0, 12)) == (3, ABORTED)
 
 
 @on_a_loop
@@ -122,7 +122,7 @@ async def test_only_the_first_start_reads_a_log_that_has_no_checksums(caplog):
     rig.drive.bytes_read = 0
     log = await rig.start()
     assert rig.drive.bytes_read < 15_000 * len(log.segments)
-    assert len(log.aborted_transactions(0, log.end_offset)) == 15
+    assert len(log.aborted_transactions(0, log.offsets.log_end_offset)) == 15
     assert not caplog.text
 
 
@@ -147,7 +147,7 @@ async def test_a_rebuild_does_not_reopen_a_transaction_that_compaction_has_remov
     (tmp_path / "topic-0" / f"{1:020}.txnindex").write_bytes(b"damaged")
     (tmp_path / "topic-0" / f"{0:020}.txnindex").write_bytes(b"damaged")
     async with workbench(tmp_path) as bench:
-        assert bench.log.last_stable_offset == 3
+        assert bench.log.offsets.last_stable_offset == 3
 
 
 @on_a_loop
@@ -160,7 +160,7 @@ async def test_a_truncation_that_meets_a_rotten_marker_sets_it_aside():
     for byte in (68, 69):
         rig.drive.flip(path(0), log.segments[0].locate(1)[0] + byte)
     log.truncate_to(3)
-    assert (log.damaged_from, log.end_offset) == (1, 3)
+    assert (log.damage.from_offset, log.offsets.log_end_offset) == (1, 3)
 
 
 @pytest.mark.parametrize("offset", [3, 5, 11])

@@ -29,11 +29,11 @@ async def test_an_offset_that_returns_to_its_value_after_a_correction_is_saved_a
     rig = Rig()
     log = await rig.start()
     fill(log, 3)
-    checkpoint = OffsetCheckpoint(rig.disk, "/a/checkpoint", "first_dirty_offset")
-    log.first_dirty_offset = 2
+    checkpoint = OffsetCheckpoint(rig.disk, "/a/checkpoint", "offsets.first_dirty_offset")
+    log.offsets.first_dirty_offset = 2
     assert await checkpoint.save([log])
-    log.first_dirty_offset = 1
+    log.offsets.first_dirty_offset = 1
     checkpoint.correct(PARTITION, log, [log])
-    log.first_dirty_offset = 2
+    log.offsets.first_dirty_offset = 2
     assert await checkpoint.save([log])
     assert rig.disk.read(checkpoint.path).endswith(b" 2\n")

@@ -33,7 +33,7 @@ def test_the_newest_value_of_each_key_stays_at_its_offset(run):
             bench.write(text)
         await bench.clean()
         assert bench.contents() == "3:c=1 4:b=2 5:a=3"
-        assert (bench.log.start_offset, bench.log.first_dirty_offset) == (0, 6)
+        assert (bench.log.offsets.log_start_offset, bench.log.offsets.first_dirty_offset) == (0, 6)
         bench.write("c=2")
         await bench.clean()
         assert bench.contents() == "4:b=2 5:a=3 6:c=2"
@@ -137,9 +137,9 @@ def test_the_dirtiest_log_goes_first_and_only_compacted_ones_go_at_all(run):
             bench.write("b=1 b=2")
             bench.log.roll()
         await bench.cleaner.run_once()
-        assert [log.first_dirty_offset for log in logs] == [1, 2, 0]
+        assert [log.offsets.first_dirty_offset for log in logs] == [1, 2, 0]
         await bench.clean()
-        assert [log.first_dirty_offset for log in logs] == [3, 2, 0]
+        assert [log.offsets.first_dirty_offset for log in logs] == [3, 2, 0]
 
     run(scenario)
 
@@ -191,7 +191,7 @@ def test_offsets_too_far_apart_for_one_segment_or_one_table_are_still_compacted(
             )
             stamp(batch, offset, 0)
             bench.log.append_as_follower(memoryview(batch), 1)
-        bench.log.advance_high_watermark(bench.log.end_offset)
+        bench.log.advance_high_watermark(bench.log.offsets.log_end_offset)
         await bench.clean()
         assert [record.offset for record in bench.records()] == [0, 1 << 31, 1 << 33, (1 << 33) + 1]
         assert not bench.damage()

@@ -41,7 +41,7 @@ async def test_a_second_broker_is_kept_out():
     rig = Rig()
     await rig.start()
     with pytest.raises(DirectoryError, match="Another broker is using /a"):
-        LogManager(rig.host, rig.storage_config).open()
+        LogManager(rig.host, rig.storage_config).directories.open()
 
 
 @pytest.mark.parametrize("owner", [OWNER._replace(broker_id=2), OWNER._replace(cluster_id="x")])
@@ -137,7 +137,7 @@ async def test_a_failing_disk_takes_only_its_own_partitions_offline(number):
     await rig.stop()
     rig.drive.heal()
     assert await contents(await rig.start()) == filled(range(3))
-    assert rig.logs.previous_broker_epoch == -1
+    assert rig.logs.directories.previous_broker_epoch == -1
 
 
 @on_a_loop
@@ -151,7 +151,7 @@ async def test_running_out_of_descriptors_is_not_the_disks_fault():
     await asyncio.sleep(0.01)
     rig.drive.heal()
     await flushed
-    assert rig.logs.online
+    assert rig.logs.directories.any_online
 
 
 @on_a_loop
@@ -181,7 +181,7 @@ async def test_a_log_moves_while_it_is_written():
         fill(log, 1)
         await asyncio.sleep(0)
     await rig.settle()
-    count = log.end_offset
+    count = log.offsets.log_end_offset
     assert (folders(rig, "/a"), folders(rig, "/b")) == ([], ["events-0"])
     assert rig.logs.describe()[1].replicas == [(PARTITION, log.size_bytes, 0, False)]
     assert await contents(await rig.restart("lose_power")) == filled(range(count))
@@ -209,7 +209,7 @@ async def test_a_power_loss_at_any_point_of_a_move_leaves_one_whole_log(changes)
     await rig.settle()
     log = await rig.restart("lose_power")
     await rig.settle()
-    assert (await contents(log), log.high_watermark) == (filled(range(12)), 12)
+    assert (await contents(log), log.offsets.high_watermark) == (filled(range(12)), 12)
     assert folders(rig, "/a") + folders(rig, "/b") == ["events-0"]
 
 
@@ -223,7 +223,7 @@ from tests.harness.storage.rig import OWNER, TOPIC_ID, contents, fill, filled, f
 
 async def life(count):
     logs, config = LogManager(real_host(), StorageConfig({"log.dirs": sys.argv[1]})), LogConfig({})
-    logs.open(), logs.claim(OWNER), await logs.load(config)
+    logs.directories.open(), logs.directories.claim(OWNER), await logs.load(config)
     for index in range(int(sys.argv[2])):
         name = TopicPartition("many", index)
         log = logs.get(name) or logs.create(name, TOPIC_ID, config)
@@ -231,7 +231,7 @@ async def life(count):
         assert await contents(log) == filled(range(count))
     await asyncio.gather(*map(flush, logs.all()))
     await logs.close(1)
-    print(logs.previous_broker_epoch)
+    print(logs.directories.previous_broker_epoch)
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[3]),) * 2)
 asyncio.run(life(1))

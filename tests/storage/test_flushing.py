@@ -19,7 +19,7 @@ async def test_by_default_creating_electing_and_appending_sync_nothing():
         fill(log, 3)
     await rig.settle()
     assert rig.drive.syncs == syncs
-    assert not log.must_flush
+    assert not log.flusher.must_flush
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -31,8 +31,8 @@ async def test_what_was_flushed_survives_a_power_loss_with_its_directory_and_top
     await flush(log)
     fill(log, 12)
     log = await rig.restart("lose_power")
-    assert log.end_offset >= 12
-    assert await contents(log) == filled(range(log.end_offset))
+    assert log.offsets.log_end_offset >= 12
+    assert await contents(log) == filled(range(log.offsets.log_end_offset))
     assert log.topic_id == TOPIC_ID
 
 
@@ -45,10 +45,10 @@ async def test_appends_that_wait_together_share_one_fsync():
     syncs, flushed = rig.drive.syncs, []
     for _ in range(20):
         fill(log, 1)
-        assert log.must_flush
-        log.flush(lambda: flushed.append(log.recovery_point))
+        assert log.flusher.must_flush
+        log.flush(lambda: flushed.append(log.offsets.recovery_point))
     await rig.settle()
-    assert (flushed, rig.drive.syncs - syncs, log.must_flush) == ([21] * 20, 1, False)
+    assert (flushed, rig.drive.syncs - syncs, log.flusher.must_flush) == ([21] * 20, 1, False)
 
 
 @on_a_loop
@@ -57,10 +57,10 @@ async def test_flush_messages_counts_records():
     log = await rig.start()
     fill(log, 4)
     await rig.settle()
-    assert (log.must_flush, log.recovery_point) == (False, 0)
+    assert (log.flusher.must_flush, log.offsets.recovery_point) == (False, 0)
     fill(log, 1)
     await rig.settle()
-    assert log.recovery_point == 5
+    assert log.offsets.recovery_point == 5
 
 
 @on_a_loop
@@ -68,9 +68,9 @@ async def test_flush_ms_flushes_each_append_unasked():
     log = await Rig({"flush.ms": 5}).start()
     for count in (1, 2):
         fill(log, 1)
-        assert not log.must_flush
+        assert not log.flusher.must_flush
         async with asyncio.timeout(30):
-            while log.recovery_point < count:
+            while log.offsets.recovery_point < count:
                 await asyncio.sleep(0.001)
 
 
@@ -80,7 +80,7 @@ async def test_a_rolled_segment_is_flushed_unasked():
     log = await rig.start()
     fill(log, 6)
     await rig.settle()
-    assert log.recovery_point >= 5
+    assert log.offsets.recovery_point >= 5
 
 
 @on_a_loop
@@ -107,4 +107,8 @@ async def test_a_failed_fsync_acknowledges_nothing_and_takes_the_log_offline():
     acknowledged = []
     log.flush(lambda: acknowledged.append(True))
     await rig.settle()
-    assert (acknowledged, rig.offline, rig.logs.online) == ([], [log.partition], False)
+    assert (acknowledged, rig.offline, rig.logs.directories.any_online) == (
+        [],
+        [log.partition],
+        False,
+    )

@@ -24,7 +24,7 @@ async def stopped_with_two_logs(seed=0):
     rig = Rig(directories=("/a", "/b"), seed=seed)
     fill(await rig.start(), 3)
     fill(rig.logs.create(OTHER, TOPIC_ID, rig.config), 3)
-    await rig.logs.inventory.advance()
+    await rig.logs.directories.inventory.advance()
     await rig.stop()
     return rig
 
@@ -32,9 +32,9 @@ async def stopped_with_two_logs(seed=0):
 def opened(rig):
     rig.host.disk = rig.disk
     logs = LogManager(rig.host, rig.storage_config)
-    logs.open()
+    logs.directories.open()
     logs.release()
-    return logs.inventory
+    return logs.directories.inventory
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ async def test_a_directory_that_was_offline_for_a_run_is_not_older_and_is_still_
     rig = await stopped_with_two_logs()
     rig.drive.fail("/b")
     await rig.load()
-    await rig.logs.inventory.advance()
+    await rig.logs.directories.inventory.advance()
     await rig.stop()
     rig.drive.heal()
     assert not opened(rig).losses()
@@ -93,11 +93,11 @@ async def test_a_power_loss_during_a_move_or_a_new_generation_is_no_loss(changes
     await rig.load()
     fill(log := rig.logs.create(moved, b"\1" * 16, rig.config), 3)
     await flush(log)
-    await rig.logs.inventory.advance()
+    await rig.logs.directories.inventory.advance()
     rig.logs.create(PARTITION._replace(topic="new"), b"\2" * 16, rig.config)
     rig.drive.crash_after(changes)
     rig.logs.move(moved, "/b")
-    await rig.logs.inventory.advance()
+    await rig.logs.directories.inventory.advance()
     await rig.settle()
     await rig.lose_power()
     assert not opened(rig).losses()
@@ -111,7 +111,7 @@ async def test_a_move_that_lacked_its_last_rename_is_finished_under_the_whole_na
     rig, moved = await stopped_with_two_logs(), PARTITION._replace(topic=topic)
     await rig.load()
     fill(rig.logs.create(moved, b"\1" * 16, rig.config), 3)
-    await rig.logs.inventory.advance()
+    await rig.logs.directories.inventory.advance()
     await rig.stop()
     rig.disk.rename(f"/a/{moved}", f"/b/{folder_name(moved, 'future', bytes(16))}")
     assert not opened(rig).losses()

@@ -51,7 +51,7 @@ def committed(kafka, until_offset):
 async def continue_with_klamm(directory):
     """Adds 212-311, and the aborted 312 with its marker. Deletes the first five."""
     logs = LogManager(real_host(), StorageConfig({"log.dirs": str(directory)}))
-    assert logs.open().broker_id == 1
+    assert logs.directories.open().broker_id == 1
     await logs.load(LogConfig({"segment.bytes": SEGMENT_BYTES}))
     log = logs.get(PARTITION)
     assert "__cluster_metadata" not in {log.partition.topic for log in logs.all()}
@@ -66,9 +66,9 @@ async def continue_with_klamm(directory):
         value = value_at(offset, 300)
         append(log, value, epoch=epoch, timestamp=now_ms, transactional=offset == 312, **fields)
     end_transaction(log, 5000, False, epoch=epoch)
-    log.advance_high_watermark(log.end_offset)
+    log.advance_high_watermark(log.offsets.log_end_offset)
     log.advance_log_start_offset(5)
-    await logs.close(logs.previous_broker_epoch)
+    await logs.close(logs.directories.previous_broker_epoch)
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ async def test_a_move_is_given_up_if_the_folder_is_taken_meanwhile():
     rig.logs.move(PARTITION, "/b")
     fill(rig.logs.create(TWIN, TWIN_ID, rig.config), 5)
     await rig.settle()
-    assert not rig.logs.failed_directories
+    assert not rig.logs.directories.failed_paths
     await both_are_whole(rig)
 
 

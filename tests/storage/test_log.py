@@ -127,7 +127,7 @@ async def test_a_batch_larger_than_a_segment_is_refused():
     log = await Rig({"segment.bytes": 200}).start()
     with refusal(Code.RECORD_LIST_TOO_LARGE):
         append(log, bytes(200))
-    assert log.end_offset == 0
+    assert log.offsets.log_end_offset == 0
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])
@@ -145,7 +145,7 @@ async def test_a_follower_takes_a_batch_that_straddles_its_start():
     log = await Rig().start()
     log.truncate_fully_and_start_at(11)
     replicate(log, (10, batch_of(b"a", b"b", b"c")))
-    assert (log.end_offset, (await contents(log))[11]) == (13, b"b")
+    assert (log.offsets.log_end_offset, (await contents(log))[11]) == (13, b"b")
 
 
 @on_a_loop
@@ -182,7 +182,7 @@ async def test_truncation_drops_an_epoch_without_records_although_no_batch_goes(
     append(log, b"a", epoch=1)
     log.assign_epoch_start_offset(2)
     log.truncate_to(1)
-    assert (log.latest_epoch, log.end_offset) == (1, 1)
+    assert (log.latest_epoch, log.offsets.log_end_offset) == (1, 1)
 
 
 @on_a_loop
@@ -192,7 +192,7 @@ async def test_truncated_records_do_not_return_after_a_power_loss():
     fill(log, 20)
     log = await rig.restart()
     log.truncate_to(7)
-    assert (log.high_watermark, log.recovery_point) == (7, 7)
+    assert (log.offsets.high_watermark, log.offsets.recovery_point) == (7, 7)
     log = await rig.restart("lose_power")
     assert await contents(log) == filled(range(7))
     assert not log.damaged
@@ -222,6 +222,8 @@ async def test_a_power_loss_during_a_restart_leaves_a_prefix_or_the_new_empty_lo
     except KafkaError:
         allowed_ends = [0, 5, 10, 12, 100]
     log = await rig.restart("lose_power")
-    assert log.end_offset in allowed_ends
-    assert await contents(log) == filled(range(log.start_offset, log.end_offset))
+    assert log.offsets.log_end_offset in allowed_ends
+    assert await contents(log) == filled(
+        range(log.offsets.log_start_offset, log.offsets.log_end_offset)
+    )
     assert not log.damaged

@@ -181,7 +181,7 @@ class History:
     async def commit(self):
         ends = [batch.end_offset for batch in self.model.batches[-4:]]
         self.log.advance_high_watermark(self.random.choice(ends or [0]))
-        self.model.committed = max(self.model.committed, self.log.high_watermark)
+        self.model.committed = max(self.model.committed, self.log.offsets.high_watermark)
 
     async def elect(self):
         self.epoch += 1
@@ -191,7 +191,7 @@ class History:
         self.log.roll()
 
     async def flush(self):
-        model, end_offset, version = self.model, self.log.end_offset, self.log.version
+        model, end_offset, version = self.model, self.log.offsets.log_end_offset, self.log.version
 
         def promise():
             if self.log.version == version:
@@ -230,24 +230,28 @@ class History:
         self.model.floor = self.model.committed = self.model.highest_start = offset
 
     async def delete_records(self):
-        if self.log.high_watermark > self.log.start_offset:
-            offset = self.random.randint(self.log.start_offset, self.log.high_watermark)
+        if self.log.offsets.high_watermark > self.log.offsets.log_start_offset:
+            offset = self.random.randint(
+                self.log.offsets.log_start_offset, self.log.offsets.high_watermark
+            )
             self.log.advance_log_start_offset(offset)
             self.model.highest_start = max(self.model.highest_start, offset)
             await self.log.save_start_offset()
             self.model.durable_start = offset
 
     async def retain(self):
-        log, model, before = self.log, self.model, self.log.start_offset
+        log, model, before = self.log, self.model, self.log.offsets.log_start_offset
         sizes = {segment.base_offset: segment.size_bytes for segment in log.segments}
         task = self.rig.host.tasks.spawn(self.rig.logs.apply_retention())
         await asyncio.sleep(0)
-        model.highest_start = max(model.highest_start, log.start_offset)
-        if log.start_offset > before:
-            assert log.start_offset <= log.high_watermark
+        model.highest_start = max(model.highest_start, log.offsets.log_start_offset)
+        if log.offsets.log_start_offset > before:
+            assert log.offsets.log_start_offset <= log.offsets.high_watermark
             assert not self.compacts
-            gone = next(b for b in model.batches if b.end_offset == log.start_offset).records
-            left = sum(size for base, size in sizes.items() if base >= log.start_offset)
+            gone = next(
+                b for b in model.batches if b.end_offset == log.offsets.log_start_offset
+            ).records
+            left = sum(size for base, size in sizes.items() if base >= log.offsets.log_start_offset)
             newest = max((record[1] for record in gone), default=0)
             assert left >= 6000 or newest < self.rig.clock.ms - 3000
         if self.random.random() < 0.5:
@@ -274,7 +278,10 @@ class History:
         if self.random.random() < 0.3 and not rig.host.disk.crashed:
             await rig.logs.close(1)
             if not rig.host.disk.crashed:
-                model.durable_offset, model.durable_start = model.end_offset, self.log.start_offset
+                model.durable_offset, model.durable_start = (
+                    model.end_offset,
+                    self.log.offsets.log_start_offset,
+                )
         lost_power, was_cutting = False, bool(self.allowed_ends)
         while True:
             if self.random.random() < 0.6:
@@ -300,19 +307,22 @@ class History:
     def accept_recovery(self, lost_power):
         log, model = self.log, self.model
         assert not log.damaged
-        assert model.durable_start <= log.start_offset <= model.highest_start
-        assert log.end_offset >= model.durable_offset
+        assert model.durable_start <= log.offsets.log_start_offset <= model.highest_start
+        assert log.offsets.log_end_offset >= model.durable_offset
         if not lost_power:
-            assert log.end_offset == model.end_offset or log.end_offset in self.allowed_ends
+            assert (
+                log.offsets.log_end_offset == model.end_offset
+                or log.offsets.log_end_offset in self.allowed_ends
+            )
         self.allowed_ends = []
-        model.cut(log.end_offset)
-        if model.end_offset < log.end_offset:  # all that is lost had been deleted
-            assert log.start_offset == log.end_offset
-        if log.segments[0].base_offset == log.end_offset and not log.producers:
+        model.cut(log.offsets.log_end_offset)
+        if model.end_offset < log.offsets.log_end_offset:  # all that is lost had been deleted
+            assert log.offsets.log_start_offset == log.offsets.log_end_offset
+        if log.segments[0].base_offset == log.offsets.log_end_offset and not log.producers:
             assert lost_power or not any(b.producer_id > 0 for b in model.batches)
-            model.batches, model.floor = [], log.end_offset
-        model.committed = min(model.committed, log.end_offset)
-        model.highest_start = log.start_offset
+            model.batches, model.floor = [], log.offsets.log_end_offset
+        model.committed = min(model.committed, log.offsets.log_end_offset)
+        model.highest_start = log.offsets.log_start_offset
 
     async def check(self):
         log, model = self.log, self.model
@@ -320,8 +330,13 @@ class History:
             await self.cleaning
         if self.random.random() < 0.3:
             self.rig.drive.drop_cache()
-        assert log.end_offset == model.end_offset
-        assert log.start_offset <= log.last_stable_offset <= log.high_watermark <= log.end_offset
+        assert log.offsets.log_end_offset == model.end_offset
+        assert (
+            log.offsets.log_start_offset
+            <= log.offsets.last_stable_offset
+            <= log.offsets.high_watermark
+            <= log.offsets.log_end_offset
+        )
         stored = await all_batches(log)
         assert all(crc_matches(batch) for _, batch in stored)
         records = [
@@ -329,9 +344,11 @@ class History:
             for header, batch in stored
             if not header.is_control
             for record in read_records(batch)
-            if record.offset >= log.start_offset
+            if record.offset >= log.offsets.log_start_offset
         ]
-        expected = [r for b in model.batches for r in b.records if r[0] >= log.start_offset]
+        expected = [
+            r for b in model.batches for r in b.records if r[0] >= log.offsets.log_start_offset
+        ]
         if self.compacts:
             kept = {record[0] for record in records} | model.needed()
             expected = [record for record in expected if record[0] in kept]
@@ -342,7 +359,9 @@ class History:
     async def check_lookups(self, stored, records):
         log, random = self.log, self.random
         for header, _ in random.sample(stored, min(len(stored), 5)):
-            offset = random.randint(max(header.base_offset, log.start_offset), header.last_offset)
+            offset = random.randint(
+                max(header.base_offset, log.offsets.log_start_offset), header.last_offset
+            )
             assert [h for h, _ in await fetch(log, offset, max_bytes=1)] == [header]
             assert log.epoch_at(offset) == header.leader_epoch
         for _, timestamp, _, _ in random.sample(records, min(len(records), 3)):
@@ -352,7 +371,7 @@ class History:
             newest = max(records, key=lambda record: record[1])
             assert (await log.offset_of_max_timestamp())[:2] == (newest[1], newest[0])
         with pytest.raises(KafkaError) as refusal:
-            log.read(log.end_offset + 1, log.end_offset, 1, True)
+            log.read(log.offsets.log_end_offset + 1, log.offsets.log_end_offset, 1, True)
         assert refusal.value.code == Code.OFFSET_OUT_OF_RANGE or self.rig.host.disk.crashed
 
     def check_transactions(self, stored):
@@ -360,10 +379,15 @@ class History:
         begun, aborted = self.model.transactions()
         producers = log.producers.items()
         assert {i: p.transaction_offset for i, p in producers if p.transaction_offset >= 0} == begun
-        assert log.last_stable_offset <= max(log.start_offset, min([1 << 60, *begun.values()]))
+        assert log.offsets.last_stable_offset <= max(
+            log.offsets.log_start_offset, min([1 << 60, *begun.values()])
+        )
         markers = {h.base_offset for h, _ in stored if h.is_control and h.count_}
         expected = [(producer, first) for producer, first, marker in aborted if marker in markers]
-        assert log.aborted_transactions(log.start_offset, log.end_offset) == expected
+        assert (
+            log.aborted_transactions(log.offsets.log_start_offset, log.offsets.log_end_offset)
+            == expected
+        )
         for producer_id in (1, 2):
             if self.model.last_of(producer_id):
                 last_sequence = log.producers[producer_id].last_sequence

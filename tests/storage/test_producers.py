@@ -35,7 +35,7 @@ async def test_a_retry_of_any_of_the_last_five_batches_gets_its_offset_after_a_r
     await rig.logs.save_checkpoints()
     log = await rig.restart(how)
     assert [send(log, sequence, count=2) for sequence in range(2, 12, 2)] == offsets[1:]
-    assert log.end_offset == 12
+    assert log.offsets.log_end_offset == 12
     with refusal(Code.OUT_OF_ORDER_SEQUENCE_NUMBER):
         send(log, 0, count=2)
 
@@ -89,9 +89,9 @@ async def test_the_last_stable_offset_waits_until_the_marker_is_replicated():
     send(log, -1, producer_id=8, transactional=True)
     marker = end_transaction(log, 7, True)
     log.advance_high_watermark(marker)
-    assert log.last_stable_offset == 1
+    assert log.offsets.last_stable_offset == 1
     log.advance_high_watermark(marker + 1)
-    assert log.last_stable_offset == 2
+    assert log.offsets.last_stable_offset == 2
 
 
 @on_a_loop
@@ -101,7 +101,7 @@ async def test_truncating_a_marker_opens_its_transaction_again():
     end_transaction(log, 7, False)
     log.advance_high_watermark(3)
     log.truncate_to(2)
-    assert (log.last_stable_offset, log.aborted_transactions(0, 2)) == (0, [])
+    assert (log.offsets.last_stable_offset, log.aborted_transactions(0, 2)) == (0, [])
 
 
 @pytest.mark.parametrize("spoiled", [None, path(2, ".txnindex"), path(6, ".snapshot")])

@@ -51,7 +51,11 @@ async def test_a_clean_start_reads_only_the_ends_of_segments():
     rig.drive.bytes_read = 0
     log = await rig.start()
     assert rig.drive.bytes_read < 15_000 * len(log.segments)
-    assert (log.end_offset, log.high_watermark, rig.logs.previous_broker_epoch) == (3000, 3000, 7)
+    assert (
+        log.offsets.log_end_offset,
+        log.offsets.high_watermark,
+        rig.logs.directories.previous_broker_epoch,
+    ) == (3000, 3000, 7)
 
 
 @on_a_loop
@@ -59,7 +63,7 @@ async def test_the_clean_marker_does_not_outlive_the_start_that_found_it():
     rig = await stopped()
     await rig.start()
     await rig.restart("lose_power")
-    assert rig.logs.previous_broker_epoch == -1
+    assert rig.logs.directories.previous_broker_epoch == -1
 
 
 @pytest.mark.parametrize("missing", [1, 100, BATCH_BYTES - 5])
@@ -80,7 +84,7 @@ async def test_a_batch_within_a_torn_record_is_not_taken_for_one_of_the_logs():
     append(await rig.start(), bytes(batch_of(b"inner", offset=50)) + b"padding")
     await rig.kill()
     edit(rig, path(0), lambda data: data[:-3])
-    assert (await rig.start()).end_offset == 0
+    assert (await rig.start()).offsets.log_end_offset == 0
 
 
 @on_a_loop
@@ -105,7 +109,7 @@ async def test_damage_in_the_middle_costs_one_batch_which_is_set_aside(how, batc
     await rig.start()
     log = await rig.restart()
     assert await contents(log) == filled(offset for offset in range(25) if offset != batch)
-    assert (log.damaged, log.damaged_from) == (True, batch)
+    assert (log.damaged, log.damage.from_offset) == (True, batch)
     assert rig.disk.read(file + ".1.damaged") == bad_bytes
     assert f"{file} is damaged at position {position}" in caplog.text
 
@@ -118,7 +122,7 @@ async def test_a_log_shorter_than_its_recovery_point_is_damaged_until_it_leads_o
     rig = await stopped()
     edit(rig, path(20), lambda data: data[: 2 * BATCH_BYTES])
     log = await rig.start()
-    assert (log.end_offset, log.damaged) == (22, True)
+    assert (log.offsets.log_end_offset, log.damaged) == (22, True)
     mend(log)
     assert not (await rig.restart("kill")).damaged
 
@@ -131,7 +135,7 @@ async def test_rot_that_a_reader_comes_upon_is_set_aside(base_offset):
     rig.drive.flip(path(base_offset), BATCH_BYTES + 80)
     assert (await log.load(base_offset + 1, 1))[:8] == (base_offset + 2).to_bytes(8)
     assert await contents(log) == filled(o for o in range(25) if o != base_offset + 1)
-    assert (log.damaged, log.end_offset) == (True, 25)
+    assert (log.damaged, log.offsets.log_end_offset) == (True, 25)
 
 
 @pytest.mark.parametrize("suffix", [".index", ".timeindex"])
@@ -265,8 +269,8 @@ async def test_an_election_and_a_crash_right_after_a_repair_cost_nothing_more(ho
     log.assign_epoch_start_offset(1)
     log = await rig.restart(how)
     kept = await contents(log)
-    assert log.end_offset >= (25 if how == "kill" else 10)
-    assert kept == filled({*range(log.end_offset)} - {9})
+    assert log.offsets.log_end_offset >= (25 if how == "kill" else 10)
+    assert kept == filled({*range(log.offsets.log_end_offset)} - {9})
     assert not log.damaged
 
 

@@ -49,7 +49,7 @@ async def test_an_expired_active_segment_is_rolled_and_its_producers_are_remembe
     rig.clock.ms += 100
     await rig.logs.apply_retention()
     log = await rig.restart("lose_power")
-    assert (log.start_offset, log.end_offset, log.size_bytes) == (1, 1, 0)
+    assert (log.offsets.log_start_offset, log.offsets.log_end_offset, log.size_bytes) == (1, 1, 0)
     assert append(log, b"a", **producer) == 0
 
 
@@ -61,9 +61,9 @@ async def test_nothing_at_or_above_the_high_watermark_is_deleted():
     for _ in range(10):
         append(log, bytes(100))
     await rig.logs.apply_retention()
-    assert log.start_offset == 5
+    assert log.offsets.log_start_offset == 5
     log.advance_log_start_offset(15)
-    assert log.start_offset == 7
+    assert log.offsets.log_start_offset == 7
 
 
 @on_a_loop
@@ -73,7 +73,7 @@ async def test_a_loaded_log_keeps_everything_until_it_has_its_topics_settings():
     await rig.stop()
     await rig.load()
     await rig.logs.apply_retention()
-    assert rig.logs.get(PARTITION).start_offset == 0
+    assert rig.logs.get(PARTITION).offsets.log_start_offset == 0
 
 
 @on_a_loop
@@ -97,8 +97,8 @@ async def test_deleted_records_stay_deleted_even_if_they_were_never_flushed(seed
     log.advance_log_start_offset(8)
     await log.save_start_offset()
     log = await rig.restart("lose_power")
-    assert log.start_offset == 8
-    assert await contents(log) == filled(range(8, log.end_offset))
+    assert log.offsets.log_start_offset == 8
+    assert await contents(log) == filled(range(8, log.offsets.log_end_offset))
     with refusal(Code.OFFSET_OUT_OF_RANGE):
         log.read(7, 8, 1000, True)
 

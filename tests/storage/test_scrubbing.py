@@ -41,14 +41,14 @@ async def test_rot_within_a_record_is_found_in_any_segment(offset):
     rig, log = await ten_records()
     rig.drive.flip(path(offset // 5 * 5), offset % 5 * 170 + 100)
     await rig.logs.scrub()
-    assert log.damaged_from == offset
+    assert log.damage.from_offset == offset
     assert await contents(log) == filled(each for each in range(10) if each != offset)
 
 
 @on_a_loop
 async def test_a_read_that_meets_damage_skips_nothing_that_another_replica_has():
     rig, log = await ten_records()
-    log.replaceable = True
+    log.damage.set_replaceable(True)
     rig.drive.flip(path(0), 170 + 16)  # the second batch's magic byte
     for _ in range(2):
         with refusal(Code.KAFKA_STORAGE_ERROR):

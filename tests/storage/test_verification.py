@@ -10,7 +10,7 @@ BATCH_BYTES = len(batch_of(bytes(100)))
 
 
 def checked_read(log, offset, max_bytes):
-    region = log.read(offset, log.end_offset, max_bytes, True, check=True)
+    region = log.read(offset, log.offsets.log_end_offset, max_bytes, True, check=True)
     return [(header, bytes(batch)) for header, batch in batches(region.read())] if region else []
 
 
@@ -36,7 +36,7 @@ async def test_no_rotten_bit_in_a_header_reaches_a_reader_or_costs_another_batch
         is_epoch = 12 <= byte < 16
         wanted = [each for each in sound if is_epoch or each[0].base_offset != victim]
         assert read_through(log, max_bytes) == wanted, (byte, bit)
-        assert log.damaged_from == (None if is_epoch else victim)
+        assert log.damage.from_offset == (None if is_epoch else victim)
         await rig.kill()
 
 
@@ -95,5 +95,5 @@ async def test_a_fetch_that_waits_for_more_has_each_batch_checked_once():
     log = await rig.start()
     for _ in range(100):
         fill(log, 1)
-        log.read(0, log.end_offset, 1 << 20, True, check=True)
+        log.read(0, log.offsets.log_end_offset, 1 << 20, True, check=True)
     assert rig.drive.bytes_read == log.size_bytes

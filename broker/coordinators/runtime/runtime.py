@@ -152,7 +152,7 @@ class ShardRunner(Generic[M]):
         self.unload()
         self.partition = partition
         self._absence = Code.COORDINATOR_LOAD_IN_PROGRESS
-        if partition.log.start_offset == partition.log.end_offset:
+        if partition.log.offsets.log_start_offset == partition.log.offsets.log_end_offset:
             self._start(self._new_shard(self))
         else:
             self._loader = self._host.tasks.supervise(
@@ -173,14 +173,16 @@ class ShardRunner(Generic[M]):
 
     async def _replay(self, shard: M) -> None:
         source = self.partition.log
-        offset = source.start_offset
+        offset = source.offsets.log_start_offset
         try:
-            while offset < source.end_offset:
+            while offset < source.offsets.log_end_offset:
                 # One slice at a time for all shards: a request waits behind one, not behind
                 # fifty, and a small shard is ready long before a large one.
                 async with self._load_turn:
-                    end_offset = source.end_offset
-                    data = await source.load(max(offset, source.start_offset), LOAD_SLICE_BYTES)
+                    end_offset = source.offsets.log_end_offset
+                    data = await source.load(
+                        max(offset, source.offsets.log_start_offset), LOAD_SLICE_BYTES
+                    )
                     offset = end_offset  # unless a batch is found, only a gap was left
                     for header, batch in batches(data):
                         self._replay_batch(shard, header, batch)
@@ -225,11 +227,14 @@ class ShardRunner(Generic[M]):
             except KafkaError as error:
                 self._refused(effects, error)
                 return
-        elif not effects.replies or partition.log.high_watermark == partition.log.end_offset:
+        elif (
+            not effects.replies
+            or partition.log.offsets.high_watermark == partition.log.offsets.log_end_offset
+        ):
             _release(effects, Code.NONE)
             return
         settle = partial(self._settle, shard, effects)
-        partition.when_committed(partition.log.end_offset, settle, self._timeout_ms)
+        partition.when_committed(partition.log.offsets.log_end_offset, settle, self._timeout_ms)
 
     def _append(self, shard: M, effects: Effects) -> None:
         limit_bytes = self.partition.log.config.max_message_bytes

@@ -123,7 +123,7 @@ class VerificationGuard:
     ) -> None:
         self.answer: DelayedResponse[Codes] = DelayedResponse()
         self._producer = producer
-        self._asked_at = {p: (p.leader_epoch, p.log.end_offset) for p in partitions}
+        self._asked_at = {p: (p.leader_epoch, p.log.offsets.log_end_offset) for p in partitions}
         self._knows_abortable = knows_abortable
         self._postponed = postponed
 

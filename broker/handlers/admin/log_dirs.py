@@ -98,8 +98,8 @@ async def _trim(partition: Partition, offset: int) -> None:
     if not log.config.deletes:
         raise KafkaError(Code.POLICY_VIOLATION)
     if offset == _HIGH_WATERMARK:
-        offset = log.high_watermark
-    if not 0 <= offset <= log.high_watermark:
+        offset = log.offsets.high_watermark
+    if not 0 <= offset <= log.offsets.high_watermark:
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
     log.advance_log_start_offset(offset)
     await log.save_start_offset()
@@ -109,7 +109,7 @@ def _everywhere(
     partition: Partition, result: wire.DeleteRecordsPartitionResult, timeout_ms: int
 ) -> DelayedResponse[int]:
     delayed: DelayedResponse[int] = DelayedResponse()
-    start_offset = partition.log.start_offset
+    start_offset = partition.log.offsets.log_start_offset
 
     def reached(code: int) -> None:
         result.error_code = code

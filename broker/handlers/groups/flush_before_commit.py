@@ -28,7 +28,9 @@ def flush_before(commit: Handler, replicas: ReplicaManager, authorizer: Authoriz
             for topic in request.topics
             for wanted in topic.partitions
             if (partition := replicas.partitions.get((topic.name, wanted.partition_index)))
-            and partition.awaits_flush(min(wanted.committed_offset, partition.log.end_offset))
+            and partition.awaits_flush(
+                min(wanted.committed_offset, partition.log.offsets.log_end_offset)
+            )
             and authorizer.allows(context, Operation.READ, Resource.TOPIC, topic.name)
         )
         return after_flush(list(logs), context, request) if logs else commit(context, request)

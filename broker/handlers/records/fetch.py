@@ -194,15 +194,18 @@ class _Fetching:
         if self._version < 10 and log.config.compression_type == "zstd":
             raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE)
         diverging = _divergence(partition, wanted) if wanted.last_fetched_epoch >= 0 else None
-        if not diverging and not log.start_offset <= offset <= log.end_offset:
+        if (
+            not diverging
+            and not log.offsets.log_start_offset <= offset <= log.offsets.log_end_offset
+        ):
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
         if self._replica >= 0 and not diverging:
             self._serve_follower(entry, partition, first)
         result = FetchPartitionData(
             partition_index=index,
-            high_watermark=log.high_watermark,
-            last_stable_offset=log.last_stable_offset,
-            log_start_offset=log.start_offset,
+            high_watermark=log.offsets.high_watermark,
+            last_stable_offset=log.offsets.last_stable_offset,
+            log_start_offset=log.offsets.log_start_offset,
             diverging_epoch=diverging,
             aborted_transactions=None,
             records=_NO_RECORDS,
@@ -212,7 +215,7 @@ class _Fetching:
             self._urgent = True
         elif self._replica >= 0:
             partition.followers[entry] = None
-            if offset < log.end_offset:
+            if offset < log.offsets.log_end_offset:
                 self._read_for_follower(entry, partition, result)
         else:
             partition.consumers[entry] = None
@@ -251,11 +254,11 @@ class _Fetching:
             )
         if self._replica not in partition.isr.members:
             self._unfinished[entry] = None  # each of its fetches is a chance to join
-        if entry.sent and entry.sent[2] < partition.log.start_offset:
+        if entry.sent and entry.sent[2] < partition.log.offsets.log_start_offset:
             self._urgent = True  # a DeleteRecords waits for the follower to hear of it
         if self._parts.followers_serve and self._session.id:
             # Its consumers wait for the high watermark.
-            self._urgent |= not entry.sent or entry.sent[0] < partition.log.high_watermark
+            self._urgent |= not entry.sent or entry.sent[0] < partition.log.offsets.high_watermark
 
     def _read_for_follower(
         self, entry: CachedPartition, partition: Partition, result: FetchPartitionData
@@ -267,7 +270,9 @@ class _Fetching:
             # A follower that asks for the same records again may have found them damaged.
             follower, offset = partition.isr.followers[self._replica], entry.wanted.fetch_offset
             in_doubt = is_behind or follower.sent_offset == offset
-            self._read_records(entry, partition, result, partition.log.end_offset, in_doubt)
+            self._read_records(
+                entry, partition, result, partition.log.offsets.log_end_offset, in_doubt
+            )
             if result.records:
                 follower.sent_offset = offset
             if throttled and result.records:
@@ -278,7 +283,7 @@ class _Fetching:
     ) -> None:
         log, offset = partition.log, entry.wanted.fetch_offset
         committed_only = self._request.isolation_level == READ_COMMITTED
-        until = log.last_stable_offset if committed_only else log.high_watermark
+        until = log.offsets.last_stable_offset if committed_only else log.offsets.high_watermark
         if offset < until:
             self._read_records(entry, partition, result, until, in_doubt=False)
         if committed_only:
@@ -341,7 +346,10 @@ class _Fetching:
         self._retry()
 
     def _refusal(self, entry: CachedPartition, code: int) -> FetchPartitionData:
-        is_ahead = entry.partition and entry.wanted.fetch_offset > entry.partition.log.start_offset
+        is_ahead = (
+            entry.partition
+            and entry.wanted.fetch_offset > entry.partition.log.offsets.log_start_offset
+        )
         if code == Code.OFFSET_OUT_OF_RANGE and is_ahead and self._replica < 0:
             code = self._parts.replicas.error_if_ahead(code)
         if code == Code.KAFKA_STORAGE_ERROR and self._version < 6:
@@ -354,7 +362,7 @@ class _Fetching:
             records=_NO_RECORDS,
         )
         if self._replica >= 0 and entry.partition:
-            result.log_start_offset = entry.partition.log.start_offset
+            result.log_start_offset = entry.partition.log.offsets.log_start_offset
         if code in _MOVED and self._version >= 16:
             parts, (_, topic_id, index) = self._parts, entry.key
             self._redirects = self._redirects or LeaderHints(
@@ -400,7 +408,7 @@ def _divergence(partition: Partition, wanted: fetch.FetchPartition) -> fetch.Div
     """Where our log ends the fetcher's last epoch, if the fetcher's log goes on differently."""
     log = partition.log
     epoch, end_offset = log.end_offset_for_epoch(wanted.last_fetched_epoch)
-    if end_offset < 0 or wanted.fetch_offset < log.start_offset:
+    if end_offset < 0 or wanted.fetch_offset < log.offsets.log_start_offset:
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
     if epoch < wanted.last_fetched_epoch or end_offset < wanted.fetch_offset:
         return fetch.DivergingEpoch(epoch=epoch, end_offset=end_offset)
@@ -414,7 +422,7 @@ def _is_unverifiable(partition: Partition, wanted: fetch.FetchPartition) -> bool
     """
     log = partition.log
     return (
-        0 <= wanted.log_start_offset < wanted.fetch_offset == log.start_offset
+        0 <= wanted.log_start_offset < wanted.fetch_offset == log.offsets.log_start_offset
         and 0 <= wanted.last_fetched_epoch < log.epochs.entries[0][0]
     )
 

@@ -97,8 +97,8 @@ class _Lookup:
         self._result = result
         self._for_consumer = request.replica_id == -1
         committed_only = request.isolation_level == READ_COMMITTED
-        visible = log.last_stable_offset if committed_only else log.high_watermark
-        self._end_offset = visible if self._for_consumer else log.end_offset
+        visible = log.offsets.last_stable_offset if committed_only else log.offsets.high_watermark
+        self._end_offset = visible if self._for_consumer else log.offsets.log_end_offset
 
     def answer(self, wanted: wire.ListOffsetsPartition) -> Awaitable[None] | None:
         """Returns what remains to be done if the log must be searched."""
@@ -109,7 +109,10 @@ class _Lookup:
             self._check_caught_up()
             result.offset, result.leader_epoch = self._end_offset, self._partition.leader_epoch
         elif timestamp in (wire.EARLIEST, wire.EARLIEST_LOCAL):
-            result.offset, result.leader_epoch = log.start_offset, log.epoch_at(log.start_offset)
+            result.offset, result.leader_epoch = (
+                log.offsets.log_start_offset,
+                log.epoch_at(log.offsets.log_start_offset),
+            )
         elif timestamp != wire.LATEST_TIERED:
             return self._search(timestamp)
         return None
@@ -130,7 +133,10 @@ class _Lookup:
 
     def _check_caught_up(self) -> None:
         """A new leader's high watermark may be below an end that its predecessor reported."""
-        if self._for_consumer and self._log.high_watermark < self._partition.isr.epoch_start_offset:
+        if (
+            self._for_consumer
+            and self._log.offsets.high_watermark < self._partition.isr.epoch_start_offset
+        ):
             retriable = (
                 Code.OFFSET_NOT_AVAILABLE if self._version >= 5 else Code.LEADER_NOT_AVAILABLE
             )
@@ -140,9 +146,9 @@ class _Lookup:
         """Version 0's answer: the starts of the segments written before a time, newest first."""
         log = self._log
         if timestamp == wire.EARLIEST:
-            return [log.start_offset]
+            return [log.offsets.log_start_offset]
         starts = [
-            max(segment.base_offset, log.start_offset)
+            max(segment.base_offset, log.offsets.log_start_offset)
             for segment in log.segments
             if timestamp == wire.LATEST or segment.max_timestamp <= timestamp
         ]

@@ -53,10 +53,12 @@ class OffsetForLeaderEpochHandler:
             result.leader_epoch, result.end_offset = log.end_offset_for_epoch(wanted.leader_epoch)
             if wanted.leader_epoch > log.latest_epoch:
                 result.error_code = self._replicas.error_if_ahead(Code.NONE)
-        elif log.damaged_from is not None:  # see `election.elect_longest`
-            result.end_offset = max(log.damaged_from + 1, log.high_watermark)
-        elif log.latest_epoch < 0 and log.start_offset == log.end_offset > 0:
-            result.leader_epoch, result.end_offset = EMPTIED_LOG_EPOCH, log.end_offset
+        elif log.damage.from_offset is not None:  # see `election.elect_longest`
+            result.end_offset = max(log.damage.from_offset + 1, log.offsets.high_watermark)
+        elif (
+            log.latest_epoch < 0 and log.offsets.log_start_offset == log.offsets.log_end_offset > 0
+        ):
+            result.leader_epoch, result.end_offset = EMPTIED_LOG_EPOCH, log.offsets.log_end_offset
         else:
             epoch = min(wanted.leader_epoch, log.latest_epoch)
             result.leader_epoch, result.end_offset = log.end_offset_for_epoch(epoch)

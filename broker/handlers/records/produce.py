@@ -129,14 +129,18 @@ class ProduceHandler:
                     continue
                 log = partition.log
                 result = PartitionProduceResponse(
-                    index=data.index, base_offset=base_offset, log_start_offset=log.start_offset
+                    index=data.index,
+                    base_offset=base_offset,
+                    log_start_offset=log.offsets.log_start_offset,
                 )
                 if log.config.message_timestamp_type != "CreateTime":
                     result.log_append_time_ms = timestamp
                 if acks < 0:
-                    waiting = log.high_watermark < end_offset or partition.awaits_flush(end_offset)
+                    waiting = log.offsets.high_watermark < end_offset or partition.awaits_flush(
+                        end_offset
+                    )
                 else:
-                    waiting = log.must_flush
+                    waiting = log.flusher.must_flush
                 if waiting:
                     unsettled.append((partition, end_offset, result))
                 results.append(result)

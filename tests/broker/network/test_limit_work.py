@@ -94,7 +94,7 @@ def test_others_are_served_between_the_searches_of_a_list_offsets():
         events.append("search")
         asyncio.get_running_loop().call_soon(events.append, "other")
 
-    log = SimpleNamespace(offset_for_time=search, high_watermark=0)
+    log = SimpleNamespace(offset_for_time=search, offsets=SimpleNamespace(high_watermark=0))
     partition = SimpleNamespace(log=log, isr=SimpleNamespace(epoch_start_offset=0))
     handler = ListOffsetsHandler(
         SimpleNamespace(leader=lambda *_: partition), Authorizer(AclConfig({}), None)

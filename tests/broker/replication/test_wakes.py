@@ -31,7 +31,7 @@ def test_a_write_wakes_each_follower_once_and_its_commit_wakes_none(reads):
         await asyncio.sleep(1)
         assert reads.count(False) == 2
         await asyncio.sleep(21)
-        assert [log_of(replica).high_watermark for replica in replicas] == [2, 2, 2]
+        assert [log_of(replica).offsets.high_watermark for replica in replicas] == [2, 2, 2]
 
     simulate(scenario())
 

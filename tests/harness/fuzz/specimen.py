@@ -28,7 +28,7 @@ async def _write():
         append(log, b"three", producer_id=2, base_sequence=n, transactional=True, **fields)
         end_transaction(log, 2, commit=n == 1, epoch=n)
         append(log, b"four", timestamp=START_MS + 4 * n + 2, epoch=n)
-    log.advance_high_watermark(log.end_offset)
+    log.advance_high_watermark(log.offsets.log_end_offset)
     log.advance_log_start_offset(2)
     await rig.stop()
     paths = [f"{folder}/{name}" for folder in ("/a", log.folder) for name in rig.disk.list(folder)]

@@ -175,26 +175,30 @@ async def _recover(rig, tampered):
         log = await rig.start()
     except DirectoryError:
         return
-    values, offset = {}, log.start_offset
+    values, offset = {}, log.offsets.log_start_offset
     while data := await log.load(offset, 300):
         for header, found in batches(data):
             offset = max(offset + 1, header.last_offset + 1)
             with suppress(WireError):  # sealed nonsense, which only its consumer can judge
                 values |= {record.offset: record.value for record in read_records(found)}
-        offset = min(offset, log.end_offset)
+        offset = min(offset, log.offsets.log_end_offset)
     owed = specimen.values_outside(tampered)
     if tampered.endswith("log-start-offset-checkpoint"):
-        owed = {offset: value for offset, value in owed.items() if offset >= log.start_offset}
+        owed = {
+            offset: value
+            for offset, value in owed.items()
+            if offset >= log.offsets.log_start_offset
+        }
     assert owed.items() <= values.items()
     with suppress(KafkaError):
         await log.offset_for_time(START_MS + 5)
         await log.offset_of_max_timestamp()
-    log.aborted_transactions(log.start_offset, log.end_offset)
+    log.aborted_transactions(log.offsets.log_start_offset, log.offsets.log_end_offset)
     log.assign_epoch_start_offset(9)
     last_offset = append(log, b"more", epoch=9)
     log = await rig.restart()
-    assert log.end_offset == last_offset + 1
-    log.start_offset = last_offset
+    assert log.offsets.log_end_offset == last_offset + 1
+    log.offsets.log_start_offset = last_offset
     assert await contents(log) == {last_offset: b"more"}
     await rig.stop()
 

@@ -61,11 +61,11 @@ class MemoryPartition:
 
     def __init__(self):
         self.name = TopicPartition(OFFSETS_TOPIC, 0)
-        self.log = self
+        self.log = self.offsets = self
         self.config = SimpleNamespace(max_message_bytes=1 << 20)
         self.is_leader = True
         self.leader_epoch = 0
-        self.start_offset = self.end_offset = self.high_watermark = 0
+        self.log_start_offset = self.log_end_offset = self.high_watermark = 0
         self.batches = []
         self.lagging = False
         self.refusal = Code.NONE
@@ -76,13 +76,13 @@ class MemoryPartition:
             raise KafkaError(self.refusal)
         if len(batch) > self.config.max_message_bytes:
             raise KafkaError(Code.MESSAGE_TOO_LARGE)
-        stored, base_offset = bytearray(batch), self.end_offset
+        stored, base_offset = bytearray(batch), self.log_end_offset
         stamp(stored, base_offset, 0)
         self.batches.append(stored)
-        self.end_offset = read_header(stored).last_offset + 1
+        self.log_end_offset = read_header(stored).last_offset + 1
         if not self.lagging:
-            self.high_watermark = self.end_offset
-        return base_offset, self.end_offset, 0
+            self.high_watermark = self.log_end_offset
+        return base_offset, self.log_end_offset, 0
 
     def when_committed(self, end_offset, callback, timeout_ms):
         if end_offset <= self.high_watermark:
@@ -92,7 +92,7 @@ class MemoryPartition:
 
     def catch_up(self, code=Code.NONE):
         """End the lag, and tell those who waited that it went well or ended with `code`."""
-        self.lagging, self.high_watermark = False, self.end_offset
+        self.lagging, self.high_watermark = False, self.log_end_offset
         waiting, self._waiting = self._waiting, []
         for callback in waiting:
             callback(code)
@@ -173,7 +173,7 @@ class Bench(Requests):
             for record in read_records(memoryview(batch)):
                 latest.pop(record.key, None)
                 latest[record.key] = record._replace(offset=0)
-        self.partition.batches, self.partition.end_offset = [], 0
+        self.partition.batches, self.partition.log_end_offset = [], 0
         self.partition.high_watermark = 0
         for record in latest.values():
             if record.value is not None:

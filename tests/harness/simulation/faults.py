@@ -251,7 +251,7 @@ class Faults:
 
     def _foreign_directories(self, machine):
         other = self._random.choice([m for m in self._world.brokers.values() if m is not machine])
-        usable = other.serving and not other.wiring.logs.failed_directories
+        usable = other.serving and not other.wiring.logs.directories.failed_paths
         return usable and not self._is_in_hand(machine) and slips.backup_of(other)
 
     def _back_up(self, machine):
@@ -373,7 +373,7 @@ class Faults:
 
 
 def _is_maimed(machine):
-    return machine.wiring.logs.failed_directories
+    return machine.wiring.logs.directories.failed_paths
 
 
 def _restart_if_maimed(machine):

@@ -35,7 +35,12 @@ class Invariants:
             return
         for partition in wiring.replicas.partitions.values():
             log = partition.log
-            now = log.high_watermark, log.end_offset, partition.state, log.version
+            now = (
+                log.offsets.high_watermark,
+                log.offsets.log_end_offset,
+                partition.state,
+                log.version,
+            )
             if (before := self._seen.get(partition)) != now and not log.closed:
                 self._seen[partition] = now
                 assert not before or before[2].leader_epoch <= partition.leader_epoch, (
@@ -49,13 +54,20 @@ class Invariants:
         log, where = partition.log, f"{partition.name} on {machine.name}"
         key = log.topic_id, partition.name
         truth = self._truths[key]
-        offsets = [log.start_offset, log.last_stable_offset, log.high_watermark, log.end_offset]
+        offsets = [
+            log.offsets.log_start_offset,
+            log.offsets.last_stable_offset,
+            log.offsets.high_watermark,
+            log.offsets.log_end_offset,
+        ]
         assert offsets == sorted(offsets), f"offsets out of order: {where} has {offsets}"
         if log.damaged:
-            truth.damaged_from = min(truth.damaged_from, log.damaged_from)
-        assert _agrees(machine, log, truth, log.high_watermark), f"replicas disagree: {where}"
-        if log.high_watermark > len(truth.epochs):
-            truth.epochs += map(log.epoch_at, range(len(truth.epochs), log.high_watermark))
+            truth.damaged_from = min(truth.damaged_from, log.damage.from_offset)
+        assert _agrees(machine, log, truth, log.offsets.high_watermark), (
+            f"replicas disagree: {where}"
+        )
+        if log.offsets.high_watermark > len(truth.epochs):
+            truth.epochs += map(log.epoch_at, range(len(truth.epochs), log.offsets.high_watermark))
             truth.committed_in = max(truth.committed_in, partition.leader_epoch)
         if partition.is_leader:
             leader = truth.leaders.setdefault(partition.leader_epoch, machine.id)
@@ -97,7 +109,11 @@ def _agrees(machine, log, truth, end_offset):
     An epoch is learned from its batches, and is lost with them.
     """
     last = min(end_offset, len(truth.epochs)) - 1
-    if last < log.start_offset or log.config.compacts or log.epoch_at(last) == truth.epochs[last]:
+    if (
+        last < log.offsets.log_start_offset
+        or log.config.compacts
+        or log.epoch_at(last) == truth.epochs[last]
+    ):
         return True
     return last >= truth.damaged_from and not any(
         header.base_offset <= last <= header.last_offset
@@ -107,7 +123,9 @@ def _agrees(machine, log, truth, end_offset):
 
 
 def _holds(machine, log, truth):
-    return log.end_offset >= len(truth.epochs) and _agrees(machine, log, truth, log.end_offset)
+    return log.offsets.log_end_offset >= len(truth.epochs) and _agrees(
+        machine, log, truth, log.offsets.log_end_offset
+    )
 
 
 def unconverged(world):
@@ -140,7 +158,11 @@ def _unsettled(world, key, state):
     replicas = [_replica(world.brokers[replica], key) for replica in state.replicas]
     if any(not partition or partition.leader_epoch != state.leader_epoch for partition in replicas):
         return f"a replica of {name} lacks its role"
-    ends = {end for p in replicas for end in (p.log.end_offset, p.log.high_watermark)}
+    ends = {
+        end
+        for p in replicas
+        for end in (p.log.offsets.log_end_offset, p.log.offsets.high_watermark)
+    }
     return f"{name} ends at {ends}" if len(ends) > 1 and name.topic != OFFSETS_TOPIC else None
 
 

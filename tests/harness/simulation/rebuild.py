@@ -20,11 +20,14 @@ def check_rebuild(machine, log):
     for segment, content in zip(log.segments, contents, strict=True):
         _check_indexes(machine, segment, [header for header, _ in content], where)
     for header, _ in everything:
-        if header.base_offset >= log.start_offset:
+        if header.base_offset >= log.offsets.log_start_offset:
             epoch = log.epoch_at(header.base_offset)
             assert epoch == header.leader_epoch, f"wrong epoch cache: {where}, {header}"
     # Producers are remembered for longer than the batches that compaction, retention or rot takes.
-    if not log.config.compacts and sum(h.count_ for h, _ in everything) == log.end_offset:
+    if (
+        not log.config.compacts
+        and sum(h.count_ for h, _ in everything) == log.offsets.log_end_offset
+    ):
         _check_producers(log, everything, where)
 
 

@@ -7,6 +7,7 @@ from broker.replication.partition import Partition
 from controller import elect_leaders
 from controller.controller import Controller
 from controller.decisions import leader_election
+from storage.log.damage import LogDamage
 from storage.log.flusher import LogFlusher
 from storage.log.log import Log
 from storage.producer_state.producers import ProducerStates
@@ -20,7 +21,7 @@ def wrap(patch, owner, name, replacement):
 def truncate_to_the_high_watermark(patch):
     def make_follower(original, partition, state):
         if state.leader_epoch != partition.leader_epoch:
-            partition.log.truncate_to(partition.log.high_watermark)
+            partition.log.truncate_to(partition.log.offsets.high_watermark)
         original(partition, state)
 
     wrap(patch, Partition, "make_follower", make_follower)
@@ -104,7 +105,7 @@ def overlook_a_fast_restart(patch):
 def count_records_before_their_flush(patch):
     def plan(original, flusher):
         original(flusher)
-        flusher._log.must_flush = False
+        flusher.must_flush = False
 
     wrap(patch, LogFlusher, "plan", plan)
 
@@ -126,7 +127,7 @@ def acknowledge_before_the_commit(patch):
 
 
 def serve_a_damaged_log(patch):
-    patch.setattr(Log, "unfit", False)
+    patch.setattr(LogDamage, "set_replaceable", lambda damage, replaceable: None)
 
 
 def keep_producers_of_truncated_batches(patch):

@@ -106,7 +106,7 @@ async def _contribute(world, machine, operator):
     host = world.host(process, world.random(f"recover {world.loop.now}"), machine.drive, lambda: 0)
     logs = LogManager(host, StorageConfig({"log.dirs": world.properties["log.dirs"]}))
     try:
-        owner = logs.open()
+        owner = logs.directories.open()
         found = await survey(host, owner, logs)
     finally:
         logs.release()

@@ -81,9 +81,9 @@ class Rig:
         tasks = Tasks(self.faults.append)
         self.host = Host(self.clock, self.random, None, self.disk, self._blocking, tasks)
         self.logs = LogManager(self.host, self.storage_config)
-        self.logs.on_failure = self.offline.extend
-        self.logs.open()
-        self.logs.claim(owner)
+        self.logs.watch_failures(self.offline.extend)
+        self.logs.directories.open()
+        self.logs.directories.claim(owner)
         await self.logs.load(self.config)
 
     async def start(self, owner=OWNER):
@@ -153,9 +153,9 @@ def end_transaction(log, producer_id, commit, producer_epoch=0, coordinator_epoc
 
 def fill(log, count, value_bytes=100):
     """Committed batches of one record, a millisecond apart, whose values tell their offsets."""
-    for offset in range(log.end_offset, log.end_offset + count):
+    for offset in range(log.offsets.log_end_offset, log.offsets.log_end_offset + count):
         append(log, value_at(offset, value_bytes), timestamp=START_MS + offset)
-    log.advance_high_watermark(log.end_offset)
+    log.advance_high_watermark(log.offsets.log_end_offset)
 
 
 def value_at(offset, value_bytes=100):
@@ -170,7 +170,7 @@ async def flush(log):
 
 async def fetch(log, offset, until_offset=None, max_bytes=1 << 20):
     """The batches that one read gives."""
-    until_offset = log.end_offset if until_offset is None else until_offset
+    until_offset = log.offsets.log_end_offset if until_offset is None else until_offset
     while True:
         try:
             region = log.read(offset, until_offset, max_bytes, True)
@@ -180,7 +180,7 @@ async def fetch(log, offset, until_offset=None, max_bytes=1 << 20):
 
 
 async def all_batches(log):
-    found, offset = [], log.start_offset
+    found, offset = [], log.offsets.log_start_offset
     while more := await fetch(log, offset):
         found += more
         offset = more[-1][0].last_offset + 1
@@ -194,7 +194,7 @@ async def contents(log):
         for header, batch in await all_batches(log)
         if not header.is_control
         for record in read_records(batch)
-        if record.offset >= log.start_offset
+        if record.offset >= log.offsets.log_start_offset
     }
 
 

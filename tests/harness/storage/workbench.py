@@ -30,8 +30,8 @@ async def workbench(directory, settings=None, properties=None):
     host.tasks.on_fault = faults.append
     config = StorageConfig({"log.dirs": str(directory), **(properties or {})})
     logs = LogManager(host, config)
-    logs.open()
-    logs.claim(MetaProperties("cluster", 1))
+    logs.directories.open()
+    logs.directories.claim(MetaProperties("cluster", 1))
     await logs.load(LogConfig({}))
     try:
         yield Workbench(host, logs, LogCleaner(host, config, logs.all), settings or {})
@@ -53,13 +53,13 @@ class Workbench:
         config = LogConfig(COMPACTED | settings)
         self.log = self.logs.get(partition) or self.logs.create(partition, b"i" * 16, config)
         self.log.configure(config)
-        self.log.advance_high_watermark(self.log.end_offset)
+        self.log.advance_high_watermark(self.log.offsets.log_end_offset)
         return self.log
 
     def append(self, batch):
         header = read_header(batch)
         offset = self.log.append_as_leader(memoryview(batch), header, 0, self.clock.ms)[0]
-        self.log.advance_high_watermark(self.log.end_offset)
+        self.log.advance_high_watermark(self.log.offsets.log_end_offset)
         return offset
 
     def write(self, text, *, producer=-1, **options):
@@ -114,9 +114,11 @@ class Workbench:
     def table(self):
         """The offset and value of each key, for a read_committed consumer that starts now."""
         log, table, aborting = self.log, {}, set()
-        ahead = log.aborted_transactions(log.start_offset, log.last_stable_offset)
+        ahead = log.aborted_transactions(
+            log.offsets.log_start_offset, log.offsets.last_stable_offset
+        )
         for header, batch in self.batches():
-            if header.base_offset >= log.last_stable_offset:
+            if header.base_offset >= log.offsets.last_stable_offset:
                 break
             aborting |= {producer for producer, first in ahead if first <= header.last_offset}
             ahead = [(producer, first) for producer, first in ahead if first > header.last_offset]

@@ -133,9 +133,9 @@ def test_an_answer_waits_for_the_replicas_and_a_quiet_heartbeat_writes_nothing(s
     joined = bench.send(group.enter("a"))
     assert not joined.done
     bench.partition.catch_up()
-    end_offset = bench.partition.end_offset
+    end_offset = bench.partition.log_end_offset
     bench.call(group.beat("a", 2, partitions(joined.response.assignment)))
-    assert bench.partition.end_offset == end_offset
+    assert bench.partition.log_end_offset == end_offset
 
 
 def test_a_removal_that_the_log_refuses_is_tried_again(start):

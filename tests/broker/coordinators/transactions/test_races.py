@@ -96,7 +96,7 @@ class Led:
 
     def __init__(self):
         self.name, self.leader_epoch = A, 0
-        self.log = SimpleNamespace(end_offset=5, producers={})
+        self.log = SimpleNamespace(offsets=SimpleNamespace(log_end_offset=5), producers={})
 
 
 @pytest.fixture

@@ -27,11 +27,11 @@ from storage import files
 from storage.cleaner import cleaner
 from storage.cleaner.record_filter import RecordFilter
 from storage.directories import meta_properties
+from storage.directories.directories import LogDirectories
 from storage.directories.directory import LogDirectory
 from storage.log import retention, scrubbing
 from storage.log.leader_epochs import LeaderEpochCache
 from storage.log.log import Log
-from storage.log_manager import LogManager
 from storage.producer_state import producers
 from storage.recovery import loader
 from tests.harness.simulation.fakes.disk import MemoryDisk, MemoryFile
@@ -55,14 +55,14 @@ def answer_for_an_epoch_never_seen(patch):
 
 def keep_an_epoch_without_records(patch):
     def truncate(original, log, offset):
-        return offset < log.end_offset and original(log, offset)
+        return offset < log.offsets.log_end_offset and original(log, offset)
 
     wrap(patch, Log, "truncate_to", truncate)
 
 
 def begin_an_epoch_with_its_first_record(patch):
     def append(original, log, data, header, epoch, now_ms):
-        log.epochs.begin(epoch, log.end_offset)
+        log.epochs.begin(epoch, log.offsets.log_end_offset)
         return original(log, data, header, epoch, now_ms)
 
     patch.setattr(Log, "assign_epoch_start_offset", _nothing)
@@ -171,7 +171,7 @@ def adopt_a_log_by_its_name(patch):
 
 
 def use_anybodys_disk(patch):
-    patch.setattr(LogManager, "check_owner", _nothing)
+    patch.setattr(LogDirectories, "check_owner", _nothing)
 
 
 def trust_a_damaged_log(patch):
@@ -227,9 +227,12 @@ def clean_a_producers_last_batch_away(patch):
 
 def clean_above_the_last_stable_offset(patch):
     def cleanable(original, log, now_ms):
-        stable, log.last_stable_offset = log.last_stable_offset, log.end_offset
+        stable, log.offsets.last_stable_offset = (
+            log.offsets.last_stable_offset,
+            log.offsets.log_end_offset,
+        )
         spans = list(original(log, now_ms))
-        log.last_stable_offset = stable
+        log.offsets.last_stable_offset = stable
         return spans
 
     wrap(patch, cleaner, "_cleanable", cleanable)
@@ -237,9 +240,12 @@ def clean_above_the_last_stable_offset(patch):
 
 def delete_above_the_high_watermark(patch):
     def expire(original, log, now_ms):
-        committed, log.high_watermark = log.high_watermark, log.end_offset
+        committed, log.offsets.high_watermark = (
+            log.offsets.high_watermark,
+            log.offsets.log_end_offset,
+        )
         original(log, now_ms)
-        log.high_watermark = committed
+        log.offsets.high_watermark = committed
 
     wrap(patch, retention, "expire", expire)
 
@@ -255,7 +261,7 @@ def check_a_leaders_sequences(patch):
 
 def refuse_a_straddling_batch(patch):
     def append(original, log, data, now_ms):
-        if read_header(data).base_offset < log.end_offset:
+        if read_header(data).base_offset < log.offsets.log_end_offset:
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
         original(log, data, now_ms)
 
@@ -269,7 +275,7 @@ def remember_one_batch(patch):
 def forget_producers_with_their_records(patch):
     def expire(original, log, now_ms):
         original(log, now_ms)
-        if log.start_offset == log.end_offset:
+        if log.offsets.log_start_offset == log.offsets.log_end_offset:
             log.producers.clear()
 
     wrap(patch, retention, "expire", expire)
@@ -316,7 +322,7 @@ def take_offsets_from_any_member(patch):
 
 def load_to_the_high_watermark(patch):
     def replay(original, shard, machine, header, batch):
-        if header.last_offset < shard.partition.log.high_watermark:
+        if header.last_offset < shard.partition.log.offsets.high_watermark:
             original(shard, machine, header, batch)
 
     wrap(patch, ShardRunner, "_replay_batch", replay)

@@ -182,8 +182,8 @@ def once(world, condition, action):
 
 def at_next_commit(world, leader, action, name=NAME):
     """Act when the leader has moved its high watermark, and no follower knows."""
-    log, before = log_of(leader, name), log_of(leader, name).high_watermark
-    once(world, lambda: log.high_watermark > before, action)
+    log, before = log_of(leader, name), log_of(leader, name).offsets.high_watermark
+    once(world, lambda: log.offsets.high_watermark > before, action)
 
 
 def part(world, machine, *others):

@@ -21,8 +21,8 @@ def test_a_transaction_times_out_although_the_wall_clock_is_set_back(restarts):
         if restarts:
             only.stop()
         await asyncio.sleep(TIMEOUT_S - 10)
-        assert log_of(only).last_stable_offset == 0
+        assert log_of(only).offsets.last_stable_offset == 0
         await asyncio.sleep(30)
-        assert log_of(only).last_stable_offset == 2
+        assert log_of(only).offsets.last_stable_offset == 2
 
     simulate(story())

@@ -100,7 +100,7 @@ def test_no_partition_has_two_owners_and_each_coordinator_loads_the_same_group(s
         assert before.group_state == "Stable"
         for machine in world.brokers.values():
             log = machine.wiring.logs.get((OFFSETS_TOPIC, 0))
-            assert log.first_dirty_offset > log.end_offset // 2
+            assert log.offsets.first_dirty_offset > log.offsets.log_end_offset // 2
         await fail_over(world)
         assert await describe(admin) == before
 

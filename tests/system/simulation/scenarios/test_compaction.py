@@ -110,7 +110,7 @@ async def test_a_marker_outlives_a_record_with_its_key_and_goes_only_after_its_d
     assert markers() == [2, 4], "the marker is gone"
     replace_disk(third)
     await converged(world)
-    assert log_of(third).last_stable_offset == log_of(third).end_offset
+    assert log_of(third).offsets.last_stable_offset == log_of(third).offsets.log_end_offset
     await overwrite(world, first, b"early")
     assert (b"early" in stored_values(first), markers()) == (False, [2, 4])
     await asyncio.sleep(25)
@@ -153,9 +153,10 @@ async def test_retention_stops_at_the_high_watermark():
     part(world, first, second, third)
     await produce(world, first, batch(b"uncommitted"), acks=1)
     await asyncio.sleep(15)
-    assert (log_of(first).start_offset, stored_values(first)) == (1, [b"uncommitted"]), (
-        "deleted unread"
-    )
+    assert (log_of(first).offsets.log_start_offset, stored_values(first)) == (
+        1,
+        [b"uncommitted"],
+    ), "deleted unread"
 
 
 @scenario((rules.check_a_leaders_sequences, "stuck"))

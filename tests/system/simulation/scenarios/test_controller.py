@@ -273,7 +273,7 @@ async def test_a_late_order_to_delete_spares_a_replica_that_was_assigned_again()
     await converged(world)
     world.wires.retry_stalled()
     await asyncio.sleep(5)
-    assert log_of(third).end_offset == 1
+    assert log_of(third).offsets.log_end_offset == 1
 
 
 @scenario()
@@ -285,7 +285,7 @@ async def test_an_order_to_delete_is_fenced_by_the_leader_epoch_and_the_topic_id
     [stale] = (await order_to_delete(world, first, leader_epoch=0)).partition_errors
     assert stale.error_code == Code.FENCED_LEADER_EPOCH
     await order_to_delete(world, first, topic_id=b"an earlier topic")
-    assert log_of(first).end_offset == 1
+    assert log_of(first).offsets.log_end_offset == 1
     await order_to_delete(world, first)
     assert not log_of(first)
 

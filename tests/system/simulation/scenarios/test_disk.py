@@ -189,10 +189,10 @@ async def test_a_failed_fsync_is_not_tried_again():
         first.drive.fail(SEGMENT)
         world.wires.later(0.02, first.drive.heal)
 
-    once(world, lambda: log.end_offset == 2, fail_for_a_moment)
+    once(world, lambda: log.offsets.log_end_offset == 2, fail_for_a_moment)
     with suppress(OSError):  # its only directory has failed, so it exits
         assert (await produce(world, first, batch(b"second"))).error_code, "acknowledged"
-    assert (log.closed, log.recovery_point) == (True, 1)
+    assert (log.closed, log.offsets.recovery_point) == (True, 1)
     await leads(world, second)
     assert await values(world) in ([b"first"], [b"first", b"second"])  # it may have been copied
 
@@ -262,7 +262,7 @@ async def test_a_slow_fsync_holds_up_only_those_who_wait_for_it():
     assert await write(world, b"first")
     only.disk_delay_s = 10
     waiting = world.spawn(produce(world, only, batch(b"second")))
-    await wait(world, lambda: log_of(only).end_offset == 2, "no append")
+    await wait(world, lambda: log_of(only).offsets.log_end_offset == 2, "no append")
     assert (await fetched(world, only, 0)).high_watermark == 1
     assert not waiting.done()
     assert (await waiting).base_offset == 1

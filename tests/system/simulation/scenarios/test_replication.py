@@ -63,7 +63,7 @@ async def test_a_restarted_follower_keeps_what_is_above_its_high_watermark():
     await shut_down(world, second)
     second.start()
     await serves(world, second)
-    assert log_of(second).high_watermark == 1
+    assert log_of(second).offsets.high_watermark == 1
     first.crash()
     await leads(world, second)
     heal(world)
@@ -77,7 +77,7 @@ async def with_an_epoch_that_the_leader_never_saw(*written):
     world, first, second, third, _ = await staged(STEADY)
     part(world, second, first, third)
     await produce(world, first, batch(b"of epoch 0"), acks=1)
-    await wait(world, lambda: log_of(third).end_offset == 2, "no copy")
+    await wait(world, lambda: log_of(third).offsets.log_end_offset == 2, "no copy")
     await hand_lead_to(world, second)
     for value in written:
         await produce(world, second, batch(value), acks=1)
@@ -85,7 +85,9 @@ async def with_an_epoch_that_the_leader_never_saw(*written):
     await produce(world, third, batch(b"of epoch 2"), acks=1)
     assert log_of(second).latest_epoch == 1
     heal(world)
-    await world.until(lambda: log_of(second).end_offset < 3 and "it does not catch up", 4)
+    await world.until(
+        lambda: log_of(second).offsets.log_end_offset < 3 and "it does not catch up", 4
+    )
     assert await values(world) == [b"first", b"of epoch 0", b"of epoch 2"]
     check_copies(world)
 
@@ -129,7 +131,7 @@ async def test_reaching_a_new_leaders_lagging_high_watermark_does_not_admit_a_fo
     once(world, lambda: follower.end_offset == 1, lambda: part(world, second, third))
     third.start()
     await asyncio.sleep(5)
-    assert follower.end_offset == log_of(second).high_watermark == 1
+    assert follower.end_offset == log_of(second).offsets.high_watermark == 1
     assert world.state(*NAME).isr == (second.id,)
     heal(world)
     first.start()
@@ -312,12 +314,16 @@ async def test_a_fetch_response_that_arrives_after_an_election_is_dropped():
     """8. The old leader's records would enter the new leader's epoch (KAFKA-13207)."""
     world, first, second, third, _ = await staged(STEADY)
     await place(world, "other", [first, second])  # keeps the fetcher and its connection alive
-    once(world, lambda: log_of(first).end_offset == 2, lambda: part(world, first, second, third))
+    once(
+        world,
+        lambda: log_of(first).offsets.log_end_offset == 2,
+        lambda: part(world, first, second, third),
+    )
     await produce(world, first, batch(b"late"), acks=1)
     await hand_lead_to(world, second)
     heal(world)
     await asyncio.sleep(4)
-    assert log_of(second).end_offset == 1
+    assert log_of(second).offsets.log_end_offset == 1
     assert await values(world) == [b"first"]
 
 
@@ -329,19 +335,19 @@ async def test_a_diverged_fetch_moves_no_high_watermark():
     await produce(world, first, batch(b"diverged"), acks=1)
     await hand_lead_to(world, second)
     await produce(world, second, batch(b"second"), acks=1)
-    await wait(world, lambda: log_of(third).end_offset == 2, "no copy")
+    await wait(world, lambda: log_of(third).offsets.log_end_offset == 2, "no copy")
     answer = await fetched(world, second, 2, first, current_leader_epoch=1, last_fetched_epoch=0)
     assert answer.diverging_epoch.end_offset == 1
-    assert log_of(second).high_watermark == 1, "counted"
+    assert log_of(second).offsets.high_watermark == 1, "counted"
     first.crash()
-    await wait(world, lambda: log_of(second).high_watermark == 2, "no commit")
+    await wait(world, lambda: log_of(second).offsets.high_watermark == 2, "no commit")
     heal(world)
     first.start()
     when_cut = []
     once(
         world,
-        lambda: first.serving and log_of(first).end_offset == 1,
-        lambda: when_cut.append(log_of(first).high_watermark),
+        lambda: first.serving and log_of(first).offsets.log_end_offset == 1,
+        lambda: when_cut.append(log_of(first).offsets.high_watermark),
     )
     assert await values(world) == [b"first", b"second"]
     assert when_cut in ([0], [1])
@@ -359,7 +365,7 @@ async def test_a_follower_of_an_idle_log_hears_the_high_watermark_after_it_has_t
     heal(world)
     first.start()
     await converged(world)
-    assert log_of(first).high_watermark == 2
+    assert log_of(first).offsets.high_watermark == 2
 
 
 @scenario((seeded.report_a_new_leaders_lagging_end, "went back"))

@@ -101,7 +101,7 @@ async def test_a_producer_is_known_and_its_zombie_fenced_after_retention_took_it
     world, first, second, *_ = await staged(settings={"retention.ms": "5000"})
     data = sent(b"second", 0, epoch=1)
     await produce(world, first, data)
-    await wait(world, lambda: log_of(second).start_offset == 2, "nothing is deleted")
+    await wait(world, lambda: log_of(second).offsets.log_start_offset == 2, "nothing is deleted")
     first.crash()
     await leads(world, second)
     zombie = await produce(world, second, sent(b"zombie", 0))
@@ -268,7 +268,7 @@ async def test_a_new_coordinator_knows_a_commit_above_its_high_watermark():
     first.crash()
     await leads(world, second, OFFSETS)
     await asyncio.sleep(1)
-    assert log_of(second, OFFSETS).high_watermark == 0
+    assert log_of(second, OFFSETS).offsets.high_watermark == 0
     heal(world)
     assert await committed_offset(world) == 1, "forgotten"
 
@@ -282,8 +282,8 @@ async def test_a_new_coordinator_finishes_a_prepared_commit_and_fences_the_old_o
     at_next_commit(world, second, second.crash, STATES)
     with suppress(OSError):
         await producer.end(commit=True)
-    assert log_of(first).end_offset == 2
-    await wait(world, lambda: log_of(first).last_stable_offset == 3, "no marker")
+    assert log_of(first).offsets.log_end_offset == 2
+    await wait(world, lambda: log_of(first).offsets.last_stable_offset == 3, "no marker")
     stale = WritableTxnMarker(
         **producer.identity,
         transaction_result=False,

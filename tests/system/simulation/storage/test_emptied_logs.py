@@ -89,6 +89,6 @@ def test_a_follower_keeps_no_records_that_its_leader_can_no_longer_compare(uncom
         await leads(world, second)
         first.start()
         await isr_is(world, first, second)
-        assert (log_of(first).end_offset, log_of(first).size_bytes) == (3, 0)
+        assert (log_of(first).offsets.log_end_offset, log_of(first).size_bytes) == (3, 0)
 
     simulate(story())

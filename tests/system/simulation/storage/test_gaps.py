@@ -89,7 +89,7 @@ async def test_a_consumer_reaches_the_end_of_a_log_that_ends_in_a_gap():
     world, only = await with_a_lost_tail()
     assert await values(world) == [b"first"]
     assert await values(world) == [b"first"]
-    assert log_of(only).end_offset == 3
+    assert log_of(only).offsets.log_end_offset == 3
 
 
 @pytest.mark.parametrize("restart", [False, True])

@@ -147,7 +147,7 @@ async def test_a_clean_restart_is_intact_also_with_a_new_directory_order_and_a_d
     world.properties["log.dirs"] = f"/more,{DATA}"
     only.start()
     await converged(world)
-    assert only.wiring.logs.previous_broker_epoch != NO_EPOCH
+    assert only.wiring.logs.directories.previous_broker_epoch != NO_EPOCH
 
 
 @scenario()

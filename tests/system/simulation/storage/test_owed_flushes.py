@@ -45,7 +45,7 @@ async def test_a_follower_that_is_elected_during_its_flush_commits_the_records()
     second.disk_delay_s = 5
     await produce(world, first, batch(b"second"), acks=1)
     await hand_lead_to(world, second)
-    assert log_of(second).must_flush
+    assert log_of(second).flusher.must_flush
     second.disk_delay_s = DISK_DELAY_S
     assert await values(world) == [b"first", b"second"]
 
@@ -57,7 +57,7 @@ async def test_a_leader_commits_what_was_unflushed_when_the_setting_came():
     await produce(world, first, batch(b"second"), acks=1)
     first.disk_delay_s = 3
     await Admin(world.client("admin")).alter_configs(NAME.topic, FLUSHED)
-    await wait(world, lambda: log_of(first).must_flush, "the setting has not come")
+    await wait(world, lambda: log_of(first).flusher.must_flush, "the setting has not come")
     heal(world)
     assert await values(world) == [b"first", b"second"]
 
@@ -67,9 +67,9 @@ async def test_a_follower_does_not_vouch_for_unflushed_records_to_a_new_leader()
     world, first, second, third, _ = await staged(STEADY, FLUSHED)
     third.disk_delay_s = 8
     await produce(world, first, batch(b"second"), acks=1)
-    await wait(world, lambda: log_of(third).end_offset == 2, "it has not copied")
+    await wait(world, lambda: log_of(third).offsets.log_end_offset == 2, "it has not copied")
     await hand_lead_to(world, second)
     await asyncio.sleep(0.3)
-    assert (log_of(third).recovery_point, log_of(second).high_watermark) == (1, 1)
+    assert (log_of(third).offsets.recovery_point, log_of(second).offsets.high_watermark) == (1, 1)
     third.disk_delay_s = DISK_DELAY_S
     assert await values(world) == [b"first", b"second"]

@@ -138,7 +138,7 @@ async def test_a_follower_in_sync_that_is_sent_rot_has_its_leader_check_at_once(
     third.process.paused = True
     await produce(world, leader, batch(b"6"), acks=1)  # answers the fetch that was waiting
     await produce(world, leader, batch(b"7"), acks=1)
-    await wait(world, lambda: log_of(second).end_offset == 8, "the second has no copy")
+    await wait(world, lambda: log_of(second).offsets.log_end_offset == 8, "the second has no copy")
     rot(leader, 7)
     third.process.resume()
     await asyncio.sleep(1)
@@ -162,7 +162,7 @@ async def test_a_replica_that_has_cut_its_log_is_not_elected_for_having_been_eli
     world, leader, follower, *_ = await written(2)
     part(world, leader, follower)
     await finds_rot(follower, 2)
-    await wait(world, lambda: log_of(follower).end_offset == 2, "the log is not cut")
+    await wait(world, lambda: log_of(follower).offsets.log_end_offset == 2, "the log is not cut")
     await shut_down(world, leader)
     await asyncio.sleep(5)
     assert world.state(*NAME).leader == NO_LEADER
@@ -186,7 +186,7 @@ async def test_a_fetch_from_before_the_cut_does_not_bring_a_replica_back_into_th
     epoch = world.state(*NAME).leader_epoch
     part(world, leader, follower)
     await finds_rot(follower, 2)
-    await wait(world, lambda: log_of(follower).end_offset == 2, "the log is not cut")
+    await wait(world, lambda: log_of(follower).offsets.log_end_offset == 2, "the log is not cut")
     await asyncio.sleep(1)
     await fetched(world, leader, len(VALUES), follower, current_leader_epoch=epoch)
     await asyncio.sleep(1)
@@ -201,7 +201,9 @@ def test_rot_in_the_last_full_copy_costs_one_batch_and_not_the_end_of_the_log(fi
         allow_losses(world)
         part(world, leader, follower)
         await finds_rot(leader, first)
-        await wait(world, lambda: log_of(leader).end_offset == first, "the log is not cut")
+        await wait(
+            world, lambda: log_of(leader).offsets.log_end_offset == first, "the log is not cut"
+        )
         await finds_rot(follower, second)
         await asyncio.sleep(2)
         heal(world)
@@ -290,7 +292,10 @@ def test_a_damaged_replica_stays_offline_while_the_controller_refuses_its_report
         await finds_rot(leader, 2)
         await leads(world, follower)
         await asyncio.sleep(20)
-        assert (world.state(*NAME).isr, log_of(leader).end_offset) == ((follower.id,), len(VALUES))
+        assert (world.state(*NAME).isr, log_of(leader).offsets.log_end_offset) == (
+            (follower.id,),
+            len(VALUES),
+        )
         monkeypatch.undo()
         await check_whole(world)
 

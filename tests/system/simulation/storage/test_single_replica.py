@@ -54,12 +54,12 @@ async def test_writers_share_an_fsync_and_no_consumer_sees_their_records_before_
     await produce(world, only, batch(b"first"))
     log, rounds = log_of(only), set()
     only.disk_delay_s = 4
-    once(world, lambda: rounds.add(log.recovery_point), None)
+    once(world, lambda: rounds.add(log.offsets.recovery_point), None)
     writes = [world.spawn(produce(world, only, batch(b"more"))) for _ in range(20)]
-    await wait(world, lambda: log.end_offset == 21, "no append")
-    assert (await fetched(world, only, 0)).high_watermark <= log.recovery_point < 21
+    await wait(world, lambda: log.offsets.log_end_offset == 21, "no append")
+    assert (await fetched(world, only, 0)).high_watermark <= log.offsets.recovery_point < 21
     assert not any(result.error_code for result in await asyncio.gather(*writes))
-    assert (log.high_watermark, log.recovery_point) == (21, 21)
+    assert (log.offsets.high_watermark, log.offsets.recovery_point) == (21, 21)
     assert len(rounds) <= 3
 
 
@@ -69,10 +69,10 @@ async def test_acks_1_stays_on_the_page_cache_and_does_not_wait_for_another_writ
     await produce(world, only, batch(b"first"), acks=1)
     await asyncio.sleep(10)
     log = log_of(only)
-    assert (log.high_watermark, log.recovery_point) == (1, 0)
+    assert (log.offsets.high_watermark, log.offsets.recovery_point) == (1, 0)
     only.disk_delay_s = 5
     waiting = world.spawn(produce(world, only, batch(b"second")))
-    await wait(world, lambda: log.end_offset == 2, "no append")
+    await wait(world, lambda: log.offsets.log_end_offset == 2, "no append")
     assert (await produce(world, only, batch(b"third"), acks=1)).base_offset == 2
     assert not waiting.done()
     only.disk_delay_s = DISK_DELAY_S
@@ -92,7 +92,7 @@ def test_a_flush_setting_replaces_the_default(settings, properties):
     async def story():
         world, only = await alone(settings, properties)
         assert not (await produce(world, only, batch(b"first"))).error_code
-        assert (log_of(only).high_watermark, log_of(only).recovery_point) == (1, 0)
+        assert (log_of(only).offsets.high_watermark, log_of(only).offsets.recovery_point) == (1, 0)
 
     simulate(story())
 
@@ -102,13 +102,13 @@ async def test_the_default_returns_when_the_setting_is_removed():
     world, only = await alone({"flush.messages": str(MAX_LONG)})
     await produce(world, only, batch(b"first"))
     await Admin(world.client("admin")).alter_configs(NAME.topic, {"flush.messages": None})
-    await wait(world, lambda: log_of(only).recovery_point == 1, "no flush")
+    await wait(world, lambda: log_of(only).offsets.recovery_point == 1, "no flush")
 
 
 @scenario()
 async def test_a_replicated_partition_stays_on_the_page_cache():
     _, *replicas, _ = await staged()
-    assert [log_of(machine).recovery_point for machine in replicas] == [0, 0, 0]
+    assert [log_of(machine).offsets.recovery_point for machine in replicas] == [0, 0, 0]
 
 
 @pytest.mark.parametrize("first_acks", [1, -1])
@@ -117,9 +117,13 @@ def test_the_retry_of_an_unflushed_batch_waits_for_the_fsync(first_acks):
         world, only = await alone()
         only.disk_delay_s = 3
         world.spawn(produce(world, only, batch(b"once", **RETRIED), first_acks))
-        await wait(world, lambda: log_of(only).end_offset == 1, "no append")
+        await wait(world, lambda: log_of(only).offsets.log_end_offset == 1, "no append")
         retry = await produce(world, only, batch(b"once", **RETRIED))
-        assert (retry.error_code, retry.base_offset, log_of(only).recovery_point) == (0, 0, 1)
+        assert (retry.error_code, retry.base_offset, log_of(only).offsets.recovery_point) == (
+            0,
+            0,
+            1,
+        )
 
     simulate(story())
 
@@ -129,12 +133,12 @@ async def test_records_that_survived_a_crash_in_the_page_cache_are_flushed_befor
     world, only = await alone()
     await produce(world, only, batch(b"first"))
     await asyncio.sleep(6)  # for a recovery point
-    once(world, lambda: log_of(only).end_offset == 2, only.crash)
+    once(world, lambda: log_of(only).offsets.log_end_offset == 2, only.crash)
     await asyncio.gather(produce(world, only, batch(b"second")), return_exceptions=True)
     await asyncio.sleep(10)  # its session ends, so that it will lead before its flush is over
     only.disk_delay_s = 2
     only.start()
-    await world.until(lambda: not only.wiring or log_of(only).high_watermark < 2, 60)
+    await world.until(lambda: not only.wiring or log_of(only).offsets.high_watermark < 2, 60)
     assert await after_a_power_loss(world, only) == [b"first", b"second"]
 
 
@@ -185,6 +189,14 @@ async def test_a_single_replica_moves_to_another_broker_and_then_gains_copies():
     assert await moved_to(world, second) == [b"first"]
     await reassign(world.client("admin"), NAME, [second.id, first.id, third.id])
     await converged(world)
-    assert [log_of(machine).recovery_point for machine in (first, second, third)] == [1, 1, 1]
+    assert [log_of(machine).offsets.recovery_point for machine in (first, second, third)] == [
+        1,
+        1,
+        1,
+    ]
     assert not (await produce(world, second, batch(b"second"))).error_code
-    assert [log_of(machine).recovery_point for machine in (first, second, third)] == [1, 1, 1]
+    assert [log_of(machine).offsets.recovery_point for machine in (first, second, third)] == [
+        1,
+        1,
+        1,
+    ]

@@ -46,7 +46,9 @@ async def trims(random, rounds):
         await asyncio.sleep(random.choice([0, random.random()]))
         for _ in range(random.choice([1, 2])):  # the second time there is nothing to wait for
             assert await trim(world, leader, offset) == (0, offset)
-            assert [log_of(replica).start_offset for replica in replicas] == [offset] * 3
+            assert [log_of(replica).offsets.log_start_offset for replica in replicas] == [
+                offset
+            ] * 3
 
 
 @pytest.mark.parametrize("seed", range(2))
