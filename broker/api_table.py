@@ -4,7 +4,6 @@ A family's modules are imported at its first request, so a broker starts without
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from broker.network.request_context import Handler
@@ -74,12 +73,13 @@ def _records(wiring: "Wiring") -> None:
 
     @serve(apis.INIT_PRODUCER_ID)
     def init_producer_id() -> Sequence[Handler]:
-        from broker.handlers.transactions.init_producer_id import InitProducerId
+        from broker.handlers.transactions.init_producer_id import InitProducerIdHandler
 
-        handler = InitProducerId(
-            wiring.producer_ids, lambda: wiring.transactions, wiring.authorizer
-        )
-        return [handler.handle]
+        return [
+            InitProducerIdHandler(
+                wiring.transactions, wiring.producer_ids, wiring.authorizer
+            ).handle
+        ]
 
 
 def _cluster(wiring: "Wiring") -> None:
@@ -96,9 +96,11 @@ def _cluster(wiring: "Wiring") -> None:
 
     @serve(apis.FIND_COORDINATOR)
     def find_coordinator() -> Sequence[Handler]:
-        from broker.handlers.groups.find_coordinator import FindCoordinator
+        from broker.handlers.groups.find_coordinator import FindCoordinatorHandler
 
-        return [FindCoordinator(wiring.metadata, wiring.auto_create, wiring.authorizer).handle]
+        return [
+            FindCoordinatorHandler(wiring.metadata, wiring.auto_create, wiring.authorizer).handle
+        ]
 
     @serve(apis.UPDATE_METADATA, apis.LEADER_AND_ISR, apis.STOP_REPLICA)
     def roles() -> Sequence[Handler]:
@@ -185,37 +187,52 @@ def _groups(wiring: "Wiring") -> None:
 
     @serve(apis.JOIN_GROUP, apis.SYNC_GROUP, apis.HEARTBEAT, apis.LEAVE_GROUP)
     def membership() -> Sequence[Handler]:
-        from broker.handlers.groups.join_group import GroupMembership
+        from broker.handlers.groups.heartbeat import HeartbeatHandler
+        from broker.handlers.groups.join_group import JoinGroupHandler
+        from broker.handlers.groups.leave_group import LeaveGroupHandler
+        from broker.handlers.groups.sync_group import SyncGroupHandler
 
-        handler = GroupMembership(wiring.groups, wiring.authorizer)
-        return handler.join, handler.sync, handler.heartbeat, handler.leave
+        return [
+            JoinGroupHandler(wiring.groups, wiring.authorizer).handle,
+            SyncGroupHandler(wiring.groups, wiring.authorizer).handle,
+            HeartbeatHandler(wiring.groups, wiring.authorizer).handle,
+            LeaveGroupHandler(wiring.groups, wiring.authorizer).handle,
+        ]
 
     @serve(apis.CONSUMER_GROUP_HEARTBEAT, apis.CONSUMER_GROUP_DESCRIBE)
     def consumer_groups() -> Sequence[Handler]:
-        from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroups
+        from broker.handlers.groups.consumer_group_describe import ConsumerGroupDescribeHandler
+        from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroupHeartbeatHandler
 
-        handler = ConsumerGroups(wiring.groups, wiring.authorizer)
-        return handler.heartbeat, handler.describe
+        return [
+            ConsumerGroupHeartbeatHandler(wiring.groups, wiring.authorizer).handle,
+            ConsumerGroupDescribeHandler(wiring.groups, wiring.authorizer).handle,
+        ]
 
     @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
     def offsets() -> Sequence[Handler]:
-        from broker.handlers.groups.flush_before_commit import flush_before
-        from broker.handlers.groups.offset_commit import GroupOffsets
+        from broker.handlers.groups.offset_commit import flush_before
+        from broker.handlers.groups.offset_delete import OffsetDeleteHandler
         from broker.handlers.legacy.zookeeper_offsets import ZooKeeperOffsetsHandler
 
-        handler = GroupOffsets(wiring.groups, wiring.authorizer)
+        delete = OffsetDeleteHandler(wiring.groups, wiring.authorizer)
         every_version = ZooKeeperOffsetsHandler(
-            handler, wiring.settings, wiring.metadata, wiring.authorizer
+            wiring.groups, wiring.settings, wiring.metadata, wiring.authorizer
         )
         commit = flush_before(every_version.commit, wiring.replicas, wiring.authorizer)
-        return commit, every_version.fetch, handler.delete
+        return commit, every_version.fetch, delete.handle
 
     @serve(apis.LIST_GROUPS, apis.DESCRIBE_GROUPS, apis.DELETE_GROUPS)
     def admin() -> Sequence[Handler]:
-        from broker.handlers.groups.describe_groups import GroupAdmin
+        from broker.handlers.groups.delete_groups import DeleteGroupsHandler
+        from broker.handlers.groups.describe_groups import DescribeGroupsHandler
+        from broker.handlers.groups.list_groups import ListGroupsHandler
 
-        handler = GroupAdmin(wiring.groups, wiring.authorizer)
-        return handler.list, handler.describe, handler.delete
+        return [
+            ListGroupsHandler(wiring.groups, wiring.authorizer).handle,
+            DescribeGroupsHandler(wiring.groups, wiring.authorizer).handle,
+            DeleteGroupsHandler(wiring.groups, wiring.authorizer).handle,
+        ]
 
 
 def _transactions(wiring: "Wiring") -> None:
@@ -223,30 +240,40 @@ def _transactions(wiring: "Wiring") -> None:
 
     @serve(apis.ADD_PARTITIONS_TO_TXN, apis.ADD_OFFSETS_TO_TXN, apis.END_TXN)
     def course() -> Sequence[Handler]:
-        from broker.handlers.transactions.add_partitions_to_txn import Transactions
+        from broker.handlers.transactions.add_offsets_to_txn import AddOffsetsToTxnHandler
+        from broker.handlers.transactions.add_partitions_to_txn import AddPartitionsToTxnHandler
+        from broker.handlers.transactions.end_txn import EndTxnHandler
 
-        handler = Transactions(
-            wiring.transactions, wiring.config.offsets_partitions, wiring.authorizer
-        )
-        return handler.add_partitions, handler.add_offsets, handler.end
+        return [
+            AddPartitionsToTxnHandler(wiring.transactions, wiring.authorizer).handle,
+            AddOffsetsToTxnHandler(
+                wiring.transactions, wiring.config.offsets_partitions, wiring.authorizer
+            ).handle,
+            EndTxnHandler(wiring.transactions, wiring.authorizer).handle,
+        ]
 
     @serve(apis.WRITE_TXN_MARKERS)
     def markers() -> Sequence[Handler]:
-        from broker.handlers.transactions.add_partitions_to_txn import write_markers
+        from broker.handlers.transactions.write_txn_markers import WriteTxnMarkersHandler
 
-        return [partial(write_markers, wiring.markers, wiring.authorizer)]
+        return [WriteTxnMarkersHandler(wiring.markers, wiring.authorizer).handle]
 
     @serve(apis.TXN_OFFSET_COMMIT)
     def offsets() -> Sequence[Handler]:
-        from broker.handlers.groups.flush_before_commit import flush_before
-        from broker.handlers.transactions.txn_offset_commit import TransactionOffsets
+        from broker.handlers.groups.offset_commit import flush_before
+        from broker.handlers.transactions.txn_offset_commit import TxnOffsetCommitHandler
 
-        handler = TransactionOffsets(wiring.groups, wiring.verifier, wiring.authorizer)
-        return [flush_before(handler.commit, wiring.replicas, wiring.authorizer)]
+        handler = TxnOffsetCommitHandler(wiring.groups, wiring.verifier, wiring.authorizer)
+        return [flush_before(handler.handle, wiring.replicas, wiring.authorizer)]
 
     @serve(apis.DESCRIBE_PRODUCERS, apis.DESCRIBE_TRANSACTIONS, apis.LIST_TRANSACTIONS)
     def admin() -> Sequence[Handler]:
-        from broker.handlers.transactions.describe_transactions import TransactionAdmin
+        from broker.handlers.transactions.describe_producers import DescribeProducersHandler
+        from broker.handlers.transactions.describe_transactions import DescribeTransactionsHandler
+        from broker.handlers.transactions.list_transactions import ListTransactionsHandler
 
-        handler = TransactionAdmin(wiring.transactions, wiring.replicas, wiring.authorizer)
-        return handler.describe_producers, handler.describe, handler.list
+        return [
+            DescribeProducersHandler(wiring.replicas, wiring.authorizer).handle,
+            DescribeTransactionsHandler(wiring.transactions, wiring.authorizer).handle,
+            ListTransactionsHandler(wiring.transactions, wiring.authorizer).handle,
+        ]

@@ -1,23 +1,20 @@
-"""The group coordinator: a `GroupMetadataManager` on the shards of `__consumer_offsets` that we lead."""
+"""The group coordinator, on the partitions of `__consumer_offsets` that we lead."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.config import GroupCoordinatorConfig
-from broker.coordinators.groups.metadata_manager import GroupMetadataManager, topic_id
-from broker.coordinators.groups.offsets.committed import StoredCommit
+from broker.coordinators.groups.consumer.group import ConsumerGroup
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.runtime.chain import Chain, run_chain
 from broker.coordinators.runtime.runtime import CoordinatorRuntime, ShardRunner
 from broker.coordinators.runtime.shard import Effects, Waiter
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
-from protocol.errors import Code, KafkaError
+from protocol.errors import Code
 from protocol.names import OFFSETS_TOPIC
-
-if TYPE_CHECKING:
-    from broker.coordinators.groups.consumer.group import ConsumerGroup
 
 R = TypeVar("R")
 
@@ -84,7 +81,7 @@ class GroupCoordinator:
             else DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
         )
 
-    def consumer_group(self, group_id: str) -> "ConsumerGroup | None":
+    def consumer_group(self, group_id: str) -> ConsumerGroup | None:
         """For choosing how to serve a request. Only a decision may change the group."""
         runner = self.runtime.of(group_id)
         return runner.shard.consumer_group(group_id) if runner and runner.shard else None
@@ -94,17 +91,6 @@ class GroupCoordinator:
         digits = self._host.new_uuid().hex()
         parts = digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]
         return "-".join((prefix[:MAX_PREFIX_LENGTH], *parts))
-
-    def is_stale(self, group_id: str, topic: str, commit: StoredCommit) -> bool:
-        """Whether the commit was for a topic that has been deleted. Raises KafkaError.
-
-        Such a commit is left if a crash or a change of coordinator came before its tombstone.
-        """
-        if commit.topic_id in (None, topic_id(self._metadata, topic)):
-            return False
-        if (runner := self.runtime.of(group_id)) and self.runtime.knows_topics(runner):
-            return True
-        raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)
 
     def _new_manager(self, runner: ShardRunner[GroupMetadataManager]) -> GroupMetadataManager:
         return GroupMetadataManager(

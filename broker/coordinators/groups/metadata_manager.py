@@ -8,13 +8,16 @@ it changes hands. The code of consumer groups is imported when the first one app
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups import records
 from broker.coordinators.groups.classic.group import CONSUMER, ClassicGroup, ClassicGroupState
 from broker.coordinators.groups.classic.members import JoinRequest
 from broker.coordinators.groups.config import GroupCoordinatorConfig
+from broker.coordinators.groups.consumer import migration
+from broker.coordinators.groups.consumer import records as consumer_records
+from broker.coordinators.groups.consumer.group import ConsumerGroup
 from broker.coordinators.groups.offsets import expiry
 from broker.coordinators.groups.offsets.committed import (
     OffsetMetadataManager,
@@ -23,13 +26,10 @@ from broker.coordinators.groups.offsets.committed import (
 )
 from broker.coordinators.runtime.shard import Effects, Waiter
 from protocol.errors import Code, KafkaError
-from protocol.messages.groups.group_membership import JoinGroupResponse
-from protocol.messages.groups.group_offsets import OffsetCommitRequest
+from protocol.messages.groups.group_membership import JoinGroupResponse, MemberIdentity
+from protocol.messages.groups.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
 from protocol.records.record import BatchRecord
 from protocol.wire import NO_UUID
-
-if TYPE_CHECKING:
-    from broker.coordinators.groups.consumer.group import ConsumerGroup
 
 EXPIRY_TIMER = "expiry"
 EXPIRY_SLICE = 500  # groups and offsets looked at in one step
@@ -64,13 +64,30 @@ class GroupMetadataManager:
     def group_ids(self) -> list[str]:
         return list(dict.fromkeys([*self._groups, *self._consumers, *self.offsets.group_ids()]))
 
-    def get(self, group_id: str) -> ClassicGroup | None:
+    def classic_group(self, group_id: str) -> ClassicGroup | None:
         return self._groups.get(group_id)
 
-    def consumer_group(self, group_id: str) -> "ConsumerGroup | None":
+    def consumer_group(self, group_id: str) -> ConsumerGroup | None:
         return self._consumers.get(group_id)
 
-    def either(self, group_id: str) -> "ClassicGroup | ConsumerGroup | None":
+    def require_consumer_group(self, group_id: str) -> ConsumerGroup:
+        if group := self._consumers.get(group_id):
+            return group
+        problem = "is not a consumer group" if group_id in self else "was not found"
+        raise KafkaError(Code.GROUP_ID_NOT_FOUND, f"Group {group_id} {problem}.")
+
+    def is_stale(self, topic: str, commit: StoredCommit) -> bool:
+        """Whether the commit was for a topic that has been deleted. Raises KafkaError.
+
+        Such a commit is left if a crash or a change of coordinator came before its tombstone.
+        """
+        if commit.topic_id in (None, topic_id(self._metadata, topic)):
+            return False
+        if self._knows_topics():
+            return True
+        raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)
+
+    def group(self, group_id: str) -> ClassicGroup | ConsumerGroup | None:
         return self._groups.get(group_id) or self._consumers.get(group_id)
 
     def replay(self, record: BatchRecord, offset: int, producer_id: int) -> None:
@@ -155,18 +172,14 @@ class GroupMetadataManager:
 
     def upgrade(self, effects: Effects, group_id: str) -> None:
         """Make a consumer group, with the members of the classic one if any. Raises KafkaError."""
-        from broker.coordinators.groups.consumer import migration
-
         group = self._groups.get(group_id)
         migration.upgrade(effects, group_id, group, self._config, self._metadata)
 
-    def leave(
-        self, effects: Effects, group_id: str, member_id: str, instance_id: str | None
-    ) -> int:
+    def leave(self, effects: Effects, group_id: str, member: MemberIdentity) -> int:
         """Returns the member's error code."""
         try:
             group = self.group_of_member(group_id)
-            group.leave(effects, member_id, instance_id)
+            group.leave(effects, member.member_id, member.group_instance_id)
         except KafkaError as error:
             return error.code
         self._review(group)
@@ -195,14 +208,11 @@ class GroupMetadataManager:
         group.touch(effects, member)
 
     def validate_transactional_commit(
-        self,
-        group_id: str,
-        member_id: str,
-        instance_id: str | None,
-        generation: int,
-        places: Iterable[PartitionKey],
+        self, request: TxnOffsetCommitRequest, places: Iterable[PartitionKey]
     ) -> None:
         """Likewise for a producer, which need not say for which member it commits."""
+        group_id, generation = request.group_id, request.generation_id
+        member_id, instance_id = request.member_id, request.group_instance_id
         anonymous = not member_id and instance_id is None
         if generation < 0 and (anonymous or self._is_empty(group_id)):
             return
@@ -221,7 +231,9 @@ class GroupMetadataManager:
         effects: Effects,
         group_id: str,
         values: Mapping[PartitionKey, records.OffsetCommitValue],
+        producer: tuple[int, int] | None = None,
     ) -> None:
+        effects.producer = producer
         effects.too_large = Code.INVALID_COMMIT_OFFSET_SIZE
         for (topic, partition), value in values.items():
             key = records.offset_key(group_id, topic, partition)
@@ -236,7 +248,7 @@ class GroupMetadataManager:
             raise KafkaError(Code.GROUP_ID_NOT_FOUND)
         wanted = dict.fromkeys(places)
         in_use: set[str] = set()
-        if (group := self.either(group_id)) and not group.is_empty:
+        if (group := self.group(group_id)) and not group.is_empty:
             if group.protocol_type != CONSUMER:
                 raise KafkaError(Code.NON_EMPTY_GROUP)
             subscribed = group.subscribed_topics()
@@ -261,28 +273,24 @@ class GroupMetadataManager:
             self._erase(effects, group_id, {place for place in places if place[0] in deleted})
 
     def _is_empty(self, group_id: str) -> bool:
-        group = self.either(group_id)
+        group = self.group(group_id)
         return not group or group.is_empty
 
     def _apply_to_consumer_group(self, record: BatchRecord) -> None:
-        from broker.coordinators.groups.consumer import group, records
-
-        if not (entry := records.read(record.key or b"", record.value)):
+        if not (entry := consumer_records.read(record.key or b"", record.value)):
             return
         group_id = entry.group_id
-        if entry.value is None and entry.kind is records.KeyType.GROUP_EPOCH:
+        if entry.value is None and entry.kind is consumer_records.KeyType.GROUP_EPOCH:
             self._consumers.pop(group_id, None)
         elif entry.value is not None and group_id not in self._consumers:
-            self._consumers[group_id] = group.ConsumerGroup(
+            self._consumers[group_id] = ConsumerGroup(
                 group_id, self._config, self._metadata, self._knows_topics
             )
         if consumers := self._consumers.get(group_id):
             consumers.replay(entry, record.timestamp)
         self._expiry_queue.note_change(group_id)
 
-    def _downgrade(self, effects: Effects, consumers: "ConsumerGroup") -> bool:
-        from broker.coordinators.groups.consumer import migration
-
+    def _downgrade(self, effects: Effects, consumers: ConsumerGroup) -> bool:
         if value := migration.downgraded(consumers, effects.now_ms):
             self._begin_classic(effects, consumers.id).take_over(effects, value)
         return value is not None
@@ -310,7 +318,7 @@ class GroupMetadataManager:
                 effects.write(records.offset_key(group_id, *place), None)
             else:
                 offsets_remain = True
-        if offsets_remain or not (group := self.either(group_id)) or not group.is_empty:
+        if offsets_remain or not (group := self.group(group_id)) or not group.is_empty:
             return
         if not isinstance(group, ClassicGroup):
             group.delete(effects)
@@ -349,7 +357,7 @@ class GroupMetadataManager:
     def _expire(self, effects: Effects, group_id: str) -> int:
         """Returns how many offsets it looked at."""
         retention_ms = self._config.retention_minutes * 60_000
-        due = expiry.deadlines(group_id, self.either(group_id), self.offsets, retention_ms)
+        due = expiry.deadlines(group_id, self.group(group_id), self.offsets, retention_ms)
         self._erase(effects, group_id, {place for place in due if due[place] <= effects.now_ms})
         if later := [due_ms for due_ms in due.values() if due_ms > effects.now_ms]:
             self._expiry_queue.schedule(group_id, min(later))

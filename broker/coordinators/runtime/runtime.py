@@ -46,6 +46,12 @@ def partition_for(key: str, count: int) -> int:
     return (magnitude & 0x7FFFFFFF) % count
 
 
+def coordinator_of(metadata: MetadataCache, topic: str, key: str) -> int | None:
+    """Return the broker that leads the key's partition, or None if the topic does not exist."""
+    known = metadata.topics.get(topic)
+    return known.partitions[partition_for(key, len(known.partitions))].leader if known else None
+
+
 class CoordinatorRuntime(Generic[M]):
     """Routes each key to its shard, and follows the leadership of the topic's partitions."""
 

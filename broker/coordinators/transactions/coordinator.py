@@ -1,6 +1,6 @@
-"""The transaction coordinator: a `TransactionStateManager` on the shards of `__transaction_state` that we lead."""
+"""The transaction coordinator, on the partitions of `__transaction_state` that we lead."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ from broker.cluster.producer_ids import ProducerIdManager
 from broker.coordinators.runtime.runtime import CoordinatorRuntime, ShardRunner
 from broker.coordinators.runtime.shard import Effects
 from broker.coordinators.transactions.config import TransactionCoordinatorConfig
-from broker.coordinators.transactions.markers import Ending, TransactionMarkerChannel
+from broker.coordinators.transactions.markers import TransactionMarkerChannel, TxnMarker
 from broker.coordinators.transactions.records import ProducerIdAndEpoch, TransactionState, TxnStatus
 from broker.coordinators.transactions.state_manager import (
     TransactionMetadata,
@@ -66,29 +66,44 @@ class TransactionCoordinator:
         refused.resolve(refusal(Code.NOT_COORDINATOR if transactional_id else Code.INVALID_REQUEST))
         return refused
 
-    async def initialize(
+    async def init_producer(
         self,
         transactional_id: str,
         timeout_ms: int,
-        claimed: tuple[int, int] | None,
+        claimed: ProducerIdAndEpoch | None,
         ids: ProducerIdManager,
     ) -> ProducerIdAndEpoch:
         """The id and epoch of a transactional id's new producer. Raises KafkaError."""
         if transactional_id and not 0 < timeout_ms <= self._config.max_timeout_ms:
             raise KafkaError(Code.INVALID_TRANSACTION_TIMEOUT)
-        claim = ProducerIdAndEpoch(*claimed) if claimed else None
         unused_id = None
 
         def decide(
             manager: TransactionStateManager, effects: Effects
         ) -> ProducerIdAndEpoch | KafkaError | None:
-            return manager.initialize(effects, transactional_id, timeout_ms, claim, unused_id)
+            return manager.initialize(effects, transactional_id, timeout_ms, claimed, unused_id)
 
         while (outcome := await self.ask(transactional_id, decide, KafkaError).wait()) is None:
             unused_id = await ids.take()
         if isinstance(outcome, KafkaError):
             raise outcome
         return outcome
+
+    def add_partitions(
+        self,
+        txn_id: str,
+        producer: ProducerIdAndEpoch,
+        names: Sequence[TopicPartition],
+        connection: Hashable,
+        response: Callable[[int], R],
+    ) -> DelayedResponse[R]:
+        """Add partitions to the producer's transaction. `response` is given the error code."""
+
+        def decide(manager: TransactionStateManager, effects: Effects) -> R:
+            manager.add(effects, txn_id, producer, names, connection)
+            return response(Code.NONE)
+
+        return self.ask(txn_id, decide, response)
 
     def verify(
         self,
@@ -126,7 +141,7 @@ class TransactionCoordinator:
                 report(None)
             elif is_current():
                 commit = status.state is TransactionState.PREPARE_COMMIT
-                marker = Ending(status.producer, commit, runner.partition.leader_epoch)
+                marker = TxnMarker(status.producer, commit, runner.partition.leader_epoch)
                 sent = self._markers.send(marker, txn.unmarked)
                 sent.then(lambda unmarked: self._tasks.soon(partial(report, unmarked)))
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 REPLICATION_TIMEOUT_MS = 15_000
 
 
-class Ending(NamedTuple):
+class TxnMarker(NamedTuple):
     producer: ProducerIdAndEpoch
     commit: bool
     coordinator_epoch: int
@@ -47,7 +47,7 @@ class TransactionMarkerChannel:
         self._peers = peers
         self._end_offset_commits = end_offset_commits
 
-    def append(self, ending: Ending, name: TopicPartition) -> DelayedResponse[int]:
+    def append(self, ending: TxnMarker, name: TopicPartition) -> DelayedResponse[int]:
         """Write a marker as the partition's leader. The reply is an error code."""
         result: DelayedResponse[int] = DelayedResponse()
         producer, commit, coordinator_epoch = ending
@@ -68,7 +68,7 @@ class TransactionMarkerChannel:
         return result
 
     def send(
-        self, ending: Ending, names: Sequence[TopicPartition]
+        self, ending: TxnMarker, names: Sequence[TopicPartition]
     ) -> DelayedResponse[list[TopicPartition]]:
         """Try each partition's leader once. The reply lists those that still need a marker."""
         remote: dict[int, list[TopicPartition]] = {}
@@ -92,7 +92,7 @@ class TransactionMarkerChannel:
     async def _send_to(
         self,
         leader: int,
-        ending: Ending,
+        ending: TxnMarker,
         names: list[TopicPartition],
         result: DelayedResponse[list[TopicPartition]],
     ) -> None:
@@ -124,7 +124,7 @@ class TransactionMarkerChannel:
 
 
 def _unmarked(
-    ending: Ending, names: list[TopicPartition], codes: list[int]
+    ending: TxnMarker, names: list[TopicPartition], codes: list[int]
 ) -> list[TopicPartition]:
     unmarked = []
     for name, code in zip(names, codes, strict=True):

@@ -1,23 +1,24 @@
-"""FindCoordinator: a key's coordinator is the leader of its partition of an internal topic."""
+"""FindCoordinator: tells a client which broker coordinates a group or a transactional id.
+
+That is the leader of the key's partition of `__consumer_offsets` or `__transaction_state`. The
+first request for either creates the topic. From version 4 a request names several keys.
+"""
 
 from broker.cluster.auto_topic_creation import AutoTopicCreationManager
 from broker.cluster.metadata_cache import MetadataCache
-from broker.coordinators.runtime.runtime import partition_for
+from broker.coordinators.runtime.runtime import coordinator_of
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
-from protocol.messages.find_coordinator import (
-    FindCoordinatorRequest,
-    FindCoordinatorResponse,
-    FindCoordinatorResult,
-)
+from protocol.messages import find_coordinator as wire
+from protocol.messages.find_coordinator import FindCoordinatorResult
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 
-_TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # by key type
-_KEYS = {OFFSETS_TOPIC: Resource.GROUP, TRANSACTIONS_TOPIC: Resource.TRANSACTIONAL_ID}
+_TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # by the request's key type
+_RESOURCES = {OFFSETS_TOPIC: Resource.GROUP, TRANSACTIONS_TOPIC: Resource.TRANSACTIONAL_ID}
 
 
-class FindCoordinator:
+class FindCoordinatorHandler:
     def __init__(
         self, metadata: MetadataCache, auto_create: AutoTopicCreationManager, authorizer: Authorizer
     ) -> None:
@@ -26,54 +27,48 @@ class FindCoordinator:
         self._auto_create = auto_create
 
     def handle(
-        self, context: RequestContext, request: FindCoordinatorRequest
-    ) -> Answer[FindCoordinatorResponse]:
+        self, context: RequestContext, request: wire.FindCoordinatorRequest
+    ) -> Answer[wire.FindCoordinatorResponse]:
         topic = _TOPICS.get(request.key_type)
-        if topic and topic not in self._metadata.topics:
-            keys = request.coordinator_keys if context.version >= 4 else [request.key]
-            if not all(self._denial(context, topic, key) for key in keys):
-                return self._create_first(context, request, topic)
-        return self._answer(context, request, topic)
+        keys = request.coordinator_keys if context.version >= 4 else [request.key]
 
-    async def _create_first(
-        self, context: RequestContext, request: FindCoordinatorRequest, topic: str
-    ) -> FindCoordinatorResponse:
-        await self._auto_create.create([topic])
-        return self._answer(context, request, topic)
+        def response() -> wire.FindCoordinatorResponse:
+            found = [self._find(context, topic, key) for key in keys]
+            if context.version >= 4:
+                return wire.FindCoordinatorResponse(coordinators=found)
+            return wire.FindCoordinatorResponse(
+                error_code=found[0].error_code,
+                error_message=found[0].error_message,
+                node_id=found[0].node_id,
+                host=found[0].host,
+                port=found[0].port,
+            )
 
-    def _answer(
-        self, context: RequestContext, request: FindCoordinatorRequest, topic: str | None
-    ) -> FindCoordinatorResponse:
-        if context.version >= 4:
-            found = [self._find(context, topic, key) for key in request.coordinator_keys]
-            return FindCoordinatorResponse(coordinators=found)
-        only = self._find(context, topic, request.key)
-        return FindCoordinatorResponse(
-            error_code=only.error_code,
-            error_message=only.error_message,
-            node_id=only.node_id,
-            host=only.host,
-            port=only.port,
-        )
+        async def after_creating(topic: str) -> wire.FindCoordinatorResponse:
+            await self._auto_create.create([topic])
+            return response()
 
-    def _denial(self, context: RequestContext, topic: str, key: str) -> int:
-        return self._authorizer.refusal(context, Operation.DESCRIBE, _KEYS[topic], key)
+        if not topic or topic in self._metadata.topics:
+            return response()
+        is_denied = all(self._authorize(context, topic, key) for key in keys)
+        return response() if is_denied else after_creating(topic)
+
+    def _authorize(self, context: RequestContext, topic: str, key: str) -> int:
+        return self._authorizer.refusal(context, Operation.DESCRIBE, _RESOURCES[topic], key)
 
     def _find(self, context: RequestContext, topic: str | None, key: str) -> FindCoordinatorResult:
-        if topic and (code := self._denial(context, topic, key)):
-            return _nobody(key, code, "The ACLs do not allow describing this key.")
-        if topic and (view := self._metadata.topics.get(topic)):
-            leader = view.partitions[partition_for(key, len(view.partitions))].leader
-            if address := self._metadata.address(leader, context):
-                return FindCoordinatorResult(
-                    key=key, node_id=leader, host=address.host, port=address.port
-                )
-        if topic:
-            return _nobody(key, Code.COORDINATOR_NOT_AVAILABLE, f"{topic} has no leader for it.")
-        return _nobody(key, Code.INVALID_REQUEST, "Only groups and transactions have coordinators.")
+        if not topic:
+            problem = "Only groups and transactions have coordinators."
+            return _refusal(key, Code.INVALID_REQUEST, problem)
+        if code := self._authorize(context, topic, key):
+            return _refusal(key, code, "The ACLs do not allow describing this key.")
+        leader = coordinator_of(self._metadata, topic, key)
+        if leader is None or not (address := self._metadata.address(leader, context)):
+            return _refusal(key, Code.COORDINATOR_NOT_AVAILABLE, f"{topic} has no leader for it.")
+        return FindCoordinatorResult(key=key, node_id=leader, host=address.host, port=address.port)
 
 
-def _nobody(key: str, code: int, why: str) -> FindCoordinatorResult:
+def _refusal(key: str, code: int, why: str) -> FindCoordinatorResult:
     return FindCoordinatorResult(
         key=key, node_id=-1, host="", port=-1, error_code=code, error_message=why
     )

@@ -7,7 +7,9 @@ Any broker serves them. Later versions pass through to the group coordinator's h
 from contextlib import suppress
 
 from broker.cluster.metadata_cache import MetadataCache
-from broker.handlers.groups.offset_commit import GroupOffsets
+from broker.coordinators.groups.coordinator import GroupCoordinator
+from broker.handlers.groups.offset_commit import OffsetCommitHandler
+from broker.handlers.groups.offset_fetch import OffsetFetchHandler
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.dynamic_config import DynamicConfigManager
@@ -22,13 +24,15 @@ _ATTEMPTS = 5  # each loses only to another commit that makes the same nodes
 class ZooKeeperOffsetsHandler:
     def __init__(
         self,
-        newer: GroupOffsets,
+        coordinator: GroupCoordinator,
         settings: DynamicConfigManager,
         metadata: MetadataCache,
         authorizer: Authorizer,
     ) -> None:
         self._authorizer = authorizer
-        self._newer = newer
+        self._newer_commit = OffsetCommitHandler(coordinator, authorizer).handle
+        self._newer_fetch = OffsetFetchHandler(coordinator, authorizer).handle
+        self._metadata_max_bytes = coordinator.config.metadata_max_bytes
         self._settings = settings
         self._metadata = metadata
 
@@ -36,7 +40,7 @@ class ZooKeeperOffsetsHandler:
         self, context: RequestContext, request: wire.OffsetCommitRequest
     ) -> Answer[wire.OffsetCommitResponse]:
         return (
-            self._newer.commit(context, request)
+            self._newer_commit(context, request)
             if context.version
             else self._commit(context, request)
         )
@@ -45,7 +49,7 @@ class ZooKeeperOffsetsHandler:
         self, context: RequestContext, request: wire.OffsetFetchRequest
     ) -> Answer[wire.OffsetFetchResponse]:
         return (
-            self._newer.fetch(context, request)
+            self._newer_fetch(context, request)
             if context.version
             else self._fetch(context, request)
         )
@@ -63,7 +67,7 @@ class ZooKeeperOffsetsHandler:
                 try:
                     self._authorize(context, Operation.READ, request.group_id, topic.name)
                     path = self._path(request.group_id, topic.name, partition.partition_index)
-                    if len(partition.committed_metadata or "") > self._newer.metadata_max_bytes:
+                    if len(partition.committed_metadata or "") > self._metadata_max_bytes:
                         raise KafkaError(Code.OFFSET_METADATA_TOO_LARGE)
                     await self._write(path, b"%d" % partition.committed_offset)
                 except KafkaError as error:

@@ -6,10 +6,18 @@ from types import SimpleNamespace
 
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.coordinator import GroupCoordinator
-from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroups
-from broker.handlers.groups.describe_groups import GroupAdmin
-from broker.handlers.groups.join_group import GroupMembership
-from broker.handlers.groups.offset_commit import GroupOffsets
+from broker.handlers.groups.consumer_group_describe import ConsumerGroupDescribeHandler
+from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroupHeartbeatHandler
+from broker.handlers.groups.delete_groups import DeleteGroupsHandler
+from broker.handlers.groups.describe_groups import DescribeGroupsHandler
+from broker.handlers.groups.heartbeat import HeartbeatHandler
+from broker.handlers.groups.join_group import JoinGroupHandler
+from broker.handlers.groups.leave_group import LeaveGroupHandler
+from broker.handlers.groups.list_groups import ListGroupsHandler
+from broker.handlers.groups.offset_commit import OffsetCommitHandler
+from broker.handlers.groups.offset_delete import OffsetDeleteHandler
+from broker.handlers.groups.offset_fetch import OffsetFetchHandler
+from broker.handlers.groups.sync_group import SyncGroupHandler
 from broker.network.request_context import DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
@@ -24,6 +32,20 @@ from protocol.records.record import build_batch, read_records
 from tests.harness.groups.requests import Requests, offsets_in
 
 LOOPBACK = Address("127.0.0.1", 9092)
+HANDLERS = {
+    apis.CONSUMER_GROUP_HEARTBEAT: ConsumerGroupHeartbeatHandler,
+    apis.CONSUMER_GROUP_DESCRIBE: ConsumerGroupDescribeHandler,
+    apis.JOIN_GROUP: JoinGroupHandler,
+    apis.SYNC_GROUP: SyncGroupHandler,
+    apis.HEARTBEAT: HeartbeatHandler,
+    apis.LEAVE_GROUP: LeaveGroupHandler,
+    apis.OFFSET_COMMIT: OffsetCommitHandler,
+    apis.OFFSET_FETCH: OffsetFetchHandler,
+    apis.OFFSET_DELETE: OffsetDeleteHandler,
+    apis.LIST_GROUPS: ListGroupsHandler,
+    apis.DESCRIBE_GROUPS: DescribeGroupsHandler,
+    apis.DELETE_GROUPS: DeleteGroupsHandler,
+}
 
 
 class Time:
@@ -122,23 +144,8 @@ class Bench(Requests):
             host, GroupCoordinatorConfig(properties), self, self._metadata
         )
         self.authorizer = authorizer = Authorizer(AclConfig(properties), self.time)
-        consumers = ConsumerGroups(coordinator, authorizer)
-        members = GroupMembership(coordinator, authorizer)
-        offsets = GroupOffsets(coordinator, authorizer)
-        admin = GroupAdmin(coordinator, authorizer)
         self._handlers = {
-            apis.CONSUMER_GROUP_HEARTBEAT.key: consumers.heartbeat,
-            apis.CONSUMER_GROUP_DESCRIBE.key: consumers.describe,
-            apis.JOIN_GROUP.key: members.join,
-            apis.SYNC_GROUP.key: members.sync,
-            apis.HEARTBEAT.key: members.heartbeat,
-            apis.LEAVE_GROUP.key: members.leave,
-            apis.OFFSET_COMMIT.key: offsets.commit,
-            apis.OFFSET_FETCH.key: offsets.fetch,
-            apis.OFFSET_DELETE.key: offsets.delete,
-            apis.LIST_GROUPS.key: admin.list,
-            apis.DESCRIBE_GROUPS.key: admin.describe,
-            apis.DELETE_GROUPS.key: admin.delete,
+            api.key: cls(coordinator, authorizer).handle for api, cls in HANDLERS.items()
         }
 
     def observe(self, topic, on_lead, on_resign):
@@ -184,7 +191,7 @@ class Bench(Requests):
             callback(list(topics))
 
     def send(self, request, version=None):
-        """The reply, as a `DelayedResponse`. The request loses the fields that its version lacks."""
+        """Returns a `DelayedResponse`. The request loses the fields that its version lacks."""
         api = apis.of(type(request))
         version = api.max_version if version is None else version
         flexible = version >= api.first_flexible

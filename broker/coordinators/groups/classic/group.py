@@ -18,6 +18,8 @@ from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.runtime.shard import Effects, Waiter
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.group_membership import (
+    HeartbeatRequest,
+    HeartbeatResponse,
     JoinGroupResponse,
     JoinGroupResponseMember,
     SyncGroupRequest,
@@ -146,11 +148,11 @@ class ClassicGroup:
         if self.state is ClassicGroupState.STABLE:
             self._answer_syncs(effects)
 
-    def heartbeat(self, effects: Effects, member: ClassicMember) -> int:
+    def heartbeat(self, effects: Effects, request: HeartbeatRequest) -> HeartbeatResponse:
+        member = self.current(request.member_id, request.group_instance_id, request.generation_id)
         self.touch(effects, member)
-        return (
-            Code.REBALANCE_IN_PROGRESS if self.state is ClassicGroupState.PREPARING else Code.NONE
-        )
+        must_join = self.state is ClassicGroupState.PREPARING
+        return HeartbeatResponse(error_code=Code.REBALANCE_IN_PROGRESS if must_join else Code.NONE)
 
     def leave(self, effects: Effects, member_id: str, instance_id: str | None) -> None:
         """LeaveGroup. An operator names a static member by its instance id alone."""

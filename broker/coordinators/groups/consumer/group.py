@@ -151,7 +151,7 @@ class ConsumerGroup:
             raise KafkaError(Code.FENCED_INSTANCE_ID, f"{who} is now member {member.id}.")
         return member
 
-    def check_reader(self, member_id: str | None, epoch: int) -> None:
+    def validate_offset_fetch(self, member_id: str | None, epoch: int) -> None:
         """Raise KafkaError if an OffsetFetch comes from a member that is out of date."""
         if member_id is None and epoch < 0:
             return

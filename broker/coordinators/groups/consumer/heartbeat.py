@@ -17,6 +17,8 @@ from broker.coordinators.groups.consumer.member import (
     MemberState,
     MemberSubscription,
 )
+from broker.coordinators.groups.consumer.pattern import Pattern
+from broker.coordinators.groups.consumer.pattern_syntax import PatternError
 from broker.coordinators.groups.consumer.records import KeyType, MemberMetadata
 from broker.coordinators.runtime.chain import Chain
 from broker.coordinators.runtime.shard import Effects
@@ -119,6 +121,15 @@ def reconcile(
     if current is not member.current and current != member.current:
         group.write(effects, KeyType.CURRENT_ASSIGNMENT, member.id, current.stored())
         yield
+
+
+def check_pattern(text: str | None, group: ConsumerGroup | None) -> None:
+    """Raise KafkaError if a subscription's regular expression is malformed."""
+    if text and not (group and text in group.matches):
+        try:
+            Pattern(text)
+        except PatternError as error:
+            raise invalid_pattern(error) from None
 
 
 def invalid_pattern(problem: object) -> KafkaError:

@@ -1,0 +1,92 @@
+"""ConsumerGroupDescribe 0-1: the members, epochs and assignments of consumer groups (KIP-848).
+
+A classic group is reported as not found, which makes clients try DescribeGroups.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+
+from broker.coordinators.groups.consumer.assignors import TopicIdPartition
+from broker.coordinators.groups.consumer.group import ConsumerGroup
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.runtime.shard import Effects
+from broker.handlers.groups.handler import GroupHandler
+from broker.network.request_context import Answer, DelayedResponse, RequestContext
+from broker.security.acl.authorizer import Operation, Resource
+from protocol.errors import KafkaError
+from protocol.messages.groups import consumer_groups as wire
+from protocol.messages.groups.consumer_groups import DescribedConsumerGroup
+from protocol.names import by_topic
+
+
+class ConsumerGroupDescribeHandler(GroupHandler):
+    def handle(
+        self, context: RequestContext, request: wire.ConsumerGroupDescribeRequest
+    ) -> Answer[wire.ConsumerGroupDescribeResponse]:
+        def describe(group_id: str) -> DelayedResponse[DescribedConsumerGroup]:
+            def decide(manager: GroupMetadataManager, _: Effects) -> DescribedConsumerGroup:
+                try:
+                    described = _describe(manager.require_consumer_group(group_id))
+                    self._authorize_topics(context, described)
+                except KafkaError as error:
+                    return _refusal(group_id, error.code, error.message)
+                if request.include_authorized_operations:
+                    operations = self._authorizer.operations(context, Resource.GROUP, group_id)
+                    described.authorized_operations = operations
+                return described
+
+            if code := self._validate(context, Operation.DESCRIBE, group_id):
+                return DelayedResponse.of(_refusal(group_id, code))
+            return self._coordinator.ask(group_id, decide, partial(_refusal, group_id))
+
+        answers = [describe(group_id) for group_id in dict.fromkeys(request.group_ids)]
+        return DelayedResponse.gather(
+            answers, lambda groups: wire.ConsumerGroupDescribeResponse(groups=groups)
+        )
+
+    def _authorize_topics(self, context: RequestContext, group: DescribedConsumerGroup) -> None:
+        """Raise KafkaError if the description names a topic that the caller may not know of."""
+        for member in group.members:
+            for assignment in (member.assignment, member.target_assignment):
+                for topic in assignment.topic_partitions:
+                    name = topic.topic_name
+                    self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
+
+
+def _refusal(group_id: str, code: int, text: str | None = None) -> DescribedConsumerGroup:
+    return DescribedConsumerGroup(error_code=code, error_message=text, group_id=group_id)
+
+
+def _describe(group: ConsumerGroup) -> DescribedConsumerGroup:
+    def named(partitions: Iterable[TopicIdPartition]) -> wire.DescribedAssignment:
+        topics = [
+            wire.DescribedTopicPartitions(topic_id=topic_id, topic_name=name, partitions=indexes)
+            for topic_id, indexes in by_topic(sorted(partitions))
+            if (name := group.cache.names.get(topic_id))
+        ]
+        return wire.DescribedAssignment(topic_partitions=topics)
+
+    members = [
+        wire.DescribedConsumer(
+            member_id=member.id,
+            instance_id=member.metadata.instance_id,
+            rack_id=member.metadata.rack_id,
+            member_epoch=member.current.epoch,
+            client_id=member.metadata.client_id,
+            client_host=member.metadata.client_host,
+            subscribed_topic_names=member.metadata.topics,
+            subscribed_topic_regex=member.metadata.pattern,
+            assignment=named(member.current.partitions()),
+            target_assignment=named(member.target),
+            member_type=0 if member.metadata.classic else 1,
+        )
+        for member in group.members.values()
+    ]
+    return DescribedConsumerGroup(
+        group_id=group.id,
+        group_state=group.state,
+        group_epoch=group.epoch,
+        assignment_epoch=group.target_epoch,
+        assignor_name=group.assignor(),
+        members=members,
+    )

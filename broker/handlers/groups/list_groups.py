@@ -1,0 +1,59 @@
+"""ListGroups 0-5: the groups that this broker coordinates. A client asks every broker.
+
+Version 4 can filter by state, and version 5 by type, which is `classic` or `consumer`.
+"""
+
+from functools import partial
+
+from broker.coordinators.groups.classic.group import ClassicGroupState
+from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.runtime.shard import Effects
+from broker.handlers.groups.handler import GroupHandler
+from broker.network.request_context import Answer, DelayedResponse, RequestContext
+from broker.security.acl.authorizer import Operation, Resource
+from protocol.errors import Code
+from protocol.messages.groups.group_admin import ListedGroup, ListGroupsRequest, ListGroupsResponse
+
+
+class ListGroupsHandler(GroupHandler):
+    def handle(
+        self, context: RequestContext, request: ListGroupsRequest
+    ) -> Answer[ListGroupsResponse]:
+        states = {state.lower() for state in request.states_filter}
+        types = {kind.lower() for kind in request.types_filter}
+        may_describe = partial(self._authorizer.allows, context, Operation.DESCRIBE)
+
+        def is_wanted(group: ListedGroup) -> bool:
+            has_state = not states or group.group_state.lower() in states
+            return has_state and (not types or group.group_type in types)
+
+        def decide(manager: GroupMetadataManager, _: Effects) -> ListGroupsResponse:
+            group_ids = manager.group_ids()
+            if not may_describe(Resource.CLUSTER):
+                group_ids = [name for name in group_ids if may_describe(Resource.GROUP, name)]
+            groups = (_listed(group_id, manager) for group_id in group_ids)
+            return ListGroupsResponse(groups=list(filter(is_wanted, groups)))
+
+        answers = [runner.ask(decide, _refusal) for runner in self._coordinator.runtime.all()]
+        return DelayedResponse.gather(answers, _merge)
+
+
+def _listed(group_id: str, manager: GroupMetadataManager) -> ListedGroup:
+    group = manager.group(group_id)
+    return ListedGroup(
+        group_id=group_id,
+        protocol_type=group.protocol_type if group else "",
+        group_state=group.state if group else ClassicGroupState.EMPTY,
+        group_type="consumer" if manager.consumer_group(group_id) else "classic",
+    )
+
+
+def _refusal(code: int) -> ListGroupsResponse:
+    """A shard that has just moved is no error, since its new coordinator lists its groups."""
+    has_moved = code == Code.NOT_COORDINATOR
+    return ListGroupsResponse(error_code=Code.NONE if has_moved else code, groups=())
+
+
+def _merge(parts: list[ListGroupsResponse]) -> ListGroupsResponse:
+    code = next((part.error_code for part in parts if part.error_code), Code.NONE)
+    return ListGroupsResponse(error_code=code, groups=[g for part in parts for g in part.groups])
