@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from broker.network.request_context import RequestContext
-from controller.metadata.cluster import NO_LEADER, Broker, CachedPartition
+from controller.metadata.cluster import NO_LEADER, Broker, PartitionInfo
 from host.network import Address
 from protocol.messages.control_requests import (
     ALL_METADATA,
@@ -16,7 +16,7 @@ from protocol.messages.control_requests import (
 
 class CachedTopic(NamedTuple):
     id: bytes
-    partitions: dict[int, CachedPartition]
+    partitions: dict[int, PartitionInfo]
 
 
 class MetadataCache:
@@ -36,7 +36,7 @@ class MetadataCache:
         self.on_update: list[Callable[[], None]] = []
         self.advertised_as_reached = advertised_as_reached
 
-    def find(self, topic: str, partition: int) -> CachedPartition | None:
+    def find(self, topic: str, partition: int) -> PartitionInfo | None:
         view = self.topics.get(topic)
         return view.partitions.get(partition) if view else None
 
@@ -90,8 +90,8 @@ class MetadataCache:
         return gone
 
 
-def _cached(state: UpdateMetadataPartitionState) -> CachedPartition:
-    return CachedPartition(
+def _cached(state: UpdateMetadataPartitionState) -> PartitionInfo:
+    return PartitionInfo(
         state.partition_index,
         state.leader,
         state.leader_epoch,

@@ -6,7 +6,7 @@ restart the brokers that are left.
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.registration import BrokerRegistration
-from controller.metadata.cluster import CachedPartition
+from controller.metadata.cluster import PartitionInfo
 from host.tasks import Tasks
 from storage.log_manager import LogManager
 
@@ -45,5 +45,5 @@ class Health:
         self._absence = await self._registration.why_unregistered()
 
 
-def is_offline(state: CachedPartition, metadata: MetadataCache) -> bool:
+def is_offline(state: PartitionInfo, metadata: MetadataCache) -> bool:
     return state.leader not in metadata.brokers

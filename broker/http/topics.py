@@ -10,7 +10,7 @@ from broker.http.pacing import paced
 from broker.http.query import Query
 from broker.http.records import Browser, Json
 from broker.http.survey import ClusterSurvey
-from controller.metadata.cluster import CachedPartition
+from controller.metadata.cluster import PartitionInfo
 from host.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.log_offsets import EARLIEST
@@ -23,7 +23,7 @@ def total(numbers: Iterable[int | None]) -> int | None:
     return None if None in known else sum(filter(None, known))
 
 
-def _condition(state: CachedPartition, metadata: MetadataCache) -> str:
+def _condition(state: PartitionInfo, metadata: MetadataCache) -> str:
     if is_offline(state, metadata):
         return "offline"
     return "under_replicated" if len(state.isr) < len(state.replicas) else "in_sync"
@@ -113,7 +113,7 @@ async def topic(metadata: MetadataCache, survey: ClusterSurvey, query: Query) ->
         survey.offsets(shown, EARLIEST), survey.offsets(every), survey.sizes(every)
     )
 
-    def row(state: CachedPartition) -> Json:
+    def row(state: PartitionInfo) -> Json:
         place = name, state.partition_index
         return {
             "index": state.partition_index,

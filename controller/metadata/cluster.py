@@ -123,7 +123,7 @@ class ClusterState:
 
 
 @dataclass(frozen=True, slots=True)
-class CachedPartition:
+class PartitionInfo:
     """What every broker knows of a partition, and tells clients."""
 
     partition_index: int

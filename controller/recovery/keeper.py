@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from common.settings import ConfigError
-from controller.metadata.cluster import CachedPartition
+from controller.metadata.cluster import PartitionInfo
 from controller.metadata.entities import topic_entity
 from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
 from controller.store import (
@@ -32,7 +32,7 @@ from storage.log_manager import LogManager
 log = logging.getLogger(__name__)
 
 # By name, each topic's id and its partitions, as the controller has described them.
-Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, CachedPartition]]]
+Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, PartitionInfo]]]
 
 _PAUSE_MS = 1000  # between two copies, so that a burst of changes costs one
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 from typing import TYPE_CHECKING
 
-from controller.metadata.cluster import NO_LEADER, CachedPartition
+from controller.metadata.cluster import NO_LEADER, PartitionInfo
 from host.real import real_host
 from klamm._testbed.brokers import HostedBroker, HostedCluster, MistakeError, UnableError
 from klamm._testbed.faults import OWN_CLIENT_ID, Faults
@@ -135,7 +135,7 @@ class Commands:
         known = self._machines.metadata().topics.get(topic)
         return len(known.partitions) if known else 0
 
-    def _led(self, topic: str, partition: int) -> CachedPartition:
+    def _led(self, topic: str, partition: int) -> PartitionInfo:
         if not (partitions := self._partition_count(topic)):
             raise UnableError(f"There is no topic {topic!r}.")
         if not (state := self._machines.metadata().find(topic, partition)):

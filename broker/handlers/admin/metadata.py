@@ -11,7 +11,7 @@ from broker.cluster.auto_topic_creation import AutoTopicCreationManager
 from broker.cluster.metadata_cache import CachedTopic, MetadataCache
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from controller.metadata.cluster import NO_LEADER, CachedPartition
+from controller.metadata.cluster import NO_LEADER, PartitionInfo
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
 from protocol.extensions import TASKS_ENDPOINT_TYPE
@@ -176,7 +176,7 @@ class MetadataHandler:
         )
 
     def _partition(
-        self, state: CachedPartition, reachable: Mapping[int, object]
+        self, state: PartitionInfo, reachable: Mapping[int, object]
     ) -> wire.MetadataResponsePartition:
         result = wire.MetadataResponsePartition(
             partition_index=state.partition_index,
