@@ -1,279 +1,246 @@
-"""Which handler serves which API, and the parts that each is given.
+"""The table from each API to its handler. It does the job of the `match` in Kafka's `KafkaApis`.
 
-A family's modules are imported at its first request, so a broker starts without them.
+mypy checks each row: the handler must take that request, and must answer with the response that
+the request declares. To serve another API, list it in `protocol/apis.py`, declare its messages,
+write a handler and add a row here.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeAlias, TypeVar
 
-from broker.network.request_context import Handler
+from broker.handlers.admin import sasl
+from broker.handlers.admin.acls import AclsHandler
+from broker.handlers.admin.client_quotas import ClientQuotasHandler
+from broker.handlers.admin.configs import ConfigsHandler
+from broker.handlers.admin.log_dirs import LogDirsHandler
+from broker.handlers.admin.metadata import MetadataHandler
+from broker.handlers.admin.reassignments import ReassignmentsHandler
+from broker.handlers.admin.topics import TopicsHandler
+from broker.handlers.admin.user_scram_credentials import ScramCredentialsHandler
+from broker.handlers.controller.alter_partition import ForBrokers
+from broker.handlers.controller.leader_and_isr import FromController
+from broker.handlers.groups.consumer_group_describe import ConsumerGroupDescribeHandler
+from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroupHeartbeatHandler
+from broker.handlers.groups.delete_groups import DeleteGroupsHandler
+from broker.handlers.groups.describe_groups import DescribeGroupsHandler
+from broker.handlers.groups.find_coordinator import FindCoordinatorHandler
+from broker.handlers.groups.heartbeat import HeartbeatHandler
+from broker.handlers.groups.join_group import JoinGroupHandler
+from broker.handlers.groups.leave_group import LeaveGroupHandler
+from broker.handlers.groups.list_groups import ListGroupsHandler
+from broker.handlers.groups.offset_commit import flush_before
+from broker.handlers.groups.offset_delete import OffsetDeleteHandler
+from broker.handlers.groups.sync_group import SyncGroupHandler
+from broker.handlers.legacy.zookeeper_offsets import ZooKeeperOffsetsHandler
+from broker.handlers.records.fetch import FetchHandler
+from broker.handlers.records.list_offsets import ListOffsetsHandler
+from broker.handlers.records.offset_for_leader_epoch import OffsetForLeaderEpochHandler
+from broker.handlers.records.produce import ProduceHandler
+from broker.handlers.transactions.add_offsets_to_txn import AddOffsetsToTxnHandler
+from broker.handlers.transactions.add_partitions_to_txn import AddPartitionsToTxnHandler
+from broker.handlers.transactions.describe_producers import DescribeProducersHandler
+from broker.handlers.transactions.describe_transactions import DescribeTransactionsHandler
+from broker.handlers.transactions.end_txn import EndTxnHandler
+from broker.handlers.transactions.init_producer_id import InitProducerIdHandler
+from broker.handlers.transactions.list_transactions import ListTransactionsHandler
+from broker.handlers.transactions.txn_offset_commit import TxnOffsetCommitHandler
+from broker.handlers.transactions.write_txn_markers import WriteTxnMarkersHandler
+from broker.network.request_context import DelayedResponse, Handler, RequestContext
+from broker.wiring import Wiring
 from protocol import apis
+from protocol.messages.admin.acls import CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest
+from protocol.messages.admin.configs import (
+    AlterConfigsRequest,
+    DescribeConfigsRequest,
+    IncrementalAlterConfigsRequest,
+)
+from protocol.messages.admin.leadership import (
+    AlterPartitionReassignmentsRequest,
+    ElectLeadersRequest,
+    ListPartitionReassignmentsRequest,
+)
+from protocol.messages.admin.log_admin import (
+    AlterReplicaLogDirsRequest,
+    DeleteRecordsRequest,
+    DescribeLogDirsRequest,
+)
+from protocol.messages.admin.quotas import AlterClientQuotasRequest, DescribeClientQuotasRequest
+from protocol.messages.admin.scram import (
+    AlterUserScramCredentialsRequest,
+    DescribeUserScramCredentialsRequest,
+)
+from protocol.messages.admin.topics import (
+    CreatePartitionsRequest,
+    CreateTopicsRequest,
+    DeleteTopicsRequest,
+)
+from protocol.messages.admin.transaction_admin import (
+    DescribeProducersRequest,
+    DescribeTransactionsRequest,
+    ListTransactionsRequest,
+)
+from protocol.messages.api_versions import ApiVersionsRequest
+from protocol.messages.control_requests import (
+    LeaderAndIsrRequest,
+    StopReplicaRequest,
+    UpdateMetadataRequest,
+)
+from protocol.messages.controller import AlterPartitionRequest, ControlledShutdownRequest
+from protocol.messages.fetch import FetchRequest
+from protocol.messages.find_coordinator import FindCoordinatorRequest
+from protocol.messages.groups.consumer_groups import (
+    ConsumerGroupDescribeRequest,
+    ConsumerGroupHeartbeatRequest,
+)
+from protocol.messages.groups.group_admin import (
+    DeleteGroupsRequest,
+    DescribeGroupsRequest,
+    ListGroupsRequest,
+)
+from protocol.messages.groups.group_membership import (
+    HeartbeatRequest,
+    JoinGroupRequest,
+    LeaveGroupRequest,
+    SyncGroupRequest,
+)
+from protocol.messages.groups.group_offsets import (
+    OffsetCommitRequest,
+    OffsetDeleteRequest,
+    OffsetFetchRequest,
+    TxnOffsetCommitRequest,
+)
+from protocol.messages.log_offsets import ListOffsetsRequest, OffsetForLeaderEpochRequest
+from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest
+from protocol.messages.produce import ProduceRequest
+from protocol.messages.producer_ids import AllocateProducerIdsRequest, InitProducerIdRequest
+from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
+from protocol.messages.transactions import (
+    AddOffsetsToTxnRequest,
+    AddPartitionsToTxnRequest,
+    EndTxnRequest,
+    WriteTxnMarkersRequest,
+)
+from protocol.wire import Message, Request
 
-if TYPE_CHECKING:
-    from broker.wiring import Wiring
+Q_co = TypeVar("Q_co", bound=Request[Any], covariant=True)
+R = TypeVar("R", bound=Message)
 
-
-def route(wiring: "Wiring") -> None:
-    _records(wiring)
-    _cluster(wiring)
-    _administration(wiring)
-    _logins(wiring)
-    _groups(wiring)
-    _transactions(wiring)
-
-
-def _records(wiring: "Wiring") -> None:
-    serve = wiring.dispatch.serve
-
-    @serve(apis.PRODUCE)
-    def produce() -> Sequence[Handler]:
-        from broker.handlers.records.produce import ProduceHandler
-
-        handler = ProduceHandler(
-            wiring.replicas,
-            wiring.metadata,
-            lambda: wiring.verifier,
-            wiring.authorizer,
-            wiring.host.clock,
-            wiring.config.limits.max_decompressed_bytes,
-        )
-        return [handler.handle]
-
-    @serve(apis.FETCH)
-    def fetch() -> Sequence[Handler]:
-        from broker.handlers.records.fetch import FetchHandler
-        from broker.replication.fetch_session import FetchSessionCache
-
-        config, host = wiring.config, wiring.host
-        sessions = FetchSessionCache(
-            host, config.fetch_session_slots, config.limits.fetch_session_bytes
-        )
-        throttle = wiring.leader_throttle
-        handler = FetchHandler(
-            host.tasks,
-            wiring.replicas,
-            wiring.metadata,
-            sessions,
-            throttle,
-            config.fetch_max_bytes,
-            wiring.authorizer,
-            followers_serve=config.follower_reads.selector is not None,
-        )
-        return [handler.handle]
-
-    @serve(apis.LIST_OFFSETS, apis.OFFSET_FOR_LEADER_EPOCH)
-    def log_offsets() -> Sequence[Handler]:
-        from broker.handlers.records.list_offsets import ListOffsetsHandler
-        from broker.handlers.records.offset_for_leader_epoch import OffsetForLeaderEpochHandler
-
-        parts_used = wiring.replicas, wiring.authorizer
-        return ListOffsetsHandler(*parts_used).handle, OffsetForLeaderEpochHandler(
-            *parts_used
-        ).handle
-
-    @serve(apis.INIT_PRODUCER_ID)
-    def init_producer_id() -> Sequence[Handler]:
-        from broker.handlers.transactions.init_producer_id import InitProducerIdHandler
-
-        return [
-            InitProducerIdHandler(
-                wiring.transactions, wiring.producer_ids, wiring.authorizer
-            ).handle
-        ]
-
-
-def _cluster(wiring: "Wiring") -> None:
-    serve = wiring.dispatch.serve
-
-    @serve(apis.METADATA, apis.DESCRIBE_CLUSTER)
-    def metadata() -> Sequence[Handler]:
-        from broker.handlers.admin.metadata import MetadataHandler
-
-        handler = MetadataHandler(
-            wiring.metadata, wiring.auto_create, wiring.authorizer, wiring.host.tasks
-        )
-        return handler.metadata, handler.describe_cluster
-
-    @serve(apis.FIND_COORDINATOR)
-    def find_coordinator() -> Sequence[Handler]:
-        from broker.handlers.groups.find_coordinator import FindCoordinatorHandler
-
-        return [
-            FindCoordinatorHandler(wiring.metadata, wiring.auto_create, wiring.authorizer).handle
-        ]
-
-    @serve(apis.UPDATE_METADATA, apis.LEADER_AND_ISR, apis.STOP_REPLICA)
-    def roles() -> Sequence[Handler]:
-        from broker.handlers.controller.leader_and_isr import FromController
-
-        handler = FromController(wiring.roles, wiring.authorizer)
-        return handler.update_metadata, handler.leader_and_isr, handler.stop_replica
-
-    @serve(apis.ALTER_PARTITION, apis.CONTROLLED_SHUTDOWN, apis.ALLOCATE_PRODUCER_IDS)
-    def controller() -> Sequence[Handler]:
-        from broker.handlers.controller.alter_partition import ForBrokers
-
-        handler = ForBrokers(wiring.election, wiring.authorizer)
-        return handler.alter_partition, handler.controlled_shutdown, handler.allocate_producer_ids
+# What a handler may return for a response of type R. None is for a produce with acks=0.
+_Outcome: TypeAlias = R | DelayedResponse[R] | None
 
 
-def _administration(wiring: "Wiring") -> None:
-    serve = wiring.dispatch.serve
+class _On(Generic[Q_co]):
+    """Makes one row of the table, and lets mypy check the handler's types against the request."""
 
-    @serve(apis.CREATE_TOPICS, apis.CREATE_PARTITIONS, apis.DELETE_TOPICS)
-    def topics() -> Sequence[Handler]:
-        from broker.handlers.admin.topics import TopicsHandler
+    def __init__(self, request: type[Q_co]) -> None:
+        self._api = apis.of(request)
 
-        handler = TopicsHandler(wiring.election, wiring.settings, wiring.authorizer)
-        return handler.create, handler.grow, handler.delete
+    def call(
+        self: "_On[Request[R]]",
+        handle: Callable[[RequestContext, Q_co], _Outcome[R] | Awaitable[_Outcome[R]]],
+    ) -> tuple[apis.ApiSpec, Handler]:
+        return self._api, handle
 
-    @serve(apis.DESCRIBE_CONFIGS, apis.ALTER_CONFIGS, apis.INCREMENTAL_ALTER_CONFIGS)
-    def configs() -> Sequence[Handler]:
-        from broker.handlers.admin.configs import ConfigsHandler
 
-        handler = ConfigsHandler(wiring.settings, wiring.config, wiring.metadata, wiring.authorizer)
-        return handler.describe, handler.replace, handler.edit
+def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
+    """Return the handler of every API that a broker serves."""
+    host, config, auth = wiring.host, wiring.config, wiring.authorizer
+    replicas, metadata, settings = wiring.replicas, wiring.metadata, wiring.settings
+    groups, txns, election = wiring.groups, wiring.transactions, wiring.election
 
-    @serve(apis.DESCRIBE_CLIENT_QUOTAS, apis.ALTER_CLIENT_QUOTAS)
-    def quotas() -> Sequence[Handler]:
-        from broker.handlers.admin.client_quotas import ClientQuotasHandler
-
-        handler = ClientQuotasHandler(wiring.settings, wiring.authorizer)
-        return handler.describe, handler.alter
-
-    @serve(apis.DELETE_RECORDS, apis.DESCRIBE_LOG_DIRS, apis.ALTER_REPLICA_LOG_DIRS)
-    def log_admin() -> Sequence[Handler]:
-        from broker.handlers.admin.log_dirs import LogDirsHandler
-
-        handler = LogDirsHandler(wiring.replicas, wiring.logs, wiring.authorizer)
-        return handler.delete_records, handler.describe_directories, handler.move
-
-    @serve(
-        apis.ELECT_LEADERS, apis.ALTER_PARTITION_REASSIGNMENTS, apis.LIST_PARTITION_REASSIGNMENTS
+    max_unpacked_bytes = config.limits.max_decompressed_bytes
+    produce = ProduceHandler(
+        replicas, metadata, wiring.verifier, auth, host.clock, max_unpacked_bytes
     )
-    def leadership() -> Sequence[Handler]:
-        from broker.handlers.admin.reassignments import ReassignmentsHandler
+    fetch = FetchHandler(
+        host.tasks,
+        replicas,
+        metadata,
+        wiring.fetch_sessions,
+        wiring.leader_throttle,
+        config.fetch_max_bytes,
+        auth,
+        followers_serve=config.follower_reads.selector is not None,
+    )
+    find_coordinator = FindCoordinatorHandler(metadata, wiring.auto_create, auth)
+    offsets = ZooKeeperOffsetsHandler(groups, settings, metadata, auth)
+    init_producer_id = InitProducerIdHandler(txns, wiring.producer_ids, auth)
+    add_offsets = AddOffsetsToTxnHandler(txns, config.offsets_partitions, auth)
+    txn_offsets = TxnOffsetCommitHandler(groups, wiring.verifier, auth)
+    cluster = MetadataHandler(metadata, wiring.auto_create, auth, host.tasks)
+    topics = TopicsHandler(election, settings, auth)
+    reassignments = ReassignmentsHandler(election, auth)
+    configs = ConfigsHandler(settings, config, metadata, auth)
+    log_dirs = LogDirsHandler(replicas, wiring.logs, auth)
+    acls = AclsHandler(auth, wiring.acls)
+    quotas = ClientQuotasHandler(settings, auth)
+    scram = ScramCredentialsHandler(settings, auth)
+    from_controller = FromController(wiring.roles, auth)
+    for_brokers = ForBrokers(election, auth)
 
-        handler = ReassignmentsHandler(wiring.election, wiring.authorizer)
-        return handler.elect, handler.reassign, handler.list_reassignments
-
-    @serve(apis.DESCRIBE_ACLS, apis.CREATE_ACLS, apis.DELETE_ACLS)
-    def acls() -> Sequence[Handler]:
-        from broker.handlers.admin.acls import AclsHandler
-
-        handler = AclsHandler(wiring.authorizer, wiring.acls)
-        return handler.describe, handler.create, handler.delete
-
-
-def _logins(wiring: "Wiring") -> None:
-    serve = wiring.dispatch.serve
-
-    @serve(apis.SASL_HANDSHAKE, apis.SASL_AUTHENTICATE)
-    def sasl() -> Sequence[Handler]:
-        from broker.handlers.admin.sasl import authenticate, handshake
-
-        return handshake, authenticate
-
-    @serve(apis.DESCRIBE_USER_SCRAM_CREDENTIALS, apis.ALTER_USER_SCRAM_CREDENTIALS)
-    def scram_users() -> Sequence[Handler]:
-        from broker.handlers.admin.user_scram_credentials import ScramCredentialsHandler
-
-        handler = ScramCredentialsHandler(wiring.settings, wiring.authorizer)
-        return handler.describe, handler.alter
-
-
-def _groups(wiring: "Wiring") -> None:
-    serve = wiring.dispatch.serve
-
-    @serve(apis.JOIN_GROUP, apis.SYNC_GROUP, apis.HEARTBEAT, apis.LEAVE_GROUP)
-    def membership() -> Sequence[Handler]:
-        from broker.handlers.groups.heartbeat import HeartbeatHandler
-        from broker.handlers.groups.join_group import JoinGroupHandler
-        from broker.handlers.groups.leave_group import LeaveGroupHandler
-        from broker.handlers.groups.sync_group import SyncGroupHandler
-
-        return [
-            JoinGroupHandler(wiring.groups, wiring.authorizer).handle,
-            SyncGroupHandler(wiring.groups, wiring.authorizer).handle,
-            HeartbeatHandler(wiring.groups, wiring.authorizer).handle,
-            LeaveGroupHandler(wiring.groups, wiring.authorizer).handle,
-        ]
-
-    @serve(apis.CONSUMER_GROUP_HEARTBEAT, apis.CONSUMER_GROUP_DESCRIBE)
-    def consumer_groups() -> Sequence[Handler]:
-        from broker.handlers.groups.consumer_group_describe import ConsumerGroupDescribeHandler
-        from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroupHeartbeatHandler
-
-        return [
-            ConsumerGroupHeartbeatHandler(wiring.groups, wiring.authorizer).handle,
-            ConsumerGroupDescribeHandler(wiring.groups, wiring.authorizer).handle,
-        ]
-
-    @serve(apis.OFFSET_COMMIT, apis.OFFSET_FETCH, apis.OFFSET_DELETE)
-    def offsets() -> Sequence[Handler]:
-        from broker.handlers.groups.offset_commit import flush_before
-        from broker.handlers.groups.offset_delete import OffsetDeleteHandler
-        from broker.handlers.legacy.zookeeper_offsets import ZooKeeperOffsetsHandler
-
-        delete = OffsetDeleteHandler(wiring.groups, wiring.authorizer)
-        every_version = ZooKeeperOffsetsHandler(
-            wiring.groups, wiring.settings, wiring.metadata, wiring.authorizer
-        )
-        commit = flush_before(every_version.commit, wiring.replicas, wiring.authorizer)
-        return commit, every_version.fetch, delete.handle
-
-    @serve(apis.LIST_GROUPS, apis.DESCRIBE_GROUPS, apis.DELETE_GROUPS)
-    def admin() -> Sequence[Handler]:
-        from broker.handlers.groups.delete_groups import DeleteGroupsHandler
-        from broker.handlers.groups.describe_groups import DescribeGroupsHandler
-        from broker.handlers.groups.list_groups import ListGroupsHandler
-
-        return [
-            ListGroupsHandler(wiring.groups, wiring.authorizer).handle,
-            DescribeGroupsHandler(wiring.groups, wiring.authorizer).handle,
-            DeleteGroupsHandler(wiring.groups, wiring.authorizer).handle,
-        ]
-
-
-def _transactions(wiring: "Wiring") -> None:
-    serve = wiring.dispatch.serve
-
-    @serve(apis.ADD_PARTITIONS_TO_TXN, apis.ADD_OFFSETS_TO_TXN, apis.END_TXN)
-    def course() -> Sequence[Handler]:
-        from broker.handlers.transactions.add_offsets_to_txn import AddOffsetsToTxnHandler
-        from broker.handlers.transactions.add_partitions_to_txn import AddPartitionsToTxnHandler
-        from broker.handlers.transactions.end_txn import EndTxnHandler
-
-        return [
-            AddPartitionsToTxnHandler(wiring.transactions, wiring.authorizer).handle,
-            AddOffsetsToTxnHandler(
-                wiring.transactions, wiring.config.offsets_partitions, wiring.authorizer
-            ).handle,
-            EndTxnHandler(wiring.transactions, wiring.authorizer).handle,
-        ]
-
-    @serve(apis.WRITE_TXN_MARKERS)
-    def markers() -> Sequence[Handler]:
-        from broker.handlers.transactions.write_txn_markers import WriteTxnMarkersHandler
-
-        return [WriteTxnMarkersHandler(wiring.markers, wiring.authorizer).handle]
-
-    @serve(apis.TXN_OFFSET_COMMIT)
-    def offsets() -> Sequence[Handler]:
-        from broker.handlers.groups.offset_commit import flush_before
-        from broker.handlers.transactions.txn_offset_commit import TxnOffsetCommitHandler
-
-        handler = TxnOffsetCommitHandler(wiring.groups, wiring.verifier, wiring.authorizer)
-        return [flush_before(handler.handle, wiring.replicas, wiring.authorizer)]
-
-    @serve(apis.DESCRIBE_PRODUCERS, apis.DESCRIBE_TRANSACTIONS, apis.LIST_TRANSACTIONS)
-    def admin() -> Sequence[Handler]:
-        from broker.handlers.transactions.describe_producers import DescribeProducersHandler
-        from broker.handlers.transactions.describe_transactions import DescribeTransactionsHandler
-        from broker.handlers.transactions.list_transactions import ListTransactionsHandler
-
-        return [
-            DescribeProducersHandler(wiring.replicas, wiring.authorizer).handle,
-            DescribeTransactionsHandler(wiring.transactions, wiring.authorizer).handle,
-            ListTransactionsHandler(wiring.transactions, wiring.authorizer).handle,
-        ]
+    rows = [
+        # What a client asks first
+        _On(ApiVersionsRequest).call(wiring.dispatch.api_versions),
+        _On(SaslHandshakeRequest).call(sasl.handshake),
+        _On(SaslAuthenticateRequest).call(sasl.authenticate),
+        _On(MetadataRequest).call(cluster.metadata),
+        # Records
+        _On(ProduceRequest).call(produce.handle),
+        _On(FetchRequest).call(fetch.handle),
+        _On(ListOffsetsRequest).call(ListOffsetsHandler(replicas, auth).handle),
+        _On(OffsetForLeaderEpochRequest).call(OffsetForLeaderEpochHandler(replicas, auth).handle),
+        _On(DeleteRecordsRequest).call(log_dirs.delete_records),
+        # Consumer groups
+        _On(FindCoordinatorRequest).call(find_coordinator.handle),
+        _On(JoinGroupRequest).call(JoinGroupHandler(groups, auth).handle),
+        _On(SyncGroupRequest).call(SyncGroupHandler(groups, auth).handle),
+        _On(HeartbeatRequest).call(HeartbeatHandler(groups, auth).handle),
+        _On(LeaveGroupRequest).call(LeaveGroupHandler(groups, auth).handle),
+        _On(ConsumerGroupHeartbeatRequest).call(ConsumerGroupHeartbeatHandler(groups, auth).handle),
+        _On(ConsumerGroupDescribeRequest).call(ConsumerGroupDescribeHandler(groups, auth).handle),
+        _On(OffsetCommitRequest).call(flush_before(offsets.commit, replicas, auth)),
+        _On(OffsetFetchRequest).call(offsets.fetch),
+        _On(OffsetDeleteRequest).call(OffsetDeleteHandler(groups, auth).handle),
+        _On(ListGroupsRequest).call(ListGroupsHandler(groups, auth).handle),
+        _On(DescribeGroupsRequest).call(DescribeGroupsHandler(groups, auth).handle),
+        _On(DeleteGroupsRequest).call(DeleteGroupsHandler(groups, auth).handle),
+        # Idempotent producers and transactions
+        _On(InitProducerIdRequest).call(init_producer_id.handle),
+        _On(AddPartitionsToTxnRequest).call(AddPartitionsToTxnHandler(txns, auth).handle),
+        _On(AddOffsetsToTxnRequest).call(add_offsets.handle),
+        _On(TxnOffsetCommitRequest).call(flush_before(txn_offsets.handle, replicas, auth)),
+        _On(EndTxnRequest).call(EndTxnHandler(txns, auth).handle),
+        _On(WriteTxnMarkersRequest).call(WriteTxnMarkersHandler(wiring.markers, auth).handle),
+        _On(DescribeProducersRequest).call(DescribeProducersHandler(replicas, auth).handle),
+        _On(DescribeTransactionsRequest).call(DescribeTransactionsHandler(txns, auth).handle),
+        _On(ListTransactionsRequest).call(ListTransactionsHandler(txns, auth).handle),
+        # Administration
+        _On(DescribeClusterRequest).call(cluster.describe_cluster),
+        _On(CreateTopicsRequest).call(topics.create),
+        _On(CreatePartitionsRequest).call(topics.grow),
+        _On(DeleteTopicsRequest).call(topics.delete),
+        _On(ElectLeadersRequest).call(reassignments.elect),
+        _On(AlterPartitionReassignmentsRequest).call(reassignments.reassign),
+        _On(ListPartitionReassignmentsRequest).call(reassignments.list_reassignments),
+        _On(DescribeConfigsRequest).call(configs.describe),
+        _On(AlterConfigsRequest).call(configs.replace),
+        _On(IncrementalAlterConfigsRequest).call(configs.edit),
+        _On(DescribeLogDirsRequest).call(log_dirs.describe_directories),
+        _On(AlterReplicaLogDirsRequest).call(log_dirs.move),
+        _On(DescribeAclsRequest).call(acls.describe),
+        _On(CreateAclsRequest).call(acls.create),
+        _On(DeleteAclsRequest).call(acls.delete),
+        _On(DescribeClientQuotasRequest).call(quotas.describe),
+        _On(AlterClientQuotasRequest).call(quotas.alter),
+        _On(DescribeUserScramCredentialsRequest).call(scram.describe),
+        _On(AlterUserScramCredentialsRequest).call(scram.alter),
+        # From the controller to a broker
+        _On(LeaderAndIsrRequest).call(from_controller.leader_and_isr),
+        _On(StopReplicaRequest).call(from_controller.stop_replica),
+        _On(UpdateMetadataRequest).call(from_controller.update_metadata),
+        # From a broker to the controller
+        _On(AlterPartitionRequest).call(for_brokers.alter_partition),
+        _On(ControlledShutdownRequest).call(for_brokers.controlled_shutdown),
+        _On(AllocateProducerIdsRequest).call(for_brokers.allocate_producer_ids),
+    ]
+    return dict(rows)

@@ -55,7 +55,7 @@ class OperatorPort:
 
     def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
         """Listens at once. Raises ConfigError."""
-        self.stopping = False
+        self._stopping = False
         self._wiring: Wiring | None = None
         self._traffic = RequestMetrics()
         self._sampler = Sampler(host.clock, self._traffic)
@@ -92,6 +92,9 @@ class OperatorPort:
         wiring.host.tasks.every(lambda: PROBE_MS, self._health.probe, "checking the registration")
         self._connections = connections
         connections.traffic = self._traffic
+
+    def report_stopping(self) -> None:
+        self._stopping = True
 
     def close(self) -> None:
         self._server.close()
@@ -143,7 +146,7 @@ class OperatorPort:
         return asked.is_loopback or not ipaddress.ip_address(self._server.address.host).is_loopback
 
     def _serving(self) -> Wiring:
-        if self.stopping:
+        if self._stopping:
             raise HttpError(503, "The broker is stopping.")
         if not self._wiring:
             raise HttpError(503, "The broker is starting: it loads its logs and joins its cluster.")

@@ -1,8 +1,13 @@
-"""Finds the handler, reader and writer of a request, and answers ApiVersions from that table."""
+"""Dispatch: finds the handler, the reader and the writer for a request's API and version.
+
+The handlers come from the table in `broker/api_table.py`. ApiVersions is answered here, from that
+table, so a client is told of exactly the APIs that have a handler.
+"""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import CoroutineType
 from typing import Any, TypeAlias
 
@@ -16,17 +21,16 @@ from protocol import apis, codec
 from protocol.errors import Code
 from protocol.messages.api_versions import ApiVersion, ApiVersionsRequest, ApiVersionsResponse
 
-# Makes the handlers of some APIs, in their order. It runs at the first request for one of them,
-# so a broker imports only the families that its clients use.
-Family: TypeAlias = Callable[[], Sequence[Handler]]
+# Wraps a handler in another. `klamm.testing` injects a test's faults in this way.
+Interceptor: TypeAlias = Callable[[Handler], Handler]
 
 
 @dataclass(slots=True, eq=False)
 class ApiRoute:
-    """How one version of one API is served."""
+    """Everything that a connection needs to serve one version of one API."""
 
     api: apis.ApiSpec
-    flexible: bool
+    flexible: bool  # whether this version has compact lengths and tagged fields (KIP-482)
     read: codec.Reader[Any]
     write: codec.Writer[Any]
     header: bytes  # room for a response's size and correlation id, and its tags if it has any
@@ -34,30 +38,35 @@ class ApiRoute:
 
 
 class Dispatch:
+    """Routes requests to handlers. Clients' requests wait until the broker is `ready`.
+
+    A broker that has not heard from the controller could only give wrong answers. Requests between
+    brokers do not wait, because they are what makes it ready.
+    """
+
     def __init__(self, ready: asyncio.Event) -> None:
-        """Until `ready` is set, clients' requests wait: the broker would have nothing to say."""
-        self.routes: dict[tuple[int, int], ApiRoute] = {}  # by key and version, once they are used
-        self.intercept: Callable[[Handler], Handler] | None = None  # wraps each route's handler
+        self.routes: dict[tuple[int, int], ApiRoute] = {}  # those used so far, by key and version
         self._ready = ready
-        self._families: dict[int, tuple[Sequence[apis.ApiSpec], Family]] = {}
-        self._handlers: dict[int, Handler] = {}
-        self.serve(apis.API_VERSIONS)(lambda: [self._api_versions])
+        self._served: dict[int, tuple[apis.ApiSpec, Handler]] = {}  # by API key
 
-    def serve(self, *served: apis.ApiSpec) -> Callable[[Family], None]:
-        """Decorates the function that makes the handlers of these APIs."""
-
-        def register(family: Family) -> None:
-            self._families.update((api.key, (served, family)) for api in served)
-
-        return register
+    def serve(
+        self, table: Mapping[apis.ApiSpec, Handler], intercept: Interceptor | None = None
+    ) -> None:
+        """Take the handlers. They come after the constructor because some of them call back in."""
+        for api, handle in table.items():
+            self._served[api.key] = api, intercept(handle) if intercept else handle
 
     def route(self, key: int, version: int) -> ApiRoute:
-        """Raises HangUpError for what is not served, since no response could say so."""
+        """Return the route for a request's header. Its codecs are compiled at the first use.
+
+        Raises CloseConnectionError for an API or version that is not served, since there is no
+        response in which the broker could say so.
+        """
         if route := self.routes.get((key, version)):
             return route
-        if key not in self._families:
+        if key not in self._served:
             raise CloseConnectionError(f"it asked for API {key}, which this broker does not serve")
-        api = next(api for api in self._families[key][0] if api.key == key)
+        api, handle = self._served[key]
         if not api.min_version <= version <= api.max_version:
             if api is apis.API_VERSIONS:
                 return _route(api, 0, _unsupported_version)
@@ -65,43 +74,40 @@ class Dispatch:
                 f"it asked for {api.name} version {version}, and this broker serves "
                 f"{api.min_version} to {api.max_version}"
             )
-        handle = self._handler(key)
         if self._must_wait(api):
-            return _route(
-                api, version, lambda context, request: self._hold(handle, context, request)
-            )
+            return _route(api, version, partial(self._handle_when_ready, handle))
         route = self.routes[key, version] = _route(api, version, handle)
         return route
 
     async def call(self, context: RequestContext, request: object) -> Any:
-        """Serve a request from this broker itself, for which no codec need be compiled."""
+        """Serve a request that this broker sends to itself, without a socket or a codec."""
         if self._must_wait(context.api):
             await self._ready.wait()
-        answer = self._handler(context.api.key)(context, request)
-        if isinstance(answer, CoroutineType):
-            answer = await answer
-        return await answer.wait() if isinstance(answer, DelayedResponse) else answer
+        _, handle = self._served[context.api.key]
+        return await final_response(handle(context, request))
+
+    def api_versions(
+        self, context: RequestContext, request: ApiVersionsRequest
+    ) -> ApiVersionsResponse:
+        """Handle ApiVersions, which a client sends first to learn what it may ask (KIP-35)."""
+        return ApiVersionsResponse(api_keys=[_range(a) for a in apis.ALL if a.key in self._served])
 
     def _must_wait(self, api: apis.ApiSpec) -> bool:
         return not (self._ready.is_set() or api.between_brokers or api is apis.API_VERSIONS)
 
-    def _handler(self, key: int) -> Handler:
-        if key not in self._handlers:
-            served, family = self._families[key]
-            self._handlers.update(zip([api.key for api in served], family(), strict=True))
-        return self.intercept(self._handlers[key]) if self.intercept else self._handlers[key]
-
-    async def _hold(self, handle: Handler, context: RequestContext, request: object) -> Any:
+    async def _handle_when_ready(
+        self, handle: Handler, context: RequestContext, request: object
+    ) -> Any:
         await self._ready.wait()
         answer = handle(context, request)
         return await answer if isinstance(answer, CoroutineType) else answer
 
-    def _api_versions(
-        self, context: RequestContext, request: ApiVersionsRequest
-    ) -> ApiVersionsResponse:
-        return ApiVersionsResponse(
-            api_keys=[_range(a) for a in apis.ALL if a.key in self._families]
-        )
+
+async def final_response(answer: Any) -> Any:
+    """Wait for the response behind a handler's answer, whichever form that answer has."""
+    if isinstance(answer, CoroutineType):
+        answer = await answer
+    return await answer.wait() if isinstance(answer, DelayedResponse) else answer
 
 
 def _route(api: apis.ApiSpec, version: int, handle: Handler) -> ApiRoute:
@@ -111,6 +117,7 @@ def _route(api: apis.ApiSpec, version: int, handle: Handler) -> ApiRoute:
         flexible,
         codec.reader(api.request, version, flexible),
         codec.writer(api.response, version, flexible),
+        # The header of ApiVersions never has tags, so that a client of any age can read it.
         bytes(9 if flexible and api is not apis.API_VERSIONS else 8),
         handle,
     )
@@ -123,5 +130,5 @@ def _range(api: apis.ApiSpec) -> ApiVersion:
 def _unsupported_version(
     context: RequestContext, request: ApiVersionsRequest
 ) -> ApiVersionsResponse:
-    """A newer client learns from this, in version 0's layout, which version to ask with."""
+    """Tell a client that is newer than this broker which versions of ApiVersions it may use."""
     return ApiVersionsResponse(error_code=Code.UNSUPPORTED_VERSION, api_keys=[_range(context.api)])

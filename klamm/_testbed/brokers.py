@@ -122,7 +122,7 @@ class HostedBroker:
 
     async def _start(self) -> None:
         await self._node.start()
-        [self.address] = self._node.addresses.values()
+        [self.address] = self._node.listeners.addresses.values()
         log.info("Ready on %s", self.address)
 
     async def _end(self) -> None:

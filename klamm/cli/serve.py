@@ -87,10 +87,10 @@ async def _run(node: BrokerNode, config: BrokerConfig, args: argparse.Namespace)
         await first_topics.create(node.wiring, topics)
     for warning in config.warnings():
         log.warning("%s", warning)
-    addresses = ", ".join(map(str, node.addresses.values()))
+    addresses = ", ".join(map(str, node.listeners.addresses.values()))
     print(f"klamm {__version__} is ready on {addresses}", flush=True)
     if node.http:
         print(f"Its console is at {node.http.url}", flush=True)
     gc.freeze()  # what exists by now lasts, so the collector need never look at it again
-    await node.doomed.wait()
+    await node.disks_failed.wait()
     raise node.wiring.logs.directories.failure("Stopping")

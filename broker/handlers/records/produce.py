@@ -5,7 +5,7 @@ A request whose batches take long to unpack and check lets others have the loop 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
@@ -48,7 +48,7 @@ class ProduceHandler:
         self,
         replicas: ReplicaManager,
         metadata: MetadataCache,
-        verifier: Callable[[], "TransactionVerifier"],
+        verifier: "TransactionVerifier",
         authorizer: Authorizer,
         clock: Clock,
         max_unpacked_bytes: int,
@@ -185,9 +185,7 @@ class ProduceHandler:
         if not sender:
             return None
         abortable = context.version >= 11
-        return self._verifier().start(
-            transactional_id, sender, partitions, knows_abortable=abortable
-        )
+        return self._verifier.start(transactional_id, sender, partitions, knows_abortable=abortable)
 
     async def _handle_when_verified(
         self, context: RequestContext, request: ProduceRequest, check: "VerificationGuard"

@@ -73,7 +73,8 @@ async def _door():
 def receiver(data):
     """Returns whom the stream logs in."""
     dispatch, channel, admitted = Dispatch(asyncio.Event()), _Channel(), []
-    dispatch.serve(apis.SASL_HANDSHAKE, apis.SASL_AUTHENTICATE)(lambda: [None, None])
+    table = dict.fromkeys([apis.SASL_HANDSHAKE, apis.SASL_AUTHENTICATE])
+    dispatch.serve(table | {apis.API_VERSIONS: dispatch.api_versions})
     login = Authenticator(
         asyncio.run(_door()), dispatch, lambda _, name: admitted.append(name), channel
     )

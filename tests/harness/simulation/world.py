@@ -265,7 +265,7 @@ class Machine:
         try:
             await node.start()
             self.serving = True
-            await node.doomed.wait()
+            await node.disks_failed.wait()
         except (ConfigError, DirectoryError, StoreUnavailableError) as error:
             log.warning("Cannot start: %s", error)
             refusal = str(error)
