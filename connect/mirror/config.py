@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import permutations
 
 from client.network.config import is_known
+from common.regex import Regex
 from common.settings import (
     ConfigError,
     ConfigType,
@@ -43,15 +44,8 @@ _LOCAL_SETTINGS = (
 )
 
 
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"expected regular expressions, like orders-.* ({error})") from None
-
-
-def _patterns(name: str, doc: str, *default: str) -> Setting[tuple[re.Pattern[str], ...]]:
-    return items(name, tuple(map(_pattern, default)), doc, _pattern)
+def _patterns(name: str, doc: str, *default: str) -> Setting[tuple[Regex, ...]]:
+    return items(name, tuple(map(Regex, default)), doc, Regex)
 
 
 def _policy(text: str) -> str:
@@ -138,8 +132,8 @@ def period_ms(enabled: bool, seconds: int) -> int | None:
     return max(100, seconds * 1000) if enabled and seconds >= 0 else None
 
 
-def matches(patterns: Collection[re.Pattern[str]], name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in patterns)
+def matches(patterns: Collection[Regex], name: str) -> bool:
+    return any(pattern.matches(name) for pattern in patterns)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from client.network.config import open_cluster
+from common.regex import PatternError, Regex
 from common.settings import MAX_INT, split, suggestion
 from connect import clients
 from connect.clients import under
 from connect.connectors.option_types import topic_name, topic_names
-from connect.patterns import Pattern
 from connect.plugins.confinement import FileConfinement
 from connect.plugins.finder import PluginFinder, kind_of
 from connect.runtime.worker_config import CONVERTERS, WorkerConfig
@@ -23,7 +23,6 @@ from klamm.connector import (
     ConfigError,
     Connector,
     Converter,
-    DataError,
     Option,
     Plugin,
     Predicate,
@@ -72,7 +71,7 @@ _BY_KIND = {
     ),
     "sink": (
         Option("topics", topic_names, (), "The topics to read."),
-        Option("topics.regex", Pattern, None, "Or a pattern that their whole names match."),
+        Option("topics.regex", Regex, None, "Or a pattern that their whole names match."),
         Option(DEAD_LETTERS, topic_name, None, "The topic that gets the records that fail."),
         Option(
             "errors.deadletterqueue.topic.replication.factor",
@@ -257,9 +256,9 @@ class ConfigValidation:
         if bool(topics) == bool(regex) and not self.errors.keys() & {"topics", "topics.regex"}:
             self._refuse("topics", "a sink needs either topics or topics.regex, and not both")
         try:
-            if letters and (letters in (topics or ()) or (regex and regex.match(letters))):
+            if letters and (letters in (topics or ()) or (regex and regex.matches(letters))):
                 self._refuse(DEAD_LETTERS, "the sink would read its own dead letters")
-        except DataError as error:
+        except PatternError as error:
             self._refuse("topics.regex", str(error))
 
     def _read_client(self, role: str) -> None:

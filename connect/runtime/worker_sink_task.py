@@ -16,7 +16,7 @@ from client.admin.admin import Admin
 from client.consumer.consumer import Polled
 from client.consumer.group_consumer import GroupConsumer
 from client.producer.producer import Outgoing, Producer
-from connect.patterns import Pattern
+from common.regex import PatternError, Regex
 from connect.runtime.connector_config import DEAD_LETTERS, ConnectorConfig
 from connect.runtime.record_pipeline import RecordFailure, RecordPipeline
 from connect.runtime.runner import Job, UnitRunner, wait_for_brokers
@@ -120,10 +120,12 @@ class WorkerSinkTask(Job):
     async def _match_topics(self) -> None:
         topics = await wait_for_brokers(self._lister.list_topics, self.runner.unit)
         names = sorted(name for name, topic in topics.items() if not topic.is_internal)
-        pattern: Pattern = self.connector_config.common["topics.regex"]
+        pattern: Regex = self.connector_config.common["topics.regex"]
         try:
-            self._consumer.subscribe(await off_the_loop(lambda: pattern.select(names)))
-        except DataError as error:
+            self._consumer.subscribe(
+                await off_the_loop(lambda: list(filter(pattern.matches, names)))
+            )
+        except PatternError as error:
             raise DataError(f"topics.regex: {error}") from None
 
     def _open(self, polled: Polled, pipeline: RecordPipeline) -> _SinkBatch:

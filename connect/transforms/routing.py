@@ -2,7 +2,7 @@
 
 import re
 
-from connect.patterns import Pattern
+from common.regex import Regex
 from klamm import __version__
 from klamm.connector import ConfigError, Option, Predicate, Record, Transform
 
@@ -12,18 +12,18 @@ _REFERENCE = re.compile(r"\\(.)|\$(?:([0-9])|\{(\w+)\})")
 class RegexRouter(Transform):
     version = __version__
     options = (
-        Option("regex", Pattern, doc="What the whole name of a topic must match."),
+        Option("regex", Regex, doc="What the whole name of a topic must match."),
         Option("replacement", doc="Its new name, in which $1 or ${name} stands for a group."),
     )
 
     def check(self) -> None:
-        regex = self.config["regex"].compiled
+        groups = self.config["regex"].group_numbers
         for _, number, name in _REFERENCE.findall(self.config["replacement"]):
-            if int(number or 0) > regex.groups or (name and name not in regex.groupindex):
+            if (name or int(number or 0)) not in groups:
                 raise ConfigError("replacement", f"regex has no group {number or name}")
 
     def apply(self, record: Record) -> Record:
-        if match := self.config["regex"].match(record.topic):
+        if match := self.config["regex"].fullmatch(record.topic):
             record.topic = _REFERENCE.sub(
                 lambda found: found[1] or match[found[3] or int(found[2])] or "",
                 self.config["replacement"],
@@ -42,10 +42,10 @@ class Filter(Transform):
 
 class TopicNameMatches(Predicate):
     version = __version__
-    options = (Option("pattern", Pattern, doc="What the whole name of the topic must match."),)
+    options = (Option("pattern", Regex, doc="What the whole name of the topic must match."),)
 
     def test(self, record: Record) -> bool:
-        return bool(self.config["pattern"].match(record.topic))
+        return bool(self.config["pattern"].fullmatch(record.topic))
 
 
 class HasHeaderKey(Predicate):

@@ -189,12 +189,14 @@ def test_a_tolerant_source_skips_only_the_record_that_is_refused(worker, broker,
     assert worker.has_logged("Connector 'Tolerant' is RUNNING")
 
 
-def test_a_pattern_that_would_take_years_fails_its_task(worker, broker, topic, tmp_path):
-    config = {"topics.regex": "(z+)+y", "consumer.override.metadata.max.age.ms": 100}
+def test_a_pattern_that_takes_too_much_work_fails_its_task(worker, broker, topic, tmp_path):
+    config = {"topics.regex": r"(z*)(z*)(z*)\1\2\3y", "consumer.override.metadata.max.age.ms": 100}
     worker.create(topic, "FileStreamSink", config | {"file": tmp_path / "out"})
     worker.reach(topic, "RUNNING", "RUNNING")
     create_topic(broker.address, "z" * 99)
-    assert "topics.regex: the regular expression '(z+)+y' takes more" in worker.trace(topic)
+    trace = worker.trace(topic)
+    assert "topics.regex: the regular expression '(z*)" in trace
+    assert "takes too much work" in trace
 
 
 def test_a_sinks_tasks_share_the_topics_that_come_to_match(worker, broker, topic, tmp_path):

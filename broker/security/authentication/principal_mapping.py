@@ -4,10 +4,14 @@ The subject is written as Java writes it (RFC 2253), since ACLs that were made f
 text. `ssl.principal.mapping.rules` may then shorten it.
 """
 
+import logging
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
+from common.regex import Groups, Regex
+from common.regex.tree import PatternError
 from common.settings import ConfigError
 
 _KEYWORDS = {
@@ -27,6 +31,8 @@ _VERSION_TAG = 0xA0
 _PART = r"((?:\\.|[^\\/])*+)"
 _RULE = re.compile(rf"\s*(?:DEFAULT|RULE:{_PART}/{_PART}/([LU]?))\s*(?:,|\Z)")
 _REFERENCE = re.compile(r"\\(.)|\$([0-9]+)|\$\{(\w+)\}")
+
+log = logging.getLogger(__name__)
 
 
 class _Element(NamedTuple):
@@ -80,8 +86,8 @@ def _dotted(identifier: bytes) -> str:
 
 
 class _MappingRule(NamedTuple):
-    pattern: re.Pattern[str]
-    template: str
+    pattern: Regex
+    replacement: str
     case: str
 
 
@@ -102,29 +108,39 @@ class PrincipalMapper:
             position = match.end()
 
     def user(self, name: str) -> str | None:
-        """None if no rule matches."""
-        for pattern, template, case in self._rules:
-            if pattern.fullmatch(name):
-                user = pattern.sub(template, name)
-                return {"L": user.lower(), "U": user.upper()}.get(case, user)
+        """Return the user's name for a subject, or None if no rule gives it one."""
+        try:
+            for pattern, replacement, case in self._rules:
+                if pattern.matches(name):
+                    user = pattern.replace_all(name, partial(_expand, replacement))
+                    return {"L": user.lower(), "U": user.upper()}.get(case, user)
+        except PatternError as error:  # a later rule must not name whom this one might have
+            log.warning("Cannot apply ssl.principal.mapping.rules: %s", error)
         return None
 
 
 def _compile(pattern: str, replacement: str, case: str) -> _MappingRule:
-    """Java spells named groups and references to groups in its own way."""
-
-    def reference(match: re.Match[str]) -> str:
-        if match[2] and int(match[2]) <= compiled.groups:
-            return rf"\g<{match[2]}>"
-        return rf"\g<{match[3]}>" if match[3] else (match[1] or match[0]).replace("\\", r"\\")
-
     try:
-        compiled = re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", pattern), re.ASCII)
-        template = _REFERENCE.sub(reference, replacement)
-        compiled.sub(template, "")  # checks the references
-    except (re.error, IndexError, OverflowError) as error:
+        regex = Regex(pattern, ascii_only=True)
+        _expand(replacement, dict.fromkeys(regex.group_numbers))  # checks the references
+    except PatternError as error:
         raise _invalid(f"RULE:{pattern}/{replacement}/", str(error)) from None
-    return _MappingRule(compiled, template, case)
+    return _MappingRule(regex, replacement, case)
+
+
+def _expand(replacement: str, groups: Groups) -> str:
+    """Fill in `$1` and `${name}`. As in Kafka, a number that no group has stays as it is."""
+
+    def value(reference: re.Match[str]) -> str:
+        escaped, number, name = reference.groups()
+        key = number or name or ""
+        if (group := int(key) if key.isdecimal() else key) in groups:
+            return groups[group] or ""
+        if name:
+            raise PatternError(f"unknown group name {name!r}")
+        return escaped or reference[0]
+
+    return _REFERENCE.sub(value, replacement)
 
 
 def _invalid(rule: str, problem: str) -> ConfigError:

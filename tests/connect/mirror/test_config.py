@@ -83,7 +83,7 @@ def test_a_key_without_effect_gets_a_warning(read, line, warning):
         (TWO + "A -> B.enabled = true", "The name that starts with A has spaces"),
         (TWO + "A->C.enabled = true", "names no flow between two of the clusters A, B"),
         (TWO + "A->B.enabled = yes", "Invalid value 'yes' for A->B.enabled"),
-        (ONE_WAY + "A->B.topics = *", "Invalid value '*' for A->B.topics: expected regular"),
+        (ONE_WAY + "A->B.topics = *", "Invalid value '*' for A->B.topics: expected a regular"),
         (ONE_WAY + "replication.factor = 0", "Invalid value '0' for replication.factor"),
         (ONE_WAY + "replication.policy.class = com.example.Own", "for replication.policy.class"),
         (ONE_WAY + "replication.policy.separator = /", "for replication.policy.separator"),

@@ -8,9 +8,8 @@ import asyncio
 import zlib
 from contextlib import suppress
 
-from broker.coordinators.groups.consumer.pattern import Pattern
-from broker.coordinators.groups.consumer.pattern_syntax import PatternError
 from common import properties as properties_format
+from common.regex import PatternError, Regex
 from protocol import apis, codec
 from protocol.errors import KafkaError, WireError
 from protocol.records import compression, legacy
@@ -129,7 +128,7 @@ def login(data):
 def pattern(data):
     """A subscription's pattern selects the same topics in whatever order they come."""
     with suppress(PatternError):
-        compiled = Pattern(data.decode(errors="replace"))
+        compiled = Regex(data.decode(errors="replace"), re2=True)
         assert finish(compiled.select(NAMES))[0] == finish(compiled.select(NAMES[::-1]))[0][::-1]
 
 

@@ -17,11 +17,10 @@ from broker.coordinators.groups.consumer.member import (
     MemberState,
     MemberSubscription,
 )
-from broker.coordinators.groups.consumer.pattern import Pattern
-from broker.coordinators.groups.consumer.pattern_syntax import PatternError
 from broker.coordinators.groups.consumer.records import KeyType, MemberMetadata
 from broker.coordinators.runtime.chain import Chain
 from broker.coordinators.runtime.shard import Effects
+from common.regex import PatternError, Regex
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.consumer_groups import (
     JOIN,
@@ -127,7 +126,7 @@ def check_pattern(text: str | None, group: ConsumerGroup | None) -> None:
     """Raise KafkaError if a subscription's regular expression is malformed."""
     if text and not (group and text in group.matches):
         try:
-            Pattern(text)
+            Regex(text, re2=True)
         except PatternError as error:
             raise invalid_pattern(error) from None
 

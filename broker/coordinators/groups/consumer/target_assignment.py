@@ -18,10 +18,9 @@ from broker.coordinators.groups.consumer.assignors import (
     Work,
 )
 from broker.coordinators.groups.consumer.member import ConsumerMember, MemberSubscription
-from broker.coordinators.groups.consumer.pattern import Pattern
-from broker.coordinators.groups.consumer.pattern_syntax import PatternError
 from broker.coordinators.groups.consumer.records import GroupRecord, KeyType
 from broker.coordinators.runtime.shard import Effects
+from common.regex import PatternError, Regex
 
 if TYPE_CHECKING:
     from broker.coordinators.groups.consumer.group import ConsumerGroup
@@ -133,8 +132,8 @@ class TargetAssignmentBuilder:
                 continue
             allowed = []
             try:
-                pattern = Pattern(text)
-                yield 4 * len(text) + pattern.size
+                pattern = Regex(text, re2=True)
+                yield 4 * len(text) + pattern.program.size
                 for name in (yield from pattern.select(list(group.cache.topics))):
                     if may_describe(name):
                         allowed.append(name)

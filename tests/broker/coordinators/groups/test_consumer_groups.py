@@ -185,7 +185,7 @@ def test_a_pattern_follows_new_topics_and_protects_their_offsets(start):
 
 
 def test_a_pattern_that_takes_too_much_work_is_refused_and_spares_the_others(start, monkeypatch):
-    monkeypatch.setattr("broker.coordinators.groups.consumer.pattern.MAX_WORK", 5000)
+    monkeypatch.setattr("common.regex.MAX_WORK", 5000)
     bench = start()
     bench.make_topic("".join("ab"[n.bit_count() % 2] for n in range(249)), b"l" * 16)
     bench.call(group.enter("a", [], subscribed_topic_regex="(.*a.{200}){2}"))

@@ -1,43 +1,19 @@
-"""Reads a subscription's pattern, in RE2's syntax, into a tree.
+"""Reads RE2's syntax, in which consumers of the consumer protocol subscribe by a pattern.
 
-Topic names are ASCII, so a set of characters is an integer with a bit for each of the 128. Only
-whether a whole name matches is of interest: captures and greed are read, and then forgotten.
+Any client may send one, so the limits are tight. Topic names are ASCII, which lets a set of
+characters be an integer with a bit for each of the 128. Only whether a whole name matches is of
+interest, so captures and greed are read and then forgotten.
 """
 
 import re
 import string
 import unicodedata
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+
+from common.regex.tree import Node, PatternError, PatternParser, Repeat, Series
 
 MAX_LENGTH = 4096
-MAX_DEPTH = 100
 MAX_REPEAT = 1000
-
-
-class PatternError(Exception):
-    """A pattern is malformed or past a limit. The text says how."""
-
-
-class Anchor(NamedTuple):
-    kind: str  # the letter of its escape: A, z, b or B
-
-
-class Series(NamedTuple):
-    parts: "list[Node]"
-
-
-class Choice(NamedTuple):
-    options: "list[Node]"
-
-
-class Repeat(NamedTuple):
-    body: "Node"
-    least: int
-    most: int | None
-
-
-Node: TypeAlias = int | Anchor | Series | Choice | Repeat
 
 
 def _bits(characters: Iterable[str]) -> int:
@@ -51,9 +27,9 @@ def _span(low: int, high: int) -> int:
 _ANY = _span(0, 127)
 _UPPER, _LOWER, _DIGIT = map(_bits, (string.ascii_uppercase, string.ascii_lowercase, string.digits))
 _LETTER = _UPPER | _LOWER
-WORD = _LETTER | _DIGIT | _bits("_")
+_WORD = _LETTER | _DIGIT | _bits("_")
 
-_PERL = {"d": _DIGIT, "s": _bits("\t\n\f\r "), "w": WORD}
+_PERL = {"d": _DIGIT, "s": _bits("\t\n\f\r "), "w": _WORD}
 _POSIX = {
     "alnum": _LETTER | _DIGIT,
     "alpha": _LETTER,
@@ -67,7 +43,7 @@ _POSIX = {
     "punct": _bits(string.punctuation),
     "space": _bits(string.whitespace),
     "upper": _UPPER,
-    "word": WORD,
+    "word": _WORD,
     "xdigit": _bits(string.hexdigits),
 }
 _CATEGORIES = "C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps"
@@ -81,7 +57,7 @@ _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _REPETITION = re.compile(r"(?:([*+?])|\{(0|[1-9][0-9]*)(,(0|[1-9][0-9]*)?)?\})\??")
 _GROUP_NAME = re.compile(r"\?P?<\w+>", re.ASCII)
 _FLAGS = re.compile(r"\?([imsU]*)(?:-([imsU]+))?([:)])")
-_ANCHOR = re.compile(r"\\([AzbB])")
+_ANCHOR = re.compile(r"[$^]|\\[AzbB]")
 _QUOTED = re.compile(r"\\Q(.*?)(?:\\E|\Z)", re.DOTALL)
 _POSIX_CLASS = re.compile(r"\[:(\^?)(\w*):\]")
 _PERL_CLASS = re.compile(r"\\([dswDSW])")
@@ -91,37 +67,19 @@ _OCTAL = re.compile(r"0[0-7]{0,2}|[1-7][0-7]{1,2}")
 _RANGE_DASH = re.compile(r"-(?=[^\]])")
 
 
-def parse(text: str) -> Node:
-    """Raises PatternError."""
-    if len(text) > MAX_LENGTH:
-        raise PatternError(f"it is longer than {MAX_LENGTH} characters")
-    return _Parser(text).whole()
+class Re2Parser(PatternParser):
+    max_size = 10_000
 
-
-class _Parser:
     def __init__(self, text: str) -> None:
-        self._text = text
-        self._at = 0
+        if len(text) > MAX_LENGTH:
+            raise PatternError(f"it is longer than {MAX_LENGTH} characters")
+        super().__init__(text)
         self._ignores_case = False
-
-    def whole(self) -> Node:
-        tree = self._choice(0)
-        if self._at < len(self._text):
-            raise PatternError("unexpected )")
-        return tree
-
-    def _choice(self, depth: int) -> Node:
-        if depth > MAX_DEPTH:
-            raise PatternError(f"its groups nest more than {MAX_DEPTH} deep")
-        options = [self._series(depth)]
-        while self._skip("|"):
-            options.append(self._series(depth))
-        return Choice(options) if len(options) > 1 else options[0]
 
     def _series(self, depth: int) -> Node:
         parts: list[Node] = []
         may_repeat = False
-        while self._text[self._at : self._at + 1] not in ("", "|", ")"):
+        while not self._is_series_over():
             if not (found := self._take(_REPETITION)):
                 atoms = self._atoms(depth)
                 parts += atoms
@@ -133,26 +91,21 @@ class _Parser:
         return Series(parts)
 
     def _atoms(self, depth: int) -> list[Node]:
-        """One, except for quoted text and for a change of flags."""
+        """Read one node, or several for quoted text, or none for a change of flags."""
         if self._skip("("):
             return self._group(depth)
-        if self._skip("["):
-            return [self._bracket()]
-        if self._skip("."):
-            return [_ANY]
-        # A name is one line, so the flags m and s change nothing.
-        if self._skip("^"):
-            return [Anchor("A")]
-        if self._skip("$"):
-            return [Anchor("z")]
+        # A name is one line, so the flags m and s change nothing about anchors and the dot.
         if found := self._take(_ANCHOR):
-            return [Anchor(found[1])]
-        if found := self._take(_QUOTED):
-            return [self._cased(_span(code, code)) for code in map(ord, found[1])]
+            return [re.compile(found[0].replace("z", "Z"), re.ASCII)]
+        if self._skip("."):
+            return [_one_of(_ANY)]
+        if self._skip("["):
+            return [_one_of(self._bracket())]
         if (named := self._named_class()) is not None:
-            return [named]
-        code = self._character()
-        return [self._cased(_span(code, code))]
+            return [_one_of(named)]
+        quoted = self._take(_QUOTED)
+        codes = map(ord, quoted[1]) if quoted else [self._character()]
+        return [_one_of(self._cased(_span(code, code))) for code in codes]
 
     def _group(self, depth: int) -> list[Node]:
         outside = self._ignores_case
@@ -162,15 +115,12 @@ class _Parser:
                 return []
         elif not self._take(_GROUP_NAME) and self._skip("?"):
             raise PatternError(f"({self._text[self._at - 1 : self._at + 2]} is not RE2's syntax")
-        body = self._choice(depth + 1)
-        if not self._skip(")"):
-            raise PatternError("missing closing )")
-        self._ignores_case = outside
+        body, self._ignores_case = self._group_body(depth), outside
         return [body]
 
     def _bracket(self) -> int:
         negated = self._skip("^")
-        members = self._bracket_item()  # which may be a ]
+        members = self._bracket_item()  # in first place, a ] stands for itself
         while not self._skip("]"):
             members |= self._bracket_item()
         return members ^ _ANY if negated else members
@@ -219,19 +169,14 @@ class _Parser:
         return _CONTROLS[character]
 
     def _cased(self, members: int) -> int:
+        """Add each letter's other case to a set, if case is being ignored."""
         if self._ignores_case:
             return members | (members & _UPPER) << 32 | (members & _LOWER) >> 32
         return members
 
-    def _skip(self, character: str) -> bool:
-        found = self._text.startswith(character, self._at)
-        self._at += found
-        return found
 
-    def _take(self, token: re.Pattern[str]) -> re.Match[str] | None:
-        if found := token.match(self._text, self._at):
-            self._at = found.end()
-        return found
+def _one_of(members: int) -> Node:
+    return lambda character: members >> ord(character) & 1
 
 
 def _repeat(body: Node, operator: re.Match[str]) -> Repeat:

@@ -7,8 +7,7 @@ from random import Random
 
 import pytest
 
-from broker.coordinators.groups.consumer.pattern import Pattern
-from broker.coordinators.groups.consumer.pattern_syntax import PatternError
+from common.regex import PatternError, Regex
 from tests.harness.groups.patterns import finish
 
 ATOMS = (*"aabB1-_.", r"\.", r"\d", r"\W", r"\w", "[ab]", "[^a]", "[A-b]", r"[\d.-]", r"\x61")
@@ -31,7 +30,7 @@ def random_pattern(random, depth=2):
 
 
 def select(text, names):
-    return finish(Pattern(text).select(names))
+    return finish(Regex(text, re2=True).select(names))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -75,7 +74,11 @@ def test_what_makes_others_backtrack_takes_little_work(text):
 )
 def test_a_pattern_past_a_limit_is_refused(text, limit):
     with pytest.raises(PatternError, match=limit):
-        Pattern(text)
+        Regex(text, re2=True)
+
+
+def test_repeating_at_least_once_does_not_double_the_size():
+    assert select("(" * 50 + "a" + ")+" * 50, ["aa", "b"])[0] == ["aa"]
 
 
 def test_a_long_list_of_alternatives_over_many_topics_is_within_the_limits():
@@ -85,7 +88,7 @@ def test_a_long_list_of_alternatives_over_many_topics_is_within_the_limits():
 
 
 def test_a_pattern_with_endless_states_is_matched_in_bounded_memory(monkeypatch):
-    monkeypatch.setattr("broker.coordinators.groups.consumer.pattern.MAX_MEMORY_BYTES", 50_000)
+    monkeypatch.setattr("common.regex.dfa.MAX_MEMORY_BYTES", 50_000)
     random, text = Random(1), ".*a.{20}"
     names = ["".join(random.choices("ab", k=200)) for _ in range(10)]
     tracemalloc.start()
