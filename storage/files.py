@@ -11,9 +11,9 @@ from protocol.names import TopicPartition
 LOG = ".log"
 OFFSET_INDEX = ".index"
 TIME_INDEX = ".timeindex"
-ABORT_INDEX = ".txnindex"
+TXN_INDEX = ".txnindex"
 SNAPSHOT = ".snapshot"
-SEGMENT_KINDS = (LOG, OFFSET_INDEX, TIME_INDEX, ABORT_INDEX)
+SEGMENT_KINDS = (LOG, OFFSET_INDEX, TIME_INDEX, TXN_INDEX)
 
 # A file that is passing through one of these stages has it as a second suffix.
 CLEANED = ".cleaned"
@@ -25,28 +25,32 @@ EPOCHS = "leader-epoch-checkpoint"
 TOPIC_ID = "partition.metadata"
 DAMAGE = "damaged-from-offset"
 START_OFFSET = "log-start-offset"
-ABORT_CHECKSUMS = "txnindex-checksums"
+TXN_CHECKSUMS = "txnindex-checksums"
 
-_NUMBERED = re.compile(r"([0-9]{20})(\.[a-z]+)(\.cleaned|\.swap|\.deleted|\.new|)")
+_OFFSET_FILE = re.compile(r"([0-9]{20})(\.[a-z]+)(\.cleaned|\.swap|\.deleted|\.new|)")
 _PARTITION = re.compile(r"([a-zA-Z0-9._-]+)-([0-9]{1,10})(?:\.[0-9a-f]{32}-(delete|future|stray))?")
 _MAX_NAME_LENGTH = 255
 
 
-class Numbered(NamedTuple):
+class OffsetFile(NamedTuple):
     """A file that is named for an offset."""
 
     offset: int
     kind: str
     stage: str = ""
 
+    @property
+    def name(self) -> str:
+        return f"{self.offset:020d}{self.kind}{self.stage}"
+
     def path(self, folder: str) -> str:
-        return f"{folder}/{self.offset:020d}{self.kind}{self.stage}"
+        return f"{folder}/{self.name}"
 
 
-def numbered(names: list[str]) -> list[Numbered]:
+def offset_files(names: list[str]) -> list[OffsetFile]:
     """Those of a directory's names that are an offset's."""
-    matches = map(_NUMBERED.fullmatch, names)
-    return [Numbered(int(match[1]), match[2], match[3]) for match in matches if match]
+    matches = map(_OFFSET_FILE.fullmatch, names)
+    return [OffsetFile(int(match[1]), match[2], match[3]) for match in matches if match]
 
 
 def parse_folder(name: str) -> tuple[TopicPartition, str | None] | None:

@@ -1,48 +1,48 @@
-"""All of a broker's logs, over its directories, and the work that keeps them in shape.
+"""All of a broker's logs, and the periodic work on them. Kafka's class is LogManager too.
 
-A life goes `open`, `claim`, `load`, `start`, `close`. A directory whose disk fails goes offline
-with its own partitions, and the others carry on.
+It creates, finds, moves and deletes logs, and runs the checkpoints, retention, compaction, the
+expiry of producers and the scrub. A broker first opens and claims `directories`, and then calls
+`load`, `start` and, at its end, `close`.
 """
 
 import asyncio
 import logging
 import posixpath
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from functools import cache
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from host import Host
+from host.time_slice import TimeSlice, in_slices
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from storage import files
+from storage.cleaner.cleaner import LogCleaner
 from storage.config import LogConfig, StorageConfig
 from storage.directories.directories import LogDirectories
 from storage.directories.directory import LogDirectory
+from storage.directories.moves import LogMove
 from storage.errors import DamageError
-from storage.log import presence, retention
+from storage.log import retention
 from storage.log.log import Log
-from storage.producer_state.producers import UNDATED
-
-if TYPE_CHECKING:
-    from storage.cleaner.cleaner import LogCleaner
-    from storage.directories.moves import LogMove
-
+from storage.log.scrubbing import scrub
 
 logger = logging.getLogger(__name__)
 
-_LOOK_UPS_AT_ONCE = 20  # logs whose segments are looked up before others get the loop
-
 
 class ReplicaReport(NamedTuple):
+    """One replica, as DescribeLogDirs shows it."""
+
     partition: TopicPartition
     size_bytes: int
     offset_lag: int
-    is_future: bool  # a copy that is being moved here
+    is_future: bool  # true for a copy that is being moved here
 
 
 class DirectoryReport(NamedTuple):
+    """One log directory, as DescribeLogDirs shows it."""
+
     path: str
     error_code: int
     total_bytes: int
@@ -52,15 +52,15 @@ class DirectoryReport(NamedTuple):
 
 class LogManager:
     def __init__(self, host: Host, config: StorageConfig) -> None:
-        self.directories = LogDirectories(host, config.directories, self._failed)
+        self.directories = LogDirectories(host, config.directories, self._note_failure)
         self._host = host
         self._config = config
         self._on_failure: Callable[[list[TopicPartition]], None] = lambda partitions: None
-        self._logs: dict[TopicPartition, Log] = {}
+        self._logs: dict[TopicPartition, Log] = {}  # those of the directories that are online
         self._moves: dict[TopicPartition, LogMove] = {}
-        self._preferred: dict[TopicPartition, LogDirectory] = {}
+        self._preferred: dict[TopicPartition, LogDirectory] = {}  # where a log is to go later
         self._tasks: list[asyncio.Task[None]] = []
-        self._cleaner: LogCleaner | None = None
+        self._cleaner = LogCleaner(host, config, self.all)
         self._loaded = False
 
     # Starting and stopping
@@ -72,62 +72,39 @@ class LogManager:
             self._logs |= directory.logs
         self._loaded = True
 
-    def watch_failures(self, on_failure: Callable[[list[TopicPartition]], None]) -> None:
-        """Have `on_failure` called with the partitions of each directory that goes offline."""
-        self._on_failure = on_failure
-
     def start(self) -> None:
-        """Begin the periodic work."""
-        config, tasks = self._config, self._host.tasks
-        self._tasks += [
-            tasks.every(
-                lambda: config.checkpoint_interval_ms, self.save_checkpoints, "saving checkpoints"
-            ),
-            tasks.every(
-                lambda: config.retention_check_interval_ms,
-                self.apply_retention,
-                "applying retention",
-            ),
-            tasks.every(
-                lambda: config.producer_id_expiration_check_interval_ms,
-                self.expire_producers,
-                "expiring producers",
-            ),
+        """Begin the periodic work, and the moves that the last stop has interrupted."""
+        config = self._config
+        retention_ms = config.retention_check_interval_ms
+        expiry_ms = config.producer_id_expiration_check_interval_ms
+        jobs: list[tuple[Iterator[int], Callable[[], Any], str]] = [
+            (repeat(config.checkpoint_interval_ms), self.save_checkpoints, "saving checkpoints"),
+            (repeat(retention_ms), self.apply_retention, "applying retention"),
+            (repeat(expiry_ms), self.expire_producers, "expiring producers"),
+            (repeat(retention_ms), self.check_files, "looking for deleted segments"),
         ]
-        self._tasks.append(
-            tasks.every(
-                lambda: config.retention_check_interval_ms,
-                self.check_files,
-                "looking for deleted segments",
-            )
-        )
         if config.scrub_bytes_per_second:
-            # Left to chance, the first pass comes also to a broker that is often restarted.
+            # The first pause is random, so that a broker which is often restarted scrubs too.
             first_ms = self._host.random.randrange(config.scrub_interval_ms)
             pauses_ms = chain([first_ms], repeat(config.scrub_interval_ms))
-            self._tasks.append(
-                tasks.every(lambda: next(pauses_ms), self.scrub, "checking logs for damage")
-            )
+            jobs.append((pauses_ms, self.scrub, "checking logs for damage"))
         if config.cleaner_enable:
-            self._tasks.append(
-                tasks.every(lambda: max(config.cleaner_backoff_ms, 1), self.compact, "compaction")
-            )
+            jobs.append((repeat(max(config.cleaner_backoff_ms, 1)), self.compact, "compaction"))
+        self._tasks += [self._host.tasks.every(ms.__next__, job, name) for ms, job, name in jobs]
         for partition, directory in list(self._preferred.items()):
             if partition in self._logs and not directory.failure:
                 with suppress(KafkaError):  # the reason has been logged
                     self.move(partition, directory.path)
 
     async def close(self, broker_epoch: int) -> None:
-        """Flush everything and mark the stop clean. Appends must have ceased."""
+        """Flush everything, and mark the stop as clean. Appends must have ended."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         try:
             if self._loaded:
                 await self.directories.inventory.close()
-                await asyncio.gather(
-                    *(each.close(broker_epoch) for each in self.directories.online())
-                )
+                await asyncio.gather(*(d.close(broker_epoch) for d in self.directories.online()))
         finally:
             self.release()
 
@@ -140,7 +117,7 @@ class LogManager:
         for directory in self.directories.all:
             directory.release()
 
-    # The logs
+    # Finding, creating and deleting logs
 
     def get(self, partition: TopicPartition) -> Log | None:
         return self._logs.get(partition)
@@ -155,24 +132,19 @@ class LogManager:
     def create(
         self, partition: TopicPartition, topic_id: bytes, config: LogConfig, *, is_new: bool = False
     ) -> Log:
-        """An empty log, in the directory with the fewest.
+        """Create an empty log, in the directory that has the fewest.
 
-        `is_new` promises that this broker never had the partition, so that a directory which
-        could not be read at the start cannot be holding it.
+        It is refused while an offline directory may hold the partition, since there would then be
+        two logs. `is_new` promises that this broker has never had the partition.
         """
         if partition in self._logs:
             raise ValueError(f"{partition} already has a log")
-        if (
-            not self.directories.any_online
-            or self.directories.has_offline(partition)
-            or (self.directories.any_unlisted and not is_new)
-        ):
+        online, may_exist = self.directories.online(), self.directories.any_unlisted and not is_new
+        if may_exist or self.directories.has_offline(partition) or not online:
             message = f"{partition} may be in a log directory that is offline."
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
         preferred = self._preferred.pop(partition, None)
-        for directory in sorted(
-            self.directories.online(), key=lambda d: (d is not preferred, len(d.logs))
-        ):
+        for directory in sorted(online, key=lambda d: (d is not preferred, len(d.logs))):
             folder = f"{directory.path}/{partition}"
             try:
                 if not files.holds_log(self._host.disk, folder):
@@ -188,58 +160,54 @@ class LogManager:
         raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
 
     def confuses_case(self, partition: TopicPartition) -> bool:
-        """Whether a disk ignores letter case, or has a folder under a new partition's name."""
-        names = [".LOCK"] if partition in self._logs else [".LOCK", str(partition)]
-        return any(
-            self._has(directory, name) for directory in self.directories.online() for name in names
-        )
+        """Whether a disk ignores letter case, or has a folder under a new partition's name.
 
-    def _has(self, directory: LogDirectory, name: str) -> bool:
-        try:
-            return self._host.disk.exists(f"{directory.path}/{name}")
-        except OSError as error:
-            directory.fail(error)
-            return False
+        The lock file is `.lock`, so only a disk that ignores case also has a `.LOCK`.
+        """
+        names = [".LOCK"] if partition in self._logs else [".LOCK", str(partition)]
+        return any(each.has(name) for each in self.directories.online() for name in names)
 
     def remove(self, log: Log) -> None:
         """Delete a log. Its name is free at once, and its files go in the background."""
-        log.directory.delete_later(self._set_apart(log, "delete"))
+        self.directories.of(log).delete_later(self._set_apart(log, "delete"))
 
     def quarantine(self, log: Log) -> None:
         """Take a log out of service, but keep its files for a person to judge."""
-        folder = self._set_apart(log, "stray")
-        logger.warning(
-            "The log of %s is not the cluster's. It is kept in %s", log.partition, folder
-        )
+        path = self._set_apart(log, "stray")
+        logger.warning("The log of %s is not the cluster's. It is kept in %s", log.partition, path)
 
     def _set_apart(self, log: Log, state: str) -> str:
-        with log.guard():
+        with log.local.guard():
             log.close()
         try:
-            folder = log.directory.set_apart(log.partition, state)
+            folder = self.directories.of(log).set_apart(log.partition, state)
         except OSError as error:
-            log.directory.fail(error)
-            raise log.fail(error) from error
+            log.local.directory.fail(error)
+            raise log.local.fail(error) from error
         del self._logs[log.partition]
         return folder
 
-    # The directories
+    # Logs and their directories
 
-    def is_offline(self, partition: TopicPartition) -> bool:
-        """Whether the partition is, or may be, in a directory that is offline."""
-        return partition not in self._logs and (
-            self.directories.any_unlisted or self.directories.has_offline(partition)
-        )
+    def watch_failures(self, on_failure: Callable[[list[TopicPartition]], None]) -> None:
+        """Have `on_failure` called with the partitions of each directory that goes offline."""
+        self._on_failure = on_failure
 
-    def _failed(self, directory: LogDirectory) -> None:
+    def _note_failure(self, directory: LogDirectory) -> None:
         partitions = list(directory.logs)
         for partition in partitions:
             self._logs.pop(partition, None)
         if self._loaded:
             self._host.tasks.soon(lambda: self._on_failure(partitions))
 
+    def is_offline(self, partition: TopicPartition) -> bool:
+        """Whether the partition is, or may be, in a directory that is offline."""
+        if partition in self._logs:
+            return False
+        return self.directories.any_unlisted or self.directories.has_offline(partition)
+
     def describe(self, only: Container[tuple[str, int]] | None = None) -> list[DirectoryReport]:
-        """Every directory, with all of its replicas or with those of some partitions."""
+        """Report every directory, with all of its replicas or with those of some partitions."""
         return [self._describe(directory, only) for directory in self.directories.all]
 
     def _describe(
@@ -265,13 +233,11 @@ class LogManager:
         return DirectoryReport(directory.path, Code.NONE, *usage, replicas)
 
     def move(self, partition: TopicPartition, path: str) -> None:
-        """Begin to move a log. Naming the directory that it is in cancels a move.
+        """Begin to move a log to another directory. Naming its present one cancels a move.
 
         For a partition that has no log here this raises REPLICA_NOT_AVAILABLE, and remembers
         the directory for when it gets one.
         """
-        from storage.directories.moves import LogMove
-
         target = next((d for d in self.directories.all if d.path == posixpath.normpath(path)), None)
         if target is None:
             raise KafkaError(Code.LOG_DIR_NOT_FOUND, f"{path} is not one of log.dirs.")
@@ -281,91 +247,76 @@ class LogManager:
         if (log := self._logs.get(partition)) is None:
             raise KafkaError(Code.REPLICA_NOT_AVAILABLE, f"This broker has no log of {partition}.")
         del self._preferred[partition]
-        if target is not log.directory and self._has(target, str(partition)):
+        source = self.directories.of(log)
+        if target is not source and target.has(str(partition)):
             problem = files.folder_taken(f"{target.path}/{partition}")
             logger.error("Cannot move %s: %s", partition, problem)
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, f"{problem}.")
         if earlier := self._moves.get(partition):
             if earlier.target is target and earlier.log is log:
                 return
-            self._moves.pop(partition).cancelled = True
-        if target is not log.directory:
-            move = self._moves[partition] = LogMove(log, target)
+            self._moves.pop(partition).cancel()
+        if target is not source:
+            move = self._moves[partition] = LogMove(log, source, target)
             self._tasks = [task for task in self._tasks if not task.done()]
             self._tasks.append(self._host.tasks.spawn(self._run_move(move)))
 
-    async def _run_move(self, move: "LogMove") -> None:
+    async def _run_move(self, move: LogMove) -> None:
         try:
             await move.run()
         finally:
             if self._moves.get(move.log.partition) is move:
                 del self._moves[move.log.partition]
 
-    # Periodic work
+    # The periodic work. It passes over a log that raises KafkaError: that log has been closed, or
+    # its directory has reported the failure.
 
     async def save_checkpoints(self) -> None:
         for directory in self.directories.online():
-            with suppress(OSError):  # out of descriptors; the next turn tries again
+            with suppress(OSError):  # the process is out of file descriptors; try again next time
                 await directory.save_checkpoints()
 
     async def check_files(self) -> None:
-        for count, log in enumerate(self.all(), 1):
-            with suppress(KafkaError), log.guard():  # the directory reports its failure
-                presence.check_all(log)
-            if not count % _LOOK_UPS_AT_ONCE:
-                await asyncio.sleep(0)
+        """Notice segments that someone has deleted while the broker runs."""
+        async for log in in_slices(self._host.clock, self.all()):
+            with suppress(KafkaError):
+                log.local.check_names()
 
     async def apply_retention(self) -> None:
         now_ms = self._host.clock.now_ms()
         logs = [log for log in self._logs.values() if log.configured and log.offsets.log_end_offset]
         # Every start offset moves first, so that one checkpoint serves all the deletions.
         for log in logs:
-            with suppress(KafkaError), log.guard():
+            with suppress(KafkaError), log.local.guard():
                 retention.expire(log, now_ms)
         for log in filter(retention.has_hidden_segments, logs):
-            with suppress(KafkaError):  # the directory has reported its failure
+            with suppress(KafkaError):
                 await retention.delete_hidden_segments(log)
 
     async def compact(self) -> None:
         """Clean one log after another, until none needs it."""
-        if self._cleaner is None and any(log.config.compacts for log in self._logs.values()):
-            from storage.cleaner.cleaner import LogCleaner
-
-            self._cleaner = LogCleaner(self._host, self._config, self.all)
-        while self._cleaner and await self._cleaner.run_once():
-            await asyncio.sleep(0)
+        time_slice = TimeSlice(self._host.clock)
+        while await self._cleaner.run_once():
+            await time_slice.pause_if_over()
 
     async def scrub(self) -> None:
-        from storage.log.scrubbing import scrub
-
         logs = [log for log in self._logs.values() if log.configured]
-        self._host.random.shuffle(logs)  # so that restarts do not always cut off the same ones
+        self._host.random.shuffle(logs)  # so that restarts do not always leave out the same ones
         await scrub(logs, self._config.scrub_bytes_per_second)
 
     def expire_producers(self) -> None:
-        now_ms = self._host.clock.now_ms()
+        now_ms, expiration_ms = self._host.clock.now_ms(), self._config.producer_id_expiration_ms
         for log in self.all():
             if log.producers:
-                with suppress(KafkaError), log.guard():
-                    _date_producers(log, now_ms)
-                    log.producers.expire(now_ms - self._config.producer_id_expiration_ms)
-
-
-def _date_producers(log: Log, now_ms: int) -> None:
-    """A batch's timestamp may be years old. Its file's time is no earlier than its arrival."""
-    modified_ms = cache(log.host.disk.modified_ms)
-    for producer in log.producers.values():
-        if producer.seen_ms == UNDATED:
-            segment = log.segment_from(producer.last_offset)
-            latest_ms = max(modified_ms(segment.file.path), producer.last_timestamp)
-            producer.seen_ms = min(latest_ms, now_ms)
+                with suppress(KafkaError), log.local.guard():
+                    log.producer_state.remove_expired(log.segments, now_ms, expiration_ms)
 
 
 def _highest_producer_id(log: Log) -> int:
-    """A log forgets a producer long before its batches go, and may also outlive them."""
+    """Look at both the producer state and the batches, since either can outlive the other."""
     highest = max(log.producers, default=-1)
     for segment in list(log.segments):
-        with log.guard():
+        with log.local.guard():
             try:
                 highest = max(highest, segment.highest_producer_id())
             except DamageError as damage:

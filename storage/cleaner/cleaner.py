@@ -5,7 +5,6 @@ keys of the dirty part, as many as its table holds, and then replaces the segmen
 on. In that order a pass may stop anywhere: a tombstone or a marker outlives what it speaks of.
 """
 
-import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
@@ -16,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from common.settings import MAX_LONG
 from host import Host
+from host.time_slice import TimeSlice
 from protocol.errors import KafkaError, WireError
 from protocol.records.batch import HEADER_BYTES, Header, batches, crc_matches, read_header
 from storage.cleaner.offset_map import OffsetMap
@@ -23,12 +23,11 @@ from storage.cleaner.record_filter import AbortedTxnTracker, RecordFilter
 from storage.cleaner.swap import SegmentSwap
 from storage.config import StorageConfig
 from storage.errors import DamageError
-from storage.log import verification
 from storage.log.log import Log
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 
 _RETRY_MS = 60_000  # after a failure, so that one log cannot keep the cleaner from the others
-_BATCHES_PER_SLICE = 250  # checking or indexing them holds up the loop
+_MAX_PENDING_BATCHES = 250  # they are indexed in one go when they are written, holding up the loop
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ class _LogToClean(NamedTuple):
 
 
 @dataclass(slots=True)
-class _History:
+class _CleanerState:
     horizon_ms: int | None = None  # when a pass is due for the sake of tombstones and markers
     surveyed: bool = False  # whether that covers what was cleaned before this start
     retry_ms: int = 0
@@ -63,7 +62,7 @@ class LogCleaner:
         self._host = host
         self._config = config
         self._logs = logs
-        self._histories: WeakKeyDictionary[Log, _History] = WeakKeyDictionary()
+        self._states: WeakKeyDictionary[Log, _CleanerState] = WeakKeyDictionary()
 
     async def run_once(self) -> bool:
         """Clean the log that needs it most, or else survey one. False if none needs either."""
@@ -71,15 +70,15 @@ class LogCleaner:
         best = max(self._candidates(now_ms), key=lambda candidate: candidate[:3], default=None)
         if best is None:
             return False
-        log, history = best.log, self._histories[best.log]
-        cleaning = _Pass(self._host, self._config, log, best.spans)
+        log, state = best.log, self._states[best.log]
+        cleaning = _CleaningPass(self._host, self._config, log, best.spans)
         try:
-            history.retry_ms = now_ms + _RETRY_MS
-            history.horizon_ms = await (cleaning.run(now_ms) if best.due else cleaning.survey())
-            history.retry_ms, history.surveyed = 0, True
+            state.retry_ms = now_ms + _RETRY_MS
+            state.horizon_ms = await (cleaning.run(now_ms) if best.due else cleaning.survey())
+            state.retry_ms, state.surveyed = 0, True
         except (_CleaningAbortedError, KafkaError, DamageError) as error:
-            if cleaning.is_overtaken():
-                history.retry_ms = 0
+            if cleaning.is_aborted():
+                state.retry_ms = 0
                 return True
             logger.error("Cannot compact %s, and will try again later: %s", log.partition, error)
             if isinstance(error, DamageError):
@@ -91,34 +90,32 @@ class LogCleaner:
         for log in self._logs():
             if not (log.config.compacts and log.configured and log.offsets.log_end_offset):
                 continue
-            history = self._histories.setdefault(log, _History())
-            if now_ms < history.retry_ms:
+            state = self._states.setdefault(log, _CleanerState())
+            if now_ms < state.retry_ms:
                 continue
-            with suppress(KafkaError), log.guard():
-                if candidate := _assess(log, history, now_ms):
+            with suppress(KafkaError), log.local.guard():
+                if candidate := _assess(log, state, now_ms):
                     yield candidate
 
 
-def _assess(log: Log, history: _History, now_ms: int) -> _LogToClean | None:
-    config = log.config
+def _assess(log: Log, state: _CleanerState, now_ms: int) -> _LogToClean | None:
+    config, dirty_offset = log.config, log.offsets.first_dirty_offset
     overdue_before_ms = now_ms - config.max_compaction_lag_ms
     # Records that arrive with old timestamps must not make for a segment each.
-    if history.rolled_ms < overdue_before_ms and _began_before(log.segments[-1], overdue_before_ms):
-        history.rolled_ms = now_ms
+    if state.rolled_ms < overdue_before_ms and _began_before(log.segments[-1], overdue_before_ms):
+        state.rolled_ms = now_ms
         log.roll()
     spans = list(_cleanable(log, now_ms))
     if not spans:
         return None
-    dirty = [
-        segment for segment, until_offset in spans if until_offset > log.offsets.first_dirty_offset
-    ]
+    dirty = [segment for segment, until_offset in spans if until_offset > dirty_offset]
     dirty_bytes = sum(segment.size_bytes for segment in dirty)
     ratio = dirty_bytes and dirty_bytes / sum(span.segment.size_bytes for span in spans)
     overdue = any(_began_before(segment, overdue_before_ms) for segment in dirty)
-    expired = history.horizon_ms is not None and history.horizon_ms <= now_ms
+    expired = state.horizon_ms is not None and state.horizon_ms <= now_ms
     if overdue or expired or (dirty_bytes and ratio >= config.min_cleanable_dirty_ratio):
         return _LogToClean(True, overdue, ratio, log, spans)
-    if not history.surveyed and log.offsets.first_dirty_offset > spans[0].segment.base_offset:
+    if not state.surveyed and dirty_offset > spans[0].segment.base_offset:
         return _LogToClean(False, False, 0, log, spans)
     return None
 
@@ -159,23 +156,22 @@ def _groups(spans: list[_Span], max_bytes: int) -> Iterator[list[_Span]]:
         yield group
 
 
-class _Pass:
+class _CleaningPass:
     def __init__(self, host: Host, config: StorageConfig, log: Log, spans: list[_Span]) -> None:
-        self._host = host
-        self._config = config
-        self._log = log
+        self._host, self._config, self._log = host, config, log
+        self._time_slice = TimeSlice(host.clock)
         self._spans = spans
-        self._version = log.version
+        self._version = log.local.version
         self._oldest = spans[0].segment  # of those that it still needs; retention goes in order
         self._last_offset = -1  # of the last batch that it sifts
 
-    def is_overtaken(self) -> bool:
+    def is_aborted(self) -> bool:
         log = self._log
-        changed = log.version != self._version or not log.config.compacts
+        changed = log.local.version != self._version or not log.config.compacts
         return changed or self._oldest not in log.segments
 
     def _check(self) -> None:
-        if self.is_overtaken():
+        if self.is_aborted():
             raise _CleaningAbortedError
 
     async def run(self, now_ms: int) -> int | None:
@@ -183,32 +179,29 @@ class _Pass:
         log, host = self._log, self._host
         dirty_offset = max(log.offsets.first_dirty_offset, self._oldest.base_offset)
         most_keys = self._spans[-1].until_offset - dirty_offset
-        table_bytes = self._config.cleaner_dedupe_buffer_size
-        table = OffsetMap(dirty_offset, most_keys, table_bytes, host.random.randbytes(16))
+        map_bytes = self._config.cleaner_dedupe_buffer_size
+        offset_map = OffsetMap(dirty_offset, most_keys, map_bytes, host.random.randbytes(16))
         horizon_ms = min(now_ms + log.config.delete_retention_ms, MAX_LONG)
-        sieve = RecordFilter(table, host.blocking, now_ms, horizon_ms)
-        sieve.learned_offset = dirty_offset
-        await self._learn(sieve)
+        records = RecordFilter(offset_map, host.blocking, self._time_slice, now_ms, horizon_ms)
+        await self._build_offset_map(records)
         self._check()
         # A power loss must not take the records for whose sake older ones have gone.
-        await log.secure(sieve.learned_offset)
-        spans = [span for span in self._spans if span.segment.base_offset < sieve.learned_offset]
+        await log.make_durable(records.mapped_offset)
+        spans = [span for span in self._spans if span.segment.base_offset < records.mapped_offset]
         ends = (segment.end_offset for segment, _ in spans if segment.size_bytes)
         self._last_offset = max(ends, default=0) - 1
         for group in _groups(spans, log.config.segment_bytes):
-            await self._replace(group, sieve)
-        if log.version == self._version:
-            log.offsets.first_dirty_offset = sieve.learned_offset
-        if log.flusher.saved_abort_checksums is not None:  # they describe the old segments
-            log.flusher.names_changed = True
-            await log.flusher.complete()
-        await host.blocking(table.close)
-        logger.debug("Compacted %s up to offset %d", log.partition, sieve.learned_offset)
-        return sieve.last_horizon_ms
+            await self._replace(group, records)
+        if log.local.version == self._version:
+            log.offsets.mark_cleaned(records.mapped_offset)
+        await log.flusher.update_txn_checksums()
+        await host.blocking(offset_map.close)
+        logger.debug("Compacted %s up to offset %d", log.partition, records.mapped_offset)
+        return records.last_horizon_ms
 
     async def survey(self) -> int | None:
         """When the tombstones and markers of earlier passes may go. Only their batches say."""
-        last_ms, seen = None, 0
+        last_ms = None
         for span in self._spans:
             if span.segment.base_offset >= self._log.offsets.first_dirty_offset:
                 break
@@ -216,46 +209,44 @@ class _Pass:
                 async for header, _, _ in found:
                     if (horizon_ms := header.delete_horizon_ms) is not None:
                         last_ms = max(horizon_ms, last_ms or 0)
-                    if not (seen := seen + 1) % _BATCHES_PER_SLICE:
-                        await asyncio.sleep(0)
         return last_ms
 
-    async def _learn(self, sieve: RecordFilter) -> None:
+    async def _build_offset_map(self, records: RecordFilter) -> None:
         for span in self._spans:
-            if span.until_offset <= sieve.learned_offset:
+            if span.until_offset <= records.mapped_offset:
                 continue
             async with aclosing(self._read(span)) as found:
                 async for header, batch, aborted in found:
-                    if not await sieve.learn(header, batch, aborted):
+                    if not await records.map_keys(header, batch, aborted):
                         return
-            sieve.learned_offset = span.until_offset
+            records.skip_to(span.until_offset)
 
-    async def _replace(self, group: list[_Span], sieve: RecordFilter) -> None:
+    async def _replace(self, group: list[_Span], records: RecordFilter) -> None:
         self._oldest = group[0].segment
         self._check()
         changed = len(group) > 1
         pending, pending_batches = bytearray(), 0
-        with SegmentSwap(self._log, [span.segment for span in group]) as rewrite:
+        with SegmentSwap(self._log, [span.segment for span in group]) as swap:
             for span in group:
                 async with aclosing(self._read(span)) as found:
                     async for header, batch, aborted in found:
-                        kept = await sieve.sift(header, batch, aborted, self._is_pinned(header))
+                        kept = await records.filter(header, batch, aborted, self._must_stay(header))
                         changed = changed or kept is not batch
                         if kept is None:
                             continue
                         pending += kept
                         pending_batches += 1
                         full = len(pending) >= self._config.cleaner_io_buffer_size
-                        if full or pending_batches >= _BATCHES_PER_SLICE:
-                            await rewrite.append(pending)
+                        if full or pending_batches >= _MAX_PENDING_BATCHES:
+                            await swap.append(pending)
                             pending, pending_batches = bytearray(), 0
             if changed:
-                await rewrite.append(pending)
+                await swap.append(pending)
                 self._check()
-                if not await rewrite.commit():
+                if not await swap.commit():
                     raise _CleaningAbortedError
 
-    def _is_pinned(self, header: Header) -> bool:
+    def _must_stay(self, header: Header) -> bool:
         """Whether a batch must stay even if it holds nothing of use.
 
         The last one lets a consumer pass the gap before it. A live producer's last one gives a
@@ -276,9 +267,8 @@ class _Pass:
         """Each batch of a segment, checked, and whether its transaction was aborted."""
         segment, position, least_offset = span.segment, 0, span.segment.base_offset
         self._check()
-        aborts = AbortedTxnTracker(
-            self._log.aborted_transactions(segment.base_offset, span.until_offset)
-        )
+        aborted = self._log.aborted_transactions(segment.base_offset, span.until_offset)
+        aborts = AbortedTxnTracker(aborted)
         while position < segment.size_bytes:
             data = await self._load(segment, position)
             try:
@@ -288,6 +278,7 @@ class _Pass:
                     least_offset = segment.check_order(position, header, least_offset)
                     position += len(batch)
                     yield header, batch, aborts.include(header)
+                    await self._time_slice.pause_if_over()
             except WireError:
                 raise segment.damage(position) from None
 
@@ -295,9 +286,9 @@ class _Pass:
         """At least one whole batch. `Log.load` would check thousands without a pause."""
         self._check()
         size_bytes = min(self._config.cleaner_io_buffer_size, segment.size_bytes - position)
-        with self._log.guard():
+        with self._log.local.guard():
             data = await segment.file.load(position, size_bytes)
             if len(data) < HEADER_BYTES or read_header(data).size_bytes > len(data):
-                data = await verification.load(self._log, segment, position, 1)
+                data = await self._log.verifier.load(segment, position, 1)
         self._check()
         return data

@@ -26,6 +26,7 @@ class OffsetMap:
             self._words = view.cast("I")  # more hash, and the distance from the origin (0 if free)
         self._slots = slots
         self._room = int(slots * _MAX_LOAD)
+        self.base_offset = base_offset
         self._origin = base_offset - 1
         self._salt = salt
 

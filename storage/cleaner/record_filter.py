@@ -6,12 +6,12 @@ has no batch left, get a delete horizon and stay until it has passed. Aborted da
 nothing and goes at once. A batch that must stay although its records go is left as a bare header.
 """
 
-import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeAlias
 
 from host import Blocking
+from host.time_slice import TimeSlice
 from protocol.errors import WireError
 from protocol.records import compression
 from protocol.records.batch import DELETE_HORIZON, HEADER_BYTES, Buffer, Header, assemble
@@ -19,11 +19,7 @@ from protocol.records.record import empty_batch, read_records, rebuild_batch, wr
 from protocol.varint import read_unsigned, signed
 from storage.cleaner.offset_map import OffsetMap
 
-# Work is counted in records rather than timed, so that a simulation replays it exactly.
-_SLICE_RECORDS = 250  # about a millisecond
-_BATCH_AS_RECORDS = 3
-_BYTES_AS_RECORD = 4 << 10
-_CHUNK_RECORDS = 50
+_CHUNK_RECORDS = 50  # so many are handled between two looks at the time slice
 _MAX_INLINE_CODEC_BYTES = 8 << 10
 
 # A record's offset, timestamp, key and whether it is a tombstone; then where in the batch's
@@ -53,61 +49,70 @@ class AbortedTxnTracker:
 class RecordFilter:
     """One pass over one log. It gives the loop a turn after each slice of its work."""
 
-    def __init__(self, table: OffsetMap, blocking: Blocking, now_ms: int, horizon_ms: int) -> None:
-        self.learned_offset = 0  # the table knows every dirty record below this
+    def __init__(
+        self,
+        offset_map: OffsetMap,
+        blocking: Blocking,
+        time_slice: TimeSlice,
+        now_ms: int,
+        horizon_ms: int,
+    ) -> None:
+        self.mapped_offset = offset_map.base_offset  # the table knows every dirty record below this
         self.last_horizon_ms: int | None = None  # when all that awaits a horizon may go
-        self._table = table
+        self._offset_map = offset_map
         self._blocking = blocking
         self._now_ms = now_ms
         self._horizon_ms = horizon_ms
         self._awaiting_marker: set[int] = set()  # producers with a kept batch in a transaction
-        self._budget = _SLICE_RECORDS
+        self._time_slice = time_slice
 
-    async def learn(self, header: Header, batch: memoryview, aborted: bool) -> bool:
-        """Note a batch's keys from `learned_offset` on. False once the table is full."""
-        await self._spend(_BATCH_AS_RECORDS + len(batch) // _BYTES_AS_RECORD)
-        if header.last_offset >= self.learned_offset and not aborted and not header.is_control:
-            put, first = self._table.put, self.learned_offset
+    def skip_to(self, offset: int) -> None:
+        """Note that there are no more batches to map below `offset`."""
+        self.mapped_offset = offset
+
+    async def map_keys(self, header: Header, batch: memoryview, aborted: bool) -> bool:
+        """Note a batch's keys from `mapped_offset` on. False once the table is full."""
+        if header.last_offset >= self.mapped_offset and not aborted and not header.is_control:
+            put, first = self._offset_map.put, self.mapped_offset
             for chunk in _outlines(header, await self._body(header, batch)):
                 for offset, _, key, _, _, _, _ in chunk:
                     if key is not None and offset >= first and not put(key, offset):
-                        self.learned_offset = offset
+                        self.mapped_offset = offset
                         return False
-                await self._spend(len(chunk))
-        self.learned_offset = max(self.learned_offset, header.last_offset + 1)
+                await self._time_slice.pause_if_over()
+        self.mapped_offset = max(self.mapped_offset, header.last_offset + 1)
         return True
 
-    async def sift(
-        self, header: Header, batch: memoryview, aborted: bool, pinned: bool
+    async def filter(
+        self, header: Header, batch: memoryview, aborted: bool, must_stay: bool
     ) -> Buffer | None:
-        """What stays of a batch: itself if all does. Of a `pinned` one at least the header does."""
-        await self._spend(_BATCH_AS_RECORDS + len(batch) // _BYTES_AS_RECORD)
+        """What stays of a batch: itself if all does. Or its header."""
         if header.is_control:
-            return self._sift_marker(header, batch, pinned)
-        kept = None if aborted else await self._sift_records(header, batch)
-        if kept is None and pinned:
+            return self._filter_marker(header, batch, must_stay)
+        kept = None if aborted else await self._filter_records(header, batch)
+        if kept is None and must_stay:
             kept = empty_batch(header) if header.count_ else batch
         if kept is not None and header.is_transactional:
             self._awaiting_marker.add(header.producer_id)
         return kept
 
-    def _sift_marker(self, header: Header, batch: memoryview, pinned: bool) -> Buffer | None:
+    def _filter_marker(self, header: Header, batch: memoryview, must_stay: bool) -> Buffer | None:
         if header.producer_id in self._awaiting_marker:
             self._awaiting_marker.remove(header.producer_id)
             return batch
         if not header.count_ or self._has_expired(header):
-            return batch if pinned else None
+            return batch if must_stay else None
         self._await_horizon(header)
         if header.delete_horizon_ms is not None:
             return batch
         return rebuild_batch(header, read_records(batch), delete_horizon_ms=self._horizon_ms)
 
-    async def _sift_records(self, header: Header, batch: memoryview) -> Buffer | None:
+    async def _filter_records(self, header: Header, batch: memoryview) -> Buffer | None:
         # A tombstone's time starts only once all that it deletes is known to go.
-        learned = header.last_offset < self.learned_offset
-        expired = learned and self._has_expired(header)
+        mapped = header.last_offset < self.mapped_offset
+        expired = mapped and self._has_expired(header)
         body = await self._body(header, batch)
-        latest = self._table.get
+        latest = self._offset_map.get
         kept: list[_Outline] = []
         has_tombstones = False
         for chunk in _outlines(header, body):
@@ -116,10 +121,10 @@ class RecordFilter:
                 if key is not None and not (is_tombstone and expired) and latest(key) <= offset:
                     kept.append(outline)
                     has_tombstones |= is_tombstone
-            await self._spend(len(chunk))
+            await self._time_slice.pause_if_over()
         if not kept:
             return None
-        if has_tombstones and learned:
+        if has_tombstones and mapped:
             self._await_horizon(header)
             if header.delete_horizon_ms is None:
                 return await self._rewrite(header, body, kept, self._horizon_ms)
@@ -131,8 +136,8 @@ class RecordFilter:
         """Records are copied as they are, unless a horizon replaces their base timestamp."""
         records = bytearray()
         max_timestamp = kept[0][1]
-        for first in range(0, len(kept), _SLICE_RECORDS):
-            chunk = kept[first : first + _SLICE_RECORDS]
+        for first in range(0, len(kept), _CHUNK_RECORDS):
+            chunk = kept[first : first + _CHUNK_RECORDS]
             for _, timestamp, _, _, start, offset_at, end in chunk:
                 if timestamp > max_timestamp:
                     max_timestamp = timestamp
@@ -141,7 +146,7 @@ class RecordFilter:
                 else:
                     fields = b"\0" + signed(wrap(timestamp - horizon_ms)) + body[offset_at:end]
                     records += signed(len(fields)) + fields
-            await self._spend(len(chunk) // 8 if horizon_ms is None else len(chunk))
+            await self._time_slice.pause_if_over()
         if horizon_ms is not None:
             attributes = header.attributes | DELETE_HORIZON
             header = header._replace(attributes=attributes, base_timestamp=horizon_ms)
@@ -170,14 +175,8 @@ class RecordFilter:
             return data
         if len(data) > _MAX_INLINE_CODEC_BYTES:
             return await self._blocking(partial(convert, codec, data))
-        await self._spend(10 + len(data) // 128)
+        await self._time_slice.pause_if_over()
         return convert(codec, data)
-
-    async def _spend(self, records: int) -> None:
-        self._budget -= records
-        if self._budget <= 0:
-            self._budget = _SLICE_RECORDS
-            await asyncio.sleep(0)
 
 
 def _outlines(header: Header, body: bytes) -> Iterator[list[_Outline]]:

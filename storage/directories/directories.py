@@ -16,6 +16,7 @@ from storage.directories.directory import LogDirectory
 from storage.directories.inventory import Inventory
 from storage.directories.meta_properties import MetaProperties
 from storage.errors import DirectoryError
+from storage.log.log import Log
 
 
 class LogDirectories:
@@ -125,7 +126,10 @@ class LogDirectories:
                 ) from error
             directory.fail(cause)
 
-    # Which are online
+    # Once they are open
+
+    def of(self, log: Log) -> LogDirectory:
+        return next(directory for directory in self.all if directory is log.local.directory)
 
     def online(self) -> list[LogDirectory]:
         return [directory for directory in self.all if not directory.failure]

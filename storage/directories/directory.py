@@ -1,4 +1,8 @@
-"""One of `log.dirs`: its lock, its checkpoints and its logs, which all go offline together."""
+"""One directory of `log.dirs`: its lock, its checkpoints, and the logs that it holds.
+
+If its disk fails, all of those logs go offline together until the broker restarts. Kafka spreads
+this over LogManager and LogDirFailureChannel.
+"""
 
 import asyncio
 import errno
@@ -6,24 +10,42 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from host import Host
+from host.time_slice import in_slices
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
 from storage import files
-from storage.checkpoints import OffsetCheckpoint
 from storage.config import LogConfig
 from storage.directories import meta_properties
-from storage.directories.meta_properties import MetaProperties
+from storage.directories.checkpoints import OffsetCheckpoint
+from storage.directories.meta_properties import CLEAN_MARKER, META, MetaProperties
 from storage.errors import DirectoryError
-from storage.log import presence
+from storage.log.local_log import LocalLog
 from storage.log.log import Log
-from storage.recovery import loader
+from storage.recovery.loader import Checkpointed, LoadedLog, create_log, load_log
 
 logger = logging.getLogger(__name__)
 
 _KRAFT_TOPIC = "__cluster_metadata"
-_FLUSHES_AT_ONCE = 16  # each holds a descriptor, and a place in the queue for threads
+_FLUSHES_AT_ONCE = 16  # each holds a file descriptor, and a place in the queue for threads
+
+# Each checkpoint's file name, and the field of LogOffsets that it saves.
+_CHECKPOINTS = (
+    ("recovery-point-offset-checkpoint", "recovery_point"),
+    ("log-start-offset-checkpoint", "log_start_offset"),
+    ("replication-offset-checkpoint", "high_watermark"),
+    ("cleaner-offset-checkpoint", "first_dirty_offset"),
+)
+
+
+class PartitionFolder(NamedTuple):
+    """A folder that the start has found."""
+
+    path: str
+    partition: TopicPartition
+    state: str | None  # None for a log in service, or else "delete", "future" or "stray"
 
 
 class LogDirectory:
@@ -37,34 +59,29 @@ class LogDirectory:
         self.host = host
         self.path = path
         self.logs: dict[TopicPartition, Log] = {}  # kept when offline, to know what is there
-        self.failure: OSError | None = None
+        self.failure: OSError | None = None  # why it is offline
         self.listed = False  # whether `logs` has all that the directory holds
         self.owner: MetaProperties | None = None
-        self.broker_epoch: int | None = None  # None unless it was stopped cleanly
-        self.folders: list[tuple[str, TopicPartition, str | None]] = []  # found at the start
+        self.broker_epoch: int | None = None  # None unless it was last closed cleanly
+        self.folders: list[PartitionFolder] = []
         self.other_names: set[str] = set()  # of all else that it held at the start
         self.flush_slots = asyncio.Semaphore(_FLUSHES_AT_ONCE)
-        self.creations = 0  # of partitions' directories
-        self.synced_creations = -1  # so many have durable names, as have those found at the start
-        self.on_change = on_change  # a log has come or gone
+        # How many partitions' folders it has created, and for how many of them it has been synced
+        # since. One fsync can so serve many new logs. The -1 asks for one after each start too.
+        self.folders_created, self.folders_synced = 0, -1
+        self._on_failure, self._on_change = on_failure, on_change
         self._file_id: object = None
-        self._on_failure = on_failure
         self._unlock: Callable[[], None] | None = None
         self._saving = asyncio.Lock()
-        self._names_changed = False
-        self._doomed: list[str] = []  # the folders that await removal
-        self._checkpoints = [
-            OffsetCheckpoint(host.disk, f"{path}/{name}-offset-checkpoint", attribute)
-            for name, attribute in (
-                ("recovery-point", "offsets.recovery_point"),
-                ("log-start", "offsets.log_start_offset"),
-                ("replication", "offsets.high_watermark"),
-                ("cleaner", "offsets.first_dirty_offset"),
-            )
-        ]
+        self._names_changed = False  # whether the next save of the checkpoints must sync it
+        self._to_delete: list[str] = []
+        self._checkpoints = [OffsetCheckpoint(host.disk, f"{path}/{n}", f) for n, f in _CHECKPOINTS]
+        self.recovery_points = self._checkpoints[0]
+
+    # Starting
 
     def open(self) -> None:
-        """Create and lock it, and read whose it is. Changes nothing that it holds."""
+        """Create and lock the directory, and read what it holds without changing any of that."""
         disk, path = self.host.disk, self.path
         disk.make_directory(path)
         try:
@@ -74,36 +91,44 @@ class LogDirectory:
                 f"Another broker is using {path}: stop it, or set log.dirs to another directory."
             ) from None
         self._file_id = disk.file_id(path)
-        names = disk.list(path)
-        self.other_names = {name for name in names if not files.parse_folder(name)}
-        if meta_properties.META in names:
-            meta = f"{path}/{meta_properties.META}"
-            self.owner = meta_properties.parse_identity(meta, disk.read(meta))
-        if meta_properties.CLEAN_MARKER in names:
-            marker = disk.read(f"{path}/{meta_properties.CLEAN_MARKER}")
-            self.broker_epoch = meta_properties.parse_broker_epoch(marker)
-        for name in names:
-            parsed = files.parse_folder(name)
-            if not parsed or parsed[0].topic == _KRAFT_TOPIC:
+        for name in disk.list(path):
+            if not (parsed := files.parse_folder(name)):
+                self.other_names.add(name)
                 continue
-            if (parsed[1] or name == str(parsed[0])) and disk.is_directory(f"{path}/{name}"):
-                self.folders.append((f"{path}/{name}", *parsed))
+            folder = PartitionFolder(f"{path}/{name}", *parsed)
+            is_partition = folder.state or name == str(folder.partition)  # unlike "topic-007"
+            if is_partition and parsed[0].topic != _KRAFT_TOPIC and disk.is_directory(folder.path):
+                self.folders.append(folder)
+        if META in self.other_names:
+            meta = f"{path}/{META}"
+            self.owner = meta_properties.parse_identity(meta, disk.read(meta))
+        if CLEAN_MARKER in self.other_names:
+            self.broker_epoch = meta_properties.parse_marker(disk.read(f"{path}/{CLEAN_MARKER}"))
         for checkpoint in self._checkpoints:
             checkpoint.read()
+
+    def correct_topic(self, folder: PartitionFolder, topic: str) -> None:
+        """Note the whole name of a folder's topic, which was too long for the folder's own name."""
+        corrected = folder._replace(partition=folder.partition._replace(topic=topic))
+        self.folders[self.folders.index(folder)] = corrected
 
     def claim(self, owner: MetaProperties) -> None:
         if self.owner is None:
             data = meta_properties.render_identity(owner, self.host.new_uuid())
-            self.host.disk.replace(f"{self.path}/{meta_properties.META}", data)
+            self.host.disk.replace(f"{self.path}/{META}", data)
             self.owner = owner
 
     def disown(self) -> None:
-        self.host.disk.remove(f"{self.path}/{meta_properties.META}")
+        self.host.disk.remove(f"{self.path}/{META}")
         self.host.disk.sync_directory(self.path)
         self.owner = None
 
     def settle_moves(self, homes: dict[TopicPartition, str]) -> list[TopicPartition]:
-        """Finish a move that lacked only its last rename. Returns those to begin anew."""
+        """Deal with the copies that interrupted moves have left here.
+
+        A complete copy whose original is gone gets its last rename, and is added to `homes`, the
+        folders of all logs in service. Any other is deleted. Returns the partitions to move anew.
+        """
         disk, unfinished = self.host.disk, []
         for at, (folder, partition, state) in enumerate(self.folders):
             if state != "future":
@@ -114,32 +139,32 @@ class LogDirectory:
                     raise DirectoryError(f"Cannot rename {folder}: {files.folder_taken(home)}.")
                 disk.rename(folder, home)
                 disk.sync_directory(self.path)
-                self.folders[at] = (home, partition, None)
+                self.folders[at] = PartitionFolder(home, partition, None)
             else:
                 disk.remove(f"{folder}/{files.TOPIC_ID}")
-                self.folders[at] = (folder, partition, "delete")
+                self.folders[at] = PartitionFolder(folder, partition, "delete")
                 if partition in homes:
                     unfinished.append(partition)
         return unfinished
 
     async def load(self, defaults: LogConfig) -> None:
-        disk = self.host.disk
+        """Load every log. The clean marker goes first, since a crash may come at any time."""
+        disk, points = self.host.disk, self.recovery_points
         if self.broker_epoch is not None:
-            disk.remove(f"{self.path}/{meta_properties.CLEAN_MARKER}")
+            disk.remove(f"{self.path}/{CLEAN_MARKER}")
             disk.sync_directory(self.path)
-        partitions = [partition for _, partition, state in self.folders if state is None]
-        if partitions and self.broker_epoch is None:
+        in_service = [folder for folder in self.folders if folder.state is None]
+        if in_service and self.broker_epoch is None:
             logger.info("Recovering %s, which was not closed cleanly", self.path)
-        points = self._checkpoints[0]
         points_ms = disk.modified_ms(points.path) if points.readable else -1
-        for partition in partitions:
-            self.logs[partition] = self._load_log(partition, defaults, points_ms)
-            await asyncio.sleep(0)
+        async for folder, partition, _ in in_slices(self.host.clock, in_service):
+            saved = self._checkpointed(partition, points_ms)
+            loaded = load_log(disk, folder, saved, defaults.index_interval_bytes)
+            self._add_log(partition, defaults, loaded)
         self.listed = True
         for partition, log in self.logs.items():
-            if (
-                log.offsets.log_start_offset > log.offsets.log_end_offset
-            ):  # deleted records that had never been flushed
+            # A power loss has taken records that had been deleted but never flushed.
+            if log.offsets.log_start_offset > log.offsets.log_end_offset:
                 log.truncate_fully_and_start_at(log.offsets.log_start_offset)
             self.correct_checkpoints(partition)
             if log.flusher.unsynced or log.flusher.owes_start_offset:
@@ -149,115 +174,103 @@ class LogDirectory:
             if state == "delete":
                 self.delete_later(folder)
 
-    def check_present(self) -> None:
-        """Raise FileNotFoundError if the directory has been deleted, emptied or replaced."""
-        disk = self.host.disk
-        has_owner = disk.exists(f"{self.path}/{meta_properties.META}")
-        if not has_owner or disk.file_id(self.path) != self._file_id:
-            problem = f"{self.path} was deleted or replaced while the broker was running"
-            raise OSError(errno.ENOENT, problem)
-
-    def saved_recovery_point(self, partition: TopicPartition) -> int:
-        return self._checkpoints[0].saved.get(partition, 0)
+    def _checkpointed(self, partition: TopicPartition, points_ms: int) -> Checkpointed:
+        start, high_watermark, dirty = (c.saved.get(partition, 0) for c in self._checkpoints[1:])
+        clean, points = self.broker_epoch is not None, self.recovery_points
+        durable = clean or points.has_checksum or partition not in points.saved
+        point = self._recovery_point(partition)
+        return Checkpointed(point, points_ms, start, high_watermark, dirty, clean, durable)
 
     def _recovery_point(self, partition: TopicPartition) -> int | None:
-        """None if it is lost, or if the log was put here by hand after a clean stop."""
-        points = self._checkpoints[0]
-        never_flushed = points.readable and self.broker_epoch is None
-        return points.saved.get(partition, 0 if never_flushed else None)
+        """None if the checkpoint is lost, or the log was put here by hand after a clean stop."""
+        never_flushed = self.recovery_points.readable and self.broker_epoch is None
+        return self.recovery_points.saved.get(partition, 0 if never_flushed else None)
 
     async def _save_missing_points(self) -> None:
-        """Above its recovery point, the next start would take a log's gaps for lost writes."""
-        points = self._checkpoints[0]
+        """Flush the logs that are damaged or have no recovery point, and save theirs.
+
+        Such logs may have gaps, and above a recovery point a start takes a gap for lost writes.
+        """
         logs = [
             log
-            for partition, log in self.logs.items()
-            if log.offsets.log_end_offset
-            and (log.damaged or self._recovery_point(partition) is None)
+            for name, log in self.logs.items()
+            if log.offsets.log_end_offset and (log.damaged or self._recovery_point(name) is None)
         ]
         await asyncio.gather(*(log.flusher.complete() for log in logs))
         if self.failure:
             raise self.failure
-        if logs or not points.readable:
-            points.save_now(self.logs.values())
+        if logs or not self.recovery_points.readable:
+            self.recovery_points.save_now(self.logs.values())
 
-    def _load_log(self, partition: TopicPartition, config: LogConfig, points_ms: int) -> Log:
-        point, start, high_watermark, cleaned = (
-            checkpoint.saved.get(partition, 0) for checkpoint in self._checkpoints
-        )
-        clean = self.broker_epoch is not None
-        points = self._checkpoints[0]
-        durable = clean or points.has_checksum or partition not in points.saved
-        saved = loader.Checkpointed(
-            self._recovery_point(partition), points_ms, start, cleaned, clean, durable
-        )
-        folder = f"{self.path}/{partition}"
-        contents = loader.recover(self.host.disk, folder, saved, config.index_interval_bytes)
-        log = Log(self, partition, config, contents)
-        if clean and start > max(
-            log.offsets.log_end_offset, point
-        ):  # a clean stop leaves no such thing
-            logger.warning("Ignoring the start offset %d, which is beyond %s", start, folder)
-            start = 0
-        if start < contents.saved_start_offset <= log.offsets.log_end_offset:
-            start = contents.saved_start_offset
-        log.offsets.first_dirty_offset = min(cleaned, log.offsets.log_end_offset)
-        log.advance_high_watermark(max(high_watermark, start))
-        log.offsets.log_start_offset = max(log.offsets.log_start_offset, start)
-        log.offsets.last_stable_offset = max(log.offsets.last_stable_offset, start)
-        log.epochs.drop_before(log.segments[0].base_offset)
-        log.flusher.is_new = not point
-        log.flusher.names_changed = not clean
-        log.offsets.recovery_point = min(point, log.offsets.log_end_offset)
-        return log
+    # Logs that come and go
 
     def create(self, partition: TopicPartition, topic_id: bytes, config: LogConfig) -> Log:
         self.check_present()
         self.correct_checkpoints(partition)  # they may still list a deleted topic of this name
-        self.creations += 1
-        contents = loader.create(self.host.disk, f"{self.path}/{partition}", topic_id)
-        log = self.logs[partition] = Log(self, partition, config, contents)
-        log.flusher.is_new = True
+        self.folders_created += 1
+        loaded = create_log(self.host.disk, f"{self.path}/{partition}", topic_id)
+        log = self._add_log(partition, config, loaded)
         log.configure(config)
-        self.on_change()
+        self.note_change()
         return log
 
+    def _add_log(self, partition: TopicPartition, config: LogConfig, loaded: LoadedLog) -> Log:
+        local = LocalLog(self.host, self, partition, loaded.segments)
+        log = self.logs[partition] = Log(local, config, loaded)
+        return log
+
+    def take_over(self, log: Log) -> None:
+        """Make a log this directory's, at the end of its move from another one."""
+        self.logs[log.partition] = log
+        log.local.move_to(self)
+        log.producer_state.move_to(log.local.folder)
+
+    def note_change(self) -> None:
+        """Tell the inventory that a log has come or gone, or has been given a topic id."""
+        self._on_change()
+
+    def note_folders_synced(self, count: int) -> None:
+        self.folders_synced = max(self.folders_synced, count)
+
     def set_apart(self, partition: TopicPartition, state: str) -> str:
-        """Rename a partition's directory so that it is no longer loaded."""
+        """Rename a partition's folder so that no start loads it again. Returns the new path."""
         target = f"{self.path}/{files.folder_name(partition, state, self.host.new_uuid())}"
         self.host.disk.rename(f"{self.path}/{partition}", target)
         del self.logs[partition]
         self._names_changed = True
-        self.on_change()
+        self.note_change()
         return target
 
     def delete_later(self, folder: str) -> None:
-        self._doomed.append(folder)
-        if len(self._doomed) == 1:
-            self.host.tasks.supervise("deleting logs", self._delete_doomed)
+        """Delete a folder that is out of service, in the background."""
+        self._to_delete.append(folder)
+        if len(self._to_delete) == 1:
+            self.host.tasks.supervise("deleting logs", self._delete_waiting)
 
-    async def _delete_doomed(self) -> None:
-        while folders := list(self._doomed):
+    async def _delete_waiting(self) -> None:
+        while folders := list(self._to_delete):
             try:
                 await self.host.blocking(partial(self._delete, folders))
             except OSError as error:
                 logger.warning("Deleted logs stay in %s until a restart: %s", self.path, error)
-            del self._doomed[: len(folders)]
+            del self._to_delete[: len(folders)]
 
     def _delete(self, folders: list[str]) -> None:
-        self.host.disk.sync_directory(self.path)  # or a part could return under its old name
+        # Sync the renames first, or a power loss could bring half a log back under its old name.
+        self.host.disk.sync_directory(self.path)
         for folder in folders:
             self.host.disk.remove(folder)
 
+    # Checkpoints
+
     async def save_checkpoints(self, *, always: bool = False) -> None:
-        """Return once the logs' offsets, as they are now, are durable or the disk has failed."""
+        """Return once the logs' offsets, as they are now, are durable, or the disk has failed."""
         async with self._saving:
             try:
                 self.check_present()
+                logs = self.logs.values()
                 for checkpoint in self._checkpoints:
-                    if not self.failure and await checkpoint.save(
-                        self.logs.values(), always=always
-                    ):
+                    if not self.failure and await checkpoint.save(logs, always=always):
                         self._names_changed = True
                 if self._names_changed and not self.failure:
                     await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))
@@ -268,57 +281,73 @@ class LogDirectory:
                 self.fail(error)
 
     def correct_checkpoints(self, partition: TopicPartition) -> None:
-        """Lower at once whatever they claim beyond what the partition now has."""
+        """Rewrite at once each checkpoint that has a higher offset than the partition now has."""
         for checkpoint in self._checkpoints:
             checkpoint.correct(partition, self.logs.get(partition), self.logs.values())
 
-    def save_checkpoints_now(self) -> None:
+    def save_checkpoints_now(self, *arriving: Log) -> None:
+        """Save them durably, holding up the loop. A log that is about to move here may be added."""
         for checkpoint in self._checkpoints:
-            checkpoint.save_now(self.logs.values())
+            checkpoint.save_now([*self.logs.values(), *arriving])
 
-    async def close(self, broker_epoch: int) -> None:
-        """Flush every log and, if all of that worked, leave the clean marker."""
+    # Failing and closing
+
+    def check_present(self) -> None:
+        """Raise FileNotFoundError if the directory has been deleted, emptied or replaced."""
+        disk = self.host.disk
+        if not disk.exists(f"{self.path}/{META}") or disk.file_id(self.path) != self._file_id:
+            problem = f"{self.path} was deleted or replaced while the broker was running"
+            raise OSError(errno.ENOENT, problem)
+
+    def has(self, name: str) -> bool:
+        """Whether it holds a file or folder of that name. If it cannot tell, it goes offline."""
         try:
-            await self._close(broker_epoch)
+            return self.host.disk.exists(f"{self.path}/{name}")
         except OSError as error:
             self.fail(error)
+            return False
 
-    async def _close(self, broker_epoch: int) -> None:
+    def fail(self, error: OSError) -> None:
+        """Take the directory offline, and close its logs."""
+        if self.failure is None:
+            self.failure = error
+            logger.error("The log directory %s is offline until a restart: %s", self.path, error)
+            self._close_logs()
+            self._on_failure(self)
+
+    async def close(self, broker_epoch: int) -> None:
+        """Flush every log and, if all of that has worked, write the clean marker."""
         unfinished = list(self.logs.values())
         failed = []
 
-        async def finish_some() -> None:
+        async def finish_logs() -> None:
             while unfinished:
                 try:
-                    with (log := unfinished.pop()).guard():
-                        presence.check_all(log)
+                    (log := unfinished.pop()).local.check_names()
+                    with log.local.guard():
                         await log.flusher.finish()
                 except KafkaError as error:
                     failed.append(error)
 
-        await asyncio.gather(*(finish_some() for _ in range(_FLUSHES_AT_ONCE)))
-        for log in self.logs.values():
-            log.close()
-        await self.save_checkpoints(always=True)
-        if not self.failure and not failed:
-            path, marker = (
-                f"{self.path}/{meta_properties.CLEAN_MARKER}",
-                meta_properties.render_marker(broker_epoch),
-            )
-            await self.host.blocking(lambda: self.host.disk.replace(path, marker))
-
-    def fail(self, error: OSError) -> None:
-        if self.failure is None:
-            self.failure = error
-            logger.error("The log directory %s is offline until a restart: %s", self.path, error)
-            for log in self.logs.values():
-                log.close()
-            self._on_failure(self)
+        try:
+            await asyncio.gather(*(finish_logs() for _ in range(_FLUSHES_AT_ONCE)))
+            self._close_logs()
+            await self.save_checkpoints(always=True)
+            if not self.failure and not failed:
+                path = f"{self.path}/{CLEAN_MARKER}"
+                marker = meta_properties.render_marker(broker_epoch)
+                await self.host.blocking(lambda: self.host.disk.replace(path, marker))
+        except OSError as error:
+            self.fail(error)
 
     def release(self) -> None:
-        for log in self.logs.values():
-            log.close()
+        """Let go of the files and the lock, writing nothing."""
+        self._close_logs()
         if self._unlock:
             with suppress(OSError):
                 self._unlock()
             self._unlock = None
+
+    def _close_logs(self) -> None:
+        for log in self.logs.values():
+            log.close()

@@ -21,7 +21,7 @@ from protocol.names import TopicPartition, parse_uuid, uuid_text
 from storage import files
 from storage.directories.directory import LogDirectory
 from storage.errors import DirectoryError
-from storage.recovery.loader import render_topic_id
+from storage.partition_files import render_topic_id
 
 logger = logging.getLogger(__name__)
 
@@ -79,14 +79,14 @@ class Inventory:
     def complete_names(self, directory: LogDirectory) -> None:
         """A `-future` folder's name may lack the end of a long topic's. Its topic id tells."""
         disk = self._host.disk
-        for at, (folder, partition, state) in enumerate(directory.folders):
-            if state == "future" and disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
+        for folder in list(directory.folders):
+            if folder.state == "future" and disk.exists(path := f"{folder.path}/{files.TOPIC_ID}"):
                 content = disk.read(path)
-                for name, entry in self._entries.items():
-                    if name.topic.startswith(partition.topic) and (
-                        render_topic_id(entry.topic_id) == content
-                    ):
-                        directory.folders[at] = folder, partition._replace(topic=name.topic), state
+                for (topic, _), entry in self._entries.items():
+                    begins_alike = topic.startswith(folder.partition.topic)
+                    if begins_alike and render_topic_id(entry.topic_id) == content:
+                        directory.correct_topic(folder, topic)
+                        break
 
     def is_older_than(self, generation: int) -> bool:
         """Whether the directories surely fall short of a generation that they once had."""
@@ -126,7 +126,7 @@ class Inventory:
         disk = self._host.disk
         if cause := self._staleness(directory, entry):
             return cause
-        had_records = directory.saved_recovery_point(partition) or disk.exists(
+        had_records = directory.recovery_points.saved.get(partition) or disk.exists(
             f"{folder}/{files.DAMAGE}"
         )
         if had_records and not files.holds_log(disk, folder):

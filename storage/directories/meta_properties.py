@@ -36,18 +36,18 @@ def parse_identity(path: str, data: bytes) -> MetaProperties:
     return MetaProperties(entries["cluster.id"], int(entries[name]))
 
 
-def render_identity(identity: MetaProperties, directory_id: bytes) -> bytes:
+def render_identity(owner: MetaProperties, directory_id: bytes) -> bytes:
     return properties.render(
         {
             "version": 0,
-            "broker.id": identity.broker_id,
-            "cluster.id": identity.cluster_id,
+            "broker.id": owner.broker_id,
+            "cluster.id": owner.cluster_id,
             "directory.id": uuid_text(directory_id),
         }
     )
 
 
-def parse_broker_epoch(marker: bytes) -> int:
+def parse_marker(marker: bytes) -> int:
     """The epoch in a clean marker. Older Kafkas leave the file empty, which gives -1."""
     match = re.search(rb'"brokerEpoch"\s*:\s*([0-9]{1,19})\b', marker)
     return int(match[1]) if match else -1

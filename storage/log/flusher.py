@@ -1,83 +1,87 @@
-"""Makes one log durable, off the loop, in rounds that all who wait share.
+"""Makes one log durable, off the loop, in rounds of fsyncs that all who wait share.
 
-A round syncs what was appended before it began, and whatever recovery needs to find and trust
-that: finished segments' indexes, snapshots, leader epochs, and the names of new files. In the
-steady state that is one fsync.
+A round syncs what was appended before it began. It also syncs whatever recovery needs to find and
+trust that: finished segments' indexes, producer snapshots, leader epochs, and the names of new
+files. In the steady state that is one fsync. Then it moves the log's recovery point.
+
+Kafka does this in UnifiedLog.flush, for the same two settings, flush.messages and flush.ms.
 """
 
 import asyncio
 import errno
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from common.backoff import Backoff
 from common.settings import MAX_LONG
 from host.tasks import Timer
-from storage import files, start_offset
-from storage.log import leader_epochs, presence
+from storage import files
+from storage.config import LogConfig
+from storage.log import leader_epochs
+from storage.log.local_log import LocalLog
+from storage.partition_files import render_start_offset
 from storage.recovery import txn_indexes
 from storage.recovery.loader import LoadedLog
-
-if TYPE_CHECKING:
-    from storage.log.log import Log
-
-_RETRY_S = 0.1
+from storage.segment.segment import LogSegment
 
 
 class _LogChangedError(Exception):
-    """The log was cut, moved or closed during a round."""
+    """The log was truncated, repaired, moved or closed during a round."""
 
 
 class LogFlusher:
-    def __init__(self, log: "Log", contents: LoadedLog) -> None:
-        self.unsynced = contents.unsynced  # the segments to sync together with their indexes
-        self.saved_start_offset = contents.saved_start_offset
-        self.saved_abort_checksums = contents.saved_abort_checksums
-        self.is_new = False  # the directory's own name and the topic id may not be durable
-        self.names_changed = False
-        self.must_flush = False
-        self.due_offset = 0  # the end offset from which an append calls `note_append`
-        self._log = log
+    def __init__(self, local: LocalLog, config: LogConfig, loaded: LoadedLog) -> None:
+        self.must_flush = False  # whether more records await an fsync than flush.messages allows
+        self.due_offset = 0  # the log end offset from which an append has to call `note_append`
+        self.unsynced = loaded.unsynced  # the segments to sync together with their indexes
+        self._local, self._host, self._segments = local, local.host, local.segments
+        self._config = config
+        self._offsets = loaded.offsets
+        self._epochs = loaded.epochs
+        self._producer_state = loaded.producer_state
+        self._saved_start_offset = loaded.saved_start_offset
+        self._saved_txn_checksums = loaded.saved_txn_checksums
+        self._is_new = loaded.is_new  # whether the folder's name and topic id may not be durable
+        self._names_changed = loaded.names_changed  # whether the folder needs an fsync
         self._timer: Timer | None = None
-        self._waiting: list[Callable[[], None]] | None = None  # for a round yet to begin
+        self._waiting: list[Callable[[], None]] | None = None  # None unless a round is requested
         self._task: asyncio.Task[None] | None = None
 
     @property
     def is_settled(self) -> bool:
         """Whether no round is under way, and none is needed for more than the newest records."""
-        return not (self._task or self.unsynced or self._log.snapshots.unwritten)
+        return not (self._task or self.unsynced or self._producer_state.unwritten)
 
     @property
     def owes_start_offset(self) -> bool:
-        """Whether the files hold deleted records that the log's own start offset does not hide."""
-        log = self._log
-        return log.offsets.log_start_offset > max(
-            log.segments[0].base_offset, self.saved_start_offset
-        )
+        """Whether the segments hold deleted records that the `log-start-offset` file lets show."""
+        hidden_below = max(self._segments[0].base_offset, self._saved_start_offset)
+        return self._offsets.log_start_offset > hidden_below
+
+    # When to flush
+
+    def configure(self, config: LogConfig) -> None:
+        """Apply changed settings, also to what is still unflushed."""
+        self._config = config
+        self.cancel_timer()
+        self.plan()
+        if self._offsets.log_end_offset > self._offsets.recovery_point:
+            self.note_append()
 
     def plan(self) -> None:
-        """Bring `due_offset` and the log's `must_flush` up to date."""
-        log = self._log
-        unflushed_from = max(log.offsets.recovery_point, log.segments[0].base_offset)
-        self.due_offset = unflushed_from + log.config.flush_messages
-        self.must_flush = log.offsets.log_end_offset >= self.due_offset
-        if log.config.flush_ms < MAX_LONG and not self._timer:
-            self.due_offset = 0
+        """Bring `due_offset` and `must_flush` up to date with the log's offsets."""
+        unflushed_from = max(self._offsets.recovery_point, self._segments[0].base_offset)
+        self.due_offset = unflushed_from + self._config.flush_messages
+        self.must_flush = self._offsets.log_end_offset >= self.due_offset
+        if self._config.flush_ms < MAX_LONG and not self._timer:
+            self.due_offset = 0  # the very next append has to start the timer
 
     def note_append(self) -> None:
-        """Apply flush.ms and flush.messages."""
-        log = self._log
-        if log.config.flush_ms < MAX_LONG and not self._timer:
-            self._timer = log.host.tasks.later(log.config.flush_ms, self._on_time)
+        """Start the timer of flush.ms, and a round if flush.messages asks for one."""
+        if self._config.flush_ms < MAX_LONG and not self._timer:
+            self._timer = self._host.tasks.later(self._config.flush_ms, self._on_time)
         self.plan()
         if self.must_flush:
             self.request()
-
-    def reconsider(self) -> None:
-        """Apply changed settings to what is still unflushed."""
-        self.cancel_timer()
-        self.plan()
-        if self._log.offsets.log_end_offset > self._log.offsets.recovery_point:
-            self.note_append()
 
     def cancel_timer(self) -> None:
         if self._timer:
@@ -89,6 +93,33 @@ class LogFlusher:
         self.plan()
         self.request()
 
+    # What else has changed in the log's folder
+
+    def note_finished_segment(self, segment: LogSegment) -> None:
+        self.unsynced.append(segment)
+        self.request()
+
+    def note_new_topic_id(self) -> None:
+        self._is_new = True
+        self.request()
+
+    def forget_removed_segments(self) -> None:
+        self.unsynced[:] = [segment for segment in self.unsynced if segment in self._segments]
+
+    def remove_start_offset_above(self, offset: int) -> None:
+        """Before a truncation, remove a `log-start-offset` file that would hide new records."""
+        if self._saved_start_offset > offset:
+            self._host.disk.remove(self._path(files.START_OFFSET))
+            self._saved_start_offset = 0
+
+    async def update_txn_checksums(self) -> None:
+        """After compaction, rewrite the checksums that still describe the old segments."""
+        if self._saved_txn_checksums is not None:
+            self._names_changed = True
+            await self.complete()
+
+    # Asking for a flush
+
     def request(self, then: Callable[[], None] | None = None) -> None:
         """Have a round begin after this call, and call back at its end unless it fails."""
         if self._waiting is None:
@@ -96,7 +127,7 @@ class LogFlusher:
         if then:
             self._waiting.append(then)
         if self._task is None:
-            self._task = self._log.host.tasks.spawn(self._run())
+            self._task = self._host.tasks.spawn(self._run())
 
     async def complete(self) -> None:
         """Wait for a round that begins after this call, or for the log to close."""
@@ -115,94 +146,96 @@ class LogFlusher:
         finally:
             task.remove_done_callback(finish)
 
+    def flush_now(self, offset: int) -> None:
+        """Make what lies below `offset` durable at once, holding up the loop."""
+        disk, recovery_point = self._host.disk, self._offsets.recovery_point
+        if recovery_point >= offset:
+            return
+        for segment in self._segments:
+            if segment.end_offset > recovery_point and segment.base_offset < offset:
+                segment.sync_now()
+        if disk.exists(path := self._path(files.TOPIC_ID)):
+            disk.sync(path)
+        disk.replace(self._path(files.EPOCHS), leader_epochs.render(self._epochs.entries))
+        self._epochs.mark_saved(self._epochs.entries)
+        self._offsets.mark_flushed(offset)
+        self.plan()
+
     async def finish(self) -> None:
-        """Write what lets the next start trust the log without reading it."""
-        log = self._log
-        active, end_offset = log.segments[-1], log.offsets.log_end_offset
-        epochs_changed = log.epochs.entries != log.epochs.saved
+        """At a clean stop, write what lets the next start trust the log without reading it."""
+        end_offset, epochs = self._offsets.log_end_offset, self._epochs
         if not end_offset:
             # Losing an empty log loses nothing, so it is not worth an fsync.
-            if epochs_changed:
-                path = f"{log.folder}/{files.EPOCHS}"
-                log.host.disk.write(path, leader_epochs.render(log.epochs.entries))
+            if not epochs.is_saved:
+                data = leader_epochs.render(epochs.entries)
+                self._host.disk.write(self._path(files.EPOCHS), data)
             return
-        log.snapshots.take(end_offset, log.producers)
-        if log.snapshots.unwritten:
-            self.unsynced.append(active)
-        if self._abort_checksums() != self.saved_abort_checksums:
-            self.names_changed = files_changed = True
+        self._producer_state.take_snapshot(end_offset)
+        if self._producer_state.unwritten:
+            self.unsynced.append(self._segments[-1])
+        if self._txn_checksums() != self._saved_txn_checksums:
+            self._names_changed = files_changed = True
         else:
-            files_changed = self.is_new or epochs_changed or self.owes_start_offset
-        if log.offsets.recovery_point < end_offset or files_changed or not self.is_settled:
+            files_changed = self._is_new or not epochs.is_saved or self.owes_start_offset
+        if self._offsets.recovery_point < end_offset or files_changed or not self.is_settled:
             await self.complete()
-        if not log.closed:
-            bases = {segment.base_offset for segment in log.segments}
-            log.snapshots.drop(lambda offset: offset < end_offset and offset not in bases)
+        if not self._local.closed:  # the snapshots of earlier clean stops are of no more use
+            bases = {segment.base_offset for segment in self._segments}
+            self._producer_state.drop_snapshots(lambda at: at < end_offset and at not in bases)
+
+    # The rounds
 
     async def _run(self) -> None:
-        log = self._log
+        local, backoff = self._local, Backoff()
         try:
-            while self._waiting is not None and not log.closed:
-                async with log.directory.flush_slots:
+            while self._waiting is not None and not local.closed:
+                async with local.directory.flush_slots:
                     waiting, self._waiting = self._waiting, None
-                    flushed = not log.closed and await self._try_round()
+                    flushed = not local.closed and await self._try_round(backoff)
                 if flushed:
                     for then in waiting:
-                        log.host.tasks.soon(then)
+                        self._host.tasks.soon(then)
                 else:
                     self._waiting = waiting + (self._waiting or [])
         except Exception:
-            # Nobody knows what is durable now, and those who wait must not take it that all is.
-            log.fail(OSError(errno.EIO, "an internal error has interrupted a flush"), fatal=True)
+            # Nobody knows what is durable now, and those who wait must not assume that all is.
+            local.fail(OSError(errno.EIO, "an internal error has interrupted a flush"), fatal=True)
             raise
         finally:
             self._task = None
 
-    async def _try_round(self) -> bool:
-        log = self._log
-        names_changed, self.names_changed = self.names_changed, False
+    async def _try_round(self, backoff: Backoff) -> bool:
+        """Run one round. Returns False if it has to be repeated, or the log has closed."""
+        names_changed, self._names_changed = self._names_changed, False
         try:
             await self._round(names_changed)
             return True
         except _LogChangedError:
             pass
         except OSError as error:
-            # After a failed fsync the kernel may have dropped the pages, so never try again.
-            log.fail(error)
-            if not log.closed:
-                await asyncio.sleep(_RETRY_S)
-        self.names_changed = True
+            # After a failed fsync the kernel may have dropped the pages, so a second one proves
+            # nothing, and `fail` closes the log. It stays open after a lack of file descriptors.
+            self._local.fail(error)
+            if not self._local.closed:
+                await backoff.wait()
+        self._names_changed = True
         return False
 
     async def _round(self, names_changed: bool) -> None:
-        log, disk = self._log, self._log.host.disk
-        version, folder, end_offset = log.version, log.folder, log.offsets.log_end_offset
-        active, unsynced, is_new = log.segments[-1], list(self.unsynced), self.is_new
-        snapshots, entries = dict(log.snapshots.unwritten), list(log.epochs.entries)
+        """Sync the data, then rename the small files that describe it, then sync the names."""
+        disk, version = self._host.disk, self._local.version
+        # Appends go on during the round, so note now what it covers.
+        end_offset, active = self._offsets.log_end_offset, self._segments[-1]
+        unsynced, is_new = list(self.unsynced), self._is_new
+        snapshots, epochs = dict(self._producer_state.unwritten), list(self._epochs.entries)
+        start_offset, checksums = self._saved_start_offset, self._saved_txn_checksums
 
-        paths = []
-        for segment in dict.fromkeys(unsynced):
-            indexes = segment.write_indexes()
-            if not segment.offsets.count:  # an empty file is all in its name
-                indexes.remove(segment.offsets.file)
-            paths += [file.path for file in (segment.file, *indexes)]
-        if end_offset > log.offsets.recovery_point and active not in unsynced:
-            paths.append(active.file.path)
-        if is_new and disk.exists(path := f"{folder}/{files.TOPIC_ID}"):
-            paths.append(path)
-        # These take their names only once they are durable, and so is all that they speak of.
-        replacements = {log.snapshots.path(offset): data for offset, data in snapshots.items()}
-        if entries != log.epochs.saved:
-            replacements[f"{folder}/{files.EPOCHS}"] = leader_epochs.render(entries)
-        start = log.offsets.log_start_offset if self.owes_start_offset else self.saved_start_offset
-        if start != self.saved_start_offset:
-            replacements[f"{folder}/{files.START_OFFSET}"] = start_offset.render(start)
-        checksums = self.saved_abort_checksums
+        paths = self._data_paths()
+        if self.owes_start_offset:
+            start_offset = self._offsets.log_start_offset
         if snapshots or unsynced or names_changed:
-            checksums = self._abort_checksums()
-        if checksums and checksums != self.saved_abort_checksums:
-            # It takes its name before the snapshots, which make a start trust the indexes.
-            replacements = {f"{folder}/{files.ABORT_CHECKSUMS}": checksums} | replacements
+            checksums = self._txn_checksums()
+        replacements = self._replacements(start_offset, checksums)
         for path, data in replacements.items():
             disk.write(path + files.UNFINISHED, data)
             paths.append(path + files.UNFINISHED)
@@ -214,34 +247,67 @@ class LogFlusher:
         del self.unsynced[: len(unsynced)]
         for path in replacements:
             disk.rename(path + files.UNFINISHED, path)
-        log.epochs.saved = entries
-        self.saved_start_offset, self.saved_abort_checksums = start, checksums
-        for offset in snapshots:
-            del log.snapshots.unwritten[offset]
-            log.snapshots.offsets.append(offset)
+        self._epochs.mark_saved(epochs)
+        self._producer_state.mark_written(snapshots)
+        self._saved_start_offset, self._saved_txn_checksums = start_offset, checksums
+
         if is_new:
-            directory, creations = log.directory, log.directory.creations
-            parents = [directory.path] * (directory.synced_creations < creations)
-            await self._sync(disk.sync_directory, [*parents, folder], version)
-            directory.synced_creations = max(directory.synced_creations, creations)
-            self.is_new = False
+            await self._sync_new_folder(version)
         elif names_changed or unsynced or replacements:
-            await self._sync(disk.sync_directory, [folder], version)
-        presence.check(log.segments[-1])
-        log.offsets.recovery_point = end_offset
+            await self._sync(disk.sync_directory, [self._local.folder], version)
+        self._segments[-1].check_name()
+        self._offsets.mark_flushed(end_offset)
         self.plan()
 
-    def _abort_checksums(self) -> bytes | None:
-        """None for a log that has had no transactions."""
-        log = self._log
-        if self.saved_abort_checksums is None and not txn_indexes.has_markers(
-            log.segments, log.producers
-        ):
-            return None
-        return txn_indexes.render_checksums(log.segments)
+    def _data_paths(self) -> list[str]:
+        """Complete the indexes of finished segments, and list the files that need an fsync."""
+        paths, active = [], self._segments[-1]
+        for segment in dict.fromkeys(self.unsynced):
+            indexes = segment.write_indexes()
+            if not segment.offset_index.count:  # an empty file is durable once its name is
+                indexes.remove(segment.offset_index.file)
+            paths += [file.path for file in (segment.file, *indexes)]
+        has_new_records = self._offsets.log_end_offset > self._offsets.recovery_point
+        if has_new_records and active not in self.unsynced:
+            paths.append(active.file.path)
+        if self._is_new and self._host.disk.exists(path := self._path(files.TOPIC_ID)):
+            paths.append(path)
+        return paths
+
+    def _replacements(self, start_offset: int, checksums: bytes | None) -> dict[str, bytes]:
+        """The new content of each small file that is out of date, in the order of their renames.
+
+        Each gets its name only once it is durable, and so are the batches that it describes. The
+        checksums come before the snapshots, because a snapshot makes a start trust the indexes.
+        """
+        contents = {}
+        if checksums and checksums != self._saved_txn_checksums:
+            contents[self._path(files.TXN_CHECKSUMS)] = checksums
+        for offset, snapshot in self._producer_state.unwritten.items():
+            contents[self._producer_state.snapshot_path(offset)] = snapshot
+        if not self._epochs.is_saved:
+            contents[self._path(files.EPOCHS)] = leader_epochs.render(self._epochs.entries)
+        if start_offset != self._saved_start_offset:
+            contents[self._path(files.START_OFFSET)] = render_start_offset(start_offset)
+        return contents
+
+    async def _sync_new_folder(self, version: int) -> None:
+        """Sync the log's folder, and also its parent unless another log's round has done that."""
+        directory, created = self._local.directory, self._local.directory.folders_created
+        parents = [directory.path] if directory.folders_synced < created else []
+        await self._sync(self._host.disk.sync_directory, [*parents, self._local.folder], version)
+        directory.note_folders_synced(created)
+        self._is_new = False
+
+    def _txn_checksums(self) -> bytes | None:
+        """What the file of checksums should hold. A log without transactions needs none."""
+        segments, producers = self._segments, self._producer_state.producers
+        if self._saved_txn_checksums is not None or txn_indexes.has_markers(segments, producers):
+            return txn_indexes.render_checksums(segments)
+        return None
 
     async def _sync(self, sync: Callable[[str], None], paths: list[str], version: int) -> None:
-        """All in one trip off the loop, which costs more than the fsync of a small file."""
+        """Sync all paths in one trip to a thread. A trip costs more than a small file's fsync."""
 
         def sync_all() -> None:
             for path in paths:
@@ -249,9 +315,12 @@ class LogFlusher:
 
         try:
             if paths:
-                await self._log.host.blocking(sync_all)
+                await self._host.blocking(sync_all)
         except FileNotFoundError:
-            if self._log.version == version:
+            if self._local.version == version:
                 raise
-        if self._log.version != version:
+        if self._local.version != version:
             raise _LogChangedError
+
+    def _path(self, name: str) -> str:
+        return f"{self._local.folder}/{name}"

@@ -1,222 +1,242 @@
-"""One partition's log: segments in the order of their offsets, the last of them active.
+"""One partition's log: append batches, read them, and cut them off. Kafka's class is UnifiedLog.
 
-    start_offset <= last_stable_offset <= high_watermark <= end_offset
+`Log` is what the broker calls. It keeps these parts in step, and each part owns its own state:
 
-Appends go to the page cache. What lies below `recovery_point` survives a power loss. A disk
-failure takes the log's whole directory offline, and surfaces as KAFKA_STORAGE_ERROR.
+    offsets          LogOffsets            the log start offset, high watermark, log end offset...
+    local            LocalLog              the folder and its segments, and disk failures
+    producer_state   ProducerStateManager  producers' sequences and open transactions
+    epochs           LeaderEpochCache      the offset at which each leader epoch starts
+    flusher          LogFlusher            what is not durable yet, and the fsyncs that make it so
+    damage           LogDamage             whether records are lost, and who knows of it
+
+An append goes to the page cache. What lies below the recovery point survives a power loss.
 """
 
 import errno
-from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from operator import attrgetter
-from typing import TYPE_CHECKING, TypeVar
+import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 from host.disk import ColdReadError, Region
 from protocol.errors import Code, KafkaError
-from protocol.names import TopicPartition
-from protocol.records.batch import CONTROL, Header, stamp
-from protocol.records.record import read_marker
+from protocol.records.batch import CONTROL, Header, batches, stamp
+from protocol.records.record import Marker, read_marker
 from storage import files
 from storage.config import LogConfig
 from storage.errors import DamageError
-from storage.log import following, presence, truncation, verification
 from storage.log.damage import DamageState, LogDamage
 from storage.log.flusher import LogFlusher
-from storage.log.offsets import LogOffsets
-from storage.recovery.loader import LoadedLog, render_topic_id
+from storage.log.local_log import LocalLog
+from storage.log.validation import check_replicated
+from storage.log.verification import BatchVerifier
+from storage.partition_files import render_topic_id
+from storage.producer_state.producers import ProducerStates
+from storage.recovery.loader import LoadedLog
+from storage.recovery.salvage import NO_LIMIT, salvage
 from storage.segment import time_search
-from storage.segment.index import TIME_ENTRY
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
-from storage.segment.time_search import TimestampAndOffset
 
-if TYPE_CHECKING:
-    from storage.directories.directory import LogDirectory
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_base_offset = attrgetter("base_offset")
-
 
 class Log:
-    def __init__(
-        self,
-        directory: "LogDirectory",
-        partition: TopicPartition,
-        config: LogConfig,
-        contents: LoadedLog,
-    ) -> None:
-        self.host = directory.host
-        self.directory = directory
-        self.folder = f"{directory.path}/{partition}"
-        self.partition = partition
-        self.topic_id = contents.topic_id  # all zeros if the directory does not say
-        self.segments = contents.segments
-        self.epochs = contents.epochs
-        self.producers = contents.producers
-        self.snapshots = contents.snapshots
-        self.damage = LogDamage(self.host.tasks, contents.damaged_from)
-        self.flusher = LogFlusher(self, contents)
-        self.offsets = LogOffsets(self.segments[0].base_offset, self.segments[-1].end_offset)
-        self.configured = False  # until then its topic's retention is not known
-        self.closed = False
-        self.version = 0  # rises when segments are cut, mended, moved or closed
-        self._jitter = self.host.random.random()
-        self._untimed_since_ms = self.host.clock.now_ms()  # ages a segment without timestamps
-        self._verifier = verification.BatchVerifier(
-            self.offsets.log_end_offset, self.host.clock.monotonic_ms()
-        )
-        self._looked_up_ms = 0  # when an append last checked that the active segment has its name
-        self._apply(config)
+    def __init__(self, local: LocalLog, config: LogConfig, loaded: LoadedLog) -> None:
+        self.local = local
+        self.host, self.partition, self.segments = local.host, local.partition, local.segments
+        self.offsets = loaded.offsets
+        self.producer_state = loaded.producer_state
+        self.epochs = loaded.epochs
+        self.flusher = LogFlusher(local, config, loaded)
+        self.damage = LogDamage(self.host.tasks, loaded.damaged_from)
+        self.verifier = BatchVerifier(local, self.epochs, self.offsets)
+        self.topic_id = loaded.topic_id  # all zeros if the folder does not say
+        self.config = config
+        self.configured = False  # until then `config` has the broker's defaults, not the topic's
+        local.configure(config)
 
     @property
     def size_bytes(self) -> int:
-        return sum(segment.size_bytes for segment in self.segments)
+        return self.segments.size_bytes
+
+    @property
+    def producers(self) -> ProducerStates:
+        return self.producer_state.producers
 
     @property
     def damaged(self) -> bool:
-        """Whether records are missing. It holds until `assign_epoch_start_offset` or a cut below the loss."""
         return self.damage.from_offset is not None
 
     @property
+    def closed(self) -> bool:
+        return self.local.closed
+
+    @property
     def ends_in_gap(self) -> bool:
-        """Whether no batch holds the last offset."""
+        """Whether no batch holds the last offset, as when damage has taken the last batches."""
         last_offset = self.offsets.log_end_offset - 1
-        return (
-            last_offset >= self.offsets.log_start_offset
-            and not self.segment_from(last_offset).size_bytes
-        )
+        is_visible = last_offset >= self.offsets.log_start_offset
+        return is_visible and not self.segments.reaching(last_offset).size_bytes
 
     def configure(self, config: LogConfig) -> None:
-        self.configured = True
-        self._apply(config)
-        self.flusher.reconsider()
-
-    def _apply(self, config: LogConfig) -> None:
-        self.config = config
-        jitter_ms = int(self._jitter * min(config.segment_jitter_ms, config.segment_ms))
-        self._roll_ms = config.segment_ms - jitter_ms
-        self._max_index_entries = max(config.segment_index_bytes // TIME_ENTRY.size - 1, 1)
+        """Apply the topic's settings. Retention and compaction leave a log alone until then."""
+        self.config, self.configured = config, True
+        self.local.configure(config)
+        self.flusher.configure(config)
 
     def assign_topic_id(self, topic_id: bytes) -> None:
-        """Name the topic of a log whose directory did not."""
-        with self.guard():
-            self.host.disk.write(f"{self.folder}/{files.TOPIC_ID}", render_topic_id(topic_id))
+        """Give a topic id to a log whose folder had none."""
+        with self.local.guard():
+            self.host.disk.write(f"{self.local.folder}/{files.TOPIC_ID}", render_topic_id(topic_id))
         self.topic_id = topic_id
-        self.directory.on_change()
-        self.flusher.is_new = True
-        self.flusher.request()
+        self.local.directory.note_change()
+        self.flusher.note_new_topic_id()
+
+    def flush(self, then: Callable[[], None]) -> None:
+        """Make all that was appended durable, and then call back. A failure calls nobody."""
+        self.flusher.request(then)
+
+    def close(self) -> None:
+        """Let go of the files, writing nothing."""
+        self.flusher.cancel_timer()
+        self.local.close()
 
     # Appending
 
     def append_as_leader(
         self, batch: memoryview, header: Header, leader_epoch: int, now_ms: int
     ) -> tuple[int, int, int]:
-        """Give a batch the next offsets. Returns its base offset, end offset and timestamp.
+        """Append a batch at the next offsets. Returns its base offset, end offset and timestamp.
 
-        A retry of one of a producer's last five batches gets the first answer again.
+        If it is a retry of one of its producer's last five batches, nothing is appended, and the
+        answer is that of the first time.
         """
-        if self.closed:
-            raise self.fail(_closed())
-        marker = None
-        if has_producer := header.producer_id >= 0:
+        local, marker = self.local, None
+        local.check_writable(now_ms)
+        if header.producer_id >= 0:
             if header.attributes & CONTROL:
                 marker = read_marker(batch)
-            if sent := self.producers.check(header, marker):
-                return sent[2:]
-        base_offset, size_bytes, timestamp = (
-            self.offsets.log_end_offset,
-            len(batch),
-            header.max_timestamp,
-        )
-        last_offset = base_offset + header.last_offset_delta
+            if original := self.producer_state.producers.check(header, marker):
+                return original.base_offset, original.end_offset, original.timestamp
+        base_offset, timestamp = self.offsets.log_end_offset, header.max_timestamp
+        size_bytes, end_offset = len(batch), base_offset + header.last_offset_delta + 1
         stamp(batch, base_offset, leader_epoch)
-        try:
-            if not 0 <= now_ms - self._looked_up_ms < presence.INTERVAL_MS:
-                self._look_up(now_ms)
-            if not self.fits(size_bytes, last_offset, timestamp, now_ms):
-                if size_bytes > self.config.segment_bytes:
-                    limit = f"segment.bytes is {self.config.segment_bytes}"
-                    message = f"The batch has {size_bytes} bytes, and {limit}."
-                    raise KafkaError(Code.RECORD_LIST_TOO_LARGE, message)
-                self.roll()
-            segment = self.segments[-1]
-            segment.write(batch)
+        if not local.fits(size_bytes, end_offset - 1, timestamp, now_ms):
+            if size_bytes > self.config.segment_bytes:
+                limit = f"segment.bytes is {self.config.segment_bytes}"
+                message = f"The batch has {size_bytes} bytes, and {limit}."
+                raise KafkaError(Code.RECORD_LIST_TOO_LARGE, message)
+            self.roll()
+        try:  # `guard` does the same, but is too slow for every append
+            self.segments[-1].write(batch)
         except OSError as error:
-            raise self.fail(error) from error
-        segment.note(size_bytes, last_offset, timestamp, self.config.index_interval_bytes)
-        if leader_epoch != self.epochs.latest:
-            self.epochs.begin(leader_epoch, base_offset)
-        if has_producer and (abort := self.producers.apply(header, base_offset, marker, now_ms)):
-            segment.aborts.add(abort)
-        self.offsets.log_end_offset = end_offset = last_offset + 1
+            raise local.fail(error) from error
+        self._note_written(header, size_bytes, base_offset, leader_epoch, marker, now_ms)
         if end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
         return base_offset, end_offset, timestamp
 
     def append_as_follower(self, data: memoryview, now_ms: int) -> None:
-        """Add a leader's batches as they are. A partial one at the end is ignored."""
-        if self.closed:
-            raise self.fail(_closed())
-        try:  # as `guard` would, which is too slow for every fetch
-            if not 0 <= now_ms - self._looked_up_ms < presence.INTERVAL_MS:
-                self._look_up(now_ms)
-            following.append(self, data, now_ms)
+        """Append a leader's batches as they are. A partial batch at the end is ignored."""
+        self.local.check_writable(now_ms)
+        if not (received := list(batches(data))):
+            return
+        first, last, end_offset = received[0][0], received[-1][0], self.offsets.log_end_offset
+        # An empty log was started at the leader's log start offset, which may lie within a batch.
+        straddles = first.base_offset < end_offset <= first.last_offset and not self.size_bytes
+        check_replicated(received, first.base_offset if straddles else end_offset)
+        if straddles:
+            self.truncate_fully_and_start_at(first.base_offset)
+        size_bytes = sum(len(batch) for _, batch in received)
+        in_one_write = self.local.fits(size_bytes, last.last_offset, last.max_timestamp, now_ms)
+        try:
+            if in_one_write:
+                self.segments[-1].write(data[:size_bytes])
+            for header, batch in received:
+                if not in_one_write:
+                    self._make_room(header, now_ms)
+                    self.segments[-1].write(batch)
+                # Compaction may have left a control batch without its marker.
+                has_marker = header.producer_id >= 0 and header.is_control and header.count_
+                marker = read_marker(batch) if has_marker else None
+                base_offset, epoch = header.base_offset, header.leader_epoch
+                self._note_written(header, len(batch), base_offset, epoch, marker, now_ms)
         except OSError as error:
-            raise self.fail(error) from error
+            raise self.local.fail(error) from error
         if self.offsets.log_end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
 
-    def _look_up(self, now_ms: int) -> None:
-        presence.check(self.segments[-1])
-        self._looked_up_ms = now_ms
+    def _note_written(
+        self,
+        header: Header,
+        size_bytes: int,
+        base_offset: int,
+        leader_epoch: int,
+        marker: Marker | None,
+        now_ms: int,
+    ) -> None:
+        """Tell each part of the log about a batch that is now in the active segment's file."""
+        segment, last_offset = self.segments[-1], base_offset + header.last_offset_delta
+        interval_bytes = self.config.index_interval_bytes
+        segment.note(size_bytes, last_offset, header.max_timestamp, interval_bytes)
+        if leader_epoch != self.epochs.latest:
+            self.epochs.assign(leader_epoch, base_offset)
+        if header.producer_id >= 0 and (
+            abort := self.producer_state.producers.apply(header, base_offset, marker, now_ms)
+        ):
+            segment.txn_index.add(abort)
+        self.offsets.advance_log_end_offset(last_offset + 1)
 
-    def fits(self, size_bytes: int, last_offset: int, timestamp: int, now_ms: int) -> bool:
-        """Whether the active segment may take so much, by its size, age, offsets and index."""
-        segment = self.segments[-1]
-        if segment.first_timestamp >= 0:
-            age_ms = timestamp - segment.first_timestamp
-        elif segment.size_bytes:
-            age_ms = now_ms - self._untimed_since_ms
-        else:
-            age_ms, self._untimed_since_ms = 0, now_ms
-        return (
-            segment.size_bytes + size_bytes <= self.config.segment_bytes
-            and age_ms <= self._roll_ms
-            and last_offset - segment.base_offset <= MAX_RELATIVE_OFFSET
-            and segment.offsets.count < self._max_index_entries
-        )
+    def _make_room(self, header: Header, now_ms: int) -> None:
+        if not self.local.fits(header.size_bytes, header.last_offset, header.max_timestamp, now_ms):
+            self.roll()
+            # A gap in a compacted log may be too wide for an index's 32-bit relative offsets.
+            if header.last_offset - self.offsets.log_end_offset > MAX_RELATIVE_OFFSET:
+                self._roll_at(header.base_offset)
 
     def roll(self) -> None:
-        """Start a new segment, unless the active one is empty, and flush the old one."""
+        """Start a new segment and flush the old one, unless that is empty."""
         if self.segments[-1].size_bytes:
-            self.start_segment(self.offsets.log_end_offset)
+            self._roll_at(self.offsets.log_end_offset)
 
-    def start_segment(self, base_offset: int) -> None:
-        with self.guard():
-            segment = LogSegment(self.host.disk, self.folder, base_offset, create=True)
-        self.flusher.unsynced.append(self.segments[-1])
-        self.segments.append(segment)
-        self.offsets.log_end_offset = base_offset
-        self.snapshots.take(base_offset, self.producers)
-        self.flusher.request()
-        self._untimed_since_ms = self.host.clock.now_ms()
+    def _roll_at(self, base_offset: int) -> None:
+        with self.local.guard():
+            self.local.add_segment(base_offset)
+        self.offsets.advance_log_end_offset(base_offset)
+        self.producer_state.take_snapshot(base_offset)
+        self.flusher.note_finished_segment(self.segments[-2])
 
     def advance_high_watermark(self, offset: int) -> None:
-        if offset > self.offsets.high_watermark:
-            self.offsets.high_watermark = offset = min(offset, self.offsets.log_end_offset)
-            if self.producers.unstable:
-                offset = max(self.producers.stable_offset(offset), self.offsets.log_start_offset)
-            self.offsets.last_stable_offset = offset
+        self.offsets.advance_high_watermark(offset, self.producer_state.producers)
+
+    def advance_log_start_offset(self, offset: int) -> None:
+        """Hide the records below `offset`. Retention removes their segments later."""
+        if self.offsets.advance_log_start_offset(offset):
+            self.flusher.request()  # which saves the log's own copy of that offset
+
+    async def save_start_offset(self) -> None:
+        """Return once the log start offset, as it is now, survives any crash."""
+        with self.local.guard():
+            await self.local.directory.save_checkpoints()
+        self._check_readable(self.offsets.log_start_offset)
+
+    async def make_durable(self, offset: int) -> None:
+        """Return once the saved recovery point has reached `offset` and the high watermark.
+
+        The high watermark counts because the markers that end the transactions below `offset`
+        may lie anywhere up to it.
+        """
+        wanted_offset = max(offset, self.offsets.high_watermark)
+        if self.offsets.recovery_point < wanted_offset or not self.flusher.is_settled:
+            await self.flusher.complete()
+        await self.save_start_offset()
 
     # Reading
 
     def is_recent(self, offset: int) -> bool:
-        """Whether the batches from `offset` on were appended too lately to have rotted."""
-        return self._verifier.is_recent(
-            offset, self.offsets.log_end_offset, self.host.clock.monotonic_ms()
-        )
+        """Whether the batches from `offset` on are so new that a read need not check them."""
+        return self.verifier.is_recent(offset)
 
     def read(
         self,
@@ -227,125 +247,90 @@ class Log:
         min_bytes: int = 0,
         check: bool = False,
     ) -> Region | None:
-        """Batches of one segment, from the first that reaches `offset`. The last may be cut.
+        """Where a fetch's batches lie: in one segment, from the first that reaches `offset`.
 
-        A reader discards a cut batch, so a large one is left out if `min_bytes` come before it.
-        None if there are none below `until_offset`, or if the first is too large and not owed.
+        The result is None if there is no batch below `until_offset`, or if the first exceeds
+        `max_bytes` and `at_least_one` is false. The last batch may be cut off at `max_bytes`. A
+        client discards such a part, so a large one is left out if `min_bytes` come before it.
         With `check` the batches are read and checked first. May raise ColdReadError.
         """
-        self._check_range(offset)
-        if offset >= until_offset:
-            return None
-        limits = until_offset, max_bytes, at_least_one, min_bytes
         repaired = None
         while True:
+            self._check_readable(offset)
+            if offset >= until_offset:
+                return None
             try:
-                return self._region(offset, limits, check)
+                segment = self.segments.reaching(offset)
+                span = segment.span(offset, until_offset, max_bytes, at_least_one, min_bytes)
+                if span and check:
+                    self.verifier.check(segment, *span)
+                return segment.file.region(span[0], span[1] - span[0]) if span else None
             except DamageError as damage:
-                if damage.base_offset == repaired:
-                    raise
-                repaired = damage.base_offset
-                self.repair(damage)
-                self._check_range(offset)
+                repaired = self._repair_once(damage, repaired)
             except OSError as error:
-                raise self.fail(error) from error
+                raise self.local.fail(error) from error
 
-    def _region(
-        self, offset: int, limits: tuple[int, int, bool, int], check: bool
-    ) -> Region | None:
-        segment = self.segment_from(offset)
-        if not (span := segment.span(offset, *limits)):
-            return None
-        start, end = span
-        if check:
-            self._verifier.check(self, segment, start, end)
-        return segment.file.region(start, end - start)
-
-    def _check_range(self, offset: int) -> None:
-        if self.closed:
-            raise self.fail(_closed())
+    def _check_readable(self, offset: int) -> None:
+        if self.local.closed:
+            raise self.local.closed_error()
         if self.damage.from_offset is not None and self.damage.state is DamageState.UNFIT:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, f"The log of {self.partition} is damaged.")
-        if not self.offsets.log_start_offset <= offset <= self.offsets.log_end_offset:
-            held = f"{self.partition} has offsets {self.offsets.log_start_offset} to {self.offsets.log_end_offset}"
+        start_offset, end_offset = self.offsets.log_start_offset, self.offsets.log_end_offset
+        if not start_offset <= offset <= end_offset:
+            held = f"{self.partition} has offsets {start_offset} to {end_offset}"
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{held}, not {offset}.")
-
-    def segment_from(self, offset: int) -> LogSegment:
-        """The first segment with a batch that reaches `offset`, or else the active one."""
-        segments = self.segments
-        if offset >= segments[-1].base_offset:
-            return segments[-1]
-        at = max(bisect_right(segments, offset, key=_base_offset) - 1, 0)
-        while at + 1 < len(segments) and (
-            segments[at].end_offset <= offset or not segments[at].size_bytes
-        ):
-            at += 1
-        return segments[at]
 
     def in_active_segment(self, offset: int) -> bool:
         return offset >= self.segments[-1].base_offset
 
     async def load(self, offset: int, max_bytes: int) -> bytes:
-        """Whole, checked batches from the first that reaches `offset`; b"" at the end."""
+        """Read and check whole batches, from the first that reaches `offset`. b"" at the end."""
 
-        def place() -> tuple[LogSegment, int]:
-            self._check_range(offset)
-            segment = self.segment_from(offset)
+        def locate() -> tuple[LogSegment, int]:
+            self._check_readable(offset)
+            segment = self.segments.reaching(offset)
             return segment, segment.locate(offset)[0]
 
         while True:
-            segment, position = await self._warmly(place)
-            version = self.version
+            segment, position = await self._look_up(locate)
+            version = self.local.version
             try:
-                data = await verification.load(self, segment, position, max_bytes)
-                if self.version == version:
+                data = await self.verifier.load(segment, position, max_bytes)
+                if self.local.version == version:
                     return data
             except DamageError as damage:
-                if self.version == version and segment in self.segments:
+                if self.local.version == version and segment in self.segments:
                     self.repair(damage)
             except OSError as error:
+                # Retention or the cleaner may have removed the segment during the read.
                 if error.errno != errno.EBADF or segment in self.segments:
-                    raise self.fail(error) from error
+                    raise self.local.fail(error) from error
 
-    async def offset_for_time(self, timestamp_ms: int) -> TimestampAndOffset | None:
+    async def offset_for_time(self, timestamp_ms: int) -> time_search.TimestampAndOffset | None:
         """The first record with that timestamp or a later one."""
-        return await self._warmly(
-            lambda: time_search.first_since(
-                self.segments, timestamp_ms, self.offsets.log_start_offset
-            )
+        segments, offsets = self.segments, self.offsets
+        return await self._look_up(
+            lambda: time_search.first_since(segments, timestamp_ms, offsets.log_start_offset)
         )
 
-    async def offset_of_max_timestamp(self) -> TimestampAndOffset | None:
-        return await self._warmly(
-            lambda: time_search.newest(self.segments, self.offsets.log_start_offset)
-        )
+    async def offset_of_max_timestamp(self) -> time_search.TimestampAndOffset | None:
+        segments, offsets = self.segments, self.offsets
+        return await self._look_up(lambda: time_search.newest(segments, offsets.log_start_offset))
 
-    async def _warmly(self, look: Callable[[], T]) -> T:
-        """Look again until all that it needs is in memory, and sound."""
+    async def _look_up(self, search: Callable[[], T]) -> T:
+        """Run `search` again and again, until all that it reads is in the page cache and sound."""
         repaired = None
         while True:
-            with self.guard():
+            with self.local.guard():
                 try:
-                    return look()
+                    return search()
                 except ColdReadError as cold:
                     await cold.warm()
                 except DamageError as damage:
-                    if damage.base_offset == repaired:
-                        raise
-                    repaired = damage.base_offset
-                    self.repair(damage)
+                    repaired = self._repair_once(damage, repaired)
 
     def aborted_transactions(self, from_offset: int, until_offset: int) -> list[tuple[int, int]]:
-        """The producer id and first offset of each aborted transaction that overlaps a range."""
-        found = []
-        first = max(bisect_right(self.segments, from_offset, key=_base_offset) - 1, 0)
-        for segment in self.segments[first:]:
-            for abort in segment.aborts.since(from_offset):
-                if abort.first_offset < until_offset:
-                    found.append((abort.producer_id, abort.first_offset))
-                if abort.last_stable_offset >= until_offset:
-                    return found
-        return found
+        return self.segments.aborted_transactions(from_offset, until_offset)
 
     # Leader epochs
 
@@ -354,10 +339,10 @@ class Log:
         return self.epochs.latest
 
     def assign_epoch_start_offset(self, leader_epoch: int) -> None:
-        """Note an election. A leader's log is the truth, so it no longer counts as damaged."""
-        self.epochs.begin(leader_epoch, self.offsets.log_end_offset)
-        with self.guard():
-            truncation.forget_damage(self)
+        """Note this replica's election. A leader's log is the truth, so it is no longer damaged."""
+        self.epochs.assign(leader_epoch, self.offsets.log_end_offset)
+        with self.local.guard():
+            self._forget_damage()
 
     def end_offset_for_epoch(self, epoch: int) -> tuple[int, int]:
         return self.epochs.end_of(epoch, self.offsets.log_end_offset)
@@ -365,99 +350,98 @@ class Log:
     def epoch_at(self, offset: int) -> int:
         return self.epochs.at(offset)
 
-    # Cutting
+    # Truncating and repairing. These are rare, and hold up the loop until they are durable.
+    # Otherwise a power loss could bring dropped batches back among those that took their place.
 
     def truncate_to(self, offset: int) -> None:
-        """Drop every batch that reaches `offset`, durably."""
-        with self.guard(fatal=True):
-            truncation.truncate(self, offset)
+        """Drop every batch that reaches `offset`, as a follower does that has diverged."""
+        if offset < self.segments[0].base_offset:
+            self.truncate_fully_and_start_at(offset)
+            return
+        with self.local.guard(fatal=True):
+            is_cut = offset >= self.offsets.log_end_offset
+            while not is_cut:
+                try:
+                    self._cut(offset)
+                    is_cut = True
+                except DamageError as damage:
+                    self.repair(damage)
+            # Even if no batch went, the leader may not have an epoch in which nothing was written.
+            self.epochs.truncate_from_end(self.offsets.log_end_offset)
+            if self.damage.from_offset is not None and offset <= self.damage.from_offset:
+                self._forget_damage()
         self.flusher.plan()
+
+    def _cut(self, offset: int) -> None:
+        kept = sum(segment.base_offset <= offset for segment in self.segments)
+        segment = self.segments[kept - 1]
+        position, end_offset = segment.truncation_point(offset)
+        self._begin_truncation(end_offset)
+        self.local.keep_oldest(kept)
+        self.flusher.forget_removed_segments()
+        segment.truncate(position, end_offset)
+        segment.sync_now()
+        self.offsets.end_truncation(end_offset)
+        self.local.directory.correct_checkpoints(self.partition)
+        self.producer_state.truncate_to(end_offset, self.segments)
+        self.offsets.update_last_stable_offset(self.producers)
 
     def truncate_fully_and_start_at(self, offset: int) -> None:
-        """Drop everything, durably, and go on from `offset`."""
-        with self.guard(fatal=True):
-            truncation.truncate_fully_and_start_at(self, offset)
+        """Drop everything, and go on from `offset`."""
+        disk, folder = self.host.disk, self.local.folder
+        with self.local.guard(fatal=True):
+            self._begin_truncation(0)
+            self.producer_state.clear()
+            self.local.keep_oldest(0)
+            self.flusher.forget_removed_segments()
+            disk.remove(f"{folder}/{files.EPOCHS}")
+            self.local.add_segment(offset)
+            disk.sync_directory(folder)
+            self.epochs.clear()
+            self.offsets.start_at(offset)
+            self.local.directory.correct_checkpoints(self.partition)
+            self._forget_damage()
         self.flusher.plan()
 
+    def _begin_truncation(self, offset: int) -> None:
+        """Remove what other files say about the batches above `offset`, before those go."""
+        self.local.raise_version()
+        self.offsets.begin_truncation(offset)
+        self.local.directory.correct_checkpoints(self.partition)
+        self.producer_state.drop_snapshots(lambda snapshot_offset: snapshot_offset > offset)
+        self.flusher.remove_start_offset_above(offset)
+
     def repair(self, damage: DamageError) -> None:
-        """Rebuild a segment's indexes and set aside its bad bytes. Holds up the loop."""
-        with self.guard(fatal=True):
-            truncation.repair(self, damage)
+        """Check a whole segment, rebuild its indexes, and set its bad bytes aside."""
+        with self.local.guard(fatal=True):
+            segment = next((s for s in self.segments if s.base_offset == damage.base_offset), None)
+            if segment is None:
+                return
+            logger.warning("Checking the whole segment, because %s", damage)
+            if segment is self.segments[-1]:
+                self.roll()  # so that the log end offset stays where it is, whatever is lost
+            self.local.raise_version()
+            limit_offset = self.segments.following(segment).base_offset
+            interval_bytes = self.config.index_interval_bytes
+            findings = salvage(self.host.disk, segment, limit_offset, NO_LIMIT, interval_bytes)
+            segment.sync_now()
+            if findings.damaged_from is not None:
+                self.damage.note_loss(findings.damaged_from)
+                # The saved recovery point must pass the gap before an election can make the log
+                # forget its damage. Recovery would take a gap above that point for lost writes,
+                # and set aside all that follows.
+                self.flusher.flush_now(limit_offset)
+                self.local.directory.save_checkpoints_now()
 
-    def advance_log_start_offset(self, offset: int) -> None:
-        """Hide the records below `offset`. Retention removes their segments."""
-        offset = min(offset, self.offsets.high_watermark)
-        if offset > self.offsets.log_start_offset:
-            self.offsets.log_start_offset = offset
-            self.offsets.last_stable_offset = max(self.offsets.last_stable_offset, offset)
-            self.flusher.request()  # which saves the log's own copy of it
+    def _repair_once(self, damage: DamageError, repaired_offset: int | None) -> int:
+        """Repair a segment and return its base offset, unless its last repair has not helped."""
+        if damage.base_offset == repaired_offset:
+            raise damage
+        self.repair(damage)
+        return damage.base_offset
 
-    async def save_start_offset(self) -> None:
-        """Return once the start offset, as it is now, survives any crash."""
-        with self.guard():
-            await self.directory.save_checkpoints()
-        self._check_range(self.offsets.log_start_offset)
-
-    async def discard(self, paths: list[str]) -> None:
-        """Remove the files of retired segments, off the loop."""
-        disk, folder, version = self.host.disk, self.folder, self.version
-
-        def remove() -> None:
-            disk.sync_directory(folder)
-            for path in paths:
-                disk.remove(path)
-
-        try:
-            await self.host.blocking(remove)
-        except OSError as error:
-            if self.version == version:
-                self.fail(error)
-
-    # Flushing
-
-    def flush(self, then: Callable[[], None]) -> None:
-        """Make all that was appended durable, then call back. A failure calls nobody."""
-        self.flusher.request(then)
-
-    async def secure(self, offset: int) -> None:
-        """Return once recovery would trust what lies below `offset`, and the markers for it."""
-        if (
-            self.offsets.recovery_point < max(offset, self.offsets.high_watermark)
-            or not self.flusher.is_settled
-        ):
-            await self.flusher.complete()
-        await self.save_start_offset()
-
-    # Failing and closing
-
-    @contextmanager
-    def guard(self, *, fatal: bool = False) -> Iterator[None]:
-        """Turn disk failures into KafkaErrors. `fatal` is for work that cannot stop halfway."""
-        try:
-            if self.closed:
-                raise _closed()
-            yield
-        except OSError as error:
-            raise self.fail(error, fatal=fatal) from error
-
-    def fail(self, error: OSError, *, fatal: bool = False) -> KafkaError:
-        """Take the directory offline if the disk is to blame, and return the error to raise."""
-        if error.errno == errno.ENOENT and not self.closed:
-            error = presence.record_loss(self) or error
-        overtaken = error.errno in (errno.EBADF, errno.ESTALE)  # closed or cut under a reader
-        if not self.closed and (fatal or not (overtaken or files.lacks_descriptors(error))):
-            self.directory.fail(error)
-        message = f"The log of {self.partition} cannot be used: {error.strerror or error}."
-        return KafkaError(Code.KAFKA_STORAGE_ERROR, message)
-
-    def close(self) -> None:
-        """Let go of the files, writing nothing."""
-        self.closed = True
-        self.version += 1
-        self.flusher.cancel_timer()
-        for segment in self.segments:
-            segment.close()
-
-
-def _closed() -> OSError:
-    return OSError(errno.EBADF, "it is closed or offline")
+    def _forget_damage(self) -> None:
+        if self.damage.from_offset is not None:
+            self.host.disk.remove(f"{self.local.folder}/{files.DAMAGE}")
+            self.host.disk.sync_directory(self.local.folder)
+            self.damage.clear()

@@ -87,6 +87,22 @@ def validate_batch(
     return memoryview(changed), read_header(changed)
 
 
+def check_replicated(received: list[tuple[Header, memoryview]], least_offset: int) -> None:
+    """Raise KafkaError unless a leader's batches have sound CRCs, and offsets that rise.
+
+    A follower checks no more than that. The leader has validated the records, and a compacted log
+    has gaps, empty batches and holes in its sequences, all of which a follower has to take.
+    """
+    for header, batch in received:
+        if header.last_offset_delta < 0 or not crc_matches(batch):
+            message = f"The leader's batch at offset {header.base_offset} is damaged."
+            raise KafkaError(Code.CORRUPT_MESSAGE, message)
+        if header.base_offset < least_offset:
+            message = f"The leader sent offset {header.base_offset}, not {least_offset} or later."
+            raise KafkaError(Code.OFFSET_OUT_OF_RANGE, message)
+        least_offset = header.last_offset + 1
+
+
 def _check_header(batch: memoryview, max_bytes: int) -> Header:
     size = len(batch)
     if size < HEADER_BYTES:

@@ -1,165 +1,138 @@
-"""Turns the files of a partition's directory into a log again, however it was stopped.
+"""Turns a partition's folder into a log again, however the broker stopped.
 
-A segment is taken on trust, by reading only its ends, if a producer snapshot at or below the
-recovery point covers it and it has not been written since that point was saved. Any other is
-checked batch by batch. After a clean stop that is none of them. `storage.aborts` says when a
-segment's transaction index is trusted.
+Kafka's class is LogLoader. A segment is trusted, and only its ends are read, if a producer
+snapshot at or below the recovery point covers it, and it has not been written since that point was
+saved. After a clean stop that holds for every segment. Any other is checked batch by batch, in
+`salvage`. Then the batches above the newest snapshot are replayed, for the producers' state.
+
+Nothing here needs a live log or the event loop: it takes files and plain values.
 """
 
 import logging
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from host.disk import Disk
-from protocol.names import parse_uuid, uuid_text
-from storage import files, start_offset
-from storage.cleaner.swap import settle_swaps
-from storage.errors import DamageError, DirectoryError
-from storage.files import Numbered
+from storage import files, partition_files
+from storage.errors import DamageError
+from storage.files import OffsetFile
 from storage.log import leader_epochs
 from storage.log.leader_epochs import LeaderEpochCache
+from storage.log.offsets import LogOffsets
+from storage.partition_files import record_damage, recorded_damage
 from storage.producer_state.manager import ProducerStateManager
-from storage.producer_state.producers import ProducerStates
-from storage.recovery import txn_indexes
-from storage.recovery.salvage import (
-    EVERYTHING,
-    Findings,
-    aside_path,
-    record_damage,
-    recorded_damage,
-    salvage,
-)
+from storage.recovery.salvage import NO_LIMIT, Findings, aside_path, salvage
+from storage.recovery.swaps import settle_swaps
+from storage.recovery.txn_indexes import TxnIndexCheck
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
+from storage.segment.segments import LogSegments
 
 logger = logging.getLogger(__name__)
 
-NO_TOPIC_ID = bytes(16)
-
 
 class Checkpointed(NamedTuple):
-    """What the log directory's checkpoints say of one log."""
+    """What the log directory's checkpoints say about one log."""
 
     recovery_point: int | None  # None if that checkpoint is lost
-    recovery_point_ms: int
-    start_offset: int
+    recovery_point_ms: int  # when it was saved
+    log_start_offset: int
+    high_watermark: int
     first_dirty_offset: int
     stopped_cleanly: bool
     # Whether a snapshot above the recovery point shows that all below it is durable. Kafka writes
-    # a snapshot before it flushes the segments, so after its crash one shows nothing.
+    # a snapshot before it flushes the segments, so after Kafka's crash a snapshot shows nothing.
     snapshots_are_durable: bool
 
 
 @dataclass(eq=False, repr=False)
 class LoadedLog:
-    """What a log is made of."""
+    """The parts that a Log is made from."""
 
     topic_id: bytes
-    segments: list[LogSegment]
+    segments: LogSegments
+    offsets: LogOffsets
     epochs: LeaderEpochCache
-    producers: ProducerStates
-    snapshots: ProducerStateManager
-    unsynced: list[LogSegment]
+    producer_state: ProducerStateManager
     damaged_from: int | None = None
-    saved_start_offset: int = 0  # the log's own copy
-    saved_abort_checksums: bytes | None = None
+    # The rest tells the flusher what the files do not yet hold durably.
+    unsynced: list[LogSegment] = field(default_factory=list)
+    is_new: bool = True
+    names_changed: bool = False
+    saved_start_offset: int = 0
+    saved_txn_checksums: bytes | None = None
 
 
-def create(disk: Disk, folder: str, topic_id: bytes) -> LoadedLog:
-    """An empty log. Its first flush makes it durable."""
+def create_log(disk: Disk, folder: str, topic_id: bytes) -> LoadedLog:
+    """Create the files of an empty log. Its first flush makes them durable."""
     disk.make_directory(folder)
-    disk.write(f"{folder}/{files.TOPIC_ID}", render_topic_id(topic_id))
-    segment = LogSegment(disk, folder, 0, create=True)
-    return LoadedLog(
-        topic_id,
-        [segment],
-        LeaderEpochCache(),
-        ProducerStates(),
-        ProducerStateManager(disk, folder, []),
-        [],
-    )
+    disk.write(f"{folder}/{files.TOPIC_ID}", partition_files.render_topic_id(topic_id))
+    segments = LogSegments([LogSegment(disk, folder, 0, create=True)])
+    producer_state = ProducerStateManager(disk, folder, [])
+    return LoadedLog(topic_id, segments, LogOffsets(0, 0), LeaderEpochCache(), producer_state)
 
 
-def render_topic_id(topic_id: bytes) -> bytes:
-    return f"version: 0\ntopic_id: {uuid_text(topic_id)}".encode()
-
-
-def recover(disk: Disk, folder: str, saved: Checkpointed, index_interval_bytes: int) -> LoadedLog:
-    """Raises DirectoryError for files in a format that klamm does not read."""
-    while not (contents := _LogLoader(disk, folder, saved, index_interval_bytes).run()):
+def load_log(disk: Disk, folder: str, saved: Checkpointed, index_interval_bytes: int) -> LoadedLog:
+    """Open or recover a log. Raises DirectoryError for a format that klamm does not read."""
+    while not (loaded := _LogLoader(disk, folder, saved, index_interval_bytes).run()):
         pass
-    return contents
+    return loaded
 
 
 class _LogLoader:
-    def __init__(
-        self, disk: Disk, folder: str, saved: Checkpointed, index_interval_bytes: int
-    ) -> None:
+    """One attempt at loading a log."""
+
+    def __init__(self, disk: Disk, folder: str, saved: Checkpointed, interval_bytes: int) -> None:
         self._disk = disk
         self._folder = folder
         self._saved = saved
-        self._interval_bytes = index_interval_bytes
-        self._recovery_point = EVERYTHING if saved.recovery_point is None else saved.recovery_point
+        self._interval_bytes = interval_bytes
+        self._recovery_point = NO_LIMIT if saved.recovery_point is None else saved.recovery_point
         self._durable_offset = self._recovery_point  # no write below it can have been lost
-        self._bad_abort_indexes: set[LogSegment] = set()
-        self._lost_indexes: set[LogSegment] = set()
-        self._seen_epochs: list[tuple[int, int]] = []
+        self._seen_epochs: list[tuple[int, int]] = []  # in the segments that were read through
         self._unsynced: list[LogSegment] = []
 
     def run(self) -> LoadedLog | None:
-        """None if it has found damage late, and must begin again."""
-        disk, folder = self._disk, self._folder
-        topic_id = self._read_topic_id()
+        """Returns None if it had to repair a segment that it had trusted, and must begin again."""
+        disk, folder, saved = self._disk, self._folder, self._saved
+        topic_id = partition_files.read_topic_id(disk, folder)
         saved_epochs = self._read_epochs()
         found = settle_swaps(disk, folder)
         segments = self._list_segments(found)
-        offsets = [name.offset for name in found if name.kind == files.SNAPSHOT]
-        snapshots = ProducerStateManager(disk, folder, offsets)
-        if self._saved.snapshots_are_durable:  # so a folder that was copied in keeps its gaps
-            self._durable_offset = max([self._durable_offset, *offsets])
-        self._drop_snapshots(snapshots, self._durable_offset)
-        offset, producers = snapshots.newest()
-        trusted_offset = -1 if saved_epochs is None else min(offset, self._recovery_point)
+        txn_indexes = TxnIndexCheck(disk, folder, segments, found)
+        snapshots = [name.offset for name in found if name.kind == files.SNAPSHOT]
+        if saved.snapshots_are_durable:  # this lets a folder that was copied in keep its gaps
+            self._durable_offset = max([self._durable_offset, *snapshots])
+        state = ProducerStateManager(disk, folder, snapshots)
+        self._drop_snapshots(state, self._durable_offset)
+        snapshot_offset, producers = state.newest_snapshot()
+        trusted_offset = -1 if saved_epochs is None else min(snapshot_offset, self._recovery_point)
         self._open_segments(segments, trusted_offset)
         end_offset = segments[-1].end_offset
-        segments[-1].aborts.cut(end_offset)
-        if end_offset < offset:
-            self._drop_snapshots(snapshots, end_offset)
-            offset, producers = snapshots.newest()
-        if end_offset < (self._saved.recovery_point or 0):
-            logger.error(
-                "%s ends at offset %d, but it was durable up to offset %d: records are lost",
-                *(segments[-1].file.path, end_offset, self._saved.recovery_point),
-            )
-            record_damage(disk, folder, end_offset)
-        checksums = txn_indexes.Checksums(disk, folder)
+        if end_offset < snapshot_offset:
+            self._drop_snapshots(state, end_offset)
+            snapshot_offset, producers = state.newest_snapshot()
+        self._check_end(segments[-1])
         try:
-            self._mend_aborts(segments, snapshots, checksums, offset, producers)
+            self._unsynced += txn_indexes.repair(state, snapshot_offset, producers)
         except DamageError as damage:
             self._salvage_trusted(segments, damage)
             return None
-        snapshots.replay(segments, offset, producers, index_aborts=True)
-        unsynced = [s for s in segments if s.end_offset > offset or s in self._unsynced]
+        state.replay(segments, snapshot_offset, producers, index_aborts=True)
+        unsynced = [s for s in segments if s.end_offset > snapshot_offset or s in self._unsynced]
+        saved_start_offset = partition_files.read_start_offset(disk, folder)
         return LoadedLog(
             topic_id,
             segments,
-            self._rebuild_epochs(saved_epochs, end_offset),
-            producers,
-            snapshots,
-            [segment for segment in unsynced if segment.size_bytes],
+            self._restore_offsets(segments, state, saved_start_offset),
+            self._rebuild_epochs(saved_epochs, segments),
+            state,
             recorded_damage(disk, folder),
-            start_offset.read(disk, folder),
-            checksums.data,
+            unsynced=[segment for segment in unsynced if segment.size_bytes],
+            is_new=not saved.recovery_point,
+            names_changed=not saved.stopped_cleanly,
+            saved_start_offset=saved_start_offset,
+            saved_txn_checksums=txn_indexes.saved_checksums,
         )
-
-    def _read_topic_id(self) -> bytes:
-        path = f"{self._folder}/{files.TOPIC_ID}"
-        data = self._disk.read(path) if self._disk.exists(path) else b""
-        if newer := re.match(rb"version: ([1-9][0-9]*)\n", data):
-            version = newer[1].decode()
-            raise DirectoryError(f"{path} has format version {version}, and klamm reads only 0.")
-        match = re.fullmatch(rb"version: 0\s+topic_id: ([A-Za-z0-9_-]{22})\s*", data)
-        return parse_uuid(match[1].decode()) if match else NO_TOPIC_ID
 
     def _read_epochs(self) -> list[tuple[int, int]] | None:
         path = f"{self._folder}/{files.EPOCHS}"
@@ -172,105 +145,50 @@ class _LogLoader:
             logger.warning("Rebuilding %s, which is damaged: %s", path, error)
             return None
 
-    def _list_segments(self, found: list[Numbered]) -> list[LogSegment]:
-        """The segments, with their aborts but not yet opened."""
+    def _list_segments(self, found: list[OffsetFile]) -> LogSegments:
+        """The segments, not yet opened. It removes the indexes whose segment is missing."""
         disk, folder = self._disk, self._folder
         bases = [name.offset for name in found if name.kind == files.LOG]
-        segments = {base: LogSegment(disk, folder, base) for base in bases}
-        named = {name.offset for name in found if name.kind in files.SEGMENT_KINDS}
-        for base_offset in sorted(named - segments.keys()):
+        segment_files = [name for name in found if name.kind in files.SEGMENT_KINDS]
+        missing = {name.offset for name in segment_files}.difference(bases)
+        for base_offset in sorted(missing):
             self._note_missing_segment(base_offset, bases)
-        for name in found:
-            if name.kind not in files.SEGMENT_KINDS:
-                continue
-            if not (segment := segments.get(name.offset)):
+        for name in segment_files:
+            if name.offset in missing:
                 disk.remove(name.path(folder))
-            elif name.kind == files.ABORT_INDEX and not segment.aborts.open(name.offset):
-                self._bad_abort_indexes.add(segment)
-        indexed = {name.offset for name in found if name.kind == files.OFFSET_INDEX}
-        self._lost_indexes = {s for base, s in segments.items() if base not in indexed}
+        segments = LogSegments(LogSegment(disk, folder, base) for base in bases)
         if not segments:
-            return [LogSegment(disk, folder, self._saved.start_offset, create=True)]
-        return list(segments.values())
+            segments.append(LogSegment(disk, folder, self._saved.log_start_offset, create=True))
+        return segments
 
     def _note_missing_segment(self, base_offset: int, bases: list[int]) -> None:
-        """A crash can leave indexes without their segment, but a clean stop cannot."""
+        """Record a loss, unless a crash during a deletion may have left these indexes behind."""
         next_base = next((base for base in bases if base > base_offset), 0)
-        if self._saved.stopped_cleanly and next_base > self._saved.start_offset:
-            path = Numbered(base_offset, files.LOG).path(self._folder)
+        start_offset = self._saved.log_start_offset
+        if self._saved.stopped_cleanly and next_base > start_offset:
+            path = OffsetFile(base_offset, files.LOG).path(self._folder)
             logger.error("%s is missing: its records, below offset %d, are lost", path, next_base)
-            record_damage(self._disk, self._folder, max(base_offset, self._saved.start_offset))
+            record_damage(self._disk, self._folder, max(base_offset, start_offset))
 
-    def _mend_aborts(
-        self,
-        segments: list[LogSegment],
-        snapshots: ProducerStateManager,
-        checksums: txn_indexes.Checksums,
-        snapshot_offset: int,
-        producers: ProducerStates,
-    ) -> None:
-        """Rebuild the transaction indexes that are in doubt, and that no replay will rebuild."""
-        has_markers = checksums.data is not None or txn_indexes.has_markers(segments, producers)
-        rebuilder = txn_indexes.Rebuilder(segments, snapshots)
-        for segment in segments:
-            is_bad, matches = segment in self._bad_abort_indexes, checksums.match(segment)
-            # Whoever removed a segment's offset index may have removed its other indexes too.
-            in_doubt = not matches and (has_markers or segment in self._lost_indexes)
-            if not is_bad and not (
-                in_doubt and segment.size_bytes and segment.base_offset < snapshot_offset
-            ):
-                continue
-            listed = list(segment.aborts.since(0))
-            found = rebuilder.aborts(segment, [] if matches is False else listed)
-            if is_bad or found != listed:
-                path = segment.aborts.file.path
-                if is_bad or segment.end_offset <= snapshot_offset:
-                    logger.warning("Rebuilding %s, which is missing or damaged", path)
-                segment.aborts.replace(found)
-            self._unsynced.append(segment)  # the flush that follows records its checksum
-
-    def _salvage_trusted(self, segments: list[LogSegment], damage: DamageError) -> None:
-        """Mend a segment that was taken on trust, and close them all for a new attempt."""
-        bases = [*(segment.base_offset for segment in segments), EVERYTHING]
-        at = bases.index(damage.base_offset)
-        salvage(self._disk, segments[at], bases[at + 1], EVERYTHING, self._interval_bytes)
-        segments[at].sync_now()
-        for segment in segments:
-            segment.close()
-
-    def _drop_snapshots(self, snapshots: ProducerStateManager, above_offset: int) -> None:
-        if snapshots.drop(lambda offset: offset > above_offset):
+    def _drop_snapshots(self, state: ProducerStateManager, above_offset: int) -> None:
+        if state.drop_snapshots(lambda offset: offset > above_offset):
             self._disk.sync_directory(self._folder)
 
-    def _open_segments(self, segments: list[LogSegment], trusted_offset: int) -> None:
+    def _open_segments(self, segments: LogSegments, trusted_offset: int) -> None:
         """Open or salvage each segment, and drop those that follow an interrupted write."""
-        limits = [*(segment.base_offset for segment in segments[1:]), EVERYTHING]
+        limits = [*(segment.base_offset for segment in segments[1:]), NO_LIMIT]
         for at, (segment, limit) in enumerate(zip(segments, limits, strict=True)):
             findings = Findings()
-            if not self._open(segment, limit, trusted_offset):
+            if not self._open_on_trust(segment, limit, trusted_offset):
                 findings = self._salvage(segment, limit)
             if findings.torn or self._lacks_its_end(segment, limit, findings):
                 self._drop_segments(segments[at + 1 :], segment)
                 del segments[at + 1 :]
-                return
+                break
+        segments[-1].txn_index.truncate(segments[-1].end_offset)
 
-    def _lacks_its_end(self, segment: LogSegment, limit_offset: int, findings: Findings) -> bool:
-        """Whether the gap before the next segment comes from writes that were lost."""
-        # Compaction leaves gaps too, but only among durable segments; so does a leap in offsets.
-        return (
-            limit_offset > max(self._durable_offset, self._saved.first_dirty_offset)
-            and 0 < limit_offset - segment.end_offset <= MAX_RELATIVE_OFFSET
-            and findings.damaged_from is None
-            and not self._was_mended(segment)
-        )
-
-    def _was_mended(self, segment: LogSegment) -> bool:
-        """Whether damage was once taken out of it, which leaves a gap as well."""
-        return self._disk.exists(f"{segment.file.path}.1.damaged") and (
-            recorded_damage(self._disk, self._folder) is not None
-        )
-
-    def _open(self, segment: LogSegment, limit_offset: int, trusted_offset: int) -> bool:
+    def _open_on_trust(self, segment: LogSegment, limit_offset: int, trusted_offset: int) -> bool:
+        """Open a segment without reading it through. Returns False if it has to be checked."""
         path = segment.file.path
         size_bytes = self._disk.size(path)
         if size_bytes and (
@@ -279,7 +197,7 @@ class _LogLoader:
         ):
             return False
         if segment.open(size_bytes, self._interval_bytes):
-            if limit_offset < EVERYTHING:
+            if limit_offset < NO_LIMIT:
                 return not size_bytes or segment.end_offset <= limit_offset <= trusted_offset
             return not size_bytes or segment.end_offset == trusted_offset
         if self._saved.stopped_cleanly or limit_offset <= trusted_offset:
@@ -287,16 +205,33 @@ class _LogLoader:
         return False
 
     def _salvage(self, segment: LogSegment, limit_offset: int) -> Findings:
-        findings = salvage(
-            self._disk, segment, limit_offset, self._durable_offset, self._interval_bytes
-        )
+        disk, durable_offset = self._disk, self._durable_offset
+        findings = salvage(disk, segment, limit_offset, durable_offset, self._interval_bytes)
         self._seen_epochs += findings.epochs
         self._unsynced.append(segment)
-        if limit_offset < EVERYTHING:
+        if limit_offset < NO_LIMIT:
             segment.write_indexes()
         return findings
 
+    def _lacks_its_end(self, segment: LogSegment, limit_offset: int, findings: Findings) -> bool:
+        """Whether there is a gap before the next segment that comes from lost writes.
+
+        A gap can have three other causes: compaction, which touches only durable segments; a leap
+        in offsets that was too wide for one segment; and damage, found now or at an earlier time.
+        """
+        disk = self._disk
+        return (
+            limit_offset > max(self._durable_offset, self._saved.first_dirty_offset)
+            and 0 < limit_offset - segment.end_offset <= MAX_RELATIVE_OFFSET
+            and findings.damaged_from is None
+            and not (
+                disk.exists(f"{segment.file.path}.1.damaged")
+                and recorded_damage(disk, self._folder) is not None
+            )
+        )
+
     def _drop_segments(self, segments: list[LogSegment], last: LogSegment) -> None:
+        """Set aside the segments after `last`, in which the log ends."""
         disk = self._disk
         for segment in reversed(segments):
             segment.close()
@@ -308,22 +243,59 @@ class _LogLoader:
                     *(path, last.file.path, last.size_bytes, aside),
                 )
             for kind in files.SEGMENT_KINDS:
-                disk.remove(Numbered(segment.base_offset, kind).path(self._folder))
+                disk.remove(OffsetFile(segment.base_offset, kind).path(self._folder))
         if segments:
             disk.sync_directory(self._folder)
 
+    def _check_end(self, last: LogSegment) -> None:
+        """Record a loss if the log ends below its recovery point, which no crash can explain."""
+        if last.end_offset < (self._saved.recovery_point or 0):
+            logger.error(
+                "%s ends at offset %d, but it was durable up to offset %d: records are lost",
+                *(last.file.path, last.end_offset, self._saved.recovery_point),
+            )
+            record_damage(self._disk, self._folder, last.end_offset)
+
+    def _salvage_trusted(self, segments: LogSegments, damage: DamageError) -> None:
+        """Repair a segment that was opened on trust, and close them all for a new attempt."""
+        bases = [*(segment.base_offset for segment in segments), NO_LIMIT]
+        at = bases.index(damage.base_offset)
+        salvage(self._disk, segments[at], bases[at + 1], NO_LIMIT, self._interval_bytes)
+        segments[at].sync_now()
+        for segment in segments:
+            segment.close()
+
+    def _restore_offsets(
+        self, segments: LogSegments, state: ProducerStateManager, own_start_offset: int
+    ) -> LogOffsets:
+        """Fit the checkpoints' offsets, and the log's own copy of its start, to what is there."""
+        saved, end_offset = self._saved, segments[-1].end_offset
+        start, recovery_point = saved.log_start_offset, saved.recovery_point or 0
+        # Only a crash can leave the start beyond the end.
+        if saved.stopped_cleanly and start > max(end_offset, recovery_point):
+            logger.warning("Ignoring the start offset %d, which is beyond %s", start, self._folder)
+            start = 0
+        if start < own_start_offset <= end_offset:
+            start = own_start_offset
+        offsets = LogOffsets(segments[0].base_offset, end_offset)
+        offsets.restore(start, saved.high_watermark, state.producers)
+        offsets.mark_flushed(min(recovery_point, end_offset))
+        offsets.mark_cleaned(min(saved.first_dirty_offset, end_offset))
+        return offsets
+
     def _rebuild_epochs(
-        self, saved: list[tuple[int, int]] | None, end_offset: int
+        self, saved: list[tuple[int, int]] | None, segments: LogSegments
     ) -> LeaderEpochCache:
-        rebuilt = LeaderEpochCache(saved)
+        """Complete the file's leader epochs with those of the batches that were read."""
+        epochs, seen = LeaderEpochCache(saved), self._seen_epochs
         # The file is written with each flush, so it is right as far as the recovery point.
-        known_offset = EVERYTHING if self._saved.stopped_cleanly else self._recovery_point
-        rebuilt.drop_from(min(known_offset, end_offset + 1))
-        seen = self._seen_epochs
+        known_offset = NO_LIMIT if self._saved.stopped_cleanly else self._recovery_point
+        epochs.truncate_from_end(min(known_offset, segments[-1].end_offset + 1))
         last_seen_at = {epoch: at for at, (epoch, _) in enumerate(seen)}
         for at, (epoch, offset) in enumerate(seen):
-            # Epochs never fall, so one that the log drops back from for good is a rotten stamp.
-            is_rotten = at + 1 < len(seen) and rebuilt.latest <= seen[at + 1][0] < epoch
-            if epoch > rebuilt.latest and not (is_rotten and last_seen_at[epoch] == at):
-                rebuilt.begin(epoch, offset)
-        return rebuilt
+            # Epochs never fall. If the log drops back from one for good, damage has made it up.
+            drops_back = at + 1 < len(seen) and epochs.latest <= seen[at + 1][0] < epoch
+            if epoch > epochs.latest and not (drops_back and last_seen_at[epoch] == at):
+                epochs.assign(epoch, offset)
+        epochs.truncate_from_start(segments[0].base_offset)
+        return epochs

@@ -10,6 +10,7 @@ import logging
 import posixpath
 import zlib
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -18,6 +19,7 @@ from protocol.records.batch import (
     HEADER,
     HEADER_BYTES,
     MAGIC,
+    MAGIC_POSITION,
     PREFIX_BYTES,
     Header,
     crc_matches,
@@ -25,15 +27,15 @@ from protocol.records.batch import (
 )
 from storage import files
 from storage.errors import DirectoryError
+from storage.partition_files import record_damage
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 
 logger = logging.getLogger(__name__)
 
-EVERYTHING = 1 << 63
+NO_LIMIT = 1 << 63
 
 _CHUNK_BYTES = 1 << 20
 _SECTOR_BYTES = 512
-_MAGIC_AT = 16
 _MARKER_BYTES = 78
 
 
@@ -72,7 +74,7 @@ class _SegmentScanner:
         if position + HEADER_BYTES > self.size:
             return None
         header = read_header(self.view(position, HEADER_BYTES))
-        return header if header.magic == 2 else None
+        return header if header.magic == MAGIC else None
 
     def batch(self, position: int, least_offset: int) -> Header | None:
         """The header of the batch at `position`, if it is whole, sound and in order."""
@@ -89,7 +91,7 @@ class _SegmentScanner:
         return header
 
     def _has_risen(self, position: int, header: Header, least_offset: int) -> bool:
-        """Whether a batch after a gap has a rotten offset, which its CRC does not cover.
+        """Whether a batch after a gap has a damaged offset, which its CRC does not cover.
 
         It then runs into the batches after it. If it meets only one, that one may have fallen.
         """
@@ -111,9 +113,9 @@ class _SegmentScanner:
             # A record's value may itself look like a batch, so believe a header that adds up.
             offset, exactly = bad.last_offset + 1, bad_position + bad.size_bytes > self.size
         start = bad_position + 1
-        for chunk in self.chunks(start + _MAGIC_AT, self.size):
+        for chunk in self.chunks(start + MAGIC_POSITION, self.size):
             at = -1
-            while (at := chunk.find(2, at + 1)) >= 0:
+            while (at := chunk.find(MAGIC, at + 1)) >= 0:
                 header = self.batch(start + at, offset)
                 if header and (header.base_offset == offset or not exactly):
                     return start + at
@@ -122,13 +124,13 @@ class _SegmentScanner:
 
     def restore_marker(self, position: int, least_offset: int) -> bool:
         """Correct a transaction marker in which one byte has rotted. False if this is none."""
-        rotten = bytes(self.view(position, _MARKER_BYTES))
-        header = read_header(rotten)
+        damaged = bytes(self.view(position, _MARKER_BYTES))
+        header = read_header(damaged)
         # If the checksum fits, the rot is in a field that it does not cover, and those are known.
         whole = header._replace(length=_MARKER_BYTES - PREFIX_BYTES, magic=MAGIC)
-        if whole == header and crc_matches(rotten):
+        if whole == header and crc_matches(damaged):
             whole = whole._replace(base_offset=least_offset)
-        guesses = _with_one_byte_changed(HEADER.pack(*whole) + rotten[HEADER_BYTES:])
+        guesses = _with_one_byte_changed(HEADER.pack(*whole) + damaged[HEADER_BYTES:])
         marker = next(filter(crc_matches, guesses), None)
         if not marker or not read_header(marker).is_control:
             return False
@@ -157,15 +159,15 @@ class _SegmentScanner:
         return False
 
     def refuse_old_format(self, position: int) -> None:
-        head = self.view(position, _MAGIC_AT + 1)
-        if len(head) <= _MAGIC_AT or head[_MAGIC_AT] > 1:
+        head = self.view(position, MAGIC_POSITION + 1)
+        if len(head) <= MAGIC_POSITION or head[MAGIC_POSITION] > 1:
             return
         length, crc = int.from_bytes(head[8:12]), int.from_bytes(head[12:16])
         if 14 <= length <= self.size - position - 12 and crc == zlib.crc32(
-            self.view(position + _MAGIC_AT, length - 4)
+            self.view(position + MAGIC_POSITION, length - 4)
         ):
             raise DirectoryError(
-                f"{self.file.path} has messages in format {head[_MAGIC_AT]} at position "
+                f"{self.file.path} has messages in format {head[MAGIC_POSITION]} at position "
                 f"{position}, and klamm stores only format 2 (Kafka 0.11 and later): copy the "
                 "topic through a client, or move its directories away."
             )
@@ -174,7 +176,7 @@ class _SegmentScanner:
 def _with_one_byte_changed(batch: bytes) -> Iterator[bytes]:
     """The batch itself, and then each that differs from it in one byte from its checksum on."""
     yield batch
-    for at in range(_MAGIC_AT + 1, len(batch)):
+    for at in range(MAGIC_POSITION + 1, len(batch)):
         for value in range(256):
             yield batch[:at] + bytes([value]) + batch[at + 1 :]
 
@@ -183,13 +185,13 @@ def salvage(
     disk: Disk, segment: LogSegment, limit_offset: int, durable_offset: int, interval_bytes: int
 ) -> Findings:
     """Make a segment sound. Its offsets lie below `limit_offset`. Holds up the loop."""
-    is_last = limit_offset == EVERYTHING
+    is_last = limit_offset == NO_LIMIT
     limit_offset = min(limit_offset, segment.base_offset + MAX_RELATIVE_OFFSET + 1)
     reader = _SegmentScanner(segment.file, limit_offset)
     reader.refuse_old_format(0)
     findings = Findings()
     kept: list[tuple[int, int]] = []
-    segment.forget()
+    segment.clear_indexes()
     position = 0
     while True:
         end = _note_run(reader, position, segment, findings, interval_bytes)
@@ -239,7 +241,7 @@ def _note_run(
             epoch = header.leader_epoch
             findings.epochs.append((epoch, header.base_offset))
         if position // _CHUNK_BYTES != (position + size_bytes) // _CHUNK_BYTES:
-            segment.shed()
+            segment.release_memory()
         position += size_bytes
     return position
 
@@ -266,7 +268,7 @@ def _keep_only(
     segment.file.close()
     disk.rename(path + files.CLEANED, path)
     disk.sync_directory(posixpath.dirname(path))
-    segment.file = disk.open(path)
+    segment.reopen(posixpath.dirname(path))
 
 
 def _set_aside(disk: Disk, reader: _SegmentScanner, start: int, end: int) -> str:
@@ -278,33 +280,15 @@ def _set_aside(disk: Disk, reader: _SegmentScanner, start: int, end: int) -> str
 
 def _copy(disk: Disk, reader: _SegmentScanner, spans: list[tuple[int, int]], path: str) -> None:
     disk.write(path, b"")
-    copy, size = disk.open(path), 0
-    try:
+    with closing(disk.open(path)) as copy:
+        size = 0
         for start, end in spans:
             for chunk in reader.chunks(start, end):
                 copy.write(size, chunk)
                 size += len(chunk)
-    finally:
-        copy.close()
     disk.sync(path)
 
 
 def aside_path(disk: Disk, path: str) -> str:
     """An unused name for bytes that are taken out of a segment."""
     return next(name for n in count(1) if not disk.exists(name := f"{path}.{n}.damaged"))
-
-
-def recorded_damage(disk: Disk, folder: str) -> int | None:
-    """The first offset that damage took from a log, if it has not been made good."""
-    try:
-        text = disk.read(f"{folder}/{files.DAMAGE}").strip()
-    except FileNotFoundError:
-        return None
-    return int(text) if text.isdigit() and len(text) < 20 else 0
-
-
-def record_damage(disk: Disk, folder: str, offset: int) -> None:
-    """Remember a loss across restarts: once the bad bytes are gone, it looks like compaction."""
-    earlier = recorded_damage(disk, folder)
-    if earlier is None or offset < earlier:
-        disk.replace(f"{folder}/{files.DAMAGE}", b"%d\n" % offset)

@@ -1,70 +1,95 @@
-"""Makes sure that a log's transaction indexes are whole, and rebuilds those that may not be.
+"""Makes sure at a start that a log's transaction indexes are whole, and rebuilds those in doubt.
 
-A `.txnindex` has no checksum, and a segment without aborts has no such file. So one that is
-missing, cut short or stale would let aborted records pass for committed. A log that has had
-transactions therefore keeps a file with each segment's size and the checksum of its aborts.
-A start reads the batch headers of only those segments that do not match it.
+A `.txnindex` has no checksum, and a segment without aborted transactions has no such file. So one
+that is missing, cut short or outdated would let aborted records pass for committed. A log that has
+had transactions therefore keeps `txnindex-checksums`, a file that Kafka lacks, with each segment's
+size and the checksum of its index. A start reads only the segments that do not match it.
 """
 
 import logging
 from collections.abc import Iterator
 
 from host.disk import Disk
-from protocol.records.record import read_marker
-from storage import checkpoints, files
-from storage.producer_state.manager import ProducerStateManager
+from storage import checkpoint_file, files
+from storage.files import OffsetFile
+from storage.producer_state.manager import ProducerStateManager, stored_marker
 from storage.producer_state.producers import UNDATED, ProducerStates
 from storage.segment.index import AbortedTxn
 from storage.segment.segment import LogSegment
+from storage.segment.segments import LogSegments
 
 logger = logging.getLogger(__name__)
 
 
-def has_markers(segments: list[LogSegment], producers: ProducerStates) -> bool:
+def has_markers(segments: LogSegments, producers: ProducerStates) -> bool:
     """Whether a log is known to have had transactions, without reading it."""
-    return any(segment.aborts.exists or len(segment.aborts) for segment in segments) or any(
+    return any(segment.txn_index.exists or len(segment.txn_index) for segment in segments) or any(
         producer.coordinator_epoch >= 0 for producer in producers.values()
     )
 
 
-def render_checksums(segments: list[LogSegment]) -> bytes:
-    return checkpoints.render(
-        [f"{s.base_offset} {s.size_bytes} {s.aborts.checksum()}" for s in segments if s.size_bytes]
-    )
+def render_checksums(segments: LogSegments) -> bytes:
+    filled = (segment for segment in segments if segment.size_bytes)
+    lines = [f"{s.base_offset} {s.size_bytes} {s.txn_index.checksum()}" for s in filled]
+    return checkpoint_file.render(lines)
 
 
-class Checksums:
-    """What a log's file of checksums says."""
+class TxnIndexCheck:
+    """Reads a log's transaction indexes at once, and repairs them when its segments are open."""
 
-    def __init__(self, disk: Disk, folder: str) -> None:
-        path = f"{folder}/{files.ABORT_CHECKSUMS}"
-        self.data = disk.read(path) if disk.exists(path) else None
+    def __init__(
+        self, disk: Disk, folder: str, segments: LogSegments, found: list[OffsetFile]
+    ) -> None:
+        self._segments = segments
+        with_file = {name.offset for name in found if name.kind == files.TXN_INDEX}
+        present = [segment for segment in segments if segment.base_offset in with_file]
+        self._damaged = {each for each in present if not each.txn_index.open(each.base_offset)}
+        self._with_offset_index = {name.offset for name in found if name.kind == files.OFFSET_INDEX}
+        path = f"{folder}/{files.TXN_CHECKSUMS}"
+        self.saved_checksums = data = disk.read(path) if disk.exists(path) else None
         self._checksums: dict[tuple[int, int], int] = {}  # by a segment's base offset and size
         try:
-            for base, size, crc in checkpoints.parse(path, self.data) if self.data else ():
+            for base, size, crc in checkpoint_file.parse(path, data) if data else ():
                 self._checksums[int(base), int(size)] = int(crc)
         except ValueError as error:
             logger.warning("Rebuilding %s, which is damaged: %s", path, error)
-
-    def match(self, segment: LogSegment) -> bool | None:
-        """Whether its aborts are as recorded. None if it was not recorded at its present size."""
-        crc = self._checksums.get((segment.base_offset, segment.size_bytes))
-        return None if crc is None else crc == segment.aborts.checksum()
-
-
-class Rebuilder:
-    """Finds the aborts of a log's segments, which it must be given in order."""
-
-    def __init__(self, segments: list[LogSegment], snapshots: ProducerStateManager) -> None:
-        self._segments = segments
-        self._snapshots = snapshots
         self._producers = ProducerStates()
-        self._offset = 0  # up to which `_producers` is the log's state
+        self._offset = 0  # `_producers` is the log's producer state at this offset
 
-    def aborts(self, segment: LogSegment, listed: list[AbortedTxn]) -> list[AbortedTxn]:
-        """`listed` are those of its present index, if that may be right. Raises DamageError."""
+    def repair(
+        self, state: ProducerStateManager, snapshot_offset: int, producers: ProducerStates
+    ) -> list[LogSegment]:
+        """Rebuild the indexes that are in doubt, and that the replay from a snapshot will not.
+
+        Returns the segments that it has read, whose checksums the next flush must record. Raises
+        DamageError.
+        """
+        is_used = self.saved_checksums is not None or has_markers(self._segments, producers)
+        checked = []
+        for segment in self._segments:
+            index, is_damaged = segment.txn_index, segment in self._damaged
+            saved = self._checksums.get((segment.base_offset, segment.size_bytes))
+            # Whoever removed a segment's offset index may have removed its other indexes too.
+            may_be_lost = is_used or segment.base_offset not in self._with_offset_index
+            is_below = segment.size_bytes and segment.base_offset < snapshot_offset
+            if not is_damaged and not (is_below and may_be_lost and saved != index.checksum()):
+                continue
+            listed = list(index.since(0))
+            may_be_right = saved in (None, index.checksum())
+            found = self._find_aborts(state, segment, listed if may_be_right else [])
+            if is_damaged or found != listed:
+                if is_damaged or segment.end_offset <= snapshot_offset:
+                    logger.warning("Rebuilding %s, which is missing or damaged", index.file.path)
+                index.replace(found)
+            checked.append(segment)
+        return checked
+
+    def _find_aborts(
+        self, state: ProducerStateManager, segment: LogSegment, listed: list[AbortedTxn]
+    ) -> list[AbortedTxn]:
+        """Replay the log up to the end of a segment, from the nearest state that is known."""
         if self._offset < segment.base_offset:
-            offset, producers = self._snapshots.newest_up_to(segment.base_offset)
+            offset, producers = state.snapshot_up_to(segment.base_offset)
             if offset > self._offset:
                 self._offset, self._producers = offset, producers
         for earlier in self._segments:
@@ -73,10 +98,13 @@ class Rebuilder:
         return list(self._walk(segment, listed))
 
     def _walk(self, segment: LogSegment, listed: list[AbortedTxn]) -> Iterator[AbortedTxn]:
-        """A listed entry is kept if the log agrees, and also if damage has taken its marker."""
-        producers, unmet = self._producers, listed[::-1]
-        start = segment.locate(self._offset, wait=True)[0]
-        for position, header in segment.walk(start, wait=True):
+        """Replay one segment, and yield the transactions that its markers abort.
+
+        An entry of `listed` is kept if the log agrees with it, and also if damage has taken its
+        marker, since the records that it hides may still be there.
+        """
+        unmet = listed[::-1]
+        for position, header in segment.walk(segment.locate(self._offset, wait=True)[0], wait=True):
             entry = None
             while unmet and unmet[-1].last_offset <= header.last_offset:
                 if (passed := unmet.pop()).last_offset >= header.base_offset:
@@ -85,16 +113,14 @@ class Rebuilder:
                     yield passed
             if header.producer_id < 0:
                 continue
-            marker = None
-            if header.is_control and header.count_:
-                marker = read_marker(segment.checked_batch(position, header, wait=True))
-            abort = producers.apply(header, header.base_offset, marker, UNDATED)
+            marker = stored_marker(segment, position, header)
+            abort = self._producers.apply(header, header.base_offset, marker, UNDATED)
             if marker and not marker.commit and entry and entry.producer_id == header.producer_id:
                 yield entry
             elif abort:
                 yield abort
         if segment is not self._segments[-1]:
-            limit_offset = self._segments[self._segments.index(segment) + 1].base_offset
+            limit_offset = self._segments.following(segment).base_offset
             yield from (a for a in unmet[::-1] if a.last_offset < limit_offset and self._is_open(a))
         self._offset = max(self._offset, segment.end_offset)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from struct import Struct
 from typing import NamedTuple
 
-from host.disk import Disk, File
+from host.disk import Disk
 from protocol.records.batch import checksum
 
 OFFSET_ENTRY = Struct(">ii")  # a batch's last offset, relative to the segment's; its position
@@ -21,28 +21,28 @@ ABORT_ENTRY = Struct(">hqqqq")  # a version, then an Abort
 PAGE_ENTRIES = 256
 
 
-class Index:
+class _IndexFile:
+    """The file of an index, which is created only when it is first written."""
+
+    def __init__(self, disk: Disk, path: str) -> None:
+        self.file = disk.open(path)
+        self.exists = False
+        self._disk = disk
+        self._written = 0
+
+    def reopen(self, path: str, *, create: bool = False) -> None:
+        file = self._disk.open(path, create=create)
+        self.file.close()
+        self.file = file
+
+
+class Index(_IndexFile):
     """Pairs of a key and a value, both rising."""
 
-    __slots__ = (
-        "_disk",
-        "_entry",
-        "_exists",
-        "_fences",
-        "_keys",
-        "_values",
-        "_written",
-        "count",
-        "file",
-    )
-
     def __init__(self, disk: Disk, path: str, entry: Struct) -> None:
-        self.file = disk.open(path)
+        super().__init__(disk, path)
         self.count = 0
-        self._disk = disk
         self._entry = entry
-        self._exists = False
-        self._written = 0
         self._keys = array("q")  # the newest entries: all unwritten ones, and at least the last
         self._values = array("q")
         self._fences = array("q")
@@ -61,7 +61,7 @@ class Index:
             count, rest = divmod(self.file.size(), self._entry.size)
         except FileNotFoundError:
             return False
-        self._exists = True
+        self.exists = True
         self._resume(count)
         return not rest
 
@@ -72,10 +72,10 @@ class Index:
 
     def write(self, keep: int = PAGE_ENTRIES) -> None:
         """Bring the file up to date, and keep only the last `keep` entries in memory."""
-        if not self._exists:
+        if not self.exists:
             self.reopen(self.file.path, create=True)
             self.file.truncate(0)
-            self._exists = True
+            self.exists = True
         if unwritten := self.count - self._written:
             entries = map(self._entry.pack, self._keys[-unwritten:], self._values[-unwritten:])
             self.file.write(self._written * self._entry.size, b"".join(entries))
@@ -105,7 +105,7 @@ class Index:
         at = bisect_right(starts, key, key=lambda start: unpack(page, start)[0])
         return unpack(page, starts[at - 1]) if at else None
 
-    def cut(self, least_value: int) -> None:
+    def truncate(self, least_value: int) -> None:
         """Drop the entries whose value is `least_value` or more."""
         self.write()
         width = self._entry.size
@@ -120,13 +120,8 @@ class Index:
     def clear(self) -> None:
         self.reopen(self.file.path)
         self._disk.remove(self.file.path)
-        self._exists = False
+        self.exists = False
         self._resume(0)
-
-    def reopen(self, path: str, *, create: bool = False) -> None:
-        file = self._disk.open(path, create=create)
-        self.file.close()
-        self.file = file
 
     def _resume(self, count: int) -> None:
         self.count = self._written = count
@@ -147,17 +142,12 @@ class AbortedTxn(NamedTuple):
     last_stable_offset: int
 
 
-class TransactionIndex:
+class TransactionIndex(_IndexFile):
     """The transactions whose abort markers are in one segment. All of it is held in memory."""
 
-    __slots__ = ("_data", "_disk", "_written", "exists", "file")
-
     def __init__(self, disk: Disk, path: str) -> None:
-        self.file: File = disk.open(path)
-        self._disk = disk
+        super().__init__(disk, path)
         self._data = bytearray()
-        self._written = 0
-        self.exists = False  # most segments have no such file
 
     def __len__(self) -> int:
         return len(self._data) // ABORT_ENTRY.size
@@ -197,7 +187,7 @@ class TransactionIndex:
         """The aborts whose markers are at `offset` or later."""
         return map(self.__getitem__, range(self._count_below(offset), len(self)))
 
-    def cut(self, offset: int) -> None:
+    def truncate(self, offset: int) -> None:
         """Drop the aborts whose markers are at `offset` or later."""
         size = self._count_below(offset) * ABORT_ENTRY.size
         del self._data[size:]
@@ -212,11 +202,6 @@ class TransactionIndex:
                 self.exists = True
             self.file.write(self._written, self._data[self._written :])
             self._written = len(self._data)
-
-    def reopen(self, path: str, *, create: bool = False) -> None:
-        file = self._disk.open(path, create=create)
-        self.file.close()
-        self.file = file
 
     def _count_below(self, offset: int) -> int:
         return bisect_left(range(len(self)), offset, key=lambda at: self[at].last_offset)

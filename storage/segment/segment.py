@@ -14,7 +14,7 @@ from host.disk import Buffer, ColdReadError, Disk, File
 from protocol.records.batch import HEADER_BYTES, Header, crc_matches, read_header
 from storage import files
 from storage.errors import DamageError
-from storage.files import Numbered
+from storage.files import OffsetFile
 from storage.segment.index import OFFSET_ENTRY, TIME_ENTRY, Index, TransactionIndex
 
 MAX_RELATIVE_OFFSET = (1 << 31) - 1
@@ -29,35 +29,21 @@ _MAX_HOPS = 4  # to the batch that a read would cut; more cost as much as sendin
 class LogSegment:
     """Holds offsets from `base_offset` to before `end_offset`, perhaps with gaps."""
 
-    __slots__ = (
-        "_disk",
-        "_indexed_position",
-        "_recent_from",
-        "_recent_offsets",
-        "_recent_positions",
-        "aborts",
-        "base_offset",
-        "end_offset",
-        "file",
-        "first_timestamp",
-        "max_timestamp",
-        "max_timestamp_offset",
-        "offsets",
-        "size_bytes",
-        "times",
-    )
-
     def __init__(
         self, disk: Disk, folder: str, base_offset: int, *, create: bool = False, stage: str = ""
     ) -> None:
-        paths = [Numbered(base_offset, kind, stage).path(folder) for kind in files.SEGMENT_KINDS]
+        paths = [OffsetFile(base_offset, kind, stage).path(folder) for kind in files.SEGMENT_KINDS]
         self._disk = disk
         self.base_offset = base_offset
         self.file = disk.open(paths[0], create=create)
-        self.offsets = Index(disk, paths[1], OFFSET_ENTRY)
-        self.times = Index(disk, paths[2], TIME_ENTRY)
-        self.aborts = TransactionIndex(disk, paths[3])
+        self.offset_index = Index(disk, paths[1], OFFSET_ENTRY)
+        self.time_index = Index(disk, paths[2], TIME_ENTRY)
+        self.txn_index = TransactionIndex(disk, paths[3])
         self._empty()
+
+    @property
+    def _files(self) -> list[File]:
+        return [self.file, self.offset_index.file, self.time_index.file, self.txn_index.file]
 
     def _empty(self) -> None:
         self.size_bytes = 0
@@ -75,18 +61,18 @@ class LogSegment:
         """Take up existing files by reading only their ends. False if those do not agree."""
         if not size_bytes:
             return True
-        if not (self.offsets.open() and self.times.open()):
+        if not (self.offset_index.open() and self.time_index.open()):
             return False
         try:
             self._resume(size_bytes)
         except DamageError:
             return False
-        timestamp, relative = self.times.last or (-1, -1)
+        timestamp, relative = self.time_index.last or (-1, -1)
         unindexed = self._recent_positions[-1] - self._indexed_position
         return (
             timestamp == self.max_timestamp
             and self.base_offset + relative < self.end_offset
-            and (not self.offsets.count or self._indexed_position > 0)
+            and (not self.offset_index.count or self._indexed_position > 0)
             and unindexed <= index_interval_bytes + _MAX_UNINDEXED_BYTES
         )
 
@@ -98,10 +84,10 @@ class LogSegment:
             return
         self.end_offset = self.base_offset + MAX_RELATIVE_OFFSET + 1
         self.first_timestamp = next(self.walk(0, wait=True))[1].max_timestamp
-        if self.times.last:
-            self.max_timestamp = self.times.last[0]
-            self.max_timestamp_offset = self.base_offset + self.times.last[1]
-        entry = self.offsets.last or (MAX_RELATIVE_OFFSET, 0)
+        if self.time_index.last:
+            self.max_timestamp = self.time_index.last[0]
+            self.max_timestamp_offset = self.base_offset + self.time_index.last[1]
+        entry = self.offset_index.last or (MAX_RELATIVE_OFFSET, 0)
         self._indexed_position = entry[1]
         for position, header in self._walk_from(entry, wait=True):
             holds_max = header.base_offset <= self.max_timestamp_offset <= header.last_offset
@@ -114,13 +100,13 @@ class LogSegment:
         self._recent_from = header.base_offset
         self._recent_offsets.append(header.last_offset)
         self._recent_positions.append(position)
-        if self.offsets.count and self.base_offset + entry[0] >= self.end_offset:
+        if self.offset_index.count and self.base_offset + entry[0] >= self.end_offset:
             raise self.damage(position)
 
     def write(self, data: Buffer) -> None:
         """Put whole batches at the end of the file, or nothing. Then `note` each of them."""
         if len(self._recent_offsets) >= 2 * _RECENT_BATCHES:
-            self.shed()
+            self.release_memory()
         try:
             self.file.write(self.size_bytes, data)
         except OSError:
@@ -142,30 +128,30 @@ class LogSegment:
                 self.first_timestamp = timestamp
         if position - self._indexed_position > interval_bytes:
             self._indexed_position = position
-            self.offsets.add(last_offset - self.base_offset, position)
+            self.offset_index.add(last_offset - self.base_offset, position)
             self._index_time()
 
     def _index_time(self) -> None:
-        if self.max_timestamp > (self.times.last or (-1, 0))[0]:
-            self.times.add(self.max_timestamp, self.max_timestamp_offset - self.base_offset)
+        if self.max_timestamp > (self.time_index.last or (-1, 0))[0]:
+            self.time_index.add(self.max_timestamp, self.max_timestamp_offset - self.base_offset)
 
-    def shed(self, keep: int = _RECENT_BATCHES) -> None:
+    def release_memory(self, keep: int = _RECENT_BATCHES) -> None:
         """Bound the memory that `note` has taken."""
         if len(self._recent_offsets) > keep:
             self._recent_from = self._recent_offsets[-keep - 1] + 1
             del self._recent_offsets[:-keep], self._recent_positions[:-keep]
-        for index in (self.offsets, self.times):
+        for index in (self.offset_index, self.time_index):
             if index.has_full_page:
                 index.write()
 
     def write_indexes(self) -> list[File]:
         """Complete the index files. Returns them, for the caller to sync."""
         self._index_time()
-        self.offsets.write(keep=1)
-        self.times.write(keep=1)
-        self.aborts.write()
-        self.shed(keep=1)
-        return [self.offsets.file, self.times.file, *([self.aborts.file] * self.aborts.exists)]
+        self.offset_index.write(keep=1)
+        self.time_index.write(keep=1)
+        self.txn_index.write()
+        self.release_memory(keep=1)
+        return self._files[1 : None if self.txn_index.exists else -1]
 
     def sync_now(self) -> None:
         """Make all of it durable, holding up the loop."""
@@ -184,7 +170,7 @@ class LogSegment:
             at = bisect_left(self._recent_offsets, offset)
             return positions[at], positions[at + 1] if at + 1 < len(positions) else self.size_bytes
         # The walk starts before the batch, so that an offset which has fallen is out of order.
-        for position, header in self.walk_near(offset - 1, wait=wait):
+        for position, header in self._walk_near(offset - 1, wait=wait):
             if header.last_offset >= offset:
                 return position, position + header.size_bytes
         raise self.damage(self.size_bytes)
@@ -217,9 +203,9 @@ class LogSegment:
                         return position
         return limit
 
-    def walk_near(self, offset: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
+    def _walk_near(self, offset: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
         """Like `walk`, from the last indexed batch that is not past `offset`."""
-        entry = self.offsets.floor(offset - self.base_offset, wait=wait)
+        entry = self.offset_index.floor(offset - self.base_offset, wait=wait)
         return self._walk_from(entry or (MAX_RELATIVE_OFFSET, 0), wait=wait)
 
     def _walk_from(self, entry: tuple[int, int], *, wait: bool) -> Iterator[tuple[int, Header]]:
@@ -280,38 +266,54 @@ class LogSegment:
     def highest_producer_id(self) -> int:
         return max((header.producer_id for _, header in self.walk(0, wait=True)), default=-1)
 
-    def cut(self, position: int, offset: int) -> None:
+    def check_name(self) -> None:
+        """Raise FileNotFoundError if someone has deleted, replaced or shortened its file."""
+        self.file.check_name(self.size_bytes)
+
+    def truncation_point(self, offset: int) -> tuple[int, int]:
+        """The size and end offset that are left without the batches that reach `offset`."""
+        position = self.locate(offset, wait=True)[0]
+        if position == self.size_bytes:
+            return position, self.end_offset
+        end_offset = self.base_offset
+        for start, header in self._walk_near(offset - 1, wait=True):
+            if start >= position:
+                break
+            end_offset = header.last_offset + 1
+        return position, end_offset
+
+    def truncate(self, position: int, offset: int) -> None:
         """Drop the batches from `position` on, the first of which starts at `offset`."""
         self.file.truncate(position)
-        self.offsets.cut(position)
-        self.times.cut(offset - self.base_offset)
-        self.aborts.cut(offset)
+        self.offset_index.truncate(position)
+        self.time_index.truncate(offset - self.base_offset)
+        self.txn_index.truncate(offset)
         self._resume(position)
 
-    def forget(self) -> None:
+    def clear_indexes(self) -> None:
         """Drop the offset and time indexes, so that every batch can be noted afresh."""
-        self.offsets.clear()
-        self.times.clear()
+        self.offset_index.clear()
+        self.time_index.clear()
         self._empty()
 
     def reopen(self, folder: str) -> None:
         """Use the files of the segment's own name in `folder`, which hold the same."""
-        paths = [Numbered(self.base_offset, kind).path(folder) for kind in files.SEGMENT_KINDS]
+        paths = [OffsetFile(self.base_offset, kind).path(folder) for kind in files.SEGMENT_KINDS]
         self.file.close()
         self.file = self._disk.open(paths[0])
-        self.offsets.reopen(paths[1])
-        self.times.reopen(paths[2])
-        self.aborts.reopen(paths[3])
+        self.offset_index.reopen(paths[1])
+        self.time_index.reopen(paths[2])
+        self.txn_index.reopen(paths[3])
 
     def close(self) -> None:
-        for file in (self.file, self.offsets.file, self.times.file, self.aborts.file):
+        for file in self._files:
             file.close()
 
     def retire(self) -> list[str]:
         """Close it and rename its files, which is quicker than removing. Returns their paths."""
         self.close()
         paths = []
-        for file in (self.file, self.offsets.file, self.times.file, self.aborts.file):
+        for file in self._files:
             with suppress(FileNotFoundError):
                 self._disk.rename(file.path, file.path + files.DELETED)
                 paths.append(file.path + files.DELETED)

@@ -41,7 +41,7 @@ def _records(
 
 
 def _earliest_candidate(segment: LogSegment, timestamp_ms: int) -> int:
-    entry = segment.times.floor(timestamp_ms, wait=False)
+    entry = segment.time_index.floor(timestamp_ms, wait=False)
     if entry is None:
         return segment.base_offset
     offset = segment.base_offset + entry[1]

@@ -62,7 +62,7 @@ async def test_a_flush_that_dies_takes_its_directory_offline(monkeypatch):
     fill(log, 1)
     monkeypatch.setattr(LogFlusher, "_round", lambda *_: 1 / 0)
     await log.flusher.complete()
-    assert log.directory.failure
+    assert log.local.directory.failure
     assert [type(fault) for fault in rig.faults] == [ZeroDivisionError]
 
 

@@ -7,7 +7,7 @@ from storage.segment.index import ABORT_ENTRY
 from tests.harness.storage.rig import Rig, append, end_transaction, flush, on_a_loop, path
 from tests.harness.storage.workbench import workbench
 
-CHECKSUMS = f"/a/events-0/{files.ABORT_CHECKSUMS}"
+CHECKSUMS = f"/a/events-0/{files.TXN_CHECKSUMS}"
 ABORTED = [(7, 0), (8, 2), (7, 6), (8, 8)]
 
 
@@ -35,18 +35,18 @@ async def stopped(how="stop"):
 
 
 def remove_all(rig):
-    for name in rig.names(files.ABORT_INDEX):
+    for name in rig.names(files.TXN_INDEX):
         rig.disk.remove(f"/a/events-0/{name}")
 
 
 def rewrite(change):
-    file = path(3, files.ABORT_INDEX)
+    file = path(3, files.TXN_INDEX)
     return lambda rig: rig.disk.write(file, change(rig.disk.read(file)))
 
 
 WIDTH = ABORT_ENTRY.size
 MISHAPS = {
-    "one is missing": lambda rig: rig.disk.remove(path(3, files.ABORT_INDEX)),
+    "one is missing": lambda rig: rig.disk.remove(path(3, files.TXN_INDEX)),
     "all are missing": remove_all,
     "emptied": rewrite(lambda data: b""),
     "cut at an entry": rewrite(lambda data: data[:-WIDTH]),
@@ -64,24 +64,24 @@ MISHAPS = {
 @on_a_loop
 async def test_a_wrong_index_is_rebuilt(mishap, how, has_checksums, caplog):
     rig = await stopped(how)
-    sound = rig.disk.read(path(3, files.ABORT_INDEX))
+    sound = rig.disk.read(path(3, files.TXN_INDEX))
     MISHAPS[mishap](rig)
     if not has_checksums:
         rig.disk.remove(CHECKSUMS)
     assert (await rig.start()).aborted_transactions(0, 12) == ABORTED
-    assert f"Rebuilding {path(3, files.ABORT_INDEX)}" in caplog.text
-    assert rig.disk.read(path(3, files.ABORT_INDEX)) == sound
+    assert f"Rebuilding {path(3, files.TXN_INDEX)}" in caplog.text
+    assert rig.disk.read(path(3, files.TXN_INDEX)) == sound
     assert (await rig.restart("lose_power")).aborted_transactions(0, 12) == ABORTED
 
 
 @on_a_loop
 async def test_a_first_offset_that_has_rotted_is_corrected():
     rig = await stopped()
-    rig.drive.find(path(3, files.ABORT_INDEX)).data[WIDTH + 17] = 4  # would hide a commit
+    rig.drive.find(path(3, files.TXN_INDEX)).data[WIDTH + 17] = 4  # would hide a commit
     assert (await rig.start()).aborted_transactions(0, 12) == ABORTED
 
 
-@pytest.mark.parametrize("lost", [files.ABORT_CHECKSUMS, files.ABORT_INDEX])
+@pytest.mark.parametrize("lost", [files.TXN_CHECKSUMS, files.TXN_INDEX])
 @on_a_loop
 async def test_the_loss_is_noticed_after_the_producers_have_expired(lost):
     rig = await stopped()
@@ -90,7 +90,7 @@ async def test_the_loss_is_noticed_after_the_producers_have_expired(lost):
     append(log, b"later")
     await rig.stop()
     remove_all(rig)
-    if lost == files.ABORT_CHECKSUMS:  # as when every file but the logs and snapshots is removed
+    if lost == files.TXN_CHECKSUMS:  # as when every file but the logs and snapshots is removed
         for name in rig.names("index") + rig.names(lost):
             rig.disk.remove(f"/a/events-0/{name}")
     assert (await rig.start()).aborted_transactions(0, 12) == ABORTED
@@ -170,7 +170,7 @@ async def test_a_marker_with_one_rotten_byte_is_corrected(offset, byte):
     """Without it, its transaction would stay open, or share the fate of its producer's next."""
     rig = await stopped()
     log = await rig.start()
-    segment = log.segment_from(offset)
+    segment = log.segments.reaching(offset)
     sound = rig.disk.read(segment.file.path)
     rig.drive.flip(segment.file.path, segment.locate(offset)[0] + byte)
     await rig.logs.scrub()

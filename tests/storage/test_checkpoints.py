@@ -1,6 +1,6 @@
 """The periodic save of checkpoints does little for idle logs, and misses no change."""
 
-from storage.checkpoints import OffsetCheckpoint
+from storage.directories.checkpoints import OffsetCheckpoint
 from tests.harness.storage.rig import PARTITION, Rig, fill, on_a_loop
 
 
@@ -29,7 +29,7 @@ async def test_an_offset_that_returns_to_its_value_after_a_correction_is_saved_a
     rig = Rig()
     log = await rig.start()
     fill(log, 3)
-    checkpoint = OffsetCheckpoint(rig.disk, "/a/checkpoint", "offsets.first_dirty_offset")
+    checkpoint = OffsetCheckpoint(rig.disk, "/a/checkpoint", "first_dirty_offset")
     log.offsets.first_dirty_offset = 2
     assert await checkpoint.save([log])
     log.offsets.first_dirty_offset = 1

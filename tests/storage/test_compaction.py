@@ -6,6 +6,7 @@ from random import Random
 import kafka.record.memory_records
 import pytest
 
+from host.time_slice import SLICE_MS
 from protocol.records.batch import stamp
 from protocol.records.record import BatchRecord, build_batch
 from storage.cleaner.offset_map import OffsetMap
@@ -302,7 +303,7 @@ def test_nothing_from_the_last_stable_offset_on_is_cleaned_or_counted(run):
 
 
 @pytest.mark.parametrize("records_per_batch", [1, 5000])
-def test_the_loop_gets_a_turn_every_few_hundred_records(run, monkeypatch, records_per_batch):
+def test_the_loop_gets_a_turn_after_each_time_slice(run, monkeypatch, records_per_batch):
     looked_up, stretches = [], []
     for name in ("get", "put"):
         method = getattr(OffsetMap, name)
@@ -311,6 +312,8 @@ def test_the_loop_gets_a_turn_every_few_hundred_records(run, monkeypatch, record
         )
 
     async def scenario(bench):
+        # By this clock, a time slice lasts for 250 keys.
+        bench.clock.monotonic_ms = lambda: (sum(stretches) + len(looked_up)) * SLICE_MS // 250
         for _ in range(5000 // records_per_batch):
             bench.write("a=1 " * records_per_batch)
         cleaning = asyncio.ensure_future(bench.clean())

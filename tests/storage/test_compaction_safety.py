@@ -94,7 +94,7 @@ def test_a_crash_at_any_rename_loses_and_revives_nothing(tmp_path):
             await bench.clean()
             traffic.run(bench, 10)
             bench.log.roll()
-            await bench.log.secure(bench.log.offsets.log_end_offset)
+            await bench.log.make_durable(bench.log.offsets.log_end_offset)
             rename = bench.host.disk.rename
 
             def copy_and_rename(source, target):
@@ -146,7 +146,7 @@ def test_a_pass_may_be_overtaken_at_any_wait_for_the_disk(tmp_path, caplog, inte
             for batch in range(6):
                 bench.write(f"a={batch} {batch}=1")
             bench.log.roll()
-            await bench.log.secure(bench.log.offsets.log_end_offset)
+            await bench.log.make_durable(bench.log.offsets.log_end_offset)
             resume = await clean_up_to_wait(bench.cleaner, wait)
             if not resume:
                 return False
@@ -154,7 +154,7 @@ def test_a_pass_may_be_overtaken_at_any_wait_for_the_disk(tmp_path, caplog, inte
             left = None if bench.log.closed else bench.table()
             assert await resume()
             assert bench.logs.directories.any_online
-            assert not list(Path(bench.log.folder).glob("*.cleaned"))
+            assert not list(Path(bench.log.local.folder).glob("*.cleaned"))
             if left is not None:
                 assert bench.table() == left
                 assert bench.log.offsets.first_dirty_offset <= bench.log.offsets.log_end_offset
@@ -225,7 +225,7 @@ async def test_a_power_loss_at_any_disk_operation_loses_and_revives_nothing(seed
         traffic.run(bench, 15)
         await bench.clean()
         traffic.run(bench, 10)
-        await bench.log.secure(bench.log.offsets.log_end_offset)
+        await bench.log.make_durable(bench.log.offsets.log_end_offset)
         rig.drive.crash_after(changes)
         with suppress(KafkaError):
             await bench.clean(after_ms=50)

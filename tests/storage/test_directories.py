@@ -80,10 +80,13 @@ async def test_what_is_not_a_partition_is_left_alone():
 async def test_a_new_log_goes_to_the_directory_with_the_fewest_or_the_one_asked_for():
     rig = two_disks()
     await rig.start()
-    assert rig.logs.create(OTHER, TOPIC_ID, rig.config).directory.path == "/b"
+    assert rig.logs.create(OTHER, TOPIC_ID, rig.config).local.directory.path == "/b"
     with refusal(Code.REPLICA_NOT_AVAILABLE):
         rig.logs.move(TopicPartition("later", 0), "/b/")
-    assert rig.logs.create(TopicPartition("later", 0), TOPIC_ID, rig.config).directory.path == "/b"
+    assert (
+        rig.logs.create(TopicPartition("later", 0), TOPIC_ID, rig.config).local.directory.path
+        == "/b"
+    )
     with refusal(Code.LOG_DIR_NOT_FOUND):
         rig.logs.move(PARTITION, "/c")
 
@@ -163,7 +166,7 @@ async def test_a_disk_that_fails_at_the_start_may_hold_any_partition_but_a_new_o
     await rig.load()
     with refusal(Code.KAFKA_STORAGE_ERROR):
         rig.logs.create(PARTITION, TOPIC_ID, rig.config)
-    assert rig.logs.create(OTHER, TOPIC_ID, rig.config, is_new=True).directory.path == "/b"
+    assert rig.logs.create(OTHER, TOPIC_ID, rig.config, is_new=True).local.directory.path == "/b"
     await rig.stop()
     rig.drive.fail("/b")
     with pytest.raises(DirectoryError, match="Cannot use the log directory /b"):
@@ -177,7 +180,7 @@ async def test_a_log_moves_while_it_is_written():
     fill(log, 30)
     rig.logs.move(PARTITION, "/b")
     assert rig.logs.describe()[1].replicas == [(PARTITION, 0, 30, True)]
-    while log.directory.path == "/a":
+    while log.local.directory.path == "/a":
         fill(log, 1)
         await asyncio.sleep(0)
     await rig.settle()

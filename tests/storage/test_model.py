@@ -191,10 +191,14 @@ class History:
         self.log.roll()
 
     async def flush(self):
-        model, end_offset, version = self.model, self.log.offsets.log_end_offset, self.log.version
+        model, end_offset, version = (
+            self.model,
+            self.log.offsets.log_end_offset,
+            self.log.local.version,
+        )
 
         def promise():
-            if self.log.version == version:
+            if self.log.local.version == version:
                 model.durable_offset = max(model.durable_offset, end_offset)
 
         self.log.flush(promise)
@@ -299,7 +303,7 @@ class History:
         rig.drive.crash_after(1 << 30)
         if was_cutting:  # a cut that its process did not live to sync could still be undone
             rig.disk.sync(self.log.segments[-1].file.path)
-            rig.disk.sync_directory(self.log.folder)
+            rig.disk.sync_directory(self.log.local.folder)
         self.accept_recovery(lost_power)
         await self.elect()
         await self.check()

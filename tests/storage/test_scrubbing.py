@@ -64,13 +64,13 @@ async def test_a_move_under_a_reader_neither_fails_it_nor_looks_like_damage(seed
     """A batch that is larger than what was asked for takes two reads."""
 
     async def read_on():
-        while log.folder == home:
+        while log.local.folder == home:
             assert len(await log.load(0, 100)) == log.size_bytes
 
     rig = Rig(directories=("/a", "/b"), seed=seed)
     log = await rig.start()
     append(log, bytes(500))
-    home = log.folder
-    rig.logs.move(log.partition, "/b" if log.directory.path == "/a" else "/a")
+    home = log.local.folder
+    rig.logs.move(log.partition, "/b" if log.local.directory.path == "/a" else "/a")
     await asyncio.gather(*(read_on() for _ in range(8)))
     assert (log.damaged, rig.offline) == (False, [])

@@ -31,8 +31,10 @@ async def _write():
     log.advance_high_watermark(log.offsets.log_end_offset)
     log.advance_log_start_offset(2)
     await rig.stop()
-    paths = [f"{folder}/{name}" for folder in ("/a", log.folder) for name in rig.disk.list(folder)]
-    found = {path: rig.disk.read(path) for path in paths if path != log.folder}
+    paths = [
+        f"{folder}/{name}" for folder in ("/a", log.local.folder) for name in rig.disk.list(folder)
+    ]
+    found = {path: rig.disk.read(path) for path in paths if path != log.local.folder}
     del found["/a/.lock"]
     return found
 

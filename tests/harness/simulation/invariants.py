@@ -39,7 +39,7 @@ class Invariants:
                 log.offsets.high_watermark,
                 log.offsets.log_end_offset,
                 partition.state,
-                log.version,
+                log.local.version,
             )
             if (before := self._seen.get(partition)) != now and not log.closed:
                 self._seen[partition] = now
@@ -47,7 +47,7 @@ class Invariants:
                     f"falling epoch: {partition.name} on {machine.name}"
                 )
                 self._check_replica(machine, partition)
-                if not before or before[3] != log.version:
+                if not before or before[3] != log.local.version:
                     check_rebuild(machine, log)
 
     def _check_replica(self, machine, partition):

@@ -10,14 +10,14 @@ from controller.decisions import leader_election, reassignment
 from storage.cleaner.swap import SegmentSwap
 from storage.directories.directory import LogDirectory
 from storage.directories.moves import LogMove
-from storage.log import truncation
+from storage.log.log import Log
 from storage.producer_state.producers import ProducerStates
 from storage.recovery import salvage
 
 # A function, and for some the test of its result and arguments that a call must pass.
 PATHS = {
-    "diverged logs cut": (truncation, "_cut"),
-    "logs restarted at the leader's start": (truncation, "truncate_fully_and_start_at"),
+    "diverged logs cut": (Log, "_cut"),
+    "logs restarted at the leader's start": (Log, "truncate_fully_and_start_at"),
     "torn writes cut": (salvage, "_report_tear"),
     "damaged replicas withdrawn": (Roles, "_withdraw"),
     "damage reported to the controller": (leader_election, "after_damage"),

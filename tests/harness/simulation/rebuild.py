@@ -44,8 +44,8 @@ def _check_indexes(machine, segment, headers, where):
     assert size_bytes == segment.size_bytes, f"wrong size: {where}"
     assert segment.max_timestamp == max(newest, default=-1), f"wrong newest time: {where}"
     for index, entry, sound in (
-        (segment.offsets, OFFSET_ENTRY, zip(ends, positions, strict=True)),
-        (segment.times, TIME_ENTRY, zip(newest, ends, strict=True)),
+        (segment.offset_index, OFFSET_ENTRY, zip(ends, positions, strict=True)),
+        (segment.time_index, TIME_ENTRY, zip(newest, ends, strict=True)),
     ):
         entries = _entries(machine, index, entry)
         assert entries == [pair for pair in sound if pair in entries], f"wrong index: {where}"
@@ -65,7 +65,7 @@ def _check_producers(log, everything, where):
             if abort := rebuilt.apply(header, header.base_offset, marker, 0):
                 aborts.append(abort)
     assert _essence(log.producers) == _essence(rebuilt), f"wrong producer state: {where}"
-    indexed = [abort for segment in log.segments for abort in segment.aborts.since(0)]
+    indexed = [abort for segment in log.segments for abort in segment.txn_index.since(0)]
     assert indexed == aborts, f"wrong transaction index: {where}"
 
 

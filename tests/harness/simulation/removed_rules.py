@@ -134,7 +134,7 @@ def keep_producers_of_truncated_batches(patch):
     def truncate(original, log, offset):
         producers = log.producers
         original(log, offset)
-        log.producers = producers
+        log.producer_state.producers = producers
 
     wrap(patch, Log, "truncate_to", truncate)
 

@@ -130,5 +130,7 @@ class Workbench:
 
     def damage(self):
         disk = self.host.disk
-        lines = (line for path in find_files(disk, self.log.folder) for line in inspect(disk, path))
+        lines = (
+            line for path in find_files(disk, self.log.local.folder) for line in inspect(disk, path)
+        )
         return [line for line in lines if isinstance(line, Damage)]

@@ -62,7 +62,7 @@ def keep_an_epoch_without_records(patch):
 
 def begin_an_epoch_with_its_first_record(patch):
     def append(original, log, data, header, epoch, now_ms):
-        log.epochs.begin(epoch, log.offsets.log_end_offset)
+        log.epochs.assign(epoch, log.offsets.log_end_offset)
         return original(log, data, header, epoch, now_ms)
 
     patch.setattr(Log, "assign_epoch_start_offset", _nothing)
@@ -209,7 +209,7 @@ def wait_for_a_disk_for_ever(patch):
 
 def discard_every_unfinished_swap(patch):
     def settle(original, disk, folder):
-        for name in files.numbered(disk.list(folder)):
+        for name in files.offset_files(disk.list(folder)):
             if name.stage == files.SWAP:
                 disk.remove(name.path(folder))
         return original(disk, folder)
@@ -218,11 +218,13 @@ def discard_every_unfinished_swap(patch):
 
 
 def clean_markers_away(patch):
-    patch.setattr(RecordFilter, "_sift_marker", _nothing)
+    patch.setattr(RecordFilter, "_filter_marker", _nothing)
 
 
 def clean_a_producers_last_batch_away(patch):
-    patch.setattr(cleaner._Pass, "_is_pinned", lambda it, head: head.last_offset == it._last_offset)
+    patch.setattr(
+        cleaner._CleaningPass, "_must_stay", lambda it, head: head.last_offset == it._last_offset
+    )
 
 
 def clean_above_the_last_stable_offset(patch):

@@ -72,7 +72,7 @@ async def interrupted_swap(changes, power_loss):
         partial(only.drive.crash_after, changes),
     )
     await wait(world, lambda: not only.process, "no crash")
-    found = files.numbered(list(only.drive.find(FOLDER).names))
+    found = files.offset_files(list(only.drive.find(FOLDER).names))
     only.start()
     await converged(world)
     assert await table(world) == before, "the table has changed"

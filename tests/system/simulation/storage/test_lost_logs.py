@@ -115,7 +115,7 @@ def test_a_single_replica_does_not_start_until_its_records_are_back(slip, copied
 def test_the_last_replica_to_stop_is_not_elected_without_its_records(slip):
     async def story():
         world, first, second, third, _ = await staged(TWO_DISKS)
-        assert log_of(first).directory.path == DATA
+        assert log_of(first).local.directory.path == DATA
         await shut_down(world, first)
         older = deepcopy(first.drive.root)
         first.start()

@@ -60,7 +60,7 @@ async def written(count, properties=None, settings=None):
 
 
 def rot(machine, offset, byte=RECORD, name=NAME):
-    segment = log_of(machine, name).segment_from(offset)
+    segment = log_of(machine, name).segments.reaching(offset)
     machine.drive.flip(segment.file.path, segment.locate(offset, wait=True)[0] + byte)
 
 
