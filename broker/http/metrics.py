@@ -118,7 +118,7 @@ class Metrics:
 
     async def _lag(self, out: Exposition) -> int:
         metadata = self._wiring.metadata
-        survey = ClusterSurvey(self._wiring.peers, metadata)
+        survey = ClusterSurvey(self._wiring.peers, metadata, self._wiring.host.clock)
         by_group = await survey.lags(await survey.groups([metadata.broker_id]))
         every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
         lags = [(group, topic, lag) async for group, topic, lag in paced(every) if lag is not None]

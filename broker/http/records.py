@@ -7,17 +7,18 @@ records it held. The work for one page and the bytes shown of each record are bo
 import codecs
 import re
 from collections import deque
+from functools import partial
 from ipaddress import ip_address
 from typing import Any, TypeAlias, cast
 
 from broker.config.broker_config import BrokerConfig
-from broker.http.pacing import paced
 from broker.http.survey import ClusterSurvey
-from client.consumer.batches import fetch_request, stored_batches
+from client.consumer.batches import BatchIterator, fetch_once
 from host.disk import Region
 from host.http import HttpError
 from protocol.errors import WireError
-from protocol.messages.fetch import FetchPartition, FetchPartitionData
+from protocol.messages.fetch import FetchPartitionData
+from protocol.names import TopicPartition
 from protocol.records import compression
 from protocol.records.batch import HEADER_BYTES, Header
 from protocol.records.record import BatchRecord, decode_records
@@ -54,16 +55,16 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class Browser:
+class RecordBrowser:
     """Reads one page, which covers the offsets from `first` up to `next`."""
 
     def __init__(
-        self, survey: ClusterSurvey, leader: int, topic: tuple[str, bytes], index: int
+        self, survey: ClusterSurvey, leader: int, name: TopicPartition, topic_id: bytes
     ) -> None:
         self._survey = survey
         self._leader = leader
-        self._topic = topic
-        self._index = index
+        self._name = name
+        self._topic_id = topic_id
         self._work_bytes = 0
 
     async def forward(self, first: int, end: int) -> Json:
@@ -93,7 +94,7 @@ class Browser:
             fetched = await self._fetch(offset)
             if not fetched.records:
                 return shown, until  # compaction has left nothing from here on
-            async for header, batch, visible in paced(stored_batches(fetched)):
+            async for header, batch, visible in self._survey.in_slices(BatchIterator(fetched)):
                 if header.base_offset >= until:
                     return shown, until
                 room = None if to_the_end else PAGE_RECORDS - len(shown)
@@ -115,7 +116,7 @@ class Browser:
         try:
             body = compression.decompress(header.codec, batch[HEADER_BYTES:], MAX_UNPACKED_BYTES)
             self._work_bytes += len(body) + _RECORD_WORK_BYTES * header.count_
-            async for record in paced(decode_records(header, body)):
+            async for record in self._survey.in_slices(decode_records(header, body)):
                 if record.offset >= wanted.stop or len(found) == room:
                     break
                 if record.offset >= wanted.start:
@@ -127,20 +128,16 @@ class Browser:
         return [_shown(record, aborted=not visible) for record in found]
 
     async def _fetch(self, offset: int) -> FetchPartitionData:
-        wanted = FetchPartition(
-            partition=self._index, fetch_offset=offset, partition_max_bytes=_FETCH_BYTES
-        )
-        survey, leader = self._survey, self._leader
-        response = await survey.ask(leader, fetch_request([(self._topic, wanted)], True, 0))
-        if response and survey.accepts(leader, response.error_code):
-            fetched = response.responses[0].partitions[0]
-            if survey.accepts(leader, fetched.error_code):
-                if fetched.records and not isinstance(fetched.records, memoryview):
-                    region = cast(Region, fetched.records)  # this broker's own, still in its file
-                    fetched.records = memoryview(await region.load(0, len(region)))
-                self._work_bytes += _FETCH_BYTES
-                return fetched
-        raise HttpError(503, " ".join(survey.notes))
+        call, fetched = partial(self._survey.call, self._leader), None
+        with self._survey.noting(self._leader):
+            fetched = await fetch_once(call, self._name, self._topic_id, offset, _FETCH_BYTES, True)
+        if not fetched:
+            raise HttpError(503, " ".join(self._survey.notes))
+        self._work_bytes += _FETCH_BYTES
+        if fetched.records and not isinstance(fetched.records, memoryview):
+            region = cast(Region, fetched.records)  # this broker's own, still in its file
+            fetched.records = memoryview(await region.load(0, len(region)))
+        return fetched
 
 
 def _shown(record: BatchRecord, aborted: bool) -> Json:

@@ -5,26 +5,38 @@ does not answer leaves a gap and a note, never a wrong number.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
 from broker.http.health import is_offline
-from broker.http.pacing import paced, slices
+from client.admin.group_descriptions import MemberDescription, classic_member, consumer_member
+from client.consumer.offsets import committed_offsets, list_offsets_request, listed_offsets
+from client.network.errors import check
+from host import Clock
+from host.time_slice import in_slices
 from protocol.errors import KafkaError, code_name
-from protocol.messages import log_offsets
-from protocol.messages.admin import log_admin
-from protocol.messages.groups.group_admin import ListGroupsRequest
+from protocol.messages.admin.log_admin import (
+    DescribableLogDirTopic,
+    DescribeLogDirsRequest,
+    DescribeLogDirsResult,
+)
+from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
+from protocol.messages.groups.group_admin import DescribeGroupsRequest, ListGroupsRequest
 from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestGroup
+from protocol.messages.log_offsets import LATEST
 from protocol.names import OFFSETS_TOPIC, by_topic
 from protocol.wire import M, Request
 
+T = TypeVar("T")
 Place: TypeAlias = tuple[str, int]  # topic and partition
 Offsets: TypeAlias = dict[Place, int]
 
 TIMEOUT_MS = 3000
-_GROUPS_AT_ONCE = 20
+_PARTITIONS_PER_REQUEST = 250
+_GROUPS_PER_REQUEST = 20
 
 
 class GroupListing(NamedTuple):
@@ -38,33 +50,40 @@ class GroupListing(NamedTuple):
 class ClusterSurvey:
     """The questions behind one answer."""
 
-    def __init__(self, peers: Peers, metadata: MetadataCache) -> None:
+    def __init__(self, peers: Peers, metadata: MetadataCache, clock: Clock) -> None:
         self.notes: dict[str, None] = {}  # why something is missing
         self._peers = peers
         self._metadata = metadata
-        self._silent: set[int] = set()
+        self._clock = clock
+        self._silent: dict[int, OSError] = {}
 
-    async def ask(self, broker_id: int, request: Request[M]) -> M | None:
-        """A broker that has failed once is not waited for again."""
-        if broker_id not in self._silent:
-            try:
-                return await self._peers.call(broker_id, request, TIMEOUT_MS)
-            except (OSError, KafkaError) as error:
-                self._silent.add(broker_id)
-                self.notes[f"Broker {broker_id} does not answer: {error}."] = None
-        return None
+    def in_slices(self, items: Iterable[T]) -> AsyncIterator[T]:
+        """Walk through many items without holding up the broker's clients."""
+        return in_slices(self._clock, items)
 
-    def accepts(self, broker_id: int, code: int) -> bool:
-        if code:
-            self.notes[f"Broker {broker_id} answers {code_name(code)}."] = None
-        return not code
+    async def call(self, broker_id: int, request: Request[M]) -> M:
+        """Ask a broker, within `noting`. One that has failed once is not waited for again."""
+        if broker_id in self._silent:
+            raise self._silent[broker_id]
+        return await self._peers.call(broker_id, request, TIMEOUT_MS)
+
+    @contextmanager
+    def noting(self, broker_id: int) -> Iterator[None]:
+        """Turn a broker's silence or refusal into a note, and go on after the block."""
+        try:
+            yield
+        except OSError as error:
+            self._silent[broker_id] = error
+            self.notes[f"Broker {broker_id} does not answer: {error}."] = None
+        except KafkaError as error:
+            self._accepts(broker_id, error.code)
 
     async def offsets(
-        self, places: Iterable[Place], timestamp: int = log_offsets.LATEST, *, stable: bool = False
+        self, places: Iterable[Place], timestamp: int = LATEST, *, stable: bool = False
     ) -> Offsets:
         """From each partition's leader. The latest is the high watermark, unless `stable`."""
         led: dict[int, list[Place]] = {}
-        async for place in paced(places):
+        async for place in self.in_slices(places):
             if state := self._metadata.find(*place):
                 if is_offline(state, self._metadata):
                     self.notes["Some partitions have no leader."] = None
@@ -73,12 +92,12 @@ class ClusterSurvey:
         found: Offsets = {}
 
         async def ask_leader(leader: int) -> None:
-            async for some in slices(led[leader]):
-                response = await self.ask(leader, _list_offsets(some, timestamp, stable))
-                for topic in response.topics if response else ():
-                    for listed in topic.partitions:
-                        if self.accepts(leader, listed.error_code):
-                            found[topic.name, listed.partition_index] = listed.offset
+            with self.noting(leader):
+                for some in _portions(led[leader], _PARTITIONS_PER_REQUEST):
+                    request = list_offsets_request(some, timestamp, stable)
+                    for name, listed in listed_offsets(await self.call(leader, request)):
+                        if self._accepts(leader, listed.error_code):
+                            found[name] = listed.offset
 
         await asyncio.gather(*map(ask_leader, led))
         return found
@@ -88,9 +107,10 @@ class ClusterSurvey:
         found: dict[str, GroupListing] = {}
 
         async def ask_coordinator(broker_id: int) -> None:
-            if response := await self.ask(broker_id, ListGroupsRequest()):
-                self.accepts(broker_id, response.error_code)  # it lists what it has loaded
-                async for one in paced(response.groups):
+            with self.noting(broker_id):
+                response = await self.call(broker_id, ListGroupsRequest())
+                self._accepts(broker_id, response.error_code)  # it lists what it has loaded
+                async for one in self.in_slices(response.groups):
                     traits = one.group_state, one.group_type, one.protocol_type
                     found[one.group_id] = GroupListing(one.group_id, broker_id, *traits)
 
@@ -98,24 +118,33 @@ class ClusterSurvey:
             await asyncio.gather(*map(ask_coordinator, broker_ids))
         return list(found.values())
 
+    async def members(self, group: GroupListing) -> list[MemberDescription]:
+        coordinator, ids = group.coordinator, [group.id]
+        with self.noting(coordinator):
+            if group.type == "consumer":
+                [new] = (
+                    await self.call(coordinator, ConsumerGroupDescribeRequest(group_ids=ids))
+                ).groups
+                check(new.error_code)
+                return [consumer_member(each) async for each in self.in_slices(new.members)]
+            [old] = (await self.call(coordinator, DescribeGroupsRequest(groups=ids))).groups
+            check(old.error_code)
+            return [classic_member(m, old.protocol_type) async for m in self.in_slices(old.members)]
+        return []
+
     async def commits(self, groups: Sequence[GroupListing]) -> dict[str, Offsets]:
         """By group. One whose coordinator does not tell is left out."""
         found: dict[str, Offsets] = {}
 
         async def ask_coordinator(broker_id: int, group_ids: list[str]) -> None:
-            async for some in slices(group_ids, _GROUPS_AT_ONCE):
-                request = OffsetFetchRequest(
-                    groups=[OffsetFetchRequestGroup(group_id=name) for name in some]
-                )
-                response = await self.ask(broker_id, request)
-                for group in response.groups if response else ():
-                    if self.accepts(broker_id, group.error_code):
-                        found[group.group_id] = {
-                            (topic.name, item.partition_index): item.committed_offset
-                            for topic in group.topics
-                            for item in topic.partitions
-                            if item.committed_offset >= 0
-                        }
+            with self.noting(broker_id):
+                for some in _portions(group_ids, _GROUPS_PER_REQUEST):
+                    wanted = [OffsetFetchRequestGroup(group_id=name) for name in some]
+                    response = await self.call(broker_id, OffsetFetchRequest(groups=wanted))
+                    for group in response.groups:
+                        if self._accepts(broker_id, group.error_code):
+                            offsets = committed_offsets(group.topics)
+                            found[group.group_id] = {n: at.offset for n, at in offsets.items()}
 
         coordinated = by_topic((group.coordinator, group.id) for group in groups)
         await asyncio.gather(*(ask_coordinator(*each) for each in coordinated))
@@ -125,23 +154,24 @@ class ClusterSurvey:
         """By group and topic. None where the end of one of the partitions is not known."""
         commits = await self.commits(groups)
         every = ((group, place) for group, offsets in commits.items() for place in offsets)
-        pairs = [pair async for pair in paced(every)]
-        ends = await self.offsets({place: None async for _, place in paced(pairs)})
+        pairs = [pair async for pair in self.in_slices(every)]
+        ends = await self.offsets({place: None async for _, place in self.in_slices(pairs)})
         lags: dict[str, dict[str, int | None]] = {group: {} for group in commits}
-        async for group, place in paced(pairs):
+        async for group, place in self.in_slices(pairs):
             so_far, more = lags[group].get(place[0], 0), lag(commits[group], ends, place)
             lags[group][place[0]] = None if so_far is None or more is None else so_far + more
         return lags
 
     async def directories(
         self, broker_id: int, places: Iterable[Place] = ()
-    ) -> Sequence[log_admin.DescribeLogDirsResult]:
+    ) -> Sequence[DescribeLogDirsResult]:
         """A broker's log directories, with its replicas of these partitions."""
-        topics = [
-            log_admin.DescribableLogDirTopic(topic=t, partitions=p) for t, p in by_topic(places)
-        ]
-        response = await self.ask(broker_id, log_admin.DescribeLogDirsRequest(topics=topics))
-        return response.results if response and self.accepts(broker_id, response.error_code) else ()
+        topics = [DescribableLogDirTopic(topic=t, partitions=p) for t, p in by_topic(places)]
+        with self.noting(broker_id):
+            response = await self.call(broker_id, DescribeLogDirsRequest(topics=topics))
+            check(response.error_code)
+            return response.results
+        return ()
 
     async def sizes(self, places: Iterable[Place]) -> dict[Place, int]:
         """The bytes of each partition's log on its leader."""
@@ -157,23 +187,17 @@ class ClusterSurvey:
             if not stored.is_future_key
         }
 
+    def _accepts(self, broker_id: int, code: int) -> bool:
+        """Whether a code in a response is no error. If it is one, a note says so."""
+        if code:
+            self.notes[f"Broker {broker_id} answers {code_name(code)}."] = None
+        return not code
+
 
 def lag(commits: Mapping[Place, int], ends: Mapping[Place, int], place: Place) -> int | None:
     """A group may commit any number, also one beyond the end."""
     return max(ends[place] - commits[place], 0) if place in commits and place in ends else None
 
 
-def _list_offsets(
-    places: list[Place], timestamp: int, stable: bool
-) -> log_offsets.ListOffsetsRequest:
-    wanted = (
-        (topic, log_offsets.ListOffsetsPartition(partition_index=index, timestamp=timestamp))
-        for topic, index in places
-    )
-    return log_offsets.ListOffsetsRequest(
-        replica_id=-1,
-        isolation_level=int(stable),
-        topics=[
-            log_offsets.ListOffsetsTopic(name=t, partitions=items) for t, items in by_topic(wanted)
-        ],
-    )
+def _portions(items: list[T], size: int) -> Iterator[list[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -6,15 +6,14 @@ from collections.abc import Iterable
 
 from broker.cluster.metadata_cache import CachedTopic, MetadataCache
 from broker.http.health import is_offline
-from broker.http.pacing import paced
 from broker.http.query import Query
-from broker.http.records import Browser, Json
+from broker.http.records import Json, RecordBrowser
 from broker.http.survey import ClusterSurvey
 from controller.metadata.cluster import PartitionInfo
 from host.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.log_offsets import EARLIEST
-from protocol.names import INTERNAL_TOPICS
+from protocol.names import INTERNAL_TOPICS, TopicPartition
 
 
 def total(numbers: Iterable[int | None]) -> int | None:
@@ -44,7 +43,9 @@ async def cluster(metadata: MetadataCache, survey: ClusterSurvey, query: Query) 
     leaders: Counter[int] = Counter()
     replicas: Counter[int] = Counter()
     topics = list(metadata.topics.values())
-    async for state in paced(p for topic in topics for p in list(topic.partitions.values())):
+    async for state in survey.in_slices(
+        p for topic in topics for p in list(topic.partitions.values())
+    ):
         conditions[_condition(state, metadata)] += 1
         leaders[state.leader] += 1
         for replica in state.replicas:
@@ -82,7 +83,7 @@ async def topics(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -
     known = dict(metadata.topics)
     names = [
         name
-        async for name in paced(known)
+        async for name in survey.in_slices(known)
         if search in name.casefold()
         and not (troubled and _conditions(known[name], metadata).keys() <= {"in_sync"})
     ]
@@ -145,7 +146,7 @@ async def records(metadata: MetadataCache, survey: ClusterSurvey, query: Query) 
     end = (await survey.offsets([place], stable=True)).get(place)
     if start is None or end is None:
         raise HttpError(503, " ".join([f"Cannot read {name}-{index}.", *survey.notes]))
-    browser = Browser(survey, state.leader, (name, found.id), index)
+    browser = RecordBrowser(survey, state.leader, TopicPartition(name, index), found.id)
     try:
         if offset is not None:
             page = await browser.forward(min(max(offset, start), end), end)

@@ -24,7 +24,7 @@ async def answer(
 ) -> Json:
     if path == "/api/records" and (hidden := records.reason_to_hide(wiring.config)):
         raise HttpError(403, hidden)
-    survey = ClusterSurvey(wiring.peers, wiring.metadata)
+    survey = ClusterSurvey(wiring.peers, wiring.metadata, wiring.host.clock)
     shown = await VIEWS[path](wiring.metadata, survey, Query(query))
     if path == "/api/cluster":
         shown["history"] = [sample._asdict() for sample in sampler.history]

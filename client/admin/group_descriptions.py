@@ -1,13 +1,17 @@
-"""A group and its members, in one shape for both of Kafka's group protocols."""
+"""A group and its members, in one shape for both of Kafka's group protocols.
 
+ConsumerGroupDescribe tells of a group on the consumer protocol (KIP-848), and DescribeGroups of a
+classic one. Kafka's classes are ConsumerGroupDescription and MemberDescription.
+"""
+
+from contextlib import suppress
 from typing import NamedTuple
 
 from client.consumer.assignment import read_assignment
-from client.network.cluster import ClusterClient
-from client.network.coordinator import GROUP, CoordinatorClient
+from client.network.coordinator import CoordinatorClient
 from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
-from protocol.messages.groups.group_admin import DescribeGroupsRequest
+from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest, DescribedConsumer
+from protocol.messages.groups.group_admin import DescribedGroupMember, DescribeGroupsRequest
 from protocol.names import TopicPartition
 
 
@@ -26,50 +30,36 @@ class GroupDescription(NamedTuple):
     members: list[MemberDescription]
 
 
-async def describe_group(
-    cluster: ClusterClient, group: str, timeout_ms: int
-) -> GroupDescription | None:
-    """None if there is no such group. Raises KafkaError or OSError."""
-    coordinator = CoordinatorClient(cluster, group, GROUP, timeout_ms)
+async def describe_group(coordinator: CoordinatorClient, group: str) -> GroupDescription | None:
+    """Ask by the newer protocol, and then by the classic one. None if there is no such group."""
     try:
-        return await _describe_consumer_group(coordinator, group)
+        [new] = (await coordinator.call(ConsumerGroupDescribeRequest(group_ids=[group]))).groups
+        members = list(map(consumer_member, new.members))
+        return GroupDescription("consumer", new.group_state, new.assignor_name, members)
     except KafkaError as error:
         if error.code not in (Code.GROUP_ID_NOT_FOUND, Code.UNSUPPORTED_VERSION):
             raise
-    request = DescribeGroupsRequest(groups=[group])
-    [found] = (await coordinator.call(request, lambda r: [r.groups[0].error_code])).groups
-    if found.group_state == "Dead":
+    [old] = (await coordinator.call(DescribeGroupsRequest(groups=[group]))).groups
+    if old.group_state == "Dead":
         return None
-    members = [
-        MemberDescription(
-            *(each.member_id, each.group_instance_id, each.client_id, each.client_host),
-            _assigned(each.member_assignment) if found.protocol_type == "consumer" else [],
-        )
-        for each in found.members
-    ]
-    return GroupDescription("classic", found.group_state, found.protocol_data, members)
+    members = [classic_member(member, old.protocol_type) for member in old.members]
+    return GroupDescription("classic", old.group_state, old.protocol_data, members)
 
 
-async def _describe_consumer_group(coordinator: CoordinatorClient, group: str) -> GroupDescription:
-    request = ConsumerGroupDescribeRequest(group_ids=[group])
-    [found] = (await coordinator.call(request, lambda r: [r.groups[0].error_code])).groups
-    members = [
-        MemberDescription(
-            *(each.member_id, each.instance_id, each.client_id, each.client_host),
-            [
-                TopicPartition(topic.topic_name, index)
-                for topic in each.assignment.topic_partitions
-                for index in topic.partitions
-            ],
-        )
-        for each in found.members
-    ]
-    return GroupDescription("consumer", found.group_state, found.assignor_name, members)
+def consumer_member(member: DescribedConsumer) -> MemberDescription:
+    topics = member.assignment.topic_partitions
+    names = [TopicPartition(t.topic_name, index) for t in topics for index in t.partitions]
+    return MemberDescription(
+        member.member_id, member.instance_id, member.client_id, member.client_host, names
+    )
 
 
-def _assigned(data: bytes) -> list[TopicPartition]:
-    """A member wrote these bytes, and no broker has checked them."""
-    try:
-        return read_assignment(data)
-    except WireError:
-        return []
+def classic_member(member: DescribedGroupMember, protocol_type: str) -> MemberDescription:
+    """Only consumers are assigned partitions. Connect's workers, for one, are assigned tasks."""
+    names = []
+    if protocol_type == "consumer":
+        with suppress(WireError):  # the group's leader wrote these bytes, and no broker checks them
+            names = read_assignment(member.member_assignment)
+    return MemberDescription(
+        member.member_id, member.group_instance_id, member.client_id, member.client_host, names
+    )

@@ -1,42 +1,45 @@
-"""One attempt each to list, start and measure the moves of partitions between brokers."""
+"""The admin client's calls that move replicas and leaders between brokers (KIP-455, KIP-460).
 
-from collections.abc import Collection, Mapping, Sequence
+They stand apart from `Admin`, so that only the few programs that need them load their messages.
+"""
 
-from client.network.cluster import ClusterClient
-from client.network.errors import check
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from client.admin.admin import Admin
+from client.network.errors import check, is_retriable
 from protocol.errors import Code, KafkaError, code_name
-from protocol.messages.admin import leadership, log_admin
+from protocol.messages.admin import leadership
 from protocol.names import TopicPartition, by_topic
 
 Moves = dict[TopicPartition, leadership.OngoingPartitionReassignment]
 
+_REFUSALS = [code for code in Code if not is_retriable(KafkaError(code))]
 
-async def list_moves(cluster: ClusterClient) -> Moves:
-    request = leadership.ListPartitionReassignmentsRequest(timeout_ms=cluster.request_timeout_ms)
-    response = await cluster.call(cluster.controller_id, request)
-    check(response.error_code, response.error_message)
+
+async def list_moves(admin: Admin) -> Moves:
+    """The reassignments that are under way."""
+    request = leadership.ListPartitionReassignmentsRequest(timeout_ms=admin.request_timeout_ms)
     return {
         TopicPartition(topic.name, each.partition_index): each
-        for topic in response.topics
+        for topic in (await admin.call_controller(request)).topics
         for each in topic.partitions
     }
 
 
-async def move(
-    cluster: ClusterClient, targets: Mapping[TopicPartition, Sequence[int] | None]
-) -> None:
-    """None cancels a partition's move. If one is refused, the others go ahead all the same."""
+async def move(admin: Admin, targets: Mapping[TopicPartition, Sequence[int] | None]) -> None:
+    """Start to move partitions to these replicas, or with None cancel a partition's move.
+
+    If one is refused, the others go ahead all the same, and the error names it.
+    """
     wanted = by_topic(
         (topic, leadership.ReassignablePartition(partition_index=index, replicas=replicas))
         for (topic, index), replicas in targets.items()
     )
     request = leadership.AlterPartitionReassignmentsRequest(
-        timeout_ms=cluster.request_timeout_ms,
-        topics=[
-            leadership.ReassignableTopic(name=topic, partitions=items) for topic, items in wanted
-        ],
+        timeout_ms=admin.request_timeout_ms,
+        topics=[leadership.ReassignableTopic(name=t, partitions=items) for t, items in wanted],
     )
-    response = await cluster.call(cluster.controller_id, request)
+    response = await admin.call_controller(request, _REFUSALS)
     check(response.error_code, response.error_message)
     for topic in response.responses:
         for each in topic.partitions:
@@ -45,18 +48,21 @@ async def move(
                 raise KafkaError(each.error_code, f"{topic.name}-{each.partition_index}: {cause}")
 
 
-async def log_sizes(
-    cluster: ClusterClient, broker_id: int, names: Collection[TopicPartition]
+async def elect_leaders(
+    admin: Admin, names: Iterable[TopicPartition], unclean: bool, tolerated: Collection[int] = ()
 ) -> dict[TopicPartition, int]:
-    """The bytes that one broker holds of these partitions."""
-    wanted = [
-        log_admin.DescribableLogDirTopic(topic=t, partitions=items) for t, items in by_topic(names)
-    ]
-    response = await cluster.call(broker_id, log_admin.DescribeLogDirsRequest(topics=wanted))
-    check(response.error_code)
+    """Give the lead to the preferred replicas, or if `unclean`, to any where there is no leader.
+
+    Returns the code of each partition that needed an election: 0, or a `tolerated` error.
+    """
+    topics = [leadership.ElectLeadersTopic(topic=t, partitions=p) for t, p in by_topic(names)]
+    request = leadership.ElectLeadersRequest(
+        election_type=unclean, topic_partitions=topics, timeout_ms=admin.request_timeout_ms
+    )
+    response = await admin.call_controller(request, [Code.ELECTION_NOT_NEEDED, *tolerated])
     return {
-        TopicPartition(topic.name, each.partition_index): each.partition_size
-        for directory in response.results
-        for topic in directory.topics
-        for each in topic.partitions
+        TopicPartition(topic.topic, each.partition_id): each.error_code
+        for topic in response.replica_election_results
+        for each in topic.partition_result
+        if each.error_code != Code.ELECTION_NOT_NEEDED
     }

@@ -1,6 +1,6 @@
 """A consumer's Fetch: the request, and the batches in its response that a reader may see."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from client.network.errors import check
 from protocol.errors import WireError
@@ -16,29 +16,29 @@ from protocol.records.batch import (
     crc_matches,
     read_header,
 )
+from protocol.records.legacy import stored_to_batch
 
 _RESPONSE_BYTES = 16 << 20
 
 
 def fetch_request(
-    wanted: Iterable[tuple[tuple[str, bytes], fetch.FetchPartition]],
+    wanted: Mapping[TopicPartition, fetch.FetchPartition],
+    topic_ids: Mapping[str, bytes],
     read_committed: bool,
     wait_ms: int,
 ) -> fetch.FetchRequest:
-    """Each partition comes with its topic's name and id."""
+    """Both names and ids are given, since version 13 replaced the first by the second (KIP-516)."""
+    topics = by_topic((name.topic, each) for name, each in wanted.items())
     return fetch.FetchRequest(
         max_wait_ms=wait_ms,
         min_bytes=1,
         max_bytes=_RESPONSE_BYTES,
         isolation_level=read_committed,
-        topics=[
-            fetch.FetchTopic(topic=topic, topic_id=topic_id, partitions=items)
-            for (topic, topic_id), items in by_topic(wanted)
-        ],
+        topics=[fetch.FetchTopic(topic=t, topic_id=topic_ids[t], partitions=p) for t, p in topics],
     )
 
 
-def results(
+def fetched_partitions(
     request: fetch.FetchRequest, response: fetch.FetchResponse
 ) -> Iterator[tuple[TopicPartition, fetch.FetchPartitionData]]:
     check(response.error_code)
@@ -48,9 +48,22 @@ def results(
         yield from ((TopicPartition(name, each.partition_index), each) for each in topic.partitions)
 
 
-def stored_batches(result: fetch.FetchPartitionData) -> Iterator[tuple[Header, memoryview, bool]]:
-    """Each whole batch, and whether it is visible: no marker, and not aborted. Raises WireError."""
-    return iter(BatchIterator(result))
+async def fetch_once(
+    call: Callable[[fetch.FetchRequest], Awaitable[fetch.FetchResponse]],
+    name: TopicPartition,
+    topic_id: bytes,
+    offset: int,
+    max_bytes: int,
+    read_committed: bool,
+) -> fetch.FetchPartitionData:
+    """Read whole batches at one offset without waiting, through a `call` to their leader."""
+    wanted = fetch.FetchPartition(
+        partition=name.partition, fetch_offset=offset, partition_max_bytes=max_bytes
+    )
+    request = fetch_request({name: wanted}, {name.topic: topic_id}, read_committed, 0)
+    [(_, data)] = fetched_partitions(request, await call(request))
+    check(data.error_code)
+    return data
 
 
 class BatchIterator:
@@ -61,9 +74,13 @@ class BatchIterator:
         self.position = 0
         self._aborted = result.aborted_transactions or ()
 
+    def skip_to(self, position: int) -> None:
+        """Go on at this byte of `data`. The batches in between must be in no transaction."""
+        self.position = position
+
     def __iter__(self) -> Iterator[tuple[Header, memoryview, bool]]:
         ahead = sorted(self._aborted, key=lambda abort: -abort.first_offset)
-        aborting: set[int] = set()
+        aborting: set[int] = set()  # the producers whose present transaction ends in an abort
         for header, batch in self._in_any_format():
             if not crc_matches(batch):
                 raise WireError(f"The batch at offset {header.base_offset} is damaged")
@@ -80,8 +97,6 @@ class BatchIterator:
         """Apache Kafka serves what it stored before 0.11 as it is."""
         while len(rest := self.data[self.position :]) > MAGIC_POSITION:
             if rest[MAGIC_POSITION] < MAGIC:
-                from protocol.records.legacy import stored_to_batch
-
                 size_bytes = PREFIX_BYTES + int.from_bytes(rest[PREFIX_BYTES - 4 : PREFIX_BYTES])
                 if size_bytes > len(rest):
                     return

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from client.consumer import assignment
 from client.consumer.consumer import Consumer, OnReset, Polled, log_reset
 from client.consumer.membership import GroupMembership, may_rejoin
+from client.consumer.offsets import Committed, commit_request, fetch_offsets
 from client.network.cluster import METADATA_MAX_AGE_MS, ClusterClient, same_topic
 from protocol.errors import KafkaError
-from protocol.messages.groups import group_offsets
 from protocol.messages.log_offsets import EARLIEST
 from protocol.messages.metadata import MetadataResponseTopic
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 
 
 class GroupConsumer:
@@ -37,7 +37,7 @@ class GroupConsumer:
         But one that was added since the member first saw its topic starts at EARLIEST. If members
         commit every partition that they hold, the group's offsets show which were added before.
         """
-        self.generation = -1  # the one in which it was given `positions`
+        self.generation = -1  # the group's generation in which it was given its partitions
         self._cluster = cluster
         self._group = group
         self._topics = topics
@@ -50,9 +50,9 @@ class GroupConsumer:
         self._consumer = Consumer(
             cluster, reset=reset, read_committed=read_committed, on_reset=on_reset
         )
-        self._joining: asyncio.Task[KafkaError | None] | None = None
+        self._joining: asyncio.Task[Exception | None] | None = None
         self._heartbeats: asyncio.Task[None] | None = None  # ends when it is time to rejoin
-        self._assigned_counts: dict[str, int] = {}  # what it shared out, if it leads the group
+        self._assigned_counts: dict[str, int] = {}  # of partitions by topic, if it leads the group
         self._counted_ms = 0
         self._joined_topics = topics
 
@@ -104,62 +104,19 @@ class GroupConsumer:
         """
         offsets = dict(self.positions if offsets is None else offsets)
         await self._cluster.refresh_if_old()
-        topics = by_topic(
-            (
-                name.topic,
-                group_offsets.OffsetCommitRequestPartition(
-                    partition_index=name.partition,
-                    committed_offset=offset,
-                    committed_leader_epoch=self._consumer.leader_epoch(name, offset),
-                ),
-            )
+        new = {
+            name: Committed(offset, leader_epoch=self._consumer.leader_epoch(name, offset))
             for name, offset in offsets.items()
             if offset >= 0 and not self._consumer.is_replaced(name)
-        )
-        request = group_offsets.OffsetCommitRequest(
-            group_id=self._group,
-            generation_id_or_member_epoch=self.generation,
-            member_id=self.member_id,
-            topics=[
-                group_offsets.OffsetCommitRequestTopic(name=t, partitions=items)
-                for t, items in topics
-            ],
-        )
-
-        async def attempt() -> None:
-            for topic in (await self._membership.call(request)).topics:
-                for result in topic.partitions:
-                    self._membership.check(result.error_code)
-
-        if topics:
-            await self._cluster.retry(attempt, timeout_ms)
+        }
+        if new:
+            request = commit_request(self._group, new, self.generation, self.member_id)
+            await self._cluster.retry(lambda: self._membership.call(request), timeout_ms)
 
     async def committed(self, names: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
-        """One attempt to read the group's offsets. A partition that has none is left out."""
-        return {name: found.committed_offset for name, found in (await self._fetch(names)).items()}
-
-    async def _fetch(
-        self, names: Sequence[TopicPartition]
-    ) -> dict[TopicPartition, group_offsets.OffsetFetchResponsePartition]:
-        topics = [
-            group_offsets.OffsetFetchRequestTopic(name=topic, partition_indexes=indexes)
-            for topic, indexes in by_topic(names)
-        ]
-        groups = [group_offsets.OffsetFetchRequestGroup(group_id=self._group, topics=topics)]
-        response = await self._membership.call(
-            group_offsets.OffsetFetchRequest(
-                group_id=self._group, topics=topics, groups=groups, require_stable=True
-            )
-        )
-        found = response.groups[0] if response.groups else response
-        self._membership.check(found.error_code)
-        offsets = {}
-        for topic in found.topics:
-            for result in topic.partitions:
-                self._membership.check(result.error_code)
-                if result.committed_offset >= 0:
-                    offsets[TopicPartition(topic.name, result.partition_index)] = result
-        return offsets
+        """Make one attempt to read the group's offsets. A partition that has none is left out."""
+        found = await fetch_offsets(self._membership.call, self._group, names)
+        return {name: each.offset for name, each in found.items()}
 
     async def close(self) -> None:
         """Leave the group. If the coordinator does not hear of it, the session runs out."""
@@ -170,17 +127,15 @@ class GroupConsumer:
         self._consumer.close()
         await self._membership.leave()
 
-    async def _rejoin(self) -> KafkaError | None:
+    async def _rejoin(self) -> Exception | None:
         membership = self._membership
         while True:
             self._joined_topics = self._topics
             subscription = assignment.write_subscription(self._topics)
             try:
-                generation, share = await membership.join(subscription, self._assign)
-                positions, epochs = await self._find_starts(assignment.read_assignment(share))
-            except OSError:
-                pass
-            except KafkaError as error:
+                generation, assigned = await membership.join(subscription, self._assign)
+                positions, epochs = await self._find_starts(assignment.read_assignment(assigned))
+            except (OSError, KafkaError) as error:
                 if not may_rejoin(error):
                     return error
             else:
@@ -196,19 +151,20 @@ class GroupConsumer:
     ) -> tuple[dict[TopicPartition, int], dict[TopicPartition, int]]:
         """Each partition's position, and the leader epochs that were committed."""
         firsts = [TopicPartition(topic, 0) for topic, _ in names if self._commits_every_partition]
-        found = await self._fetch(list(dict.fromkeys([*names, *firsts])))
+        wanted = dict.fromkeys([*names, *firsts])
+        found = await fetch_offsets(self._membership.call, self._group, wanted)
         if self._reset != EARLIEST:
             await self._cluster.refresh(self._joined_topics)
             self._first_seen = self._cluster.topics | self._first_seen
         positions = {}
         for name in names:
             if name in found:
-                positions[name] = found[name].committed_offset
+                positions[name] = found[name].offset
             elif self._is_added(name) or (firsts and name._replace(partition=0) in found):
                 positions[name] = EARLIEST
             else:
                 positions[name] = self._reset
-        return positions, {name: each.committed_leader_epoch for name, each in found.items()}
+        return positions, {name: each.leader_epoch for name, each in found.items()}
 
     def _is_added(self, name: TopicPartition) -> bool:
         if not (first := self._first_seen.get(name.topic)):
@@ -217,13 +173,11 @@ class GroupConsumer:
         return not is_same or name.partition >= len(first.partitions)
 
     async def _assign(self, subscriptions: Mapping[str, bytes]) -> dict[str, bytes]:
-        topics_by_member = {
-            m: assignment.read_subscription(data) for m, data in subscriptions.items()
-        }
-        topics = sorted({topic for topics in topics_by_member.values() for topic in topics})
+        wanted = {m: assignment.read_subscription(data) for m, data in subscriptions.items()}
+        topics = sorted({topic for topics in wanted.values() for topic in topics})
         self._assigned_counts = await self._count_partitions(topics)
-        shares = assignment.assign_ranges(topics_by_member, self._assigned_counts)
-        return {member: assignment.write_assignment(names) for member, names in shares.items()}
+        assigned = assignment.assign_ranges(wanted, self._assigned_counts)
+        return {member: assignment.write_assignment(names) for member, names in assigned.items()}
 
     async def _count_partitions(self, topics: Sequence[str]) -> dict[str, int]:
         self._counted_ms = self._cluster.host.clock.monotonic_ms()

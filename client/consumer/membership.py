@@ -1,16 +1,21 @@
-"""A place in a group, by the classic protocol: join, hear the leader's decision, send heartbeats.
+"""A member's side of the classic group protocol. This is Kafka's AbstractCoordinator.
 
-What members tell the leader and what it answers is opaque here, as it is to the coordinator.
+In a rebalance every member sends JoinGroup with its subscription. The coordinator makes one of
+them the leader, and gives it all the subscriptions. The leader works out the assignments and hands
+them in with SyncGroup, whose answer gives each member its own. Then the members send heartbeats
+until one's answer announces the next rebalance.
+
+Subscriptions and assignments are opaque bytes here, as they are to the coordinator. So consumers
+use this class to share partitions, and Connect's workers to share tasks.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 
 from client.network.cluster import ClusterClient
-from client.network.coordinator import GROUP, MOVED
+from client.network.coordinator import GROUP, CoordinatorClient
 from client.network.errors import check, is_retriable
-from host.network import Address
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_membership as messages
 from protocol.wire import M, Request
@@ -22,7 +27,8 @@ _REJOIN = (
     Code.MEMBER_ID_REQUIRED,
 )
 
-Assignor = Callable[[Mapping[str, bytes]], Awaitable[Mapping[str, bytes]]]  # both by member id
+# Turns the members' subscriptions into their assignments. Both are by member id.
+Assignor = Callable[[Mapping[str, bytes]], Awaitable[Mapping[str, bytes]]]
 
 
 def may_rejoin(error: OSError | KafkaError) -> bool:
@@ -41,24 +47,26 @@ class GroupMembership:
         rebalance_timeout_ms: int,
     ) -> None:
         self.member_id = ""
-        self._cluster = cluster
         self._clock = cluster.host.clock
+        self._coordinator = CoordinatorClient(cluster, group, GROUP, 0)
         self._group = group
         self._protocol_type = protocol_type
         self._protocol = protocol
         self._session_timeout_ms = session_timeout_ms
         self._rebalance_timeout_ms = rebalance_timeout_ms
-        self._coordinator: Address | None = None
-        self._heard_ms = 0
+        self._heard_ms = 0  # when the coordinator last confirmed the membership
 
     @property
     def lapsed(self) -> bool:
-        """Whether the group may have given its share to others."""
+        """Whether the session may have run out, so that others may have this member's work."""
         silent_ms = self._clock.monotonic_ms() - self._heard_ms
         return not self.member_id or silent_ms >= self._session_timeout_ms
 
     async def join(self, subscription: bytes, assign: Assignor) -> tuple[int, bytes]:
-        """One attempt to get a generation and a share. Only a leader's `assign` gets wishes."""
+        """Make one attempt at a rebalance, and return the generation and this member's assignment.
+
+        `assign` is given every member's subscription if this one leads, and otherwise none.
+        """
         join = messages.JoinGroupRequest(
             group_id=self._group,
             session_timeout_ms=self._session_timeout_ms,
@@ -69,11 +77,12 @@ class GroupMembership:
                 messages.JoinGroupRequestProtocol(name=self._protocol, metadata=subscription)
             ],
         )
-        joined = await self.call(join, self._rebalance_timeout_ms)
+        # A new member is turned away once, with the id under which it is to come back (KIP-394).
+        joined = await self.call(join, [Code.MEMBER_ID_REQUIRED], self._rebalance_timeout_ms)
         self.member_id = joined.member_id or self.member_id
-        self.check(joined.error_code)
+        check(joined.error_code)
         self._heard_ms = self._clock.monotonic_ms()
-        shares = await assign({m.member_id: bytes(m.metadata) for m in joined.members})
+        assignments = await assign({m.member_id: bytes(m.metadata) for m in joined.members})
         sync = messages.SyncGroupRequest(
             group_id=self._group,
             generation_id=joined.generation_id,
@@ -81,26 +90,28 @@ class GroupMembership:
             protocol_type=self._protocol_type,
             protocol_name=self._protocol,
             assignments=[
-                messages.SyncGroupRequestAssignment(member_id=member, assignment=share)
-                for member, share in shares.items()
+                messages.SyncGroupRequestAssignment(member_id=member, assignment=assignment)
+                for member, assignment in assignments.items()
             ],
         )
-        synced = await self.call(sync, self._rebalance_timeout_ms)
-        self.check(synced.error_code)
+        synced = await self.call(sync, wait_ms=self._rebalance_timeout_ms)
         self._heard_ms = self._clock.monotonic_ms()
         return joined.generation_id, synced.assignment
 
     async def heartbeat(
         self, generation: int, is_outdated: Callable[[], Awaitable[bool]] | None = None
     ) -> None:
-        """Send heartbeats. Returns when the group rebalances, or `is_outdated` holds after one."""
+        """Send heartbeats, and return when it is time to join again.
+
+        That is when the group rebalances, the session has lapsed, or `is_outdated` says so.
+        """
         request = messages.HeartbeatRequest(
             group_id=self._group, generation_id=generation, member_id=self.member_id
         )
         while not self.lapsed:
             await asyncio.sleep(min(self._session_timeout_ms / 6, 3000) / 1000)
             try:
-                self.check((await self.call(request)).error_code)
+                await self.call(request)
                 self._heard_ms = self._clock.monotonic_ms()
                 if is_outdated and await is_outdated():
                     return
@@ -109,7 +120,7 @@ class GroupMembership:
                     return
 
     async def leave(self) -> None:
-        """If the coordinator does not hear of it, the session runs out."""
+        """Leave the group. If the coordinator does not hear of it, the session runs out instead."""
         if member_id := self.member_id:
             self.member_id = ""
             members = [messages.MemberIdentity(member_id=member_id)]
@@ -119,19 +130,13 @@ class GroupMembership:
             with suppress(OSError, KafkaError):
                 await self.call(request)
 
-    async def call(self, request: Request[M], wait_ms: int = 0) -> M:
-        """One attempt at the group's coordinator. Hand the response's codes to `check`."""
-        address = self._coordinator or await self._cluster.find_coordinator(self._group, GROUP)
-        self._coordinator = address
+    async def call(
+        self, request: Request[M], tolerated: Collection[int] = (), wait_ms: int = 0
+    ) -> M:
+        """Make one attempt at the coordinator. If it no longer knows this member, drop the id."""
         try:
-            return await self._cluster.call_at(address, request, wait_ms)
-        except OSError:
-            self._coordinator = None
+            return await self._coordinator.call_once(request, tolerated, wait_ms)
+        except KafkaError as error:
+            if error.code == Code.UNKNOWN_MEMBER_ID:
+                self.member_id = ""
             raise
-
-    def check(self, code: int) -> None:
-        if code in MOVED:
-            self._coordinator = None
-        elif code == Code.UNKNOWN_MEMBER_ID:
-            self.member_id = ""
-        check(code)

@@ -10,13 +10,16 @@ is believed only once the brokers have kept to it for a while.
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from client.network.errors import DeletedError, check, is_retriable
+from client.network.errors import DeletedError, check_response, is_retriable
 from client.network.link import DEFAULT_TIMEOUT_MS, BrokerLink
+from client.network.login import Security
+from common.backoff import SLOW_MS, Backoff
 from host import Host
 from host.network import Address
 from protocol.errors import Code, KafkaError
+from protocol.messages.find_coordinator import FindCoordinatorRequest
 from protocol.messages.metadata import (
     MetadataRequest,
     MetadataRequestTopic,
@@ -27,12 +30,8 @@ from protocol.messages.metadata import (
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID, M, Request
 
-if TYPE_CHECKING:
-    from client.network.login import Security
-
 T = TypeVar("T")
 
-RETRY_MS = 100
 METADATA_MAX_AGE_MS = 5000
 MAX_LAG_MS = 10_000  # how long brokers are expected to go on giving outdated metadata
 
@@ -53,7 +52,7 @@ class ClusterClient:
         *,
         request_timeout_ms: int = DEFAULT_TIMEOUT_MS,
         create_topics: bool = False,
-        security: "Security | None" = None,
+        security: Security | None = None,
     ) -> None:
         """With `create_topics`, `partition_count` lets the brokers create a topic never seen."""
         if not bootstrap:
@@ -73,6 +72,8 @@ class ClusterClient:
         # Since when the brokers have left out a known partition, or given it a lower epoch.
         self._doubted_ms: dict[TopicPartition, int] = {}
         self._learned_ms = self._renewed_ms = host.clock.monotonic_ms()
+        self._backoff = Backoff()
+        self._failed_ms = 0
         self._renewal: asyncio.Task[None] | None = None
         self._links: dict[tuple[Address, str], BrokerLink] = {}
         self._turn = host.random.randrange(len(bootstrap))
@@ -170,12 +171,11 @@ class ClusterClient:
         return await self._links[key].call(request, self.request_timeout_ms + wait_ms)
 
     async def find_coordinator(self, key: str, key_type: int) -> Address:
-        from protocol.messages.find_coordinator import FindCoordinatorRequest
-
+        """Make one attempt to find the broker in charge of a group or of a transactional id."""
         request = FindCoordinatorRequest(key=key, key_type=key_type, coordinator_keys=[key])
         response = await self.call_any(request)
+        check_response(response)
         found = response.coordinators[0] if response.coordinators else response
-        check(found.error_code, found.error_message)
         return Address(found.host, found.port)
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], timeout_ms: int) -> T:
@@ -191,11 +191,13 @@ class ClusterClient:
 
     async def recover(self) -> None:
         """What to do between a passing error and the next attempt."""
-        await asyncio.sleep(RETRY_MS / 1000)
-        try:
+        now_ms = self.host.clock.monotonic_ms()
+        if now_ms - self._failed_ms > SLOW_MS:  # all went well for a while, so this is a new outage
+            self._backoff.reset()
+        self._failed_ms = now_ms
+        await self._backoff.wait()
+        with suppress(OSError):  # the next attempt then fails too, and another broker is asked
             await self.refresh()
-        except OSError:
-            return  # the next attempt fails too, and another broker is asked
 
     def close(self) -> None:
         for link in self._links.values():

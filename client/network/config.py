@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from client.network.cluster import ClusterClient
 from client.network.link import DEFAULT_TIMEOUT_MS
+from client.network.login import Sasl, Security
 from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
 from common.settings import ConfigError, choice, integer, items, string, suggestion
 from host import Host
 from host.network import Address
-
-if TYPE_CHECKING:
-    from client.network.login import Security
 
 _SERVER = re.compile(r"(?:[\w-]+://)?(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
 
@@ -56,7 +53,7 @@ def open_cluster(
     )
 
 
-def read_security(host: Host, config: ClientConfig) -> "Security | None":
+def read_security(host: Host, config: ClientConfig) -> Security | None:
     """None for PLAINTEXT, which then need not load what a login takes."""
     protocol = config.security_protocol
     for name, value in config.given.items():
@@ -70,8 +67,6 @@ def read_security(host: Host, config: ClientConfig) -> "Security | None":
             raise ConfigError(f"{name} is set, but security.protocol is not")
     if protocol == "PLAINTEXT":
         return None
-    from client.network.login import Sasl, Security
-
     network = TlsConfig(config.given).for_calling(host) if "SSL" in protocol else host.network
     if "SASL" not in protocol:
         return Security(network, None)

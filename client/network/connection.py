@@ -3,8 +3,9 @@
 import asyncio
 import struct
 from collections import deque
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+from client.network.login import LoginError, Security
 from common.settings import MAX_INT
 from host import Host
 from host.network import Address, Channel, TlsError
@@ -13,9 +14,6 @@ from protocol.errors import Code, KafkaError, WireError
 from protocol.frames import BufferPool, FrameReader, skip_tags
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.wire import M, Request
-
-if TYPE_CHECKING:
-    from client.network.login import Security
 
 _HEADER = struct.Struct(">ihhih")  # size, key, version, correlation id, length of the client id
 _INT32 = struct.Struct(">i")
@@ -53,7 +51,7 @@ class ClientConnection:
         address: Address,
         client_id: str,
         pool: BufferPool | None = None,
-        security: "Security | None" = None,
+        security: Security | None = None,
     ) -> Self:
         """Connect and log in. Raises OSError, or LoginError for what would only fail again."""
         self = cls(client_id, pool)
@@ -65,8 +63,6 @@ class ClientConnection:
         except BaseException as error:
             self.close()
             if isinstance(error, TlsError):
-                from client.network.login import LoginError
-
                 raise LoginError(address, f"TLS has failed: {error}") from None
             raise
         return self

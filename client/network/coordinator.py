@@ -1,17 +1,25 @@
-"""The broker in charge of a group or of a transactional id, followed as it moves."""
+"""Sends requests to the coordinator of a group or a transactional id, and follows it as it moves.
 
-import asyncio
-from collections.abc import Callable, Iterable, Iterator
+Any broker says which one is the coordinator, in its answer to FindCoordinator.
+"""
 
-from client.network.cluster import RETRY_MS, ClusterClient
+from collections.abc import Collection
+
+from client.network.cluster import ClusterClient
+from client.network.errors import check_response
+from common.backoff import Backoff
 from host.network import Address
 from protocol.errors import Code, KafkaError
-from protocol.messages.groups.group_offsets import OffsetCommitResponse, TxnOffsetCommitResponse
 from protocol.wire import M, Request
 
-GROUP, TRANSACTION = 0, 1
+GROUP, TRANSACTION = 0, 1  # the kinds of key that have a coordinator
 
-MOVED = (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE)
+_MOVED = (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE)
+
+# A transaction cannot begin until the markers of the one before it are written. That usually takes
+# a few milliseconds, and the usual back-off would slow down a producer that commits often.
+_MARKERS_PAUSE_MS = 10
+_MARKERS_ATTEMPTS = 20
 
 
 class CoordinatorClient:
@@ -22,31 +30,36 @@ class CoordinatorClient:
         self._timeout_ms = timeout_ms
         self._address: Address | None = None
 
-    async def call(self, request: Request[M], codes: Callable[[M], Iterable[int]]) -> M:
-        """Repeat a request until none of its response's `codes` is an error.
+    async def call(self, request: Request[M], tolerated: Collection[int] = ()) -> M:
+        """Repeat a request until its response has no errors but the `tolerated` ones.
 
-        Raises KafkaError or OSError, at once if the error will not pass and else after the timeout.
+        Raises KafkaError or OSError: at once if a retry is futile, and otherwise after the timeout.
         """
-        return await self._cluster.retry(lambda: self._attempt(request, codes), self._timeout_ms)
 
-    async def _attempt(self, request: Request[M], codes: Callable[[M], Iterable[int]]) -> M:
-        address = self._address or await self._cluster.find_coordinator(self._key, self._key_type)
-        self._address = None
-        for pause_ms in (*range(1, 15), RETRY_MS):
-            response = await self._cluster.call_at(address, request)
-            # A partition that was not attempted only points at another that has the cause.
-            errors = [c for c in codes(response) if c and c != Code.OPERATION_NOT_ATTEMPTED]
-            if Code.CONCURRENT_TRANSACTIONS not in errors:
-                break
-            await asyncio.sleep(pause_ms / 1000)  # the last transaction's markers are on their way
-        else:
+        async def attempt() -> M:
+            backoff = Backoff(_MARKERS_PAUSE_MS)
+            while backoff.failures < _MARKERS_ATTEMPTS:
+                try:
+                    return await self.call_once(request, tolerated)
+                except KafkaError as error:
+                    if error.code != Code.CONCURRENT_TRANSACTIONS:
+                        raise
+                await backoff.wait()
             raise KafkaError(Code.REQUEST_TIMED_OUT, "The previous transaction has not ended.")
-        if not any(code in MOVED for code in errors):
-            self._address = address
-        if errors:
-            raise KafkaError(errors[0])
+
+        return await self._cluster.retry(attempt, self._timeout_ms)
+
+    async def call_once(
+        self, request: Request[M], tolerated: Collection[int] = (), wait_ms: int = 0
+    ) -> M:
+        """Make one attempt. If the coordinator is silent or has moved, the next one looks it up."""
+        if not self._address:
+            self._address = await self._cluster.find_coordinator(self._key, self._key_type)
+        try:
+            response = await self._cluster.call_at(self._address, request, wait_ms)
+            check_response(response, tolerated)
+        except BaseException as error:
+            if not isinstance(error, KafkaError) or error.code in _MOVED:
+                self._address = None
+            raise
         return response
-
-
-def commit_codes(response: OffsetCommitResponse | TxnOffsetCommitResponse) -> Iterator[int]:
-    return (result.error_code for topic in response.topics for result in topic.partitions)

@@ -1,16 +1,14 @@
 """A lasting way to one broker: it connects on demand, and again after a failure."""
 
 import asyncio
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from client.network.connection import ClientConnection
+from client.network.login import Security
 from host import Host
 from host.network import Address
 from protocol.frames import BufferPool
 from protocol.wire import M, Request
-
-if TYPE_CHECKING:
-    from client.network.login import Security
 
 DEFAULT_TIMEOUT_MS = 30_000
 
@@ -29,7 +27,7 @@ class BrokerLink:
         address: Address,
         client_id: str,
         pool: BufferPool | None = None,
-        security: "Security | None" = None,
+        security: Security | None = None,
     ) -> None:
         self._host = host
         self._address = address

@@ -4,6 +4,7 @@ What is done for each record is left to `map` and its kin, which is about a sixt
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, repeat, takewhile
 from operator import add, sub
@@ -35,6 +36,31 @@ def encode_content(key: bytes | None, value: bytes | None, headers: Headers = ()
 @lru_cache(maxsize=1 << 12)
 def _attributes_and_time(delta_ms: int) -> bytes:
     return b"\0" + signed(wrap(delta_ms))
+
+
+@dataclass(slots=True, eq=False)
+class WholeBatch:
+    """A batch whose records are encoded and compressed already, by us or by another producer."""
+
+    header: Header
+    payload: bytes | memoryview  # all that follows the header
+
+    def __len__(self) -> int:
+        return self.header.count_
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.payload)
+
+    def seal(self, producer_id: int, epoch: int, sequence: int, transactional: bool) -> bytearray:
+        """The batch as this producer sends it: the same records under a header of its own."""
+        old = self.header
+        attributes = old.codec | (TRANSACTIONAL if transactional else 0)
+        extent = old.last_offset_delta, old.base_timestamp, old.max_timestamp
+        own = Header(
+            0, 0, -1, MAGIC, 0, attributes, *extent, producer_id, epoch, sequence, len(self)
+        )
+        return assemble(own, self.payload)
 
 
 class BatchBuilder:
@@ -77,7 +103,7 @@ class BatchBuilder:
         second.fill(self._timestamps, self._contents, middle, self.size_bytes)
         return first, second
 
-    def finish(self, codec: int) -> tuple[Header, bytes | memoryview]:
+    def finish(self, codec: int) -> WholeBatch:
         """The header, without length, checksum or producer, and the compressed records."""
         timestamps, contents, count = self._timestamps, self._contents, len(self)
         first, last = timestamps[0], max(timestamps)
@@ -87,20 +113,4 @@ class BatchBuilder:
         parts[0::3] = map(_varint, map(add, map(len, places), map(len, contents)))
         parts[1::3], parts[2::3] = places, contents
         header = Header(0, 0, -1, MAGIC, 0, codec, count - 1, first, last, -1, -1, -1, count)
-        return header, memoryview(compression.compress(codec, b"".join(parts)))
-
-
-def seal(
-    header: Header,
-    payload: bytes | memoryview,
-    producer_id: int,
-    epoch: int,
-    sequence: int,
-    transactional: bool,
-) -> bytearray:
-    """A batch as this producer sends it, whoever wrote its records."""
-    attributes = header.codec | (TRANSACTIONAL if transactional else 0)
-    own = Header(
-        0, 0, -1, MAGIC, 0, attributes, *header[6:9], producer_id, epoch, sequence, header.count_
-    )
-    return assemble(own, payload)
+        return WholeBatch(header, memoryview(compression.compress(codec, b"".join(parts))))

@@ -21,7 +21,7 @@ from connect.mirror.naming import checkpoints_topic
 from connect.mirror.offset_map import PAGE_RUNS
 from connect.mirror.problem_log import ProblemLog, explain
 from connect.mirror.store import OffsetMapStore
-from connect.mirror.topics import TopicSync, ensure, led_offsets
+from connect.mirror.topics import LEADERLESS, TopicSync, ensure
 from host import Clock
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
@@ -135,7 +135,7 @@ class GroupOffsetSync:
                     found.setdefault(group, {})[translation[0]] = committed, translation[1]
         # Below the start of the log, auto.offset.reset would decide, and might skip to the end.
         copies = {copy: None for translated in found.values() for copy in translated}
-        starts = await led_offsets(self._target, copies, EARLIEST)
+        starts = await self._target.list_offsets(copies, EARLIEST, skipped=LEADERLESS)
         return {
             group: {
                 copy: (up, max(down, starts[copy]))

@@ -175,6 +175,22 @@ class Draft:
             self._run = Run(source, target, length)
         self.head.position, self.head.end = source + length, target + length
 
+    def move_to(self, position: int) -> None:
+        """Read on at this offset of the source. The records before it need no copy, or have one."""
+        self.head.position = position
+
+    def note_epochs(self, epochs: Epochs) -> None:
+        self.head.epochs = epochs
+
+    def note_topic_ids(self, source_id: bytes, target_id: bytes) -> None:
+        """A topic that had no id gets one when its cluster is upgraded to Kafka 2.8."""
+        self.head.source_id, self.head.target_id = source_id, target_id
+
+    def truncate_copy(self, lost_from: int, page: Page) -> None:
+        """Copy again what the target has lost from an offset on, given the page of that offset."""
+        self.rewind(page.source_after(lost_from))
+        self.head.floor, self.head.end = min(self.head.floor, lost_from), lost_from
+
     def rewind(self, position: int) -> None:
         """Forget the source's offsets from `position` on: they are to be copied again."""
         self._close_run()

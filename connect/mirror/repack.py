@@ -9,12 +9,13 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
 
 from crc32c import crc32c
 
+from client.consumer import leader_epochs
 from client.consumer.batches import BatchIterator
-from client.producer.batch_builder import BatchBuilder
+from client.consumer.leader_epochs import Epochs
+from client.producer.batch_builder import BatchBuilder, WholeBatch
 from protocol.errors import WireError
 from protocol.messages.fetch import FetchPartitionData
 from protocol.records.batch import (
@@ -38,12 +39,11 @@ _SINGLE = struct.Struct(">qi5sI6sq")
 _COUNT_POSITION = HEADER_BYTES - 4
 
 
-class TargetBatch(NamedTuple):
-    """One batch for the target, and its records' offsets on the source as (first, count)."""
+@dataclass(slots=True, eq=False)
+class TargetBatch(WholeBatch):
+    """One batch for the target, and where its records were on the source."""
 
-    header: Header
-    payload: bytes | memoryview
-    spans: Sequence[Sequence[int]]
+    spans: Sequence[Sequence[int]]  # runs of offsets, each as its first offset and its length
 
 
 class BatchPacker:
@@ -91,25 +91,28 @@ class BatchPacker:
 
     def _flush(self) -> None:
         if self._spans:
-            self._batches.append(TargetBatch(*self._builder.finish(self._codec), self._spans))
+            whole = self._builder.finish(self._codec)
+            self._batches.append(TargetBatch(whole.header, whole.payload, self._spans))
             self._builder, self._spans = BatchBuilder(), []
 
 
 @dataclass(slots=True)
 class Repacked:
     position: int  # on the source, after the pieces and whatever was left out
+    epochs: Epochs  # the source's leader epochs up to there
     fetched: FetchPartitionData | None = None
     batches: list[TargetBatch] = field(default_factory=list)
-    epochs: dict[int, int] = field(default_factory=dict)  # where each leader epoch was first seen
     damage: WireError | None = None  # what stands at `position`
 
 
-def repack(fetched: FetchPartitionData, position: int, limit_bytes: int) -> Repacked:
-    result, packer = Repacked(position, fetched), BatchPacker(limit_bytes)
-    walk, raw = BatchIterator(fetched), b""
-    tiny_bytes = min(_TINY_BYTES, len(walk.data))  # a lone batch is left as it is
+def repack(
+    fetched: FetchPartitionData, position: int, limit_bytes: int, epochs: Epochs = ()
+) -> Repacked:
+    result, packer = Repacked(position, epochs, fetched), BatchPacker(limit_bytes)
+    stored, raw, last_epoch = BatchIterator(fetched), b"", None
+    tiny_bytes = min(_TINY_BYTES, len(stored.data))  # a lone batch is left as it is
     try:
-        for header, batch, visible in walk:
+        for header, batch, visible in stored:
             first, count, size_bytes = header.base_offset, header.count_, len(batch)
             end = first + header.last_offset_delta + 1
             if end <= result.position:
@@ -123,12 +126,14 @@ def repack(fetched: FetchPartitionData, position: int, limit_bytes: int) -> Repa
                 for offset, timestamp, content in _open(header, batch, result.position):
                     packer.add(offset, timestamp, content, codec)
                 if count == 1 and tiny and not header.attributes:
-                    raw = raw or bytes(walk.data)
-                    walk.position, timestamps, contents = _singles(raw, walk.position, header)
+                    raw = raw or bytes(stored.data)
+                    after, timestamps, contents = _singles(raw, stored.position, header)
+                    stored.skip_to(after)
                     packer.add_run(end, timestamps, contents)
                     end += len(contents)
-            if header.leader_epoch not in result.epochs:
-                result.epochs[header.leader_epoch] = max(first, result.position)
+            if header.leader_epoch != last_epoch:
+                last_epoch, start = header.leader_epoch, max(first, result.position)
+                result.epochs = leader_epochs.extended(result.epochs, last_epoch, start)
             result.position = end
     except WireError as damage:
         result.damage = damage

@@ -12,6 +12,7 @@ from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
 from client.network.errors import is_retriable
 from client.producer.producer import Producer
+from common.backoff import SLOW_MS, Backoff
 from common.settings import ConfigError
 from connect.mirror import formats
 from connect.mirror.config import Flow, MirrorConfig, period_ms
@@ -28,7 +29,6 @@ from protocol.messages.log_offsets import EARLIEST, LATEST
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 1
 _STOP_STEP_S = 5
 
 
@@ -121,6 +121,7 @@ class Mirror:
         admin = Admin(asking, RETRY_TIMEOUT_MS)
         producer = Producer(writing, delivery_timeout_ms=RETRY_TIMEOUT_MS)
         problems = ProblemLog(f"{flow}: heartbeats", clock)
+        backoff = Backoff(SLOW_MS)
         while True:
             try:
                 replicas = flow.settings.heartbeat_replicas
@@ -129,10 +130,11 @@ class Mirror:
                     beat = formats.heartbeat(flow.source, flow.target, clock.now_ms())
                     await (await producer.send_all(HEARTBEATS, [beat]))
                     problems.over()
+                    backoff.reset()
                     await asyncio.sleep(every_ms / 1000)
             except (OSError, KafkaError) as error:
                 problems.report(explain(error))
-                await asyncio.sleep(_RETRY_S)
+                await backoff.wait()
 
 
 @dataclass
@@ -194,7 +196,7 @@ class _RunningFlow:
 
     async def _shut_down(self, copying: asyncio.Task[None]) -> None:
         """Commit what has been written, then carry the groups' latest offsets over."""
-        self.copier.is_stopping = True
+        self.copier.stop()
         if not self.copier.has_started:
             return
         await asyncio.wait([copying], timeout=_STOP_STEP_S)

@@ -7,21 +7,19 @@ after its own, from a transaction that merely timed out.
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
+from functools import partial
 
 from client.admin.admin import Admin
-from client.consumer.batches import fetch_request, stored_batches
+from client.consumer.batches import BatchIterator, fetch_once
 from client.consumer.consumer import Consumer
 from client.network.cluster import ClusterClient
-from client.network.errors import check
 from client.producer.batch_builder import encode_content
 from client.producer.producer import Producer
 from connect.mirror.offset_map import Draft, Head, Page, PartitionOffsetMap
 from connect.mirror.repack import BatchPacker
-from connect.mirror.writer import Load, Writer
 from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.fetch import FetchPartition
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 from protocol.records.record import BatchRecord, read_records
@@ -87,25 +85,25 @@ class OffsetMapStore:
         self.maps, self._pages = maps, {}
 
     async def write(
-        self, writer: Writer, drafts: Iterable[tuple[TopicPartition, Draft]]
+        self, producer: Producer, drafts: Mapping[TopicPartition, Draft]
     ) -> list[BatchRecord]:
         """Add the drafts to the open transaction. Once it commits, `apply` the result."""
         records: list[BatchRecord] = []
         packer = BatchPacker(_BATCH_BYTES)
         now_ms = self._cluster.host.clock.now_ms()
-        for (topic, index), draft in drafts:
+        for (topic, index), draft in drafts.items():
             for start, value in draft.take_entries():
                 key = _KEY.pack(index, _HEAD if start is None else start) + topic.encode()
                 records.append(BatchRecord(len(records), now_ms, key, value))
                 packer.add(records[-1].offset, now_ms, encode_content(key, value))
-        load = Load(self._entries, packer.finish())
-        await writer.write([load])
-        if load.refusal:
-            raise KafkaError(load.refusal.code, f"{self.topic} refuses the map: {load.refusal}")
+        batches = packer.finish()
+        sent = (await producer.send_batches({self._entries: batches}))[self._entries]
+        if sent.refusal:
+            raise KafkaError(sent.refusal.code, f"{self.topic} refuses the map: {sent.refusal}")
         places = (
             base + index
-            for base, batch in zip(load.offsets, load.batches, strict=True)
-            for index in range(batch.header.count_)
+            for base, batch in zip(sent.offsets, batches, strict=True)
+            for index in range(len(batch))
         )
         return [r._replace(offset=place) for r, place in zip(records, places, strict=True)]
 
@@ -126,14 +124,10 @@ class OffsetMapStore:
         return found
 
     async def _read(self, place: int) -> Page:
-        leader, _ = self._cluster.leader(self._entries)
-        wanted = FetchPartition(partition=0, fetch_offset=place, partition_max_bytes=_BATCH_BYTES)
-        topic = self.topic, self._cluster.topics[self.topic].topic_id
-        response = await self._cluster.call(leader, fetch_request([(topic, wanted)], False, 0))
-        check(response.error_code)
-        [fetched] = response.responses[0].partitions
-        check(fetched.error_code)
-        for _, batch, _ in stored_batches(fetched):
+        call = partial(self._cluster.call, self._cluster.leader(self._entries)[0])
+        topic_id = self._cluster.topics[self.topic].topic_id
+        fetched = await fetch_once(call, self._entries, topic_id, place, _BATCH_BYTES, False)
+        for _, batch, _ in BatchIterator(fetched):
             for record in read_records(batch):
                 if record.offset == place and record.value:
                     return Page.decode(record.value)

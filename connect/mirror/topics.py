@@ -5,13 +5,14 @@ A topic that cannot be copied is reported and tried again, and holds up no other
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from client.admin.admin import SET_ON_TOPIC, Admin
 from client.network.cluster import MAX_LAG_MS, same_topic
 from client.network.errors import is_retriable
+from common.backoff import SLOW_MS, Backoff
 from connect.mirror.config import Flow, matches, period_ms
 from connect.mirror.naming import copy_name, is_withheld, way_back
 from connect.mirror.problem_log import ProblemLog, explain
@@ -23,9 +24,11 @@ from protocol.wire import NO_UUID
 
 log = logging.getLogger(__name__)
 
-_PAUSE_MS = 200
+# For `list_offsets`, so that a partition without a leader holds up no other.
+LEADERLESS = (Code.LEADER_NOT_AVAILABLE,)
+
+_LEAST_INTERVAL_MS = 200  # between two rounds, however often `sync_soon` is called
 _REPLICAS = 3
-_RETRY_MS = 1000
 _LIMIT = "max.message.bytes"
 _RETENTION = ("retention.ms", "retention.bytes", "cleanup.policy")
 _KEEP_TIMESTAMPS = {"message.timestamp.type": "CreateTime"}  # whatever the target's default
@@ -67,21 +70,6 @@ async def ensure(
         raise KafkaError(error.code, f"Cannot create {name}: {error}") from None
 
 
-async def led_offsets(
-    admin: Admin, names: Collection[TopicPartition], timestamp: int
-) -> dict[TopicPartition, int]:
-    """Like `list_offsets`, but a partition without a leader is left out and not waited for."""
-    if not names:
-        return {}
-    leaderless = {
-        (topic, partition.partition_index)
-        for topic, known in (await admin.list_topics()).items()
-        for partition in known.partitions
-        if partition.leader_id < 0
-    }
-    return await admin.list_offsets([name for name in names if name not in leaderless], timestamp)
-
-
 class TopicSync:
     def __init__(
         self, flow: Flow, flows: Sequence[Flow], source: Admin, target: Admin, clock: Clock
@@ -89,7 +77,7 @@ class TopicSync:
         self.routes: dict[
             str, tuple[TopicRoute, int]
         ] = {}  # with partitions; replaced, never changed
-        self.changed = asyncio.Event()  # set it to have another look soon
+        self._is_due = asyncio.Event()
         self._flow = flow
         self._flows = flows
         self._settings = flow.settings
@@ -110,18 +98,26 @@ class TopicSync:
     async def run(self) -> None:
         periods = self._refresh_ms, self._sync_ms
         usual_ms = min((period for period in periods if period), default=60_000)
+        backoff = Backoff(SLOW_MS)
         while True:
-            self.changed.clear()
+            self._is_due.clear()
             try:
                 await self._sync()
                 self._problems.over()
+                backoff.reset()
                 wait_ms = usual_ms
             except (OSError, KafkaError) as error:
                 self._problems.report(explain(error))
-                wait_ms = _RETRY_MS
-            await asyncio.sleep(min(wait_ms, _PAUSE_MS) / 1000)
+                wait_ms = backoff.next_ms()
+            await asyncio.sleep(min(wait_ms, _LEAST_INTERVAL_MS) / 1000)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.changed.wait(), max(0, wait_ms - _PAUSE_MS) / 1000)
+                await asyncio.wait_for(
+                    self._is_due.wait(), max(0, wait_ms - _LEAST_INTERVAL_MS) / 1000
+                )
+
+    def sync_soon(self) -> None:
+        """Start the next round early, since something suggests that a topic has changed."""
+        self._is_due.set()
 
     async def partitions(self) -> list[TopicPartition]:
         """All that the flow should copy, as the source lists them now."""
@@ -206,11 +202,11 @@ class TopicSync:
         count = len(original.partitions)
         if not copy:
             await self._create(topic, name, count)
-            self.changed.set()
+            self.sync_soon()
         elif len(copy.partitions) < count:
             try:
                 await self._target.grow_topic(name, count)
-                self.changed.set()
+                self.sync_soon()
             except KafkaError as error:
                 self._refusals.report(f"cannot give {name} {count} partitions: {explain(error)}")
 

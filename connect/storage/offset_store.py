@@ -6,11 +6,9 @@ from typing import Any, TypeAlias
 
 from client.admin.admin import Admin, Committed
 from client.network.cluster import ClusterClient
-from client.network.coordinator import GROUP, CoordinatorClient
 from client.table import Table, Value, compact
 from common.settings import MAX_INT, MAX_LONG
-from protocol.messages.groups import group_offsets
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 
 Entries: TypeAlias = Sequence[tuple[Value, Value | None]]  # partitions and their offsets
 
@@ -57,7 +55,6 @@ class SourceOffsetStore:
 class SinkOffsetStore:
     def __init__(self, cluster: ClusterClient, group: str) -> None:
         self._admin = Admin(cluster, _TIMEOUT_MS)
-        self._coordinator = CoordinatorClient(cluster, group, GROUP, _TIMEOUT_MS)
         self._group = group
 
     async def read(self) -> Entries:
@@ -83,22 +80,7 @@ class SinkOffsetStore:
             await self._admin.commit_offsets(self._group, moved)
         stored = await self._admin.fetch_offsets(self._group)
         if removed := [name for name in wanted if name not in moved and name in stored]:
-            await self._delete(removed)
-
-    async def _delete(self, names: Sequence[TopicPartition]) -> None:
-        items = by_topic(
-            (t, group_offsets.OffsetDeleteRequestPartition(partition_index=i)) for t, i in names
-        )
-        request = group_offsets.OffsetDeleteRequest(
-            group_id=self._group,
-            topics=[
-                group_offsets.OffsetDeleteRequestTopic(name=t, partitions=each) for t, each in items
-            ],
-        )
-        await self._coordinator.call(
-            request,
-            lambda r: [r.error_code, *(p.error_code for t in r.topics for p in t.partitions)],
-        )
+            await self._admin.delete_offsets(self._group, removed)
 
 
 def _partition(given: Value) -> TopicPartition:

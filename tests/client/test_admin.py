@@ -54,7 +54,7 @@ async def test_a_groups_offsets_can_be_set_until_it_has_members(cluster, topic):
     member = GroupConsumer(cluster, topic, [topic])
     while not member.positions:
         await member.poll(50)
-    assert (await admin.describe_group(topic)).group_state == "Stable"
+    assert (await admin.describe_group(topic)).state == "Stable"
     with pytest.raises(KafkaError) as refusal:
         await admin.commit_offsets(topic, offsets)
     assert refusal.value.code == Code.UNKNOWN_MEMBER_ID

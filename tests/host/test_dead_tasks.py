@@ -15,9 +15,10 @@ from tests.harness.waiting import eventually
 # The command, with a bug in the task that sends a producer's records.
 BUGGY = """
 import sys
-from client.producer.producer import Producer
+from client.producer.sender import Sender
 from klamm.__main__ import main
-Producer._prepare = lambda self: 1 / 0
+assert Sender._prepare
+Sender._prepare = lambda self: 1 / 0
 sys.exit(main())
 """
 

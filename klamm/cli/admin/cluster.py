@@ -5,13 +5,12 @@ right, and after `timeout_ms` on one that may come back, and says which address 
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from client.admin.admin import Admin
 from client.network.cluster import ClusterClient
 from client.network.config import ClientConfig, read_security
-from client.network.errors import check
 from host import Host
 from host.network import Address
 from klamm.cli.admin.failures import (
@@ -22,7 +21,6 @@ from klamm.cli.admin.failures import (
     missing,
     reason,
 )
-from klamm.cli.admin.options import Selection
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import (
     MetadataRequest,
@@ -34,14 +32,14 @@ from protocol.messages.metadata import (
 from protocol.names import TopicPartition
 from protocol.wire import M, Request
 
-if TYPE_CHECKING:
-    from client.admin.admin import Admin
-
 _SAME_OUTAGE_MS = 2000  # failures that are further apart are not counted together
 
 
-class Outcome(Protocol):
-    error_code: int
+class Selection(NamedTuple):
+    """A topic that the user has named, perhaps with some of its partitions."""
+
+    topic: str
+    partitions: list[int] | None = None  # None for all
 
 
 def is_awaited(topic: MetadataResponseTopic) -> bool:
@@ -59,15 +57,10 @@ class CommandClient(ClusterClient):
             security=read_security(host, config),
         )
         self.timeout_ms = timeout_ms
+        self.admin = Admin(self, timeout_ms)
         self.reached = self._bootstrap[0]  # where questions go that any broker can answer
         self._answered: set[Address] = set()
         self._outages: dict[Address | None, tuple[int, int]] = {}  # first and latest failure
-
-    @cached_property
-    def admin(self) -> "Admin":
-        from client.admin.admin import Admin  # with five families of messages, which few verbs need
-
-        return Admin(self, self.timeout_ms)
 
     async def connect(self) -> MetadataResponse:
         self.reached, response = await self._first_answer(self._bootstrap)
@@ -111,37 +104,18 @@ class CommandClient(ClusterClient):
         self._outages.pop(address, None)
         return response
 
-    async def ask(
-        self,
-        request: Request[M],
-        outcomes: Callable[[M], Iterable[Outcome]],
-        *,
-        to: Callable[[], int] | None = None,
-        tolerated: Collection[int] = (),
-    ) -> M:
-        """Repeat a request while its errors may pass. `to` names a broker, if it matters which."""
-
-        async def attempt() -> M:
-            response = await (self.call(to(), request) if to else self.call_any(request))
-            for outcome in outcomes(response):
-                if outcome.error_code not in tolerated:
-                    check(outcome.error_code, getattr(outcome, "error_message", None))
-            return response
-
-        return await self.retry(attempt, self.timeout_ms)
-
-    def controller(self) -> int:
-        if self.controller_id < 0:
-            raise KafkaError(Code.NOT_CONTROLLER, "The cluster has no controller.")
-        return self.controller_id
-
     async def describe(self, names: Sequence[str] = ()) -> dict[str, MetadataResponseTopic]:
         """These topics, which must exist, or else all. In order of name."""
         wanted = [MetadataRequestTopic(name=name) for name in dict.fromkeys(names)]
         request = MetadataRequest(topics=wanted or None, allow_auto_topic_creation=False)
-        response = await self.ask(
-            request, lambda r: [t for t in r.topics if names and is_awaited(t)]
-        )
+
+        async def attempt() -> MetadataResponse:
+            response = await self.call_any(request)
+            if names and any(map(is_awaited, response.topics)):
+                raise KafkaError(Code.LEADER_NOT_AVAILABLE)
+            return response
+
+        response = await self.retry(attempt, self.timeout_ms)
         topics = {topic.name or "": topic for topic in response.topics if not is_awaited(topic)}
         for name, topic in topics.items():
             if topic.error_code in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC_EXCEPTION):

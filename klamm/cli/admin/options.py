@@ -4,14 +4,12 @@ import math
 import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from common.settings import MAX_INT
+from klamm.cli.admin.cluster import CommandClient, Selection
 
-if TYPE_CHECKING:
-    from klamm.cli.admin.cluster import CommandClient
-
-Work: TypeAlias = Callable[["CommandClient", Namespace], Awaitable[None]]
+Work: TypeAlias = Callable[[CommandClient, Namespace], Awaitable[None]]
 
 DEFAULT_SERVER = "localhost:9092"
 MAX_NAME_BYTES = 32_767  # of a string on the wire
@@ -98,11 +96,6 @@ def pair(text: str) -> tuple[str, str]:
     if not equals or not key.strip():
         raise ArgumentTypeError("expected name=value")  # the text may be part of a secret
     return key.strip(), value.strip()
-
-
-class Selection(NamedTuple):
-    topic: str
-    partitions: list[int] | None = None  # None for all
 
 
 def selection(text: str) -> Selection:

@@ -4,12 +4,13 @@ import shutil
 import sys
 from contextlib import suppress
 
-from client.admin.reassignments import Moves, log_sizes
+from client.admin.reassignments import Moves
 from klamm.cli.admin import output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError
 from protocol.errors import KafkaError
-from protocol.names import TopicPartition
+from protocol.messages.admin.log_admin import DescribableLogDirTopic, DescribeLogDirsRequest
+from protocol.names import TopicPartition, by_topic
 
 _BAR_CELLS = 30
 
@@ -47,10 +48,21 @@ class ReassignmentProgress:
         sizes: dict[int, dict[TopicPartition, int]] = {broker: {} for broker in involved}
         for broker in involved:
             with suppress(OSError, KafkaError, CommandError):
-                sizes[broker] = await log_sizes(self._brokers, broker, moves)
+                sizes[broker] = await self._log_sizes(broker, moves)
         lacking = 0
         for name, each in moves.items():
             full = max(sizes[broker].get(name, 0) for broker in each.replicas)
             self._needed[name] = full * len(each.adding_replicas)
             lacking += sum(full - sizes[b].get(name, 0) for b in each.adding_replicas)
         return lacking
+
+    async def _log_sizes(self, broker_id: int, moves: Moves) -> dict[TopicPartition, int]:
+        """The bytes that one broker holds of the partitions that are being moved."""
+        wanted = [DescribableLogDirTopic(topic=t, partitions=p) for t, p in by_topic(moves)]
+        response = await self._brokers.call(broker_id, DescribeLogDirsRequest(topics=wanted))
+        return {
+            TopicPartition(topic.name, each.partition_index): each.partition_size
+            for directory in response.results
+            for topic in directory.topics
+            for each in topic.partitions
+        }

@@ -48,8 +48,7 @@ async def remove_throttle(brokers: CommandClient, names: Collection[TopicPartiti
     """Whether any of these partitions was throttled."""
     lists = await _read(brokers, {name.topic for name in names})
     if settled := await _large(brokers, lists):
-        moves = await brokers.retry(lambda: list_moves(brokers), brokers.timeout_ms)
-        settled -= {name.topic for name in moves}
+        settled -= {name.topic for name in await list_moves(brokers.admin)}
     changed = {}
     for topic, indexes in by_topic(names):
         ours = set(map(str, indexes)) | ({"*"} if topic in settled else set())

@@ -8,8 +8,9 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from client.consumer.consumer import Consumer, list_offset
+from client.consumer.consumer import Consumer
 from client.consumer.group_consumer import GroupConsumer
+from client.consumer.offsets import list_offset
 from client.network.errors import check
 from client.producer.producer import Producer
 from protocol.errors import Code, KafkaError

@@ -170,7 +170,6 @@ def test_a_command_loads_nothing_of_the_broker(nowhere):
     packages = {line.rpartition("| ")[2].strip().partition(".")[0] for line in report.splitlines()}
     assert "client" in packages
     assert packages.isdisjoint({"broker", "controller", "storage", "kazoo", "zstandard", "lz4"})
-    assert "client.network.login" not in report
 
 
 def test_an_unknown_command_gets_a_suggestion():

@@ -145,7 +145,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
     found = []
     for wanted in _wanted(args, MATCH):
         request = _as(acls.DescribeAclsRequest, wanted)
-        for each in (await brokers.ask(request, lambda response: [response])).resources:
+        for each in (await brokers.admin.call(request)).resources:
             pattern = each.resource_type, each.resource_name, each.pattern_type
             found += [
                 _Acl(*pattern, acl.principal, acl.host, acl.operation, acl.permission_type)
@@ -164,7 +164,7 @@ async def _add(brokers: CommandClient, args: Namespace) -> None:
         if lacking:
             raise CommandError(f"Say {what}.", ExitStatus.USAGE)
     request = acls.CreateAclsRequest(creations=[_as(acls.AclCreation, acl) for acl in new])
-    await brokers.ask(request, lambda response: response.results)
+    await brokers.admin.call(request)
     _show(args, new)
 
 
@@ -172,10 +172,8 @@ async def _remove(brokers: CommandClient, args: Namespace) -> None:
     wanted = _wanted(args)
     if wanted[0].permission == wanted[0].resource == ANY:
         raise CommandError("Name a principal or a resource whose ACLs are to go.", ExitStatus.USAGE)
-    response = await brokers.ask(
-        acls.DeleteAclsRequest(filters=[_as(acls.DeleteAclsFilter, acl) for acl in wanted]),
-        lambda r: [*r.filter_results, *(a for f in r.filter_results for a in f.matching_acls)],
-    )
+    request = acls.DeleteAclsRequest(filters=[_as(acls.DeleteAclsFilter, acl) for acl in wanted])
+    response = await brokers.admin.call(request)
     removed = [
         _Acl(
             acl.resource_type,

@@ -2,12 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
+from client.admin.reassignments import elect_leaders
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError, ExitStatus
 from protocol.errors import Code
-from protocol.messages.admin.leadership import ElectLeadersRequest, ElectLeadersTopic
-from protocol.names import by_topic
 
 _NOT_POSSIBLE: dict[int, str] = {
     Code.PREFERRED_LEADER_NOT_AVAILABLE: "its first replica is not in sync",
@@ -33,29 +32,11 @@ async def _elect(brokers: CommandClient, args: Namespace) -> None:
     if args.unclean and not args.topics and not args.all:
         problem = "--unclean can lose records, so name the topics, or add --all for every one."
         raise CommandError(problem, ExitStatus.USAGE)
-    request = ElectLeadersRequest(
-        election_type=args.unclean,
-        topic_partitions=[
-            ElectLeadersTopic(topic=topic, partitions=indexes)
-            for topic, indexes in by_topic(await brokers.select(args.topics))
-        ],
-        timeout_ms=brokers.timeout_ms,
-    )
-    response = await brokers.ask(
-        request,
-        lambda r: [r, *(each for t in r.replica_election_results for each in t.partition_result)],
-        to=brokers.controller,
-        tolerated=[Code.ELECTION_NOT_NEEDED, *_NOT_POSSIBLE],
-    )
-    results = sorted(
-        (topic.topic, each.partition_id, each.error_code)
-        for topic in response.replica_election_results
-        for each in topic.partition_result
-        if each.error_code != Code.ELECTION_NOT_NEEDED
-    )
+    names = await brokers.select(args.topics)
+    codes = await elect_leaders(brokers.admin, names, args.unclean, _NOT_POSSIBLE)
     rows = [
         {"topic": topic, "partition": index, "elected": not code, "cause": _NOT_POSSIBLE.get(code)}
-        for topic, index, code in results
+        for (topic, index), code in sorted(codes.items())
     ]
     output.table(args, rows, "No partition needs an election.")
     if failed := sum(not row["elected"] for row in rows):

@@ -1,20 +1,20 @@
 """`klamm groups`, for groups of either protocol."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Collection
 from datetime import datetime
 
 from client.admin.admin import Committed
-from client.admin.group_descriptions import GroupDescription, describe_group
-from client.network.coordinator import GROUP, CoordinatorClient
+from client.admin.group_descriptions import GroupDescription
 from common.settings import MAX_LONG
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError, missing
 from protocol.errors import Code
-from protocol.messages.groups.group_admin import DeleteGroupsRequest
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
+
+# A partition that is offline or deleted must not hide the lag of the others.
+_UNREADABLE = (Code.LEADER_NOT_AVAILABLE, Code.UNKNOWN_TOPIC_OR_PARTITION)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -78,7 +78,7 @@ async def _described(brokers: CommandClient, names: list[str]) -> dict[str, Grou
     """These groups, which must exist, or else all."""
     groups = {}
     for name in names or sorted(await brokers.admin.list_groups()):
-        if group := await describe_group(brokers, name, brokers.timeout_ms):
+        if group := await brokers.admin.describe_group(name):
             groups[name] = group
         elif names:
             raise missing("Group", name)
@@ -91,7 +91,7 @@ async def _lag(brokers: CommandClient, args: Namespace) -> None:
         committed = await brokers.admin.fetch_offsets(name)
         readers = {partition: each for each in group.members for partition in each.partitions}
         partitions = sorted({*committed, *readers})
-        ends = await brokers.admin.list_offsets(await _led(brokers, partitions), LATEST)
+        ends = await brokers.admin.list_offsets(partitions, LATEST, skipped=_UNREADABLE)
         for partition in partitions:
             offset = committed[partition].offset if partition in committed else None
             end, reader = ends.get(partition), readers.get(partition)
@@ -108,19 +108,6 @@ async def _lag(brokers: CommandClient, args: Namespace) -> None:
                 }
             )
     output.table(args, rows, "There are no offsets and no assigned partitions.")
-
-
-async def _led(brokers: CommandClient, names: Collection[TopicPartition]) -> list[TopicPartition]:
-    """Those that have a leader. An offline partition must not hide the lag of the others."""
-    topics = {name.topic for name in names}
-    await brokers.retry(lambda: brokers.refresh(topics), brokers.timeout_ms)
-    led = {
-        (topic, each.partition_index)
-        for topic in topics
-        for each in brokers.topics[topic].partitions
-        if each.leader_id >= 0
-    }
-    return [name for name in names if name in led]
 
 
 async def _members(brokers: CommandClient, args: Namespace) -> None:
@@ -149,7 +136,7 @@ def _require_empty(name: str, group: GroupDescription | None) -> None:
 
 
 async def _reset(brokers: CommandClient, args: Namespace) -> None:
-    group = await describe_group(brokers, args.group, brokers.timeout_ms)
+    group = await brokers.admin.describe_group(args.group)
     if not group and not args.topic:
         raise missing("Group", args.group)
     if args.execute:
@@ -198,8 +185,5 @@ async def _delete(brokers: CommandClient, args: Namespace) -> None:
     for name, group in groups.items():
         _require_empty(name, group)
     for name in groups:
-        await CoordinatorClient(brokers, name, GROUP, brokers.timeout_ms).call(
-            DeleteGroupsRequest(groups_names=[name]),
-            lambda r: {r.results[0].error_code} - {Code.GROUP_ID_NOT_FOUND},
-        )
+        await brokers.admin.delete_group(name)
         output.done(args, f"Deleted group {name}.", group=name, deleted=True)

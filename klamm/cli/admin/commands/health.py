@@ -9,6 +9,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from common.backoff import Backoff
 from host.network import Address
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient, is_awaited
@@ -18,8 +19,6 @@ from protocol.errors import Code, KafkaError
 from protocol.extensions import TASKS_ENDPOINT_TYPE
 from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, MetadataResponse
 from protocol.names import TopicPartition
-
-_PAUSE_S = 0.1
 
 
 @dataclass
@@ -51,11 +50,12 @@ async def _health(brokers: CommandClient, args: Namespace) -> None:
     if args.local and (args.in_sync or args.brokers > 1):
         raise CommandError("--local goes with neither --brokers nor --in-sync.", ExitStatus.USAGE)
     deadline_ms = brokers.host.clock.monotonic_ms() + args.wait * 1000
+    backoff = Backoff()
     while (report := await _examine(brokers, args)).problems:
         denied = report.problems[0].status == ExitStatus.DENIED
         if denied or brokers.host.clock.monotonic_ms() >= deadline_ms:
             break
-        await asyncio.sleep(_PAUSE_S)
+        await backoff.wait()
     if args.json or not report.problems:
         verdict = {"healthy": not report.problems, "problems": list(map(str, report.problems))}
         output.done(args, report.summary, **verdict, **report.facts)
@@ -69,7 +69,8 @@ async def _health(brokers: CommandClient, args: Namespace) -> None:
 async def _examine(brokers: CommandClient, args: Namespace) -> _Report:
     try:
         await brokers.connect()
-        cluster = await brokers.ask(MetadataRequest(topics=None), lambda _: ())
+        everything = MetadataRequest(topics=None)
+        cluster = await brokers.retry(lambda: brokers.call_any(everything), brokers.timeout_ms)
     except (CommandError, KafkaError, OSError) as error:
         return _Report(problems=[as_failure(error)])
     awaited = [

@@ -12,10 +12,10 @@ from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from client.admin.admin import Admin
+from client.network.errors import TOO_LARGE
 from client.producer.producer import Outgoing, Producer
 from klamm.cli.admin import options, output, streams
-from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.cluster import CommandClient, Selection
 from klamm.cli.admin.commands.topics import wait_until_led
 from klamm.cli.admin.failures import CommandError, ExitStatus, explain, missing
 from protocol.errors import Code, KafkaError
@@ -100,7 +100,7 @@ async def _find_topic(brokers: CommandClient, args: Namespace) -> None:
         await _auto_create(brokers, args.topic)
         output.note(f"Created topic {args.topic}.")
     if args.partition is not None:
-        await brokers.select([options.Selection(args.topic, [args.partition])])
+        await brokers.select([Selection(args.topic, [args.partition])])
 
 
 async def _auto_create(brokers: CommandClient, topic: str) -> None:
@@ -108,7 +108,7 @@ async def _auto_create(brokers: CommandClient, topic: str) -> None:
     request = MetadataRequest(topics=[MetadataRequestTopic(name=topic)])
     [answer] = (await brokers.call_any(request)).topics
     if answer.error_code == Code.INVALID_TOPIC_EXCEPTION:
-        await Admin(brokers).create_topic(topic)  # whose refusal, unlike Metadata's, has a reason
+        await brokers.admin.create_topic(topic)  # whose refusal, unlike Metadata's, has a reason
     elif answer.error_code not in (0, Code.LEADER_NOT_AVAILABLE):
         with suppress(KafkaError):
             await brokers.retry(lambda: brokers.partition_count(topic), _CREATION_MS)
@@ -213,7 +213,7 @@ async def _send(producer: Producer, topic: str, records: list[Outgoing]) -> None
     try:
         await (await producer.send_all(topic, records))
     except KafkaError as error:
-        if error.code in (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE):
+        if error.code in TOO_LARGE:
             raise CommandError(
                 f"A record, or --batch-size, is above the max.message.bytes of topic {topic!r}."
             ) from None

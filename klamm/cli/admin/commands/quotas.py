@@ -56,7 +56,7 @@ def _named(args: Namespace) -> dict[str, str]:
 
 async def _list(brokers: CommandClient, args: Namespace) -> None:
     named = _named(args)
-    response = await brokers.ask(quotas.DescribeClientQuotasRequest(components=[]), lambda r: [r])
+    response = await brokers.admin.call(quotas.DescribeClientQuotasRequest(components=[]))
     found = []
     for entry in response.entries or ():
         entity = {
@@ -94,4 +94,4 @@ async def _alter(brokers: CommandClient, args: Namespace, edits: list[quotas.Quo
     request = quotas.AlterClientQuotasRequest(
         entries=[quotas.AlterClientQuotasEntry(entity=entity, ops=edits)]
     )
-    await brokers.ask(request, lambda response: response.entries)
+    await brokers.admin.call(request)

@@ -5,18 +5,17 @@ Running the same plan again picks it up, and removes its throttle at the end.
 
 import asyncio
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
 
 from client.admin.reassignments import Moves, list_moves, move
 from klamm.cli.admin import options, output, plans, throttles
-from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.cluster import CommandClient, Selection
 from klamm.cli.admin.failures import CommandError, ExitStatus
 from klamm.cli.admin.plans import Plan
 from klamm.cli.admin.progress import ReassignmentProgress
 from protocol.errors import Code, KafkaError
-from protocol.names import TopicPartition, by_topic
+from protocol.names import by_topic
 
-_PAUSE_S = 0.25
+_POLL_S = 0.25
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,16 +45,12 @@ def _read_plan(args: Namespace) -> None:
 
 
 async def _moves(brokers: CommandClient, plan: Plan | None = None) -> Moves:
-    moves = await brokers.retry(lambda: list_moves(brokers), brokers.timeout_ms)
+    moves = await list_moves(brokers.admin)
     return {name: moves[name] for name in sorted(moves) if plan is None or name in plan}
 
 
-async def _move(brokers: CommandClient, targets: Mapping[TopicPartition, list[int] | None]) -> None:
-    await brokers.retry(lambda: move(brokers, targets), brokers.timeout_ms)
-
-
 async def _replicas(brokers: CommandClient, plan: Plan) -> Plan:
-    found = await brokers.select([options.Selection(*each) for each in by_topic(plan)])
+    found = await brokers.select([Selection(*each) for each in by_topic(plan)])
     return {name: list(found[name].replica_nodes) for name in plan}
 
 
@@ -88,7 +83,7 @@ async def _run(brokers: CommandClient, args: Namespace) -> None:
     try:
         if args.throttle and plan:
             await throttles.set_throttle(brokers, old, plan, args.throttle)
-        await _move(brokers, plan)
+        await move(brokers.admin, plan)
     except KafkaError:
         await throttles.remove_throttle(brokers, plan.keys() - (await _moves(brokers)).keys())
         raise
@@ -109,7 +104,7 @@ async def _watch(brokers: CommandClient, plan: Plan) -> None:
         try:
             while moves := await _moves(brokers, plan):
                 await progress.show(moves)
-                await asyncio.sleep(_PAUSE_S)
+                await asyncio.sleep(_POLL_S)
             await progress.show({})
         finally:
             progress.close()
@@ -147,7 +142,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
 async def _cancel(brokers: CommandClient, args: Namespace) -> None:
     """Partitions that have arrived stay where they are, and lose their throttle too."""
     moves = await _moves(brokers, args.plan)
-    await _move(brokers, dict.fromkeys(moves))
+    await move(brokers.admin, dict.fromkeys(moves))
     if await throttles.remove_throttle(
         brokers, await brokers.select() if args.plan is None else args.plan
     ):

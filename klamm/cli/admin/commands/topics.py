@@ -111,20 +111,12 @@ async def _grow(brokers: CommandClient, args: Namespace) -> None:
 
 async def _delete(brokers: CommandClient, args: Namespace) -> None:
     """All names are looked up first, so that a slip in one deletes nothing."""
-    from protocol.messages.admin.topics import DeleteTopicsRequest, DeleteTopicState
-
     present = {name: await _exists(brokers, name, args.if_exists) for name in args.topics}
     if internal := INTERNAL_TOPICS.intersection(present):
         raise KafkaError(Code.INVALID_REQUEST, f"The brokers cannot do without {min(internal)}.")
     for name, exists in present.items():
         if exists:
-            request = DeleteTopicsRequest(
-                topics=[DeleteTopicState(name=name)],
-                topic_names=[name],
-                timeout_ms=brokers.timeout_ms,
-            )
-            gone = [Code.UNKNOWN_TOPIC_OR_PARTITION]  # by an attempt whose answer was lost
-            await brokers.ask(request, lambda r: r.responses, to=brokers.controller, tolerated=gone)
+            await brokers.admin.delete_topic(name)
         sentence = f"Deleted topic {name}." if exists else f"Topic {name} does not exist."
         output.done(args, sentence, topic=name, deleted=exists)
 

@@ -1,7 +1,6 @@
 """`klamm transactions`: find the one that holds consumers up, and end it."""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
 from client.network.coordinator import TRANSACTION, CoordinatorClient
 from client.producer.transaction_manager import TransactionManager
@@ -29,8 +28,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
     states = ["Ongoing", "PrepareCommit", "PrepareAbort"] if args.open else []
     request = messages.ListTransactionsRequest(state_filters=states, producer_id_filters=[])
     found = {}
-    for broker_id in list(brokers.brokers):
-        response = await brokers.ask(request, lambda r: [r], to=partial(int, broker_id))
+    for broker_id, response in (await brokers.admin.call_all(request)).items():
         for each in response.transaction_states:
             found[each.transactional_id] = {
                 "id": each.transactional_id,
@@ -44,8 +42,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
 async def _described(brokers: CommandClient, name: str) -> messages.DescribedTransaction:
     try:
         response = await CoordinatorClient(brokers, name, TRANSACTION, brokers.timeout_ms).call(
-            messages.DescribeTransactionsRequest(transactional_ids=[name]),
-            lambda response: [response.transaction_states[0].error_code],
+            messages.DescribeTransactionsRequest(transactional_ids=[name])
         )
     except KafkaError as error:
         if error.code == Code.TRANSACTIONAL_ID_NOT_FOUND:
@@ -94,11 +91,8 @@ async def _producers_of(
     wanted = messages.DescribeProducersTopicRequest(
         name=name.topic, partition_indexes=[name.partition]
     )
-    response = await brokers.ask(
-        messages.DescribeProducersRequest(topics=[wanted]),
-        lambda response: response.topics[0].partitions,
-        to=lambda: brokers.leader(name)[0],
-    )
+    request = messages.DescribeProducersRequest(topics=[wanted])
+    response = await brokers.admin.call(request, lambda r: brokers.call(brokers.leader(name)[0], r))
     return sorted(response.topics[0].partitions[0].active_producers, key=lambda p: p.producer_id)
 
 

@@ -9,6 +9,7 @@ from klamm.cli import passwords
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import missing
+from protocol.errors import Code
 from protocol.messages.admin import scram
 from protocol.scram import HASHES, salted
 
@@ -34,7 +35,7 @@ def _ask_for_password(args: Namespace) -> None:
 async def _users(brokers: CommandClient) -> dict[str, scram.DescribeUserScramCredentialsResult]:
     # Null would mean all too, but Kafka 3.9 then fails to answer a client that it denies.
     request = scram.DescribeUserScramCredentialsRequest(users=[])
-    response = await brokers.ask(request, lambda response: [response])
+    response = await brokers.admin.call(request, tolerated=[Code.RESOURCE_NOT_FOUND])
     return {each.user: each for each in response.results if each.credential_infos}
 
 
@@ -58,7 +59,8 @@ async def _set(brokers: CommandClient, args: Namespace) -> None:
                 salt=salt,
                 salted_password=salted(mechanism, args.password, salt, args.iterations),
             )
-            await _alter(brokers, scram.AlterUserScramCredentialsRequest(upsertions=[upsertion]))
+            request = scram.AlterUserScramCredentialsRequest(upsertions=[upsertion])
+            await brokers.admin.call_controller(request)
     sentence = f"Set the password of User:{args.user} for {' and '.join(args.mechanisms)}."
     output.done(args, sentence, user=args.user, mechanisms=args.mechanisms)
 
@@ -70,9 +72,6 @@ async def _delete(brokers: CommandClient, args: Namespace) -> None:
     for name in dict.fromkeys(args.users):
         for info in users[name].credential_infos:
             deletion = scram.ScramCredentialDeletion(name=name, mechanism=info.mechanism)
-            await _alter(brokers, scram.AlterUserScramCredentialsRequest(deletions=[deletion]))
+            request = scram.AlterUserScramCredentialsRequest(deletions=[deletion])
+            await brokers.admin.call_controller(request)
         output.done(args, f"Deleted User:{name}.", user=name, deleted=True)
-
-
-async def _alter(brokers: CommandClient, request: scram.AlterUserScramCredentialsRequest) -> None:
-    await brokers.ask(request, lambda response: response.results, to=brokers.controller)

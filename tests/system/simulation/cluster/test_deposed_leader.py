@@ -2,6 +2,7 @@
 
 from broker.cluster.registration import BrokerRegistration
 from client.producer.producer import Producer
+from client.producer.sender import Sender
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic
 from protocol.messages.log_offsets import (
@@ -27,11 +28,11 @@ from tests.harness.simulation.scenarios.stage import (
 
 
 async def believe(*_):
-    pass
+    return {}
 
 
 def believe_any_leader(monkeypatch):
-    monkeypatch.setattr(Producer, "_doubt_gaps", believe)
+    monkeypatch.setattr(Sender, "_explain_gaps", believe)
 
 
 async def outcome(producer, value):
@@ -84,7 +85,8 @@ async def test_a_gap_that_only_a_deposed_leader_sees_fails_no_write():
 @scenario((never_doubt, "OUT_OF_ORDER_SEQUENCE_NUMBER"))
 async def test_a_leader_that_is_out_of_touch_fails_no_trusting_producer():
     world, producer, _ = await misled_producer()
-    producer._doubt_gaps = believe
+    assert producer._sender._explain_gaps
+    producer._sender._explain_gaps = believe
     await check_the_next_write_succeeds(world, producer)
 
 
@@ -107,7 +109,7 @@ async def test_a_gap_that_the_true_leader_sees_fails_the_write_at_once():
     world, _ = await alone()
     producer = Producer(world.client("producer"))
     assert await outcome(producer, b"a") == 0
-    producer._backlog.lanes[NAME].sequence += 1
+    producer._accumulator.queue(NAME).sequence += 1
     began = world.loop.now
     assert await outcome(producer, b"b") == "OUT_OF_ORDER_SEQUENCE_NUMBER"
     assert world.loop.now - began < 1

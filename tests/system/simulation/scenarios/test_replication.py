@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from client.consumer.consumer import list_offset
+from client.consumer.offsets import list_offset
 from controller import topic_admin, unclean_recovery_manager
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code

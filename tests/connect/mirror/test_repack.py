@@ -2,7 +2,6 @@
 
 import pytest
 
-from client.producer.batch_builder import seal
 from connect.mirror.repack import repack
 from protocol.messages.fetch import FetchPartitionData
 from protocol.records import compression
@@ -25,10 +24,10 @@ def cut_of(data, position=0, limit_bytes=ROOMY):
 def arriving(result):
     """The records that the target would get, at the offsets that the map would give them."""
     found = []
-    for header, payload, spans in result.batches:
-        offsets = [first + step for first, count in spans for step in range(count)]
-        sent = list(read_records(seal(header, payload, 1, 0, 0, True)))
-        assert [record.offset for record in sent] == list(range(header.last_offset_delta + 1))
+    for batch in result.batches:
+        offsets = [first + step for first, count in batch.spans for step in range(count)]
+        sent = list(read_records(batch.seal(1, 0, 0, True)))
+        assert [record.offset for record in sent] == list(range(batch.header.last_offset_delta + 1))
         found += (r._replace(offset=offset) for r, offset in zip(sent, offsets, strict=True))
     return found
 
@@ -109,5 +108,5 @@ def test_a_run_of_one_record_batches_ends_at_damage_and_at_a_new_epoch():
         stamp(batch, offset, offset // 4)
     stored[7][-5] ^= 1
     result = cut_of(b"".join(stored))
-    assert (arriving(result), result.epochs) == (records(range(7)), {0: 0, 1: 4})
+    assert (arriving(result), result.epochs) == (records(range(7)), ((0, 0), (1, 4)))
     assert "offset 7 is damaged" in str(result.damage)
