@@ -1,4 +1,8 @@
-"""One worker process: wires its parts together, starts them in order, and stops them."""
+"""One worker process: wires its parts together, starts them in order, and stops them.
+
+The REST port opens first, so that /health can say that the worker is starting. Then the stores are
+read, the herder starts, and only then are requests served. Kafka's class is `Connect`.
+"""
 
 import logging
 import os
@@ -13,16 +17,16 @@ from common.settings import ConfigError, suggestion
 from connect import clients
 from connect.plugins.confinement import FileConfinement
 from connect.plugins.finder import PluginFinder
-from connect.rest.api import RestApi, explain
-from connect.rest.connectors import ConnectorsResource
-from connect.runtime.connector_config import ConfigValidation, WorkerEnvironment
-from connect.runtime.herder import DistributedHerder
-from connect.runtime.runner import WorkerServices, wait_for_brokers
-from connect.runtime.worker import Worker
+from connect.rest.api import RestApi, error_response
+from connect.runtime.connector_config import ConfigValidation
+from connect.runtime.distributed_herder import DistributedHerder
+from connect.runtime.herder import Herder
+from connect.runtime.services import WorkerEnvironment, WorkerServices
 from connect.runtime.worker_config import CONVERTERS, WorkerConfig
+from connect.runtime.worker_task import wait_for_brokers
 from connect.storage.config_store import ConfigStore
+from connect.storage.offset_store import FileTable
 from connect.storage.status_store import StatusStore
-from connect.storage.tables import FileTable
 from host import Host
 from host.http import HttpError
 from host.network import Address
@@ -31,69 +35,66 @@ from host.real.http.server import HttpServer
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_MS = 5000  # between two warnings that no broker answers
-_REPLICAS = 3
+_WARNING_INTERVAL_MS = 5000  # while no broker answers
+_REPLICAS = 3  # of a group's topics, if there are that many brokers
 
 
 class ConnectNode:
     def __init__(self, host: Host, config: WorkerConfig) -> None:
-        """Raises ConfigError."""
-        self.urls: list[str] = []
+        """Load the plug-ins, and check the properties. This and `start` raise ConfigError."""
+        self.urls: list[str] = []  # where the REST API listens
         self._host = host
         self._config = config
         self._access = HttpAccessPolicy(config.user or "", config.password)
         self._api = RestApi(self._access)
         self._servers: list[HttpServer] = []
-        self._running: Worker | DistributedHerder | None = None
+        self._herder: Herder | None = None
         for directory in config.directories:
             if not os.path.isdir(directory):
                 raise ConfigError(f"file.directories has {directory}, which is not a directory")
         plugins = PluginFinder(list(map(os.path.abspath, config.plugin_path)))
-        self._environment = WorkerEnvironment(
-            host, config, plugins, FileConfinement(config.directories)
-        )
+        confinement = FileConfinement(config.directories)
+        self._environment = WorkerEnvironment(host, config, plugins, confinement)
         self._check_defaults()
 
     async def start(self, files: Mapping[str, Mapping[str, str]]) -> None:
-        """`files` has connectors' configs, by the name of their file. Raises ConfigError."""
+        """Start, with the connectors in `files`, which has each file's config by its path."""
         host, config = self._host, self._config
         self._listen()
-        tables = [] if config.group else [Table(), self._offsets_file(), Table()]
-        admin = Admin(self._cluster("admin"), _PATIENCE_MS)
+        # A bad offsets file is reported at once, without waiting for the brokers.
+        file = FileTable(host.disk, config.offsets_file) if config.offsets_file else None
+        admin = Admin(self._cluster("admin"), _WARNING_INTERVAL_MS)
         cluster = await wait_for_brokers(admin.describe_cluster, "The worker")
-        configs, offsets, status = tables or await self._topics(len(cluster.brokers))
-        config_store = ConfigStore(configs)
-        status_store = StatusStore(status, config_store, self._worker_id(), host.new_uuid().hex())
-        services = WorkerServices(
-            **vars(self._environment),
-            config_store=config_store,
-            status_store=status_store,
-            offsets=offsets,
-        )
-        connectors = ConnectorsResource(services)
+        tables = [Table(), file, Table()] if file else await self._open_topics(len(cluster.brokers))
+        herder = self._make_herder(*tables)
         for path, given in files.items():
             try:
-                await connectors.add(given.get("name", "").strip(), given)
+                await herder.create(given.get("name", "").strip(), given)
             except HttpError as error:
                 if error.status != 409 or not config.group:  # a group remembers its connectors
                     raise ConfigError(f"{path}: {error}") from None
-        self._running = worker = Worker(services)
-        if config.group:
-            self._running = herder = DistributedHerder(self._cluster("group"), services, worker)
-            await herder.joined.wait()
-        else:
-            worker.assign(None)
-        self._api.open(services, connectors, cluster.cluster_id)
+        self._herder = herder
+        await herder.start()
+        self._api.open(herder, cluster.cluster_id)
 
     async def stop(self) -> None:
         for server in self._servers:
             server.close()
-        if self._running:
-            await self._running.stop()
+        if self._herder:
+            await self._herder.stop()
         await self._host.tasks.close()
 
+    def _make_herder(self, configs: Table, offsets: Table, statuses: Table) -> Herder:
+        config_store, incarnation = ConfigStore(configs), self._host.new_uuid().hex()
+        status_store = StatusStore(statuses, config_store, self._worker_id(), incarnation)
+        stores = {"config_store": config_store, "status_store": status_store, "offsets": offsets}
+        services = WorkerServices(**vars(self._environment) | stores)
+        if self._config.group:
+            return DistributedHerder(services, self._cluster("group"))
+        return Herder(services)
+
     def _check_defaults(self) -> None:
-        """What every connector would inherit."""
+        """Check the converters and the clients' properties, which every connector would inherit."""
         validation = ConfigValidation({}, self._environment)
         for name in self._config.given:
             if name.startswith(CONVERTERS) and name not in validation.options:
@@ -117,7 +118,7 @@ class ConnectNode:
                 server = HttpServer(
                     address,
                     self._api.handle,
-                    explain=explain,
+                    explain=error_response,
                     tls=tls,
                     max_body_bytes=self._config.max_body_bytes,
                     identifies_users=self._access.needs_user_ids,
@@ -147,23 +148,19 @@ class ConnectNode:
         return str(Address(config.advertised_host or host, config.advertised_port or port))
 
     def _cluster(self, purpose: str) -> ClusterClient:
-        """Each reader has its own connections, since a fetch holds one up."""
+        """Make new connections to the brokers. A waiting fetch would hold up shared ones."""
         return open_cluster(self._host, self._config.given, f"connect-{purpose}")
 
-    def _offsets_file(self) -> Table:
-        path = os.path.abspath(self._config.offsets_file or "")
-        return FileTable(self._host.disk, path, os.path.dirname(path))
-
-    async def _topics(self, brokers: int) -> list[Table]:
-        config, tables = self._config, []
+    async def _open_topics(self, brokers: int) -> list[Table]:
+        """Create and read a group's config topic, offset topic and status topic."""
+        config, tables = self._config, list[Table]()
         for topic, partitions, replicas, writer_id in (
             (config.config_topic, 1, config.config_replicas, f"connect-cluster-{config.group}"),
             (config.offset_topic, config.offset_partitions, config.offset_replicas, None),
             (config.status_topic, config.status_partitions, config.status_replicas, None),
         ):
             table = TopicTable(self._cluster("storage"), topic or "", writer_id)
-            await table.open(
-                partitions, replicas or min(_REPLICAS, brokers), "config.storage.topic"
-            )
+            replicas = replicas or min(_REPLICAS, brokers)
+            await table.open(partitions, replicas, "config.storage.topic")
             tables.append(table)
-        return [*tables]
+        return tables

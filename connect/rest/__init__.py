@@ -1,1 +1,1 @@
-"""Kafka Connect's REST API. Every call reads or changes the tables, so any worker can serve it."""
+"""Kafka Connect's REST API. A call only reads or changes the stores, so any worker can serve it."""

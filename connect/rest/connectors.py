@@ -1,269 +1,176 @@
-"""/connectors: their configs, states, tasks and topics."""
+"""/connectors: their configs, states, tasks and topics. Kafka's `ConnectorsResource`.
 
-import asyncio
-import logging
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+Each public method serves one route of `api.py`. It reads the request, leaves any change to the
+herder, and builds the response from the stores.
+"""
+
+import json
 from urllib.parse import quote
 
-from client.table import Changes, Value
-from common.settings import suggestion
-from connect.plugins.finder import kind_of
-from connect.rest.call import RestRequest, RestResponse, as_settings
-from connect.runtime.connector_config import ConfigValidation
-from connect.runtime.runner import WorkerServices
-from connect.runtime.task_thread import off_the_loop
-from connect.storage import config_store, status_store
-from connect.storage.config_store import WorkUnit
-from host.http import HttpError
-from klamm.connector import Connector
+from client.table import Value
+from common.rest import RestRequest, json_response
+from connect.runtime.herder import Herder
+from connect.storage.config_store import PAUSED, STARTED, STOPPED, WorkUnit
+from connect.storage.status_store import FAILED, RESTARTING
+from host.http import HttpError, HttpResponse
 
-log = logging.getLogger(__name__)
-
-_INITIAL = {
-    "RUNNING": config_store.STARTED,
-    "PAUSED": config_store.PAUSED,
-    "STOPPED": config_store.STOPPED,
-}
-_SETTLE_S = 3
-_GLANCE_S = 0.02
+_INITIAL_STATES = {"RUNNING": STARTED, "PAUSED": PAUSED, "STOPPED": STOPPED}
+_MAX_SETTINGS = 1000
 
 
-async def until(holds: Callable[[], object], limit_s: float) -> bool:
-    """Whether it came to hold in time."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(limit_s):
-            while not holds():
-                await asyncio.sleep(_GLANCE_S)
-    return bool(holds())
+def as_settings(given: object) -> dict[str, str]:
+    """Turn a config from a JSON body into names and texts. A null counts as absent."""
+    if not isinstance(given, dict) or len(given) > _MAX_SETTINGS:
+        raise HttpError(400, f"config must be an object with up to {_MAX_SETTINGS} settings.")
+    for name, value in given.items():
+        if isinstance(value, dict | list):
+            raise HttpError(400, f"{name}: expected a string, a number or a boolean.")
+    present = {name: value for name, value in given.items() if value is not None}
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in present.items()}
 
 
 class ConnectorsResource:
-    def __init__(self, services: WorkerServices) -> None:
-        self._services = services
-        self._config_store = services.config_store
-        self._status_store = services.status_store
+    def __init__(self, herder: Herder) -> None:
+        self._herder = herder
+        self._worker_config = herder.services.config
+        self._configs = herder.services.config_store
+        self._statuses = herder.services.status_store
 
-    async def names(self, call: RestRequest) -> RestResponse:
-        await self._sync()
-        if not (wanted := call.request.query.get("expand")):
-            return RestResponse(200, self._config_store.names())
+    async def names(self, request: RestRequest) -> HttpResponse:
+        await self._herder.sync()
+        if not (wanted := request.http.query.get("expand")):
+            return json_response(200, self._configs.names())
         views = {"status": self._status, "info": self._info}
-        kinds = {name: await self.kind(name) for name in self._config_store.names()}
-        return RestResponse(
-            200,
-            {
-                name: {key: view(name, kind) for key, view in views.items() if key in wanted}
-                for name, kind in kinds.items()
-                if name in self._config_store
-            },
-        )
+        types = {name: await self._herder.connector_type(name) for name in self._configs.names()}
+        expanded = {
+            name: {key: view(name, kind) for key, view in views.items() if key in wanted}
+            for name, kind in types.items()
+            if name in self._configs  # it may have been deleted while the types were looked up
+        }
+        return json_response(200, expanded)
 
-    async def create(self, call: RestRequest) -> RestResponse:
-        body = call.body()
+    async def create(self, request: RestRequest) -> HttpResponse:
+        body = request.body()
         for stray in body.keys() - {"name", "config", "initial_state"}:
             raise HttpError(400, f"{stray}: it belongs in config, beside which stands only name.")
         config = as_settings(body.get("config"))
         if not isinstance(name := body.get("name") or config.get("name", ""), str):
             raise HttpError(400, "name: expected a string.")
-        if not (target := _INITIAL.get(str(body.get("initial_state") or "RUNNING").upper())):
-            raise HttpError(400, f"initial_state: expected one of {', '.join(_INITIAL)}.")
-        await self.add(name.strip(), config, target)
+        if not (target := _INITIAL_STATES.get(str(body.get("initial_state") or "RUNNING").upper())):
+            raise HttpError(400, f"initial_state: expected one of {', '.join(_INITIAL_STATES)}.")
+        await self._herder.create(name.strip(), config, target)
         return await self._configured(name.strip(), created=True)
 
-    async def add(
-        self, name: str, given: Mapping[str, str], target: str = config_store.STARTED
-    ) -> None:
-        config = await self._validated(name, given)
+    async def put_config(self, request: RestRequest) -> HttpResponse:
+        name, config = request.name.strip(), as_settings(request.body())
+        return await self._configured(name, await self._herder.put_config(name, config))
 
-        def decide() -> Changes:
-            if name in self._config_store:
-                raise HttpError(409, f"Connector {name} already exists")
-            return {
-                **self._config_store.put_target_state(name, target),
-                **self._config_store.put_connector_config(name, config),
-            }
+    async def patch_config(self, request: RestRequest) -> HttpResponse:
+        """Change some settings. If another call changes the config meanwhile, begin again."""
+        name, patch = request.name, request.body()
+        while True:
+            before = self._configs.config(WorkUnit(await self._herder.existing(name)))
+            if await self._herder.replace_config(name, before, as_settings(before | patch)):
+                return await self._configured(name, created=False)
 
-        await self._config_store.table.change(decide)
+    async def delete(self, request: RestRequest) -> HttpResponse:
+        await self._herder.delete(request.name)
+        return json_response(204)
 
-    async def put_config(self, call: RestRequest) -> RestResponse:
-        name = call.name.strip()
-        config, created = await self._validated(name, as_settings(call.body())), False
+    async def info(self, request: RestRequest) -> HttpResponse:
+        name = await self._herder.existing(request.name)
+        return json_response(200, self._info(name, await self._herder.connector_type(name)))
 
-        def decide() -> Changes:
-            nonlocal created
-            created = name not in self._config_store
-            return self._config_store.put_connector_config(name, config)
+    async def config(self, request: RestRequest) -> HttpResponse:
+        name = await self._herder.existing(request.name)
+        return json_response(200, self._configs.config(WorkUnit(name)))
 
-        await self._config_store.table.change(decide)
-        return await self._configured(name, created)
+    async def status(self, request: RestRequest) -> HttpResponse:
+        name = await self._herder.existing(request.name)
+        return json_response(200, self._status(name, await self._herder.connector_type(name)))
 
-    async def patch_config(self, call: RestRequest) -> RestResponse:
-        patch = call.body()
-        while not await self._patch(await self.existing(call), patch):
-            pass
-        return await self._configured(call.name, created=False)
+    async def set_target_state(self, target: str, request: RestRequest) -> HttpResponse:
+        await self._herder.set_target_state(request.name, target)
+        return json_response(204 if target == STOPPED else 202)
 
-    async def _patch(self, name: str, patch: Value) -> bool:
-        """False if the config was changed by someone else while this was being validated."""
-        before, unchanged = self._config_store.config(WorkUnit(name)), False
-        config = await self._validated(name, as_settings(before | patch))
-
-        def decide() -> Changes:
-            nonlocal unchanged
-            unchanged = self._config_store.config(WorkUnit(name)) == before
-            return self._config_store.put_connector_config(name, config) if unchanged else {}
-
-        await self._config_store.table.change(decide)
-        return unchanged
-
-    async def delete(self, call: RestRequest) -> RestResponse:
-        await self._change(call.name, lambda: self._config_store.remove_connector(call.name))
-        await until(lambda: not self._status_store.has_running_tasks(call.name), _SETTLE_S)
-        await self._status_store.forget_topics(call.name)
-        return RestResponse(204)
-
-    async def info(self, call: RestRequest) -> RestResponse:
-        return RestResponse(200, self._info(await self.existing(call), await self.kind(call.name)))
-
-    async def config(self, call: RestRequest) -> RestResponse:
-        return RestResponse(200, self._config_store.config(WorkUnit(await self.existing(call))))
-
-    async def status(self, call: RestRequest) -> RestResponse:
-        return RestResponse(
-            200, self._status(await self.existing(call), await self.kind(call.name))
-        )
-
-    async def set_target_state(self, target: str, call: RestRequest) -> RestResponse:
-        await self._change(
-            call.name, lambda: self._config_store.put_target_state(call.name, target)
-        )
-        return RestResponse(204 if target == config_store.STOPPED else 202)
-
-    async def restart(self, call: RestRequest) -> RestResponse:
-        with_tasks, only_failed = call.flag("includeTasks"), call.flag("onlyFailed")
-        name, kind = await self.existing(call), await self.kind(call.name)
-        status = self._status(name, kind)
+    async def restart(self, request: RestRequest) -> HttpResponse:
+        """Restart a connector. With either flag of KIP-745, the response says what restarts."""
+        with_tasks, only_failed = request.flag("includeTasks"), request.flag("onlyFailed")
+        name = await self._herder.existing(request.name)
+        status = self._status(name, await self._herder.connector_type(name))
         shown = {WorkUnit(name): status["connector"]}
         if with_tasks:
             shown |= {WorkUnit(name, task["id"]): task for task in status["tasks"]}
-        units = [u for u in shown if not only_failed or shown[u]["state"] == status_store.FAILED]
-        await self._change(name, lambda: self._config_store.put_restart_requests(units))
+        units = [unit for unit in shown if not only_failed or shown[unit]["state"] == FAILED]
+        await self._herder.restart(name, units)
         if not with_tasks and not only_failed:
-            await self._settle(WorkUnit(name))
-            return RestResponse(204)
+            await self._herder.await_start(WorkUnit(name))
+            return json_response(204)
         for unit in units:
-            shown[unit]["state"] = status_store.RESTARTING
+            shown[unit]["state"] = RESTARTING
             shown[unit].pop("trace", None)
-        return RestResponse(202, status)
+        return json_response(202, status)
 
-    async def tasks(self, call: RestRequest) -> RestResponse:
-        units = self._config_store.tasks(await self.existing(call))
-        return RestResponse(
-            200, [{"id": u._asdict(), "config": self._config_store.config(u)} for u in units]
-        )
+    async def tasks(self, request: RestRequest) -> HttpResponse:
+        configs = (await self._task_configs(request)).items()
+        return json_response(200, [{"id": u._asdict(), "config": config} for u, config in configs])
 
-    async def tasks_config(self, call: RestRequest) -> RestResponse:
-        units = self._config_store.tasks(await self.existing(call))
-        return RestResponse(
-            200, {f"{u.connector}-{u.task}": self._config_store.config(u) for u in units}
-        )
+    async def tasks_config(self, request: RestRequest) -> HttpResponse:
+        configs = (await self._task_configs(request)).items()
+        return json_response(200, {f"{u.connector}-{u.task}": config for u, config in configs})
 
-    async def task_status(self, call: RestRequest) -> RestResponse:
-        return RestResponse(200, self._task_state(await self._task(call)))
+    async def task_status(self, request: RestRequest) -> HttpResponse:
+        return json_response(200, self._task_status(await self._task(request)))
 
-    async def restart_task(self, call: RestRequest) -> RestResponse:
-        unit = await self._task(call)
-        await self._change(call.name, lambda: self._config_store.put_restart_requests([unit]))
-        await self._settle(unit)
-        return RestResponse(204)
+    async def restart_task(self, request: RestRequest) -> HttpResponse:
+        unit = await self._task(request)
+        await self._herder.restart(request.name, [unit])
+        await self._herder.await_start(unit)
+        return json_response(204)
 
-    async def topics(self, call: RestRequest) -> RestResponse:
+    async def topics(self, request: RestRequest) -> HttpResponse:
         self._check_tracking()
-        topics = self._status_store.topics(await self.existing(call))
-        return RestResponse(200, {call.name: {"topics": sorted(topics.values())}})
+        topics = self._statuses.topics(await self._herder.existing(request.name))
+        return json_response(200, {request.name: {"topics": sorted(topics.values())}})
 
-    async def reset_topics(self, call: RestRequest) -> RestResponse:
+    async def reset_topics(self, request: RestRequest) -> HttpResponse:
         self._check_tracking()
-        if not self._services.config.resets_topics:
+        if not self._worker_config.resets_topics:
             raise HttpError(403, "The worker has topic.tracking.allow.reset=false.")
-        await self._status_store.forget_topics(await self.existing(call))
-        return RestResponse(202)
+        await self._statuses.forget_topics(await self._herder.existing(request.name))
+        return json_response(202)
 
-    async def existing(self, call: RestRequest) -> str:
-        """The connector's name, once the tables are up to date."""
-        await self._sync()
-        self._require(call.name)
-        return call.name
-
-    async def kind(self, name: str) -> str:
-        plugin = self._config_store.config(WorkUnit(name)).get("connector.class", "").strip()
-        find = self._services.plugins.find
-        try:
-            return kind_of(await off_the_loop(lambda: find(plugin, Connector))) or "unknown"
-        except ValueError:  # another worker has it
-            return "unknown"
-
-    async def _sync(self) -> None:
-        await self._config_store.table.sync()
-        await self._status_store.table.sync()
-
-    def _require(self, name: str) -> None:
-        if name not in self._config_store:
-            raise HttpError(404, f"Connector {name} not found")
-
-    async def _change(self, name: str, decide: Callable[[], Changes]) -> None:
-        def if_it_exists() -> Changes:
-            self._require(name)
-            return decide()
-
-        await self._config_store.table.change(if_it_exists)
-
-    async def _validated(self, name: str, given: Mapping[str, str]) -> dict[str, str]:
-        if given.get("name", name).strip() != name:
-            raise HttpError(400, f"name: the config says {given['name']!r}, but this is {name!r}.")
-        config = {**given, "name": name}
-        validation = await off_the_loop(lambda: ConfigValidation(config, self._services))
-        try:
-            validation.connector_config()
-        except ValueError as error:
-            raise HttpError(400, str(error)) from None
-        for key in validation.ignored()[:20]:
-            hint = suggestion(key, validation.options)
-            log.warning("Connector %r does not declare the setting %.200r.%s", name, key, hint)
-        return config
-
-    async def _configured(self, name: str, created: bool) -> RestResponse:
-        await self._settle(WorkUnit(name))
-        info = self._info(name, await self.kind(name))
+    async def _configured(self, name: str, created: bool) -> HttpResponse:
+        """Return the response to a new or changed config, once the connector has started."""
+        await self._herder.await_start(WorkUnit(name))
+        info = self._info(name, await self._herder.connector_type(name))
         if created:
-            return RestResponse(201, info, f"/connectors/{quote(name, safe='')}")
-        return RestResponse(200, info)
+            return json_response(201, info, {"Location": f"/connectors/{quote(name, safe='')}"})
+        return json_response(200, info)
 
-    async def _settle(self, unit: WorkUnit) -> None:
-        """Give a unit a moment to start, so that the answer and the next call can show it."""
-        waiting = (status_store.UNASSIGNED, status_store.RESTARTING)
-        await until(lambda: self._status_store.of(unit)["state"] not in waiting, _SETTLE_S)
+    async def _task_configs(self, request: RestRequest) -> dict[WorkUnit, dict[str, str]]:
+        units = self._configs.tasks(await self._herder.existing(request.name))
+        return {unit: self._configs.config(unit) for unit in units}
 
-    async def _task(self, call: RestRequest) -> WorkUnit:
-        for unit in self._config_store.tasks(await self.existing(call)):
-            if str(unit.task) == call.names[1]:
+    async def _task(self, request: RestRequest) -> WorkUnit:
+        for unit in self._configs.tasks(await self._herder.existing(request.name)):
+            if str(unit.task) == request.names[1]:
                 return unit
-        raise HttpError(404, f"Connector {call.name} has no task {call.names[1]}")
+        raise HttpError(404, f"Connector {request.name} has no task {request.names[1]}")
 
     def _info(self, name: str, kind: str) -> Value:
-        config = self._config_store.config(WorkUnit(name))
-        tasks = [unit._asdict() for unit in self._config_store.tasks(name)]
+        config = self._configs.config(WorkUnit(name))
+        tasks = [unit._asdict() for unit in self._configs.tasks(name)]
         return {"name": name, "config": config, "tasks": tasks, "type": kind}
 
     def _status(self, name: str, kind: str) -> Value:
-        state = self._status_store.of(WorkUnit(name))
-        tasks = list(map(self._task_state, self._config_store.tasks(name)))
-        return {"name": name, "connector": state, "tasks": tasks, "type": kind}
+        connector = self._statuses.status(WorkUnit(name))
+        tasks = list(map(self._task_status, self._configs.tasks(name)))
+        return {"name": name, "connector": connector, "tasks": tasks, "type": kind}
 
-    def _task_state(self, unit: WorkUnit) -> Value:
-        return {"id": unit.task, **self._status_store.of(unit)}
+    def _task_status(self, unit: WorkUnit) -> Value:
+        return {"id": unit.task, **self._statuses.status(unit)}
 
     def _check_tracking(self) -> None:
-        if not self._services.config.tracks_topics:
+        if not self._worker_config.tracks_topics:
             raise HttpError(403, "The worker has topic.tracking.enable=false.")

@@ -1,58 +1,62 @@
-"""/connectors/N/offsets: read them at any time, and change them while the connector is stopped."""
+"""/connectors/N/offsets: reads a connector's offsets, and alters a stopped one's (KIP-875)."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from client.network.config import open_cluster
+from common.rest import RestRequest, json_response
 from connect import clients
-from connect.rest.call import RestRequest, RestResponse
-from connect.rest.connectors import ConnectorsResource, until
-from connect.runtime.runner import WorkerServices
+from connect.runtime.herder import Herder
 from connect.storage.config_store import STOPPED, WorkUnit
-from connect.storage.offset_store import Entries, SinkOffsetStore, SourceOffsetStore, flat, group_of
-from host.http import HttpError
+from connect.storage.offset_store import (
+    Entries,
+    SinkOffsetStore,
+    SourceOffsetStore,
+    as_flat_object,
+    group_of,
+)
+from host.http import HttpError, HttpResponse
 
 _TASKS_END_S = 30
 
 
 class OffsetsResource:
-    def __init__(self, services: WorkerServices, connectors: ConnectorsResource) -> None:
-        self._services = services
-        self._connectors = connectors
+    def __init__(self, herder: Herder) -> None:
+        self._herder = herder
 
-    async def read(self, call: RestRequest) -> RestResponse:
-        async with self._store(await self._connectors.existing(call)) as store:
+    async def read(self, request: RestRequest) -> HttpResponse:
+        async with self._store(await self._herder.existing(request.name)) as store:
             entries = await store.read()
-        return RestResponse(200, {"offsets": [{"partition": p, "offset": o} for p, o in entries]})
+        return json_response(200, {"offsets": [{"partition": p, "offset": o} for p, o in entries]})
 
-    async def alter(self, call: RestRequest) -> RestResponse:
+    async def alter(self, request: RestRequest) -> HttpResponse:
         try:
-            entries = _entries(call.body().get("offsets"))
-            async with self._store(await self._stopped(call)) as store:
+            entries = _entries(request.body().get("offsets"))
+            async with self._store(await self._stopped(request)) as store:
                 await store.write(entries)
         except ValueError as error:
             raise HttpError(400, f"offsets: {error}.") from None
         message = "The offsets for this connector have been altered successfully"
-        return RestResponse(200, {"message": message})
+        return json_response(200, {"message": message})
 
-    async def reset(self, call: RestRequest) -> RestResponse:
-        async with self._store(await self._stopped(call)) as store:
+    async def reset(self, request: RestRequest) -> HttpResponse:
+        async with self._store(await self._stopped(request)) as store:
             await store.write([(partition, None) for partition, _ in await store.read()])
         message = "The offsets for this connector have been reset successfully"
-        return RestResponse(200, {"message": message})
+        return json_response(200, {"message": message})
 
-    async def _stopped(self, call: RestRequest) -> str:
-        """Tasks save their offsets as they end, which must not undo the change."""
-        name, services = await self._connectors.existing(call), self._services
-        if services.config_store.target(name) != STOPPED:
+    async def _stopped(self, request: RestRequest) -> str:
+        """Return the connector's name once its tasks have ended, since they save offsets then."""
+        name = await self._herder.existing(request.name)
+        if self._herder.services.config_store.target_state(name) != STOPPED:
             raise HttpError(400, "The connector must be STOPPED first: PUT its /stop.")
-        if not await until(lambda: not services.status_store.has_running_tasks(name), _TASKS_END_S):
+        if not await self._herder.await_tasks_ended(name, _TASKS_END_S):
             raise HttpError(409, "The connector's tasks are still stopping. Try again.")
         return name
 
     @asynccontextmanager
     async def _store(self, name: str) -> AsyncIterator[SourceOffsetStore | SinkOffsetStore]:
-        services, kind = self._services, await self._connectors.kind(name)
+        services, kind = self._herder.services, await self._herder.connector_type(name)
         if kind == "unknown":
             raise HttpError(400, "connector.class: this worker does not have that plug-in.")
         if kind == "source":
@@ -68,14 +72,15 @@ class OffsetsResource:
 
 
 def _entries(given: object) -> Entries:
+    """Check the `offsets` of a request's body. Raises ValueError."""
     if not isinstance(given, list) or not given or not all(isinstance(e, dict) for e in given):
         raise ValueError("Expected a list of one or more {partition, offset}")
     if not all("offset" in entry for entry in given):
         raise ValueError("Each entry needs an offset, or null to remove it")
     return [
         (
-            flat(entry.get("partition"), "A partition"),
-            None if entry["offset"] is None else flat(entry["offset"], "An offset"),
+            as_flat_object(entry.get("partition"), "A partition"),
+            None if entry["offset"] is None else as_flat_object(entry["offset"], "An offset"),
         )
         for entry in given
     ]

@@ -1,13 +1,18 @@
-"""/connector-plugins: what is installed, what options it has, and whether a config would do."""
+"""/connector-plugins: lists the plug-ins and their options, and validates a config.
+
+Kafka's class is `ConnectorPluginsResource`. The responses have all of Kafka's fields, including
+those that klamm has no use for, because user interfaces for Connect expect them.
+"""
 
 from client.table import Value
+from common.rest import RestRequest, json_response
 from common.settings import as_text
 from connect.plugins.finder import kind_of
-from connect.rest.call import RestRequest, RestResponse, as_settings
+from connect.rest.connectors import as_settings
 from connect.runtime.connector_config import ConfigValidation
-from connect.runtime.runner import WorkerServices
+from connect.runtime.herder import Herder
 from connect.runtime.task_thread import off_the_loop
-from host.http import HttpError
+from host.http import HttpError, HttpResponse
 from klamm.connector import Option, Plugin
 
 _TYPES: dict[object, str] = {int: "INT", float: "DOUBLE", bool: "BOOLEAN", list: "LIST"}
@@ -15,42 +20,46 @@ _HIDDEN = "[hidden]"
 
 
 class ConnectorPluginsResource:
-    def __init__(self, services: WorkerServices) -> None:
-        self._services = services
+    def __init__(self, herder: Herder) -> None:
+        self._herder = herder
+        self._plugins = herder.services.plugins
 
-    async def installed(self, call: RestRequest) -> RestResponse:
+    async def installed(self, request: RestRequest) -> HttpResponse:
         listed = [
             {"class": name, "type": kind_of(plugin), "version": str(plugin.version)}
-            for name, plugin in self._services.plugins.known.items()
+            for name, plugin in self._plugins.known.items()
         ]
-        if call.flag("connectorsOnly", default=True):
+        if request.flag("connectorsOnly", default=True):
             listed = [entry for entry in listed if entry["type"] in ("source", "sink")]
-        return RestResponse(200, listed)
+        return json_response(200, listed)
 
-    async def options(self, call: RestRequest) -> RestResponse:
-        options = (await self._find(call.name, 404)).options
-        return RestResponse(
+    async def options(self, request: RestRequest) -> HttpResponse:
+        options = (await self._find(request.name, 404)).options
+        return json_response(
             200, [_definition(o, None, order) for order, o in enumerate(options, 1)]
         )
 
-    async def validate(self, call: RestRequest) -> RestResponse:
-        config = {"connector.class": call.name} | as_settings(call.body())
-        if await self._find(call.name, 404) is not await self._find(config["connector.class"], 400):
-            raise HttpError(400, f"connector.class: it is not {call.name}, as the path says.")
-        validation = await off_the_loop(lambda: ConfigValidation(config, self._services))
+    async def validate(self, request: RestRequest) -> HttpResponse:
+        config = {"connector.class": request.name} | as_settings(request.body())
+        if await self._find(request.name, 404) is not await self._find(
+            config["connector.class"], 400
+        ):
+            raise HttpError(400, f"connector.class: it is not {request.name}, as the path says.")
+        validation = await self._herder.validate(config)
         configs = [
             {"definition": _definition(option, group, order), "value": _value(option, validation)}
             for order, (group, option) in enumerate(validation.options.values(), 1)
         ]
         groups = list(dict.fromkeys(group for group, _ in validation.options.values()))
         count = sum(map(len, validation.errors.values()))
-        return RestResponse(
-            200, {"name": call.name, "error_count": count, "groups": groups, "configs": configs}
+        return json_response(
+            200, {"name": request.name, "error_count": count, "groups": groups, "configs": configs}
         )
 
     async def _find(self, name: str, status: int) -> type[Plugin]:
+        """Return the class of this name, or raise an HttpError with `status`."""
         try:
-            return await off_the_loop(lambda: self._services.plugins.find(name.strip(), Plugin))
+            return await off_the_loop(lambda: self._plugins.find(name.strip(), Plugin))
         except ValueError as error:
             raise HttpError(status, f"connector.class: {name!r:.200} is invalid: {error}") from None
 

@@ -1,7 +1,8 @@
-"""From a connector's config, which is text, to the classes and the values that its tasks need.
+"""Validates a connector's config, and parses it. Kafka's `ConnectorConfig`.
 
-One walk serves validation, creation and every start. It notes each option that applies and each
-error under its full name, and yields a Plan if there was no error.
+A config is text, and names further classes (converters, transforms, predicates) that have options
+of their own. `ConfigValidation` walks through all of them, and notes every option and every error
+under its full name. The same walk serves the REST API's validation, creation and every start.
 """
 
 import re
@@ -15,10 +16,9 @@ from common.settings import MAX_INT, split, suggestion
 from connect import clients
 from connect.clients import under
 from connect.connectors.option_types import topic_name, topic_names
-from connect.plugins.confinement import FileConfinement
-from connect.plugins.finder import PluginFinder, kind_of
-from connect.runtime.worker_config import CONVERTERS, WorkerConfig
-from host import Host
+from connect.plugins.finder import kind_of
+from connect.runtime.services import WorkerEnvironment
+from connect.runtime.worker_config import CONVERTERS
 from klamm.connector import (
     ConfigError,
     Connector,
@@ -52,6 +52,7 @@ def _aliases(text: str) -> list[str]:
     return aliases
 
 
+# Every connector has these options, beside those that its class declares.
 _COMMON = (
     Option("name", _name, doc="The connector's name."),
     Option("tasks.max", int, 1, "The most tasks to run.", least=1, most=MAX_TASKS),
@@ -86,7 +87,9 @@ _BY_KIND = {
 
 @dataclass(frozen=True)
 class ConfiguredPlugin(Generic[P]):
-    setting: str  # the one that names its class
+    """A plug-in's class with its parsed options, from which each task makes its own instance."""
+
+    setting: str  # the setting that names the class, such as value.converter
     plugin: type[P]
     config: Mapping[str, Any]
 
@@ -95,6 +98,8 @@ class ConfiguredPlugin(Generic[P]):
 
 
 class TransformationStage(NamedTuple):
+    """A transform, and the predicate that limits it to some records (KIP-585)."""
+
     transform: ConfiguredPlugin[Transform]
     predicate: ConfiguredPlugin[Predicate] | None
     negate: bool
@@ -102,44 +107,36 @@ class TransformationStage(NamedTuple):
 
 @dataclass(frozen=True)
 class ConnectorConfig:
+    """A valid config: all that is needed to start a connector or one of its tasks."""
+
     connector: ConfiguredPlugin[Connector]
-    common: Mapping[str, Any]  # the options that the worker reads
+    common: Mapping[str, Any]  # the parsed options that the worker itself reads, by name
     converters: Sequence[ConfiguredPlugin[Converter]]  # for keys, values and headers
     stages: Sequence[TransformationStage]
 
 
-@dataclass(frozen=True)
-class WorkerEnvironment:
-    """What a config is judged by."""
-
-    host: Host
-    config: WorkerConfig
-    plugins: PluginFinder
-    confinement: FileConfinement
-
-
 class ConfigValidation:
-    """It imports and calls users' code, so make one off the loop."""
+    """The outcome of checking one config. That runs users' code, so make it off the loop."""
 
     def __init__(self, given: Mapping[str, str], environment: WorkerEnvironment) -> None:
         self.given = given
         self.options: dict[str, tuple[str, Option]] = {}  # by full name, each with its group
         self.errors: dict[str, list[str]] = {}
         self._environment = environment
-        self._worker = environment.config
+        self._worker_config = environment.config
         self._common = self._read("Common", "", _COMMON, given)
-        self.connector = self._part("Connector", Connector, "connector.class", "", given)
-        self._converters = [self._converter(name) for name in CONVERTERS]
-        self._stages = self._read_steps()
+        self.connector = self._read_plugin("Connector", Connector, "connector.class", "", given)
+        self._converters = [self._read_converter(name) for name in CONVERTERS]
+        self._stages = self._read_stages()
         if self.connector:
-            self._read_own_kind(kind_of(self.connector.plugin) or "")
+            self._read_source_or_sink(kind_of(self.connector.plugin) or "")
         for role in clients.OPTIONS:
-            self._read_client(role)
+            self._read_overrides(role)
         for name in filter(given.get, _NOT_BUILT):
             self._refuse(name, "klamm does not support it")
 
-    def connector_config(self) -> ConnectorConfig:
-        """Raises ValueError with every error."""
+    def parsed(self) -> ConnectorConfig:
+        """Return the parsed config, or raise a ValueError that lists every error."""
         if self.errors or not self.connector:
             problems = [f"{name}: {each}" for name, all_ in self.errors.items() for each in all_]
             raise ValueError(self.redact("\n".join(["The configuration is invalid.", *problems])))
@@ -148,14 +145,14 @@ class ConfigValidation:
         )
 
     def ignored(self) -> list[str]:
-        """Names that nobody reads, if the connector says what it reads."""
+        """Return the names that nothing reads. A connector without options may read any name."""
         if not self.connector or not self.connector.plugin.options:
             return []
         elsewhere = (NEW_TOPICS, *(f"{role}.override." for role in clients.OPTIONS))
         return [k for k in self.given if k not in self.options and not k.startswith(elsewhere)]
 
     def redact(self, text: str) -> str:
-        """Users' code and the libraries that it calls may put a secret in an exception."""
+        """Hide this config's secrets in `text`, since a plug-in may put them in an exception."""
         for name, value in sorted(self.given.items(), key=lambda item: -len(item[1])):
             declared = name in self.options and self.options[name][1].secret
             if (secret := value.strip()) and (declared or (_SECRET.search(name) and secret[3:])):
@@ -169,7 +166,7 @@ class ConfigValidation:
     def _read(
         self, group: str, prefix: str, options: Sequence[Option], given: Mapping[str, str]
     ) -> dict[str, Any]:
-        """An option that has an error is None."""
+        """Parse options whose names stand under `prefix`. One that has an error becomes None."""
         values: dict[str, Any] = {}
         for option in options:
             name = prefix + option.name
@@ -183,39 +180,39 @@ class ConfigValidation:
                 self._refuse(name, error.problem if isinstance(error, ConfigError) else str(error))
         return values
 
-    def _part(
+    def _read_plugin(
         self, group: str, base: Any, setting: str, prefix: str, given: Mapping[str, str]
     ) -> ConfiguredPlugin[Any] | None:
-        """`setting` names a class, whose options stand under `prefix`."""
+        """Find the class that `setting` names, and check its options, which are under `prefix`."""
         doc = f"The class of the {base.__name__.lower()}."
         naming = Option(setting, lambda name: self._environment.plugins.find(name, base), doc=doc)
         if not (plugin := self._read(group, "", [naming], given)[setting]):
             return None
         errors = len(self.errors)
         values = self._read(group, prefix, plugin.options, given)
-        part: ConfiguredPlugin[Any] = ConfiguredPlugin(
+        configured: ConfiguredPlugin[Any] = ConfiguredPlugin(
             setting, plugin, under(prefix, given) | values
         )
         try:
             if len(self.errors) == errors:
-                part.make().check()
+                configured.make().check()
         except ConfigError as error:
-            self._refuse(prefix + error.name, error.problem)
+            self._refuse(prefix + error.name if error.name else setting, error.problem)
         except Exception as error:
             self._refuse(setting, f"checking its options raised {error!r}")
-        return part
+        return configured
 
-    def _converter(self, name: str) -> ConfiguredPlugin[Converter] | None:
-        """The worker's settings for a converter hold only for the worker's class."""
+    def _read_converter(self, name: str) -> ConfiguredPlugin[Converter] | None:
+        """Read a converter. The worker's options apply unless the connector names its own class."""
         own = {key: value for key, value in self.given.items() if value.strip()}
-        given = own if name in own else self._worker.given | own
-        part = self._part("Converters", Converter, name, f"{name}.", given)
+        given = own if name in own else self._worker_config.given | own
+        configured = self._read_plugin("Converters", Converter, name, f"{name}.", given)
         self.options[name] = "Converters", replace(self.options[name][1], default=None)
-        return part
+        return configured
 
-    def _read_steps(self) -> list[TransformationStage]:
+    def _read_stages(self) -> list[TransformationStage]:
         predicates = {
-            alias: self._aliased("predicates", alias, Predicate, ())
+            alias: self._read_aliased("predicates", alias, Predicate, ())
             for alias in self._common["predicates"] or ()
         }
         guards = (
@@ -228,28 +225,32 @@ class ConfigValidation:
             name, negate = self._read(f"Transforms: {alias}", prefix, guards, self.given).values()
             if name not in predicates and (name or negate):
                 self._refuse(f"{prefix}predicate", "it must be one of the names in predicates")
-            if transform := self._aliased("transforms", alias, Transform, guards):
+            if transform := self._read_aliased("transforms", alias, Transform, guards):
                 stages.append(TransformationStage(transform, predicates.get(name), negate))
         return stages
 
-    def _aliased(
+    def _read_aliased(
         self, family: str, alias: str, base: Any, others: Sequence[Option]
     ) -> ConfiguredPlugin[Any] | None:
+        """Read one transform or predicate. `others` may stand beside its own options."""
         prefix = f"{family}.{alias}."
-        part = self._part(f"{family.title()}: {alias}", base, f"{prefix}type", prefix, self.given)
-        if part and part.plugin.options:
-            known = ["type", *(option.name for option in (*part.plugin.options, *others))]
+        configured = self._read_plugin(
+            f"{family.title()}: {alias}", base, f"{prefix}type", prefix, self.given
+        )
+        if configured and configured.plugin.options:
+            known = ["type", *(option.name for option in (*configured.plugin.options, *others))]
             for name in [name for name in under(prefix, self.given) if name not in known][:10]:
                 self._refuse(prefix + name, f"there is no such option.{suggestion(name, known)}")
-        return part
+        return configured
 
-    def _read_own_kind(self, kind: str) -> None:
+    def _read_source_or_sink(self, kind: str) -> None:
+        """Read the options that only a source or only a sink has."""
         common, given = self._common, self.given
         common |= self._read(kind.title(), "", _BY_KIND[kind], given)
         if kind == "source":
             if given.get(DEAD_LETTERS):
                 self._refuse(DEAD_LETTERS, "only a sink has a dead-letter topic")
-            for name in () if self._worker.creates_topics else under(NEW_TOPICS, given):
+            for name in () if self._worker_config.creates_topics else under(NEW_TOPICS, given):
                 self._refuse(NEW_TOPICS + name, "the worker has topic.creation.enable=false")
             return
         topics, regex, letters = common["topics"], common["topics.regex"], common[DEAD_LETTERS]
@@ -261,8 +262,9 @@ class ConfigValidation:
         except PatternError as error:
             self._refuse("topics.regex", str(error))
 
-    def _read_client(self, role: str) -> None:
-        prefix, policy = f"{role}.override.", self._worker.override_policy
+    def _read_overrides(self, role: str) -> None:
+        """Check the overrides for the producer, the consumer or the admin client (KIP-458)."""
+        prefix, policy = f"{role}.override.", self._worker_config.override_policy
         overrides = under(prefix, self.given)
         for name in overrides:
             principal = name in ("security.protocol", "sasl.mechanism", "sasl.jaas.config")
@@ -275,7 +277,7 @@ class ConfigValidation:
         self._read("Clients", prefix, given, self.given)
         if overrides and not self.errors:
             try:
-                merged = clients.properties_of(role, self._worker.given, self.given)
+                merged = clients.properties_of(role, self._worker_config.given, self.given)
                 open_cluster(self._environment.host, merged, "")
             except ConfigError as error:
                 culprit = next((name for name in overrides if name in str(error)), min(overrides))

@@ -1,132 +1,158 @@
-"""How the workers of a group share its connectors and tasks.
+"""The herder: it validates and stores changes to connectors, and tells the worker what to run.
 
-Each joins with the units that it runs. The leader lets it keep them up to an even share, and deals
-out those that nobody runs. A unit that must move takes two rounds: its worker stops it and joins
-again, and only then is it dealt out. So no unit runs twice, and the others never stop.
+`Herder` serves a lone worker, which runs everything (Kafka's `StandaloneHerder`). A change is only
+a write to the config store, which the worker follows. So unlike in Kafka, a group's herders need no
+leader to forward requests to, and `DistributedHerder` adds only the sharing out of the work.
 """
 
 import asyncio
-import hashlib
-import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from client.consumer.membership import GroupMembership, may_rejoin
-from client.network.cluster import ClusterClient
-from client.table import compact
-from common.settings import ConfigError
-from connect.runtime.runner import WorkerServices
+from client.table import Changes
+from common.settings import suggestion
+from connect.plugins.finder import kind_of
+from connect.runtime.connector_config import ConfigValidation
+from connect.runtime.services import WorkerServices
+from connect.runtime.task_thread import off_the_loop
 from connect.runtime.worker import Worker
-from connect.storage.config_store import WorkUnit
-from protocol.errors import KafkaError
+from connect.storage.config_store import STARTED, WorkUnit
+from connect.storage.status_store import RESTARTING, UNASSIGNED
+from host.http import HttpError
+from klamm.connector import Connector
 
-log = logging.getLogger("connect.sharing")
+log = logging.getLogger("connect.rest.connectors")
 
-
-def assign_units(
-    units: Sequence[WorkUnit], running: Mapping[str, Sequence[WorkUnit]]
-) -> dict[str, list[WorkUnit]]:
-    """Each member's share. Connectors and tasks are evened out apart, since tasks do the work."""
-    shares: dict[str, list[WorkUnit]] = {member: [] for member in running}
-    for tasks in (False, True):
-        free = dict.fromkeys(unit for unit in units if unit.is_task == tasks)
-        each, extra = divmod(len(free), len(running))
-        held = {m: [u for u in running[m] if free.pop(u, False) is None] for m in sorted(running)}
-        members = sorted(held, key=lambda member: (-len(held[member]), len(shares[member])))
-        quotas = {member: each + (rank < extra) for rank, member in enumerate(members)}
-        kept = {member: held[member][: quotas[member]] for member in members}
-        for unit in free:
-            wanting = (member for member in members if len(kept[member]) < quotas[member])
-            kept[min(wanting, key=lambda member: len(kept[member]))].append(unit)
-        for member in members:
-            shares[member] += kept[member]
-    return shares
+_SETTLE_S = 3  # how long a REST call waits for its change to show
+_POLL_S = 0.02
 
 
-class DistributedHerder:
-    def __init__(self, cluster: ClusterClient, services: WorkerServices, worker: Worker) -> None:
-        config = services.config
-        self.joined = asyncio.Event()
-        self._cluster = cluster
-        self._services = services
-        self._worker = worker
-        self._membership = GroupMembership(
-            cluster,
-            config.group or "",
-            "connect",
-            "klamm",
-            config.session_timeout_ms,
-            config.rebalance_timeout_ms,
-        )
-        self._rounds = 0
-        self._changed = asyncio.Event()
-        self._leaving = False
-        worker.watchers.append(self._changed.set)
-        self._running = cluster.host.tasks.spawn(self._run())
+class Herder:
+    """A request that it refuses raises HttpError, with the status that the REST API gives."""
+
+    def __init__(self, services: WorkerServices) -> None:
+        self.services = services
+        self._store = services.config_store
+
+    async def start(self) -> None:
+        """Begin to run connectors and tasks. Configs can be stored before this."""
+        self._worker = Worker(self.services)
+        self._worker.assign(None)
 
     async def stop(self) -> None:
-        """Stop every unit, and only then let the others have them."""
-        self._leaving = True
         await self._worker.stop()
-        self._running.cancel()
-        await asyncio.wait(
-            [self._cluster.host.tasks.spawn(self._membership.leave())],
-            timeout=self._services.config.flush_timeout_ms / 1000,
-        )
 
-    async def _run(self) -> None:
-        while True:
-            if self._membership.lapsed and self._worker.runners:
-                log.warning("Out of touch with the group, so others take over from this worker")
-                await self._worker.stop()
-            try:
-                await self._round()
-            except (OSError, KafkaError) as error:
-                if not may_rejoin(error):
-                    raise ConfigError(f"Cannot join the group of group.id: {error}") from None
-                await self._cluster.recover()
+    async def sync(self) -> None:
+        """Catch up with what any worker has written to the config store and the status store."""
+        await self._store.table.sync()
+        await self.services.status_store.table.sync()
 
-    async def _round(self) -> None:
-        worker, status_store, tasks = (
-            self._worker,
-            self._services.status_store,
-            self._cluster.host.tasks,
-        )
-        self._rounds += 1  # the coordinator does not rebalance for a wish that it knows
-        claimed = list(worker.runners)
-        wish = {"life": status_store.incarnation, "round": self._rounds, "units": claimed}
-        generation, data = await self._membership.join(compact(wish).encode(), self._share_out)
-        answer = json.loads(data)
-        beat = tasks.spawn(self._membership.heartbeat(generation))
-        beat.add_done_callback(lambda _: self._changed.set())
+    async def existing(self, name: str) -> str:
+        """Catch up with the stores, and return `name` if there is such a connector."""
+        await self.sync()
+        self._require(name)
+        return name
+
+    async def connector_type(self, name: str) -> str:
+        """Return "source" or "sink", or "unknown" if only other workers have the plug-in."""
+        plugin = self._store.config(WorkUnit(name)).get("connector.class", "").strip()
         try:
-            await self._services.config_store.table.sync()
-            share = {WorkUnit(*unit) for unit in answer["units"]}
-            leaving = (set(claimed) - share) & set(self._services.config_store.units())
-            status_store.live_incarnations, status_store.generation = answer["lives"], generation
-            worker.assign(() if self._leaving else share)
-            self.joined.set()
-            while not beat.done() and answer["digest"] == self._digest():
-                if leaving and not leaving & worker.runners.keys():
-                    break
-                self._changed.clear()
-                await self._changed.wait()
-        finally:
-            beat.cancel()
+            found = await off_the_loop(lambda: self.services.plugins.find(plugin, Connector))
+        except ValueError:
+            return "unknown"
+        return kind_of(found) or "unknown"
 
-    async def _share_out(self, messages: Mapping[str, bytes]) -> dict[str, bytes]:
-        if not messages:
-            return {}
-        config_store = self._services.config_store
-        await config_store.table.sync()
-        wishes = {member: json.loads(data) for member, data in messages.items()}
-        running = {member: [WorkUnit(*u) for u in wish["units"]] for member, wish in wishes.items()}
-        common = {"lives": [wish["life"] for wish in wishes.values()], "digest": self._digest()}
-        return {
-            member: compact(common | {"units": share}).encode()
-            for member, share in assign_units(config_store.units(), running).items()
-        }
+    async def validate(self, config: Mapping[str, str]) -> ConfigValidation:
+        return await off_the_loop(lambda: ConfigValidation(config, self.services))
 
-    def _digest(self) -> str:
-        """Stands for the units that there are to share."""
-        return hashlib.sha256(compact(self._services.config_store.units()).encode()).hexdigest()
+    async def create(self, name: str, given: Mapping[str, str], target: str = STARTED) -> None:
+        store, config = self._store, await self._checked(name, given)
+
+        def decide() -> Changes:
+            if name in store:
+                raise HttpError(409, f"Connector {name} already exists")
+            state = store.put_target_state(name, target)
+            return {**state, **store.put_connector_config(name, config)}
+
+        await store.table.change(decide)
+
+    async def put_config(self, name: str, given: Mapping[str, str]) -> bool:
+        """Create a connector or replace its config, and say whether it was created."""
+        config, created = await self._checked(name, given), False
+
+        def decide() -> Changes:
+            nonlocal created
+            created = name not in self._store
+            return self._store.put_connector_config(name, config)
+
+        await self._store.table.change(decide)
+        return created
+
+    async def replace_config(
+        self, name: str, before: Mapping[str, str], given: Mapping[str, str]
+    ) -> bool:
+        """Replace a config if it still equals `before`, and say whether it did."""
+        config, unchanged = await self._checked(name, given), False
+
+        def decide() -> Changes:
+            nonlocal unchanged
+            unchanged = self._store.config(WorkUnit(name)) == before
+            return self._store.put_connector_config(name, config) if unchanged else {}
+
+        await self._store.table.change(decide)
+        return unchanged
+
+    async def delete(self, name: str) -> None:
+        """Delete a connector. Its tasks end first, or they could record its topics again."""
+        await self._change(name, lambda: self._store.remove_connector(name))
+        await self.await_tasks_ended(name, _SETTLE_S)
+        await self.services.status_store.forget_topics(name)
+
+    async def set_target_state(self, name: str, target: str) -> None:
+        await self._change(name, lambda: self._store.put_target_state(name, target))
+
+    async def restart(self, name: str, units: list[WorkUnit]) -> None:
+        await self._change(name, lambda: self._store.put_restart_requests(units))
+
+    async def await_start(self, unit: WorkUnit) -> None:
+        """Give a unit a moment to start, so that the response and the next call can show it."""
+        status = self.services.status_store.status
+        await _until(lambda: status(unit)["state"] not in (UNASSIGNED, RESTARTING), _SETTLE_S)
+
+    async def await_tasks_ended(self, name: str, limit_s: float) -> bool:
+        """Wait until no worker runs a task of this connector, and say whether that came in time."""
+        return await _until(lambda: not self.services.status_store.has_running_tasks(name), limit_s)
+
+    def _require(self, name: str) -> None:
+        if name not in self._store:
+            raise HttpError(404, f"Connector {name} not found")
+
+    async def _change(self, name: str, decide: Callable[[], Changes]) -> None:
+        def if_it_exists() -> Changes:
+            self._require(name)
+            return decide()
+
+        await self._store.table.change(if_it_exists)
+
+    async def _checked(self, name: str, given: Mapping[str, str]) -> dict[str, str]:
+        """Return the config to store, which includes the name, or raise a 400 with its errors."""
+        if given.get("name", name).strip() != name:
+            raise HttpError(400, f"name: the config says {given['name']!r}, but this is {name!r}.")
+        validation = await self.validate(config := {**given, "name": name})
+        try:
+            validation.parsed()
+        except ValueError as error:
+            raise HttpError(400, str(error)) from None
+        for key in validation.ignored()[:20]:
+            hint = suggestion(key, validation.options)
+            log.warning("Connector %r does not declare the setting %.200r.%s", name, key, hint)
+        return config
+
+
+async def _until(holds: Callable[[], bool], limit_s: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(limit_s):
+            while not holds():
+                await asyncio.sleep(_POLL_S)
+    return holds()

@@ -1,10 +1,14 @@
-"""The way of a record between a task and a topic: transforms, converters, and what a failure does.
+"""Takes records through a task's transforms and converters, and decides what a failure does.
+
+A source's records are transformed and then encoded; a sink's are decoded and then transformed. In
+Kafka this is the work of `TransformationChain` and of `RetryWithToleranceOperator` (KIP-298).
 
 All of it runs on the task's thread, a batch at a time. A batch ends at the first record that fails
 for good, so that those before it are delivered and the offsets stop exactly there.
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +16,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from common.backoff import Backoff
 from connect.connectors.uniform_records import UniformRecords
 from connect.runtime.connector_config import ConfiguredPlugin, ConnectorConfig
 from klamm.connector import DataError, Plugin, Record, RetriableError, SinkRecord
@@ -23,6 +28,8 @@ T = TypeVar("T")
 
 log = logging.getLogger("connect.running.pipeline")
 
+# A record's value, key, partition, headers and timestamp. A plain tuple is quicker to make than
+# the producer's `Outgoing`, which has the same fields.
 Encoded = tuple[
     bytes | None, bytes | None, int | None, Sequence[tuple[bytes, bytes | None]], int | None
 ]
@@ -32,24 +39,25 @@ _STAGES = {
     "value.converter": "VALUE_CONVERTER",
     "header.converter": "HEADER_CONVERTER",
 }
-_FIRST_RETRY_MS = 300
+_FIRST_RETRY_MS = 300  # as in Kafka
 _MAX_LOGGED_CHARACTERS = 10_000
 
 
 class AbandonedError(Exception):
-    """The task is to stop while a record awaits its retry, so that record is left for the next."""
+    """The task was told to stop between two attempts at a record. Its next run gets the record."""
 
 
 @dataclass
 class RecordFailure(Exception):  # noqa: N818
-    """Why a record did not get through."""
+    """A converter, a transform or a predicate has raised an exception for one record."""
 
-    part: ConfiguredPlugin[Any]
+    culprit: ConfiguredPlugin[Any]
     cause: Exception
 
     @property
     def stage(self) -> str:
-        return _STAGES.get(self.part.setting, "TRANSFORMATION")
+        """Kafka's name for the step that failed, which goes into a dead letter's headers."""
+        return _STAGES.get(self.culprit.setting, "TRANSFORMATION")
 
     def __str__(self) -> str:
         cause = self.cause
@@ -63,49 +71,52 @@ class RecordPipeline:
     def __init__(
         self,
         connector_config: ConnectorConfig,
-        started: ExitStack,
+        cleanup: ExitStack,
         stopping: threading.Event,
         redact: Callable[[str], str],
     ) -> None:
-        """`started` is given the `stop` of each plug-in."""
+        """Start the converters, transforms and predicates, and give their `stop` to `cleanup`."""
 
-        def start(part: ConfiguredPlugin[P]) -> P:
-            plugin = part.make()
-            started.callback(plugin.stop)
+        def start(configured: ConfiguredPlugin[P]) -> P:
+            plugin = configured.make()
+            cleanup.callback(plugin.stop)
             plugin.start()
             return plugin
 
         self._common = connector_config.common
         self._stopping = stopping
         self._redact = redact
-        self._key_part, self._value_part, self._header_part = connector_config.converters
+        self._key_config, self._value_config, self._header_config = connector_config.converters
         self._keys, self._values, self._headers = map(start, connector_config.converters)
         self._stages = [
-            (step, start(step.transform), step.predicate and start(step.predicate))
-            for step in connector_config.stages
+            (stage, start(stage.transform), stage.predicate and start(stage.predicate))
+            for stage in connector_config.stages
         ]
         self._has_skipped = False
 
     def encode(self, record: Record) -> tuple[str, Encoded] | None:
-        """A source's record as the producer takes it, unless it is dropped. Raises Failure."""
+        """Return a source's record as bytes, or None if it is dropped. Raises RecordFailure."""
         if self._stages:
             if not (transformed := self._transform(record)):
                 return None
             record = transformed
-        topic, part = record.topic, self._key_part
+        topic, culprit = record.topic, self._key_config
         try:
             key = self._keys.encode(topic, record.key, record.key_schema)
-            part = self._value_part
+            culprit = self._value_config
             value = self._values.encode(topic, record.value, record.value_schema)
-            part, headers = self._header_part, []
+            culprit, headers = self._header_config, []
             for name, content in record.headers:
                 headers.append((name.encode(), self._headers.encode(topic, content, None)))
         except Exception as error:
-            raise RecordFailure(part, error) from None
+            raise RecordFailure(culprit, error) from None
         return topic, (value, key, record.partition, headers, record.timestamp_ms)
 
     def encode_uniform(self, records: UniformRecords) -> list[Encoded] | None:
-        """None if they must go through `encode`: to be transformed, or to find one that fails."""
+        """Encode many values in one pass. None means that each record must go through `encode`.
+
+        That is so if there are transforms, or if a value fails and has to be singled out.
+        """
         if self._stages:
             return None
         topic, schema = records.topic, records.schema
@@ -119,17 +130,17 @@ class RecordPipeline:
             return None
 
     def decode(self, name: TopicPartition, raw: wire.BatchRecord) -> Any:
-        """A topic's record as a sink takes it, or None if it is dropped. Raises Failure."""
-        topic, part = name.topic, self._key_part
+        """Return the SinkRecord for a record, or None if it is dropped. Raises RecordFailure."""
+        topic, culprit = name.topic, self._key_config
         try:
             key, key_schema = self._keys.decode(topic, raw.key)
-            part = self._value_part
+            culprit = self._value_config
             value, value_schema = self._values.decode(topic, raw.value)
-            part, headers = self._header_part, []
+            culprit, headers = self._header_config, []
             for label, content in raw.headers:
                 headers.append((label.decode(), self._headers.decode(topic, content)[0]))
         except Exception as error:
-            raise RecordFailure(part, error) from None
+            raise RecordFailure(culprit, error) from None
         record = SinkRecord(
             topic,
             value,
@@ -144,17 +155,15 @@ class RecordPipeline:
         return self._transform(record) if self._stages else record
 
     def retry(self, failure: RecordFailure, attempt: Callable[[], T]) -> T:
-        """Repeat an attempt for as long as its failures and `errors.retry.timeout` allow."""
-        timeout_ms, pause_ms = self._common["errors.retry.timeout"], _FIRST_RETRY_MS
-        began_s = time.monotonic()
+        """Repeat an attempt while it raises RetriableError and `errors.retry.timeout` lasts."""
+        timeout_ms = self._common["errors.retry.timeout"]
+        deadline_s = time.monotonic() + timeout_ms / 1000 if timeout_ms >= 0 else math.inf
+        backoff = Backoff(self._common["errors.retry.delay.max.ms"], first_ms=_FIRST_RETRY_MS)
         while isinstance(failure.cause, RetriableError):
-            left_ms = timeout_ms - (time.monotonic() - began_s) * 1000
-            if timeout_ms >= 0 and left_ms <= 0:
+            if (left_s := deadline_s - time.monotonic()) <= 0:
                 break
-            pause_ms = min(pause_ms, self._common["errors.retry.delay.max.ms"])
-            if self._stopping.wait(min(pause_ms, left_ms if timeout_ms > 0 else pause_ms) / 1000):
+            if self._stopping.wait(min(backoff.next_ms() / 1000, left_s)):
                 raise AbandonedError
-            pause_ms *= 2
             try:
                 return attempt()
             except RecordFailure as again:
@@ -162,33 +171,33 @@ class RecordPipeline:
         raise failure
 
     def tolerate(self, failure: RecordFailure, where: str, content: object) -> None:
-        """Returns if the record is to be skipped, and else raises DataError."""
-        part = failure.part
-        story = f"{part.plugin.__name__} failed on the record {where}: {failure}"
+        """Log that a record is skipped, or raise DataError if `errors.tolerance` forbids that."""
+        culprit = failure.culprit
+        message = f"{culprit.plugin.__name__} failed on the record {where}: {failure}"
         if self._common["errors.tolerance"] == "none":
-            advice = f"Change {part.setting}, or set errors.tolerance=all to skip such records."
+            advice = f"Change {culprit.setting}, or set errors.tolerance=all to skip such records."
             foreseen = isinstance(failure.cause, DataError | UnicodeError | RecursionError)
-            raise DataError(f"{story}. {advice}") from None if foreseen else failure.cause
+            raise DataError(f"{message}. {advice}") from None if foreseen else failure.cause
         if self._common["errors.log.include.messages"]:
-            story += f". It was {content!r:.{_MAX_LOGGED_CHARACTERS}}"
+            message += f". It was {content!r:.{_MAX_LOGGED_CHARACTERS}}"
         if self._common["errors.log.enable"] or not self._has_skipped:
             more = "" if self._common["errors.log.enable"] else " errors.log.enable shows the rest."
-            story = repr(self._redact(story))[1:-1]  # on one line, whatever the record holds
-            log.warning("Connector %r skips a record. %s.%s", self._common["name"], story, more)
+            message = repr(self._redact(message))[1:-1]  # on one line, whatever the record holds
+            log.warning("Connector %r skips a record. %s.%s", self._common["name"], message, more)
         self._has_skipped = True
 
     def _transform(self, record: Record) -> Record | None:
-        for step, transform, predicate in self._stages:
-            part: ConfiguredPlugin[Any] = step.predicate or step.transform
+        for stage, transform, predicate in self._stages:
+            culprit: ConfiguredPlugin[Any] = stage.predicate or stage.transform
             try:
-                if predicate and bool(predicate.test(record)) == step.negate:
+                if predicate and bool(predicate.test(record)) == stage.negate:
                     continue
-                part = step.transform
+                culprit = stage.transform
                 if (result := transform.apply(record)) is None:
                     return None
                 if not isinstance(result, Record):
                     raise DataError(f"apply must return a Record, not {type(result).__name__}")
             except Exception as error:
-                raise RecordFailure(part, error) from None
+                raise RecordFailure(culprit, error) from None
             record = result
         return record

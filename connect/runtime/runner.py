@@ -1,7 +1,8 @@
-"""One life of a connector or a task, from one version of its config until it is told to stop.
+"""Takes one connector or task through its life: start, work, fail or stop, and clean up.
 
-It works until it fails or is told to stop. Either way it then saves its offsets and stops its
-plug-ins, each step within a time limit. One that has failed stays, to show its trace.
+A runner serves one version of its unit's config. Its `Job` does the work, until that fails or the
+runner is told to stop. Either way the runner then has the job save its offsets, and stops the
+plug-ins, each step within a time limit. A runner that has failed stays, to show its trace.
 """
 
 import asyncio
@@ -11,93 +12,71 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from io import FileIO
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TypeAlias
 
 from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
-from client.network.errors import is_retriable
-from client.producer.producer import Producer
-from client.table import Table, Value
-from connect import clients
-from connect.runtime.connector_config import ConfigValidation, ConnectorConfig, WorkerEnvironment
-from connect.runtime.record_pipeline import AbandonedError, RecordPipeline
+from client.table import Value
+from connect.runtime.connector_config import ConfigValidation, ConnectorConfig
+from connect.runtime.record_pipeline import AbandonedError
+from connect.runtime.services import WorkerServices
 from connect.runtime.task_thread import TaskThread
-from connect.storage import status_store
-from connect.storage.config_store import ConfigStore, WorkUnit
-from connect.storage.offset_store import offset_key
+from connect.storage.config_store import WorkUnit
+from connect.storage.status_store import FAILED, UNASSIGNED
 from host.tasks import Tasks
-from klamm.connector import DataError, RetriableError, Task
+from klamm.connector import DataError
 from protocol.errors import KafkaError
-from protocol.names import TopicPartition
-from protocol.records import compression
 
-T = TypeVar("T")
+MakeJob: TypeAlias = Callable[["UnitRunner", ConnectorConfig], "Job"]
 
 log = logging.getLogger("connect.running.runner")
 
-RETRY_S = 1
-
 _MAX_TRACE_CHARACTERS = 20_000
-
-
-@dataclass(frozen=True)
-class WorkerServices(WorkerEnvironment):
-    """The parts of a worker that its runners and its REST calls share."""
-
-    config_store: ConfigStore
-    status_store: status_store.StatusStore
-    offsets: Table
-
-
-async def wait_for_brokers(attempt: Callable[[], Awaitable[T]], who: object) -> T:
-    """Wait for brokers that are away, however long that takes, and say so."""
-    while True:
-        try:
-            return await attempt()
-        except (OSError, KafkaError) as error:
-            if not is_retriable(error):
-                raise
-            log.warning("%s is waiting for the brokers: %s", who, error)
-        await asyncio.sleep(RETRY_S)
-
-
-class TaskContext:
-    def __init__(self, unit: WorkUnit, services: WorkerServices) -> None:
-        self.connector, self.task_id = unit
-        self._services = services
-
-    def offset(self, source_partition: Mapping[str, Any]) -> dict[str, Any] | None:
-        row = self._services.offsets.rows.get(offset_key(self.connector, source_partition))
-        return dict(row.value) if row else None
-
-    def open(self, path: str, mode: str) -> FileIO:
-        return self._services.confinement.open(path, mode)
 
 
 class UnitRunner:
     def __init__(
         self, unit: WorkUnit, services: WorkerServices, on_change: Callable[[], object]
     ) -> None:
+        """`on_change` is called whenever `status` has changed."""
         self.unit = unit
         self.services = services
         self.version = services.config_store.version(unit)
         self.given = services.config_store.config(unit)
-        self.status: Value = {"state": status_store.UNASSIGNED, "trace": None, "version": -1}
-        self.tasks = Tasks(self._on_fault)
+        self.status: Value = {"state": UNASSIGNED, "trace": None, "version": -1}
+        self.tasks = Tasks(self._on_fault)  # the asyncio tasks of the job and of its clients
         self.thread = TaskThread(unit.key)
-        self.started = ExitStack()  # used on the strand alone
-        self.stopping = threading.Event()
+        self.cleanup = ExitStack()  # the `stop` of each started plug-in; used only on the thread
+        self.stopping = threading.Event()  # not asyncio's, since the thread waits for it too
         self.paused = False
-        self.redact: Callable[[str], str] = str
+        self.redact: Callable[[str], str] = str  # hides the config's secrets in a text
         self._on_change = on_change
-        self._told = asyncio.Event()
-        self._stopped = asyncio.Event()
-        self._halted = asyncio.Event()  # set by a stop, or by a fault beside the work
+        self._woken = asyncio.Event()  # ends a `sleep`
+        self._halted = asyncio.Event()  # set by `stop`, or by a fault in one of `tasks`
+        self._stopped = asyncio.Event()  # set by `stop` alone
         self._clusters: list[ClusterClient] = []
         self._job: Job | None = None
-        self._failure: str | None = None
+        self._failure: str | None = None  # the trace of the first failure
+
+    async def run(self, make_job: MakeJob) -> None:
+        """Work, and then clean up. This returns only after `stop`, even if the work has failed."""
+        config = self.services.config
+        work = self.tasks.spawn(self._guard(self._work(make_job)))
+        halted = self.tasks.spawn(self._halted.wait())
+        await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
+        await self._within(config.grace_ms, "come to a halt", work)
+        if self._job:
+            await self._within(config.flush_timeout_ms, "flush", self._job.flush())
+            await self._within(config.flush_timeout_ms, "sign off", self._job.release())
+        await self._within(config.grace_ms, "stop", self.thread(self.cleanup.close))
+        self.thread.close()
+        await self.tasks.close()
+        for cluster in self._clusters:
+            cluster.close()
+        if self._failure:
+            self.report(FAILED, self._failure)
+        await self._stopped.wait()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -106,94 +85,43 @@ class UnitRunner:
     def pause(self, paused: bool) -> None:
         if paused != self.paused:
             self.paused = paused
-            self._told.set()
-
-    async def run(self, choose: Callable[["UnitRunner", ConnectorConfig], "Job"]) -> None:
-        config = self.services.config
-        work = self.tasks.spawn(self._guard(self._work(choose)))
-        halted = self.tasks.spawn(self._halted.wait())
-        await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
-        await self._within(config.grace_ms, "come to a halt", work)
-        if self._job:
-            await self._within(config.flush_timeout_ms, "flush", self._job.flush())
-            await self._within(config.flush_timeout_ms, "sign off", self._job.release())
-        await self._within(config.grace_ms, "stop", self.thread(self.started.close))
-        self.thread.close()
-        await self.tasks.close()
-        for cluster in self._clusters:
-            cluster.close()
-        if self._failure:
-            self.report(status_store.FAILED, self._failure)
-        await self._stopped.wait()
+            self._woken.set()
 
     def report(self, state: str, trace: str | None = None) -> None:
+        """Set the state that the worker publishes for this unit."""
         if state != self.status["state"]:
             log.info("%s is %s", self.unit, state)
             self.status = {"state": state, "trace": trace, "version": self.version}
             self._on_change()
 
     async def sleep(self, seconds: float | None) -> None:
-        """Sleep, but not past being told to stop, pause or resume."""
+        """Sleep, but wake when told to stop, pause or resume. None means only then."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._told.wait()
-        self._told.clear()
+                await self._woken.wait()
+        self._woken.clear()
 
-    def client(self, role: str) -> tuple[ClusterClient, dict[str, Any]]:
-        """Connections for the producer, the consumer or the admin, and its other properties."""
-        properties = clients.properties_of(role, self.services.config.given, self.given)
-        cluster = open_cluster(
-            replace(self.services.host, tasks=self.tasks),
-            properties,
-            f"connector-{role}-{self.unit.connector}-{self.unit.task}",
-            create_topics=role == "producer",
-        )
+    def connect(self, role: str, properties: Mapping[str, str]) -> ClusterClient:
+        """Make the connections for one of the job's clients. They end with this runner."""
+        host = replace(self.services.host, tasks=self.tasks)
+        client_id = f"connector-{role}-{self.unit.connector}-{self.unit.task}"
+        cluster = open_cluster(host, properties, client_id, create_topics=role == "producer")
         self._clusters.append(cluster)
-        return cluster, clients.tuning(role, properties)
+        return cluster
 
-    def producer(
-        self, on_refusal: Callable[[TopicPartition, KafkaError], None] | None = None
-    ) -> tuple[ClusterClient, Producer]:
-        cluster, tuning = self.client("producer")
-        return cluster, Producer(
-            cluster,
-            batch_bytes=tuning["batch.size"],
-            buffer_bytes=tuning["buffer.memory"],
-            delivery_timeout_ms=tuning["delivery.timeout.ms"],
-            codec=compression.NAMES.index(tuning["compression.type"]),
-            on_refusal=on_refusal,
-        )
-
-    def start_task(self, connector_config: ConnectorConfig) -> tuple[Any, RecordPipeline]:
-        """Call it on the strand."""
-        pipeline = RecordPipeline(connector_config, self.started, self.stopping, self.redact)
-        connector = connector_config.connector
-        task: Task = connector.plugin.task(connector.config, TaskContext(self.unit, self.services))
-        self.started.callback(task.stop)
-        task.start()
-        return task, pipeline
-
-    async def note_topic(self, topic: str) -> None:
-        services = self.services
-        if services.config.tracks_topics and not self.stopping.is_set():
-            await services.status_store.note_topic(self.unit, topic, services.host.clock.now_ms())
-
-    async def await_retry(self, error: RetriableError) -> None:
-        log.warning("%s will try again: %r", self.unit, self.redact(str(error)))
-        await self.sleep(RETRY_S)
-
-    async def _work(self, choose: Callable[["UnitRunner", ConnectorConfig], "Job"]) -> None:
+    async def _work(self, make_job: MakeJob) -> None:
         validation = await self.thread(lambda: ConfigValidation(self.given, self.services))
         self.redact = validation.redact
         try:
-            connector_config = validation.connector_config()
+            config = validation.parsed()
         except ValueError as error:
             raise DataError(error) from None
-        self._job = choose(self, connector_config)
+        self._job = make_job(self, config)
         with suppress(AbandonedError):
             await self._job.work()
 
     async def _within(self, limit_ms: int, action: str, step: Awaitable[object]) -> None:
+        """Run one step of the clean-up, and give up on it after `limit_ms`."""
         try:
             async with asyncio.timeout(limit_ms / 1000):
                 await self._guard(step)
@@ -207,16 +135,17 @@ class UnitRunner:
             self._note_failure(error)
 
     def _on_fault(self, error: BaseException) -> None:
-        """The work could wait for ever for a task that has died, such as its producer's."""
+        """Fail the unit when one of its asyncio tasks dies, or the job could wait for ever."""
         self._note_failure(error)
         self._halt()
 
     def _halt(self) -> None:
         self.stopping.set()
         self._halted.set()
-        self._told.set()
+        self._woken.set()
 
     def _note_failure(self, error: BaseException) -> None:
+        """Log a failure. One that explains itself to the user is shown without a traceback."""
         foreseen = isinstance(error, DataError | KafkaError) and not error.__cause__
         text = str(error) if foreseen else "".join(traceback.format_exception(error))
         trace = self.redact(text).strip()[-_MAX_TRACE_CHARACTERS:] or repr(error)
@@ -225,24 +154,19 @@ class UnitRunner:
 
 
 class Job(ABC):
-    """What a runner does."""
+    """What a runner does: a `WorkerConnector`, a `WorkerSourceTask` or a `WorkerSinkTask`."""
 
-    def __init__(self, runner: UnitRunner, connector_config: ConnectorConfig) -> None:
+    def __init__(self, runner: UnitRunner, config: ConnectorConfig) -> None:
         self.runner = runner
-        self.connector_config = connector_config
+        self.config = config
+        self.options = config.common
 
     @abstractmethod
     async def work(self) -> None:
-        """Return once the runner is stopping, or has nothing more to do."""
+        """Return once the runner is stopping, or there is nothing more to do."""
 
     async def flush(self) -> None:  # noqa: B027
-        """Complete what is under way, also after `work` has failed or was cancelled."""
+        """Complete the writes in flight. This is also called after `work` has failed."""
 
     async def release(self) -> None:  # noqa: B027
-        """Leave things ready for whoever goes on, even if `flush` has failed."""
-
-    async def wait_while_paused(self) -> None:
-        await self.flush()
-        await self.release()
-        self.runner.report(status_store.PAUSED)
-        await self.runner.sleep(None)
+        """Leave things ready for whoever runs the unit next, even if `flush` has failed."""

@@ -1,4 +1,8 @@
-"""A thread for code that may block, such as a user's. One that never returns holds up nobody."""
+"""The thread on which one connector's or task's own code runs.
+
+Plug-ins may block, and even hang, so each unit has a thread to itself. It is a daemon thread,
+unlike an executor's, so that a plug-in that never returns cannot keep the process from ending.
+"""
 
 import asyncio
 import threading
@@ -11,21 +15,21 @@ T = TypeVar("T")
 
 
 class TaskThread:
-    """Runs calls in order. Unlike an executor's thread, it does not keep the process alive."""
+    """Runs functions one after another. `await thread(work)` gives what `work` returns."""
 
     def __init__(self, name: str) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
     async def __call__(self, work: Callable[[], T], /) -> T:
-        """Cancelling does not stop the work."""
+        """Run `work` on the thread. Cancelling the wait does not stop the work."""
         outcome: Future[T] = Future()
         outcome.set_running_or_notify_cancel()
         self._calls.put((work, outcome))
         return await asyncio.wrap_future(outcome)
 
     def close(self) -> None:
-        """The thread ends after the calls that it has been given."""
+        """Let the thread end, once it has run what it has been given."""
         self._calls.put(None)
 
     def _run(self) -> None:
@@ -41,6 +45,7 @@ class TaskThread:
 
 
 async def off_the_loop(work: Callable[[], T]) -> T:
+    """Run `work` on a new thread. This is for a single call that may run users' code."""
     thread = TaskThread("check")
     try:
         return await thread(work)

@@ -1,7 +1,8 @@
-"""Keeps what this worker runs equal to its share of the catalog, and the status table true.
+"""Runs the connectors and tasks that the herder has assigned to this process. Kafka's `Worker`.
 
-It reacts to the state of things and not to events, so it does not matter what it missed. A unit's
-next runner starts only after its last has ended and has saved its offsets.
+After every change it compares what runs with what should run, and starts or stops the difference.
+So it does not matter which changes it has missed. A unit's next runner starts only after the
+previous one has ended and has saved its offsets.
 """
 
 import asyncio
@@ -9,74 +10,74 @@ from collections.abc import Callable, Container
 
 from connect.plugins.finder import kind_of
 from connect.runtime.connector_config import ConnectorConfig
-from connect.runtime.runner import Job, UnitRunner, WorkerServices
+from connect.runtime.runner import Job, UnitRunner
+from connect.runtime.services import WorkerServices
 from connect.runtime.worker_connector import WorkerConnector
 from connect.runtime.worker_sink_task import WorkerSinkTask
 from connect.runtime.worker_source_task import WorkerSourceTask
 from connect.storage.config_store import PAUSED, WorkUnit
 
 
-def _job(runner: UnitRunner, connector_config: ConnectorConfig) -> Job:
+def _make_job(runner: UnitRunner, config: ConnectorConfig) -> Job:
     if not runner.unit.is_task:
-        return WorkerConnector(runner, connector_config)
-    return (
-        WorkerSinkTask if kind_of(connector_config.connector.plugin) == "sink" else WorkerSourceTask
-    )(runner, connector_config)
+        return WorkerConnector(runner, config)
+    is_sink = kind_of(config.connector.plugin) == "sink"
+    return WorkerSinkTask(runner, config) if is_sink else WorkerSourceTask(runner, config)
 
 
 class Worker:
     def __init__(self, services: WorkerServices) -> None:
         self.runners: dict[WorkUnit, UnitRunner] = {}
-        self.watchers: list[Callable[[], object]] = []  # called when a runner may have ended
+        self.watchers: list[Callable[[], object]] = []  # called when configs or runners change
         self._services = services
-        self._share: Container[WorkUnit] | None = ()
-        self._unpublished = asyncio.Event()
+        self._assignment: Container[WorkUnit] | None = ()
+        self._status_changed = asyncio.Event()
         services.config_store.table.watchers.append(self._reconcile)
-        services.status_store.table.watchers.append(self._unpublished.set)
-        services.host.tasks.spawn(self._publish())
+        services.status_store.table.watchers.append(self._status_changed.set)
+        services.host.tasks.spawn(self._publish_statuses())
 
-    def assign(self, share: Container[WorkUnit] | None) -> None:
-        """Run these units and no others. None means all."""
-        self._share = share
+    def assign(self, assignment: Container[WorkUnit] | None) -> None:
+        """Run these units and no others. None means every unit in the config store."""
+        self._assignment = assignment
         self._reconcile()
 
     async def stop(self) -> None:
-        ended = asyncio.Event()
-        self.watchers.append(ended.set)
+        """Stop every unit, and wait until all have ended. A later `assign` starts them again."""
+        changed = asyncio.Event()
+        self.watchers.append(changed.set)
         self.assign(())
         while self.runners:
-            ended.clear()
-            await ended.wait()
-        self.watchers.remove(ended.set)
+            changed.clear()
+            await changed.wait()
+        self.watchers.remove(changed.set)
 
     def _reconcile(self) -> None:
-        config_store, share = self._services.config_store, self._share
-        wanted = {unit: None for unit in config_store.units() if share is None or unit in share}
+        store, assigned = self._services.config_store, self._assignment
+        wanted = {unit: None for unit in store.units() if assigned is None or unit in assigned}
         for unit in wanted:
             if unit not in self.runners:
-                runner = self.runners[unit] = UnitRunner(
-                    unit, self._services, self._unpublished.set
-                )
-                self._services.host.tasks.spawn(self._run(runner))
+                self.runners[unit] = UnitRunner(unit, self._services, self._status_changed.set)
+                self._services.host.tasks.spawn(self._run(self.runners[unit]))
         for unit, runner in self.runners.items():
-            if unit not in wanted or runner.version != config_store.version(unit):
+            if unit not in wanted or runner.version != store.version(unit):
                 runner.stop()
             elif unit.is_task:
-                runner.pause(config_store.target(unit.connector) == PAUSED)
-        self._unpublished.set()
+                runner.pause(store.target_state(unit.connector) == PAUSED)
+        self._status_changed.set()
         for watcher in self.watchers:
             watcher()
 
     async def _run(self, runner: UnitRunner) -> None:
-        await runner.run(_job)
+        await runner.run(_make_job)
         del self.runners[runner.unit]
         self._reconcile()
 
-    async def _publish(self) -> None:
-        status_store = self._services.status_store
+    async def _publish_statuses(self) -> None:
+        """Keep the status store true to the runners, also after another worker has written to it."""
+        store = self._services.status_store
         while True:
-            await self._unpublished.wait()
-            self._unpublished.clear()
+            await self._status_changed.wait()
+            self._status_changed.clear()
             own = {unit: runner.status for unit, runner in self.runners.items()}
-            if changes := status_store.corrections(own):
-                await status_store.table.put(changes)
+            if changes := store.corrections(own):
+                await store.table.put(changes)

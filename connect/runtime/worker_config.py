@@ -1,4 +1,8 @@
-"""A worker's properties. With `group.id` it is one of a group, and else it stands alone."""
+"""A worker's properties. Kafka's `StandaloneConfig` and `DistributedConfig` in one.
+
+With `group.id` the worker is one of a group, and keeps what it knows in three topics. Without it,
+the worker stands alone, and keeps only its sources' offsets, in a file.
+"""
 
 import re
 from collections.abc import Mapping
@@ -40,7 +44,7 @@ _NOT_BUILT = (
 
 
 class RestListener(NamedTuple):
-    secure: bool
+    secure: bool  # whether it is https
     address: Address
 
 
@@ -57,19 +61,21 @@ def _replicas(topic: str) -> Setting[int]:
 
 class WorkerConfig(Settings):
     listeners = items("listeners", (), "Where the REST API listens.", _listener)
-    user = string("rest.username", "admin", "Who may use it.")
-    password = secret("rest.password", "Required beyond loopback.")
+    user = string("rest.username", "admin", "The user name for the REST API.")
+    password = secret("rest.password", "Its password, which is required beyond loopback.")
     keystore = string(f"{_TLS}keystore.location", None, "A PEM file with a key and its chain.")
     keystore_type = choice(f"{_TLS}keystore.type", "PEM", "The only kind.", ("PEM",))
     key_password = secret(f"{_TLS}key.password", "Opens the key, if it is encrypted.")
     max_body_bytes = integer("rest.max.body.bytes", 512 << 10, "The largest request.", least=1)
     advertised_host = string("rest.advertised.host.name", None, "The host in the worker's id.")
-    advertised_port = integer("rest.advertised.port", 0, "The port in it.", most=65_535)
+    advertised_port = integer("rest.advertised.port", 0, "The port in that id.", most=65_535)
     directories = items("file.directories", (), "The only places for connectors' files.", str)
     plugin_path = items("plugin.path", (), "Directories with Python modules of plug-ins.", str)
-    flush_interval_ms = integer("offset.flush.interval.ms", 60_000, "Between commits.", least=1)
-    flush_timeout_ms = integer("offset.flush.timeout.ms", 5000, "For one commit.", least=1)
-    grace_ms = integer("task.shutdown.graceful.timeout.ms", 5000, "For a task to stop.")
+    flush_interval_ms = integer("offset.flush.interval.ms", 60_000, "How often to commit.", least=1)
+    flush_timeout_ms = integer(
+        "offset.flush.timeout.ms", 5000, "How long a commit may take.", least=1
+    )
+    grace_ms = integer("task.shutdown.graceful.timeout.ms", 5000, "How long a stop may take.")
     creates_topics = boolean("topic.creation.enable", True, "Whether sources may create topics.")
     tracks_topics = boolean("topic.tracking.enable", True, "Whether to note the topics in use.")
     resets_topics = boolean("topic.tracking.allow.reset", True, "Whether that may be reset.")
@@ -105,7 +111,7 @@ class WorkerConfig(Settings):
         self._check_storage()
 
     def warnings(self) -> list[str]:
-        """They name properties, and never show a value."""
+        """Return what to log at the start. No warning shows a value, since it may be a secret."""
         known = [*self.declared, *_DEFAULTS]
         found = [
             f"Ignoring the property {name!r}.{suggestion(name, known)}"
@@ -146,6 +152,7 @@ class WorkerConfig(Settings):
 
 
 def _is_passed_on(name: str) -> bool:
+    """Say whether a property is meant for the worker's clients or converters."""
     role, _, rest = name.partition(".")
     if role in clients.OPTIONS:
         return clients.is_supported(role, rest)

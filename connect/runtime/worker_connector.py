@@ -1,38 +1,42 @@
-"""Runs a connector, whose job is to split the work into tasks' configs."""
+"""Runs a connector, which splits its work into the configs of tasks. Kafka's `WorkerConnector`.
+
+A connector moves no data. It writes its tasks' configs to the config store, and the herders then
+see to it that some worker runs each of them.
+"""
 
 from client.table import Changes
 from connect.runtime.runner import Job
-from connect.storage import config_store, status_store
+from connect.storage import status_store
+from connect.storage.config_store import PAUSED, STOPPED
 from klamm.connector import Connector, DataError
 
 
 class WorkerConnector(Job):
     async def work(self) -> None:
-        runner, known = self.runner, self.runner.services.config_store
+        runner, store = self.runner, self.runner.services.config_store
         name = runner.unit.connector
-        target = known.target(name)
-        if target == config_store.STOPPED or (
-            target == config_store.PAUSED and not known.tasks(name)
-        ):
+        target = store.target_state(name)
+        if target == STOPPED or (target == PAUSED and not store.tasks(name)):
             runner.report(target)
             return
         connector = await runner.thread(self._start)
         while not runner.stopping.is_set():
-            await self._publish(await runner.thread(lambda: self._split(connector)))
-            if target == config_store.PAUSED:  # its tasks must not resume with an earlier config
+            await self._publish(await runner.thread(lambda: self._task_configs(connector)))
+            if target == PAUSED:  # it ran once, so that its tasks do not resume with an old config
                 runner.report(status_store.PAUSED)
                 return
             runner.report(status_store.RUNNING)
             await runner.sleep(connector.split_interval_s)
 
     def _start(self) -> Connector:
-        connector = self.connector_config.connector.make()
-        self.runner.started.callback(connector.stop)
+        connector = self.config.connector.make()
+        self.runner.cleanup.callback(connector.stop)
         connector.start()
         return connector
 
-    def _split(self, connector: Connector) -> list[dict[str, str]]:
-        most = self.connector_config.common["tasks.max"]
+    def _task_configs(self, connector: Connector) -> list[dict[str, str]]:
+        """Return each task's config: the connector's, with the task's own settings laid over it."""
+        most = self.options["tasks.max"]
         shares = list(connector.split(most))
         if len(shares) > most:
             raise DataError(f"The connector made {len(shares)} tasks, but tasks.max is {most}")
@@ -41,17 +45,18 @@ class WorkerConnector(Job):
         return [common | {k: _as_text(v) for k, v in share.items()} for share in shares]
 
     async def _publish(self, configs: list[dict[str, str]]) -> None:
-        runner, known = self.runner, self.runner.services.config_store
+        """Store the tasks' configs, unless the connector has been changed in the meantime."""
+        runner, store = self.runner, self.runner.services.config_store
 
         def decide() -> Changes:
-            current = known.version(runner.unit) == runner.version
-            return known.put_task_configs(runner.unit.connector, configs) if current else {}
+            is_current = store.version(runner.unit) == runner.version
+            return store.put_task_configs(runner.unit.connector, configs) if is_current else {}
 
-        await known.table.change(decide)
+        await store.table.change(decide)
 
 
 def _as_text(value: object) -> str:
-    """What an Option of the value's type parses back."""
+    """Return a text that an Option of the value's type parses back to that value."""
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return "" if value is None else str(value)

@@ -1,7 +1,7 @@
-"""Runs a sink task: a member of the connector's consumer group that hands its records on.
+"""Runs a sink task: polls its consumer group, and hands it the records. Kafka's `WorkerSinkTask`.
 
-An offset is committed after the task has taken the records before it and has flushed, and the dead
-letters among them are acknowledged.
+An offset is committed only after the task has taken the records before it and has flushed, and the
+dead letters among them are acknowledged. So a worker that dies repeats records, and loses none.
 """
 
 import asyncio
@@ -19,8 +19,9 @@ from client.producer.producer import Outgoing, Producer
 from common.regex import PatternError, Regex
 from connect.runtime.connector_config import DEAD_LETTERS, ConnectorConfig
 from connect.runtime.record_pipeline import RecordFailure, RecordPipeline
-from connect.runtime.runner import Job, UnitRunner, wait_for_brokers
+from connect.runtime.runner import UnitRunner
 from connect.runtime.task_thread import off_the_loop
+from connect.runtime.worker_task import WorkerTask, wait_for_brokers
 from connect.storage import status_store
 from connect.storage.offset_store import group_of
 from klamm.connector import DataError, RetriableError, SinkRecord, SinkTask
@@ -37,37 +38,39 @@ _MAX_TRACE_CHARACTERS = 8000
 
 @dataclass
 class _SinkBatch:
+    """What the converters and transforms have made of one poll."""
+
     records: list[SinkRecord] = field(default_factory=list)
     dead_letters: list[Outgoing] = field(default_factory=list)
-    ends: dict[TopicPartition, int] = field(default_factory=dict)
-    error: Exception | None = None  # what ended it early
+    ends: dict[TopicPartition, int] = field(default_factory=dict)  # the next offset of each
+    error: Exception | None = None  # what ended the batch early, to be raised after its delivery
 
 
-class WorkerSinkTask(Job):
-    def __init__(self, runner: UnitRunner, connector_config: ConnectorConfig) -> None:
-        super().__init__(runner, connector_config)
-        cluster, tuning = runner.client("consumer")
+class WorkerSinkTask(WorkerTask):
+    def __init__(self, runner: UnitRunner, config: ConnectorConfig) -> None:
+        super().__init__(runner, config)
+        cluster, tuning = self.open_client("consumer")
         self._consumer = GroupConsumer(
             cluster,
             group_of(runner.unit.connector, tuning),
-            connector_config.common["topics"],
+            self.options["topics"],
             reset=EARLIEST if tuning["auto.offset.reset"] == "earliest" else LATEST,
             read_committed=tuning["isolation.level"] == "read_committed",
             session_timeout_ms=tuning["session.timeout.ms"],
             rebalance_timeout_ms=tuning["max.poll.interval.ms"],
             on_reset=self._note_reset,
         )
-        self._lister = Admin(cluster)
+        self._admin = Admin(cluster)
         self._match_interval_ms: int = tuning["metadata.max.age.ms"]
         self._matching: asyncio.Task[Exception] | None = None
         self._dead_letter_producer: Producer | None = None
         self._task: SinkTask | None = None
-        self._uncommitted: dict[TopicPartition, int] = {}  # offsets that are yet to be committed
+        self._uncommitted: dict[TopicPartition, int] = {}  # offsets of what the task has taken
 
     async def work(self) -> None:
         runner, consumer = self.runner, self._consumer
         clock, interval_ms = runner.services.host.clock, runner.services.config.flush_interval_ms
-        task, pipeline = await runner.thread(lambda: runner.start_task(self.connector_config))
+        task, pipeline = await runner.thread(self.start_task)
         await self._prepare()
         self._task, committed_ms = task, clock.monotonic_ms()
         while not runner.stopping.is_set():
@@ -80,36 +83,37 @@ class WorkerSinkTask(Job):
             if consumer.must_rejoin or clock.monotonic_ms() - committed_ms >= interval_ms:
                 committed_ms = clock.monotonic_ms()
                 await self.flush()
-            if consumer.must_rejoin:
+            if consumer.must_rejoin:  # the partitions may go to another task, which commits next
                 self._uncommitted = {}
             if polled := await consumer.poll(_POLL_MS):
-                await self._deliver(
-                    task, await runner.thread(partial(self._open, polled, pipeline))
-                )
+                batch = await runner.thread(partial(self._convert, polled, pipeline))
+                await self._deliver(task, batch)
 
     async def release(self) -> None:
+        """Leave the consumer group, so that other tasks get the partitions at once."""
         self._uncommitted = {}
         await self._consumer.close()
 
     def _note_reset(self, name: TopicPartition, position: int, sentence: str) -> None:
-        """The new position is committed too: the old one may come to mean an unread record."""
+        """Have a position that was reset committed, since the old one could skip new records."""
         log.warning("%s: %s", self.runner.unit, sentence)
         self._uncommitted[name] = position
 
     async def _prepare(self) -> None:
-        runner, common = self.runner, self.connector_config.common
-        if topic := common[DEAD_LETTERS]:
-            admin = Admin(runner.client("admin")[0])
-            replicas = common["errors.deadletterqueue.topic.replication.factor"]
+        """Create the dead-letter topic, and subscribe to what `topics.regex` matches."""
+        runner = self.runner
+        if topic := self.options[DEAD_LETTERS]:
+            admin = Admin(self.open_client("admin")[0])
+            replicas = self.options["errors.deadletterqueue.topic.replication.factor"]
             if topic not in await wait_for_brokers(admin.list_topics, runner.unit):
                 await admin.create_topic(topic, 1, replicas)
-            _, self._dead_letter_producer = runner.producer()
-        if common["topics.regex"]:
+            _, self._dead_letter_producer = self.open_producer()
+        if self.options["topics.regex"]:
             await self._match_topics()
             self._matching = runner.tasks.spawn(self._keep_matching())
 
     async def _keep_matching(self) -> Exception:
-        """Returns what is to fail the task."""
+        """Follow the topics as they come and go. An error is returned, for `work` to raise."""
         try:
             while True:
                 await asyncio.sleep(self._match_interval_ms / 1000)
@@ -118,9 +122,9 @@ class WorkerSinkTask(Job):
             return error
 
     async def _match_topics(self) -> None:
-        topics = await wait_for_brokers(self._lister.list_topics, self.runner.unit)
+        topics = await wait_for_brokers(self._admin.list_topics, self.runner.unit)
         names = sorted(name for name, topic in topics.items() if not topic.is_internal)
-        pattern: Regex = self.connector_config.common["topics.regex"]
+        pattern: Regex = self.options["topics.regex"]
         try:
             self._consumer.subscribe(
                 await off_the_loop(lambda: list(filter(pattern.matches, names)))
@@ -128,7 +132,8 @@ class WorkerSinkTask(Job):
         except PatternError as error:
             raise DataError(f"topics.regex: {error}") from None
 
-    def _open(self, polled: Polled, pipeline: RecordPipeline) -> _SinkBatch:
+    def _convert(self, polled: Polled, pipeline: RecordPipeline) -> _SinkBatch:
+        """Take a poll's records through the pipeline. This runs on the task's thread."""
         batch = _SinkBatch()
         try:
             for name, records in polled.items():
@@ -152,16 +157,15 @@ class WorkerSinkTask(Job):
         pipeline: RecordPipeline,
         batch: _SinkBatch,
     ) -> Any:
+        """Try a failed record again. If it is skipped, add its dead letter to the batch."""
         try:
             return pipeline.retry(first, lambda: pipeline.decode(name, raw))
         except RecordFailure as failure:
             where = f"at offset {raw.offset} of topic {name.topic!r}, partition {name.partition}"
             pipeline.tolerate(failure, where, raw)
             if self._dead_letter_producer:
-                explained = self.connector_config.common[
-                    "errors.deadletterqueue.context.headers.enable"
-                ]
-                context = self._context(failure, name, raw) if explained else {}
+                explained = self.options["errors.deadletterqueue.context.headers.enable"]
+                context = self._error_headers(failure, name, raw) if explained else {}
                 added = [
                     (f"__connect.errors.{key}".encode(), str(value).encode(errors="replace"))
                     for key, value in context.items()
@@ -171,7 +175,7 @@ class WorkerSinkTask(Job):
                 batch.dead_letters.append(letter)
             return None
 
-    def _context(
+    def _error_headers(
         self, failure: RecordFailure, name: TopicPartition, raw: BatchRecord
     ) -> Mapping[str, object]:
         unit, redact = self.runner.unit, self.runner.redact
@@ -190,26 +194,31 @@ class WorkerSinkTask(Job):
         }
 
     async def _deliver(self, task: SinkTask, batch: _SinkBatch) -> None:
+        """Give a batch to the task, send its dead letters, and only then count its offsets."""
         runner = self.runner
         for topic in {name.topic for name in batch.ends}:
-            await runner.note_topic(topic)
+            await self.note_topic(topic)
         while batch.records:
             try:
                 await runner.thread(partial(task.put, batch.records))
+                self.backoff.reset()
                 break
             except RetriableError as error:
-                await runner.await_retry(error)
+                await self.wait_before_retry(error)
             if runner.stopping.is_set():
                 return
         if self._dead_letter_producer and batch.dead_letters:
-            topic = self.connector_config.common[DEAD_LETTERS]
+            topic = self.options[DEAD_LETTERS]
             await (await self._dead_letter_producer.send_all(topic, batch.dead_letters))
         self._uncommitted |= batch.ends
         if batch.error:
             raise batch.error
 
     async def flush(self) -> None:
-        """After a flush that fails, nobody knows what is safe, so the task fails uncommitted."""
+        """Have the task flush, and then commit the offsets of what it has taken.
+
+        If its flush fails for good, nobody knows which records are safe, so nothing is committed.
+        """
         if not self._task or not self._uncommitted:
             return
         runner = self.runner
@@ -218,7 +227,7 @@ class WorkerSinkTask(Job):
             await runner.thread(self._task.flush)
         except RetriableError as error:
             self._uncommitted = offsets
-            await runner.await_retry(error)
+            await self.wait_before_retry(error)
             return
         try:
             async with asyncio.timeout(runner.services.config.flush_timeout_ms / 1000):

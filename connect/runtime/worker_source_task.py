@@ -1,7 +1,8 @@
 """Runs a source task: polls it, sends its records, and stores its offsets.
 
-Polling goes on while earlier batches are on their way. An offset may be stored once its batch and
-all before it are acknowledged, so a worker that dies repeats records and loses none.
+Kafka's class is `WorkerSourceTask`. Polling goes on while earlier batches are in flight. An offset
+is stored only once its batch and all before it are acknowledged, so a worker that dies repeats
+records, and loses none.
 """
 
 import asyncio
@@ -19,9 +20,10 @@ from connect.clients import under
 from connect.connectors.uniform_records import UniformRecords
 from connect.runtime.connector_config import NEW_TOPICS, ConnectorConfig
 from connect.runtime.record_pipeline import Encoded, RecordFailure, RecordPipeline
-from connect.runtime.runner import Job, UnitRunner, wait_for_brokers
+from connect.runtime.runner import UnitRunner
+from connect.runtime.worker_task import WorkerTask, wait_for_brokers
 from connect.storage import status_store
-from connect.storage.offset_store import flat, offset_key
+from connect.storage.offset_store import as_flat_object, offset_key
 from klamm.connector import DataError, RetriableError, SourceRecord, SourceTask
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, check_topic_name
@@ -34,21 +36,25 @@ _MAX_BATCHES_IN_FLIGHT = 1000
 
 @dataclass
 class _SourceBatch:
+    """The records of one poll by their topic, and the offsets to store once they are written."""
+
     records: dict[str, list[Encoded]] = field(default_factory=lambda: defaultdict(list))
     offsets: dict[str, Value] = field(default_factory=dict)
-    polled: int = 0
-    error: Exception | None = None  # what ended it early
-    sent: dict[str, asyncio.Future[int]] = field(default_factory=dict)  # by topic
+    polled: int = 0  # this also counts the records that were dropped or skipped
+    error: Exception | None = None  # what ended the batch early, to be raised after its delivery
+    sent: dict[str, asyncio.Future[int]] = field(
+        default_factory=dict
+    )  # the brokers' acks, by topic
 
 
-class WorkerSourceTask(Job):
-    def __init__(self, runner: UnitRunner, connector_config: ConnectorConfig) -> None:
-        super().__init__(runner, connector_config)
-        tolerant = connector_config.common["errors.tolerance"] == "all"
-        self._cluster, self._producer = runner.producer(self._skip if tolerant else None)
+class WorkerSourceTask(WorkerTask):
+    def __init__(self, runner: UnitRunner, config: ConnectorConfig) -> None:
+        super().__init__(runner, config)
+        tolerant = self.options["errors.tolerance"] == "all"
+        self._cluster, self._producer = self.open_producer(self._skip_refused if tolerant else None)
         self._has_skipped = False
-        self._admin = Admin(runner.client("admin")[0])
-        self._topics: set[str] = set()
+        self._admin = Admin(self.open_client("admin")[0])
+        self._topics: set[str] = set()  # those that are known to exist
         self._in_flight: deque[_SourceBatch] = deque()
         self._acknowledged: dict[str, Value] = {}  # offsets that are yet to be stored
         self._storing = asyncio.Lock()
@@ -56,10 +62,10 @@ class WorkerSourceTask(Job):
     async def work(self) -> None:
         runner = self.runner
         await runner.services.offsets.sync()
-        task, pipeline = await runner.thread(lambda: runner.start_task(self.connector_config))
+        task, pipeline = await runner.thread(self.start_task)
         runner.tasks.every(
             lambda: runner.services.config.flush_interval_ms,
-            self._store_in_passing,
+            self._store_periodically,
             "storing offsets",
         )
         while not runner.stopping.is_set():
@@ -73,20 +79,25 @@ class WorkerSourceTask(Job):
                 await runner.sleep(task.idle_s)
 
     async def flush(self) -> None:
-        await self._settle(0)
+        await self._await_acks(0)
 
     async def release(self) -> None:
-        await self._store()
+        await self._store_offsets()
 
     def _poll(self, task: SourceTask, pipeline: RecordPipeline) -> _SourceBatch:
+        """Poll the task, and encode its records. This runs on the task's thread.
+
+        Only the last offset of each run of records from one partition is noted, since checking
+        and copying an offset costs more than encoding a record.
+        """
         batch = _SourceBatch()
         records, encode, transformed = (
             batch.records,
             pipeline.encode,
-            bool(self.connector_config.stages),
+            bool(self.config.stages),
         )
         partition: Mapping[str, Any] | None = None
-        offset: Mapping[str, Any] | None = None  # the latest of that partition
+        offset: Mapping[str, Any] | None = None  # the latest offset in that partition
         try:
             polled = task.poll()
             if isinstance(polled, UniformRecords) and (
@@ -109,14 +120,14 @@ class WorkerSourceTask(Job):
                         record.source_partition is not partition
                         and record.source_partition != partition
                     ):
-                        self._note(batch, partition, offset)
+                        self._note_offset(batch, partition, offset)
                     partition, offset = record.source_partition, record.source_offset
         except Exception as error:
             batch.error = error
-        self._note(batch, partition, offset)
+        self._note_offset(batch, partition, offset)
         return batch
 
-    def _note(
+    def _note_offset(
         self,
         batch: _SourceBatch,
         partition: Mapping[str, Any] | None,
@@ -124,14 +135,15 @@ class WorkerSourceTask(Job):
     ) -> None:
         if offset is not None:
             key = offset_key(self.runner.unit.connector, partition)
-            batch.offsets[key] = flat(offset, "A source's offset")
+            batch.offsets[key] = as_flat_object(offset, "A source's offset")
 
     async def _send(self, batch: _SourceBatch) -> None:
+        """Hand a batch to the producer, without waiting for its acks unless too many are due."""
         for topic, records in batch.records.items():
             if topic not in self._topics:
-                await wait_for_brokers(lambda: self._prepare(topic), self.runner.unit)  # noqa: B023
+                await wait_for_brokers(lambda: self._ensure_topic(topic), self.runner.unit)  # noqa: B023
                 self._topics.add(topic)
-            await self.runner.note_topic(topic)
+            await self.note_topic(topic)
             try:
                 batch.sent[topic] = await self._producer.send_all(topic, records)
             except DeletedError as error:
@@ -139,19 +151,22 @@ class WorkerSourceTask(Job):
         batch.records = {}
         if batch.polled:
             self._in_flight.append(batch)
-        await self._settle(_MAX_BATCHES_IN_FLIGHT)
+        await self._await_acks(_MAX_BATCHES_IN_FLIGHT)
         if isinstance(batch.error, RetriableError):
-            await self.runner.await_retry(batch.error)
+            await self.wait_before_retry(batch.error)
         elif batch.error:
             raise batch.error
+        else:
+            self.backoff.reset()
 
-    async def _prepare(self, topic: str) -> None:
-        cluster, common = self._cluster, self.connector_config.common
+    async def _ensure_topic(self, topic: str) -> None:
+        """Create a topic if `topic.creation.default.*` is set (KIP-158), and wait for it."""
+        cluster = self._cluster
         check_topic_name(topic)
         settings = under(NEW_TOPICS, self.runner.given)
         if settings and topic not in await self._admin.list_topics():
             counts = ("partitions", "replication.factor")
-            partitions, replicas = (common[NEW_TOPICS + name] or -1 for name in counts)
+            partitions, replicas = (self.options[NEW_TOPICS + name] or -1 for name in counts)
             sleep = {name: value for name, value in settings.items() if name not in counts}
             await self._admin.create_topic(topic, partitions, replicas, sleep)
         try:
@@ -162,15 +177,18 @@ class WorkerSourceTask(Job):
             advice = f"create it, or set {NEW_TOPICS}partitions"
             raise DataError(f"The topic {topic!r} does not exist; {advice}") from None
 
-    async def _settle(self, most: int) -> None:
-        """Wait until no more than `most` batches are under way. Raises if one was refused."""
-        self._collect()
+    async def _await_acks(self, most: int) -> None:
+        """Wait until no more than `most` batches are in flight. Raises if one was refused."""
+        self._collect_acks()
         while len(self._in_flight) > most:
             await asyncio.wait(self._in_flight[0].sent.values())
-            self._collect()
+            self._collect_acks()
 
-    def _collect(self) -> None:
-        """A refused batch stays in front, so no offset gets past it."""
+    def _collect_acks(self) -> None:
+        """Take the offsets of the acknowledged batches, from the oldest on.
+
+        A refused batch raises DataError and stays in the queue, so no later offset is ever stored.
+        """
         while self._in_flight:
             for topic, sent in self._in_flight[0].sent.items():
                 if not sent.done():
@@ -179,28 +197,33 @@ class WorkerSourceTask(Job):
                     raise DataError(f"Cannot write to the topic {topic!r}: {error}{_advice(error)}")
             self._acknowledged |= self._in_flight.popleft().offsets
 
-    def _skip(self, name: TopicPartition, refusal: KafkaError) -> None:
-        if self.connector_config.common["errors.log.enable"] or not self._has_skipped:
+    def _skip_refused(self, name: TopicPartition, refusal: KafkaError) -> None:
+        if self.options["errors.log.enable"] or not self._has_skipped:
             log.warning("%s skips a record that %s refuses: %s", self.runner.unit, name, refusal)
         self._has_skipped = True
 
-    async def _store(self) -> None:
+    async def _store_offsets(self) -> None:
+        """Store the acknowledged offsets. Newer ones that come meanwhile wait for the next call."""
         async with self._storing:
             if offsets := dict(self._acknowledged):
                 await self.runner.services.offsets.put(offsets)
                 kept = self._acknowledged.items()
                 self._acknowledged = {k: v for k, v in kept if v is not offsets.get(k)}
 
-    async def _store_in_passing(self) -> None:
-        """Beside `work`, since a poll may block for long. `work` meets a refusal by itself."""
+    async def _store_periodically(self) -> None:
+        """Store offsets on a timer, because `work` may be held up in a long poll.
+
+        An error is only logged here. If a batch was refused, `work` finds that too, and fails.
+        """
         try:
-            self._collect()
-            await self._store()
+            self._collect_acks()
+            await self._store_offsets()
         except (OSError, KafkaError, DataError) as error:
             log.warning("%s cannot store its offsets: %s", self.runner.unit, error)
 
 
 def _advice(error: BaseException) -> str:
+    """Return a sentence on what the user can do about a failed write, if there is anything."""
     if isinstance(error, DeletedError):
         return " Restart the task to write these records to a new topic of that name."
     if not isinstance(error, KafkaError) or error.code not in BAD_RECORDS:

@@ -1,40 +1,90 @@
-"""Connectors' offsets. A source's are rows of the offset table, and a sink's are its group's."""
+"""The offset stores: how far each connector has come. Kafka's `OffsetBackingStore`.
 
+A source's offsets are rows of the offset table, which is a topic for a group of workers and a file
+for a lone one. A sink's offsets are those of its consumer group. The REST API reads and alters
+both through the same two methods (KIP-875).
+"""
+
+import asyncio
 import json
+import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 from client.admin.admin import Admin, Committed
 from client.network.cluster import ClusterClient
-from client.table import Table, Value, compact
-from common.settings import MAX_INT, MAX_LONG
+from client.table import Changes, Row, Table, Value, compact
+from common.settings import MAX_INT, MAX_LONG, ConfigError
+from host.disk import Disk
 from protocol.names import TopicPartition
 
-Entries: TypeAlias = Sequence[tuple[Value, Value | None]]  # partitions and their offsets
+# Partitions, each with its offset. In a write, None removes the offset.
+Entries: TypeAlias = Sequence[tuple[Value, Value | None]]
 
 _TIMEOUT_MS = 60_000
 
 
-def flat(given: object, what: str) -> Value:
-    """A source's partition or offset, as it will be read back. Raises ValueError."""
+def as_flat_object(given: object, what: str) -> Value:
+    """Copy a source's partition or offset. Raises ValueError if JSON would not give it back."""
     if not isinstance(given, Mapping) or not all(
         isinstance(key, str) and isinstance(value, str | int | float | None)
         for key, value in given.items()
     ):
         raise ValueError(f"{what} must map names to strings, numbers, booleans or null")
-    compact(copy := dict(given))  # refuses NaN
+    compact(copy := dict(given))  # this refuses NaN
     return copy
 
 
 def offset_key(connector: str, partition: Mapping[str, Any] | None) -> str:
-    return compact([connector, flat(partition or {}, "A source's partition")])
+    """Return the key of the row that holds the offset of one of a source's partitions."""
+    return compact([connector, as_flat_object(partition or {}, "A source's partition")])
 
 
 def group_of(connector: str, consumer_tuning: Mapping[str, Any]) -> str:
+    """Return the name of a sink's consumer group."""
     return consumer_tuning["group.id"] or f"connect-{connector}"
 
 
+class FileTable(Table):
+    """A lone worker's offset table, as one JSON object in a file. Kafka's `FileOffsetBackingStore`.
+
+    Every `put` replaces the file atomically, so a crash leaves the old offsets or the new ones.
+    """
+
+    def __init__(self, disk: Disk, path: str) -> None:
+        """Read the file, and lock it for as long as this process lives. Raises ConfigError."""
+        super().__init__()
+        self._disk = disk
+        self._path = path = os.path.abspath(path)
+        self._writing = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1)  # a cancelled write must not overtake the next one
+        setting = f"offset.storage.file.filename {path}"
+        try:
+            disk.make_directory(os.path.dirname(path))
+            disk.lock(f"{path}.lock")
+            stored = json.loads((disk.exists(path) and disk.read(path).strip()) or b"{}")
+            self.rows = {key: Row({**value}, 0) for key, value in stored.items()}
+        except BlockingIOError:
+            raise ConfigError(f"Another worker is using {setting}") from None
+        except OSError as error:
+            raise ConfigError(f"Cannot use {setting}: {error.strerror}") from None
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            problem = "is damaged, or is not klamm's; without it, sources start afresh"
+            raise ConfigError(f"{setting} {problem}") from None
+
+    async def put(self, changes: Changes) -> None:
+        async with self._writing:
+            merged = {**{key: row.value for key, row in self.rows.items()}, **changes}
+            kept = {key: value for key, value in merged.items() if value is not None}
+            data = f"{json.dumps(kept, indent=1)}\n".encode()
+            await asyncio.wrap_future(self._thread.submit(self._disk.replace, self._path, data))
+            await super().put(changes)
+
+
 class SourceOffsetStore:
+    """One source's rows of the offset table. An offset's keys that start with '_' are not shown."""
+
     def __init__(self, table: Table, connector: str) -> None:
         self._table = table
         self._connector = connector
@@ -53,6 +103,8 @@ class SourceOffsetStore:
 
 
 class SinkOffsetStore:
+    """The committed offsets of one sink's consumer group."""
+
     def __init__(self, cluster: ClusterClient, group: str) -> None:
         self._admin = Admin(cluster, _TIMEOUT_MS)
         self._group = group
@@ -64,7 +116,7 @@ class SinkOffsetStore:
         ]
 
     async def write(self, entries: Entries) -> None:
-        """Raises ValueError before it changes anything, if an entry is malformed."""
+        """Commit or delete offsets. A malformed entry raises ValueError before any change."""
         wanted = {
             _partition(partition): (
                 None if offset is None else Committed(_count(offset, "kafka_offset", MAX_LONG))

@@ -12,7 +12,8 @@ import pytest
 from common.settings import ConfigError
 from connect.plugins.confinement import FileConfinement
 from connect.plugins.finder import PluginFinder
-from connect.runtime.connector_config import ConfigValidation, WorkerEnvironment
+from connect.runtime.connector_config import ConfigValidation
+from connect.runtime.services import WorkerEnvironment
 from connect.runtime.worker_config import WorkerConfig
 from host.real import real_host
 from tests.harness.connect.worker import SAMPLES, Worker, in_group

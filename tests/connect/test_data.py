@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from connect.runtime.herder import assign_units
+from connect.runtime.distributed_herder import assign_units
 from connect.storage.config_store import WorkUnit
 from klamm.connector import DataError, Record, Schema, SinkRecord, Struct
 from tests.harness.connect.values import POINT, SPOT, TEXT, VALUES, started
