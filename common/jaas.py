@@ -1,6 +1,7 @@
-"""The value of `sasl.jaas.config`: `module flag name="value" ... ;`.
+"""Parses the value of `sasl.jaas.config`, which is `module flag name="value" ... ;`.
 
-It is read as Java's tokenizer reads it. Errors give a position and never the text, which is secret.
+It is read as Kafka's `JaasConfig` reads it, with Java's comments, quotes and escapes. An error
+says where the problem is, but never quotes the text, which holds passwords.
 """
 
 import re
@@ -20,7 +21,7 @@ _CONTROLS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 
 
 def parse(setting: str, text: str) -> dict[str, str]:
-    """The options of its one login module. Raises ConfigError."""
+    """Return the options of the one login module, or raise a ConfigError that names `setting`."""
     head = _HEAD.match(text)
     if not head or head[2].lower() not in _FLAGS:
         raise _malformed(setting, "it does not begin with a login module and `required`")

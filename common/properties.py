@@ -1,4 +1,4 @@
-"""Java's properties format, in which Kafka keeps its settings.
+"""Reads and writes Java's properties format, in which Kafka keeps its settings.
 
 Values are stripped of surrounding white space, as Kafka strips them when it parses a setting.
 """
@@ -14,7 +14,7 @@ _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
 
 
 def parse(data: bytes) -> dict[str, str]:
-    """The entries of a properties file. A later entry replaces an earlier one of its name."""
+    """Return a file's entries, or raise ConfigError. Of two with one name, the later counts."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -23,7 +23,7 @@ def parse(data: bytes) -> dict[str, str]:
     entries = {}
     for number, line in _logical_lines(text):
         if "-----END " in line and not 0 < line.find("-----BEGIN ") < line.find("-----END "):
-            # The lines of a private key would pass for names, and be logged as unknown ones.
+            # Otherwise the lines of a private key would be taken for names, and be logged.
             raise ConfigError(f"line {number} is torn from a PEM value: join its lines with \\")
         [(name, value), *_] = _ENTRY.findall(line)
         try:
@@ -36,12 +36,12 @@ def parse(data: bytes) -> dict[str, str]:
 
 
 def render(entries: Mapping[str, object]) -> bytes:
-    """A properties file of entries that need no escapes."""
+    """Return a properties file. Nothing is escaped, so the entries must not need that."""
     return "".join(f"{name}={value}\n" for name, value in entries.items()).encode()
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Lines without comments, each joined to the next if it ends in a backslash."""
+    """Give each entry's line number and text. A line that ends in a backslash is continued."""
     pieces: list[str] = []
     for number, physical in enumerate([*re.split(r"\r\n?|\n", text), ""], start=1):
         line = physical.lstrip()

@@ -87,8 +87,10 @@ class ConnectNode:
     def _make_herder(self, configs: Table, offsets: Table, statuses: Table) -> Herder:
         config_store, incarnation = ConfigStore(configs), self._host.new_uuid().hex()
         status_store = StatusStore(statuses, config_store, self._worker_id(), incarnation)
-        stores = {"config_store": config_store, "status_store": status_store, "offsets": offsets}
-        services = WorkerServices(**vars(self._environment) | stores)
+        environment = vars(self._environment)
+        services = WorkerServices(
+            **environment, config_store=config_store, status_store=status_store, offsets=offsets
+        )
         if self._config.group:
             return DistributedHerder(services, self._cluster("group"))
         return Herder(services)

@@ -5,7 +5,7 @@ Handlers deal only with these. The server that reads and writes them is in `host
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from email.message import Message  # slow to import, and only a running server needs it
@@ -18,7 +18,6 @@ class HttpRequest:
     query: dict[str, list[str]]
     headers: "Message"
     body: bytes
-    secure: bool  # whether it came over TLS
     user_id: int | None = None  # the caller's Unix user, if the server was told to find it out
 
 
@@ -37,3 +36,11 @@ class HttpError(Exception):
         super().__init__(message)
         self.status = status
         self.headers = headers or {}
+
+
+class HttpOptions(NamedTuple):
+    """What a server tells each of its connections."""
+
+    max_body_bytes: int
+    timeout_s: float  # for a client to send a request, and again to take the response
+    identifies_users: bool  # whether to fill in `HttpRequest.user_id`

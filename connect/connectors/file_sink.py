@@ -1,4 +1,4 @@
-"""FileStreamSink: appends each value to a file as a line.
+"""Appends each record's value to a file, as a line. Kafka's `FileStreamSinkConnector`.
 
 All tasks append to the one file, a batch at a time and under a lock, so their lines never mix.
 """
@@ -22,12 +22,12 @@ class FileStreamSinkTask(SinkTask):
         path = self.config["file"]
         self._file = self.context.open(path, "a+") if path else FileIO(os.dup(1), "w")
         self._descriptor = self._file.fileno()
+        # Only a regular file can be locked, read back and synced. A pipe or a terminal cannot.
         self._regular = bool(path) and stat.S_ISREG(os.fstat(self._descriptor).st_mode)
 
     def put(self, records: Sequence[SinkRecord]) -> None:
-        data = "".join([f"{text_of(record.value)}\n" for record in records]).encode(
-            errors="replace"
-        )
+        lines = [f"{text_of(record.value)}\n" for record in records]
+        data = "".join(lines).encode(errors="replace")
         if not self._regular:
             self._write(data)
             return

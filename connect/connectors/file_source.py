@@ -1,8 +1,9 @@
-"""FileStreamSource: a record for each line of a file that grows, is rotated or is truncated.
+"""Makes a record of each line of a file. Kafka's `FileStreamSourceConnector`.
 
-An offset is the position in bytes after a line. Beside it goes a mark, by which the file is found
-again after a restart, under whatever name. While the task runs, each read overlaps the last, so it
-notices a file that was truncated and has regrown.
+The file may grow, be rotated or be truncated. An offset is the position in bytes after a line. With
+it goes a fingerprint (stored as "_mark"), by which the file is found again after a restart, under
+whatever name it has by then. While the task runs, each read overlaps the previous one, so the task
+notices a file that was truncated and has grown again.
 """
 
 import codecs
@@ -41,8 +42,8 @@ class FileStreamSourceTask(SourceTask):
         self._path: str = self.config["file"] or ""
         self._partition = {"filename": self.config["file"]}
         self._rotated_files = RotatedFiles(self._path, lambda path: self.context.open(path, "r"))
-        self._stored = self.context.offset(self._partition)  # until there is a file to resume in
-        self._begin(0, b"")
+        self._stored = self.context.offset(self._partition)  # kept until the file has been opened
+        self._start_at(0, b"")
 
     def stop(self) -> None:
         self._switch(None)
@@ -53,18 +54,19 @@ class FileStreamSourceTask(SourceTask):
             if self._ended and self._file:
                 following = self._rotated_files.after(self._file)
                 log.info("%r was rotated or truncated; going on with %r", self._path, following)
-                self._begin(0, b"")
+                self._start_at(0, b"")
                 self._open(following)
             if not self._fill():
                 return ()
-        return self._hand_out()
+        return self._deliver()
 
-    def _begin(self, position: int, before: bytes) -> None:
-        self._handed = self._read = position  # how far lines are handed out, and bytes are read
-        self._before_handed = self._before_read = before
-        self._lines: list[bytes] = []  # whole ones, each with its ending
-        self._rest = b""
-        self._ended = False  # whether this file has been succeeded, and read to its end
+    def _start_at(self, position: int, before: bytes) -> None:
+        """Read on from `position`. `before` is the last few bytes in front of it."""
+        self._delivered = self._read = position  # reading runs ahead of delivering
+        self._before_delivered = self._before_read = before
+        self._lines: list[bytes] = []  # whole lines to deliver, each with its ending
+        self._rest = b""  # the start of a line whose ending has yet to be read
+        self._ended = False  # whether this file has been replaced, and read to its end
 
     def _switch(self, file: FileIO | None) -> None:
         if self._file:
@@ -72,6 +74,7 @@ class FileStreamSourceTask(SourceTask):
         self._file = file
 
     def _open(self, path: str) -> FileIO | None:
+        """Go over to the file at `path`. If it is missing, return None, and poll less often."""
         self._switch(None)
         try:
             file = self._file = self._rotated_files.open(path)
@@ -85,25 +88,28 @@ class FileStreamSourceTask(SourceTask):
             raise DataError(f"{path!r} is not a regular file; change the setting file")
         return file
 
-    def _find(self) -> FileIO | None:
-        """The file to begin with. An offset that was set over REST has no mark."""
+    def _resume(self) -> FileIO | None:
+        """Open the file that the stored offset belongs to, and go to that offset.
+
+        An offset that was set through the REST API has no fingerprint, and means the current file.
+        """
         if not (stored := self._stored):
             return self._open(self._path)
         position, fingerprint = stored.get("position"), FileFingerprint.parse(stored.get("_mark"))
         if type(position) is not int or not 0 <= position < 1 << 62:
             raise DataError(f"The stored offset {stored} has no position that is a count of bytes")
-        marked = self._file = self._rotated_files.find(fingerprint) if fingerprint else None
-        if not (file := marked or self._open(self._path)):
+        found = self._file = self._rotated_files.find(fingerprint) if fingerprint else None
+        if not (file := found or self._open(self._path)):
             return None
         self._stored, self.idle_s = None, SourceTask.idle_s
-        if (marked or not fingerprint) and (before := bytes_before(file, position)) is not None:
-            self._begin(position, before)
+        if (found or not fingerprint) and (before := bytes_before(file, position)) is not None:
+            self._start_at(position, before)
         else:
             log.warning("%r is not the file that it was; reading it from its start", self._path)
         return file
 
     def _fill(self) -> bool:
-        """Read on. False if there is nothing to read just now."""
+        """Read more into `_lines`, and return False if there is nothing to read just now."""
         if self._ended or (data := self._read_file() if self._path else _read_stdin()) == b"":
             return False
         if data is None:
@@ -115,12 +121,12 @@ class FileStreamSourceTask(SourceTask):
         return True
 
     def _read_file(self) -> bytes | None:
-        """None once no more will come from the open file."""
-        if not (file := self._file or self._find()):
+        """Return the file's next bytes, or None once no more will ever come from it."""
+        if not (file := self._file or self._resume()):
             return b""
-        succeeded = _is_succeeded(file, self._path)  # asked first: a write may intervene
+        replaced = _is_replaced(file, self._path)  # before the read, so no last line is missed
         overlap = self._before_read
-        count = len(overlap) + max(_READ_BYTES, len(self._rest))  # a long line takes linear time
+        count = len(overlap) + max(_READ_BYTES, len(self._rest))  # a long line doubles the reads
         data = os.pread(file.fileno(), count, self._read - len(overlap))
         if not data.startswith(overlap):  # truncated, perhaps after it was copied
             if not (
@@ -129,13 +135,13 @@ class FileStreamSourceTask(SourceTask):
                 return None
             self._switch(copy)
             return self._read_file()
-        if succeeded and data == overlap:
+        if replaced and data == overlap:
             return None
         self._read += len(data) - len(overlap)
         self._before_read = data[-FINGERPRINT_BYTES:]
         return data[len(overlap) :]
 
-    def _hand_out(self) -> UniformRecords:
+    def _deliver(self) -> UniformRecords:
         lines = self._lines[: self.config["batch.size"]]
         texts = self._decode(lines)
         del lines[len(texts) :], self._lines[: len(texts)]
@@ -144,9 +150,12 @@ class FileStreamSourceTask(SourceTask):
         )
 
     def _decode(self, lines: list[bytes]) -> list[str]:
-        """A bad line raises only when it comes first, so that those before it are sent."""
+        """Decode the lines up to the first bad one, which raises only once it comes first.
+
+        That way the good lines before it are sent before the task fails.
+        """
         contents = list(map(bytes.rstrip, lines, repeat(b"\r\n")))
-        if not self._handed:
+        if not self._delivered:
             contents[0] = contents[0].removeprefix(codecs.BOM_UTF8)
         self._check_length(contents[0])
         if max(map(len, contents)) > (longest := self.config["max.line.bytes"]):
@@ -161,16 +170,20 @@ class FileStreamSourceTask(SourceTask):
         raise DataError(f"{self._next_line()} is not UTF-8; {advice}")
 
     def _advance(self, lines: list[bytes]) -> Sequence[dict[str, Any] | None]:
-        """Each line's offset. Any may come to be stored, so each has a mark at or before it."""
-        ends = list(accumulate(map(len, lines), initial=self._handed))[1:]
-        first = self._before_handed + lines[0]
-        self._handed = ends[-1]
-        self._before_handed = b"".join([self._before_handed, *lines])[-FINGERPRINT_BYTES:]
+        """Count lines as delivered, and return the offset of each.
+
+        Any of them may come to be stored, so each needs a fingerprint of bytes before it. To save
+        time, all but the last share that of the first.
+        """
+        ends = list(accumulate(map(len, lines), initial=self._delivered))[1:]
+        first = self._before_delivered + lines[0]
+        self._delivered = ends[-1]
+        self._before_delivered = b"".join([self._before_delivered, *lines])[-FINGERPRINT_BYTES:]
         if not self._file:
             return [None] * len(lines)
         fingerprint = str(FileFingerprint.of(self._file, ends[0], first))
         offsets = [{"position": end, "_mark": fingerprint} for end in ends]
-        offsets[-1]["_mark"] = str(FileFingerprint.of(self._file, ends[-1], self._before_handed))
+        offsets[-1]["_mark"] = str(FileFingerprint.of(self._file, ends[-1], self._before_delivered))
         return offsets
 
     def _check_length(self, content: bytes) -> None:
@@ -179,17 +192,22 @@ class FileStreamSourceTask(SourceTask):
             raise DataError(f"{self._next_line()} has more than {longest} bytes; {advice}")
 
     def _next_line(self) -> str:
+        """Say where the next line is, for an error message."""
         name = self._file.name if self._file else "standard input"
-        return f"The line at byte {self._handed} of {name!r}"
+        return f"The line at byte {self._delivered} of {name!r}"
 
 
 def _read_stdin() -> bytes | None:
+    """Return what standard input has just now, or None at its end."""
     readable, _, _ = select.select([_STDIN], [], [], 0)
     return os.read(_STDIN, _READ_BYTES) or None if readable else b""
 
 
-def _is_succeeded(file: FileIO, path: str) -> bool:
-    """While the new file is empty, its writer may still be writing to the old one."""
+def _is_replaced(file: FileIO, path: str) -> bool:
+    """Say whether another file has taken the path, and has content.
+
+    While the new file is empty, its writer may still be writing to the old one.
+    """
     try:
         current = os.stat(path)
     except FileNotFoundError:

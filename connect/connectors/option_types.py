@@ -1,4 +1,4 @@
-"""Types for options, beside Python's own. Each raises ValueError with what it expected."""
+"""Types for options that name topics. Each raises ValueError with what is wrong with a name."""
 
 from common.settings import split
 from protocol.errors import KafkaError

@@ -1,8 +1,8 @@
-"""Which file holds what a source has yet to read, once the one it was reading has been rotated.
+"""Finds the file that holds what a source has yet to read, after its file has been rotated.
 
 Rotation renames or copies `app.log` to a name beside it, like `app.log.1`, `app.log-20250101` or
-`app-2025-01-01.log`. The name only makes a file a candidate: it must also bear the source's mark.
-One that has been compressed with gzip is unpacked into a temporary file.
+`app-2025-01-01.log`. Such a name only makes a file a candidate: it must also match the fingerprint
+in the source's offset. A file that was compressed with gzip is unpacked into a temporary file.
 """
 
 import gzip
@@ -26,7 +26,7 @@ _BAD_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
 class FileFingerprint(NamedTuple):
-    """Tells a file from others: by a checksum of the bytes before `end`, then by its inode."""
+    """Identifies a file by a checksum of the bytes before `end`. The inode only breaks a tie."""
 
     inode: int
     end: int
@@ -44,13 +44,13 @@ class FileFingerprint(NamedTuple):
     def __str__(self) -> str:
         return ":".join(map(str, self))
 
-    def is_on(self, file: FileIO) -> bool:
+    def matches(self, file: FileIO) -> bool:
         before = bytes_before(file, self.end)
         return before is not None and zlib.crc32(before) == self.checksum
 
 
 def bytes_before(file: FileIO, position: int) -> bytes | None:
-    """None if the file is shorter."""
+    """Return the last few bytes before `position`, or None if the file is shorter than that."""
     count = min(position, FINGERPRINT_BYTES)
     before = os.pread(file.fileno(), count, position - count)
     return before if len(before) == count else None
@@ -68,7 +68,7 @@ class RotatedFiles:
         self._rotated_name = re.compile(rf"{stem}(?:{suffix}{stamp}|{stamp}{suffix})(?:\.gz)?")
 
     def open(self, path: str) -> FileIO:
-        """A compressed file is unpacked, and keeps its name and its time."""
+        """Open a file. A compressed one gives an unpacked copy, with the same name and time."""
         if not self._is_compressed(path):
             return self._open(path)
         with self._open(path) as packed, tempfile.TemporaryFile() as temporary:
@@ -83,19 +83,19 @@ class RotatedFiles:
         return file
 
     def find(self, fingerprint: FileFingerprint) -> FileIO | None:
-        """The file that bears a mark, opened."""
+        """Open the file that matches a fingerprint, if there is one."""
         candidates = [*self._regular([self._path]), *reversed(self._rotated())]
         for path, _ in sorted(candidates, key=lambda each: each[1].st_ino != fingerprint.inode):
             with suppress(FileNotFoundError, PermissionError):
-                if self._is_compressed(path) and not self._bears_when_unpacked(path, fingerprint):
+                if self._is_compressed(path) and not self._matches_unpacked(path, fingerprint):
                     continue
-                if fingerprint.is_on(file := self.open(path)):
+                if fingerprint.matches(file := self.open(path)):
                     return file
                 file.close()
         return None
 
     def after(self, file: FileIO) -> str:
-        """The path to go on with: a later rotated file if this is one too, and else the current."""
+        """Return the path to read after `file`: the next rotated file, or else the current one."""
         own, rotated = os.fstat(file.fileno()), self._rotated()
         if own.st_nlink and not any(os.path.samestat(own, status) for _, status in rotated):
             return self._path
@@ -106,14 +106,12 @@ class RotatedFiles:
         return path != self._path and path.endswith(_GZIP)
 
     def _is_packed_copy(self, path: str, file: FileIO) -> bool:
-        """Not every program gives a compressed file the time of its original."""
+        """Say whether `path` is `file` compressed. It may look newer, but must not be read too."""
         size = os.fstat(file.fileno()).st_size
         fingerprint = FileFingerprint.of(file, size, bytes_before(file, size) or b"")
-        return (
-            size > 0 and self._is_compressed(path) and self._bears_when_unpacked(path, fingerprint)
-        )
+        return size > 0 and self._is_compressed(path) and self._matches_unpacked(path, fingerprint)
 
-    def _bears_when_unpacked(self, path: str, fingerprint: FileFingerprint) -> bool:
+    def _matches_unpacked(self, path: str, fingerprint: FileFingerprint) -> bool:
         count = min(fingerprint.end, FINGERPRINT_BYTES)
         with suppress(FileNotFoundError, *_BAD_GZIP), self._open(path) as packed:
             unpacked = gzip.GzipFile(fileobj=packed)
@@ -122,7 +120,7 @@ class RotatedFiles:
         return False
 
     def _rotated(self) -> list[tuple[str, os.stat_result]]:
-        """From the oldest on. Links are left out: they may lead outside `file.directories`."""
+        """List the rotated files, oldest first, without links, which could lead anywhere."""
         try:
             names = list(filter(self._rotated_name.fullmatch, os.listdir(self._folder or ".")))
         except (FileNotFoundError, PermissionError):

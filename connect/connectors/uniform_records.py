@@ -1,6 +1,7 @@
 """A poll's records that differ only in their values and offsets, as the lines of a file do.
 
-A task without transforms converts the values in one pass, and never makes the records.
+This is for speed. A source task may return it from `poll` in place of a list. If there are no
+transforms, the worker then converts the values in one pass, and never makes a record object.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Values as Java prints them, which is what Kafka's file sink and string converter write."""
+"""Prints values as Java does, so that the output is that of Kafka's sinks and converters."""
 
 import base64
 import math
@@ -9,7 +9,7 @@ from klamm.connector import Struct
 
 
 def text_of(value: object) -> str:
-    """Bytes come out in base64, where Java would print their address."""
+    """Return Java's `toString`, except that bytes come out in base64, not as their address."""
     match value:
         case str():
             return value
@@ -32,6 +32,7 @@ def text_of(value: object) -> str:
 
 
 def double_text(number: float) -> str:
+    """Return Java's `Double.toString`, which writes 1.0E7 where Python writes 10000000.0."""
     if not math.isfinite(number):
         return repr(number).replace("inf", "Infinity").replace("nan", "NaN")
     if not number or 1e-3 <= abs(number) < 1e7:
@@ -41,7 +42,7 @@ def double_text(number: float) -> str:
 
 
 def as_float32(number: float) -> float:
-    """The shortest number that stands for the same 32-bit float. Raises OverflowError."""
+    """Return the shortest number that rounds to the same 32-bit float. Raises OverflowError."""
     packed = struct.pack(">f", number)
     [exact] = struct.unpack(">f", packed)
     for digits in range(1, 9):

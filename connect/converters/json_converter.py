@@ -1,4 +1,8 @@
-"""Kafka's JsonConverter: a value as JSON, alone or in an envelope beside its schema."""
+"""Converts values to JSON and back. Kafka's `JsonConverter`.
+
+With `schemas.enable`, each value travels in an envelope: {"schema": ..., "payload": ...}. Records
+in a row nearly always share a schema, so what was prepared for the last one is kept at hand.
+"""
 
 import json
 from decimal import Decimal
@@ -48,7 +52,7 @@ class JsonConverter(Converter):
         self._parser = json.JSONDecoder(
             parse_float=Decimal if self._enveloped else None, parse_constant=_refuse
         )
-        self._schema_node: object = None  # the last one read, and what was made of it
+        self._schema_node: object = None  # the last schema that was read, as JSON
         self._schema: Schema | None = None
         self._read: json_reading.Read = json_reading.schemaless
 
@@ -81,16 +85,17 @@ class JsonConverter(Converter):
                 "for plain JSON, set the converter's schemas.enable=false"
             )
         if node["schema"] != self._schema_node:
-            self._adopt(node["schema"])
+            self._use_schema(node["schema"])
         return self._read(node["payload"]), self._schema
 
     def _prepare(self, schema: Schema) -> tuple[str, Write]:
+        """Return the text that goes before each value of a schema, and what writes the value."""
         return self._opening(self._writer.describe(schema)), self._writer.for_schema(schema)
 
     def _opening(self, schema_text: str) -> str:
         return f'{{"schema":{schema_text},"payload":' if self._enveloped else ""
 
-    def _adopt(self, node: object) -> None:
+    def _use_schema(self, node: object) -> None:
         schema = None if node is None else json_reading.schema_of(node)
         read = schema and json_reading.reader(schema, self._null_is_default)
         self._schema_node, self._schema, self._read = node, schema, read or json_reading.schemaless

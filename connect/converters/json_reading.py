@@ -1,4 +1,4 @@
-"""Schemas and values from parsed JSON, in which a number with a fraction is a Decimal.
+"""Makes schemas and values from parsed JSON, in which a number with a fraction is a Decimal.
 
 Where Kafka reads a value of the wrong type as 0, false or null, this refuses it.
 """
@@ -21,6 +21,7 @@ _ATTRIBUTES = {"optional": bool, "name": str, "version": int, "doc": str, "param
 
 
 def schema_of(node: Any) -> Schema:
+    """Return the schema that an envelope describes. Raises DataError."""
     name = expect(expect(node, dict, "a schema").get("type"), str, "a schema's type")
     given = {
         key: expect(node[key], kind, f"{kind.__name__} for a schema's {key}")
@@ -41,6 +42,7 @@ def schema_of(node: Any) -> Schema:
 
 
 def reader(schema: Schema, null_is_default: bool) -> Read:
+    """Return a function that checks parsed JSON against a schema, and makes the value of it."""
     read = plain = _plain(schema, null_is_default)
     if logical := logical_type(schema):
 
@@ -60,6 +62,7 @@ def reader(schema: Schema, null_is_default: bool) -> Read:
 
 
 def schemaless(node: Any) -> Any:
+    """Return parsed JSON as a value that has no schema, with floats in place of Decimals."""
     if isinstance(node, dict):
         return {name: schemaless(item) for name, item in node.items()}
     if isinstance(node, list):
@@ -82,6 +85,7 @@ _SCALARS: dict[str, Read] = {
 
 
 def _plain(schema: Schema, null_is_default: bool) -> Read:
+    """Like `reader`, but without regard to null and to logical types."""
     if schema.type == "array":
         read_item = reader(parts(schema)[0], null_is_default)
         return lambda node: list(map(read_item, expect(node, list, "array")))

@@ -1,6 +1,6 @@
-"""Values and schemas as JSON text, byte for byte as Kafka's JsonConverter writes them.
+"""Writes values and schemas as JSON, byte for byte as Kafka's `JsonConverter` does.
 
-A schema is turned once into a function that checks and writes a value.
+Each schema is compiled once into a function that checks a value and writes it.
 """
 
 import base64
@@ -18,18 +18,20 @@ from klamm.connector import DataError, Schema, Struct
 
 Write: TypeAlias = Callable[[Any], str]
 
-JSON_NAMES = {"float32": "float", "float64": "double"}
+JSON_NAMES = {"float32": "float", "float64": "double"}  # types that an envelope names otherwise
 
 _SPELLED_OTHERWISE = re.compile(r"\\\\|\\u00..|[\U00010000-\U0010ffff]")
 
 
 def expect(value: Any, kind: type | tuple[type, ...], name: str) -> Any:
+    """Return `value` if it has this type, or raise DataError. A bool does not count as an int."""
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
         raise DataError(f"expected {name}, not {type(value).__name__}")
     return value
 
 
 def integer(value: Any, name: str) -> int:
+    """Return `value` if it fits the type of this name, such as int16, or raise DataError."""
     bound = 1 << int(name.removeprefix("int")) - 1
     if not -bound <= expect(value, int, name) < bound:
         raise DataError(f"the number does not fit in an {name}")
@@ -37,7 +39,7 @@ def integer(value: Any, name: str) -> int:
 
 
 def parts(schema: Schema) -> list[Schema]:
-    """The schemas of an array's items, or of a map's keys and values."""
+    """Return the schema of an array's items, or the schemas of a map's keys and values."""
     wanted = [schema.items] if schema.type == "array" else [schema.keys, schema.values]
     if not all(wanted):
         raise DataError("an array's schema needs items, and a map's needs keys and values")
@@ -50,7 +52,7 @@ def _string(value: Any) -> str:
 
 
 def _respell(match: re.Match[str]) -> str:
-    """Java writes escapes in capitals, and escapes what takes two UTF-16 units."""
+    """Spell a character as Java does: escapes in capitals, and two for those beyond U+FFFF."""
     if match[0].startswith("\\"):
         return match[0][:2] + match[0][2:].upper()
     return "\\u" + match[0].encode("utf-16-be").hex(" ", 2).upper().replace(" ", "\\u")
@@ -74,6 +76,7 @@ def _object(members: Iterable[tuple[str, str]]) -> str:
 
 
 def _map(value: Any, named: bool, write_key: Write, write: Write) -> str:
+    """Write a map as an object if its keys are strings (`named`), and else as a list of pairs."""
     entries = expect(value, dict, "map").items()
     if named:
         return _object((key, write(item)) for key, item in entries)
@@ -96,6 +99,7 @@ class JsonWriter:
         self.for_schema = cache_by_schema(self._compile)
 
     def schemaless(self, value: Any) -> str:
+        """Write a value that has no schema, going by its Python type."""
         match value:
             case str():
                 return _string(value)
@@ -119,7 +123,7 @@ class JsonWriter:
         raise DataError(f"a {type(value).__name__} needs a schema that describes it")
 
     def describe(self, schema: Schema, field: str | None = None) -> str:
-        """A schema as JSON."""
+        """Write a schema. `field` is its name, if it is a field of a struct."""
         members = {"type": _string(JSON_NAMES.get(schema.type, schema.type))}
         if schema.type == "array":
             [members["items"]] = map(self.describe, parts(schema))
@@ -191,7 +195,7 @@ def _without_strays(value: Any, schema: Schema) -> Any:
 def each_field(
     conversions: Mapping[str, Callable[[Any], Any]], value: Mapping[str, Any]
 ) -> list[tuple[str, Any]]:
-    """A struct's fields, converted. An error names its field."""
+    """Convert each field of a struct. An error gets the field's name in front."""
     fields = []
     for name, convert in conversions.items():
         try:

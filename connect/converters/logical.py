@@ -1,4 +1,8 @@
-"""Kafka's logical types: Python's values, and the integers and bytes that stand for them."""
+"""Kafka's logical types: Decimal, Date, Time and Timestamp.
+
+A plug-in sees them as Python's own types. In a topic they are integers or bytes, and only the name
+of their schema says what they mean.
+"""
 
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
@@ -12,7 +16,7 @@ DECIMAL = Schema.decimal(0).name
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MS = timedelta(milliseconds=1)
 _DAY_MS = 86_400_000
-_MAX_DIGITS = 1000  # as in Kafka's JSON parser; more take quadratic time
+_MAX_DIGITS = 1000  # as in Kafka's JSON parser; converting them takes quadratic time
 
 
 class LogicalType(NamedTuple):
@@ -26,7 +30,7 @@ def moment_of(timestamp_ms: int) -> datetime:
 
 
 def _timestamp_ms(moment: datetime) -> int:
-    """One without a zone is in UTC."""
+    """Return the milliseconds since 1970. A datetime without a zone is taken to be in UTC."""
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MS
 
 
@@ -50,6 +54,7 @@ _BY_NAME = {
 
 
 def logical_type(schema: Schema) -> LogicalType | None:
+    """Return how to convert the values of a schema, or None if it is not a logical type."""
     if schema.name != DECIMAL:
         return _BY_NAME.get(schema.name)
     if "scale" not in schema.parameters:

@@ -1,4 +1,4 @@
-"""The converters that keep no schema: text, bytes, and either of them for headers."""
+"""The converters that write no schema: for text, for bytes, and for headers, which may be both."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ class ByteArrayConverter(Converter):
 
 
 class SimpleHeaderConverter(Converter):
-    """Bytes stay as they are, and the rest is text. It reads text where it can, and else bytes."""
+    """Writes bytes as they are and all else as text. Reads UTF-8 as text and all else as bytes."""
 
     version = __version__
 

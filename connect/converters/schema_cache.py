@@ -7,16 +7,19 @@ from klamm.connector import Schema
 
 T = TypeVar("T")
 
-_MOST = 64
+_MAX_SCHEMAS = 64
 
 
 def cache_by_schema(work_out: Callable[[Schema], T]) -> Callable[[Schema], T]:
-    """It goes by identity: to compare two schemas costs more than to convert a record."""
+    """Return `work_out` with a cache.
+
+    The cache goes by identity, because comparing two schemas costs more than converting a record.
+    """
     known: dict[int, tuple[Schema, T]] = {}  # holding a schema keeps its id from being reused
 
     def look_up(schema: Schema) -> T:
         if not (found := known.get(id(schema))):
-            if len(known) >= _MOST:
+            if len(known) >= _MAX_SCHEMAS:
                 known.clear()
             found = known[id(schema)] = schema, work_out(schema)
         return found[1]

@@ -1,4 +1,8 @@
-"""Keeps the files that connectors open within `file.directories`."""
+"""Keeps the files that connectors open within the worker's `file.directories`.
+
+Whoever can create a connector chooses its paths, and could otherwise read and write any file that
+the worker can.
+"""
 
 import errno
 import os
@@ -9,13 +13,13 @@ from pathlib import Path
 
 class FileConfinement:
     def __init__(self, directories: Sequence[str]) -> None:
-        """Without directories, any file will do."""
+        """With no directories, every file is allowed."""
         self._roots = [Path(os.path.realpath(directory)) for directory in directories]
 
     def locate(self, path: str) -> tuple[Path, Path]:
-        """The directory that allows a path, and the way on from it, free of links and '..'.
+        """Return the allowed directory that holds a path, and the rest, without links or '..'.
 
-        Raises OSError, or ValueError for what cannot be a path.
+        Raises OSError if there is none, and ValueError for a text that cannot be a path.
         """
         real = Path(os.path.realpath(path))
         for root in self._roots or [Path(real.anchor)]:
@@ -33,12 +37,12 @@ class FileConfinement:
         return descriptor
 
     def _walk(self, path: str, flags: int) -> int:
-        """It follows no link, so one that is planted after `locate` cannot lead outside."""
-        root, way = self.locate(path)
+        """Open a path one name at a time, refusing links, since one may appear after `locate`."""
+        root, relative = self.locate(path)
         folder = os.O_RDONLY | os.O_DIRECTORY
         descriptor = os.open(root, folder)
-        for depth, name in enumerate(way.parts, start=1):
-            parent, wanted = descriptor, flags if depth == len(way.parts) else folder
+        for depth, name in enumerate(relative.parts, start=1):
+            parent, wanted = descriptor, flags if depth == len(relative.parts) else folder
             try:
                 descriptor = os.open(name, wanted | os.O_NOFOLLOW, 0o666, dir_fd=parent)
             except OSError as error:

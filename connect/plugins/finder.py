@@ -1,5 +1,6 @@
-"""Finds plug-ins by name: built in, by entry point, on `plugin.path`, or by import path.
+"""Finds a plug-in's class by its name. Kafka's class is `Plugins`.
 
+A plug-in is built in, has an entry point, lies on `plugin.path`, or is named by its import path.
 Names come from REST callers, and to import a module is to run it. So a module is imported only if
 its source imports `klamm.connector`, and all that is ever taken from it is a subclass of Plugin.
 """
@@ -37,6 +38,7 @@ _KINDS: dict[type[Plugin], str] = {
     connector.Transform: "transformation",
     connector.Predicate: "predicate",
 }
+# The built-in plug-ins go by the names of Kafka's classes, so that existing configs work.
 _BY_JAVA_PACKAGE: dict[str, Sequence[type[Plugin]]] = {
     "file": (FileStreamSinkConnector, FileStreamSourceConnector),
     "json": (JsonConverter,),
@@ -64,7 +66,7 @@ _IMPORTS_THE_API = re.compile(
 
 
 def kind_of(plugin: object) -> str | None:
-    """Kafka's word for a plug-in's kind, or None for anything else."""
+    """Return Kafka's word for a plug-in's kind, or None if this is not a complete plug-in."""
     if not isinstance(plugin, type) or plugin in _KINDS or inspect.isabstract(plugin):
         return None
     return next((kind for base, kind in _KINDS.items() if issubclass(plugin, base)), None)
@@ -72,15 +74,16 @@ def kind_of(plugin: object) -> str | None:
 
 class PluginFinder:
     def __init__(self, directories: Sequence[str] = ()) -> None:
+        """Load the entry points, and the modules in `directories`. A bad one is only logged."""
         self.known: dict[str, type[Plugin]] = {}  # by full name
-        self._aliases: dict[str, dict[str, None]] = {}  # the full names that each may mean
+        self._aliases: dict[str, dict[str, None]] = {}  # the full names that each name may mean
         for package, plugins in _BY_JAVA_PACKAGE.items():
             for plugin in plugins:
                 self._add(f"org.apache.kafka.connect.{package}.{plugin.__name__}", plugin)
         sys.path += directories  # at the end, so that they cannot replace the worker's modules
         for point in metadata.entry_points(group=ENTRY_POINTS):
             try:
-                self._add_own(point.load(), point.name)
+                self._add_users_plugin(point.load(), point.name)
             except Exception:
                 log.exception("Cannot load the plug-in %s = %s", point.name, point.value)
         for module in pkgutil.iter_modules(directories):
@@ -90,7 +93,10 @@ class PluginFinder:
                 log.exception("Cannot load the module %s on plugin.path", module.name)
 
     def find(self, name: str, base: type[P]) -> type[P]:
-        """Raises ValueError with the cause. It may import, so call it off the loop."""
+        """Return the subclass of `base` with this name, or raise ValueError with the cause.
+
+        This may import a module, so call it off the loop.
+        """
         meanings = self._aliases.get(name, {})
         if len(meanings) > 1:
             raise ValueError(f"it could mean {' or '.join(meanings)}")
@@ -100,18 +106,20 @@ class PluginFinder:
         return cast(type[P], found)
 
     def _add(self, full_name: str, plugin: type[Plugin], *aliases: str) -> None:
+        """Register a class, also without its package and without a suffix like `Connector`."""
         self.known[full_name] = plugin
         short = plugin.__name__
         shorter = short.removesuffix("Connector").removesuffix("Converter")
         for alias in (full_name, short, shorter, *aliases):
             self._aliases.setdefault(alias, {})[full_name] = None
 
-    def _add_own(self, plugin: type[Plugin], *aliases: str) -> None:
+    def _add_users_plugin(self, plugin: type[Plugin], *aliases: str) -> None:
         if not kind_of(plugin):
             raise TypeError(f"{plugin!r} is not a complete plug-in of klamm.connector")
         self._add(f"{plugin.__module__}.{plugin.__name__}", plugin, *aliases)
 
     def _scan(self, name: str, directories: Sequence[str]) -> None:
+        """Register the plug-ins that one module or package on `plugin.path` defines."""
         spec = PathFinder.find_spec(name, directories)
         if not spec or not _is_plugin_module(spec):
             return
@@ -120,9 +128,10 @@ class PluginFinder:
             raise ImportError(f"{module!r} has its name already; rename it")
         for found in list(vars(module).values()):
             if kind_of(found) and found.__module__.partition(".")[0] == name:
-                self._add_own(found)
+                self._add_users_plugin(found)
 
     def _import(self, name: str) -> object:
+        """Return what `module.Class` or `module:Class` names, if that module may be imported."""
         module_name, _, attribute = name.replace(":", ".").rpartition(".")
         spec = _locate(module_name) if re.fullmatch(r"[\w.]{1,500}", module_name) else None
         if not spec:
@@ -138,7 +147,7 @@ class PluginFinder:
 
 
 def _locate(name: str) -> ModuleSpec | None:
-    """Unlike `importlib.util.find_spec`, this does not import the packages on the way."""
+    """Find a module. `importlib.util.find_spec` would import, and so run, its parent packages."""
     first, *rest = steps = name.split(".")
     if not all(step.isidentifier() and step != "__main__" for step in steps):
         return None
@@ -154,7 +163,7 @@ def _is_plugin_module(spec: ModuleSpec) -> bool:
 
 
 def _sources(spec: ModuleSpec) -> Iterator[Path]:
-    """A package may offer classes that its modules define."""
+    """Give a module's source file, or all of a package's, since any of them may define a class."""
     if spec.origin and spec.origin.endswith(".py"):
         file = Path(spec.origin)
         yield from file.parent.glob("*.py") if file.name == "__init__.py" else [file]

@@ -73,7 +73,7 @@ class Worker:
         self._reconcile()
 
     async def _publish_statuses(self) -> None:
-        """Keep the status store true to the runners, also after another worker has written to it."""
+        """Write the runners' states to the status store, and again if they are overwritten."""
         store = self._services.status_store
         while True:
             await self._status_changed.wait()

@@ -187,7 +187,7 @@ class WorkerSinkTask(WorkerTask):
             "connector.name": unit.connector,
             "task.id": unit.task,
             "stage": failure.stage,
-            "class.name": failure.part.plugin.__name__,
+            "class.name": failure.culprit.plugin.__name__,
             "exception.class.name": type(failure.cause).__name__,
             "exception.message": redact(str(failure))[:_MAX_TRACE_CHARACTERS],
             "exception.stacktrace": redact(trace)[-_MAX_TRACE_CHARACTERS:],

@@ -1,6 +1,7 @@
-"""Transforms of a record's fields. Each takes a Struct or a plain dict, and passes a null on.
+"""The transforms that change the fields of a record's key or value (KIP-66).
 
-As in Kafka, those that work on either half come as two classes, like `InsertField$Value`.
+Each takes a Struct or a plain dict, and passes a null on. As in Kafka, one that can work on either
+the key or the value comes as two classes, like `InsertField$Key` and `InsertField$Value`.
 """
 
 from abc import abstractmethod
@@ -22,7 +23,7 @@ from klamm.connector import (
     Transform,
 )
 
-_Described: TypeAlias = tuple[Any, Schema | None]
+_ValueAndSchema: TypeAlias = tuple[Any, Schema | None]
 
 _NULL_IS_DEFAULT = Option(
     "replace.null.with.default", bool, False, "Whether a field's default stands in for null."
@@ -32,8 +33,10 @@ _NULL_IS_DEFAULT = Option(
 class _FieldTransform(Transform):
     version = __version__
 
-    def opened(self, value: Any, schema: Schema | None) -> tuple[Mapping[str, Any], Schema | None]:
-        """A value's fields, and its schema if it is a struct."""
+    def fields_of(
+        self, value: Any, schema: Schema | None
+    ) -> tuple[Mapping[str, Any], Schema | None]:
+        """Return a value's fields, with defaults filled in, and its schema if it is a struct."""
         if not isinstance(value, dict):
             raise DataError(f"only a struct or a map has fields, not {type(value).__name__}")
         schema = value.schema if isinstance(value, Struct) else schema
@@ -54,24 +57,25 @@ class _KeyOrValueTransform(_FieldTransform):
     @abstractmethod
     def change(
         self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _Described: ...
+    ) -> _ValueAndSchema:
+        """Return what takes the place of the key or the value that has these fields."""
 
     def apply(self, record: Record) -> Record:
         if self.on_key and record.key is not None:
-            opened = self.opened(record.key, record.key_schema)
-            record.key, record.key_schema = self.change(*opened, record)
+            fields, schema = self.fields_of(record.key, record.key_schema)
+            record.key, record.key_schema = self.change(fields, schema, record)
         elif not self.on_key and record.value is not None:
-            opened = self.opened(record.value, record.value_schema)
-            record.value, record.value_schema = self.change(*opened, record)
+            fields, schema = self.fields_of(record.value, record.value_schema)
+            record.value, record.value_schema = self.change(fields, schema, record)
         return record
 
 
 def variant(transform: type[_KeyOrValueTransform], name: str) -> type[Transform]:
-    """The class that works on the Key or the Value."""
+    """Make the subclass of `transform` that works on the "Key" or on the "Value"."""
     return type(f"{transform.__name__}${name}", (transform,), {"on_key": name == "Key"})
 
 
-def _described(fields: Mapping[str, Any], schema: Schema | None) -> _Described:
+def _with_schema(fields: Mapping[str, Any], schema: Schema | None) -> _ValueAndSchema:
     return Struct(schema, fields) if schema else fields, schema
 
 
@@ -82,6 +86,8 @@ def _field(schema: Schema, name: str) -> Schema:
 
 
 class ExtractField(_KeyOrValueTransform):
+    """Replaces the key or the value with one of its fields."""
+
     options = (
         Option("field", doc="The field that takes the place of the whole."),
         _NULL_IS_DEFAULT,
@@ -89,7 +95,7 @@ class ExtractField(_KeyOrValueTransform):
 
     def change(
         self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _Described:
+    ) -> _ValueAndSchema:
         name = self.config["field"]
         return fields.get(name), schema and _field(schema, name)
 
@@ -104,6 +110,8 @@ _INSERTED = {
 
 
 class InsertField(_KeyOrValueTransform):
+    """Adds fields that hold the record's topic, partition, offset or time, or a fixed text."""
+
     options = (
         *(
             Option(key, str, None, "A name. With a ! after it, it is required.")
@@ -126,16 +134,16 @@ class InsertField(_KeyOrValueTransform):
             self._names[key]: replace(_INSERTED[key], optional=not text.endswith("!"))
             for key, text in given.items()
         }
-        self._grown = cache_by_schema(self._grow)
+        self._extended = cache_by_schema(self._extend)
 
-    def _grow(self, schema: Schema) -> Schema:
+    def _extend(self, schema: Schema) -> Schema:
         for name in self._added.keys() & schema.fields.keys():
             raise DataError(f"the struct has a field {name!r} already")
         return replace(schema, fields={**schema.fields, **self._added})
 
     def change(
         self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _Described:
+    ) -> _ValueAndSchema:
         offset = record.offset if isinstance(record, SinkRecord) else None
         if offset is None and "offset.field" in self._names:
             raise DataError("offset.field is for sinks: a source's record has no offset yet")
@@ -148,7 +156,7 @@ class InsertField(_KeyOrValueTransform):
             "static.field": self.config["static.value"],
         }
         added = {name: known[key] for key, name in self._names.items() if known[key] is not None}
-        return _described({**fields, **added}, schema and self._grown(schema))
+        return _with_schema({**fields, **added}, schema and self._extended(schema))
 
 
 def _renames(text: str) -> dict[str, str]:
@@ -159,6 +167,8 @@ def _renames(text: str) -> dict[str, str]:
 
 
 class ReplaceField(_KeyOrValueTransform):
+    """Drops and renames fields."""
+
     options = (
         Option("exclude", list, (), "The fields to drop."),
         Option("include", list, (), "The only fields to keep."),
@@ -171,7 +181,7 @@ class ReplaceField(_KeyOrValueTransform):
     def start(self) -> None:
         self._dropped = self.config["exclude"] or self.config["blacklist"]
         self._kept = self.config["include"] or self.config["whitelist"]
-        self._cut = cache_by_schema(
+        self._reduced = cache_by_schema(
             lambda schema: replace(schema, fields=self._select(schema.fields))
         )
 
@@ -184,11 +194,13 @@ class ReplaceField(_KeyOrValueTransform):
 
     def change(
         self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _Described:
-        return _described(self._select(fields), schema and self._cut(schema))
+    ) -> _ValueAndSchema:
+        return _with_schema(self._select(fields), schema and self._reduced(schema))
 
 
 class ValueToKey(_FieldTransform):
+    """Makes a new key from some of the value's fields."""
+
     options = (
         Option("fields", list, doc="The value's fields that form the key."),
         _NULL_IS_DEFAULT,
@@ -201,7 +213,7 @@ class ValueToKey(_FieldTransform):
         )
 
     def apply(self, record: Record) -> Record:
-        fields, schema = self.opened(record.value, record.value_schema)
+        fields, schema = self.fields_of(record.value, record.value_schema)
         key = {name: fields.get(name) for name in self._names}
-        record.key, record.key_schema = _described(key, schema and self._key_schema(schema))
+        record.key, record.key_schema = _with_schema(key, schema and self._key_schema(schema))
         return record

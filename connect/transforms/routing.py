@@ -1,4 +1,4 @@
-"""Where a record goes, and whether: the router, the filter, and the predicates that guard them."""
+"""The transforms that reroute or drop a record, and the predicates for transforms (KIP-585)."""
 
 import re
 
@@ -6,10 +6,13 @@ from common.regex import Regex
 from klamm import __version__
 from klamm.connector import ConfigError, Option, Predicate, Record, Transform
 
+# In a replacement, as in Java: an escaped character, $1 or ${name}.
 _REFERENCE = re.compile(r"\\(.)|\$(?:([0-9])|\{(\w+)\})")
 
 
 class RegexRouter(Transform):
+    """Renames a record's topic, if a regular expression matches it."""
+
     version = __version__
     options = (
         Option("regex", Regex, doc="What the whole name of a topic must match."),
@@ -32,7 +35,7 @@ class RegexRouter(Transform):
 
 
 class Filter(Transform):
-    """Drops every record that its predicate lets it see."""
+    """Drops every record that it is applied to, so it is used with a predicate."""
 
     version = __version__
 

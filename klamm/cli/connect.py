@@ -18,7 +18,9 @@ from protocol.errors import KafkaError
 
 log = logging.getLogger(__name__)
 
-_YOUNG_OBJECTS = 50_000  # a batch's records die young, and need not be searched for cycles
+# The garbage collector runs only after this many new objects. A batch's records are freed sooner
+# than that, so it does not spend time on them.
+_YOUNG_OBJECTS = 50_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +62,7 @@ async def _serve(config: WorkerConfig, files: Mapping[str, Mapping[str, str]]) -
     ended, faults = asyncio.Event(), list[BaseException]()
 
     def on_fault(error: BaseException) -> None:
-        """A worker that cannot follow its tables or its group must make way for others."""
+        """End the process. A worker that cannot follow its stores or its group must make way."""
         faults.append(error)
         ended.set()
 

@@ -1,6 +1,7 @@
-"""Gathers a command's properties: from its file, then the environment, then `--override`.
+"""Gathers a command's properties from its file, the environment and `--override`.
 
-Below them all lie the defaults of a container image, which are its KLAMM_DEFAULT_* variables.
+Each of those wins over the ones before it. Below them all lie the defaults of a container image,
+which are its KLAMM_DEFAULT_* variables.
 """
 
 import argparse
@@ -38,14 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def gather(
     path: str | None, environment: Mapping[str, str], overrides: Sequence[str]
 ) -> dict[str, str]:
-    """Names come back in lower case. Raises ConfigError."""
+    """Return the properties from all sources, with names in lower case. Raises ConfigError."""
     layers = from_file(path) if path else {}, _from_environment(environment), _given(overrides)
     given = {name.lower(): value for layer in layers for name, value in layer.items()}
     return _image_defaults(environment, given) | given
 
 
 def from_file(path: str) -> dict[str, str]:
-    """Names keep their letter case. Raises ConfigError."""
+    """Return a file's properties, with names in their own letter case. Raises ConfigError."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -59,7 +60,7 @@ def from_file(path: str) -> dict[str, str]:
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """KAFKA_LOG_DIRS is log.dirs. As in Kafka's image, __ stands for _ and ___ for -."""
+    """Read KAFKA_LOG_DIRS as log.dirs. As in Kafka's image, __ stands for _ and ___ for -."""
     return {
         re.sub("_{1,3}", lambda match: _SEPARATORS[match[0]], name.removeprefix("KAFKA_")): value
         for name, value in sorted(environment.items())
@@ -68,7 +69,7 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _image_defaults(environment: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """The image's values, less those that do not suit what the user has given."""
+    """Return the image's defaults, without those that do not suit what the user has given."""
     defaults = {
         name.removeprefix(_DEFAULT).lower().replace("_", "."): value
         for name, value in sorted(environment.items())
@@ -84,7 +85,7 @@ def _image_defaults(environment: Mapping[str, str], given: Mapping[str, str]) ->
 
 
 def _refuse_to_leave_behind(default: str, chosen: Sequence[str]) -> None:
-    """A broker that started empty beside its data would seem to have lost every topic."""
+    """Refuse an empty log directory while the image's holds data: every topic would seem lost."""
     had, *have = (os.path.exists(f"{path}/meta.properties") for path in (default, *chosen))
     if had and not any(have):
         raise ConfigError(
@@ -94,6 +95,7 @@ def _refuse_to_leave_behind(default: str, chosen: Sequence[str]) -> None:
 
 
 def _given(overrides: Sequence[str]) -> dict[str, str]:
+    """Parse `--override`. A bad word is not quoted if it may be a piece of a password."""
     given = {}
     for override in overrides:
         name, equals, value = override.partition("=")

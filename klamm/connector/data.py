@@ -1,4 +1,4 @@
-"""Records, and the schemas that may describe their keys and values.
+"""Records, and the schemas that may describe their keys and values. Kafka's `connect.data`.
 
 Values are Python's own: bool, int, float, str, bytes, list and dict, with Decimal, date, time and
 datetime for Kafka's logical types. Only a struct has a class here.
@@ -21,9 +21,9 @@ class DataError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Schema:
-    """Like `Schema("int32", optional=True)` or `Schema("array", items=Schema("string"))`.
+    """A value's type, like `Schema("int32")` or `Schema("array", items=Schema("string"))`.
 
-    Make a schema once and use it for many records: converters prepare for each one that they meet.
+    Make a schema once and use it for many records, since converters prepare for each new one.
     """
 
     DATE: ClassVar["Schema"]
@@ -49,7 +49,7 @@ class Schema:
 
     @classmethod
     def decimal(cls, scale: int) -> Self:
-        """For Decimals with `scale` digits after the point."""
+        """Return the schema of Decimals with `scale` digits after the point."""
         return cls("bytes", name=f"{_LOGICAL}Decimal", version=1, parameters={"scale": str(scale)})
 
 
@@ -75,7 +75,10 @@ class Struct(dict[str, Any]):
 
 @dataclass(slots=True)
 class Record:
-    """A key or value without a schema is described by its Python type, or a Struct by its own."""
+    """A record as transforms see it. Kafka's `ConnectRecord`.
+
+    A key or value needs no schema: its Python type describes it, and a Struct has its own.
+    """
 
     topic: str
     value: Any
@@ -83,17 +86,18 @@ class Record:
     key: Any = None
     value_schema: Schema | None = None
     key_schema: Schema | None = None
-    partition: int | None = None  # None leaves it to the key
+    partition: int | None = None  # None lets the producer choose, by the key
     timestamp_ms: int | None = None  # None means now
     headers: Sequence[tuple[str, Any]] = ()
 
 
 @dataclass(slots=True, kw_only=True)
 class SourceRecord(Record):
-    """`source_partition` names what is being read, and `source_offset` says how far.
+    """A record that a source has read, with where it came from.
 
-    Both are flat dicts of JSON values, not to be changed afterwards. The offset is stored once this
-    record and all before it are written. REST does not show its keys that start with '_'.
+    `source_partition` names what is being read, such as a file, and `source_offset` says how far.
+    Both are flat dicts of JSON values, and must not be changed afterwards. The offset is stored
+    once this record and all before it are written. The REST API hides its keys that start with '_'.
     """
 
     source_partition: Mapping[str, Any] | None = None  # None is {}
@@ -102,4 +106,6 @@ class SourceRecord(Record):
 
 @dataclass(slots=True, kw_only=True)
 class SinkRecord(Record):
+    """A record that was read from a topic, for a sink."""
+
     offset: int = -1

@@ -14,12 +14,16 @@ from klamm.connector.data import Record, Schema, SinkRecord, SourceRecord
 
 
 class RetriableError(Exception):
-    """The same call may succeed later. `poll` and `put` are repeated until it does, and a
-    transform or converter for `errors.retry.timeout`.
+    """Raise this if the same call may succeed later.
+
+    `poll` and `put` are then repeated until they do. A transform or a converter is tried again for
+    as long as `errors.retry.timeout` allows.
     """
 
 
 class Plugin:
+    """What connectors, transforms, predicates and converters have in common."""
+
     version: ClassVar[str] = "undefined"
     options: ClassVar[Sequence[Option]] = ()
 
@@ -43,15 +47,17 @@ class Context(Protocol):
     task_id: int
 
     def offset(self, source_partition: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The stored offset to resume from, if there is one."""
+        """Return the stored offset to resume from, if there is one."""
 
     def open(self, path: str, mode: Literal["r", "a", "a+"]) -> FileIO:
-        """A file, unbuffered. Raises OSError, also if it is outside `file.directories`."""
+        """Open a file, unbuffered. Raises OSError, also if it is outside `file.directories`."""
 
 
 class Task:
+    """Moves a share of one connector's data, on a thread of its own."""
+
     def __init__(self, config: Mapping[str, Any], context: Context) -> None:
-        self.config = config  # the connector's, with this task's share laid over it
+        self.config = config  # the connector's, and this task's settings from `split`
         self.context = context
 
     def start(self) -> None:
@@ -66,7 +72,7 @@ class SourceTask(Task, ABC):
 
     @abstractmethod
     def poll(self) -> Iterable[SourceRecord] | None:
-        """The next records, if any. To pause or stop, the worker waits for this to return."""
+        """Return the next records, if any. To pause or stop, the worker waits for this call."""
 
 
 class SinkTask(Task, ABC):
@@ -79,11 +85,13 @@ class SinkTask(Task, ABC):
 
 
 class Connector(Plugin):
+    """Splits a job into tasks. It moves no data itself."""
+
     task: ClassVar[type[Task]]
     split_interval_s: float | None = None  # how often to split again, for work that changes
 
     def split(self, max_tasks: int) -> Sequence[Mapping[str, object]]:
-        """For each task, the settings that are its own. Tasks restart when these change."""
+        """Return each task's own settings, for up to `max_tasks`. A change restarts the tasks."""
         return [{}]
 
 
@@ -95,23 +103,25 @@ class SinkConnector(Connector):
     task: ClassVar[type[SinkTask]]
 
     def split(self, max_tasks: int) -> Sequence[Mapping[str, object]]:
-        """As many tasks as are allowed. They share the partitions as a consumer group."""
+        """Ask for all the tasks allowed. They share the partitions as a consumer group."""
         return [{}] * max_tasks
 
 
 class Transform(Plugin, ABC):
     @abstractmethod
     def apply(self, record: Record) -> Record | None:
-        """The record, changed in place or replaced, or None to drop it."""
+        """Return the record, changed in place or replaced, or None to drop it."""
 
 
 class Predicate(Plugin, ABC):
     @abstractmethod
     def test(self, record: Record) -> bool:
-        """Whether a transform applies to this record."""
+        """Say whether a transform applies to this record."""
 
 
 class Converter(Plugin, ABC):
+    """Turns a key, a value or a header into the bytes in a topic, and back."""
+
     @abstractmethod
     def encode(self, topic: str, value: Any, schema: Schema | None) -> bytes | None: ...
 

@@ -86,7 +86,7 @@ def test_without_a_password_only_the_servers_own_user_may_call(host):
     assert (own, departed) == (os.geteuid(), None)
     headers, gate = Message(), HttpAccessPolicy("admin", None)
     headers["Host"] = "localhost"
-    gate.check(HttpRequest("GET", "/", {}, headers, b"", False, own))
+    gate.check(HttpRequest("GET", "/", {}, headers, b"", own))
     for stranger in own + 1, departed:
         with pytest.raises(HttpError, match="only root and the user"):
-            gate.check(HttpRequest("GET", "/", {}, headers, b"", False, stranger))
+            gate.check(HttpRequest("GET", "/", {}, headers, b"", stranger))

@@ -1,12 +1,12 @@
-"""Who may use an HTTP port that gives power over this machine.
+"""Decides who may use an HTTP port that gives power over this machine, as Connect's does.
 
 Any web page can make its visitor's browser call a port on loopback, so being local proves little.
-A call from another site shows in Origin or Sec-Fetch-Site. A site that has pointed its own name at
-this machine (DNS rebinding) is not another site to the browser, but shows in Host. Such a site
-does not know the password, so where there is one, any Host will do.
+A call from another site shows in the headers Origin or Sec-Fetch-Site. A site that has pointed its
+own name at this machine (DNS rebinding) is not another site to the browser, but shows in Host.
+Such a site does not know the password, so where there is one, any Host will do.
 
-Other users of the machine can reach loopback too. Without a password they are refused, where the
-system tells who is calling.
+Other users of the machine can reach loopback too. Without a password they are refused, on systems
+that tell who is calling.
 """
 
 import base64
@@ -36,7 +36,7 @@ class HttpAccessPolicy:
         self.needs_user_ids = not password and local_peers.CAN_TELL
 
     def check(self, request: HttpRequest) -> None:
-        """Raises HttpError."""
+        """Raise HttpError unless the request may pass."""
         headers = request.headers
         host = headers.get("Host", "").strip().lower()
         own = (f"http://{host}", f"https://{host}")  # a proxy in front may have ended TLS
@@ -56,7 +56,7 @@ class HttpAccessPolicy:
 
 
 def _digest(credentials: bytes) -> bytes:
-    """Digests have one length, so comparing them does not even reveal the password's."""
+    """Hash credentials, so that the time of a comparison does not even reveal their length."""
     return hashlib.sha256(credentials).digest()
 
 

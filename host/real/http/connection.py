@@ -1,26 +1,30 @@
-"""The requests of one HTTP connection, read and answered on its thread by http.server."""
+"""Reads the requests of one HTTP connection and writes their responses, on its own thread.
 
-import asyncio
+http.server parses the request line and the headers. This adds the body, and all the limits.
+"""
+
 import io
 import re
 import socket
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qs
 
-from host.http import HttpError, HttpRequest, HttpResponse
+from host.http import HttpError, HttpOptions, HttpRequest, HttpResponse
 from host.real.http.local_peers import peer_user
-from host.real.http.server import HttpServer
-from host.tasks import log_fault
 
 _HEAD_BYTES = 64 << 10
 _LINGER_S = 2
 
 
 class _LimitedInput(io.RawIOBase):
-    """A socket's input, up to a deadline and a count. A timeout alone restarts at every byte."""
+    """Reads a socket up to a deadline and a count of bytes.
+
+    A socket's own timeout starts again at every byte, so a slow client could stay for ever.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
@@ -28,7 +32,10 @@ class _LimitedInput(io.RawIOBase):
 
     def allow(self, seconds: float, count: int) -> None:
         self._deadline = time.monotonic() + seconds
-        self.left_bytes = count
+        self.allow_bytes(count)
+
+    def allow_bytes(self, count: int) -> None:
+        self._left_bytes = count
 
     def readable(self) -> bool:
         return True
@@ -36,22 +43,29 @@ class _LimitedInput(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if (left_s := self._deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        if self.left_bytes <= 0:
+        if self._left_bytes <= 0:
             raise HttpError(431, f"The request's headers have more than {_HEAD_BYTES} bytes.")
         self._connection.settimeout(left_s)
         count = self._connection.recv_into(buffer)
-        self.left_bytes -= count
+        self._left_bytes -= count
         return count
 
 
 class HttpConnection(BaseHTTPRequestHandler):
     protocol_version = default_request_version = "HTTP/1.1"
 
-    def __init__(self, connection: socket.socket, peer: Any, owner: HttpServer) -> None:
-        self._owner = owner
+    def __init__(
+        self,
+        connection: socket.socket,
+        respond: Callable[[HttpRequest], HttpResponse],
+        explain: Callable[[HttpError], HttpResponse],
+        options: HttpOptions,
+    ) -> None:
+        """Serve the connection to its end: http.server does all of that in its constructor."""
+        self._respond, self._explain, self._options = respond, explain, options
         self._input = _LimitedInput(connection)
-        self._user_id = peer_user(connection) if owner.identifies_users else None
-        super().__init__(connection, peer, owner)  # type: ignore[arg-type]
+        self._user_id = peer_user(connection) if options.identifies_users else None
+        super().__init__(connection, None, None)  # type: ignore[arg-type]
 
     def setup(self) -> None:
         super().setup()
@@ -60,50 +74,37 @@ class HttpConnection(BaseHTTPRequestHandler):
 
     def handle_one_request(self) -> None:
         self.command, self.requestline, self.request_version = "", "", self.protocol_version
-        self._input.allow(self._owner.timeout_s, _HEAD_BYTES)
+        self._input.allow(self._options.timeout_s, _HEAD_BYTES)
         try:
             super().handle_one_request()
         except HttpError as error:
             self.send_error(error.status, str(error))
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        """Refuse a request that has not been read to its end."""
+        """Refuse a request that may not have been read to its end, and close the connection."""
         self.close_connection = True
-        self._send(self._owner.explain(HttpError(code, message or HTTPStatus(code).phrase)))
-        # To close with unread input would reset the connection, and the answer with it.
+        self._send(self._explain(HttpError(code, message or HTTPStatus(code).phrase)))
+        # Closing with unread input would reset the connection, and the response could be lost.
         self.connection.shutdown(socket.SHUT_WR)
         self._input.allow(_LINGER_S, 1 << 62)
         while self._input.read(_HEAD_BYTES):
             pass
 
     def handle_expect_100(self) -> bool:
+        """Refuse a body that is too large before the client sends it."""
         self._declared_bytes()
         return super().handle_expect_100()
 
     def log_message(self, format: str, *args: object) -> None:
-        """Requests are their handler's to log."""
+        """Log nothing. http.server would print each request on stderr."""
 
-    def _exchange(self) -> None:
+    def _serve(self) -> None:
         path, _, query = self.path.partition("?")
-        body, secure = self._read_body(), bool(self._owner.tls)
-        if self._owner.closed:
-            raise HttpError(503, "The server is stopping.")
-        request = HttpRequest(
-            self.command, path, parse_qs(query), self.headers, body, secure, self._user_id
-        )
-        answer = asyncio.run_coroutine_threadsafe(self._answer(request), self._owner.loop)
-        self._send(answer.result())
+        body, headers = self._read_body(), self.headers
+        request = HttpRequest(self.command, path, parse_qs(query), headers, body, self._user_id)
+        self._send(self._respond(request))
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _exchange  # noqa: N815
-
-    async def _answer(self, request: HttpRequest) -> HttpResponse:
-        try:
-            return await self._owner.handle(request)
-        except HttpError as error:
-            return self._owner.explain(error)
-        except Exception as error:
-            log_fault(error)
-            return self._owner.explain(HttpError(500, "Internal error. The log has the cause."))
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _serve  # noqa: N815
 
     def _declared_bytes(self) -> int:
         text = ",".join(self.headers.get_all("Content-Length", ["0"])).strip()
@@ -112,12 +113,12 @@ class HttpConnection(BaseHTTPRequestHandler):
         return self._within_limit(int(text))
 
     def _within_limit(self, count: int) -> int:
-        if count > (limit := self._owner.max_body_bytes):
+        if count > (limit := self._options.max_body_bytes):
             raise HttpError(413, f"A request's body may have {limit} bytes at most.")
         return count
 
     def _read_body(self) -> bytes:
-        self._input.left_bytes = 2 * self._owner.max_body_bytes + _HEAD_BYTES  # with its framing
+        self._input.allow_bytes(2 * self._options.max_body_bytes + _HEAD_BYTES)  # and its chunking
         if not (coding := self.headers.get("Transfer-Encoding")):
             return self._read_exactly(self._declared_bytes())
         if coding.strip().lower() != "chunked" or "Content-Length" in self.headers:
@@ -141,7 +142,7 @@ class HttpConnection(BaseHTTPRequestHandler):
         return data
 
     def _send(self, response: HttpResponse) -> None:
-        self.connection.settimeout(self._owner.timeout_s)
+        self.connection.settimeout(self._options.timeout_s)
         headers = {"X-Content-Type-Options": "nosniff", **response.headers}
         if response.body:
             headers["Content-Type"] = response.content_type

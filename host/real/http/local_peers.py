@@ -1,6 +1,6 @@
-"""Which user of this machine is at the other end of a TCP connection over loopback.
+"""Finds which user of this machine is at the other end of a TCP connection over loopback.
 
-Linux lists every socket with its owner. Other systems tell a program nothing of the kind.
+Linux lists every socket with its owner in /proc. Other systems tell a program nothing of the kind.
 """
 
 import ipaddress
@@ -15,7 +15,7 @@ _TABLES = {4: "/proc/net/tcp", 6: "/proc/net/tcp6"}
 
 
 def peer_user(connection: socket.socket) -> int | None:
-    """The owner of the other end, or None if that is not an open socket of this machine."""
+    """Return the user id of the other end, or None if that is no open socket of this machine."""
     ends = connection.getpeername()[:2], connection.getsockname()[:2]
     for version, table in _TABLES.items():
         wanted = [_listed(host, port, version) for host, port in ends]
@@ -28,7 +28,10 @@ def peer_user(connection: socket.socket) -> int | None:
 
 
 def _listed(host: str, port: int, version: int) -> str:
-    """An address as the table of that IP version shows it. Java reaches IPv4 by IPv6 sockets."""
+    """Spell an address as the table for an IP version does.
+
+    An IPv4 address may be in the IPv6 table, since Java connects through IPv6 sockets.
+    """
     packed = ipaddress.ip_address(host).packed
     if version == 6 and len(packed) == 4:
         packed = ipaddress.ip_address(f"::ffff:{host}").packed

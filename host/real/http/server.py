@@ -1,8 +1,8 @@
-"""An HTTP(S) server for people and their tools, on the standard library's http.server.
+"""An HTTP(S) server for people and their tools, built on the standard library's http.server.
 
-Each connection has a thread, which reads a whole request and hands it to a coroutine on the loop.
-Connections are counted, and a request has a budget of bytes and of time, so no client can hold
-more than its share.
+The loop accepts connections. Each gets a thread, which reads a whole request and hands it to a
+coroutine on the loop. The number of connections is limited, and so are a request's size and time,
+so that no client can take more than its share.
 """
 
 import asyncio
@@ -13,8 +13,9 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from host.http import HttpError, HttpRequest, HttpResponse
+from host.http import HttpError, HttpOptions, HttpRequest, HttpResponse
 from host.network import Address
+from host.tasks import log_fault
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -41,59 +42,71 @@ class HttpServer:
     ) -> None:
         """Listen at once, or raise OSError. An empty host means all interfaces.
 
-        `explain` words every refusal, on any thread. A client has `timeout_s` to send a request,
-        and as long to take the response.
+        `handle` is called on the loop. `explain` makes the response for each refusal, and may be
+        called on any thread.
         """
-        self.handle = handle
-        self.explain = explain
-        self.tls = tls
-        self.max_body_bytes = max_body_bytes
-        self.timeout_s = timeout_s
-        self.identifies_users = identifies_users
-        self.loop = asyncio.get_running_loop()
+        self._handle = handle
+        self._explain = explain
+        self._tls = tls
+        self._options = HttpOptions(max_body_bytes, timeout_s, identifies_users)
+        self._loop = asyncio.get_running_loop()
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self._socket = socket.create_server(address, family=family)
         self._socket.setblocking(False)
         self.address = Address(*self._socket.getsockname()[:2])
-        self.closed = False
+        self._closed = False
         self._places = threading.Semaphore(max_connections)
         self._watch()
 
     def close(self) -> None:
         """Take no more requests. Those under way are answered while the loop runs."""
-        if not self.closed:
-            self.closed = True
-            self.loop.remove_reader(self._socket)
+        if not self._closed:
+            self._closed = True
+            self._loop.remove_reader(self._socket)
             self._socket.close()
 
     def _watch(self) -> None:
-        if not self.closed:
-            self.loop.add_reader(self._socket, self._accept)
+        if not self._closed:
+            self._loop.add_reader(self._socket, self._accept)
 
     def _accept(self) -> None:
         try:
-            connection, peer = self._socket.accept()
-        except OSError:  # out of descriptors, perhaps, and then it would stay readable
-            self.loop.remove_reader(self._socket)
-            self.loop.call_later(_ACCEPT_PAUSE_S, self._watch)
+            connection, _ = self._socket.accept()
+        except OSError:  # without a free descriptor the socket stays readable, so do not spin
+            self._loop.remove_reader(self._socket)
+            self._loop.call_later(_ACCEPT_PAUSE_S, self._watch)
             return
         if self._places.acquire(blocking=False):
-            threading.Thread(target=self._serve, args=(connection, peer), daemon=True).start()
+            threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
         else:
             connection.close()
 
-    def _serve(self, connection: socket.socket, peer: object) -> None:
+    def _serve(self, client: socket.socket) -> None:
+        """Serve one connection to its end. This runs on the connection's thread."""
         try:
-            from host.real.http.connection import (
-                HttpConnection,  # 30 ms that a start need not wait for
-            )
+            from host.real.http.connection import HttpConnection  # http.server takes 30 ms to load
 
             with suppress(OSError, CancelledError):  # the client has gone, or the loop has
-                connection.settimeout(self.timeout_s)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if self.tls:
-                    connection = self.tls.wrap_socket(connection, server_side=True)
-                HttpConnection(connection, peer, self)
+                client.settimeout(self._options.timeout_s)
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if self._tls:
+                    client = self._tls.wrap_socket(client, server_side=True)
+                HttpConnection(client, self._respond, self._explain, self._options)
         finally:
-            connection.close()
+            client.close()
             self._places.release()
+
+    def _respond(self, request: HttpRequest) -> HttpResponse:
+        """Hand a request from its connection's thread to the loop, and wait for the response."""
+        if self._closed:
+            raise HttpError(503, "The server is stopping.")
+        return asyncio.run_coroutine_threadsafe(self._call_handler(request), self._loop).result()
+
+    async def _call_handler(self, request: HttpRequest) -> HttpResponse:
+        try:
+            return await self._handle(request)
+        except HttpError as error:
+            return self._explain(error)
+        except Exception as error:
+            log_fault(error)
+            return self._explain(HttpError(500, "Internal error. The log has the cause."))
