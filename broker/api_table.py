@@ -8,7 +8,7 @@ write a handler and add a row here.
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from broker.handlers.admin import sasl
+from broker.handlers import sasl
 from broker.handlers.admin.acls import AclsHandler
 from broker.handlers.admin.client_quotas import ClientQuotasHandler
 from broker.handlers.admin.configs import ConfigsHandler
@@ -32,6 +32,7 @@ from broker.handlers.groups.offset_commit import flush_before
 from broker.handlers.groups.offset_delete import OffsetDeleteHandler
 from broker.handlers.groups.sync_group import SyncGroupHandler
 from broker.handlers.legacy.zookeeper_offsets import ZooKeeperOffsetsHandler
+from broker.handlers.records.delete_records import DeleteRecordsHandler
 from broker.handlers.records.fetch import FetchHandler
 from broker.handlers.records.list_offsets import ListOffsetsHandler
 from broker.handlers.records.offset_for_leader_epoch import OffsetForLeaderEpochHandler
@@ -170,7 +171,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     cluster = MetadataHandler(metadata, wiring.auto_create, auth, host.tasks)
     topics = TopicsHandler(election, settings, auth)
     reassignments = ReassignmentsHandler(election, auth)
-    configs = ConfigsHandler(settings, config, metadata, auth)
+    configs = ConfigsHandler(settings, config, metadata, auth, host.clock)
     log_dirs = LogDirsHandler(replicas, wiring.logs, auth)
     acls = AclsHandler(auth, wiring.acls)
     quotas = ClientQuotasHandler(settings, auth)
@@ -189,7 +190,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(FetchRequest).call(fetch.handle),
         _On(ListOffsetsRequest).call(ListOffsetsHandler(replicas, auth).handle),
         _On(OffsetForLeaderEpochRequest).call(OffsetForLeaderEpochHandler(replicas, auth).handle),
-        _On(DeleteRecordsRequest).call(log_dirs.delete_records),
+        _On(DeleteRecordsRequest).call(DeleteRecordsHandler(replicas, auth).handle),
         # Consumer groups
         _On(FindCoordinatorRequest).call(find_coordinator.handle),
         _On(JoinGroupRequest).call(JoinGroupHandler(groups, auth).handle),
@@ -223,10 +224,10 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(AlterPartitionReassignmentsRequest).call(reassignments.reassign),
         _On(ListPartitionReassignmentsRequest).call(reassignments.list_reassignments),
         _On(DescribeConfigsRequest).call(configs.describe),
-        _On(AlterConfigsRequest).call(configs.replace),
-        _On(IncrementalAlterConfigsRequest).call(configs.edit),
-        _On(DescribeLogDirsRequest).call(log_dirs.describe_directories),
-        _On(AlterReplicaLogDirsRequest).call(log_dirs.move),
+        _On(AlterConfigsRequest).call(configs.alter),
+        _On(IncrementalAlterConfigsRequest).call(configs.alter_incrementally),
+        _On(DescribeLogDirsRequest).call(log_dirs.describe),
+        _On(AlterReplicaLogDirsRequest).call(log_dirs.alter),
         _On(DescribeAclsRequest).call(acls.describe),
         _On(CreateAclsRequest).call(acls.create),
         _On(DeleteAclsRequest).call(acls.delete),

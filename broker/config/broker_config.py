@@ -1,7 +1,8 @@
-"""A broker's properties, under Kafka's names.
+"""All of a broker's properties, under Kafka's names (Kafka's `KafkaConfig`).
 
-The other packages declare the properties that they read, and `BrokerConfig` gathers them all.
-Without `zookeeper.connect` the broker is alone, and some defaults suit that.
+Each package declares the properties that it reads, as a section. `BrokerConfig` declares the rest,
+gathers the sections, and checks what concerns several properties at once. Without
+`zookeeper.connect` the broker is standalone, and some defaults change to suit one broker.
 """
 
 import re
@@ -53,8 +54,8 @@ _CLUSTER_DEFAULTS = {"group.initial.rebalance.delay.ms": "3000"}
 
 _SECURITY_OFF = ("", "false", "none", "plaintext")
 
-# A slip in one of these names stops the start: the broker would run unprotected or alone, keep
-# its records elsewhere, or delete or lose records that it was told to keep.
+# An unknown property usually gets a warning, but a misspelling of one of these stops the start.
+# The broker would run unprotected or alone, keep its records elsewhere, or lose records.
 _VITAL = (
     "zookeeper.connect",
     "zookeeper.set.acl",
@@ -91,13 +92,15 @@ _LOOKALIKES = (
     "sasl.mechanism.controller.protocol",
 )
 
-# The login to ZooKeeper, and other programs' names for zookeeper.connect.
+# Names that show that a cluster was meant: the login to ZooKeeper, and what other programs call
+# zookeeper.connect.
 _CLUSTER_ONLY = (
     r"zookeeper\.digest\.username|zk\.connect|"
     r"(zk|zookeeper)(\.(address(es)?|connect(ion)?\.string|hosts?|quorum|servers?|url))?"
 )
 
-# A new coordinator replays the whole active segment, which is never compacted.
+# The internal topics have small segments, because a new coordinator must replay the whole active
+# segment, which is never compacted.
 _REPLAYED_SEGMENT_BYTES = 8 << 20
 
 _THROTTLE_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
@@ -109,13 +112,17 @@ DYNAMIC = frozenset((*(names[0] for names in BROKER_NAMES.values()), *_THROTTLE_
 
 
 class InternalTopic(NamedTuple):
+    """How `__consumer_offsets` or `__transaction_state` is created."""
+
     partitions: int
     replication_factor: int
-    replication_property: str
+    replication_property: str  # for the message that there are too few brokers
     settings: dict[str, str]
 
 
 class BrokerConfig(Settings):
+    """A broker's static properties, parsed and checked."""
+
     broker_id = integer("broker.id", -1, "This broker's id; -1 takes or makes one.", least=-1)
     node_id = integer("node.id", -1, "Another name for broker.id.", least=-1)
     reserved_broker_max_id = integer(
@@ -223,7 +230,7 @@ class BrokerConfig(Settings):
     )
 
     def __init__(self, given: Mapping[str, str]) -> None:
-        """Raises ConfigError."""
+        """Parse the properties. Raises ConfigError for one that the broker must not start with."""
         refuse_several_nodes(given)
         self.standalone = not given.get("zookeeper.connect", "").strip()
         values = {**(_STANDALONE_DEFAULTS if self.standalone else _CLUSTER_DEFAULTS), **given}
@@ -235,25 +242,16 @@ class BrokerConfig(Settings):
         self.transactions = TransactionCoordinatorConfig(values)
         self.acls = AclConfig(values)
         self.follower_reads = ReplicaSelectorConfig(values)
-        others = self.storage, self.controller, self.groups, self.transactions, self.acls
         self.tls = TlsConfig(values)
         self.login = LoginConfig(values)
         self.digest = DigestConfig(values)
         self.limits = LimitConfig(values, self.max_request_bytes)
         self.http = HttpConfig(values)
         self.logging = LoggingConfig(values)
-        self.sections: tuple[Settings, ...] = (
-            self,
-            self.follower_reads,
-            *others,
-            self.limits,
-            self.tls,
-            self.login,
-            self.digest,
-            self.http,
-            self.logging,
-        )
-        self._refuse_vital_slips()
+        self.sections: list[Settings] = [self, self.follower_reads, self.storage, self.controller]
+        self.sections += self.groups, self.transactions, self.acls, self.limits
+        self.sections += self.tls, self.login, self.digest, self.http, self.logging
+        self._refuse_misspelt_vital_names()
         _refuse_half_a_cluster(given)
         check_dynamic(given)
         if min(self.broker_id, self.node_id) >= 0 and self.broker_id != self.node_id:
@@ -261,7 +259,7 @@ class BrokerConfig(Settings):
         self.broker_id = max(self.broker_id, self.node_id)
         if self.replica_fetch_wait_max_ms > self.replica_lag_time_max_ms:
             raise ConfigError("replica.fetch.wait.max.ms must not exceed replica.lag.time.max.ms")
-        self._settle_listeners()
+        self._resolve_listeners()
 
     @property
     def internal_topics(self) -> dict[str, InternalTopic]:
@@ -287,7 +285,10 @@ class BrokerConfig(Settings):
         }
 
     def advertised_by(self, live: Mapping[str, str]) -> dict[str, Address]:
-        """The advertised addresses, given this broker's live settings. Raises ConfigError."""
+        """Return each listener's advertised address, where `live` may override the property.
+
+        `live` has this broker's dynamic settings. Raises ConfigError.
+        """
         given = self.advertised_listeners
         if ADVERTISED in live:
             given = self.declared[ADVERTISED].parse(live[ADVERTISED])
@@ -300,11 +301,15 @@ class BrokerConfig(Settings):
         return advertised
 
     def as_reached(self, advertised: Mapping[str, Address]) -> frozenset[str]:
-        """The listeners on which each client is given the address that it reached."""
+        """Return the listeners that advertise to each client the address which it connected to.
+
+        A standalone broker does that where nothing is advertised, so that it works behind any host
+        name.
+        """
         return frozenset(self.bound.keys() - advertised.keys() if self.standalone else ())
 
     def warnings(self) -> list[str]:
-        """A sentence for each property that has no effect."""
+        """Return a sentence for each given property that klamm does not use."""
         known = self.known_names()
         return [
             f"Ignoring the property {name}, which klamm does not use.{suggestion(name, known)}"
@@ -316,7 +321,7 @@ class BrokerConfig(Settings):
         known = {name for section in self.sections for name in section.declared}
         return known.union(overrides(self.given), *BROKER_NAMES.values())
 
-    def _refuse_vital_slips(self) -> None:
+    def _refuse_misspelt_vital_names(self) -> None:
         known = self.known_names()
         for name, value in self.given.items():
             if name in known or name in _LOOKALIKES or value.strip().lower() in _SECURITY_OFF:
@@ -326,7 +331,8 @@ class BrokerConfig(Settings):
             if hint and hint == suggestion(dotted, known.union(_VITAL)):
                 raise ConfigError(f"There is no property {name}.{hint}")
 
-    def _settle_listeners(self) -> None:
+    def _resolve_listeners(self) -> None:
+        """Work out each listener's address and protocol, and which one the brokers use."""
         ignored = self.controller_listener_names
         self.bound = by_name("listeners", self.listeners, ignored)
         if not self.bound:
@@ -346,7 +352,7 @@ class BrokerConfig(Settings):
 
 
 def check_dynamic(properties: Mapping[str, str]) -> None:
-    """Raise ConfigError if a property that can change live has a bad value."""
+    """Raise ConfigError if a property that can change at run time has a bad value."""
     check_topic_settings(log_defaults(properties))
     for name in _THROTTLE_RATES:
         if name in properties:
@@ -354,7 +360,10 @@ def check_dynamic(properties: Mapping[str, str]) -> None:
 
 
 def _refuse_half_a_cluster(given: Mapping[str, str]) -> None:
-    """Brokers that were meant to share a ZooKeeper must not each run alone in silence."""
+    """Raise ConfigError if the properties suggest a cluster, but name no ZooKeeper.
+
+    Each broker would otherwise run alone, and nothing would say so.
+    """
     if given.get("zookeeper.connect", "").strip():
         return
     if "zookeeper.connect" in given:  # as a template leaves it when its variable is unset

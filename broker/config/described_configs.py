@@ -1,4 +1,9 @@
-"""Settings as DescribeConfigs shows them: each with its value and the layers behind it."""
+"""Builds the answers to DescribeConfigs: each setting's value, and where that value comes from.
+
+A setting can be given in several layers: for the topic, for this broker, for all brokers, in the
+properties file, and by default. The strongest wins, and the wire calls the list of them its
+synonyms (KIP-226).
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,13 +21,14 @@ TOPIC, THIS_BROKER, ALL_BROKERS, STATIC, DEFAULT = range(1, 6)
 
 _HOUR_MS = 3_600_000
 
-# Consoles read the version of Kafka from this.
+# This is no real setting. It is shown because consoles read Kafka's version from it.
 _PROTOCOL_VERSION = string("inter.broker.protocol.version", "3.9-IV0", "The Kafka it answers as.")
 
 
 def topic_configs(
     settings: DynamicConfigManager, own: Mapping[str, str], replica_count: int
 ) -> Iterator[DescribeConfigsResourceResult]:
+    """Yield every setting of a topic. `own` has those that were set for the topic itself."""
     for name, setting in LogConfig.declared.items():
         sources = BROKER_NAMES.get(name, ())
         value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
@@ -40,6 +46,7 @@ def topic_configs(
 def broker_configs(
     settings: DynamicConfigManager, config: BrokerConfig, broker_id: int
 ) -> Iterator[DescribeConfigsResourceResult]:
+    """Yield every setting of this broker."""
     settled = dict.fromkeys(("broker.id", "node.id"), str(broker_id))
     settled["log.dirs"] = ",".join(config.storage.directories)
     for section in config.sections:
@@ -48,7 +55,7 @@ def broker_configs(
             value = settled.get(name, section.text(name)) or None
             if name in DYNAMIC and layers:
                 value = layers[0].value
-            # Some defaults depend on the mode, and show only in the value.
+            # A standalone broker changes some defaults, so an unset property shows its value.
             default = (as_text(setting.default) or None) if layers else value
             layers.append(DescribeConfigsSynonym(name=name, value=default, source=DEFAULT))
             yield _described(name, value, setting, layers, read_only=name not in DYNAMIC)
@@ -63,7 +70,7 @@ def broker_configs(
 def cluster_configs(
     settings: DynamicConfigManager, config: BrokerConfig
 ) -> Iterator[DescribeConfigsResourceResult]:
-    """What has been set for all brokers at once."""
+    """Yield only the settings that have been set for all brokers at once."""
     for described in broker_configs(settings, config, config.broker_id):
         if (value := settings.of_all_brokers.get(described.name)) is not None:
             described.value, described.config_source = value, ALL_BROKERS
@@ -72,7 +79,11 @@ def cluster_configs(
 
 
 def _log_defaults(settings: DynamicConfigManager) -> Iterator[DescribeConfigsResourceResult]:
-    """Of several units only the coarsest has a default: tools take the first that is not null."""
+    """Yield the broker's settings that are defaults for topics.
+
+    Some exist in several units, like `log.retention.ms` and `.hours`. Only the coarsest shows a
+    default, because tools take the first that is not null.
+    """
     for topic_name, names in BROKER_NAMES.items():
         setting = LogConfig.declared[topic_name]
         for name in names:
@@ -91,6 +102,7 @@ def _default_layer(name: str, setting: Setting[Any]) -> DescribeConfigsSynonym:
 def _broker_layers(
     settings: DynamicConfigManager, names: Sequence[str]
 ) -> list[DescribeConfigsSynonym]:
+    """Return the values that a setting has at the broker's level, the strongest first."""
     layers = {
         THIS_BROKER: settings.of_this_broker,
         ALL_BROKERS: settings.of_all_brokers,
@@ -111,6 +123,7 @@ def _described(
     layers: list[DescribeConfigsSynonym],
     read_only: bool,
 ) -> DescribeConfigsResourceResult:
+    """Return one setting's entry. A password's value is left out, in every layer."""
     source = layers[0].source if layers else DEFAULT
     if is_secret := setting.kind is ConfigType.PASSWORD:
         value, layers = (

@@ -1,4 +1,4 @@
-"""Where a broker listens, and where it says that it can be reached."""
+"""Parses `listeners`, `advertised.listeners` and `listener.security.protocol.map` (KIP-103)."""
 
 import re
 from typing import NamedTuple
@@ -8,10 +8,12 @@ from common.settings import ConfigError
 from host.network import Address
 
 _LISTENER = re.compile(r"([\w-]+)://(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
-EVERYWHERE = ("", "0.0.0.0", "::")
+EVERYWHERE = ("", "0.0.0.0", "::")  # the hosts that mean all interfaces
 
 
 class ListenerEndpoint(NamedTuple):
+    """A listener's name and address, as in `PLAINTEXT://127.0.0.1:9092` (Kafka's `EndPoint`)."""
+
     name: str
     address: Address
 
@@ -35,12 +37,14 @@ def parse_mapping(text: str) -> str:
 def by_name(
     setting: str, listeners: tuple[ListenerEndpoint, ...], ignored: tuple[str, ...]
 ) -> dict[str, Address]:
+    """Return the addresses by listener name, less the `ignored`. `setting` is for the error."""
     if len(dict(listeners)) < len(listeners):
         raise ConfigError(f"{setting} uses a name twice; give each listener its own")
     return {name: address for name, address in listeners if name not in ignored}
 
 
 def protocol_of(name: str, mappings: tuple[str, ...]) -> str:
+    """Return a listener's security protocol. One that is named for a protocol needs no mapping."""
     protocol = dict(mapping.split(":") for mapping in mappings).get(name, name)
     if protocol not in PROTOCOLS:
         raise ConfigError(

@@ -1,8 +1,8 @@
-"""Refuses the properties of a node that expects to be one of several.
+"""Refuses the properties of a KRaft node (KIP-500) that expects to be one of several.
 
-klamm ignores KRaft's properties, so without `zookeeper.connect` each such node would run alone,
-and clients would spread their records over as many separate clusters. The file of a KRaft node
-that is its own whole quorum works.
+klamm ignores KRaft's properties. So without `zookeeper.connect` each such node would run alone, and
+clients would spread their records over separate clusters. The properties of a KRaft node that is
+its own whole quorum are accepted, since it is meant to run alone.
 """
 
 import re
@@ -20,7 +20,7 @@ _KRAFT = "klamm clusters use zookeeper.connect, not KRaft"
 
 
 def refuse_several_nodes(given: Mapping[str, str]) -> None:
-    """Raises ConfigError."""
+    """Raise ConfigError if the quorum has several nodes, or this node has only one of its roles."""
     for name, nodes in _lists(given, _VOTERS, _SERVERS, _INITIAL):
         if len(nodes) > 1:
             raise ConfigError(f"{name} names several nodes, but {_KRAFT}")
@@ -32,7 +32,7 @@ def refuse_several_nodes(given: Mapping[str, str]) -> None:
 async def refuse_another_node(
     given: Mapping[str, str], listeners: Sequence[ListenerEndpoint], network: Network
 ) -> None:
-    """Raises ConfigError if the quorum's one node is not this one, which has these `listeners`."""
+    """Raise ConfigError if the quorum's only node is not this one, which has these `listeners`."""
     own_ids = {i for _, ids in _lists(given, "node.id", "broker.id") for i in ids} - {"-1"}
     controllers = {n.upper() for _, ns in _lists(given, "controller.listener.names") for n in ns}
     ports = {str(each.address.port) for each in listeners if each.name in controllers}
@@ -55,9 +55,10 @@ async def refuse_another_node(
 
 
 def _lists(given: Mapping[str, str], *names: str) -> Iterator[tuple[str, list[str]]]:
-    """The items of these properties, also where an image has put `cfg.` before their names.
+    """Yield the name and the items of each of these properties that is set.
 
-    The quorum's own count in any near spelling, since nothing else would reveal the slip.
+    Some container images put `cfg.` before a name, and that counts too. So does a misspelt name of
+    a quorum property, since nothing else would reveal the mistake.
     """
     long_names = [name for name in names if name in (_VOTERS, _SERVERS)]
     for name, value in given.items():
@@ -69,7 +70,7 @@ def _lists(given: Mapping[str, str], *names: str) -> Iterator[tuple[str, list[st
 
 
 async def _is_this_machine(host: str, network: Network) -> bool:
-    """Only an address of its own can be bound. The listener is never started."""
+    """Say whether a host is this machine, by binding to it. Only a local address can be bound."""
     try:
         (await network.listen(Address(host, 0))).close()
     except (OSError, UnicodeError):

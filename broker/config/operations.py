@@ -1,6 +1,6 @@
-"""The properties of the operators' port and of the broker's own log.
+"""The properties of the operators' HTTP port, and of the broker's own log.
 
-They lie outside `broker.http`, so that a broker without the port imports none of it.
+They are declared outside `broker.http`, so that a broker without the port need not import that.
 """
 
 import re

@@ -1,11 +1,12 @@
-"""Prometheus's text format, version 0.0.4."""
+"""Writes metrics in Prometheus's text format, version 0.0.4."""
 
 import hashlib
 from collections.abc import Iterable
 from itertools import accumulate
 
-from broker.http.pacing import slices
-from broker.http.request_metrics import BOUNDS_MS, Histogram
+from broker.network.request_metrics import BOUNDS_MS, Histogram
+from host import Clock
+from host.time_slice import in_slices
 
 MAX_LABEL_LENGTH = 255
 
@@ -13,6 +14,7 @@ _BOUNDS = (*(f"{bound_ms / 1000:g}" for bound_ms in BOUNDS_MS), "+Inf")
 
 
 def labels(**values: str) -> str:
+    """Return a series' labels as they stand between its braces."""
     return ",".join(f'{name}="{_escaped(value)}"' for name, value in values.items())
 
 
@@ -23,23 +25,25 @@ def _escaped(value: str) -> str:
 
 
 class Exposition:
-    """One scrape's text. A name that ends in _total is a counter's."""
+    """The text of one scrape. A metric whose name ends in `_total` is a counter."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._lines: list[str] = []
 
     def encode(self) -> bytes:
         return "".join(self._lines).encode()
 
     def single(self, name: str, doc: str, value: float) -> None:
+        """Add a metric that has no labels."""
         self._begin(name, doc)
         self._lines.append(f"klamm_{name} {value}\n")
 
     async def family(self, name: str, doc: str, series: Iterable[tuple[str, int]]) -> None:
-        """Each series is its `labels` and its value."""
+        """Add a metric with many series, each given as its `labels` and its value."""
         self._begin(name, doc)
-        async for some in slices(series):
-            self._lines.append("".join(f"klamm_{name}{{{at}}} {value}\n" for at, value in some))
+        async for at, value in in_slices(self._clock, series):
+            self._lines.append(f"klamm_{name}{{{at}}} {value}\n")
 
     def histograms(self, name: str, doc: str, series: Iterable[tuple[str, Histogram]]) -> None:
         self._begin(name, doc, "histogram")

@@ -1,6 +1,6 @@
-"""Whether this broker can do its work.
+"""What `/health` checks: whether this broker can do its work.
 
-Trouble elsewhere in the cluster does not count: a supervisor that acts on the answer would
+Trouble elsewhere in the cluster does not count, because a supervisor that acts on the answer would
 restart the brokers that are left.
 """
 
@@ -28,7 +28,7 @@ class Health:
         self._absence: str | None = None
 
     def problems(self) -> list[str]:
-        """A sentence for each."""
+        """Return a sentence for each problem. A healthy broker has none."""
         found = [
             f"The log directory {path} has failed." for path in self._logs.directories.failed_paths
         ]
@@ -41,9 +41,13 @@ class Health:
         return found + self._tasks.failing()
 
     async def probe(self) -> None:
-        """A session that cannot reach ZooKeeper does not learn that it has ended, so this asks."""
+        """Check that this broker is still registered. Call it every `PROBE_MS`.
+
+        It must ask, because a session that cannot reach ZooKeeper is not told that it has ended.
+        """
         self._absence = await self._registration.why_unregistered()
 
 
 def is_offline(state: PartitionInfo, metadata: MetadataCache) -> bool:
+    """Say whether a partition has no live leader."""
     return state.leader not in metadata.brokers

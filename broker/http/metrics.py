@@ -1,7 +1,8 @@
-"""What /metrics says. All but the counts of requests is looked up at the scrape.
+"""What `/metrics` reports. It stands in for Kafka's JMX metrics.
 
-Clients name topics and groups, so a metric by partition or by group has a limit of series, and
-keeps the largest.
+Only requests are counted as they happen, and all else is looked up at the scrape. Clients choose
+how many topics and groups there are, so a metric by partition or by group has a limited number of
+series, and keeps the largest.
 """
 
 from collections.abc import Callable
@@ -10,12 +11,12 @@ from typing import TypeVar
 
 from broker.http.exposition import Exposition, labels
 from broker.http.health import Health, is_offline
-from broker.http.pacing import paced
-from broker.http.request_metrics import RequestMetrics
 from broker.http.sampler import Sampler
 from broker.http.survey import ClusterSurvey
+from broker.network.request_metrics import RequestMetrics
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
+from host.time_slice import in_slices
 from protocol import apis
 from protocol.errors import code_name
 
@@ -26,19 +27,21 @@ class Metrics:
     def __init__(
         self,
         wiring: Wiring,
-        connections: SocketServer,
-        traffic: RequestMetrics,
+        server: SocketServer,
+        requests: RequestMetrics,
         sampler: Sampler,
         health: Health,
     ) -> None:
         self._wiring = wiring
-        self._connections = connections
-        self._traffic = traffic
+        self._clock = wiring.host.clock
+        self._server = server
+        self._request_metrics = requests
         self._sampler = sampler
         self._health = health
 
     async def scrape(self) -> bytes:
-        out = Exposition()
+        """Return all metrics in Prometheus's format."""
+        out = Exposition(self._clock)
         self._broker(out)
         await self._requests(out)
         await self._replication(out)
@@ -55,14 +58,12 @@ class Metrics:
         out.single("start_time_seconds", "When the broker started.", sampler.started_at_ms / 1000)
         out.single("brokers", "Live brokers in the cluster.", len(metadata.brokers))
         out.single("controller", "1 if this broker is the controller.", int(controls))
-        out.single(
-            "connections", "Open connections.", len(self._connections.connection_quotas.accepted)
-        )
+        out.single("connections", "Open connections.", len(self._server.connection_quotas.accepted))
         out.single("failed_log_directories", "Log directories that have failed.", failed)
         out.histograms("event_loop_delay_seconds", "How late timers run.", [("", sampler.delays)])
 
     async def _requests(self, out: Exposition) -> None:
-        sides = {"client": self._traffic.clients, "broker": self._traffic.brokers}
+        sides = {"client": self._request_metrics.clients, "broker": self._request_metrics.brokers}
         meters = [
             (labels(api=api.name, source=source), meters[api.key])
             for source, meters in sides.items()
@@ -84,14 +85,15 @@ class Metrics:
     async def _replication(self, out: Exposition) -> None:
         replicas, metadata = self._wiring.replicas, self._wiring.metadata
         led = short = below_minimum = offline = 0
-        async for partition in paced(list(replicas.partitions.values())):
+        async for partition in in_slices(self._clock, list(replicas.partitions.values())):
             if partition.is_leader:
                 state, minimum = partition.state, partition.log.config.given_min_isr
                 led += 1
                 short += len(state.isr) < len(state.replicas) - len(state.adding)
                 below_minimum += len(state.isr) < state.min_isr(minimum)
         topics = list(metadata.topics.values())
-        async for known in paced(p for topic in topics for p in list(topic.partitions.values())):
+        partitions = (p for topic in topics for p in list(topic.partitions.values()))
+        async for known in in_slices(self._clock, partitions):
             offline += is_offline(known, metadata)
         out.single("replicas", "Replicas on this broker.", len(replicas.partitions))
         out.single("leaders", "Partitions that this broker leads.", led)
@@ -102,10 +104,13 @@ class Metrics:
         out.single("isr_expands_total", "Times that a led ISR gained some.", replicas.isr_expands)
 
     async def _logs(self, out: Exposition) -> int:
-        logs = [(log, log.size_bytes) async for log in paced(self._wiring.logs.all())]
+        """Add each log's size and high watermark. Return how many logs were left out."""
+        logs = [
+            (log, log.size_bytes) async for log in in_slices(self._clock, self._wiring.logs.all())
+        ]
         kept = [
             (labels(topic=log.partition.topic, partition=str(log.partition.partition)), log, size)
-            async for log, size in paced(self._largest(logs, itemgetter(1)))
+            async for log, size in in_slices(self._clock, self._largest(logs, itemgetter(1)))
         ]
         out.single("stored_bytes", "The size of all logs.", sum(map(itemgetter(1), logs)))
         sizes = ((at, size_bytes) for at, _, size_bytes in kept)
@@ -117,11 +122,16 @@ class Metrics:
         return len(logs) - len(kept)
 
     async def _lag(self, out: Exposition) -> int:
+        """Add the lag of the groups that this broker coordinates. Return how many were left out."""
         metadata = self._wiring.metadata
         survey = ClusterSurvey(self._wiring.peers, metadata, self._wiring.host.clock)
         by_group = await survey.lags(await survey.groups([metadata.broker_id]))
         every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
-        lags = [(group, topic, lag) async for group, topic, lag in paced(every) if lag is not None]
+        lags = [
+            (group, topic, lag)
+            async for group, topic, lag in in_slices(self._clock, every)
+            if lag is not None
+        ]
         kept = self._largest(lags, itemgetter(2))
         series = ((labels(group=group, topic=topic), lag) for group, topic, lag in kept)
         await out.family("group_lag", "Offsets that a group has yet to commit.", series)

@@ -1,32 +1,33 @@
-"""The port itself: who may ask, and which path gives what.
+"""The operators' HTTP port, which serves `/health`, `/metrics` and the web console.
 
-It opens first and closes last, so that /health can tell a broker that is starting or stopping
-from one that is gone. There is no login, so it changes nothing. A web site that points its own
-name at this machine (DNS rebinding) shows in Host, which is why names must be known.
-What only the console or a scrape needs is imported when it is asked for, to keep a start short.
+It opens first and closes last, so that `/health` can tell a broker that is starting or stopping
+from one that is gone. It has no login, and therefore nothing on it changes anything.
 """
 
 import asyncio
 import json
 import re
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from functools import partial
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TypeAlias
 
 from broker.config.broker_config import BrokerConfig
 from broker.config.endpoints import EVERYWHERE
+from broker.http import views
 from broker.http.health import PROBE_MS, Health
-from broker.http.request_metrics import RequestMetrics
+from broker.http.metrics import Metrics
 from broker.http.sampler import Sampler
+from broker.network.listeners import cannot_listen
+from broker.network.request_metrics import RequestMetrics
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
-from common.settings import ConfigError
+from common.rest import JSON, route
 from host import Host
 from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
 from host.real.http.server import HttpServer
-
-if TYPE_CHECKING:
-    from broker.http.metrics import Metrics
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -38,30 +39,39 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_TYPES = {
+_FILE_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_HOST = r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]+)?"
+_HOST_HEADER = r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]+)?"
 _MAX_CONNECTIONS = 64
+_NOT_FOUND = "There is no such page. Try /, /health or /metrics."
+
+_Page: TypeAlias = Callable[[HttpRequest], Awaitable[HttpResponse]]
 
 
 class OperatorPort:
+    """The port and its pages. Until `attach` is called, those about the broker answer 503."""
+
     _health: Health
-    _connections: SocketServer
+    _metrics: Metrics
 
     def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
-        """Listens at once. Raises ConfigError."""
+        """Listen at once. Raises ConfigError."""
+        self.request_metrics = RequestMetrics()
         self._stopping = False
         self._wiring: Wiring | None = None
-        self._traffic = RequestMetrics()
-        self._sampler = Sampler(host.clock, self._traffic)
-        # Questions queue, which bounds their memory. The console cannot hold up a scrape.
+        self._sampler = Sampler(host.clock, self.request_metrics)
+        # Costly requests queue, which bounds their memory. Scrapes have a queue of their own, so
+        # that the console cannot hold them up.
         self._scraping = asyncio.Lock()
         self._viewing = asyncio.Semaphore(3)
+        pages: dict[str, _Page] = {"/health": self._check_health, "/metrics": self._scrape}
+        pages |= {path: partial(self._view, path) for path in views.VIEWS} | _static_files()
+        self._routes = {path: {"GET": page} for path, page in pages.items()}
         address = Address(config.http.host, port)
         try:
             self._server = HttpServer(
@@ -72,10 +82,7 @@ class OperatorPort:
                 max_connections=_MAX_CONNECTIONS,
             )
         except OSError as error:
-            reason = (error.strerror or str(error)).partition(" (while")[0]
-            raise ConfigError(
-                f"Cannot listen on {address}: {reason}; see `http.port` and `http.host`"
-            ) from None
+            raise cannot_listen(address, error, "`http.port` and `http.host`") from None
         named = (at.host.lower() for at in (address, *config.advertised.values()))
         self._names = {"localhost", *named, *config.http.allowed_hosts}
         host.tasks.supervise("measuring the event loop's delay", self._sampler.run)
@@ -85,13 +92,13 @@ class OperatorPort:
         host, port = self._server.address
         return f"http://{Address('localhost' if host in EVERYWHERE else host, port)}/"
 
-    def attach(self, wiring: Wiring, connections: SocketServer) -> None:
-        """Call this before the first connection is accepted."""
+    def attach(self, wiring: Wiring, server: SocketServer) -> None:
+        """Take the broker's parts. Call this before the broker accepts its first connection."""
         self._wiring = wiring
         self._health = Health(wiring.registration, wiring.logs, wiring.metadata, wiring.host.tasks)
+        self._metrics = Metrics(wiring, server, self.request_metrics, self._sampler, self._health)
         wiring.host.tasks.every(lambda: PROBE_MS, self._health.probe, "checking the registration")
-        self._connections = connections
-        connections.traffic = self._traffic
+        server.traffic = self.request_metrics
 
     def report_stopping(self) -> None:
         self._stopping = True
@@ -100,32 +107,18 @@ class OperatorPort:
         self._server.close()
 
     async def _answer(self, request: HttpRequest) -> HttpResponse:
-        self._check(request)
-        path = request.path
-        if path == "/health":
-            # A Kafka broker is no reason for a 503. A supervisor would restart this broker, which
-            # could then not start.
-            warning = self._serving().registration.kafka_watch.warning
-            warnings = [f"Warning: {warning}"] if warning else []
-            if problems := self._health.problems():
-                raise HttpError(503, "\n".join(problems + warnings))
-            return HttpResponse(200, "\n".join(["ok", *warnings, ""]).encode(), headers=_HEADERS)
-        if path == "/metrics":
-            async with self._scraping:
-                self._serving()
-                body = await self._metrics.scrape()
-            return HttpResponse(200, body, _METRICS_TYPE, _HEADERS)
-        if path.startswith("/api/"):
-            body = json.dumps(await self._view(path, request.query)).encode()
-            return HttpResponse(200, body, "application/json", _HEADERS)
-        if not (file := self._files.get("/index.html" if path == "/" else path)):
-            raise _no_such_page()
-        return file
+        self._check_caller(request)
+        page, _ = route(self._routes, request, _NOT_FOUND)
+        return await page(request)
 
-    def _check(self, request: HttpRequest) -> None:
+    def _check_caller(self, request: HttpRequest) -> None:
+        """Raise HttpError for a request that another web site may have made a browser send.
+
+        A site that points its own name at this machine (DNS rebinding) shows in the Host header.
+        """
         headers = request.headers
-        match = re.fullmatch(_HOST, " ".join(headers.get_all("Host", ())).strip().lower())
-        if not match or not self._is_ours(match[1] or match[2]):
+        match = re.fullmatch(_HOST_HEADER, " ".join(headers.get_all("Host", ())).strip().lower())
+        if not match or not self._is_our_host(match[1] or match[2]):
             raise HttpError(403, "Host is not a name of this broker; see http.allowed.hosts.")
         if request.method != "GET":
             raise HttpError(405, "This port is read-only, and takes GET alone.", {"Allow": "GET"})
@@ -133,19 +126,18 @@ class OperatorPort:
         if foreign and headers.get("Sec-Fetch-Dest") != "document":  # a link may lead here
             raise HttpError(403, "Requests from other web sites are refused.")
 
-    def _is_ours(self, name: str) -> bool:
-        """Nobody can rebind an address, and a port that is open to a network has many."""
-        import ipaddress
-
+    def _is_our_host(self, name: str) -> bool:
+        """Accept a known name, or an IP address that the port may have: that cannot be rebound."""
         if name in self._names:
             return True
         try:
-            asked = ipaddress.ip_address(name)
+            asked = ip_address(name)
         except ValueError:
             return False
-        return asked.is_loopback or not ipaddress.ip_address(self._server.address.host).is_loopback
+        return asked.is_loopback or not ip_address(self._server.address.host).is_loopback
 
     def _serving(self) -> Wiring:
+        """Return the broker's parts, or raise a 503 while it starts or stops."""
         if self._stopping:
             raise HttpError(503, "The broker is stopping.")
         if not self._wiring:
@@ -154,38 +146,39 @@ class OperatorPort:
             raise HttpError(503, "The broker is starting: it waits to hear from the controller.")
         return self._wiring
 
-    async def _view(self, path: str, query: dict[str, list[str]]) -> object:
-        from broker.http import views
+    async def _check_health(self, request: HttpRequest) -> HttpResponse:
+        # A broker of Apache Kafka in the cluster is only a warning. After a 503 a supervisor would
+        # restart this broker, which refuses to start beside one.
+        warning = self._serving().registration.kafka_watch.warning
+        warnings = [f"Warning: {warning}"] if warning else []
+        if problems := self._health.problems():
+            raise HttpError(503, "\n".join(problems + warnings))
+        return HttpResponse(200, "\n".join(["ok", *warnings, ""]).encode(), headers=_HEADERS)
 
-        if path not in views.VIEWS:
-            raise _no_such_page()
+    async def _scrape(self, request: HttpRequest) -> HttpResponse:
+        async with self._scraping:
+            self._serving()
+            return HttpResponse(200, await self._metrics.scrape(), _METRICS_TYPE, _HEADERS)
+
+    async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
         async with self._viewing:
-            return await views.answer(self._serving(), self._health, self._sampler, path, query)
-
-    @cached_property
-    def _metrics(self) -> "Metrics":
-        from broker.http.metrics import Metrics
-
-        return Metrics(
-            self._serving(), self._connections, self._traffic, self._sampler, self._health
-        )
-
-    @cached_property
-    def _files(self) -> dict[str, HttpResponse]:
-        """No path that a request names is ever opened."""
-        from pathlib import Path
-
-        return {
-            f"/{file.name}": HttpResponse(
-                200, file.read_bytes(), f"{kind}; charset=utf-8", _HEADERS
-            )
-            for file in Path(__file__).with_name("static").iterdir()
-            if (kind := _TYPES.get(file.suffix))
-        }
+            wiring = self._serving()
+            shown = await views.answer(wiring, self._health, self._sampler, path, request.query)
+        return HttpResponse(200, json.dumps(shown).encode(), JSON, _HEADERS)
 
 
-def _no_such_page() -> HttpError:
-    return HttpError(404, "There is no such page. Try /, /health or /metrics.")
+def _static_files() -> dict[str, _Page]:
+    """Read the console's files now, so that no path which a request names is ever opened."""
+    pages: dict[str, _Page] = {
+        f"/{file.name}": partial(_send_file, file.read_bytes(), kind)
+        for file in Path(__file__).with_name("static").iterdir()
+        if (kind := _FILE_TYPES.get(file.suffix))
+    }
+    return pages | {"/": pages["/index.html"]}
+
+
+async def _send_file(data: bytes, kind: str, request: HttpRequest) -> HttpResponse:
+    return HttpResponse(200, data, f"{kind}; charset=utf-8", _HEADERS)
 
 
 def _refusal(error: HttpError) -> HttpResponse:

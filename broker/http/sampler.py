@@ -1,14 +1,14 @@
-"""A timer that measures the event loop's delay, and keeps five minutes of totals for the charts."""
+"""Measures the event loop's delay, and keeps five minutes of totals for the console's charts."""
 
 import asyncio
 from collections import deque
 from typing import NamedTuple
 
-from broker.http.request_metrics import Histogram, RequestMetrics
+from broker.network.request_metrics import Histogram, RequestMetrics
 from host import Clock
 from protocol import apis
 
-_BEAT_MS = 200
+_TICK_MS = 200
 _SAMPLE_MS = 2000
 _SAMPLES = 151
 
@@ -26,27 +26,28 @@ class Sample(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, clock: Clock, traffic: RequestMetrics) -> None:
+    def __init__(self, clock: Clock, requests: RequestMetrics) -> None:
         self.started_at_ms = clock.now_ms()
         self.delays = Histogram()
         self.history: deque[Sample] = deque(maxlen=_SAMPLES)
         self._clock = clock
-        self._traffic = traffic
+        self._requests = requests
 
     async def run(self) -> None:
+        """Sleep over and over. Whatever a sleep takes longer than asked is the loop's delay."""
         now_ms = self._clock.monotonic_ms()
         while True:
             worst_ms, due_ms = 0, now_ms + _SAMPLE_MS
             while now_ms < due_ms:
-                await asyncio.sleep(_BEAT_MS / 1000)
+                await asyncio.sleep(_TICK_MS / 1000)
                 then_ms, now_ms = now_ms, self._clock.monotonic_ms()
-                delay_ms = max(now_ms - then_ms - _BEAT_MS, 0)
+                delay_ms = max(now_ms - then_ms - _TICK_MS, 0)
                 self.delays.add(delay_ms)
                 worst_ms = max(worst_ms, delay_ms)
             self.history.append(self._sample(now_ms, worst_ms))
 
     def _sample(self, now_ms: int, delay_ms: int) -> Sample:
-        meters = self._traffic.clients
+        meters = self._requests.clients
         produce = meters[apis.PRODUCE.key]
         return Sample(
             at_ms=now_ms,

@@ -39,7 +39,7 @@ from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import FrameReader, skip_tags
 
 if TYPE_CHECKING:
-    from broker.http.request_metrics import Meters
+    from broker.network.request_metrics import Meters
 
 log = logging.getLogger(__name__)
 

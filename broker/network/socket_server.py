@@ -16,7 +16,7 @@ from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import BufferPool
 
 if TYPE_CHECKING:
-    from broker.http.request_metrics import RequestMetrics
+    from broker.network.request_metrics import RequestMetrics
 
 
 class MemoryPools(NamedTuple):

@@ -1,6 +1,7 @@
-"""DescribeAcls, CreateAcls and DeleteAcls 0-3. Any broker serves them.
+"""DescribeAcls, CreateAcls and DeleteAcls (KIP-140). Any broker serves them.
 
-A change is in force here before its reply, and on the other brokers a moment later.
+ACLs live in the metadata store. A change is in force on this broker before the response is sent,
+and on the other brokers a moment later.
 """
 
 import logging
@@ -42,14 +43,15 @@ class AclsHandler:
     async def describe(
         self, context: RequestContext, request: wire.DescribeAclsRequest
     ) -> wire.DescribeAclsResponse:
+        """Handle DescribeAcls: list the ACLs that match a filter."""
         try:
-            self._admit(context, Operation.DESCRIBE)
+            self._authorize(context, Operation.DESCRIBE)
             _check_filter(request)
         except KafkaError as error:
             return wire.DescribeAclsResponse(
                 error_code=error.code, error_message=error.message, resources=[]
             )
-        with suppress(StoreUnavailableError):  # then the ACLs in force are the answer
+        with suppress(StoreUnavailableError):  # without the store, show the ACLs in memory
             await self._store.refresh()
         rules = self._authorizer.rules
         found = by_topic(
@@ -63,8 +65,9 @@ class AclsHandler:
     async def create(
         self, context: RequestContext, request: wire.CreateAclsRequest
     ) -> wire.CreateAclsResponse:
+        """Handle CreateAcls, with one write to the store for each resource pattern."""
         try:
-            self._admit(context, Operation.ALTER)
+            self._authorize(context, Operation.ALTER)
         except KafkaError as error:
             refusal = wire.AclCreationResult(error_code=error.code, error_message=error.message)
             return wire.CreateAclsResponse(results=[refusal] * len(request.creations))
@@ -91,9 +94,10 @@ class AclsHandler:
     async def delete(
         self, context: RequestContext, request: wire.DeleteAclsRequest
     ) -> wire.DeleteAclsResponse:
+        """Handle DeleteAcls: remove the ACLs that match each filter, and list them."""
         results = [wire.DeleteAclsFilterResult(matching_acls=[]) for _ in request.filters]
         try:
-            self._admit(context, Operation.ALTER)
+            self._authorize(context, Operation.ALTER)
             await self._catch_up()
         except KafkaError as error:
             for result in results:
@@ -119,7 +123,7 @@ class AclsHandler:
             results[index].matching_acls = deleted
         return wire.DeleteAclsResponse(filter_results=results)
 
-    def _admit(self, context: RequestContext, operation: Operation) -> None:
+    def _authorize(self, context: RequestContext, operation: Operation) -> None:
         self._authorizer.require(context, operation, Resource.CLUSTER)
         if not self._authorizer.enabled:
             problem = "No Authorizer is configured on the broker: set authorizer.class.name."
@@ -132,7 +136,11 @@ class AclsHandler:
             raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
 
     async def _alter(self, edits: dict[ResourcePattern, Edit]) -> dict[ResourcePattern, KafkaError]:
-        """Returns what went wrong, for the patterns that may be unchanged."""
+        """Write the edits to the store. Return the error of each pattern that may be unchanged.
+
+        Once the store has failed to answer, the remaining edits are not tried, since each would
+        wait too.
+        """
         failures = {}
         outage = None
         for pattern, edit in edits.items():
@@ -145,17 +153,17 @@ class AclsHandler:
                 outage = KafkaError(Code.REQUEST_TIMED_OUT, str(error))
             if outage:
                 failures[pattern] = outage
-        with suppress(StoreUnavailableError):  # the store is followed, once it is back
+        with suppress(StoreUnavailableError):  # brokers catch up when the store is back
             await self._store.publish()
         return failures
 
 
 class _AclRemoval:
-    """The filters that fit one pattern. An entry that several match goes to the first."""
+    """Deletes entries of one pattern. Each is reported under the first filter that it fits."""
 
     def __init__(self) -> None:
-        self.filters: dict[int, Filter] = {}  # by their place in the request
-        self.removed: dict[AclEntry, int] = {}
+        self.filters: dict[int, Filter] = {}  # by their index in the request
+        self.removed: dict[AclEntry, int] = {}  # with the index of the filter that matched
 
     def edit(self, entries: Sequence[AclEntry]) -> list[AclEntry]:
         self.removed = {
@@ -172,6 +180,7 @@ def _with(new: Sequence[AclEntry], old: Sequence[AclEntry]) -> list[AclEntry]:
 
 
 def _parse(acl: wire.AclCreation) -> tuple[ResourcePattern, AclEntry]:
+    """Turn an ACL of a request into the stored form. Raises KafkaError if it is not valid."""
     try:
         resource, kind = Resource(acl.resource_type), PatternType(acl.resource_pattern_type)
         operation, permission = Operation(acl.operation), Permission(acl.permission_type)
@@ -181,7 +190,7 @@ def _parse(acl: wire.AclCreation) -> tuple[ResourcePattern, AclEntry]:
         raise KafkaError(Code.INVALID_REQUEST, f"The cluster's only name is {CLUSTER_NAME}.")
     if ":" not in acl.principal:
         raise KafkaError(Code.INVALID_REQUEST, "A principal has a type, as in User:ann.")
-    if permission is Permission.DENY:  # one that matches nobody would only seem to protect
+    if permission is Permission.DENY:  # a denial that matches nobody would only seem to protect
         if not acl.principal.startswith("User:") or acl.principal != acl.principal.strip():
             raise KafkaError(Code.INVALID_REQUEST, "A denial needs a principal like User:ann.")
         if acl.host != WILDCARD and not _is_address(acl.host):
@@ -207,6 +216,7 @@ def _check_filter(wanted: Filter) -> None:
 
 
 def _patterns(rules: AclIndex, wanted: Filter) -> list[ResourcePattern]:
+    """Return the stored patterns that a filter selects."""
     name, kind = wanted.resource_name_filter, wanted.pattern_type_filter
     resources = [r for r in Resource if wanted.resource_type_filter in (ANY, r)]
     kinds = [t for t in PatternType if kind in (ANY, MATCH, t)]
@@ -214,13 +224,12 @@ def _patterns(rules: AclIndex, wanted: Filter) -> list[ResourcePattern]:
         return [p for p in rules.entries if p.resource in resources and p.type in kinds]
     if kind == MATCH:
         return [pattern for resource in resources for pattern in rules.covering(resource, name)]
-    return [
-        p for r in resources for t in kinds if (p := ResourcePattern(r, t, name)) in rules.entries
-    ]
+    named = (ResourcePattern(resource, t, name) for resource in resources for t in kinds)
+    return [pattern for pattern in named if pattern in rules.entries]
 
 
 def _matches(wanted: Filter, entry: AclEntry) -> bool:
-    """A wildcard is only text here."""
+    """Say whether a filter selects an entry. A `*` is compared as text, and is no wildcard here."""
     return (
         wanted.principal_filter in (None, entry.principal)
         and wanted.host_filter in (None, entry.host)

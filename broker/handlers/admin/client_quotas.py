@@ -1,4 +1,9 @@
-"""DescribeClientQuotas and AlterClientQuotas. A user's credentials lie in the same settings."""
+"""DescribeClientQuotas and AlterClientQuotas (KIP-546). Any broker serves them.
+
+A quota is a setting of an entity in the metadata store: a user, a client id, or both. A user's
+SCRAM credentials are settings of the same entity, and are neither shown nor changed here.
+`broker/quotas/` enforces the quotas.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +23,7 @@ from protocol.messages.admin import quotas as wire
 _KINDS = {"user": USERS, "client-id": CLIENTS}
 _TYPES = {kind: entity_type for entity_type, kind in _KINDS.items()}
 _IP = "ip"
+# Kafka has these quotas and klamm does not. They can only be removed.
 _NOT_BUILT = ("controller_mutation_rate", "connection_creation_rate")
 
 
@@ -40,13 +46,7 @@ class ClientQuotasHandler:
         for entity, own in sorted(self._settings.entities.items()):
             names = {_TYPES[kind]: name for kind, name in entities.split(entity).items()}
             if _matches(names, request) and (quotas := quotas_in(entity, own)):
-                parts = [
-                    wire.QuotaEntityData(entity_type=t, entity_name=n) for t, n in names.items()
-                ]
-                values = [
-                    wire.QuotaValueData(key=key, value=value) for key, value in quotas.items()
-                ]
-                described.append(wire.DescribeClientQuotasEntry(entity=parts, values=values))
+                described.append(_described(names, quotas))
         return wire.DescribeClientQuotasResponse(entries=described)
 
     async def alter(
@@ -64,6 +64,13 @@ class ClientQuotasHandler:
                 result.error_code, result.error_message = _explain(error)
             results.append(result)
         return wire.AlterClientQuotasResponse(entries=results)
+
+
+def _described(names: Names, quotas: dict[str, float]) -> wire.DescribeClientQuotasEntry:
+    return wire.DescribeClientQuotasEntry(
+        entity=[wire.QuotaEntityData(entity_type=t, entity_name=n) for t, n in names.items()],
+        values=[wire.QuotaValueData(key=key, value=value) for key, value in quotas.items()],
+    )
 
 
 def _explain(error: Exception) -> tuple[int, str | None]:
@@ -95,6 +102,7 @@ def _check_filters(filters: Sequence[wire.QuotaComponentData]) -> None:
 
 
 def _matches(names: Names, request: wire.DescribeClientQuotasRequest) -> bool:
+    """Say whether an entity passes every filter of the request."""
     for wanted in request.components:
         if wanted.entity_type not in names:
             return False
@@ -105,6 +113,7 @@ def _matches(names: Names, request: wire.DescribeClientQuotasRequest) -> bool:
 
 
 def _names(parts: Sequence[wire.QuotaEntityData]) -> Names:
+    """Return the user and the client id that an entity has. A name of None means the default."""
     if not parts:
         raise _invalid("An entity needs a user or a client id.")
     for part in parts:
@@ -116,7 +125,7 @@ def _names(parts: Sequence[wire.QuotaEntityData]) -> Names:
 
 
 def _changes(edits: Sequence[wire.QuotaOpData]) -> dict[str, str | None]:
-    """The new values as Kafka stores them, with None for a removal."""
+    """Return the new values as Kafka stores them, with None for a removal. Raises KafkaError."""
     changes: dict[str, str | None] = {}
     for edit in edits:
         key, value = edit.key, edit.value

@@ -1,6 +1,10 @@
-"""DescribeConfigs, AlterConfigs and IncrementalAlterConfigs. Any broker serves them for a topic."""
+"""DescribeConfigs and AlterConfigs (KIP-133), and IncrementalAlterConfigs (KIP-339).
 
-import asyncio
+Settings live in the metadata store, so any broker serves those of a topic, and the defaults of the
+cluster (a broker resource with an empty name). A single broker's settings must be asked of that
+broker.
+"""
+
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -15,18 +19,19 @@ from controller.decisions.topic_planner import check_settings
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import broker_entity, topic_entity
 from controller.store import StoreUnavailableError
+from host import Clock
+from host.time_slice import in_slices
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import configs as wire
 from protocol.names import check_topic_name
 from storage.config import BROKER_NAMES, LogConfig
 
-TOPIC, BROKER = 2, 4
+TOPIC, BROKER = 2, 4  # the types of resource
 SET, DELETE, APPEND, SUBTRACT = range(4)
 
-ConfigResource = (
-    wire.DescribeConfigsResource | wire.AlterConfigsResource | wire.IncrementalAlterConfigsResource
-)
-Edit = Callable[[dict[str, str]], dict[str, str]]
+AlteredResource = wire.AlterConfigsResource | wire.IncrementalAlterConfigsResource
+ConfigResource = wire.DescribeConfigsResource | AlteredResource
+Edit = Callable[[dict[str, str]], dict[str, str]]  # from a resource's old settings to its new
 
 
 class ConfigsHandler:
@@ -36,7 +41,9 @@ class ConfigsHandler:
         config: BrokerConfig,
         metadata: MetadataCache,
         authorizer: Authorizer,
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self._authorizer = authorizer
         self._settings = settings
         self._config = config
@@ -45,9 +52,11 @@ class ConfigsHandler:
     async def describe(
         self, context: RequestContext, request: wire.DescribeConfigsRequest
     ) -> wire.DescribeConfigsResponse:
+        """Handle DescribeConfigs, in time slices, since consoles ask for thousands of topics."""
         results = []
-        # Each mention of a resource would cost all of its settings, so the last alone counts.
-        for resource in {(r.resource_type, r.resource_name): r for r in request.resources}.values():
+        # A resource that is named twice is described once, or a small request could cost a lot.
+        resources = {(r.resource_type, r.resource_name): r for r in request.resources}
+        async for resource in in_slices(self._clock, resources.values()):
             result = wire.DescribeConfigsResult(
                 resource_type=resource.resource_type,
                 resource_name=resource.resource_name,
@@ -57,35 +66,37 @@ class ConfigsHandler:
                 self._authorize(context, Operation.DESCRIBE_CONFIGS, resource)
                 keys = set(resource.configuration_keys or ())
                 result.configs = [
-                    c for c in await self._all(resource) if not keys or c.name in keys
+                    c for c in await self._describe(resource) if not keys or c.name in keys
                 ]
             except KafkaError as error:
                 result.error_code, result.error_message = error.code, error.message
             for config in result.configs:
-                config.synonyms = config.synonyms if request.include_synonyms else ()
-                config.documentation = (
-                    config.documentation if request.include_documentation else None
-                )
+                if not request.include_synonyms:
+                    config.synonyms = ()
+                if not request.include_documentation:
+                    config.documentation = None
             results.append(result)
-            await asyncio.sleep(0)  # consoles ask for thousands of topics at once
         return wire.DescribeConfigsResponse(results=results)
 
-    async def replace(
+    async def alter(
         self, context: RequestContext, request: wire.AlterConfigsRequest
     ) -> wire.AlterConfigsResponse:
+        """Handle AlterConfigs, which replaces all of a resource's settings."""
         edits = [(r, partial(_replaced, r.configs)) for r in request.resources]
-        return wire.AlterConfigsResponse(
-            responses=await self._alter(context, edits, request.validate_only)
-        )
+        results = await self._alter(context, edits, request.validate_only)
+        return wire.AlterConfigsResponse(responses=results)
 
-    async def edit(
+    async def alter_incrementally(
         self, context: RequestContext, request: wire.IncrementalAlterConfigsRequest
     ) -> wire.IncrementalAlterConfigsResponse:
+        """Handle IncrementalAlterConfigs, which leaves alone the settings that it does not name."""
         edits = [(r, partial(self._edited, r)) for r in request.resources]
         results = await self._alter(context, edits, request.validate_only)
         return wire.IncrementalAlterConfigsResponse(responses=results)
 
-    async def _all(self, resource: ConfigResource) -> Iterable[wire.DescribeConfigsResourceResult]:
+    async def _describe(
+        self, resource: ConfigResource
+    ) -> Iterable[wire.DescribeConfigsResourceResult]:
         if resource.resource_type == TOPIC:
             check_topic_name(resource.resource_name)
         entity = self._entity(resource)
@@ -103,12 +114,7 @@ class ConfigsHandler:
         return described_configs.cluster_configs(self._settings, self._config)
 
     async def _alter(
-        self,
-        context: RequestContext,
-        edits: Sequence[
-            tuple[wire.AlterConfigsResource | wire.IncrementalAlterConfigsResource, Edit]
-        ],
-        dry_run: bool,
+        self, context: RequestContext, edits: Sequence[tuple[AlteredResource, Edit]], dry_run: bool
     ) -> list[wire.AlterConfigsResourceResponse]:
         results = []
         mentions = Counter((r.resource_type, r.resource_name) for r, _ in edits)
@@ -143,21 +149,21 @@ class ConfigsHandler:
             self._authorizer.require(context, operation, Resource.CLUSTER)
 
     def _entity(self, resource: ConfigResource) -> str:
-        name = resource.resource_name
+        """Return the name under which the store keeps a resource's settings. Raises KafkaError."""
+        name, broker_id = resource.resource_name, self._metadata.broker_id
         if resource.resource_type == TOPIC:
             if name not in self._metadata.topics:
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Topic {name} does not exist.")
             return topic_entity(name)
         if resource.resource_type != BROKER:
             raise KafkaError(Code.INVALID_REQUEST, "Only topics and brokers have settings here.")
-        if name not in ("", str(self._metadata.broker_id)):
-            problem = (
-                f"This is broker {self._metadata.broker_id}. Ask a broker for its own settings."
-            )
+        if name not in ("", str(broker_id)):
+            problem = f"This is broker {broker_id}. Ask a broker for its own settings."
             raise KafkaError(Code.INVALID_REQUEST, problem)
         return broker_entity(int(name) if name else None)
 
     def _checked(self, resource: ConfigResource, edit: Edit, old: dict[str, str]) -> dict[str, str]:
+        """Apply an edit, and return the new settings if they are valid. Raises KafkaError."""
         new = edit(old)
         if resource.resource_type == TOPIC:
             check_settings(resource.resource_name, new)
@@ -197,7 +203,7 @@ class ConfigsHandler:
         return new
 
     def _items(self, name: str, own: dict[str, str]) -> list[str]:
-        """The present items of a list setting, which goes by its topic's or its broker's name."""
+        """Return the items of a list setting, given its name for a topic or for a broker."""
         topic_name = next((t for t, names in BROKER_NAMES.items() if name in names), name)
         setting = LogConfig.declared.get(topic_name)
         if not setting or setting.kind != ConfigType.LIST:
@@ -206,6 +212,7 @@ class ConfigsHandler:
 
 
 def _alternative(name: str) -> str:
+    """Suggest the setting that can change at run time, for a name that cannot."""
     for topic_name, names in BROKER_NAMES.items():
         if name == topic_name or name in names:
             return f" Use {names[0]}."

@@ -1,6 +1,8 @@
-"""DescribeUserScramCredentials and AlterUserScramCredentials. Any broker serves them.
+"""DescribeUserScramCredentials and AlterUserScramCredentials (KIP-554). Any broker serves them.
 
-A user's changes take effect together or not at all. Those who have logged in stay so.
+The client sends a salted password, never the password itself. One user's changes take effect
+together or not at all. A new password leaves open connections alone, but deleting a credential
+closes those that logged in with it.
 """
 
 import hashlib
@@ -21,7 +23,7 @@ from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS, Credential
 MAX_NAME_LENGTH = 1024
 MAX_SALT_BYTES = 1024
 
-_MECHANISMS = dict(enumerate(HASHES, start=1))
+_MECHANISMS = dict(enumerate(HASHES, start=1))  # by their numbers on the wire
 
 Change = wire.ScramCredentialDeletion | wire.ScramCredentialUpsertion
 
@@ -85,6 +87,7 @@ def _code(error: Exception) -> int:
 
 
 def _infos(settings: Mapping[str, str]) -> list[wire.CredentialInfo]:
+    """Return what may be shown of a user's credentials: the mechanisms and their iterations."""
     return [
         wire.CredentialInfo(mechanism=number, iterations=credential.iterations)
         for number, mechanism in _MECHANISMS.items()
@@ -93,6 +96,7 @@ def _infos(settings: Mapping[str, str]) -> list[wire.CredentialInfo]:
 
 
 def _check(user: str, changes: Sequence[Change]) -> None:
+    """Raise KafkaError unless all of one user's changes are valid."""
     unacceptable = partial(KafkaError, Code.UNACCEPTABLE_CREDENTIAL)
     if not 0 < len(user) <= MAX_NAME_LENGTH:
         raise unacceptable(f"A user's name has 1 to {MAX_NAME_LENGTH} characters.")
@@ -112,6 +116,7 @@ def _check(user: str, changes: Sequence[Change]) -> None:
 
 
 def _changed(changes: Sequence[Change], old: dict[str, str]) -> dict[str, str]:
+    """Return a user's settings after the changes. Raises KafkaError for a missing credential."""
     new = dict(old)
     for change in changes:
         mechanism = _MECHANISMS[change.mechanism]

@@ -1,10 +1,10 @@
-"""The authorizer: what handlers ask before they act.
+"""The authorizer, which every handler asks before it acts (Kafka's `AclAuthorizer`, KIP-11).
 
-    if code := authorizer.refusal(call, Operation.READ, Resource.GROUP, group_id): ...
-    authorizer.require(call, Operation.ALTER, Resource.CLUSTER)  # raises KafkaError
+    if code := authorizer.refusal(context, Operation.READ, Resource.GROUP, group_id): ...
+    authorizer.require(context, Operation.ALTER, Resource.CLUSTER)  # raises KafkaError
 
-Those two log a denial. `allows` is silent: it is for filtering a list, and for a permission that
-another can stand in for. Without `authorizer.class.name` all is allowed.
+Those two log a denial. `allows` does not, so use it to filter a list, or to try a permission that
+another can stand in for. Without `authorizer.class.name`, everything is allowed.
 """
 
 import logging
@@ -30,7 +30,7 @@ __all__ = ["Authorizer", "Operation", "Resource"]
 log = logging.getLogger(__name__)
 
 MAX_CACHED = 20_000
-MAX_NAME_LENGTH = 255  # of a name in the cache or the log; a client can send 32 KB
+MAX_NAME_LENGTH = 255  # longer names, which can have 32 KB, are not cached or logged whole
 LOG_WINDOW_MS = 10_000
 LINES_FOR_A_CLIENT = 10  # in one window
 LINES_FOR_ALL = 200
@@ -49,6 +49,7 @@ _ADMINISTER = bits(
     Operation.DESCRIBE_CONFIGS,
     Operation.ALTER_CONFIGS,
 )
+# The operations that exist for each type of resource.
 _MEANINGFUL = {
     Resource.TOPIC: _ADMINISTER | bits(Operation.READ, Operation.WRITE, Operation.DELETE),
     Resource.GROUP: bits(Operation.READ, Operation.DELETE, Operation.DESCRIBE),
@@ -57,8 +58,10 @@ _MEANINGFUL = {
 
 
 class Authorizer:
+    """Decides requests by the ACLs in memory, and caches its decisions until the ACLs change."""
+
     def __init__(self, config: AclConfig, clock: Clock) -> None:
-        self.enabled = config.authorizer is not None  # for hot paths, which then skip the call
+        self.enabled = config.authorizer is not None  # hot paths check this to save a call
         self.rules = AclIndex()
         self.on_change: list[Callable[[], None]] = []
         self._super_users = frozenset((ITSELF, *(config.super_users or ITSELF).split(";")))
@@ -73,6 +76,7 @@ class Authorizer:
         resource: Resource,
         name: str = CLUSTER_NAME,
     ) -> bool:
+        """Say whether the client may do this, and log nothing."""
         return not self.enabled or bool(self._decision(context, resource, name) >> operation & 1)
 
     def refusal(
@@ -82,7 +86,7 @@ class Authorizer:
         resource: Resource,
         name: str = CLUSTER_NAME,
     ) -> int:
-        """The error code of a denial, or 0."""
+        """Return 0 if the client may do this, or else log the denial and return its code."""
         if not self.enabled or self._decision(context, resource, name) >> operation & 1:
             return 0
         self._denials.add(context, operation, resource, name)
@@ -95,6 +99,7 @@ class Authorizer:
         resource: Resource,
         name: str = CLUSTER_NAME,
     ) -> None:
+        """Like `refusal`, but raise a KafkaError for a denial."""
         if code := self.refusal(context, operation, resource, name):
             what = "the cluster" if resource is Resource.CLUSTER else f"this {label(resource)}"
             raise KafkaError(code, f"Authorization failed: it takes {label(operation)} on {what}.")
@@ -102,11 +107,12 @@ class Authorizer:
     def operations(
         self, context: RequestContext, resource: Resource, name: str = CLUSTER_NAME
     ) -> int:
-        """A response's `authorized_operations` for a topic, a group or the cluster."""
+        """Return the bit set for a response's `authorized_operations` field (KIP-430)."""
         decision = self._decision(context, resource, name) if self.enabled else EVERYTHING
         return decision & _MEANINGFUL[resource]
 
     def writes_some_topic(self, context: RequestContext) -> bool:
+        """Say whether the client may write to any topic, which entitles it to a producer id."""
         if not self.enabled or context.principal in self._super_users:
             return True
         return self.rules.writes_some_topic(
@@ -114,7 +120,7 @@ class Authorizer:
         )
 
     def update(self, changed: Mapping[ResourcePattern, Sequence[AclEntry]]) -> None:
-        """Replace the entries of these patterns, all at one moment."""
+        """Replace the entries of these patterns. No request sees only a part of the change."""
         for pattern, entries in changed.items():
             self.rules.put(pattern, entries)
         self._decisions.clear()
@@ -122,6 +128,7 @@ class Authorizer:
             listener()
 
     def _decision(self, context: RequestContext, resource: Resource, name: str) -> int:
+        """Return the bit set of all that the client may do on a resource."""
         key = context.principal, context.peer.host, resource, name
         if (decision := self._decisions.get(key)) is not None:
             return decision
@@ -137,7 +144,11 @@ class Authorizer:
 
 
 class _DenialLog:
-    """Each denial once in a window of time, and only so many of one client's, and of all."""
+    """Logs denials at a limited rate, so that a client which retries cannot flood the log.
+
+    In each window of time a denial is logged once, and there is a limit for each client and one for
+    all.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

@@ -1,4 +1,4 @@
-"""The properties that switch ACLs on, and say who is above them."""
+"""The properties that switch ACLs on, and that name the users to whom ACLs do not apply."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ def _authorizer(text: str) -> str | None:
 
 
 def _principals(text: str) -> str | None:
-    """Semicolons part them, since a certificate's name has commas."""
+    """Check `super.users`. Semicolons separate the users, since a certificate's name has commas."""
     names = [name for piece in text.split(";") if (name := piece.strip())]
     for name in names:
         if not re.fullmatch(r"User:(?!\*$)\S.*", name) or re.search(r"[,\s]User:", name):
@@ -40,6 +40,7 @@ class AclConfig(Settings):
     )
 
     def __init__(self, given: Mapping[str, str]) -> None:
+        """Raise ConfigError for a slip that would leave a broker open which was meant to check."""
         super().__init__(given)
         for name, value in given.items():
             is_ours = name.startswith(("authorizer.", "allow.everyone."))

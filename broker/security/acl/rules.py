@@ -1,12 +1,14 @@
-"""What ACLs are, and what they decide. No I/O, and no clock.
+"""What a set of ACLs allows: the rules of Kafka's `AclAuthorizer`, without I/O or a clock.
 
-A pattern names resources, and holds entries. An entry allows or denies one operation to a
-principal at a host. A decision is the bit set of all that one client may do to one resource, and
-costs a few look-ups for each length of prefix in use, however many ACLs there are.
+A pattern names resources, by a whole name or by a prefix (KIP-290), and has entries. An entry
+allows or denies one operation to a principal at a host, and a denial beats an allowance. A decision
+is the bit set of all operations that one client may do on one resource. It costs a few look-ups for
+each length of prefix in use, however many ACLs there are.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from ipaddress import IPv6Address
 
 from controller.metadata.acls import (
     EVERYONE,
@@ -21,12 +23,13 @@ from controller.metadata.acls import (
 
 
 def bits(*operations: Operation) -> int:
+    """Return the bit set of these operations."""
     return sum(1 << operation for operation in operations)
 
 
 EVERYTHING = bits(*Operation)
 
-# Whoever is allowed one of the first is allowed the second. A denial implies nothing.
+# Being allowed any operation on the left implies the one on the right. A denial implies nothing.
 _IMPLIED = (
     (bits(Operation.READ, Operation.WRITE, Operation.DELETE, Operation.ALTER), Operation.DESCRIBE),
     (bits(Operation.ALTER_CONFIGS), Operation.DESCRIBE_CONFIGS),
@@ -34,11 +37,9 @@ _IMPLIED = (
 
 
 def canonical_host(host: str) -> str:
-    """One spelling for each address: Java writes 0:0:0:0:0:0:0:1 for ::1."""
+    """Return one spelling for each IP address, since Java writes 0:0:0:0:0:0:0:1 for ::1."""
     if ":" not in host:
         return host
-    from ipaddress import IPv6Address
-
     try:
         address = IPv6Address(host.strip("[]").partition("%")[0])
     except ValueError:
@@ -47,16 +48,16 @@ def canonical_host(host: str) -> str:
 
 
 class AclIndex:
-    """All ACLs, indexed for decisions."""
+    """All ACLs, indexed so that a decision need not look through them."""
 
     def __init__(self) -> None:
         self.entries: dict[ResourcePattern, Sequence[AclEntry]] = {}
-        # By principal and host, then pattern: the operations allowed, and those denied.
+        # By (principal, host) and then by pattern: the bit sets of (allowed, denied) operations.
         self._grants: dict[tuple[str, str], dict[ResourcePattern, tuple[int, int]]] = {}
         self._prefix_lengths: Counter[int] = Counter()
 
     def put(self, pattern: ResourcePattern, entries: Sequence[AclEntry]) -> None:
-        """Replace a pattern's entries. Without any, the pattern is gone."""
+        """Replace a pattern's entries. A pattern that is given none is removed."""
         old = self.entries.pop(pattern, ())
         for who in dict.fromkeys(map(_who, old)):
             del self._grants[who][pattern]
@@ -77,15 +78,13 @@ class AclIndex:
                 del self._prefix_lengths[length]
 
     def covering(self, resource: Resource, name: str) -> list[ResourcePattern]:
-        """The patterns that a resource falls under."""
-        literals = (
-            ResourcePattern(resource, PatternType.LITERAL, text) for text in (name, WILDCARD)
-        )
+        """Return the patterns with entries that match a resource's name."""
+        literals = (ResourcePattern(resource, PatternType.LITERAL, n) for n in (name, WILDCARD))
         candidates = dict.fromkeys((*literals, *self._prefixes(resource, name)))
         return [pattern for pattern in candidates if pattern in self.entries]
 
     def decide(self, principal: str, host: str, resource: Resource, name: str) -> int | None:
-        """The operations that a client may do, or None if no ACL of anyone's covers the name."""
+        """Return the operations that a client may do, or None if the resource has no ACLs."""
         if not (patterns := self.covering(resource, name)):
             return None
         allowed, denied = _sum(self._grants_of(principal, host), patterns)
@@ -95,15 +94,17 @@ class AclIndex:
         return allowed & ~denied
 
     def writes_some_topic(self, principal: str, host: str, open_by_default: bool) -> bool:
-        """Whether there could be a topic that a client may write to."""
+        """Say whether a client may write to at least one topic name, be it in use or not."""
         grants, write = self._grants_of(principal, host), bits(Operation.WRITE)
-        if (
-            _sum(grants, [ResourcePattern(Resource.TOPIC, PatternType.LITERAL, WILDCARD)])[1]
-            & write
-        ):
+
+        def is_denied(*patterns: ResourcePattern) -> bool:
+            _, denied = _sum(grants, patterns)
+            return bool(denied & write)
+
+        if is_denied(ResourcePattern(Resource.TOPIC, PatternType.LITERAL, WILDCARD)):
             return False
         return open_by_default or any(
-            not _sum(grants, [pattern, *self._prefixes(Resource.TOPIC, pattern.name)])[1] & write
+            not is_denied(pattern, *self._prefixes(Resource.TOPIC, pattern.name))
             for own in grants
             for pattern, (allowed, _) in own.items()
             if pattern.resource is Resource.TOPIC and allowed & write
@@ -115,6 +116,7 @@ class AclIndex:
                 yield ResourcePattern(resource, PatternType.PREFIXED, name[:length])
 
     def _grants_of(self, principal: str, host: str) -> list[dict[ResourcePattern, tuple[int, int]]]:
+        """Return the entries for this client, including those with a wildcard user or host."""
         hosts = canonical_host(host), WILDCARD
         keys = ((who, where) for who in (principal, EVERYONE) for where in hosts)
         return [self._grants[key] for key in keys if key in self._grants]
@@ -127,6 +129,7 @@ def _who(entry: AclEntry) -> tuple[str, str]:
 def _sum(
     grants: Iterable[dict[ResourcePattern, tuple[int, int]]], patterns: Sequence[ResourcePattern]
 ) -> tuple[int, int]:
+    """Return the operations that any of the patterns allows, and those that any denies."""
     allowed = denied = 0
     for own in grants:
         for pattern in patterns:

@@ -1,7 +1,10 @@
-"""A connection to a secured listener, from its accept until its user is known.
+"""Authenticates one connection to a secured listener (Kafka's `SaslServerAuthenticator`).
 
-A stranger gets little: a deadline, a few small requests, and no read past the end of a frame. So
-when the login ends, nothing is left over, and `admit` makes the receiver that takes over.
+On an SSL listener the client's certificate names the user. On a SASL listener the client chooses a
+mechanism with SaslHandshake (KIP-43), and then sends tokens in SaslAuthenticate (KIP-152).
+
+Until then the client is not trusted, so it gets a deadline and a few small requests. Nothing is
+read past the end of a frame, so no bytes are left over when the ordinary `Connection` takes over.
 """
 
 import logging
@@ -26,89 +29,95 @@ _MAX_FRAMES = 8  # a login takes four or five
 _MAX_ELEMENTS = 100
 _MAX_NAME_SHOWN = 256
 
+_BEFORE_SASL = apis.API_VERSIONS.key, apis.SASL_HANDSHAKE.key
+_DURING_SASL = (apis.SASL_AUTHENTICATE.key,)
+
 _SIZE = struct.Struct(">i")
 _HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
 
 
 class Authenticator:
+    """A channel's `Receiver`. After the login it passes each event on to the new connection."""
+
     def __init__(
         self,
-        door: ListenerSecurity,
+        security: ListenerSecurity,
         dispatch: Dispatch,
-        admit: Callable[[Channel, str], Receiver],
+        new_connection: Callable[[Channel, str], Receiver],
         channel: Channel,
     ) -> None:
-        self._door = door
+        self._security = security
         self._dispatch = dispatch
         self._channel = channel
-        self._admit = admit
-        self._admitted: Receiver | None = None
-        self._exchange: SaslServer | None = None
+        self._new_connection = new_connection
+        self._connection: Receiver | None = None  # once the login has succeeded
+        self._sasl: SaslServer | None = None
         self._mechanism = ""
-        self._bare_tokens = False
-        self._ended = False
+        self._bare_tokens = False  # after SaslHandshake version 0, tokens have no request header
+        self._ended = False  # the login has failed, or the channel is closed
         self._frames = 0
         self._buffer = bytearray(_SIZE.size)  # for a frame's size, then for the frame
         self._has_size = False
         self._filled = 0
-        self._timer = door.host.tasks.later(door.config.timeout_ms, self._time_out)
+        self._timer = security.host.tasks.later(security.config.timeout_ms, self._time_out)
 
     def receive_buffer(self) -> memoryview:
-        if self._admitted:
-            return self._admitted.receive_buffer()
+        if self._connection:
+            return self._connection.receive_buffer()
         return memoryview(self._buffer)[self._filled :]
 
     def received(self, count: int) -> None:
-        if self._admitted:
-            self._admitted.received(count)
+        if self._connection:
+            self._connection.received(count)
             return
         self._filled += count
         try:
             if self._ended:
                 return
-            if not self._door.mechanisms:
-                self._know_by_certificate()
+            if not self._security.mechanisms:
+                self._authenticate_by_certificate()
             elif self._filled == len(self._buffer):
-                self._advance()
+                self._buffer_filled()
         except (CloseConnectionError, LoginRefusedError, WireError) as error:
-            self._refuse(error)
+            self._fail(error)
 
     def drained(self) -> None:
-        if self._admitted:
-            self._admitted.drained()
+        if self._connection:
+            self._connection.drained()
 
     def closed(self, error: OSError | None) -> None:
         self._timer.cancel()
-        self._door.forget(self._channel)
-        if self._admitted:
-            self._admitted.closed(error)
+        self._security.forget(self._channel)
+        if self._connection:
+            self._connection.closed(error)
         elif isinstance(error, TlsError) and not self._ended:
             self._log(f"TLS has failed: {error}")
         self._ended = True
 
-    def _know_by_certificate(self) -> None:
+    def _authenticate_by_certificate(self) -> None:
         if not (certificate := cast(SecureChannel, self._channel).certificate()):
-            self._let_in(ANONYMOUS)
-        elif user := self._door.rules.user(name := subject(certificate)):
-            self._let_in(f"User:{user}")
+            self._succeed(ANONYMOUS)
+        elif user := self._security.principal_mapper.user(name := subject(certificate)):
+            self._succeed(f"User:{user}")
         else:
             raise LoginRefusedError(f"ssl.principal.mapping.rules gives no name to {_shown(name)}")
 
-    def _let_in(self, principal: str) -> None:
+    def _succeed(self, principal: str) -> None:
         self._timer.cancel()
-        self._exchange = None
-        admitted = self._admitted = self._admit(self._channel, principal)
-        if self._filled:  # what came with the end of a TLS handshake
-            admitted.receive_buffer()[: self._filled] = self._buffer[: self._filled]
-            admitted.received(self._filled)
+        self._sasl = None
+        connection = self._connection = self._new_connection(self._channel, principal)
+        if self._filled:  # the first bytes of a request came with the end of the TLS handshake
+            connection.receive_buffer()[: self._filled] = self._buffer[: self._filled]
+            connection.received(self._filled)
 
-    def _advance(self) -> None:
+    def _buffer_filled(self) -> None:
+        """Go on after a frame's size, or a whole frame, has arrived."""
         whole, self._filled = self._buffer, 0
         if not self._has_size:
             [size] = _SIZE.unpack(whole)
             if whole.startswith(b"\x16\x03"):
                 raise WireError("it speaks TLS, and this listener does not")
-            if not 0 < size <= self._door.config.max_frame_bytes:
+            if not 0 < size <= self._security.config.max_frame_bytes:
                 raise WireError(f"a frame of {size} bytes is outside sasl.server.max.receive.size")
             self._buffer, self._has_size = bytearray(size), True
             return
@@ -116,26 +125,22 @@ class Authenticator:
         self._frames += 1
         if self._frames > _MAX_FRAMES:
             raise CloseConnectionError(f"it has sent {_MAX_FRAMES} requests without logging in")
-        if self._exchange and self._bare_tokens:
-            token = self._exchange.step(bytes(whole))
+        if self._sasl and self._bare_tokens:
+            token = self._sasl.step(bytes(whole))
             self._channel.send([_SIZE.pack(len(token)) + token])
         else:
-            self._request(memoryview(whole))
-        if self._exchange and self._exchange.proven:
-            user = self._exchange.user or ""
-            self._let_in(f"User:{user}")
-            self._door.logged_in(self._channel, self._mechanism, user)
+            self._handle_request(memoryview(whole))
+        if self._sasl and self._sasl.proven:
+            user = self._sasl.user or ""
+            self._succeed(f"User:{user}")
+            self._security.logged_in(self._channel, self._mechanism, user)
 
-    def _request(self, frame: memoryview) -> None:
+    def _handle_request(self, frame: memoryview) -> None:
+        """Serve one of the three APIs that a client may call before it has logged in."""
         if len(frame) < _HEADER.size:
             raise WireError(f"a frame of {len(frame)} bytes is too short for a request")
         key, version, correlation_id, length = _HEADER.unpack_from(frame)
-        due = (
-            (apis.SASL_AUTHENTICATE,)
-            if self._exchange
-            else (apis.API_VERSIONS, apis.SASL_HANDSHAKE)
-        )
-        if all(key != api.key for api in due):
+        if key not in (_DURING_SASL if self._sasl else _BEFORE_SASL):
             raise CloseConnectionError(f"it asked for API {key} before it had logged in by SASL")
         route = self._dispatch.route(key, version)
         position = _HEADER.size + max(length, 0)
@@ -147,41 +152,40 @@ class Authenticator:
             body = b"".join(parts)[8:]
             return _SIZE.pack(len(body) + 4) + _SIZE.pack(correlation_id) + body
 
-        if self._exchange:
-            self._authenticate(self._exchange, request.auth_bytes, framed)
+        if self._sasl:
+            self._authenticate(self._sasl, request.auth_bytes, framed)
         elif route.api is apis.SASL_HANDSHAKE:
             self._bare_tokens = version == 0
-            self._choose(request.mechanism, framed)
+            self._handshake(request.mechanism, framed)
         else:
             channel = self._channel
             context = RequestContext(
-                route.api, version, "", channel.peer, channel.local, self._door.listener
+                route.api, version, "", channel.peer, channel.local, self._security.listener
             )
             channel.send([framed(route.handle(context, request))])
 
-    def _choose(self, mechanism: str, framed: Callable[[object], bytes]) -> None:
-        response = SaslHandshakeResponse(mechanisms=self._door.mechanisms)
-        if mechanism in self._door.mechanisms:
-            self._mechanism, self._exchange = mechanism, self._door.exchange(mechanism)
+    def _handshake(self, mechanism: str, framed: Callable[[object], bytes]) -> None:
+        response = SaslHandshakeResponse(mechanisms=self._security.mechanisms)
+        if mechanism in self._security.mechanisms:
+            self._mechanism, self._sasl = mechanism, self._security.sasl_server(mechanism)
             self._channel.send([framed(response)])
         else:
             response.error_code = Code.UNSUPPORTED_SASL_MECHANISM
-            self._refuse(f"the mechanism {_shown(mechanism)} is not enabled", framed(response))
+            self._fail(f"the mechanism {_shown(mechanism)} is not enabled", framed(response))
 
     def _authenticate(
-        self, exchange: SaslServer, token: bytes, framed: Callable[[object], bytes]
+        self, sasl: SaslServer, token: bytes, framed: Callable[[object], bytes]
     ) -> None:
         try:
-            answer = SaslAuthenticateResponse(auth_bytes=exchange.step(token))
+            answer = SaslAuthenticateResponse(auth_bytes=sasl.step(token))
             self._channel.send([framed(answer)])
         except LoginRefusedError as error:
-            code, words = Code.SASL_AUTHENTICATION_FAILED, exchange.refusal
-            self._refuse(
-                error, framed(SaslAuthenticateResponse(error_code=code, error_message=words))
-            )
+            code = Code.SASL_AUTHENTICATION_FAILED
+            answer = SaslAuthenticateResponse(error_code=code, error_message=sasl.refusal)
+            self._fail(error, framed(answer))
 
-    def _refuse(self, cause: object, reply: bytes = b"") -> None:
-        """The delay slows down guessing."""
+    def _fail(self, cause: object, reply: bytes = b"") -> None:
+        """Log why the login has failed, and hang up after a delay that slows down guessing."""
         self._log(cause)
         self._ended = True
         self._channel.pause_reading()
@@ -192,18 +196,20 @@ class Authenticator:
                 self._channel.send([reply])
             self._channel.close()
 
-        self._timer = self._door.host.tasks.later(self._door.config.failure_delay_ms, hang_up)
+        self._timer = self._security.host.tasks.later(
+            self._security.config.failure_delay_ms, hang_up
+        )
 
     def _time_out(self) -> None:
-        self._refuse("it took longer than connection.authentication.timeout.ms")
+        self._fail("it took longer than connection.authentication.timeout.ms")
 
     def _log(self, cause: object) -> None:
-        user = self._exchange and self._exchange.user
+        user = self._sasl and self._sasl.user
         claim = f" as {_shown(f'User:{user}')}" if user else ""
-        peer, listener = self._channel.peer, self._door.listener
+        peer, listener = self._channel.peer, self._security.listener
         log.warning("Failed login%s from %s on %s: %s", claim, peer, listener, cause)
 
 
 def _shown(text: str) -> str:
-    """A stranger's text, in a form that cannot pass for a line of the log."""
+    """Quote and shorten a client's text, so that it cannot pass for a line of the log."""
     return repr(text[:_MAX_NAME_SHOWN])

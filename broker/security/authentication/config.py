@@ -1,7 +1,8 @@
-"""The properties of logins, and what each listener makes of them.
+"""The properties of TLS and SASL on a broker's listeners.
 
-A listener's own `listener.name.<name>.<property>` takes the place of `<property>`. A security
-property that would have no effect stops the start: its author believes something to be locked.
+A listener's own `listener.name.<name>.<property>` takes the place of `<property>` (KIP-103). A
+security property that would have no effect stops the start, because whoever set it believes that
+something is protected.
 """
 
 import re
@@ -20,6 +21,7 @@ from common.settings import (
 )
 
 _OVERRIDE = re.compile(r"listener\.name\.([^.]+)\.(?:(plain|scram-sha-256|scram-sha-512)\.)?(.*)")
+# The names of security properties, whether or not klamm has them.
 _GUARDED = re.compile(
     r"(listener\.name\..*\.|zookeeper\.)?(ssl|sasl|digest|principal\.builder)\..*|"
     r"(listener\.name\..*\.)?connections\.max\.reauth\.ms|"
@@ -31,6 +33,8 @@ JAAS = "sasl.jaas.config"
 
 
 class LoginConfig(SecuritySettings):
+    """How clients, and brokers among themselves, prove who they are."""
+
     inter_broker_protocol = choice(
         "security.inter.broker.protocol",
         "",
@@ -76,7 +80,7 @@ class LoginConfig(SecuritySettings):
     )
 
     def of_listener(self, listener: str, protocol: str) -> dict[str, str]:
-        """All properties, as they hold on one listener."""
+        """Return all properties, with one listener's own in place of the shared ones."""
         prefix = f"listener.name.{listener.lower()}."
         shared = dict(self.given)
         if protocol == "SASL_SSL":
@@ -85,14 +89,18 @@ class LoginConfig(SecuritySettings):
         return shared | own
 
     def jaas_line(self, listener: str, mechanism: str) -> tuple[str, str]:
-        """The name of the property that holds for a mechanism, and its value or ''."""
+        """Return the name of the JAAS property that applies to a mechanism, and its value or ''."""
         prefix = f"listener.name.{listener.lower()}."
         names = f"{prefix}{mechanism.lower()}.{JAAS}", prefix + JAAS, JAAS
         name = next((name for name in names if self.given.get(name)), names[0])
         return name, self.given.get(name, "")
 
     def check_effect(self, protocols: Mapping[str, str], closed: tuple[str, ...]) -> None:
-        """Raise ConfigError for a property that no listener uses. Those of `closed` may stay."""
+        """Raise ConfigError for a security property that no listener uses.
+
+        `protocols` has each listener's protocol. `closed` names KRaft's listeners, which klamm does
+        not open, and whose properties may stay.
+        """
         known = overrides(self.given)
         for name, value in self.given.items():
             match = _OVERRIDE.fullmatch(name)
@@ -121,7 +129,7 @@ _DECLARED = TlsConfig.declared | LoginConfig.declared
 
 
 def overrides(given: Mapping[str, str]) -> dict[str, Setting[Any]]:
-    """Those of the given properties that belong to one listener, each with its declaration."""
+    """Return the given properties that belong to a single listener, each with its declaration."""
     matches = filter(None, map(_OVERRIDE.fullmatch, given))
     return {
         match[0]: _DECLARED[match[3]]

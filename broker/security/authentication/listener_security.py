@@ -1,6 +1,7 @@
-"""What each secured listener asks of a connection, and how this broker passes the others' doors.
+"""The TLS and SASL settings of one secured listener, and the users who can log in there.
 
-All of it is read and checked at the start, before anything listens.
+It does the job of Kafka's `SslChannelBuilder` and `SaslChannelBuilder`. All settings are checked
+before the listener is bound, so a mistake stops the start instead of failing each client.
 """
 
 import logging
@@ -23,25 +24,27 @@ log = logging.getLogger(__name__)
 
 
 class ListenerSecurity:
+    """What all the `Authenticator`s of one listener share."""
+
     _plain_users: PlainUsers
     _scram_users: ScramUsers
 
     def __init__(self, host: Host, config: BrokerConfig, listener: str) -> None:
-        """Raises ConfigError."""
+        """Read the listener's settings, keys and certificates. Raises ConfigError."""
         self.host = host
         self.listener = listener
         self._login = config.login
-        self._scram_logins: dict[Channel, tuple[str, str]] = {}  # the mechanism and the user
+        self._scram_logins: dict[Channel, tuple[str, str]] = {}  # (mechanism, user) of each
         protocol = config.protocols[listener]
-        self.has_tls = protocol.endswith("SSL")
-        with self._named():
+        self._has_tls = protocol.endswith("SSL")
+        with self._naming_the_listener():
             given = config.login.of_listener(listener, protocol)
             own = self.config = LoginConfig(given)
             self._tls = TlsConfig(given)
             self.network = (
-                self._tls.for_serving(host, own.client_auth) if self.has_tls else host.network
+                self._tls.for_serving(host, own.client_auth) if self._has_tls else host.network
             )
-            self.rules = PrincipalMapper(own.mapping_rules)
+            self.principal_mapper = PrincipalMapper(own.mapping_rules)
             self.mechanisms = own.mechanisms if protocol.startswith("SASL") else ()
             if protocol.startswith("SASL") and not self.mechanisms:
                 raise ConfigError(f"set sasl.enabled.mechanisms to some of {', '.join(MECHANISMS)}")
@@ -49,13 +52,16 @@ class ListenerSecurity:
                 self._plain_users = PlainUsers(*config.login.jaas_line(listener, "PLAIN"))
 
     async def attach(self, settings: DynamicConfigManager) -> None:
-        """Call this before the first connection. Raises StoreUnavailableError."""
+        """Load the SCRAM users, before the first connection. Raises StoreUnavailableError."""
         if any(mechanism != "PLAIN" for mechanism in self.mechanisms):
             self._scram_users = await ScramUsers.load(settings, self.host.random)
-            settings.on_change.append(self._close_those_of_deleted_users)
+            settings.on_change.append(self._disconnect_deleted_users)
 
     def logged_in(self, channel: Channel, mechanism: str, user: str) -> None:
-        """Close this connection once its user is deleted, which may be during the login."""
+        """Remember a SCRAM login, so that deleting its user closes the connection.
+
+        The user may have been deleted during the login, so that is checked at once.
+        """
         if mechanism != "PLAIN":
             self._scram_logins[channel] = mechanism, user
             self._close_if_deleted(channel)
@@ -63,15 +69,19 @@ class ListenerSecurity:
     def forget(self, channel: Channel) -> None:
         self._scram_logins.pop(channel, None)
 
-    def exchange(self, mechanism: str) -> SaslServer:
+    def sasl_server(self, mechanism: str) -> SaslServer:
+        """Begin a login by one of the enabled mechanisms."""
         if mechanism == "PLAIN":
             return PlainSaslServer(self._plain_users)
         return ScramSaslServer(mechanism, self._scram_users, self.host.random.randbytes(18).hex())
 
     def for_peers(self) -> Security:
-        """How to pass the same listener's door on another broker. Raises ConfigError."""
-        with self._named():
-            network = self._tls.for_calling(self.host) if self.has_tls else self.host.network
+        """Return the TLS and SASL settings with which this broker connects to other brokers.
+
+        Raises ConfigError.
+        """
+        with self._naming_the_listener():
+            network = self._tls.for_calling(self.host) if self._has_tls else self.host.network
             if not self.mechanisms:
                 return Security(network, None)
             mechanism = self._login.inter_broker_mechanism or self.mechanisms[0]
@@ -80,7 +90,7 @@ class ListenerSecurity:
             setting, line = self._login.jaas_line(self.listener, mechanism)
             return Security(network, Sasl(mechanism, setting, line, self.host.random))
 
-    def _close_those_of_deleted_users(self, _: Sequence[str]) -> None:
+    def _disconnect_deleted_users(self, _: Sequence[str]) -> None:
         deleted = {
             login
             for login in set(self._scram_logins.values())
@@ -97,7 +107,8 @@ class ListenerSecurity:
             channel.close()
 
     @contextmanager
-    def _named(self) -> Iterator[None]:
+    def _naming_the_listener(self) -> Iterator[None]:
+        """Add the listener's name to a ConfigError."""
         try:
             yield
         except ConfigError as error:

@@ -1,7 +1,7 @@
-"""From a client's certificate to its user's name.
+"""Turns a client's certificate into a user's name (Kafka's `SslPrincipalMapper`, KIP-371).
 
-The subject is written as Java writes it (RFC 2253), since ACLs that were made for Kafka hold that
-text. `ssl.principal.mapping.rules` may then shorten it.
+The certificate's subject is written exactly as Java writes it (RFC 2253), because ACLs that were
+made for Kafka contain that text. `ssl.principal.mapping.rules` may then shorten it.
 """
 
 import logging
@@ -25,6 +25,7 @@ _KEYWORDS = {
     "0.9.2342.19200300.100.1.25": "DC",
     "0.9.2342.19200300.100.1.1": "UID",
 }
+# The encodings of ASN.1's string types, by tag.
 _ENCODINGS = {12: "utf-8", 19: "ascii", 20: "latin-1", 22: "ascii", 27: "ascii", 30: "utf-16-be"}
 _VERSION_TAG = 0xA0
 
@@ -35,14 +36,17 @@ _REFERENCE = re.compile(r"\\(.)|\$([0-9]+)|\$\{(\w+)\}")
 log = logging.getLogger(__name__)
 
 
-class _Element(NamedTuple):
+class _DerElement(NamedTuple):
     tag: int
     content: bytes
     whole: bytes
 
 
 def subject(certificate: bytes) -> str:
-    """Of a certificate in DER that has been verified, and so is well formed."""
+    """Return the subject of a certificate in DER, like `CN=ann,O=Acme`.
+
+    The certificate must have been verified, since the parser trusts that it is well formed.
+    """
     [signed] = _elements(certificate)
     body = next(_elements(signed.content))
     fields = [field for field in _elements(body.content) if field.tag != _VERSION_TAG]
@@ -50,22 +54,24 @@ def subject(certificate: bytes) -> str:
     return ",".join("+".join(map(_attribute, name)) for name in reversed(names))
 
 
-def _elements(data: bytes) -> Iterator[_Element]:
+def _elements(data: bytes) -> Iterator[_DerElement]:
+    """Yield the elements of a stretch of DER, each of which is a tag, a length and a content."""
     position = 0
     while position < len(data):
         start, length = position + 2, data[position + 1]
         if length > 0x7F:
             start += length & 0x7F
             length = int.from_bytes(data[position + 2 : start])
-        yield _Element(
+        yield _DerElement(
             data[position], data[start : start + length], data[position : start + length]
         )
         position = start + length
 
 
-def _attribute(pair: _Element) -> str:
+def _attribute(pair: _DerElement) -> str:
+    """Write one part of a subject. A type that has no keyword is written in hexadecimal."""
     kind, value = _elements(pair.content)
-    dotted = _dotted(kind.content)
+    dotted = _dotted_oid(kind.content)
     if dotted not in _KEYWORDS or value.tag not in _ENCODINGS:
         return f"{_KEYWORDS.get(dotted, dotted)}=#{value.whole.hex()}"
     text = value.content.decode(_ENCODINGS[value.tag], "replace")
@@ -74,7 +80,7 @@ def _attribute(pair: _Element) -> str:
     return f"{_KEYWORDS[dotted]}={text}"
 
 
-def _dotted(identifier: bytes) -> str:
+def _dotted_oid(identifier: bytes) -> str:
     numbers, number = [], 0
     for byte in identifier:
         number = number << 7 | byte & 0x7F
@@ -92,10 +98,10 @@ class _MappingRule(NamedTuple):
 
 
 class PrincipalMapper:
-    """`DEFAULT` and `RULE:pattern/replacement/[L|U]`, with commas between. The first match wins."""
+    """Applies a list of `DEFAULT` and `RULE:pattern/replacement/[L|U]`. The first match wins."""
 
     def __init__(self, text: str) -> None:
-        """Raises ConfigError."""
+        """Parse the rules, which have commas between them. Raises ConfigError."""
         self._rules: list[_MappingRule] = []
         position, text = 0, text or "DEFAULT"
         while position < len(text):
@@ -114,7 +120,7 @@ class PrincipalMapper:
                 if pattern.matches(name):
                     user = pattern.replace_all(name, partial(_expand, replacement))
                     return {"L": user.lower(), "U": user.upper()}.get(case, user)
-        except PatternError as error:  # a later rule must not name whom this one might have
+        except PatternError as error:  # give up, or a later rule might name the wrong user
             log.warning("Cannot apply ssl.principal.mapping.rules: %s", error)
         return None
 

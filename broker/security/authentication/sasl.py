@@ -1,4 +1,8 @@
-"""The broker's side of each SASL mechanism: a token in, a token out, until the user is proven."""
+"""The broker's side of each SASL mechanism: PLAIN (RFC 4616) and SCRAM (RFC 5802, KIP-84).
+
+Kafka's classes have the same names. Each answers the client's tokens, one at a time, and does no
+I/O.
+"""
 
 from typing import Protocol
 
@@ -9,19 +13,23 @@ WRONG = "the user is unknown or the password is wrong"
 
 
 class LoginRefusedError(Exception):
-    """The login has failed. The message is for the log, and holds nothing that the client sent."""
+    """A login has failed. The message is for the log, and quotes nothing that the client sent."""
 
 
 class SaslServer(Protocol):
-    user: str | None  # whom the client claims to be
-    proven: bool
-    refusal: str  # what the client is told, whatever the cause. The words are Kafka's.
+    """The state of one login."""
+
+    user: str | None  # who the client claims to be
+    proven: bool  # whether it has shown that it knows that user's password
+    refusal: str  # Kafka's message for the client, which is the same for every cause
 
     def step(self, token: bytes) -> bytes:
-        """Raises RefusalError."""
+        """Take the client's next token and return the answer. Raises LoginRefusedError."""
 
 
 class PlainSaslServer:
+    """A login in one step, in which the client sends its password."""
+
     refusal = "Authentication failed: Invalid username or password"
 
     def __init__(self, users: PlainUsers) -> None:
@@ -43,6 +51,8 @@ class PlainSaslServer:
 
 
 class ScramSaslServer:
+    """A login in two steps, a challenge and a proof, in which the password is never sent."""
+
     def __init__(self, mechanism: str, users: ScramUsers, nonce: str) -> None:
         self.user: str | None = None
         self.proven = False

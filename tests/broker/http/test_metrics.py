@@ -6,6 +6,7 @@ import re
 import pytest
 
 from broker.http.exposition import Exposition, labels
+from host.real import RealClock
 from protocol.messages import fetch
 from tests.harness.checkout import CHECKOUT
 from tests.harness.http.support import Scrape, batch, commit, operated
@@ -120,7 +121,7 @@ def test_past_the_limit_of_series_the_largest_are_kept(tmp_path):
 
 def test_a_long_family_lets_the_loop_run():
     async def write():
-        out, turns = Exposition(), 0
+        out, turns = Exposition(RealClock()), 0
         series = ((labels(n=str(number)), number) for number in range(2000))
         writing = asyncio.create_task(out.family("many", "Many.", series))
         while not writing.done():

@@ -56,18 +56,18 @@ class _Channel:
         self.paused = True
 
 
-async def _door():
+async def _security():
     async def get(paths):
         return [Znode(b"key", 0, 0, 0)]
 
     tasks = SimpleNamespace(later=lambda *_: SimpleNamespace(cancel=lambda: None))
     host = SimpleNamespace(network=None, random=Random(0), tasks=tasks)
-    door = ListenerSecurity(host, _config(), "SASL_PLAINTEXT")
+    security = ListenerSecurity(host, _config(), "SASL_PLAINTEXT")
     users = {"users/ada": {SHA_256: CREDENTIAL.dump()}}
-    await door.attach(
+    await security.attach(
         SimpleNamespace(session=SimpleNamespace(get=get), entities=users, on_change=[])
     )
-    return door
+    return security
 
 
 def receiver(data):
@@ -76,7 +76,7 @@ def receiver(data):
     table = dict.fromkeys([apis.SASL_HANDSHAKE, apis.SASL_AUTHENTICATE])
     dispatch.serve(table | {apis.API_VERSIONS: dispatch.api_versions})
     login = Authenticator(
-        asyncio.run(_door()), dispatch, lambda _, name: admitted.append(name), channel
+        asyncio.run(_security()), dispatch, lambda _, name: admitted.append(name), channel
     )
     rest = data
     while rest and not channel.paused and not admitted:

@@ -7,7 +7,7 @@ import pytest
 
 from broker.config.broker_config import BrokerConfig
 from broker.network.request_context import ITSELF, RequestContext
-from broker.security.acl import authorizer as acl
+from broker.security.acl import authorizer as authorizer_module
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
 from common.settings import ConfigError
@@ -177,7 +177,7 @@ def test_either_of_kafka_s_authorizers_switches_acls_on():
 
 
 def test_the_cache_is_bounded_and_spares_the_rules(monkeypatch):
-    monkeypatch.setattr(acl, "MAX_CACHED", 50)
+    monkeypatch.setattr(authorizer_module, "MAX_CACHED", 50)
     authorizer = authorizer_with((PREFIXED, "a", ALLOW))
     for name in (*(f"a{number}" for number in range(120)), "a" * 30_000):
         assert authorizer.allows(caller(), WRITE, TOPIC, name)
@@ -203,11 +203,11 @@ def test_one_client_cannot_flood_the_log_or_crowd_another_out(caplog):
         authorizer.refusal(caller(), READ, TOPIC, f"t{number}")
         authorizer.refusal(caller("User:bo"), READ, TOPIC, "same")
     assert sum("User:bo" in line for line in caplog.messages) == 1
-    assert len(caplog.messages) == acl.LINES_FOR_A_CLIENT + 1
+    assert len(caplog.messages) == authorizer_module.LINES_FOR_A_CLIENT + 1
     for number in range(1000):
         authorizer.refusal(caller(f"User:{number}"), READ, TOPIC, "t")
-    assert len(caplog.messages) == acl.LINES_FOR_ALL
-    now_ms = acl.LOG_WINDOW_MS
+    assert len(caplog.messages) == authorizer_module.LINES_FOR_ALL
+    now_ms = authorizer_module.LOG_WINDOW_MS
     authorizer.refusal(caller(), READ, TOPIC, "later")
-    assert f"Left {3000 - acl.LINES_FOR_ALL} " in caplog.messages[-2]
+    assert f"Left {3000 - authorizer_module.LINES_FOR_ALL} " in caplog.messages[-2]
     assert "'later'" in caplog.messages[-1]

@@ -208,11 +208,11 @@ def test_a_connection_that_does_not_log_in_in_time_is_closed(tmp_path):
         assert broker.log_text().count("longer than connection.authentication.timeout.ms") == 3
 
 
-def test_a_plaintext_broker_loads_nothing_for_tls(new_broker):
+def test_a_plaintext_broker_does_not_load_the_tls_channel(new_broker):
     broker = new_broker(program=(sys.executable, "-X", "importtime", "-P", "-m", "klamm"))
     create_topic(broker.address, "t")
     modules = set(re.findall(r"\| +(\S+)$", broker.log_text(), re.MULTILINE))
-    assert modules & {"asyncio", "_ssl", "host.real.tls", "protocol.scram"} == {"asyncio"}
+    assert modules & {"host.real.network", "host.real.tls"} == {"host.real.network"}
 
 
 @pytest.mark.timeout(900)

@@ -1,7 +1,7 @@
-"""Counts of the requests that came over the network, by API, for clients and for brokers apart.
+"""Counts the requests that come over the network, by API (Kafka's `RequestMetrics`).
 
-This is the only part of the port that runs for each request. Nothing in it is keyed by a name
-that a client chose.
+A broker counts only if it has an HTTP port that shows the counts. Nothing here is keyed by a name
+that a client chose, so no client can make it grow.
 """
 
 from bisect import bisect_left
@@ -14,10 +14,14 @@ BOUNDS_MS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_00
 
 
 class Histogram:
+    """How many durations fell into each bucket of `BOUNDS_MS`, and their sum."""
+
     __slots__ = ("counts", "sum_ms")
 
     def __init__(self) -> None:
-        self.counts = [0] * (len(BOUNDS_MS) + 1)  # of each bucket alone; the last has no bound
+        self.counts = [0] * (
+            len(BOUNDS_MS) + 1
+        )  # not cumulative; the last is for all that is longer
         self.sum_ms = 0
 
     def add(self, duration_ms: int) -> None:
@@ -37,7 +41,11 @@ class ApiMetrics(Histogram):
         self.sent_bytes = 0
 
     def served(self, api: apis.ApiSpec, response: Any, size_bytes: int, duration_ms: int) -> None:
-        """Hot: most requests take no whole millisecond, and those skip the search."""
+        """Count one response and its error codes.
+
+        This runs for every request. Most take less than a millisecond, and skip the search for a
+        bucket.
+        """
         if duration_ms:
             self.add(duration_ms)
         else:
@@ -64,8 +72,12 @@ Meters: TypeAlias = defaultdict[int, ApiMetrics]  # by API key
 
 
 class RequestMetrics:
+    """The counts for all APIs, with clients' requests and brokers' requests apart."""
+
     def __init__(self) -> None:
         self.clients: Meters = defaultdict(ApiMetrics)
         self.brokers: Meters = defaultdict(ApiMetrics)
         for api in (apis.PRODUCE, apis.FETCH):
-            self.clients[api.key] = ApiMetrics()  # a rate needs its zero
+            self.clients[api.key] = (
+                ApiMetrics()
+            )  # shown from the start, so that a rate can begin at 0

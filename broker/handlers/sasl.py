@@ -1,4 +1,8 @@
-"""SaslHandshake and SaslAuthenticate where no login is due. `security.login` serves the others."""
+"""SaslHandshake and SaslAuthenticate on a connection that has no login to make: both are refused.
+
+A real login is served before the connection reaches any handler, by
+`broker/security/authentication/authenticator.py`.
+"""
 
 from broker.network.request_context import RequestContext
 from protocol.errors import Code
