@@ -112,11 +112,11 @@ class BrokerNode:
             await self.wiring.ready.wait()
         self._started = True
 
-    async def stop(self) -> None:
+    async def stop(self, *, hand_over: bool = True) -> None:
         """Hand over the partitions that it leads, leave the cluster and close the logs cleanly."""
         if self.http:
             self.http.report_stopping()
-        if self._started and self._config.controlled_shutdown_enable:
+        if self._started and hand_over and self._config.controlled_shutdown_enable:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CONTROLLED_SHUTDOWN_TIMEOUT_MS / 1000):
                     await self._controlled_shutdown()

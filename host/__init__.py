@@ -1,7 +1,8 @@
-"""The outside world, as one node sees it: time, randomness, network, disk and blocking work.
+"""The outside world as one node sees it: time, randomness, the network, the disk and threads.
 
-A node reaches all of these through the `Host` that it was handed, so several nodes can share a
-process and a test can replace any part. `host.real` has the ones that touch the machine.
+A node (a broker, a Connect worker or a client) reaches these only through the `Host` that it was
+given. So several nodes can share a process, and the simulation can replace every part. This package
+has the interfaces, and `host.real` has the implementations that touch the machine.
 """
 
 from collections.abc import Callable
@@ -17,21 +18,23 @@ T = TypeVar("T")
 
 
 class Clock(Protocol):
+    """The time, in milliseconds (Kafka's `Time`)."""
+
     def now_ms(self) -> int:
-        """Wall time, for timestamps. It may jump."""
+        """Return the wall time, for timestamps. It may jump in either direction."""
 
     def monotonic_ms(self) -> int:
-        """Time that only goes forward, for timeouts."""
+        """Return a time that only goes forward, for timeouts."""
 
 
 class Blocking(Protocol):
     async def __call__(self, work: Callable[[], T], /) -> T:
-        """Run work that waits for a device, off the loop. Cancelling does not stop the work."""
+        """Run work that waits for a device on a thread. Cancelling does not stop the work."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Host:
-    """All that a node may touch."""
+    """Everything outside itself that a node may use."""
 
     clock: Clock
     random: Random
@@ -39,11 +42,14 @@ class Host:
     disk: Disk
     blocking: Blocking
     tasks: Tasks
-    max_connections: int = 1 << 31  # that clients can hold, and leave the node files to open
-    note_connections: Callable[[int], None] = lambda count: None  # how many are open now
+    max_connections: int = 1 << 31  # the most that leave enough descriptors for the files
+    note_connections: Callable[[int], None] = lambda count: None  # is told how many are open
 
     def new_uuid(self) -> bytes:
-        """A random id. Its text never starts with '-', which a command would take for a flag."""
+        """Return a random id, as for a topic.
+
+        Its text never starts with '-', which a command would take for an option.
+        """
         uuid = bytearray(self.random.randbytes(16))
         uuid[0] &= 0x7F
         uuid[6] = uuid[6] & 0x0F | 0x40

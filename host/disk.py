@@ -1,7 +1,8 @@
-"""What a node needs of a disk. Failures are OSErrors.
+"""The interface to a disk, which the machine and the simulation both implement.
 
-Written data survives the death of the process at once. It survives a power loss only after
-`File.sync`, and a created, renamed or removed name only after `Disk.sync_directory`.
+Every failure is an OSError. Written data survives the death of the process at once, since it is in
+the page cache. It survives a power loss only after `File.sync`. A name that was created, renamed or
+removed does so only after `Disk.sync_directory`.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,10 @@ Buffer: TypeAlias = bytes | bytearray | memoryview
 
 
 class ColdReadError(Exception):
-    """The bytes are not in memory. Await `warm()`, then start the operation again."""
+    """The bytes are not in the page cache, and reading them would hold up the loop.
+
+    Await `warm()`, which reads them on a thread, and then start the operation again.
+    """
 
     def __init__(self, file: "File", position: int, length: int) -> None:
         super().__init__(f"{file.path} is not cached at {position}")
@@ -23,19 +27,20 @@ class ColdReadError(Exception):
 
 
 class Region(Protocol):
-    """A stretch of a file. It stays readable after the file is renamed, closed or removed.
+    """A range of a file, which can be sent to a socket without a copy (Kafka's `FileRecords`).
 
-    Reading it raises OSError if the file has been truncated meanwhile.
+    It stays readable after the file is renamed, closed or removed. Reading it raises OSError if the
+    file has been truncated in the meantime.
     """
 
     def __len__(self) -> int: ...
 
     async def load(self, start: int, length: int) -> bytes:
-        """Up to `length` of its bytes from `start` on, read off the loop."""
+        """Return up to `length` of its bytes from `start` on, read on a thread."""
 
 
 class File(Protocol):
-    """An open file, to be used from the loop alone. It holds a descriptor only while in use."""
+    """An open file, for use on the loop only. It need not hold a descriptor between two uses."""
 
     @property
     def path(self) -> str: ...
@@ -43,13 +48,13 @@ class File(Protocol):
     def size(self) -> int: ...
 
     def read(self, position: int, length: int) -> bytes:
-        """Read at once, waiting for the device if need be. Short only at the end of the file."""
+        """Read now, even if that waits for the device. Only the file's end cuts a read short."""
 
     def read_cached(self, position: int, length: int) -> Buffer:
         """Like `read`, but raises ColdReadError rather than wait for the device."""
 
     async def load(self, position: int, length: int) -> bytes:
-        """Like `read`, off the loop."""
+        """Like `read`, but on a thread."""
 
     def region(self, position: int, length: int) -> Region: ...
 
@@ -57,15 +62,18 @@ class File(Protocol):
         """Write all of `data` to the page cache. After an OSError a part may have been written."""
 
     async def store(self, position: int, data: Buffer) -> None:
-        """Like `write`, off the loop."""
+        """Like `write`, but on a thread."""
 
     def truncate(self, size: int) -> None: ...
 
     async def sync(self) -> None:
-        """Make what was written before this call durable, off the loop."""
+        """Make what was written before this call durable. It runs on a thread."""
 
     def check_name(self, size: int) -> None:
-        """Raise FileNotFoundError unless its path still leads to it, with at least `size` bytes."""
+        """Raise FileNotFoundError unless its path still leads to it, with `size` bytes or more.
+
+        Writes to a file that someone has deleted or replaced succeed, so only this check can tell.
+        """
 
     def rename(self, path: str) -> None: ...
 
@@ -79,10 +87,10 @@ class Usage(NamedTuple):
 
 
 class Disk(Protocol):
-    """Apart from `open`, these may run off the loop, through `Host.blocking`."""
+    """A file system. Each method but `open` may also run on a thread, through `Host.blocking`."""
 
     def open(self, path: str, *, create: bool = False) -> File:
-        """A handle on a file. Without `create`, a missing file shows at the first use."""
+        """Return an open file. Without `create`, a missing file raises only at its first use."""
 
     def read(self, path: str) -> bytes: ...
 
@@ -96,7 +104,7 @@ class Disk(Protocol):
         """
 
     def list(self, directory: str) -> list[str]:
-        """The names in a directory, sorted."""
+        """Return the names in a directory, sorted."""
 
     def exists(self, path: str) -> bool: ...
 
@@ -105,7 +113,7 @@ class Disk(Protocol):
     def size(self, path: str) -> int: ...
 
     def file_id(self, path: str) -> object:
-        """A value that differs once the path leads to another file or directory."""
+        """Return a value that changes if the path comes to lead to another file or directory."""
 
     def modified_ms(self, path: str) -> int: ...
 
@@ -123,6 +131,9 @@ class Disk(Protocol):
     def sync_directory(self, path: str) -> None: ...
 
     def lock(self, path: str) -> Callable[[], None]:
-        """Take a lock file and return its release. Raises BlockingIOError if it is held."""
+        """Lock a file, and return the function that unlocks it.
+
+        Raises BlockingIOError if someone holds the lock.
+        """
 
     def usage(self, path: str) -> Usage: ...

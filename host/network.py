@@ -1,4 +1,9 @@
-"""What a node needs of a network: ordered byte streams, driven by callbacks."""
+"""The interface to a network, which the machine and the simulation both implement.
+
+A connection is an ordered stream of bytes. Its owner sends through a `Channel`, and is called back
+as a `Receiver`, much as with asyncio's transports and buffered protocols. Unlike those, a channel
+can also send regions of files.
+"""
 
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, field
@@ -15,9 +20,9 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Tls:
-    """One side's part in TLS. Keys and certificates are PEM, and may be empty."""
+    """The TLS settings of one side of a connection. Keys and certificates are PEM, or empty."""
 
-    serving: bool
+    serving: bool  # whether this side accepts the connection
     key: str = field(repr=False)
     key_password: str = field(repr=False)
     chain: str  # our certificate, then those of its issuers
@@ -28,23 +33,23 @@ class Tls:
 
 
 class TlsError(OSError):
-    """TLS itself has failed, as over a certificate. Trying again would give the same."""
+    """TLS itself has failed, as over a certificate. A retry would fail in the same way."""
 
 
 class Receiver(Protocol):
-    """The owner of one end of a connection. No call comes from inside a call to its Channel."""
+    """The owner of one end of a connection. No call to its `Channel` calls it back at once."""
 
     def receive_buffer(self) -> memoryview:
-        """Where the next bytes go. Never empty."""
+        """Return the buffer into which the next bytes are to be read. It must not be empty."""
 
     def received(self, count: int) -> None:
         """`count` bytes, possibly none, have been put at the start of that buffer."""
 
     def drained(self) -> None:
-        """A backlog has gone out."""
+        """The channel has sent all of its backlog."""
 
     def closed(self, error: OSError | None) -> None:
-        """The connection has ended, at either side's wish or by `error`. Called once."""
+        """The connection has ended, closed by either side or by `error`. This is called once."""
 
 
 class Channel(Protocol):
@@ -58,7 +63,7 @@ class Channel(Protocol):
         """Queue buffers and the disk's regions. The caller must not change them afterwards."""
 
     def buffered_bytes(self) -> int:
-        """The memory that the backlog holds. Regions hold none until they are read."""
+        """Return how much memory the backlog takes. Regions take none until they are read."""
 
     def pause_reading(self) -> None: ...
 
@@ -69,30 +74,35 @@ class Channel(Protocol):
 
 
 class SecureChannel(Channel, Protocol):
-    """A channel of a secured network. Its receiver is given no bytes when the handshake ends."""
+    """A channel under TLS. The end of the handshake calls its receiver, perhaps with 0 bytes."""
 
     def certificate(self) -> bytes | None:
-        """The peer's, verified and in DER. Empty if it has none, and None during the handshake."""
+        """Return the peer's verified certificate in DER.
+
+        It is empty if the peer has shown none, and None while the handshake goes on.
+        """
 
 
 class Listener(Protocol):
+    """A bound address."""
+
     address: Address
 
     def start(self, accept: Callable[[Channel], Receiver]) -> None:
-        """Begin to accept. Connections that came earlier have been waiting."""
+        """Begin to accept connections. Those that came earlier have waited in the backlog."""
 
     def close(self) -> None: ...
 
 
 class Network(Protocol):
     async def listen(self, address: Address) -> Listener:
-        """Take an address. An empty host means all interfaces, and port 0 any free one."""
+        """Bind an address. An empty host means all interfaces, and port 0 any free port."""
 
     async def connect(self, address: Address, attach: Callable[[Channel], Receiver]) -> None:
         """Open a connection and hand it to `attach`. Raises OSError."""
 
     def secured(self, tls: Tls) -> "Network":
-        """The same network under TLS. Raises TlsError for a bad key or certificate."""
+        """Return the same network under TLS. Raises TlsError for a bad key or certificate."""
 
     def host_name(self) -> str:
-        """The name by which other machines know this one."""
+        """Return the name by which other machines know this one."""

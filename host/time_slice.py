@@ -43,7 +43,7 @@ class TimeSlice:
         self.restart()
 
     def restart(self, extra_ms: int = 0) -> None:
-        """Begin a new slice, since the loop has served others in the meantime."""
+        """Begin a new slice. Call this when the loop has served others in the meantime."""
         self._end_ms = self._now_ms() + SLICE_MS + extra_ms
         self._steps_left = MAX_STEPS
 

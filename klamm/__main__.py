@@ -1,29 +1,23 @@
-"""The entry point of the `klamm` command."""
+"""The entry point of the `klamm` command, and of the process that hosts a test's brokers."""
 
 import gc
 import os
 import sys
+from importlib import import_module
 
 
 def main() -> int:
-    """Run the command line, with the packages that a wheel keeps under `_server` importable."""
+    """Make the server's packages importable, and only then load the program that needs them.
+
+    A wheel keeps those packages under `klamm/_server`, where they cannot clash with a user's own.
+    """
     sys.path.insert(0, os.path.join(os.path.dirname(__file__), "_server"))
-    gc.disable()  # until the command has been imported, since all of that lasts
-    if sys.argv[1:2] in (["serve"], ["_testbed"]) and "ssl" not in sys.modules:
-        # asyncio would load OpenSSL, at 4 MB, for a TLS layer of its own that no broker uses.
-        sys.modules["ssl"] = None  # type: ignore[assignment]
-        import asyncio  # noqa: F401
-
-        del sys.modules["ssl"]
-    if sys.argv[1:2] == ["_testbed"]:  # the child process of `klamm.testing`
-        from klamm import _testbed
-
-        gc.freeze()
-        gc.enable()
-        return _testbed.main(int(sys.argv[2]), sys.argv[3])
-    from klamm import cli
-
-    return cli.main(sys.argv[1:])
+    # Imports make many objects and no garbage, so collections would only slow the launch down.
+    # Each program switches the collector on again once it has been loaded.
+    gc.disable()
+    program = "klamm._testbed" if sys.argv[1:2] == ["_testbed"] else "klamm.cli"
+    status: int = import_module(program).main(sys.argv[1:])
+    return status
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""The fixtures `kafka_broker` and `kafka_cluster`.
+"""The pytest plug-in, with the fixtures `kafka_broker` and `kafka_cluster`.
 
-Every run of pytest loads this, so it lies outside `klamm.testing` and imports that on first use.
+Every run of pytest loads this module, whether or not it tests anything with Kafka. Importing
+`klamm.testing` at the top would add half again to the plug-in's cost, so each function imports it
+when it is needed.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ import pytest
 if TYPE_CHECKING:
     from klamm.testing import KafkaBroker, KafkaCluster
 
-# An item's `funcargs` lacks a fixture until all that depend on it have been set up.
+# The brokers that a test has started. Its `funcargs` would lack them if a later fixture failed.
 _STARTED = pytest.StashKey["list[KafkaBroker | KafkaCluster]"]()
 
 
@@ -45,7 +47,7 @@ def kafka_cluster(request: pytest.FixtureRequest) -> Iterator[KafkaCluster]:
 
 
 def _properties(item: pytest.Item) -> dict[str, object]:
-    """A test's marker overrides its class's, and that its module's."""
+    """Merge a test's `kafka_properties` markers. Its own beats its class's and its module's."""
     properties: dict[str, object] = {}
     for marker in reversed(list(item.iter_markers("kafka_properties"))):
         if marker.kwargs or len(marker.args) != 1 or not isinstance(marker.args[0], dict):
@@ -56,6 +58,7 @@ def _properties(item: pytest.Item) -> dict[str, object]:
 
 @pytest.hookimpl(hookwrapper=True)  # the newer kind of wrapper would break pytest 7's start
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """Add the brokers' log to the report of a test that has failed."""
     report = (yield).get_result()
     if report.failed and "klamm.testing" in sys.modules:
         from klamm.testing import KafkaBroker, KafkaCluster

@@ -1,12 +1,12 @@
-"""The host that is this machine."""
+"""The real `Host`: this machine's clocks, sockets, files and threads."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from random import SystemRandom
 from typing import TypeVar
 
 from host import Host
+from host.real.clock import RealClock
 from host.real.disk import RealDisk
 from host.real.network import RealNetwork
 from host.real.system import keep_freed_memory, open_file_limit
@@ -15,23 +15,16 @@ from host.tasks import Tasks
 T = TypeVar("T")
 
 
-class RealClock:
-    def now_ms(self) -> int:
-        return time.time_ns() // 1_000_000
-
-    def monotonic_ms(self) -> int:
-        return time.monotonic_ns() // 1_000_000
-
-
 async def _in_thread(work: Callable[[], T], /) -> T:
     return await asyncio.get_running_loop().run_in_executor(None, work)
 
 
 def real_host(*, alone: bool = False) -> Host:
-    """A host for one node. Call it on the loop that the node will run on.
+    """Return a host for one node. Call this on the loop that the node will run on.
 
-    Files have a quarter of the descriptors, clients up to five eighths, and brokers need some.
-    If the node is `alone` in its process, its files may have three quarters, less its connections.
+    The process's file descriptors are shared out. Files get a quarter and clients up to five
+    eighths, which leaves some for other brokers. A node that is `alone` in its process may use
+    three quarters for files, less one for each open connection.
     """
     keep_freed_memory()
     tasks = Tasks()

@@ -1,8 +1,9 @@
-"""The machine's file system."""
+"""The machine's file system, as a `host.disk.Disk`. The methods are described there."""
 
 import errno
 import fcntl
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -11,7 +12,7 @@ from host.disk import Buffer, Usage
 from host.real import system
 from host.real.files import DescriptorCache, RealFile
 
-# A POSIX lock belongs to the process, so it cannot keep out a node that shares the process.
+# A POSIX lock belongs to the whole process, so this keeps out the other nodes in the same one.
 _locks_of_this_process: set[str] = set()
 
 
@@ -70,8 +71,6 @@ class RealDisk:
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             if os.path.isdir(path) and not os.path.islink(path):
-                import shutil  # which loads bz2 and lzma
-
                 shutil.rmtree(path)
             else:
                 os.unlink(path)
@@ -92,7 +91,9 @@ class RealDisk:
             raise held
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the kind that Java takes
+            fcntl.lockf(
+                descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB
+            )  # the kind of lock that Kafka takes
         except OSError as error:
             os.close(descriptor)
             if error.errno in (errno.EAGAIN, errno.EACCES):

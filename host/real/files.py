@@ -1,7 +1,9 @@
-"""Open files that borrow their descriptors from a bounded cache.
+"""Open files, which share a limited number of descriptors.
 
-A descriptor closes when its last reference goes. So the cache evicts by dropping its own, and a
-thread that is still reading or syncing keeps the descriptor for as long as it needs.
+A broker can have more segments and indexes than a process may have descriptors. So a file opens its
+descriptor when it is used, and a cache closes the oldest. A descriptor closes when its last
+reference goes. The cache only drops its own reference, so a thread that is still reading or syncing
+keeps the descriptor for as long as it needs.
 """
 
 import errno
@@ -16,6 +18,8 @@ _SENDFILE_STEP_BYTES = 4 << 20
 
 
 class _Descriptor:
+    """A file descriptor that is closed when nothing refers to it any more."""
+
     __slots__ = ("number",)
 
     def __init__(self, number: int) -> None:
@@ -31,7 +35,7 @@ class _Descriptor:
 
 
 class DescriptorCache:
-    """The files that hold a descriptor, oldest first. Reopening is cheap, so use is not tracked."""
+    """The files that hold a descriptor. The oldest is closed first, since reopening is cheap."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -51,18 +55,21 @@ class DescriptorCache:
 
 
 class RealFile:
+    """A `host.disk.File` on the machine."""
+
     __slots__ = ("_cache", "_closed", "blocking", "descriptor", "path", "regions", "truncations")
 
     def __init__(self, path: str, cache: DescriptorCache, blocking: Blocking) -> None:
         self.path = path
         self.blocking = blocking
         self.descriptor: _Descriptor | None = None
-        self.regions = 0
-        self.truncations = 0
+        self.regions = 0  # how many of its regions are alive
+        self.truncations = 0  # by which a region can tell that its bytes may be gone
         self._cache = cache
         self._closed = False
 
     def borrow(self, flags: int = 0) -> _Descriptor:
+        """Return the file's descriptor, opening it again if the cache has closed it."""
         if self.descriptor:
             return self.descriptor
         if self._closed:
@@ -72,7 +79,7 @@ class RealFile:
         except OSError as error:
             if flags or error.errno not in (errno.EACCES, errno.EROFS):
                 raise
-            number = os.open(self.path, os.O_RDONLY)  # enough for whoever only inspects it
+            number = os.open(self.path, os.O_RDONLY)  # enough for `klamm dump`
         descriptor = self.descriptor = _Descriptor(number)
         self._cache.add(self)
         return descriptor
@@ -134,12 +141,15 @@ class RealFile:
         self._closed = True
 
     def release(self) -> None:
+        """Note that one of its regions is gone."""
         self.regions -= 1
         if self._closed and not self.regions:
             self.descriptor = None
 
 
 class RealRegion:
+    """A `host.disk.Region` on the machine, which a channel can send with `sendfile`."""
+
     __slots__ = ("_file", "_length", "_position", "_truncations")
 
     def __init__(self, file: RealFile, position: int, length: int) -> None:
@@ -162,15 +172,16 @@ class RealRegion:
         return data
 
     def read_cached(self, start: int = 0, length: int | None = None) -> bytearray | None:
-        """All of its bytes, or some of them. None if that would wait for the device."""
+        """Return all or some of its bytes, or None if they are not in the page cache."""
         buffer = bytearray(self._length if length is None else min(length, self._length - start))
         count = system.read_cached_into(self._check(), buffer, self._position + start)
         return buffer if count == len(buffer) else None
 
     def send_cached(self, socket: int, start: int) -> int:
-        """Send from `start` on without a copy. Returns 0 if that would wait for the device.
+        """Send from `start` on without a copy, and return the count, or 0 if the bytes are cold.
 
-        The cache fills and empties in long runs, so a stretch's two ends speak for the rest.
+        Only the first and the last byte are checked, since the page cache fills and empties in long
+        runs.
         """
         descriptor = self._check()
         position = self._position + start
@@ -182,6 +193,7 @@ class RealRegion:
         return os.sendfile(socket, descriptor, position, length)
 
     def _check(self) -> int:
+        """Return the descriptor, or raise OSError if the file has been truncated."""
         file = self._file
         if file.truncations != self._truncations:
             raise OSError(errno.ESTALE, "The file was truncated under a reader", file.path)

@@ -1,37 +1,43 @@
-"""The line in which TLS handshakes wait for the loop.
+"""The queue in which TLS handshakes wait for the loop.
 
-A step of one costs milliseconds, and after an outage thousands come at once. So they run in
-slices, with everyone else served in between, and the peers' addresses take turns.
+A step of a handshake costs milliseconds of CPU, and after an outage thousands of clients connect at
+once. So the steps run in time slices, and the peers' addresses take turns, so that one machine with
+many connections does not keep the others out.
 """
 
-import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
+from host.real.clock import RealClock
 from host.tasks import Tasks
-
-_LEAST_SLICE_S = 0.002
+from host.time_slice import TimeSlice
 
 
 class HandshakeQueue:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        self._steps: dict[str, deque[Callable[[], None]]] = {}  # by address, whose turn is first
-        self._due = False
+        self._clock = RealClock()
+        self._time_slice = TimeSlice(self._clock)
+        self._steps: dict[str, deque[Callable[[], None]]] = {}  # by address; the first is next
+        self._scheduled = False
 
     def add(self, address: str, step: Callable[[], None]) -> None:
+        """Queue the next step of a handshake with a peer at this address."""
         self._steps.setdefault(address, deque()).append(step)
-        if not self._due:
+        if not self._scheduled:
             self._schedule()
 
     def _schedule(self) -> None:
-        self._due, since_s = True, time.monotonic()
-        self._tasks.later(0, lambda: self._run(since_s))
+        self._scheduled = True
+        self._time_slice.pause_then(self._tasks, partial(self._run, self._clock.monotonic_ms()))
 
-    def _run(self, since_s: float) -> None:
-        """A slice is half as long as the others' turn was, so a busy loop still lets peers in."""
-        started_s = time.monotonic()
-        end_s = started_s + max((started_s - since_s) / 2, _LEAST_SLICE_S)
+    def _run(self, paused_at_ms: int) -> None:
+        """Run steps for one slice, which is longer by half of the time that others have had.
+
+        A fixed slice would let hardly anyone connect to a broker that is busy.
+        """
+        self._time_slice.restart(extra_ms=(self._clock.monotonic_ms() - paused_at_ms) // 2)
         try:
             while self._steps:
                 address = next(iter(self._steps))
@@ -40,9 +46,9 @@ class HandshakeQueue:
                 if steps:
                     self._steps[address] = steps
                 step()
-                if time.monotonic() >= end_s:
+                if self._time_slice.is_over():
                     break
         finally:
-            self._due = False
+            self._scheduled = False
             if self._steps:
                 self._schedule()

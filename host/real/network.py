@@ -1,4 +1,4 @@
-"""TCP on the machine's interfaces."""
+"""TCP on the machine's interfaces, as a `host.network.Network`. The methods are described there."""
 
 import asyncio
 import logging
@@ -9,15 +9,17 @@ from typing import Any, TypeAlias
 
 from host.network import Address, Channel, Receiver, Tls
 from host.real.channel import SocketChannel
+from host.real.handshakes import HandshakeQueue
 from host.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
-_ACCEPTS_AT_ONCE = 64
+_ACCEPTS_AT_ONCE = 64  # by count, not by time: a busy loop must still empty the backlog
 _ACCEPT_RETRY_MS = 1000
 
-# Puts a connected socket to work. The name is that of the host called, or None for a caller's.
+# Makes a channel of a connected socket. The last argument is the host name that we have called,
+# or None for a connection that we have accepted.
 Opener: TypeAlias = Callable[
     [socket.socket, Tasks, Callable[[Channel], Receiver], str | None], object
 ]
@@ -72,8 +74,7 @@ class RealNetwork:
         self._open = opener
 
     def secured(self, tls: Tls) -> "RealNetwork":
-        from host.real.handshakes import HandshakeQueue
-        from host.real.tls import TlsChannel
+        from host.real.tls import TlsChannel  # TLS is loaded only if it is used
         from host.real.tls_context import make_context
 
         opener = partial(TlsChannel, make_context(tls), HandshakeQueue(self._tasks))
@@ -107,7 +108,7 @@ class RealNetwork:
 
 
 async def _resolve(address: Address) -> list[tuple[socket.AddressFamily, Any]]:
-    """The addresses behind a name, IPv4 first, as Java orders them."""
+    """Return the addresses behind a name. IPv4 comes first, as it does for Java's clients."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(*address, type=socket.SOCK_STREAM)
     except UnicodeError as error:

@@ -1,4 +1,4 @@
-"""The system calls that differ between Linux and macOS."""
+"""The system calls and limits that differ between Linux and macOS."""
 
 import errno
 import fcntl
@@ -39,16 +39,17 @@ def read_cached_into(descriptor: int, buffer: bytearray | memoryview, position: 
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from giving the system a batch's buffers back, only to fault them in again.
+    """Make glibc keep freed buffers, instead of returning them to the system after each batch.
 
-    That doubles the CPU for compressed batches. It keeps up to twice the largest block that it has
-    ever unmapped, and this one is never touched.
+    Faulting them in again doubles the CPU time of compressed batches. glibc keeps up to twice the
+    largest block that it has ever unmapped, so this allocates and frees one of 4 MB, without
+    touching it.
     """
     bytes(4 << 20)
 
 
 def open_file_limit() -> int:
-    """How many descriptors the process may hold."""
+    """Return how many descriptors the process may hold."""
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 

@@ -1,8 +1,9 @@
-"""A channel under TLS.
+"""A channel under TLS (Kafka's `SslTransportLayer`).
 
-OpenSSL reads and writes the socket itself, one record at a time, and frees its buffers between
-records. So an idle connection holds only its keys, and what the peer does not take stays in the
-channel's queue as on any other. Regions are read piece by piece, since `sendfile` cannot encrypt.
+OpenSSL reads and writes the socket itself, one TLS record at a time, and frees its buffers between
+records. So an idle connection holds only its keys, and what the peer does not take yet stays in the
+channel's queue, as without TLS. File regions are read piece by piece, since `sendfile` cannot
+encrypt.
 """
 
 import socket
@@ -22,10 +23,11 @@ from host.tasks import Tasks
 _RECORD_BYTES = 16 << 10
 _PIECE_BYTES = 128 << 10
 
-# Closing on unread bytes resets the connection, and the peer may then never see our alert.
+# After a failed handshake we wait this long. Closing a socket that has unread bytes resets the
+# connection, and the peer might then never see the alert that says what went wrong.
 _ALERT_GRACE_MS = 100
 
-_NOT_NOW = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_WOULD_BLOCK = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _HUNG_UP = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
 
 
@@ -41,15 +43,15 @@ class TlsChannel(SocketChannel):
         attach: Callable[[Channel], Receiver],
         host_name: str | None,
     ) -> None:
-        """It serves, unless it has the name of the host that it called."""
+        """Take a connected socket. With a `host_name` this side is the client, else the server."""
         sock.setblocking(False)
         secure = context.wrap_socket(
             sock, not host_name, do_handshake_on_connect=False, server_hostname=host_name
         )
         self._handshakes = handshakes
-        self._shaking = True
-        self._in_line = False
-        self._spent = False  # the stream has ended, by `_failure` if there is one
+        self._in_handshake = True
+        self._queued = False  # whether a step of its handshake is in the queue
+        self._at_end = False  # the peer's stream has ended, with `_failure` if it broke
         self._failure: OSError | None = None
         try:
             super().__init__(secure, tasks, attach)
@@ -60,27 +62,27 @@ class TlsChannel(SocketChannel):
             self._await_socket(True)
 
     def certificate(self) -> bytes | None:
-        return None if self._shaking else self._socket.getpeercert(binary_form=True) or b""
+        return None if self._in_handshake else self._socket.getpeercert(binary_form=True) or b""
 
     def send(self, parts: Sequence[Sized]) -> None:
         if not self._closed:
             self._queue.extend(parts)
             self.backlog_bytes += sum(map(len, parts))
-            if not self._shaking and not self._awaiting_socket:
+            if not self._in_handshake and not self._awaiting_socket:
                 self._pump()
 
     def resume_reading(self) -> None:
         super().resume_reading()
-        if not self._shaking and self._has_leftover():
+        if not self._in_handshake and self._has_leftover():
             self._tasks.later(0, self._read_leftover)
 
     def _has_leftover(self) -> bool:
-        """What OpenSSL has taken from the socket, the loop will never report."""
-        return self._reading and (self._spent or self._socket.pending() > 0)
+        """Say whether OpenSSL holds input. The loop reports only what is still in the socket."""
+        return self._reading and (self._at_end or self._socket.pending() > 0)
 
     def _read_leftover(self) -> None:
         while self._has_leftover():
-            if self._spent:  # replies that wait for the end of this pass must leave first
+            if self._at_end:  # replies that wait for the end of this pass must leave first
                 self._tasks.later(0, self._read_end)
                 return
             super()._readable()
@@ -90,64 +92,68 @@ class TlsChannel(SocketChannel):
             super()._readable()
 
     def _readable(self) -> None:
-        if not self._shaking:
+        if not self._in_handshake:
             super()._readable()
             self._read_leftover()
             return
         self._loop.remove_reader(self._descriptor)
         self._await_socket(False)
-        if not self._in_line:
-            self._in_line = True
-            self._handshakes.add(self.peer.host, self._take_turn)
+        if not self._queued:
+            self._queued = True
+            self._handshakes.add(self.peer.host, self._handshake_step)
 
-    def _take_turn(self) -> None:
-        self._in_line = False
+    def _handshake_step(self) -> None:
+        self._queued = False
         if self._closed:
             return
         if self._reading:
             self._loop.add_reader(self._descriptor, self._readable)
-        if self._shake():
+        if self._continue_handshake():
             if self._reading:
                 self._readable()
             self._writable()
 
     def _writable(self) -> None:
-        if self._shaking:
+        if self._in_handshake:
             self._readable()
         elif not self._closed:
             super()._writable()
 
-    def _shake(self) -> bool:
-        """Take the handshake as far as it goes. Returns whether it has ended well."""
+    def _continue_handshake(self) -> bool:
+        """Take the handshake as far as it goes without waiting. Return whether it is complete."""
         try:
             self._socket.do_handshake()
-            self._shaking = False
-        except _NOT_NOW as wait:
+            self._in_handshake = False
+        except _WOULD_BLOCK as wait:
             self._await_socket(isinstance(wait, ssl.SSLWantWriteError))
         except OSError as error:
             self.pause_reading()
             self._await_socket(False)
             self._tasks.later(_ALERT_GRACE_MS, partial(self._end, error))
-        return not self._shaking
+        return not self._in_handshake
 
     def _receive(self, buffer: memoryview) -> int:
-        """What came before the stream's end is delivered first, and the end at the next read."""
+        """Read into `buffer`. If the stream ends after some bytes, the next read reports it."""
         filled = 0
         try:
-            while filled < len(buffer) and not self._spent:
+            while filled < len(buffer) and not self._at_end:
                 count = self._socket.recv_into(buffer[filled:])
                 filled += count
-                self._spent = not count
-        except _NOT_NOW:
+                self._at_end = not count
+        except _WOULD_BLOCK:
             pass
         except OSError as error:
-            self._spent, self._failure = True, error
-        if self._spent and not filled:
+            self._at_end, self._failure = True, error
+        if self._at_end and not filled:
             self._end(self._failure)
         return filled
 
     def _send_buffers(self, buffers: list[Buffer], more: bool) -> bool:
-        """Small buffers share a record. What is refused stays first: OpenSSL wants it again."""
+        """Send the head of the queue, with small buffers joined into one TLS record.
+
+        What OpenSSL refuses stays first in the queue, since it must be offered the same bytes
+        again.
+        """
         queue = self._queue
         data = queue.popleft()
         if len(data) < _RECORD_BYTES and len(buffers) > 1:
@@ -162,7 +168,7 @@ class TlsChannel(SocketChannel):
                 sent = self._socket.send(rest[:_PIECE_BYTES])  # all of it, or it raises
                 self.backlog_bytes -= sent
                 rest = rest[sent:]
-        except _NOT_NOW:
+        except _WOULD_BLOCK:
             queue.appendleft(rest)
         return not rest
 
@@ -181,7 +187,7 @@ class TlsChannel(SocketChannel):
             error = None
         elif isinstance(error, ssl.SSLError):
             error = TlsError(explain(error))
-        elif not error and not self._shaking and not self._closed:
-            with suppress(OSError):  # it sends our farewell, and would wait for the peer's
+        elif not error and not self._in_handshake and not self._closed:
+            with suppress(OSError):  # this sends close_notify, and we do not wait for the peer's
                 self._socket.unwrap()
         super()._end(error)

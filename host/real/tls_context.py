@@ -1,4 +1,4 @@
-"""OpenSSL's settings, from keys and certificates that are held as text."""
+"""Makes OpenSSL's context from keys and certificates held as text (Kafka's `SslFactory`)."""
 
 import os
 import ssl
@@ -13,14 +13,14 @@ _VERIFY = {"none": ssl.CERT_NONE, "requested": ssl.CERT_OPTIONAL, "required": ss
 
 
 def make_context(tls: Tls) -> ssl.SSLContext:
-    """Raises TlsError."""
+    """Return the context for one side of a connection. Raises TlsError for a bad key."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if tls.serving else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = _VERSIONS[min(tls.versions)]
     context.maximum_version = _VERSIONS[max(tls.versions)]
     context.options |= ssl.OP_NO_RENEGOTIATION
     context.check_hostname = tls.check_host
     context.verify_mode = _VERIFY[tls.peer_certificate]
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Java, a root need not be one
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Java, trust needs no root
     if tls.trusted:
         try:
             context.load_verify_locations(cadata=tls.trusted)
@@ -34,7 +34,7 @@ def make_context(tls: Tls) -> ssl.SSLContext:
 
 
 def explain(error: ssl.SSLError) -> str:
-    """OpenSSL's reason, without its codes and line numbers."""
+    """Return OpenSSL's reason for an error in plain words, without codes and line numbers."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"the certificate is not accepted: {error.verify_message.rstrip('.')}"
     if error.reason in ("WRONG_VERSION_NUMBER", "HTTP_REQUEST", "PACKET_LENGTH_TOO_LONG"):
@@ -62,7 +62,10 @@ def _unreadable(tls: Tls) -> str:
 
 @contextmanager
 def _as_file(text: str) -> Iterator[str]:
-    """OpenSSL takes keys only by path. The file has no name, and on Linux it is in memory."""
+    """Give text a path, since OpenSSL takes keys only from files.
+
+    The file has no name in any directory, and on Linux it is only in memory.
+    """
     in_memory = hasattr(os, "memfd_create")
     with open(os.memfd_create("pem"), "w+") if in_memory else tempfile.TemporaryFile("w+") as file:
         file.write(text)

@@ -1,10 +1,12 @@
-"""The child process of `klamm.testing`: it hosts a test's brokers and does as it is told.
+"""The child process of `klamm.testing`, which hosts a test's brokers and runs its commands.
 
-Commands and replies are lines of JSON on the socket that is its standard input. Two threads wait
-for that socket's end and for the parent's, so that not even a stuck loop keeps the process alive.
+Commands and replies are lines of JSON on the socket that is its standard input. One thread waits
+for that socket to close and another for the parent to end, so the process exits even if its loop is
+stuck.
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -24,30 +26,34 @@ from storage.errors import DirectoryError
 
 log = logging.getLogger(__name__)
 
-_COMMAND_S = 60
+_COMMAND_TIMEOUT_S = 60
 _PARENT_POLL_S = 0.2
 
 
-def main(parent: int, directory: str) -> int:
+def main(arguments: list[str]) -> int:
+    """Serve commands. The arguments are `_testbed`, the parent's process id and a directory."""
+    _, parent, directory = arguments
+    gc.freeze()
+    gc.enable()
     os.mkdir(directory, 0o700)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: _vanish(directory))
-    threading.Thread(target=_watch, args=(parent, directory), daemon=True).start()
+        signal.signal(number, lambda *_: _remove_data_and_exit(directory))
+    threading.Thread(target=_watch_parent, args=(int(parent), directory), daemon=True).start()
     system.raise_open_file_limit()
     asyncio.run(_serve(directory))
     return 0
 
 
-def _vanish(directory: str) -> NoReturn:
-    """Becoming `rm` ends every thread first, so that none can make a file behind it."""
+def _remove_data_and_exit(directory: str) -> NoReturn:
+    """Replace this process with `rm`. That ends every thread first, so none can add a file."""
     os.execv("/bin/sh", ["sh", "-c", 'command -p rm -rf -- "$0"', directory])
 
 
-def _watch(parent: int, directory: str) -> None:
-    """The socket outlives a parent whose forks still hold it."""
+def _watch_parent(parent: int, directory: str) -> None:
+    """Exit when the parent does. The socket would stay open if a fork of the parent held it."""
     while os.getppid() == parent:
         time.sleep(_PARENT_POLL_S)
-    _vanish(directory)
+    _remove_data_and_exit(directory)
 
 
 async def _serve(directory: str) -> None:
@@ -58,20 +64,23 @@ async def _serve(directory: str) -> None:
         with suppress(OSError):
             for line in channel.makefile("rb"):
                 loop.call_soon_threadsafe(lines.put_nowait, line)
-        _vanish(directory)
+        _remove_data_and_exit(directory)
 
     threading.Thread(target=listen, daemon=True).start()
     commands = Commands(directory)
     while True:
         number, name, arguments = json.loads(await lines.get())
-        reply = json.dumps([number, *await _obey(commands, name, arguments)])
-        with suppress(OSError):  # `listen` meets it too
+        reply = json.dumps([number, *await _execute(commands, name, arguments)])
+        with suppress(OSError):  # `listen` sees the closed socket too, and exits
             await asyncio.to_thread(channel.sendall, reply.encode() + b"\n")
 
 
-async def _obey(commands: Commands, name: str, arguments: dict[str, object]) -> tuple[str, object]:
+async def _execute(
+    commands: Commands, name: str, arguments: dict[str, object]
+) -> tuple[str, object]:
+    """Run one command. Return "done" and its result, or "mistake" or "failed" and a message."""
     try:
-        async with asyncio.timeout(_COMMAND_S):
+        async with asyncio.timeout(_COMMAND_TIMEOUT_S):
             return "done", await getattr(commands, name)(**arguments)
     except (MistakeError, ConfigError) as error:
         return "mistake", str(error)

@@ -1,4 +1,4 @@
-"""A test's brokers, each with a port and a directory that outlast its lives, on one store."""
+"""A test's brokers, which share one process and one metadata store in memory."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.config.broker_config import BrokerConfig
-from broker.network.request_context import Handler
+from broker.network.dispatch import Interceptor
 from broker.node import BrokerNode
 from common.settings import MAX_LONG, suggestion
 from controller.metadata.cluster import NO_LEADER
@@ -22,7 +22,7 @@ from klamm.cli import log_format
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.003
-_BRIEFING_S = 5
+_HIGH_WATERMARK_WAIT_S = 5
 _DEFAULTS = {
     "offsets.topic.num.partitions": "1",
     "transaction.state.log.num.partitions": "1",
@@ -39,12 +39,13 @@ _CLUSTER_DEFAULTS = {
     "replica.fetch.backoff.ms": "50",
     "replica.fetch.wait.max.ms": "100",
 }
+# The properties that a test may not set.
 _OURS = (
     *("broker.id", "node.id", "log.dirs", "log.dir", "zookeeper.connect"),
     *("listeners", "advertised.listeners", "listener.security.protocol.map"),
 )
 
-_speaker: ContextVar[str] = ContextVar("speaker", default="")  # tasks and callbacks inherit it
+_log_prefix = ContextVar("log_prefix", default="")  # tasks and callbacks inherit it
 
 
 class MistakeError(Exception):
@@ -56,12 +57,14 @@ class UnableError(Exception):
 
 
 class HostedBroker:
+    """One broker of a test. Its port and its directory stay the same when it is restarted."""
+
     def __init__(
         self,
         broker_id: int,
         properties: Mapping[str, str],
         store: EmbeddedStore,
-        intercept: Callable[[Handler], Handler],
+        intercept: Interceptor,
     ) -> None:
         self.id = broker_id
         self.address = Address("127.0.0.1", 0)
@@ -80,7 +83,10 @@ class HostedBroker:
         return {name: partition.log.offsets.high_watermark for name, partition in held.items()}
 
     def has_caught_up(self) -> bool:
-        """Whether, where it has become the leader, its high watermark is as high as it can get."""
+        """Say whether its new leaderships show consumers all that was committed before them.
+
+        A new leader's high watermark lags until its in-sync followers have fetched from it.
+        """
         return all(
             led.log.offsets.high_watermark >= led.isr.epoch_start_offset
             or follower.end_offset >= led.isr.epoch_start_offset
@@ -91,15 +97,13 @@ class HostedBroker:
         )
 
     async def start(self) -> None:
-        self.config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
+        config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
         self._incarnation = Incarnation(self._store)
-        self._node = BrokerNode(
-            self._incarnation.host, self.config, self._incarnation, self._intercept
-        )
+        self._node = BrokerNode(self._incarnation.host, config, self._incarnation, self._intercept)
         if self._placeholder:
             self._placeholder.close()
         try:
-            await self._in_its_name(self._start())
+            await self._with_log_prefix(self._start())
         except BaseException:
             await self._node.stop()
             await self._end()
@@ -107,9 +111,8 @@ class HostedBroker:
         self.running = True
 
     async def stop(self, *, hand_over: bool) -> None:
-        self.config.controlled_shutdown_enable &= hand_over
         try:
-            await self._in_its_name(self._node.stop())
+            await self._with_log_prefix(self._node.stop(hand_over=hand_over))
         finally:
             await self._end()
         log.info("Broker %d has stopped", self.id)
@@ -133,21 +136,24 @@ class HostedBroker:
         self._placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._placeholder.bind(self.address)
 
-    async def _in_its_name(self, work: Coroutine[Any, Any, None]) -> None:
-        token = _speaker.set(f"[broker {self.id}] ")
+    async def _with_log_prefix(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work` so that its log lines, and those of all that it starts, name this broker."""
+        token = _log_prefix.set(f"[broker {self.id}] ")
         try:
             await work
         finally:
-            _speaker.reset(token)
+            _log_prefix.reset(token)
 
 
 class HostedCluster:
+    """All the brokers of one test."""
+
     def __init__(
         self,
         count: int,
         given: Mapping[str, str],
         directory: str,
-        intercept: Callable[[Handler], Handler],
+        intercept: Interceptor,
     ) -> None:
         properties = {**_DEFAULTS, **(_CLUSTER_DEFAULTS if count > 1 else {}), **given}
         if ours := [name for name in given if name in _OURS]:
@@ -158,7 +164,7 @@ class HostedCluster:
             hint = suggestion(unknown[0], known)
             raise MistakeError(f"klamm has no property {unknown[0]}.{hint}")
         log_format.start(self.config.logging.level, self.config.logging.format)
-        logging.root.handlers[0].addFilter(_name_speaker)
+        logging.root.handlers[0].addFilter(_add_log_prefix)
         store = EmbeddedStore()
         self.all = [
             HostedBroker(n, properties | {"log.dirs": f"{directory}/{n}"}, store, intercept)
@@ -166,35 +172,36 @@ class HostedCluster:
         ]
 
     def get(self, broker_id: object) -> HostedBroker:
-        for machine in self.all:
-            if machine.id == broker_id:
-                return machine
+        for broker in self.all:
+            if broker.id == broker_id:
+                return broker
         raise MistakeError(f"There is no broker {broker_id!r}: ids go from 1 to {len(self.all)}.")
 
     def running(self) -> list[HostedBroker]:
-        return [machine for machine in self.all if machine.running]
+        return [broker for broker in self.all if broker.running]
 
     def metadata(self) -> MetadataCache:
         if not (running := self.running()):
             raise UnableError("No broker is running: call restart first.")
         return running[0].metadata
 
-    async def brief_the_last(self, leaving: HostedBroker) -> None:
-        """Let a broker that is about to be alone hear how much is committed.
+    async def await_high_watermarks(self, leaving: HostedBroker) -> None:
+        """Before the last broker but one leaves, wait until the last has its high watermarks.
 
-        A follower learns that one fetch late, and below min.insync.replicas it would never know.
+        A follower learns a high watermark one fetch late. Alone and below `min.insync.replicas` it
+        could never advance its own, and would hide committed records.
         """
-        [last] = (machine for machine in self.running() if machine is not leaving)
+        [last] = (broker for broker in self.running() if broker is not leaving)
         known = leaving.high_watermarks()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_BRIEFING_S):
+            async with asyncio.timeout(_HIGH_WATERMARK_WAIT_S):
                 while any(at < known.get(name, 0) for name, at in last.high_watermarks().items()):
                     await asyncio.sleep(_POLL_S)
 
     async def settle(self, reached: Callable[[MetadataCache], bool] = lambda _: True) -> None:
-        """Wait until each running broker has `reached` a state, and nothing is left to happen."""
+        """Wait until the metadata of each running broker has `reached` a state, and is at rest."""
         running = self.running()
-        ids = {machine.id for machine in running}
+        ids = {broker.id for broker in running}
         while not all(
             reached(each.metadata) and _is_at_rest(each.metadata, ids) and each.has_caught_up()
             for each in running
@@ -203,6 +210,7 @@ class HostedCluster:
 
 
 def _is_at_rest(metadata: MetadataCache, running: set[int]) -> bool:
+    """Say whether the controller, the list of brokers and each ISR agree with who is running."""
     if metadata.brokers.keys() != running or metadata.controller_id not in running:
         return False
     return all(
@@ -212,6 +220,6 @@ def _is_at_rest(metadata: MetadataCache, running: set[int]) -> bool:
     )
 
 
-def _name_speaker(record: logging.LogRecord) -> bool:
-    record.msg = f"{_speaker.get()}{record.msg}"
+def _add_log_prefix(record: logging.LogRecord) -> bool:
+    record.msg = f"{_log_prefix.get()}{record.msg}"
     return True

@@ -1,4 +1,4 @@
-"""What a test can ask for. A method's arguments and result are JSON, with bytes in hexadecimal."""
+"""The commands that a test can send. Arguments and results are JSON, with bytes in hexadecimal."""
 
 import asyncio
 import gc
@@ -6,30 +6,34 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import count
-from typing import TYPE_CHECKING
 
+from client.admin.admin import Admin
+from client.consumer.consumer import Consumer
+from client.network.cluster import ClusterClient
+from client.network.errors import check
+from client.producer.partitioner import partition_of
+from client.producer.producer import Outgoing, Producer
 from controller.metadata.cluster import NO_LEADER, PartitionInfo
 from host.real import real_host
 from klamm._testbed.brokers import HostedBroker, HostedCluster, MistakeError, UnableError
 from klamm._testbed.faults import OWN_CLIENT_ID, Faults
 from protocol.errors import Code
+from protocol.messages.admin import leadership as wire
+from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import OFFSETS_TOPIC, TopicPartition
-
-if TYPE_CHECKING:
-    from client.network.cluster import ClusterClient
 
 _RETRYING_MS = 10_000
 
 
 class Commands:
-    """Clients' code is imported on first use, since a test waits for the start."""
+    """Each public method is a command. `klamm/testing/_brokers.py` describes what they do."""
 
-    _machines: HostedCluster
+    _brokers: HostedCluster
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
         self._faults = Faults()
-        self._turns: defaultdict[str, count[int]] = defaultdict(count)  # of keyless records
+        self._round_robin: defaultdict[str, count[int]] = defaultdict(count)  # by topic
         self.fail = self._faults.fail
         self.drop = self._faults.drop
         self.delay = self._faults.delay
@@ -38,41 +42,42 @@ class Commands:
     # Brokers
 
     async def open(self, count: int, properties: dict[str, str]) -> list[str]:
-        self._machines = HostedCluster(count, properties, self._directory, self._faults.intercept)
-        await asyncio.gather(*(machine.start() for machine in self._machines.all))
-        await self._machines.settle()
+        self._brokers = HostedCluster(count, properties, self._directory, self._faults.intercept)
+        await asyncio.gather(*(broker.start() for broker in self._brokers.all))
+        await self._brokers.settle()
         gc.freeze()
-        return [str(machine.address) for machine in self._machines.all]
+        return [str(broker.address) for broker in self._brokers.all]
 
     async def stop(self, broker_id: object) -> None:
-        machine = await self._about_to_end(broker_id)
-        await machine.stop(hand_over=len(self._machines.running()) > 1)
-        await self._machines.settle()
+        broker = await self._prepare_to_lose(broker_id)
+        await broker.stop(hand_over=len(self._brokers.running()) > 1)
+        await self._brokers.settle()
 
     async def crash(self, broker_id: object) -> None:
-        machine = await self._about_to_end(broker_id)
-        await machine.crash()
-        await self._machines.settle()
+        broker = await self._prepare_to_lose(broker_id)
+        await broker.crash()
+        await self._brokers.settle()
 
     async def restart(self, broker_id: object) -> None:
-        machine = self._machines.get(broker_id)
-        if machine.running:
+        broker = self._brokers.get(broker_id)
+        if broker.running:
             await self.stop(broker_id)
-        await machine.start()
-        await self._machines.settle()
+        await broker.start()
+        await self._brokers.settle()
 
-    async def _about_to_end(self, broker_id: object) -> HostedBroker:
-        machine = self._machines.get(broker_id)
-        if not machine.running:
-            raise UnableError(f"Broker {machine.id} is not running.")
-        # With a broker down there would be too few for these, and so no groups or transactions.
-        for name, topic in self._machines.config.internal_topics.items():
-            needs_all = topic.replication_factor == len(self._machines.running()) > 1
-            if needs_all and name not in machine.metadata.topics:
+    async def _prepare_to_lose(self, broker_id: object) -> HostedBroker:
+        """Return a broker, once the cluster can do without it."""
+        broker = self._brokers.get(broker_id)
+        if not broker.running:
+            raise UnableError(f"Broker {broker.id} is not running.")
+        # Create the internal topics now if they could not be created with one broker less.
+        for name, topic in self._brokers.config.internal_topics.items():
+            needs_all = topic.replication_factor == len(self._brokers.running()) > 1
+            if needs_all and name not in broker.metadata.topics:
                 await self._create(name, topic.partitions, topic.replication_factor, topic.settings)
-        if len(self._machines.running()) == 2:
-            await self._machines.brief_the_last(machine)
-        return machine
+        if len(self._brokers.running()) == 2:
+            await self._brokers.await_high_watermarks(broker)
+        return broker
 
     # Topics
 
@@ -83,20 +88,17 @@ class Commands:
             raise UnableError(f"The topic {topic!r} exists already.")
 
     async def leader(self, topic: str, partition: int) -> int:
-        return self._led(topic, partition).leader
+        return self._partition_with_leader(topic, partition).leader
 
     async def move_leader(self, topic: str, partition: int, to: object) -> int:
-        """The new leader becomes the preferred replica, and is elected as such."""
-        from client.network.errors import check
-        from protocol.messages.admin import leadership as wire
-
-        await self._machines.settle()
-        state = self._led(topic, partition)
+        """Make the new leader the preferred replica, and then ask for a preferred election."""
+        await self._brokers.settle()
+        state = self._partition_with_leader(topic, partition)
         name, at = TopicPartition(topic, partition), list(state.replicas).index(state.leader)
         others = [r for r in (*state.replicas[at + 1 :], *state.replicas[:at]) if r in state.isr]
         if to is None and not others:
             raise UnableError(f"No other replica of {name} is in sync.")
-        target = others[0] if to is None else self._machines.get(to).id
+        target = others[0] if to is None else self._brokers.get(to).id
         if target not in state.isr:
             raise UnableError(f"Broker {target} has no replica of {name} that is in sync.")
         at = list(state.replicas).index(target)
@@ -115,7 +117,7 @@ class Commands:
             [elected] = (await cluster.call(cluster.controller_id, elect)).replica_election_results
             if (result := elected.partition_result[0]).error_code != Code.ELECTION_NOT_NEEDED:
                 check(result.error_code, result.error_message)
-        await self._machines.settle(
+        await self._brokers.settle(
             lambda metadata: metadata.topics[topic].partitions[partition].leader == target
         )
         return target
@@ -123,22 +125,20 @@ class Commands:
     async def _create(
         self, topic: str, partitions: int, replicas: int, config: dict[str, str]
     ) -> bool:
-        from client.admin.admin import Admin
-
         async with self._client() as cluster:
             admin = Admin(cluster, _RETRYING_MS)
             created = await admin.create_topic(topic, partitions, replicas, config)
-        await self._machines.settle(lambda metadata: topic in metadata.topics)
+        await self._brokers.settle(lambda metadata: topic in metadata.topics)
         return created
 
     def _partition_count(self, topic: str) -> int:
-        known = self._machines.metadata().topics.get(topic)
+        known = self._brokers.metadata().topics.get(topic)
         return len(known.partitions) if known else 0
 
-    def _led(self, topic: str, partition: int) -> PartitionInfo:
+    def _partition_with_leader(self, topic: str, partition: int) -> PartitionInfo:
         if not (partitions := self._partition_count(topic)):
             raise UnableError(f"There is no topic {topic!r}.")
-        if not (state := self._machines.metadata().find(topic, partition)):
+        if not (state := self._brokers.metadata().find(topic, partition)):
             last = partitions - 1
             raise MistakeError(f"The topic {topic!r} has partitions 0 to {last}, not {partition}.")
         if state.leader == NO_LEADER:
@@ -157,17 +157,14 @@ class Commands:
         partition: int | None,
         timestamp_ms: int | None,
     ) -> None:
-        from client.producer.partitioner import partition_of
-        from client.producer.producer import Outgoing, Producer
-
         if not self._partition_count(topic):
             await self._create(topic, -1, -1, {})
-        partitions, turn = self._partition_count(topic), self._turns[topic]
+        partitions, turn = self._partition_count(topic), self._round_robin[topic]
         if partition is None and key is not None:
             partition = partition_of(bytes.fromhex(key), partitions)
         places = [next(turn) % partitions if partition is None else partition for _ in values]
         for place in set(places):
-            self._led(topic, place)
+            self._partition_with_leader(topic, place)
         pairs = [(bytes.fromhex(name), _bytes(data)) for name, data in headers]
         records = [
             Outgoing(_bytes(value), _bytes(key), place, pairs, timestamp_ms)
@@ -180,15 +177,11 @@ class Commands:
     async def read(
         self, topic: str, positions: list[int], required: bool
     ) -> tuple[list[object], list[int]]:
-        """The records from each partition's position on, and the positions after them."""
-        from client.admin.admin import Admin
-        from client.consumer.consumer import Consumer
-        from protocol.messages.log_offsets import EARLIEST, LATEST
-
+        """Return the records from each partition's position on, and the positions after them."""
         names = [TopicPartition(topic, index) for index in range(self._partition_count(topic))]
         if required:
             for index in range(len(names) or 1):
-                self._led(topic, index)
+                self._partition_with_leader(topic, index)
         if not names:
             return [], []
         rows: list[object] = []
@@ -206,8 +199,6 @@ class Commands:
         return rows, list((reached | consumer.positions).values())
 
     async def committed(self, group: str) -> list[tuple[str, int, int]]:
-        from client.admin.admin import Admin
-
         if not self._partition_count(OFFSETS_TOPIC):
             return []
         async with self._client() as cluster:
@@ -215,14 +206,12 @@ class Commands:
         return [(*name, found.offset) for name, found in sorted(offsets.items())]
 
     @asynccontextmanager
-    async def _client(self) -> AsyncIterator["ClusterClient"]:
-        """A new one for each command knows nothing stale. No fault strikes its requests."""
-        from client.network.cluster import ClusterClient
-
-        self._machines.metadata()
+    async def _client(self) -> AsyncIterator[ClusterClient]:
+        """Make a client for one command, so that it has no stale metadata. Faults spare it."""
+        self._brokers.metadata()
         host = real_host()
         cluster = ClusterClient(
-            host, [each.address for each in self._machines.running()], OWN_CLIENT_ID
+            host, [each.address for each in self._brokers.running()], OWN_CLIENT_ID
         )
         try:
             yield cluster

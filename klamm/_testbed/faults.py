@@ -1,6 +1,7 @@
-"""The faults that a test has ordered. Each API has a queue of them, which all brokers share.
+"""The faults that a test has ordered: errors, dropped connections and delays.
 
-They strike only the test's own clients: not brokers, and not the requests made for its commands.
+Each API has one queue of them, which all brokers share. They affect only the test's own clients,
+and neither the requests between brokers nor those that the test's commands make.
 """
 
 import asyncio
@@ -13,13 +14,14 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, TypeVar
 
+from broker.network.dispatch import final_response
 from broker.network.request_context import (
     CloseConnectionError,
-    DelayedResponse,
     Handler,
     RequestContext,
 )
 from klamm._testbed.brokers import MistakeError
+from klamm._testbed.refusals import refusal
 from protocol import apis
 from protocol.errors import Code
 from protocol.extensions import BROKER_CLIENT_ID
@@ -36,8 +38,10 @@ _ERRORS = {code.name: code for code in Code if code}
 
 @dataclass(slots=True)
 class _Fault:
+    """A fault for the next `left` requests of one API. `inject` runs in place of the handler."""
+
     left: int
-    strike: Callable[[Handler, RequestContext, Any], Any]
+    inject: Callable[[Handler, RequestContext, Any], Any]
     is_error: bool = False
 
 
@@ -61,28 +65,31 @@ class Faults:
         return left
 
     def intercept(self, handle: Handler) -> Handler:
+        """Wrap a broker's handler, so that it meets the faults that are queued for its API."""
         return partial(self._serve, handle)
 
     def _add(self, api: str, fault: _Fault) -> None:
         self._queues[_find("client API", api, _APIS, "Produce")].append(fault)
 
-    def _serve(self, handle: Handler, call: RequestContext, request: Any) -> Any:
-        queue = self._queues.get(call.api)
-        if not queue or call.client_id.startswith((BROKER_CLIENT_ID, OWN_CLIENT_ID)):
-            return handle(call, request)
+    def _serve(self, handle: Handler, context: RequestContext, request: Any) -> Any:
+        queue = self._queues.get(context.api)
+        if not queue or context.client_id.startswith((BROKER_CLIENT_ID, OWN_CLIENT_ID)):
+            return handle(context, request)
         fault = queue[0]
-        # An error needs a place in the response, so it waits for a request that names something.
-        if fault.is_error and call.api is apis.FETCH and request.session_epoch > 0:
-            return _refusal(call, request, Code.FETCH_SESSION_ID_NOT_FOUND)
-        if fault.is_error and _names_nothing(call, request):
-            return handle(call, request)
+        # An error is reported for a topic or a partition, so it waits for a request that names one.
+        # A client with a fetch session names none, and is first made to send a full fetch.
+        if fault.is_error and context.api is apis.FETCH and request.session_epoch > 0:
+            return refusal(context, request, Code.FETCH_SESSION_ID_NOT_FOUND)
+        if fault.is_error and _names_nothing(context, request):
+            return handle(context, request)
         fault.left -= 1
         if not fault.left:
             queue.popleft()
-        return fault.strike(handle, call, request)
+        return fault.inject(handle, context, request)
 
 
 def _find(kind: str, name: str, known: Mapping[str, T], example: str) -> T:
+    """Look a name up. Raises MistakeError, with the nearest name if there is one."""
     if name in known:
         return known[name]
     plain = {each.replace("_", "").lower(): each for each in known}
@@ -91,50 +98,36 @@ def _find(kind: str, name: str, known: Mapping[str, T], example: str) -> T:
     raise MistakeError(f"There is no {kind} {name!r}. {hint}")
 
 
-def _names_nothing(call: RequestContext, request: Any) -> bool:
-    if call.api is apis.METADATA:
-        return request.topics is not None and not request.topics and call.version > 0
-    return call.api is apis.FETCH and not request.topics
+def _names_nothing(context: RequestContext, request: Any) -> bool:
+    if context.api is apis.METADATA:
+        return request.topics is not None and not request.topics and context.version > 0
+    return context.api is apis.FETCH and not request.topics
 
 
-def _refusal(call: RequestContext, request: Any, code: Code) -> Any:
-    from klamm._testbed.refusals import refusal
-
-    return refusal(call.api, call.version, request, code)
-
-
-async def _answer(handle: Handler, call: RequestContext, request: Any) -> Any:
-    answer = handle(call, request)
-    return await answer if isinstance(answer, CoroutineType) else answer
-
-
-async def _response(handle: Handler, call: RequestContext, request: Any) -> Any:
-    answer = await _answer(handle, call, request)
-    return await answer.wait() if isinstance(answer, DelayedResponse) else answer
-
-
-async def _fail(code: Code, handle: Handler, call: RequestContext, request: Any) -> Any:
-    log.info(
-        "Failing %s from %r with %s, as the test asked", call.api.name, call.client_id, code.name
-    )
-    if call.api is apis.PRODUCE and not request.acks:
+async def _fail(code: Code, handle: Handler, context: RequestContext, request: Any) -> Any:
+    name = context.api.name
+    log.info("Failing %s from %r with %s, as the test asked", name, context.client_id, code.name)
+    if context.api is apis.PRODUCE and not request.acks:
         raise CloseConnectionError("a producer with acks=0 can be told of an error in no other way")
-    if call.api is not apis.METADATA:
-        return _refusal(call, request, code)
+    if context.api is not apis.METADATA:
+        return refusal(context, request, code)
     # A client still needs the brokers, and may have asked for all topics.
-    real = await _response(handle, call, replace(request, allow_auto_topic_creation=False))
+    request = replace(request, allow_auto_topic_creation=False)
+    real = await final_response(handle(context, request))
     return replace(real, topics=[replace(t, error_code=code, partitions=()) for t in real.topics])
 
 
-async def _drop(handled: bool, handle: Handler, call: RequestContext, request: Any) -> None:
+async def _drop(handled: bool, handle: Handler, context: RequestContext, request: Any) -> None:
     if handled:
-        await _response(handle, call, request)
-    raise CloseConnectionError(f"the test asked to drop {call.api.name} from {call.client_id!r}")
-
-
-async def _delay(delay_s: float, handle: Handler, call: RequestContext, request: Any) -> Any:
-    log.info(
-        "Delaying %s from %r by %g s, as the test asked", call.api.name, call.client_id, delay_s
+        await final_response(handle(context, request))
+    raise CloseConnectionError(
+        f"the test asked to drop {context.api.name} from {context.client_id!r}"
     )
+
+
+async def _delay(delay_s: float, handle: Handler, context: RequestContext, request: Any) -> Any:
+    name = context.api.name
+    log.info("Delaying %s from %r by %g s, as the test asked", name, context.client_id, delay_s)
     await asyncio.sleep(delay_s)
-    return await _answer(handle, call, request)
+    answer = handle(context, request)
+    return await answer if isinstance(answer, CoroutineType) else answer

@@ -1,7 +1,8 @@
-"""One life of a broker: a real host, and a way into the store, that can be taken from it.
+"""One run of a test's broker, from a start to a stop or a crash.
 
-After `revoke` its sockets are closed and its session is over, and whatever touches the disk is
-cancelled. So it writes nothing on its way out, as after `kill -9`, while the process goes on.
+A test's brokers share a process, so a crash cannot be `kill -9`. Instead each run gets a real host
+and a way into the metadata store, and `revoke` takes both away. Its sockets close, its session
+ends, and any task that touches the disk is cancelled, so it writes nothing on its way out.
 """
 
 import asyncio
@@ -26,10 +27,10 @@ T = TypeVar("T")
 
 
 class Incarnation:
-    """It is the broker's `ZnodeStore`."""
+    """The host of one run, and its `ZnodeStore`, which passes calls on to the shared store."""
 
     def __init__(self, store: ZnodeStore) -> None:
-        self.held = ExitStack()  # listeners and locks
+        self.held = ExitStack()  # closes its listeners and releases its locks
         self.open: WeakSet[SocketChannel | _RevocableFile] = WeakSet()
         self._store = store
         self._sessions: list[StoreSession] = []
@@ -49,11 +50,12 @@ class Incarnation:
         """The store is shared, and outlives its brokers."""
 
     def check(self) -> None:
+        """Cancel the calling task if this run is over."""
         if self._revoked:
             raise asyncio.CancelledError
 
     async def revoke(self) -> None:
-        """Returns once nothing of this life runs, so that the next may begin."""
+        """End this run. When this returns, nothing of it runs, and the next run may begin."""
         self._revoked = True
         for each in list(self.open):
             each.close()
@@ -93,6 +95,8 @@ class _UnsyncedDisk(RealDisk):
 
 
 class _Revocable:
+    """Passes every call on to a real object, until the run is over."""
+
     def __init__(self, real: Any, incarnation: Incarnation) -> None:
         self._real = real
         self._incarnation = incarnation

@@ -1,14 +1,16 @@
-"""The response that refuses a whole request with one error, put where clients look for it.
+"""Builds the response that refuses a whole request with one error (Kafka's `getErrorResponse`).
 
-Most responses mirror their request: a result for each topic, and in it one for each partition.
-The table names the lists that correspond. Each result takes its item's name, and the error if it
-has a field for one. An API that is not listed has its error at the top.
+The error must stand where clients look for it. Most responses mirror their request, with a result
+for each topic, and in that one for each partition. `_MIRRORS` names the lists that correspond. Each
+result takes its item's name, and the error if it has a field for one. An API that is not listed has
+its error at the top of the response.
 """
 
 from collections.abc import Sequence
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Annotated, Any, get_args, get_origin
 
+from broker.network.request_context import RequestContext
 from protocol import apis
 from protocol.errors import Code
 
@@ -51,7 +53,7 @@ _MIRRORS = {
     apis.CONSUMER_GROUP_DESCRIBE: ["group_ids>groups"],
 }
 
-# A result's field, and the fields of an item that it may repeat. A bare item fills the first.
+# The fields by which a result names its item, and the item's fields that each may be copied from.
 _NAMES = {
     **{name: (name,) for name in ("name", "topic", "topic_id", "index", "partition", "entity")},
     **{name: (name,) for name in ("key", "group_id", "transactional_id", "member_id")},
@@ -62,6 +64,7 @@ _NAMES = {
 }
 _BLANKS = {int: -1, bool: False, str: "", bytes: b""}
 
+# The errors that belong to a whole fetch, and those that belong to one offset of a group.
 _OF_A_SESSION = (
     Code.FETCH_SESSION_ID_NOT_FOUND,
     Code.INVALID_FETCH_SESSION_EPOCH,
@@ -74,7 +77,8 @@ _OF_AN_OFFSET = (
 )
 
 
-def refusal(api: apis.ApiSpec, version: int, request: Any, code: Code) -> Any:
+def refusal(context: RequestContext, request: Any, code: Code) -> Any:
+    api = context.api
     response = _result(api.response, request, code)
     if api is apis.FETCH and code in _OF_A_SESSION:
         return response
@@ -84,7 +88,7 @@ def refusal(api: apis.ApiSpec, version: int, request: Any, code: Code) -> Any:
         response.error_code = Code.NONE
         for topic in response.responses:
             topic.partitions = [replace(p, records=memoryview(b"")) for p in topic.partitions]
-    if api is apis.OFFSET_FETCH and version >= 2:  # a group's error and a partition's are apart
+    if api is apis.OFFSET_FETCH and context.version >= 2:  # a group has an error code of its own
         for group in (response, *response.groups):
             if code in _OF_AN_OFFSET and group.topics:
                 group.error_code = Code.NONE
@@ -94,6 +98,7 @@ def refusal(api: apis.ApiSpec, version: int, request: Any, code: Code) -> Any:
 
 
 def _mirror(asked: Any, answer: Any, path: Sequence[str], code: Code) -> None:
+    """Give `answer` a result for each item of `asked`, level by level along `path`."""
     if not path:
         return
     source, target = path[0].split(">")
@@ -108,6 +113,7 @@ def _mirror(asked: Any, answer: Any, path: Sequence[str], code: Code) -> None:
 
 
 def _result(kind: Any, item: Any, code: Code) -> Any:
+    """Make a message of type `kind` that names `item`, has the error, and is otherwise blank."""
     values: dict[str, object] = {}
     for field in fields(kind):
         if field.name in ("error_code", "partition_error_code"):

@@ -1,11 +1,16 @@
-"""The `klamm` command. Each subcommand is a module, imported only when it is the one to run."""
+"""The `klamm` command: the table of its subcommands, and the choice among them.
+
+Each subcommand is the module of its name, here or in `admin/commands/`, with the functions
+`add_arguments` and `run`. Only the chosen one is imported, so that `klamm topics` does not load a
+broker.
+"""
 
 import argparse
 import gc
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 
+from common.settings import suggestion
 from klamm import __version__
 
 _ADMIN = {
@@ -39,6 +44,7 @@ _SECTIONS = {
     },
 }
 _SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
+# The admin commands' options, which may also stand before the command's name.
 _SHARED = ("--bootstrap-server", "--command-config", "--timeout", "--json")
 _EXAMPLES = """\
 for example:
@@ -50,29 +56,23 @@ for example:
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Run a command line, and return the exit status."""
     name, rest = _choose(arguments)
-    # A formatter checks each new option, and without a width would import shutil to find one.
-    checker = partial(argparse.HelpFormatter, width=80)
-    parser = argparse.ArgumentParser(
-        f"klamm {name}", description=_SUMMARIES[name], formatter_class=checker
-    )
-    # What is imported lasts, so the collector need not walk it: not now, and not at the exit.
-    gc.disable()
+    parser = argparse.ArgumentParser(f"klamm {name}", description=_SUMMARIES[name])
     if name in _ADMIN:
         import_module(f"klamm.cli.admin.commands.{name}").add_arguments(parser)
         module = import_module("klamm.cli.admin.session")
     else:
         module = import_module(f"klamm.cli.{name}")
         module.add_arguments(parser)
-    parser.formatter_class = argparse.HelpFormatter
-    gc.freeze()
+    gc.freeze()  # what has been imported lasts, so the collector need never look at it
     gc.enable()
     status: int = module.run(parser.parse_args(rest))
     return status
 
 
 def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
-    """The command and its arguments, among them those of its options that came before it."""
+    """Return the subcommand's name and its arguments. Without one, print the help and exit."""
     if arguments and arguments[0] in _SUMMARIES:
         return arguments[0], list(arguments[1:])
     sections = (
@@ -95,7 +95,5 @@ def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
     if not option:
         parser.exit(2, parser.format_help())
     if option not in _SUMMARIES:
-        from common.settings import suggestion
-
         parser.error(f"there is no command {option!r}.{suggestion(option, _SUMMARIES)}")
     return option, [*arguments[:position], *arguments[position + 1 :]]

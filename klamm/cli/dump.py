@@ -1,4 +1,7 @@
-"""`klamm dump PATH`: print and verify the files of a log, without changing them."""
+"""`klamm dump PATH`: print and verify a log's files, like Kafka's `kafka-dump-log.sh`.
+
+It never changes a file.
+"""
 
 import argparse
 import asyncio
@@ -25,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """0 if every file is sound, 1 if any is damaged or unreadable, 2 if there is none."""
+    """Return 0 if every file is sound, 1 if any is damaged or unreadable, 2 if there is none."""
     try:
         return asyncio.run(_dump(args))
     except BrokenPipeError:  # as under `| head`; closing spares Python a second try at exit
@@ -56,7 +59,7 @@ async def _dump(args: argparse.Namespace) -> int:
 
 
 def _dump_file(disk: Disk, path: str, args: argparse.Namespace) -> bool:
-    """Whether the file is sound."""
+    """Print one file, and return whether it is sound."""
     if not args.quiet:
         print(path)
     sound = True

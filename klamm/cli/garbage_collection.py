@@ -1,20 +1,21 @@
-"""Keeps Python's full collections to a small share of a broker's time.
+"""Keeps Python's full garbage collections to a small share of a broker's time.
 
-One takes a quarter of a second with 10,000 partitions, and a change of controller would set off
-five in a row. So a rest follows each, in proportion to what it took. A small heap's rest is too
-short to notice, and young garbage is collected throughout.
+With 10,000 partitions a full collection holds the loop for a quarter of a second, and a change of
+controller would set off five in a row. So after each one, the next is put off in proportion to the
+time that it took. With a small heap that delay is too short to notice, and young garbage is always
+collected.
 """
 
 import gc
 import time
 from collections.abc import Mapping
 
-_REST = 50  # times the collection's length
+_REST = 50  # the pause after a full collection, as a multiple of its length
 _NEVER = (1 << 31) - 1
 
 
 class FullCollectionLimiter:
-    """One of `gc.callbacks`."""
+    """Add one to `gc.callbacks`, and Python calls it before and after each collection."""
 
     def __init__(self) -> None:
         self._usual = gc.get_threshold()

@@ -1,4 +1,4 @@
-"""The process's own log, on stderr: one line for each event, as text or as JSON."""
+"""Sets up the process's own log on stderr, with one line for each event, as text or as JSON."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
 
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        """A client's names end up in messages, and must not forge a line or drive a terminal."""
+        """Escape control characters, so that a client's text cannot forge a line of the log."""
         return super().formatMessage(record).translate(_ESCAPES)
 
 
@@ -28,6 +28,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 def start(level: str = "info", form: str = "text") -> None:
+    """Send all logging of this level and above to stderr."""
     handler = logging.StreamHandler()
     handler.setFormatter(
         _JsonFormatter()

@@ -1,4 +1,7 @@
-"""A new password, from a prompt or from standard input. On a command line, others could see it."""
+"""Reads a new SCRAM password for `klamm users` and `klamm enroll`.
+
+It comes from a prompt or from standard input, because other users could see a command line.
+"""
 
 import argparse
 import getpass
@@ -30,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check_arguments(args: argparse.Namespace) -> list[str]:
-    """Returns the mechanisms. Raises ConfigError."""
+    """Check the options, and return the mechanisms to store. Raises ConfigError."""
     if not MIN_ITERATIONS <= args.iterations <= MAX_ITERATIONS:
         raise ConfigError(f"--iterations takes {MIN_ITERATIONS} to {MAX_ITERATIONS}")
     if not args.user or not args.user.isprintable() or args.user.startswith("User:"):
@@ -39,6 +42,7 @@ def check_arguments(args: argparse.Namespace) -> list[str]:
 
 
 def read(user: str) -> str:
+    """Return the password, which a terminal asks for twice. Raises ConfigError."""
     if sys.stdin.isatty():
         password = getpass.getpass(f"Password for {user}: ")
         if password != getpass.getpass("Again: "):

@@ -57,13 +57,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
-    """Kafka's tools refuse a relative path. A process's own lock would not reveal an alias."""
+    """Return the log directories as absolute paths, since Kafka's tools refuse relative ones.
+
+    Two paths to one directory are refused here, because a process is not kept out by its own lock.
+    """
     if len(set(map(os.path.realpath, directories))) < len(directories):
         raise ConfigError("log.dirs names one directory twice, by different paths")
     return tuple(map(os.path.abspath, directories))
 
 
 async def _serve(config: BrokerConfig, args: argparse.Namespace) -> None:
+    """Run the broker until a signal comes or it fails, and stop it cleanly in either case."""
     host = real_host(alone=True)
     if config.standalone:
         listeners = (*config.listeners, *config.advertised_listeners)
@@ -80,6 +84,7 @@ async def _serve(config: BrokerConfig, args: argparse.Namespace) -> None:
 
 
 async def _run(node: BrokerNode, config: BrokerConfig, args: argparse.Namespace) -> None:
+    """Start the broker and say that it is ready. Raise when its last log directory fails."""
     topics: Sequence[FirstTopic] = args.topic
     awaited = [topic.name for topic in topics]
     await node.start(awaited, adopt=args.adopt, accept_lost_logs=args.accept_lost_logs)
@@ -91,6 +96,6 @@ async def _run(node: BrokerNode, config: BrokerConfig, args: argparse.Namespace)
     print(f"klamm {__version__} is ready on {addresses}", flush=True)
     if node.http:
         print(f"Its console is at {node.http.url}", flush=True)
-    gc.freeze()  # what exists by now lasts, so the collector need never look at it again
+    gc.freeze()  # what exists by now lasts, so the collector need never look at it
     await node.disks_failed.wait()
     raise node.wiring.logs.directories.failure("Stopping")

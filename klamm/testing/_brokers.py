@@ -1,4 +1,8 @@
-"""What a test can do with its brokers. Each method is a command to the child process."""
+"""`KafkaBroker` and `KafkaCluster`: what a test can do with its brokers.
+
+Each method checks its arguments, and sends them as a command to `klamm/_testbed/commands.py`, which
+runs in a child process.
+"""
 
 import math
 import time
@@ -55,7 +59,7 @@ class Brokers:
             error.add_note(f"klamm's log:\n{log}")
 
     async def __aenter__(self) -> Self:
-        import asyncio
+        import asyncio  # loaded by now, and at the top it would cost every other test 40 ms
 
         self._launch()
         try:
@@ -73,12 +77,12 @@ class Brokers:
 
     @property
     def bootstrap_servers(self) -> str:
-        """For any client: `host:port`, with commas between brokers. It outlasts restarts."""
+        """The brokers' `host:port`, with commas between, for any client. A restart keeps them."""
         self._running_child()
         return ",".join(self._addresses)
 
     def log(self) -> str:
-        """All that has been logged so far."""
+        """Return all that the brokers have logged so far."""
         return self._child.log() if self._child else ""
 
     def create_topic(
@@ -89,7 +93,7 @@ class Brokers:
         replication_factor: int | None = None,
         config: Mapping[str, object] | None = None,
     ) -> None:
-        """Returns once the topic can be used. None means the broker's default."""
+        """Create a topic, and return once it can be used. None means the broker's default."""
         self._call(
             "create_topic",
             topic=_name("topic", topic),
@@ -145,7 +149,7 @@ class Brokers:
             time.sleep(_POLL_S)
 
     def committed(self, group: str) -> dict[tuple[str, int], int]:
-        """The offsets that a group has committed, by topic and partition."""
+        """Return the offsets that a group has committed, by topic and partition."""
         rows = self._call("committed", group=_name("group", group))
         return {(topic, partition): offset for topic, partition, offset in rows}
 
@@ -223,7 +227,7 @@ class KafkaCluster(Brokers):
         self._call("restart", broker_id=broker_id)
 
     def leader(self, topic: str, partition: int = 0) -> int:
-        """The id of the broker that leads a partition."""
+        """Return the id of the broker that leads a partition."""
         return int(self._call("leader", **_partition(topic, partition)))
 
     def move_leader(self, topic: str, partition: int = 0, *, to: int | None = None) -> int:
@@ -232,6 +236,7 @@ class KafkaCluster(Brokers):
 
 
 def _texts(settings: Mapping[str, object] | None) -> dict[str, str]:
+    """Return settings with their values as a properties file would have them."""
     if not isinstance(settings, Mapping | None):
         raise TypeError(f"Settings go in a dict, like {{'num.partitions': 3}}, not {settings!r}.")
     return {_name("A setting's name", k): _text(k, v) for k, v in (settings or {}).items()}

@@ -1,7 +1,8 @@
-"""The process that hosts a test's brokers, as the test's process sees it.
+"""The process that hosts a test's brokers, as the test's own process sees it.
 
-Its standard input is a socket that carries commands and replies, a line of JSON each. It removes
-its data and exits when that socket ends or we do. Its log is a file without a name.
+Its standard input is a socket that carries commands and replies, each a line of JSON. It removes
+its data and exits when that socket closes or the test's process ends. It logs to a temporary file
+that has no name, so nothing is left behind.
 """
 
 import json
@@ -15,8 +16,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-_PATIENCE_S = 90  # longer than the child gives any command
-_EXIT_S = 10
+_REPLY_TIMEOUT_S = 90  # longer than the child gives any command
+_EXIT_TIMEOUT_S = 10
 _SHOWN_LINES = 200
 
 
@@ -34,11 +35,11 @@ class BrokerProcess:
         self._directory = os.path.join(tempfile.gettempdir(), f"klamm-{os.urandom(8).hex()}")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._last_log: str | None = None  # set by `close`
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._sent = 0
         self._received = bytearray()
         self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(_PATIENCE_S)
+        self._socket.settimeout(_REPLY_TIMEOUT_S)
         arguments = ["_testbed", str(self._owner), self._directory]
         with theirs:
             self._process = subprocess.Popen(
@@ -46,23 +47,26 @@ class BrokerProcess:
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
-                start_new_session=True,  # what kills our process group must leave it to clean up
+                start_new_session=True,  # so that it can clean up if our process group is killed
             )
 
     def call(self, command: str, **arguments: object) -> Any:
-        """Raises ValueError for the test's mistakes, and BrokerError."""
+        """Run a command and return its result.
+
+        Raises ValueError for a mistake of the test's, and BrokerError if the brokers fail.
+        """
         if os.getpid() != self._owner:
             raise BrokerError("Only the process that started the brokers can give them commands.")
-        with self._turn:
+        with self._lock:
             self._sent += 1
             line = json.dumps([self._sent, command, arguments]).encode() + b"\n"
             try:
                 self._socket.sendall(line)
                 outcome, value = self._reply()
             except TimeoutError:
-                raise self._error(f"gave no answer within {_PATIENCE_S} s") from None
+                raise self._error(f"gave no answer within {_REPLY_TIMEOUT_S} s") from None
             except OSError:
-                raise self._error(self._fate()) from None
+                raise self._error(self._how_it_ended()) from None
         if outcome != "done":
             raise (ValueError if outcome == "mistake" else BrokerError)(value)
         return value
@@ -75,21 +79,21 @@ class BrokerProcess:
 
     def close(self) -> None:
         if os.getpid() != self._owner or self._last_log is not None:
-            return  # a fork that unwinds its copy of the stack must leave the brokers alone
+            return  # a forked copy of the test must leave the brokers alone
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # unlike `close`, whoever else holds it
+            self._socket.shutdown(socket.SHUT_RDWR)  # `close` would not do if a fork holds it too
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_S)
+            self._process.wait(_EXIT_TIMEOUT_S)
         self._process.kill()
         self._process.wait()
         shutil.rmtree(self._directory, ignore_errors=True)  # it is left if the child was killed
-        with self._turn:
+        with self._lock:
             self._last_log = self.log()
             self._log.close()
             self._socket.close()
 
     def _reply(self) -> tuple[str, Any]:
-        """Replies to calls that were interrupted, as by a test's time limit, are passed over."""
+        """Read the reply to the last command. Skip those to earlier calls that were interrupted."""
         while True:
             searched = 0
             while (end := self._received.find(b"\n", searched)) < 0:
@@ -102,11 +106,11 @@ class BrokerProcess:
             if number == self._sent:
                 return outcome, value
 
-    def _fate(self) -> str:
+    def _how_it_ended(self) -> str:
         status = self._process.wait()
         return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
 
-    def _error(self, fate: str) -> BrokerError:
-        error = BrokerError(f"The brokers' process {fate}.")
+    def _error(self, problem: str) -> BrokerError:
+        error = BrokerError(f"The brokers' process {problem}.")
         error.add_note(tail(self.log()))
         return error

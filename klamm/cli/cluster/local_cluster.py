@@ -1,4 +1,4 @@
-"""The life of `klamm cluster`: start ZooKeeper, then the brokers; stop them the other way round.
+"""Runs the processes of `klamm cluster`: ZooKeeper starts first and stops last.
 
 Every process runs in the data directory, and is configured by a file that each run writes there.
 """
@@ -24,17 +24,20 @@ HOST = "127.0.0.1"
 START_TIMEOUT_S = 60  # ZooKeeper's; a broker may need any time to recover its logs
 STOP_TIMEOUT_S = 60
 
+# The properties that --override may not set.
 _OURS = ("broker.id", "listeners", "log.dir", "log.dirs", "zookeeper.connect")
 
 
 class ClusterError(Exception):
-    """The message is one sentence for a person."""
+    """The cluster cannot start or go on. The message is one sentence for a person."""
 
 
 @dataclass
 class ClusterLayout:
+    """Where a local cluster keeps its data and listens, and the properties that say so."""
+
     data: Path
-    ports: range  # broker 1 has the first
+    ports: range  # one for each broker, in the order of their ids
     zookeeper_port: int | None
     overrides: Sequence[str]
     recover: bool = False  # whether ZooKeeper's data is to be rebuilt from the brokers'
@@ -83,14 +86,14 @@ def run_cluster(layout: ClusterLayout, zookeeper_command: Sequence[str]) -> int:
         except (BlockingIOError, PermissionError):
             raise ClusterError(f"another klamm cluster is running in {layout.data}") from None
         _check_ports(layout)
-        # The files say it all: a KAFKA_BROKER_ID meant for some other broker would beat them.
+        # KAFKA_ variables override files, and any that are set were meant for another broker.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("KAFKA_")}
-        with ProcessGroup(layout.data, inherited) as children:
-            return asyncio.run(_LocalCluster(layout, children, zookeeper_command).run())
+        with ProcessGroup(layout.data, inherited) as processes:
+            return asyncio.run(_LocalCluster(layout, processes, zookeeper_command).run())
 
 
 def _check_ports(layout: ClusterLayout) -> None:
-    """Fail before anything starts if a port is taken, and choose ZooKeeper's if it is open."""
+    """Fail early if a port is taken, and choose one for ZooKeeper if none was given."""
     with ExitStack() as held:
 
         def take(port: int, option: str) -> int:
@@ -107,22 +110,23 @@ def _check_ports(layout: ClusterLayout) -> None:
 
 class _LocalCluster:
     def __init__(
-        self, layout: ClusterLayout, children: ProcessGroup, zookeeper_command: Sequence[str]
+        self, layout: ClusterLayout, processes: ProcessGroup, zookeeper_command: Sequence[str]
     ) -> None:
         self._layout = layout
-        self._children = children
+        self._processes = processes
         self._zookeeper_command = zookeeper_command
         self._zookeeper: list[ChildProcess] = []
         self._brokers: list[ChildProcess] = []
         self._stopping = False
 
     async def run(self) -> int:
-        life = asyncio.create_task(self._live())
+        """Run until a signal comes or every broker has ended, then stop what is left."""
+        work = asyncio.create_task(self._start_and_watch())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, life)
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, work)
         try:
             with suppress(asyncio.CancelledError):
-                await life
+                await work
         finally:
             self._stopping = True
             running = [broker for broker in self._brokers if broker.status is None]
@@ -131,28 +135,29 @@ class _LocalCluster:
         # SIGTERM kills a broker that is only just launching, and so has nothing to lose.
         failed = [broker for broker in running if broker.status not in (0, -signal.SIGTERM)]
         for broker in failed:
-            say("cluster", f"{broker.name} did not stop cleanly: it {broker.fate}")
+            say("cluster", f"{broker.name} did not stop cleanly: it {broker.how_it_ended}")
         say("cluster", "Stopped")
         return 1 if failed else 0
 
-    def _on_signal(self, life: asyncio.Task[None]) -> None:
+    def _on_signal(self, work: asyncio.Task[None]) -> None:
+        """Stop cleanly at the first signal, and kill everything at the second."""
         if self._stopping:
-            self._children.kill()
+            self._processes.kill()
         else:
             self._stopping = True
             say("cluster", "Stopping; press Ctrl-C again to kill")
-            life.cancel()
+            work.cancel()
 
-    async def _live(self) -> None:
+    async def _start_and_watch(self) -> None:
         await self._start_zookeeper()
         if self._layout.recover:
             await self._recover()
         await self._start_brokers()
         servers = ",".join(f"{HOST}:{port}" for port in self._layout.ports)
         print(f"klamm {__version__} is ready on {servers}", flush=True)
-        async with asyncio.TaskGroup() as mourners:
-            zookeeper = mourners.create_task(self._mourn_zookeeper())
-            await asyncio.gather(*map(self._mourn_broker, self._brokers))
+        async with asyncio.TaskGroup() as watchers:
+            zookeeper = watchers.create_task(self._report_end_of_zookeeper())
+            await asyncio.gather(*map(self._report_end_of_broker, self._brokers))
             zookeeper.cancel()
         raise ClusterError("every broker has ended")
 
@@ -168,7 +173,7 @@ class _LocalCluster:
                 held.append(line)
             return started
 
-        self._zookeeper.append(await self._children.start("zookeeper", command, show))
+        self._zookeeper.append(await self._processes.start("zookeeper", command, show))
         try:
             async with asyncio.timeout(START_TIMEOUT_S):
                 await _started(self._zookeeper[0], self._zookeeper_answers())
@@ -202,10 +207,10 @@ class _LocalCluster:
         command = [sys.executable, "-P", "-m", "klamm", "recover", f"--brokers={','.join(left)}"]
         command += [f"--zookeeper={HOST}:{self._layout.zookeeper_port}"]
         command += [f"broker-{broker_id}" for broker_id in left]
-        child = await self._children.start("recover", command, lambda line: True)
+        child = await self._processes.start("recover", command, lambda line: True)
         await child.ended.wait()
         if child.status:
-            raise ClusterError(f"the recovery failed: it {child.fate}")
+            raise ClusterError(f"the recovery failed: it {child.how_it_ended}")
 
     async def _start_brokers(self) -> None:
         count = len(self._layout.ports)
@@ -216,19 +221,20 @@ class _LocalCluster:
             name = f"broker-{broker_id}"
             self._write(f"{name}.properties", self._layout.broker_properties(broker_id))
             command = [sys.executable, "-P", "-m", "klamm", *self._serve_arguments(name)]
-            self._brokers.append(await self._children.start(name, command, partial(_show, event)))
+            self._brokers.append(await self._processes.start(name, command, partial(_show, event)))
         await asyncio.gather(*map(_started, self._brokers, (event.wait() for event in ready)))
 
-    async def _mourn_broker(self, broker: ChildProcess) -> None:
+    async def _report_end_of_broker(self, broker: ChildProcess) -> None:
         await broker.ended.wait()
         serve = shlex.join(["klamm", *self._serve_arguments(broker.name)])
         again = f"cd {shlex.quote(str(self._layout.data))} && {serve}"
-        say("cluster", f"{broker.name} {broker.fate}. To bring it back: {again}")
+        say("cluster", f"{broker.name} {broker.how_it_ended}. To bring it back: {again}")
 
-    async def _mourn_zookeeper(self) -> None:
+    async def _report_end_of_zookeeper(self) -> None:
         [child] = self._zookeeper
         await child.ended.wait()
-        say("cluster", f"ZooKeeper {child.fate}. Leaders serve on, but no new one can be elected")
+        outlook = "Leaders serve on, but no new one can be elected"
+        say("cluster", f"ZooKeeper {child.how_it_ended}. {outlook}")
 
     def _serve_arguments(self, name: str) -> list[str]:
         overrides = (f"--override={override}" for override in self._layout.overrides)
@@ -240,7 +246,7 @@ class _LocalCluster:
 
 
 def _show(ready: asyncio.Event, line: str) -> bool:
-    """Take a broker's ready line out of its output: the only one shown is the cluster's."""
+    """Say whether to print a broker's line. Its ready line sets `ready` and is not printed."""
     if line.startswith(f"klamm {__version__} is ready on "):
         ready.set()
         return False
@@ -248,6 +254,7 @@ def _show(ready: asyncio.Event, line: str) -> bool:
 
 
 async def _started(child: ChildProcess, readiness: Awaitable[object]) -> None:
+    """Wait until a process is ready. Raises ClusterError if it ends first."""
     ready, ended = asyncio.ensure_future(readiness), asyncio.ensure_future(child.ended.wait())
     try:
         await asyncio.wait([ready, ended], return_when=asyncio.FIRST_COMPLETED)
@@ -255,4 +262,4 @@ async def _started(child: ChildProcess, readiness: Awaitable[object]) -> None:
         ready.cancel()
         ended.cancel()
     if child.ended.is_set():
-        raise ClusterError(f"{child.name} did not start: it {child.fate}")
+        raise ClusterError(f"{child.name} did not start: it {child.how_it_ended}")

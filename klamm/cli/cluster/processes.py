@@ -1,7 +1,8 @@
-"""Child processes whose output is merged into ours, and that do not outlive us.
+"""Child processes whose output is merged into ours, and which do not outlive this process.
 
 They run in a process group of their own, so that Ctrl-C reaches only us and we choose the order in
-which they stop. The group's leader kills it when its standard input closes, however we end.
+which they stop. The group's leader is a shell that kills the whole group when its standard input
+closes, which happens however this process ends.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from pathlib import Path
 
 
 def say(name: str, line: str) -> None:
+    """Print a line under the name of the process that it comes from."""
     with suppress(OSError):  # a closed terminal must not keep us from stopping the children
         print(f"{name:<9} | {line}", file=sys.stderr, flush=True)
 
@@ -50,7 +52,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
         return self._transport.get_returncode()
 
     @property
-    def fate(self) -> str:
+    def how_it_ended(self) -> str:
         status = self.status or 0
         return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
 
@@ -62,7 +64,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
 
 
 class ProcessGroup:
-    """A context manager. Leaving it kills whatever still runs."""
+    """A context manager that starts child processes. Leaving it kills those that still run."""
 
     def __init__(self, directory: Path, environment: dict[str, str]) -> None:
         self._directory = directory
@@ -99,7 +101,7 @@ class ProcessGroup:
 
 
 async def stop(children: Sequence[ChildProcess], timeout_s: float) -> None:
-    """Ask them all to stop, and kill those that take too long."""
+    """Ask the processes to stop, and kill those that take longer than `timeout_s`."""
     for child in children:
         child.send(signal.SIGTERM)
         child.send(signal.SIGCONT)

@@ -1,4 +1,4 @@
-"""Java and ZooKeeper's jars, wherever this machine has them, as a command that runs a server."""
+"""Finds Java and ZooKeeper's jars on this machine, and makes the command that runs a server."""
 
 import hashlib
 import importlib.util
@@ -50,11 +50,14 @@ _DEPENDENCY = """<dependency><groupId>{}</groupId><artifactId>{}</artifactId><ve
 
 
 class NotInstalledError(Exception):
-    """The message is one sentence that says what to install."""
+    """Something is missing. The message is one sentence that says what to install."""
 
 
 def server_command(folder: Path | None) -> list[str]:
-    """The command, which takes a configuration file next. `folder` is the user's choice of jars."""
+    """Return the command, to which the caller adds a configuration file.
+
+    `folder` is where the user has said that the jars are, if anywhere.
+    """
     return [
         find_java(),
         "-Xmx1g",
@@ -77,6 +80,7 @@ def find_java() -> str:
 
 
 def find_jars(folder: Path | None) -> list[Path]:
+    """Return the jars in `folder`, or else Debian's, pyspark's or downloaded ones."""
     if folder:
         if jars := _jars_in(folder.absolute()):
             return jars
@@ -96,7 +100,7 @@ def find_jars(folder: Path | None) -> list[Path]:
 
 
 def _jars_in(folder: Path) -> list[Path]:
-    """The jars for a class path, or none unless all that are needed are there."""
+    """Return a folder's jars for the class path, or none unless all that are needed are there."""
     found = {re.sub(r"-\d+\.[\d.]+$", "", jar.stem): jar for jar in sorted(folder.glob("*.jar"))}
     if not all(name in found for name in _NEEDED):
         return []

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from broker.http.exposition import Exposition, labels
-from host.real import RealClock
+from host.real.clock import RealClock
 from protocol.messages import fetch
 from tests.harness.checkout import CHECKOUT
 from tests.harness.http.support import Scrape, batch, commit, operated
