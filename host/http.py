@@ -3,7 +3,7 @@
 Handlers deal only with these. The server that reads and writes them is in `host.real.http`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -41,6 +41,7 @@ class HttpError(Exception):
 class HttpOptions(NamedTuple):
     """What a server tells each of its connections."""
 
+    explain: Callable[[HttpError], HttpResponse]  # makes the response to a refused request
     max_body_bytes: int
     timeout_s: float  # for a client to send a request, and again to take the response
     identifies_users: bool  # whether to fill in `HttpRequest.user_id`

@@ -126,12 +126,11 @@ class FileStreamSourceTask(SourceTask):
             return b""
         replaced = _is_replaced(file, self._path)  # before the read, so no last line is missed
         overlap = self._before_read
-        count = len(overlap) + max(_READ_BYTES, len(self._rest))  # a long line doubles the reads
+        count = len(overlap) + max(_READ_BYTES, len(self._rest))  # reads grow with a long line
         data = os.pread(file.fileno(), count, self._read - len(overlap))
         if not data.startswith(overlap):  # truncated, perhaps after it was copied
-            if not (
-                copy := self._rotated_files.find(FileFingerprint.of(file, self._read, overlap))
-            ):
+            fingerprint = FileFingerprint.of(file, self._read, overlap)
+            if not (copy := self._rotated_files.find(fingerprint)):
                 return None
             self._switch(copy)
             return self._read_file()
@@ -145,9 +144,8 @@ class FileStreamSourceTask(SourceTask):
         lines = self._lines[: self.config["batch.size"]]
         texts = self._decode(lines)
         del lines[len(texts) :], self._lines[: len(texts)]
-        return UniformRecords(
-            self.config["topic"], texts, _LINE, self._partition, self._advance(lines)
-        )
+        offsets = self._advance(lines)
+        return UniformRecords(self.config["topic"], texts, _LINE, self._partition, offsets)
 
     def _decode(self, lines: list[bytes]) -> list[str]:
         """Decode the lines up to the first bad one, which raises only once it comes first.

@@ -63,14 +63,14 @@ class ConnectorsResource:
 
     async def put_config(self, request: RestRequest) -> HttpResponse:
         name, config = request.name.strip(), as_settings(request.body())
-        return await self._configured(name, await self._herder.put_config(name, config))
+        return await self._configured(name, created=not await self._herder.put_config(name, config))
 
     async def patch_config(self, request: RestRequest) -> HttpResponse:
         """Change some settings. If another call changes the config meanwhile, begin again."""
         name, patch = request.name, request.body()
         while True:
             before = self._configs.config(WorkUnit(await self._herder.existing(name)))
-            if await self._herder.replace_config(name, before, as_settings(before | patch)):
+            if await self._herder.put_config(name, as_settings(before | patch), before) == before:
                 return await self._configured(name, created=False)
 
     async def delete(self, request: RestRequest) -> HttpResponse:

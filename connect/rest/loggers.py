@@ -34,29 +34,24 @@ class LoggingResource:
         return json_response(200, self._describe(request.name))
 
     async def set_level(self, request: RestRequest) -> HttpResponse:
-        level = str(request.body().get("level")).upper()
+        name, level = request.name, str(request.body().get("level")).upper()
         scope = request.parameter("scope", "worker").lower()
         if level not in _LEVELS:
             raise HttpError(400, f"level: expected one of {', '.join(_LEVELS)}.")
         if scope not in ("worker", "cluster"):
             raise HttpError(400, "scope: expected worker or cluster.")
-        if request.name not in _names() and (
-            len(request.name) > 200 or len(_names()) > _MAX_LOGGERS
-        ):
+        if name not in _names() and (len(name) > 200 or len(_names()) > _MAX_LOGGERS):
             raise HttpError(400, "There are too many loggers, or this one's name is too long.")
         if scope == "worker":
-            return json_response(200, self._set(request.name, level))
-        await self._table.change(lambda: {_FOR_ALL + request.name: {"level": level}})
+            return json_response(200, self._set(name, level))
+        await self._table.change(lambda: {_FOR_ALL + name: {"level": level}})
         return json_response(204)
 
     def _apply_cluster_levels(self) -> None:
         """Take new levels from the table. As in Kafka, those from before the start do not count."""
         for key, (value, version) in sorted(self._table.rows.items(), key=lambda i: i[1].version):
-            if (
-                version > self._applied_version
-                and key.startswith(_FOR_ALL)
-                and value["level"] in _LEVELS
-            ):
+            is_new = version > self._applied_version and key.startswith(_FOR_ALL)
+            if is_new and value["level"] in _LEVELS:
                 self._set(key.removeprefix(_FOR_ALL), value["level"])
                 self._applied_version = version
 

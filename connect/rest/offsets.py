@@ -9,11 +9,10 @@ from connect import clients
 from connect.runtime.herder import Herder
 from connect.storage.config_store import STOPPED, WorkUnit
 from connect.storage.offset_store import (
-    Entries,
     SinkOffsetStore,
     SourceOffsetStore,
-    as_flat_object,
     group_of,
+    parse_entries,
 )
 from host.http import HttpError, HttpResponse
 
@@ -31,7 +30,7 @@ class OffsetsResource:
 
     async def alter(self, request: RestRequest) -> HttpResponse:
         try:
-            entries = _entries(request.body().get("offsets"))
+            entries = parse_entries(request.body().get("offsets"))
             async with self._store(await self._stopped(request)) as store:
                 await store.write(entries)
         except ValueError as error:
@@ -69,18 +68,3 @@ class OffsetsResource:
             yield SinkOffsetStore(cluster, group_of(name, clients.tuning("consumer", properties)))
         finally:
             cluster.close()
-
-
-def _entries(given: object) -> Entries:
-    """Check the `offsets` of a request's body. Raises ValueError."""
-    if not isinstance(given, list) or not given or not all(isinstance(e, dict) for e in given):
-        raise ValueError("Expected a list of one or more {partition, offset}")
-    if not all("offset" in entry for entry in given):
-        raise ValueError("Each entry needs an offset, or null to remove it")
-    return [
-        (
-            as_flat_object(entry.get("partition"), "A partition"),
-            None if entry["offset"] is None else as_flat_object(entry["offset"], "An offset"),
-        )
-        for entry in given
-    ]

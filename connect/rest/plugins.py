@@ -34,16 +34,13 @@ class ConnectorPluginsResource:
         return json_response(200, listed)
 
     async def options(self, request: RestRequest) -> HttpResponse:
-        options = (await self._find(request.name, 404)).options
-        return json_response(
-            200, [_definition(o, None, order) for order, o in enumerate(options, 1)]
-        )
+        options = enumerate((await self._find(request.name, 404)).options, 1)
+        return json_response(200, [_definition(option, None, order) for order, option in options])
 
     async def validate(self, request: RestRequest) -> HttpResponse:
         config = {"connector.class": request.name} | as_settings(request.body())
-        if await self._find(request.name, 404) is not await self._find(
-            config["connector.class"], 400
-        ):
+        plugin = await self._find(request.name, 404)
+        if plugin is not await self._find(config["connector.class"], 400):
             raise HttpError(400, f"connector.class: it is not {request.name}, as the path says.")
         validation = await self._herder.validate(config)
         configs = [
@@ -52,9 +49,8 @@ class ConnectorPluginsResource:
         ]
         groups = list(dict.fromkeys(group for group, _ in validation.options.values()))
         count = sum(map(len, validation.errors.values()))
-        return json_response(
-            200, {"name": request.name, "error_count": count, "groups": groups, "configs": configs}
-        )
+        body = {"name": request.name, "error_count": count, "groups": groups, "configs": configs}
+        return json_response(200, body)
 
     async def _find(self, name: str, status: int) -> type[Plugin]:
         """Return the class of this name, or raise an HttpError with `status`."""

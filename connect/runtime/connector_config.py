@@ -140,9 +140,8 @@ class ConfigValidation:
         if self.errors or not self.connector:
             problems = [f"{name}: {each}" for name, all_ in self.errors.items() for each in all_]
             raise ValueError(self.redact("\n".join(["The configuration is invalid.", *problems])))
-        return ConnectorConfig(
-            self.connector, self._common, list(filter(None, self._converters)), self._stages
-        )
+        converters = list(filter(None, self._converters))
+        return ConnectorConfig(self.connector, self._common, converters, self._stages)
 
     def ignored(self) -> list[str]:
         """Return the names that nothing reads. A connector without options may read any name."""
@@ -190,9 +189,7 @@ class ConfigValidation:
             return None
         errors = len(self.errors)
         values = self._read(group, prefix, plugin.options, given)
-        configured: ConfiguredPlugin[Any] = ConfiguredPlugin(
-            setting, plugin, under(prefix, given) | values
-        )
+        configured = ConfiguredPlugin[Any](setting, plugin, under(prefix, given) | values)
         try:
             if len(self.errors) == errors:
                 configured.make().check()
@@ -233,10 +230,8 @@ class ConfigValidation:
         self, family: str, alias: str, base: Any, others: Sequence[Option]
     ) -> ConfiguredPlugin[Any] | None:
         """Read one transform or predicate. `others` may stand beside its own options."""
-        prefix = f"{family}.{alias}."
-        configured = self._read_plugin(
-            f"{family.title()}: {alias}", base, f"{prefix}type", prefix, self.given
-        )
+        group, prefix = f"{family.title()}: {alias}", f"{family}.{alias}."
+        configured = self._read_plugin(group, base, f"{prefix}type", prefix, self.given)
         if configured and configured.plugin.options:
             known = ["type", *(option.name for option in (*configured.plugin.options, *others))]
             for name in [name for name in under(prefix, self.given) if name not in known][:10]:

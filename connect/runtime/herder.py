@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TypeAlias
 
 from client.table import Changes
 from common.settings import suggestion
@@ -21,6 +22,8 @@ from connect.storage.config_store import STARTED, WorkUnit
 from connect.storage.status_store import RESTARTING, UNASSIGNED
 from host.http import HttpError
 from klamm.connector import Connector
+
+Config: TypeAlias = Mapping[str, str]
 
 log = logging.getLogger("connect.rest.connectors")
 
@@ -63,10 +66,10 @@ class Herder:
             return "unknown"
         return kind_of(found) or "unknown"
 
-    async def validate(self, config: Mapping[str, str]) -> ConfigValidation:
+    async def validate(self, config: Config) -> ConfigValidation:
         return await off_the_loop(lambda: ConfigValidation(config, self.services))
 
-    async def create(self, name: str, given: Mapping[str, str], target: str = STARTED) -> None:
+    async def create(self, name: str, given: Config, target: str = STARTED) -> None:
         store, config = self._store, await self._checked(name, given)
 
         def decide() -> Changes:
@@ -77,31 +80,21 @@ class Herder:
 
         await store.table.change(decide)
 
-    async def put_config(self, name: str, given: Mapping[str, str]) -> bool:
-        """Create a connector or replace its config, and say whether it was created."""
-        config, created = await self._checked(name, given), False
+    async def put_config(self, name: str, given: Config, expected: Config | None = None) -> Config:
+        """Create a connector or replace its config, and return the config that it had before.
+
+        With `expected`, nothing is written unless the config before was that one.
+        """
+        config, before = await self._checked(name, given), {}
 
         def decide() -> Changes:
-            nonlocal created
-            created = name not in self._store
-            return self._store.put_connector_config(name, config)
+            nonlocal before
+            before = self._store.config(WorkUnit(name))
+            may_write = expected is None or expected == before
+            return self._store.put_connector_config(name, config) if may_write else {}
 
         await self._store.table.change(decide)
-        return created
-
-    async def replace_config(
-        self, name: str, before: Mapping[str, str], given: Mapping[str, str]
-    ) -> bool:
-        """Replace a config if it still equals `before`, and say whether it did."""
-        config, unchanged = await self._checked(name, given), False
-
-        def decide() -> Changes:
-            nonlocal unchanged
-            unchanged = self._store.config(WorkUnit(name)) == before
-            return self._store.put_connector_config(name, config) if unchanged else {}
-
-        await self._store.table.change(decide)
-        return unchanged
+        return before
 
     async def delete(self, name: str) -> None:
         """Delete a connector. Its tasks end first, or they could record its topics again."""
@@ -135,7 +128,7 @@ class Herder:
 
         await self._store.table.change(if_it_exists)
 
-    async def _checked(self, name: str, given: Mapping[str, str]) -> dict[str, str]:
+    async def _checked(self, name: str, given: Config) -> dict[str, str]:
         """Return the config to store, which includes the name, or raise a 400 with its errors."""
         if given.get("name", name).strip() != name:
             raise HttpError(400, f"name: the config says {given['name']!r}, but this is {name!r}.")

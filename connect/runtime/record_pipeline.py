@@ -70,7 +70,7 @@ class RecordFailure(Exception):  # noqa: N818
 class RecordPipeline:
     def __init__(
         self,
-        connector_config: ConnectorConfig,
+        config: ConnectorConfig,
         cleanup: ExitStack,
         stopping: threading.Event,
         redact: Callable[[str], str],
@@ -83,14 +83,14 @@ class RecordPipeline:
             plugin.start()
             return plugin
 
-        self._common = connector_config.common
+        self._common = config.common
         self._stopping = stopping
         self._redact = redact
-        self._key_config, self._value_config, self._header_config = connector_config.converters
-        self._keys, self._values, self._headers = map(start, connector_config.converters)
+        self._key_config, self._value_config, self._header_config = config.converters
+        self._keys, self._values, self._headers = map(start, config.converters)
         self._stages = [
             (stage, start(stage.transform), stage.predicate and start(stage.predicate))
-            for stage in connector_config.stages
+            for stage in config.stages
         ]
         self._has_skipped = False
 

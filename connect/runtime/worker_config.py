@@ -72,9 +72,7 @@ class WorkerConfig(Settings):
     directories = items("file.directories", (), "The only places for connectors' files.", str)
     plugin_path = items("plugin.path", (), "Directories with Python modules of plug-ins.", str)
     flush_interval_ms = integer("offset.flush.interval.ms", 60_000, "How often to commit.", least=1)
-    flush_timeout_ms = integer(
-        "offset.flush.timeout.ms", 5000, "How long a commit may take.", least=1
-    )
+    flush_timeout_ms = integer("offset.flush.timeout.ms", 5000, "A commit's time limit.", least=1)
     grace_ms = integer("task.shutdown.graceful.timeout.ms", 5000, "How long a stop may take.")
     creates_topics = boolean("topic.creation.enable", True, "Whether sources may create topics.")
     tracks_topics = boolean("topic.tracking.enable", True, "Whether to note the topics in use.")

@@ -7,7 +7,6 @@ dead letters among them are acknowledged. So a worker that dies repeats records,
 import asyncio
 import logging
 import traceback
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -62,7 +61,6 @@ class WorkerSinkTask(WorkerTask):
         )
         self._admin = Admin(cluster)
         self._match_interval_ms: int = tuning["metadata.max.age.ms"]
-        self._matching: asyncio.Task[Exception] | None = None
         self._dead_letter_producer: Producer | None = None
         self._task: SinkTask | None = None
         self._uncommitted: dict[TopicPartition, int] = {}  # offsets of what the task has taken
@@ -77,8 +75,6 @@ class WorkerSinkTask(WorkerTask):
             if runner.paused:
                 await self.wait_while_paused()
                 continue
-            if self._matching and self._matching.done():
-                raise self._matching.result()
             runner.report(status_store.RUNNING)
             if consumer.must_rejoin or clock.monotonic_ms() - committed_ms >= interval_ms:
                 committed_ms = clock.monotonic_ms()
@@ -110,27 +106,23 @@ class WorkerSinkTask(WorkerTask):
             _, self._dead_letter_producer = self.open_producer()
         if self.options["topics.regex"]:
             await self._match_topics()
-            self._matching = runner.tasks.spawn(self._keep_matching())
+            runner.tasks.spawn(self._keep_matching())
 
-    async def _keep_matching(self) -> Exception:
-        """Follow the topics as they come and go. An error is returned, for `work` to raise."""
-        try:
-            while True:
-                await asyncio.sleep(self._match_interval_ms / 1000)
-                await self._match_topics()
-        except (OSError, KafkaError, DataError) as error:
-            return error
+    async def _keep_matching(self) -> None:
+        """Follow the topics as they come and go. The runner fails the task if this raises."""
+        while True:
+            await asyncio.sleep(self._match_interval_ms / 1000)
+            await self._match_topics()
 
     async def _match_topics(self) -> None:
         topics = await wait_for_brokers(self._admin.list_topics, self.runner.unit)
         names = sorted(name for name, topic in topics.items() if not topic.is_internal)
         pattern: Regex = self.options["topics.regex"]
         try:
-            self._consumer.subscribe(
-                await off_the_loop(lambda: list(filter(pattern.matches, names)))
-            )
+            matching = await off_the_loop(lambda: list(filter(pattern.matches, names)))
         except PatternError as error:
             raise DataError(f"topics.regex: {error}") from None
+        self._consumer.subscribe(matching)
 
     def _convert(self, polled: Polled, pipeline: RecordPipeline) -> _SinkBatch:
         """Take a poll's records through the pipeline. This runs on the task's thread."""
@@ -177,7 +169,8 @@ class WorkerSinkTask(WorkerTask):
 
     def _error_headers(
         self, failure: RecordFailure, name: TopicPartition, raw: BatchRecord
-    ) -> Mapping[str, object]:
+    ) -> dict[str, object]:
+        """Return why a record was skipped, under the names of Kafka's dead-letter headers."""
         unit, redact = self.runner.unit, self.runner.redact
         trace = "".join(traceback.format_exception(failure.cause, limit=-10))
         return {

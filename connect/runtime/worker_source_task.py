@@ -11,7 +11,8 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from client.admin.admin import Admin
 from client.network.errors import BAD_RECORDS, TOO_LARGE, DeletedError
@@ -28,6 +29,8 @@ from klamm.connector import DataError, RetriableError, SourceRecord, SourceTask
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, check_topic_name
 
+_Position: TypeAlias = Mapping[str, Any] | None  # a source's partition, or its offset there
+
 log = logging.getLogger("connect.running.source")
 
 _TOPIC_WAIT_MS = 20_000
@@ -42,9 +45,7 @@ class _SourceBatch:
     offsets: dict[str, Value] = field(default_factory=dict)
     polled: int = 0  # this also counts the records that were dropped or skipped
     error: Exception | None = None  # what ended the batch early, to be raised after its delivery
-    sent: dict[str, asyncio.Future[int]] = field(
-        default_factory=dict
-    )  # the brokers' acks, by topic
+    sent: dict[str, asyncio.Future[int]] = field(default_factory=dict)  # the acks, by topic
 
 
 class WorkerSourceTask(WorkerTask):
@@ -63,11 +64,8 @@ class WorkerSourceTask(WorkerTask):
         runner = self.runner
         await runner.services.offsets.sync()
         task, pipeline = await runner.thread(self.start_task)
-        runner.tasks.every(
-            lambda: runner.services.config.flush_interval_ms,
-            self._store_periodically,
-            "storing offsets",
-        )
+        interval_ms = runner.services.config.flush_interval_ms
+        runner.tasks.every(lambda: interval_ms, self._store_periodically, "storing offsets")
         while not runner.stopping.is_set():
             if runner.paused:
                 await self.wait_while_paused()
@@ -91,19 +89,13 @@ class WorkerSourceTask(WorkerTask):
         and copying an offset costs more than encoding a record.
         """
         batch = _SourceBatch()
-        records, encode, transformed = (
-            batch.records,
-            pipeline.encode,
-            bool(self.config.stages),
-        )
-        partition: Mapping[str, Any] | None = None
-        offset: Mapping[str, Any] | None = None  # the latest offset in that partition
+        records, encode, transformed = batch.records, pipeline.encode, bool(self.config.stages)
+        partition: _Position = None
+        offset: _Position = None  # the latest offset in that partition
         try:
             polled = task.poll()
-            if isinstance(polled, UniformRecords) and (
-                everything := pipeline.encode_uniform(polled)
-            ):
-                records[polled.topic], batch.polled = everything, len(everything)
+            if isinstance(polled, UniformRecords) and (values := pipeline.encode_uniform(polled)):
+                records[polled.topic], batch.polled = values, len(values)
                 partition, offset, polled = polled.partition, polled.offsets[-1], None
             for record in polled or ():
                 if not isinstance(record, SourceRecord):
@@ -116,23 +108,16 @@ class WorkerSourceTask(WorkerTask):
                     records[encoded[0]].append(encoded[1])
                 batch.polled += 1
                 if record.source_offset is not None:
-                    if (
-                        record.source_partition is not partition
-                        and record.source_partition != partition
-                    ):
+                    origin = record.source_partition
+                    if origin is not partition and origin != partition:
                         self._note_offset(batch, partition, offset)
-                    partition, offset = record.source_partition, record.source_offset
+                    partition, offset = origin, record.source_offset
         except Exception as error:
             batch.error = error
         self._note_offset(batch, partition, offset)
         return batch
 
-    def _note_offset(
-        self,
-        batch: _SourceBatch,
-        partition: Mapping[str, Any] | None,
-        offset: Mapping[str, Any] | None,
-    ) -> None:
+    def _note_offset(self, batch: _SourceBatch, partition: _Position, offset: _Position) -> None:
         if offset is not None:
             key = offset_key(self.runner.unit.connector, partition)
             batch.offsets[key] = as_flat_object(offset, "A source's offset")
@@ -141,7 +126,7 @@ class WorkerSourceTask(WorkerTask):
         """Hand a batch to the producer, without waiting for its acks unless too many are due."""
         for topic, records in batch.records.items():
             if topic not in self._topics:
-                await wait_for_brokers(lambda: self._ensure_topic(topic), self.runner.unit)  # noqa: B023
+                await wait_for_brokers(partial(self._ensure_topic, topic), self.runner.unit)
                 self._topics.add(topic)
             await self.note_topic(topic)
             try:
@@ -167,8 +152,8 @@ class WorkerSourceTask(WorkerTask):
         if settings and topic not in await self._admin.list_topics():
             counts = ("partitions", "replication.factor")
             partitions, replicas = (self.options[NEW_TOPICS + name] or -1 for name in counts)
-            sleep = {name: value for name, value in settings.items() if name not in counts}
-            await self._admin.create_topic(topic, partitions, replicas, sleep)
+            configs = {name: value for name, value in settings.items() if name not in counts}
+            await self._admin.create_topic(topic, partitions, replicas, configs)
         try:
             await cluster.retry(lambda: cluster.partition_count(topic), _TOPIC_WAIT_MS)
         except KafkaError as error:
@@ -236,6 +221,7 @@ def _advice(error: BaseException) -> str:
 def _retry_or_tolerate(
     first: RecordFailure, record: SourceRecord, pipeline: RecordPipeline
 ) -> tuple[str, Encoded] | None:
+    """Try a failed record again. Return None if it is skipped, and raise if it may not be."""
     try:
         return pipeline.retry(first, lambda: pipeline.encode(copy(record)))
     except RecordFailure as failure:

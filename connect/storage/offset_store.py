@@ -36,6 +36,21 @@ def as_flat_object(given: object, what: str) -> Value:
     return copy
 
 
+def parse_entries(given: object) -> Entries:
+    """Check the `offsets` of a REST request. Raises ValueError."""
+    if not isinstance(given, list) or not given or not all(isinstance(e, dict) for e in given):
+        raise ValueError("Expected a list of one or more {partition, offset}")
+    if not all("offset" in entry for entry in given):
+        raise ValueError("Each entry needs an offset, or null to remove it")
+    return [
+        (
+            as_flat_object(entry.get("partition"), "A partition"),
+            None if entry["offset"] is None else as_flat_object(entry["offset"], "An offset"),
+        )
+        for entry in given
+    ]
+
+
 def offset_key(connector: str, partition: Mapping[str, Any] | None) -> str:
     """Return the key of the row that holds the offset of one of a source's partitions."""
     return compact([connector, as_flat_object(partition or {}, "A source's partition")])

@@ -23,6 +23,7 @@ from klamm.connector import (
     Transform,
 )
 
+_Fields: TypeAlias = Mapping[str, Any]
 _ValueAndSchema: TypeAlias = tuple[Any, Schema | None]
 
 _NULL_IS_DEFAULT = Option(
@@ -33,9 +34,7 @@ _NULL_IS_DEFAULT = Option(
 class _FieldTransform(Transform):
     version = __version__
 
-    def fields_of(
-        self, value: Any, schema: Schema | None
-    ) -> tuple[Mapping[str, Any], Schema | None]:
+    def fields_of(self, value: Any, schema: Schema | None) -> tuple[_Fields, Schema | None]:
         """Return a value's fields, with defaults filled in, and its schema if it is a struct."""
         if not isinstance(value, dict):
             raise DataError(f"only a struct or a map has fields, not {type(value).__name__}")
@@ -55,9 +54,7 @@ class _KeyOrValueTransform(_FieldTransform):
     on_key: ClassVar[bool]
 
     @abstractmethod
-    def change(
-        self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _ValueAndSchema:
+    def change(self, fields: _Fields, schema: Schema | None, record: Record) -> _ValueAndSchema:
         """Return what takes the place of the key or the value that has these fields."""
 
     def apply(self, record: Record) -> Record:
@@ -75,7 +72,7 @@ def variant(transform: type[_KeyOrValueTransform], name: str) -> type[Transform]
     return type(f"{transform.__name__}${name}", (transform,), {"on_key": name == "Key"})
 
 
-def _with_schema(fields: Mapping[str, Any], schema: Schema | None) -> _ValueAndSchema:
+def _with_schema(fields: _Fields, schema: Schema | None) -> _ValueAndSchema:
     return Struct(schema, fields) if schema else fields, schema
 
 
@@ -93,9 +90,7 @@ class ExtractField(_KeyOrValueTransform):
         _NULL_IS_DEFAULT,
     )
 
-    def change(
-        self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _ValueAndSchema:
+    def change(self, fields: _Fields, schema: Schema | None, record: Record) -> _ValueAndSchema:
         name = self.config["field"]
         return fields.get(name), schema and _field(schema, name)
 
@@ -141,9 +136,7 @@ class InsertField(_KeyOrValueTransform):
             raise DataError(f"the struct has a field {name!r} already")
         return replace(schema, fields={**schema.fields, **self._added})
 
-    def change(
-        self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _ValueAndSchema:
+    def change(self, fields: _Fields, schema: Schema | None, record: Record) -> _ValueAndSchema:
         offset = record.offset if isinstance(record, SinkRecord) else None
         if offset is None and "offset.field" in self._names:
             raise DataError("offset.field is for sinks: a source's record has no offset yet")
@@ -181,20 +174,16 @@ class ReplaceField(_KeyOrValueTransform):
     def start(self) -> None:
         self._dropped = self.config["exclude"] or self.config["blacklist"]
         self._kept = self.config["include"] or self.config["whitelist"]
-        self._reduced = cache_by_schema(
-            lambda schema: replace(schema, fields=self._select(schema.fields))
-        )
+        self._reduced = cache_by_schema(lambda old: replace(old, fields=self._select(old.fields)))
 
-    def _select(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+    def _select(self, fields: _Fields) -> dict[str, Any]:
         kept = [k for k in fields if k not in self._dropped and (not self._kept or k in self._kept)]
         renamed = {self.config["renames"].get(name, name): fields[name] for name in kept}
         if len(renamed) < len(kept):
             raise DataError("renames gives two fields the same name")
         return renamed
 
-    def change(
-        self, fields: Mapping[str, Any], schema: Schema | None, record: Record
-    ) -> _ValueAndSchema:
+    def change(self, fields: _Fields, schema: Schema | None, record: Record) -> _ValueAndSchema:
         return _with_schema(self._select(fields), schema and self._reduced(schema))
 
 

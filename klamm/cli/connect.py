@@ -28,14 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "connectors", nargs="*", metavar="CONNECTOR.properties", help="a connector to start with"
     )
-    parser.add_argument(
-        "--override",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="name=value",
-        help="a property of the worker, which wins over its file",
-    )
+    properties.add_override(parser, "a property of the worker, which wins over its file")
 
 
 def run(args: argparse.Namespace) -> int:

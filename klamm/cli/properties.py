@@ -26,13 +26,12 @@ _SEPARATORS = {"_": ".", "__": "_", "___": "-"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE", help="a file of Kafka's properties")
+    add_override(parser, "a property, which wins over FILE and over KAFKA_* environment variables")
+
+
+def add_override(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument(
-        "--override",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="name=value",
-        help="a property, which wins over FILE and over KAFKA_* environment variables",
+        "--override", action="extend", nargs="+", default=[], metavar="name=value", help=help
     )
 
 

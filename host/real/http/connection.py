@@ -58,11 +58,10 @@ class HttpConnection(BaseHTTPRequestHandler):
         self,
         connection: socket.socket,
         respond: Callable[[HttpRequest], HttpResponse],
-        explain: Callable[[HttpError], HttpResponse],
         options: HttpOptions,
     ) -> None:
         """Serve the connection to its end: http.server does all of that in its constructor."""
-        self._respond, self._explain, self._options = respond, explain, options
+        self._respond, self._options = respond, options
         self._input = _LimitedInput(connection)
         self._user_id = peer_user(connection) if options.identifies_users else None
         super().__init__(connection, None, None)  # type: ignore[arg-type]
@@ -83,7 +82,7 @@ class HttpConnection(BaseHTTPRequestHandler):
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
         """Refuse a request that may not have been read to its end, and close the connection."""
         self.close_connection = True
-        self._send(self._explain(HttpError(code, message or HTTPStatus(code).phrase)))
+        self._send(self._options.explain(HttpError(code, message or HTTPStatus(code).phrase)))
         # Closing with unread input would reset the connection, and the response could be lost.
         self.connection.shutdown(socket.SHUT_WR)
         self._input.allow(_LINGER_S, 1 << 62)

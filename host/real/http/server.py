@@ -46,9 +46,8 @@ class HttpServer:
         called on any thread.
         """
         self._handle = handle
-        self._explain = explain
         self._tls = tls
-        self._options = HttpOptions(max_body_bytes, timeout_s, identifies_users)
+        self._options = HttpOptions(explain, max_body_bytes, timeout_s, identifies_users)
         self._loop = asyncio.get_running_loop()
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self._socket = socket.create_server(address, family=family)
@@ -91,7 +90,7 @@ class HttpServer:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if self._tls:
                     client = self._tls.wrap_socket(client, server_side=True)
-                HttpConnection(client, self._respond, self._explain, self._options)
+                HttpConnection(client, self._respond, self._options)
         finally:
             client.close()
             self._places.release()
@@ -106,7 +105,7 @@ class HttpServer:
         try:
             return await self._handle(request)
         except HttpError as error:
-            return self._explain(error)
+            return self._options.explain(error)
         except Exception as error:
             log_fault(error)
-            return self._explain(HttpError(500, "Internal error. The log has the cause."))
+            return self._options.explain(HttpError(500, "Internal error. The log has the cause."))
