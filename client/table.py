@@ -29,7 +29,7 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("connect.topic_table")  # the name that Connect's REST API knows it by
 
 Value: TypeAlias = dict[str, Any]
 Changes: TypeAlias = Mapping[str, Value | None]  # None removes a row
