@@ -2,6 +2,7 @@ import pytest
 
 from common import settings
 from common.settings import ConfigError, ConfigType, Settings, suggestion
+from klamm import connector
 
 
 class Example(Settings):
@@ -67,3 +68,16 @@ def test_undeclared_names_are_kept_for_the_caller():
 def test_only_a_near_miss_gets_a_suggestion():
     assert suggestion("Age.mss", Example.declared) == " Did you mean age.ms?"
     assert suggestion("colour", Example.declared) == ""
+
+
+def test_plugins_and_the_server_share_one_error_and_one_declaration():
+    assert connector.ConfigError is ConfigError
+    assert isinstance(Example.count, connector.Option)
+    named, whole = ConfigError("a.count", "it is odd"), ConfigError("Set a.count")
+    assert (str(named), named.name, named.problem) == ("a.count: it is odd", "a.count", "it is odd")
+    assert (str(whole), whole.name, whole.problem) == ("Set a.count", "", "Set a.count")
+
+
+def test_a_blank_text_is_a_plugins_default_but_a_value_for_the_server():
+    assert connector.Option("policy", list, ["x"]).parse(" ") == ["x"]
+    assert Example({"policy": " "}).policy == ()

@@ -1,13 +1,13 @@
 import pytest
 
-from tests.harness.connect.worker import SMALL, Worker
+from tests.harness.connect.worker import SHORT_SESSIONS, SMALL, Worker
 from tests.harness.servers.broker import Broker
 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    """The usual one, without the hundred partitions of its internal topics."""
-    with Broker(tmp_path_factory.mktemp("broker"), SMALL) as shared:
+    """A broker with few internal partitions, whose groups can notice a dead member quickly."""
+    with Broker(tmp_path_factory.mktemp("broker"), SMALL | SHORT_SESSIONS) as shared:
         yield shared
 
 

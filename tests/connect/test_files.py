@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness.connect.samples import SampleWorker, copy_with_curl
 from tests.harness.connect.worker import (
+    SHORT_SESSIONS,
     SMALL,
     Worker,
     await_lines,
@@ -18,7 +19,8 @@ from tests.harness.servers.cluster import Cluster
 from tests.harness.waiting import eventually
 
 SLOWLY = {"transforms": "slow", "transforms.slow.type": "Slow", "batch.size": 200}
-SESSION = {"consumer.override.session.timeout.ms": 6000}
+SESSION_MS = 2000
+SESSION = {"consumer.override.session.timeout.ms": SESSION_MS}
 
 
 def test_two_requests_copy_a_file_line_for_line(broker, tmp_path):
@@ -73,7 +75,8 @@ def test_a_lone_worker_that_is_killed_loses_no_line(broker, topic, tmp_path):
 
 @pytest.fixture
 def pair(broker, topic, tmp_path):
-    workers = [Worker(tmp_path / name, broker, in_group(topic)).launch() for name in "ab"]
+    properties = in_group(topic, SESSION_MS)
+    workers = [Worker(tmp_path / name, broker, properties).launch() for name in "ab"]
     with workers[0].wait_until_ready(), workers[1].wait_until_ready():
         yield workers
 
@@ -126,7 +129,7 @@ def test_workers_share_tasks_and_agree_on_who_created_a_name(pair, topic):
 
 @pytest.mark.conformance
 def test_a_worker_outlasts_its_broker_and_can_be_stopped_without_it(new_broker, topic, tmp_path):
-    broker, file, copy = new_broker(), tmp_path / "in", tmp_path / "out"
+    broker, file, copy = new_broker(SHORT_SESSIONS), tmp_path / "in", tmp_path / "out"
     hasty = {"offset.flush.timeout.ms": 300, "task.shutdown.graceful.timeout.ms": 300}
     with Worker(tmp_path, broker, in_group(topic) | hasty) as worker, file.open("w", 1) as writer:
         worker.create("in", "FileStreamSource", {"topic": topic, "file": file})
@@ -163,7 +166,7 @@ def test_a_worker_copies_through_three_brokers_while_leaders_die(zookeeper, topi
     replicated = {"zookeeper.session.timeout.ms": 6000, "default.replication.factor": 3}
     for name in "offsets.topic", "transaction.state.log":
         replicated[f"{name}.replication.factor"] = 3
-    with Cluster(tmp_path, zookeeper, replicated) as cluster:
+    with Cluster(tmp_path, zookeeper, replicated | SHORT_SESSIONS) as cluster:
         servers = {"bootstrap.servers": cluster.bootstrap}
         with Worker(tmp_path / "worker", cluster[1], in_group(topic) | servers) as worker:
             lines = start_copying(worker, topic, tmp_path)

@@ -185,3 +185,10 @@ def test_a_loggers_level_is_set_for_one_worker_or_for_all(worker):
     assert worker.get(path)["level"] == "DEBUG"
     assert worker.call("PUT", path, {"level": "LOUD"}).status == 400
     assert worker.call("GET", "/admin/loggers/nobody").status == 404
+
+
+def test_the_loggers_keep_the_names_that_callers_know(worker):
+    names = worker.call("PUT", "/admin/loggers/connect", {"level": "INFO"}).body
+    running = {f"running.{name}" for name in ("pipeline", "runner", "sink", "source")}
+    others = {"node", "plugins", "rest.connectors", "sharing", "topic_table"}
+    assert {name.removeprefix("connect.") for name in names} >= running | others

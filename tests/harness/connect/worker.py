@@ -19,6 +19,7 @@ KLAMM = (sys.executable, "-P", "-m", "klamm")
 PLUGINS = Path(__file__).with_name("plugins")
 SAMPLES = CHECKOUT / "config"
 SMALL = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
+SHORT_SESSIONS = {"group.min.session.timeout.ms": 1000}  # for a broker
 TEXT = {"value.converter": "StringConverter"}
 
 
@@ -28,12 +29,12 @@ class Reply(NamedTuple):
     headers: http.client.HTTPMessage
 
 
-def in_group(name):
+def in_group(name, session_ms=6000):
     """The properties of a worker of this group."""
     topics = {f"{kind}.storage.topic": f"{name}-{kind}" for kind in ("config", "offset", "status")}
     sizes = {"offset.storage.partitions": 2, "status.storage.partitions": 2}
     alone = {"offset.storage.file.filename": None}
-    return {"group.id": name, "session.timeout.ms": 6000} | topics | sizes | alone
+    return {"group.id": name, "session.timeout.ms": session_ms} | topics | sizes | alone
 
 
 class Worker(Server):
