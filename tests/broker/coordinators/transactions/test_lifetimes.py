@@ -138,6 +138,7 @@ def test_a_producer_id_whose_epochs_are_used_up_is_replaced(start, topic):
 
 def test_an_idle_id_expires_but_not_one_with_a_transaction_open(start, topic):
     _, busy = start({"transactional.id.expiration.ms": 500})
+    eventually(lambda: busy.start().add() == Code.NONE)  # on a slow machine it expires in between
     busy.write()
     idle = Session(busy.wire, topic).start()
     eventually(lambda: idle.describe().error_code == Code.TRANSACTIONAL_ID_NOT_FOUND)

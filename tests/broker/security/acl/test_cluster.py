@@ -4,7 +4,7 @@ import sys
 import uuid
 
 import pytest
-from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka import admin as confluent
 
 from controller.metadata.acls import Operation, PatternType, Resource
@@ -168,7 +168,10 @@ def test_a_real_client_manages_acls_and_works_within_them(tmp_path):
         outcomes = []
         producer = Producer(ann | {"enable.idempotence": True})
         for name in ("shop-out", "private"):
-            producer.produce(name, b"x", on_delivery=lambda e, _: outcomes.append(e and e.code()))
+            try:
+                producer.produce(name, on_delivery=lambda e, _: outcomes.append(e and e.code()))
+            except KafkaException as refusal:  # the topic's metadata came back within the call
+                outcomes.append(refusal.args[0].code())
             producer.flush(30)
         assert outcomes == [None, KafkaError.TOPIC_AUTHORIZATION_FAILED]
         assert sorted(admin.delete_acls([anything])[anything].result()) == sorted(wanted)

@@ -33,9 +33,11 @@ LOCKED = DIGEST | {"zookeeper.set.acl": "true"}
 def visit(connect, *logins):
     client = KazooClient(connect, auth_data=[("digest", login) for login in logins])
     client.start(60)
-    with closing(client):
+    try:
         yield client
+    finally:
         client.stop()
+        client.close()
 
 
 def walk(client, path="/"):
@@ -52,7 +54,7 @@ def assert_locked(connect):
         for path in paths:
             with pytest.raises(NoAuthError):
                 stranger.set(path, b"mine")
-            if path in secret or path == "/klamm/decoy_key":
+            if path in secret or path in ("/klamm/decoy_key", "/klamm/surveys"):
                 with pytest.raises(NoAuthError):
                     stranger.get(path)
             else:

@@ -143,9 +143,11 @@ async def wait(world, condition, what):
     await world.until(lambda: not condition() and what, 30)
 
 
-async def isr_is(world, *machines):
+async def isr_is(world, *machines, within_s=30):
     wanted = {machine.id for machine in machines}
-    await world.until(lambda: set(world.state(*NAME).isr) != wanted and world.state(*NAME), 30)
+    await world.until(
+        lambda: set(world.state(*NAME).isr) != wanted and world.state(*NAME), within_s
+    )
 
 
 async def leads(world, machine, name=NAME):

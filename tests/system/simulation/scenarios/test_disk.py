@@ -250,7 +250,8 @@ async def test_a_leader_whose_disk_hangs_is_replaced_and_comes_back():
     """22. Its session lives on, so nothing else would move its partitions (KAFKA-15046)."""
     world, first, second, third, _ = await staged(settings=FLUSHED)
     first.disk_delay_s = 200
-    await isr_is(world, second, third)
+    # A probe starts within one session timeout of 6 s, and is given five more.
+    await isr_is(world, second, third, within_s=40)
     await leads(world, second)  # the store has the election before any broker hears of it
     assert not (await produce(world, second, batch(b"second"))).error_code
     first.disk_delay_s = DISK_DELAY_S
