@@ -12,13 +12,19 @@ from broker.handlers import sasl
 from broker.handlers.admin.acls import AclsHandler
 from broker.handlers.admin.client_quotas import ClientQuotasHandler
 from broker.handlers.admin.configs import ConfigsHandler
+from broker.handlers.admin.elect_leaders import ElectLeadersHandler
 from broker.handlers.admin.log_dirs import LogDirsHandler
 from broker.handlers.admin.metadata import MetadataHandler
 from broker.handlers.admin.reassignments import ReassignmentsHandler
 from broker.handlers.admin.topics import TopicsHandler
 from broker.handlers.admin.user_scram_credentials import ScramCredentialsHandler
-from broker.handlers.controller.alter_partition import ForBrokers
-from broker.handlers.controller.leader_and_isr import FromController
+from broker.handlers.controller.allocate_producer_ids import AllocateProducerIdsHandler
+from broker.handlers.controller.alter_partition import AlterPartitionHandler
+from broker.handlers.controller.controlled_shutdown import ControlledShutdownHandler
+from broker.handlers.controller.fence import ControllerFence
+from broker.handlers.controller.leader_and_isr import LeaderAndIsrHandler
+from broker.handlers.controller.stop_replica import StopReplicaHandler
+from broker.handlers.controller.update_metadata import UpdateMetadataHandler
 from broker.handlers.groups.consumer_group_describe import ConsumerGroupDescribeHandler
 from broker.handlers.groups.consumer_group_heartbeat import ConsumerGroupHeartbeatHandler
 from broker.handlers.groups.delete_groups import DeleteGroupsHandler
@@ -176,8 +182,9 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     acls = AclsHandler(auth, wiring.acls)
     quotas = ClientQuotasHandler(settings, auth)
     scram = ScramCredentialsHandler(settings, auth)
-    from_controller = FromController(wiring.roles, auth)
-    for_brokers = ForBrokers(election, auth)
+    fence = ControllerFence(wiring.registration, replicas)
+    roles = LeaderAndIsrHandler(fence, replicas, settings, wiring.registration, auth, host.clock)
+    update_metadata = UpdateMetadataHandler(fence, metadata, settings, wiring.peers, auth)
 
     rows = [
         # What a client asks first
@@ -220,7 +227,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(CreateTopicsRequest).call(topics.create),
         _On(CreatePartitionsRequest).call(topics.grow),
         _On(DeleteTopicsRequest).call(topics.delete),
-        _On(ElectLeadersRequest).call(reassignments.elect),
+        _On(ElectLeadersRequest).call(ElectLeadersHandler(election, auth).handle),
         _On(AlterPartitionReassignmentsRequest).call(reassignments.reassign),
         _On(ListPartitionReassignmentsRequest).call(reassignments.list_reassignments),
         _On(DescribeConfigsRequest).call(configs.describe),
@@ -236,12 +243,12 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(DescribeUserScramCredentialsRequest).call(scram.describe),
         _On(AlterUserScramCredentialsRequest).call(scram.alter),
         # From the controller to a broker
-        _On(LeaderAndIsrRequest).call(from_controller.leader_and_isr),
-        _On(StopReplicaRequest).call(from_controller.stop_replica),
-        _On(UpdateMetadataRequest).call(from_controller.update_metadata),
+        _On(LeaderAndIsrRequest).call(roles.handle),
+        _On(StopReplicaRequest).call(StopReplicaHandler(fence, replicas, auth).handle),
+        _On(UpdateMetadataRequest).call(update_metadata.handle),
         # From a broker to the controller
-        _On(AlterPartitionRequest).call(for_brokers.alter_partition),
-        _On(ControlledShutdownRequest).call(for_brokers.controlled_shutdown),
-        _On(AllocateProducerIdsRequest).call(for_brokers.allocate_producer_ids),
+        _On(AlterPartitionRequest).call(AlterPartitionHandler(election, auth).handle),
+        _On(ControlledShutdownRequest).call(ControlledShutdownHandler(election, auth).handle),
+        _On(AllocateProducerIdsRequest).call(AllocateProducerIdsHandler(election, auth).handle),
     ]
     return dict(rows)

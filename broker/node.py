@@ -16,9 +16,8 @@ from broker.api_table import api_table
 from broker.cluster import identity, lost_logs, standalone
 from broker.cluster.advertised_listeners import AdvertisedListeners
 from broker.cluster.disk_watch import watch_disks
-from broker.cluster.kafka_watch import refuse_to_start_beside_kafka
 from broker.cluster.offline_partitions import report_leaderless
-from broker.cluster.stores import own_store, store_file
+from broker.cluster.stores import own_store, refuse_to_start_beside_kafka, store_file
 from broker.config.broker_config import BrokerConfig
 from broker.network.dispatch import Interceptor
 from broker.network.listeners import Listeners
@@ -164,7 +163,8 @@ class BrokerNode:
         if not logs.directories.any_online:
             raise logs.directories.failure("Cannot start")
         logs.watch_failures(self._disk_failed)
-        wiring.settings.on_change.append(partial(advertising.follow, wiring))
+        parts = wiring.settings, wiring.metadata, wiring.registration
+        wiring.settings.on_change.append(lambda _: advertising.apply(*parts))
         wiring.dispatch.serve(api_table(wiring), self._intercept)
 
     async def _load_settings(self, session: StoreSession) -> None:
@@ -203,7 +203,7 @@ class BrokerNode:
         lag_ms = self._config.replica_lag_time_max_ms
         isr_expiration = host.tasks.every(
             lambda: lag_ms // 2 + 1,
-            lambda: wiring.roles.inspect(host.clock.monotonic_ms(), lag_ms),
+            lambda: wiring.replicas.maybe_shrink_isrs(host.clock.monotonic_ms(), lag_ms),
             "checking the followers' lag",
         )
         self._undo.callback(isr_expiration.cancel)
@@ -230,7 +230,7 @@ class BrokerNode:
         if self.http:
             self.http.attach(wiring, server)
         self._undo.callback(wiring.peers.close)
-        self._undo.callback(wiring.roles.close)
+        self._undo.callback(wiring.replicas.close)
         self._undo.callback(server.connection_quotas.close)
         self._undo.callback(self.listeners.close)  # now they are also the first thing to close
         self.listeners.start(server)
@@ -290,7 +290,7 @@ class BrokerNode:
             interruption.reschedule(0)
 
     def _disk_failed(self, partitions: list[TopicPartition]) -> None:
-        self.wiring.roles.disk_failed(partitions)
+        self.wiring.replicas.disk_failed(partitions)
         if not self._logs.directories.any_online:
             self.disks_failed.set()
             self._interrupt_start(self._logs.directories.failure("Cannot start"))

@@ -19,12 +19,12 @@ from broker.coordinators.transactions.markers import TransactionMarkerChannel
 from broker.coordinators.transactions.verification import TransactionVerifier
 from broker.network.dispatch import Dispatch
 from broker.replication.alter_partition_manager import AlterPartitionManager
+from broker.replication.damaged_replicas import DamagedReplicas
 from broker.replication.fetch_session import FetchSessionCache
 from broker.replication.fetcher import ReplicaFetcher
 from broker.replication.fetcher_manager import ReplicaFetcherManager
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
-from broker.replication.roles import Roles
 from broker.replication.throttle import ReplicationThrottle
 from broker.security.acl.authorizer import Authorizer
 from client.network.login import Security
@@ -83,7 +83,7 @@ class Wiring:
         """Make the parts that hold this broker's replicas, as leaders and as followers."""
         host, config, metadata = self.host, self.config, self.metadata
         peers, registration = self.peers, self.registration
-        self.replicas = ReplicaManager(self.logs, metadata, registration.is_current)
+
         self.alter_partition_manager = AlterPartitionManager(peers, registration)
         self.fetch_sessions = FetchSessionCache(
             host, config.fetch_session_slots, config.limits.fetch_session_bytes
@@ -91,14 +91,13 @@ class Wiring:
         self.leader_throttle = ReplicationThrottle("leader", broker_id, self.settings, host.clock)
         throttle = ReplicationThrottle("follower", broker_id, self.settings, host.clock)
         new_fetcher = partial(ReplicaFetcher, host, config, metadata, peers, registration, throttle)
-        self.roles = Roles(
-            self.replicas,
+        self.replicas = ReplicaManager(
             self.logs,
             metadata,
             self.settings,
             registration,
-            peers,
             ReplicaFetcherManager(new_fetcher),
+            DamagedReplicas(host.tasks, self.alter_partition_manager, registration),
             partial(Partition, host, broker_id, self.alter_partition_manager.add),
         )
 

@@ -1,7 +1,12 @@
-"""Tells one broker what has changed.
+"""The controller's connection to one broker, by which it tells that broker what has changed.
 
-A courier keeps no queue of requests. It notes which partitions are stale at its broker, and
-builds requests from the present state, so a slow broker costs no memory and skips old news.
+Kafka does this in ControllerChannelManager, with a queue of requests for each broker. A channel
+here has no queue. It only notes which partitions its broker has yet to hear about, and builds the
+requests from the present state when it sends. So a slow broker costs no memory, and skips states
+that are already out of date.
+
+One round sends UpdateMetadata, then StopReplica and LeaderAndIsr if there is anything to say in
+them. A round that fails is repeated, together with whatever has been noted since.
 """
 
 import asyncio
@@ -12,27 +17,30 @@ from typing import Protocol
 
 from client.network.link import Caller
 from client.network.security import PROTOCOLS
+from common.backoff import Backoff
 from controller.decisions.leader_election import awaited
 from controller.decisions.reassignment import sole_target
 from controller.metadata.cluster import NO_LEADER, Broker, ClusterState, PartitionState
 from protocol.errors import Code, KafkaError, code_name
 from protocol.extensions import FENCE_TOPICS
-from protocol.messages import control_requests
+from protocol.messages import control_requests as wire
 from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
 
-_RETRY_MS = 100
+_States = dict[str, dict[int, PartitionState]]  # by topic and partition
 
 
 class ChannelOwner(Protocol):
-    """The controller, as its couriers see it."""
+    """What a channel needs of the `Controller`, where these members are described."""
 
     id: int
     epoch: int
     cluster: ClusterState
 
     def resign(self, reason: str) -> None: ...
+
+    def exclusive(self) -> AbstractAsyncContextManager[None]: ...
 
     async def replicas_failed(self, broker: Broker, names: Sequence[TopicPartition]) -> None: ...
 
@@ -42,267 +50,245 @@ class ChannelOwner(Protocol):
 
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None: ...
 
-    def exclusive(self) -> AbstractAsyncContextManager[None]: ...
-
 
 class BrokerChannel:
-    def __init__(self, sender: ChannelOwner, broker: Broker, link: Caller) -> None:
+    """Keeps one registration of one broker up to date. Its first round sends everything."""
+
+    def __init__(self, owner: ChannelOwner, broker: Broker, link: Caller) -> None:
         self.broker = broker
         self.link = link
-        self._sender = sender
-        self._cluster = sender.cluster
-        self._everything = True
-        self._failing = False  # whether the last trip was given up
+        self._owner = owner
+        self._cluster = owner.cluster
+        self._everything = True  # whether the next round lists all partitions
+        self._failing = False  # whether the last round was given up
         self._stale: dict[TopicPartition, None] = {}
-        self._deleted: dict[bytes, str] = {}
+        self._deleted: dict[bytes, str] = {}  # topics' names, by id
         self._due = asyncio.Event()
-        self._next_trip = asyncio.Event()  # set at the end of the next trip to start
+        self._next_round = asyncio.Event()  # set at the end of the next round to start
         self._due.set()
 
     def note(self, names: Iterable[TopicPartition] = ()) -> None:
-        """The live brokers have changed, or these partitions have."""
+        """Have the next round send these partitions. Every round sends the live brokers."""
         self._stale.update(dict.fromkeys(names))
         self._due.set()
 
     def note_deleted(self, topic_id: bytes, name: str) -> None:
+        """Have the next round say that a topic has been deleted."""
         self._deleted[topic_id] = name
         self._due.set()
 
     def note_everything(self) -> None:
+        """Have the next round send all partitions."""
         self._everything = True
         self._due.set()
 
-    def next_trip(self) -> asyncio.Event:
-        """Set once all that was noted so far has been delivered, or failed to be."""
+    def next_round(self) -> asyncio.Event:
+        """Return an event that is set once all that is noted now has been sent, or has failed."""
         self._due.set()
-        return self._next_trip
+        return self._next_round
 
     async def run(self) -> None:
-        self._next_trip.clear()
+        """Send a round whenever something is due, until the task is cancelled."""
+        self._next_round.clear()
+        backoff = Backoff()
         try:
-            while True:
-                await self._due.wait()
+            while await self._due.wait():
                 try:
-                    await self._trip(after_failure=self._failing)
+                    await self._send_round()
                     self._failing = False
+                    backoff.reset()
                 except (OSError, KafkaError) as error:
                     if not self._failing:
                         log.warning("Cannot reach broker %d, retrying: %s", self.broker.id, error)
                     self._failing = True
-                    await asyncio.sleep(_RETRY_MS / 1000)
+                    await backoff.wait()
         finally:
-            self._failing = True  # for a run after a fault
-            self._next_trip.set()
+            self._failing = True  # a run that is restarted after a fault must fence too
+            self._next_round.set()
             self.link.close()
 
-    async def _trip(self, after_failure: bool) -> None:
+    async def _send_round(self) -> None:
         everything, stale, deleted = self._everything, self._stale, self._deleted
-        this_trip, self._next_trip = self._next_trip, asyncio.Event()
+        this_round, self._next_round = self._next_round, asyncio.Event()
         self._everything, self._stale, self._deleted = False, {}, {}
         self._due.clear()
         try:
-            if after_failure:
-                # What was given up may yet arrive. This makes the broker heed no other connection.
-                await self._order_stops(FENCE_TOPICS)
-            states = self._states(None if everything else stale)
-            await self._update_metadata(states, deleted, everything)
-            await self._stop_replicas()
-            await self._assign_roles(self._states(None if everything else stale), everything)
+            if self._failing:
+                # The request that was given up may yet arrive, and must not be obeyed then.
+                await self._send_stop_replica(FENCE_TOPICS)
+            names = None if everything else stale
+            await self._send_update_metadata(self._states(names), deleted, everything)
+            await self._send_removals()
+            await self._send_leader_and_isr(self._states(names), everything)
         except Exception:
             self._everything |= everything
             self._deleted.update(deleted)
             self.note(stale)
             raise
         finally:
-            this_trip.set()
+            this_round.set()
 
-    def _states(
-        self, names: Iterable[TopicPartition] | None
-    ) -> dict[str, list[tuple[int, PartitionState]]]:
+    def _states(self, names: Iterable[TopicPartition] | None) -> _States:
+        """Return the present states of those partitions that still exist, or with None of all."""
         if names is None:
-            return {t.name: list(enumerate(t.partitions)) for t in self._cluster.topics.values()}
-        states: dict[str, list[tuple[int, PartitionState]]] = {}
+            return {t.name: dict(enumerate(t.partitions)) for t in self._cluster.topics.values()}
+        states: _States = {}
         for name in names:
             if state := self._cluster.find(name):
-                states.setdefault(name.topic, []).append((name.partition, state))
+                states.setdefault(name.topic, {})[name.partition] = state
         return states
 
-    async def _update_metadata(
-        self,
-        states: Mapping[str, list[tuple[int, PartitionState]]],
-        deleted: Mapping[bytes, str],
-        everything: bool,
+    async def _send_update_metadata(
+        self, states: _States, deleted: Mapping[bytes, str], everything: bool
     ) -> None:
-        topics = [
-            control_requests.UpdateMetadataTopicState(
-                topic_name=name, topic_id=topic_id, partition_states=[_GONE]
-            )
-            for topic_id, name in deleted.items()
-        ]
+        cluster = self._cluster
+        topics = [(name, topic_id, [_DELETED_TOPIC]) for topic_id, name in deleted.items()]
         for name, partitions in states.items():
-            updates = [self._update(TopicPartition(name, i), state) for i, state in partitions]
-            topic_id = self._cluster.topics[name].id
-            topics.append(
-                control_requests.UpdateMetadataTopicState(
-                    topic_name=name, topic_id=topic_id, partition_states=updates
-                )
-            )
-        request = control_requests.UpdateMetadataRequest(
-            controller_id=self._sender.id,
-            controller_epoch=self._sender.epoch,
+            updates = [_update(cluster, TopicPartition(name, i), s) for i, s in partitions.items()]
+            topics.append((name, cluster.topics[name].id, updates))
+        request = wire.UpdateMetadataRequest(
+            controller_id=self._owner.id,
+            controller_epoch=self._owner.epoch,
             broker_epoch=self.broker.epoch,
-            type_=control_requests.ALL_METADATA if everything else 0,
-            topic_states=topics,
-            live_brokers=[_live(broker) for broker in self._cluster.brokers.values()],
+            type_=wire.ALL_METADATA if everything else 0,
+            topic_states=[
+                wire.UpdateMetadataTopicState(topic_name=name, topic_id=id_, partition_states=each)
+                for name, id_, each in topics
+            ],
+            live_brokers=[_live_broker(broker) for broker in cluster.brokers.values()],
         )
         self._check((await self.link.call(request)).error_code)
 
-    def _update(
-        self, name: TopicPartition, state: PartitionState
-    ) -> control_requests.UpdateMetadataPartitionState:
-        """For a partition without a leader, clients are shown the awaited replicas as its ISR."""
-        failed, isr = self._cluster.failed, list(state.isr)
-        if state.leader == NO_LEADER:
-            isr = awaited(state, self._cluster.online(name, state))
-        return control_requests.UpdateMetadataPartitionState(
-            partition_index=name.partition,
-            controller_epoch=state.controller_epoch,
-            leader=state.leader,
-            leader_epoch=state.leader_epoch,
-            isr=isr,
-            zk_version=state.partition_epoch,
-            replicas=state.replicas,
-            offline_replicas=[r for r in state.replicas if name in failed.get(r, ())],
-        )
-
-    async def _stop_replicas(self) -> None:
+    async def _send_removals(self) -> None:
+        """Tell the broker to delete its replicas that have moved away, or whose topic is gone."""
         if not any(self.broker.id in r.partitions for r in self._cluster.removals.values()):
             return
-        async with self._sender.exclusive():  # a removal is due only once its change is saved
+        async with self._owner.exclusive():  # a removal is due only once its change is saved
             due = {
                 topic_id: list(removal.partitions[self.broker.id])
                 for topic_id, removal in self._cluster.removals.items()
                 if self.broker.id in removal.partitions
             }
-            topics = [self._stop(topic_id, indexes) for topic_id, indexes in due.items()]
-        await self._order_stops(topics)
-        await self._sender.replicas_removed(self.broker, due)
+            topics = [self._removal(topic_id, indexes) for topic_id, indexes in due.items()]
+        await self._send_stop_replica(topics)
+        await self._owner.replicas_removed(self.broker, due)
 
-    async def _order_stops(self, topics: Sequence[control_requests.StopReplicaTopicState]) -> None:
-        request = control_requests.StopReplicaRequest(
-            controller_id=self._sender.id,
-            controller_epoch=self._sender.epoch,
+    async def _send_stop_replica(self, topics: Sequence[wire.StopReplicaTopicState]) -> None:
+        request = wire.StopReplicaRequest(
+            controller_id=self._owner.id,
+            controller_epoch=self._owner.epoch,
             broker_epoch=self.broker.epoch,
             topic_states=topics,
         )
         self._check((await self.link.call(request)).error_code)
 
-    def _stop(
-        self, topic_id: bytes, indexes: Sequence[int]
-    ) -> control_requests.StopReplicaTopicState:
+    def _removal(self, topic_id: bytes, indexes: Sequence[int]) -> wire.StopReplicaTopicState:
         name = self._cluster.removals[topic_id].topic
-        epochs = dict.fromkeys(indexes, control_requests.DELETED)
+        epochs = dict.fromkeys(indexes, wire.DELETED)
         if topic_id in self._cluster.names:
             states = self._cluster.topics[name].partitions
             # A replica that has since been assigned to this broker again stays.
             away = [index for index in indexes if self.broker.id not in states[index].replicas]
             epochs = {index: states[index].leader_epoch for index in away}
-        partitions = [
-            control_requests.StopReplicaPartitionState(
-                partition_index=index, leader_epoch=epoch, delete_partition=True
-            )
-            for index, epoch in epochs.items()
+        stops = [
+            wire.StopReplicaPartitionState(partition_index=i, leader_epoch=e, delete_partition=True)
+            for i, e in epochs.items()
         ]
-        return control_requests.StopReplicaTopicState(
-            topic_name=name, topic_id=topic_id, partition_states=partitions
+        return wire.StopReplicaTopicState(
+            topic_name=name, topic_id=topic_id, partition_states=stops
         )
 
-    async def _assign_roles(
-        self, states: Mapping[str, list[tuple[int, PartitionState]]], everything: bool
-    ) -> None:
-        topics = []
+    async def _send_leader_and_isr(self, states: _States, everything: bool) -> None:
+        """Give the broker its roles in those of the partitions of which it has a replica."""
+        broker_id, topics = self.broker.id, []
         for name, partitions in states.items():
-            held = [(i, s) for i, s in partitions if self.broker.id in s.replicas and not s.is_new]
-            if held:
+            held = [(i, s) for i, s in partitions.items() if broker_id in s.replicas]
+            if roles := [_role(index, state) for index, state in held if not state.is_new]:
+                topic_id = self._cluster.topics[name].id
                 topics.append(
-                    control_requests.LeaderAndIsrTopicState(
-                        topic_name=name,
-                        topic_id=self._cluster.topics[name].id,
-                        partition_states=[_role(index, state) for index, state in held],
+                    wire.LeaderAndIsrTopicState(
+                        topic_name=name, topic_id=topic_id, partition_states=roles
                     )
                 )
         if not topics and not everything:
             return
-        request = control_requests.LeaderAndIsrRequest(
-            controller_id=self._sender.id,
-            controller_epoch=self._sender.epoch,
+        request = wire.LeaderAndIsrRequest(
+            controller_id=self._owner.id,
+            controller_epoch=self._owner.epoch,
             broker_epoch=self.broker.epoch,
-            type_=control_requests.ALL_ROLES if everything else 0,
+            type_=wire.ALL_ROLES if everything else 0,
             topic_states=topics,
-            live_leaders=[],  # the broker has had their addresses with the metadata
+            live_leaders=[],  # the broker has had their addresses with UpdateMetadata
         )
         response = await self.link.call(request)
         self._check(response.error_code)
-        if failed := self._answered(response, Code.KAFKA_STORAGE_ERROR):
-            await self._sender.replicas_failed(self.broker, failed)
-        if (offline := self._cluster.failed.get(self.broker.id)) and (
-            recovered := [name for name in self._answered(response, Code.NONE) if name in offline]
-        ):
-            await self._sender.replicas_recovered(self.broker, recovered)
-        if flushed := self._flushed(states, response):
-            await self._sender.replicas_flushed(flushed)
+        await self._report_results(states, response)
 
-    def _answered(
-        self, response: control_requests.LeaderAndIsrResponse, code: int
-    ) -> list[TopicPartition]:
-        return [
-            TopicPartition(self._cluster.names[topic.topic_id], result.partition_index)
+    async def _report_results(self, sent: _States, response: wire.LeaderAndIsrResponse) -> None:
+        """Tell the controller which replicas have failed, have come back, or have flushed."""
+        names = self._cluster.names
+        codes = {
+            TopicPartition(names[topic.topic_id], result.partition_index): result.error_code
             for topic in response.topics
+            if topic.topic_id in names
             for result in topic.partition_errors
-            if result.error_code == code and topic.topic_id in self._cluster.names
-        ]
-
-    def _flushed(
-        self,
-        states: Mapping[str, list[tuple[int, PartitionState]]],
-        response: control_requests.LeaderAndIsrResponse,
-    ) -> dict[TopicPartition, PartitionState]:
-        """The partitions that move to this broker alone, which it flushes before it answers."""
-        refused = {
-            (self._cluster.names.get(topic.topic_id), result.partition_index)
-            for topic in response.topics
-            for result in topic.partition_errors
-            if result.error_code
         }
-        return {
-            TopicPartition(name, index): state
-            for name, partitions in states.items()
-            for index, state in partitions
+        if failed := [name for name, code in codes.items() if code == Code.KAFKA_STORAGE_ERROR]:
+            await self._owner.replicas_failed(self.broker, failed)
+        offline = self._cluster.failed.get(self.broker.id, ())
+        if recovered := [name for name, code in codes.items() if not code and name in offline]:
+            await self._owner.replicas_recovered(self.broker, recovered)
+        # A broker to which a partition moves alone flushes it before it answers.
+        flushed = {
+            TopicPartition(topic, index): state
+            for topic, partitions in sent.items()
+            for index, state in partitions.items()
             if state.removing and sole_target(state) == self.broker.id
-            if (name, index) not in refused
+            if not codes.get(TopicPartition(topic, index))
         }
+        if flushed:
+            await self._owner.replicas_flushed(flushed)
 
     def _check(self, code: int) -> None:
+        """Raise KafkaError for a response's error code, and resign if it shows a successor."""
         if code == Code.STALE_CONTROLLER_EPOCH:
-            self._sender.resign(f"broker {self.broker.id} knows a newer controller")
+            self._owner.resign(f"broker {self.broker.id} knows a newer controller")
         if code:
             raise KafkaError(code, f"it answers {code_name(code)}")
 
 
-_GONE = control_requests.UpdateMetadataPartitionState(
+# In UpdateMetadata, this one partition stands for a whole topic that has been deleted.
+_DELETED_TOPIC = wire.UpdateMetadataPartitionState(
     partition_index=0,
     controller_epoch=0,
-    leader=control_requests.DELETED,
-    leader_epoch=control_requests.DELETED,
+    leader=wire.DELETED,
+    leader_epoch=wire.DELETED,
     isr=(),
     zk_version=0,
     replicas=(),
 )
 
 
-def _live(broker: Broker) -> control_requests.UpdateMetadataBroker:
+def _update(
+    cluster: ClusterState, name: TopicPartition, state: PartitionState
+) -> wire.UpdateMetadataPartitionState:
+    """Describe a partition for clients. Without a leader, its ISR shows whom it waits for."""
+    has_leader = state.leader != NO_LEADER
+    return wire.UpdateMetadataPartitionState(
+        partition_index=name.partition,
+        controller_epoch=state.controller_epoch,
+        leader=state.leader,
+        leader_epoch=state.leader_epoch,
+        isr=state.isr if has_leader else awaited(state, cluster.online(name, state)),
+        zk_version=state.partition_epoch,
+        replicas=state.replicas,
+        offline_replicas=[r for r in state.replicas if name in cluster.failed.get(r, ())],
+    )
+
+
+def _live_broker(broker: Broker) -> wire.UpdateMetadataBroker:
     endpoints = [
-        control_requests.UpdateMetadataEndpoint(
+        wire.UpdateMetadataEndpoint(
             host=host,
             port=port,
             listener=listener,
@@ -310,13 +296,11 @@ def _live(broker: Broker) -> control_requests.UpdateMetadataBroker:
         )
         for listener, (host, port) in broker.endpoints.items()
     ]
-    return control_requests.UpdateMetadataBroker(
-        id_=broker.id, endpoints=endpoints, rack=broker.rack
-    )
+    return wire.UpdateMetadataBroker(id_=broker.id, endpoints=endpoints, rack=broker.rack)
 
 
-def _role(index: int, state: PartitionState) -> control_requests.LeaderAndIsrPartitionState:
-    return control_requests.LeaderAndIsrPartitionState(
+def _role(index: int, state: PartitionState) -> wire.LeaderAndIsrPartitionState:
+    return wire.LeaderAndIsrPartitionState(
         partition_index=index,
         controller_epoch=state.controller_epoch,
         leader=state.leader,

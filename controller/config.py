@@ -6,6 +6,8 @@ from common.settings import Settings, boolean, integer, long
 
 
 class ControllerConfig(Settings):
+    """The defaults for new topics, and the properties of deletion and of leader balance."""
+
     num_partitions = integer("num.partitions", 1, "A new topic's partitions.", least=1)
     default_replication_factor = integer(
         "default.replication.factor",
@@ -33,6 +35,6 @@ class ControllerConfig(Settings):
         self._factor_is_given = "default.replication.factor" in given
 
     def replication_factor(self, broker_count: int) -> int:
-        """The replicas of a new topic that names no number of its own."""
+        """Return the number of replicas for a new topic whose request names none."""
         factor = self.default_replication_factor
         return factor if self._factor_is_given else min(factor, max(broker_count, 1))

@@ -1,7 +1,16 @@
-"""One term of a controller.
+"""The controller, for one term. Kafka's class is KafkaController.
 
-Changes take turns. Each is decided by the plain functions of this package, saved by the ledger,
-and then carried to the brokers by their couriers. Any doubt about the store ends the term.
+A term lasts from winning the controller election until resigning. The controller watches the store
+for brokers that come and go, and serves the requests that only it can serve.
+
+Every change takes the same three steps, and only one change runs at a time:
+
+1. The pure functions of `decisions` work out the partitions' new states.
+2. The `MetadataStore` saves them.
+3. Each broker's `BrokerChannel` sends them.
+
+If the store refuses a write, or its outcome is unknown, the controller resigns. Whoever is elected
+next reads the store afresh.
 """
 
 import asyncio
@@ -16,7 +25,7 @@ from controller.decisions import leader_election, reassignment
 from controller.metadata.cluster import NO_LEADER, Broker, PartitionState, TopicState
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.metadata_store import MetadataStore
-from controller.store import RefusedError, StoreSession, StoreUnavailableError, znodes
+from controller.store import RefusedError, StoreUnavailableError
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
@@ -25,6 +34,8 @@ log = logging.getLogger(__name__)
 
 
 class Controller:
+    """Holds what one term knows, and makes the changes that all its work shares."""
+
     def __init__(
         self,
         host: Host,
@@ -42,43 +53,47 @@ class Controller:
         self.cluster = store.cluster
         self.settings = settings
         self.channels: dict[int, BrokerChannel] = {}
-        self.leaderless = asyncio.Event()  # set when a partition may await a comparison of logs
+        self.leaderless = asyncio.Event()  # set when a partition may need unclean recovery
         self._connect = connect
-        self._trips: dict[int, asyncio.Task[None]] = {}
-        self._turn = asyncio.Lock()
-        self._stale = asyncio.Event()
-        self._reconfigured: dict[str, None] = {}
+        self._channel_tasks: dict[int, asyncio.Task[None]] = {}
+        self._lock = asyncio.Lock()
+        self._stale = asyncio.Event()  # set when the store must be read again
+        self._reconfigured: dict[str, None] = {}  # the topics whose settings have changed
         self._default_min_isrs: set[int] = set()  # those that the live brokers use
-        self._resignation: str | None = None
+        self._resignation: str | None = None  # why the term has ended, once it has
 
-    async def serve(self, session: StoreSession) -> str:
-        """Follow the store until the term ends, and return why it did."""
+    async def serve(self) -> str:
+        """Load the cluster, and follow the store until the term ends. Returns why it ended."""
         self.settings.on_change.append(self._settings_changed)
         try:
             async with self.exclusive():
                 await self.store.load()
                 await self.settings.ensure({t.name: t.id for t in self.cluster.topics.values()})
-                await self._look(session)
+                await self._process_store_changes()
             while True:
                 await self._stale.wait()
                 async with self.exclusive():
-                    await self._look(session)
+                    await self._process_store_changes()
         except KafkaError as error:
             return self._resignation or str(error)
         finally:
             self.resign("the broker is stopping")
             self.settings.on_change.remove(self._settings_changed)
-            for trip in self._trips.values():
-                trip.cancel()
+            for task in self._channel_tasks.values():
+                task.cancel()
 
     def resign(self, reason: str) -> None:
+        """End the term. No further change is made, and `serve` returns the first reason given."""
         self._resignation = self._resignation or reason
         self._stale.set()
 
     @asynccontextmanager
     async def exclusive(self) -> AsyncIterator[None]:
-        """The right to change the cluster. Raises NOT_CONTROLLER once the term is over."""
-        async with self._turn:
+        """Hold the right to change the cluster. Raises NOT_CONTROLLER once the term is over.
+
+        Any error but a KafkaError ends the term, since the change may have been saved in part.
+        """
+        async with self._lock:
             if not self._resignation:
                 try:
                     yield
@@ -93,8 +108,11 @@ class Controller:
             raise KafkaError(Code.NOT_CONTROLLER, f"Broker {self.id} is no longer the controller.")
 
     def facts(self, name: TopicPartition, state: PartitionState) -> leader_election.ElectionFacts:
-        # A replica stays eligible only if no leader commits without it. So where the brokers'
-        # defaults differ, as during an upgrade, the lowest counts.
+        """Gather what a leader election needs to know about one partition.
+
+        A replica stays eligible only if no leader commits without it. So where the brokers'
+        defaults for `min.insync.replicas` differ, as during an upgrade, the lowest counts.
+        """
         own = self.settings.own_min_isr(name.topic)
         return leader_election.ElectionFacts(
             self.cluster.online(name, state),
@@ -110,7 +128,11 @@ class Controller:
         restarted: Collection[int] = (),
         suspect: Collection[int] = (),
     ) -> None:
-        """Save the `decided` states, and those of `others` that an election changes."""
+        """Elect leaders where needed, save the states that result, and tell the brokers.
+
+        The `decided` states are always saved, and the `others` only if the election changes them.
+        `restarted` and `suspect` are brokers, as in `ElectionFacts`. Call it under `exclusive`.
+        """
         changes = {}
         for name, before in (*others, *decided.items()):
             facts = self.facts(name, before)
@@ -127,39 +149,43 @@ class Controller:
                 log.warning("Broker %d leads %s and may lack committed records", state.leader, name)
         await self.store.commit(changes)
         if changes:
-            self.tell(changes)
+            self.tell_brokers(changes)
 
     async def elect_for_topics(self, topics: Iterable[TopicState]) -> None:
+        """Hold elections for all partitions of topics that are new, larger or reconfigured."""
         states = [
             (TopicPartition(t.name, i), s) for t in topics for i, s in enumerate(t.partitions)
         ]
         await self.save_states({}, states)
-        self.tell([name for name, state in states if state.is_new])  # even if nobody can lead
+        self.tell_brokers([name for name, state in states if state.is_new])  # even without a leader
 
-    def tell(self, names: Collection[TopicPartition]) -> None:
+    def tell_brokers(self, names: Collection[TopicPartition]) -> None:
+        """Have these partitions' states sent to every broker, without waiting for that."""
         for channel in self.channels.values():
             channel.note(names)
 
     async def wait_for_brokers(self, timeout_ms: int) -> None:
-        """Wait, for so long, until each broker that can be reached knows all changes so far."""
-        trips = [channel.next_trip() for channel in self.channels.values()]
+        """Wait until each broker that can be reached knows all changes so far, or for a timeout."""
+        rounds = [channel.next_round() for channel in self.channels.values()]
         with suppress(TimeoutError):
             async with asyncio.timeout(max(timeout_ms, 0) / 1000):
-                for trip in trips:
-                    await trip.wait()
+                for ended in rounds:
+                    await ended.wait()
 
     async def delete(self, topic: TopicState) -> None:
+        """Delete a topic whose deletion has been requested in the store, and tell the brokers."""
         await self.store.delete(topic)
         log.info("Deleted topic %s", topic.name)
         for channel in self.channels.values():
             channel.note_deleted(topic.id, topic.name)
 
     def check_broker(self, broker_id: int, epoch: int) -> None:
-        """Refuse a request from a broker's earlier life, or from one that is yet to be seen."""
+        """Raise STALE_BROKER_EPOCH unless `epoch` is the broker's registration, as known here."""
         if not (broker := self.cluster.brokers.get(broker_id)) or broker.epoch != epoch:
             raise KafkaError(Code.STALE_BROKER_EPOCH)
 
     async def replicas_failed(self, broker: Broker, names: Sequence[TopicPartition]) -> None:
+        """Take offline the replicas for which a broker has answered KAFKA_STORAGE_ERROR."""
         async with self.exclusive():
             if self.cluster.brokers.get(broker.id) != broker:
                 return
@@ -168,19 +194,19 @@ class Controller:
             failed.update(names)
             await self.save_states({}, states)
             if states:
-                self.tell([name for name, _ in states])
+                self.tell_brokers([name for name, _ in states])
 
     async def replicas_recovered(self, broker: Broker, names: Sequence[TopicPartition]) -> None:
-        """Count replicas as online again, whose broker has taken roles that it had refused."""
+        """Count failed replicas as online again, since their broker has now accepted its roles."""
         async with self.exclusive():
             if self.cluster.brokers.get(broker.id) != broker:
                 return
             self.cluster.failed[broker.id].difference_update(names)
             await self.save_states({}, [(n, s) for n in names if (s := self.cluster.find(n))])
-            self.tell(names)
+            self.tell_brokers(names)
 
     async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None:
-        """Finish moves to one replica, whose broker has answered a LeaderAndIsr with `states`."""
+        """Finish reassignments to a single replica, which has flushed its log in these states."""
         async with self.exclusive():
             await self.save_states(
                 {
@@ -191,17 +217,16 @@ class Controller:
             )
 
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None:
+        """Record that a broker has deleted replicas, which are given by topic id."""
         async with self.exclusive():
             await self.store.forget_removals(broker.id, done)
 
-    async def _look(self, session: StoreSession) -> None:
-        """Read all that is watched, and act on what has changed."""
+    async def _process_store_changes(self) -> None:
+        """Read all that the controller watches in the store, and act on what has changed."""
         self._stale.clear()
-        [seat] = await session.get([znodes.CONTROLLER], self._stale)
-        if not seat or seat.owner != session.id:
-            raise StoreUnavailableError(f"{znodes.CONTROLLER} is no longer its own")
+        await self.store.check_still_controller(self._stale)
         # Deletions go first: a topic that a predecessor left half deleted must get no leaders.
-        for name in await session.children(znodes.DELETIONS, self._stale):
+        for name in await self.store.requested_deletions(self._stale):
             if self.config.delete_topic_enable and name in self.cluster.topics:
                 await self.delete(self.cluster.topics[name])
             else:
@@ -215,26 +240,29 @@ class Controller:
             await self.save_states({}, self.cluster.partitions())
         for broker_id in await self.store.take_disk_events(self._stale):
             if channel := self.channels.get(broker_id):
-                channel.note_everything()  # its answer names the partitions that it has lost
+                channel.note_everything()  # the broker's answer names the replicas that failed
         names, self._reconfigured = self._reconfigured, {}
         if topics := [self.cluster.topics[name] for name in names if name in self.cluster.topics]:
             await self.elect_for_topics(topics)
 
     async def _brokers_changed(self, brokers: dict[int, Broker]) -> None:
+        """Elect new leaders for the brokers that have left or restarted. This is a failover."""
         cluster = self.cluster
         for gone in [b for b in cluster.brokers.values() if brokers.get(b.id) != b]:
             log.info("Broker %d has left", gone.id)
-            self._trips.pop(gone.id).cancel()
+            self._channel_tasks.pop(gone.id).cancel()
             del self.channels[gone.id]
-            cluster.stopping.discard(gone.id)
-            cluster.failed.pop(gone.id, None)
-        born = [b for b in brokers.values() if cluster.admitted.get(b.id) != b.epoch]
-        suspect = {b.id for b in born if cluster.admitted.get(b.id) != b.intact_epoch}
-        cluster.brokers = brokers
-        await self.save_states({}, cluster.partitions(), {b.id for b in born}, suspect)
-        await self.store.admit(born)
+
+        restarted = [b for b in brokers.values() if cluster.admitted.get(b.id) != b.epoch]
+        # A broker may have lost data unless it has kept all since it was last given its roles.
+        suspect = {b.id for b in restarted if cluster.admitted.get(b.id) != b.intact_epoch}
+        cluster.set_brokers(brokers)
+        await self.save_states({}, cluster.partitions(), {b.id for b in restarted}, suspect)
+        await self.store.admit(restarted)
         # Whom a partition without a leader is waiting for depends on the live brokers.
-        self.tell([name for name, state in cluster.partitions() if state.leader == NO_LEADER])
+        self.tell_brokers(
+            [name for name, state in cluster.partitions() if state.leader == NO_LEADER]
+        )
         for broker in brokers.values():
             if broker.id not in self.channels:
                 if broker.id != self.id:
@@ -242,7 +270,7 @@ class Controller:
                 channel = self.channels[broker.id] = BrokerChannel(
                     self, broker, self._connect(broker)
                 )
-                self._trips[broker.id] = self.host.tasks.supervise(
+                self._channel_tasks[broker.id] = self.host.tasks.supervise(
                     f"sending changes to broker {broker.id}", channel.run
                 )
 

@@ -1,4 +1,10 @@
-"""Stands for controller for as long as a session lasts, and serves each term that it wins."""
+"""The controller election: how one of the brokers becomes the controller.
+
+Every broker tries to create the ephemeral znode /controller, and the one that succeeds has won. The
+same write raises the controller epoch, by which the store and the brokers can refuse an earlier
+controller. The znode disappears with its owner's session, and the others then try again. Kafka does
+the same in `KafkaController.elect`.
+"""
 
 import asyncio
 import logging
@@ -6,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from client.network.link import Caller
+from common.backoff import Backoff
 from controller import elect_leaders, reassignment_queue, unclean_recovery_manager
 from controller.config import ControllerConfig
 from controller.controller import Controller
@@ -29,10 +36,10 @@ from protocol.errors import Code, KafkaError
 
 log = logging.getLogger(__name__)
 
-_RETRY_MS = 200
-
 
 class ControllerElection:
+    """One broker's part in the election. While it has won, it runs a `Controller`."""
+
     def __init__(
         self,
         host: Host,
@@ -49,46 +56,50 @@ class ControllerElection:
         self._controller: Controller | None = None
 
     def controller(self) -> Controller:
-        """Raises NOT_CONTROLLER unless this broker is in office."""
+        """Return this broker's controller, or raise NOT_CONTROLLER if it has none."""
         if not self._controller:
             raise KafkaError(Code.NOT_CONTROLLER, f"Broker {self._id} is not the controller.")
         return self._controller
 
     async def run(self, session: StoreSession) -> None:
-        stale = asyncio.Event()
+        """Try to become the controller whenever there is none, until the session ends."""
+        stale, backoff = asyncio.Event(), Backoff()
         while not session.ended.is_set():
             try:
                 stale.clear()
-                seat, epoch = await session.get([znodes.CONTROLLER, znodes.CONTROLLER_EPOCH], stale)
-                other = seat if seat and seat.owner != session.id else None
+                paths = znodes.CONTROLLER, znodes.CONTROLLER_EPOCH
+                holder, epoch = await session.get(paths, stale)
+                backoff.reset()
+                other = holder if holder and holder.owner != session.id else None
                 if other and not await kafka_brokers.is_controller(session, other):
                     await stale.wait()
                     continue
-                with suppress(RefusedError):  # another was quicker
-                    await self._contend(session, seat, epoch)
+                with suppress(RefusedError):  # another broker was quicker
+                    await self._contend(session, holder, epoch)
             except StoreUnavailableError:
-                await asyncio.sleep(_RETRY_MS / 1000)
+                await backoff.wait()
 
     async def _contend(
-        self, session: StoreSession, seat: Znode | None, epoch: Znode | None
+        self, session: StoreSession, holder: Znode | None, epoch: Znode | None
     ) -> None:
+        """Take one step towards being elected, and on a win serve the whole term.
+
+        `holder` and `epoch` are the znodes /controller and /controller_epoch. Raises RefusedError.
+        """
         if not epoch:
             await session.multi([Create(znodes.CONTROLLER_EPOCH, b"0")])
-        elif seat and seat.owner == session.id:
-            # Left by a term that has ended, or by an election whose answer was lost.
+        elif holder and holder.owner == session.id:
+            # Our own znode is left from a term that has ended, or a write whose answer was lost.
             fence = Check(znodes.CONTROLLER_EPOCH, epoch.version)
             await session.multi([fence, Delete(znodes.CONTROLLER)])
         else:
-            if seat:
+            if holder:
                 log.error("A broker of Apache Kafka has become the controller; replacing it")
             number = int(epoch.data) + 1
-            now = str(self._host.clock.now_ms())
-            claim = znodes.dump(
-                version=2, brokerid=self._id, timestamp=now, kraftControllerEpoch=-1
-            )
+            claim = znodes.dump_controller(self._id, self._host.clock.now_ms())
             await session.multi(
                 [
-                    *([Delete(znodes.CONTROLLER)] if seat else []),
+                    *([Delete(znodes.CONTROLLER)] if holder else []),
                     Create(znodes.CONTROLLER, claim, ephemeral=True),
                     Put(znodes.CONTROLLER_EPOCH, b"%d" % number, epoch.version),
                     *await takeover.succession(session, number),
@@ -96,15 +107,16 @@ class ControllerElection:
             )
             fence = Check(znodes.CONTROLLER_EPOCH, epoch.version + 1)
             await takeover.prepare(session, number, fence, self._host.new_uuid)
-            await self._serve(session, MetadataStore(session, number, fence))
+            await self._serve(MetadataStore(session, number, fence))
 
-    async def _serve(self, session: StoreSession, store: MetadataStore) -> None:
+    async def _serve(self, store: MetadataStore) -> None:
+        """Run the controller and its background tasks until it resigns."""
         log.info("Broker %d is the controller, with epoch %d", self._id, store.epoch)
         controller = self._controller = Controller(
             self._host, self._id, self._config, store, self._settings, self._connect
         )
         supervise = self._host.tasks.supervise
-        duties = [
+        tasks = [
             supervise(
                 "electing the longest logs", lambda: unclean_recovery_manager.run(controller)
             ),
@@ -112,9 +124,9 @@ class ControllerElection:
             supervise("starting queued moves", lambda: reassignment_queue.run(controller)),
         ]
         try:
-            reason = await controller.serve(session)
+            reason = await controller.serve()
             log.warning("Broker %d resigns as controller: %s", self._id, reason)
         finally:
             self._controller = None
-            for duty in duties:
-                duty.cancel()
+            for task in tasks:
+                task.cancel()

@@ -14,6 +14,7 @@ from controller.broker_channel import BrokerChannel
 from controller.controller import Controller
 from protocol.errors import Code, KafkaError
 from protocol.extensions import LETTER_CASE_CHECK
+from protocol.messages import log_offsets as wire
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +22,14 @@ _TIMEOUT_MS = 3000
 
 
 def twins(wanted: Iterable[str], existing: Collection[str]) -> dict[str, str]:
-    """For each new name that has one, the existing or earlier name that differs only in case."""
+    """Map new names to the existing or earlier names that differ from them only in case."""
     first = {name.lower(): name for name in existing}
     pairs = ((name, first.setdefault(name.lower(), name)) for name in wanted)
     return {name: twin for name, twin in pairs if name != twin and name not in existing}
 
 
 async def refusals(controller: Controller, names: dict[str, str]) -> dict[str, KafkaError]:
-    """Why some of the `twins` cannot be created."""
+    """Ask every broker about some `twins`, and return an error for each that cannot be created."""
     channels = list(controller.channels.values())
     answers = await asyncio.gather(*(_ask(channel, names) for channel in channels))
     return {
@@ -43,12 +44,11 @@ async def refusals(controller: Controller, names: dict[str, str]) -> dict[str, K
 
 
 async def _ask(channel: BrokerChannel, names: Iterable[str]) -> list[str]:
-    from protocol.messages import log_offsets
-
-    first = [log_offsets.OffsetForLeaderPartition(partition=0, leader_epoch=0)]
-    request = log_offsets.OffsetForLeaderEpochRequest(
+    """Return the names that one broker refuses. A broker that does not answer refuses none."""
+    first = [wire.OffsetForLeaderPartition(partition=0, leader_epoch=0)]
+    request = wire.OffsetForLeaderEpochRequest(
         replica_id=LETTER_CASE_CHECK,
-        topics=[log_offsets.OffsetForLeaderTopic(topic=name, partitions=first) for name in names],
+        topics=[wire.OffsetForLeaderTopic(topic=name, partitions=first) for name in names],
     )
     try:
         response = await channel.link.call(request, _TIMEOUT_MS)

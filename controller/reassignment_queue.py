@@ -1,6 +1,8 @@
-"""Starts the moves of partitions for which their topic's znode has room, and queues the others.
+"""The controller's side of AlterPartitionReassignments: it starts reassignments, or queues them.
 
-A queued move is saved, listed and cancelled like any other, and starts when earlier ones end.
+Every running reassignment takes space in its topic's znode, which is limited. One that does not fit
+yet is queued. It is saved, listed and cancelled like any other, and starts when earlier ones end.
+Kafka has no such queue. The rules of a single reassignment are in `decisions.reassignment`.
 """
 
 import asyncio
@@ -10,18 +12,22 @@ from contextlib import suppress
 from controller.controller import Controller
 from controller.decisions import reassignment, topic_size
 from controller.decisions.topic_size import entry_bytes, partition_bytes
+from controller.elect_leaders import Outcomes
 from controller.metadata.cluster import ClusterState, PartitionState, QueuedReassignment, TopicState
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, by_topic
 
-_PAUSE_MS = 500  # in which moves that end gather, so that the next ones start in one write
+_PAUSE_MS = 500  # lets several reassignments end, so that the next ones start in one write
 
-Outcomes = dict[TopicPartition, KafkaError | None]
+
 _Changes = dict[int, QueuedReassignment | None]  # by partition; None takes a move out of the queue
 
 
-class _Room:
-    """Counts what one topic's znode holds, while its moves are decided."""
+class _ZnodeSpace:
+    """Counts the bytes in one topic's znode, while that topic's reassignments are decided.
+
+    "Resting" bytes are the most that it can take once all of them have ended or been cancelled.
+    """
 
     def __init__(self, topic: TopicState, queued: Mapping[int, QueuedReassignment]) -> None:
         self._states = topic.partitions
@@ -32,8 +38,8 @@ class _Room:
         ]
         self._resting_bytes = sum(self._resting)
 
-    def accept(self, index: int, moving: PartitionState) -> None:
-        """Raises KafkaError unless the move fits once no other is under way."""
+    def reserve(self, index: int, moving: PartitionState) -> None:
+        """Count a reassignment's result. Raises KafkaError if it would not fit even on its own."""
         resting = max(_resting_bytes(index, moving), self._resting[index])
         total = self._resting_bytes + resting - self._resting[index]
         grows_too_large = total > max(self._resting_bytes, topic_size.MAX_RESTING_BYTES)
@@ -42,8 +48,8 @@ class _Room:
             raise KafkaError(Code.POLICY_VIOLATION, topic_size.TOO_LARGE)
         self._resting[index], self._resting_bytes = resting, total
 
-    def take(self, index: int, moving: PartitionState) -> bool:
-        """Whether the move fits now. If so, it is counted."""
+    def start_if_it_fits(self, index: int, moving: PartitionState) -> bool:
+        """Return whether a reassignment fits now, and if so count it as running."""
         more = partition_bytes(index, moving) - partition_bytes(index, self._states[index])
         limit = min(self._resting_bytes + topic_size.MAX_MOVES_BYTES, topic_size.MAX_BYTES)
         if more > 0 and self._used_bytes + more > limit:
@@ -55,7 +61,7 @@ class _Room:
 async def reassign(
     controller: Controller, targets: Mapping[TopicPartition, Sequence[int] | None], timeout_ms: int
 ) -> Outcomes:
-    """Start or queue moves, or with None for a target cancel them."""
+    """Start or queue a reassignment for each partition. A target of None cancels one."""
     cluster = controller.cluster
     outcomes: Outcomes = dict.fromkeys(targets)
     decided: dict[TopicPartition, PartitionState] = {}
@@ -68,19 +74,19 @@ async def reassign(
         for topic_name, indexes in by_topic(name for name in targets if not outcomes[name]):
             topic = cluster.topics[topic_name]
             queued = cluster.queued.get(topic.id, {})
-            room = _Room(topic, queued)
+            space = _ZnodeSpace(topic, queued)
             changes: _Changes = {}
             for index in indexes:
                 name, state = TopicPartition(topic_name, index), topic.partitions[index]
                 try:
                     if (target := targets[name]) is not None:
                         moving = reassignment.begin(state, target, cluster.brokers)
-                        room.accept(index, moving)
-                        if not room.take(index, moving):
-                            changes[index] = QueuedReassignment(_destination(state), tuple(target))
+                        space.reserve(index, moving)
+                        if not space.start_if_it_fits(index, moving):
+                            changes[index] = QueuedReassignment(state.target, tuple(target))
                             continue
                         decided[name] = moving
-                    elif state.adding or state.removing or index not in queued:
+                    elif state.is_reassigning or index not in queued:
                         decided[name] = reassignment.cancel(state)
                     if index in queued:
                         changes[index] = None
@@ -93,7 +99,7 @@ async def reassign(
 
 
 def as_requested(cluster: ClusterState) -> Iterator[tuple[TopicPartition, PartitionState]]:
-    """All partitions, with each queued move shown as if it had started."""
+    """Give all partitions' states, with each queued reassignment shown as if it had started."""
     for topic in cluster.topics.values():
         queued = cluster.queued.get(topic.id, {})
         for index, state in enumerate(topic.partitions):
@@ -104,7 +110,7 @@ def as_requested(cluster: ClusterState) -> Iterator[tuple[TopicPartition, Partit
 
 
 async def run(controller: Controller) -> None:
-    """Start queued moves as room comes free and as their brokers return."""
+    """Start queued reassignments as space comes free and as their brokers return."""
     committed = controller.store.committed
     committed.set()
     while await committed.wait():
@@ -118,24 +124,25 @@ async def run(controller: Controller) -> None:
 
 
 async def _start_queued(controller: Controller, topic_id: bytes) -> None:
+    """Start as many of one topic's queued reassignments as fit, and drop the outdated ones."""
     cluster = controller.cluster
     queued = cluster.queued[topic_id]
     if topic_id not in cluster.names:
         await controller.store.queue_moves(topic_id, dict.fromkeys(queued))
         return
     topic = cluster.topics[cluster.names[topic_id]]
-    room = _Room(topic, queued)
+    space = _ZnodeSpace(topic, queued)
     started: dict[TopicPartition, PartitionState] = {}
     done: _Changes = {}
     for index, move in queued.items():
         state = topic.partitions[index]
-        if _destination(state) != move.follows:
-            # A predecessor has started it, or one that knows no queue has moved the partition.
+        if state.target != move.follows:
+            # An earlier controller has started it, or knew no queue and has moved the partition.
             done[index] = None
             continue
-        with suppress(KafkaError):  # it waits for a broker that is away
+        with suppress(KafkaError):  # a target broker is away, so it stays queued
             moving = reassignment.begin(state, move.target, cluster.brokers)
-            if not room.take(index, moving):
+            if not space.start_if_it_fits(index, moving):
                 break
             started[TopicPartition(topic.name, index)], done[index] = moving, None
     if started:
@@ -143,11 +150,6 @@ async def _start_queued(controller: Controller, topic_id: bytes) -> None:
     await controller.store.queue_moves(topic_id, done)
 
 
-def _destination(state: PartitionState) -> tuple[int, ...]:
-    return tuple(r for r in state.replicas if r not in state.removing)
-
-
 def _resting_bytes(index: int, state: PartitionState, queued_target: Sequence[int] = ()) -> int:
-    """The most that a partition takes once its moves have ended, or have been cancelled."""
-    origin = [r for r in state.replicas if r not in state.adding]
-    return max(entry_bytes(index, each) for each in (origin, _destination(state), queued_target))
+    """Return the most that a partition can take once its reassignments have ended."""
+    return max(entry_bytes(index, each) for each in (state.origin, state.target, queued_target))

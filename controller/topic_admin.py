@@ -1,7 +1,8 @@
 """The controller's side of CreateTopics, CreatePartitions and DeleteTopics.
 
-Each function answers for every topic in turn, and raises only NOT_CONTROLLER. It returns once
-the brokers have been told, so that the client's next request finds the change everywhere.
+Kafka has this in ZkAdminManager and TopicDeletionManager. Each function gives a result for every
+topic, and raises only NOT_CONTROLLER. It returns once the brokers have been told, so that the
+client's next request finds the change on any broker.
 """
 
 import logging
@@ -27,10 +28,10 @@ log = logging.getLogger(__name__)
 async def create(
     controller: Controller, request: CreateTopicsRequest
 ) -> dict[str, tuple[TopicState, dict[str, str]] | KafkaError]:
-    """Each new topic with its settings, or why there is none."""
+    """Create topics. Returns by name each new topic with its settings, or why it was refused."""
     results: dict[str, tuple[TopicState, dict[str, str]] | KafkaError] = {}
     mentions = Counter(wanted.name for wanted in request.topics)
-    async with _turn_to_create(controller, list(mentions)) as refused:
+    async with _exclusive_with_case_check(controller, list(mentions)) as refused:
         planner = TopicPlanner(controller.cluster, controller.config)
         for wanted in request.topics:
             try:
@@ -55,12 +56,12 @@ async def create(
 
 
 @asynccontextmanager
-async def _turn_to_create(
+async def _exclusive_with_case_check(
     controller: Controller, names: Sequence[str]
 ) -> AsyncIterator[dict[str, KafkaError]]:
-    """The controller's turn, with the names that are refused for their letter case.
+    """Enter `Controller.exclusive`, and give the names that are refused for their letter case.
 
-    Brokers are asked between turns, so that a slow one does not hold up elections.
+    The brokers are asked while the lock is released, so that a slow one does not hold up elections.
     """
     asked: dict[str, str] = {}
     refused: dict[str, KafkaError] = {}
@@ -77,6 +78,7 @@ async def _turn_to_create(
 async def grow(
     controller: Controller, request: CreatePartitionsRequest
 ) -> dict[str, TopicState | KafkaError]:
+    """Add partitions to topics. Returns by name each larger topic, or why it was refused."""
     results: dict[str, TopicState | KafkaError] = {}
     mentions = Counter(wanted.name for wanted in request.topics)
     async with controller.exclusive():
@@ -99,11 +101,15 @@ async def grow(
 async def delete(
     controller: Controller, wanted: Sequence[DeleteTopicState], timeout_ms: int
 ) -> list[TopicState | KafkaError]:
+    """Delete topics. Returns, in the request's order, each topic or why it was refused.
+
+    The deletions are first recorded in the store, so that a successor would finish them.
+    """
     async with controller.exclusive():
         results = [_find(controller, item) for item in wanted]
-        doomed = {result.name: result for result in results if isinstance(result, TopicState)}
-        await controller.store.request_deletion(list(doomed))
-        for topic in doomed.values():
+        found = {result.name: result for result in results if isinstance(result, TopicState)}
+        await controller.store.request_deletion(list(found))
+        for topic in found.values():
             await controller.delete(topic)
     await controller.wait_for_brokers(timeout_ms)
     return results

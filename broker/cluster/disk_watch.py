@@ -1,6 +1,7 @@
-"""Takes a broker out of the cluster while a disk hangs.
+"""Takes a broker out of the cluster while one of its disks hangs.
 
-Its session would live on, so nothing else would move its partitions to brokers that can write.
+Such a broker's session would live on, so nothing else would move its partitions to brokers that can
+write. Kafka has no such check.
 """
 
 import asyncio
@@ -15,15 +16,17 @@ from host import Host
 log = logging.getLogger(__name__)
 
 PROBE_FILE = ".klamm-probe"
-_PATIENCE = 5  # session timeouts; a busy disk can take seconds over an fsync
+_PATIENCE = 5  # in session timeouts, since a busy disk can take seconds over an fsync
 
 
 async def watch_disks(
     host: Host, config: BrokerConfig, metadata: MetadataCache, registration: BrokerRegistration
 ) -> None:
+    """Write a file to each log directory at intervals, and leave the cluster if that hangs."""
+
     def probe() -> None:
         for directory in config.storage.directories:
-            with suppress(OSError):  # a disk that answers with an error is storage's to judge
+            with suppress(OSError):  # storage deals with a disk that answers with an error
                 host.disk.replace(f"{directory}/{PROBE_FILE}", b"")
 
     while True:
@@ -36,9 +39,4 @@ async def watch_disks(
         await asyncio.wait([probing], timeout=_PATIENCE * period_s)
         if not probing.done():
             log.error("A log directory hangs; leaving the cluster until it answers")
-            registration.disks_respond.clear()
-            try:
-                await registration.leave()
-                await probing
-            finally:
-                registration.disks_respond.set()
+            await registration.leave_until(probing)

@@ -1,4 +1,9 @@
-"""Settles who a starting broker is: its directories and the store must agree on that."""
+"""Works out who a starting broker is: its cluster id and its broker id.
+
+The log directories name their owner in meta.properties, and the store names its cluster. The two
+must agree before a log is loaded, or the broker would serve one cluster's records as another's.
+Kafka makes this check in `KafkaServer.startup`.
+"""
 
 from broker.cluster import lost_logs, standalone
 from broker.config.broker_config import BrokerConfig
@@ -20,9 +25,10 @@ async def join_cluster(
     owner: MetaProperties | None,
     accept_lost_logs: bool,
 ) -> MetaProperties:
-    """Claim and load the logs of a cluster's broker. Raises DirectoryError.
+    """Claim and load the logs of a cluster's broker, and return its ids. Raises DirectoryError.
 
-    `owner` is whom the directories name. Brokers with empty directories found a new cluster.
+    `owner` is whom the directories name. A broker with empty directories creates the cluster if the
+    store has none.
     """
     await standalone.check_never_alone(host, config, logs)
     cluster_id = await bootstrap.read_cluster_id(session)
@@ -50,10 +56,10 @@ async def run_alone(
     *,
     adopt: bool,
 ) -> MetaProperties:
-    """Claim and load the logs of a standalone broker. Raises DirectoryError.
+    """Claim and load the logs of a standalone broker, and return its ids. Raises DirectoryError.
 
-    With `adopt`, a store that holds no cluster takes over the logs that the directories hold.
-    If they were another cluster's they get a new cluster id, so that it can never take them back.
+    With `adopt`, a store that holds no cluster takes over the logs that the directories hold. If
+    they were another cluster's they get a new cluster id, so that it can never take them back.
     """
     cluster_id = await bootstrap.read_cluster_id(session)
     if not cluster_id and logs.directories.holds_partitions and not adopt:
@@ -85,7 +91,10 @@ async def _claim(
     accept_lost_logs: bool,
     adopting: bool = False,
 ) -> None:
-    """The first writes to the directories, so a full disk ends the start before any log is read."""
+    """Check that the directories are this broker's and are whole, and write its ids there.
+
+    These are the first writes, so a full disk ends the start before any log is read.
+    """
     logs.directories.check_owner(identity)
     generation = await lost_logs.check(
         session,
@@ -104,6 +113,7 @@ async def _claim(
 async def _broker_id(
     config: BrokerConfig, session: StoreSession, owner: MetaProperties | None
 ) -> int:
+    """Return the configured broker id, or else the directories', or else a new one."""
     if config.broker_id >= 0:
         return config.broker_id
     if owner:
@@ -125,5 +135,5 @@ def _not_its_cluster(
 
 
 def _claimed_cluster(host: Host, owner: MetaProperties | None) -> str:
-    """Partitions that were copied without their meta.properties found a new cluster."""
+    """Return the cluster id that the directories name, or a new one if they name none."""
     return owner.cluster_id if owner else uuid_text(host.new_uuid())

@@ -1,47 +1,38 @@
-"""Keeps this broker from starting beside Apache Kafka's, and reports those that come later."""
+"""Reports brokers of Apache Kafka that register in the ZooKeeper of a running cluster.
+
+`controller.metadata.kafka_brokers` says why the two cannot share a cluster.
+"""
 
 import asyncio
 import logging
 from contextlib import suppress
 
-from broker.config.broker_config import BrokerConfig
+from common.backoff import SLOW_MS, Backoff
 from controller.metadata import kafka_brokers
 from controller.store import StoreSession, StoreUnavailableError
 
 log = logging.getLogger(__name__)
 
 _REPEAT_MS = 60_000
-_RETRY_MS = 500
-
-
-async def refuse_to_start_beside_kafka(config: BrokerConfig) -> None:
-    """Call this before anything is written. Raises ConfigError or StoreUnavailableError."""
-    if not config.zookeeper_connect:
-        return
-    from controller.store.zookeeper import ZooKeeperStore
-
-    timeouts = config.zookeeper_session_timeout_ms, config.zookeeper_connection_timeout_ms
-    store = ZooKeeperStore(config.zookeeper_connect, *timeouts, config.digest)
-    try:
-        # Locking the znodes would shut Kafka out of them.
-        await kafka_brokers.refuse(await store.connect_without_locking())
-    finally:
-        await store.close()
 
 
 class KafkaWatch:
+    """Warns in the log, and on the operators' port, while a Kafka broker is registered."""
+
     def __init__(self) -> None:
         self.warning: str | None = None  # for as long as a Kafka broker is registered
 
     async def run(self, session: StoreSession) -> None:
-        stale = asyncio.Event()
+        """Watch the registrations until the session ends, and repeat a warning once a minute."""
+        stale, backoff = asyncio.Event(), Backoff(SLOW_MS)
         while not session.ended.is_set():
             stale.clear()
             try:
                 self._report(await kafka_brokers.registered(session, stale))
             except StoreUnavailableError:
-                await asyncio.sleep(_RETRY_MS / 1000)
+                await backoff.wait()
                 continue
+            backoff.reset()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REPEAT_MS / 1000 if self.warning else None):
                     await stale.wait()

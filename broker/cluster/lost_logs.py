@@ -1,16 +1,19 @@
 """Keeps a broker from starting, unasked, without the records of a partition that only it has.
 
-The inventory in the log directories says what they should hold. It cannot show that all of them
-are empty or older, so the store keeps the generation that they last had. A replicated partition is
-copied back from its leader, and the broker only must not count as intact. A partition with no other
-replica would start again at an earlier offset, so that needs the operator's consent.
+The inventory in the log directories says which logs they should hold. It cannot show that all of
+the directories are empty, or are an older copy. For that the directories have a generation, a
+number that rises at each start and stop, and the store keeps the last one.
+
+A replicated partition is copied back from its leader, so the broker only must not claim that its
+data is intact. A partition with no other replica would start again at an earlier offset, so that
+needs the operator's consent.
 """
 
 import logging
 from collections.abc import Mapping
 
-from controller.store import Create, Put, StoreSession, znodes
-from controller.store.bulk import read_children
+from controller.metadata import brokers
+from controller.store import StoreSession
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
 from storage.directories.inventory import Loss
@@ -31,13 +34,13 @@ async def check(
     adopting: bool,
     accept: bool,
 ) -> int:
-    """Before the logs are claimed. Returns the generation in the store, or raises DirectoryError.
+    """Look for missing logs, before the directories are claimed. Raises DirectoryError.
 
-    `is_empty` says that no directory has an owner, and `accept` that the operator consents.
-    A broker that is `adopting` its directories will have the only replica of all that they list.
+    `is_empty` says that no directory has an owner, and `accept` that the operator consents. A
+    broker that is `adopting` its directories will have the only replica of all that they list.
+    Returns the generation that the store has.
     """
-    [node] = await session.get([_path(broker_id)])
-    generation = int(znodes.load(node)["generation"]) if node else 0
+    generation = await brokers.read_generation(session, broker_id)
     losses, cause_for_all = logs.directories.inventory.losses(), None
     place = ",".join(logs.directories.online_paths)
     if is_empty and not logs.directories.holds_partitions and not logs.directories.failed_paths:
@@ -47,7 +50,7 @@ async def check(
     if not losses and not cause_for_all:
         return generation
     logs.directories.forget_clean_shutdown()
-    causes, held_alone = {}, await _held_alone(session, broker_id)
+    causes, held_alone = {}, await brokers.sole_replicas(session, broker_id)
     if adopting:
         held_alone = {name: loss.topic_id for name, loss in losses.items()}
     for name, topic_id in held_alone.items():
@@ -69,31 +72,16 @@ async def check(
 
 
 async def record_generation(session: StoreSession, logs: LogManager, broker_id: int) -> None:
-    """Only a registered broker may: a second one with its id would make it look outdated."""
-    path = _path(broker_id)
-    data = znodes.dump(version=1, generation=logs.directories.inventory.saved_generation)
-    [node] = await session.get([path])
-    await session.multi([Put(path, data) if node else Create(path, data)])
+    """Save the directories' generation in the store. Call it only while the broker is registered.
+
+    Otherwise a second broker with the same id could make the first one's directories look outdated.
+    """
+    await brokers.write_generation(session, broker_id, logs.directories.inventory.saved_generation)
 
 
 def describe(losses: Mapping[TopicPartition, Loss]) -> str:
+    """Name some of the missing partitions and their causes, for a message."""
     return _summary({name: loss.cause for name, loss in losses.items()})
-
-
-def _path(broker_id: int) -> str:
-    return f"{znodes.GENERATIONS}/{broker_id}"
-
-
-async def _held_alone(session: StoreSession, broker_id: int) -> dict[TopicPartition, bytes]:
-    """The partitions that have had a leader and have no other replica, with their topic ids."""
-    held = {}
-    for name, node in await read_children(session, znodes.TOPICS):
-        topic = znodes.load_topic(name, node)
-        for index, state in enumerate(topic.partitions):
-            if [r for r in state.replicas if r not in state.adding] == [broker_id]:
-                held[TopicPartition(name, index)] = topic.id
-    states = await session.get([znodes.state_path(name) for name in held])
-    return {name: held[name] for name, state in zip(held, states, strict=True) if state}
 
 
 def _summary(causes: Mapping[TopicPartition, str]) -> str:

@@ -1,4 +1,11 @@
-"""The cluster as the controller has last described it to this broker."""
+"""The metadata cache: the whole cluster, as the controller has last described it to this broker.
+
+Every broker can tell a client who leads any partition, and this is how it knows. The controller
+keeps the cache up to date with UpdateMetadata requests. Kafka's class is ZkMetadataCache.
+
+The cache may be behind the controller. It never decides this broker's own roles, which come with
+LeaderAndIsr and are kept by the `ReplicaManager`.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,52 +13,57 @@ from typing import NamedTuple
 from broker.network.request_context import RequestContext
 from controller.metadata.cluster import NO_LEADER, Broker, PartitionInfo
 from host.network import Address
-from protocol.messages.control_requests import (
-    ALL_METADATA,
-    DELETED,
-    UpdateMetadataPartitionState,
-    UpdateMetadataRequest,
-)
+from protocol.messages import control_requests as wire
 
 
 class CachedTopic(NamedTuple):
+    """A topic's id, and its partitions by index."""
+
     id: bytes
     partitions: dict[int, PartitionInfo]
 
 
 class MetadataCache:
-    def __init__(
-        self, cluster_id: str, broker_id: int, advertised_as_reached: frozenset[str]
-    ) -> None:
-        """On the listeners named, this broker gives each client the address that it reached."""
+    """The live brokers and all topics. Anyone may read its fields, and only `update` sets them."""
+
+    def __init__(self, cluster_id: str, broker_id: int, as_reached: frozenset[str]) -> None:
+
         self.cluster_id = cluster_id
         self.broker_id = broker_id
         self.controller_id = NO_LEADER
-        self.brokers: dict[int, Broker] = {}
+        self.brokers: dict[int, Broker] = {}  # the live ones
         self.topics: dict[str, CachedTopic] = {}
         self.awaited: list[str] = []  # topics that this broker has yet to create at its start
         self.names: dict[bytes, str] = {}  # by topic id
         self.topics_version = 0  # rises when a topic or a partition comes or goes
         self.on_topics_deleted: list[Callable[[list[str]], None]] = []
         self.on_update: list[Callable[[], None]] = []
-        self.advertised_as_reached = advertised_as_reached
+        self._as_reached = as_reached
+
+    def advertise_as_reached(self, listeners: frozenset[str]) -> None:
+        """On these listeners, give each client the address at which it has reached this broker."""
+        self._as_reached = listeners
 
     def find(self, topic: str, partition: int) -> PartitionInfo | None:
-        view = self.topics.get(topic)
-        return view.partitions.get(partition) if view else None
+        """Return what is known of a partition, or None if it does not exist."""
+        cached = self.topics.get(topic)
+        return cached.partitions.get(partition) if cached else None
 
     def has_partition(self, topic: str, partition: int) -> bool:
         return self.find(topic, partition) is not None
 
     def address(self, broker_id: int, context: RequestContext) -> Address | None:
-        """Where the maker of a call can reach a broker."""
-        if broker_id == self.broker_id and context.listener in self.advertised_as_reached:
+        """Return the address of a live broker for the client that has made a request, or None."""
+        if broker_id == self.broker_id and context.listener in self._as_reached:
             return context.local
         broker = self.brokers.get(broker_id)
         return broker.endpoints.get(context.listener) if broker else None
 
-    def update(self, request: UpdateMetadataRequest) -> dict[str, bytes]:
-        """Returns the topics that have been deleted, with their ids."""
+    def update(self, request: wire.UpdateMetadataRequest) -> dict[str, bytes]:
+        """Apply an UpdateMetadata request. Returns the ids of the deleted topics, by name.
+
+        A request may arrive late, so a partition's state never replaces one of a later epoch.
+        """
         self.controller_id = request.controller_id
         self.brokers = {
             live.id_: Broker(
@@ -60,27 +72,30 @@ class MetadataCache:
             for live in request.live_brokers
         }
         gone = {}
-        if request.type_ == ALL_METADATA:
+        if request.type_ == wire.ALL_METADATA:
             listed = {topic.topic_id for topic in request.topic_states}
-            gone = {name: view.id for name, view in self.topics.items() if view.id not in listed}
+            gone = {
+                name: cached.id for name, cached in self.topics.items() if cached.id not in listed
+            }
         present = []
         for topic in request.topic_states:
-            view = self.topics.get(topic.topic_name)
-            deleted = any(state.leader == DELETED for state in topic.partition_states)
-            if view and deleted == (view.id == topic.topic_id):  # deleted, or made anew
-                gone[topic.topic_name] = view.id
+            cached = self.topics.get(topic.topic_name)
+            deleted = any(state.leader == wire.DELETED for state in topic.partition_states)
+            # The cached topic goes if it is the deleted one, or if another has taken its name.
+            if cached and deleted == (cached.id == topic.topic_id):
+                gone[topic.topic_name] = cached.id
             if not deleted:
                 present.append(topic)
         for name, topic_id in gone.items():
             del self.topics[name], self.names[topic_id]
         for topic in present:
             self.names[topic.topic_id] = topic.topic_name
-            view = self.topics.setdefault(topic.topic_name, CachedTopic(topic.topic_id, {}))
+            cached = self.topics.setdefault(topic.topic_name, CachedTopic(topic.topic_id, {}))
             for state in topic.partition_states:
-                known = view.partitions.get(state.partition_index)
+                known = cached.partitions.get(state.partition_index)
                 self.topics_version += not known
                 if not known or known.partition_epoch <= state.zk_version:
-                    view.partitions[state.partition_index] = _cached(state)
+                    cached.partitions[state.partition_index] = _cached(state)
         if gone:
             self.topics_version += 1
             for listener in self.on_topics_deleted:
@@ -90,7 +105,7 @@ class MetadataCache:
         return gone
 
 
-def _cached(state: UpdateMetadataPartitionState) -> PartitionInfo:
+def _cached(state: wire.UpdateMetadataPartitionState) -> PartitionInfo:
     return PartitionInfo(
         state.partition_index,
         state.leader,

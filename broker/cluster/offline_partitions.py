@@ -1,4 +1,4 @@
-"""Says in the broker's log why partitions have no leader, and what ends the wait."""
+"""Says in the broker's log why partitions have no leader, and what would give them one."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ _SETTLING_MS = 1000  # most partitions that lose their leader have another by th
 
 
 async def report_leaderless(metadata: MetadataCache, updated: asyncio.Event) -> None:
-    """Log each new reason once. `updated` is set whenever the controller has sent news."""
+    """Log each new reason once. `updated` is set whenever the metadata cache has changed."""
     reported: list[str] = []
     while await updated.wait():
         await asyncio.sleep(_SETTLING_MS / 1000)

@@ -1,7 +1,11 @@
-"""How this broker reaches the cluster's brokers. It reaches itself without a socket."""
+"""How this broker sends requests to the cluster's brokers, the controller among them.
+
+A request to itself goes straight to its own handlers, without a socket. So a standalone broker runs
+the same code as a cluster, at little cost. Kafka's nearest classes are InterBrokerSendThread and
+NodeToControllerChannelManager.
+"""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.network.dispatch import Dispatch
@@ -9,6 +13,7 @@ from broker.network.request_context import ITSELF, RequestContext
 from broker.replication.deadlines import Deadlines
 from client.network.connection import ClientConnection
 from client.network.link import DEFAULT_TIMEOUT_MS, BrokerLink, Caller
+from client.network.login import Security
 from controller.metadata.cluster import Broker
 from host import Host
 from host.network import Address
@@ -18,20 +23,19 @@ from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import BufferPool
 from protocol.wire import M, Request
 
-if TYPE_CHECKING:
-    from client.network.login import Security
-
 _HERE = Address("127.0.0.1", 0)
 
 
 class Peers:
+    """Makes this broker's connections to others, on the inter-broker listener."""
+
     def __init__(
         self,
         host: Host,
         metadata: MetadataCache,
         dispatch: Dispatch,
         listener: str,
-        security: "Security | None" = None,
+        security: Security | None = None,
     ) -> None:
         self._host = host
         self._security = security
@@ -40,10 +44,10 @@ class Peers:
         self._listener = listener
         self._client_id = f"{BROKER_CLIENT_ID}{metadata.broker_id}"
         self._deadlines = Deadlines(host)
-        self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}
+        self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}  # by broker id and API
 
     def link(self, broker: Broker, pool: BufferPool | None = None) -> Caller:
-        """A connection of the caller's own, which it must close."""
+        """Return a connection that is the caller's alone, and that the caller must close."""
         if broker.id == self._metadata.broker_id:
             return _InProcess(self._host, self._dispatch, self._client_id, self._listener)
         if address := broker.endpoints.get(self._listener):
@@ -55,7 +59,10 @@ class Peers:
     async def call(
         self, broker_id: int, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS
     ) -> M:
-        """Raises OSError. Each API has its own connection, so none queues behind another."""
+        """Send a request to a live broker, and return its response. Raises OSError.
+
+        Each API has its own shared connection, so that a slow request holds up no other kind.
+        """
         if not (broker := self._metadata.brokers.get(broker_id)):
             raise ConnectionError(f"broker {broker_id} is not in the cluster")
         key = broker_id, type(request).__name__
@@ -68,10 +75,11 @@ class Peers:
         return await link.call(request, timeout_ms)
 
     async def call_controller(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
+        """Like `call`, to the broker that was last heard to be the controller."""
         return await self.call(self._metadata.controller_id, request, timeout_ms)
 
     def disconnect_departed(self) -> None:
-        """Fail the calls to brokers that have left, which may hang rather than hang up."""
+        """Close the connections to brokers that have left, whose calls might otherwise hang."""
         for key, (known, link) in list(self._shared.items()):
             if self._metadata.brokers.get(known.id) != known:
                 link.close()
@@ -83,20 +91,25 @@ class Peers:
 
 
 class _PeerLink(BrokerLink):
+    """A connection to another broker."""
+
     def __init__(
         self,
         host: Host,
         address: Address,
         client_id: str,
         pool: BufferPool | None,
-        security: "Security | None",
+        security: Security | None,
         deadlines: Deadlines,
     ) -> None:
         super().__init__(host, address, client_id, pool, security)
         self._deadlines = deadlines
 
     async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
-        """Hot path: a follower calls for every append, so an open connection makes no timer."""
+        """Send a request. On an open connection this makes no timer of its own, to be fast.
+
+        A follower sends a fetch for every append, so this is on the hot path.
+        """
         connection = self._connection
         if not connection or not connection.is_open:
             return await super().call(request, timeout_ms)
@@ -115,7 +128,7 @@ class _PeerLink(BrokerLink):
             self._deadlines.cancel(timeout_ms, expire)
 
     async def _connect(self) -> ClientConnection:
-        """One that is turned away keeps trying, since its user may yet be created or mended."""
+        """Connect. A refused login is an OSError, so callers retry until the user is mended."""
         try:
             return await super()._connect()
         except KafkaError as error:
@@ -123,6 +136,8 @@ class _PeerLink(BrokerLink):
 
 
 class _InProcess:
+    """Stands for a connection from this broker to itself."""
+
     def __init__(self, host: Host, dispatch: Dispatch, client_id: str, listener: str) -> None:
         self._tasks = host.tasks
         self._dispatch = dispatch
@@ -147,6 +162,8 @@ class _InProcess:
 
 
 class _Unreachable:
+    """Stands for a connection to a broker that has no address for us. Every call fails."""
+
     def __init__(self, reason: str) -> None:
         self._reason = reason
 

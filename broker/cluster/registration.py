@@ -1,39 +1,40 @@
-"""This broker's place in the cluster: its session with the store, and its registration there.
+"""This broker's registration in the cluster, and the session with the store that keeps it alive.
 
-When a session ends the broker opens another and registers again, under a new epoch. Meanwhile
-it keeps the roles that it has.
+The controller counts a broker as live for as long as it is registered. When a session ends, the
+broker opens another and registers again, under a new broker epoch (KIP-380). Meanwhile it keeps the
+roles that it has. Kafka does this in `KafkaZkClient.registerBroker`, and with KRaft in
+BrokerLifecycleManager.
 """
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from functools import partial
 
 from broker.cluster.kafka_watch import KafkaWatch
+from common.backoff import SLOW_MS, Backoff
 from common.settings import ConfigError
 from controller.controller_election import ControllerElection
-from controller.metadata import kafka_brokers
+from controller.metadata import brokers, kafka_brokers
 from controller.metadata.bootstrap import read_cluster_id
 from controller.metadata.cluster import NO_EPOCH, Broker
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.recovery.keeper import CopyKeeper
 from controller.store import (
-    Create,
-    Delete,
     RefusedError,
     StoreSession,
     StoreUnavailableError,
     ZnodeStore,
-    znodes,
 )
 from host import Host
 from host.network import Address
 
 log = logging.getLogger(__name__)
 
-_RETRY_MS = 500
-
 
 class BrokerRegistration:
+    """Keeps one broker registered, and runs the tasks that belong to each session."""
+
     def __init__(
         self,
         host: Host,
@@ -41,8 +42,11 @@ class BrokerRegistration:
         ready: asyncio.Event,
         copy_keeper: CopyKeeper | None = None,
     ) -> None:
+        """`ready` is set once the controller has first sent this broker its roles."""
         self.id = broker.id
-        self.epoch = NO_EPOCH
+        self.epoch = NO_EPOCH  # the broker epoch of the present registration
+        # The last broker epoch that was given its roles, since which no data has been lost. The
+        # next registration names it, so that the controller can go on trusting this broker's logs.
         self.intact_epoch = broker.intact_epoch
         self.session: StoreSession | None = None
         self.disks_respond = asyncio.Event()  # cleared while a disk hangs
@@ -53,15 +57,21 @@ class BrokerRegistration:
         self._ready = ready
         self._copy_keeper = copy_keeper
         self._unreported_disk = asyncio.Event()
-        self._moved = asyncio.Event()
+        self._endpoints_changed = asyncio.Event()
         self.disks_respond.set()
 
     def accepts_broker_epoch(self, broker_epoch: int) -> bool:
-        """Whether a request was made for the present registration, or for one just made."""
+        """Whether a request is meant for the present registration, and not for an earlier one.
+
+        A later epoch counts too, since the controller may see a new registration before we do.
+        """
         return broker_epoch >= self.epoch != NO_EPOCH
 
     def is_current(self) -> bool:
-        """If not, others may have been given its roles, and it would not have heard."""
+        """Whether this broker can be sure of its roles: it is registered, and has been sent them.
+
+        If not, others may have been given its roles without its having heard.
+        """
         session = self._registered
         return session is not None and session.connected and self.intact_epoch >= self.epoch
 
@@ -69,64 +79,53 @@ class BrokerRegistration:
         """Ask the store whether this broker is registered. Returns None if so, or else why not."""
         assert self.session
         try:
-            [node] = await self.session.get([f"{znodes.BROKERS}/{self.id}"])
+            epoch = await brokers.registered_epoch(self.session, self.id)
         except StoreUnavailableError as error:
             return str(error)
-        return None if node and node.owner == self.session.id else "it is not registered"
+        return "it is not registered" if epoch is None else None
 
-    def admitted(self, broker_epoch: int) -> None:
-        """The controller has given this registration its roles, knowing what the disks hold."""
+    def mark_admitted(self, broker_epoch: int) -> None:
+        """Note that the controller has sent this registration all its roles."""
         self.intact_epoch = broker_epoch
         self._ready.set()
 
     def report_failed_disk(self) -> None:
+        """Have the controller send all roles again, from which it learns what has failed."""
         self._unreported_disk.set()
 
-    def move(self, endpoints: dict[str, Address]) -> None:
-        """Others learn of new addresses as after a restart, from a new registration."""
+    def change_endpoints(self, endpoints: dict[str, Address]) -> None:
+        """Register anew if the addresses have changed, which is how the others learn of them."""
         if endpoints != self._broker.endpoints:
             self._broker = self._broker._replace(endpoints=endpoints)
-            self._moved.set()
+            self._endpoints_changed.set()
 
     async def leave(self) -> None:
         """End the session. `keep_registered` opens another, unless it has been cancelled."""
         if self.session:
             await self.session.close()
 
-    async def register(self, session: StoreSession, patience_ms: int) -> None:
-        """Wait out an earlier registration, which a crash leaves until its session ends.
+    async def leave_until(self, disks_answer: Awaitable[object]) -> None:
+        """End the session, and open no other until a hanging disk has answered."""
+        self.disks_respond.clear()
+        try:
+            await self.leave()
+            await disks_answer
+        finally:
+            self.disks_respond.set()
 
-        Raises ConfigError if it lasts longer, since then another broker has this id, and also
-        if a broker of Apache Kafka is registered or the store has gone back to an older state.
+    async def register(self, session: StoreSession, patience_ms: int) -> None:
+        """Register in a session, waiting for `patience_ms` if an earlier registration is left.
+
+        Raises ConfigError if another broker has this id, if a broker of Apache Kafka is registered,
+        or if the store has gone back to an older state.
         """
         self.session = session
         await kafka_brokers.refuse(session)
         if self._copy_keeper:
             await self._copy_keeper.check(session)
-        create = self._registration_write()
-        stale = asyncio.Event()
-        problem = f"Cannot register broker {self.id}: the metadata store does not answer"
-        try:
-            async with asyncio.timeout(patience_ms / 1000):
-                while True:
-                    stale.clear()
-                    [node] = await session.get([create.path], stale)
-                    if not node:
-                        try:
-                            await session.multi([create])
-                        except (RefusedError, StoreUnavailableError) as error:
-                            problem = f"Cannot register broker {self.id}: {error}"  # reading tells
-                    elif node.owner == session.id:
-                        self.epoch, self._registered = node.created, session
-                        return
-                    else:
-                        problem = f"Another running broker has the broker.id {self.id}"
-                        log.info(
-                            "Waiting for the earlier registration of broker %d to end", self.id
-                        )
-                        await stale.wait()
-        except TimeoutError:
-            raise ConfigError(problem) from None
+        now_ms = self._host.clock.now_ms()
+        self.epoch = await brokers.register(session, self._describe(), now_ms, patience_ms)
+        self._registered = session
 
     async def keep_registered(
         self,
@@ -136,7 +135,7 @@ class BrokerRegistration:
         election: ControllerElection,
         patience_ms: int,
     ) -> None:
-        """Do a member's duties in the registered session, and in a new one whenever it ends."""
+        """Run the session's tasks, and whenever the session ends, register in a new one."""
         while session := self.session:
             supervise = self._host.tasks.supervise
             tasks = [
@@ -144,7 +143,7 @@ class BrokerRegistration:
                 supervise("the controller's work", partial(election.run, session)),
                 supervise("reporting failed disks", partial(self._report_disks, session)),
                 supervise("watching for Kafka's brokers", partial(self.kafka_watch.run, session)),
-                supervise("announcing new addresses", partial(self._report_moves, session)),
+                supervise("announcing new addresses", partial(self._report_endpoints, session)),
             ]
             try:
                 await session.ended.wait()
@@ -157,8 +156,9 @@ class BrokerRegistration:
     async def _rejoin(
         self, store: ZnodeStore, cluster_id: str, settings: DynamicConfigManager, patience_ms: int
     ) -> None:
-        while True:
-            await self.disks_respond.wait()
+        """Open a new session and register in it, trying until that succeeds."""
+        backoff = Backoff(SLOW_MS)
+        while await self.disks_respond.wait():
             try:
                 session = self.session = await store.connect()
                 if await read_cluster_id(session) != cluster_id:
@@ -173,42 +173,37 @@ class BrokerRegistration:
             except (StoreUnavailableError, ConfigError) as error:
                 log.warning("Cannot join the cluster yet: %s", error)
                 await self.leave()
-                await asyncio.sleep(_RETRY_MS / 1000)
+                await backoff.wait()
             except Exception:
-                await (
-                    self.leave()
-                )  # or the next `keep_registered` would take this session for registered
+                await self.leave()  # or a restarted task would take this session for registered
                 raise
 
-    def _registration_write(self) -> Create:
-        self._moved.clear()
-        broker = self._broker._replace(intact_epoch=self.intact_epoch)
-        data = znodes.dump_broker(broker, self._host.clock.now_ms())
-        return Create(f"{znodes.BROKERS}/{self.id}", data, ephemeral=True)
+    def _describe(self) -> Broker:
+        """Return what to register now. Later changes of address need another registration."""
+        self._endpoints_changed.clear()
+        return self._broker._replace(intact_epoch=self.intact_epoch)
 
-    async def _report_moves(self, session: StoreSession) -> None:
+    async def _report_endpoints(self, session: StoreSession) -> None:
         try:
-            while await self._moved.wait():
-                create = self._registration_write()
-                await session.multi([Delete(create.path), create])
-                [node] = await session.get([create.path])
-                self.epoch = node.created if node else self.epoch
+            while await self._endpoints_changed.wait():
+                now_ms = self._host.clock.now_ms()
+                await brokers.replace_registration(session, self._describe(), now_ms)
+                self.epoch = await brokers.registered_epoch(session, self.id) or self.epoch
                 log.info("Registered under new addresses, with epoch %d", self.epoch)
         except Exception as error:
-            self._host.tasks.spawn(session.close())  # the next session leaves no doubt
+            self._host.tasks.spawn(session.close())  # registering anew settles the outcome
             if not isinstance(error, RefusedError | StoreUnavailableError):
                 raise
 
     async def _report_disks(self, session: StoreSession) -> None:
-        event = znodes.dump(version=1, broker=self.id, event=1)
+        backoff = Backoff(SLOW_MS)
         while await self._unreported_disk.wait():
             self._unreported_disk.clear()
             try:
-                await session.multi(
-                    [Create(f"{znodes.DISK_EVENTS}/log_dir_event_", event, sequential=True)]
-                )
+                await brokers.report_failed_disk(session, self.id)
+                backoff.reset()
             except Exception as error:
                 self._unreported_disk.set()
                 if not isinstance(error, StoreUnavailableError):
                     raise
-                await asyncio.sleep(_RETRY_MS / 1000)
+                await backoff.wait()

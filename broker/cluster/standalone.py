@@ -24,12 +24,16 @@ _MARK = b"A standalone klamm has used this directory. Only `klamm migrate` takes
 
 
 def check_origin(logs: LogManager, owner: MetaProperties | None) -> None:
-    """Before a standalone broker makes its metadata file: refuse directories that others made."""
+    """Raise DirectoryError if a standalone broker is started on directories that it did not make.
+
+    Call it before the broker creates its metadata file.
+    """
     if (owner or logs.directories.holds_partitions) and not logs.directories.holding(METADATA_FILE):
         raise needs_adoption(logs, owner)
 
 
 def needs_adoption(logs: LogManager, owner: MetaProperties | None) -> DirectoryError:
+    """Return the error for directories that hold data, but no standalone broker's metadata."""
     place = ",".join(logs.directories.online_paths)
     content = f"the data of {owner}" if owner else "partitions"
     losses = logs.directories.inventory.losses()
@@ -44,7 +48,7 @@ def needs_adoption(logs: LogManager, owner: MetaProperties | None) -> DirectoryE
 
 
 def mark(host: Host, logs: LogManager) -> None:
-    """A standalone broker is about to use these directories."""
+    """Mark the directories as a standalone broker's, and set aside any cluster's metadata there."""
     with_copy, marked = logs.directories.holding(COPY_FILE), logs.directories.holding(MARK_FILE)
 
     def change(directory: str) -> None:
@@ -57,7 +61,7 @@ def mark(host: Host, logs: LogManager) -> None:
 
 
 async def check_never_alone(host: Host, config: BrokerConfig, logs: LogManager) -> None:
-    """Before a broker joins a cluster: refuse directories that a standalone broker has used."""
+    """Raise DirectoryError if a cluster's broker has directories that a standalone one has used."""
     if used := await used_alone(host, logs):
         raise DirectoryError(
             f"{used[0]} has been used by a standalone broker, so its records may differ from the "
@@ -69,7 +73,7 @@ async def check_never_alone(host: Host, config: BrokerConfig, logs: LogManager) 
 
 
 async def used_alone(host: Host, logs: LogManager) -> list[str]:
-    """The directories that a standalone broker has used, and that have not been migrated."""
+    """Return the directories that a standalone broker has used, unless they have been migrated."""
     migrated = logs.directories.holding(f"{METADATA_FILE}.migrated")
     used = [] if migrated else logs.directories.holding(MARK_FILE)
     # Directories of format 1 have no mark, but their metadata file shows the same.
@@ -80,7 +84,7 @@ async def used_alone(host: Host, logs: LogManager) -> list[str]:
 
 
 def unmark(host: Host, logs: LogManager) -> None:
-    """A cluster has accepted the directories of a migrated broker."""
+    """Remove the marks, once a cluster has accepted the directories of a migrated broker."""
     if logs.directories.holding(MARK_FILE):
         logs.directories.prepare_each(
             lambda directory: host.disk.remove(f"{directory}/{MARK_FILE}")
@@ -88,7 +92,7 @@ def unmark(host: Host, logs: LogManager) -> None:
 
 
 async def _names_a_cluster(host: Host, path: str) -> bool:
-    """`klamm enroll` makes a metadata file too, but no broker has run on that one."""
+    """Whether a broker has run on a metadata file. `klamm enroll` makes one without a cluster."""
     store = embedded_store(host, path)
     try:
         return bool(await read_cluster_id(await store.connect()))

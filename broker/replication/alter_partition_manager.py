@@ -1,29 +1,28 @@
-"""Carries leaders' ISR proposals to the controller, many in one request.
+"""Sends leaders' proposals for their ISRs to the controller, many in one AlterPartition request.
 
-A proposal is sent until it is answered by a newer state, which comes with the controller's next
-LeaderAndIsr. The response only tells whether sending it again would help.
+Kafka's class is AlterPartitionManager (KIP-497). A proposal stands until the leader gets a newer
+state, which comes with the controller's next LeaderAndIsr. The response only tells whether the
+proposal has to be sent again.
 """
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 
 from broker.cluster.peers import Peers
 from broker.cluster.registration import BrokerRegistration
 from broker.replication.partition import Partition
+from common.backoff import Backoff
 from protocol.errors import Code
-from protocol.messages.controller import (
-    AlterPartitionData,
-    AlterPartitionRequest,
-    AlterPartitionTopicData,
-    BrokerState,
-)
+from protocol.messages import controller as wire
 from protocol.names import by_topic
 
-_RETRY_MS = 100
 _TIMEOUT_MS = 10_000
 
 
 class AlterPartitionManager:
+    """Holds the partitions whose proposals the controller has yet to judge."""
+
     def __init__(self, peers: Peers, registration: BrokerRegistration) -> None:
         self._peers = peers
         self._registration = registration
@@ -31,12 +30,14 @@ class AlterPartitionManager:
         self._due = asyncio.Event()
 
     def add(self, partition: Partition) -> None:
+        """Have a partition's proposal sent with the next request."""
         self._unsent[partition] = None
         self._due.set()
 
     async def run(self) -> None:
-        while True:
-            await self._due.wait()
+        """Send proposals as they come, one request at a time, until each has been judged."""
+        backoff = Backoff()
+        while await self._due.wait():
             self._due.clear()
             partitions = [p for p in self._unsent if p.is_leader and p.isr.proposal is not None]
             self._unsent = {}
@@ -46,34 +47,41 @@ class AlterPartitionManager:
             finally:
                 for partition in () if judged else partitions:
                     self.add(partition)
-            if not judged:
-                await asyncio.sleep(_RETRY_MS / 1000)
+            if judged:
+                backoff.reset()
+            else:
+                await backoff.wait()
+
+    async def call(
+        self, changes: Iterable[tuple[bytes, wire.AlterPartitionData]]
+    ) -> wire.AlterPartitionResponse:
+        """Send one request, whose changes are given with their topic ids. Raises OSError."""
+        topics = [
+            wire.AlterPartitionTopicData(topic_id=topic_id, partitions=items)
+            for topic_id, items in by_topic(changes)
+        ]
+        request = wire.AlterPartitionRequest(
+            broker_id=self._registration.id, broker_epoch=self._registration.epoch, topics=topics
+        )
+        return await self._peers.call_controller(request, _TIMEOUT_MS)
 
     async def _send(self, partitions: list[Partition]) -> bool:
-        """Returns whether the controller in office has judged them."""
-        changes = by_topic((p.log.topic_id, self._change(p)) for p in partitions)
-        request = AlterPartitionRequest(
-            broker_id=self._registration.id,
-            broker_epoch=self._registration.epoch,
-            topics=[
-                AlterPartitionTopicData(topic_id=topic_id, partitions=items)
-                for topic_id, items in changes
-            ],
-        )
+        """Send proposals, and return whether the present controller has judged them."""
         with suppress(OSError):
-            response = await self._peers.call_controller(request, _TIMEOUT_MS)
+            response = await self.call((p.log.topic_id, self._change(p)) for p in partitions)
             codes = {result.error_code for topic in response.topics for result in topic.partitions}
             return not response.error_code and Code.NOT_CONTROLLER not in codes
         return False
 
-    def _change(self, partition: Partition) -> AlterPartitionData:
+    def _change(self, partition: Partition) -> wire.AlterPartitionData:
+        """Describe a proposal, with the broker epoch in which each member caught up (KIP-903)."""
         epochs = partition.isr.proposed_epochs
-        return AlterPartitionData(
+        return wire.AlterPartitionData(
             partition_index=partition.name.partition,
             leader_epoch=partition.leader_epoch,
             partition_epoch=partition.state.partition_epoch,
             new_isr_with_epochs=[
-                BrokerState(broker_id=r, broker_epoch=epochs.get(r, self._registration.epoch))
+                wire.BrokerState(broker_id=r, broker_epoch=epochs.get(r, self._registration.epoch))
                 for r in partition.isr.proposal or ()
             ],
         )

@@ -1,11 +1,12 @@
-"""The replicas on this broker that have found damage, until the controller knows of it.
+"""Keeps a replica that has found damage in its log offline, until the controller knows of it.
 
 The controller takes an in-sync or eligible replica to hold every committed record. A damaged one
-does not, and will hold fewer still once it has cut its log to copy it anew. So it is withdrawn:
+does not, and will hold fewer still once it has truncated its log to copy it anew. So it is
+withdrawn, in three steps:
 
 1. It refuses every role with KAFKA_STORAGE_ERROR, as a replica on a failed disk does.
-2. It sends the controller an AlterPartition with an empty ISR and no epochs. The controller ends
-   its trust in the replica, and answers with the partition epoch of the state that says so.
+2. It sends the controller a `damage_report`. The controller stops trusting the replica, and answers
+   with the partition epoch of the state that says so.
 3. It accepts roles from that partition epoch on, which makes the controller count it as online.
 
 A controller of klamm 0.1.0 refuses the report. The replica then stays at the first step until a
@@ -16,31 +17,31 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from broker.cluster.peers import Peers
 from broker.cluster.registration import BrokerRegistration
+from broker.replication.alter_partition_manager import AlterPartitionManager
+from common.backoff import SLOW_MS, Backoff
+from host.tasks import Tasks
 from protocol.extensions import damage_report
-from protocol.messages.controller import (
-    AlterPartitionRequest,
-    AlterPartitionTopicData,
-)
-from protocol.names import by_topic
 from storage.log.log import Log
 
 logger = logging.getLogger(__name__)
 
-_RETRY_MS = 500
-_TIMEOUT_MS = 10_000
-
 
 class DamagedReplicas:
-    def __init__(self, peers: Peers, registration: BrokerRegistration) -> None:
-        self._peers = peers
+    """The withdrawn replicas of this broker."""
+
+    def __init__(
+        self, tasks: Tasks, sender: AlterPartitionManager, registration: BrokerRegistration
+    ) -> None:
+        self._tasks = tasks
+        self._sender = sender
         self._registration = registration
         self._unreported: dict[Log, None] = {}
         self._reported: dict[Log, int] = {}  # with the first partition epoch that distrusts each
         self._task: asyncio.Task[None] | None = None
 
     def add(self, log: Log) -> None:
+        """Start the first two steps for a log."""
         logger.error(
             "%s is damaged. It is offline until the controller has taken note, and is then "
             "copied from a sound replica",
@@ -49,10 +50,10 @@ class DamagedReplicas:
         self._reported = {held: epoch for held, epoch in self._reported.items() if not held.closed}
         self._unreported[log] = None
         if not self._task or self._task.done():
-            self._task = log.host.tasks.supervise("reporting damaged replicas", self._report)
+            self._task = self._tasks.supervise("reporting damaged replicas", self._report)
 
     def may_take_role(self, log: Log, partition_epoch: int) -> bool:
-        """Whether a state of that epoch was decided with this log's damage, if any, in mind."""
+        """Whether a log may take a role of that epoch: any damage was known when it was decided."""
         if log in self._unreported or partition_epoch < self._reported.get(log, partition_epoch):
             return False
         if self._reported.pop(log, None) is not None:
@@ -60,37 +61,31 @@ class DamagedReplicas:
         return True
 
     async def _report(self) -> None:
+        """Send the reports again and again, until the controller has accepted each."""
+        backoff = Backoff(SLOW_MS)
         while logs := [log for log in self._unreported if not log.closed]:
             self._unreported = dict.fromkeys(logs)
             with suppress(OSError):
                 await self._send(logs)
             if self._unreported:
-                await asyncio.sleep(_RETRY_MS / 1000)
+                await backoff.wait()
 
     async def _send(self, logs: list[Log]) -> None:
         by_key = {(log.topic_id, log.partition.partition): log for log in logs}
-        reports = by_topic((topic_id, damage_report(index)) for topic_id, index in by_key)
-        request = AlterPartitionRequest(
-            broker_id=self._registration.id,
-            broker_epoch=self._registration.epoch,
-            topics=[
-                AlterPartitionTopicData(topic_id=topic_id, partitions=items)
-                for topic_id, items in reports
-            ],
-        )
-        for topic in (await self._peers.call_controller(request, _TIMEOUT_MS)).topics:
+        reports = [(topic_id, damage_report(index)) for topic_id, index in by_key]
+        for topic in (await self._sender.call(reports)).topics:
             for result in topic.partitions:
                 if not result.error_code:
                     log = by_key[topic.topic_id, result.partition_index]
                     del self._unreported[log]
                     self._reported[log] = result.partition_epoch
-                    self._registration.report_failed_disk()  # which has every role sent again
+                    self._registration.report_failed_disk()  # so that its role is sent again
 
 
 def cut_for_copying(log: Log, damaged_from: int) -> None:
-    """Drop what a damaged follower has to fetch again.
+    """Truncate a damaged follower's log, so that it fetches the lost records again.
 
-    A compacted log goes whole. The leader may have removed the tombstones and transaction markers
+    A compacted log is emptied. The leader may have removed the tombstones and transaction markers
     that would end what lies below the damage.
     """
     offset = log.segments[0].base_offset if log.config.compacts else damaged_from

@@ -1,39 +1,44 @@
-"""Who leads a partition and who is in sync, as functions from one state to the next.
+"""Leader election: who leads a partition and who is in sync, as functions from state to state.
 
-The order of trust is the ISR, then the eligible replicas, then the longest log among the last
-known ones, and only by the operator's choice the longest log that is running. `PartitionState`
-says why. The last two need the replicas' logs, which `comparison` asks for.
+A leader must hold every committed record. So the controller looks for one in this order:
+
+1. The ISR, whose members have them all.
+2. The eligible leader replicas of KIP-966, which left the ISR when nothing more could be committed.
+3. The replicas' logs, which `unclean_recovery` compares.
+
+Kafka has these rules in PartitionLeaderElectionAlgorithms, and with KRaft in
+PartitionChangeBuilder.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from controller.metadata.cluster import NO_EPOCH, NO_LEADER, PartitionState
+from controller.metadata.cluster import NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
-from protocol.extensions import EMPTIED_LOG_EPOCH
 
 
 class ElectionFacts(NamedTuple):
-    """What an election knows about one partition's replicas."""
+    """What an election needs to know beside the partition's state."""
 
-    online: Sequence[int]  # in the order of the assignment
+    online: Sequence[int]  # the replicas that can serve, in the order of the assignment
     min_isr: int
     unclean: bool = False  # whether a replica that may lack committed records may lead
-    stopping: Collection[int] = ()
-    restarted: Collection[int] = ()  # registered anew since the state was written
-    suspect: Collection[int] = ()  # restarted, and may have lost data
+    stopping: Collection[int] = ()  # the brokers in a controlled shutdown
+    restarted: Collection[int] = ()  # the brokers that have registered since the state was saved
+    suspect: Collection[int] = ()  # those of the restarted brokers that may have lost data
 
     def by_preference(self, among: Collection[int]) -> list[int]:
+        """Return the online replicas among these in the assignment's order, stopping ones last."""
         return sorted((r for r in self.online if r in among), key=lambda r: r in self.stopping)
 
 
 def reconcile(state: PartitionState, facts: ElectionFacts) -> PartitionState:
-    """The state after replicas have come, gone, restarted or begun to stop."""
+    """Return a partition's state after replicas have come, gone, restarted or begun to stop."""
     if state.is_new:
         return _first_election(state, facts)
     staying = [r for r in state.isr if r in facts.online and r not in facts.restarted]
     serving = [r for r in staying if r not in facts.stopping]
-    # A stopping broker leads on only where nobody can take over.
+    # A stopping broker stays in the ISR only where no other can take over.
     isr = serving or [r for r in staying if r == state.leader] or staying
     state = _distrust(with_isr(state, isr, facts.min_isr), facts.suspect)
     if state.leader in isr:
@@ -41,24 +46,27 @@ def reconcile(state: PartitionState, facts: ElectionFacts) -> PartitionState:
     if successors := facts.by_preference(isr):
         return _lead(state, successors[0])
     if successors := facts.by_preference(state.eligible):
-        return _lead_alone(state, successors[0], facts.min_isr)
+        return lead_alone(state, successors[0], facts.min_isr)
     if len(state.replicas) == 1 and facts.online:
-        return _lead_alone(state, facts.online[0], facts.min_isr)
+        return lead_alone(state, facts.online[0], facts.min_isr)
     return state if state.leader == NO_LEADER else _lead(state, NO_LEADER)
 
 
 def after_damage(state: PartitionState, facts: ElectionFacts, replica: int) -> PartitionState:
-    """The state after a running replica has lost records. It counts as if it had crashed.
+    """Return the state after a running replica has lost records, which counts as a crash.
 
     The leader epoch rises even if the leader stays. Otherwise a delayed fetch, sent before the
-    replica cut its log, could bring it back into the ISR.
+    replica truncated its log, could bring it back into the ISR.
     """
     changed = reconcile(state, facts._replace(restarted=(replica,), suspect=(replica,)))
     return changed._replace(leader_epoch=state.leader_epoch + 1)
 
 
 def with_isr(state: PartitionState, isr: Sequence[int], min_isr: int) -> PartitionState:
-    """Change the ISR. Below its minimum, whoever leaves it stays eligible."""
+    """Return the state with a new ISR. If that is below its minimum, those that left are eligible.
+
+    The high watermark does not move below the minimum, so they go on holding all that is committed.
+    """
     if len(isr) >= min_isr:
         return state._replace(isr=tuple(isr), eligible=(), last_known=())
     return state._replace(
@@ -68,70 +76,16 @@ def with_isr(state: PartitionState, isr: Sequence[int], min_isr: int) -> Partiti
     )
 
 
-def awaits_comparison(state: PartitionState, facts: ElectionFacts) -> bool:
-    """Whether the running replicas' logs can decide who leads a partition that has no leader."""
-    if state.is_new or state.isr or not facts.online:
-        return False
-    return facts.unclean or _all_crashed_and_are_back(state, facts)
-
-
 def awaited(state: PartitionState, online: Collection[int]) -> list[int]:
-    """The replicas whose return a partition without a leader is waiting for."""
+    """Return the replicas for which a partition without a leader is waiting."""
     last_in_sync = {*state.eligible, *state.last_known}
     away = [replica for replica in state.replicas if replica not in online]
     # If all that were last in sync are back and none leads, they have lost their logs.
     return [replica for replica in away if replica in last_in_sync] or away
 
 
-def elect_longest(
-    state: PartitionState, facts: ElectionFacts, logs: Mapping[int, tuple[int, int]]
-) -> PartitionState:
-    """Elect by `logs`: each online replica's last leader epoch and log end offset."""
-    if _all_crashed_and_are_back(state, facts):
-        elected = _elect_after_crashes(state, facts, logs)
-        if elected != state or not facts.unclean:
-            return elected
-    return _elect_uncleanly(state, facts, logs)
-
-
-def _all_crashed_and_are_back(state: PartitionState, facts: ElectionFacts) -> bool:
-    return not state.eligible and all(replica in facts.online for replica in state.last_known)
-
-
-def _elect_after_crashes(
-    state: PartitionState, facts: ElectionFacts, logs: Mapping[int, tuple[int, int]]
-) -> PartitionState:
-    """Elect the longest log, now that every replica that was last in sync has been heard.
-
-    If none of the last known has an epoch, they have lost their disks, and any other replica
-    may hold more. So then all must be heard. A damaged log has no epoch either, and ends with
-    the first record that it lost or at its high watermark, whichever is further. Among the last
-    known it gives way only to a log that reaches as far, since a shorter one would lose more.
-
-    An emptied log has lost nothing, and all below its end was committed. Among the last known
-    it gives way only to another of them that reaches as far: with no epoch to compare, nobody
-    else can show that its log continues this one.
-    """
-
-    def end_of(replica: int) -> int:
-        return logs[replica][1]
-
-    emptied = [replica for replica in facts.online if logs[replica][0] == EMPTIED_LOG_EPOCH]
-    if last_emptied := [replica for replica in emptied if replica in state.last_known]:
-        best = max(last_emptied, key=end_of)
-        epoch, end_offset = max(logs[replica] for replica in state.last_known)
-        if end_offset < end_of(best) or (epoch < 0 and end_offset == end_of(best)):
-            return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
-    wiped = all(logs[replica][0] == NO_EPOCH for replica in state.last_known)
-    if wiped and len(facts.online) < len(state.replicas):
-        return state
-    best = max(facts.online, key=lambda replica: logs[replica])
-    damaged = [r for r in state.last_known if logs[r][0] == NO_EPOCH and end_of(r) >= 0]
-    best = max((best, *(damaged or (emptied if wiped else ()))), key=end_of)
-    return _lead_alone(state._replace(last_known=()), best, facts.min_isr)
-
-
 def elect_preferred(state: PartitionState, facts: ElectionFacts) -> PartitionState:
+    """Make the first replica the leader. Raises KafkaError if it leads already, or cannot."""
     preferred = state.replicas[0]
     if state.leader == preferred:
         raise KafkaError(Code.ELECTION_NOT_NEEDED, "The preferred replica leads already.")
@@ -141,32 +95,8 @@ def elect_preferred(state: PartitionState, facts: ElectionFacts) -> PartitionSta
     return _lead(state, preferred)
 
 
-def check_unclean(state: PartitionState, facts: ElectionFacts) -> None:
-    """Raise KafkaError if an unclean election is not needed, or cannot be held."""
-    if state.leader != NO_LEADER:
-        raise KafkaError(Code.ELECTION_NOT_NEEDED, "The partition has a leader.")
-    if not facts.online:
-        raise KafkaError(Code.ELIGIBLE_LEADERS_NOT_AVAILABLE, "No replica is running.")
-
-
-def _elect_uncleanly(
-    state: PartitionState, facts: ElectionFacts, logs: Mapping[int, tuple[int, int]]
-) -> PartitionState:
-    """Elect the longest log that is running. The others will cut theirs to match.
-
-    A later epoch counts before a higher offset, since what an earlier leader wrote beyond the start
-    of that epoch was never committed. A damaged or emptied log has no epoch, and counts by its end.
-    """
-    running = facts.by_preference(state.replicas)
-    furthest = max(running, key=lambda replica: logs[replica])
-    without_epoch = [replica for replica in running if logs[replica][0] < 0]
-    longest = max((furthest, *without_epoch), key=lambda replica: logs[replica][1])
-    state = state._replace(eligible=(), last_known=(), recovering=True)
-    return _lead_alone(state, longest, facts.min_isr)
-
-
 def _first_election(state: PartitionState, facts: ElectionFacts) -> PartitionState:
-    """All logs are empty, so every replica holds all that was committed."""
+    """Elect a new partition's leader. All logs are empty, so every replica counts as in sync."""
     if not facts.online:
         return state
     isr = [r for r in facts.online if r not in facts.stopping] or facts.online
@@ -174,6 +104,7 @@ def _first_election(state: PartitionState, facts: ElectionFacts) -> PartitionSta
 
 
 def _distrust(state: PartitionState, suspect: Collection[int]) -> PartitionState:
+    """Move the eligible replicas that may have lost data to the last known ones."""
     if not (demoted := tuple(r for r in state.eligible if r in suspect)):
         return state
     eligible = tuple(r for r in state.eligible if r not in demoted)
@@ -181,8 +112,10 @@ def _distrust(state: PartitionState, suspect: Collection[int]) -> PartitionState
 
 
 def _lead(state: PartitionState, leader: int) -> PartitionState:
+    """Give the partition a leader, or NO_LEADER, in a new leader epoch."""
     return state._replace(leader=leader, leader_epoch=state.leader_epoch + 1)
 
 
-def _lead_alone(state: PartitionState, leader: int, min_isr: int) -> PartitionState:
+def lead_alone(state: PartitionState, leader: int, min_isr: int) -> PartitionState:
+    """Elect a replica from outside the ISR, which becomes the ISR's only member."""
     return _lead(with_isr(state, [leader], min_isr), leader)

@@ -1,8 +1,8 @@
-"""Which brokers hold a new partition.
+"""Replica placement: which brokers hold a new partition. Kafka's class is StripedReplicaPlacer.
 
-The brokers stand in a ring in which racks alternate. Leaders go round it one by one. Followers
-come from further along, by a step that grows with each round, so that the partitions of a
-broker that dies go to all the others.
+The brokers are put in a ring in which racks alternate (KIP-36), and leaders go round it one by one.
+Followers come from further along, by a step that grows with each round. So when a broker dies, its
+partitions go to all the others and not to one.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,7 @@ from controller.metadata.cluster import Broker
 
 
 def ring(brokers: Iterable[Broker]) -> list[Broker]:
+    """Order the brokers so that neighbours are in different racks wherever that is possible."""
     racks: dict[str, list[Broker]] = {}
     for broker in sorted(brokers, key=lambda broker: (broker.rack or "", broker.id)):
         racks.setdefault(broker.rack or "", []).append(broker)
@@ -19,7 +20,10 @@ def ring(brokers: Iterable[Broker]) -> list[Broker]:
 
 
 def place(brokers: Sequence[Broker], position: int, count: int) -> tuple[int, ...]:
-    """Up to `count` replicas for the partition at `position`, on as many racks as there are."""
+    """Choose up to `count` replicas, leader first, on as many racks as there are.
+
+    `brokers` is a `ring`, and `position` goes up by one from each partition to the next.
+    """
     round_number, index = divmod(position, len(brokers))
     others = [*brokers[index + 1 :], *brokers[:index]]
     step = round_number % max(len(others), 1)

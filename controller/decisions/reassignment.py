@@ -1,8 +1,9 @@
-"""Moving a partition to other brokers.
+"""Reassignment (KIP-455): moving a partition to other brokers, as functions from state to state.
 
-While it moves, its replicas are the target followed by those that will go. Once every target
-replica is in sync, the others are dropped. A target of one replica must also have flushed its
-log, since a power loss could otherwise take records whose other copies have just been deleted.
+During a reassignment, the partition's replicas are the target ones followed by those that will go.
+The new ones copy the log like any follower. Once every target replica is in sync, the others are
+dropped. A target of one replica must also have flushed its log, since a power loss could otherwise
+take records whose other copies have just been deleted.
 """
 
 from collections.abc import Collection, Sequence
@@ -12,8 +13,8 @@ from protocol.errors import Code, KafkaError
 
 
 def begin(state: PartitionState, target: Sequence[int], live: Collection[int]) -> PartitionState:
-    """Head for `target`, in place of any move that is under way."""
-    origin = _origin(state)
+    """Start a reassignment to `target`, in place of any that is under way. Raises KafkaError."""
+    origin = state.origin
     adding = tuple(r for r in target if r not in origin)
     if not target or len(set(target)) < len(target):
         problem = f"The replicas {list(target)} must be one or more different brokers."
@@ -26,33 +27,30 @@ def begin(state: PartitionState, target: Sequence[int], live: Collection[int]) -
 
 
 def cancel(state: PartitionState) -> PartitionState:
-    if not state.adding and not state.removing:
+    """Go back to the replicas from before the reassignment. Raises KafkaError."""
+    if not state.is_reassigning:
         raise KafkaError(Code.NO_REASSIGNMENT_IN_PROGRESS, "The partition is not being moved.")
-    return _assign(state, _origin(state))
+    return _assign(state, state.origin)
 
 
 def sole_target(state: PartitionState) -> int | None:
-    """The one replica that a move will leave, once it is in sync."""
-    target = [r for r in state.replicas if r not in state.removing]
+    """Return the target of a reassignment to a single replica once it is in sync, or else None."""
+    target = state.target
     return target[0] if state.removing and len(target) == 1 and target[0] in state.isr else None
 
 
 def finish_if_due(state: PartitionState, *, flushed: bool = False) -> PartitionState:
-    """`flushed` says that the `sole_target` has taken its role in this state, and flushed."""
-    if sole_target(state) is not None and not flushed:
-        return state
-    if not state.adding and not state.removing:
-        return state
-    target = tuple(r for r in state.replicas if r not in state.removing)
-    return _assign(state, target) if all(r in state.isr for r in target) else state
+    """End a reassignment whose target is in sync. Otherwise, return the same state.
 
-
-def _origin(state: PartitionState) -> tuple[int, ...]:
-    return tuple(r for r in state.replicas if r not in state.adding)
+    `flushed` says that the `sole_target` has taken its role in this state, and has flushed its log.
+    """
+    if not state.is_reassigning or (sole_target(state) is not None and not flushed):
+        return state
+    return _assign(state, state.target) if all(r in state.isr for r in state.target) else state
 
 
 def _assign(state: PartitionState, replicas: tuple[int, ...]) -> PartitionState:
-    """Keep only `replicas`. If that drops the leader, an election must follow."""
+    """Keep only `replicas`. If that drops the leader, the caller must hold an election."""
 
     def kept(members: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(r for r in members if r in replicas)

@@ -1,4 +1,7 @@
-"""Checks a request for a new or larger topic, and works out the replicas of each partition."""
+"""Checks a request for a new or larger topic, and works out the replicas of each new partition.
+
+Kafka does this in ZkAdminManager. Nothing is saved here, so `validate_only` takes the same way.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -18,11 +21,11 @@ log = logging.getLogger(__name__)
 MAX_PARTITIONS_IN_A_REQUEST = 10_000
 MAX_REPLICAS_IN_A_TOPIC = 60_000  # its assignment must fit into one znode
 
-_KRAFT_TOPIC = "__cluster_metadata"  # storage takes a folder of this name for Kafka's own
+_KRAFT_TOPIC = "__cluster_metadata"  # storage would mistake its folder for KRaft's metadata log
 
 
 class TopicPlanner:
-    """Plans the topics of one request. Its methods raise KafkaError."""
+    """Plans the topics of one request, which share its limits. Its methods raise KafkaError."""
 
     def __init__(self, cluster: ClusterState, config: ControllerConfig) -> None:
         self._cluster = cluster
@@ -30,12 +33,12 @@ class TopicPlanner:
         serving = [b for b in cluster.brokers.values() if b.id not in cluster.stopping]
         self._ring = placement.ring(serving or cluster.brokers.values())
         self._position = sum(len(topic.partitions) for topic in cluster.topics.values())
-        self._allowance = MAX_PARTITIONS_IN_A_REQUEST
+        self._allowance = MAX_PARTITIONS_IN_A_REQUEST  # how many more the request may add
         # Metrics treat '.' and '_' alike, so Kafka forbids names that differ only there.
         self._taken = {name.replace(".", "_"): name for name in cluster.topics}
 
     def create(self, wanted: CreatableTopic) -> tuple[list[PartitionState], dict[str, str]]:
-        """The partitions and settings of a new topic."""
+        """Return the partitions and the settings of a new topic."""
         check_topic_name(wanted.name)
         if wanted.name == _KRAFT_TOPIC:
             raise KafkaError(Code.INVALID_REQUEST, f"The name {_KRAFT_TOPIC} is reserved.")
@@ -52,18 +55,18 @@ class TopicPlanner:
         return partitions, settings
 
     def grow(self, wanted: CreatePartitionsTopic) -> TopicState:
-        """The topic with its further partitions."""
+        """Return an existing topic with the partitions that are to be added to it."""
         if not (topic := self._cluster.topics.get(wanted.name)):
             problem = f"The topic '{wanted.name}' does not exist."
             raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, problem)
-        moving = any(state.adding or state.removing for state in topic.partitions)
+        moving = any(state.is_reassigning for state in topic.partitions)
         if moving or topic.id in self._cluster.queued:
             raise KafkaError(Code.REASSIGNMENT_IN_PROGRESS, "The topic is being reassigned.")
         present, replicas = len(topic.partitions), topic.partitions[0].replicas
         if wanted.count <= present:
             problem = f"Topic already has {present} partitions, and can only gain more."
             raise KafkaError(Code.INVALID_PARTITIONS, problem)
-        self._spend(wanted.count - present, wanted.count * len(replicas))
+        self._count_against_limits(wanted.count - present, wanted.count * len(replicas))
         if wanted.assignments is None:
             ids = [broker.id for broker in self._ring]
             start = ids.index(replicas[0]) if replicas[0] in ids else 0
@@ -77,20 +80,22 @@ class TopicPlanner:
         return topic._replace(partitions=topic.partitions + added)
 
     def _as_counted(self, wanted: CreatableTopic) -> list[PartitionState]:
+        """Place the partitions of a topic that is given by its size, where -1 means the default."""
         count, factor = wanted.num_partitions, wanted.replication_factor
         count = self._config.num_partitions if count == -1 else count
         if factor == -1:
-            factor = self._config.replication_factor(len(self._ring) + len(self._resting))
+            factor = self._config.replication_factor(len(self._ring) + len(self._absent))
         if count < 1:
             raise KafkaError(Code.INVALID_PARTITIONS, "Number of partitions must be larger than 0.")
         if factor < 1:
             problem = "Replication factor must be larger than 0."
             raise KafkaError(Code.INVALID_REPLICATION_FACTOR, problem)
         self._check_factor(factor)
-        self._spend(count, count * factor)
+        self._count_against_limits(count, count * factor)
         return self._place(range(self._position, self._position + count), factor)
 
     def _as_assigned(self, wanted: CreatableTopic) -> list[PartitionState]:
+        """Check the partitions of a topic whose request names their replicas."""
         if (wanted.num_partitions, wanted.replication_factor) != (-1, -1):
             problem = "Give either an assignment, or partitions and a replication factor."
             raise KafkaError(Code.INVALID_REQUEST, problem)
@@ -99,7 +104,7 @@ class TopicPlanner:
             problem = "The assignment must number its partitions from 0, without gaps."
             raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
         factor = len(items[0].broker_ids)
-        self._spend(len(items), len(items) * factor)
+        self._count_against_limits(len(items), len(items) * factor)
         return [self._checked(item.broker_ids, factor) for item in items]
 
     def _checked(self, replicas: Sequence[int], factor: int) -> PartitionState:
@@ -112,22 +117,23 @@ class TopicPlanner:
         raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
 
     def _place(self, positions: range, factor: int) -> list[PartitionState]:
+        """Choose replicas among the running brokers, and among absent ones if those are too few."""
         self._check_factor(factor)
-        spare = self._resting[: factor - len(self._ring)] if factor > len(self._ring) else ()
+        spare = self._absent[: factor - len(self._ring)] if factor > len(self._ring) else ()
         return [PartitionState(placement.place(self._ring, p, factor) + spare) for p in positions]
 
     def _check_factor(self, factor: int) -> None:
-        if factor > len(self._ring) and factor > (most := len(self._ring) + len(self._resting)):
+        if factor > len(self._ring) and factor > (most := len(self._ring) + len(self._absent)):
             problem = f"Replication factor: {factor} larger than available brokers: {most}."
             raise KafkaError(Code.INVALID_REPLICATION_FACTOR, problem)
 
     @cached_property
-    def _resting(self) -> tuple[int, ...]:
-        """The brokers that are away but hold replicas, and so are expected back."""
+    def _absent(self) -> tuple[int, ...]:
+        """The brokers that are away or stopping but hold replicas, and so are expected back."""
         holders = {r for _, state in self._cluster.partitions() for r in state.replicas}
         return tuple(sorted(holders - {broker.id for broker in self._ring}))
 
-    def _spend(self, partitions: int, topic_replicas: int) -> None:
+    def _count_against_limits(self, partitions: int, topic_replicas: int) -> None:
         if partitions > self._allowance:
             problem = f"One request may add at most {MAX_PARTITIONS_IN_A_REQUEST} partitions."
             raise KafkaError(Code.POLICY_VIOLATION, problem)
@@ -153,7 +159,7 @@ def _settings(wanted: CreatableTopic) -> dict[str, str]:
 
 
 def check_settings(topic: str, settings: dict[str, str]) -> None:
-    """Refuse bad topic settings, and own up to those that do nothing."""
+    """Raise KafkaError for invalid topic settings, and log those that have no effect in klamm."""
     try:
         idle = check_topic_settings(settings)
     except ConfigError as error:

@@ -1,7 +1,8 @@
-"""How large a topic's znode is, which holds the replicas of all its partitions and their moves.
+"""Works out the size of a topic's znode, which lists the replicas of all its partitions.
 
-Kafka's format has no way to split it, and a write is limited. So a topic may fill most of its
-znode while nothing moves, and only as many moves run at once as fit in the rest.
+Kafka's format has no way to split that znode, and ZooKeeper limits the size of a write. A
+reassignment makes it larger for a while. So a topic may fill most of its znode, and only as many
+reassignments run at once as fit in the rest.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from controller.metadata.cluster import PartitionState
 from controller.store import MAX_WRITE_BYTES
 
 MAX_BYTES = MAX_WRITE_BYTES - 1000  # less the znode's other fields, its path and the epoch's check
-MAX_RESTING_BYTES = MAX_BYTES - 9000
+MAX_RESTING_BYTES = MAX_BYTES - 9000  # while no partition is being reassigned
 
 # The znode is written again whenever a move ends, so moves do not fill all the room there is.
 MAX_MOVES_BYTES = 300_000
@@ -22,7 +23,7 @@ TOO_LARGE = (
 
 
 def entry_bytes(index: int, replicas: Sequence[int]) -> int:
-    """Of `"12":[1,2,3],` in one of the znode's three maps."""
+    """Return the size of an entry like `"12":[1,2,3],` in one of the znode's three maps."""
     return len(f'"{index}":[]') + sum(len(str(r)) + 1 for r in replicas) if replicas else 0
 
 

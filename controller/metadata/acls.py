@@ -13,6 +13,8 @@ CLUSTER_NAME = "kafka-cluster"
 
 
 class Resource(IntEnum):
+    """The types of resource that an ACL can cover."""
+
     TOPIC = 2
     GROUP = 3
     CLUSTER = 4
@@ -22,6 +24,8 @@ class Resource(IntEnum):
 
 
 class Operation(IntEnum):
+    """What a client can do to a resource."""
+
     ALL = 2
     READ = 3
     WRITE = 4
@@ -38,22 +42,30 @@ class Operation(IntEnum):
 
 
 class Permission(IntEnum):
+    """Whether an entry allows or denies. A denial wins."""
+
     DENY = 2
     ALLOW = 3
 
 
 class PatternType(IntEnum):
+    """Whether a pattern's name is a whole name or a prefix (KIP-290)."""
+
     LITERAL = 3
     PREFIXED = 4
 
 
 class ResourcePattern(NamedTuple):
+    """The resources that some entries apply to."""
+
     resource: Resource
     type: PatternType
     name: str
 
 
 class AclEntry(NamedTuple):
+    """Allows or denies one operation to a principal at a host. Kafka's is AccessControlEntry."""
+
     principal: str
     host: str
     operation: Operation
@@ -61,5 +73,5 @@ class AclEntry(NamedTuple):
 
 
 def label(member: IntEnum) -> str:
-    """Kafka's spelling for people and znodes, such as TransactionalId."""
+    """Return Kafka's spelling of a member for people and for znodes, such as TransactionalId."""
     return member.name.title().replace("_", "")

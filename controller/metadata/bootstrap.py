@@ -1,15 +1,20 @@
-"""What a broker does in the store before it joins: found the cluster, or find it."""
+"""Bootstrap: what a starting broker does in the store before it registers.
+
+It finds the cluster there, or else creates one. A standalone broker can also adopt logs that the
+store knows nothing about, and then describes them as topics.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from random import Random
 
 from common.settings import ConfigError
 from controller.metadata.cluster import PartitionState, TopicState
 from controller.metadata.dynamic_config import KEEP_EVERYTHING
 from controller.metadata.metadata_store import state_creation, topic_creation
 from controller.store import Create, Put, RefusedError, StoreSession, ZnodeOperation, znodes
-from controller.store.bulk import write_in_steps
+from controller.store.bulk import create_missing, write_in_steps
 from host import Host
 from protocol.names import INTERNAL_TOPICS, TopicPartition
 from protocol.wire import NO_UUID
@@ -22,7 +27,10 @@ PRODUCER_ID_MARGIN = 1_000_000
 
 
 async def read_cluster_id(session: StoreSession) -> str | None:
-    """None if the store holds no cluster. Raises ConfigError if it holds half of one."""
+    """Return the id of the cluster in the store, or None if there is none.
+
+    Raises ConfigError if a migration or a recovery has written only part of one.
+    """
     await session.catch_up()
     [node] = await session.get([znodes.CLUSTER_ID])
     if not node:
@@ -38,28 +46,33 @@ async def read_cluster_id(session: StoreSession) -> str | None:
 
 
 async def create_top_level_paths(session: StoreSession) -> None:
-    """Create the parents that are missing. Other brokers may be doing the same."""
-    while True:
-        nodes = await session.get(znodes.SKELETON)
-        missing = [Create(p) for p, node in zip(znodes.SKELETON, nodes, strict=True) if not node]
-        with suppress(RefusedError):
-            return await write_in_steps(session, [missing])
+    """Create the znodes that every cluster has, unless they exist."""
+    await create_missing(session, znodes.SKELETON)
 
 
 async def create_cluster_id(session: StoreSession, cluster_id: str) -> str:
-    """Name the cluster, unless another broker was quicker. Returns the name that stands."""
+    """Give the cluster its id, unless another broker was quicker. Returns the id that it has."""
     with suppress(RefusedError):
         await session.multi([Create(znodes.CLUSTER_ID, znodes.dump(version="1", id=cluster_id))])
     return await read_cluster_id(session) or cluster_id
 
 
 async def generate_broker_id(session: StoreSession, above: int) -> int:
+    """Return an unused broker id over `above`. As in Kafka, a znode's version counts them."""
     while True:
         [node] = await session.get([znodes.BROKER_SEQUENCE])
         version = node.version if node else 0
         with suppress(RefusedError):
             await session.multi([Put(znodes.BROKER_SEQUENCE, b"", version)])
             return above + version + 1
+
+
+async def decoy_key(session: StoreSession, random: Random) -> bytes:
+    """Return the cluster's secret for the salts of unknown users. The first to ask makes it."""
+    while not (node := (await session.get([znodes.DECOY_KEY]))[0]):
+        with suppress(RefusedError):
+            await session.multi([Create(znodes.DECOY_KEY, random.randbytes(32))])
+    return node.data
 
 
 async def adopt(
@@ -69,10 +82,10 @@ async def adopt(
     lost: Iterable[TopicPartition],
     highest_producer_id: int,
 ) -> None:
-    """Describe the logs of a lone broker in a store that has no cluster yet.
+    """Create topics for a standalone broker's logs, in a store that has no cluster yet.
 
-    `lost` are the partitions that it is known to have had besides. They keep their topics' sizes,
-    on which the place of a key or a group depends.
+    `lost` are the partitions that it is known to have had besides. They count for their topics'
+    sizes, on which the partition of a key or of a group depends.
 
     It is safe to run again if it was cut short, since `create_cluster_id` comes only afterwards.
     """
@@ -91,7 +104,7 @@ async def adopt(
         topic = TopicState(name, next(iter(partitions.values())).topic_id, states)
         if name not in described:
             units.append(topic_creation(topic, settings_of_unknown(name)))
-        started = set(await session.children(znodes.topic_path(name) + "/partitions"))
+        started = set(await session.children(znodes.partitions_path(name)))
         units += [
             state_creation(TopicPartition(name, index), state)
             for index, state in enumerate(states)
@@ -110,7 +123,7 @@ async def adopt(
 
 
 def settings_of_unknown(topic: str) -> dict[str, str]:
-    """The settings for a topic that is known only from its logs. They delete nothing by age."""
+    """Return settings for a topic that is known only from its logs. They delete nothing by age."""
     return {"cleanup.policy": "compact"} if topic in INTERNAL_TOPICS else KEEP_EVERYTHING
 
 
@@ -123,6 +136,6 @@ def assign_topic_ids(host: Host, logs: Sequence[Log]) -> None:
 
 
 def _state(broker_id: int, held: Log | None) -> PartitionState:
-    """Without a leader, so that the first election raises the epoch above the log's."""
+    """Return a state without a leader, so that the first election raises the log's last epoch."""
     epoch = max(held.latest_epoch, 0) if held else 0
     return PartitionState((broker_id,), leader_epoch=epoch, eligible=(broker_id,))

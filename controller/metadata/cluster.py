@@ -1,4 +1,8 @@
-"""The cluster as the controller knows it."""
+"""The cluster as plain values: brokers, topics and partitions. None of them does any I/O.
+
+`ClusterState` is all that the controller knows. A broker gets a `PartitionState` for each of its
+own replicas, and a `PartitionInfo` for every partition of the cluster.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,61 +15,80 @@ from protocol.names import TopicPartition
 
 NO_LEADER = -1
 NO_EPOCH = -1
-MIN_ISR_UNSET = 0
-MIN_ISR_UNKNOWN = -1
+MIN_ISR_UNSET = 0  # a broker's properties do not set min.insync.replicas
+MIN_ISR_UNKNOWN = -1  # its registration, by an earlier release, does not say
 
 
 def default_min_isr(replica_count: int) -> int:
-    """Where it is not set, a write needs two replicas, provided that a third can be lost."""
+    """Return the default `min.insync.replicas`: two, provided that a third replica can be lost."""
     return 2 if replica_count >= 3 else 1
 
 
 class Broker(NamedTuple):
-    """One registration of a broker."""
+    """One registration of a broker. A broker that restarts is a new value, with a higher epoch."""
 
     id: int
     endpoints: dict[str, Address]  # by listener name
     rack: str | None = None
-    epoch: int = NO_EPOCH  # rises with each registration
-    intact_epoch: int = NO_EPOCH  # an earlier registration, since which it has lost no data
-    protocols: Mapping[str, str] = MappingProxyType({})  # by listener name; else PLAINTEXT
+    epoch: int = NO_EPOCH  # the broker epoch, which rises with each registration
+    intact_epoch: int = NO_EPOCH  # an earlier broker epoch, since which it has lost no data
+    protocols: Mapping[str, str] = MappingProxyType({})  # by listener; PLAINTEXT if left out
     min_isr: int = MIN_ISR_UNKNOWN  # the min.insync.replicas of its properties, or MIN_ISR_UNSET
 
 
 class PartitionState(NamedTuple):
-    """Every member of `isr` and of `eligible` holds all committed records.
+    """A partition's replicas, leader and ISR, like Kafka's LeaderAndIsr and ReplicaAssignment.
 
-    `eligible` are the replicas that left while the ISR was below its minimum, when the high
-    watermark cannot move. `last_known` would be eligible, had they not stopped uncleanly.
+    Every member of `isr` and of `eligible` holds all committed records. `eligible` are the replicas
+    that left while the ISR was below its minimum, when the high watermark cannot move. `last_known`
+    would be eligible, had they not stopped uncleanly. Both come from KIP-966.
     """
 
     replicas: tuple[int, ...]
-    adding: tuple[int, ...] = ()
-    removing: tuple[int, ...] = ()
+    adding: tuple[int, ...] = ()  # those of the replicas that a reassignment brings
+    removing: tuple[int, ...] = ()  # those that it will drop
     leader: int = NO_LEADER
-    leader_epoch: int = NO_EPOCH
+    leader_epoch: int = NO_EPOCH  # rises with each new leader, and whenever a replica is fenced
     isr: tuple[int, ...] = ()
     eligible: tuple[int, ...] = ()
     last_known: tuple[int, ...] = ()
     recovering: bool = False  # elected uncleanly, and the leader has not yet confirmed it
-    partition_epoch: int = NO_EPOCH  # the version of its znode, which a new partition lacks
-    controller_epoch: int = 0
+    partition_epoch: int = NO_EPOCH  # rises with every change: it is the version of the znode
+    controller_epoch: int = 0  # of the controller that saved this state
 
     @property
     def is_new(self) -> bool:
+        """Whether the partition has never had a leader, so that no state of it has been saved."""
         return self.partition_epoch == NO_EPOCH
 
     @property
     def assignment(self) -> tuple[tuple[int, ...], ...]:
+        """The fields that are stored with the topic, and not with the partition's state."""
         return self.replicas, self.adding, self.removing
 
+    @property
+    def is_reassigning(self) -> bool:
+        return bool(self.adding or self.removing)
+
+    @property
+    def origin(self) -> tuple[int, ...]:
+        """The replicas from before the reassignment, if one is under way."""
+        return tuple(r for r in self.replicas if r not in self.adding)
+
+    @property
+    def target(self) -> tuple[int, ...]:
+        """The replicas after the reassignment, if one is under way."""
+        return tuple(r for r in self.replicas if r not in self.removing)
+
     def min_isr(self, configured: int | None) -> int:
-        """`min.insync.replicas`, capped as in Kafka at what the partition can ever have."""
+        """Return `min.insync.replicas`, capped as in Kafka at the partition's replicas."""
         replica_count = len(self.replicas) - len(self.adding)
         return min(configured or default_min_isr(replica_count), replica_count)
 
 
 class TopicState(NamedTuple):
+    """A topic, with its partitions in the order of their indexes."""
+
     name: str
     id: bytes
     partitions: list[PartitionState]
@@ -75,11 +98,11 @@ class ReplicaRemoval(NamedTuple):
     """Replicas of one topic that brokers have yet to delete. It outlives the topic."""
 
     topic: str
-    partitions: dict[int, list[int]]  # by broker
+    partitions: dict[int, list[int]]  # the partitions' indexes, by broker
 
 
 class QueuedReassignment(NamedTuple):
-    """A move that waits for room in its topic's znode."""
+    """A reassignment that waits for space in its topic's znode."""
 
     follows: tuple[int, ...]  # the replicas that the partition had, or was moving to, at the time
     target: tuple[int, ...]
@@ -87,11 +110,15 @@ class QueuedReassignment(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class ClusterState:
-    """What a controller knows."""
+    """All that a controller knows. Kafka's class is ControllerContext.
+
+    The `Controller` keeps `brokers`, `stopping` and `failed`, which a successor finds out anew. The
+    other fields mirror the store, and only the `MetadataStore` changes them.
+    """
 
     brokers: dict[int, Broker] = field(default_factory=dict)  # the live ones
     admitted: dict[int, int] = field(default_factory=dict)  # the last epoch given roles, by broker
-    stopping: set[int] = field(default_factory=set)
+    stopping: set[int] = field(default_factory=set)  # the brokers in a controlled shutdown
     failed: dict[int, set[TopicPartition]] = field(default_factory=dict)  # on bad disks, by broker
     topics: dict[str, TopicState] = field(default_factory=dict)
     names: dict[bytes, str] = field(default_factory=dict)  # by topic id
@@ -100,24 +127,33 @@ class ClusterState:
         default_factory=dict
     )  # by topic id, index
 
+    def set_brokers(self, brokers: dict[int, Broker]) -> None:
+        """Replace the live brokers, and forget what was known of registrations that have ended."""
+        for gone in [b for b in self.brokers.values() if brokers.get(b.id) != b]:
+            self.stopping.discard(gone.id)
+            self.failed.pop(gone.id, None)
+        self.brokers = brokers
+
     def partitions(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
         for topic in self.topics.values():
             for index, state in enumerate(topic.partitions):
                 yield TopicPartition(topic.name, index), state
 
     def find(self, name: TopicPartition) -> PartitionState | None:
+        """Return a partition's state, or None if there is no such partition."""
         topic = self.topics.get(name.topic)
         if topic and 0 <= name.partition < len(topic.partitions):
             return topic.partitions[name.partition]
         return None
 
     def state(self, name: TopicPartition) -> PartitionState:
+        """Return a partition's state, or raise UNKNOWN_TOPIC_OR_PARTITION."""
         if state := self.find(name):
             return state
         raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, f"Partition {name} does not exist.")
 
     def online(self, name: TopicPartition, state: PartitionState) -> list[int]:
-        """A partition's replicas that are on a live broker and a working disk."""
+        """Return those of a partition's replicas that are on a live broker and a working disk."""
         brokers, failed = self.brokers, self.failed
         return [r for r in state.replicas if r in brokers and name not in failed.get(r, ())]
 

@@ -1,8 +1,11 @@
-"""The settings that change while brokers run, as one broker knows them.
+"""Dynamic configuration (KIP-21 and KIP-226): the settings that can change while brokers run.
 
-They live in the store, and each change leaves a numbered notice there for the other brokers. A
-topic's setting is its own, or else this broker's, all brokers', the file's or the default. Those
-of users and clients are all kept in memory, since logins and quotas cannot wait for the store.
+They live in the store, and each change leaves a numbered notification there for the other brokers.
+Kafka's class is ZkConfigManager, which was once called DynamicConfigManager.
+
+A topic's setting is the first that exists of: its own, this broker's dynamic one, that of all
+brokers, the properties file's, and the default. The settings of users and clients are all kept in
+memory, since logins and quotas cannot wait for the store.
 
 Settings that cannot be read may have asked to keep records for longer than the defaults do, so
 nothing that they cover is deleted until they are mended.
@@ -14,6 +17,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from common.backoff import Backoff
 from common.settings import ConfigError
 from controller.metadata.cluster import MIN_ISR_UNKNOWN, Broker
 from controller.metadata.entities import broker_entity, is_tenant, list_tenants, topic_entity
@@ -29,6 +33,7 @@ from controller.store import (
     ZnodeOperation,
     znodes,
 )
+from controller.store.bulk import missing
 from controller.store.notifications import ChangeNotifications
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
@@ -36,48 +41,51 @@ from storage.config import BROKER_NAMES, LogConfig, log_defaults
 
 log = logging.getLogger(__name__)
 
-_RETRY_MS = 200
+
 _MIN_ISR = "min.insync.replicas"
 KEEP_EVERYTHING = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _BROKERS_KEEP_EVERYTHING = {BROKER_NAMES[name][0]: value for name, value in KEEP_EVERYTHING.items()}
-_NOTICE_FIELDS = {1: ("entity_type", "entity_name"), 2: ("entity_path",)}  # by version
+_NOTIFICATION_FIELDS = {1: ("entity_type", "entity_name"), 2: ("entity_path",)}  # by version
 _MALFORMED = (ValueError, KeyError, TypeError, RecursionError)
 
 
-class _Known(NamedTuple):
+class _TopicConfig(NamedTuple):
     id: bytes
     config: LogConfig
     has_own_min_isr: bool
 
 
 class DynamicConfigManager:
-    session: StoreSession
+    """One broker's copy of the dynamic settings. Its coroutines raise StoreUnavailableError."""
+
+    session: StoreSession  # the broker's present one, through which its other parts read too
 
     def __init__(self, broker_id: int, static: Mapping[str, str]) -> None:
-        self.static = static
+        self.static = static  # the broker's properties
         self.of_all_brokers: dict[str, str] = {}
         self.of_this_broker: dict[str, str] = {}
-        self.defaults = LogConfig(log_defaults(static))
-        # Of the users and clients that have settings. A change makes a new dictionary.
+        self.defaults = LogConfig(log_defaults(static))  # for a topic that sets nothing itself
+        # The settings of users and clients, by entity. Each change makes a new dictionary, so a
+        # reader can tell by its identity whether anything has changed.
         self.entities: dict[str, dict[str, str]] = {}
         self.on_change: list[Callable[[Sequence[str]], None]] = []  # given the topics affected
         self._broker_entities = [broker_entity(None), broker_entity(broker_id)]
-        self._topics: dict[str, _Known] = {}
+        self._topics: dict[str, _TopicConfig] = {}
         self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one
         self._stale = asyncio.Event()
-        self._notices = ChangeNotifications(znodes.CONFIG_CHANGES)
+        self._notifications = ChangeNotifications(znodes.CONFIG_CHANGES)
 
     def topic(self, name: str) -> LogConfig:
-        """The settings of a topic that `ensure` has been given."""
+        """Return a topic's settings, which `ensure` must have read."""
         return self._topics[name].config
 
     def own_min_isr(self, topic: str) -> int | None:
-        """The topic's min.insync.replicas, or None if each broker's default applies."""
+        """Return the topic's own min.insync.replicas, or None if each broker's default applies."""
         known = self._topics[topic]
         return known.config.min_insync_replicas if known.has_own_min_isr else None
 
     async def default_min_isrs(self, brokers: Collection[Broker], watch: asyncio.Event) -> set[int]:
-        """The values of min.insync.replicas that these brokers use for topics that have none.
+        """Return the values of min.insync.replicas that these brokers use as their default.
 
         A broker whose registration does not give its value is taken to have this one's properties,
         and to use 1 where they say nothing.
@@ -87,20 +95,18 @@ class DynamicConfigManager:
         of_all, *of_each = map(_usable, entities, nodes)
         values = set()
         for broker, own in zip(brokers, of_each, strict=True):
-            static = (
-                self.static.get(_MIN_ISR, 1)
-                if broker.min_isr == MIN_ISR_UNKNOWN
-                else broker.min_isr
-            )
+            is_known = broker.min_isr != MIN_ISR_UNKNOWN
+            static = broker.min_isr if is_known else self.static.get(_MIN_ISR, 1)
             values.add(int((of_all | own).get(_MIN_ISR, static)))
         return values
 
     def broker(self, name: str) -> str | None:
+        """Return the value in force for one of this broker's properties, or None if it is unset."""
         layers = (self.of_this_broker, self.of_all_brokers, self.static)
         return next((layer[name] for layer in layers if name in layer), None)
 
     async def ensure(self, topics: Mapping[str, bytes]) -> None:
-        """Read the settings of those topics, given with their ids, that are new here."""
+        """Read the settings of those topics, given with their ids, that are not yet known here."""
         new = {n: i for n, i in topics.items() if n not in self._topics or self._topics[n].id != i}
         if new:
             async with self._reading:
@@ -108,42 +114,48 @@ class DynamicConfigManager:
                 await self._read_topics(new)
 
     def forget(self, topics: Mapping[str, bytes]) -> None:
+        """Drop the settings of deleted topics, which are given with their ids."""
         for name, topic_id in topics.items():
             if name in self._topics and self._topics[name].id == topic_id:
                 del self._topics[name]
 
     async def attach(self, session: StoreSession) -> None:
-        """Read through a new session from now on."""
+        """Use a new session from now on, and read all settings through it."""
         self.session = session
-        self._notices.forget()
+        self._notifications.forget()
         await self._refresh()
 
     async def follow(self) -> None:
         """Apply changes as they come, until the session ends."""
+        backoff = Backoff()
         while not self.session.ended.is_set():
             await self._stale.wait()
             try:
                 await self._refresh()
+                backoff.reset()
             except StoreUnavailableError:
-                await asyncio.sleep(_RETRY_MS / 1000)
+                await backoff.wait()
 
     async def catch_up(self) -> None:
-        """Apply every change made so far."""
+        """Apply every change that any broker has made so far."""
         await self.session.catch_up()
         await self._refresh()
 
     async def read(self, entity: str) -> dict[str, str]:
-        """An entity's own settings, after catching up."""
+        """Return an entity's own settings, with every change so far."""
         await self.catch_up()
         [node] = await self.session.get([znodes.config_path(entity)])
         return _load(entity, node)
 
     async def alter(self, entity: str, edit: Callable[[dict[str, str]], dict[str, str]]) -> None:
-        """Change an entity's settings. `edit` runs again if another change gets in between."""
+        """Replace an entity's settings with what `edit` makes of them. Raises KafkaError.
+
+        `edit` runs again if another change gets in between.
+        """
         path = znodes.config_path(entity)
         if not is_legal(path):
             raise KafkaError(Code.INVALID_REQUEST, f"The metadata store cannot name {entity}.")
-        notice = Create(
+        notification = Create(
             znodes.CONFIG_CHANGES + "/config_change_",
             znodes.dump(version=2, entity_path=entity),
             sequential=True,
@@ -154,38 +166,40 @@ class DynamicConfigManager:
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "The topic does not exist.")
             writes = await self._writes(entity, node, edit(_load(entity, node)))
             try:
-                await self.session.multi([*writes, notice])
+                await self.session.multi([*writes, notification])
                 break
             except RefusedError as error:
-                if error.reason is Refusal.TOO_LARGE or error.operation == notice:
+                if error.reason is Refusal.TOO_LARGE or error.operation == notification:
                     raise KafkaError(Code.INVALID_CONFIG, str(error)) from None
         await self._refresh()
-        await self._notices.delete_old(self.session)
+        await self._notifications.delete_old(self.session)
 
     async def _writes(
         self, entity: str, node: Znode | None, settings: Mapping[str, str]
     ) -> list[ZnodeOperation]:
+        """Return the operations that save settings. A tenant that has none loses its znode."""
         path, data = znodes.config_path(entity), znodes.dump_config(settings)
         if is_tenant(entity) and not settings and not await self.session.children(path):
             return [Delete(path, node.version)] if node else []
         if node:
             return [Put(path, data, node.version)]
         parents = [path[:end] for end in range(1, len(path)) if path[end] == "/"]
-        found = zip(parents, await self.session.get(parents), strict=True)
-        return [*(Create(parent) for parent, there in found if not there), Create(path, data)]
+        return [*map(Create, await missing(self.session, parents)), Create(path, data)]
 
     async def _refresh(self) -> None:
+        """Apply the new notifications. After a failure, the next call reads everything again."""
         async with self._reading:
             self._stale.clear()
             try:
-                notices = await self._notices.take(self.session, self._stale)
-                await self._apply(None if notices is None else _noticed(notices))
+                notifications = await self._notifications.take(self.session, self._stale)
+                await self._apply(None if notifications is None else _notified(notifications))
             except BaseException:
-                self._notices.forget()
+                self._notifications.forget()
                 self._stale.set()
                 raise
 
     async def _apply(self, entities: set[str] | None) -> None:
+        """Read these entities again, or with None all, and call the listeners."""
         await self._read_tenants(entities)
         if entities is None or entities.intersection(self._broker_entities):
             entities = None
@@ -218,19 +232,19 @@ class DynamicConfigManager:
         self.of_all_brokers, self.of_this_broker = of_all, of_this
 
     async def _read_topics(self, topics: Mapping[str, bytes]) -> None:
-        nodes = await self.session.get([znodes.config_path(topic_entity(n)) for n in topics])
+        nodes = await self.session.get([znodes.topic_config_path(n) for n in topics])
         for (name, topic_id), node in zip(topics.items(), nodes, strict=True):
             own = _usable(topic_entity(name), node)
             config = LogConfig(self.defaults.given | own) if own else self.defaults
-            self._topics[name] = _Known(topic_id, config, _MIN_ISR in own)
+            self._topics[name] = _TopicConfig(topic_id, config, _MIN_ISR in own)
 
 
-def _noticed(notices: Sequence[bytes]) -> set[str] | None:
-    """The entities that the notices name, or None if one of them cannot be read."""
+def _notified(notifications: Sequence[bytes]) -> set[str] | None:
+    """Return the entities that the notifications name, or None if one of them cannot be read."""
     try:
         return {
-            "/".join(each[field] for field in _NOTICE_FIELDS[each["version"]])
-            for each in map(json.loads, notices)
+            "/".join(each[field] for field in _NOTIFICATION_FIELDS[each["version"]])
+            for each in map(json.loads, notifications)
         }
     except _MALFORMED:
         log.warning("A notice in %s cannot be read; reading all settings", znodes.CONFIG_CHANGES)
@@ -246,7 +260,7 @@ def _is_topic(entity: str) -> bool:
 
 
 def _load(entity: str, node: Znode | None) -> dict[str, str]:
-    """An entity's own settings. For a malformed node, those that stand in for them."""
+    """Return an entity's own settings, or safe ones in their place if its znode is malformed."""
     try:
         own = znodes.load_config(node)
         if all(isinstance(text, str) for pair in own.items() for text in pair):
@@ -264,7 +278,7 @@ def _load(entity: str, node: Znode | None) -> dict[str, str]:
 
 
 def _usable(entity: str, node: Znode | None) -> dict[str, str]:
-    """The settings of a topic or of brokers, without those whose values are invalid."""
+    """Return the settings of a topic or of brokers, without those whose values are invalid."""
     own = _load(entity, node)
     check = LogConfig if _is_topic(entity) else log_defaults
     try:

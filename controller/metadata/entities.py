@@ -1,12 +1,15 @@
-"""The names under which users and clients have settings: their quotas and SCRAM credentials.
+"""The names of the entities that have dynamic settings: topics, brokers, users and clients.
 
-An entity is a path below /config: `users/U`, `clients/C` or `users/U/clients/C`. A name in it is
-escaped, so it can be neither mistaken for the default nor hold a slash.
+An entity's name is `topics/T`, `brokers/B`, `users/U`, `clients/C` or `users/U/clients/C`, as in
+Kafka. The last three are called tenants here, and their settings are quotas and SCRAM credentials.
+A user's or client's name is escaped, so it can neither hold a slash nor be mistaken for the
+default.
 """
 
 import asyncio
 from collections.abc import Mapping
 from typing import TypeAlias
+from urllib.parse import quote, unquote_plus
 
 from controller.store import StoreSession, znodes
 
@@ -22,8 +25,8 @@ def topic_entity(topic: str) -> str:
 
 
 def broker_entity(broker_id: int | None) -> str:
-    """One broker's settings, or with None those of all brokers."""
-    return f"brokers/{'<default>' if broker_id is None else broker_id}"
+    """Return the entity of one broker, or with None that of the default for all brokers."""
+    return f"brokers/{DEFAULT if broker_id is None else broker_id}"
 
 
 def user_entity(name: str) -> str:
@@ -31,12 +34,12 @@ def user_entity(name: str) -> str:
 
 
 def join(names: Names) -> str:
+    """Return the entity of a user, of a client, or of the two together."""
     return "/".join(f"{kind}/{_escape(names[kind])}" for kind in (USERS, CLIENTS) if kind in names)
 
 
 def split(entity: str) -> Names:
-    from urllib.parse import unquote_plus
-
+    """Return the names in a tenant's entity. This undoes `join`."""
     pieces = entity.split("/")
     return {
         kind: None if name == DEFAULT else unquote_plus(name)
@@ -45,11 +48,12 @@ def split(entity: str) -> Names:
 
 
 def is_tenant(entity: str) -> bool:
+    """Whether an entity is a user, a client, or the two together."""
     return entity.startswith((f"{USERS}/", f"{CLIENTS}/"))
 
 
 async def list_tenants(session: StoreSession) -> list[str]:
-    """Every entity that has a node, which may be empty."""
+    """Return every tenant that has a znode, even one without settings."""
 
     async def under(parent: str) -> list[str]:
         return [f"{parent}/{name}" for name in await session.children(znodes.config_path(parent))]
@@ -60,7 +64,5 @@ async def list_tenants(session: StoreSession) -> list[str]:
 
 
 def _escape(name: str | None) -> str:
-    """As Java's URLEncoder does, with the two corrections that Kafka adds."""
-    from urllib.parse import quote
-
+    """Escape a name as Java's URLEncoder does, with the two corrections that Kafka adds."""
     return DEFAULT if name is None else quote(name, safe="").replace("~", "%7E")

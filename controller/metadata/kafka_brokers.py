@@ -15,25 +15,25 @@ from controller.store.bulk import read_children
 
 
 def is_kafka(registration: Znode) -> bool:
-    """Every version of klamm has put this field in its registrations."""
+    """Whether a registration is Kafka's. Every version of klamm adds a field to its own."""
     return "intact_epoch" not in znodes.load(registration)
 
 
 async def registered(session: StoreSession, watch: asyncio.Event | None = None) -> list[int]:
-    """The ids of the Kafka brokers that are registered."""
+    """Return the ids of the Kafka brokers that are registered."""
     found = await read_children(session, znodes.BROKERS, watch)
     return sorted(int(name) for name, node in found if is_kafka(node))
 
 
 async def is_controller(session: StoreSession, controller: Znode) -> bool:
-    """Whether a Kafka broker has made `controller`, which is the node at /controller."""
+    """Whether the znode /controller, which is given, belongs to a Kafka broker."""
     broker_id = znodes.load(controller)["brokerid"]
-    [registration] = await session.get([f"{znodes.BROKERS}/{broker_id}"])
+    [registration] = await session.get([znodes.broker_path(broker_id)])
     return bool(registration and registration.owner == controller.owner and is_kafka(registration))
 
 
 async def refuse(session: StoreSession) -> None:
-    """Raises ConfigError if Kafka is using this ZooKeeper. It only reads."""
+    """Raise ConfigError if Apache Kafka is using this ZooKeeper. Nothing is written."""
     await session.catch_up()
     [controller] = await session.get([znodes.CONTROLLER])
     if controller and znodes.load(controller).get("kraftControllerEpoch", -1) >= 0:
@@ -52,6 +52,7 @@ async def refuse(session: StoreSession) -> None:
 
 
 def describe(broker_ids: Sequence[int]) -> str:
+    """Return a sentence which says that these Kafka brokers are in the way."""
     ids = ", ".join(map(str, broker_ids))
     brokers = f"brokers {ids} are" if len(broker_ids) > 1 else f"broker {ids} is"
     return (

@@ -1,8 +1,10 @@
-"""One controller's reads and writes of the store, and the `ClusterState` that mirrors them.
+"""The controller's reads and writes of the store, and the `ClusterState` that mirrors them.
 
-Every write checks the version of the controller epoch, so a deposed controller changes nothing.
-A large change takes several writes, ordered so that a successor can carry on from any point.
-After any error the mirror may be wrong, and the controller must resign.
+Every write also checks that /controller_epoch is unchanged, so a controller that has been replaced
+changes nothing. Kafka's KafkaZkClient fences its controller in the same way.
+
+A large change takes several writes, ordered so that a successor can carry on from any point. After
+any error the `ClusterState` may be wrong, and the controller must resign.
 """
 
 import asyncio
@@ -17,9 +19,17 @@ from controller.metadata.cluster import (
     ReplicaRemoval,
     TopicState,
 )
-from controller.metadata.entities import topic_entity
-from controller.store import Check, Create, Delete, Put, StoreSession, ZnodeOperation, znodes
-from controller.store.bulk import read_children, write_in_steps
+from controller.store import (
+    Check,
+    Create,
+    Delete,
+    Put,
+    StoreSession,
+    StoreUnavailableError,
+    ZnodeOperation,
+    znodes,
+)
+from controller.store.bulk import existing, put_or_create, read_children, write_in_steps
 from controller.store.removals import RemovalNodes
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 
@@ -27,20 +37,23 @@ PRODUCER_ID_BLOCK = 1000
 
 
 def topic_creation(topic: TopicState, settings: Mapping[str, str]) -> list[ZnodeOperation]:
-    path = znodes.topic_path(topic.name)
+    """Return the operations that create a topic, whose partitions have no state yet."""
     return [
-        Create(znodes.config_path(topic_entity(topic.name)), znodes.dump_config(settings)),
-        Create(path, znodes.dump_topic(topic)),
-        Create(path + "/partitions"),
+        Create(znodes.topic_config_path(topic.name), znodes.dump_config(settings)),
+        Create(znodes.topic_path(topic.name), znodes.dump_topic(topic)),
+        Create(znodes.partitions_path(topic.name)),
     ]
 
 
 def state_creation(name: TopicPartition, state: PartitionState) -> list[ZnodeOperation]:
+    """Return the operations that save a partition's first state."""
     data = znodes.dump_state(state)
     return [Create(znodes.partition_path(name)), Create(znodes.state_path(name), data)]
 
 
 class MetadataStore:
+    """The store as one term of a controller uses it. `fence` is the check of its epoch."""
+
     def __init__(self, session: StoreSession, epoch: int, fence: Check) -> None:
         self.cluster = ClusterState()
         self.epoch = epoch
@@ -50,6 +63,7 @@ class MetadataStore:
         self._removal_nodes = RemovalNodes()
 
     async def load(self) -> None:
+        """Read the whole cluster but for the live brokers, at the start of a term."""
         cluster = self.cluster
         for name, node in await read_children(self._session, znodes.TOPICS):
             self._remember(znodes.load_topic(name, node))
@@ -60,46 +74,65 @@ class MetadataStore:
                 cluster.topics[topic].partitions[index] = znodes.load_state(state, found)
         for name, node in await read_children(self._session, znodes.ADMITTED):
             cluster.admitted[int(name)] = znodes.load(node)["epoch"]
-        cluster.removals = await self._removal_nodes.load(self._session)
+        cluster.removals.update(await self._removal_nodes.load(self._session))
         for name in await self._session.children(znodes.QUEUED_MOVES):
             moves = await read_children(self._session, f"{znodes.QUEUED_MOVES}/{name}")
             queued = {int(index): znodes.load_queued_move(node) for index, node in moves}
             cluster.queued[parse_uuid(name)] = dict(sorted(queued.items()))
 
+    async def check_still_controller(self, watch: asyncio.Event) -> None:
+        """Raise StoreUnavailableError unless this session still owns /controller."""
+        [holder] = await self._session.get([znodes.CONTROLLER], watch)
+        if not holder or holder.owner != self._session.id:
+            raise StoreUnavailableError(f"{znodes.CONTROLLER} is no longer its own")
+
+    async def requested_deletions(self, watch: asyncio.Event | None = None) -> list[str]:
+        """Return the topics that are marked for deletion, by a controller or by an old tool."""
+        return await self._session.children(znodes.DELETIONS, watch)
+
     async def read_brokers(self, watch: asyncio.Event) -> dict[int, Broker]:
-        """The live brokers. Apache Kafka's count as down, since they cannot be given roles."""
+        """Return the live brokers. Apache Kafka's count as down, since they cannot take roles."""
         found = await read_children(self._session, znodes.BROKERS, watch)
         found = [(name, node) for name, node in found if not kafka_brokers.is_kafka(node)]
         brokers = [znodes.load_broker(int(name), node) for name, node in found]
         return {broker.id: broker for broker in sorted(brokers, key=lambda broker: broker.id)}
 
     async def take_disk_events(self, watch: asyncio.Event) -> list[int]:
-        """The brokers that have reported a failed disk since the last call."""
+        """Return the brokers that have reported a failed disk, and delete their reports."""
         events = await read_children(self._session, znodes.DISK_EVENTS, watch)
         await self._write([Delete(f"{znodes.DISK_EVENTS}/{name}")] for name, _ in events)
         return [znodes.load(node)["broker"] for _, node in events]
 
     async def admit(self, brokers: Sequence[Broker]) -> None:
-        """Record that every partition has been told of these brokers' restarts."""
+        """Record that these brokers' restarts have been applied to every partition."""
         admitted = self.cluster.admitted
         await self._write(
-            [_save(f"{znodes.ADMITTED}/{b.id}", znodes.dump(epoch=b.epoch), b.id in admitted)]
+            [
+                put_or_create(
+                    f"{znodes.ADMITTED}/{b.id}", znodes.dump(epoch=b.epoch), b.id in admitted
+                )
+            ]
             for b in brokers
         )
         admitted.update((broker.id, broker.epoch) for broker in brokers)
 
     async def create(self, topics: Sequence[tuple[TopicState, Mapping[str, str]]]) -> None:
+        """Save new topics, each with its settings."""
         await self._write(topic_creation(topic, settings) for topic, settings in topics)
         for topic, _ in topics:
             self._remember(topic)
 
     async def grow(self, topics: Sequence[TopicState]) -> None:
+        """Save topics that have gained partitions."""
         await self._write([Put(znodes.topic_path(t.name), znodes.dump_topic(t))] for t in topics)
         for topic in topics:
             self._remember(topic)
 
     async def commit(self, changes: Mapping[TopicPartition, PartitionState]) -> None:
-        """Save new states, then the assignments that changed with them."""
+        """Save partitions' new states, and then the assignments that have changed with them.
+
+        Each saved state gets the next partition epoch. Replicas that were dropped become removals.
+        """
         units: list[Sequence[ZnodeOperation]] = []
         saved: dict[str, dict[int, PartitionState]] = {}
         dropped: dict[str, list[tuple[int, int]]] = {}
@@ -122,7 +155,7 @@ class MetadataStore:
             # A removal may come early, since a replica that is still assigned is not deleted.
             units += [*self._add_removals(topic, replicas), [put]]
         await self._write(units)
-        # Brokers are told from the mirror at any moment, so it must not run ahead of the store.
+        # Channels send from `cluster` at any moment, so it must not run ahead of the store.
         for topic_name, by_index in saved.items():
             for index, state in by_index.items():
                 self.cluster.topics[topic_name].partitions[index] = state
@@ -131,7 +164,7 @@ class MetadataStore:
     async def queue_moves(
         self, topic_id: bytes, moves: Mapping[int, QueuedReassignment | None]
     ) -> None:
-        """Save a topic's moves that must wait, by partition. None takes one out of the queue."""
+        """Save a topic's queued reassignments, by partition. None takes one out of the queue."""
         folder = f"{znodes.QUEUED_MOVES}/{uuid_text(topic_id)}"
         before = self.cluster.queued.get(topic_id)
         after = {index: move for index, move in {**(before or {}), **moves}.items() if move}
@@ -139,7 +172,7 @@ class MetadataStore:
         for index, move in moves.items():
             path, exists = f"{folder}/{index}", index in (before or ())
             writes.append(
-                _save(path, znodes.dump_queued_move(move), exists) if move else Delete(path)
+                put_or_create(path, znodes.dump_queued_move(move), exists) if move else Delete(path)
             )
         if not after and before is not None:
             writes.append(Delete(folder))
@@ -150,24 +183,23 @@ class MetadataStore:
             self.cluster.queued.pop(topic_id, None)
 
     async def request_deletion(self, topics: Sequence[str]) -> None:
-        requested = await self._session.children(znodes.DELETIONS)
+        """Mark topics for deletion, so that a successor finishes it if this controller cannot."""
+        requested = await self.requested_deletions()
         paths = [f"{znodes.DELETIONS}/{name}" for name in topics if name not in requested]
         await self._write([Create(path)] for path in paths)
 
     async def withdraw_deletion(self, topic: str) -> None:
+        """Remove the mark of a topic that does not exist, or may not be deleted."""
         await self._write([[Delete(f"{znodes.DELETIONS}/{topic}")]])
 
     async def delete(self, topic: TopicState) -> None:
-        """Carry out a requested deletion. The brokers' part is left as a removal."""
+        """Delete a marked topic's znodes. Its replicas become removals, for the brokers to do."""
         states = list(enumerate(topic.partitions))
         replicas = [(replica, index) for index, state in states for replica in state.replicas]
         started = [TopicPartition(topic.name, index) for index, s in states if not s.is_new]
-        path = znodes.topic_path(topic.name)
-        last = (
-            *(path + "/partitions", path, znodes.config_path(topic_entity(topic.name))),
-            f"{znodes.DELETIONS}/{topic.name}",
-        )
-        present = [p for p, node in zip(last, await self._session.get(last), strict=True) if node]
+        own = znodes.partitions_path, znodes.topic_path, znodes.topic_config_path
+        last = [*(path_of(topic.name) for path_of in own), f"{znodes.DELETIONS}/{topic.name}"]
+        present = await existing(self._session, last)
         await self._write(
             [
                 *self._add_removals(topic, replicas),
@@ -182,6 +214,7 @@ class MetadataStore:
         self.committed.set()
 
     async def forget_removals(self, broker_id: int, done: Mapping[bytes, Sequence[int]]) -> None:
+        """Drop the removals that a broker has carried out, which are given by topic id."""
         units: list[list[ZnodeOperation]] = []
         for topic_id, indexes in done.items():
             if not (removal := self.cluster.removals.get(topic_id)):
@@ -194,6 +227,7 @@ class MetadataStore:
         await self._write(units)
 
     async def allocate_producer_ids(self, broker_id: int) -> range:
+        """Give a broker the next block of producer ids. No id is ever given twice."""
         [node] = await self._session.get([znodes.PRODUCER_IDS])
         first = znodes.next_producer_id(node)
         data = znodes.dump_producer_ids(broker_id, first, first + PRODUCER_ID_BLOCK - 1)
@@ -207,6 +241,7 @@ class MetadataStore:
     def _add_removals(
         self, topic: TopicState, replicas: Sequence[tuple[int, int]]
     ) -> list[list[ZnodeOperation]]:
+        """Note replicas, given as broker and partition, for deletion. Returns what saves that."""
         if not replicas:
             return []
         removal = self.cluster.removals.setdefault(topic.id, ReplicaRemoval(topic.name, {}))
@@ -218,7 +253,3 @@ class MetadataStore:
 
     async def _write(self, units: Iterable[Sequence[ZnodeOperation]]) -> None:
         await write_in_steps(self._session, units, [self._fence])
-
-
-def _save(path: str, data: bytes, exists: bool) -> ZnodeOperation:
-    return Put(path, data) if exists else Create(path, data)

@@ -11,17 +11,18 @@ from collections.abc import Callable
 
 from controller.metadata.cluster import PartitionState, TopicState
 from controller.store import Check, Create, Delete, Put, StoreSession, Znode, ZnodeOperation, znodes
-from controller.store.bulk import read_children, write_in_steps
+from controller.store.bulk import existing, missing, read_children, write_in_steps
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
 
 log = logging.getLogger(__name__)
 
-_TOPIC_CONFIGS = f"{znodes.CONFIG}/topics"
-
 
 async def succession(session: StoreSession, epoch: int) -> list[ZnodeOperation]:
-    """What to write along with the election to `epoch`, if klamm had the epoch before it."""
+    """Return what to write along with the election to `epoch`, so that `prepare` can be skipped.
+
+    That is nothing, unless the epoch before it is known to have been klamm's.
+    """
     [recorded] = await session.get([znodes.KLAMM_EPOCH])
     if recorded and int(recorded.data) == epoch - 1:
         return [Put(znodes.KLAMM_EPOCH, b"%d" % epoch)]
@@ -31,7 +32,7 @@ async def succession(session: StoreSession, epoch: int) -> list[ZnodeOperation]:
 async def prepare(
     session: StoreSession, epoch: int, fence: Check, new_uuid: Callable[[], bytes]
 ) -> None:
-    """Run by the controller of `epoch`. It does nothing if the election recorded that epoch."""
+    """Mend what a Kafka controller may have left, before the controller of `epoch` loads it."""
     [recorded] = await session.get([znodes.KLAMM_EPOCH])
     if recorded and int(recorded.data) == epoch:
         return
@@ -54,20 +55,21 @@ async def prepare(
 
 
 async def _complete_topics(session: StoreSession, topics: list[TopicState]) -> list[ZnodeOperation]:
-    """A topic has settings and a parent for its partitions, and no settings are without a topic."""
+    """Give each topic the znodes that it lacks, and delete settings that have no topic."""
     names = {topic.name for topic in topics}
-    configured = set(await session.children(_TOPIC_CONFIGS))
-    parents = [znodes.topic_path(topic.name) + "/partitions" for topic in topics]
-    found = zip(parents, await session.get(parents), strict=True)
+    configured = set(await session.children(znodes.TOPIC_CONFIGS))
+    parents = [znodes.partitions_path(topic.name) for topic in topics]
+
     empty = znodes.dump_config({})
     return [
-        *(Create(path) for path, node in found if not node),
-        *(Create(f"{_TOPIC_CONFIGS}/{name}", empty) for name in sorted(names - configured)),
-        *(Delete(f"{_TOPIC_CONFIGS}/{name}") for name in sorted(configured - names)),
+        *map(Create, await missing(session, parents)),
+        *(Create(znodes.topic_config_path(name), empty) for name in sorted(names - configured)),
+        *(Delete(znodes.topic_config_path(name)) for name in sorted(configured - names)),
     ]
 
 
 async def _correct_states(session: StoreSession, topics: list[TopicState]) -> list[ZnodeOperation]:
+    """Correct the partitions' states, and delete the znodes of partitions that have none."""
     assigned = {
         TopicPartition(topic.name, index): state
         for topic in topics
@@ -82,14 +84,16 @@ async def _correct_states(session: StoreSession, topics: list[TopicState]) -> li
         else:
             stateless.append(znodes.partition_path(name))
     # klamm creates and deletes a partition's znode together with its state.
-    found = zip(stateless, await session.get(stateless), strict=True)
-    return [*operations, *(Delete(path) for path, node in found if node)]
+    return [*operations, *map(Delete, await existing(session, stateless))]
 
 
 def _doubt_eligible(
     name: TopicPartition, assigned: PartitionState, node: Znode
 ) -> list[ZnodeOperation]:
-    """Kafka may have kept this state's leader, and committed records that the eligible lack."""
+    """Stop trusting the eligible replicas of a partition that has a leader.
+
+    Kafka may have kept that leader, and committed records that the eligible replicas lack.
+    """
     state = znodes.load_state(assigned, node)
     if not state.isr or not state.eligible:
         return []

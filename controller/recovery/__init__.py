@@ -1,6 +1,9 @@
-"""Rebuilds a cluster whose ZooKeeper has lost its data, from the brokers' log directories.
+"""Fills an empty ZooKeeper with a cluster, for `klamm recover` and `klamm migrate`.
 
-While it runs, each broker keeps a copy of the metadata beside its logs (`copy`, `keeper`).
-`klamm recover` reads the stopped brokers' directories (`survey`), works out the znodes from the
-newest copy and from the logs (`plan`), and writes them to an empty ZooKeeper (`rebuild`).
+Recovery is for a cluster whose ZooKeeper has lost its data. While it runs, each broker keeps a copy
+of the metadata beside its logs (`copy`, `keeper`). `klamm recover` reads the stopped brokers'
+directories (`survey`), works out the znodes from the newest copy and from the logs (`plan`), and
+writes them (`rebuild`).
+
+`migration` copies a standalone broker's embedded store. Kafka has neither tool.
 """

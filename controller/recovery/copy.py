@@ -1,4 +1,4 @@
-"""The copy of the cluster's metadata that a broker keeps in each of its log directories."""
+"""The file with a copy of the cluster's metadata, which a broker keeps in each log directory."""
 
 import json
 import logging
@@ -26,6 +26,8 @@ class LeaderAndIsr(NamedTuple):
 
 
 class MetadataCopy(NamedTuple):
+    """The content of the file."""
+
     cluster_id: str
     broker_id: int
     # The broker counts its copies, and notes each number in the store before it saves that copy.
@@ -43,7 +45,7 @@ class MetadataCopy(NamedTuple):
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "MetadataCopy":
-        """Raises ValueError if it is of a later format."""
+        """Read what `to_json` gave. Raises ValueError if it is of a later format."""
         if content["format"] > FORMAT:
             raise ValueError(f"its format {content['format']} needs a newer klamm")
         copy = cls(*(content[name] for name in cls._fields))
@@ -59,12 +61,12 @@ def compress(text: str) -> bytes:
 
 
 def decompress(data: bytes) -> Any:
-    """The JSON value that `compress` was given as text."""
+    """Return the JSON value that `compress` was given as text."""
     return json.loads(zlib.decompress(data, _GZIP))
 
 
 def newest_copy(disk: Disk, logs: LogManager, owner: MetaProperties) -> MetadataCopy | None:
-    """The newest in one broker's directories. A file that cannot be read is passed over."""
+    """Return the newest copy in one broker's directories. Unreadable files are passed over."""
     copies = []
     for path in (f"{directory}/{COPY_FILE}" for directory in logs.directories.holding(COPY_FILE)):
         try:

@@ -12,7 +12,6 @@ from typing import TypeAlias
 
 from common.settings import ConfigError
 from controller.metadata.cluster import PartitionInfo
-from controller.metadata.entities import topic_entity
 from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
 from controller.store import (
     Create,
@@ -24,6 +23,7 @@ from controller.store import (
     removals,
     znodes,
 )
+from controller.store.bulk import existing
 from host import Host
 from protocol.names import uuid_text
 from storage.directories.meta_properties import MetaProperties
@@ -37,17 +37,19 @@ Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, PartitionInfo]]]
 _PAUSE_MS = 1000  # between two copies, so that a burst of changes costs one
 
 _ENTITIES = ("topics", "brokers", "clients", "ips", "users", "users/*/clients")
-# The nodes that are read again whenever a new notice appears in a folder. A * is any name.
+# The nodes that are read again whenever a notification appears in a folder. A * is any name.
 _ANNOUNCED_IN = {
     znodes.CONFIG_CHANGES: [znodes.config_path(f"{entities}/*") for entities in _ENTITIES],
     znodes.ACL_CHANGES: [f"{znodes.ACLS}/*/*"],
-    znodes.PREFIXED_ACL_CHANGES: ["/kafka-acl-extended/*/*/*"],
+    znodes.PREFIXED_ACL_CHANGES: [f"{znodes.EXTENDED_ACLS}/*/*/*"],
 }
 # These are few, and are read every time.
 _UNANNOUNCED = [f"{folder}/*" for folder in (*removals.FOLDERS, znodes.ADMITTED)]
 
 
 class CopyKeeper:
+    """Saves a new copy in every log directory after each change, at most once a second."""
+
     def __init__(self, host: Host, owner: MetaProperties, logs: LogManager, topics: Topics) -> None:
         self.stale = asyncio.Event()  # set by the store's watches, and when `topics` has changed
         self._host = host
@@ -58,7 +60,7 @@ class CopyKeeper:
         saved = newest_copy(host.disk, logs, owner)
         self._serial = saved.serial if saved else 0
         self._copy: MetadataCopy | None = None  # without leaders, which `_save` adds
-        self._last_notices: dict[str, list[str]] = {}  # by folder, a list of one or none
+        self._last_notifications: dict[str, list[str]] = {}  # by folder, a list of one or none
         self._announced: dict[str, dict[str, str]] = {folder: {} for folder in _ANNOUNCED_IN}
         self._assignments: dict[str, tuple[object, str]] = {}  # by topic: its shape, and its node
         self._saving = asyncio.Lock()
@@ -94,7 +96,7 @@ class CopyKeeper:
             await asyncio.sleep(_PAUSE_MS / 1000)
 
     async def close(self) -> None:
-        """Save the last leaders and ISRs. The store need not answer for that."""
+        """Save the last leaders and ISRs, which needs no answer from the store, and then stop."""
         await self._save()
         self._closed = True
 
@@ -124,22 +126,23 @@ class CopyKeeper:
     def _write(self, directories: Sequence[str], data: bytes) -> list[OSError]:
         errors = []
         for directory in directories:
-            try:  # it holds the users' credentials
+            try:  # it is private, since it holds the users' credentials
                 self._host.disk.replace(f"{directory}/{COPY_FILE}", data, private=True)
             except OSError as error:
                 errors.append(error)
         return errors
 
     async def _read(self, session: StoreSession) -> None:
+        """Read the znodes of a new copy. Those that cannot have changed are not read again."""
         serial, transaction = await self._count_copy(session)
         watched = [znodes.CONTROLLER_EPOCH, znodes.BROKER_SEQUENCE, znodes.PRODUCER_IDS]
         epoch, sequence, producer_ids = await session.get(watched, self.stale)
         nodes = await self._read_topics(session)
         for folder, patterns in _ANNOUNCED_IN.items():
             last = (await session.children(folder, self.stale))[-1:]
-            if last != self._last_notices.get(folder):
+            if last != self._last_notifications.get(folder):
                 self._announced[folder] = await _read_matching(session, patterns)
-                self._last_notices[folder] = last
+                self._last_notifications[folder] = last
             nodes |= self._announced[folder]
         nodes |= await _read_matching(session, _UNANNOUNCED)
         nodes[znodes.PRODUCER_IDS] = _text(producer_ids)
@@ -155,35 +158,40 @@ class CopyKeeper:
             raise ConfigError("the store has gone back to an older state")
         serial = _serial_in(node) + 1
         create = Create(self._path, znodes.dump(serial=serial))
-        # A node shows only the transaction that created it, so it is made anew.
+        # A znode shows only the transaction that created it, so it is created anew each time.
         await session.multi([Delete(self._path, node.version), create] if node else [create])
         self._serial = serial
         [node] = await session.get([self._path])
         return serial, node.created if node else 0
 
     async def _read_topics(self, session: StoreSession) -> dict[str, str]:
-        """Each topic's assignment. It is read again only if the topic's replicas have changed."""
+        """Return each topic's znode. It is read again only if the topic's `_shape` has changed."""
         names = await session.children(znodes.TOPICS, self.stale)
         shapes = {name: self._shape(name) for name in names}
         known = {n: entry for n, entry in self._assignments.items() if entry[0] == shapes.get(n)}
         changed = [name for name in names if name not in known]
-        found = await session.get([*map(znodes.topic_path, changed), *map(_settings_path, changed)])
+        found = await session.get(
+            [*map(znodes.topic_path, changed), *map(znodes.topic_config_path, changed)]
+        )
+        # A new topic's settings come without a notification, so they are read here too.
         settings = self._announced[znodes.CONFIG_CHANGES]
         for name, node, own in zip(changed, found, found[len(changed) :], strict=False):
             if node:
                 known[name] = shapes[name], _text(node)
-                settings[_settings_path(name)] = _text(own)  # a new topic's come without a notice
+                settings[znodes.topic_config_path(name)] = _text(own)
         for name in self._assignments.keys() - known.keys():
-            settings.pop(_settings_path(name), None)
+            settings.pop(znodes.topic_config_path(name), None)
         self._assignments = known
         return {znodes.topic_path(name): text for name, (_, text) in known.items()}
 
     def _shape(self, name: str) -> object:
+        """Return a topic's id and replicas, as the controller has last sent them."""
         topic_id, partitions = self._topics.get(name, (b"", {}))
         return topic_id, [state.replicas for state in partitions.values()]
 
 
 async def _read_matching(session: StoreSession, patterns: Sequence[str]) -> dict[str, str]:
+    """Return by path the data of the znodes that match patterns, in which a * is any name."""
     paths = []
     for pattern in patterns:
         level = [""]
@@ -196,12 +204,7 @@ async def _read_matching(session: StoreSession, patterns: Sequence[str]) -> dict
             else:
                 level = [f"{parent}/{part}" for parent in level]
         paths += level
-    nodes = zip(paths, await session.get(paths), strict=True)
-    return {path: _text(node) for path, node in nodes if node}
-
-
-def _settings_path(topic: str) -> str:
-    return znodes.config_path(topic_entity(topic))
+    return {path: _text(node) for path, node in (await existing(session, paths)).items()}
 
 
 def _text(node: Znode | None) -> str:

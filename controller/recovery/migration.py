@@ -22,11 +22,11 @@ _CLAIMED = ("/cluster", znodes.CLUSTER_ID)
 
 
 class MigrationError(Exception):
-    """The message is one sentence for a person."""
+    """A migration cannot go on. The message is one sentence that tells the operator why."""
 
 
 async def read_tree(source: StoreSession) -> dict[str, Znode]:
-    """All that is worth copying, parents first."""
+    """Return by path all znodes that are worth copying, parents first."""
     paths = await _walk(source, [f"/{name}" for name in await source.children("/")])
     tree = {
         path: node
@@ -38,10 +38,17 @@ async def read_tree(source: StoreSession) -> dict[str, Znode]:
     return tree
 
 
+def count_topics(tree: dict[str, Znode]) -> int:
+    return sum(posixpath.dirname(path) == znodes.TOPICS for path in tree)
+
+
 async def migrate(
     tree: dict[str, Znode], target: StoreSession, retire: Callable[[], None] | None
 ) -> None:
-    """`retire` makes the source unusable. It is None if an earlier attempt has done so."""
+    """Copy a tree into `target`, or finish an earlier attempt. Raises MigrationError.
+
+    `retire` makes the source unusable. It is None if an earlier attempt has done so.
+    """
     identity = tree[znodes.CLUSTER_ID]
     claim = znodes.dump(version="1", migrating=znodes.load(identity)["id"])
     await target.catch_up()
@@ -73,6 +80,7 @@ async def migrate(
 
 
 async def _claim(target: StoreSession, claim: bytes) -> None:
+    """Mark an empty store as the target of this migration."""
     if names := [name for name in await target.children("/") if name != "zookeeper"]:
         raise MigrationError(
             f"ZooKeeper is not empty (it holds /{names[0]}): "
@@ -89,7 +97,7 @@ async def _clear(target: StoreSession, ours: Sequence[str], fence: Check) -> Non
 
 
 async def _walk(session: StoreSession, level: Sequence[str]) -> list[str]:
-    """The paths given and all below them, parents first."""
+    """Return the given paths and all below them, parents first."""
     paths: list[str] = []
     while level:
         paths += level

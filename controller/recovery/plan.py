@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from controller.metadata.bootstrap import PRODUCER_ID_MARGIN, settings_of_unknown
 from controller.metadata.cluster import NO_EPOCH, NO_LEADER, PartitionState, TopicState
-from controller.metadata.entities import topic_entity
 from controller.recovery.copy import LeaderAndIsr, MetadataCopy
 from controller.recovery.survey import DirectorySurvey, FoundLog
 from controller.store import Znode, znodes
@@ -20,13 +19,13 @@ from protocol.names import TopicPartition, parse_uuid, uuid_text
 
 # Clients, and brokers whose directories were not given, may have seen somewhat later epochs.
 EPOCH_MARGIN = 1000
-_SERIAL_MARGIN = 1_000_000
+_SERIAL_MARGIN = 1_000_000  # so that no broker finds the store older than its own copy
 _GENERATED_IDS = range(1001, 2001)  # the first ones under the default reserved.broker.max.id
 _NEVER_LED = LeaderAndIsr(NO_EPOCH, NO_EPOCH, NO_LEADER, [])
 
 
 class RecoveryPlan:
-    """`topics` is the cluster to be, and `remarks` is what the operator should know about it."""
+    """The cluster that a recovery will write: its `topics`, and `remarks` for the operator."""
 
     def __init__(self, surveys: Sequence[DirectorySurvey]) -> None:
         self.remarks: list[str] = []
@@ -47,11 +46,12 @@ class RecoveryPlan:
 
     @property
     def replica_holders(self) -> set[int]:
+        """The brokers that have a replica of some partition."""
         return {r for topic in self.topics for state in topic.partitions for r in state.replicas}
 
     def nodes(self) -> dict[str, bytes]:
-        """The data of every znode that has any, apart from the cluster's id."""
-        topic_settings = znodes.config_path(topic_entity(""))
+        """Return by path the data of every znode that has any, apart from the cluster's id."""
+        topic_settings = f"{znodes.TOPIC_CONFIGS}/"
         rebuilt = (f"{znodes.TOPICS}/", topic_settings, f"{znodes.ADMITTED}/")
         nodes = {p: node.data for p, node in self._nodes.items() if not p.startswith(rebuilt)}
         for topic in self.topics:
@@ -62,9 +62,8 @@ class RecoveryPlan:
             else:
                 nodes[path] = znodes.dump_config(settings_of_unknown(topic.name))
             for index, state in enumerate(topic.partitions):
-                nodes[znodes.state_path(TopicPartition(topic.name, index))] = znodes.dump_state(
-                    state
-                )
+                name = TopicPartition(topic.name, index)
+                nodes[znodes.state_path(name)] = znodes.dump_state(state)
         epoch = max((copy.taken[0] for copy in self._copies), default=0)
         nodes[znodes.CONTROLLER_EPOCH] = b"%d" % (epoch + EPOCH_MARGIN)
         given_out = znodes.next_producer_id(self._nodes.get(znodes.PRODUCER_IDS))
@@ -74,7 +73,7 @@ class RecoveryPlan:
         return nodes | self._broker_nodes()
 
     def generated_broker_ids(self) -> int:
-        """How many ids count as given out, so that a new broker does not get an old one."""
+        """Return how many ids count as given out, so that a new broker does not get an old one."""
         if self._copies:
             return max(copy.generated_broker_ids for copy in self._copies)
         return max(
@@ -82,7 +81,7 @@ class RecoveryPlan:
         )
 
     def _broker_nodes(self) -> dict[str, bytes]:
-        """Every broker is known, and none counts as having kept its data since a registration.
+        """Return the znodes by which every broker is known, but none is trusted to have its data.
 
         A broker that holds replicas but was left out gets no serial number. If it comes back with
         its old directories it is refused, since it may hold records that the others lack.
@@ -96,7 +95,7 @@ class RecoveryPlan:
         return nodes
 
     def _held(self) -> dict[str, list[tuple[int, FoundLog]]]:
-        """By topic, its logs with their brokers, apart from those that were due to be deleted."""
+        """Return each topic's logs with their brokers, but not those that were to be deleted."""
         living = {topic.id for topic in self._copied.values()}
         removals = removals_in(self._nodes)
         # A deleted topic's removal stays in the store until every broker has deleted its logs.
@@ -116,6 +115,7 @@ class RecoveryPlan:
         return held
 
     def _topic(self, name: str, held: Sequence[tuple[int, FoundLog]]) -> TopicState:
+        """Work out one topic from the copy, and from the logs that brokers hold under its name."""
         copied = self._copied.get(name)
         ids = Counter(found.topic_id for _, found in held)
         if not copied or (ids and uuid_text(copied.id) not in ids):
@@ -151,7 +151,10 @@ class RecoveryPlan:
 def _state(
     assigned: PartitionState, last: LeaderAndIsr, epochs: Mapping[int, int], given: Collection[int]
 ) -> PartitionState:
-    """`epochs` is the latest leader epoch in each broker's log of the partition."""
+    """Return a partition's state without a leader, with the replicas to wait for as last known.
+
+    `epochs` is the latest leader epoch in each broker's log, and `given` are the surveyed brokers.
+    """
     replicas = (*assigned.replicas, *(r for r in epochs if r not in assigned.replicas))
     in_sync = replicas if last.leader == NO_LEADER else last.isr
     # A replica may have joined the ISR after the copy was made, or have left it but be eligible.

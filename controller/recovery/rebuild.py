@@ -27,23 +27,28 @@ from controller.store import (
     ZnodeOperation,
     znodes,
 )
-from controller.store.bulk import read_children, write_in_steps
+from controller.store.bulk import missing, read_children, write_in_steps
 
 _PIECE_BYTES = 400_000  # a survey may be larger than a znode
 
 
 class RecoveryError(Exception):
-    """The message is for a person."""
+    """A recovery cannot go on. The message tells the operator why."""
 
 
 class RecoveryProgress(NamedTuple):
+    """How far a recovery has come after one run of the command."""
+
     plan: RecoveryPlan
     heard: list[int]  # the brokers whose surveys are in
     awaited: list[int]  # if there are none, the cluster has been written
 
 
 async def check_target(session: StoreSession, cluster_id: str) -> Znode | None:
-    """Raise RecoveryError unless the store is empty or is being recovered. Returns the claim."""
+    """Raise RecoveryError unless the store is empty or is being recovered.
+
+    Returns the znode with the recovery's claim, if there is one.
+    """
     await session.catch_up()
     [node] = await session.get([znodes.CLUSTER_ID])
     content = znodes.load(node) if node else {}
@@ -89,6 +94,7 @@ async def contribute(
 
 
 async def _claim(session: StoreSession, cluster_id: str) -> None:
+    """Mark the store as being recovered, unless an earlier run has done so."""
     while not await check_target(session, cluster_id):
         await bootstrap.create_top_level_paths(session)
         claim = znodes.dump(version="1", recovering=cluster_id)
@@ -97,7 +103,11 @@ async def _claim(session: StoreSession, cluster_id: str) -> None:
 
 
 async def _stage(session: StoreSession, survey: DirectorySurvey) -> None:
-    """The node N says how many pieces N.0, N.1 and so on there are, and is written after them."""
+    """Save one broker's survey in the store, in place of any earlier one.
+
+    For broker N, the pieces are the znodes N.0, N.1 and so on. The znode N says how many there are,
+    and is written last.
+    """
     name, data = str(survey.broker_id), compress(json.dumps(survey.to_json()))
     earlier = [n for n in await session.children(znodes.SURVEYS) if n.partition(".")[0] == name]
     path = f"{znodes.SURVEYS}/{name}"
@@ -109,6 +119,7 @@ async def _stage(session: StoreSession, survey: DirectorySurvey) -> None:
 
 
 async def _staged(session: StoreSession) -> dict[int, DirectorySurvey]:
+    """Return by broker the complete surveys that the store holds."""
     await session.catch_up()
     nodes = {name: node.data for name, node in await read_children(session, znodes.SURVEYS)}
     surveys = {}
@@ -119,6 +130,7 @@ async def _staged(session: StoreSession) -> dict[int, DirectorySurvey]:
 
 
 async def _write_cluster(session: StoreSession, cluster_id: str, plan: RecoveryPlan) -> None:
+    """Write the planned znodes, and last of all replace the claim with the cluster's id."""
     claim = await check_target(session, cluster_id)
     assert claim
     # The new version fences off another run that is writing too, or was cut short.
@@ -136,7 +148,7 @@ async def _write_cluster(session: StoreSession, cluster_id: str, plan: RecoveryP
 async def _writes(
     session: StoreSession, nodes: Mapping[str, bytes]
 ) -> list[Sequence[ZnodeOperation]]:
-    """Create the nodes that are missing, parents first, and then give each its data.
+    """Return operations that create the missing znodes, parents first, and then put their data.
 
     That also leaves no partition's state at version 0, which brokers take for a new partition's.
     """
@@ -145,6 +157,5 @@ async def _writes(
         while path != "/" and path not in wanted:
             wanted.add(path)
             path = posixpath.dirname(path)
-    paths = sorted(wanted)
-    missing = [p for p, node in zip(paths, await session.get(paths), strict=True) if not node]
-    return [*([Create(p)] for p in missing), *([Put(p, data)] for p, data in nodes.items())]
+    absent = await missing(session, sorted(wanted))
+    return [*([Create(p)] for p in absent), *([Put(p, data)] for p, data in nodes.items())]

@@ -1,4 +1,4 @@
-"""What the log directories of one stopped broker tell about its cluster."""
+"""Reads what the log directories of one stopped broker can tell about its cluster."""
 
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from storage.log_manager import LogManager
 
 
 class FoundLog(NamedTuple):
+    """One partition's log in those directories."""
+
     topic: str
     partition: int
     topic_id: str
@@ -20,6 +22,8 @@ class FoundLog(NamedTuple):
 
 
 class DirectorySurvey(NamedTuple):
+    """All that a recovery needs to know of one broker's directories."""
+
     broker_id: int
     logs: list[FoundLog]
     highest_producer_id: int
@@ -36,7 +40,7 @@ class DirectorySurvey(NamedTuple):
 
 
 async def survey(host: Host, owner: MetaProperties, logs: LogManager) -> DirectorySurvey:
-    """Load opened directories as a start would, and close them as a stop would.
+    """Load opened directories as a start would, survey them, and close them as a stop would.
 
     It reads every batch's header, to find the highest producer id. Raises DirectoryError.
     """

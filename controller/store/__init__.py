@@ -1,8 +1,12 @@
-"""Where the cluster's metadata lives. The interface is ZooKeeper's own.
+"""The metadata store: a tree of small, versioned znodes. The interface is ZooKeeper's own.
 
-A tree of versioned nodes is read and changed through a session. A write has three outcomes: it
-returns (done), raises RefusedError (not done), or raises StoreUnavailableError (unknown: it may
-have been done, or may still be).
+A cluster uses ZooKeeper (`zookeeper`), and a standalone broker a tree in its own process
+(`embedded`). Both behave alike, so one broker runs the same code as many. `znodes` says what the
+tree holds.
+
+The tree is read and changed through a session. A write has three outcomes: it returns (done),
+raises RefusedError (not done), or raises StoreUnavailableError (unknown: it may have been done, or
+may still be).
 """
 
 import asyncio
@@ -10,7 +14,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeAlias
 
-ANY_VERSION = -1
+ANY_VERSION = -1  # for an operation that applies whatever the znode's version
 METADATA_FILE = "klamm-metadata.sqlite3"  # where a standalone broker keeps its store
 
 # ZooKeeper drops the connection of a client that sends a megabyte at once.
@@ -18,6 +22,8 @@ MAX_WRITE_BYTES = 900_000
 
 
 class Znode(NamedTuple):
+    """One node of the tree, as a read returns it."""
+
     data: bytes
     version: int  # 0 when created, one more with each Put
     created: int  # the id of the transaction that created it; later ones have higher ids
@@ -25,6 +31,8 @@ class Znode(NamedTuple):
 
 
 class Create(NamedTuple):
+    """Creates a znode. An ephemeral one disappears when its session ends."""
+
     path: str
     data: bytes = b""
     ephemeral: bool = False
@@ -32,17 +40,23 @@ class Create(NamedTuple):
 
 
 class Put(NamedTuple):
+    """Replaces a znode's data, if it has that version."""
+
     path: str
     data: bytes
     version: int = ANY_VERSION
 
 
 class Delete(NamedTuple):
+    """Deletes a znode, if it has that version and no children."""
+
     path: str
     version: int = ANY_VERSION
 
 
 class Check(NamedTuple):
+    """Changes nothing, but fails its transaction unless the znode has that version."""
+
     path: str
     version: int
 
@@ -51,6 +65,8 @@ ZnodeOperation: TypeAlias = Create | Put | Delete | Check
 
 
 class Refusal(Enum):
+    """Why the store has refused an operation."""
+
     NO_NODE = "it or its parent does not exist"
     NODE_EXISTS = "it exists"
     BAD_VERSION = "it has changed"
@@ -59,7 +75,7 @@ class Refusal(Enum):
 
 
 class RefusedError(Exception):
-    """Nothing was written, because of one operation."""
+    """Nothing of a transaction was written, because the store refused one of its operations."""
 
     def __init__(self, operation: ZnodeOperation, reason: Refusal) -> None:
         super().__init__(f"the metadata store refused {operation.path}: {reason.value}")
@@ -72,10 +88,11 @@ class StoreUnavailableError(Exception):
 
 
 class StoreSession(Protocol):
-    """A watch is an event that is set once what was read may be stale.
+    """One client's session with the store. Its calls raise StoreUnavailableError.
 
-    That includes the end of the session and any break in its connection. It fires once, and
-    reading again arms it again.
+    A read can be given a watch: an event that is set once what was read may be out of date. That
+    includes the end of the session and any break in its connection. A watch fires once, and the
+    next read with it sets it up again.
     """
 
     id: int
@@ -83,19 +100,19 @@ class StoreSession(Protocol):
 
     @property
     def connected(self) -> bool:
-        """If not, the session may have ended without our hearing of it."""
+        """Whether it has a connection. Without one, it may have ended unnoticed."""
 
     @property
     def granted_timeout_ms(self) -> int:
-        """How long it outlives a silent client, if the store has decided that, or else 0."""
+        """The session timeout that the store has granted, or 0 if the store has none."""
 
     async def get(
         self, paths: Sequence[str], watch: asyncio.Event | None = None
     ) -> list[Znode | None]:
-        """The nodes at `paths`, with None for a missing one, whose creation is watched too."""
+        """Return the znodes at `paths`. A missing one is None, and its creation is watched too."""
 
     async def children(self, path: str, watch: asyncio.Event | None = None) -> list[str]:
-        """The sorted names under a node. A missing node has none, and is not watched."""
+        """Return the sorted names under a znode. A missing znode has none, and is not watched."""
 
     async def catch_up(self) -> None:
         """Make later reads see all that any session had written before this call."""
@@ -108,17 +125,20 @@ class StoreSession(Protocol):
 
 
 class ZnodeStore(Protocol):
+    """A store, with which any number of sessions can be opened."""
+
     async def connect(self) -> StoreSession:
-        """A new session. Raises StoreUnavailableError."""
+        """Open a new session. Raises StoreUnavailableError."""
 
     async def close(self) -> None: ...
 
 
 def size_bytes(operation: ZnodeOperation) -> int:
-    """An upper bound on what an operation adds to a request, a chroot and an ACL included."""
+    """Return the most that an operation can add to a request, with a chroot and an ACL."""
     return 256 + len(operation.path.encode()) + len(getattr(operation, "data", b""))
 
 
 def check_size(operations: Sequence[ZnodeOperation]) -> None:
+    """Raise RefusedError if the operations are too large for one transaction."""
     if sum(map(size_bytes, operations)) > MAX_WRITE_BYTES:
         raise RefusedError(max(operations, key=size_bytes), Refusal.TOO_LARGE)

@@ -1,14 +1,14 @@
-"""The properties by which a broker proves itself to ZooKeeper, and keeps others out."""
+"""The properties by which a broker logs in to ZooKeeper, and locks its znodes against others."""
 
 from collections.abc import Mapping
 
 from client.network.security import SecuritySettings, secret
 from common.settings import ConfigError, boolean, string
 
-DECOY_KEY = "/klamm/decoy_key"  # a secret from which unknown users get their salts
-
 
 class DigestConfig(SecuritySettings):
+    """A user and password for ZooKeeper's digest scheme. Raises ConfigError if one is missing."""
+
     username = string("zookeeper.digest.username", None, "The brokers' name in the digest scheme.")
     password = secret("zookeeper.digest.password", "Its password. All brokers have the same.")
     set_acl = boolean(

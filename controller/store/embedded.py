@@ -1,6 +1,7 @@
-"""A store inside the process: a tree in memory, with any number of sessions.
+"""The embedded store: a tree of znodes in this process, which behaves like ZooKeeper's.
 
-Given a file, it saves each write there before anyone can read it. Ephemeral nodes are not saved.
+A standalone broker uses it, and so do clusters in tests. Given a file, it saves each write there
+before anyone can read it. Ephemeral znodes are not saved.
 """
 
 import asyncio
@@ -28,19 +29,19 @@ Changes = dict[str, Znode | None]
 
 
 class TreeFile(Protocol):
-    """The durable copy of a tree."""
+    """Where a tree is saved, so that it survives a restart."""
 
     async def load(self) -> tuple[int, dict[str, Znode]]:
-        """The id of the last transaction, and the nodes."""
+        """Return the id of the last transaction, and the znodes by path."""
 
     async def save(self, transaction: int, changes: Changes) -> None:
-        """Raises StoreUnavailableError."""
+        """Save one transaction's changes durably. Raises StoreUnavailableError."""
 
     async def close(self) -> None: ...
 
 
 class Tree:
-    """The nodes, and the rules by which they change."""
+    """The znodes, and the rules by which they change."""
 
     def __init__(self) -> None:
         self.transaction = 0
@@ -48,7 +49,7 @@ class Tree:
         self.children: defaultdict[str, set[str]] = defaultdict(set)
 
     def plan(self, operations: Sequence[ZnodeOperation], session: int) -> Changes:
-        """What the operations would change. Raises RefusedError."""
+        """Return what the operations would change, but change nothing. Raises RefusedError."""
         changes: Changes = {}
         gained: defaultdict[str, int] = defaultdict(int)  # children, by parent
         transaction = self.next_transaction(operations)
@@ -83,7 +84,7 @@ class Tree:
         return changes
 
     def apply(self, changes: Changes) -> list[str]:
-        """Returns the nodes that were deleted, or whose children changed."""
+        """Make planned changes. Returns the znodes that were deleted, or whose children changed."""
         listings = []
         for path, node in changes.items():
             parent, name = posixpath.split(path)
@@ -102,12 +103,17 @@ class Tree:
         return listings
 
     def next_transaction(self, operations: Sequence[ZnodeOperation]) -> int:
-        """Sequential names use up transaction ids, so that no number is ever given twice."""
+        """Return the id that a transaction with these operations gets.
+
+        Each sequential name uses up one id, so that no number is ever given twice.
+        """
         sequential = sum(isinstance(each, Create) and each.sequential for each in operations)
         return self.transaction + max(1, sequential)
 
 
 class EmbeddedStore:
+    """A `ZnodeStore` on a `Tree`. It makes one write at a time, and then fires the watches."""
+
     def __init__(self, saved: TreeFile | None = None) -> None:
         self.tree = Tree()
         self.node_watches: dict[str, dict[asyncio.Event, EmbeddedSession]] = {}
@@ -141,6 +147,7 @@ class EmbeddedStore:
             self._apply(changes)
 
     async def end(self, session: "EmbeddedSession") -> None:
+        """End a session: delete its ephemeral znodes, and fire all its watches."""
         async with self._writing:
             session.ended.set()
             owned = [path for path, node in self.tree.nodes.items() if node.owner == session.id]
@@ -159,6 +166,8 @@ class EmbeddedStore:
 
 
 class EmbeddedSession:
+    """A `StoreSession` with an embedded store. It never times out."""
+
     granted_timeout_ms = 0
 
     def __init__(self, store: EmbeddedStore, session_id: int) -> None:

@@ -1,7 +1,8 @@
-"""The numbered notices by which a change of settings or ACLs is announced to all brokers.
+"""The numbered znodes by which a change of settings or ACLs is announced to all brokers.
 
-A notice only names what to read again. Scripts and old tools write them too, so nothing here
-trusts their names or their order. In doubt, the reader is told to read everything again.
+Kafka's class is ZkNodeChangeNotificationListener. A notification only names what to read again.
+Scripts and old tools write them too, so nothing here trusts their names or their order. In doubt,
+the reader is told to read everything again.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ _NUMBERED = re.compile(r"(config_change|acl_changes)_[0-9]{10}")
 
 
 class ChangeNotifications:
-    """One reader's place in one folder of notices."""
+    """Remembers which notifications of one folder a reader has seen."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -28,7 +29,7 @@ class ChangeNotifications:
         self._seen = None
 
     async def take(self, session: StoreSession, watch: asyncio.Event) -> list[bytes] | None:
-        """The contents of the notices since the last call, or None if some may be gone."""
+        """Return the data of the notifications since the last call, or None if some may be gone."""
         seen = self._seen
         names = await session.children(self._folder, watch)
         if not names and None in await session.get([self._folder]):
@@ -37,7 +38,7 @@ class ChangeNotifications:
                 await session.multi([Create(self._folder)])
             names, seen = await session.children(self._folder, watch), None
         self._seen = set(names)
-        # Brokers delete all but the latest notices. Other tools may delete them all.
+        # Brokers delete all but the latest notifications. Other tools may delete them all.
         if seen is None or (seen and seen.isdisjoint(names)):
             return None
         if len(new := [name for name in names if name not in seen]) >= NOTIFICATIONS_KEPT // 2:
@@ -46,7 +47,8 @@ class ChangeNotifications:
         return None if None in nodes else [node.data for node in nodes if node]
 
     async def delete_old(self, session: StoreSession) -> None:
+        """Delete all but the latest notifications, so that the folder does not grow for ever."""
         numbered = list(filter(_NUMBERED.fullmatch, await session.children(self._folder)))
         old = numbered[:-NOTIFICATIONS_KEPT]
-        with suppress(RefusedError):  # another broker is at it
+        with suppress(RefusedError):  # another broker is doing the same
             await write_in_steps(session, ([Delete(f"{self._folder}/{name}")] for name in old))

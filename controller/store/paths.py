@@ -1,6 +1,6 @@
 """ZooKeeper's rule for paths. Both stores keep to it, so that a tree can move between them.
 
-Names can come from clients, so an illegal path is no fault of ours: it is a node that does not
+Names can come from clients, so an illegal path is not treated as a bug. It is a znode that does not
 exist and cannot be created.
 """
 
@@ -18,6 +18,7 @@ def is_legal(path: str) -> bool:
 
 
 def check_paths(operations: Sequence[ZnodeOperation]) -> None:
+    """Raise RefusedError if an operation has an illegal path."""
     for operation in operations:
         digits = "0" if isinstance(operation, Create) and operation.sequential else ""
         if not is_legal(operation.path + digits):

@@ -1,7 +1,8 @@
-"""Keeps in the store the replicas that brokers have yet to delete.
+"""The znodes of removals, which list the replicas that brokers have yet to delete.
 
-A topic has one node for them. Brokers that stay away can owe more of a large topic than a node
-holds, so a broker's share that does not fit gets a node of its own, which always does.
+Because they are stored, a topic's deletion need not wait for a broker that is away. A topic has one
+znode for them. Absent brokers can have more replicas of a large topic than one znode can list, so a
+broker's share that does not fit gets a znode of its own, where it always fits.
 """
 
 from collections.abc import Mapping
@@ -9,15 +10,13 @@ from collections.abc import Mapping
 from controller.metadata.cluster import ReplicaRemoval
 from controller.store import (
     MAX_WRITE_BYTES,
-    Create,
     Delete,
-    Put,
     StoreSession,
     Znode,
     ZnodeOperation,
     znodes,
 )
-from controller.store.bulk import read_children
+from controller.store.bulk import put_or_create, read_children
 from protocol.names import parse_uuid, uuid_text
 
 MAX_SHARED_BYTES = MAX_WRITE_BYTES // 2
@@ -25,7 +24,7 @@ FOLDERS = znodes.REMOVALS, znodes.MORE_REMOVALS
 
 
 def removals_in(nodes: Mapping[str, Znode]) -> dict[bytes, ReplicaRemoval]:
-    """By topic id, the removals that are among these nodes, which are given by their paths."""
+    """Return by topic id the removals among these znodes, which are given by their paths."""
     removals: dict[bytes, ReplicaRemoval] = {}
     for path, node in nodes.items():
         if path.rpartition("/")[0] in FOLDERS:
@@ -41,6 +40,8 @@ def _topic_id(path: str) -> bytes:
 
 
 class RemovalNodes:
+    """Remembers what the removals' znodes hold, so that only those that change are written."""
+
     def __init__(self) -> None:
         self._stored: dict[bytes, dict[str, bytes]] = {}  # the nodes' data, by topic id and path
 
@@ -55,13 +56,13 @@ class RemovalNodes:
         return removals_in(nodes)
 
     def writes(self, topic_id: bytes, removal: ReplicaRemoval) -> list[list[ZnodeOperation]]:
-        """What makes the store hold `removal`. Cut short anywhere, it loses no replica."""
+        """Return the operations that save `removal`. Cut short anywhere, they lose no replica."""
         stored = self._stored.pop(topic_id, {})
         wanted = _nodes(topic_id, removal, stored)
         if wanted:
             self._stored[topic_id] = wanted
         writes: list[ZnodeOperation] = [
-            Put(path, data) if path in stored else Create(path, data)
+            put_or_create(path, data, path in stored)
             for path, data in wanted.items()
             if stored.get(path) != data
         ]
@@ -72,7 +73,10 @@ class RemovalNodes:
 def _nodes(
     topic_id: bytes, removal: ReplicaRemoval, stored: Mapping[str, bytes]
 ) -> dict[str, bytes]:
-    """The topic's node comes last. A share never goes back to it from a node of its own."""
+    """Return the data for each znode of a removal, with the topic's shared znode last.
+
+    A share that has a znode of its own never goes back to the shared one.
+    """
     nodes, shared, shared_bytes = {}, {}, 0
     for broker_id, indexes in removal.partitions.items():
         path = f"{znodes.MORE_REMOVALS}/{uuid_text(topic_id)}.{broker_id}"

@@ -1,4 +1,4 @@
-"""The embedded store's file: a table of nodes, and the id of the last transaction.
+"""The embedded store's SQLite file: a table of znodes, and the id of the last transaction.
 
 It shares a disk with logs. If they fill that disk, the controller must still be able to record
 their loss, so a second file holds some space in reserve until then.
@@ -32,7 +32,10 @@ COMMIT;
 
 
 class SqliteFile:
-    """Its store makes one call at a time, so the connection can pass between threads."""
+    """A `TreeFile` whose work runs on threads, so that an fsync never holds the loop.
+
+    Its store makes one call at a time, so the connection can pass from thread to thread.
+    """
 
     _database: sqlite3.Connection
 
@@ -86,6 +89,7 @@ class SqliteFile:
         return transaction, {path: Znode(data, v, created, 0) for path, data, v, created in rows}
 
     def _save_with_reserve(self, transaction: int, changes: Changes) -> None:
+        """Save a transaction. If the disk is full, free the reserve and try once more."""
         if not self._has_saved and not os.path.exists(self._reserve):
             # A disk that is full already yields what it can.
             with suppress(OSError), open(self._reserve, "wb") as reserve:

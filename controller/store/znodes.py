@@ -1,4 +1,9 @@
-"""The paths and contents of the store's nodes: Kafka's, with klamm's additions named as such."""
+"""The path and the JSON content of each znode. Kafka has these in ZkData.
+
+They are Kafka's own, so that klamm can take over a Kafka cluster's ZooKeeper, and give it back.
+What klamm adds lies under /klamm, or is a JSON field that is marked here as klamm's. Each `dump_`
+function gives a znode's data, and its `load_` function reads that.
+"""
 
 import json
 from collections.abc import Mapping
@@ -26,14 +31,19 @@ BROKERS = "/brokers/ids"
 BROKER_SEQUENCE = "/brokers/seqid"
 TOPICS = "/brokers/topics"
 CONFIG = "/config"
+TOPIC_CONFIGS = "/config/topics"
 CONFIG_CHANGES = "/config/changes"
 ACLS = "/kafka-acl"
+EXTENDED_ACLS = "/kafka-acl-extended"
+PREFIXED_ACLS = "/kafka-acl-extended/prefixed"
 ACL_CHANGES = "/kafka-acl-changes"
 PREFIXED_ACL_CHANGES = "/kafka-acl-extended-changes"
 DELETIONS = "/admin/delete_topics"
 DISK_EVENTS = "/log_dir_event_notification"
 PRODUCER_IDS = "/latest_producer_id_block"
 CONSUMERS = "/consumers"
+
+DECOY_KEY = "/klamm/decoy_key"  # a secret from which unknown users get their SCRAM salts
 ADMITTED = "/klamm/admitted"  # for each broker, the last registration that was given roles
 KLAMM_EPOCH = "/klamm/controller_epoch"  # the last controller epoch that is known to be klamm's
 GENERATIONS = "/klamm/generations"  # for each broker, the generation of its log directories
@@ -43,9 +53,9 @@ QUEUED_MOVES = "/klamm/queued_moves"  # for each topic id and partition, a move 
 COPIES = "/klamm/copies"  # for each broker, the serial number of its copy of the metadata
 SURVEYS = "/klamm/surveys"  # during `klamm recover`, what each broker's directories hold
 
-# Parents come before their children.
+# The znodes that every cluster has from its start. Parents come before their children.
 SKELETON = (
-    *("/admin", "/brokers", "/cluster", "/klamm", CONFIG, "/config/brokers", "/config/topics"),
+    *("/admin", "/brokers", "/cluster", "/klamm", CONFIG, "/config/brokers", TOPIC_CONFIGS),
     *(MORE_REMOVALS, QUEUED_MOVES),
     *(BROKERS, BROKER_SEQUENCE, TOPICS, CONFIG_CHANGES, DELETIONS, DISK_EVENTS, PRODUCER_IDS),
     *(CONSUMERS, ADMITTED, GENERATIONS, REMOVALS, COPIES, SURVEYS),
@@ -55,11 +65,24 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode  # `dumps` would make o
 
 
 def dump(**content: object) -> bytes:
+    """Return the arguments as a compact JSON object."""
     return _encode(content).encode()
 
 
 def load(node: Znode) -> Any:
     return json.loads(node.data)
+
+
+def broker_path(broker_id: int) -> str:
+    return f"{BROKERS}/{broker_id}"
+
+
+def topic_config_path(topic: str) -> str:
+    return f"{TOPIC_CONFIGS}/{topic}"
+
+
+def partitions_path(topic: str) -> str:
+    return f"{TOPICS}/{topic}/partitions"
 
 
 def topic_path(topic: str) -> str:
@@ -79,7 +102,12 @@ def removal_path(topic_id: bytes) -> str:
 
 
 def config_path(entity: str) -> str:
+    """Return the path of an entity's settings. `metadata.entities` describes the names."""
     return f"{CONFIG}/{entity}"
+
+
+def dump_controller(broker_id: int, now_ms: int) -> bytes:
+    return dump(version=2, brokerid=broker_id, timestamp=str(now_ms), kraftControllerEpoch=-1)
 
 
 def dump_config(settings: Mapping[str, str]) -> bytes:
@@ -110,6 +138,7 @@ def dump_broker(broker: Broker, now_ms: int) -> bytes:
 
 
 def load_broker(broker_id: int, node: Znode) -> Broker:
+    """Read a registration. The broker epoch is the id of the transaction that created it."""
     content = load(node)
     endpoints = {}
     for endpoint in content["endpoints"]:
@@ -135,7 +164,7 @@ def dump_topic(topic: TopicState) -> bytes:
 
 
 def load_topic(name: str, node: Znode) -> TopicState:
-    """A topic with its assignment alone. `load_state` adds the rest."""
+    """Read a topic with its assignment alone. `load_state` adds each partition's state."""
     content = load(node)
     fields = [
         content.get(key, {}) for key in ("partitions", "adding_replicas", "removing_replicas")
@@ -150,7 +179,7 @@ def load_topic(name: str, node: Znode) -> TopicState:
 
 
 def dump_state(state: PartitionState) -> bytes:
-    """The eligible replicas of a partition without a leader are stored as its ISR.
+    """Write a partition's state. Without a leader, its eligible replicas are stored as its ISR.
 
     That is how Kafka stores them. It elects nobody from an empty ISR, so it could not take over.
     """
@@ -172,6 +201,7 @@ def dump_state(state: PartitionState) -> bytes:
 
 
 def load_state(assigned: PartitionState, node: Znode) -> PartitionState:
+    """Add a partition's stored state to its assignment. The partition epoch is the version."""
     content = load(node)
     isr, eligible = tuple(content["isr"]), tuple(content.get("eligible", ()))
     if content["leader"] == NO_LEADER:
@@ -211,4 +241,5 @@ def dump_producer_ids(broker_id: int, first: int, last: int) -> bytes:
 
 
 def next_producer_id(node: Znode | None) -> int:
+    """Return the first producer id after the last block that was given out."""
     return int(load(node)["block_end"]) + 1 if node and node.data else 0

@@ -11,8 +11,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from broker.cluster.kafka_watch import refuse_to_start_beside_kafka
-from broker.cluster.stores import own_store, store_file
+from broker.cluster.stores import own_store, refuse_to_start_beside_kafka, store_file
 from broker.config.broker_config import BrokerConfig
 from broker.security.authentication.users import new_credential
 from common.settings import ConfigError
@@ -70,6 +69,7 @@ async def _enroll(
 
 
 def _lock(host: Host, directory: str) -> Callable[[], object]:
+    """Lock a standalone broker's directory, and return the function that unlocks it."""
     host.disk.make_directory(directory)
     try:
         return host.disk.lock(os.path.join(directory, ".lock"))

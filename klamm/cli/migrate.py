@@ -9,12 +9,11 @@ from contextlib import AsyncExitStack
 from common.settings import ConfigError
 from controller.recovery import migration
 from controller.recovery.migration import MigrationError
-from controller.store import METADATA_FILE, RefusedError, StoreUnavailableError, Znode, znodes
+from controller.store import METADATA_FILE, RefusedError, StoreUnavailableError
 from controller.store.digest import DigestConfig
 from controller.store.embedded import EmbeddedStore
 from controller.store.sqlite import RESERVE_SUFFIX, SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
-from host import Host
 from host.real import real_host
 from klamm.cli import properties
 
@@ -65,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
-    """Returns the number of topics."""
+    """Copy the metadata while holding the directory's lock. Returns the number of topics."""
     host = real_host()
     target = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS, digest)
     live = os.path.join(directory, METADATA_FILE)
@@ -87,16 +86,12 @@ async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
         except BlockingIOError:
             raise MigrationError(f"{directory} is in use: stop its broker first") from None
         is_retired = host.disk.exists(retired)
-        tree = await _read(host, retired if is_retired else live)
+        source = EmbeddedStore(SqliteFile(retired if is_retired else live, host.blocking))
+        # Closing the file folds in the journal that a crash leaves, so one rename moves it all.
+        try:
+            tree = await migration.read_tree(await source.connect())
+        finally:
+            await source.close()
         held.push_async_callback(target.close)
         await migration.migrate(tree, await target.connect(), None if is_retired else retire)
-    return sum(os.path.dirname(path) == znodes.TOPICS for path in tree)
-
-
-async def _read(host: Host, path: str) -> dict[str, Znode]:
-    """Closing the file folds in the journal that a crash leaves, so one rename moves it all."""
-    source = EmbeddedStore(SqliteFile(path, host.blocking))
-    try:
-        return await migration.read_tree(await source.connect())
-    finally:
-        await source.close()
+    return migration.count_topics(tree)

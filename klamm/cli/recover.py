@@ -87,6 +87,7 @@ def run(args: argparse.Namespace) -> int:
 async def _recover(
     directories: Sequence[str], connect: str, digest: DigestConfig, brokers: list[int] | None
 ) -> RecoveryProgress:
+    """Check and survey the directories of each broker, and add the surveys to ZooKeeper."""
     host = real_host()
     by_owner = _by_owner(host, directories)
     cluster_id = next(iter(by_owner)).cluster_id
@@ -105,7 +106,7 @@ async def _recover(
 
 
 async def _check_target(store: ZnodeStore, cluster_id: str) -> None:
-    """This has a session of its own, since reading the logs may outlast a session."""
+    """Check the target early, in a session of its own, since reading the logs may outlast one."""
     session = await store.connect()
     try:
         await rebuild.check_target(session, cluster_id)
@@ -114,6 +115,7 @@ async def _check_target(store: ZnodeStore, cluster_id: str) -> None:
 
 
 def _by_owner(host: Host, directories: Sequence[str]) -> dict[MetaProperties, list[str]]:
+    """Group the directories by the broker that they belong to, all in one cluster."""
     by_owner: dict[MetaProperties, list[str]] = {}
     for directory in directories:
         if not host.disk.exists(path := f"{directory}/{META}"):
@@ -128,6 +130,7 @@ def _by_owner(host: Host, directories: Sequence[str]) -> dict[MetaProperties, li
 async def _check_directories(
     host: Host, owner: MetaProperties, logs: LogManager, named: Sequence[int]
 ) -> None:
+    """Refuse directories that a standalone broker has used, or that lack some partitions."""
     if used := await standalone.used_alone(host, logs):
         raise RecoveryError(
             f"{used[0]} has been used by a standalone broker, so its records may differ from the "
@@ -142,6 +145,7 @@ async def _check_directories(
 
 
 def _report(progress: RecoveryProgress, connect: str) -> list[str]:
+    """Return the lines that tell the operator what has been done, and what to do next."""
     plan, heard = progress.plan, ",".join(map(str, progress.heard))
     if progress.awaited:
         return [

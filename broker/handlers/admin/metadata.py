@@ -1,14 +1,14 @@
-"""Metadata and DescribeCluster: any broker answers them from its view.
+"""Metadata and DescribeCluster, by which clients find the brokers and each partition's leader.
 
-A topic that the caller may not describe is left out of a list of all. Asked for by name, it gets
-the same refusal whether or not it exists.
+Any broker answers them from its metadata cache. A topic that the caller may not describe is left
+out of a list of all. Asked for by name, it gets the same refusal whether or not it exists.
 """
 
 from collections.abc import Mapping
 from functools import partial
 
 from broker.cluster.auto_topic_creation import AutoTopicCreationManager
-from broker.cluster.metadata_cache import CachedTopic, MetadataCache
+from broker.cluster.metadata_cache import MetadataCache
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.cluster import NO_LEADER, PartitionInfo
@@ -24,6 +24,8 @@ _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
 class MetadataHandler:
+    """Describes the cluster with the addresses of the listener that the client has used."""
+
     def __init__(
         self,
         metadata: MetadataCache,
@@ -39,17 +41,14 @@ class MetadataHandler:
     def metadata(
         self, context: RequestContext, request: MetadataRequest
     ) -> Answer[MetadataResponse]:
+        """Serve Metadata. Topics that do not exist are created first, where that is allowed."""
         names = dict.fromkeys(t.name for t in request.topics or () if t.topic_id == NO_UUID)
         unknown = [name for name in names if name is not None and name not in self._metadata.topics]
-        codes = {
-            name: self._why_unknown(name) for name in unknown if self._is_visible(context, name)
-        }
+        codes = {n: self._why_unknown(n) for n in unknown if self._is_visible(context, n)}
         if request.allow_auto_topic_creation and self._auto_create.enabled:
             if not self._authorizer.allows(context, Operation.CREATE, Resource.CLUSTER):
-                denial = partial(
-                    self._authorizer.refusal, context, Operation.CREATE, Resource.TOPIC
-                )
-                codes = {name: denial(name) or code for name, code in codes.items()}
+                refusal = partial(self._authorizer.refusal, context, Operation.CREATE)
+                codes = {n: refusal(Resource.TOPIC, n) or code for n, code in codes.items()}
             missing = [n for n, code in codes.items() if code == Code.UNKNOWN_TOPIC_OR_PARTITION]
             if missing:
                 return self._create_first(context, request, missing, codes)
@@ -58,6 +57,7 @@ class MetadataHandler:
     def describe_cluster(
         self, context: RequestContext, request: wire.DescribeClusterRequest
     ) -> wire.DescribeClusterResponse:
+        """Serve DescribeCluster, and the question about tasks that `protocol.extensions` adds."""
         response = wire.DescribeClusterResponse(cluster_id="", brokers=[])
         if request.endpoint_type == TASKS_ENDPOINT_TYPE and (failing := self._tasks.failing()):
             response.error_code = Code.BROKER_NOT_AVAILABLE
@@ -94,6 +94,7 @@ class MetadataHandler:
     def _describe(
         self, context: RequestContext, request: MetadataRequest, codes: Mapping[str, int]
     ) -> MetadataResponse:
+        """Build the response. `codes` has the error for each topic that does not exist."""
         metadata, brokers = self._metadata, self._brokers(context)
         if request.topics is None or (not context.version and not request.topics):
             names = [*metadata.topics, *metadata.awaited]
@@ -104,26 +105,24 @@ class MetadataHandler:
         topics = []
         for name, topic_id in dict.fromkeys(asked):
             by_id = topic_id != NO_UUID
-            if code := (
-                Code.UNKNOWN_TOPIC_ID
-                if by_id and not name
-                else self._authorizer.refusal(context, Operation.DESCRIBE, Resource.TOPIC, name)
-            ):
-                topics.append(
-                    MetadataResponseTopic(error_code=code, topic_id=topic_id, partitions=[])
-                )
-                topics[-1].name = None if by_id else name
+            topic = MetadataResponseTopic(name=name, topic_id=topic_id, partitions=[])
+            topics.append(topic)
+            if by_id and not name:
+                topic.name, topic.error_code = None, Code.UNKNOWN_TOPIC_ID
                 continue
-            if known := metadata.topics.get(name):
-                topics.append(self._topic(name, known, brokers))
+            if code := self._authorizer.refusal(context, Operation.DESCRIBE, Resource.TOPIC, name):
+                topic.name, topic.error_code = None if by_id else name, code
+                continue
+            topic.is_internal = name in INTERNAL_TOPICS
+            if cached := metadata.topics.get(name):
+                topic.topic_id = cached.id
+                topic.partitions = [self._partition(p, brokers) for p in cached.partitions.values()]
             else:
-                code = codes.get(name, Code.UNKNOWN_TOPIC_OR_PARTITION)
-                topics.append(MetadataResponseTopic(error_code=code, name=name, partitions=[]))
-                topics[-1].is_internal = name in INTERNAL_TOPICS
-            refused = topics[-1].error_code == Code.TOPIC_AUTHORIZATION_FAILED
+                topic.error_code = codes.get(name, Code.UNKNOWN_TOPIC_OR_PARTITION)
+            refused = topic.error_code == Code.TOPIC_AUTHORIZATION_FAILED
             if request.include_topic_authorized_operations and not refused:
                 operations = self._authorizer.operations(context, Resource.TOPIC, name)
-                topics[-1].topic_authorized_operations = operations
+                topic.topic_authorized_operations = operations
         response = MetadataResponse(
             brokers=list(brokers.values()),
             cluster_id=metadata.cluster_id,
@@ -135,6 +134,7 @@ class MetadataHandler:
         return response
 
     def _why_unknown(self, name: str) -> int:
+        """Return the error code for a name that no topic has."""
         if name in self._metadata.awaited:  # clients ask again, and nothing is created in its place
             return Code.LEADER_NOT_AVAILABLE
         try:
@@ -151,12 +151,13 @@ class MetadataHandler:
         return self._authorizer.operations(context, Resource.CLUSTER) if visible else 0
 
     def _resolve(self, wanted: wire.MetadataRequestTopic) -> tuple[str, bytes]:
-        """An id wins over a name, which may have passed to a newer topic."""
+        """Return the name and id that are asked for. An id wins, since a name can be reused."""
         if wanted.topic_id == NO_UUID:
             return wanted.name or "", NO_UUID
         return self._metadata.names.get(wanted.topic_id, ""), wanted.topic_id
 
     def _brokers(self, context: RequestContext) -> dict[int, wire.MetadataResponseBroker]:
+        """Return the live brokers that have an address on the client's listener."""
         return {
             broker.id: wire.MetadataResponseBroker(
                 node_id=broker.id, host=address.host, port=address.port, rack=broker.rack
@@ -164,16 +165,6 @@ class MetadataHandler:
             for broker in self._metadata.brokers.values()
             if (address := self._metadata.address(broker.id, context))
         }
-
-    def _topic(
-        self, name: str, topic: CachedTopic, reachable: Mapping[int, object]
-    ) -> MetadataResponseTopic:
-        return MetadataResponseTopic(
-            name=name,
-            topic_id=topic.id,
-            is_internal=name in INTERNAL_TOPICS,
-            partitions=[self._partition(state, reachable) for state in topic.partitions.values()],
-        )
 
     def _partition(
         self, state: PartitionInfo, reachable: Mapping[int, object]

@@ -1,4 +1,7 @@
-"""CreateTopics, DeleteTopics and CreatePartitions. Only the controller serves them."""
+"""CreateTopics, CreatePartitions and DeleteTopics. Only the controller serves them.
+
+Each topic is authorized on its own, and `controller.topic_admin` gets those that are allowed.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +21,8 @@ from protocol.messages.admin import topics as wire
 
 
 class TopicsHandler:
+    """Answers for each topic of a request, or with NOT_CONTROLLER for all."""
+
     def __init__(
         self, election: ControllerElection, settings: DynamicConfigManager, authorizer: Authorizer
     ) -> None:
@@ -28,6 +33,7 @@ class TopicsHandler:
     async def create(
         self, context: RequestContext, request: wire.CreateTopicsRequest
     ) -> wire.CreateTopicsResponse:
+        """Serve CreateTopics."""
         try:
             controller = self._election.controller()
             names = [] if self._creates_any(context) else [wanted.name for wanted in request.topics]
@@ -44,11 +50,10 @@ class TopicsHandler:
     async def grow(
         self, context: RequestContext, request: wire.CreatePartitionsRequest
     ) -> wire.CreatePartitionsResponse:
+        """Serve CreatePartitions."""
         try:
             controller = self._election.controller()
-            denied = self._denied(
-                context, Operation.ALTER, [wanted.name for wanted in request.topics]
-            )
+            denied = self._denied(context, Operation.ALTER, [t.name for t in request.topics])
             allowed = [wanted for wanted in request.topics if wanted.name not in denied]
             results = await topic_admin.grow(controller, replace(request, topics=allowed))
             results.update(denied)
@@ -68,10 +73,8 @@ class TopicsHandler:
     async def delete(
         self, context: RequestContext, request: wire.DeleteTopicsRequest
     ) -> wire.DeleteTopicsResponse:
-        wanted = [
-            *request.topics,
-            *(wire.DeleteTopicState(name=name) for name in request.topic_names),
-        ]
+        """Serve DeleteTopics, which names each topic by its name or by its id."""
+        wanted = [*request.topics, *(wire.DeleteTopicState(name=n) for n in request.topic_names)]
         try:
             controller = self._election.controller()
             refused = await self._undeletable(context, controller, wanted)
@@ -83,7 +86,11 @@ class TopicsHandler:
         return wire.DeleteTopicsResponse(responses=list(map(_deleted, wanted, results)))
 
     def _creates_any(self, context: RequestContext) -> bool:
-        """A broker that creates a topic for a client has checked that client's permission."""
+        """Whether the caller may create any topic.
+
+        A broker may, since it creates one for a client only after checking that client's
+        permission.
+        """
         allows = self._authorizer.allows
         return allows(context, Operation.CREATE, Resource.CLUSTER) or (
             context.client_id.startswith(BROKER_CLIENT_ID)
@@ -93,7 +100,10 @@ class TopicsHandler:
     def _denied(
         self, context: RequestContext, operation: Operation, names: Sequence[str]
     ) -> dict[str, KafkaError]:
-        """A name that is given twice is left out: it is refused for that, whoever asks."""
+        """Return an error for each topic on which the caller may not do an operation.
+
+        A name that is given twice is left out, since it is refused for that, whoever asks.
+        """
         denied = {}
         for name, mentions in Counter(names).items():
             try:
@@ -109,25 +119,22 @@ class TopicsHandler:
         controller: Controller,
         wanted: Sequence[wire.DeleteTopicState],
     ) -> dict[int, KafkaError]:
-        """Refusals, by their place in `wanted`."""
+        """Return an error for each topic that the caller may not delete, by its index."""
         refused: dict[int, KafkaError] = {}
         if not (self._authorizer.enabled and controller.config.delete_topic_enable):
             return refused
+        names, allows = controller.cluster.names, self._authorizer.allows
         async with controller.exclusive():
             for index, item in enumerate(wanted):
-                name = (
-                    controller.cluster.names.get(item.topic_id) if item.name is None else item.name
-                )
+                name = names.get(item.topic_id) if item.name is None else item.name
                 try:
                     if name is None:
                         raise KafkaError(Code.UNKNOWN_TOPIC_ID, "No topic has this id.")
                     self._authorizer.require(context, Operation.DELETE, Resource.TOPIC, name)
                 except KafkaError as error:
                     refused[index] = error
-                    if name and self._authorizer.allows(
-                        context, Operation.DESCRIBE, Resource.TOPIC, name
-                    ):
-                        item.name = name
+                    if name and allows(context, Operation.DESCRIBE, Resource.TOPIC, name):
+                        item.name = name  # so that the response names a topic given by its id
         return refused
 
     def _created(
@@ -136,6 +143,7 @@ class TopicsHandler:
         name: str,
         result: tuple[TopicState, dict[str, str]] | KafkaError,
     ) -> wire.CreatableTopicResult:
+        """Describe a new topic, with its settings only if the caller may see them (KIP-525)."""
         if isinstance(result, KafkaError):
             return wire.CreatableTopicResult(
                 name=name, error_code=result.code, error_message=result.message

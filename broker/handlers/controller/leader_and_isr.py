@@ -1,38 +1,118 @@
-"""What the controller tells a broker. All of it takes ClusterAction."""
+"""LeaderAndIsr: the controller tells a broker which of its replicas lead, and which follow.
 
-from broker.network.request_context import Answer, RequestContext
-from broker.replication.roles import Roles
+A controller's first request to a broker lists all of that broker's replicas. Later ones list those
+whose state has changed.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+from broker.cluster.registration import BrokerRegistration
+from broker.handlers.controller.fence import ControllerFence
+from broker.network.request_context import RequestContext
+from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from protocol.messages import control_requests
+from controller.decisions.reassignment import sole_target
+from controller.metadata.cluster import PartitionState
+from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.store import StoreUnavailableError
+from host import Clock
+from host.time_slice import TimeSlice
+from protocol.errors import Code, KafkaError
+from protocol.messages import control_requests as wire
+from protocol.names import TopicPartition, check_topic_name
 
 
-class FromController:
-    """UpdateMetadata, LeaderAndIsr and StopReplica."""
+@dataclass
+class LeaderAndIsrHandler:
+    """Gives each replica that a request names its role, and answers for each."""
 
-    def __init__(self, own_roles: Roles, authorizer: Authorizer) -> None:
-        self._roles = own_roles
-        self._authorizer = authorizer
+    fence: ControllerFence
+    replicas: ReplicaManager
+    settings: DynamicConfigManager
+    registration: BrokerRegistration
+    authorizer: Authorizer
+    clock: Clock
+    _complete_in: tuple[int, int] | None = None  # the epochs of the last full list of roles
 
-    def update_metadata(
-        self, context: RequestContext, request: control_requests.UpdateMetadataRequest
-    ) -> control_requests.UpdateMetadataResponse:
-        if code := self._refusal(context):
-            return control_requests.UpdateMetadataResponse(error_code=code)
-        return self._roles.update_metadata(context, request)
+    async def handle(
+        self, context: RequestContext, request: wire.LeaderAndIsrRequest
+    ) -> wire.LeaderAndIsrResponse:
+        topics = request.topic_states
+        try:
+            self.authorizer.require(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+            async with self.fence.lock:
+                for topic in topics:
+                    check_topic_name(topic.topic_name)
+                await self.settings.ensure({t.topic_name: t.topic_id for t in topics})
+                self.fence.check(context, request.controller_epoch, request.broker_epoch)
+                time_slice = TimeSlice(self.clock)  # a request may create thousands of logs
+                results = [await self._take_roles(topic, time_slice) for topic in topics]
+                if request.type_ == wire.ALL_ROLES:
+                    self._after_full_list(request)
+        except KafkaError as error:
+            return wire.LeaderAndIsrResponse(error_code=error.code, topics=[])
+        except StoreUnavailableError:
+            return wire.LeaderAndIsrResponse(error_code=Code.BROKER_NOT_AVAILABLE, topics=[])
+        await self._flush_sole_targets(request, results)
+        return wire.LeaderAndIsrResponse(topics=results)
 
-    def leader_and_isr(
-        self, context: RequestContext, request: control_requests.LeaderAndIsrRequest
-    ) -> Answer[control_requests.LeaderAndIsrResponse]:
-        if code := self._refusal(context):
-            return control_requests.LeaderAndIsrResponse(error_code=code, topics=[])
-        return self._roles.leader_and_isr(context, request)
+    async def _take_roles(
+        self, topic: wire.LeaderAndIsrTopicState, time_slice: TimeSlice
+    ) -> wire.LeaderAndIsrTopicError:
+        results = []
+        for role in topic.partition_states:
+            name, state = TopicPartition(topic.topic_name, role.partition_index), _state(role)
+            result = wire.LeaderAndIsrPartitionError(partition_index=name.partition)
+            try:
+                self.replicas.become_leader_or_follower(name, topic.topic_id, state, role.is_new)
+            except KafkaError as error:
+                result.error_code = error.code
+            results.append(result)
+            await time_slice.pause_if_over()
+        return wire.LeaderAndIsrTopicError(topic_id=topic.topic_id, partition_errors=results)
 
-    def stop_replica(
-        self, context: RequestContext, request: control_requests.StopReplicaRequest
-    ) -> Answer[control_requests.StopReplicaResponse]:
-        if code := self._refusal(context):
-            return control_requests.StopReplicaResponse(error_code=code, partition_errors=[])
-        return self._roles.stop_replica(context, request)
+    def _after_full_list(self, request: wire.LeaderAndIsrRequest) -> None:
+        """Set aside the logs that the list lacks, and let the broker serve clients.
 
-    def _refusal(self, context: RequestContext) -> int:
-        return self._authorizer.refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+        Only a controller's first full list counts, since a delayed copy would lack newer topics.
+        """
+        epochs, topics = (request.controller_epoch, request.broker_epoch), request.topic_states
+        if self._complete_in != epochs:
+            self._complete_in = epochs
+            listed = {(t.topic_name, p.partition_index) for t in topics for p in t.partition_states}
+            self.replicas.quarantine_strays(listed)
+            self.registration.mark_admitted(request.broker_epoch)
+
+    async def _flush_sole_targets(
+        self, request: wire.LeaderAndIsrRequest, results: list[wire.LeaderAndIsrTopicError]
+    ) -> None:
+        """Flush the partitions that move to this broker alone, and fail those that cannot be.
+
+        The controller deletes their other replicas as soon as it has this response.
+        """
+        unflushed = [
+            (partition.log, outcome)
+            for topic, result in zip(request.topic_states, results, strict=True)
+            for role, outcome in zip(topic.partition_states, result.partition_errors, strict=True)
+            if role.removing_replicas and sole_target(_state(role)) == self.registration.id
+            if (partition := self.replicas.partitions.get((topic.topic_name, role.partition_index)))
+            and partition.awaits_flush(partition.log.offsets.log_end_offset)
+        ]
+        await asyncio.gather(*(log.flusher.complete() for log, _ in unflushed))
+        for log, outcome in unflushed:
+            if log.closed:
+                outcome.error_code = Code.KAFKA_STORAGE_ERROR
+
+
+def _state(role: wire.LeaderAndIsrPartitionState) -> PartitionState:
+    return PartitionState(
+        replicas=tuple(role.replicas),
+        adding=tuple(role.adding_replicas),
+        removing=tuple(role.removing_replicas),
+        leader=role.leader,
+        leader_epoch=role.leader_epoch,
+        isr=tuple(role.isr),
+        recovering=bool(role.leader_recovery_state),
+        partition_epoch=role.partition_epoch,
+    )

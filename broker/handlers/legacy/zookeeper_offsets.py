@@ -1,10 +1,8 @@
-"""OffsetCommit 0 and OffsetFetch 0, whose offsets live in the metadata store.
+"""OffsetCommit and OffsetFetch in version 0, whose offsets live in ZooKeeper.
 
-They are at /consumers/GROUP/offsets/TOPIC/PARTITION, where ZooKeeper-era clients keep theirs.
-Any broker serves them. Later versions pass through to the group coordinator's handlers.
+That is where consumers kept them before there was a group coordinator, so any broker serves version
+0. Later versions are passed on to the group coordinator's handlers.
 """
-
-from contextlib import suppress
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.coordinator import GroupCoordinator
@@ -12,16 +10,15 @@ from broker.handlers.groups.offset_commit import OffsetCommitHandler
 from broker.handlers.groups.offset_fetch import OffsetFetchHandler
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from controller.metadata import consumer_offsets
 from controller.metadata.dynamic_config import DynamicConfigManager
-from controller.store import Create, Put, RefusedError, StoreUnavailableError, znodes
-from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_offsets as wire
 
-_ATTEMPTS = 5  # each loses only to another commit that makes the same nodes
-
 
 class ZooKeeperOffsetsHandler:
+    """Serves both APIs in all their versions."""
+
     def __init__(
         self,
         coordinator: GroupCoordinator,
@@ -39,20 +36,12 @@ class ZooKeeperOffsetsHandler:
     def commit(
         self, context: RequestContext, request: wire.OffsetCommitRequest
     ) -> Answer[wire.OffsetCommitResponse]:
-        return (
-            self._newer_commit(context, request)
-            if context.version
-            else self._commit(context, request)
-        )
+        return (self._newer_commit if context.version else self._commit)(context, request)
 
     def fetch(
         self, context: RequestContext, request: wire.OffsetFetchRequest
     ) -> Answer[wire.OffsetFetchResponse]:
-        return (
-            self._newer_fetch(context, request)
-            if context.version
-            else self._fetch(context, request)
-        )
+        return (self._newer_fetch if context.version else self._fetch)(context, request)
 
     async def _commit(
         self, context: RequestContext, request: wire.OffsetCommitRequest
@@ -61,15 +50,14 @@ class ZooKeeperOffsetsHandler:
         for topic in request.topics:
             results = []
             for partition in topic.partitions:
-                result = wire.OffsetCommitResponsePartition(
-                    partition_index=partition.partition_index
-                )
+                index, offset = partition.partition_index, partition.committed_offset
+                place = request.group_id, topic.name, index
+                result = wire.OffsetCommitResponsePartition(partition_index=index)
                 try:
-                    self._authorize(context, Operation.READ, request.group_id, topic.name)
-                    path = self._path(request.group_id, topic.name, partition.partition_index)
+                    self._check(context, Operation.READ, *place)
                     if len(partition.committed_metadata or "") > self._metadata_max_bytes:
                         raise KafkaError(Code.OFFSET_METADATA_TOO_LARGE)
-                    await self._write(path, b"%d" % partition.committed_offset)
+                    await consumer_offsets.write(self._settings.session, *place, offset)
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
@@ -87,53 +75,21 @@ class ZooKeeperOffsetsHandler:
                     partition_index=index, committed_offset=-1, metadata=""
                 )
                 try:
-                    self._authorize(context, Operation.DESCRIBE, request.group_id, topic.name)
-                    path = self._path(request.group_id, topic.name, index)
-                    result.committed_offset = await self._read(path)
+                    place, session = (request.group_id, topic.name, index), self._settings.session
+                    self._check(context, Operation.DESCRIBE, *place)
+                    result.committed_offset = await consumer_offsets.read(session, *place)
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
             topics.append(wire.OffsetFetchResponseTopic(name=topic.name, partitions=results))
         return wire.OffsetFetchResponse(topics=topics)
 
-    def _authorize(
-        self, context: RequestContext, operation: Operation, group: str, topic: str
+    def _check(
+        self, context: RequestContext, operation: Operation, group: str, topic: str, index: int
     ) -> None:
+        """Raise KafkaError unless the caller may use this offset, and its partition exists."""
         self._authorizer.require(context, operation, Resource.GROUP, group)
         self._authorizer.require(context, operation, Resource.TOPIC, topic)
-
-    def _path(self, group: str, topic: str, index: int) -> str:
-        if "/" in group or not is_legal(f"{znodes.CONSUMERS}/{group}"):
-            raise KafkaError(Code.INVALID_GROUP_ID)
+        consumer_offsets.check_group_id(group)
         if not self._metadata.has_partition(topic, index):
             raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
-        return f"{znodes.CONSUMERS}/{group}/offsets/{topic}/{index}"
-
-    async def _read(self, path: str) -> int:
-        session = self._settings.session
-        try:
-            await session.catch_up()
-            [node] = await session.get([path])
-            if not node or not node.data:
-                raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)  # version 0's word for none
-            return int(node.data[:20])
-        except StoreUnavailableError:
-            raise KafkaError(Code.COORDINATOR_NOT_AVAILABLE) from None
-        except ValueError:
-            raise KafkaError(Code.CORRUPT_MESSAGE) from None
-
-    async def _write(self, path: str, data: bytes) -> None:
-        session = self._settings.session
-        parents = [path.rsplit("/", depth)[0] for depth in (3, 2, 1)]
-        with suppress(StoreUnavailableError):
-            for _ in range(_ATTEMPTS):
-                *found, node = await session.get([*parents, path])
-                operations: list[Create | Put] = [
-                    Create(parent)
-                    for parent, exists in zip(parents, found, strict=True)
-                    if not exists
-                ]
-                operations.append(Put(path, data) if node else Create(path, data))
-                with suppress(RefusedError):
-                    return await session.multi(operations)
-        raise KafkaError(Code.COORDINATOR_NOT_AVAILABLE)

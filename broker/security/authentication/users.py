@@ -1,23 +1,23 @@
 """The users who can log in: PLAIN's from a JAAS line, and SCRAM's from the metadata store.
 
-A name that nobody has is treated like any other up to the last step, and at the same cost. Under
-SCRAM it is shown a decoy's salt, which is the same on every broker and shaped like real ones.
+A login must not tell a stranger which users exist. So an unknown name is treated like any other up
+to the last step, and at the same cost. Under SCRAM it is shown the salt of a decoy credential,
+which is the same on every broker and looks like the real ones. Kafka keeps SCRAM's users in a
+CredentialCache.
 """
 
 import hashlib
 import hmac
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from random import Random
 from typing import NamedTuple, Self
 
 from common import jaas
 from common.settings import ConfigError
+from controller.metadata.bootstrap import decoy_key
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import user_entity
-from controller.store import Create, RefusedError
-from controller.store.digest import DECOY_KEY
 from protocol.scram import HASHES, MIN_ITERATIONS, Credential, salted
 
 _SALT_BYTES = 32
@@ -25,8 +25,10 @@ _BASE_36 = b"0123456789abcdefghijklmnopqrstuvwxyz"  # in which Java's tools writ
 
 
 class PlainUsers:
+    """The users of the PLAIN mechanism, who are listed in a property with their passwords."""
+
     def __init__(self, setting: str, line: str) -> None:
-        """Raises ConfigError."""
+        """Read the JAAS `line`, which is the value of `setting`. Raises ConfigError."""
         options = jaas.parse(setting, line) if line else {}
         self._digests = {
             name.removeprefix("user_"): _digest(password)
@@ -39,7 +41,7 @@ class PlainUsers:
             )
 
     def accepts(self, user: str, password: str) -> bool:
-        """Digests are compared, so that the time does not even tell a password's length."""
+        """Whether the password is the user's. The time taken does not even tell its length."""
         return hmac.compare_digest(_digest(password), self._digests.get(user, bytes(32)))
 
 
@@ -48,7 +50,7 @@ def _digest(password: str) -> bytes:
 
 
 class _CredentialShape(NamedTuple):
-    """What a credential shows of itself to whoever names its user."""
+    """What anyone can learn of a credential by naming its user. Decoys take the commonest."""
 
     iterations: int
     salt_bytes: int
@@ -56,28 +58,25 @@ class _CredentialShape(NamedTuple):
 
 
 class ScramUsers:
-    def __init__(self, settings: DynamicConfigManager, decoy_key: bytes) -> None:
+    """The users of the SCRAM mechanisms, whose credentials are among the dynamic settings."""
+
+    def __init__(self, settings: DynamicConfigManager, key: bytes) -> None:
         self._settings = settings
-        self._decoy_key = decoy_key
+        self._decoy_key = key
         self._seen: Mapping[str, Mapping[str, str]] | None = None
         self._credentials: dict[str, dict[str, Credential]] = {}  # by mechanism, then by entity
         self._usual: dict[str, _CredentialShape] = {}
 
     @classmethod
     async def load(cls, settings: DynamicConfigManager, random: Random) -> Self:
-        """The first broker to ask makes the decoys' key. Raises StoreUnavailableError."""
-        while True:
-            [node] = await settings.session.get([DECOY_KEY])
-            if node:
-                return cls(settings, node.data)
-            with suppress(RefusedError):
-                await settings.session.multi([Create(DECOY_KEY, random.randbytes(32))])
+        """Return the users, with the cluster's key for decoys. Raises StoreUnavailableError."""
+        return cls(settings, await decoy_key(settings.session, random))
 
     def exists(self, mechanism: str, user: str) -> bool:
         return mechanism in self._settings.entities.get(user_entity(user), ())
 
     def credential(self, mechanism: str, user: str) -> Credential:
-        """A decoy for an unknown user. No password fits it."""
+        """Return a user's credential, or for an unknown user a decoy that no password fits."""
         if self._seen is not self._settings.entities:
             self._read(self._settings.entities)
         shape = self._usual[mechanism]
@@ -90,6 +89,7 @@ class ScramUsers:
         return self._credentials[mechanism].get(user_entity(user), decoy)
 
     def _read(self, entities: Mapping[str, Mapping[str, str]]) -> None:
+        """Parse all credentials again, after the settings of users have changed."""
         self._seen = entities
         for mechanism in HASHES:
             found = self._credentials[mechanism] = {
@@ -109,5 +109,6 @@ class ScramUsers:
 
 
 def new_credential(mechanism: str, password: str, iterations: int, random: Random) -> Credential:
+    """Return the credential for a password, with a new salt."""
     salt = random.randbytes(_SALT_BYTES)
     return Credential.of(mechanism, salted(mechanism, password, salt, iterations), salt, iterations)

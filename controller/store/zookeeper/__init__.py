@@ -1,8 +1,8 @@
-"""A store in ZooKeeper. This package is kazoo's only importer.
+"""The store in ZooKeeper. Kafka's class is ZooKeeperClient. No other package imports kazoo.
 
-A session outlives its connections: when one breaks, it opens another with the same id and
-password, for as long as that takes. Only ZooKeeper can say that the session has expired, since a
-restarted server gives every session that it knew a fresh timeout.
+A session outlives its connections: when one breaks, it opens another with the same id and password,
+for as long as that takes. Only ZooKeeper can say that the session has expired, since a restarted
+server gives every session that it knew a fresh timeout.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from kazoo.exceptions import KazooException, NoAuthError, UnimplementedError
 
+from common.backoff import Backoff
 from controller.store import (
     StoreUnavailableError,
     Znode,
@@ -28,12 +29,13 @@ from controller.store.zookeeper.link import LinkLostError, ZooKeeperLink
 
 T = TypeVar("T")
 
-RETRY_PAUSE_S = 0.05
 
 log = logging.getLogger(__name__)
 
 
 class ZooKeeperStore:
+    """A `ZnodeStore` on the ensemble that `zookeeper.connect` names."""
+
     def __init__(
         self,
         connect: str,
@@ -49,6 +51,7 @@ class ZooKeeperStore:
         self._sessions: list[ZooKeeperSession] = []
 
     async def connect(self) -> "ZooKeeperSession":
+        """Open a session. With `zookeeper.set.acl`, the first one also locks existing znodes."""
         session = await self.connect_without_locking()
         if self._must_lock:
             try:
@@ -60,9 +63,9 @@ class ZooKeeperStore:
         return session
 
     async def connect_without_locking(self) -> "ZooKeeperSession":
-        """A session for which no znode's ACL is changed, whatever `zookeeper.set.acl` says."""
+        """Open a session, and change no znode's ACL, whatever `zookeeper.set.acl` says."""
         servers, _, digest = self._ensemble
-        trouble = "no answer"
+        trouble, backoff = "no answer", Backoff()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._connection_timeout_ms / 1000):
                 while True:
@@ -70,7 +73,7 @@ class ZooKeeperStore:
                     try:
                         return await self._begin_session(link)
                     except LinkLostError:
-                        await asyncio.sleep(RETRY_PAUSE_S)
+                        await backoff.wait()
                     finally:
                         trouble = link.sockets.trouble
         raise StoreUnavailableError(
@@ -87,18 +90,18 @@ class ZooKeeperStore:
             if not self._sessions:
                 await setup.check_one_ensemble(self._ensemble, link)
             await setup.create_chroot(self._ensemble, link)
-            await self._follow_the_lock(link)
+            await self._lock_if_tree_is_locked(link)
         except BaseException as error:
             link.drop("abandoned")
             if isinstance(error, KazooException):
-                raise _denied(self._ensemble, error) from error
+                raise _unavailable(self._ensemble, error) from error
             raise
         session = ZooKeeperSession(self._ensemble, self._session_timeout_s, link)
         self._sessions = [*(each for each in self._sessions if not each.ended.is_set()), session]
         return session
 
-    async def _follow_the_lock(self, link: ZooKeeperLink) -> None:
-        """A broker that lacks `zookeeper.set.acl` must not make open nodes in a locked tree."""
+    async def _lock_if_tree_is_locked(self, link: ZooKeeperLink) -> None:
+        """Act as with `zookeeper.set.acl` in a locked tree, so that it gains no open znode."""
         digest = self._ensemble.digest
         if digest.username and not digest.set_acl and await access.is_locked(self._ensemble, link):
             log.warning("The znodes are locked, so new ones are too, as with zookeeper.set.acl")
@@ -107,6 +110,8 @@ class ZooKeeperStore:
 
 
 class ZooKeeperSession:
+    """A `StoreSession` with ZooKeeper, which uses one `ZooKeeperLink` after another."""
+
     def __init__(self, ensemble: Ensemble, timeout_s: float, link: ZooKeeperLink) -> None:
         assert link.credentials
         self.id = link.credentials[0]
@@ -115,9 +120,9 @@ class ZooKeeperSession:
         self._ensemble = ensemble
         self._asked_timeout_s = timeout_s
         self._link = link
-        self._reads_many: bool | None = None  # the first multiRead tells
-        self._news = asyncio.Event()  # of a new link, or of the end
-        self._keeper = asyncio.create_task(self._keep())
+        self._reads_many: bool | None = None  # whether the server has multiRead, once known
+        self._changed = asyncio.Event()  # set when there is a new link, or the session ends
+        self._reconnecting = asyncio.create_task(self._stay_connected())
 
     @property
     def granted_timeout_ms(self) -> int:
@@ -138,6 +143,7 @@ class ZooKeeperSession:
     async def _get(
         self, paths: Sequence[str], watch: asyncio.Event | None, link: ZooKeeperLink
     ) -> list[Znode | None]:
+        """Read znodes with multiRead where they are many and unwatched, and else one by one."""
         if watch or len(paths) < multi_read.PATHS_PER_REQUEST or self._reads_many is False:
             return await requests.get(paths, watch, link)
         try:
@@ -167,19 +173,22 @@ class ZooKeeperSession:
         await self._run(partial(access.lock_existing, self._ensemble))
 
     async def close(self) -> None:
-        self._keeper.cancel()
+        self._reconnecting.cancel()
         self._end()
         await self._link.end_session()
 
     async def _run(
         self, request: Callable[[ZooKeeperLink], Awaitable[T]], repeatable: bool = True
     ) -> T:
-        """All the waits of one call end a session timeout after the first of them began."""
+        """Make a request, and repeat it on the next link if this one breaks and it is a read.
+
+        It waits for a link for one session timeout in all, and then raises StoreUnavailableError.
+        """
         deadline = None
         while not self.ended.is_set():
             if self._link.lost.is_set():
                 deadline = deadline or asyncio.get_running_loop().time() + self._link.timeout_s
-                await self._wait_for_news(deadline)
+                await self._wait_for_link(deadline)
                 continue
             try:
                 return await request(self._link)
@@ -188,17 +197,18 @@ class ZooKeeperSession:
                     cause = f"ZooKeeper at {self._ensemble} did not answer a write"
                     raise StoreUnavailableError(cause) from None
             except KazooException as error:
-                raise _denied(self._ensemble, error) from error
+                raise _unavailable(self._ensemble, error) from error
         raise StoreUnavailableError("the session with ZooKeeper has ended")
 
-    async def _wait_for_news(self, deadline: float) -> None:
+    async def _wait_for_link(self, deadline: float) -> None:
         try:
             async with asyncio.timeout_at(deadline):
-                await self._news.wait()
+                await self._changed.wait()
         except TimeoutError:
             raise StoreUnavailableError(f"cannot reach ZooKeeper at {self._ensemble}") from None
 
-    async def _keep(self) -> None:
+    async def _stay_connected(self) -> None:
+        """Replace each link that breaks, until the session has expired or is closed."""
         try:
             while True:
                 await self._link.lost.wait()
@@ -215,8 +225,8 @@ class ZooKeeperSession:
                     return
                 log.info("ZooKeeper is back at %s, with the same session", link.sockets.server)
                 self._link = link
-                self._news.set()
-                self._news = asyncio.Event()
+                self._changed.set()
+                self._changed = asyncio.Event()
         except asyncio.CancelledError:
             if not self.ended.is_set():  # the loop is shutting down
                 self._link.drop("abandoned")
@@ -225,8 +235,9 @@ class ZooKeeperSession:
             self._end()
 
     async def _reconnect(self) -> ZooKeeperLink:
+        """Try the servers until one answers. If the session has expired, it gives a new one."""
         servers = self._ensemble.servers
-        link = self._link
+        link, backoff = self._link, Backoff()
         while True:
             # The server that failed us last is the last to be tried.
             if link.sockets.server in servers:
@@ -243,14 +254,14 @@ class ZooKeeperSession:
                 link.drop("abandoned")
                 if not isinstance(error, TimeoutError | LinkLostError | KazooException):
                     raise
-            await asyncio.sleep(RETRY_PAUSE_S)
+            await backoff.wait()
 
     def _end(self) -> None:
         self.ended.set()
-        self._news.set()
+        self._changed.set()
 
 
-def _denied(ensemble: Ensemble, error: Exception) -> StoreUnavailableError:
+def _unavailable(ensemble: Ensemble, error: Exception) -> StoreUnavailableError:
     if isinstance(error, NoAuthError):
         return StoreUnavailableError(
             f"ZooKeeper at {ensemble} denies access (NoAuthError): "

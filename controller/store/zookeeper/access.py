@@ -1,10 +1,10 @@
-"""Who may do what to our znodes under `zookeeper.set.acl`.
+"""ZooKeeper's own ACLs on our znodes: who may do what to them under `zookeeper.set.acl`.
 
 As in Kafka, the brokers may do anything, and everyone may read what is not secret. /consumers stays
 open, since old consumers write there themselves.
 
-The right to create or delete a node lies in its parent's ACL. So the chroot is locked too, or
-without one ZooKeeper's root.
+The right to create or delete a znode lies in its parent's ACL. So the chroot is locked too, or
+ZooKeeper's root if there is no chroot.
 """
 
 import logging
@@ -23,8 +23,8 @@ from kazoo.security import (
 )
 
 from common.settings import ConfigError
-from controller.store.digest import DECOY_KEY, DigestConfig
-from controller.store.znodes import SURVEYS
+from controller.store.digest import DigestConfig
+from controller.store.znodes import DECOY_KEY, SURVEYS
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import ZooKeeperLink
 
@@ -45,7 +45,7 @@ _POWER_OVER_CHILDREN = Permissions.CREATE | Permissions.DELETE | Permissions.ADM
 
 
 def new_acl(path: str, digest: DigestConfig) -> list[ACL]:
-    """The ACL of a node that is being created. `path` is below the chroot."""
+    """Return the ACL for a znode that is being created. `path` is below the chroot."""
     return _acl(path, CREATOR_ALL_ACL) if digest.set_acl else list(OPEN_ACL_UNSAFE)
 
 
@@ -92,7 +92,11 @@ async def lock_existing(ensemble: Ensemble, link: ZooKeeperLink) -> None:
 
 
 async def _lock_root(link: ZooKeeperLink, brokers: Sequence[ACL]) -> None:
-    """A root that strangers have no power over is left as its administrator has set it."""
+    """Lock ZooKeeper's root, if everyone may create or delete znodes under it.
+
+    Any other root is left as its administrator has set it. Raises ConfigError if other programs
+    keep znodes there, since locking it could break them.
+    """
     client = link.client
     [(acl, _)] = await link.call(["/"], client.get_acls_async)
     if not any(e.id.scheme == "world" and e.perms & _POWER_OVER_CHILDREN for e in acl):

@@ -1,4 +1,4 @@
-"""The value of `zookeeper.connect`: an ensemble's servers, and the node that stands for `/`."""
+"""Parses `zookeeper.connect`: an ensemble's servers, and the chroot that stands for `/`."""
 
 import re
 from typing import NamedTuple
@@ -19,6 +19,8 @@ _SERVER = re.compile(
 
 
 class Ensemble(NamedTuple):
+    """Where ZooKeeper is, and how to log in to it."""
+
     servers: tuple[Address, ...]
     chroot: str  # empty, or a path
     digest: DigestConfig
@@ -27,11 +29,13 @@ class Ensemble(NamedTuple):
         return ",".join(map(str, self.servers)) + self.chroot
 
     def absolute(self, path: str) -> str:
-        """The name by which the servers know one of our nodes."""
+        """Return one of our paths as the servers know it, with the chroot in front."""
         return self.chroot if self.chroot and path == "/" else self.chroot + path
 
 
 def parse_ensemble(connect: str, digest: DigestConfig | None = None) -> Ensemble:
+    """Parse a value like host1:2181,host2:2181/chroot. Raises ConfigError."""
+
     def invalid(cause: str) -> ConfigError:
         return ConfigError(
             f"Invalid value {connect!r} for zookeeper.connect: {cause}; "

@@ -1,9 +1,12 @@
-"""One connection to ZooKeeper, which is the whole life of one kazoo client.
+"""One connection to ZooKeeper, for which one kazoo client is made and then thrown away.
 
-Left alone, kazoo reconnects, queues calls without limit meanwhile, misses a silent partition while
-it is busy, and keeps a session alive for a loop that hangs. So a link is used until its first
-break and then dropped, and a guard thread watches both the server and the loop. kazoo's threads
-and the guard reach the loop through `_post` alone.
+Left alone, kazoo reconnects by itself, queues calls without limit meanwhile, misses a silent
+network partition while it is busy, and keeps a session alive for an event loop that hangs. So a
+link is used only until its first break. A guard thread watches the server and the loop: it drops a
+link whose server is silent, and ends the session of a loop that hangs.
+
+kazoo's threads and the guard reach the loop through `_post` alone. This module uses private names
+of kazoo, which is why pyproject.toml bounds its version.
 """
 
 import asyncio
@@ -49,7 +52,7 @@ class LinkLostError(Exception):
 
 
 class _Sockets(SequentialThreadingHandler):  # type: ignore[misc]
-    """kazoo's way to the network. Once `cut`, a client can stop without ending its session."""
+    """kazoo's handler for sockets. Once it is `cut`, a client can stop and keep its session."""
 
     def __init__(self, connect_timeout_s: float) -> None:
         super().__init__()
@@ -71,7 +74,10 @@ class _Sockets(SequentialThreadingHandler):  # type: ignore[misc]
     def select(
         self, readers: list[Any], writers: list[Any], _: list[Any], timeout_s: float
     ) -> tuple[list[Any], list[Any], list[Any]]:
-        """One system call where kazoo's own makes five, each of which must win the GIL back."""
+        """Wait for sockets with one system call.
+
+        kazoo's own makes five, and after each its thread must win the interpreter's lock back.
+        """
         self._check()
         poll = select.poll()
         for sockets, event in ((readers, select.POLLIN), (writers, select.POLLOUT)):
@@ -90,9 +96,10 @@ class _Sockets(SequentialThreadingHandler):  # type: ignore[misc]
 
 
 class ZooKeeperLink:
-    """Tries the servers in turn until one accepts. Without credentials it starts a session.
+    """A connection to the first of the servers that accepts one.
 
-    If ZooKeeper no longer knows the session, it starts another: compare `credentials`.
+    With `credentials` it resumes that session, and without it starts one. If ZooKeeper no longer
+    knows the session it starts another, which the caller sees by comparing `credentials`.
     """
 
     def __init__(
@@ -105,12 +112,12 @@ class ZooKeeperLink:
         self.credentials: Credentials | None = None  # set once connected
         self.lost = asyncio.Event()
         self.cause = ""  # why it was lost
-        self.loop_hung = False  # the guard has ended the session
+        self.loop_hung = False  # whether the guard has ended the session, because the loop hung
         self.node_watches: Watches = {}
         self.child_watches: Watches = {}
         self.timeout_s = timeout_s  # once connected, the one that ZooKeeper has granted
         self._loop = asyncio.get_running_loop()
-        self._settled = asyncio.Event()
+        self._connected_or_lost = asyncio.Event()
         self._stopped = asyncio.Event()
         self._slots = asyncio.Semaphore(BATCHES_IN_FLIGHT)
         self._in_flight: dict[asyncio.Event, None] = {}
@@ -133,16 +140,16 @@ class ZooKeeperLink:
         self.client.add_listener(self._on_state)
         # kazoo keeps the granted timeout nowhere. Only its handshake's result depends on it.
         connection = self.client._connection
-        connection._connect = partial(self._shake_hands, connection._connect)
+        connection._connect = partial(self._connect_and_note_timeout, connection._connect)
         self.sockets.spawn(self._guard)
 
     async def open(self) -> None:
-        """Wait for a server that has all that any other has shown us. Raises LinkLostError."""
-        await self._settled.wait()
+        """Wait until a server has accepted, and has caught up. Raises LinkLostError."""
+        await self._connected_or_lost.wait()
         await self.call(["/"], self.client.sync_async)
 
     async def call(self, items: Sequence[T], send: Callable[[T], Any]) -> list[Any]:
-        """The replies to one kazoo call for each item, with None for a missing node.
+        """Make one kazoo call for each item, and return the replies. A missing znode gives None.
 
         Raises LinkLostError, or the server's error.
         """
@@ -162,7 +169,7 @@ class ZooKeeperLink:
         return [self._value(reply) for reply in replies]
 
     def drop(self, cause: str) -> None:
-        """Give up the connection, and leave the session to ZooKeeper."""
+        """Give up the connection but not the session, which another link can resume."""
         self.sockets.cut = True
         self._retire(cause)
 
@@ -186,11 +193,12 @@ class ZooKeeperLink:
         raise reply.exception
 
     def _retire(self, cause: str) -> None:
+        """Mark the link as lost: wake all who wait on it, and fire all its watches."""
         if self.lost.is_set():
             return
         self.cause = cause
         self.lost.set()
-        self._settled.set()
+        self._connected_or_lost.set()
         self._retired.set()
         self._guard_due.set()
         for answered in list(self._in_flight):
@@ -201,7 +209,7 @@ class ZooKeeperLink:
 
     def _connected(self, credentials: Credentials) -> None:
         self.credentials = credentials
-        self._settled.set()
+        self._connected_or_lost.set()
 
     def _answered(self, answered: asyncio.Event) -> None:
         self._silent_ticks = 0
@@ -211,6 +219,7 @@ class ZooKeeperLink:
             answered.set()
 
     def _tick(self) -> None:
+        """Show the guard that the loop runs. Probe a quiet server, and drop a silent one."""
         self._loop_alive.set()
         if not self.credentials or self.lost.is_set():
             return
@@ -228,7 +237,7 @@ class ZooKeeperLink:
     def on_child_change(self, event: WatchedEvent) -> None:
         self._post(fire, self.child_watches, event.path)
 
-    def _shake_hands(
+    def _connect_and_note_timeout(
         self, connect: Callable[..., tuple[float, float]], *server: object
     ) -> tuple[float, float]:
         read_timeout_ms, connect_timeout_ms = connect(*server)
@@ -267,10 +276,12 @@ class ZooKeeperLink:
             self._post(self._stopped.set)
 
     def _post(self, callback: Callable[..., object], *arguments: object) -> None:
+        """Run a callback on the loop, from any thread."""
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(callback, *arguments)
 
 
 def fire(watches: Watches, path: str) -> None:
+    """Set the watches of one path, and forget them."""
     for watch in watches.pop(path, ()):
         watch.set()

@@ -1,6 +1,6 @@
-"""ZooKeeper's multiRead, which kazoo lacks: many nodes for one request, without watches.
+"""ZooKeeper's multiRead, which kazoo lacks: it reads many znodes in one request, without watches.
 
-Reading 10,000 partitions' states one request each is half of a new controller's work.
+With a request for each, reading 10,000 partitions' states is half of a new controller's work.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ PATHS_PER_REQUEST = 200
 
 
 class MultiRead(serialization.Transaction):  # type: ignore[misc]
-    """It is framed like a transaction, but each operation has an outcome of its own."""
+    """The request. It is framed like a transaction, but each read has an outcome of its own."""
 
     type = 22
 
@@ -40,7 +40,7 @@ _INT_BYTES = 4
 
 
 async def read(paths: Sequence[str], link: ZooKeeperLink) -> list[Any]:
-    """What `get_async` gives for each path, with None for a missing node."""
+    """Return for each path what kazoo's `get_async` would, with None for a missing znode."""
 
     def send(start: int) -> Any:
         request = MultiRead([GetData(p, None) for p in paths[start : start + PATHS_PER_REQUEST]])

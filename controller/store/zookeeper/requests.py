@@ -1,4 +1,4 @@
-"""The store's reads and writes as kazoo calls on one link. Paths are the servers' own."""
+"""A session's reads and writes, as kazoo calls on one link. Reads take paths with the chroot."""
 
 import asyncio
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What a new session's first link does: make the chroot, and check the list of servers."""
+"""What is done before a new session is used: creating the chroot, and checking the servers."""
 
 import asyncio
 import posixpath
@@ -20,10 +20,11 @@ _TRIAL_PATIENCE_S = 2
 
 
 async def create_chroot(ensemble: Ensemble, link: ZooKeeperLink) -> None:
-    """Nothing above the chroot is read, since we may not be allowed to. Raises ConfigError.
+    """Create the chroot and its parents, if they are missing. Raises ConfigError.
 
-    The nodes are made open, since other clusters may share them. That gives nobody power over
-    ours: ZooKeeper's ACLs are not inherited, and a node that has children cannot be deleted.
+    Nothing above the chroot is read, since we may not be allowed to. The znodes are made open,
+    since other clusters may share them. That gives nobody power over ours: ZooKeeper's ACLs are not
+    inherited, and a znode that has children cannot be deleted.
     """
     root = ensemble._replace(chroot="", digest=DigestConfig({}))
     if not ensemble.chroot or any(await link.call([ensemble.chroot], link.client.exists_async)):
@@ -49,7 +50,7 @@ async def create_chroot(ensemble: Ensemble, link: ZooKeeperLink) -> None:
 
 
 async def check_one_ensemble(ensemble: Ensemble, link: ZooKeeperLink) -> None:
-    """Raises ConfigError if the servers each run alone: brokers would found a cluster on each."""
+    """Raise ConfigError if the servers each run alone: brokers would form several clusters."""
     reached = link.sockets.server
     others = [server for server in ensemble.servers if server != reached]
     if not reached or not others:
@@ -68,7 +69,7 @@ async def check_one_ensemble(ensemble: Ensemble, link: ZooKeeperLink) -> None:
 
 
 async def _are_apart(ensemble: Ensemble, one: Address, other: Address) -> bool:
-    """They may be two names of one server, which knows a session under both."""
+    """Whether two addresses are different servers. One server knows a session under both."""
     link = ZooKeeperLink([one], ensemble.digest, _TRIAL_SESSION_S, None)
     try:
         async with asyncio.timeout(_TRIAL_PATIENCE_S):

@@ -4,9 +4,9 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from broker.cluster.registration import BrokerRegistration
-from broker.replication.roles import Roles
+from broker.replication.replica_manager import ReplicaManager
 from controller.controller import Controller
-from controller.decisions import leader_election, reassignment
+from controller.decisions import leader_election, reassignment, unclean_recovery
 from storage.cleaner.swap import SegmentSwap
 from storage.directories.directory import LogDirectory
 from storage.directories.moves import LogMove
@@ -19,7 +19,7 @@ PATHS = {
     "diverged logs cut": (Log, "_cut"),
     "logs restarted at the leader's start": (Log, "truncate_fully_and_start_at"),
     "torn writes cut": (salvage, "_report_tear"),
-    "damaged replicas withdrawn": (Roles, "_withdraw"),
+    "damaged replicas withdrawn": (ReplicaManager, "_withdraw"),
     "damage reported to the controller": (leader_election, "after_damage"),
     "replicas back online without a restart": (Controller, "replicas_recovered"),
     "directories failed": (LogDirectory, "fail"),
@@ -27,10 +27,10 @@ PATHS = {
     "compacted segments swapped": (SegmentSwap, "_swap"),
     "retries recognised": (ProducerStates, "check", lambda original, *_: original),
     "sessions replaced": (BrokerRegistration, "_rejoin"),
-    "longest logs elected": (leader_election, "elect_longest"),
+    "longest logs elected": (unclean_recovery, "elect_longest"),
     "eligible replicas elected": (
         leader_election,
-        "_lead_alone",
+        "lead_alone",
         lambda _, state, leader, min_isr: leader in state.eligible,
     ),
     "reassignments cancelled": (reassignment, "cancel"),

@@ -4,7 +4,7 @@ from broker.cluster import standalone
 from broker.handlers.records import fetch, list_offsets
 from broker.replication.isr import Isr
 from broker.replication.partition import Partition
-from controller import elect_leaders
+from controller import alter_partition
 from controller.controller import Controller
 from controller.decisions import leader_election
 from storage.log.damage import LogDamage
@@ -66,7 +66,7 @@ def admit_a_followers_earlier_life(patch):
                 member.broker_epoch = broker.epoch
         return original(controller, name, proposer, change)
 
-    wrap(patch, elect_leaders, "_judge", judge)
+    wrap(patch, alter_partition, "_judge", judge)
 
 
 def report_a_new_leaders_lagging_end(patch):

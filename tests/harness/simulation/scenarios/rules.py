@@ -10,13 +10,14 @@ from broker.coordinators.groups.offsets.committed import OffsetMetadataManager
 from broker.coordinators.runtime.runtime import ShardRunner
 from broker.coordinators.transactions.state_manager import TransactionStateManager
 from broker.coordinators.transactions.verification import VerificationGuard
+from broker.handlers.controller.fence import ControllerFence
 from broker.handlers.records import fetch
 from broker.replication.alter_partition_manager import AlterPartitionManager
 from broker.replication.fetcher import ReplicaFetcher
 from broker.replication.partition import Partition
-from broker.replication.roles import Roles
+from broker.replication.replica_manager import ReplicaManager
 from common.settings import ConfigError
-from controller import elect_leaders
+from controller import alter_partition
 from controller.controller_election import ControllerElection
 from controller.metadata.metadata_store import MetadataStore
 from controller.store import StoreUnavailableError
@@ -116,13 +117,11 @@ def write_without_the_controller_epoch(patch):
 
 
 def obey_any_controller(patch):
-    fence = Roles._fence
+    def check(original, fence, *arguments):
+        fence._controller_epoch = 0
+        original(fence, *arguments)
 
-    def forgetful(roles, *arguments, **named):
-        roles._controller_epoch = 0
-        return fence(roles, *arguments, **named)
-
-    patch.setattr(Roles, "_fence", forgetful)
+    wrap(patch, ControllerFence, "check", check)
 
 
 def refuse_a_newer_state_as_invalid(patch):
@@ -130,7 +129,7 @@ def refuse_a_newer_state_as_invalid(patch):
         code, state = original(*arguments)
         return Code.INVALID_UPDATE_VERSION if code == Code.NOT_CONTROLLER else code, state
 
-    wrap(patch, elect_leaders, "_judge", judge)
+    wrap(patch, alter_partition, "_judge", judge)
 
 
 def obey_orders_for_any_life(patch):
@@ -155,19 +154,19 @@ def take_any_registration_for_anothers(patch):
 
 
 def keep_the_seat_after_resigning(patch):
-    def contend(original, candidate, session, seat, epoch):
-        return session.ended.wait() if seat else original(candidate, session, seat, epoch)
+    def contend(original, candidate, session, holder, epoch):
+        return session.ended.wait() if holder else original(candidate, session, holder, epoch)
 
     wrap(patch, ControllerElection, "_contend", contend)
 
 
 def adopt_a_log_by_its_name(patch):
-    def open_(original, roles, name, topic_id, is_new):
-        if log := roles._logs.get(name):
+    def open_(original, replicas, name, topic_id, is_new):
+        if log := replicas._logs.get(name):
             log.topic_id = topic_id
-        return original(roles, name, topic_id, is_new)
+        return original(replicas, name, topic_id, is_new)
 
-    wrap(patch, Roles, "_open", open_)
+    wrap(patch, ReplicaManager, "_open", open_)
 
 
 def use_anybodys_disk(patch):

@@ -78,7 +78,7 @@ async def check_the_next_write_succeeds(world, producer):
 async def test_a_gap_that_only_a_deposed_leader_sees_fails_no_write():
     """Our producer copes with a leader that does not doubt itself, as Kafka's does not."""
     world, producer, deposed = await misled_producer()
-    deposed.wiring.replicas._is_current = lambda: True
+    deposed.wiring.registration.is_current = lambda: True
     await check_the_next_write_succeeds(world, producer)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from client.admin.admin import Admin
 from client.producer.producer import Producer
-from controller import elect_leaders
+from controller import alter_partition
 from controller.decisions import leader_election
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code
@@ -279,7 +279,7 @@ async def test_a_replica_that_was_moved_away_while_damaged_can_come_back():
 
 def test_a_damaged_replica_stays_offline_while_the_controller_refuses_its_report(monkeypatch):
     """As one of klamm 0.1.0 does."""
-    judge = elect_leaders._judge
+    judge = alter_partition._judge
 
     def refuse_reports(controller, name, proposer, change):
         if not change.new_isr_with_epochs:
@@ -288,7 +288,7 @@ def test_a_damaged_replica_stays_offline_while_the_controller_refuses_its_report
 
     async def story():
         world, leader, follower, *_ = await written(2)
-        monkeypatch.setattr(elect_leaders, "_judge", refuse_reports)
+        monkeypatch.setattr(alter_partition, "_judge", refuse_reports)
         await finds_rot(leader, 2)
         await leads(world, follower)
         await asyncio.sleep(20)

@@ -2,13 +2,19 @@
 
 import pytest
 
-from controller.decisions import leader_election
+from controller.decisions import leader_election, unclean_recovery
 from controller.decisions.leader_election import ElectionFacts, reconcile
 from controller.metadata.cluster import NO_LEADER, PartitionState
 from protocol.errors import Code, KafkaError
 from protocol.extensions import EMPTIED_LOG_EPOCH
 
 HEALTHY = PartitionState((1, 2, 3), leader=1, leader_epoch=4, isr=(1, 2, 3), partition_epoch=9)
+
+
+def elect_longest(state, facts, logs):
+    """`logs` has each replica's last leader epoch and its end offset."""
+    ends = {replica: unclean_recovery.LogEnd(*end) for replica, end in logs.items()}
+    return unclean_recovery.elect_longest(state, facts, ends)
 
 
 def after(state, *rounds, min_isr=2, **facts):
@@ -81,43 +87,33 @@ def test_a_sole_replica_leads_even_after_a_crash():
 
 
 def test_logs_are_compared_only_when_all_the_last_known_are_back():
-    assert not leader_election.awaits_comparison(crashed_together(), ElectionFacts([1, 2], 2))
-    assert leader_election.awaits_comparison(crashed_together(), ElectionFacts([1, 2, 3], 2))
+    assert not unclean_recovery.awaits_comparison(crashed_together(), ElectionFacts([1, 2], 2))
+    assert unclean_recovery.awaits_comparison(crashed_together(), ElectionFacts([1, 2, 3], 2))
 
 
 def test_the_highest_epoch_wins_and_then_the_longest_log():
     logs = {1: (3, 900), 2: (4, 100), 3: (4, 101)}
-    assert (
-        leader_election.elect_longest(crashed_together(), ElectionFacts([1, 2, 3], 2), logs).leader
-        == 3
-    )
+    assert elect_longest(crashed_together(), ElectionFacts([1, 2, 3], 2), logs).leader == 3
 
 
 def test_a_last_replica_with_an_empty_disk_waits_for_the_others():
     state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
-    assert leader_election.elect_longest(state, ElectionFacts([1], 1), {1: (-1, -1)}) == state
+    assert elect_longest(state, ElectionFacts([1], 1), {1: (-1, -1)}) == state
     logs = {1: (-1, -1), 2: (4, 10), 3: (4, 20)}
-    assert leader_election.elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == 3
+    assert elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == 3
 
 
 def test_a_damaged_last_replica_gives_way_only_to_a_log_that_has_what_it_lost():
     state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
     for end_offset, leader in ((50, 1), (51, 2)):
         logs = {1: (-1, 51), 2: (4, end_offset), 3: (-1, -1)}
-        assert (
-            leader_election.elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == leader
-        )
+        assert elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == leader
 
 
 def test_a_damaged_log_does_not_give_way_to_a_shorter_one_that_was_in_sync_with_it():
     for end_offset, leader in ((50, 1), (900, 2)):
         logs = {1: (-1, 900), 2: (4, end_offset), 3: (-1, -1)}
-        assert (
-            leader_election.elect_longest(
-                crashed_together(), ElectionFacts([1, 2, 3], 2), logs
-            ).leader
-            == leader
-        )
+        assert elect_longest(crashed_together(), ElectionFacts([1, 2, 3], 2), logs).leader == leader
 
 
 def test_a_replica_that_reports_damage_is_neither_in_sync_nor_eligible():
@@ -138,27 +134,20 @@ def test_an_emptied_log_gives_way_only_to_a_last_replica_that_reaches_as_far():
     )
     for rival, leader in rivals:
         logs = {1: (EMPTIED_LOG_EPOCH, 10), 2: rival, 3: (-1, -1)}
-        assert (
-            leader_election.elect_longest(
-                crashed_together(), ElectionFacts([1, 2, 3], 2), logs
-            ).leader
-            == leader
-        )
+        assert elect_longest(crashed_together(), ElectionFacts([1, 2, 3], 2), logs).leader == leader
 
 
 def test_an_emptied_log_stands_in_for_a_wiped_last_replica_but_not_for_a_damaged_one():
     state = after(HEALTHY._replace(isr=(1,)), [1], restarted={1}, suspect={1}, min_isr=1)
     for last, leader in (((-1, -1), 3), ((-1, 7), 1)):
         logs = {1: last, 2: (4, 5), 3: (EMPTIED_LOG_EPOCH, 10)}
-        assert (
-            leader_election.elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == leader
-        )
+        assert elect_longest(state, ElectionFacts([1, 2, 3], 1), logs).leader == leader
 
 
 def test_an_unclean_election_is_marked_and_forgets_the_eligible():
     offline, facts = after(HEALTHY, [1, 2], [], [3]), ElectionFacts([3], 2, unclean=True)
-    assert leader_election.awaits_comparison(offline, facts)
-    state = leader_election.elect_longest(offline, facts, {3: (4, 10)})
+    assert unclean_recovery.awaits_comparison(offline, facts)
+    state = elect_longest(offline, facts, {3: (4, 10)})
     assert (state.leader, state.isr, state.eligible, state.recovering) == (3, (3,), (), True)
 
 
@@ -176,10 +165,7 @@ def test_an_unclean_election_is_marked_and_forgets_the_eligible():
 )
 def test_an_unclean_election_takes_the_longest_log_that_is_running(first, second, leader):
     facts = ElectionFacts([1, 2], 2, unclean=True)
-    assert (
-        leader_election.elect_longest(crashed_together(), facts, {1: first, 2: second}).leader
-        == leader
-    )
+    assert elect_longest(crashed_together(), facts, {1: first, 2: second}).leader == leader
 
 
 def test_a_partition_waits_for_those_last_in_sync_and_then_for_all():
@@ -225,9 +211,9 @@ def test_a_stopping_broker_leads_on_if_nobody_can_take_over():
             [1, 2],
             Code.PREFERRED_LEADER_NOT_AVAILABLE,
         ),
-        (leader_election.check_unclean, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
+        (unclean_recovery.check_unclean, HEALTHY, [1], Code.ELECTION_NOT_NEEDED),
         (
-            leader_election.check_unclean,
+            unclean_recovery.check_unclean,
             after(HEALTHY, []),
             [],
             Code.ELIGIBLE_LEADERS_NOT_AVAILABLE,
