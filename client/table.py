@@ -34,6 +34,8 @@ log = logging.getLogger("connect.topic_table")  # the name that Connect's REST A
 Value: TypeAlias = dict[str, Any]
 Changes: TypeAlias = Mapping[str, Value | None]  # None removes a row
 
+_COMPACTED = {"cleanup.policy": "compact"}
+
 # The log has lost records. The producer has started afresh by then, so the write may be repeated.
 _TRUNCATED = Code.OUT_OF_ORDER_SEQUENCE_NUMBER
 _OVERTAKEN = (*FENCED, Code.INVALID_TXN_STATE, Code.INVALID_PRODUCER_ID_MAPPING, _TRUNCATED)
@@ -114,17 +116,14 @@ class TopicTable(Table):
         self._advanced = asyncio.Event()
         self._changing = asyncio.Lock()
 
-    async def open(self, partitions: int, replicas: int, setting: str = "The topic") -> None:
+    async def open(self, partitions: int, replicas: int | None, setting: str = "The topic") -> None:
         """Create the topic unless it exists, and read it.
 
         Raises ConfigError, which may name the `setting` by which the operator chose the topic.
         """
         cluster, topic = self._cluster, self._topic
         try:
-            if topic not in await self._admin.list_topics():
-                await self._admin.create_topic(
-                    topic, partitions, replicas, {"cleanup.policy": "compact"}
-                )
+            await self._admin.ensure_topic(topic, partitions, replicas, _COMPACTED)
             count = await cluster.retry(lambda: cluster.partition_count(topic), MAX_INT)
             await cluster.retry(self._check_compacted, MAX_INT)
         except KafkaError as error:

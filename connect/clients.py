@@ -1,8 +1,10 @@
-"""The properties of a task's clients: the worker's, under `producer.`, `consumer.` or `admin.`,
-and over those the connector's, under `producer.override.` and so on.
+"""Works out the properties of a task's producer, consumer and admin client.
+
+The worker's properties under `producer.`, `consumer.` or `admin.` come first. A connector may
+override them under `producer.override.` and so on (KIP-458).
 
 A connector that names other brokers does not inherit the worker's credentials, unless the operator
-has chosen an override policy. Whoever can create a connector could otherwise collect them.
+has chosen an override policy. Otherwise, whoever can create a connector could collect them.
 """
 
 from collections.abc import Mapping
@@ -56,12 +58,14 @@ def under(prefix: str, properties: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_supported(role: str, name: str) -> bool:
+    """Whether the client in this role (producer, consumer or admin) has such a property."""
     return is_known(name) or any(option.name == name for option in OPTIONS[role])
 
 
 def properties_of(
     role: str, worker: Mapping[str, str], connector: Mapping[str, str]
 ) -> dict[str, str]:
+    """The properties of one of a connector's clients: the worker's, with the overrides."""
     common = {name: value for name, value in worker.items() if is_known(name)}
     inherited = common | under(f"{role}.", worker)
     overrides = under(f"{role}.override.", connector)
@@ -79,4 +83,5 @@ def _redirects(overrides: Mapping[str, str], inherited: Mapping[str, str]) -> bo
 
 
 def tuning(role: str, properties: Mapping[str, str]) -> dict[str, Any]:
+    """The parsed values of a client's OPTIONS, which are all but those of its connections."""
     return {option.name: option.parse(properties.get(option.name)) for option in OPTIONS[role]}

@@ -1,4 +1,4 @@
-"""What the console shows of groups, of either protocol."""
+"""The console's pages on consumer groups, of either protocol."""
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.http.query import Query
@@ -12,7 +12,7 @@ MAX_MEMBERS = 200  # shown of one group
 
 
 async def groups(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
-    """In the order of names, only the page's lags are looked up."""
+    """The list of groups. Unless it is sorted by lag, only the lags on its page are looked up."""
     search, by_lag = query.search(), query.text("order") == "lag"
     listed = await survey.groups(metadata.brokers)
     found = sorted(
@@ -38,6 +38,7 @@ async def groups(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -
 
 
 async def group(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
+    """One group, with its members and each partition's offset, lag and reader."""
     name = query.text("name")
     found = next((one for one in await survey.groups(metadata.brokers) if one.id == name), None)
     if not found:

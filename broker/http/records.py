@@ -1,4 +1,4 @@
-"""The console's record browser: a page of one partition, fetched from its leader.
+"""The console's record browser, which fetches one page of a partition from its leader.
 
 Offsets have gaps, so a page is a range of offsets that has been read to its end, however few
 records it held. The work for one page and the bytes shown of each record are bounded.
@@ -38,7 +38,10 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def reason_to_hide(config: BrokerConfig) -> str | None:
-    """The port has no login and no TLS, so it shows only what any client could read that way."""
+    """Why the console must not show records, or None if it may.
+
+    The port has no login and no TLS, so it shows only what any client could read without them.
+    """
     if config.acls.authorizer is not None:
         return "This broker has ACLs, and the console has no login by which to apply them."
     if any(protocol != "PLAINTEXT" for protocol in config.protocols.values()):
@@ -68,11 +71,15 @@ class RecordBrowser:
         self._work_bytes = 0
 
     async def forward(self, first: int, end: int) -> Json:
+        """The page that starts at the offset `first`."""
         shown, reached = await self._read(first, end, to_the_end=False)
         return {"first": first, "next": reached, "records": list(shown)}
 
     async def backward(self, start: int, until: int) -> Json:
-        """A log can be read only forwards, so this reads ever longer ranges, each further back."""
+        """The page that ends before the offset `until`.
+
+        A log can be read only forwards, so this reads ever longer ranges, each further back.
+        """
         records: list[Json] = []
         first, span = until, 1
         while first > start and len(records) < PAGE_RECORDS:
@@ -88,7 +95,10 @@ class RecordBrowser:
         return {"first": first, "next": until, "records": records}
 
     async def _read(self, offset: int, until: int, to_the_end: bool) -> tuple[deque[Json], int]:
-        """A page's worth at most, of the first records or the last, and how far it came."""
+        """At most a page of records from a range of offsets, and the offset that was reached.
+
+        They are the first records of the range, or with `to_the_end` the last.
+        """
         shown: deque[Json] = deque(maxlen=PAGE_RECORDS)
         while offset < until and self._work_bytes < _WORK_BYTES:
             fetched = await self._fetch(offset)
@@ -109,7 +119,7 @@ class RecordBrowser:
     async def _open(
         self, header: Header, batch: memoryview, visible: bool, wanted: range, room: int | None
     ) -> list[Json]:
-        """The first `room` records of a batch that are wanted, or else the last page of them."""
+        """The first `room` of a batch's `wanted` records, or with None the last page of them."""
         if header.is_control:
             return []
         found: deque[BatchRecord] = deque(maxlen=PAGE_RECORDS)
@@ -156,7 +166,7 @@ def _shown(record: BatchRecord, aborted: bool) -> Json:
 
 
 def _field(data: bytes | None, most_bytes: int) -> Json | None:
-    """Its start: as text if that is printable UTF-8, or else in hexadecimal."""
+    """The start of a key, value or header: as text if it is printable, or else in hexadecimal."""
     if data is None:
         return None
     start, cut = data[:most_bytes], len(data) > most_bytes

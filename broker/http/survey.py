@@ -1,7 +1,9 @@
 """Asks the cluster's brokers, this one included, about offsets, groups and disks.
 
-It uses Kafka's own requests, in portions that no broker spends long on. A broker that refuses or
-does not answer leaves a gap and a note, never a wrong number.
+It serves the console and the metrics. It sends the admin client's requests over the broker's own
+links, in portions that no broker spends long on. Unlike that client it never retries, since a page
+is better shown in part than late. A broker that refuses or does not answer leaves a gap and a note,
+never a wrong number.
 """
 
 import asyncio
@@ -48,7 +50,7 @@ class GroupListing(NamedTuple):
 
 
 class ClusterSurvey:
-    """The questions behind one answer."""
+    """The requests for one page or one scrape, and the notes on what they could not find out."""
 
     def __init__(self, peers: Peers, metadata: MetadataCache, clock: Clock) -> None:
         self.notes: dict[str, None] = {}  # why something is missing
@@ -81,7 +83,10 @@ class ClusterSurvey:
     async def offsets(
         self, places: Iterable[Place], timestamp: int = LATEST, *, stable: bool = False
     ) -> Offsets:
-        """From each partition's leader. The latest is the high watermark, unless `stable`."""
+        """Ask the partitions' leaders for their offsets.
+
+        LATEST gives the high watermark, or with `stable` the last stable offset.
+        """
         led: dict[int, list[Place]] = {}
         async for place in self.in_slices(places):
             if state := self._metadata.find(*place):
@@ -103,7 +108,7 @@ class ClusterSurvey:
         return found
 
     async def groups(self, broker_ids: Iterable[int]) -> list[GroupListing]:
-        """Those that these brokers coordinate."""
+        """The groups that these brokers coordinate."""
         found: dict[str, GroupListing] = {}
 
         async def ask_coordinator(broker_id: int) -> None:
@@ -133,7 +138,7 @@ class ClusterSurvey:
         return []
 
     async def commits(self, groups: Sequence[GroupListing]) -> dict[str, Offsets]:
-        """By group. One whose coordinator does not tell is left out."""
+        """Each group's committed offsets. A group is left out if its coordinator does not tell."""
         found: dict[str, Offsets] = {}
 
         async def ask_coordinator(broker_id: int, group_ids: list[str]) -> None:
@@ -151,7 +156,7 @@ class ClusterSurvey:
         return found
 
     async def lags(self, groups: Sequence[GroupListing]) -> dict[str, dict[str, int | None]]:
-        """By group and topic. None where the end of one of the partitions is not known."""
+        """Each group's lag by topic. It is None if one of the partitions' ends is not known."""
         commits = await self.commits(groups)
         every = ((group, place) for group, offsets in commits.items() for place in offsets)
         pairs = [pair async for pair in self.in_slices(every)]
@@ -195,7 +200,10 @@ class ClusterSurvey:
 
 
 def lag(commits: Mapping[Place, int], ends: Mapping[Place, int], place: Place) -> int | None:
-    """A group may commit any number, also one beyond the end."""
+    """How far a group is behind, or None if that is not known.
+
+    It is never negative, although a group may commit an offset beyond the end.
+    """
     return max(ends[place] - commits[place], 0) if place in commits and place in ends else None
 
 

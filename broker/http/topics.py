@@ -1,4 +1,4 @@
-"""What the console shows of brokers, topics and partitions. Null is a number that is not known."""
+"""The console's pages on brokers, topics and partitions. A number that is not known is null."""
 
 import asyncio
 from collections import Counter
@@ -17,7 +17,7 @@ from protocol.names import INTERNAL_TOPICS, TopicPartition
 
 
 def total(numbers: Iterable[int | None]) -> int | None:
-    """A sum with a gap would pass for the whole."""
+    """The sum, or None if a part is unknown, since a partial sum would pass for the whole."""
     known = list(numbers)
     return None if None in known else sum(filter(None, known))
 
@@ -136,7 +136,7 @@ async def topic(metadata: MetadataCache, survey: ClusterSurvey, query: Query) ->
 
 
 async def records(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
-    """From `offset` on, or else the last ones before `before`, or else the last of all."""
+    """A page of records: those from `offset` on, those before `before`, or by default the last."""
     name, index = place = query.text("topic"), query.number("partition") or 0
     offset, before = query.number("offset"), query.number("before")
     found = _find(metadata, name)

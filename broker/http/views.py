@@ -1,4 +1,4 @@
-"""What the console asks for: each path's view, and what every answer says of this broker."""
+"""The console's JSON API: the function behind each path, and what all answers have in common."""
 
 from broker.http import groups, records, topics
 from broker.http.health import Health

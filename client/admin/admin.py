@@ -91,10 +91,15 @@ class Admin:
         self,
         name: str,
         partitions: int = -1,
-        replication_factor: int = -1,
+        replication_factor: int | None = -1,
         settings: Mapping[str, str] | None = None,
     ) -> bool:
-        """Create a topic, or return False if it exists already. -1 means the brokers' default."""
+        """Create a topic, or return False if it exists already.
+
+        -1 means the brokers' default. None means three replicas, as far as there are brokers.
+        """
+        if replication_factor is None:
+            replication_factor = min(3, len((await self.describe_cluster()).brokers))
         given = (settings or {}).items()
         topic = topics.CreatableTopic(
             name=name,
@@ -105,6 +110,13 @@ class Admin:
         request = topics.CreateTopicsRequest(topics=[topic], timeout_ms=self.request_timeout_ms)
         response = await self.call_controller(request, [Code.TOPIC_ALREADY_EXISTS])
         return not response.topics[0].error_code
+
+    async def ensure_topic(
+        self, name: str, partitions: int, replicas: int | None, settings: Mapping[str, str]
+    ) -> None:
+        """Like `create_topic`, but it needs no right to create a topic that exists already."""
+        if name not in await self.list_topics():
+            await self.create_topic(name, partitions, replicas, settings)
 
     async def grow_topic(self, name: str, partitions: int) -> None:
         """Give a topic more partitions. Raises INVALID_PARTITIONS if it has that many already."""

@@ -1,7 +1,7 @@
 """Explains why partitions have no leader, in the same words for a broker's log and the commands.
 
-For such a partition, the ISR in the metadata names the replicas that it is waiting for. Kafka does
-the same: it leaves the last member in the ISR.
+For such a partition, the ISR in the metadata names the replicas that it is waiting for. That holds
+for Apache Kafka too, which leaves the last member in the ISR.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -9,26 +9,29 @@ from typing import NamedTuple
 
 from protocol.names import TopicPartition
 
-_NAMED = 3  # partitions in one sentence
+_NAMED = 3  # how many partitions one sentence names
 
 
 class Leaderless(NamedTuple):
     name: TopicPartition
-    awaited: tuple[int, ...]
+    awaited: tuple[int, ...]  # the brokers whose return would give it a leader
     has_running_replica: bool
 
 
 def leaderless(
     name: TopicPartition, replicas: Sequence[int], isr: Collection[int], offline: Collection[int]
 ) -> Leaderless:
-    """`offline` are the replicas whose brokers are away, or whose disks have failed."""
+    """Work out which brokers a partition without a leader is waiting for.
+
+    `offline` has the replicas whose brokers are away, or whose disks have failed.
+    """
     away = sorted(replica for replica in replicas if replica in offline)
     awaited = [replica for replica in away if replica in isr] or away
     return Leaderless(name, tuple(awaited), len(away) < len(replicas))
 
 
 def explain(partitions: Iterable[Leaderless]) -> list[str]:
-    """The cause and the way out, once for all partitions that share them."""
+    """Sentences that give the cause and the remedy, once for all partitions that share them."""
     alike: dict[tuple[tuple[int, ...], bool], list[TopicPartition]] = {}
     for each in partitions:
         alike.setdefault((each.awaited, each.has_running_replica), []).append(each.name)

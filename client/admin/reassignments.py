@@ -13,6 +13,7 @@ from protocol.names import TopicPartition, by_topic
 
 Moves = dict[TopicPartition, leadership.OngoingPartitionReassignment]
 
+# `move` reports these itself, so that it can say which partition was refused.
 _REFUSALS = [code for code in Code if not is_retriable(KafkaError(code))]
 
 

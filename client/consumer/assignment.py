@@ -1,4 +1,8 @@
-"""What the members of a consumer group tell each other, and Kafka's range assignor."""
+"""What the members of a classic consumer group tell each other, and how partitions are assigned.
+
+The coordinator passes subscriptions and assignments on as bytes. Their format is Kafka's
+ConsumerProtocol, so members that use other libraries can share a group with ours.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -32,7 +36,10 @@ def write_subscription(topics: Sequence[str]) -> bytes:
 
 
 def read_subscription(data: bytes) -> Sequence[str]:
-    """Later versions only add fields at the end."""
+    """The topics that a member subscribes to.
+
+    Any version can be read as version 0, since later ones only add fields at the end.
+    """
     return codec.decode(_SubscriptionData, 0, data).topics
 
 
@@ -51,7 +58,11 @@ def read_assignment(data: bytes) -> list[TopicPartition]:
 def assign_ranges(
     subscriptions: Mapping[str, Sequence[str]], counts: Mapping[str, int]
 ) -> dict[str, list[TopicPartition]]:
-    """Give each subscriber of a topic a run of its partitions, the first ones a longer run."""
+    """Give each subscriber of a topic a range of its partitions, as Kafka's RangeAssignor does.
+
+    If they do not divide evenly, the first members get one more. `counts` has each topic's
+    partitions.
+    """
     shares: dict[str, list[TopicPartition]] = {member: [] for member in subscriptions}
     for topic, count in counts.items():
         members = sorted(member for member, topics in subscriptions.items() if topic in topics)

@@ -1,4 +1,9 @@
-"""A consumer's Fetch: the request, and the batches in its response that a reader may see."""
+"""A consumer's Fetch request, and the whole batches in its response.
+
+A leader sends its log as it is, with the transactions' markers and their aborted records. It is the
+reader that leaves those out, guided by the response's list of aborted transactions (KIP-98). In
+Kafka, CompletedFetch does that.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 
@@ -27,7 +32,7 @@ def fetch_request(
     read_committed: bool,
     wait_ms: int,
 ) -> fetch.FetchRequest:
-    """Both names and ids are given, since version 13 replaced the first by the second (KIP-516)."""
+    """Build a Fetch. It names topics both ways, since version 13 went over to ids (KIP-516)."""
     topics = by_topic((name.topic, each) for name, each in wanted.items())
     return fetch.FetchRequest(
         max_wait_ms=wait_ms,
@@ -41,6 +46,7 @@ def fetch_request(
 def fetched_partitions(
     request: fetch.FetchRequest, response: fetch.FetchResponse
 ) -> Iterator[tuple[TopicPartition, fetch.FetchPartitionData]]:
+    """Each partition's part of a response. Raises KafkaError if the whole fetch was refused."""
     check(response.error_code)
     by_id = {topic.topic_id: topic.topic for topic in request.topics}
     for topic in response.responses:
@@ -67,7 +73,10 @@ async def fetch_once(
 
 
 class BatchIterator:
-    """Between two batches, its user may move `position` past some that are in no transaction."""
+    """Gives each whole batch of one partition, with its header and whether it is visible.
+
+    A batch is visible unless it is a marker or was aborted. A damaged one raises WireError.
+    """
 
     def __init__(self, result: fetch.FetchPartitionData) -> None:
         self.data = result.records if isinstance(result.records, memoryview) else memoryview(b"")
@@ -94,7 +103,7 @@ class BatchIterator:
                 yield header, batch, not aborted
 
     def _in_any_format(self) -> Iterator[tuple[Header, memoryview]]:
-        """Apache Kafka serves what it stored before 0.11 as it is."""
+        """Each batch in today's format. Apache Kafka serves what it stored before 0.11 as it is."""
         while len(rest := self.data[self.position :]) > MAGIC_POSITION:
             if rest[MAGIC_POSITION] < MAGIC:
                 size_bytes = PREFIX_BYTES + int.from_bytes(rest[PREFIX_BYTES - 4 : PREFIX_BYTES])

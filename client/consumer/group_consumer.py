@@ -1,7 +1,9 @@
-"""A member of a consumer group, by the classic protocol with the range assignor.
+"""A consumer in a group, which is assigned its partitions and commits its positions.
+
+It uses the classic protocol with the range assignor. Kafka's class for this is ConsumerCoordinator.
 
 A background task sends heartbeats and notices a rebalance. The member rejoins only inside `poll`,
-so its owner can finish and commit what it has polled first. Nothing is committed unasked.
+so its owner can first finish and commit what it has polled. Nothing is committed unasked.
 """
 
 import asyncio
@@ -32,10 +34,12 @@ class GroupConsumer:
         commits_every_partition: bool = False,
         on_reset: OnReset = log_reset,
     ) -> None:
-        """A partition without a committed offset starts at `reset`: EARLIEST or LATEST.
+        """A partition without a committed offset starts at `reset`, which is EARLIEST or LATEST.
 
-        But one that was added since the member first saw its topic starts at EARLIEST. If members
-        commit every partition that they hold, the group's offsets show which were added before.
+        A partition that was added since this member first saw its topic always starts at EARLIEST,
+        so that none of its records are skipped. `commits_every_partition` promises that members
+        commit all the partitions that they hold. A partition without an offset must then have been
+        added later, if the topic's first partition has one.
         """
         self.generation = -1  # the group's generation in which it was given its partitions
         self._cluster = cluster
@@ -75,11 +79,11 @@ class GroupConsumer:
 
     @property
     def positions(self) -> Mapping[TopicPartition, int]:
-        """Its partitions, and the next offset that `poll` returns of each."""
+        """The assigned partitions, and for each the next offset that `poll` returns."""
         return self._consumer.positions
 
     async def poll(self, timeout_ms: int) -> Polled:
-        """The next records, or none after `timeout_ms`. Raises KafkaError if retrying is futile."""
+        """The next records, or none after `timeout_ms`. Raises KafkaError if a retry is futile."""
         if self.must_rejoin:
             if self._heartbeats:
                 self._heartbeats.cancel()
@@ -97,10 +101,10 @@ class GroupConsumer:
     async def commit(
         self, offsets: Mapping[TopicPartition, int] | None = None, timeout_ms: int = 60_000
     ) -> None:
-        """Save `offsets`, or else the positions. Raises KafkaError or OSError.
+        """Commit `offsets`, or by default the positions. Raises KafkaError or OSError.
 
-        An offset in a topic that has since been deleted and created again is left out, or the
-        next reader would skip that many records of the new topic.
+        An offset in a topic that has since been deleted and created again is left out, or the next
+        reader would skip that many records of the new topic.
         """
         offsets = dict(self.positions if offsets is None else offsets)
         await self._cluster.refresh_if_old()
@@ -128,6 +132,7 @@ class GroupConsumer:
         await self._membership.leave()
 
     async def _rejoin(self) -> Exception | None:
+        """Join until it succeeds, and start the heartbeats. A hopeless error is returned."""
         membership = self._membership
         while True:
             self._joined_topics = self._topics
@@ -149,7 +154,7 @@ class GroupConsumer:
     async def _find_starts(
         self, names: Sequence[TopicPartition]
     ) -> tuple[dict[TopicPartition, int], dict[TopicPartition, int]]:
-        """Each partition's position, and the leader epochs that were committed."""
+        """Where to start in each partition, and the leader epochs that were committed."""
         firsts = [TopicPartition(topic, 0) for topic, _ in names if self._commits_every_partition]
         wanted = dict.fromkeys([*names, *firsts])
         found = await fetch_offsets(self._membership.call, self._group, wanted)
@@ -167,12 +172,14 @@ class GroupConsumer:
         return positions, {name: each.leader_epoch for name, each in found.items()}
 
     def _is_added(self, name: TopicPartition) -> bool:
+        """Whether a partition is newer than this member's first look at its topic."""
         if not (first := self._first_seen.get(name.topic)):
             return False
         is_same = same_topic(first.topic_id, self._cluster.topics[name.topic].topic_id)
         return not is_same or name.partition >= len(first.partitions)
 
     async def _assign(self, subscriptions: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Assign the partitions to the members. Only the group's leader is given any members."""
         wanted = {m: assignment.read_subscription(data) for m, data in subscriptions.items()}
         topics = sorted({topic for topics in wanted.values() for topic in topics})
         self._assigned_counts = await self._count_partitions(topics)
@@ -187,7 +194,7 @@ class GroupConsumer:
         return {topic: len(known[topic].partitions) if topic in known else 0 for topic in topics}
 
     async def _counts_changed(self) -> bool:
-        """Whether there are other partitions to share out by now."""
+        """Whether the topics have other partitions than those that this leader assigned."""
         counts = self._assigned_counts
         age_ms = self._cluster.host.clock.monotonic_ms() - self._counted_ms
         due = age_ms > METADATA_MAX_AGE_MS or 0 in counts.values()

@@ -1,10 +1,12 @@
-"""A cluster as a client knows it: its brokers, its leaders, and the ways to reach them.
+"""A client's view of a cluster, and its way to each broker. See Kafka's Metadata and NetworkClient.
 
-What it knows may be stale. Whoever meets an error that says so calls `refresh` and tries again.
-No error tells of added partitions, so whoever depends on their number calls `refresh_if_old`.
+A client starts with a few bootstrap addresses. It learns the brokers and the partitions' leaders
+from the answer to a Metadata request, and that knowledge goes stale. So whoever meets a retriable
+error calls `recover` and tries again, or lets `retry` do both. No error tells of added partitions,
+so whoever depends on their number calls `refresh_if_old`.
 
-A broker may lag too. An answer with fewer partitions or a lower leader epoch than an earlier one
-is believed only once the brokers have kept to it for a while.
+A broker's own metadata may lag too. So an answer with fewer partitions or a lower leader epoch than
+an earlier one is believed only once the brokers have kept to it for MAX_LAG_MS.
 """
 
 import asyncio
@@ -35,11 +37,14 @@ T = TypeVar("T")
 METADATA_MAX_AGE_MS = 5000
 MAX_LAG_MS = 10_000  # how long brokers are expected to go on giving outdated metadata
 
-_REFRESH_WAIT_S = 1
+_REFRESH_WAIT_S = 1  # how long `refresh_if_old` waits for its answer
 
 
 def same_topic(one_id: bytes, other_id: bytes) -> bool:
-    """Brokers before Kafka 2.8 have no ids, and their topics get one at an upgrade."""
+    """Whether two ids may be those of one topic.
+
+    Brokers before Kafka 2.8 have no topic ids, and their topics get one at an upgrade (KIP-516).
+    """
     return one_id == other_id or NO_UUID in (one_id, other_id)
 
 
@@ -54,7 +59,10 @@ class ClusterClient:
         create_topics: bool = False,
         security: Security | None = None,
     ) -> None:
-        """With `create_topics`, `partition_count` lets the brokers create a topic never seen."""
+        """With `create_topics`, `partition_count` lets the brokers create a missing topic.
+
+        That holds only for a topic that this client has never seen, so a deleted one stays deleted.
+        """
         if not bootstrap:
             raise ValueError("A client needs the address of at least one broker.")
         self.host = host
@@ -66,9 +74,9 @@ class ClusterClient:
         self._client_id = client_id
         self._create_topics = create_topics
         self._security = security
-        self._wanted: dict[str, None] = {}
+        self._wanted: dict[str, None] = {}  # the topics that each refresh asks about
         self._partitions: dict[TopicPartition, MetadataResponsePartition] = {}
-        self._seen_topics: set[str] = set()
+        self._seen_topics: set[str] = set()  # that have had partitions at some time
         # Since when the brokers have left out a known partition, or given it a lower epoch.
         self._doubted_ms: dict[TopicPartition, int] = {}
         self._learned_ms = self._renewed_ms = host.clock.monotonic_ms()
@@ -76,9 +84,9 @@ class ClusterClient:
         self._failed_ms = 0
         self._renewal: asyncio.Task[None] | None = None
         self._links: dict[tuple[Address, str], BrokerLink] = {}
-        self._turn = host.random.randrange(len(bootstrap))
+        self._turn = host.random.randrange(len(bootstrap))  # which broker `call_any` asks next
         self._refreshing = asyncio.Lock()
-        self._refreshes = 0  # how many have begun
+        self._refreshes = 0  # how many have begun, by which concurrent callers share one
 
     def leader(self, name: TopicPartition) -> tuple[int, int]:
         """A partition's leader and leader epoch. Raises KafkaError if none is known."""
@@ -90,26 +98,27 @@ class ClusterClient:
         return partition.leader_id, partition.leader_epoch
 
     def has_epoch_after(self, name: TopicPartition, leader_epoch: int) -> bool:
+        """Whether the partition is known to have had an election since this leader epoch."""
         return name in self._partitions and self._partitions[name].leader_epoch > leader_epoch
 
     def has_leader(self, name: TopicPartition) -> bool:
         return name in self._partitions and self._partitions[name].leader_id in self.brokers
 
     def check_not_deleted(self, name: TopicPartition) -> None:
-        """Raises DeletedError if the brokers have long been saying that the partition is gone."""
+        """Raise DeletedError if the brokers have long been saying that the partition is gone."""
         if name not in self._partitions:
             for each in name._replace(partition=0), name:
                 if each not in self._partitions and self._has_long_been_doubted(each):
                     raise DeletedError(each)
 
     async def check_still_leads(self, name: TopicPartition, leader_epoch: int) -> None:
-        """Raises NOT_LEADER_OR_FOLLOWER if any broker knows of a later leader."""
+        """Raise NOT_LEADER_OR_FOLLOWER if any broker knows of a later leader than this one."""
         await self.refresh_from_all()
         if self.has_epoch_after(name, leader_epoch):
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
 
     async def partition_count(self, topic: str) -> int:
-        """Raises KafkaError or OSError."""
+        """How many partitions a topic has. Raises KafkaError or OSError after one attempt."""
         if not (known := self.topics.get(topic)) or known.error_code:
             if self._create_topics and topic not in self._seen_topics:
                 await self.call_any(MetadataRequest(topics=[MetadataRequestTopic(name=topic)]))
@@ -120,7 +129,10 @@ class ClusterClient:
         return len(known.partitions)
 
     async def refresh(self, topics: Iterable[str] = ()) -> None:
-        """Ask one broker about these topics and all earlier ones. Callers share a request."""
+        """Ask one broker about these topics and all earlier ones.
+
+        Callers that wait while a request is under way share the next one.
+        """
         self._wanted.update(dict.fromkeys(topics))
         begun = self._refreshes
         async with self._refreshing:
@@ -129,7 +141,10 @@ class ClusterClient:
                 self._learn(await self.call_any(self._metadata_request()))
 
     async def refresh_if_old(self) -> None:
-        """It neither fails nor waits for long: what is known will do if a broker is silent."""
+        """Refresh if the metadata is older than METADATA_MAX_AGE_MS.
+
+        This neither fails nor waits for long, since what is known will do if a broker is silent.
+        """
 
         async def renew() -> None:
             with suppress(OSError, KafkaError):
@@ -142,7 +157,7 @@ class ClusterClient:
             await asyncio.wait([self._renewal], timeout=_REFRESH_WAIT_S)
 
     async def refresh_from_all(self) -> None:
-        """Ask every broker that can be reached, so as to know the newest leaders that any does."""
+        """Ask every broker that can be reached, to learn the newest leaders that any knows."""
 
         async def ask(address: Address) -> None:
             with suppress(OSError, KafkaError):
@@ -152,19 +167,29 @@ class ClusterClient:
             await asyncio.gather(*map(ask, self._addresses()))
 
     async def call(self, broker_id: int, request: Request[M], wait_ms: int = 0) -> M:
-        """Raises OSError. `wait_ms` is how long the broker may rightly hold the request."""
+        """Send a request to one broker. Raises OSError if no answer comes.
+
+        `wait_ms` is how long the broker may rightly hold the request. It is added to the timeout.
+        """
         if not (address := self.brokers.get(broker_id)):
             raise ConnectionError(f"broker {broker_id} is not in the cluster")
         return await self.call_at(address, request, wait_ms)
 
     async def call_any(self, request: Request[M]) -> M:
-        """Brokers take turns, so one that is cut off from the rest cannot mislead for long."""
+        """Send a request that any broker can answer.
+
+        The brokers take turns, so one that is cut off from the rest cannot mislead for long.
+        """
         addresses = self._addresses()
         self._turn += 1
         return await self.call_at(addresses[self._turn % len(addresses)], request)
 
     async def call_at(self, address: Address, request: Request[M], wait_ms: int = 0) -> M:
-        """Each API has its own connection, so that none queues behind a request that waits."""
+        """Send a request to an address.
+
+        A broker answers a connection's requests in order. So each API has a connection of its own,
+        and no request queues behind a fetch that waits.
+        """
         key = address, type(request).__name__
         if key not in self._links:
             self._links[key] = BrokerLink(self.host, address, self._client_id, None, self._security)
@@ -179,7 +204,10 @@ class ClusterClient:
         return Address(found.host, found.port)
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], timeout_ms: int) -> T:
-        """Repeat an attempt while its errors may pass. After `timeout_ms`, raise the last one."""
+        """Repeat an attempt while its errors are retriable, and for at most `timeout_ms`.
+
+        Then the last error is raised.
+        """
         deadline_ms = self.host.clock.monotonic_ms() + timeout_ms
         while True:
             try:
@@ -190,7 +218,7 @@ class ClusterClient:
             await self.recover()
 
     async def recover(self) -> None:
-        """What to do between a passing error and the next attempt."""
+        """Back off and refresh the metadata. Call this between an error and the next attempt."""
         now_ms = self.host.clock.monotonic_ms()
         if now_ms - self._failed_ms > SLOW_MS:  # all went well for a while, so this is a new outage
             self._backoff.reset()
@@ -222,6 +250,12 @@ class ClusterClient:
             self._doubted_ms = {}
 
     def _learn_topic(self, topic_name: str, topic: MetadataResponseTopic) -> None:
+        """Take in one topic's metadata, but doubt whatever looks older than what is known.
+
+        A partition is doubted if it is missing or has a lower leader epoch than before. As long as
+        the topic is the same one, its old state is then kept, until the doubt has lasted for
+        MAX_LAG_MS.
+        """
         known = self.topics.get(topic_name, topic)
         is_same = known.topic_id == topic.topic_id and bool(topic.partitions)
         given = {each.partition_index: each for each in topic.partitions}

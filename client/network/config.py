@@ -1,11 +1,14 @@
-"""A client's properties, under Kafka's names, and the `ClusterClient` that they describe."""
+"""Reads a client's properties, under Kafka's names, and makes the `ClusterClient` for them.
+
+Kafka's class for these properties is CommonClientConfigs.
+"""
 
 import re
 from collections.abc import Mapping
 
 from client.network.cluster import ClusterClient
 from client.network.link import DEFAULT_TIMEOUT_MS
-from client.network.login import Sasl, Security
+from client.network.login import Security
 from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
 from common.settings import ConfigError, choice, integer, items, string, suggestion
 from host import Host
@@ -39,7 +42,10 @@ def is_known(name: str) -> bool:
 def open_cluster(
     host: Host, properties: Mapping[str, str], client_id: str, *, create_topics: bool = False
 ) -> ClusterClient:
-    """Raises ConfigError. It connects on demand. `client.id` takes the place of `client_id`."""
+    """Make a client, which connects once it is used. Raises ConfigError.
+
+    `client_id` is used unless the properties have a `client.id`.
+    """
     config = ClientConfig(properties)
     if not config.bootstrap_servers:
         raise ConfigError("bootstrap.servers is not set; give it the host:port of a broker")
@@ -54,7 +60,11 @@ def open_cluster(
 
 
 def read_security(host: Host, config: ClientConfig) -> Security | None:
-    """None for PLAINTEXT, which then need not load what a login takes."""
+    """The TLS and SASL with which to connect, or None for PLAINTEXT. Raises ConfigError.
+
+    A security property that would have no effect is refused, so that a typing error cannot turn
+    security off.
+    """
     protocol = config.security_protocol
     for name, value in config.given.items():
         family = name.partition(".")[0].upper()
@@ -72,5 +82,10 @@ def read_security(host: Host, config: ClientConfig) -> Security | None:
         return Security(network, None)
     if not config.sasl_mechanism:
         raise ConfigError(f"{protocol} needs sasl.mechanism: one of {', '.join(MECHANISMS)}")
-    sasl = Sasl(config.sasl_mechanism, "sasl.jaas.config", config.sasl_jaas_config, host.random)
-    return Security(network, sasl)
+    # Like TLS, this loads OpenSSL's code, which would add a twentieth to each command's start.
+    from client.network.sasl import SaslLogin
+
+    sasl = SaslLogin(
+        config.sasl_mechanism, "sasl.jaas.config", config.sasl_jaas_config, host.random
+    )
+    return Security(network, sasl.log_in)

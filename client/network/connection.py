@@ -1,4 +1,8 @@
-"""One connection to a broker, on which requests are pipelined and answered in order."""
+"""One connection to a broker, on which requests are pipelined and answered in order.
+
+It frames requests, matches responses to them by correlation id, and agrees on API versions
+(KIP-35). In Kafka, NetworkClient and InFlightRequests do that.
+"""
 
 import asyncio
 import struct
@@ -27,10 +31,10 @@ class _InFlightRequest(NamedTuple):
 
 
 class ClientConnection:
-    """Any failure of the connection itself is an OSError, and leaves it closed.
+    """An open connection. Any failure of it is an OSError, and leaves it closed.
 
-    With a `pool`, the records in a response are a view of its buffer, and hold only until the
-    next request is sent. Without one they are a copy.
+    With a `pool`, the records in a response are a view of the pool's buffer, and are valid only
+    until the next request is sent. Without one they are a copy.
     """
 
     _channel: Channel
@@ -53,13 +57,13 @@ class ClientConnection:
         pool: BufferPool | None = None,
         security: Security | None = None,
     ) -> Self:
-        """Connect and log in. Raises OSError, or LoginError for what would only fail again."""
+        """Connect and log in. Raises OSError, or LoginError if a retry would fail the same way."""
         self = cls(client_id, pool)
         await (security or host).network.connect(address, self._attach)
         try:
             await self._agree_on_versions()
-            if security and security.sasl:
-                await security.sasl.log_in(address, self.call)
+            if security and security.log_in:
+                await security.log_in(address, self.call)
         except BaseException as error:
             self.close()
             if isinstance(error, TlsError):
@@ -68,7 +72,7 @@ class ClientConnection:
         return self
 
     async def _agree_on_versions(self) -> None:
-        """On the newest of each API that both ends know."""
+        """Choose for each API the newest version that both ends know."""
         served = await self.call(ApiVersionsRequest())
         ours = {api.key: api for api in apis.ALL}
         for theirs in served.api_keys:
@@ -119,7 +123,7 @@ class ClientConnection:
         self._inbox.settle()
 
     def drained(self) -> None:
-        """Callers bound what they have in flight, so there is nothing to resume."""
+        """Do nothing. Callers limit their requests in flight, so sending is never paused."""
 
     def closed(self, error: OSError | None) -> None:
         # This is all that a broker shows of a client with the wrong protocol.
@@ -128,6 +132,7 @@ class ClientConnection:
         self._fail(error or ConnectionError(f"{self._channel.peer} closed the connection{hint}"))
 
     def _answer(self, frame: memoryview) -> None:
+        """Decode a response, and hand it to the oldest request in flight."""
         if not self._sent or frame[:4] != _INT32.pack(self._sent[0].correlation_id):
             raise WireError("it answers no request")
         api, version, _, reply = self._sent[0]

@@ -1,4 +1,7 @@
-"""A lasting way to one broker: it connects on demand, and again after a failure."""
+"""A lasting link to one broker, which connects on demand and again after a failure.
+
+A request that times out closes the connection, since all later answers would queue behind it.
+"""
 
 import asyncio
 from typing import Protocol
@@ -14,8 +17,13 @@ DEFAULT_TIMEOUT_MS = 30_000
 
 
 class Caller(Protocol):
+    """Whatever can send requests to one broker: a link, or a broker that calls itself."""
+
     async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
-        """Raises OSError if no answer comes. The request may have taken effect all the same."""
+        """Send a request and return its response.
+
+        Raises OSError if no answer comes. The request may have taken effect all the same.
+        """
 
     def close(self) -> None: ...
 

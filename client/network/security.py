@@ -1,8 +1,12 @@
-"""The security properties that brokers and clients share. Keys and certificates are PEM."""
+"""The security properties that brokers and clients share. See Kafka's SslConfigs.
+
+Keys and certificates are PEM (KIP-651), since OpenSSL cannot read Java's keystores. For a JKS or
+PKCS12 file, the error gives the commands that convert it.
+"""
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from common.settings import (
     ConfigError,
@@ -23,8 +27,12 @@ PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")  # in the order o
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 _IDENTIFICATION = "ssl.endpoint.identification.algorithm"
-_STORE_TYPES = ("PEM", "JKS", "PKCS12")
 _VERSIONS = ("TLSv1.2", "TLSv1.3")
+_CONVERSIONS = {
+    "keystore": "  keytool -importkeystore -srckeystore {} -destkeystore converted.p12 "
+    "-deststoretype PKCS12\n  openssl pkcs12 -in converted.p12 -nodes -out keystore.pem",
+    "truststore": "  keytool -list -rfc -keystore {} > truststore.pem",
+}
 
 # A properties file leaves none of PEM's line breaks, and OpenSSL needs them back.
 _BLOCK = (
@@ -39,8 +47,15 @@ def secret(name: str, doc: str) -> Setting[str]:
     return Setting(name, str, "", doc, kind=ConfigType.PASSWORD)
 
 
+def _store_type(name: str) -> Setting[str]:
+    return choice(name, "PEM", "JKS and PKCS12 must be converted.", ("PEM", "JKS", "PKCS12"))
+
+
 class SecuritySettings(Settings):
-    """Templates leave unused properties blank. That means unset, unless blank has a meaning."""
+    """Settings in which a blank value means unset, since templates leave unused ones blank.
+
+    The exception is `ssl.endpoint.identification.algorithm`, where blank has a meaning.
+    """
 
     def __init__(self, given: Mapping[str, str]) -> None:
         super().__init__({n: v for n, v in given.items() if v.strip() or n == _IDENTIFICATION})
@@ -48,9 +63,7 @@ class SecuritySettings(Settings):
 
 
 class TlsConfig(SecuritySettings):
-    keystore_type = choice(
-        "ssl.keystore.type", "PEM", "JKS and PKCS12 must be converted.", _STORE_TYPES
-    )
+    keystore_type = _store_type("ssl.keystore.type")
     keystore_location = string(
         "ssl.keystore.location", None, "A file with the private key and its certificate chain."
     )
@@ -58,9 +71,7 @@ class TlsConfig(SecuritySettings):
     keystore_chain = secret("ssl.keystore.certificate.chain", "The chain that goes with that key.")
     key_password = secret("ssl.key.password", "Opens the key, if it is encrypted.")
     keystore_password = secret("ssl.keystore.password", "Refused: a PEM file has none.")
-    truststore_type = choice(
-        "ssl.truststore.type", "PEM", "JKS and PKCS12 must be converted.", _STORE_TYPES
-    )
+    truststore_type = _store_type("ssl.truststore.type")
     truststore_location = string(
         "ssl.truststore.location", None, "A file with the certificates that are trusted."
     )
@@ -85,14 +96,17 @@ class TlsConfig(SecuritySettings):
     )
 
     def for_calling(self, host: Host) -> Network:
-        """Raises ConfigError."""
+        """The network over which a client connects with TLS. Raises ConfigError."""
         versions = tuple(
             v for v in self.enabled_protocols if self.protocol in ("TLS", "TLSv1.3", v)
         )
         return self._network(host, False, versions, "required")
 
     def for_serving(self, host: Host, client_certificate: str) -> Network:
-        """Raises ConfigError."""
+        """The network on which a listener accepts TLS. Raises ConfigError.
+
+        `client_certificate` is the value of `ssl.client.auth`.
+        """
         return self._network(host, True, self.enabled_protocols, client_certificate)
 
     def _network(self, host: Host, serving: bool, versions: tuple[str, ...], peer: str) -> Network:
@@ -118,10 +132,11 @@ class TlsConfig(SecuritySettings):
             raise ConfigError(f"The keystore or truststore cannot be used: {error}") from None
 
     def _identity(self, host: Host) -> tuple[str, str]:
+        """Our private key and its certificate chain, which are empty if none is set."""
         if path := self.keystore_location:
             if self.keystore_key or self.keystore_chain:
                 raise ConfigError("Set ssl.keystore.location or ssl.keystore.key, not both")
-            text = _read(host, "keystore", path, self.keystore_type, _convert_keystore)
+            text = _read(host, "keystore", path, self.keystore_type)
             return _blocks(path, text, "PRIVATE KEY"), _blocks(path, text, "CERTIFICATE")
         if self.keystore_key or self.keystore_chain:
             return (
@@ -131,18 +146,20 @@ class TlsConfig(SecuritySettings):
         return "", ""
 
     def _trusted(self, host: Host) -> str:
+        """The certificates that are trusted. Empty means those that the system trusts."""
         inline = self.truststore_certificates
         if path := self.truststore_location:
             if inline:
                 raise ConfigError(
                     "Set ssl.truststore.location or ssl.truststore.certificates, not both"
                 )
-            text = _read(host, "truststore", path, self.truststore_type, _convert_truststore)
+            text = _read(host, "truststore", path, self.truststore_type)
             return _blocks(path, text, "CERTIFICATE")
         return inline and _blocks("ssl.truststore.certificates", inline, "CERTIFICATE")
 
 
-def _read(host: Host, store: str, path: str, kind: str, convert: Callable[[str], str]) -> str:
+def _read(host: Host, store: str, path: str, kind: str) -> str:
+    """The text of a keystore or truststore, whose configured type is `kind`."""
     try:
         if host.disk.size(path) > MAX_STORE_BYTES:
             raise ConfigError(f"The {store} {path} has more than {MAX_STORE_BYTES} bytes")
@@ -154,7 +171,7 @@ def _read(host: Host, store: str, path: str, kind: str, convert: Callable[[str],
     if b"-----BEGIN " not in data:
         raise ConfigError(
             f"The {store} {path} is not PEM. If it is JKS or PKCS12, convert it:\n"
-            f"{convert(shlex.quote(path))}\n"
+            f"{_CONVERSIONS[store].format(shlex.quote(path))}\n"
             f"Then set ssl.{store}.type=PEM and ssl.{store}.location={store}.pem, "
             f"and remove ssl.{store}.password"
         )
@@ -163,20 +180,8 @@ def _read(host: Host, store: str, path: str, kind: str, convert: Callable[[str],
     return data.decode(errors="replace")
 
 
-def _convert_keystore(path: str) -> str:
-    return (
-        f"  keytool -importkeystore -srckeystore {path} -destkeystore converted.p12 "
-        "-deststoretype PKCS12\n"
-        "  openssl pkcs12 -in converted.p12 -nodes -out keystore.pem"
-    )
-
-
-def _convert_truststore(path: str) -> str:
-    return f"  keytool -list -rfc -keystore {path} > truststore.pem"
-
-
 def _blocks(source: str, text: str, kind: str) -> str:
-    """The blocks of one kind, laid out as OpenSSL wants them."""
+    """The PEM blocks of one kind in a text, laid out as OpenSSL wants them."""
     lines = []
     for label, cipher, body in re.findall(_BLOCK, text):
         if label.endswith(kind):

@@ -1,6 +1,10 @@
-"""A batch that is being gathered. Records are kept as timestamps and contents until it is finished.
+"""Gathers records into a batch, and encodes it. This is Kafka's MemoryRecordsBuilder.
 
-What is done for each record is left to `map` and its kin, which is about a sixth cheaper.
+A record's bytes depend on its place in the batch, through its offset delta and its timestamp delta.
+So records are kept as timestamps and contents until the batch is finished, and a batch that is
+refused can still be halved.
+
+The work for each record is left to `map` and its kin, which is about a sixth cheaper than a loop.
 """
 
 from collections.abc import Sequence
@@ -23,7 +27,7 @@ _FRAME_BYTES = 21  # the most that a record's length, attributes and two deltas 
 
 
 def encode_content(key: bytes | None, value: bytes | None, headers: Headers = ()) -> bytes:
-    """The part of a record that is the same in any batch."""
+    """Encode a record's key, value and headers, which are the same in any batch."""
     first = _NULL if key is None else _varint(len(key)) + key
     second = _NULL if value is None else _varint(len(value))
     if not headers:
@@ -67,7 +71,7 @@ class BatchBuilder:
     __slots__ = ("_contents", "_timestamps", "size_bytes")
 
     def __init__(self) -> None:
-        self.size_bytes = 0  # the records take no more, uncompressed
+        self.size_bytes = 0  # an upper bound of the records' size, before compression
         self._timestamps: list[int] = []
         self._contents: list[bytes] = []
 
@@ -75,7 +79,10 @@ class BatchBuilder:
         return len(self._contents)
 
     def add(self, timestamp: int, content: bytes, room: int) -> bool:
-        """False if that would take the batch past `room` bytes. A first record always fits."""
+        """Add a record, or return False if the batch would then exceed `room` bytes.
+
+        A first record always fits.
+        """
         size_bytes = self.size_bytes + _FRAME_BYTES + len(content)
         if size_bytes > room and self._contents:
             return False
@@ -85,7 +92,7 @@ class BatchBuilder:
         return True
 
     def fill(self, timestamps: list[int], contents: list[bytes], start: int, room: int) -> int:
-        """Add the records from `start` on while they fit, and tell how many did."""
+        """Add the records from index `start` on while they fit, and return how many did."""
         if not self.add(timestamps[start], contents[start], room):
             return 0
         start, left_bytes = start + 1, max(0, room - self.size_bytes)
@@ -104,11 +111,12 @@ class BatchBuilder:
         return first, second
 
     def finish(self, codec: int) -> WholeBatch:
-        """The header, without length, checksum or producer, and the compressed records."""
+        """Encode and compress the records. `WholeBatch.seal` then completes the header."""
         timestamps, contents, count = self._timestamps, self._contents, len(self)
         first, last = timestamps[0], max(timestamps)
         times = map(_attributes_and_time, map(sub, timestamps, repeat(first)))
         places = list(map(add, times, map(_varint, range(count))))
+        # Each record has three parts: its length, its attributes with both deltas, and its content.
         parts = [b""] * (3 * count)
         parts[0::3] = map(_varint, map(add, map(len, places), map(len, contents)))
         parts[1::3], parts[2::3] = places, contents

@@ -1,4 +1,7 @@
-"""Which partition a key belongs to. It agrees with Kafka's Java producer."""
+"""Which partition a key belongs to, exactly as in Kafka's BuiltInPartitioner.
+
+All producers of a topic must agree on this, or the records of one key would lose their order.
+"""
 
 import struct
 

@@ -1,7 +1,8 @@
-"""MirrorMaker 2's properties file: some clusters, and the flows between them.
+"""Reads MirrorMaker 2's properties file, which names clusters and the flows between them.
 
-A flow's setting is given for all flows (`topics`) or for one (`A->B.topics`). A client's is given
-for all clusters, for one (`A.security.protocol`), or for one role there (`A.consumer.client.id`).
+Kafka's class for it is MirrorMakerConfig. A flow's setting is given for all flows (`topics`) or for
+one (`A->B.topics`). A client's setting is given for all clusters, for one (`A.security.protocol`),
+or for one role there (`A.consumer.client.id`).
 """
 
 import re
@@ -124,12 +125,22 @@ class FlowSettings(Settings):
     def __init__(self, given: Mapping[str, str]) -> None:
         super().__init__(given)
         self.keeps_names = self.policy == _POLICIES[1]
+        # How often each kind of work is done, or 0 for never.
+        self.refresh_topics_ms = period_ms(self.refresh_topics, self.refresh_topics_s)
+        self.refresh_groups_ms = period_ms(self.refresh_groups, self.refresh_groups_s)
+        self.sync_settings_ms = period_ms(self.sync_settings, self.sync_settings_s)
+        self.sync_offsets_ms = period_ms(self.sync_offsets, self.sync_offsets_s)
+        self.heartbeat_ms = period_ms(self.heartbeats, self.heartbeats_s)
+        self.checkpoint_ms = period_ms(self.checkpoints, self.checkpoints_s)
         self.overtakes_consumers = "sync.group.offsets.enabled" in given
 
 
-def period_ms(enabled: bool, seconds: int) -> int | None:
-    """None for never. 0 seconds means as often as is sensible."""
-    return max(100, seconds * 1000) if enabled and seconds >= 0 else None
+def period_ms(enabled: bool, seconds: int) -> int:
+    """The time between two rounds of some work, or 0 for never.
+
+    A setting of 0 seconds means as often as is sensible, and a negative one means never.
+    """
+    return max(100, seconds * 1000) if enabled and seconds >= 0 else 0
 
 
 def matches(patterns: Collection[Regex], name: str) -> bool:
@@ -138,6 +149,8 @@ def matches(patterns: Collection[Regex], name: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Flow:
+    """One direction of copying, from the cluster with the alias `source` to `target`."""
+
     source: str
     target: str
     settings: FlowSettings
@@ -149,7 +162,10 @@ class Flow:
 
 @dataclass
 class MirrorConfig:
-    """`flows` has every ordered pair of clusters, since a disabled one still has heartbeats."""
+    """What the file says.
+
+    `flows` has every ordered pair of clusters, since a flow that is disabled still has heartbeats.
+    """
 
     aliases: list[str]
     flows: list[Flow] = field(default_factory=list)
@@ -162,6 +178,7 @@ class MirrorConfig:
         return {k: v for layer in layers for k, v in self._clients.get(layer, {}).items()}
 
     def take_client_key(self, alias: str, name: str, value: str) -> bool:
+        """Keep a property if it is a client's, and return whether it was."""
         role, _, rest = name.partition(".")
         role, name = (role, rest) if role in ROLES else ("", name)
         # A security setting is never ignored: open_cluster refuses one that it does not know.
@@ -172,7 +189,7 @@ class MirrorConfig:
 
 
 def read_config(given: Mapping[str, str]) -> MirrorConfig:
-    """`given` has its names in lower case. Raises ConfigError."""
+    """Make sense of the file's properties, whose names are in lower case. Raises ConfigError."""
     config = MirrorConfig(_aliases(given.get("clusters", "")))
     pairs = list(permutations(config.aliases, 2))
     scopes: dict[str, dict[str, str]] = {"": {}}
@@ -215,6 +232,7 @@ def _aliases(text: str) -> list[str]:
 
 
 def _check_shape(key: str, name: str, value: str, aliases: list[str]) -> None:
+    """Refuse a name that was meant for a flow, but has spaces or an unknown alias."""
     if (not name and value.startswith("->")) or key.endswith("->"):
         raise ConfigError(
             f"The name that starts with {key} has spaces; write it like A->B.enabled = true"
@@ -226,7 +244,10 @@ def _check_shape(key: str, name: str, value: str, aliases: list[str]) -> None:
 def _places(
     scope: str, name: str, pairs: list[tuple[str, str]], scopes: Collection[str]
 ) -> list[str]:
-    """The scopes that a flow's setting goes to. Two of them may be given by cluster."""
+    """The scopes to which a flow's setting applies: all flows (""), or some single flows.
+
+    Two settings may also be given for a cluster, and then apply to the flows from it or into it.
+    """
     if scope in scopes:
         return [scope]
     side = {"consumer.auto.offset.reset": 0, "offset.storage.replication.factor": 1}.get(name)
@@ -234,6 +255,7 @@ def _places(
 
 
 def _warning(key: str, name: str, value: str) -> list[str]:
+    """What to tell the operator of a property that has no effect, if anything."""
     if key == "clusters" or (name == "sync.topic.acls.enabled" and value.lower() == "false"):
         return []
     if name.startswith("sync.topic.acls."):

@@ -24,7 +24,7 @@ from connect.mirror.offset_map import Draft, Head
 from connect.mirror.problem_log import ProblemLog, explain
 from connect.mirror.reader import Fetched, MirroredPartition, SourceReader
 from connect.mirror.repack import TargetBatch, repack
-from connect.mirror.topics import LEADERLESS, TopicRoute, TopicSync, ensure
+from connect.mirror.topics import LEADERLESS, Routes, TopicRoute, TopicSync, ensure
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
@@ -57,7 +57,7 @@ class Copier:
         self._problems = ProblemLog(f"{flow}: writing to {flow.target}", self._clock)
         self._leaderless = ProblemLog(str(flow), self._clock)
         self._backoff = Backoff(SLOW_MS)
-        self._routes: dict[str, tuple[TopicRoute, int]] | None = None  # that `_partitions` follows
+        self._routes: Routes | None = None  # that `_partitions` follows
         self._partitions: dict[TopicPartition, MirroredPartition] = {}  # by their source
         self._touched: dict[MirroredPartition, None] = {}  # their maps have uncommitted changes
         self._truncations: dict[TopicPartition, int] = {}  # from where the target has lost a copy

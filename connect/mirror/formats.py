@@ -1,4 +1,8 @@
-"""Heartbeats and checkpoints, as MirrorMaker 2's clients read them."""
+"""Encodes heartbeats and checkpoints as MirrorMaker 2 does, so that its clients can read them.
+
+Kafka's classes are Heartbeat and Checkpoint. A checkpoint pairs a group's offset on the source
+(upstream) with its translation on the target (downstream).
+"""
 
 import struct
 

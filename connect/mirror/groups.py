@@ -1,11 +1,12 @@
-"""Carries groups' offsets over to the target, as commits and as checkpoints.
+"""Carries groups' offsets over to the target. In MirrorMaker 2, MirrorCheckpointTask does this.
 
-An offset translates to the place of the first record that the group has not read. If that record
-has not been copied yet, it translates to the end of the copy, and moves on as the copy grows.
-Offsets are remembered, so that this goes on when the source no longer answers.
+They are committed to the group of the same name there (KIP-545), and written as checkpoints. An
+offset translates to the target's offset of the first record that the group has not read. If that
+record has not been copied yet, it translates to the end of the copy, and moves on as the copy
+grows. The source's offsets are remembered, so that this goes on when the source no longer answers.
 
-A group that consumes a copy on the target has not read what its namesake has on the source. So by
-default the mirror moves only offsets that it has put there itself.
+A group that consumes a copy on the target has not read what the group of the same name has read on
+the source. So by default the mirror moves only offsets that it has put there itself.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from client.admin.admin import Admin, Committed
 from client.network.cluster import same_topic
 from client.producer.producer import Producer
 from connect.mirror import formats
-from connect.mirror.config import Flow, matches, period_ms
+from connect.mirror.config import Flow, matches
 from connect.mirror.naming import checkpoints_topic
 from connect.mirror.offset_map import PAGE_RUNS
 from connect.mirror.problem_log import ProblemLog, explain
@@ -29,7 +30,7 @@ from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 16
+_CONCURRENT_GROUPS = 16
 _HAS_MEMBERS = (Code.UNKNOWN_MEMBER_ID, Code.ILLEGAL_GENERATION, Code.REBALANCE_IN_PROGRESS)
 
 _Translated = dict[TopicPartition, tuple[Committed, int]]  # by copy: upstream and downstream
@@ -46,21 +47,20 @@ class GroupOffsetSync:
         store: OffsetMapStore,
         clock: Clock,
     ) -> None:
-        settings = flow.settings
         self._flow = flow
+        self._settings = flow.settings
         self._source = source
         self._target = target
         self._producer = producer
         self._topics = topics
         self._store = store
         self._clock = clock
-        self._refresh_ms = period_ms(settings.refresh_groups, settings.refresh_groups_s)
-        self._sync_ms = period_ms(settings.sync_offsets, settings.sync_offsets_s)
-        self._checkpoint_ms = period_ms(settings.checkpoints, settings.checkpoints_s)
+        periods = filter(None, (flow.settings.sync_offsets_ms, flow.settings.checkpoint_ms))
+        self._period_s = min(periods, default=0) / 1000  # of one round, or 0 if there is no work
         self._upstream: dict[str, dict[TopicPartition, Committed]] = {}
         self._checkpoints: dict[str, _Translated] = {}  # as last written
-        self._carried: dict[tuple[str, TopicPartition], set[int]] = {}  # may be on the target
-        self._left_alone: set[str] = set()
+        self._carried: dict[tuple[str, TopicPartition], set[int]] = {}  # that it may have committed
+        self._left_alone: set[str] = set()  # the groups that it has warned about
         self._done_ms: dict[str, int] = {}
         self._problems = {
             task: ProblemLog(f"{flow}: {task}", clock)
@@ -69,14 +69,14 @@ class GroupOffsetSync:
         self._guesses = ProblemLog(str(flow), clock)
 
     async def run(self) -> None:
-        if not (periods := [period for period in (self._sync_ms, self._checkpoint_ms) if period]):
+        if not self._period_s:
             return
         reading = asyncio.create_task(self.read())
         try:
             while True:  # a source that does not answer must not hold up the writing
-                await asyncio.wait([reading], timeout=min(periods) / 1000)
+                await asyncio.wait([reading], timeout=self._period_s)
                 await self.write()
-                await asyncio.sleep(min(periods) / 1000)
+                await asyncio.sleep(self._period_s)
                 if reading.done():
                     reading.result()
                     reading = asyncio.create_task(self.read())
@@ -84,29 +84,29 @@ class GroupOffsetSync:
             reading.cancel()
 
     async def read(self, *, last: bool = False) -> None:
-        """Learn what groups have committed on the source."""
-        if not self._sync_ms and not self._checkpoint_ms:
+        """Learn what groups have committed on the source. `last` does it even if it is not due."""
+        if not self._period_s:
             return
-        if "listing groups" not in self._done_ms or self._is_due(
-            "listing groups", self._refresh_ms, last
-        ):
+        is_first = "listing groups" not in self._done_ms
+        if is_first or self._is_due("listing groups", self._settings.refresh_groups_ms, last):
             await self._try("listing groups", self._list)
         await self._try("reading offsets", lambda: _for_each(list(self._upstream), self._fetch))
 
     async def write(self, *, last: bool = False) -> None:
-        """Tell the target, with whatever the maps hold by now."""
-        if self._is_due("writing offsets", self._sync_ms, last):
+        """Translate the offsets by the maps as they are now, and write them to the target."""
+        if self._is_due("writing offsets", self._settings.sync_offsets_ms, last):
             await self._try("writing offsets", self._commit_all)
-        if self._is_due("checkpoints", self._checkpoint_ms, last):
+        if self._is_due("checkpoints", self._settings.checkpoint_ms, last):
             await self._try("checkpoints", self._emit)
 
-    def _is_due(self, task: str, every_ms: int | None, last: bool) -> bool:
+    def _is_due(self, task: str, every_ms: int, last: bool) -> bool:
         if not every_ms:
             return False
         done_ms = self._done_ms.get(task)
         return last or done_ms is None or self._clock.monotonic_ms() - done_ms >= every_ms
 
     async def _try(self, task: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Do one task. If it fails, say so and leave it due, so that the next round repeats it."""
         began_ms = self._clock.monotonic_ms()
         try:
             await work()
@@ -117,7 +117,7 @@ class GroupOffsetSync:
             self._done_ms[task] = began_ms
 
     async def _list(self) -> None:
-        settings = self._flow.settings
+        settings = self._settings
         self._upstream = {
             group: self._upstream.get(group, {})
             for group in await self._source.list_groups()
@@ -148,6 +148,7 @@ class GroupOffsetSync:
     async def _translate(
         self, group: str, name: TopicPartition, offset: int
     ) -> tuple[TopicPartition, int] | None:
+        """The copy of a partition and the offset in it, or None if it has no map yet."""
         offsets, routed = self._store.maps.get(name), self._topics.routes.get(name.topic)
         if not offsets or not routed:
             return None
@@ -158,7 +159,7 @@ class GroupOffsetSync:
             return None
         copy = name._replace(topic=route.copy)
         if (page := offsets.page_for(offset)) is None:
-            if len(offsets.starts) >= self._flow.settings.max_runs // PAGE_RUNS:
+            if len(offsets.starts) >= self._settings.max_runs // PAGE_RUNS:
                 self._guesses.report(
                     f"group {group} is further behind in {name} than offset.map.max.runs reaches, "
                     "and would start again from the oldest record"
@@ -172,7 +173,10 @@ class GroupOffsetSync:
         await _for_each(translated, lambda group: self._commit(group, translated[group]))
 
     async def _commit(self, group: str, translated: _Translated) -> None:
-        """The coordinator itself refuses this while the group has members, so there is no race."""
+        """Move a group's offsets on the target forward.
+
+        The coordinator refuses this while the group has members there, so it cannot race with them.
+        """
         present = await self._target.fetch_offsets(group)
         ahead = {
             copy: Committed(offset, upstream.metadata)
@@ -190,9 +194,14 @@ class GroupOffsetSync:
                 raise
 
     def _may_move(self, group: str, copy: TopicPartition, present: Committed, offset: int) -> bool:
-        """Most consumers commit a leader epoch. The others show by an offset that has changed."""
+        """Whether to replace the offset that is `present` on the target by a later one.
+
+        Unless the operator asks for it, an offset that a consumer has committed stays. Most
+        consumers commit a leader epoch, which the mirror does not. The others show by an offset
+        that the mirror has not written.
+        """
         carried = self._carried.get((group, copy), {present.offset})
-        if self._flow.settings.overtakes_consumers or (
+        if self._settings.overtakes_consumers or (
             present.leader_epoch < 0 and present.offset in carried
         ):
             self._carried[group, copy] = {present.offset}
@@ -207,6 +216,7 @@ class GroupOffsetSync:
         return False
 
     async def _emit(self) -> None:
+        """Write a checkpoint for each translation that has changed."""
         translated = await self._translate_all()
         records = [
             formats.checkpoint(group, copy, *offsets)
@@ -215,14 +225,17 @@ class GroupOffsetSync:
             if self._checkpoints.get(group, {}).get(copy) != offsets
         ]
         if records or "checkpoints" not in self._done_ms:
-            topic, replicas = checkpoints_topic(self._flow), self._flow.settings.checkpoint_replicas
+            topic, replicas = checkpoints_topic(self._flow), self._settings.checkpoint_replicas
             await ensure(self._target, topic, 1, replicas, {"cleanup.policy": "compact"})
             await (await self._producer.send_all(topic, records))
         self._checkpoints = translated
 
 
 async def _for_each(groups: Iterable[str], work: Callable[[str], Awaitable[None]]) -> None:
-    """A group that is refused holds up no other. The first such error is raised at the end."""
+    """Do some work for each group, several at a time, and raise the first error at the end.
+
+    That way a group that is refused holds up no other.
+    """
     waiting = iter(groups)
     errors: list[Exception] = []
 
@@ -236,6 +249,6 @@ async def _for_each(groups: Iterable[str], work: Callable[[str], Awaitable[None]
                 errors.append(error)
                 return
 
-    await asyncio.gather(*(work_through() for _ in range(_AT_ONCE)))
+    await asyncio.gather(*(work_through() for _ in range(_CONCURRENT_GROUPS)))
     if errors:
         raise errors[0]

@@ -1,8 +1,8 @@
-"""Which topics a flow copies, and under what names.
+"""Which topics a flow copies, and under what names. This is Kafka's ReplicationPolicy.
 
-By default `t` from A becomes `A.t`, prefixes stack, and a topic never goes to a cluster that is
-among its prefixes. Identical names leave no such trail, so there the flows themselves are searched
-for a way back.
+By default `t` from cluster A becomes `A.t`. A copy of a copy gets a second prefix, and a topic
+never goes to a cluster that is among its prefixes, so no record goes round in a circle.
+IdentityReplicationPolicy keeps the names, so there the flows themselves are searched for a circle.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ def copy_name(flow: Flow, topic: str) -> str | None:
 
 
 def is_internal(topic: str) -> bool:
-    """Such a topic holds offsets or state that are valid only on its own cluster."""
+    """Whether a topic holds offsets or state that are valid only on its own cluster."""
     return topic.startswith("__") or topic.endswith((".internal", "-internal"))
 
 
@@ -86,6 +86,7 @@ def refuse_loops(flows: Sequence[Flow]) -> None:
 def _circle(
     first: Flow, topic: str, flows: Sequence[Flow], rename: Callable[[Flow, str], str | None]
 ) -> list[Flow]:
+    """The shortest path of flows that starts with `first` and brings a topic back, if any."""
     paths = [([first], topic)]
     left = {first.source}
     for path, name in paths:  # breadth first

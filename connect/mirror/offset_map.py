@@ -1,10 +1,15 @@
-"""Where each record of one source partition went on the target. No I/O.
+"""The map from a source partition's offsets to those of its copy. It does no I/O.
+
+MirrorMaker 2 keeps samples of this, its offset syncs. This map has every record, so a group's
+offset translates exactly.
 
 A run is a stretch of records whose offsets are consecutive on both sides. Compaction, markers and
-aborted records end a run on the source; the mirror's own markers and aborted attempts, and other
-producers, end one on the target. Runs take about four bytes each and are kept in pages. A full
-page is written once and then known only by its place in the map's topic. The last page is part of
-the partition's head, which every transaction that touches the partition writes anew.
+aborted records end a run on the source. The mirror's own markers, its aborted attempts and other
+producers end one on the target. A run takes about four bytes, and runs are kept in pages.
+
+A full page is written once to the map's topic. After that, memory holds only its offset there,
+which is called its place. The last page is part of the partition's head, which is written anew by
+every transaction that touches the partition.
 """
 
 import struct
@@ -27,6 +32,8 @@ _EPOCH = struct.Struct(">iq")
 
 
 class Run(NamedTuple):
+    """`length` records that start at these offsets on the source and on the target."""
+
     source: int
     target: int
     length: int
@@ -34,13 +41,14 @@ class Run(NamedTuple):
 
 @dataclass(slots=True)
 class Page:
-    """It answers for the source's offsets from `start` up to the next page's."""
+    """Up to PAGE_RUNS runs, which cover the source's offsets from `start` to the next page's."""
 
     start: int
     source_end: int
     target_end: int = 0
     count: int = 0
-    data: bytes = b""  # of each run: the gap before it on the source and on the target, its length
+    # Three varints for each run: the gap before it on the source, that on the target, its length.
+    data: bytes = b""
 
     @classmethod
     def empty(cls, start: int) -> Self:
@@ -72,7 +80,7 @@ class Page:
             yield run
 
     def target_of(self, offset: int) -> int | None:
-        """Where the first record at or after this offset of the source went."""
+        """The target's offset of the first record at or after this offset of the source."""
         for run in self.runs():
             if offset < run.source + run.length:
                 return run.target + max(0, offset - run.source)
@@ -89,6 +97,8 @@ class Page:
 
 @dataclass(slots=True)
 class Head:
+    """How far a partition has been copied, with the page that is still being filled."""
+
     source_id: bytes  # a topic made anew on either side has another id, and gets a new map
     target_id: bytes
     position: int  # the next offset to fetch; at first EARLIEST or LATEST
@@ -118,7 +128,7 @@ def _unpack(layout: struct.Struct, value: bytes) -> list[Any]:
 
 
 class PartitionOffsetMap:
-    """What has been committed: the head, and 24 bytes for each full page."""
+    """A partition's committed map: its head, and three numbers for each full page."""
 
     def __init__(self) -> None:
         self.head = Head(b"", b"", 0, 0, 0)
@@ -127,6 +137,7 @@ class PartitionOffsetMap:
         self.places = array("q")  # offsets in the map's topic, which compaction leaves as they are
 
     def put_page(self, start: int, page: Page | None, place: int) -> None:
+        """Note a full page that is stored at `place`, or with None that it was deleted."""
         index = bisect_left(self.starts, start)
         if index < len(self.starts) and self.starts[index] == start:
             del self.starts[index], self.target_ends[index], self.places[index]
@@ -136,7 +147,7 @@ class PartitionOffsetMap:
             self.places.insert(index, place)
 
     def page_for(self, offset: int) -> Page | int | None:
-        """The page that answers for a source's offset, or its place. None if it has been pruned."""
+        """The page that covers an offset of the source, or its place. None if it was pruned."""
         if offset >= self.head.page.start:
             return self.head.page
         index = bisect_right(self.starts, offset)
@@ -148,7 +159,10 @@ class PartitionOffsetMap:
         return next((place for end, place in places if end > target), self.head.page)
 
     def surplus(self, target_start: int, max_runs: int) -> list[int]:
-        """The starts of the pages whose records the target has deleted, or that are too many."""
+        """The starts of the pages that can go.
+
+        Those are the pages whose records the target has deleted, and the oldest beyond `max_runs`.
+        """
         count = max(0, len(self.starts) - max_runs // PAGE_RUNS)
         while count < len(self.starts) and self.target_ends[count] <= target_start:
             count += 1
@@ -159,14 +173,15 @@ class Draft:
     """A partition's map as it will be once the open transaction commits."""
 
     def __init__(self, committed: PartitionOffsetMap, head: Head | None = None) -> None:
-        """With a `head`, the map starts afresh."""
+        """Go on from the committed map, or if a `head` is given, start afresh with that."""
         self.head = head or replace(committed.head, page=replace(committed.head.page))
         self._committed = committed
-        self._run: Run | None = None  # may still grow
-        self._full: list[Page] = []
-        self._void = list(committed.starts) if head else []
+        self._run: Run | None = None  # the last run, which may still grow
+        self._full: list[Page] = []  # pages that have yet to be written
+        self._void = list(committed.starts) if head else []  # the starts of pages to delete
 
     def add(self, source: int, target: int, length: int) -> None:
+        """Note that `length` records from this offset of the source went to that of the target."""
         run = self._run
         if run and source - run.source == target - run.target == run.length:
             self._run = Run(run.source, run.target, run.length + length)
@@ -192,7 +207,7 @@ class Draft:
         self.head.floor, self.head.end = min(self.head.floor, lost_from), lost_from
 
     def rewind(self, position: int) -> None:
-        """Forget the source's offsets from `position` on: they are to be copied again."""
+        """Forget the source's offsets from `position` on, since they are to be copied again."""
         self._close_run()
         head, runs = self.head, list(self.head.page.runs())
         head.position = position
@@ -205,12 +220,16 @@ class Draft:
         self._void += (start for start in self._committed.starts if start >= position)
 
     def prune(self, target_start: int, max_runs: int) -> bool:
+        """Delete the pages that are no longer needed, and return whether there were any."""
         surplus = self._committed.surplus(target_start, max_runs)
         self._void += surplus
         return bool(surplus)
 
     def take_entries(self) -> list[tuple[int | None, bytes | None]]:
-        """What to write, in order: pages by their start (None deletes one), and last the head."""
+        """What to write to the map's topic, in order, as pairs of a page's start and its bytes.
+
+        A page that is deleted has no bytes. The head comes last, and has no start.
+        """
         self._close_run()
         entries: list[tuple[int | None, bytes | None]] = [(start, None) for start in self._void]
         entries += ((page.start, page.encode()) for page in self._full)

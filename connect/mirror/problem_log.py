@@ -1,4 +1,7 @@
-"""Says what is wrong when it starts, once a minute while it lasts, and when it is over."""
+"""Logs a problem when it starts, once a minute while it lasts, and when it is over.
+
+The mirror retries without end, and would flood the log if it reported each failure.
+"""
 
 import logging
 from itertools import takewhile
@@ -12,6 +15,7 @@ _REPEAT_MS = 60_000
 
 
 def explain(error: Exception) -> str:
+    """An error in words, with the name of its code if it has one."""
     if isinstance(error, KafkaError) and error.message:
         return f"{code_name(error.code)}: {error.message}"
     return str(error) or type(error).__name__

@@ -1,8 +1,9 @@
-"""Turns what a fetch brought into batches for the target. No I/O.
+"""Turns the batches that a fetch has brought into batches for the target. It does no I/O.
 
-A batch goes on unopened, since all that the target needs is a new header. It is opened only if it
-has gaps, starts before the position, bears the broker's time or is too large; or if it is one of
-several tiny ones, which cost less to merge than to send one by one.
+Most batches go on unopened, since all that the target needs is a new header. That is what makes the
+mirror fast. A batch is opened only if compaction has left gaps in it, if it starts before the
+position, if it bears the broker's time, or if it is too large. Tiny batches are opened too, since
+they cost less to merge than to send one by one.
 """
 
 import struct
@@ -31,10 +32,10 @@ from protocol.records.compression import decompress
 from protocol.records.record import wrap
 from protocol.varint import read_signed, signed
 
-_MERGED_BYTES = 256 << 10
-_TINY_RECORDS, _TINY_BYTES = 16, 8192
+_MERGED_BYTES = 256 << 10  # the size up to which records are merged into one batch
+_TINY_RECORDS, _TINY_BYTES = 16, 8192  # a batch with fewer of both is worth merging
 
-# Of a header: offset, length, leader epoch with magic, checksum, attributes with last delta, time.
+# A header's offset, length, leader epoch with magic, checksum, attributes with last delta, time.
 _SINGLE = struct.Struct(">qi5sI6sq")
 _COUNT_POSITION = HEADER_BYTES - 4
 
@@ -47,7 +48,7 @@ class TargetBatch(WholeBatch):
 
 
 class BatchPacker:
-    """Makes pieces of at most `limit_bytes`, unless a single record has more."""
+    """Packs records into batches of at most `limit_bytes`, unless a single record has more."""
 
     def __init__(self, limit_bytes: int = _MERGED_BYTES) -> None:
         self._batches: list[TargetBatch] = []
@@ -65,7 +66,7 @@ class BatchPacker:
         self._note(offset, 1)
 
     def add_run(self, offset: int, timestamps: list[int], contents: list[bytes]) -> None:
-        """Records with consecutive offsets, under the codec of the last one."""
+        """Add records with consecutive offsets. They get the codec of the record before them."""
         start = 0
         while start < len(contents):
             if count := self._builder.fill(timestamps, contents, start, self._room):
@@ -75,6 +76,7 @@ class BatchPacker:
                 self._flush()
 
     def add_whole(self, header: Header, batch: memoryview) -> None:
+        """Add a batch of the source as it is, without opening it."""
         self._flush()
         spans = [(header.base_offset, header.count_)]
         self._batches.append(TargetBatch(header, batch[HEADER_BYTES:], spans))
@@ -98,16 +100,22 @@ class BatchPacker:
 
 @dataclass(slots=True)
 class Repacked:
-    position: int  # on the source, after the pieces and whatever was left out
+    """What one fetch of one partition means for the target, and how far it has come."""
+
+    position: int  # on the source, after the batches and any markers or aborted records
     epochs: Epochs  # the source's leader epochs up to there
     fetched: FetchPartitionData | None = None
     batches: list[TargetBatch] = field(default_factory=list)
-    damage: WireError | None = None  # what stands at `position`
+    damage: WireError | None = None  # what is wrong with the batch at `position`
 
 
 def repack(
     fetched: FetchPartitionData, position: int, limit_bytes: int, epochs: Epochs = ()
 ) -> Repacked:
+    """Repack the visible records from `position` on, and stop at a damaged batch.
+
+    `epochs` has the source's leader epochs before `position`.
+    """
     result, packer = Repacked(position, epochs, fetched), BatchPacker(limit_bytes)
     stored, raw, last_epoch = BatchIterator(fetched), b"", None
     tiny_bytes = min(_TINY_BYTES, len(stored.data))  # a lone batch is left as it is
@@ -142,10 +150,11 @@ def repack(
 
 
 def _singles(data: bytes, position: int, last: Header) -> tuple[int, list[int], list[bytes]]:
-    """The records of the plain one-record batches that follow `last`, and where those end.
+    """Read the plain one-record batches that follow `last` in `data`, from byte `position` on.
 
-    Producers that do not linger write little else, and this loop takes a third of the time of
-    the general way. It stops at anything unusual, such as a gap or damage, and leaves that to it.
+    It returns the byte at which they end, and the records' timestamps and contents. Producers that
+    do not linger write little else, and this loop takes a third of the time of the general way. It
+    stops at anything unusual, such as a gap or damage, and leaves that to `repack`.
     """
     timestamps: list[int] = []
     contents: list[bytes] = []
@@ -174,7 +183,10 @@ def _singles(data: bytes, position: int, last: Header) -> tuple[int, list[int], 
 
 @cache
 def _opening(length: int) -> bytes:
-    """From the count up to the content, in a batch of this length with one record, if it can be."""
+    """The bytes from the count up to the content, in a one-record batch of this length.
+
+    They are empty if no such batch has this length.
+    """
     body_bytes = PREFIX_BYTES + length - HEADER_BYTES
     for size_bytes in body_bytes - 1, body_bytes - 2:
         if size_bytes > 3 and size_bytes + len(signed(size_bytes)) == body_bytes:
@@ -183,7 +195,10 @@ def _opening(length: int) -> bytes:
 
 
 def _open(header: Header, batch: memoryview, position: int) -> list[tuple[int, int, bytes]]:
-    """Each record's offset, timestamp and content. The content is left for the target to check."""
+    """The offset, timestamp and content of each record from `position` on.
+
+    The contents are not parsed, since the target checks them anyway.
+    """
     base_offset, _, _, _, _, attributes, last_delta, base_ms, max_ms, _, _, _, count = header
     codec, payload = attributes & CODEC_MASK, batch[HEADER_BYTES:]
     body = decompress(codec, payload) if codec else bytes(payload)

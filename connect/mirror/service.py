@@ -1,4 +1,8 @@
-"""Runs the flows of one file, and their heartbeats, until told to stop."""
+"""Runs the flows of one properties file until it is told to stop. This is Kafka's MirrorMaker.
+
+Each flow has three parts that run side by side: `TopicSync` creates the copies, `Copier` fills
+them, and `GroupOffsetSync` translates the groups' offsets. Heartbeats are written to every target.
+"""
 
 import asyncio
 import logging
@@ -15,7 +19,7 @@ from client.producer.producer import Producer
 from common.backoff import SLOW_MS, Backoff
 from common.settings import ConfigError
 from connect.mirror import formats
-from connect.mirror.config import Flow, MirrorConfig, period_ms
+from connect.mirror.config import Flow, MirrorConfig
 from connect.mirror.copier import RETRY_TIMEOUT_MS, Copier
 from connect.mirror.groups import GroupOffsetSync
 from connect.mirror.naming import HEARTBEATS, refuse_loops
@@ -29,7 +33,7 @@ from protocol.messages.log_offsets import EARLIEST, LATEST
 
 log = logging.getLogger(__name__)
 
-_STOP_STEP_S = 5
+_STOP_STEP_S = 5  # how long each step of a shutdown may take
 
 
 class MirrorError(Exception):
@@ -38,7 +42,10 @@ class MirrorError(Exception):
 
 class Mirror:
     def __init__(self, host: Host, config: MirrorConfig, targets: Sequence[str] = ()) -> None:
-        """With `targets`, it runs only the flows into those clusters. Raises ConfigError."""
+        """Prepare the flows, or with `targets` only those into these clusters.
+
+        Raises ConfigError.
+        """
         refuse_loops(config.flows)
         by_name = {alias.lower(): alias for alias in config.aliases}
         if unknown := [name for name in targets if name.lower() not in by_name]:
@@ -54,21 +61,17 @@ class Mirror:
         self._flows = [self._wire(flow) for flow in pairs if flow.settings.enabled]
         if not self._flows:
             raise ConfigError(f"No flow into {' or '.join(chosen)} is enabled")
-        self._heartbeat_flows = [
-            (
-                flow,
-                every_ms,
-                [self._open(flow, flow.target, role) for role in ("admin", "producer")],
-            )
+        self._heartbeats = {
+            flow: [self._open(flow, flow.target, role) for role in ("admin", "producer")]
             for flow in pairs
-            if (every_ms := period_ms(flow.settings.heartbeats, flow.settings.heartbeats_s))
-        ]
+            if flow.settings.heartbeat_ms
+        }
 
     async def run(self) -> None:
-        """Until `stop`. Raises MirrorError if a flow cannot start, or all have been taken over."""
-        for flow, every_ms, clusters in self._heartbeat_flows:
-            beat = partial(self._emit_heartbeats, flow, every_ms, *clusters)
-            self._host.tasks.supervise(f"the heartbeats of {flow}", beat)
+        """Run until `stop`. Raises MirrorError if a flow cannot start, or all are taken over."""
+        for flow, clusters in self._heartbeats.items():
+            emit = partial(self._emit_heartbeats, flow, *clusters)
+            self._host.tasks.supervise(f"the heartbeats of {flow}", emit)
         running = [asyncio.create_task(flow.run(self._stopping)) for flow in self._flows]
         try:
             if not any(await asyncio.gather(*running)):
@@ -87,7 +90,7 @@ class Mirror:
         self._stopping.set()
 
     def _on_client_fault(self, error: BaseException) -> None:
-        """Whoever uses a client whose task has died could wait for ever, so the mirror stops."""
+        """Stop after a bug in a client's task, for which its user could otherwise wait for ever."""
         log_fault(error)
         self._has_faulted = True
         self.stop()
@@ -115,7 +118,7 @@ class Mirror:
         return _RunningFlow(self._host, flow, (source, target), topics, copier, groups)
 
     async def _emit_heartbeats(
-        self, flow: Flow, every_ms: int, asking: ClusterClient, writing: ClusterClient
+        self, flow: Flow, asking: ClusterClient, writing: ClusterClient
     ) -> None:
         clock = self._host.clock
         admin = Admin(asking, RETRY_TIMEOUT_MS)
@@ -131,7 +134,7 @@ class Mirror:
                     await (await producer.send_all(HEARTBEATS, [beat]))
                     problems.over()
                     backoff.reset()
-                    await asyncio.sleep(every_ms / 1000)
+                    await asyncio.sleep(flow.settings.heartbeat_ms / 1000)
             except (OSError, KafkaError) as error:
                 problems.report(explain(error))
                 await backoff.wait()
@@ -139,6 +142,8 @@ class Mirror:
 
 @dataclass
 class _RunningFlow:
+    """One flow's parts, from their start to their shutdown."""
+
     host: Host
     flow: Flow
     admins: tuple[Admin, Admin]
@@ -147,7 +152,7 @@ class _RunningFlow:
     groups: GroupOffsetSync
 
     async def run(self, stopping: asyncio.Event) -> bool:
-        """False if another process took it over."""
+        """Run until `stopping` is set. Returns False if another process took the flow over."""
         helpers: list[asyncio.Task[Any]] = [self.host.tasks.spawn(stopping.wait())]
         copying = asyncio.create_task(self._copy(helpers))
         try:
@@ -183,6 +188,7 @@ class _RunningFlow:
         await self.copier.run()
 
     async def _identify(self, alias: str, admin: Admin) -> object:
+        """Wait for a cluster to answer, and return what tells it from other clusters."""
         problems = ProblemLog(f"{self.flow}: waiting for {alias}", self.host.clock)
         while True:
             try:
@@ -219,6 +225,7 @@ class _RunningFlow:
             )
 
     async def _measure_lag(self) -> int:
+        """How many offsets of the source have not been copied."""
         # Heartbeats go on during the stop, so no run could be sure of copying the last one.
         names = [name for name in await self.topics.partitions() if name.topic != HEARTBEATS]
         maps = self.copier.store.maps

@@ -1,8 +1,8 @@
-"""A flow's compacted topic on the target, and the offset maps that are a replay of it.
+"""Stores a flow's offset maps in a compacted topic on the target, and reads them back.
 
-Partition 0 holds the maps. Partition 1 holds claims: a process writes one before it takes over the
-flow's transactional id. So one that finds itself fenced can tell a successor, whose claim comes
-after its own, from a transaction that merely timed out.
+Partition 0 holds the maps. Partition 1 holds claims: a process writes one before it takes the
+flow's transactional id. A process is fenced both by a successor and by a transaction that timed
+out. It tells the two apart by whether another claim follows its own.
 """
 
 import struct
@@ -31,10 +31,12 @@ SETTINGS = {
     "delete.retention.ms": str(600_000),
 }
 
-_KEY = struct.Struct(">iq")  # the partition and the start of a page; then the topic
-_HEAD = -1  # in place of a start
-_BATCH_BYTES = 16 << 10  # what it takes to read one page
+_KEY = struct.Struct(">iq")  # a partition and the start of a page; the topic's name follows
+_HEAD = -1  # stands in a head's key where a page's key has its start
+_BATCH_BYTES = 16 << 10  # small, since reading one page means fetching its whole batch
 _CACHED_PAGES = 1024
+
+_Maps = defaultdict[TopicPartition, PartitionOffsetMap]
 
 
 class SupersededError(Exception):
@@ -44,33 +46,30 @@ class SupersededError(Exception):
 class OffsetMapStore:
     def __init__(self, cluster: ClusterClient, topic: str, timeout_ms: int) -> None:
         self.topic = topic
-        self.maps: defaultdict[TopicPartition, PartitionOffsetMap] = defaultdict(PartitionOffsetMap)
+        self.maps: _Maps = defaultdict(PartitionOffsetMap)
         self._cluster = cluster
         self._timeout_ms = timeout_ms
         self._admin = Admin(cluster, timeout_ms)
+        self._claimer = Producer(cluster, delivery_timeout_ms=timeout_ms)
         self._entries = TopicPartition(topic, 0)
         self._claims = TopicPartition(topic, 1)
         self._claim_offset: int | None = None
-        self._pages: dict[int, Page] = {}
+        self._pages: dict[int, Page] = {}  # a cache by offset, with the latest used at the end
 
     async def claim(self) -> None:
-        """Raises SupersededError if another process has claimed the flow since this one did."""
+        """Claim the flow. Raises SupersededError if another process has done so since this one."""
         if self._claim_offset is not None:
             end = (await self._admin.list_offsets([self._claims], LATEST))[self._claims]
             if end > self._claim_offset + 1:
                 raise SupersededError
             if end == self._claim_offset + 1:
                 return
-        producer = Producer(self._cluster, delivery_timeout_ms=self._timeout_ms)
-        try:
-            self._claim_offset = await (await producer.send(self.topic, b"", b"", partition=1))
-        finally:
-            await producer.close()
+        self._claim_offset = await (await self._claimer.send(self.topic, b"", b"", partition=1))
 
     async def load(self) -> None:
-        """Only once the flow's last transaction has ended."""
+        """Read the maps. Call it only once the flow's last transaction has ended."""
         end = (await self._admin.list_offsets([self._entries], LATEST))[self._entries]
-        maps: defaultdict[TopicPartition, PartitionOffsetMap] = defaultdict(PartitionOffsetMap)
+        maps: _Maps = defaultdict(PartitionOffsetMap)
 
         def start_over(name: TopicPartition, position: int, sentence: str) -> None:
             raise KafkaError(Code.REQUEST_TIMED_OUT, sentence)  # the next session loads it anew
@@ -87,7 +86,7 @@ class OffsetMapStore:
     async def write(
         self, producer: Producer, drafts: Mapping[TopicPartition, Draft]
     ) -> list[BatchRecord]:
-        """Add the drafts to the open transaction. Once it commits, `apply` the result."""
+        """Write the drafts in the open transaction. Once that has committed, `apply` the result."""
         records: list[BatchRecord] = []
         packer = BatchPacker(_BATCH_BYTES)
         now_ms = self._cluster.host.clock.now_ms()
@@ -100,11 +99,8 @@ class OffsetMapStore:
         sent = (await producer.send_batches({self._entries: batches}))[self._entries]
         if sent.refusal:
             raise KafkaError(sent.refusal.code, f"{self.topic} refuses the map: {sent.refusal}")
-        places = (
-            base + index
-            for base, batch in zip(sent.offsets, batches, strict=True)
-            for index in range(len(batch))
-        )
+        bases = zip(sent.offsets, batches, strict=True)
+        places = (base + index for base, batch in bases for index in range(len(batch)))
         return [r._replace(offset=place) for r, place in zip(records, places, strict=True)]
 
     def apply(self, records: Iterable[BatchRecord]) -> None:
@@ -112,7 +108,7 @@ class OffsetMapStore:
             self._apply(self.maps, record)
 
     async def page(self, page: Page | int) -> Page:
-        """Read a page that is known by its place."""
+        """Return a page, and read it from the topic if it is given by its offset there."""
         if isinstance(page, Page):
             return page
         place = page
@@ -133,9 +129,7 @@ class OffsetMapStore:
                     return Page.decode(record.value)
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE, f"{self.topic} has lost its offset {place}.")
 
-    def _apply(
-        self, maps: defaultdict[TopicPartition, PartitionOffsetMap], record: BatchRecord
-    ) -> None:
+    def _apply(self, maps: _Maps, record: BatchRecord) -> None:
         key, value = record.key or b"", record.value
         try:
             index, start = _KEY.unpack_from(key)

@@ -1,6 +1,7 @@
 """Keeps a copy of each chosen topic on the target, with the same partitions and settings.
 
-A topic that cannot be copied is reported and tried again, and holds up no other.
+In MirrorMaker 2, MirrorSourceConnector does this. A topic that cannot be copied is reported and
+tried again, and holds up no other.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from client.admin.admin import SET_ON_TOPIC, Admin
 from client.network.cluster import MAX_LAG_MS, same_topic
 from client.network.errors import is_retriable
 from common.backoff import SLOW_MS, Backoff
-from connect.mirror.config import Flow, matches, period_ms
+from connect.mirror.config import Flow, matches
 from connect.mirror.naming import copy_name, is_withheld, way_back
 from connect.mirror.problem_log import ProblemLog, explain
 from host import Clock
@@ -28,16 +29,20 @@ log = logging.getLogger(__name__)
 LEADERLESS = (Code.LEADER_NOT_AVAILABLE,)
 
 _LEAST_INTERVAL_MS = 200  # between two rounds, however often `sync_soon` is called
-_REPLICAS = 3
 _LIMIT = "max.message.bytes"
 _RETENTION = ("retention.ms", "retention.bytes", "cleanup.policy")
-_KEEP_TIMESTAMPS = {"message.timestamp.type": "CreateTime"}  # whatever the target's default
+_KEEP_TIMESTAMPS = {"message.timestamp.type": "CreateTime"}  # or the target may stamp them anew
 
 
 class TopicRoute(NamedTuple):
+    """The name of a topic's copy, and both topics' ids. A new id on either side is a new route."""
+
     copy: str
     source_id: bytes
     target_id: bytes
+
+
+Routes = dict[str, tuple[TopicRoute, int]]  # by topic, with the count of partitions to copy
 
 
 class _TopicSettings(NamedTuple):
@@ -46,26 +51,18 @@ class _TopicSettings(NamedTuple):
 
 
 def _keeps_more(key: str, value: str, other: str) -> bool:
+    """Whether a retention setting keeps records longer with `value` than with `other`."""
     if key == "cleanup.policy":
         return "delete" not in value and "delete" in other
     return int(other) >= 0 and not 0 <= int(value) <= int(other)
 
 
-async def create(
-    admin: Admin, name: str, partitions: int, replicas: int | None, settings: Mapping[str, str]
-) -> None:
-    """Unless it exists. By default it has three replicas, as far as there are brokers."""
-    replicas = replicas or min(_REPLICAS, len((await admin.describe_cluster()).brokers))
-    await admin.create_topic(name, partitions, replicas, settings)
-
-
 async def ensure(
     admin: Admin, name: str, partitions: int, replicas: int | None, settings: Mapping[str, str]
 ) -> None:
-    """Like `create`, but needs no right to create a topic that exists."""
+    """Create one of the mirror's own topics unless it exists. An error names the topic."""
     try:
-        if name not in await admin.list_topics():
-            await create(admin, name, partitions, replicas, settings)
+        await admin.ensure_topic(name, partitions, replicas, settings)
     except KafkaError as error:
         raise KafkaError(error.code, f"Cannot create {name}: {error}") from None
 
@@ -74,15 +71,11 @@ class TopicSync:
     def __init__(
         self, flow: Flow, flows: Sequence[Flow], source: Admin, target: Admin, clock: Clock
     ) -> None:
-        self.routes: dict[
-            str, tuple[TopicRoute, int]
-        ] = {}  # with partitions; replaced, never changed
+        self.routes: Routes = {}  # replaced and never changed, so that the copier can compare it
         self._is_due = asyncio.Event()
         self._flow = flow
         self._flows = flows
         self._settings = flow.settings
-        self._refresh_ms = period_ms(flow.settings.refresh_topics, flow.settings.refresh_topics_s)
-        self._sync_ms = period_ms(flow.settings.sync_settings, flow.settings.sync_settings_s)
         self._source = source
         self._target = target
         self._clock = clock
@@ -90,13 +83,13 @@ class TopicSync:
         self._refusals = ProblemLog(str(flow), clock)
         self._chosen: dict[str, str | None] | None = None
         self._latest: dict[str, TopicRoute] = {}
-        self._replaced_ms: dict[bytes, int] = {}  # by id, which a broker that lags may still show
+        self._replaced_ms: dict[bytes, int] = {}  # when each old topic id gave way to a new one
         self._first_ids: dict[str, bytes] | None = None  # of the source's topics at the start
         self._withheld: set[str] = set()
         self._settings_synced_ms: dict[TopicRoute, int] = {}
 
     async def run(self) -> None:
-        periods = self._refresh_ms, self._sync_ms
+        periods = self._settings.refresh_topics_ms, self._settings.sync_settings_ms
         usual_ms = min((period for period in periods if period), default=60_000)
         backoff = Backoff(SLOW_MS)
         while True:
@@ -109,11 +102,10 @@ class TopicSync:
             except (OSError, KafkaError) as error:
                 self._problems.report(explain(error))
                 wait_ms = backoff.next_ms()
-            await asyncio.sleep(min(wait_ms, _LEAST_INTERVAL_MS) / 1000)
             with suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._is_due.wait(), max(0, wait_ms - _LEAST_INTERVAL_MS) / 1000
-                )
+                async with asyncio.timeout(wait_ms / 1000):
+                    await asyncio.sleep(_LEAST_INTERVAL_MS / 1000)
+                    await self._is_due.wait()
 
     def sync_soon(self) -> None:
         """Start the next round early, since something suggests that a topic has changed."""
@@ -129,21 +121,24 @@ class TopicSync:
         ]
 
     def is_from_before_the_start(self, topic: str, source_id: bytes) -> bool:
+        """Whether the source had this very topic when the mirror started."""
         first_ids = self._first_ids or {}
         return topic in first_ids and same_topic(first_ids[topic], source_id)
 
     def _choose_among(self, originals: dict[str, MetadataResponseTopic]) -> dict[str, str]:
+        """The names of the copies, by the topics that the flow copies."""
         if self._first_ids is None:
             self._first_ids = {name: topic.topic_id for name, topic in originals.items()}
-        if self._refresh_ms or self._chosen is None:
+        if self._settings.refresh_topics_ms or self._chosen is None:
             self._chosen = {t: self._choose(t) for t in originals if not originals[t].is_internal}
         return {topic: copy for topic, copy in self._chosen.items() if copy and topic in originals}
 
     async def _sync(self) -> None:
+        """One round: bring the copies into line with their topics, and publish their routes."""
         originals = await self._source.list_topics()
         chosen = self._choose_among(originals)
         copies = await self._target.list_topics()
-        routes, now_ms = {}, self._clock.monotonic_ms()
+        routes, now_ms, every_ms = {}, self._clock.monotonic_ms(), self._settings.sync_settings_ms
         for topic, name in chosen.items():
             original, copy = originals[topic], copies.get(name)
             if original.error_code or (copy and copy.error_code):
@@ -154,7 +149,7 @@ class TopicSync:
                     continue
                 route = self._route(topic, TopicRoute(name, original.topic_id, copy.topic_id))
                 synced_ms = self._settings_synced_ms.get(route)
-                if self._sync_ms and (not synced_ms or now_ms >= synced_ms + self._sync_ms):
+                if every_ms and (not synced_ms or now_ms >= synced_ms + every_ms):
                     await self._sync_settings(topic, name)
                     self._settings_synced_ms[route] = now_ms
                 routes[topic] = route, min(len(original.partitions), len(copy.partitions))
@@ -181,6 +176,11 @@ class TopicSync:
         return copy_name(self._flow, topic)
 
     def _route(self, topic: str, seen: TopicRoute) -> TopicRoute:
+        """The route to use, given the one that the brokers show now.
+
+        A broker that lags may show an id that has just been replaced. Believing it would start the
+        copy over.
+        """
         latest = self._latest.get(topic, seen)
         now_ms, replaced_ms = self._clock.monotonic_ms(), self._replaced_ms
         if any(id_ in replaced_ms and now_ms - replaced_ms[id_] < MAX_LAG_MS for id_ in seen[1:]):
@@ -198,7 +198,7 @@ class TopicSync:
         name: str,
         copy: MetadataResponseTopic | None,
     ) -> None:
-        """Create or grow the copy. The next look finds it."""
+        """Create the copy, or give it more partitions. The next round finds the result."""
         count = len(original.partitions)
         if not copy:
             await self._create(topic, name, count)
@@ -213,11 +213,11 @@ class TopicSync:
     async def _create(self, topic: str, name: str, count: int) -> None:
         settings = _KEEP_TIMESTAMPS | (await self._describe(self._source, topic)).own
         try:
-            await create(self._target, name, count, self._settings.replicas, settings)
+            await self._target.create_topic(name, count, self._settings.replicas, settings)
         except KafkaError as error:
             if error.code != Code.INVALID_CONFIG:
                 raise
-            await create(self._target, name, count, self._settings.replicas, {})
+            await self._target.create_topic(name, count, self._settings.replicas, {})
             await self._alter(name, dict(settings))
 
     async def _sync_settings(self, topic: str, name: str) -> None:
@@ -231,12 +231,14 @@ class TopicSync:
             if key in original and (key in present or _keeps_more(key, original[key], copy[key])):
                 wanted[key] = original[key]
         if int(present.get(_LIMIT, 0)) > int(wanted.get(_LIMIT, 0)):
-            wanted[_LIMIT] = present[_LIMIT]  # the source may hold records from a time of more room
+            wanted[_LIMIT] = present[
+                _LIMIT
+            ]  # never lowered: the source may still hold larger records
         names = (key for key in present | wanted if present.get(key) != wanted.get(key))
         await self._alter(name, {key: wanted.get(key) for key in names})
 
     async def _alter(self, name: str, changes: dict[str, str | None]) -> None:
-        """One at a time, so that a setting which the target does not know costs no other."""
+        """Change settings one at a time, so that one which the target refuses stops no other."""
         for key, value in changes.items():
             try:
                 await self._target.alter_configs(name, {key: value})

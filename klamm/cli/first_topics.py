@@ -1,7 +1,7 @@
-"""`klamm serve --topic NAME:PARTITIONS`: topics that exist by the time of the ready line.
+"""Creates the topics of `klamm serve --topic NAME:PARTITIONS`, before the ready line is printed.
 
-The broker serves clients meanwhile, since in a cluster the wait can be long. Its metadata lists
-the topics that are still to come as having no leader, which is how `klamm health` knows of them.
+The broker serves clients meanwhile, since in a cluster the wait can be long. Its metadata lists the
+topics that are still to come as having no leader, which is how `klamm health` knows of them.
 """
 
 import argparse
@@ -13,14 +13,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from broker.wiring import Wiring
+from common.backoff import Backoff
 from common.settings import ConfigError
 from protocol.errors import Code, KafkaError, code_name
+from protocol.messages.admin.topics import CreatableTopic, CreateTopicsRequest
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 
 log = logging.getLogger(__name__)
 
 _PEERS_WAIT_MS = 10_000
-_PAUSE_MS = 200
 _TIMEOUT_MS = 10_000
 
 
@@ -54,34 +55,36 @@ def _parse(text: str) -> FirstTopic:
 
 
 async def create(wiring: Wiring, topics: Sequence[FirstTopic]) -> None:
-    """Waits for a controller, and for as many brokers as a topic needs. Raises ConfigError."""
+    """Create the topics, after waiting for a controller and enough brokers. Raises ConfigError."""
     if topics:
         await _wait_for_peers(wiring)
     for topic in topics:
-        logged = None
+        logged, backoff = None, Backoff()
         while obstacle := await _attempt(wiring, topic):
             if obstacle != logged:
                 log.info("Waiting to create topic %s: %s", topic.name, obstacle)
             logged = obstacle
-            await asyncio.sleep(_PAUSE_MS / 1000)
+            await backoff.wait()
         wiring.metadata.awaited.remove(topic.name)
 
 
 async def _wait_for_peers(wiring: Wiring) -> None:
-    """Of brokers that are started together, the first must not give the topics one replica."""
+    """Wait a while for enough brokers to give the topics their usual replicas.
+
+    Of brokers that are started together, the first would otherwise give them only one.
+    """
     if wiring.config.standalone:
         return
     metadata, wanted = wiring.metadata, wiring.config.controller.default_replication_factor
+    backoff = Backoff()
     with suppress(TimeoutError):
         async with asyncio.timeout(_PEERS_WAIT_MS / 1000):
             while len(metadata.brokers) < wanted and set(metadata.awaited) - metadata.topics.keys():
-                await asyncio.sleep(_PAUSE_MS / 1000)
+                await backoff.wait()
 
 
 async def _attempt(wiring: Wiring, topic: FirstTopic) -> str | None:
-    """What stands in the way for now, if anything."""
-    from protocol.messages.admin.topics import CreatableTopic, CreateTopicsRequest
-
+    """Try once to create a topic. Returns what stands in the way, or None if it exists now."""
     new = CreatableTopic(name=topic.name, num_partitions=topic.partitions, replication_factor=-1)
     request = CreateTopicsRequest(topics=[new], timeout_ms=_TIMEOUT_MS)
     try:

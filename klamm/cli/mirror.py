@@ -1,4 +1,7 @@
-"""`klamm mirror`: copy topics and groups' offsets between clusters until SIGTERM or Ctrl-C."""
+"""`klamm mirror` copies topics and groups' offsets between clusters, until SIGTERM or Ctrl-C.
+
+It takes the place of Kafka's connect-mirror-maker.sh. The work is done in connect/mirror.
+"""
 
 import argparse
 import asyncio

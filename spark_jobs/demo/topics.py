@@ -1,4 +1,4 @@
-"""Writing and reading whole topics of one partition, with klamm's own client."""
+"""Writes and reads the demo's topics, which have one partition each, with klamm's own client."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

@@ -13,7 +13,8 @@ from broker.security.authentication.config import LoginConfig
 from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.authentication.sasl import PlainSaslServer, SaslServer, ScramSaslServer
 from broker.security.authentication.users import PlainUsers, ScramUsers
-from client.network.login import Sasl, Security
+from client.network.login import Security
+from client.network.sasl import SaslLogin
 from client.network.security import MECHANISMS, TlsConfig
 from common.settings import ConfigError
 from controller.metadata.dynamic_config import DynamicConfigManager
@@ -88,7 +89,7 @@ class ListenerSecurity:
             if mechanism not in self.mechanisms:
                 raise ConfigError(f"brokers use {mechanism}, which sasl.enabled.mechanisms lacks")
             setting, line = self._login.jaas_line(self.listener, mechanism)
-            return Security(network, Sasl(mechanism, setting, line, self.host.random))
+            return Security(network, SaslLogin(mechanism, setting, line, self.host.random).log_in)
 
     def _disconnect_deleted_users(self, _: Sequence[str]) -> None:
         deleted = {

@@ -1,5 +1,6 @@
-"""The commands for daily work. They are clients, so they serve Apache Kafka as well as klamm.
+"""The commands that work with a running cluster, like the tools in Kafka's bin folder.
 
-Each declares its verbs with `options`, and a verb is a coroutine that `session.run` hands the
-connected `Brokers` and the arguments. It prints through `output`, and fails by raising.
+They are only clients, so they serve Apache Kafka as well as klamm. Each module in `commands`
+declares its verbs with `options`. A verb is a coroutine, to which `session.run` hands the connected
+`CommandClient` and the arguments. It prints through `output`, and fails by raising.
 """

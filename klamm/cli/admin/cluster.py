@@ -1,7 +1,7 @@
-"""A cluster for someone who is waiting at a prompt.
+"""The client of a command, which fails sooner than others because someone is waiting for it.
 
-A lasting client retries for minutes. This one gives up at once on an address that cannot be
-right, and after `timeout_ms` on one that may come back, and says which address it was.
+A lasting client retries for minutes. This one gives up at once on an address that cannot be right,
+and after `timeout_ms` on one that may come back. Its error says which address it was.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ class Selection(NamedTuple):
 
 
 def is_awaited(topic: MetadataResponseTopic) -> bool:
-    """Whether a topic is being created, as by `klamm serve --topic`."""
+    """Whether a topic is still being created, as by `klamm serve --topic`."""
     return topic.error_code == Code.LEADER_NOT_AVAILABLE and not topic.partitions
 
 
@@ -60,20 +60,22 @@ class CommandClient(ClusterClient):
         self.admin = Admin(self, timeout_ms)
         self.reached = self._bootstrap[0]  # where questions go that any broker can answer
         self._answered: set[Address] = set()
-        self._outages: dict[Address | None, tuple[int, int]] = {}  # first and latest failure
+        self._outages: dict[Address | None, tuple[int, int]] = {}  # first and last failure, in ms
 
     async def connect(self) -> MetadataResponse:
+        """Find a bootstrap address that answers, and learn the brokers from it."""
         self.reached, response = await self._first_answer(self._bootstrap)
         self._learn(response)
         return response
 
     async def greet(self, address: Address) -> MetadataResponse:
-        """One attempt at one address. Raises OSError or KafkaError."""
+        """Make one attempt to get metadata from one address. Raises OSError or KafkaError."""
         response = await super().call_at(address, MetadataRequest(topics=[]))
         self._answered.add(address)
         return response
 
     async def call_any(self, request: Request[M]) -> M:
+        """Ask the broker that was reached last. If it fails, find another for the next attempt."""
         begun_ms = self.host.clock.monotonic_ms()
         try:
             return await super().call_at(self.reached, request)
@@ -88,6 +90,7 @@ class CommandClient(ClusterClient):
             raise ConnectionError(_cannot_reach(self.reached, error)) from None
 
     async def call_at(self, address: Address, request: Request[M], wait_ms: int = 0) -> M:
+        """Send a request. A failure ends the command if it lasts, or if no broker is reachable."""
         begun_ms = self.host.clock.monotonic_ms()
         try:
             response = await super().call_at(address, request, wait_ms)
@@ -105,7 +108,7 @@ class CommandClient(ClusterClient):
         return response
 
     async def describe(self, names: Sequence[str] = ()) -> dict[str, MetadataResponseTopic]:
-        """These topics, which must exist, or else all. In order of name."""
+        """The metadata of these topics, which must exist, or by default of all. Sorted by name."""
         wanted = [MetadataRequestTopic(name=name) for name in dict.fromkeys(names)]
         request = MetadataRequest(topics=wanted or None, allow_auto_topic_creation=False)
 
@@ -127,7 +130,7 @@ class CommandClient(ClusterClient):
     async def select(
         self, selections: Sequence[Selection] = ()
     ) -> dict[TopicPartition, MetadataResponsePartition]:
-        """These partitions, which must exist, or else all. In order."""
+        """The metadata of these partitions, which must exist, or by default of all. Sorted."""
         topics = await self.describe([each.topic for each in selections])
         chosen = {}
         for topic, indexes in selections or map(Selection, topics):
@@ -139,7 +142,7 @@ class CommandClient(ClusterClient):
         return dict(sorted(chosen.items()))
 
     async def _first_answer(self, addresses: Iterable[Address]) -> tuple[Address, MetadataResponse]:
-        """All are asked at once, so that a silent one holds nothing up."""
+        """Ask all the addresses at once and take the first answer, so no silent one delays it."""
         errors: dict[Address, OSError | KafkaError] = {}
 
         async def visit(address: Address) -> tuple[Address, MetadataResponse] | None:
@@ -168,6 +171,7 @@ class CommandClient(ClusterClient):
         )
 
     async def _any_is_well_advertised(self) -> bool:
+        """Whether any broker can be reached at the address that it advertises."""
         if self._answered.isdisjoint(self.brokers.values()):
             try:
                 await self._first_answer(self.brokers.values())
@@ -176,7 +180,7 @@ class CommandClient(ClusterClient):
         return True
 
     def _has_lasted(self, address: Address | None, begun_ms: int) -> bool:
-        """Count a failure of one address, or with None of all."""
+        """Count a failure of one address, or with None of all, and say if it is time to give up."""
         now_ms = self.host.clock.monotonic_ms()
         first_ms, latest_ms = self._outages.get(address, (begun_ms, begun_ms))
         if begun_ms - latest_ms > _SAME_OUTAGE_MS:

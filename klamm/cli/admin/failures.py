@@ -1,4 +1,4 @@
-"""How a command fails: with one sentence, and a status that a script can tell from the others."""
+"""How a command fails: with one sentence, and an exit status that tells a script the cause."""
 
 import os
 import socket
@@ -48,7 +48,7 @@ _SENTENCES: dict[int, str] = {
 
 
 def explain(error: KafkaError, name: str = "") -> CommandError:
-    """`name` is that of the topic, group or id that the error is about, if known."""
+    """Put a broker's refusal into words. `name` is the topic, group or id that it concerns."""
     if what := _GUARDED.get(error.code):
         named = f"{what} {name!r}" if name else what
         return CommandError(f"Denied: this user lacks a permission on {named}.", ExitStatus.DENIED)
@@ -58,6 +58,7 @@ def explain(error: KafkaError, name: str = "") -> CommandError:
 
 
 def as_failure(error: Exception) -> CommandError:
+    """The sentence and the exit status for any error that may end a command."""
     match error:
         case CommandError():
             return error
@@ -75,12 +76,14 @@ def missing(what: str, name: object) -> CommandError:
 
 
 def reason(error: OSError) -> str:
+    """Why a connection failed, in a few words."""
     if isinstance(error, socket.gaierror):
         return "no such host is known"
     return os.strerror(error.errno).lower() if error.errno else str(error)
 
 
 def misadvertised(broker_id: int, address: Address, fault: str, reached: Address) -> str:
+    """The sentence for a broker whose advertised address does not work from here."""
     return (
         f"Broker {broker_id} advertises {address}, which {fault}; if that broker is running, set "
         "its advertised.listeners (in Docker, KAFKA_ADVERTISED_LISTENERS) to an address at which "

@@ -1,4 +1,4 @@
-"""The options that all these commands take, their verbs, and the kinds of value that they read."""
+"""The options that all these commands share, their verbs, and parsers for their values."""
 
 import math
 import re
@@ -18,13 +18,19 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 2
 
 
 def command(parser: ArgumentParser, work: Work | None = None, timeout_s: int = 10) -> None:
-    """`prepare` may be set to what reads the user's input, before any broker is called."""
+    """Give a command the shared options, and the `work` that it does if it has no verbs.
+
+    A command may set the default `prepare` to a function that reads the user's input before any
+    broker is called, and `connect` to False if it connects by itself.
+    """
     _add_shared(parser, timeout_s)
     parser.set_defaults(bootstrap_server=None, command_config=None, json=False, timeout=timeout_s)
     parser.set_defaults(work=work, prog=parser.prog, prepare=None, connect=True)
 
 
 class Verbs:
+    """Adds verbs to a command, such as `list` and `create` to `klamm topics`."""
+
     def __init__(self, parser: ArgumentParser) -> None:
         command(parser)
         self._timeout_s = parser.get_default("timeout")
@@ -38,7 +44,10 @@ class Verbs:
 
 
 def _add_shared(parser: ArgumentParser, timeout_s: int) -> None:
-    """They have no defaults here, or the verb's would undo what was given before the verb."""
+    """Add the shared options, which may stand before or after the verb.
+
+    They have no defaults here, or the verb's defaults would undo what was given before the verb.
+    """
     add = parser.add_argument_group("connection and output", argument_default=SUPPRESS).add_argument
     add(
         "--bootstrap-server",
@@ -82,7 +91,7 @@ def byte_count(text: str) -> int:
 
 
 def name(text: str) -> str:
-    """Any text that a request can carry."""
+    """Accept any text that a request can carry as a string."""
     try:
         if 0 < len(text.encode()) <= MAX_NAME_BYTES:
             return text
@@ -99,6 +108,6 @@ def pair(text: str) -> tuple[str, str]:
 
 
 def selection(text: str) -> Selection:
-    """`orders`, or `orders:0,2`."""
+    """Parse a topic, as in `orders`, or some of its partitions, as in `orders:0,2`."""
     topic, colon, partitions = text.partition(":")
     return Selection(name(topic), numbers(partitions) if colon else None)

@@ -8,28 +8,29 @@ import sys
 import unicodedata
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
 
 Row = Mapping[str, object]
 
 
 def escape(text: str, spared: str = "") -> str:
+    """Escape the characters that cannot be printed, except those in `spared`."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in spared else ascii(c)[1:-1] for c in text)
 
 
 def note(text: str) -> None:
+    """Tell the user something that is not a result."""
     print(escape(text), file=sys.stderr, flush=True)
 
 
 def done(args: Namespace, sentence: str, **facts: object) -> None:
-    """The outcome of one change."""
+    """Print the outcome of one change: the sentence, or with --json the facts."""
     print(json.dumps(facts) if args.json else escape(sentence), flush=True)
 
 
 def table(args: Namespace, rows: Sequence[Row], if_empty: str = "") -> None:
-    """The rows' keys are the headings, and the names in JSON."""
+    """Print rows as a table or as JSON. Their keys are the headings, and the names in JSON."""
     if args.json:
         print(json.dumps(rows, indent=2 if sys.stdout.isatty() else None))
     elif rows:
@@ -37,14 +38,6 @@ def table(args: Namespace, rows: Sequence[Row], if_empty: str = "") -> None:
     elif if_empty:
         note(if_empty)
     sys.stdout.flush()
-
-
-def moment(timestamp_ms: int) -> str | None:
-    """None for Kafka's -1, and for what a client has stamped beyond the calendar."""
-    if not 0 <= timestamp_ms < 253_402_300_800_000:
-        return None
-    time = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=timestamp_ms)
-    return time.isoformat(timespec="seconds")
 
 
 def counted(count: int, noun: str) -> str:
@@ -64,7 +57,7 @@ def _columns(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def _cell(value: object) -> str:
-    """Never empty, so that `awk` counts the columns right."""
+    """A value as text. It is never empty, so that `awk` counts the columns right."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):
@@ -73,6 +66,7 @@ def _cell(value: object) -> str:
 
 
 def _width(text: str) -> int:
+    """How many columns of a terminal a text takes."""
     if text.isascii():
         return len(text)
     spacing = (c for c in text if not unicodedata.combining(c))

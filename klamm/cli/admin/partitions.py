@@ -1,4 +1,4 @@
-"""What the metadata tells about the health of partitions."""
+"""What the metadata tells about the health of partitions, for `klamm topics` and `klamm health`."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,10 @@ from protocol.names import TopicPartition
 
 
 def is_under_replicated(partition: MetadataResponsePartition) -> bool:
-    """Without a leader nobody is in sync, although the ISR names those that are awaited."""
+    """Whether a replica is out of sync.
+
+    Without a leader none is in sync, although the ISR still names those that are waited for.
+    """
     return partition.leader_id < 0 or len(partition.isr_nodes) < len(partition.replica_nodes)
 
 

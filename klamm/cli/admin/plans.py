@@ -1,7 +1,7 @@
-"""Plans for a reassignment: Kafka's JSON format, and how one is drawn up.
+"""Reads, writes and makes plans for a reassignment, in the JSON of kafka-reassign-partitions.sh.
 
-A plan gives partitions their new replicas, of which the first is the preferred leader. Copying is
-what costs, so a replica stays where it is unless its broker is to be left or has too many.
+A plan gives partitions their new replicas, of which the first is the preferred leader. Copying a
+replica is costly, so one moves only if its broker is to be left or has too many.
 """
 
 import json
@@ -22,7 +22,7 @@ MAX_FILE_BYTES = 32 << 20
 
 
 def dump(plan: Plan) -> str:
-    """A partition to a line, for whoever edits it."""
+    """A plan as JSON, with one partition on each line so that it is easy to edit."""
     entries = (
         json.dumps({"topic": topic, "partition": index, "replicas": replicas})
         for (topic, index), replicas in plan.items()
@@ -31,7 +31,7 @@ def dump(plan: Plan) -> str:
 
 
 def read(path: str) -> Plan:
-    """`-` is standard input."""
+    """Read a plan from a file, or with `-` from standard input. Raises CommandError."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -90,16 +90,18 @@ def make_plan(current: Plan, racks: Racks, replication_factor: int | None = None
 
 
 def _crowding(broker: int, others: list[int], racks: Racks) -> int:
+    """How many of the other replicas are in this broker's rack."""
     return sum(racks[other] == racks[broker] is not None for other in others)
 
 
 def _best(others: list[int], racks: Racks, load: Counter[int]) -> int:
+    """The broker for one more replica: in the emptiest rack, and then with the least load."""
     free = (broker for broker in racks if broker not in others)
     return min(free, key=lambda broker: (_crowding(broker, others, racks), load[broker], broker))
 
 
 def _relieve(replicas: list[int], racks: Racks, load: Counter[int]) -> bool:
-    """Move one replica, if that is better for the racks or else for the balance."""
+    """Move one replica if that is better for the racks or the balance, and say if it did."""
     for old in sorted(replicas, key=lambda broker: -load[broker]):
         others = [broker for broker in replicas if broker != old]
         new = _best(others, racks, load)
@@ -112,6 +114,7 @@ def _relieve(replicas: list[int], racks: Racks, load: Counter[int]) -> bool:
 
 
 def _pass_lead(replicas: list[int], leads: Counter[int]) -> bool:
+    """Prefer another replica as the leader if that evens the leaders out, and say if it did."""
     old, new = replicas[0], min(replicas, key=lambda broker: leads[broker])
     if leads[new] + 1 >= leads[old]:
         return False

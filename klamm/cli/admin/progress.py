@@ -1,4 +1,7 @@
-"""How far a reassignment has got, on stderr: a bar on a terminal, and else a line now and then."""
+"""Shows on stderr how far a reassignment has come.
+
+A terminal gets a bar of the bytes copied. Anything else gets a line whenever a partition arrives.
+"""
 
 import shutil
 import sys
@@ -43,7 +46,7 @@ class ReassignmentProgress:
             print(file=sys.stderr)
 
     async def _measure(self, moves: Moves) -> int:
-        """The bytes that are still to be copied. A broker that does not answer holds none."""
+        """The bytes that are still to be copied. A broker that does not answer counts as empty."""
         involved = {broker for each in moves.values() for broker in each.replicas}
         sizes: dict[int, dict[TopicPartition, int]] = {broker: {} for broker in involved}
         for broker in involved:

@@ -1,4 +1,4 @@
-"""Runs one verb: connects, and turns however it ends into a sentence and a status."""
+"""Runs one verb of a command. However it ends, the user gets a sentence and an exit status."""
 
 import asyncio
 import os
@@ -39,7 +39,10 @@ def run(args: Namespace) -> int:
 
 
 def _discard_output() -> None:
-    """Results are flushed as they are printed. What is left has failed, and would again at exit."""
+    """Drop what could not be written, since Python would try again at the exit and complain.
+
+    Results are flushed as they are printed, so nothing else is lost.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -55,7 +58,10 @@ def _read_config(args: Namespace) -> ClientConfig:
 
 
 async def _supervise(config: ClientConfig, args: Namespace) -> int:
-    """An error in one of the client's own tasks ends the verb too, which may be waiting for it."""
+    """Run the verb until it ends, SIGTERM comes, or one of the client's own tasks fails.
+
+    The verb may be waiting for such a task, and would otherwise hang.
+    """
     host = real_host()
     brokers = CommandClient(host, config, round(args.timeout * 1000))
     working = asyncio.create_task(_work(brokers, args))

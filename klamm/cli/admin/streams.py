@@ -1,6 +1,6 @@
-"""Records as bytes on standard input and output, for `produce` and `consume`.
+"""Reads records from standard input and writes them to standard output, as bytes or JSON.
 
-A pipe can stall for good. So it is read and written on threads that nothing waits for at exit,
+A pipe can stall for good. So it is read and written on threads that nothing waits for at the exit,
 while the loop goes on with heartbeats and signals.
 """
 
@@ -29,7 +29,7 @@ _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"0": b"\0", b"\\": b"\\"}
 
 
 def read() -> asyncio.Future[bytes]:
-    """What there is of the input, as soon as there is any. Empty at its end."""
+    """Read what there is of the input, as soon as there is any. At its end, that is empty."""
     return _on_a_thread(lambda: os.read(_STDIN, _READ_BYTES))
 
 
@@ -43,7 +43,7 @@ def write(data: bytes) -> asyncio.Future[None]:
 
 
 def reader_has_left() -> bool:
-    """So that `| head` ends a command that has nothing more to write."""
+    """Whether the output's reader has gone, so that `| head` ends even an idle command."""
     poll = select.poll()
     poll.register(_STDOUT, select.POLLOUT)
     return any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
@@ -76,8 +76,7 @@ def separator(text: str) -> bytes:
 
 def to_json(name: TopicPartition, record: BatchRecord) -> bytes:
     document = {
-        "topic": name.topic,
-        "partition": name.partition,
+        **name._asdict(),
         "offset": record.offset,
         "timestamp": record.timestamp,
         "key": _dump(record.key),
@@ -88,7 +87,7 @@ def to_json(name: TopicPartition, record: BatchRecord) -> bytes:
 
 
 def from_json(line: bytes) -> Outgoing:
-    """What `to_json` wrote, of which only the value is needed. Raises ValueError."""
+    """Parse a line that `to_json` wrote. Only its value is required. Raises ValueError."""
     try:
         document = json.loads(line)
     except RecursionError:

@@ -1,7 +1,8 @@
-"""A reassignment's throttle: a rate on each broker, and on each topic the replicas that it binds.
+"""Sets and removes the throttle of a reassignment (KIP-73).
 
-The topics' lists are set first and cleared last. So they show that there is a throttle to remove,
-wherever a command was interrupted, and they show whether another plan still needs the rates.
+A throttle is a rate on each broker, and on each topic two lists of the replicas that the rate
+applies to. The lists are set first and cleared last. So wherever a command was interrupted, they
+show that there is a throttle to remove. They also show whether another plan still needs the rates.
 
 The lists of a very large topic would not fit into its settings' znode, so they are `*`. That
 throttles all its replicas that are not in sync, until none of its partitions is being moved.
@@ -29,7 +30,7 @@ _Lists = dict[str, dict[str, set[str]]]  # entries like `0:3`, by topic and by s
 async def set_throttle(
     brokers: CommandClient, sources: Plan, plan: Plan, bytes_a_second: int
 ) -> None:
-    """`sources` has the replicas that hold each partition already."""
+    """Throttle a plan's moves. `sources` has the replicas that hold each partition already."""
     lists = await _read(brokers, {name.topic for name in plan})
     large = await _large(brokers, lists)
     for topic, indexes in by_topic(plan):
@@ -45,7 +46,7 @@ async def set_throttle(
 
 
 async def remove_throttle(brokers: CommandClient, names: Collection[TopicPartition]) -> bool:
-    """Whether any of these partitions was throttled."""
+    """Stop throttling these partitions, and return whether any of them was throttled."""
     lists = await _read(brokers, {name.topic for name in names})
     if settled := await _large(brokers, lists):
         settled -= {name.topic for name in await list_moves(brokers.admin)}
@@ -68,6 +69,7 @@ async def remove_throttle(brokers: CommandClient, names: Collection[TopicPartiti
 
 
 async def _large(brokers: CommandClient, topics: Collection[str]) -> set[str]:
+    """Those of the topics that have too many partitions to list."""
     found = await brokers.describe(list(topics)) if topics else {}
     return {name for name, each in found.items() if len(each.partitions) > _MOST_LISTED_PARTITIONS}
 

@@ -1,6 +1,7 @@
-"""`klamm acls`. All three verbs take the same options, so what was added is removed the same way.
+"""`klamm acls` lists, adds and removes ACLs, as kafka-acls.sh does.
 
-For `list` and `remove`, an option that is left out matches anything.
+All three verbs take the same options, so what was added is removed in the same way. For `list` and
+`remove`, an option that is left out matches anything.
 """
 
 import ipaddress
@@ -92,6 +93,7 @@ def _host(text: str) -> str:
 
 
 def _wanted(args: Namespace, unprefixed: int = LITERAL) -> list[_Acl]:
+    """An ACL or a filter for each combination of the resources, users, operations and hosts."""
     pattern = _PREFIXED if args.prefixed else unprefixed
     named = {_TOPIC: args.topic, _GROUP: args.group, _TRANSACTIONAL_ID: args.transactional_id}
     resources = [(kind, name, pattern) for kind, names in named.items() for name in names]
@@ -137,8 +139,13 @@ def _show(args: Namespace, found: Iterable[_Acl]) -> None:
 
 
 def _as(message: type[T], acl: _Acl) -> T:
-    """Three messages have an ACL's fields, each under its own names."""
+    """Make a message of an ACL. Three messages have its fields, each under its own names."""
     return message(**dict(zip(get_annotations(message), acl, strict=True)))
+
+
+def _from(match: object) -> _Acl:
+    """An ACL that was deleted. In the response, its fields follow an error code and a message."""
+    return _Acl(*(getattr(match, name) for name in list(get_annotations(type(match)))[2:]))
 
 
 async def _list(brokers: CommandClient, args: Namespace) -> None:
@@ -174,19 +181,7 @@ async def _remove(brokers: CommandClient, args: Namespace) -> None:
         raise CommandError("Name a principal or a resource whose ACLs are to go.", ExitStatus.USAGE)
     request = acls.DeleteAclsRequest(filters=[_as(acls.DeleteAclsFilter, acl) for acl in wanted])
     response = await brokers.admin.call(request)
-    removed = [
-        _Acl(
-            acl.resource_type,
-            acl.resource_name,
-            acl.pattern_type,
-            acl.principal,
-            acl.host,
-            acl.operation,
-            acl.permission_type,
-        )
-        for result in response.filter_results
-        for acl in result.matching_acls
-    ]
+    removed = [_from(acl) for result in response.filter_results for acl in result.matching_acls]
     if not removed:
         raise CommandError("No ACL matches; one on a prefix needs --prefixed.", ExitStatus.MISSING)
     _show(args, removed)

@@ -1,4 +1,4 @@
-"""`klamm configs`: the settings of a topic, of a broker, or of all brokers."""
+"""`klamm configs` shows and changes the settings of topics and brokers, like kafka-configs.sh."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -27,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 async def _owner(brokers: CommandClient, args: Namespace) -> tuple[str, int]:
+    """The name and the kind of the resource that the options choose, which must exist."""
     if args.topic:
         await brokers.describe([args.topic])
         return args.topic, TOPIC

@@ -1,10 +1,11 @@
-"""`klamm consume`: print records as they come.
+"""`klamm consume` prints records as they come, as kafka-console-consumer.sh does.
 
-In a group, an offset is committed only once its record has been written out. A record may so be
-printed again by the next run, but none is passed over.
+In a group, an offset is committed only once its record has been written out. So the next run may
+print a record again, but none is passed over.
 
-If a log loses records under the reader, a lone reader fails. A member of a group says so and goes
-on from the first record that it may not have printed, since the next run would fail the same way.
+If a log loses records that are being read, a consumer without a group fails. A member of a group
+says so and goes on from the first record that it may not have printed, since each later run would
+otherwise fail in the same way.
 """
 
 import sys
@@ -27,6 +28,7 @@ from protocol.records.record import BatchRecord
 _POLL_MS = 200
 
 Offsets = Mapping[TopicPartition, int]
+_AnyConsumer = Consumer | GroupConsumer
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,27 +64,23 @@ async def _consume(brokers: CommandClient, args: Namespace) -> None:
     names = list(await brokers.select(args.topics))
     ends = await _find_ends(brokers, args, names)
     ids = {name: topic.topic_id for name, topic in brokers.topics.items()}
-    reader = (
-        _GroupReader(brokers, args)
-        if args.group
-        else await _AssignedReader.start(brokers, args, ends)
-    )
-    render, left = _renderer(args), args.max_messages
+    resets: list[TopicPartition] = []
+    consumer = _join(brokers, args, resets) if args.group else await _assign(brokers, args, ends)
+    render, left, committed = _renderer(args), args.max_messages, dict[TopicPartition, int]()
     unprinted: dict[TopicPartition, int] = {}  # where a limit has cut a partition off
     try:
-        while left and not (args.until_end and _has_reached(reader.positions, ends)):
+        while left and not (args.until_end and _has_reached(consumer.positions, ends)):
             try:
-                polled = await reader.poll()
+                polled = await _poll(brokers, args, consumer)
             finally:
                 _check_topics(brokers, ids)
+            moved, stable = ends.keys() & resets, args.read_committed
+            now = await brokers.admin.list_offsets(moved, LATEST, read_committed=stable)
+            for name, end in now.items():  # a truncated log may never reach its former end
+                ends[name] = min(ends[name], end)
+                unprinted.pop(name, None)
+            resets.clear()
             lines = []
-            if moved := [name for name in reader.take_resets() if name in ends]:
-                now = await brokers.admin.list_offsets(
-                    moved, LATEST, read_committed=args.read_committed
-                )
-                for name in moved:  # a truncated log may never reach its former end
-                    ends[name] = min(ends[name], now[name])
-                    unprinted.pop(name, None)
             for name, records in polled.items():
                 end = ends.get(name, 0) if args.until_end else MAX_LONG
                 shown = [record for record in records[:left] if record.offset < end]
@@ -94,19 +92,81 @@ async def _consume(brokers: CommandClient, args: Namespace) -> None:
                 await streams.write(b"".join(lines))
             elif streams.reader_has_left():
                 raise BrokenPipeError
-            await reader.printed({n: unprinted.get(n, at) for n, at in reader.positions.items()})
+            printed = {name: unprinted.get(name, at) for name, at in consumer.positions.items()}
+            if printed != committed and await _commit(brokers, consumer, printed):
+                committed = printed
     finally:
-        await reader.close()
+        if isinstance(consumer, GroupConsumer):
+            await consumer.close()
+
+
+def _join(brokers: CommandClient, args: Namespace, resets: list[TopicPartition]) -> GroupConsumer:
+    """A member of the group. It adds each partition whose position has to move to `resets`."""
+
+    def note_reset(name: TopicPartition, position: int, sentence: str) -> None:
+        output.note(sentence)
+        resets.append(name)
+
+    return GroupConsumer(
+        brokers,
+        args.group,
+        sorted({each.topic for each in args.topics}),
+        reset=EARLIEST if args.from_beginning else LATEST,
+        read_committed=args.read_committed,
+        commits_every_partition=True,
+        on_reset=note_reset,
+    )
+
+
+async def _assign(brokers: CommandClient, args: Namespace, ends: Offsets) -> Consumer:
+    """A consumer without a group, at the start that the options ask for."""
+    starts = dict(ends)
+    if args.from_beginning or args.last or args.offset is not None:
+        starts = await brokers.admin.list_offsets(ends, EARLIEST)
+    highest = await brokers.admin.list_offsets(ends, LATEST) if args.offset else ends
+    for name, first in starts.items():
+        if args.last:
+            starts[name] = max(first, ends[name] - args.last)
+        elif args.offset is not None:
+            if not first <= args.offset <= (end := highest[name]):
+                raise CommandError(f"{name} starts at offset {first} and ends at {end}.")
+            starts[name] = args.offset
+    consumer = Consumer(brokers, reset=None, read_committed=args.read_committed)
+    consumer.assign(starts)
+    return consumer
+
+
+async def _poll(brokers: CommandClient, args: Namespace, consumer: _AnyConsumer) -> Polled:
+    """A group hands out the partitions that are added to a topic. Without one, look for them."""
+    if isinstance(consumer, Consumer):
+        await brokers.refresh_if_old()
+        for topic in (each.topic for each in args.topics if not each.partitions):
+            for index in range(len(brokers.topics[topic].partitions)):
+                consumer.add(TopicPartition(topic, index), EARLIEST)
+    return await consumer.poll(_POLL_MS)
+
+
+async def _commit(brokers: CommandClient, consumer: _AnyConsumer, offsets: Offsets) -> bool:
+    """Commit in a group. False after a rebalance, whose next reader prints the records again."""
+    try:
+        if isinstance(consumer, GroupConsumer):
+            await consumer.commit(offsets, brokers.timeout_ms)
+    except KafkaError as error:
+        if not may_rejoin(error):
+            raise
+        return False
+    return True
 
 
 def _has_reached(positions: Offsets, ends: Offsets) -> bool:
-    """A member has no positions while it joins."""
+    """Whether every partition has been read to its end. A member has none while it joins."""
     return bool(positions) and all(at >= ends.get(name, 0) for name, at in positions.items())
 
 
 async def _find_ends(
     brokers: CommandClient, args: Namespace, names: list[TopicPartition]
 ) -> dict[TopicPartition, int]:
+    """Where the partitions end now, for this isolation level."""
     written = await brokers.admin.list_offsets(names, LATEST)
     if not args.read_committed:
         return written
@@ -121,7 +181,11 @@ async def _find_ends(
 
 
 def _check_topics(brokers: CommandClient, ids: Mapping[str, bytes]) -> None:
-    """A broker that has just started knows neither the controller nor any topic."""
+    """Fail if one of the topics has been deleted, or deleted and created again.
+
+    A broker that has just started knows no topic. It knows no controller either, and is not
+    believed.
+    """
     for name, topic_id in ids.items():
         topic = brokers.topics[name]
         if topic.error_code == Code.UNKNOWN_TOPIC_OR_PARTITION and brokers.controller_id >= 0:
@@ -145,95 +209,3 @@ def _renderer(args: Namespace) -> Callable[[TopicPartition, BatchRecord], bytes]
         return b"".join((key, shown(record.value), args.delimiter))
 
     return (lambda name, record: streams.to_json(name, record) + b"\n") if args.json else render
-
-
-class _AssignedReader:
-    """Reads without a group. Records that retention or a truncation takes from it are an error."""
-
-    def __init__(self, brokers: CommandClient, args: Namespace, starts: Offsets) -> None:
-        self._brokers = brokers
-        self._whole_topics = [each.topic for each in args.topics if not each.partitions]
-        self._consumer = Consumer(brokers, reset=None, read_committed=args.read_committed)
-        self._consumer.assign(starts)
-
-    @classmethod
-    async def start(
-        cls, brokers: CommandClient, args: Namespace, ends: Offsets
-    ) -> "_AssignedReader":
-        if not (args.from_beginning or args.last or args.offset is not None):
-            return cls(brokers, args, ends)
-        starts = await brokers.admin.list_offsets(ends, EARLIEST)
-        highest = await brokers.admin.list_offsets(ends, LATEST) if args.offset else ends
-        for name, first in starts.items():
-            if args.last:
-                starts[name] = max(first, ends[name] - args.last)
-            elif args.offset is not None:
-                if not first <= args.offset <= (end := highest[name]):
-                    raise CommandError(f"{name} starts at offset {first} and ends at {end}.")
-                starts[name] = args.offset
-        return cls(brokers, args, starts)
-
-    @property
-    def positions(self) -> Offsets:
-        return self._consumer.positions
-
-    async def poll(self) -> Polled:
-        await self._brokers.refresh_if_old()
-        for topic in self._whole_topics:
-            for index in range(len(self._brokers.topics[topic].partitions)):
-                self._consumer.add(TopicPartition(topic, index), EARLIEST)
-        return await self._consumer.poll(_POLL_MS)
-
-    async def printed(self, positions: Offsets) -> None:
-        """Nobody keeps its place."""
-
-    def take_resets(self) -> list[TopicPartition]:
-        return []
-
-    async def close(self) -> None:
-        self._consumer.close()
-
-
-class _GroupReader:
-    def __init__(self, brokers: CommandClient, args: Namespace) -> None:
-        self._timeout_ms = brokers.timeout_ms
-        self._committed: Offsets = {}
-        self._consumer = GroupConsumer(
-            brokers,
-            args.group,
-            sorted({each.topic for each in args.topics}),
-            reset=EARLIEST if args.from_beginning else LATEST,
-            read_committed=args.read_committed,
-            commits_every_partition=True,
-            on_reset=self._note_reset,
-        )
-        self._resets: list[TopicPartition] = []
-
-    def _note_reset(self, name: TopicPartition, position: int, sentence: str) -> None:
-        output.note(sentence)
-        self._resets.append(name)
-
-    def take_resets(self) -> list[TopicPartition]:
-        """The partitions whose positions have been moved since the last call."""
-        resets, self._resets = self._resets, []
-        return resets
-
-    @property
-    def positions(self) -> Offsets:
-        return self._consumer.positions
-
-    async def poll(self) -> Polled:
-        return await self._consumer.poll(_POLL_MS)
-
-    async def printed(self, positions: Offsets) -> None:
-        if positions != self._committed:
-            try:
-                await self._consumer.commit(positions, self._timeout_ms)
-            except KafkaError as error:
-                if not may_rejoin(error):  # else the partitions' next reader prints them again
-                    raise
-            else:
-                self._committed = positions
-
-    async def close(self) -> None:
-        await self._consumer.close()

@@ -1,4 +1,8 @@
-"""`klamm elect`: give partitions back to their first replicas, or offline ones to any."""
+"""`klamm elect` starts leader elections, as kafka-leader-election.sh does (KIP-460).
+
+It gives partitions back to their preferred leaders, or with --unclean, those without a leader to a
+replica that is not in sync.
+"""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,7 @@
-"""`klamm groups`, for groups of either protocol."""
+"""`klamm groups` shows, resets and deletes groups, as kafka-consumer-groups.sh does.
+
+It serves groups of both the classic protocol and the consumer protocol.
+"""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import datetime
@@ -75,7 +78,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
 
 
 async def _described(brokers: CommandClient, names: list[str]) -> dict[str, GroupDescription]:
-    """These groups, which must exist, or else all."""
+    """Describe these groups, which must exist, or by default all."""
     groups = {}
     for name in names or sorted(await brokers.admin.list_groups()):
         if group := await brokers.admin.describe_group(name):
@@ -98,8 +101,7 @@ async def _lag(brokers: CommandClient, args: Namespace) -> None:
             rows.append(
                 {
                     "group": name,
-                    "topic": partition.topic,
-                    "partition": partition.partition,
+                    **partition._asdict(),
                     "committed": offset,
                     "end": end,
                     "lag": None if offset is None or end is None else end - offset,
@@ -148,10 +150,7 @@ async def _reset(brokers: CommandClient, args: Namespace) -> None:
     new = await _new_offsets(brokers, args, names, old)
     if args.execute:
         await brokers.admin.commit_offsets(args.group, {n: Committed(new[n]) for n in names})
-    rows = [
-        {"topic": name.topic, "partition": name.partition, "old": old.get(name), "new": new[name]}
-        for name in names
-    ]
+    rows = [{**name._asdict(), "old": old.get(name), "new": new[name]} for name in names]
     output.table(args, rows)
     if not args.execute:
         output.note("This was a dry run. Add --execute to move the offsets.")
@@ -163,7 +162,10 @@ async def _new_offsets(
     names: list[TopicPartition],
     old: dict[TopicPartition, int],
 ) -> dict[TopicPartition, int]:
-    """Each lies within its log, or the consumers' auto.offset.reset would decide instead."""
+    """The offsets that the options ask for, each moved into the range of its log.
+
+    For an offset outside that range, the consumers' auto.offset.reset would decide instead.
+    """
     starts = await brokers.admin.list_offsets(names, EARLIEST)
     ends = await brokers.admin.list_offsets(names, LATEST)
     if args.to_datetime is not None:

@@ -1,7 +1,7 @@
-"""`klamm health`: whether a client that starts here can use the cluster.
+"""`klamm health` checks whether a client on this machine can use the cluster.
 
-A client calls its bootstrap address once, and then the addresses that the brokers advertise. So
-the first can work while no record gets through, and each of the others is tried too.
+A client calls its bootstrap address once, and then the addresses that the brokers advertise. So the
+bootstrap address can work while no record gets through, and each advertised one is tried too.
 """
 
 import asyncio
@@ -130,7 +130,7 @@ async def _fault(brokers: CommandClient, cluster: MetadataResponse, broker_id: i
 
 
 async def _failing_tasks(brokers: CommandClient, address: Address) -> list[CommandError]:
-    """What a broker says of its own long-lived tasks. Kafka's brokers say nothing."""
+    """Ask a broker which of its long-lived tasks are failing. Apache Kafka's report none."""
     request = DescribeClusterRequest(
         include_cluster_authorized_operations=False, endpoint_type=TASKS_ENDPOINT_TYPE
     )

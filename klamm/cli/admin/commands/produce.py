@@ -1,7 +1,8 @@
-"""`klamm produce`: each line of the input becomes a record, written once and with acks=all.
+"""`klamm produce` writes each line of its input as a record, like kafka-console-producer.sh.
 
-What one read brings is acknowledged before the next is sent. So a slow writer's lines go out at
-once, and after a failure it is known up to which line all is written.
+Each is written once, with acks=all. What one read brings is acknowledged before the next is sent.
+So a slow writer's lines go out at once, and after a failure the error can say up to which line all
+is written.
 """
 
 import asyncio
@@ -90,7 +91,7 @@ async def _produce(brokers: CommandClient, args: Namespace) -> None:
 
 
 async def _find_topic(brokers: CommandClient, args: Namespace) -> None:
-    """A missing topic is created if the brokers do that for producers."""
+    """Make sure that the topic exists. It is created if the brokers do that for producers."""
     check_topic_name(args.topic)
     try:
         await brokers.describe([args.topic])
@@ -104,7 +105,11 @@ async def _find_topic(brokers: CommandClient, args: Namespace) -> None:
 
 
 async def _auto_create(brokers: CommandClient, topic: str) -> None:
-    """Kafka gives the same answer while it creates a topic as when it will not."""
+    """Let the brokers create a topic, and wait for it.
+
+    Apache Kafka gives the same answer while it creates a topic as when it will not, so only waiting
+    tells.
+    """
     request = MetadataRequest(topics=[MetadataRequestTopic(name=topic)])
     [answer] = (await brokers.call_any(request)).topics
     if answer.error_code == Code.INVALID_TOPIC_EXCEPTION:
@@ -118,7 +123,10 @@ async def _auto_create(brokers: CommandClient, topic: str) -> None:
 
 
 async def _lines(args: Namespace) -> AsyncIterator[list[bytes]]:
-    """Unless a delimiter is given, a first line from Windows shows that all are."""
+    """The input's records, in a list for each read.
+
+    Unless a delimiter is given, a first line that ends as on Windows is taken to mean that all do.
+    """
     windows = None if args.delimiter is None and not args.whole else False
     async for lines in _pieces(None if args.whole else args.delimiter or b"\n"):
         if windows is None:
@@ -128,6 +136,7 @@ async def _lines(args: Namespace) -> AsyncIterator[list[bytes]]:
 
 
 async def _pieces(delimiter: bytes | None) -> AsyncIterator[list[bytes]]:
+    """The input cut at each delimiter, in a list for each read. None makes it one piece."""
     rest = bytearray()
     while data := await streams.read():
         searched = max(0, len(rest) - len(delimiter or b""))
@@ -143,7 +152,10 @@ async def _pieces(delimiter: bytes | None) -> AsyncIterator[list[bytes]]:
 
 
 def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing | None], str | None]:
-    """The records up to the first bad line, and what is wrong with that. None for a blank one."""
+    """The records up to the first bad line, and what is wrong with that line.
+
+    A blank line of JSON gives None, so that lines can still be counted.
+    """
     headers = [(name.encode(), value.encode()) for name, value in args.header]
     null, key = args.null_marker, args.key
     records: list[Outgoing | None] = []
@@ -170,9 +182,10 @@ def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing | None], 
 async def _place(
     brokers: CommandClient, args: Namespace, records: list[Outgoing]
 ) -> list[Outgoing]:
-    """A record keeps its partition if the topic has it.
+    """Choose partitions for records from JSON. Each keeps its own if the topic has that one.
 
-    If not, one with a key goes by its key, and those without stay together, and so in order.
+    Otherwise a record with a key goes by its key. Those without a key stay together, and so in
+    order.
     """
     if args.partition is not None or args.repartition:
         return [record._replace(partition=args.partition) for record in records]
@@ -187,7 +200,10 @@ async def _place(
 
 
 async def _retention_ms(brokers: CommandClient, topic: str) -> int | None:
-    """None unless the topic deletes records by their own timestamps, as far as we may ask."""
+    """The age at which the topic deletes a record, going by the record's own timestamp.
+
+    It is None if the topic does not do that, or if this user may not ask.
+    """
     try:
         described = (await brokers.admin.describe_configs([topic])).get(topic, ())
     except KafkaError as error:

@@ -1,4 +1,4 @@
-"""`klamm quotas`, of a user, of a client id, or of the two together."""
+"""`klamm quotas` shows and sets the quotas of users and client ids (KIP-546)."""
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace

@@ -1,6 +1,7 @@
-"""`klamm reassign`. The brokers do the moving, so it goes on if this command ends.
+"""`klamm reassign` moves partitions between brokers, as kafka-reassign-partitions.sh does.
 
-Running the same plan again picks it up, and removes its throttle at the end.
+The brokers do the moving, so it goes on if this command ends. Running the same plan again picks it
+up, and removes its throttle at the end.
 """
 
 import asyncio
@@ -91,10 +92,7 @@ async def _run(brokers: CommandClient, args: Namespace) -> None:
     if await throttles.remove_throttle(brokers, plan):
         output.note("Removed the throttle.")
     await brokers.retry(lambda: _verify(brokers, plan), brokers.timeout_ms)
-    rows = [
-        {"topic": name.topic, "partition": name.partition, "old": old[name], "new": plan[name]}
-        for name in plan
-    ]
+    rows = [{**name._asdict(), "old": old[name], "new": plan[name]} for name in plan]
     output.table(args, rows)
 
 
@@ -114,7 +112,10 @@ async def _watch(brokers: CommandClient, plan: Plan) -> None:
 
 
 async def _verify(brokers: CommandClient, plan: Plan) -> None:
-    """The broker that is asked may be a moment behind the controller, so this is repeated."""
+    """Check that the partitions are where the plan says.
+
+    The error is retriable, since the broker that is asked may be a moment behind the controller.
+    """
     for name, replicas in (await _replicas(brokers, plan)).items():
         if replicas != plan[name]:
             sentence = f"{name} is on {replicas}: its move was cancelled, or replaced by another."
@@ -124,8 +125,7 @@ async def _verify(brokers: CommandClient, plan: Plan) -> None:
 def _show(args: Namespace, moves: Moves) -> None:
     rows = [
         {
-            "topic": name.topic,
-            "partition": name.partition,
+            **name._asdict(),
             "replicas": list(each.replicas),
             "adding": list(each.adding_replicas),
             "removing": list(each.removing_replicas),
@@ -140,7 +140,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
 
 
 async def _cancel(brokers: CommandClient, args: Namespace) -> None:
-    """Partitions that have arrived stay where they are, and lose their throttle too."""
+    """Take moves back and remove their throttle. Partitions that have arrived stay there."""
     moves = await _moves(brokers, args.plan)
     await move(brokers.admin, dict.fromkeys(moves))
     if await throttles.remove_throttle(

@@ -1,4 +1,4 @@
-"""`klamm topics`."""
+"""`klamm topics` lists, describes, creates, grows and deletes topics, as kafka-topics.sh does."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -60,8 +60,7 @@ async def _describe(brokers: CommandClient, args: Namespace) -> None:
     selected = await brokers.select(args.topics)
     rows = [
         {
-            "topic": name.topic,
-            "partition": name.partition,
+            **name._asdict(),
             "leader": found.leader_id if found.leader_id >= 0 else None,
             "replicas": list(found.replica_nodes),
             "isr": list(found.isr_nodes),
@@ -90,7 +89,10 @@ async def _create(brokers: CommandClient, args: Namespace) -> None:
 
 
 async def wait_until_led(brokers: CommandClient, topic: str, at_least: int = 1) -> None:
-    """Brokers learn of a change a moment after the controller, and the next command needs it."""
+    """Wait until the topic has `at_least` partitions, each with a leader.
+
+    Brokers learn of a change a moment after the controller, and the user's next command needs it.
+    """
 
     async def attempt() -> None:
         await brokers.refresh([topic])
@@ -110,7 +112,7 @@ async def _grow(brokers: CommandClient, args: Namespace) -> None:
 
 
 async def _delete(brokers: CommandClient, args: Namespace) -> None:
-    """All names are looked up first, so that a slip in one deletes nothing."""
+    """Delete topics. All names are looked up first, so that a typing error deletes nothing."""
     present = {name: await _exists(brokers, name, args.if_exists) for name in args.topics}
     if internal := INTERNAL_TOPICS.intersection(present):
         raise KafkaError(Code.INVALID_REQUEST, f"The brokers cannot do without {min(internal)}.")

@@ -1,6 +1,7 @@
-"""`klamm transactions`: find the one that holds consumers up, and end it."""
+"""`klamm transactions` finds a transaction that holds consumers up, and aborts it (KIP-664)."""
 
 from argparse import ArgumentParser, Namespace
+from datetime import UTC, datetime, timedelta
 
 from client.network.coordinator import TRANSACTION, CoordinatorClient
 from client.producer.transaction_manager import TransactionManager
@@ -58,7 +59,7 @@ async def _describe(brokers: CommandClient, args: Namespace) -> None:
             "state": each.transaction_state,
             "producer_id": each.producer_id,
             "epoch": each.producer_epoch,
-            "started": output.moment(each.transaction_start_time_ms),
+            "started": _time_text(each.transaction_start_time_ms),
             "timeout_ms": each.transaction_timeout_ms,
             "partitions": sorted(f"{t.topic}-{i}" for t in each.topics for i in t.partitions),
         }
@@ -70,11 +71,10 @@ async def _describe(brokers: CommandClient, args: Namespace) -> None:
 async def _producers(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {
-            "topic": name.topic,
-            "partition": name.partition,
+            **name._asdict(),
             "producer_id": each.producer_id,
             "epoch": each.producer_epoch,
-            "last_write": output.moment(each.last_timestamp),
+            "last_write": _time_text(each.last_timestamp),
             "open_since_offset": None if (start := each.current_txn_start_offset) < 0 else start,
         }
         for name in await brokers.select(args.topics)
@@ -97,7 +97,7 @@ async def _producers_of(
 
 
 async def _abort(brokers: CommandClient, args: Namespace) -> None:
-    """By taking the id over, as the producer's next life would."""
+    """Abort a transaction by taking over its id, as its producer would after a restart."""
     found = await _described(brokers, args.id)
     if (state := found.transaction_state) != "Ongoing":
         raise CommandError(f"{args.id!r} has no open transaction: its state is {state}.")
@@ -105,3 +105,11 @@ async def _abort(brokers: CommandClient, args: Namespace) -> None:
         brokers, args.id, found.transaction_timeout_ms, brokers.timeout_ms
     ).init()
     output.done(args, f"Aborted the transaction of {args.id}.", id=args.id, aborted=True)
+
+
+def _time_text(timestamp_ms: int) -> str | None:
+    """A timestamp as text. None for Kafka's -1, and for a time beyond the calendar."""
+    if not 0 <= timestamp_ms < 253_402_300_800_000:
+        return None
+    time = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=timestamp_ms)
+    return time.isoformat(timespec="seconds")

@@ -1,6 +1,7 @@
-"""`klamm users`: SCRAM users. The password is salted here, so it never reaches a broker.
+"""`klamm users` lists, sets and deletes SCRAM users (KIP-554).
 
-Kafka takes one change to a user in a request, so each mechanism gets a request of its own.
+The password is salted here, so it never reaches a broker. Kafka takes only one change to a user in
+a request, so each mechanism gets a request of its own.
 """
 
 from argparse import ArgumentParser, Namespace
