@@ -1,8 +1,9 @@
-"""The APIs: key, newest version and first flexible version, as in Apache Kafka 3.9.
+"""The APIs that klamm speaks, with their keys and versions. Kafka's class is ApiKeys.
 
-A range starts at version 0, except that brokers speak only the newest version to each other. An
-API's messages are `<name>Request` and `<name>Response` in its family's module under
-`protocol.messages`, which is imported on first use.
+The versions are those of Apache Kafka 3.9. Each range starts at 0, except that brokers speak only
+the newest version to each other. An API's messages are `<name>Request` and `<name>Response`, in its
+family's module under `protocol.messages`. That module is imported on first use, so that a client
+loads only what it sends.
 """
 
 from functools import cache
@@ -15,6 +16,8 @@ _NEVER = 1 << 15
 
 
 class ApiSpec(NamedTuple):
+    """One API. From version `first_flexible` on, its messages are compact and tagged (KIP-482)."""
+
     key: int
     name: str
     max_version: int

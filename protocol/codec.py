@@ -1,7 +1,8 @@
-"""Compiles a message's declaration into a flat reader and writer for one version.
+"""Compiles a message's declaration into a reader and a writer for one version.
 
-Each is a single function with the nested messages inlined, and one `struct` call for each run
-of fixed-width fields. They are compiled on first use.
+Kafka generates such code when it is built, and klamm does so on first use. Each reader and writer
+is a single function, with the nested messages inlined and one `struct` call for each run of
+fixed-width fields. That is much quicker than walking the declaration for every request.
 """
 
 import struct
@@ -27,8 +28,9 @@ Writer: TypeAlias = Callable[[M, bytearray], list[Part]]
 
 MAX_STRING_BYTES = 0x7FFF  # in flexible versions too
 
-# What is decoded is copied, and often echoed. So a message's strings and bytes, records aside, may
-# take this much, or so many bytes for each element that its reader accepts.
+# Strings and bytes are copied when they are decoded, and often sent back in the response. So,
+# records aside, one message may hold only this much of them, or else so many bytes for each array
+# element that its reader accepts, if that is more.
 MAX_TEXT_BYTES = 8 << 20
 _TEXT_BYTES_FOR_AN_ELEMENT = 32
 
@@ -39,13 +41,16 @@ def decode(cls: type[M], version: int, data: bytes | memoryview, *, flexible: bo
 
 
 def encode(message: Message, version: int, *, flexible: bool = False) -> bytes:
-    """The bytes of a message that holds no file region."""
+    """The bytes of a message. It must not hold records that are still in a file."""
     parts: list[Any] = writer(type(message), version, flexible)(message, bytearray())
     return b"".join(parts)
 
 
 def _long_text(data: memoryview) -> str:
-    """Decode a string that may not fit a reply: each byte that is not UTF-8 grows to three."""
+    """Decode a long string, and refuse it if it could not be sent back in a response.
+
+    A string can grow in decoding, because each byte that is not UTF-8 becomes three.
+    """
     text = str(data[: MAX_STRING_BYTES + 1], "utf-8", "replace")
     if len(text.encode()) > MAX_STRING_BYTES:
         raise WireError(f"a string is longer than {MAX_STRING_BYTES} bytes")
@@ -53,19 +58,21 @@ def _long_text(data: memoryview) -> str:
 
 
 def _check_text(size_bytes: int, max_elements: int) -> None:
+    """Refuse a message whose strings and bytes together exceed their limit."""
     most_bytes = max(MAX_TEXT_BYTES, _TEXT_BYTES_FOR_AN_ELEMENT * max_elements)
     if size_bytes > most_bytes:
         raise WireError(f"over {most_bytes} bytes of names and data; see max.request.partitions")
 
 
 def _excess(elements: int, left_bytes: int) -> WireError:
+    """The error for an array that claims more elements than can be there, or are allowed."""
     if elements > left_bytes:
         return WireError(f"{elements} elements in {left_bytes} bytes")
     return WireError("too many elements; see max.request.partitions")
 
 
 def _skip_tags(data: memoryview, position: int, budget: int) -> tuple[int, int]:
-    """The position and the budget after tagged fields of which none is known."""
+    """Skip a message's tagged fields. Returns the new position, and the elements still allowed."""
     tags, position = read_unsigned(data, position)
     if tags > min(budget, len(data) - position):
         raise _excess(tags, len(data) - position)
@@ -76,7 +83,7 @@ def _skip_tags(data: memoryview, position: int, budget: int) -> tuple[int, int]:
 
 
 class _GeneratedCode(ABC):
-    """The text of a function being compiled, and the objects that it names."""
+    """The text of a function that is being generated, and the objects that it refers to."""
 
     def __init__(self, version: int, flexible: bool) -> None:
         self.version = version
@@ -110,12 +117,13 @@ class _GeneratedCode(ABC):
         return f"v{next(self._numbers)}"
 
     def constant(self, value: object) -> str:
+        """Make an object available to the generated code, and return its name there."""
         name = self.variable()
         self._globals[name] = value
         return name
 
     def fields(self, declared: list[Field], this: str) -> None:
-        """Go through the fields of the message in the variable `this`, in wire order."""
+        """Generate the code for each field of the message in the variable `this`, in wire order."""
         for layout, run in runs(declared):
             if layout:
                 self.fixed(layout, ", ".join(f"{this}.{field.name}" for field in run))
@@ -143,9 +151,12 @@ class _GeneratedCode(ABC):
         return self._globals[name]
 
 
-class _ReaderSource(_GeneratedCode):
-    """Reads from `buf` at `pos`. A slice past the end is short, not an error, so the caller
-    checks `pos` once at the end."""
+class _ReaderCode(_GeneratedCode):
+    """Generates a reader. Its code reads from `buf` at `pos`, and keeps each length in `n`.
+
+    `budget` is how many more array elements the message may have. A slice past the end of `buf` is
+    merely short, so the code checks `pos` only once, at the end.
+    """
 
     def message(self, cls: Any, target: str) -> None:
         declared = fields_of(cls, self.version, self.flexible)
@@ -196,6 +207,7 @@ class _ReaderSource(_GeneratedCode):
             self.message(kind.base, target)  # None stands for an absent tag, not for null
 
     def spend(self) -> None:
+        """Generate the check that `n` more elements can be there, and are within the budget."""
         self.add("if n > size - pos or (budget := budget - n) < 0: raise excess(n, size - pos)")
 
     def value(self, kind: WireType, target: str) -> None:
@@ -212,6 +224,7 @@ class _ReaderSource(_GeneratedCode):
             self.message(kind.base, target)
 
     def sized(self, kind: WireType, target: str) -> None:
+        """Generate the code for a value that opens with its length: a string, bytes or an array."""
         if self.flexible:
             self.compact_length(often_long=kind.base is memoryview)
         else:
@@ -241,13 +254,14 @@ class _ReaderSource(_GeneratedCode):
             return
         items, item = self.variable(), self.variable()
         self.add(f"{target} = {items} = []")
-        with self.block("for _ in (0,) if n == 1 else range(n) if n else ():"):  # a range is dear
+        # Most arrays have one element or none, and making a range for those takes extra time.
+        with self.block("for _ in (0,) if n == 1 else range(n) if n else ():"):
             self.value(element, item)
             self.add(f"{items}.append({item})")
 
 
-class _WriterSource(_GeneratedCode):
-    """Appends to `out`. Records are not copied: they become parts of their own."""
+class _WriterCode(_GeneratedCode):
+    """Generates a writer. Its code appends to `out`, but puts records into `parts` uncopied."""
 
     def message(self, cls: Any, this: str) -> None:
         self.fields(fields_of(cls, self.version, self.flexible), this)
@@ -335,7 +349,7 @@ class _WriterSource(_GeneratedCode):
 
 
 def _compile_reader(cls: type, version: int, flexible: bool) -> Any:
-    source = _ReaderSource(version, flexible)
+    source = _ReaderCode(version, flexible)
     truncated = f"raise WireError('{cls.__name__} v{version} ends early')"
     with source.block("def read(buf, pos, budget):"):
         source.add("size, most, text = len(buf), budget, 0")
@@ -347,7 +361,7 @@ def _compile_reader(cls: type, version: int, flexible: bool) -> Any:
 
 
 def _compile_writer(cls: type, version: int, flexible: bool) -> Any:
-    source = _WriterSource(version, flexible)
+    source = _WriterCode(version, flexible)
     with source.block("def write(message, out):"):
         source.add("parts = []")
         source.message(cls, "message")
@@ -360,13 +374,13 @@ _compiled_writer: Callable[[type, int, bool], Any] = cache(_compile_writer)
 
 
 def reader(cls: type[M], version: int, flexible: bool) -> Reader[M]:
-    """The reader of one version. It raises WireError, and nothing else, on damaged input."""
+    """The reader for one version. On damaged input it raises WireError, and nothing else."""
     read: Reader[M] = _compiled_reader(cls, version, flexible)
     return read
 
 
 def writer(cls: type[M], version: int, flexible: bool) -> Writer[M]:
-    """The writer of one version. Fields that the version lacks are left out.
+    """The writer for one version, which leaves out the fields that this version lacks.
 
     A string longer than MAX_STRING_BYTES is a ValueError, except that an error message is cut.
     """

@@ -1,7 +1,8 @@
-"""Kafka's error codes, and the exception that carries one.
+"""Kafka's error codes, and the exception that carries one. Kafka's class is Errors.
 
-A KafkaError is the peer's mistake or a state that the peer must be told about, and becomes an
-error code. Any other exception is a fault of ours, and is logged with its traceback.
+A KafkaError is the peer's mistake, or a state that the peer must be told about, and becomes an
+error code in the response. Any other exception is klamm's own fault, and is logged with its
+traceback.
 """
 
 from enum import IntEnum
@@ -129,14 +130,14 @@ class KafkaError(Exception):
 
 
 class WireError(KafkaError):
-    """Bytes that are not what their format says."""
+    """Bytes that do not follow their format: a damaged request, batch or record."""
 
     def __init__(self, message: str) -> None:
         super().__init__(Code.CORRUPT_MESSAGE, message)
 
 
 class RecordsError(KafkaError):
-    """The refusal of a batch for some of its records, which a client can then single out."""
+    """The refusal of a batch because of some of its records, whose indexes it lists (KIP-467)."""
 
     MAX_BLAMED = 1000
 
@@ -146,7 +147,7 @@ class RecordsError(KafkaError):
 
 
 def code_name(code: int) -> str:
-    """The name of a code, also of one that a newer peer sent."""
+    """The name of an error code, or its number if a newer peer has sent one that is unknown."""
     try:
         return Code(code).name
     except ValueError:

@@ -1,4 +1,7 @@
-"""What a message's declaration means in one version: which fields are sent, and as what."""
+"""Works out from a message's declaration which fields one version sends, and as what types.
+
+This is the first half of compiling a message. `protocol.codec` generates code from the result.
+"""
 
 import types
 from collections.abc import Iterator, Sequence
@@ -15,10 +18,10 @@ class WireType:
 
     base: Any  # str, bytes, memoryview, Sequence, a message class, or None if fixed-width
     nullable: bool = False
-    format: str = ""
+    format: str = ""  # for `struct`, if it is fixed-width
     element: "WireType | None" = None
     optional: bool = False  # None is a legal value, even if this version cannot send it
-    clipped: bool = False  # cut to fit, since it may quote a peer's longest string
+    clipped: bool = False  # an error message is cut to fit, since it may quote a long name
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -33,6 +36,7 @@ class Field:
 
 
 def _parse(annotation: Any, version: int) -> tuple[WireType, dict[str, int]]:
+    """A field's type in one version, and its marks (`since`, `until` and so on) by name."""
     extras: Sequence[Any] = ()
     if get_origin(annotation) is Annotated:
         annotation, *extras = get_args(annotation)
@@ -52,6 +56,7 @@ def _parse(annotation: Any, version: int) -> tuple[WireType, dict[str, int]]:
 
 
 def fields_of(cls: Any, version: int, flexible: bool) -> list[Field]:
+    """All fields of a message class, each with whether that version has it."""
     result = []
     for field in fields(cls):
         kind, marks = _parse(field.type, version)
@@ -65,7 +70,10 @@ def fields_of(cls: Any, version: int, flexible: bool) -> list[Field]:
 
 
 def runs(declared: list[Field]) -> Iterator[tuple[str, list[Field]]]:
-    """The untagged fields on the wire: fixed-width runs with their format, the others with ''."""
+    """Group the untagged fields that are sent, so that one `struct` call handles each fixed run.
+
+    Adjacent fixed-width fields come with their `struct` format, and the others with an empty one.
+    """
     inline = [field for field in declared if field.present and field.tag is None]
     for fixed, group in groupby(inline, lambda field: bool(field.type.format)):
         run = list(group)
@@ -73,5 +81,6 @@ def runs(declared: list[Field]) -> Iterator[tuple[str, list[Field]]]:
 
 
 def tagged(declared: list[Field]) -> list[Field]:
+    """The tagged fields that the version has, in the order of their tags."""
     found = [field for field in declared if field.present and field.tag is not None]
     return sorted(found, key=lambda field: field.tag or 0)

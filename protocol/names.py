@@ -1,4 +1,7 @@
-"""How topics, partitions and ids are named."""
+"""The names of topics and partitions, and the text form of ids.
+
+Kafka's classes are Topic, TopicPartition and Uuid.
+"""
 
 import base64
 import re
@@ -26,7 +29,7 @@ class TopicPartition(NamedTuple):
 
 
 def by_topic(items: Iterable[tuple[K, T]]) -> list[tuple[K, list[T]]]:
-    """Pairs of a topic and an item, gathered under their topics as messages nest them."""
+    """Group pairs of a topic and an item by their topics, which is how messages nest them."""
     topics: dict[K, list[T]] = {}
     for topic, item in items:
         topics.setdefault(topic, []).append(item)
@@ -34,7 +37,7 @@ def by_topic(items: Iterable[tuple[K, T]]) -> list[tuple[K, list[T]]]:
 
 
 def check_topic_name(name: str) -> None:
-    """Refuse a name that could not serve as part of a file name and of a znode's path."""
+    """Raise KafkaError for a name that could not be part of a file's name and a znode's path."""
     if name in ("", ".", ".."):
         problem = f"the name {name!r} is not allowed"
     elif len(name) > MAX_TOPIC_LENGTH:

@@ -1,8 +1,10 @@
-"""SCRAM (RFC 5802) as Kafka has it: no channel binding, and passwords as plain UTF-8.
+"""The two sides of a SCRAM login (RFC 5802), in which the password never crosses the network.
 
 Four messages pass. The client names its user, the server answers with that user's salt, the client
-proves that it knows the password, and the server proves that it knows the credential. Each side is
-given its nonce, so nothing here is random.
+proves that it knows the password, and the server proves that it knows the credential.
+
+As in Kafka's ScramSaslServer and ScramSaslClient, there is no channel binding, and passwords are
+plain UTF-8. Each side is given its nonce, so nothing here is random.
 """
 
 import hashlib
@@ -50,13 +52,13 @@ class Credential(NamedTuple):
 
     @classmethod
     def load(cls, text: str) -> Self | None:
-        """None if the text is not what `dump` gives."""
+        """Parse what `dump` has written. Returns None for any other text."""
         if not (match := _STORED.fullmatch(text)):
             return None
         return cls(b64decode(match[1]), b64decode(match[2]), b64decode(match[3]), int(match[4]))
 
     def dump(self) -> str:
-        """As Kafka writes it in a user's znode."""
+        """The credential as text, as Kafka writes it in a user's znode."""
         return (
             f"salt={_text(self.salt)},stored_key={_text(self.stored_key)},"
             f"server_key={_text(self.server_key)},iterations={self.iterations}"
@@ -64,6 +66,7 @@ class Credential(NamedTuple):
 
 
 def salted(mechanism: str, password: str, salt: bytes, iterations: int) -> bytes:
+    """The salted password, from which the keys of both sides follow. It is slow on purpose."""
     return hashlib.pbkdf2_hmac(HASHES[mechanism], password.encode(), salt, iterations)
 
 
@@ -82,13 +85,14 @@ class Server:
         self._nonce = client_nonce + nonce
 
     def challenge(self, credential: Credential) -> bytes:
+        """The server's first message, which has the user's salt and the whole nonce."""
         self._credential = credential
         first = f"r={self._nonce},s={_text(credential.salt)},i={credential.iterations}"
         self._history += f",{first}"
         return first.encode()
 
     def verify(self, final: bytes) -> bytes | None:
-        """Our own proof, or None if the client's is wrong."""
+        """Check the client's proof. Returns the server's own proof, or None if it is wrong."""
         unproven, header, nonce, proof = _match(_CLIENT_FINAL, final, "the client's last").groups()
         # librdkafka before 2.6.1 puts its own nonce in front once more.
         if not nonce.endswith(self._nonce) or b64decode(header) != self._header.encode():
@@ -114,6 +118,7 @@ class Client:
         self.first = f"n,,{self._history}".encode()
 
     def prove(self, challenge: bytes, salt_password: Callable[[bytes, int], bytes]) -> bytes:
+        """Answer the server's challenge with the client's proof."""
         match = _match(_SERVER_FIRST, challenge, "the broker's first")
         nonce, salt, iterations = match[1], b64decode(match[2]), int(match[3])
         if not nonce.startswith(self._nonce):
@@ -131,6 +136,7 @@ class Client:
         return f"{unproven},p={_text(proof)}".encode()
 
     def verify(self, final: bytes) -> None:
+        """Check the server's proof, which shows that it knows this user's credential."""
         proof = b64decode(_match(_SERVER_FINAL, final, "the broker's last")[1])
         if not hmac.compare_digest(proof, self._expected):
             raise ScramError("the broker does not know this user's credential")

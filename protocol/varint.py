@@ -1,4 +1,8 @@
-"""Variable-length integers: unsigned in flexible messages, zigzag-signed in records."""
+"""Variable-length integers, with seven bits in each byte. Kafka's class is ByteUtils.
+
+Flexible messages use them unsigned. Records use them signed, in the zigzag encoding, which keeps
+small negative numbers short too: 0, -1, 1 and -2 become 0, 1, 2 and 3.
+"""
 
 from protocol.errors import WireError
 
@@ -23,7 +27,7 @@ def signed(value: int) -> bytes:
 
 
 def read_unsigned(data: bytes | memoryview, position: int) -> tuple[int, int]:
-    """The number at `position`, and the position after it. IndexError if the data ends first."""
+    """The number at `position`, and the position after it. Raises IndexError at the data's end."""
     value = 0
     for shift in _SHIFTS:
         byte = data[position]

@@ -1,4 +1,4 @@
-"""The vocabulary in which wire messages are declared.
+"""The vocabulary in which wire messages are declared. Kafka declares them in JSON files.
 
 One slotted dataclass declares a message for all its versions, with its fields in wire order:
 
@@ -7,10 +7,10 @@ One slotted dataclass declares a message for all its versions, with its fields i
         index: Int32
         log_start_offset: Annotated[Int64, since(5)] = -1
 
-A field is a `bool`, one of the fixed-width aliases below, a `str`, `bytes`, a `memoryview`
-(bytes that decode without a copy), another message, or a `Sequence` of one of those. `| None`
-makes it nullable. A field that some version lacks needs a default. `protocol.codec` turns
-declarations into readers and writers.
+A field is a `bool`, one of the fixed-width aliases below, a `str`, `bytes`, a `memoryview` (bytes
+that decode without a copy), another message, or a `Sequence` of one of those. `| None` makes it
+nullable. A field that some version lacks needs a default. `protocol.codec` turns declarations into
+readers and writers.
 """
 
 from dataclasses import MISSING, dataclass, fields
@@ -34,13 +34,13 @@ NO_UUID = bytes(16)
 
 
 class FileRecords(Protocol):
-    """Bytes that stay in a file until they are sent. The codec needs only their length."""
+    """Record batches that stay in a file until they are sent. The codec needs only their size."""
 
     def __len__(self) -> int: ...
 
 
 class FieldMark(NamedTuple):
-    """One fact about a field, as the functions below state it."""
+    """One fact about a field's versions or tag. The four functions below make these."""
 
     name: str
     value: int
@@ -62,17 +62,21 @@ def nullable_since(version: int) -> FieldMark:
 
 
 def tag(number: int) -> FieldMark:
-    """A tagged field: flexible versions send it when it differs from its default."""
+    """Make it a tagged field, which flexible versions send only if it differs from its default."""
     return FieldMark("tag", number)
 
 
 class Message:
-    """The base of every message. Equality and `repr` live here so that imports stay quick."""
+    """The base of every message.
+
+    A dataclass would generate `__init__`, `__eq__` and `__repr__` for each of hundreds of classes
+    as they are imported. They are written here once instead, which keeps a broker's launch quick.
+    """
 
     __slots__ = ()
 
     def __init__(self: Any, **values: object) -> None:
-        """Give the class its own. Most are only ever decoded, and need not pay for one."""
+        """Compile the class's own `__init__` on first use, and call it. Decoding needs none."""
         cls, declared = type(self), fields(self)
         defaults = {f.name: f.default for f in declared if f.default is not MISSING}
         names = [field.name for field in declared]
@@ -82,7 +86,7 @@ class Message:
         exec(compile("\n".join(lines), f"<{cls.__name__}>", "exec"), made)
         cls.__init__ = made["__init__"]
         cls.__init__.__kwdefaults__ = defaults
-        cls.__init__.__qualname__ = cls.__name__  # which a TypeError shows
+        cls.__init__.__qualname__ = cls.__name__  # for the message of a TypeError
         cls.__init__(self, **values)
 
     def _items(self: Any) -> list[tuple[str, object]]:
@@ -108,6 +112,6 @@ class Request(Message, Generic[M]):
 
 @dataclass_transform(kw_only_default=True)
 def message(cls: type[M]) -> type[M]:
-    """Declare a message."""
-    cls.__doc__ = cls.__doc__ or cls.__name__  # or dataclass spends time on making one up
+    """Declare a message: make the class a dataclass with slots and keyword-only fields."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or else dataclass takes time to make one up
     return dataclass(cls, slots=True, kw_only=True, init=False, eq=False, repr=False)

@@ -1,6 +1,7 @@
 """The settings that storage reads: a topic's (`LogConfig`) and the broker's (`StorageConfig`).
 
-A topic's settings default to broker properties of other names, which `log_defaults` translates.
+Kafka's classes are LogConfig and CleanerConfig. Each topic setting takes its default from a broker
+property, mostly of another name, and `log_defaults` translates those.
 """
 
 import posixpath
@@ -38,7 +39,7 @@ def _throttled_replica(text: str) -> str:
 
 
 class LogConfig(Settings):
-    """Kafka's topic settings."""
+    """The settings of one topic, under Kafka's names."""
 
     cleanup_policy = items(
         "cleanup.policy", ("delete",), "Whether old data is deleted, compacted or both.", _policy
@@ -139,11 +140,11 @@ class LogConfig(Settings):
 
     def __init__(self, given: Mapping[str, str]) -> None:
         super().__init__(given)
-        # None leaves it to the number of replicas, which only the partition's state has.
+        # If it is not set, the minimum depends on the number of replicas, which is not known here.
         self.given_min_isr = self.min_insync_replicas if "min.insync.replicas" in given else None
         self.compacts = "compact" in self.cleanup_policy
         self.deletes = "delete" in self.cleanup_policy
-        # Any flush setting replaces the default, by which a single replica flushes for acks=all.
+        # By default a lone replica flushes before it answers acks=all. A flush setting ends that.
         self.flushes_single_replica = "flush.messages" not in given and "flush.ms" not in given
         if self.message_timestamp_before_max_ms == MAX_LONG:
             self.message_timestamp_before_max_ms = self.message_timestamp_difference_max_ms
@@ -186,7 +187,7 @@ _UNITS_MS = {"minutes": _MINUTE_MS, "hours": _HOUR_MS}
 
 
 def log_defaults(broker_properties: Mapping[str, str]) -> dict[str, str]:
-    """The topic settings that a broker's properties amount to. Raises ConfigError."""
+    """Translate a broker's properties into defaults for topic settings. Raises ConfigError."""
     defaults = {}
     for name, sources in BROKER_NAMES.items():
         for source in reversed(sources):
@@ -196,6 +197,7 @@ def log_defaults(broker_properties: Mapping[str, str]) -> dict[str, str]:
 
 
 def _as_topic_setting(name: str, source: str, given: str) -> str:
+    """Convert one property's value to the unit of its topic setting, and check it."""
     text = given.strip()
     if re.fullmatch(r"[+-]?[0-9]{1,19}", text):
         number = int(text) * _UNITS_MS.get(source.rpartition(".")[2], 1)
@@ -226,7 +228,7 @@ def check_topic_settings(settings: Mapping[str, str]) -> list[str]:
 
 
 class StorageConfig(Settings):
-    """The broker's properties that are not a topic's to override."""
+    """The broker's properties for storage, which no topic can override."""
 
     log_dirs = items("log.dirs", (), "The directories that hold the logs.", str)
     log_dir = items("log.dir", ("./klamm-data",), "The directory, if log.dirs is unset.", str)

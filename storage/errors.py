@@ -1,4 +1,4 @@
-"""What can be wrong with the files."""
+"""The two things that can be wrong with stored files, other than a disk that fails."""
 
 
 class DirectoryError(Exception):
@@ -6,7 +6,7 @@ class DirectoryError(Exception):
 
 
 class DamageError(Exception):
-    """A segment's batches or indexes are not what they should be. `Log.repair` mends both."""
+    """A segment's batches or indexes are not what they should be. `Log.repair` deals with both."""
 
     def __init__(self, path: str, base_offset: int, position: int) -> None:
         super().__init__(f"{path} or its index is damaged at position {position}")

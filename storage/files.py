@@ -1,4 +1,8 @@
-"""The names of the files in a partition's directory, and of that directory."""
+"""The names of a partition's folder and of the files in it. Kafka's class is LogFileUtils.
+
+A segment's files, and a producer snapshot, are named for an offset of 20 digits, as in
+`00000000000000000042.log`. `storage.partition_files` describes the small files.
+"""
 
 import errno
 import re
@@ -15,7 +19,7 @@ TXN_INDEX = ".txnindex"
 SNAPSHOT = ".snapshot"
 SEGMENT_KINDS = (LOG, OFFSET_INDEX, TIME_INDEX, TXN_INDEX)
 
-# A file that is passing through one of these stages has it as a second suffix.
+# A second suffix marks a file that is on its way in or out. The first two are the cleaner's.
 CLEANED = ".cleaned"
 SWAP = ".swap"
 DELETED = ".deleted"
@@ -33,7 +37,7 @@ _MAX_NAME_LENGTH = 255
 
 
 class OffsetFile(NamedTuple):
-    """A file that is named for an offset."""
+    """The name of a file that belongs to an offset: a segment, an index or a snapshot."""
 
     offset: int
     kind: str
@@ -48,29 +52,30 @@ class OffsetFile(NamedTuple):
 
 
 def offset_files(names: list[str]) -> list[OffsetFile]:
-    """Those of a directory's names that are an offset's."""
+    """Parse a folder's names, and leave out those that do not belong to an offset."""
     matches = map(_OFFSET_FILE.fullmatch, names)
     return [OffsetFile(int(match[1]), match[2], match[3]) for match in matches if match]
 
 
 def parse_folder(name: str) -> tuple[TopicPartition, str | None] | None:
-    """A directory's partition, and its state: None, 'delete', 'future' or 'stray'."""
+    """A folder's partition and its state (None, "delete", "future" or "stray"), if it has one."""
     match = _PARTITION.fullmatch(name)
     return (TopicPartition(match[1], int(match[2])), match[3]) if match else None
 
 
 def folder_name(partition: TopicPartition, state: str, unique: bytes) -> str:
-    """The name of a partition's directory while it is out of service."""
+    """The name of a partition's folder while it is out of service. A long topic is cut to fit."""
     suffix = f"-{partition.partition}.{unique.hex()}-{state}"
     return partition.topic[: _MAX_NAME_LENGTH - len(suffix)] + suffix
 
 
 def holds_log(disk: Disk, folder: str) -> bool:
-    """Whether a folder has a segment. The remains of a creation that failed have none."""
+    """Whether a folder has a segment. What a failed creation has left behind has none."""
     return disk.is_directory(folder) and any(name.endswith(LOG) for name in disk.list(folder))
 
 
 def folder_taken(folder: str) -> str:
+    """The explanation for a folder that a new log cannot have."""
     return (
         f"{folder} already holds another log. On a disk that ignores letter case, two topics whose "
         "names differ only in case cannot both have a replica"
@@ -78,15 +83,15 @@ def folder_taken(folder: str) -> str:
 
 
 def lacks_descriptors(error: OSError) -> bool:
-    """Whether the process is at fault rather than the disk, so that trying again may work."""
+    """Whether the process is out of file descriptors. That is no fault of the disk, and passes."""
     return error.errno in (errno.EMFILE, errno.ENFILE)
 
 
 async def replace(disk: Disk, path: str, data: Buffer, wanted: Callable[[], bool]) -> None:
-    """Replace a file atomically, unless that is no longer wanted once the data is durable.
+    """Replace a file atomically, unless `wanted` says otherwise once the new data is durable.
 
-    Only the fsync leaves the loop, so a slow write can never land on top of a newer one.
-    The new name is durable after the caller has synced the directory.
+    Only the fsync leaves the loop, so a slow write can never land on top of a newer one. The new
+    name is durable only after the caller has synced the directory.
     """
     file = disk.open(path + UNFINISHED, create=True)
     try:

@@ -1,7 +1,8 @@
-"""What the files of a log directory hold, and whether they are sound. Nothing is changed.
+"""Describes stored files for `klamm dump`, and says whether they are sound. It changes nothing.
 
-Each kind of file has a reader that yields lines for people, some of them `Damage`. Indexes are
-checked against their segment in one pass over both, so memory does not grow with a segment.
+Kafka's tool is DumpLogSegments. Each kind of file has a function that yields lines for people, with
+a `Damage` among them for each fault. An index is checked against its segment in one pass over both,
+so memory does not grow with the size of a segment.
 """
 
 import posixpath
@@ -35,6 +36,8 @@ _SNAPSHOT_CHECKED_POSITION = 6
 
 
 class Damage(NamedTuple):
+    """A fault, with its position in the file that is being described."""
+
     position: int
     cause: str
 
@@ -43,7 +46,7 @@ Line: TypeAlias = str | Damage
 
 
 def find_files(disk: Disk, path: str, depth: int = 2) -> list[str]:
-    """What `inspect` can read: `path` itself, or the files of a partition or log directory."""
+    """The files that `inspect` can read: `path` itself, or those in a folder or log directory."""
     if not disk.is_directory(path):
         name = posixpath.basename(path)
         return [path] if re.fullmatch(_SEGMENT_FILE, name) or name.endswith("-checkpoint") else []
@@ -54,7 +57,7 @@ def find_files(disk: Disk, path: str, depth: int = 2) -> list[str]:
 
 
 def inspect(disk: Disk, path: str, *, with_records: bool = False) -> Iterator[Line]:
-    """The lines for a file that `find_files` gave. Raises OSError if it cannot be read."""
+    """Describe a file that `find_files` has listed. Raises OSError if it cannot be read."""
     match = re.fullmatch(_SEGMENT_FILE, posixpath.basename(path))
     if not match:
         yield from _checkpoint(disk.read(path), path.endswith("leader-epoch-checkpoint"))
@@ -72,7 +75,7 @@ def inspect(disk: Disk, path: str, *, with_records: bool = False) -> Iterator[Li
 
 
 def _headers(segment: File) -> Iterator[tuple[int, Header | str]]:
-    """Each batch's position and header. The last may be why there is no batch there."""
+    """Yield each batch's position and header. Where the batches break off, yield the reason."""
     position, size = 0, segment.size()
     while position < size:
         data = segment.read(position, HEADER_BYTES)
@@ -154,7 +157,7 @@ def _describe_record(record: BatchRecord) -> str:
 
 
 def _quote(data: bytes | None) -> str:
-    """Text in quotes and anything else as a bytes literal, with no raw control characters."""
+    """Show text in quotes and anything else as a bytes literal, with no raw control characters."""
     try:
         return "null" if data is None else repr(data.decode())
     except UnicodeDecodeError:
@@ -162,7 +165,7 @@ def _quote(data: bytes | None) -> str:
 
 
 class _Cursor:
-    """A place among a segment's batches, which only moves forward. `header` is None at the end."""
+    """A place among a segment's batches that only moves forward. At the end `header` is None."""
 
     def __init__(self, segment: File) -> None:
         self._rest = _headers(segment)
@@ -176,24 +179,25 @@ class _Cursor:
             self.max_timestamp = max(self.max_timestamp, self.header.max_timestamp)
 
     def to_position(self, position: int) -> bool:
+        """Move on to a position, and return whether a batch starts there."""
         while self.header and self.position < position:
             self._step()
         return self.header is not None and self.position == position
 
     def to_offset(self, offset: int) -> Header | None:
-        """The batch that holds `offset`."""
+        """Move on to the batch that holds `offset`, and return its header if there is one."""
         while self.header and self.header.last_offset < offset:
             self._step()
         return self.header if self.header and self.header.base_offset <= offset else None
 
 
 def _entries(data: bytes, entry: struct.Struct) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Each whole entry with its position, up to the zeros that Kafka leaves in an open index."""
+    """Yield each whole entry with its position, up to the zeros that end Kafka's open indexes."""
     end = min(len(data.rstrip(b"\0")), len(data) - entry.size + 1)
     return ((at, entry.unpack_from(data, at)) for at in range(0, end, entry.size))
 
 
-def _ragged_end(data: bytes, entry: struct.Struct) -> Iterator[Line]:
+def _partial_entry(data: bytes, entry: struct.Struct) -> Iterator[Line]:
     if extra := len(data) % entry.size:
         yield Damage(len(data) - extra, "the file ends inside an entry")
 
@@ -205,10 +209,10 @@ def _offset_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Li
         if not cursor.to_position(position):
             yield Damage(at, f"the segment has no further batch that starts at byte {position}")
             return
-        if not cursor.to_offset(offset):  # Kafka may name the last of several appended at once
+        if not cursor.to_offset(offset):  # Kafka may index several batches by their last offset
             yield Damage(at, f"the segment has no offset {offset} from byte {position} on")
             return
-    yield from _ragged_end(data, OFFSET_ENTRY)
+    yield from _partial_entry(data, OFFSET_ENTRY)
 
 
 def _time_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Line]:
@@ -223,7 +227,7 @@ def _time_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Line
             yield Damage(at, f"the segment does not reach that timestamp at offset {offset}")
             return
         previous = timestamp
-    yield from _ragged_end(data, TIME_ENTRY)
+    yield from _partial_entry(data, TIME_ENTRY)
 
 
 def _abort_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Line]:
@@ -236,7 +240,7 @@ def _abort_index(data: bytes, base_offset: int, cursor: _Cursor) -> Iterator[Lin
         if not marker or not marker.is_control or marker.producer_id != producer_id:
             yield Damage(at, f"the segment has no marker of that producer at offset {last}")
             return
-    yield from _ragged_end(data, ABORT_ENTRY)
+    yield from _partial_entry(data, ABORT_ENTRY)
 
 
 def _snapshot(data: bytes, until_offset: int) -> Iterator[Line]:

@@ -21,7 +21,7 @@ from protocol.wire import (
     until,
 )
 
-NO_OPERATIONS = -(1 << 31)  # authorized operations that nobody asked for
+NO_OPERATIONS = -(1 << 31)  # stands for the authorized operations if nobody asked for them
 
 
 @message

@@ -1,7 +1,7 @@
 """Produce: append one batch to each of some partitions.
 
 Versions 0 to 2 carry message formats 0 and 1, and later ones record batches. Version 7 allows
-zstd, 8 can blame single records, and 10 tells a misdirected client who leads now.
+zstd, 8 can name the records that were refused, and 10 tells a client who the leader is now.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """SaslHandshake and SaslAuthenticate: a connection's login.
 
-After SaslHandshake 0 the mechanism's tokens travel as bare frames, and a refusal is a hang-up.
-After version 1 they travel in SaslAuthenticate, which can say why it refuses.
+After SaslHandshake 0 the mechanism's tokens travel as bare frames, and a refusal closes the
+connection. After version 1 they travel in SaslAuthenticate, which can say why it refuses.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""AddPartitionsToTxn, AddOffsetsToTxn, EndTxn and WriteTxnMarkers: a transaction's course.
+"""AddPartitionsToTxn, AddOffsetsToTxn, EndTxn and WriteTxnMarkers: a transaction's steps.
 
 Clients send AddPartitionsToTxn up to version 3. From 4 it passes between brokers, holds several
 transactions, and may only verify them. From version 2 of the first three APIs a client

@@ -1,6 +1,8 @@
-"""A record batch (message format 2) from the outside: its header and checksum, records unopened.
+"""A record batch (message format 2) from the outside: its header and its checksum.
 
-The base offset and the leader epoch lie outside the checksum, so a leader stamps them in place.
+Kafka's class is DefaultRecordBatch. The batch is the unit that a producer sends, a log stores and a
+consumer fetches, and the broker rarely needs to open one. Its base offset and its leader epoch lie
+outside the checksum, so a leader can write them in without computing that anew.
 """
 
 import struct
@@ -14,12 +16,13 @@ Buffer: TypeAlias = bytes | bytearray | memoryview
 
 HEADER = struct.Struct(">qiibIhiqqqhii")
 HEADER_BYTES = 61
-PREFIX_BYTES = 12  # base offset and length, which the length does not count
+PREFIX_BYTES = 12  # the base offset and the length, which the length does not count
 MAGIC_POSITION = 16  # the same in every message format
 CHECKED_POSITION = 21  # the checksum covers everything from here on
 MAGIC = 2
 NO_TIMESTAMP = -1
 
+# The bits of a batch's attributes.
 CODEC_MASK = 0x07
 LOG_APPEND_TIME = 0x08
 TRANSACTIONAL = 0x10
@@ -34,6 +37,8 @@ _INT64 = struct.Struct(">q")
 
 
 class Header(NamedTuple):
+    """The 61 bytes that open a batch, in their order. The records follow, perhaps compressed."""
+
     base_offset: int
     length: int
     leader_epoch: int
@@ -46,7 +51,7 @@ class Header(NamedTuple):
     producer_id: int
     producer_epoch: int
     base_sequence: int
-    count_: int  # of records; a tuple has a method called count
+    count_: int  # the number of records; a tuple already has a `count`
 
     @property
     def size_bytes(self) -> int:
@@ -58,7 +63,7 @@ class Header(NamedTuple):
 
     @property
     def last_sequence(self) -> int:
-        """-1 for a batch without sequences. They wrap round to 0."""
+        """The last record's sequence number, or -1 if there is none. After 2**31 - 1 comes 0."""
         if self.base_sequence < 0:
             return -1
         return (self.base_sequence + self.last_offset_delta) & _MAX_SEQUENCE
@@ -81,24 +86,25 @@ class Header(NamedTuple):
 
     @property
     def delete_horizon_ms(self) -> int | None:
-        """When the cleaner may drop this batch's tombstones or marker, if it has said so."""
+        """When the cleaner may remove this batch's tombstones or marker, if it has set a time."""
         return self.base_timestamp if self.attributes & DELETE_HORIZON else None
 
 
 @cache
 def _crc32c() -> Callable[[Buffer], int]:
-    from crc32c import crc32c  # loads importlib.metadata, which would add 60 ms to every start
+    """Import the library on first use. It loads importlib.metadata, which takes 60 ms."""
+    from crc32c import crc32c
 
     return crc32c
 
 
 def checksum(data: Buffer) -> int:
-    """CRC-32C."""
+    """The CRC-32C of the data."""
     return _crc32c()(data)
 
 
 def read_header(data: Buffer, position: int = 0) -> Header:
-    """The header at `position`, unchecked. WireError if the data ends first."""
+    """The header at `position`, unchecked. Raises WireError if the data ends within it."""
     try:
         return tuple.__new__(Header, HEADER.unpack_from(data, position))  # twice as fast as _make
     except struct.error:
@@ -106,7 +112,10 @@ def read_header(data: Buffer, position: int = 0) -> Header:
 
 
 def batches(data: Buffer) -> Iterator[tuple[Header, memoryview]]:
-    """Each whole batch, up to a partial one. WireError for a header that no batch can have."""
+    """Yield each whole batch with its header, and stop at a partial one.
+
+    Raises WireError for a header that no batch can have. It checks no CRC.
+    """
     view = memoryview(data)
     position = 0
     while position + HEADER_BYTES <= len(view):
@@ -123,18 +132,19 @@ def batches(data: Buffer) -> Iterator[tuple[Header, memoryview]]:
 
 
 def crc_matches(batch: Buffer) -> bool:
-    """Whether exactly one batch is as its writer left it."""
+    """Whether the data, which must be exactly one batch, matches its checksum."""
     stored: int = _CRC.unpack_from(batch, _CRC_POSITION)[0]
     return stored == _crc32c()(memoryview(batch)[CHECKED_POSITION:])
 
 
 def stamp(batch: bytearray | memoryview, base_offset: int, leader_epoch: int) -> None:
+    """Write a base offset and a leader epoch into a batch, in place."""
     _INT64.pack_into(batch, 0, base_offset)
     _INT32.pack_into(batch, PREFIX_BYTES, leader_epoch)
 
 
 def assemble(header: Header, payload: Buffer) -> bytearray:
-    """A batch of encoded (and compressed) records, with its length and checksum worked out."""
+    """Build a batch from a header and its finished records, with the right length and CRC."""
     length = HEADER_BYTES - PREFIX_BYTES + len(payload)
     batch = bytearray(HEADER.pack(header.base_offset, length, *header[2:]))
     batch += payload

@@ -1,7 +1,8 @@
-"""The four codecs, in the framings that Kafka's clients write and read.
+"""The four codecs (gzip, snappy, lz4 and zstd), in the framings that Kafka's clients use.
 
-Each library is imported on first use. Decompression proceeds in bounded steps and gives up past
-`MAX_DECOMPRESSED_BYTES`, so a small batch cannot claim all memory. Any damage is a WireError.
+Kafka's class is CompressionType. Each library is imported on first use. Decompression goes in
+bounded steps and gives up past a limit, so that a small batch cannot claim all memory. Damaged data
+raises WireError.
 """
 
 import struct
@@ -23,15 +24,15 @@ _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _LZ4_INDEPENDENT_BLOCKS = 0x20
-_LZ4_PIECE_BYTES = 1 << 20  # holds a usual batch, which is then spared a copy
+_LZ4_PIECE_BYTES = 1 << 20  # a usual batch fits in one piece, which saves a copy
 
-# The input for one step: what the codec can blow up to about 32 MiB at most.
+# How much input one step takes. The codec can expand that to about 32 MiB at most.
 _GZIP_STEP_BYTES = 32 << 10
 _ZSTD_STEP_BYTES = 1 << 10
 
 
 class TooLargeError(WireError):
-    """Records past the limit. Its code makes a producer split the batch rather than retry it."""
+    """The records exceed the limit. Its code makes a producer split the batch, not retry it."""
 
     def __init__(self, limit_bytes: int) -> None:
         super().__init__(f"The records of a batch take more than {limit_bytes} bytes uncompressed")
@@ -51,7 +52,7 @@ class _Frame(Protocol):
 
 
 def compress(codec: int, data: Buffer, level: int | None = None) -> Buffer:
-    """`data` as every client can read it. Without a level, the codec's default applies."""
+    """Compress `data` so that every client can read it, by default at the codec's usual level."""
     if codec == NONE:
         return data
     if len(data) > MAX_DECOMPRESSED_BYTES:
@@ -75,12 +76,12 @@ def compress(codec: int, data: Buffer, level: int | None = None) -> Buffer:
 
 
 def decompress(codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES) -> bytes:
-    """What `data` holds. TooLargeError if a codec makes more than `limit_bytes` of it."""
+    """Decompress `data`. Raises TooLargeError if that gives more than `limit_bytes`."""
     return b"".join(pieces(codec, data, limit_bytes))
 
 
 def pieces(codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES) -> Iterator[bytes]:
-    """Like `decompress`, a step at a time."""
+    """Like `decompress`, but yield the result a piece at a time."""
     if codec == NONE:
         yield bytes(data)
         return
@@ -128,7 +129,7 @@ def _from_lz4(data: memoryview) -> Iterator[bytes]:
             raise _damaged(LZ4, "it is cut short")
         data = data[used_bytes:]
         yield piece
-    if data:  # Java reads on into further frames of gzip and zstd only
+    if data:  # Java would not read a second frame, as it does for gzip and zstd
         raise _damaged(LZ4, "there are bytes after its end")
 
 
@@ -144,6 +145,7 @@ def _from_zstd(data: memoryview) -> Iterator[bytes]:
 def _frames(
     codec: int, data: memoryview, new_frame: Callable[[], _Frame], step_bytes: int
 ) -> Iterator[bytes]:
+    """Decompress one frame after another, in steps of `step_bytes` of input."""
     frame = new_frame()
     position = 0
     while position < len(data):
@@ -158,6 +160,7 @@ def _frames(
 
 
 def _to_xerial(data: memoryview) -> bytes:
+    """Compress with snappy, in the framing of Java's snappy library, xerial."""
     import snappy
 
     parts = [_XERIAL_HEADER]
@@ -184,7 +187,7 @@ def _from_snappy(data: memoryview, limit_bytes: int) -> Iterator[bytes]:
 
 
 def _snappy_blocks(data: memoryview) -> Iterator[memoryview]:
-    """Java and Python clients frame their blocks as xerial does. librdkafka sends one, bare."""
+    """Yield the blocks. Java and Python clients frame them as xerial; librdkafka sends one bare."""
     if data[: len(_XERIAL_MAGIC)] != _XERIAL_MAGIC:
         yield data
         return

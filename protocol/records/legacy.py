@@ -1,7 +1,9 @@
-"""Message formats 0 and 1, which old clients send and expect. Logs hold only format 2.
+"""Converts between batches and message formats 0 and 1, which old clients send and expect.
+
+Kafka's classes are LegacyRecord and RecordsUtil. klamm's logs hold only format 2.
 
 A message set is a row of messages, each with an offset and a CRC-32 of its own. Format 1 adds a
-timestamp. A compressed set is the value of one wrapper message, which bears its last offset.
+timestamp. A compressed set is the value of one wrapper message, which has the set's last offset.
 """
 
 import struct
@@ -45,9 +47,9 @@ class _LegacyRecord(NamedTuple):
 
 
 def to_batch(message_set: Buffer) -> bytearray:
-    """A producer's messages as one batch in their codec, numbered from 0. Raises KafkaError.
+    """Convert a producer's messages to one batch in their codec. Raises KafkaError.
 
-    A batch of format 2, which Kafka takes in any version of Produce, comes back as it is.
+    A batch of format 2 is returned as it is, since Kafka takes one in any version of Produce.
     """
     if len(message_set) > MAGIC_POSITION and message_set[MAGIC_POSITION] == MAGIC:
         return bytearray(message_set)
@@ -74,7 +76,7 @@ def to_batch(message_set: Buffer) -> bytearray:
 
 
 def stored_to_batch(message: Buffer) -> bytearray:
-    """One message of another broker's log as a batch, with the offsets and times that it had."""
+    """Convert one message from a Kafka broker's log to a batch, keeping its offsets and times."""
     [outer] = _read_set(bytes(message))
     codec = outer.attributes & CODEC_MASK
     inner = list(_read_inner(outer, _unwrap(outer, MAX_SET_BYTES))) if codec else [outer]
@@ -126,6 +128,7 @@ def _read_bytes(content: bytes, position: int) -> tuple[bytes | None, int]:
 
 
 def _unwrap(wrapper: _LegacyRecord, room_bytes: int) -> bytes:
+    """Decompress a wrapper's value, to at most `room_bytes`."""
     codec, payload = wrapper.attributes & CODEC_MASK, wrapper.value or b""
     _refuse_zstd(codec)
     if codec == compression.LZ4 and wrapper.magic == 0:
@@ -146,10 +149,11 @@ def _read_inner(wrapper: _LegacyRecord, inner_set: bytes) -> Iterator[_LegacyRec
 
 
 def to_message_set(data: Buffer, magic: int, first_offset: int) -> bytes:
-    """The records from `first_offset` on in the whole batches of `data`, in their batches' codecs.
+    """Convert the records from `first_offset` on for an old consumer, keeping their codecs.
 
-    These formats have no headers, no transaction markers and no zstd, which raises KafkaError.
-    It stops early, after a whole batch, once it has gone through `_ENOUGH_BYTES` of records.
+    These formats have no headers and no transaction markers, so those are left out. They have no
+    zstd either, which raises KafkaError. So as not to hold up the loop, the conversion stops at the
+    end of a batch once it has gone through `_ENOUGH_BYTES` of records.
     """
     parts: list[bytes] = []
     work_bytes = 0
@@ -173,6 +177,7 @@ def to_message_set(data: Buffer, magic: int, first_offset: int) -> bytes:
 
 
 def _wrap(magic: int, codec: int, records: list[BatchRecord]) -> BatchRecord:
+    """Compress records into the content of one wrapper message."""
     base = records[0].offset if magic else 0  # format 1 numbers inner messages from the first
     inner_set = b"".join(_write(magic, 0, record, base) for record in records)
     payload = bytes(compression.compress(codec, inner_set))
@@ -200,7 +205,10 @@ def _refuse_zstd(codec: int) -> None:
 
 
 def _with_lz4_checksum(frame: bytes, covered_from: int) -> bytes:
-    """An LZ4 header's checksum should start after the frame's magic. Format 0's includes it."""
+    """Recompute an LZ4 frame's header checksum, over the header's bytes from `covered_from` on.
+
+    It should leave out the frame's four magic bytes, but format 0 includes them by mistake.
+    """
     import lz4.frame
 
     end = 14 if len(frame) > 4 and frame[4] & _LZ4_CONTENT_SIZE else 6

@@ -1,7 +1,8 @@
 """The records inside a batch, and the transaction markers that control batches hold.
 
-A record is its length, an unused byte, its timestamp and offset as differences from the batch's,
-a key, a value and headers. Every number is a zigzag varint, and a length of -1 means null.
+Kafka's classes are DefaultRecord and EndTransactionMarker. A record is its length, an unused byte,
+its timestamp and offset as differences from the batch's, a key, a value and headers. Every number
+is a zigzag varint, and a length of -1 means null.
 """
 
 import struct
@@ -33,6 +34,8 @@ _SIGN = 1 << 63
 
 
 class BatchRecord(NamedTuple):
+    """One record, with its own offset and timestamp. A value of None is a tombstone."""
+
     offset: int
     timestamp: int
     key: bytes | None
@@ -41,12 +44,14 @@ class BatchRecord(NamedTuple):
 
 
 class Marker(NamedTuple):
+    """The end of a transaction in one partition: a commit, or else an abort."""
+
     commit: bool
     coordinator_epoch: int
 
 
 def read_records(batch: Buffer) -> Iterator[BatchRecord]:
-    """The records of one batch, as a consumer sees them. WireError where they are damaged."""
+    """The records of one batch, as a consumer sees them. Raises WireError at a damaged one."""
     header = read_header(batch)
     payload = memoryview(batch)[HEADER_BYTES : header.size_bytes]
     return _in_order(header, decode_records(header, compression.decompress(header.codec, payload)))
@@ -62,7 +67,7 @@ def _in_order(header: Header, records: Iterator[BatchRecord]) -> Iterator[BatchR
 
 
 def decode_records(header: Header, body: bytes) -> Iterator[BatchRecord]:
-    """Like `read_records`, for a decompressed payload, and whatever the records' offsets."""
+    """Yield the records of a decompressed payload, without checking their offsets' order."""
     position = 0
     for index in range(header.count_):
         try:
@@ -111,12 +116,12 @@ def _read_bytes(body: bytes, position: int) -> tuple[bytes | None, int]:
 
 
 def wrap(number: int) -> int:
-    """A sum or difference of timestamps, overflowing as a signed 64-bit number does."""
+    """Let a sum or difference of timestamps overflow as Java's signed 64-bit numbers do."""
     return (number + _SIGN) % (2 * _SIGN) - _SIGN
 
 
 def encode_record(record: BatchRecord, base_offset: int, base_timestamp: int) -> bytes:
-    """One record of a batch that has these bases."""
+    """Encode one record, for a batch with this base offset and base timestamp."""
     parts = [
         b"\0",
         signed(wrap(record.timestamp - base_timestamp)),
@@ -144,7 +149,7 @@ def build_batch(
     base_sequence: int = -1,
     transactional: bool = False,
 ) -> bytearray:
-    """A batch of one or more records, at the offsets that they carry."""
+    """Build a batch of one or more records, at the offsets that they carry."""
     records = list(records)
     header = Header(
         base_offset=records[0].offset,
@@ -165,7 +170,7 @@ def build_batch(
 
 
 def filler_batch() -> bytearray:
-    """A batch that takes up one offset and has no record."""
+    """Build a batch that takes up one offset and has no record."""
     return empty_batch(read_header(build_batch([BatchRecord(0, NO_TIMESTAMP, None, None)])))
 
 
@@ -176,7 +181,7 @@ def rebuild_batch(
     codec: int | None = None,
     delete_horizon_ms: int | None = None,
 ) -> bytearray:
-    """A batch with other records, or none, but the same range of offsets and the same producer.
+    """Build a batch with other records, or none, but the same offset range and producer.
 
     It keeps its codec and its delete horizon unless it is given new ones.
     """
@@ -200,7 +205,7 @@ def rebuild_batch(
 
 
 def empty_batch(header: Header) -> bytearray:
-    """What is left of a batch without its records: its offsets and its producer's sequence."""
+    """Build what is left of a batch without its records: its offsets and its sequences."""
     attributes = header.attributes & ~(CODEC_MASK | DELETE_HORIZON)
     return assemble(
         header._replace(attributes=attributes, base_timestamp=NO_TIMESTAMP, count_=0), b""
@@ -210,7 +215,7 @@ def empty_batch(header: Header) -> bytearray:
 def build_marker(
     producer_id: int, producer_epoch: int, commit: bool, coordinator_epoch: int, now_ms: int
 ) -> bytearray:
-    """The control batch that ends a producer's transaction."""
+    """Build the control batch that ends a producer's transaction."""
     key = _MARKER_KEY.pack(0, _COMMIT if commit else _ABORT)
     record = BatchRecord(0, now_ms, key, _MARKER_VALUE.pack(0, coordinator_epoch))
     batch = build_batch([record], producer_id=producer_id, producer_epoch=producer_epoch)
@@ -219,7 +224,7 @@ def build_marker(
 
 
 def read_marker(batch: Buffer) -> Marker:
-    """WireError unless the batch holds a marker. The cleaner may leave a control batch empty."""
+    """Read a control batch's marker. Raises WireError if it has none, as after compaction."""
     for record in read_records(batch):
         key, value = record.key or b"", record.value or b""
         if len(key) >= _MARKER_KEY.size and len(value) >= _MARKER_VALUE.size:

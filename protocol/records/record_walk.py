@@ -1,8 +1,12 @@
-"""Proof that a consumer can parse every record of a batch, without building any record.
+"""Checks that a consumer can parse every record of a batch, without building any record.
 
-This is the only work that a broker does in Python for each record, so it trades looks for speed:
-varints are decoded in line, through tables that turn a negative length into one that no buffer
-has. Records of one shape are checked a column at a time instead, with strided slices.
+This is the only work that a broker does in Python for each record, so it gives up some looks for
+speed. `_walk` decodes varints in line, through tables that turn a negative length into one so large
+that the next read fails.
+
+Often many records in a row have the same size and the same shape. `_run` checks those together: a
+slice with the record's size as its step gives one byte of every record, a column, and comparing
+columns runs in C. Kafka's LogValidator simply iterates over the records.
 """
 
 from functools import cache
@@ -11,40 +15,42 @@ from typing import NamedTuple
 from protocol.errors import Code, KafkaError, WireError
 from protocol.varint import read_signed, read_unsigned, unsigned
 
-MAX_HEADERS = 1 << 19  # in a batch; a few KB can unpack to so many that the loop would stall
+MAX_HEADERS = 1 << 19  # in a batch, since a few KB can decompress to enough to stall the loop
 
-_FAR = 1 << 40
+_FAR = 1 << 40  # beyond the end of any buffer
 _NULL = 1  # the zigzag encoding of -1
 _MAX_LENGTH_BYTES = 5  # Java refuses a longer varint, even for a small number
 _MIN_RUN = 32  # fewer records are quicker one by one
 _MAX_COLUMNS = 64
 _BYTES = bytes(range(256))
-_OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # below this offset delta, so many bytes
+_OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # an offset delta below it takes so many bytes
 
-# How far a varint length and what it measures reach: by its only byte, or by its two bytes.
+# How many bytes a field takes together with its length. For a length of one byte that is _SPAN of
+# the byte. For one of two bytes it is _LOW_SPAN of the first plus _HIGH_SPAN of the second.
 _SPAN = tuple(_FAR if byte & 1 else 1 + byte // 2 for byte in range(128))
 _NULLABLE_SPAN = (1, 1, *_SPAN[2:])
 _LOW_SPAN = tuple(_FAR if byte & 1 else 2 + byte % 128 // 2 for byte in range(256))
 _HIGH_SPAN = tuple(64 * byte for byte in range(128))
-_SECOND = tuple(128 * byte - 128 for byte in range(256))  # what it adds to a varint's first byte
+_SECOND = tuple(128 * byte - 128 for byte in range(256))  # what a varint's second byte adds
 
 
 class _RecordShape(NamedTuple):
-    """Where one record keeps what, counted from its start."""
+    """The positions of one record's fields, counted from its start."""
 
     timestamp_at: int
     offset_at: int
     offset_bytes: int
-    fixed: list[int]  # its lengths, its counts, and all of its timestamp but the first byte
+    fixed: list[int]  # the bytes that a run shares: lengths, counts, and a timestamp's later bytes
 
 
 def timestamp_deltas(
     body: bytes, count: int, keyed: bool, max_headers: int = MAX_HEADERS
 ) -> list[int] | None:
-    """Each timestamp delta in `count` well-formed records, numbered from 0, that fill `body`.
+    """Check that `body` is exactly `count` sound records, numbered from 0.
 
-    None for anything else, and if `keyed` also for a record without a key. Raises KafkaError
-    rather than go through more than `max_headers` headers one by one.
+    Returns their timestamp deltas, in which repeats may be left out. Returns None if a record is
+    malformed, or if `keyed` is true and one has no key. Raises KafkaError rather than go through
+    more than `max_headers` headers one by one.
     """
     zigzags: list[int] = []
     position = index = 0
@@ -65,7 +71,10 @@ def timestamp_deltas(
 def _walk(
     body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: list[int], max_headers: int
 ) -> int:
-    """The position after the records from `first` up to `count`, or -1."""
+    """Check records one by one, from `first` up to `count`. Returns their end position, or -1.
+
+    It adds their timestamp deltas, still zigzag-encoded, to `zigzags`.
+    """
     span, nullable, low, high, second = _SPAN, _NULLABLE_SPAN, _LOW_SPAN, _HIGH_SPAN, _SECOND
     previous, header_room = -1, 2 * max_headers
     for offset in range(2 * first, 2 * count, 2):
@@ -137,7 +146,7 @@ def _walk(
 
 
 def _skip(body: bytes, position: int) -> int:
-    """The position after a long length and what it measures."""
+    """The position after a field whose length takes several bytes."""
     zigzag, start = read_unsigned(body, position)
     if zigzag & 1 or start - position > _MAX_LENGTH_BYTES:
         raise WireError("A record holds an impossible length")
@@ -147,7 +156,11 @@ def _skip(body: bytes, position: int) -> int:
 def _run(
     body: bytes, start: int, index: int, count: int, keyed: bool, zigzags: list[int]
 ) -> tuple[int, int]:
-    """How many records from `start` on are proven by sharing the first's shape, and their size."""
+    """Check together the records from `start` on that have the same shape as the first.
+
+    The first is checked in full. Another is then sound too if it has the same lengths and counts in
+    the same places, and the next offset. Returns how many records pass, and their size in bytes.
+    """
     length, position = read_signed(body, start)
     size = position - start + length
     limit, width = next((pair for pair in _OFFSET_WIDTHS if index < pair[0]), (0, 0))
@@ -180,7 +193,7 @@ def _run(
 
 
 def _shape(body: bytes, start: int) -> _RecordShape:
-    """Of a record that is known to be well-formed. It stops once there are too many columns."""
+    """Find the shape of a record that is known to be sound. It stops at too many columns."""
     length, position = read_signed(body, start)
     end = position + length
     timestamp_at = position + 1
@@ -192,7 +205,7 @@ def _shape(body: bytes, start: int) -> _RecordShape:
         length, after = read_signed(body, position)
         fixed += range(position - start, after - start)
         field += 1
-        position = after if length < 0 or field == 3 else after + length  # the third is a count
+        position = after if length < 0 or field == 3 else after + length  # field 3 counts headers
     return _RecordShape(timestamp_at - start, offset_at - start, key_at - offset_at, fixed)
 
 

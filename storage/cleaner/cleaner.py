@@ -1,8 +1,12 @@
-"""Compaction: which log is next, and one pass over it.
+"""The log cleaner: picks the log that most needs compaction, and makes one pass over it.
 
-A pass covers whole segments below the last stable offset, never the active one. It learns the
-keys of the dirty part, as many as its table holds, and then replaces the segments from the oldest
-on. In that order a pass may stop anywhere: a tombstone or a marker outlives what it speaks of.
+Kafka's classes are LogCleanerManager and Cleaner. A pass covers whole segments below the last
+stable offset, and never the active one. It has two steps. First it reads the dirty part, which no
+pass has seen yet, and notes the latest offset of each key in an OffsetMap. Then it copies the
+segments without the records that have been superseded, and swaps each copy in.
+
+It goes from the oldest segment to the newest, so it may stop anywhere: a tombstone or a marker is
+never removed before the records that it deletes or ends.
 """
 
 import logging
@@ -26,20 +30,24 @@ from storage.errors import DamageError
 from storage.log.log import Log
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 
-_RETRY_MS = 60_000  # after a failure, so that one log cannot keep the cleaner from the others
+_SET_ASIDE_MS = 60_000  # how long a log that has failed is left out, so that others get their turn
 _MAX_PENDING_BATCHES = 250  # they are indexed in one go when they are written, holding up the loop
 
 logger = logging.getLogger(__name__)
 
 
 class _Span(NamedTuple):
+    """A segment, with the base offset of the next one, which lies beyond any gap between them."""
+
     segment: LogSegment
-    until_offset: int  # where the next segment starts
+    until_offset: int
 
 
 class _LogToClean(NamedTuple):
-    due: bool  # for a pass, rather than just a survey
-    overdue: bool
+    """A log that has work to do. The greatest by the first three fields goes first."""
+
+    due: bool  # true if it needs a pass, and false if only a survey
+    overdue: bool  # whether a record has waited for longer than max.compaction.lag.ms
     dirty_ratio: float
     log: Log
     spans: list[_Span]
@@ -47,14 +55,16 @@ class _LogToClean(NamedTuple):
 
 @dataclass(slots=True)
 class _CleanerState:
-    horizon_ms: int | None = None  # when a pass is due for the sake of tombstones and markers
-    surveyed: bool = False  # whether that covers what was cleaned before this start
-    retry_ms: int = 0
-    rolled_ms: int = 0
+    """What the cleaner remembers of one log between passes. A restart forgets it."""
+
+    horizon_ms: int | None = None  # when its tombstones and markers may go, which takes a pass
+    surveyed: bool = False  # whether that time also covers the passes before this start
+    retry_ms: int = 0  # when it may be tried again after a failure
+    rolled_ms: int = 0  # when the cleaner last rolled its active segment
 
 
 class _CleaningAbortedError(Exception):
-    """The log was cut, trimmed, moved, removed or reconfigured under a pass."""
+    """During a pass, the log was truncated, shortened, moved, removed or reconfigured."""
 
 
 class LogCleaner:
@@ -65,7 +75,7 @@ class LogCleaner:
         self._states: WeakKeyDictionary[Log, _CleanerState] = WeakKeyDictionary()
 
     async def run_once(self) -> bool:
-        """Clean the log that needs it most, or else survey one. False if none needs either."""
+        """Clean or survey the log that needs it most. Returns False if none needs either."""
         now_ms = self._host.clock.now_ms()
         best = max(self._candidates(now_ms), key=lambda candidate: candidate[:3], default=None)
         if best is None:
@@ -73,7 +83,7 @@ class LogCleaner:
         log, state = best.log, self._states[best.log]
         cleaning = _CleaningPass(self._host, self._config, log, best.spans)
         try:
-            state.retry_ms = now_ms + _RETRY_MS
+            state.retry_ms = now_ms + _SET_ASIDE_MS
             state.horizon_ms = await (cleaning.run(now_ms) if best.due else cleaning.survey())
             state.retry_ms, state.surveyed = 0, True
         except (_CleaningAbortedError, KafkaError, DamageError) as error:
@@ -99,9 +109,14 @@ class LogCleaner:
 
 
 def _assess(log: Log, state: _CleanerState, now_ms: int) -> _LogToClean | None:
+    """Decide whether a log needs a pass or a survey.
+
+    It needs a pass if enough of it is dirty, if a record has waited for max.compaction.lag.ms, or
+    if tombstones have expired. The active segment is rolled if it holds such an overdue record.
+    """
     config, dirty_offset = log.config, log.offsets.first_dirty_offset
     overdue_before_ms = now_ms - config.max_compaction_lag_ms
-    # Records that arrive with old timestamps must not make for a segment each.
+    # Roll at most once in each lag, or records with old timestamps would get a segment each.
     if state.rolled_ms < overdue_before_ms and _began_before(log.segments[-1], overdue_before_ms):
         state.rolled_ms = now_ms
         log.roll()
@@ -128,6 +143,7 @@ def _began_before(segment: LogSegment, time_ms: int) -> bool:
 
 
 def _cleanable(log: Log, now_ms: int) -> Iterator[_Span]:
+    """The segments that a pass may cover: stable, and older than min.compaction.lag.ms."""
     lag_ms = log.config.min_compaction_lag_ms
     for segment, following in pairwise(log.segments):
         if following.base_offset > log.offsets.last_stable_offset:
@@ -140,7 +156,7 @@ def _cleanable(log: Log, now_ms: int) -> Iterator[_Span]:
 
 
 def _groups(spans: list[_Span], max_bytes: int) -> Iterator[list[_Span]]:
-    """Runs of segments that fit in one, even if nothing of them goes."""
+    """Group adjacent segments that would fit in one even if all of their records stayed."""
     group: list[_Span] = []
     size_bytes = 0
     for span in spans:
@@ -157,25 +173,27 @@ def _groups(spans: list[_Span], max_bytes: int) -> Iterator[list[_Span]]:
 
 
 class _CleaningPass:
+    """One pass over one log. Appends go on meanwhile, and any other change aborts it."""
+
     def __init__(self, host: Host, config: StorageConfig, log: Log, spans: list[_Span]) -> None:
         self._host, self._config, self._log = host, config, log
         self._time_slice = TimeSlice(host.clock)
         self._spans = spans
         self._version = log.local.version
-        self._oldest = spans[0].segment  # of those that it still needs; retention goes in order
-        self._last_offset = -1  # of the last batch that it sifts
+        self._oldest = spans[0].segment  # if retention has not taken this one, it has taken none
+        self._last_offset = -1  # of the last batch that the pass covers
 
     def is_aborted(self) -> bool:
         log = self._log
         changed = log.local.version != self._version or not log.config.compacts
         return changed or self._oldest not in log.segments
 
-    def _check(self) -> None:
+    def _check_not_aborted(self) -> None:
         if self.is_aborted():
             raise _CleaningAbortedError
 
     async def run(self, now_ms: int) -> int | None:
-        """Returns when the tombstones and markers that it had to keep may go."""
+        """Compact the log. Returns the time when all tombstones and markers that stay may go."""
         log, host = self._log, self._host
         dirty_offset = max(log.offsets.first_dirty_offset, self._oldest.base_offset)
         most_keys = self._spans[-1].until_offset - dirty_offset
@@ -184,8 +202,8 @@ class _CleaningPass:
         horizon_ms = min(now_ms + log.config.delete_retention_ms, MAX_LONG)
         records = RecordFilter(offset_map, host.blocking, self._time_slice, now_ms, horizon_ms)
         await self._build_offset_map(records)
-        self._check()
-        # A power loss must not take the records for whose sake older ones have gone.
+        self._check_not_aborted()
+        # Before older records go, those that supersede them must be safe from a power loss.
         await log.make_durable(records.mapped_offset)
         spans = [span for span in self._spans if span.segment.base_offset < records.mapped_offset]
         ends = (segment.end_offset for segment, _ in spans if segment.size_bytes)
@@ -200,7 +218,10 @@ class _CleaningPass:
         return records.last_horizon_ms
 
     async def survey(self) -> int | None:
-        """When the tombstones and markers of earlier passes may go. Only their batches say."""
+        """Find out when the tombstones and markers that earlier passes have kept may go.
+
+        That time is stored only in their batches, so after a restart the cleaner has to read those.
+        """
         last_ms = None
         for span in self._spans:
             if span.segment.base_offset >= self._log.offsets.first_dirty_offset:
@@ -212,6 +233,7 @@ class _CleaningPass:
         return last_ms
 
     async def _build_offset_map(self, records: RecordFilter) -> None:
+        """Map the keys of the dirty part, until that ends or the map is full."""
         for span in self._spans:
             if span.until_offset <= records.mapped_offset:
                 continue
@@ -222,8 +244,9 @@ class _CleaningPass:
             records.skip_to(span.until_offset)
 
     async def _replace(self, group: list[_Span], records: RecordFilter) -> None:
+        """Copy what stays of some segments into one, and swap that in unless nothing changes."""
         self._oldest = group[0].segment
-        self._check()
+        self._check_not_aborted()
         changed = len(group) > 1
         pending, pending_batches = bytearray(), 0
         with SegmentSwap(self._log, [span.segment for span in group]) as swap:
@@ -242,15 +265,15 @@ class _CleaningPass:
                             pending, pending_batches = bytearray(), 0
             if changed:
                 await swap.append(pending)
-                self._check()
+                self._check_not_aborted()
                 if not await swap.commit():
                     raise _CleaningAbortedError
 
     def _must_stay(self, header: Header) -> bool:
-        """Whether a batch must stay even if it holds nothing of use.
+        """Whether a batch must stay, at least as a header, even if none of its records do.
 
-        The last one lets a consumer pass the gap before it. A live producer's last one gives a
-        new replica its epoch and its sequence.
+        The last batch of the pass stays, so that a consumer can get past the gap before it. So does
+        each known producer's last batch, from which a new replica learns its epoch and sequence.
         """
         if header.last_offset == self._last_offset:
             return True
@@ -264,9 +287,9 @@ class _CleaningPass:
         return header.base_offset == producer.marker_offset
 
     async def _read(self, span: _Span) -> AsyncGenerator[tuple[Header, memoryview, bool], None]:
-        """Each batch of a segment, checked, and whether its transaction was aborted."""
+        """Yield each batch of a segment, checked, and whether its transaction was aborted."""
         segment, position, least_offset = span.segment, 0, span.segment.base_offset
-        self._check()
+        self._check_not_aborted()
         aborted = self._log.aborted_transactions(segment.base_offset, span.until_offset)
         aborts = AbortedTxnTracker(aborted)
         while position < segment.size_bytes:
@@ -277,18 +300,18 @@ class _CleaningPass:
                         raise segment.damage(position)
                     least_offset = segment.check_order(position, header, least_offset)
                     position += len(batch)
-                    yield header, batch, aborts.include(header)
+                    yield header, batch, aborts.is_aborted(header)
                     await self._time_slice.pause_if_over()
             except WireError:
                 raise segment.damage(position) from None
 
     async def _load(self, segment: LogSegment, position: int) -> bytes:
-        """At least one whole batch. `Log.load` would check thousands without a pause."""
-        self._check()
+        """Read at least one whole batch. `Log.load` would check thousands without a pause."""
+        self._check_not_aborted()
         size_bytes = min(self._config.cleaner_io_buffer_size, segment.size_bytes - position)
         with self._log.local.guard():
             data = await segment.file.load(position, size_bytes)
             if len(data) < HEADER_BYTES or read_header(data).size_bytes > len(data):
                 data = await self._log.verifier.load(segment, position, 1)
-        self._check()
+        self._check_not_aborted()
         return data

@@ -1,7 +1,8 @@
-"""The latest offset of each key, in memory of a fixed size.
+"""The cleaner's offset map: the latest offset of each key, in memory of a fixed size.
 
-An open-addressed table holds 96 bits of a salted hash for each key, so keys of any length take 16
-bytes, and no producer can choose keys that collide or crowd one place.
+Kafka's class is SkimpyOffsetMap. This is a hash table with open addressing, which holds 96 bits of
+each key's hash instead of the key. So keys of any length take 16 bytes. The hash is salted, so that
+no producer can choose keys that collide or crowd one place.
 """
 
 import mmap
@@ -11,19 +12,23 @@ from hashlib import blake2s
 _SLOT_BYTES = 16
 _MAX_LOAD = 0.8
 _MAX_DISTANCE = (1 << 32) - 1
-_HASH = struct.Struct("<QII")  # two parts to keep, and one that picks the slot
+_HASH = struct.Struct("<QII")  # the two parts that are stored, and one that picks the slot
 
 
 class OffsetMap:
-    """For offsets from `base_offset` on. It takes less than `max_bytes` if `most_keys` allows."""
+    """A map for offsets from `base_offset` on.
+
+    It takes `max_bytes` of memory, or less if that is enough for `most_keys`.
+    """
 
     def __init__(self, base_offset: int, most_keys: int, max_bytes: int, salt: bytes) -> None:
         slots = max(2, min(2 * most_keys, max_bytes // _SLOT_BYTES))
-        # Unlike a bytearray, a map is zeroed a page at a time, so making one stalls nobody.
+        # Unlike a bytearray, mapped memory is zeroed a page at a time, on use, so this is quick.
         self._memory = mmap.mmap(-1, slots * _SLOT_BYTES, access=mmap.ACCESS_COPY)
+        # A slot is 64 bits of the hash, 32 more, and the offset's distance from `_origin` in 32
+        # bits. A distance of 0 marks a free slot.
         with memoryview(self._memory) as view:
-            self._longs = view.cast("Q")  # a slot is one long of hash, then two words:
-            self._words = view.cast("I")  # more hash, and the distance from the origin (0 if free)
+            self._longs, self._words = view.cast("Q"), view.cast("I")
         self._slots = slots
         self._room = int(slots * _MAX_LOAD)
         self.base_offset = base_offset
@@ -31,7 +36,7 @@ class OffsetMap:
         self._salt = salt
 
     def put(self, key: bytes, offset: int) -> bool:
-        """False if there is no room for the key, or the offset is too far from the base."""
+        """Note a key's offset. Returns False if the map is full, or the offset is too high."""
         distance = offset - self._origin
         if distance > _MAX_DISTANCE:
             return False
@@ -48,13 +53,13 @@ class OffsetMap:
         return True
 
     def get(self, key: bytes) -> int:
-        """-1 for a key that was never put."""
+        """The latest offset of a key, or -1 if it was never put."""
         first, second, slot = _HASH.unpack_from(blake2s(self._salt + key).digest())
         distance = self._words[4 * self._find(first, second, slot) + 3]
         return self._origin + distance if distance else -1
 
     def close(self) -> None:
-        """Give the memory back. That takes milliseconds for a large table, but frees the GIL."""
+        """Give the memory back. That takes milliseconds for a large map, but releases the GIL."""
         self._longs.release()
         self._words.release()
         self._memory.close()

@@ -1,9 +1,9 @@
-"""What compaction keeps of each batch. A sieve sees a log's batches twice, in order.
+"""Decides what compaction keeps of each batch. Kafka's counterpart is RecordFilter in Cleaner.
 
-First it learns the latest offset of each key in the dirty part. Then it sifts the log from its
-start: a record stays unless a later one has its key. A tombstone, and a marker whose transaction
-has no batch left, get a delete horizon and stay until it has passed. Aborted data counts for
-nothing and goes at once. A batch that must stay although its records go is left as a bare header.
+A record stays unless a later one has its key. A tombstone, which is a record without a value, has
+to stay long enough for consumers to see it. So a pass gives its batch a delete horizon, a time
+delete.retention.ms ahead, and a pass after that time removes it (KIP-534). The same holds for a
+marker once its transaction has no batch left. Aborted records supersede nothing and go at once.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,20 +22,23 @@ from storage.cleaner.offset_map import OffsetMap
 _CHUNK_RECORDS = 50  # so many are handled between two looks at the time slice
 _MAX_INLINE_CODEC_BYTES = 8 << 10
 
-# A record's offset, timestamp, key and whether it is a tombstone; then where in the batch's
-# records it starts, where its offset starts, and where it ends.
+# A record's offset, timestamp, key, and whether it is a tombstone. Then three positions among the
+# batch's records: its start, that of its offset, and its end. A plain tuple is quickest to build.
 _Outline: TypeAlias = tuple[int, int, bytes | None, bool, int, int, int]
 
 
 class AbortedTxnTracker:
-    """Follows aborted transactions, given as (producer id, first offset), through a log."""
+    """Tells which batches belong to aborted transactions, when it is shown a log's in order.
+
+    It is given the producer id and first offset of each such transaction.
+    """
 
     def __init__(self, transactions: list[tuple[int, int]]) -> None:
         self._ahead = sorted(transactions, key=lambda transaction: -transaction[1])
         self._open: set[int] = set()
 
-    def include(self, header: Header) -> bool:
-        """Whether the next batch belongs to one of them. Its marker does."""
+    def is_aborted(self, header: Header) -> bool:
+        """Whether the next batch belongs to an aborted transaction. The marker counts as part."""
         if not header.is_transactional:
             return False
         while self._ahead and self._ahead[-1][1] <= header.last_offset:
@@ -47,7 +50,7 @@ class AbortedTxnTracker:
 
 
 class RecordFilter:
-    """One pass over one log. It gives the loop a turn after each slice of its work."""
+    """Sees a log's batches twice, in order: the dirty ones in `map_keys`, then all in `filter`."""
 
     def __init__(
         self,
@@ -57,13 +60,13 @@ class RecordFilter:
         now_ms: int,
         horizon_ms: int,
     ) -> None:
-        self.mapped_offset = offset_map.base_offset  # the table knows every dirty record below this
-        self.last_horizon_ms: int | None = None  # when all that awaits a horizon may go
+        self.mapped_offset = offset_map.base_offset  # all dirty keys below it are mapped
+        self.last_horizon_ms: int | None = None  # the latest delete horizon of what has stayed
         self._offset_map = offset_map
         self._blocking = blocking
         self._now_ms = now_ms
         self._horizon_ms = horizon_ms
-        self._awaiting_marker: set[int] = set()  # producers with a kept batch in a transaction
+        self._awaiting_marker: set[int] = set()  # producers whose transaction has kept a batch
         self._time_slice = time_slice
 
     def skip_to(self, offset: int) -> None:
@@ -71,7 +74,7 @@ class RecordFilter:
         self.mapped_offset = offset
 
     async def map_keys(self, header: Header, batch: memoryview, aborted: bool) -> bool:
-        """Note a batch's keys from `mapped_offset` on. False once the table is full."""
+        """Put a batch's keys into the offset map. Returns False once the map is full."""
         if header.last_offset >= self.mapped_offset and not aborted and not header.is_control:
             put, first = self._offset_map.put, self.mapped_offset
             for chunk in _outlines(header, await self._body(header, batch)):
@@ -86,7 +89,10 @@ class RecordFilter:
     async def filter(
         self, header: Header, batch: memoryview, aborted: bool, must_stay: bool
     ) -> Buffer | None:
-        """What stays of a batch: itself if all does. Or its header."""
+        """What stays of a batch: `batch` itself if all does, a new batch, or None.
+
+        With `must_stay`, a batch that loses all of its records is left as a bare header.
+        """
         if header.is_control:
             return self._filter_marker(header, batch, must_stay)
         kept = None if aborted else await self._filter_records(header, batch)
@@ -102,13 +108,13 @@ class RecordFilter:
             return batch
         if not header.count_ or self._has_expired(header):
             return batch if must_stay else None
-        self._await_horizon(header)
+        self._note_horizon(header)
         if header.delete_horizon_ms is not None:
             return batch
         return rebuild_batch(header, read_records(batch), delete_horizon_ms=self._horizon_ms)
 
     async def _filter_records(self, header: Header, batch: memoryview) -> Buffer | None:
-        # A tombstone's time starts only once all that it deletes is known to go.
+        # A tombstone gets its horizon only once it is mapped, so that what it deletes goes first.
         mapped = header.last_offset < self.mapped_offset
         expired = mapped and self._has_expired(header)
         body = await self._body(header, batch)
@@ -125,7 +131,7 @@ class RecordFilter:
         if not kept:
             return None
         if has_tombstones and mapped:
-            self._await_horizon(header)
+            self._note_horizon(header)
             if header.delete_horizon_ms is None:
                 return await self._rewrite(header, body, kept, self._horizon_ms)
         return batch if len(kept) == header.count_ else await self._rewrite(header, body, kept)
@@ -133,7 +139,11 @@ class RecordFilter:
     async def _rewrite(
         self, header: Header, body: bytes, kept: list[_Outline], horizon_ms: int | None = None
     ) -> bytearray:
-        """Records are copied as they are, unless a horizon replaces their base timestamp."""
+        """Build a batch of the records that stay.
+
+        They are copied as they are, unless the batch gets a delete horizon. That is stored in place
+        of the base timestamp, so each record's timestamp then has to be encoded anew.
+        """
         records = bytearray()
         max_timestamp = kept[0][1]
         for first in range(0, len(kept), _CHUNK_RECORDS):
@@ -158,7 +168,8 @@ class RecordFilter:
     def _has_expired(self, header: Header) -> bool:
         return header.delete_horizon_ms is not None and header.delete_horizon_ms <= self._now_ms
 
-    def _await_horizon(self, header: Header) -> None:
+    def _note_horizon(self, header: Header) -> None:
+        """Note that this batch stays until its delete horizon, or the one that it gets now."""
         due_ms = self._horizon_ms if header.delete_horizon_ms is None else header.delete_horizon_ms
         if self.last_horizon_ms is None or due_ms > self.last_horizon_ms:
             self.last_horizon_ms = due_ms
@@ -170,7 +181,7 @@ class RecordFilter:
     async def _through_codec(
         self, convert: Callable[[int, Buffer], Buffer], codec: int, data: Buffer
     ) -> Buffer:
-        """The codecs free the GIL, so a large batch can go to a thread at no cost to the loop."""
+        """Compress or decompress. The codecs release the GIL, so large data goes to a thread."""
         if codec == compression.NONE:
             return data
         if len(data) > _MAX_INLINE_CODEC_BYTES:
@@ -180,9 +191,9 @@ class RecordFilter:
 
 
 def _outlines(header: Header, body: bytes) -> Iterator[list[_Outline]]:
-    """A batch's records, a few at a time, with values and headers unread.
+    """Yield a batch's records a few at a time, without reading their values or headers.
 
-    Short varints are read in line, which takes a third off the time of a pass.
+    Short varints are decoded in line, which takes a third off the time of a pass.
     """
     base_offset, timestamp = header.base_offset, header.base_timestamp
     end = delta = 0

@@ -1,10 +1,12 @@
-"""The list of all of a broker's partitions, by which a start finds out that some are gone.
+"""The inventory: a list of all of a broker's partitions, by which a start notices lost ones.
 
-Every log directory holds the whole list, so that it outlasts the loss of any one of them. Each
-copy also has a generation, which rises at every start and clean stop. The list says which
-generation each partition's directory had reached, so a directory that was put back from an older
-copy falls short of it. A partition or a generation is listed only once it is durable, so no crash
-can pass for a loss.
+Without it, a broker whose disk is not mounted would look like one with empty logs. Kafka has no
+such file. Every log directory holds the whole list, so that it outlasts the loss of any one.
+
+Each copy also has a generation, a number that rises at every start and clean stop. The list says
+which generation each partition's directory had reached, so a directory that was put back from an
+older backup falls short of it. A partition or a generation is listed only once it is durable, so no
+crash can pass for a loss.
 """
 
 import asyncio
@@ -33,12 +35,16 @@ _PARTITIONS_PER_PAUSE_S = 20_000  # a long list is saved less often, since that 
 
 
 class InventoryEntry(NamedTuple):
+    """Where a partition's log is, and the generation that this directory had reached."""
+
     topic_id: bytes
     directory: str
     generation: int
 
 
 class Loss(NamedTuple):
+    """A listed partition that is gone or outdated, with the cause in words for a person."""
+
     topic_id: bytes
     cause: str
 
@@ -48,16 +54,16 @@ class Inventory:
         self.generation = 0
         self._host = host
         self._directories = directories
-        self._generations: dict[LogDirectory, int] = {}  # that their files are known to have
+        self._generations: dict[LogDirectory, int] = {}  # those of their copies on disk
         self._entries: dict[TopicPartition, InventoryEntry] = {}  # as the start found them
-        self._is_damaged = False
-        self._is_kept = False  # from the first `advance` on
-        self._is_stale = False
+        self._is_damaged = False  # whether any copy was unreadable
+        self._is_active = False  # whether changes are saved, as they are after `advance`
+        self._is_stale = False  # whether there are changes to save
         self._saving = asyncio.Lock()
         self._saver: asyncio.Task[None] | None = None
 
     def read(self, directory: LogDirectory) -> None:
-        """Take in one directory's copy. Those of the newest generation count."""
+        """Read one directory's copy of the list. Only the copies of the newest generation count."""
         path = f"{directory.path}/{FILE_NAME}"
         try:
             generation, entries = parse(path, self._host.disk.read(path))
@@ -77,7 +83,7 @@ class Inventory:
                     self._entries[partition] = entry
 
     def complete_names(self, directory: LogDirectory) -> None:
-        """A `-future` folder's name may lack the end of a long topic's. Its topic id tells."""
+        """Find the topic of each `-future` folder by its id, since a long name was cut to fit."""
         disk = self._host.disk
         for folder in list(directory.folders):
             if folder.state == "future" and disk.exists(path := f"{folder.path}/{files.TOPIC_ID}"):
@@ -89,11 +95,11 @@ class Inventory:
                         break
 
     def is_older_than(self, generation: int) -> bool:
-        """Whether the directories surely fall short of a generation that they once had."""
+        """Whether the directories are surely older than a generation that they once had."""
         return self.generation < generation and self._all_online() and not self._is_damaged
 
     def losses(self) -> dict[TopicPartition, Loss]:
-        """The partitions that the opened directories lack, or have an older copy of."""
+        """The listed partitions that the opened directories lack, or have only an older copy of."""
         homes = self._homes()
         found = {}
         for partition, entry in self._entries.items():
@@ -109,7 +115,7 @@ class Inventory:
         return found
 
     def _homes(self) -> dict[TopicPartition, tuple[LogDirectory, str]]:
-        """Each partition's folder, or else the whole copy of a move that lacks its last rename."""
+        """Find each partition's folder. A move's complete copy counts, if the original is gone."""
         homes = {}
         for directory in self._online():
             with self._using(directory):
@@ -123,17 +129,18 @@ class Inventory:
     def _defect(
         self, directory: LogDirectory, folder: str, partition: TopicPartition, entry: InventoryEntry
     ) -> str | None:
+        """Why a partition's folder is not the one that was listed, or None if it is."""
         disk = self._host.disk
         if cause := self._staleness(directory, entry):
             return cause
-        had_records = directory.recovery_points.saved.get(partition) or disk.exists(
-            f"{folder}/{files.DAMAGE}"
-        )
+        was_flushed = directory.recovery_points.saved.get(partition)
+        had_records = was_flushed or disk.exists(f"{folder}/{files.DAMAGE}")
         if had_records and not files.holds_log(disk, folder):
             return f"{folder} has lost its segment files"
         return None
 
     def _absence(self, partition: TopicPartition, entry: InventoryEntry) -> str:
+        """The most likely reason why no directory has a listed partition."""
         directory = next((d for d in self._directories if d.path == entry.directory), None)
         if directory is None:
             return f"{entry.directory} is no longer in log.dirs"
@@ -143,56 +150,62 @@ class Inventory:
         return self._staleness(directory, entry) or missing
 
     def _staleness(self, directory: LogDirectory, entry: InventoryEntry) -> str | None:
-        """A directory without a list is new, and a partition in it was moved there by hand."""
+        """Say so if a directory is older than the entry expects.
+
+        A directory without a list is not old but new, and a partition in it was moved there by
+        hand.
+        """
         if self._generations.get(directory, entry.generation) < entry.generation:
             return f"{directory.path} is an older copy of the directory that this broker last used"
         return None
 
     @property
     def saved_generation(self) -> int:
-        """The newest that some directory is known to have."""
+        """The newest generation that some directory is known to have on its disk."""
         return max(self._generations.values(), default=0)
 
     async def advance(self, above: int = 0) -> None:
-        """Give the directories a new generation. One that cannot be written goes offline."""
-        self._is_kept = True
+        """Save the list under a new generation. A directory that fails goes offline."""
+        self._is_active = True
         async with self._saving:
             self.generation = max(self.generation, above) + 1
             await self._save()
-        self._is_stale |= len(self._directories) > 1  # now the list may name that generation
+        # Only now that every directory has the generation may the entries claim it for them.
+        self._is_stale |= len(self._directories) > 1
 
     def note_change(self) -> None:
-        """A partition has come, gone or moved. The list is saved in the background."""
+        """Note that a partition has come, gone or moved. The list is saved in the background."""
         self._is_stale = True
-        if self._is_kept and (self._saver is None or self._saver.done()):
-            self._saver = self._host.tasks.supervise("saving the inventory", self._keep_up)
+        if self._is_active and (self._saver is None or self._saver.done()):
+            self._saver = self._host.tasks.supervise("saving the inventory", self._save_changes)
 
     async def close(self) -> None:
-        """Save what is still unsaved, and nothing afterwards."""
-        was_kept = self._is_kept
+        """Save what is still unsaved, and nothing after that."""
+        was_active = self._is_active
         self.release()
         async with self._saving:
-            if was_kept and self._is_stale:
+            if was_active and self._is_stale:
                 await self._save()
 
     def release(self) -> None:
-        self._is_kept = False
+        self._is_active = False
         if self._saver:
             self._is_stale |= self._saver.cancel()
 
-    async def _keep_up(self) -> None:
+    async def _save_changes(self) -> None:
         while self._is_stale:
             async with self._saving:
                 count = await self._save()
             await asyncio.sleep(max(count / _PARTITIONS_PER_PAUSE_S, _LEAST_PAUSE_S))
 
     async def _save(self) -> int:
-        """Returns the number of partitions."""
+        """Write the list to every directory that is online. Returns the number of partitions."""
         disk, generation = self._host.disk, self.generation
         self._is_stale = False
         entries = self._present_entries()
         data = render(generation, entries)
-        # Within one directory, the order of changes makes the folders durable before the list.
+        # The folders must be durable before any list names them. With a single directory, the
+        # order of its changes sees to that.
         for directory in self._online() if len(self._directories) > 1 else ():
             with self._using(directory):
                 await self._host.blocking(partial(disk.sync_directory, directory.path))
@@ -205,7 +218,7 @@ class Inventory:
         return len(entries)
 
     def _present_entries(self) -> dict[TopicPartition, InventoryEntry]:
-        """While a directory has not been loaded, what the start found may still be there."""
+        """The list as it should be now. It keeps the old entries while any directory is unread."""
         entries = {} if all(each.listed for each in self._directories) else dict(self._entries)
         for directory in self._directories:
             generation = self._generations.get(directory, 0)
@@ -221,6 +234,7 @@ class Inventory:
 
     @contextmanager
     def _using(self, directory: LogDirectory) -> Iterator[None]:
+        """Take a directory offline if its disk fails during the block, and carry on."""
         try:
             yield
         except OSError as error:
@@ -248,7 +262,10 @@ def render(generation: int, entries: dict[TopicPartition, InventoryEntry]) -> by
 
 
 def parse(path: str, data: bytes) -> tuple[int, dict[TopicPartition, InventoryEntry]]:
-    """Raises ValueError if the file is damaged, and DirectoryError if its format is newer."""
+    """Parse a file into its generation and its entries.
+
+    Raises ValueError if it is damaged, and DirectoryError if its format is newer than this klamm's.
+    """
     try:
         content = json.loads(data)
         if (version := int(content["version"])) > _VERSION:

@@ -1,4 +1,9 @@
-"""Whose a log directory is (meta.properties), and how it was last left (the clean marker)."""
+"""The two small files in a log directory's root, in Kafka's formats.
+
+`meta.properties` names the broker and cluster that own the directory, so that no other can use it
+by mistake. `.kafka_cleanshutdown` exists only after a clean stop, and holds the broker epoch of the
+run that ended so (KIP-966).
+"""
 
 import json
 import re
@@ -14,6 +19,8 @@ CLEAN_MARKER = ".kafka_cleanshutdown"
 
 
 class MetaProperties(NamedTuple):
+    """The owner of a log directory."""
+
     cluster_id: str
     broker_id: int
 
@@ -22,7 +29,7 @@ class MetaProperties(NamedTuple):
 
 
 def parse_identity(path: str, data: bytes) -> MetaProperties:
-    """Reads what Kafka writes in ZooKeeper mode (version 0) and in KRaft mode (version 1)."""
+    """Parse `meta.properties`, as Kafka writes it with ZooKeeper (version 0) or KRaft (1)."""
     try:
         entries = properties.parse(data)
     except ConfigError as error:
@@ -48,7 +55,7 @@ def render_identity(owner: MetaProperties, directory_id: bytes) -> bytes:
 
 
 def parse_marker(marker: bytes) -> int:
-    """The epoch in a clean marker. Older Kafkas leave the file empty, which gives -1."""
+    """The broker epoch in a clean marker. Older Kafkas leave the file empty, which gives -1."""
     match = re.search(rb'"brokerEpoch"\s*:\s*([0-9]{1,19})\b', marker)
     return int(match[1]) if match else -1
 

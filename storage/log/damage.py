@@ -8,7 +8,8 @@ replica could take its place. Kafka has no such state: it fails the whole log di
 from collections.abc import Callable
 from enum import Enum, auto
 
-from host.tasks import Tasks
+from storage import files
+from storage.log.local_log import LocalLog
 
 
 class DamageState(Enum):
@@ -28,12 +29,10 @@ class DamageState(Enum):
 class LogDamage:
     """The state of one log. `from_offset` is the first offset that is lost, or None."""
 
-    __slots__ = ("_on_damage", "_replaceable", "_tasks", "from_offset", "state")
-
-    def __init__(self, tasks: Tasks, from_offset: int | None) -> None:
+    def __init__(self, local: LocalLog, from_offset: int | None) -> None:
         self.from_offset = from_offset
         self.state = DamageState.NONE if from_offset is None else DamageState.REPORTED
-        self._tasks = tasks
+        self._local = local
         self._replaceable = False
         self._on_damage: Callable[[], None] | None = None
 
@@ -53,7 +52,7 @@ class LogDamage:
             self.from_offset = offset
             self._mark_unreported()
         if self._on_damage:
-            self._tasks.soon(self._on_damage)
+            self._local.host.tasks.soon(self._on_damage)
 
     def _mark_unreported(self) -> None:
         self.state = DamageState.UNFIT if self._replaceable else DamageState.UNREPORTED
@@ -63,6 +62,10 @@ class LogDamage:
         if self.from_offset is not None:
             self.state = DamageState.REPORTED
 
-    def clear(self) -> None:
-        """Note that nothing counts as missing any more."""
-        self.from_offset, self.state = None, DamageState.NONE
+    def forget(self) -> None:
+        """Durably note that nothing counts as missing any more."""
+        if self.from_offset is not None:
+            disk, folder = self._local.host.disk, self._local.folder
+            disk.remove(f"{folder}/{files.DAMAGE}")
+            disk.sync_directory(folder)
+            self.from_offset, self.state = None, DamageState.NONE

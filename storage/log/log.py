@@ -15,11 +15,12 @@ An append goes to the page cache. What lies below the recovery point survives a 
 import errno
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from host.disk import ColdReadError, Region
 from protocol.errors import Code, KafkaError
-from protocol.records.batch import CONTROL, Header, batches, stamp
+from protocol.records.batch import CONTROL, PREFIX_BYTES, Header, batches, stamp
 from protocol.records.record import Marker, read_marker
 from storage import files
 from storage.config import LogConfig
@@ -33,8 +34,8 @@ from storage.partition_files import render_topic_id
 from storage.producer_state.producers import ProducerStates
 from storage.recovery.loader import LoadedLog
 from storage.recovery.salvage import NO_LIMIT, salvage
-from storage.segment import time_search
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
+from storage.segment.time_search import TimestampAndOffset, first_since, newest
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Log:
         self.producer_state = loaded.producer_state
         self.epochs = loaded.epochs
         self.flusher = LogFlusher(local, config, loaded)
-        self.damage = LogDamage(self.host.tasks, loaded.damaged_from)
+        self.damage = LogDamage(local, loaded.damaged_from)
         self.verifier = BatchVerifier(local, self.epochs, self.offsets)
         self.topic_id = loaded.topic_id  # all zeros if the folder does not say
         self.config = config
@@ -75,9 +76,8 @@ class Log:
     @property
     def ends_in_gap(self) -> bool:
         """Whether no batch holds the last offset, as when damage has taken the last batches."""
-        last_offset = self.offsets.log_end_offset - 1
-        is_visible = last_offset >= self.offsets.log_start_offset
-        return is_visible and not self.segments.reaching(last_offset).size_bytes
+        last = self.offsets.log_end_offset - 1
+        return last >= self.offsets.log_start_offset and not self.segments.reaching(last).size_bytes
 
     def configure(self, config: LogConfig) -> None:
         """Apply the topic's settings. Retention and compaction leave a log alone until then."""
@@ -109,8 +109,7 @@ class Log:
     ) -> tuple[int, int, int]:
         """Append a batch at the next offsets. Returns its base offset, end offset and timestamp.
 
-        If it is a retry of one of its producer's last five batches, nothing is appended, and the
-        answer is that of the first time.
+        A retry of one of a producer's last five batches is not appended, and gets the first answer.
         """
         local, marker = self.local, None
         local.check_writable(now_ms)
@@ -132,7 +131,7 @@ class Log:
             self.segments[-1].write(batch)
         except OSError as error:
             raise local.fail(error) from error
-        self._note_written(header, size_bytes, base_offset, leader_epoch, marker, now_ms)
+        self._note_written(header, base_offset, leader_epoch, marker, now_ms)
         if end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
         return base_offset, end_offset, timestamp
@@ -160,28 +159,21 @@ class Log:
                 # Compaction may have left a control batch without its marker.
                 has_marker = header.producer_id >= 0 and header.is_control and header.count_
                 marker = read_marker(batch) if has_marker else None
-                base_offset, epoch = header.base_offset, header.leader_epoch
-                self._note_written(header, len(batch), base_offset, epoch, marker, now_ms)
+                self._note_written(header, header.base_offset, header.leader_epoch, marker, now_ms)
         except OSError as error:
             raise self.local.fail(error) from error
         if self.offsets.log_end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
 
     def _note_written(
-        self,
-        header: Header,
-        size_bytes: int,
-        base_offset: int,
-        leader_epoch: int,
-        marker: Marker | None,
-        now_ms: int,
+        self, header: Header, base_offset: int, epoch: int, marker: Marker | None, now_ms: int
     ) -> None:
         """Tell each part of the log about a batch that is now in the active segment's file."""
         segment, last_offset = self.segments[-1], base_offset + header.last_offset_delta
-        interval_bytes = self.config.index_interval_bytes
+        size_bytes, interval_bytes = PREFIX_BYTES + header.length, self.config.index_interval_bytes
         segment.note(size_bytes, last_offset, header.max_timestamp, interval_bytes)
-        if leader_epoch != self.epochs.latest:
-            self.epochs.assign(leader_epoch, base_offset)
+        if epoch != self.epochs.latest:
+            self.epochs.assign(epoch, base_offset)
         if header.producer_id >= 0 and (
             abort := self.producer_state.producers.apply(header, base_offset, marker, now_ms)
         ):
@@ -306,16 +298,13 @@ class Log:
                 if error.errno != errno.EBADF or segment in self.segments:
                     raise self.local.fail(error) from error
 
-    async def offset_for_time(self, timestamp_ms: int) -> time_search.TimestampAndOffset | None:
+    async def offset_for_time(self, timestamp_ms: int) -> TimestampAndOffset | None:
         """The first record with that timestamp or a later one."""
-        segments, offsets = self.segments, self.offsets
-        return await self._look_up(
-            lambda: time_search.first_since(segments, timestamp_ms, offsets.log_start_offset)
-        )
+        search = partial(first_since, self.segments, timestamp_ms)
+        return await self._look_up(lambda: search(self.offsets.log_start_offset))
 
-    async def offset_of_max_timestamp(self) -> time_search.TimestampAndOffset | None:
-        segments, offsets = self.segments, self.offsets
-        return await self._look_up(lambda: time_search.newest(segments, offsets.log_start_offset))
+    async def offset_of_max_timestamp(self) -> TimestampAndOffset | None:
+        return await self._look_up(lambda: newest(self.segments, self.offsets.log_start_offset))
 
     async def _look_up(self, search: Callable[[], T]) -> T:
         """Run `search` again and again, until all that it reads is in the page cache and sound."""
@@ -342,7 +331,7 @@ class Log:
         """Note this replica's election. A leader's log is the truth, so it is no longer damaged."""
         self.epochs.assign(leader_epoch, self.offsets.log_end_offset)
         with self.local.guard():
-            self._forget_damage()
+            self.damage.forget()
 
     def end_offset_for_epoch(self, epoch: int) -> tuple[int, int]:
         return self.epochs.end_of(epoch, self.offsets.log_end_offset)
@@ -359,17 +348,17 @@ class Log:
             self.truncate_fully_and_start_at(offset)
             return
         with self.local.guard(fatal=True):
-            is_cut = offset >= self.offsets.log_end_offset
-            while not is_cut:
+            must_cut = offset < self.offsets.log_end_offset
+            while must_cut:
                 try:
                     self._cut(offset)
-                    is_cut = True
+                    break
                 except DamageError as damage:
                     self.repair(damage)
             # Even if no batch went, the leader may not have an epoch in which nothing was written.
             self.epochs.truncate_from_end(self.offsets.log_end_offset)
             if self.damage.from_offset is not None and offset <= self.damage.from_offset:
-                self._forget_damage()
+                self.damage.forget()
         self.flusher.plan()
 
     def _cut(self, offset: int) -> None:
@@ -400,7 +389,7 @@ class Log:
             self.epochs.clear()
             self.offsets.start_at(offset)
             self.local.directory.correct_checkpoints(self.partition)
-            self._forget_damage()
+            self.damage.forget()
         self.flusher.plan()
 
     def _begin_truncation(self, offset: int) -> None:
@@ -439,9 +428,3 @@ class Log:
             raise damage
         self.repair(damage)
         return damage.base_offset
-
-    def _forget_damage(self) -> None:
-        if self.damage.from_offset is not None:
-            self.host.disk.remove(f"{self.local.folder}/{files.DAMAGE}")
-            self.host.disk.sync_directory(self.local.folder)
-            self.damage.clear()

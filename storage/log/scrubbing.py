@@ -1,7 +1,8 @@
-"""Reads every log through, slowly, so that bits which rot are met while other copies are whole.
+"""The scrub: reads every log through, slowly, to find damage while other copies are whole.
 
-Nothing else would notice rot in a follower, or in records that nobody reads. The reading is all
-there is to it: a log checks what it loads, and sets aside what is damaged.
+Nothing else would notice that a disk has changed bits in a follower's log, or in records that
+nobody reads. Reading is all that it takes, since a log checks what it loads and sets damaged bytes
+aside. Kafka has no such task.
 """
 
 import asyncio
@@ -12,12 +13,12 @@ from protocol.errors import KafkaError
 from protocol.records.batch import batches
 from storage.log.log import Log
 
-_CHUNK_BYTES = 256 << 10  # a millisecond of the loop's time, if the batches are small
+_CHUNK_BYTES = 256 << 10  # checking this much holds up the loop for a millisecond at most
 
 
 async def scrub(logs: Iterable[Log], bytes_per_second: int) -> None:
     for log in logs:
-        with suppress(KafkaError):  # it was deleted, cut or withdrawn, or its directory has failed
+        with suppress(KafkaError):  # it was deleted, truncated or taken offline meanwhile
             await _read_through(log, bytes_per_second)
 
 

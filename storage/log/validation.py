@@ -1,15 +1,15 @@
-"""What a client's batch must be before it enters a log, and the few ways in which it is changed.
+"""Checks a batch before it enters a log. Kafka's class is LogValidator.
 
-Every length and count inside every record is checked, also in a compressed batch: a consumer that
-cannot parse one record never gets past it. Only the content of keys, values and header names goes
-unread. That costs about 0.6 µs a record (0.03 µs in a long run of one shape), against 0.15 µs for
-the outer lengths alone, which would let such records in.
+In a client's batch, every length and count inside every record is checked, also if the batch is
+compressed. That is because a consumer that cannot parse one record never gets past it. Only the
+content of keys, values and header names goes unread. This costs about 0.6 µs a record (0.03 µs in a
+long run of records of one shape), against 0.15 µs for the outer lengths alone.
 
-A batch is stored as it came unless its topic demands another codec or the broker's time, or its
+A batch is stored as it came, unless its topic demands another codec or the broker's time, or its
 header misstates its records. The error codes are Kafka's.
 
-A few KB can unpack to seconds of such work, so max.message.bytes also limits what a batch holds.
-The limits lie above all that fits in an uncompressed batch.
+A few KB can decompress to seconds of such work, so max.message.bytes also limits what a batch may
+hold. Those limits lie above all that fits in an uncompressed batch.
 """
 
 from common.settings import MAX_LONG
@@ -37,10 +37,12 @@ from protocol.records.record_walk import MAX_HEADERS, timestamp_deltas
 from storage.config import LogConfig
 
 _SMALLEST_MESSAGE_BYTES = 14  # of format 0; Kafka calls a shorter length corrupt
-MAX_RECORDS = 1 << 18  # like the other limits, for each whole MiB of max.message.bytes
+
+# What a compressed batch may hold, for each whole MiB of max.message.bytes.
+MAX_RECORDS = 1 << 18
 MAX_UNPACKED_BYTES = 32 << 20
 
-# Renumbering holds up the loop for microseconds a record or header.
+# Renumbering holds up the loop for microseconds a record, so large batches are refused instead.
 _MAX_RENUMBERED_BYTES = 1 << 20
 _MAX_RENUMBERED_RECORDS = 1 << 15
 _MAX_RENUMBERED_EXPANSION = 100
@@ -52,7 +54,10 @@ def validate_batch(
     now_ms: int,
     max_unpacked_bytes: int = compression.MAX_DECOMPRESSED_BYTES,
 ) -> tuple[memoryview, Header]:
-    """The batch to append, which is `batch` itself unless it had to change. Raises KafkaError."""
+    """Check a client's batch, and return the batch to append with its header. Raises KafkaError.
+
+    The result is `batch` itself unless something had to change.
+    """
     header = _check_header(batch, config.max_message_bytes)
     attributes, count = header.attributes, header.count_
     scale = config.max_message_bytes >> 20 or 1
@@ -65,7 +70,7 @@ def validate_batch(
     if deltas is None:
         body, deltas = _renumber(header, body, config.compacts)
 
-    wanted = attributes & ~(LOG_APPEND_TIME | DELETE_HORIZON)  # those are the broker's to set
+    wanted = attributes & ~(LOG_APPEND_TIME | DELETE_HORIZON)  # only a broker may set those
     if config.message_timestamp_type == "CreateTime":
         latest = _check_timestamps(header.base_timestamp, deltas, config, now_ms)
     elif attributes & LOG_APPEND_TIME:
@@ -104,6 +109,7 @@ def check_replicated(received: list[tuple[Header, memoryview]], least_offset: in
 
 
 def _check_header(batch: memoryview, max_bytes: int) -> Header:
+    """Check that the data is exactly one batch, with a sound CRC and a header that adds up."""
     size = len(batch)
     if size < HEADER_BYTES:
         raise _not_one_batch(batch)
@@ -128,6 +134,7 @@ def _check_header(batch: memoryview, max_bytes: int) -> Header:
 
 
 def _not_one_batch(data: memoryview) -> KafkaError:
+    """The error that Kafka gives for data that is not exactly one batch of format 2."""
     if len(data) <= MAGIC_POSITION:
         return _invalid("A partition's records must be one whole batch")
     length = int.from_bytes(data[PREFIX_BYTES - 4 : PREFIX_BYTES], signed=True)
@@ -158,7 +165,11 @@ def _decompress(codec: int, payload: Buffer, count: int, scale: int, max_bytes: 
 
 
 def _renumber(header: Header, body: bytes, keyed: bool) -> tuple[bytes, list[int]]:
-    """Say what is wrong with records, or mend them: some old clients give all the same offset."""
+    """Number a batch's records afresh, or raise an error that says what is wrong with them.
+
+    This is the slow way, for a batch that the quick walk has refused. Some old clients give all of
+    a batch's records the same offset. Returns the new records and their timestamp deltas.
+    """
     max_bytes = min(_MAX_RENUMBERED_BYTES, _MAX_RENUMBERED_EXPANSION * header.size_bytes)
     if len(body) > max_bytes or header.count_ > _MAX_RENUMBERED_RECORDS:
         lacking = ", out of order or without a key" if keyed else " or out of order"
@@ -180,7 +191,7 @@ def _renumber(header: Header, body: bytes, keyed: bool) -> tuple[bytes, list[int
 
 
 def _check_timestamps(base: int, deltas: list[int], config: LogConfig, now_ms: int) -> int:
-    """The largest of them, once all are within the topic's limits."""
+    """Check that all records' timestamps are within the topic's limits, and return the largest."""
     before_ms = config.message_timestamp_before_max_ms
     after_ms = config.message_timestamp_after_max_ms
     latest = base + max(deltas)

@@ -1,7 +1,11 @@
 """What a log remembers of its producers: their sequences, epochs and open transactions.
 
-`check` judges a batch and changes nothing. `apply` takes in a batch that is in the log, the
-same on a leader, on a follower and in a replay. A snapshot is the state up to some offset.
+This is where a partition gets idempotence and fences old producers (KIP-98). Each batch carries a
+producer id, an epoch and a sequence number. A sequence that repeats is a retry, one that skips is
+refused, and so is an epoch lower than the newest. Kafka has these rules in ProducerAppendInfo.
+
+`check` judges a batch and changes nothing. `apply` takes in a batch that is in the log, and is the
+same on a leader, on a follower and in a replay. Nothing here does I/O.
 """
 
 from collections import OrderedDict
@@ -17,7 +21,7 @@ from storage.segment.index import AbortedTxn
 SNAPSHOT_HEADER = Struct(">hIi")  # version, CRC of the rest, count
 SNAPSHOT_ENTRY = Struct(">qhiqiqiq")
 
-UNDATED = -1  # when a producer was seen, if it comes from a snapshot or a replay
+UNDATED = -1  # the `seen_ms` of a producer that is known only from a snapshot or a replay
 
 _REMEMBERED_BATCHES = 5  # as many as a producer may have in flight
 _SEQUENCE_MASK = (1 << 31) - 1
@@ -25,7 +29,7 @@ _NEVER = 1 << 63
 
 
 class BatchMetadata(NamedTuple):
-    """A batch that its producer may send again."""
+    """One of a producer's latest batches, kept so that a retry of it can be recognised."""
 
     first_sequence: int
     last_sequence: int
@@ -36,12 +40,14 @@ class BatchMetadata(NamedTuple):
 
 @dataclass(slots=True)
 class ProducerStateEntry:
+    """What one partition knows of one producer."""
+
     epoch: int
     last_timestamp: int = -1
-    coordinator_epoch: int = -1
-    transaction_offset: int = -1  # where its open transaction starts
-    marker_offset: int = -1  # of its last marker, if that came after the last snapshot loaded
-    seen_ms: int = UNDATED  # by the broker's clock, since a producer's may be far behind
+    coordinator_epoch: int = -1  # of its last marker, which fences older coordinators
+    transaction_offset: int = -1  # where its open transaction starts, or -1
+    marker_offset: int = -1  # of its last marker, or -1 if that is known only from a snapshot
+    seen_ms: int = UNDATED  # its last append by the broker's clock, since its own may be wrong
     batches: list[BatchMetadata] = field(default_factory=list)
 
     @property
@@ -50,32 +56,31 @@ class ProducerStateEntry:
 
     @property
     def last_offset(self) -> int:
-        """Of its last batch of data in this epoch, or -1."""
+        """The last offset of its last batch of data in this epoch, or -1."""
         return self.batches[-1].end_offset - 1 if self.batches else -1
 
 
 class ProducerStates(dict[int, ProducerStateEntry]):
-    """Producers by id."""
+    """The state of each producer that has written to a log, by producer id."""
 
     __slots__ = ("_open", "end_offset", "unstable")
 
     def __init__(self) -> None:
         self.end_offset = 0  # no batch from here on has changed the state
-        # By first offset, the transactions that are open, and with them those whose markers
-        # the high watermark may not have passed: each with its marker's offset.
-        self._open: OrderedDict[int, None] = OrderedDict()
+        self._open: OrderedDict[int, None] = OrderedDict()  # open transactions' first offsets
+        # The transactions that hold back the last stable offset: the open ones, and those whose
+        # markers the high watermark has yet to pass. Each maps its first offset to its marker's.
         self.unstable: OrderedDict[int, int] = OrderedDict()
 
     def check(self, header: Header, marker: Marker | None) -> BatchMetadata | None:
-        """Raise KafkaError if the batch may not follow. Returns the original if it is a retry."""
+        """Raise KafkaError if a batch may not be appended. For a retry, return the original."""
         producer = self.get(header.producer_id)
         if producer is None:
             return None  # it may have expired, so any sequence will do
         epoch, sequence = header.producer_epoch, header.base_sequence
         if epoch < producer.epoch:
-            raise _refusal(
-                Code.INVALID_PRODUCER_EPOCH, header, f"epoch {epoch}, not {producer.epoch}"
-            )
+            problem = f"epoch {epoch}, not {producer.epoch}"  # a newer instance has fenced this one
+            raise _refusal(Code.INVALID_PRODUCER_EPOCH, header, problem)
         if marker:
             if marker.coordinator_epoch < producer.coordinator_epoch:
                 epochs = f"{marker.coordinator_epoch}, not {producer.coordinator_epoch}"
@@ -86,8 +91,9 @@ class ProducerStates(dict[int, ProducerStateEntry]):
             batches = producer.batches if epoch == producer.epoch else []
             expected = (batches[-1].last_sequence + 1) & _SEQUENCE_MASK if batches else 0
             if sequence != expected:
+                last_sequence = header.last_sequence
                 for sent in batches:
-                    if sent[:2] == (sequence, header.last_sequence):
+                    if (sent.first_sequence, sent.last_sequence) == (sequence, last_sequence):
                         return sent
                 problem = f"sequence number {sequence}, not {expected}"
                 raise _refusal(Code.OUT_OF_ORDER_SEQUENCE_NUMBER, header, problem)
@@ -98,7 +104,7 @@ class ProducerStates(dict[int, ProducerStateEntry]):
     def apply(
         self, header: Header, base_offset: int, marker: Marker | None, now_ms: int
     ) -> AbortedTxn | None:
-        """Take in a batch. Returns the transaction that it aborts, if any."""
+        """Take in a batch that is in the log. Returns the transaction that it aborts, if any."""
         producer = self.get(header.producer_id)
         if producer is None:
             producer = self[header.producer_id] = ProducerStateEntry(header.producer_epoch)
@@ -113,11 +119,8 @@ class ProducerStates(dict[int, ProducerStateEntry]):
             # Compaction may have left the batch without its marker.
             return self._end(header.producer_id, base_offset, marker) if marker else None
         if sequence >= 0:
-            last_sequence = (sequence + delta) & _SEQUENCE_MASK
-            batches = producer.batches
-            batches.append(
-                BatchMetadata(sequence, last_sequence, base_offset, end_offset, timestamp)
-            )
+            batches, last = producer.batches, (sequence + delta) & _SEQUENCE_MASK
+            batches.append(BatchMetadata(sequence, last, base_offset, end_offset, timestamp))
             if len(batches) > _REMEMBERED_BATCHES:
                 del batches[0]
         if header.attributes & TRANSACTIONAL and producer.transaction_offset < 0:
@@ -143,7 +146,10 @@ class ProducerStates(dict[int, ProducerStateEntry]):
         return AbortedTxn(producer_id, first_offset, offset, next(iter(self._open), offset + 1))
 
     def stable_offset(self, high_watermark: int) -> int:
-        """The offset below which every transaction has ended, and every replica knows it."""
+        """The last stable offset: where the first transaction starts that has not safely ended.
+
+        A transaction has safely ended once the high watermark has passed its marker.
+        """
         while self.unstable:
             first_offset = next(iter(self.unstable))
             if self.unstable[first_offset] >= high_watermark:
@@ -152,13 +158,17 @@ class ProducerStates(dict[int, ProducerStateEntry]):
         return high_watermark
 
     def expire(self, before_ms: int) -> None:
-        """Forget those last seen before then, unless they have a transaction open."""
+        """Forget the producers last seen before then, unless they have a transaction open."""
         for producer_id, producer in list(self.items()):
             if producer.seen_ms < before_ms and producer.transaction_offset < 0:
                 del self[producer_id]
 
     def snapshot(self) -> bytes:
-        """Kafka's format, but with an entry for each remembered batch. Kafka keeps the last."""
+        """The content of a snapshot file.
+
+        It has Kafka's format, but with an entry for each remembered batch, so that retries are
+        still recognised after a restart. Kafka reads it too, and keeps each producer's last entry.
+        """
         entries = []
         for producer_id, producer in self.items():
             rows = [
@@ -176,7 +186,7 @@ class ProducerStates(dict[int, ProducerStateEntry]):
 
     @classmethod
     def restore(cls, snapshot: bytes, offset: int) -> "ProducerStates":
-        """The state in the snapshot for `offset`. Raises ValueError if it is damaged."""
+        """Parse the snapshot that was taken at `offset`. Raises ValueError if it is damaged."""
         if len(snapshot) < SNAPSHOT_HEADER.size:
             raise ValueError("it is too short")
         version, crc, count = SNAPSHOT_HEADER.unpack_from(snapshot)
@@ -186,17 +196,13 @@ class ProducerStates(dict[int, ProducerStateEntry]):
         producers = cls()
         producers.end_offset = offset if count else 0
         for entry in SNAPSHOT_ENTRY.iter_unpack(body):
-            producer_id, epoch, sequence, last_offset, delta, timestamp = entry[:6]
+            producer_id, epoch, sequence, last, delta, timestamp = entry[:6]
             producer = producers.setdefault(producer_id, ProducerStateEntry(epoch))
             producer.coordinator_epoch, producer.transaction_offset = entry[6:]
             producer.last_timestamp = timestamp
             if sequence >= 0:
-                first_sequence = (sequence - delta) & _SEQUENCE_MASK
-                producer.batches.append(
-                    BatchMetadata(
-                        first_sequence, sequence, last_offset - delta, last_offset + 1, timestamp
-                    )
-                )
+                first, offsets = (sequence - delta) & _SEQUENCE_MASK, (last - delta, last + 1)
+                producer.batches.append(BatchMetadata(first, sequence, *offsets, timestamp))
         for first_offset in sorted(producer.transaction_offset for producer in producers.values()):
             if first_offset >= 0:
                 producers._begin(first_offset)

@@ -1,9 +1,12 @@
-"""Checks every batch of a segment, rebuilds its indexes, and deals with what is not a batch.
+"""Checks every batch of a segment, rebuilds its indexes, and deals with bytes that are no batch.
 
-There are two kinds of bad bytes. A write that a crash interrupted ends the log: it lies above
-the recovery point, and leaves a short file or sectors of zeros. Anything else is damage: it is
-moved to a file of its own, and the good batches after it stay at their offsets. Only a transaction
-marker is put right where that is possible, since other records' fate depends on it.
+There are two kinds of bad bytes. A torn write is one that a crash has interrupted. It lies above
+the recovery point, leaves a short file or sectors of zeros, and ends the log. Anything else is
+damage: it is moved to a file of its own, and the good batches after it keep their offsets. Kafka's
+LogSegment.recover makes no such difference, and cuts the log at the first bad batch.
+
+Only a damaged transaction marker is corrected where that is possible, since other records' fate
+depends on it. Nothing here needs a live log or the event loop.
 """
 
 import logging
@@ -32,26 +35,27 @@ from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 
 logger = logging.getLogger(__name__)
 
-NO_LIMIT = 1 << 63
+NO_LIMIT = 1 << 63  # an offset above all others
 
 _CHUNK_BYTES = 1 << 20
 _SECTOR_BYTES = 512
-_MARKER_BYTES = 78
+_MARKER_BYTES = 78  # the size of every batch that holds a transaction marker
 
 
 @dataclass(eq=False, repr=False)
 class Findings:
-    """What reading a segment through has shown."""
+    """What the check of one segment has found."""
 
-    epochs: list[tuple[int, int]] = field(default_factory=list)  # each with its first offset
+    epochs: list[tuple[int, int]] = field(default_factory=list)  # with the offset of each
     damaged_from: int | None = None  # the first offset that damage may have taken
-    torn: bool = False  # the log ends in this segment
+    torn: bool = False  # whether an interrupted write ends the log in this segment
 
 
-class _SegmentScanner:
-    """A file, through a window that moves forward."""
+class _Scanner:
+    """Reads a segment's file a chunk at a time, and tells batches from other bytes."""
 
-    def __init__(self, file: File, limit_offset: int) -> None:
+    def __init__(self, disk: Disk, file: File, limit_offset: int) -> None:
+        self._disk = disk
         self.file = file
         self.size = file.size()
         self._limit_offset = limit_offset
@@ -70,6 +74,22 @@ class _SegmentScanner:
         for position in range(start, end, _CHUNK_BYTES):
             yield self.file.read(position, min(_CHUNK_BYTES, end - position))
 
+    def copy(self, spans: list[tuple[int, int]], path: str) -> None:
+        """Durably write these stretches of the file into another."""
+        self._disk.write(path, b"")
+        with closing(self._disk.open(path)) as copy:
+            size = 0
+            for chunk in (chunk for span in spans for chunk in self.chunks(*span)):
+                copy.write(size, chunk)
+                size += len(chunk)
+        self._disk.sync(path)
+
+    def set_aside(self, start: int, end: int) -> str:
+        """Keep bad bytes in a `.damaged` file, for a person to look at. Returns its path."""
+        self.copy([(start, end)], path := aside_path(self._disk, self.file.path))
+        self._disk.sync_directory(posixpath.dirname(path))
+        return path
+
     def header(self, position: int) -> Header | None:
         if position + HEADER_BYTES > self.size:
             return None
@@ -77,7 +97,7 @@ class _SegmentScanner:
         return header if header.magic == MAGIC else None
 
     def batch(self, position: int, least_offset: int) -> Header | None:
-        """The header of the batch at `position`, if it is whole, sound and in order."""
+        """The header of the batch at `position`, if that batch is whole, sound and in order."""
         header = self.header(position)
         if (
             header is None
@@ -86,14 +106,18 @@ class _SegmentScanner:
             or not crc_matches(self.view(position, header.size_bytes))
         ):
             return None
-        if header.base_offset > least_offset and self._has_risen(position, header, least_offset):
+        if header.base_offset > least_offset and self._offset_was_raised(
+            position, header, least_offset
+        ):
             return None
         return header
 
-    def _has_risen(self, position: int, header: Header, least_offset: int) -> bool:
-        """Whether a batch after a gap has a damaged offset, which its CRC does not cover.
+    def _offset_was_raised(self, position: int, header: Header, least_offset: int) -> bool:
+        """Whether damage, and not a gap, explains a batch's high offset. No CRC covers that.
 
-        It then runs into the batches after it. If it meets only one, that one may have fallen.
+        It does if the next batch follows on from the offset that was expected here, or if the next
+        two lie within this one's offsets. One alone proves nothing, as its own may have been
+        lowered.
         """
         position += header.size_bytes
         if not (following := self.header(position)):
@@ -106,11 +130,12 @@ class _SegmentScanner:
         )
 
     def next_batch(self, bad_position: int, offset: int) -> int:
-        """The position of the first sound batch after a bad one, or else the file's size."""
+        """Search for the first sound batch after a bad one. Returns its position, or the size."""
         bad = self.header(bad_position)
         exactly = False
         if bad and bad.base_offset == offset and 0 < bad.count_ == bad.last_offset_delta + 1:
-            # A record's value may itself look like a batch, so believe a header that adds up.
+            # A record's value may itself look like a batch. So if the bad batch's header adds up,
+            # believe it as to which offset comes next.
             offset, exactly = bad.last_offset + 1, bad_position + bad.size_bytes > self.size
         start = bad_position + 1
         for chunk in self.chunks(start + MAGIC_POSITION, self.size):
@@ -123,10 +148,10 @@ class _SegmentScanner:
         return self.size
 
     def restore_marker(self, position: int, least_offset: int) -> bool:
-        """Correct a transaction marker in which one byte has rotted. False if this is none."""
+        """Correct a transaction marker that has one wrong byte. Returns False if this is none."""
         damaged = bytes(self.view(position, _MARKER_BYTES))
         header = read_header(damaged)
-        # If the checksum fits, the rot is in a field that it does not cover, and those are known.
+        # The CRC does not cover a marker's length, format and offset, but those are all known.
         whole = header._replace(length=_MARKER_BYTES - PREFIX_BYTES, magic=MAGIC)
         if whole == header and crc_matches(damaged):
             whole = whole._replace(base_offset=least_offset)
@@ -139,18 +164,21 @@ class _SegmentScanner:
         return self.batch(position, least_offset) is not None
 
     def is_unfinished(self, start: int, end: int) -> bool:
-        """Whether the bad bytes are a batch within which the file ends."""
+        """Whether the bad bytes are the start of a batch in the middle of which the file ends."""
         if end < self.size:
             return False
-        if header := self.header(start):  # if the checksum fits what is there, the length is wrong
-            return end - start < header.size_bytes and not crc_matches(
-                self.view(start, end - start)
-            )
-        return end - start < HEADER_BYTES
+        size_bytes = end - start
+        # If the CRC fits what is there, the batch is whole and its length is damaged.
+        if header := self.header(start):
+            return size_bytes < header.size_bytes and not crc_matches(self.view(start, size_bytes))
+        return size_bytes < HEADER_BYTES
 
     def has_unwritten_sector(self, start: int, end: int, offset: int) -> bool:
-        """Whether zeros reach from a batch's or a sector's start to that sector's end."""
-        expected = offset.to_bytes(8) + b"\xff"  # a batch starts with some zeros of its own
+        """Whether the bad bytes include a sector, or the rest of one, that holds only zeros.
+
+        That is what a power loss leaves of a write that had not reached the disk.
+        """
+        expected = offset.to_bytes(8) + b"\xff"  # a batch's offset starts with zeros too
         while start < end:
             length = _SECTOR_BYTES - start % _SECTOR_BYTES
             if any(expected[:length]) and not any(self.view(start, length)):
@@ -159,6 +187,7 @@ class _SegmentScanner:
         return False
 
     def refuse_old_format(self, position: int) -> None:
+        """Raise DirectoryError for a sound message of format 0 or 1, which is no damage."""
         head = self.view(position, MAGIC_POSITION + 1)
         if len(head) <= MAGIC_POSITION or head[MAGIC_POSITION] > 1:
             return
@@ -174,7 +203,7 @@ class _SegmentScanner:
 
 
 def _with_one_byte_changed(batch: bytes) -> Iterator[bytes]:
-    """The batch itself, and then each that differs from it in one byte from its checksum on."""
+    """Yield the batch itself, and then each that differs from it in one byte from its CRC on."""
     yield batch
     for at in range(MAGIC_POSITION + 1, len(batch)):
         for value in range(256):
@@ -184,10 +213,14 @@ def _with_one_byte_changed(batch: bytes) -> Iterator[bytes]:
 def salvage(
     disk: Disk, segment: LogSegment, limit_offset: int, durable_offset: int, interval_bytes: int
 ) -> Findings:
-    """Make a segment sound. Its offsets lie below `limit_offset`. Holds up the loop."""
+    """Check a whole segment, and leave only sound batches in it. It waits for the disk.
+
+    `limit_offset` is the next segment's base offset. Below `durable_offset` no write can have been
+    torn, so bad bytes there are always damage.
+    """
     is_last = limit_offset == NO_LIMIT
     limit_offset = min(limit_offset, segment.base_offset + MAX_RELATIVE_OFFSET + 1)
-    reader = _SegmentScanner(segment.file, limit_offset)
+    reader = _Scanner(disk, segment.file, limit_offset)
     reader.refuse_old_format(0)
     findings = Findings()
     kept: list[tuple[int, int]] = []
@@ -210,7 +243,7 @@ def salvage(
             or reader.has_unwritten_sector(end, position, segment.end_offset)
         ):
             findings.torn = True
-            _report_tear(disk, reader, end, position)
+            _report_tear(reader, end, position)
             break
         if findings.damaged_from is None:
             findings.damaged_from = segment.end_offset
@@ -218,7 +251,7 @@ def salvage(
         logger.error(
             "%s is damaged at position %d, where offset %d should be. %d bytes are set aside in %s",
             *(segment.file.path, end, segment.end_offset, position - end),
-            _set_aside(disk, reader, end, position),
+            reader.set_aside(end, position),
         )
     if segment.size_bytes < reader.size:
         _keep_only(disk, segment, reader, kept)
@@ -226,13 +259,9 @@ def salvage(
 
 
 def _note_run(
-    reader: _SegmentScanner,
-    position: int,
-    segment: LogSegment,
-    findings: Findings,
-    interval_bytes: int,
+    reader: _Scanner, position: int, segment: LogSegment, findings: Findings, interval_bytes: int
 ) -> int:
-    """Note the sound batches from `position` on, and return where they end."""
+    """Index the sound batches from `position` on, and return where they end."""
     epoch = -1
     while header := reader.batch(position, segment.end_offset):
         size_bytes = header.size_bytes
@@ -246,10 +275,10 @@ def _note_run(
     return position
 
 
-def _report_tear(disk: Disk, reader: _SegmentScanner, position: int, next_batch: int) -> None:
+def _report_tear(reader: _Scanner, position: int, next_batch: int) -> None:
     kept = ""
     if not reader.is_unfinished(position, next_batch):
-        kept = f" They are set aside in {_set_aside(disk, reader, position, reader.size)}"
+        kept = f" They are set aside in {reader.set_aside(position, reader.size)}"
     logger.warning(
         "Cutting %d bytes of an unfinished write from %s at position %d.%s",
         *(reader.size - position, reader.file.path, position, kept),
@@ -257,38 +286,21 @@ def _report_tear(disk: Disk, reader: _SegmentScanner, position: int, next_batch:
 
 
 def _keep_only(
-    disk: Disk, segment: LogSegment, reader: _SegmentScanner, kept: list[tuple[int, int]]
+    disk: Disk, segment: LogSegment, reader: _Scanner, kept: list[tuple[int, int]]
 ) -> None:
+    """Cut the segment's file down to these stretches, by a copy unless only its end goes."""
     path = segment.file.path
     if segment.size_bytes == kept[0][1]:
         segment.file.truncate(segment.size_bytes)
         disk.sync(path)
         return
-    _copy(disk, reader, kept, path + files.CLEANED)
+    reader.copy(kept, path + files.CLEANED)
     segment.file.close()
     disk.rename(path + files.CLEANED, path)
     disk.sync_directory(posixpath.dirname(path))
     segment.reopen(posixpath.dirname(path))
 
 
-def _set_aside(disk: Disk, reader: _SegmentScanner, start: int, end: int) -> str:
-    path = aside_path(disk, reader.file.path)
-    _copy(disk, reader, [(start, end)], path)
-    disk.sync_directory(posixpath.dirname(path))
-    return path
-
-
-def _copy(disk: Disk, reader: _SegmentScanner, spans: list[tuple[int, int]], path: str) -> None:
-    disk.write(path, b"")
-    with closing(disk.open(path)) as copy:
-        size = 0
-        for start, end in spans:
-            for chunk in reader.chunks(start, end):
-                copy.write(size, chunk)
-                size += len(chunk)
-    disk.sync(path)
-
-
 def aside_path(disk: Disk, path: str) -> str:
-    """An unused name for bytes that are taken out of a segment."""
+    """An unused name for a file of bytes that are taken out of a segment."""
     return next(name for n in count(1) if not disk.exists(name := f"{path}.{n}.damaged"))

@@ -1,8 +1,11 @@
-"""A segment's indexes: files of fixed-width entries in rising order.
+"""A segment's indexes. Kafka's classes are OffsetIndex, TimeIndex and TransactionIndex.
 
-An index can be rebuilt from its segment, so it is written late, a page at a time. Its newest
-entries are in memory. An older one costs one page read, whatever the size of the file, because
-the first key of every page (its fence) is remembered from the first such look-up on.
+Each is a file of fixed-width entries in rising order. The offset index and the time index are
+sparse: they get an entry only every index.interval.bytes. They can be rebuilt from their segment,
+so they are written late, a page at a time, and their newest entries are in memory.
+
+Looking up an older entry costs one page read, whatever the size of the file. That is because the
+first such look-up notes the first key of every page.
 """
 
 from array import array
@@ -14,9 +17,9 @@ from typing import NamedTuple
 from host.disk import Disk
 from protocol.records.batch import checksum
 
-OFFSET_ENTRY = Struct(">ii")  # a batch's last offset, relative to the segment's; its position
-TIME_ENTRY = Struct(">qi")  # the largest timestamp so far; its batch's relative last offset
-ABORT_ENTRY = Struct(">hqqqq")  # a version, then an Abort
+OFFSET_ENTRY = Struct(">ii")  # a batch's last offset, less the base offset, and its position
+TIME_ENTRY = Struct(">qi")  # the largest timestamp so far, and such an offset for its batch
+ABORT_ENTRY = Struct(">hqqqq")  # a version, then an AbortedTxn
 
 PAGE_ENTRIES = 256
 
@@ -28,7 +31,7 @@ class _IndexFile:
         self.file = disk.open(path)
         self.exists = False
         self._disk = disk
-        self._written = 0
+        self._written = 0  # how much of the index the file has
 
     def reopen(self, path: str, *, create: bool = False) -> None:
         file = self._disk.open(path, create=create)
@@ -37,7 +40,7 @@ class _IndexFile:
 
 
 class Index(_IndexFile):
-    """Pairs of a key and a value, both rising."""
+    """The offset index or the time index: pairs of a key and a value, both rising."""
 
     def __init__(self, disk: Disk, path: str, entry: Struct) -> None:
         super().__init__(disk, path)
@@ -45,7 +48,7 @@ class Index(_IndexFile):
         self._entry = entry
         self._keys = array("q")  # the newest entries: all unwritten ones, and at least the last
         self._values = array("q")
-        self._fences = array("q")
+        self._page_keys = array("q")  # the first key of each page of the file, as far as known
 
     @property
     def last(self) -> tuple[int, int] | None:
@@ -56,7 +59,7 @@ class Index(_IndexFile):
         return self.count - self._written >= PAGE_ENTRIES
 
     def open(self) -> bool:
-        """Take up the existing file. False if it is missing or ends within an entry."""
+        """Open the existing file. Returns False if it is missing, or ends within an entry."""
         try:
             count, rest = divmod(self.file.size(), self._entry.size)
         except FileNotFoundError:
@@ -93,12 +96,12 @@ class Index(_IndexFile):
         read = self.file.read if wait else self.file.read_cached
         width, unpack = self._entry.size, self._entry.unpack_from
         page_bytes = PAGE_ENTRIES * width
-        fenced = len(self._fences) * page_bytes
-        if fenced < self._written * width:
-            data = read(fenced, self._written * width - fenced)
+        known = len(self._page_keys) * page_bytes
+        if known < self._written * width:
+            data = read(known, self._written * width - known)
             starts = range(0, len(data) - width + 1, page_bytes)
-            self._fences.extend(unpack(data, start)[0] for start in starts)
-        if not (pages := bisect_right(self._fences, key)):
+            self._page_keys.extend(unpack(data, start)[0] for start in starts)
+        if not (pages := bisect_right(self._page_keys, key)):
             return None
         page = read((pages - 1) * page_bytes, page_bytes)
         starts = range(0, len(page) - width + 1, width)
@@ -124,8 +127,9 @@ class Index(_IndexFile):
         self._resume(0)
 
     def _resume(self, count: int) -> None:
+        """Go on from a file that has `count` entries."""
         self.count = self._written = count
-        del self._keys[:], self._values[:], self._fences[:]
+        del self._keys[:], self._values[:], self._page_keys[:]
         if count:
             width = self._entry.size
             key, value = self._entry.unpack(self.file.read((count - 1) * width, width))
@@ -134,7 +138,11 @@ class Index(_IndexFile):
 
 
 class AbortedTxn(NamedTuple):
-    """An aborted transaction. Its last offset is its marker's."""
+    """An aborted transaction, whose records a read_committed consumer has to skip.
+
+    `last_offset` is its marker's. `last_stable_offset` is the log's just after that marker, and
+    tells a search that no later entry begins below it.
+    """
 
     producer_id: int
     first_offset: int
@@ -143,7 +151,10 @@ class AbortedTxn(NamedTuple):
 
 
 class TransactionIndex(_IndexFile):
-    """The transactions whose abort markers are in one segment. All of it is held in memory."""
+    """The transactions whose abort markers are in one segment. All of it is held in memory.
+
+    A segment without such markers has no file for this index.
+    """
 
     def __init__(self, disk: Disk, path: str) -> None:
         super().__init__(disk, path)
@@ -156,7 +167,7 @@ class TransactionIndex(_IndexFile):
         return AbortedTxn(*ABORT_ENTRY.unpack_from(self._data, at * ABORT_ENTRY.size)[1:])
 
     def open(self, base_offset: int) -> bool:
-        """Take up the existing file. False, and nothing taken, if it is damaged."""
+        """Read the existing file. Returns False, and takes nothing from it, if it is damaged."""
         data = self._disk.read(self.file.path)
         if len(data) % ABORT_ENTRY.size:
             return False
@@ -177,18 +188,18 @@ class TransactionIndex(_IndexFile):
         return checksum(self._data) if self._data else 0
 
     def replace(self, aborts: list[AbortedTxn]) -> None:
-        """Have the file hold just these, durably."""
+        """Durably make these the only entries."""
         self._data = bytearray(b"".join(ABORT_ENTRY.pack(0, *abort) for abort in aborts))
         self.reopen(self.file.path)
         self._disk.replace(self.file.path, self._data)
         self._written, self.exists = len(self._data), True
 
     def since(self, offset: int) -> Iterator[AbortedTxn]:
-        """The aborts whose markers are at `offset` or later."""
+        """The transactions whose markers are at `offset` or later."""
         return map(self.__getitem__, range(self._count_below(offset), len(self)))
 
     def truncate(self, offset: int) -> None:
-        """Drop the aborts whose markers are at `offset` or later."""
+        """Drop the transactions whose markers are at `offset` or later."""
         size = self._count_below(offset) * ABORT_ENTRY.size
         del self._data[size:]
         if size < self._written:

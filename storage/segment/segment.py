@@ -1,7 +1,12 @@
-"""One file of batches, with its indexes.
+"""One file of record batches, with its three indexes. Kafka's class is LogSegment too.
 
-A batch is found by the offset index and then by walking headers. The newest batches are listed
-in memory as well, so whoever keeps up with the log finds its place without reading anything.
+To find a batch, the offset index gives a position shortly before it, and a walk over the batches'
+headers does the rest. The newest batches are also listed in memory, so a reader who keeps up with
+the log finds its place without reading any file.
+
+Several methods take `wait`. With it they wait for the disk. Without it they raise ColdReadError if
+the data is not in the page cache, so that the caller can load it off the loop and try again. Any
+method that reads raises DamageError if what it finds does not add up.
 """
 
 from array import array
@@ -11,23 +16,26 @@ from contextlib import suppress
 from itertools import islice
 
 from host.disk import Buffer, ColdReadError, Disk, File
-from protocol.records.batch import HEADER_BYTES, Header, crc_matches, read_header
+from protocol.records.batch import HEADER_BYTES, MAGIC, Header, crc_matches, read_header
 from storage import files
 from storage.errors import DamageError
 from storage.files import OffsetFile
 from storage.segment.index import OFFSET_ENTRY, TIME_ENTRY, Index, TransactionIndex
 
-MAX_RELATIVE_OFFSET = (1 << 31) - 1
+MAX_RELATIVE_OFFSET = (1 << 31) - 1  # an index holds offsets as 32-bit distances from the base
 
-_RECENT_BATCHES = 256
+_RECENT_BATCHES = 256  # at least so many of the newest batches are listed in memory
 _WALK_BYTES = 4096 + HEADER_BYTES  # from one index entry to the next, at the default interval
-_MAX_UNINDEXED_BYTES = 4 << 20
+_MAX_UNINDEXED_BYTES = 4 << 20  # an index that ends further from its segment's end was cut short
+
+# A read leaves out the cut-off part of its last batch only if batches are this large, and if that
+# batch is at most so many headers away. A longer search would cost as much as sending the part.
 _LARGE_BATCH_BYTES = 32 << 10
-_MAX_HOPS = 4  # to the batch that a read would cut; more cost as much as sending it
+_MAX_HOPS = 4
 
 
 class LogSegment:
-    """Holds offsets from `base_offset` to before `end_offset`, perhaps with gaps."""
+    """Holds the offsets from `base_offset` to just before `end_offset`, perhaps with gaps."""
 
     def __init__(
         self, disk: Disk, folder: str, base_offset: int, *, create: bool = False, stage: str = ""
@@ -42,23 +50,23 @@ class LogSegment:
         self._empty()
 
     @property
-    def _files(self) -> list[File]:
-        return [self.file, self.offset_index.file, self.time_index.file, self.txn_index.file]
+    def _indexes(self) -> tuple[Index, Index, TransactionIndex]:
+        return self.offset_index, self.time_index, self.txn_index
 
     def _empty(self) -> None:
         self.size_bytes = 0
         self.end_offset = self.base_offset
-        self.first_timestamp = -1  # the first batch's largest
+        self.first_timestamp = -1  # the largest in the first batch, which gives the segment's age
         self.max_timestamp = -1
         self.max_timestamp_offset = -1  # the last offset of the first batch that has it
-        self._indexed_position = 0
+        self._indexed_position = 0  # of the last batch that has an index entry
         # The last offset and the position of every batch from `_recent_from` on.
         self._recent_from = self.base_offset
         self._recent_offsets = array("q")
         self._recent_positions = array("q")
 
     def open(self, size_bytes: int, index_interval_bytes: int) -> bool:
-        """Take up existing files by reading only their ends. False if those do not agree."""
+        """Open existing files by reading only their ends. Returns False if those do not agree."""
         if not size_bytes:
             return True
         if not (self.offset_index.open() and self.time_index.open()):
@@ -77,7 +85,7 @@ class LogSegment:
         )
 
     def _resume(self, size_bytes: int) -> None:
-        """Learn what the indexes do not say from the batches after their last entries."""
+        """Find the end offset and largest timestamp, from the batches after the last indexed."""
         self._empty()
         self.size_bytes = size_bytes
         if not size_bytes:
@@ -104,18 +112,18 @@ class LogSegment:
             raise self.damage(position)
 
     def write(self, data: Buffer) -> None:
-        """Put whole batches at the end of the file, or nothing. Then `note` each of them."""
+        """Write whole batches at the end of the file, or nothing. The caller must `note` each."""
         if len(self._recent_offsets) >= 2 * _RECENT_BATCHES:
             self.release_memory()
         try:
             self.file.write(self.size_bytes, data)
         except OSError:
-            with suppress(OSError):  # recovery cuts what this cannot
+            with suppress(OSError):  # if this fails too, the next start cuts the part off
                 self.file.truncate(self.size_bytes)
             raise
 
     def note(self, size_bytes: int, last_offset: int, timestamp: int, interval_bytes: int) -> None:
-        """Count the next batch of the file as part of the segment. Touches no file."""
+        """Count the file's next batch as the segment's, and index it. It touches no file."""
         position = self.size_bytes
         self.size_bytes = position + size_bytes
         self.end_offset = last_offset + 1
@@ -136,7 +144,7 @@ class LogSegment:
             self.time_index.add(self.max_timestamp, self.max_timestamp_offset - self.base_offset)
 
     def release_memory(self, keep: int = _RECENT_BATCHES) -> None:
-        """Bound the memory that `note` has taken."""
+        """Forget all but the newest batches' positions, and write out full pages of the indexes."""
         if len(self._recent_offsets) > keep:
             self._recent_from = self._recent_offsets[-keep - 1] + 1
             del self._recent_offsets[:-keep], self._recent_positions[:-keep]
@@ -145,23 +153,24 @@ class LogSegment:
                 index.write()
 
     def write_indexes(self) -> list[File]:
-        """Complete the index files. Returns them, for the caller to sync."""
+        """Bring the index files up to date, and return them for the caller to sync."""
         self._index_time()
         self.offset_index.write(keep=1)
         self.time_index.write(keep=1)
         self.txn_index.write()
         self.release_memory(keep=1)
-        return self._files[1 : None if self.txn_index.exists else -1]
+        return [index.file for index in self._indexes if index.exists]
 
     def sync_now(self) -> None:
-        """Make all of it durable, holding up the loop."""
+        """Make the batches and the indexes durable, holding up the loop."""
         for file in (self.file, *self.write_indexes()):
             self._disk.sync(file.path)
 
     def locate(self, offset: int, *, wait: bool = False) -> tuple[int, int]:
-        """Where the first batch that reaches `offset` starts and ends.
+        """The positions at which the first batch that reaches `offset` starts and ends.
 
-        Both are the segment's size if there is none. Unless `wait`, may raise ColdReadError.
+        A batch reaches an offset if its last offset is that or a later one. If there is no such
+        batch, both positions are the segment's size.
         """
         if offset >= self.end_offset or not self.size_bytes:
             return self.size_bytes, self.size_bytes
@@ -169,7 +178,7 @@ class LogSegment:
             positions = self._recent_positions
             at = bisect_left(self._recent_offsets, offset)
             return positions[at], positions[at + 1] if at + 1 < len(positions) else self.size_bytes
-        # The walk starts before the batch, so that an offset which has fallen is out of order.
+        # Start before the batch, so that the walk notices if damage has lowered its offset.
         for position, header in self._walk_near(offset - 1, wait=wait):
             if header.last_offset >= offset:
                 return position, position + header.size_bytes
@@ -178,7 +187,7 @@ class LogSegment:
     def span(
         self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool, min_bytes: int
     ) -> tuple[int, int] | None:
-        """The positions at which the batches that `Log.read` describes start and end."""
+        """The first and last position of what a fetch gets. `Log.read` explains the limits."""
         start, first_end = self.locate(offset)
         end, limit = self.locate(until_offset)[0], start + max_bytes
         if end <= start or (first_end > limit and not at_least_one):
@@ -204,11 +213,12 @@ class LogSegment:
         return limit
 
     def _walk_near(self, offset: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
-        """Like `walk`, from the last indexed batch that is not past `offset`."""
+        """Walk from the last indexed batch that is not past `offset`."""
         entry = self.offset_index.floor(offset - self.base_offset, wait=wait)
         return self._walk_from(entry or (MAX_RELATIVE_OFFSET, 0), wait=wait)
 
     def _walk_from(self, entry: tuple[int, int], *, wait: bool) -> Iterator[tuple[int, Header]]:
+        """Walk from an entry of the offset index, after checking that it leads to such a batch."""
         relative, position = entry
         if not 0 <= position < self.size_bytes:
             raise self.damage(position)
@@ -220,7 +230,7 @@ class LogSegment:
         yield from walk
 
     def walk(self, position: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
-        """The position and header of each batch from `position` on."""
+        """Yield the position and header of each batch from `position` on. It checks no CRC."""
         read = self.file.read if wait else self.file.read_cached
         data: Buffer = b""
         start, least_offset = position, self.base_offset
@@ -232,7 +242,7 @@ class LogSegment:
             header = read_header(data, position - start)
             size_bytes, last_offset = header.size_bytes, header.last_offset
             if not (
-                header.magic == 2
+                header.magic == MAGIC
                 and HEADER_BYTES <= size_bytes <= self.size_bytes - position
                 and least_offset <= header.base_offset <= last_offset < self.end_offset
             ):
@@ -242,13 +252,13 @@ class LogSegment:
             least_offset = last_offset + 1
 
     def check_order(self, position: int, header: Header, least_offset: int) -> int:
-        """The offset after a batch. Its CRC does not cover its offset, which may rot unseen."""
+        """Check a batch's offsets, which its CRC does not cover. Returns the offset after it."""
         if not least_offset <= header.base_offset <= header.last_offset < self.end_offset:
             raise self.damage(position)
         return header.last_offset + 1
 
     def checked_batch(self, position: int, header: Header, *, wait: bool = False) -> Buffer:
-        """A batch that `walk` came upon. Unless `wait`, may raise ColdReadError."""
+        """Read a batch that `walk` has found, and check its CRC."""
         batch = (self.file.read if wait else self.file.read_cached)(position, header.size_bytes)
         if len(batch) < header.size_bytes or not crc_matches(batch):
             raise self.damage(position)
@@ -258,7 +268,7 @@ class LogSegment:
         return DamageError(self.file.path, self.base_offset, position)
 
     def newest_ms(self) -> int:
-        """When its newest record was made; the file's own time if the records do not say."""
+        """The time of its newest record, or that of its file if the records have no timestamps."""
         if self.max_timestamp >= 0:
             return self.max_timestamp
         return self._disk.modified_ms(self.file.path)
@@ -283,7 +293,7 @@ class LogSegment:
         return position, end_offset
 
     def truncate(self, position: int, offset: int) -> None:
-        """Drop the batches from `position` on, the first of which starts at `offset`."""
+        """Drop the batches from `position` on. `offset` is where the remaining ones end."""
         self.file.truncate(position)
         self.offset_index.truncate(position)
         self.time_index.truncate(offset - self.base_offset)
@@ -297,23 +307,27 @@ class LogSegment:
         self._empty()
 
     def reopen(self, folder: str) -> None:
-        """Use the files of the segment's own name in `folder`, which hold the same."""
+        """Switch to the files in `folder` that have the segment's name, and the same content."""
         paths = [OffsetFile(self.base_offset, kind).path(folder) for kind in files.SEGMENT_KINDS]
         self.file.close()
         self.file = self._disk.open(paths[0])
-        self.offset_index.reopen(paths[1])
-        self.time_index.reopen(paths[2])
-        self.txn_index.reopen(paths[3])
+        for index, path in zip(self._indexes, paths[1:], strict=True):
+            index.reopen(path)
 
     def close(self) -> None:
-        for file in self._files:
-            file.close()
+        self.file.close()
+        for index in self._indexes:
+            index.file.close()
 
     def retire(self) -> list[str]:
-        """Close it and rename its files, which is quicker than removing. Returns their paths."""
+        """Close it and rename its files to `.deleted`, and return their new paths.
+
+        Renaming is quick enough for the loop. Removing a large file is not, so that is left to a
+        thread.
+        """
         self.close()
         paths = []
-        for file in self._files:
+        for file in (self.file, *(index.file for index in self._indexes)):
             with suppress(FileNotFoundError):
                 self._disk.rename(file.path, file.path + files.DELETED)
                 paths.append(file.path + files.DELETED)

@@ -1,4 +1,8 @@
-"""Finds records by time: the time index gives a place to start, and headers the batch."""
+"""Finds records by their timestamps, for ListOffsets (KIP-33 and KIP-734).
+
+The time index gives a place to start. From there the batches' headers lead to the right batch, and
+only that one is opened. Every function may raise ColdReadError or DamageError.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,7 +21,7 @@ class TimestampAndOffset(NamedTuple):
 def first_since(
     segments: list[LogSegment], timestamp_ms: int, start_offset: int
 ) -> TimestampAndOffset | None:
-    """The first record with such a timestamp or a later one. May raise ColdReadError."""
+    """The first record from `start_offset` on that has this timestamp or a later one."""
     for segment in segments:
         if segment.max_timestamp < timestamp_ms or segment.end_offset <= start_offset:
             continue
@@ -41,6 +45,7 @@ def _records(
 
 
 def _earliest_candidate(segment: LogSegment, timestamp_ms: int) -> int:
+    """The offset at which the time index says to start. Its entry is checked against the log."""
     entry = segment.time_index.floor(timestamp_ms, wait=False)
     if entry is None:
         return segment.base_offset
@@ -53,7 +58,7 @@ def _earliest_candidate(segment: LogSegment, timestamp_ms: int) -> int:
 
 
 def newest(segments: list[LogSegment], start_offset: int) -> TimestampAndOffset | None:
-    """The first record with the largest timestamp. May raise ColdReadError."""
+    """The first record from `start_offset` on that has the largest timestamp."""
     largest = -1
     for segment in sorted(segments, key=lambda segment: -segment.max_timestamp):
         if segment.max_timestamp <= largest:
@@ -63,7 +68,11 @@ def newest(segments: list[LogSegment], start_offset: int) -> TimestampAndOffset 
 
 
 def _max_timestamp(segment: LogSegment, start_offset: int) -> int:
-    """Of the records that are left. A batch keeps its time when they are deleted or compacted."""
+    """The largest timestamp among the records that a segment still has.
+
+    The segment's own figure may be too high, since a batch's header keeps its timestamp after its
+    records have been deleted or compacted away.
+    """
     position = segment.locate(segment.max_timestamp_offset)[0]
     holder = next(segment.walk(position, wait=False), None)
     if holder and holder[1].count_ and holder[1].base_offset >= start_offset:

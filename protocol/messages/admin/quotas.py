@@ -1,4 +1,7 @@
-"""DescribeClientQuotas and AlterClientQuotas."""
+"""DescribeClientQuotas and AlterClientQuotas: the quotas of users, clients and addresses.
+
+A quota belongs to an entity, which is a list of parts such as a user and a client id (KIP-546).
+"""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from protocol.wire import Int8, Int16, Int32, Message, Request, Uuid, message, s
 # The member epochs that have a meaning of their own.
 JOIN = 0
 LEAVE = -1
-LEAVE_FOR_NOW = -2  # a static member's, whose partitions are kept for it
+LEAVE_FOR_NOW = -2  # a static member leaves with this, and its partitions are kept for it
 
 
 @message
