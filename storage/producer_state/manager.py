@@ -109,6 +109,9 @@ class ProducerStateManager:
     def truncate_to(self, end_offset: int, segments: LogSegments) -> None:
         """Undo what the batches from `end_offset` on did. They and their snapshots are gone."""
         if self.producers.end_offset > end_offset:
+            # A repair in the middle of the truncation rolls the log, and so takes a snapshot of
+            # the state that is to be undone. The replay takes it again.
+            self.unwritten.pop(end_offset, None)
             self.replay(segments, *self.newest_snapshot(), index_aborts=False)
 
     def clear(self) -> None:

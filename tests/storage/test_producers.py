@@ -176,3 +176,17 @@ async def test_a_producers_own_timestamps_do_not_age_it_after_a_restart(how, tim
     rig.clock.ms += rig.storage_config.producer_id_expiration_ms + 1
     rig.logs.expire_producers()
     assert not log.producers
+
+
+@on_a_loop
+async def test_a_truncation_that_has_to_repair_a_segment_still_forgets_the_truncated_batches():
+    """Otherwise a retry of such a batch would be acknowledged, and never appended."""
+    rig = Rig()
+    log = await rig.start()
+    send(log, 0, producer_id=8, transactional=True)
+    end_transaction(log, 8, commit=True)
+    send(log, 0)
+    send(log, 1)
+    rig.drive.flip(path(0), log.segments[0].locate(1)[0] + 69)
+    log.truncate_to(3)
+    assert (send(log, 1), log.offsets.log_end_offset) == (3, 4)
