@@ -1,8 +1,9 @@
 """One real log on a real disk, with a clock that a test moves and a cleaner that it drives."""
 
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
-from host.real import real_host
+from host.real import real_host, system
 from protocol.names import TopicPartition
 from protocol.records.batch import batches, read_header
 from protocol.records.record import (
@@ -24,6 +25,14 @@ COMPACTED = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"}
 
 @asynccontextmanager
 async def workbench(directory, settings=None, properties=None):
+    # No test can cut a real disk's power, so its fsyncs would only take time. The Rig tests those.
+    with patch.object(system, "sync", lambda descriptor: None):
+        async with _opened(directory, settings, properties) as bench:
+            yield bench
+
+
+@asynccontextmanager
+async def _opened(directory, settings, properties):
     host = real_host()
     host.clock = Clock()
     faults = []
