@@ -20,17 +20,8 @@ from controller.metadata import kafka_brokers, takeover
 from controller.metadata.cluster import Broker
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.metadata_store import MetadataStore
-from controller.store import (
-    Check,
-    Create,
-    Delete,
-    Put,
-    RefusedError,
-    StoreSession,
-    StoreUnavailableError,
-    Znode,
-    znodes,
-)
+from controller.store import RefusedError, StoreSession, StoreUnavailableError, znodes
+from controller.store.operations import Check, Create, Delete, Put, Znode
 from host import Host
 from protocol.errors import Code, KafkaError
 

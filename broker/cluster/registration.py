@@ -20,12 +20,7 @@ from controller.metadata.bootstrap import read_cluster_id
 from controller.metadata.cluster import NO_EPOCH, Broker
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.recovery.keeper import CopyKeeper
-from controller.store import (
-    RefusedError,
-    StoreSession,
-    StoreUnavailableError,
-    ZnodeStore,
-)
+from controller.store import RefusedError, StoreSession, StoreUnavailableError, ZnodeStore
 from host import Host
 from host.network import Address
 

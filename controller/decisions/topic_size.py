@@ -8,7 +8,7 @@ reassignments run at once as fit in the rest.
 from collections.abc import Sequence
 
 from controller.metadata.cluster import PartitionState
-from controller.store import MAX_WRITE_BYTES
+from controller.store.operations import MAX_WRITE_BYTES
 
 MAX_BYTES = MAX_WRITE_BYTES - 1000  # less the znode's other fields, its path and the epoch's check
 MAX_RESTING_BYTES = MAX_BYTES - 9000  # while no partition is being reassigned

@@ -26,19 +26,10 @@ from controller.metadata.acls import (
     label,
 )
 from controller.metadata.dynamic_config import DynamicConfigManager
-from controller.store import (
-    Create,
-    Delete,
-    Put,
-    Refusal,
-    RefusedError,
-    StoreSession,
-    StoreUnavailableError,
-    Znode,
-    znodes,
-)
+from controller.store import Refusal, RefusedError, StoreSession, StoreUnavailableError, znodes
 from controller.store.bulk import create_missing
 from controller.store.notifications import ChangeNotifications
+from controller.store.operations import Create, Delete, Put, Znode
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 

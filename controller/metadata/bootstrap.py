@@ -13,8 +13,9 @@ from common.settings import ConfigError
 from controller.metadata.cluster import PartitionState, TopicState
 from controller.metadata.dynamic_config import KEEP_EVERYTHING
 from controller.metadata.metadata_store import state_creation, topic_creation
-from controller.store import Create, Put, RefusedError, StoreSession, ZnodeOperation, znodes
+from controller.store import RefusedError, StoreSession, znodes
 from controller.store.bulk import create_missing, write_in_steps
+from controller.store.operations import Create, Put, ZnodeOperation
 from host import Host
 from protocol.names import INTERNAL_TOPICS, TopicPartition
 from protocol.wire import NO_UUID

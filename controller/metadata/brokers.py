@@ -12,15 +12,9 @@ import logging
 
 from common.settings import ConfigError
 from controller.metadata.cluster import Broker
-from controller.store import (
-    Create,
-    Delete,
-    RefusedError,
-    StoreSession,
-    StoreUnavailableError,
-    znodes,
-)
+from controller.store import RefusedError, StoreSession, StoreUnavailableError, znodes
 from controller.store.bulk import put_or_create, read_children
+from controller.store.operations import Create, Delete
 from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,9 @@ OffsetCommit and OffsetFetch. The functions raise KafkaError, with the code that
 
 from contextlib import suppress
 
-from controller.store import Create, RefusedError, StoreSession, StoreUnavailableError, znodes
+from controller.store import RefusedError, StoreSession, StoreUnavailableError, znodes
 from controller.store.bulk import missing, put_or_create
+from controller.store.operations import Create
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 

@@ -21,20 +21,10 @@ from common.backoff import Backoff
 from common.settings import ConfigError
 from controller.metadata.cluster import MIN_ISR_UNKNOWN, Broker
 from controller.metadata.entities import broker_entity, is_tenant, list_tenants, topic_entity
-from controller.store import (
-    Create,
-    Delete,
-    Put,
-    Refusal,
-    RefusedError,
-    StoreSession,
-    StoreUnavailableError,
-    Znode,
-    ZnodeOperation,
-    znodes,
-)
+from controller.store import Refusal, RefusedError, StoreSession, StoreUnavailableError, znodes
 from controller.store.bulk import missing
 from controller.store.notifications import ChangeNotifications
+from controller.store.operations import Create, Delete, Put, Znode, ZnodeOperation
 from controller.store.paths import is_legal
 from protocol.errors import Code, KafkaError
 from storage.config import BROKER_NAMES, LogConfig, log_defaults

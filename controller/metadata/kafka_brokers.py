@@ -10,8 +10,9 @@ import asyncio
 from collections.abc import Sequence
 
 from common.settings import ConfigError
-from controller.store import StoreSession, Znode, znodes
+from controller.store import StoreSession, znodes
 from controller.store.bulk import read_children
+from controller.store.operations import Znode
 
 
 def is_kafka(registration: Znode) -> bool:

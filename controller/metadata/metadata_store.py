@@ -19,17 +19,9 @@ from controller.metadata.cluster import (
     ReplicaRemoval,
     TopicState,
 )
-from controller.store import (
-    Check,
-    Create,
-    Delete,
-    Put,
-    StoreSession,
-    StoreUnavailableError,
-    ZnodeOperation,
-    znodes,
-)
+from controller.store import StoreSession, StoreUnavailableError, znodes
 from controller.store.bulk import existing, put_or_create, read_children, write_in_steps
+from controller.store.operations import Check, Create, Delete, Put, ZnodeOperation
 from controller.store.removals import RemovalNodes
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 

@@ -10,8 +10,9 @@ import logging
 from collections.abc import Callable
 
 from controller.metadata.cluster import PartitionState, TopicState
-from controller.store import Check, Create, Delete, Put, StoreSession, Znode, ZnodeOperation, znodes
+from controller.store import StoreSession, znodes
 from controller.store.bulk import existing, missing, read_children, write_in_steps
+from controller.store.operations import Check, Create, Delete, Put, Znode, ZnodeOperation
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
 

@@ -13,17 +13,9 @@ from typing import TypeAlias
 from common.settings import ConfigError
 from controller.metadata.cluster import PartitionInfo
 from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
-from controller.store import (
-    Create,
-    Delete,
-    RefusedError,
-    StoreSession,
-    StoreUnavailableError,
-    Znode,
-    removals,
-    znodes,
-)
+from controller.store import RefusedError, StoreSession, StoreUnavailableError, removals, znodes
 from controller.store.bulk import existing
+from controller.store.operations import Create, Delete, Znode
 from host import Host
 from protocol.names import uuid_text
 from storage.directories.meta_properties import MetaProperties

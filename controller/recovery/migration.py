@@ -9,8 +9,9 @@ import asyncio
 import posixpath
 from collections.abc import Callable, Sequence
 
-from controller.store import Check, Create, Delete, Put, StoreSession, Znode, znodes
+from controller.store import StoreSession, znodes
 from controller.store.bulk import write_in_steps
+from controller.store.operations import Check, Create, Delete, Put, Znode
 
 # Their children hold transaction ids or sequence numbers, which mean nothing in another store.
 _LEFT_EMPTY = (
@@ -18,7 +19,7 @@ _LEFT_EMPTY = (
     *(znodes.ACL_CHANGES, znodes.PREFIXED_ACL_CHANGES),
 )
 
-_CLAIMED = ("/cluster", znodes.CLUSTER_ID)
+_CLAIMED = (znodes.CLUSTER, znodes.CLUSTER_ID)
 
 
 class MigrationError(Exception):
@@ -86,7 +87,7 @@ async def _claim(target: StoreSession, claim: bytes) -> None:
             f"ZooKeeper is not empty (it holds /{names[0]}): "
             "use an empty one, or a new chroot, as in host:2181/klamm"
         )
-    await target.multi([Create("/cluster"), Create(znodes.CLUSTER_ID, claim)])
+    await target.multi([Create(znodes.CLUSTER), Create(znodes.CLUSTER_ID, claim)])
 
 
 async def _clear(target: StoreSession, ours: Sequence[str], fence: Check) -> None:

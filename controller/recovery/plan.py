@@ -13,7 +13,8 @@ from controller.metadata.bootstrap import PRODUCER_ID_MARGIN, settings_of_unknow
 from controller.metadata.cluster import NO_EPOCH, NO_LEADER, PartitionState, TopicState
 from controller.recovery.copy import LeaderAndIsr, MetadataCopy
 from controller.recovery.survey import DirectorySurvey, FoundLog
-from controller.store import Znode, znodes
+from controller.store import znodes
+from controller.store.operations import Znode
 from controller.store.removals import removals_in
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 

@@ -16,18 +16,9 @@ from controller.metadata import bootstrap
 from controller.recovery.copy import compress, decompress
 from controller.recovery.plan import RecoveryPlan
 from controller.recovery.survey import DirectorySurvey
-from controller.store import (
-    Check,
-    Create,
-    Delete,
-    Put,
-    RefusedError,
-    StoreSession,
-    Znode,
-    ZnodeOperation,
-    znodes,
-)
+from controller.store import RefusedError, StoreSession, znodes
 from controller.store.bulk import missing, read_children, write_in_steps
+from controller.store.operations import Check, Create, Delete, Put, Znode, ZnodeOperation
 
 _PIECE_BYTES = 400_000  # a survey may be larger than a znode
 

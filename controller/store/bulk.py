@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from controller.store import (
+from controller.store import RefusedError, StoreSession
+from controller.store.operations import (
     MAX_WRITE_BYTES,
     Check,
     Create,
     Put,
-    RefusedError,
-    StoreSession,
     Znode,
     ZnodeOperation,
     size_bytes,

@@ -11,18 +11,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Protocol
 
-from controller.store import (
-    ANY_VERSION,
-    Create,
-    Delete,
-    Put,
-    Refusal,
-    RefusedError,
-    StoreUnavailableError,
-    Znode,
-    ZnodeOperation,
-    check_size,
-)
+from controller.store import Refusal, RefusedError, StoreUnavailableError, check_size
+from controller.store.operations import ANY_VERSION, Create, Delete, Put, Znode, ZnodeOperation
 from controller.store.paths import check_paths
 
 Changes = dict[str, Znode | None]

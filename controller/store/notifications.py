@@ -9,8 +9,9 @@ import asyncio
 import re
 from contextlib import suppress
 
-from controller.store import Create, Delete, RefusedError, StoreSession
+from controller.store import RefusedError, StoreSession
 from controller.store.bulk import write_in_steps
+from controller.store.operations import Create, Delete
 
 NOTIFICATIONS_KEPT = 100
 

@@ -7,7 +7,8 @@ exist and cannot be created.
 import re
 from collections.abc import Sequence
 
-from controller.store import Create, Refusal, RefusedError, ZnodeOperation
+from controller.store import Refusal, RefusedError
+from controller.store.operations import Create, ZnodeOperation
 
 _LEGAL = re.compile(r"/|(?:/(?!\.\.?(?:/|\Z))[^/\0-\x1f\x7f-\x9f]+)+")
 _RESERVED = r"[\ud800-\uf8ff\ufff0-\U0010ffff]"  # slow to compile, and few paths need it

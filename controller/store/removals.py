@@ -8,15 +8,9 @@ broker's share that does not fit gets a znode of its own, where it always fits.
 from collections.abc import Mapping
 
 from controller.metadata.cluster import ReplicaRemoval
-from controller.store import (
-    MAX_WRITE_BYTES,
-    Delete,
-    StoreSession,
-    Znode,
-    ZnodeOperation,
-    znodes,
-)
+from controller.store import StoreSession, znodes
 from controller.store.bulk import put_or_create, read_children
+from controller.store.operations import MAX_WRITE_BYTES, Delete, Znode, ZnodeOperation
 from protocol.names import parse_uuid, uuid_text
 
 MAX_SHARED_BYTES = MAX_WRITE_BYTES // 2

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from controller.store import StoreUnavailableError, Znode
+from controller.store import StoreUnavailableError
 from controller.store.embedded import Changes
+from controller.store.operations import Znode
 from host import Blocking
 
 T = TypeVar("T")

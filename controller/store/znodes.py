@@ -19,11 +19,12 @@ from controller.metadata.cluster import (
     ReplicaRemoval,
     TopicState,
 )
-from controller.store import Znode
+from controller.store.operations import Znode
 from host.network import Address
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 from protocol.wire import NO_UUID
 
+CLUSTER = "/cluster"
 CLUSTER_ID = "/cluster/id"
 CONTROLLER = "/controller"
 CONTROLLER_EPOCH = "/controller_epoch"
@@ -55,7 +56,7 @@ SURVEYS = "/klamm/surveys"  # during `klamm recover`, what each broker's directo
 
 # The znodes that every cluster has from its start. Parents come before their children.
 SKELETON = (
-    *("/admin", "/brokers", "/cluster", "/klamm", CONFIG, "/config/brokers", TOPIC_CONFIGS),
+    *("/admin", "/brokers", CLUSTER, "/klamm", CONFIG, "/config/brokers", TOPIC_CONFIGS),
     *(MORE_REMOVALS, QUEUED_MOVES),
     *(BROKERS, BROKER_SEQUENCE, TOPICS, CONFIG_CHANGES, DELETIONS, DISK_EVENTS, PRODUCER_IDS),
     *(CONSUMERS, ADMITTED, GENERATIONS, REMOVALS, COPIES, SURVEYS),

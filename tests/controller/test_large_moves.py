@@ -20,8 +20,9 @@ from controller.metadata.bootstrap import create_cluster_id, create_top_level_pa
 from controller.metadata.cluster import Broker, PartitionState, TopicState
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.metadata_store import MetadataStore
-from controller.store import MAX_WRITE_BYTES, Check, Create, znodes
+from controller.store import znodes
 from controller.store.embedded import EmbeddedStore
+from controller.store.operations import MAX_WRITE_BYTES, Check, Create
 from controller.store.zookeeper import ZooKeeperStore
 from host.real import real_host
 from protocol.errors import Code, KafkaError

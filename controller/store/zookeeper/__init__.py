@@ -15,13 +15,9 @@ from typing import TypeVar
 from kazoo.exceptions import KazooException, NoAuthError, UnimplementedError
 
 from common.backoff import Backoff
-from controller.store import (
-    StoreUnavailableError,
-    Znode,
-    ZnodeOperation,
-    check_size,
-)
+from controller.store import StoreUnavailableError, check_size
 from controller.store.digest import DigestConfig
+from controller.store.operations import Znode, ZnodeOperation
 from controller.store.paths import check_paths, is_legal
 from controller.store.zookeeper import access, multi_read, requests, setup
 from controller.store.zookeeper.address import Ensemble, parse_ensemble

@@ -10,7 +10,7 @@ from host.network import Address
 
 DEFAULT_PORT = 2181
 
-# What `controller.store.size_bytes` leaves for it in each operation.
+# What `operations.size_bytes` leaves for it in each operation.
 MAX_CHROOT_BYTES = 200
 
 _SERVER = re.compile(

@@ -8,7 +8,8 @@ from typing import Any
 from kazoo import exceptions
 from kazoo.protocol import serialization
 
-from controller.store import Create, Delete, Put, Refusal, RefusedError, Znode, ZnodeOperation
+from controller.store import Refusal, RefusedError
+from controller.store.operations import Create, Delete, Put, Znode, ZnodeOperation
 from controller.store.zookeeper import multi_read
 from controller.store.zookeeper.access import new_acl
 from controller.store.zookeeper.address import Ensemble

@@ -7,8 +7,9 @@ from contextlib import suppress
 from kazoo.exceptions import NoAuthError
 
 from common.settings import ConfigError
-from controller.store import Create, Refusal, RefusedError
+from controller.store import Refusal, RefusedError
 from controller.store.digest import DigestConfig
+from controller.store.operations import Create
 from controller.store.zookeeper import requests
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import LinkLostError, ZooKeeperLink

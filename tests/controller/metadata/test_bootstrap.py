@@ -6,8 +6,9 @@ import pytest
 
 from common.settings import ConfigError
 from controller.metadata import bootstrap
-from controller.store import Create, znodes
+from controller.store import znodes
 from controller.store.embedded import EmbeddedStore
+from controller.store.operations import Create
 
 
 def test_an_unfinished_migration_is_neither_joined_nor_founded_over():

@@ -20,8 +20,9 @@ from controller.metadata.acls import (
 )
 from controller.metadata.bootstrap import create_top_level_paths
 from controller.metadata.dynamic_config import DynamicConfigManager
-from controller.store import Create, Delete, Put, znodes
+from controller.store import znodes
 from controller.store.notifications import NOTIFICATIONS_KEPT
+from controller.store.operations import Create, Delete, Put
 from controller.store.zookeeper import ZooKeeperStore
 from host.real import RealClock
 

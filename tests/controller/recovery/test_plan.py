@@ -13,8 +13,9 @@ from controller.recovery import rebuild
 from controller.recovery.copy import LeaderAndIsr, MetadataCopy
 from controller.recovery.plan import RecoveryPlan
 from controller.recovery.survey import DirectorySurvey, FoundLog
-from controller.store import Create, StoreUnavailableError, Znode, znodes
+from controller.store import StoreUnavailableError, znodes
 from controller.store.embedded import EmbeddedStore
+from controller.store.operations import Create, Znode
 from protocol.names import uuid_text
 from tests.harness.cluster.interruptions import Interrupted
 

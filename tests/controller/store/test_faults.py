@@ -13,7 +13,8 @@ from kazoo.client import KazooClient
 from kazoo.security import make_acl
 
 from common.settings import ConfigError
-from controller.store import Create, Put, StoreUnavailableError
+from controller.store import StoreUnavailableError
+from controller.store.operations import Create, Put
 from controller.store.zookeeper import ZooKeeperStore
 from controller.store.zookeeper.address import parse_ensemble
 from tests.harness.ports import free_port

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from controller.store import Create
+from controller.store.operations import Create
 from controller.store.zookeeper import ZooKeeperStore, multi_read, requests
 
 PATHS = [f"/node-{number}" for number in range(450)]

@@ -3,8 +3,8 @@
 import asyncio
 import sqlite3
 
-from controller.store import Create
 from controller.store.embedded import EmbeddedStore
+from controller.store.operations import Create
 from controller.store.sqlite import RESERVE_BYTES, SqliteFile
 
 

@@ -7,17 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from controller.store import (
-    MAX_WRITE_BYTES,
-    Check,
-    Create,
-    Delete,
-    Put,
-    Refusal,
-    RefusedError,
-    StoreUnavailableError,
-)
+from controller.store import Refusal, RefusedError, StoreUnavailableError
 from controller.store.embedded import EmbeddedStore
+from controller.store.operations import MAX_WRITE_BYTES, Check, Create, Delete, Put
 from controller.store.sqlite import SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
 from tests.harness.simulation.fakes import store as simulated

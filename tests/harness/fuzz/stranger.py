@@ -15,7 +15,7 @@ from broker.security.authentication.principal_mapping import PrincipalMapper
 from broker.security.authentication.users import new_credential
 from common import jaas
 from common.settings import ConfigError
-from controller.store import Znode
+from controller.store.operations import Znode
 from host.network import Address
 from protocol import apis, codec, scram
 from protocol.messages.api_versions import ApiVersionsRequest

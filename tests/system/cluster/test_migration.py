@@ -8,8 +8,9 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from controller.metadata import bootstrap
 from controller.recovery.migration import MigrationError, migrate, read_tree
-from controller.store import METADATA_FILE, Create, RefusedError, StoreUnavailableError, znodes
+from controller.store import METADATA_FILE, RefusedError, StoreUnavailableError, znodes
 from controller.store.embedded import EmbeddedStore
+from controller.store.operations import Create
 from controller.store.zookeeper import ZooKeeperStore
 from tests.harness.cluster.commands import KLAMM, consume, produce
 from tests.harness.cluster.interruptions import Interrupted

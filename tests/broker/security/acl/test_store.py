@@ -17,9 +17,10 @@ from controller.metadata.acls import (
     Resource,
     ResourcePattern,
 )
-from controller.store import Create, znodes
+from controller.store import znodes
 from controller.store.embedded import EmbeddedStore
 from controller.store.notifications import NOTIFICATIONS_KEPT
+from controller.store.operations import Create
 from controller.store.zookeeper import ZooKeeperStore
 from protocol.errors import KafkaError
 from tests.harness.acl.stage import LOCKED, Acl, grant, held

@@ -9,7 +9,8 @@ from random import Random
 import pytest
 
 from client.producer.producer import Producer
-from controller.store import Delete, znodes
+from controller.store import znodes
+from controller.store.operations import Delete
 from protocol.messages import fetch
 from protocol.messages.admin import leadership
 from protocol.names import TopicPartition

@@ -6,7 +6,8 @@ tests/system/upgrade/test_kafka.py does the same with Kafka itself.
 import asyncio
 
 from controller.metadata import takeover
-from controller.store import Create, Delete, Put, znodes
+from controller.store import znodes
+from controller.store.operations import Create, Delete, Put
 from protocol.names import TopicPartition
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.fakes.loop import Process
