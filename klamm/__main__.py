@@ -1,6 +1,5 @@
 """The entry point of the `klamm` command, and of the process that hosts a test's brokers."""
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -12,9 +11,6 @@ def main() -> int:
     A wheel keeps those packages under `klamm/_server`, where they cannot clash with a user's own.
     """
     sys.path.insert(0, os.path.join(os.path.dirname(__file__), "_server"))
-    # Imports make many objects and no garbage, so collections would only slow the launch down.
-    # Each program switches the collector on again once it has been loaded.
-    gc.disable()
     program = "klamm._testbed" if sys.argv[1:2] == ["_testbed"] else "klamm.cli"
     status: int = import_module(program).main(sys.argv[1:])
     return status

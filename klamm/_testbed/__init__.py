@@ -6,7 +6,6 @@ stuck.
 """
 
 import asyncio
-import gc
 import json
 import logging
 import os
@@ -33,8 +32,6 @@ _PARENT_POLL_S = 0.2
 def main(arguments: list[str]) -> int:
     """Serve commands. The arguments are `_testbed`, the parent's process id and a directory."""
     _, parent, directory = arguments
-    gc.freeze()
-    gc.enable()
     os.mkdir(directory, 0o700)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: _remove_data_and_exit(directory))

@@ -8,17 +8,15 @@ from contextlib import asynccontextmanager
 from itertools import count
 
 from client.admin.admin import Admin
+from client.admin.reassignments import elect_leaders, move
 from client.consumer.consumer import Consumer
 from client.network.cluster import ClusterClient
-from client.network.errors import check
 from client.producer.partitioner import partition_of
 from client.producer.producer import Outgoing, Producer
 from controller.metadata.cluster import NO_LEADER, PartitionInfo
 from host.real import real_host
 from klamm._testbed.brokers import HostedBroker, HostedCluster, MistakeError, UnableError
 from klamm._testbed.faults import OWN_CLIENT_ID, Faults
-from protocol.errors import Code
-from protocol.messages.admin import leadership as wire
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
@@ -103,20 +101,10 @@ class Commands:
             raise UnableError(f"Broker {target} has no replica of {name} that is in sync.")
         at = list(state.replicas).index(target)
         order = [*state.replicas[at:], *state.replicas[:at]]
-        moved = wire.ReassignablePartition(partition_index=partition, replicas=order)
-        reassign = wire.AlterPartitionReassignmentsRequest(
-            topics=[wire.ReassignableTopic(name=topic, partitions=[moved])]
-        )
-        elect = wire.ElectLeadersRequest(
-            topic_partitions=[wire.ElectLeadersTopic(topic=topic, partitions=[partition])]
-        )
         async with self._client() as cluster:
-            await cluster.refresh()
-            reassigned = await cluster.call(cluster.controller_id, reassign)
-            check(reassigned.error_code, reassigned.error_message)
-            [elected] = (await cluster.call(cluster.controller_id, elect)).replica_election_results
-            if (result := elected.partition_result[0]).error_code != Code.ELECTION_NOT_NEEDED:
-                check(result.error_code, result.error_message)
+            admin = Admin(cluster, _RETRYING_MS)
+            await move(admin, {name: order})
+            await elect_leaders(admin, [name], unclean=False)
         await self._brokers.settle(
             lambda metadata: metadata.topics[topic].partitions[partition].leader == target
         )

@@ -42,6 +42,13 @@ def test_without_the_setting_nothing_listens_and_nothing_is_imported(tmp_path):
     assert not imported & {"broker.http", "host.real.http", "http.server"}
 
 
+def test_a_start_does_not_load_the_pages(tmp_path):
+    program = sys.executable, "-X", "importtime", "-P", "-m", "klamm"
+    with Broker(tmp_path, {"http.port": 0}, program=program) as broker:
+        imported = set(re.findall(r"\| +(\S+)$", broker.log_text(), re.MULTILINE))
+    assert imported & {"broker.http.port", "broker.http.pages"} == {"broker.http.port"}
+
+
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST.:80", "[::1]:1", "ops.example:8443"])
 def test_its_own_names_are_accepted(port, host):
     assert port.get("/health", headers={"Host": host}).status == 200

@@ -1,0 +1,89 @@
+"""The pages of the operators' port: which path gives what."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from broker.http import views
+from broker.http.health import Health
+from broker.http.metrics import Metrics
+from broker.http.sampler import Sampler
+from broker.network.request_metrics import RequestMetrics
+from broker.network.socket_server import SocketServer
+from broker.wiring import Wiring
+from common.rest import JSON, route
+from host.http import HttpError, HttpRequest, HttpResponse
+
+_FILE_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_NOT_FOUND = "There is no such page. Try /, /health or /metrics."
+
+_Page: TypeAlias = Callable[[HttpRequest], Awaitable[HttpResponse]]
+
+
+class Pages:
+    def __init__(
+        self,
+        serving: Callable[[], tuple[Wiring, SocketServer, Health]],
+        sampler: Sampler,
+        request_metrics: RequestMetrics,
+    ) -> None:
+        """`serving` returns the broker's parts, or raises a 503 while it starts or stops."""
+        self._serving = serving
+        self._sampler = sampler
+        self._request_metrics = request_metrics
+        # Costly requests queue, which bounds their memory. Scrapes have a queue of their own, so
+        # that the console cannot hold them up.
+        self._scraping = asyncio.Lock()
+        self._viewing = asyncio.Semaphore(3)
+        pages: dict[str, _Page] = {"/health": self._check_health, "/metrics": self._scrape}
+        pages |= {path: partial(self._view, path) for path in views.VIEWS} | _static_files()
+        self._routes = {path: {"GET": page} for path, page in pages.items()}
+
+    async def answer(self, request: HttpRequest) -> HttpResponse:
+        page, _ = route(self._routes, request, _NOT_FOUND)
+        return await page(request)
+
+    async def _check_health(self, request: HttpRequest) -> HttpResponse:
+        wiring, _, health = self._serving()
+        # A broker of Apache Kafka in the cluster is only a warning. After a 503 a supervisor would
+        # restart this broker, which refuses to start beside one.
+        warning = wiring.registration.kafka_watch.warning
+        warnings = [f"Warning: {warning}"] if warning else []
+        if problems := health.problems():
+            raise HttpError(503, "\n".join(problems + warnings))
+        return HttpResponse(200, "\n".join(["ok", *warnings, ""]).encode())
+
+    async def _scrape(self, request: HttpRequest) -> HttpResponse:
+        async with self._scraping:
+            wiring, server, health = self._serving()
+            metrics = Metrics(wiring, server, self._request_metrics, self._sampler, health)
+            return HttpResponse(200, await metrics.scrape(), _METRICS_TYPE)
+
+    async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
+        async with self._viewing:
+            wiring, _, health = self._serving()
+            shown = await views.answer(wiring, health, self._sampler, path, request.query)
+        return HttpResponse(200, json.dumps(shown).encode(), JSON)
+
+
+def _static_files() -> dict[str, _Page]:
+    """Read the console's files now, so that no path which a request names is ever opened."""
+    pages: dict[str, _Page] = {
+        f"/{file.name}": partial(_send_file, file.read_bytes(), kind)
+        for file in Path(__file__).with_name("static").iterdir()
+        if (kind := _FILE_TYPES.get(file.suffix))
+    }
+    return pages | {"/": pages["/index.html"]}
+
+
+async def _send_file(data: bytes, kind: str, request: HttpRequest) -> HttpResponse:
+    return HttpResponse(200, data, f"{kind}; charset=utf-8")
