@@ -3,7 +3,7 @@ CONSOLE_PORT ?= 9080
 BIN := .venv/bin
 PACKAGES := broker client common connect controller host klamm protocol spark_jobs storage
 
-.PHONY: run demo test conformance lint bench soak programs bytecode
+.PHONY: run demo unit test conformance lint bench soak programs bytecode
 
 run: .venv/.run bytecode
 	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT)
@@ -11,8 +11,11 @@ run: .venv/.run bytecode
 demo: .venv/.spark
 	$(BIN)/python -m spark_jobs.demo
 
+unit: .venv/.dev bytecode
+	$(BIN)/pytest -m unit -n 3 --dist loadfile
+
 test: programs .venv/.dev bytecode
-	$(BIN)/pytest -n 4 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 conformance: programs .venv/.dev bytecode
 	$(BIN)/pytest -m conformance -n 3 --dist loadfile $(ARGS)

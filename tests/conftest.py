@@ -12,6 +12,8 @@ from tests.harness.servers.broker import Broker
 from tests.harness.servers.server import Server
 from tests.harness.servers.zookeeper import ZooKeeper
 
+pytest_plugins = ["tests.harness.tiers"]
+
 LOG_LINES_SHOWN = 80
 
 _log_sizes_at_setup = pytest.StashKey[dict[Server, int]]()

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+forbidden: set[str] = set()  # the programs that the current test may not use
+
 
 class MissingProgramError(Exception):
     """A program that the run needs is not installed. The message says what to install."""
@@ -17,6 +19,7 @@ class MissingProgramError(Exception):
 
 def require(program: str, package: str) -> str:
     """The path of `program`, which comes with `package`."""
+    assert program not in forbidden, f"A test that runs `{program}` needs the mark `slow`."
     path = shutil.which(program)
     if path is None:
         raise MissingProgramError(f"`{program}` is not on the PATH: install {package}.")

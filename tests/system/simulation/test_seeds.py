@@ -13,7 +13,7 @@ from tests.harness.simulation.run import run_seed
 
 @pytest.mark.timeout(1200)
 def test_a_cluster_keeps_its_promises():
-    check_seeds(0, 100)
+    check_seeds(0, 300)
 
 
 @pytest.mark.soak

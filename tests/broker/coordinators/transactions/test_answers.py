@@ -26,7 +26,7 @@ PROPERTIES = {
 }
 
 
-@pytest.fixture(scope="module", params=[Broker, Kafka])
+@pytest.fixture(scope="module", params=[Broker, pytest.param(Kafka, marks=pytest.mark.conformance)])
 def server(request, tmp_path_factory):
     running = request.param(tmp_path_factory.mktemp("server"), PROPERTIES).start()
     yield running
