@@ -1,6 +1,5 @@
 """The kinds of value that options take: lists, durations, counts, pairs and positions."""
 
-import json
 import re
 from argparse import ArgumentTypeError
 from datetime import datetime, tzinfo
@@ -8,11 +7,12 @@ from typing import TypeAlias
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from protocol.errors import KafkaError
-from protocol.names import TopicPartition, check_topic_name
+from protocol.names import check_topic_name
+from spark_jobs.offsets import Offsets, offsets_from_json
 
-Offsets: TypeAlias = dict[TopicPartition, int]
-# "earliest", "latest", a time, one offset for every partition, or an offset for each.
-Position: TypeAlias = str | datetime | int | Offsets
+# What --start and --end take: "earliest", "latest", a time, one offset for every partition, or
+# an offset for each.
+Bound: TypeAlias = str | datetime | int | Offsets
 
 _UNITS_MS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 1),
@@ -72,6 +72,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def schema_id(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) >= 2**32:
+        raise ArgumentTypeError(f"{text!r} is not a schema id, which is a number of four bytes")
+    return int(text)
+
+
 def pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name.strip() and equals):
@@ -86,7 +92,7 @@ def zone(text: str) -> tzinfo:
         raise ArgumentTypeError(f"{text!r} is not a time zone such as Europe/Vienna") from None
 
 
-def position(text: str) -> Position:
+def position(text: str) -> Bound:
     if text in ("earliest", "latest"):
         return text
     if re.fullmatch(r"[0-9]{1,18}", text):
@@ -98,26 +104,3 @@ def position(text: str) -> Position:
             f"{text!r} is not earliest, latest, a time such as 2026-03-01T12:00, an offset, "
             'or offsets such as {"orders": {"0": 42}}'
         ) from None
-
-
-def offsets_from_json(text: str) -> Offsets:
-    return offsets_from_nested(json.loads(text))
-
-
-def offsets_from_nested(nested: dict[str, dict[str, int]]) -> Offsets:
-    """Offsets as Spark spells them: by topic, then by partition."""
-    offsets = {
-        TopicPartition(name, int(partition)): offset
-        for name, partitions in nested.items()
-        for partition, offset in partitions.items()
-    }
-    if not all(type(offset) is int and offset >= 0 for offset in offsets.values()):
-        raise ValueError("an offset is a whole number, 0 or more")
-    return offsets
-
-
-def offsets_to_json(offsets: Offsets) -> str:
-    nested: dict[str, dict[int, int]] = {}
-    for (name, partition), offset in sorted(offsets.items()):
-        nested.setdefault(name, {})[partition] = offset
-    return json.dumps(nested)

@@ -1,5 +1,15 @@
-"""What stops a job, as one sentence for the person who started it."""
+"""What a job tells the person who started it when something is wrong."""
+
+import sys
 
 
 class JobError(Exception):
-    """The message names the cause, and what to do where that is known."""
+    """The job must stop. The message is one sentence with the cause, and what to do if known."""
+
+
+class ShapeError(JobError):
+    """The job's state or output was written with types that cannot take its present columns."""
+
+
+def warn(sentence: str) -> None:
+    print(f"klamm spark: {sentence}", file=sys.stderr, flush=True)

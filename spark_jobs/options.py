@@ -9,12 +9,16 @@ from spark_jobs import arguments
 from spark_jobs.errors import JobError
 
 DEFAULT_WATERMARK_MS = 600_000
+DEFAULT_MAX_AHEAD_MS = 86_400_000
 SIDES = ("left", "right")
+REJECTED = ".rejected"  # what the place for rejected records adds to the name of the output
 
+_LONGEST_TOPIC = 249
 _FORMATS = ("json", "avro", "confluent-avro", "text")
 _LIST: dict[str, Any] = {"type": arguments.items, "action": "extend", "default": []}
 _PAIRS: dict[str, Any] = {"type": arguments.pair, "action": "append", "default": []}
 _LENGTH: dict[str, Any] = {"type": arguments.length_ms, "metavar": "DURATION"}
+_SCHEMA_ID: dict[str, Any] = {"type": arguments.schema_id, "metavar": "ID"}
 _TOPIC: dict[str, Any] = {"type": arguments.topic, "metavar": "TOPIC"}
 
 
@@ -41,11 +45,14 @@ def settle(args: Namespace) -> None:
         moment = getattr(args, name)
         if isinstance(moment, datetime) and moment.tzinfo is None:
             setattr(args, name, moment.replace(tzinfo=args.time_zone))
+    args.rejected_topic = args.dead_letter_topic
+    if args.output_topic and not args.dead_letter_topic:
+        args.rejected_topic = args.output_topic[: _LONGEST_TOPIC - len(REJECTED)] + REJECTED
     if args.job == "replay":
         return
     if args.once and args.interval is not None:
         raise JobError("--once runs its batches without a pause, so leave out --interval")
-    for topic in (args.output_topic, args.dead_letter_topic):
+    for topic in (args.output_topic, args.rejected_topic):
         if topic in args.topics:
             raise JobError(f"the job would read what it writes to {topic}: choose another topic")
     if args.output_topic and args.output_topic == args.dead_letter_topic:
@@ -94,6 +101,7 @@ def _transform(job: ArgumentParser) -> None:
     """your own SQL or function, into a topic or Parquet"""
     _topics(job)
     _values(job)
+    _time_field(job, "for logic with a watermark: the event's time", "the watermark's column")
     logic = job.add_mutually_exclusive_group(required=True)
     logic.add_argument("--sql", help="a query over the table `records`")
     logic.add_argument("--function", metavar="module:name", help="from DataFrame to DataFrame")
@@ -119,6 +127,7 @@ def _join(job: ArgumentParser) -> None:
         job.add_argument(f"--{side}-format", choices=_FORMATS, help=own)
         job.add_argument(f"--{side}-schema", metavar="DDL", help=own)
         job.add_argument(f"--{side}-avro-schema", type=Path, metavar="FILE", help=own)
+        job.add_argument(f"--{side}-schema-id", **_SCHEMA_ID, help=own)
         job.add_argument(f"--{side}-time-field", metavar="FIELD", help=own)
     job.add_argument(
         "--on", **_LIST, metavar="FIELDS", help="FIELD or LEFT=RIGHT (default: the record's key)"
@@ -139,7 +148,9 @@ def _snapshot(job: ArgumentParser) -> None:
 def _replay(job: ArgumentParser) -> None:
     """a range of time or offsets, from topics or an archive, into a topic"""
     _topics(job, required=False)
-    job.add_argument("--archive", metavar="PATH", help="read this output of ingest, not the topics")
+    job.add_argument(
+        "--archive", metavar="PATH", help="read a lake, or a folder of rejected records"
+    )
     job.add_argument(
         "--end",
         type=arguments.position,
@@ -164,11 +175,19 @@ def _values(job: ArgumentParser) -> None:
     add("--format", choices=_FORMATS, help="default: json, or avro with --avro-schema")
     add("--schema", metavar="DDL", help="JSON's fields, as 'id LONG, …' (default: inferred)")
     add("--avro-schema", type=Path, metavar="FILE", help="the schema that the writer used")
-    add("--dead-letter-topic", **_TOPIC, help="for what does not parse (default: count and skip)")
+    add("--schema-id", **_SCHEMA_ID, help="the one that confluent-avro reads (default: the first)")
+    add("--dead-letter-topic", **_TOPIC, help="for rejected records (default: OUTPUT.rejected)")
 
 
-def _time_field(job: ArgumentParser, meaning: str) -> None:
-    job.add_argument("--time-field", metavar="FIELD", help=f"{meaning} (default: its timestamp)")
+def _time_field(job: ArgumentParser, meaning: str, default: str = "its timestamp") -> None:
+    job.add_argument("--time-field", metavar="FIELD", help=f"{meaning} (default: {default})")
+    job.add_argument(
+        "--max-ahead",
+        type=arguments.duration_ms,
+        default=DEFAULT_MAX_AHEAD_MS,
+        metavar="DURATION",
+        help="how far ahead of the clock that time may be (default: 1 day)",
+    )
 
 
 def _watermark(job: ArgumentParser) -> None:

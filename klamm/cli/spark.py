@@ -1,7 +1,6 @@
-"""`klamm spark`: run a job of the data pipeline. This file is also the script for spark-submit.
+"""`klamm spark`: run a job of the data pipeline.
 
-It makes the checks that need no JVM. As a script it may run under a Python in which klamm is not
-installed, so it imports klamm's packages only once it has said where they are.
+It makes the checks that need no JVM, and imports pyspark only once it has found that installed.
 """
 
 import argparse
@@ -13,12 +12,14 @@ import socket
 import sys
 from pathlib import Path
 
+from spark_jobs import options
+from spark_jobs.errors import JobError
+
 _CONNECT_TIMEOUT_S = 3
+_SPARK_RELEASES = ("4.0", "4.1", "4.2", "4.3")  # as the extra `spark` in pyproject.toml
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    from spark_jobs import options
-
     parser.add_argument(
         "--script",
         action="store_true",
@@ -28,13 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from spark_jobs import options
-    from spark_jobs.errors import JobError
-
     if args.script == bool(args.job):
         return _refuse("give either a JOB or --script; --help lists the jobs")
     if args.script:
-        print(Path(__file__).resolve())
+        print(Path(__file__).resolve().with_name("spark_submit.py"))
         return 0
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -51,26 +49,28 @@ def run(args: argparse.Namespace) -> int:
 
 def _launch(args: argparse.Namespace) -> int:
     if importlib.util.find_spec("pyspark") is None:
-        return _refuse("the jobs need pyspark: install it with `pip install pyspark`")
+        return _refuse("the jobs need pyspark: install it with `pip install 'pyspark<4.4'`")
     from pyspark.version import __version__ as found
 
-    if int(found.partition(".")[0]) < 4:
-        return _refuse(f"the jobs need pyspark 4 or later, not {found}")
+    if found.split(".")[:2] not in [release.split(".") for release in _SPARK_RELEASES]:
+        span = f"{_SPARK_RELEASES[0]} to {_SPARK_RELEASES[-1]}"
+        return _refuse(f"the jobs need pyspark {span}, not {found}")
     home = os.environ.get("JAVA_HOME")
     if not (java := shutil.which(Path(home, "bin", "java") if home else "java")):
         where = f"JAVA_HOME ({home})" if home else "the PATH"
         return _refuse(f"Spark needs Java 17 or later, and there is none in {where}")
     if problem := _unreachable(args.bootstrap_server):
         return _refuse(problem)
-    from spark_jobs import connector, pipeline
+    from spark_jobs import launch
+    from spark_jobs.engine import connector
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "klamm"
     folder = args.connector_jars or connector.fetched(java, cache, args.maven_mirror)
-    pipeline.run(args, connector.jars_in(folder))
+    launch.run(args, connector.jars_in(folder))
     return 0
 
 
-def _unreachable(servers: str) -> "str | None":
+def _unreachable(servers: str) -> str | None:
     """Why none of the servers takes a connection. Kafka's client would only time out."""
     for server in servers.split(","):
         host, _, port = server.strip().rpartition("://")[2].rpartition(":")
@@ -78,6 +78,8 @@ def _unreachable(servers: str) -> "str | None":
             return f"--bootstrap-server takes HOST:PORT, not {server!r}"
         try:
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_S).close()
+        except TimeoutError:
+            return None  # it may only be busy, and Kafka's client has more patience
         except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or error
         else:
@@ -88,14 +90,3 @@ def _unreachable(servers: str) -> "str | None":
 def _refuse(sentence: str) -> int:
     print(f"klamm spark: {sentence}", file=sys.stderr)
     return 1
-
-
-if __name__ == "__main__":
-    if sys.hexversion < 0x030B0000:  # spark-submit takes whatever python3 it finds
-        sys.exit(_refuse("the jobs need Python 3.11 or later: set PYSPARK_PYTHON"))
-    # Last, so that the pyspark which spark-submit chose wins over one installed beside klamm.
-    sys.path.append(str(Path(__file__).resolve().parents[2]))
-    sys.argv.insert(1, "spark")
-    from klamm.__main__ import main
-
-    sys.exit(main())

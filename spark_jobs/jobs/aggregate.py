@@ -2,23 +2,25 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as fn
+from pyspark.sql.types import StringType
 
-from spark_jobs import columns, parsing
-from spark_jobs.columns import named
+from spark_jobs.engine import columns
+from spark_jobs.engine.columns import named
 from spark_jobs.errors import JobError
-from spark_jobs.pipeline import Pipeline
+from spark_jobs.jobs.twins import TwinAggregates
+from spark_jobs.runtime import loop
+from spark_jobs.runtime.context import JobContext
+from spark_jobs.runtime.job import StreamingJob
+from spark_jobs.runtime.stream import SparkStream
+from spark_jobs.sources.reader import BatchReader
+from spark_jobs.sources.source import TIME, EventTime, is_behind
 
-_TIME = "klamm_time"
 _IDENTITY = "klamm_identity"
 _BOUNDS = ("window_start", "window_end")
-
-
-def watermarked(rows: DataFrame, time_field: str | None, delay_ms: int) -> DataFrame:
-    timed = rows.withColumn(_TIME, columns.event_time(rows, time_field))
-    return timed.withWatermark(_TIME, f"{delay_ms} milliseconds")
 
 
 def deduplicated(rows: DataFrame, fields: Sequence[str]) -> DataFrame:
@@ -31,50 +33,112 @@ def deduplicated(rows: DataFrame, fields: Sequence[str]) -> DataFrame:
 
 
 def aggregated(
-    rows: DataFrame, window: Column, group_by: Sequence[str], aggregates: Sequence[str]
+    rows: DataFrame, window: Column, group_by: Sequence[str], aggregates: Sequence[Column]
 ) -> DataFrame:
     """The columns window_start and window_end, then the groups, then the aggregates."""
-    key = columns.part_names(rows).get("key")  # as bytes, JSON would show it in base64
+    key = columns.part_names(rows.schema).get("key")  # as bytes, JSON would show it in base64
     groups = [
         named(text).cast("string").alias(text) if text == key else columns.chosen(rows, text)
         for text in group_by
     ]
     # Spark's sessions need a group, and it would optimise a constant away.
-    everything = fn.pmod(fn.hash(_TIME), fn.lit(1)).alias("klamm_group")
-    totals = rows.groupBy(window, *(groups or [everything])).agg(*map(fn.expr, aggregates))
+    everything = fn.pmod(fn.hash(TIME), fn.lit(1)).alias("klamm_group")
+    totals = rows.groupBy(window, *(groups or [everything])).agg(*aggregates)
     names = totals.columns[1 if groups else 2 :]
-    if len({name.lower() for name in (*_BOUNDS, *totals.columns)}) < len(totals.columns) + 2:
+    fold = str if columns.is_case_sensitive(rows.sparkSession) else str.lower
+    if len({fold(name) for name in (*_BOUNDS, *totals.columns)}) < len(totals.columns) + 2:
         raise JobError(f"two of the columns {', '.join(names)} need another name: use AS")
     span = named(totals.columns[0])
     bounds = span["start"].alias(_BOUNDS[0]), span["end"].alias(_BOUNDS[1])
     return totals.select(*bounds, *map(named, names))
 
 
-def as_messages(totals: DataFrame, group_count: int) -> DataFrame:
-    every = [named(name) for name in totals.columns]
-    key = columns.as_json(*every[: len(_BOUNDS) + group_count])
+def as_messages(totals: DataFrame, key_count: int) -> DataFrame:
+    """Kafka's records, with the first `key_count` columns as the key and all as the value."""
+    every = [
+        columns.as_distinct_text(named(each.name)).alias(each.name)
+        if index < key_count and isinstance(each.dataType, StringType)
+        else named(each.name)
+        for index, each in enumerate(totals.schema)
+    ]
+    key = columns.as_json(*every[:key_count])
     return totals.select(key.alias("key"), columns.as_json(*every).alias("value"))
 
 
-def _window(args: Namespace) -> Column:
-    if args.session_gap:
-        return fn.session_window(_TIME, f"{args.session_gap} milliseconds")
-    slide_ms = args.slide or args.window
-    return fn.window(_TIME, f"{args.window} milliseconds", f"{slide_ms} milliseconds")
+class AggregateJob(StreamingJob):
+    has_state = True
+
+    def __init__(self, context: JobContext, args: Namespace) -> None:
+        if args.slide and args.slide > (args.window or 0):
+            raise JobError("--slide needs a --window that is at least as long")
+        if args.session_gap and args.emit == "updates":
+            raise JobError(
+                "Spark emits a session only once it has closed, so leave out --emit updates"
+            )
+        self._context = context
+        self._args = args
+        self._source = source = context.source()
+        self.sources = [source]
+        source.event_time = EventTime(args.time_field, args.max_ahead, self._is_late)
+        source.needs_every_field = False
+        self._is_final = bool(args.session_gap or args.emit == "final")
+        self.watermark_delay_ms = args.watermark
+        self.reacts_to_watermark = self._is_final or bool(args.dedupe_by)
+        self.reads_in_order = bool(args.dedupe_by)
+        shape = ("window", "slide", "session_gap", "group_by", "agg", "dedupe_by")
+        emit = "final" if self._is_final else "updates"
+        context.claim("time_field", *shape, "time_zone", emit=emit)
+        self._stream = SparkStream(
+            context.checkpoint.folder, keeps_each_record=bool(args.dedupe_by)
+        )
+
+    def _is_late(self, time_ms: str, watermark_ms: int) -> str:
+        """SQL for whether the watermark has closed the first of a record's windows.
+
+        Sessions and ids are forgotten by a record's own time, so for those it is that which counts.
+        """
+        args = self._args
+        if args.session_gap or args.dedupe_by:
+            return is_behind(time_ms, watermark_ms)
+        slide_ms = args.slide or args.window
+        first_end = f"{time_ms} - pmod({time_ms} - {args.window}, {slide_ms}) + {slide_ms}"
+        return f"{first_end} <= {watermark_ms}"
+
+    def prepare(self, reader: BatchReader) -> None:
+        rows = self._rows(reader)
+        kept = reader.batch.position.notes.get("twins", {})
+        self._twins = TwinAggregates(self._args.agg, kept)
+        self._aggregated(rows, list(map(fn.expr, self._args.agg)))
+        if self._source.is_inferred and self._context.checkpoint.is_new:
+            self._twins = TwinAggregates.chosen(self._args.agg, rows, self._aggregated)
+
+    def notes(self) -> dict[str, Any]:
+        return {"twins": self._twins.paths}
+
+    def write(self, reader: BatchReader) -> int:
+        rows = self._rows(reader)
+        totals, pick = self._twins.aggregate(rows, self._aggregated)
+        key_count = len(_BOUNDS) + len(self._args.group_by)
+
+        def send(results: DataFrame) -> None:
+            self._context.output_topic.send_all(as_messages(pick(results), key_count))
+
+        return self._stream.run(reader, totals, "append" if self._is_final else "update", send)
+
+    def _rows(self, reader: BatchReader) -> DataFrame:
+        rows = columns.with_types(reader.stream(self._source))
+        rows = rows.withWatermark(TIME, f"{self._args.watermark} milliseconds")
+        return deduplicated(rows, self._args.dedupe_by) if self._args.dedupe_by else rows
+
+    def _aggregated(self, rows: DataFrame, aggregates: Sequence[Column]) -> DataFrame:
+        args = self._args
+        if args.session_gap:
+            window = fn.session_window(TIME, f"{args.session_gap} milliseconds")
+        else:
+            slide_ms = args.slide or args.window
+            window = fn.window(TIME, f"{args.window} milliseconds", f"{slide_ms} milliseconds")
+        return aggregated(rows, window, args.group_by, aggregates)
 
 
-def run(pipeline: Pipeline, args: Namespace) -> None:
-    if args.slide and args.slide > (args.window or 0):
-        raise JobError("--slide needs a --window that is at least as long")
-    if args.session_gap and args.emit == "updates":
-        raise JobError("Spark emits a session only once it has closed, so leave out --emit updates")
-    source = pipeline.source()
-    pipeline.claim("time_field", "window", "slide", "session_gap", "group_by", "agg", "dedupe_by")
-    parsed = parsing.parse(*pipeline.read(source), parsing.needs_time(args.time_field))
-    rows = watermarked(parsed.rows, args.time_field, args.watermark)
-    if args.dedupe_by:
-        rows = deduplicated(rows, args.dedupe_by)
-    totals = aggregated(rows, _window(args), args.group_by, args.agg)
-    writer = pipeline.to_topic(as_messages(totals, len(args.group_by)), args.output_topic)
-    is_final = args.session_gap or args.emit == "final"
-    pipeline.stream(writer.outputMode("append" if is_final else "update"), parsed.dead_letters)
+def run(context: JobContext, args: Namespace) -> None:
+    loop.run(context, AggregateJob(context, args))

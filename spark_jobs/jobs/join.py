@@ -3,24 +3,34 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as fn
+from pyspark.sql.types import StringType
 
-from spark_jobs import columns, formats, parsing
+from spark_jobs import formats
+from spark_jobs.engine import columns
 from spark_jobs.options import SIDES
-from spark_jobs.pipeline import Pipeline, Source
+from spark_jobs.runtime import loop
+from spark_jobs.runtime.context import JobContext
+from spark_jobs.runtime.job import StreamingJob
+from spark_jobs.runtime.stream import SparkStream
+from spark_jobs.sources.reader import BatchReader
+from spark_jobs.sources.source import TIME, EventTime, RecordSource, is_behind
 
 
-def as_side(
-    rows: DataFrame, side: str, keys: Sequence[str], time_field: str | None, delay_ms: int
-) -> DataFrame:
-    """The fields as the struct `side`, with side_time, and side_0, side_1… to join on."""
+def as_side(rows: DataFrame, side: str, keys: Sequence[str], *, as_text: bool) -> DataFrame:
+    """The fields as the column `side`, with side_time, and side_0, side_1… to join on.
+
+    As text, the fields can change without changing the type of Spark's state. Checkpoints that
+    began in format 1 have them as a struct.
+    """
     values = [columns.chosen(rows, key) for key in keys] or [columns.part(rows, "key")]
+    fields = [columns.named(name) for name in columns.field_names(rows.schema) if name != TIME]
     return rows.select(
-        fn.struct(*map(columns.named, columns.field_names(rows))).alias(side),
-        columns.event_time(rows, time_field).alias(f"{side}_time"),
+        (columns.as_json(*fields) if as_text else fn.struct(*fields)).alias(side),
+        fn.col(TIME).alias(f"{side}_time"),
         *(value.alias(f"{side}_{number}") for number, value in enumerate(values)),
-    ).withWatermark(f"{side}_time", f"{delay_ms} milliseconds")
+    )
 
 
 def joined(left: DataFrame, right: DataFrame, within_ms: int, how: str) -> DataFrame:
@@ -32,31 +42,64 @@ def joined(left: DataFrame, right: DataFrame, within_ms: int, how: str) -> DataF
     shared = [fn.coalesce(a, b) for a, b in keys]
     key = columns.as_key(pairs, shared[0])
     if len(shared) > 1:
-        key = fn.to_json(fn.array(*(value.cast("string") for value in shared)))
-    return pairs.select(key.alias("key"), columns.as_json(*map(fn.col, SIDES)).alias("value"))
+        key = fn.to_json(fn.array(*map(columns.as_distinct_text, shared)))
+    return pairs.select(key.alias("key"), _both_sides(pairs).alias("value"))
 
 
-def _source(pipeline: Pipeline, args: Namespace, side: str) -> Source:
-    """A side that says anything about its format takes none of the common options for it."""
+def _both_sides(pairs: DataFrame) -> Column:
+    if not isinstance(pairs.schema["left"].dataType, StringType):
+        return columns.as_json(*map(fn.col, SIDES))
+    left, right = (fn.coalesce(side, fn.lit("null")) for side in SIDES)
+    return fn.concat(fn.lit('{"left":'), left, fn.lit(',"right":'), right, fn.lit("}"))
+
+
+def _source(args: Namespace, side: str) -> RecordSource:
+    """One side of the join. If it has any option for its format, it takes no common one."""
     names = ("format", "schema", "avro_schema")
     own = [getattr(args, f"{side}_{name}") for name in names]
     name, ddl, avro_file = own if any(own) else [getattr(args, name) for name in names]
     if avro_file and args.format == "confluent-avro":
         name = name or args.format
-    values = formats.choose(pipeline.jvm, name, ddl, avro_file)
-    return Source(*pipeline.subscribe([getattr(args, f"{side}_topic")]), values, side)
+    schema_id = getattr(args, f"{side}_schema_id")
+    if schema_id is None and not any(own):
+        schema_id = args.schema_id
+    values = formats.choose(name, ddl, avro_file, schema_id)
+    time_field = getattr(args, f"{side}_time_field") or args.time_field
+    event_time = EventTime(time_field, args.max_ahead, is_behind)
+    return RecordSource(side, [getattr(args, f"{side}_topic")], values, event_time)
 
 
-def run(pipeline: Pipeline, args: Namespace) -> None:
-    sources = [_source(pipeline, args, side) for side in SIDES]
-    pipeline.claim("left_topic", "right_topic", "on", "within", "type")
-    sides, dead_letters = [], []
-    for source, end in zip(sources, (0, -1), strict=True):
-        side = source.label
-        time_field = getattr(args, f"{side}_time_field") or args.time_field
-        parsed = parsing.parse(*pipeline.read(source), parsing.needs_time(time_field), label=side)
-        keys = [pair.split("=", 1)[end].strip() for pair in args.on]
-        sides.append(as_side(parsed.rows, side, keys, time_field, args.watermark))
-        dead_letters.append(parsed.dead_letters)
-    messages = joined(sides[0], sides[1], args.within, args.type)
-    pipeline.stream(pipeline.to_topic(messages, args.output_topic), *dead_letters)
+class JoinJob(StreamingJob):
+    has_state = True
+    reacts_to_watermark = True
+
+    def __init__(self, context: JobContext, args: Namespace) -> None:
+        self._context = context
+        self._args = args
+        self.sources = [_source(args, side) for side in SIDES]
+        self.watermark_delay_ms = args.watermark
+        context.require_topics()
+        times = {f"{s.label}_time_field": s.event_time and s.event_time.field for s in self.sources}
+        context.claim("left_topic", "right_topic", "on", "within", "type", "time_zone", **times)
+        self._stream = SparkStream(context.checkpoint.folder, keeps_each_record=True)
+
+    def prepare(self, reader: BatchReader) -> None:
+        self._messages(reader)
+
+    def write(self, reader: BatchReader) -> int:
+        send = self._context.output_topic.send_all
+        return self._stream.run(reader, self._messages(reader), "append", send)
+
+    def _messages(self, reader: BatchReader) -> DataFrame:
+        args, sides = self._args, []
+        as_text = not self._context.checkpoint.began_in_format_1
+        for source, end in zip(self.sources, (0, -1), strict=True):
+            keys = [pair.split("=", 1)[end].strip() for pair in args.on]
+            rows = columns.with_types(reader.stream(source))
+            side = as_side(rows, source.label, keys, as_text=as_text)
+            sides.append(side.withWatermark(side.columns[1], f"{args.watermark} milliseconds"))
+        return joined(sides[0], sides[1], args.within, args.type)
+
+
+def run(context: JobContext, args: Namespace) -> None:
+    loop.run(context, JoinJob(context, args))

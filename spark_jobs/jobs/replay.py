@@ -5,174 +5,244 @@ offsets when it first starts, and the checkpoint notes how far each batch has co
 """
 
 import json
+import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as fn
 
 from protocol.names import TopicPartition
-from spark_jobs import columns
-from spark_jobs.arguments import Offsets, Position, offsets_from_json, offsets_to_json
+from spark_jobs.arguments import Bound
+from spark_jobs.engine import records
+from spark_jobs.engine.failures import SparkError, explained
+from spark_jobs.engine.folders import Folder
+from spark_jobs.engine.kafka import offsets_between
 from spark_jobs.errors import JobError
-from spark_jobs.failures import explained
-from spark_jobs.kafka import offsets_between
-from spark_jobs.pipeline import Pipeline
+from spark_jobs.offsets import Offsets, next_step, offsets_from_json, offsets_to_json, remaining
+from spark_jobs.options import REJECTED
+from spark_jobs.runtime.context import JobContext
+from spark_jobs.runtime.progress import RecordCounts
+from spark_jobs.sinks import archive
+from spark_jobs.sinks.rejected import own_headers
+from spark_jobs.sinks.topic import computed
 
 _BATCH_RECORDS = 1_000_000
+_MESSAGE = ("key", "value", "headers")
+# Lakes of klamm 0.1.0 have no generation, so more than the offset tells two records apart.
+_IDENTITY = ("topic", "partition", "offset", "timestamp", "key")
+_GENERATION = "#"  # in the range, orders#1 stands for `orders` after it was made again
 
 
-class Origin(NamedTuple):
+class ReplaySource(NamedTuple):
+    """Where the records come from: topics, or an archive."""
+
     bounds: Callable[[], tuple[Offsets, Offsets]]  # the first offset and the end of the range
-    read: Callable[[Offsets, Offsets], DataFrame]  # the records between two, each in order
+    # The records between two offsets, each partition's in order, and how many `copies` each has.
+    read: Callable[[Offsets, Offsets], DataFrame]
+    create_output: Callable[[int | None], None]  # given the number of partitions, if that matters
+    # The record at an offset, if Spark's source fails on its timestamp.
+    read_one: Callable[[TopicPartition, int], DataFrame] | None = None
 
 
-def restored(archive: DataFrame) -> DataFrame:
-    """The rows of an archive as records. A value that was not kept is made from the fields."""
-    names = columns.part_names(archive)
-    if not names.keys() >= set(columns.PARTS):
-        raise JobError("--archive must be the --output of ingest")
-    fields = [name for name in columns.field_names(archive) if name != archive.columns[-1]]
-    value = columns.as_value(archive, fields).cast("binary")
-    if "value" in names:
-        value = fn.coalesce(columns.named(names["value"]), value)
-    parts = (columns.named(names[part]).alias(part) for part in columns.PARTS)
-    return archive.select(*parts, value.alias("value"))
-
-
-def within_times(records: DataFrame, start: Position, end: Position) -> DataFrame:
-    """Timestamps need not rise with offsets, so each record is held to a bound that is a time."""
+def within_times(found: DataFrame, start: Bound, end: Bound) -> DataFrame:
+    """Filter by the bounds that are times, since timestamps need not rise with offsets."""
     if isinstance(start, datetime):
-        records = records.where(fn.col("timestamp") >= start)
-    return records.where(fn.col("timestamp") < end) if isinstance(end, datetime) else records
+        found = found.where(fn.col("timestamp") >= start)
+    return found.where(fn.col("timestamp") < end) if isinstance(end, datetime) else found
 
 
-def within_offsets(records: DataFrame, first: Offsets, end: Offsets) -> DataFrame:
-    """The records from `first` up to `end`, each partition's together and in order."""
+def within_offsets(found: DataFrame, first: Offsets, end: Offsets) -> DataFrame:
+    """The records from `first` up to `end`, once each, a partition's together and in order."""
 
     def of_partition(offsets: Offsets) -> Column:
         table = json.dumps({str(partition): offset for partition, offset in offsets.items()})
-        name = fn.concat_ws("-", "topic", "partition")
+        name = fn.concat_ws("-", "log", "partition")
         return fn.try_element_at(fn.from_json(fn.lit(table), "MAP<STRING, LONG>"), name)
 
     offset = fn.col("offset")
     may_be = offset.between(min(first.values()), max(end.values()))  # Parquet can skip by this
-    wanted = records.where(may_be & (offset >= of_partition(first)) & (offset < of_partition(end)))
-    return wanted.repartition("topic", "partition").sortWithinPartitions("offset")
+    wanted = found.where(may_be & (offset >= of_partition(first)) & (offset < of_partition(end)))
+    same = wanted.repartition("topic", "partition").groupBy(*_IDENTITY)
+    once = same.agg(
+        *(fn.first(n).alias(n) for n in ("value", "headers")), fn.count("*").alias("copies")
+    )
+    return once.sortWithinPartitions("offset", "timestamp")
 
 
-def next_step(position: Offsets, end: Offsets, limit: int) -> Offsets:
-    """Where a batch ends. Partitions share the limit by how much each has left."""
-    left = {each: end[each] - offset for each, offset in position.items() if offset < end[each]}
-    total = sum(left.values())
-    budget = min(limit, total)
-    step, seen, given = {}, 0, 0
-    for each, count in left.items():
-        seen += count
-        if share := seen * budget // total - given:
-            step[each] = position[each] + share
-            given += share
-    return step
-
-
-def _topics(pipeline: Pipeline, args: Namespace) -> Origin:
+def _topics(context: JobContext, args: Namespace) -> ReplaySource:
     if not (args.topics or args.topic_pattern):
         raise JobError("replay needs --topics, --topic-pattern or --archive")
-    topics, _ = pipeline.subscribe(args.topics)
-    kafka = pipeline.kafka
+    topics, kafka = context.require_topics(), context.kafka
+
+    def require_same_topics() -> None:
+        now, _ = kafka.describe(topics)
+        before = json.loads(context.checkpoint.kept("topic-ids.json", lambda: json.dumps(now)))
+        if remade := [topic for topic in now if before.get(topic, now[topic]) != now[topic]]:
+            raise JobError(
+                f"{remade[0]} was deleted and made again, so the range means nothing any more: "
+                "give a new --checkpoint"
+            )
 
     def bounds() -> tuple[Offsets, Offsets]:
+        require_same_topics()
         end = "latest" if isinstance(args.end, datetime) else args.end
         return kafka.offsets(topics, args.start, "earliest"), kafka.offsets(topics, end, "latest")
 
     def read(first: Offsets, end: Offsets) -> DataFrame:
-        nested = json.loads(offsets_to_json(end))
-        assign = json.dumps({topic: list(map(int, numbers)) for topic, numbers in nested.items()})
-        reader = pipeline.spark.read.format("kafka").options(**kafka.source_options, assign=assign)
-        records = reader.load(
-            startingOffsets=offsets_to_json(first), endingOffsets=offsets_to_json(end)
+        require_same_topics()
+        return to_send(within_times(kafka.read(context.spark, first, end), args.start, args.end))
+
+    def read_one(partition: TopicPartition, offset: int) -> DataFrame:
+        if isinstance(args.end, datetime):  # its timestamp is beyond any time that --end can name
+            return to_send(records.none(context.spark))
+        return to_send(kafka.read_one(context.spark, partition, offset))
+
+    def to_send(found: DataFrame) -> DataFrame:
+        headers = fn.when(fn.col("topic").endswith(REJECTED), own_headers())
+        return found.withColumns(
+            {"headers": headers.otherwise(fn.col("headers")), "copies": fn.lit(1)}
         )
-        return within_times(records, args.start, args.end)
 
-    return Origin(bounds, read)
+    def create_output(partitions: int | None) -> None:
+        context.output_topic.create(topics, partitions)
+
+    return ReplaySource(bounds, read, create_output, read_one)
 
 
-def _archive(pipeline: Pipeline, args: Namespace) -> Origin:
+def _archive(context: JobContext, args: Namespace) -> ReplaySource:
     with explained(f"cannot read the archive {args.archive}"):
-        reader = pipeline.spark.read.options(mergeSchema=True, __globPaths__=False)
-        records = restored(reader.parquet(args.archive))
+        found = archive.read(Folder(context.spark, args.archive))
     if args.topics:
-        records = records.where(fn.col("topic").isin(args.topics))
+        found = found.where(fn.col("topic").isin(args.topics))
     if args.topic_pattern:
-        records = records.where(fn.col("topic").rlike(f"^(?:{args.topic_pattern})$"))
-    records = within_times(records, args.start, args.end)
+        found = found.where(fn.col("topic").rlike(f"^(?:{args.topic_pattern})$"))
+    log = fn.concat_ws(_GENERATION, "topic", fn.nullif("generation", fn.lit(0)))
+    found = within_times(found, args.start, args.end).withColumn("log", log)
 
     def bounds() -> tuple[Offsets, Offsets]:
-        spans = records.groupBy("topic", "partition").agg(fn.min("offset"), fn.max("offset"))
+        spans = found.groupBy("log", "partition").agg(fn.min("offset"), fn.max("offset"))
         first, end = {}, {}
-        for topic, number, lowest, highest in spans.toLocalIterator():  # a row for each partition
-            first[TopicPartition(topic, number)] = lowest
-            end[TopicPartition(topic, number)] = highest + 1
+        for name, number, lowest, highest in spans.toLocalIterator():  # a row for each partition
+            first[TopicPartition(name, number)] = lowest
+            end[TopicPartition(name, number)] = highest + 1
 
-        def resolved(position: Position, default: str) -> Offsets:
+        def resolved(position: Bound, default: str) -> Offsets:
             position = default if isinstance(position, datetime) else position
             return offsets_between(first, end, position, default)
 
         return resolved(args.start, "earliest"), resolved(args.end, "latest")
 
-    return Origin(bounds, lambda first, end: within_offsets(records, first, end))
+    def create_output(partitions: int | None) -> None:
+        if args.output_topic not in context.kafka.topics():
+            [[largest]] = found.select(fn.max(records.size_bytes(_MESSAGE))).collect()
+            context.output_topic.create((), partitions, largest or 0)
+
+    return ReplaySource(bounds, lambda first, end: within_offsets(found, first, end), create_output)
 
 
-def _send(pipeline: Pipeline, args: Namespace, records: DataFrame) -> int:
-    parts = ["key", "value", "headers", *(["partition"] if args.keep_partitions else [])]
-    messages = records.select(*parts).persist()  # the batch sink reports no count of its own
+def _oldest_generation(position: Offsets, end: Offsets) -> Offsets:
+    """The partitions to go on with, as a topic's old records must come before its new ones."""
+    generations = {
+        each: int(each.topic.partition(_GENERATION)[2] or 0)
+        for each, offset in position.items()
+        if offset < end[each]
+    }
+    oldest = min(generations.values(), default=0)
+    return {each: position[each] for each, number in generations.items() if number == oldest}
+
+
+def _send(context: JobContext, args: Namespace, found: DataFrame, attempt: str) -> RecordCounts:
+    """Send what fits the topic, and stage the rest as rejected."""
+    topic = context.output_topic
+    with computed(found.withColumn("fits", topic.fits(_MESSAGE))) as (ready, count):
+        [[fitting, copies]] = ready.select(fn.count_if("fits"), fn.sum("copies")).collect()
+        partition = ["partition"] if args.keep_partitions else []
+        topic.send(ready.where("fits").select(*_MESSAGE, *partition))
+        reasons: Counter[str] = Counter()
+        if fitting < count:
+            reason = fn.lit(f"the record is too large for {topic.name}")
+            context.rejected.open(())
+            reasons = context.rejected.stage(
+                ready.where("NOT fits").withColumn("reason", reason), attempt
+            )
+    return RecordCounts(fitting, (copies or 0) - count, reasons)
+
+
+def _send_range(
+    context: JobContext,
+    args: Namespace,
+    source: ReplaySource,
+    first: Offsets,
+    end: Offsets,
+    attempt: str,
+) -> RecordCounts | None:
+    """Send one batch. None if it must be smaller, to single out a record that Spark cannot read."""
     try:
-        options = pipeline.kafka.sink_options | {"topic": args.output_topic}
-        messages.write.format("kafka").options(**options).save()
-        return messages.count()
-    finally:
-        messages.unpersist()
+        with explained("the job has stopped"):
+            return _send(context, args, source.read(first, end), attempt)
+    except SparkError as error:
+        if not (source.read_one and error.is_unreadable_record):
+            raise
+    if remaining(first, end) > 1:
+        return None
+    [(partition, offset)] = first.items()
+    return _send(context, args, source.read_one(partition, offset), attempt)
 
 
-def _create_like(pipeline: Pipeline, topic: str, sources: Offsets) -> None:
+def _create_output(
+    context: JobContext, args: Namespace, source: ReplaySource, sources: Offsets
+) -> None:
     needed = max((each.partition + 1 for each in sources), default=1)
-    pipeline.create_topics(needed)
-    if len(pipeline.kafka.partitions([topic])) < needed:
-        raise JobError(f"--keep-partitions needs {needed} partitions in {topic}")
+    source.create_output(needed if args.keep_partitions else None)
+    if args.keep_partitions and len(context.kafka.describe([args.output_topic])[1]) < needed:
+        raise JobError(f"--keep-partitions needs {needed} partitions in {args.output_topic}")
 
 
-def run(pipeline: Pipeline, args: Namespace) -> None:
-    origin = _archive(pipeline, args) if args.archive else _topics(pipeline, args)
-    options = ("topics", "topic_pattern", "archive", "output_topic")
-    pipeline.claim(*options, start=str(args.start), end=str(args.end))
-    planned = pipeline.checkpoint.kept(
-        "range.json", lambda: json.dumps([offsets_to_json(each) for each in origin.bounds()])
+def _replay(context: JobContext, args: Namespace, source: ReplaySource) -> None:
+    checkpoint = context.checkpoint
+    planned = checkpoint.kept(
+        "range.json", lambda: json.dumps([offsets_to_json(each) for each in source.bounds()])
     )
     position, end = map(offsets_from_json, json.loads(planned))
-    log = pipeline.checkpoint.folder / "replayed"
+    log = checkpoint.folder / "replayed"
     batch = log.last_batch()
     position |= offsets_from_json(log.read(str(batch)) or "{}")
     if isinstance(args.end, dict):
         position = {each: offset for each, offset in position.items() if each in args.end}
-    if args.keep_partitions:
-        _create_like(pipeline, args.output_topic, position)
-    else:
-        pipeline.create_topics()
-    while step := next_step(position, end, args.max_records_per_batch or _BATCH_RECORDS):
-        started = datetime.now(UTC)
-        rows = _send(pipeline, args, origin.read({each: position[each] for each in step}, step))
+    _create_output(context, args, source, position)
+    checkpoint.store_options()
+    context.rejected.publish(f"batch-{batch}")
+    limit = full_limit = args.max_records_per_batch or _BATCH_RECORDS
+    while step := next_step(_oldest_generation(position, end), end, limit):
+        began_s, first = time.monotonic(), {each: position[each] for each in step}
+        counts = _send_range(context, args, source, first, step, f"batch-{batch + 1}")
+        if counts is None:
+            limit = remaining(first, step) // 2
+            continue
+        batch, limit = batch + 1, min(2 * limit, full_limit)
         position |= step
-        batch += 1
         log.write(str(batch), offsets_to_json(position))
         log.delete(str(batch - 1))
-        seconds = (datetime.now(UTC) - started).total_seconds()
-        lag = sum(max(0, end[each] - offset) for each, offset in position.items())
-        pipeline.progress.show(batch, rows, seconds, lag)
+        context.rejected.publish(f"batch-{batch}")
+        seconds, lag = time.monotonic() - began_s, remaining(position, end)
+        context.progress.show(batch, counts, seconds, lag)
         if not args.archive:  # whose topics may be long gone
-            pipeline.progress.commit(position)
+            context.progress.commit(position)
         if lag:
-            pipeline.pause(round((args.interval or 0) - seconds * 1000))
-    if pipeline.progress.last_batch < 0:
+            time.sleep(max(0, (args.interval or 0) / 1000 - seconds))
+
+
+def run(context: JobContext, args: Namespace) -> None:
+    source = _archive(context, args) if args.archive else _topics(context, args)
+    options = ("topics", "topic_pattern", "archive", "output_topic", "keep_partitions")
+    context.claim(*options, start=str(args.start), end=str(args.end))
+    try:
+        _replay(context, args, source)
+    finally:
+        has_read = context.progress.show_total(args.rejected_topic)
+    if not has_read:
         print("nothing to replay: the range is empty, or the checkpoint has finished it")

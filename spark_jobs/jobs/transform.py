@@ -4,17 +4,26 @@ import pkgutil
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 
-from spark_jobs import columns, parsing
-from spark_jobs.columns import named
+from spark_jobs.checkpoint.position import JobPosition
+from spark_jobs.engine import columns
+from spark_jobs.engine.columns import named
+from spark_jobs.engine.failures import SparkError, explained, first_line
 from spark_jobs.errors import JobError
-from spark_jobs.failures import explained, first_line
-from spark_jobs.pipeline import Pipeline
+from spark_jobs.jobs import plans
+from spark_jobs.runtime import loop
+from spark_jobs.runtime.context import JobContext
+from spark_jobs.runtime.job import StreamingJob
+from spark_jobs.runtime.stream import SparkStream
+from spark_jobs.sinks.lake import Lake
+from spark_jobs.sources.reader import BatchReader
+from spark_jobs.sources.source import TIME, EventTime, is_behind
 
 Logic: TypeAlias = Callable[[DataFrame], DataFrame]
 
@@ -28,11 +37,18 @@ def from_sql(query: str) -> Logic:
     return logic
 
 
+def _is_klamm_s(package: str) -> bool:
+    """Whether a loaded package is one of those that lie beside spark_jobs, such as `protocol`."""
+    folder = Path(__file__).parents[2] / package
+    places = getattr(sys.modules.get(package), "__path__", None)
+    return package != "klamm" and places == [str(folder)]
+
+
 def from_function(name: str) -> Logic:
     """The function module:name, from the working directory or wherever Python finds it."""
     sys.path.insert(0, str(Path.cwd()))
     # The user's project may have packages of these names too, and its own must win.
-    ours = [module for module in sys.modules if module.split(".")[0] in ("protocol", "spark_jobs")]
+    ours = [module for module in sys.modules if _is_klamm_s(module.partition(".")[0])]
     hidden = {module: sys.modules.pop(module) for module in ours}
     try:
         function: Logic = pkgutil.resolve_name(name)
@@ -47,8 +63,10 @@ def from_function(name: str) -> Logic:
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[:2][-1]
             place = f"line {frame.lineno} of {frame.filename}"
-            problem = f"{type(error).__name__}: {first_line(error)}"
-            raise JobError(f"{name} failed at {place} with {problem}") from None
+            kind = type(error).__name__
+            raise SparkError(
+                f"{name} failed at {place} with {kind}", first_line(error), str(error)
+            ) from None
 
     return logic
 
@@ -56,7 +74,8 @@ def from_function(name: str) -> Logic:
 def as_messages(rows: DataFrame, key: str, headers: str) -> DataFrame:
     """The columns with these two names, where they exist, and all others as the value."""
     rest = [name for name in rows.columns if name not in (key, headers)]
-    parts = [columns.as_value(rows, rest).alias("value")]
+    is_lone = columns.is_lone_value(rows.schema, rest)
+    parts = [(named("value") if is_lone else columns.as_json(*map(named, rest))).alias("value")]
     if key in rows.columns:
         parts.append(columns.as_key(rows, named(key)).alias("key"))
     if headers in rows.columns:
@@ -64,20 +83,87 @@ def as_messages(rows: DataFrame, key: str, headers: str) -> DataFrame:
     return rows.select(*parts)
 
 
-def run(pipeline: Pipeline, args: Namespace) -> None:
-    if args.partition_by and not args.output:
-        raise JobError("--partition-by divides Parquet, so it needs --output")
-    logic = from_function(args.function) if args.sql is None else from_sql(args.sql)
-    source = pipeline.source()
-    pipeline.claim("partition_by")
-    parsed = parsing.parse(*pipeline.read(source))
-    rows = logic(parsed.rows)
-    if not isinstance(rows, DataFrame) or not rows.isStreaming:
-        raise JobError(f"{args.function or 'the SQL'} must give a DataFrame made from its records")
-    if args.output:
-        writer = pipeline.to_parquet(rows, args.partition_by)
-    else:
-        names = columns.part_names(parsed.rows)
-        messages = as_messages(rows, names["key"], names["headers"])
-        writer = pipeline.to_topic(messages, args.output_topic)
-    pipeline.stream(writer.outputMode(args.output_mode), parsed.dead_letters)
+class TransformJob(StreamingJob):
+    def __init__(self, context: JobContext, args: Namespace) -> None:
+        if args.partition_by and not args.output:
+            raise JobError("--partition-by divides Parquet, so it needs --output")
+        if args.output and args.output_mode != "append":
+            raise JobError("Parquet can only gain rows, so --output needs --output-mode append")
+        self._context = context
+        self._args = args
+        self._logic = from_function(args.function) if args.sql is None else from_sql(args.sql)
+        self._source = context.source()
+        self.sources = [self._source]
+        context.claim("partition_by")
+        self._stream = SparkStream(context.checkpoint.folder, keeps_each_record=True)
+        self._lake: Lake | None = None
+        self._state_digest: str | None = None
+        self._digested_schema: StructType | None = None
+
+    def prepare(self, reader: BatchReader) -> None:
+        args, checkpoint = self._args, self._context.checkpoint
+        rows, results = self._results(reader)
+        self._note_state(rows, results)
+        self._require_same_state(reader.batch.position.notes)
+        if self._state_digest:
+            self._context.claim("output_mode", "time_zone")
+            self.has_state = self.reads_in_order = True
+            found = plans.watermark(results, rows, args.time_field)
+            if found and args.output_mode != "complete":
+                field, self.watermark_delay_ms = found
+                self.reacts_to_watermark = True
+                self._source.event_time = EventTime(field, args.max_ahead, is_behind)
+                self._results(reader)  # to refuse a field that is not a time
+        if args.output:
+            self._lake = Lake(self._context.output, checkpoint, reader.batch.position)
+            self._lake.check(results, args.partition_by)
+
+    def _note_state(self, rows: DataFrame, results: DataFrame) -> None:
+        """Take the digest anew when an inferred schema has grown, as the plan's casts change."""
+        if rows.schema != self._digested_schema:
+            self._digested_schema, self._state_digest = rows.schema, plans.state_digest(results)
+
+    def _require_same_state(self, notes: Mapping[str, Any]) -> None:
+        """Refuse logic that would read Spark's state as something else than what it holds."""
+        kept = notes.get("logic")
+        if kept is None or kept["state"] == self._state_digest:
+            return
+        # The same SQL can have another plan, under another schema or release of Spark.
+        if self._args.sql is None or kept["sql"] != self._args.sql:
+            option = "--function" if self._args.sql is None else "--sql"
+            raise self._context.checkpoint.made_with(f"{option}, which kept another state")
+
+    def notes(self) -> dict[str, Any]:
+        return {"logic": {"sql": self._args.sql, "state": self._state_digest}}
+
+    def write(self, reader: BatchReader) -> int:
+        rows, results = self._results(reader)
+        if self.has_state:
+            self._note_state(rows, results)
+        names = columns.part_names(rows.schema)
+
+        def sink(batch: DataFrame) -> None:
+            if self._lake:
+                self._lake.stage(batch, self._args.partition_by, reader.batch.attempt)
+            else:
+                messages = as_messages(batch, names["key"], names["headers"])
+                self._context.output_topic.send_all(messages)
+
+        return self._stream.run(reader, results, self._args.output_mode, sink)
+
+    def publish(self, position: JobPosition) -> None:
+        if self._lake:
+            self._lake.publish(position.attempt)
+
+    def _results(self, reader: BatchReader) -> tuple[DataFrame, DataFrame]:
+        """The table `records`, and what the logic makes of it."""
+        rows = reader.stream(self._source).drop(TIME)
+        results = self._logic(rows)
+        if not isinstance(results, DataFrame) or not results.isStreaming:
+            what = self._args.function or "the SQL"
+            raise JobError(f"{what} must give a DataFrame made from its records")
+        return rows, results
+
+
+def run(context: JobContext, args: Namespace) -> None:
+    loop.run(context, TransformJob(context, args))

@@ -7,9 +7,9 @@ from unittest import mock
 import pytest
 
 from klamm import cli
-from spark_jobs import connector, driver
+from spark_jobs.engine import connector, driver
 from tests.harness.servers.broker import Broker
-from tests.spark_jobs.tools import SMALL_SPARK, all_jars
+from tests.harness.spark_jobs.tools import SMALL_SPARK, all_jars
 
 
 @pytest.fixture(scope="module")
@@ -34,13 +34,18 @@ def broker(tmp_path_factory):
 def job(spark, broker, tmp_path, monkeypatch, capsys):
     """`job(name, *options)` works off what is there, and gives what it printed."""
 
-    def run(name, *options, checkpoint="ck", fails=False, server=broker.address):
-        common = ["--bootstrap-server", server, "--checkpoint", tmp_path / checkpoint, "--once"]
-        status = cli.main(["spark", name, *map(str, [*common, *options])])
+    def run(name, *options, checkpoint="ck", fails=False, warns=False, once=True, server=None):
+        """`warns` is None where a warning may come or not."""
+        common = ["--bootstrap-server", server or broker.address]
+        common += ["--checkpoint", tmp_path / checkpoint, *["--once"] * once]
+        # The shared JVM would resolve a relative path in the folder where it was started.
+        for before, option in zip((None, *options), options, strict=False):
+            common.append(tmp_path / option if before in ("--output", "--archive") else option)
+        status = cli.main(["spark", name, *map(str, common)])
         printed = capsys.readouterr()
         assert status == fails, printed.err
         if not fails:
-            assert not printed.err
+            assert warns in (None, bool(printed.err)), printed.err
             return printed.out
         [sentence] = printed.err.splitlines()
         return sentence

@@ -7,7 +7,7 @@ import pytest
 
 from protocol.names import TopicPartition
 from spark_jobs import arguments
-from spark_jobs.jobs.replay import next_step
+from spark_jobs.offsets import next_step
 
 A, B, C = (TopicPartition("t", number) for number in range(3))
 

@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 from random import Random
@@ -25,9 +25,17 @@ from tests.harness.requests import create_topic
 from tests.harness.servers.cluster import Cluster
 from tests.harness.servers.kafka import Kafka
 from tests.harness.servers.server import Server
+from tests.harness.spark_jobs import tools
+from tests.harness.spark_jobs.tools import (
+    QUICK_JVM,
+    SMALL_SPARK,
+    fill,
+    messages,
+    send,
+    sound,
+    values,
+)
 from tests.harness.waiting import eventually
-from tests.spark_jobs import tools
-from tests.spark_jobs.tools import QUICK_JVM, SMALL_SPARK, fill, messages, send, sound, values
 
 ORDERS, _ = generate(900)
 KLAMM = (sys.executable, "-m", "klamm", "spark")
@@ -94,16 +102,15 @@ def test_spark_submit_runs_a_job_on_a_standalone_master_s_worker(broker, topic, 
     with master, worker:
         result = run(submit, cwd=tmp_path, env=os.environ | ON_LOOPBACK | python, timeout_s=300)
 
-    assert result.stdout.startswith(f"batch 0: {len(ORDERS)} rows")
+    assert result.stdout.startswith(f"batch 0: {len(ORDERS)} read")
     assert " INFO " not in result.stderr
     assert tools.latest_totals(broker.address, "totals") == tools.expected_totals(sound(ORDERS), 60)
     [executor_log] = tmp_path.glob("work/app-*/0/stderr")
     assert "Finished task" in executor_log.read_text()
 
 
-def uncommitted_files(lake):
-    log = "".join(entry.read_text() for entry in lake.glob("_spark_metadata/[0-9]*"))
-    return [file for file in lake.glob("date=*/part-*") if file.name not in log]
+def staged_files(lake):
+    return [file for file in lake.glob("_klamm_staging/**/part-*") if file.is_file()]
 
 
 def kill_mid_batch(process, lake):
@@ -112,10 +119,11 @@ def kill_mid_batch(process, lake):
     [jvm] = psutil.Process(process.pid).children()
 
     def is_caught():
-        if not any(file.stat().st_size for file in uncommitted_files(lake)):
-            return False
-        jvm.suspend()
-        return uncommitted_files(lake) or jvm.resume()
+        with suppress(FileNotFoundError):  # a folder has gone while it was listed
+            if staged_files(lake):
+                jvm.suspend()
+                return staged_files(lake) or jvm.resume()
+        return False
 
     eventually(is_caught, 60, interval_s=0.005)
     jvm.kill()
@@ -155,6 +163,11 @@ def test_ingest_writes_each_record_once_through_kill_9_and_a_failover(request, z
             eventually(lambda: {m.value() for m in messages(address, "orders.bad")} == bad, 60)
             second.terminate()
             assert second.wait(60) == 0
+            letters = [
+                dict(m.headers())["dead-letter-origin"] for m in messages(address, "orders.bad")
+            ]
+            places = [(m.partition(), m.offset()) for m in source if m.value() in bad]
+            assert sorted(letters) == sorted(b"orders-%d@%d" % place for place in places)
 
     wanted = [(m.partition(), m.offset(), int(m.key())) for m in source if m.value() not in bad]
     spark = request.getfixturevalue("spark")
@@ -181,7 +194,7 @@ def test_snapshot_follows_a_compacted_topic(job, spark, new_broker, tmp_path):
             sent += len(changes)
         eventually(lambda sent=sent: len(messages(address, "stock")) < sent - 50)
         options = ("--topics", "stock", "--schema", "n LONG", "--output", tmp_path / "table")
-        assert "unparsed" not in job("snapshot", *options, server=address)
+        assert " 0 rejected" in job("snapshot", *options, server=address)
         table = spark.read.parquet(str(tmp_path / "table")).collect()
         assert sorted((row.key, row.n) for row in table) == sorted(i for i in stock.items() if i[1])
 

@@ -10,8 +10,8 @@ import pytest
 
 from spark_jobs.demo.events import OPENING, ORDER_SCHEMA, PAYMENT_SCHEMA, Event, generate
 from tests.harness.requests import create_topic
-from tests.spark_jobs import tools
-from tests.spark_jobs.tools import fill, messages, send, sound, values
+from tests.harness.spark_jobs import tools
+from tests.harness.spark_jobs.tools import fill, messages, send, sound, values
 
 ORDERS, PAYMENTS = generate(400)
 READ_ORDERS = ("--topics", "orders", "--schema", ORDER_SCHEMA)
@@ -43,8 +43,10 @@ def test_ingest_keeps_every_record_and_replay_brings_it_back(job, spark, address
     source = messages(address, "orders")
     good = [message for message in source if tools.fields(message.value())]
     bad = [message for message in source if message not in good]
-    line = rf"batch 0: {len(source)} rows, [\d,]+ rows/s, lag 0, {len(bad)} unparsed \(to .*\)\n"
-    assert re.fullmatch(line, printed)
+    account = rf"{len(source)} read, {len(good)} used, 0 duplicate, {len(bad)} rejected "
+    account += r"\(3 the value is not one JSON object; 1 amount does not fit LONG\)"
+    lines = rf"batch 0: {account}, [\d,]+ records/s, lag 0\ntotal: {account}, kept in orders.bad\n"
+    assert re.fullmatch(lines, printed)
     assert tools.committed(address, topic, "orders") == len(source)
     rows = spark.read.option("__globPaths__", False).parquet(str(lake))
     for row, message in zip(rows.sort("partition", "offset").collect(), good, strict=True):
@@ -82,23 +84,26 @@ def test_fields_keep_names_that_the_record_s_parts_have_too(job, spark, address,
     send(address, f"{topic}.bad", [{"value": json.dumps(value)}])
     options = ("--topic-pattern", f"{topic}.*", "--dead-letter-topic", f"{topic}.bad")
     options += ("--time-field", "Timestamp", "--output", tmp_path / "lake")
+    later = value | {"offset": "of the value"}
     try:
         assert "inferred" in job("ingest", *options, "--time-zone", "Europe/Vienna")
+        send(address, f"{topic}.in", [{"value": json.dumps(later)}])
+        assert "another --time-zone" in job("ingest", *options, fails=True)
+        job("ingest", *options, "--time-zone", "Europe/Vienna")
     finally:
         spark.conf.set("spark.sql.session.timeZone", "UTC")
-    send(address, f"{topic}.in", [{"value": json.dumps(value | {"new": 1})}])
-    assert "inferred" not in job("ingest", *options)
 
-    first, second = spark.read.parquet(str(tmp_path / "lake")).sort("offset").collect()
+    lake = spark.read.option("mergeSchema", True).parquet(str(tmp_path / "lake"))
+    first, second = lake.sort("offset").collect()
     assert (first.kafka_key, str(first.kafka_date)) == (b"\xff", "2026-03-03")
-    assert str(second.kafka_date) == "2026-03-02"
+    assert (second.offset, second.field_offset) == (2, "of the value")
     job("replay", "--archive", tmp_path / "lake", "--output-topic", "copy", checkpoint="replay")
-    assert values(address, "copy") == [value, value]
+    assert values(address, "copy") == [value, later]
 
 
 def test_tumbling_windows_emit_their_totals(job, address, topic):
     options = (*READ_ORDERS, *TOTAL, "--group-by", "shop", "--output-topic", topic)
-    assert "unparsed (skipped)" in job("aggregate", *options, "--window", "1 minute")
+    assert f"kept in {topic}.rejected" in job("aggregate", *options, "--window", "1 minute")
     assert tools.latest_totals(address, topic) == tools.expected_totals(sound(ORDERS), 60)
     assert "another --window" in job("aggregate", *options, "--window", "2 minutes", fails=True)
 
@@ -136,7 +141,7 @@ def test_sql_runs_in_batches_no_larger_than_the_limit(job, address, topic):
     sql = "SELECT shop AS key, id, amount * 2 AS `{double}` FROM records WHERE amount > 3000"
     options = (*READ_ORDERS, "--sql", sql, "--output-topic", topic)
     printed = job("transform", *options, "--max-records-per-batch", 250)
-    batches = [tuple(map(int, found)) for found in re.findall(r"(\d+) rows, .*lag (\d+)", printed)]
+    batches = [tuple(map(int, found)) for found in re.findall(r"(\d+) read, .*lag (\d+)", printed)]
     (rows, lag), (rest, last_lag) = batches
     assert (rows + rest, lag, last_lag) == (len(ORDERS), rest, 0)
     assert rows <= 250
@@ -156,7 +161,7 @@ def test_a_function_turns_text_into_parquet(job, spark, address, tmp_path, topic
     create_topic(address, topic)
     send(address, topic, [{"value": value} for value in ("grüß dich", b"\xff", "servus")])
     options = ("--topics", topic, "--format", "text", "--function", "protocol:words")
-    assert "1 unparsed" in job("transform", *options, "--output", tmp_path / "out")
+    assert "1 rejected" in job("transform", *options, "--output", tmp_path / "out")
     words = [row.word for row in spark.read.parquet(str(tmp_path / "out")).collect()]
     assert sorted(words) == ["dich", "grüß", "servus"]
 
@@ -167,7 +172,9 @@ def test_avro_is_one_whole_record_or_a_dead_letter(job, address, tmp_path, topic
     schema = {"type": "record", "name": "Thing", "namespace": "shop", "fields": fields}
     (tmp_path / "thing.avsc").write_text(json.dumps(schema))
     good = [prefix + b"\2\x54\2\4hi", prefix + b"\0\0"]
-    bad = [good[0][:-1], good[0] + b"\0", b"", b"\1" + good[0]]
+    bad = [good[0][:-1], good[0] + b"\0", b"", b"\1" + good[0], prefix + b"\0\2\2\xff"]
+    bad.append(prefix + b"\0\2\xe0\xff\xff\xff\x0f")  # a string of nearly 2 GB, it claims
+    bad += [b"\0\0\0\0\6\0\0"] if prefix else []  # of a second writer
     create_topic(address, topic)
     send(address, topic, [{"value": value} for value in good + bad])
     options = ("--topics", topic, "--format", name, "--avro-schema", "thing.avsc")
@@ -179,14 +186,14 @@ def test_avro_is_one_whole_record_or_a_dead_letter(job, address, tmp_path, topic
 
 def test_json_that_does_not_fit_is_a_dead_letter_with_its_reason(job, address, topic):
     reasons = {
-        b'{"id": "one", "at": 1}': b"another type for id",
-        b'{"id": 1, "at": "noon"}': b"another type for at",
-        b'{"id": 1, "at": 1772492400000}': b"milliseconds",
+        b'{"id": "one", "at": 1}': b"id does not fit LONG",
+        b'{"id": 1, "at": "noon"}': b"at does not fit TIMESTAMP",
+        b'{"other": 1}': b"none of the schema's fields",
         b'{"at": 1}': b"id is missing",
         b'{"id": 1} {"id": 2}': b"not one JSON object",
         b'{"id": 1}} and more': b"not one JSON object",
         b'[{"id": 1}]': b"not one JSON object",
-        b"null": b"not one JSON object",
+        b"null": b"null",
         b"": b"not one JSON object",
         b'{"id": 1, "x": "\xff"}': b"not UTF-8",
         None: b"null",
@@ -202,6 +209,7 @@ def test_json_that_does_not_fit_is_a_dead_letter_with_its_reason(job, address, t
         assert reasons[value] in dict(letter.headers())["dead-letter-reason"]
 
 
+@pytest.mark.soak
 def test_join_pairs_what_is_within_the_bound_and_lets_the_rest_go_alone(job, address, topic):
     sides = ("--left-topic", "orders", "--left-schema", ORDER_SCHEMA, "--right-topic", "payments")
     options = ("--right-schema", PAYMENT_SCHEMA, "--on", "id=order_id", "--time-field", "at")
@@ -272,8 +280,10 @@ def test_a_lake_keeps_its_types_and_its_checkpoint(job, address, tmp_path, topic
     send(address, topic, [{"value": '{"n": 1}'}])
     ingest = ("ingest", "--topics", topic, "--output", tmp_path / "lake", "--schema")
     job(*ingest, "n LONG")
-    assert "has n as BIGINT, not DOUBLE" in job(*ingest, "n DOUBLE", fails=True)
+    assert "has n as BIGINT, not STRING" in job(*ingest, "n STRING", fails=True)
+    assert "has n as BIGINT, not INT" in job(*ingest, "n INT", fails=True)
     shutil.rmtree(tmp_path / "lake")
+    assert "has lost what this checkpoint wrote" in job(*ingest, "n LONG", fails=True)
     job(*ingest, "n LONG", checkpoint="second")
     assert "another --checkpoint" in job(*ingest, "n LONG", fails=True)
 
@@ -293,9 +303,12 @@ def test_replay_takes_the_partitions_that_its_end_names(job, address, topic):
     assert copied == [(2, b"2"), (2, b"5")]
 
 
-def test_a_group_by_the_key_shows_it_as_text(job, address, topic):
+def test_a_group_by_the_key_shows_text_and_keeps_other_bytes_apart(job, address, topic):
+    keys = {b"Graz": "Graz", rb"\xc8": r"\x5c\x78\x63\x38", b"\xc8": r"\xc8"}
+    keys |= {number.to_bytes(4): rf"\x00\x00\x00\x{number:x}" for number in (200, 201, 202)}
     create_topic(address, topic)
-    send(address, topic, [{"key": "Graz", "value": '{"n": 1}'}])
+    send(address, topic, [{"key": key, "value": '{"n": 1}'} for key in keys])
     options = ("--topics", topic, "--schema", "n LONG", "--window", "1 day", "--group-by", "key")
     job("aggregate", *options, "--agg", "sum(n) AS total", "--output-topic", f"{topic}-out")
-    assert [total["key"] for total in values(address, f"{topic}-out")] == ["Graz"]
+    totals = values(address, f"{topic}-out")
+    assert sorted(total["key"] for total in totals) == sorted(keys.values())

@@ -6,8 +6,8 @@ from tests.harness.logins.clients import WAYS
 from tests.harness.requests import create_topic
 from tests.harness.security import SecuredBroker
 from tests.harness.servers.server import write_properties
+from tests.harness.spark_jobs.tools import send, values
 from tests.spark_jobs import conftest
-from tests.spark_jobs.tools import send, values
 
 spark, job = conftest.spark, conftest.job
 

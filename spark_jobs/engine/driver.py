@@ -8,26 +8,40 @@ import atexit
 import logging
 import signal
 import tempfile
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
-from pyspark.java_gateway import launch_gateway
 from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
+from spark_jobs.engine import jvm
+from spark_jobs.engine.failures import first_line
 from spark_jobs.errors import JobError
-from spark_jobs.failures import first_line
 
 _DEFAULTS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",  # or an odd date stops the job
+    # Each batch is a query of its own, so what one has loaded is of no use to the next.
+    "spark.sql.streaming.stateStore.unloadOnCommit": "true",
+    "spark.sql.streaming.stateStore.maintenanceInterval": "5s",
+    "spark.sql.ui.retainedExecutions": "10",
+    # These let a batch use the code that was compiled for the one before. With isolation, each
+    # query has a class loader of its own, and the cache of compiled code goes by that.
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "1000",
+}
+# Avro's decoder allocates whatever length a value claims, unless these properties limit it.
+_AVRO_LIMITS = {
+    "org.apache.avro.limits.string.maxLength": 64 << 20,
+    "org.apache.avro.limits.bytes.maxLength": 64 << 20,
+    "org.apache.avro.limits.collectionItems.maxLength": 4 << 20,
 }
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
@@ -37,21 +51,22 @@ _LOCAL_DEFAULTS = {
 }
 
 
-def start_jvm(args: Namespace, jars: Sequence[Path]) -> Any:
-    """py4j's view of the JVM, with `jars` on its class path."""
-    if SparkContext._gateway is None:
-        SparkContext._ensure_initialized(gateway=_launch(args))
-    jvm: Any = SparkContext._jvm
-    loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
+def start_jvm(args: Namespace, jars: Sequence[Path]) -> None:
+    """Start the JVM unless it runs, and put `jars` on its class path."""
+    if not jvm.is_running():
+        _launch(args)
+    view = jvm.view()
+    loader = view.java.lang.Thread.currentThread().getContextClassLoader()
     for jar in jars:
-        loader.addURL(jvm.java.net.URL(jar.as_uri()))
-    utils = getattr(getattr(jvm.org.apache.spark.util, "Utils$"), "MODULE$")
+        loader.addURL(view.java.net.URL(jar.as_uri()))
+    for name, limit in _AVRO_LIMITS.items():
+        view.java.lang.System.getProperties().putIfAbsent(name, str(limit))
+    utils = getattr(getattr(view.org.apache.spark.util, "Utils$"), "MODULE$")
     utils.initializeLogIfNecessary(False, True)  # or its first use would undo the level
-    utils.setLogLevel(jvm.org.apache.logging.log4j.Level.toLevel(args.log_level or "OFF"))
+    utils.setLogLevel(view.org.apache.logging.log4j.Level.toLevel(args.log_level or "OFF"))
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         PySparkLogger.getLogger(name).disabled = not args.log_level
     logging.getLogger().addFilter(_is_not_py4j_interrupted)
-    return jvm
 
 
 def _is_not_py4j_interrupted(record: logging.LogRecord) -> bool:
@@ -60,11 +75,12 @@ def _is_not_py4j_interrupted(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def interrupts_deferred() -> Iterator[Callable[[], None]]:
-    """Hold Ctrl-C and SIGTERM back until the function that is yielded is called.
+def interrupts_deferred(spark: SparkSession) -> Iterator[Callable[[], None]]:
+    """Have Ctrl-C and SIGTERM cancel Spark's work, and raise KeyboardInterrupt only afterwards.
 
-    An exception in the middle of one of py4j's calls can break its connection, and the queries
-    could then not be stopped. A second signal is not held back.
+    It is raised by the function that is yielded, or in place of the failure of that work. An
+    exception in the middle of one of py4j's calls could break its connection. A second signal is
+    not held back.
     """
     interrupted = False
 
@@ -72,6 +88,7 @@ def interrupts_deferred() -> Iterator[Callable[[], None]]:
         nonlocal interrupted
         check()
         interrupted = True
+        threading.Thread(target=spark.sparkContext.cancelAllJobs, daemon=True).start()
 
     def check() -> None:
         if interrupted:
@@ -80,17 +97,19 @@ def interrupts_deferred() -> Iterator[Callable[[], None]]:
     before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield check
+    except Exception:
+        check()
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
 
 
-def _launch(args: Namespace) -> Any:
+def _launch(args: Namespace) -> None:
     conf = SparkConf(loadDefaults=False).setAll(_chosen(args))
     with tempfile.TemporaryFile() as log:
         try:
-            streams = {} if args.log_level else {"stderr": log}
-            return launch_gateway(conf, streams)  # type: ignore[no-untyped-call]
+            jvm.launch(conf, {} if args.log_level else {"stderr": log})
         except PySparkRuntimeError:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
@@ -112,6 +131,9 @@ def start_session(args: Namespace, jars: Sequence[Path]) -> SparkSession:
         conf.setIfMissing(name, value)
     shipped = [conf.get("spark.jars", ""), *(jar.as_uri() for jar in jars)]
     conf.set("spark.jars", ",".join(filter(None, shipped)))
+    flags = [f"-D{name}={limit}" for name, limit in _AVRO_LIMITS.items()]
+    flags.append(conf.get("spark.executor.extraJavaOptions", ""))
+    conf.set("spark.executor.extraJavaOptions", " ".join(flags))
     conf.set("spark.log.level", args.log_level or "OFF")
     on_interrupt = signal.getsignal(signal.SIGINT)
     spark = SparkSession.builder.config(conf=conf).getOrCreate()

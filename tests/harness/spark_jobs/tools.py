@@ -1,19 +1,22 @@
 """Topics written and read with librdkafka, and what plain Python makes of the demo's events."""
 
 import json
+import re
 from collections import defaultdict
 from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from pyarrow.parquet import ParquetFile
 
-from spark_jobs import connector
+from spark_jobs.engine import connector
 from tests.harness.cache import cache_directory
 from tests.harness.java import java
 from tests.harness.requests import create_topic
 
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# With only the first compiler, the cache for compiled code would have 48 MB, which Spark overruns.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
 SMALL_SPARK = {"spark.driver.extraJavaOptions": QUICK_JVM, "spark.sql.shuffle.partitions": "1"}
 
 
@@ -21,9 +24,10 @@ def all_jars() -> Path:
     return connector.fetched(java(), cache_directory(), None)
 
 
-def send(address, topic, records):
+def send(address, topic, records, **settings):
     """Each record is the keyword arguments of librdkafka's `produce`."""
-    producer = Producer({"bootstrap.servers": address, "enable.idempotence": True, "log_level": 0})
+    settings |= {"bootstrap.servers": address, "enable.idempotence": True, "log_level": 0}
+    producer = Producer(settings)
     failures = []
     for record in records:
         producer.produce(topic, on_delivery=lambda error, _: failures.append(error), **record)
@@ -69,6 +73,22 @@ def messages(address, topic):
 
 def values(address, topic):
     return [json.loads(message.value()) for message in messages(address, topic)]
+
+
+def as_records(values, **more):
+    return [{"value": json.dumps(value), **more} for value in values]
+
+
+def account(printed):
+    """The counts of a job's last line: read, used, duplicate and rejected."""
+    found = re.search(r"^total: (\S+) read, (\S+) used, (\S+) duplicate, (\S+) rej", printed, re.M)
+    return tuple(int(count.replace(",", "")) for count in found.groups())
+
+
+def parquet(folder):
+    """The rows of every file that is in view, as a reader without Spark finds them."""
+    files = sorted([*folder.glob("*.parquet"), *folder.glob("*=*/*.parquet")])
+    return [row for file in files for row in ParquetFile(file).read().to_pylist()]
 
 
 def committed(address, group, topic, partitions=2):

@@ -11,8 +11,8 @@ from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 import pyspark
-from pyspark.find_spark_home import _find_spark_home
 
+from spark_jobs.engine import jvm
 from spark_jobs.errors import JobError
 
 _SCALA = "2.13"  # the only one of Spark 4
@@ -66,7 +66,7 @@ def _resolve(java: str, work: Path, mirror: str | None) -> None:
     (work / "ivy.xml").write_text(_DESCRIPTOR.format(dependencies))
     root = f"root={quoteattr(mirror)}" if mirror else ""
     (work / "settings.xml").write_text(_SETTINGS.format(root))
-    ivy = max(Path(_find_spark_home(), "jars").glob("ivy-*.jar"))
+    ivy = max(Path(jvm.spark_home(), "jars").glob("ivy-*.jar"))
     command = [java, "-jar", str(ivy), "-settings", "settings.xml", "-ivy", "ivy.xml"]
     command += ["-cache", "cache", "-retrieve", str(work / "jars" / "[artifact]-[revision].[ext]")]
     if subprocess.run(command, cwd=work, capture_output=True, check=False).returncode:

@@ -1,0 +1,1 @@
+"""What a job remembers between runs: its options, its offsets and its watermark."""

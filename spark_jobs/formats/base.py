@@ -1,0 +1,26 @@
+"""What every format gives the reading path: a value's fields, or the reason why it has none."""
+
+from typing import NamedTuple, Protocol
+
+from pyspark.sql import Column, DataFrame
+
+from spark_jobs.engine import sql
+
+NULL_VALUE = "the value is null"
+NOT_UTF8 = "the value is not UTF-8"
+
+
+class Decoded(NamedTuple):
+    """Expressions over `frame`, which is the records with more columns. Text is Spark SQL."""
+
+    frame: DataFrame
+    fields: dict[str, Column]
+    problem: str  # why the value cannot be used, or null
+    rest: str = sql.NO_TEXT  # what the fields do not tell of the value, if that is wanted
+    rest_problem: str = sql.NO_TEXT  # why that object would be wrong, or null
+    has_new_fields: str = "false"  # whether an inferred schema lacks some of the value's fields
+
+
+class ValueFormat(Protocol):
+    def decode(self, records: DataFrame, *, wants_rest: bool = False) -> Decoded:
+        """Read the column `value` of Kafka's records. No value may raise an exception."""

@@ -1,0 +1,102 @@
+"""What every job has around it: its options, the brokers, Spark, its checkpoint and its output.
+
+A job declares its sources first, which needs only the JVM, so that a missing topic or a bad schema
+is refused before a session starts.
+"""
+
+import posixpath
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from spark_jobs import formats
+from spark_jobs.checkpoint.store import JobCheckpoint
+from spark_jobs.engine import driver
+from spark_jobs.engine.failures import explained
+from spark_jobs.engine.folders import Folder
+from spark_jobs.engine.kafka import KafkaAccess
+from spark_jobs.errors import JobError
+from spark_jobs.options import REJECTED
+from spark_jobs.runtime.progress import ProgressReport
+from spark_jobs.sinks.rejected import RejectedFolder, RejectedSink, RejectedTopic
+from spark_jobs.sinks.topic import TopicSink
+from spark_jobs.sources.source import RecordSource
+
+
+class JobContext:
+    def __init__(
+        self, args: Namespace, jars: Sequence[Path], kafka: KafkaAccess, resources: ExitStack
+    ) -> None:
+        self.args = args
+        self.kafka = kafka
+        self._jars = jars
+        self._resources = resources
+        output = args.output_topic or posixpath.basename(args.output.rstrip("/"))
+        self.progress = ProgressReport(kafka, args.group or f"spark-{args.job}-{output}")
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        return driver.start_session(self.args, self._jars)
+
+    @cached_property
+    def checkpoint(self) -> JobCheckpoint:
+        return JobCheckpoint(Folder(self.spark, self.args.checkpoint), self._resources)
+
+    @cached_property
+    def output(self) -> Folder:
+        return Folder(self.spark, self.args.output)
+
+    @cached_property
+    def output_topic(self) -> TopicSink:
+        return TopicSink(self.kafka, self.args.output_topic)
+
+    @cached_property
+    def rejected(self) -> RejectedSink:
+        if topic := self.args.rejected_topic:
+            return RejectedTopic(self.spark, self.kafka, topic, self.checkpoint.folder / "rejected")
+        return RejectedFolder(self.output.beside(REJECTED))
+
+    def source(self) -> RecordSource:
+        """The topics and the format that the common options name."""
+        args = self.args
+        values = formats.choose(args.format, args.schema, args.avro_schema, args.schema_id)
+        self.require_topics()
+        return RecordSource("records", args.topics, values)
+
+    def topics(self) -> list[str]:
+        """The job's topics that exist now."""
+        args, existing = self.args, self.kafka.topics()
+        if args.topics:
+            return [topic for topic in args.topics if topic in existing]
+        with explained("--topic-pattern is not a regular expression"):
+            matching = self.kafka.matching(args.topic_pattern, existing)
+        # orders.* must not read back what this job writes, nor what any job has rejected.
+        wants_rejected = REJECTED[1:] in args.topic_pattern
+        return [
+            topic
+            for topic in matching
+            if topic not in (args.output_topic, args.rejected_topic)
+            and not topic.startswith("__")
+            and (wants_rejected or not topic.endswith(REJECTED))
+        ]
+
+    def require_topics(self) -> list[str]:
+        """The job's topics, of which none may be missing."""
+        args, topics = self.args, self.topics()
+        if missing := [topic for topic in args.topics if topic not in topics]:
+            raise JobError(f"there is no topic {missing[0]} at {args.bootstrap_server}")
+        if not topics:
+            raise JobError(f"no topic's whole name matches {args.topic_pattern}")
+        return topics
+
+    def claim(self, *options: str, **spelled: object) -> None:
+        """Tie the checkpoint to the job, its folder, and the options that shape its results."""
+        args = self.args
+        values = {name: getattr(args, name) for name in ("job", *options)}
+        if "time_zone" in values:  # which --conf can override
+            values["time_zone"] = self.spark.conf.get("spark.sql.session.timeZone")
+        self.checkpoint.claim(values | spelled | {"output": args.output and str(self.output)})

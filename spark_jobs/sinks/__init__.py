@@ -1,0 +1,1 @@
+"""Where results and rejected records go: folders of Parquet, and topics."""
