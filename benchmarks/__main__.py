@@ -20,6 +20,7 @@ from benchmarks import (
     fixtures,
     flush,
     mirror,
+    pipeline,
     replication,
     scale,
     single,
@@ -46,6 +47,7 @@ BENCHMARKS = {
     "mirror": mirror,
     "connect": connect,
     "spark": spark,
+    "pipeline": pipeline,
     "commands": commands,
     "fixtures": fixtures,
 }
