@@ -160,7 +160,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         replicas, metadata, wiring.verifier, auth, host.clock, max_unpacked_bytes
     )
     fetch = FetchHandler(
-        host.tasks,
+        host,
         replicas,
         metadata,
         wiring.fetch_sessions,
@@ -195,7 +195,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         # Records
         _On(ProduceRequest).call(produce.handle),
         _On(FetchRequest).call(fetch.handle),
-        _On(ListOffsetsRequest).call(ListOffsetsHandler(replicas, auth).handle),
+        _On(ListOffsetsRequest).call(ListOffsetsHandler(replicas, auth, host.clock).handle),
         _On(OffsetForLeaderEpochRequest).call(OffsetForLeaderEpochHandler(replicas, auth).handle),
         _On(DeleteRecordsRequest).call(DeleteRecordsHandler(replicas, auth).handle),
         # Consumer groups

@@ -226,6 +226,7 @@ class BrokerNode:
             wiring.dispatch,
             wiring.settings,
             wiring.authorizer,
+            self.http.request_metrics if self.http else None,
         )
         if self.http:
             self.http.attach(wiring, server)

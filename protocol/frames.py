@@ -1,8 +1,9 @@
-"""Cuts a byte stream into frames: a four-byte size, then that many bytes.
+"""Cuts a byte stream into frames: a four-byte size, and then that many bytes.
 
-An idle connection holds no buffer. It borrows one from a pool while bytes are in hand, and
-falls back on a small one of its own, which grows only as bytes really arrive. Its owner can ask
-beforehand what the next read will cost.
+Kafka's class is NetworkReceive, which allocates a buffer of the announced size for each frame. Here
+an idle connection holds no buffer. It borrows one from a pool for as long as it has bytes in hand.
+If the pool is empty it takes a small one of its own, which grows only as bytes really arrive, so
+announcing a huge frame costs the broker nothing.
 """
 
 import mmap
@@ -16,7 +17,7 @@ _SIZE = struct.Struct(">i")
 _READ_AHEAD_BYTES = 256 << 10
 _LARGE_FRAME_BYTES = 64 << 10
 _OWN_BUFFER_BYTES = 16 << 10
-_MAPPED_BUFFER_BYTES = 2 << 20  # from here on, pages cost nothing until used, or once freed
+_MAPPED_BUFFER_BYTES = 2 << 20  # from this size on, a connection's own buffer is mapped too
 _MAX_HEADER_TAGS = 100
 
 
@@ -26,14 +27,14 @@ class _Tags(Message):
 
 
 def skip_tags(frame: memoryview, position: int) -> int:
-    """The position after a header's tagged fields. Raises WireError."""
+    """Return the position after a header's tagged fields. Raises WireError."""
     if position < len(frame) and not frame[position]:
         return position + 1
     return codec.reader(_Tags, 0, True)(frame, position, _MAX_HEADER_TAGS)[1]
 
 
 class BufferPool:
-    """Up to `count` buffers. They are mapped, so only the pages that are used cost memory."""
+    """Lends up to `count` buffers. They are mapped, so only the pages in use cost memory."""
 
     def __init__(self, count: int, size_bytes: int) -> None:
         self.free: list[memoryview] = []
@@ -41,6 +42,7 @@ class BufferPool:
         self._size_bytes = size_bytes
 
     def make(self) -> memoryview | None:
+        """Make another buffer, or return None if all have been made."""
         if not self._unmade:
             return None
         self._unmade -= 1
@@ -52,16 +54,18 @@ def _mapped(size_bytes: int) -> memoryview:
 
 
 class FrameReader:
-    """The bytes received on one connection. A frame is valid until `space` or `settle`."""
+    """The bytes received on one connection, handed out frame by frame.
 
-    __slots__ = ("_borrowed", "_end", "_max_bytes", "_pool", "_start", "_view", "frame_bytes")
+    A frame is a view of the buffer, and is valid only until the next call of `space` or `settle`.
+    """
 
     def __init__(self, pool: BufferPool, max_bytes: int) -> None:
         self._pool = pool
         self._max_bytes = max_bytes
         self._view: memoryview | None = None
         self._borrowed = False
-        self._start = self._end = 0
+        self._start = self._end = 0  # of the bytes that are not yet handed out
+        self.received_bytes = 0  # since the connection began
         self.frame_bytes = 0  # of the unfinished frame at `_start`, once its size is known
 
     @property
@@ -69,7 +73,7 @@ class FrameReader:
         return self._end - self._start
 
     def space(self) -> memoryview:
-        """Where to put the next bytes."""
+        """Return the place for the next bytes."""
         view = self._view
         if view is None:
             pool = self._pool
@@ -83,7 +87,7 @@ class FrameReader:
         return view[self._end : self._end + reach]
 
     def needed_bytes(self) -> int:
-        """The size of its own buffer after the next `space`, or 0 if a borrowed one will do."""
+        """Return its own buffer's size after the next `space`, or 0 if a borrowed one will do."""
         if self._view is None:
             return 0
         if self.frame_bytes and self.held_bytes == len(self._view):
@@ -91,10 +95,12 @@ class FrameReader:
         return 0 if self._borrowed else len(self._view)
 
     def filled(self, count: int) -> None:
+        """Note that `count` bytes have been put at the start of the last `space`."""
         self._end += count
+        self.received_bytes += count
 
     def next_frame(self) -> memoryview | None:
-        """The next whole frame, without its size. Raises WireError for an impossible size."""
+        """Return the next frame, if all of it is here. Raises WireError for an impossible size."""
         body = self._start + 4
         view = self._view
         if body > self._end or view is None:
@@ -114,7 +120,7 @@ class FrameReader:
         self._start -= len(frame) + 4
 
     def settle(self) -> bool:
-        """Give the buffer back if it holds nothing. Returns whether it has kept it."""
+        """Let go of the buffer if nothing is left in it. Return whether any bytes are left."""
         if self._start != self._end:
             return True
         self.clear()
@@ -139,6 +145,7 @@ class FrameReader:
         self._start = self._end = 0
 
     def _reach(self) -> int:
+        """Return how many bytes the next read may bring."""
         if self.frame_bytes <= _LARGE_FRAME_BYTES:
             return _READ_AHEAD_BYTES
         # Stop after the next frame's size, so that it need not be moved to make room.
@@ -148,6 +155,7 @@ class FrameReader:
         return min(self.held_bytes + self._reach(), 4 * self.held_bytes)
 
     def _make_room(self, view: memoryview) -> memoryview:
+        """Move the bytes in hand to the start of the buffer, or to a larger one if it is full."""
         held = view[self._start : self._end]
         if len(held) == len(view):
             size = self._grown_bytes()

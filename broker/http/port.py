@@ -74,7 +74,6 @@ class OperatorPort:
         health = Health(wiring.registration, wiring.logs, wiring.metadata, wiring.host.tasks)
         self._broker = wiring, server, health
         wiring.host.tasks.every(lambda: PROBE_MS, health.probe, "checking the registration")
-        server.traffic = self.request_metrics
 
     def report_stopping(self) -> None:
         self._stopping = True

@@ -1,394 +1,271 @@
-"""One client's connection: frames in, replies out in the same order.
+"""One client's connection: it cuts requests out of the stream, and answers them in their order.
 
-The requests that one read brought are handled in a row, until others are due their turn. The
-connection stops reading while a request has yet to take effect, while too many replies wait,
-while the client is not taking what it has been sent, and while it waits for its quota or for
-memory. That bounds its memory, and leaves the buffer alone while records point into it.
+Kafka's KafkaChannel and Processor do this, and hand each request to a thread. Here a request is a
+plain call of its handler. The next one starts once that handler has returned, so pipelined writes
+are appended one after another, and only their responses wait side by side.
+
+A connection stops reading while a handler is running, while too many responses are pending, while
+the client does not take what it has been sent, and while admission.py has muted it. That bounds its
+memory, and leaves the receive buffer alone while a request's records point into it.
 """
 
 import logging
-import struct
 from collections.abc import Coroutine
-from copy import copy
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from broker.network.dispatch import ApiRoute
-from broker.network.memory_pool import FREE_BYTES, ORDINARY_BYTES
-from broker.network.request_context import (
-    ANONYMOUS,
-    TURN_MS,
-    CloseConnectionError,
-    DelayedResponse,
-    RequestContext,
-)
-from broker.network.responses import (
-    PendingResponse,
-    ResponseQueue,
-    decoded_bytes,
-    encoded_bytes,
-    request_weight_bytes,
-)
-from broker.network.socket_server import SocketServer
-from broker.quotas.client_quotas import FETCH, PRODUCE, TIME, Tenant
+from broker.network.admission import Admission
+from broker.network.memory_pool import FREE_BYTES
+from broker.network.request_context import ANONYMOUS, CloseConnectionError, DelayedResponse
+from broker.network.request_header import HeaderReader, RequestHeader, decoded_bytes
+from broker.network.responses import PendingResponse, ResponseQueue, encoded_bytes
+from broker.network.socket_server import Requester, SocketServer
 from common.settings import MAX_LONG
 from host.network import Channel
-from protocol import apis
 from protocol.errors import WireError
-from protocol.extensions import BROKER_CLIENT_ID
-from protocol.frames import FrameReader, skip_tags
-
-if TYPE_CHECKING:
-    from broker.network.request_metrics import Meters
+from protocol.frames import FrameReader
 
 log = logging.getLogger(__name__)
 
-MAX_BROKER_ELEMENTS = 3_000_000  # in all the arrays of one request
-MAX_OWED_REPLIES = 128
-MAX_OWED_BYTES = 4 << 20
-MAX_BACKLOG_BYTES = 256 << 10
-BULKY_BYTES = 1 << 20
-
-_REQUEST_HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
-_MAX_USUAL_HEADER_BYTES = 256
-_BYTE_QUOTAS = {apis.PRODUCE.key: PRODUCE, apis.FETCH.key: FETCH}
+MAX_BACKLOG_BYTES = 256 << 10  # that the client has yet to take, before reading stops
 
 
 class Connection:
-    _header: tuple[ApiRoute, RequestContext, int]  # what the latest one said, and its size
-
     def __init__(
-        self, shared: SocketServer, listener: str, channel: Channel, principal: str = ANONYMOUS
+        self, server: SocketServer, listener: str, channel: Channel, principal: str = ANONYMOUS
     ) -> None:
-        shared.connection_quotas.accepted[channel].watched = self
-        self._shared = shared
-        self._quotas = shared.quotas
-        self._now_ms = shared.clock.monotonic_ms
-        self._listener = listener
-        self._principal = principal
+        self._server = server
         self._channel = channel
-        self._inbox = FrameReader(shared.pool, shared.limits.max_request_bytes)
-        self._requests = shared.for_clients.requests
-        self._replies = ResponseQueue(channel, shared.tasks, shared.for_clients.responses, self)
-        self._received_bytes = 0
-        self._share_bytes = 0  # of the budget for requests
-        self._layout = ">ii0s"  # splits a header into its API and version, its id, and the rest
-        self._usual: object = None  # the first and last of those, and the quotas' version
-        self._identity: tuple[str, int] | None = None  # the client id, and the quotas' version
-        self._is_broker = False
-        self._max_elements = 0
-        self._tenant: Tenant | None = None
-        self._charged_ms = 0  # the tenant has paid for the loop's time until then
-        self._meters: Meters | None = None
-        self._since_ms = 0  # when the turn began that read the latest request
-        self._busy = False  # a request has yet to take effect
-        self._held = False  # until `granted`: for its turn, its quota or memory
-        self._paused = False
-        self._scheduled = False
+        self._frames = FrameReader(server.buffers, server.limits.max_request_bytes)
+        self._headers = HeaderReader(server.dispatch, listener, channel, principal)
+        self._responses = ResponseQueue(channel)
+        self._admission = Admission(
+            server, channel, self._frames, self._responses, self._take_turn, self._fail
+        )
+        self._is_running = False  # an async handler has yet to return
+        self._is_reading = True
+        self._is_scheduled = False  # a turn is coming, since a delayed response is ready
         self._closed = False
+        server.connection_quotas.watch(channel, self)
+
+    # What the channel calls
 
     def receive_buffer(self) -> memoryview:
-        return self._inbox.space()
+        return self._frames.space()
 
     def received(self, count: int) -> None:
-        self._received_bytes += count
-        self._inbox.filled(count)
-        self._work()
+        self._frames.filled(count)
+        self._take_turn()
 
     def drained(self) -> None:
-        if self._paused or self._replies.share_bytes:
-            self._work()
+        self._take_turn()
 
     def closed(self, error: OSError | None) -> None:
-        if not self._closed and not self._paused and self._inbox.held_bytes:
+        if not self._closed and self._is_inside_request():
             log.warning("The connection from %s ended inside a request", self._channel.peer)
         self._closed = True
-        self._replies.close()
-        self._requests.release(self)
-        if self._tenant:
-            self._tenant.withdraw(self.granted)
-        self._inbox.clear(in_use=self._busy)
-
-    # What the gate, the budgets and the quotas need
-
-    def moved_bytes(self) -> int:
-        return self._received_bytes + self._replies.sent_bytes - self._channel.backlog_bytes
-
-    def patience_ms(self) -> int:
-        limits = self._shared.limits
-        if not self._paused and self._inbox.held_bytes:
-            return min(limits.max_stall_ms, limits.max_idle_ms)
-        awaits_us = self._replies.owed and not self._paused
-        return MAX_LONG if self._is_broker or awaits_us else limits.max_idle_ms
-
-    def expire(self) -> None:
-        if not self._paused and self._inbox.held_bytes:
-            self.evict("it has stalled inside a request; see connections.max.stall.ms")
-        self._close()
-
-    def evict(self, reason: str) -> None:
-        if not self._closed:
-            self._fail(CloseConnectionError(reason))
-
-    def granted(self) -> None:
-        self._held = False
-        self._work()
+        self._responses.discard()
+        self._admission.close()
+        self._frames.clear(in_use=self._is_running)
 
     # Requests
 
-    def _work(self) -> None:
-        """Send the replies that are ready, and start the requests that may start."""
-        self._scheduled = False
+    def _take_turn(self) -> None:
+        """Start the requests that may start, and send the responses that are ready."""
+        self._is_scheduled = False
         if self._closed:
             return
-        channel, inbox, replies = self._channel, self._inbox, self._replies
+        admission = self._admission
         try:
-            blocked = self._take_turn()
+            wants_more = self._serve_requests(admission.begin_turn())
         except Exception as error:
             self._fail(error)
             return
-        if replies.unsent_bytes:
-            replies.post()
-        if self._tenant:
-            self._charge_time(self._tenant)
-        if channel.backlog_bytes or replies.share_bytes or replies.owed_bytes > FREE_BYTES:
-            replies.weigh()
-        if not (self._busy or self._held) and (inbox.settle() or self._share_bytes):
-            self._claim_memory()
-            blocked |= self._held
-        if blocked != self._paused:
-            self._paused = blocked
-            (channel.pause_reading if blocked else channel.resume_reading)()
+        if self._responses.unsent_bytes:
+            self._send()
+        admission.end_turn(self._is_running)
+        should_read = wants_more and not admission.is_muted
+        if should_read != self._is_reading:
+            self._is_reading = should_read
+            (self._channel.resume_reading if should_read else self._channel.pause_reading)()
 
-    def _take_turn(self) -> bool:
-        """Returns whether it stopped for another reason than a lack of requests."""
-        inbox, replies, owed = self._inbox, self._replies, self._replies.owed
-        started_ms = self._charged_ms = self._now_ms()
-        if not self._busy:
-            self._since_ms = started_ms
-        first = True
+    def _serve_requests(self, now_ms: int) -> bool:
+        """Serve the requests in the buffer. Return True if it stopped only for lack of more."""
+        responses, pending = self._responses, self._responses.pending
         while True:
-            while owed and owed[0].later.done:
-                route, correlation_id, tenant, later, weight_bytes, since_ms = owed.popleft()
-                replies.owed_bytes -= weight_bytes
-                self._finish(route, correlation_id, tenant, later.response, since_ms)
-            if replies.unsent_bytes > MAX_BACKLOG_BYTES:
-                replies.flush()
-            if self._busy or self._held or self._channel.backlog_bytes > MAX_BACKLOG_BYTES:
-                return True
-            if owed and (len(owed) >= MAX_OWED_REPLIES or replies.owed_bytes > MAX_OWED_BYTES):
-                return True
-            if (frame := inbox.next_frame()) is None:
+            while pending and pending[0].delayed.done:
+                ready = responses.pop()
+                response, since_ms = ready.delayed.response, ready.since_ms
+                self._respond(
+                    ready.header, ready.correlation_id, ready.requester, response, since_ms
+                )
+            if responses.unsent_bytes > MAX_BACKLOG_BYTES:
+                responses.flush()
+            if self._is_running or self._admission.is_muted:
                 return False
-            if not first and self._now_ms() - started_ms >= TURN_MS:
-                self._held = True
-                self._shared.tasks.later(0, self.granted)
-            if self._held or not self._start(frame):
-                inbox.put_back(frame)
+            if self._channel.backlog_bytes > MAX_BACKLOG_BYTES or (pending and responses.is_full()):
+                return False
+            if (frame := self._frames.next_frame()) is None:
                 return True
-            first = False
+            if not self._start_request(frame, now_ms):
+                self._frames.put_back(frame)
+                return False
 
-    def _start(self, frame: memoryview) -> bool:
-        """False if the request must wait."""
-        try:
-            kind, correlation_id, sender = struct.unpack_from(self._layout, frame)
-        except struct.error:
-            kind = sender = None
-        if (kind, sender, self._quotas.version) != self._usual:
-            if not self._read_header(frame):
+    def _start_request(self, frame: memoryview, since_ms: int) -> bool:
+        """Decode a request and call its handler. Return False if it may not start yet."""
+        header, correlation_id = self._headers.read(frame)
+        pending = self._responses.pending
+        if pending:
+            if header.traits.waits_for_earlier_responses:
                 return False
-            correlation_id = _REQUEST_HEADER.unpack_from(frame)[2]
-        route, context, position = self._header
-        api = route.api
-        if self._replies.owed:
-            if api is apis.FETCH:
-                return False  # a few bytes can ask for a session's worth of partitions
-            if api is apis.LIST_OFFSETS:
-                self._replies.hurry()  # whoever asks where the log ends is done waiting for more
-        if (tenant := self._tenant) and tenant.holds(_BYTE_QUOTAS.get(api.key), self.granted):
-            self._held = True
+            if header.traits.completes_delayed_fetch:
+                self._responses.force_complete()
+        if not self._admission.admits(header):
             return False
-        request, _ = route.read(frame, position, self._max_elements)
-        if tenant:
-            tenant.admit(_BYTE_QUOTAS.get(api.key), request, len(frame) + 4)
-        if self._meters is not None:
-            self._meters[api.key].received_bytes += len(frame) + 4
-        answer = route.handle(context, request)
-        if type(answer) is CoroutineType:
-            self._run(
-                route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
-            )
-            return True
-        if api is apis.PRODUCE and not (tenant or self._inbox.held_bytes):
-            # Waiting fetches are answered first. No request is left that could overtake this one.
-            self._shared.tasks.give_way()
-        if type(answer) is DelayedResponse or (self._replies.owed and answer is not None):
-            self._owe(
-                route, correlation_id, answer, request_weight_bytes(route, request, len(frame))
-            )
+
+        route, requester = header.route, self._admission.requester
+        request, _ = route.read(frame, header.size_bytes, requester.max_elements)
+        if requester.tenant:
+            requester.tenant.admit(header.traits.byte_quota, request, len(frame) + 4)
+        if requester.metrics is not None:
+            requester.metrics[route.api.key].received_bytes += len(frame) + 4
+        answer = route.handle(header.context, request)
+
+        must_wait = type(answer) is DelayedResponse or type(answer) is CoroutineType
+        if must_wait or (pending and answer is not None):
+            weight_bytes = header.traits.waiting_bytes(request, len(frame))
+            self._postpone(header, correlation_id, answer, since_ms, weight_bytes)
         else:
-            self._finish(route, correlation_id, tenant, answer, self._since_ms)
+            self._respond(header, correlation_id, requester, answer, since_ms)
         return True
 
-    def _read_header(self, frame: memoryview) -> bool:
-        """For a request that begins unlike the one before. False if the connection has no place."""
-        if len(frame) < _REQUEST_HEADER.size:
-            raise WireError(f"a frame of {len(frame)} bytes is too short for a request")
-        key, version, _, length = _REQUEST_HEADER.unpack_from(frame)
-        dispatch, channel = self._shared.dispatch, self._channel
-        route = dispatch.route(key, version)
-        position = 10 + max(length, 0)
-        client_id = str(frame[10:position], "utf-8", "replace")
-        ends = channel.peer, channel.local
-        context = RequestContext(
-            route.api, version, client_id, *ends, self._listener, self._principal
+    def _postpone(
+        self,
+        header: RequestHeader,
+        correlation_id: int,
+        answer: Any,
+        since_ms: int,
+        weight_bytes: int,
+    ) -> None:
+        """Deal with a handler's answer that cannot be sent yet."""
+        if type(answer) is CoroutineType:
+            self._run(header, answer, weight_bytes, correlation_id, since_ms)
+            return
+        if type(answer) is DelayedResponse:
+            answer.then(self._completed)
+        else:
+            if answer is not None and self._responses.pending and header.traits.has_large_responses:
+                weight_bytes = decoded_bytes(answer, encoded_bytes(header.route, answer))
+            answer = DelayedResponse.of(answer)
+        requester = self._admission.requester
+        self._responses.add(
+            PendingResponse(header, correlation_id, requester, since_ms, weight_bytes, answer)
         )
-        if (client_id, self._quotas.version) != self._identity and not self._identify(context):
-            return False
-        if route.flexible:
-            position = skip_tags(frame, position)
-        self._header, self._usual = (route, context, position), None
-        lasts = self._identity and (key, version) in dispatch.routes
-        if lasts and position <= min(len(frame), _MAX_USUAL_HEADER_BYTES):
-            self._layout = f">ii{position - 8}s"
-            kind, _, sender = struct.unpack_from(self._layout, frame)
-            self._usual = kind, sender, self._quotas.version
-        return True
-
-    def _identify(self, context: RequestContext) -> bool:
-        """Find the limits of a new client id. False if the connection has no place."""
-        shared = self._shared
-        self._is_broker = is_broker = shared.is_broker(context)
-        if not shared.connection_quotas.admits(self._channel, is_broker):
-            self._replies.flush()
-            self._close()
-            return False
-        self._tenant = (
-            None if is_broker else shared.quotas.tenant(context.principal, context.client_id)
-        )
-        budgets = shared.for_brokers if is_broker else shared.for_clients
-        if budgets.requests is not self._requests:
-            self._requests.release(self)
-            self._requests, self._share_bytes = budgets.requests, 0
-            self._replies.move_to(budgets.responses)
-        if traffic := shared.traffic:
-            self._meters = traffic.brokers if is_broker else traffic.clients
-        self._max_elements = (
-            MAX_BROKER_ELEMENTS if is_broker else shared.limits.max_request_partitions
-        )
-        awaits_permission = not is_broker and context.client_id.startswith(BROKER_CLIENT_ID)
-        self._identity = None if awaits_permission else (context.client_id, shared.quotas.version)
-        return True
 
     def _run(
         self,
-        route: ApiRoute,
-        correlation_id: int,
+        header: RequestHeader,
         work: Coroutine[Any, Any, Any],
         weight_bytes: int,
+        correlation_id: int,
+        since_ms: int,
     ) -> None:
-        """A handler cannot be stopped once it runs, so a bulky one must find room beforehand."""
-        shared = self._shared
-        others_bytes, most_bytes = shared.running_bytes, shared.limits.queued_response_bytes
-        crowded = others_bytes > BULKY_BYTES and others_bytes + weight_bytes > most_bytes
-        if crowded and weight_bytes > BULKY_BYTES and not self._is_broker:
-            work.close()
-            raise CloseConnectionError(
-                f"queued.max.response.bytes has no room for its {route.api.name}"
-            )
-        self._busy = True
-        self._replies.owed_bytes += weight_bytes
-        shared.running_bytes += weight_bytes
-        shared.tasks.spawn(self._await(route, correlation_id, work, weight_bytes))
+        """Run an async handler in a task. No other request starts until it has returned."""
 
-    async def _await(
-        self,
-        route: ApiRoute,
-        correlation_id: int,
-        work: Coroutine[Any, Any, Any],
-        weight_bytes: int,
-    ) -> None:
+        async def run_to_end() -> None:
+            try:
+                tenant = self._admission.requester.tenant
+                answer = await (tenant.timed(work) if tenant else work)
+                self._postpone(header, correlation_id, answer, since_ms, weight_bytes)
+            except Exception as error:
+                self._fail(error)
+            self._is_running = False
+            self._admission.end_handler()
+            if self._closed:
+                self._responses.discard()
+                self._frames.clear()
+            self._take_turn()
+
         try:
-            answer = await (self._tenant.timed(work) if self._tenant else work)
-            self._replies.owed_bytes -= weight_bytes
-            self._owe(route, correlation_id, answer, weight_bytes)
-        except Exception as error:
-            self._fail(error)
-        self._busy = False
-        self._shared.running_bytes -= weight_bytes
-        if self._closed:
-            self._replies.close()
-            self._inbox.clear()
-        self._work()
+            self._admission.begin_handler(header, weight_bytes)
+        except CloseConnectionError:
+            work.close()
+            raise
+        self._is_running = True
+        self._server.tasks.spawn(run_to_end())
 
-    def _owe(self, route: ApiRoute, correlation_id: int, answer: Any, weight_bytes: int) -> None:
-        """Queue a reply that is not ready, or must follow one that is not."""
-        if type(answer) is DelayedResponse:
-            answer.then(self._schedule)
-        else:
-            if answer is not None and self._replies.owed and route.api is not apis.PRODUCE:
-                weight_bytes = decoded_bytes(answer, encoded_bytes(route, answer))
-            answer = DelayedResponse.of(answer)
-        self._replies.owed_bytes += weight_bytes
-        self._replies.owed.append(
-            PendingResponse(
-                route, correlation_id, self._tenant, answer, weight_bytes, self._since_ms
-            )
-        )
+    # Responses
 
-    def _finish(
+    def _completed(self, _: object) -> None:
+        """Take a turn for a delayed response, once whoever completed it has finished its work."""
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._server.tasks.soon(self._take_turn)
+
+    def _respond(
         self,
-        route: ApiRoute,
+        header: RequestHeader,
         correlation_id: int,
-        tenant: Tenant | None,
+        requester: Requester,
         response: Any,
         since_ms: int,
     ) -> None:
-        """Every request that is served ends here, and is accounted for. None is no reply."""
-        if tenant:
-            kind = _BYTE_QUOTAS.get(route.api.key)
-            sent_bytes = encoded_bytes(route, response) if kind == FETCH else 0
-            throttle_ms = max(tenant.charge(kind, sent_bytes), self._charge_time(tenant))
-            if throttle_ms and hasattr(response, "throttle_time_ms"):
-                response = copy(response)  # a handler may give the same one to others
-                response.throttle_time_ms = throttle_ms
-        size = 0 if response is None else self._replies.encode(route, correlation_id, response)
-        if self._meters is not None:
-            api = route.api
-            self._meters[api.key].served(api, response, size, self._now_ms() - since_ms)
+        """Charge for a response, encode it and count it. A request with acks=0 has None."""
+        if requester.tenant:
+            response = self._admission.throttle(requester.tenant, header, response)
+        route = header.route
+        size = 0 if response is None else self._responses.encode(route, correlation_id, response)
+        if requester.metrics is not None:
+            duration_ms = self._server.clock.monotonic_ms() - since_ms
+            requester.metrics[route.api.key].served(route.api, response, size, duration_ms)
 
-    def _charge_time(self, tenant: Tenant) -> int:
-        since_ms, self._charged_ms = self._charged_ms, self._now_ms()
-        return tenant.charge(TIME, self._charged_ms - since_ms)
+    def _send(self) -> None:
+        """Send what is encoded: at once if it holds records, else at the end of the loop's pass.
 
-    def _claim_memory(self) -> None:
-        """An ordinary request claims all of its size at once, so that it never waits halfway."""
-        inbox, budget = self._inbox, self._requests
-        if budget.is_short or self._share_bytes > 2 * ORDINARY_BYTES:
-            inbox.shrink()
-        if (size_bytes := inbox.needed_bytes()) <= FREE_BYTES:
-            size_bytes = 0
-        elif inbox.frame_bytes <= ORDINARY_BYTES:
-            size_bytes = max(size_bytes, inbox.frame_bytes + 4)
-        earlier_bytes, self._share_bytes = self._share_bytes, size_bytes
-        if size_bytes > earlier_bytes:
-            self._held = not budget.ask(self, size_bytes, inbox.frame_bytes)
-        elif size_bytes < earlier_bytes:
-            budget.hold(self, size_bytes)
+        Handling many connections' requests first, and sending their small responses afterwards,
+        keeps each step's code in the processor's cache. That saves 10% of a small request's CPU.
+        """
+        if self._responses.unsent_parts or self._responses.unsent_bytes > FREE_BYTES:
+            self._responses.flush()
+        else:
+            self._server.tasks.last(self._send_at_end_of_pass)
 
-    def _schedule(self, _: object) -> None:
-        if not self._scheduled:
-            self._scheduled = True
-            self._shared.tasks.soon(self._work)
+    def _send_at_end_of_pass(self) -> None:
+        if self._responses.unsent_bytes:
+            self._responses.flush()
+            if self._channel.backlog_bytes:
+                self._admission.weigh_responses()
+
+    # Silence and closing
+
+    def moved_bytes(self) -> int:
+        return self._admission.moved_bytes()
+
+    def max_silence_ms(self) -> int:
+        limits = self._server.limits
+        if self._is_inside_request():
+            return min(limits.max_stall_ms, limits.max_idle_ms)
+        waits_for_us = self._responses.pending and self._is_reading
+        is_broker = self._admission.requester.is_broker
+        return MAX_LONG if waits_for_us or is_broker else limits.max_idle_ms
+
+    def expire(self) -> None:
+        if self._is_inside_request():
+            reason = "it has stalled inside a request; see connections.max.stall.ms"
+            self._fail(CloseConnectionError(reason))
+        self._closed = True
+        self._channel.close()
+
+    def _is_inside_request(self) -> bool:
+        """Whether a part of a request has come, and the connection is waiting for the rest."""
+        return self._is_reading and self._frames.held_bytes > 0
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, CloseConnectionError | WireError):
+        """Close the connection. After the peer's mistake, earlier responses still go out."""
+        if not isinstance(error, CloseConnectionError | WireError):
+            self._server.tasks.on_fault(error)
+        elif not self._closed:
             log.warning("Closing the connection from %s: %s", self._channel.peer, error)
-            self._replies.flush()
-        else:
-            self._shared.tasks.on_fault(error)
-        self._close()
-
-    def _close(self) -> None:
+            self._responses.flush()
         self._closed = True
         self._channel.close()

@@ -1,15 +1,19 @@
-"""Counts connections from the moment they are accepted, and closes those that go silent.
+"""Limits the number of connections, and closes those that have gone silent.
 
-A broker and a client look alike until their first request. So on the brokers' listener a
-connection that is over a limit may still come in, on probation: it stays if that request shows it
-to be a broker's. Brokers count against no limit.
+Kafka's class is ConnectionQuotas, for max.connections and max.connections.per.ip.
 
-Nothing here runs for a request. A sweep compares each connection's count of bytes with the last.
+Brokers count against no limit, but a broker and a client look alike until their first request. So
+on the brokers' listener, a connection that is over a limit may still come in on probation. It stays
+if its first request shows it to be a broker's.
+
+Nothing here runs for each request. Silence is found by a periodic sweep, which compares each
+connection's count of bytes with the count at the previous sweep.
 """
 
 import logging
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from broker.quotas.limits import LimitConfig
@@ -25,38 +29,30 @@ _LOG_PAUSE_MS = 10_000
 
 
 class Watched(Protocol):
+    """A connection, as far as the sweep for silent ones needs to know it."""
+
     def moved_bytes(self) -> int:
-        """A count that rises whenever bytes pass, in either direction."""
+        """Return a count that rises whenever bytes pass, in either direction."""
 
-    def patience_ms(self) -> int:
-        """How long it may be silent in its present state."""
+    def max_silence_ms(self) -> int:
+        """Return how long it may be silent in its present state."""
 
-    def expire(self) -> None: ...
+    def expire(self) -> None:
+        """Close it, since it has been silent for too long."""
 
 
 class AcceptedConnection:
-    """One accepted connection. It stands in front of its receiver only to see it close."""
+    """A connection that is being counted.
 
-    __slots__ = (
-        "_gate",
-        "_receiver",
-        "channel",
-        "drained",
-        "moved_bytes",
-        "receive_buffer",
-        "received",
-        "since_ms",
-        "watched",
-    )
+    It stands between the channel and the real receiver only to see the connection close. The other
+    three calls of a receiver go straight through.
+    """
 
-    def __init__(
-        self, connection_quotas: "ConnectionQuotas", channel: Channel, now_ms: int
-    ) -> None:
-        self._gate = connection_quotas
-        self.channel = channel
-        self.watched: Watched | None = None  # once it has logged in
-        self.moved_bytes = 0
-        self.since_ms = now_ms
+    def __init__(self, on_close: Callable[[], None], now_ms: int) -> None:
+        self._on_close = on_close
+        self._watched: Watched | None = None  # set once it has logged in
+        self._moved_bytes = 0
+        self._moved_ms = now_ms  # when a sweep last saw that count change
 
     def attach(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -65,8 +61,19 @@ class AcceptedConnection:
         self.drained = receiver.drained
 
     def closed(self, error: OSError | None) -> None:
-        self._gate.forget(self.channel)
+        self._on_close()
         self._receiver.closed(error)
+
+    def watch(self, watched: Watched) -> None:
+        self._watched = watched
+
+    def expire_if_silent(self, now_ms: int) -> None:
+        if not (watched := self._watched):
+            return
+        if (moved_bytes := watched.moved_bytes()) != self._moved_bytes:
+            self._moved_bytes, self._moved_ms = moved_bytes, now_ms
+        elif now_ms - self._moved_ms >= watched.max_silence_ms():
+            watched.expire()
 
 
 class _Refused:
@@ -93,8 +100,9 @@ class ConnectionQuotas:
         self._overrides = dict(limits.overrides)
         self._clients: dict[Channel, None] = {}
         self._by_address: Counter[str] = Counter()
-        self._on_probation: dict[Channel, tuple[str, int]] = {}  # why and until when, oldest first
-        self._quiet_until_ms = 0
+        # For each, oldest first: the limit that it is over, and when its probation ends.
+        self._on_probation: dict[Channel, tuple[str, int]] = {}
+        self._quiet_until_ms = 0  # no further refusal is logged before then
         shortest_ms = min(limits.max_idle_ms, limits.max_stall_ms, 2 * PROBATION_MS)
         self._sweeping = host.tasks.every(
             lambda: shortest_ms // _SWEEPS_IN_A_TIMEOUT + 1, self._sweep, "closing idle connections"
@@ -103,6 +111,7 @@ class ConnectionQuotas:
     def accept(
         self, listener: str, attach: Callable[[Channel], Receiver], channel: Channel
     ) -> Receiver:
+        """Count a new connection and give it the receiver that `attach` makes, or refuse it."""
         now_ms = self._clock.monotonic_ms()
         if not (excess := self._excess(channel)):
             self._count(channel)
@@ -113,17 +122,19 @@ class ConnectionQuotas:
         else:
             self._refuse(channel, excess)
             return _Refused()
-        guest = self.accepted[channel] = AcceptedConnection(self, channel, now_ms)
+        connection = self.accepted[channel] = AcceptedConnection(
+            partial(self._forget, channel), now_ms
+        )
         self._note_connections(len(self.accepted))
         try:
-            guest.attach(attach(channel))
+            connection.attach(attach(channel))
         except BaseException:
-            self.forget(channel)
+            self._forget(channel)
             raise
-        return guest
+        return connection
 
     def admits(self, channel: Channel, is_broker: bool) -> bool:
-        """Judge a connection that has shown whose it is. One that may not stay is closed."""
+        """Return whether a connection may stay, now that its sender is known. If not, close it."""
         if is_broker:
             self._uncount(channel)
         elif channel not in self._clients:
@@ -134,18 +145,22 @@ class ConnectionQuotas:
             self._count(channel)
         return True
 
-    def forget(self, channel: Channel) -> None:
-        del self.accepted[channel]
-        self._note_connections(len(self.accepted))
-        self._uncount(channel)
+    def watch(self, channel: Channel, watched: Watched) -> None:
+        """From now on, close an accepted connection if it goes silent."""
+        self.accepted[channel].watch(watched)
 
     def close(self) -> None:
         self._sweeping.cancel()
         for channel in list(self.accepted):
             channel.close()
 
+    def _forget(self, channel: Channel) -> None:
+        del self.accepted[channel]
+        self._note_connections(len(self.accepted))
+        self._uncount(channel)
+
     def _excess(self, channel: Channel) -> str:
-        """The limit that one more client would pass, if any."""
+        """Describe the limit that one more client would exceed, or return "" if there is none."""
         address = channel.peer.host
         most = self._overrides.get(address, self._max_per_address)
         if self._by_address[address] >= most:
@@ -180,10 +195,5 @@ class ConnectionQuotas:
         for channel, (_, until_ms) in list(self._on_probation.items()):
             if now_ms >= until_ms:
                 self._end_probation(channel)
-        for guest in list(self.accepted.values()):
-            if not (watched := guest.watched):
-                continue
-            if (moved_bytes := watched.moved_bytes()) != guest.moved_bytes:
-                guest.moved_bytes, guest.since_ms = moved_bytes, now_ms
-            elif now_ms - guest.since_ms >= watched.patience_ms():
-                watched.expire()
+        for connection in list(self.accepted.values()):
+            connection.expire_if_silent(now_ms)

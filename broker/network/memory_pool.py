@@ -1,11 +1,13 @@
-"""An amount of memory that connections share.
+"""An amount of memory that connections allocation. Kafka's class is MemoryPool (KIP-72).
 
-While there is enough, nobody is hurried. When it runs short, those that sit on theirs without
-moving bytes are closed. After them, a request waits in line; a response, which exists already,
-displaces the largest. So whoever stalls can delay others, but only for a moment.
+The pool only keeps count, and each connection allocates its own buffers. While there is enough
+memory, anyone may hold some for as long as they like. When it runs short, the pool first closes
+the connections that hold memory without moving bytes. If that is not enough, a request waits in
+line. A response exists already and cannot wait, so the largest holder is closed instead. A client
+that stalls can therefore delay others, but only for a moment.
 
-A request may grow only while all of it would fit. Then one of them can always end, and requests
-that are half there never wait for each other in a circle.
+A request may grow only while all of it would fit. That way one request can always finish, and
+requests that are half received never wait for each other in a circle.
 """
 
 from typing import NamedTuple, Protocol
@@ -13,29 +15,34 @@ from typing import NamedTuple, Protocol
 from host.tasks import Tasks
 
 FREE_BYTES = 16 << 10  # what a connection may hold without asking
-ORDINARY_BYTES = 2 << 20  # requests above this leave an eighth of the budget to the others
+ORDINARY_BYTES = 2 << 20  # larger requests leave an eighth of the pool to the ordinary ones
 
-_TICK_MS = 500
-_LEAST_SHARE = 32  # a holder is slow if it moves less than this part of its memory in a tick
+# A holder is slow if, between two checks, it moves less than 1/32 of the memory that it holds.
+_CHECK_MS = 500
+_LEAST_SHARE = 32
 
 
 class MemoryHolder(Protocol):
-    def moved_bytes(self) -> int: ...
+    def moved_bytes(self) -> int:
+        """Return a count that rises whenever bytes pass, in either direction."""
 
     def granted(self) -> None:
-        """The memory that it waited for is its own now."""
+        """Go on, since the memory that it waited for is now its own."""
 
-    def evict(self, reason: str) -> None: ...
+    def evict(self, reason: str) -> None:
+        """Close the connection, since the pool has taken its memory away."""
 
 
 class _Allocation:
+    """The memory that one holder has."""
+
     __slots__ = ("excused", "moved_bytes", "request_bytes", "size_bytes")
 
     def __init__(self) -> None:
         self.size_bytes = 0
-        self.request_bytes = 0  # all of the request for which it was granted
-        self.moved_bytes: int | None = None  # at the last tick
-        self.excused = False  # it has nothing to move until the broker answers
+        self.request_bytes = 0  # the whole size of the request for which it was granted
+        self.moved_bytes: int | None = None  # at the last check
+        self.excused = False  # it is not slow, since it can move nothing until the broker answers
 
     @property
     def large_bytes(self) -> int:
@@ -50,28 +57,32 @@ class _WaitingRequest(NamedTuple):
 
 class MemoryPool:
     def __init__(self, tasks: Tasks, limit_bytes: int, setting: str) -> None:
+        """`setting` names the limit in the message that an evicted holder gets."""
         self.used_bytes = 0
         self._tasks = tasks
         self._limit_bytes = limit_bytes
         self._setting = setting
-        self._shares: dict[MemoryHolder, _Allocation] = {}
-        self._large_bytes = 0  # of `used_bytes`
+        self._allocations: dict[MemoryHolder, _Allocation] = {}
+        self._large_bytes = 0  # the part of `used_bytes` that is held for large requests
         self._slow: dict[MemoryHolder, None] = {}
-        self._line: dict[MemoryHolder, _WaitingRequest] = {}
+        self._line: dict[MemoryHolder, _WaitingRequest] = {}  # of ordinary requests
         self._large_line: dict[MemoryHolder, _WaitingRequest] = {}
-        self._served_bytes = 0  # the clock by which a place in `_line` ages
-        self._ticking = False
+        self._served_bytes = 0  # granted from `_line` so far; it makes newcomers rank later
+        self._is_checking = False
         self._serving = False
 
     @property
     def is_short(self) -> bool:
+        """Whether any request is waiting for memory."""
         return bool(self._line or self._large_line)
 
     def ask(self, holder: MemoryHolder, size_bytes: int, request_bytes: int) -> bool:
-        """Raise a share for the sake of a request. If False, `granted` or `evict` will follow.
+        """Raise a holder's memory to `size_bytes`, for a request of `request_bytes` in all.
 
-        Ordinary requests go in the order in which they would end if all in line were served at
-        one rate: a small one soon, and every one in time. Of large ones, the nearest its end goes.
+        If it returns False, the holder is in line, and `granted` or `evict` will follow. Ordinary
+        requests are served in the order in which they would finish if all in line arrived at the
+        same rate, so a small one goes soon and none starves. Of the large ones, that which lacks
+        the least goes first.
         """
         request_bytes = max(request_bytes, size_bytes)
         if not self.is_short and self._make_room(holder, request_bytes):
@@ -86,41 +97,47 @@ class MemoryPool:
         return False
 
     def hold(self, holder: MemoryHolder, size_bytes: int, *, excused: bool = False) -> None:
-        """Note what is in use already. It may evict any holder, this one too."""
+        """Count memory that is in use already. This may evict any holder, even this one."""
         if not size_bytes:
             self.release(holder)
             return
         self._set(holder, size_bytes, 0).excused = excused
-        while self.used_bytes > self._limit_bytes and len(self._shares) > 1:
-            self._evict(max(self._slow or self._shares, key=self._held_bytes))
+        while self.used_bytes > self._limit_bytes and len(self._allocations) > 1:
+            self._evict(max(self._slow or self._allocations, key=self._held_bytes))
         self._serve_soon()
 
     def release(self, holder: MemoryHolder) -> None:
+        """Take back all of a holder's memory, and its place in line."""
         for table in (self._slow, self._line, self._large_line):
             table.pop(holder, None)
-        if share := self._shares.pop(holder, None):
-            self.used_bytes -= share.size_bytes
-            self._large_bytes -= share.large_bytes
+        if allocation := self._allocations.pop(holder, None):
+            self.used_bytes -= allocation.size_bytes
+            self._large_bytes -= allocation.large_bytes
         self._serve_soon()
 
     def _held_bytes(self, holder: MemoryHolder) -> int:
-        return share.size_bytes if (share := self._shares.get(holder)) else 0
+        return allocation.size_bytes if (allocation := self._allocations.get(holder)) else 0
 
     def _set(self, holder: MemoryHolder, size_bytes: int, request_bytes: int) -> _Allocation:
-        share = self._shares.get(holder) or self._shares.setdefault(holder, _Allocation())
-        self.used_bytes += size_bytes - share.size_bytes
-        self._large_bytes -= share.large_bytes
-        share.size_bytes, share.request_bytes = size_bytes, request_bytes
-        self._large_bytes += share.large_bytes
+        allocation = self._allocations.get(holder) or self._allocations.setdefault(
+            holder, _Allocation()
+        )
+        self.used_bytes += size_bytes - allocation.size_bytes
+        self._large_bytes -= allocation.large_bytes
+        allocation.size_bytes, allocation.request_bytes = size_bytes, request_bytes
+        self._large_bytes += allocation.large_bytes
         self._slow.pop(holder, None)
-        if not self._ticking:
-            self._ticking = True
-            self._tasks.later(_TICK_MS, self._tick)
-        return share
+        if not self._is_checking:
+            self._is_checking = True
+            self._tasks.later(_CHECK_MS, self._find_slow_holders)
+        return allocation
 
     def _fits(self, holder: MemoryHolder, request_bytes: int) -> bool:
-        """While a large request waits, the others keep to their eighth, so that it gets room."""
-        own = self._shares.get(holder) or _Allocation()
+        """Whether the whole of a request fits beside what the other holders have.
+
+        While a large request waits, ordinary ones keep to their eighth, so that it gets room.
+        """
+        own = self._allocations.get(holder) or _Allocation()
         others_bytes = self.used_bytes - own.size_bytes
         if others_bytes and others_bytes + request_bytes > self._limit_bytes:
             return False
@@ -135,6 +152,7 @@ class MemoryPool:
         return not like_bytes or like_bytes + request_bytes <= room_bytes
 
     def _make_room(self, holder: MemoryHolder, request_bytes: int) -> bool:
+        """Evict slow holders until a request fits, and return whether it does."""
         while not self._fits(holder, request_bytes):
             if not (slow := next((other for other in self._slow if other is not holder), None)):
                 return False
@@ -152,34 +170,35 @@ class MemoryPool:
             self._tasks.soon(self._serve)
 
     def _serve(self) -> None:
+        """Grant memory to those in line, in the order of their ranks."""
         self._serving = False
         for line in (self._large_line, self._line):
             blocked = False
-            for holder, claim in sorted(line.items(), key=lambda waiter: waiter[1].rank):
+            for holder, waiting in sorted(line.items(), key=lambda waiter: waiter[1].rank):
                 if holder not in line or (blocked and not self._is_halfway(holder)):
                     continue
-                if not self._make_room(holder, claim.request_bytes):
+                if not self._make_room(holder, waiting.request_bytes):
                     blocked = True
                     continue
                 del line[holder]
-                self._served_bytes += claim.size_bytes if line is self._line else 0
-                self._set(holder, claim.size_bytes, claim.request_bytes).moved_bytes = None
+                self._served_bytes += waiting.size_bytes if line is self._line else 0
+                self._set(holder, waiting.size_bytes, waiting.request_bytes).moved_bytes = None
                 holder.granted()
 
     def _is_halfway(self, holder: MemoryHolder) -> bool:
-        """Whether it waits for more of a large request. That is our doing, so it is not slow."""
-        claim, share = self._large_line.get(holder), self._shares.get(holder)
-        return bool(claim and share and claim.request_bytes == share.request_bytes)
+        """Whether the pool has stopped a holder inside a large request. Such a one is not slow."""
+        waiting, allocation = self._large_line.get(holder), self._allocations.get(holder)
+        return bool(waiting and allocation and waiting.request_bytes == allocation.request_bytes)
 
-    def _tick(self) -> None:
+    def _find_slow_holders(self) -> None:
         self._slow.clear()
-        for holder, share in self._shares.items():
-            before, share.moved_bytes = share.moved_bytes, holder.moved_bytes()
-            if before is None or share.excused or self._is_halfway(holder):
+        for holder, allocation in self._allocations.items():
+            before, allocation.moved_bytes = allocation.moved_bytes, holder.moved_bytes()
+            if before is None or allocation.excused or self._is_halfway(holder):
                 continue
-            if share.moved_bytes - before < share.size_bytes / _LEAST_SHARE:
+            if allocation.moved_bytes - before < allocation.size_bytes / _LEAST_SHARE:
                 self._slow[holder] = None
-        self._ticking = bool(self._shares)
-        if self._ticking:
-            self._tasks.later(_TICK_MS, self._tick)
+        self._is_checking = bool(self._allocations)
+        if self._is_checking:
+            self._tasks.later(_CHECK_MS, self._find_slow_holders)
         self._serve_soon()

@@ -1,8 +1,10 @@
 """What a handler is given beside its request, and the ways in which it can answer.
 
-A handler returns a response, None, or a `DelayedResponse`. In each case its request has
-taken effect, and the connection's next one starts. An `async` handler holds the next one up
-until it returns one of those three.
+A handler returns one of three things: a response, None if the client expects no response, or a
+`DelayedResponse`. In each case its request has taken effect, and the connection's next one starts.
+An `async` handler holds the next one up until it returns one of those three.
+
+Kafka's class is RequestContext. A `DelayedResponse` is the callback of its DelayedOperation.
 """
 
 import asyncio
@@ -17,13 +19,13 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 ANONYMOUS = "User:ANONYMOUS"
-ITSELF = "klamm:itself"  # this broker, calling in process. No login gives a name of this type.
-TURN_MS = 2  # after which one connection's work lets others have the loop
+# The principal of a request that this broker sends to itself. No login gives a name of this type.
+ITSELF = "klamm:itself"
 
 
 @dataclass(slots=True, eq=False)
 class RequestContext:
-    """Who asks, and how."""
+    """Who sent a request, over which listener, and in which version of its API."""
 
     api: ApiSpec
     version: int
@@ -35,40 +37,49 @@ class RequestContext:
 
 
 class CloseConnectionError(Exception):
-    """The peer's mistake has no error code: close its connection, and log why."""
+    """A mistake of the peer that no error code can report. Its connection is closed instead."""
 
 
 class DelayedResponse(Generic[R]):
-    """A reply that is not ready. Lighter than a future, and with no trip round the loop."""
+    """A response that is not ready yet.
 
-    __slots__ = ("_callback", "done", "hurry", "response")
+    It is like a future, but calls its receiver directly, which saves a pass of the event loop.
+    """
+
+    __slots__ = ("_callback", "_complete_early", "done", "response")
 
     response: R
 
-    def __init__(self) -> None:
+    def __init__(self, complete_early: Callable[[], None] | None = None) -> None:
+        """`complete_early` is for a wait that can end at any time. It must call `resolve`."""
         self.done = False
-        self.hurry: Callable[[], None] | None = None  # set by a wait that may be cut short
+        self._complete_early = complete_early
         self._callback: Callable[[R], object] | None = None
 
     def resolve(self, response: R) -> None:
-        """Give the reply. The first call wins."""
+        """Give the response. Only the first call has an effect."""
         if self.done:
             return
         self.done = True
         self.response = response
-        callback, self._callback, self.hurry = self._callback, None, None
+        callback, self._callback, self._complete_early = self._callback, None, None
         if callback:
             callback(response)
 
+    def force_complete(self) -> None:
+        """End the wait now, if it is of a kind that can end early."""
+        if self._complete_early:
+            self._complete_early()
+
     def then(self, callback: Callable[[R], object]) -> None:
-        """Name the one receiver of the reply. It is called at once if the reply is there."""
+        """Name the one receiver of the response. It is called at once if the response is ready."""
         if self.done:
             callback(self.response)
         else:
             self._callback = callback
 
     async def wait(self) -> R:
-        """Be the receiver of the reply, from a coroutine."""
+        """Wait for the response in a coroutine. This counts as its one receiver."""
         arrived = asyncio.Event()
         self.then(lambda _: arrived.set())
         await arrived.wait()
@@ -76,7 +87,7 @@ class DelayedResponse(Generic[R]):
 
     @staticmethod
     def of(response: T) -> "DelayedResponse[T]":
-        """A reply that is ready."""
+        """Wrap a response that is ready."""
         delayed: DelayedResponse[T] = DelayedResponse()
         delayed.resolve(response)
         return delayed
@@ -85,7 +96,7 @@ class DelayedResponse(Generic[R]):
     def gather(
         parts: "Sequence[DelayedResponse[T]]", combine: Callable[[list[T]], R]
     ) -> "DelayedResponse[R]":
-        """One reply made of several."""
+        """Return a response that `combine` makes from several, once all of them are ready."""
         result: DelayedResponse[R] = DelayedResponse()
         missing = len(parts) + 1
 

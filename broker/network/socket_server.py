@@ -1,12 +1,16 @@
-"""What a broker's connections share."""
+"""What all the connections of a broker share: buffers, memory pools, quotas and metrics.
 
-from typing import TYPE_CHECKING, NamedTuple
+Kafka's SocketServer holds the same, along with its network threads.
+"""
+
+from dataclasses import dataclass
 
 from broker.network.connection_quotas import ConnectionQuotas
 from broker.network.dispatch import Dispatch
-from broker.network.memory_pool import MemoryPool
+from broker.network.memory_pool import MemoryHolder, MemoryPool
 from broker.network.request_context import RequestContext
-from broker.quotas.client_quotas import ClientQuotaManager
+from broker.network.request_metrics import Meters, RequestMetrics
+from broker.quotas.client_quotas import ClientQuotaManager, Tenant
 from broker.quotas.limits import LimitConfig
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.dynamic_config import DynamicConfigManager
@@ -15,20 +19,34 @@ from host.tasks import Tasks
 from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import BufferPool
 
-if TYPE_CHECKING:
-    from broker.network.request_metrics import RequestMetrics
+MAX_BROKER_ELEMENTS = 3_000_000  # in all the arrays of one request from a broker
+_BULKY_BYTES = 1 << 20  # a handler that holds less is never refused
 
 
-class MemoryPools(NamedTuple):
-    requests: MemoryPool
-    responses: MemoryPool
-
-    @staticmethod
-    def of(tasks: Tasks, limits: LimitConfig) -> "MemoryPools":
-        return MemoryPools(
-            MemoryPool(tasks, limits.queued_request_bytes, "queued.max.request.bytes"),
-            MemoryPool(tasks, limits.queued_response_bytes, "queued.max.response.bytes"),
+class MemoryPools:
+    def __init__(self, tasks: Tasks, limits: LimitConfig) -> None:
+        self.requests = MemoryPool(tasks, limits.queued_request_bytes, "queued.max.request.bytes")
+        self.responses = MemoryPool(
+            tasks, limits.queued_response_bytes, "queued.max.response.bytes"
         )
+
+    def release(self, holder: MemoryHolder) -> None:
+        self.responses.release(holder)
+        self.requests.release(holder)
+
+
+@dataclass(slots=True)
+class Requester:
+    """Whoever sends a connection's requests, and the limits that apply to them."""
+
+    pools: MemoryPools
+    is_broker: bool = False
+    max_elements: int = 0  # in all the arrays of one request
+    tenant: Tenant | None = None  # None if no quota applies
+    metrics: Meters | None = None  # None if requests are not counted
+    # The client id and the version of the quotas for which this holds. With None, it holds for one
+    # request only.
+    valid_for: tuple[str, int] | None = None
 
 
 class SocketServer:
@@ -40,27 +58,55 @@ class SocketServer:
         dispatch: Dispatch,
         settings: DynamicConfigManager,
         authorizer: Authorizer,
+        metrics: RequestMetrics | None,  # None for a broker without an HTTP port to show them
     ) -> None:
         self.clock = host.clock
         self.tasks = host.tasks
         self.limits = limits
         self.dispatch = dispatch
-        self.pool = BufferPool(8, 1280 << 10)
+        self.buffers = BufferPool(8, 1280 << 10)
         self.connection_quotas = ConnectionQuotas(host, limits, brokers_listener)
         self.quotas = ClientQuotaManager(host, settings, limits.quota_window_s)
-        self.for_clients = MemoryPools.of(host.tasks, limits)
-        self.for_brokers = MemoryPools.of(host.tasks, limits)  # so that no client displaces them
-        self.running_bytes = 0  # behind handlers that have yet to return; no eviction frees them
-        self.traffic: RequestMetrics | None = (
-            None  # requests are counted only for an operators' port
-        )
+        self._for_clients = MemoryPools(host.tasks, limits)
+        self._for_brokers = MemoryPools(host.tasks, limits)  # so that no client displaces a broker
+        self.unidentified = Requester(self._for_clients)  # a connection before its first request
+        self._handler_bytes = 0  # behind the async handlers that are running
+        self._metrics = metrics
         self._brokers_listener = brokers_listener
         self._authorizer = authorizer
 
-    def is_broker(self, context: RequestContext) -> bool:
-        """Anyone can take a broker's client id, so with ACLs it must have a broker's permission."""
-        return (
-            context.client_id.startswith(BROKER_CLIENT_ID)
+    def identify(self, context: RequestContext) -> Requester:
+        """Find out whether a request comes from a broker or a client, and which limits apply."""
+        metrics, valid_for = self._metrics, (context.client_id, self.quotas.version)
+        # Anyone can take a broker's client id, so with ACLs it must have a broker's permission too.
+        claims_to_be_broker = context.client_id.startswith(BROKER_CLIENT_ID)
+        if (
+            claims_to_be_broker
             and context.listener == self._brokers_listener
             and self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+        ):
+            meters = metrics.brokers if metrics else None
+            return Requester(self._for_brokers, True, MAX_BROKER_ELEMENTS, None, meters, valid_for)
+        return Requester(
+            self._for_clients,
+            max_elements=self.limits.max_request_partitions,
+            tenant=self.quotas.tenant(context.principal, context.client_id),
+            metrics=metrics.clients if metrics else None,
+            valid_for=None if claims_to_be_broker else valid_for,  # its permission may yet come
         )
+
+    def reserve_for_handler(self, size_bytes: int, is_broker: bool) -> bool:
+        """Count the memory of an async handler, unless there is no room for it.
+
+        Closing a connection does not stop its handler, so no memory pool could take this memory
+        back. A bulky request must therefore find room before it starts.
+        """
+        others_bytes = self._handler_bytes
+        is_over = others_bytes + size_bytes > self.limits.queued_response_bytes
+        if is_over and min(others_bytes, size_bytes) > _BULKY_BYTES and not is_broker:
+            return False
+        self._handler_bytes += size_bytes
+        return True
+
+    def release_from_handler(self, size_bytes: int) -> None:
+        self._handler_bytes -= size_bytes

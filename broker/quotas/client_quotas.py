@@ -1,8 +1,11 @@
-"""Holds users and clients to their quotas, on this broker.
+"""Holds users and clients to their quotas of bytes and of time, on this broker.
 
-What a request uses is paid for afterwards, from a meter that fills at the quota's rate. A meter
-in debt gives the response its throttle time, and keeps the tenant's next requests from starting,
-on whichever connection they come, until the debt is paid. They then start in the order they came.
+Kafka's class is ClientQuotaManager (KIP-13 for bytes, KIP-55 for users and KIP-124 for time).
+
+Each quota has a token bucket, which fills at the quota's rate. A request is served first and paid
+for afterwards, so a bucket can go into debt. The response then carries the time until the debt is
+paid as its throttle time. The tenant's next requests wait for that long in the broker, on whichever
+connection they come, and then start in the order in which they came.
 """
 
 import asyncio
@@ -22,55 +25,74 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# The three kinds of quota.
 PRODUCE = "producer_byte_rate"
 FETCH = "consumer_byte_rate"
 TIME = "request_percentage"
 
-MAX_METERS = 20_000  # past this, all who are new under a default quota share one meter
+MAX_BUCKETS = 20_000  # beyond this, all newcomers under a default quota share one bucket
 
-# The quota's value times this is what may be used in a millisecond: bytes, or milliseconds.
+# Multiplied by this, a quota's value gives the bytes or milliseconds allowed in each millisecond.
 _SCALES = {PRODUCE: 1 / 1000, FETCH: 1 / 1000, TIME: 1 / 100}
 _SWEEP_MS = 5000
 _LONGEST_WAIT_MS = 3_600_000
 
 
 class QuotaRule(NamedTuple):
-    """One quota of one tenant."""
+    """One quota of one tenant. Its first three fields are the key of its bucket."""
 
     kind: str
-    entity: str
-    sharers: int  # a hash of the names that share a meter, since a client id can be 32 KB long
+    entity: str  # the user, client id or default for which the quota is set
+    sharers: int  # a hash of the names that share a bucket, since a client id can be 32 KB long
     per_ms: float
 
 
 class _TokenBucket:
-    __slots__ = ("balance", "line", "rule", "timer", "updated_ms")
+    """What is left of one quota, and who waits for it."""
 
-    def __init__(self, rule: QuotaRule, balance: float, now_ms: int) -> None:
-        self.rule = rule
-        self.balance = balance
-        self.updated_ms = now_ms
-        self.line: dict[Callable[[], None], None] = {}  # who waits, the earliest first
-        self.timer: Timer | None = None
+    __slots__ = ("_updated_ms", "_window_ms", "balance", "line", "per_ms")
+
+    def __init__(self, per_ms: float, window_ms: int, now_ms: int) -> None:
+        self.per_ms = per_ms
+        self.balance = per_ms * window_ms  # negative while it is in debt
+        self.line: dict[Callable[[], None], None] = {}  # how to resume each waiter, oldest first
+        self._window_ms = window_ms
+        self._updated_ms = now_ms
+
+    def update(self, now_ms: int, spent: float = 0) -> bool:
+        """Add what has been earned and take what is spent. Return whether it is now full."""
+        most = self.per_ms * self._window_ms
+        self.balance = min(self.balance + (now_ms - self._updated_ms) * self.per_ms, most) - spent
+        self._updated_ms = now_ms
+        return self.balance >= most
+
+    def change_rate(self, per_ms: float, now_ms: int) -> None:
+        self.update(now_ms)
+        self.per_ms = per_ms
+
+    def debt_ms(self) -> int:
+        return math.ceil(min(max(-self.balance / self.per_ms, 0), _LONGEST_WAIT_MS))
 
 
 class ClientQuotaManager:
     def __init__(self, host: Host, settings: DynamicConfigManager, window_s: int) -> None:
-        self.version = 0  # rises with each change, which makes every Tenant stale
+        self.version = 0  # rises when a quota changes, after which each Tenant must be made anew
         self.clock = host.clock
         self.window_ms = window_s * 1000
         self._tasks = host.tasks
         self._settings = settings
         self._entities: object = None
         self._rates: dict[tuple[str, str], float] = {}  # for a millisecond, by kind and entity
-        self._meters: dict[tuple[str, str, int], _TokenBucket] = {}
+        self._buckets: dict[tuple[str, str, int], _TokenBucket] = {}
+        self._timers: dict[_TokenBucket, Timer] = {}  # for each bucket that has waiters
         self._sweep_timer: Timer | None = None
-        self._serving: _TokenBucket | None = None  # its first in line may pass every line, once
+        # Set while a bucket resumes its first waiter, who must not be sent to the end of a line.
+        self._serving: _TokenBucket | None = None
         settings.on_change.append(self._reread)
         self._reread(())
 
     def tenant(self, principal: str, client_id: str) -> "Tenant | None":
-        """None if no quota applies."""
+        """Return the quotas of a user with a client id, or None if no quota applies."""
         if not self._rates:
             return None
         user = principal.partition(":")[2]
@@ -89,71 +111,61 @@ class ClientQuotaManager:
         return Tenant(self, rules) if rules else None
 
     def charge(self, rule: QuotaRule, amount: float) -> int:
-        """Returns the milliseconds until the meter is out of debt."""
-        if not (meter := self._find(rule)):
-            if len(self._meters) >= MAX_METERS:
+        """Take an amount from a rule's bucket, and return the milliseconds until it is paid."""
+        if not (bucket := self._find(rule)):
+            if len(self._buckets) >= MAX_BUCKETS:
                 rule = rule._replace(sharers=0)
-            meter = _TokenBucket(rule, rule.per_ms * self.window_ms, self.clock.monotonic_ms())
-            self._meters[rule[:3]] = meter
+            bucket = _TokenBucket(rule.per_ms, self.window_ms, self.clock.monotonic_ms())
+            self._buckets[rule[:3]] = bucket
             self._sweep_timer = self._sweep_timer or self._tasks.later(_SWEEP_MS, self._sweep)
-        self._fill(meter)
-        meter.balance -= amount
-        return self._debt_ms(meter)
+        bucket.update(self.clock.monotonic_ms(), amount)
+        return bucket.debt_ms()
 
-    def holds(self, rule: QuotaRule, resume: Callable[[], None]) -> bool:
+    def must_wait(self, rule: QuotaRule, resume: Callable[[], None]) -> bool:
         """Whether a request must wait. If so, `resume` is called when it may try again."""
-        if not (meter := self._find(rule)):
+        if not (bucket := self._find(rule)):
             return False
-        self._fill(meter)
-        if meter.balance >= 0 and (not meter.line or self._serving):
-            self._serving = None if self._serving is meter else self._serving
+        bucket.update(self.clock.monotonic_ms())
+        if bucket.balance >= 0 and (not bucket.line or self._serving):
+            self._serving = None if self._serving is bucket else self._serving
             return False
-        meter.line[resume] = None
-        self._arm(meter)
+        bucket.line[resume] = None
+        self._arm(bucket)
         return True
 
-    def withdraw(self, rule: QuotaRule, resume: Callable[[], None]) -> None:
-        if meter := self._find(rule):
-            meter.line.pop(resume, None)
+    def stop_waiting(self, rule: QuotaRule, resume: Callable[[], None]) -> None:
+        if bucket := self._find(rule):
+            bucket.line.pop(resume, None)
 
     def _find(self, rule: QuotaRule) -> _TokenBucket | None:
-        meters = self._meters
-        return meters.get(rule[:3]) or meters.get((rule.kind, rule.entity, 0))
+        buckets = self._buckets
+        return buckets.get(rule[:3]) or buckets.get((rule.kind, rule.entity, 0))
 
-    def _fill(self, meter: _TokenBucket) -> None:
-        now_ms, per_ms = self.clock.monotonic_ms(), meter.rule.per_ms
-        earned = (now_ms - meter.updated_ms) * per_ms
-        meter.balance = min(meter.balance + earned, per_ms * self.window_ms)
-        meter.updated_ms = now_ms
+    def _arm(self, bucket: _TokenBucket) -> None:
+        if bucket.line and bucket not in self._timers:
+            self._timers[bucket] = self._tasks.later(bucket.debt_ms(), lambda: self._serve(bucket))
 
-    def _debt_ms(self, meter: _TokenBucket) -> int:
-        return math.ceil(min(max(-meter.balance / meter.rule.per_ms, 0), _LONGEST_WAIT_MS))
-
-    def _arm(self, meter: _TokenBucket) -> None:
-        if meter.line and not meter.timer:
-            meter.timer = self._tasks.later(self._debt_ms(meter), lambda: self._serve(meter))
-
-    def _serve(self, meter: _TokenBucket) -> None:
-        """Let the first in line start one request."""
-        meter.timer = None
-        self._fill(meter)
-        if meter.balance >= 0 and meter.line:
-            resume = next(iter(meter.line))
-            del meter.line[resume]
-            self._serving = meter
+    def _serve(self, bucket: _TokenBucket) -> None:
+        """Let the first in line start one request, if the debt is paid."""
+        del self._timers[bucket]
+        bucket.update(self.clock.monotonic_ms())
+        if bucket.balance >= 0 and bucket.line:
+            resume = next(iter(bucket.line))
+            del bucket.line[resume]
+            self._serving = bucket
             resume()
             self._serving = None
-        self._arm(meter)
+        self._arm(bucket)
 
     def _sweep(self) -> None:
-        """A meter that is full again is no different from a new one."""
-        for key, meter in list(self._meters.items()):
-            self._fill(meter)
-            if not meter.line and meter.balance >= meter.rule.per_ms * self.window_ms:
-                del self._meters[key]
-        self._sweep_timer = self._tasks.later(_SWEEP_MS, self._sweep) if self._meters else None
+        """Forget the buckets that are full again, since they are no different from new ones."""
+        for key, bucket in list(self._buckets.items()):
+            if bucket.update(self.clock.monotonic_ms()) and not bucket.line:
+                del self._buckets[key]
+        self._sweep_timer = self._tasks.later(_SWEEP_MS, self._sweep) if self._buckets else None
 
     def _reread(self, _: Sequence[str]) -> None:
+        """Apply changed quotas, and let every waiting request try again under them."""
         if self._settings.entities is self._entities:
             return
         self._entities = self._settings.entities
@@ -166,22 +178,20 @@ class ClientQuotaManager:
             return
         self._rates = rates
         self.version += 1
-        for key, meter in list(self._meters.items()):
-            self._fill(meter)
+        for key, bucket in list(self._buckets.items()):
             if per_ms := rates.get(key[:2]):
-                meter.rule = meter.rule._replace(per_ms=per_ms)
+                bucket.change_rate(per_ms, self.clock.monotonic_ms())
             else:
-                del self._meters[key]
-            if meter.timer:
-                meter.timer.cancel()
-                meter.timer = None
-            for resume in meter.line:
+                del self._buckets[key]
+            if timer := self._timers.pop(bucket, None):
+                timer.cancel()
+            for resume in bucket.line:
                 self._tasks.soon(resume)
-            meter.line.clear()
+            bucket.line.clear()
 
 
 class Tenant:
-    """The quotas of one user with one client id."""
+    """The quotas of one user with one client id. A `kind` of None is a request of no byte quota."""
 
     __slots__ = ("_quotas", "_rules")
 
@@ -189,17 +199,17 @@ class Tenant:
         self._quotas = quotas
         self._rules = rules
 
-    def holds(self, kind: str | None, resume: Callable[[], None]) -> bool:
+    def must_wait(self, kind: str | None, resume: Callable[[], None]) -> bool:
         """Whether a request must wait, for time or for bytes of that kind."""
         rules = (self._rules.get(kind or ""), self._rules.get(TIME))
-        return any(rule and self._quotas.holds(rule, resume) for rule in rules)
+        return any(rule and self._quotas.must_wait(rule, resume) for rule in rules)
 
-    def withdraw(self, resume: Callable[[], None]) -> None:
+    def stop_waiting(self, resume: Callable[[], None]) -> None:
         for rule in self._rules.values():
-            self._quotas.withdraw(rule, resume)
+            self._quotas.stop_waiting(rule, resume)
 
     def charge(self, kind: str | None, amount: float) -> int:
-        """Returns the throttle time of that kind."""
+        """Charge the quota of that kind, if there is one, and return its throttle time."""
         rule = self._rules.get(kind or "")
         return self._quotas.charge(rule, amount) if rule else 0
 
@@ -214,7 +224,11 @@ class Tenant:
 
     @types.coroutine
     def timed(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
-        """Await a handler, and charge its time on the loop. Where it yields, it pays its debt."""
+        """Await a handler, and charge for the time that it runs, but not for its waits.
+
+        That needs a look at the clock around each of its steps, so this drives the coroutine by
+        hand. Where the handler pauses between two time slices, it also waits out the tenant's debt.
+        """
         clock = self._quotas.clock
         thrown: BaseException | None = None
         while True:
@@ -237,7 +251,7 @@ class Tenant:
 
 
 def quotas_in(entity: str, settings: dict[str, str]) -> dict[str, float]:
-    """The quotas among an entity's settings, which may hold credentials too."""
+    """Return the quotas among an entity's settings, which may hold credentials too."""
     found = {}
     for kind in _SCALES:
         try:

@@ -1,6 +1,10 @@
-"""The settings that keep one client from taking all of a broker's memory, sockets or time."""
+"""The settings that keep one client from taking all of a broker's memory, sockets or time.
+
+Kafka keeps most of their counterparts in SocketServerConfigs and QuotaConfig.
+"""
 
 from collections.abc import Mapping
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from common.settings import MAX_INT, MAX_LONG, ConfigError, Settings, integer, items, long
@@ -9,11 +13,13 @@ from protocol.records.compression import MAX_DECOMPRESSED_BYTES
 _QUEUED_BYTES = 128 << 20
 _QUEUED_REQUESTS = "queued.max.request.bytes"
 
-# Ignoring one of these would leave unlimited what its user believes to be limited.
+# Kafka's limits that klamm lacks. Setting one is an error, since its user would count on it.
 _NOT_BUILT = ("max.connection.creation.rate", "client.quota.callback.class")
 
 
-class Override(NamedTuple):
+class AddressLimit(NamedTuple):
+    """The most connections from one address, in place of max.connections.per.ip."""
+
     host: str
     connections: int
 
@@ -21,13 +27,11 @@ class Override(NamedTuple):
         return f"{self.host}:{self.connections}"
 
 
-def _parse_override(text: str) -> Override:
-    from ipaddress import ip_address
-
+def _parse_override(text: str) -> AddressLimit:
     host, _, count = (piece.strip() for piece in text.rpartition(":"))
     try:
         address = ip_address(host.strip("[]"))
-        return Override(str(getattr(address, "ipv4_mapped", None) or address), _count(count))
+        return AddressLimit(str(getattr(address, "ipv4_mapped", None) or address), _count(count))
     except ValueError:
         raise ValueError("expected a list of IP address:count, like 10.0.0.7:200") from None
 
@@ -95,7 +99,7 @@ class LimitConfig(Settings):
     )
 
     def __init__(self, given: Mapping[str, str], max_request_bytes: int) -> None:
-        """Raises ConfigError."""
+        """Read the settings and check them against each other. Raises ConfigError."""
         super().__init__(given)
         self.max_request_bytes = max_request_bytes
         for name in _NOT_BUILT:

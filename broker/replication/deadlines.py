@@ -1,7 +1,8 @@
-"""The deadlines of waiting fetches and of calls to peers, nearly all of which are called off.
+"""Timeouts that are nearly always called off: those of delayed fetches and of calls to peers.
 
-Waits of one length end in the order in which they began, so they queue behind one timer. Calling
-one off leaves that timer alone: it finds nothing due, and is set for the head of the queue.
+Kafka has a TimingWheel for these. Here, waits of one length end in the order in which they began,
+so they queue behind one timer of the event loop. Calling one off leaves that timer alone: when it
+fires it finds nothing due, and is set again for the head of the queue.
 """
 
 from collections import OrderedDict
@@ -22,13 +23,14 @@ class Deadlines:
         self._timers: dict[int, Timer] = {}
 
     def add(self, wait_ms: int, expire: Callable[[], None]) -> None:
+        """Call `expire` after `wait_ms`, unless `cancel` is called with the same two first."""
         if (queue := self._queues.get(wait_ms)) is None:
             queue = self._queues[wait_ms] = OrderedDict()
             self._arm(wait_ms, wait_ms + 1)
         queue[expire] = self._clock.monotonic_ms() + wait_ms + 1  # the clock rounds down
 
     def cancel(self, wait_ms: int, expire: Callable[[], None]) -> None:
-        """Does nothing if it has expired."""
+        """Call off a timeout. This does nothing if it has expired already."""
         if queue := self._queues.get(wait_ms):
             queue.pop(expire, None)
             if not queue and len(self._queues) > _KEPT_QUEUES:

@@ -1,137 +1,208 @@
-"""Fetch sessions: what a client has asked for, so that its next request need only say what moved.
+"""Fetch sessions (KIP-227). The classes here have the names of Kafka's.
 
-A session looks only at its partitions that are due: those that the client has changed, that have
-had news, or that were left unfinished. Idle partitions cost it nothing. A fetch without a
-session gets one that lasts for that request. When consumers' sessions take more memory than they
-may, the largest is dropped; its client carries on with full requests.
+A session remembers which partitions a client fetches, and from where. The client's next request
+then names only the partitions that have moved, and the response only those with news.
+
+A fetch reads only the partitions of its session that are due: those that the client has changed,
+that have had news, or that the last fetch left unfinished. Idle partitions therefore cost nothing.
+A fetch without a session gets one that lasts for that request, so both kinds are served alike.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 
-from broker.replication.deadlines import Deadlines
 from broker.replication.partition import Partition
 from common.settings import MAX_INT
 from host import Host
 from protocol.errors import Code, KafkaError
-from protocol.messages.fetch import FetchPartition, FetchRequest
+from protocol.messages.fetch import (
+    FetchableTopicResponse,
+    FetchPartition,
+    FetchPartitionData,
+    FetchRequest,
+)
 
 MAX_PARTITIONS = 100_000  # in one session
-ENTRY_BYTES = 600  # about what one costs, beside its topic's name
+ENTRY_BYTES = 600  # about what one of them costs in memory, beside its topic's name
 _EVICTABLE_AFTER_MS = 120_000
-_OPEN, _NONE = 0, -1  # the session epochs that ask for a new session, and for none
+
+# The session epochs by which a request asks for a new session, and for none.
+_INITIAL_EPOCH, _FINAL_EPOCH = 0, -1
 
 Key = tuple[str, bytes, int]  # a topic's name or else its id, and a partition
 
 
-class CachedPartition:
-    """One partition of a session."""
+class WaitingFetch(Protocol):
+    """The delayed fetch of a session. There is at most one."""
 
-    __slots__ = ("key", "partition", "sent", "session", "wanted")
+    def wake(self) -> None:
+        """Read again, since some partitions are due."""
+
+    def complete(self) -> None:
+        """Answer now."""
+
+
+class CachedPartition:
+    """One partition of a session. It is the `Watcher` that a `Partition` tells of news."""
 
     def __init__(self, session: "FetchSession", key: Key, wanted: FetchPartition) -> None:
-        self.session = session
         self.key = key
+        self.wanted = wanted  # as in the last request that named it
+        self.partition: Partition | None = None  # the one that it was last read from
+        self.is_sent = False  # whether the client knows the following three offsets
+        self.sent_high_watermark = self.sent_last_stable_offset = self.sent_log_start_offset = -1
+        self._session = session
+
+    def update(self, wanted: FetchPartition) -> None:
+        if wanted.current_leader_epoch != self.wanted.current_leader_epoch:
+            self.is_sent = False  # a follower discards what it asked for in the old epoch
         self.wanted = wanted
-        self.sent: tuple[int, int, int] | None = None  # the offsets that the client last got
-        self.partition: Partition | None = None  # the one that it watches
 
-    def touch(self) -> None:
-        session = self.session
-        session.due[self] = None
-        if wake := session.wake:
-            session.wake = None
-            wake()
+    def has_news(self, result: FetchPartitionData) -> bool:
+        """Whether a result belongs in the response. If so, its offsets now count as sent."""
+        if not (
+            result.records
+            or result.error_code
+            or result.diverging_epoch
+            or result.preferred_read_replica >= 0
+            or not self.is_sent
+            or result.high_watermark != self.sent_high_watermark
+            or result.last_stable_offset != self.sent_last_stable_offset
+            or result.log_start_offset != self.sent_log_start_offset
+        ):
+            return False
+        self.is_sent = not result.diverging_epoch  # a client ignores the offsets of such a result
+        self.sent_high_watermark = result.high_watermark
+        self.sent_last_stable_offset = result.last_stable_offset
+        self.sent_log_start_offset = result.log_start_offset
+        return True
 
-    def committed(self) -> None:
-        """A follower's fetch waits for records. It reads the new high watermark when it ends."""
-        if self.session.awaits_commits:
-            self.touch()
-        else:
-            self.session.due[self] = None
+    def touch(self, wake: bool = True) -> None:
+        self._session.mark_due(self)
+        if wake:
+            self._session.wake()
 
-    def unwatch(self) -> None:
-        if partition := self.partition:
-            partition.consumers.pop(self, None)
-            partition.followers.pop(self, None)
+    def bind(self, partition: Partition) -> None:
+        self.partition = partition
+
+    def unbind(self) -> None:
+        if self.partition:
+            self.partition.unwatch(self)
             self.partition = None
 
 
 class FetchSession:
-    __slots__ = (
-        "awaits_commits",
-        "by_id",
-        "due",
-        "entries",
-        "epoch",
-        "finish",
-        "follows",
-        "id",
-        "size_bytes",
-        "used_ms",
-        "wake",
-    )
-
-    def __init__(self, follows: bool) -> None:
-        self.id = 0
-        self.by_id = False  # how its requests name topics
-        self.epoch = 1  # of the next request
-        self.follows = follows
-        self.awaits_commits = False  # a follower does, if it has consumers of its own
+    def __init__(self, session_id: int, is_follower: bool, by_id: bool) -> None:
+        self.id = session_id  # 0 if it lasts for one request
+        self.is_follower = is_follower
+        self.by_id = by_id  # whether its requests name topics by their ids
+        self.epoch = _INITIAL_EPOCH  # that the next request must carry
         self.used_ms = 0
         self.size_bytes = 0
         self.entries: dict[Key, CachedPartition] = {}
-        self.due: dict[CachedPartition, None] = {}
-        self.wake: Callable[[], None] | None = None  # tells the fetch that waits of news
-        self.finish: Callable[[], None] | None = None  # makes it answer now
+        self._due: dict[CachedPartition, None] = {}  # in the order in which they will be read
+        self._waiting: WaitingFetch | None = None
 
-    def update(self, request: FetchRequest) -> None:
-        entries, due = self.entries, self.due
+    def update(self, request: FetchRequest, now_ms: int) -> None:
+        """Apply a request's changes, and move on to the next epoch."""
+        self.epoch, self.used_ms = self.epoch % MAX_INT + 1, now_ms
+        entries, due = self.entries, self._due
         for topic in request.topics:
             for wanted in topic.partitions:
                 key = topic.topic, topic.topic_id, wanted.partition
                 if entry := entries.get(key):
-                    if wanted.current_leader_epoch != entry.wanted.current_leader_epoch:
-                        entry.sent = None  # a follower discards what it asked for in the old epoch
-                    entry.wanted = wanted
+                    entry.update(wanted)
                 else:
                     entry = entries[key] = CachedPartition(self, key, wanted)
                     self.size_bytes += ENTRY_BYTES + len(topic.topic)
                 due[entry] = None
-        for gone in request.forgotten_topics_data:
-            for index in gone.partitions:
-                if entry := entries.pop((gone.topic, gone.topic_id, index), None):
-                    entry.unwatch()
+        for forgotten in request.forgotten_topics_data:
+            for index in forgotten.partitions:
+                if entry := entries.pop((forgotten.topic, forgotten.topic_id, index), None):
+                    entry.unbind()
                     due.pop(entry, None)
-                    self.size_bytes -= ENTRY_BYTES + len(gone.topic)
+                    self.size_bytes -= ENTRY_BYTES + len(forgotten.topic)
+
+    def mark_due(self, entry: CachedPartition) -> None:
+        self._due[entry] = None
+
+    def wake(self) -> None:
+        """Have the delayed fetch, if there is one, read the partitions that are due."""
+        if self._waiting:
+            self._waiting.wake()
+
+    def take_due(self) -> Iterable[CachedPartition]:
+        due, self._due = self._due, {}
+        return due
+
+    def set_waiting(self, fetch: WaitingFetch | None) -> None:
+        self._waiting = fetch
+
+    def complete_waiting(self) -> None:
+        """Have the delayed fetch, if there is one, answer now."""
+        if self._waiting:
+            self._waiting.complete()
+
+    def finish_fetch(
+        self,
+        results: Mapping[CachedPartition, FetchPartitionData],
+        unfinished: dict[CachedPartition, None],
+    ) -> list[FetchableTopicResponse]:
+        """Return the results that are news to the client, and note what is due next time."""
+        topics: list[FetchableTopicResponse] = []
+        partitions: list[FetchPartitionData] = []
+        served: dict[CachedPartition, None] = {}
+        for entry, result in results.items():
+            if self.id and not entry.has_news(result):
+                continue
+            if result.records:
+                served[entry] = None
+                unfinished.pop(entry, None)
+            name, topic_id, _ = entry.key
+            if not topics or topics[-1].topic != name or topics[-1].topic_id != topic_id:
+                partitions = []
+                topics.append(
+                    FetchableTopicResponse(topic=name, topic_id=topic_id, partitions=partitions)
+                )
+            partitions.append(result)
+        if self.id:
+            # Partitions that got records go last next time, so that none can starve the others.
+            self._due = unfinished | self._due | served
+        else:
+            self.close()
+        return topics
+
+    def end_with_request(self) -> None:
+        """Make a new session one that is not kept. Its client goes on with full requests."""
+        self.id = 0
 
     def close(self) -> None:
         for entry in self.entries.values():
-            entry.unwatch()
+            entry.unbind()
         self.entries.clear()
-        self.due.clear()
+        self._due.clear()
 
 
 class FetchSessionCache:
+    """All the sessions of a broker, limited in their number and, for consumers, in their memory."""
+
     def __init__(self, host: Host, slots: int, max_bytes: int) -> None:
-        self.deadlines = Deadlines(host)  # of the fetches that wait
         self._host = host
         self._slots = slots
-        self._room_bytes = max_bytes  # for consumers' sessions
+        self._room_bytes = max_bytes  # left for consumers' sessions
         self._sessions: dict[int, FetchSession] = {}  # the least recently used first
 
-    def resolve(self, request: FetchRequest, follows: bool, by_id: bool = False) -> FetchSession:
-        """The request's session, brought up to date. Raises KafkaError."""
-        session = self._sessions.get(request.session_id) if request.session_id else None
-        if session and session.finish:
-            session.finish()
-        if request.session_epoch in (_OPEN, _NONE):
+    def resolve(self, request: FetchRequest, is_follower: bool, by_id: bool) -> FetchSession:
+        """Return the request's session, brought up to date. Raises KafkaError."""
+        session = self._sessions.get(request.session_id)
+        if session:
+            session.complete_waiting()
+        if request.session_epoch in (_INITIAL_EPOCH, _FINAL_EPOCH):
             if session:
                 self._drop(session)
-            session = FetchSession(follows)
-            session.by_id = by_id
-            if request.session_epoch == _OPEN and request.topics and self._make_room(follows):
-                while not session.id or session.id in self._sessions:
-                    session.id = self._host.random.randint(1, MAX_INT)
+            wants_session = request.session_epoch == _INITIAL_EPOCH and request.topics
+            is_kept = wants_session and self._make_room(is_follower)
+            session = FetchSession(self._new_id() if is_kept else 0, is_follower, by_id)
         elif not session:
             raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
         elif request.session_epoch != session.epoch:
@@ -142,50 +213,56 @@ class FetchSessionCache:
             self._drop(session)
             raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
         else:
-            session.epoch = session.epoch % MAX_INT + 1
-            del self._sessions[session.id]
-        if session.id:
-            session.used_ms = self._host.clock.monotonic_ms()
-            self._sessions[session.id] = session
+            del self._sessions[session.id]  # it goes back in as the most recently used
         earlier_bytes = session.size_bytes
-        session.update(request)
-        if session.id and not session.follows and session.size_bytes != earlier_bytes:
-            self._room_bytes -= session.size_bytes - earlier_bytes
-            self._fit(session, is_new=request.session_epoch == _OPEN)
+        session.update(request, self._host.clock.monotonic_ms() if session.id else 0)
+        if session.id:
+            self._sessions[session.id] = session
+            if not session.is_follower and session.size_bytes != earlier_bytes:
+                self._room_bytes -= session.size_bytes - earlier_bytes
+                self._fit(session, is_new=request.session_epoch == _INITIAL_EPOCH)
         return session
 
+    def _new_id(self) -> int:
+        while True:
+            if (session_id := self._host.random.randint(1, MAX_INT)) not in self._sessions:
+                return session_id
+
     def _fit(self, grown: FetchSession, is_new: bool) -> None:
+        """Drop consumers' sessions, the largest first, until the rest fit in their memory."""
         while self._room_bytes < 0:
-            consumers = (session for session in self._sessions.values() if not session.follows)
+            consumers = (session for session in self._sessions.values() if not session.is_follower)
             largest = max(consumers, key=lambda session: session.size_bytes)
             if largest is grown and is_new:
                 self._forget(grown)
-                grown.id = 0
+                grown.end_with_request()
                 continue
             self._drop(largest)
             if largest is grown:
                 raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
 
-    def _make_room(self, follows: bool) -> bool:
-        """A quiet session gives way to any other, and a consumer's to a follower's."""
+    def _make_room(self, is_follower: bool) -> bool:
+        """Free a slot if all are taken, and return whether one is free.
+
+        A session that has long been quiet gives way to any other, and a consumer's to a follower's.
+        """
         if len(self._sessions) < self._slots:
             return True
         quiet_since_ms = self._host.clock.monotonic_ms() - _EVICTABLE_AFTER_MS
         for session in self._sessions.values():
-            if session.used_ms < quiet_since_ms or (follows and not session.follows):
+            if session.used_ms < quiet_since_ms or (is_follower and not session.is_follower):
                 self._drop(session)
                 return True
-            if not follows:
-                break
+            if not is_follower:
+                break  # the others have been used more recently still
         return False
 
     def _drop(self, session: FetchSession) -> None:
-        if session.finish:
-            session.finish()
+        session.complete_waiting()
         self._forget(session)
         session.close()
 
     def _forget(self, session: FetchSession) -> None:
         del self._sessions[session.id]
-        if not session.follows:
+        if not session.is_follower:
             self._room_bytes += session.size_bytes

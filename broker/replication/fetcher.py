@@ -1,12 +1,16 @@
-"""Copies partitions from one leader, by fetching like a consumer.
+"""A follower's side of replication: it copies partitions from one leader, by fetching them.
 
-It keeps a fetch session, so a request names only the partitions that have moved. The leader
-finds where the logs diverge from the last epoch that the fetch names, and only its answer makes
-the follower truncate. The high watermark never does.
+Kafka's class is ReplicaFetcherThread. The fetcher keeps a fetch session with the leader, so a
+request names only the partitions that have moved.
+
+Each request also names the leader epoch of a log's last record, from which the leader can tell
+where the two logs diverge. Only such an answer makes a follower truncate. Truncating to its own
+high watermark instead could lose committed records (KIP-101).
 """
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +22,7 @@ from broker.config.broker_config import BrokerConfig
 from broker.replication.partition import Partition
 from broker.replication.throttle import ReplicationThrottle
 from client.network.link import DEFAULT_TIMEOUT_MS, Caller
+from common.backoff import Backoff
 from common.settings import MAX_INT
 from host import Host
 from protocol.errors import Code, KafkaError, code_name
@@ -29,10 +34,9 @@ from protocol.names import by_topic
 logger = logging.getLogger(__name__)
 
 _THROTTLE_REVIEW_MS = 1000
-_FIRST_PAUSE_MS = 10
 
-# The leader has yet to hear what this broker has heard, or the other way round.
-_PASSING = {
+# These errors only mean that one of the two brokers has yet to hear of a change. None is logged.
+_TRANSIENT = {
     Code.NOT_LEADER_OR_FOLLOWER,
     Code.FENCED_LEADER_EPOCH,
     Code.UNKNOWN_LEADER_EPOCH,
@@ -44,8 +48,8 @@ _PASSING = {
 Key = tuple[bytes, int]  # topic id and partition
 
 
-class _Asked(NamedTuple):
-    """What the leader's session holds for a partition."""
+class _AskedPosition(NamedTuple):
+    """The position from which a partition was last asked for, which the leader's session holds."""
 
     partition: Partition
     leader_epoch: int
@@ -73,26 +77,26 @@ class ReplicaFetcher:
         self._source = source
         self._pool = BufferPool(1, config.replica_fetch_response_max_bytes + (2 << 20))
         self._followed: dict[Key, Partition] = {}
-        self._resting: set[Key] = set()  # after an error, for a flush or for the throttle
-        self._pauses_ms: dict[Key, int] = {}  # grow while a partition keeps failing
-        self._moved: dict[Key, None] = {}
-        self._asked: dict[Key, _Asked] = {}
+        self._paused: set[Key] = set()  # after an error, for a flush or for the throttle
+        self._backoffs: dict[Key, Backoff] = {}  # of the partitions that are failing
+        self._moved: dict[Key, None] = {}  # those that the next request must name
+        self._asked: dict[Key, _AskedPosition] = {}
         self._session_id = self._session_epoch = 0
-        self._parked_on: Caller | None = None
-        self._due = asyncio.Event()
+        self._waiting_on: Caller | None = None  # the link, while a fetch waits at the leader
+        self._has_work = asyncio.Event()
         self._task = host.tasks.supervise(f"fetching from broker {source}", self._run)
 
     def add(self, partition: Partition) -> None:
         key = _key(partition)
         self._followed[key] = partition
-        self._pauses_ms.pop(key, None)
+        self._backoffs.pop(key, None)
         self._resume(key)
 
     def remove(self, partition: Partition) -> bool:
-        """Returns whether any are left."""
+        """Stop fetching a partition, and return whether any others are left."""
         key = _key(partition)
         del self._followed[key]
-        self._pauses_ms.pop(key, None)
+        self._backoffs.pop(key, None)
         self._moved[key] = None
         return bool(self._followed)
 
@@ -100,33 +104,34 @@ class ReplicaFetcher:
         self._task.cancel()
 
     async def _run(self) -> None:
-        pause_ms = 0
+        """Fetch for as long as the fetcher lives, and connect again after each failure."""
+        backoff = self._new_backoff()
         while True:
             if broker := self._metadata.brokers.get(self._source):
                 link = self._peers.link(broker, self._pool)
                 try:
                     while True:
                         await self._fetch(link)
-                        pause_ms = 0
+                        backoff.reset()
                 except OSError as error:
-                    if not pause_ms:
+                    if not backoff.failures:
                         logger.info("Cannot fetch from broker %d: %s", self._source, error)
                 finally:
-                    self._parked_on = None
+                    self._waiting_on = None
                     self._session_epoch = 0
                     link.close()
-            pause_ms = self._longer(pause_ms)
-            await asyncio.sleep(pause_ms / 1000)
+            await backoff.wait()
 
     async def _fetch(self, link: Caller) -> None:
+        """Send one Fetch and apply its response, or wait until there is something to fetch."""
         request = self._request()
         if not self._asked and not request.forgotten_topics_data:
-            self._due.clear()
-            await self._due.wait()
+            self._has_work.clear()
+            await self._has_work.wait()
             return
-        self._parked_on = link
+        self._waiting_on = link
         response = await link.call(request, request.max_wait_ms + DEFAULT_TIMEOUT_MS)
-        self._parked_on = None
+        self._waiting_on = None
         if response.error_code or not response.session_id:
             self._session_id = self._session_epoch = 0
         else:
@@ -134,9 +139,10 @@ class ReplicaFetcher:
             self._session_epoch = self._session_epoch % MAX_INT + 1
         for topic in response.responses:
             for result in topic.partitions:
-                self._take((topic.topic_id, result.partition_index), result)
+                self._apply((topic.topic_id, result.partition_index), result)
 
     def _request(self) -> fetch.FetchRequest:
+        """Build the next request. In a new session it names every partition."""
         if not self._session_epoch:
             self._asked.clear()
             self._moved = dict.fromkeys(self._followed)
@@ -144,13 +150,12 @@ class ReplicaFetcher:
         wanted, forgotten = [], []
         for key in moved:
             partition = self._followed.get(key)
-            if partition and partition.must_flush_before_fetch and key not in self._resting:
-                partition.log.flush(self._rest(key))  # a fetch vouches for all below its offset
-            if partition and key not in self._resting:
+            if partition and partition.must_flush_before_fetch and key not in self._paused:
+                # The leader will count all below the fetch offset as safe on this replica.
+                partition.log.flush(self._pause(key))
+            if partition and key not in self._paused:
                 log = partition.log
-                self._asked[key] = _Asked(
-                    partition, partition.leader_epoch, log.offsets.log_end_offset
-                )
+                self._asked[key] = _position(partition)
                 position = fetch.FetchPartition(
                     partition=key[1],
                     current_leader_epoch=partition.leader_epoch,
@@ -178,15 +183,12 @@ class ReplicaFetcher:
             ],
         )
 
-    def _take(self, key: Key, result: fetch.FetchPartitionData) -> None:
+    def _apply(self, key: Key, result: fetch.FetchPartitionData) -> None:
+        """Do what the leader's answer for one partition says: append, truncate or start afresh."""
         partition = self._followed.get(key)
-        if not partition or self._asked.get(key) != (
-            partition,
-            partition.leader_epoch,
-            partition.log.offsets.log_end_offset,
-        ):
+        if not partition or self._asked.get(key) != _position(partition):
             return  # its role has changed since it was asked for
-        partition.copied()
+        partition.wake_fetches()  # this follower may have consumers of its own
         log = partition.log
         try:
             if result.error_code == Code.OFFSET_OUT_OF_RANGE:
@@ -200,71 +202,71 @@ class ReplicaFetcher:
                 return
             self._moved[key] = None
         except KafkaError as error:
-            if error.code not in _PASSING and key not in self._pauses_ms:
+            if error.code not in _TRANSIENT and key not in self._backoffs:
                 reason = error.message or code_name(error.code)
                 logger.warning("Cannot copy %s for now: %s", partition.name, reason)
-            pause_ms = self._pauses_ms[key] = self._longer(self._pauses_ms.get(key, 0))
-            self._tasks.later(pause_ms, self._rest(key))
+            backoff = self._backoffs.setdefault(key, self._new_backoff())
+            self._tasks.later(backoff.next_ms(), self._pause(key))
 
     def _append(self, key: Key, partition: Partition, result: fetch.FetchPartitionData) -> bool:
-        """Returns whether either end of the log has moved."""
-        log, records = partition.log, result.records
-        ends = log.offsets.log_start_offset, log.offsets.log_end_offset
+        """Append the leader's records and adopt its offsets. Return whether the log has moved."""
+        log, offsets, records = partition.log, partition.log.offsets, result.records
+        ends = offsets.log_start_offset, offsets.log_end_offset
         if isinstance(records, memoryview) and records:
             log.append_as_follower(records, self._clock.now_ms())
-            if log.offsets.log_end_offset < result.high_watermark and self._throttle.covers(
-                partition
-            ):
+            if offsets.log_end_offset < result.high_watermark and self._throttle.covers(partition):
                 self._throttle.spend(len(records))
                 if self._throttle.delay_ms():
-                    self._throttle_until_paid(self._rest(key))
+                    self._throttle_until_paid(self._pause(key))
         log.advance_high_watermark(result.high_watermark)
-        if result.log_start_offset > log.offsets.log_start_offset:
+        if result.log_start_offset > offsets.log_start_offset:
             log.advance_log_start_offset(result.log_start_offset)
-        self._pauses_ms.pop(key, None)
-        return ends != (log.offsets.log_start_offset, log.offsets.log_end_offset)
+        self._backoffs.pop(key, None)
+        return ends != (offsets.log_start_offset, offsets.log_end_offset)
 
-    def _throttle_until_paid(self, resume: "partial[None]") -> None:
-        """It looks again now and then, since the rate may be raised."""
+    def _throttle_until_paid(self, resume: Callable[[], None]) -> None:
+        """Resume once the throttle allows it. Look again now and then, as its rate may rise."""
         if (delay_ms := self._throttle.delay_ms()) > _THROTTLE_REVIEW_MS:
             self._tasks.later(_THROTTLE_REVIEW_MS, partial(self._throttle_until_paid, resume))
         else:
             self._tasks.later(delay_ms, resume)
 
-    def _rest(self, key: Key) -> "partial[None]":
-        """Leave a partition out until the function that is returned is called."""
-        self._resting.add(key)
+    def _pause(self, key: Key) -> Callable[[], None]:
+        """Leave a partition out of the fetches, and return the function that puts it back."""
+        self._paused.add(key)
         self._moved[key] = None
         return partial(self._resume, key)
 
     def _resume(self, key: Key) -> None:
-        self._resting.discard(key)
+        self._paused.discard(key)
         self._moved[key] = None
-        self._due.set()
-        if link := self._parked_on:
-            self._parked_on = None
-            self._tasks.spawn(self._cut_short(link))
+        self._has_work.set()
+        if link := self._waiting_on:
+            self._waiting_on = None
+            self._tasks.spawn(self._wake_fetch(link))
 
-    async def _cut_short(self, link: Caller) -> None:
-        """A leader answers a waiting fetch at once when a ListOffsets queues behind it."""
+    async def _wake_fetch(self, link: Caller) -> None:
+        """Have the leader answer the waiting fetch, so that the next can name more partitions."""
         with suppress(OSError):
             await link.call(wake_fetch_request(self._registration.id))
 
-    def _longer(self, pause_ms: int) -> int:
-        return min(max(2 * pause_ms, _FIRST_PAUSE_MS), self._config.replica_fetch_backoff_ms)
+    def _new_backoff(self) -> Backoff:
+        return Backoff(self._config.replica_fetch_backoff_ms, first_ms=10)
 
 
 def _key(partition: Partition) -> Key:
     return partition.log.topic_id, partition.name.partition
 
 
+def _position(partition: Partition) -> _AskedPosition:
+    return _AskedPosition(partition, partition.leader_epoch, partition.log.offsets.log_end_offset)
+
+
 def _truncate(partition: Partition, leaders: fetch.DivergingEpoch) -> None:
-    """Cut back to where both logs end the leader's epoch. It may take several rounds."""
-    log = partition.log
+    """Cut the log back to where both logs end the leader's epoch. It may take several fetches."""
+    log, log_end_offset = partition.log, partition.log.offsets.log_end_offset
     _, own_end = log.end_offset_for_epoch(leaders.epoch)
-    offset = min(leaders.end_offset, own_end if own_end >= 0 else log.offsets.log_end_offset)
-    if offset < log.offsets.log_end_offset:
-        logger.info(
-            "Truncating %s from %d to %d", partition.name, log.offsets.log_end_offset, offset
-        )
+    offset = min(leaders.end_offset, own_end if own_end >= 0 else log_end_offset)
+    if offset < log_end_offset:
+        logger.info("Truncating %s from %d to %d", partition.name, log_end_offset, offset)
     log.truncate_to(offset)

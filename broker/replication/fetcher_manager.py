@@ -1,17 +1,18 @@
-"""Keeps one fetcher for each broker that leads a partition which this one follows."""
+"""Keeps one fetcher for each broker that leads a partition which this broker follows.
+
+Kafka's class is ReplicaFetcherManager.
+"""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from broker.replication.fetcher import ReplicaFetcher
 from broker.replication.partition import Partition
 from controller.metadata.cluster import NO_LEADER
 
-if TYPE_CHECKING:
-    from broker.replication.fetcher import ReplicaFetcher
-
 
 class ReplicaFetcherManager:
-    def __init__(self, new_fetcher: Callable[[int], "ReplicaFetcher"]) -> None:
+    def __init__(self, new_fetcher: Callable[[int], ReplicaFetcher]) -> None:
+        """`new_fetcher` makes the fetcher for a source, which is the id of a leading broker."""
         self._new_fetcher = new_fetcher
         self._by_source: dict[int, ReplicaFetcher] = {}
         self._sources: dict[Partition, int] = {}

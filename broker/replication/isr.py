@@ -1,7 +1,10 @@
-"""A leader's account of its followers, for one leader epoch. No I/O and no clock.
+"""The in-sync replicas (ISR), and how far each follower has got, as one leader epoch sees them.
 
-The leader only proposes changes to the ISR. Until the controller sends a newer state, it cannot
-know whether one was accepted, so the high watermark waits for the old members and the new.
+The leader only proposes changes to the ISR, and the controller decides. Until the controller sends
+a newer state, the leader cannot know whether a proposal was accepted. So the high watermark waits
+for the old members and the new, which Kafka calls the maximal ISR (KIP-497).
+
+There is no I/O and no clock here. In Kafka this is part of Partition, and of Replica.
 """
 
 from collections.abc import Sequence
@@ -17,26 +20,36 @@ REJOIN_PAUSE_MS = 500
 
 @dataclass(slots=True)
 class FollowerState:
+    """What the leader knows of one follower, from its fetches."""
+
     caught_up_ms: int  # when it last had all that the leader had
-    end_offset: int = -1
+    end_offset: int = -1  # of its log
     start_offset: int = -1
-    broker_epoch: int = -1
+    broker_epoch: int = -1  # which changes when its broker restarts
     sent_offset: int = -1  # from which it was last sent records
     fetched_ms: int = 0
     leader_end_then: int = -1  # the leader's log end offset at `fetched_ms`
-    awaited_until_ms: int = 0
-    barred_until_ms: int = 0
+    awaited_until_ms: int = 0  # see JOIN_WAIT_MS
+    barred_until_ms: int = 0  # see REJOIN_PAUSE_MS
+
+    def note_origin(self, broker_epoch: int, start_offset: int) -> None:
+        self.broker_epoch, self.start_offset = broker_epoch, start_offset
+
+    def note_sent(self, offset: int) -> None:
+        self.sent_offset = offset
 
 
 class Isr:
     def __init__(self, leader: int, epoch_start_offset: int) -> None:
-        self.epoch_start_offset = epoch_start_offset
+        self.epoch_start_offset = epoch_start_offset  # the log end offset at the election
         self.members: Sequence[int] = ()
-        self.proposal: Sequence[int] | None = None
-        self.proposed_epochs: dict[int, int] = {}  # the lives in which its followers caught up
+        self.proposal: Sequence[int] | None = None  # that the controller has yet to decide on
+        # A proposal carries each follower's broker epoch, and is refused if that follower has
+        # restarted since it caught up (KIP-903).
+        self.proposed_epochs: dict[int, int] = {}
         self.followers: dict[int, FollowerState] = {}
         self._leader = leader
-        self._awaited: list[FollowerState] = []
+        self._awaited: list[FollowerState] = []  # the followers in the maximal ISR
 
     def accept(self, replicas: Sequence[int], members: Sequence[int], now_ms: int) -> None:
         """Take a newer state from the controller. It settles any proposal."""
@@ -51,19 +64,27 @@ class Isr:
         self.propose(None)
 
     def propose(self, members: Sequence[int] | None) -> None:
+        """Note the ISR that is being proposed to the controller, or with None that none is."""
         self.proposal = members
         self.proposed_epochs = {r: f.broker_epoch for r, f in self.followers.items() if members}
         awaited = {*self.members, *(members or ())}
         self._awaited = [f for replica, f in self.followers.items() if replica in awaited]
 
     def appending(self, leader_end: int, now_ms: int) -> None:
-        """The log is about to grow. Followers of an idle log are caught up without a word."""
+        """Note that the log is about to grow, and that those at its end were caught up until now.
+
+        A follower of an idle log does not name it in its fetches, so nothing else would say so.
+        """
         for follower in self._awaited:
             if follower.end_offset >= leader_end:
                 follower.caught_up_ms = now_ms
 
     def fetched(self, follower: FollowerState, offset: int, leader_end: int, now_ms: int) -> bool:
-        """Note a fetch. Returns whether the follower keeps up with the leader."""
+        """Note a fetch, and return whether the follower keeps up with the leader.
+
+        Under steady writes a follower is never quite at the end. So it also keeps up if it has all
+        that the leader had at its previous fetch.
+        """
         keeps_up = True
         if offset >= leader_end:
             follower.caught_up_ms = now_ms
@@ -75,7 +96,7 @@ class Isr:
         return keeps_up
 
     def committed(self, leader_end: int, now_ms: int) -> int:
-        """The offset up to which every replica that could be elected has the log."""
+        """Return the offset up to which every replica that could be elected has the log."""
         for follower in self._awaited:
             if follower.end_offset < leader_end:
                 leader_end = follower.end_offset
@@ -86,11 +107,22 @@ class Isr:
         return leader_end
 
     def may_join(self, follower: FollowerState, high_watermark: int, now_ms: int) -> bool:
-        """A new leader's high watermark may lag, so the epoch's start counts too."""
+        """Whether a follower has every committed record, and may be proposed for the ISR.
+
+        A new leader's high watermark may lag behind what its predecessor committed, so the follower
+        must have reached the start of this leader epoch too.
+        """
         reached = follower.end_offset >= max(high_watermark, self.epoch_start_offset)
         return reached and self.proposal is None and now_ms >= follower.barred_until_ms
 
-    def laggards(self, leader_end: int, now_ms: int, max_lag_ms: int) -> list[int]:
+    def wait_for(self, follower: FollowerState, now_ms: int) -> bool:
+        """Hold the high watermark for a follower that is about to join. Return whether it does."""
+        if may_join := now_ms >= follower.barred_until_ms:
+            follower.awaited_until_ms = now_ms + JOIN_WAIT_MS
+        return may_join
+
+    def out_of_sync(self, leader_end: int, now_ms: int, max_lag_ms: int) -> list[int]:
+        """Return the members that have not been caught up for longer than `max_lag_ms`."""
         return [
             replica
             for replica, follower in self.followers.items()

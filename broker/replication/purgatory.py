@@ -1,55 +1,81 @@
-"""Callbacks that wait for some offset of one partition to be reached."""
+"""The purgatory: where a request waits until a partition has reached some offset.
+
+Kafka's class is DelayedOperationPurgatory, of which a broker has one for each kind of request. Here
+each `Partition` has its own, and completes the operations in it as its offsets move:
+
+- A Produce with acks=all waits for the high watermark, and so does a coordinator's write. See
+  `DelayedProduce` in broker/handlers/records/produce.py.
+- A Produce to a topic with flush settings waits for an fsync.
+- A DeleteRecords waits for the log start offsets of the followers.
+
+A Fetch waits for a number of bytes across many partitions, and not for an offset in one. It does so
+as a `DelayedFetch`, in broker/handlers/records/delayed_fetch.py.
+"""
 
 from collections import deque
 from collections.abc import Callable
+from typing import TypeAlias
 
 from host import Host
 from host.tasks import Timer
 from protocol.errors import Code
 
+Callback: TypeAlias = Callable[[int], None]  # gets an error code, which is NONE for success
+
 
 class Purgatory:
-    """They queue in the order of their offsets, and share one timer, which seldom fires."""
+    """Operations that wait for one of a partition's offsets, in the order in which they came.
+
+    Nearly all complete long before their timeouts, so they share one timer, which seldom fires.
+    """
 
     __slots__ = ("_host", "_timer", "_timer_due_ms", "queue")
 
     def __init__(self, host: Host) -> None:
-        self.queue: deque[tuple[int, int, Callable[[int], None]]] | None = None
+        # The offset, deadline and callback of each. An idle partition saves the deque's memory.
+        self.queue: deque[tuple[int, int, Callback]] | None = None
         self._host = host
         self._timer: Timer | None = None
         self._timer_due_ms = 0
 
-    def add(self, offset: int, callback: Callable[[int], None], timeout_ms: int) -> None:
-        """`callback` will get one error code."""
+    def add(self, offset: int, callback: Callback, timeout_ms: int) -> None:
+        """Wait for an offset. The callback is called once, at the latest after the timeout."""
         due_ms = self._host.clock.monotonic_ms() + timeout_ms
         if self.queue is None:
-            self.queue = deque()  # most of a kilobyte, which an idle partition can do without
+            self.queue = deque()
         self.queue.append((offset, due_ms, callback))
         if not self._timer or due_ms < self._timer_due_ms:
-            self._arm(due_ms)
+            self._set_timer(due_ms)
 
-    def release(self, reached: int) -> None:
-        while (queue := self.queue) and queue[0][0] <= reached:
-            queue.popleft()[2](0)
+    def complete_up_to(self, reached_offset: int) -> None:
+        while queue := self.queue:
+            offset, _, callback = queue[0]
+            if offset > reached_offset:
+                return
+            queue.popleft()
+            callback(0)
 
-    def fail(self, code: int) -> None:
+    def fail_all(self, code: int) -> None:
         queue, self.queue = self.queue, None
         for _, _, callback in queue or ():
             callback(code)
 
-    def _arm(self, due_ms: int) -> None:
+    def _set_timer(self, due_ms: int) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer_due_ms = due_ms
         self._timer = self._host.tasks.later(due_ms - self._host.clock.monotonic_ms(), self._expire)
 
     def _expire(self) -> None:
+        """Fail the operations whose time is up, and set the timer for the earliest of the rest."""
         self._timer = None
         now_ms = self._host.clock.monotonic_ms()
-        waiters = self.queue or ()
-        self.queue = deque(waiter for waiter in waiters if waiter[1] > now_ms) or None
+        waiting = self.queue or ()
+        self.queue = deque((at, due_ms, call) for at, due_ms, call in waiting if due_ms > now_ms)
         if self.queue:
-            self._arm(min(due_ms for _, due_ms, _ in self.queue))
-        for _, due_ms, callback in waiters:
+            self._set_timer(min(due_ms for _, due_ms, _ in self.queue))
+        else:
+            self.queue = None
+        for _, due_ms, callback in waiting:
             if due_ms <= now_ms:
                 callback(Code.REQUEST_TIMED_OUT)

@@ -1,13 +1,13 @@
-"""Reading from a follower: which replica a consumer is sent to, and when a follower serves it.
+"""Fetching from a follower (KIP-392): which replica a consumer is sent to, and when it is served.
 
-The leader answers a consumer that names its rack with the id of a replica there, in place of
-records. The consumer then reads from that one until it is refused, or its metadata grows old.
+A leader answers a consumer that names its rack with the id of a replica in that rack, in place of
+records. The consumer then reads from that replica until it is refused, or its metadata grows old.
+Kafka's class is RackAwareReplicaSelector.
 """
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.network.request_context import RequestContext
 from broker.replication.partition import Partition
-from broker.replication.replica_manager import ReplicaManager
 from common.settings import Setting, Settings, one_of
 from controller.metadata.cluster import NO_LEADER
 from protocol.errors import Code, KafkaError
@@ -27,7 +27,7 @@ class ReplicaSelectorConfig(Settings):
 def preferred_replica(
     partition: Partition, offset: int, rack: str, metadata: MetadataCache, context: RequestContext
 ) -> int:
-    """The most advanced in-sync follower in the rack that has the offset, or -1 for the leader."""
+    """Choose the most advanced in-sync follower in a rack that has the offset. -1 is the leader."""
 
     def is_near(broker_id: int) -> bool:
         broker = metadata.brokers.get(broker_id)
@@ -45,18 +45,14 @@ def preferred_replica(
     return max(ends, key=ends.__getitem__, default=-1)
 
 
-def readable(
-    replicas: ReplicaManager, metadata: MetadataCache, topic: str, index: int, leader_epoch: int
-) -> Partition:
-    """The partition, if this broker leads it or follows in sync. Raises KafkaError.
+def check_readable(partition: Partition, metadata: MetadataCache, leader_epoch: int) -> None:
+    """Raise KafkaError unless this broker leads the partition or is in its ISR.
 
-    A follower that has dropped out sends its consumers back, rather than let them lag with it.
+    A follower that has left the ISR sends its consumers back, so that they do not lag with it.
     """
-    partition = replicas.replica(topic, index)
     partition.check_epoch(leader_epoch)
     if partition.is_leader:
-        return partition
-    seen = metadata.find(topic, index)
+        return
+    seen = metadata.find(*partition.name)
     if partition.state.leader == NO_LEADER or not seen or metadata.broker_id not in seen.isr:
         raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
-    return partition

@@ -1,4 +1,8 @@
-"""Limits the rate at which replicas that are out of sync are copied, as for a reassignment."""
+"""Limits the rate at which replicas outside the ISR are copied, as during a reassignment.
+
+Kafka's class is ReplicationQuotaManager (KIP-73). A broker has one throttle for what it sends as a
+leader, and one for what it fetches as a follower.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -10,11 +14,11 @@ from host import Clock
 
 log = logging.getLogger(__name__)
 
-_BURST_MS = 1000
+_BURST_MS = 1000  # how much unused time can be saved up
 
 
 class ReplicationThrottle:
-    """One side's throttle. Bytes are paid for after they have moved, with time."""
+    """One side's throttle. Bytes move first, and are then paid for by waiting."""
 
     def __init__(
         self,
@@ -32,11 +36,12 @@ class ReplicationThrottle:
         settings.on_change.append(self._settings_changed)
 
     def covers(self, partition: Partition) -> bool:
+        """Whether the topic's settings list this replica among the throttled ones."""
         listed = getattr(partition.log.config, f"{self._side}_replication_throttled_replicas")
         return "*" in listed or f"{partition.name.partition}:{self._broker_id}" in listed
 
     def delay_ms(self) -> float:
-        """How long until more may be copied."""
+        """Return how long it is until more may be copied."""
         return max(self._paid_until_ms - self._clock.monotonic_ms(), 0)
 
     def spend(self, size_bytes: int) -> None:
@@ -45,7 +50,7 @@ class ReplicationThrottle:
             self._paid_until_ms = start_ms + size_bytes * 1000 / rate
 
     def _settings_changed(self, topics: Sequence[str]) -> None:
-        """What is owed at one rate is not carried over to the next."""
+        """Read the rate again. A debt that was run up at the old rate is forgiven."""
         name = f"{self._side}.replication.throttled.rate"
         try:
             rate = max(int(self._settings.broker(name) or 0), 0)

@@ -1,8 +1,11 @@
-"""A non-blocking socket, driven straight from the loop.
+"""One end of a TCP connection: a non-blocking socket that the event loop drives directly.
 
-asyncio's transports cannot send a file region without pausing reads and starting a task, so
-this does their job itself. A large cached region goes out by `sendfile`, a small one is read and
-sent with its neighbours, and a cold one is read off the loop.
+asyncio's transports cannot send a region of a file without pausing reads and starting a task, so
+this does their job itself. In Kafka it is done by PlaintextTransportLayer and FileRecords.
+
+A large region that is in the page cache goes out by `sendfile`, without being copied, which halves
+the CPU of a bulk read. A small one is read into memory and sent in one write with its neighbours.
+A region that is not in the page cache is read on a thread, so that the loop never waits for a disk.
 """
 
 import asyncio
@@ -20,13 +23,15 @@ from host.tasks import Tasks
 
 _SENDFILE_MIN_BYTES = 32 << 10
 _COLD_READ_BYTES = 1 << 20
-_COLD_KEPT_BYTES = 64 << 10  # the rest is in the page cache by then, and costs us no memory
+_COLD_KEPT_BYTES = 64 << 10  # of such a read; the rest can then be sent from the page cache
 _TURN_BYTES = 2 << 20  # sent to a fast reader before others get the loop
-_GATHER_BYTES = 256 << 10
+_GATHER_BYTES = 256 << 10  # of small regions, read into memory for one write
 _GATHER_PARTS = 512  # below every system's IOV_MAX
 
 
 class SocketChannel:
+    """The real `Channel` of host/network.py, which describes its public methods."""
+
     def __init__(
         self, sock: socket.socket, tasks: Tasks, attach: Callable[[Channel], Receiver]
     ) -> None:
@@ -40,7 +45,7 @@ class SocketChannel:
         self._descriptor = sock.fileno()
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
-        self._queue: deque[Any] = deque()
+        self._queue: deque[Any] = deque()  # the buffers and regions that are still to be sent
         self._region_sent = 0  # of the region at the head of the queue
         self._reading = False
         self._awaiting_socket = False
@@ -56,21 +61,21 @@ class SocketChannel:
     def send(self, parts: Sequence[Sized]) -> None:
         if self._closed:
             return
-        try:
-            # Hot path: a small reply on an idle connection.
-            if not self._queue and (whole := _in_one_piece(parts)):
-                if (sent := self._socket.send(whole)) == len(whole):
+        # A lone buffer on an idle connection skips the queue. It saves 7% of a small request's CPU.
+        if len(parts) == 1 and type(buffer := parts[0]) is bytearray and not self._queue:
+            try:
+                if (sent := self._socket.send(buffer)) == len(buffer):
                     return
-                parts = [memoryview(whole)[sent:]]
-        except OSError:
-            pass  # the general path meets the error again, and deals with it
+                parts = [memoryview(buffer)[sent:]]
+            except OSError:
+                pass  # `_pump` will meet the error again, and deal with it
         self._queue.extend(parts)
         self.backlog_bytes += sum(map(len, parts))
         if not self._awaiting_socket:
             self._pump()
 
     def buffered_bytes(self) -> int:
-        # What is left of a buffer keeps all of it alive.
+        # A view of the rest of a buffer keeps the whole buffer in memory.
         held: list[Any] = [p.obj if type(p) is memoryview else p for p in self._queue]
         return sum(len(part) for part in held if type(part) is not RealRegion)
 
@@ -93,7 +98,7 @@ class SocketChannel:
             self._tasks.soon(lambda: self._receiver.closed(error))
 
     def _fail(self, fault: Exception) -> None:
-        """The receiver has raised, so its place in the stream is unknown."""
+        """Close after the receiver has raised, since its place in the stream is now unknown."""
         self._end(None)
         self._tasks.on_fault(fault)
 
@@ -143,7 +148,7 @@ class SocketChannel:
                 self._loop.remove_writer(self._descriptor)
 
     def _pump(self) -> None:
-        """Send until the queue is empty, the socket full, the disk needed or the turn over."""
+        """Send until the queue is empty, the socket full, a read from disk due or the turn over."""
         has_room, last_bytes = True, self.backlog_bytes - _TURN_BYTES
         try:
             while has_room and self._queue and not self._awaiting_disk:
@@ -159,7 +164,7 @@ class SocketChannel:
         self._await_socket(not has_room)
 
     def _gather(self) -> tuple[list[Buffer], bool]:
-        """The buffers at the head of the queue, and whether a large region follows them."""
+        """Return the buffers at the head of the queue, and whether a large region follows them."""
         queue = self._queue
         buffers: list[Buffer] = []
         size = 0
@@ -176,6 +181,7 @@ class SocketChannel:
         return buffers, False
 
     def _send_buffers(self, buffers: list[Buffer], more: bool) -> bool:
+        """Send the buffers at the head of the queue. Return whether the socket took them all."""
         sent = self._socket.sendmsg(buffers, (), SEND_MORE if more else 0)
         self.backlog_bytes -= sent
         for buffer in buffers:
@@ -187,6 +193,7 @@ class SocketChannel:
         return True
 
     def _send_region(self) -> bool:
+        """Send some of the region at the head of the queue, or start to read it from the disk."""
         region: RealRegion = self._queue[0]
         large = len(region) >= _SENDFILE_MIN_BYTES
         sent = region.send_cached(self._descriptor, self._region_sent) if large else 0
@@ -219,19 +226,6 @@ class SocketChannel:
             self._writable()
 
 
-def _in_one_piece(parts: Sequence[Any]) -> Buffer | None:
-    """A lone buffer, or a few records in memory joined to the buffers on either side."""
-    if len(parts) == 3:
-        head, records, tail = parts
-        if (
-            type(head) is type(tail) is bytearray
-            and len(head) + len(records) + len(tail) < _SENDFILE_MIN_BYTES
-            and (type(records) is not RealRegion or (records := records.read_cached()))
-        ):
-            return b"".join((head, records, tail))
-    return parts[0] if len(parts) == 1 and type(parts[0]) is bytearray else None
-
-
 def _address(name: tuple[Any, ...]) -> Address:
-    """A socket's address. One that listens on all interfaces sees IPv4 peers in IPv6 form."""
+    """Convert a socket's address. A listener on all interfaces sees IPv4 peers in IPv6 form."""
     return Address(name[0].removeprefix("::ffff:"), name[1])

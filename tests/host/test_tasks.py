@@ -116,26 +116,6 @@ def test_serving_an_event_runs_what_is_soon_at_once_and_leaves_what_is_last(run)
     run(scenario)
 
 
-def test_only_an_event_gives_way_and_only_once(run):
-    async def scenario(host):
-        tasks, seen = host.tasks, []
-
-        def give_way(name):
-            tasks.soon(lambda: seen.append(f"woken by {name}"))
-            tasks.give_way()
-            seen.append(name)
-
-        tasks.serve(lambda: [give_way("first"), give_way("second")])
-        assert seen == ["woken by first", "first", "second", "woken by second"]
-        seen.clear()
-        tasks.serve(lambda: tasks.soon(lambda: give_way("queued")))
-        give_way("outside")
-        await until(lambda: len(seen) == 4)
-        assert seen == ["queued", "woken by queued", "outside", "woken by outside"]
-
-    run(scenario)
-
-
 def test_supervised_work_restarts_and_is_failing_until_it_has_run_for_a_while(run, monkeypatch):
     monkeypatch.setattr("host.tasks.RECOVERED_AFTER_MS", 20)
 

@@ -1,4 +1,7 @@
-"""Names the leader that a client should have asked, which saves it a Metadata call."""
+"""Tells a client that asked the wrong broker who the leader is now (KIP-951).
+
+That saves the client a Metadata request before it retries a Produce or a Fetch.
+"""
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.network.request_context import RequestContext
@@ -7,7 +10,7 @@ from protocol.messages.produce import LeaderIdAndEpoch, NodeEndpoint
 
 
 class LeaderHints:
-    """Gathers the leaders that one response names."""
+    """Finds the leaders for one response, and gathers their addresses in `endpoints`."""
 
     def __init__(
         self, context: RequestContext, metadata: MetadataCache, replicas: ReplicaManager
@@ -22,7 +25,7 @@ class LeaderHints:
         return list(self._endpoints.values())
 
     def leader(self, topic: str, index: int) -> LeaderIdAndEpoch | None:
-        """That of the newest epoch that this broker has heard of, if the client can reach it."""
+        """Return the leader of the newest epoch known here, if the client can reach it."""
         known = [(-1, -1)]
         if state := self._metadata.find(topic, index):
             known.append((state.leader_epoch, state.leader))

@@ -1,6 +1,9 @@
-"""ListOffsets: where in a log a time lies."""
+"""ListOffsets: the offset at which a log starts, ends or reaches a given time (KIP-79).
 
-import asyncio
+A consumer asks when it has no offset to go on from, or wants to seek. The log's start and end are
+known at once. A time takes a search of the log, so such a request becomes a coroutine.
+"""
+
 from collections import Counter
 from collections.abc import Awaitable
 
@@ -10,13 +13,11 @@ from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_INT
+from host import Clock
+from host.time_slice import in_slices
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
-from protocol.messages.log_offsets import (
-    ListOffsetsPartitionResponse,
-    ListOffsetsRequest,
-    ListOffsetsResponse,
-)
+from protocol.messages.log_offsets import ListOffsetsRequest, ListOffsetsResponse
 
 # The first version that may ask for each special timestamp.
 _SINCE = {
@@ -29,51 +30,52 @@ _SINCE = {
 
 
 class ListOffsetsHandler:
-    def __init__(self, replicas: ReplicaManager, authorizer: Authorizer) -> None:
-        self._authorizer = authorizer
+    def __init__(self, replicas: ReplicaManager, authorizer: Authorizer, clock: Clock) -> None:
         self._replicas = replicas
+        self._authorizer = authorizer
+        self._clock = clock
 
     def handle(
         self, context: RequestContext, request: ListOffsetsRequest
     ) -> Answer[ListOffsetsResponse]:
-        mentions = Counter(
-            (t.name, p.partition_index) for t in request.topics for p in t.partitions
-        )
+        named = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
         searches: list[Awaitable[None]] = []
         topics = []
         for topic in request.topics:
-            results = []
+            name, results = topic.name, []
             for wanted in topic.partitions:
-                result = ListOffsetsPartitionResponse(partition_index=wanted.partition_index)
+                index, epoch = wanted.partition_index, wanted.current_leader_epoch
+                result = wire.ListOffsetsPartitionResponse(partition_index=index)
                 try:
-                    self._authorizer.require(
-                        context, Operation.DESCRIBE, Resource.TOPIC, topic.name
-                    )
-                    if mentions[topic.name, wanted.partition_index] > 1 and context.version:
+                    self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
+                    if named[name, index] > 1 and context.version:
                         raise KafkaError(Code.INVALID_REQUEST)
                     if (at := wanted.timestamp) < 0 and context.version < _SINCE.get(at, MAX_INT):
                         raise KafkaError(Code.UNSUPPORTED_VERSION)
-                    partition = find_partition(
-                        self._replicas,
-                        request.replica_id,
-                        topic.name,
-                        wanted.partition_index,
-                        wanted.current_leader_epoch,
-                    )
-                    lookup = _Lookup(context.version, request, partition, result)
-                    if search := lookup.answer(wanted):
+                    found = find_partition(self._replicas, request.replica_id, name, index, epoch)
+                    lookup = _OffsetLookup(context.version, request, found, result)
+                    if search := lookup.answer(wanted, self._clock):
                         searches.append(search)
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
-            topics.append(wire.ListOffsetsTopicResponse(name=topic.name, partitions=results))
+            topics.append(wire.ListOffsetsTopicResponse(name=name, partitions=results))
         response = ListOffsetsResponse(topics=topics)
-        return _after(searches, response) if searches else response
+        return self._search_all(searches, response) if searches else response
+
+    async def _search_all(
+        self, searches: list[Awaitable[None]], response: ListOffsetsResponse
+    ) -> ListOffsetsResponse:
+        """Run the searches, and serve others in between, since each may unpack a large batch."""
+        async for search in in_slices(self._clock, searches):
+            await search
+        return response
 
 
 def find_partition(
     replicas: ReplicaManager, replica_id: int, topic: str, index: int, leader_epoch: int
 ) -> Partition:
+    """Return a partition that this broker leads. For ANY_REPLICA, any role will do."""
     if replica_id != wire.ANY_REPLICA:
         return replicas.leader(topic, index, leader_epoch)
     partition = replicas.replica(topic, index)
@@ -81,7 +83,7 @@ def find_partition(
     return partition
 
 
-class _Lookup:
+class _OffsetLookup:
     """Fills in one partition's result."""
 
     def __init__(
@@ -89,7 +91,7 @@ class _Lookup:
         version: int,
         request: ListOffsetsRequest,
         partition: Partition,
-        result: ListOffsetsPartitionResponse,
+        result: wire.ListOffsetsPartitionResponse,
     ) -> None:
         self._version = version
         self._log = log = partition.log
@@ -100,19 +102,18 @@ class _Lookup:
         visible = log.offsets.last_stable_offset if committed_only else log.offsets.high_watermark
         self._end_offset = visible if self._for_consumer else log.offsets.log_end_offset
 
-    def answer(self, wanted: wire.ListOffsetsPartition) -> Awaitable[None] | None:
-        """Returns what remains to be done if the log must be searched."""
+    def answer(self, wanted: wire.ListOffsetsPartition, clock: Clock) -> Awaitable[None] | None:
+        """Fill in the result, or return the search of the log that will."""
         timestamp, log, result = wanted.timestamp, self._log, self._result
         if not self._version:
-            result.old_style_offsets = self._boundaries(timestamp)[: max(wanted.max_num_offsets, 0)]
+            offsets = self._boundaries(timestamp, clock.now_ms())
+            result.old_style_offsets = offsets[: max(wanted.max_num_offsets, 0)]
         elif timestamp == wire.LATEST:
             self._check_caught_up()
             result.offset, result.leader_epoch = self._end_offset, self._partition.leader_epoch
         elif timestamp in (wire.EARLIEST, wire.EARLIEST_LOCAL):
-            result.offset, result.leader_epoch = (
-                log.offsets.log_start_offset,
-                log.epoch_at(log.offsets.log_start_offset),
-            )
+            result.offset = log.offsets.log_start_offset
+            result.leader_epoch = log.epoch_at(result.offset)
         elif timestamp != wire.LATEST_TIERED:
             return self._search(timestamp)
         return None
@@ -132,18 +133,17 @@ class _Lookup:
             result.error_code = error.code
 
     def _check_caught_up(self) -> None:
-        """A new leader's high watermark may be below an end that its predecessor reported."""
-        if (
-            self._for_consumer
-            and self._log.offsets.high_watermark < self._partition.isr.epoch_start_offset
-        ):
-            retriable = (
-                Code.OFFSET_NOT_AVAILABLE if self._version >= 5 else Code.LEADER_NOT_AVAILABLE
-            )
-            raise KafkaError(retriable)
+        """Refuse to tell a consumer an end that is lower than one it may have seen (KIP-207).
 
-    def _boundaries(self, timestamp: int) -> list[int]:
-        """Version 0's answer: the starts of the segments written before a time, newest first."""
+        A new leader's high watermark can be below its predecessor's, until its followers fetch.
+        """
+        is_behind = self._log.offsets.high_watermark < self._partition.isr.epoch_start_offset
+        if self._for_consumer and is_behind:
+            is_old = self._version < 5
+            raise KafkaError(Code.LEADER_NOT_AVAILABLE if is_old else Code.OFFSET_NOT_AVAILABLE)
+
+    def _boundaries(self, timestamp: int, now_ms: int) -> list[int]:
+        """Answer version 0: the starts of the segments written before a time, newest first."""
         log = self._log
         if timestamp == wire.EARLIEST:
             return [log.offsets.log_start_offset]
@@ -152,15 +152,6 @@ class _Lookup:
             for segment in log.segments
             if timestamp == wire.LATEST or segment.max_timestamp <= timestamp
         ]
-        if timestamp == wire.LATEST or timestamp >= log.host.clock.now_ms():
+        if timestamp == wire.LATEST or timestamp >= now_ms:
             starts.append(self._end_offset)
         return sorted({start for start in starts if start <= self._end_offset}, reverse=True)
-
-
-async def _after(
-    searches: list[Awaitable[None]], response: ListOffsetsResponse
-) -> ListOffsetsResponse:
-    for search in searches:
-        await search
-        await asyncio.sleep(0)  # each may unpack a large batch, so others get a turn
-    return response

@@ -1,12 +1,17 @@
-"""OffsetForLeaderEpoch: where in a log a leader epoch ends."""
+"""OffsetForLeaderEpoch: the offset at which a leader epoch ends in a log (KIP-101).
+
+A consumer asks after a change of leader, to find out whether the records that it has read are still
+in the log (KIP-320). The controller asks every replica when it must compare their logs.
+"""
 
 from broker.handlers.records.list_offsets import find_partition
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code, KafkaError
-from protocol.extensions import EMPTIED_LOG_EPOCH, LETTER_CASE_CHECK
+from protocol.extensions import DAMAGED_LOG_EPOCH, EMPTIED_LOG_EPOCH, LETTER_CASE_CHECK
 from protocol.messages import log_offsets as wire
+from storage.log.log import Log
 
 
 class OffsetForLeaderEpochHandler:
@@ -17,7 +22,7 @@ class OffsetForLeaderEpochHandler:
     def handle(
         self, context: RequestContext, request: wire.OffsetForLeaderEpochRequest
     ) -> wire.OffsetForLeaderEpochResponse:
-        # Before version 3 there is no replica id, and the default must not reach followers.
+        # Before version 3 there is no replica id, and its default would let a follower answer.
         replica_id = request.replica_id if context.version >= 3 else -1
         topics = [
             wire.OffsetForLeaderTopicResult(
@@ -38,28 +43,31 @@ class OffsetForLeaderEpochHandler:
         wanted: wire.OffsetForLeaderPartition,
     ) -> wire.EpochEndOffset:
         result = wire.EpochEndOffset(partition=wanted.partition)
+        index, epoch = wanted.partition, wanted.leader_epoch
         try:
             if not self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER):
                 self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, topic)
             if replica_id == LETTER_CASE_CHECK:
-                self._replicas.check_letter_case(topic, wanted.partition)
-            log = find_partition(
-                self._replicas, replica_id, topic, wanted.partition, wanted.current_leader_epoch
-            ).log
+                self._replicas.check_letter_case(topic, index)
+            current_epoch = wanted.current_leader_epoch
+            log = find_partition(self._replicas, replica_id, topic, index, current_epoch).log
         except KafkaError as error:
             result.error_code = error.code
             return result
-        if replica_id != wire.ANY_REPLICA:
-            result.leader_epoch, result.end_offset = log.end_offset_for_epoch(wanted.leader_epoch)
-            if wanted.leader_epoch > log.latest_epoch:
-                result.error_code = self._replicas.error_if_ahead(Code.NONE)
-        elif log.damage.from_offset is not None:  # see `election.elect_longest`
-            result.end_offset = max(log.damage.from_offset + 1, log.offsets.high_watermark)
-        elif (
-            log.latest_epoch < 0 and log.offsets.log_start_offset == log.offsets.log_end_offset > 0
-        ):
-            result.leader_epoch, result.end_offset = EMPTIED_LOG_EPOCH, log.offsets.log_end_offset
+        if replica_id == wire.ANY_REPLICA:
+            result.leader_epoch, result.end_offset = _for_controller(log, epoch)
         else:
-            epoch = min(wanted.leader_epoch, log.latest_epoch)
             result.leader_epoch, result.end_offset = log.end_offset_for_epoch(epoch)
+            if epoch > log.latest_epoch:  # the client may know a newer leader than this one
+                result.error_code = self._replicas.error_if_ahead(Code.NONE)
         return result
+
+
+def _for_controller(log: Log, epoch: int) -> tuple[int, int]:
+    """Return the leader epoch and end offset by which the controller ranks this replica's log."""
+    offsets = log.offsets
+    if log.damage.from_offset is not None:
+        return DAMAGED_LOG_EPOCH, max(log.damage.from_offset + 1, offsets.high_watermark)
+    if log.latest_epoch < 0 and offsets.log_start_offset == offsets.log_end_offset > 0:
+        return EMPTIED_LOG_EPOCH, offsets.log_end_offset
+    return log.end_offset_for_epoch(min(epoch, log.latest_epoch))

@@ -1,46 +1,70 @@
-"""Produce. A batch is appended at once; only the reply waits, for the ISR or for an fsync.
+"""Produce: a client appends one batch of records to each of some partitions.
 
-The exception is a transaction's first batch in a partition, which its coordinator must vouch for.
-A request whose batches take long to unpack and check lets others have the loop between them.
+A request takes four steps, and the methods of `ProduceHandler` follow in that order:
+
+1. Authorize. The client needs permission to write to each topic.
+2. Validate. This broker must lead the partition, and a transactional batch must be part of an open
+   transaction.
+3. Append. The partition checks the batch's records, gives it offsets and writes it to the log.
+4. Answer. With acks=0 there is no response, and with acks=1 it goes out at once. With acks=all it
+   waits in the purgatory until the batch is committed, which is when the high watermark passes it.
+
+Each partition succeeds or fails by itself. Kafka does this in KafkaApis.handleProduceRequest and
+ReplicaManager.appendRecords.
 """
 
-import asyncio
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
+from broker.coordinators.transactions.verification import TransactionVerifier, VerificationGuard
 from broker.handlers.records.leader_hints import LeaderHints
-from broker.network.request_context import (
-    TURN_MS,
-    CloseConnectionError,
-    DelayedResponse,
-    RequestContext,
-)
+from broker.network.request_context import CloseConnectionError, DelayedResponse, RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Clock
+from host.time_slice import TimeSlice
 from protocol.errors import Code, KafkaError, RecordsError, code_name
-from protocol.messages.produce import (
-    BatchIndexAndErrorMessage,
-    PartitionProduceResponse,
-    ProduceRequest,
-    ProduceResponse,
-    TopicProduceResponse,
-)
+from protocol.messages import produce as wire
+from protocol.messages.produce import PartitionProduceResponse, ProduceRequest, ProduceResponse
 from protocol.names import INTERNAL_TOPICS
+from protocol.records import legacy
 from protocol.records.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
 from protocol.records.compression import ZSTD
 
-if TYPE_CHECKING:
-    from broker.coordinators.transactions.verification import TransactionVerifier, VerificationGuard
-
-_Reply: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
+_Answer: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
 
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
+
+
+class DelayedProduce:
+    """The results of one request, some of which may still wait in their partitions' purgatories."""
+
+    def __init__(self) -> None:
+        self.topics: list[wire.TopicProduceResponse] = []
+        self.waiting = 0  # how many results
+        self._complete: Callable[[], None] | None = None
+
+    def wait_for(self, result: PartitionProduceResponse) -> Callable[[int], None]:
+        """Count a result as waiting, and return the callback that gives it its error code."""
+        self.waiting += 1
+        return partial(self._settle, result)
+
+    def respond_later(self, respond: Callable[[], ProduceResponse]) -> _Answer:
+        """Return a response that `respond` will make once no result is waiting."""
+        delayed: DelayedResponse[ProduceResponse] = DelayedResponse()
+        self._complete = lambda: delayed.resolve(respond())
+        return delayed
+
+    def _settle(self, result: PartitionProduceResponse, error_code: int) -> None:
+        result.error_code = error_code
+        self.waiting -= 1
+        if not self.waiting and self._complete:
+            self._complete()
 
 
 class ProduceHandler:
@@ -48,109 +72,70 @@ class ProduceHandler:
         self,
         replicas: ReplicaManager,
         metadata: MetadataCache,
-        verifier: "TransactionVerifier",
+        verifier: TransactionVerifier,
         authorizer: Authorizer,
         clock: Clock,
         max_unpacked_bytes: int,
     ) -> None:
-        self._now_ms = clock.monotonic_ms
-        self._max_unpacked_bytes = max_unpacked_bytes
-        self._authorizer = authorizer
         self._replicas = replicas
         self._metadata = metadata
         self._verifier = verifier
+        self._authorizer = authorizer
+        self._clock = clock
+        self._max_unpacked_bytes = max_unpacked_bytes
+        self._time_slice = TimeSlice(clock)
 
     def handle(
         self,
         context: RequestContext,
         request: ProduceRequest,
-        check: "VerificationGuard | None" = None,
-    ) -> _Reply | Awaitable[_Reply]:
-        denied = self._denied(context, request) if self._authorizer.enabled else None
-        if request.transactional_id is not None and not check:
-            check = self._verify(context, request, request.transactional_id, denied or {})
-            if check and not check.answer.done:
-                return self._handle_when_verified(context, request, check)
-        response = ProduceResponse(responses=[])
-        waits: list[DelayedResponse[ProduceResponse]] = []
-        turns = self._append(context, request, check, denied, response, waits)
-        for _ in turns:
-            return _in_turns(turns, request, response, waits)
-        return _reply(request, response, waits)
+        guard: VerificationGuard | None = None,
+    ) -> _Answer | Awaitable[_Answer]:
+        """Serve a request. It becomes a coroutine only in the two cases where it has to pause."""
+        denied = self._authorize(context, request) if self._authorizer.enabled else {}
+        if request.transactional_id is not None and not guard:
+            guard = self._verify_transaction(context, request, request.transactional_id, denied)
+            if guard and not guard.answer.done:
+                return self._handle_once_verified(context, request, guard)
+        produce = DelayedProduce()
+        batches = self._append_each(context, request, denied, guard, produce)
+        self._time_slice.restart()
+        for _ in batches:
+            if self._time_slice.is_over():
+                return self._continue_in_slices(context, request, batches, produce)
+        return self._answer(context, request, produce)
 
-    def _append(
+    def _append_each(
         self,
         context: RequestContext,
         request: ProduceRequest,
-        check: "VerificationGuard | None",
-        denied: Mapping[str, int] | None,
-        response: ProduceResponse,
-        waits: list[DelayedResponse[ProduceResponse]],
+        denied: Mapping[str, int],
+        guard: VerificationGuard | None,
+        produce: DelayedProduce,
     ) -> Iterator[None]:
-        """Fill in `response` and `waits`, and yield whenever others are due the loop.
-
-        One function, since a call more for each batch would cost every plain produce.
-        """
-        acks, refused, first = request.acks, False, True
-        turn_end_ms = self._now_ms() + TURN_MS
-        topics: list[TopicProduceResponse] = []
-        response.responses = topics
-        unsettled: list[tuple[Partition, int, PartitionProduceResponse]] = []
+        """Validate and append each batch. It yields between two, so that its caller can pause."""
+        is_first = True
         for topic in request.topic_data:
             results: list[PartitionProduceResponse] = []
-            topics.append(TopicProduceResponse(name=topic.name, partition_responses=results))
+            produce.topics.append(
+                wire.TopicProduceResponse(name=topic.name, partition_responses=results)
+            )
             for data in topic.partition_data:
-                if not first and self._now_ms() >= turn_end_ms:
-                    if unsettled and acks:  # now, while these offsets are still this leader's
-                        waits.append(self._await(context, request, response, unsettled))
-                        unsettled = []
+                if not is_first:
                     yield
-                    turn_end_ms = self._now_ms() + TURN_MS
-                first = False
+                is_first = False
                 try:
-                    if denied and topic.name in denied:
+                    if topic.name in denied:
                         raise KafkaError(denied[topic.name])
-                    if topic.name in INTERNAL_TOPICS or not -1 <= acks <= 1:
-                        raise self._objection(topic.name, data.index, acks)
-                    partition = self._replicas.leader(topic.name, data.index)
-                    batch = data.records or _NO_RECORDS
-                    if context.version < 7:
-                        batch = _from_old_client(batch, context.version)
-                    if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
-                        _confirm(request, check, partition, batch)
-                    base_offset, end_offset, timestamp = partition.append_records_to_leader(
-                        batch, acks, self._max_unpacked_bytes
-                    )
+                    partition, batch = self._validate(context, request, guard, topic.name, data)
+                    results.append(self._append(request, partition, batch, produce))
                 except KafkaError as error:
-                    if error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
-                        error.code = self._replicas.error_if_ahead(error.code)
-                    results.append(_refusal(data.index, error, context.version))
-                    refused = True
-                    continue
-                log = partition.log
-                result = PartitionProduceResponse(
-                    index=data.index,
-                    base_offset=base_offset,
-                    log_start_offset=log.offsets.log_start_offset,
-                )
-                if log.config.message_timestamp_type != "CreateTime":
-                    result.log_append_time_ms = timestamp
-                if acks < 0:
-                    waiting = log.offsets.high_watermark < end_offset or partition.awaits_flush(
-                        end_offset
-                    )
-                else:
-                    waiting = log.flusher.must_flush
-                if waiting:
-                    unsettled.append((partition, end_offset, result))
-                results.append(result)
-        if refused:
-            self._redirect(context, response)
-        if unsettled and acks:
-            waits.append(self._await(context, request, response, unsettled))
+                    results.append(self._refusal(context, data.index, error))
 
-    def _denied(self, context: RequestContext, request: ProduceRequest) -> dict[str, int]:
-        """The error code for each topic that may not be written to."""
+    # 1. Authorize
+
+    def _authorize(self, context: RequestContext, request: ProduceRequest) -> dict[str, int]:
+        """Return an error code for each topic that the client may not write to."""
         refusal, topics = self._authorizer.refusal, request.topic_data
         denied = {}
         for topic in topics:
@@ -159,6 +144,7 @@ class ProduceHandler:
         name = request.transactional_id
         if not denied and name is None:
             return denied
+        # Transactional batches need permission for the transactional id too, or all topics fail.
         batches = (data.records or _NO_RECORDS for topic in topics for data in topic.partition_data)
         if any(map(_transactional_header, batches)) and (
             name is None or refusal(context, Operation.WRITE, Resource.TRANSACTIONAL_ID, name)
@@ -166,155 +152,191 @@ class ProduceHandler:
             return {topic.name: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED for topic in topics}
         return denied
 
-    def _verify(
+    # 2. Validate
+
+    def _verify_transaction(
         self,
         context: RequestContext,
         request: ProduceRequest,
         transactional_id: str,
         denied: Mapping[str, int],
-    ) -> "VerificationGuard | None":
-        sender = None
+    ) -> VerificationGuard | None:
+        """Ask the coordinator whether these partitions are in the producer's open transaction.
+
+        A batch outside one would never get a marker, and would hold up read_committed consumers for
+        good (KIP-890). Only a transaction's first batch in a partition waits for the answer.
+        """
+        producer = None
         partitions = []
         for topic in request.topic_data:
             for data in topic.partition_data:
                 header = _transactional_header(data.records or _NO_RECORDS)
                 if header and header.producer_id >= 0 and topic.name not in denied:
-                    sender = sender or (header.producer_id, header.producer_epoch)
-                    with suppress(KafkaError):  # the append will say so
+                    producer = producer or (header.producer_id, header.producer_epoch)
+                    with suppress(KafkaError):  # `_validate` will report it
                         partitions.append(self._replicas.leader(topic.name, data.index))
-        if not sender:
+        if not producer:
             return None
-        abortable = context.version >= 11
-        return self._verifier.start(transactional_id, sender, partitions, knows_abortable=abortable)
+        return self._verifier.start(
+            transactional_id, producer, partitions, knows_abortable=context.version >= 11
+        )
 
-    async def _handle_when_verified(
-        self, context: RequestContext, request: ProduceRequest, check: "VerificationGuard"
-    ) -> _Reply:
-        await check.answer.wait()
-        answer = self.handle(context, request, check)
-        return await answer if isinstance(answer, Awaitable) else answer
-
-    def _await(
+    def _validate(
         self,
         context: RequestContext,
         request: ProduceRequest,
-        response: ProduceResponse,
-        unsettled: list[tuple[Partition, int, PartitionProduceResponse]],
-    ) -> DelayedResponse[ProduceResponse]:
-        delayed: DelayedResponse[ProduceResponse] = DelayedResponse()
-        missing = len(unsettled)
-        failed = 0
+        guard: VerificationGuard | None,
+        topic: str,
+        data: wire.PartitionProduceData,
+    ) -> tuple[Partition, memoryview]:
+        """Return the partition and its batch in today's format, or raise KafkaError."""
+        if topic in INTERNAL_TOPICS or not -1 <= request.acks <= 1:
+            # Where several errors apply, Kafka gives the first of these.
+            if not self._metadata.has_partition(topic, data.index):
+                raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
+            if not -1 <= request.acks <= 1:
+                raise KafkaError(Code.INVALID_REQUIRED_ACKS)
+            raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
+        partition = self._replicas.leader(topic, data.index)
+        batch = data.records or _NO_RECORDS
+        if context.version < 7:
+            batch = _from_old_client(batch, context.version)
+        if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
+            _check_transaction(request, guard, partition, batch)
+        return partition, batch
 
-        def settled(result: PartitionProduceResponse, code: int) -> None:
-            nonlocal missing, failed
-            result.error_code = code
-            failed |= code
-            missing -= 1
-            if not missing:
-                if failed:
-                    self._redirect(context, response)
-                delayed.resolve(response)
+    # 3. Append
 
-        for partition, end_offset, result in unsettled:
-            wait = partition.when_committed if request.acks < 0 else partition.when_flushed
-            wait(end_offset, partial(settled, result), request.timeout_ms)
-        return delayed
+    def _append(
+        self,
+        request: ProduceRequest,
+        partition: Partition,
+        batch: memoryview,
+        produce: DelayedProduce,
+    ) -> PartitionProduceResponse:
+        """Append a batch. If it cannot be acknowledged yet, leave its result in the purgatory."""
+        acks, log = request.acks, partition.log
+        base_offset, end_offset, timestamp = partition.append_records_to_leader(
+            batch, acks, self._max_unpacked_bytes
+        )
+        result = PartitionProduceResponse(
+            index=partition.name.partition,
+            base_offset=base_offset,
+            log_start_offset=log.offsets.log_start_offset,
+        )
+        if log.config.message_timestamp_type != "CreateTime":
+            result.log_append_time_ms = timestamp
+        if acks == -1 and not partition.is_committed(end_offset):
+            partition.when_committed(end_offset, produce.wait_for(result), request.timeout_ms)
+        elif acks == 1 and log.flusher.must_flush:  # the topic's flush settings ask for an fsync
+            partition.when_flushed(end_offset, produce.wait_for(result), request.timeout_ms)
+        return result
 
-    def _redirect(self, context: RequestContext, response: ProduceResponse) -> None:
-        redirects = LeaderHints(context, self._metadata, self._replicas)
-        for topic in response.responses:
+    # 4. Answer
+
+    def _answer(
+        self, context: RequestContext, request: ProduceRequest, produce: DelayedProduce
+    ) -> _Answer:
+        if request.acks == 0:
+            _close_connection_on_error(produce.topics)
+            return None
+        if produce.waiting:
+            return produce.respond_later(partial(self._response, context, produce.topics))
+        return self._response(context, produce.topics)
+
+    def _response(
+        self, context: RequestContext, topics: list[wire.TopicProduceResponse]
+    ) -> ProduceResponse:
+        """Make the response. Where another broker leads, it tells the client which."""
+        hints = None
+        for topic in topics:
             for result in topic.partition_responses:
-                if result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
-                    result.current_leader = redirects.leader(topic.name, result.index)
-        response.node_endpoints = redirects.endpoints
+                if result.error_code and result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
+                    hints = hints or LeaderHints(context, self._metadata, self._replicas)
+                    result.current_leader = hints.leader(topic.name, result.index)
+        return ProduceResponse(responses=topics, node_endpoints=hints.endpoints if hints else ())
 
-    def _objection(self, topic: str, index: int, acks: int) -> KafkaError:
-        """To a write that has invalid acks or an internal topic, in Kafka's order."""
-        if not self._metadata.has_partition(topic, index):
-            return KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
-        if not -1 <= acks <= 1:
-            return KafkaError(Code.INVALID_REQUIRED_ACKS)
-        return KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
+    def _refusal(
+        self, context: RequestContext, index: int, error: KafkaError
+    ) -> PartitionProduceResponse:
+        code = error.code
+        if code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
+            code = self._replicas.error_if_ahead(code)
+        elif code == Code.KAFKA_STORAGE_ERROR and context.version < 4:
+            code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
+        faults = [
+            wire.BatchIndexAndErrorMessage(batch_index=n, batch_index_error_message=code_name(code))
+            for n in (error.indexes if isinstance(error, RecordsError) else ())
+        ]
+        return PartitionProduceResponse(
+            index=index,
+            error_code=code,
+            error_message=error.message,
+            base_offset=-1,
+            record_errors=faults,
+        )
 
+    # The two pauses
 
-async def _in_turns(
-    turns: Iterator[None],
-    request: ProduceRequest,
-    response: ProduceResponse,
-    waits: list[DelayedResponse[ProduceResponse]],
-) -> _Reply:
-    await asyncio.sleep(0)
-    for _ in turns:
-        await asyncio.sleep(0)
-    return _reply(request, response, waits)
+    async def _handle_once_verified(
+        self, context: RequestContext, request: ProduceRequest, guard: VerificationGuard
+    ) -> _Answer:
+        """Wait for the transaction's coordinator, and then start again from the first step."""
+        await guard.answer.wait()
+        answer = self.handle(context, request, guard)
+        return await answer if isinstance(answer, Awaitable) else answer
 
-
-def _reply(
-    request: ProduceRequest,
-    response: ProduceResponse,
-    waits: list[DelayedResponse[ProduceResponse]],
-) -> _Reply:
-    if not request.acks:
-        _check_silently(response)
-        return None
-    if len(waits) > 1:
-        return DelayedResponse.gather(waits, lambda _: response)
-    return waits[0] if waits else response
+    async def _continue_in_slices(
+        self,
+        context: RequestContext,
+        request: ProduceRequest,
+        batches: Iterator[None],
+        produce: DelayedProduce,
+    ) -> _Answer:
+        """Append the rest of a request that takes long to check, and serve others in between."""
+        time_slice = TimeSlice(self._clock)
+        await time_slice.pause()
+        for _ in batches:
+            await time_slice.pause_if_over()
+        return self._answer(context, request, produce)
 
 
 def _transactional_header(batch: memoryview) -> Header | None:
+    """Return a batch's header if it is transactional."""
     if len(batch) < HEADER_BYTES:
         return None
     header = read_header(batch)
     return header if header.magic == MAGIC and header.is_transactional else None
 
 
-def _confirm(
+def _check_transaction(
     request: ProduceRequest,
-    check: "VerificationGuard | None",
+    guard: VerificationGuard | None,
     partition: Partition,
     batch: memoryview,
 ) -> None:
-    """Raise KafkaError unless the batch is in an open transaction, or the append will refuse it."""
+    """Raise KafkaError for a transactional batch that is not part of an open transaction."""
     if not (header := _transactional_header(batch)):
-        return
+        return  # it is malformed, and the append will say so
     if request.transactional_id is None:
         problem = "A transactional batch needs a request with a transactional id."
         raise KafkaError(Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, problem)
-    if check and header.producer_id >= 0:
-        check.confirm(partition, (header.producer_id, header.producer_epoch), header.base_sequence)
+    if guard and header.producer_id >= 0:
+        guard.confirm(partition, (header.producer_id, header.producer_epoch), header.base_sequence)
 
 
 def _from_old_client(records: memoryview, version: int) -> memoryview:
+    """Convert the message sets of versions 0 to 2, and refuse a codec that is too new."""
     if version < 3:
-        from protocol.records import legacy
-
         records = memoryview(legacy.to_batch(records))
     if len(records) >= HEADER_BYTES and read_header(records).codec == ZSTD:
         raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7.")
     return records
 
 
-def _refusal(index: int, error: KafkaError, version: int) -> PartitionProduceResponse:
-    code = error.code
-    if code == Code.KAFKA_STORAGE_ERROR and version < 4:
-        code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
-    faults = [
-        BatchIndexAndErrorMessage(batch_index=blamed, batch_index_error_message=code_name(code))
-        for blamed in (error.indexes if isinstance(error, RecordsError) else ())
-    ]
-    return PartitionProduceResponse(
-        index=index,
-        error_code=code,
-        error_message=error.message,
-        base_offset=-1,
-        record_errors=faults,
-    )
-
-
-def _check_silently(response: ProduceResponse) -> None:
-    """With acks=0, a closed connection is the only way to make a client look at its metadata."""
-    for topic in response.responses:
+def _close_connection_on_error(topics: list[wire.TopicProduceResponse]) -> None:
+    """Report an error under acks=0. Only a closed connection makes such a client look again."""
+    for topic in topics:
         for result in topic.partition_responses:
             if code := result.error_code:
                 name = f"{topic.name!r} partition {result.index}"

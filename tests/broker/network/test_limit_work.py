@@ -8,6 +8,7 @@ import pytest
 from broker.handlers.records.list_offsets import ListOffsetsHandler
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
+from host.time_slice import SLICE_MS
 from protocol.errors import Code
 from protocol.messages import log_offsets
 from protocol.messages.admin import configs
@@ -96,8 +97,9 @@ def test_others_are_served_between_the_searches_of_a_list_offsets():
 
     log = SimpleNamespace(offset_for_time=search, offsets=SimpleNamespace(high_watermark=0))
     partition = SimpleNamespace(log=log, isr=SimpleNamespace(epoch_start_offset=0))
+    clock = SimpleNamespace(monotonic_ms=lambda: SLICE_MS * events.count("search"))
     handler = ListOffsetsHandler(
-        SimpleNamespace(leader=lambda *_: partition), Authorizer(AclConfig({}), None)
+        SimpleNamespace(leader=lambda *_: partition), Authorizer(AclConfig({}), None), clock
     )
     wanted = [
         log_offsets.ListOffsetsPartition(partition_index=n, timestamp=5) for n in range(COUNT)

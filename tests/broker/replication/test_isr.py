@@ -61,14 +61,14 @@ def test_a_follower_that_is_always_one_fetch_behind_is_in_sync():
     isr = leading((1, 2))
     for step in range(10):
         fetch(isr, 2, 100 + step, leader_end=101 + step, now_ms=500 * step)
-    assert isr.laggards(110, 4600, LAG_MS) == []
-    assert isr.laggards(110, 5100, LAG_MS) == [2]
+    assert isr.out_of_sync(110, 4600, LAG_MS) == []
+    assert isr.out_of_sync(110, 5100, LAG_MS) == [2]
 
 
 def test_a_long_silence_of_an_idle_log_is_no_lag():
     isr = leading((1, 2))
     fetch(isr, 2, 100, leader_end=100)
-    assert isr.laggards(100, 60_000, LAG_MS) == []
+    assert isr.out_of_sync(100, 60_000, LAG_MS) == []
     isr.appending(100, now_ms=60_000)
-    assert isr.laggards(101, 60_001, LAG_MS) == []
-    assert isr.laggards(101, 61_001, LAG_MS) == [2]
+    assert isr.out_of_sync(101, 60_001, LAG_MS) == []
+    assert isr.out_of_sync(101, 61_001, LAG_MS) == [2]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from broker.handlers.records.fetch import _Fetching
+from broker.handlers.records.fetch import FetchHandler
 from tests.harness.simulation.run import simulate
 from tests.harness.simulation.scenarios.stage import STEADY, log_of, staged, write
 
@@ -12,13 +12,13 @@ from tests.harness.simulation.scenarios.stage import STEADY, log_of, staged, wri
 @pytest.fixture
 def reads(monkeypatch):
     """For each read of a partition, whether it came with a request rather than with a wake."""
-    reads, read = [], _Fetching._read
+    reads, read = [], FetchHandler._read_for_follower
 
-    def counted(fetching, entry, first):
+    def counted(handler, fetch, entry, first):
         reads.append(first)
-        return read(fetching, entry, first)
+        return read(handler, fetch, entry, first)
 
-    monkeypatch.setattr(_Fetching, "_read", counted)
+    monkeypatch.setattr(FetchHandler, "_read_for_follower", counted)
     return reads
 
 

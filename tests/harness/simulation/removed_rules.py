@@ -70,7 +70,7 @@ def admit_a_followers_earlier_life(patch):
 
 
 def report_a_new_leaders_lagging_end(patch):
-    patch.setattr(list_offsets._Lookup, "_check_caught_up", lambda lookup: None)
+    patch.setattr(list_offsets._OffsetLookup, "_check_caught_up", lambda lookup: None)
 
 
 def elect_uncleanly(patch):

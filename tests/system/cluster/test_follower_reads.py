@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import Producer
 
 from broker.config.broker_config import BrokerConfig
-from broker.replication.replica_selector import RACK_AWARE, readable
+from broker.replication.replica_selector import RACK_AWARE, check_readable
 from common.settings import ConfigError
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch
@@ -142,10 +142,10 @@ def test_a_follower_that_has_left_the_isr_is_not_named(cluster, wires, topic):
 def test_a_follower_that_has_nothing_to_follow_sends_its_consumers_back(leader, isr):
     state = SimpleNamespace(leader=leader)
     partition = SimpleNamespace(is_leader=False, state=state, check_epoch=lambda epoch: None)
-    replicas = SimpleNamespace(replica=lambda topic, index: partition)
+    partition.name = "t", 0
     view = SimpleNamespace(broker_id=2, find=lambda topic, index: SimpleNamespace(isr=isr))
     with pytest.raises(KafkaError, match="NOT_LEADER_OR_FOLLOWER"):
-        readable(replicas, view, "t", 0, -1)
+        check_readable(partition, view, -1)
 
 
 def test_another_selector_is_refused_by_name():

@@ -91,12 +91,12 @@ def serve_any_leader_epoch(patch):
 
 
 def apply_a_response_in_any_role(patch):
-    def take(original, fetcher, key, result):
+    def apply(original, fetcher, key, result):
         if key not in fetcher._followed and result.records:
             fetcher._append(key, fetcher._asked[key].partition, result)
         original(fetcher, key, result)
 
-    wrap(patch, ReplicaFetcher, "_take", take)
+    wrap(patch, ReplicaFetcher, "_apply", apply)
 
 
 def count_a_diverged_fetch(patch):

@@ -1,0 +1,173 @@
+"""What one Fetch has read so far, and whether that is enough for a response.
+
+This is where a request's limits on bytes apply, across all of its partitions (KIP-74). Records are
+not copied: a result holds a region of a segment's file, which the host sends later.
+"""
+
+import logging
+from collections.abc import Iterable
+
+from broker.network.request_context import RequestContext
+from broker.replication.fetch_session import CachedPartition, FetchSession
+from broker.replication.partition import Partition
+from host.disk import ColdReadError
+from host.tasks import Tasks
+from protocol.errors import Code
+from protocol.messages.fetch import FetchPartitionData, FetchRequest, FetchResponse
+from protocol.messages.produce import NodeEndpoint
+from storage.log.log import Log
+
+logger = logging.getLogger(__name__)
+
+# Batches that are old or in doubt are checked before they are sent, which holds up the loop for up
+# to 15 ms a MiB. Once a response has this many bytes, it gets no more of such batches.
+_MAX_CHECKED_BYTES = 4 << 20
+
+_NO_RECORDS = memoryview(b"")
+
+
+class FetchProgress:
+    def __init__(
+        self,
+        tasks: Tasks,
+        context: RequestContext,
+        request: FetchRequest,
+        session: FetchSession,
+        replica_id: int,  # negative for a consumer
+        max_bytes: int,
+    ) -> None:
+        self.context = context
+        self.request = request
+        self.session = session
+        self.replica_id = replica_id
+        self._tasks = tasks
+        self._max_bytes = min(request.max_bytes, max_bytes)
+        self._results: dict[CachedPartition, FetchPartitionData] = {}
+        self._unfinished: dict[CachedPartition, None] = {}  # to be read by the next fetch too
+        self._endpoints: dict[int, NodeEndpoint] = {}
+        self._bytes = 0  # of the records in the results
+        self._loading_bytes: list[int] = []  # of each read that is waiting for the disk
+        self._is_urgent = request.max_wait_ms <= 0 or not session.entries
+        self._is_answered = False
+
+    def can_answer(self) -> bool:
+        has_enough = self._is_urgent or self._bytes >= self.request.min_bytes
+        return has_enough and not self._loading_bytes
+
+    def answer_soon(self) -> None:
+        """Stop waiting for `min_bytes`, since the client should hear what there is."""
+        self._is_urgent = True
+
+    def read_again_next_time(self, entry: CachedPartition) -> None:
+        """Have the session's next fetch read a partition, even if it has no news by then."""
+        self._unfinished[entry] = None
+
+    def add_result(
+        self, entry: CachedPartition, log: Log, is_final: bool = False
+    ) -> FetchPartitionData:
+        """Give a partition a result with its log's offsets, and as yet without records.
+
+        A final result will get no records. It tells the client to do something else first.
+        """
+        result = FetchPartitionData(
+            partition_index=entry.wanted.partition,
+            high_watermark=log.offsets.high_watermark,
+            last_stable_offset=log.offsets.last_stable_offset,
+            log_start_offset=log.offsets.log_start_offset,
+            aborted_transactions=None,
+            records=_NO_RECORDS,
+        )
+        return self._replace_result(entry, result, is_final)
+
+    def add_error(self, entry: CachedPartition, code: int) -> FetchPartitionData:
+        """Give a partition an error as its result."""
+        if code == Code.KAFKA_STORAGE_ERROR and self.context.version < 6:
+            code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
+        result = FetchPartitionData(
+            partition_index=entry.wanted.partition,
+            error_code=code,
+            high_watermark=-1,
+            aborted_transactions=None,
+            records=_NO_RECORDS,
+        )
+        if self.replica_id >= 0 and entry.partition:
+            # A follower that is out of range starts afresh from here.
+            result.log_start_offset = entry.partition.log.offsets.log_start_offset
+        return self._replace_result(entry, result, is_final=True)
+
+    def add_endpoints(self, endpoints: Iterable[NodeEndpoint]) -> None:
+        """Add the addresses of the leaders that results name."""
+        self._endpoints.update((endpoint.node_id, endpoint) for endpoint in endpoints)
+
+    def read_records(
+        self, entry: CachedPartition, partition: Partition, until_offset: int, in_doubt: bool
+    ) -> None:
+        """Add to a partition's result as many records below an offset as there is room for.
+
+        The first batch of a response is sent whatever its size, or a consumer could get stuck.
+        """
+        log, offset, taken_bytes = partition.log, entry.wanted.fetch_offset, self._bytes
+        room_bytes = max(min(entry.wanted.partition_max_bytes, self._max_bytes - taken_bytes), 0)
+        missing_bytes = self.request.min_bytes - taken_bytes
+        # No memory pool counts a kept batch, so only a fetch that is about to answer may take it.
+        batch = partition.kept_batch(offset, until_offset)
+        if batch and missing_bytes <= len(batch) <= room_bytes:
+            self._results[entry].records = batch
+            self._bytes += len(batch)
+            return
+        if check := not log.is_recent(offset) or in_doubt:
+            taken_bytes += sum(self._loading_bytes)
+            room_bytes = max(min(room_bytes, _MAX_CHECKED_BYTES - taken_bytes), 0)
+        try:
+            at_least_one = not taken_bytes
+            region = log.read(offset, until_offset, room_bytes, at_least_one, missing_bytes, check)
+        except ColdReadError as cold:
+            self._loading_bytes.append(cold.length)
+            self._tasks.spawn(self._load(entry, cold))
+            region = None
+        if not region:
+            partition.bridge_gap()
+            self._unfinished[entry] = None
+            return
+        self._results[entry].records = region
+        self._bytes += len(region)
+        if check and self._bytes >= _MAX_CHECKED_BYTES // 2:
+            self._is_urgent = True  # the limit on checking may keep it from ever having enough
+        if self._bytes < self.request.min_bytes and not log.in_active_segment(offset):
+            self._is_urgent = True  # a read ends with its segment, so waiting would add nothing
+
+    def response(self) -> FetchResponse:
+        self._is_answered = True
+        return FetchResponse(
+            responses=self.session.finish_fetch(self._results, self._unfinished),
+            session_id=self.session.id,
+            node_endpoints=list(self._endpoints.values()) if self._endpoints else (),
+        )
+
+    def _replace_result(
+        self, entry: CachedPartition, result: FetchPartitionData, is_final: bool
+    ) -> FetchPartitionData:
+        if (earlier := self._results.get(entry)) and earlier.records:
+            self._bytes -= len(earlier.records)
+        self._results[entry] = result
+        if is_final:
+            self._unfinished[entry] = None
+            self._is_urgent = True
+        return result
+
+    async def _load(self, entry: CachedPartition, cold: ColdReadError) -> None:
+        """Bring what a read needs into the page cache, off the loop, and then read again."""
+        try:
+            await cold.warm()
+            is_loaded = True
+        except OSError as error:
+            logger.warning("Cannot read a log: %s", error)
+            is_loaded = False
+        self._loading_bytes.remove(cold.length)
+        if self._is_answered:
+            return
+        if is_loaded:
+            entry.touch()
+        else:
+            self.add_error(entry, Code.KAFKA_STORAGE_ERROR)
+            self.session.wake()

@@ -1,0 +1,198 @@
+"""Admission: whether a connection may start its next request now, and what it pays for it.
+
+A connection waits for one of three things, and is not read from meanwhile:
+
+- Its turn, once it has had the loop for a time slice.
+- Its client's quota, until the debt of earlier requests is paid (broker/quotas/client_quotas.py).
+- Memory for a request that is still arriving (memory_pool.py).
+
+Kafka calls a connection that is not read from muted (KIP-72 and KIP-219).
+"""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+from broker.network.memory_pool import FREE_BYTES, ORDINARY_BYTES
+from broker.network.request_context import CloseConnectionError, RequestContext
+from broker.network.request_header import RequestHeader
+from broker.network.responses import ResponseQueue, encoded_bytes
+from broker.network.socket_server import SocketServer
+from broker.quotas.client_quotas import FETCH, TIME, Tenant
+from host.network import Channel
+from host.time_slice import TimeSlice
+from protocol.frames import FrameReader
+
+_REWEIGH_MS = 500
+
+
+class Admission:
+    """The admission of one connection. The memory pools know it as a `MemoryHolder`."""
+
+    def __init__(
+        self,
+        server: SocketServer,
+        channel: Channel,
+        frames: FrameReader,
+        responses: ResponseQueue,
+        resume: Callable[[], None],
+        fail: Callable[[Exception], None],
+    ) -> None:
+        """`resume` is called when a wait is over, and `fail` when the connection must close."""
+        self.requester = server.unidentified  # who sent the latest request
+        self.is_muted = False
+        self._server = server
+        self._channel = channel
+        self._frames = frames
+        self._responses = responses
+        self._resume = resume
+        self._fail = fail
+        self._now_ms = server.clock.monotonic_ms
+        self._time_slice = TimeSlice(server.clock)
+        self._is_first_of_turn = True
+        self._charged_ms = 0  # the tenant has paid for the loop's time until then
+        self._request_bytes = 0  # held in the pool for requests
+        self._response_bytes = 0  # held in the pool for responses
+        self._running_bytes = 0  # behind an async handler that has yet to return
+        self._is_reweighing = False
+        self._closed = False
+
+    # Turns and quotas
+
+    def begin_turn(self) -> int:
+        """Note that the loop has turned to this connection, and return the time."""
+        self._time_slice.restart()
+        self._is_first_of_turn = True
+        self._charged_ms = now_ms = self._now_ms()
+        return now_ms
+
+    def admits(self, header: RequestHeader) -> bool:
+        """Whether a request may start now. If not, the connection is muted."""
+        if self._is_first_of_turn:
+            self._is_first_of_turn = False
+        elif self._time_slice.is_over():
+            self._time_slice.pause_then(self._server.tasks, self.granted)
+            return self._mute()
+        valid_for = header.context.client_id, self._server.quotas.version
+        if valid_for != self.requester.valid_for and not self._identify(header.context):
+            return self._mute()  # for good, since its channel has been closed
+        tenant = self.requester.tenant
+        if tenant and tenant.must_wait(header.traits.byte_quota, self.granted):
+            return self._mute()
+        return True
+
+    def throttle(self, tenant: Tenant, header: RequestHeader, response: Any) -> Any:
+        """Charge a tenant for a response, and return the response with its throttle time."""
+        quota = header.traits.byte_quota
+        sent_bytes = encoded_bytes(header.route, response) if quota == FETCH else 0
+        throttle_ms = max(tenant.charge(quota, sent_bytes), self._charge_time(tenant))
+        if throttle_ms and hasattr(response, "throttle_time_ms"):
+            response = copy(response)  # a handler may give the same one to others
+            response.throttle_time_ms = throttle_ms
+        return response
+
+    def end_turn(self, is_running: bool) -> None:
+        """Charge for the turn's time, and tell the pools what memory the connection needs now.
+
+        While a handler is running, its request points into the buffer, which must stay as it is.
+        """
+        if self.requester.tenant:
+            self._charge_time(self.requester.tenant)
+        is_heavy = self._channel.backlog_bytes or self._responses.pending_bytes > FREE_BYTES
+        if is_heavy or is_running or self._response_bytes:
+            self.weigh_responses()
+        if not (is_running or self.is_muted) and (self._frames.settle() or self._request_bytes):
+            self._claim_request_memory()
+
+    def close(self) -> None:
+        """Give back all memory, and leave any line in which the connection waits."""
+        self._closed = True
+        self.requester.pools.release(self)
+        if self.requester.tenant:
+            self.requester.tenant.stop_waiting(self.granted)
+
+    def _mute(self) -> bool:
+        self.is_muted = True
+        return False
+
+    def _identify(self, context: RequestContext) -> bool:
+        """Look up the limits for a new client id. Return whether the connection may stay open."""
+        earlier, self.requester = self.requester, self._server.identify(context)
+        if self.requester.pools is not earlier.pools:
+            earlier.pools.release(self)
+            self._request_bytes = self._response_bytes = 0
+        return self._server.connection_quotas.admits(self._channel, self.requester.is_broker)
+
+    def _charge_time(self, tenant: Tenant) -> int:
+        since_ms, self._charged_ms = self._charged_ms, self._now_ms()
+        return tenant.charge(TIME, self._charged_ms - since_ms)
+
+    # Memory
+
+    def begin_handler(self, header: RequestHeader, weight_bytes: int) -> None:
+        """Count an async handler's memory. Raises CloseConnectionError if there is no room."""
+        if not self._server.reserve_for_handler(weight_bytes, self.requester.is_broker):
+            name = header.route.api.name
+            raise CloseConnectionError(f"queued.max.response.bytes has no room for its {name}")
+        self._running_bytes = weight_bytes
+
+    def end_handler(self) -> None:
+        self._server.release_from_handler(self._running_bytes)
+        self._running_bytes = 0
+
+    def weigh_responses(self) -> None:
+        """Tell the pool for responses what the connection holds.
+
+        A backlog is weighed again for as long as it moves, since it takes more memory as records
+        are read from the disk.
+        """
+        backlog_bytes = self._channel.backlog_bytes
+        self._hold_response_memory(backlog_bytes)
+        if backlog_bytes and not self._is_reweighing:
+            self._is_reweighing = True
+            self._server.tasks.later(_REWEIGH_MS, lambda: self._reweigh(backlog_bytes))
+
+    def _reweigh(self, earlier_backlog_bytes: int) -> None:
+        self._is_reweighing = False
+        if self._channel.backlog_bytes == earlier_backlog_bytes:
+            self._hold_response_memory(earlier_backlog_bytes)
+        else:
+            self.weigh_responses()
+
+    def _hold_response_memory(self, backlog_bytes: int) -> None:
+        size_bytes = self._responses.pending_bytes + self._running_bytes
+        size_bytes += self._channel.buffered_bytes() if backlog_bytes else 0
+        size_bytes = size_bytes if size_bytes > FREE_BYTES else 0
+        if size_bytes != self._response_bytes and not self._closed:
+            self._response_bytes = size_bytes
+            self.requester.pools.responses.hold(self, size_bytes, excused=not backlog_bytes)
+
+    def _claim_request_memory(self) -> None:
+        """Ask for the memory that the next read needs, or give back what it does not need."""
+        frames, pool = self._frames, self.requester.pools.requests
+        if pool.is_short or self._request_bytes > 2 * ORDINARY_BYTES:
+            frames.shrink()
+        if (size_bytes := frames.needed_bytes()) <= FREE_BYTES:
+            size_bytes = 0
+        elif frames.frame_bytes <= ORDINARY_BYTES:
+            # An ordinary request claims all of its size at once, so that it never waits halfway.
+            size_bytes = max(size_bytes, frames.frame_bytes + 4)
+        earlier_bytes, self._request_bytes = self._request_bytes, size_bytes
+        if size_bytes > earlier_bytes:
+            self.is_muted = not pool.ask(self, size_bytes, frames.frame_bytes)
+        elif size_bytes < earlier_bytes:
+            pool.hold(self, size_bytes)
+
+    # What a memory pool calls
+
+    def moved_bytes(self) -> int:
+        sent_bytes = self._responses.sent_bytes - self._channel.backlog_bytes
+        return self._frames.received_bytes + sent_bytes
+
+    def granted(self) -> None:
+        """End a wait: for memory, but also for a turn or a quota."""
+        self.is_muted = False
+        self._resume()
+
+    def evict(self, reason: str) -> None:
+        self._fail(CloseConnectionError(reason))
