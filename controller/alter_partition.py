@@ -55,20 +55,18 @@ def _judge(
     """Return the error code for one proposal, and the state to save, if there is one."""
     if not (state := controller.cluster.find(name)):
         return Code.UNKNOWN_TOPIC_ID, None
+    facts = controller.facts(name, state)
     if is_damage_report(change):
         if proposer not in state.replicas or state.is_new:
             return Code.NONE, None
         log.warning("Broker %d has found damage in its replica of %s", proposer, name)
-        return Code.NONE, leader_election.after_damage(
-            state, controller.facts(name, state), proposer
-        )
+        return Code.NONE, leader_election.after_damage(state, facts, proposer)
     if change.leader_epoch > state.leader_epoch or change.partition_epoch > state.partition_epoch:
         return Code.NOT_CONTROLLER, None  # only a newer controller can have made that state
     if change.leader_epoch < state.leader_epoch or proposer != state.leader:
         return Code.FENCED_LEADER_EPOCH, None
     if change.partition_epoch < state.partition_epoch:
         return Code.INVALID_UPDATE_VERSION, None
-    facts = controller.facts(name, state)
     epochs = {member.broker_id: member.broker_epoch for member in change.new_isr_with_epochs}
     if proposer not in epochs:
         return Code.INVALID_REQUEST, state

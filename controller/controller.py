@@ -17,6 +17,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from client.network.link import Caller
 from controller.broker_channel import BrokerChannel
@@ -153,9 +154,7 @@ class Controller:
 
     async def elect_for_topics(self, topics: Iterable[TopicState]) -> None:
         """Hold elections for all partitions of topics that are new, larger or reconfigured."""
-        states = [
-            (TopicPartition(t.name, i), s) for t in topics for i, s in enumerate(t.partitions)
-        ]
+        states = [each for topic in topics for each in topic.named_partitions()]
         await self.save_states({}, states)
         self.tell_brokers([name for name, state in states if state.is_new])  # even without a leader
 
@@ -208,13 +207,9 @@ class Controller:
     async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None:
         """Finish reassignments to a single replica, which has flushed its log in these states."""
         async with self.exclusive():
-            await self.save_states(
-                {
-                    name: reassignment.finish_if_due(state, flushed=True)
-                    for name, state in states.items()
-                    if self.cluster.find(name) is state
-                }
-            )
+            current = {name: s for name, s in states.items() if self.cluster.find(name) is s}
+            finish = partial(reassignment.finish_if_due, flushed=True)
+            await self.save_states({name: finish(state) for name, state in current.items()})
 
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None:
         """Record that a broker has deleted replicas, which are given by topic id."""
@@ -252,7 +247,6 @@ class Controller:
             log.info("Broker %d has left", gone.id)
             self._channel_tasks.pop(gone.id).cancel()
             del self.channels[gone.id]
-
         restarted = [b for b in brokers.values() if cluster.admitted.get(b.id) != b.epoch]
         # A broker may have lost data unless it has kept all since it was last given its roles.
         suspect = {b.id for b in restarted if cluster.admitted.get(b.id) != b.intact_epoch}
@@ -260,19 +254,17 @@ class Controller:
         await self.save_states({}, cluster.partitions(), {b.id for b in restarted}, suspect)
         await self.store.admit(restarted)
         # Whom a partition without a leader is waiting for depends on the live brokers.
-        self.tell_brokers(
-            [name for name, state in cluster.partitions() if state.leader == NO_LEADER]
-        )
+        self.tell_brokers([name for name, s in cluster.partitions() if s.leader == NO_LEADER])
         for broker in brokers.values():
             if broker.id not in self.channels:
-                if broker.id != self.id:
-                    log.info("Broker %d has joined", broker.id)
-                channel = self.channels[broker.id] = BrokerChannel(
-                    self, broker, self._connect(broker)
-                )
-                self._channel_tasks[broker.id] = self.host.tasks.supervise(
-                    f"sending changes to broker {broker.id}", channel.run
-                )
+                self._open_channel(broker)
+
+    def _open_channel(self, broker: Broker) -> None:
+        if broker.id != self.id:
+            log.info("Broker %d has joined", broker.id)
+        channel = self.channels[broker.id] = BrokerChannel(self, broker, self._connect(broker))
+        name = f"sending changes to broker {broker.id}"
+        self._channel_tasks[broker.id] = self.host.tasks.supervise(name, channel.run)
 
     def _settings_changed(self, topics: Sequence[str]) -> None:
         if topics:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from client.network.link import Caller
 from common.backoff import Backoff
-from controller import elect_leaders, reassignment_queue, unclean_recovery_manager
+from controller import elect_leaders, reassignment_queue
 from controller.config import ControllerConfig
 from controller.controller import Controller
 from controller.metadata import kafka_brokers, takeover
@@ -22,6 +22,7 @@ from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.metadata_store import MetadataStore
 from controller.store import RefusedError, StoreSession, StoreUnavailableError, znodes
 from controller.store.operations import Check, Create, Delete, Put, Znode
+from controller.unclean_recovery_manager import run_unclean_recovery
 from host import Host
 from protocol.errors import Code, KafkaError
 
@@ -108,9 +109,7 @@ class ControllerElection:
         )
         supervise = self._host.tasks.supervise
         tasks = [
-            supervise(
-                "electing the longest logs", lambda: unclean_recovery_manager.run(controller)
-            ),
+            supervise("electing the longest logs", lambda: run_unclean_recovery(controller)),
             supervise("electing preferred leaders", lambda: elect_leaders.rebalance(controller)),
             supervise("starting queued moves", lambda: reassignment_queue.run(controller)),
         ]

@@ -98,14 +98,12 @@ async def rebalance(controller: Controller) -> None:
     config = controller.config
     while config.auto_leader_rebalance_enable:
         await asyncio.sleep(config.leader_imbalance_check_interval_seconds)
-        unmoving = [(n, s) for n, s in controller.cluster.partitions() if not s.adding + s.removing]
+        unmoving = [(n, s) for n, s in controller.cluster.partitions() if not s.is_reassigning]
         displaced = [(name, s.replicas[0]) for name, s in unmoving if s.leader != s.replicas[0]]
         share = Counter(state.replicas[0] for _, state in unmoving)
         missing = Counter(broker for _, broker in displaced)
         limit = config.leader_imbalance_per_broker_percentage
-        names = [
-            name for name, broker in displaced if missing[broker] * 100 > share[broker] * limit
-        ]
+        names = [name for name, b in displaced if missing[b] * 100 > share[b] * limit]
         if names:
             with suppress(KafkaError):  # the term is over, and this task with it
                 await elect(controller, names, unclean=False, timeout_ms=0)

@@ -29,7 +29,7 @@ _Waiting = Mapping[TopicPartition, PartitionState]  # the partitions that need a
 _LogEnds = dict[TopicPartition, dict[int, LogEnd]]  # by partition and broker
 
 
-async def run(controller: Controller) -> None:
+async def run_unclean_recovery(controller: Controller) -> None:
     """Compare logs whenever the controller has left a partition without a leader."""
     backoff = Backoff(SLOW_MS)
     while await controller.leaderless.wait():
@@ -94,9 +94,7 @@ async def _discount_diverged(controller: Controller, waiting: _Waiting, ends: _L
         base = max((ends[name].get(r, _NOWHERE) for r in state.last_known), default=_NOWHERE)
         if base.epoch >= 0 and base.offset > 0 and max(ends[name].values()) > base:
             bases[name] = base
-    at_base = await _ask_replicas(
-        controller, waiting, {name: end.epoch for name, end in bases.items()}
-    )
+    at_base = await _ask_replicas(controller, waiting, {n: base.epoch for n, base in bases.items()})
     for name, base in bases.items():
         for replica, (epoch, _) in ends[name].items():
             if epoch == DAMAGED_LOG_EPOCH and replica in waiting[name].last_known:

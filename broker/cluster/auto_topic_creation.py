@@ -51,13 +51,12 @@ class AutoTopicCreationManager:
         """Return the request for one topic. Only internal topics differ from the defaults."""
         if not (internal := self._internal.get(name)):
             return CreatableTopic(name=name, num_partitions=-1, replication_factor=-1)
+        configs = [CreatableTopicConfig(name=n, value=v) for n, v in internal.settings.items()]
         return CreatableTopic(
             name=name,
             num_partitions=internal.partitions,
             replication_factor=internal.replication_factor,
-            configs=[
-                CreatableTopicConfig(name=n, value=value) for n, value in internal.settings.items()
-            ],
+            configs=configs,
         )
 
     def _warn(self, name: str, code: int, message: str | None) -> None:

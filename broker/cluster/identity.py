@@ -36,9 +36,8 @@ async def join_cluster(
     if is_foreign or (logs.directories.holds_partitions and not cluster_id):
         raise _not_its_cluster(config, owner, cluster_id)
     await bootstrap.create_top_level_paths(session)
-    cluster_id = cluster_id or await bootstrap.create_cluster_id(
-        session, uuid_text(host.new_uuid())
-    )
+    if not cluster_id:
+        cluster_id = await bootstrap.create_cluster_id(session, uuid_text(host.new_uuid()))
     identity = MetaProperties(cluster_id, await _broker_id(config, session, owner))
     await _claim(session, logs, identity, owner, accept_lost_logs)
     standalone.unmark(host, logs)

@@ -65,18 +65,11 @@ class MetadataCache:
         A request may arrive late, so a partition's state never replaces one of a later epoch.
         """
         self.controller_id = request.controller_id
-        self.brokers = {
-            live.id_: Broker(
-                live.id_, {e.listener: Address(e.host, e.port) for e in live.endpoints}, live.rack
-            )
-            for live in request.live_brokers
-        }
+        self.brokers = {live.id_: _broker(live) for live in request.live_brokers}
         gone = {}
         if request.type_ == wire.ALL_METADATA:
             listed = {topic.topic_id for topic in request.topic_states}
-            gone = {
-                name: cached.id for name, cached in self.topics.items() if cached.id not in listed
-            }
+            gone = {name: t.id for name, t in self.topics.items() if t.id not in listed}
         present = []
         for topic in request.topic_states:
             cached = self.topics.get(topic.topic_name)
@@ -103,6 +96,11 @@ class MetadataCache:
         for observer in self.on_update:
             observer()
         return gone
+
+
+def _broker(live: wire.UpdateMetadataBroker) -> Broker:
+    endpoints = {each.listener: Address(each.host, each.port) for each in live.endpoints}
+    return Broker(live.id_, endpoints, live.rack)
 
 
 def _cached(state: wire.UpdateMetadataPartitionState) -> PartitionInfo:

@@ -10,14 +10,14 @@ from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
 
-_SETTLING_MS = 1000  # most partitions that lose their leader have another by then
+_GRACE_MS = 1000  # most partitions that lose their leader have another by then
 
 
 async def report_leaderless(metadata: MetadataCache, updated: asyncio.Event) -> None:
     """Log each new reason once. `updated` is set whenever the metadata cache has changed."""
     reported: list[str] = []
     while await updated.wait():
-        await asyncio.sleep(_SETTLING_MS / 1000)
+        await asyncio.sleep(_GRACE_MS / 1000)
         updated.clear()
         sentences = _explain(metadata)
         for sentence in sentences:

@@ -186,7 +186,7 @@ class BrokerRegistration:
                 self.epoch = await brokers.registered_epoch(session, self.id) or self.epoch
                 log.info("Registered under new addresses, with epoch %d", self.epoch)
         except Exception as error:
-            self._host.tasks.spawn(session.close())  # registering anew settles the outcome
+            self._host.tasks.spawn(session.close())  # the outcome is unknown, so start afresh
             if not isinstance(error, RefusedError | StoreUnavailableError):
                 raise
 

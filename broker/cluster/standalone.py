@@ -52,7 +52,7 @@ def mark(host: Host, logs: LogManager) -> None:
     with_copy, marked = logs.directories.holding(COPY_FILE), logs.directories.holding(MARK_FILE)
 
     def change(directory: str) -> None:
-        if directory in with_copy:  # of its old cluster's metadata, which a person may yet read
+        if directory in with_copy:  # a person may yet want to read the old cluster's metadata
             host.disk.rename(f"{directory}/{COPY_FILE}", f"{directory}/before-adoption-{COPY_FILE}")
         if directory not in marked:
             host.disk.replace(f"{directory}/{MARK_FILE}", _MARK)
@@ -86,9 +86,7 @@ async def used_alone(host: Host, logs: LogManager) -> list[str]:
 def unmark(host: Host, logs: LogManager) -> None:
     """Remove the marks, once a cluster has accepted the directories of a migrated broker."""
     if logs.directories.holding(MARK_FILE):
-        logs.directories.prepare_each(
-            lambda directory: host.disk.remove(f"{directory}/{MARK_FILE}")
-        )
+        logs.directories.prepare_each(lambda path: host.disk.remove(f"{path}/{MARK_FILE}"))
 
 
 async def _names_a_cluster(host: Host, path: str) -> bool:

@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from controller.metadata.cluster import PartitionState
 from controller.store.operations import MAX_WRITE_BYTES
 
-MAX_BYTES = MAX_WRITE_BYTES - 1000  # less the znode's other fields, its path and the epoch's check
+# These limit the three maps of replicas. The rest of a write takes less than 1,000 bytes.
+MAX_BYTES = MAX_WRITE_BYTES - 1000
 MAX_RESTING_BYTES = MAX_BYTES - 9000  # while no partition is being reassigned
 
-# The znode is written again whenever a move ends, so moves do not fill all the room there is.
+# The most that running reassignments may add. The znode is written again whenever one of them
+# ends, so they do not fill all the space there is.
 MAX_MOVES_BYTES = 300_000
 
 TOO_LARGE = (

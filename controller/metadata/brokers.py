@@ -87,11 +87,9 @@ async def write_generation(session: StoreSession, broker_id: int, generation: in
 
 async def sole_replicas(session: StoreSession, broker_id: int) -> dict[TopicPartition, bytes]:
     """Return with their topic ids the partitions that only this broker has, and that it has led."""
-    held = {}
+    held: dict[TopicPartition, bytes] = {}
     for name, node in await read_children(session, znodes.TOPICS):
         topic = znodes.load_topic(name, node)
-        for index, state in enumerate(topic.partitions):
-            if state.origin == (broker_id,):
-                held[TopicPartition(name, index)] = topic.id
+        held |= {n: topic.id for n, s in topic.named_partitions() if s.origin == (broker_id,)}
     states = await session.get([znodes.state_path(name) for name in held])
     return {name: held[name] for name, state in zip(held, states, strict=True) if state}

@@ -93,6 +93,9 @@ class TopicState(NamedTuple):
     id: bytes
     partitions: list[PartitionState]
 
+    def named_partitions(self) -> list[tuple[TopicPartition, PartitionState]]:
+        return [(TopicPartition(self.name, i), state) for i, state in enumerate(self.partitions)]
+
 
 class ReplicaRemoval(NamedTuple):
     """Replicas of one topic that brokers have yet to delete. It outlives the topic."""
@@ -104,7 +107,9 @@ class ReplicaRemoval(NamedTuple):
 class QueuedReassignment(NamedTuple):
     """A reassignment that waits for space in its topic's znode."""
 
-    follows: tuple[int, ...]  # the replicas that the partition had, or was moving to, at the time
+    follows: tuple[
+        int, ...
+    ]  # the partition's own target when this was queued, to show later changes
     target: tuple[int, ...]
 
 
@@ -117,15 +122,16 @@ class ClusterState:
     """
 
     brokers: dict[int, Broker] = field(default_factory=dict)  # the live ones
-    admitted: dict[int, int] = field(default_factory=dict)  # the last epoch given roles, by broker
+    # For every broker that has ever joined, the last broker epoch that was given roles.
+    admitted: dict[int, int] = field(default_factory=dict)
     stopping: set[int] = field(default_factory=set)  # the brokers in a controlled shutdown
-    failed: dict[int, set[TopicPartition]] = field(default_factory=dict)  # on bad disks, by broker
+    # For each live broker, its replicas that are offline for a failed disk or a damaged log.
+    failed: dict[int, set[TopicPartition]] = field(default_factory=dict)
     topics: dict[str, TopicState] = field(default_factory=dict)
     names: dict[bytes, str] = field(default_factory=dict)  # by topic id
     removals: dict[bytes, ReplicaRemoval] = field(default_factory=dict)  # by topic id
-    queued: dict[bytes, dict[int, QueuedReassignment]] = field(
-        default_factory=dict
-    )  # by topic id, index
+    # By topic id and partition.
+    queued: dict[bytes, dict[int, QueuedReassignment]] = field(default_factory=dict)
 
     def set_brokers(self, brokers: dict[int, Broker]) -> None:
         """Replace the live brokers, and forget what was known of registrations that have ended."""
@@ -136,8 +142,7 @@ class ClusterState:
 
     def partitions(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
         for topic in self.topics.values():
-            for index, state in enumerate(topic.partitions):
-                yield TopicPartition(topic.name, index), state
+            yield from topic.named_partitions()
 
     def find(self, name: TopicPartition) -> PartitionState | None:
         """Return a partition's state, or None if there is no such partition."""

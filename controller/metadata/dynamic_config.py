@@ -58,7 +58,8 @@ class DynamicConfigManager:
         # The settings of users and clients, by entity. Each change makes a new dictionary, so a
         # reader can tell by its identity whether anything has changed.
         self.entities: dict[str, dict[str, str]] = {}
-        self.on_change: list[Callable[[Sequence[str]], None]] = []  # given the topics affected
+        # Listeners are called after every change, with the topics whose settings it may affect.
+        self.on_change: list[Callable[[Sequence[str]], None]] = []
         self._broker_entities = [broker_entity(None), broker_entity(broker_id)]
         self._topics: dict[str, _TopicConfig] = {}
         self._reading = asyncio.Lock()  # so that an older read cannot overwrite a newer one

@@ -98,13 +98,10 @@ class MetadataStore:
     async def admit(self, brokers: Sequence[Broker]) -> None:
         """Record that these brokers' restarts have been applied to every partition."""
         admitted = self.cluster.admitted
+        nodes = {b.id: znodes.dump(epoch=b.epoch) for b in brokers}
         await self._write(
-            [
-                put_or_create(
-                    f"{znodes.ADMITTED}/{b.id}", znodes.dump(epoch=b.epoch), b.id in admitted
-                )
-            ]
-            for b in brokers
+            [put_or_create(f"{znodes.ADMITTED}/{i}", data, i in admitted)]
+            for i, data in nodes.items()
         )
         admitted.update((broker.id, broker.epoch) for broker in brokers)
 
@@ -144,7 +141,7 @@ class MetadataStore:
             states = [saved[topic_name].get(i, old) for i, old in enumerate(topic.partitions)]
             data = znodes.dump_topic(topic._replace(partitions=states))
             put = Put(znodes.topic_path(topic_name), data)
-            # A removal may come early, since a replica that is still assigned is not deleted.
+            # Removals are saved first. That is safe: a replica that is assigned is never deleted.
             units += [*self._add_removals(topic, replicas), [put]]
         await self._write(units)
         # Channels send from `cluster` at any moment, so it must not run ahead of the store.
@@ -186,22 +183,17 @@ class MetadataStore:
 
     async def delete(self, topic: TopicState) -> None:
         """Delete a marked topic's znodes. Its replicas become removals, for the brokers to do."""
-        states = list(enumerate(topic.partitions))
-        replicas = [(replica, index) for index, state in states for replica in state.replicas]
-        started = [TopicPartition(topic.name, index) for index, s in states if not s.is_new]
+        states = topic.named_partitions()
+        replicas = [(r, name.partition) for name, state in states for r in state.replicas]
+        units = [
+            [Delete(znodes.state_path(name)), Delete(znodes.partition_path(name))]
+            for name, state in states
+            if not state.is_new
+        ]
         own = znodes.partitions_path, znodes.topic_path, znodes.topic_config_path
         last = [*(path_of(topic.name) for path_of in own), f"{znodes.DELETIONS}/{topic.name}"]
         present = await existing(self._session, last)
-        await self._write(
-            [
-                *self._add_removals(topic, replicas),
-                *(
-                    [Delete(znodes.state_path(n)), Delete(znodes.partition_path(n))]
-                    for n in started
-                ),
-                [Delete(path) for path in present],
-            ]
-        )
+        await self._write([*self._add_removals(topic, replicas), *units, [*map(Delete, present)]])
         del self.cluster.topics[topic.name], self.cluster.names[topic.id]
         self.committed.set()
 

@@ -71,11 +71,7 @@ async def _complete_topics(session: StoreSession, topics: list[TopicState]) -> l
 
 async def _correct_states(session: StoreSession, topics: list[TopicState]) -> list[ZnodeOperation]:
     """Correct the partitions' states, and delete the znodes of partitions that have none."""
-    assigned = {
-        TopicPartition(topic.name, index): state
-        for topic in topics
-        for index, state in enumerate(topic.partitions)
-    }
+    assigned = {name: state for topic in topics for name, state in topic.named_partitions()}
     nodes = await session.get([znodes.state_path(name) for name in assigned])
     operations: list[ZnodeOperation] = []
     stateless = []

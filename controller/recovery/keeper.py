@@ -35,7 +35,7 @@ _ANNOUNCED_IN = {
     znodes.ACL_CHANGES: [f"{znodes.ACLS}/*/*"],
     znodes.PREFIXED_ACL_CHANGES: [f"{znodes.EXTENDED_ACLS}/*/*/*"],
 }
-# These are few, and are read every time.
+# No notification announces a change to these. They are few, so they are read every time.
 _UNANNOUNCED = [f"{folder}/*" for folder in (*removals.FOLDERS, znodes.ADMITTED)]
 
 
@@ -99,10 +99,8 @@ class CopyKeeper:
                 return
             leaders = {
                 uuid_text(topic_id): {
-                    index: LeaderAndIsr(
-                        each.leader_epoch, each.partition_epoch, each.leader, [*each.isr]
-                    )
-                    for index, each in partitions.items()
+                    index: LeaderAndIsr(p.leader_epoch, p.partition_epoch, p.leader, [*p.isr])
+                    for index, p in partitions.items()
                 }
                 for topic_id, partitions in self._topics.values()
             }
@@ -189,9 +187,8 @@ async def _read_matching(session: StoreSession, patterns: Sequence[str]) -> dict
         level = [""]
         for part in pattern.split("/")[1:]:
             if part == "*":
-                families = zip(
-                    level, await asyncio.gather(*map(session.children, level)), strict=True
-                )
+                children = await asyncio.gather(*map(session.children, level))
+                families = zip(level, children, strict=True)
                 level = [f"{parent}/{name}" for parent, names in families for name in names]
             else:
                 level = [f"{parent}/{part}" for parent in level]

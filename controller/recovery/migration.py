@@ -13,7 +13,8 @@ from controller.store import StoreSession, znodes
 from controller.store.bulk import write_in_steps
 from controller.store.operations import Check, Create, Delete, Put, Znode
 
-# Their children hold transaction ids or sequence numbers, which mean nothing in another store.
+# These are copied without their children, whose transaction ids or sequence numbers would mean
+# nothing in another store.
 _LEFT_EMPTY = (
     *(znodes.ADMITTED, znodes.CONFIG_CHANGES, znodes.DISK_EVENTS),
     *(znodes.ACL_CHANGES, znodes.PREFIXED_ACL_CHANGES),
@@ -72,9 +73,8 @@ async def migrate(
     units = [[Create(path, node.data)] for path, node in tree.items() if path not in _CLAIMED]
     # This node's version is the count of generated broker ids. Other versions may start over.
     generated = tree[znodes.BROKER_SEQUENCE].version if znodes.BROKER_SEQUENCE in tree else 0
-    await write_in_steps(
-        target, [*units, *[[Put(znodes.BROKER_SEQUENCE, b"")]] * generated], [fence]
-    )
+    counting = [[Put(znodes.BROKER_SEQUENCE, b"")]] * generated
+    await write_in_steps(target, [*units, *counting], [fence])
     if retire:
         retire()
     await target.multi([Put(znodes.CLUSTER_ID, identity.data, fence.version)])

@@ -16,9 +16,10 @@ from controller.recovery.survey import DirectorySurvey, FoundLog
 from controller.store import znodes
 from controller.store.operations import Znode
 from controller.store.removals import removals_in
-from protocol.names import TopicPartition, parse_uuid, uuid_text
+from protocol.names import parse_uuid, uuid_text
 
-# Clients, and brokers whose directories were not given, may have seen somewhat later epochs.
+# Epochs are raised by this much, since clients, and brokers whose directories were not given, may
+# have seen somewhat later ones.
 EPOCH_MARGIN = 1000
 _SERIAL_MARGIN = 1_000_000  # so that no broker finds the store older than its own copy
 _GENERATED_IDS = range(1001, 2001)  # the first ones under the default reserved.broker.max.id
@@ -62,8 +63,7 @@ class RecoveryPlan:
                 nodes[path] = copied.data
             else:
                 nodes[path] = znodes.dump_config(settings_of_unknown(topic.name))
-            for index, state in enumerate(topic.partitions):
-                name = TopicPartition(topic.name, index)
+            for name, state in topic.named_partitions():
                 nodes[znodes.state_path(name)] = znodes.dump_state(state)
         epoch = max((copy.taken[0] for copy in self._copies), default=0)
         nodes[znodes.CONTROLLER_EPOCH] = b"%d" % (epoch + EPOCH_MARGIN)

@@ -39,7 +39,7 @@ class ChangeNotifications:
                 await session.multi([Create(self._folder)])
             names, seen = await session.children(self._folder, watch), None
         self._seen = set(names)
-        # Brokers delete all but the latest notifications. Other tools may delete them all.
+        # If none that we saw is left, some that we never saw may have been deleted with them.
         if seen is None or (seen and seen.isdisjoint(names)):
             return None
         if len(new := [name for name in names if name not in seen]) >= NOTIFICATIONS_KEPT // 2:

@@ -11,7 +11,7 @@ from controller.store import Refusal, RefusedError
 from controller.store.operations import Create, ZnodeOperation
 
 _LEGAL = re.compile(r"/|(?:/(?!\.\.?(?:/|\Z))[^/\0-\x1f\x7f-\x9f]+)+")
-_RESERVED = r"[\ud800-\uf8ff\ufff0-\U0010ffff]"  # slow to compile, and few paths need it
+_RESERVED = r"[\ud800-\uf8ff\ufff0-\U0010ffff]"  # compiled on first use, since that is slow
 
 
 def is_legal(path: str) -> bool:

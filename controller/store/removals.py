@@ -81,7 +81,6 @@ def _nodes(
             shared[broker_id] = indexes
             shared_bytes += len(data)
     if shared:
-        nodes[znodes.removal_path(topic_id)] = znodes.dump_removal(
-            ReplicaRemoval(removal.topic, shared)
-        )
+        data = znodes.dump_removal(ReplicaRemoval(removal.topic, shared))
+        nodes[znodes.removal_path(topic_id)] = data
     return nodes

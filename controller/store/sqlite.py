@@ -20,7 +20,7 @@ T = TypeVar("T")
 FORMAT = 1
 RESERVE_SUFFIX = ".reserve"
 RESERVE_BYTES = 2 << 20
-_PIECE_BYTES = 64 << 10  # faulting in 2 MB of zeros takes longer than writing them
+_PIECE_BYTES = 64 << 10  # the reserve is written in pieces, since allocating 2 MB is slow
 
 _SCHEMA = f"""
 BEGIN;
@@ -73,7 +73,7 @@ class SqliteFile:
 
     def _load(self) -> tuple[int, dict[str, Znode]]:
         with suppress(OSError):  # it exists, or opening it will say what is wrong
-            # It holds users' credentials.
+            # Only its owner may read the file, since it holds users' credentials.
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
         database.execute("PRAGMA locking_mode=EXCLUSIVE")  # so that opening needs no new file
@@ -82,7 +82,7 @@ class SqliteFile:
             raise sqlite3.NotSupportedError(f"its format {found} needs a newer klamm")
         for pragma in ("journal_mode=WAL", "wal_autocheckpoint=100", "synchronous=FULL"):
             database.execute(f"PRAGMA {pragma}")
-        database.execute("PRAGMA fullfsync=ON")  # macOS
+        database.execute("PRAGMA fullfsync=ON")  # on macOS, a plain fsync does not reach the disk
         if not found:
             database.executescript(_SCHEMA)
         [(transaction,)] = database.execute("SELECT id FROM last_transaction")
@@ -92,7 +92,7 @@ class SqliteFile:
     def _save_with_reserve(self, transaction: int, changes: Changes) -> None:
         """Save a transaction. If the disk is full, free the reserve and try once more."""
         if not self._has_saved and not os.path.exists(self._reserve):
-            # A disk that is full already yields what it can.
+            # On a disk that is nearly full, a smaller reserve is better than none.
             with suppress(OSError), open(self._reserve, "wb") as reserve:
                 reserve.writelines([bytes(_PIECE_BYTES)] * (RESERVE_BYTES // _PIECE_BYTES))
         self._has_saved = True

@@ -167,9 +167,7 @@ def dump_topic(topic: TopicState) -> bytes:
 def load_topic(name: str, node: Znode) -> TopicState:
     """Read a topic with its assignment alone. `load_state` adds each partition's state."""
     content = load(node)
-    fields = [
-        content.get(key, {}) for key in ("partitions", "adding_replicas", "removing_replicas")
-    ]
+    fields = [content.get(k, {}) for k in ("partitions", "adding_replicas", "removing_replicas")]
     partitions = []
     for index in map(str, range(len(content["partitions"]))):
         replicas, adding, removing = (tuple(field.get(index, ())) for field in fields)

@@ -43,9 +43,8 @@ class TopicsHandler:
             results.update(denied)
         except KafkaError as error:
             results = {wanted.name: error for wanted in request.topics}
-        return wire.CreateTopicsResponse(
-            topics=[self._created(context, *item) for item in results.items()]
-        )
+        topics = [self._created(context, *item) for item in results.items()]
+        return wire.CreateTopicsResponse(topics=topics)
 
     async def grow(
         self, context: RequestContext, request: wire.CreatePartitionsRequest
@@ -59,16 +58,7 @@ class TopicsHandler:
             results.update(denied)
         except KafkaError as error:
             results = {wanted.name: error for wanted in request.topics}
-        return wire.CreatePartitionsResponse(
-            results=[
-                wire.CreatePartitionsTopicResult(
-                    name=name, error_code=result.code, error_message=result.message
-                )
-                if isinstance(result, KafkaError)
-                else wire.CreatePartitionsTopicResult(name=name)
-                for name, result in results.items()
-            ]
-        )
+        return wire.CreatePartitionsResponse(results=[_grown(*item) for item in results.items()])
 
     async def delete(
         self, context: RequestContext, request: wire.DeleteTopicsRequest
@@ -144,42 +134,43 @@ class TopicsHandler:
         result: tuple[TopicState, dict[str, str]] | KafkaError,
     ) -> wire.CreatableTopicResult:
         """Describe a new topic, with its settings only if the caller may see them (KIP-525)."""
+        answer = wire.CreatableTopicResult(name=name)
         if isinstance(result, KafkaError):
-            return wire.CreatableTopicResult(
-                name=name, error_code=result.code, error_message=result.message
-            )
+            answer.error_code, answer.error_message = result.code, result.message
+            return answer
         topic, own = result
+        answer.topic_id = topic.id
         if not self._authorizer.allows(context, Operation.DESCRIBE_CONFIGS, Resource.TOPIC, name):
-            code = Code.TOPIC_AUTHORIZATION_FAILED
-            return wire.CreatableTopicResult(
-                name=name, topic_id=topic.id, topic_config_error_code=code
+            answer.topic_config_error_code = Code.TOPIC_AUTHORIZATION_FAILED
+            return answer
+        answer.num_partitions = len(topic.partitions)
+        answer.replication_factor = len(topic.partitions[0].replicas)
+        answer.configs = [
+            wire.CreatableTopicConfigs(
+                name=config.name,
+                value=config.value,
+                read_only=config.read_only,
+                config_source=config.config_source,
+                is_sensitive=config.is_sensitive,
             )
-        return wire.CreatableTopicResult(
-            name=name,
-            topic_id=topic.id,
-            num_partitions=len(topic.partitions),
-            replication_factor=len(topic.partitions[0].replicas),
-            configs=[
-                wire.CreatableTopicConfigs(
-                    name=config.name,
-                    value=config.value,
-                    read_only=config.read_only,
-                    config_source=config.config_source,
-                    is_sensitive=config.is_sensitive,
-                )
-                for config in topic_configs(self._settings, own, len(topic.partitions[0].replicas))
-            ],
-        )
+            for config in topic_configs(self._settings, own, answer.replication_factor)
+        ]
+        return answer
+
+
+def _grown(name: str, result: TopicState | KafkaError) -> wire.CreatePartitionsTopicResult:
+    answer = wire.CreatePartitionsTopicResult(name=name)
+    if isinstance(result, KafkaError):
+        answer.error_code, answer.error_message = result.code, result.message
+    return answer
 
 
 def _deleted(
     wanted: wire.DeleteTopicState, result: TopicState | KafkaError
 ) -> wire.DeletableTopicResult:
-    if isinstance(result, TopicState):
-        return wire.DeletableTopicResult(name=result.name, topic_id=wanted.topic_id)
-    return wire.DeletableTopicResult(
-        name=wanted.name,
-        topic_id=wanted.topic_id,
-        error_code=result.code,
-        error_message=result.message,
-    )
+    answer = wire.DeletableTopicResult(name=wanted.name, topic_id=wanted.topic_id)
+    if isinstance(result, KafkaError):
+        answer.error_code, answer.error_message = result.code, result.message
+    else:
+        answer.name = result.name
+    return answer

@@ -23,7 +23,8 @@ class ControllerFence:
         self._registration = registration
         self._replicas = replicas
         self._controller_epoch = 0
-        self._connections: dict[tuple[int, int], Address] = {}  # the one that counts, by epochs
+        # The connection that brought the last fence, by its controller epoch and broker epoch.
+        self._connections: dict[tuple[int, int], Address] = {}
 
     def check(
         self, context: RequestContext, epoch: int, broker_epoch: int, is_fence: bool = False

@@ -35,7 +35,7 @@ _SECRET = re.compile(
 )
 _OPEN = re.compile(r"/consumers(/.*)?")
 
-# Without a chroot, other programs' nodes stand beside ours.
+# Our top-level znodes. Without a chroot, those of other programs stand beside them.
 _OURS = re.compile(
     "admin|brokers|cluster|config|controller(_epoch)?|delegation_token|feature|kafka-acl.*|klamm|"
     "(isr_change|log_dir_event)_notification|latest_producer_id_block|migration"

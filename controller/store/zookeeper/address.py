@@ -10,7 +10,7 @@ from host.network import Address
 
 DEFAULT_PORT = 2181
 
-# What `operations.size_bytes` leaves for it in each operation.
+# Every path of a write begins with the chroot, and `operations.size_bytes` allows this much for it.
 MAX_CHROOT_BYTES = 200
 
 _SERVER = re.compile(

@@ -35,7 +35,8 @@ T = TypeVar("T")
 Credentials: TypeAlias = tuple[int, bytes]  # a session's id and password
 Watches: TypeAlias = dict[str, dict[asyncio.Event, None]]
 
-# Time is counted in the guard's ticks, so a pause of the whole process is blamed on nobody.
+# The guard counts time in its own ticks. So if the whole process is paused, that counts neither as
+# a silent server nor as a hanging loop.
 TICKS_PER_TIMEOUT = 10
 PROBE_AFTER_TICKS = 2
 SILENT_AFTER_TICKS = 6
@@ -138,7 +139,7 @@ class ZooKeeperLink:
             logger=logging.Logger("kazoo", logging.CRITICAL),
         )
         self.client.add_listener(self._on_state)
-        # kazoo keeps the granted timeout nowhere. Only its handshake's result depends on it.
+        # kazoo does not keep the timeout that ZooKeeper grants, so we work it out in the handshake.
         connection = self.client._connection
         connection._connect = partial(self._connect_and_note_timeout, connection._connect)
         self.sockets.spawn(self._guard)
@@ -229,7 +230,7 @@ class ZooKeeperLink:
         elif self._silent_ticks > SILENT_AFTER_TICKS:
             self.drop("it stopped answering")
 
-    # The rest runs on other threads.
+    # The methods from here on run on kazoo's threads, or on the guard's.
 
     def on_node_change(self, event: WatchedEvent) -> None:
         self._post(fire, self.node_watches, event.path)

@@ -32,7 +32,7 @@ class MultiRead(serialization.Transaction):  # type: ignore[misc]
                 offset += _INT_BYTES + len(content or b"") + serialization.stat_struct.size
                 outcomes.append((content, stat))
             else:
-                offset += _INT_BYTES  # the error again
+                offset += _INT_BYTES  # the body only repeats the header's error code
                 outcomes.append(exceptions.EXCEPTIONS[header.err]())
 
 
