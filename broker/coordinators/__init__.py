@@ -1,1 +1,5 @@
-"""State machines that are a replay of an internal topic."""
+"""The group coordinator and the transaction coordinator, and the runtime that they share.
+
+A coordinator keeps its state in a compacted internal topic. The leader of each partition of that
+topic serves the keys that hash to it, so a coordinator fails over just as a partition does.
+"""

@@ -1,4 +1,4 @@
-"""The broker properties that govern groups and their offsets."""
+"""The broker properties that govern groups and their offsets: Kafka's GroupCoordinatorConfig."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ ASSIGNOR_NAMES = ("uniform", "range")
 
 
 def _assignor(text: str) -> str:
-    """Kafka 3.9 names them by class."""
+    """Read an assignor's name, or the name of its Java class, which is what Kafka 3.9 takes."""
     name = text.removeprefix("org.apache.kafka.coordinator.group.assignor.")
     return one_of(name.removesuffix("Assignor"), ASSIGNOR_NAMES)
 

@@ -1,14 +1,20 @@
-"""The group coordinator, on the partitions of `__consumer_offsets` that we lead."""
+"""The group coordinator's front, which handlers call: Kafka's GroupCoordinatorService.
+
+It takes each request to the `GroupMetadataManager` that holds its group. If this broker does not
+lead the group's partition of `__consumer_offsets`, the request is refused with NOT_COORDINATOR.
+"""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
+from uuid import UUID
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer.group import ConsumerGroup
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.runtime.chain import Chain, run_chain
-from broker.coordinators.runtime.runtime import CoordinatorRuntime, ShardRunner
+from broker.coordinators.runtime.runner import CoordinatorSpec, ShardRunner
+from broker.coordinators.runtime.runtime import CoordinatorRuntime
 from broker.coordinators.runtime.shard import Effects, Waiter
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
@@ -17,8 +23,9 @@ from protocol.errors import Code
 from protocol.names import OFFSETS_TOPIC
 
 R = TypeVar("R")
+Manager: TypeAlias = GroupMetadataManager
 
-MAX_PREFIX_LENGTH = 1000  # the longest client id and a UUID would not fit in one string
+MAX_PREFIX_LENGTH = 1000  # the longest client id and a UUID would not fit in one wire string
 
 
 class GroupCoordinator:
@@ -27,76 +34,55 @@ class GroupCoordinator:
         host: Host,
         config: GroupCoordinatorConfig,
         replicas: ReplicaManager,
-        cluster_view: MetadataCache,
+        cache: MetadataCache,
     ) -> None:
+        def new_shard(runner: ShardRunner[Manager]) -> Manager:
+            return Manager(config, cache, runner.knows_topics)
+
         self.config = config
-        self.has_partition = cluster_view.has_partition
+        self.has_partition = cache.has_partition
         self._host = host
-        self._metadata = cluster_view
-        self.runtime: CoordinatorRuntime[GroupMetadataManager] = CoordinatorRuntime(
-            host,
-            OFFSETS_TOPIC,
-            self._new_manager,
-            config.commit_timeout_ms,
-            replicas,
-            cluster_view,
-        )
-        cluster_view.on_topics_deleted.append(self._forget_topics)
+        spec = CoordinatorSpec(OFFSETS_TOPIC, config.commit_timeout_ms, new_shard)
+        self.runtime = CoordinatorRuntime(host, spec, replicas, cache)
+        cache.on_topics_deleted.append(self._on_topics_deleted)
 
     def ask(
-        self,
-        group_id: str,
-        decide: Callable[[GroupMetadataManager, Effects], R],
-        refusal: Callable[[int], R],
+        self, group_id: str, decide: Callable[[Manager, Effects], R], refusal: Callable[[int], R]
     ) -> DelayedResponse[R]:
-        """Serve a request whose reply is what `decide` returns."""
-        return self.submit(
-            group_id,
-            lambda manager, effects, waiter: effects.reply(waiter, decide(manager, effects)),
-            refusal,
-        )
+        """Serve a request. Its reply is what `decide` returns, or `refusal` of an error code."""
+        runner = self.runtime.of(group_id)
+        return runner.ask(decide, refusal) if runner else _not_coordinator(refusal)
 
     def submit(
         self,
         group_id: str,
-        decide: Callable[[GroupMetadataManager, Effects, Waiter[R]], None],
+        decide: Callable[[Manager, Effects, Waiter[R]], None],
         refusal: Callable[[int], R],
     ) -> DelayedResponse[R]:
-        """Serve a request that its group may hold."""
-        if runner := self.runtime.of(group_id):
-            return runner.submit(decide, refusal)
-        return DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
+        """Serve a request that its group may hold, to answer it later."""
+        runner = self.runtime.of(group_id)
+        return runner.submit(decide, refusal) if runner else _not_coordinator(refusal)
 
     def run_chain(
-        self,
-        group_id: str,
-        chain: Callable[[GroupMetadataManager], Chain[R]],
-        refusal: Callable[[int], R],
+        self, group_id: str, begin: Callable[[Manager], Chain[R]], refusal: Callable[[int], R]
     ) -> DelayedResponse[R]:
         """Serve a request that takes several decisions."""
         runner = self.runtime.of(group_id)
-        return (
-            run_chain(runner, chain, refusal)
-            if runner
-            else DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
-        )
+        return run_chain(runner, begin, refusal) if runner else _not_coordinator(refusal)
 
     def consumer_group(self, group_id: str) -> ConsumerGroup | None:
-        """For choosing how to serve a request. Only a decision may change the group."""
+        """Look a group up, to choose how to serve a request. Only a decision may change it."""
         runner = self.runtime.of(group_id)
         return runner.shard.consumer_group(group_id) if runner and runner.shard else None
 
     def new_member_id(self, prefix: str) -> str:
-        """The prefix and a UUID. Assignors sort by member id, so the prefix groups a client's."""
-        digits = self._host.new_uuid().hex()
-        parts = digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]
-        return "-".join((prefix[:MAX_PREFIX_LENGTH], *parts))
+        """Add a UUID to the prefix. Assignors sort by member id, so a client's stay together."""
+        return f"{prefix[:MAX_PREFIX_LENGTH]}-{UUID(bytes=self._host.new_uuid())}"
 
-    def _new_manager(self, runner: ShardRunner[GroupMetadataManager]) -> GroupMetadataManager:
-        return GroupMetadataManager(
-            self.config, self._metadata, lambda: self.runtime.knows_topics(runner)
-        )
-
-    def _forget_topics(self, topics: list[str]) -> None:
+    def _on_topics_deleted(self, topics: list[str]) -> None:
         for runner in self.runtime.all():
             runner.tell(lambda manager, effects: manager.delete_topics(effects, topics))
+
+
+def _not_coordinator(refusal: Callable[[int], R]) -> DelayedResponse[R]:
+    return DelayedResponse.of(refusal(Code.NOT_COORDINATOR))

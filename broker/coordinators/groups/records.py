@@ -1,6 +1,8 @@
-"""The records of `__consumer_offsets`, in Kafka's formats. Keys and values open with a version.
+"""The records of committed offsets and of classic groups in `__consumer_offsets`.
 
-An offset's record also names its topic by id, in a header, which Kafka ignores.
+The formats and most class names are Kafka's. Each key and value opens with its version. An offset's
+record also names its topic by id, so that a new topic of the same name does not get it. That id is
+in a record header, which Kafka ignores.
 """
 
 from collections.abc import Sequence
@@ -11,8 +13,10 @@ from protocol.errors import WireError
 from protocol.records.record import BatchRecord
 from protocol.wire import Int32, Int64, M, Message, message, since, until
 
+# A key's version says what kind of record it is.
 _OFFSET_KEY = 1
 _GROUP_KEY = 2
+# The versions of values. An offset with its own expiry time needs the only version that has one.
 _VALUE = 3
 _VALUE_WITH_EXPIRY = 1
 _FLEXIBLE_VALUE = 4
@@ -83,8 +87,8 @@ def group_value(value: GroupMetadataValue) -> bytes:
 
 
 def read_key(data: bytes | None) -> OffsetCommitKey | GroupMetadataKey | None:
-    """None for the keys of other kinds of group."""
-    version, body = _open(data or b"")
+    """Return None for other kinds of record, such as a consumer group's. Raises WireError."""
+    version, body = _split_version(data or b"")
     if version > _GROUP_KEY:
         return None
     if version == _GROUP_KEY:
@@ -93,14 +97,14 @@ def read_key(data: bytes | None) -> OffsetCommitKey | GroupMetadataKey | None:
 
 
 def read_value(cls: type[M], data: bytes) -> M:
-    version, body = _open(data)
+    version, body = _split_version(data)
     if version > _FLEXIBLE_VALUE:
         raise WireError(f"{cls.__name__} has the unknown version {version}")
     return decode(cls, version, body, flexible=version == _FLEXIBLE_VALUE)
 
 
 def read_topic_id(record: BatchRecord) -> bytes | None:
-    """None for an offset that Kafka wrote."""
+    """Return the id of an offset's topic, or None if Kafka wrote the record."""
     return dict(record.headers).get(_TOPIC_ID)
 
 
@@ -108,7 +112,7 @@ def _write(content: Message, version: int) -> bytes:
     return version.to_bytes(2) + encode(content, version)
 
 
-def _open(data: bytes) -> tuple[int, bytes]:
+def _split_version(data: bytes) -> tuple[int, bytes]:
     if len(data) < 2:
         raise WireError("a key or value has no version")
     return int.from_bytes(data[:2]), data[2:]

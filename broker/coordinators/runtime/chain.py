@@ -1,31 +1,32 @@
-"""A request that takes several decisions, each on the state that the one before has stored.
+"""A chain of decisions: one request whose later decisions must see what its earlier ones wrote.
 
-A script is a generator. `step = yield` gives it a step to fill in, once all that it has written
-is applied. Nothing else runs in between, and it ends early if the log refuses a write. What it
-returns is the reply, which waits like any other until the log is committed.
+A shard's state changes only when a record is replayed, so no decision sees its own writes. A chain
+is a generator. Each `effects = yield` waits until all that it has written is replayed, and gives it
+effects to fill in. Nothing else runs in between, and the chain ends early if the log refuses a
+write. What it returns is the reply, which waits for the high watermark like any other.
 """
 
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
-from broker.coordinators.runtime.runtime import ShardRunner
-from broker.coordinators.runtime.shard import CoordinatorShard, Effects, Waiter
+from broker.coordinators.runtime.runner import S, ShardRunner
+from broker.coordinators.runtime.shard import Effects
 from broker.network.request_context import DelayedResponse
 
-M = TypeVar("M", bound=CoordinatorShard)
 R = TypeVar("R")
 
 Chain: TypeAlias = Generator[None, Effects, R]
 
 
 def run_chain(
-    runner: ShardRunner[M], begin: Callable[[M], Chain[R]], refusal: Callable[[int], R]
+    runner: ShardRunner[S], begin: Callable[[S], Chain[R]], refusal: Callable[[int], R]
 ) -> DelayedResponse[R]:
     chain: Chain[R] | None = None
-    is_paused = False
+    has_more = False
 
-    def advance(shard: M, effects: Effects, waiter: Waiter[Any]) -> None:
-        nonlocal chain, is_paused
+    def advance(shard: S, effects: Effects) -> Any:
+        """Run the chain until it ends, or until it has written and must wait for the replay."""
+        nonlocal chain, has_more
         try:
             if chain is None:
                 chain = begin(shard)
@@ -33,13 +34,13 @@ def run_chain(
             while not effects.records:
                 chain.send(effects)
         except StopIteration as end:
-            effects.reply(waiter, end.value)
-        else:
-            is_paused = True
-            effects.reply(waiter, None)  # to hear of a refusal
+            return end.value
+        has_more = True
+        return None
 
     while True:
-        delayed = runner.submit(advance, refusal)
-        if not is_paused or (delayed.done and delayed.response is not None):
-            return delayed
-        is_paused = False
+        answer = runner.ask(advance, refusal)
+        # A decision in the middle of the chain answers None, unless its write has been refused.
+        if not has_more or (answer.done and answer.response is not None):
+            return answer
+        has_more = False

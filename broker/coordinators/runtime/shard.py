@@ -1,11 +1,15 @@
-"""What a coordinator is: a state machine that replays one partition of its topic.
+"""A shard: the state machine that holds what one partition of a coordinator's topic says.
 
-A decision does no I/O. It reads the state and the time, and fills in a `Effects` with records,
-replies and timers, which `runtime` carries out. Durable state changes only in `replay`, at the
-append and again at each load. Anything else is soft state, which a reload forgets.
+Each request or timer leads to one decision. A decision does no I/O. It reads the shard's state and
+the time, and fills in `Effects`, which the runner then carries out. Durable state changes only in
+`replay`, when a record is appended and again at each load, so a new coordinator arrives at the
+same state. Everything else, such as a deadline, is soft state, which a reload forgets.
+
+Kafka's names for these are CoordinatorShard and CoordinatorResult.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 from broker.network.request_context import DelayedResponse
@@ -16,61 +20,53 @@ R = TypeVar("R")
 
 
 class Waiter(Generic[R]):
-    """A request that awaits its reply. `refusal` makes the reply for an error code."""
+    """A request that waits for its reply. `refusal` makes the reply for an error code."""
 
-    __slots__ = ("later", "refusal")
+    __slots__ = ("delayed", "refusal")
 
     def __init__(self, refusal: Callable[[int], R]) -> None:
-        self.later: DelayedResponse[R] = DelayedResponse()
+        self.delayed: DelayedResponse[R] = DelayedResponse()
         self.refusal = refusal
 
 
+@dataclass(slots=True)
 class Effects:
-    """The outcome of one decision."""
+    """The time of one decision, and all that is to happen because of it."""
 
-    __slots__ = (
-        "atomic",
-        "if_refused",
-        "monotonic_ms",
-        "now_ms",
-        "producer",
-        "records",
-        "replies",
-        "timers",
-        "too_large",
-    )
-
-    def __init__(self, now_ms: int, monotonic_ms: int) -> None:
-        self.now_ms = now_ms
-        self.monotonic_ms = monotonic_ms
-        self.records: list[BatchRecord] = []
-        self.replies: list[tuple[Waiter[Any], Any]] = []
-        self.timers: dict[Hashable, int | None] = {}
-        # The id and epoch of the producer in whose transaction the records are written.
-        self.producer: tuple[int, int] | None = None
-        # If False, the records may be spread over batches, and a prefix may be all that is stored.
-        self.atomic = True
-        # What the waiters are told if the records exceed the topic's largest batch.
-        self.too_large: int = Code.UNKNOWN_SERVER_ERROR
-        # A decision that mends soft state which counted on records that the log would not take.
-        self.if_refused: Callable[[Effects], None] | None = None
+    now_ms: int
+    monotonic_ms: int
+    records: list[BatchRecord] = field(default_factory=list)
+    timers: dict[Hashable, int | None] = field(default_factory=dict)
+    # These two wait until everything that has been written so far is committed. `markers` has the
+    # transactional ids whose markers are to be sent then.
+    replies: list[tuple[Waiter[Any], Any]] = field(default_factory=list)
+    markers: list[str] = field(default_factory=list)
+    # The id and epoch of the producer in whose transaction the records are written.
+    producer: tuple[int, int] | None = None
+    # If False, the records may be spread over batches, of which only the first may get stored.
+    atomic: bool = True
+    # The error code for the waiters if the records exceed the topic's largest batch.
+    too_large: int = Code.UNKNOWN_SERVER_ERROR
+    # A decision to run if the log refuses the records. It mends soft state that counted on them.
+    if_refused: "Callable[[Effects], None] | None" = None
 
     def write(
         self, key: bytes, value: bytes | None, headers: Sequence[tuple[bytes, bytes]] = ()
     ) -> None:
+        """Add a record. A value of None is a tombstone, which deletes its key."""
         self.records.append(BatchRecord(len(self.records), self.now_ms, key, value, headers))
 
     def reply(self, waiter: Waiter[R], response: R) -> None:
-        """Answer once all that was written so far is committed, or refuse if it cannot be."""
+        """Answer a request. If the records are not committed, it is refused instead."""
         self.replies.append((waiter, response))
 
     def refuse(self, waiter: Waiter[R], code: int) -> None:
         self.reply(waiter, waiter.refusal(code))
 
     def schedule(self, timer: Hashable, monotonic_ms: int) -> None:
-        """Call `CoordinatorShard.on_timer` at this time, or at an earlier one that is already set.
+        """Have `on_timer` called at this time, unless the timer is already set to an earlier one.
 
-        So putting off a deadline, as each heartbeat does, costs no timer operation.
+        That way it costs nothing to put a deadline off, as each heartbeat does.
         """
         self.timers[timer] = monotonic_ms
 
@@ -80,19 +76,19 @@ class Effects:
 
 class CoordinatorShard(Protocol):
     def replay(self, record: BatchRecord, offset: int, producer_id: int) -> None:
-        """Take in a record of the log. `producer_id` is -1 outside a transaction.
+        """Apply a record of the log to the state. `producer_id` is -1 outside a transaction.
 
-        Raises WireError, having changed nothing, if the record is damaged.
+        If the record is damaged, this raises WireError and changes nothing.
         """
 
     def replay_marker(self, producer_id: int, commit: bool) -> None:
-        """Take in the end of a producer's transaction."""
+        """Apply the commit or the abort of a producer's transaction."""
 
     def on_loaded(self, effects: Effects) -> None:
-        """The log has been replayed to its end, and requests follow."""
+        """Resume the work of the previous coordinator, now that the whole log is replayed."""
 
     def on_timer(self, effects: Effects, timer: Any) -> None:
-        """A timer has fired, perhaps before the deadline that it was last asked for."""
+        """Handle a timer. It may fire early, if its deadline has been put off since it was set."""
 
     def waiters(self) -> list[Waiter[Any]]:
-        """The requests that the machine holds, to be refused when it is dropped."""
+        """Return the requests that the shard holds, which are refused when it is unloaded."""

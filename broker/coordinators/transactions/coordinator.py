@@ -1,20 +1,22 @@
-"""The transaction coordinator, on the partitions of `__transaction_state` that we lead."""
+"""The transaction coordinator's front, which handlers call: Kafka's TransactionCoordinator.
+
+It takes each request to the `TransactionStateManager` that holds its transactional id, and sends
+the markers that a manager asks for.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.producer_ids import ProducerIdManager
-from broker.coordinators.runtime.runtime import CoordinatorRuntime, ShardRunner
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.runner import CoordinatorSpec, ShardRunner
+from broker.coordinators.runtime.runtime import CoordinatorRuntime
+from broker.coordinators.runtime.shard import Effects, Waiter
 from broker.coordinators.transactions.config import TransactionCoordinatorConfig
 from broker.coordinators.transactions.markers import TransactionMarkerChannel, TxnMarker
-from broker.coordinators.transactions.records import ProducerIdAndEpoch, TransactionState, TxnStatus
-from broker.coordinators.transactions.state_manager import (
-    TransactionMetadata,
-    TransactionStateManager,
-)
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch, TransactionState
+from broker.coordinators.transactions.state_manager import TransactionStateManager
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
@@ -22,8 +24,9 @@ from protocol.errors import Code, KafkaError
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition
 
 R = TypeVar("R")
+Manager: TypeAlias = TransactionStateManager
 
-WRITE_TIMEOUT_MS = 15_000  # outlasts the removal of a dead follower from the ISR
+WRITE_TIMEOUT_MS = 15_000  # long enough for a dead follower to be removed from the ISR
 
 
 class TransactionCoordinator:
@@ -39,51 +42,41 @@ class TransactionCoordinator:
         self._config = config
         self._tasks = host.tasks
         self._markers = markers
-        self.runtime: CoordinatorRuntime[TransactionStateManager] = CoordinatorRuntime(
-            host,
-            TRANSACTIONS_TOPIC,
-            lambda runner: TransactionStateManager(config, partial(self._deliver, runner)),
-            WRITE_TIMEOUT_MS,
-            replicas,
-            metadata,
+        spec = CoordinatorSpec(
+            TRANSACTIONS_TOPIC, WRITE_TIMEOUT_MS, lambda _: Manager(config), self._send_markers
         )
+        self.runtime = CoordinatorRuntime(host, spec, replicas, metadata)
 
     def ask(
-        self,
-        transactional_id: str,
-        decide: Callable[[TransactionStateManager, Effects], R],
-        refusal: Callable[[int], R],
+        self, txn_id: str, decide: Callable[[Manager, Effects], R], refusal: Callable[[int], R]
     ) -> DelayedResponse[R]:
-        """Serve a request whose reply is what `decide` returns."""
-        if transactional_id and (runner := self.runtime.of(transactional_id)):
-            return runner.submit(
-                lambda manager, effects, waiter: manager.serve(
-                    effects, waiter, transactional_id, decide
-                ),
-                refusal,
-            )
-        refused: DelayedResponse[R] = DelayedResponse()
-        refused.resolve(refusal(Code.NOT_COORDINATOR if transactional_id else Code.INVALID_REQUEST))
-        return refused
+        """Serve a request. Its reply is what `decide` returns, or `refusal` of an error code."""
+
+        def serve(manager: Manager, effects: Effects, waiter: Waiter[R]) -> None:
+            manager.serve(effects, waiter, txn_id, partial(decide, manager))
+
+        if txn_id and (runner := self.runtime.of(txn_id)):
+            return runner.submit(serve, refusal)
+        return DelayedResponse.of(refusal(Code.NOT_COORDINATOR if txn_id else Code.INVALID_REQUEST))
 
     async def init_producer(
         self,
-        transactional_id: str,
+        txn_id: str,
         timeout_ms: int,
         claimed: ProducerIdAndEpoch | None,
         ids: ProducerIdManager,
     ) -> ProducerIdAndEpoch:
-        """The id and epoch of a transactional id's new producer. Raises KafkaError."""
-        if transactional_id and not 0 < timeout_ms <= self._config.max_timeout_ms:
+        """Return the id and epoch of a transactional id's new producer. Raises KafkaError."""
+        if txn_id and not 0 < timeout_ms <= self._config.max_timeout_ms:
             raise KafkaError(Code.INVALID_TRANSACTION_TIMEOUT)
         unused_id = None
 
-        def decide(
-            manager: TransactionStateManager, effects: Effects
-        ) -> ProducerIdAndEpoch | KafkaError | None:
-            return manager.initialize(effects, transactional_id, timeout_ms, claimed, unused_id)
+        def decide(manager: Manager, effects: Effects) -> ProducerIdAndEpoch | KafkaError | None:
+            return manager.init_producer(effects, txn_id, timeout_ms, claimed, unused_id)
 
-        while (outcome := await self.ask(transactional_id, decide, KafkaError).wait()) is None:
+        # A decision cannot wait for the controller. So if it needs a fresh producer id, it says so
+        # by returning None, and is run again with one.
+        while (outcome := await self.ask(txn_id, decide, KafkaError).wait()) is None:
             unused_id = await ids.take()
         if isinstance(outcome, KafkaError):
             raise outcome
@@ -99,51 +92,44 @@ class TransactionCoordinator:
     ) -> DelayedResponse[R]:
         """Add partitions to the producer's transaction. `response` is given the error code."""
 
-        def decide(manager: TransactionStateManager, effects: Effects) -> R:
-            manager.add(effects, txn_id, producer, names, connection)
+        def decide(manager: Manager, effects: Effects) -> R:
+            manager.add_partitions(effects, txn_id, producer, names, connection)
             return response(Code.NONE)
 
         return self.ask(txn_id, decide, response)
 
     def verify(
-        self,
-        transactional_id: str,
-        producer: ProducerIdAndEpoch,
-        partitions: Sequence[TopicPartition],
+        self, txn_id: str, producer: ProducerIdAndEpoch, names: Sequence[TopicPartition]
     ) -> DelayedResponse[dict[TopicPartition, int]]:
-        """An error code for each partition, which is NONE if it is in the open transaction."""
+        """Give each partition an error code, which is NONE if it is in the open transaction."""
 
-        def decide(manager: TransactionStateManager, effects: Effects) -> dict[TopicPartition, int]:
-            added = set(manager.partitions_of(transactional_id, producer))
-            return {p: Code.NONE if p in added else Code.TRANSACTION_ABORTABLE for p in partitions}
+        def decide(manager: Manager, _: Effects) -> dict[TopicPartition, int]:
+            added = set(manager.partitions_of(txn_id, producer))
+            return {p: Code.NONE if p in added else Code.TRANSACTION_ABORTABLE for p in names}
 
-        return self.ask(transactional_id, decide, lambda code: dict.fromkeys(partitions, code))
+        return self.ask(txn_id, decide, lambda code: dict.fromkeys(names, code))
 
-    def _deliver(
-        self,
-        runner: ShardRunner[TransactionStateManager],
-        manager: TransactionStateManager,
-        txn: TransactionMetadata,
-        status: TxnStatus,
-        code: int,
+    def _send_markers(
+        self, runner: ShardRunner[Manager], manager: Manager, txn_id: str, code: int
     ) -> None:
-        """One round of markers. Both halves are deferred, as they may be called amid an append."""
+        """Try once to write a decided transaction's markers, and tell its manager the outcome.
 
-        def is_current() -> bool:
-            return runner.shard is manager and txn.status == status
-
-        def report(unmarked: list[TopicPartition] | None) -> None:
-            if is_current():
-                runner.tell(lambda manager, effects: manager.marked(effects, txn, unmarked))
+        `code` says whether the decision is committed. Each half starts in a later pass of the loop,
+        because it is called for in the middle of an append. By then the shard may be unloaded.
+        """
 
         def send() -> None:
-            if code or not self.runtime.knows_topics(runner):
+            if code or not runner.knows_topics():  # or a new topic would be skipped as deleted
                 report(None)
-            elif is_current():
-                commit = status.state is TransactionState.PREPARE_COMMIT
-                marker = TxnMarker(status.producer, commit, runner.partition.leader_epoch)
+            elif runner.shard is manager:
+                txn = manager.transactions[txn_id]
+                commit = txn.status.state is TransactionState.PREPARE_COMMIT
+                marker = TxnMarker(txn.status.producer, commit, runner.partition.leader_epoch)
                 sent = self._markers.send(marker, txn.unmarked)
                 sent.then(lambda unmarked: self._tasks.soon(partial(report, unmarked)))
 
-        if is_current():  # or else the log refused the Prepare record
-            self._tasks.soon(send)
+        def report(unmarked: list[TopicPartition] | None) -> None:
+            if runner.shard is manager:
+                runner.tell(lambda _, effects: manager.on_markers_sent(effects, txn_id, unmarked))
+
+        self._tasks.soon(send)

@@ -1,22 +1,24 @@
-"""Transaction markers: taking them to the leaders of partitions, and appending them as one."""
+"""Transaction markers: the control records that commit or abort a transaction in each partition.
+
+A marker lets the partition's last stable offset advance, and tells read_committed consumers what to
+do with the transaction's records. `send` is the coordinator's side, which is Kafka's
+TransactionMarkerChannelManager. `append` is the side of the partition's leader.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from protocol.errors import Code, KafkaError
-from protocol.messages.transactions import (
-    WritableTxnMarker,
-    WritableTxnMarkerTopic,
-    WriteTxnMarkersRequest,
-)
+from protocol.messages import transactions as wire
 from protocol.names import OFFSETS_TOPIC, TopicPartition, by_topic
 from protocol.records.record import build_marker
 
@@ -28,7 +30,7 @@ REPLICATION_TIMEOUT_MS = 15_000
 class TxnMarker(NamedTuple):
     producer: ProducerIdAndEpoch
     commit: bool
-    coordinator_epoch: int
+    coordinator_epoch: int  # by which a partition refuses a coordinator that has been replaced
 
 
 class TransactionMarkerChannel:
@@ -38,19 +40,21 @@ class TransactionMarkerChannel:
         replicas: ReplicaManager,
         metadata: MetadataCache,
         peers: Peers,
-        end_offset_commits: Callable[[int, int, bool], None],
+        on_offsets_marker: Callable[[int, int, bool], None],
     ) -> None:
-        """`end_offset_commits` hears of a marker in `__consumer_offsets`: where, whose, which."""
+        """`on_offsets_marker` is told of each marker that is appended to `__consumer_offsets`.
+
+        Its arguments are the partition's index, the producer id, and whether it is a commit.
+        """
         self._host = host
         self._replicas = replicas
         self._metadata = metadata
         self._peers = peers
-        self._end_offset_commits = end_offset_commits
+        self._on_offsets_marker = on_offsets_marker
 
-    def append(self, ending: TxnMarker, name: TopicPartition) -> DelayedResponse[int]:
-        """Write a marker as the partition's leader. The reply is an error code."""
-        result: DelayedResponse[int] = DelayedResponse()
-        producer, commit, coordinator_epoch = ending
+    def append(self, marker: TxnMarker, name: TopicPartition) -> DelayedResponse[int]:
+        """Write a marker to a partition that we lead. The result is an error code."""
+        producer, commit, coordinator_epoch = marker
         batch = build_marker(*producer, commit, coordinator_epoch, self._host.clock.now_ms())
         try:
             partition = self._replicas.leader(*name)
@@ -60,17 +64,17 @@ class TransactionMarkerChannel:
                 memoryview(batch), -1, from_client=False
             )
         except KafkaError as error:
-            result.resolve(error.code)
-            return result
+            return DelayedResponse.of(error.code)
         if name.topic == OFFSETS_TOPIC:
-            self._end_offset_commits(name.partition, producer.id, commit)
+            self._on_offsets_marker(name.partition, producer.id, commit)
+        result: DelayedResponse[int] = DelayedResponse()
         partition.when_committed(end_offset, result.resolve, REPLICATION_TIMEOUT_MS)
         return result
 
     def send(
-        self, ending: TxnMarker, names: Sequence[TopicPartition]
+        self, marker: TxnMarker, names: Sequence[TopicPartition]
     ) -> DelayedResponse[list[TopicPartition]]:
-        """Try each partition's leader once. The reply lists those that still need a marker."""
+        """Try each partition's leader once. The result lists the partitions that still lack it."""
         remote: dict[int, list[TopicPartition]] = {}
         local = []
         for name in names:
@@ -79,35 +83,33 @@ class TransactionMarkerChannel:
                     local.append(name)
                 else:
                     remote.setdefault(state.leader, []).append(name)
-        rounds: list[DelayedResponse[list[TopicPartition]]] = []
+        answers: list[DelayedResponse[list[TopicPartition]]] = []
         for leader, led in remote.items():
-            rounds.append(DelayedResponse())
-            self._host.tasks.spawn(self._send_to(leader, ending, led, rounds[-1]))
-        appended = [self.append(ending, name) for name in local]
-        rounds.append(DelayedResponse.gather(appended, partial(_unmarked, ending, local)))
-        return DelayedResponse.gather(
-            rounds, lambda lists: [name for left in lists for name in left]
-        )
+            answers.append(DelayedResponse())
+            self._host.tasks.spawn(self._send_to(leader, marker, led, answers[-1]))
+        appended = [self.append(marker, name) for name in local]
+        answers.append(DelayedResponse.gather(appended, partial(_unmarked, marker, local)))
+        return DelayedResponse.gather(answers, lambda lists: list(chain(*lists)))
 
     async def _send_to(
         self,
         leader: int,
-        ending: TxnMarker,
+        marker: TxnMarker,
         names: list[TopicPartition],
         result: DelayedResponse[list[TopicPartition]],
     ) -> None:
-        marker = WritableTxnMarker(
-            producer_id=ending.producer.id,
-            producer_epoch=ending.producer.epoch,
-            transaction_result=ending.commit,
-            topics=[
-                WritableTxnMarkerTopic(name=t, partition_indexes=held)
-                for t, held in by_topic(names)
-            ],
-            coordinator_epoch=ending.coordinator_epoch,
+        topics = [
+            wire.WritableTxnMarkerTopic(name=t, partition_indexes=i) for t, i in by_topic(names)
+        ]
+        sent = wire.WritableTxnMarker(
+            producer_id=marker.producer.id,
+            producer_epoch=marker.producer.epoch,
+            transaction_result=marker.commit,
+            topics=topics,
+            coordinator_epoch=marker.coordinator_epoch,
         )
         try:
-            response = await self._peers.call(leader, WriteTxnMarkersRequest(markers=[marker]))
+            response = await self._peers.call(leader, wire.WriteTxnMarkersRequest(markers=[sent]))
         except Exception as error:
             result.resolve(names)  # the coordinator tries again
             if isinstance(error, OSError):
@@ -119,17 +121,18 @@ class TransactionMarkerChannel:
             for topic in answer.topics
             for partition in topic.partitions
         }
-        answers = [codes.get(name, Code.UNKNOWN_SERVER_ERROR) for name in names]
-        result.resolve(_unmarked(ending, names, answers))
+        in_order = [codes.get(name, Code.UNKNOWN_SERVER_ERROR) for name in names]
+        result.resolve(_unmarked(marker, names, in_order))
 
 
 def _unmarked(
-    ending: TxnMarker, names: list[TopicPartition], codes: list[int]
+    marker: TxnMarker, names: list[TopicPartition], codes: list[int]
 ) -> list[TopicPartition]:
+    """Return the partitions whose error code calls for another attempt."""
     unmarked = []
     for name, code in zip(names, codes, strict=True):
-        if code == Code.INVALID_PRODUCER_EPOCH:  # for good, so trying again would block the id
-            log.warning("%s has a newer epoch of producer %d", name, ending.producer.id)
+        if code == Code.INVALID_PRODUCER_EPOCH:  # no retry would help, and it would block the id
+            log.warning("%s has a newer epoch of producer %d", name, marker.producer.id)
         elif code:
             unmarked.append(name)
     return unmarked

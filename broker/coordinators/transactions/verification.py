@@ -1,8 +1,11 @@
-"""The check before a transaction's first append to a partition, without which one could hang.
+"""The check before a transaction's first append to a partition, against hanging transactions.
 
 A batch that is delayed until after its transaction's marker would open a transaction that no
-coordinator will ever end. So the leader asks the coordinator whether the partition is in an open
-transaction, and at the append makes sure that no marker has come since it asked.
+coordinator will ever end. So the partition's leader asks the coordinator whether the partition is
+in an open transaction. At the append it then makes sure that no marker has come since it asked.
+
+This is the first part of KIP-890. Kafka's classes are AddPartitionsToTxnManager and
+VerificationGuard.
 """
 
 from collections.abc import Sequence
@@ -10,18 +13,14 @@ from typing import TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
-from broker.coordinators.runtime.runtime import partition_for
+from broker.coordinators.runtime.runtime import coordinator_of
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.network.request_context import DelayedResponse
 from broker.replication.partition import Partition
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError, code_name
-from protocol.messages.transactions import (
-    AddPartitionsToTxnRequest,
-    AddPartitionsToTxnTopic,
-    AddPartitionsToTxnTransaction,
-)
+from protocol.messages import transactions as wire
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition, by_topic
 
 Codes: TypeAlias = dict[TopicPartition, int]
@@ -49,52 +48,52 @@ class TransactionVerifier:
         self._metadata = metadata
         self._peers = peers
         self._coordinator = coordinator
-        # A log takes any sequence from a producer that it does not know. So the first one that
-        # was told to retry is kept here, or the batch behind it would overtake it.
+        # A log accepts any sequence number from a producer that it does not know. So if such a
+        # producer's first batch is told to retry, its number is kept here. Otherwise the batch
+        # behind it could overtake it.
         self._postponed: dict[tuple[TopicPartition, ProducerIdAndEpoch], int] = {}
 
     def start(
         self,
-        transactional_id: str,
+        txn_id: str,
         sender: tuple[int, int],
         partitions: Sequence[Partition],
         *,
         knows_abortable: bool,
     ) -> "VerificationGuard":
-        """Ask about those of the partitions in which the producer has no transaction open."""
+        """Ask the coordinator about those partitions in which the producer has no transaction open.
+
+        `knows_abortable` says whether the client understands TRANSACTION_ABORTABLE.
+        """
         producer = ProducerIdAndEpoch(*sender)
-        check = VerificationGuard(producer, partitions, knows_abortable, self._postponed)
+        guard = VerificationGuard(producer, partitions, knows_abortable, self._postponed)
         names = [partition.name for partition in partitions if not _is_open(partition, producer)]
-        topic = self._metadata.topics.get(TRANSACTIONS_TOPIC)
-        if not names or not topic:
-            check.answer.resolve(dict.fromkeys(names, Code.COORDINATOR_NOT_AVAILABLE))
-            return check
-        leader = topic.partitions[partition_for(transactional_id, len(topic.partitions))].leader
-        if leader == self._metadata.broker_id:
-            check.answer = self._coordinator.verify(transactional_id, producer, names)
+        leader = coordinator_of(self._metadata, TRANSACTIONS_TOPIC, txn_id) if names else None
+        if leader is None:
+            guard.answer.resolve(dict.fromkeys(names, Code.COORDINATOR_NOT_AVAILABLE))
+        elif leader == self._metadata.broker_id:
+            self._coordinator.verify(txn_id, producer, names).then(guard.answer.resolve)
         else:
-            self._tasks.spawn(self._ask(leader, transactional_id, producer, names, check.answer))
-        return check
+            self._tasks.spawn(self._ask(leader, txn_id, producer, names, guard.answer))
+        return guard
 
     async def _ask(
         self,
         leader: int,
-        transactional_id: str,
+        txn_id: str,
         producer: ProducerIdAndEpoch,
         names: list[TopicPartition],
         answer: DelayedResponse[Codes],
     ) -> None:
-        transaction = AddPartitionsToTxnTransaction(
-            transactional_id=transactional_id,
+        """Ask a coordinator on another broker."""
+        transaction = wire.AddPartitionsToTxnTransaction(
+            transactional_id=txn_id,
             producer_id=producer.id,
             producer_epoch=producer.epoch,
             verify_only=True,
-            topics=[
-                AddPartitionsToTxnTopic(name=topic, partitions=held)
-                for topic, held in by_topic(names)
-            ],
+            topics=[wire.AddPartitionsToTxnTopic(name=t, partitions=i) for t, i in by_topic(names)],
         )
-        request = AddPartitionsToTxnRequest(transactions=[transaction])
+        request = wire.AddPartitionsToTxnRequest(transactions=[transaction])
         codes: Codes = dict.fromkeys(names, Code.NETWORK_EXCEPTION)
         try:
             response = await self._peers.call(leader, request, TIMEOUT_MS)
@@ -112,7 +111,7 @@ class TransactionVerifier:
 
 
 class VerificationGuard:
-    """One request's question. Once `answer` is done, `confirm` must precede each append."""
+    """One request's verification. Wait for `answer`, and then call `confirm` before each append."""
 
     def __init__(
         self,
@@ -128,9 +127,9 @@ class VerificationGuard:
         self._postponed = postponed
 
     def confirm(self, partition: Partition, sender: tuple[int, int], sequence: int = -1) -> None:
-        """Raise KafkaError unless the batch may be appended, with no await before that.
+        """Raise KafkaError unless the batch may be appended. Nothing may be awaited in between.
 
-        NOT_ENOUGH_REPLICAS stands for any passing trouble: every producer retries after it.
+        Any passing trouble is reported as NOT_ENOUGH_REPLICAS, because every producer retries that.
         """
         producer = self._producer
         if sender != producer:
@@ -160,6 +159,7 @@ class VerificationGuard:
     def _keep_order(
         self, key: tuple[TopicPartition, ProducerIdAndEpoch], sequence: int, *, postpone: bool
     ) -> None:
+        """Note a first batch that must be retried, and refuse later ones until it is back."""
         postponed = self._postponed
         first = min(sequence, postponed.pop(key, sequence))
         if postpone or first < sequence:
@@ -172,5 +172,6 @@ class VerificationGuard:
 
 
 def _is_open(partition: Partition, producer: ProducerIdAndEpoch) -> bool:
+    """Say whether the partition's log has an open transaction of this producer and epoch."""
     known = partition.log.producers.get(producer.id)
     return known is not None and known.transaction_offset >= 0 and known.epoch == producer.epoch

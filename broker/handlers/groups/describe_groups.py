@@ -5,7 +5,8 @@ A group of the consumer protocol is called dead here. ConsumerGroupDescribe desc
 
 from functools import partial
 
-from broker.coordinators.groups.classic.group import ClassicGroup, ClassicGroupState
+from broker.coordinators.groups.classic.group import ClassicGroup
+from broker.coordinators.groups.classic.rebalance import ClassicGroupState
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.runtime.shard import Effects
 from broker.handlers.groups.handler import GroupHandler

@@ -6,8 +6,8 @@ Version 4 makes a new member ask twice, first for its id. Version 5 adds static 
 
 from functools import partial
 
-from broker.coordinators.groups.classic.group import join_refusal
 from broker.coordinators.groups.classic.members import ClassicMember, JoinRequest
+from broker.coordinators.groups.classic.rebalance import join_refusal
 from broker.coordinators.groups.consumer import classic_members
 from broker.handlers.groups.handler import GroupHandler
 from broker.network.request_context import Answer, RequestContext

@@ -5,7 +5,7 @@ Version 4 can filter by state, and version 5 by type, which is `classic` or `con
 
 from functools import partial
 
-from broker.coordinators.groups.classic.group import ClassicGroupState
+from broker.coordinators.groups.classic.rebalance import ClassicGroupState
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.runtime.shard import Effects
 from broker.handlers.groups.handler import GroupHandler

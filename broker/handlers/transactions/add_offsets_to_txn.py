@@ -6,7 +6,7 @@ too. The offsets themselves follow in a TxnOffsetCommit to the group's coordinat
 
 from broker.coordinators.runtime.runtime import partition_for
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.handlers.transactions.handler import TransactionHandler, for_version
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource

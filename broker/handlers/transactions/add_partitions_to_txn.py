@@ -7,7 +7,7 @@ The coordinator stores them, so that it knows where to send the markers at the e
 from collections.abc import Mapping
 from functools import partial
 
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.handlers.transactions.handler import TransactionHandler, for_version
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Operation, Resource

@@ -4,7 +4,7 @@ It is answered once the decision is replicated. The markers are written after th
 """
 
 from broker.coordinators.runtime.shard import Effects
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.coordinators.transactions.state_manager import TransactionStateManager
 from broker.handlers.transactions.handler import TransactionHandler, for_version
 from broker.network.request_context import Answer, CloseConnectionError, RequestContext

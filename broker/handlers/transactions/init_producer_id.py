@@ -9,7 +9,7 @@ from functools import partial
 
 from broker.cluster.producer_ids import ProducerIdManager
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.handlers.transactions.handler import TransactionHandler, for_version
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from broker.coordinators.runtime.shard import Effects
-from broker.coordinators.transactions.records import TransactionState
+from broker.coordinators.transactions.metadata import TransactionState
 from broker.coordinators.transactions.state_manager import TransactionStateManager
 from broker.handlers.transactions.handler import TransactionHandler
 from broker.network.request_context import Answer, DelayedResponse, RequestContext

@@ -9,7 +9,7 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.groups.offsets.committed import PartitionKey
 from broker.coordinators.runtime.shard import Effects
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.coordinators.transactions.verification import TransactionVerifier
 from broker.handlers.groups.handler import GroupHandler
 from broker.handlers.groups.offset_commit import commit_values, partitions_of, results

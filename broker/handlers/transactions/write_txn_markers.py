@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from broker.coordinators.transactions.markers import TransactionMarkerChannel, TxnMarker
-from broker.coordinators.transactions.records import ProducerIdAndEpoch
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.messages import transactions as wire

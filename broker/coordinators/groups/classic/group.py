@@ -1,161 +1,138 @@
-"""One group's membership: the classic rebalance protocol as a state machine.
+"""One group of the classic protocol, as a state machine: Kafka's ClassicGroup.
 
-A rebalance has two rounds. Every member sends JoinGroup and waits until all have, or until the
-rebalance timeout; that starts a generation. Every member then sends SyncGroup and waits for the
-leader's, which carries the assignments. Only the outcome is stored: a stable or an empty group.
+It admits and removes members, and takes them through the two rounds that `rebalance.py` describes.
+Only the outcome of a rebalance is stored, which is a stable or an empty group. A new coordinator
+resumes from the last such outcome.
 
-Timers are named (group id, member id) for a session, and (group id, None) for the current round.
+A member's session timer is named (group id, member id), and the round's is (group id, None).
 """
 
 import logging
 from collections.abc import Mapping
-from enum import StrEnum
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from broker.coordinators.groups import records
+from broker.coordinators.groups.classic import rebalance
 from broker.coordinators.groups.classic.members import ClassicMember, ClassicMembers, JoinRequest
+from broker.coordinators.groups.classic.rebalance import COMPLETING, EMPTY, PREPARING, STABLE
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.runtime.shard import Effects, Waiter
 from protocol.errors import Code, KafkaError
-from protocol.messages.groups.group_membership import (
-    HeartbeatRequest,
-    HeartbeatResponse,
-    JoinGroupResponse,
-    JoinGroupResponseMember,
-    SyncGroupRequest,
-    SyncGroupResponse,
-)
+from protocol.messages.groups import group_membership as wire
 
-CONSUMER = "consumer"
+CONSUMER = "consumer"  # the protocol type of consumers. Connect's workers, for one, have another.
 
-# A client that gives up on its first JoinGroup comes back as someone else, so a member that has
+# A client that gives up on its first JoinGroup comes back as someone else. So a member that has
 # never been answered must not be kept for as long as a rebalance may last.
 NEW_MEMBER_TIMEOUT_MS = 300_000
-LEAST_OVERTIME_MS = 1_000
+LEAST_EXTENSION_MS = 1_000  # of a round in which nobody has joined
+
+JoinWaiter: TypeAlias = Waiter[wire.JoinGroupResponse]
 
 log = logging.getLogger(__name__)
-
-
-class ClassicGroupState(StrEnum):
-    EMPTY = "Empty"
-    PREPARING = "PreparingRebalance"
-    COMPLETING = "CompletingRebalance"
-    STABLE = "Stable"
-
-
-TRANSITIONS = {
-    ClassicGroupState.EMPTY: (ClassicGroupState.PREPARING,),
-    ClassicGroupState.PREPARING: (ClassicGroupState.COMPLETING, ClassicGroupState.EMPTY),
-    ClassicGroupState.COMPLETING: (ClassicGroupState.STABLE, ClassicGroupState.PREPARING),
-    ClassicGroupState.STABLE: (ClassicGroupState.PREPARING,),
-}
-
-
-def join_refusal(code: int, member_id: str) -> JoinGroupResponse:
-    return JoinGroupResponse(error_code=code, leader="", member_id=member_id, members=())
 
 
 class ClassicGroup:
     def __init__(self, group_id: str, config: GroupCoordinatorConfig) -> None:
         self.id = group_id
-        self.state = ClassicGroupState.EMPTY
+        self.state = EMPTY
         self.state_timestamp = -1
         self.generation = 0
-        self.protocol_type = ""  # "" until a member has joined
-        self.protocol: str | None = None
+        self.protocol_type = ""  # until a member has joined
+        self.protocol: str | None = None  # for consumers, the name of the assignor
         self.leader: str | None = None
         self.members = ClassicMembers()
-        self.pending: dict[str, int] = {}  # ids that were handed out and not used, with deadlines
+        self.pending: dict[str, int] = {}  # ids handed out but not yet used, with their deadlines
         self._config = config
-        self._round_deadline_ms = 0
-        self._delay_limit_ms: int | None = None  # set during the initial delay
-        self._grew_during_delay = False
+        self._rebalance = rebalance.Rebalance(group_id)
 
     def restore(self, effects: Effects, value: records.GroupMetadataValue) -> None:
-        """Resume a stored generation. Every member gets a whole session to find us again."""
-        self.state = ClassicGroupState.STABLE if value.members else ClassicGroupState.EMPTY
+        """Resume a stored generation. Each member gets a whole session to find this broker."""
+        self.state = STABLE if value.members else EMPTY
         self.state_timestamp = value.current_state_timestamp
         self.generation, self.leader = value.generation, value.leader
         self.protocol_type, self.protocol = value.protocol_type, value.protocol
         for stored in value.members:
             member = ClassicMember.restored(stored, value.protocol or "")
-            if twin := self.members.static(member.instance_id):  # some old brokers stored both
-                self.members.remove(twin)
+            # Some old Kafka brokers stored a static member under both its old and its new id.
+            if duplicate := self.members.static(member.instance_id):
+                self.members.remove(duplicate)
             self.members.add(member)
-            self.touch(effects, member)
+            self.renew_session(effects, member)
         if len(self.members) > self._config.max_size:
-            self._rebalance(effects, "it is larger than group.max.size")
+            self._prepare_rebalance(effects, "it is larger than group.max.size")
 
     def take_over(self, effects: Effects, value: records.GroupMetadataValue) -> None:
-        """Succeed a consumer group, and let the members' own assignor have its say."""
+        """Replace a consumer group, and rebalance so that the members' own assignor is used."""
         self.restore(effects, value)
         effects.write(records.group_key(self.id), records.group_value(value))
-        self._rebalance(effects, "only classic members are left")
+        self._prepare_rebalance(effects, "only classic members are left")
 
     @property
     def is_empty(self) -> bool:
-        return self.state is ClassicGroupState.EMPTY
+        return self.state is EMPTY
 
     def waiters(self) -> list[Waiter[Any]]:
-        return [*self.members.joining.values(), *self.members.syncing.values()]
+        return [*self._rebalance.joining.values(), *self._rebalance.syncing.values()]
 
     def subscribed_topics(self) -> set[str] | None:
-        """None if the members are not consumers, or their metadata cannot be read."""
+        """Return None if the members are not consumers, or if their metadata cannot be read."""
         return self.members.subscribed_topics() if self.protocol_type == CONSUMER else None
 
-    def join(
-        self, effects: Effects, waiter: Waiter[JoinGroupResponse], request: JoinRequest
-    ) -> None:
+    def join(self, effects: Effects, waiter: JoinWaiter, request: JoinRequest) -> None:
+        """Serve JoinGroup, from a known member, a restarted static member or a new one."""
         asked, has_id, protocol_type, version = request
         known = self.members.get(asked.id) if has_id else self.members.static(asked.instance_id)
         if not self._has_room(known):
             if known:
                 self._remove(effects, known, "exceeds group.max.size")
-            effects.reply(waiter, join_refusal(Code.GROUP_MAX_SIZE_REACHED, ""))
+            effects.reply(waiter, rebalance.join_refusal(Code.GROUP_MAX_SIZE_REACHED, ""))
             return
         same_type = protocol_type == self.protocol_type or not self.members
         if not protocol_type or not same_type or self.members.common(asked.protocols) is None:
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
         if has_id and (asked.id not in self.pending or asked.instance_id is not None):
-            self._rejoin(effects, waiter, self.members.identify(asked.id, asked.instance_id), asked)
+            self._rejoin(effects, waiter, asked)
         elif known:
-            self._replace(effects, waiter, known, asked, can_skip_assignment=version >= 9)
+            self._replace_static_member(effects, waiter, known, request)
         elif has_id or asked.instance_id is not None or version < 4:
             self.protocol_type = protocol_type
             self._add_member(effects, waiter, asked)
         else:
+            # It must ask again with this id. A client that keeps timing out on its first request
+            # then leaves no member behind each time (KIP-394).
             self.pending[asked.id] = effects.monotonic_ms + asked.session_timeout_ms
             effects.schedule((self.id, asked.id), self.pending[asked.id])
-            effects.reply(waiter, join_refusal(Code.MEMBER_ID_REQUIRED, asked.id))
+            effects.reply(waiter, rebalance.join_refusal(Code.MEMBER_ID_REQUIRED, asked.id))
 
     def sync(
-        self, effects: Effects, waiter: Waiter[SyncGroupResponse], request: SyncGroupRequest
+        self,
+        effects: Effects,
+        waiter: Waiter[wire.SyncGroupResponse],
+        request: wire.SyncGroupRequest,
     ) -> None:
-        member = self.current(request.member_id, request.group_instance_id, request.generation_id)
+        """Serve SyncGroup. The leader's request completes the rebalance."""
+        member = self.sender(request.member_id, request.group_instance_id, request.generation_id)
         same_type = request.protocol_type in (None, self.protocol_type)
         if not same_type or request.protocol_name not in (None, self.protocol):
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
-        if self.state is ClassicGroupState.PREPARING:
+        if self.state is PREPARING:
             raise KafkaError(Code.REBALANCE_IN_PROGRESS)
-        self.members.unsynced.pop(member.id, None)
-        if not self.members.unsynced:
-            effects.cancel((self.id, None))
-        if earlier := self.members.syncing.get(member.id):
-            effects.refuse(earlier, Code.REBALANCE_IN_PROGRESS)
-        self.members.syncing[member.id] = waiter
-        if self.state is ClassicGroupState.COMPLETING and member.id == self.leader:
+        self._rebalance.hold_sync(effects, member.id, waiter)
+        if self.state is COMPLETING and member.id == self.leader:
             self._assign(effects, {item.member_id: item.assignment for item in request.assignments})
-        if self.state is ClassicGroupState.STABLE:
+        if self.state is STABLE:
             self._answer_syncs(effects)
 
-    def heartbeat(self, effects: Effects, request: HeartbeatRequest) -> HeartbeatResponse:
-        member = self.current(request.member_id, request.group_instance_id, request.generation_id)
-        self.touch(effects, member)
-        must_join = self.state is ClassicGroupState.PREPARING
-        return HeartbeatResponse(error_code=Code.REBALANCE_IN_PROGRESS if must_join else Code.NONE)
+    def heartbeat(self, effects: Effects, request: wire.HeartbeatRequest) -> wire.HeartbeatResponse:
+        member = self.sender(request.member_id, request.group_instance_id, request.generation_id)
+        self.renew_session(effects, member)
+        code = Code.REBALANCE_IN_PROGRESS if self.state is PREPARING else Code.NONE
+        return wire.HeartbeatResponse(error_code=code)
 
     def leave(self, effects: Effects, member_id: str, instance_id: str | None) -> None:
-        """LeaveGroup. An operator names a static member by its instance id alone."""
+        """Serve LeaveGroup. An operator names a static member by its instance id alone."""
         if member_id in self.pending:
             self._forget_pending(effects, member_id)
         elif not member_id and (member := self.members.static(instance_id)):
@@ -163,237 +140,206 @@ class ClassicGroup:
         else:
             self._remove(effects, self.members.identify(member_id, instance_id), "left")
 
-    def current(self, member_id: str, instance_id: str | None, generation: int) -> ClassicMember:
-        """The sender of a request, if it belongs to this generation. Raises KafkaError."""
+    def sender(self, member_id: str, instance_id: str | None, generation: int) -> ClassicMember:
+        """Return the member that has sent a request. Raises KafkaError if it is out of date."""
         member = self.members.identify(member_id, instance_id)
         if generation != self.generation:
             raise KafkaError(Code.ILLEGAL_GENERATION)
         return member
 
-    def touch(self, effects: Effects, member: ClassicMember) -> None:
-        """Start a member's session timeout again."""
+    def renew_session(self, effects: Effects, member: ClassicMember) -> None:
         timeout_ms = NEW_MEMBER_TIMEOUT_MS if member.is_new else member.session_timeout_ms
         member.deadline_ms = effects.monotonic_ms + timeout_ms
         effects.schedule((self.id, member.id), member.deadline_ms)
 
     def on_timer(self, effects: Effects, member_id: str | None) -> None:
+        def is_due(deadline_ms: int) -> bool:
+            if effects.monotonic_ms < deadline_ms:
+                effects.schedule((self.id, member_id), deadline_ms)
+            return effects.monotonic_ms >= deadline_ms
+
         if member_id is None:
-            if self._is_due(effects, None, self._round_deadline_ms):
-                self._end_round(effects)
+            if is_due(self._rebalance.deadline_ms):
+                self._on_round_timeout(effects)
         elif member_id in self.pending:
-            if self._is_due(effects, member_id, self.pending[member_id]):
+            if is_due(self.pending[member_id]):
                 self._forget_pending(effects, member_id)
         elif member := self.members.get(member_id):
-            # A member cannot send heartbeats while we hold its request. The answer touches it.
-            waits = member_id in self.members.joining or member_id in self.members.syncing
-            if self._is_due(effects, member_id, member.deadline_ms) and (
-                member.is_new or not waits
-            ):
+            # A member cannot send heartbeats while we hold its request. The answer will renew its
+            # session.
+            waits = member_id in self._rebalance.joining or member_id in self._rebalance.syncing
+            if is_due(member.deadline_ms) and (member.is_new or not waits):
                 self._remove(effects, member, "let its session expire")
 
-    def _is_due(self, effects: Effects, member_id: str | None, deadline_ms: int) -> bool:
-        if effects.monotonic_ms < deadline_ms:
-            effects.schedule((self.id, member_id), deadline_ms)
-        return effects.monotonic_ms >= deadline_ms
-
     def _has_room(self, known: ClassicMember | None) -> bool:
-        if self.state is ClassicGroupState.PREPARING:
-            joining = self.members.joining
+        """During a rebalance only those count who have joined, since the others may not return."""
+        if self.state is PREPARING:
+            joining = self._rebalance.joining
             return len(joining) < self._config.max_size or bool(known and known.id in joining)
         return len(self.members) < self._config.max_size or known is not None
 
-    def _add_member(
-        self, effects: Effects, waiter: Waiter[JoinGroupResponse], member: ClassicMember
-    ) -> None:
+    def _add_member(self, effects: Effects, waiter: JoinWaiter, member: ClassicMember) -> None:
         self.pending.pop(member.id, None)
         member.is_new = True
         self.members.add(member)
-        self.touch(effects, member)
-        self._grew_during_delay = self._delay_limit_ms is not None
-        self._await_generation(effects, waiter, member, "joined")
+        self.renew_session(effects, member)
+        self._rebalance.note_new_member()
+        self._rebalance.hold_join(effects, member.id, waiter)
+        self._prepare_rebalance(effects, f"{member.id!r} joined")
 
-    def _rejoin(
-        self,
-        effects: Effects,
-        waiter: Waiter[JoinGroupResponse],
-        member: ClassicMember,
-        asked: ClassicMember,
-    ) -> None:
+    def _rejoin(self, effects: Effects, waiter: JoinWaiter, asked: ClassicMember) -> None:
+        member = self.members.identify(asked.id, asked.instance_id)
         unchanged = list(member.protocols.items()) == list(asked.protocols.items())
-        # The leader of a stable group joins again to assign anew, as when a topic has grown.
-        # Anyone else with the same terms has only lost our answer.
-        follows = self.state is ClassicGroupState.STABLE and member.id != self.leader
-        if unchanged and (follows or self.state is ClassicGroupState.COMPLETING):
-            effects.reply(waiter, self._joined(member))
+        # The leader of a stable group joins again in order to assign anew, as when a topic has
+        # grown. Anyone else who asks for the same as before has only lost our answer.
+        is_follower = self.state is STABLE and member.id != self.leader
+        if unchanged and (is_follower or self.state is COMPLETING):
+            effects.reply(waiter, self._join_response(member))
         else:
             self.members.update(member, asked)
-            self._await_generation(effects, waiter, member, "joined again")
+            self._rebalance.hold_join(effects, member.id, waiter)
+            self._prepare_rebalance(effects, f"{member.id!r} joined again")
 
-    def _replace(
-        self,
-        effects: Effects,
-        waiter: Waiter[JoinGroupResponse],
-        old: ClassicMember,
-        member: ClassicMember,
-        can_skip_assignment: bool,
+    def _replace_static_member(
+        self, effects: Effects, waiter: JoinWaiter, old: ClassicMember, request: JoinRequest
     ) -> None:
-        """A static member has restarted: it fences its former self, and takes its assignment."""
-        leader_before = self.leader
+        """Let a restarted static member keep its assignment, and fence its old id (KIP-345)."""
+        member, leader_before = request.member, self.leader
         self._drop(effects, old, Code.FENCED_INSTANCE_ID)
         member.assignment, member.is_new = old.assignment, old.is_new
         self.members.add(member)
-        self.touch(effects, member)
+        self.renew_session(effects, member)
         if leader_before == old.id:
             self.leader = member.id
-        stable = self.state is ClassicGroupState.STABLE
-        if not stable or self.members.elect_protocol(self.protocol) != self.protocol:
-            self._await_generation(effects, waiter, member, "restarted")
+        if self.state is not STABLE or self.members.elect_protocol(self.protocol) != self.protocol:
+            self._rebalance.hold_join(effects, member.id, waiter)
+            self._prepare_rebalance(effects, f"{member.id!r} restarted")
             return
         self._store(effects)
-        response = self._joined(member)
-        if can_skip_assignment:
+        response = self._join_response(member)
+        if request.version >= 9:
             response.skip_assignment = self.leader == member.id
-        else:  # an older client that learns that it leads would assign, to no effect
+        else:  # an older client that learns that it is the leader would assign, to no effect
             response.leader, response.members = leader_before or "", ()
         effects.reply(waiter, response)
 
-    def _await_generation(
-        self,
-        effects: Effects,
-        waiter: Waiter[JoinGroupResponse],
-        member: ClassicMember,
-        reason: str,
-    ) -> None:
-        if earlier := self.members.joining.get(member.id):
-            effects.refuse(earlier, Code.REBALANCE_IN_PROGRESS)
-        self.members.joining[member.id] = waiter
-        self._rebalance(effects, f"{member.id!r} {reason}")
-
     def _remove(self, effects: Effects, member: ClassicMember, reason: str) -> None:
         self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
-        self._rebalance(effects, f"{member.id!r} {reason}")
+        self._prepare_rebalance(effects, f"{member.id!r} {reason}")
 
     def _drop(self, effects: Effects, member: ClassicMember, code: int) -> None:
+        """Remove a member without starting a rebalance. Its held requests get this error code."""
         self.members.remove(member)
         effects.cancel((self.id, member.id))
-        if joining := self.members.joining.pop(member.id, None):
-            own_id = "" if code == Code.UNKNOWN_MEMBER_ID else member.id
-            effects.reply(joining, join_refusal(code, own_id))
-        if syncing := self.members.syncing.pop(member.id, None):
-            effects.refuse(syncing, code)
+        self._rebalance.drop(effects, member.id, code)
 
     def _forget_pending(self, effects: Effects, member_id: str) -> None:
         del self.pending[member_id]
         effects.cancel((self.id, member_id))
-        if self.state is ClassicGroupState.PREPARING:
-            self._start_generation_if_ready(effects)
+        if self.state is PREPARING:
+            self._maybe_complete_join(effects)
 
-    def _rebalance(self, effects: Effects, reason: str) -> None:
-        """Open the round of joins if it is not open, and close it if nobody is missing."""
-        if self.state is ClassicGroupState.PREPARING:
-            self._start_generation_if_ready(effects)
-            return
-        log.info("Group %r rebalances: %s", self.id, reason)
-        was_empty = self.state is ClassicGroupState.EMPTY
-        self._transition_to(effects, ClassicGroupState.PREPARING)
-        self.members.unsynced.clear()
-        self._answer_syncs(effects)
-        timeout_ms = self.members.rebalance_timeout_ms()
-        if not was_empty:
-            self._set_round(effects, timeout_ms)
-            self._start_generation_if_ready(effects)
-        elif self._config.initial_rebalance_delay_ms:
-            self._delay_limit_ms = effects.monotonic_ms + timeout_ms
-            self._set_round(effects, self._config.initial_rebalance_delay_ms)
-        else:
-            self._start_generation(effects)
+    def _prepare_rebalance(self, effects: Effects, reason: str) -> None:
+        """Begin the round of joins unless it has begun, and end it if nobody is missing."""
+        if self.state is not PREPARING:
+            log.info("Group %r rebalances: %s", self.id, reason)
+            delay_ms = self._config.initial_rebalance_delay_ms
+            was_empty, timeout_ms = self.is_empty, self.members.rebalance_timeout_ms()
+            self._transition_to(effects, PREPARING)
+            self._rebalance.unsynced.clear()
+            self._answer_syncs(effects)
+            if not was_empty:
+                self._rebalance.set_deadline(effects, timeout_ms)
+            elif delay_ms:
+                self._rebalance.begin_delay(effects, delay_ms, timeout_ms)
+            else:
+                self._complete_join(effects)
+                return
+        self._maybe_complete_join(effects)
 
-    def _start_generation_if_ready(self, effects: Effects) -> None:
-        all_joined = len(self.members.joining) == len(self.members) and not self.pending
-        if all_joined and self._delay_limit_ms is None:
-            self._start_generation(effects)
+    def _maybe_complete_join(self, effects: Effects) -> None:
+        all_joined = len(self._rebalance.joining) == len(self.members) and not self.pending
+        if all_joined and self._rebalance.delay_limit_ms is None:
+            self._complete_join(effects)
 
-    def _end_round(self, effects: Effects) -> None:
-        if self.state is not ClassicGroupState.PREPARING:
-            late = [member for member in self.members if member.id in self.members.unsynced]
+    def _on_round_timeout(self, effects: Effects) -> None:
+        if self.state is not PREPARING:
+            late = [member for member in self.members if member.id in self._rebalance.unsynced]
             for member in late:
                 self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
             if late:
-                self._rebalance(effects, f"{late[0].id!r} did not ask for its assignment")
-        elif self._grew_during_delay and effects.monotonic_ms < (self._delay_limit_ms or 0):
-            left_ms = (self._delay_limit_ms or 0) - effects.monotonic_ms
-            self._grew_during_delay = False
-            self._set_round(effects, min(self._config.initial_rebalance_delay_ms, left_ms))
-        else:
-            self._start_generation(effects)
+                self._prepare_rebalance(effects, f"{late[0].id!r} did not ask for its assignment")
+        elif not self._rebalance.extend_delay(effects, self._config.initial_rebalance_delay_ms):
+            self._complete_join(effects)
 
-    def _start_generation(self, effects: Effects) -> None:
-        joining = self.members.joining
-        self._delay_limit_ms, self._grew_during_delay = None, False
+    def _complete_join(self, effects: Effects) -> None:
+        """End the round of joins: start the next generation, and answer each JoinGroup."""
+        joining, timeout_ms = self._rebalance.joining, self.members.rebalance_timeout_ms
         for member in list(self.members):
             if member.id not in joining and member.instance_id is None:
                 log.info("Group %r drops %r, which did not join in time", self.id, member.id)
                 self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
-        if self.members and not joining:  # only absent static members, and none to lead them
-            self._set_round(effects, max(self.members.rebalance_timeout_ms(), LEAST_OVERTIME_MS))
+        if self.members and not joining:  # only absent static members are left, so none can lead
+            self._rebalance.set_deadline(effects, max(timeout_ms(), LEAST_EXTENSION_MS))
             return
         self.generation += 1
         self.protocol = self.members.elect_protocol(self.protocol)
         if self.leader not in joining:
             self.leader = next(iter(joining), None)
         if not self.members:
-            self._transition_to(effects, ClassicGroupState.EMPTY)
+            self._transition_to(effects, EMPTY)
             effects.cancel((self.id, None))
             self._store(effects)
             return
-        self._transition_to(effects, ClassicGroupState.COMPLETING)
-        self._set_round(effects, self.members.rebalance_timeout_ms())
+        self._transition_to(effects, COMPLETING)
+        self._rebalance.set_deadline(effects, timeout_ms())
         for member in self.members:
             member.is_new = False
-            self.members.unsynced[member.id] = None
-            self.touch(effects, member)
+            self._rebalance.unsynced[member.id] = None
+            self.renew_session(effects, member)
             if waiter := joining.pop(member.id, None):
-                effects.reply(waiter, self._joined(member))
+                effects.reply(waiter, self._join_response(member))
 
     def _assign(self, effects: Effects, assignments: Mapping[str, bytes]) -> None:
+        """End the round of syncs: store the leader's assignments, which the broker cannot read."""
         for member in self.members:
             member.assignment = assignments.get(member.id, b"")
-        self._transition_to(effects, ClassicGroupState.STABLE)
+        self._transition_to(effects, STABLE)
         self._store(effects)
         size = len(self.members)
         log.info("Group %r is stable at generation %d, of size %d", self.id, self.generation, size)
 
     def _answer_syncs(self, effects: Effects) -> None:
-        waiting, self.members.syncing = self.members.syncing, {}
-        for member_id, waiter in waiting.items():
+        for member_id, waiter in self._rebalance.take_syncs().items():
             member = self.members.identify(member_id, None)
-            self.touch(effects, member)
-            if self.state is ClassicGroupState.PREPARING:
+            self.renew_session(effects, member)
+            if self.state is PREPARING:
                 effects.refuse(waiter, Code.REBALANCE_IN_PROGRESS)
                 continue
-            response = SyncGroupResponse(
+            response = wire.SyncGroupResponse(
                 protocol_type=self.protocol_type,
                 protocol_name=self.protocol,
                 assignment=member.assignment,
             )
             effects.reply(waiter, response)
 
-    def _joined(self, member: ClassicMember) -> JoinGroupResponse:
-        roster = [
-            JoinGroupResponseMember(
+    def _join_response(self, member: ClassicMember) -> wire.JoinGroupResponse:
+        """Only the leader is told of the other members, since it is the one that assigns."""
+        members = [
+            wire.JoinGroupResponseMember(
                 member_id=other.id,
                 group_instance_id=other.instance_id,
                 metadata=other.protocols[self.protocol or ""],
             )
             for other in (self.members if member.id == self.leader else ())
         ]
-        return JoinGroupResponse(
+        return wire.JoinGroupResponse(
             generation_id=self.generation,
             protocol_type=self.protocol_type,
             protocol_name=self.protocol,
             leader=self.leader or "",
             member_id=member.id,
-            members=roster,
+            members=members,
         )
 
     def _store(self, effects: Effects) -> None:
@@ -407,12 +353,8 @@ class ClassicGroup:
         )
         effects.write(records.group_key(self.id), records.group_value(value))
         if self.members:
-            effects.if_refused = lambda effects: self._rebalance(effects, "it could not be stored")
+            effects.if_refused = partial(self._prepare_rebalance, reason="it could not be stored")
 
-    def _set_round(self, effects: Effects, duration_ms: int) -> None:
-        self._round_deadline_ms = effects.monotonic_ms + duration_ms
-        effects.schedule((self.id, None), self._round_deadline_ms)
-
-    def _transition_to(self, effects: Effects, state: ClassicGroupState) -> None:
-        assert state in TRANSITIONS[self.state], f"{self.state} cannot become {state}"
+    def _transition_to(self, effects: Effects, state: rebalance.ClassicGroupState) -> None:
+        assert state in rebalance.TRANSITIONS[self.state], f"{self.state} cannot become {state}"
         self.state, self.state_timestamp = state, effects.now_ms

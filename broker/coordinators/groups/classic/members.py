@@ -1,4 +1,8 @@
-"""The members of one group, with the counts that keep each join and heartbeat constant in cost."""
+"""The members of a classic group. Kafka's class for one of them is ClassicGroupMember.
+
+A member names the protocols that it supports, each with metadata that is meant for the group's
+leader. For a consumer, a protocol is an assignor, and the metadata is its subscription.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,16 +10,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from broker.coordinators.groups.records import GroupMetadataMember
-from broker.coordinators.runtime.shard import Waiter
 from protocol.codec import decode
 from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.groups.group_membership import JoinGroupResponse, SyncGroupResponse
 from protocol.wire import Int16, Message, message
 
 
 @message
 class _SubscribedTopics(Message):
-    """How every version of a consumer's metadata begins."""
+    """The fields with which every version of a consumer's metadata begins."""
 
     version: Int16
     topics: Sequence[str]
@@ -31,21 +33,19 @@ class ClassicMember:
     rebalance_timeout_ms: int
     protocols: Mapping[str, bytes]  # name and metadata, the most preferred first
     assignment: bytes = b""
-    deadline_ms: int = 0
+    deadline_ms: int = 0  # when its session ends
     is_new: bool = False  # it has not been part of a generation yet
 
     @classmethod
     def restored(cls, value: GroupMetadataMember, protocol: str) -> Self:
-        has_timeout = value.rebalance_timeout_ms >= 0
+        timeout_ms = value.rebalance_timeout_ms  # which the oldest records lack
         return cls(
             id=value.member_id,
             instance_id=value.group_instance_id,
             client_id=value.client_id,
             client_host=value.client_host,
             session_timeout_ms=value.session_timeout_ms,
-            rebalance_timeout_ms=(
-                value.rebalance_timeout_ms if has_timeout else value.session_timeout_ms
-            ),
+            rebalance_timeout_ms=timeout_ms if timeout_ms >= 0 else value.session_timeout_ms,
             protocols={protocol: value.subscription},
             assignment=value.assignment,
         )
@@ -64,26 +64,27 @@ class ClassicMember:
 
 
 class JoinRequest(NamedTuple):
-    """What a JoinGroup asks for."""
+    """What a JoinGroup asks for, once its handler has checked it."""
 
     member: ClassicMember
-    has_id: bool  # if not, the member bears a fresh id
+    has_id: bool  # if the request had none, `member` has been given a new one
     protocol_type: str
     version: int
 
 
 class ClassicMembers:
-    """Members in order of arrival. While there are any, they share at least one protocol."""
+    """A group's members, in the order of their arrival.
 
-    __slots__ = ("_by_id", "_by_instance", "_supporters", "joining", "syncing", "unsynced")
+    They always share at least one protocol. A count of each protocol's supporters lets a join check
+    that without looking at every member.
+    """
+
+    __slots__ = ("_by_id", "_by_instance", "_supporters")
 
     def __init__(self) -> None:
         self._by_id: dict[str, ClassicMember] = {}
         self._by_instance: dict[str, ClassicMember] = {}
-        self._supporters: Counter[str] = Counter()
-        self.joining: dict[str, Waiter[JoinGroupResponse]] = {}
-        self.syncing: dict[str, Waiter[SyncGroupResponse]] = {}
-        self.unsynced: dict[str, None] = {}  # yet to send SyncGroup in this generation
+        self._supporters: Counter[str] = Counter()  # how many members support each protocol
 
     def __len__(self) -> int:
         return len(self._by_id)
@@ -95,10 +96,14 @@ class ClassicMembers:
         return self._by_id.get(member_id)
 
     def static(self, instance_id: str | None) -> ClassicMember | None:
+        """Return the static member that has this instance id, if there is one."""
         return None if instance_id is None else self._by_instance.get(instance_id)
 
     def identify(self, member_id: str, instance_id: str | None) -> ClassicMember:
-        """The member that a request comes from. Raises KafkaError."""
+        """Return the member that a request comes from. Raises KafkaError.
+
+        A static member is fenced if its instance has joined again under another member id.
+        """
         member = self.get(member_id) if instance_id is None else self.static(instance_id)
         if member is None:
             raise KafkaError(Code.UNKNOWN_MEMBER_ID)
@@ -116,23 +121,22 @@ class ClassicMembers:
         del self._by_id[member.id]
         if member.instance_id is not None:
             del self._by_instance[member.instance_id]
-        self.unsynced.pop(member.id, None)
-        self._withdraw(member)
+        self._uncount_protocols(member)
 
     def update(self, member: ClassicMember, asked: ClassicMember) -> None:
-        """Take over the terms of a member's new JoinGroup."""
-        self._withdraw(member)
+        """Take over the protocols and timeouts of a member's new JoinGroup."""
+        self._uncount_protocols(member)
         self._supporters.update(asked.protocols.keys())
         member.protocols = asked.protocols
         member.session_timeout_ms = asked.session_timeout_ms
         member.rebalance_timeout_ms = asked.rebalance_timeout_ms
 
     def common(self, protocols: Mapping[str, bytes]) -> str | None:
-        """The first of these protocols that every member supports."""
+        """Return the first of these protocols that every member supports."""
         return next((name for name in protocols if self._supporters[name] == len(self)), None)
 
     def elect_protocol(self, incumbent: str | None) -> str | None:
-        """Each member votes for its favourite among the protocols that all support."""
+        """Let each member vote for its favourite common protocol. The incumbent wins a tie."""
         votes = Counter(self.common(member.protocols) for member in self)
         return max(votes, key=lambda name: (votes[name], name == incumbent), default=None)
 
@@ -140,7 +144,7 @@ class ClassicMembers:
         return max((member.rebalance_timeout_ms for member in self), default=0)
 
     def subscribed_topics(self) -> set[str] | None:
-        """What the members consume, given that they are consumers. None if that is unreadable."""
+        """Return the topics of members that are consumers, or None if those cannot be read."""
         try:
             return {
                 topic
@@ -151,7 +155,7 @@ class ClassicMembers:
         except WireError:
             return None
 
-    def _withdraw(self, member: ClassicMember) -> None:
+    def _uncount_protocols(self, member: ClassicMember) -> None:
         for name in member.protocols:
             self._supporters[name] -= 1
             if not self._supporters[name]:

@@ -1,11 +1,11 @@
-"""One group of the consumer protocol, as its records leave it.
+"""One group of the consumer protocol: Kafka's ConsumerGroup.
 
-The group's epoch rises with each change of its subscriptions or their topics. The planner follows
-with a target for each member, and each member follows its target at its own pace. All of that is
-stored, so a new coordinator goes on in the middle of a rebalance. Only deadlines are soft.
+A rebalance is told by three epochs. The group epoch rises whenever the subscriptions or their
+topics change. The target epoch catches up once a new target assignment is stored. Each member's
+epoch follows when the member has given up what it must. All of that is in the log, so a new
+coordinator carries on in the middle of a rebalance. Only the deadlines are soft state.
 
-Timers are named (group id, member id) for a member's deadlines, and (group id, None) for work on
-the whole group.
+A member's timer is named (group id, member id), and that for the whole group (group id, None).
 """
 
 import logging
@@ -18,32 +18,28 @@ from broker.coordinators.groups.classic.group import CONSUMER
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
-from broker.coordinators.groups.consumer.member import (
-    NO_ASSIGNMENT,
-    ConsumerMember,
-    CurrentAssignment,
-    MemberSubscription,
-)
+from broker.coordinators.groups.consumer.member import ConsumerMember, CurrentAssignment
 from broker.coordinators.groups.consumer.records import GroupRecord, KeyType
 from broker.coordinators.groups.consumer.target_assignment import TargetAssignmentBuilder
 from broker.coordinators.groups.offsets.committed import PartitionKey
 from broker.coordinators.runtime.shard import Effects
+from common.backoff import SLOW_MS
 from protocol.errors import Code, KafkaError
+from protocol.messages.groups.consumer_groups import JOIN, LEAVE_FOR_NOW
 from protocol.wire import Message
 
 FIRST_EPOCH = 1
-RETRY_MS = 1_000  # before an overdue member is removed again, if the log refused the first time
 
 log = logging.getLogger(__name__)
 
 
 class ConsumerGroupState(StrEnum):
-    """It follows from the epochs, so there are no transitions to guard."""
+    """The state is never set. It is read from the epochs, so there are no transitions to check."""
 
-    EMPTY = "Empty"
-    ASSIGNING = "Assigning"
-    RECONCILING = "Reconciling"
-    STABLE = "Stable"
+    EMPTY = "Empty"  # it has no members
+    ASSIGNING = "Assigning"  # its epoch is ahead of its target assignment's
+    RECONCILING = "Reconciling"  # some member has not reached its target
+    STABLE = "Stable"  # all members have
 
 
 class ConsumerGroup:
@@ -53,27 +49,27 @@ class ConsumerGroup:
         self,
         group_id: str,
         config: GroupCoordinatorConfig,
-        metadata: MetadataCache,
+        cache: MetadataCache,
         knows_topics: Callable[[], bool],
     ) -> None:
         self.id = group_id
         self.config = config
-        self.cache = metadata
+        self.cache = cache
         self.knows_topics = knows_topics
         self.epoch = self.target_epoch = FIRST_EPOCH
-        self.state_timestamp = -1  # of the epoch, and so of its last member's departure
-        self.topics_hash = 0
+        self.state_timestamp = -1  # when the epoch began, so in an empty group when it emptied
+        self.topics_hash = 0  # of the subscribed topics as they were last assigned
         self.members: dict[str, ConsumerMember] = {}
         self.static: dict[str | None, ConsumerMember] = {}  # by instance id, which is never None
-        self.owners: dict[TopicIdPartition, str] = {}  # who has it, or has yet to give it up
-        self.matches: dict[str, list[str]] = {}  # the topics of each pattern
+        self.owners: dict[TopicIdPartition, str] = {}  # who has each, or has yet to revoke it
+        self.matches: dict[str, list[str]] = {}  # the topics that each pattern matches
         self.target_builder = TargetAssignmentBuilder(self)
-        self._subscriptions: Counter[MemberSubscription] = Counter()
-        self._votes: Counter[str | None] = Counter()  # for assignors
+        self._subscriptions: Counter[records.MemberSubscription] = Counter()
+        self._votes: Counter[str | None] = Counter()  # how many members ask for each assignor
 
-    def replay(self, entry: GroupRecord, timestamp: int) -> None:
-        """Compaction may have left records in any order, so each one makes what it needs."""
-        kind, _, name, value = entry
+    def replay(self, record: GroupRecord, timestamp: int) -> None:
+        """Apply a record. Compaction leaves them in any order, so any may create its member."""
+        kind, _, name, value = record
         match value:
             case records.GroupEpochValue():
                 self.epoch, self.topics_hash = value.epoch, value.topics_hash
@@ -94,20 +90,20 @@ class ConsumerGroup:
             case None if kind is KeyType.REGULAR_EXPRESSION:
                 self.matches.pop(name, None)
             case None if kind is KeyType.MEMBER_METADATA and name in self.members:
-                self._set_current(self.members[name], NO_ASSIGNMENT)
-                self._withdraw(self.members.pop(name))
+                self._set_current(self.members[name], CurrentAssignment())
+                self._uncount(self.members.pop(name))
             case None if kind is KeyType.TARGET_ASSIGNMENT and name in self.members:
                 self.members[name].target = {}
             case None if kind is KeyType.CURRENT_ASSIGNMENT and name in self.members:
-                self._set_current(self.members[name], NO_ASSIGNMENT)
+                self._set_current(self.members[name], CurrentAssignment())
 
-    def write(self, effects: Effects, kind: KeyType, name: str, value: Message | None) -> None:
-        effects.write(*records.write(GroupRecord(kind, self.id, name, value)))
+    def write(self, effects: Effects, value: Message, name: str = "") -> None:
+        effects.write(*records.write(records.record_of(self.id, value, name)))
 
     def on_loaded(self, effects: Effects) -> None:
-        """Every member gets whole timeouts to find the new coordinator."""
+        """Start each member's timeouts from the beginning, so that it has time to find us."""
         for member in self.members.values():
-            self.expect(effects, member, bool(member.current.revoking))
+            self.reset_deadlines(effects, member, bool(member.current.revoking))
         effects.schedule((self.id, None), effects.monotonic_ms)
 
     @property
@@ -124,14 +120,14 @@ class ConsumerGroup:
         return ConsumerGroupState.STABLE if settled else ConsumerGroupState.RECONCILING
 
     def assignor(self, withdrawn: str | None = None, added: str | None = None) -> str:
-        """The one that most members ask for, also if one vote were changed."""
+        """Return the assignor that most members ask for, optionally with one vote changed."""
         return max(
             self.config.consumer_assignors,
             key=lambda name: self._votes[name] - (name == withdrawn) + (name == added),
         )
 
     def subscribed_topics(self) -> set[str] | None:
-        """None while a pattern has yet to be matched."""
+        """Return the subscribed topics, or None if a pattern has yet to be matched."""
         subscribed: set[str] = set()
         for topics, pattern in self._subscriptions:
             if pattern and pattern not in self.matches:
@@ -140,7 +136,7 @@ class ConsumerGroup:
         return subscribed
 
     def identify(self, member_id: str, instance_id: str | None = None) -> ConsumerMember:
-        """The member that a request comes from. Raises KafkaError."""
+        """Return the member that a request comes from. Raises KafkaError."""
         if instance_id is None:
             member, who = self.members.get(member_id), f"Member {member_id}"
         else:
@@ -159,10 +155,14 @@ class ConsumerGroup:
         if epoch != member.current.epoch:
             raise _stale(member)
 
-    def check_writer(
-        self, member_id: str, epoch: int, places: Iterable[PartitionKey], knows_epochs: bool
+    def validate_commit(
+        self, member_id: str, epoch: int, partitions: Iterable[PartitionKey], knows_epochs: bool
     ) -> None:
-        """An earlier epoch may commit for the partitions that it had, and has had ever since."""
+        """Raise KafkaError unless a member may commit for these partitions in this epoch.
+
+        An earlier epoch will do for partitions that the member had then, and has had ever since.
+        `knows_epochs` is False for versions of OffsetCommit that are older than this protocol.
+        """
         member = self.identify(member_id)
         if not knows_epochs and not member.metadata.classic:
             raise KafkaError(Code.UNSUPPORTED_VERSION)
@@ -171,14 +171,14 @@ class ConsumerGroup:
             return
         if epoch > current.epoch:
             raise _stale(member)
-        for name, index in places:
+        for name, index in partitions:
             topic = self.cache.topics.get(name)
             partition = topic.id if topic else b"", index
             since = current.assigned.get(partition, current.revoking.get(partition))
             if since is None or epoch < since:
                 raise _stale(member)
 
-    def touch(self, effects: Effects, member: ConsumerMember) -> None:
+    def renew_session(self, effects: Effects, member: ConsumerMember) -> None:
         """Start a member's session timeout again."""
         classic = member.metadata.classic
         timeout_ms = (
@@ -187,11 +187,11 @@ class ConsumerGroup:
         member.session_deadline_ms = effects.monotonic_ms + timeout_ms
         effects.schedule((self.id, member.id), _deadline_ms(member))
 
-    def expect(self, effects: Effects, member: ConsumerMember, to_act: bool) -> None:
-        """Likewise, and start or stop its rebalance timeout."""
+    def reset_deadlines(self, effects: Effects, member: ConsumerMember, must_act: bool) -> None:
+        """Renew a member's session. Start its rebalance timeout if it must act, or else stop it."""
         due_ms = effects.monotonic_ms + member.metadata.rebalance_timeout_ms
-        member.rebalance_deadline_ms = due_ms if to_act else None
-        self.touch(effects, member)
+        member.rebalance_deadline_ms = due_ms if must_act else None
+        self.renew_session(effects, member)
 
     def on_timer(self, effects: Effects, member_id: str | None) -> None:
         if member_id is None:
@@ -202,60 +202,68 @@ class ConsumerGroup:
                 silent = due_ms == member.session_deadline_ms
                 reason = "let its session expire" if silent else "let its rebalance timeout pass"
                 self.remove(effects, [member], reason)
-                due_ms = effects.monotonic_ms + RETRY_MS
+                due_ms = effects.monotonic_ms + SLOW_MS  # in case the log refuses the removal
             effects.schedule((self.id, member_id), due_ms)
 
+    def suspend(self, effects: Effects, member: ConsumerMember) -> None:
+        """Keep a static member's partitions for it while it is away, until its session ends."""
+        assigned = dict.fromkeys(member.current.assigned, JOIN)
+        current = member.current._replace(epoch=LEAVE_FOR_NOW, assigned=assigned, revoking={})
+        self.write(effects, current.stored(), member.id)
+        member.rebalance_deadline_ms = None
+
     def remove(self, effects: Effects, members: Collection[ConsumerMember], reason: str) -> None:
+        """Remove members, and raise the group epoch so that their partitions are assigned anew."""
         for member in members:
-            self.erase(effects, member)
+            self.delete_member(effects, member)
             log.info("Group %r rebalances: %r %s", self.id, member.id, reason)
         self.raise_epoch(effects)
-        if len(members) == len(self.members):  # nobody is left to plan for
+        if len(members) == len(self.members):  # nobody is left, so there is nothing to assign
             self.target_builder.abandon()
-            self.write(
-                effects, KeyType.TARGET_EPOCH, "", records.TargetEpochValue(epoch=self.epoch + 1)
-            )
-        effects.schedule((self.id, None), effects.monotonic_ms)  # only classic members may be left
+            self.write(effects, records.TargetEpochValue(epoch=self.epoch + 1))
+        # If only classic members are left, the manager turns this into a classic group then.
+        effects.schedule((self.id, None), effects.monotonic_ms)
 
-    def erase(self, effects: Effects, member: ConsumerMember) -> None:
-        for kind in (
-            KeyType.CURRENT_ASSIGNMENT,
-            KeyType.TARGET_ASSIGNMENT,
-            KeyType.MEMBER_METADATA,
-        ):
-            self.write(effects, kind, member.id, None)
+    def delete_member(self, effects: Effects, member: ConsumerMember) -> None:
+        self._write_tombstone(effects, KeyType.CURRENT_ASSIGNMENT, member.id)
+        self._write_tombstone(effects, KeyType.TARGET_ASSIGNMENT, member.id)
+        self._write_tombstone(effects, KeyType.MEMBER_METADATA, member.id)
 
     def raise_epoch(self, effects: Effects) -> None:
         value = records.GroupEpochValue(epoch=self.epoch + 1, topics_hash=self.topics_hash)
-        self.write(effects, KeyType.GROUP_EPOCH, "", value)
+        self.write(effects, value)
 
     def delete(self, effects: Effects) -> None:
-        """Delete all of the group's records, but for its offsets."""
+        """Delete all of the group's records except its offsets."""
         for member in self.members.values():
-            self.erase(effects, member)
+            self.delete_member(effects, member)
         for pattern in self.matches:
-            self.write(effects, KeyType.REGULAR_EXPRESSION, pattern, None)
-        self.write(effects, KeyType.TARGET_EPOCH, "", None)
-        self.write(effects, KeyType.GROUP_EPOCH, "", None)
+            self._write_tombstone(effects, KeyType.REGULAR_EXPRESSION, pattern)
+        self._write_tombstone(effects, KeyType.TARGET_EPOCH, "")
+        self._write_tombstone(effects, KeyType.GROUP_EPOCH, "")
+
+    def _write_tombstone(self, effects: Effects, kind: KeyType, name: str) -> None:
+        effects.write(*records.write(GroupRecord(kind, self.id, name, None)))
 
     def _member_or_new(self, member_id: str) -> ConsumerMember:
         if member_id not in self.members:
             self.members[member_id] = ConsumerMember(member_id)
-            self._enrol(self.members[member_id])
+            self._count(self.members[member_id])
         return self.members[member_id]
 
     def _set_metadata(self, member: ConsumerMember, metadata: records.MemberMetadata) -> None:
-        self._withdraw(member)
-        member.metadata, member.subscription = metadata, MemberSubscription.of(metadata)
-        self._enrol(member)
+        self._uncount(member)
+        member.metadata, member.subscription = metadata, metadata.subscription()
+        self._count(member)
 
-    def _enrol(self, member: ConsumerMember) -> None:
+    def _count(self, member: ConsumerMember) -> None:
+        """Enter a member's metadata in the counts and the index that spare a walk over all."""
         self._subscriptions[member.subscription] += 1
         self._votes[member.metadata.assignor] += 1
         if member.metadata.instance_id is not None:
             self.static[member.metadata.instance_id] = member
 
-    def _withdraw(self, member: ConsumerMember) -> None:
+    def _uncount(self, member: ConsumerMember) -> None:
         self._subscriptions[member.subscription] -= 1
         if not self._subscriptions[member.subscription]:
             del self._subscriptions[member.subscription]
@@ -278,6 +286,5 @@ def _deadline_ms(member: ConsumerMember) -> int:
 
 
 def _stale(member: ConsumerMember) -> KafkaError:
-    return KafkaError(
-        Code.ILLEGAL_GENERATION if member.metadata.classic else Code.STALE_MEMBER_EPOCH
-    )
+    is_classic = member.metadata.classic is not None
+    return KafkaError(Code.ILLEGAL_GENERATION if is_classic else Code.STALE_MEMBER_EPOCH)

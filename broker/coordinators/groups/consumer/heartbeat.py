@@ -1,7 +1,10 @@
-"""What a heartbeat does to a consumer group: it brings terms, drives the plan, and reconciles.
+"""What a ConsumerGroupHeartbeat does to its group.
 
-Each of the three works on the state that the one before has stored, so they form a script. A
-heartbeat that changes nothing writes nothing, and costs the same in a group of any size.
+It stores the member's metadata if that has changed. It starts on a new target assignment if one is
+due. It then reconciles, which moves the member a step towards its target. Each of the three must
+see what the one before has written, so they form a chain (`runtime/chain.py`).
+
+A heartbeat that changes nothing writes nothing, and costs the same in a group of any size.
 """
 
 import logging
@@ -12,23 +15,13 @@ from typing import Any, NamedTuple
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from broker.coordinators.groups.consumer.group import ConsumerGroup
-from broker.coordinators.groups.consumer.member import (
-    ConsumerMember,
-    MemberState,
-    MemberSubscription,
-)
-from broker.coordinators.groups.consumer.records import KeyType, MemberMetadata
+from broker.coordinators.groups.consumer.member import ConsumerMember, MemberState
+from broker.coordinators.groups.consumer.records import MemberMetadata
 from broker.coordinators.runtime.chain import Chain
 from broker.coordinators.runtime.shard import Effects
 from common.regex import PatternError, Regex
 from protocol.errors import Code, KafkaError
-from protocol.messages.groups.consumer_groups import (
-    JOIN,
-    LEAVE_FOR_NOW,
-    ConsumerGroupHeartbeatRequest,
-    ConsumerGroupHeartbeatResponse,
-    HeartbeatAssignment,
-)
+from protocol.messages.groups import consumer_groups as wire
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +29,14 @@ log = logging.getLogger(__name__)
 class HeartbeatSender(NamedTuple):
     client_id: str
     client_host: str
-    may_describe: Callable[[str], bool]  # a topic
+    may_describe: Callable[[str], bool]  # whether it may know of a topic
 
 
 def heartbeat(
-    group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest, sender: HeartbeatSender
-) -> Chain[ConsumerGroupHeartbeatResponse]:
+    group: ConsumerGroup, request: wire.ConsumerGroupHeartbeatRequest, sender: HeartbeatSender
+) -> Chain[wire.ConsumerGroupHeartbeatResponse]:
     owned = None if request.topic_partitions is None else records.flatten(request.topic_partitions)
-    if request.member_epoch == JOIN:
+    if request.member_epoch == wire.JOIN:
         known = _returning_member(group, request)
     else:
         known = group.identify(request.member_id, request.instance_id)
@@ -59,29 +52,29 @@ def heartbeat(
     yield from reconcile(group, member, owned)
     now = member.current
     if now is not before:
-        group.expect((yield), member, now.progress is MemberState.UNREVOKED)
-    response = ConsumerGroupHeartbeatResponse(
+        group.reset_deadlines((yield), member, now.state is MemberState.UNREVOKED)
+    response = wire.ConsumerGroupHeartbeatResponse(
         member_id=member.id,
         member_epoch=now.epoch,
         heartbeat_interval_ms=group.config.consumer_heartbeat_interval_ms,
     )
     if _is_full(request) or (now is not before and now.assigned.keys() != before.assigned.keys()):
-        response.assignment = HeartbeatAssignment(topic_partitions=records.nest(now.assigned))
+        response.assignment = wire.HeartbeatAssignment(topic_partitions=records.nest(now.assigned))
     return response
 
 
 def leave(
-    group: ConsumerGroup, effects: Effects, request: ConsumerGroupHeartbeatRequest
-) -> ConsumerGroupHeartbeatResponse:
+    group: ConsumerGroup, effects: Effects, request: wire.ConsumerGroupHeartbeatRequest
+) -> wire.ConsumerGroupHeartbeatResponse:
+    """Remove a member. A static one may instead say that it will be back."""
     member = group.identify(request.member_id, request.instance_id)
-    if request.member_epoch == LEAVE_FOR_NOW:
-        assigned = dict.fromkeys(member.current.assigned, JOIN)
-        current = member.current._replace(epoch=LEAVE_FOR_NOW, assigned=assigned, revoking={})
-        group.write(effects, KeyType.CURRENT_ASSIGNMENT, member.id, current.stored())
-        member.rebalance_deadline_ms = None
+    if request.member_epoch == wire.LEAVE_FOR_NOW:
+        group.suspend(effects, member)
     else:
         group.remove(effects, [member], "left")
-    return ConsumerGroupHeartbeatResponse(member_id=member.id, member_epoch=request.member_epoch)
+    return wire.ConsumerGroupHeartbeatResponse(
+        member_id=member.id, member_epoch=request.member_epoch
+    )
 
 
 def update_member(
@@ -91,22 +84,21 @@ def update_member(
     metadata: MemberMetadata,
     may_describe: Callable[[str], bool],
 ) -> Chain[ConsumerMember]:
-    """Store a member's terms, and plan if that is due. `known` may be its former self."""
+    """Store a member's metadata, and start on a new target assignment if one is due.
+
+    `known` is the member as the group has it. A static member that has restarted had another id.
+    """
     effects = yield
     if not known and len(group.members) >= group.config.consumer_max_size:
         problem = f"The group has reached its limit of {group.config.consumer_max_size} members."
         raise KafkaError(Code.GROUP_MAX_SIZE_REACHED, problem)
     if known and known.id != member_id:
         _replace_static_member(group, effects, known, member_id)
-    if (
-        not known
-        or known.id != member_id
-        or (metadata is not known.metadata and metadata != known.metadata)
-    ):
+    if not known or known.id != member_id or not _is_same(metadata, known.metadata):
         _store_metadata(group, effects, member_id, known, metadata)
     effects = yield
     member = group.members[member_id]
-    group.touch(effects, member)
+    group.renew_session(effects, member)
     group.target_builder.begin_if_due(effects, may_describe)
     yield
     return member
@@ -115,10 +107,11 @@ def update_member(
 def reconcile(
     group: ConsumerGroup, member: ConsumerMember, owned: Collection[TopicIdPartition] | None
 ) -> Chain[None]:
+    """Store the member's next assignment, if it can take a step towards its target."""
     effects = yield
     current = member.next_assignment(group.target_epoch, owned, group.owners)
-    if current is not member.current and current != member.current:
-        group.write(effects, KeyType.CURRENT_ASSIGNMENT, member.id, current.stored())
+    if not _is_same(current, member.current):
+        group.write(effects, current.stored(), member.id)
         yield
 
 
@@ -136,22 +129,22 @@ def invalid_pattern(problem: object) -> KafkaError:
 
 
 def _returning_member(
-    group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest
+    group: ConsumerGroup, request: wire.ConsumerGroupHeartbeatRequest
 ) -> ConsumerMember | None:
-    static = group.static.get(request.instance_id)
+    """Return the member that a joining client has been before, if any. Raises KafkaError."""
+    static = group.static.get(instance_id := request.instance_id)
     if not static or static.id == request.member_id:
         return group.members.get(request.member_id)
-    if static.current.epoch != LEAVE_FOR_NOW and not static.metadata.classic:
-        problem = (
-            f"Instance {request.instance_id} belongs to member {static.id}, which has not left."
-        )
+    if static.current.epoch != wire.LEAVE_FOR_NOW and not static.metadata.classic:
+        problem = f"Instance {instance_id} belongs to member {static.id}, which has not left."
         raise KafkaError(Code.UNRELEASED_INSTANCE_ID, problem)
     return static
 
 
 def _updated_metadata(
-    before: MemberMetadata, request: ConsumerGroupHeartbeatRequest, sender: HeartbeatSender
+    before: MemberMetadata, request: wire.ConsumerGroupHeartbeatRequest, sender: HeartbeatSender
 ) -> MemberMetadata:
+    """Apply a heartbeat's fields to a member's metadata. One that is left out has not changed."""
     names, timeout_ms = request.subscribed_topic_names, request.rebalance_timeout_ms
     given = {
         "instance_id": request.instance_id,
@@ -172,17 +165,17 @@ def _updated_metadata(
 def _replace_static_member(
     group: ConsumerGroup, effects: Effects, former: ConsumerMember, member_id: str
 ) -> None:
-    """A static member is back under a new id, and takes over what was kept for it."""
+    """Give a static member that is back under a new id what has been kept for it."""
     if namesake := group.members.get(member_id):
         problem = f"Member {namesake.id} is not instance {former.metadata.instance_id}."
         raise KafkaError(Code.FENCED_INSTANCE_ID, problem)
-    group.target_builder.abandon()  # it would write a target for the former id
-    group.erase(effects, former)
-    current = former.current._replace(epoch=JOIN, previous_epoch=JOIN)
-    group.write(effects, KeyType.MEMBER_METADATA, member_id, former.metadata)
+    group.target_builder.abandon()  # a build under way would write a target for the former id
+    group.delete_member(effects, former)
+    current = former.current._replace(epoch=wire.JOIN, previous_epoch=wire.JOIN)
+    group.write(effects, former.metadata, member_id)
     target = records.TargetAssignmentValue(topics=records.nest(former.target))
-    group.write(effects, KeyType.TARGET_ASSIGNMENT, member_id, target)
-    group.write(effects, KeyType.CURRENT_ASSIGNMENT, member_id, current.stored())
+    group.write(effects, target, member_id)
+    group.write(effects, current.stored(), member_id)
 
 
 def _store_metadata(
@@ -192,19 +185,29 @@ def _store_metadata(
     known: ConsumerMember | None,
     metadata: MemberMetadata,
 ) -> None:
+    """Write a member's metadata, and raise the group epoch if that affects the assignment."""
     before = known.metadata if known else MemberMetadata()
-    group.write(effects, KeyType.MEMBER_METADATA, member_id, metadata)
-    resubscribed = MemberSubscription.of(metadata) != MemberSubscription.of(before)
+    group.write(effects, metadata, member_id)
+    resubscribed = metadata.subscription() != before.subscription()
     if resubscribed or group.assignor(before.assignor, metadata.assignor) != group.assignor():
         group.raise_epoch(effects)
-        reason = "changed its terms" if known else "joined"
+        reason = "changed its subscription or assignor" if known else "joined"
         log.info("Group %r rebalances: %r %s", group.id, member_id, reason)
     if known and resubscribed:
-        group.target_builder.hurry()  # or it would go on hearing of topics that it has dropped
+        # Without this, the member would go on being assigned topics that it has dropped.
+        group.target_builder.skip_pause()
 
 
-def _is_full(request: ConsumerGroupHeartbeatRequest) -> bool:
-    """A client sends every field when it joins, and whenever it may have lost an answer."""
+def _is_same(new: object, old: object) -> bool:
+    """Most heartbeats change nothing, and for those the first test spares a long comparison."""
+    return new is old or new == old
+
+
+def _is_full(request: wire.ConsumerGroupHeartbeatRequest) -> bool:
+    """Say whether a heartbeat has every field, and so must be answered with the assignment.
+
+    A client sends all of them when it joins, and whenever it may have lost an answer.
+    """
     subscription = request.subscribed_topic_names, request.subscribed_topic_regex
     return (
         request.rebalance_timeout_ms != -1

@@ -1,7 +1,8 @@
-"""One member of a consumer group, and the step that takes it towards its target.
+"""One member of a consumer group, and its reconciliation with its target assignment.
 
-A member first gives up what it is to lose, in its old epoch. Once it has said so, it enters the
-target's epoch, and gets each partition that it is to gain as soon as nobody else holds it.
+A member first gives up the partitions that it is to lose, still in its old epoch. Once it has said
+so, it enters the target's epoch, and gets each new partition as soon as nobody else has it. So no
+partition ever has two owners. Kafka's classes are ConsumerGroupMember and CurrentAssignmentBuilder.
 """
 
 from collections.abc import Collection, Mapping
@@ -17,17 +18,17 @@ from protocol.errors import Code, KafkaError, WireError
 class MemberState(IntEnum):
     STABLE = 0
     UNREVOKED = 1  # it has partitions to give up
-    UNRELEASED = 2  # it waits for others to give up theirs
+    UNRELEASED = 2  # it waits for partitions that others have yet to give up
 
 
 class CurrentAssignment(NamedTuple):
-    """What a member has been told. Each partition comes with the epoch in which it got it."""
+    """What a member has been told. Each partition maps to the epoch in which it was given."""
 
-    epoch: int
-    previous_epoch: int
-    progress: MemberState
-    assigned: Mapping[TopicIdPartition, int]
-    revoking: Mapping[TopicIdPartition, int]
+    epoch: int = 0
+    previous_epoch: int = -1
+    state: MemberState = MemberState.STABLE
+    assigned: Mapping[TopicIdPartition, int] = {}
+    revoking: Mapping[TopicIdPartition, int] = {}  # those that it has been told to give up
 
     @classmethod
     def restored(cls, value: records.CurrentAssignmentValue) -> Self:
@@ -37,51 +38,44 @@ class CurrentAssignment(NamedTuple):
             value.epoch,
             value.previous_epoch,
             MemberState(value.state),
-            records.flatten_held(value.assigned, value.epoch),
-            records.flatten_held(value.revoking, value.epoch),
+            records.flatten_with_epochs(value.assigned, value.epoch),
+            records.flatten_with_epochs(value.revoking, value.epoch),
         )
 
     def stored(self) -> records.CurrentAssignmentValue:
         return records.CurrentAssignmentValue(
             epoch=self.epoch,
             previous_epoch=self.previous_epoch,
-            state=self.progress,
-            assigned=records.nest_held(self.assigned),
-            revoking=records.nest_held(self.revoking),
+            state=self.state,
+            assigned=records.nest_with_epochs(self.assigned),
+            revoking=records.nest_with_epochs(self.revoking),
         )
 
     def partitions(self) -> list[TopicIdPartition]:
         return [*self.assigned, *self.revoking]
 
 
-NO_ASSIGNMENT = CurrentAssignment(0, -1, MemberState.STABLE, {}, {})
-
-
-class MemberSubscription(NamedTuple):
-    topics: frozenset[str]
-    pattern: str
-
-    @classmethod
-    def of(cls, metadata: records.MemberMetadata) -> Self:
-        return cls(frozenset(metadata.topics), metadata.pattern or "")
-
-
 @dataclass(slots=True)
 class ConsumerMember:
     id: str
     metadata: records.MemberMetadata = field(default_factory=records.MemberMetadata)
-    subscription: MemberSubscription = field(default=MemberSubscription(frozenset(), ""))
+    subscription: records.MemberSubscription = field(default=records.MemberSubscription())
     target: Mapping[TopicIdPartition, None] = field(default_factory=dict)
-    current: CurrentAssignment = NO_ASSIGNMENT
+    current: CurrentAssignment = field(default=CurrentAssignment())
     # Soft state: when its session ends, and by when it must have done its part of a rebalance.
     session_deadline_ms: int = 0
     rebalance_deadline_ms: int | None = None
 
     def is_at(self, epoch: int) -> bool:
-        return self.current.progress is MemberState.STABLE and self.current.epoch == epoch
+        """Say whether the member has reached its target of this epoch."""
+        return self.current.state is MemberState.STABLE and self.current.epoch == epoch
 
     def check_epoch(self, epoch: int, owned: Collection[TopicIdPartition] | None) -> None:
-        """Its previous epoch will do if it has only lost an answer. Raises KafkaError."""
+        """Raise KafkaError if a heartbeat's epoch is wrong, which fences the member.
+
+        Its previous epoch will do if it has only lost an answer, and owns nothing that it should
+        not.
+        """
         current = self.current
         if epoch == current.epoch:
             return
@@ -99,7 +93,11 @@ class ConsumerMember:
         owned: Collection[TopicIdPartition] | None,
         owners: Mapping[TopicIdPartition, str],
     ) -> CurrentAssignment:
-        """`epoch` is the target's. `owned` is what the member says that it has, if it says."""
+        """Return what the member may have now, on its way to the target of this epoch.
+
+        `owned` is what the member says that it has, or None if it does not say. `owners` tells who
+        has each of the group's partitions.
+        """
 
         def still_owns(partitions: Mapping[TopicIdPartition, int]) -> bool:
             return bool(partitions) and (owned is None or any(p in partitions for p in owned))
@@ -113,7 +111,6 @@ class ConsumerMember:
             return CurrentAssignment(now.epoch, now.epoch, MemberState.UNREVOKED, kept, lost)
         gained = {p: epoch for p in self.target if owners.get(p, self.id) == self.id}
         assigned = gained | kept
-        progress = (
-            MemberState.STABLE if len(assigned) == len(self.target) else MemberState.UNRELEASED
-        )
-        return CurrentAssignment(epoch, now.epoch, progress, assigned, {})
+        has_all = len(assigned) == len(self.target)
+        state = MemberState.STABLE if has_all else MemberState.UNRELEASED
+        return CurrentAssignment(epoch, now.epoch, state, assigned, {})

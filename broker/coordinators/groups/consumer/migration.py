@@ -1,6 +1,7 @@
-"""Turns a classic group with members into a consumer group, and back, without a pause.
+"""Turns a classic group with members into a consumer group, and back, while they keep consuming.
 
-The broker then has to read and write what classic consumers otherwise tell only each other.
+Kafka calls these the online upgrade and downgrade. For them the broker has to read and write the
+subscriptions and assignments that classic consumers otherwise pass only to each other.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from broker.coordinators.groups.consumer.member import (
     CurrentAssignment,
     MemberState,
 )
-from broker.coordinators.groups.consumer.records import GroupRecord, KeyType
+from broker.coordinators.groups.consumer.records import GroupRecord
 from broker.coordinators.groups.records import GroupMetadataMember, GroupMetadataValue, group_key
 from broker.coordinators.runtime.shard import Effects
 from protocol.codec import decode, encode
@@ -26,11 +27,11 @@ from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.groups.group_membership import JoinGroupRequestProtocol
 from protocol.wire import Int16, Int32, M, Message, message, since
 
-_NEWEST_VERSION = 3  # later ones only add fields at the end
+_NEWEST_VERSION = 3  # of the consumer protocol's messages. Later ones only add fields at the end.
 
 
 @message
-class _ConsumerProtocolTopic(Message):
+class _ClassicTopic(Message):
     name: str
     partitions: Sequence[Int32]
 
@@ -40,7 +41,7 @@ class _ClassicSubscription(Message):
     version: Int16
     topics: Sequence[str]
     user_data: bytes | None
-    owned: Annotated[Sequence[_ConsumerProtocolTopic], since(1)] = ()
+    owned: Annotated[Sequence[_ClassicTopic], since(1)] = ()
     generation: Annotated[Int32, since(2)] = -1
     rack_id: Annotated[str | None, since(3)] = None
 
@@ -48,20 +49,20 @@ class _ClassicSubscription(Message):
 @message
 class _ClassicAssignment(Message):
     version: Int16 = 0
-    topics: Sequence[_ConsumerProtocolTopic] = ()
+    topics: Sequence[_ClassicTopic] = ()
     user_data: bytes | None = None
 
 
 def read_metadata(
-    member: classic.ClassicMember, metadata: MetadataCache
+    member: classic.ClassicMember, cache: MetadataCache
 ) -> tuple[records.MemberMetadata, dict[TopicIdPartition, None]]:
-    """A classic member's terms, and what it says that it owns. Raises WireError."""
+    """Return a classic member's metadata, and the partitions that it owns. Raises WireError."""
     subscription = _read(_ClassicSubscription, next(iter(member.protocols.values())))
     protocols = [
         JoinGroupRequestProtocol(name=name, metadata=data)
         for name, data in member.protocols.items()
     ]
-    terms = records.MemberMetadata(
+    metadata = records.MemberMetadata(
         instance_id=member.instance_id,
         rack_id=subscription.rack_id or None,
         client_id=member.client_id,
@@ -72,27 +73,28 @@ def read_metadata(
             session_timeout_ms=member.session_timeout_ms, protocols=protocols
         ),
     )
-    return terms, _by_id(subscription.owned, metadata)
+    return metadata, _by_id(subscription.owned, cache)
 
 
-def write_assignment(member: ConsumerMember, metadata: MetadataCache) -> bytes:
+def write_assignment(member: ConsumerMember, cache: MetadataCache) -> bytes:
+    """Encode a member's current assignment as a classic leader would have."""
     topics = [
-        _ConsumerProtocolTopic(name=metadata.names[topic.topic_id], partitions=topic.partitions)
+        _ClassicTopic(name=cache.names[topic.topic_id], partitions=topic.partitions)
         for topic in records.nest(member.current.assigned)
-        if topic.topic_id in metadata.names
+        if topic.topic_id in cache.names
     ]
     version = _version(next(iter(protocols_of(member).values())))
     return encode(_ClassicAssignment(version=version, topics=topics), version)
 
 
 def protocols_of(member: ConsumerMember) -> Mapping[str, bytes]:
-    """Empty unless the member speaks the classic protocol."""
-    terms = member.metadata.classic
-    return {protocol.name: protocol.metadata for protocol in terms.protocols} if terms else {}
+    """Return a classic member's protocols. A member of the consumer protocol has none."""
+    metadata = member.metadata.classic
+    return {protocol.name: protocol.metadata for protocol in metadata.protocols} if metadata else {}
 
 
 def shared_protocols(names: Iterable[str], members: Iterable[ConsumerMember]) -> list[str]:
-    """Those of the names that every classic member supports."""
+    """Return those of the protocols that every classic member supports."""
     shared = list(names)
     for supported in filter(None, map(protocols_of, members)):
         shared = [name for name in shared if name in supported]
@@ -104,30 +106,26 @@ def upgrade(
     group_id: str,
     group: ClassicGroup | None,
     config: GroupCoordinatorConfig,
-    metadata: MetadataCache,
+    cache: MetadataCache,
 ) -> None:
-    """Write the consumer group that takes the id over. Raises KafkaError."""
-    entries = _upgraded_group(group_id, group, config, metadata)
+    """Write the consumer group that takes over a group id. Raises KafkaError."""
+    new_records = _upgraded_group(group_id, group, config, cache)
     if group:
         effects.write(group_key(group_id), None)
         for waiter in group.waiters():
             effects.refuse(waiter, Code.REBALANCE_IN_PROGRESS)
-    for entry in entries:
-        effects.write(*records.write(entry))
+    for record in new_records:
+        effects.write(*records.write(record))
 
 
 def _upgraded_group(
     group_id: str,
     group: ClassicGroup | None,
     config: GroupCoordinatorConfig,
-    metadata: MetadataCache,
+    cache: MetadataCache,
 ) -> list[GroupRecord]:
     if not group or not group.members:
-        return [
-            GroupRecord(
-                KeyType.GROUP_EPOCH, group_id, "", records.GroupEpochValue(epoch=FIRST_EPOCH)
-            )
-        ]
+        return [records.record_of(group_id, records.GroupEpochValue(epoch=FIRST_EPOCH))]
     if config.consumer_migration_policy not in ("upgrade", "bidirectional"):
         raise _refusal(group, "group.consumer.migration.policy forbids an upgrade")
     if group.protocol_type != CONSUMER:
@@ -136,18 +134,18 @@ def _upgraded_group(
         raise _refusal(group, "it is larger than group.consumer.max.size")
     epoch = max(group.generation, FIRST_EPOCH)
     try:
-        members = list(_upgraded_members(group, metadata))
+        members = list(_upgraded_members(group, cache))
     except WireError:
         raise _refusal(group, "a member's subscription or assignment cannot be read") from None
     return [
-        GroupRecord(KeyType.GROUP_EPOCH, group_id, "", records.GroupEpochValue(epoch=epoch)),
-        GroupRecord(KeyType.TARGET_EPOCH, group_id, "", records.TargetEpochValue(epoch=epoch)),
+        records.record_of(group_id, records.GroupEpochValue(epoch=epoch)),
+        records.record_of(group_id, records.TargetEpochValue(epoch=epoch)),
         *members,
     ]
 
 
 def downgraded(group: ConsumerGroup, now_ms: int) -> GroupMetadataValue | None:
-    """The classic group that this one should become, if only classic members are left."""
+    """Return the classic group that this one should become, if only classic members are left."""
     members, config = group.members.values(), group.config
     if (
         not 0 < len(members) <= config.max_size
@@ -180,34 +178,37 @@ def downgraded(group: ConsumerGroup, now_ms: int) -> GroupMetadataValue | None:
     )
 
 
-def _upgraded_members(group: ClassicGroup, metadata: MetadataCache) -> Iterator[GroupRecord]:
-    """A cooperative member that brought more than it was given has yet to give up the rest."""
-    shares = {member.id: _assigned_partitions(group, member, metadata) for member in group.members}
+def _upgraded_members(group: ClassicGroup, cache: MetadataCache) -> Iterator[GroupRecord]:
+    """Yield the records that carry each member over, with the assignment that it has.
+
+    A cooperative consumer may own more than it was last given. It then has yet to revoke the rest.
+    """
+    shares = {member.id: _assigned_partitions(group, member, cache) for member in group.members}
     taken = {partition for share in shares.values() for partition in share}
     epoch = group.generation
     for member in group.members:
-        terms, owned = read_metadata(member, metadata)
+        metadata, owned = read_metadata(member, cache)
         revoking = {partition: epoch for partition in owned if partition not in taken}
         taken.update(revoking)
-        progress = MemberState.UNREVOKED if revoking else MemberState.STABLE
+        state = MemberState.UNREVOKED if revoking else MemberState.STABLE
         current = CurrentAssignment(
-            epoch, epoch, progress, dict.fromkeys(shares[member.id], epoch), revoking
+            epoch, epoch, state, dict.fromkeys(shares[member.id], epoch), revoking
         )
         target = records.TargetAssignmentValue(topics=records.nest(shares[member.id]))
-        yield GroupRecord(KeyType.MEMBER_METADATA, group.id, member.id, terms)
-        yield GroupRecord(KeyType.TARGET_ASSIGNMENT, group.id, member.id, target)
-        yield GroupRecord(KeyType.CURRENT_ASSIGNMENT, group.id, member.id, current.stored())
+        yield records.record_of(group.id, metadata, member.id)
+        yield records.record_of(group.id, target, member.id)
+        yield records.record_of(group.id, current.stored(), member.id)
 
 
 def _assigned_partitions(
-    group: ClassicGroup, member: classic.ClassicMember, metadata: MetadataCache
+    group: ClassicGroup, member: classic.ClassicMember, cache: MetadataCache
 ) -> dict[TopicIdPartition, None]:
     assignment = (
         _read(_ClassicAssignment, member.assignment) if member.assignment else _ClassicAssignment()
     )
     if assignment.user_data:
         raise _refusal(group, "its assignor passes data of its own to the members")
-    return _by_id(assignment.topics, metadata)
+    return _by_id(assignment.topics, cache)
 
 
 def _refusal(group: ClassicGroup, reason: str) -> KafkaError:
@@ -222,13 +223,12 @@ def _read(cls: type[M], data: bytes) -> M:
     return decode(cls, _version(data), data)
 
 
-def _by_id(
-    topics: Iterable[_ConsumerProtocolTopic], metadata: MetadataCache
-) -> dict[TopicIdPartition, None]:
+def _by_id(topics: Iterable[_ClassicTopic], cache: MetadataCache) -> dict[TopicIdPartition, None]:
+    """Name partitions by their topic's id, and leave out those that do not exist."""
     return {
         (known.id, index): None
         for topic in topics
-        if (known := metadata.topics.get(topic.name))
+        if (known := cache.topics.get(topic.name))
         for index in topic.partitions
         if index in known.partitions
     }

@@ -1,7 +1,7 @@
-"""A consumer group's records in `__consumer_offsets`, in Kafka 4's formats.
+"""A consumer group's records in `__consumer_offsets`, in the formats of Kafka 4.
 
-A key opens with its kind, and names the group and perhaps a member or a pattern. A value opens
-with its version, 0, and is flexible.
+A key opens with its type, and names the group and perhaps a member or a pattern. A value opens with
+its version, which is 0, and has tagged fields.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,12 +18,14 @@ from protocol.wire import Int8, Int32, Int64, Message, Uuid, message, since, tag
 
 
 class KeyType(IntEnum):
-    GROUP_EPOCH = 3
-    MEMBER_METADATA = 5
-    TARGET_EPOCH = 6
-    TARGET_ASSIGNMENT = 7
-    CURRENT_ASSIGNMENT = 8
-    REGULAR_EXPRESSION = 16
+    """The types of record, each beside Kafka's name for it."""
+
+    GROUP_EPOCH = 3  # ConsumerGroupMetadata
+    MEMBER_METADATA = 5  # ConsumerGroupMemberMetadata
+    TARGET_EPOCH = 6  # ConsumerGroupTargetAssignmentMetadata
+    TARGET_ASSIGNMENT = 7  # ConsumerGroupTargetAssignmentMember
+    CURRENT_ASSIGNMENT = 8  # ConsumerGroupCurrentMemberAssignment
+    REGULAR_EXPRESSION = 16  # ConsumerGroupRegularExpression
 
 
 @message
@@ -34,14 +36,21 @@ class GroupEpochValue(Message):
 
 @message
 class ClassicMemberMetadata(Message):
+    """What is stored in addition for a member that speaks the classic protocol."""
+
     is_present: bool = True
     session_timeout_ms: Int32
     protocols: Sequence[JoinGroupRequestProtocol]
 
 
+class MemberSubscription(NamedTuple):
+    topics: frozenset[str] = frozenset()
+    pattern: str = ""
+
+
 @message
 class MemberMetadata(Message):
-    """What a member has said of itself."""
+    """What a member has said about itself, which includes its subscription."""
 
     instance_id: str | None = None
     rack_id: str | None = None
@@ -52,6 +61,9 @@ class MemberMetadata(Message):
     rebalance_timeout_ms: Int32 = -1
     assignor: str | None = None
     classic: Annotated[ClassicMemberMetadata | None, tag(0)] = None
+
+    def subscription(self) -> MemberSubscription:
+        return MemberSubscription(frozenset(self.topics), self.pattern or "")
 
 
 @message
@@ -82,14 +94,16 @@ class CurrentAssignmentValue(Message):
 
 @message
 class RegularExpressionValue(Message):
+    """The topics that a pattern matched when it was last tried."""
+
     topics: Sequence[str]
     version: Int64 = 0  # an offset in Kafka's metadata log
     timestamp: Int64
 
 
 @message
-class _ConsumerGroupKey(Message):
-    """Version 1 is for the kinds that name a member or a pattern."""
+class _GroupKey(Message):
+    """Kafka has a class for each type. Version 1 here stands for those that have a `name`."""
 
     group_id: str
     name: Annotated[str, since(1)] = ""
@@ -98,8 +112,8 @@ class _ConsumerGroupKey(Message):
 class GroupRecord(NamedTuple):
     kind: KeyType
     group_id: str
-    name: str
-    value: Message | None
+    name: str  # a member's id, a pattern, or "" for a record about the whole group
+    value: Message | None  # None for a tombstone
 
 
 _VALUES: Mapping[int, type[Message]] = {
@@ -110,27 +124,31 @@ _VALUES: Mapping[int, type[Message]] = {
     KeyType.CURRENT_ASSIGNMENT: CurrentAssignmentValue,
     KeyType.REGULAR_EXPRESSION: RegularExpressionValue,
 }
+_KEY_TYPES = {cls: KeyType(kind) for kind, cls in _VALUES.items()}
 _VERSION = bytes(2)
 
-# Kafka takes a missing `MemberMetadata.classic` for an empty one, so it spells null out: one tagged field,
-# number 0, of one byte, which is 0.
+# Kafka takes a missing `MemberMetadata.classic` for an empty one. So a null must be spelled out,
+# as one tagged field with the number 0, whose one byte is 0.
 _NO_TAGS, _NULL_TAG = b"\0", b"\1\0\1\0"
 
 
-def write(entry: GroupRecord) -> tuple[bytes, bytes | None]:
-    kind, group_id, name, value = entry
-    key = kind.to_bytes(2) + encode(
-        _ConsumerGroupKey(group_id=group_id, name=name), _key_version(kind)
-    )
+def record_of(group_id: str, value: Message, name: str = "") -> GroupRecord:
+    """Make the record for a value, whose class says which type of key it needs."""
+    return GroupRecord(_KEY_TYPES[type(value)], group_id, name, value)
+
+
+def write(record: GroupRecord) -> tuple[bytes, bytes | None]:
+    kind, group_id, name, value = record
+    key = kind.to_bytes(2) + encode(_GroupKey(group_id=group_id, name=name), _key_version(kind))
     return key, None if value is None else _VERSION + _to_kafka(value)
 
 
 def read(key: bytes, value: bytes | None) -> GroupRecord | None:
-    """None for the records of other kinds of group. Raises WireError."""
+    """Return None for a record that is not a consumer group's. Raises WireError."""
     kind = int.from_bytes(key[:2])
     if kind not in _VALUES:
         return None
-    names = decode(_ConsumerGroupKey, _key_version(kind), key[2:])
+    names = decode(_GroupKey, _key_version(kind), key[2:])
     if value is not None and value[:2] != _VERSION:
         raise WireError(f"{_VALUES[kind].__name__} has an unknown version")
     content = None if value is None else _from_kafka(_VALUES[kind], value[2:])
@@ -138,6 +156,7 @@ def read(key: bytes, value: bytes | None) -> GroupRecord | None:
 
 
 def nest(partitions: Iterable[TopicIdPartition]) -> list[TopicPartitions]:
+    """Gather partitions under their topics, as records and messages hold them."""
     return [TopicPartitions(topic_id=t, partitions=p) for t, p in by_topic(sorted(partitions))]
 
 
@@ -145,16 +164,17 @@ def flatten(topics: Iterable[TopicPartitions]) -> dict[TopicIdPartition, None]:
     return {(topic.topic_id, index): None for topic in topics for index in topic.partitions}
 
 
-def nest_held(epochs: Mapping[TopicIdPartition, int]) -> list[PartitionsWithEpochs]:
+def nest_with_epochs(epochs: Mapping[TopicIdPartition, int]) -> list[PartitionsWithEpochs]:
     return [
         PartitionsWithEpochs(topic_id=t, partitions=p, epochs=[epochs[t, index] for index in p])
         for t, p in by_topic(sorted(epochs))
     ]
 
 
-def flatten_held(
+def flatten_with_epochs(
     topics: Iterable[PartitionsWithEpochs], member_epoch: int
 ) -> dict[TopicIdPartition, int]:
+    """Map each partition to its epoch. Where Kafka has stored none, the member's is used."""
     held = {}
     for topic in topics:
         epochs = dict(zip(topic.partitions, topic.epochs or (), strict=False))

@@ -1,1 +1,1 @@
-"""The offsets that groups have committed."""
+"""The offsets that groups have committed (`committed`), and when they are forgotten (`expiry`)."""

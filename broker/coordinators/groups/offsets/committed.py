@@ -1,34 +1,34 @@
-"""The committed offsets of one shard's groups, as the log's records leave them.
+"""The committed offsets of one shard's groups: Kafka's OffsetMetadataManager.
 
-A commit inside a transaction is pending until its marker. Of two commits for one partition the
-later in the log wins, whichever takes effect last, since that is the one that compaction keeps.
+A commit inside a transaction is pending until its marker comes. Of two commits for one partition,
+the one that is later in the log wins, even if the other takes effect last. That is the one that
+compaction keeps, so a reload gives the same result.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from broker.coordinators.groups.records import OffsetCommitValue
+from broker.coordinators.groups import records
+from protocol.records.record import BatchRecord
 
-PartitionKey: TypeAlias = tuple[str, int]  # topic and partition
+PartitionKey: TypeAlias = tuple[str, int]  # a topic's name and a partition's index
 
 
 class StoredCommit(NamedTuple):
-    value: OffsetCommitValue
-    log_offset: int
-    topic_id: bytes | None
+    value: records.OffsetCommitValue
+    log_offset: int  # of its record in `__consumer_offsets`
+    topic_id: bytes | None  # None if Kafka wrote the record
 
 
 class OffsetMetadataManager:
-    """No dictionary in here is left empty, so a group or a topic is present only if in use."""
+    """Its dictionaries never hold an empty one, so a group is present only if it has offsets."""
 
     def __init__(self) -> None:
-        self._committed: dict[
-            str, dict[str, dict[int, StoredCommit]]
-        ] = {}  # group, topic, partition
+        # By group, then by topic, then by partition.
+        self._committed: dict[str, dict[str, dict[int, StoredCommit]]] = {}
         self._groups_of_topic: dict[str, dict[str, None]] = {}
-        self._pending: dict[
-            str, dict[int, dict[PartitionKey, StoredCommit]]
-        ] = {}  # group, producer
+        # The commits of open transactions, by group and then by producer id.
+        self._pending: dict[str, dict[int, dict[PartitionKey, StoredCommit]]] = {}
         self._groups_of_producer: dict[int, dict[str, None]] = {}
 
     def __contains__(self, group_id: str) -> bool:
@@ -38,27 +38,42 @@ class OffsetMetadataManager:
         return [*self._committed, *self._pending]
 
     def of(self, group_id: str) -> Mapping[str, Mapping[int, StoredCommit]]:
-        """A group's offsets in effect, by topic and partition."""
+        """Return a group's offsets that are in effect, by topic and partition."""
         return self._committed.get(group_id, {})
 
     def pending(self, group_id: str) -> dict[PartitionKey, None]:
-        """Where an open transaction may yet change the group's offset."""
+        """Return the partitions in which an open transaction may yet change the group's offset."""
         transactions = self._pending.get(group_id, {}).values()
-        return {place: None for commits in transactions for place in commits}
+        return {key: None for commits in transactions for key in commits}
 
-    def places(self, group_id: str) -> dict[PartitionKey, None]:
-        """Where the group has an offset, in effect or pending."""
+    def partitions(self, group_id: str) -> dict[PartitionKey, None]:
+        """Return the partitions in which the group has an offset, in effect or pending."""
         committed = self.of(group_id).items()
         in_effect = {(topic, index): None for topic, commits in committed for index in commits}
         return in_effect | self.pending(group_id)
 
     def groups_of(self, topics: Mapping[str, None]) -> Iterator[str]:
-        """The groups with an offset in one of the topics, some more than once."""
+        """Yield the groups that have an offset in one of the topics, some more than once."""
         for topic in topics:
             yield from self._groups_of_topic.get(topic, ())
         for group_id in self._pending:
             if any(topic in topics for topic, _ in self.pending(group_id)):
                 yield group_id
+
+    def replay(
+        self, key: records.OffsetCommitKey, record: BatchRecord, offset: int, producer_id: int
+    ) -> None:
+        group_id, partition = key.group_id, (key.topic, key.partition)
+        if record.value is None:
+            self._remove(group_id, *partition)
+            return
+        value = records.read_value(records.OffsetCommitValue, record.value)
+        commit = StoredCommit(value, offset, records.read_topic_id(record))
+        if producer_id < 0:
+            self.put(group_id, *partition, commit)
+        else:
+            self._pending.setdefault(group_id, {}).setdefault(producer_id, {})[partition] = commit
+            self._groups_of_producer.setdefault(producer_id, {})[group_id] = None
 
     def put(self, group_id: str, topic: str, partition: int, commit: StoredCommit) -> None:
         topics = self._committed.setdefault(group_id, {})
@@ -69,14 +84,8 @@ class OffsetMetadataManager:
         if current is None or current.log_offset < commit.log_offset:
             topics[topic][partition] = commit
 
-    def put_pending(
-        self, producer_id: int, group_id: str, place: PartitionKey, commit: StoredCommit
-    ) -> None:
-        self._pending.setdefault(group_id, {}).setdefault(producer_id, {})[place] = commit
-        self._groups_of_producer.setdefault(producer_id, {})[group_id] = None
-
     def end_transaction(self, producer_id: int, commit: bool) -> list[str]:
-        """Returns the groups that took part."""
+        """Let a transaction's offsets take effect, or drop them. Return the groups concerned."""
         group_ids = list(self._groups_of_producer.get(producer_id, ()))
         for group_id in group_ids:
             if commit:
@@ -85,8 +94,8 @@ class OffsetMetadataManager:
             self._drop_transaction(group_id, producer_id)
         return group_ids
 
-    def remove(self, group_id: str, topic: str, partition: int) -> None:
-        """A tombstone also voids the pending commits before it, as compaction would."""
+    def _remove(self, group_id: str, topic: str, partition: int) -> None:
+        """Apply a tombstone. It also voids the pending commits before it, as compaction would."""
         for producer_id, pending in list(self._pending.get(group_id, {}).items()):
             pending.pop((topic, partition), None)
             if not pending:
@@ -102,6 +111,7 @@ class OffsetMetadataManager:
 
 
 def _unlink(nested: dict[Any, dict[Any, Any]], outer: object, inner: object) -> None:
+    """Delete an entry of an inner dictionary, and that dictionary too if it is left empty."""
     del nested[outer][inner]
     if not nested[outer]:
         del nested[outer]

@@ -1,27 +1,36 @@
-"""When offsets expire, and which groups are worth a look when it is time to check."""
+"""The expiry of committed offsets, by `offsets.retention.minutes` (KIP-211).
+
+An offset is kept as long as its group's members may need it. Otherwise it expires one retention
+period after its commit, or after its group became empty if that was later. An empty group is
+deleted together with its last offset. Kafka's class for the rule is OffsetExpirationCondition.
+"""
 
 import heapq
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from broker.coordinators.groups.classic.group import ClassicGroup, ClassicGroupState
+from broker.coordinators.groups.classic.group import ClassicGroup
+from broker.coordinators.groups.classic.rebalance import ClassicGroupState
+from broker.coordinators.groups.config import GroupCoordinatorConfig
+from broker.coordinators.groups.consumer.group import ConsumerGroup
 from broker.coordinators.groups.offsets.committed import OffsetMetadataManager, PartitionKey
+from broker.coordinators.runtime.shard import Effects
 
-if TYPE_CHECKING:
-    from broker.coordinators.groups.consumer.group import ConsumerGroup
-
+EXPIRY_TIMER = "expiry"
+CHECK_SIZE = 500  # how many groups and offsets one decision looks at
 _REBALANCING = ClassicGroupState.PREPARING, ClassicGroupState.COMPLETING
 
 
 def deadlines(
     group_id: str,
-    group: "ClassicGroup | ConsumerGroup | None",
+    group: ClassicGroup | ConsumerGroup | None,
     offsets: OffsetMetadataManager,
     retention_ms: int,
 ) -> dict[PartitionKey, int]:
-    """The wall time at which each offset expires, if the group stays as it is.
+    """Return the wall time at which each offset expires, if the group stays as it is.
 
-    Offsets that members may need have none: those of subscribed topics, all of them during a
-    classic rebalance or if the members are not consumers, and those that a transaction may change.
+    An offset has no deadline if its topic is subscribed to, or if an open transaction may change
+    it. None has one while the subscriptions are unknown, which they are during a classic rebalance
+    and if the members are not consumers.
     """
     kept_topics: set[str] = set()
     empty_since_ms = -1
@@ -37,7 +46,7 @@ def deadlines(
         (topic, partition): (
             max(value.commit_timestamp, empty_since_ms) + retention_ms
             if value.expire_timestamp == -1
-            else value.expire_timestamp
+            else value.expire_timestamp  # which old versions of OffsetCommit can set
         )
         for topic, commits in offsets.of(group_id).items()
         if topic not in kept_topics
@@ -47,27 +56,52 @@ def deadlines(
 
 
 class ExpiryQueue:
-    """Groups that have changed since their last check, and the next deadline of the others.
+    """Finds expired offsets at each check, without looking at every group.
 
-    A check therefore costs nothing for a group that is idle and not due.
+    It looks only at groups that have changed since their last check, or whose next deadline has
+    come. So a group that is idle costs nothing.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        config: GroupCoordinatorConfig,
+        offsets: OffsetMetadataManager,
+        find_group: Callable[[str], ClassicGroup | ConsumerGroup | None],
+    ) -> None:
+        self._config = config
+        self._offsets = offsets
+        self._find_group = find_group
         self._changed: dict[str, None] = {}
+        self._unchecked: list[str] = []  # the groups that the current check has yet to look at
         self._due_ms: dict[str, int] = {}
         self._heap: list[tuple[int, str]] = []  # an entry counts only if it matches `_due_ms`
 
     def note_change(self, group_id: str) -> None:
         self._changed[group_id] = None
 
-    def schedule(self, group_id: str, due_ms: int) -> None:
-        """Look at the group again at this time, unless an earlier look is planned."""
-        if due_ms < self._due_ms.get(group_id, due_ms + 1):
-            self._due_ms[group_id] = due_ms
-            heapq.heappush(self._heap, (due_ms, group_id))
+    def schedule_check(self, effects: Effects) -> None:
+        pause_ms = 0 if self._unchecked else self._config.retention_check_interval_ms
+        effects.schedule(EXPIRY_TIMER, effects.monotonic_ms + pause_ms)
 
-    def take(self, now_ms: int) -> list[str]:
-        """The groups to check now. Each is off the agenda until it changes or is scheduled."""
+    def check(self, effects: Effects) -> dict[str, set[PartitionKey]]:
+        """Look at some more groups, and return the expired offsets of each, for deletion."""
+        self._unchecked = self._unchecked or self._take_due(effects.now_ms)
+        expired: dict[str, set[PartitionKey]] = {}
+        budget, retention_ms = CHECK_SIZE, self._config.retention_minutes * 60_000
+        while self._unchecked and budget > 0:
+            group_id = self._unchecked.pop()
+            due = deadlines(group_id, self._find_group(group_id), self._offsets, retention_ms)
+            expired[group_id] = {key for key, due_ms in due.items() if due_ms <= effects.now_ms}
+            next_ms = min((ms for ms in due.values() if ms > effects.now_ms), default=None)
+            if next_ms is not None and next_ms < self._due_ms.get(group_id, next_ms + 1):
+                self._due_ms[group_id] = next_ms
+                heapq.heappush(self._heap, (next_ms, group_id))
+            budget -= 1 + len(due)
+        self.schedule_check(effects)
+        effects.if_refused = lambda _: self._changed.update(dict.fromkeys(expired))
+        return expired
+
+    def _take_due(self, now_ms: int) -> list[str]:
         while self._heap and self._heap[0][0] <= now_ms:
             due_ms, group_id = heapq.heappop(self._heap)
             if self._due_ms.get(group_id) == due_ms:

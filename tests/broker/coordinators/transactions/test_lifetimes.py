@@ -3,7 +3,11 @@
 import pytest
 
 from broker.coordinators.transactions import records
-from broker.coordinators.transactions.records import ProducerIdAndEpoch, TransactionState, TxnStatus
+from broker.coordinators.transactions.metadata import (
+    ProducerIdAndEpoch,
+    TransactionState,
+    TxnStatus,
+)
 from protocol.errors import Code
 from protocol.names import TRANSACTIONS_TOPIC
 from protocol.records.batch import batches

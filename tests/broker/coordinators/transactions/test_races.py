@@ -9,10 +9,11 @@ import pytest
 
 from broker.coordinators.transactions.config import TransactionCoordinatorConfig
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
-from broker.coordinators.transactions.records import ProducerIdAndEpoch, TransactionState
-from broker.coordinators.transactions.state_manager import HOLD_MS, LAST_RETRY_MS
+from broker.coordinators.transactions.metadata import ProducerIdAndEpoch, TransactionState
+from broker.coordinators.transactions.state_manager import HOLD_MS
 from broker.coordinators.transactions.verification import TransactionVerifier
 from broker.network.request_context import DelayedResponse
+from common.backoff import SLOW_MS
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition
@@ -25,7 +26,7 @@ TIMEOUT_MS = 10_000
 
 
 class Bench:
-    """One shard with a transaction open on A and B. It stands in for the markers' couriers too."""
+    """One shard with a transaction open on A and B. It stands in for the marker channel too."""
 
     def __init__(self, loop):
         self.time = Time(loop)
@@ -58,30 +59,36 @@ class Bench:
         self._loop.run_until_complete(*asyncio.all_tasks(self._loop))
         self.time.advance(0)
 
-    def send(self, ending, names):
-        self.rounds.append((ending, list(names), DelayedResponse()))
+    def send(self, marker, names):
+        self.rounds.append((marker, list(names), DelayedResponse()))
         return self.rounds[-1][2]
 
     def finish_round(self, *unmarked):
-        ending, names, later = self.rounds.popleft()
+        marker, names, later = self.rounds.popleft()
         later.resolve(list(unmarked))
         self.time.advance(0)
-        return ending, names
+        return marker, names
 
     def ask(self, decide):
-        """The reply is an error code, or what the ledger returned."""
+        """The reply is an error code, or what the manager returned."""
         later = self.coordinator.ask("id", decide, Code)
         self.time.advance(0)
         return later
 
     def init(self):
-        return self.ask(lambda ledger, step: ledger.initialize(step, "id", TIMEOUT_MS, None, 7))
+        return self.ask(
+            lambda manager, effects: manager.init_producer(effects, "id", TIMEOUT_MS, None, 7)
+        )
 
     def add(self, *names):
-        return self.ask(lambda ledger, step: ledger.add(step, "id", PRODUCER, names, "connection"))
+        return self.ask(
+            lambda manager, effects: manager.add_partitions(
+                effects, "id", PRODUCER, names, "connection"
+            )
+        )
 
     def end(self, commit=True):
-        return self.ask(lambda ledger, step: ledger.end(step, "id", PRODUCER, commit))
+        return self.ask(lambda manager, effects: manager.end(effects, "id", PRODUCER, commit))
 
     @property
     def state(self):
@@ -130,7 +137,7 @@ def test_markers_are_sent_again_only_where_they_are_missing(bench):
     bench.end(False)
     bench.finish_round(B)
     assert bench.state is TransactionState.PREPARE_ABORT
-    bench.time.advance(LAST_RETRY_MS)
+    bench.time.advance(SLOW_MS)
     assert bench.finish_round() == ((PRODUCER, False, 0), [B])
     assert bench.state is TransactionState.COMPLETE_ABORT
 
@@ -141,7 +148,7 @@ def test_a_new_coordinator_resends_markers_under_its_epoch_once_it_knows_the_top
     bench.finish_round()  # the old coordinator's, which counts for nothing
     assert (bench.state, len(bench.rounds)) == (TransactionState.PREPARE_COMMIT, 0)
     bench.seen.leader_epoch = 1
-    bench.time.advance(LAST_RETRY_MS)
+    bench.time.advance(SLOW_MS)
     assert bench.finish_round() == ((PRODUCER, True, 1), [A, B])
     assert bench.state is TransactionState.COMPLETE_COMMIT
 
@@ -162,7 +169,7 @@ def test_a_timeout_and_a_completion_are_retried_until_the_log_takes_them(bench):
     bench.log.refusal = Code.NOT_ENOUGH_REPLICAS
     assert bench.finish_round() == (((7, 1), False, 0), [A, B])
     bench.log.refusal = Code.NONE
-    bench.time.advance(LAST_RETRY_MS)
+    bench.time.advance(SLOW_MS)
     assert bench.finish_round()[1] == []
     assert bench.state is TransactionState.COMPLETE_ABORT
 

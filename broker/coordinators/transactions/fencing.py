@@ -1,0 +1,43 @@
+"""Producer fencing: of all producers that have had a transactional id, only the newest may write.
+
+An application that restarts cannot know whether its old instance, a zombie, is still running. So
+each InitProducerId raises the id's producer epoch, and requests with any other epoch are refused.
+If the old instance has a transaction open, that is first aborted under a higher epoch. The markers
+take this epoch to every partition of the transaction, whose leaders then refuse the zombie's
+batches too (`storage/producer_state`). See KIP-98, and KIP-360 for a producer that raises its own.
+"""
+
+from broker.coordinators.transactions.metadata import PREPARE_ABORT, ProducerIdAndEpoch, TxnStatus
+from protocol.errors import Code, KafkaError
+
+MAX_EPOCH = 0x7FFF  # never given to a producer, so that the last one can still be fenced
+
+
+def check_producer(status: TxnStatus, producer: ProducerIdAndEpoch) -> None:
+    """Raise KafkaError unless a request comes from the id's newest producer."""
+    if status.producer.id != producer.id:
+        raise KafkaError(Code.INVALID_PRODUCER_ID_MAPPING)
+    if status.producer.epoch != producer.epoch:
+        raise KafkaError(Code.PRODUCER_FENCED)
+
+
+def check_claim(status: TxnStatus, claimed: ProducerIdAndEpoch | None) -> None:
+    """Raise KafkaError if a producer that has been fenced asks for a new epoch."""
+    if claimed and claimed not in (status.producer, status.raised_from):
+        raise KafkaError(Code.PRODUCER_FENCED)
+
+
+def fence(status: TxnStatus, claimed: ProducerIdAndEpoch | None) -> TxnStatus:
+    """Return the status that aborts an open transaction and shuts its producer out."""
+    producer = status.producer._replace(epoch=min(status.producer.epoch + 1, MAX_EPOCH))
+    return status._replace(producer=producer, state=PREPARE_ABORT, raised_from=claimed)
+
+
+def next_epoch(status: TxnStatus, claimed: ProducerIdAndEpoch | None) -> ProducerIdAndEpoch | None:
+    """Return the next producer's id and epoch, or None if the producer id has no epochs left.
+
+    A producer that only repeats its request gets the same epoch again.
+    """
+    is_retry = claimed is not None and claimed == status.raised_from
+    epoch = status.producer.epoch + (not is_retry)
+    return ProducerIdAndEpoch(status.producer.id, epoch) if epoch < MAX_EPOCH else None

@@ -1,0 +1,115 @@
+"""What the coordinator knows of one transactional id: Kafka's TransactionMetadata.
+
+    Empty -> Ongoing -> PrepareCommit -> CompleteCommit -> Ongoing (the next transaction) ...
+                     -> PrepareAbort  -> CompleteAbort
+
+A new producer for the id starts again at Empty.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from broker.coordinators.runtime.shard import Effects, Waiter
+from common.backoff import SLOW_MS, Backoff
+from protocol.names import TopicPartition
+
+REMEMBERED_CONNECTIONS = 4
+
+
+class TransactionState(IntEnum):
+    """The numbers are those in the log."""
+
+    EMPTY = 0
+    ONGOING = 1
+    PREPARE_COMMIT = 2
+    PREPARE_ABORT = 3
+    COMPLETE_COMMIT = 4
+    COMPLETE_ABORT = 5
+
+    @property
+    def label(self) -> str:
+        """The state's name on the wire."""
+        return self.name.title().replace("_", "")
+
+
+EMPTY, ONGOING, PREPARE_COMMIT, PREPARE_ABORT, COMPLETE_COMMIT, COMPLETE_ABORT = TransactionState
+
+# The states that may follow each state.
+TRANSITIONS = {
+    EMPTY: (EMPTY, ONGOING),
+    ONGOING: (ONGOING, PREPARE_COMMIT, PREPARE_ABORT),
+    PREPARE_COMMIT: (COMPLETE_COMMIT,),
+    PREPARE_ABORT: (COMPLETE_ABORT,),
+    COMPLETE_COMMIT: (EMPTY, ONGOING),
+    COMPLETE_ABORT: (EMPTY, ONGOING),
+}
+
+
+class ProducerIdAndEpoch(NamedTuple):
+    id: int
+    epoch: int
+
+
+class TxnStatus(NamedTuple):
+    """The durable part, which each record holds whole. Kafka calls it TxnTransitMetadata."""
+
+    producer: ProducerIdAndEpoch
+    timeout_ms: int
+    state: TransactionState
+    partitions: tuple[TopicPartition, ...] = ()
+    updated_ms: int = -1
+    started_ms: int = -1
+    # What the producer was before it asked for a new epoch. It may still be retrying that request.
+    raised_from: ProducerIdAndEpoch | None = None
+
+
+class HeldRequest(NamedTuple):
+    """A request that waits until the markers of the previous transaction are written."""
+
+    waiter: Waiter[Any]
+    decide: Callable[[Effects], Any]
+    due_ms: int
+
+
+class TransactionMetadata:
+    """Everything but `status` is soft state, which a new coordinator does not have."""
+
+    __slots__ = ("_timeout", "backoff", "connections", "held", "id", "status", "unmarked")
+
+    def __init__(self, transactional_id: str, status: TxnStatus) -> None:
+        self.id = transactional_id
+        self.held: list[HeldRequest] = []
+        self.connections: list[Hashable] = []  # the producer's, in the order of their first use
+        self.backoff = Backoff(SLOW_MS, first_ms=10)  # for markers, and for writes that are refused
+        # The open transaction's `started_ms`, and when it times out by the monotonic clock.
+        self._timeout: tuple[int, int] | None = None
+        self.update(status)
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether the transaction has been decided, and its markers are being written."""
+        return self.status.state in (PREPARE_COMMIT, PREPARE_ABORT)
+
+    def update(self, status: TxnStatus) -> None:
+        self.status = status
+        self.unmarked: Sequence[TopicPartition] = status.partitions  # those that lack the marker
+        self.backoff.reset()
+
+    def note_unmarked(self, unmarked: Sequence[TopicPartition]) -> None:
+        self.unmarked = unmarked
+
+    def note_connection(self, connection: Hashable) -> None:
+        if connection not in self.connections:
+            self.connections = [*self.connections, connection][-REMEMBERED_CONNECTIONS:]
+
+    def cap_deadline(self, status: TxnStatus, due_ms: int, monotonic_ms: int) -> int:
+        """Limit an open transaction's deadline to one timeout after this coordinator first saw it.
+
+        The stored start is by the wall clock, and setting that back must not delay an abort.
+        """
+        if status.state is not ONGOING:
+            self._timeout = None
+        elif not self._timeout or self._timeout[0] != status.started_ms:
+            self._timeout = status.started_ms, monotonic_ms + status.timeout_ms
+        return min(due_ms, self._timeout[1]) if self._timeout else due_ms
