@@ -7,32 +7,12 @@ ConsumerProtocol, so members that use other libraries can share a group with our
 from collections.abc import Mapping, Sequence
 
 from protocol import codec
+from protocol.messages.groups import consumer_protocol as wire
 from protocol.names import TopicPartition, by_topic
-from protocol.wire import Int16, Int32, Message, message
-
-
-@message
-class _SubscriptionData(Message):
-    version: Int16 = 0
-    topics: Sequence[str]
-    user_data: bytes | None = None
-
-
-@message
-class _TopicAssignmentData(Message):
-    name: str
-    partitions: Sequence[Int32]
-
-
-@message
-class _AssignmentData(Message):
-    version: Int16 = 0
-    topics: Sequence[_TopicAssignmentData]
-    user_data: bytes | None = None
 
 
 def write_subscription(topics: Sequence[str]) -> bytes:
-    return codec.encode(_SubscriptionData(topics=topics), 0)
+    return codec.encode(wire.ConsumerProtocolSubscription(topics=topics), 0)
 
 
 def read_subscription(data: bytes) -> Sequence[str]:
@@ -40,18 +20,16 @@ def read_subscription(data: bytes) -> Sequence[str]:
 
     Any version can be read as version 0, since later ones only add fields at the end.
     """
-    return codec.decode(_SubscriptionData, 0, data).topics
+    return codec.decode(wire.ConsumerProtocolSubscription, 0, data).topics
 
 
 def write_assignment(names: Sequence[TopicPartition]) -> bytes:
-    topics = [
-        _TopicAssignmentData(name=name, partitions=indexes) for name, indexes in by_topic(names)
-    ]
-    return codec.encode(_AssignmentData(topics=topics), 0)
+    topics = [wire.ConsumerProtocolTopic(name=t, partitions=held) for t, held in by_topic(names)]
+    return codec.encode(wire.ConsumerProtocolAssignment(topics=topics), 0)
 
 
 def read_assignment(data: bytes) -> list[TopicPartition]:
-    topics = codec.decode(_AssignmentData, 0, data).topics if data else ()
+    topics = codec.decode(wire.ConsumerProtocolAssignment, 0, data).topics if data else ()
     return [TopicPartition(topic.name, index) for topic in topics for index in topic.partitions]
 
 

@@ -11,6 +11,8 @@ from tests.harness.checkout import CHECKOUT
 
 UNIT_FOLDERS = [
     "tests/broker/coordinators/groups",
+    "tests/broker/coordinators/runtime",
+    "tests/broker/coordinators/transactions/test_races.py",
     "tests/broker/handlers",
     "tests/broker/replication",
     "tests/client",

@@ -4,8 +4,7 @@ Kafka calls these the online upgrade and downgrade. For them the broker has to r
 subscriptions and assignments that classic consumers otherwise pass only to each other.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Mapping
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.classic import members as classic
@@ -24,44 +23,17 @@ from broker.coordinators.groups.records import GroupMetadataMember, GroupMetadat
 from broker.coordinators.runtime.shard import Effects
 from protocol.codec import decode, encode
 from protocol.errors import Code, KafkaError, WireError
+from protocol.messages.groups import consumer_protocol as wire
 from protocol.messages.groups.group_membership import JoinGroupRequestProtocol
-from protocol.wire import Int16, Int32, M, Message, message, since
-
-_NEWEST_VERSION = 3  # of the consumer protocol's messages. Later ones only add fields at the end.
-
-
-@message
-class _ClassicTopic(Message):
-    name: str
-    partitions: Sequence[Int32]
-
-
-@message
-class _ClassicSubscription(Message):
-    version: Int16
-    topics: Sequence[str]
-    user_data: bytes | None
-    owned: Annotated[Sequence[_ClassicTopic], since(1)] = ()
-    generation: Annotated[Int32, since(2)] = -1
-    rack_id: Annotated[str | None, since(3)] = None
-
-
-@message
-class _ClassicAssignment(Message):
-    version: Int16 = 0
-    topics: Sequence[_ClassicTopic] = ()
-    user_data: bytes | None = None
+from protocol.wire import M
 
 
 def read_metadata(
     member: classic.ClassicMember, cache: MetadataCache
 ) -> tuple[records.MemberMetadata, dict[TopicIdPartition, None]]:
     """Return a classic member's metadata, and the partitions that it owns. Raises WireError."""
-    subscription = _read(_ClassicSubscription, next(iter(member.protocols.values())))
-    protocols = [
-        JoinGroupRequestProtocol(name=name, metadata=data)
-        for name, data in member.protocols.items()
-    ]
+    subscription = _read(wire.ConsumerProtocolSubscription, next(iter(member.protocols.values())))
+    protocols = [JoinGroupRequestProtocol(name=n, metadata=m) for n, m in member.protocols.items()]
     metadata = records.MemberMetadata(
         instance_id=member.instance_id,
         rack_id=subscription.rack_id or None,
@@ -79,12 +51,12 @@ def read_metadata(
 def write_assignment(member: ConsumerMember, cache: MetadataCache) -> bytes:
     """Encode a member's current assignment as a classic leader would have."""
     topics = [
-        _ClassicTopic(name=cache.names[topic.topic_id], partitions=topic.partitions)
+        wire.ConsumerProtocolTopic(name=cache.names[topic.topic_id], partitions=topic.partitions)
         for topic in records.nest(member.current.assigned)
         if topic.topic_id in cache.names
     ]
     version = _version(next(iter(protocols_of(member).values())))
-    return encode(_ClassicAssignment(version=version, topics=topics), version)
+    return encode(wire.ConsumerProtocolAssignment(version=version, topics=topics), version)
 
 
 def protocols_of(member: ConsumerMember) -> Mapping[str, bytes]:
@@ -203,9 +175,9 @@ def _upgraded_members(group: ClassicGroup, cache: MetadataCache) -> Iterator[Gro
 def _assigned_partitions(
     group: ClassicGroup, member: classic.ClassicMember, cache: MetadataCache
 ) -> dict[TopicIdPartition, None]:
-    assignment = (
-        _read(_ClassicAssignment, member.assignment) if member.assignment else _ClassicAssignment()
-    )
+    if not member.assignment:
+        return {}
+    assignment = _read(wire.ConsumerProtocolAssignment, member.assignment)
     if assignment.user_data:
         raise _refusal(group, "its assignor passes data of its own to the members")
     return _by_id(assignment.topics, cache)
@@ -216,14 +188,16 @@ def _refusal(group: ClassicGroup, reason: str) -> KafkaError:
 
 
 def _version(data: bytes) -> int:
-    return min(int.from_bytes(data[:2]), _NEWEST_VERSION)
+    return min(int.from_bytes(data[:2]), wire.NEWEST_VERSION)
 
 
 def _read(cls: type[M], data: bytes) -> M:
     return decode(cls, _version(data), data)
 
 
-def _by_id(topics: Iterable[_ClassicTopic], cache: MetadataCache) -> dict[TopicIdPartition, None]:
+def _by_id(
+    topics: Iterable[wire.ConsumerProtocolTopic], cache: MetadataCache
+) -> dict[TopicIdPartition, None]:
     """Name partitions by their topic's id, and leave out those that do not exist."""
     return {
         (known.id, index): None
