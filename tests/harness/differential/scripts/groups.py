@@ -168,7 +168,7 @@ def offsets_are_kept_without_members(pair):
 
 
 def the_new_protocol_is_klamms_alone(pair):
-    """tests/broker/coordinators/groups/test_consumer_answers.py holds it to Kafka 4's answers."""
+    """tests/broker/coordinators/groups/consumer/test_answers.py holds it to Kafka 4's answers."""
     g = pair.name("g")
     pair.each(
         ConsumerGroupHeartbeatRequest(group_id=g, member_id=NO_SUCH_MEMBER, member_epoch=1),
