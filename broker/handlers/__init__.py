@@ -1,1 +1,4 @@
-"""Request handlers. Each reads top to bottom: validate, act, answer."""
+"""The handlers of Kafka's APIs, which together are Kafka's `KafkaApis`.
+
+Each reads from top to bottom: authorize, validate, act, answer. `broker/api_table.py` lists them.
+"""

@@ -1,1 +1,1 @@
-"""Who a client is, what it may do, and how much of the broker it may use."""
+"""Who a client is (`authentication/`), and what it may do (`acl/`)."""

@@ -12,7 +12,7 @@ import logging, sys
 from broker.config.operations import LoggingConfig
 from klamm.cli import log_format
 config = LoggingConfig({"logging.format": sys.argv[1], "logging.level": "WARN"})
-logs.start(config.level, config.format)
+log_format.start(config.level, config.format)
 logging.info("Not this")
 logging.error("Group %s", "a\\nERROR forged \\x1b[2J é", exc_info=ValueError("cause"))
 """
