@@ -42,8 +42,11 @@ class ProducerStateManager:
 
     def take_snapshot(self, offset: int, producers: ProducerStates | None = None) -> None:
         """Note the state at `offset`, by default the present one, for the next flush to write."""
-        if offset not in self.written[-1:]:
-            self.unwritten[offset] = (self.producers if producers is None else producers).snapshot()
+        producers = self.producers if producers is None else producers
+        # The state is ahead of the log if a repair rolls it in the middle of a truncation. The
+        # replay that ends the truncation then takes the snapshot.
+        if offset not in self.written[-1:] and producers.end_offset <= offset:
+            self.unwritten[offset] = producers.snapshot()
 
     def mark_written(self, offsets: Iterable[int]) -> None:
         for offset in offsets:
@@ -109,9 +112,6 @@ class ProducerStateManager:
     def truncate_to(self, end_offset: int, segments: LogSegments) -> None:
         """Undo what the batches from `end_offset` on did. They and their snapshots are gone."""
         if self.producers.end_offset > end_offset:
-            # A repair in the middle of the truncation rolls the log, and so takes a snapshot of
-            # the state that is to be undone. The replay takes it again.
-            self.unwritten.pop(end_offset, None)
             self.replay(segments, *self.newest_snapshot(), index_aborts=False)
 
     def clear(self) -> None:
