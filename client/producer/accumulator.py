@@ -148,6 +148,7 @@ class RecordAccumulator:
         self._batch_bytes = batch_bytes
         self._queues: dict[TopicPartition, PartitionQueue] = {}
         self._held_bytes = 0
+        self._awaited_bytes = 0  # the highest limit that a `fall_below` is waiting for
         self._shrunk = asyncio.Event()
 
     def queue(self, name: TopicPartition) -> PartitionQueue:
@@ -185,11 +186,14 @@ class RecordAccumulator:
         """Remove a queue's first batch. The caller tells it whether it has succeeded or failed."""
         batch = queue.take_first(is_written)
         self._held_bytes -= batch.records.size_bytes
-        self._shrunk.set()
+        if self._held_bytes < self._awaited_bytes:
+            self._awaited_bytes = 0
+            self._shrunk.set()
         return batch
 
     async def fall_below(self, limit_bytes: int) -> None:
         """Wait until the queues hold fewer bytes than this."""
         while self._held_bytes >= limit_bytes:
+            self._awaited_bytes = max(self._awaited_bytes, limit_bytes)
             self._shrunk.clear()
             await self._shrunk.wait()
