@@ -10,7 +10,6 @@ import asyncio
 from broker.cluster.metadata_cache import MetadataCache
 from broker.network.dispatch import Dispatch
 from broker.network.request_context import ITSELF, RequestContext
-from broker.replication.deadlines import Deadlines
 from client.network.connection import ClientConnection
 from client.network.link import DEFAULT_TIMEOUT_MS, BrokerLink, Caller
 from client.network.login import Security
@@ -43,7 +42,6 @@ class Peers:
         self._dispatch = dispatch
         self._listener = listener
         self._client_id = f"{BROKER_CLIENT_ID}{metadata.broker_id}"
-        self._deadlines = Deadlines(host)
         self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}  # by broker id and API
 
     def link(self, broker: Broker, pool: BufferPool | None = None) -> Caller:
@@ -51,9 +49,7 @@ class Peers:
         if broker.id == self._metadata.broker_id:
             return _InProcess(self._host, self._dispatch, self._client_id, self._listener)
         if address := broker.endpoints.get(self._listener):
-            return _PeerLink(
-                self._host, address, self._client_id, pool, self._security, self._deadlines
-            )
+            return _PeerLink(self._host, address, self._client_id, pool, self._security)
         return _Unreachable(f"broker {broker.id} has no listener named {self._listener}")
 
     async def call(
@@ -92,40 +88,6 @@ class Peers:
 
 class _PeerLink(BrokerLink):
     """A connection to another broker."""
-
-    def __init__(
-        self,
-        host: Host,
-        address: Address,
-        client_id: str,
-        pool: BufferPool | None,
-        security: Security | None,
-        deadlines: Deadlines,
-    ) -> None:
-        super().__init__(host, address, client_id, pool, security)
-        self._deadlines = deadlines
-
-    async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
-        """Send a request. On an open connection this makes no timer of its own, to be fast.
-
-        A follower sends a fetch for every append, so this is on the hot path.
-        """
-        connection = self._connection
-        if not connection or not connection.is_open:
-            return await super().call(request, timeout_ms)
-        reply = connection.call(request)
-
-        def expire() -> None:
-            if not reply.done():
-                problem = f"{self._address} did not answer within {timeout_ms} ms"
-                reply.set_exception(TimeoutError(problem))
-                connection.close()
-
-        self._deadlines.add(timeout_ms, expire)
-        try:
-            return await reply
-        finally:
-            self._deadlines.cancel(timeout_ms, expire)
 
     async def _connect(self) -> ClientConnection:
         """Connect. A refused login is an OSError, so callers retry until the user is mended."""
