@@ -99,7 +99,7 @@ class Tasks:
         """Handle a socket's event, and then at once run whatever it has queued with `soon`.
 
         A fetch that a Produce has woken is thus answered without waiting for another pass of the
-        loop, and before the producer is. That takes 7% off the latency from end to end.
+        loop, and before the producer is. That takes 4% off the latency from end to end.
         """
         was_draining = self._draining
         self._draining = True

@@ -61,7 +61,6 @@ class Admission:
 
     def begin_turn(self) -> int:
         """Note that the loop has turned to this connection, and return the time."""
-        self._time_slice.restart()
         self._is_first_of_turn = True
         self._charged_ms = now_ms = self._now_ms()
         return now_ms
@@ -70,6 +69,8 @@ class Admission:
         """Whether a request may start now. If not, the connection is muted."""
         if self._is_first_of_turn:
             self._is_first_of_turn = False
+            if self._frames.held_bytes:  # only a turn with more than one request needs timing
+                self._time_slice.restart()
         elif self._time_slice.is_over():
             self._time_slice.pause_then(self._server.tasks, self.granted)
             return self._mute()
@@ -129,12 +130,11 @@ class Admission:
 
     # Memory
 
-    def begin_handler(self, header: RequestHeader, weight_bytes: int) -> None:
-        """Count an async handler's memory. Raises CloseConnectionError if there is no room."""
-        if not self._server.reserve_for_handler(weight_bytes, self.requester.is_broker):
-            name = header.route.api.name
-            raise CloseConnectionError(f"queued.max.response.bytes has no room for its {name}")
-        self._running_bytes = weight_bytes
+    def begin_handler(self, weight_bytes: int) -> bool:
+        """Count the memory behind an async handler, if there is room. Return whether there is."""
+        if has_room := self._server.reserve_for_handler(weight_bytes, self.requester.is_broker):
+            self._running_bytes = weight_bytes
+        return has_room
 
     def end_handler(self) -> None:
         self._server.release_from_handler(self._running_bytes)

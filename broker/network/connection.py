@@ -17,8 +17,8 @@ from typing import Any
 from broker.network.admission import Admission
 from broker.network.memory_pool import FREE_BYTES
 from broker.network.request_context import ANONYMOUS, CloseConnectionError, DelayedResponse
-from broker.network.request_header import HeaderReader, RequestHeader, decoded_bytes
-from broker.network.responses import PendingResponse, ResponseQueue, encoded_bytes
+from broker.network.request_header import HeaderReader, RequestHeader
+from broker.network.responses import PendingResponse, ResponseQueue
 from broker.network.socket_server import Requester, SocketServer
 from common.settings import MAX_LONG
 from host.network import Channel
@@ -37,21 +37,20 @@ class Connection:
         self._server = server
         self._channel = channel
         self._frames = FrameReader(server.buffers, server.limits.max_request_bytes)
+        self.receive_buffer = self._frames.space
         self._headers = HeaderReader(server.dispatch, listener, channel, principal)
         self._responses = ResponseQueue(channel)
         self._admission = Admission(
             server, channel, self._frames, self._responses, self._take_turn, self._fail
         )
+        self.moved_bytes = self._admission.moved_bytes
         self._is_running = False  # an async handler has yet to return
         self._is_reading = True
         self._is_scheduled = False  # a turn is coming, since a delayed response is ready
         self._closed = False
         server.connection_quotas.watch(channel, self)
 
-    # What the channel calls
-
-    def receive_buffer(self) -> memoryview:
-        return self._frames.space()
+    # What the channel calls, beside `receive_buffer`
 
     def received(self, count: int) -> None:
         self._frames.filled(count)
@@ -95,10 +94,8 @@ class Connection:
         while True:
             while pending and pending[0].delayed.done:
                 ready = responses.pop()
-                response, since_ms = ready.delayed.response, ready.since_ms
-                self._respond(
-                    ready.header, ready.correlation_id, ready.requester, response, since_ms
-                )
+                header, response, since_ms = ready.header, ready.delayed.response, ready.since_ms
+                self._respond(header, ready.correlation_id, ready.requester, response, since_ms)
             if responses.unsent_bytes > MAX_BACKLOG_BYTES:
                 responses.flush()
             if self._is_running or self._admission.is_muted:
@@ -131,70 +128,45 @@ class Connection:
             requester.metrics[route.api.key].received_bytes += len(frame) + 4
         answer = route.handle(header.context, request)
 
-        must_wait = type(answer) is DelayedResponse or type(answer) is CoroutineType
-        if must_wait or (pending and answer is not None):
+        is_async = type(answer) is CoroutineType
+        if is_async or type(answer) is DelayedResponse or (pending and answer is not None):
             weight_bytes = header.traits.waiting_bytes(request, len(frame))
-            self._postpone(header, correlation_id, answer, since_ms, weight_bytes)
+            response = PendingResponse(header, correlation_id, requester, since_ms, weight_bytes)
+            (self._start_task if is_async else self._enqueue)(response, answer)
         else:
             self._respond(header, correlation_id, requester, answer, since_ms)
         return True
 
-    def _postpone(
-        self,
-        header: RequestHeader,
-        correlation_id: int,
-        answer: Any,
-        since_ms: int,
-        weight_bytes: int,
-    ) -> None:
-        """Deal with a handler's answer that cannot be sent yet."""
-        if type(answer) is CoroutineType:
-            self._run(header, answer, weight_bytes, correlation_id, since_ms)
-            return
-        if type(answer) is DelayedResponse:
-            answer.then(self._completed)
-        else:
-            if answer is not None and self._responses.pending and header.traits.has_large_responses:
-                weight_bytes = decoded_bytes(answer, encoded_bytes(header.route, answer))
-            answer = DelayedResponse.of(answer)
-        requester = self._admission.requester
-        self._responses.add(
-            PendingResponse(header, correlation_id, requester, since_ms, weight_bytes, answer)
-        )
-
-    def _run(
-        self,
-        header: RequestHeader,
-        work: Coroutine[Any, Any, Any],
-        weight_bytes: int,
-        correlation_id: int,
-        since_ms: int,
-    ) -> None:
-        """Run an async handler in a task. No other request starts until it has returned."""
-
-        async def run_to_end() -> None:
-            try:
-                tenant = self._admission.requester.tenant
-                answer = await (tenant.timed(work) if tenant else work)
-                self._postpone(header, correlation_id, answer, since_ms, weight_bytes)
-            except Exception as error:
-                self._fail(error)
-            self._is_running = False
-            self._admission.end_handler()
-            if self._closed:
-                self._responses.discard()
-                self._frames.clear()
-            self._take_turn()
-
-        try:
-            self._admission.begin_handler(header, weight_bytes)
-        except CloseConnectionError:
+    def _start_task(self, response: PendingResponse, work: Coroutine[Any, Any, Any]) -> None:
+        """Run an async handler. No other request starts until it has returned."""
+        if not self._admission.begin_handler(response.weight_bytes):
             work.close()
-            raise
+            name = response.header.route.api.name
+            raise CloseConnectionError(f"queued.max.response.bytes has no room for its {name}")
         self._is_running = True
-        self._server.tasks.spawn(run_to_end())
+        self._server.tasks.spawn(self._await_handler(response, work))
+
+    async def _await_handler(
+        self, response: PendingResponse, work: Coroutine[Any, Any, Any]
+    ) -> None:
+        try:
+            tenant = response.requester.tenant
+            self._enqueue(response, await (tenant.timed(work) if tenant else work))
+        except Exception as error:
+            self._fail(error)
+        self._is_running = False
+        self._admission.end_handler()
+        if self._closed:
+            self._responses.discard()
+            self._frames.clear()
+        self._take_turn()
 
     # Responses
+
+    def _enqueue(self, response: PendingResponse, answer: Any) -> None:
+        self._responses.add(response, answer)
+        if type(answer) is DelayedResponse:
+            answer.then(self._completed)
 
     def _completed(self, _: object) -> None:
         """Take a turn for a delayed response, once whoever completed it has finished its work."""
@@ -237,9 +209,6 @@ class Connection:
                 self._admission.weigh_responses()
 
     # Silence and closing
-
-    def moved_bytes(self) -> int:
-        return self._admission.moved_bytes()
 
     def max_silence_ms(self) -> int:
         limits = self._server.limits

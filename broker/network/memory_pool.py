@@ -1,4 +1,4 @@
-"""An amount of memory that connections allocation. Kafka's class is MemoryPool (KIP-72).
+"""An amount of memory that connections held. Kafka's class is MemoryPool (KIP-72).
 
 The pool only keeps count, and each connection allocates its own buffers. While there is enough
 memory, anyone may hold some for as long as they like. When it runs short, the pool first closes
@@ -10,6 +10,7 @@ A request may grow only while all of it would fit. That way one request can alwa
 requests that are half received never wait for each other in a circle.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from host.tasks import Tasks
@@ -33,16 +34,14 @@ class MemoryHolder(Protocol):
         """Close the connection, since the pool has taken its memory away."""
 
 
+@dataclass(slots=True)
 class _Allocation:
     """The memory that one holder has."""
 
-    __slots__ = ("excused", "moved_bytes", "request_bytes", "size_bytes")
-
-    def __init__(self) -> None:
-        self.size_bytes = 0
-        self.request_bytes = 0  # the whole size of the request for which it was granted
-        self.moved_bytes: int | None = None  # at the last check
-        self.excused = False  # it is not slow, since it can move nothing until the broker answers
+    size_bytes: int = 0
+    request_bytes: int = 0  # the whole size of the request for which it was granted
+    moved_bytes: int | None = None  # at the last check
+    excused: bool = False  # it is not slow, since it can move nothing until the broker answers
 
     @property
     def large_bytes(self) -> int:
@@ -110,27 +109,25 @@ class MemoryPool:
         """Take back all of a holder's memory, and its place in line."""
         for table in (self._slow, self._line, self._large_line):
             table.pop(holder, None)
-        if allocation := self._allocations.pop(holder, None):
-            self.used_bytes -= allocation.size_bytes
-            self._large_bytes -= allocation.large_bytes
+        if held := self._allocations.pop(holder, None):
+            self.used_bytes -= held.size_bytes
+            self._large_bytes -= held.large_bytes
         self._serve_soon()
 
     def _held_bytes(self, holder: MemoryHolder) -> int:
-        return allocation.size_bytes if (allocation := self._allocations.get(holder)) else 0
+        return held.size_bytes if (held := self._allocations.get(holder)) else 0
 
     def _set(self, holder: MemoryHolder, size_bytes: int, request_bytes: int) -> _Allocation:
-        allocation = self._allocations.get(holder) or self._allocations.setdefault(
-            holder, _Allocation()
-        )
-        self.used_bytes += size_bytes - allocation.size_bytes
-        self._large_bytes -= allocation.large_bytes
-        allocation.size_bytes, allocation.request_bytes = size_bytes, request_bytes
-        self._large_bytes += allocation.large_bytes
+        held = self._allocations.get(holder) or self._allocations.setdefault(holder, _Allocation())
+        self.used_bytes += size_bytes - held.size_bytes
+        self._large_bytes -= held.large_bytes
+        held.size_bytes, held.request_bytes = size_bytes, request_bytes
+        self._large_bytes += held.large_bytes
         self._slow.pop(holder, None)
         if not self._is_checking:
             self._is_checking = True
             self._tasks.later(_CHECK_MS, self._find_slow_holders)
-        return allocation
+        return held
 
     def _fits(self, holder: MemoryHolder, request_bytes: int) -> bool:
         """Whether the whole of a request fits beside what the other holders have.
@@ -187,16 +184,16 @@ class MemoryPool:
 
     def _is_halfway(self, holder: MemoryHolder) -> bool:
         """Whether the pool has stopped a holder inside a large request. Such a one is not slow."""
-        waiting, allocation = self._large_line.get(holder), self._allocations.get(holder)
-        return bool(waiting and allocation and waiting.request_bytes == allocation.request_bytes)
+        waiting, held = self._large_line.get(holder), self._allocations.get(holder)
+        return bool(waiting and held and waiting.request_bytes == held.request_bytes)
 
     def _find_slow_holders(self) -> None:
         self._slow.clear()
-        for holder, allocation in self._allocations.items():
-            before, allocation.moved_bytes = allocation.moved_bytes, holder.moved_bytes()
-            if before is None or allocation.excused or self._is_halfway(holder):
+        for holder, held in self._allocations.items():
+            before, held.moved_bytes = held.moved_bytes, holder.moved_bytes()
+            if before is None or held.excused or self._is_halfway(holder):
                 continue
-            if allocation.moved_bytes - before < allocation.size_bytes / _LEAST_SHARE:
+            if held.moved_bytes - before < held.size_bytes / _LEAST_SHARE:
                 self._slow[holder] = None
         self._is_checking = bool(self._allocations)
         if self._is_checking:

@@ -6,12 +6,12 @@ that is not. Those that are ready together are encoded into one buffer and leave
 
 import struct
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from broker.network.dispatch import ApiRoute
 from broker.network.request_context import DelayedResponse
-from broker.network.request_header import RequestHeader
+from broker.network.request_header import RequestHeader, decoded_bytes
 from broker.network.socket_server import Requester
 from host.network import Channel
 from protocol.codec import Part
@@ -31,7 +31,14 @@ class PendingResponse:
     requester: Requester
     since_ms: int  # when its request was read
     weight_bytes: int  # an estimate of the memory behind it
-    delayed: DelayedResponse[Any]
+    delayed: DelayedResponse[Any] = field(init=False)
+
+    def take(self, answer: Any, is_queued_behind: bool) -> None:
+        """Take a handler's answer. One that is ready, but has to wait, is weighed as it is."""
+        self.delayed = answer if type(answer) is DelayedResponse else DelayedResponse.of(answer)
+        is_ready = self.delayed is not answer and answer is not None
+        if is_ready and is_queued_behind and self.header.traits.has_large_responses:
+            self.weight_bytes = decoded_bytes(answer, encoded_bytes(self.header.route, answer))
 
 
 class ResponseQueue:
@@ -48,7 +55,9 @@ class ResponseQueue:
         """Whether so much is pending that the connection should start no further request."""
         return len(self.pending) >= MAX_PENDING_RESPONSES or self.pending_bytes > MAX_PENDING_BYTES
 
-    def add(self, response: PendingResponse) -> None:
+    def add(self, response: PendingResponse, answer: Any) -> None:
+        """Queue a handler's answer, which is a response, None or a `DelayedResponse`."""
+        response.take(answer, is_queued_behind=bool(self.pending))
         self.pending.append(response)
         self.pending_bytes += response.weight_bytes
 

@@ -15,12 +15,8 @@ from broker.replication.partition import Partition
 from common.settings import MAX_INT
 from host import Host
 from protocol.errors import Code, KafkaError
-from protocol.messages.fetch import (
-    FetchableTopicResponse,
-    FetchPartition,
-    FetchPartitionData,
-    FetchRequest,
-)
+from protocol.messages.fetch import FetchableTopicResponse as _TopicResult
+from protocol.messages.fetch import FetchPartition, FetchPartitionData, FetchRequest
 
 MAX_PARTITIONS = 100_000  # in one session
 ENTRY_BYTES = 600  # about what one of them costs in memory, beside its topic's name
@@ -49,38 +45,25 @@ class CachedPartition:
         self.key = key
         self.wanted = wanted  # as in the last request that named it
         self.partition: Partition | None = None  # the one that it was last read from
-        self.is_sent = False  # whether the client knows the following three offsets
-        self.sent_high_watermark = self.sent_last_stable_offset = self.sent_log_start_offset = -1
+        # The high watermark, last stable offset and log start offset that the client last got.
+        self.sent_offsets: tuple[int, int, int] | None = None
         self._session = session
 
     def update(self, wanted: FetchPartition) -> None:
         if wanted.current_leader_epoch != self.wanted.current_leader_epoch:
-            self.is_sent = False  # a follower discards what it asked for in the old epoch
+            self.sent_offsets = None  # a follower discards what it asked for in the old epoch
         self.wanted = wanted
 
     def has_news(self, result: FetchPartitionData) -> bool:
-        """Whether a result belongs in the response. If so, its offsets now count as sent."""
-        if not (
-            result.records
-            or result.error_code
-            or result.diverging_epoch
-            or result.preferred_read_replica >= 0
-            or not self.is_sent
-            or result.high_watermark != self.sent_high_watermark
-            or result.last_stable_offset != self.sent_last_stable_offset
-            or result.log_start_offset != self.sent_log_start_offset
-        ):
-            return False
-        self.is_sent = not result.diverging_epoch  # a client ignores the offsets of such a result
-        self.sent_high_watermark = result.high_watermark
-        self.sent_last_stable_offset = result.last_stable_offset
-        self.sent_log_start_offset = result.log_start_offset
-        return True
+        """Whether a result belongs in the response. Its offsets then count as sent."""
+        offsets = result.high_watermark, result.last_stable_offset, result.log_start_offset
+        has_content = result.records or result.error_code or result.preferred_read_replica >= 0
+        has_news = has_content or result.diverging_epoch or offsets != self.sent_offsets
+        self.sent_offsets = None if result.diverging_epoch else offsets  # a client ignores those
+        return bool(has_news)
 
     def touch(self, wake: bool = True) -> None:
-        self._session.mark_due(self)
-        if wake:
-            self._session.wake()
+        self._session.mark_due(self, wake)
 
     def bind(self, partition: Partition) -> None:
         self.partition = partition
@@ -123,12 +106,10 @@ class FetchSession:
                     due.pop(entry, None)
                     self.size_bytes -= ENTRY_BYTES + len(forgotten.topic)
 
-    def mark_due(self, entry: CachedPartition) -> None:
+    def mark_due(self, entry: CachedPartition, wake: bool) -> None:
+        """Have a partition read again: with `wake`, by the delayed fetch, and else by the next."""
         self._due[entry] = None
-
-    def wake(self) -> None:
-        """Have the delayed fetch, if there is one, read the partitions that are due."""
-        if self._waiting:
+        if wake and self._waiting:
             self._waiting.wake()
 
     def take_due(self) -> Iterable[CachedPartition]:
@@ -147,9 +128,9 @@ class FetchSession:
         self,
         results: Mapping[CachedPartition, FetchPartitionData],
         unfinished: dict[CachedPartition, None],
-    ) -> list[FetchableTopicResponse]:
+    ) -> list[_TopicResult]:
         """Return the results that are news to the client, and note what is due next time."""
-        topics: list[FetchableTopicResponse] = []
+        topics: list[_TopicResult] = []
         partitions: list[FetchPartitionData] = []
         served: dict[CachedPartition, None] = {}
         for entry, result in results.items():
@@ -161,9 +142,7 @@ class FetchSession:
             name, topic_id, _ = entry.key
             if not topics or topics[-1].topic != name or topics[-1].topic_id != topic_id:
                 partitions = []
-                topics.append(
-                    FetchableTopicResponse(topic=name, topic_id=topic_id, partitions=partitions)
-                )
+                topics.append(_TopicResult(topic=name, topic_id=topic_id, partitions=partitions))
             partitions.append(result)
         if self.id:
             # Partitions that got records go last next time, so that none can starve the others.

@@ -18,7 +18,6 @@ from typing import Any
 from host.disk import Buffer
 from host.network import Address, Channel, Receiver
 from host.real.files import RealRegion
-from host.real.system import SEND_MORE
 from host.tasks import Tasks
 
 _SENDFILE_MIN_BYTES = 32 << 10
@@ -152,8 +151,8 @@ class SocketChannel:
         has_room, last_bytes = True, self.backlog_bytes - _TURN_BYTES
         try:
             while has_room and self._queue and not self._awaiting_disk:
-                buffers, more = self._gather()
-                has_room = self._send_buffers(buffers, more) if buffers else self._send_region()
+                buffers = self._gather()
+                has_room = self._send_buffers(buffers) if buffers else self._send_region()
                 if 0 < self.backlog_bytes <= last_bytes:
                     has_room = False
         except BlockingIOError:
@@ -163,26 +162,25 @@ class SocketChannel:
             return
         self._await_socket(not has_room)
 
-    def _gather(self) -> tuple[list[Buffer], bool]:
-        """Return the buffers at the head of the queue, and whether a large region follows them."""
+    def _gather(self) -> list[Buffer]:
+        """Return the buffers at the head of the queue, reading small regions among them."""
         queue = self._queue
         buffers: list[Buffer] = []
         size = 0
         for index in range(min(len(queue), _GATHER_PARTS)):
             part = queue[index]
             if type(part) is RealRegion:
-                if len(part) >= _SENDFILE_MIN_BYTES:
-                    return buffers, True
-                if size > _GATHER_BYTES or (part := part.read_cached()) is None:
+                is_large = len(part) >= _SENDFILE_MIN_BYTES
+                if is_large or size > _GATHER_BYTES or (part := part.read_cached()) is None:
                     break
                 queue[index] = part
             buffers.append(part)
             size += len(part)
-        return buffers, False
+        return buffers
 
-    def _send_buffers(self, buffers: list[Buffer], more: bool) -> bool:
+    def _send_buffers(self, buffers: list[Buffer]) -> bool:
         """Send the buffers at the head of the queue. Return whether the socket took them all."""
-        sent = self._socket.sendmsg(buffers, (), SEND_MORE if more else 0)
+        sent = self._socket.sendmsg(buffers)
         self.backlog_bytes -= sent
         for buffer in buffers:
             if sent < len(buffer):

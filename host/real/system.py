@@ -4,12 +4,8 @@ import errno
 import fcntl
 import os
 import resource
-import socket
 import sys
 from contextlib import suppress
-
-# Tells TCP that more follows at once, so that a header shares a packet with its file region.
-SEND_MORE: int = getattr(socket, "MSG_MORE", 0)
 
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
 

@@ -148,7 +148,7 @@ class TlsChannel(SocketChannel):
             self._end(self._failure)
         return filled
 
-    def _send_buffers(self, buffers: list[Buffer], more: bool) -> bool:
+    def _send_buffers(self, buffers: list[Buffer]) -> bool:
         """Send the head of the queue, with small buffers joined into one TLS record.
 
         What OpenSSL refuses stays first in the queue, since it must be offered the same bytes

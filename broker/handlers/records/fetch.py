@@ -139,12 +139,13 @@ class FetchHandler:
 
         partition.watch_log_end(entry)
         result = fetch.add_result(entry, log)
-        if entry.is_sent and entry.sent_log_start_offset < result.log_start_offset:
+        sent_high_watermark, _, sent_start_offset = entry.sent_offsets or (-1, -1, -1)
+        if entry.sent_offsets and sent_start_offset < result.log_start_offset:
             fetch.answer_soon()  # a DeleteRecords is waiting for the follower to hear of it
         if self._followers_serve and fetch.session.id:
             # The follower has consumers of its own, and they are waiting for the high watermark.
             partition.watch_high_watermark(entry)
-            if not entry.is_sent or entry.sent_high_watermark < result.high_watermark:
+            if sent_high_watermark < result.high_watermark:
                 fetch.answer_soon()
         is_in_sync = fetch.replica_id in partition.isr.members
         if not is_in_sync:

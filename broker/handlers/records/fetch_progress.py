@@ -12,7 +12,7 @@ from broker.replication.fetch_session import CachedPartition, FetchSession
 from broker.replication.partition import Partition
 from host.disk import ColdReadError
 from host.tasks import Tasks
-from protocol.errors import Code
+from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartitionData, FetchRequest, FetchResponse
 from protocol.messages.produce import NodeEndpoint
 from storage.log.log import Log
@@ -47,6 +47,7 @@ class FetchProgress:
         self._endpoints: dict[int, NodeEndpoint] = {}
         self._bytes = 0  # of the records in the results
         self._loading_bytes: list[int] = []  # of each read that is waiting for the disk
+        self._unreadable: tuple[CachedPartition, ...] = ()  # those for which the disk has failed
         self._is_urgent = request.max_wait_ms <= 0 or not session.entries
         self._is_answered = False
 
@@ -106,6 +107,8 @@ class FetchProgress:
 
         The first batch of a response is sent whatever its size, or a consumer could get stuck.
         """
+        if entry in self._unreadable:
+            raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         log, offset, taken_bytes = partition.log, entry.wanted.fetch_offset, self._bytes
         room_bytes = max(min(entry.wanted.partition_max_bytes, self._max_bytes - taken_bytes), 0)
         missing_bytes = self.request.min_bytes - taken_bytes
@@ -159,15 +162,9 @@ class FetchProgress:
         """Bring what a read needs into the page cache, off the loop, and then read again."""
         try:
             await cold.warm()
-            is_loaded = True
         except OSError as error:
             logger.warning("Cannot read a log: %s", error)
-            is_loaded = False
+            self._unreadable += (entry,)
         self._loading_bytes.remove(cold.length)
-        if self._is_answered:
-            return
-        if is_loaded:
+        if not self._is_answered:
             entry.touch()
-        else:
-            self.add_error(entry, Code.KAFKA_STORAGE_ERROR)
-            self.session.wake()

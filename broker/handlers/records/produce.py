@@ -36,35 +36,45 @@ from protocol.records.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, r
 from protocol.records.compression import ZSTD
 
 _Answer: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
+_Guard: TypeAlias = VerificationGuard | None  # the coordinator's word on a transaction's partitions
 
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
 
 class DelayedProduce:
-    """The results of one request, some of which may still wait in their partitions' purgatories."""
+    """One request and its results, some of which may still wait in their partitions' purgatory."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: RequestContext, request: ProduceRequest) -> None:
+        self.context = context
+        self.request = request
         self.topics: list[wire.TopicProduceResponse] = []
+        self.has_errors = False
         self.waiting = 0  # how many results
         self._complete: Callable[[], None] | None = None
+
+    def note_error(self, result: PartitionProduceResponse, error_code: int) -> None:
+        result.error_code = error_code
+        self.has_errors = True
 
     def wait_for(self, result: PartitionProduceResponse) -> Callable[[int], None]:
         """Count a result as waiting, and return the callback that gives it its error code."""
         self.waiting += 1
         return partial(self._settle, result)
 
-    def respond_later(self, respond: Callable[[], ProduceResponse]) -> _Answer:
+    def respond_later(self, respond: Callable[["DelayedProduce"], ProduceResponse]) -> _Answer:
         """Return a response that `respond` will make once no result is waiting."""
         delayed: DelayedResponse[ProduceResponse] = DelayedResponse()
-        self._complete = lambda: delayed.resolve(respond())
+        self._complete = lambda: delayed.resolve(respond(self))
         return delayed
 
     def _settle(self, result: PartitionProduceResponse, error_code: int) -> None:
-        result.error_code = error_code
+        if error_code:
+            self.note_error(result, error_code)
         self.waiting -= 1
-        if not self.waiting and self._complete:
-            self._complete()
+        if not self.waiting and (complete := self._complete):
+            self._complete = None
+            complete()
 
 
 class ProduceHandler:
@@ -86,51 +96,42 @@ class ProduceHandler:
         self._time_slice = TimeSlice(clock)
 
     def handle(
-        self,
-        context: RequestContext,
-        request: ProduceRequest,
-        guard: VerificationGuard | None = None,
+        self, context: RequestContext, request: ProduceRequest, guard: _Guard = None
     ) -> _Answer | Awaitable[_Answer]:
         """Serve a request. It becomes a coroutine only in the two cases where it has to pause."""
+        produce = DelayedProduce(context, request)
         denied = self._authorize(context, request) if self._authorizer.enabled else {}
         if request.transactional_id is not None and not guard:
-            guard = self._verify_transaction(context, request, request.transactional_id, denied)
+            guard = self._verify_transaction(produce, request.transactional_id, denied)
             if guard and not guard.answer.done:
-                return self._handle_once_verified(context, request, guard)
-        produce = DelayedProduce()
-        batches = self._append_each(context, request, denied, guard, produce)
+                return self._handle_once_verified(produce, guard)
+        batches = self._append_each(produce, denied, guard)
         self._time_slice.restart()
         for _ in batches:
             if self._time_slice.is_over():
-                return self._continue_in_slices(context, request, batches, produce)
-        return self._answer(context, request, produce)
+                return self._continue_in_slices(produce, batches)
+        return self._answer(produce)
 
     def _append_each(
-        self,
-        context: RequestContext,
-        request: ProduceRequest,
-        denied: Mapping[str, int],
-        guard: VerificationGuard | None,
-        produce: DelayedProduce,
+        self, produce: DelayedProduce, denied: Mapping[str, int], guard: _Guard
     ) -> Iterator[None]:
         """Validate and append each batch. It yields between two, so that its caller can pause."""
         is_first = True
-        for topic in request.topic_data:
+        for topic in produce.request.topic_data:
+            name = topic.name
             results: list[PartitionProduceResponse] = []
-            produce.topics.append(
-                wire.TopicProduceResponse(name=topic.name, partition_responses=results)
-            )
+            produce.topics.append(wire.TopicProduceResponse(name=name, partition_responses=results))
             for data in topic.partition_data:
                 if not is_first:
                     yield
                 is_first = False
                 try:
-                    if topic.name in denied:
-                        raise KafkaError(denied[topic.name])
-                    partition, batch = self._validate(context, request, guard, topic.name, data)
-                    results.append(self._append(request, partition, batch, produce))
+                    if name in denied:
+                        raise KafkaError(denied[name])
+                    partition, batch = self._validate(produce, name, data, guard)
+                    results.append(self._append(produce, partition, data.index, batch))
                 except KafkaError as error:
-                    results.append(self._refusal(context, data.index, error))
+                    results.append(self._refuse(produce, data.index, error))
 
     # 1. Authorize
 
@@ -155,12 +156,8 @@ class ProduceHandler:
     # 2. Validate
 
     def _verify_transaction(
-        self,
-        context: RequestContext,
-        request: ProduceRequest,
-        transactional_id: str,
-        denied: Mapping[str, int],
-    ) -> VerificationGuard | None:
+        self, produce: DelayedProduce, transactional_id: str, denied: Mapping[str, int]
+    ) -> _Guard:
         """Ask the coordinator whether these partitions are in the producer's open transaction.
 
         A batch outside one would never get a marker, and would hold up read_committed consumers for
@@ -168,7 +165,7 @@ class ProduceHandler:
         """
         producer = None
         partitions = []
-        for topic in request.topic_data:
+        for topic in produce.request.topic_data:
             for data in topic.partition_data:
                 header = _transactional_header(data.records or _NO_RECORDS)
                 if header and header.producer_id >= 0 and topic.name not in denied:
@@ -177,19 +174,14 @@ class ProduceHandler:
                         partitions.append(self._replicas.leader(topic.name, data.index))
         if not producer:
             return None
-        return self._verifier.start(
-            transactional_id, producer, partitions, knows_abortable=context.version >= 11
-        )
+        is_new = produce.context.version >= 11  # such a client knows TRANSACTION_ABORTABLE
+        return self._verifier.start(transactional_id, producer, partitions, knows_abortable=is_new)
 
     def _validate(
-        self,
-        context: RequestContext,
-        request: ProduceRequest,
-        guard: VerificationGuard | None,
-        topic: str,
-        data: wire.PartitionProduceData,
+        self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
     ) -> tuple[Partition, memoryview]:
         """Return the partition and its batch in today's format, or raise KafkaError."""
+        request = produce.request
         if topic in INTERNAL_TOPICS or not -1 <= request.acks <= 1:
             # Where several errors apply, Kafka gives the first of these.
             if not self._metadata.has_partition(topic, data.index):
@@ -199,8 +191,8 @@ class ProduceHandler:
             raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
         partition = self._replicas.leader(topic, data.index)
         batch = data.records or _NO_RECORDS
-        if context.version < 7:
-            batch = _from_old_client(batch, context.version)
+        if produce.context.version < 7:
+            batch = _from_old_client(batch, produce.context.version)
         if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
             _check_transaction(request, guard, partition, batch)
         return partition, batch
@@ -208,21 +200,15 @@ class ProduceHandler:
     # 3. Append
 
     def _append(
-        self,
-        request: ProduceRequest,
-        partition: Partition,
-        batch: memoryview,
-        produce: DelayedProduce,
+        self, produce: DelayedProduce, partition: Partition, index: int, batch: memoryview
     ) -> PartitionProduceResponse:
         """Append a batch. If it cannot be acknowledged yet, leave its result in the purgatory."""
-        acks, log = request.acks, partition.log
+        request, acks, log = produce.request, produce.request.acks, partition.log
         base_offset, end_offset, timestamp = partition.append_records_to_leader(
             batch, acks, self._max_unpacked_bytes
         )
         result = PartitionProduceResponse(
-            index=partition.name.partition,
-            base_offset=base_offset,
-            log_start_offset=log.offsets.log_start_offset,
+            index=index, base_offset=base_offset, log_start_offset=log.offsets.log_start_offset
         )
         if log.config.message_timestamp_type != "CreateTime":
             result.log_append_time_ms = timestamp
@@ -234,71 +220,63 @@ class ProduceHandler:
 
     # 4. Answer
 
-    def _answer(
-        self, context: RequestContext, request: ProduceRequest, produce: DelayedProduce
-    ) -> _Answer:
-        if request.acks == 0:
-            _close_connection_on_error(produce.topics)
+    def _answer(self, produce: DelayedProduce) -> _Answer:
+        if produce.request.acks == 0:
+            _close_connection_on_error(produce)
             return None
         if produce.waiting:
-            return produce.respond_later(partial(self._response, context, produce.topics))
-        return self._response(context, produce.topics)
+            return produce.respond_later(self._response)
+        return self._response(produce)
 
-    def _response(
-        self, context: RequestContext, topics: list[wire.TopicProduceResponse]
-    ) -> ProduceResponse:
+    def _response(self, produce: DelayedProduce) -> ProduceResponse:
         """Make the response. Where another broker leads, it tells the client which."""
-        hints = None
-        for topic in topics:
+        if not produce.has_errors:
+            return ProduceResponse(responses=produce.topics)
+        hints = LeaderHints(produce.context, self._metadata, self._replicas)
+        for topic in produce.topics:
             for result in topic.partition_responses:
-                if result.error_code and result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
-                    hints = hints or LeaderHints(context, self._metadata, self._replicas)
+                if result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
                     result.current_leader = hints.leader(topic.name, result.index)
-        return ProduceResponse(responses=topics, node_endpoints=hints.endpoints if hints else ())
+        return ProduceResponse(responses=produce.topics, node_endpoints=hints.endpoints)
 
-    def _refusal(
-        self, context: RequestContext, index: int, error: KafkaError
+    def _refuse(
+        self, produce: DelayedProduce, index: int, error: KafkaError
     ) -> PartitionProduceResponse:
+        """Return the result for a batch that was not appended."""
         code = error.code
         if code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
             code = self._replicas.error_if_ahead(code)
-        elif code == Code.KAFKA_STORAGE_ERROR and context.version < 4:
+        elif code == Code.KAFKA_STORAGE_ERROR and produce.context.version < 4:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
         faults = [
             wire.BatchIndexAndErrorMessage(batch_index=n, batch_index_error_message=code_name(code))
             for n in (error.indexes if isinstance(error, RecordsError) else ())
         ]
-        return PartitionProduceResponse(
-            index=index,
-            error_code=code,
-            error_message=error.message,
-            base_offset=-1,
-            record_errors=faults,
+        result = PartitionProduceResponse(
+            index=index, error_message=error.message, base_offset=-1, record_errors=faults
         )
+        produce.note_error(result, code)
+        return result
 
     # The two pauses
 
     async def _handle_once_verified(
-        self, context: RequestContext, request: ProduceRequest, guard: VerificationGuard
+        self, produce: DelayedProduce, guard: VerificationGuard
     ) -> _Answer:
         """Wait for the transaction's coordinator, and then start again from the first step."""
         await guard.answer.wait()
-        answer = self.handle(context, request, guard)
+        answer = self.handle(produce.context, produce.request, guard)
         return await answer if isinstance(answer, Awaitable) else answer
 
     async def _continue_in_slices(
-        self,
-        context: RequestContext,
-        request: ProduceRequest,
-        batches: Iterator[None],
-        produce: DelayedProduce,
+        self, produce: DelayedProduce, batches: Iterator[None]
     ) -> _Answer:
         """Append the rest of a request that takes long to check, and serve others in between."""
         time_slice = TimeSlice(self._clock)
         await time_slice.pause()
         for _ in batches:
             await time_slice.pause_if_over()
-        return self._answer(context, request, produce)
+        return self._answer(produce)
 
 
 def _transactional_header(batch: memoryview) -> Header | None:
@@ -310,10 +288,7 @@ def _transactional_header(batch: memoryview) -> Header | None:
 
 
 def _check_transaction(
-    request: ProduceRequest,
-    guard: VerificationGuard | None,
-    partition: Partition,
-    batch: memoryview,
+    request: ProduceRequest, guard: _Guard, partition: Partition, batch: memoryview
 ) -> None:
     """Raise KafkaError for a transactional batch that is not part of an open transaction."""
     if not (header := _transactional_header(batch)):
@@ -334,9 +309,9 @@ def _from_old_client(records: memoryview, version: int) -> memoryview:
     return records
 
 
-def _close_connection_on_error(topics: list[wire.TopicProduceResponse]) -> None:
+def _close_connection_on_error(produce: DelayedProduce) -> None:
     """Report an error under acks=0. Only a closed connection makes such a client look again."""
-    for topic in topics:
+    for topic in produce.topics:
         for result in topic.partition_responses:
             if code := result.error_code:
                 name = f"{topic.name!r} partition {result.index}"

@@ -10,7 +10,7 @@ FIRST_HEADING = "## Broker properties\n"
 
 _TITLES = {
     "BrokerConfig": "Identity, network, replication and internal topics",
-    "FollowerReadConfig": "Reading from followers",
+    "ReplicaSelectorConfig": "Reading from followers",
     "StorageConfig": "Storage",
     "ControllerConfig": "Topics and leadership",
     "GroupConfig": "Groups",
