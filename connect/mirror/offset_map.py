@@ -136,6 +136,9 @@ class PartitionOffsetMap:
         self.target_ends = array("q")
         self.places = array("q")  # offsets in the map's topic, which compaction leaves as they are
 
+    def put_head(self, head: Head) -> None:
+        self.head = head
+
     def put_page(self, start: int, page: Page | None, place: int) -> None:
         """Note a full page that is stored at `place`, or with None that it was deleted."""
         index = bisect_left(self.starts, start)

@@ -135,7 +135,7 @@ class OffsetMapStore:
             index, start = _KEY.unpack_from(key)
             offsets = maps[TopicPartition(key[_KEY.size :].decode(), index)]
             if start == _HEAD:
-                offsets.head = Head.decode(value or b"")
+                offsets.put_head(Head.decode(value or b""))
             else:
                 offsets.put_page(start, Page.decode(value) if value else None, record.offset)
         except (struct.error, UnicodeDecodeError, WireError):

@@ -1,4 +1,4 @@
-"""The commands for daily work, against one broker."""
+"""The admin commands, against one broker."""
 
 import json
 import shutil
