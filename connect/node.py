@@ -36,7 +36,6 @@ from host.real.http.server import HttpServer
 log = logging.getLogger(__name__)
 
 _WARNING_INTERVAL_MS = 5000  # while no broker answers
-_REPLICAS = 3  # of a group's topics, if there are that many brokers
 
 
 class ConnectNode:
@@ -65,7 +64,7 @@ class ConnectNode:
         file = FileTable(host.disk, config.offsets_file) if config.offsets_file else None
         admin = Admin(self._cluster("admin"), _WARNING_INTERVAL_MS)
         cluster = await wait_for_brokers(admin.describe_cluster, "The worker")
-        tables = [Table(), file, Table()] if file else await self._open_topics(len(cluster.brokers))
+        tables = [Table(), file, Table()] if file else await self._open_topics()
         herder = self._make_herder(*tables)
         for path, given in files.items():
             try:
@@ -153,7 +152,7 @@ class ConnectNode:
         """Make new connections to the brokers. A waiting fetch would hold up shared ones."""
         return open_cluster(self._host, self._config.given, f"connect-{purpose}")
 
-    async def _open_topics(self, brokers: int) -> list[Table]:
+    async def _open_topics(self) -> list[Table]:
         """Create and read a group's config topic, offset topic and status topic."""
         config, tables = self._config, list[Table]()
         for topic, partitions, replicas, writer_id in (
@@ -162,7 +161,6 @@ class ConnectNode:
             (config.status_topic, config.status_partitions, config.status_replicas, None),
         ):
             table = TopicTable(self._cluster("storage"), topic or "", writer_id)
-            replicas = replicas or min(_REPLICAS, brokers)
-            await table.open(partitions, replicas, "config.storage.topic")
+            await table.open(partitions, replicas or None, "config.storage.topic")
             tables.append(table)
         return tables

@@ -7,6 +7,7 @@ records it held. The work for one page and the bytes shown of each record are bo
 import codecs
 import re
 from collections import deque
+from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
 from typing import Any, TypeAlias, cast
@@ -58,17 +59,15 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+@dataclass(eq=False)
 class RecordBrowser:
     """Reads one page, which covers the offsets from `first` up to `next`."""
 
-    def __init__(
-        self, survey: ClusterSurvey, leader: int, name: TopicPartition, topic_id: bytes
-    ) -> None:
-        self._survey = survey
-        self._leader = leader
-        self._name = name
-        self._topic_id = topic_id
-        self._work_bytes = 0
+    survey: ClusterSurvey
+    leader: int
+    name: TopicPartition
+    topic_id: bytes
+    _work_bytes: int = 0
 
     async def forward(self, first: int, end: int) -> Json:
         """The page that starts at the offset `first`."""
@@ -104,7 +103,7 @@ class RecordBrowser:
             fetched = await self._fetch(offset)
             if not fetched.records:
                 return shown, until  # compaction has left nothing from here on
-            async for header, batch, visible in self._survey.in_slices(BatchIterator(fetched)):
+            async for header, batch, visible in self.survey.in_slices(BatchIterator(fetched)):
                 if header.base_offset >= until:
                     return shown, until
                 room = None if to_the_end else PAGE_RECORDS - len(shown)
@@ -126,7 +125,7 @@ class RecordBrowser:
         try:
             body = compression.decompress(header.codec, batch[HEADER_BYTES:], MAX_UNPACKED_BYTES)
             self._work_bytes += len(body) + _RECORD_WORK_BYTES * header.count_
-            async for record in self._survey.in_slices(decode_records(header, body)):
+            async for record in self.survey.in_slices(decode_records(header, body)):
                 if record.offset >= wanted.stop or len(found) == room:
                     break
                 if record.offset >= wanted.start:
@@ -138,11 +137,11 @@ class RecordBrowser:
         return [_shown(record, aborted=not visible) for record in found]
 
     async def _fetch(self, offset: int) -> FetchPartitionData:
-        call, fetched = partial(self._survey.call, self._leader), None
-        with self._survey.noting(self._leader):
-            fetched = await fetch_once(call, self._name, self._topic_id, offset, _FETCH_BYTES, True)
+        call, fetched = partial(self.survey.call, self.leader), None
+        with self.survey.noting(self.leader):
+            fetched = await fetch_once(call, self.name, self.topic_id, offset, _FETCH_BYTES, True)
         if not fetched:
-            raise HttpError(503, " ".join(self._survey.notes))
+            raise HttpError(503, " ".join(self.survey.notes))
         self._work_bytes += _FETCH_BYTES
         if fetched.records and not isinstance(fetched.records, memoryview):
             region = cast(Region, fetched.records)  # this broker's own, still in its file

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from functools import partial
 from typing import TypeVar
 
-from client.admin.group_descriptions import GroupDescription, describe_group
+from client.admin.group_descriptions import GroupDescription, classic_member, consumer_member
 from client.consumer import offsets
 from client.consumer.offsets import Committed as Committed
 from client.network.cluster import ClusterClient
@@ -18,6 +18,7 @@ from client.network.errors import check_response
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import configs, topics
 from protocol.messages.groups import group_admin, group_offsets
+from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
 from protocol.messages.metadata import MetadataRequest, MetadataResponse, MetadataResponseTopic
 from protocol.names import TopicPartition, by_topic
 from protocol.wire import M, Request
@@ -174,7 +175,20 @@ class Admin:
 
     async def describe_group(self, group: str) -> GroupDescription | None:
         """A group of either protocol with its members, or None if there is no such group."""
-        return await describe_group(self._coordinator(group), group)
+        coordinator = self._coordinator(group)
+        request = ConsumerGroupDescribeRequest(group_ids=[group])
+        try:
+            [new] = (await coordinator.call(request)).groups
+            members = list(map(consumer_member, new.members))
+            return GroupDescription("consumer", new.group_state, new.assignor_name, members)
+        except KafkaError as error:
+            if error.code not in (Code.GROUP_ID_NOT_FOUND, Code.UNSUPPORTED_VERSION):
+                raise
+        [old] = (await coordinator.call(group_admin.DescribeGroupsRequest(groups=[group]))).groups
+        if old.group_state == "Dead":
+            return None
+        members = [classic_member(member, old.protocol_type) for member in old.members]
+        return GroupDescription("classic", old.group_state, old.protocol_data, members)
 
     async def delete_group(self, group: str) -> None:
         """Delete a group that has no members, with its offsets. A missing group is no error."""

@@ -8,10 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from client.consumer.assignment import read_assignment
-from client.network.coordinator import CoordinatorClient
-from protocol.errors import Code, KafkaError, WireError
-from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest, DescribedConsumer
-from protocol.messages.groups.group_admin import DescribedGroupMember, DescribeGroupsRequest
+from protocol.errors import WireError
+from protocol.messages.groups.consumer_groups import DescribedConsumer
+from protocol.messages.groups.group_admin import DescribedGroupMember
 from protocol.names import TopicPartition
 
 
@@ -28,22 +27,6 @@ class GroupDescription(NamedTuple):
     state: str
     assignor: str
     members: list[MemberDescription]
-
-
-async def describe_group(coordinator: CoordinatorClient, group: str) -> GroupDescription | None:
-    """Ask by the newer protocol, and then by the classic one. None if there is no such group."""
-    try:
-        [new] = (await coordinator.call(ConsumerGroupDescribeRequest(group_ids=[group]))).groups
-        members = list(map(consumer_member, new.members))
-        return GroupDescription("consumer", new.group_state, new.assignor_name, members)
-    except KafkaError as error:
-        if error.code not in (Code.GROUP_ID_NOT_FOUND, Code.UNSUPPORTED_VERSION):
-            raise
-    [old] = (await coordinator.call(DescribeGroupsRequest(groups=[group]))).groups
-    if old.group_state == "Dead":
-        return None
-    members = [classic_member(member, old.protocol_type) for member in old.members]
-    return GroupDescription("classic", old.group_state, old.protocol_data, members)
 
 
 def consumer_member(member: DescribedConsumer) -> MemberDescription:

@@ -50,10 +50,7 @@ class Consumer:
         self._positions: dict[TopicPartition, FetchPosition] = {}
         self._error: KafkaError | None = None  # for `poll` to raise
         self._fetcher = Fetcher(
-            cluster,
-            self._note_outcome,
-            read_committed=read_committed,
-            resets_to_latest=reset == LATEST,
+            cluster, self._note_outcome, read_committed, resets_to_latest=reset == LATEST
         )
 
     @property

@@ -11,6 +11,7 @@ and created again, and a log that was truncated, even if it has grown past the p
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from client.consumer import leader_epochs
@@ -49,26 +50,17 @@ class CompletedFetch(NamedTuple):
     error: KafkaError | None = None  # one that a retry would meet again
 
 
+@dataclass(eq=False)
 class Fetcher:
-    def __init__(
-        self,
-        cluster: ClusterClient,
-        on_outcome: Callable[[OSError | KafkaError | None], None],
-        *,
-        read_committed: bool,
-        partition_bytes: int = 1 << 20,
-        resets_to_latest: bool = False,
-    ) -> None:
-        """`on_outcome` is given the error of each request that fails, or None if it succeeds.
+    """`on_outcome` is given the error of each request that fails, or None if it succeeds."""
 
-        A position beyond the end of its log moves to the start, or with `resets_to_latest` to the
-        end.
-        """
-        self._cluster = cluster
-        self._on_outcome = on_outcome
-        self._read_committed = read_committed
-        self._partition_bytes = partition_bytes
-        self._resets_to_latest = resets_to_latest
+    cluster: ClusterClient
+    on_outcome: Callable[[OSError | KafkaError | None], None]
+    read_committed: bool
+    partition_bytes: int = 1 << 20
+    resets_to_latest: bool = False  # for a position beyond the log's end; by default, to its start
+
+    def __post_init__(self) -> None:
         self._in_flight: dict[int, tuple[asyncio.Task[None], Positions]] = {}  # by leader
         self._completed: dict[TopicPartition, tuple[FetchPosition, CompletedFetch]] = {}
         self._news = asyncio.Event()
@@ -93,14 +85,12 @@ class Fetcher:
         for name, position in positions.items():
             leader = _NO_LEADER
             with suppress(KafkaError):
-                leader, _ = self._cluster.leader(name)
+                leader, _ = self.cluster.leader(name)
             if name not in busy and leader not in self._in_flight:
                 by_leader.setdefault(leader, {})[name] = position
         for leader, asked in by_leader.items():
-            self._in_flight[leader] = (
-                self._cluster.host.tasks.spawn(self._run(leader, asked)),
-                asked,
-            )
+            task = self.cluster.host.tasks.spawn(self._run(leader, asked))
+            self._in_flight[leader] = task, asked
 
     def wake(self) -> None:
         """Make a waiting `poll` return, so that it can be called with other positions."""
@@ -118,19 +108,19 @@ class Fetcher:
         try:
             await self._fetch(leader, positions)
         except (OSError, KafkaError) as error:
-            self._on_outcome(error)
+            self.on_outcome(error)
             self.wake()  # other partitions may have brought batches
             if not is_retriable(error):
                 await asyncio.sleep(_WAIT_MS / 1000)
             with suppress(KafkaError):
-                await self._cluster.recover()
+                await self.cluster.recover()
         else:
-            self._on_outcome(None)
+            self.on_outcome(None)
         del self._in_flight[leader]
         self.wake()
 
     async def _fetch(self, leader: int, positions: Positions) -> None:
-        cluster, retriable = self._cluster, list[KafkaError]()
+        cluster, retriable = self.cluster, list[KafkaError]()
 
         async def complete(name: TopicPartition, step: Awaitable[CompletedFetch]) -> None:
             asked = positions[name]
@@ -158,7 +148,7 @@ class Fetcher:
             names = cluster.host.random.sample(list(positions), len(positions))
             wanted = {name: self._wanted(name, positions[name]) for name in names}
             ids = {name.topic: cluster.topics[name.topic].topic_id for name in names}
-            request = fetch_request(wanted, ids, self._read_committed, _WAIT_MS)
+            request = fetch_request(wanted, ids, self.read_committed, _WAIT_MS)
             response = await cluster.call(leader, request, _WAIT_MS)
             for name, data in fetched_partitions(request, response):
                 epoch = wanted[name].current_leader_epoch
@@ -170,16 +160,16 @@ class Fetcher:
     def _wanted(self, name: TopicPartition, position: FetchPosition) -> FetchPartition:
         return FetchPartition(
             partition=name.partition,
-            current_leader_epoch=self._cluster.leader(name)[1],
+            current_leader_epoch=self.cluster.leader(name)[1],
             fetch_offset=position.offset,
             last_fetched_epoch=leader_epochs.epoch_before(position.epochs, position.offset),
-            partition_max_bytes=self._partition_bytes,
+            partition_max_bytes=self.partition_bytes,
         )
 
     async def _find_start(self, name: TopicPartition, position: FetchPosition) -> CompletedFetch:
         """Turn EARLIEST or LATEST into an offset."""
-        _, leader_epoch = self._cluster.leader(name)
-        offset = await self._list(name, position.offset, self._read_committed)
+        _, leader_epoch = self.cluster.leader(name)
+        offset = await self._list(name, position.offset, self.read_committed)
         epochs = (
             leader_epochs.extended((), leader_epoch, offset) if position.offset == LATEST else ()
         )
@@ -225,20 +215,20 @@ class Fetcher:
             return _reset(first, topic_id, cause)
         if 0 <= leader_epoch < leader_epochs.epoch_before(epochs, offset):
             # The log was restored from an older copy, so its present epoch is not the one we read.
-            await self._cluster.check_still_leads(name, leader_epoch)
+            await self.cluster.check_still_leads(name, leader_epoch)
             return _rewind(name, position, leader_epoch - 1, offset if leader_epoch else first)
         end = await self._list(name, LATEST)
         if offset <= end:  # the offset is there, so it is only the epochs that the leader lacks
             return _reset(offset, topic_id, "")
-        await self._cluster.check_still_leads(name, leader_epoch)
-        if self._resets_to_latest:
-            first = await self._list(name, LATEST, self._read_committed)
+        await self.cluster.check_still_leads(name, leader_epoch)
+        if self.resets_to_latest:
+            first = await self._list(name, LATEST, self.read_committed)
         return _reset(
             first, topic_id, f"{name} ends at offset {end}, before the position {offset}."
         )
 
     async def _list(self, name: TopicPartition, timestamp: int, stable: bool = False) -> int:
-        return (await list_offset(self._cluster, name, timestamp, stable)).offset
+        return (await list_offset(self.cluster, name, timestamp, stable)).offset
 
 
 def _reset(offset: int, topic_id: bytes, cause: str) -> CompletedFetch:
@@ -250,6 +240,5 @@ def _rewind(name: TopicPartition, asked: FetchPosition, epoch: int, end: int) ->
     old = asked.offset
     epochs, new = leader_epochs.diverged(asked.epochs, old, epoch, end)
     cause = f"{name} was truncated, and has lost its records at offsets {new} to {old - 1}."
-    return CompletedFetch(
-        FetchPosition(new, epochs, asked.topic_id), None, cause if new < old else ""
-    )
+    position = FetchPosition(new, epochs, asked.topic_id)
+    return CompletedFetch(position, reset_cause=cause if new < old else "")

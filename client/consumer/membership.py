@@ -12,6 +12,7 @@ use this class to share partitions, and Connect's workers to share tasks.
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from client.network.cluster import ClusterClient
 from client.network.coordinator import GROUP, CoordinatorClient
@@ -36,31 +37,28 @@ def may_rejoin(error: OSError | KafkaError) -> bool:
     return is_retriable(error) or (isinstance(error, KafkaError) and error.code in _REJOIN)
 
 
+@dataclass(eq=False)
 class GroupMembership:
-    def __init__(
-        self,
-        cluster: ClusterClient,
-        group: str,
-        protocol_type: str,
-        protocol: str,
-        session_timeout_ms: int,
-        rebalance_timeout_ms: int,
-    ) -> None:
+    """`protocol_type` says what kind of group it is, and `protocol` which assignor it uses."""
+
+    cluster: ClusterClient
+    group: str
+    protocol_type: str
+    protocol: str
+    session_timeout_ms: int
+    rebalance_timeout_ms: int
+
+    def __post_init__(self) -> None:
         self.member_id = ""
-        self._clock = cluster.host.clock
-        self._coordinator = CoordinatorClient(cluster, group, GROUP, 0)
-        self._group = group
-        self._protocol_type = protocol_type
-        self._protocol = protocol
-        self._session_timeout_ms = session_timeout_ms
-        self._rebalance_timeout_ms = rebalance_timeout_ms
+        self._clock = self.cluster.host.clock
+        self._coordinator = CoordinatorClient(self.cluster, self.group, GROUP, 0)
         self._heard_ms = 0  # when the coordinator last confirmed the membership
 
     @property
     def lapsed(self) -> bool:
         """Whether the session may have run out, so that others may have this member's work."""
         silent_ms = self._clock.monotonic_ms() - self._heard_ms
-        return not self.member_id or silent_ms >= self._session_timeout_ms
+        return not self.member_id or silent_ms >= self.session_timeout_ms
 
     async def join(self, subscription: bytes, assign: Assignor) -> tuple[int, bytes]:
         """Make one attempt at a rebalance, and return the generation and this member's assignment.
@@ -68,33 +66,33 @@ class GroupMembership:
         `assign` is given every member's subscription if this one leads, and otherwise none.
         """
         join = messages.JoinGroupRequest(
-            group_id=self._group,
-            session_timeout_ms=self._session_timeout_ms,
-            rebalance_timeout_ms=self._rebalance_timeout_ms,
+            group_id=self.group,
+            session_timeout_ms=self.session_timeout_ms,
+            rebalance_timeout_ms=self.rebalance_timeout_ms,
             member_id=self.member_id,
-            protocol_type=self._protocol_type,
+            protocol_type=self.protocol_type,
             protocols=[
-                messages.JoinGroupRequestProtocol(name=self._protocol, metadata=subscription)
+                messages.JoinGroupRequestProtocol(name=self.protocol, metadata=subscription)
             ],
         )
         # A new member is turned away once, with the id under which it is to come back (KIP-394).
-        joined = await self.call(join, [Code.MEMBER_ID_REQUIRED], self._rebalance_timeout_ms)
+        joined = await self.call(join, [Code.MEMBER_ID_REQUIRED], self.rebalance_timeout_ms)
         self.member_id = joined.member_id or self.member_id
         check(joined.error_code)
         self._heard_ms = self._clock.monotonic_ms()
         assignments = await assign({m.member_id: bytes(m.metadata) for m in joined.members})
         sync = messages.SyncGroupRequest(
-            group_id=self._group,
+            group_id=self.group,
             generation_id=joined.generation_id,
             member_id=self.member_id,
-            protocol_type=self._protocol_type,
-            protocol_name=self._protocol,
+            protocol_type=self.protocol_type,
+            protocol_name=self.protocol,
             assignments=[
                 messages.SyncGroupRequestAssignment(member_id=member, assignment=assignment)
                 for member, assignment in assignments.items()
             ],
         )
-        synced = await self.call(sync, wait_ms=self._rebalance_timeout_ms)
+        synced = await self.call(sync, wait_ms=self.rebalance_timeout_ms)
         self._heard_ms = self._clock.monotonic_ms()
         return joined.generation_id, synced.assignment
 
@@ -106,10 +104,10 @@ class GroupMembership:
         That is when the group rebalances, the session has lapsed, or `is_outdated` says so.
         """
         request = messages.HeartbeatRequest(
-            group_id=self._group, generation_id=generation, member_id=self.member_id
+            group_id=self.group, generation_id=generation, member_id=self.member_id
         )
         while not self.lapsed:
-            await asyncio.sleep(min(self._session_timeout_ms / 6, 3000) / 1000)
+            await asyncio.sleep(min(self.session_timeout_ms / 6, 3000) / 1000)
             try:
                 await self.call(request)
                 self._heard_ms = self._clock.monotonic_ms()
@@ -125,7 +123,7 @@ class GroupMembership:
             self.member_id = ""
             members = [messages.MemberIdentity(member_id=member_id)]
             request = messages.LeaveGroupRequest(
-                group_id=self._group, member_id=member_id, members=members
+                group_id=self.group, member_id=member_id, members=members
             )
             with suppress(OSError, KafkaError):
                 await self.call(request)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self
 
 from client.network.login import LoginError, Security
 from common.settings import MAX_INT
-from host import Host
 from host.network import Address, Channel, TlsError
 from protocol import apis, codec
 from protocol.errors import Code, KafkaError, WireError
@@ -48,28 +47,18 @@ class ClientConnection:
         self._correlation_id = 0
         self._versions = {apis.API_VERSIONS.key: 0}
 
-    @classmethod
-    async def open(
-        cls,
-        host: Host,
-        address: Address,
-        client_id: str,
-        pool: BufferPool | None = None,
-        security: Security | None = None,
-    ) -> Self:
+    async def open(self, address: Address, security: Security) -> None:
         """Connect and log in. Raises OSError, or LoginError if a retry would fail the same way."""
-        self = cls(client_id, pool)
-        await (security or host).network.connect(address, self._attach)
+        await security.network.connect(address, self._attach)
         try:
             await self._agree_on_versions()
-            if security and security.log_in:
+            if security.log_in:
                 await security.log_in(address, self.call)
         except BaseException as error:
             self.close()
             if isinstance(error, TlsError):
                 raise LoginError(address, f"TLS has failed: {error}") from None
             raise
-        return self
 
     async def _agree_on_versions(self) -> None:
         """Choose for each API the newest version that both ends know."""

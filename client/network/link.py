@@ -37,11 +37,10 @@ class BrokerLink:
         pool: BufferPool | None = None,
         security: Security | None = None,
     ) -> None:
-        self._host = host
         self._address = address
         self._client_id = client_id
         self._pool = pool
-        self._security = security
+        self._security = security or Security(host.network, None)
         self._connection: ClientConnection | None = None
         self._connecting = asyncio.Lock()
 
@@ -64,7 +63,7 @@ class BrokerLink:
     async def _connect(self) -> ClientConnection:
         async with self._connecting:
             if not self._connection or not self._connection.is_open:
-                self._connection = await ClientConnection.open(
-                    self._host, self._address, self._client_id, self._pool, self._security
-                )
+                connection = ClientConnection(self._client_id, self._pool)
+                await connection.open(self._address, self._security)
+                self._connection = connection
             return self._connection

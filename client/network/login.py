@@ -11,6 +11,7 @@ from protocol.errors import Code, KafkaError
 from protocol.wire import Request
 
 Call: TypeAlias = Callable[[Request[Any]], Awaitable[Any]]
+LogIn: TypeAlias = Callable[[Address, Call], Awaitable[None]]
 
 
 class LoginError(KafkaError):
@@ -22,6 +23,4 @@ class LoginError(KafkaError):
 
 class Security(NamedTuple):
     network: Network
-    log_in: (
-        Callable[[Address, Call], Awaitable[None]] | None
-    )  # `SaslLogin.log_in`, or None without SASL
+    log_in: LogIn | None  # `SaslLogin.log_in`, or None without SASL

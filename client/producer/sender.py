@@ -62,21 +62,16 @@ class _Attempt:
         return may_pipeline and index < len(batches) and batches[index].is_whole
 
 
+@dataclass(eq=False)
 class Sender:
-    def __init__(
-        self,
-        cluster: ClusterClient,
-        accumulator: RecordAccumulator,
-        transactions: TransactionManager | None,
-        codec: int,
-        on_refusal: OnRefusal | None,
-    ) -> None:
-        self._cluster = cluster
-        self._tasks = cluster.host.tasks
-        self._accumulator = accumulator
-        self._transactions = transactions
-        self._codec = codec
-        self._on_refusal = on_refusal
+    cluster: ClusterClient
+    accumulator: RecordAccumulator
+    transactions: TransactionManager | None
+    codec: int
+    on_refusal: OnRefusal | None
+
+    def __post_init__(self) -> None:
+        self._tasks = self.cluster.host.tasks
         self._producer_id = -1  # for a producer without transactions
         self._active: set[PartitionQueue] = set()  # ready, being sent, or waiting for a retry
         self._ready: dict[PartitionQueue, None] = {}
@@ -102,7 +97,7 @@ class Sender:
 
     async def _prepare(self) -> None:
         """Add the ready partitions to the transaction, or without one, get a producer id."""
-        if transactions := self._transactions:
+        if transactions := self.transactions:
             while not transactions.failure and (
                 new := [q.name for q in self._ready if q.name not in transactions.partitions]
             ):
@@ -112,7 +107,7 @@ class Sender:
                 raise KafkaError(Code.TRANSACTION_ABORTABLE, problem)
         elif self._producer_id < 0:
             request = InitProducerIdRequest(transaction_timeout_ms=MAX_INT)
-            response = await self._cluster.call_any(request)
+            response = await self.cluster.call_any(request)
             check(response.error_code)
             self._producer_id = response.producer_id
 
@@ -122,15 +117,15 @@ class Sender:
         errors: dict[PartitionQueue, Exception] = {}
         for queue in list(self._ready):
             try:
-                self._cluster.check_not_deleted(queue.name)
-                leader, leader_epoch = self._cluster.leader(queue.name)
+                self.cluster.check_not_deleted(queue.name)
+                leader, leader_epoch = self.cluster.leader(queue.name)
             except KafkaError as error:
                 errors[queue] = error
             else:
                 if leader in self._busy_leaders:
                     continue
-                if self._transactions:
-                    queue.write_as(self._transactions.producer_id, self._transactions.epoch)
+                if self.transactions:
+                    queue.write_as(self.transactions.producer_id, self.transactions.epoch)
                 elif queue.producer_id < 0:
                     queue.write_as(self._producer_id, 0)
                 by_leader.setdefault(leader, []).append(_Attempt(queue, leader_epoch))
@@ -171,7 +166,7 @@ class Sender:
         batches, size_bytes = {}, 0
         for attempt in ready:
             queue, index = attempt.queue, attempt.sent - attempt.written
-            batch = batches[queue.name] = queue.encode(index, self._codec, bool(self._transactions))
+            batch = batches[queue.name] = queue.encode(index, self.codec, bool(self.transactions))
             attempt.sent += 1
             if (size_bytes := size_bytes + len(batch)) > _MAX_REQUEST_BYTES:
                 break
@@ -181,7 +176,7 @@ class Sender:
         queue = attempt.queue
         if isinstance(outcome, int) and not attempt.error:
             attempt.written += 1
-            self._accumulator.take(queue, is_written=True).succeed(outcome)
+            self.accumulator.take(queue, is_written=True).succeed(outcome)
             return
         if isinstance(outcome, int) or is_retriable(outcome):
             queue.note_doubt(attempt.sent - attempt.written)
@@ -194,13 +189,13 @@ class Sender:
             for (topic, index), batch in batches.items()
         )
         request = ProduceRequest(
-            transactional_id=self._transactions.id if self._transactions else None,
+            transactional_id=self.transactions.id if self.transactions else None,
             acks=-1,
-            timeout_ms=self._cluster.request_timeout_ms,
+            timeout_ms=self.cluster.request_timeout_ms,
             topic_data=[TopicProduceData(name=topic, partition_data=d) for topic, d in data],
         )
         try:
-            response = await self._cluster.call(leader, request)
+            response = await self.cluster.call(leader, request)
         except (OSError, KafkaError) as error:  # a login that fails is a KafkaError
             return dict.fromkeys(batches, error)
         return {
@@ -224,13 +219,13 @@ class Sender:
             if error.code not in _REFUSALS or queue.in_doubt:
                 return False
             while batches and batches[0].is_whole:
-                self._accumulator.take(queue).fail(error)
+                self.accumulator.take(queue).fail(error)
         elif error.code in BAD_RECORDS and len(batches[0].records) > 1:
             queue.split_first()
-        elif error.code in BAD_RECORDS and self._on_refusal and not self._transactions:
-            self._on_refusal(queue.name, error)
+        elif error.code in BAD_RECORDS and self.on_refusal and not self.transactions:
+            self.on_refusal(queue.name, error)
             self._bump_epoch(queue)
-            self._accumulator.take(queue).succeed(-1)
+            self.accumulator.take(queue).succeed(-1)
         else:
             return False
         return True
@@ -241,11 +236,11 @@ class Sender:
         Either its log was truncated, or it has been deposed without knowing it, and its successor
         took those batches. Only in the second case can a retry help.
         """
-        await self._cluster.refresh_from_all()
+        await self.cluster.refresh_from_all()
         errors: dict[PartitionQueue, Exception] = {}
         for attempt in attempts:
             name = attempt.queue.name
-            if self._cluster.has_epoch_after(name, attempt.leader_epoch):
+            if self.cluster.has_epoch_after(name, attempt.leader_epoch):
                 errors[attempt.queue] = KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
             else:
                 problem = f"{name} was truncated, and has lost records that it acknowledged."
@@ -254,7 +249,7 @@ class Sender:
 
     def _retry_or_fail(self, errors: dict[PartitionQueue, Exception]) -> None:
         """Fail the batches that are hopeless or overdue, and send the rest again after a pause."""
-        now_ms = self._cluster.host.clock.monotonic_ms()
+        now_ms = self.cluster.host.clock.monotonic_ms()
         for queue, error in errors.items():
             if not is_retriable(error):
                 self._fail(queue, error)
@@ -266,14 +261,14 @@ class Sender:
 
     def _fail(self, queue: PartitionQueue, error: Exception) -> None:
         """Fail a queue's first batch. A transaction can then only abort, so there all fail."""
-        if self._transactions:
-            self._transactions.note_failure(error)
+        if self.transactions:
+            self.transactions.note_failure(error)
             while queue.batches:
-                self._accumulator.take(queue).fail(error)
+                self.accumulator.take(queue).fail(error)
         else:
             if queue.batches[0].encoded:
                 self._bump_epoch(queue)
-            self._accumulator.take(queue).fail(error)
+            self.accumulator.take(queue).fail(error)
 
     def _bump_epoch(self, queue: PartitionQueue) -> None:
         """Call this when a batch that has been sent is given up.
@@ -287,7 +282,7 @@ class Sender:
 
     async def _release_later(self, queues: list[PartitionQueue]) -> None:
         with suppress(KafkaError):  # the next attempt reports what is wrong
-            await self._cluster.recover()
+            await self.cluster.recover()
         self._release(queues)
 
     def _release(self, queues: Iterable[PartitionQueue]) -> None:

@@ -13,17 +13,16 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 
-from client.admin.admin import Admin, Committed
+from client.admin.admin import Committed
 from client.network.cluster import same_topic
 from client.producer.producer import Producer
 from connect.mirror import formats
-from connect.mirror.config import Flow, matches
+from connect.mirror.config import matches
 from connect.mirror.naming import checkpoints_topic
 from connect.mirror.offset_map import PAGE_RUNS
 from connect.mirror.problem_log import ProblemLog, explain
 from connect.mirror.store import OffsetMapStore
 from connect.mirror.topics import LEADERLESS, TopicSync, ensure
-from host import Clock
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import TopicPartition
@@ -37,24 +36,15 @@ _Translated = dict[TopicPartition, tuple[Committed, int]]  # by copy: upstream a
 
 
 class GroupOffsetSync:
-    def __init__(
-        self,
-        flow: Flow,
-        source: Admin,
-        target: Admin,
-        producer: Producer,
-        topics: TopicSync,
-        store: OffsetMapStore,
-        clock: Clock,
-    ) -> None:
-        self._flow = flow
+    def __init__(self, topics: TopicSync, store: OffsetMapStore, producer: Producer) -> None:
+        """It serves the same flow as `topics`, through the same admin clients."""
+        self._flow = flow = topics.flow
+        self._clock = clock = topics.clock
         self._settings = flow.settings
-        self._source = source
-        self._target = target
-        self._producer = producer
+        self._source, self._target = topics.source, topics.target
         self._topics = topics
         self._store = store
-        self._clock = clock
+        self._producer = producer
         periods = filter(None, (flow.settings.sync_offsets_ms, flow.settings.checkpoint_ms))
         self._period_s = min(periods, default=0) / 1000  # of one round, or 0 if there is no work
         self._upstream: dict[str, dict[TopicPartition, Committed]] = {}

@@ -105,17 +105,14 @@ class Mirror:
         return cluster
 
     def _wire(self, flow: Flow) -> "_RunningFlow":
-        clock = self._host.clock
-        source, target = (
-            Admin(self._open(flow, alias, "admin"), RETRY_TIMEOUT_MS)
-            for alias in (flow.source, flow.target)
-        )
+        source = Admin(self._open(flow, flow.source, "admin"), RETRY_TIMEOUT_MS)
+        target = Admin(self._open(flow, flow.target, "admin"), RETRY_TIMEOUT_MS)
         writing = self._open(flow, flow.target, "producer")
-        topics = TopicSync(flow, self._config.flows, source, target, clock)
+        topics = TopicSync(flow, self._config.flows, source, target, self._host.clock)
         copier = Copier(flow, self._open(flow, flow.source, "consumer"), writing, topics)
         producer = Producer(writing, delivery_timeout_ms=RETRY_TIMEOUT_MS)
-        groups = GroupOffsetSync(flow, source, target, producer, topics, copier.store, clock)
-        return _RunningFlow(self._host, flow, (source, target), topics, copier, groups)
+        groups = GroupOffsetSync(topics, copier.store, producer)
+        return _RunningFlow(self._host, flow, topics, copier, groups)
 
     async def _emit_heartbeats(
         self, flow: Flow, asking: ClusterClient, writing: ClusterClient
@@ -146,7 +143,6 @@ class _RunningFlow:
 
     host: Host
     flow: Flow
-    admins: tuple[Admin, Admin]
     topics: TopicSync
     copier: Copier
     groups: GroupOffsetSync
@@ -172,10 +168,8 @@ class _RunningFlow:
 
     async def _copy(self, helpers: list[asyncio.Task[Any]]) -> None:
         flow = self.flow
-        source, target = [
-            await self._identify(alias, admin)
-            for alias, admin in zip((flow.source, flow.target), self.admins, strict=True)
-        ]
+        source = await self._identify(flow.source, self.topics.source)
+        target = await self._identify(flow.target, self.topics.target)
         if source == target:  # the id alone will not do: images often come with a fixed one
             raise MirrorError(
                 f"{flow.source}.bootstrap.servers and {flow.target}.bootstrap.servers lead to the "
@@ -208,27 +202,23 @@ class _RunningFlow:
         await asyncio.wait([copying], timeout=_STOP_STEP_S)
         if copying.done():
             copying.result()
-        for alias, step in (
-            (self.flow.source, self.groups.read),
-            (self.flow.target, self.groups.write),
-        ):
+        flow = self.flow
+        for alias, step in (flow.source, self.groups.read), (flow.target, self.groups.write):
             try:
                 await asyncio.wait_for(step(last=True), _STOP_STEP_S)
             except TimeoutError:
-                log.warning("%s: %s is too slow for the groups' last offsets", self.flow, alias)
+                log.warning("%s: %s is too slow for the groups' last offsets", flow, alias)
         try:
             lag = await asyncio.wait_for(self._measure_lag(), _STOP_STEP_S)
-            log.info("%s has stopped, %d offsets behind", self.flow, lag)
+            log.info("%s has stopped, %d offsets behind", flow, lag)
         except (OSError, KafkaError):
-            log.warning(
-                "%s has stopped; %s does not say how far behind", self.flow, self.flow.source
-            )
+            log.warning("%s has stopped; %s does not say how far behind", flow, flow.source)
 
     async def _measure_lag(self) -> int:
         """How many offsets of the source have not been copied."""
         # Heartbeats go on during the stop, so no run could be sure of copying the last one.
         names = [name for name in await self.topics.partitions() if name.topic != HEARTBEATS]
         maps = self.copier.store.maps
-        starts = await self.admins[0].list_offsets(names, EARLIEST)
-        ends = await self.admins[0].list_offsets(names, LATEST)
+        starts = await self.topics.source.list_offsets(names, EARLIEST)
+        ends = await self.topics.source.list_offsets(names, LATEST)
         return sum(max(0, ends[n] - max(starts[n], maps[n].head.position)) for n in names)

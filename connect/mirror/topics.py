@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from client.admin.admin import SET_ON_TOPIC, Admin
@@ -67,20 +68,20 @@ async def ensure(
         raise KafkaError(error.code, f"Cannot create {name}: {error}") from None
 
 
+@dataclass(eq=False)
 class TopicSync:
-    def __init__(
-        self, flow: Flow, flows: Sequence[Flow], source: Admin, target: Admin, clock: Clock
-    ) -> None:
+    flow: Flow
+    flows: Sequence[Flow]  # all of the file, which are searched for circles
+    source: Admin
+    target: Admin
+    clock: Clock
+
+    def __post_init__(self) -> None:
         self.routes: Routes = {}  # replaced and never changed, so that the copier can compare it
         self._is_due = asyncio.Event()
-        self._flow = flow
-        self._flows = flows
-        self._settings = flow.settings
-        self._source = source
-        self._target = target
-        self._clock = clock
-        self._problems = ProblemLog(f"{flow}: topics", clock)
-        self._refusals = ProblemLog(str(flow), clock)
+        self._settings = self.flow.settings
+        self._problems = ProblemLog(f"{self.flow}: topics", self.clock)
+        self._refusals = ProblemLog(str(self.flow), self.clock)
         self._chosen: dict[str, str | None] | None = None
         self._latest: dict[str, TopicRoute] = {}
         self._replaced_ms: dict[bytes, int] = {}  # when each old topic id gave way to a new one
@@ -113,7 +114,7 @@ class TopicSync:
 
     async def partitions(self) -> list[TopicPartition]:
         """All that the flow should copy, as the source lists them now."""
-        originals = await self._source.list_topics()
+        originals = await self.source.list_topics()
         return [
             TopicPartition(topic, index)
             for topic in self._choose_among(originals)
@@ -135,10 +136,10 @@ class TopicSync:
 
     async def _sync(self) -> None:
         """One round: bring the copies into line with their topics, and publish their routes."""
-        originals = await self._source.list_topics()
+        originals = await self.source.list_topics()
         chosen = self._choose_among(originals)
-        copies = await self._target.list_topics()
-        routes, now_ms, every_ms = {}, self._clock.monotonic_ms(), self._settings.sync_settings_ms
+        copies = await self.target.list_topics()
+        routes, now_ms, every_ms = {}, self.clock.monotonic_ms(), self._settings.sync_settings_ms
         for topic, name in chosen.items():
             original, copy = originals[topic], copies.get(name)
             if original.error_code or (copy and copy.error_code):
@@ -160,20 +161,20 @@ class TopicSync:
         for topic in self.routes:
             if topic not in originals:
                 message = "%s: %s no longer lists %s; records that were not copied yet are lost"
-                log.warning(message, self._flow, self._flow.source, topic)
+                log.warning(message, self.flow, self.flow.source, topic)
         if routes != self.routes:
             self.routes = routes
 
     def _choose(self, topic: str) -> str | None:
-        if circle := way_back(self._flow, topic, self._flows):
+        if circle := way_back(self.flow, topic, self.flows):
             flows = " and ".join(map(str, circle))
             self._refusals.report(f"{topic} is not copied, because {flows} would bring it back")
             return None
-        if topic not in self._withheld and is_withheld(self._flow, topic):
+        if topic not in self._withheld and is_withheld(self.flow, topic):
             self._withheld.add(topic)
             message = "%s: %s is not copied, because __*, *.internal and *-internal never are"
-            log.warning(message, self._flow, topic)
-        return copy_name(self._flow, topic)
+            log.warning(message, self.flow, topic)
+        return copy_name(self.flow, topic)
 
     def _route(self, topic: str, seen: TopicRoute) -> TopicRoute:
         """The route to use, given the one that the brokers show now.
@@ -182,7 +183,7 @@ class TopicSync:
         copy over.
         """
         latest = self._latest.get(topic, seen)
-        now_ms, replaced_ms = self._clock.monotonic_ms(), self._replaced_ms
+        now_ms, replaced_ms = self.clock.monotonic_ms(), self._replaced_ms
         if any(id_ in replaced_ms and now_ms - replaced_ms[id_] < MAX_LAG_MS for id_ in seen[1:]):
             return latest
         if latest != seen:
@@ -205,25 +206,25 @@ class TopicSync:
             self.sync_soon()
         elif len(copy.partitions) < count:
             try:
-                await self._target.grow_topic(name, count)
+                await self.target.grow_topic(name, count)
                 self.sync_soon()
             except KafkaError as error:
                 self._refusals.report(f"cannot give {name} {count} partitions: {explain(error)}")
 
     async def _create(self, topic: str, name: str, count: int) -> None:
-        settings = _KEEP_TIMESTAMPS | (await self._describe(self._source, topic)).own
+        settings = _KEEP_TIMESTAMPS | (await self._describe(self.source, topic)).own
         try:
-            await self._target.create_topic(name, count, self._settings.replicas, settings)
+            await self.target.create_topic(name, count, self._settings.replicas, settings)
         except KafkaError as error:
             if error.code != Code.INVALID_CONFIG:
                 raise
-            await self._target.create_topic(name, count, self._settings.replicas, {})
+            await self.target.create_topic(name, count, self._settings.replicas, {})
             await self._alter(name, dict(settings))
 
     async def _sync_settings(self, topic: str, name: str) -> None:
         try:
-            wanted, original = await self._describe(self._source, topic)
-            present, copy = await self._describe(self._target, name)
+            wanted, original = await self._describe(self.source, topic)
+            present, copy = await self._describe(self.target, name)
         except KafkaError as error:
             self._refusals.report(f"cannot compare the settings of {topic}: {explain(error)}")
             return
@@ -241,7 +242,7 @@ class TopicSync:
         """Change settings one at a time, so that one which the target refuses stops no other."""
         for key, value in changes.items():
             try:
-                await self._target.alter_configs(name, {key: value})
+                await self.target.alter_configs(name, {key: value})
             except KafkaError as error:
                 self._refusals.report(f"cannot set {key} on {name}: {explain(error)}")
 

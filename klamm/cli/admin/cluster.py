@@ -5,22 +5,17 @@ and after `timeout_ms` on one that may come back. Its error says which address i
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from client.admin import leaderless
 from client.admin.admin import Admin
 from client.network.cluster import ClusterClient
 from client.network.config import ClientConfig, read_security
 from host import Host
 from host.network import Address
-from klamm.cli.admin.failures import (
-    CommandError,
-    ExitStatus,
-    explain,
-    misadvertised,
-    missing,
-    reason,
-)
+from klamm.cli.admin import failures
+from klamm.cli.admin.failures import CommandError, ExitStatus
 from protocol.errors import Code, KafkaError
 from protocol.messages.metadata import (
     MetadataRequest,
@@ -45,6 +40,22 @@ class Selection(NamedTuple):
 def is_awaited(topic: MetadataResponseTopic) -> bool:
     """Whether a topic is still being created, as by `klamm serve --topic`."""
     return topic.error_code == Code.LEADER_NOT_AVAILABLE and not topic.partitions
+
+
+def is_under_replicated(partition: MetadataResponsePartition) -> bool:
+    """Whether a replica is out of sync.
+
+    Without a leader none is in sync, although the ISR still names those that are waited for.
+    """
+    return partition.leader_id < 0 or len(partition.isr_nodes) < len(partition.replica_nodes)
+
+
+def why_leaderless(partitions: Mapping[TopicPartition, MetadataResponsePartition]) -> list[str]:
+    return leaderless.explain(
+        leaderless.leaderless(name, each.replica_nodes, each.isr_nodes, each.offline_replicas)
+        for name, each in partitions.items()
+        if each.leader_id < 0
+    )
 
 
 class CommandClient(ClusterClient):
@@ -98,8 +109,8 @@ class CommandClient(ClusterClient):
             sentence = _cannot_reach(address, error)
             ids = [broker_id for broker_id, known in self.brokers.items() if known == address]
             if ids and address not in self._answered:
-                fault = f"cannot be reached from here ({reason(error)})"
-                sentence = misadvertised(ids[0], address, fault, self.reached)
+                fault = f"cannot be reached from here ({failures.reason(error)})"
+                sentence = failures.misadvertised(ids[0], address, fault, self.reached)
             if self._has_lasted(address, begun_ms) or not await self._any_is_well_advertised():
                 raise CommandError(sentence, ExitStatus.UNREACHABLE) from None
             raise ConnectionError(sentence) from None
@@ -122,9 +133,9 @@ class CommandClient(ClusterClient):
         topics = {topic.name or "": topic for topic in response.topics if not is_awaited(topic)}
         for name, topic in topics.items():
             if topic.error_code in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC_EXCEPTION):
-                raise missing("Topic", name)
+                raise failures.missing("Topic", name)
             if topic.error_code not in (0, Code.LEADER_NOT_AVAILABLE):
-                raise explain(KafkaError(topic.error_code), name)
+                raise failures.explain(KafkaError(topic.error_code), name)
         return dict(sorted(topics.items()))
 
     async def select(
@@ -137,7 +148,7 @@ class CommandClient(ClusterClient):
             known = {each.partition_index: each for each in topics[topic].partitions}
             for name in (TopicPartition(topic, index) for index in indexes or known):
                 if name.partition not in known:
-                    raise missing("Partition", name)
+                    raise failures.missing("Partition", name)
                 chosen[name] = known[name.partition]
         return dict(sorted(chosen.items()))
 
@@ -165,7 +176,7 @@ class CommandClient(ClusterClient):
             if isinstance(error, KafkaError):
                 raise error
             hint = "; check security.protocol" if isinstance(error, ConnectionResetError) else ""
-            causes.append(f"{address} ({reason(error)}{hint})")
+            causes.append(f"{address} ({failures.reason(error)}{hint})")
         raise CommandError(
             f"Cannot reach a broker at {' or '.join(causes)}.", ExitStatus.UNREACHABLE
         )
@@ -190,4 +201,4 @@ class CommandClient(ClusterClient):
 
 
 def _cannot_reach(address: Address, error: OSError) -> str:
-    return f"Cannot reach the broker at {address} ({reason(error)})."
+    return f"Cannot reach the broker at {address} ({failures.reason(error)})."

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 from common.backoff import Backoff
 from host.network import Address
 from klamm.cli.admin import options, output
-from klamm.cli.admin.cluster import CommandClient, is_awaited
+from klamm.cli.admin.cluster import CommandClient, is_awaited, is_under_replicated, why_leaderless
 from klamm.cli.admin.failures import CommandError, ExitStatus, as_failure, misadvertised, reason
-from klamm.cli.admin.partitions import is_under_replicated, why_leaderless
 from protocol.errors import Code, KafkaError
 from protocol.extensions import TASKS_ENDPOINT_TYPE
 from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, MetadataResponse

@@ -3,9 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from klamm.cli.admin import options, output
-from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.cluster import CommandClient, is_under_replicated, why_leaderless
 from klamm.cli.admin.failures import CommandError, ExitStatus
-from klamm.cli.admin.partitions import is_under_replicated, why_leaderless
 from protocol.errors import Code, KafkaError
 from protocol.names import INTERNAL_TOPICS, TopicPartition, check_topic_name
 
