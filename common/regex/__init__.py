@@ -8,6 +8,7 @@ their work, and a match that needs too much of it raises PatternError.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from common.regex.backtracking import Found, backtrack
@@ -32,8 +33,11 @@ MAX_WORK_PER_NAME = 200  # and this much more for each of its names
 MAX_REMEMBERED = 10_000  # results of `fullmatch`
 
 
+@dataclass(init=False, unsafe_hash=True)
 class Regex:
     """A compiled pattern. Several threads may use one at the same time."""
+
+    pattern: str  # two are equal if this is
 
     def __init__(self, pattern: str, *, re2: bool = False, ascii_only: bool = False) -> None:
         """Read Python's syntax, or with `re2` that of subscriptions. Raises PatternError."""
@@ -43,12 +47,6 @@ class Regex:
         self.group_numbers = parser.group_numbers
         self._dfa = Dfa(self.program)
         self._remembered: dict[str, Groups | str | None] = {}  # a string is an error's text
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Regex) and other.pattern == self.pattern
-
-    def __hash__(self) -> int:
-        return hash(self.pattern)
 
     def matches(self, text: str) -> bool:
         """Say whether the whole text matches. Raises PatternError."""

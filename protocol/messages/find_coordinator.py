@@ -21,9 +21,9 @@ from protocol.wire import (
 @message
 class FindCoordinatorResult(Message):
     key: str
-    node_id: Int32
-    host: str
-    port: Int32
+    node_id: Int32 = -1
+    host: str = ""
+    port: Int32 = -1
     error_code: Int16 = 0
     error_message: str | None = None
 

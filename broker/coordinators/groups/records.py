@@ -46,14 +46,15 @@ class GroupMetadataKey(Message):
 
 @message
 class GroupMetadataMember(Message):
-    member_id: str
-    group_instance_id: Annotated[str | None, since(3)] = None
+    id: str
+    # This is set for a static member, which keeps its place across restarts.
+    instance_id: Annotated[str | None, since(3)] = None
     client_id: str
     client_host: str
     rebalance_timeout_ms: Annotated[Int32, since(1)] = -1
     session_timeout_ms: Int32
-    subscription: bytes
-    assignment: bytes
+    subscription: bytes = b""  # its metadata for the group's protocol
+    assignment: bytes = b""
 
 
 @message

@@ -12,7 +12,7 @@ In Kafka this is the work of CoordinatorRuntime's CoordinatorContext, and of Coo
 import asyncio
 import logging
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -47,25 +47,18 @@ class CoordinatorSpec(Generic[S]):
     send_markers: "Callable[[ShardRunner[S], S, str, int], None] | None" = None
 
 
+@dataclass(eq=False)
 class ShardRunner(Generic[S]):
-    def __init__(
-        self,
-        host: Host,
-        spec: CoordinatorSpec[S],
-        cache: MetadataCache,
-        load_lock: asyncio.Lock,
-        partition: Partition,
-    ) -> None:
-        self._host = host
-        self._spec = spec
-        self._cache = cache
-        self._load_lock = load_lock
-        self.partition = partition
-        self.shard: S | None = None
-        self._no_shard_code = Code.COORDINATOR_LOAD_IN_PROGRESS  # the answer while there is none
-        self._loader: asyncio.Task[None] | None = None
-        self._after_load: list[Callable[[S, Effects], object]] = []
-        self._timers: dict[Hashable, tuple[int, Timer]] = {}
+    _host: Host
+    _spec: CoordinatorSpec[S]
+    _cache: MetadataCache
+    _load_lock: asyncio.Lock
+    partition: Partition
+    shard: S | None = None
+    _no_shard_code: int = Code.COORDINATOR_LOAD_IN_PROGRESS  # the answer while there is no shard
+    _loader: asyncio.Task[None] | None = None
+    _after_load: list[Callable[[S, Effects], object]] = field(default_factory=list)
+    _timers: dict[Hashable, tuple[int, Timer]] = field(default_factory=dict)
 
     def knows_topics(self) -> bool:
         """Say whether the metadata cache is at least as new as our election.

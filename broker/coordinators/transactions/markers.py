@@ -7,6 +7,7 @@ TransactionMarkerChannelManager. `append` is the side of the partition's leader.
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -33,24 +34,15 @@ class TxnMarker(NamedTuple):
     coordinator_epoch: int  # by which a partition refuses a coordinator that has been replaced
 
 
+@dataclass
 class TransactionMarkerChannel:
-    def __init__(
-        self,
-        host: Host,
-        replicas: ReplicaManager,
-        metadata: MetadataCache,
-        peers: Peers,
-        on_offsets_marker: Callable[[int, int, bool], None],
-    ) -> None:
-        """`on_offsets_marker` is told of each marker that is appended to `__consumer_offsets`.
-
-        Its arguments are the partition's index, the producer id, and whether it is a commit.
-        """
-        self._host = host
-        self._replicas = replicas
-        self._metadata = metadata
-        self._peers = peers
-        self._on_offsets_marker = on_offsets_marker
+    _host: Host
+    _replicas: ReplicaManager
+    _metadata: MetadataCache
+    _peers: Peers
+    # This is told of each marker that is appended to `__consumer_offsets`. Its arguments are the
+    # partition's index, the producer id, and whether it is a commit.
+    _on_offsets_marker: Callable[[int, int, bool], None]
 
     def append(self, marker: TxnMarker, name: TopicPartition) -> DelayedResponse[int]:
         """Write a marker to a partition that we lead. The result is an error code."""

@@ -9,6 +9,7 @@ VerificationGuard.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
@@ -24,6 +25,7 @@ from protocol.messages import transactions as wire
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition, by_topic
 
 Codes: TypeAlias = dict[TopicPartition, int]
+_Postponed: TypeAlias = dict[tuple[TopicPartition, ProducerIdAndEpoch], int]
 
 TIMEOUT_MS = 5000
 MAX_POSTPONED = 10_000
@@ -36,22 +38,16 @@ _REFUSALS: dict[int, str] = {
 }
 
 
+@dataclass
 class TransactionVerifier:
-    def __init__(
-        self,
-        tasks: Tasks,
-        metadata: MetadataCache,
-        peers: Peers,
-        coordinator: TransactionCoordinator,
-    ) -> None:
-        self._tasks = tasks
-        self._metadata = metadata
-        self._peers = peers
-        self._coordinator = coordinator
-        # A log accepts any sequence number from a producer that it does not know. So if such a
-        # producer's first batch is told to retry, its number is kept here. Otherwise the batch
-        # behind it could overtake it.
-        self._postponed: dict[tuple[TopicPartition, ProducerIdAndEpoch], int] = {}
+    _tasks: Tasks
+    _metadata: MetadataCache
+    _peers: Peers
+    _coordinator: TransactionCoordinator
+    # A log accepts any sequence number from a producer that it does not know. So if such a
+    # producer's first batch is told to retry, its number is kept here. Otherwise the batch behind
+    # it could overtake it.
+    _postponed: _Postponed = field(default_factory=dict)
 
     def start(
         self,
@@ -118,7 +114,7 @@ class VerificationGuard:
         producer: ProducerIdAndEpoch,
         partitions: Sequence[Partition],
         knows_abortable: bool,
-        postponed: dict[tuple[TopicPartition, ProducerIdAndEpoch], int],
+        postponed: _Postponed,
     ) -> None:
         self.answer: DelayedResponse[Codes] = DelayedResponse()
         self._producer = producer

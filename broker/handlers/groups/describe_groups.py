@@ -12,7 +12,6 @@ from broker.coordinators.runtime.shard import Effects
 from broker.handlers.groups.handler import GroupHandler
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
-from protocol.errors import Code
 from protocol.messages.groups import group_admin as wire
 
 
@@ -26,16 +25,16 @@ class DescribeGroupsHandler(GroupHandler):
                     described = _describe(group)
                 else:
                     has_only_offsets = group_id in manager and not manager.group(group_id)
-                    described = _without_members(group_id, "Empty" if has_only_offsets else "Dead")
+                    state = "Empty" if has_only_offsets else "Dead"
+                    described = wire.DescribedGroup(group_id=group_id, group_state=state)
                 if request.include_authorized_operations:
                     operations = self._authorizer.operations(context, Resource.GROUP, group_id)
                     described.authorized_operations = operations
                 return described
 
-            refusal = partial(_without_members, group_id, "")
             if code := self._authorize(context, Operation.DESCRIBE, group_id):
-                return DelayedResponse.of(refusal(code))
-            return self._coordinator.ask(group_id, decide, refusal)
+                return DelayedResponse.of(_refusal(group_id, code))
+            return self._coordinator.ask(group_id, decide, partial(_refusal, group_id))
 
         answers = [describe(group_id) for group_id in dict.fromkeys(request.groups)]
         return DelayedResponse.gather(
@@ -43,15 +42,8 @@ class DescribeGroupsHandler(GroupHandler):
         )
 
 
-def _without_members(group_id: str, state: str, code: int = Code.NONE) -> wire.DescribedGroup:
-    return wire.DescribedGroup(
-        error_code=code,
-        group_id=group_id,
-        group_state=state,
-        protocol_type="",
-        protocol_data="",
-        members=(),
-    )
+def _refusal(group_id: str, code: int) -> wire.DescribedGroup:
+    return wire.DescribedGroup(error_code=code, group_id=group_id)
 
 
 def _describe(group: ClassicGroup) -> wire.DescribedGroup:

@@ -4,6 +4,8 @@ That is the leader of the key's partition of `__consumer_offsets` or `__transact
 first request for either creates the topic. From version 4 a request names several keys.
 """
 
+from dataclasses import dataclass
+
 from broker.cluster.auto_topic_creation import AutoTopicCreationManager
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.runtime.runtime import coordinator_of
@@ -18,13 +20,11 @@ _TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # by the request's key type
 _RESOURCES = {OFFSETS_TOPIC: Resource.GROUP, TRANSACTIONS_TOPIC: Resource.TRANSACTIONAL_ID}
 
 
+@dataclass
 class FindCoordinatorHandler:
-    def __init__(
-        self, metadata: MetadataCache, auto_create: AutoTopicCreationManager, authorizer: Authorizer
-    ) -> None:
-        self._authorizer = authorizer
-        self._metadata = metadata
-        self._auto_create = auto_create
+    _metadata: MetadataCache
+    _auto_create: AutoTopicCreationManager
+    _authorizer: Authorizer
 
     def handle(
         self, context: RequestContext, request: wire.FindCoordinatorRequest
@@ -69,6 +69,4 @@ class FindCoordinatorHandler:
 
 
 def _refusal(key: str, code: int, why: str) -> FindCoordinatorResult:
-    return FindCoordinatorResult(
-        key=key, node_id=-1, host="", port=-1, error_code=code, error_message=why
-    )
+    return FindCoordinatorResult(key=key, error_code=code, error_message=why)

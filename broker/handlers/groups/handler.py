@@ -1,6 +1,7 @@
 """What the handlers of the group coordinator's APIs have in common."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from broker.coordinators.groups.coordinator import GroupCoordinator
@@ -10,12 +11,12 @@ from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 
 
+@dataclass
 class GroupHandler:
     """The base of those handlers. It holds the coordinator, and checks a caller's permissions."""
 
-    def __init__(self, coordinator: GroupCoordinator, authorizer: Authorizer) -> None:
-        self._coordinator = coordinator
-        self._authorizer = authorizer
+    _coordinator: GroupCoordinator
+    _authorizer: Authorizer
 
     def _authorize(self, context: RequestContext, operation: Operation, group_id: str) -> int:
         """Return the error code for a caller who may not do this to the group, or else 0."""

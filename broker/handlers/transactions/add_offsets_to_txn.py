@@ -4,23 +4,20 @@ This adds the group's partition of `__consumer_offsets` to the transaction, so t
 too. The offsets themselves follow in a TxnOffsetCommit to the group's coordinator.
 """
 
+from dataclasses import dataclass
+
 from broker.coordinators.runtime.runtime import partition_for
-from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.handlers.transactions.handler import TransactionHandler, for_version
 from broker.network.request_context import Answer, RequestContext
-from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Operation, Resource
 from protocol.messages.transactions import AddOffsetsToTxnRequest, AddOffsetsToTxnResponse
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
 
+@dataclass
 class AddOffsetsToTxnHandler(TransactionHandler):
-    def __init__(
-        self, coordinator: TransactionCoordinator, offsets_partitions: int, authorizer: Authorizer
-    ) -> None:
-        """`offsets_partitions` is how many `__consumer_offsets` will have once it is created."""
-        super().__init__(coordinator, authorizer)
-        self._offsets_partitions = offsets_partitions
+    _offsets_partitions: int  # how many `__consumer_offsets` will have once it is created
 
     def handle(
         self, context: RequestContext, request: AddOffsetsToTxnRequest

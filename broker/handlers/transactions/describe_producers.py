@@ -3,6 +3,7 @@
 Operators use it to find a hanging transaction, which is one that no coordinator will ever end.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 from broker.network.request_context import RequestContext
@@ -13,10 +14,10 @@ from protocol.messages.admin import transaction_admin as wire
 from protocol.names import by_topic, check_topic_name
 
 
+@dataclass
 class DescribeProducersHandler:
-    def __init__(self, replicas: ReplicaManager, authorizer: Authorizer) -> None:
-        self._replicas = replicas
-        self._authorizer = authorizer
+    _replicas: ReplicaManager
+    _authorizer: Authorizer
 
     def handle(
         self, context: RequestContext, request: wire.DescribeProducersRequest

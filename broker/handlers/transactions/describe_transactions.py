@@ -50,13 +50,4 @@ class DescribeTransactionsHandler(TransactionHandler):
 
 
 def _refusal(txn_id: str, code: int) -> wire.DescribedTransaction:
-    return wire.DescribedTransaction(
-        error_code=code,
-        transactional_id=txn_id,
-        transaction_state="",
-        transaction_timeout_ms=0,
-        transaction_start_time_ms=0,
-        producer_id=0,
-        producer_epoch=0,
-        topics=(),
-    )
+    return wire.DescribedTransaction(error_code=code, transactional_id=txn_id)

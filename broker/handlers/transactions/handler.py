@@ -1,17 +1,19 @@
 """What the handlers of the transaction coordinator's APIs have in common."""
 
+from dataclasses import dataclass
+
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 
 
+@dataclass
 class TransactionHandler:
     """The base of those handlers. It holds the coordinator, and checks a caller's permissions."""
 
-    def __init__(self, coordinator: TransactionCoordinator, authorizer: Authorizer) -> None:
-        self._coordinator = coordinator
-        self._authorizer = authorizer
+    _coordinator: TransactionCoordinator
+    _authorizer: Authorizer
 
     def _authorize(self, context: RequestContext, operation: Operation, txn_id: str) -> int:
         """Return the error code for a caller who may not do this to the id, or else 0."""

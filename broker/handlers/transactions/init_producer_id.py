@@ -5,24 +5,21 @@ coordinator, which fences the earlier producers of its transactional id. From ve
 may name its current id and epoch, to get the next epoch after an error (KIP-360).
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 from broker.cluster.producer_ids import ProducerIdManager
-from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.handlers.transactions.handler import TransactionHandler, for_version
 from broker.network.request_context import RequestContext
-from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.producer_ids import InitProducerIdRequest, InitProducerIdResponse
 
 
+@dataclass
 class InitProducerIdHandler(TransactionHandler):
-    def __init__(
-        self, coordinator: TransactionCoordinator, ids: ProducerIdManager, authorizer: Authorizer
-    ) -> None:
-        super().__init__(coordinator, authorizer)
-        self._ids = ids
+    _ids: ProducerIdManager
 
     async def handle(
         self, context: RequestContext, request: InitProducerIdRequest

@@ -50,10 +50,7 @@ class ListTransactionsHandler(TransactionHandler):
         def merge(parts: list[_Listed]) -> wire.ListTransactionsResponse:
             if None in parts:
                 # Whatever the cause, this is the code after which a client asks this broker again.
-                code = Code.COORDINATOR_LOAD_IN_PROGRESS
-                return wire.ListTransactionsResponse(
-                    error_code=code, unknown_state_filters=(), transaction_states=()
-                )
+                return wire.ListTransactionsResponse(error_code=Code.COORDINATOR_LOAD_IN_PROGRESS)
             return wire.ListTransactionsResponse(
                 unknown_state_filters=[name for name in states if name not in _STATE_NAMES],
                 transaction_states=[listed for part in parts for listed in part or ()],

@@ -5,7 +5,8 @@ The group's coordinator serves it. The offsets take effect when the commit marke
 one that has lost its partitions (KIP-447). Version 4 understands TRANSACTION_ABORTABLE.
 """
 
-from broker.coordinators.groups.coordinator import GroupCoordinator
+from dataclasses import dataclass
+
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.groups.offsets.committed import PartitionKey
 from broker.coordinators.runtime.shard import Effects
@@ -14,17 +15,14 @@ from broker.coordinators.transactions.verification import TransactionVerifier
 from broker.handlers.groups.handler import GroupHandler
 from broker.handlers.groups.offset_commit import commit_values, partitions_of, results
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
-from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from broker.security.acl.authorizer import Operation, Resource
 from protocol.errors import Code
 from protocol.messages.groups.group_offsets import TxnOffsetCommitRequest, TxnOffsetCommitResponse
 
 
+@dataclass
 class TxnOffsetCommitHandler(GroupHandler):
-    def __init__(
-        self, groups: GroupCoordinator, verifier: TransactionVerifier, authorizer: Authorizer
-    ) -> None:
-        super().__init__(groups, authorizer)
-        self._verifier = verifier
+    _verifier: TransactionVerifier
 
     def handle(
         self, context: RequestContext, request: TxnOffsetCommitRequest

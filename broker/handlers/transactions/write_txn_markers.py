@@ -4,6 +4,7 @@ It comes from a transaction coordinator, or from an operator who aborts a hangin
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from broker.coordinators.transactions.markers import TransactionMarkerChannel, TxnMarker
@@ -14,10 +15,10 @@ from protocol.messages import transactions as wire
 from protocol.names import TopicPartition, by_topic
 
 
+@dataclass
 class WriteTxnMarkersHandler:
-    def __init__(self, markers: TransactionMarkerChannel, authorizer: Authorizer) -> None:
-        self._markers = markers
-        self._authorizer = authorizer
+    _markers: TransactionMarkerChannel
+    _authorizer: Authorizer
 
     def handle(
         self, context: RequestContext, request: wire.WriteTxnMarkersRequest

@@ -68,12 +68,12 @@ class TransactionTopic(Message):
 class DescribedTransaction(Message):
     error_code: Int16 = 0
     transactional_id: str
-    transaction_state: str
-    transaction_timeout_ms: Int32
-    transaction_start_time_ms: Int64
-    producer_id: Int64
-    producer_epoch: Int16
-    topics: Sequence[TransactionTopic]
+    transaction_state: str = ""
+    transaction_timeout_ms: Int32 = 0
+    transaction_start_time_ms: Int64 = 0
+    producer_id: Int64 = 0
+    producer_epoch: Int16 = 0
+    topics: Sequence[TransactionTopic] = ()
 
 
 @message
@@ -98,8 +98,8 @@ class ListedTransaction(Message):
 class ListTransactionsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
-    unknown_state_filters: Sequence[str]
-    transaction_states: Sequence[ListedTransaction]
+    unknown_state_filters: Sequence[str] = ()
+    transaction_states: Sequence[ListedTransaction] = ()
 
 
 @message

@@ -31,10 +31,10 @@ class DescribedGroupMember(Message):
 class DescribedGroup(Message):
     error_code: Int16 = 0
     group_id: str
-    group_state: str
-    protocol_type: str
-    protocol_data: str  # the name of the chosen protocol
-    members: Sequence[DescribedGroupMember]
+    group_state: str = ""
+    protocol_type: str = ""
+    protocol_data: str = ""  # the name of the chosen protocol
+    members: Sequence[DescribedGroupMember] = ()
     authorized_operations: Annotated[Int32, since(3)] = NO_OPERATIONS
 
 

@@ -6,7 +6,7 @@ leader. For a consumer, a protocol is an assignor, and the metadata is its subsc
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple, Self
 
 from broker.coordinators.groups.records import GroupMetadataMember
@@ -24,43 +24,22 @@ class _SubscribedTopics(Message):
 
 
 @dataclass(slots=True, kw_only=True)
-class ClassicMember:
-    id: str
-    instance_id: str | None  # set for a static member, which keeps its place across restarts
-    client_id: str
-    client_host: str
-    session_timeout_ms: int
-    rebalance_timeout_ms: int
+class ClassicMember(GroupMetadataMember):
+    """A member's stored fields, and what its coordinator knows beyond those."""
+
     protocols: Mapping[str, bytes]  # name and metadata, the most preferred first
-    assignment: bytes = b""
     deadline_ms: int = 0  # when its session ends
     is_new: bool = False  # it has not been part of a generation yet
 
     @classmethod
     def restored(cls, value: GroupMetadataMember, protocol: str) -> Self:
-        timeout_ms = value.rebalance_timeout_ms  # which the oldest records lack
-        return cls(
-            id=value.member_id,
-            instance_id=value.group_instance_id,
-            client_id=value.client_id,
-            client_host=value.client_host,
-            session_timeout_ms=value.session_timeout_ms,
-            rebalance_timeout_ms=timeout_ms if timeout_ms >= 0 else value.session_timeout_ms,
-            protocols={protocol: value.subscription},
-            assignment=value.assignment,
-        )
+        member = cls(**asdict(value), protocols={protocol: value.subscription})
+        if member.rebalance_timeout_ms < 0:  # the oldest records have none
+            member.rebalance_timeout_ms = member.session_timeout_ms
+        return member
 
     def stored(self, protocol: str) -> GroupMetadataMember:
-        return GroupMetadataMember(
-            member_id=self.id,
-            group_instance_id=self.instance_id,
-            client_id=self.client_id,
-            client_host=self.client_host,
-            rebalance_timeout_ms=self.rebalance_timeout_ms,
-            session_timeout_ms=self.session_timeout_ms,
-            subscription=self.protocols[protocol],
-            assignment=self.assignment,
-        )
+        return replace(self, subscription=self.protocols[protocol])
 
 
 class JoinRequest(NamedTuple):

@@ -81,7 +81,9 @@ def upgrade(
     cache: MetadataCache,
 ) -> None:
     """Write the consumer group that takes over a group id. Raises KafkaError."""
-    new_records = _upgraded_group(group_id, group, config, cache)
+    new_records = [records.record_of(group_id, records.GroupEpochValue(epoch=FIRST_EPOCH))]
+    if group and group.members:
+        new_records = _upgraded_group(group, config, cache)
     if group:
         effects.write(group_key(group_id), None)
         for waiter in group.waiters():
@@ -91,13 +93,8 @@ def upgrade(
 
 
 def _upgraded_group(
-    group_id: str,
-    group: ClassicGroup | None,
-    config: GroupCoordinatorConfig,
-    cache: MetadataCache,
+    group: ClassicGroup, config: GroupCoordinatorConfig, cache: MetadataCache
 ) -> list[GroupRecord]:
-    if not group or not group.members:
-        return [records.record_of(group_id, records.GroupEpochValue(epoch=FIRST_EPOCH))]
     if config.consumer_migration_policy not in ("upgrade", "bidirectional"):
         raise _refusal(group, "group.consumer.migration.policy forbids an upgrade")
     if group.protocol_type != CONSUMER:
@@ -110,8 +107,8 @@ def _upgraded_group(
     except WireError:
         raise _refusal(group, "a member's subscription or assignment cannot be read") from None
     return [
-        records.record_of(group_id, records.GroupEpochValue(epoch=epoch)),
-        records.record_of(group_id, records.TargetEpochValue(epoch=epoch)),
+        records.record_of(group.id, records.GroupEpochValue(epoch=epoch)),
+        records.record_of(group.id, records.TargetEpochValue(epoch=epoch)),
         *members,
     ]
 
@@ -135,8 +132,8 @@ def downgraded(group: ConsumerGroup, now_ms: int) -> GroupMetadataValue | None:
         current_state_timestamp=now_ms,
         members=[
             GroupMetadataMember(
-                member_id=member.id,
-                group_instance_id=member.metadata.instance_id,
+                id=member.id,
+                instance_id=member.metadata.instance_id,
                 client_id=member.metadata.client_id,
                 client_host=member.metadata.client_host,
                 rebalance_timeout_ms=member.metadata.rebalance_timeout_ms,

@@ -7,6 +7,7 @@ deleted together with its last offset. Kafka's class for the rule is OffsetExpir
 
 import heapq
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from broker.coordinators.groups.classic.group import ClassicGroup
 from broker.coordinators.groups.classic.rebalance import ClassicGroupState
@@ -55,6 +56,7 @@ def deadlines(
     }
 
 
+@dataclass
 class ExpiryQueue:
     """Finds expired offsets at each check, without looking at every group.
 
@@ -62,19 +64,13 @@ class ExpiryQueue:
     come. So a group that is idle costs nothing.
     """
 
-    def __init__(
-        self,
-        config: GroupCoordinatorConfig,
-        offsets: OffsetMetadataManager,
-        find_group: Callable[[str], ClassicGroup | ConsumerGroup | None],
-    ) -> None:
-        self._config = config
-        self._offsets = offsets
-        self._find_group = find_group
-        self._changed: dict[str, None] = {}
-        self._unchecked: list[str] = []  # the groups that the current check has yet to look at
-        self._due_ms: dict[str, int] = {}
-        self._heap: list[tuple[int, str]] = []  # an entry counts only if it matches `_due_ms`
+    _config: GroupCoordinatorConfig
+    _offsets: OffsetMetadataManager
+    _find_group: Callable[[str], ClassicGroup | ConsumerGroup | None]
+    _changed: dict[str, None] = field(default_factory=dict)
+    _unchecked: list[str] = field(default_factory=list)  # left for the current check to look at
+    _due_ms: dict[str, int] = field(default_factory=dict)
+    _heap: list[tuple[int, str]] = field(default_factory=list)  # valid only if equal to `_due_ms`
 
     def note_change(self, group_id: str) -> None:
         self._changed[group_id] = None
