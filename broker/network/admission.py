@@ -11,6 +11,7 @@ Kafka calls a connection that is not read from muted (KIP-72 and KIP-219).
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 from broker.network.memory_pool import FREE_BYTES, ORDINARY_BYTES
@@ -26,34 +27,26 @@ from protocol.frames import FrameReader
 _REWEIGH_MS = 500
 
 
+@dataclass(eq=False)
 class Admission:
     """The admission of one connection. The memory pools know it as a `MemoryHolder`."""
 
-    def __init__(
-        self,
-        server: SocketServer,
-        channel: Channel,
-        frames: FrameReader,
-        responses: ResponseQueue,
-        resume: Callable[[], None],
-        fail: Callable[[Exception], None],
-    ) -> None:
-        """`resume` is called when a wait is over, and `fail` when the connection must close."""
-        self.requester = server.unidentified  # who sent the latest request
+    server: SocketServer
+    channel: Channel
+    frames: FrameReader
+    responses: ResponseQueue
+    resume: Callable[[], None]  # called when a wait is over
+    fail: Callable[[Exception], None]  # called when the connection must close
+
+    def __post_init__(self) -> None:
+        self.requester = self.server.unidentified  # who sent the latest request
         self.is_muted = False
-        self._server = server
-        self._channel = channel
-        self._frames = frames
-        self._responses = responses
-        self._resume = resume
-        self._fail = fail
-        self._now_ms = server.clock.monotonic_ms
-        self._time_slice = TimeSlice(server.clock)
+        self._now_ms = self.server.clock.monotonic_ms
+        self._time_slice = TimeSlice(self.server.clock)
         self._is_first_of_turn = True
         self._charged_ms = 0  # the tenant has paid for the loop's time until then
         self._request_bytes = 0  # held in the pool for requests
         self._response_bytes = 0  # held in the pool for responses
-        self._running_bytes = 0  # behind an async handler that has yet to return
         self._is_reweighing = False
         self._closed = False
 
@@ -69,12 +62,12 @@ class Admission:
         """Whether a request may start now. If not, the connection is muted."""
         if self._is_first_of_turn:
             self._is_first_of_turn = False
-            if self._frames.held_bytes:  # only a turn with more than one request needs timing
+            if self.frames.held_bytes:  # only a turn with more than one request needs timing
                 self._time_slice.restart()
         elif self._time_slice.is_over():
-            self._time_slice.pause_then(self._server.tasks, self.granted)
+            self._time_slice.pause_then(self.server.tasks, self.granted)
             return self._mute()
-        valid_for = header.context.client_id, self._server.quotas.version
+        valid_for = header.context.client_id, self.server.quotas.version
         if valid_for != self.requester.valid_for and not self._identify(header.context):
             return self._mute()  # for good, since its channel has been closed
         tenant = self.requester.tenant
@@ -99,10 +92,10 @@ class Admission:
         """
         if self.requester.tenant:
             self._charge_time(self.requester.tenant)
-        is_heavy = self._channel.backlog_bytes or self._responses.pending_bytes > FREE_BYTES
-        if is_heavy or is_running or self._response_bytes:
+        is_heavy = self.channel.backlog_bytes or self.responses.pending_bytes > FREE_BYTES
+        if is_heavy or self._response_bytes:
             self.weigh_responses()
-        if not (is_running or self.is_muted) and (self._frames.settle() or self._request_bytes):
+        if not (is_running or self.is_muted) and (self.frames.settle() or self._request_bytes):
             self._claim_request_memory()
 
     def close(self) -> None:
@@ -118,11 +111,11 @@ class Admission:
 
     def _identify(self, context: RequestContext) -> bool:
         """Look up the limits for a new client id. Return whether the connection may stay open."""
-        earlier, self.requester = self.requester, self._server.identify(context)
+        earlier, self.requester = self.requester, self.server.identify(context)
         if self.requester.pools is not earlier.pools:
             earlier.pools.release(self)
             self._request_bytes = self._response_bytes = 0
-        return self._server.connection_quotas.admits(self._channel, self.requester.is_broker)
+        return self.server.connection_quotas.admits(self.channel, self.requester.is_broker)
 
     def _charge_time(self, tenant: Tenant) -> int:
         since_ms, self._charged_ms = self._charged_ms, self._now_ms()
@@ -130,38 +123,28 @@ class Admission:
 
     # Memory
 
-    def begin_handler(self, weight_bytes: int) -> bool:
-        """Count the memory behind an async handler, if there is room. Return whether there is."""
-        if has_room := self._server.reserve_for_handler(weight_bytes, self.requester.is_broker):
-            self._running_bytes = weight_bytes
-        return has_room
-
-    def end_handler(self) -> None:
-        self._server.release_from_handler(self._running_bytes)
-        self._running_bytes = 0
-
     def weigh_responses(self) -> None:
         """Tell the pool for responses what the connection holds.
 
         A backlog is weighed again for as long as it moves, since it takes more memory as records
         are read from the disk.
         """
-        backlog_bytes = self._channel.backlog_bytes
+        backlog_bytes = self.channel.backlog_bytes
         self._hold_response_memory(backlog_bytes)
         if backlog_bytes and not self._is_reweighing:
             self._is_reweighing = True
-            self._server.tasks.later(_REWEIGH_MS, lambda: self._reweigh(backlog_bytes))
+            self.server.tasks.later(_REWEIGH_MS, lambda: self._reweigh(backlog_bytes))
 
     def _reweigh(self, earlier_backlog_bytes: int) -> None:
         self._is_reweighing = False
-        if self._channel.backlog_bytes == earlier_backlog_bytes:
+        if self.channel.backlog_bytes == earlier_backlog_bytes:
             self._hold_response_memory(earlier_backlog_bytes)
         else:
             self.weigh_responses()
 
     def _hold_response_memory(self, backlog_bytes: int) -> None:
-        size_bytes = self._responses.pending_bytes + self._running_bytes
-        size_bytes += self._channel.buffered_bytes() if backlog_bytes else 0
+        size_bytes = self.responses.pending_bytes
+        size_bytes += self.channel.buffered_bytes() if backlog_bytes else 0
         size_bytes = size_bytes if size_bytes > FREE_BYTES else 0
         if size_bytes != self._response_bytes and not self._closed:
             self._response_bytes = size_bytes
@@ -169,7 +152,7 @@ class Admission:
 
     def _claim_request_memory(self) -> None:
         """Ask for the memory that the next read needs, or give back what it does not need."""
-        frames, pool = self._frames, self.requester.pools.requests
+        frames, pool = self.frames, self.requester.pools.requests
         if pool.is_short or self._request_bytes > 2 * ORDINARY_BYTES:
             frames.shrink()
         if (size_bytes := frames.needed_bytes()) <= FREE_BYTES:
@@ -186,13 +169,13 @@ class Admission:
     # What a memory pool calls
 
     def moved_bytes(self) -> int:
-        sent_bytes = self._responses.sent_bytes - self._channel.backlog_bytes
-        return self._frames.received_bytes + sent_bytes
+        sent_bytes = self.responses.sent_bytes - self.channel.backlog_bytes
+        return self.frames.received_bytes + sent_bytes
 
     def granted(self) -> None:
         """End a wait: for memory, but also for a turn or a quota."""
         self.is_muted = False
-        self._resume()
+        self.resume()
 
     def evict(self, reason: str) -> None:
-        self._fail(CloseConnectionError(reason))
+        self.fail(CloseConnectionError(reason))

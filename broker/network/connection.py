@@ -139,23 +139,25 @@ class Connection:
 
     def _start_task(self, response: PendingResponse, work: Coroutine[Any, Any, Any]) -> None:
         """Run an async handler. No other request starts until it has returned."""
-        if not self._admission.begin_handler(response.weight_bytes):
+        if not self._server.reserve_for_handler(response.weight_bytes, response.requester):
             work.close()
             name = response.header.route.api.name
             raise CloseConnectionError(f"queued.max.response.bytes has no room for its {name}")
         self._is_running = True
+        self._responses.count_handler(response.weight_bytes)
         self._server.tasks.spawn(self._await_handler(response, work))
 
     async def _await_handler(
         self, response: PendingResponse, work: Coroutine[Any, Any, Any]
     ) -> None:
+        tenant, weight_bytes = response.requester.tenant, response.weight_bytes
         try:
-            tenant = response.requester.tenant
             self._enqueue(response, await (tenant.timed(work) if tenant else work))
         except Exception as error:
             self._fail(error)
         self._is_running = False
-        self._admission.end_handler()
+        self._responses.count_handler(-weight_bytes)
+        self._server.release_from_handler(weight_bytes)
         if self._closed:
             self._responses.discard()
             self._frames.clear()

@@ -44,7 +44,7 @@ class PendingResponse:
 class ResponseQueue:
     def __init__(self, channel: Channel) -> None:
         self.pending: deque[PendingResponse] = deque()  # in the order of their requests
-        self.pending_bytes = 0  # the sum of their weights
+        self.pending_bytes = 0  # the sum of their weights, and that of a running handler
         self.unsent_bytes = 0  # encoded, and not yet given to the channel
         self.sent_bytes = 0
         self.unsent_parts: list[Part] = []  # what is encoded, up to the last records in it
@@ -60,6 +60,10 @@ class ResponseQueue:
         response.take(answer, is_queued_behind=bool(self.pending))
         self.pending.append(response)
         self.pending_bytes += response.weight_bytes
+
+    def count_handler(self, weight_bytes: int) -> None:
+        """Add the weight of an async handler as it starts, or take it off as it ends."""
+        self.pending_bytes += weight_bytes
 
     def pop(self) -> PendingResponse:
         """Remove the oldest pending response."""

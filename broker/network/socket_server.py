@@ -25,10 +25,9 @@ _BULKY_BYTES = 1 << 20  # a handler that holds less is never refused
 
 class MemoryPools:
     def __init__(self, tasks: Tasks, limits: LimitConfig) -> None:
-        self.requests = MemoryPool(tasks, limits.queued_request_bytes, "queued.max.request.bytes")
-        self.responses = MemoryPool(
-            tasks, limits.queued_response_bytes, "queued.max.response.bytes"
-        )
+        request_bytes, response_bytes = limits.queued_request_bytes, limits.queued_response_bytes
+        self.requests = MemoryPool(tasks, request_bytes, "queued.max.request.bytes")
+        self.responses = MemoryPool(tasks, response_bytes, "queued.max.response.bytes")
 
     def release(self, holder: MemoryHolder) -> None:
         self.responses.release(holder)
@@ -49,41 +48,36 @@ class Requester:
     valid_for: tuple[str, int] | None = None
 
 
+@dataclass
 class SocketServer:
-    def __init__(
-        self,
-        host: Host,
-        limits: LimitConfig,
-        brokers_listener: str | None,  # None for a broker that has no peers
-        dispatch: Dispatch,
-        settings: DynamicConfigManager,
-        authorizer: Authorizer,
-        metrics: RequestMetrics | None,  # None for a broker without an HTTP port to show them
-    ) -> None:
-        self.clock = host.clock
-        self.tasks = host.tasks
-        self.limits = limits
-        self.dispatch = dispatch
+    host: Host
+    limits: LimitConfig
+    brokers_listener: str | None  # None for a broker that has no peers
+    dispatch: Dispatch
+    settings: DynamicConfigManager
+    authorizer: Authorizer
+    metrics: RequestMetrics | None  # None for a broker without an HTTP port to show them
+
+    def __post_init__(self) -> None:
+        self.clock = self.host.clock
+        self.tasks = self.host.tasks
         self.buffers = BufferPool(8, 1280 << 10)
-        self.connection_quotas = ConnectionQuotas(host, limits, brokers_listener)
-        self.quotas = ClientQuotaManager(host, settings, limits.quota_window_s)
-        self._for_clients = MemoryPools(host.tasks, limits)
-        self._for_brokers = MemoryPools(host.tasks, limits)  # so that no client displaces a broker
+        self.connection_quotas = ConnectionQuotas(self.host, self.limits, self.brokers_listener)
+        self.quotas = ClientQuotaManager(self.host, self.settings, self.limits.quota_window_s)
+        self._for_clients = MemoryPools(self.tasks, self.limits)
+        self._for_brokers = MemoryPools(self.tasks, self.limits)  # which no client can use up
         self.unidentified = Requester(self._for_clients)  # a connection before its first request
         self._handler_bytes = 0  # behind the async handlers that are running
-        self._metrics = metrics
-        self._brokers_listener = brokers_listener
-        self._authorizer = authorizer
 
     def identify(self, context: RequestContext) -> Requester:
         """Find out whether a request comes from a broker or a client, and which limits apply."""
-        metrics, valid_for = self._metrics, (context.client_id, self.quotas.version)
+        metrics, valid_for = self.metrics, (context.client_id, self.quotas.version)
         # Anyone can take a broker's client id, so with ACLs it must have a broker's permission too.
         claims_to_be_broker = context.client_id.startswith(BROKER_CLIENT_ID)
         if (
             claims_to_be_broker
-            and context.listener == self._brokers_listener
-            and self._authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
+            and context.listener == self.brokers_listener
+            and self.authorizer.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
         ):
             meters = metrics.brokers if metrics else None
             return Requester(self._for_brokers, True, MAX_BROKER_ELEMENTS, None, meters, valid_for)
@@ -95,7 +89,7 @@ class SocketServer:
             valid_for=None if claims_to_be_broker else valid_for,  # its permission may yet come
         )
 
-    def reserve_for_handler(self, size_bytes: int, is_broker: bool) -> bool:
+    def reserve_for_handler(self, size_bytes: int, requester: Requester) -> bool:
         """Count the memory of an async handler, unless there is no room for it.
 
         Closing a connection does not stop its handler, so no memory pool could take this memory
@@ -103,7 +97,7 @@ class SocketServer:
         """
         others_bytes = self._handler_bytes
         is_over = others_bytes + size_bytes > self.limits.queued_response_bytes
-        if is_over and min(others_bytes, size_bytes) > _BULKY_BYTES and not is_broker:
+        if is_over and min(others_bytes, size_bytes) > _BULKY_BYTES and not requester.is_broker:
             return False
         self._handler_bytes += size_bytes
         return True

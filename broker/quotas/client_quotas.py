@@ -193,8 +193,6 @@ class ClientQuotaManager:
 class Tenant:
     """The quotas of one user with one client id. A `kind` of None is a request of no byte quota."""
 
-    __slots__ = ("_quotas", "_rules")
-
     def __init__(self, quotas: ClientQuotaManager, rules: dict[str, QuotaRule]) -> None:
         self._quotas = quotas
         self._rules = rules

@@ -12,6 +12,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -56,26 +57,18 @@ class _AskedPosition(NamedTuple):
     offset: int
 
 
+@dataclass
 class ReplicaFetcher:
-    def __init__(
-        self,
-        host: Host,
-        config: BrokerConfig,
-        metadata: MetadataCache,
-        peers: Peers,
-        registration: BrokerRegistration,
-        throttle: ReplicationThrottle,
-        source: int,
-    ) -> None:
-        self._tasks = host.tasks
-        self._clock = host.clock
-        self._config = config
-        self._metadata = metadata
-        self._peers = peers
-        self._registration = registration
-        self._throttle = throttle
-        self._source = source
-        self._pool = BufferPool(1, config.replica_fetch_response_max_bytes + (2 << 20))
+    host: Host
+    config: BrokerConfig
+    metadata: MetadataCache
+    peers: Peers
+    registration: BrokerRegistration
+    throttle: ReplicationThrottle
+    source: int
+
+    def __post_init__(self) -> None:
+        self._pool = BufferPool(1, self.config.replica_fetch_response_max_bytes + (2 << 20))
         self._followed: dict[Key, Partition] = {}
         self._paused: set[Key] = set()  # after an error, for a flush or for the throttle
         self._backoffs: dict[Key, Backoff] = {}  # of the partitions that are failing
@@ -84,7 +77,7 @@ class ReplicaFetcher:
         self._session_id = self._session_epoch = 0
         self._waiting_on: Caller | None = None  # the link, while a fetch waits at the leader
         self._has_work = asyncio.Event()
-        self._task = host.tasks.supervise(f"fetching from broker {source}", self._run)
+        self._task = self.host.tasks.supervise(f"fetching from broker {self.source}", self._run)
 
     def add(self, partition: Partition) -> None:
         key = _key(partition)
@@ -107,15 +100,15 @@ class ReplicaFetcher:
         """Fetch for as long as the fetcher lives, and connect again after each failure."""
         backoff = self._new_backoff()
         while True:
-            if broker := self._metadata.brokers.get(self._source):
-                link = self._peers.link(broker, self._pool)
+            if broker := self.metadata.brokers.get(self.source):
+                link = self.peers.link(broker, self._pool)
                 try:
                     while True:
                         await self._fetch(link)
                         backoff.reset()
                 except OSError as error:
                     if not backoff.failures:
-                        logger.info("Cannot fetch from broker %d: %s", self._source, error)
+                        logger.info("Cannot fetch from broker %d: %s", self.source, error)
                 finally:
                     self._waiting_on = None
                     self._session_epoch = 0
@@ -162,19 +155,19 @@ class ReplicaFetcher:
                     fetch_offset=log.offsets.log_end_offset,
                     last_fetched_epoch=log.latest_epoch,
                     log_start_offset=log.offsets.log_start_offset,
-                    partition_max_bytes=self._config.replica_fetch_max_bytes,
+                    partition_max_bytes=self.config.replica_fetch_max_bytes,
                 )
                 wanted.append((key[0], position))
             elif self._asked.pop(key, None):
                 forgotten.append(key)
-        registration = self._registration
+        registration = self.registration
         return fetch.FetchRequest(
             replica_state=fetch.ReplicaState(
                 replica_id=registration.id, replica_epoch=registration.epoch
             ),
-            max_wait_ms=self._config.replica_fetch_wait_max_ms,
-            min_bytes=self._config.replica_fetch_min_bytes,
-            max_bytes=self._config.replica_fetch_response_max_bytes,
+            max_wait_ms=self.config.replica_fetch_wait_max_ms,
+            min_bytes=self.config.replica_fetch_min_bytes,
+            max_bytes=self.config.replica_fetch_response_max_bytes,
             session_id=self._session_id,
             session_epoch=self._session_epoch,
             topics=[fetch.FetchTopic(topic_id=t, partitions=p) for t, p in by_topic(wanted)],
@@ -206,17 +199,17 @@ class ReplicaFetcher:
                 reason = error.message or code_name(error.code)
                 logger.warning("Cannot copy %s for now: %s", partition.name, reason)
             backoff = self._backoffs.setdefault(key, self._new_backoff())
-            self._tasks.later(backoff.next_ms(), self._pause(key))
+            self.host.tasks.later(backoff.next_ms(), self._pause(key))
 
     def _append(self, key: Key, partition: Partition, result: fetch.FetchPartitionData) -> bool:
         """Append the leader's records and adopt its offsets. Return whether the log has moved."""
         log, offsets, records = partition.log, partition.log.offsets, result.records
         ends = offsets.log_start_offset, offsets.log_end_offset
         if isinstance(records, memoryview) and records:
-            log.append_as_follower(records, self._clock.now_ms())
-            if offsets.log_end_offset < result.high_watermark and self._throttle.covers(partition):
-                self._throttle.spend(len(records))
-                if self._throttle.delay_ms():
+            log.append_as_follower(records, self.host.clock.now_ms())
+            if offsets.log_end_offset < result.high_watermark and self.throttle.covers(partition):
+                self.throttle.spend(len(records))
+                if self.throttle.delay_ms():
                     self._throttle_until_paid(self._pause(key))
         log.advance_high_watermark(result.high_watermark)
         if result.log_start_offset > offsets.log_start_offset:
@@ -226,10 +219,10 @@ class ReplicaFetcher:
 
     def _throttle_until_paid(self, resume: Callable[[], None]) -> None:
         """Resume once the throttle allows it. Look again now and then, as its rate may rise."""
-        if (delay_ms := self._throttle.delay_ms()) > _THROTTLE_REVIEW_MS:
-            self._tasks.later(_THROTTLE_REVIEW_MS, partial(self._throttle_until_paid, resume))
+        if (delay_ms := self.throttle.delay_ms()) > _THROTTLE_REVIEW_MS:
+            self.host.tasks.later(_THROTTLE_REVIEW_MS, partial(self._throttle_until_paid, resume))
         else:
-            self._tasks.later(delay_ms, resume)
+            self.host.tasks.later(delay_ms, resume)
 
     def _pause(self, key: Key) -> Callable[[], None]:
         """Leave a partition out of the fetches, and return the function that puts it back."""
@@ -243,15 +236,15 @@ class ReplicaFetcher:
         self._has_work.set()
         if link := self._waiting_on:
             self._waiting_on = None
-            self._tasks.spawn(self._wake_fetch(link))
+            self.host.tasks.spawn(self._wake_fetch(link))
 
     async def _wake_fetch(self, link: Caller) -> None:
         """Have the leader answer the waiting fetch, so that the next can name more partitions."""
         with suppress(OSError):
-            await link.call(wake_fetch_request(self._registration.id))
+            await link.call(wake_fetch_request(self.registration.id))
 
     def _new_backoff(self) -> Backoff:
-        return Backoff(self._config.replica_fetch_backoff_ms, first_ms=10)
+        return Backoff(self.config.replica_fetch_backoff_ms, first_ms=10)
 
 
 def _key(partition: Partition) -> Key:

@@ -6,6 +6,7 @@ leader, and one for what it fetches as a follower.
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from broker.replication.partition import Partition
@@ -17,43 +18,39 @@ log = logging.getLogger(__name__)
 _BURST_MS = 1000  # how much unused time can be saved up
 
 
+@dataclass
 class ReplicationThrottle:
     """One side's throttle. Bytes move first, and are then paid for by waiting."""
 
-    def __init__(
-        self,
-        side: Literal["leader", "follower"],
-        broker_id: int,
-        settings: DynamicConfigManager,
-        clock: Clock,
-    ) -> None:
-        self._side = side
-        self._broker_id = broker_id
-        self._settings = settings
-        self._clock = clock
+    side: Literal["leader", "follower"]
+    broker_id: int
+    settings: DynamicConfigManager
+    clock: Clock
+
+    def __post_init__(self) -> None:
         self._rate = 0
         self._paid_until_ms = 0.0
-        settings.on_change.append(self._settings_changed)
+        self.settings.on_change.append(self._settings_changed)
 
     def covers(self, partition: Partition) -> bool:
         """Whether the topic's settings list this replica among the throttled ones."""
-        listed = getattr(partition.log.config, f"{self._side}_replication_throttled_replicas")
-        return "*" in listed or f"{partition.name.partition}:{self._broker_id}" in listed
+        listed = getattr(partition.log.config, f"{self.side}_replication_throttled_replicas")
+        return "*" in listed or f"{partition.name.partition}:{self.broker_id}" in listed
 
     def delay_ms(self) -> float:
         """Return how long it is until more may be copied."""
-        return max(self._paid_until_ms - self._clock.monotonic_ms(), 0)
+        return max(self._paid_until_ms - self.clock.monotonic_ms(), 0)
 
     def spend(self, size_bytes: int) -> None:
         if rate := self._rate:
-            start_ms = max(self._paid_until_ms, self._clock.monotonic_ms() - _BURST_MS)
+            start_ms = max(self._paid_until_ms, self.clock.monotonic_ms() - _BURST_MS)
             self._paid_until_ms = start_ms + size_bytes * 1000 / rate
 
     def _settings_changed(self, topics: Sequence[str]) -> None:
         """Read the rate again. A debt that was run up at the old rate is forgiven."""
-        name = f"{self._side}.replication.throttled.rate"
+        name = f"{self.side}.replication.throttled.rate"
         try:
-            rate = max(int(self._settings.broker(name) or 0), 0)
+            rate = max(int(self.settings.broker(name) or 0), 0)
         except ValueError:
             log.error("Ignoring %s in the metadata store, since it is not a whole number", name)
             rate = 0

@@ -6,6 +6,7 @@ have news, it reads those again and sees whether it has enough.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from broker.handlers.records.fetch_progress import FetchProgress
 from broker.network.request_context import DelayedResponse
@@ -14,43 +15,40 @@ from host.tasks import Tasks
 from protocol.messages.fetch import FetchResponse
 
 
+@dataclass
 class DelayedFetch:
-    def __init__(
-        self,
-        fetch: FetchProgress,
-        read: Callable[[FetchProgress], None],
-        tasks: Tasks,
-        deadlines: Deadlines,
-    ) -> None:
-        """Begin to wait. `read` reads the partitions of the fetch that have news."""
+    """Waits from the moment that it is made. `read` reads the partitions that have news."""
+
+    fetch: FetchProgress
+    read: Callable[[FetchProgress], None]
+    tasks: Tasks
+    deadlines: Deadlines
+
+    def __post_init__(self) -> None:
         self.response: DelayedResponse[FetchResponse] = DelayedResponse(self.complete)
-        self._fetch = fetch
-        self._read = read
-        self._tasks = tasks
-        self._deadlines = deadlines
         self._is_woken = False
-        fetch.session.set_waiting(self)
-        deadlines.add(fetch.request.max_wait_ms, self._expire)
+        self.fetch.session.set_waiting(self)
+        self.deadlines.add(self.fetch.request.max_wait_ms, self._expire)
 
     def wake(self) -> None:
         """Read again soon. Not at once, since the request that brought news may bring more."""
         if not self._is_woken:
             self._is_woken = True
-            self._tasks.soon(self._try_complete)
+            self.tasks.soon(self._try_complete)
 
     def complete(self) -> None:
         """Answer with what has been read so far."""
-        self._deadlines.cancel(self._fetch.request.max_wait_ms, self._expire)
-        self._fetch.session.set_waiting(None)
-        self.response.resolve(self._fetch.response())
+        self.deadlines.cancel(self.fetch.request.max_wait_ms, self._expire)
+        self.fetch.session.set_waiting(None)
+        self.response.resolve(self.fetch.response())
 
     def _try_complete(self) -> None:
         self._is_woken = False
         if not self.response.done:
-            self._read(self._fetch)
-            if self._fetch.can_answer():
+            self.read(self.fetch)
+            if self.fetch.can_answer():
                 self.complete()
 
     def _expire(self) -> None:
-        self._fetch.answer_soon()
+        self.fetch.answer_soon()
         self._try_complete()

@@ -12,6 +12,8 @@ more (delayed_fetch.py). Kafka does this in KafkaApis.handleFetchRequest and
 ReplicaManager.fetchMessages.
 """
 
+from dataclasses import dataclass
+
 from broker.cluster.metadata_cache import MetadataCache
 from broker.handlers.legacy.fetch import DownConverter
 from broker.handlers.records.delayed_fetch import DelayedFetch
@@ -35,29 +37,21 @@ READ_COMMITTED = 1  # an isolation level
 _LEADER_HAS_MOVED = (Code.NOT_LEADER_OR_FOLLOWER, Code.FENCED_LEADER_EPOCH)
 
 
+@dataclass
 class FetchHandler:
-    def __init__(
-        self,
-        host: Host,
-        replicas: ReplicaManager,
-        metadata: MetadataCache,
-        sessions: FetchSessionCache,
-        throttle: ReplicationThrottle,
-        max_bytes: int,
-        authorizer: Authorizer,
-        followers_serve: bool,  # whether consumers may read from followers
-    ) -> None:
-        self._tasks = host.tasks
-        self._replicas = replicas
-        self._metadata = metadata
-        self._sessions = sessions
-        self._throttle = throttle
-        self._max_bytes = max_bytes
-        self._authorizer = authorizer
-        self._followers_serve = followers_serve
-        self._deadlines = Deadlines(host)
-        self._down_converter = DownConverter(replicas, self._fetch)
-        authorizer.on_change.append(self._authorize_again)
+    host: Host
+    replicas: ReplicaManager
+    metadata: MetadataCache
+    sessions: FetchSessionCache
+    throttle: ReplicationThrottle
+    max_bytes: int
+    authorizer: Authorizer
+    followers_serve: bool  # whether consumers may read from followers
+
+    def __post_init__(self) -> None:
+        self._deadlines = Deadlines(self.host)
+        self._down_converter = DownConverter(self.replicas, self._fetch)
+        self.authorizer.on_change.append(self._authorize_again)
 
     def handle(self, context: RequestContext, request: FetchRequest) -> Answer[FetchResponse]:
         if context.version < 4:
@@ -69,18 +63,19 @@ class FetchHandler:
     ) -> FetchResponse | DelayedResponse[FetchResponse]:
         """Find the request's session, read its partitions once, and answer or wait."""
         replica_id = (request.replica_state or request).replica_id
-        is_follower = replica_id >= 0 and self._authorizer.allows(
+        is_follower = replica_id >= 0 and self.authorizer.allows(
             context, Operation.CLUSTER_ACTION, Resource.CLUSTER
         )
         try:
-            session = self._sessions.resolve(request, is_follower, by_id=context.version >= 13)
+            session = self.sessions.resolve(request, is_follower, by_id=context.version >= 13)
         except KafkaError as error:
             return FetchResponse(error_code=error.code, responses=[])
-        fetch = FetchProgress(self._tasks, context, request, session, replica_id, self._max_bytes)
+        max_bytes = min(request.max_bytes, self.max_bytes)
+        fetch = FetchProgress(self.host.tasks, context, request, session, replica_id, max_bytes)
         self._read(fetch, is_first=True)
         if fetch.can_answer():
             return fetch.response()
-        return DelayedFetch(fetch, self._read, self._tasks, self._deadlines).response
+        return DelayedFetch(fetch, self._read, self.host.tasks, self._deadlines).response
 
     def _read(self, fetch: FetchProgress, is_first: bool = False) -> None:
         """Read the partitions that are due: those that the client has moved, or that have news."""
@@ -97,15 +92,14 @@ class FetchHandler:
 
     def _read_for_consumer(self, fetch: FetchProgress, entry: CachedPartition) -> None:
         request, offset = fetch.request, entry.wanted.fetch_offset
-        may_use_follower = self._followers_serve and fetch.context.version >= 11
+        may_use_follower = self.followers_serve and fetch.context.version >= 11
         partition = self._find_partition(fetch, entry, may_use_follower)
         log = partition.log
-        if diverging := _check_position(partition, entry.wanted):
-            fetch.add_result(entry, log, is_final=True).diverging_epoch = diverging
+        if not _check_position(fetch, entry, partition):
             return
         if may_use_follower and partition.is_leader and request.rack_id:
             replica = replica_selector.preferred_replica(
-                partition, offset, request.rack_id, self._metadata, fetch.context
+                partition, offset, request.rack_id, self.metadata, fetch.context
             )
             if replica >= 0:
                 fetch.add_result(entry, log, is_final=True).preferred_read_replica = replica
@@ -132,8 +126,7 @@ class FetchHandler:
     ) -> None:
         partition = self._find_partition(fetch, entry, may_use_follower=False)
         log = partition.log
-        if diverging := _check_position(partition, entry.wanted):
-            fetch.add_result(entry, log, is_final=True).diverging_epoch = diverging
+        if not _check_position(fetch, entry, partition):
             return
         _note_follower_position(fetch, partition, entry.wanted, is_first)
 
@@ -142,7 +135,7 @@ class FetchHandler:
         sent_high_watermark, _, sent_start_offset = entry.sent_offsets or (-1, -1, -1)
         if entry.sent_offsets and sent_start_offset < result.log_start_offset:
             fetch.answer_soon()  # a DeleteRecords is waiting for the follower to hear of it
-        if self._followers_serve and fetch.session.id:
+        if self.followers_serve and fetch.session.id:
             # The follower has consumers of its own, and they are waiting for the high watermark.
             partition.watch_high_watermark(entry)
             if sent_high_watermark < result.high_watermark:
@@ -152,8 +145,8 @@ class FetchHandler:
             fetch.read_again_next_time(entry)  # each of its fetches is a chance to join the ISR
 
         offset, log_end_offset = entry.wanted.fetch_offset, log.offsets.log_end_offset
-        is_throttled = not is_in_sync and self._throttle.covers(partition)
-        if offset < log_end_offset and not (is_throttled and self._throttle.delay_ms()):
+        is_throttled = not is_in_sync and self.throttle.covers(partition)
+        if offset < log_end_offset and not (is_throttled and self.throttle.delay_ms()):
             # A follower that asks for the same records again may have found them damaged.
             follower = partition.isr.followers[fetch.replica_id]
             in_doubt = not is_in_sync or follower.sent_offset == offset
@@ -161,7 +154,7 @@ class FetchHandler:
             if result.records:
                 follower.note_sent(offset)
                 if is_throttled:
-                    self._throttle.spend(len(result.records))
+                    self.throttle.spend(len(result.records))
 
     # What both reads share
 
@@ -172,17 +165,17 @@ class FetchHandler:
         topic, topic_id, index = entry.key
         version, leader_epoch = fetch.context.version, entry.wanted.current_leader_epoch
         if version >= 13:  # topics are named by their ids (KIP-516)
-            topic = self._metadata.names.get(topic_id, "")
+            topic = self.metadata.names.get(topic_id, "")
         try:
-            if self._authorizer.enabled and self._is_denied(fetch, topic):
+            if self.authorizer.enabled and self._is_denied(fetch, topic):
                 raise KafkaError(Code.TOPIC_AUTHORIZATION_FAILED)
             if not topic and version >= 13:
                 raise KafkaError(Code.UNKNOWN_TOPIC_ID)
             if may_use_follower:
-                partition = self._replicas.replica(topic, index)
-                replica_selector.check_readable(partition, self._metadata, leader_epoch)
+                partition = self.replicas.replica(topic, index)
+                replica_selector.check_readable(partition, self.metadata, leader_epoch)
             else:
-                partition = self._replicas.leader(topic, index, leader_epoch)
+                partition = self.replicas.leader(topic, index, leader_epoch)
         except KafkaError:
             entry.unbind()
             raise
@@ -195,7 +188,7 @@ class FetchHandler:
 
     def _is_denied(self, fetch: FetchProgress, topic: str) -> bool:
         """Check the ACLs. Each read does, since a fetch may wait and a session outlives it."""
-        refusal, context = self._authorizer.refusal, fetch.context
+        refusal, context = self.authorizer.refusal, fetch.context
         if fetch.replica_id >= 0:
             return bool(refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER))
         is_unknown_id = not topic and context.version >= 13
@@ -203,29 +196,33 @@ class FetchHandler:
 
     def _authorize_again(self) -> None:
         """Have every watched partition read again, so that idle ones notice a revoked ACL too."""
-        for partition in self._replicas.partitions.values():
+        for partition in self.replicas.partitions.values():
             partition.wake_fetches()
 
     def _refuse(self, fetch: FetchProgress, entry: CachedPartition, code: int) -> None:
         if code == Code.OFFSET_OUT_OF_RANGE and fetch.replica_id < 0 and entry.partition:
             is_ahead = entry.wanted.fetch_offset > entry.partition.log.offsets.log_start_offset
-            code = self._replicas.error_if_ahead(code) if is_ahead else code
+            code = self.replicas.error_if_ahead(code) if is_ahead else code
         result = fetch.add_error(entry, code)
         if code in _LEADER_HAS_MOVED and fetch.context.version >= 16:
             _, topic_id, index = entry.key
-            hints = LeaderHints(fetch.context, self._metadata, self._replicas)
-            result.current_leader = hints.leader(self._metadata.names.get(topic_id, ""), index)
+            hints = LeaderHints(fetch.context, self.metadata, self.replicas)
+            result.current_leader = hints.leader(self.metadata.names.get(topic_id, ""), index)
             fetch.add_endpoints(hints.endpoints)
 
 
-def _check_position(partition: Partition, wanted: FetchPartition) -> wire.DivergingEpoch | None:
-    """Raise KafkaError if the fetch offset is outside the log, unless the two logs diverge."""
+def _check_position(fetch: FetchProgress, entry: CachedPartition, partition: Partition) -> bool:
+    """Return whether the fetch offset can be read from, or raise KafkaError if it is out of range.
+
+    If the client's log diverges from this one, its result tells it where to truncate.
+    """
+    wanted, offsets = entry.wanted, partition.log.offsets
     if wanted.last_fetched_epoch >= 0 and (diverging := _divergence(partition, wanted)):
-        return diverging
-    offsets = partition.log.offsets
+        fetch.add_result(entry, partition.log, is_final=True).diverging_epoch = diverging
+        return False
     if not offsets.log_start_offset <= wanted.fetch_offset <= offsets.log_end_offset:
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
-    return None
+    return True
 
 
 def _divergence(partition: Partition, wanted: FetchPartition) -> wire.DivergingEpoch | None:

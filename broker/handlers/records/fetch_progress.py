@@ -6,6 +6,7 @@ not copied: a result holds a region of a segment's file, which the host sends la
 
 import logging
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from broker.network.request_context import RequestContext
 from broker.replication.fetch_session import CachedPartition, FetchSession
@@ -26,29 +27,23 @@ _MAX_CHECKED_BYTES = 4 << 20
 _NO_RECORDS = memoryview(b"")
 
 
+@dataclass
 class FetchProgress:
-    def __init__(
-        self,
-        tasks: Tasks,
-        context: RequestContext,
-        request: FetchRequest,
-        session: FetchSession,
-        replica_id: int,  # negative for a consumer
-        max_bytes: int,
-    ) -> None:
-        self.context = context
-        self.request = request
-        self.session = session
-        self.replica_id = replica_id
-        self._tasks = tasks
-        self._max_bytes = min(request.max_bytes, max_bytes)
+    tasks: Tasks
+    context: RequestContext
+    request: FetchRequest
+    session: FetchSession
+    replica_id: int  # negative for a consumer
+    max_bytes: int  # of all the records in the response
+
+    def __post_init__(self) -> None:
         self._results: dict[CachedPartition, FetchPartitionData] = {}
         self._unfinished: dict[CachedPartition, None] = {}  # to be read by the next fetch too
         self._endpoints: dict[int, NodeEndpoint] = {}
         self._bytes = 0  # of the records in the results
         self._loading_bytes: list[int] = []  # of each read that is waiting for the disk
         self._unreadable: tuple[CachedPartition, ...] = ()  # those for which the disk has failed
-        self._is_urgent = request.max_wait_ms <= 0 or not session.entries
+        self._is_urgent = self.request.max_wait_ms <= 0 or not self.session.entries
         self._is_answered = False
 
     def can_answer(self) -> bool:
@@ -110,7 +105,7 @@ class FetchProgress:
         if entry in self._unreadable:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         log, offset, taken_bytes = partition.log, entry.wanted.fetch_offset, self._bytes
-        room_bytes = max(min(entry.wanted.partition_max_bytes, self._max_bytes - taken_bytes), 0)
+        room_bytes = max(min(entry.wanted.partition_max_bytes, self.max_bytes - taken_bytes), 0)
         missing_bytes = self.request.min_bytes - taken_bytes
         # No memory pool counts a kept batch, so only a fetch that is about to answer may take it.
         batch = partition.kept_batch(offset, until_offset)
@@ -126,7 +121,7 @@ class FetchProgress:
             region = log.read(offset, until_offset, room_bytes, at_least_one, missing_bytes, check)
         except ColdReadError as cold:
             self._loading_bytes.append(cold.length)
-            self._tasks.spawn(self._load(entry, cold))
+            self.tasks.spawn(self._load(entry, cold))
             region = None
         if not region:
             partition.bridge_gap()

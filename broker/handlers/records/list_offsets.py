@@ -6,6 +6,7 @@ known at once. A time takes a search of the log, so such a request becomes a cor
 
 from collections import Counter
 from collections.abc import Awaitable
+from dataclasses import dataclass
 
 from broker.handlers.records.fetch import READ_COMMITTED
 from broker.network.request_context import Answer, RequestContext
@@ -29,11 +30,11 @@ _SINCE = {
 }
 
 
+@dataclass
 class ListOffsetsHandler:
-    def __init__(self, replicas: ReplicaManager, authorizer: Authorizer, clock: Clock) -> None:
-        self._replicas = replicas
-        self._authorizer = authorizer
-        self._clock = clock
+    replicas: ReplicaManager
+    authorizer: Authorizer
+    clock: Clock
 
     def handle(
         self, context: RequestContext, request: ListOffsetsRequest
@@ -47,14 +48,14 @@ class ListOffsetsHandler:
                 index, epoch = wanted.partition_index, wanted.current_leader_epoch
                 result = wire.ListOffsetsPartitionResponse(partition_index=index)
                 try:
-                    self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
+                    self.authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
                     if named[name, index] > 1 and context.version:
                         raise KafkaError(Code.INVALID_REQUEST)
                     if (at := wanted.timestamp) < 0 and context.version < _SINCE.get(at, MAX_INT):
                         raise KafkaError(Code.UNSUPPORTED_VERSION)
-                    found = find_partition(self._replicas, request.replica_id, name, index, epoch)
+                    found = find_partition(self.replicas, request.replica_id, name, index, epoch)
                     lookup = _OffsetLookup(context.version, request, found, result)
-                    if search := lookup.answer(wanted, self._clock):
+                    if search := lookup.answer(wanted, self.clock):
                         searches.append(search)
                 except KafkaError as error:
                     result.error_code = error.code
@@ -67,7 +68,7 @@ class ListOffsetsHandler:
         self, searches: list[Awaitable[None]], response: ListOffsetsResponse
     ) -> ListOffsetsResponse:
         """Run the searches, and serve others in between, since each may unpack a large batch."""
-        async for search in in_slices(self._clock, searches):
+        async for search in in_slices(self.clock, searches):
             await search
         return response
 
@@ -83,34 +84,31 @@ def find_partition(
     return partition
 
 
+@dataclass
 class _OffsetLookup:
     """Fills in one partition's result."""
 
-    def __init__(
-        self,
-        version: int,
-        request: ListOffsetsRequest,
-        partition: Partition,
-        result: wire.ListOffsetsPartitionResponse,
-    ) -> None:
-        self._version = version
-        self._log = log = partition.log
-        self._partition = partition
-        self._result = result
-        self._for_consumer = request.replica_id == -1
-        committed_only = request.isolation_level == READ_COMMITTED
+    version: int
+    request: ListOffsetsRequest
+    partition: Partition
+    result: wire.ListOffsetsPartitionResponse
+
+    def __post_init__(self) -> None:
+        self._log = log = self.partition.log
+        self._for_consumer = self.request.replica_id == -1
+        committed_only = self.request.isolation_level == READ_COMMITTED
         visible = log.offsets.last_stable_offset if committed_only else log.offsets.high_watermark
         self._end_offset = visible if self._for_consumer else log.offsets.log_end_offset
 
     def answer(self, wanted: wire.ListOffsetsPartition, clock: Clock) -> Awaitable[None] | None:
         """Fill in the result, or return the search of the log that will."""
-        timestamp, log, result = wanted.timestamp, self._log, self._result
-        if not self._version:
+        timestamp, log, result = wanted.timestamp, self._log, self.result
+        if not self.version:
             offsets = self._boundaries(timestamp, clock.now_ms())
             result.old_style_offsets = offsets[: max(wanted.max_num_offsets, 0)]
         elif timestamp == wire.LATEST:
             self._check_caught_up()
-            result.offset, result.leader_epoch = self._end_offset, self._partition.leader_epoch
+            result.offset, result.leader_epoch = self._end_offset, self.partition.leader_epoch
         elif timestamp in (wire.EARLIEST, wire.EARLIEST_LOCAL):
             result.offset = log.offsets.log_start_offset
             result.leader_epoch = log.epoch_at(result.offset)
@@ -119,7 +117,7 @@ class _OffsetLookup:
         return None
 
     async def _search(self, timestamp: int) -> None:
-        log, result = self._log, self._result
+        log, result = self._log, self.result
         try:
             if timestamp == wire.MAX_TIMESTAMP:
                 found = await log.offset_of_max_timestamp()
@@ -137,9 +135,9 @@ class _OffsetLookup:
 
         A new leader's high watermark can be below its predecessor's, until its followers fetch.
         """
-        is_behind = self._log.offsets.high_watermark < self._partition.isr.epoch_start_offset
+        is_behind = self._log.offsets.high_watermark < self.partition.isr.epoch_start_offset
         if self._for_consumer and is_behind:
-            is_old = self._version < 5
+            is_old = self.version < 5
             raise KafkaError(Code.LEADER_NOT_AVAILABLE if is_old else Code.OFFSET_NOT_AVAILABLE)
 
     def _boundaries(self, timestamp: int, now_ms: int) -> list[int]:

@@ -8,6 +8,7 @@ A request takes four steps, and the methods of `ProduceHandler` follow in that o
 3. Append. The partition checks the batch's records, gives it offsets and writes it to the log.
 4. Answer. With acks=0 there is no response, and with acks=1 it goes out at once. With acks=all it
    waits in the purgatory until the batch is committed, which is when the high watermark passes it.
+   If the topic's flush settings ask for an fsync, acks=1 waits for that.
 
 Each partition succeeds or fails by itself. Kafka does this in KafkaApis.handleProduceRequest and
 ReplicaManager.appendRecords.
@@ -15,6 +16,7 @@ ReplicaManager.appendRecords.
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -77,30 +79,24 @@ class DelayedProduce:
             complete()
 
 
+@dataclass
 class ProduceHandler:
-    def __init__(
-        self,
-        replicas: ReplicaManager,
-        metadata: MetadataCache,
-        verifier: TransactionVerifier,
-        authorizer: Authorizer,
-        clock: Clock,
-        max_unpacked_bytes: int,
-    ) -> None:
-        self._replicas = replicas
-        self._metadata = metadata
-        self._verifier = verifier
-        self._authorizer = authorizer
-        self._clock = clock
-        self._max_unpacked_bytes = max_unpacked_bytes
-        self._time_slice = TimeSlice(clock)
+    replicas: ReplicaManager
+    metadata: MetadataCache
+    verifier: TransactionVerifier
+    authorizer: Authorizer
+    clock: Clock
+    max_unpacked_bytes: int
+
+    def __post_init__(self) -> None:
+        self._time_slice = TimeSlice(self.clock)
 
     def handle(
         self, context: RequestContext, request: ProduceRequest, guard: _Guard = None
     ) -> _Answer | Awaitable[_Answer]:
         """Serve a request. It becomes a coroutine only in the two cases where it has to pause."""
         produce = DelayedProduce(context, request)
-        denied = self._authorize(context, request) if self._authorizer.enabled else {}
+        denied = self._authorize(context, request) if self.authorizer.enabled else {}
         if request.transactional_id is not None and not guard:
             guard = self._verify_transaction(produce, request.transactional_id, denied)
             if guard and not guard.answer.done:
@@ -137,7 +133,7 @@ class ProduceHandler:
 
     def _authorize(self, context: RequestContext, request: ProduceRequest) -> dict[str, int]:
         """Return an error code for each topic that the client may not write to."""
-        refusal, topics = self._authorizer.refusal, request.topic_data
+        refusal, topics = self.authorizer.refusal, request.topic_data
         denied = {}
         for topic in topics:
             if code := refusal(context, Operation.WRITE, Resource.TOPIC, topic.name):
@@ -171,11 +167,11 @@ class ProduceHandler:
                 if header and header.producer_id >= 0 and topic.name not in denied:
                     producer = producer or (header.producer_id, header.producer_epoch)
                     with suppress(KafkaError):  # `_validate` will report it
-                        partitions.append(self._replicas.leader(topic.name, data.index))
+                        partitions.append(self.replicas.leader(topic.name, data.index))
         if not producer:
             return None
         is_new = produce.context.version >= 11  # such a client knows TRANSACTION_ABORTABLE
-        return self._verifier.start(transactional_id, producer, partitions, knows_abortable=is_new)
+        return self.verifier.start(transactional_id, producer, partitions, knows_abortable=is_new)
 
     def _validate(
         self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
@@ -184,12 +180,12 @@ class ProduceHandler:
         request = produce.request
         if topic in INTERNAL_TOPICS or not -1 <= request.acks <= 1:
             # Where several errors apply, Kafka gives the first of these.
-            if not self._metadata.has_partition(topic, data.index):
+            if not self.metadata.has_partition(topic, data.index):
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
             if not -1 <= request.acks <= 1:
                 raise KafkaError(Code.INVALID_REQUIRED_ACKS)
             raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
-        partition = self._replicas.leader(topic, data.index)
+        partition = self.replicas.leader(topic, data.index)
         batch = data.records or _NO_RECORDS
         if produce.context.version < 7:
             batch = _from_old_client(batch, produce.context.version)
@@ -205,7 +201,7 @@ class ProduceHandler:
         """Append a batch. If it cannot be acknowledged yet, leave its result in the purgatory."""
         request, acks, log = produce.request, produce.request.acks, partition.log
         base_offset, end_offset, timestamp = partition.append_records_to_leader(
-            batch, acks, self._max_unpacked_bytes
+            batch, acks, self.max_unpacked_bytes
         )
         result = PartitionProduceResponse(
             index=index, base_offset=base_offset, log_start_offset=log.offsets.log_start_offset
@@ -232,7 +228,7 @@ class ProduceHandler:
         """Make the response. Where another broker leads, it tells the client which."""
         if not produce.has_errors:
             return ProduceResponse(responses=produce.topics)
-        hints = LeaderHints(produce.context, self._metadata, self._replicas)
+        hints = LeaderHints(produce.context, self.metadata, self.replicas)
         for topic in produce.topics:
             for result in topic.partition_responses:
                 if result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
@@ -245,7 +241,7 @@ class ProduceHandler:
         """Return the result for a batch that was not appended."""
         code = error.code
         if code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
-            code = self._replicas.error_if_ahead(code)
+            code = self.replicas.error_if_ahead(code)
         elif code == Code.KAFKA_STORAGE_ERROR and produce.context.version < 4:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
         faults = [
@@ -272,7 +268,7 @@ class ProduceHandler:
         self, produce: DelayedProduce, batches: Iterator[None]
     ) -> _Answer:
         """Append the rest of a request that takes long to check, and serve others in between."""
-        time_slice = TimeSlice(self._clock)
+        time_slice = TimeSlice(self.clock)
         await time_slice.pause()
         for _ in batches:
             await time_slice.pause_if_over()

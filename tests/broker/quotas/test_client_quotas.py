@@ -82,7 +82,7 @@ def test_a_damaged_value_in_the_store_is_logged_and_ignored(text, caplog):
     assert "users/ann" in caplog.text
 
 
-def test_endless_client_ids_come_to_share_a_meter_and_are_forgotten(monkeypatch):
+def test_endless_client_ids_come_to_share_a_bucket_and_are_forgotten(monkeypatch):
     monkeypatch.setattr(client_quotas, "MAX_BUCKETS", 10)
     rig = Rig({"clients/<default>": {PRODUCE: "1000"}})
     throttles_ms = [rig.throttle_ms(1000, client_id=str(number)) for number in range(13)]
