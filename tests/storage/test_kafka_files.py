@@ -71,6 +71,7 @@ async def continue_with_klamm(directory):
     await logs.close(logs.directories.previous_broker_epoch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "how"), [("kraft", "stop"), pytest.param("zookeeper", "kill", marks=pytest.mark.soak)]
 )

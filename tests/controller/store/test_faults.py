@@ -21,6 +21,8 @@ from tests.harness.ports import free_port
 from tests.harness.servers.zookeeper import ZooKeeper
 from tests.harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 LONG_MS = 30_000
 
 

@@ -22,7 +22,7 @@ def on_file(path):
     return EmbeddedStore(SqliteFile(str(path), asyncio.to_thread))
 
 
-@pytest.fixture(params=["embedded", "zookeeper", "simulated"])
+@pytest.fixture(params=["embedded", pytest.param("zookeeper", marks=pytest.mark.slow), "simulated"])
 def run(request, tmp_path):
     """`run(scenario)` calls it with two sessions on an empty store."""
 
