@@ -12,7 +12,7 @@ import struct
 
 from protocol import codec
 from protocol.errors import WireError
-from protocol.wire import Message, message
+from protocol.wire import Message
 
 _SIZE = struct.Struct(">i")
 _READ_AHEAD_BYTES = 256 << 10
@@ -22,7 +22,6 @@ _MAPPED_BUFFER_BYTES = 2 << 20  # from this size on, a connection's own buffer i
 _MAX_HEADER_TAGS = 100
 
 
-@message
 class _Tags(Message):
     """The tagged fields that end a flexible header. None has a meaning."""
 

@@ -1,8 +1,7 @@
 """The vocabulary in which wire messages are declared. Kafka declares them in JSON files.
 
-One slotted dataclass declares a message for all its versions, with its fields in wire order:
+One subclass of `Message` declares a message for all its versions, with its fields in wire order:
 
-    @message
     class Partition(Message):
         index: Int32
         log_start_offset: Annotated[Int64, since(5)] = -1
@@ -66,7 +65,22 @@ def tag(number: int) -> FieldMark:
     return FieldMark("tag", number)
 
 
-class Message:
+class _Declaration(type):
+    """Makes each subclass of Message a dataclass with slots and keyword-only fields.
+
+    It is a metaclass because slots cannot be added to a class that already exists.
+    """
+
+    def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
+        cls: Any = super().__new__(mcs, name, bases, namespace)
+        if "__slots__" in namespace:  # a base class, or the copy with slots that dataclass makes
+            return cls
+        cls.__doc__ = cls.__doc__ or name  # or else dataclass takes time to make one up
+        return dataclass(cls, slots=True, kw_only=True, init=False, eq=False, repr=False)
+
+
+@dataclass_transform(kw_only_default=True)
+class Message(metaclass=_Declaration):
     """The base of every message.
 
     A dataclass would generate `__init__`, `__eq__` and `__repr__` for each of hundreds of classes
@@ -108,10 +122,3 @@ class Request(Message, Generic[M]):
     """A message that is answered by an `M`."""
 
     __slots__ = ()
-
-
-@dataclass_transform(kw_only_default=True)
-def message(cls: type[M]) -> type[M]:
-    """Declare a message: make the class a dataclass with slots and keyword-only fields."""
-    cls.__doc__ = cls.__doc__ or cls.__name__  # or else dataclass takes time to make one up
-    return dataclass(cls, slots=True, kw_only=True, init=False, eq=False, repr=False)

@@ -7,40 +7,27 @@ client can read it before it knows what the broker speaks.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int16,
-    Int32,
-    Int64,
-    Message,
-    Request,
-    message,
-    since,
-    tag,
-)
+from protocol.wire import Int16, Int32, Int64, Message, Request, since, tag
 
 
-@message
 class ApiVersion(Message):
     api_key: Int16
     min_version: Int16
     max_version: Int16
 
 
-@message
 class SupportedFeatureKey(Message):
     name: str
     min_version: Int16
     max_version: Int16
 
 
-@message
 class FinalizedFeatureKey(Message):
     name: str
     max_version_level: Int16
     min_version_level: Int16
 
 
-@message
 class ApiVersionsResponse(Message):
     error_code: Int16 = 0
     api_keys: Sequence[ApiVersion]
@@ -51,7 +38,6 @@ class ApiVersionsResponse(Message):
     zk_migration_ready: Annotated[bool, tag(3)] = False
 
 
-@message
 class ApiVersionsRequest(Request[ApiVersionsResponse]):
     client_software_name: Annotated[str, since(3)] = ""
     client_software_version: Annotated[str, since(3)] = ""

@@ -8,43 +8,28 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from protocol.extensions import STOP_REPLICA_TOPIC_ID_TAG
-from protocol.wire import (
-    NO_UUID,
-    Int8,
-    Int16,
-    Int32,
-    Int64,
-    Message,
-    Request,
-    Uuid,
-    message,
-    tag,
-)
+from protocol.wire import NO_UUID, Int8, Int16, Int32, Int64, Message, Request, Uuid, tag
 
 ALL_ROLES = 1  # a LeaderAndIsr of this type lists all of the broker's partitions
 ALL_METADATA = 2  # an UpdateMetadata of this type lists all of the cluster's
 DELETED = -2  # stands for the leader and the leader epoch of a deleted topic
 
 
-@message
 class LeaderAndIsrPartitionError(Message):
     partition_index: Int32
     error_code: Int16 = 0
 
 
-@message
 class LeaderAndIsrTopicError(Message):
     topic_id: Uuid
     partition_errors: Sequence[LeaderAndIsrPartitionError]
 
 
-@message
 class LeaderAndIsrResponse(Message):
     error_code: Int16 = 0
     topics: Sequence[LeaderAndIsrTopicError]
 
 
-@message
 class LeaderAndIsrPartitionState(Message):
     partition_index: Int32
     controller_epoch: Int32
@@ -59,21 +44,18 @@ class LeaderAndIsrPartitionState(Message):
     leader_recovery_state: Int8 = 0
 
 
-@message
 class LeaderAndIsrTopicState(Message):
     topic_name: str
     topic_id: Uuid
     partition_states: Sequence[LeaderAndIsrPartitionState]
 
 
-@message
 class LeaderAndIsrLiveLeader(Message):
     broker_id: Int32
     host_name: str
     port: Int32
 
 
-@message
 class LeaderAndIsrRequest(Request[LeaderAndIsrResponse]):
     controller_id: Int32
     is_k_raft_controller: bool = False
@@ -84,34 +66,29 @@ class LeaderAndIsrRequest(Request[LeaderAndIsrResponse]):
     live_leaders: Sequence[LeaderAndIsrLiveLeader]
 
 
-@message
 class StopReplicaPartitionError(Message):
     topic_name: str
     partition_index: Int32
     error_code: Int16 = 0
 
 
-@message
 class StopReplicaResponse(Message):
     error_code: Int16 = 0
     partition_errors: Sequence[StopReplicaPartitionError]
 
 
-@message
 class StopReplicaPartitionState(Message):
     partition_index: Int32
     leader_epoch: Int32 = -1
     delete_partition: bool
 
 
-@message
 class StopReplicaTopicState(Message):
     topic_name: str
     partition_states: Sequence[StopReplicaPartitionState]
     topic_id: Annotated[Uuid, tag(STOP_REPLICA_TOPIC_ID_TAG)] = NO_UUID
 
 
-@message
 class StopReplicaRequest(Request[StopReplicaResponse]):
     controller_id: Int32
     is_k_raft_controller: bool = False
@@ -120,12 +97,10 @@ class StopReplicaRequest(Request[StopReplicaResponse]):
     topic_states: Sequence[StopReplicaTopicState]
 
 
-@message
 class UpdateMetadataResponse(Message):
     error_code: Int16 = 0
 
 
-@message
 class UpdateMetadataPartitionState(Message):
     partition_index: Int32
     controller_epoch: Int32
@@ -137,14 +112,12 @@ class UpdateMetadataPartitionState(Message):
     offline_replicas: Sequence[Int32] = ()
 
 
-@message
 class UpdateMetadataTopicState(Message):
     topic_name: str
     topic_id: Uuid
     partition_states: Sequence[UpdateMetadataPartitionState]
 
 
-@message
 class UpdateMetadataEndpoint(Message):
     port: Int32
     host: str
@@ -152,14 +125,12 @@ class UpdateMetadataEndpoint(Message):
     security_protocol: Int16
 
 
-@message
 class UpdateMetadataBroker(Message):
     id_: Int32
     endpoints: Sequence[UpdateMetadataEndpoint]
     rack: str | None = None
 
 
-@message
 class UpdateMetadataRequest(Request[UpdateMetadataResponse]):
     controller_id: Int32
     is_k_raft_controller: bool = False

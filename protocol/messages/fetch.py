@@ -19,32 +19,27 @@ from protocol.wire import (
     Message,
     Request,
     Uuid,
-    message,
     since,
     tag,
     until,
 )
 
 
-@message
 class DivergingEpoch(Message):
     epoch: Int32 = -1
     end_offset: Int64 = -1
 
 
-@message
 class SnapshotId(Message):
     end_offset: Int64 = -1
     epoch: Int32 = -1
 
 
-@message
 class AbortedTransaction(Message):
     producer_id: Int64
     first_offset: Int64
 
 
-@message
 class FetchPartitionData(Message):
     partition_index: Int32
     error_code: Int16 = 0
@@ -59,14 +54,12 @@ class FetchPartitionData(Message):
     records: memoryview | FileRecords | None = None
 
 
-@message
 class FetchableTopicResponse(Message):
     topic: Annotated[str, until(12)] = ""
     topic_id: Annotated[Uuid, since(13)] = NO_UUID
     partitions: Sequence[FetchPartitionData]
 
 
-@message
 class FetchResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Annotated[Int16, since(7)] = 0
@@ -75,13 +68,11 @@ class FetchResponse(Message):
     node_endpoints: Annotated[Sequence[NodeEndpoint], since(16), tag(0)] = ()
 
 
-@message
 class ReplicaState(Message):
     replica_id: Int32 = -1
     replica_epoch: Int64 = -1
 
 
-@message
 class FetchPartition(Message):
     partition: Int32
     current_leader_epoch: Annotated[Int32, since(9)] = -1
@@ -92,21 +83,18 @@ class FetchPartition(Message):
     replica_directory_id: Annotated[Uuid, since(17), tag(0)] = NO_UUID
 
 
-@message
 class FetchTopic(Message):
     topic: Annotated[str, until(12)] = ""
     topic_id: Annotated[Uuid, since(13)] = NO_UUID
     partitions: Sequence[FetchPartition]
 
 
-@message
 class ForgottenTopic(Message):
     topic: Annotated[str, until(12)] = ""
     topic_id: Annotated[Uuid, since(13)] = NO_UUID
     partitions: Sequence[Int32]
 
 
-@message
 class FetchRequest(Request[FetchResponse]):
     cluster_id: Annotated[str | None, tag(0)] = None
     replica_id: Annotated[Int32, until(14)] = -1

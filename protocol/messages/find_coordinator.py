@@ -6,19 +6,9 @@ Up to version 3 a request has one key. From 4 it has a list, and so has the resp
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int8,
-    Int16,
-    Int32,
-    Message,
-    Request,
-    message,
-    since,
-    until,
-)
+from protocol.wire import Int8, Int16, Int32, Message, Request, since, until
 
 
-@message
 class FindCoordinatorResult(Message):
     key: str
     node_id: Int32 = -1
@@ -28,7 +18,6 @@ class FindCoordinatorResult(Message):
     error_message: str | None = None
 
 
-@message
 class FindCoordinatorResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Annotated[Int16, until(3)] = 0
@@ -39,7 +28,6 @@ class FindCoordinatorResponse(Message):
     coordinators: Annotated[Sequence[FindCoordinatorResult], since(4)] = ()
 
 
-@message
 class FindCoordinatorRequest(Request[FindCoordinatorResponse]):
     key: Annotated[str, until(3)] = ""
     key_type: Annotated[Int8, since(1)] = 0

@@ -8,24 +8,13 @@ special timestamps are -1 (latest), -2 (earliest), -3 (the greatest timestamp, f
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int8,
-    Int16,
-    Int32,
-    Int64,
-    Message,
-    Request,
-    message,
-    since,
-    until,
-)
+from protocol.wire import Int8, Int16, Int32, Int64, Message, Request, since, until
 
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
 
 ANY_REPLICA = -2  # as a replica id: answer even if you do not lead
 
 
-@message
 class ListOffsetsPartitionResponse(Message):
     partition_index: Int32
     error_code: Int16 = 0
@@ -35,19 +24,16 @@ class ListOffsetsPartitionResponse(Message):
     leader_epoch: Annotated[Int32, since(4)] = -1
 
 
-@message
 class ListOffsetsTopicResponse(Message):
     name: str
     partitions: Sequence[ListOffsetsPartitionResponse]
 
 
-@message
 class ListOffsetsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(2)] = 0
     topics: Sequence[ListOffsetsTopicResponse]
 
 
-@message
 class ListOffsetsPartition(Message):
     partition_index: Int32
     current_leader_epoch: Annotated[Int32, since(4)] = -1
@@ -55,20 +41,17 @@ class ListOffsetsPartition(Message):
     max_num_offsets: Annotated[Int32, until(0)] = 1
 
 
-@message
 class ListOffsetsTopic(Message):
     name: str
     partitions: Sequence[ListOffsetsPartition]
 
 
-@message
 class ListOffsetsRequest(Request[ListOffsetsResponse]):
     replica_id: Int32
     isolation_level: Annotated[Int8, since(2)] = 0
     topics: Sequence[ListOffsetsTopic]
 
 
-@message
 class EpochEndOffset(Message):
     error_code: Int16 = 0
     partition: Int32
@@ -76,32 +59,27 @@ class EpochEndOffset(Message):
     end_offset: Int64 = -1
 
 
-@message
 class OffsetForLeaderTopicResult(Message):
     topic: str
     partitions: Sequence[EpochEndOffset]
 
 
-@message
 class OffsetForLeaderEpochResponse(Message):
     throttle_time_ms: Annotated[Int32, since(2)] = 0
     topics: Sequence[OffsetForLeaderTopicResult]
 
 
-@message
 class OffsetForLeaderPartition(Message):
     partition: Int32
     current_leader_epoch: Annotated[Int32, since(2)] = -1
     leader_epoch: Int32
 
 
-@message
 class OffsetForLeaderTopic(Message):
     topic: str
     partitions: Sequence[OffsetForLeaderPartition]
 
 
-@message
 class OffsetForLeaderEpochRequest(Request[OffsetForLeaderEpochResponse]):
     replica_id: Annotated[Int32, since(3)] = -2
     topics: Sequence[OffsetForLeaderTopic]

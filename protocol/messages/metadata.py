@@ -15,7 +15,6 @@ from protocol.wire import (
     Message,
     Request,
     Uuid,
-    message,
     nullable_since,
     since,
     until,
@@ -24,7 +23,6 @@ from protocol.wire import (
 NO_OPERATIONS = -(1 << 31)  # stands for the authorized operations if nobody asked for them
 
 
-@message
 class MetadataResponseBroker(Message):
     node_id: Int32
     host: str
@@ -32,7 +30,6 @@ class MetadataResponseBroker(Message):
     rack: Annotated[str | None, since(1)] = None
 
 
-@message
 class MetadataResponsePartition(Message):
     error_code: Int16 = 0
     partition_index: Int32
@@ -43,7 +40,6 @@ class MetadataResponsePartition(Message):
     offline_replicas: Annotated[Sequence[Int32], since(5)] = ()
 
 
-@message
 class MetadataResponseTopic(Message):
     error_code: Int16 = 0
     name: Annotated[str | None, nullable_since(12)] = None
@@ -53,7 +49,6 @@ class MetadataResponseTopic(Message):
     topic_authorized_operations: Annotated[Int32, since(8)] = NO_OPERATIONS
 
 
-@message
 class MetadataResponse(Message):
     throttle_time_ms: Annotated[Int32, since(3)] = 0
     brokers: Sequence[MetadataResponseBroker]
@@ -63,13 +58,11 @@ class MetadataResponse(Message):
     cluster_authorized_operations: Annotated[Int32, since(8), until(10)] = NO_OPERATIONS
 
 
-@message
 class MetadataRequestTopic(Message):
     topic_id: Annotated[Uuid, since(10)] = NO_UUID
     name: Annotated[str | None, nullable_since(10)] = None
 
 
-@message
 class MetadataRequest(Request[MetadataResponse]):
     topics: Annotated[Sequence[MetadataRequestTopic] | None, nullable_since(1)] = None
     allow_auto_topic_creation: Annotated[bool, since(4)] = True
@@ -77,7 +70,6 @@ class MetadataRequest(Request[MetadataResponse]):
     include_topic_authorized_operations: Annotated[bool, since(8)] = False
 
 
-@message
 class DescribeClusterBroker(Message):
     broker_id: Int32
     host: str
@@ -85,7 +77,6 @@ class DescribeClusterBroker(Message):
     rack: str | None = None
 
 
-@message
 class DescribeClusterResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -97,7 +88,6 @@ class DescribeClusterResponse(Message):
     cluster_authorized_operations: Int32 = NO_OPERATIONS
 
 
-@message
 class DescribeClusterRequest(Request[DescribeClusterResponse]):
     include_cluster_authorized_operations: bool
     endpoint_type: Annotated[Int8, since(1)] = 1  # 1 for brokers, 2 for controllers

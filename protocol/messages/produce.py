@@ -7,25 +7,14 @@ zstd, 8 can name the records that were refused, and 10 tells a client who the le
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int16,
-    Int32,
-    Int64,
-    Message,
-    Request,
-    message,
-    since,
-    tag,
-)
+from protocol.wire import Int16, Int32, Int64, Message, Request, since, tag
 
 
-@message
 class LeaderIdAndEpoch(Message):
     leader_id: Int32 = -1
     leader_epoch: Int32 = -1
 
 
-@message
 class NodeEndpoint(Message):
     node_id: Int32
     host: str
@@ -33,13 +22,11 @@ class NodeEndpoint(Message):
     rack: str | None = None
 
 
-@message
 class BatchIndexAndErrorMessage(Message):
     batch_index: Int32
     batch_index_error_message: str | None = None
 
 
-@message
 class PartitionProduceResponse(Message):
     index: Int32
     error_code: Int16 = 0
@@ -51,32 +38,27 @@ class PartitionProduceResponse(Message):
     current_leader: Annotated[LeaderIdAndEpoch | None, since(10), tag(0)] = None
 
 
-@message
 class TopicProduceResponse(Message):
     name: str
     partition_responses: Sequence[PartitionProduceResponse]
 
 
-@message
 class ProduceResponse(Message):
     responses: Sequence[TopicProduceResponse]
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     node_endpoints: Annotated[Sequence[NodeEndpoint], since(10), tag(0)] = ()
 
 
-@message
 class PartitionProduceData(Message):
     index: Int32
     records: memoryview | None = None
 
 
-@message
 class TopicProduceData(Message):
     name: str
     partition_data: Sequence[PartitionProduceData]
 
 
-@message
 class ProduceRequest(Request[ProduceResponse]):
     transactional_id: Annotated[str | None, since(3)] = None
     acks: Int16

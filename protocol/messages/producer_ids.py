@@ -6,10 +6,9 @@ it understands PRODUCER_FENCED. AllocateProducerIds passes between brokers, and 
 
 from typing import Annotated
 
-from protocol.wire import Int16, Int32, Int64, Message, Request, message, since
+from protocol.wire import Int16, Int32, Int64, Message, Request, since
 
 
-@message
 class InitProducerIdResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -17,7 +16,6 @@ class InitProducerIdResponse(Message):
     producer_epoch: Int16
 
 
-@message
 class InitProducerIdRequest(Request[InitProducerIdResponse]):
     transactional_id: str | None = None
     transaction_timeout_ms: Int32
@@ -25,7 +23,6 @@ class InitProducerIdRequest(Request[InitProducerIdResponse]):
     producer_epoch: Annotated[Int16, since(3)] = -1
 
 
-@message
 class AllocateProducerIdsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -33,7 +30,6 @@ class AllocateProducerIdsResponse(Message):
     producer_id_len: Int32
 
 
-@message
 class AllocateProducerIdsRequest(Request[AllocateProducerIdsResponse]):
     broker_id: Int32
     broker_epoch: Int64 = -1

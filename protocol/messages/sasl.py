@@ -7,21 +7,18 @@ connection. After version 1 they travel in SaslAuthenticate, which can say why i
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int16, Int64, Message, Request, message, since
+from protocol.wire import Int16, Int64, Message, Request, since
 
 
-@message
 class SaslHandshakeResponse(Message):
     error_code: Int16 = 0
     mechanisms: Sequence[str] = ()
 
 
-@message
 class SaslHandshakeRequest(Request[SaslHandshakeResponse]):
     mechanism: str
 
 
-@message
 class SaslAuthenticateResponse(Message):
     error_code: Int16 = 0
     error_message: str | None = None
@@ -29,6 +26,5 @@ class SaslAuthenticateResponse(Message):
     session_lifetime_ms: Annotated[Int64, since(1)] = 0
 
 
-@message
 class SaslAuthenticateRequest(Request[SaslAuthenticateResponse]):
     auth_bytes: bytes

@@ -8,37 +8,24 @@ understands PRODUCER_FENCED.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int16,
-    Int32,
-    Int64,
-    Message,
-    Request,
-    message,
-    since,
-    until,
-)
+from protocol.wire import Int16, Int32, Int64, Message, Request, since, until
 
 
-@message
 class AddPartitionsToTxnPartitionResult(Message):
     partition_index: Int32
     partition_error_code: Int16
 
 
-@message
 class AddPartitionsToTxnTopicResult(Message):
     name: str
     results_by_partition: Sequence[AddPartitionsToTxnPartitionResult]
 
 
-@message
 class AddPartitionsToTxnResult(Message):
     transactional_id: str
     topic_results: Sequence[AddPartitionsToTxnTopicResult]
 
 
-@message
 class AddPartitionsToTxnResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Annotated[Int16, since(4)] = 0
@@ -46,13 +33,11 @@ class AddPartitionsToTxnResponse(Message):
     results_by_topic_v3_and_below: Annotated[Sequence[AddPartitionsToTxnTopicResult], until(3)] = ()
 
 
-@message
 class AddPartitionsToTxnTopic(Message):
     name: str
     partitions: Sequence[Int32]
 
 
-@message
 class AddPartitionsToTxnTransaction(Message):
     transactional_id: str
     producer_id: Int64
@@ -61,7 +46,6 @@ class AddPartitionsToTxnTransaction(Message):
     topics: Sequence[AddPartitionsToTxnTopic]
 
 
-@message
 class AddPartitionsToTxnRequest(Request[AddPartitionsToTxnResponse]):
     transactions: Annotated[Sequence[AddPartitionsToTxnTransaction], since(4)] = ()
     v3_and_below_transactional_id: Annotated[str, until(3)] = ""
@@ -70,13 +54,11 @@ class AddPartitionsToTxnRequest(Request[AddPartitionsToTxnResponse]):
     v3_and_below_topics: Annotated[Sequence[AddPartitionsToTxnTopic], until(3)] = ()
 
 
-@message
 class AddOffsetsToTxnResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
 
 
-@message
 class AddOffsetsToTxnRequest(Request[AddOffsetsToTxnResponse]):
     transactional_id: str
     producer_id: Int64
@@ -84,13 +66,11 @@ class AddOffsetsToTxnRequest(Request[AddOffsetsToTxnResponse]):
     group_id: str
 
 
-@message
 class EndTxnResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
 
 
-@message
 class EndTxnRequest(Request[EndTxnResponse]):
     transactional_id: str
     producer_id: Int64
@@ -98,36 +78,30 @@ class EndTxnRequest(Request[EndTxnResponse]):
     committed: bool
 
 
-@message
 class WritableTxnMarkerPartitionResult(Message):
     partition_index: Int32
     error_code: Int16 = 0
 
 
-@message
 class WritableTxnMarkerTopicResult(Message):
     name: str
     partitions: Sequence[WritableTxnMarkerPartitionResult]
 
 
-@message
 class WritableTxnMarkerResult(Message):
     producer_id: Int64
     topics: Sequence[WritableTxnMarkerTopicResult]
 
 
-@message
 class WriteTxnMarkersResponse(Message):
     markers: Sequence[WritableTxnMarkerResult]
 
 
-@message
 class WritableTxnMarkerTopic(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
 
-@message
 class WritableTxnMarker(Message):
     producer_id: Int64
     producer_epoch: Int16
@@ -136,6 +110,5 @@ class WritableTxnMarker(Message):
     coordinator_epoch: Int32
 
 
-@message
 class WriteTxnMarkersRequest(Request[WriteTxnMarkersResponse]):
     markers: Sequence[WritableTxnMarker]

@@ -15,7 +15,7 @@ from protocol.messages.groups.group_admin import DeleteGroupsRequest
 from protocol.messages.metadata import MetadataRequest
 from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from protocol.varint import unsigned
-from protocol.wire import Float64, Int32, Message, message, since, tag
+from protocol.wire import Float64, Int32, Message, since, tag
 from tests.harness.protocol.kio_pairs import each_api, kio_bytes, sample, schemas
 
 DAMAGE = (
@@ -30,13 +30,11 @@ DAMAGE = (
 )
 
 
-@message
 class Text(Message):
     text: str
     number: Annotated[Int32, tag(1)] = 0
 
 
-@message
 class Box(Message):
     content: Text | None
     weight: Float64
@@ -183,7 +181,6 @@ def test_records_are_written_as_a_part_of_their_own_after_the_callers_prefix():
 
 
 def test_a_field_that_may_be_absent_must_have_a_default():
-    @message
     class Careless(Message):
         late: Annotated[Int32, since(1)]
 
@@ -192,7 +189,6 @@ def test_a_field_that_may_be_absent_must_have_a_default():
 
 
 def test_a_message_takes_its_fields_by_name_from_the_first_one_made_on():
-    @message
     class Point(Message):
         x: Int32
         y: Int32 = 7

@@ -11,7 +11,7 @@ from typing import Annotated
 from protocol.codec import decode, encode
 from protocol.errors import WireError
 from protocol.records.record import BatchRecord
-from protocol.wire import Int32, Int64, M, Message, message, since, until
+from protocol.wire import Int32, Int64, M, Message, since, until
 
 # A key's version says what kind of record it is.
 _OFFSET_KEY = 1
@@ -23,14 +23,12 @@ _FLEXIBLE_VALUE = 4
 _TOPIC_ID = b"topic-id"
 
 
-@message
 class OffsetCommitKey(Message):
     group_id: str
     topic: str
     partition: Int32
 
 
-@message
 class OffsetCommitValue(Message):
     offset: Int64
     leader_epoch: Annotated[Int32, since(3)] = -1
@@ -39,12 +37,10 @@ class OffsetCommitValue(Message):
     expire_timestamp: Annotated[Int64, since(1), until(1)] = -1
 
 
-@message
 class GroupMetadataKey(Message):
     group_id: str
 
 
-@message
 class GroupMetadataMember(Message):
     id: str
     # This is set for a static member, which keeps its place across restarts.
@@ -57,7 +53,6 @@ class GroupMetadataMember(Message):
     assignment: bytes = b""
 
 
-@message
 class GroupMetadataValue(Message):
     protocol_type: str
     generation: Int32

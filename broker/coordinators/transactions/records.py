@@ -16,7 +16,7 @@ from protocol.codec import decode, encode
 from protocol.errors import WireError
 from protocol.names import TopicPartition, by_topic
 from protocol.records.record import BatchRecord
-from protocol.wire import Int8, Int16, Int32, Int64, Message, message
+from protocol.wire import Int8, Int16, Int32, Int64, Message
 
 _VERSION_0 = b"\0\0"
 _FLEXIBLE_VALUE = 1
@@ -24,18 +24,15 @@ _RAISED_FROM = b"raised-from"
 _PRODUCER = Struct(">qh")
 
 
-@message
 class _TxnLogKey(Message):
     txn_id: str
 
 
-@message
 class _TxnLogTopic(Message):
     name: str
     partitions: Sequence[Int32]
 
 
-@message
 class _TxnLogValue(Message):
     producer_id: Int64
     producer_epoch: Int16

@@ -7,14 +7,13 @@ pattern type 2 asks for all patterns that cover a name.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int8, Int16, Int32, Message, Request, message, since
+from protocol.wire import Int8, Int16, Int32, Message, Request, since
 
 ANY = 1
 MATCH = 2
 LITERAL = 3
 
 
-@message
 class AclDescription(Message):
     principal: str
     host: str
@@ -22,7 +21,6 @@ class AclDescription(Message):
     permission_type: Int8
 
 
-@message
 class DescribeAclsResource(Message):
     resource_type: Int8
     resource_name: str
@@ -30,7 +28,6 @@ class DescribeAclsResource(Message):
     acls: Sequence[AclDescription]
 
 
-@message
 class DescribeAclsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -38,7 +35,6 @@ class DescribeAclsResponse(Message):
     resources: Sequence[DescribeAclsResource]
 
 
-@message
 class DescribeAclsRequest(Request[DescribeAclsResponse]):
     resource_type_filter: Int8
     resource_name_filter: str | None = None
@@ -49,19 +45,16 @@ class DescribeAclsRequest(Request[DescribeAclsResponse]):
     permission_type: Int8
 
 
-@message
 class AclCreationResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
 
 
-@message
 class CreateAclsResponse(Message):
     throttle_time_ms: Int32 = 0
     results: Sequence[AclCreationResult]
 
 
-@message
 class AclCreation(Message):
     resource_type: Int8
     resource_name: str
@@ -72,12 +65,10 @@ class AclCreation(Message):
     permission_type: Int8
 
 
-@message
 class CreateAclsRequest(Request[CreateAclsResponse]):
     creations: Sequence[AclCreation]
 
 
-@message
 class DeleteAclsMatchingAcl(Message):
     error_code: Int16 = 0
     error_message: str | None = None
@@ -90,20 +81,17 @@ class DeleteAclsMatchingAcl(Message):
     permission_type: Int8
 
 
-@message
 class DeleteAclsFilterResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
     matching_acls: Sequence[DeleteAclsMatchingAcl]
 
 
-@message
 class DeleteAclsResponse(Message):
     throttle_time_ms: Int32 = 0
     filter_results: Sequence[DeleteAclsFilterResult]
 
 
-@message
 class DeleteAclsFilter(Message):
     resource_type_filter: Int8
     resource_name_filter: str | None = None
@@ -114,6 +102,5 @@ class DeleteAclsFilter(Message):
     permission_type: Int8
 
 
-@message
 class DeleteAclsRequest(Request[DeleteAclsResponse]):
     filters: Sequence[DeleteAclsFilter]

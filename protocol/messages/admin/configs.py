@@ -8,26 +8,15 @@ all of a resource's settings; IncrementalAlterConfigs changes only those that it
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int8,
-    Int16,
-    Int32,
-    Message,
-    Request,
-    message,
-    since,
-    until,
-)
+from protocol.wire import Int8, Int16, Int32, Message, Request, since, until
 
 
-@message
 class DescribeConfigsSynonym(Message):
     name: str
     value: str | None = None
     source: Int8
 
 
-@message
 class DescribeConfigsResourceResult(Message):
     name: str
     value: str | None = None
@@ -40,7 +29,6 @@ class DescribeConfigsResourceResult(Message):
     documentation: Annotated[str | None, since(3)] = ""
 
 
-@message
 class DescribeConfigsResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
@@ -49,27 +37,23 @@ class DescribeConfigsResult(Message):
     configs: Sequence[DescribeConfigsResourceResult]
 
 
-@message
 class DescribeConfigsResponse(Message):
     throttle_time_ms: Int32 = 0
     results: Sequence[DescribeConfigsResult]
 
 
-@message
 class DescribeConfigsResource(Message):
     resource_type: Int8
     resource_name: str
     configuration_keys: Sequence[str] | None = None
 
 
-@message
 class DescribeConfigsRequest(Request[DescribeConfigsResponse]):
     resources: Sequence[DescribeConfigsResource]
     include_synonyms: Annotated[bool, since(1)] = False
     include_documentation: Annotated[bool, since(3)] = False
 
 
-@message
 class AlterConfigsResourceResponse(Message):
     error_code: Int16 = 0
     error_message: str | None = None
@@ -77,52 +61,44 @@ class AlterConfigsResourceResponse(Message):
     resource_name: str
 
 
-@message
 class AlterConfigsResponse(Message):
     throttle_time_ms: Int32 = 0
     responses: Sequence[AlterConfigsResourceResponse]
 
 
-@message
 class AlterableConfig(Message):
     name: str
     value: str | None = None
 
 
-@message
 class AlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
     configs: Sequence[AlterableConfig]
 
 
-@message
 class AlterConfigsRequest(Request[AlterConfigsResponse]):
     resources: Sequence[AlterConfigsResource]
     validate_only: bool
 
 
-@message
 class IncrementalAlterConfigsResponse(Message):
     throttle_time_ms: Int32 = 0
     responses: Sequence[AlterConfigsResourceResponse]
 
 
-@message
 class IncrementalAlterableConfig(Message):
     name: str
     config_operation: Int8  # 0 sets, 1 deletes, 2 appends to a list, 3 subtracts from one
     value: str | None = None
 
 
-@message
 class IncrementalAlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
     configs: Sequence[IncrementalAlterableConfig]
 
 
-@message
 class IncrementalAlterConfigsRequest(Request[IncrementalAlterConfigsResponse]):
     resources: Sequence[IncrementalAlterConfigsResource]
     validate_only: bool

@@ -7,64 +7,48 @@ Null topics mean all of them, and null replicas cancel a reassignment.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int8,
-    Int16,
-    Int32,
-    Message,
-    Request,
-    message,
-    since,
-)
+from protocol.wire import Int8, Int16, Int32, Message, Request, since
 
 
-@message
 class ElectLeadersPartitionResult(Message):
     partition_id: Int32
     error_code: Int16 = 0
     error_message: str | None = None
 
 
-@message
 class ReplicaElectionResult(Message):
     topic: str
     partition_result: Sequence[ElectLeadersPartitionResult]
 
 
-@message
 class ElectLeadersResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Annotated[Int16, since(1)] = 0
     replica_election_results: Sequence[ReplicaElectionResult]
 
 
-@message
 class ElectLeadersTopic(Message):
     topic: str
     partitions: Sequence[Int32]
 
 
-@message
 class ElectLeadersRequest(Request[ElectLeadersResponse]):
     election_type: Annotated[Int8, since(1)] = 0
     topic_partitions: Sequence[ElectLeadersTopic] | None = None
     timeout_ms: Int32 = 60_000
 
 
-@message
 class ReassignablePartitionResponse(Message):
     partition_index: Int32
     error_code: Int16 = 0
     error_message: str | None = None
 
 
-@message
 class ReassignableTopicResponse(Message):
     name: str
     partitions: Sequence[ReassignablePartitionResponse]
 
 
-@message
 class AlterPartitionReassignmentsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -72,25 +56,21 @@ class AlterPartitionReassignmentsResponse(Message):
     responses: Sequence[ReassignableTopicResponse]
 
 
-@message
 class ReassignablePartition(Message):
     partition_index: Int32
     replicas: Sequence[Int32] | None = None
 
 
-@message
 class ReassignableTopic(Message):
     name: str
     partitions: Sequence[ReassignablePartition]
 
 
-@message
 class AlterPartitionReassignmentsRequest(Request[AlterPartitionReassignmentsResponse]):
     timeout_ms: Int32 = 60_000
     topics: Sequence[ReassignableTopic]
 
 
-@message
 class OngoingPartitionReassignment(Message):
     partition_index: Int32
     replicas: Sequence[Int32]
@@ -98,13 +78,11 @@ class OngoingPartitionReassignment(Message):
     removing_replicas: Sequence[Int32]
 
 
-@message
 class OngoingTopicReassignment(Message):
     name: str
     partitions: Sequence[OngoingPartitionReassignment]
 
 
-@message
 class ListPartitionReassignmentsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -112,13 +90,11 @@ class ListPartitionReassignmentsResponse(Message):
     topics: Sequence[OngoingTopicReassignment]
 
 
-@message
 class ListPartitionReassignmentsTopics(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
 
-@message
 class ListPartitionReassignmentsRequest(Request[ListPartitionReassignmentsResponse]):
     timeout_ms: Int32 = 60_000
     topics: Sequence[ListPartitionReassignmentsTopics] | None = None

@@ -5,30 +5,26 @@ A quota belongs to an entity, which is a list of parts such as a user and a clie
 
 from collections.abc import Sequence
 
-from protocol.wire import Float64, Int8, Int16, Int32, Message, Request, message
+from protocol.wire import Float64, Int8, Int16, Int32, Message, Request
 
 EXACT, DEFAULT, ANY = range(3)  # how a filter matches a name
 
 
-@message
 class QuotaEntityData(Message):
     entity_type: str
     entity_name: str | None  # None is the default entity
 
 
-@message
 class QuotaValueData(Message):
     key: str
     value: Float64
 
 
-@message
 class DescribeClientQuotasEntry(Message):
     entity: Sequence[QuotaEntityData]
     values: Sequence[QuotaValueData]
 
 
-@message
 class DescribeClientQuotasResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -36,46 +32,39 @@ class DescribeClientQuotasResponse(Message):
     entries: Sequence[DescribeClientQuotasEntry] | None = None
 
 
-@message
 class QuotaComponentData(Message):
     entity_type: str
     match_type: Int8
     match: str | None = None
 
 
-@message
 class DescribeClientQuotasRequest(Request[DescribeClientQuotasResponse]):
     components: Sequence[QuotaComponentData]
     strict: bool = False
 
 
-@message
 class AlterClientQuotasResult(Message):
     error_code: Int16 = 0
     error_message: str | None = None
     entity: Sequence[QuotaEntityData]
 
 
-@message
 class AlterClientQuotasResponse(Message):
     throttle_time_ms: Int32 = 0
     entries: Sequence[AlterClientQuotasResult]
 
 
-@message
 class QuotaOpData(Message):
     key: str
     value: Float64 = 0
     remove: bool = False
 
 
-@message
 class AlterClientQuotasEntry(Message):
     entity: Sequence[QuotaEntityData]
     ops: Sequence[QuotaOpData]
 
 
-@message
 class AlterClientQuotasRequest(Request[AlterClientQuotasResponse]):
     entries: Sequence[AlterClientQuotasEntry]
     validate_only: bool = False

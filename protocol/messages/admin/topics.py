@@ -16,7 +16,6 @@ from protocol.wire import (
     Message,
     Request,
     Uuid,
-    message,
     nullable_since,
     since,
     tag,
@@ -24,7 +23,6 @@ from protocol.wire import (
 )
 
 
-@message
 class CreatableTopicConfigs(Message):
     name: str
     value: str | None = None
@@ -33,7 +31,6 @@ class CreatableTopicConfigs(Message):
     is_sensitive: bool
 
 
-@message
 class CreatableTopicResult(Message):
     name: str
     topic_id: Annotated[Uuid, since(7)] = NO_UUID
@@ -45,25 +42,21 @@ class CreatableTopicResult(Message):
     configs: Annotated[Sequence[CreatableTopicConfigs] | None, since(5)] = ()
 
 
-@message
 class CreateTopicsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(2)] = 0
     topics: Sequence[CreatableTopicResult]
 
 
-@message
 class CreatableReplicaAssignment(Message):
     partition_index: Int32
     broker_ids: Sequence[Int32]
 
 
-@message
 class CreatableTopicConfig(Message):
     name: str
     value: str | None = None
 
 
-@message
 class CreatableTopic(Message):
     name: str
     num_partitions: Int32
@@ -72,14 +65,12 @@ class CreatableTopic(Message):
     configs: Sequence[CreatableTopicConfig] = ()
 
 
-@message
 class CreateTopicsRequest(Request[CreateTopicsResponse]):
     topics: Sequence[CreatableTopic]
     timeout_ms: Int32 = 60_000
     validate_only: Annotated[bool, since(1)] = False
 
 
-@message
 class DeletableTopicResult(Message):
     name: Annotated[str | None, nullable_since(6)] = None
     topic_id: Annotated[Uuid, since(6)] = NO_UUID
@@ -87,51 +78,43 @@ class DeletableTopicResult(Message):
     error_message: Annotated[str | None, since(5)] = None
 
 
-@message
 class DeleteTopicsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     responses: Sequence[DeletableTopicResult]
 
 
-@message
 class DeleteTopicState(Message):
     name: str | None = None
     topic_id: Uuid = NO_UUID
 
 
-@message
 class DeleteTopicsRequest(Request[DeleteTopicsResponse]):
     topics: Annotated[Sequence[DeleteTopicState], since(6)] = ()
     topic_names: Annotated[Sequence[str], until(5)] = ()
     timeout_ms: Int32
 
 
-@message
 class CreatePartitionsTopicResult(Message):
     name: str
     error_code: Int16 = 0
     error_message: str | None = None
 
 
-@message
 class CreatePartitionsResponse(Message):
     throttle_time_ms: Int32 = 0
     results: Sequence[CreatePartitionsTopicResult]
 
 
-@message
 class CreatePartitionsAssignment(Message):
     broker_ids: Sequence[Int32]
 
 
-@message
 class CreatePartitionsTopic(Message):
     name: str
     count: Int32
     assignments: Sequence[CreatePartitionsAssignment] | None = None
 
 
-@message
 class CreatePartitionsRequest(Request[CreatePartitionsResponse]):
     topics: Sequence[CreatePartitionsTopic]
     timeout_ms: Int32

@@ -6,18 +6,9 @@ ListTransactions 1 can ask for those that have run longer than some milliseconds
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int16,
-    Int32,
-    Int64,
-    Message,
-    Request,
-    message,
-    since,
-)
+from protocol.wire import Int16, Int32, Int64, Message, Request, since
 
 
-@message
 class ActiveProducer(Message):
     producer_id: Int64
     producer_epoch: Int32
@@ -27,7 +18,6 @@ class ActiveProducer(Message):
     current_txn_start_offset: Int64 = -1
 
 
-@message
 class DescribeProducersPartitionResponse(Message):
     partition_index: Int32
     error_code: Int16 = 0
@@ -35,36 +25,30 @@ class DescribeProducersPartitionResponse(Message):
     active_producers: Sequence[ActiveProducer]
 
 
-@message
 class DescribeProducersTopicResponse(Message):
     name: str
     partitions: Sequence[DescribeProducersPartitionResponse]
 
 
-@message
 class DescribeProducersResponse(Message):
     throttle_time_ms: Int32 = 0
     topics: Sequence[DescribeProducersTopicResponse]
 
 
-@message
 class DescribeProducersTopicRequest(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
 
-@message
 class DescribeProducersRequest(Request[DescribeProducersResponse]):
     topics: Sequence[DescribeProducersTopicRequest]
 
 
-@message
 class TransactionTopic(Message):
     topic: str
     partitions: Sequence[Int32]
 
 
-@message
 class DescribedTransaction(Message):
     error_code: Int16 = 0
     transactional_id: str
@@ -76,25 +60,21 @@ class DescribedTransaction(Message):
     topics: Sequence[TransactionTopic] = ()
 
 
-@message
 class DescribeTransactionsResponse(Message):
     throttle_time_ms: Int32 = 0
     transaction_states: Sequence[DescribedTransaction]
 
 
-@message
 class DescribeTransactionsRequest(Request[DescribeTransactionsResponse]):
     transactional_ids: Sequence[str]
 
 
-@message
 class ListedTransaction(Message):
     transactional_id: str
     producer_id: Int64
     transaction_state: str
 
 
-@message
 class ListTransactionsResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -102,7 +82,6 @@ class ListTransactionsResponse(Message):
     transaction_states: Sequence[ListedTransaction] = ()
 
 
-@message
 class ListTransactionsRequest(Request[ListTransactionsResponse]):
     state_filters: Sequence[str]
     producer_id_filters: Sequence[Int64]

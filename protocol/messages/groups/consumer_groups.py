@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from protocol.messages.metadata import NO_OPERATIONS
-from protocol.wire import Int8, Int16, Int32, Message, Request, Uuid, message, since
+from protocol.wire import Int8, Int16, Int32, Message, Request, Uuid, since
 
 # The member epochs that have a meaning of their own.
 JOIN = 0
@@ -16,18 +16,15 @@ LEAVE = -1
 LEAVE_FOR_NOW = -2  # a static member leaves with this, and its partitions are kept for it
 
 
-@message
 class TopicPartitions(Message):
     topic_id: Uuid
     partitions: Sequence[Int32]
 
 
-@message
 class HeartbeatAssignment(Message):
     topic_partitions: Sequence[TopicPartitions]
 
 
-@message
 class ConsumerGroupHeartbeatResponse(Message):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
@@ -38,7 +35,6 @@ class ConsumerGroupHeartbeatResponse(Message):
     assignment: HeartbeatAssignment | None = None
 
 
-@message
 class ConsumerGroupHeartbeatRequest(Request[ConsumerGroupHeartbeatResponse]):
     group_id: str
     member_id: str
@@ -52,19 +48,16 @@ class ConsumerGroupHeartbeatRequest(Request[ConsumerGroupHeartbeatResponse]):
     topic_partitions: Sequence[TopicPartitions] | None = None  # those that the member owns
 
 
-@message
 class DescribedTopicPartitions(Message):
     topic_id: Uuid
     topic_name: str
     partitions: Sequence[Int32]
 
 
-@message
 class DescribedAssignment(Message):
     topic_partitions: Sequence[DescribedTopicPartitions]
 
 
-@message
 class DescribedConsumer(Message):
     member_id: str
     instance_id: str | None = None
@@ -79,7 +72,6 @@ class DescribedConsumer(Message):
     member_type: Annotated[Int8, since(1)] = -1  # 0 for the classic protocol, 1 for this one
 
 
-@message
 class DescribedConsumerGroup(Message):
     error_code: Int16 = 0
     error_message: str | None = None
@@ -92,13 +84,11 @@ class DescribedConsumerGroup(Message):
     authorized_operations: Int32 = NO_OPERATIONS
 
 
-@message
 class ConsumerGroupDescribeResponse(Message):
     throttle_time_ms: Int32 = 0
     groups: Sequence[DescribedConsumerGroup]
 
 
-@message
 class ConsumerGroupDescribeRequest(Request[ConsumerGroupDescribeResponse]):
     group_ids: Sequence[str]
     include_authorized_operations: bool = False

@@ -7,18 +7,16 @@ be read as any earlier one.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int16, Int32, Message, message, since
+from protocol.wire import Int16, Int32, Message, since
 
 NEWEST_VERSION = 3
 
 
-@message
 class ConsumerProtocolTopic(Message):
     name: str
     partitions: Sequence[Int32]
 
 
-@message
 class ConsumerProtocolSubscription(Message):
     version: Int16 = 0
     topics: Sequence[str]
@@ -28,7 +26,6 @@ class ConsumerProtocolSubscription(Message):
     rack_id: Annotated[str | None, since(3)] = None
 
 
-@message
 class ConsumerProtocolAssignment(Message):
     version: Int16 = 0
     topics: Sequence[ConsumerProtocolTopic] = ()

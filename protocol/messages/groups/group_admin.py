@@ -7,17 +7,9 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from protocol.messages.metadata import NO_OPERATIONS
-from protocol.wire import (
-    Int16,
-    Int32,
-    Message,
-    Request,
-    message,
-    since,
-)
+from protocol.wire import Int16, Int32, Message, Request, since
 
 
-@message
 class DescribedGroupMember(Message):
     member_id: str
     group_instance_id: Annotated[str | None, since(4)] = None
@@ -27,7 +19,6 @@ class DescribedGroupMember(Message):
     member_assignment: bytes
 
 
-@message
 class DescribedGroup(Message):
     error_code: Int16 = 0
     group_id: str
@@ -38,19 +29,16 @@ class DescribedGroup(Message):
     authorized_operations: Annotated[Int32, since(3)] = NO_OPERATIONS
 
 
-@message
 class DescribeGroupsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     groups: Sequence[DescribedGroup]
 
 
-@message
 class DescribeGroupsRequest(Request[DescribeGroupsResponse]):
     groups: Sequence[str]
     include_authorized_operations: Annotated[bool, since(3)] = False
 
 
-@message
 class ListedGroup(Message):
     group_id: str
     protocol_type: str
@@ -58,31 +46,26 @@ class ListedGroup(Message):
     group_type: Annotated[str, since(5)] = ""
 
 
-@message
 class ListGroupsResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Int16 = 0
     groups: Sequence[ListedGroup]
 
 
-@message
 class ListGroupsRequest(Request[ListGroupsResponse]):
     states_filter: Annotated[Sequence[str], since(4)] = ()
     types_filter: Annotated[Sequence[str], since(5)] = ()
 
 
-@message
 class DeletableGroupResult(Message):
     group_id: str
     error_code: Int16 = 0
 
 
-@message
 class DeleteGroupsResponse(Message):
     throttle_time_ms: Int32 = 0
     results: Sequence[DeletableGroupResult]
 
 
-@message
 class DeleteGroupsRequest(Request[DeleteGroupsResponse]):
     groups_names: Sequence[str]

@@ -8,26 +8,15 @@ others, from which LeaveGroup takes a list of members.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int16,
-    Int32,
-    Message,
-    Request,
-    message,
-    nullable_since,
-    since,
-    until,
-)
+from protocol.wire import Int16, Int32, Message, Request, nullable_since, since, until
 
 
-@message
 class JoinGroupResponseMember(Message):
     member_id: str
     group_instance_id: Annotated[str | None, since(5)] = None
     metadata: bytes
 
 
-@message
 class JoinGroupResponse(Message):
     throttle_time_ms: Annotated[Int32, since(2)] = 0
     error_code: Int16 = 0
@@ -40,13 +29,11 @@ class JoinGroupResponse(Message):
     members: Sequence[JoinGroupResponseMember]
 
 
-@message
 class JoinGroupRequestProtocol(Message):
     name: str
     metadata: bytes
 
 
-@message
 class JoinGroupRequest(Request[JoinGroupResponse]):
     group_id: str
     session_timeout_ms: Int32
@@ -58,7 +45,6 @@ class JoinGroupRequest(Request[JoinGroupResponse]):
     reason: Annotated[str | None, since(8)] = None
 
 
-@message
 class SyncGroupResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Int16 = 0
@@ -67,13 +53,11 @@ class SyncGroupResponse(Message):
     assignment: bytes
 
 
-@message
 class SyncGroupRequestAssignment(Message):
     member_id: str
     assignment: bytes
 
 
-@message
 class SyncGroupRequest(Request[SyncGroupResponse]):
     group_id: str
     generation_id: Int32
@@ -84,13 +68,11 @@ class SyncGroupRequest(Request[SyncGroupResponse]):
     assignments: Sequence[SyncGroupRequestAssignment]
 
 
-@message
 class HeartbeatResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Int16 = 0
 
 
-@message
 class HeartbeatRequest(Request[HeartbeatResponse]):
     group_id: str
     generation_id: Int32
@@ -98,28 +80,24 @@ class HeartbeatRequest(Request[HeartbeatResponse]):
     group_instance_id: Annotated[str | None, since(3)] = None
 
 
-@message
 class MemberResponse(Message):
     member_id: str
     group_instance_id: str | None = None
     error_code: Int16 = 0
 
 
-@message
 class LeaveGroupResponse(Message):
     throttle_time_ms: Annotated[Int32, since(1)] = 0
     error_code: Int16 = 0
     members: Annotated[Sequence[MemberResponse], since(3)] = ()
 
 
-@message
 class MemberIdentity(Message):
     member_id: str
     group_instance_id: str | None = None
     reason: Annotated[str | None, since(5)] = None
 
 
-@message
 class LeaveGroupRequest(Request[LeaveGroupResponse]):
     group_id: str
     member_id: Annotated[str, until(2)] = ""

@@ -8,38 +8,24 @@ all of them, and from 8 a request lists several groups.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import (
-    Int16,
-    Int32,
-    Int64,
-    Message,
-    Request,
-    message,
-    nullable_since,
-    since,
-    until,
-)
+from protocol.wire import Int16, Int32, Int64, Message, Request, nullable_since, since, until
 
 
-@message
 class OffsetCommitResponsePartition(Message):
     partition_index: Int32
     error_code: Int16 = 0
 
 
-@message
 class OffsetCommitResponseTopic(Message):
     name: str
     partitions: Sequence[OffsetCommitResponsePartition]
 
 
-@message
 class OffsetCommitResponse(Message):
     throttle_time_ms: Annotated[Int32, since(3)] = 0
     topics: Sequence[OffsetCommitResponseTopic]
 
 
-@message
 class OffsetCommitRequestPartition(Message):
     partition_index: Int32
     committed_offset: Int64
@@ -48,13 +34,11 @@ class OffsetCommitRequestPartition(Message):
     committed_metadata: str | None = None
 
 
-@message
 class OffsetCommitRequestTopic(Message):
     name: str
     partitions: Sequence[OffsetCommitRequestPartition]
 
 
-@message
 class OffsetCommitRequest(Request[OffsetCommitResponse]):
     group_id: str
     generation_id_or_member_epoch: Annotated[Int32, since(1)] = -1
@@ -64,13 +48,11 @@ class OffsetCommitRequest(Request[OffsetCommitResponse]):
     topics: Sequence[OffsetCommitRequestTopic]
 
 
-@message
 class TxnOffsetCommitResponse(Message):
     throttle_time_ms: Int32 = 0
     topics: Sequence[OffsetCommitResponseTopic]
 
 
-@message
 class TxnOffsetCommitRequestPartition(Message):
     partition_index: Int32
     committed_offset: Int64
@@ -78,13 +60,11 @@ class TxnOffsetCommitRequestPartition(Message):
     committed_metadata: str | None = None
 
 
-@message
 class TxnOffsetCommitRequestTopic(Message):
     name: str
     partitions: Sequence[TxnOffsetCommitRequestPartition]
 
 
-@message
 class TxnOffsetCommitRequest(Request[TxnOffsetCommitResponse]):
     transactional_id: str
     group_id: str
@@ -96,7 +76,6 @@ class TxnOffsetCommitRequest(Request[TxnOffsetCommitResponse]):
     topics: Sequence[TxnOffsetCommitRequestTopic]
 
 
-@message
 class OffsetFetchResponsePartition(Message):
     partition_index: Int32
     committed_offset: Int64
@@ -105,20 +84,17 @@ class OffsetFetchResponsePartition(Message):
     error_code: Int16 = 0
 
 
-@message
 class OffsetFetchResponseTopic(Message):
     name: str
     partitions: Sequence[OffsetFetchResponsePartition]
 
 
-@message
 class OffsetFetchResponseGroup(Message):
     group_id: str
     topics: Sequence[OffsetFetchResponseTopic]
     error_code: Int16 = 0
 
 
-@message
 class OffsetFetchResponse(Message):
     throttle_time_ms: Annotated[Int32, since(3)] = 0
     topics: Annotated[Sequence[OffsetFetchResponseTopic], until(7)] = ()
@@ -126,13 +102,11 @@ class OffsetFetchResponse(Message):
     groups: Annotated[Sequence[OffsetFetchResponseGroup], since(8)] = ()
 
 
-@message
 class OffsetFetchRequestTopic(Message):
     name: str
     partition_indexes: Sequence[Int32]
 
 
-@message
 class OffsetFetchRequestGroup(Message):
     group_id: str
     member_id: Annotated[str | None, since(9)] = None
@@ -140,7 +114,6 @@ class OffsetFetchRequestGroup(Message):
     topics: Sequence[OffsetFetchRequestTopic] | None = None
 
 
-@message
 class OffsetFetchRequest(Request[OffsetFetchResponse]):
     group_id: Annotated[str, until(7)] = ""
     topics: Annotated[Sequence[OffsetFetchRequestTopic] | None, until(7), nullable_since(2)] = ()
@@ -148,25 +121,21 @@ class OffsetFetchRequest(Request[OffsetFetchResponse]):
     require_stable: Annotated[bool, since(7)] = False
 
 
-@message
 class OffsetDeleteResponse(Message):
     error_code: Int16 = 0
     throttle_time_ms: Int32 = 0
     topics: Sequence[OffsetCommitResponseTopic]
 
 
-@message
 class OffsetDeleteRequestPartition(Message):
     partition_index: Int32
 
 
-@message
 class OffsetDeleteRequestTopic(Message):
     name: str
     partitions: Sequence[OffsetDeleteRequestPartition]
 
 
-@message
 class OffsetDeleteRequest(Request[OffsetDeleteResponse]):
     group_id: str
     topics: Sequence[OffsetDeleteRequestTopic]

@@ -12,10 +12,9 @@ from typing import NamedTuple, Self
 from broker.coordinators.groups.records import GroupMetadataMember
 from protocol.codec import decode
 from protocol.errors import Code, KafkaError, WireError
-from protocol.wire import Int16, Message, message
+from protocol.wire import Int16, Message
 
 
-@message
 class _SubscribedTopics(Message):
     """The fields with which every version of a consumer's metadata begins."""
 

@@ -14,7 +14,7 @@ from protocol.errors import WireError
 from protocol.messages.groups.consumer_groups import TopicPartitions
 from protocol.messages.groups.group_membership import JoinGroupRequestProtocol
 from protocol.names import by_topic
-from protocol.wire import Int8, Int32, Int64, Message, Uuid, message, since, tag
+from protocol.wire import Int8, Int32, Int64, Message, Uuid, since, tag
 
 
 class KeyType(IntEnum):
@@ -28,13 +28,11 @@ class KeyType(IntEnum):
     REGULAR_EXPRESSION = 16  # ConsumerGroupRegularExpression
 
 
-@message
 class GroupEpochValue(Message):
     epoch: Int32
     topics_hash: Annotated[Int64, tag(0)] = 0  # of the topics as they were last assigned
 
 
-@message
 class ClassicMemberMetadata(Message):
     """What is stored in addition for a member that speaks the classic protocol."""
 
@@ -48,7 +46,6 @@ class MemberSubscription(NamedTuple):
     pattern: str = ""
 
 
-@message
 class MemberMetadata(Message):
     """What a member has said about itself, which includes its subscription."""
 
@@ -66,24 +63,20 @@ class MemberMetadata(Message):
         return MemberSubscription(frozenset(self.topics), self.pattern or "")
 
 
-@message
 class TargetEpochValue(Message):
     epoch: Int32
 
 
-@message
 class TargetAssignmentValue(Message):
     topics: Sequence[TopicPartitions]
 
 
-@message
 class PartitionsWithEpochs(Message):
     topic_id: Uuid
     partitions: Sequence[Int32]
     epochs: Annotated[Sequence[Int32] | None, tag(0)] = None  # in which each was assigned
 
 
-@message
 class CurrentAssignmentValue(Message):
     epoch: Int32
     previous_epoch: Int32
@@ -92,7 +85,6 @@ class CurrentAssignmentValue(Message):
     revoking: Sequence[PartitionsWithEpochs]
 
 
-@message
 class RegularExpressionValue(Message):
     """The topics that a pattern matched when it was last tried."""
 
@@ -101,7 +93,6 @@ class RegularExpressionValue(Message):
     timestamp: Int64
 
 
-@message
 class _GroupKey(Message):
     """Kafka has a class for each type. Version 1 here stands for those that have a `name`."""
 
