@@ -84,8 +84,8 @@ async def _examine(brokers: CommandClient, args: Namespace) -> _Report:
         for topic in cluster.topics
         for each in topic.partitions
     }
-    addresses = dict(sorted(brokers.brokers.items()))
-    faults = await asyncio.gather(*(_fault(brokers, cluster, i) for i in addresses))
+    addresses = dict(sorted((b.node_id, Address(b.host, b.port)) for b in cluster.brokers))
+    faults = await asyncio.gather(*(_fault(brokers, cluster, addresses, i) for i in addresses))
     offline = sum(each.leader_id < 0 for each in partitions.values())
     lagging = sum(map(is_under_replicated, partitions.values()))
     facts: dict[str, object] = {
@@ -113,9 +113,11 @@ async def _examine(brokers: CommandClient, args: Namespace) -> _Report:
     return _Report(facts, f"Healthy: {', '.join(sizes)}{remark}.", problems)
 
 
-async def _fault(brokers: CommandClient, cluster: MetadataResponse, broker_id: int) -> str | None:
+async def _fault(
+    brokers: CommandClient, cluster: MetadataResponse, addresses: dict[int, Address], broker_id: int
+) -> str | None:
     """What is wrong with a broker's advertised address, if anything."""
-    address = brokers.brokers[broker_id]
+    address = addresses[broker_id]
     try:
         answer = await brokers.greet(address)
     except OSError as error:
@@ -124,7 +126,7 @@ async def _fault(brokers: CommandClient, cluster: MetadataResponse, broker_id: i
         return f"turns this client away ({error})"
     if answer.cluster_id != cluster.cluster_id:
         return "leads from here to another cluster"
-    twins = [other for other, at in brokers.brokers.items() if at == address and other != broker_id]
+    twins = [other for other, at in addresses.items() if at == address and other != broker_id]
     return f"broker {twins[0]} advertises too" if twins else None
 
 

@@ -33,6 +33,21 @@ def nowhere():
     return f"127.0.0.1:{free_port()}"
 
 
+# As when the cluster is starting, and its brokers join between two of the command's requests.
+FIRST_ANSWER_HAS_NO_BROKERS = """
+import sys
+from klamm.__main__ import main
+from klamm.cli.admin.cluster import CommandClient
+
+async def connect(self, connect=CommandClient.connect):
+    await connect(self)
+    self.brokers = {}
+
+CommandClient.connect = connect
+sys.exit(main())
+"""
+
+
 class BrokerWithTopics(Broker):
     def command(self):
         return [*super().command(), "--topic", "orders:3", "--topic", "plain"]
@@ -110,6 +125,13 @@ def test_an_advertised_address_that_cannot_be_reached_is_named_at_once(new_broke
         assert f"advertises {nowhere}, which cannot be reached" in sentence
         assert "advertised.listeners" in sentence
     assert b"is ready" in klamm("health --local")
+
+
+def test_a_broker_that_joins_while_health_is_asking_is_called_too(new_broker, nowhere):
+    broker = new_broker({"advertised.listeners": f"PLAINTEXT://{nowhere}"})
+    program = [sys.executable, "-P", "-c", FIRST_ANSWER_HAS_NO_BROKERS]
+    result = run([*program, "health", "--bootstrap-server", broker.address], check=False)
+    assert (result.returncode, f"advertises {nowhere}" in result.stderr) == (3, True)
 
 
 def test_an_advertised_address_of_another_cluster_is_named(new_broker):
