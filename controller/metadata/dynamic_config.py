@@ -8,7 +8,8 @@ brokers, the properties file's, and the default. The settings of users and clien
 memory, since logins and quotas cannot wait for the store.
 
 Settings that cannot be read may have asked to keep records for longer than the defaults do, so
-nothing that they cover is deleted until they are mended.
+nothing that they cover is deleted until they are mended. For the same reason, the settings of a
+topic or of brokers stay in force if someone deletes their znode by hand.
 """
 
 import asyncio
@@ -218,6 +219,8 @@ class DynamicConfigManager:
     async def _read_brokers(self) -> None:
         nodes = await self.session.get([znodes.config_path(e) for e in self._broker_entities])
         of_all, of_this = map(_usable, self._broker_entities, nodes)
+        of_all = of_all if nodes[0] else self.of_all_brokers
+        of_this = of_this if nodes[1] else self.of_this_broker
         given = log_defaults(self.static) | log_defaults(of_all) | log_defaults(of_this)
         self.defaults = LogConfig(given)
         self.of_all_brokers, self.of_this_broker = of_all, of_this
@@ -225,6 +228,8 @@ class DynamicConfigManager:
     async def _read_topics(self, topics: Mapping[str, bytes]) -> None:
         nodes = await self.session.get([znodes.topic_config_path(n) for n in topics])
         for (name, topic_id), node in zip(topics.items(), nodes, strict=True):
+            if not node and name in self._topics and self._topics[name].id == topic_id:
+                continue
             own = _usable(topic_entity(name), node)
             config = LogConfig(self.defaults.given | own) if own else self.defaults
             self._topics[name] = _TopicConfig(topic_id, config, _MIN_ISR in own)

@@ -104,6 +104,25 @@ def test_a_notice_of_version_1_is_read(run, caplog):
     run(story)
 
 
+def test_settings_whose_znodes_are_deleted_by_hand_stay_in_force(run):
+    async def story(stage):
+        await stage.writer.alter("topics/t", lambda _: {"retention.ms": "-1"})
+        await stage.writer.alter("brokers/<default>", lambda _: {"log.retention.ms": "-1"})
+        await stage.reader.catch_up()
+        notices = await stage.session.children(znodes.CONFIG_CHANGES)
+        paths = TOPIC, "/config/brokers/<default>"
+        await stage.session.multi(
+            [*map(Delete, paths), *(Delete(f"{znodes.CONFIG_CHANGES}/{each}") for each in notices)]
+        )
+        await stage.reader.catch_up()
+        assert stage.reader.topic("t").retention_ms == -1
+        assert stage.reader.defaults.retention_ms == -1
+        await stage.reader.ensure({"t": b"another id"})
+        assert stage.reader.topic("t") is stage.reader.defaults
+
+    run(story)
+
+
 def test_the_change_behind_a_malformed_notice_is_found(run):
     async def story(stage):
         for number, notice in enumerate([*MALFORMED, naming(None), naming(["topics/t"])], 10):
