@@ -26,9 +26,11 @@ _MARK = b"A standalone klamm has used this directory. Only `klamm migrate` takes
 def check_origin(logs: LogManager, owner: MetaProperties | None) -> None:
     """Raise DirectoryError if a standalone broker is started on directories that it did not make.
 
-    Call it before the broker creates its metadata file.
+    Call it before the broker creates its metadata file. Migrated directories cannot be adopted, so
+    they are left to `stores.store_file`, which refuses them with the right advice.
     """
-    if (owner or logs.directories.holds_partitions) and not logs.directories.holding(METADATA_FILE):
+    is_own = any(map(logs.directories.holding, (METADATA_FILE, f"{METADATA_FILE}.migrated")))
+    if (owner or logs.directories.holds_partitions) and not is_own:
         raise needs_adoption(logs, owner)
 
 

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from common.settings import ConfigError
@@ -16,6 +17,7 @@ from controller.store.sqlite import RESERVE_SUFFIX, SqliteFile
 from controller.store.zookeeper import ZooKeeperStore
 from host.real import real_host
 from klamm.cli import properties
+from storage.config import StorageConfig
 
 SESSION_TIMEOUT_MS = 18_000
 CONNECTION_TIMEOUT_MS = 6_000
@@ -32,21 +34,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--data",
-        default="./klamm-data",
         metavar="DIR",
-        help="the first of the broker's log.dirs (default: ./klamm-data)",
+        help="the log directory that holds the metadata (default: log.dirs, or ./klamm-data)",
     )
     parser.add_argument(
         "--config",
         metavar="FILE",
-        help="the brokers' properties, for zookeeper.set.acl and zookeeper.digest.*",
+        help="the broker's properties, for log.dirs, zookeeper.set.acl and zookeeper.digest.*",
     )
 
 
 def run(args: argparse.Namespace) -> int:
     try:
-        digest = DigestConfig(properties.gather(args.config, os.environ, ()))
-        topics = asyncio.run(_migrate(args.data, args.zookeeper, digest))
+        given = properties.gather(args.config, os.environ, ())
+        directory = _holder([args.data] if args.data else StorageConfig(given).directories)
+        topics = asyncio.run(_migrate(directory, args.zookeeper, DigestConfig(given)))
     except (ConfigError, MigrationError) as error:
         print(f"klamm migrate: {error}", file=sys.stderr)
         return 1
@@ -57,10 +59,22 @@ def run(args: argparse.Namespace) -> int:
         print(f"klamm migrate: interrupted; {_AGAIN}", file=sys.stderr)
         return 130
     print(
-        f"The metadata of {args.data}, with {topics} topic(s), is in ZooKeeper. "
+        f"The metadata of {directory}, with {topics} topic(s), is in ZooKeeper. "
         f"From now on, start the broker with zookeeper.connect={args.zookeeper}"
     )
     return 0
+
+
+def _holder(directories: Sequence[str]) -> str:
+    """Return the directory that holds the metadata, whether or not it has been migrated."""
+    for directory in directories:
+        path = os.path.join(directory, METADATA_FILE)
+        if os.path.exists(path) or os.path.exists(f"{path}.migrated"):
+            return directory
+    raise MigrationError(
+        f"{','.join(directories)} holds no {METADATA_FILE}: "
+        "give --data the standalone broker's log directory that does"
+    )
 
 
 async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
@@ -75,11 +89,6 @@ async def _migrate(directory: str, connect: str, digest: DigestConfig) -> int:
         host.disk.remove(live + RESERVE_SUFFIX)
         host.disk.sync_directory(directory)
 
-    if not host.disk.exists(live) and not host.disk.exists(retired):
-        raise MigrationError(
-            f"{directory} holds no {METADATA_FILE}: "
-            "give --data the standalone broker's log directory that does"
-        )
     async with AsyncExitStack() as held:
         try:
             held.callback(host.disk.lock(os.path.join(directory, ".lock")))

@@ -121,6 +121,16 @@ def test_a_directory_without_metadata_is_refused(tmp_path, connect):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_broker_that_is_migrated_is_the_one_whose_properties_are_given(tmp_path, connect):
+    used, other = tmp_path / "used", tmp_path / "klamm-data"
+    for directory in used, other:
+        Broker(tmp_path, log_dirs=directory).start().stop()
+    file = tmp_path / "server.properties"
+    file.write_text(f"\ufefflog.dirs = {tmp_path / 'added'}, {used} \r\n")
+    run([*KLAMM, "migrate", "--config", file, "--zookeeper", connect], cwd=tmp_path)
+    assert [path.parent for path in tmp_path.glob("*/*.migrated")] == [used]
+
+
 def test_topics_records_and_offsets_become_a_cluster_s(new_broker, connect):
     first = new_broker()
     admin = AdminClient({"bootstrap.servers": first.address})
@@ -139,7 +149,7 @@ def test_topics_records_and_offsets_become_a_cluster_s(new_broker, connect):
         f"{METADATA_FILE}.migrated"
     ]
     assert "migrated already" in refusal(klamm_migrate(first.data, f"{connect}-other"))
-    assert "zookeeper.connect" in refusal(run(first.command(), check=False, timeout_s=30))
+    assert "has been migrated" in refusal(run(first.command(), check=False, timeout_s=30))
 
     first.properties["zookeeper.connect"] = connect
     first.start()
