@@ -71,7 +71,9 @@ class Wiring:
         self.copy_keeper = None
         if config.zookeeper_connect:
             owner = MetaProperties(cluster_id, broker.id)
-            self.copy_keeper = CopyKeeper(host, owner, self.logs, self.metadata.topics)
+            self.copy_keeper = CopyKeeper(
+                host, owner, self.logs, self.metadata.topics, locked=config.digest.set_acl
+            )
         self.registration = BrokerRegistration(host, broker, self.ready, self.copy_keeper)
         self.election = ControllerElection(
             host, broker.id, config.controller, self.settings, self.peers.link

@@ -39,6 +39,7 @@ class MetadataCopy(NamedTuple):
     generated_broker_ids: int
     nodes: dict[str, str]  # the data of each znode, by its path
     leaders: dict[str, dict[int, LeaderAndIsr]]  # by topic id and partition
+    locked: bool = False  # whether the broker ran with zookeeper.set.acl
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **self._asdict()}
@@ -48,7 +49,7 @@ class MetadataCopy(NamedTuple):
         """Read what `to_json` gave. Raises ValueError if it is of a later format."""
         if content["format"] > FORMAT:
             raise ValueError(f"its format {content['format']} needs a newer klamm")
-        copy = cls(*(content[name] for name in cls._fields))
+        copy = cls(**{name: content[name] for name in cls._fields if name in content})
         leaders = {
             topic_id: {int(index): LeaderAndIsr(*entry) for index, entry in partitions.items()}
             for topic_id, partitions in content["leaders"].items()

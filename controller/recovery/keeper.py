@@ -2,6 +2,9 @@
 
 Topics, settings, ACLs, users and quotas are copied from the store as they are written there.
 Leaders and ISRs change far more often, so they are taken from what the controller has sent.
+
+Someone may delete the tree while brokers run, which is just when the copy is needed. So a znode
+leaves the copy only if a new notification or the controller confirms that it should be gone.
 """
 
 import asyncio
@@ -42,17 +45,20 @@ _UNANNOUNCED = [f"{folder}/*" for folder in (*removals.FOLDERS, znodes.ADMITTED)
 class CopyKeeper:
     """Saves a new copy in every log directory after each change, at most once a second."""
 
-    def __init__(self, host: Host, owner: MetaProperties, logs: LogManager, topics: Topics) -> None:
+    def __init__(
+        self, host: Host, owner: MetaProperties, logs: LogManager, topics: Topics, *, locked: bool
+    ) -> None:
         self.stale = asyncio.Event()  # set by the store's watches, and when `topics` has changed
         self._host = host
         self._owner = owner
         self._path = f"{znodes.COPIES}/{owner.broker_id}"
         self._logs = logs
         self._topics = topics
+        self._locked = locked
         saved = newest_copy(host.disk, logs, owner)
         self._serial = saved.serial if saved else 0
         self._copy: MetadataCopy | None = None  # without leaders, which `_save` adds
-        self._last_notifications: dict[str, list[str]] = {}  # by folder, a list of one or none
+        self._notifications: dict[str, set[str]] = {}  # by folder, the names that were last there
         self._announced: dict[str, dict[str, str]] = {folder: {} for folder in _ANNOUNCED_IN}
         self._assignments: dict[str, tuple[object, str]] = {}  # by topic: its shape, and its node
         self._saving = asyncio.Lock()
@@ -68,13 +74,22 @@ class CopyKeeper:
         """
         await session.catch_up()
         [node] = await session.get([self._path])
-        if _serial_in(node) < self._serial:
+        if self._is_outdated(node):
             raise ConfigError(
                 "ZooKeeper holds an older state of the cluster than this broker has seen, as it "
-                "does after a restore from a backup. Stop every broker, and rebuild "
+                "does after a restore from a backup. Check zookeeper.connect, since the cluster "
+                "may have gone on in another ZooKeeper. If not, stop every broker, and rebuild "
                 "the cluster in an empty ZooKeeper or chroot with `klamm recover`. To join this "
                 f"state and lose what it does not know, delete {COPY_FILE} from log.dirs."
             )
+
+    def _is_outdated(self, node: Znode | None) -> bool:
+        """Whether this broker has made a later copy than the store knows of.
+
+        A recovery knows of the copy that it `found`, and sets the serial number far above that.
+        """
+        found = znodes.load(node).get("found") if node else None
+        return (_serial_in(node) if found is None else found) < self._serial
 
     async def follow(self, current_session: Callable[[], StoreSession]) -> None:
         """Make a new copy after every change, from one session to the next."""
@@ -129,22 +144,22 @@ class CopyKeeper:
         epoch, sequence, producer_ids = await session.get(watched, self.stale)
         nodes = await self._read_topics(session)
         for folder, patterns in _ANNOUNCED_IN.items():
-            last = (await session.children(folder, self.stale))[-1:]
-            if last != self._last_notifications.get(folder):
+            names = set(await session.children(folder, self.stale))
+            if folder not in self._notifications or names - self._notifications[folder]:
                 self._announced[folder] = await _read_matching(session, patterns)
-                self._last_notifications[folder] = last
+            self._notifications[folder] = names
             nodes |= self._announced[folder]
         nodes |= await _read_matching(session, _UNANNOUNCED)
         nodes[znodes.PRODUCER_IDS] = _text(producer_ids)
         taken = int(epoch.data) if epoch else 0, transaction
         generated = sequence.version if sequence else 0
-        self._copy = MetadataCopy(*self._owner, serial, taken, generated, nodes, {})
+        self._copy = MetadataCopy(*self._owner, serial, taken, generated, nodes, {}, self._locked)
 
     async def _count_copy(self, session: StoreSession) -> tuple[int, int]:
         """Note the next copy's serial number in the store. Returns it, and the transaction's id."""
         await session.catch_up()
         [node] = await session.get([self._path])
-        if _serial_in(node) < self._serial:
+        if self._is_outdated(node):
             raise ConfigError("the store has gone back to an older state")
         serial = _serial_in(node) + 1
         create = Create(self._path, znodes.dump(serial=serial))
@@ -169,6 +184,7 @@ class CopyKeeper:
             if node:
                 known[name] = shapes[name], _text(node)
                 settings[znodes.topic_config_path(name)] = _text(own)
+        known = {n: entry for n, entry in self._assignments.items() if n in self._topics} | known
         for name in self._assignments.keys() - known.keys():
             settings.pop(znodes.topic_config_path(name), None)
         self._assignments = known

@@ -16,7 +16,7 @@ from controller.recovery.survey import DirectorySurvey, FoundLog
 from controller.store import znodes
 from controller.store.operations import Znode
 from controller.store.removals import removals_in
-from protocol.names import parse_uuid, uuid_text
+from protocol.names import INTERNAL_TOPICS, parse_uuid, uuid_text
 
 # Epochs are raised by this much, since clients, and brokers whose directories were not given, may
 # have seen somewhat later ones.
@@ -39,11 +39,11 @@ class RecoveryPlan:
         self._copied = _topics_in(self._nodes)
         self._unknown: dict[str, None] = {}  # the topics that no copy lists
         self.topics = [self._topic(name, held) for name, held in sorted(self._held().items())]
-        if self._unknown:
+        if unset := [name for name in self._unknown if name not in INTERNAL_TOPICS]:
             self.remarks.append(
                 "No copy of the metadata has the settings of these topics, so they delete nothing "
                 "until you set their retention.ms, retention.bytes or cleanup.policy: "
-                + ", ".join(self._unknown)
+                + ", ".join(unset)
             )
 
     @property
@@ -86,13 +86,19 @@ class RecoveryPlan:
 
         A broker that holds replicas but was left out gets no serial number. If it comes back with
         its old directories it is refused, since it may hold records that the others lack.
+
+        A surveyed broker's znode also has the number that was found, so that a broker which has run
+        on the old store since then refuses this one.
         """
         holders = self.replica_holders
         known = {int(name) for name, _ in _under(self._nodes, znodes.ADMITTED)} | self._given
         serial = max((copy.serial for copy in self._copies), default=0) + _SERIAL_MARGIN
         nodes = {f"{znodes.ADMITTED}/{i}": znodes.dump(epoch=0) for i in sorted(known | holders)}
-        for broker_id in sorted(known - (holders - self._given)):
+        for broker_id in sorted(known - holders - self._given):
             nodes[f"{znodes.COPIES}/{broker_id}"] = znodes.dump(serial=serial)
+        for survey in self._surveys:
+            found = survey.copy.serial if survey.copy else 0
+            nodes[f"{znodes.COPIES}/{survey.broker_id}"] = znodes.dump(serial=serial, found=found)
         return nodes
 
     def _held(self) -> dict[str, list[tuple[int, FoundLog]]]:

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 
 from broker.cluster import lost_logs, standalone
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an empty ZooKeeper or chroot (default: zookeeper.connect of --config)",
     )
     add("--config", metavar="FILE", help="a broker's properties; KAFKA_* variables count too")
+    properties.add_override(parser, "a property, which wins over --config and KAFKA_* variables")
     add(
         "--brokers",
         type=_broker_ids,
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
     logging_setup.start("warning")
     try:
-        given = properties.gather(args.config, os.environ, ())
+        given = properties.gather(args.config, os.environ, args.override)
         if not (connect := args.zookeeper or given.get("zookeeper.connect")):
             raise ConfigError(
                 "Name the ZooKeeper with --zookeeper, or a broker's file with --config."
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
         if args.directories:
             given["log.dirs"] = ",".join(args.directories)
         directories = StorageConfig(given).directories
-        progress = asyncio.run(_recover(directories, connect, DigestConfig(given), args.brokers))
+        progress = asyncio.run(_recover(directories, connect, given, args.brokers))
     except (ConfigError, DirectoryError, RecoveryError) as error:
         print(f"klamm recover: {error}", file=sys.stderr)
         return 1
@@ -85,14 +86,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _recover(
-    directories: Sequence[str], connect: str, digest: DigestConfig, brokers: list[int] | None
+    directories: Sequence[str], connect: str, given: Mapping[str, str], brokers: list[int] | None
 ) -> RecoveryProgress:
     """Check and survey the directories of each broker, and add the surveys to ZooKeeper."""
     host = real_host()
     by_owner = _by_owner(host, directories)
     cluster_id = next(iter(by_owner)).cluster_id
     async with AsyncExitStack() as held:
-        store = ZooKeeperStore(connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS, digest)
+        store = ZooKeeperStore(
+            connect, SESSION_TIMEOUT_MS, CONNECTION_TIMEOUT_MS, DigestConfig(given)
+        )
         held.push_async_callback(store.close)
         opened = {}
         for owner, paths in by_owner.items():
@@ -102,6 +105,12 @@ async def _recover(
             await _check_directories(host, owner, logs, brokers or ())
         await _check_target(store, cluster_id)
         surveys = [await survey(host, owner, logs) for owner, logs in opened.items()]
+        if "zookeeper.set.acl" not in given and any(s.copy and s.copy.locked for s in surveys):
+            raise RecoveryError(
+                "The brokers ran with zookeeper.set.acl=true, and without it anyone could read the "
+                "users' credentials. Give a broker's properties with --config, or leave the znodes "
+                "open with --override zookeeper.set.acl=false."
+            )
         return await rebuild.contribute(await store.connect(), cluster_id, surveys, brokers)
 
 

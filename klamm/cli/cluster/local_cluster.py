@@ -200,13 +200,15 @@ class _LocalCluster:
             await asyncio.sleep(0.03)
 
     async def _recover(self) -> None:
-        ids = range(1, len(self._layout.ports) + 1)
-        left = [str(i) for i in ids if (self._layout.data / f"broker-{i}").exists()]
+        """Recover from every broker's directory, since one that is left out is refused later."""
+        names = (path.name.removeprefix("broker-") for path in self._layout.data.glob("broker-*"))
+        left = sorted(filter(str.isdecimal, names), key=int)
         if not left:
             raise ClusterError(f"{self._layout.data} holds no broker's directory to recover from")
         command = [sys.executable, "-P", "-m", "klamm", "recover", f"--brokers={','.join(left)}"]
         command += [f"--zookeeper={HOST}:{self._layout.zookeeper_port}"]
         command += [f"broker-{broker_id}" for broker_id in left]
+        command += [f"--override={override}" for override in self._layout.overrides]
         child = await self._processes.start("recover", command, lambda line: True)
         await child.ended.wait()
         if child.status:

@@ -63,6 +63,12 @@ def test_epochs_and_producer_ids_lie_above_all_on_disk_and_in_the_copies():
         assert stored(plan, znodes.CONTROLLER_EPOCH) > 3
 
 
+def test_the_operator_is_not_told_to_set_the_retention_of_internal_topics():
+    logs = [FoundLog(name, 0, uuid_text(OLD), 0) for name in ("__consumer_offsets", "t")]
+    assert RecoveryPlan([DirectorySurvey(1, logs, -1, None)]).remarks[0].endswith("policy: t")
+    assert not RecoveryPlan([DirectorySurvey(1, logs[:1], -1, None)]).remarks
+
+
 def test_what_the_logs_have_gained_since_the_last_copy_is_kept():
     copy = copy_of(1, 1, replicas=(1,), led=(4, 9, 1, [1]))
     plan = RecoveryPlan([survey(1, copy, (0, OLD, 4)), survey(2, None, (0, OLD, 5), (1, OLD, 0))])

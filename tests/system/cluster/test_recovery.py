@@ -1,11 +1,17 @@
 """`klamm recover`, on real brokers whose ZooKeeper has lost its data or gone back in time."""
 
+import json
 import shutil
 import stat
+from contextlib import closing, suppress
 
+import pytest
 from confluent_kafka import Producer
+from kazoo.client import KazooClient
+from kazoo.exceptions import NotEmptyError
 
 from controller.recovery.copy import COPY_FILE, decompress
+from controller.store import znodes
 from tests.harness import asking
 from tests.harness.cli.command import Klamm
 from tests.harness.cluster.commands import KLAMM, consume, produce, refusal
@@ -19,6 +25,11 @@ from tests.system.cluster import test_command
 AUTHORIZED = {
     "authorizer.class.name": "kafka.security.authorizer.AclAuthorizer",
     "super.users": "User:ANONYMOUS",
+}
+LOCKED = {
+    "zookeeper.set.acl": "true",
+    "zookeeper.digest.username": "klamm",
+    "zookeeper.digest.password": "secret",
 }
 QUESTIONS = (
     "topics list --internal",
@@ -135,6 +146,72 @@ def test_an_older_zookeeper_is_refused_and_a_lost_broker_can_be_left_out(tmp_pat
         cluster.start()
         klamm("health --in-sync --wait")
         assert klamm("consume later --from-beginning --until-end") == b"kept\n"
+
+
+def test_a_recovery_is_refused_once_the_broker_has_run_on_its_old_zookeeper(tmp_path, zookeeper):
+    with Cluster(tmp_path, zookeeper, size=1) as cluster:
+        broker = cluster[1]
+        eventually(lambda: copied(broker))
+        broker.stop()
+        assert recover("--zookeeper", f"{cluster.connect}-outdated", broker.data)[0] == 0
+        broker.start()
+        produce(broker.address, "later", b"kept")
+        eventually(lambda: "later" in copied(broker))
+        broker.stop()
+        broker.properties["zookeeper.connect"] = f"{cluster.connect}-outdated"
+        with pytest.raises(RuntimeError, match="older state of the cluster"):
+            broker.start()
+
+        broker.properties["zookeeper.connect"] = f"{cluster.connect}-current"
+        assert recover("--zookeeper", f"{cluster.connect}-current", broker.data)[0] == 0
+        broker.start()
+        assert Klamm(broker.address)("consume later --from-beginning --until-end") == b"kept\n"
+        broker.restart()
+        broker.properties["zookeeper.connect"] = cluster.connect
+        with pytest.raises(RuntimeError, match="older state of the cluster"):
+            broker.restart()
+
+
+def test_the_copy_keeps_what_is_deleted_from_zookeeper_by_hand(tmp_path, zookeeper):
+    with Cluster(tmp_path, zookeeper, AUTHORIZED, size=1) as cluster:
+        klamm, broker = Klamm(cluster.bootstrap), cluster[1]
+        klamm("topics create orders --config retention.ms=-1")
+        klamm("acls add --deny User:bob --operation all --topic orders")
+        klamm("users set ann", stdin=b"secret")
+        eventually(lambda: "/config/users/ann" in copied(broker))
+        before = [klamm.json(question) for question in QUESTIONS]
+        with closing(KazooClient(cluster.connect)) as client:
+            client.start()
+            for path in "/config", "/kafka-acl", "/kafka-acl-changes", "/brokers/topics/orders":
+                with suppress(NotEmptyError):  # the broker makes its folder of notifications again
+                    client.delete(path, recursive=True)
+            serial = json.loads(client.get(f"{znodes.COPIES}/1")[0])["serial"]
+            client.set(znodes.PRODUCER_IDS, client.get(znodes.PRODUCER_IDS)[0])  # asks for a copy
+            client.stop()
+        eventually(lambda: decompress((broker.data / COPY_FILE).read_bytes())["serial"] > serial)
+        broker.kill()
+        broker.properties["zookeeper.connect"] = f"{cluster.connect}-recovered"
+        assert recover("--zookeeper", f"{cluster.connect}-recovered", broker.data)[0] == 0
+        broker.start()
+        assert [klamm.json(question) for question in QUESTIONS] == before
+
+
+def test_a_locked_cluster_is_not_recovered_into_open_znodes_unasked(tmp_path, zookeeper):
+    with Cluster(tmp_path, zookeeper, LOCKED, size=1) as cluster:
+        eventually(lambda: copied(cluster[1]))
+    arguments = "--zookeeper", f"{cluster.connect}-recovered", cluster[1].data
+    status, said = recover(*arguments)
+    assert (status, "zookeeper.set.acl" in said) == (1, True)
+    assert recover(*arguments, "--override", "zookeeper.set.acl=false")[0] == 0
+
+
+def test_a_cluster_on_one_machine_recovers_also_the_brokers_that_it_does_not_start(tmp_path):
+    options = "--zookeeper-jars", zookeeper_jars(), "--override", *map("=".join, LOCKED.items())
+    with test_command.Cluster(tmp_path, "--brokers", 2, *options) as cluster:
+        eventually(lambda: len(list(cluster.data.glob(f"broker-*/{COPY_FILE}"))) == 2)
+    shutil.rmtree(cluster.data / "zookeeper")
+    with test_command.Cluster(tmp_path, "--brokers", 1, "--recover", *options) as cluster:
+        assert cluster.has_logged("from broker(s) 1,2.")
 
 
 def test_a_cluster_on_one_machine_is_recovered_by_its_own_command(tmp_path):
