@@ -76,6 +76,7 @@ class _Declaration(type):
         if "__slots__" in namespace:  # a base class, or the copy with slots that dataclass makes
             return cls
         cls.__doc__ = cls.__doc__ or name  # or else dataclass takes time to make one up
+        cls.__init__ = Message.__init__  # and not the one that a parent has compiled for itself
         return dataclass(cls, slots=True, kw_only=True, init=False, eq=False, repr=False)
 
 

@@ -199,3 +199,14 @@ def test_a_message_takes_its_fields_by_name_from_the_first_one_made_on():
         with pytest.raises(TypeError, match="positional"):
             Point(1)
         assert repr(Point(x=1)) == "Point(x=1, y=7)"
+
+
+def test_a_message_can_extend_one_that_is_already_in_use():
+    class Stored(Message):
+        name: str
+
+    class Live(Stored):
+        is_new: bool = True
+
+    assert Stored(name="a").name == "a"
+    assert repr(Live(name="b")) == "Live(name='b', is_new=True)"

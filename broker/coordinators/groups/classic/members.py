@@ -6,7 +6,7 @@ leader. For a consumer, a protocol is an assignor, and the metadata is its subsc
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import NamedTuple, Self
 
 from broker.coordinators.groups.records import GroupMetadataMember
@@ -22,7 +22,6 @@ class _SubscribedTopics(Message):
     topics: Sequence[str]
 
 
-@dataclass(slots=True, kw_only=True)
 class ClassicMember(GroupMetadataMember):
     """A member's stored fields, and what its coordinator knows beyond those."""
 
