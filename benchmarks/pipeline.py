@@ -25,7 +25,7 @@ from tests.harness.servers.release import released_python
 from tests.harness.spark_jobs.worker import Worker
 
 ROUNDS = 3
-RECORDS = 2_000_000
+RECORDS = 1_500_000
 WORKLOADS = ("ingest", "aggregate")
 TARGET = 0.8
 

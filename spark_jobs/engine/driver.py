@@ -36,6 +36,8 @@ _DEFAULTS = {
     # query has a class loader of its own, and the cache of compiled code goes by that.
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.codegen.cache.maxEntries": "1000",
+    # The JVM never compiles a longer method, and the checks of a value easily make one.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
 }
 # Avro's decoder allocates whatever length a value claims, unless these properties limit it.
 _AVRO_LIMITS = {

@@ -32,7 +32,9 @@ class AvroFormat:
     has_prefix: bool
     schema_id: int | None = None  # the only one that is read; None until one has been seen
 
-    def decode(self, records: DataFrame, *, wants_rest: bool = False) -> Decoded:
+    def decode(
+        self, records: DataFrame, *, wants_rest: bool = False, assumes_plain: bool = False
+    ) -> Decoded:
         end = {"type": "fixed", "name": "klamm_end", "size": len(_END)}
         members = [{"name": "fields", "type": self.schema}, {"name": "end", "type": end}]
         schema = json.dumps({"type": "record", "name": "klamm_envelope", "fields": members})

@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from spark_jobs.engine import sql
 
 NULL_VALUE = "the value is null"
+NOT_PLAIN = "a value is not plain"
 NOT_UTF8 = "the value is not UTF-8"
 
 
@@ -22,5 +23,11 @@ class Decoded(NamedTuple):
 
 
 class ValueFormat(Protocol):
-    def decode(self, records: DataFrame, *, wants_rest: bool = False) -> Decoded:
-        """Read the column `value` of Kafka's records. No value may raise an exception."""
+    def decode(
+        self, records: DataFrame, *, wants_rest: bool = False, assumes_plain: bool = False
+    ) -> Decoded:
+        """Read the column `value` of Kafka's records. No value may raise an exception.
+
+        The one exception is `assumes_plain`, with which a format may leave out its slow checks,
+        and raise NOT_PLAIN for a value that needs them.
+        """

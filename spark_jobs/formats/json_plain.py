@@ -54,6 +54,7 @@ class PlainValues(NamedTuple):
     frame: DataFrame
     is_plain: str
     fields: dict[str, Column]
+    has_every_field: bool = True  # false if some are mere nulls, as their type has no plain form
 
 
 def read(
@@ -95,9 +96,9 @@ def _read_flat(
         values[name] = scope.let(f"if({is_given}, {_converted(member, schema[name])}, NULL)")
         failures.append(f"({values[name]} IS NULL AND {is_given})")
     is_plain = scope.let(f"coalesce(NOT {sql.any_of(failures)}, false)")
-    return PlainValues(
-        scope.added_to(records), is_plain, {n: fn.expr(v) for n, v in values.items()}
-    )
+    fields = {name: fn.expr(value) for name, value in values.items()}
+    typed = {each.name for each in schema if not isinstance(each.dataType, types.NullType)}
+    return PlainValues(scope.added_to(records), is_plain, fields, typed <= group_names.keys())
 
 
 def _converted(member: str, field: StructField) -> str:

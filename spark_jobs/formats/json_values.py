@@ -24,11 +24,11 @@ from pyspark.sql.types import (
 
 from spark_jobs.engine import jvm, sql
 from spark_jobs.engine.columns import JSON_NAME, is_case_sensitive
-from spark_jobs.engine.failures import explained
+from spark_jobs.engine.failures import RAISED, explained
 from spark_jobs.engine.sql import SqlScope, literal
 from spark_jobs.errors import JobError
 from spark_jobs.formats import json_plain
-from spark_jobs.formats.base import NOT_UTF8, NULL_VALUE, Decoded
+from spark_jobs.formats.base import NOT_PLAIN, NOT_UTF8, NULL_VALUE, Decoded
 from spark_jobs.formats.json_scalars import STRINGS, Scalar, converted, has_rounded_number
 
 OBJECT = "klamm_object"  # the column with the value's object as a VARIANT
@@ -58,12 +58,18 @@ class JsonFormat:
     schema: StructType
     is_inferred: bool = False
 
-    def decode(self, records: DataFrame, *, wants_rest: bool = False) -> Decoded:
+    def decode(
+        self, records: DataFrame, *, wants_rest: bool = False, assumes_plain: bool = False
+    ) -> Decoded:
         # An unknown or null field is part of the rest, and an inferred schema must hear of one.
         allows_unknown = not (wants_rest or self.is_inferred)
-        frame, is_plain, plain = json_plain.read(
+        frame, is_plain, plain, has_every_field = json_plain.read(
             records, self.schema, allows_nulls=not wants_rest, allows_unknown=allows_unknown
         )
+        if assumes_plain and has_every_field:
+            # Even where they do not run, the checks nearly double a record's cost.
+            stop = f"raise_error('{RAISED}{NOT_PLAIN}')"
+            return Decoded(frame, plain, f"if({is_plain}, {sql.NO_TEXT}, {stop})")
         checked = self._checked(frame, f"if({is_plain}, NULL, string(value))")
         fields = {
             name: fn.when(fn.expr(is_plain), plain[name]).otherwise(value)

@@ -10,6 +10,8 @@ from spark_jobs.formats.base import NOT_UTF8, Decoded
 
 @dataclass(frozen=True)
 class TextFormat:
-    def decode(self, records: DataFrame, *, wants_rest: bool = False) -> Decoded:
+    def decode(
+        self, records: DataFrame, *, wants_rest: bool = False, assumes_plain: bool = False
+    ) -> Decoded:
         problem = f"if(is_valid_utf8(string(value)), NULL, '{NOT_UTF8}')"
         return Decoded(records, {"value": fn.expr("string(value)")}, problem)

@@ -1,8 +1,12 @@
 """Runs one batch up to its commit: finds its schema, calls the job, and stages what it rejects.
 
-A batch is first tried with the schema that has been inferred so far. If a record outgrows that, the
-attempt stops before it has sent anything. The schema then grows to fit all of the round's records,
-so that a rate limit does not change it, and the batch is tried again.
+A batch is first tried the quick way, on two assumptions. If a record proves one wrong, the attempt
+stops before it has sent anything, and the batch is tried again.
+
+- Every value is plain (see formats/json_plain.py). If one is not, this batch and the next few check
+  their values in full, so that a topic of such values does not have every batch run twice.
+- The schema that has been inferred so far holds. If a record outgrows it, it grows to fit all of
+  the round's records, so that a rate limit does not change it.
 """
 
 from collections import Counter
@@ -21,7 +25,7 @@ from spark_jobs.checkpoint.position import JobPosition, MicroBatch
 from spark_jobs.engine import columns, records
 from spark_jobs.engine.failures import SparkError, explained
 from spark_jobs.errors import JobError, ShapeError
-from spark_jobs.formats.base import ValueFormat
+from spark_jobs.formats.base import NOT_PLAIN, ValueFormat
 from spark_jobs.formats.json_values import JsonFormat, check_schema
 from spark_jobs.offsets import Offsets, TopicOffsets
 from spark_jobs.runtime.context import JobContext
@@ -31,9 +35,11 @@ from spark_jobs.runtime.search import FailingRecord
 from spark_jobs.runtime.stream import STOPPED
 from spark_jobs.sources import schemas
 from spark_jobs.sources.reader import BatchReader
-from spark_jobs.sources.source import OUTGROWN, RecordSource
+from spark_jobs.sources.source import NOTHING, OUTGROWN, Assumed, RecordSource
 
 _SAMPLE_RECORDS = 1000  # of each partition
+_THOROUGH_BATCHES = 20  # that do not assume plain values, once one has met another
+_THOROUGH_UNTIL = "thorough_until"  # the note of the first batch that may assume them again
 
 Learnt = TypeVar("Learnt")
 
@@ -51,11 +57,13 @@ class BatchRunner:
         self._sources = job.sources
         self._learnt_round_ms: int | None = None  # when the round began that the schemas know
         self._described: dict[str, str | None] = {}
+        self._thorough_until = 0
 
     def prepare(self, empty: MicroBatch, logs: TopicOffsets) -> None:
         """Give each source a schema, and let the job check itself against them."""
         spark = self._context.spark
         backlog = replace(empty, end=logs.end)
+        self._thorough_until = empty.position.notes.get(_THOROUGH_UNTIL, 0)
         for source in self._sources:
             if isinstance(source.values, JsonFormat) and not source.is_inferred:
                 check_schema(source.values.schema, columns.is_case_sensitive(spark))
@@ -78,7 +86,7 @@ class BatchRunner:
             if source.is_inferred or "date" in source.reserved:
                 source.hold_part_names(records.none(self._context.spark))
         with explained("the job cannot run"):
-            self._job.prepare(self._reader(empty))
+            self._job.prepare(self._reader(empty, Assumed(is_plain=True)))
 
     def _infer_first(self, source: RecordSource, backlog: MicroBatch, logs: TopicOffsets) -> None:
         """Infer the first schema from a few of the records to come.
@@ -125,6 +133,15 @@ class BatchRunner:
 
     def run(self, batch: MicroBatch, failing_records: Sequence[FailingRecord]) -> BatchOutcome:
         """Stage a batch, and with it the records before it on which earlier attempts failed."""
+        try:
+            return self._stage(batch, failing_records)
+        except SparkError as error:
+            if NOT_PLAIN not in error.detail:
+                raise
+        self._thorough_until = batch.number + _THOROUGH_BATCHES
+        return self._stage(batch, failing_records)
+
+    def _stage(self, batch: MicroBatch, failing_records: Sequence[FailingRecord]) -> BatchOutcome:
         with explained(STOPPED):
             reader, duplicates = self._write(batch)
             tallies = {source.label: reader.tally(source) for source in self._sources}
@@ -152,7 +169,7 @@ class BatchRunner:
             return self._attempt(batch)
         if batch.ends_round:
             try:
-                return self._attempt(batch, stops_if_outgrown=True)
+                return self._attempt(batch, schema_holds=True)
             except SparkError as error:
                 if OUTGROWN not in error.detail:
                     raise
@@ -200,19 +217,19 @@ class BatchRunner:
         for source, values in zip(self._sources, formats, strict=True):
             source.values, source.is_frozen = values, is_frozen
 
-    def _attempt(
-        self, batch: MicroBatch, *, stops_if_outgrown: bool = False
-    ) -> tuple[BatchReader, int]:
-        reader = self._reader(batch, stops_if_outgrown=stops_if_outgrown)
+    def _attempt(self, batch: MicroBatch, *, schema_holds: bool = False) -> tuple[BatchReader, int]:
+        reader = self._reader(batch, Assumed(batch.number >= self._thorough_until, schema_holds))
         with explained(STOPPED):
             return reader, self._job.write(reader)
 
-    def _reader(self, batch: MicroBatch, *, stops_if_outgrown: bool = False) -> BatchReader:
-        spark, kafka = self._context.spark, self._context.kafka
-        return BatchReader(spark, kafka, batch, stops_if_outgrown=stops_if_outgrown)
+    def _reader(self, batch: MicroBatch, assumed: Assumed = NOTHING) -> BatchReader:
+        return BatchReader(self._context.spark, self._context.kafka, batch, assumed)
 
     def _notes(self) -> dict[str, Any]:
-        return reduce(dict.__or__, map(schemas.notes_of, self._sources), self._job.notes())
+        notes = self._job.notes() | {_THOROUGH_UNTIL: self._thorough_until}
+        for source in self._sources:
+            notes |= schemas.notes_of(source)
+        return notes
 
     def _describe(self) -> None:
         """Print each schema that has changed."""

@@ -15,7 +15,7 @@ from spark_jobs.checkpoint.position import MicroBatch
 from spark_jobs.engine import columns, records
 from spark_jobs.engine.kafka import KafkaAccess
 from spark_jobs.offsets import Offsets
-from spark_jobs.sources.source import PROBLEM, TIME, RecordSource
+from spark_jobs.sources.source import PROBLEM, TIME, Assumed, RecordSource
 
 _OBSERVED = "klamm_"  # opens the name of a source's metrics in a query
 
@@ -28,17 +28,12 @@ class SourceCounts(NamedTuple):
 
 class BatchReader:
     def __init__(
-        self,
-        spark: SparkSession,
-        kafka: KafkaAccess,
-        batch: MicroBatch,
-        *,
-        stops_if_outgrown: bool = False,
+        self, spark: SparkSession, kafka: KafkaAccess, batch: MicroBatch, assumed: Assumed
     ) -> None:
         self.spark = spark
         self.batch = batch
         self._kafka = kafka
-        self._stops_if_outgrown = stops_if_outgrown
+        self._assumed = assumed
         self._judged: dict[str, DataFrame] = {}
         self._observations: dict[str, Observation] = {}
         self._metrics: dict[str, Mapping[str, Any]] = {}
@@ -103,7 +98,7 @@ class BatchReader:
         return self._judged[source.label]
 
     def _judge_records(self, source: RecordSource, raw: DataFrame) -> DataFrame:
-        return source.judged(raw, self.batch, stops_if_outgrown=self._stops_if_outgrown)
+        return source.judged(raw, self.batch, assumed=self._assumed)
 
 
 def _counted(source: RecordSource, judged: DataFrame, name: Observation | str) -> DataFrame:

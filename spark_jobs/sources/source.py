@@ -36,6 +36,19 @@ def is_behind(time_ms: str, watermark_ms: int) -> str:
     return f"{time_ms} < {max(watermark_ms, 1)}"
 
 
+class Assumed(NamedTuple):
+    """What an attempt at a batch takes for granted, to be quick.
+
+    A record that proves it wrong raises an error before anything is sent, and the batch runs again.
+    """
+
+    is_plain: bool = False  # every value is plain, or else NOT_PLAIN is raised
+    schema_holds: bool = False  # no value outgrows an inferred schema, or else OUTGROWN is raised
+
+
+NOTHING = Assumed()
+
+
 class EventTime(NamedTuple):
     """What a job asks of a record's event time."""
 
@@ -65,15 +78,17 @@ class RecordSource:
         return isinstance(self.values, JsonFormat) and self.values.is_inferred
 
     def judged(
-        self, raw: DataFrame, batch: MicroBatch, *also: str, stops_if_outgrown: bool = False
+        self, raw: DataFrame, batch: MicroBatch, *also: str, assumed: Assumed = NOTHING
     ) -> DataFrame:
         """Every record with its fields, its parts, PROBLEM and, given `event_time`, TIME.
 
         The columns of `raw` that are named in `also` are passed on.
         """
-        decoded = self.values.decode(raw, wants_rest="rest" in self.parts)
+        decoded = self.values.decode(
+            raw, wants_rest="rest" in self.parts, assumes_plain=assumed.is_plain
+        )
         problem = sql.first_of(self._problems(decoded))
-        if stops_if_outgrown and self.is_inferred:
+        if assumed.schema_holds and self.is_inferred:
             stop = f"raise_error('{RAISED}{OUTGROWN}')"
             problem = f"if({inference.outgrows(decoded)}, {stop}, {problem})"
         taken = self._column_names(decoded.fields)

@@ -61,7 +61,6 @@ def reasons(address, topic):
     return [dict(m.headers())["dead-letter-reason"].decode() for m in messages(address, topic)]
 
 
-@soak
 def test_a_rate_limit_does_not_make_a_partition_late(job, address, topic, out):
     create_topic(address, topic, 2)
     for partition in (0, 1):
@@ -89,6 +88,7 @@ def test_late_records_are_counted_singly_and_can_be_fed_back(job, address, topic
     assert found == [(each["value"], each["headers"]) for each in late]
 
 
+@soak
 def test_a_record_s_timestamp_may_be_absent_or_in_any_unit(job, address, topic, tmp_path):
     """Spark's source fails on one in nanoseconds."""
     create_topic(address, topic, settings=ANY_TIME)
@@ -122,6 +122,14 @@ def test_records_that_spark_cannot_read_stop_neither_a_new_job_nor_a_replay(
     assert account(job("ingest", "--topics", topic, "--output", "lake")) == (7, 3, 0, 4)
     job("replay", "--topics", topic, "--output-topic", out, checkpoint="replay")
     assert values(address, out) == [{"n": n} for n in range(7)]
+
+
+def test_a_record_without_a_timestamp_does_not_land_in_1969(job, address, topic):
+    create_topic(address, topic)
+    with Wire(address) as wire:
+        append(wire, topic, build_batch([BatchRecord(0, -1, None, b"text")]))
+    printed = job("ingest", "--topics", topic, "--format", "text", "--output", "lake")
+    assert "0 used, 0 duplicate, 1 rejected (1 the record has no timestamp)" in printed
 
 
 def test_a_topic_that_is_made_again_is_read_from_its_start(job, address, topic, out, tmp_path):
@@ -243,6 +251,19 @@ def test_a_record_on_which_the_sql_fails_is_rejected(job, address, topic, out):
     division = "the job's SQL fails on it with DIVIDE_BY_ZERO"
     wanted = [division] * 3 + [f"its result is too large for {out}"]
     assert sorted(reasons(address, f"{out}.rejected")) == sorted(wanted)
+
+
+def test_state_outlasts_the_change_from_the_quick_plan_to_the_thorough_one(
+    job, address, topic, out
+):
+    """The second batch is the first with a value that is not plain."""
+    create_topic(address, topic)
+    send(
+        address, topic, as_records([event(0), event(1), event(2, amount="5"), event(3, amount="")])
+    )
+    options = ("--topics", topic, *TIMED, *TOTALS, "--output-topic", out)
+    assert account(job("aggregate", *options, "--max-records-per-batch", 2)) == (4, 3, 0, 1)
+    assert [value["total"] for value in values(address, out)] == [2, 7]
 
 
 @soak

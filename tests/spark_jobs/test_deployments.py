@@ -180,6 +180,7 @@ def numbered(numbers, **more):
     return [{"value": json.dumps({"n": n}), **more} for n in numbers]
 
 
+@pytest.mark.soak
 def test_snapshot_follows_a_compacted_topic(job, spark, new_broker, tmp_path):
     address = new_broker({"log.cleaner.backoff.ms": 50}).address
     settings = {"cleanup.policy": "compact", "segment.ms": 1, "min.cleanable.dirty.ratio": 0}

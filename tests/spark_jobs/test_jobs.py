@@ -75,6 +75,7 @@ def test_ingest_keeps_every_record_and_replay_brings_it_back(job, spark, address
     assert [(m.partition(), whole(m)) for m in messages(address, topic)] == wanted
 
 
+@pytest.mark.soak
 def test_fields_keep_names_that_the_record_s_parts_have_too(job, spark, address, tmp_path, topic):
     value = {"key": "k", "Timestamp": 1772492400000, "date": "today", "a.b `c`": 1}
     for name in (f"{topic}.in", f"not-{topic}.in"):
@@ -101,6 +102,7 @@ def test_fields_keep_names_that_the_record_s_parts_have_too(job, spark, address,
     assert values(address, "copy") == [value, later]
 
 
+@pytest.mark.soak
 def test_tumbling_windows_emit_their_totals(job, address, topic):
     options = (*READ_ORDERS, *TOTAL, "--group-by", "shop", "--output-topic", topic)
     assert f"kept in {topic}.rejected" in job("aggregate", *options, "--window", "1 minute")
@@ -137,6 +139,7 @@ def test_sessions_are_emitted_once_they_have_closed(job, address, topic):
     assert tools.latest_totals(address, f"{topic}-out") == closed
 
 
+@pytest.mark.soak
 def test_sql_runs_in_batches_no_larger_than_the_limit(job, address, topic):
     sql = "SELECT shop AS key, id, amount * 2 AS `{double}` FROM records WHERE amount > 3000"
     options = (*READ_ORDERS, "--sql", sql, "--output-topic", topic)
@@ -259,7 +262,11 @@ def test_replay_copies_a_range_of_time_once(job, address, topic):
         ((*READ_ORDERS, "--start", '{"orders": {"9": 1}}'), "orders-9"),
         ((*READ_ORDERS, "--kafka-option", "security.protocol=TLS"), "security.protocol"),
         ((*READ_ORDERS, "--dead-letter-topic", "orders"), "read what it writes"),
-        ((*READ_ORDERS, "--agg", "sum(amount / 0) AS none"), "Division by zero"),
+        pytest.param(
+            (*READ_ORDERS, "--agg", "sum(amount / 0) AS none"),
+            "Division by zero",
+            marks=pytest.mark.soak,
+        ),
     ],
 )
 def test_a_mistake_is_one_sentence(job, options, sentence):
