@@ -209,5 +209,6 @@ def test_the_first_of_three_brokers_waits_for_the_others_to_replicate_its_topics
     first.launch()
     eventually(lambda: first.has_logged("is the controller"))
     with cluster:
+        first.wait_until_ready()  # the cluster waits only for the brokers that it has launched
         rows = Klamm(first.address).rows("topics list", "name", "replication_factor")
         assert rows == [("orders", 3), ("plain", 3)]
