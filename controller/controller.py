@@ -17,6 +17,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from client.network.link import Caller
@@ -34,28 +35,22 @@ from protocol.names import TopicPartition
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Controller:
     """Holds what one term knows, and makes the changes that all its work shares."""
 
-    def __init__(
-        self,
-        host: Host,
-        broker_id: int,
-        config: ControllerConfig,
-        store: MetadataStore,
-        settings: DynamicConfigManager,
-        connect: Callable[[Broker], Caller],
-    ) -> None:
-        self.host = host
-        self.id = broker_id
-        self.config = config
-        self.store = store
-        self.epoch = store.epoch
-        self.cluster = store.cluster
-        self.settings = settings
+    host: Host
+    id: int
+    config: ControllerConfig
+    store: MetadataStore
+    settings: DynamicConfigManager
+    _connect: Callable[[Broker], Caller]
+
+    def __post_init__(self) -> None:
+        self.epoch = self.store.epoch
+        self.cluster = self.store.cluster
         self.channels: dict[int, BrokerChannel] = {}
         self.leaderless = asyncio.Event()  # set when a partition may need unclean recovery
-        self._connect = connect
         self._channel_tasks: dict[int, asyncio.Task[None]] = {}
         self._lock = asyncio.Lock()
         self._stale = asyncio.Event()  # set when the store must be read again

@@ -10,6 +10,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from client.network.link import Caller
 from common.backoff import Backoff
@@ -29,23 +30,17 @@ from protocol.errors import Code, KafkaError
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class ControllerElection:
     """One broker's part in the election. While it has won, it runs a `Controller`."""
 
-    def __init__(
-        self,
-        host: Host,
-        broker_id: int,
-        config: ControllerConfig,
-        settings: DynamicConfigManager,
-        connect: Callable[[Broker], Caller],
-    ) -> None:
-        self._host = host
-        self._id = broker_id
-        self._config = config
-        self._settings = settings
-        self._connect = connect
-        self._controller: Controller | None = None
+    _host: Host
+    _id: int
+    _config: ControllerConfig
+    _settings: DynamicConfigManager
+    _connect: Callable[[Broker], Caller]
+
+    _controller: Controller | None = None  # for as long as this broker has won
 
     def controller(self) -> Controller:
         """Return this broker's controller, or raise NOT_CONTROLLER if it has none."""

@@ -6,6 +6,7 @@ NodeToControllerChannelManager.
 """
 
 import asyncio
+from dataclasses import dataclass
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.network.dispatch import Dispatch
@@ -25,23 +26,18 @@ from protocol.wire import M, Request
 _HERE = Address("127.0.0.1", 0)
 
 
+@dataclass(eq=False, repr=False)
 class Peers:
     """Makes this broker's connections to others, on the inter-broker listener."""
 
-    def __init__(
-        self,
-        host: Host,
-        metadata: MetadataCache,
-        dispatch: Dispatch,
-        listener: str,
-        security: Security | None = None,
-    ) -> None:
-        self._host = host
-        self._security = security
-        self._metadata = metadata
-        self._dispatch = dispatch
-        self._listener = listener
-        self._client_id = f"{BROKER_CLIENT_ID}{metadata.broker_id}"
+    _host: Host
+    _metadata: MetadataCache
+    _dispatch: Dispatch
+    _listener: str
+    _security: Security | None = None
+
+    def __post_init__(self) -> None:
+        self._client_id = f"{BROKER_CLIENT_ID}{self._metadata.broker_id}"
         self._shared: dict[tuple[int, str], tuple[Broker, Caller]] = {}  # by broker id and API
 
     def link(self, broker: Broker, pool: BufferPool | None = None) -> Caller:

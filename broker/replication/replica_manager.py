@@ -8,6 +8,7 @@ checked against its topic id and its epochs.
 
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -33,31 +34,24 @@ class LeadershipObserver(NamedTuple):
     on_resign: Callable[[TopicPartition], None]
 
 
+@dataclass(eq=False, repr=False)
 class ReplicaManager:
     """Holds a `Partition` for each replica that has a role on this broker."""
 
-    def __init__(
-        self,
-        logs: LogManager,
-        metadata: MetadataCache,
-        settings: DynamicConfigManager,
-        registration: BrokerRegistration,
-        fetchers: ReplicaFetcherManager,
-        damaged: DamagedReplicas,
-        new_partition: Callable[[Log], Partition],
-    ) -> None:
+    _logs: LogManager
+    _metadata: MetadataCache
+    _settings: DynamicConfigManager
+    _registration: BrokerRegistration
+    _fetchers: ReplicaFetcherManager
+    _damaged: DamagedReplicas
+    _new_partition: Callable[[Log], Partition]
+
+    def __post_init__(self) -> None:
         self.partitions: dict[tuple[str, int], Partition] = {}  # by topic and index
         self.isr_shrinks = self.isr_expands = 0  # of the partitions that this broker leads
         self.closed = False
-        self._logs = logs
-        self._metadata = metadata
-        self._settings = settings
-        self._registration = registration
-        self._fetchers = fetchers
-        self._damaged = damaged
-        self._new_partition = new_partition
         self._observers: dict[str, LeadershipObserver] = {}  # by topic
-        settings.on_change.append(self._reconfigure)
+        self._settings.on_change.append(self._reconfigure)
 
     # What clients' requests need
 

@@ -8,6 +8,7 @@ import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 from controller.store import StoreUnavailableError
@@ -32,25 +33,21 @@ COMMIT;
 """
 
 
+@dataclass(eq=False, repr=False)
 class SqliteFile:
     """A `TreeFile` whose work runs on threads, so that an fsync never holds the loop.
 
     Its store makes one call at a time, so the connection can pass from thread to thread.
     """
 
-    _database: sqlite3.Connection
+    _path: str
+    _blocking: Blocking
+    _on_failure: Callable[[StoreUnavailableError], None] | None = None
 
-    def __init__(
-        self,
-        path: str,
-        blocking: Blocking,
-        on_failure: Callable[[StoreUnavailableError], None] | None = None,
-    ) -> None:
-        self._on_failure = on_failure
-        self._path = path
-        self._reserve = path + RESERVE_SUFFIX
+    def __post_init__(self) -> None:
+        self._database: sqlite3.Connection  # opened by `load`
+        self._reserve = self._path + RESERVE_SUFFIX
         self._has_saved = False
-        self._blocking = blocking
 
     async def load(self) -> tuple[int, dict[str, Znode]]:
         return await self._run(self._load)

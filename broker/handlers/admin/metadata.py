@@ -5,6 +5,7 @@ out of a list of all. Asked for by name, it gets the same refusal whether or not
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from broker.cluster.auto_topic_creation import AutoTopicCreationManager
@@ -23,20 +24,14 @@ from protocol.wire import NO_UUID
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
+@dataclass(eq=False, repr=False)
 class MetadataHandler:
     """Describes the cluster with the addresses of the listener that the client has used."""
 
-    def __init__(
-        self,
-        metadata: MetadataCache,
-        auto_create: AutoTopicCreationManager,
-        authorizer: Authorizer,
-        tasks: Tasks,
-    ) -> None:
-        self._tasks = tasks
-        self._authorizer = authorizer
-        self._metadata = metadata
-        self._auto_create = auto_create
+    _metadata: MetadataCache
+    _auto_create: AutoTopicCreationManager
+    _authorizer: Authorizer
+    _tasks: Tasks
 
     def metadata(
         self, context: RequestContext, request: MetadataRequest
