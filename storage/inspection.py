@@ -138,11 +138,7 @@ def _describe_batch(header: Header) -> str:
 
 
 def _records(header: Header, batch: bytes, with_records: bool) -> Iterator[str]:
-    next_offset = header.base_offset
     for record in read_records(batch):
-        if not next_offset <= record.offset <= header.last_offset:
-            raise WireError(f"A record has the offset {record.offset}, out of its batch's order")
-        next_offset = record.offset + 1
         if header.is_control and header.is_transactional:
             commit, epoch = read_marker(batch)
             yield f"  {'commit' if commit else 'abort'} coordinator_epoch={epoch}"

@@ -6,8 +6,7 @@ All tasks append to the one file, a batch at a time and under a lock, so their l
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from io import FileIO
 
 from connect.converters.java_text import text_of
@@ -31,11 +30,14 @@ class FileStreamSinkTask(SinkTask):
         if not self._regular:
             self._write(data)
             return
-        with self._locked():
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        try:
             # A writer that was killed may have left half a line, which must not spoil the next.
             size = os.fstat(self._descriptor).st_size
             torn = size and os.pread(self._descriptor, 1, size - 1) != b"\n"
             self._write(b"\n" + data if torn else data)
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def flush(self) -> None:
         if self._regular:
@@ -49,14 +51,6 @@ class FileStreamSinkTask(SinkTask):
         rest = memoryview(data)
         while rest:
             rest = rest[os.write(self._descriptor, rest) :]
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
 
 class FileStreamSinkConnector(SinkConnector):

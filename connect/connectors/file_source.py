@@ -16,13 +16,9 @@ from io import FileIO
 from itertools import accumulate, repeat
 from typing import Any
 
+from connect.connectors import rotation
 from connect.connectors.option_types import topic_name
-from connect.connectors.rotation import (
-    FINGERPRINT_BYTES,
-    FileFingerprint,
-    RotatedFiles,
-    bytes_before,
-)
+from connect.connectors.rotation import FINGERPRINT_BYTES, FileFingerprint
 from connect.connectors.uniform_records import UniformRecords
 from klamm import __version__
 from klamm.connector import DataError, Option, Schema, SourceConnector, SourceRecord, SourceTask
@@ -41,7 +37,9 @@ class FileStreamSourceTask(SourceTask):
     def start(self) -> None:
         self._path: str = self.config["file"] or ""
         self._partition = {"filename": self.config["file"]}
-        self._rotated_files = RotatedFiles(self._path, lambda path: self.context.open(path, "r"))
+        self._rotated_files = rotation.RotatedFiles(
+            self._path, lambda path: self.context.open(path, "r")
+        )
         self._stored = self.context.offset(self._partition)  # kept until the file has been opened
         self._start_at(0, b"")
 
@@ -102,7 +100,9 @@ class FileStreamSourceTask(SourceTask):
         if not (file := found or self._open(self._path)):
             return None
         self._stored, self.idle_s = None, SourceTask.idle_s
-        if (found or not fingerprint) and (before := bytes_before(file, position)) is not None:
+        if (found or not fingerprint) and (
+            before := rotation.bytes_before(file, position)
+        ) is not None:
             self._start_at(position, before)
         else:
             log.warning("%r is not the file that it was; reading it from its start", self._path)

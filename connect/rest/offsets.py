@@ -7,13 +7,9 @@ from client.network.config import open_cluster
 from common.rest import RestRequest, json_response
 from connect import clients
 from connect.runtime.herder import Herder
+from connect.storage import offset_store
 from connect.storage.config_store import STOPPED, WorkUnit
-from connect.storage.offset_store import (
-    SinkOffsetStore,
-    SourceOffsetStore,
-    group_of,
-    parse_entries,
-)
+from connect.storage.offset_store import SinkOffsetStore, SourceOffsetStore
 from host.http import HttpError, HttpResponse
 
 _TASKS_END_S = 30
@@ -30,7 +26,7 @@ class OffsetsResource:
 
     async def alter(self, request: RestRequest) -> HttpResponse:
         try:
-            entries = parse_entries(request.body().get("offsets"))
+            entries = offset_store.parse_entries(request.body().get("offsets"))
             async with self._store(await self._stopped(request)) as store:
                 await store.write(entries)
         except ValueError as error:
@@ -65,6 +61,8 @@ class OffsetsResource:
         properties = clients.properties_of("consumer", services.config.given, config)
         cluster = open_cluster(services.host, properties, f"connector-offsets-{name}")
         try:
-            yield SinkOffsetStore(cluster, group_of(name, clients.tuning("consumer", properties)))
+            yield SinkOffsetStore(
+                cluster, offset_store.group_of(name, clients.tuning("consumer", properties))
+            )
         finally:
             cluster.close()

@@ -12,22 +12,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from client.network.config import open_cluster
 from common.regex import PatternError, Regex
-from common.settings import MAX_INT, split, suggestion
+from common.settings import MAX_INT, ConfigError, split, suggestion
 from connect import clients
 from connect.clients import under
 from connect.connectors.option_types import topic_name, topic_names
 from connect.plugins.finder import kind_of
 from connect.runtime.services import WorkerEnvironment
 from connect.runtime.worker_config import CONVERTERS
-from klamm.connector import (
-    ConfigError,
-    Connector,
-    Converter,
-    Option,
-    Plugin,
-    Predicate,
-    Transform,
-)
+from klamm.connector import Connector, Converter, Option, Plugin, Predicate, Transform
 
 P = TypeVar("P", bound=Plugin)
 

@@ -17,7 +17,7 @@ from client.consumer.group_consumer import GroupConsumer
 from client.producer.producer import Outgoing, Producer
 from common.regex import PatternError, Regex
 from connect.runtime.connector_config import DEAD_LETTERS, ConnectorConfig
-from connect.runtime.record_pipeline import RecordFailure, RecordPipeline
+from connect.runtime.record_pipeline import RecordFailure
 from connect.runtime.runner import UnitRunner
 from connect.runtime.task_thread import off_the_loop
 from connect.runtime.worker_task import WorkerTask, wait_for_brokers
@@ -68,7 +68,7 @@ class WorkerSinkTask(WorkerTask):
     async def work(self) -> None:
         runner, consumer = self.runner, self._consumer
         clock, interval_ms = runner.services.host.clock, runner.services.config.flush_interval_ms
-        task, pipeline = await runner.thread(self.start_task)
+        task = await runner.thread(self.start_task)
         await self._prepare()
         self._task, committed_ms = task, clock.monotonic_ms()
         while not runner.stopping.is_set():
@@ -82,7 +82,7 @@ class WorkerSinkTask(WorkerTask):
             if consumer.must_rejoin:  # the partitions may go to another task, which commits next
                 self._uncommitted = {}
             if polled := await consumer.poll(_POLL_MS):
-                batch = await runner.thread(partial(self._convert, polled, pipeline))
+                batch = await runner.thread(partial(self._convert, polled))
                 await self._deliver(task, batch)
 
     async def release(self) -> None:
@@ -124,16 +124,16 @@ class WorkerSinkTask(WorkerTask):
             raise DataError(f"topics.regex: {error}") from None
         self._consumer.subscribe(matching)
 
-    def _convert(self, polled: Polled, pipeline: RecordPipeline) -> _SinkBatch:
+    def _convert(self, polled: Polled) -> _SinkBatch:
         """Take a poll's records through the pipeline. This runs on the task's thread."""
-        batch = _SinkBatch()
+        batch, pipeline = _SinkBatch(), self.pipeline
         try:
             for name, records in polled.items():
                 for raw in records:
                     try:
                         record = pipeline.decode(name, raw)
                     except RecordFailure as failure:
-                        record = self._retry_or_tolerate(failure, name, raw, pipeline, batch)
+                        record = self._retry_or_tolerate(failure, name, raw, batch)
                     if record:
                         batch.records.append(record)
                     batch.ends[name] = raw.offset + 1
@@ -142,19 +142,14 @@ class WorkerSinkTask(WorkerTask):
         return batch
 
     def _retry_or_tolerate(
-        self,
-        first: RecordFailure,
-        name: TopicPartition,
-        raw: BatchRecord,
-        pipeline: RecordPipeline,
-        batch: _SinkBatch,
+        self, first: RecordFailure, name: TopicPartition, raw: BatchRecord, batch: _SinkBatch
     ) -> Any:
         """Try a failed record again. If it is skipped, add its dead letter to the batch."""
         try:
-            return pipeline.retry(first, lambda: pipeline.decode(name, raw))
+            return self.pipeline.retry(first, lambda: self.pipeline.decode(name, raw))
         except RecordFailure as failure:
             where = f"at offset {raw.offset} of topic {name.topic!r}, partition {name.partition}"
-            pipeline.tolerate(failure, where, raw)
+            self.pipeline.tolerate(failure, where, raw)
             if self._dead_letter_producer:
                 explained = self.options["errors.deadletterqueue.context.headers.enable"]
                 context = self._error_headers(failure, name, raw) if explained else {}

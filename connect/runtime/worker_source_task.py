@@ -63,7 +63,7 @@ class WorkerSourceTask(WorkerTask):
     async def work(self) -> None:
         runner = self.runner
         await runner.services.offsets.sync()
-        task, pipeline = await runner.thread(self.start_task)
+        task = await runner.thread(self.start_task)
         interval_ms = runner.services.config.flush_interval_ms
         runner.tasks.every(lambda: interval_ms, self._store_periodically, "storing offsets")
         while not runner.stopping.is_set():
@@ -71,7 +71,7 @@ class WorkerSourceTask(WorkerTask):
                 await self.wait_while_paused()
                 continue
             runner.report(status_store.RUNNING)
-            batch = await runner.thread(lambda: self._poll(task, pipeline))
+            batch = await runner.thread(lambda: self._poll(task))
             await self._send(batch)
             if not batch.polled:
                 await runner.sleep(task.idle_s)
@@ -82,13 +82,13 @@ class WorkerSourceTask(WorkerTask):
     async def release(self) -> None:
         await self._store_offsets()
 
-    def _poll(self, task: SourceTask, pipeline: RecordPipeline) -> _SourceBatch:
+    def _poll(self, task: SourceTask) -> _SourceBatch:
         """Poll the task, and encode its records. This runs on the task's thread.
 
         Only the last offset of each run of records from one partition is noted, since checking
         and copying an offset costs more than encoding a record.
         """
-        batch = _SourceBatch()
+        batch, pipeline = _SourceBatch(), self.pipeline
         records, encode, transformed = batch.records, pipeline.encode, bool(self.config.stages)
         partition: _Position = None
         offset: _Position = None  # the latest offset in that partition

@@ -63,14 +63,14 @@ class WorkerTask(Job):
         super().__init__(runner, config)
         self.backoff = Backoff(SLOW_MS)  # between the plug-in's RetriableErrors
 
-    def start_task(self) -> tuple[Any, RecordPipeline]:
+    def start_task(self) -> Any:
         """Start the plug-in's task, and its converters and transforms. Call it on the thread."""
         runner, connector = self.runner, self.config.connector
-        pipeline = RecordPipeline(self.config, runner.cleanup, runner.stopping, runner.redact)
+        self.pipeline = RecordPipeline(self.config, runner.cleanup, runner.stopping, runner.redact)
         task = connector.plugin.task(connector.config, TaskContext(runner.unit, runner.services))
         runner.cleanup.callback(task.stop)
         task.start()
-        return task, pipeline
+        return task
 
     def open_client(self, role: str) -> tuple[ClusterClient, dict[str, Any]]:
         """Return connections for a "producer", "consumer" or "admin", and its other properties."""

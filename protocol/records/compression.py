@@ -51,8 +51,8 @@ class _Frame(Protocol):
     def decompress(self, data: memoryview, /) -> bytes: ...
 
 
-def compress(codec: int, data: Buffer, level: int | None = None) -> Buffer:
-    """Compress `data` so that every client can read it, by default at the codec's usual level."""
+def compress(codec: int, data: Buffer) -> Buffer:
+    """Compress `data` so that every client can read it, at the codec's usual level."""
     if codec == NONE:
         return data
     if len(data) > MAX_DECOMPRESSED_BYTES:
@@ -60,43 +60,37 @@ def compress(codec: int, data: Buffer, level: int | None = None) -> Buffer:
     if codec == GZIP:
         import zlib
 
-        return zlib.compress(data, -1 if level is None else level, _GZIP_FRAMING)
+        return zlib.compress(data, wbits=_GZIP_FRAMING)
     if codec == SNAPPY:
         return _to_xerial(memoryview(data))
     if codec == LZ4:
         import lz4.frame
 
-        frame: bytes = lz4.frame.compress(data, level or 0, block_linked=False, store_size=False)
+        frame: bytes = lz4.frame.compress(data, block_linked=False, store_size=False)
         return frame
     if codec == ZSTD:
         import zstandard
 
-        return zstandard.ZstdCompressor(level or 3).compress(data)
+        return zstandard.ZstdCompressor().compress(data)
     raise WireError(f"There is no compression codec {codec}")
 
 
 def decompress(codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES) -> bytes:
     """Decompress `data`. Raises TooLargeError if that gives more than `limit_bytes`."""
-    return b"".join(pieces(codec, data, limit_bytes))
-
-
-def pieces(codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES) -> Iterator[bytes]:
-    """Like `decompress`, but yield the result a piece at a time."""
     if codec == NONE:
-        yield bytes(data)
-        return
+        return bytes(data)
     if not GZIP <= codec <= ZSTD:
         raise WireError(f"There is no compression codec {codec}")
     view = memoryview(data)
     if codec == SNAPPY:
-        yield from _from_snappy(view, limit_bytes)
-        return
-    total_bytes = 0
+        return b"".join(_from_snappy(view, limit_bytes))
+    pieces, total_bytes = [], 0
     for piece in (_from_gzip if codec == GZIP else _from_lz4 if codec == LZ4 else _from_zstd)(view):
         total_bytes += len(piece)
         if total_bytes > limit_bytes:
             raise TooLargeError(limit_bytes)
-        yield piece
+        pieces.append(piece)
+    return b"".join(pieces)
 
 
 def _damaged(codec: int, cause: object) -> WireError:

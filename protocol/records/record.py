@@ -175,25 +175,18 @@ def filler_batch() -> bytearray:
 
 
 def rebuild_batch(
-    header: Header,
-    records: Iterable[BatchRecord],
-    *,
-    codec: int | None = None,
-    delete_horizon_ms: int | None = None,
+    header: Header, records: Iterable[BatchRecord], *, delete_horizon_ms: int | None = None
 ) -> bytearray:
     """Build a batch with other records, or none, but the same offset range and producer.
 
-    It keeps its codec and its delete horizon unless it is given new ones.
+    It keeps its codec, and also its delete horizon unless it is given a new one.
     """
     records = list(records)
     if not records:
         return empty_batch(header)
-    codec = header.codec if codec is None else codec
     horizon = header.delete_horizon_ms if delete_horizon_ms is None else delete_horizon_ms
     header = header._replace(
-        attributes=header.attributes & ~CODEC_MASK
-        | codec
-        | (0 if horizon is None else DELETE_HORIZON),
+        attributes=header.attributes | (0 if horizon is None else DELETE_HORIZON),
         base_timestamp=records[0].timestamp if horizon is None else horizon,
         max_timestamp=max(record.timestamp for record in records),
         count_=len(records),
@@ -201,7 +194,7 @@ def rebuild_batch(
     body = b"".join(
         encode_record(record, header.base_offset, header.base_timestamp) for record in records
     )
-    return assemble(header, compression.compress(codec, body))
+    return assemble(header, compression.compress(header.codec, body))
 
 
 def empty_batch(header: Header) -> bytearray:

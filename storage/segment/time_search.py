@@ -40,8 +40,7 @@ def _records(
 ) -> Iterator[TimestampAndOffset]:
     for record in read_records(segment.checked_batch(position, header)):
         if record.offset >= start_offset:
-            timestamp = header.max_timestamp if header.has_log_append_time else record.timestamp
-            yield TimestampAndOffset(timestamp, record.offset, header.leader_epoch)
+            yield TimestampAndOffset(record.timestamp, record.offset, header.leader_epoch)
 
 
 def _earliest_candidate(segment: LogSegment, timestamp_ms: int) -> int:
