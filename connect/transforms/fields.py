@@ -9,19 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeAlias
 
+from common.settings import ConfigError
 from connect.converters.logical import moment_of
 from connect.converters.schema_cache import cache_by_schema
 from klamm import __version__
-from klamm.connector import (
-    ConfigError,
-    DataError,
-    Option,
-    Record,
-    Schema,
-    SinkRecord,
-    Struct,
-    Transform,
-)
+from klamm.connector import DataError, Option, Record, Schema, SinkRecord, Struct, Transform
 
 _Fields: TypeAlias = Mapping[str, Any]
 _ValueAndSchema: TypeAlias = tuple[Any, Schema | None]

@@ -8,14 +8,8 @@ it has only just appended: those still come from the page cache, and are most of
 import logging
 from struct import Struct
 
-from protocol.records.batch import (
-    CHECKED_POSITION,
-    HEADER_BYTES,
-    MAGIC,
-    PREFIX_BYTES,
-    Buffer,
-    checksum,
-)
+from host.disk import Buffer
+from protocol.records.batch import CHECKED_POSITION, HEADER_BYTES, MAGIC, PREFIX_BYTES, checksum
 from storage.log.leader_epochs import LeaderEpochCache
 from storage.log.local_log import LocalLog
 from storage.log.offsets import LogOffsets
