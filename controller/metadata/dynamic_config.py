@@ -154,7 +154,7 @@ class DynamicConfigManager:
         )
         while True:
             [node] = await self.session.get([path])
-            if not node and _is_topic(entity):
+            if not node and _is_topic(entity) and await self._is_unknown_topic(entity):
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "The topic does not exist.")
             writes = await self._writes(entity, node, edit(_load(entity, node)))
             try:
@@ -165,6 +165,10 @@ class DynamicConfigManager:
                     raise KafkaError(Code.INVALID_CONFIG, str(error)) from None
         await self._refresh()
         await self._notifications.delete_old(self.session)
+
+    async def _is_unknown_topic(self, entity: str) -> bool:
+        [node] = await self.session.get([znodes.topic_path(entity.removeprefix(topic_entity("")))])
+        return node is None
 
     async def _writes(
         self, entity: str, node: Znode | None, settings: Mapping[str, str]
@@ -257,6 +261,8 @@ def _is_topic(entity: str) -> bool:
 
 def _load(entity: str, node: Znode | None) -> dict[str, str]:
     """Return an entity's own settings, or safe ones in their place if its znode is malformed."""
+    if not node and _is_topic(entity):
+        return dict(KEEP_EVERYTHING)  # a topic is created with this znode, so it has been lost
     try:
         own = znodes.load_config(node)
         if all(isinstance(text, str) for pair in own.items() for text in pair):

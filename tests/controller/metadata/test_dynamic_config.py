@@ -19,12 +19,13 @@ from controller.metadata.acls import (
     ResourcePattern,
 )
 from controller.metadata.bootstrap import create_top_level_paths
-from controller.metadata.dynamic_config import DynamicConfigManager
+from controller.metadata.dynamic_config import KEEP_EVERYTHING, DynamicConfigManager
 from controller.store import znodes
 from controller.store.notifications import NOTIFICATIONS_KEPT
 from controller.store.operations import Create, Delete, Put
 from controller.store.zookeeper import ZooKeeperStore
 from host.real import RealClock
+from protocol.errors import KafkaError
 
 TOPIC = "/config/topics/t"
 NOTICE = f"{znodes.CONFIG_CHANGES}/config_change_"
@@ -118,7 +119,23 @@ def test_settings_whose_znodes_are_deleted_by_hand_stay_in_force(run):
         assert stage.reader.topic("t").retention_ms == -1
         assert stage.reader.defaults.retention_ms == -1
         await stage.reader.ensure({"t": b"another id"})
-        assert stage.reader.topic("t") is stage.reader.defaults
+        assert stage.reader.topic("t").given.items() >= KEEP_EVERYTHING.items()
+
+    run(story)
+
+
+def test_a_topic_whose_settings_are_lost_deletes_nothing_until_they_are_set_again(run):
+    async def story(stage):
+        await stage.session.multi([Delete(TOPIC)])
+        with pytest.raises(KafkaError, match="does not exist"):
+            await stage.writer.alter("topics/t", lambda own: own)
+        await stage.session.multi([Create(znodes.topic_path("t"))])
+        await stage.reader.ensure({"t": b"as after a restart"})
+        assert stage.reader.topic("t").retention_ms == -1
+        await stage.writer.alter("topics/t", lambda own: own | {"retention.bytes": "5"})
+        await stage.reader.catch_up()
+        assert stage.reader.topic("t").retention_bytes == 5
+        assert stage.reader.topic("t").retention_ms == -1
 
     run(story)
 
