@@ -1,8 +1,9 @@
-"""The tasks, timers and callbacks that belong to one life of a node, and end with it.
+"""The tasks, timers and callbacks of one node, which all end when the node does.
 
-Work that the node cannot do without is started with `supervise` or `every`. After a fault it is
-started again, and until that has succeeded `failing` names it, which makes the node unhealthy.
-`spawn` is for work whose failure ends with it, such as one request's.
+It does the job of Kafka's `KafkaScheduler` and background threads. Work that the node cannot do
+without is started with `supervise` or `every`. If it raises, it is started again, and until it has
+recovered `failing` names it, which makes the node unhealthy. `spawn` is for work whose failure
+affects nothing else, such as one request's.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_MS = 100
 _LONGEST_PAUSE_MS = 2000
-RECOVERED_AFTER_MS = 5000  # restarted work that has run so long without a fault counts as well
+RECOVERED_AFTER_MS = 5000  # restarted work has recovered if it returns, or runs for this long
 
 
 def log_fault(error: BaseException) -> None:
@@ -26,7 +27,7 @@ def log_fault(error: BaseException) -> None:
 
 
 class Tasks:
-    """An exception that escapes from any of them is a fault of ours, and goes to `on_fault`."""
+    """Runs a node's work. An exception that escapes is a bug of ours, and goes to `on_fault`."""
 
     def __init__(self, on_fault: Callable[[BaseException], None] = log_fault) -> None:
         self.on_fault = on_fault
@@ -35,10 +36,11 @@ class Tasks:
         self._failing: dict[object, str] = {}  # the names of supervised work, by its task
         self._ready: deque[Callable[[], object]] = deque()
         self._last: deque[Callable[[], object]] = deque()
-        self._draining = False  # what is queued will be run
+        self._draining = False  # whether a run of the two queues is under way or planned
         self._closed = False
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task. It is kept alive until it ends, and `close` cancels it."""
         task = self._loop.create_task(work)
         self._running[task] = None
         task.add_done_callback(self._finished)
@@ -70,27 +72,29 @@ class Tasks:
         return self.spawn(repeat())
 
     def failing(self) -> list[str]:
-        """A sentence for each kind of supervised work that has yet to recover from a fault."""
+        """Return a sentence for each kind of supervised work that has not recovered yet."""
         return [
             f"An internal error has interrupted {name}. It is being retried; the log has the cause."
             for name in dict.fromkeys(self._failing.values())
         ]
 
     def later(self, delay_ms: float, callback: Callable[[], object]) -> Timer:
+        """Call back after a delay, unless the timer is cancelled or the node has ended."""
         return self._loop.call_later(delay_ms / 1000, self._run, callback)
 
     def soon(self, callback: Callable[[], object]) -> None:
         """Call back once the current callback has returned.
 
-        What a callback queues in turn runs in the same pass, so a chain of them costs one trip
-        round the loop. Work that queues itself again must therefore use `later(0, ...)`.
+        What a callback queues in turn runs in the same pass of the loop, before any socket is
+        served. So work that continues itself must use a `TimeSlice` instead, or it would hold the
+        loop.
         """
         self._ready.append(callback)
         if not self._draining:
             self._plan_drain()
 
     def last(self, callback: Callable[[], object]) -> None:
-        """Like `soon`, but in that pass all that `soon` has queued goes first."""
+        """Like `soon`, but call back after all that `soon` has queued for this pass."""
         self._last.append(callback)
         if not self._draining:
             self._plan_drain()
@@ -121,6 +125,7 @@ class Tasks:
         await asyncio.gather(*others, return_exceptions=True)
 
     async def _until_done(self, name: str, work: Callable[[], Awaitable[object] | None]) -> None:
+        """Run `work` until it returns. Pause after a fault, and longer after each further one."""
         task = asyncio.current_task()
         assert task
         pause_ms = 0

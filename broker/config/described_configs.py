@@ -32,10 +32,9 @@ def topic_configs(
     for name, setting in LogConfig.declared.items():
         sources = BROKER_NAMES.get(name, ())
         value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
-        layers = (
-            [DescribeConfigsSynonym(name=name, value=value, source=TOPIC)] if name in own else []
-        )
-        layers += _broker_layers(settings, sources)
+        layers = _broker_layers(settings, sources)
+        if name in own:
+            layers.insert(0, DescribeConfigsSynonym(name=name, value=value, source=TOPIC))
         layers += [_default_layer(source, setting) for source in sources[-1:]]
         if name == "min.insync.replicas":
             layers[-1].value = str(default_min_isr(replica_count))
@@ -126,10 +125,9 @@ def _described(
     """Return one setting's entry. A password's value is left out, in every layer."""
     source = layers[0].source if layers else DEFAULT
     if is_secret := setting.kind is ConfigType.PASSWORD:
-        value, layers = (
-            None,
-            [DescribeConfigsSynonym(name=s.name, value=None, source=s.source) for s in layers],
-        )
+        value = None
+        for layer in layers:
+            layer.value = None
     return DescribeConfigsResourceResult(
         name=name,
         value=value,

@@ -6,6 +6,7 @@ restart the brokers that are left.
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.registration import BrokerRegistration
+from broker.wiring import Wiring
 from controller.metadata.cluster import PartitionInfo
 from host.tasks import Tasks
 from storage.log_manager import LogManager
@@ -14,38 +15,28 @@ PROBE_MS = 1000
 
 
 class Health:
-    def __init__(
-        self,
-        registration: BrokerRegistration,
-        logs: LogManager,
-        metadata: MetadataCache,
-        tasks: Tasks,
-    ) -> None:
-        self._tasks = tasks
-        self._registration = registration
-        self._logs = logs
-        self._metadata = metadata
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
         self._absence: str | None = None
 
     def problems(self) -> list[str]:
         """Return a sentence for each problem. A healthy broker has none."""
-        found = [
-            f"The log directory {path} has failed." for path in self._logs.directories.failed_paths
-        ]
-        missing = (name for name in self._metadata.awaited if name not in self._metadata.topics)
+        wiring, metadata = self._wiring, self._wiring.metadata
+        found = [f"The log directory {p} has failed." for p in wiring.logs.directories.failed_paths]
+        missing = (name for name in metadata.awaited if name not in metadata.topics)
         found += (f"The broker has yet to create topic {name}." for name in missing)
-        if not self._registration.disks_respond.is_set():
+        if not wiring.registration.disks_respond.is_set():
             found.append("A log directory hangs, so the broker has left the cluster.")
         elif self._absence:
             found.append(f"The broker has lost its place in the cluster: {self._absence}.")
-        return found + self._tasks.failing()
+        return found + wiring.host.tasks.failing()
 
     async def probe(self) -> None:
         """Check that this broker is still registered. Call it every `PROBE_MS`.
 
         It must ask, because a session that cannot reach ZooKeeper is not told that it has ended.
         """
-        self._absence = await self._registration.why_unregistered()
+        self._absence = await self._wiring.registration.why_unregistered()
 
 
 def is_offline(state: PartitionInfo, metadata: MetadataCache) -> bool:

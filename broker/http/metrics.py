@@ -28,14 +28,12 @@ class Metrics:
         self,
         wiring: Wiring,
         server: SocketServer,
-        requests: RequestMetrics,
         sampler: Sampler,
-        health: Health,
+        health: Health
     ) -> None:
         self._wiring = wiring
         self._clock = wiring.host.clock
         self._server = server
-        self._request_metrics = requests
         self._sampler = sampler
         self._health = health
 
@@ -63,7 +61,7 @@ class Metrics:
         out.histograms("event_loop_delay_seconds", "How late timers run.", [("", sampler.delays)])
 
     async def _requests(self, out: Exposition) -> None:
-        sides = {"client": self._request_metrics.clients, "broker": self._request_metrics.brokers}
+        sides = {"client": self._sampler.requests.clients, "broker": self._sampler.requests.brokers}
         meters = [
             (labels(api=api.name, source=source), meters[api.key])
             for source, meters in sides.items()
@@ -105,9 +103,8 @@ class Metrics:
 
     async def _logs(self, out: Exposition) -> int:
         """Add each log's size and high watermark. Return how many logs were left out."""
-        logs = [
-            (log, log.size_bytes) async for log in in_slices(self._clock, self._wiring.logs.all())
-        ]
+        every = in_slices(self._clock, self._wiring.logs.all())
+        logs = [(log, log.size_bytes) async for log in every]
         kept = [
             (labels(topic=log.partition.topic, partition=str(log.partition.partition)), log, size)
             async for log, size in in_slices(self._clock, self._largest(logs, itemgetter(1)))
@@ -124,14 +121,10 @@ class Metrics:
     async def _lag(self, out: Exposition) -> int:
         """Add the lag of the groups that this broker coordinates. Return how many were left out."""
         metadata = self._wiring.metadata
-        survey = ClusterSurvey(self._wiring.peers, metadata, self._wiring.host.clock)
+        survey = ClusterSurvey(self._wiring.peers, metadata, self._clock)
         by_group = await survey.lags(await survey.groups([metadata.broker_id]))
         every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
-        lags = [
-            (group, topic, lag)
-            async for group, topic, lag in in_slices(self._clock, every)
-            if lag is not None
-        ]
+        lags = [(g, t, lag) async for g, t, lag in in_slices(self._clock, every) if lag is not None]
         kept = self._largest(lags, itemgetter(2))
         series = ((labels(group=group, topic=topic), lag) for group, topic, lag in kept)
         await out.family("group_lag", "Offsets that a group has yet to commit.", series)

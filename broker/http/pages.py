@@ -33,13 +33,11 @@ class Pages:
     def __init__(
         self,
         serving: Callable[[], tuple[Wiring, SocketServer, Health]],
-        sampler: Sampler,
-        request_metrics: RequestMetrics,
+        sampler: Sampler
     ) -> None:
         """`serving` returns the broker's parts, or raises a 503 while it starts or stops."""
         self._serving = serving
         self._sampler = sampler
-        self._request_metrics = request_metrics
         # Costly requests queue, which bounds their memory. Scrapes have a queue of their own, so
         # that the console cannot hold them up.
         self._scraping = asyncio.Lock()
@@ -65,7 +63,7 @@ class Pages:
     async def _scrape(self, request: HttpRequest) -> HttpResponse:
         async with self._scraping:
             wiring, server, health = self._serving()
-            metrics = Metrics(wiring, server, self._request_metrics, self._sampler, health)
+            metrics = Metrics(wiring, server, self._sampler, health)
             return HttpResponse(200, await metrics.scrape(), _METRICS_TYPE)
 
     async def _view(self, path: str, request: HttpRequest) -> HttpResponse:

@@ -71,7 +71,7 @@ class OperatorPort:
 
     def attach(self, wiring: Wiring, server: SocketServer) -> None:
         """Take the broker's parts. Call this before the broker accepts its first connection."""
-        health = Health(wiring.registration, wiring.logs, wiring.metadata, wiring.host.tasks)
+        health = Health(wiring)
         self._broker = wiring, server, health
         wiring.host.tasks.every(lambda: PROBE_MS, health.probe, "checking the registration")
 
@@ -89,7 +89,7 @@ class OperatorPort:
     def _pages(self) -> "Pages":
         from broker.http.pages import Pages  # a megabyte, which a port that nobody calls can save
 
-        return Pages(self._serving, self._sampler, self.request_metrics)
+        return Pages(self._serving, self._sampler)
 
     def _check_caller(self, request: HttpRequest) -> None:
         """Raise HttpError for a request that another web site may have made a browser send.

@@ -31,7 +31,7 @@ class Sampler:
         self.delays = Histogram()
         self.history: deque[Sample] = deque(maxlen=_SAMPLES)
         self._clock = clock
-        self._requests = requests
+        self.requests = requests
 
     async def run(self) -> None:
         """Sleep over and over. Whatever a sleep takes longer than asked is the loop's delay."""
@@ -47,7 +47,7 @@ class Sampler:
             self.history.append(self._sample(now_ms, worst_ms))
 
     def _sample(self, now_ms: int, delay_ms: int) -> Sample:
-        meters = self._requests.clients
+        meters = self.requests.clients
         produce = meters[apis.PRODUCE.key]
         return Sample(
             at_ms=now_ms,

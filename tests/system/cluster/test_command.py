@@ -54,8 +54,7 @@ def is_gone(process):
 
 
 def test_a_cluster_serves_on_loopback_stops_in_order_and_starts_again_on_its_data(tmp_path):
-    overrides = "zookeeper.session.timeout.ms=3000", "offsets.topic.num.partitions=3"
-    with Cluster(tmp_path, "--override", *overrides) as cluster:
+    with Cluster(tmp_path, "--override", "zookeeper.session.timeout.ms=3000") as cluster:
         assert cluster.servers == ",".join(f"127.0.0.1:{cluster.port + n}" for n in range(3))
         assert cluster.log_text().count("is ready") == 1
         assert re.search(r"^broker-\d +\| .*is the controller", cluster.log_text(), re.MULTILINE)
