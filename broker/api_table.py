@@ -8,7 +8,6 @@ write a handler and add a row here.
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from broker.handlers import sasl
 from broker.handlers.admin.acls import AclsHandler
 from broker.handlers.admin.client_quotas import ClientQuotasHandler
 from broker.handlers.admin.configs import ConfigsHandler
@@ -43,6 +42,7 @@ from broker.handlers.records.fetch import FetchHandler
 from broker.handlers.records.list_offsets import ListOffsetsHandler
 from broker.handlers.records.offset_for_leader_epoch import OffsetForLeaderEpochHandler
 from broker.handlers.records.produce import ProduceHandler
+from broker.handlers.sasl import authenticate, handshake
 from broker.handlers.transactions.add_offsets_to_txn import AddOffsetsToTxnHandler
 from broker.handlers.transactions.add_partitions_to_txn import AddPartitionsToTxnHandler
 from broker.handlers.transactions.describe_producers import DescribeProducersHandler
@@ -55,78 +55,30 @@ from broker.handlers.transactions.write_txn_markers import WriteTxnMarkersHandle
 from broker.network.request_context import DelayedResponse, Handler, RequestContext
 from broker.wiring import Wiring
 from protocol import apis
-from protocol.messages.admin.acls import CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest
-from protocol.messages.admin.configs import (
-    AlterConfigsRequest,
-    DescribeConfigsRequest,
-    IncrementalAlterConfigsRequest,
+from protocol.messages import (
+    api_versions,
+    control_requests,
+    controller,
+    fetch,
+    find_coordinator,
+    log_offsets,
+    metadata,
+    produce,
+    producer_ids,
+    sasl,
+    transactions,
 )
-from protocol.messages.admin.leadership import (
-    AlterPartitionReassignmentsRequest,
-    ElectLeadersRequest,
-    ListPartitionReassignmentsRequest,
+from protocol.messages.admin import (
+    acls,
+    configs,
+    leadership,
+    log_admin,
+    quotas,
+    scram,
+    topics,
+    transaction_admin,
 )
-from protocol.messages.admin.log_admin import (
-    AlterReplicaLogDirsRequest,
-    DeleteRecordsRequest,
-    DescribeLogDirsRequest,
-)
-from protocol.messages.admin.quotas import AlterClientQuotasRequest, DescribeClientQuotasRequest
-from protocol.messages.admin.scram import (
-    AlterUserScramCredentialsRequest,
-    DescribeUserScramCredentialsRequest,
-)
-from protocol.messages.admin.topics import (
-    CreatePartitionsRequest,
-    CreateTopicsRequest,
-    DeleteTopicsRequest,
-)
-from protocol.messages.admin.transaction_admin import (
-    DescribeProducersRequest,
-    DescribeTransactionsRequest,
-    ListTransactionsRequest,
-)
-from protocol.messages.api_versions import ApiVersionsRequest
-from protocol.messages.control_requests import (
-    LeaderAndIsrRequest,
-    StopReplicaRequest,
-    UpdateMetadataRequest,
-)
-from protocol.messages.controller import AlterPartitionRequest, ControlledShutdownRequest
-from protocol.messages.fetch import FetchRequest
-from protocol.messages.find_coordinator import FindCoordinatorRequest
-from protocol.messages.groups.consumer_groups import (
-    ConsumerGroupDescribeRequest,
-    ConsumerGroupHeartbeatRequest,
-)
-from protocol.messages.groups.group_admin import (
-    DeleteGroupsRequest,
-    DescribeGroupsRequest,
-    ListGroupsRequest,
-)
-from protocol.messages.groups.group_membership import (
-    HeartbeatRequest,
-    JoinGroupRequest,
-    LeaveGroupRequest,
-    SyncGroupRequest,
-)
-from protocol.messages.groups.group_offsets import (
-    OffsetCommitRequest,
-    OffsetDeleteRequest,
-    OffsetFetchRequest,
-    TxnOffsetCommitRequest,
-)
-from protocol.messages.log_offsets import ListOffsetsRequest, OffsetForLeaderEpochRequest
-from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest
-from protocol.messages.produce import ProduceRequest
-from protocol.messages.producer_ids import AllocateProducerIdsRequest, InitProducerIdRequest
-from protocol.messages.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
-from protocol.messages.transactions import (
-    AddOffsetsToTxnRequest,
-    AddPartitionsToTxnRequest,
-    EndTxnRequest,
-    WriteTxnMarkersRequest,
-)
+from protocol.messages.groups import consumer_groups, group_admin, group_membership, group_offsets
 from protocol.wire import Message, Request
 
 Q_co = TypeVar("Q_co", bound=Request[Any], covariant=True)
@@ -152,103 +104,116 @@ class _On(Generic[Q_co]):
 def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     """Return the handler of every API that a broker serves."""
     host, config, auth = wiring.host, wiring.config, wiring.authorizer
-    replicas, metadata, settings = wiring.replicas, wiring.metadata, wiring.settings
+    replicas, cache, settings = wiring.replicas, wiring.metadata, wiring.settings
     groups, txns, election = wiring.groups, wiring.transactions, wiring.election
 
     max_unpacked_bytes = config.limits.max_decompressed_bytes
-    produce = ProduceHandler(
-        replicas, metadata, wiring.verifier, auth, host.clock, max_unpacked_bytes
+    producing = ProduceHandler(
+        replicas, cache, wiring.verifier, auth, host.clock, max_unpacked_bytes
     )
-    fetch = FetchHandler(
+    fetching = FetchHandler(
         host,
         replicas,
-        metadata,
+        cache,
         wiring.fetch_sessions,
         wiring.leader_throttle,
         config.fetch_max_bytes,
         auth,
         followers_serve=config.follower_reads.selector is not None,
     )
-    find_coordinator = FindCoordinatorHandler(metadata, wiring.auto_create, auth)
-    offsets = ZooKeeperOffsetsHandler(groups, settings, metadata, auth)
+    finder = FindCoordinatorHandler(cache, wiring.auto_create, auth)
+    offsets = ZooKeeperOffsetsHandler(groups, settings, cache, auth)
     init_producer_id = InitProducerIdHandler(txns, auth, wiring.producer_ids)
     add_offsets = AddOffsetsToTxnHandler(txns, auth, config.offsets_partitions)
     txn_offsets = TxnOffsetCommitHandler(groups, auth, wiring.verifier)
-    cluster = MetadataHandler(metadata, wiring.auto_create, auth, host.tasks)
-    topics = TopicsHandler(election, settings, auth)
+    cluster = MetadataHandler(cache, wiring.auto_create, auth, host.tasks)
+    topic_admin = TopicsHandler(election, settings, auth)
     reassignments = ReassignmentsHandler(election, auth)
-    configs = ConfigsHandler(settings, config, metadata, auth, host.clock)
+    config_admin = ConfigsHandler(settings, config, cache, auth, host.clock)
     log_dirs = LogDirsHandler(replicas, wiring.logs, auth)
-    acls = AclsHandler(auth, wiring.acls)
-    quotas = ClientQuotasHandler(settings, auth)
-    scram = ScramCredentialsHandler(settings, auth)
+    acl_admin = AclsHandler(auth, wiring.acls)
+    quota_admin = ClientQuotasHandler(settings, auth)
+    scram_admin = ScramCredentialsHandler(settings, auth)
     fence = ControllerFence(wiring.registration, replicas)
     roles = LeaderAndIsrHandler(fence, replicas, settings, wiring.registration, auth, host.clock)
-    update_metadata = UpdateMetadataHandler(fence, metadata, settings, wiring.peers, auth)
+    update_metadata = UpdateMetadataHandler(fence, cache, settings, wiring.peers, auth)
+    list_offsets = ListOffsetsHandler(replicas, auth, host.clock)
+    epoch_offsets = OffsetForLeaderEpochHandler(replicas, auth)
+    consumer_heartbeat = ConsumerGroupHeartbeatHandler(groups, auth)
+    consumer_describe = ConsumerGroupDescribeHandler(groups, auth)
+    add_partitions = AddPartitionsToTxnHandler(txns, auth)
+    txn_offset_commit = flush_before(txn_offsets.handle, replicas, auth)
+    write_txn_markers = WriteTxnMarkersHandler(wiring.markers, auth)
+    describe_producers = DescribeProducersHandler(replicas, auth)
+    describe_transactions = DescribeTransactionsHandler(txns, auth)
+    list_transactions = ListTransactionsHandler(txns, auth)
+    stop_replica = StopReplicaHandler(fence, replicas, auth)
+    controlled_shutdown = ControlledShutdownHandler(election, auth)
+    allocate_producer_ids = AllocateProducerIdsHandler(election, auth)
 
     rows = [
         # What a client asks first
-        _On(ApiVersionsRequest).call(wiring.dispatch.api_versions),
-        _On(SaslHandshakeRequest).call(sasl.handshake),
-        _On(SaslAuthenticateRequest).call(sasl.authenticate),
-        _On(MetadataRequest).call(cluster.metadata),
+        _On(api_versions.ApiVersionsRequest).call(wiring.dispatch.api_versions),
+        _On(sasl.SaslHandshakeRequest).call(handshake),
+        _On(sasl.SaslAuthenticateRequest).call(authenticate),
+        _On(metadata.MetadataRequest).call(cluster.metadata),
         # Records
-        _On(ProduceRequest).call(produce.handle),
-        _On(FetchRequest).call(fetch.handle),
-        _On(ListOffsetsRequest).call(ListOffsetsHandler(replicas, auth, host.clock).handle),
-        _On(OffsetForLeaderEpochRequest).call(OffsetForLeaderEpochHandler(replicas, auth).handle),
-        _On(DeleteRecordsRequest).call(DeleteRecordsHandler(replicas, auth).handle),
+        _On(produce.ProduceRequest).call(producing.handle),
+        _On(fetch.FetchRequest).call(fetching.handle),
+        _On(log_offsets.ListOffsetsRequest).call(list_offsets.handle),
+        _On(log_offsets.OffsetForLeaderEpochRequest).call(epoch_offsets.handle),
+        _On(log_admin.DeleteRecordsRequest).call(DeleteRecordsHandler(replicas, auth).handle),
         # Consumer groups
-        _On(FindCoordinatorRequest).call(find_coordinator.handle),
-        _On(JoinGroupRequest).call(JoinGroupHandler(groups, auth).handle),
-        _On(SyncGroupRequest).call(SyncGroupHandler(groups, auth).handle),
-        _On(HeartbeatRequest).call(HeartbeatHandler(groups, auth).handle),
-        _On(LeaveGroupRequest).call(LeaveGroupHandler(groups, auth).handle),
-        _On(ConsumerGroupHeartbeatRequest).call(ConsumerGroupHeartbeatHandler(groups, auth).handle),
-        _On(ConsumerGroupDescribeRequest).call(ConsumerGroupDescribeHandler(groups, auth).handle),
-        _On(OffsetCommitRequest).call(flush_before(offsets.commit, replicas, auth)),
-        _On(OffsetFetchRequest).call(offsets.fetch),
-        _On(OffsetDeleteRequest).call(OffsetDeleteHandler(groups, auth).handle),
-        _On(ListGroupsRequest).call(ListGroupsHandler(groups, auth).handle),
-        _On(DescribeGroupsRequest).call(DescribeGroupsHandler(groups, auth).handle),
-        _On(DeleteGroupsRequest).call(DeleteGroupsHandler(groups, auth).handle),
+        _On(find_coordinator.FindCoordinatorRequest).call(finder.handle),
+        _On(group_membership.JoinGroupRequest).call(JoinGroupHandler(groups, auth).handle),
+        _On(group_membership.SyncGroupRequest).call(SyncGroupHandler(groups, auth).handle),
+        _On(group_membership.HeartbeatRequest).call(HeartbeatHandler(groups, auth).handle),
+        _On(group_membership.LeaveGroupRequest).call(LeaveGroupHandler(groups, auth).handle),
+        _On(consumer_groups.ConsumerGroupHeartbeatRequest).call(consumer_heartbeat.handle),
+        _On(consumer_groups.ConsumerGroupDescribeRequest).call(consumer_describe.handle),
+        _On(group_offsets.OffsetCommitRequest).call(flush_before(offsets.commit, replicas, auth)),
+        _On(group_offsets.OffsetFetchRequest).call(offsets.fetch),
+        _On(group_offsets.OffsetDeleteRequest).call(OffsetDeleteHandler(groups, auth).handle),
+        _On(group_admin.ListGroupsRequest).call(ListGroupsHandler(groups, auth).handle),
+        _On(group_admin.DescribeGroupsRequest).call(DescribeGroupsHandler(groups, auth).handle),
+        _On(group_admin.DeleteGroupsRequest).call(DeleteGroupsHandler(groups, auth).handle),
         # Idempotent producers and transactions
-        _On(InitProducerIdRequest).call(init_producer_id.handle),
-        _On(AddPartitionsToTxnRequest).call(AddPartitionsToTxnHandler(txns, auth).handle),
-        _On(AddOffsetsToTxnRequest).call(add_offsets.handle),
-        _On(TxnOffsetCommitRequest).call(flush_before(txn_offsets.handle, replicas, auth)),
-        _On(EndTxnRequest).call(EndTxnHandler(txns, auth).handle),
-        _On(WriteTxnMarkersRequest).call(WriteTxnMarkersHandler(wiring.markers, auth).handle),
-        _On(DescribeProducersRequest).call(DescribeProducersHandler(replicas, auth).handle),
-        _On(DescribeTransactionsRequest).call(DescribeTransactionsHandler(txns, auth).handle),
-        _On(ListTransactionsRequest).call(ListTransactionsHandler(txns, auth).handle),
+        _On(producer_ids.InitProducerIdRequest).call(init_producer_id.handle),
+        _On(transactions.AddPartitionsToTxnRequest).call(add_partitions.handle),
+        _On(transactions.AddOffsetsToTxnRequest).call(add_offsets.handle),
+        _On(group_offsets.TxnOffsetCommitRequest).call(txn_offset_commit),
+        _On(transactions.EndTxnRequest).call(EndTxnHandler(txns, auth).handle),
+        _On(transactions.WriteTxnMarkersRequest).call(write_txn_markers.handle),
+        _On(transaction_admin.DescribeProducersRequest).call(describe_producers.handle),
+        _On(transaction_admin.DescribeTransactionsRequest).call(describe_transactions.handle),
+        _On(transaction_admin.ListTransactionsRequest).call(list_transactions.handle),
         # Administration
-        _On(DescribeClusterRequest).call(cluster.describe_cluster),
-        _On(CreateTopicsRequest).call(topics.create),
-        _On(CreatePartitionsRequest).call(topics.grow),
-        _On(DeleteTopicsRequest).call(topics.delete),
-        _On(ElectLeadersRequest).call(ElectLeadersHandler(election, auth).handle),
-        _On(AlterPartitionReassignmentsRequest).call(reassignments.reassign),
-        _On(ListPartitionReassignmentsRequest).call(reassignments.list_reassignments),
-        _On(DescribeConfigsRequest).call(configs.describe),
-        _On(AlterConfigsRequest).call(configs.alter),
-        _On(IncrementalAlterConfigsRequest).call(configs.alter_incrementally),
-        _On(DescribeLogDirsRequest).call(log_dirs.describe),
-        _On(AlterReplicaLogDirsRequest).call(log_dirs.alter),
-        _On(DescribeAclsRequest).call(acls.describe),
-        _On(CreateAclsRequest).call(acls.create),
-        _On(DeleteAclsRequest).call(acls.delete),
-        _On(DescribeClientQuotasRequest).call(quotas.describe),
-        _On(AlterClientQuotasRequest).call(quotas.alter),
-        _On(DescribeUserScramCredentialsRequest).call(scram.describe),
-        _On(AlterUserScramCredentialsRequest).call(scram.alter),
+        _On(metadata.DescribeClusterRequest).call(cluster.describe_cluster),
+        _On(topics.CreateTopicsRequest).call(topic_admin.create),
+        _On(topics.CreatePartitionsRequest).call(topic_admin.grow),
+        _On(topics.DeleteTopicsRequest).call(topic_admin.delete),
+        _On(leadership.ElectLeadersRequest).call(ElectLeadersHandler(election, auth).handle),
+        _On(leadership.AlterPartitionReassignmentsRequest).call(reassignments.reassign),
+        _On(leadership.ListPartitionReassignmentsRequest).call(reassignments.list_reassignments),
+        _On(configs.DescribeConfigsRequest).call(config_admin.describe),
+        _On(configs.AlterConfigsRequest).call(config_admin.alter),
+        _On(configs.IncrementalAlterConfigsRequest).call(config_admin.alter_incrementally),
+        _On(log_admin.DescribeLogDirsRequest).call(log_dirs.describe),
+        _On(log_admin.AlterReplicaLogDirsRequest).call(log_dirs.alter),
+        _On(acls.DescribeAclsRequest).call(acl_admin.describe),
+        _On(acls.CreateAclsRequest).call(acl_admin.create),
+        _On(acls.DeleteAclsRequest).call(acl_admin.delete),
+        _On(quotas.DescribeClientQuotasRequest).call(quota_admin.describe),
+        _On(quotas.AlterClientQuotasRequest).call(quota_admin.alter),
+        _On(scram.DescribeUserScramCredentialsRequest).call(scram_admin.describe),
+        _On(scram.AlterUserScramCredentialsRequest).call(scram_admin.alter),
         # From the controller to a broker
-        _On(LeaderAndIsrRequest).call(roles.handle),
-        _On(StopReplicaRequest).call(StopReplicaHandler(fence, replicas, auth).handle),
-        _On(UpdateMetadataRequest).call(update_metadata.handle),
+        _On(control_requests.LeaderAndIsrRequest).call(roles.handle),
+        _On(control_requests.StopReplicaRequest).call(stop_replica.handle),
+        _On(control_requests.UpdateMetadataRequest).call(update_metadata.handle),
         # From a broker to the controller
-        _On(AlterPartitionRequest).call(AlterPartitionHandler(election, auth).handle),
-        _On(ControlledShutdownRequest).call(ControlledShutdownHandler(election, auth).handle),
-        _On(AllocateProducerIdsRequest).call(AllocateProducerIdsHandler(election, auth).handle),
+        _On(controller.AlterPartitionRequest).call(AlterPartitionHandler(election, auth).handle),
+        _On(controller.ControlledShutdownRequest).call(controlled_shutdown.handle),
+        _On(producer_ids.AllocateProducerIdsRequest).call(allocate_producer_ids.handle),
     ]
     return dict(rows)

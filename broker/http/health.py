@@ -5,11 +5,8 @@ restart the brokers that are left.
 """
 
 from broker.cluster.metadata_cache import MetadataCache
-from broker.cluster.registration import BrokerRegistration
 from broker.wiring import Wiring
 from controller.metadata.cluster import PartitionInfo
-from host.tasks import Tasks
-from storage.log_manager import LogManager
 
 PROBE_MS = 1000
 

@@ -13,7 +13,6 @@ from broker.http.exposition import Exposition, labels
 from broker.http.health import Health, is_offline
 from broker.http.sampler import Sampler
 from broker.http.survey import ClusterSurvey
-from broker.network.request_metrics import RequestMetrics
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from host.time_slice import in_slices
@@ -25,11 +24,7 @@ R = TypeVar("R", bound=tuple[object, ...])
 
 class Metrics:
     def __init__(
-        self,
-        wiring: Wiring,
-        server: SocketServer,
-        sampler: Sampler,
-        health: Health
+        self, wiring: Wiring, server: SocketServer, sampler: Sampler, health: Health
     ) -> None:
         self._wiring = wiring
         self._clock = wiring.host.clock

@@ -11,7 +11,6 @@ from broker.http import views
 from broker.http.health import Health
 from broker.http.metrics import Metrics
 from broker.http.sampler import Sampler
-from broker.network.request_metrics import RequestMetrics
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from common.rest import JSON, route
@@ -31,9 +30,7 @@ _Page: TypeAlias = Callable[[HttpRequest], Awaitable[HttpResponse]]
 
 class Pages:
     def __init__(
-        self,
-        serving: Callable[[], tuple[Wiring, SocketServer, Health]],
-        sampler: Sampler
+        self, serving: Callable[[], tuple[Wiring, SocketServer, Health]], sampler: Sampler
     ) -> None:
         """`serving` returns the broker's parts, or raises a 503 while it starts or stops."""
         self._serving = serving
