@@ -6,7 +6,6 @@ lead the group's partition of `__consumer_offsets`, the request is refused with 
 
 from collections.abc import Callable
 from typing import TypeAlias, TypeVar
-from uuid import UUID
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.config import GroupCoordinatorConfig
@@ -77,7 +76,8 @@ class GroupCoordinator:
 
     def new_member_id(self, prefix: str) -> str:
         """Add a UUID to the prefix. Assignors sort by member id, so a client's stay together."""
-        return f"{prefix[:MAX_PREFIX_LENGTH]}-{UUID(bytes=self._host.new_uuid())}"
+        x = self._host.new_uuid().hex()  # the module uuid would cost each broker 300 KB
+        return f"{prefix[:MAX_PREFIX_LENGTH]}-{x[:8]}-{x[8:12]}-{x[12:16]}-{x[16:20]}-{x[20:]}"
 
     def _on_topics_deleted(self, topics: list[str]) -> None:
         for runner in self.runtime.all():
