@@ -2,20 +2,23 @@
 
 They are bound first, so that a port that is taken stops the start before anything is changed on
 disk. They begin to accept last, and clients that connect in between wait in the backlog.
+The code for TLS and SASL is imported only if a listener uses it.
 """
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from broker.config.broker_config import BrokerConfig
 from broker.network.connection import Connection
 from broker.network.socket_server import SocketServer
-from broker.security.authentication.authenticator import Authenticator
-from broker.security.authentication.listener_security import ListenerSecurity
 from common.settings import ConfigError
 from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host
 from host.network import Address, Channel, Listener, Receiver
+
+if TYPE_CHECKING:
+    from broker.security.authentication.listener_security import ListenerSecurity
 
 
 class Listeners:
@@ -33,6 +36,8 @@ class Listeners:
         for name, address in self._config.bound.items():
             network = self._host.network
             if self._config.protocols[name] != "PLAINTEXT":
+                from broker.security.authentication.listener_security import ListenerSecurity
+
                 self.security[name] = ListenerSecurity(self._host, self._config, name)
                 network = self.security[name].network
             try:
@@ -51,6 +56,8 @@ class Listeners:
         for name, socket in self._sockets.items():
             attach: Callable[[Channel], Receiver] = partial(Connection, server, name)
             if security := self.security.get(name):
+                from broker.security.authentication.authenticator import Authenticator
+
                 admit = partial(Connection, server, name)
                 attach = partial(Authenticator, security, server.dispatch, admit)
             socket.start(partial(server.connection_quotas.accept, name, attach))

@@ -48,7 +48,7 @@ class Requester:
     valid_for: tuple[str, int] | None = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SocketServer:
     host: Host
     limits: LimitConfig

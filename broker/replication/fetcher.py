@@ -57,7 +57,7 @@ class _AskedPosition(NamedTuple):
     offset: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ReplicaFetcher:
     host: Host
     config: BrokerConfig

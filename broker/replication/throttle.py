@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _BURST_MS = 1000  # how much unused time can be saved up
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ReplicationThrottle:
     """One side's throttle. Bytes move first, and are then paid for by waiting."""
 

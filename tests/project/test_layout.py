@@ -21,6 +21,7 @@ IMPORTED_LATE = (
     *("kazoo", "controller.store.zookeeper"),
     *("pyspark", "spark_jobs"),
     *("host.real.tls", "host.real.tls_context", "client.network.sasl"),  # they load OpenSSL
+    "broker.security.authentication",  # for listeners with TLS or SASL
     *("host.real.http", "broker.http"),
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
 )

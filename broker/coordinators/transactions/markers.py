@@ -34,7 +34,7 @@ class TxnMarker(NamedTuple):
     coordinator_epoch: int  # by which a partition refuses a coordinator that has been replaced
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TransactionMarkerChannel:
     _host: Host
     _replicas: ReplicaManager

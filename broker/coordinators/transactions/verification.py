@@ -38,7 +38,7 @@ _REFUSALS: dict[int, str] = {
 }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TransactionVerifier:
     _tasks: Tasks
     _metadata: MetadataCache

@@ -23,7 +23,7 @@ from protocol.messages import control_requests as wire
 from protocol.names import TopicPartition, check_topic_name
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LeaderAndIsrHandler:
     """Gives each replica that a request names its role, and answers for each."""
 

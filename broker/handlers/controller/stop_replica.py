@@ -15,7 +15,7 @@ from protocol.messages import control_requests as wire
 from protocol.names import TopicPartition
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class StopReplicaHandler:
     """Stops each replica that a request names, and answers for each."""
 

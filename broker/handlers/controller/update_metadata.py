@@ -12,7 +12,7 @@ from protocol.errors import KafkaError
 from protocol.messages import control_requests as wire
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class UpdateMetadataHandler:
     """Updates the metadata cache, and drops what was kept for topics and brokers that are gone."""
 

@@ -20,7 +20,7 @@ _TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # by the request's key type
 _RESOURCES = {OFFSETS_TOPIC: Resource.GROUP, TRANSACTIONS_TOPIC: Resource.TRANSACTIONAL_ID}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class FindCoordinatorHandler:
     _metadata: MetadataCache
     _auto_create: AutoTopicCreationManager

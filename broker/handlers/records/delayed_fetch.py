@@ -15,7 +15,7 @@ from host.tasks import Tasks
 from protocol.messages.fetch import FetchResponse
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class DelayedFetch:
     """Waits from the moment that it is made. `read` reads the partitions that have news."""
 

@@ -37,7 +37,7 @@ READ_COMMITTED = 1  # an isolation level
 _LEADER_HAS_MOVED = (Code.NOT_LEADER_OR_FOLLOWER, Code.FENCED_LEADER_EPOCH)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class FetchHandler:
     host: Host
     replicas: ReplicaManager

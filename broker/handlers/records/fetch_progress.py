@@ -27,7 +27,7 @@ _MAX_CHECKED_BYTES = 4 << 20
 _NO_RECORDS = memoryview(b"")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class FetchProgress:
     tasks: Tasks
     context: RequestContext

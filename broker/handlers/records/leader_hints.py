@@ -11,7 +11,7 @@ from broker.replication.replica_manager import ReplicaManager
 from protocol.messages.produce import LeaderIdAndEpoch, NodeEndpoint
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LeaderHints:
     """Finds the leaders for one response, and gathers their addresses in `endpoints`."""
 

@@ -30,7 +30,7 @@ _SINCE = {
 }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ListOffsetsHandler:
     replicas: ReplicaManager
     authorizer: Authorizer
@@ -84,7 +84,7 @@ def find_partition(
     return partition
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _OffsetLookup:
     """Fills in one partition's result."""
 

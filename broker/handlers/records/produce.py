@@ -79,7 +79,7 @@ class DelayedProduce:
             complete()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ProduceHandler:
     replicas: ReplicaManager
     metadata: MetadataCache

@@ -15,7 +15,7 @@ from protocol.messages.transactions import AddOffsetsToTxnRequest, AddOffsetsToT
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class AddOffsetsToTxnHandler(TransactionHandler):
     _offsets_partitions: int  # how many `__consumer_offsets` will have once it is created
 

@@ -14,7 +14,7 @@ from protocol.messages.admin import transaction_admin as wire
 from protocol.names import by_topic, check_topic_name
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class DescribeProducersHandler:
     _replicas: ReplicaManager
     _authorizer: Authorizer

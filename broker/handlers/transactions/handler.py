@@ -8,7 +8,7 @@ from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from protocol.errors import Code
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TransactionHandler:
     """The base of those handlers. It holds the coordinator, and checks a caller's permissions."""
 

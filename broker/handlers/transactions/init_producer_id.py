@@ -17,7 +17,7 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.producer_ids import InitProducerIdRequest, InitProducerIdResponse
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class InitProducerIdHandler(TransactionHandler):
     _ids: ProducerIdManager
 

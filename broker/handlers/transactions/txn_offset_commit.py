@@ -20,7 +20,7 @@ from protocol.errors import Code
 from protocol.messages.groups.group_offsets import TxnOffsetCommitRequest, TxnOffsetCommitResponse
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TxnOffsetCommitHandler(GroupHandler):
     _verifier: TransactionVerifier
 

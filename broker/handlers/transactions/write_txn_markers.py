@@ -15,7 +15,7 @@ from protocol.messages import transactions as wire
 from protocol.names import TopicPartition, by_topic
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class WriteTxnMarkersHandler:
     _markers: TransactionMarkerChannel
     _authorizer: Authorizer

@@ -56,7 +56,7 @@ def deadlines(
     }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ExpiryQueue:
     """Finds expired offsets at each check, without looking at every group.
 
