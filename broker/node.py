@@ -1,7 +1,7 @@
 """One broker from its start to its stop: the order of the steps (Kafka's `KafkaServer`).
 
 A start binds the listeners, loads the logs, makes the parts (`broker/wiring.py`), registers in the
-cluster and waits for the controller's metadata. Each step leaves its own undoing on a stack, so a
+cluster and waits for the controller's metadata. Each step pushes its clean-up on a stack, so a
 stop, or a start that fails halfway, takes back exactly what was done, in reverse order.
 """
 
@@ -146,7 +146,7 @@ class BrokerNode:
         return store
 
     def _wire(self, cluster_id: str, broker_id: int, peer_security: Security | None) -> None:
-        """Make the parts and the handlers, around what this broker will register as."""
+        """Describe this broker for its registration, and make its parts and its handlers."""
         host, config, logs = self._host, self._config, self._logs
         advertising = AdvertisedListeners(host, config, self.listeners.addresses)
         damaged = any(each.damaged for each in logs.all())
@@ -258,9 +258,10 @@ class BrokerNode:
         log.warning("Stopping although some partitions have no other leader yet")
 
     async def _end_generation(self) -> None:
-        """Raise the directories' generation, on disk and in the store.
+        """Raise the log directories' generation, a counter that is kept on disk and in the store.
 
-        A backup that was taken while this broker ran is then known to be out of date.
+        A backup that was taken while this broker ran then has a lower one, and so is known to be
+        out of date. See broker/cluster/lost_logs.py.
         """
         logs, registration = self._logs, self.wiring.registration
         with suppress(TimeoutError, RefusedError, StoreUnavailableError):

@@ -2,6 +2,9 @@
 
 Without it, the broker's partitions would have no leader from the moment that it stopped until the
 controller noticed. Kafka does this in `KafkaController.doControlledShutdown`.
+
+This only marks the broker as stopping. `reconcile` in decisions/leader_election.py then picks the
+new leaders. The stopping broker's side is `BrokerNode._controlled_shutdown`, in broker/node.py.
 """
 
 from controller.controller import Controller

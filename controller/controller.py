@@ -106,8 +106,9 @@ class Controller:
     def facts(self, name: TopicPartition, state: PartitionState) -> leader_election.ElectionFacts:
         """Gather what a leader election needs to know about one partition.
 
-        A replica stays eligible only if no leader commits without it. So where the brokers'
-        defaults for `min.insync.replicas` differ, as during an upgrade, the lowest counts.
+        Where the brokers' defaults for `min.insync.replicas` differ, as during an upgrade, the
+        lowest counts. Otherwise a leader with a lower one could go on committing records, while the
+        replicas that had left its ISR were still thought to have them all.
         """
         own = self.settings.own_min_isr(name.topic)
         return leader_election.ElectionFacts(
@@ -200,7 +201,10 @@ class Controller:
             self.tell_brokers(names)
 
     async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None:
-        """Finish reassignments to a single replica, which has flushed its log in these states."""
+        """Finish the reassignments to a single replica, now that it has flushed its log.
+
+        `states` has each partition's state at the flush. One that has changed since is skipped.
+        """
         async with self.exclusive():
             current = {name: s for name, s in states.items() if self.cluster.find(name) is s}
             finish = partial(reassignment.finish_if_due, flushed=True)
@@ -243,12 +247,13 @@ class Controller:
             self._channel_tasks.pop(gone.id).cancel()
             del self.channels[gone.id]
         restarted = [b for b in brokers.values() if cluster.admitted.get(b.id) != b.epoch]
-        # A broker may have lost data unless it has kept all since it was last given its roles.
+        # `admitted` has the broker epoch under which each broker was last given its roles. One that
+        # cannot say that it has kept all its data since then, as after a crash, is suspect.
         suspect = {b.id for b in restarted if cluster.admitted.get(b.id) != b.intact_epoch}
         cluster.set_brokers(brokers)
         await self.save_states({}, cluster.partitions(), {b.id for b in restarted}, suspect)
         await self.store.admit(restarted)
-        # Whom a partition without a leader is waiting for depends on the live brokers.
+        # Brokers are told which replicas a leaderless partition awaits, and that may have changed.
         self.tell_brokers([name for name, s in cluster.partitions() if s.leader == NO_LEADER])
         for broker in brokers.values():
             if broker.id not in self.channels:

@@ -65,7 +65,7 @@ class ReplicaFetcher:
     peers: Peers
     registration: BrokerRegistration
     throttle: ReplicationThrottle
-    source: int
+    source: int  # the id of the leader's broker
 
     def __post_init__(self) -> None:
         self._pool = BufferPool(1, self.config.replica_fetch_response_max_bytes + (2 << 20))
@@ -256,7 +256,12 @@ def _position(partition: Partition) -> _AskedPosition:
 
 
 def _truncate(partition: Partition, leaders: fetch.DivergingEpoch) -> None:
-    """Cut the log back to where both logs end the leader's epoch. It may take several fetches."""
+    """Drop the records that the leader does not have. This is truncation by leader epoch.
+
+    The leader has named an epoch and the offset at which it ends in the leader's log. The logs can
+    agree no further than that, nor further than where this log ends the same epoch. If they differ
+    earlier still, the next fetch shows it.
+    """
     log, log_end_offset = partition.log, partition.log.offsets.log_end_offset
     _, own_end = log.end_offset_for_epoch(leaders.epoch)
     offset = min(leaders.end_offset, own_end if own_end >= 0 else log_end_offset)

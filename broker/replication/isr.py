@@ -24,10 +24,10 @@ class FollowerState:
 
     caught_up_ms: int  # when it last had all that the leader had
     end_offset: int = -1  # of its log
-    start_offset: int = -1
+    start_offset: int = -1  # of its log
     broker_epoch: int = -1  # which changes when its broker restarts
-    sent_offset: int = -1  # from which it was last sent records
-    fetched_ms: int = 0
+    sent_offset: int = -1  # the offset at which the last records sent to it began
+    fetched_ms: int = 0  # when it last fetched
     leader_end_then: int = -1  # the leader's log end offset at `fetched_ms`
     awaited_until_ms: int = 0  # see JOIN_WAIT_MS
     barred_until_ms: int = 0  # see REJOIN_PAUSE_MS
@@ -71,9 +71,10 @@ class Isr:
         self._awaited = [f for replica, f in self.followers.items() if replica in awaited]
 
     def appending(self, leader_end: int, now_ms: int) -> None:
-        """Note that the log is about to grow, and that those at its end were caught up until now.
+        """Before an append, note that the followers at the log's end have been caught up until now.
 
-        A follower of an idle log does not name it in its fetches, so nothing else would say so.
+        A fetch session leaves idle partitions out of its requests, so `fetched` has not noted it.
+        Without this, the first append after a long silence would make them look far behind.
         """
         for follower in self._awaited:
             if follower.end_offset >= leader_end:

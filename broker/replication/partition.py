@@ -2,7 +2,8 @@
 
 Kafka's class is Partition too. As the leader, it appends producers' batches, learns from each
 follower's fetches how much of the log that follower has, and from that moves the high watermark and
-proposes changes to the ISR. As a follower it does little, since fetcher.py fills its log.
+proposes changes to the ISR, by the rules in isr.py. As a follower it does little, since fetcher.py
+fills its log.
 
 A partition with one replica has no other copy to survive a power loss. Unless a flush setting says
 otherwise, its acks=all writes are therefore committed only after an fsync, and the high watermark
@@ -44,7 +45,7 @@ class Partition:
         """`propose` sends the controller the change that `isr.proposal` holds."""
         self.name = log.partition
         self.log = log
-        self.state = PartitionState(())  # the controller's latest word
+        self.state = PartitionState(())  # the replicas, leader and ISR, from the controller
         self.leader_epoch = self.state.leader_epoch
         self.is_leader = False
         self.isr = Isr(broker_id, 0)  # has meaning only while this replica leads
@@ -54,7 +55,9 @@ class Partition:
         self._id = broker_id
         self._propose = propose
         self._has_min_isr = False
-        self._flushes_commits = False  # it has one replica, before or after a reassignment
+        # Whether acks=all needs an fsync, because the partition has one replica. That includes one
+        # that is being reassigned from or to a single replica.
+        self._flushes_commits = False
         self._required_flush_offset = 0  # the high watermark waits until all below it is flushed
         self._high_watermark_watchers: dict[Watcher, None] = {}  # consumers
         self._log_end_watchers: dict[Watcher, None] = {}  # followers
@@ -80,7 +83,8 @@ class Partition:
         self._set_state(state, is_leader=True)
         self.isr.accept(state.replicas, state.isr, self._clock.monotonic_ms())
         if state.recovering:
-            self._propose_isr(state.isr)  # which tells the controller that the leader is serving
+            # The election was unclean. Any proposal tells the controller that this leader serves.
+            self._propose_isr(state.isr)
         self._flush_existing_records()
         self._check_min_isr()
         self.wake_fetches()
@@ -118,8 +122,8 @@ class Partition:
     def _note_other_copies(self) -> None:
         """Work out whether other replicas can make up for damage here, or for a power loss.
 
-        A replica that has left an ISR which is below its minimum still has every committed record,
-        since the high watermark has stood still since.
+        A replica outside the ISR can count too. If its leaving took the ISR below its minimum,
+        nothing has been committed without it.
         """
         state = self.state
         min_isr = state.min_isr(self.log.config.given_min_isr)
@@ -179,7 +183,8 @@ class Partition:
     def bridge_gap(self) -> None:
         """If damage took the log's last records, append an empty batch that leads past them.
 
-        Without one no follower could reach the end, and below the minimum ISR no write would come.
+        Followers advance only by batches, so without one none could reach the log end offset and
+        join the ISR. No producer's batch may come either, while the ISR is below its minimum.
         """
         if self.is_leader and self.log.ends_in_gap:
             self.append_records_to_leader(memoryview(filler_batch()), acks=1, from_client=False)
@@ -263,10 +268,10 @@ class Partition:
         return self._flushes_commits and self._offsets.recovery_point < end_offset
 
     def _flush_existing_records(self) -> None:
-        """Start any flush that the high watermark needs after a start, an election or a setting.
+        """Flush the records that are already in the log, if the high watermark waits for that.
 
-        No append may come that would start it. And since nothing says which of the records in the
-        log were sent with acks=all, all count as such.
+        Normally an append starts the flush, but after an election or a change of settings there may
+        be no append. The log does not say which records were sent with acks=all, so all count.
         """
         self._required_flush_offset = self._offsets.log_end_offset if self._flushes_commits else 0
         if self.log.flusher.must_flush or self.awaits_flush(self._required_flush_offset):

@@ -65,7 +65,7 @@ def after_damage(state: PartitionState, facts: ElectionFacts, replica: int) -> P
 def with_isr(state: PartitionState, isr: Sequence[int], min_isr: int) -> PartitionState:
     """Return the state with a new ISR. If that is below its minimum, those that left are eligible.
 
-    The high watermark does not move below the minimum, so they go on holding all that is committed.
+    Nothing is committed while the ISR is that small, so they go on holding every committed record.
     """
     if len(isr) >= min_isr:
         return state._replace(isr=tuple(isr), eligible=(), last_known=())
@@ -104,7 +104,10 @@ def _first_election(state: PartitionState, facts: ElectionFacts) -> PartitionSta
 
 
 def _distrust(state: PartitionState, suspect: Collection[int]) -> PartitionState:
-    """Move the eligible replicas that may have lost data to the last known ones."""
+    """Make replicas that may have lost data ineligible, and list them in `last_known`.
+
+    Unclean recovery waits for those, since one of them probably has the best log.
+    """
     if not (demoted := tuple(r for r in state.eligible if r in suspect)):
         return state
     eligible = tuple(r for r in state.eligible if r not in demoted)

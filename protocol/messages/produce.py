@@ -2,6 +2,9 @@
 
 Versions 0 to 2 carry message formats 0 and 1, and later ones record batches. Version 7 allows
 zstd, 8 can name the records that were refused, and 10 tells a client who the leader is now.
+
+Fields are declared in their order on the wire. `since` gives the first version that has a field,
+and `tag` marks one that is sent only if it differs from its default.
 """
 
 from collections.abc import Sequence
@@ -61,6 +64,6 @@ class TopicProduceData(Message):
 
 class ProduceRequest(Request[ProduceResponse]):
     transactional_id: Annotated[str | None, since(3)] = None
-    acks: Int16
-    timeout_ms: Int32
+    acks: Int16  # 0 asks for no response, 1 for one after the append, -1 (all) after the commit
+    timeout_ms: Int32  # how long the response may wait for that
     topic_data: Sequence[TopicProduceData]

@@ -1,8 +1,9 @@
 """A record batch (message format 2) from the outside: its header and its checksum.
 
 Kafka's class is DefaultRecordBatch. The batch is the unit that a producer sends, a log stores and a
-consumer fetches, and the broker rarely needs to open one. Its base offset and its leader epoch lie
-outside the checksum, so a leader can write them in without computing that anew.
+consumer fetches. Once its records are checked, the broker works from the header alone. The base
+offset and the leader epoch lie outside the checksum, so a leader can write them in without
+computing that anew.
 """
 
 import struct
@@ -26,8 +27,8 @@ NO_TIMESTAMP = -1
 CODEC_MASK = 0x07
 LOG_APPEND_TIME = 0x08
 TRANSACTIONAL = 0x10
-CONTROL = 0x20
-DELETE_HORIZON = 0x40
+CONTROL = 0x20  # the batch holds a transaction's marker, and no data
+DELETE_HORIZON = 0x40  # see `Header.delete_horizon_ms`
 
 _MAX_SEQUENCE = (1 << 31) - 1
 _CRC_POSITION = 17
@@ -39,18 +40,18 @@ _INT64 = struct.Struct(">q")
 class Header(NamedTuple):
     """The 61 bytes that open a batch, in their order. The records follow, perhaps compressed."""
 
-    base_offset: int
-    length: int
-    leader_epoch: int
-    magic: int
+    base_offset: int  # of the first record; each record holds only its distance from this
+    length: int  # in bytes, of all that follows this field
+    leader_epoch: int  # in which the batch was appended
+    magic: int  # the version of the message format
     crc: int
-    attributes: int
-    last_offset_delta: int
-    base_timestamp: int
+    attributes: int  # the compression codec and the flags, whose bits are listed above
+    last_offset_delta: int  # the last offset, less the base offset
+    base_timestamp: int  # each record holds only its distance from this
     max_timestamp: int
-    producer_id: int
+    producer_id: int  # -1 unless the producer is idempotent, as are the next two
     producer_epoch: int
-    base_sequence: int
+    base_sequence: int  # the first record's number among its producer's in this partition
     count_: int  # the number of records; a tuple already has a `count`
 
     @property

@@ -94,7 +94,7 @@ class Log:
         self.flusher.note_new_topic_id()
 
     def flush(self, then: Callable[[], None]) -> None:
-        """Make all that was appended durable, and then call back. A failure calls nobody."""
+        """Make all that was appended durable, and then call `then`, unless the disk fails."""
         self.flusher.request(then)
 
     def close(self) -> None:
@@ -109,7 +109,8 @@ class Log:
     ) -> tuple[int, int, int]:
         """Append a batch at the next offsets. Returns its base offset, end offset and timestamp.
 
-        A retry of one of a producer's last five batches is not appended, and gets the first answer.
+        A retry of one of a producer's last five batches is not appended. It gets the offsets and
+        the timestamp of the original.
         """
         local, marker = self.local, None
         local.check_writable(now_ms)
@@ -239,12 +240,15 @@ class Log:
         min_bytes: int = 0,
         check: bool = False,
     ) -> Region | None:
-        """Where a fetch's batches lie: in one segment, from the first that reaches `offset`.
+        """Return the region of one segment's file that holds the batches for a fetch.
 
-        The result is None if there is no batch below `until_offset`, or if the first exceeds
-        `max_bytes` and `at_least_one` is false. The last batch may be cut off at `max_bytes`. A
-        client discards such a part, so a large one is left out if `min_bytes` come before it.
-        With `check` the batches are read and checked first. May raise ColdReadError.
+        It starts with the batch that holds `offset`, or with the next if there is a gap. The result
+        is None if there is no batch below `until_offset`, or if the first exceeds `max_bytes` and
+        `at_least_one` is false.
+
+        The last batch may be cut off at `max_bytes`. A client discards such a part, so a large one
+        is left out if `min_bytes` come before it. With `check` the batches are checked for damage
+        first. Raises ColdReadError if it needs bytes that are not in the page cache.
         """
         repaired = None
         while True:
@@ -328,7 +332,10 @@ class Log:
         return self.epochs.latest
 
     def assign_epoch_start_offset(self, leader_epoch: int) -> None:
-        """Note this replica's election. A leader's log is the truth, so it is no longer damaged."""
+        """Note that this replica leads from the log's end on, in a new leader epoch.
+
+        The log no longer counts as damaged, since the other replicas will now be made to match it.
+        """
         self.epochs.assign(leader_epoch, self.offsets.log_end_offset)
         with self.local.guard():
             self.damage.forget()
@@ -343,7 +350,7 @@ class Log:
     # Otherwise a power loss could bring dropped batches back among those that took their place.
 
     def truncate_to(self, offset: int) -> None:
-        """Drop every batch that reaches `offset`, as a follower does that has diverged."""
+        """Drop the batch that holds `offset` and all after it, as a diverged follower must."""
         if offset < self.segments[0].base_offset:
             self.truncate_fully_and_start_at(offset)
             return

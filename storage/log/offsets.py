@@ -3,7 +3,8 @@
     log_start_offset <= last_stable_offset <= high_watermark <= log_end_offset
 
 Kafka keeps the same offsets as fields of UnifiedLog and LocalLog. What the leader knows of its
-followers decides when the high watermark may advance, so that is `broker.replication`'s to say.
+followers decides how far the high watermark may advance. That is worked out in
+`Partition.maybe_advance_high_watermark`, in broker/replication/partition.py.
 """
 
 from storage.producer_state.producers import ProducerStates
@@ -72,8 +73,9 @@ class LogOffsets:
     def begin_truncation(self, offset: int) -> None:
         """Stop counting anything above `offset` as committed, flushed or compacted.
 
-        The checkpoints have to say so before the batches go, and may lower the log start offset
-        only afterwards. So the order is restored by `end_truncation` or `start_at`.
+        These lower offsets must be saved before the batches are removed, and a lower log start
+        offset only afterwards. So the offsets are out of order until `end_truncation` or
+        `start_at`.
         """
         self.high_watermark = min(self.high_watermark, offset)
         self.recovery_point = min(self.recovery_point, offset)

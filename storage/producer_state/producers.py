@@ -47,7 +47,7 @@ class ProducerStateEntry:
     coordinator_epoch: int = -1  # of its last marker, which fences older coordinators
     transaction_offset: int = -1  # where its open transaction starts, or -1
     marker_offset: int = -1  # of its last marker, or -1 if that is known only from a snapshot
-    seen_ms: int = UNDATED  # its last append by the broker's clock, since its own may be wrong
+    seen_ms: int = UNDATED  # when it last appended, by the broker's clock and not by its own
     batches: list[BatchMetadata] = field(default_factory=list)
 
     @property
@@ -76,7 +76,7 @@ class ProducerStates(dict[int, ProducerStateEntry]):
         """Raise KafkaError if a batch may not be appended. For a retry, return the original."""
         producer = self.get(header.producer_id)
         if producer is None:
-            return None  # it may have expired, so any sequence will do
+            return None  # the log may have forgotten an idle producer, so any sequence will do
         epoch, sequence = header.producer_epoch, header.base_sequence
         if epoch < producer.epoch:
             problem = f"epoch {epoch}, not {producer.epoch}"  # a newer instance has fenced this one

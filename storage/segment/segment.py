@@ -66,7 +66,10 @@ class LogSegment:
         self._recent_positions = array("q")
 
     def open(self, size_bytes: int, index_interval_bytes: int) -> bool:
-        """Open existing files by reading only their ends. Returns False if those do not agree."""
+        """Load an existing segment quickly, by reading only the ends of its files.
+
+        Returns False if the indexes do not fit the batches. The caller must then check it all.
+        """
         if not size_bytes:
             return True
         if not (self.offset_index.open() and self.time_index.open()):
@@ -123,7 +126,11 @@ class LogSegment:
             raise
 
     def note(self, size_bytes: int, last_offset: int, timestamp: int, interval_bytes: int) -> None:
-        """Count the file's next batch as the segment's, and index it. It touches no file."""
+        """Add a batch that is already in the file to the segment's size, offsets and indexes.
+
+        The indexes are sparse: a batch gets an entry only if `interval_bytes` have passed since the
+        last one. This touches no file, so it cannot fail.
+        """
         position = self.size_bytes
         self.size_bytes = position + size_bytes
         self.end_offset = last_offset + 1
@@ -187,7 +194,7 @@ class LogSegment:
     def span(
         self, offset: int, until_offset: int, max_bytes: int, at_least_one: bool, min_bytes: int
     ) -> tuple[int, int] | None:
-        """The first and last position of what a fetch gets. `Log.read` explains the limits."""
+        """Return the positions at which a fetch's bytes start and end. See `Log.read`."""
         start, first_end = self.locate(offset)
         end, limit = self.locate(until_offset)[0], start + max_bytes
         if end <= start or (first_end > limit and not at_least_one):

@@ -43,7 +43,7 @@ class Effects:
     markers: list[str] = field(default_factory=list)
     # The id and epoch of the producer in whose transaction the records are written.
     producer: tuple[int, int] | None = None
-    # If False, the records may be spread over batches, of which only the first may get stored.
+    # If False, the records may be spread over batches, and the later ones may never be stored.
     atomic: bool = True
     # The error code for the waiters if the records exceed the topic's largest batch.
     too_large: int = Code.UNKNOWN_SERVER_ERROR
@@ -57,7 +57,7 @@ class Effects:
         self.records.append(BatchRecord(len(self.records), self.now_ms, key, value, headers))
 
     def reply(self, waiter: Waiter[R], response: R) -> None:
-        """Answer a request. If the records are not committed, it is refused instead."""
+        """Answer a request once the records are committed. If that fails, it is refused instead."""
         self.replies.append((waiter, response))
 
     def refuse(self, waiter: Waiter[R], code: int) -> None:
@@ -66,7 +66,8 @@ class Effects:
     def schedule(self, timer: Hashable, monotonic_ms: int) -> None:
         """Have `on_timer` called at this time, unless the timer is already set to an earlier one.
 
-        That way it costs nothing to put a deadline off, as each heartbeat does.
+        So putting a deadline off, as each heartbeat does, costs nothing: the timer fires at its old
+        time, and `on_timer` sets it again.
         """
         self.timers[timer] = monotonic_ms
 

@@ -1,9 +1,12 @@
-"""The transactional ids of one partition of `__transaction_state`: TransactionStateManager.
+"""The transaction coordinator's state machine, for one partition of `__transaction_state`.
+
+Kafka's class is TransactionStateManager. It holds the state of each transactional id that hashes to
+the partition, and metadata.py has a diagram of those states.
 
 A transaction is decided once its Prepare record is committed. Only then do its markers go out,
 again and again until every partition has one. A Complete record then frees the id for the next
-transaction. A request that comes in between is held for a while. Kafka answers it with
-CONCURRENT_TRANSACTIONS, which costs its client a back-off.
+transaction. A request that comes in between is held until then, for at most `HOLD_MS`. Kafka
+refuses it at once with CONCURRENT_TRANSACTIONS, which costs its client a back-off.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -99,9 +102,11 @@ class TransactionStateManager:
         claimed: ProducerIdAndEpoch | None,
         unused_id: int | None,
     ) -> ProducerIdAndEpoch | None:
-        """Give the id to a new producer, or raise the epoch of the one that `claimed` names.
+        """Serve InitProducerId: return the producer id and epoch that the sender is to use.
 
-        If that takes a fresh producer id and `unused_id` is None, it does nothing and returns None.
+        `claimed` is the id and epoch that the sender has so far, or None if it has just started.
+        An open transaction is aborted first. A new transactional id needs a fresh producer id, and
+        so does one whose epochs are used up. If `unused_id` gives none, the result is None.
         """
         producer = None
         if txn := self.transactions.get(txn_id):
@@ -148,7 +153,10 @@ class TransactionStateManager:
         return txn.status.partitions
 
     def has_left(self, txn_id: str, producer: ProducerIdAndEpoch, connection: Hashable) -> bool:
-        """Say whether the producer has a transaction open, and a newer connection than this one."""
+        """Say whether the producer has a transaction open, and a newer connection than this one.
+
+        An EndTxn from such a connection may be a late copy, which would end the wrong transaction.
+        """
         txn = self._transaction_of(txn_id, producer)
         return txn.status.state is ONGOING and connection in txn.connections[:-1]
 

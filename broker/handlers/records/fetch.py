@@ -78,7 +78,11 @@ class FetchHandler:
         return DelayedFetch(fetch, self._read, self.host.tasks, self._deadlines).response
 
     def _read(self, fetch: FetchProgress, is_first: bool = False) -> None:
-        """Read the partitions that are due: those that the client has moved, or that have news."""
+        """Read the session's partitions that are due, and leave the idle ones alone.
+
+        One is due if the client asks for it at a new offset, or if it has changed since its last
+        read. A fetch that waits calls this again whenever it is woken.
+        """
         for entry in fetch.session.take_due():
             try:
                 if fetch.replica_id < 0:
@@ -147,7 +151,8 @@ class FetchHandler:
         offset, log_end_offset = entry.wanted.fetch_offset, log.offsets.log_end_offset
         is_throttled = not is_in_sync and self.throttle.covers(partition)
         if offset < log_end_offset and not (is_throttled and self.throttle.delay_ms()):
-            # A follower that asks for the same records again may have found them damaged.
+            # Records that are in doubt are checked for damage before they are sent. A follower
+            # that asks for the same records again may have found them damaged.
             follower = partition.isr.followers[fetch.replica_id]
             in_doubt = not is_in_sync or follower.sent_offset == offset
             fetch.read_records(entry, partition, log_end_offset, in_doubt)
@@ -187,7 +192,7 @@ class FetchHandler:
         return partition
 
     def _is_denied(self, fetch: FetchProgress, topic: str) -> bool:
-        """Check the ACLs. Each read does, since a fetch may wait and a session outlives it."""
+        """Whether the ACLs forbid a read. Every read asks, since they can change in a session."""
         refusal, context = self.authorizer.refusal, fetch.context
         if fetch.replica_id >= 0:
             return bool(refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER))
@@ -259,9 +264,10 @@ def _note_follower_position(
 
 
 def _is_unverifiable(partition: Partition, wanted: FetchPartition) -> bool:
-    """Whether a follower's records end where ours start, in an epoch that we have forgotten.
+    """Whether a follower has records that this log can no longer compare with its own.
 
-    They may never have been committed, and would pass for committed once it had joined the ISR.
+    That is so if they end where this log starts, in a leader epoch that it has forgotten. They may
+    never have been committed, and would pass for committed once the follower had joined the ISR.
     """
     log = partition.log
     return (

@@ -6,9 +6,9 @@ A request takes four steps, and the methods of `ProduceHandler` follow in that o
 2. Validate. This broker must lead the partition, and a transactional batch must be part of an open
    transaction.
 3. Append. The partition checks the batch's records, gives it offsets and writes it to the log.
-4. Answer. With acks=0 there is no response, and with acks=1 it goes out at once. With acks=all it
-   waits in the purgatory until the batch is committed, which is when the high watermark passes it.
-   If the topic's flush settings ask for an fsync, acks=1 waits for that.
+4. Answer. With acks=0 there is no response, and with acks=1 it goes out at once. With acks=all,
+   which is -1 on the wire, it waits in the purgatory until the batch is committed. That is when the
+   high watermark passes it. If the topic's flush settings ask for an fsync, acks=1 waits for that.
 
 Each partition succeeds or fails by itself. Kafka does this in KafkaApis.handleProduceRequest and
 ReplicaManager.appendRecords.
@@ -38,7 +38,7 @@ from protocol.records.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, r
 from protocol.records.compression import ZSTD
 
 _Answer: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
-_Guard: TypeAlias = VerificationGuard | None  # the coordinator's word on a transaction's partitions
+_Guard: TypeAlias = VerificationGuard | None  # see `_verify_transaction`
 
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
@@ -52,7 +52,7 @@ class DelayedProduce:
         self.request = request
         self.topics: list[wire.TopicProduceResponse] = []
         self.has_errors = False
-        self.waiting = 0  # how many results
+        self.waiting = 0  # how many of the results are still in a purgatory
         self._complete: Callable[[], None] | None = None
 
     def note_error(self, result: PartitionProduceResponse, error_code: int) -> None:
@@ -94,7 +94,11 @@ class ProduceHandler:
     def handle(
         self, context: RequestContext, request: ProduceRequest, guard: _Guard = None
     ) -> _Answer | Awaitable[_Answer]:
-        """Serve a request. It becomes a coroutine only in the two cases where it has to pause."""
+        """Serve a request. The result is a coroutine only if it has to pause before an append.
+
+        It pauses to ask a transaction's coordinator, and is then called again with the `guard` that
+        holds the answer. It also pauses if its batches take so long that other clients would wait.
+        """
         produce = DelayedProduce(context, request)
         denied = self._authorize(context, request) if self.authorizer.enabled else {}
         if request.transactional_id is not None and not guard:
@@ -241,6 +245,7 @@ class ProduceHandler:
         """Return the result for a batch that was not appended."""
         code = error.code
         if code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
+            # The gap may be ours, if another leader has taken over and has the missing batches.
             code = self.replicas.error_if_ahead(code)
         elif code == Code.KAFKA_STORAGE_ERROR and produce.context.version < 4:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
@@ -306,7 +311,11 @@ def _from_old_client(records: memoryview, version: int) -> memoryview:
 
 
 def _close_connection_on_error(produce: DelayedProduce) -> None:
-    """Report an error under acks=0. Only a closed connection makes such a client look again."""
+    """Close the connection if an acks=0 write has failed.
+
+    There is no response to carry the error. A closed connection makes the client ask for metadata
+    again, and so find the new leader.
+    """
     for topic in produce.topics:
         for result in topic.partition_responses:
             if code := result.error_code:

@@ -4,6 +4,9 @@ It admits and removes members, and takes them through the two rounds that `rebal
 Only the outcome of a rebalance is stored, which is a stable or an empty group. A new coordinator
 resumes from the last such outcome.
 
+A static member is one with a `group.instance.id`, which it keeps across restarts. It can therefore
+return to its partitions without a rebalance (KIP-345).
+
 A member's session timer is named (group id, member id), and the round's is (group id, None).
 """
 
@@ -43,7 +46,7 @@ class ClassicGroup:
         self.protocol: str | None = None  # for consumers, the name of the assignor
         self.leader: str | None = None
         self.members = ClassicMembers()
-        self.pending: dict[str, int] = {}  # ids handed out but not yet used, with their deadlines
+        self.pending: dict[str, int] = {}  # the deadline of each member id that is not yet used
         self._config = config
         self._rebalance = rebalance.Rebalance(group_id)
 
@@ -64,7 +67,10 @@ class ClassicGroup:
             self._prepare_rebalance(effects, "it is larger than group.max.size")
 
     def take_over(self, effects: Effects, value: records.GroupMetadataValue) -> None:
-        """Replace a consumer group, and rebalance so that the members' own assignor is used."""
+        """Replace a group of the newer protocol (KIP-848) that has only classic members left.
+
+        It rebalances, so that their own assignor replaces the broker's.
+        """
         self.restore(effects, value)
         effects.write(records.group_key(self.id), records.group_value(value))
         self._prepare_rebalance(effects, "only classic members are left")
@@ -77,7 +83,7 @@ class ClassicGroup:
         return [*self._rebalance.joining.values(), *self._rebalance.syncing.values()]
 
     def subscribed_topics(self) -> set[str] | None:
-        """Return None if the members are not consumers, or if their metadata cannot be read."""
+        """Return the members' topics, or None if they are no consumers or cannot be understood."""
         return self.members.subscribed_topics() if self.protocol_type == CONSUMER else None
 
     def join(self, effects: Effects, waiter: JoinWaiter, request: JoinRequest) -> None:
@@ -172,7 +178,10 @@ class ClassicGroup:
                 self._remove(effects, member, "let its session expire")
 
     def _has_room(self, known: ClassicMember | None) -> bool:
-        """During a rebalance only those count who have joined, since the others may not return."""
+        """Whether `group.max.size` lets this member join. `known` is None for a new member.
+
+        During a rebalance only those count who have joined, since the others may not return.
+        """
         if self.state is PREPARING:
             joining = self._rebalance.joining
             return len(joining) < self._config.max_size or bool(known and known.id in joining)
