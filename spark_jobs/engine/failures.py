@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from py4j.protocol import Py4JJavaError, Py4JNetworkError
-from pyspark.errors import PySparkException
+from pyspark.errors import PySparkException, PythonException
 
 from spark_jobs.errors import JobError
 
@@ -17,7 +17,7 @@ RAISED = "klamm: "  # opens the message of an error that the job's own SQL raise
 _SQL_DATA_ERROR = re.compile(r"\[([A-Z_.]+)\][^\n]* SQLSTATE: (?:22|23|P0001)")
 # What a user's Python function raises for an argument that it did not expect.
 _PYTHON_DATA_ERROR = re.compile(
-    r"(?ms)PythonException.*^(?:[\w.]+\.)?"
+    r"(?ms)(?:PythonException|Python worker).*^(?:[\w.]+\.)?"
     r"((?:Attribute|Index|JSONDecode|Key|Overflow|Type|Unicode\w+|Value|ZeroDivision)Error)\b"
 )
 
@@ -65,6 +65,8 @@ def explained(context: str) -> Iterator[None]:
         yield
     except Py4JJavaError as error:
         raise SparkError.of(context, error.java_exception) from None
+    except PythonException as error:  # whose traceback ends with the cause
+        raise SparkError(context, str(error).strip().rpartition("\n")[2], str(error)) from None
     except PySparkException as error:
         raise SparkError(context, first_line(error), str(error)) from None
     except Py4JNetworkError:

@@ -5,6 +5,7 @@ A name may have slashes, and then leads into the folders below.
 
 import copy
 import posixpath
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -72,8 +73,10 @@ class Folder:
 
     def parquet(self, names: Sequence[str]) -> DataFrame:
         """These files or folders, with every column that any of them has."""
-        reader = self._spark.read.options(mergeSchema=True, __globPaths__=False)
-        return reader.parquet(*(f"{self}/{name}" for name in names))
+        # Spark takes a path for a pattern. With its option to turn that off, it reads each of n
+        # paths n times if they have a character such as `[`, so these are escaped instead.
+        paths = (re.sub(r"[][{}*?\\]", r"\\\g<0>", f"{self}/{name}") for name in names)
+        return self._spark.read.option("mergeSchema", True).parquet(*paths)
 
     def is_whole_parquet(self, name: str) -> bool:
         """Whether a file ends with Parquet's mark, which it lacks if its writer was killed."""

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from py4j.java_gateway import get_field
 from pyspark import SparkConf, SparkContext
 from pyspark.find_spark_home import _find_spark_home
 from pyspark.java_gateway import launch_gateway
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 
@@ -42,6 +43,12 @@ def failure_of(query: StreamingQuery) -> Any:
 def last_report(query: StreamingQuery) -> dict[str, Any]:
     """The query's last progress. pyspark's own would call the JVM for each of its fields."""
     return dict(json.loads(query._jsq.lastProgress().json()))
+
+
+def metrics_of(observation: Observation) -> dict[str, Any]:
+    """The observed metrics. pyspark fails if there are none, as in a query without rows."""
+    observed: Any = observation._jo
+    return observation.get if observed.getRow().size() else {}
 
 
 class PlanNode(NamedTuple):
@@ -89,8 +96,9 @@ class PlanNode(NamedTuple):
     def watermark(self) -> tuple[str, int]:
         """Of an EventTimeWatermark: its column's name, and its delay in milliseconds."""
         delay = self.node.delay()
-        days = delay.months() * 31 + delay.days()  # as Spark counts a month here
-        return self.node.eventTime().name(), days * 86_400_000 + delay.microseconds() // 1000
+        months, days, micros = (get_field(delay, n) for n in ("months", "days", "microseconds"))
+        days += months * 31  # as Spark counts a month here
+        return self.node.eventTime().name(), days * 86_400_000 + micros // 1000
 
 
 def plan_of(frame: DataFrame) -> PlanNode:

@@ -14,12 +14,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as fn
 from pyspark.sql.types import (
     ArrayType,
+    CharType,
     DataType,
     MapType,
     NullType,
     StringType,
     StructField,
     StructType,
+    VarcharType,
 )
 
 from spark_jobs.engine import jvm, sql
@@ -47,7 +49,7 @@ class _Part(NamedTuple):
 
     value: str
     problem: str
-    is_partial: str = "false"  # it has fields that `value` does not tell: unknown or null ones
+    is_partial: str = "false"  # `value` does not tell all of it, such as its unknown or null fields
     has_new_fields: str = "false"  # it has unknown fields whose type could be inferred
 
 
@@ -165,6 +167,9 @@ class _Compiler:
             scalar = Scalar(variant, self.scope.let(f"try_cast({variant} AS STRING)"))
             value = f"if({scalar.text} IS NULL, NULL, {converted(scalar, kind)})"
             part = _Part(value, sql.NO_TEXT)
+            if isinstance(kind, StringType | CharType | VarcharType):  # 12 is not the same as "12"
+                was_other = f"({scalar.text} IS NOT NULL AND NOT {scalar.is_string})"
+                part = part._replace(is_partial=was_other)
         value = self.scope.let(part.value)
         name = kind.simpleString().upper().partition("<")[0].replace("BIGINT", "LONG")
         misfit = literal(f"{path} does not fit {name}")

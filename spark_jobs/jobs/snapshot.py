@@ -13,14 +13,14 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as fn
 
 from spark_jobs.checkpoint.position import JobPosition, MicroBatch
-from spark_jobs.engine import records
+from spark_jobs.engine import jvm, records
 from spark_jobs.errors import ShapeError
 from spark_jobs.offsets import offsets_from_json, offsets_to_json, remaining
 from spark_jobs.runtime import loop
 from spark_jobs.runtime.context import JobContext
 from spark_jobs.runtime.job import StreamingJob
 from spark_jobs.sinks.table import SnapshotTable
-from spark_jobs.sources.reader import BatchReader, as_records
+from spark_jobs.sources.reader import BatchReader, as_records, unfiltered
 from spark_jobs.sources.source import PROBLEM
 
 _IS_USED = "klamm_is_used"  # the record was counted as used, so it must not drop out in silence
@@ -38,9 +38,9 @@ def _generation(position: JobPosition) -> Column:
     return fn.coalesce(fn.create_map(fn.lit(""), fn.lit(0), *pairs)[fn.col("topic")], fn.lit(0))
 
 
-def _stored(raw: DataFrame, position: JobPosition, is_used: Column) -> DataFrame:
-    """Records as the checkpoint holds them."""
-    marks = is_used.alias(_IS_USED), _generation(position).alias("generation")
+def _stored(raw: DataFrame, position: JobPosition) -> DataFrame:
+    """Judged records as the checkpoint holds them."""
+    marks = fn.col(PROBLEM).isNull().alias(_IS_USED), _generation(position).alias("generation")
     plain = (fn.col(name).alias(name, metadata={}) for name in records.TYPES)
     return raw.select(*plain, *marks).where("key IS NOT NULL")
 
@@ -65,12 +65,18 @@ class SnapshotJob(StreamingJob):
             self._copy_state_of_format_1(batch)
 
     def _copy_state_of_format_1(self, batch: MicroBatch) -> None:
-        """Copy the last records out of Spark's state, where a checkpoint of format 1 has them."""
+        """Copy the last records out of Spark's state, where a checkpoint of format 1 has them.
+
+        Those that do not pass today's checks will lose their rows, so they are kept as rejected.
+        """
         reader = self._context.spark.read.format("statestore").option("batchId", batch.number - 1)
         state = reader.load(str(self._context.checkpoint.folder)).select("value.*")
         [name] = (name for name in state.columns if name.startswith("valueWith"))
         raw = records.normalised(state.select(f"{name}.*"))
-        stored = _stored(raw, JobPosition(), fn.lit(False))
+        judged = as_records(unfiltered(self._source.judged(raw, batch), "state"))
+        misfits = judged.where(f"{PROBLEM} IS NOT NULL").withColumnRenamed(PROBLEM, "reason")
+        self.rejected_at_upgrade = None if misfits.isEmpty() else misfits
+        stored = _stored(judged, JobPosition())
         stored.write.parquet(str(self._last / batch.attempt), mode="overwrite")
         self._notes = {"last": [batch.attempt]}
 
@@ -80,7 +86,7 @@ class SnapshotJob(StreamingJob):
     def write(self, reader: BatchReader) -> int:
         batch, notes = reader.batch, reader.batch.position.notes
         read = as_records(reader.judged(self._source))
-        stored = _stored(read, batch.position, fn.col(PROBLEM).isNull())
+        stored = _stored(read, batch.position)
         stored.write.parquet(str(self._last / batch.attempt), mode="overwrite")
         tally = reader.tally(self._source)
         has_gaps = tally.accepted + tally.rejected < remaining(batch.start, batch.end)
@@ -108,9 +114,8 @@ class SnapshotJob(StreamingJob):
                 if each.topic not in batch.position.generations:
                     first[each] = max(first[each], start[each])
             end = {each: offset for each, offset in batch.end.items() if each in first}
-            again = _stored(
-                kafka.read(stored.sparkSession, first, end), batch.position, fn.lit(False)
-            )
+            raw = kafka.read(stored.sparkSession, first, end)
+            again = _stored(as_records(self._source.judged(raw, batch)), batch.position)
             parts = [parts[0].where(~fn.col("topic").isin(stale)), again]
         every = reduce(DataFrame.unionByName, parts)
         return _last(every, fn.col("offset"), "topic", "partition", "key")
@@ -143,7 +148,7 @@ class SnapshotJob(StreamingJob):
         dropped = fn.min(fn.when(fn.col(_IS_USED), fn.col(PROBLEM))).alias("problem")
         rows = self._source.rows(judged.observe(observation := Observation(), dropped))
         self._table.stage(rows.drop(_IS_USED), batch.attempt)
-        if problem := observation.get.get("problem"):
+        if problem := jvm.metrics_of(observation).get("problem"):
             raise ShapeError(
                 f"with this schema the table would lose rows, as {problem}: "
                 "run the job as it was, or give it a new --checkpoint and --output"

@@ -37,7 +37,7 @@ from spark_jobs.sources import schemas
 from spark_jobs.sources.reader import BatchReader
 from spark_jobs.sources.source import NOTHING, OUTGROWN, Assumed, RecordSource
 
-_SAMPLE_RECORDS = 1000  # of each partition
+_SAMPLE = 1000  # records of each partition
 _THOROUGH_BATCHES = 20  # that do not assume plain values, once one has met another
 _THOROUGH_UNTIL = "thorough_until"  # the note of the first batch that may assume them again
 
@@ -94,19 +94,22 @@ class BatchRunner:
         If they hold no object, look at all of them, and then at those before the job's start.
         """
         earlier = replace(backlog, start=logs.first)
-        for batch, count in (
-            (backlog, _SAMPLE_RECORDS),
-            (backlog, 1),  # if Spark cannot read one of those
-            (backlog, max(logs.end.values())),
-            (earlier, _SAMPLE_RECORDS),
-        ):
+        whole = max(logs.end.values())
+        for batch, count in ((backlog, _SAMPLE), (backlog, whole), (earlier, _SAMPLE)):
             end = {each: min(end, batch.start[each] + count) for each, end in batch.end.items()}
-            with _unless_unreadable():
-                raw = self._reader(replace(batch, end=end)).raw(source)
-                source.values = schemas.grown(source.values, raw)[0]
+            source.values = self._inferred(source, self._reader(replace(batch, end=end)))
             if not schemas.lacks_fields(source):
                 return
         raise JobError("there is no JSON object yet to infer a schema from: give --schema")
+
+    def _inferred(self, source: RecordSource, reader: BatchReader) -> ValueFormat:
+        """From all of a range, or from each partition's first record if Spark cannot read it."""
+        with _unless_unreadable():
+            return schemas.grown(source.values, reader.raw(source))[0]
+        start, end = reader.range_of(source)
+        read_one = self._context.kafka.read_one
+        firsts = (read_one(reader.spark, p, start[p]) for p in end if start[p] < end[p])
+        return schemas.grown(source.values, reduce(DataFrame.unionByName, firsts))[0]
 
     def adopt(self, empty: MicroBatch, logs: TopicOffsets) -> JobPosition:
         """The position to commit when a job resumes, with what it has learnt at its start.
@@ -123,10 +126,16 @@ class BatchRunner:
         }
         end = {each: min(empty.end[each], logs.end[each]) for each in reached.keys() & logs.end}
         start = {each: max(reached[each], logs.first[each]) for each in end}
+        owed = [] if self._job.rejected_at_upgrade is None else [self._job.rejected_at_upgrade]
         if self._context.args.dead_letter_topic and any(start[p] < end[p] for p in end):
             behind = replace(empty, position=JobPosition(), start=start, end=end)
-            self._context.rejected.stage(
-                self._reader(behind).rejected(self._sources), empty.attempt
+            owed.append(self._reader(behind).rejected(self._sources))
+        if owed:
+            reasons = self._context.rejected.stage(
+                reduce(DataFrame.unionByName, owed), empty.attempt
+            )
+            print(
+                f"{reasons.total():,} records of earlier runs are kept in {self._context.rejected}"
             )
             position = replace(position, attempt=empty.attempt)
         return replace(position, notes=notes)

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from pyspark.sql import DataFrame
+
 from spark_jobs.checkpoint.position import JobPosition
 from spark_jobs.sources.reader import BatchReader
 from spark_jobs.sources.source import RecordSource
@@ -15,6 +17,7 @@ class StreamingJob(ABC):
     reacts_to_watermark = False  # it needs a batch, even an empty one, when the watermark moves
     reads_in_order = False  # a rate limit must not change which of two records comes first
     survives_data_loss = False  # it can go on when records have expired unread
+    rejected_at_upgrade: DataFrame | None = None  # what `prepare` drops from an older state
 
     @abstractmethod
     def prepare(self, reader: BatchReader) -> None:

@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as fn
 
 from spark_jobs.checkpoint.position import MicroBatch
-from spark_jobs.engine import columns, records
+from spark_jobs.engine import columns, jvm, records
 from spark_jobs.engine.kafka import KafkaAccess
-from spark_jobs.offsets import Offsets
+from spark_jobs.offsets import Offsets, remaining
 from spark_jobs.sources.source import PROBLEM, TIME, Assumed, RecordSource
 
 _OBSERVED = "klamm_"  # opens the name of a source's metrics in a query
@@ -76,11 +76,15 @@ class BatchReader:
 
     def tally(self, source: RecordSource) -> SourceCounts:
         """A source's counts, once the job has run. If its query did not count, that is done now."""
-        metrics = self._metrics.get(source.label)
-        if metrics is None:
-            if source.label not in self._observations:
-                self.judged(source).select(PROBLEM).write.format("noop").mode("append").save()
-            metrics = self._metrics[source.label] = self._observations[source.label].get
+        label = source.label
+        if not remaining(*self.range_of(source)):
+            return SourceCounts(0, 0, None)
+        if label not in self._metrics and label in self._observations:
+            self._metrics[label] = jvm.metrics_of(self._observations[label])
+        if not self._metrics.get(label):
+            self.judged(source).select(PROBLEM).write.format("noop").mode("append").save()
+            self._metrics[label] = self._observations[label].get
+        metrics = self._metrics[label]
         return SourceCounts(metrics["accepted"], metrics["rejected"], metrics.get("newest_ms"))
 
     def rejected(self, sources: Sequence[RecordSource]) -> DataFrame:

@@ -277,7 +277,6 @@ def test_a_record_that_overflows_a_sum_is_rejected(job, address, topic, out):
     assert total(address, out) == 2**63 - 7
 
 
-@soak
 def test_dead_letters_can_be_asked_for_later(job, address, topic, out, tmp_path):
     create_topic(address, topic)
     send(address, topic, [{"value": "before"}])

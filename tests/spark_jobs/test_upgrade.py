@@ -161,9 +161,10 @@ def test_a_join_finds_the_partners_in_its_state(old_job, job, arrive, broker, to
 @soak
 def test_a_snapshot_keeps_its_rows(old_job, job, arrive, broker, topic, tmp_path):
     options = ("--topics", topic, *ORDERS, "--output", tmp_path / "table")
-    arrive(order(1), order(2), order(3))
+    arrive(order(1), order(2), order(3), unknown := {"id": 5, "at": "2026"})
     old_job("snapshot", *options)
     assert "nothing new" in job("snapshot", *options)
+    assert [json.loads(row["value"]) for row in parquet(tmp_path / "table.rejected")] == [unknown]
     arrive(None, order(2, amount=7), order(4))
     assert account(job("snapshot", *options)) == (3, 3, 0, 0)
     rows = sorted((row["id"], row["amount"]) for row in parquet(tmp_path / "table"))
