@@ -12,8 +12,10 @@ A Fetch waits for a number of bytes across many partitions, and not for an offse
 as a `DelayedFetch`, in broker/handlers/records/delayed_fetch.py.
 """
 
+from bisect import insort
 from collections import deque
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TypeAlias
 
 from host import Host
@@ -22,9 +24,11 @@ from protocol.errors import Code
 
 Callback: TypeAlias = Callable[[int], None]  # gets an error code, which is NONE for success
 
+_OFFSET = itemgetter(0)
+
 
 class Purgatory:
-    """Operations that wait for one of a partition's offsets, in the order in which they came.
+    """Operations that wait for one of a partition's offsets, in the order of their offsets.
 
     Nearly all complete long before their timeouts, so they share one timer, which seldom fires. A
     timer for each would add 9% to the CPU of a small write that waits.
@@ -44,7 +48,8 @@ class Purgatory:
         due_ms = self._host.clock.monotonic_ms() + timeout_ms
         if self.queue is None:
             self.queue = deque()
-        self.queue.append((offset, due_ms, callback))
+        # It nearly always goes last, but a retried batch has the offset of its first attempt.
+        insort(self.queue, (offset, due_ms, callback), key=_OFFSET)
         if not self._timer or due_ms < self._timer_due_ms:
             self._set_timer(due_ms)
 

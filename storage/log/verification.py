@@ -17,7 +17,7 @@ from storage.segment.segment import LogSegment
 
 logger = logging.getLogger(__name__)
 
-RECENT_MS = 30_000  # a batch is sent unchecked for at most three times as long after its append
+RECENT_MS = 20_000  # a batch is sent unchecked for at most three times as long after its append
 
 # A batch's base offset, length, leader epoch, magic, CRC and last offset delta.
 _HEAD = Struct(">qiibI2xi")

@@ -97,3 +97,14 @@ async def test_a_fetch_that_waits_for_more_has_each_batch_checked_once():
         fill(log, 1)
         log.read(0, log.offsets.log_end_offset, 1 << 20, True, check=True)
     assert rig.drive.bytes_read == log.size_bytes
+
+
+@on_a_loop
+async def test_a_batch_is_not_recent_after_a_minute_however_seldom_the_log_is_read():
+    rig = Rig()
+    log = await rig.start()
+    fill(log, 1)
+    rig.clock.ms += 59_000
+    log.is_recent(0)
+    rig.clock.ms += 2000
+    assert not log.is_recent(0)
