@@ -98,8 +98,9 @@ class BrokerNode:
         store = self._store or self._open_store()
         session = await store.connect()
         undo.push_async_callback(session.close)
-        load = partial(identity.run_alone, adopt=adopt) if self._alone else identity.join_cluster
-        cluster_id, broker_id = await load(host, config, session, logs, owner, accept_lost_logs)
+        check = identity.IdentityCheck(host, config, session, logs, owner, accept_lost_logs)
+        claiming = check.run_alone(adopt=adopt) if self._alone else check.join_cluster()
+        cluster_id, broker_id = await claiming
 
         self._wire(cluster_id, broker_id, peer_security)
         self.wiring.metadata.awaited.extend(awaited)

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 
 from controller.metadata import brokers
 from controller.store import StoreSession
-from protocol.names import TopicPartition
+from protocol.names import TopicPartition, by_topic
 from protocol.wire import NO_UUID
 from storage.directories.inventory import Loss
 from storage.errors import DirectoryError
@@ -85,10 +85,8 @@ def describe(losses: Mapping[TopicPartition, Loss]) -> str:
 
 
 def _summary(causes: Mapping[TopicPartition, str]) -> str:
-    by_cause: dict[str, list[str]] = {}
-    for name, cause in causes.items():
-        by_cause.setdefault(cause, []).append(str(name))
-    return _some([f"{_some(names, ', ')} ({cause})" for cause, names in by_cause.items()], "; ")
+    by_cause = by_topic((cause, str(name)) for name, cause in causes.items())
+    return _some([f"{_some(names, ', ')} ({cause})" for cause, names in by_cause], "; ")
 
 
 def _some(items: list[str], separator: str) -> str:

@@ -7,7 +7,7 @@ for Apache Kafka too, which leaves the last member in the ISR.
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from protocol.names import TopicPartition
+from protocol.names import TopicPartition, by_topic
 
 _NAMED = 3  # how many partitions one sentence names
 
@@ -32,10 +32,8 @@ def leaderless(
 
 def explain(partitions: Iterable[Leaderless]) -> list[str]:
     """Sentences that give the cause and the remedy, once for all partitions that share them."""
-    alike: dict[tuple[tuple[int, ...], bool], list[TopicPartition]] = {}
-    for each in partitions:
-        alike.setdefault((each.awaited, each.has_running_replica), []).append(each.name)
-    return [f"{_subject(names)} {_cause(*key)}" for key, names in sorted(alike.items())]
+    alike = by_topic(((each.awaited, each.has_running_replica), each.name) for each in partitions)
+    return [f"{_subject(names)} {_cause(*key)}" for key, names in sorted(alike)]
 
 
 def _subject(names: list[TopicPartition]) -> str:

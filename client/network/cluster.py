@@ -12,6 +12,7 @@ an earlier one is believed only once the brokers have kept to it for MAX_LAG_MS.
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
 from typing import TypeVar
 
 from client.network.errors import DeletedError, check_response, is_retriable
@@ -48,43 +49,39 @@ def same_topic(one_id: bytes, other_id: bytes) -> bool:
     return one_id == other_id or NO_UUID in (one_id, other_id)
 
 
+@dataclass(eq=False, repr=False)
 class ClusterClient:
-    def __init__(
-        self,
-        host: Host,
-        bootstrap: Sequence[Address],
-        client_id: str,
-        *,
-        request_timeout_ms: int = DEFAULT_TIMEOUT_MS,
-        create_topics: bool = False,
-        security: Security | None = None,
-    ) -> None:
-        """With `create_topics`, `partition_count` lets the brokers create a missing topic.
+    """Sends requests to a cluster's brokers, and keeps track of which of them leads what.
 
-        That holds only for a topic that this client has never seen, so a deleted one stays deleted.
-        """
-        if not bootstrap:
+    With `create_topics`, `partition_count` lets the brokers create a missing topic.
+    That holds only for a topic that this client has never seen, so a deleted one stays deleted.
+    """
+
+    host: Host
+    _bootstrap: Sequence[Address]
+    _client_id: str
+    _: KW_ONLY
+    request_timeout_ms: int = DEFAULT_TIMEOUT_MS
+    create_topics: bool = False
+    security: Security | None = None
+
+    def __post_init__(self) -> None:
+        if not self._bootstrap:
             raise ValueError("A client needs the address of at least one broker.")
-        self.host = host
-        self.request_timeout_ms = request_timeout_ms
         self.brokers: dict[int, Address] = {}
         self.controller_id = -1
         self.topics: dict[str, MetadataResponseTopic] = {}
-        self._bootstrap = bootstrap
-        self._client_id = client_id
-        self._create_topics = create_topics
-        self._security = security
         self._wanted: dict[str, None] = {}  # the topics that each refresh asks about
         self._partitions: dict[TopicPartition, MetadataResponsePartition] = {}
         self._seen_topics: set[str] = set()  # that have had partitions at some time
         # Since when the brokers have left out a known partition, or given it a lower epoch.
         self._doubted_ms: dict[TopicPartition, int] = {}
-        self._learned_ms = self._renewed_ms = host.clock.monotonic_ms()
+        self._learned_ms = self._renewed_ms = self.host.clock.monotonic_ms()
         self._backoff = Backoff()
         self._failed_ms = 0
         self._renewal: asyncio.Task[None] | None = None
         self._links: dict[tuple[Address, str], BrokerLink] = {}
-        self._turn = host.random.randrange(len(bootstrap))  # which broker `call_any` asks next
+        self._turn = self.host.random.randrange(len(self._bootstrap))  # whom `call_any` asks next
         self._refreshing = asyncio.Lock()
         self._refreshes = 0  # how many have begun, by which concurrent callers share one
 
@@ -120,7 +117,7 @@ class ClusterClient:
     async def partition_count(self, topic: str) -> int:
         """How many partitions a topic has. Raises KafkaError or OSError after one attempt."""
         if not (known := self.topics.get(topic)) or known.error_code:
-            if self._create_topics and topic not in self._seen_topics:
+            if self.create_topics and topic not in self._seen_topics:
                 await self.call_any(MetadataRequest(topics=[MetadataRequestTopic(name=topic)]))
             await self.refresh([topic])
         if not (known := self.topics.get(topic)) or known.error_code:
@@ -192,7 +189,7 @@ class ClusterClient:
         """
         key = address, type(request).__name__
         if key not in self._links:
-            self._links[key] = BrokerLink(self.host, address, self._client_id, None, self._security)
+            self._links[key] = BrokerLink(self.host, address, self._client_id, None, self.security)
         return await self._links[key].call(request, self.request_timeout_ms + wait_ms)
 
     async def find_coordinator(self, key: str, key_type: int) -> Address:

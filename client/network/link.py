@@ -4,6 +4,7 @@ A request that times out closes the connection, since all later answers would qu
 """
 
 import asyncio
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from client.network.connection import ClientConnection
@@ -28,21 +29,15 @@ class Caller(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(eq=False, repr=False)
 class BrokerLink:
-    def __init__(
-        self,
-        host: Host,
-        address: Address,
-        client_id: str,
-        pool: BufferPool | None = None,
-        security: Security | None = None,
-    ) -> None:
-        self._address = address
-        self._client_id = client_id
-        self._pool = pool
-        self._security = security or Security(host.network, None)
-        self._connection: ClientConnection | None = None
-        self._connecting = asyncio.Lock()
+    _host: Host
+    _address: Address
+    _client_id: str
+    _pool: BufferPool | None = None
+    _security: Security | None = None
+    _connection: ClientConnection | None = None
+    _connecting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def call(self, request: Request[M], timeout_ms: int = DEFAULT_TIMEOUT_MS) -> M:
         connection = self._connection
@@ -64,6 +59,7 @@ class BrokerLink:
         async with self._connecting:
             if not self._connection or not self._connection.is_open:
                 connection = ClientConnection(self._client_id, self._pool)
-                await connection.open(self._address, self._security)
+                security = self._security or Security(self._host.network, None)
+                await connection.open(self._address, security)
                 self._connection = connection
             return self._connection

@@ -232,9 +232,8 @@ class TopicSync:
             if key in original and (key in present or _keeps_more(key, original[key], copy[key])):
                 wanted[key] = original[key]
         if int(present.get(_LIMIT, 0)) > int(wanted.get(_LIMIT, 0)):
-            wanted[_LIMIT] = present[
-                _LIMIT
-            ]  # never lowered: the source may still hold larger records
+            # It is never lowered, since the source may still hold larger records.
+            wanted[_LIMIT] = present[_LIMIT]
         names = (key for key in present | wanted if present.get(key) != wanted.get(key))
         await self._alter(name, {key: wanted.get(key) for key in names})
 

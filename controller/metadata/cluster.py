@@ -107,9 +107,8 @@ class ReplicaRemoval(NamedTuple):
 class QueuedReassignment(NamedTuple):
     """A reassignment that waits for space in its topic's znode."""
 
-    follows: tuple[
-        int, ...
-    ]  # the partition's own target when this was queued, to show later changes
+    # The partition's own target when this was queued, which shows later changes.
+    follows: tuple[int, ...]
     target: tuple[int, ...]
 
 

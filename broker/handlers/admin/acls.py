@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 
+from broker.handlers.admin.store_errors import code_and_message
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.rules import AclIndex, canonical_host
@@ -98,10 +99,10 @@ class AclsHandler:
         results = [wire.DeleteAclsFilterResult(matching_acls=[]) for _ in request.filters]
         try:
             self._authorize(context, Operation.ALTER)
-            await self._catch_up()
-        except KafkaError as error:
+            await self._store.refresh()
+        except (KafkaError, StoreUnavailableError) as error:
             for result in results:
-                result.error_code, result.error_message = error.code, error.message
+                result.error_code, result.error_message = code_and_message(error)
             return wire.DeleteAclsResponse(filter_results=results)
         removals: dict[ResourcePattern, _AclRemoval] = {}
         for index, (wanted, result) in enumerate(zip(request.filters, results, strict=True)):
@@ -128,12 +129,6 @@ class AclsHandler:
         if not self._authorizer.enabled:
             problem = "No Authorizer is configured on the broker: set authorizer.class.name."
             raise KafkaError(Code.SECURITY_DISABLED, problem)
-
-    async def _catch_up(self) -> None:
-        try:
-            await self._store.refresh()
-        except StoreUnavailableError as error:
-            raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
 
     async def _alter(self, edits: dict[ResourcePattern, Edit]) -> dict[ResourcePattern, KafkaError]:
         """Write the edits to the store. Return the error of each pattern that may be unchanged.

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from broker.handlers.admin.store_errors import code_and_message
 from broker.network.request_context import RequestContext
 from broker.quotas.client_quotas import FETCH, PRODUCE, TIME, quotas_in
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -40,7 +41,7 @@ class ClientQuotasHandler:
             _check_filters(request.components)
             await self._settings.catch_up()
         except (KafkaError, StoreUnavailableError) as error:
-            code, message = _explain(error)
+            code, message = code_and_message(error)
             return wire.DescribeClientQuotasResponse(error_code=code, error_message=message)
         described = []
         for entity, own in sorted(self._settings.entities.items()):
@@ -61,7 +62,7 @@ class ClientQuotasHandler:
                 if not request.validate_only:
                     await self._settings.alter(entity, partial(_edited, changes))
             except (KafkaError, StoreUnavailableError) as error:
-                result.error_code, result.error_message = _explain(error)
+                result.error_code, result.error_message = code_and_message(error)
             results.append(result)
         return wire.AlterClientQuotasResponse(entries=results)
 
@@ -71,12 +72,6 @@ def _described(names: Names, quotas: dict[str, float]) -> wire.DescribeClientQuo
         entity=[wire.QuotaEntityData(entity_type=t, entity_name=n) for t, n in names.items()],
         values=[wire.QuotaValueData(key=key, value=value) for key, value in quotas.items()],
     )
-
-
-def _explain(error: Exception) -> tuple[int, str | None]:
-    if isinstance(error, KafkaError):
-        return error.code, error.message
-    return Code.REQUEST_TIMED_OUT, "The metadata store does not answer."
 
 
 def _invalid(message: str) -> KafkaError:

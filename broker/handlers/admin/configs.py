@@ -7,11 +7,13 @@ broker.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.config import described_configs
 from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
+from broker.handlers.admin.store_errors import code_and_message
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import ConfigError, ConfigType, split, suggestion
@@ -34,20 +36,13 @@ ConfigResource = wire.DescribeConfigsResource | AlteredResource
 Edit = Callable[[dict[str, str]], dict[str, str]]  # from a resource's old settings to its new
 
 
+@dataclass(eq=False, repr=False)
 class ConfigsHandler:
-    def __init__(
-        self,
-        settings: DynamicConfigManager,
-        config: BrokerConfig,
-        metadata: MetadataCache,
-        authorizer: Authorizer,
-        clock: Clock,
-    ) -> None:
-        self._clock = clock
-        self._authorizer = authorizer
-        self._settings = settings
-        self._config = config
-        self._metadata = metadata
+    _settings: DynamicConfigManager
+    _config: BrokerConfig
+    _metadata: MetadataCache
+    _authorizer: Authorizer
+    _clock: Clock
 
     async def describe(
         self, context: RequestContext, request: wire.DescribeConfigsRequest
@@ -68,8 +63,8 @@ class ConfigsHandler:
                 result.configs = [
                     c for c in await self._describe(resource) if not keys or c.name in keys
                 ]
-            except KafkaError as error:
-                result.error_code, result.error_message = error.code, error.message
+            except (KafkaError, StoreUnavailableError) as error:
+                result.error_code, result.error_message = code_and_message(error)
             for config in result.configs:
                 if not request.include_synonyms:
                     config.synonyms = ()
@@ -99,11 +94,7 @@ class ConfigsHandler:
     ) -> Iterable[wire.DescribeConfigsResourceResult]:
         if resource.resource_type == TOPIC:
             check_topic_name(resource.resource_name)
-        entity = self._entity(resource)
-        try:
-            own = await self._settings.read(entity)
-        except StoreUnavailableError as error:
-            raise KafkaError(Code.REQUEST_TIMED_OUT, str(error)) from None
+        own = await self._settings.read(self._entity(resource))
         if resource.resource_type == TOPIC:
             first = self._metadata.find(resource.resource_name, 0)
             replica_count = len(first.replicas) if first else 1
@@ -133,10 +124,8 @@ class ConfigsHandler:
                     checked(await self._settings.read(self._entity(resource)))
                 else:
                     await self._settings.alter(self._entity(resource), checked)
-            except KafkaError as error:
-                result.error_code, result.error_message = error.code, error.message
-            except StoreUnavailableError as error:
-                result.error_code, result.error_message = Code.REQUEST_TIMED_OUT, str(error)
+            except (KafkaError, StoreUnavailableError) as error:
+                result.error_code, result.error_message = code_and_message(error)
             results.append(result)
         return results
 

@@ -5,7 +5,7 @@ Each topic is authorized on its own, and `controller.topic_admin` gets those tha
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from broker.config.described_configs import topic_configs
 from broker.network.request_context import RequestContext
@@ -20,15 +20,13 @@ from protocol.extensions import BROKER_CLIENT_ID
 from protocol.messages.admin import topics as wire
 
 
+@dataclass(eq=False, repr=False)
 class TopicsHandler:
     """Answers for each topic of a request, or with NOT_CONTROLLER for all."""
 
-    def __init__(
-        self, election: ControllerElection, settings: DynamicConfigManager, authorizer: Authorizer
-    ) -> None:
-        self._authorizer = authorizer
-        self._election = election
-        self._settings = settings
+    _election: ControllerElection
+    _settings: DynamicConfigManager
+    _authorizer: Authorizer
 
     async def create(
         self, context: RequestContext, request: wire.CreateTopicsRequest

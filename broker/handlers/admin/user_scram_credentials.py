@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from broker.handlers.admin.store_errors import code_and_message
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import entities
@@ -18,6 +19,7 @@ from controller.metadata.entities import broker_entity
 from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import scram as wire
+from protocol.names import by_topic
 from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS, Credential
 
 MAX_NAME_LENGTH = 1024
@@ -40,9 +42,8 @@ class ScramCredentialsHandler:
             self._authorizer.require(context, Operation.DESCRIBE, Resource.CLUSTER)
             await self._settings.read(broker_entity(None))  # to see other brokers' changes
         except (KafkaError, StoreUnavailableError) as error:
-            return wire.DescribeUserScramCredentialsResponse(
-                error_code=_code(error), error_message=str(error)
-            )
+            code, message = code_and_message(error)
+            return wire.DescribeUserScramCredentialsResponse(error_code=code, error_message=message)
         known = {
             name: infos
             for entity, settings in sorted(self._settings.entities.items())
@@ -66,10 +67,8 @@ class ScramCredentialsHandler:
     async def alter(
         self, context: RequestContext, request: wire.AlterUserScramCredentialsRequest
     ) -> wire.AlterUserScramCredentialsResponse:
-        by_user: dict[str, list[Change]] = {}
         changes: list[Change] = [*request.deletions, *request.upsertions]
-        for change in changes:
-            by_user.setdefault(change.name, []).append(change)
+        by_user = dict(by_topic((change.name, change) for change in changes))
         results = [wire.AlterUserScramCredentialsResult(user=name) for name in by_user]
         for result in results:
             try:
@@ -78,12 +77,8 @@ class ScramCredentialsHandler:
                 edit = partial(_changed, by_user[result.user])
                 await self._settings.alter(entities.user_entity(result.user), edit)
             except (KafkaError, StoreUnavailableError) as error:
-                result.error_code, result.error_message = _code(error), str(error)
+                result.error_code, result.error_message = code_and_message(error)
         return wire.AlterUserScramCredentialsResponse(results=results)
-
-
-def _code(error: Exception) -> int:
-    return error.code if isinstance(error, KafkaError) else Code.REQUEST_TIMED_OUT
 
 
 def _infos(settings: Mapping[str, str]) -> list[wire.CredentialInfo]:

@@ -4,6 +4,8 @@ That is where consumers kept them before there was a group coordinator, so any b
 0. Later versions are passed on to the group coordinator's handlers.
 """
 
+from dataclasses import dataclass
+
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.handlers.groups.offset_commit import OffsetCommitHandler
@@ -16,22 +18,18 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_offsets as wire
 
 
+@dataclass(eq=False, repr=False)
 class ZooKeeperOffsetsHandler:
     """Serves both APIs in all their versions."""
 
-    def __init__(
-        self,
-        coordinator: GroupCoordinator,
-        settings: DynamicConfigManager,
-        metadata: MetadataCache,
-        authorizer: Authorizer,
-    ) -> None:
-        self._authorizer = authorizer
-        self._newer_commit = OffsetCommitHandler(coordinator, authorizer).handle
-        self._newer_fetch = OffsetFetchHandler(coordinator, authorizer).handle
-        self._metadata_max_bytes = coordinator.config.metadata_max_bytes
-        self._settings = settings
-        self._metadata = metadata
+    _coordinator: GroupCoordinator
+    _settings: DynamicConfigManager
+    _metadata: MetadataCache
+    _authorizer: Authorizer
+
+    def __post_init__(self) -> None:
+        self._newer_commit = OffsetCommitHandler(self._coordinator, self._authorizer).handle
+        self._newer_fetch = OffsetFetchHandler(self._coordinator, self._authorizer).handle
 
     def commit(
         self, context: RequestContext, request: wire.OffsetCommitRequest
@@ -46,6 +44,7 @@ class ZooKeeperOffsetsHandler:
     async def _commit(
         self, context: RequestContext, request: wire.OffsetCommitRequest
     ) -> wire.OffsetCommitResponse:
+        max_bytes = self._coordinator.config.metadata_max_bytes
         topics = []
         for topic in request.topics:
             results = []
@@ -55,7 +54,7 @@ class ZooKeeperOffsetsHandler:
                 result = wire.OffsetCommitResponsePartition(partition_index=index)
                 try:
                     self._check(context, Operation.READ, *place)
-                    if len(partition.committed_metadata or "") > self._metadata_max_bytes:
+                    if len(partition.committed_metadata or "") > max_bytes:
                         raise KafkaError(Code.OFFSET_METADATA_TOO_LARGE)
                     await consumer_offsets.write(self._settings.session, *place, offset)
                 except KafkaError as error:

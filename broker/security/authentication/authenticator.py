@@ -10,6 +10,7 @@ read past the end of a frame, so no bytes are left over when the ordinary `Conne
 import logging
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, cast
 
 from broker.network.dispatch import Dispatch
@@ -36,20 +37,16 @@ _SIZE = struct.Struct(">i")
 _HEADER = struct.Struct(">hhih")  # key, version, correlation id, length of the client id
 
 
+@dataclass(eq=False, repr=False)
 class Authenticator:
     """A channel's `Receiver`. After the login it passes each event on to the new connection."""
 
-    def __init__(
-        self,
-        security: ListenerSecurity,
-        dispatch: Dispatch,
-        new_connection: Callable[[Channel, str], Receiver],
-        channel: Channel,
-    ) -> None:
-        self._security = security
-        self._dispatch = dispatch
-        self._channel = channel
-        self._new_connection = new_connection
+    _security: ListenerSecurity
+    _dispatch: Dispatch
+    _new_connection: Callable[[Channel, str], Receiver]
+    _channel: Channel
+
+    def __post_init__(self) -> None:
         self._connection: Receiver | None = None  # once the login has succeeded
         self._sasl: SaslServer | None = None
         self._mechanism = ""
@@ -59,7 +56,8 @@ class Authenticator:
         self._buffer = bytearray(_SIZE.size)  # for a frame's size, then for the frame
         self._has_size = False
         self._filled = 0
-        self._timer = security.host.tasks.later(security.config.timeout_ms, self._time_out)
+        timeout_ms = self._security.config.timeout_ms
+        self._timer = self._security.host.tasks.later(timeout_ms, self._time_out)
 
     def receive_buffer(self) -> memoryview:
         if self._connection:

@@ -19,22 +19,20 @@ class LoginRefusedError(Exception):
 class SaslServer(Protocol):
     """The state of one login."""
 
-    user: str | None  # who the client claims to be
-    proven: bool  # whether it has shown that it knows that user's password
+    user: str | None = None  # who the client claims to be
+    proven: bool = False  # whether it has shown that it knows that user's password
     refusal: str  # Kafka's message for the client, which is the same for every cause
 
     def step(self, token: bytes) -> bytes:
         """Take the client's next token and return the answer. Raises LoginRefusedError."""
 
 
-class PlainSaslServer:
+class PlainSaslServer(SaslServer):
     """A login in one step, in which the client sends its password."""
 
     refusal = "Authentication failed: Invalid username or password"
 
     def __init__(self, users: PlainUsers) -> None:
-        self.user: str | None = None
-        self.proven = False
         self._users = users
 
     def step(self, token: bytes) -> bytes:
@@ -50,12 +48,10 @@ class PlainSaslServer:
         return b""
 
 
-class ScramSaslServer:
+class ScramSaslServer(SaslServer):
     """A login in two steps, a challenge and a proof, in which the password is never sent."""
 
     def __init__(self, mechanism: str, users: ScramUsers, nonce: str) -> None:
-        self.user: str | None = None
-        self.proven = False
         self.refusal = (
             "Authentication failed during authentication due to invalid credentials "
             f"with SASL mechanism {mechanism}"
