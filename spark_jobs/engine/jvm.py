@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from py4j.java_gateway import get_field
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.find_spark_home import _find_spark_home
 from pyspark.java_gateway import launch_gateway
@@ -46,9 +47,13 @@ def last_report(query: StreamingQuery) -> dict[str, Any]:
 
 
 def metrics_of(observation: Observation) -> dict[str, Any]:
-    """The observed metrics. pyspark fails if there are none, as in a query without rows."""
-    observed: Any = observation._jo
-    return observation.get if observed.getRow().size() else {}
+    """The observed metrics, or none if Spark has optimised away a query without rows."""
+    try:
+        return observation.get
+    except Py4JJavaError as error:  # which is how Spark 4.3 says that there are none
+        if error.java_exception.getClass().getName() != "java.lang.AssertionError":
+            raise
+        return {}
 
 
 class PlanNode(NamedTuple):
