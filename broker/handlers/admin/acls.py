@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 
-from broker.handlers.admin.store_errors import code_and_message
+from broker.handlers.admin.error_reporting import errors_into
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.rules import AclIndex, canonical_host
@@ -45,13 +45,12 @@ class AclsHandler:
         self, context: RequestContext, request: wire.DescribeAclsRequest
     ) -> wire.DescribeAclsResponse:
         """Handle DescribeAcls: list the ACLs that match a filter."""
-        try:
+        refusal = wire.DescribeAclsResponse(resources=[])
+        with errors_into(refusal):
             self._authorize(context, Operation.DESCRIBE)
             _check_filter(request)
-        except KafkaError as error:
-            return wire.DescribeAclsResponse(
-                error_code=error.code, error_message=error.message, resources=[]
-            )
+        if refusal.error_code:
+            return refusal
         with suppress(StoreUnavailableError):  # without the store, show the ACLs in memory
             await self._store.refresh()
         rules = self._authorizer.rules
@@ -75,11 +74,9 @@ class AclsHandler:
         results = [wire.AclCreationResult() for _ in request.creations]
         wanted: dict[ResourcePattern, list[tuple[AclEntry, wire.AclCreationResult]]] = {}
         for creation, result in zip(request.creations, results, strict=True):
-            try:
+            with errors_into(result):
                 pattern, entry = _parse(creation)
                 wanted.setdefault(pattern, []).append((entry, result))
-            except KafkaError as error:
-                result.error_code, result.error_message = error.code, error.message
         edits: dict[ResourcePattern, Edit] = {
             pattern: partial(_with, [entry for entry, _ in items])
             for pattern, items in wanted.items()
@@ -97,21 +94,17 @@ class AclsHandler:
     ) -> wire.DeleteAclsResponse:
         """Handle DeleteAcls: remove the ACLs that match each filter, and list them."""
         results = [wire.DeleteAclsFilterResult(matching_acls=[]) for _ in request.filters]
-        try:
+        with errors_into(*results):
             self._authorize(context, Operation.ALTER)
             await self._store.refresh()
-        except (KafkaError, StoreUnavailableError) as error:
-            for result in results:
-                result.error_code, result.error_message = code_and_message(error)
+        if all(result.error_code for result in results):
             return wire.DeleteAclsResponse(filter_results=results)
         removals: dict[ResourcePattern, _AclRemoval] = {}
         for index, (wanted, result) in enumerate(zip(request.filters, results, strict=True)):
-            try:
+            with errors_into(result):
                 _check_filter(wanted)
                 for pattern in _patterns(self._authorizer.rules, wanted):
                     removals.setdefault(pattern, _AclRemoval()).filters[index] = wanted
-            except KafkaError as error:
-                result.error_code, result.error_message = error.code, error.message
         held = self._authorizer.rules.entries
         failures = await self._alter(
             {p: removal.edit for p, removal in removals.items() if removal.edit(held[p]) != held[p]}

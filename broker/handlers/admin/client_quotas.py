@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from broker.handlers.admin.store_errors import code_and_message
+from broker.handlers.admin.error_reporting import errors_into
 from broker.network.request_context import RequestContext
 from broker.quotas.client_quotas import FETCH, PRODUCE, TIME, quotas_in
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -17,7 +17,6 @@ from common.settings import MAX_LONG
 from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import CLIENTS, USERS, Names
-from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import quotas as wire
 
@@ -36,13 +35,13 @@ class ClientQuotasHandler:
     async def describe(
         self, context: RequestContext, request: wire.DescribeClientQuotasRequest
     ) -> wire.DescribeClientQuotasResponse:
-        try:
+        refusal = wire.DescribeClientQuotasResponse()
+        with errors_into(refusal):
             self._authorizer.require(context, Operation.DESCRIBE_CONFIGS, Resource.CLUSTER)
             _check_filters(request.components)
             await self._settings.catch_up()
-        except (KafkaError, StoreUnavailableError) as error:
-            code, message = code_and_message(error)
-            return wire.DescribeClientQuotasResponse(error_code=code, error_message=message)
+        if refusal.error_code:
+            return refusal
         described = []
         for entity, own in sorted(self._settings.entities.items()):
             names = {_TYPES[kind]: name for kind, name in entities.split(entity).items()}
@@ -56,13 +55,11 @@ class ClientQuotasHandler:
         results = []
         for entry in request.entries:
             result = wire.AlterClientQuotasResult(entity=entry.entity)
-            try:
+            with errors_into(result):
                 self._authorizer.require(context, Operation.ALTER_CONFIGS, Resource.CLUSTER)
                 entity, changes = entities.join(_names(entry.entity)), _changes(entry.ops)
                 if not request.validate_only:
                     await self._settings.alter(entity, partial(_edited, changes))
-            except (KafkaError, StoreUnavailableError) as error:
-                result.error_code, result.error_message = code_and_message(error)
             results.append(result)
         return wire.AlterClientQuotasResponse(entries=results)
 

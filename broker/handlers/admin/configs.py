@@ -13,14 +13,13 @@ from functools import partial
 from broker.cluster.metadata_cache import MetadataCache
 from broker.config import described_configs
 from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
-from broker.handlers.admin.store_errors import code_and_message
+from broker.handlers.admin.error_reporting import errors_into
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import ConfigError, ConfigType, split, suggestion
 from controller.decisions.topic_planner import check_settings
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import broker_entity, topic_entity
-from controller.store import StoreUnavailableError
 from host import Clock
 from host.time_slice import in_slices
 from protocol.errors import Code, KafkaError
@@ -57,14 +56,12 @@ class ConfigsHandler:
                 resource_name=resource.resource_name,
                 configs=[],
             )
-            try:
+            with errors_into(result):
                 self._authorize(context, Operation.DESCRIBE_CONFIGS, resource)
                 keys = set(resource.configuration_keys or ())
                 result.configs = [
                     c for c in await self._describe(resource) if not keys or c.name in keys
                 ]
-            except (KafkaError, StoreUnavailableError) as error:
-                result.error_code, result.error_message = code_and_message(error)
             for config in result.configs:
                 if not request.include_synonyms:
                     config.synonyms = ()
@@ -113,7 +110,7 @@ class ConfigsHandler:
             kind, name = resource.resource_type, resource.resource_name
             result = wire.AlterConfigsResourceResponse(resource_type=kind, resource_name=name)
             checked = partial(self._checked, resource, edit)
-            try:
+            with errors_into(result):
                 names = {config.name for config in resource.configs}
                 if mentions[kind, name] > 1 or len(names) < len(resource.configs):
                     raise KafkaError(Code.INVALID_REQUEST, "A resource or setting is named twice.")
@@ -124,8 +121,6 @@ class ConfigsHandler:
                     checked(await self._settings.read(self._entity(resource)))
                 else:
                     await self._settings.alter(self._entity(resource), checked)
-            except (KafkaError, StoreUnavailableError) as error:
-                result.error_code, result.error_message = code_and_message(error)
             results.append(result)
         return results
 

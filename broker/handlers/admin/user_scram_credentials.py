@@ -10,13 +10,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from broker.handlers.admin.store_errors import code_and_message
+from broker.handlers.admin.error_reporting import errors_into
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import broker_entity
-from controller.store import StoreUnavailableError
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import scram as wire
 from protocol.names import by_topic
@@ -38,12 +37,12 @@ class ScramCredentialsHandler:
     async def describe(
         self, context: RequestContext, request: wire.DescribeUserScramCredentialsRequest
     ) -> wire.DescribeUserScramCredentialsResponse:
-        try:
+        refusal = wire.DescribeUserScramCredentialsResponse()
+        with errors_into(refusal):
             self._authorizer.require(context, Operation.DESCRIBE, Resource.CLUSTER)
             await self._settings.read(broker_entity(None))  # to see other brokers' changes
-        except (KafkaError, StoreUnavailableError) as error:
-            code, message = code_and_message(error)
-            return wire.DescribeUserScramCredentialsResponse(error_code=code, error_message=message)
+        if refusal.error_code:
+            return refusal
         known = {
             name: infos
             for entity, settings in sorted(self._settings.entities.items())
@@ -71,13 +70,11 @@ class ScramCredentialsHandler:
         by_user = dict(by_topic((change.name, change) for change in changes))
         results = [wire.AlterUserScramCredentialsResult(user=name) for name in by_user]
         for result in results:
-            try:
+            with errors_into(result):
                 self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
                 _check(result.user, by_user[result.user])
                 edit = partial(_changed, by_user[result.user])
                 await self._settings.alter(entities.user_entity(result.user), edit)
-            except (KafkaError, StoreUnavailableError) as error:
-                result.error_code, result.error_message = code_and_message(error)
         return wire.AlterUserScramCredentialsResponse(results=results)
 
 
