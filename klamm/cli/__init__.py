@@ -1,12 +1,13 @@
 """The `klamm` command: the table of its subcommands, and the choice among them.
 
 Each subcommand is the module of its name, here or in `admin/commands/`, with the functions
-`add_arguments` and `run`. Only the chosen one is imported, so that `klamm topics` does not load a
-broker.
+`add_arguments` and `run`. Its `FAILURES` are the errors that end it with a sentence instead of a
+traceback. Only the chosen module is imported, so that `klamm topics` does not load a broker.
 """
 
 import argparse
 import gc
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -70,8 +71,13 @@ def main(arguments: Sequence[str]) -> int:
         module = import_module(f"klamm.cli.{name}")
         module.add_arguments(parser)
     gc.freeze()  # what has been imported lasts, so the collector need never look at it
-    status: int = module.run(parser.parse_args(rest))
-    return status
+    try:
+        return int(module.run(parser.parse_args(rest)))
+    except getattr(module, "FAILURES", ()) as error:
+        print(f"klamm {name}: {error}", file=sys.stderr)
+        return 1
+    except (KeyboardInterrupt, EOFError):  # Ctrl-C, or Ctrl-D at a prompt
+        return 130
 
 
 def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 # than that, so it does not spend time on them.
 _YOUNG_OBJECTS = 50_000
 
+FAILURES = (ConfigError, KafkaError)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("worker", metavar="WORKER.properties", help="the worker's properties")
@@ -35,17 +37,11 @@ def run(args: argparse.Namespace) -> int:
     log_format.start()
     system.raise_open_file_limit()
     gc.set_threshold(_YOUNG_OBJECTS)
-    try:
-        config = WorkerConfig(properties.gather(args.worker, {}, args.override))
-        files = {path: properties.from_file(path) for path in args.connectors}
-        for warning in config.warnings():
-            log.warning("%s", warning)
-        asyncio.run(_serve(config, files))
-    except (ConfigError, KafkaError) as error:
-        print(f"klamm connect: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    config = WorkerConfig(properties.gather(args.worker, {}, args.override))
+    files = {path: properties.from_file(path) for path in args.connectors}
+    for warning in config.warnings():
+        log.warning("%s", warning)
+    asyncio.run(_serve(config, files))
     return 0
 
 

@@ -7,7 +7,6 @@ among them, and how a lost administrator's password is replaced.
 import argparse
 import asyncio
 import os
-import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
@@ -25,7 +24,7 @@ from klamm.cli import passwords, properties
 from protocol.errors import KafkaError
 from storage.errors import DirectoryError
 
-_FAILURES = (ConfigError, DirectoryError, KafkaError, OSError, RefusedError, StoreUnavailableError)
+FAILURES = (ConfigError, DirectoryError, KafkaError, OSError, RefusedError, StoreUnavailableError)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,16 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        mechanisms = passwords.check_arguments(args)
-        config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
-        password = passwords.read(args.user)
-        asyncio.run(_enroll(config, args.user, password, mechanisms, args.iterations))
-    except _FAILURES as error:
-        print(f"klamm enroll: {error}", file=sys.stderr)
-        return 1
-    except (KeyboardInterrupt, EOFError):
-        return 130
+    mechanisms = passwords.check_arguments(args)
+    config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
+    password = passwords.read(args.user)
+    asyncio.run(_enroll(config, args.user, password, mechanisms, args.iterations))
     print(f"Enrolled User:{args.user} for {' and '.join(mechanisms)}")
     return 0
 

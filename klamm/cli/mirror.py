@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import logging
 import signal
-import sys
 from collections.abc import Sequence
 
 from common.settings import ConfigError
@@ -17,6 +16,8 @@ from host.real import real_host
 from klamm.cli import log_format, properties
 
 log = logging.getLogger(__name__)
+
+FAILURES = (ConfigError, MirrorError)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,13 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     log_format.start()
-    try:
-        asyncio.run(_mirror(read_config(properties.gather(args.file, {}, [])), args.clusters))
-    except (ConfigError, MirrorError) as error:
-        print(f"klamm mirror: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    asyncio.run(_mirror(read_config(properties.gather(args.file, {}, [])), args.clusters))
     return 0
 
 

@@ -17,8 +17,8 @@ from controller.store.digest import DigestConfig
 from controller.store.zookeeper import ZooKeeperStore
 from host import Host
 from host.real import real_host, system
-from klamm.cli import log_format as logging_setup
-from klamm.cli import properties
+from klamm.cli import log_format, properties
+from klamm.cli.admin.options import numbers
 from klamm.cli.migrate import CONNECTION_TIMEOUT_MS, SESSION_TIMEOUT_MS
 from protocol.errors import KafkaError
 from storage.config import StorageConfig
@@ -46,22 +46,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     properties.add_override(parser, "a property, which wins over --config and KAFKA_* variables")
     add(
         "--brokers",
-        type=_broker_ids,
+        type=numbers,
         metavar="1,2,3",
         help="the brokers whose directories are left (default: wait for all that hold replicas)",
     )
 
 
-def _broker_ids(text: str) -> list[int]:
-    ids = [each.strip() for each in text.split(",")]
-    if not all(each.isascii() and each.isdigit() for each in ids):
-        raise argparse.ArgumentTypeError(f"expected broker ids such as 1,2,3, not {text!r}")
-    return list(map(int, ids))
-
-
 def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
-    logging_setup.start("warning")
+    log_format.start("warning")
     try:
         given = properties.gather(args.config, os.environ, args.override)
         if not (connect := args.zookeeper or given.get("zookeeper.connect")):

@@ -6,7 +6,6 @@ import gc
 import logging
 import os
 import signal
-import sys
 from collections.abc import Sequence
 
 from broker.config.broker_config import BrokerConfig
@@ -21,6 +20,8 @@ from klamm.cli.first_topics import FirstTopic
 from storage.errors import DirectoryError
 
 log = logging.getLogger(__name__)
+
+FAILURES = (ConfigError, DirectoryError, RefusedError, StoreUnavailableError)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,18 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
     gc.callbacks.append(garbage_collection.FullCollectionLimiter())
-    try:
-        config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
-        if args.adopt and not config.standalone:
-            raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
-        log_format.start(config.logging.level, config.logging.format)
-        config.storage.directories = _absolute(config.storage.directories)
-        asyncio.run(_serve(config, args))
-    except (ConfigError, DirectoryError, RefusedError, StoreUnavailableError) as error:
-        print(f"klamm serve: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
+    if args.adopt and not config.standalone:
+        raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
+    log_format.start(config.logging.level, config.logging.format)
+    config.storage.directories = _absolute(config.storage.directories)
+    asyncio.run(_serve(config, args))
     return 0
 
 

@@ -1,27 +1,29 @@
 """`klamm cluster`: run ZooKeeper and several brokers on this machine."""
 
 import argparse
-import sys
-from collections.abc import Callable
 from pathlib import Path
 
+from klamm.cli import properties
+from klamm.cli.admin.options import number
 from klamm.cli.cluster.local_cluster import ClusterError, ClusterLayout, run_cluster
 from klamm.cli.cluster.zookeeper_server import NotInstalledError, server_command
 
 MAX_BROKERS = 32
 
+FAILURES = (ClusterError, NotInstalledError, OSError)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--brokers",
-        type=_number(1, MAX_BROKERS),
+        type=number(1, MAX_BROKERS),
         default=3,
         metavar="N",
         help="how many brokers to run (default: 3)",
     )
     parser.add_argument(
         "--port",
-        type=_number(1, 65535),
+        type=number(1, 65535),
         default=9092,
         help="the first broker's port; the others take the next ones (default: 9092)",
     )
@@ -32,17 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where the cluster is kept between runs (default: ./klamm-cluster)",
     )
-    parser.add_argument(
-        "--override",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="name=value",
-        help="a property for every broker; may be repeated",
-    )
+    properties.add_override(parser, "a property for every broker; may be repeated")
     parser.add_argument(
         "--zookeeper-port",
-        type=_number(1, 65535),
+        type=number(1, 65535),
         metavar="PORT",
         help="ZooKeeper's port (default: any free one)",
     )
@@ -60,23 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        ports = range(args.port, args.port + args.brokers)
-        layout = ClusterLayout(
-            args.data.absolute(), ports, args.zookeeper_port, args.override, args.recover
-        )
-        return run_cluster(layout, server_command(args.zookeeper_jars))
-    except (ClusterError, NotInstalledError, OSError) as error:
-        print(f"klamm cluster: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-
-
-def _number(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
-        return int(text)
-
-    return parse
+    ports = range(args.port, args.port + args.brokers)
+    layout = ClusterLayout(
+        args.data.absolute(), ports, args.zookeeper_port, args.override, args.recover
+    )
+    return run_cluster(layout, server_command(args.zookeeper_jars))
