@@ -22,6 +22,7 @@ from storage.config import StorageConfig
 SESSION_TIMEOUT_MS = 18_000
 CONNECTION_TIMEOUT_MS = 6_000
 
+FAILURES = (ConfigError, MigrationError)
 _AGAIN = "it is safe to run the command again"
 
 
@@ -49,12 +50,8 @@ def run(args: argparse.Namespace) -> int:
         given = properties.gather(args.config, os.environ, ())
         directory = _holder([args.data] if args.data else StorageConfig(given).directories)
         topics = asyncio.run(_migrate(directory, args.zookeeper, DigestConfig(given)))
-    except (ConfigError, MigrationError) as error:
-        print(f"klamm migrate: {error}", file=sys.stderr)
-        return 1
     except (OSError, RefusedError, StoreUnavailableError) as error:
-        print(f"klamm migrate: {error}; {_AGAIN}", file=sys.stderr)
-        return 1
+        raise MigrationError(f"{error}; {_AGAIN}") from error
     except KeyboardInterrupt:
         print(f"klamm migrate: interrupted; {_AGAIN}", file=sys.stderr)
         return 130

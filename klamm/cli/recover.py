@@ -26,6 +26,7 @@ from storage.directories.meta_properties import META, MetaProperties, parse_iden
 from storage.errors import DirectoryError
 from storage.log_manager import LogManager
 
+FAILURES = (ConfigError, DirectoryError, RecoveryError)
 _AGAIN = "It is safe to run the command again."
 
 
@@ -65,12 +66,8 @@ def run(args: argparse.Namespace) -> int:
             given["log.dirs"] = ",".join(args.directories)
         directories = StorageConfig(given).directories
         progress = asyncio.run(_recover(directories, connect, given, args.brokers))
-    except (ConfigError, DirectoryError, RecoveryError) as error:
-        print(f"klamm recover: {error}", file=sys.stderr)
-        return 1
     except (KafkaError, OSError, RefusedError, StoreUnavailableError) as error:
-        print(f"klamm recover: {error}. {_AGAIN}", file=sys.stderr)
-        return 1
+        raise RecoveryError(f"{error}. {_AGAIN}") from error
     except KeyboardInterrupt:
         print(f"klamm recover: Interrupted. {_AGAIN}", file=sys.stderr)
         return 130

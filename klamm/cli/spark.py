@@ -9,12 +9,12 @@ import os
 import shutil
 import signal
 import socket
-import sys
 from pathlib import Path
 
 from spark_jobs import options
 from spark_jobs.errors import JobError
 
+FAILURES = (JobError, OSError)
 _CONNECT_TIMEOUT_S = 3
 _SPARK_RELEASES = ("4.0", "4.1", "4.2", "4.3")  # as the extra `spark` in pyproject.toml
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.script == bool(args.job):
-        return _refuse("give either a JOB or --script; --help lists the jobs")
+        raise JobError("give either a JOB or --script; --help lists the jobs")
     if args.script:
         print(Path(__file__).resolve().with_name("spark_submit.py"))
         return 0
@@ -38,8 +38,6 @@ def run(args: argparse.Namespace) -> int:
     try:
         options.settle(args)
         return _launch(args)
-    except (JobError, OSError) as error:
-        return _refuse(str(error))
     except KeyboardInterrupt:
         has_an_end = args.once or args.job == "replay"
         return 130 if has_an_end else 0
@@ -49,18 +47,18 @@ def run(args: argparse.Namespace) -> int:
 
 def _launch(args: argparse.Namespace) -> int:
     if importlib.util.find_spec("pyspark") is None:
-        return _refuse("the jobs need pyspark: install it with `pip install 'pyspark<4.4'`")
+        raise JobError("the jobs need pyspark: install it with `pip install 'pyspark<4.4'`")
     from pyspark.version import __version__ as found
 
     if found.split(".")[:2] not in [release.split(".") for release in _SPARK_RELEASES]:
         span = f"{_SPARK_RELEASES[0]} to {_SPARK_RELEASES[-1]}"
-        return _refuse(f"the jobs need pyspark {span}, not {found}")
+        raise JobError(f"the jobs need pyspark {span}, not {found}")
     home = os.environ.get("JAVA_HOME")
     if not (java := shutil.which(Path(home, "bin", "java") if home else "java")):
         where = f"JAVA_HOME ({home})" if home else "the PATH"
-        return _refuse(f"Spark needs Java 17 or later, and there is none in {where}")
+        raise JobError(f"Spark needs Java 17 or later, and there is none in {where}")
     if problem := _unreachable(args.bootstrap_server):
-        return _refuse(problem)
+        raise JobError(problem)
     from spark_jobs import launch
     from spark_jobs.engine import connector
 
@@ -85,8 +83,3 @@ def _unreachable(servers: str) -> str | None:
         else:
             return None
     return f"no broker answers at {servers}: {reason}"
-
-
-def _refuse(sentence: str) -> int:
-    print(f"klamm spark: {sentence}", file=sys.stderr)
-    return 1

@@ -12,7 +12,7 @@ import socket
 import sys
 from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -108,16 +108,14 @@ def _check_ports(layout: ClusterLayout) -> None:
         layout.zookeeper_port = take(layout.zookeeper_port or 0, "--zookeeper-port")
 
 
+@dataclass
 class _LocalCluster:
-    def __init__(
-        self, layout: ClusterLayout, processes: ProcessGroup, zookeeper_command: Sequence[str]
-    ) -> None:
-        self._layout = layout
-        self._processes = processes
-        self._zookeeper_command = zookeeper_command
-        self._zookeeper: list[ChildProcess] = []
-        self._brokers: list[ChildProcess] = []
-        self._stopping = False
+    _layout: ClusterLayout
+    _processes: ProcessGroup
+    _zookeeper_command: Sequence[str]
+    _zookeeper: list[ChildProcess] = field(default_factory=list)
+    _brokers: list[ChildProcess] = field(default_factory=list)
+    _stopping: bool = False
 
     async def run(self) -> int:
         """Run until a signal comes or every broker has ended, then stop what is left."""
