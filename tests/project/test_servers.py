@@ -24,7 +24,7 @@ def has_ended(process):
 
 def test_a_child_ends_when_the_run_is_killed():
     script = (
-        "from tests.support.processes import spawn\n"
+        "from tests.harness.processes import spawn\n"
         "child = spawn(['sleep', 120])\n"
         "print(child.pid, flush=True)\n"
         "child.wait()"
@@ -38,7 +38,7 @@ def test_a_child_ends_when_the_run_is_killed():
 
 def test_another_process_is_not_given_a_claimed_port():
     ours = {free_port() for _ in range(5)}
-    script = "from tests.support.ports import free_port; print(*(free_port() for _ in range(5)))"
+    script = "from tests.harness.ports import free_port; print(*(free_port() for _ in range(5)))"
     theirs = set(map(int, run([sys.executable, "-c", script], cwd=CHECKOUT).stdout.split()))
     assert len(ours | theirs) == 10
 

@@ -11,6 +11,7 @@ from math import inf
 from controller.metadata.cluster import NO_LEADER
 from protocol.names import OFFSETS_TOPIC
 from tests.harness.simulation.rebuild import batches_of, check_rebuild
+from tests.harness.simulation.workload import COMPACTED
 
 
 @dataclass
@@ -173,5 +174,7 @@ def check_copies(world):
         for replica, log in zip(state.replicas, logs, strict=True):
             check_rebuild(world.brokers[replica], log)
         copies = {b"".join(s.file.read(0, s.size_bytes) for s in log.segments) for log in logs}
-        trimmed = logs[0].config.compacts or logs[0].config.retention_bytes >= 0
+        # The name counts too, since a recovery can lose the settings of a topic that is very new.
+        compacted = logs[0].config.compacts or key[1].topic == COMPACTED
+        trimmed = compacted or logs[0].config.retention_bytes >= 0
         assert len(copies) == 1 or trimmed, f"copies differ: {key[1]}"

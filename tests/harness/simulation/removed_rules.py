@@ -7,6 +7,7 @@ from broker.replication.partition import Partition
 from controller import alter_partition
 from controller.controller import Controller
 from controller.decisions import leader_election
+from storage.directories.directories import LogDirectories
 from storage.log.damage import LogDamage
 from storage.log.flusher import LogFlusher
 from storage.log.log import Log
@@ -84,7 +85,11 @@ def let_a_directory_serve_alone_and_in_a_cluster(patch):
     async def used_alone(host, logs):
         return []
 
+    def holding(original, directories, name):
+        return [*original(directories, name), *["/"] * (name == standalone.MARK_FILE)]
+
     patch.setattr(standalone, "used_alone", used_alone)
+    wrap(patch, LogDirectories, "holding", holding)  # so that an adoption keeps the cluster's id
 
 
 def trust_a_clean_stop_of_any_age(patch):

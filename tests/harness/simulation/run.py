@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
-from controller.store import sqlite
+from broker.cluster import stores
 from tests.harness.simulation import faults, rare_paths, slips
 from tests.harness.simulation.fakes.loop import PROCESS, VirtualLoop
 from tests.harness.simulation.history import anomalies
@@ -43,7 +43,7 @@ def run_seed(seed, trace=None):
 
 def simulate(story, trace=None):
     loop = VirtualLoop()
-    with _logging_to(trace, loop), patch.object(sqlite, "SqliteFile", slips.SavedOnDrive):
+    with _logging_to(trace, loop), patch.object(stores, "SqliteFile", slips.SavedOnDrive):
         return loop.run(story)
 
 

@@ -245,7 +245,9 @@ class Workload:
                 polled = await clients.poll(self._world, member)
                 if member.positions is not positions:  # each assignment has its own
                     positions, run = member.positions, (who, len(history.shares))
-                    share = member.generation, member.member_id, (*positions,), self._loop.now
+                    # During the poll, a heartbeat may have learnt that the member was removed.
+                    owned = (*positions,) if member.member_id else ()
+                    share = member.generation, member.member_id, owned, self._loop.now
                     history.shares.append(Share(*share))
                 history.polls += [Poll(run, name, records) for name, records in polled.items()]
                 await asyncio.sleep(self._random.random())
