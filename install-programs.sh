@@ -26,6 +26,9 @@ if [ "$1" = tests ]; then
   need mvn maven maven maven
   need kcat kcat kcat kcat
   need "${KLAMM_TEST_CHROMIUM:-chromium}" chromium chromium chromium
+  # Playwright drives Chromium from a Node.js of its own, which needs this library on Linux.
+  "${PYTHON:-python3}" -c 'import ctypes, sys; sys.platform != "linux" or ctypes.CDLL("libatomic.so.1")' \
+    2>/dev/null || lack libatomic libatomic1 libatomic ''
 fi
 [ -n "$missing" ] || exit 0
 

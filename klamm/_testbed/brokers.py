@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from broker.cluster.metadata_cache import MetadataCache
@@ -56,22 +57,19 @@ class UnableError(Exception):
     """The brokers are in no state to do what a test asks."""
 
 
+@dataclass(eq=False, repr=False)
 class HostedBroker:
     """One broker of a test. Its port and its directory stay the same when it is restarted."""
 
-    def __init__(
-        self,
-        broker_id: int,
-        properties: Mapping[str, str],
-        store: EmbeddedStore,
-        intercept: Interceptor,
-    ) -> None:
-        self.id = broker_id
+    id: int
+    _properties: dict[str, str]
+    _store: EmbeddedStore
+    _intercept: Interceptor
+
+    def __post_init__(self) -> None:
         self.address = Address("127.0.0.1", 0)
         self.running = False
-        self._properties = {**properties, "broker.id": str(broker_id)}
-        self._store = store
-        self._intercept = intercept
+        self._properties = {**self._properties, "broker.id": str(self.id)}
         self._placeholder: socket.socket | None = None
 
     @property

@@ -7,6 +7,7 @@ marker once its transaction has no batch left. Aborted records supersede nothing
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -49,25 +50,20 @@ class AbortedTxnTracker:
         return aborted
 
 
+@dataclass(eq=False, repr=False)
 class RecordFilter:
     """Sees a log's batches twice, in order: the dirty ones in `map_keys`, then all in `filter`."""
 
-    def __init__(
-        self,
-        offset_map: OffsetMap,
-        blocking: Blocking,
-        time_slice: TimeSlice,
-        now_ms: int,
-        horizon_ms: int,
-    ) -> None:
-        self.mapped_offset = offset_map.base_offset  # all dirty keys below it are mapped
+    _offset_map: OffsetMap
+    _blocking: Blocking
+    _time_slice: TimeSlice
+    _now_ms: int
+    _horizon_ms: int
+
+    def __post_init__(self) -> None:
+        self.mapped_offset = self._offset_map.base_offset  # all dirty keys below it are mapped
         self.last_horizon_ms: int | None = None  # the latest delete horizon of what has stayed
-        self._offset_map = offset_map
-        self._blocking = blocking
-        self._now_ms = now_ms
-        self._horizon_ms = horizon_ms
         self._awaiting_marker: set[int] = set()  # producers whose transaction has kept a batch
-        self._time_slice = time_slice
 
     def skip_to(self, offset: int) -> None:
         """Note that there are no more batches to map below `offset`."""
