@@ -1,10 +1,11 @@
-"""A pytest plug-in that chooses the tests of `make unit`, and starts the longest tests first.
+"""A pytest plug-in that chooses the tests of `make unit`, and shares tests among workers.
 
 A test is a unit test if it lies in one of `UNIT_FOLDERS`, has none of the marks `slow`, `soak` and
 `conformance`, and does not use the `zookeeper` fixture. It may start klamm, but no JVM or browser.
 """
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from tests.harness import processes
 from tests.harness.checkout import CHECKOUT
@@ -30,6 +31,7 @@ UNIT_FOLDERS = [
 # A long file that started last would leave the other workers idle until it ends.
 LONGEST_FIRST = [
     "tests/spark_jobs",
+    "tests/system/clients/test_spark.py",
     "tests/system/simulation/test_seeds.py",
     "tests/system/upgrade",
     "tests/system/cluster",
@@ -41,6 +43,18 @@ LONGEST_FIRST = [
     "tests/broker",
     "tests",
 ]
+
+
+class SparkOnOneWorker(LoadFileScheduling):
+    """Gives a worker whole files, and one worker all that run Spark, which is slow to warm up."""
+
+    def _split_scope(self, nodeid):
+        path = super()._split_scope(nodeid)
+        return "spark" if "spark" in path else path
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return SparkOnOneWorker(config, log) if config.option.dist == "loadfile" else None
 
 
 def pytest_ignore_collect(collection_path, config):
