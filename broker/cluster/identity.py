@@ -70,8 +70,7 @@ class IdentityCheck:
             claimed = None
         identity = MetaProperties(cluster_id or claimed or uuid_text(host.new_uuid()), broker_id)
         lost = [] if cluster_id else list(directories.inventory.losses())
-        await self._claim(identity, adopting=not cluster_id)
-        standalone.mark(host, logs)
+        await self._claim(identity, adopting=not cluster_id, alone=True)
         await logs.load(LogConfig(log_defaults(self._config.given)))
         if not cluster_id:
             if held := logs.all():
@@ -80,7 +79,7 @@ class IdentityCheck:
             await bootstrap.create_cluster_id(session, identity.cluster_id)
         return identity
 
-    async def _claim(self, identity: MetaProperties, adopting: bool) -> None:
+    async def _claim(self, identity: MetaProperties, adopting: bool, alone: bool = False) -> None:
         """Check that the directories are this broker's and are whole, and write its ids there.
 
         These are the first writes, so a full disk ends the start before any log is read.
@@ -95,6 +94,8 @@ class IdentityCheck:
             adopting=adopting,
             accept=self._accept_lost_logs,
         )
+        if alone:  # first, or a crash would leave a new cluster id and nothing that explains it
+            standalone.mark(self._host, self._logs)
         directories.claim(identity)
         await directories.inventory.advance(above=generation)
         if not directories.any_online:
