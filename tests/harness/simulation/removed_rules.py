@@ -8,6 +8,7 @@ from controller import alter_partition
 from controller.controller import Controller
 from controller.decisions import leader_election
 from storage.directories.directories import LogDirectories
+from storage.directories.inventory import Inventory
 from storage.log.damage import LogDamage
 from storage.log.flusher import LogFlusher
 from storage.log.log import Log
@@ -98,6 +99,7 @@ def trust_a_clean_stop_of_any_age(patch):
         await original(controller, decided, others, restarted, unclean)
 
     wrap(patch, Controller, "save_states", settle)
+    patch.setattr(Inventory, "is_older_than", lambda inventory, generation: False)  # a second guard
 
 
 def overlook_a_fast_restart(patch):
