@@ -76,7 +76,7 @@ def main(arguments: Sequence[str]) -> int:
     except getattr(module, "FAILURES", ()) as error:
         print(f"klamm {name}: {error}", file=sys.stderr)
         return 1
-    except (KeyboardInterrupt, EOFError):  # Ctrl-C, or Ctrl-D at a prompt
+    except KeyboardInterrupt:
         return 130
 
 

@@ -35,7 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     mechanisms = passwords.check_arguments(args)
     config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
-    password = passwords.read(args.user)
+    try:
+        password = passwords.read(args.user)
+    except EOFError:  # Ctrl-D at the prompt
+        return 130
     asyncio.run(_enroll(config, args.user, password, mechanisms, args.iterations))
     print(f"Enrolled User:{args.user} for {' and '.join(mechanisms)}")
     return 0
