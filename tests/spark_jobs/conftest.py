@@ -52,3 +52,13 @@ def job(spark, broker, tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     return run
+
+
+@pytest.fixture
+def address(broker):
+    return broker.address
+
+
+@pytest.fixture
+def out(topic):
+    return f"{topic}-out"

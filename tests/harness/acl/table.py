@@ -1,8 +1,8 @@
-"""What each API takes: the rows of test_acl_apis.py.
+"""What each API takes: the rows of the tests of every API under ACLs.
 
 To add an API, write a function that makes a valid request from a `Stage`, and put `@row` above it
 with the permissions that the request needs. If the API changes something, say `changes=True`, and
-see that `everything` in test_acl_apis.py looks at that thing.
+see that `everything` in tests/broker/security/acl/test_apis.py looks at that thing.
 """
 
 from collections.abc import Callable, Sequence

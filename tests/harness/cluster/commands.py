@@ -1,13 +1,9 @@
-"""The `klamm` command, and the shortest ways to use a cluster."""
-
-import sys
+"""The shortest ways to use a cluster."""
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from protocol.messages.admin import leadership
 from tests.harness.processes import run
-
-KLAMM = (sys.executable, "-P", "-m", "klamm")
 
 
 def produce(servers, topic, value):

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,11 +10,11 @@ from protocol.records.batch import batches
 from protocol.records.record import BatchRecord, build_batch, read_records
 from tests.harness import requests
 from tests.harness.checkout import CHECKOUT
+from tests.harness.security import KLAMM
 from tests.harness.servers.server import Server, as_properties, write_properties
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
-KLAMM = (sys.executable, "-P", "-m", "klamm")
 PLUGINS = Path(__file__).with_name("plugins")
 SAMPLES = CHECKOUT / "config"
 SMALL = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}

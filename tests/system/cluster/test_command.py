@@ -13,9 +13,10 @@ import pytest
 
 from klamm.cli.cluster import zookeeper_server
 from klamm.cli.cluster.zookeeper_server import NotInstalledError, find_jars
-from tests.harness.cluster.commands import KLAMM, consume, produce
+from tests.harness.cluster.commands import consume, produce
 from tests.harness.ports import free_port
 from tests.harness.processes import run
+from tests.harness.security import KLAMM
 from tests.harness.servers.server import Server
 from tests.harness.servers.zookeeper import zookeeper_jars
 from tests.harness.waiting import eventually

@@ -12,9 +12,10 @@ from controller.store import METADATA_FILE, RefusedError, StoreUnavailableError,
 from controller.store.embedded import EmbeddedStore
 from controller.store.operations import Create
 from controller.store.zookeeper import ZooKeeperStore
-from tests.harness.cluster.commands import KLAMM, consume, produce
+from tests.harness.cluster.commands import consume, produce
 from tests.harness.cluster.interruptions import Interrupted
 from tests.harness.processes import run
+from tests.harness.security import KLAMM
 from tests.harness.servers.broker import Broker
 from tests.harness.waiting import eventually
 

@@ -14,8 +14,9 @@ from controller.recovery.copy import COPY_FILE, decompress
 from controller.store import znodes
 from tests.harness import asking
 from tests.harness.cli.command import Klamm
-from tests.harness.cluster.commands import KLAMM, consume, produce, refusal
+from tests.harness.cluster.commands import consume, produce, refusal
 from tests.harness.processes import run
+from tests.harness.security import KLAMM
 from tests.harness.servers.cluster import Cluster
 from tests.harness.servers.zookeeper import ZooKeeper, zookeeper_jars
 from tests.harness.waiting import eventually
