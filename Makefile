@@ -1,7 +1,7 @@
 PYTHON ?= python3
 CONSOLE_PORT ?= 9080
 BIN := .venv/bin
-PACKAGES := broker client common connect controller host klamm protocol spark_jobs storage
+PACKAGES := broker client common connect controller host klamm protocol registry serdes spark_jobs storage
 
 .PHONY: run demo unit test conformance lint bench soak programs bytecode
 

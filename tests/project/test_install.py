@@ -20,6 +20,8 @@ SERVER_PACKAGES = {
     "controller",
     "host",
     "protocol",
+    "registry",
+    "serdes",
     "spark_jobs",
     "storage",
 }

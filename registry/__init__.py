@@ -1,0 +1,1 @@
+"""The schema registry: Confluent Schema Registry's REST API, on the topic `_schemas`."""
