@@ -1,0 +1,21 @@
+"""Whether one schema can read the data that was written with another. No I/O."""
+
+from registry.compatibility.avro import avro_incompatibilities
+from registry.compatibility.search import MAX_STEPS, TooManyStepsError
+from serdes.formats import AvroSchema, ParsedSchema
+
+
+def incompatibilities(reader: ParsedSchema, writer: ParsedSchema) -> list[str]:
+    """Why `reader` cannot read `writer`'s data, as "CODE at PATH: reason". Empty if it can.
+
+    For BACKWARD the reader is the new schema, and for FORWARD the old one.
+    """
+    try:
+        if isinstance(reader, AvroSchema) and isinstance(writer, AvroSchema):
+            return avro_incompatibilities(reader, writer)
+    except TooManyStepsError:
+        return [f"TOO_COMPLEX: comparing the schemas takes more than {MAX_STEPS:,} steps"]
+    return [
+        f"SCHEMA_TYPE_CHANGED: the reader is {reader.schema_type}, "
+        f"and the writer is {writer.schema_type}"
+    ]

@@ -1,0 +1,1 @@
+"""Avro schemas, read and printed as Apache Avro 1.12 for Java does it."""
