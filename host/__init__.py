@@ -1,4 +1,4 @@
-"""The outside world as one node sees it: time, randomness, the network, the disk and threads.
+"""The outside world as one node sees it: time, randomness, network, disk and other cores.
 
 A node (a broker, a Connect worker or a client) reaches these only through the `Host` that it was
 given. So several nodes can share a process, and the simulation can replace every part. This package
@@ -11,6 +11,7 @@ from random import Random
 from typing import Protocol, TypeVar
 
 from host.disk import Disk
+from host.helpers import Helpers
 from host.network import Network
 from host.tasks import Tasks
 
@@ -42,6 +43,7 @@ class Host:
     disk: Disk
     blocking: Blocking
     tasks: Tasks
+    helpers: Helpers
     max_connections: int = 1 << 31  # the most that leave enough descriptors for the files
     note_connections: Callable[[int], None] = lambda count: None  # is told how many are open
 

@@ -1,4 +1,4 @@
-"""The real `Host`: this machine's clocks, sockets, files and threads."""
+"""The real `Host`: this machine's clocks, sockets, files, threads and helper processes."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import TypeVar
 from host import Host
 from host.real.clock import RealClock
 from host.real.disk import RealDisk
+from host.real.helpers import RealHelpers
 from host.real.network import RealNetwork
 from host.real.system import keep_freed_memory, open_file_limit
 from host.tasks import Tasks
@@ -30,7 +31,8 @@ def real_host(*, alone: bool = False) -> Host:
     tasks = Tasks()
     network, disk = RealNetwork(tasks), RealDisk(_in_thread)
     limit = open_file_limit()
-    host = Host(RealClock(), SystemRandom(), network, disk, _in_thread, tasks, limit * 5 // 8)
+    host = Host(RealClock(), SystemRandom(), network, disk, _in_thread, tasks, RealHelpers(tasks))
+    host.max_connections = limit * 5 // 8
     if alone:
         host.note_connections = lambda count: disk.cache.resize(
             max(limit * 3 // 4 - count, limit // 4)

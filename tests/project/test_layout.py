@@ -23,6 +23,7 @@ IMPORTED_LATE = (
     *("host.real.tls", "host.real.tls_context", "client.network.sasl"),  # they load OpenSSL
     "broker.security.authentication",  # for listeners with TLS or SASL
     *("host.real.http", "broker.http"),
+    "host.real.helpers.process",
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
 )
 # Every run of a user's tests loads these, whether it uses a broker or not.

@@ -139,7 +139,7 @@ class Bench(Requests):
             has_partition=lambda topic, partition: topic != "missing",
             on_topics_deleted=[],
         )
-        host = Host(self.time, Random(1), None, None, None, self.time)
+        host = Host(self.time, Random(1), None, None, None, self.time, None)
         self.coordinator = coordinator = GroupCoordinator(
             host, GroupCoordinatorConfig(properties), self, self._metadata
         )

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from contextlib import nullcontext
 from random import Random
 
 from broker.config.broker_config import BrokerConfig
@@ -17,6 +18,7 @@ from protocol.names import TopicPartition
 from storage.errors import DirectoryError
 from tests.harness.simulation.fakes import store
 from tests.harness.simulation.fakes.disk import Drive
+from tests.harness.simulation.fakes.helpers import SimulatedHelpers
 from tests.harness.simulation.fakes.loop import Process
 from tests.harness.simulation.fakes.network import Network, Wires
 
@@ -91,7 +93,8 @@ class World:
 
             def run():
                 try:
-                    result = work()
+                    with drive.off_the_loop() if drive else nullcontext():
+                        result = work()
                 except Exception as error:
                     return done.cancelled() or done.set_exception(error)
                 return done.cancelled() or done.set_result(result)
@@ -100,11 +103,12 @@ class World:
             return await done
 
         clock = Clock(self, process.machine, random.randint(-2000, 2000))
-        disk = drive and drive.mount(clock, blocking)
+        disk = drive and drive.mount(clock, blocking, guarded=True)
         blocking.disk = disk  # for `slips.SavedOnDrive`, which is given nothing else of the host
         network = Network(self.wires, process)
         process.tasks = Tasks(self.loop.fail)
-        return Host(clock, random, network, disk, blocking, process.tasks)
+        process.helpers = SimulatedHelpers(disk, blocking)
+        return Host(clock, random, network, disk, blocking, process.tasks, process.helpers)
 
     def client(self, name, kind=ClusterClient):
         host = self.host(Process(self.loop, name), self.random(name))

@@ -18,6 +18,7 @@ from storage.config import LogConfig, StorageConfig
 from storage.directories.meta_properties import MetaProperties
 from storage.log_manager import LogManager
 from tests.harness.simulation.fakes.disk import Drive
+from tests.harness.simulation.fakes.helpers import SimulatedHelpers
 
 PARTITION = TopicPartition("events", 0)
 TOPIC_ID = bytes(range(16))
@@ -67,7 +68,8 @@ class Rig:
     async def _blocking(self, work):
         for _ in range(self.random.choice([1, 1, 2, 6])):
             await asyncio.sleep(0)
-        result = work()
+        with self.drive.off_the_loop():
+            result = work()
         await asyncio.sleep(0)
         return result
 
@@ -79,7 +81,9 @@ class Rig:
     async def load(self, owner=OWNER):
         self.clock.ms += 1
         tasks = Tasks(self.faults.append)
-        self.host = Host(self.clock, self.random, None, self.disk, self._blocking, tasks)
+        disk = self.drive.mount(self.clock, self._blocking, guarded=True)
+        self.helpers = SimulatedHelpers(disk, self._blocking)
+        self.host = Host(self.clock, self.random, None, disk, self._blocking, tasks, self.helpers)
         self.logs = LogManager(self.host, self.storage_config)
         self.logs.watch_failures(self.offline.extend)
         self.logs.directories.open()

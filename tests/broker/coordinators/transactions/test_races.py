@@ -41,7 +41,7 @@ class Bench:
             topics={TRANSACTIONS_TOPIC: SimpleNamespace(partitions={0: self.seen})},
             find=lambda *name: self.seen,
         )
-        host = Host(self.time, Random(1), None, None, None, self.time)
+        host = Host(self.time, Random(1), None, None, None, self.time, None)
         self.coordinator = TransactionCoordinator(
             host, TransactionCoordinatorConfig({}), self, view, self
         )

@@ -10,8 +10,8 @@ def _stored(folder, name):
 
 
 class CaselessDrive(Drive):
-    def mount(self, clock, blocking):
-        return _CaselessDisk(self, clock, blocking)
+    def mount(self, clock, blocking, *, guarded=False):
+        return _CaselessDisk(self, clock, blocking, self.guard if guarded else None)
 
     def find(self, path):
         parent, name = posixpath.split(posixpath.normpath(path))

@@ -6,12 +6,14 @@ unsynced writes any sector may be missing. Of a directory's unsynced changes of 
 some point survive, as on a file system with a journal.
 """
 
+import copy
 import errno
 import os
 import posixpath
 from functools import lru_cache
 
 from host.disk import ColdReadError, Usage
+from tests.harness.simulation.fakes.loop_guard import LoopGuard
 
 SECTOR_BYTES = 512
 
@@ -121,6 +123,7 @@ class Drive:
         self.root = _Folder()
         self.life = 0
         self.locks = set()
+        self.guard = LoopGuard()
         self.syncs = 0
         self.reads = 0
         self.bytes_read = 0
@@ -132,8 +135,13 @@ class Drive:
                 folder.durable[name] = folder.names.setdefault(name, _Folder())
                 folder = folder.names[name]
 
-    def mount(self, clock, blocking):
-        return MemoryDisk(self, clock, blocking)
+    def mount(self, clock, blocking, *, guarded=False):
+        """A `guarded` disk is a node's own, and refuses what would hold that node's loop."""
+        return MemoryDisk(self, clock, blocking, self.guard if guarded else None)
+
+    def off_the_loop(self):
+        """Return the context in which a thread or a helper process uses the drive."""
+        return self.guard
 
     def crash(self):
         """Kill the process: whatever it still tries on its disk fails and has no effect."""
@@ -192,7 +200,8 @@ class Drive:
 
 
 class MemoryDisk:
-    def __init__(self, drive, clock, blocking):
+    def __init__(self, drive, clock, blocking, guard=None):
+        self.guard = guard
         self.drive = drive
         self.clock = clock
         self.blocking = blocking
@@ -201,6 +210,16 @@ class MemoryDisk:
     @property
     def crashed(self):
         return self._life != self.drive.life
+
+    def for_a_helper(self):
+        """Return the same disk for a helper process, which dies with the node or by `unmount`."""
+        disk = copy.copy(self)
+        disk.guard = None
+        return disk
+
+    def unmount(self):
+        """End the process that uses this disk, so that its `finally` blocks can change nothing."""
+        self._life = -1
 
     def check(self, path, **kind):
         self.drive.check(self._life, path, **kind)
@@ -294,6 +313,8 @@ class MemoryDisk:
         parent.change({name: None})
 
     def sync(self, path):
+        if self.guard:
+            self.guard.note_sync(path)
         self.check(path, changes=True)
         node = self._find(path)
         node.sync(list(node.pending))
@@ -343,12 +364,14 @@ class MemoryFile:
         return data
 
     def read(self, position, length):
+        if self.disk.guard:
+            self.disk.guard.note_read(self.path)
         return self.fetch(self._content(), position, length)
 
     def read_cached(self, position, length):
         if self._content().cold:
             raise ColdReadError(self, position, length)
-        return self.read(position, length)
+        return self.fetch(self._content(), position, length)
 
     async def load(self, position, length):
         content = self._content()

@@ -19,7 +19,7 @@ class Process:
         self.paused = self.dead = False
         self.held = []
         self.after_step = None
-        self.tasks = None  # its host's
+        self.tasks = self.helpers = None  # its host's
         self.context = contextvars.Context()
         self.context.run(PROCESS.set, self)
         self._loop = loop
