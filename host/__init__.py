@@ -46,6 +46,7 @@ class Host:
     helpers: Helpers
     max_connections: int = 1 << 31  # the most that leave enough descriptors for the files
     note_connections: Callable[[int], None] = lambda count: None  # is told how many are open
+    count_long_turns: Callable[[], int] = lambda: 0  # how often the loop has been held too long
 
     def new_uuid(self) -> bytes:
         """Return a random id, as for a topic.

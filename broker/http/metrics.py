@@ -53,6 +53,8 @@ class Metrics:
         out.single("controller", "1 if this broker is the controller.", int(controls))
         out.single("connections", "Open connections.", len(self._server.connection_quotas.accepted))
         out.single("failed_log_directories", "Log directories that have failed.", failed)
+        long_turns = wiring.host.count_long_turns()
+        out.single("event_loop_long_turns_total", "Turns of the loop over 50 ms.", long_turns)
         out.histograms("event_loop_delay_seconds", "How late timers run.", [("", sampler.delays)])
 
     async def _requests(self, out: Exposition) -> None:

@@ -6,7 +6,7 @@ import gc
 import logging
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from broker.config.broker_config import BrokerConfig
 from broker.config.kraft import refuse_another_node
@@ -14,6 +14,7 @@ from broker.node import BrokerNode
 from common.settings import ConfigError
 from controller.store import RefusedError, StoreUnavailableError
 from host.real import real_host, system
+from host.real.loop import GuardedSelector
 from klamm import __version__
 from klamm.cli import first_topics, garbage_collection, log_format, properties
 from klamm.cli.first_topics import FirstTopic
@@ -47,7 +48,9 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
     log_format.start(config.logging.level, config.logging.format)
     config.storage.directories = _absolute(config.storage.directories)
-    asyncio.run(_serve(config, args))
+    selector = GuardedSelector()
+    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(selector)) as runner:
+        runner.run(_serve(config, args, selector))
     return 0
 
 
@@ -61,14 +64,15 @@ def _absolute(directories: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(os.path.abspath, directories))
 
 
-async def _serve(config: BrokerConfig, args: argparse.Namespace) -> None:
+async def _serve(config: BrokerConfig, args: argparse.Namespace, selector: GuardedSelector) -> None:
     """Run the broker until a signal comes or it fails, and stop it cleanly in either case."""
     host = real_host(alone=True)
+    host.count_long_turns = lambda: selector.long_turns
     if config.standalone:
         listeners = (*config.listeners, *config.advertised_listeners)
         await refuse_another_node(config.given, listeners, host.network)
     node = BrokerNode(host, config)
-    running = asyncio.create_task(_run(node, config, args))
+    running = asyncio.create_task(_run(node, config, args, selector.start_guard))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])
@@ -78,7 +82,9 @@ async def _serve(config: BrokerConfig, args: argparse.Namespace) -> None:
     log.info("Stopped")
 
 
-async def _run(node: BrokerNode, config: BrokerConfig, args: argparse.Namespace) -> None:
+async def _run(
+    node: BrokerNode, config: BrokerConfig, args: argparse.Namespace, on_ready: Callable[[], None]
+) -> None:
     """Start the broker and say that it is ready. Raise when its last log directory fails."""
     topics: Sequence[FirstTopic] = args.topic
     awaited = [topic.name for topic in topics]
@@ -92,5 +98,6 @@ async def _run(node: BrokerNode, config: BrokerConfig, args: argparse.Namespace)
     if node.http:
         print(f"Its console is at {node.http.url}", flush=True)
     gc.freeze()  # what exists by now lasts, so the collector need never look at it
+    on_ready()
     await node.disks_failed.wait()
     raise node.wiring.logs.directories.failure("Stopping")
