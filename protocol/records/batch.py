@@ -92,16 +92,16 @@ class Header(NamedTuple):
 
 
 @cache
-def _crc32c() -> Callable[[Buffer], int]:
+def _crc32c() -> Callable[[Buffer, int], int]:
     """Import the library on first use. It loads importlib.metadata, which takes 60 ms."""
     from crc32c import crc32c
 
     return crc32c
 
 
-def checksum(data: Buffer) -> int:
-    """The CRC-32C of the data."""
-    return _crc32c()(data)
+def checksum(data: Buffer, before: int = 0) -> int:
+    """The CRC-32C of the data, which follows bytes whose CRC-32C is `before`."""
+    return _crc32c()(data, before)
 
 
 def read_header(data: Buffer, position: int = 0) -> Header:

@@ -15,10 +15,10 @@ An append goes to the page cache. What lies below the recovery point survives a 
 import errno
 import logging
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from host.disk import ColdReadError, Region
+from host.time_slice import TimeSlice
 from protocol.errors import Code, KafkaError
 from protocol.records.batch import CONTROL, PREFIX_BYTES, Header, batches, stamp
 from protocol.records.record import Marker, read_marker
@@ -35,7 +35,7 @@ from storage.producer_state.producers import ProducerStates
 from storage.recovery.loader import LoadedLog
 from storage.recovery.salvage import NO_LIMIT, salvage
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
-from storage.segment.time_search import TimestampAndOffset, first_since, newest
+from storage.segment.time_search import SliceOverError, TimeSearch, TimestampAndOffset
 
 logger = logging.getLogger(__name__)
 
@@ -239,6 +239,7 @@ class Log:
         at_least_one: bool,
         min_bytes: int = 0,
         check: bool = False,
+        aborts: list[tuple[int, int]] | None = None,
     ) -> Region | None:
         """Return the region of one segment's file that holds the batches for a fetch.
 
@@ -248,7 +249,8 @@ class Log:
 
         The last batch may be cut off at `max_bytes`. A client discards such a part, so a large one
         is left out if `min_bytes` come before it. With `check` the batches are checked for damage
-        first. Raises ColdReadError if it needs bytes that are not in the page cache.
+        first. A list given as `aborts` is set to the aborted transactions that overlap the whole
+        batches. Raises ColdReadError if it needs bytes that are not in the page cache.
         """
         repaired = None
         while True:
@@ -260,6 +262,8 @@ class Log:
                 span = segment.span(offset, until_offset, max_bytes, at_least_one, min_bytes)
                 if span and check:
                     self.verifier.check(segment, *span)
+                if span and aborts is not None:
+                    aborts[:] = self.segments.aborts_of_read(segment, offset, span[1])
                 return segment.file.region(span[0], span[1] - span[0]) if span else None
             except DamageError as damage:
                 repaired = self._repair_once(damage, repaired)
@@ -304,11 +308,21 @@ class Log:
 
     async def offset_for_time(self, timestamp_ms: int) -> TimestampAndOffset | None:
         """The first record with that timestamp or a later one."""
-        search = partial(first_since, self.segments, timestamp_ms)
-        return await self._look_up(lambda: search(self.offsets.log_start_offset))
+        return await self._search_by_time(timestamp_ms)
 
     async def offset_of_max_timestamp(self) -> TimestampAndOffset | None:
-        return await self._look_up(lambda: newest(self.segments, self.offsets.log_start_offset))
+        return await self._search_by_time(None)
+
+    async def _search_by_time(self, timestamp_ms: int | None) -> TimestampAndOffset | None:
+        time_slice = TimeSlice(self.host.clock)
+        search = TimeSearch(self.segments, timestamp_ms, time_slice)
+        while True:
+            try:
+                return await self._look_up(
+                    lambda: search.go_on(self.offsets.log_start_offset, self.local.version)
+                )
+            except SliceOverError:
+                await time_slice.pause()
 
     async def _look_up(self, search: Callable[[], T]) -> T:
         """Run `search` again and again, until all that it reads is in the page cache and sound."""

@@ -26,6 +26,7 @@ MAX_RELATIVE_OFFSET = (1 << 31) - 1  # an index holds offsets as 32-bit distance
 
 _RECENT_BATCHES = 256  # at least so many of the newest batches are listed in memory
 _WALK_BYTES = 4096 + HEADER_BYTES  # from one index entry to the next, at the default interval
+_MAX_INTERVAL_BYTES = 128 << 10  # between index entries, since each look-up walks up to that far
 _MAX_UNINDEXED_BYTES = 4 << 20  # an index that ends further from its segment's end was cut short
 
 # A read leaves out the cut-off part of its last batch only if batches are this large, and if that
@@ -141,7 +142,8 @@ class LogSegment:
             self.max_timestamp_offset = last_offset
             if not position:
                 self.first_timestamp = timestamp
-        if position - self._indexed_position > interval_bytes:
+        unindexed_bytes = position - self._indexed_position
+        if unindexed_bytes > interval_bytes or unindexed_bytes > _MAX_INTERVAL_BYTES:
             self._indexed_position = position
             self.offset_index.add(last_offset - self.base_offset, position)
             self._index_time()
@@ -155,7 +157,7 @@ class LogSegment:
         if len(self._recent_offsets) > keep:
             self._recent_from = self._recent_offsets[-keep - 1] + 1
             del self._recent_offsets[:-keep], self._recent_positions[:-keep]
-        for index in (self.offset_index, self.time_index):
+        for index in self._indexes:
             if index.has_full_page:
                 index.write()
 
@@ -218,6 +220,19 @@ class LogSegment:
                     if position + header.size_bytes > limit:
                         return position
         return limit
+
+    def offset_at(self, position: int) -> int:
+        """An offset that parts the batches which end by `position` from those which do not."""
+        if position >= self.size_bytes:
+            return self.end_offset
+        if (at := bisect_right(self._recent_positions, position)) > 1:
+            return self._recent_offsets[at - 2] + 1
+        entry = self.offset_index.floor_by_value(position)
+        walk = self._walk_from(entry or (MAX_RELATIVE_OFFSET, 0), wait=False)
+        for start, header in walk:
+            if start + header.size_bytes > position:
+                return header.base_offset
+        raise self.damage(position)
 
     def _walk_near(self, offset: int, *, wait: bool) -> Iterator[tuple[int, Header]]:
         """Walk from the last indexed batch that is not past `offset`."""

@@ -1,6 +1,7 @@
 """The segments of one log, and the searches that span them. Kafka's class is LogSegments."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from operator import attrgetter
 
 from storage.segment.segment import LogSegment
@@ -31,18 +32,30 @@ class LogSegments(list[LogSegment]):
 
     def following(self, segment: LogSegment) -> LogSegment:
         """The segment after this one, which must not be the active one."""
-        return self[self.index(segment) + 1]
+        return self[self._floor_index(segment.base_offset) + 1]
 
-    def aborted_transactions(self, from_offset: int, until_offset: int) -> list[tuple[int, int]]:
+    def since(self, offset: int) -> Iterator[LogSegment]:
+        """The segment whose range holds `offset`, and those after it."""
+        return map(self.__getitem__, range(self._floor_index(offset), len(self)))
+
+    def aborted_transactions(
+        self, from_offset: int, until_offset: int, *, wait: bool = True
+    ) -> list[tuple[int, int]]:
         """The producer id and first offset of each aborted transaction that overlaps a range."""
-        found = []
-        for segment in self[self._floor_index(from_offset) :]:
-            for abort in segment.txn_index.since(from_offset):
-                if abort.first_offset < until_offset:
-                    found.append((abort.producer_id, abort.first_offset))
-                if abort.last_stable_offset >= until_offset:
-                    return found  # all that began within the range had ended by this marker
+        found: list[tuple[int, int]] = []
+        for segment in self.since(from_offset):
+            index = segment.txn_index
+            if len(index) and index.collect(from_offset, until_offset, found, wait=wait):
+                break
         return found
+
+    def aborts_of_read(
+        self, segment: LogSegment, offset: int, end_position: int
+    ) -> list[tuple[int, int]]:
+        """Those that overlap a read from `offset` to a position. May raise ColdReadError."""
+        if not any(len(later.txn_index) for later in self.since(offset)):
+            return []
+        return self.aborted_transactions(offset, segment.offset_at(end_position), wait=False)
 
     def _floor_index(self, offset: int) -> int:
         return max(bisect_right(self, offset, key=_base_offset) - 1, 0)

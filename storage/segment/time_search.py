@@ -1,15 +1,19 @@
 """Finds records by their timestamps, for ListOffsets (KIP-33 and KIP-734).
 
-The time index gives a place to start. From there the batches' headers lead to the right batch, and
-only that one is opened. Every function may raise ColdReadError or DamageError.
+The indexes lead to within one index interval of the right batch, whatever the order of the
+timestamps. From there the batches' headers do the rest, and only that batch is opened. A search
+has further to walk if the record that the index points to has been deleted or compacted away.
 """
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
+from host.time_slice import TimeSlice
 from protocol.records.batch import Header
 from protocol.records.record import read_records
 from storage.segment.segment import LogSegment
+from storage.segment.segments import LogSegments
 
 
 class TimestampAndOffset(NamedTuple):
@@ -18,70 +22,143 @@ class TimestampAndOffset(NamedTuple):
     leader_epoch: int
 
 
-def first_since(
-    segments: list[LogSegment], timestamp_ms: int, start_offset: int
-) -> TimestampAndOffset | None:
-    """The first record from `start_offset` on that has this timestamp or a later one."""
-    for segment in segments:
-        if segment.max_timestamp < timestamp_ms or segment.end_offset <= start_offset:
-            continue
-        offset = max(start_offset, _earliest_candidate(segment, timestamp_ms))
-        for position, header in segment.walk(segment.locate(offset)[0], wait=False):
-            if header.max_timestamp < timestamp_ms:
+class SliceOverError(Exception):
+    """The search has used up its time slice. Pause, and then let it go on."""
+
+
+class TimeSearch:
+    """Looks for the first record that has a timestamp or a later one, or for None the largest.
+
+    `go_on` may raise SliceOverError, ColdReadError or DamageError. The search remembers the offset
+    that it has reached, so the next call goes on from there, even if segments have been removed.
+    """
+
+    def __init__(
+        self, segments: LogSegments, timestamp_ms: int | None, time_slice: TimeSlice
+    ) -> None:
+        self._segments = segments
+        self._asked_ms = timestamp_ms
+        self._time_slice = time_slice
+        self._start_over(version=-1)
+
+    def _start_over(self, version: int) -> None:
+        self._version = version
+        self._wanted_ms = self._asked_ms
+        self._largest_ms = -1
+        self._offset = 0  # all records below it have been looked at
+        self._opened: Iterator[TimestampAndOffset] = iter(())  # the rest of the last batch
+
+    def go_on(self, start_offset: int, version: int) -> TimestampAndOffset | None:
+        """Search from `start_offset` on. It starts over if the log has a new `version`."""
+        if version != self._version:
+            self._start_over(version)
+        if self._wanted_ms is None:
+            self._find_largest(start_offset)
+            if self._largest_ms < 0:
+                return None
+            self._wanted_ms, self._offset = self._largest_ms, 0
+        return self._first_since(self._wanted_ms, start_offset)
+
+    def _first_since(self, timestamp_ms: int, start_offset: int) -> TimestampAndOffset | None:
+        if found := self._first_opened(timestamp_ms, start_offset):
+            return found
+        self._offset = max(self._offset, start_offset)
+        for segment in self._segments.since(self._offset):
+            if segment.max_timestamp < timestamp_ms or segment.end_offset <= self._offset:
                 continue
-            for found in _records(segment, position, header, start_offset):
-                if found.timestamp >= timestamp_ms:
-                    return found
-    return None
+            self._offset = max(self._offset, _earliest_candidate(segment, timestamp_ms))
+            for position, header in self._walk(segment):
+                if header.max_timestamp >= timestamp_ms:
+                    self._open(segment, position, header)
+                    if found := self._first_opened(timestamp_ms, start_offset):
+                        return found
+        return None
 
+    def _first_opened(self, timestamp_ms: int, start_offset: int) -> TimestampAndOffset | None:
+        for record in self._opened:
+            if record.timestamp >= timestamp_ms and record.offset >= start_offset:
+                return record
+            self._step()
+        return None
 
-def _records(
-    segment: LogSegment, position: int, header: Header, start_offset: int
-) -> Iterator[TimestampAndOffset]:
-    for record in read_records(segment.checked_batch(position, header)):
-        if record.offset >= start_offset:
-            yield TimestampAndOffset(record.timestamp, record.offset, header.leader_epoch)
+    def _find_largest(self, start_offset: int) -> None:
+        """Find the largest timestamp among the records that the log still has."""
+        self._note_opened(start_offset)
+        self._offset = max(self._offset, start_offset)
+        newest = max(self._segments.since(self._offset), key=attrgetter("max_timestamp"))
+        if _has_its_newest(newest, start_offset):
+            self._largest_ms = max(self._largest_ms, newest.max_timestamp)
+            return
+        for segment in self._segments.since(self._offset):
+            if segment.max_timestamp <= self._largest_ms:
+                continue
+            if _has_its_newest(segment, start_offset):
+                self._largest_ms, self._offset = segment.max_timestamp, segment.end_offset
+                self._step()
+                continue
+            for position, header in self._walk(segment):
+                if header.base_offset < start_offset:
+                    self._open(segment, position, header)
+                    self._note_opened(start_offset)
+                elif header.count_:
+                    self._largest_ms = max(self._largest_ms, header.max_timestamp)
+
+    def _note_opened(self, start_offset: int) -> None:
+        for record in self._opened:
+            if record.offset >= start_offset:
+                self._largest_ms = max(self._largest_ms, record.timestamp)
+            self._step()
+
+    def _walk(self, segment: LogSegment) -> Iterator[tuple[int, Header]]:
+        """Yield a segment's batches that have not been looked at."""
+        for position, header in segment.walk(segment.locate(self._offset)[0], wait=False):
+            yield position, header
+            self._offset = header.last_offset + 1
+            self._step()
+
+    def _open(self, segment: LogSegment, position: int, header: Header) -> None:
+        self._opened = (
+            TimestampAndOffset(record.timestamp, record.offset, header.leader_epoch)
+            for record in read_records(segment.checked_batch(position, header))
+        )
+        self._offset = header.last_offset + 1
+
+    def _step(self) -> None:
+        if self._time_slice.is_over():
+            raise SliceOverError
 
 
 def _earliest_candidate(segment: LogSegment, timestamp_ms: int) -> int:
-    """The offset at which the time index says to start. Its entry is checked against the log."""
-    entry = segment.time_index.floor(timestamp_ms, wait=False)
-    if entry is None:
-        return segment.base_offset
-    offset = segment.base_offset + entry[1]
+    """An offset below which no batch of the segment reaches a timestamp. Some batch above does.
+
+    Whenever the offset index gets an entry, the time index is brought up to date. So its first
+    entry that reaches the timestamp leads to a batch, and at the offset index's last entry before
+    that batch the timestamp had not been reached. The entries are checked against the log.
+    """
+    index, base_offset = segment.time_index, segment.base_offset
+    if before := index.floor(timestamp_ms - 1, wait=False):
+        _checked_batch_start(segment, before[0], base_offset + before[1])
+    newest = segment.max_timestamp, segment.max_timestamp_offset - base_offset
+    timestamp, relative = index.higher(timestamp_ms - 1) or newest
+    batch_offset = _checked_batch_start(segment, timestamp, base_offset + relative)
+    entry = segment.offset_index.floor(batch_offset - base_offset - 1, wait=False)
+    return base_offset + entry[0] if entry else base_offset
+
+
+def _checked_batch_start(segment: LogSegment, timestamp_ms: int, offset: int) -> int:
+    """The base offset of the batch that holds `offset`, whose largest timestamp must be this."""
     position = segment.locate(offset)[0]
     batch = next(segment.walk(position, wait=False), None)
-    if batch is None or batch[1].max_timestamp != entry[0]:
+    if batch is None or batch[1].max_timestamp != timestamp_ms:
         raise segment.damage(position)
     return batch[1].base_offset
 
 
-def newest(segments: list[LogSegment], start_offset: int) -> TimestampAndOffset | None:
-    """The first record from `start_offset` on that has the largest timestamp."""
-    largest = -1
-    for segment in sorted(segments, key=lambda segment: -segment.max_timestamp):
-        if segment.max_timestamp <= largest:
-            break
-        largest = max(largest, _max_timestamp(segment, start_offset))
-    return first_since(segments, largest, start_offset) if largest >= 0 else None
+def _has_its_newest(segment: LogSegment, start_offset: int) -> bool:
+    """Whether a segment still has the record that gave it its largest timestamp.
 
-
-def _max_timestamp(segment: LogSegment, start_offset: int) -> int:
-    """The largest timestamp among the records that a segment still has.
-
-    The segment's own figure may be too high, since a batch's header keeps its timestamp after its
-    records have been deleted or compacted away.
+    A batch's header keeps its timestamp after its records have been deleted or compacted away.
     """
     position = segment.locate(segment.max_timestamp_offset)[0]
     holder = next(segment.walk(position, wait=False), None)
-    if holder and holder[1].count_ and holder[1].base_offset >= start_offset:
-        return segment.max_timestamp
-    largest = -1
-    first = segment.locate(max(start_offset, segment.base_offset))[0]
-    for position, header in segment.walk(first, wait=False):
-        if header.base_offset < start_offset:
-            records = _records(segment, position, header, start_offset)
-            largest = max((found.timestamp for found in records), default=-1)
-        elif header.count_:
-            largest = max(largest, header.max_timestamp)
-    return largest
+    return bool(holder and holder[1].count_ and holder[1].base_offset >= start_offset)

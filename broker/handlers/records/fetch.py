@@ -113,15 +113,10 @@ class FetchHandler:
         result = fetch.add_result(entry, log)
         committed_only = request.isolation_level == READ_COMMITTED
         until = result.last_stable_offset if committed_only else result.high_watermark
+        if committed_only:
+            result.aborted_transactions = []
         if offset < until:
             fetch.read_records(entry, partition, until, in_doubt=False)
-        if committed_only:
-            # Aborted records are sent like any others. The consumer drops them by this list.
-            aborted = log.aborted_transactions(offset, until) if result.records else ()
-            result.aborted_transactions = [
-                wire.AbortedTransaction(producer_id=producer_id, first_offset=first_offset)
-                for producer_id, first_offset in aborted
-            ]
 
     # A follower's read
 

@@ -11,10 +11,15 @@ from dataclasses import dataclass
 from broker.network.request_context import RequestContext
 from broker.replication.fetch_session import CachedPartition, FetchSession
 from broker.replication.partition import Partition
-from host.disk import ColdReadError
+from host.disk import ColdReadError, Region
 from host.tasks import Tasks
 from protocol.errors import Code, KafkaError
-from protocol.messages.fetch import FetchPartitionData, FetchRequest, FetchResponse
+from protocol.messages.fetch import (
+    AbortedTransaction,
+    FetchPartitionData,
+    FetchRequest,
+    FetchResponse,
+)
 from protocol.messages.produce import NodeEndpoint
 from storage.log.log import Log
 
@@ -23,6 +28,12 @@ logger = logging.getLogger(__name__)
 # Batches that are old or in doubt are checked before they are sent, which holds up the loop for up
 # to 15 ms a MiB. Once a response has this many bytes, it gets no more of such batches.
 _MAX_CHECKED_BYTES = 4 << 20
+
+# A read_committed response lists the aborted transactions among its records, at about 2 µs each. So
+# a read ends after so many pages of the transaction index, and a response takes no more reads of
+# such records once it lists so many transactions.
+_MAX_ABORT_PAGES = 8
+_MAX_ABORTS = 4000
 
 _NO_RECORDS = memoryview(b"")
 
@@ -41,6 +52,7 @@ class FetchProgress:
         self._unfinished: dict[CachedPartition, None] = {}  # to be read by the next fetch too
         self._endpoints: dict[int, NodeEndpoint] = {}
         self._bytes = 0  # of the records in the results
+        self._aborts = 0  # how many aborted transactions the results list
         self._loading_bytes: list[int] = []  # of each read that is waiting for the disk
         self._unreadable: tuple[CachedPartition, ...] = ()  # those for which the disk has failed
         self._is_urgent = self.request.max_wait_ms <= 0 or not self.session.entries
@@ -101,24 +113,33 @@ class FetchProgress:
         """Add to a partition's result as many records below an offset as there is room for.
 
         The first batch of a response is sent whatever its size, or a consumer could get stuck.
+        Aborted records are sent like any others. If the result has a list of aborted transactions,
+        this fills it, and the consumer drops the records by it.
         """
         if entry in self._unreadable:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         log, offset, taken_bytes = partition.log, entry.wanted.fetch_offset, self._bytes
         room_bytes = max(min(entry.wanted.partition_max_bytes, self.max_bytes - taken_bytes), 0)
         missing_bytes = self.request.min_bytes - taken_bytes
+        result, aborts = self._results[entry], None
+        if result.aborted_transactions is not None:
+            aborts = list[tuple[int, int]]()
+            until_offset = self._limit_aborts(log, offset, until_offset)
         # No memory pool counts a kept batch, so only a fetch that is about to answer may take it.
         batch = partition.kept_batch(offset, until_offset)
         if batch and missing_bytes <= len(batch) <= room_bytes:
-            self._results[entry].records = batch
-            self._bytes += len(batch)
+            if aborts is not None:
+                aborts = log.aborted_transactions(offset, until_offset)
+            self._add_records(result, batch, aborts)
             return
         if check := not log.is_recent(offset) or in_doubt:
             taken_bytes += sum(self._loading_bytes)
             room_bytes = max(min(room_bytes, _MAX_CHECKED_BYTES - taken_bytes), 0)
         try:
             at_least_one = not taken_bytes
-            region = log.read(offset, until_offset, room_bytes, at_least_one, missing_bytes, check)
+            region = log.read(
+                offset, until_offset, room_bytes, at_least_one, missing_bytes, check, aborts
+            )
         except ColdReadError as cold:
             self._loading_bytes.append(cold.length)
             self.tasks.spawn(self._load(entry, cold))
@@ -127,12 +148,37 @@ class FetchProgress:
             partition.bridge_gap()
             self._unfinished[entry] = None
             return
-        self._results[entry].records = region
-        self._bytes += len(region)
+        self._add_records(result, region, aborts)
         if check and self._bytes >= _MAX_CHECKED_BYTES // 2:
             self._is_urgent = True  # the limit on checking may keep it from ever having enough
         if self._bytes < self.request.min_bytes and not log.in_active_segment(offset):
             self._is_urgent = True  # a read ends with its segment, so waiting would add nothing
+
+    def _add_records(
+        self,
+        result: FetchPartitionData,
+        records: memoryview | Region,
+        aborts: list[tuple[int, int]] | None,
+    ) -> None:
+        result.records = records
+        self._bytes += len(records)
+        if aborts:
+            self._aborts += len(aborts)
+            result.aborted_transactions = [
+                AbortedTransaction(producer_id=producer_id, first_offset=first_offset)
+                for producer_id, first_offset in aborts
+            ]
+
+    def _limit_aborts(self, log: Log, offset: int, until_offset: int) -> int:
+        """The offset at which a read must end, so that the response lists few enough aborts."""
+        index = log.segments.reaching(offset).txn_index
+        limit = index.offset_after(offset, _MAX_ABORT_PAGES)
+        if self._aborts >= _MAX_ABORTS and len(index):
+            limit = offset
+        if limit is None or limit >= until_offset:
+            return until_offset
+        self._is_urgent = True  # waiting would add nothing
+        return limit
 
     def response(self) -> FetchResponse:
         self._is_answered = True
@@ -147,6 +193,7 @@ class FetchProgress:
     ) -> FetchPartitionData:
         if (earlier := self._results.get(entry)) and earlier.records:
             self._bytes -= len(earlier.records)
+            self._aborts -= len(earlier.aborted_transactions or ())
         self._results[entry] = result
         if is_final:
             self._unfinished[entry] = None
