@@ -52,8 +52,9 @@ from broker.handlers.transactions.init_producer_id import InitProducerIdHandler
 from broker.handlers.transactions.list_transactions import ListTransactionsHandler
 from broker.handlers.transactions.txn_offset_commit import TxnOffsetCommitHandler
 from broker.handlers.transactions.write_txn_markers import WriteTxnMarkersHandler
-from broker.network.request_context import DelayedResponse, Handler, RequestContext
+from broker.network.request_context import DelayedResponse, Handler, RequestContext, in_steps
 from broker.wiring import Wiring
+from host.time_slice import Steps
 from protocol import apis
 from protocol.messages import (
     api_versions,
@@ -86,6 +87,7 @@ R = TypeVar("R", bound=Message)
 
 # What a handler may return for a response of type R. None is for a produce with acks=0.
 _Outcome: TypeAlias = R | DelayedResponse[R] | None
+_Result: TypeAlias = _Outcome[R] | Awaitable[_Outcome[R]]
 
 
 class _On(Generic[Q_co]):
@@ -96,7 +98,7 @@ class _On(Generic[Q_co]):
 
     def call(
         self: "_On[Request[R]]",
-        handle: Callable[[RequestContext, Q_co], _Outcome[R] | Awaitable[_Outcome[R]]],
+        handle: Callable[[RequestContext, Q_co], _Result[R] | Steps[_Result[R]]],
     ) -> tuple[apis.ApiSpec, Handler]:
         return self._api, handle
 
@@ -216,4 +218,4 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(controller.ControlledShutdownRequest).call(controlled_shutdown.handle),
         _On(producer_ids.AllocateProducerIdsRequest).call(allocate_producer_ids.handle),
     ]
-    return dict(rows)
+    return {api: in_steps(host.clock, handle) for api, handle in rows}

@@ -21,6 +21,10 @@ _FIRST_PAUSE_MS = 100
 _LONGEST_PAUSE_MS = 2000
 RECOVERED_AFTER_MS = 5000  # restarted work has recovered if it returns, or runs for this long
 
+# Callbacks run in a row for this long, and at most so many. The count is for a simulation's clock.
+_IN_A_ROW_S = 0.003
+MAX_IN_A_ROW = 250
+
 
 def log_fault(error: BaseException) -> None:
     log.error("Internal error", exc_info=error)
@@ -36,7 +40,8 @@ class Tasks:
         self._failing: dict[object, str] = {}  # the names of supervised work, by its task
         self._ready: deque[Callable[[], object]] = deque()
         self._last: deque[Callable[[], object]] = deque()
-        self._draining = False  # whether a run of the two queues is under way or planned
+        self._overflow: deque[Callable[[], object]] = deque()  # left by `_ready` for later passes
+        self._draining = False  # whether a run of the queues is under way or planned
         self._closed = False
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -85,16 +90,16 @@ class Tasks:
     def soon(self, callback: Callable[[], object]) -> None:
         """Call back once the current callback has returned.
 
-        What a callback queues in turn runs in the same pass of the loop, before any socket is
-        served. So work that continues itself must use a `TimeSlice` instead, or it would hold the
-        loop.
+        Callbacks run in the same pass of the loop, before any socket is served. If they take too
+        long, as when one append wakes thousands of fetches, the rest are spread over later passes.
+        They keep their order, but those that are queued after that point do not wait for them.
         """
         self._ready.append(callback)
         if not self._draining:
             self._plan_drain()
 
     def last(self, callback: Callable[[], object]) -> None:
-        """Like `soon`, but call back after all that `soon` has queued for this pass."""
+        """Like `soon`, but call back after those of `soon` that run in this pass."""
         self._last.append(callback)
         if not self._draining:
             self._plan_drain()
@@ -110,10 +115,10 @@ class Tasks:
         try:
             event()
         finally:
-            while self._ready:
-                self._run(self._ready.popleft())
+            if self._ready:
+                self._run_ready(self._loop.time() + _IN_A_ROW_S)
             self._draining = was_draining
-            if self._last and not was_draining:
+            if (self._last or self._overflow) and not was_draining:
                 self._plan_drain()
 
     async def close(self) -> None:
@@ -157,10 +162,34 @@ class Tasks:
         self._loop.call_soon(self._drain)
 
     def _drain(self) -> None:
-        ready, last = self._ready, self._last
-        while queue := ready or last:
-            self._run(queue.popleft())
+        if self._overflow:
+            self._run_overflow()
+        if self._ready:
+            self._run_ready(self._loop.time() + _IN_A_ROW_S)
+        last = self._last
+        while last:  # each follows from work that this pass or the one before had time for
+            self._run(last.popleft())
         self._draining = False
+        if self._overflow or self._ready:
+            self._plan_drain()
+
+    def _run_ready(self, end_s: float) -> None:
+        """Run what `soon` has queued until a given time, and leave the rest to later passes."""
+        ready, left = self._ready, MAX_IN_A_ROW
+        while ready:
+            self._run(ready.popleft())
+            left -= 1
+            if ready and (not left or self._loop.time() >= end_s):
+                self._overflow += ready
+                ready.clear()
+
+    def _run_overflow(self) -> None:
+        """Run some of what earlier passes have left, ahead of what is in `_ready`."""
+        end_s = self._loop.time() + _IN_A_ROW_S
+        for _ in range(min(len(self._overflow), MAX_IN_A_ROW)):
+            self._run(self._overflow.popleft())
+            if self._loop.time() >= end_s:
+                break
 
     def _run(self, callback: Callable[[], object]) -> None:
         if self._closed:

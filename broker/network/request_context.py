@@ -4,15 +4,22 @@ A handler returns one of three things: a response, None if the client expects no
 `DelayedResponse`. In each case its request has taken effect, and the connection's next one starts.
 An `async` handler holds the next one up until it returns one of those three.
 
+A handler whose work grows with its request, or with what the broker holds, is a generator. It
+yields between its items, and returns any of the above. The broker pauses it at a `yield` whenever
+its time slice is over, and only then makes a task for it.
+
 Kafka's class is RequestContext. A `DelayedResponse` is the callback of its DelayedOperation.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from inspect import isgeneratorfunction
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from host import Clock
 from host.network import Address
+from host.time_slice import start_steps
 from protocol.apis import ApiSpec
 
 R = TypeVar("R")
@@ -114,3 +121,10 @@ class DelayedResponse(Generic[R]):
 
 Answer: TypeAlias = R | DelayedResponse[R] | Awaitable[R | DelayedResponse[R]]
 Handler: TypeAlias = Callable[[RequestContext, Any], Any]
+
+
+def in_steps(clock: Clock, handle: Handler) -> Handler:
+    """Make an ordinary handler of one that is a generator function. Any other stays as it is."""
+    if not isgeneratorfunction(handle):
+        return handle
+    return lambda context, request: start_steps(clock, handle(context, request))

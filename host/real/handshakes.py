@@ -1,24 +1,24 @@
 """The queue in which TLS handshakes wait for the loop.
 
 A step of a handshake costs milliseconds of CPU, and after an outage thousands of clients connect at
-once. So the steps run in time slices, and the peers' addresses take turns, so that one machine with
-many connections does not keep the others out.
+once. So the steps get a slice of each pass of the loop, and the peers' addresses take turns, so
+that one machine with many connections does not keep the others out.
 """
 
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 
-from host.real.clock import RealClock
 from host.tasks import Tasks
-from host.time_slice import TimeSlice
+
+_SHORTEST_SLICE_S = 0.002
+_LONGEST_SLICE_S = 0.008
 
 
 class HandshakeQueue:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        self._clock = RealClock()
-        self._time_slice = TimeSlice(self._clock)
         self._steps: dict[str, deque[Callable[[], None]]] = {}  # by address; the first is next
         self._scheduled = False
 
@@ -30,14 +30,15 @@ class HandshakeQueue:
 
     def _schedule(self) -> None:
         self._scheduled = True
-        self._time_slice.pause_then(self._tasks, partial(self._run, self._clock.monotonic_ms()))
+        self._tasks.later(0, partial(self._run, monotonic()))
 
-    def _run(self, paused_at_ms: int) -> None:
+    def _run(self, paused_at_s: float) -> None:
         """Run steps for one slice, which is longer by half of the time that others have had.
 
         A fixed slice would let hardly anyone connect to a broker that is busy.
         """
-        self._time_slice.restart(extra_ms=(self._clock.monotonic_ms() - paused_at_ms) // 2)
+        now_s = monotonic()
+        end_s = now_s + min(_SHORTEST_SLICE_S + (now_s - paused_at_s) / 2, _LONGEST_SLICE_S)
         try:
             while self._steps:
                 address = next(iter(self._steps))
@@ -46,7 +47,7 @@ class HandshakeQueue:
                 if steps:
                     self._steps[address] = steps
                 step()
-                if self._time_slice.is_over():
+                if monotonic() >= end_s:
                     break
         finally:
             self._scheduled = False
