@@ -1,8 +1,10 @@
 """Whether one schema can read the data that was written with another. No I/O."""
 
 from registry.compatibility.avro import avro_incompatibilities
+from registry.compatibility.json_schema import json_incompatibilities
+from registry.compatibility.protobuf import protobuf_incompatibilities
 from registry.compatibility.search import MAX_STEPS, TooManyStepsError
-from serdes.formats import AvroSchema, ParsedSchema
+from serdes.formats import AvroSchema, JsonSchema, ParsedSchema, ProtobufSchema
 
 
 def incompatibilities(reader: ParsedSchema, writer: ParsedSchema) -> list[str]:
@@ -13,6 +15,10 @@ def incompatibilities(reader: ParsedSchema, writer: ParsedSchema) -> list[str]:
     try:
         if isinstance(reader, AvroSchema) and isinstance(writer, AvroSchema):
             return avro_incompatibilities(reader, writer)
+        if isinstance(reader, JsonSchema) and isinstance(writer, JsonSchema):
+            return json_incompatibilities(reader, writer)
+        if isinstance(reader, ProtobufSchema) and isinstance(writer, ProtobufSchema):
+            return protobuf_incompatibilities(reader, writer)
     except TooManyStepsError:
         return [f"TOO_COMPLEX: comparing the schemas takes more than {MAX_STEPS:,} steps"]
     return [

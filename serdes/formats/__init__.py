@@ -7,6 +7,8 @@ results and errors can all be pickled.
 from collections.abc import Mapping
 
 from serdes.formats.avro.parser import AvroSchema, parse_avro
+from serdes.formats.json_schema.parser import JsonSchema, parse_json_schema
+from serdes.formats.protobuf.model import ProtobufSchema
 from serdes.formats.schema import (
     MAX_DEPENDENCIES,
     MAX_DEPENDENCY_BYTES,
@@ -21,8 +23,10 @@ from serdes.formats.schema import (
 __all__ = [
     "AvroSchema",
     "InvalidSchemaError",
+    "JsonSchema",
     "MissingExtraError",
     "ParsedSchema",
+    "ProtobufSchema",
     "SchemaTooLargeError",
     "SchemaType",
     "parse",
@@ -39,7 +43,8 @@ def parse(
     """Parse and check a schema, or raise `InvalidSchemaError` or `MissingExtraError`.
 
     `dependencies` maps each reference's name to its schema's text. It includes the references of
-    references, each before the schemas that use it.
+    references, each before the schemas that use it. A Protobuf schema, and each of its
+    dependencies, is the text of a .proto file or a FileDescriptorProto in base64.
 
     Pass `strict=False` for a schema that is registered already. Older registries accepted faults
     that do no harm to reading data, such as an Avro default of the wrong type.
@@ -47,17 +52,36 @@ def parse(
     dependencies = dependencies or {}
     if len(dependencies) > MAX_DEPENDENCIES:
         raise SchemaTooLargeError(f"The schema has more than {MAX_DEPENDENCIES} references")
-    if _size_bytes(text) > MAX_SCHEMA_BYTES:
-        raise SchemaTooLargeError(f"The schema is larger than {MAX_SCHEMA_BYTES:,} bytes")
+    _check_size(text, "The schema")
     if sum(map(_size_bytes, [*dependencies, *dependencies.values()])) > MAX_DEPENDENCY_BYTES:
         raise SchemaTooLargeError(
             f"The schema's references are larger than {MAX_DEPENDENCY_BYTES:,} bytes together"
         )
     dependencies = {name: each.removeprefix("\ufeff") for name, each in dependencies.items()}
-    return _PARSERS[schema_type](text.removeprefix("\ufeff"), dependencies, strict=strict)
+    text = text.removeprefix("\ufeff")
+    parsed: ParsedSchema
+    match SchemaType(schema_type):
+        case SchemaType.AVRO:
+            parsed = parse_avro(text, dependencies, strict=strict)
+        case SchemaType.JSON:
+            parsed = parse_json_schema(text, dependencies, strict=strict)
+        case SchemaType.PROTOBUF:
+            parsed = _parse_protobuf(text, dependencies)
+    _check_size(parsed.canonical, "The schema's canonical text")  # or it could not be read back
+    return parsed
 
 
-_PARSERS = {SchemaType.AVRO: parse_avro}
+def _parse_protobuf(text: str, dependencies: Mapping[str, str]) -> ProtobufSchema:
+    try:
+        from serdes.formats.protobuf.parser import parse_protobuf
+    except ModuleNotFoundError:
+        raise MissingExtraError("Protobuf") from None
+    return parse_protobuf(text, dependencies)
+
+
+def _check_size(text: str, what: str) -> None:
+    if _size_bytes(text) > MAX_SCHEMA_BYTES:
+        raise SchemaTooLargeError(f"{what} is larger than {MAX_SCHEMA_BYTES:,} bytes")
 
 
 def _size_bytes(text: str) -> int:

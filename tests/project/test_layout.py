@@ -25,6 +25,7 @@ IMPORTED_LATE = (
     *("host.real.http", "broker.http"),
     "host.real.helpers.process",
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
+    *("google.protobuf", "serdes.formats.protobuf.parser"),  # they need the extra `registry`
 )
 # Every run of a user's tests loads these, whether it uses a broker or not.
 LOADED_BY_USERS_TESTS = ("klamm._pytest_plugin", "klamm.testing._brokers")

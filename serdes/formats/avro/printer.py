@@ -75,7 +75,8 @@ class _AvroPrinter:
             node["order"] = field.order
         if field.aliases:
             node["aliases"] = self._aliases(field.aliases)
-        return node | self._properties(field.properties)
+        node |= self._properties(field.properties)
+        return node
 
     def _aliases(self, aliases: list[str]) -> list[str]:
         return sorted(aliases) if self._normalize else aliases
