@@ -1,32 +1,145 @@
-"""Keeps Python's full garbage collections to a small share of a broker's time.
+"""Keeps each of Python's garbage collections short, whatever the size of a broker's heap.
 
-With 10,000 partitions a full collection holds the loop for a quarter of a second, and a change of
-controller would set off five in a row. So after each one, the next is put off in proportion to the
-time that it took. With a small heap that delay is too short to notice, and young garbage is always
-collected.
+A collection holds the loop while it visits every object that is not frozen, which takes a quarter
+of a second with 10,000 partitions. So once a full collection has become slow, its survivors are
+frozen, and later ones visit only what is newer.
+
+A frozen object is still freed when its last reference goes, but never as part of a reference cycle.
+So whatever can come in great numbers, like a connection or a partition, must break its cycles when
+it ends. In case something does not, a sample of the frozen objects is searched for dead cycles
+whenever the heap has doubled. Only if it has them is the whole heap collected, with a warning.
 """
 
+import asyncio
 import gc
+import logging
+import sys
 import time
+import weakref
+from collections import Counter, deque
 from collections.abc import Mapping
+from contextlib import suppress
+from random import Random
 
-_REST = 50  # the pause after a full collection, as a multiple of its length
-_NEVER = (1 << 31) - 1
+log = logging.getLogger(__name__)
+
+_SLOW_S = 0.010  # a full collection that takes this long is followed by a freeze
+_YOUNG_PER_FULL_S = 0.004  # young collections that add up to this are followed by a full one
+_THRESHOLDS = 700, 10, 1  # Python's own would let 85,000 objects gather between two full ones
+_TICK_S = 0.2
+_BUSY_TICK_S = 0.02  # the time between two ticks while one takes a twentieth of that
+
+_SAMPLED_ONE_IN = 100
+_PROBES = 200  # how many of the sample are searched
+_PROBES_PER_TICK = 4
+_MIN_DEAD = 3  # so many dead cycles among those are a leak
+_MAX_NEIGHBOURS = 500  # how many objects one search visits
+_MAX_REFERENCES = 50  # an object with more to it or from it is taken to be shared, and alive
+_CONTAINERS = dict, list, set, tuple, deque
 
 
-class FullCollectionLimiter:
-    """Add one to `gc.callbacks`, and Python calls it before and after each collection."""
+class GarbageCollector:
+    """Call `start` once, on the loop."""
 
     def __init__(self) -> None:
-        self._usual = gc.get_threshold()
-        self._began_s = self._rest_until_s = 0.0
+        self._began_s = self._young_s = 0.0
+        self._sample: list[weakref.ref[object]] = []
+        self._random = Random()
+        self._probe_at_blocks = 2 * sys.getallocatedblocks()  # a size of the heap
+        self._findings: list[str | None] = []  # the type of each probed object, if it is dead
 
-    def __call__(self, phase: str, collection: Mapping[str, int]) -> None:
+    def start(self) -> None:
+        gc.set_threshold(*_THRESHOLDS)
+        gc.callbacks.append(self.on_collection)
+        self._keep_ticking()
+
+    def _keep_ticking(self) -> None:
+        began_s = time.thread_time()
+        self.tick()
+        is_busy = time.thread_time() - began_s > _BUSY_TICK_S / 20
+        delay_s = _BUSY_TICK_S if is_busy else _TICK_S
+        asyncio.get_running_loop().call_later(delay_s, self._keep_ticking)
+
+    def on_collection(self, phase: str, collection: Mapping[str, int]) -> None:
+        """Python calls this before and after each collection, on whichever thread runs it."""
         if phase == "start":
             self._began_s = time.thread_time()
             return
-        now_s = time.monotonic()
-        if collection["generation"] == 2:
-            self._rest_until_s = now_s + _REST * (time.thread_time() - self._began_s)
-        young, middle, old = self._usual
-        gc.set_threshold(young, middle, old if now_s >= self._rest_until_s else _NEVER)
+        took_s = time.thread_time() - self._began_s
+        self._young_s = self._young_s + took_s if collection["generation"] < 2 else 0
+        if collection["generation"] == 2 and took_s >= _SLOW_S:
+            self._freeze()
+
+    def tick(self) -> None:
+        """Collect the newest objects, and go on looking for a leak if the heap has doubled.
+
+        Python starts a collection only when more objects have been made than freed. Where new ones
+        replace old ones, as committed offsets do, any number of them could gather for the next.
+        """
+        gc.collect(2 if self._young_s >= _YOUNG_PER_FULL_S else 1)
+        if self._findings or (self._sample and sys.getallocatedblocks() >= self._probe_at_blocks):
+            self._probe()
+
+    def _freeze(self) -> None:
+        survivors = gc.get_objects()
+        for each in self._random.sample(survivors, len(survivors) // _SAMPLED_ONE_IN):
+            with suppress(TypeError):  # dicts, lists and tuples have no weak references
+                self._sample.append(weakref.ref(each))
+        del survivors
+        gc.freeze()
+        self._sample = [reference for reference in self._sample if reference() is not None]
+
+    def _probe(self) -> None:
+        for _ in range(_PROBES_PER_TICK):
+            reference = self._random.choice(self._sample) if self._sample else None
+            is_dead = reference and is_in_dead_cycle(reference)
+            self._findings.append(_name(reference()) if reference and is_dead else None)
+        if len(self._findings) < _PROBES:
+            return
+        dead, self._findings = Counter(filter(None, self._findings)), []
+        if dead.total() < _MIN_DEAD:
+            self._probe_at_blocks = sys.getallocatedblocks() * 5 // 4
+            return
+        names = ", ".join(name for name, _ in dead.most_common(3))
+        log.warning("Collecting the whole heap, which holds dead reference cycles of %s", names)
+        self._sample = []
+        gc.unfreeze()
+        gc.collect()
+        self._probe_at_blocks = 2 * sys.getallocatedblocks()
+
+
+def _name(dead: object) -> str:
+    return str(getattr(dead, "__qualname__", type(dead).__qualname__))
+
+
+def is_in_dead_cycle(reference: "weakref.ref[object]") -> bool:
+    """Whether only a reference cycle among its near neighbours keeps an object alive.
+
+    It does in small what a collection does: an object that has more references than its neighbours
+    account for is alive, and so is all that it leads to.
+    """
+    objects: list[object] = [reference(), []]  # the list shows what this search adds to each count
+    edges = _explore(objects)
+    counts = list(map(sys.getrefcount, objects))
+    inner = Counter(target for targets in edges for target in targets)
+    alive = [at for at, count in enumerate(counts) if count - inner[at] > counts[1]]
+    seen = set(alive)
+    for at in alive:
+        alive += (targets := set(edges[at]) - seen)
+        seen |= targets
+    return 0 not in seen
+
+
+def _explore(objects: list[object]) -> list[list[int]]:
+    """Add the objects' neighbours to the list. Returns for each the indexes that it refers to."""
+    indexes, edges = {id(each): at for at, each in enumerate(objects)}, []
+    for each in objects:
+        is_large = isinstance(each, _CONTAINERS) and len(each) > _MAX_REFERENCES
+        targets = [] if is_large else gc.get_referents(each)[: 2 * _MAX_REFERENCES]
+        for target in targets:
+            is_own = gc.is_tracked(target) and sys.getrefcount(target) <= _MAX_REFERENCES
+            if is_own and id(target) not in indexes and len(objects) < _MAX_NEIGHBOURS:
+                indexes[id(target)] = len(objects)
+                objects.append(target)
+        edges.append([indexes[id(target)] for target in targets if id(target) in indexes])
+    return edges

@@ -42,7 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     system.raise_open_file_limit()
-    gc.callbacks.append(garbage_collection.FullCollectionLimiter())
     config = BrokerConfig(properties.gather(args.file, os.environ, args.override))
     if args.adopt and not config.standalone:
         raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
@@ -71,6 +70,7 @@ async def _serve(config: BrokerConfig, args: argparse.Namespace, selector: Guard
     if config.standalone:
         listeners = (*config.listeners, *config.advertised_listeners)
         await refuse_another_node(config.given, listeners, host.network)
+    garbage_collection.GarbageCollector().start()
     node = BrokerNode(host, config)
     running = asyncio.create_task(_run(node, config, args, selector.start_guard))
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,27 +1,88 @@
-"""Full collections rest for longer as they take longer, and then resume."""
+"""Collections visit few objects at any size of the heap, and dead cycles do not pile up."""
 
 import gc
+import weakref
 from types import SimpleNamespace
 
+import pytest
+
 from klamm.cli import garbage_collection
+from klamm.cli.garbage_collection import GarbageCollector, is_in_dead_cycle
+
+MOST_VISITED = 60_000
 
 
-def test_a_slow_full_collection_is_followed_by_a_rest_that_ends(monkeypatch):
-    now_s, settings = [0.0], []
-    clock = SimpleNamespace(monotonic=lambda: now_s[0], thread_time=lambda: now_s[0])
+class Connection:
+    def __init__(self, server=None):
+        self.server, self.callbacks = server, [self.close]
+
+    def close(self):
+        self.callbacks.clear()
+
+
+@pytest.fixture
+def heap(monkeypatch):
+    """A collector on a clock by which a collection takes 0.4 µs for each object that it visits."""
+    visits, usual = [0], gc.get_threshold()
+
+    def count(phase, collection):
+        if phase == "start":
+            generations = range(collection["generation"] + 1)
+            visits.append(sum(len(gc.get_objects(generation)) for generation in generations))
+
+    clock = SimpleNamespace(thread_time=lambda: sum(visits) * 0.4e-6)
     monkeypatch.setattr(garbage_collection, "time", clock)
-    monkeypatch.setattr(gc, "set_threshold", lambda *thresholds: settings.append(thresholds))
-    pacer, usual = garbage_collection.FullCollectionLimiter(), gc.get_threshold()
+    gc.freeze()
+    collector = GarbageCollector()
+    gc.set_threshold(*garbage_collection._THRESHOLDS)
+    gc.callbacks += collector.on_collection, count
+    yield SimpleNamespace(collector=collector, visits=visits)
+    del gc.callbacks[-2:]
+    gc.set_threshold(*usual)
+    gc.unfreeze()
 
-    def collect(generation, length_s):
-        pacer("start", {"generation": generation})
-        now_s[0] += length_s
-        pacer("stop", {"generation": generation})
-        return settings[-1]
 
-    assert collect(1, 0.25) == usual
-    resting = collect(2, 0.25)
-    assert resting[:2] == usual[:2]
-    assert resting[2] > 1_000_000
-    assert collect(0, 12) == resting
-    assert collect(0, 1) == usual
+def probe(collector):
+    """Act as if the heap had doubled."""
+    collector._probe_at_blocks = 0
+    for _ in range(garbage_collection._PROBES):
+        collector.tick()
+
+
+def test_no_collection_grows_with_the_heap_and_a_heap_that_is_in_use_is_left_alone(heap):
+    connections = [Connection() for _ in range(100_000)]
+    probe(heap.collector)
+    assert len(connections) > MOST_VISITED > max(heap.visits)
+
+
+def test_objects_that_replace_frozen_ones_do_not_gather(heap):
+    offsets = [[number] for number in range(200_000)]
+    for number in range(len(offsets)):
+        offsets[number] = [number + 1]
+        if not number % 10_000:
+            heap.collector.tick()
+    gc.collect()
+    assert max(heap.visits) < MOST_VISITED
+
+
+def test_dead_cycles_among_the_frozen_are_collected_and_named(heap, caplog):
+    connections = [Connection() for _ in range(50_000)]
+    first = weakref.ref(connections[0])
+    del connections
+    gc.collect()
+    assert first()
+    probe(heap.collector)
+    assert not first()
+    assert "dead reference cycles of Connection" in caplog.text
+
+
+def test_a_cycle_is_dead_only_when_nothing_outside_it_leads_to_it(heap):
+    server = SimpleNamespace(connections=[])
+    server.connections.append(Connection(server))
+    reference = weakref.ref(server.connections[0])
+    gc.freeze()
+    assert not is_in_dead_cycle(reference)
+    callbacks = server.connections.pop().callbacks
+    assert not is_in_dead_cycle(reference)
+    del callbacks
+    assert is_in_dead_cycle(reference)
