@@ -260,13 +260,16 @@ class StorageConfig(Settings):
         "log.scrub.bytes.per.second", 8 << 20, "How fast that pass reads; 0 turns it off."
     )
     cleaner_enable = boolean("log.cleaner.enable", True, "Whether compaction runs.")
+    cleaner_threads = integer(
+        "log.cleaner.threads", 1, "How many logs are compacted at once, each in its own process."
+    )
     cleaner_backoff_ms = long(
-        "log.cleaner.backoff.ms", 15_000, "The pause when there is nothing to compact."
+        "log.cleaner.backoff.ms", 15_000, "The pause when there is little or nothing to compact."
     )
     cleaner_dedupe_buffer_size = long(
         "log.cleaner.dedupe.buffer.size",
         128 << 20,
-        "The most memory that compaction takes for keys.",
+        "The most memory that compaction takes for keys, in all of its processes.",
         least=1,
     )
     cleaner_io_buffer_size = integer(

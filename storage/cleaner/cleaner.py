@@ -1,56 +1,68 @@
-"""The log cleaner: picks the log that most needs compaction, and makes one pass over it.
+"""The log cleaner: picks the logs that most need compaction, and has a pass made over each.
 
-Kafka's classes are LogCleanerManager and Cleaner. A pass covers whole segments below the last
-stable offset, and never the active one. It has two steps. First it reads the dirty part, which no
-pass has seen yet, and notes the latest offset of each key in an OffsetMap. Then it copies the
-segments without the records that have been superseded, and swaps each copy in.
+Kafka's classes are LogCleaner and LogCleanerManager. It works in rounds. A round looks at every
+log, queues those that need it most, and makes them durable with one checkpoint for all. Each of
+log.cleaner.threads tasks takes logs from that queue, and has a helper process compact them.
 
-It goes from the oldest segment to the newest, so it may stop anywhere: a tombstone or a marker is
-never removed before the records that it deletes or ends.
+Beside that it looks at the growing logs every second. It ends its back-off for one that has much
+to clean, and throttles the producers of one on which it is too far behind.
 """
 
+import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from common.settings import MAX_LONG
 from host import Host
-from host.time_slice import TimeSlice
-from protocol.errors import KafkaError, WireError
-from protocol.records.batch import HEADER_BYTES, Header, batches, crc_matches, read_header
-from storage.cleaner.offset_map import OffsetMap
-from storage.cleaner.record_filter import AbortedTxnTracker, RecordFilter
-from storage.cleaner.swap import SegmentSwap
+from host.helpers import HelperDiedError
+from host.time_slice import TimeSlice, in_slices
+from protocol.errors import KafkaError
+from protocol.names import TopicPartition
+from storage.cleaner.backlog import LogBacklog, began_before, has_large_active_segment, is_compacted
+from storage.cleaner.cleaning_pass import CleaningAbortedError, CleaningPass
+from storage.cleaner.throttle import CleanerThrottle
 from storage.config import StorageConfig
 from storage.errors import DamageError
 from storage.log.log import Log
-from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 
-_SET_ASIDE_MS = 60_000  # how long a log that has failed is left out, so that others get their turn
-_MAX_PENDING_BATCHES = 250  # they are indexed in one go when they are written, holding up the loop
+# A log that has failed is left out for a time that doubles, so that others get their turn.
+_FIRST_RETRY_MS, _LONGEST_RETRY_MS = 1000, 60_000
+
+# A round's start costs time for every log. These limits keep that a small share of all the work.
+_LEAST_QUEUED = 16
+_QUEUED_SHARE = 8  # a round queues up to one log in so many
+_LEAST_ROUND_MS = 1000
+_ROUND_PER_START = 10  # a queue is given up after so many times as long as its making took
+
+_WATCH_INTERVAL_MS = 1000
+_WATCHED_PER_MS = 4  # with more logs than this rate allows, the interval is longer
+_LOGGED_BYTES = 16 << 20  # a pass over less is logged only for debugging
 
 logger = logging.getLogger(__name__)
 
 
-class _Span(NamedTuple):
-    """A segment, with the base offset of the next one, which lies beyond any gap between them."""
+class CleanerReport(NamedTuple):
+    """The state of all compacted logs, for the metrics."""
 
-    segment: LogSegment
-    until_offset: int
+    dirty_bytes: int  # that a pass could cover
+    max_dirty_ratio: float
+    waiting_bytes: int  # in finished segments that no pass may cover yet
+    uncleanable_partitions: int  # whose last pass has failed
+    uncleanable_bytes: int  # their dirty bytes
+    behind_partitions: int
 
 
 class _LogToClean(NamedTuple):
-    """A log that has work to do. The greatest by the first three fields goes first."""
+    """A log that has work to do. The greatest by the first four fields goes first."""
 
     due: bool  # true if it needs a pass, and false if only a survey
+    behind: bool
     overdue: bool  # whether a record has waited for longer than max.compaction.lag.ms
     dirty_ratio: float
-    log: Log
-    spans: list[_Span]
+    backlog: LogBacklog
 
 
 @dataclass(slots=True)
@@ -59,259 +71,242 @@ class _CleanerState:
 
     horizon_ms: int | None = None  # when its tombstones and markers may go, which takes a pass
     surveyed: bool = False  # whether that time also covers the passes before this start
-    retry_ms: int = 0  # when it may be tried again after a failure
-    rolled_ms: int = 0  # when the cleaner last rolled its active segment
-
-
-class _CleaningAbortedError(Exception):
-    """During a pass, the log was truncated, shortened, moved, removed or reconfigured."""
+    pause_ms: int = 0  # for how long it was left out after its last pass, if that has failed
+    retry_ms: int = 0  # when it may be tried again
+    rolled_ms: int = 0  # when the cleaner last rolled its active segment for its age
+    watched_offset: int = -1  # its last stable offset when `watch` last looked
 
 
 class LogCleaner:
     def __init__(self, host: Host, config: StorageConfig, logs: Callable[[], list[Log]]) -> None:
-        self._host = host
-        self._config = config
-        self._logs = logs
+        self.throttle = CleanerThrottle(host.clock)
+        self.cleaned_bytes = 0  # the dirty bytes that passes have covered
+        self.active_ms = host.clock.monotonic_ms()  # when it last read a log or looked for work
+        self._host, self._config, self._logs = host, config, logs
         self._states: WeakKeyDictionary[Log, _CleanerState] = WeakKeyDictionary()
+        self._queue: list[_LogToClean] = []  # the next is at the end
+        self._queue_ends_ms = 0
+        self._choosing = asyncio.Lock()
+        self._in_progress: set[TopicPartition] = set()
+        self._wanted = asyncio.Event()  # ends the back-off
+        self._log_count = 0
+        self._read_bytes, self._watched_ms = 0, self.active_ms  # since `watch` last ran
+
+    @property
+    def is_enabled(self) -> bool:
+        return self._config.cleaner_enable and self._config.cleaner_threads > 0
+
+    def start(self) -> list[asyncio.Task[None]]:
+        """Begin the work in the background. Cancel the tasks to end it."""
+        if not self.is_enabled:
+            return []
+        tasks, threads = self._host.tasks, range(self._config.cleaner_threads)
+        watching = tasks.every(self._watch_interval_ms, self.watch, "watching compacted logs")
+        return [watching, *(tasks.supervise("compaction", self._work) for _ in threads)]
+
+    async def _work(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(self._config.cleaner_backoff_ms, 1) / 1000):
+                    await self._wanted.wait()
+            self._wanted.clear()
+            await self.run()
+
+    async def run(self) -> None:
+        """Clean one log after another, until none needs it."""
+        time_slice = TimeSlice(self._host.clock)
+        while await self.run_once():
+            await time_slice.pause_if_over()
 
     async def run_once(self) -> bool:
         """Clean or survey the log that needs it most. Returns False if none needs either."""
-        now_ms = self._host.clock.now_ms()
-        best = max(self._candidates(now_ms), key=lambda candidate: candidate[:3], default=None)
-        if best is None:
-            return False
-        log, state = best.log, self._states[best.log]
-        cleaning = _CleaningPass(self._host, self._config, log, best.spans)
+        async with self._choosing:
+            if not self._queue or self._host.clock.monotonic_ms() > self._queue_ends_ms:
+                await self._begin_round()
+            if not self._queue:
+                return False
+            chosen = self._queue.pop()
+        self._in_progress.add(partition := chosen.backlog.log.partition)
         try:
-            state.retry_ms = now_ms + _SET_ASIDE_MS
-            state.horizon_ms = await (cleaning.run(now_ms) if best.due else cleaning.survey())
-            state.retry_ms, state.surveyed = 0, True
-        except (_CleaningAbortedError, KafkaError, DamageError) as error:
-            if cleaning.is_aborted():
-                state.retry_ms = 0
-                return True
+            await self._clean(chosen)
+        finally:
+            self._in_progress.remove(partition)
+        return True
+
+    # Choosing
+
+    async def _begin_round(self) -> None:
+        clock, logs, found = self._host.clock, self._logs(), []
+        self._queue = []
+        self.active_ms = began_ms = clock.monotonic_ms()
+        async for log in in_slices(clock, logs):
+            if is_compacted(log) and log.partition not in self._in_progress:
+                with suppress(KafkaError), log.local.guard():
+                    if candidate := self._assess(log, clock.now_ms()):
+                        found.append(candidate)
+        found.sort(key=lambda candidate: candidate[:4], reverse=True)
+        del found[max(_LEAST_QUEUED, len(logs) // _QUEUED_SHARE) :]
+        self._queue = (await self._make_durable(found))[::-1]
+        now_ms = clock.monotonic_ms()
+        self._queue_ends_ms = now_ms + max(_LEAST_ROUND_MS, _ROUND_PER_START * (now_ms - began_ms))
+        if len(self._queue) > 1 and self._config.cleaner_threads > 1:
+            self._wanted.set()
+
+    def _state(self, log: Log) -> _CleanerState:
+        return self._states.get(log) or self._states.setdefault(log, _CleanerState())
+
+    def _assess(self, log: Log, now_ms: int) -> _LogToClean | None:
+        """Decide whether a log needs a pass or a survey.
+
+        It needs a pass if enough of it is dirty, if a record has waited for max.compaction.lag.ms,
+        or if tombstones have expired. The active segment is rolled if it holds such a late record.
+        """
+        state = self._state(log)
+        if now_ms < state.retry_ms:
+            return None
+        late_ms = now_ms - log.config.max_compaction_lag_ms
+        # Roll at most once in each lag, or records with old timestamps would get a segment each.
+        if state.rolled_ms < late_ms and began_before(log.segments[-1], late_ms):
+            state.rolled_ms = now_ms
+            log.roll()
+        if len(log.segments) == 1 or not (backlog := LogBacklog(log, now_ms)).spans:
+            return None
+        expired = state.horizon_ms is not None and state.horizon_ms <= now_ms
+        if backlog.is_overdue or expired or backlog.is_dirty_enough:
+            ratio = backlog.dirty_ratio
+            return _LogToClean(True, backlog.is_behind, backlog.is_overdue, ratio, backlog)
+        has_clean_part = log.offsets.first_dirty_offset > backlog.spans[0].segment.base_offset
+        if has_clean_part and not state.surveyed:
+            return _LogToClean(False, False, False, 0, backlog)
+        return None
+
+    async def _make_durable(self, found: list[_LogToClean]) -> list[_LogToClean]:
+        """Do what `Log.make_durable` does, for many logs. Returns those for which it has worked.
+
+        Before older records go, those that supersede them must be safe from a power loss, and so
+        must the markers of their transactions. And above the saved recovery point, a start would
+        take a gap for a lost write.
+        """
+        clock, logs = self._host.clock, [each.backlog.log for each in found if each.due]
+        wanted = [(log, log.offsets.high_watermark) for log in logs]
+        async for log, offset in in_slices(clock, wanted):
+            if _needs_flush(log, offset):
+                log.flusher.request()  # so that the fsyncs of many logs run side by side
+        async for log, offset in in_slices(clock, wanted):
+            if _needs_flush(log, offset):
+                await log.flusher.complete()
+        for directory in dict.fromkeys(log.local.directory for log in logs):
+            try:
+                await directory.save_checkpoints()
+            except OSError as error:  # the process is out of file descriptors
+                logger.warning("Compaction has to wait: %s", error)
+                return []
+        return found
+
+    # Cleaning
+
+    async def _clean(self, chosen: _LogToClean) -> None:
+        clock, backlog, log = self._host.clock, chosen.backlog, chosen.backlog.log
+        state, began_ms = self._state(log), clock.monotonic_ms()
+        cleaning = CleaningPass(self._config, backlog, self._note_read)
+        try:
+            work = cleaning.run if chosen.due else cleaning.survey
+            state.horizon_ms = await work(clock.now_ms())
+        except Exception as error:
+            is_expected = isinstance(
+                error, CleaningAbortedError | KafkaError | DamageError | HelperDiedError
+            )
+            if is_expected and cleaning.is_aborted():
+                return
+            state.pause_ms = min(max(2 * state.pause_ms, _FIRST_RETRY_MS), _LONGEST_RETRY_MS)
+            state.retry_ms = clock.now_ms() + state.pause_ms
+            if not is_expected:
+                raise
             logger.error("Cannot compact %s, and will try again later: %s", log.partition, error)
             if isinstance(error, DamageError):
                 with suppress(KafkaError):  # the directory has reported its failure
                     log.repair(error)
-        return True
+            return
+        state.pause_ms, state.retry_ms, state.surveyed = 0, 0, True
+        if chosen.due:
+            self.cleaned_bytes += backlog.dirty_bytes - backlog.bytes_still_dirty()
+            _log_pass(backlog, clock.monotonic_ms() - began_ms)
 
-    def _candidates(self, now_ms: int) -> Iterator[_LogToClean]:
-        for log in self._logs():
-            if not (log.config.compacts and log.configured and log.offsets.log_end_offset):
-                continue
-            state = self._states.setdefault(log, _CleanerState())
-            if now_ms < state.retry_ms:
-                continue
+    def _note_read(self, size_bytes: int) -> None:
+        self._read_bytes += size_bytes
+        self.active_ms = self._host.clock.monotonic_ms()
+
+    # Watching
+
+    def _watch_interval_ms(self) -> int:
+        return max(_WATCH_INTERVAL_MS, self._log_count // _WATCHED_PER_MS)
+
+    async def watch(self) -> None:
+        """Roll, clean soon or throttle those logs that have grown so much that they need it."""
+        clock, logs, behind = self._host.clock, self._logs(), {}
+        self._log_count, now_ms = len(logs), clock.monotonic_ms()
+        if self._in_progress:
+            self.throttle.note_reading(self._read_bytes, now_ms - self._watched_ms)
+        self._read_bytes, self._watched_ms = 0, now_ms
+        async for log in in_slices(clock, [log for log in logs if log.config.compacts]):
+            with suppress(KafkaError):
+                if (backlog := self._backlog_if_changed(log)) and backlog.is_urgent:
+                    self._wanted.set()
+                    if backlog.is_behind and not self._state(log).pause_ms:
+                        behind[log] = backlog.dirty_bytes
+        _log_throttling(self.throttle.logs, behind)
+        self.throttle.apply_to(behind)
+
+    def _backlog_if_changed(self, log: Log) -> LogBacklog | None:
+        state, offset = self._state(log), log.offsets.last_stable_offset
+        is_unchanged = offset == state.watched_offset and log not in self.throttle.logs
+        if is_unchanged or not is_compacted(log):
+            return None
+        state.watched_offset = offset
+        with log.local.guard():
+            if has_large_active_segment(log):
+                log.roll()
+            return LogBacklog(log, self._host.clock.now_ms())
+
+    async def report(self) -> CleanerReport:
+        clock = self._host.clock
+        dirty_bytes = waiting_bytes = failed = failed_bytes = 0
+        max_ratio = 0.0
+        async for log in in_slices(clock, [log for log in self._logs() if is_compacted(log)]):
             with suppress(KafkaError), log.local.guard():
-                if candidate := _assess(log, state, now_ms):
-                    yield candidate
+                backlog = LogBacklog(log, clock.now_ms())
+                dirty_bytes += backlog.dirty_bytes
+                waiting_bytes += backlog.waiting_bytes()
+                max_ratio = max(max_ratio, backlog.dirty_ratio)
+                if self._state(log).pause_ms:
+                    failed, failed_bytes = failed + 1, failed_bytes + backlog.dirty_bytes
+        behind = len(self.throttle.logs)
+        return CleanerReport(dirty_bytes, max_ratio, waiting_bytes, failed, failed_bytes, behind)
 
 
-def _assess(log: Log, state: _CleanerState, now_ms: int) -> _LogToClean | None:
-    """Decide whether a log needs a pass or a survey.
-
-    It needs a pass if enough of it is dirty, if a record has waited for max.compaction.lag.ms, or
-    if tombstones have expired. The active segment is rolled if it holds such an overdue record.
-    """
-    config, dirty_offset = log.config, log.offsets.first_dirty_offset
-    overdue_before_ms = now_ms - config.max_compaction_lag_ms
-    # Roll at most once in each lag, or records with old timestamps would get a segment each.
-    if state.rolled_ms < overdue_before_ms and _began_before(log.segments[-1], overdue_before_ms):
-        state.rolled_ms = now_ms
-        log.roll()
-    spans = list(_cleanable(log, now_ms))
-    if not spans:
-        return None
-    dirty = [segment for segment, until_offset in spans if until_offset > dirty_offset]
-    dirty_bytes = sum(segment.size_bytes for segment in dirty)
-    ratio = dirty_bytes and dirty_bytes / sum(span.segment.size_bytes for span in spans)
-    overdue = any(_began_before(segment, overdue_before_ms) for segment in dirty)
-    expired = state.horizon_ms is not None and state.horizon_ms <= now_ms
-    if overdue or expired or (dirty_bytes and ratio >= config.min_cleanable_dirty_ratio):
-        return _LogToClean(True, overdue, ratio, log, spans)
-    if not state.surveyed and dirty_offset > spans[0].segment.base_offset:
-        return _LogToClean(False, False, 0, log, spans)
-    return None
+def _needs_flush(log: Log, offset: int) -> bool:
+    return log.offsets.recovery_point < offset or not log.flusher.is_settled
 
 
-def _began_before(segment: LogSegment, time_ms: int) -> bool:
-    if time_ms <= 0 or not segment.size_bytes:
-        return False
-    first_ms = segment.first_timestamp
-    return (first_ms if first_ms >= 0 else segment.newest_ms()) < time_ms
+def _log_pass(backlog: LogBacklog, elapsed_ms: int) -> None:
+    log, until_offset = backlog.log, backlog.spans[-1].until_offset
+    left_bytes = sum(each.size_bytes for each in log.segments if each.base_offset < until_offset)
+    logger.log(
+        logging.INFO if backlog.size_bytes >= _LOGGED_BYTES else logging.DEBUG,
+        "Compacted %s up to offset %d, from %.1f MB to %.1f MB, in %.1f s",
+        *(log.partition, log.offsets.first_dirty_offset),
+        *(backlog.size_bytes / 1e6, left_bytes / 1e6, elapsed_ms / 1000),
+    )
 
 
-def _cleanable(log: Log, now_ms: int) -> Iterator[_Span]:
-    """The segments that a pass may cover: stable, and older than min.compaction.lag.ms."""
-    lag_ms = log.config.min_compaction_lag_ms
-    for segment, following in pairwise(log.segments):
-        if following.base_offset > log.offsets.last_stable_offset:
-            return
-        if following.base_offset <= log.offsets.log_start_offset:
-            continue  # retention is about to remove it
-        if lag_ms and segment.size_bytes and segment.newest_ms() > now_ms - lag_ms:
-            return
-        yield _Span(segment, following.base_offset)
-
-
-def _groups(spans: list[_Span], max_bytes: int) -> Iterator[list[_Span]]:
-    """Group adjacent segments that would fit in one even if all of their records stayed."""
-    group: list[_Span] = []
-    size_bytes = 0
-    for span in spans:
-        size_bytes += span.segment.size_bytes
-        if group and (
-            size_bytes > max_bytes
-            or span.segment.end_offset - 1 - group[0].segment.base_offset > MAX_RELATIVE_OFFSET
-        ):
-            yield group
-            group, size_bytes = [], span.segment.size_bytes
-        group.append(span)
-    if group:
-        yield group
-
-
-class _CleaningPass:
-    """One pass over one log. Appends go on meanwhile, and any other change aborts it."""
-
-    def __init__(self, host: Host, config: StorageConfig, log: Log, spans: list[_Span]) -> None:
-        self._host, self._config, self._log = host, config, log
-        self._time_slice = TimeSlice(host.clock)
-        self._spans = spans
-        self._version = log.local.version
-        self._oldest = spans[0].segment  # if retention has not taken this one, it has taken none
-        self._last_offset = -1  # of the last batch that the pass covers
-
-    def is_aborted(self) -> bool:
-        log = self._log
-        changed = log.local.version != self._version or not log.config.compacts
-        return changed or self._oldest not in log.segments
-
-    def _check_not_aborted(self) -> None:
-        if self.is_aborted():
-            raise _CleaningAbortedError
-
-    async def run(self, now_ms: int) -> int | None:
-        """Compact the log. Returns the time when all tombstones and markers that stay may go."""
-        log, host = self._log, self._host
-        dirty_offset = max(log.offsets.first_dirty_offset, self._oldest.base_offset)
-        most_keys = self._spans[-1].until_offset - dirty_offset
-        map_bytes = self._config.cleaner_dedupe_buffer_size
-        offset_map = OffsetMap(dirty_offset, most_keys, map_bytes, host.random.randbytes(16))
-        horizon_ms = min(now_ms + log.config.delete_retention_ms, MAX_LONG)
-        records = RecordFilter(offset_map, host.blocking, self._time_slice, now_ms, horizon_ms)
-        await self._build_offset_map(records)
-        self._check_not_aborted()
-        # Before older records go, those that supersede them must be safe from a power loss.
-        await log.make_durable(records.mapped_offset)
-        spans = [span for span in self._spans if span.segment.base_offset < records.mapped_offset]
-        ends = (segment.end_offset for segment, _ in spans if segment.size_bytes)
-        self._last_offset = max(ends, default=0) - 1
-        for group in _groups(spans, log.config.segment_bytes):
-            await self._replace(group, records)
-        if log.local.version == self._version:
-            log.offsets.mark_cleaned(records.mapped_offset)
-        await log.flusher.update_txn_checksums()
-        await host.blocking(offset_map.close)
-        logger.debug("Compacted %s up to offset %d", log.partition, records.mapped_offset)
-        return records.last_horizon_ms
-
-    async def survey(self) -> int | None:
-        """Find out when the tombstones and markers that earlier passes have kept may go.
-
-        That time is stored only in their batches, so after a restart the cleaner has to read those.
-        """
-        last_ms = None
-        for span in self._spans:
-            if span.segment.base_offset >= self._log.offsets.first_dirty_offset:
-                break
-            async with aclosing(self._read(span)) as found:
-                async for header, _, _ in found:
-                    if (horizon_ms := header.delete_horizon_ms) is not None:
-                        last_ms = max(horizon_ms, last_ms or 0)
-        return last_ms
-
-    async def _build_offset_map(self, records: RecordFilter) -> None:
-        """Map the keys of the dirty part, until that ends or the map is full."""
-        for span in self._spans:
-            if span.until_offset <= records.mapped_offset:
-                continue
-            async with aclosing(self._read(span)) as found:
-                async for header, batch, aborted in found:
-                    if not await records.map_keys(header, batch, aborted):
-                        return
-            records.skip_to(span.until_offset)
-
-    async def _replace(self, group: list[_Span], records: RecordFilter) -> None:
-        """Copy what stays of some segments into one, and swap that in unless nothing changes."""
-        self._oldest = group[0].segment
-        self._check_not_aborted()
-        changed = len(group) > 1
-        pending, pending_batches = bytearray(), 0
-        with SegmentSwap(self._log, [span.segment for span in group]) as swap:
-            for span in group:
-                async with aclosing(self._read(span)) as found:
-                    async for header, batch, aborted in found:
-                        kept = await records.filter(header, batch, aborted, self._must_stay(header))
-                        changed = changed or kept is not batch
-                        if kept is None:
-                            continue
-                        pending += kept
-                        pending_batches += 1
-                        full = len(pending) >= self._config.cleaner_io_buffer_size
-                        if full or pending_batches >= _MAX_PENDING_BATCHES:
-                            await swap.append(pending)
-                            pending, pending_batches = bytearray(), 0
-            if changed:
-                await swap.append(pending)
-                self._check_not_aborted()
-                if not await swap.commit():
-                    raise _CleaningAbortedError
-
-    def _must_stay(self, header: Header) -> bool:
-        """Whether a batch must stay, at least as a header, even if none of its records do.
-
-        The last batch of the pass stays, so that a consumer can get past the gap before it. So does
-        each known producer's last batch, from which a new replica learns its epoch and sequence.
-        """
-        if header.last_offset == self._last_offset:
-            return True
-        producer = self._log.producers.get(header.producer_id)
-        if producer is None or producer.epoch != header.producer_epoch:
-            return False
-        if not header.is_control:
-            return header.last_offset == producer.last_offset
-        if producer.marker_offset < 0:  # a snapshot does not say which marker was the last
-            return producer.last_offset < 0
-        return header.base_offset == producer.marker_offset
-
-    async def _read(self, span: _Span) -> AsyncGenerator[tuple[Header, memoryview, bool], None]:
-        """Yield each batch of a segment, checked, and whether its transaction was aborted."""
-        segment, position, least_offset = span.segment, 0, span.segment.base_offset
-        self._check_not_aborted()
-        aborted = self._log.aborted_transactions(segment.base_offset, span.until_offset)
-        aborts = AbortedTxnTracker(aborted)
-        while position < segment.size_bytes:
-            data = await self._load(segment, position)
-            try:
-                for header, batch in batches(data):
-                    if not crc_matches(batch):
-                        raise segment.damage(position)
-                    least_offset = segment.check_order(position, header, least_offset)
-                    position += len(batch)
-                    yield header, batch, aborts.is_aborted(header)
-                    await self._time_slice.pause_if_over()
-            except WireError:
-                raise segment.damage(position) from None
-
-    async def _load(self, segment: LogSegment, position: int) -> bytes:
-        """Read at least one whole batch. `Log.load` would check thousands without a pause."""
-        self._check_not_aborted()
-        size_bytes = min(self._config.cleaner_io_buffer_size, segment.size_bytes - position)
-        with self._log.local.guard():
-            data = await segment.file.load(position, size_bytes)
-            if len(data) < HEADER_BYTES or read_header(data).size_bytes > len(data):
-                data = await self._log.verifier.load(segment, position, 1)
-        self._check_not_aborted()
-        return data
+def _log_throttling(before: dict[Log, float], behind: dict[Log, int]) -> None:
+    for log, dirty_bytes in behind.items():
+        if log not in before:
+            logger.warning(
+                "Compaction of %s is %d MB behind, so clients that produce to it are throttled "
+                "here. With several such partitions, a higher log.cleaner.threads may help.",
+                *(log.partition, dirty_bytes // 1_000_000),
+            )
+    for log in before:
+        if log not in behind:
+            logger.info("Clients that produce to %s are not throttled any more", log.partition)

@@ -1,73 +1,150 @@
-"""The cleaner's offset map: the latest offset of each key, in memory of a fixed size.
+"""The cleaner's offset map: finds the latest record of each key, in memory of a fixed size.
 
-Kafka's class is SkimpyOffsetMap. This is a hash table with open addressing, which holds 96 bits of
-each key's hash instead of the key. So keys of any length take 16 bytes. The hash is salted, so that
-no producer can choose keys that collide or crowd one place.
+Kafka's class is SkimpyOffsetMap. This one holds the keys themselves in a dict, which takes a whole
+batch in one call. It numbers the records in the order in which they come, since that saves decoding
+their offsets. Its result is one verdict for each record, so a record's key is read only once.
+
+When the dict is full, it is divided by the keys' hashes into parts that go to a file. In the end
+each part is read back by itself. So one pass deals with any number of keys, in linear time.
 """
 
-import mmap
-import struct
-from hashlib import blake2s
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 
-_SLOT_BYTES = 16
-_MAX_LOAD = 0.8
-_MAX_DISTANCE = (1 << 32) - 1
-_HASH = struct.Struct("<QII")  # the two parts that are stored, and one that picks the slot
+from storage.cleaner.record_keys import Key
+from storage.cleaner.spill import SpilledLists, SpillFile
+
+# The verdicts on a record.
+SUPERSEDED, LATEST, LATEST_TOMBSTONE = 0, 1, 2
+
+# The most that a key can take: 112 bytes itself, 32 for its number, and 96 in a dict that grows.
+_ENTRY_BYTES = 240
+_PARTS = 256  # one byte of the hash chooses the part
+_HASH_BYTES = 8
+
+
+class _KeyTable:
+    """The last value of each key. `depth` says how often the keys have been divided already."""
+
+    def __init__(self, most_keys: int, file: SpillFile, depth: int = 0) -> None:
+        self.latest: dict[Key, int] = {}
+        self._most_keys, self._file, self._depth = most_keys, file, depth
+        self._parts = SpilledLists(file)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.latest) > self._most_keys and self._depth < _HASH_BYTES
+
+    def spill(self) -> None:
+        self.latest.pop(None, None)
+        keys: list[list[Key]] = [[] for _ in range(_PARTS)]
+        values: list[list[int]] = [[] for _ in range(_PARTS)]
+        shift = 8 * self._depth
+        for key, value in self.latest.items():
+            number = hash(key) >> shift & 255
+            keys[number].append(key)
+            values[number].append(value)
+        self.latest.clear()
+        for number, part in enumerate(zip(keys, values, strict=True)):
+            if part[0]:
+                self._parts.append(number, part)
+
+    def last_values(self) -> Iterator[list[int]]:
+        """Yield the last value of every key but None, in sorted lists, and forget the keys."""
+        if not self._parts.numbers():
+            self.latest.pop(None, None)
+            values = sorted(self.latest.values())
+            self.latest.clear()
+            yield values
+            return
+        self.spill()
+        for number in self._parts.numbers():
+            part = _KeyTable(self._most_keys, self._file, self._depth + 1)
+            for keys, values in self._parts.pop(number):
+                part.latest.update(zip(keys, values, strict=True))
+                if part.is_full:
+                    part.spill()
+            yield from part.last_values()
 
 
 class OffsetMap:
-    """A map for offsets from `base_offset` on.
+    """Is given the keys of records in order (`put`), and then gives their verdicts (`take`)."""
 
-    It takes `max_bytes` of memory, or less if that is enough for `most_keys`.
-    """
+    def __init__(self, max_bytes: int, file: SpillFile) -> None:
+        # A key's value is twice its record's number, plus 1 for a tombstone.
+        self._table = _KeyTable(max(max_bytes * 7 // 8 // _ENTRY_BYTES, 1), file)
+        self._file = file
+        self._count = 0
+        # The verdicts take a byte each, and are in memory for one window of records at a time.
+        self._window_records = max(max_bytes // 16, 64)
+        self._windows: Iterator[bytearray] | None = None
+        self._window, self._taken = bytearray(), 0
 
-    def __init__(self, base_offset: int, most_keys: int, max_bytes: int, salt: bytes) -> None:
-        slots = max(2, min(2 * most_keys, max_bytes // _SLOT_BYTES))
-        # Unlike a bytearray, mapped memory is zeroed a page at a time, on use, so this is quick.
-        self._memory = mmap.mmap(-1, slots * _SLOT_BYTES, access=mmap.ACCESS_COPY)
-        # A slot is 64 bits of the hash, 32 more, and the offset's distance from `_origin` in 32
-        # bits. A distance of 0 marks a free slot.
-        with memoryview(self._memory) as view:
-            self._longs, self._words = view.cast("Q"), view.cast("I")
-        self._slots = slots
-        self._room = int(slots * _MAX_LOAD)
-        self.base_offset = base_offset
-        self._origin = base_offset - 1
-        self._salt = salt
+    @property
+    def is_full(self) -> bool:
+        """Whether `spill` has to be called before more keys are put."""
+        return self._table.is_full
 
-    def put(self, key: bytes, offset: int) -> bool:
-        """Note a key's offset. Returns False if the map is full, or the offset is too high."""
-        distance = offset - self._origin
-        if distance > _MAX_DISTANCE:
-            return False
-        first, second, slot = _HASH.unpack_from(blake2s(self._salt + key).digest())
-        slot = self._find(first, second, slot)
-        words = self._words
-        if not words[4 * slot + 3]:
-            if not self._room:
-                return False
-            self._room -= 1
-            self._longs[2 * slot] = first
-            words[4 * slot + 2] = second
-        words[4 * slot + 3] = distance
-        return True
+    def put(self, keys: list[Key], tombstones: list[int]) -> None:
+        first, self._count = 2 * self._count, self._count + len(keys)
+        values: range | list[int] = range(first, 2 * self._count, 2)
+        if tombstones:
+            values = list(values)
+            for at in tombstones:
+                values[at] += 1
+        self._table.latest.update(zip(keys, values, strict=True))
 
-    def get(self, key: bytes) -> int:
-        """The latest offset of a key, or -1 if it was never put."""
-        first, second, slot = _HASH.unpack_from(blake2s(self._salt + key).digest())
-        distance = self._words[4 * self._find(first, second, slot) + 3]
-        return self._origin + distance if distance else -1
+    def spill(self) -> None:
+        """Move the keys from memory to the file. Raises SpillFullError."""
+        self._table.spill()
 
-    def close(self) -> None:
-        """Give the memory back. That takes milliseconds for a large map, but releases the GIL."""
-        self._longs.release()
-        self._words.release()
-        self._memory.close()
+    def verdicts_on_earlier(self, keys: list[Key], tombstones: list[int]) -> bytearray:
+        """Judge records that came before all that were put, before any `spill` or `take`."""
+        latest = self._table.latest
+        verdicts = bytearray([key not in latest and key is not None for key in keys])
+        for at in tombstones:
+            verdicts[at] *= LATEST_TOMBSTONE
+        return verdicts
 
-    def _find(self, first: int, second: int, slot: int) -> int:
-        """The slot that holds this hash, or else the free one where it belongs."""
-        longs, words, slots = self._longs, self._words, self._slots
-        slot %= slots
-        while words[4 * slot + 3] and (longs[2 * slot] != first or words[4 * slot + 2] != second):
-            slot = (slot + 1) % slots
-        return slot
+    def merge_spilled(self) -> Iterator[int]:
+        """Run this before `take` if it may have spilled. It yields counts of finished keys."""
+        if not self._file.size_bytes:
+            return
+        by_window = SpilledLists(self._file)
+        for values in self._table.last_values():
+            at = 0
+            while at < len(values):
+                window = values[at] // (2 * self._window_records)
+                end = bisect_left(values, 2 * (window + 1) * self._window_records, at)
+                by_window.append(window, array("q", values[at:end]).tobytes())
+                at = end
+            yield len(values)
+        self._windows = (
+            self._verdicts(start, (array("q", data) for data in by_window.pop(window)))
+            for window, start in enumerate(range(0, self._count, self._window_records))
+        )
+
+    def take(self, count: int) -> bytes:
+        """The verdicts on the next records, counted from the first that was put."""
+        verdicts = self._window[self._taken : self._taken + count]
+        self._taken += count
+        while len(verdicts) < count:
+            self._windows = self._windows or self._windows_from_memory()
+            self._window, self._taken = next(self._windows), count - len(verdicts)
+            verdicts += self._window[: self._taken]
+        return bytes(verdicts)
+
+    def _windows_from_memory(self) -> Iterator[bytearray]:
+        values = next(self._table.last_values())
+        for start in range(0, self._count, self._window_records):
+            limits = 2 * start, 2 * (start + self._window_records)
+            first, end = (bisect_left(values, limit) for limit in limits)
+            yield self._verdicts(start, [values[first:end]])
+
+    def _verdicts(self, start: int, lists: Iterable[Iterable[int]]) -> bytearray:
+        verdicts = bytearray(min(self._window_records, self._count - start))
+        for values in lists:
+            for value in values:
+                verdicts[(value >> 1) - start] = LATEST + (value & 1)
+        return verdicts

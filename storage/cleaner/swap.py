@@ -1,110 +1,53 @@
 """Replaces adjacent segments with one that holds fewer of their batches, safely at any crash.
 
-The new files are written as `.cleaned` and synced. Then they are renamed to `.swap`, the old ones
-to `.deleted`, and the new ones to their final names, the `.log` first at each step. While a
-`.cleaned` file remains, recovery undoes the swap, and after that it completes it
+A helper process writes the new files as `.cleaned` and syncs them. Then they are renamed to
+`.swap`, the old ones to `.deleted`, and the new ones to their final names, the `.log` first at each
+step. While a `.cleaned` file remains, recovery undoes the swap, and after that it completes it
 (`storage.recovery.swaps`). Kafka takes the same steps in LocalLog.replaceSegments.
 """
 
-from contextlib import suppress
-from typing import Self
+import errno
 
-from host.disk import Buffer
-from protocol.records.batch import batches
+from host.time_slice import in_slices
+from storage.cleaner.compaction import CleanedSegment
 from storage.files import CLEANED, SEGMENT_KINDS, SWAP, OffsetFile
 from storage.log.log import Log
 from storage.segment.segment import LogSegment
 
 
-class SegmentSwap:
-    """The writing of one new segment, in place of some that do not include the active one.
-
-        with SegmentSwap(log, segments) as swap:
-            await swap.append(surviving_batches)
-            replaced = await swap.commit()
-
-    The old segments must together fit in one: under 2 GiB, and under 2**31 offsets. Disk failures
-    are KafkaErrors. An aborted transaction stays in the index if its marker survives.
-    """
-
-    def __init__(self, log: Log, segments: list[LogSegment]) -> None:
-        self._log, self._local, self._disk = log, log.local, log.host.disk
-        self._old = list(segments)
-        self._version = log.local.version
-        self._folder = log.local.folder
-        self._aborts = {a.last_offset: a for old in segments for a in old.txn_index.since(0)}
-        self._committed = False
-        with log.local.guard():
-            self._new = LogSegment(
-                self._disk, self._folder, segments[0].base_offset, create=True, stage=CLEANED
-            )
-            self._new.file.truncate(0)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._committed:
-            return
-        self._new.close()
-        if self._local.folder == self._folder and not self._local.closed:
-            with suppress(OSError):  # the next start removes what this cannot
-                for kind in SEGMENT_KINDS:
-                    self._disk.remove(self._path(kind, CLEANED))
-
-    @property
-    def _is_stale(self) -> bool:
-        """Whether the log has changed in such a way that the new segment is of no use."""
-        return self._local.version != self._version or self._old[0] not in self._log.segments
-
-    async def append(self, data: Buffer) -> None:
-        """Add whole batches to the new segment, in the order of their offsets."""
-        if self._is_stale:
-            return
-        new, interval_bytes = self._new, self._log.config.index_interval_bytes
-        with self._local.guard():
-            await new.file.store(new.size_bytes, data)
-            for header, batch in batches(data):
-                new.note(len(batch), header.last_offset, header.max_timestamp, interval_bytes)
-                if header.count_ and (abort := self._aborts.get(header.base_offset)):
-                    new.txn_index.add(abort)
-            if not self._is_stale:
-                new.release_memory()
-
-    async def commit(self) -> bool:
-        """Put the new segment in place. Returns False, and does not, if the log has changed."""
-        with self._local.guard():
-            if self._is_stale:
-                return False
-            for file in (self._new.file, *self._new.write_indexes()):
-                if not self._is_stale:
-                    await file.sync()
-            # Above the saved recovery point, recovery would take a gap for a lost write.
-            if not self._is_stale:
-                following = self._log.segments.following(self._old[-1])
-                await self._log.make_durable(following.base_offset)
-            if self._is_stale:
-                return False
-        with self._local.guard(fatal=True):
-            retired = self._swap()
-        await self._local.delete_files(retired)
-        return True
-
-    def _swap(self) -> list[str]:
-        log, new = self._log, self._new
-        self._committed = True
+async def open_cleaned(log: Log, base_offset: int, cleaned: CleanedSegment) -> LogSegment:
+    """Load the helper's segment, and close its files again. Raises OSError."""
+    new = LogSegment(log.host.disk, log.local.folder, base_offset, stage=CLEANED)
+    try:
+        new.open_summarized(cleaned.summary)
+        if cleaned.has_aborts:
+            async for _ in in_slices(log.host.clock, new.txn_index.open_in_steps(base_offset)):
+                pass
+            if not new.txn_index.exists:
+                raise OSError(errno.EIO, "The index is not as written", new.txn_index.file.path)
+    finally:
         new.close()
-        kinds = SEGMENT_KINDS if len(new.txn_index) else SEGMENT_KINDS[:-1]
-        for kind in kinds:
-            self._disk.rename(self._path(kind, CLEANED), self._path(kind, SWAP))
-        retired = [path for old in self._old for path in old.retire()]
-        for kind in kinds:
-            self._disk.rename(self._path(kind, SWAP), self._path(kind, ""))
-        new.reopen(self._folder)
-        self._local.replace_segments(self._old, new)
-        next_offset = log.segments.following(new).base_offset
-        log.producer_state.drop_snapshots(lambda offset: new.base_offset < offset < next_offset)
-        return retired
+    return new
 
-    def _path(self, kind: str, stage: str) -> str:
-        return OffsetFile(self._new.base_offset, kind, stage).path(self._folder)
+
+async def replace_segments(log: Log, old: list[LogSegment], new: LogSegment) -> None:
+    """Put the new segment in place, before the first wait, and then delete the old ones."""
+    with log.local.guard(fatal=True):
+        retired = _swap(log, old, new)
+    await log.local.delete_files(retired)
+
+
+def _swap(log: Log, old: list[LogSegment], new: LogSegment) -> list[str]:
+    disk, folder = log.host.disk, log.local.folder
+    kinds = SEGMENT_KINDS if len(new.txn_index) else SEGMENT_KINDS[:-1]
+    paths = [OffsetFile(new.base_offset, kind).path(folder) for kind in kinds]
+    for path in paths:
+        disk.rename(path + CLEANED, path + SWAP)
+    retired = [path for segment in old for path in segment.retire()]
+    for path in paths:
+        disk.rename(path + SWAP, path)
+    new.reopen(folder)
+    log.local.replace_segments(old, new)
+    next_offset = log.segments.following(new).base_offset
+    log.producer_state.drop_snapshots(lambda offset: new.base_offset < offset < next_offset)
+    return retired

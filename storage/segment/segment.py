@@ -14,6 +14,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from host.disk import Buffer, ColdReadError, Disk, File
 from protocol.records.batch import HEADER_BYTES, MAGIC, Header, crc_matches, read_header
@@ -33,6 +34,16 @@ _MAX_UNINDEXED_BYTES = 4 << 20  # an index that ends further from its segment's 
 # batch is at most so many headers away. A longer search would cost as much as sending the part.
 _LARGE_BATCH_BYTES = 32 << 10
 _MAX_HOPS = 4
+
+
+class SegmentSummary(NamedTuple):
+    """What the process that has written a segment knows of it, beyond its indexes."""
+
+    size_bytes: int
+    end_offset: int
+    first_timestamp: int
+    max_timestamp: int
+    max_timestamp_offset: int
 
 
 class LogSegment:
@@ -87,6 +98,18 @@ class LogSegment:
             and (not self.offset_index.count or self._indexed_position > 0)
             and unindexed <= index_interval_bytes + _MAX_UNINDEXED_BYTES
         )
+
+    def summary(self) -> SegmentSummary:
+        return SegmentSummary(*(getattr(self, name) for name in SegmentSummary._fields))
+
+    def open_summarized(self, summary: SegmentSummary) -> None:
+        """Load a segment that a helper process has just written, without reading any batch."""
+        self.offset_index.open()
+        self.time_index.open()
+        self.size_bytes, self.end_offset, self.first_timestamp = summary[:3]
+        self.max_timestamp, self.max_timestamp_offset = summary[3:]
+        self._indexed_position = (self.offset_index.last or (0, 0))[1]
+        self._recent_from = self.end_offset
 
     def _resume(self, size_bytes: int) -> None:
         """Find the end offset and largest timestamp, from the batches after the last indexed."""

@@ -7,7 +7,7 @@ from broker.cluster.registration import BrokerRegistration
 from broker.replication.replica_manager import ReplicaManager
 from controller.controller import Controller
 from controller.decisions import leader_election, reassignment, unclean_recovery
-from storage.cleaner.swap import SegmentSwap
+from storage.cleaner import swap
 from storage.directories.directory import LogDirectory
 from storage.directories.moves import LogMove
 from storage.log.log import Log
@@ -24,7 +24,7 @@ PATHS = {
     "replicas back online without a restart": (Controller, "replicas_recovered"),
     "directories failed": (LogDirectory, "fail"),
     "logs moved between directories": (LogMove, "_switch"),
-    "compacted segments swapped": (SegmentSwap, "_swap"),
+    "compacted segments swapped": (swap, "_swap"),
     "retries recognised": (ProducerStates, "check", lambda original, *_: original),
     "sessions replaced": (BrokerRegistration, "_rejoin"),
     "longest logs elected": (unclean_recovery, "elect_longest"),

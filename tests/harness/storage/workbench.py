@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 from unittest.mock import patch
 
 from host.real import real_host, system
+from host.real.disk import RealDisk
 from protocol.names import TopicPartition
 from protocol.records.batch import batches, read_header
 from protocol.records.record import (
@@ -18,22 +19,35 @@ from storage.config import LogConfig, StorageConfig
 from storage.directories.meta_properties import MetaProperties
 from storage.inspection import Damage, find_files, inspect
 from storage.log_manager import LogManager
+from tests.harness.simulation.fakes.helpers import SimulatedHelpers
 from tests.harness.storage.rig import Clock
 
 COMPACTED = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"}
 
 
+class _HelperDisk(RealDisk):
+    """The real disk, for jobs that run in the test's process, which saves starting another."""
+
+    def for_a_helper(self):
+        return self
+
+    def unmount(self):
+        pass
+
+
 @asynccontextmanager
-async def workbench(directory, settings=None, properties=None):
+async def workbench(directory, settings=None, properties=None, *, real_helpers=False):
     # No test can cut a real disk's power, so its fsyncs would only take time. The Rig tests those.
     with patch.object(system, "sync", lambda descriptor: None):
-        async with _opened(directory, settings, properties) as bench:
+        async with _opened(directory, settings, properties, real_helpers) as bench:
             yield bench
 
 
 @asynccontextmanager
-async def _opened(directory, settings, properties):
+async def _opened(directory, settings, properties, real_helpers):
     host = real_host()
+    if not real_helpers:
+        host.helpers = SimulatedHelpers(_HelperDisk(host.blocking), host.blocking)
     host.clock = Clock()
     faults = []
     host.tasks.on_fault = faults.append

@@ -6,10 +6,8 @@ from random import Random
 import kafka.record.memory_records
 import pytest
 
-from host.time_slice import SLICE_MS
 from protocol.records.batch import stamp
 from protocol.records.record import BatchRecord, build_batch
-from storage.cleaner.offset_map import OffsetMap
 from tests.harness.protocol.samples import random_records, read_with
 from tests.harness.storage.workbench import workbench
 
@@ -200,7 +198,7 @@ def test_offsets_too_far_apart_for_one_segment_or_one_table_are_still_compacted(
     run(scenario)
 
 
-def test_a_table_smaller_than_a_batch_gets_there_in_several_passes(run):
+def test_a_map_smaller_than_a_batch_gets_there_too(run):
     async def scenario(bench):
         bench.write(" ".join(f"{key}=1" for key in range(20)))
         bench.write(" ".join(f"{key}=2" if key % 2 else f"{key}" for key in range(20)))
@@ -208,14 +206,6 @@ def test_a_table_smaller_than_a_batch_gets_there_in_several_passes(run):
         assert bench.contents() == " ".join(f"{20 + key}:{key}=2" for key in range(1, 20, 2))
 
     run(scenario, {"delete.retention.ms": "0"}, {"log.cleaner.dedupe.buffer.size": "100"})
-
-
-def test_a_full_table_takes_no_new_key_but_still_updates_the_others():
-    table = OffsetMap(100, most_keys=10**9, max_bytes=16_000, salt=b"salt")
-    taken = [table.put(b"%d" % n, 100 + n) for n in range(1000)]
-    assert taken == [True] * 800 + [False] * 200
-    assert table.put(b"0", 5000)
-    assert [table.get(b"%d" % n) for n in range(1000)] == [5000, *range(101, 900), *[-1] * 200]
 
 
 def test_a_live_producer_keeps_its_last_header_until_it_expires(run):
@@ -300,32 +290,6 @@ def test_nothing_from_the_last_stable_offset_on_is_cleaned_or_counted(run):
         assert bench.contents() == "2:b=1 4:a=4 5:commit"
 
     run(scenario)
-
-
-@pytest.mark.parametrize("records_per_batch", [1, 5000])
-def test_the_loop_gets_a_turn_after_each_time_slice(run, monkeypatch, records_per_batch):
-    looked_up, stretches = [], []
-    for name in ("get", "put"):
-        method = getattr(OffsetMap, name)
-        monkeypatch.setattr(
-            OffsetMap, name, lambda *args, m=method: looked_up.append(1) or m(*args)
-        )
-
-    async def scenario(bench):
-        # By this clock, a time slice lasts for 250 keys.
-        bench.clock.monotonic_ms = lambda: (sum(stretches) + len(looked_up)) * SLICE_MS // 250
-        for _ in range(5000 // records_per_batch):
-            bench.write("a=1 " * records_per_batch)
-        cleaning = asyncio.ensure_future(bench.clean())
-        while not cleaning.done():
-            await asyncio.sleep(0)
-            stretches.append(len(looked_up))
-            looked_up.clear()
-        assert bench.contents() == "4999:a=1"
-
-    run(scenario)
-    assert sum(stretches) == 10_000
-    assert max(stretches) <= 300
 
 
 @pytest.mark.parametrize("stopped_ms", [0, 5000])

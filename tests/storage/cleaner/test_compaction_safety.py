@@ -141,8 +141,10 @@ async def remove(bench):
 
 @pytest.mark.parametrize("interrupt", [truncate, restart, trim, stop_compacting, remove])
 def test_a_pass_may_be_overtaken_at_any_wait_for_the_disk(tmp_path, caplog, interrupt):
+    spilling = {"log.cleaner.io.buffer.size": "10", "log.cleaner.dedupe.buffer.size": "600"}
+
     async def interrupted(wait):
-        async with workbench(tmp_path / str(wait), {"segment.bytes": "200"}) as bench:
+        async with workbench(tmp_path / str(wait), {"segment.bytes": "200"}, spilling) as bench:
             for batch in range(6):
                 bench.write(f"a={batch} {batch}=1")
             bench.log.roll()
@@ -155,6 +157,7 @@ def test_a_pass_may_be_overtaken_at_any_wait_for_the_disk(tmp_path, caplog, inte
             assert await resume()
             assert bench.logs.directories.any_online
             assert not list(Path(bench.log.local.folder).glob("*.cleaned"))
+            assert not list(Path(bench.log.local.folder).glob("*.keys.*"))
             if left is not None:
                 assert bench.table() == left
                 assert bench.log.offsets.first_dirty_offset <= bench.log.offsets.log_end_offset

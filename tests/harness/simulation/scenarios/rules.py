@@ -25,7 +25,7 @@ from controller.store.bulk import write_in_steps
 from protocol.errors import Code, KafkaError
 from protocol.records.batch import batches, read_header
 from storage import files
-from storage.cleaner import cleaner
+from storage.cleaner import backlog, compaction
 from storage.cleaner.record_filter import RecordFilter
 from storage.directories import meta_properties
 from storage.directories.directories import LogDirectories
@@ -222,7 +222,7 @@ def clean_markers_away(patch):
 
 def clean_a_producers_last_batch_away(patch):
     patch.setattr(
-        cleaner._CleaningPass, "_must_stay", lambda it, head: head.last_offset == it._last_offset
+        compaction._Compaction, "_must_stay", lambda it, head: head.last_offset == it._last_offset
     )
 
 
@@ -236,7 +236,7 @@ def clean_above_the_last_stable_offset(patch):
         log.offsets.last_stable_offset = stable
         return spans
 
-    wrap(patch, cleaner, "_cleanable", cleanable)
+    wrap(patch, backlog, "_cleanable", cleanable)
 
 
 def delete_above_the_high_watermark(patch):
