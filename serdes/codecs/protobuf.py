@@ -1,0 +1,82 @@
+"""Protobuf records, through the protobuf library. Their JSON is Protobuf's own mapping.
+
+It has the fields' names as in the schema, and also the fields that hold their default.
+"""
+
+from collections.abc import Mapping
+
+from google.protobuf import json_format, message_factory
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
+from google.protobuf.message import DecodeError, EncodeError, Message
+
+from serdes.codecs import json_values
+from serdes.formats import ProtobufSchema
+from serdes.formats.schema import shorten
+from serdes.prefix import RecordFormatError, read_message_path, write_message_path
+
+
+class ProtobufCodec:
+    def __init__(self, schema: ProtobufSchema, dependencies: Mapping[str, str]) -> None:
+        self.file = schema.file_descriptor()
+        self._by_path: dict[tuple[int, ...], Descriptor] = {}
+        # Only the file's own description keeps its messages in the order that paths count in.
+        listed = FileDescriptorProto.FromString(self.file.serialized_pb).message_type
+        pending: list[tuple[tuple[int, ...], DescriptorProto, Mapping[str, Descriptor]]]
+        pending = [((n,), each, self.file.message_types_by_name) for n, each in enumerate(listed)]
+        while pending:
+            path, proto, siblings = pending.pop()
+            found = self._by_path[path] = siblings[proto.name]
+            nested = enumerate(proto.nested_type)
+            pending += [((*path, n), each, found.nested_types_by_name) for n, each in nested]
+        self._paths = {each.full_name: path for path, each in self._by_path.items()}
+
+    def descriptor(self, name: str | None = None) -> Descriptor:
+        """Return the message that has this name, with or without its package, or the first."""
+        qualified = self._paths.get(name or "") or self._paths.get(f"{self.file.package}.{name}")
+        if found := self._by_path.get((qualified or ()) if name else (0,)):
+            return found
+        raise RecordFormatError(f"its schema has no message {name or 'at all'}")
+
+    def read(self, data: bytes) -> Message:
+        path, payload = read_message_path(data)
+        if path not in self._by_path:
+            raise RecordFormatError(f"its schema has no message at the path {list(path)}")
+        try:
+            return message_factory.GetMessageClass(self._by_path[path]).FromString(payload)
+        except DecodeError as error:
+            raise RecordFormatError(f"it does not fit its schema: {error}") from None
+
+    def write(self, message: Message) -> bytes:
+        path = self._paths[message.DESCRIPTOR.full_name]
+        try:
+            return write_message_path(path) + message.SerializeToString()
+        except EncodeError as error:
+            raise RecordFormatError(shorten(error)) from None
+
+    def to_json(self, data: bytes) -> str:
+        message = self.read(data)
+        try:
+            document = json_format.MessageToDict(
+                message,
+                always_print_fields_with_no_presence=True,
+                preserving_proto_field_name=True,
+                descriptor_pool=self.file.pool,
+            )
+        except (json_format.Error, DecodeError, ValueError, TypeError, RecursionError) as error:
+            raise RecordFormatError(f"it has no form in JSON: {shorten(error)}") from None
+        return json_values.dump(document)
+
+    def from_json(self, text: str, message: str | None = None) -> bytes:
+        empty = message_factory.GetMessageClass(self.descriptor(message))()
+        document = json_values.load(text)
+        if not isinstance(document, dict):
+            raise RecordFormatError("a Protobuf message must be a JSON object")
+        try:
+            filled = json_format.ParseDict(document, empty, descriptor_pool=self.file.pool)
+        except (json_format.Error, ValueError, TypeError, OverflowError) as error:
+            raise RecordFormatError(shorten(" ".join(str(error).split())).rstrip(".")) from None
+        return self.write(filled)
+
+
+make_codec = ProtobufCodec
