@@ -12,48 +12,61 @@ from klamm.cli.admin.cluster import CommandClient, Selection
 Work: TypeAlias = Callable[[CommandClient, Namespace], Awaitable[None]]
 
 DEFAULT_SERVER = "localhost:9092"
+DEFAULT_REGISTRY = "http://localhost:8081"
 MAX_NAME_BYTES = 32_767  # of a string on the wire
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
 
-def command(parser: ArgumentParser, work: Work | None = None, timeout_s: int = 10) -> None:
+def command(
+    parser: ArgumentParser,
+    work: Work | None = None,
+    timeout_s: int = 10,
+    *,
+    of_registry: bool = False,
+) -> None:
     """Give a command the shared options, and the `work` that it does if it has no verbs.
 
     A command may set the default `prepare` to a function that reads the user's input before any
-    broker is called, and `connect` to False if it connects by itself.
+    broker is called, and `connect` to False if it connects by itself. A command `of_registry` calls
+    only the schema registry.
     """
-    _add_shared(parser, timeout_s)
+    _add_shared(parser, timeout_s, of_registry)
     parser.set_defaults(bootstrap_server=None, command_config=None, json=False, timeout=timeout_s)
-    parser.set_defaults(work=work, prog=parser.prog, prepare=None, connect=True)
+    parser.set_defaults(work=work, prog=parser.prog, prepare=None, connect=not of_registry)
+    parser.set_defaults(schema_registry=None)
 
 
 class Verbs:
     """Adds verbs to a command, such as `list` and `create` to `klamm topics`."""
 
-    def __init__(self, parser: ArgumentParser) -> None:
-        command(parser)
+    def __init__(self, parser: ArgumentParser, *, of_registry: bool = False) -> None:
+        command(parser, of_registry=of_registry)
+        self._of_registry = of_registry
         self._timeout_s = parser.get_default("timeout")
         self._verbs = parser.add_subparsers(title="verbs", metavar="VERB", required=True)
 
     def add(self, name: str, work: Work, summary: str) -> ArgumentParser:
         parser = self._verbs.add_parser(name, help=summary, description=summary)
         parser.set_defaults(work=work, prog=parser.prog)
-        _add_shared(parser, self._timeout_s)
+        _add_shared(parser, self._timeout_s, self._of_registry)
         return parser
 
 
-def _add_shared(parser: ArgumentParser, timeout_s: int) -> None:
+def _add_shared(parser: ArgumentParser, timeout_s: int, of_registry: bool) -> None:
     """Add the shared options, which may stand before or after the verb.
 
     They have no defaults here, or the verb's defaults would undo what was given before the verb.
     """
     add = parser.add_argument_group("connection and output", argument_default=SUPPRESS).add_argument
-    add(
-        "--bootstrap-server",
-        metavar="HOST:PORT",
-        help=f"brokers to ask first, with commas between (default: {DEFAULT_SERVER})",
-    )
+    if of_registry:
+        add("--schema-registry", metavar="URL", help=f"default: {DEFAULT_REGISTRY}")
+    else:
+        add(
+            "--bootstrap-server",
+            metavar="HOST:PORT",
+            help=f"brokers to ask first, with commas between (default: {DEFAULT_SERVER})",
+        )
     add("--command-config", metavar="FILE", help="a client's properties, for TLS and a login")
     add(
         "--timeout",

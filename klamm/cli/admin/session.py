@@ -23,6 +23,7 @@ def run(args: Namespace) -> int:
         return ExitStatus.USAGE
     try:
         config = _read_config(args)
+        args.client_properties = config.given
         if args.prepare:
             args.prepare(args)
         return asyncio.run(_supervise(config, args))

@@ -12,9 +12,9 @@ import re
 import select
 import threading
 from argparse import ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from client.producer.producer import Outgoing
 from common.settings import MAX_LONG
@@ -28,9 +28,16 @@ _READ_BYTES = 1 << 20
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"0": b"\0", b"\\": b"\\"}
 
 
+class Decoded(NamedTuple):
+    """A key or value that has been read with its schema."""
+
+    text: str  # JSON
+    schema: int | str  # the id or the GUID that it named
+
+
 def read() -> asyncio.Future[bytes]:
     """Read what there is of the input, as soon as there is any. At its end, that is empty."""
-    return _on_a_thread(lambda: os.read(_STDIN, _READ_BYTES))
+    return on_a_thread(lambda: os.read(_STDIN, _READ_BYTES))
 
 
 def write(data: bytes) -> asyncio.Future[None]:
@@ -39,7 +46,7 @@ def write(data: bytes) -> asyncio.Future[None]:
         while rest:
             rest = rest[os.write(_STDOUT, rest) :]
 
-    return _on_a_thread(write_all)
+    return on_a_thread(write_all)
 
 
 def reader_has_left() -> bool:
@@ -49,14 +56,15 @@ def reader_has_left() -> bool:
     return any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
 
 
-def _on_a_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+def on_a_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Run work that may wait for long. The command can end without it."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
             future.set_result(work())
-        except OSError as error:
+        except Exception as error:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
@@ -74,7 +82,8 @@ def separator(text: str) -> bytes:
     return escaped(text)
 
 
-def to_json(name: TopicPartition, record: BatchRecord) -> bytes:
+def to_json(name: TopicPartition, record: BatchRecord, decoded: Mapping[str, Decoded]) -> bytes:
+    """`decoded` may hold the "key" and the "value", which then stand in the line as JSON."""
     document = {
         **name._asdict(),
         "offset": record.offset,
@@ -83,11 +92,24 @@ def to_json(name: TopicPartition, record: BatchRecord) -> bytes:
         "value": _dump(record.value),
         "headers": [[_dump(key), _dump(value)] for key, value in record.headers],
     }
-    return json.dumps(document).encode()
+    if not decoded:
+        return json.dumps(document).encode()
+    members = {name: json.dumps(value) for name, value in document.items()}
+    for side, each in decoded.items():
+        members |= {side: _in_ascii(each.text), f"{side}_schema": json.dumps(each.schema)}
+    return ("{" + ", ".join(f'"{name}": {text}' for name, text in members.items()) + "}").encode()
 
 
-def from_json(line: bytes) -> Outgoing:
-    """Parse a line that `to_json` wrote. Only its value is required. Raises ValueError."""
+def _in_ascii(json_text: str) -> str:
+    """Escape as `json.dumps` does. Parsing the text again would round its numbers."""
+    return re.sub("[^ -~\t]+", lambda match: json.dumps(match[0])[1:-1], json_text)
+
+
+def from_json(line: bytes, to_encode: Container[str] = ()) -> Outgoing:
+    """Parse a line that `to_json` wrote. Only its value is required. Raises ValueError.
+
+    `to_encode` may hold "key" and "value". Those are returned as JSON, for a schema to encode.
+    """
     try:
         document = json.loads(line)
     except RecursionError:
@@ -103,8 +125,28 @@ def from_json(line: bytes) -> Outgoing:
     if not isinstance(pairs, list) or any(type(p) is not list or len(p) != 2 for p in pairs):
         raise ValueError('"headers" is not a list of [name, value]')
     headers = [(_load(name) or b"", _load(value)) for name, value in pairs]
-    value, key = _load(document["value"]), _load(document.get("key"))
+    value, key = (_load_side(line, document, side, side in to_encode) for side in ("value", "key"))
     return Outgoing(value, key, partition, headers, timestamp)
+
+
+def _load_side(line: bytes, document: dict[str, Any], side: str, as_json: bool) -> bytes | None:
+    if as_json:
+        return None if document.get(side) is None else _member_text(line, side)
+    if f"{side}_schema" in document:
+        raise ValueError(f"its {side} was decoded, and needs --schema-registry and a subject")
+    return _load(document.get(side))
+
+
+def _member_text(line: bytes, wanted: str) -> bytes:
+    """Cut one member's value out of a valid JSON object, so that its numbers keep every digit."""
+    text, read = line.decode(), json.JSONDecoder().raw_decode
+    position = 0
+    while True:
+        name, position = read(text, text.index('"', position))
+        start = len(text) - len(text[position:].lstrip(" \t\r\n:"))
+        _, position = read(text, start)
+        if name == wanted:
+            return text[start:position].encode()
 
 
 def _dump(data: bytes | None) -> object:

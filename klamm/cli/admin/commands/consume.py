@@ -8,9 +8,8 @@ says so and goes on from the first record that it may not have printed, since ea
 otherwise fail in the same way.
 """
 
-import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from client.consumer.consumer import Consumer, Polled
 from client.consumer.group_consumer import GroupConsumer
@@ -20,10 +19,10 @@ from common.settings import MAX_LONG
 from klamm.cli.admin import options, output, streams
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError, ExitStatus, missing
+from klamm.cli.admin.record_printer import RecordPrinter
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
-from protocol.records.record import BatchRecord
 
 _POLL_MS = 200
 
@@ -40,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--key-separator", type=streams.separator, metavar="TEXT", help="print keys, then this")
     add("--delimiter", type=streams.escaped, default=b"\n", metavar="TEXT", help="after a record")
     add("--null-marker", type=streams.escaped, default=b"null", metavar="TEXT", help="for null")
+    add("--schema-registry", metavar="URL", help="print keys and values that have a schema as JSON")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--from-beginning", action="store_true", help="default: only records that are yet to come")
     add("--offset", type=options.number(0, MAX_LONG), metavar="N", help="start there")
@@ -61,12 +61,13 @@ async def _consume(brokers: CommandClient, args: Namespace) -> None:
         raise CommandError(
             "With --group, the group chooses partitions and offsets.", ExitStatus.USAGE
         )
+    printer = RecordPrinter(args)
     names = list(await brokers.select(args.topics))
     ends = await _find_ends(brokers, args, names)
     ids = {name: topic.topic_id for name, topic in brokers.topics.items()}
     resets: list[TopicPartition] = []
     consumer = _join(brokers, args, resets) if args.group else await _assign(brokers, args, ends)
-    render, left, committed = _renderer(args), args.max_messages, dict[TopicPartition, int]()
+    left, committed = args.max_messages, dict[TopicPartition, int]()
     unprinted: dict[TopicPartition, int] = {}  # where a limit has cut a partition off
     try:
         while left and not (args.until_end and _has_reached(consumer.positions, ends)):
@@ -80,16 +81,16 @@ async def _consume(brokers: CommandClient, args: Namespace) -> None:
                 ends[name] = min(ends[name], end)
                 unprinted.pop(name, None)
             resets.clear()
-            lines = []
+            to_print: Polled = {}
             for name, records in polled.items():
                 end = ends.get(name, 0) if args.until_end else MAX_LONG
                 shown = [record for record in records[:left] if record.offset < end]
                 if len(shown) < len(records):
                     unprinted.setdefault(name, records[len(shown)].offset)
                 left -= len(shown)
-                lines += [render(name, record) for record in shown]
-            if lines:
-                await streams.write(b"".join(lines))
+                to_print[name] = shown
+            if any(to_print.values()):
+                await printer.print(to_print)
             elif streams.reader_has_left():
                 raise BrokenPipeError
             printed = {name: unprinted.get(name, at) for name, at in consumer.positions.items()}
@@ -98,6 +99,7 @@ async def _consume(brokers: CommandClient, args: Namespace) -> None:
     finally:
         if isinstance(consumer, GroupConsumer):
             await consumer.close()
+    printer.check_all_were_decoded()
 
 
 def _join(brokers: CommandClient, args: Namespace, resets: list[TopicPartition]) -> GroupConsumer:
@@ -192,20 +194,3 @@ def _check_topics(brokers: CommandClient, ids: Mapping[str, bytes]) -> None:
             raise missing("Topic", name)
         if not same_topic(topic_id, topic.topic_id):
             raise CommandError(f"Topic {name!r} was deleted and created again.", ExitStatus.MISSING)
-
-
-def _renderer(args: Namespace) -> Callable[[TopicPartition, BatchRecord], bytes]:
-    terminal = sys.stdout.isatty()
-
-    def shown(data: bytes | None) -> bytes:
-        if data is None:
-            return bytes(args.null_marker)
-        if terminal:
-            return output.escape(data.decode(errors="backslashreplace"), spared="\t").encode()
-        return data
-
-    def render(name: TopicPartition, record: BatchRecord) -> bytes:
-        key = shown(record.key) + args.key_separator if args.key_separator else b""
-        return b"".join((key, shown(record.value), args.delimiter))
-
-    return (lambda name, record: streams.to_json(name, record) + b"\n") if args.json else render

@@ -12,6 +12,7 @@ from argparse import ArgumentParser, Namespace
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from client.network.errors import TOO_LARGE
 from client.producer.producer import Outgoing, Producer
@@ -24,8 +25,12 @@ from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from protocol.names import check_topic_name
 from protocol.records import compression
 
+if TYPE_CHECKING:
+    from klamm.cli.admin.schema_records import RecordEncoder
+
 MAX_RECORD_BYTES = 64 << 20
 
+_SCHEMA_OPTIONS = ("subject", "schema_version", "message", "key_subject", "schema_header")
 _CREATION_MS = 2000
 _LINES_AT_ONCE = 20_000
 _EXPIRED = (
@@ -51,10 +56,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--delimiter", type=streams.separator, metavar="TEXT", help=r"what ends a record, like \0")
     add("--whole", action="store_true", help="all of the input is one record")
+    add = parser.add_argument_group("to encode JSON with a registered schema").add_argument
+    add("--schema-registry", metavar="URL")
+    add("--subject", type=options.name, help="of the values (default: TOPIC-value)")
+    add("--schema-version", type=options.number(1), metavar="N", help="default: the latest")
+    add("--message", metavar="NAME", help="the values' Protobuf message (default: the first)")
+    add("--key-subject", type=options.name, help="default: TOPIC-key, if it exists")
+    add("--schema-header", action="store_true", help="name the schema in a header, not a prefix")
     options.command(parser, _produce, timeout_s=30)
 
 
 async def _produce(brokers: CommandClient, args: Namespace) -> None:
+    encoder = await _open_encoder(args)
     await _find_topic(brokers, args)
     producer = Producer(
         brokers,
@@ -69,7 +82,7 @@ async def _produce(brokers: CommandClient, args: Namespace) -> None:
     try:
         async for lines in _lines(args):
             for start in range(0, len(lines), _LINES_AT_ONCE):
-                parsed, problem = _parse(args, lines[start : start + _LINES_AT_ONCE])
+                parsed, problem = _parse(args, encoder, lines[start : start + _LINES_AT_ONCE])
                 records = [record for record in parsed if record]
                 if args.from_json:
                     records = await _place(brokers, args, records)
@@ -88,6 +101,16 @@ async def _produce(brokers: CommandClient, args: Namespace) -> None:
         output.done(args, "", topic=args.topic, records=written)
     elif sys.stderr.isatty():
         output.note(f"Wrote {output.counted(written, 'record')} to {args.topic}.")
+
+
+async def _open_encoder(args: Namespace) -> "RecordEncoder | None":
+    if args.schema_registry is None:
+        if any(getattr(args, name) for name in _SCHEMA_OPTIONS):
+            raise CommandError("The options for schemas need --schema-registry.", ExitStatus.USAGE)
+        return None
+    from klamm.cli.admin.schema_records import RecordEncoder  # it loads HTTP and TLS
+
+    return await streams.on_a_thread(lambda: RecordEncoder(args))
 
 
 async def _find_topic(brokers: CommandClient, args: Namespace) -> None:
@@ -151,31 +174,38 @@ async def _pieces(delimiter: bytes | None) -> AsyncIterator[list[bytes]]:
         yield [bytes(rest)]
 
 
-def _parse(args: Namespace, lines: list[bytes]) -> tuple[list[Outgoing | None], str | None]:
+def _parse(
+    args: Namespace, encoder: "RecordEncoder | None", lines: list[bytes]
+) -> tuple[list[Outgoing | None], str | None]:
     """The records up to the first bad line, and what is wrong with that line.
 
     A blank line of JSON gives None, so that lines can still be counted.
     """
     headers = [(name.encode(), value.encode()) for name, value in args.header]
     null, key = args.null_marker, args.key
+    to_encode = ["value", *["key"] * encoder.encodes_keys] if encoder else []
     records: list[Outgoing | None] = []
     for value in lines:
-        if args.from_json and not value.strip():
+        if (args.from_json or (encoder and value != null)) and not value.strip():
             records.append(None)
             continue
         if args.from_json:
             try:
-                record = streams.from_json(value)
+                record = streams.from_json(value, to_encode)
             except ValueError as error:
                 return records, f"it is no record in JSON: {error}"
-            records.append(record._replace(headers=[*record.headers, *headers]))
-            continue
-        if args.key_separator:
-            key, found, value = value.partition(args.key_separator)
-            if not found:
-                return records, f"it has no {os.fsdecode(args.key_separator)!r} after a key"
-        fields = None if value == null else value, None if key == null else key
-        records.append(Outgoing(*fields, args.partition, headers))
+            record = record._replace(headers=[*record.headers, *headers])
+        else:
+            if args.key_separator:
+                key, found, value = value.partition(args.key_separator)
+                if not found:
+                    return records, f"it has no {os.fsdecode(args.key_separator)!r} after a key"
+            fields = None if value == null else value, None if key == null else key
+            record = Outgoing(*fields, args.partition, headers)
+        try:
+            records.append(encoder.encode(record) if encoder else record)
+        except ValueError as error:
+            return records, str(error)
     return records, None
 
 
