@@ -50,15 +50,20 @@ class RestRequest:
         """
         if self.http.headers.get_content_type() != JSON:
             raise HttpError(415, f"Send the header Content-Type: {JSON}.")
-        try:
-            body = json.loads(self.http.body)
-        except RecursionError:
-            raise HttpError(400, "The body is nested too deeply.") from None
-        except ValueError as error:
-            raise HttpError(400, f"The body is not JSON: {error}") from None
-        if not isinstance(body, dict):
-            raise HttpError(400, "The body must be a JSON object.")
-        return body
+        return json_object(self.http.body)
+
+
+def json_object(data: bytes) -> dict[str, Any]:
+    """Parse a request's body, or raise a 400."""
+    try:
+        body = json.loads(data)
+    except RecursionError:
+        raise HttpError(400, "The body is nested too deeply.") from None
+    except ValueError as error:
+        raise HttpError(400, f"The body is not JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise HttpError(400, "The body must be a JSON object.")
+    return body
 
 
 def route(

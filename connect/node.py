@@ -6,13 +6,13 @@ read, the herder starts, and only then are requests served. Kafka's class is `Co
 
 import logging
 import os
-import ssl
 from collections.abc import Mapping
 
 from client.admin.admin import Admin
 from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
 from client.table import Table, TopicTable
+from common.rest_listeners import server_tls
 from common.settings import ConfigError, suggestion
 from connect import clients
 from connect.plugins.confinement import FileConfinement
@@ -113,8 +113,9 @@ class ConnectNode:
                 raise ConfigError(f"{role}.{error}") from None
 
     def _listen(self) -> None:
+        keystore = self._config.keystore or "", self._config.key_password, "listeners.https.ssl."
         for secure, address in self._config.listeners:
-            tls = self._tls() if secure else None
+            tls = server_tls(*keystore) if secure else None
             try:
                 server = HttpServer(
                     address,
@@ -130,17 +131,6 @@ class ConnectNode:
                 ) from None
             self._servers.append(server)
             self.urls.append(f"{'https' if secure else 'http'}://{server.address}")
-
-    def _tls(self) -> ssl.SSLContext:
-        path, context = self._config.keystore or "", ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            context.load_cert_chain(path, password=self._config.key_password)
-        except OSError as error:
-            raise ConfigError(
-                f"listeners.https.ssl.keystore.location {path} must be a PEM file with a key and "
-                f"its certificates, which listeners.https.ssl.key.password opens: {error.strerror}"
-            ) from None
-        return context
 
     def _worker_id(self) -> str:
         config, (host, port) = self._config, self._servers[0].address

@@ -19,6 +19,7 @@ class HttpRequest:
     headers: "Message"
     body: bytes
     user_id: int | None = None  # the caller's Unix user, if the server was told to find it out
+    peer_host: str = ""  # the caller's IP address
 
 
 @dataclass(slots=True)

@@ -4,12 +4,11 @@ With `group.id` the worker is one of a group, and keeps what it knows in three t
 the worker stands alone, and keeps only its sources' offsets, in a file.
 """
 
-import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from client.network.config import is_known
 from client.network.security import secret
+from common.rest_listeners import RestListener, check_certificate, parse_listener
 from common.settings import (
     ConfigError,
     Setting,
@@ -34,7 +33,6 @@ _DEFAULTS = {
     "value.converter": "JsonConverter",
     "header.converter": "SimpleHeaderConverter",
 }
-_LISTENER = re.compile(r"(https?)://(?:\[([\w:.%]+)\]|([\w.-]*)):([0-9]{1,5})/?", re.I | re.ASCII)
 _NOT_BUILT = (
     "config.providers",
     "rest.extension.classes",
@@ -43,24 +41,13 @@ _NOT_BUILT = (
 )
 
 
-class RestListener(NamedTuple):
-    secure: bool  # whether it is https
-    address: Address
-
-
-def _listener(text: str) -> RestListener:
-    if not (match := _LISTENER.fullmatch(text)) or int(match[4]) > 65_535:
-        raise ValueError("expected a list like http://127.0.0.1:8083 or https://:8443")
-    return RestListener(match[1].lower() == "https", Address(match[2] or match[3], int(match[4])))
-
-
 def _replicas(topic: str) -> Setting[int]:
     doc = "The topic's replicas. 0 means three, or fewer if there are fewer brokers."
     return integer(f"{topic}.storage.replication.factor", 0, doc, least=-1, most=32_767)
 
 
 class WorkerConfig(Settings):
-    listeners = items("listeners", (), "Where the REST API listens.", _listener)
+    listeners = items("listeners", (), "Where the REST API listens.", parse_listener)
     user = string("rest.username", "admin", "The user name for the REST API.")
     password = secret("rest.password", "Its password, which is required beyond loopback.")
     keystore = string(f"{_TLS}keystore.location", None, "A PEM file with a key and its chain.")
@@ -121,20 +108,13 @@ class WorkerConfig(Settings):
         return found
 
     def _check_listeners(self) -> None:
-        for secure, address in self.listeners:
-            if is_loopback(address.host):
-                continue
-            if not self.password:
+        for _, address in self.listeners:
+            if not is_loopback(address.host) and not self.password:
                 raise ConfigError(
                     f"listeners has {address}, which other machines can reach, and whoever uses "
                     "the API can read and write this one's files: set rest.password"
                 )
-            if self.keystore and not secure:
-                raise ConfigError(
-                    f"There is a certificate, so listeners must have https://{address}"
-                )
-        if bool(self.keystore) != any(listener.secure for listener in self.listeners):
-            raise ConfigError(f"https:// in listeners and {_TLS}keystore.location need each other")
+        check_certificate(self.listeners, self.keystore, f"{_TLS}keystore.location")
 
     def _check_storage(self) -> None:
         names = [f"{topic}.storage.topic" for topic in ("config", "offset", "status")]

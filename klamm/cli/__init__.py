@@ -33,6 +33,7 @@ _SECTIONS = {
         "serve": "run a broker",
         "cluster": "run ZooKeeper and several brokers on this machine",
         "connect": "run connectors that move data in and out, with Kafka Connect's REST API",
+        "registry": "run a schema registry with Confluent's REST API",
         "mirror": "copy topics and groups' offsets between clusters",
         "spark": "run a job of the data pipeline on Spark",
     },

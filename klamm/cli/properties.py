@@ -14,9 +14,9 @@ from common.settings import ConfigError, split
 
 MAX_FILE_BYTES = 1 << 20
 
-# These belong to Kafka's start scripts and images, or to Kubernetes' service links.
+# After a prefix such as KAFKA_, these belong to start scripts or to Kubernetes' service links.
 _NOT_PROPERTIES = (
-    r"KAFKA_(HOME|VERSION|DEBUG|(.*_)?OPTS|JMX_.*|LOG4J_.*|TOOLS_LOG4J_.*|"
+    r"(HOME|VERSION|DEBUG|(.*_)?OPTS|JMX_.*|LOG4J_.*|TOOLS_LOG4J_.*|"
     r"(.*_)?SERVICE_(HOST|PORT.*)|(.*_)?PORT(_[0-9]+_TCP.*)?)"
 )
 _SECRET = "(?i)password|jaas|keystore.key"
@@ -36,10 +36,14 @@ def add_override(parser: argparse.ArgumentParser, help: str) -> None:
 
 
 def gather(
-    path: str | None, environment: Mapping[str, str], overrides: Sequence[str]
+    path: str | None,
+    environment: Mapping[str, str],
+    overrides: Sequence[str],
+    prefix: str = "KAFKA_",
 ) -> dict[str, str]:
     """Return the properties from all sources, with names in lower case. Raises ConfigError."""
-    layers = from_file(path) if path else {}, _from_environment(environment), _given(overrides)
+    variables = _from_environment(environment, prefix)
+    layers = from_file(path) if path else {}, variables, _given(overrides)
     given = {name.lower(): value for layer in layers for name, value in layer.items()}
     return _image_defaults(environment, given) | given
 
@@ -58,12 +62,12 @@ def from_file(path: str) -> dict[str, str]:
         raise ConfigError(f"Cannot read {path}: {error}") from None
 
 
-def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
+def _from_environment(environment: Mapping[str, str], prefix: str) -> dict[str, str]:
     """Read KAFKA_LOG_DIRS as log.dirs. As in Kafka's image, __ stands for _ and ___ for -."""
     return {
-        re.sub("_{1,3}", lambda match: _SEPARATORS[match[0]], name.removeprefix("KAFKA_")): value
+        re.sub("_{1,3}", lambda match: _SEPARATORS[match[0]], name.removeprefix(prefix)): value
         for name, value in sorted(environment.items())
-        if name.startswith("KAFKA_") and not re.fullmatch(_NOT_PROPERTIES, name)
+        if name.startswith(prefix) and not re.fullmatch(prefix + _NOT_PROPERTIES, name)
     }
 
 

@@ -64,7 +64,7 @@ class HttpConnection(BaseHTTPRequestHandler):
         self._respond, self._options = respond, options
         self._input = _LimitedInput(connection)
         self._user_id = peer_user(connection) if options.identifies_users else None
-        super().__init__(connection, None, None)  # type: ignore[arg-type]
+        super().__init__(connection, connection.getpeername(), None)  # type: ignore[arg-type]
 
     def setup(self) -> None:
         super().setup()
@@ -99,8 +99,8 @@ class HttpConnection(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         path, _, query = self.path.partition("?")
-        body, headers = self._read_body(), self.headers
-        request = HttpRequest(self.command, path, parse_qs(query), headers, body, self._user_id)
+        body, caller = self._read_body(), (self._user_id, self.client_address[0])
+        request = HttpRequest(self.command, path, parse_qs(query), self.headers, body, *caller)
         self._send(self._respond(request))
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _serve  # noqa: N815

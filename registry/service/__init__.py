@@ -1,0 +1,1 @@
+"""What the registry decides: identity, compatibility, deletion, configs and modes."""
