@@ -38,10 +38,6 @@ class RegistryApiError(HttpError):
         super().__init__(int(str(code.value)[:3]), message)
         self.code = code
 
-    def __reduce__(self) -> tuple[type["RegistryApiError"], tuple[ErrorCode, str]]:
-        """Let it travel back from a helper process."""
-        return RegistryApiError, (self.code, str(self))
-
 
 def subject_not_found(subject: str) -> RegistryApiError:
     return RegistryApiError(ErrorCode.SUBJECT_NOT_FOUND, f"Subject '{subject}' not found.")

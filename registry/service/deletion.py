@@ -11,7 +11,7 @@ from functools import partial
 from registry.errors import ErrorCode, RegistryApiError, subject_not_found
 from registry.service.references import LATEST
 from registry.service.scopes import ScopedSettings
-from registry.storage.records import KeyType, StoredVersion, StoreKey, Write
+from registry.storage.records import StoredVersion, StoreKey, StoreKeyType, Write
 from registry.storage.state import RegistryState
 from registry.storage.store import Decision, SchemaStore
 
@@ -74,7 +74,7 @@ class Deletions:
         _check_unreferenced(state, live, permanent=False)
         # This record replaces the subject's last such, so it must cover all that that one did.
         value = {"subject": subject, "version": max(state.subjects[subject])}
-        write = StoreKey(KeyType.DELETE_SUBJECT, subject), value
+        write = StoreKey(StoreKeyType.DELETE_SUBJECT, subject), value
         return Decision([version.number for version in live], [write])
 
     async def _remove_some(
@@ -117,6 +117,6 @@ def _tombstones(state: RegistryState, subject: str, versions: list[StoredVersion
     """A subject's config and mode go with its last version."""
     keys = [version.key for version in versions]
     if len(versions) == len(state.subjects[subject]):
-        keys += [StoreKey(KeyType.CONFIG, subject)] * (subject in state.configs)
-        keys += [StoreKey(KeyType.MODE, subject)] * (subject in state.modes)
+        keys += [StoreKey(StoreKeyType.CONFIG, subject)] * (subject in state.configs)
+        keys += [StoreKey(StoreKeyType.MODE, subject)] * (subject in state.modes)
     return [(key, None) for key in keys]

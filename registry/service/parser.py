@@ -28,7 +28,7 @@ JOB_TIMEOUT_S = 20
 
 _CACHE_CHARACTERS = 4 << 20
 _ENTRY_CHARACTERS = 500  # what an entry costs beside its texts
-_JOB_SCHEMAS = 50
+_JOB_SCHEMAS = 20  # protoc takes a tenth of a second for each
 _JOB_CHARACTERS = 200_000  # of the stored schemas in one job, unless a single one has more
 
 
@@ -74,6 +74,11 @@ class SchemaParser:
             text = await self.run(jobs.serialize, source)
             self._serialized.put(source, text, len(text))
         return text
+
+    def remember(self, version: StoredVersion, printed: PrintedSchema) -> None:
+        """Note the fingerprint of a version that has just been registered with this text."""
+        if version.content.text == printed.canonical:
+            self._fingerprints[version] = printed.fingerprint
 
     async def fingerprints(
         self, state: RegistryState, versions: list[StoredVersion]

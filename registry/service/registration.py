@@ -99,7 +99,11 @@ class Registrar:
                     return Decision(found)
             return await self._add(state, candidate, submission, content)
 
-        return await self._store.change(decide)
+        version = await self._store.change(decide)
+        stored = self._store.state.find(version.subject, version.number)
+        if stored and stored.content == candidate.content:
+            self._parser.remember(stored, candidate.printed)
+        return version
 
     def _served_as_it_is(self, submission: Submission) -> StoredVersion | None:
         """Find a live version with the very text that was sent, which saves parsing it."""

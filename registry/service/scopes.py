@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from registry.errors import ErrorCode, RegistryApiError, not_permitted, subject_not_found
 from registry.storage.contexts import context_of, join_subject, split_subject
-from registry.storage.records import JsonObject, KeyType, StoreKey
+from registry.storage.records import JsonObject, StoreKey, StoreKeyType
 from registry.storage.state import RegistryState
 from registry.storage.store import Decision, SchemaStore
 
@@ -88,7 +88,9 @@ class ScopedSettings:
             self.check_writable(subject)
             old = state.configs.get(subject)
             new = _with_subject(subject, (old or {}) | changes)
-            return Decision(None, [] if new == old else [(StoreKey(KeyType.CONFIG, subject), new)])
+            return Decision(
+                None, [] if new == old else [(StoreKey(StoreKeyType.CONFIG, subject), new)]
+            )
 
         await self._store.change(decide)
 
@@ -99,7 +101,7 @@ class ScopedSettings:
             self.check_writable(subject)
             if subject is not None and subject not in state.configs:
                 raise subject_not_found(subject)
-            return Decision(self.config(subject), [(StoreKey(KeyType.CONFIG, subject), None)])
+            return Decision(self.config(subject), [(StoreKey(StoreKeyType.CONFIG, subject), None)])
 
         return await self._store.change(decide)
 
@@ -111,7 +113,7 @@ class ScopedSettings:
                     f"{_named(subject)} has schemas, so it enters IMPORT only with force=true."
                 )
             value = _with_subject(subject, state.modes.get(subject, {}) | {"mode": mode})
-            return Decision(None, [(StoreKey(KeyType.MODE, subject), value)])
+            return Decision(None, [(StoreKey(StoreKeyType.MODE, subject), value)])
 
         self._check_modes_may_change()
         await self._store.change(decide)
@@ -122,7 +124,7 @@ class ScopedSettings:
         async def decide(state: RegistryState) -> Decision[str]:
             if subject is not None and subject not in state.modes:
                 raise subject_not_found(subject)
-            return Decision(self.mode(subject), [(StoreKey(KeyType.MODE, subject), None)])
+            return Decision(self.mode(subject), [(StoreKey(StoreKeyType.MODE, subject), None)])
 
         self._check_modes_may_change()
         return await self._store.change(decide)

@@ -20,7 +20,7 @@ from protocol.errors import KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 from protocol.records.record import BatchRecord, read_records
-from registry.storage.records import KeyType
+from registry.storage.records import StoreKeyType
 from registry.storage.state import RegistryState
 
 log = logging.getLogger(__name__)
@@ -128,5 +128,5 @@ class SchemaTopicReader:
             if self._warnings <= _MAX_WARNINGS:
                 log.warning("Skipping offset %d of %s: %s", record.offset, self._name, error)
             return
-        if value and key.key_type == KeyType.NOOP and str(value.get(WRITE_ID)) in self.awaited:
+        if value and key.key_type == StoreKeyType.NOOP and str(value.get(WRITE_ID)) in self.awaited:
             self.awaited[value[WRITE_ID]] = True

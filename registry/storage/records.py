@@ -34,7 +34,7 @@ _RULE_FIELDS = (
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class KeyType(StrEnum):
+class StoreKeyType(StrEnum):
     SCHEMA = "SCHEMA"
     CONFIG = "CONFIG"
     MODE = "MODE"
@@ -52,17 +52,17 @@ class StoreKey(NamedTuple):
         """Raises ValueError, or LookupError or TypeError, if this is no registry's key."""
         key = json.loads(data)
         key_type, subject = _typed(key["keytype"], str), key.get("subject")
-        if key_type == KeyType.SCHEMA:
+        if key_type == StoreKeyType.SCHEMA:
             return cls(key_type, _typed(subject, str), _typed(key["version"], int))
         return cls(key_type, None if subject is None else _typed(subject, str))
 
     def encode(self) -> bytes:
         key: JsonObject = {"keytype": self.key_type}
-        if self.subject is not None or self.key_type in (KeyType.CONFIG, KeyType.MODE):
+        if self.subject is not None or self.key_type in (StoreKeyType.CONFIG, StoreKeyType.MODE):
             key["subject"] = self.subject
         if self.version is not None:
             key["version"] = self.version
-        return to_json(key | {"magic": int(self.key_type == KeyType.SCHEMA)}).encode()
+        return to_json(key | {"magic": int(self.key_type == StoreKeyType.SCHEMA)}).encode()
 
 
 Write: TypeAlias = tuple[StoreKey, JsonObject | None]
@@ -169,7 +169,7 @@ class StoredVersion:
 
     @property
     def key(self) -> StoreKey:
-        return StoreKey(KeyType.SCHEMA, self.subject, self.number)
+        return StoreKey(StoreKeyType.SCHEMA, self.subject, self.number)
 
 
 def tidy_json(value: object) -> str:

@@ -9,13 +9,19 @@ from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
 from registry.storage.contexts import referenced_subject
-from registry.storage.records import JsonObject, KeyType, SchemaContent, StoredVersion, StoreKey
+from registry.storage.records import (
+    JsonObject,
+    SchemaContent,
+    StoredVersion,
+    StoreKey,
+    StoreKeyType,
+)
 
 K = TypeVar("K", bound=Hashable)
 
 HIGHEST_ID = "highestId"  # in the value of a NOOP record that klamm has written
 
-_KEY_TYPES = frozenset(KeyType)
+_KEY_TYPES = frozenset(StoreKeyType)
 
 
 class VersionIndex(Generic[K]):
@@ -94,12 +100,12 @@ class RegistryState:
     def _apply(self, key: StoreKey, value: JsonObject | None) -> None:
         if key.subject is not None and key.version is not None:
             self._put(key.subject, key.version, value)
-        elif key.key_type in (KeyType.CONFIG, KeyType.MODE):
-            held = self.configs if key.key_type == KeyType.CONFIG else self.modes
+        elif key.key_type in (StoreKeyType.CONFIG, StoreKeyType.MODE):
+            held = self.configs if key.key_type == StoreKeyType.CONFIG else self.modes
             held.pop(key.subject, None)
             if value is not None:
                 held[key.subject] = value
-        elif value is not None and key.key_type == KeyType.DELETE_SUBJECT:
+        elif value is not None and key.key_type == StoreKeyType.DELETE_SUBJECT:
             for version in self.subjects.get(key.subject or "", {}).values():
                 version.deleted |= version.number <= value["version"]
         elif value is not None:

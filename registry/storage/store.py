@@ -31,7 +31,7 @@ from protocol.names import TopicPartition
 from protocol.records import compression
 from registry.errors import ErrorCode, RegistryApiError
 from registry.storage.reader import PRODUCER_ID, WRITE_ID, SchemaTopicReader, TopicReplay
-from registry.storage.records import KeyType, StoreKey, Write, to_json
+from registry.storage.records import StoreKey, StoreKeyType, Write, to_json
 from registry.storage.state import HIGHEST_ID, RegistryState
 from registry.storage.topic import check_topic
 
@@ -201,8 +201,8 @@ def _records(
     for key, value in writes:
         if value is None:
             yield from ((spelling, None) for spelling in state.old_spellings(key))
-        elif key.key_type == KeyType.SCHEMA:
+        elif key.key_type == StoreKeyType.SCHEMA:
             highest_id = max(highest_id, value["id"])
         yield key.encode(), None if value is None else to_json(value).encode()
     last = {WRITE_ID: write_id, HIGHEST_ID: highest_id}
-    yield StoreKey(KeyType.NOOP).encode(), to_json(last).encode()
+    yield StoreKey(StoreKeyType.NOOP).encode(), to_json(last).encode()
