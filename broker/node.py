@@ -1,8 +1,9 @@
 """One broker from its start to its stop: the order of the steps (Kafka's `KafkaServer`).
 
-A start binds the listeners, loads the logs, makes the parts (`broker/wiring.py`), registers in the
-cluster and waits for the controller's metadata. Each step pushes its clean-up on a stack, so a
-stop, or a start that fails halfway, takes back exactly what was done, in reverse order.
+A start binds the listeners, checks whose the directories are, loads the logs, makes the parts
+(`broker/wiring.py`), registers in the cluster and waits for the controller's metadata. Each step
+pushes its clean-up on a stack, so a stop, or a start that fails halfway, takes back exactly what
+was done, in reverse order.
 """
 
 import asyncio
@@ -29,6 +30,7 @@ from controller.metadata.acl_store import refuse_to_ignore_acls
 from controller.metadata.cluster import MIN_ISR_UNSET, NO_EPOCH, Broker
 from controller.store import RefusedError, StoreSession, StoreUnavailableError, ZnodeStore
 from host import Host
+from host.threads import on_thread
 from protocol.messages.controller import ControlledShutdownRequest
 from protocol.names import TopicPartition
 from storage.errors import DirectoryError
@@ -92,17 +94,18 @@ class BrokerNode:
             await refuse_to_start_beside_kafka(config)
 
         undo.callback(logs.release)
-        owner = logs.directories.open()
+        owner = await on_thread(host, logs.directories.open)
         if self._alone and not adopt:
-            standalone.check_origin(logs, owner)
+            await on_thread(host, lambda: standalone.check_origin(logs, owner))
         store = self._store or self._open_store()
-        session = await store.connect()
-        undo.push_async_callback(session.close)
-        check = identity.IdentityCheck(host, config, session, logs, owner, accept_lost_logs)
+        check = identity.IdentityCheck(host, config, store, logs, owner, accept_lost_logs)
         claiming = check.run_alone(adopt=adopt) if self._alone else check.join_cluster()
         cluster_id, broker_id = await claiming
 
         self._wire(cluster_id, broker_id, peer_security)
+        session = await store.connect()
+        undo.push_async_callback(session.close)
+        await check.confirm_cluster(session, cluster_id)
         self.wiring.metadata.awaited.extend(awaited)
         async with self.unless_disk_fails():
             await self._load_settings(session)
@@ -133,12 +136,14 @@ class BrokerNode:
         if (port := self._config.http.port) is not None:
             from broker.http.port import OperatorPort  # HTTP is loaded only if it is used
 
-            self.http = OperatorPort(self._host, self._config, port)
+            self.http = OperatorPort(
+                self._host, self._config, port, self._logs.directories.progress
+            )
             self._undo.callback(self.http.close)
 
     def _open_store(self) -> ZnodeStore:
         host, config = self._host, self._config
-        if config.standalone and any(report.error_code for report in self._logs.describe()):
+        if config.standalone and self._logs.directories.failed_paths:
             directory, _, name = store_file(host, config).rpartition("/")
             if not host.disk.exists(f"{directory}/{name}"):  # do not begin a second, empty store
                 raise DirectoryError(f"{name} may be in a log directory that cannot be read.")

@@ -40,7 +40,10 @@ class Region(Protocol):
 
 
 class File(Protocol):
-    """An open file, for use on the loop only. It need not hold a descriptor between two uses."""
+    """An open file. It need not hold a descriptor between two uses.
+
+    A disk's files are for one thread at a time: the loop, or at a start the one that loads logs.
+    """
 
     @property
     def path(self) -> str: ...

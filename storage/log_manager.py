@@ -14,7 +14,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from host import Host
-from host.time_slice import TimeSlice, in_slices
+from host.time_slice import in_slices
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from storage import files
@@ -23,10 +23,10 @@ from storage.config import LogConfig, StorageConfig
 from storage.directories.directories import LogDirectories
 from storage.directories.directory import LogDirectory
 from storage.directories.moves import LogMove
-from storage.errors import DamageError
 from storage.log import retention
 from storage.log.log import Log
 from storage.log.scrubbing import scrub
+from storage.recovery import producer_ids
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class LogManager:
         self._moves: dict[TopicPartition, LogMove] = {}
         self._preferred: dict[TopicPartition, LogDirectory] = {}  # where a log is to go later
         self._tasks: list[asyncio.Task[None]] = []
-        self._cleaner = LogCleaner(host, config, self.all)
+        self.cleaner = LogCleaner(host, config, self.all)
         self._loaded = False
 
     # Starting and stopping
@@ -88,8 +88,7 @@ class LogManager:
             first_ms = self._host.random.randrange(config.scrub_interval_ms)
             pauses_ms = chain([first_ms], repeat(config.scrub_interval_ms))
             jobs.append((pauses_ms, self.scrub, "checking logs for damage"))
-        if config.cleaner_enable:
-            jobs.append((repeat(max(config.cleaner_backoff_ms, 1)), self.compact, "compaction"))
+        self._tasks += self.cleaner.start()
         self._tasks += [self._host.tasks.every(ms.__next__, job, name) for ms, job, name in jobs]
         for partition, directory in list(self._preferred.items()):
             if partition in self._logs and not directory.failure:
@@ -126,8 +125,15 @@ class LogManager:
         return list(self._logs.values())
 
     def highest_producer_id(self) -> int:
-        """The highest id on disk, or -1. It reads every batch's header, holding up the loop."""
-        return max(map(_highest_producer_id, self.all()), default=-1)
+        """Like `find_highest_producer_id`, but it holds up the loop."""
+        logs = self.all()
+        segments = [(s.file.path, s.base_offset, s.end_offset) for g in logs for s in g.segments]
+        known = (producer_id for log in logs for producer_id in log.producers)
+        return max([producer_ids.search(self._host.disk, segments), *known])
+
+    async def find_highest_producer_id(self) -> int:
+        """The highest id on disk, or -1. It reads every segment. Raises DirectoryError."""
+        return await producer_ids.highest(self._host, self.all())
 
     def create(
         self, partition: TopicPartition, topic_id: bytes, config: LogConfig, *, is_new: bool = False
@@ -293,16 +299,11 @@ class LogManager:
             with suppress(KafkaError):
                 await retention.delete_hidden_segments(log)
 
-    async def compact(self) -> None:
-        """Clean one log after another, until none needs it."""
-        time_slice = TimeSlice(self._host.clock)
-        while await self._cleaner.run_once():
-            await time_slice.pause_if_over()
-
     async def scrub(self) -> None:
-        logs = [log for log in self._logs.values() if log.configured]
-        self._host.random.shuffle(logs)  # so that restarts do not always leave out the same ones
-        await scrub(logs, self._config.scrub_bytes_per_second)
+        logs = self.all()
+        # It begins at any log, so that restarts do not always leave out the same ones.
+        first = self._host.random.randrange(len(logs) or 1)
+        await scrub(self._host, logs[first:] + logs[:first], self._config.scrub_bytes_per_second)
 
     def expire_producers(self) -> None:
         now_ms, expiration_ms = self._host.clock.now_ms(), self._config.producer_id_expiration_ms
@@ -310,16 +311,3 @@ class LogManager:
             if log.producers:
                 with suppress(KafkaError), log.local.guard():
                     log.producer_state.remove_expired(log.segments, now_ms, expiration_ms)
-
-
-def _highest_producer_id(log: Log) -> int:
-    """Look at both the producer state and the batches, since either can outlive the other."""
-    highest = max(log.producers, default=-1)
-    for segment in list(log.segments):
-        with log.local.guard():
-            try:
-                highest = max(highest, segment.highest_producer_id())
-            except DamageError as damage:
-                log.repair(damage)
-                highest = max(highest, segment.highest_producer_id())
-    return highest

@@ -3,15 +3,21 @@
 The log directories name their owner in meta.properties, and the store names its cluster. The two
 must agree before a log is loaded, or the broker would serve one cluster's records as another's.
 Kafka makes this check in `KafkaServer.startup`.
+
+A cluster's broker makes the check in a session of its own, and has none while it loads its logs. So
+however long that takes, and whatever happens to ZooKeeper meanwhile, no session can expire.
 """
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from broker.cluster import lost_logs, standalone
 from broker.config.broker_config import BrokerConfig
 from controller.metadata import bootstrap
-from controller.store import StoreSession
+from controller.store import StoreSession, ZnodeStore
 from host import Host
+from host.threads import on_thread
 from protocol.names import uuid_text
 from storage.config import LogConfig, log_defaults
 from storage.directories.meta_properties import MetaProperties
@@ -25,7 +31,7 @@ class IdentityCheck:
 
     _host: Host
     _config: BrokerConfig
-    _session: StoreSession
+    _store: ZnodeStore
     _logs: LogManager
     _owner: MetaProperties | None  # whom the directories name
     _accept_lost_logs: bool
@@ -35,7 +41,26 @@ class IdentityCheck:
 
         A broker with empty directories creates the cluster if the store has none.
         """
-        host, session, logs, owner = self._host, self._session, self._logs, self._owner
+        async with self._session() as session:
+            identity = self._owner = await self._claim_for_cluster(session)
+        await self._logs.load(LogConfig(log_defaults(self._config.given)))
+        return identity
+
+    async def confirm_cluster(self, session: StoreSession, cluster_id: str) -> None:
+        """Raise DirectoryError if the store has lost its cluster while the logs were loaded."""
+        if (found := await bootstrap.read_cluster_id(session)) != cluster_id:
+            raise self._not_its_cluster(found)
+
+    @asynccontextmanager
+    async def _session(self) -> AsyncIterator[StoreSession]:
+        session = await self._store.connect()
+        try:
+            yield session
+        finally:
+            await session.close()
+
+    async def _claim_for_cluster(self, session: StoreSession) -> MetaProperties:
+        host, logs, owner = self._host, self._logs, self._owner
         await standalone.check_never_alone(host, self._config, logs)
         cluster_id = await bootstrap.read_cluster_id(session)
         is_foreign = owner is not None and owner.cluster_id != cluster_id
@@ -44,10 +69,9 @@ class IdentityCheck:
         await bootstrap.create_top_level_paths(session)
         if not cluster_id:
             cluster_id = await bootstrap.create_cluster_id(session, uuid_text(host.new_uuid()))
-        identity = MetaProperties(cluster_id, await self._broker_id())
-        await self._claim(identity, adopting=False)
-        standalone.unmark(host, logs)
-        await logs.load(LogConfig(log_defaults(self._config.given)))
+        identity = MetaProperties(cluster_id, await self._broker_id(session))
+        await self._claim(session, identity, adopting=False)
+        await on_thread(host, lambda: standalone.unmark(host, logs))
         return identity
 
     async def run_alone(self, *, adopt: bool) -> MetaProperties:
@@ -56,30 +80,37 @@ class IdentityCheck:
         With `adopt`, a store that holds no cluster takes over the logs that the directories hold.
         If they were another cluster's they get a new cluster id, so it can never take them back.
         """
-        host, session, logs, owner = self._host, self._session, self._logs, self._owner
+        async with self._session() as session:  # one with the embedded store never expires
+            return await self._run_alone(session, adopt)
+
+    async def _run_alone(self, session: StoreSession, adopt: bool) -> MetaProperties:
+        host, logs, owner = self._host, self._logs, self._owner
         directories = logs.directories
         cluster_id = await bootstrap.read_cluster_id(session)
         if not cluster_id and directories.holds_partitions and not adopt:
-            raise standalone.needs_adoption(logs, owner)
+            raise await on_thread(host, lambda: standalone.needs_adoption(logs, owner))
         await bootstrap.create_top_level_paths(session)
-        broker_id = await self._broker_id()
+        broker_id = await self._broker_id(session)
         claimed = owner.cluster_id if owner else None
         if owner and not cluster_id and adopt and not directories.holding(standalone.MARK_FILE):
             directories.check_owner(MetaProperties(owner.cluster_id, broker_id))
-            directories.disown()
+            await on_thread(host, directories.disown)
             claimed = None
         identity = MetaProperties(cluster_id or claimed or uuid_text(host.new_uuid()), broker_id)
-        lost = [] if cluster_id else list(directories.inventory.losses())
-        await self._claim(identity, adopting=not cluster_id, alone=True)
+        lost = [] if cluster_id else list(await on_thread(host, directories.inventory.losses))
+        await self._claim(session, identity, adopting=not cluster_id, alone=True)
         await logs.load(LogConfig(log_defaults(self._config.given)))
         if not cluster_id:
             if held := logs.all():
                 bootstrap.assign_topic_ids(host, held)
-                await bootstrap.adopt(session, broker_id, held, lost, logs.highest_producer_id())
+                highest_producer_id = await logs.find_highest_producer_id()
+                await bootstrap.adopt(session, broker_id, held, lost, highest_producer_id)
             await bootstrap.create_cluster_id(session, identity.cluster_id)
         return identity
 
-    async def _claim(self, identity: MetaProperties, adopting: bool, alone: bool = False) -> None:
+    async def _claim(
+        self, session: StoreSession, identity: MetaProperties, adopting: bool, alone: bool = False
+    ) -> None:
         """Check that the directories are this broker's and are whole, and write its ids there.
 
         These are the first writes, so a full disk ends the start before any log is read.
@@ -87,7 +118,8 @@ class IdentityCheck:
         directories = self._logs.directories
         directories.check_owner(identity)
         generation = await lost_logs.check(
-            self._session,
+            self._host,
+            session,
             self._logs,
             identity.broker_id,
             is_empty=self._owner is None,
@@ -95,20 +127,20 @@ class IdentityCheck:
             accept=self._accept_lost_logs,
         )
         if alone:  # first, or a crash would leave a new cluster id and nothing that explains it
-            standalone.mark(self._host, self._logs)
-        directories.claim(identity)
+            await on_thread(self._host, lambda: standalone.mark(self._host, self._logs))
+        await on_thread(self._host, lambda: directories.claim(identity))
         await directories.inventory.advance(above=generation)
         if not directories.any_online:
             raise directories.failure("Cannot start")
 
-    async def _broker_id(self) -> int:
+    async def _broker_id(self, session: StoreSession) -> int:
         """Return the configured broker id, or else the directories', or else a new one."""
         if self._config.broker_id >= 0:
             return self._config.broker_id
         if self._owner:
             return self._owner.broker_id
         above = self._config.reserved_broker_max_id
-        return await bootstrap.generate_broker_id(self._session, above)
+        return await bootstrap.generate_broker_id(session, above)
 
     def _not_its_cluster(self, cluster_id: str | None) -> DirectoryError:
         place = ",".join(self._config.storage.directories)

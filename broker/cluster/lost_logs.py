@@ -14,6 +14,8 @@ from collections.abc import Mapping
 
 from controller.metadata import brokers
 from controller.store import StoreSession
+from host import Host
+from host.threads import on_thread
 from protocol.names import TopicPartition, by_topic
 from protocol.wire import NO_UUID
 from storage.directories.inventory import Loss
@@ -26,6 +28,7 @@ _MOST_NAMED = 5
 
 
 async def check(
+    host: Host,
     session: StoreSession,
     logs: LogManager,
     broker_id: int,
@@ -41,7 +44,7 @@ async def check(
     Returns the generation that the store has.
     """
     generation = await brokers.read_generation(session, broker_id)
-    losses, cause_for_all = logs.directories.inventory.losses(), None
+    losses, cause_for_all = await on_thread(host, logs.directories.inventory.losses), None
     place = ",".join(logs.directories.online_paths)
     if is_empty and not logs.directories.holds_partitions and not logs.directories.failed_paths:
         cause_for_all = f"{place} is empty, or its disk is not mounted"

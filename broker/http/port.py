@@ -22,6 +22,7 @@ from host import Host
 from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
 from host.real.http.server import HttpServer
+from storage.recovery.progress import LoadProgress
 
 if TYPE_CHECKING:
     from broker.http.pages import Pages
@@ -43,9 +44,10 @@ _MAX_CONNECTIONS = 64
 class OperatorPort:
     """The socket and its guard. Until `attach` is called, pages about the broker answer 503."""
 
-    def __init__(self, host: Host, config: BrokerConfig, port: int) -> None:
+    def __init__(self, host: Host, config: BrokerConfig, port: int, loading: LoadProgress) -> None:
         """Listen at once. Raises ConfigError."""
         self.request_metrics = RequestMetrics()
+        self._loading = loading
         self._stopping = False
         self._broker: tuple[Wiring, SocketServer, Health] | None = None
         self._sampler = Sampler(host.clock, self.request_metrics)
@@ -120,6 +122,8 @@ class OperatorPort:
         """Return the broker's parts, or raise a 503 while it starts or stops."""
         if self._stopping:
             raise HttpError(503, "The broker is stopping.")
+        if self._loading.is_under_way:
+            raise HttpError(503, f"The broker is starting: {self._loading}.")
         if not self._broker:
             raise HttpError(503, "The broker is starting: it loads its logs and joins its cluster.")
         wiring, _, _ = self._broker

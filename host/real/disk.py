@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import heapq
 import os
 import shutil
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from host import Blocking
 from host.disk import Buffer, Usage
 from host.real import system
 from host.real.files import DescriptorCache, RealFile
+
+_SORTED_AT_ONCE = 20_000
 
 # A POSIX lock belongs to the whole process, so this keeps out the other nodes in the same one.
 _locks_of_this_process: set[str] = set()
@@ -44,7 +47,10 @@ class RealDisk:
         self.sync_directory(os.path.dirname(path) or ".")
 
     def list(self, directory: str) -> list[str]:
-        return sorted(os.listdir(directory))
+        # One sort of a huge folder would hold up the loop even from a thread.
+        names = os.listdir(directory)
+        starts = range(0, len(names), _SORTED_AT_ONCE)
+        return [*heapq.merge(*(sorted(names[at : at + _SORTED_AT_ONCE]) for at in starts))]
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)

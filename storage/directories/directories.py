@@ -1,14 +1,15 @@
 """All the directories of `log.dirs`: opening them at a start, and knowing which are online.
 
-A start goes `open`, `claim`, `load`. A directory whose disk fails goes offline with its own
-partitions and the others carry on, which Kafka calls JBOD (KIP-112). Only the failure of the last
-one stops the start.
+A start goes `open`, `claim`, `load`. The steps before `load` wait for the disk, so a broker runs
+them with `on_thread`. A directory whose disk fails goes offline with its own partitions and the
+others carry on, which Kafka calls JBOD (KIP-112). Only the failure of the last one stops the start.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from host import Host
+from host.threads import on_thread
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
 from storage.config import LogConfig
@@ -17,6 +18,8 @@ from storage.directories.inventory import Inventory
 from storage.directories.meta_properties import MetaProperties
 from storage.errors import DirectoryError
 from storage.log.log import Log
+from storage.recovery.loading import DirectoryLoad, LogLoading
+from storage.recovery.progress import LoadProgress
 
 
 class LogDirectories:
@@ -24,6 +27,8 @@ class LogDirectories:
         self, host: Host, paths: Sequence[str], on_failure: Callable[[LogDirectory], None]
     ) -> None:
         self.all: list[LogDirectory] = []
+        self.progress = LoadProgress()
+        self._host = host
         self.inventory = Inventory(host, self.all)
         self.all += (LogDirectory(host, p, on_failure, self.inventory.note_change) for p in paths)
         self.previous_broker_epoch = -1  # in which all were closed cleanly, or else -1
@@ -95,6 +100,24 @@ class LogDirectories:
 
     async def load(self, defaults: LogConfig) -> dict[TopicPartition, LogDirectory]:
         """Load every log. Returns the target of each move that has to begin again."""
+        host = self._host
+        reporting = host.tasks.spawn(self.progress.report())
+        try:
+            loads, targets = await on_thread(host, self._begin_load)
+            loading = LogLoading(host, defaults.index_interval_bytes, self.progress)
+            await loading.run(list(loads.values()))
+            for directory, load in loads.items():
+                with self._starting(directory):
+                    await directory.finish_load(load, defaults)
+        finally:
+            reporting.cancel()
+        self.inventory.note_change()
+        return targets
+
+    def _begin_load(
+        self,
+    ) -> tuple[dict[LogDirectory, DirectoryLoad], dict[TopicPartition, LogDirectory]]:
+        """Settle the interrupted moves. Returns what there is to load, and what to move anew."""
         homes: dict[TopicPartition, str] = {}
         for directory in self.online():
             for folder, partition, state in directory.folders:
@@ -103,15 +126,14 @@ class LogDirectories:
                         f"{partition} is in both {homes[partition]} and {folder}: "
                         "move the outdated one out of log.dirs."
                     )
-        targets: dict[TopicPartition, LogDirectory] = {}
+        loads, targets = {}, dict[TopicPartition, LogDirectory]()
         for directory in self.online():
             with self._starting(directory):
                 # The original of a half-moved log may be in a directory that is offline.
                 if not self.failed_paths:
                     targets |= dict.fromkeys(directory.settle_moves(homes), directory)
-                await directory.load(defaults)
-        self.inventory.note_change()
-        return targets
+                loads[directory] = directory.begin_load()
+        return loads, targets
 
     @contextmanager
     def _starting(self, directory: LogDirectory) -> Iterator[None]:

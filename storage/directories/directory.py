@@ -24,12 +24,15 @@ from storage.directories.meta_properties import CLEAN_MARKER, META, MetaProperti
 from storage.errors import DirectoryError
 from storage.log.local_log import LocalLog
 from storage.log.log import Log
-from storage.recovery.loader import Checkpointed, LoadedLog, create_log, load_log
+from storage.log.many_logs import for_each_log
+from storage.recovery.loader import Checkpointed, LoadedLog, create_log
+from storage.recovery.loading import DirectoryLoad
 
 logger = logging.getLogger(__name__)
 
 _KRAFT_TOPIC = "__cluster_metadata"
 _FLUSHES_AT_ONCE = 16  # each holds a file descriptor, and a place in the queue for threads
+_DELETIONS_AT_ONCE = 200  # a stop has to wait for those that a thread has begun
 
 # Each checkpoint's file name, and the field of LogOffsets that it saves.
 _CHECKPOINTS = (
@@ -78,7 +81,7 @@ class LogDirectory:
         self._checkpoints = [OffsetCheckpoint(host.disk, f"{path}/{n}", f) for n, f in _CHECKPOINTS]
         self.recovery_points = self._checkpoints[0]
 
-    # Starting
+    # Starting. All but `finish_load` wait for the disk, and so run on a thread.
 
     def open(self) -> None:
         """Create and lock the directory, and read what it holds without changing any of that."""
@@ -147,8 +150,8 @@ class LogDirectory:
                     unfinished.append(partition)
         return unfinished
 
-    async def load(self, defaults: LogConfig) -> None:
-        """Load every log. The clean marker goes first, since a crash may come at any time."""
+    def begin_load(self) -> DirectoryLoad:
+        """List the logs to load. The clean marker goes first, since a crash may come any time."""
         disk, points = self.host.disk, self.recovery_points
         if self.broker_epoch is not None:
             disk.remove(f"{self.path}/{CLEAN_MARKER}")
@@ -157,20 +160,28 @@ class LogDirectory:
         if in_service and self.broker_epoch is None:
             logger.info("Recovering %s, which was not closed cleanly", self.path)
         points_ms = disk.modified_ms(points.path) if points.readable else -1
-        async for folder, partition, _ in in_slices(self.host.clock, in_service):
-            saved = self._checkpointed(partition, points_ms)
-            loaded = load_log(disk, folder, saved, defaults.index_interval_bytes)
-            self._add_log(partition, defaults, loaded)
+        return DirectoryLoad(
+            {each.path: self._checkpointed(each.partition, points_ms) for each in in_service}
+        )
+
+    async def finish_load(self, load: DirectoryLoad, defaults: LogConfig) -> None:
+        """Put the loaded logs into service. Raises the OSError that has ended the load, if any."""
+        clock = self.host.clock
+        async for folder, partition, _ in in_slices(clock, self.folders):
+            if load.folders.pop(folder, None) and (loaded := load.loaded.pop(folder, None)):
+                self._add_log(partition, defaults, loaded)
+        if load.failure:
+            raise load.failure
         self.listed = True
-        for partition, log in self.logs.items():
+        async for log in in_slices(clock, list(self.logs.values())):
             # A power loss has taken records that had been deleted but never flushed.
             if log.offsets.log_start_offset > log.offsets.log_end_offset:
                 log.truncate_fully_and_start_at(log.offsets.log_start_offset)
-            self.correct_checkpoints(partition)
+            self.correct_checkpoints(log.partition)
             if log.flusher.unsynced or log.flusher.owes_start_offset:
                 log.flusher.request()
         await self._save_missing_points()
-        for folder, _, state in self.folders:
+        async for folder, _, state in in_slices(clock, self.folders):
             if state == "delete":
                 self.delete_later(folder)
 
@@ -193,14 +204,17 @@ class LogDirectory:
         """
         logs = [
             log
-            for name, log in self.logs.items()
-            if log.offsets.log_end_offset and (log.damaged or self._recovery_point(name) is None)
+            async for log in in_slices(self.host.clock, list(self.logs.values()))
+            if log.offsets.log_end_offset
+            and (log.damaged or self._recovery_point(log.partition) is None)
         ]
-        await asyncio.gather(*(log.flusher.complete() for log in logs))
+        await for_each_log(logs, lambda log: log.flusher.complete())
         if self.failure:
             raise self.failure
         if logs or not self.recovery_points.readable:
-            self.recovery_points.save_now(self.logs.values())
+            async with self._saving:
+                await self.recovery_points.save(self.logs.values(), always=True)
+                await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))
 
     # Logs that come and go
 
@@ -248,7 +262,7 @@ class LogDirectory:
             self.host.tasks.supervise("deleting logs", self._delete_waiting)
 
     async def _delete_waiting(self) -> None:
-        while folders := list(self._to_delete):
+        while folders := self._to_delete[:_DELETIONS_AT_ONCE]:
             try:
                 await self.host.blocking(partial(self._delete, folders))
             except OSError as error:

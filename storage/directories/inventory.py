@@ -19,6 +19,7 @@ from functools import partial
 from typing import NamedTuple
 
 from host import Host
+from host.time_slice import in_slices
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 from storage import files
 from storage.directories.directory import LogDirectory
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 FILE_NAME = "klamm-inventory.json"
 
 _VERSION = 1
+_FILE = b'{"version": %d, "generation": %d, "logs": [%b]}'
 _LEAST_PAUSE_S = 0.01
 _PARTITIONS_PER_PAUSE_S = 20_000  # a long list is saved less often, since that takes longer
 
@@ -85,21 +87,27 @@ class Inventory:
     def complete_names(self, directory: LogDirectory) -> None:
         """Find the topic of each `-future` folder by its id, since a long name was cut to fit."""
         disk = self._host.disk
-        for folder in list(directory.folders):
-            if folder.state == "future" and disk.exists(path := f"{folder.path}/{files.TOPIC_ID}"):
-                content = disk.read(path)
-                for (topic, _), entry in self._entries.items():
-                    begins_alike = topic.startswith(folder.partition.topic)
-                    if begins_alike and render_topic_id(entry.topic_id) == content:
-                        directory.correct_topic(folder, topic)
-                        break
+        if not (copies := [folder for folder in directory.folders if folder.state == "future"]):
+            return
+        topics: defaultdict[bytes, list[str]] = defaultdict(list)  # by their topic id's file
+        for topic, topic_id in {(n.topic, e.topic_id): 0 for n, e in self._entries.items()}:
+            topics[render_topic_id(topic_id)].append(topic)
+        for folder in copies:
+            if disk.exists(path := f"{folder.path}/{files.TOPIC_ID}"):
+                begun = folder.partition.topic
+                whole = next((t for t in topics[disk.read(path)] if t.startswith(begun)), begun)
+                if whole != begun:
+                    directory.correct_topic(folder, whole)
 
     def is_older_than(self, generation: int) -> bool:
         """Whether the directories are surely older than a generation that they once had."""
         return self.generation < generation and self._all_online() and not self._is_damaged
 
     def losses(self) -> dict[TopicPartition, Loss]:
-        """The listed partitions that the opened directories lack, or have only an older copy of."""
+        """The listed partitions that the opened directories lack, or have only an older copy of.
+
+        It waits for the disk.
+        """
         homes = self._homes()
         found = {}
         for partition, entry in self._entries.items():
@@ -202,8 +210,9 @@ class Inventory:
         """Write the list to every directory that is online. Returns the number of partitions."""
         disk, generation = self._host.disk, self.generation
         self._is_stale = False
-        entries = self._present_entries()
-        data = render(generation, entries)
+        groups = await self._present_groups()
+        lines = [_render(*group) async for group in in_slices(self._host.clock, groups.items())]
+        data = _FILE % (_VERSION, generation, b", ".join(lines))
         # The folders must be durable before any list names them. With a single directory, the
         # order of its changes sees to that.
         for directory in self._online() if len(self._directories) > 1 else ():
@@ -215,16 +224,25 @@ class Inventory:
                 await files.replace(disk, f"{directory.path}/{FILE_NAME}", data, lambda: True)
                 await self._host.blocking(partial(disk.sync_directory, directory.path))
                 self._generations[directory] = generation
-        return len(entries)
+        return sum(map(len, groups.values()))
 
-    def _present_entries(self) -> dict[TopicPartition, InventoryEntry]:
-        """The list as it should be now. It keeps the old entries while any directory is unread."""
-        entries = {} if all(each.listed for each in self._directories) else dict(self._entries)
-        for directory in self._directories:
-            generation = self._generations.get(directory, 0)
-            for partition, log in directory.logs.items():
-                entries[partition] = InventoryEntry(log.topic_id, directory.path, generation)
-        return entries
+    async def _present_groups(self) -> dict[tuple[str, InventoryEntry], list[int]]:
+        """The list as it is at this call: the partitions that share a topic and an entry."""
+        groups: defaultdict[tuple[str, InventoryEntry], list[int]] = defaultdict(list)
+        async for (topic, index), entry in in_slices(self._host.clock, self._present_entries()):
+            groups[topic, entry].append(index)
+        return groups
+
+    def _present_entries(self) -> Iterator[tuple[TopicPartition, InventoryEntry]]:
+        """Yield each partition's entry. It keeps the old entries while any directory is unread."""
+        held = [(d.path, self._generations.get(d, 0), d.logs.copy()) for d in self._directories]
+        if not all(each.listed for each in self._directories):
+            for partition, entry in self._entries.items():
+                if not any(partition in logs for _, _, logs in held):
+                    yield partition, entry
+        for path, generation, logs in held:
+            for partition, log in logs.items():
+                yield partition, InventoryEntry(log.topic_id, path, generation)
 
     def _online(self) -> list[LogDirectory]:
         return [directory for directory in self._directories if not directory.failure]
@@ -244,21 +262,16 @@ class Inventory:
                 directory.fail(error)
 
 
-def render(generation: int, entries: dict[TopicPartition, InventoryEntry]) -> bytes:
-    groups: defaultdict[tuple[str, InventoryEntry], list[int]] = defaultdict(list)
-    for (topic, index), entry in entries.items():
-        groups[topic, entry].append(index)
-    logs = [
-        {
-            "topic": topic,
-            "topic_id": uuid_text(entry.topic_id),
-            "directory": entry.directory,
-            "generation": entry.generation,
-            "partitions": indexes,
-        }
-        for (topic, entry), indexes in groups.items()
-    ]
-    return json.dumps({"version": _VERSION, "generation": generation, "logs": logs}).encode()
+def _render(shared: tuple[str, InventoryEntry], indexes: list[int]) -> bytes:
+    topic, entry = shared
+    group = {
+        "topic": topic,
+        "topic_id": uuid_text(entry.topic_id),
+        "directory": entry.directory,
+        "generation": entry.generation,
+        "partitions": indexes,
+    }
+    return json.dumps(group).encode()
 
 
 def parse(path: str, data: bytes) -> tuple[int, dict[TopicPartition, InventoryEntry]]:

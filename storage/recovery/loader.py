@@ -5,10 +5,13 @@ snapshot at or below the recovery point covers it, and it has not been written s
 saved. After a clean stop that holds for every segment. Any other is checked batch by batch, in
 `salvage`. Then the batches above the newest snapshot are replayed, for the producers' state.
 
-Nothing here needs a live log or the event loop: it takes files and plain values.
+It waits for the disk, and takes only files and plain values. `loading` runs it on a thread, or in
+a helper process if there is much to check.
 """
 
 import logging
+from bisect import bisect_right
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,7 +24,8 @@ from storage.log.leader_epochs import LeaderEpochCache
 from storage.log.offsets import LogOffsets
 from storage.partition_files import record_damage, recorded_damage
 from storage.producer_state.manager import ProducerStateManager
-from storage.recovery.salvage import NO_LIMIT, Findings, aside_path, salvage
+from storage.recovery.salvage import NO_LIMIT, Findings, salvage, salvage_in_steps
+from storage.recovery.scanner import aside_path
 from storage.recovery.swaps import settle_swaps
 from storage.recovery.txn_indexes import TxnIndexCheck
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
@@ -71,11 +75,25 @@ def create_log(disk: Disk, folder: str, topic_id: bytes) -> LoadedLog:
     return LoadedLog(topic_id, segments, LogOffsets(0, 0), LeaderEpochCache(), producer_state)
 
 
-def load_log(disk: Disk, folder: str, saved: Checkpointed, index_interval_bytes: int) -> LoadedLog:
-    """Open or recover a log. Raises DirectoryError for a format that klamm does not read."""
-    while not (loaded := _LogLoader(disk, folder, saved, index_interval_bytes).run()):
-        pass
-    return loaded
+class LongCheckError(Exception):
+    """A log has more bytes to check than the caller has allowed. None of them has been read."""
+
+    def __init__(self, size_bytes: int) -> None:
+        super().__init__(f"{size_bytes} bytes have to be checked")
+        self.size_bytes = size_bytes
+
+
+def load_log(
+    disk: Disk, folder: str, saved: Checkpointed, interval_bytes: int, most_bytes: int = NO_LIMIT
+) -> Generator[int, None, LoadedLog]:
+    """Open or recover a log, and yield after each step how many more bytes it has checked.
+
+    It may be stopped at any point, as by a crash. Raises LongCheckError if more than `most_bytes`
+    need checking, and DirectoryError for a format that klamm does not read.
+    """
+    while True:
+        if loaded := (yield from _LogLoader(disk, folder, saved, interval_bytes).run(most_bytes)):
+            return loaded
 
 
 class _LogLoader:
@@ -89,15 +107,27 @@ class _LogLoader:
         self._recovery_point = NO_LIMIT if saved.recovery_point is None else saved.recovery_point
         self._durable_offset = self._recovery_point  # no write below it can have been lost
         self._seen_epochs: list[tuple[int, int]] = []  # in the segments that were read through
-        self._unsynced: list[LogSegment] = []
+        self._segments = LogSegments()
+        self._untrusted: dict[LogSegment, int] = {}  # with the sizes of their files
+        self._unsynced: set[LogSegment] = set()
+        self._warnings: list[str] = []  # held back, or a second attempt would log them again
 
-    def run(self) -> LoadedLog | None:
+    def run(self, most_bytes: int) -> Generator[int, None, LoadedLog | None]:
         """Returns None if it had to repair a segment that it had trusted, and must begin again."""
+        loaded = None
+        try:
+            loaded = yield from self._load(most_bytes)
+            return loaded
+        finally:
+            for segment in () if loaded else self._segments:
+                segment.close()
+
+    def _load(self, most_bytes: int) -> Generator[int, None, LoadedLog | None]:
         disk, folder, saved = self._disk, self._folder, self._saved
         topic_id = partition_files.read_topic_id(disk, folder)
         saved_epochs = self._read_epochs()
         found = settle_swaps(disk, folder)
-        segments = self._list_segments(found)
+        segments = self._segments = self._list_segments(found)
         txn_indexes = TxnIndexCheck(disk, folder, segments, found)
         snapshots = [name.offset for name in found if name.kind == files.SNAPSHOT]
         if saved.snapshots_are_durable:  # this lets a folder that was copied in keep its gaps
@@ -106,14 +136,20 @@ class _LogLoader:
         self._drop_snapshots(state, self._durable_offset)
         snapshot_offset, producers = state.newest_snapshot()
         trusted_offset = -1 if saved_epochs is None else min(snapshot_offset, self._recovery_point)
-        self._open_segments(segments, trusted_offset)
-        end_offset = segments[-1].end_offset
-        if end_offset < snapshot_offset:
+        yield from self._open_trusted_segments(trusted_offset)
+        in_doubt = (segments[at] for at in txn_indexes.in_doubt(snapshot_offset, producers))
+        sizes = {segment: segment.size_bytes for segment in in_doubt} | self._untrusted
+        if (size_bytes := sum(sizes.values())) > most_bytes:
+            raise LongCheckError(size_bytes)
+        for warning in self._warnings:
+            logger.warning("%s", warning)
+        yield from self._check_other_segments()
+        if (end_offset := segments[-1].end_offset) < snapshot_offset:
             self._drop_snapshots(state, end_offset)
             snapshot_offset, producers = state.newest_snapshot()
         self._check_end(segments[-1])
         try:
-            self._unsynced += txn_indexes.repair(state, snapshot_offset, producers)
+            self._unsynced.update(txn_indexes.repair(state, snapshot_offset, producers))
         except DamageError as damage:
             self._salvage_trusted(segments, damage)
             return None
@@ -142,7 +178,7 @@ class _LogLoader:
         except FileNotFoundError:
             return None
         except ValueError as error:
-            logger.warning("Rebuilding %s, which is damaged: %s", path, error)
+            self._warnings.append(f"Rebuilding {path}, which is damaged: {error}")
             return None
 
     def _list_segments(self, found: list[OffsetFile]) -> LogSegments:
@@ -163,7 +199,8 @@ class _LogLoader:
 
     def _note_missing_segment(self, base_offset: int, bases: list[int]) -> None:
         """Record a loss, unless a crash during a deletion may have left these indexes behind."""
-        next_base = next((base for base in bases if base > base_offset), 0)
+        at = bisect_right(bases, base_offset)
+        next_base = bases[at] if at < len(bases) else 0
         start_offset = self._saved.log_start_offset
         if self._saved.stopped_cleanly and next_base > start_offset:
             path = OffsetFile(base_offset, files.LOG).path(self._folder)
@@ -174,23 +211,23 @@ class _LogLoader:
         if state.drop_snapshots(lambda offset: offset > above_offset):
             self._disk.sync_directory(self._folder)
 
-    def _open_segments(self, segments: LogSegments, trusted_offset: int) -> None:
-        """Open or salvage each segment, and drop those that follow an interrupted write."""
-        limits = [*(segment.base_offset for segment in segments[1:]), NO_LIMIT]
-        for at, (segment, limit) in enumerate(zip(segments, limits, strict=True)):
-            findings = Findings()
-            if not self._open_on_trust(segment, limit, trusted_offset):
-                findings = self._salvage(segment, limit)
-            if findings.torn or self._lacks_its_end(segment, limit, findings):
-                self._drop_segments(segments[at + 1 :], segment)
-                del segments[at + 1 :]
-                break
-        segments[-1].txn_index.truncate(segments[-1].end_offset)
+    def _with_limits(self) -> list[tuple[LogSegment, int]]:
+        """Each segment, with the next one's base offset."""
+        limits = [*(segment.base_offset for segment in self._segments[1:]), NO_LIMIT]
+        return list(zip(self._segments, limits, strict=True))
 
-    def _open_on_trust(self, segment: LogSegment, limit_offset: int, trusted_offset: int) -> bool:
+    def _open_trusted_segments(self, trusted_offset: int) -> Iterator[int]:
+        for segment, limit in self._with_limits():
+            size_bytes = self._disk.size(segment.file.path)
+            if not self._open_on_trust(segment, size_bytes, limit, trusted_offset):
+                self._untrusted[segment] = size_bytes
+            yield 0
+
+    def _open_on_trust(
+        self, segment: LogSegment, size_bytes: int, limit_offset: int, trusted_offset: int
+    ) -> bool:
         """Open a segment without reading it through. Returns False if it has to be checked."""
         path = segment.file.path
-        size_bytes = self._disk.size(path)
         if size_bytes and (
             segment.base_offset >= trusted_offset
             or self._disk.modified_ms(path) > self._saved.recovery_point_ms
@@ -201,17 +238,28 @@ class _LogLoader:
                 return not size_bytes or segment.end_offset <= limit_offset <= trusted_offset
             return not size_bytes or segment.end_offset == trusted_offset
         if self._saved.stopped_cleanly or limit_offset <= trusted_offset:
-            logger.warning("Rebuilding the indexes of %s, which are missing or do not fit", path)
+            problem = "which are missing or do not fit"
+            self._warnings.append(f"Rebuilding the indexes of {path}, {problem}")
         return False
 
-    def _salvage(self, segment: LogSegment, limit_offset: int) -> Findings:
-        disk, durable_offset = self._disk, self._durable_offset
-        findings = salvage(disk, segment, limit_offset, durable_offset, self._interval_bytes)
-        self._seen_epochs += findings.epochs
-        self._unsynced.append(segment)
-        if limit_offset < NO_LIMIT:
-            segment.write_indexes()
-        return findings
+    def _check_other_segments(self) -> Iterator[int]:
+        """Salvage the untrusted segments, and drop those that follow an interrupted write."""
+        segments = self._segments
+        for at, (segment, limit) in enumerate(self._with_limits()):
+            findings = Findings()
+            if segment in self._untrusted:
+                findings = yield from salvage_in_steps(
+                    self._disk, segment, limit, self._durable_offset, self._interval_bytes
+                )
+                self._seen_epochs += findings.epochs
+                self._unsynced.add(segment)
+                if limit < NO_LIMIT:
+                    segment.write_indexes()
+            if findings.torn or self._lacks_its_end(segment, limit, findings):
+                self._drop_segments(segments[at + 1 :], segment)
+                del segments[at + 1 :]
+                break
+        segments[-1].txn_index.truncate(segments[-1].end_offset)
 
     def _lacks_its_end(self, segment: LogSegment, limit_offset: int, findings: Findings) -> bool:
         """Whether there is a gap before the next segment that comes from lost writes.
@@ -257,13 +305,11 @@ class _LogLoader:
             record_damage(self._disk, self._folder, last.end_offset)
 
     def _salvage_trusted(self, segments: LogSegments, damage: DamageError) -> None:
-        """Repair a segment that was opened on trust, and close them all for a new attempt."""
+        """Repair a segment that was opened on trust."""
         bases = [*(segment.base_offset for segment in segments), NO_LIMIT]
         at = bases.index(damage.base_offset)
         salvage(self._disk, segments[at], bases[at + 1], NO_LIMIT, self._interval_bytes)
         segments[at].sync_now()
-        for segment in segments:
-            segment.close()
 
     def _restore_offsets(
         self, segments: LogSegments, state: ProducerStateManager, own_start_offset: int

@@ -48,13 +48,29 @@ class TxnIndexCheck:
         path = f"{folder}/{files.TXN_CHECKSUMS}"
         self.saved_checksums = data = disk.read(path) if disk.exists(path) else None
         self._checksums: dict[tuple[int, int], int] = {}  # by a segment's base offset and size
+        self._checksums_problem: tuple[str, ValueError] | None = None
         try:
             for base, size, crc in checkpoint_file.parse(path, data) if data else ():
                 self._checksums[int(base), int(size)] = int(crc)
         except ValueError as error:
-            logger.warning("Rebuilding %s, which is damaged: %s", path, error)
+            self._checksums_problem = path, error
         self._producers = ProducerStates()
         self._offset = 0  # `_producers` is the log's producer state at this offset
+
+    def in_doubt(self, snapshot_offset: int, producers: ProducerStates) -> list[int]:
+        """The places in the log of the segments that `repair` has to read."""
+        is_used = self.saved_checksums is not None or has_markers(self._segments, producers)
+        places = []
+        for at, segment in enumerate(self._segments):
+            saved = self._checksums.get((segment.base_offset, segment.size_bytes))
+            # Whoever removed a segment's offset index may have removed its other indexes too.
+            may_be_lost = is_used or segment.base_offset not in self._with_offset_index
+            is_below = segment.size_bytes and segment.base_offset < snapshot_offset
+            if segment in self._damaged or (
+                is_below and may_be_lost and saved != segment.txn_index.checksum()
+            ):
+                places.append(at)
+        return places
 
     def repair(
         self, state: ProducerStateManager, snapshot_offset: int, producers: ProducerStates
@@ -64,19 +80,16 @@ class TxnIndexCheck:
         Returns the segments that it has read, whose checksums the next flush must record. Raises
         DamageError.
         """
-        is_used = self.saved_checksums is not None or has_markers(self._segments, producers)
+        if self._checksums_problem:
+            logger.warning("Rebuilding %s, which is damaged: %s", *self._checksums_problem)
         checked = []
-        for segment in self._segments:
+        for at in self.in_doubt(snapshot_offset, producers):
+            segment = self._segments[at]
             index, is_damaged = segment.txn_index, segment in self._damaged
             saved = self._checksums.get((segment.base_offset, segment.size_bytes))
-            # Whoever removed a segment's offset index may have removed its other indexes too.
-            may_be_lost = is_used or segment.base_offset not in self._with_offset_index
-            is_below = segment.size_bytes and segment.base_offset < snapshot_offset
-            if not is_damaged and not (is_below and may_be_lost and saved != index.checksum()):
-                continue
             listed = list(index.since(0))
             may_be_right = saved in (None, index.checksum())
-            found = self._find_aborts(state, segment, listed if may_be_right else [])
+            found = self._find_aborts(state, at, listed if may_be_right else [])
             if is_damaged or found != listed:
                 if is_damaged or segment.end_offset <= snapshot_offset:
                     logger.warning("Rebuilding %s, which is missing or damaged", index.file.path)
@@ -85,15 +98,19 @@ class TxnIndexCheck:
         return checked
 
     def _find_aborts(
-        self, state: ProducerStateManager, segment: LogSegment, listed: list[AbortedTxn]
+        self, state: ProducerStateManager, at: int, listed: list[AbortedTxn]
     ) -> list[AbortedTxn]:
         """Replay the log up to the end of a segment, from the nearest state that is known."""
+        segment = self._segments[at]
         if self._offset < segment.base_offset:
             offset, producers = state.snapshot_up_to(segment.base_offset)
             if offset > self._offset:
                 self._offset, self._producers = offset, producers
-        for earlier in self._segments:
-            if earlier.base_offset < segment.base_offset and earlier.end_offset > self._offset:
+        first = at
+        while first and self._segments[first].base_offset > self._offset:
+            first -= 1
+        for earlier in self._segments[first:at]:
+            if earlier.end_offset > self._offset:
                 list(self._walk(earlier, []))
         return list(self._walk(segment, listed))
 

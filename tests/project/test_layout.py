@@ -24,6 +24,7 @@ IMPORTED_LATE = (
     "broker.security.authentication",  # for listeners with TLS or SASL
     *("host.real.http", "broker.http"),
     "host.real.helpers.process",
+    "storage.recovery.transfer",  # it loads pickle
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
     *("google.protobuf", "serdes.formats.protobuf.parser"),  # they need the extra `registry`
 )

@@ -86,8 +86,9 @@ class Rig:
         self.host = Host(self.clock, self.random, None, disk, self._blocking, tasks, self.helpers)
         self.logs = LogManager(self.host, self.storage_config)
         self.logs.watch_failures(self.offline.extend)
-        self.logs.directories.open()
-        self.logs.directories.claim(owner)
+        with self.drive.off_the_loop():
+            self.logs.directories.open()
+            self.logs.directories.claim(owner)
         await self.logs.load(self.config)
 
     async def start(self, owner=OWNER):

@@ -66,7 +66,7 @@ def rot(machine, offset, byte=RECORD, name=NAME):
 
 async def finds_rot(machine, offset):
     rot(machine, offset)
-    await machine.process.spawn(scrub([log_of(machine)], 1 << 30))
+    await machine.process.spawn(scrub(machine.wiring.host, [log_of(machine)], 1 << 30))
 
 
 async def check_whole(world, wanted=VALUES):
@@ -235,7 +235,7 @@ async def test_a_compacted_log_is_copied_whole():
         await (await producer.send(NAME.topic, value, key))
     for _ in range(3):
         await asyncio.sleep(3)
-        await leader.process.spawn(leader.wiring.logs.compact())
+        await leader.process.spawn(leader.wiring.logs.cleaner.run())
     await finds_rot(follower, 3)
     await asyncio.sleep(1)
     await converged(world)
