@@ -12,6 +12,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeAlias, TypeVar
 
+from host.socket_turns import SocketTurns
+
 T = TypeVar("T")
 Timer: TypeAlias = asyncio.TimerHandle
 
@@ -36,6 +38,7 @@ class Tasks:
     def __init__(self, on_fault: Callable[[BaseException], None] = log_fault) -> None:
         self.on_fault = on_fault
         self._loop = asyncio.get_running_loop()
+        self.socket_turns = SocketTurns(self._loop)
         self._running: dict[asyncio.Task[Any], None] = {}
         self._failing: dict[object, str] = {}  # the names of supervised work, by its task
         self._ready: deque[Callable[[], object]] = deque()

@@ -136,6 +136,13 @@ class WireError(KafkaError):
         super().__init__(Code.CORRUPT_MESSAGE, message)
 
 
+class TooManyElementsError(WireError):
+    """A message has more array elements than its reader or writer was told to take."""
+
+    def __init__(self, excess: str) -> None:
+        super().__init__(f"{excess}; see max.request.partitions")
+
+
 class RecordsError(KafkaError):
     """The refusal of a batch because of some of its records, whose indexes it lists (KIP-467)."""
 

@@ -157,13 +157,27 @@ class FrameReader:
         """Move the bytes in hand to the start of the buffer, or to a larger one if it is full."""
         held = view[self._start : self._end]
         if len(held) == len(view):
-            size = self._grown_bytes()
-            view = _mapped(size) if size >= _MAPPED_BUFFER_BYTES else memoryview(bytearray(size))
-            view[: len(held)] = held
+            view = self._grown(view)
             self.clear()
         elif self._start:
             view[: len(held)] = held
         self._view, self._start, self._end = view, 0, len(held)
+        return view
+
+    def _grown(self, full: memoryview) -> memoryview:
+        """Return a larger buffer that begins with the bytes of a full one.
+
+        A mapping is made for the whole frame, and costs memory only as it is filled. So a large
+        frame is not copied each time that its buffer grows, which would hold up the loop.
+        """
+        size, mapping = self._grown_bytes(), full.obj
+        if isinstance(mapping, mmap.mmap) and len(mapping) >= size:
+            return memoryview(mapping)[:size]
+        if size >= _MAPPED_BUFFER_BYTES:
+            view = _mapped(max(size, self.frame_bytes + _SIZE.size))[:size]
+        else:
+            view = memoryview(bytearray(size))
+        view[: len(full)] = full
         return view
 
     def _explain(self, prefix: bytes, size: int) -> str:

@@ -12,6 +12,7 @@ nullable. A field that some version lacks needs a default. `protocol.codec` turn
 readers and writers.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Annotated, Any, Generic, NamedTuple, Protocol, TypeVar, dataclass_transform
 
@@ -39,7 +40,7 @@ class FileRecords(Protocol):
 
 
 class FieldMark(NamedTuple):
-    """One fact about a field's versions or tag. The four functions below make these."""
+    """One fact about a field's versions or tag. The functions below make these."""
 
     name: str
     value: int
@@ -63,6 +64,11 @@ def nullable_since(version: int) -> FieldMark:
 def tag(number: int) -> FieldMark:
     """Make it a tagged field, which flexible versions send only if it differs from its default."""
     return FieldMark("tag", number)
+
+
+def may_be_encoded() -> FieldMark:
+    """Let an array of messages be given as an `EncodedArray`."""
+    return FieldMark("may_be_encoded", 1)
 
 
 class _Declaration(type):
@@ -123,3 +129,24 @@ class Request(Message, Generic[M]):
     """A message that is answered by an `M`."""
 
     __slots__ = ()
+
+
+class EncodedArray(Sequence[M]):
+    """An array whose elements are encoded already, in the version in which it will be written.
+
+    A writer sends its `data` as it is. Whoever looks at its elements has them decoded each time.
+    """
+
+    def __init__(self, count: int, data: bytes, decode: Callable[[], Iterator[M]]) -> None:
+        self.data = data
+        self._count = count
+        self._decode = decode
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[M]:
+        return self._decode()
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]

@@ -17,11 +17,11 @@ from typing import Any
 from broker.network.memory_pool import FREE_BYTES, ORDINARY_BYTES
 from broker.network.request_context import CloseConnectionError, RequestContext
 from broker.network.request_header import RequestHeader
-from broker.network.responses import ResponseQueue, encoded_bytes
+from broker.network.responses import EncodedResponse, ResponseQueue, encode_in_steps, encoded_bytes
 from broker.network.socket_server import SocketServer
 from broker.quotas.client_quotas import FETCH, TIME, Tenant
 from host.network import Channel
-from host.time_slice import TimeSlice
+from host.time_slice import Steps, TimeSlice
 from protocol.frames import FrameReader
 
 _REWEIGH_MS = 500
@@ -44,6 +44,7 @@ class Admission:
         self._now_ms = self.server.clock.monotonic_ms
         self._time_slice = TimeSlice(self.server.clock)
         self._is_first_of_turn = True
+        self._is_resuming = False  # this turn has waited for its time slice
         self._charged_ms = 0  # the tenant has paid for the loop's time until then
         self._request_bytes = 0  # held in the pool for requests
         self._response_bytes = 0  # held in the pool for responses
@@ -62,10 +63,11 @@ class Admission:
         """Whether a request may start now. If not, the connection is muted."""
         if self._is_first_of_turn:
             self._is_first_of_turn = False
-            if self.frames.held_bytes:  # only a turn with more than one request needs timing
+            # Only a turn with more than one request needs timing.
+            if self.frames.held_bytes and not self._is_resuming:
                 self._time_slice.restart()
         elif self._time_slice.is_over():
-            self._time_slice.pause_then(self.server.tasks, self.granted)
+            self._time_slice.pause_then(self.server.tasks, self._resume_slices)
             return self._mute()
         valid_for = header.context.client_id, self.server.quotas.version
         if valid_for != self.requester.valid_for and not self._identify(header.context):
@@ -76,14 +78,13 @@ class Admission:
         return True
 
     def throttle(self, tenant: Tenant, header: RequestHeader, response: Any) -> Any:
-        """Charge a tenant for a response, and return the response with its throttle time."""
+        """Charge a tenant for a response, and return the response with its throttle time.
+
+        Raises TooManyElementsError, before any charge, if it is too long to be measured at once.
+        """
         quota = header.traits.byte_quota
         sent_bytes = encoded_bytes(header.route, response) if quota == FETCH else 0
-        throttle_ms = max(tenant.charge(quota, sent_bytes), self._charge_time(tenant))
-        if throttle_ms and hasattr(response, "throttle_time_ms"):
-            response = copy(response)  # a handler may give the same one to others
-            response.throttle_time_ms = throttle_ms
-        return response
+        return _throttled(response, tenant.charge(quota, sent_bytes), self._charge_time(tenant))
 
     def end_turn(self, is_running: bool) -> None:
         """Charge for the turn's time, and tell the pools what memory the connection needs now.
@@ -101,9 +102,16 @@ class Admission:
     def close(self) -> None:
         """Give back all memory, and leave any line in which the connection waits."""
         self._closed = True
+        # These refer to the connection, which a reference cycle would keep in memory.
+        self.resume, self.fail = lambda: None, lambda error: None
         self.requester.pools.release(self)
         if self.requester.tenant:
             self.requester.tenant.stop_waiting(self.granted)
+
+    def _resume_slices(self) -> None:
+        self._is_resuming = True
+        self.granted()
+        self._is_resuming = False
 
     def _mute(self) -> bool:
         self.is_muted = True
@@ -179,3 +187,26 @@ class Admission:
 
     def evict(self, reason: str) -> None:
         self.fail(CloseConnectionError(reason))
+
+
+def throttle_and_encode(
+    tenant: Tenant | None, header: RequestHeader, response: Any
+) -> Steps[EncodedResponse]:
+    """Like `Admission.throttle`, for a long response, which it encodes too."""
+    encoded = yield from encode_in_steps(header.route, response)
+    if not tenant:
+        return encoded
+    quota = header.traits.byte_quota
+    bytes_ms = tenant.charge(quota, encoded.size_bytes if quota == FETCH else 0)
+    throttled = _throttled(response, bytes_ms, tenant.charge(TIME, 0))
+    if throttled is response:
+        return encoded
+    return (yield from encode_in_steps(header.route, throttled))
+
+
+def _throttled(response: Any, for_bytes_ms: int, for_time_ms: int) -> Any:
+    throttle_ms = max(for_bytes_ms, for_time_ms)
+    if throttle_ms and hasattr(response, "throttle_time_ms"):
+        response = copy(response)  # a handler may give the same one to others
+        response.throttle_time_ms = throttle_ms
+    return response

@@ -7,22 +7,26 @@ are appended one after another, and only their responses wait side by side.
 A connection stops reading while a handler is running, while too many responses are pending, while
 the client does not take what it has been sent, and while admission.py has muted it. That bounds its
 memory, and leaves the receive buffer alone while a request's records point into it.
+
+A request or a response with many list items is decoded or encoded by a task, in time slices.
 """
 
+import asyncio
 import logging
 from collections.abc import Coroutine
 from types import CoroutineType
 from typing import Any
 
-from broker.network.admission import Admission
+from broker.network.admission import Admission, throttle_and_encode
 from broker.network.memory_pool import FREE_BYTES
 from broker.network.request_context import ANONYMOUS, CloseConnectionError, DelayedResponse
 from broker.network.request_header import HeaderReader, RequestHeader
-from broker.network.responses import PendingResponse, ResponseQueue
+from broker.network.responses import EncodedResponse, PendingResponse, ResponseQueue
 from broker.network.socket_server import Requester, SocketServer
 from common.settings import MAX_LONG
 from host.network import Channel
-from protocol.errors import WireError
+from host.time_slice import finish_steps
+from protocol.errors import TooManyElementsError, WireError
 from protocol.frames import FrameReader
 
 log = logging.getLogger(__name__)
@@ -45,6 +49,7 @@ class Connection:
         )
         self.moved_bytes = self._admission.moved_bytes
         self._is_running = False  # an async handler has yet to return
+        self._decoding: asyncio.Task[None] | None = None  # of a large request
         self._is_reading = True
         self._is_scheduled = False  # a turn is coming, since a delayed response is ready
         self._closed = False
@@ -63,6 +68,8 @@ class Connection:
         if not self._closed and self._is_inside_request():
             log.warning("The connection from %s ended inside a request", self._channel.peer)
         self._closed = True
+        if self._decoding:
+            self._decoding.cancel()
         self._responses.discard()
         self._admission.close()
         self._frames.clear(in_use=self._is_running)
@@ -93,9 +100,7 @@ class Connection:
         responses, pending = self._responses, self._responses.pending
         while True:
             while pending and pending[0].delayed.done:
-                ready = responses.pop()
-                header, response, since_ms = ready.header, ready.delayed.response, ready.since_ms
-                self._respond(header, ready.correlation_id, ready.requester, response, since_ms)
+                self._respond_to_pending(responses.pop())
             if responses.unsent_bytes > MAX_BACKLOG_BYTES:
                 responses.flush()
             if self._is_running or self._admission.is_muted:
@@ -121,7 +126,15 @@ class Connection:
             return False
 
         route, requester = header.route, self._admission.requester
-        request, _ = route.read(frame, header.size_bytes, requester.max_elements)
+        try:
+            request, _ = route.read(frame, header.size_bytes, requester.at_once_elements)
+        except TooManyElementsError:
+            response = PendingResponse(header, correlation_id, requester, since_ms, 0)
+            self._is_running = True
+            self._server.tasks.spawn(
+                self._await_handler(response, self._serve_large(response, frame))
+            )
+            return True
         if requester.tenant:
             requester.tenant.admit(header.traits.byte_quota, request, len(frame) + 4)
         if requester.metrics is not None:
@@ -147,6 +160,32 @@ class Connection:
         self._responses.count_handler(response.weight_bytes)
         self._server.tasks.spawn(self._await_handler(response, work))
 
+    async def _serve_large(self, response: PendingResponse, frame: memoryview) -> Any:
+        """Do what `_start_request` does, in time slices, and return the handler's answer."""
+        header, requester = response.header, response.requester
+        large_requests = requester.pools.large_requests
+        self._decoding = asyncio.current_task()
+        try:
+            request, weight_bytes = await large_requests.decode(
+                header, frame, requester.max_elements
+            )
+        finally:
+            self._decoding = None
+        try:
+            response.large_request, response.weight_bytes = request, weight_bytes
+            if requester.tenant:
+                requester.tenant.admit(header.traits.byte_quota, request, len(frame) + 4)
+            if requester.metrics is not None:
+                requester.metrics[header.route.api.key].received_bytes += len(frame) + 4
+            answer = header.route.handle(header.context, request)
+            if type(answer) is CoroutineType:
+                answer = await answer
+        finally:
+            large_requests.release(weight_bytes)
+        if type(answer) is not DelayedResponse:
+            response.weight_bytes = 0  # it does not wait
+        return answer
+
     async def _await_handler(
         self, response: PendingResponse, work: Coroutine[Any, Any, Any]
     ) -> None:
@@ -155,6 +194,9 @@ class Connection:
             self._enqueue(response, await (tenant.timed(work) if tenant else work))
         except Exception as error:
             self._fail(error)
+        except asyncio.CancelledError:
+            self._frames.clear()
+            raise
         self._is_running = False
         self._responses.count_handler(-weight_bytes)
         self._server.release_from_handler(weight_bytes)
@@ -166,7 +208,10 @@ class Connection:
     # Responses
 
     def _enqueue(self, response: PendingResponse, answer: Any) -> None:
-        self._responses.add(response, answer)
+        try:
+            self._responses.add(response, answer)
+        except TooManyElementsError:
+            self._start_encoding(response, answer, is_next=False)
         if type(answer) is DelayedResponse:
             answer.then(self._completed)
 
@@ -175,6 +220,17 @@ class Connection:
         if not self._is_scheduled:
             self._is_scheduled = True
             self._server.tasks.soon(self._take_turn)
+
+    def _respond_to_pending(self, ready: PendingResponse) -> None:
+        response = ready.delayed.response
+        if type(response) is EncodedResponse:
+            self._responses.add_encoded(ready.correlation_id, response)
+        else:
+            self._respond(
+                ready.header, ready.correlation_id, ready.requester, response, ready.since_ms
+            )
+        if ready.large_request:
+            self._server.free_in_slices([ready.large_request])
 
     def _respond(
         self,
@@ -185,13 +241,42 @@ class Connection:
         since_ms: int,
     ) -> None:
         """Charge for a response, encode it and count it. A request with acks=0 has None."""
-        if requester.tenant:
-            response = self._admission.throttle(requester.tenant, header, response)
         route = header.route
-        size = 0 if response is None else self._responses.encode(route, correlation_id, response)
+        try:
+            if requester.tenant:
+                response = self._admission.throttle(requester.tenant, header, response)
+            size = (
+                0 if response is None else self._responses.encode(route, correlation_id, response)
+            )
+        except TooManyElementsError:
+            pending = PendingResponse(header, correlation_id, requester, since_ms, 0)
+            self._start_encoding(pending, response, is_next=True)
+            return
         if requester.metrics is not None:
             duration_ms = self._server.clock.monotonic_ms() - since_ms
             requester.metrics[route.api.key].served(route.api, response, size, duration_ms)
+
+    def _start_encoding(self, pending: PendingResponse, response: Any, is_next: bool) -> None:
+        """Do what `_respond` does in a task, for a long response."""
+        self._responses.begin_encoding(pending, is_next)
+        self._server.tasks.spawn(self._encode(pending, [response]))
+
+    async def _encode(self, pending: PendingResponse, held: list[Any]) -> None:
+        """`held` has the only reference to the response, so that it can be freed in slices."""
+        header, requester, clock = pending.header, pending.requester, self._server.clock
+        tenant, api = requester.tenant, header.route.api
+        try:
+            work = finish_steps(clock, throttle_and_encode(tenant, header, held[0]))
+            encoded = await (tenant.timed(work) if tenant else work)
+        except Exception as error:
+            self._fail(error)
+            return
+        if requester.metrics is not None:
+            duration_ms = clock.monotonic_ms() - pending.since_ms
+            requester.metrics[api.key].served(api, held[0], encoded.size_bytes, duration_ms)
+        self._server.free_in_slices(held)
+        self._responses.end_encoding(pending, encoded)
+        self._take_turn()
 
     def _send(self) -> None:
         """Send what is encoded: at once if it holds records, else at the end of the loop's pass.

@@ -19,6 +19,7 @@ from typing import Protocol
 from broker.quotas.limits import LimitConfig
 from host import Host
 from host.network import Channel, Receiver
+from host.time_slice import in_slices
 
 log = logging.getLogger(__name__)
 
@@ -190,10 +191,11 @@ class ConnectionQuotas:
             self._quiet_until_ms = now_ms + _LOG_PAUSE_MS
             log.warning("Refusing connections, like that from %s: %s", channel.peer, excess)
 
-    def _sweep(self) -> None:
+    async def _sweep(self) -> None:
         now_ms = self._clock.monotonic_ms()
         for channel, (_, until_ms) in list(self._on_probation.items()):
             if now_ms >= until_ms:
                 self._end_probation(channel)
-        for connection in list(self.accepted.values()):
-            connection.expire_if_silent(now_ms)
+        async for channel in in_slices(self._clock, list(self.accepted)):
+            if connection := self.accepted.get(channel):
+                connection.expire_if_silent(self._clock.monotonic_ms())

@@ -30,6 +30,7 @@ class ApiRoute:
     """Everything that a connection needs to serve one version of one API."""
 
     api: apis.ApiSpec
+    version: int
     flexible: bool  # whether this version has compact lengths and tagged fields (KIP-482)
     read: codec.Reader[Any]
     write: codec.Writer[Any]
@@ -114,6 +115,7 @@ def _route(api: apis.ApiSpec, version: int, handle: Handler) -> ApiRoute:
     flexible = version >= api.first_flexible
     return ApiRoute(
         api,
+        version,
         flexible,
         codec.reader(api.request, version, flexible),
         codec.writer(api.response, version, flexible),

@@ -59,6 +59,7 @@ class ApiTraits:
     byte_quota: str | None = None  # the quota that its bytes count against
     # Estimates the memory that a request holds while its response is pending.
     waiting_bytes: Callable[[Any, int], int] = decoded_bytes
+    item_bytes: int = _ITEM_BYTES  # the same for each list item, for a request that has many
     has_large_responses: bool = True  # whether a response can outweigh that estimate
     waits_for_earlier_responses: bool = False
     completes_delayed_fetch: bool = False
@@ -66,9 +67,13 @@ class ApiTraits:
 
 _USUAL_TRAITS = ApiTraits()
 _TRAITS = {
-    apis.PRODUCE.key: ApiTraits(PRODUCE, _waiting_produce_bytes, has_large_responses=False),
+    apis.PRODUCE.key: ApiTraits(
+        PRODUCE, _waiting_produce_bytes, _PARTITION_BYTES, has_large_responses=False
+    ),
     # A few bytes can ask for all the partitions of a session, so fetches must not pile up.
-    apis.FETCH.key: ApiTraits(FETCH, _waiting_fetch_bytes, waits_for_earlier_responses=True),
+    apis.FETCH.key: ApiTraits(
+        FETCH, _waiting_fetch_bytes, _PARTITION_BYTES, waits_for_earlier_responses=True
+    ),
     # Whoever asks where the log ends has stopped waiting for more records. Followers rely on this:
     # see `wake_fetch_request` in protocol/extensions.py.
     apis.LIST_OFFSETS.key: ApiTraits(completes_delayed_fetch=True),

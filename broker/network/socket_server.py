@@ -3,10 +3,11 @@
 Kafka's SocketServer holds the same, along with its network threads.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from broker.network.connection_quotas import ConnectionQuotas
 from broker.network.dispatch import Dispatch
+from broker.network.large_requests import LargeRequests
 from broker.network.memory_pool import MemoryHolder, MemoryPool
 from broker.network.request_context import RequestContext
 from broker.network.request_metrics import Meters, RequestMetrics
@@ -15,7 +16,8 @@ from broker.quotas.limits import LimitConfig
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Host
-from host.tasks import Tasks
+from host.time_slice import finish_steps
+from protocol import codec
 from protocol.extensions import BROKER_CLIENT_ID
 from protocol.frames import BufferPool
 
@@ -24,10 +26,12 @@ _BULKY_BYTES = 1 << 20  # a handler that holds less is never refused
 
 
 class MemoryPools:
-    def __init__(self, tasks: Tasks, limits: LimitConfig) -> None:
+    def __init__(self, host: Host, limits: LimitConfig) -> None:
+        tasks = host.tasks
         request_bytes, response_bytes = limits.queued_request_bytes, limits.queued_response_bytes
         self.requests = MemoryPool(tasks, request_bytes, "queued.max.request.bytes")
         self.responses = MemoryPool(tasks, response_bytes, "queued.max.response.bytes")
+        self.large_requests = LargeRequests(host.clock, response_bytes // 2)
 
     def release(self, holder: MemoryHolder) -> None:
         self.responses.release(holder)
@@ -46,6 +50,10 @@ class Requester:
     # The client id and the version of the quotas for which this holds. With None, it holds for one
     # request only.
     valid_for: tuple[str, int] | None = None
+    at_once_elements: int = field(init=False)  # a request with more is decoded in time slices
+
+    def __post_init__(self) -> None:
+        self.at_once_elements = min(self.max_elements, codec.AT_ONCE_ELEMENTS)
 
 
 @dataclass(eq=False, repr=False)
@@ -64,8 +72,8 @@ class SocketServer:
         self.buffers = BufferPool(8, 1280 << 10)
         self.connection_quotas = ConnectionQuotas(self.host, self.limits, self.brokers_listener)
         self.quotas = ClientQuotaManager(self.host, self.settings, self.limits.quota_window_s)
-        self._for_clients = MemoryPools(self.tasks, self.limits)
-        self._for_brokers = MemoryPools(self.tasks, self.limits)  # which no client can use up
+        self._for_clients = MemoryPools(self.host, self.limits)
+        self._for_brokers = MemoryPools(self.host, self.limits)  # which no client can use up
         self.unidentified = Requester(self._for_clients)  # a connection before its first request
         self._handler_bytes = 0  # behind the async handlers that are running
 
@@ -104,3 +112,7 @@ class SocketServer:
 
     def release_from_handler(self, size_bytes: int) -> None:
         self._handler_bytes -= size_bytes
+
+    def free_in_slices(self, messages: list[object]) -> None:
+        """Take over the last references to long messages, which would be slow to free at once."""
+        self.tasks.spawn(finish_steps(self.clock, codec.free_in_steps(messages)))

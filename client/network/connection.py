@@ -2,6 +2,9 @@
 
 It frames requests, matches responses to them by correlation id, and agrees on API versions
 (KIP-35). In Kafka, NetworkClient and InFlightRequests do that.
+
+A request or a response with many list items is encoded or decoded in time slices, and those behind
+it wait, so that their order is kept.
 """
 
 import asyncio
@@ -11,9 +14,11 @@ from typing import Any, NamedTuple, Self
 
 from client.network.login import LoginError, Security
 from common.settings import MAX_INT
+from host import Host
 from host.network import Address, Channel, TlsError
+from host.time_slice import Steps, finish_steps
 from protocol import apis, codec
-from protocol.errors import Code, KafkaError, WireError
+from protocol.errors import Code, KafkaError, TooManyElementsError, WireError
 from protocol.frames import BufferPool, FrameReader, skip_tags
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.wire import M, Request
@@ -28,6 +33,10 @@ class _InFlightRequest(NamedTuple):
     correlation_id: int
     reply: asyncio.Future[Any]
 
+    @property
+    def is_flexible(self) -> bool:
+        return self.version >= self.api.first_flexible
+
 
 class ClientConnection:
     """An open connection. Any failure of it is an OSError, and leaves it closed.
@@ -38,8 +47,11 @@ class ClientConnection:
 
     _channel: Channel
 
-    def __init__(self, client_id: str, pool: BufferPool | None) -> None:
+    def __init__(self, host: Host, client_id: str, pool: BufferPool | None) -> None:
         self.is_open = True
+        self._host = host
+        self._encoding: deque[Steps[None]] = deque()  # the first of each is under way
+        self._decoding: deque[Steps[None]] = deque()
         self._client_id = client_id.encode()
         self._lends = pool is not None
         self._inbox = FrameReader(pool or BufferPool(0, 0), MAX_INT)
@@ -79,18 +91,47 @@ class ClientConnection:
             raise KafkaError(Code.UNSUPPORTED_VERSION, f"The broker does not serve {api.name}.")
         if getattr(request, "v3_and_below_topics", None):
             version = min(version, 3)  # AddPartitionsToTxn's later versions are for brokers
-        flexible = version >= api.first_flexible
         self._correlation_id = (self._correlation_id + 1) & MAX_INT
-        head = bytearray(_HEADER.size) + self._client_id + bytes(flexible)
-        parts = codec.writer(type(request), version, flexible)(request, head)
-        size = sum(map(len, parts)) - 4
-        _HEADER.pack_into(
-            head, 0, size, api.key, version, self._correlation_id, len(self._client_id)
-        )
         reply: asyncio.Future[M] = asyncio.get_running_loop().create_future()
-        self._sent.append(_InFlightRequest(api, version, self._correlation_id, reply))
-        self._channel.send(parts)
+        sent = _InFlightRequest(api, version, self._correlation_id, reply)
+        if self._encoding or not self._send_at_once(sent, request):
+            self._queue(self._encoding, self._send_in_steps(sent, request))
         return reply
+
+    def _send_at_once(self, sent: _InFlightRequest, request: Request[M]) -> bool:
+        write = codec.writer(type(request), sent.version, sent.is_flexible)
+        try:
+            self._send(sent, write(request, self._head(sent), codec.AT_ONCE_ELEMENTS))
+        except TooManyElementsError:
+            return False
+        return True
+
+    def _send_in_steps(self, sent: _InFlightRequest, request: Request[M]) -> Steps[None]:
+        try:
+            head = self._head(sent)
+            parts = yield from codec.write_in_steps(request, sent.version, sent.is_flexible, head)
+            if not self.is_open:
+                raise ConnectionError("the connection is closed")
+            self._send(sent, parts)
+        except Exception as error:  # it is the caller's, as if `call` had raised it
+            if not sent.reply.done():
+                sent.reply.set_exception(error)
+
+    def _head(self, sent: _InFlightRequest) -> bytearray:
+        return bytearray(_HEADER.size) + self._client_id + bytes(sent.is_flexible)
+
+    def _send(self, sent: _InFlightRequest, parts: list[Any]) -> None:
+        size, id_bytes = sum(map(len, parts)) - 4, len(self._client_id)
+        _HEADER.pack_into(
+            parts[0], 0, size, sent.api.key, sent.version, sent.correlation_id, id_bytes
+        )
+        self._sent.append(sent)
+        self._channel.send(parts)
+
+    def _queue(self, line: deque[Steps[None]], work: Steps[None]) -> None:
+        line.append(work)
+        if len(line) == 1:
+            self._host.tasks.spawn(finish_steps(self._host.clock, _each_in_turn(line)))
 
     def close(self) -> None:
         self._fail(ConnectionError("the connection is closed"))
@@ -108,7 +149,7 @@ class ClientConnection:
             while (frame := self._inbox.next_frame()) is not None:
                 self._answer(frame if self._lends else memoryview(bytes(frame)))
         except WireError as error:
-            self._fail(ConnectionError(f"{self._channel.peer} sent a bad response: {error}"))
+            self._fail_for(error)
         self._inbox.settle()
 
     def drained(self) -> None:
@@ -124,15 +165,30 @@ class ClientConnection:
         """Decode a response, and hand it to the oldest request in flight."""
         if not self._sent or frame[:4] != _INT32.pack(self._sent[0].correlation_id):
             raise WireError("it answers no request")
-        api, version, _, reply = self._sent[0]
-        flexible = version >= api.first_flexible
-        position = 4
-        if flexible and api is not apis.API_VERSIONS:
-            position = skip_tags(frame, position)
-        response, _ = codec.reader(api.response, version, flexible)(frame, position, len(frame))
+        sent = self._sent[0]
+        has_tags = sent.is_flexible and sent.api is not apis.API_VERSIONS
+        position = skip_tags(frame, 4) if has_tags else 4
+        if self._decoding or not _decode_at_once(sent, frame, position):
+            frame = memoryview(bytes(frame)) if self._lends else frame
+            self._queue(self._decoding, self._decode_in_steps(sent, frame, position))
         self._sent.popleft()
-        if not reply.done():
-            reply.set_result(response)
+
+    def _decode_in_steps(
+        self, sent: _InFlightRequest, frame: memoryview, position: int
+    ) -> Steps[None]:
+        try:
+            response, _ = yield from codec.read_in_steps(
+                sent.api.response, sent.version, sent.is_flexible, frame, position, len(frame)
+            )
+        except WireError as error:
+            self._sent.appendleft(sent)
+            self._fail_for(error)
+        else:
+            if not sent.reply.done():
+                sent.reply.set_result(response)
+
+    def _fail_for(self, error: WireError) -> None:
+        self._fail(ConnectionError(f"{self._channel.peer} sent a bad response: {error}"))
 
     def _fail(self, error: OSError) -> None:
         self.is_open = False
@@ -141,3 +197,20 @@ class ClientConnection:
         while self._sent:
             if not (reply := self._sent.popleft().reply).done():
                 reply.set_exception(error)
+
+
+def _decode_at_once(sent: _InFlightRequest, frame: memoryview, position: int) -> bool:
+    read = codec.reader(sent.api.response, sent.version, sent.is_flexible)
+    try:
+        response, _ = read(frame, position, codec.AT_ONCE_ELEMENTS)
+    except TooManyElementsError:
+        return False
+    if not sent.reply.done():
+        sent.reply.set_result(response)
+    return True
+
+
+def _each_in_turn(line: deque[Steps[None]]) -> Steps[None]:
+    while line:
+        yield from line[0]
+        line.popleft()

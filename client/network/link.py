@@ -58,7 +58,7 @@ class BrokerLink:
     async def _connect(self) -> ClientConnection:
         async with self._connecting:
             if not self._connection or not self._connection.is_open:
-                connection = ClientConnection(self._client_id, self._pool)
+                connection = ClientConnection(self._host, self._client_id, self._pool)
                 security = self._security or Security(self._host.network, None)
                 await connection.open(self._address, security)
                 self._connection = connection

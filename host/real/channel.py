@@ -6,6 +6,9 @@ this does their job itself. In Kafka it is done by PlaintextTransportLayer and F
 A large region that is in the page cache goes out by `sendfile`, without being copied, which halves
 the CPU of a bulk read. A small one is read into memory and sent in one write with its neighbours.
 A region that is not in the page cache is read on a thread, so that the loop never waits for a disk.
+
+While the loop is crowded, a socket that is ready waits for its turn (host/socket_turns.py). The
+loop does not watch it meanwhile, or it would be reported again in every pass.
 """
 
 import asyncio
@@ -13,6 +16,7 @@ import errno
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence, Sized
+from time import monotonic
 from typing import Any
 
 from host.disk import Buffer
@@ -24,6 +28,8 @@ _SENDFILE_MIN_BYTES = 32 << 10
 _COLD_READ_BYTES = 1 << 20
 _COLD_KEPT_BYTES = 64 << 10  # of such a read; the rest can then be sent from the page cache
 _TURN_BYTES = 2 << 20  # sent to a fast reader before others get the loop
+_TURN_S = 0.003  # the same in time, for records that lie in many small regions
+_SMALL_REQUEST_BYTES = 1 << 10
 _GATHER_BYTES = 256 << 10  # of small regions, read into memory for one write
 _GATHER_PARTS = 512  # below every system's IOV_MAX
 
@@ -43,6 +49,8 @@ class SocketChannel:
         self._socket = sock
         self._descriptor = sock.fileno()
         self._tasks = tasks
+        self._turns = tasks.socket_turns
+        self._reads_in_line = self._writes_in_line = False
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Any] = deque()  # the buffers and regions that are still to be sent
         self._region_sent = 0  # of the region at the head of the queue
@@ -86,7 +94,7 @@ class SocketChannel:
     def resume_reading(self) -> None:
         if not self._reading and not self._closed:
             self._reading = True
-            self._loop.add_reader(self._descriptor, self._readable)
+            self._loop.add_reader(self._descriptor, self._on_readable)
 
     def close(self) -> None:
         self._end(None)
@@ -94,7 +102,12 @@ class SocketChannel:
     def _end(self, error: OSError | None) -> None:
         if not self._closed:
             self._release()
-            self._tasks.soon(lambda: self._receiver.closed(error))
+            self._tasks.soon(lambda: self._report_end(error))
+
+    def _report_end(self, error: OSError | None) -> None:
+        receiver = self._receiver
+        del self._receiver  # which refers to this channel, and must not be kept by a cycle
+        receiver.closed(error)
 
     def _fail(self, fault: Exception) -> None:
         """Close after the receiver has raised, since its place in the stream is now unknown."""
@@ -107,6 +120,48 @@ class SocketChannel:
         self._await_socket(False)
         self._socket.close()
         self._queue.clear()
+
+    def _on_readable(self) -> None:
+        turns = self._turns
+        if turns.is_free:
+            turns.serve(self._readable)
+            return
+        is_small = self._has_small_request()
+        if is_small and turns.admits_small():
+            turns.serve(self._readable)
+            return
+        self._loop.remove_reader(self._descriptor)
+        if not self._reads_in_line:
+            self._reads_in_line = True
+            turns.wait(self._read_in_turn, is_small)
+
+    def _has_small_request(self) -> bool:
+        try:  # under TLS too, this looks at the bytes as they have arrived
+            waiting = socket.socket.recv(self._socket, _SMALL_REQUEST_BYTES + 1, socket.MSG_PEEK)
+        except OSError:
+            return True
+        return len(waiting) <= _SMALL_REQUEST_BYTES
+
+    def _read_in_turn(self) -> None:
+        self._reads_in_line = False
+        if self._reading:
+            self._loop.add_reader(self._descriptor, self._on_readable)
+            self._readable()
+
+    def _on_writable(self) -> None:
+        if self._turns.is_free:
+            self._turns.serve(self._writable)
+            return
+        self._loop.remove_writer(self._descriptor)
+        if not self._writes_in_line:
+            self._writes_in_line = True
+            self._turns.wait(self._write_in_turn, is_small=False)
+
+    def _write_in_turn(self) -> None:
+        self._writes_in_line = False
+        if self._awaiting_socket:
+            self._loop.add_writer(self._descriptor, self._on_writable)
+            self._writable()
 
     def _readable(self) -> None:
         self._tasks.serve(self._read)
@@ -142,18 +197,19 @@ class SocketChannel:
         if wanted != self._awaiting_socket:
             self._awaiting_socket = wanted
             if wanted:
-                self._loop.add_writer(self._descriptor, self._writable)
+                self._loop.add_writer(self._descriptor, self._on_writable)
             else:
                 self._loop.remove_writer(self._descriptor)
 
     def _pump(self) -> None:
         """Send until the queue is empty, the socket full, a read from disk due or the turn over."""
         has_room, last_bytes = True, self.backlog_bytes - _TURN_BYTES
+        end_s = monotonic() + _TURN_S
         try:
             while has_room and self._queue and not self._awaiting_disk:
                 buffers = self._gather()
                 has_room = self._send_buffers(buffers) if buffers else self._send_region()
-                if 0 < self.backlog_bytes <= last_bytes:
+                if self.backlog_bytes and (self.backlog_bytes <= last_bytes or monotonic() > end_s):
                     has_room = False
         except BlockingIOError:
             has_room = False

@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 from typing import Any, TypeAlias
 
 from host.network import Address, Channel, Receiver, Tls
@@ -15,7 +16,7 @@ from host.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
-_ACCEPTS_AT_ONCE = 64  # by count, not by time: a busy loop must still empty the backlog
+_ACCEPTING_S = 0.004  # of each pass, whatever else is waiting: a busy loop must still accept
 _ACCEPT_RETRY_MS = 1000
 
 # Makes a channel of a connected socket. The last argument is the host name that we have called,
@@ -44,7 +45,8 @@ class RealListener:
             self._socket.close()
 
     def _acceptable(self, accept: Callable[[Channel], Receiver]) -> None:
-        for _ in range(_ACCEPTS_AT_ONCE):
+        end_s = monotonic() + _ACCEPTING_S
+        while monotonic() < end_s:
             try:
                 sock, _ = self._socket.accept()
             except (BlockingIOError, ConnectionAbortedError):

@@ -11,6 +11,7 @@ import ssl
 from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 
 from host.disk import Buffer
 from host.network import Channel, Receiver, TlsError
@@ -22,6 +23,8 @@ from host.tasks import Tasks
 
 _RECORD_BYTES = 16 << 10
 _PIECE_BYTES = 128 << 10
+_TURN_BYTES = 1 << 20  # encrypted or decrypted in one call, however fast the peer is
+_TURN_S = 0.002  # of reading one request after another
 
 # After a failed handshake we wait this long. Closing a socket that has unread bytes resets the
 # connection, and the peer might then never see the alert that says what went wrong.
@@ -74,18 +77,26 @@ class TlsChannel(SocketChannel):
     def resume_reading(self) -> None:
         super().resume_reading()
         if not self._in_handshake and self._has_leftover():
-            self._tasks.later(0, self._read_leftover)
+            self._tasks.later(0, self._on_leftover)
 
     def _has_leftover(self) -> bool:
         """Say whether OpenSSL holds input. The loop reports only what is still in the socket."""
         return self._reading and (self._at_end or self._socket.pending() > 0)
 
     def _read_leftover(self) -> None:
+        end_s = monotonic() + _TURN_S
         while self._has_leftover():
             if self._at_end:  # replies that wait for the end of this pass must leave first
                 self._tasks.later(0, self._read_end)
                 return
+            if monotonic() > end_s:
+                self._tasks.later(0, self._on_leftover)
+                return
             super()._readable()
+
+    def _on_leftover(self) -> None:
+        if self._has_leftover():
+            self._on_readable()
 
     def _read_end(self) -> None:
         if self._reading:
@@ -107,7 +118,7 @@ class TlsChannel(SocketChannel):
         if self._closed:
             return
         if self._reading:
-            self._loop.add_reader(self._descriptor, self._readable)
+            self._loop.add_reader(self._descriptor, self._on_readable)
         if self._continue_handshake():
             if self._reading:
                 self._readable()
@@ -136,7 +147,7 @@ class TlsChannel(SocketChannel):
         """Read into `buffer`. If the stream ends after some bytes, the next read reports it."""
         filled = 0
         try:
-            while filled < len(buffer) and not self._at_end:
+            while filled < min(len(buffer), _TURN_BYTES) and not self._at_end:
                 count = self._socket.recv_into(buffer[filled:])
                 filled += count
                 self._at_end = not count
@@ -163,12 +174,12 @@ class TlsChannel(SocketChannel):
                 if len(data) >= _RECORD_BYTES:
                     break
         rest = memoryview(data)
-        try:
-            while rest:
+        with suppress(*_WOULD_BLOCK):
+            while rest and len(data) - len(rest) < _TURN_BYTES:
                 sent = self._socket.send(rest[:_PIECE_BYTES])  # all of it, or it raises
                 self.backlog_bytes -= sent
                 rest = rest[sent:]
-        except _WOULD_BLOCK:
+        if rest:
             queue.appendleft(rest)
         return not rest
 

@@ -15,6 +15,7 @@ from protocol.wire import (
     Message,
     Request,
     Uuid,
+    may_be_encoded,
     nullable_since,
     since,
     until,
@@ -45,7 +46,7 @@ class MetadataResponseTopic(Message):
     name: Annotated[str | None, nullable_since(12)] = None
     topic_id: Annotated[Uuid, since(10)] = NO_UUID
     is_internal: Annotated[bool, since(1)] = False
-    partitions: Sequence[MetadataResponsePartition]
+    partitions: Annotated[Sequence[MetadataResponsePartition], may_be_encoded()]
     topic_authorized_operations: Annotated[Int32, since(8)] = NO_OPERATIONS
 
 
@@ -54,7 +55,7 @@ class MetadataResponse(Message):
     brokers: Sequence[MetadataResponseBroker]
     cluster_id: Annotated[str | None, since(2)] = None
     controller_id: Annotated[Int32, since(1)] = -1
-    topics: Sequence[MetadataResponseTopic]
+    topics: Annotated[Sequence[MetadataResponseTopic], may_be_encoded()]
     cluster_authorized_operations: Annotated[Int32, since(8), until(10)] = NO_OPERATIONS
 
 

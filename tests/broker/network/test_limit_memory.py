@@ -14,6 +14,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from broker.replication.fetch_session import ENTRY_BYTES
 from host.real.system import raise_open_file_limit
 from protocol.errors import Code
+from protocol.messages.fetch import FetchTopic
 from protocol.messages.find_coordinator import FindCoordinatorRequest
 from protocol.messages.groups.group_admin import DescribeGroupsRequest
 from protocol.messages.groups.group_membership import JoinGroupRequest, JoinGroupRequestProtocol
@@ -130,7 +131,8 @@ def test_a_group_with_long_subscriptions_forms(new_broker, stack):
 def test_bulky_requests_that_cannot_be_stopped_do_not_pile_up(new_broker, stack):
     broker = new_broker({"queued.max.response.bytes": 2 * MIB})
     create_topic(broker.address, "t")
-    request = fetch_request("t", 0, partitions=[0] * 2000, wait_ms=60_000)
+    request = fetch_request("t", 0, wait_ms=60_000)
+    request.topics += [FetchTopic(topic="x" * 30_000, partitions=[])] * 40
     first, second, later = (stack.enter_context(Wire(broker.address)) for _ in range(3))
     for wire in (first, second):
         wire.send(request, 3)  # an old Fetch waits inside its handler
