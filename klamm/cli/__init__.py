@@ -19,6 +19,7 @@ _ADMIN = {
     "produce": "write the lines of standard input to a topic",
     "consume": "print a topic's records",
     "groups": "show consumer groups and their lag, and reset their offsets",
+    "schemas": "list, show, register, check, compare and delete schemas",
     "transactions": "show transactions and producers, and abort a transaction",
     "configs": "show and change the settings of topics and brokers",
     "health": "check that clients can use the cluster, or wait until they can",

@@ -35,7 +35,8 @@ class Klamm:
 
     def __init__(self, address, *options, timeout_s=PATIENCE_S):
         self.address = address
-        self._options = ["--bootstrap-server", address, "--timeout", timeout_s, *options]
+        server = ["--bootstrap-server", address] if address else []
+        self._options = [*server, "--timeout", timeout_s, *options]
 
     @contextmanager
     def running(self, line, *more, **streams):
