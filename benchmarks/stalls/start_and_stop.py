@@ -177,7 +177,9 @@ def delete_records(stage: Stage, partitions: int) -> None:
     named = [
         log_admin.DeleteRecordsTopic(
             name=name,
-            partitions=[log_admin.DeleteRecordsPartition(partition_index=i, offset=1) for i in each],
+            partitions=[
+                log_admin.DeleteRecordsPartition(partition_index=i, offset=1) for i in each
+            ],
         )
         for name, each in _layout(partitions).items()
     ]
@@ -251,7 +253,10 @@ def scrub(stage: Stage, size_mb: int) -> None:
     for _ in range(10):
         last, offset = offset, write_segment(folder, offset, size_mb * 100_000 // BATCH_BYTES)
     broker.start().stop()
-    broker.properties |= {"log.scrub.bytes.per.second": str(1 << 40), "log.scrub.interval.ms": "2000"}
+    broker.properties |= {
+        "log.scrub.bytes.per.second": str(1 << 40),
+        "log.scrub.interval.ms": "2000",
+    }
     with stage.watch(broker.start()), (folder / f"{last:020d}.log").open("r+b", 0) as file:
         file.seek(-10, 2)
         file.write(b"rot")

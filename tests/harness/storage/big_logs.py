@@ -1,4 +1,4 @@
-"""Large logs, written straight into a stopped broker's files, which is far quicker than a client."""
+"""Large logs, written straight into a stopped broker's files, which is quicker than a client."""
 
 import struct
 import time
@@ -24,6 +24,8 @@ def write_segment(folder: Path, base_offset: int, batches: int, *, idempotent: b
         for first in range(base_offset, end_offset, _CHUNK_BATCHES):
             count = min(_CHUNK_BATCHES, end_offset - first)
             for at in range(count):
-                _OFFSET_AND_EPOCH.pack_into(chunk, at * BATCH_BYTES, first + at, BATCH_BYTES - 12, 0)
+                _OFFSET_AND_EPOCH.pack_into(
+                    chunk, at * BATCH_BYTES, first + at, BATCH_BYTES - 12, 0
+                )
             file.write(memoryview(chunk)[: count * BATCH_BYTES])
     return end_offset
