@@ -50,8 +50,8 @@ class CleanerReport(NamedTuple):
     dirty_bytes: int  # that a pass could cover
     max_dirty_ratio: float
     waiting_bytes: int  # in finished segments that no pass may cover yet
-    uncleanable_partitions: int  # whose last pass has failed
-    uncleanable_bytes: int  # their dirty bytes
+    failed_partitions: int  # whose last pass has failed
+    failed_bytes: int  # their dirty bytes
     behind_partitions: int
 
 
@@ -89,6 +89,7 @@ class LogCleaner:
         self._choosing = asyncio.Lock()
         self._in_progress: set[TopicPartition] = set()
         self._wanted = asyncio.Event()  # ends the back-off
+        self._behind: dict[TopicPartition, int] = {}  # with their dirty bytes
         self._log_count = 0
         self._read_bytes, self._watched_ms = 0, self.active_ms  # since `watch` last ran
 
@@ -253,13 +254,14 @@ class LogCleaner:
                 if (backlog := self._backlog_if_changed(log)) and backlog.is_urgent:
                     self._wanted.set()
                     if backlog.is_behind and not self._state(log).pause_ms:
-                        behind[log] = backlog.dirty_bytes
-        _log_throttling(self.throttle.logs, behind)
+                        behind[log.partition] = backlog.dirty_bytes
+        _log_throttling(self._behind, behind)
+        self._behind = behind
         self.throttle.apply_to(behind)
 
     def _backlog_if_changed(self, log: Log) -> LogBacklog | None:
         state, offset = self._state(log), log.offsets.last_stable_offset
-        is_unchanged = offset == state.watched_offset and log not in self.throttle.logs
+        is_unchanged = offset == state.watched_offset and log.partition not in self._behind
         if is_unchanged or not is_compacted(log):
             return None
         state.watched_offset = offset
@@ -280,7 +282,7 @@ class LogCleaner:
                 max_ratio = max(max_ratio, backlog.dirty_ratio)
                 if self._state(log).pause_ms:
                     failed, failed_bytes = failed + 1, failed_bytes + backlog.dirty_bytes
-        behind = len(self.throttle.logs)
+        behind = len(self._behind)
         return CleanerReport(dirty_bytes, max_ratio, waiting_bytes, failed, failed_bytes, behind)
 
 
@@ -299,14 +301,14 @@ def _log_pass(backlog: LogBacklog, elapsed_ms: int) -> None:
     )
 
 
-def _log_throttling(before: dict[Log, float], behind: dict[Log, int]) -> None:
-    for log, dirty_bytes in behind.items():
-        if log not in before:
+def _log_throttling(before: dict[TopicPartition, int], behind: dict[TopicPartition, int]) -> None:
+    for partition, dirty_bytes in behind.items():
+        if partition not in before:
             logger.warning(
-                "Compaction of %s is %d MB behind, so clients that produce to it are throttled "
-                "here. With several such partitions, a higher log.cleaner.threads may help.",
-                *(log.partition, dirty_bytes // 1_000_000),
+                "Compaction of %s is %d MB behind, so its producers are throttled if this broker "
+                "leads it. With several such partitions, a higher log.cleaner.threads may help.",
+                *(partition, dirty_bytes // 1_000_000),
             )
-    for log in before:
-        if log not in behind:
-            logger.info("Clients that produce to %s are not throttled any more", log.partition)
+    for partition in before:
+        if partition not in behind:
+            logger.info("The producers of %s are not throttled for compaction any more", partition)

@@ -11,6 +11,7 @@ each part is read back by itself. So one pass deals with any number of keys, in 
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from storage.cleaner.record_keys import Key
 from storage.cleaner.spill import SpilledLists, SpillFile
@@ -20,8 +21,11 @@ SUPERSEDED, LATEST, LATEST_TOMBSTONE = 0, 1, 2
 
 # The most that a key can take: 112 bytes itself, 32 for its number, and 96 in a dict that grows.
 _ENTRY_BYTES = 240
-_PARTS = 256  # one byte of the hash chooses the part
-_HASH_BYTES = 8
+_PART_BITS = 6  # so many bits of a key's hash choose its part
+_PARTS = 1 << _PART_BITS
+_MOST_DEPTH = 64 // _PART_BITS
+# Once keys go to the file anyway, the dict is kept small enough for the processor's cache.
+_KEYS_PER_SPILL = 16_000
 
 
 class _KeyTable:
@@ -30,25 +34,25 @@ class _KeyTable:
     def __init__(self, most_keys: int, file: SpillFile, depth: int = 0) -> None:
         self.latest: dict[Key, int] = {}
         self._most_keys, self._file, self._depth = most_keys, file, depth
-        self._parts = SpilledLists(file)
+        self._room = most_keys
+        self._parts = SpilledLists(file)  # of lists in which keys and values alternate
 
     @property
     def is_full(self) -> bool:
-        return len(self.latest) > self._most_keys and self._depth < _HASH_BYTES
+        return len(self.latest) > self._room and self._depth < _MOST_DEPTH
 
     def spill(self) -> None:
         self.latest.pop(None, None)
-        keys: list[list[Key]] = [[] for _ in range(_PARTS)]
-        values: list[list[int]] = [[] for _ in range(_PARTS)]
-        shift = 8 * self._depth
-        for key, value in self.latest.items():
-            number = hash(key) >> shift & 255
-            keys[number].append(key)
-            values[number].append(value)
+        items, shift, mask = iter(self.latest.items()), _PART_BITS * self._depth, _PARTS - 1
+        for _ in range(0, len(self.latest), 2 * _KEYS_PER_SPILL):
+            parts: list[list[Key | int]] = [[] for _ in range(_PARTS)]
+            for item in islice(items, 2 * _KEYS_PER_SPILL):
+                parts[hash(item[0]) >> shift & mask] += item
+            for number, part in enumerate(parts):
+                if part:
+                    self._parts.append(number, part)
         self.latest.clear()
-        for number, part in enumerate(zip(keys, values, strict=True)):
-            if part[0]:
-                self._parts.append(number, part)
+        self._room = min(self._most_keys, _KEYS_PER_SPILL)
 
     def last_values(self) -> Iterator[list[int]]:
         """Yield the last value of every key but None, in sorted lists, and forget the keys."""
@@ -61,8 +65,8 @@ class _KeyTable:
         self.spill()
         for number in self._parts.numbers():
             part = _KeyTable(self._most_keys, self._file, self._depth + 1)
-            for keys, values in self._parts.pop(number):
-                part.latest.update(zip(keys, values, strict=True))
+            for items in map(iter, self._parts.pop(number)):
+                part.latest.update(zip(items, items, strict=True))
                 if part.is_full:
                     part.spill()
             yield from part.last_values()

@@ -19,6 +19,11 @@ Key: TypeAlias = bytes | None
 _CHUNK_RECORDS = 4096  # bounds the memory for a batch of very many records
 _DIGEST_BYTES = 64
 
+# A length is a zigzag varint, so twice its value. By its first byte these give a record's size,
+# less what a second byte adds, and a short key's length. Looking them up is quicker than computing.
+_SIZES = tuple(1 + byte // 2 if byte < 128 else 2 + (byte - 128) // 2 for byte in range(256))
+_KEY_LENGTHS = tuple(byte // 2 if byte < 128 and byte != 1 else -1 for byte in range(256))
+
 
 def body_of(header: Header, batch: memoryview) -> bytes:
     """A batch's records, uncompressed."""
@@ -27,41 +32,38 @@ def body_of(header: Header, batch: memoryview) -> bytes:
 
 def read_keys(header: Header, body: bytes) -> Iterator[tuple[list[Key], list[int]]]:
     """Yield a batch's keys in lists, each with the places in it that belong to tombstones."""
-    at = 0
+    end = 0
     try:
         for first in range(0, header.count_, _CHUNK_RECORDS):
             keys: list[Key] = []
             tombstones: list[int] = []
             for _ in range(min(_CHUNK_RECORDS, header.count_ - first)):
-                # A length is a zigzag varint, so twice its value. The unused byte is skipped too.
-                if (number := body[at]) < 128:
-                    end = at + 1 + (number >> 1)
-                    at += 2
-                elif (byte := body[at + 1]) < 128:
-                    end = at + (number >> 1) + byte * 64 - 62
-                    at += 3
+                if (number := body[end]) < 128:
+                    at = end + 2  # past the length and the unused byte
+                    end += _SIZES[number]
+                elif (byte := body[end + 1]) < 128:
+                    at = end + 3
+                    end += _SIZES[number] + byte * 64
                 else:
-                    number, at = read_unsigned(body, at)
-                    end = at + (number >> 1)
-                    at += 1
+                    number, at = read_unsigned(body, end)
+                    end, at = at + (number >> 1), at + 1
                 while body[at] > 127:  # the timestamp
                     at += 1
                 at += 1
                 while body[at] > 127:  # the offset
                     at += 1
-                if (number := body[at + 1]) < 128 and number != 1:
-                    value_at = at + 2 + (number >> 1)
-                    key: Key = body[at + 2 : value_at]
+                if (length := _KEY_LENGTHS[body[at + 1]]) >= 0:
+                    at += 2
+                    keys.append(body[at : (at := at + length)])
                 else:
-                    key, value_at = _unusual_key(body, at + 1)
-                if body[value_at] == 1:
-                    tombstones.append(len(keys))
-                keys.append(key)
-                at = end
+                    key, at = _unusual_key(body, at + 1)
+                    keys.append(key)
+                if body[at] == 1:
+                    tombstones.append(len(keys) - 1)
             yield keys, tombstones
     except IndexError:
-        at = -1
-    if at != len(body):
+        end = -1
+    if end != len(body):
         raise WireError(f"The records of the batch at offset {header.base_offset} are malformed")
 
 
@@ -85,9 +87,9 @@ def select_records(body: bytes, wanted: bytes) -> Iterator[list[bytes]]:
         for is_wanted in wanted[first : first + _CHUNK_RECORDS]:
             start = end
             if (number := body[start]) < 128:
-                end += 1 + (number >> 1)
+                end += _SIZES[number]
             elif (byte := body[start + 1]) < 128:
-                end += (number >> 1) + byte * 64 - 62
+                end += _SIZES[number] + byte * 64
             else:
                 number, end = read_unsigned(body, start)
                 end += number >> 1

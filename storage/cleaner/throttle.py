@@ -7,7 +7,7 @@ each pass finds about half the dirty bytes of the one before. Kafka has nothing 
 from collections.abc import Collection
 
 from host import Clock
-from storage.log.log import Log
+from protocol.names import TopicPartition
 
 _SHARE_OF_READS = 0.25
 _FIRST_READ_RATE = 100e6  # bytes a second, assumed until a pass has shown otherwise
@@ -18,9 +18,9 @@ MAX_DELAY_MS = 5000  # five requests in flight must not outlast a client's usual
 
 class CleanerThrottle:
     def __init__(self, clock: Clock) -> None:
-        # The throttled logs, each with the time until which its last writes use up its rate.
-        self.logs: dict[Log, float] = {}
-        self.delayed_ms = 0  # the sum of all throttle times
+        # The throttled partitions, each with the time until which its writes use up its rate.
+        self.partitions: dict[tuple[str, int], float] = {}
+        self.writes = 0  # how many batches it has counted
         self._now_ms = clock.monotonic_ms
         self._read_rate = _FIRST_READ_RATE
 
@@ -30,22 +30,20 @@ class CleanerThrottle:
             weight = min(elapsed_ms / _SMOOTHING_MS, 1)
             self._read_rate += weight * (size_bytes * 1000 / elapsed_ms - self._read_rate)
 
-    def apply_to(self, logs: Collection[Log]) -> None:
-        """Throttle these logs, and no others."""
-        for log in [log for log in self.logs if log not in logs]:
-            del self.logs[log]
-        for log in logs:
-            self.logs.setdefault(log, 0)
+    def apply_to(self, partitions: Collection[TopicPartition]) -> None:
+        """Throttle these partitions, and no others."""
+        self.partitions = {each: self.partitions.get(each, 0) for each in partitions}
 
-    def wait_ms(self, log: Log) -> int:
-        """How long the next write to a log has to wait."""
-        return max(int(self.logs.get(log, 0) - self._now_ms()), 0)
+    def wait_ms(self, partition: tuple[str, int]) -> int:
+        """How long the next write to a partition has to wait."""
+        paid_ms = self.partitions.get(partition)
+        return max(int(paid_ms - self._now_ms()), 0) if paid_ms else 0
 
-    def charge(self, log: Log, size_bytes: int) -> int:
-        """Count a write to a throttled log, and return its throttle time."""
-        rate = max(self._read_rate * _SHARE_OF_READS / len(self.logs), _LEAST_RATE)
+    def charge(self, partition: TopicPartition, size_bytes: int) -> int:
+        """Count a write to a throttled partition, and return its throttle time."""
+        rate = max(self._read_rate * _SHARE_OF_READS / len(self.partitions), _LEAST_RATE)
         now_ms = self._now_ms()
-        paid_ms = max(self.logs[log], now_ms) + size_bytes * 1000 / rate
-        self.logs[log] = min(paid_ms, now_ms + MAX_DELAY_MS)
-        self.delayed_ms += (throttle_ms := self.wait_ms(log))
-        return throttle_ms
+        paid_ms = max(self.partitions[partition], now_ms) + size_bytes * 1000 / rate
+        self.partitions[partition] = min(paid_ms, now_ms + MAX_DELAY_MS)
+        self.writes += 1
+        return self.wait_ms(partition)

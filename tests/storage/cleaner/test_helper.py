@@ -1,0 +1,132 @@
+"""A pass in a helper process: its death, its temporary file, and what it leaves behind."""
+
+import asyncio
+import itertools
+from pathlib import Path
+
+import psutil
+import pytest
+
+from host.disk import Usage
+from host.real.disk import RealDisk
+from storage.cleaner import swap
+from tests.harness.storage.rig import on_a_loop
+from tests.harness.storage.workbench import workbench
+
+SMALL = {"segment.bytes": "300"}
+SPILLING = {"log.cleaner.io.buffer.size": "20", "log.cleaner.dedupe.buffer.size": "600"}
+
+
+def fill(bench, count=10):
+    for number in range(count):
+        bench.write(f"a={number} {number}=1")
+    bench.log.roll()
+    return bench.table()
+
+
+def leftovers(bench):
+    return [path.name for path in Path(bench.log.local.folder).glob("*.*.*")]
+
+
+@on_a_loop
+async def test_a_helper_that_dies_at_any_step_loses_nothing_and_leaves_nothing(tmp_path, caplog):
+    for steps in itertools.count():
+        async with workbench(tmp_path / str(steps), SMALL, SPILLING) as bench:
+            table = fill(bench)
+            bench.host.helpers.steps_until_death = steps
+            await bench.clean()
+            if bench.host.helpers.steps_until_death is not None:
+                break
+            assert (bench.table(), leftovers(bench)) == (table, [])
+            assert (await bench.cleaner.report()).failed_partitions == 1
+            await bench.clean(after_ms=1000)
+            assert (bench.table(), len(bench.records())) == (table, len(table))
+            assert (await bench.cleaner.report()).failed_partitions == 0
+    assert steps > 10
+    assert caplog.text.count("Cannot compact topic-0") == steps
+
+
+@on_a_loop
+async def test_a_real_helper_that_is_killed_is_replaced(tmp_path, monkeypatch):
+    others = set(psutil.Process().children())
+    async with workbench(tmp_path, SMALL, SPILLING, real_helpers=True) as bench:
+        table, replace_segments = fill(bench), swap.replace_segments
+
+        def kill_and_replace(*arguments):
+            monkeypatch.undo()
+            [helper] = set(psutil.Process().children()) - others
+            helper.kill()
+            return replace_segments(*arguments)
+
+        monkeypatch.setattr(swap, "replace_segments", kill_and_replace)
+        await bench.clean()
+        assert len(table) < len(bench.records()) < 20
+        assert (bench.table(), leftovers(bench)) == (table, [])
+        await bench.clean(after_ms=1000)
+        assert (bench.table(), len(bench.records())) == (table, len(table))
+        assert not bench.damage()
+
+
+@on_a_loop
+async def test_a_pass_that_is_cancelled_for_a_stop_leaves_nothing(tmp_path):
+    async with workbench(tmp_path, SMALL, SPILLING) as bench:
+        table, steps = fill(bench), []
+
+        def cancel_once_it_copies(size_bytes):
+            if any(name.endswith(".cleaned") for name in leftovers(bench)):
+                steps.append(size_bytes)
+                cleaning.cancel()
+
+        bench.cleaner._note_read = cancel_once_it_copies
+        cleaning = asyncio.ensure_future(bench.cleaner.run_once())
+        await asyncio.wait([cleaning])
+        assert steps
+        assert (bench.table(), leftovers(bench)) == (table, [])
+
+
+@pytest.mark.parametrize(("free_bytes", "is_one_pass"), [(1 << 30, True), (100, False)])
+@on_a_loop
+async def test_keys_beyond_memory_take_one_pass_unless_the_disk_is_full(
+    tmp_path, monkeypatch, caplog, free_bytes, is_one_pass
+):
+    monkeypatch.setattr(RealDisk, "usage", lambda *_: Usage(1 << 30, free_bytes))
+    async with workbench(tmp_path, SMALL | {"delete.retention.ms": "0"}, SPILLING) as bench:
+        for _ in range(2):  # the second time there is a clean part too
+            bench.host.helpers.jobs.clear()
+            table = fill(bench)
+            await bench.clean()
+            assert (len(bench.host.helpers.jobs) == 1) == is_one_pass
+            assert (bench.table(), len(bench.records())) == (table, len(table))
+        bench.write("0 1 2 3 4")
+        bench.write("5 6 7 8 9")
+        await bench.clean()
+        assert [record.key for record in bench.records()] == [b"a"]
+        assert not leftovers(bench)
+    assert ("no room for the keys" in caplog.text) != is_one_pass
+
+
+@on_a_loop
+async def test_a_segment_that_loses_nothing_is_not_written_again(tmp_path):
+    async with workbench(tmp_path, {"segment.bytes": "150"}) as bench:
+        for text in ("a=1", "b=1", "c=1", "d=1", "d=2", "e=1"):
+            bench.write(text)
+        before = list(bench.log.segments)
+        await bench.clean()
+        assert [segment in bench.log.segments for segment in before] == [True, False, True]
+        assert bench.contents() == "0:a=1 1:b=1 2:c=1 4:d=2 5:e=1"
+
+
+@on_a_loop
+async def test_a_changed_index_of_aborts_does_not_let_aborted_records_count(tmp_path):
+    async with workbench(tmp_path) as bench:
+        bench.write("a=1")
+        bench.write("a=2", producer=7, transactional=True)
+        bench.end(7, commit=False)
+        bench.log.roll()
+        await bench.log.make_durable(3)
+        [index] = Path(bench.log.local.folder).glob("*.txnindex")
+        index.write_bytes(index.read_bytes().replace(b"\7", b"\6"))
+        await bench.cleaner.run_once()
+    async with workbench(tmp_path) as bench:
+        await bench.clean()
+        assert bench.table() == {b"a": (0, b"1")}
