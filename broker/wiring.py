@@ -67,7 +67,7 @@ class Wiring:
         listener = config.inter_broker_listener
         self.peers = Peers(host, self.metadata, self.dispatch, listener, security)
         self.settings = DynamicConfigManager(broker.id, config.given)
-        self.acls = AclStore(self.authorizer.update, self.settings)
+        self.acls = AclStore(self.authorizer.update_in_slices, self.settings)
         self.copy_keeper = None
         if config.zookeeper_connect:
             owner = MetaProperties(cluster_id, broker.id)
@@ -94,6 +94,7 @@ class Wiring:
         throttle = ReplicationThrottle("follower", broker_id, self.settings, host.clock)
         new_fetcher = partial(ReplicaFetcher, host, config, metadata, peers, registration, throttle)
         self.replicas = ReplicaManager(
+            host,
             self.logs,
             metadata,
             self.settings,

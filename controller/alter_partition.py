@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from controller.controller import Controller
 from controller.decisions import leader_election
 from controller.metadata.cluster import PartitionState
+from host.time_slice import sliced
 from protocol.errors import Code
 from protocol.extensions import is_damage_report
 from protocol.messages.controller import AlterPartitionData
@@ -37,16 +38,16 @@ async def alter_partition(
     cluster = controller.cluster
     async with controller.exclusive():
         controller.check_broker(broker_id, broker_epoch)
-        names = {key: TopicPartition(cluster.names.get(key[0], ""), key[1]) for key in changes}
-        codes, decided = {}, {}
-        for key, change in changes.items():
-            name = names[key]
+        names, codes, decided = {}, {}, {}
+        async for key, change in sliced(changes.items()):
+            name = names[key] = TopicPartition(cluster.names.get(key[0], ""), key[1])
             codes[key], state = _judge(controller, name, broker_id, change)
             if state:
                 decided[name] = state
         await controller.save_states(decided)
-        controller.channels[broker_id].note(names.values())
-        return {key: (code, cluster.find(names[key])) for key, code in codes.items()}
+        if channel := controller.channels.get(broker_id):  # it has none once the term is over
+            channel.note(names.values())
+        return {key: (code, cluster.find(names[key])) async for key, code in sliced(codes.items())}
 
 
 def _judge(

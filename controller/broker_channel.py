@@ -11,9 +11,10 @@ them. A round that fails is repeated, together with whatever has been noted sinc
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from itertools import chain
+from typing import NamedTuple, Protocol
 
 from client.network.link import Caller
 from client.network.security import PROTOCOLS
@@ -21,6 +22,7 @@ from common.backoff import Backoff
 from controller.decisions.leader_election import awaited
 from controller.decisions.reassignment import sole_target
 from controller.metadata.cluster import NO_LEADER, Broker, ClusterState, PartitionState
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError, code_name
 from protocol.extensions import FENCE_TOPICS
 from protocol.messages import control_requests as wire
@@ -28,7 +30,15 @@ from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
 
-_States = dict[str, dict[int, PartitionState]]  # by topic and partition
+
+class _TopicStates(NamedTuple):
+    """The states of some of a topic's partitions, as they were when a request was built."""
+
+    id: bytes
+    partitions: dict[int, PartitionState]
+
+
+_States = dict[str, _TopicStates]  # by topic
 
 
 class ChannelOwner(Protocol):
@@ -61,15 +71,16 @@ class BrokerChannel:
         self._cluster = owner.cluster
         self._everything = True  # whether the next round lists all partitions
         self._failing = False  # whether the last round was given up
-        self._stale: dict[TopicPartition, None] = {}
+        self._stale: list[Collection[TopicPartition]] = []  # as they were noted
         self._deleted: dict[bytes, str] = {}  # topics' names, by id
         self._due = asyncio.Event()
         self._next_round = asyncio.Event()  # set at the end of the next round to start
         self._due.set()
 
-    def note(self, names: Iterable[TopicPartition] = ()) -> None:
+    def note(self, names: Collection[TopicPartition] = ()) -> None:
         """Have the next round send these partitions. Every round sends the live brokers."""
-        self._stale.update(dict.fromkeys(names))
+        if names:
+            self._stale.append(names)
         self._due.set()
 
     def note_deleted(self, topic_id: bytes, name: str) -> None:
@@ -110,51 +121,71 @@ class BrokerChannel:
     async def _send_round(self) -> None:
         everything, stale, deleted = self._everything, self._stale, self._deleted
         this_round, self._next_round = self._next_round, asyncio.Event()
-        self._everything, self._stale, self._deleted = False, {}, {}
+        self._everything, self._stale, self._deleted = False, [], {}
         self._due.clear()
         try:
+            names = None
+            if not everything:
+                names = {name: None async for name in sliced(chain.from_iterable(stale))}
+            stale = [names] if names else []
             if self._failing:
                 # The request that was given up may yet arrive, and must not be obeyed then.
                 await self._send_stop_replica(FENCE_TOPICS)
-            names = None if everything else stale
-            await self._send_update_metadata(self._states(names), deleted, everything)
+            await self._send_update_metadata(await self._states(names), deleted, everything)
             await self._send_removals()
-            await self._send_leader_and_isr(self._states(names), everything)
+            await self._send_leader_and_isr(await self._states(names), everything)
         except Exception:
             self._everything |= everything
             self._deleted.update(deleted)
-            self.note(stale)
+            self._stale[:0] = stale
+            self._due.set()
             raise
         finally:
             this_round.set()
 
-    def _states(self, names: Iterable[TopicPartition] | None) -> _States:
-        """Return the present states of those partitions that still exist, or with None of all."""
+    async def _states(self, names: Iterable[TopicPartition] | None) -> _States:
+        """Return the present states of those partitions that still exist, or with None of all.
+
+        Whatever changes during a pause is noted for the next round.
+        """
+        topics = self._cluster.topics
         if names is None:
-            return {t.name: dict(enumerate(t.partitions)) for t in self._cluster.topics.values()}
+            every = sliced(list(topics.values()))
+            return {t.name: _TopicStates(t.id, dict(enumerate(t.partitions))) async for t in every}
         states: _States = {}
-        for name in names:
+        async for name in sliced(names):
             if state := self._cluster.find(name):
-                states.setdefault(name.topic, {})[name.partition] = state
+                topic_id = topics[name.topic].id
+                if name.topic not in states:
+                    states[name.topic] = _TopicStates(topic_id, {})
+                if states[name.topic].id == topic_id:  # and not a new topic of that name
+                    states[name.topic].partitions[name.partition] = state
         return states
 
     async def _send_update_metadata(
         self, states: _States, deleted: Mapping[bytes, str], everything: bool
     ) -> None:
         cluster = self._cluster
-        topics = [(name, topic_id, [_DELETED_TOPIC]) for topic_id, name in deleted.items()]
-        for name, partitions in states.items():
-            updates = [_update(cluster, TopicPartition(name, i), s) for i, s in partitions.items()]
-            topics.append((name, cluster.topics[name].id, updates))
+        topics = [
+            wire.UpdateMetadataTopicState(
+                topic_name=name, topic_id=topic_id, partition_states=[_DELETED_TOPIC]
+            )
+            async for topic_id, name in sliced(deleted.items())
+        ]
+        async for name, (topic_id, partitions) in sliced(states.items()):
+            each = sliced(partitions.items())
+            updates = [_update(cluster, TopicPartition(name, i), s) async for i, s in each]
+            topics.append(
+                wire.UpdateMetadataTopicState(
+                    topic_name=name, topic_id=topic_id, partition_states=updates
+                )
+            )
         request = wire.UpdateMetadataRequest(
             controller_id=self._owner.id,
             controller_epoch=self._owner.epoch,
             broker_epoch=self.broker.epoch,
             type_=wire.ALL_METADATA if everything else 0,
-            topic_states=[
-                wire.UpdateMetadataTopicState(topic_name=name, topic_id=id_, partition_states=each)
-                for name, id_, each in topics
-            ],
+            topic_states=topics,
             live_brokers=[_live_broker(broker) for broker in cluster.brokers.values()],
         )
         self._check((await self.link.call(request)).error_code)
@@ -166,10 +197,10 @@ class BrokerChannel:
         async with self._owner.exclusive():  # a removal is due only once its change is saved
             due = {
                 topic_id: list(removal.partitions[self.broker.id])
-                for topic_id, removal in self._cluster.removals.items()
+                async for topic_id, removal in sliced(self._cluster.removals.items())
                 if self.broker.id in removal.partitions
             }
-            topics = [self._removal(topic_id, indexes) for topic_id, indexes in due.items()]
+            topics = [await self._removal(*each) async for each in sliced(due.items())]
         await self._send_stop_replica(topics)
         await self._owner.replicas_removed(self.broker, due)
 
@@ -182,7 +213,7 @@ class BrokerChannel:
         )
         self._check((await self.link.call(request)).error_code)
 
-    def _removal(self, topic_id: bytes, indexes: Sequence[int]) -> wire.StopReplicaTopicState:
+    async def _removal(self, topic_id: bytes, indexes: Sequence[int]) -> wire.StopReplicaTopicState:
         name = self._cluster.removals[topic_id].topic
         epochs = dict.fromkeys(indexes, wire.DELETED)
         if topic_id in self._cluster.names:
@@ -192,7 +223,7 @@ class BrokerChannel:
             epochs = {index: states[index].leader_epoch for index in away}
         stops = [
             wire.StopReplicaPartitionState(partition_index=i, leader_epoch=e, delete_partition=True)
-            for i, e in epochs.items()
+            async for i, e in sliced(epochs.items())
         ]
         return wire.StopReplicaTopicState(
             topic_name=name, topic_id=topic_id, partition_states=stops
@@ -201,10 +232,10 @@ class BrokerChannel:
     async def _send_leader_and_isr(self, states: _States, everything: bool) -> None:
         """Give the broker its roles in those of the partitions of which it has a replica."""
         broker_id, topics = self.broker.id, []
-        for name, partitions in states.items():
-            held = [(i, s) for i, s in partitions.items() if broker_id in s.replicas]
-            if roles := [_role(index, state) for index, state in held if not state.is_new]:
-                topic_id = self._cluster.topics[name].id
+        async for name, (topic_id, partitions) in sliced(states.items()):
+            each = sliced(partitions.items())
+            roles = [_role(i, s) async for i, s in each if broker_id in s.replicas and not s.is_new]
+            if roles:
                 topics.append(
                     wire.LeaderAndIsrTopicState(
                         topic_name=name, topic_id=topic_id, partition_states=roles
@@ -226,26 +257,26 @@ class BrokerChannel:
 
     async def _report_results(self, sent: _States, response: wire.LeaderAndIsrResponse) -> None:
         """Tell the controller which replicas have failed, have come back, or have flushed."""
-        names = self._cluster.names
-        codes = {
-            TopicPartition(names[topic.topic_id], result.partition_index): result.error_code
-            for topic in response.topics
-            if topic.topic_id in names
-            for result in topic.partition_errors
-        }
-        if failed := [name for name, code in codes.items() if code == Code.KAFKA_STORAGE_ERROR]:
+        names, offline = self._cluster.names, self._cluster.failed.get(self.broker.id, ())
+        results = ((t.topic_id, result) for t in response.topics for result in t.partition_errors)
+        failed, recovered, flushed = [], [], {}
+        async for topic_id, result in sliced(results):
+            if topic_id not in names:
+                continue
+            name = TopicPartition(names[topic_id], result.partition_index)
+            if result.error_code == Code.KAFKA_STORAGE_ERROR:
+                failed.append(name)
+            elif not result.error_code:
+                if name in offline:
+                    recovered.append(name)
+                # A broker to which a partition moves alone flushes it before it answers.
+                state = sent[name.topic].partitions[name.partition]
+                if state.removing and sole_target(state) == self.broker.id:
+                    flushed[name] = state
+        if failed:
             await self._owner.replicas_failed(self.broker, failed)
-        offline = self._cluster.failed.get(self.broker.id, ())
-        if recovered := [name for name, code in codes.items() if not code and name in offline]:
+        if recovered:
             await self._owner.replicas_recovered(self.broker, recovered)
-        # A broker to which a partition moves alone flushes it before it answers.
-        flushed = {
-            TopicPartition(topic, index): state
-            for topic, partitions in sent.items()
-            for index, state in partitions.items()
-            if state.removing and sole_target(state) == self.broker.id
-            if not codes.get(TopicPartition(topic, index))
-        }
         if flushed:
             await self._owner.replicas_flushed(flushed)
 

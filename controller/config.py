@@ -16,6 +16,9 @@ class ControllerConfig(Settings):
         least=1,
         most=32_767,
     )
+    max_partitions = integer(
+        "max.partitions", 200_000, "The most partitions that the cluster may have.", least=1
+    )
     delete_topic_enable = boolean("delete.topic.enable", True, "Whether topics can be deleted.")
     auto_leader_rebalance_enable = boolean(
         "auto.leader.rebalance.enable", True, "Whether preferred replicas get their lead back."

@@ -8,6 +8,7 @@ new leaders. The stopping broker's side is `BrokerNode._controlled_shutdown`, in
 """
 
 from controller.controller import Controller
+from host.time_slice import sliced
 from protocol.names import TopicPartition
 
 _TELL_BROKERS_MS = 5000
@@ -25,11 +26,12 @@ async def controlled_shutdown(
     async with controller.exclusive():
         controller.check_broker(broker_id, broker_epoch)
         cluster.stopping.add(broker_id)
-        held = [(n, s) for n, s in cluster.partitions() if broker_id in s.isr and len(s.isr) > 1]
+        every = sliced(cluster.partitions())
+        held = [(n, s) async for n, s in every if broker_id in s.isr and len(s.isr) > 1]
         await controller.save_states({}, held)
     await controller.wait_for_brokers(_TELL_BROKERS_MS)
     return [
         name
-        for name, state in cluster.partitions()
+        async for name, state in sliced(cluster.partitions())
         if state.leader == broker_id and set(cluster.online(name, state)) - cluster.stopping
     ]

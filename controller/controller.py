@@ -18,7 +18,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 
 from client.network.link import Caller
 from controller.broker_channel import BrokerChannel
@@ -29,6 +29,7 @@ from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.metadata_store import MetadataStore
 from controller.store import RefusedError, StoreUnavailableError
 from host import Host
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 
@@ -64,7 +65,7 @@ class Controller:
         try:
             async with self.exclusive():
                 await self.store.load()
-                await self.settings.ensure({t.name: t.id for t in self.cluster.topics.values()})
+                await self.settings.ensure((t.name, t.id) for t in self.cluster.topics.values())
                 await self._process_store_changes()
             while True:
                 await self._stale.wait()
@@ -77,6 +78,9 @@ class Controller:
             self.settings.on_change.remove(self._settings_changed)
             for task in self._channel_tasks.values():
                 task.cancel()
+            # They refer back to this object, and a reference cycle would keep the whole term alive.
+            self._channel_tasks.clear()
+            self.channels.clear()
 
     def resign(self, reason: str) -> None:
         """End the term. No further change is made, and `serve` returns the first reason given."""
@@ -131,7 +135,7 @@ class Controller:
         `restarted` and `suspect` are brokers, as in `ElectionFacts`. Call it under `exclusive`.
         """
         changes = {}
-        for name, before in (*others, *decided.items()):
+        async for name, before in sliced(chain(others, decided.items())):
             facts = self.facts(name, before)
             if restarted:
                 facts = facts._replace(restarted=restarted, suspect=suspect)
@@ -148,14 +152,17 @@ class Controller:
         if changes:
             self.tell_brokers(changes)
 
-    async def elect_for_topics(self, topics: Iterable[TopicState]) -> None:
+    async def elect_for_topics(self, topics: Sequence[TopicState]) -> None:
         """Hold elections for all partitions of topics that are new, larger or reconfigured."""
-        states = [each for topic in topics for each in topic.named_partitions()]
-        await self.save_states({}, states)
-        self.tell_brokers([name for name, state in states if state.is_new])  # even without a leader
+        new = [name async for name, state in sliced(_partitions_of(topics)) if state.is_new]
+        await self.save_states({}, _partitions_of(topics))
+        self.tell_brokers(new)  # even without a leader
 
     def tell_brokers(self, names: Collection[TopicPartition]) -> None:
-        """Have these partitions' states sent to every broker, without waiting for that."""
+        """Have these partitions' states sent to every broker, without waiting for that.
+
+        The channels keep `names`, so it must not change afterwards.
+        """
         for channel in self.channels.values():
             channel.note(names)
 
@@ -185,11 +192,11 @@ class Controller:
             if self.cluster.brokers.get(broker.id) != broker:
                 return
             failed = self.cluster.failed.setdefault(broker.id, set())
-            states = [(n, s) for n in names if n not in failed and (s := self.cluster.find(n))]
+            states = await self._find([name async for name in sliced(names) if name not in failed])
             failed.update(names)
-            await self.save_states({}, states)
+            await self.save_states({}, states.items())
             if states:
-                self.tell_brokers([name for name, _ in states])
+                self.tell_brokers(states)
 
     async def replicas_recovered(self, broker: Broker, names: Sequence[TopicPartition]) -> None:
         """Count failed replicas as online again, since their broker has now accepted its roles."""
@@ -197,7 +204,7 @@ class Controller:
             if self.cluster.brokers.get(broker.id) != broker:
                 return
             self.cluster.failed[broker.id].difference_update(names)
-            await self.save_states({}, [(n, s) for n in names if (s := self.cluster.find(n))])
+            await self.save_states({}, (await self._find(names)).items())
             self.tell_brokers(names)
 
     async def replicas_flushed(self, states: Mapping[TopicPartition, PartitionState]) -> None:
@@ -206,14 +213,20 @@ class Controller:
         `states` has each partition's state at the flush. One that has changed since is skipped.
         """
         async with self.exclusive():
-            current = {name: s for name, s in states.items() if self.cluster.find(name) is s}
-            finish = partial(reassignment.finish_if_due, flushed=True)
-            await self.save_states({name: finish(state) for name, state in current.items()})
+            finished = {
+                name: reassignment.finish_if_due(state, flushed=True)
+                async for name, state in sliced(states.items())
+                if self.cluster.find(name) is state
+            }
+            await self.save_states(finished)
 
     async def replicas_removed(self, broker: Broker, done: Mapping[bytes, list[int]]) -> None:
         """Record that a broker has deleted replicas, which are given by topic id."""
         async with self.exclusive():
             await self.store.forget_removals(broker.id, done)
+
+    async def _find(self, names: Iterable[TopicPartition]) -> dict[TopicPartition, PartitionState]:
+        return {name: state async for name in sliced(names) if (state := self.cluster.find(name))}
 
     async def _process_store_changes(self) -> None:
         """Read all that the controller watches in the store, and act on what has changed."""
@@ -236,7 +249,7 @@ class Controller:
             if channel := self.channels.get(broker_id):
                 channel.note_everything()  # the broker's answer names the replicas that failed
         names, self._reconfigured = self._reconfigured, {}
-        if topics := [self.cluster.topics[name] for name in names if name in self.cluster.topics]:
+        if topics := [t async for name in sliced(names) if (t := self.cluster.topics.get(name))]:
             await self.elect_for_topics(topics)
 
     async def _brokers_changed(self, brokers: dict[int, Broker]) -> None:
@@ -254,7 +267,8 @@ class Controller:
         await self.save_states({}, cluster.partitions(), {b.id for b in restarted}, suspect)
         await self.store.admit(restarted)
         # Brokers are told which replicas a leaderless partition awaits, and that may have changed.
-        self.tell_brokers([name for name, s in cluster.partitions() if s.leader == NO_LEADER])
+        every = sliced(cluster.partitions())
+        self.tell_brokers([name async for name, state in every if state.leader == NO_LEADER])
         for broker in brokers.values():
             if broker.id not in self.channels:
                 self._open_channel(broker)
@@ -270,3 +284,7 @@ class Controller:
         if topics:
             self._reconfigured.update(dict.fromkeys(topics))
             self._stale.set()
+
+
+def _partitions_of(topics: Iterable[TopicState]) -> Iterable[tuple[TopicPartition, PartitionState]]:
+    return chain.from_iterable(topic.named_partitions() for topic in topics)

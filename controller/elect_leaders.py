@@ -15,6 +15,7 @@ from controller import unclean_recovery_manager
 from controller.controller import Controller
 from controller.decisions.leader_election import elect_preferred
 from controller.decisions.unclean_recovery import check_unclean
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 
@@ -27,7 +28,7 @@ async def elect(
     """Hold preferred or unclean elections for some partitions, or with None for all."""
 
     if names is None:
-        names = [name for name, _ in controller.cluster.partitions()]
+        names = [name async for name, _ in sliced(controller.cluster.partitions())]
     if unclean:
         outcomes = await _elect_uncleanly(controller, names, timeout_ms)
     else:
@@ -40,13 +41,13 @@ async def _elect_preferred(controller: Controller, names: Iterable[TopicPartitio
     outcomes: Outcomes = {}
     decided = {}
     async with controller.exclusive():
-        for name in names:
+        async for name in sliced(names):
             try:
                 state = controller.cluster.state(name)
                 decided[name] = elect_preferred(state, controller.facts(name, state))
                 outcomes[name] = None
             except KafkaError as error:
-                outcomes[name] = error
+                outcomes[name] = error.with_traceback(None)
         await controller.save_states(decided)
     return outcomes
 
@@ -58,8 +59,8 @@ async def _elect_uncleanly(
     clock, backoff = controller.host.clock, Backoff(SLOW_MS)
     deadline_ms = clock.monotonic_ms() + timeout_ms
     async with controller.exclusive():
-        outcomes = {name: _unclean_obstacle(controller, name) for name in names}
-    pending = [name for name, obstacle in outcomes.items() if not obstacle]
+        outcomes = {name: _unclean_obstacle(controller, name) async for name in sliced(names)}
+    pending = [name async for name, obstacle in sliced(outcomes.items()) if not obstacle]
     while pending:
         cause = "brokers keep coming and going"
         try:
@@ -67,11 +68,13 @@ async def _elect_uncleanly(
         except (OSError, KafkaError) as error:
             cause = str(error)
         async with controller.exclusive():
-            obstacles = {name: _unclean_obstacle(controller, name) for name in pending}
-        for name, obstacle in obstacles.items():
+            obstacles = {
+                name: _unclean_obstacle(controller, name) async for name in sliced(pending)
+            }
+        async for name, obstacle in sliced(obstacles.items()):
             if obstacle and obstacle.code != Code.ELECTION_NOT_NEEDED:
                 outcomes[name] = obstacle
-        pending = [name for name, obstacle in obstacles.items() if not obstacle]
+        pending = [name async for name, obstacle in sliced(obstacles.items()) if not obstacle]
         if pending and clock.monotonic_ms() >= deadline_ms:
             problem = f"The replicas' logs could not be compared in time: {cause}"
             return outcomes | dict.fromkeys(pending, KafkaError(Code.REQUEST_TIMED_OUT, problem))
@@ -86,7 +89,7 @@ def _unclean_obstacle(controller: Controller, name: TopicPartition) -> KafkaErro
         state = controller.cluster.state(name)
         check_unclean(state, controller.facts(name, state))
     except KafkaError as error:
-        return error
+        return error.with_traceback(None)
     return None
 
 
@@ -98,12 +101,17 @@ async def rebalance(controller: Controller) -> None:
     config = controller.config
     while config.auto_leader_rebalance_enable:
         await asyncio.sleep(config.leader_imbalance_check_interval_seconds)
-        unmoving = [(n, s) for n, s in controller.cluster.partitions() if not s.is_reassigning]
-        displaced = [(name, s.replicas[0]) for name, s in unmoving if s.leader != s.replicas[0]]
-        share = Counter(state.replicas[0] for _, state in unmoving)
-        missing = Counter(broker for _, broker in displaced)
+        share: Counter[int] = Counter()
+        displaced: dict[int, list[TopicPartition]] = {}  # by preferred leader
+        async for name, state in sliced(controller.cluster.partitions()):
+            if not state.is_reassigning:
+                share[state.replicas[0]] += 1
+                if state.leader != state.replicas[0]:
+                    displaced.setdefault(state.replicas[0], []).append(name)
         limit = config.leader_imbalance_per_broker_percentage
-        names = [name for name, b in displaced if missing[b] * 100 > share[b] * limit]
+        names = [
+            n for b, some in displaced.items() if len(some) * 100 > share[b] * limit for n in some
+        ]
         if names:
             with suppress(KafkaError):  # the term is over, and this task with it
                 await elect(controller, names, unclean=False, timeout_ms=0)

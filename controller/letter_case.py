@@ -8,10 +8,12 @@ protected by its storage, which never creates a log in another's folder.
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from controller.broker_channel import BrokerChannel
 from controller.controller import Controller
+from controller.metadata.cluster import ClusterState
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.extensions import LETTER_CASE_CHECK
 from protocol.messages import log_offsets as wire
@@ -21,11 +23,16 @@ log = logging.getLogger(__name__)
 _TIMEOUT_MS = 3000
 
 
-def twins(wanted: Iterable[str], existing: Collection[str]) -> dict[str, str]:
+async def twins(wanted: Iterable[str], cluster: ClusterState) -> dict[str, str]:
     """Map new names to the existing or earlier names that differ from them only in case."""
-    first = {name.lower(): name for name in existing}
-    pairs = ((name, first.setdefault(name.lower(), name)) for name in wanted)
-    return {name: twin for name, twin in pairs if name != twin and name not in existing}
+    first: dict[str, str] = {}
+    found = {}
+    async for name in sliced(wanted):
+        existing = (other for other in cluster.topics_like(name) if other.lower() == name.lower())
+        twin = first.setdefault(name.lower(), next(existing, name))
+        if name != twin and name not in cluster.topics:
+            found[name] = twin
+    return found
 
 
 async def refusals(controller: Controller, names: dict[str, str]) -> dict[str, KafkaError]:
@@ -39,7 +46,7 @@ async def refusals(controller: Controller, names: dict[str, str]) -> dict[str, K
             "a disk that ignores letter case, where both would use the same folders.",
         )
         for channel, refused in zip(channels, answers, strict=True)
-        for name in refused
+        async for name in sliced(refused)
     }
 
 
@@ -48,7 +55,9 @@ async def _ask(channel: BrokerChannel, names: Iterable[str]) -> list[str]:
     first = [wire.OffsetForLeaderPartition(partition=0, leader_epoch=0)]
     request = wire.OffsetForLeaderEpochRequest(
         replica_id=LETTER_CASE_CHECK,
-        topics=[wire.OffsetForLeaderTopic(topic=name, partitions=first) for name in names],
+        topics=[
+            wire.OffsetForLeaderTopic(topic=name, partitions=first) async for name in sliced(names)
+        ],
     )
     try:
         response = await channel.link.call(request, _TIMEOUT_MS)
@@ -57,6 +66,6 @@ async def _ask(channel: BrokerChannel, names: Iterable[str]) -> list[str]:
         return []
     return [
         topic.topic
-        for topic in response.topics
+        async for topic in sliced(response.topics)
         if any(end.error_code == Code.INVALID_TOPIC_EXCEPTION for end in topic.partitions)
     ]

@@ -8,14 +8,16 @@ Kafka has no such queue. The rules of a single reassignment are in `decisions.re
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Self
 
 from controller.controller import Controller
 from controller.decisions import reassignment, topic_size
 from controller.decisions.topic_size import entry_bytes, partition_bytes
 from controller.elect_leaders import Outcomes
 from controller.metadata.cluster import ClusterState, PartitionState, QueuedReassignment, TopicState
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 
 _PAUSE_MS = 500  # lets several reassignments end, so that the next ones start in one write
 
@@ -29,14 +31,19 @@ class _ZnodeSpace:
     "Resting" bytes are the most that it can take once all of them have ended or been cancelled.
     """
 
-    def __init__(self, topic: TopicState, queued: Mapping[int, QueuedReassignment]) -> None:
-        self._states = topic.partitions
-        self._used_bytes = topic_size.topic_bytes(topic.partitions)
-        self._resting = [
+    def __init__(self, states: list[PartitionState], used_bytes: int, resting: list[int]) -> None:
+        self._states = states
+        self._used_bytes = used_bytes
+        self._resting = resting  # by partition
+        self._resting_bytes = sum(resting)
+
+    @classmethod
+    async def of(cls, topic: TopicState, queued: Mapping[int, QueuedReassignment]) -> Self:
+        resting = [
             _resting_bytes(index, state, queued[index].target if index in queued else ())
-            for index, state in enumerate(topic.partitions)
+            async for index, state in sliced(enumerate(topic.partitions))
         ]
-        self._resting_bytes = sum(self._resting)
+        return cls(topic.partitions, await topic_size.topic_bytes(topic.partitions), resting)
 
     def reserve(self, index: int, moving: PartitionState) -> None:
         """Count a reassignment's result. Raises KafkaError if it would not fit even on its own."""
@@ -66,17 +73,19 @@ async def reassign(
     outcomes: Outcomes = dict.fromkeys(targets)
     decided: dict[TopicPartition, PartitionState] = {}
     async with controller.exclusive():
-        for name in targets:
+        wanted: dict[str, list[int]] = {}
+        async for name in sliced(targets):
             try:
                 cluster.state(name)
+                wanted.setdefault(name.topic, []).append(name.partition)
             except KafkaError as error:
-                outcomes[name] = error
-        for topic_name, indexes in by_topic(name for name in targets if not outcomes[name]):
+                outcomes[name] = error.with_traceback(None)
+        async for topic_name, indexes in sliced(wanted.items()):
             topic = cluster.topics[topic_name]
             queued = cluster.queued.get(topic.id, {})
-            space = _ZnodeSpace(topic, queued)
+            space = await _ZnodeSpace.of(topic, queued)
             changes: _Changes = {}
-            for index in indexes:
+            async for index in sliced(indexes):
                 name, state = TopicPartition(topic_name, index), topic.partitions[index]
                 try:
                     if (target := targets[name]) is not None:
@@ -91,7 +100,7 @@ async def reassign(
                     if index in queued:
                         changes[index] = None
                 except KafkaError as error:
-                    outcomes[name] = error
+                    outcomes[name] = error.with_traceback(None)
             await controller.store.queue_moves(topic.id, changes)
         await controller.save_states(decided)
     await controller.wait_for_brokers(timeout_ms)
@@ -100,7 +109,7 @@ async def reassign(
 
 def as_requested(cluster: ClusterState) -> Iterator[tuple[TopicPartition, PartitionState]]:
     """Give all partitions' states, with each queued reassignment shown as if it had started."""
-    for topic in cluster.topics.values():
+    for topic in list(cluster.topics.values()):
         queued = cluster.queued.get(topic.id, {})
         for index, state in enumerate(topic.partitions):
             if move := queued.get(index):
@@ -118,7 +127,7 @@ async def run(controller: Controller) -> None:
         if controller.cluster.queued:
             with suppress(KafkaError):  # the term is over, and this task with it
                 async with controller.exclusive():
-                    for topic_id in list(controller.cluster.queued):
+                    async for topic_id in sliced(list(controller.cluster.queued)):
                         await _start_queued(controller, topic_id)
             await asyncio.sleep(_PAUSE_MS / 1000)
 
@@ -131,10 +140,10 @@ async def _start_queued(controller: Controller, topic_id: bytes) -> None:
         await controller.store.queue_moves(topic_id, dict.fromkeys(queued))
         return
     topic = cluster.topics[cluster.names[topic_id]]
-    space = _ZnodeSpace(topic, queued)
+    space = await _ZnodeSpace.of(topic, queued)
     started: dict[TopicPartition, PartitionState] = {}
     done: _Changes = {}
-    for index, move in queued.items():
+    async for index, move in sliced(queued.items()):
         state = topic.partitions[index]
         if state.target != move.follows:
             # An earlier controller has started it, or knew no queue and has moved the partition.

@@ -14,6 +14,7 @@ from controller import letter_case
 from controller.controller import Controller
 from controller.decisions.topic_planner import TopicPlanner
 from controller.metadata.cluster import TopicState
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin.topics import (
     CreatePartitionsRequest,
@@ -30,26 +31,26 @@ async def create(
 ) -> dict[str, tuple[TopicState, dict[str, str]] | KafkaError]:
     """Create topics. Returns by name each new topic with its settings, or why it was refused."""
     results: dict[str, tuple[TopicState, dict[str, str]] | KafkaError] = {}
-    mentions = Counter(wanted.name for wanted in request.topics)
+    mentions = Counter([wanted.name async for wanted in sliced(request.topics)])
     async with _exclusive_with_case_check(controller, list(mentions)) as refused:
         planner = TopicPlanner(controller.cluster, controller.config)
-        for wanted in request.topics:
+        async for wanted in sliced(request.topics):
             try:
                 _check_once(mentions[wanted.name])
                 if wanted.name in refused:
                     raise refused[wanted.name]
-                partitions, settings = planner.create(wanted)
+                partitions, settings = await planner.create(wanted)
                 topic_id = NO_UUID if request.validate_only else controller.host.new_uuid()
                 results[wanted.name] = TopicState(wanted.name, topic_id, partitions), settings
             except KafkaError as error:
-                results[wanted.name] = error
+                results[wanted.name] = error.with_traceback(None)
         created = [result for result in results.values() if isinstance(result, tuple)]
         if request.validate_only:
             return results
         await controller.store.create(created)
-        await controller.settings.ensure({topic.name: topic.id for topic, _ in created})
-        await controller.elect_for_topics(topic for topic, _ in created)
-    for topic, _ in created:
+        await controller.settings.ensure((topic.name, topic.id) for topic, _ in created)
+        await controller.elect_for_topics([topic for topic, _ in created])
+    async for topic, _ in sliced(created):
         log.info("Created topic %s with %d partition(s)", topic.name, len(topic.partitions))
     await controller.wait_for_brokers(request.timeout_ms)
     return results
@@ -67,7 +68,7 @@ async def _exclusive_with_case_check(
     refused: dict[str, KafkaError] = {}
     while True:
         async with controller.exclusive():
-            twins = letter_case.twins(names, controller.cluster.topics)
+            twins = await letter_case.twins(names, controller.cluster)
             if twins.keys() <= asked.keys():
                 yield {name: error for name, error in refused.items() if name in twins}
                 return
@@ -80,15 +81,15 @@ async def grow(
 ) -> dict[str, TopicState | KafkaError]:
     """Add partitions to topics. Returns by name each larger topic, or why it was refused."""
     results: dict[str, TopicState | KafkaError] = {}
-    mentions = Counter(wanted.name for wanted in request.topics)
+    mentions = Counter([wanted.name async for wanted in sliced(request.topics)])
     async with controller.exclusive():
         planner = TopicPlanner(controller.cluster, controller.config)
-        for wanted in request.topics:
+        async for wanted in sliced(request.topics):
             try:
                 _check_once(mentions[wanted.name])
-                results[wanted.name] = planner.grow(wanted)
+                results[wanted.name] = await planner.grow(wanted)
             except KafkaError as error:
-                results[wanted.name] = error
+                results[wanted.name] = error.with_traceback(None)
         if request.validate_only:
             return results
         grown = [result for result in results.values() if isinstance(result, TopicState)]
@@ -106,7 +107,7 @@ async def delete(
     The deletions are first recorded in the store, so that a successor would finish them.
     """
     async with controller.exclusive():
-        results = [_find(controller, item) for item in wanted]
+        results = [_find(controller, item) async for item in sliced(wanted)]
         found = {result.name: result for result in results if isinstance(result, TopicState)}
         await controller.store.request_deletion(list(found))
         for topic in found.values():

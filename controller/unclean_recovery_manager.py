@@ -14,10 +14,11 @@ from controller.decisions import unclean_recovery
 from controller.decisions.leader_election import ElectionFacts
 from controller.decisions.unclean_recovery import LogEnd, awaits_comparison
 from controller.metadata.cluster import NO_EPOCH, PartitionState
+from host.time_slice import sliced
 from protocol.errors import KafkaError
 from protocol.extensions import DAMAGED_LOG_EPOCH, EMPTIED_LOG_EPOCH
 from protocol.messages import log_offsets as wire
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
 
@@ -62,17 +63,18 @@ async def compare(controller: Controller, unclean: Container[TopicPartition] = (
         brokers = cluster.brokers
         waiting = {
             name: state
-            for name, state in cluster.partitions()
+            async for name, state in sliced(cluster.partitions())
             if not state.isr and awaits_comparison(state, facts_of(name, state))
         }
     if not waiting:
         return
     await controller.wait_for_brokers(_ASK_TIMEOUT_MS)  # replicas must know the leader epoch
-    ends = await _ask_replicas(controller, waiting, {n: s.leader_epoch for n, s in waiting.items()})
+    epochs = {name: state.leader_epoch async for name, state in sliced(waiting.items())}
+    ends = await _ask_replicas(controller, waiting, epochs)
     await _discount_diverged(controller, waiting, ends)
     async with controller.exclusive():  # the cluster may have changed while the replicas answered
         decided = {}
-        for name, state in waiting.items():
+        async for name, state in sliced(waiting.items()):
             unchanged = cluster.brokers == brokers and cluster.find(name) == state
             facts = facts_of(name, state) if unchanged else None  # its topic may be gone
             if not facts or not awaits_comparison(state, facts):
@@ -90,12 +92,12 @@ async def _discount_diverged(controller: Controller, waiting: _Waiting, ends: _L
     afterwards. So each replica is asked a second time, for where it ends that longest log's epoch.
     """
     bases = {}
-    for name, state in waiting.items():
+    async for name, state in sliced(waiting.items()):
         base = max((ends[name].get(r, _NOWHERE) for r in state.last_known), default=_NOWHERE)
         if base.epoch >= 0 and base.offset > 0 and max(ends[name].values()) > base:
             bases[name] = base
     at_base = await _ask_replicas(controller, waiting, {n: base.epoch for n, base in bases.items()})
-    for name, base in bases.items():
+    async for name, base in sliced(bases.items()):
         for replica, (epoch, _) in ends[name].items():
             if epoch == DAMAGED_LOG_EPOCH and replica in waiting[name].last_known:
                 continue  # a damaged log counts by its offset alone
@@ -107,23 +109,25 @@ async def _ask_replicas(
     controller: Controller, waiting: _Waiting, epochs: Mapping[TopicPartition, int]
 ) -> _LogEnds:
     """Ask each online replica for its newest epoch up to the one given, and where that ends."""
-    ends: _LogEnds = {name: {} for name in epochs}
+    ends: _LogEnds = {name: {} async for name in sliced(epochs)}
     for broker_id in list(controller.channels):
-        questions = by_topic(
-            (name.topic, _question(name, waiting[name], epoch))
-            for name, epoch in epochs.items()
-            if broker_id in controller.cluster.online(name, waiting[name])
-        )
+        questions: dict[str, list[wire.OffsetForLeaderPartition]] = {}  # by topic
+        async for name, epoch in sliced(epochs.items()):
+            if broker_id in controller.cluster.online(name, waiting[name]):
+                questions.setdefault(name.topic, []).append(_question(name, waiting[name], epoch))
         if not questions or not (channel := controller.channels.get(broker_id)):
             continue
-        topics = [wire.OffsetForLeaderTopic(topic=t, partitions=asked) for t, asked in questions]
+        topics = [
+            wire.OffsetForLeaderTopic(topic=t, partitions=asked)
+            async for t, asked in sliced(questions.items())
+        ]
         request = wire.OffsetForLeaderEpochRequest(replica_id=wire.ANY_REPLICA, topics=topics)
-        for topic in (await channel.link.call(request, _ASK_TIMEOUT_MS)).topics:
-            for end in topic.partitions:
-                if end.error_code:
-                    raise KafkaError(end.error_code)
-                name = TopicPartition(topic.topic, end.partition)
-                ends[name][broker_id] = LogEnd(end.leader_epoch, end.end_offset)
+        answered = (await channel.link.call(request, _ASK_TIMEOUT_MS)).topics
+        async for topic, end in sliced((t.topic, end) for t in answered for end in t.partitions):
+            if end.error_code:
+                raise KafkaError(end.error_code)
+            name = TopicPartition(topic, end.partition)
+            ends[name][broker_id] = LogEnd(end.leader_epoch, end.end_offset)
     return ends
 
 

@@ -25,14 +25,14 @@ waits in line, so a pass takes no longer with a thousand pieces of work than wit
 """
 
 import asyncio
+import heapq
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
 from contextvars import Context
 from inspect import isawaitable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
-from host import Clock
 from host.tasks import Tasks
 
 T = TypeVar("T")
@@ -57,13 +57,28 @@ BEFORE_A_LONG_STEP = (None,) * FREE_STEPS
 PASS_MS = 6
 MAX_RESUMED_IN_A_PASS = 16
 
+_SORTED_AT_ONCE = 5000
+
+
+class MonotonicClock(Protocol):
+    def monotonic_ms(self) -> int: ...
+
+
+class _LoopClock:
+    def monotonic_ms(self) -> int:
+        return int(asyncio.get_running_loop().time() * 1000)
+
+
+# For code that is given no host, like the store's. A simulation's loop has simulated time.
+LOOP_CLOCK: MonotonicClock = _LoopClock()
+
 
 class TimeSlice:
     """How long one piece of work may still hold the loop. Its first slice begins at once."""
 
     __slots__ = ("_end_ms", "_has_paused", "_has_share", "_now_ms", "_steps_left")
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: MonotonicClock) -> None:
         self._now_ms = clock.monotonic_ms
         self.restart()
 
@@ -116,7 +131,7 @@ class TimeSlice:
             return result
 
 
-async def in_slices(clock: Clock, items: Iterable[T]) -> AsyncIterator[T]:
+async def in_slices(clock: MonotonicClock, items: Iterable[T]) -> AsyncIterator[T]:
     """Give the items one by one, and pause between two of them whenever a slice is over.
 
     Pass a copy of any collection that other work may change during a pause.
@@ -128,12 +143,40 @@ async def in_slices(clock: Clock, items: Iterable[T]) -> AsyncIterator[T]:
             await time_slice.pause()
 
 
-async def finish_steps(clock: Clock, steps: Steps[T]) -> T:
+def sliced(items: Iterable[T]) -> AsyncIterator[T]:
+    """`in_slices` by the loop's own clock."""
+    return in_slices(LOOP_CLOCK, items)
+
+
+def emptying(items: list[T]) -> Iterator[T]:
+    """Give a list's items and take each out of it, since freeing them all at once takes long."""
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
+def sort_in_steps(items: list[T], key: Callable[[T], Any] | None = None) -> Steps[list[T]]:
+    """Return a sorted copy. Equal items keep their order."""
+    runs: list[list[Any]] = []
+    for start in range(0, len(items), _SORTED_AT_ONCE):
+        runs.append(items[start : start + _SORTED_AT_ONCE])
+        runs[-1].sort(key=key)
+        if len(items) <= _SORTED_AT_ONCE:
+            return runs[0]
+        yield from BEFORE_A_LONG_STEP
+    merged = []
+    for item in heapq.merge(*runs, key=key):
+        merged.append(item)
+        yield
+    return merged
+
+
+async def finish_steps(clock: MonotonicClock, steps: Steps[T]) -> T:
     """Run work to its end, and pause between two of its steps whenever a slice is over."""
     return await TimeSlice(clock).finish(steps)
 
 
-def start_steps(clock: Clock, steps: Steps[T]) -> T | Coroutine[Any, Any, T]:
+def start_steps(clock: MonotonicClock, steps: Steps[T]) -> T | Coroutine[Any, Any, T]:
     """Run work for one slice. Return its result, or else a coroutine that will finish it.
 
     So short work needs no task. If the result is itself to be awaited, that coroutine awaits it.

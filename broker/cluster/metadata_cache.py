@@ -13,7 +13,12 @@ from typing import NamedTuple
 from broker.network.request_context import RequestContext
 from controller.metadata.cluster import NO_LEADER, Broker, PartitionInfo
 from host.network import Address
+from host.time_slice import sliced
 from protocol.messages import control_requests as wire
+
+_DELETED_AT_ONCE = 500
+
+_Forget = Callable[[dict[str, bytes]], None]
 
 
 class CachedTopic(NamedTuple):
@@ -59,43 +64,67 @@ class MetadataCache:
         broker = self.brokers.get(broker_id)
         return broker.endpoints.get(context.listener) if broker else None
 
-    def update(self, request: wire.UpdateMetadataRequest) -> dict[str, bytes]:
-        """Apply an UpdateMetadata request. Returns the ids of the deleted topics, by name.
+    async def update(self, request: wire.UpdateMetadataRequest, forget: _Forget) -> None:
+        """Apply an UpdateMetadata request, in time slices. Only one may run at a time.
 
-        A request may arrive late, so a partition's state never replaces one of a later epoch.
+        Readers see all of a topic's change or none. A request may arrive late, so a partition's
+        state never replaces one of a later epoch. `forget` gets the deleted topics' ids by name.
         """
         self.controller_id = request.controller_id
         self.brokers = {live.id_: _broker(live) for live in request.live_brokers}
-        gone = {}
+        try:
+            gone, present = await self._sort_out(request)
+            async for start in sliced(range(0, len(gone), _DELETED_AT_ONCE)):
+                forget(self._delete(gone[start : start + _DELETED_AT_ONCE]))
+            async for topic in sliced(present):
+                await self._update_topic(topic)
+        finally:
+            for observer in self.on_update:
+                observer()
+
+    async def _sort_out(
+        self, request: wire.UpdateMetadataRequest
+    ) -> tuple[list[str], list[wire.UpdateMetadataTopicState]]:
+        """Return the names of the cached topics that must go, and the request's live topics."""
+        gone: dict[str, None] = {}
         if request.type_ == wire.ALL_METADATA:
-            listed = {topic.topic_id for topic in request.topic_states}
-            gone = {name: t.id for name, t in self.topics.items() if t.id not in listed}
+            listed = {topic.topic_id async for topic in sliced(request.topic_states)}
+            gone = {
+                name: None async for name, t in sliced(self.topics.items()) if t.id not in listed
+            }
         present = []
-        for topic in request.topic_states:
+        async for topic in sliced(request.topic_states):
             cached = self.topics.get(topic.topic_name)
             deleted = any(state.leader == wire.DELETED for state in topic.partition_states)
             # The cached topic goes if it is the deleted one, or if another has taken its name.
             if cached and deleted == (cached.id == topic.topic_id):
-                gone[topic.topic_name] = cached.id
+                gone[topic.topic_name] = None
             if not deleted:
                 present.append(topic)
-        for name, topic_id in gone.items():
-            del self.topics[name], self.names[topic_id]
-        for topic in present:
-            self.names[topic.topic_id] = topic.topic_name
-            cached = self.topics.setdefault(topic.topic_name, CachedTopic(topic.topic_id, {}))
-            for state in topic.partition_states:
-                known = cached.partitions.get(state.partition_index)
-                self.topics_version += not known
-                if not known or known.partition_epoch <= state.zk_version:
-                    cached.partitions[state.partition_index] = _cached(state)
-        if gone:
-            self.topics_version += 1
-            for listener in self.on_topics_deleted:
-                listener(list(gone))
-        for observer in self.on_update:
-            observer()
-        return gone
+        return list(gone), present
+
+    def _delete(self, names: list[str]) -> dict[str, bytes]:
+        ids = {name: self.topics.pop(name).id for name in names}
+        for topic_id in ids.values():
+            del self.names[topic_id]
+        self.topics_version += 1
+        for listener in self.on_topics_deleted:
+            listener(names)
+        return ids
+
+    async def _update_topic(self, topic: wire.UpdateMetadataTopicState) -> None:
+        cached = self.topics.get(topic.topic_name) or CachedTopic(topic.topic_id, {})
+        newer = {
+            state.partition_index: _cached(state)
+            async for state in sliced(topic.partition_states)
+            if not (known := cached.partitions.get(state.partition_index))
+            or known.partition_epoch <= state.zk_version
+        }
+        count = len(cached.partitions)
+        cached.partitions.update(newer)
+        self.topics[topic.topic_name] = cached
+        self.names[topic.topic_id] = topic.topic_name
+        self.topics_version += len(cached.partitions) - count
 
 
 def _broker(live: wire.UpdateMetadataBroker) -> Broker:

@@ -4,8 +4,9 @@ import asyncio
 import logging
 
 from broker.cluster.metadata_cache import MetadataCache
-from client.admin.leaderless import explain, leaderless
+from client.admin.leaderless import LeaderlessSummary, leaderless
 from controller.metadata.cluster import NO_LEADER
+from host.time_slice import sliced
 from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ async def report_leaderless(metadata: MetadataCache, updated: asyncio.Event) -> 
     while await updated.wait():
         await asyncio.sleep(_GRACE_MS / 1000)
         updated.clear()
-        sentences = _explain(metadata)
+        sentences = await _explain(metadata)
         for sentence in sentences:
             if sentence not in reported:
                 log.warning("%s", sentence)
@@ -28,16 +29,14 @@ async def report_leaderless(metadata: MetadataCache, updated: asyncio.Event) -> 
         reported = sentences
 
 
-def _explain(metadata: MetadataCache) -> list[str]:
-    found = [
-        leaderless(
-            TopicPartition(name, index),
-            state.replicas,
-            state.isr,
-            [r for r in state.replicas if r not in metadata.brokers or r in state.offline_replicas],
-        )
-        for name, topic in metadata.topics.items()
-        for index, state in topic.partitions.items()
-        if state.leader == NO_LEADER
-    ]
-    return explain(each for each in found if each.awaited)
+async def _explain(metadata: MetadataCache) -> list[str]:
+    summary = LeaderlessSummary()
+    async for name, topic in sliced(metadata.topics.copy().items()):
+        states = [state for state in topic.partitions.values() if state.leader == NO_LEADER]
+        async for state in sliced(states):
+            offline = state.offline_replicas
+            away = [r for r in state.replicas if r not in metadata.brokers or r in offline]
+            partition = TopicPartition(name, state.partition_index)
+            if (found := leaderless(partition, state.replicas, state.isr, away)).awaited:
+                summary.add(found)
+    return summary.sentences()

@@ -1,5 +1,7 @@
 """The console's pages on consumer groups, of either protocol."""
 
+import heapq
+
 from broker.cluster.metadata_cache import MetadataCache
 from broker.http.query import Query
 from broker.http.records import Json
@@ -15,7 +17,7 @@ async def groups(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -
     """The list of groups. Unless it is sorted by lag, only the lags on its page are looked up."""
     search, by_lag = query.search(), query.text("order") == "lag"
     listed = await survey.groups(metadata.brokers)
-    found = sorted(
+    found = await survey.sort(
         [group async for group in survey.in_slices(listed) if search in group.id.casefold()]
     )
     lags = await survey.lags(found if by_lag else query.page(found)[0])
@@ -23,12 +25,12 @@ async def groups(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -
         name: total(lags[name].values()) async for name in survey.in_slices(lags) if lags[name]
     }
     if by_lag:
-        found.sort(key=lambda group: -(totals.get(group.id) or 0))
+        found = await survey.sort(found, key=lambda group: -(totals.get(group.id) or 0))
     shown, position = query.page(found)
     rows = [
         {
             **group._asdict(),
-            "topics": sorted(lags.get(group.id, ()))[:3],
+            "topics": heapq.nsmallest(3, lags.get(group.id, ())),
             "topic_count": len(lags.get(group.id, ())),
             "lag": totals.get(group.id),
         }
@@ -53,8 +55,9 @@ async def group(metadata: MetadataCache, survey: ClusterSurvey, query: Query) ->
         async for place, member in survey.in_slices(every)
         if metadata.has_partition(*place)
     }
-    places = sorted({*commits, *owners})
+    places = await survey.sort([*commits | owners])
     ends = await survey.offsets(places)
+    lags = [lag(commits, ends, place) async for place in survey.in_slices(commits)]
     shown, position = query.page(places)
     rows = [
         {
@@ -69,7 +72,7 @@ async def group(metadata: MetadataCache, survey: ClusterSurvey, query: Query) ->
     ]
     return {
         **found._asdict(),
-        "lag": total(lag(commits, ends, place) for place in commits) if commits else None,
+        "lag": total(lags) if commits else None,
         "member_count": len(members),
         "members": [
             {"id": m.id, "client_id": m.client_id, "host": m.host, "partitions": len(m.partitions)}

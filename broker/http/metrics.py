@@ -15,7 +15,7 @@ from broker.http.sampler import Sampler
 from broker.http.survey import ClusterSurvey
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
-from host.time_slice import in_slices
+from host.time_slice import finish_steps, in_slices, sort_in_steps
 from protocol import apis
 from protocol.errors import code_name
 
@@ -104,7 +104,7 @@ class Metrics:
         logs = [(log, log.size_bytes) async for log in every]
         kept = [
             (labels(topic=log.partition.topic, partition=str(log.partition.partition)), log, size)
-            async for log, size in in_slices(self._clock, self._largest(logs, itemgetter(1)))
+            async for log, size in in_slices(self._clock, await self._largest(logs, itemgetter(1)))
         ]
         out.single("stored_bytes", "The size of all logs.", sum(map(itemgetter(1), logs)))
         sizes = ((at, size_bytes) for at, _, size_bytes in kept)
@@ -122,12 +122,15 @@ class Metrics:
         by_group = await survey.lags(await survey.groups([metadata.broker_id]))
         every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
         lags = [(g, t, lag) async for g, t, lag in in_slices(self._clock, every) if lag is not None]
-        kept = self._largest(lags, itemgetter(2))
+        kept = await self._largest(lags, itemgetter(2))
         series = ((labels(group=group, topic=topic), lag) for group, topic, lag in kept)
         await out.family("group_lag", "Offsets that a group has yet to commit.", series)
         out.single("group_lag_complete", "0 if a lag could not be found.", int(not survey.notes))
         return len(lags) - len(kept)
 
-    def _largest(self, rows: list[R], size: Callable[[R], int]) -> list[R]:
+    async def _largest(self, rows: list[R], size: Callable[[R], int]) -> list[R]:
         most = self._wiring.config.http.max_series
-        return sorted(rows, key=size, reverse=True)[:most] if len(rows) > most else rows
+        if len(rows) <= most:
+            return rows
+        by_size = await finish_steps(self._clock, sort_in_steps(rows, lambda row: -size(row)))
+        return by_size[:most]

@@ -7,18 +7,19 @@ never a wrong number.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias, TypeVar
+from itertools import starmap
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
 from broker.http.health import is_offline
 from client.admin.group_descriptions import MemberDescription, classic_member, consumer_member
-from client.consumer.offsets import committed_offsets, list_offsets_request, listed_offsets
+from client.consumer.offsets import list_offsets_request, listed_offsets
 from client.network.errors import check
 from host import Clock
-from host.time_slice import in_slices
+from host.time_slice import finish_steps, in_slices, sort_in_steps
 from protocol.errors import KafkaError, code_name
 from protocol.messages.admin.log_admin import (
     DescribableLogDirTopic,
@@ -27,7 +28,11 @@ from protocol.messages.admin.log_admin import (
 )
 from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
 from protocol.messages.groups.group_admin import DescribeGroupsRequest, ListGroupsRequest
-from protocol.messages.groups.group_offsets import OffsetFetchRequest, OffsetFetchRequestGroup
+from protocol.messages.groups.group_offsets import (
+    OffsetFetchRequest,
+    OffsetFetchRequestGroup,
+    OffsetFetchResponseTopic,
+)
 from protocol.messages.log_offsets import LATEST
 from protocol.names import OFFSETS_TOPIC, by_topic
 from protocol.wire import M, Request
@@ -63,6 +68,9 @@ class ClusterSurvey:
         """Walk through many items without holding up the broker's clients."""
         return in_slices(self._clock, items)
 
+    async def sort(self, items: list[T], key: Callable[[T], Any] | None = None) -> list[T]:
+        return await finish_steps(self._clock, sort_in_steps(items, key))
+
     async def call(self, broker_id: int, request: Request[M]) -> M:
         """Ask a broker, within `noting`. One that has failed once is not waited for again."""
         if broker_id in self._silent:
@@ -87,13 +95,7 @@ class ClusterSurvey:
 
         LATEST gives the high watermark, or with `stable` the last stable offset.
         """
-        led: dict[int, list[Place]] = {}
-        async for place in self.in_slices(places):
-            if state := self._metadata.find(*place):
-                if is_offline(state, self._metadata):
-                    self.notes["Some partitions have no leader."] = None
-                else:
-                    led.setdefault(state.leader, []).append(place)
+        led = await self._by_leader(places)
         found: Offsets = {}
 
         async def ask_leader(leader: int) -> None:
@@ -148,23 +150,32 @@ class ClusterSurvey:
                     response = await self.call(broker_id, OffsetFetchRequest(groups=wanted))
                     for group in response.groups:
                         if self._accepts(broker_id, group.error_code):
-                            offsets = committed_offsets(group.topics)
-                            found[group.group_id] = {n: at.offset for n, at in offsets.items()}
+                            found[group.group_id] = await self._offsets_in(group.topics)
 
         coordinated = by_topic((group.coordinator, group.id) for group in groups)
         await asyncio.gather(*(ask_coordinator(*each) for each in coordinated))
         return found
 
+    async def _offsets_in(self, topics: Sequence[OffsetFetchResponseTopic]) -> Offsets:
+        every = self.in_slices((t.name, p) for t in topics for p in t.partitions)
+        return {
+            (topic, partition.partition_index): partition.committed_offset
+            async for topic, partition in every
+            if partition.committed_offset >= 0
+        }
+
     async def lags(self, groups: Sequence[GroupListing]) -> dict[str, dict[str, int | None]]:
         """Each group's lag by topic. It is None if one of the partitions' ends is not known."""
         commits = await self.commits(groups)
-        every = ((group, place) for group, offsets in commits.items() for place in offsets)
-        pairs = [pair async for pair in self.in_slices(every)]
-        ends = await self.offsets({place: None async for _, place in self.in_slices(pairs)})
-        lags: dict[str, dict[str, int | None]] = {group: {} for group in commits}
-        async for group, place in self.in_slices(pairs):
-            so_far, more = lags[group].get(place[0], 0), lag(commits[group], ends, place)
-            lags[group][place[0]] = None if so_far is None or more is None else so_far + more
+        places = self.in_slices(place for offsets in commits.values() for place in offsets)
+        ends = await self.offsets({place: None async for place in places})
+        lags: dict[str, dict[str, int | None]] = {}
+        async for group in self.in_slices(list(commits)):
+            offsets = commits.pop(group)  # a million offsets would take long to free at once
+            own = lags[group] = {}
+            async for place in self.in_slices(offsets):
+                so_far, more = own.get(place[0], 0), lag(offsets, ends, place)
+                own[place[0]] = None if so_far is None or more is None else so_far + more
         return lags
 
     async def directories(
@@ -180,17 +191,31 @@ class ClusterSurvey:
 
     async def sizes(self, places: Iterable[Place]) -> dict[Place, int]:
         """The bytes of each partition's log on its leader."""
-        states = ((self._metadata.find(*place), place) for place in places)
-        led = by_topic((s.leader, p) for s, p in states if s and not is_offline(s, self._metadata))
-        answers = await asyncio.gather(*(self.directories(*each) for each in led))
-        return {
-            (topic.name, stored.partition_index): stored.partition_size
-            for directories in answers
-            for directory in directories
-            for topic in directory.topics
-            for stored in topic.partitions
-            if not stored.is_future_key
-        }
+        found: dict[Place, int] = {}
+
+        async def ask_leader(leader: int, led: list[Place]) -> None:
+            for some in _portions(led, _PARTITIONS_PER_REQUEST):
+                directories = await self.directories(leader, some)
+                found.update(
+                    ((topic.name, stored.partition_index), stored.partition_size)
+                    for directory in directories
+                    for topic in directory.topics
+                    for stored in topic.partitions
+                    if not stored.is_future_key
+                )
+
+        await asyncio.gather(*starmap(ask_leader, (await self._by_leader(places)).items()))
+        return found
+
+    async def _by_leader(self, places: Iterable[Place]) -> dict[int, list[Place]]:
+        led: dict[int, list[Place]] = {}
+        async for place in self.in_slices(places):
+            if state := self._metadata.find(*place):
+                if is_offline(state, self._metadata):
+                    self.notes["Some partitions have no leader."] = None
+                else:
+                    led.setdefault(state.leader, []).append(place)
+        return led
 
     def _accepts(self, broker_id: int, code: int) -> bool:
         """Whether a code in a response is no error. If it is one, a note says so."""

@@ -11,6 +11,7 @@ from broker.http.records import Json, RecordBrowser
 from broker.http.survey import ClusterSurvey
 from controller.metadata.cluster import PartitionInfo
 from host.http import HttpError
+from host.time_slice import sliced
 from protocol.errors import WireError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import INTERNAL_TOPICS, TopicPartition
@@ -28,8 +29,9 @@ def _condition(state: PartitionInfo, metadata: MetadataCache) -> str:
     return "under_replicated" if len(state.isr) < len(state.replicas) else "in_sync"
 
 
-def _conditions(topic: CachedTopic, metadata: MetadataCache) -> Counter[str]:
-    return Counter(_condition(state, metadata) for state in topic.partitions.values())
+async def _conditions(topic: CachedTopic, metadata: MetadataCache) -> Counter[str]:
+    states = sliced(list(topic.partitions.values()))
+    return Counter([_condition(state, metadata) async for state in states])
 
 
 def _find(metadata: MetadataCache, name: str) -> CachedTopic:
@@ -43,9 +45,7 @@ async def cluster(metadata: MetadataCache, survey: ClusterSurvey, query: Query) 
     leaders: Counter[int] = Counter()
     replicas: Counter[int] = Counter()
     topics = list(metadata.topics.values())
-    async for state in survey.in_slices(
-        p for topic in topics for p in list(topic.partitions.values())
-    ):
+    async for state in sliced(p for topic in topics for p in list(topic.partitions.values())):
         conditions[_condition(state, metadata)] += 1
         leaders[state.leader] += 1
         for replica in state.replicas:
@@ -83,24 +83,25 @@ async def topics(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -
     known = dict(metadata.topics)
     names = [
         name
-        async for name in survey.in_slices(known)
+        async for name in sliced(known)
         if search in name.casefold()
-        and not (troubled and _conditions(known[name], metadata).keys() <= {"in_sync"})
+        and not (troubled and (await _conditions(known[name], metadata)).keys() <= {"in_sync"})
     ]
-    shown, position = query.page(sorted(names, key=lambda n: (n in INTERNAL_TOPICS, n.lower())))
-    places = {name: [(name, index) for index in known[name].partitions] for name in shown}
+    names = await survey.sort(names, key=lambda name: (name in INTERNAL_TOPICS, name.lower()))
+    shown, position = query.page(names)
+    places = {name: [(name, i) for i in known[name].partitions] async for name in sliced(shown)}
     every = [place for some in places.values() for place in some]
     ends, sizes = await asyncio.gather(survey.offsets(every), survey.sizes(every))
     rows = [
         {
             "name": name,
             "internal": name in INTERNAL_TOPICS,
-            "partitions": _conditions(known[name], metadata),
+            "partitions": await _conditions(known[name], metadata),
             "replicas": max((len(p.replicas) for p in known[name].partitions.values()), default=0),
             "written": total(map(ends.get, places[name])),
             "size_bytes": total(map(sizes.get, places[name])),
         }
-        for name in shown
+        async for name in sliced(shown)
     ]
     return {"topics": rows, **position}
 
@@ -127,7 +128,7 @@ async def topic(metadata: MetadataCache, survey: ClusterSurvey, query: Query) ->
         }
 
     return {
-        "partitions": _conditions(found, metadata),
+        "partitions": await _conditions(found, metadata),
         "written": total(map(ends.get, every)),
         "size_bytes": total(map(sizes.get, every)),
         "rows": [row(found.partitions[index]) for _, index in shown],

@@ -12,7 +12,7 @@ import asyncio
 import logging
 import math
 import types
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from controller.metadata import entities
@@ -80,16 +80,18 @@ class ClientQuotaManager:
         self.clock = host.clock
         self.window_ms = window_s * 1000
         self._tasks = host.tasks
-        self._settings = settings
-        self._entities: object = None
+        self._changed: set[tuple[str, str]] = set()  # the rates that `_apply` has yet to act on
         self._rates: dict[tuple[str, str], float] = {}  # for a millisecond, by kind and entity
         self._buckets: dict[tuple[str, str, int], _TokenBucket] = {}
         self._timers: dict[_TokenBucket, Timer] = {}  # for each bucket that has waiters
         self._sweep_timer: Timer | None = None
         # Set while a bucket resumes its first waiter, who must not be sent to the end of a line.
         self._serving: _TokenBucket | None = None
-        settings.on_change.append(self._reread)
-        self._reread(())
+        settings.on_tenant_change.append(self._set_rates)
+        settings.on_change.append(self._apply)
+        for entity, own in settings.entities.items():
+            self._set_rates(entity, own)
+        self._apply(())
 
     def tenant(self, principal: str, client_id: str) -> "Tenant | None":
         """Return the quotas of a user with a client id, or None if no quota applies."""
@@ -159,32 +161,34 @@ class ClientQuotaManager:
 
     def _sweep(self) -> None:
         """Forget the buckets that are full again, since they are no different from new ones."""
-        for key, bucket in list(self._buckets.items()):
-            if bucket.update(self.clock.monotonic_ms()) and not bucket.line:
-                del self._buckets[key]
+        now_ms = self.clock.monotonic_ms()
+        self._buckets = {k: b for k, b in self._buckets.items() if not b.update(now_ms) or b.line}
         self._sweep_timer = self._tasks.later(_SWEEP_MS, self._sweep) if self._buckets else None
 
-    def _reread(self, _: Sequence[str]) -> None:
+    def _set_rates(self, entity: str, settings: Mapping[str, str]) -> None:
+        quotas = quotas_in(entity, settings)
+        for kind, scale in _SCALES.items():
+            if (per_ms := quotas.get(kind, 0) * scale) != self._rates.get((kind, entity), 0):
+                self._changed.add((kind, entity))
+                self._rates[kind, entity] = per_ms
+                if not per_ms:
+                    del self._rates[kind, entity]
+
+    def _apply(self, _: Sequence[str]) -> None:
         """Apply changed quotas, and let every waiting request try again under them."""
-        if self._settings.entities is self._entities:
+        changed, self._changed = self._changed, set()
+        if not changed:
             return
-        self._entities = self._settings.entities
-        rates = {
-            (kind, entity): value * _SCALES[kind]
-            for entity, own in self._settings.entities.items()
-            for kind, value in quotas_in(entity, own).items()
-        }
-        if rates == self._rates:
-            return
-        self._rates = rates
         self.version += 1
-        for key, bucket in list(self._buckets.items()):
-            if per_ms := rates.get(key[:2]):
-                bucket.change_rate(per_ms, self.clock.monotonic_ms())
+        now_ms = self.clock.monotonic_ms()
+        for key in [key for key in self._buckets if key[:2] in changed]:
+            if per_ms := self._rates.get(key[:2]):
+                self._buckets[key].change_rate(per_ms, now_ms)
             else:
                 del self._buckets[key]
-            if timer := self._timers.pop(bucket, None):
-                timer.cancel()
+        timers, self._timers = self._timers, {}
+        for bucket, timer in timers.items():
+            timer.cancel()
             for resume in bucket.line:
                 self._tasks.soon(resume)
             bucket.line.clear()
@@ -248,7 +252,7 @@ class Tenant:
                 thrown = error
 
 
-def quotas_in(entity: str, settings: dict[str, str]) -> dict[str, float]:
+def quotas_in(entity: str, settings: Mapping[str, str]) -> dict[str, float]:
     """Return the quotas among an entity's settings, which may hold credentials too."""
     found = {}
     for kind in _SCALES:

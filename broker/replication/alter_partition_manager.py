@@ -8,6 +8,7 @@ proposal has to be sent again.
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from broker.cluster.peers import Peers
 from broker.cluster.registration import BrokerRegistration
@@ -18,6 +19,7 @@ from protocol.messages import controller as wire
 from protocol.names import by_topic
 
 _TIMEOUT_MS = 10_000
+MAX_PROPOSALS = 1000  # in one request, which is built at once and must be answered in time
 
 
 class AlterPartitionManager:
@@ -38,9 +40,7 @@ class AlterPartitionManager:
         """Send proposals as they come, one request at a time, until each has been judged."""
         backoff = Backoff()
         while await self._due.wait():
-            self._due.clear()
-            partitions = [p for p in self._unsent if p.is_leader and p.isr.proposal is not None]
-            self._unsent = {}
+            partitions = self._take()
             judged = not partitions
             try:
                 judged = judged or await self._send(partitions)
@@ -49,6 +49,7 @@ class AlterPartitionManager:
                     self.add(partition)
             if judged:
                 backoff.reset()
+                await asyncio.sleep(0)  # there may have been nothing to send, and so no wait
             else:
                 await backoff.wait()
 
@@ -64,6 +65,15 @@ class AlterPartitionManager:
             broker_id=self._registration.id, broker_epoch=self._registration.epoch, topics=topics
         )
         return await self._peers.call_controller(request, _TIMEOUT_MS)
+
+    def _take(self) -> list[Partition]:
+        """Return the partitions for the next request, which have waited longest."""
+        oldest = list(islice(self._unsent, MAX_PROPOSALS))
+        for partition in oldest:
+            del self._unsent[partition]
+        if not self._unsent:
+            self._due.clear()
+        return [each for each in oldest if each.is_leader and each.isr.proposal is not None]
 
     async def _send(self, partitions: list[Partition]) -> bool:
         """Send proposals, and return whether the present controller has judged them."""

@@ -15,6 +15,7 @@ as a `DelayedFetch`, in broker/handlers/records/delayed_fetch.py.
 from bisect import insort
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -25,6 +26,10 @@ from protocol.errors import Code
 Callback: TypeAlias = Callable[[int], None]  # gets an error code, which is NONE for success
 
 _OFFSET = itemgetter(0)
+
+# So many operations are completed on the spot. If more end together, the rest are left to
+# `Tasks.soon`, which spreads them over passes of the loop.
+MAX_AT_ONCE = 250
 
 
 class Purgatory:
@@ -54,17 +59,28 @@ class Purgatory:
             self._set_timer(due_ms)
 
     def complete_up_to(self, reached_offset: int) -> None:
+        left = MAX_AT_ONCE
         while queue := self.queue:
             offset, _, callback = queue[0]
             if offset > reached_offset:
                 return
             queue.popleft()
-            callback(0)
+            if left:
+                left -= 1
+                callback(0)
+            else:
+                self._host.tasks.soon(partial(callback, 0))
 
     def fail_all(self, code: int) -> None:
         queue, self.queue = self.queue, None
-        for _, _, callback in queue or ():
+        if queue:
+            self._fail([callback for _, _, callback in queue], code)
+
+    def _fail(self, callbacks: list[Callback], code: int) -> None:
+        for callback in callbacks[:MAX_AT_ONCE]:
             callback(code)
+        for callback in callbacks[MAX_AT_ONCE:]:
+            self._host.tasks.soon(partial(callback, code))
 
     def _set_timer(self, due_ms: int) -> None:
         if self._timer:
@@ -82,6 +98,5 @@ class Purgatory:
             self._set_timer(min(due_ms for _, due_ms, _ in self.queue))
         else:
             self.queue = None
-        for _, due_ms, callback in waiting:
-            if due_ms <= now_ms:
-                callback(Code.REQUEST_TIMED_OUT)
+        expired = [callback for _, due_ms, callback in waiting if due_ms <= now_ms]
+        self._fail(expired, Code.REQUEST_TIMED_OUT)

@@ -19,6 +19,8 @@ from broker.replication.fetcher_manager import ReplicaFetcherManager
 from broker.replication.partition import Partition
 from controller.metadata.cluster import NO_LEADER, PartitionState
 from controller.metadata.dynamic_config import DynamicConfigManager
+from host import Host
+from host.time_slice import Steps, finish_steps, sliced, start_steps
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition, check_topic_name
 from protocol.wire import NO_UUID
@@ -38,6 +40,7 @@ class LeadershipObserver(NamedTuple):
 class ReplicaManager:
     """Holds a `Partition` for each replica that has a role on this broker."""
 
+    _host: Host
     _logs: LogManager
     _metadata: MetadataCache
     _settings: DynamicConfigManager
@@ -51,7 +54,7 @@ class ReplicaManager:
         self.isr_shrinks = self.isr_expands = 0  # of the partitions that this broker leads
         self.closed = False
         self._observers: dict[str, LeadershipObserver] = {}  # by topic
-        self._settings.on_change.append(self._reconfigure)
+        self._settings.on_topic_change.append(self._reconfigure)
 
     # What clients' requests need
 
@@ -139,12 +142,12 @@ class ReplicaManager:
             return error.code
         return Code.NONE
 
-    def quarantine_strays(self, assigned: Container[tuple[str, int]]) -> None:
+    async def quarantine_strays(self, assigned: Container[tuple[str, int]]) -> None:
         """Set aside each log that is neither `assigned` nor this broker's in the metadata cache."""
-        for log in self._logs.all():
+        async for log in sliced(self._logs.all()):
             cached = self._metadata.find(*log.partition)
             is_ours = cached and self._metadata.broker_id in cached.replicas
-            if log.partition not in assigned and not is_ours:
+            if log.partition not in assigned and not is_ours and not (log.closed or self.closed):
                 with suppress(KafkaError):  # its directory has failed, which has been logged
                     self._quarantine(log)
 
@@ -162,23 +165,41 @@ class ReplicaManager:
         """
         self._observers[topic] = LeadershipObserver(on_lead, on_resign)
 
-    def maybe_shrink_isrs(self, now_ms: int, max_lag_ms: int) -> None:
+    async def maybe_shrink_isrs(self, now_ms: int, max_lag_ms: int) -> None:
         """Have lagging followers taken out of the ISRs of the partitions that this broker leads."""
-        for partition in self.partitions.values():
+        async for partition in sliced(list(self.partitions.values())):
             if partition.is_leader and partition.isr.followers:
                 partition.maybe_shrink_isr(now_ms, max_lag_ms)
 
     def disk_failed(self, names: Sequence[TopicPartition]) -> None:
         """Stop replicas whose logs cannot be used, and let the controller know."""
-        for name in names:
-            self._stop(name, Code.KAFKA_STORAGE_ERROR)
-        self._registration.report_failed_disk()
+
+        def stop_and_report() -> Steps[None]:
+            yield from self._stop_each(held, Code.KAFKA_STORAGE_ERROR)
+            self._registration.report_failed_disk()
+
+        held = list(filter(None, map(self.partitions.get, names)))
+        if rest := start_steps(self._host.clock, stop_and_report()):
+            self._host.tasks.spawn(rest)
 
     def close(self) -> None:
         """Give up every role, and take no more."""
         self.closed = True
         for partition in list(self.partitions.values()):
             self._stop(partition.name, Code.NOT_LEADER_OR_FOLLOWER)
+
+    async def close_in_slices(self) -> None:
+        """Give up every role, and take no more."""
+        self.closed = True
+        held = list(self.partitions.values())
+        await finish_steps(self._host.clock, self._stop_each(held, Code.NOT_LEADER_OR_FOLLOWER))
+
+    def _stop_each(self, partitions: list[Partition], code: int) -> Steps[None]:
+        for at, partition in enumerate(partitions):
+            if at:
+                yield
+            if self.partitions.get(partition.name) is partition:
+                self._stop(partition.name, code)
 
     def _open(self, name: TopicPartition, topic_id: bytes, is_new: bool) -> Partition:
         """Return a replica's partition. A log of an earlier topic with that name is set aside."""
@@ -239,11 +260,12 @@ class ReplicaManager:
         self._damaged.add(partition.log)
         self.disk_failed([partition.name])
 
-    def _reconfigure(self, topics: Sequence[str]) -> None:
-        """Give these topics' replicas their changed settings."""
-        for topic in topics:
-            cached = self._metadata.topics.get(topic)
-            for index in cached.partitions if cached else ():
-                if partition := self.partitions.get((topic, index)):
-                    partition.configure(self._settings.topic(topic))
-                    self._withdraw_if_unfit(partition.name)
+    async def _reconfigure(self, topic: str) -> None:
+        """Give a topic's replicas their changed settings."""
+        cached = self._metadata.topics.get(topic)
+        async for index in sliced(list(cached.partitions) if cached else ()):
+            # A topic that has been deleted in the meantime has no settings.
+            partition = self.partitions.get((topic, index))
+            if partition and self._metadata.topics.get(topic) is cached:
+                partition.configure(self._settings.topic(topic))
+                self._withdraw_if_unfit(partition.name)

@@ -8,10 +8,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from broker.replication.partition import Partition
 from controller.metadata.dynamic_config import DynamicConfigManager
 from host import Clock
+from storage.config import LogConfig
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +31,16 @@ class ReplicationThrottle:
 
     def __post_init__(self) -> None:
         self._rate = 0
+        self._listed: WeakKeyDictionary[LogConfig, frozenset[str]] = WeakKeyDictionary()
         self._paid_until_ms = 0.0
         self.settings.on_change.append(self._settings_changed)
 
     def covers(self, partition: Partition) -> bool:
         """Whether the topic's settings list this replica among the throttled ones."""
-        listed = getattr(partition.log.config, f"{self.side}_replication_throttled_replicas")
+        config = partition.log.config
+        if (listed := self._listed.get(config)) is None:
+            given = getattr(config, f"{self.side}_replication_throttled_replicas")
+            listed = self._listed[config] = frozenset(given)
         return "*" in listed or f"{partition.name.partition}:{self.broker_id}" in listed
 
     def delay_ms(self) -> float:

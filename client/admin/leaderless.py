@@ -4,10 +4,12 @@ For such a partition, the ISR in the metadata names the replicas that it is wait
 for Apache Kafka too, which leaves the last member in the ISR.
 """
 
+from bisect import insort
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 
 _NAMED = 3  # how many partitions one sentence names
 
@@ -32,17 +34,40 @@ def leaderless(
 
 def explain(partitions: Iterable[Leaderless]) -> list[str]:
     """Sentences that give the cause and the remedy, once for all partitions that share them."""
-    alike = by_topic(((each.awaited, each.has_running_replica), each.name) for each in partitions)
-    return [f"{_subject(names)} {_cause(*key)}" for key, names in sorted(alike)]
+    summary = LeaderlessSummary()
+    for each in partitions:
+        summary.add(each)
+    return summary.sentences()
 
 
-def _subject(names: list[TopicPartition]) -> str:
-    names.sort(key=lambda name: (name.topic.startswith("__"), name))  # the users' own come first
-    listed = ", ".join(map(str, names[:_NAMED]))
-    if len(names) == 1:
+class LeaderlessSummary:
+    """Counts the partitions of each cause, and keeps the few that its sentence will name."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[tuple[int, ...], bool]] = Counter()
+        self._named: dict[tuple[tuple[int, ...], bool], list[TopicPartition]] = {}
+
+    def add(self, partition: Leaderless) -> None:
+        cause = partition.awaited, partition.has_running_replica
+        self._counts[cause] += 1
+        named = self._named.setdefault(cause, [])
+        # The users' own topics come first.
+        insort(named, partition.name, key=lambda name: (name.topic.startswith("__"), name))
+        del named[_NAMED:]
+
+    def sentences(self) -> list[str]:
+        causes = sorted(self._counts.items())
+        return [
+            f"{_subject(self._named[cause], count)} {_cause(*cause)}" for cause, count in causes
+        ]
+
+
+def _subject(named: list[TopicPartition], count: int) -> str:
+    listed = ", ".join(map(str, named))
+    if count == 1:
         return f"1 partition without a leader: {listed}."
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return f"{len(names)} partitions without a leader: {listed}{more}."
+    more = f" and {count - _NAMED} more" if count > _NAMED else ""
+    return f"{count} partitions without a leader: {listed}{more}."
 
 
 def _cause(awaited: Sequence[int], has_running_replica: bool) -> str:

@@ -1,19 +1,21 @@
 """Checks a request for a new or larger topic, and works out the replicas of each new partition.
 
-Kafka does this in ZkAdminManager. Nothing is saved here, so `validate_only` takes the same way.
+Kafka does this in ZkAdminManager. Nothing is saved here, so `validate_only` takes the same way. The
+planner waits for nothing, and its methods are coroutines only so that they can pause.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from common.settings import ConfigError
 from controller.config import ControllerConfig
 from controller.decisions import placement, topic_size
 from controller.metadata.cluster import ClusterState, PartitionState, TopicState
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin.topics import CreatableTopic, CreatePartitionsTopic
-from protocol.names import check_topic_name
+from protocol.names import INTERNAL_TOPICS, check_topic_name
 from storage.config import check_topic_settings
 
 log = logging.getLogger(__name__)
@@ -32,29 +34,32 @@ class TopicPlanner:
         self._config = config
         serving = [b for b in cluster.brokers.values() if b.id not in cluster.stopping]
         self._ring = placement.ring(serving or cluster.brokers.values())
-        self._position = sum(len(topic.partitions) for topic in cluster.topics.values())
+        self._position = cluster.partition_count
         self._allowance = MAX_PARTITIONS_IN_A_REQUEST  # how many more the request may add
-        # Metrics treat '.' and '_' alike, so Kafka forbids names that differ only there.
-        self._taken = {name.replace(".", "_"): name for name in cluster.topics}
+        self._planned: dict[str, str] = {}  # the request's new topics, by `_metric_name`
+        self._planned_partitions = 0
 
-    def create(self, wanted: CreatableTopic) -> tuple[list[PartitionState], dict[str, str]]:
+    async def create(self, wanted: CreatableTopic) -> tuple[list[PartitionState], dict[str, str]]:
         """Return the partitions and the settings of a new topic."""
         check_topic_name(wanted.name)
         if wanted.name == _KRAFT_TOPIC:
             raise KafkaError(Code.INVALID_REQUEST, f"The name {_KRAFT_TOPIC} is reserved.")
         if wanted.name in self._cluster.topics:
             raise KafkaError(Code.TOPIC_ALREADY_EXISTS, f"Topic '{wanted.name}' already exists.")
-        if rival := self._taken.get(wanted.name.replace(".", "_")):
+        key, alike = _metric_name(wanted.name), self._cluster.topics_like(wanted.name)
+        if rival := next((n for n in alike if _metric_name(n) == key), self._planned.get(key)):
             problem = f"Topic '{wanted.name}' collides with existing topic: {rival}"
             raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, problem)
         settings = _settings(wanted)
-        partitions = self._as_assigned(wanted) if wanted.assignments else self._as_counted(wanted)
-        _check_size(partitions)
-        self._taken[wanted.name.replace(".", "_")] = wanted.name
+        planned = self._as_assigned(wanted) if wanted.assignments else self._as_counted(wanted)
+        partitions = [state async for state in sliced(planned)]
+        await _check_size(partitions)
+        self._take_room(wanted.name, len(partitions))
+        self._planned[key] = wanted.name
         self._position += len(partitions)
         return partitions, settings
 
-    def grow(self, wanted: CreatePartitionsTopic) -> TopicState:
+    async def grow(self, wanted: CreatePartitionsTopic) -> TopicState:
         """Return an existing topic with the partitions that are to be added to it."""
         if not (topic := self._cluster.topics.get(wanted.name)):
             problem = f"The topic '{wanted.name}' does not exist."
@@ -70,16 +75,18 @@ class TopicPlanner:
         if wanted.assignments is None:
             ids = [broker.id for broker in self._ring]
             start = ids.index(replicas[0]) if replicas[0] in ids else 0
-            added = self._place(range(start + present, start + wanted.count), len(replicas))
+            planned = self._place(range(start + present, start + wanted.count), len(replicas))
         elif len(wanted.assignments) != wanted.count - present:
             problem = f"Give one assignment for each of the {wanted.count - present} partitions."
             raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
         else:
-            added = [self._checked(item.broker_ids, len(replicas)) for item in wanted.assignments]
-        _check_size(topic.partitions + added)
+            planned = (self._checked(item.broker_ids, len(replicas)) for item in wanted.assignments)
+        added = [state async for state in sliced(planned)]
+        await _check_size(topic.partitions + added)
+        self._take_room(wanted.name, len(added))
         return topic._replace(partitions=topic.partitions + added)
 
-    def _as_counted(self, wanted: CreatableTopic) -> list[PartitionState]:
+    def _as_counted(self, wanted: CreatableTopic) -> Iterator[PartitionState]:
         """Place the partitions of a topic that is given by its size, where -1 means the default."""
         count, factor = wanted.num_partitions, wanted.replication_factor
         count = self._config.num_partitions if count == -1 else count
@@ -94,18 +101,19 @@ class TopicPlanner:
         self._count_against_limits(count, count * factor)
         return self._place(range(self._position, self._position + count), factor)
 
-    def _as_assigned(self, wanted: CreatableTopic) -> list[PartitionState]:
+    def _as_assigned(self, wanted: CreatableTopic) -> Iterator[PartitionState]:
         """Check the partitions of a topic whose request names their replicas."""
         if (wanted.num_partitions, wanted.replication_factor) != (-1, -1):
             problem = "Give either an assignment, or partitions and a replication factor."
             raise KafkaError(Code.INVALID_REQUEST, problem)
+        self._check_allowance(len(wanted.assignments))
         items = sorted(wanted.assignments, key=lambda item: item.partition_index)
         if [item.partition_index for item in items] != list(range(len(items))):
             problem = "The assignment must number its partitions from 0, without gaps."
             raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
         factor = len(items[0].broker_ids)
         self._count_against_limits(len(items), len(items) * factor)
-        return [self._checked(item.broker_ids, factor) for item in items]
+        return (self._checked(item.broker_ids, factor) for item in items)
 
     def _checked(self, replicas: Sequence[int], factor: int) -> PartitionState:
         if not replicas or len(replicas) != factor or len(set(replicas)) != factor:
@@ -116,11 +124,11 @@ class TopicPlanner:
             return PartitionState(tuple(replicas))
         raise KafkaError(Code.INVALID_REPLICA_ASSIGNMENT, problem)
 
-    def _place(self, positions: range, factor: int) -> list[PartitionState]:
+    def _place(self, positions: range, factor: int) -> Iterator[PartitionState]:
         """Choose replicas among the running brokers, and among absent ones if those are too few."""
         self._check_factor(factor)
         spare = self._absent[: factor - len(self._ring)] if factor > len(self._ring) else ()
-        return [PartitionState(placement.place(self._ring, p, factor) + spare) for p in positions]
+        return (PartitionState(placement.place(self._ring, p, factor) + spare) for p in positions)
 
     def _check_factor(self, factor: int) -> None:
         if factor > len(self._ring) and factor > (most := len(self._ring) + len(self._absent)):
@@ -130,21 +138,41 @@ class TopicPlanner:
     @cached_property
     def _absent(self) -> tuple[int, ...]:
         """The brokers that are away or stopping but hold replicas, and so are expected back."""
-        holders = {r for _, state in self._cluster.partitions() for r in state.replicas}
+        holders = {broker_id for broker_id, count in self._cluster.replica_counts.items() if count}
         return tuple(sorted(holders - {broker.id for broker in self._ring}))
 
-    def _count_against_limits(self, partitions: int, topic_replicas: int) -> None:
+    def _take_room(self, topic: str, partitions: int) -> None:
+        """Count new partitions against the cluster's limit, which internal topics may exceed."""
+        present = self._cluster.partition_count + self._planned_partitions
+        if present + partitions > self._config.max_partitions and topic not in INTERNAL_TOPICS:
+            raise KafkaError(
+                Code.POLICY_VIOLATION,
+                f"The cluster has {present} partitions, and {partitions} more would exceed "
+                f"max.partitions, which is {self._config.max_partitions}. Delete topics, or raise "
+                "that property on every broker.",
+            )
+        self._planned_partitions += partitions
+
+    def _check_allowance(self, partitions: int) -> None:
         if partitions > self._allowance:
             problem = f"One request may add at most {MAX_PARTITIONS_IN_A_REQUEST} partitions."
             raise KafkaError(Code.POLICY_VIOLATION, problem)
+
+    def _count_against_limits(self, partitions: int, topic_replicas: int) -> None:
+        self._check_allowance(partitions)
         if topic_replicas > MAX_REPLICAS_IN_A_TOPIC:
             problem = f"A topic may have at most {MAX_REPLICAS_IN_A_TOPIC} replicas in all."
             raise KafkaError(Code.POLICY_VIOLATION, problem)
         self._allowance -= partitions
 
 
-def _check_size(partitions: Sequence[PartitionState]) -> None:
-    if topic_size.topic_bytes(partitions) > topic_size.MAX_RESTING_BYTES:
+def _metric_name(topic: str) -> str:
+    """Metrics treat '.' and '_' alike, so Kafka forbids names that differ only there."""
+    return topic.replace(".", "_")
+
+
+async def _check_size(partitions: Sequence[PartitionState]) -> None:
+    if await topic_size.topic_bytes(partitions) > topic_size.MAX_RESTING_BYTES:
         raise KafkaError(Code.POLICY_VIOLATION, topic_size.TOO_LARGE)
 
 

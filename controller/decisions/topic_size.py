@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from controller.metadata.cluster import PartitionState
 from controller.store.operations import MAX_WRITE_BYTES
+from host.time_slice import sliced
 
 # These limit the three maps of replicas. The rest of a write takes less than 1,000 bytes.
 MAX_BYTES = MAX_WRITE_BYTES - 1000
@@ -33,5 +34,5 @@ def partition_bytes(index: int, state: PartitionState) -> int:
     return sum(entry_bytes(index, replicas) for replicas in state.assignment)
 
 
-def topic_bytes(partitions: Sequence[PartitionState]) -> int:
-    return sum(partition_bytes(index, state) for index, state in enumerate(partitions))
+async def topic_bytes(partitions: Sequence[PartitionState]) -> int:
+    return sum([partition_bytes(i, state) async for i, state in sliced(enumerate(partitions))])

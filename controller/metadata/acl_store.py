@@ -8,8 +8,9 @@ force.
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
+from functools import cache
 from typing import TypeAlias, TypeVar
 
 from common.backoff import Backoff
@@ -27,10 +28,11 @@ from controller.metadata.acls import (
 )
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import Refusal, RefusedError, StoreSession, StoreUnavailableError, znodes
-from controller.store.bulk import create_missing
+from controller.store.bulk import create_missing, read_each
 from controller.store.notifications import ChangeNotifications
 from controller.store.operations import Create, Delete, Put, Znode
 from controller.store.paths import is_legal
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 
 log = logging.getLogger(__name__)
@@ -57,12 +59,12 @@ class AclStore:
 
     def __init__(
         self,
-        on_change: Callable[[Mapping[ResourcePattern, Sequence[AclEntry]]], None],
+        on_change: Callable[[Mapping[ResourcePattern, Sequence[AclEntry]]], Awaitable[None]],
         settings: DynamicConfigManager,
     ) -> None:
-        """`on_change` is given the patterns that were read, where no entries mean a deletion."""
+        """`on_change` is given the patterns that have changed, where no entries mean a deletion."""
         self._on_change = on_change
-        self._patterns: dict[ResourcePattern, None] = {}  # those that had entries when last read
+        self._held: dict[ResourcePattern, Sequence[AclEntry]] = {}  # as `on_change` was given them
         self._settings = settings
         self._loaded_in: StoreSession | None = None
         self._changes = {kind: ChangeNotifications(folder) for kind, folder in _CHANGES.items()}
@@ -135,16 +137,19 @@ class AclStore:
                 changes.forget()
         patterns = await self._announced(session)
         if patterns is None:
-            patterns = [*self._patterns, *await _all_patterns(session)]
-        if patterns := list(dict.fromkeys(patterns)):
-            nodes = await session.get([_path(pattern) for pattern in patterns])
-            read = {p: _load(p, n) for p, n in zip(patterns, nodes, strict=True)}
-            for pattern, entries in read.items():
-                if entries:
-                    self._patterns[pattern] = None
-                else:
-                    self._patterns.pop(pattern, None)
-            self._on_change(read)
+            patterns = [*self._held, *await _all_patterns(session)]
+        unique = {pattern: None async for pattern in sliced(patterns)}
+        changed = {
+            pattern: entries
+            async for pattern, node in read_each(session, unique, _path)
+            if (entries := _load(pattern, node)) != self._held.get(pattern, [])
+        }
+        if changed:
+            await self._on_change(changed)
+        self._held |= changed
+        async for pattern, entries in sliced(changed.items()):
+            if not entries:
+                del self._held[pattern]
         self._loaded_in = session
 
     async def _announced(self, session: StoreSession) -> list[ResourcePattern] | None:
@@ -170,7 +175,7 @@ async def _all_patterns(session: StoreSession) -> list[ResourcePattern]:
     return [
         ResourcePattern(resource, kind, name)
         for (resource, kind), folder in _FOLDERS.items()
-        for name in await session.children(folder)
+        async for name in sliced(await session.children(folder))
     ]
 
 
@@ -236,4 +241,9 @@ def _load(pattern: ResourcePattern, node: Znode | None) -> list[AclEntry]:
 def _member(members: type[E], text: str) -> E:
     """Return an enum's member by name. Kafka reads both TransactionalId and TRANSACTIONAL_ID."""
     spelled = text.replace("_", "").lower()
-    return {label(member).lower(): member for member in members}[spelled]
+    return members[_spellings(members)[spelled]]
+
+
+@cache
+def _spellings(members: type[IntEnum]) -> dict[str, str]:
+    return {label(member).lower(): member.name for member in members}

@@ -17,6 +17,7 @@ from controller.store import RefusedError, StoreSession, znodes
 from controller.store.bulk import create_missing, write_in_steps
 from controller.store.operations import Create, Put, ZnodeOperation
 from host import Host
+from host.time_slice import sliced
 from protocol.names import INTERNAL_TOPICS, TopicPartition
 from protocol.wire import NO_UUID
 from storage.log.log import Log
@@ -91,15 +92,15 @@ async def adopt(
     It is safe to run again if it was cut short, since `create_cluster_id` comes only afterwards.
     """
     by_topic: dict[str, dict[int, Log]] = {}
-    for held in logs:
+    async for held in sliced(logs):
         by_topic.setdefault(held.partition.topic, {})[held.partition.partition] = held
     sizes = {name: max(partitions) + 1 for name, partitions in by_topic.items()}
     for name, index in lost:
         sizes[name] = max(sizes.get(name, 0), index + 1)
-    described = await session.children(znodes.TOPICS)
+    described = set(await session.children(znodes.TOPICS))
     units: list[Sequence[ZnodeOperation]] = []
-    for name, partitions in by_topic.items():
-        states = [_state(broker_id, partitions.get(index)) for index in range(sizes[name])]
+    async for name, partitions in sliced(by_topic.items()):
+        states = [_state(broker_id, partitions.get(i)) async for i in sliced(range(sizes[name]))]
         if len(states) > len(partitions):
             log.warning("Some partitions of %s are not in the directory, and start empty", name)
         topic = TopicState(name, next(iter(partitions.values())).topic_id, states)
@@ -108,7 +109,7 @@ async def adopt(
         started = set(await session.children(znodes.partitions_path(name)))
         units += [
             state_creation(TopicPartition(name, index), state)
-            for index, state in enumerate(states)
+            async for index, state in sliced(enumerate(states))
             if str(index) not in started
         ]
     last_id = highest_producer_id + PRODUCER_ID_MARGIN

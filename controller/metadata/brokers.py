@@ -12,9 +12,11 @@ import logging
 
 from common.settings import ConfigError
 from controller.metadata.cluster import Broker
+from controller.metadata.metadata_store import read_topics
 from controller.store import RefusedError, StoreSession, StoreUnavailableError, znodes
-from controller.store.bulk import put_or_create, read_children
+from controller.store.bulk import put_or_create, read_each
 from controller.store.operations import Create, Delete
+from host.time_slice import sliced
 from protocol.names import TopicPartition
 
 log = logging.getLogger(__name__)
@@ -88,8 +90,8 @@ async def write_generation(session: StoreSession, broker_id: int, generation: in
 async def sole_replicas(session: StoreSession, broker_id: int) -> dict[TopicPartition, bytes]:
     """Return with their topic ids the partitions that only this broker has, and that it has led."""
     held: dict[TopicPartition, bytes] = {}
-    for name, node in await read_children(session, znodes.TOPICS):
-        topic = znodes.load_topic(name, node)
-        held |= {n: topic.id for n, s in topic.named_partitions() if s.origin == (broker_id,)}
-    states = await session.get([znodes.state_path(name) for name in held])
-    return {name: held[name] for name, state in zip(held, states, strict=True) if state}
+    async for topic, _ in read_topics(session):
+        partitions = sliced(topic.named_partitions())
+        held |= {n: topic.id async for n, s in partitions if s.origin == (broker_id,)}
+    states = read_each(session, held, znodes.state_path)
+    return {name: held[name] async for name, state in states if state}

@@ -4,8 +4,11 @@
 own replicas, and a `PartitionInfo` for every partition of the cluster.
 """
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import attrgetter
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -93,8 +96,8 @@ class TopicState(NamedTuple):
     id: bytes
     partitions: list[PartitionState]
 
-    def named_partitions(self) -> list[tuple[TopicPartition, PartitionState]]:
-        return [(TopicPartition(self.name, i), state) for i, state in enumerate(self.partitions)]
+    def named_partitions(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
+        return ((TopicPartition(self.name, i), state) for i, state in enumerate(self.partitions))
 
 
 class ReplicaRemoval(NamedTuple):
@@ -131,6 +134,40 @@ class ClusterState:
     removals: dict[bytes, ReplicaRemoval] = field(default_factory=dict)  # by topic id
     # By topic id and partition.
     queued: dict[bytes, dict[int, QueuedReassignment]] = field(default_factory=dict)
+    # These spare a request for one more topic a walk through all the others.
+    partition_count: int = 0
+    replica_counts: Counter[int] = field(default_factory=Counter)  # by broker
+    _alike: dict[str, list[str]] = field(default_factory=dict)  # topics' names, by `_folded`
+
+    def put_topic(self, topic: TopicState) -> None:
+        """Add a topic, or replace it with one that has more partitions."""
+        earlier = self.topics.get(topic.name)
+        if not earlier:
+            self._alike.setdefault(_folded(topic.name), []).append(topic.name)
+        added = topic.partitions[len(earlier.partitions) :] if earlier else topic.partitions
+        self.partition_count += len(added)
+        self.replica_counts.update(_replicas_of(added))
+        self.topics[topic.name] = topic
+        self.names[topic.id] = topic.name
+
+    def remove_topic(self, topic: TopicState) -> None:
+        del self.topics[topic.name], self.names[topic.id]
+        self.partition_count -= len(topic.partitions)
+        self.replica_counts.subtract(Counter(_replicas_of(topic.partitions)))
+        if len(alike := self._alike[_folded(topic.name)]) == 1:
+            del self._alike[_folded(topic.name)]
+        alike.remove(topic.name)
+
+    def put_state(self, name: TopicPartition, state: PartitionState) -> None:
+        states = self.topics[name.topic].partitions
+        if state.replicas != states[name.partition].replicas:
+            self.replica_counts.subtract(states[name.partition].replicas)
+            self.replica_counts.update(state.replicas)
+        states[name.partition] = state
+
+    def topics_like(self, name: str) -> Sequence[str]:
+        """The topics whose names differ from this at most in letter case, and in '.' for '_'."""
+        return self._alike.get(_folded(name), ())
 
     def set_brokers(self, brokers: dict[int, Broker]) -> None:
         """Replace the live brokers, and forget what was known of registrations that have ended."""
@@ -140,7 +177,8 @@ class ClusterState:
         self.brokers = brokers
 
     def partitions(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
-        for topic in self.topics.values():
+        """Give all partitions. Topics may come and go in the meantime."""
+        for topic in list(self.topics.values()):
             yield from topic.named_partitions()
 
     def find(self, name: TopicPartition) -> PartitionState | None:
@@ -160,6 +198,14 @@ class ClusterState:
         """Return those of a partition's replicas that are on a live broker and a working disk."""
         brokers, failed = self.brokers, self.failed
         return [r for r in state.replicas if r in brokers and name not in failed.get(r, ())]
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace(".", "_")
+
+
+def _replicas_of(states: Iterable[PartitionState]) -> Iterator[int]:
+    return chain.from_iterable(map(attrgetter("replicas"), states))
 
 
 @dataclass(frozen=True, slots=True)

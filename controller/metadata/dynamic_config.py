@@ -15,7 +15,7 @@ topic or of brokers stay in force if someone deletes their znode by hand.
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from common.backoff import Backoff
@@ -23,10 +23,11 @@ from common.settings import ConfigError
 from controller.metadata.cluster import MIN_ISR_UNKNOWN, Broker
 from controller.metadata.entities import broker_entity, is_tenant, list_tenants, topic_entity
 from controller.store import Refusal, RefusedError, StoreSession, StoreUnavailableError, znodes
-from controller.store.bulk import missing
+from controller.store.bulk import missing, read_each
 from controller.store.notifications import ChangeNotifications
 from controller.store.operations import Create, Delete, Put, Znode, ZnodeOperation
 from controller.store.paths import is_legal
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from storage.config import BROKER_NAMES, LogConfig, log_defaults
 
@@ -56,9 +57,11 @@ class DynamicConfigManager:
         self.of_all_brokers: dict[str, str] = {}
         self.of_this_broker: dict[str, str] = {}
         self.defaults = LogConfig(log_defaults(static))  # for a topic that sets nothing itself
-        # The settings of users and clients, by entity. Each change makes a new dictionary, so a
-        # reader can tell by its identity whether anything has changed.
-        self.entities: dict[str, dict[str, str]] = {}
+        self.entities: dict[str, dict[str, str]] = {}  # the settings of users and clients
+        # Listeners are called at once for each of those that changes, with its new settings.
+        self.on_tenant_change: list[Callable[[str, Mapping[str, str]], None]] = []
+        # These are awaited for each topic whose settings have changed, before `on_change`.
+        self.on_topic_change: list[Callable[[str], Awaitable[None]]] = []
         # Listeners are called after every change, with the topics whose settings it may affect.
         self.on_change: list[Callable[[Sequence[str]], None]] = []
         self._broker_entities = [broker_entity(None), broker_entity(broker_id)]
@@ -97,9 +100,10 @@ class DynamicConfigManager:
         layers = (self.of_this_broker, self.of_all_brokers, self.static)
         return next((layer[name] for layer in layers if name in layer), None)
 
-    async def ensure(self, topics: Mapping[str, bytes]) -> None:
+    async def ensure(self, topics: Iterable[tuple[str, bytes]]) -> None:
         """Read the settings of those topics, given with their ids, that are not yet known here."""
-        new = {n: i for n, i in topics.items() if n not in self._topics or self._topics[n].id != i}
+        known = self._topics
+        new = [(n, i) async for n, i in sliced(topics) if n not in known or known[n].id != i]
         if new:
             async with self._reading:
                 await self.session.catch_up()
@@ -200,25 +204,30 @@ class DynamicConfigManager:
         if entities is None or entities.intersection(self._broker_entities):
             entities = None
             await self._read_brokers()
-        topics = {
-            name: known.id
-            for name, known in self._topics.items()
-            if entities is None or topic_entity(name) in entities
-        }
+        names = list(self._topics) if entities is None else _topics_among(entities)
+        topics = [(n, known.id) async for n in sliced(names) if (known := self._topics.get(n))]
         await self._read_topics(topics)
+        names = [name for name, _ in topics]
+        async for name in sliced(names):
+            for reconfigure in self.on_topic_change:
+                await reconfigure(name)
         for listener in list(self.on_change):
-            listener(list(topics))
+            listener(names)
 
     async def _read_tenants(self, changed: set[str] | None) -> None:
         if changed is None:
-            names, kept = await list_tenants(self.session), {}
-        elif names := sorted(filter(is_tenant, changed)):
-            kept = {name: own for name, own in self.entities.items() if name not in changed}
+            names = [*dict.fromkeys(await list_tenants(self.session)) | self.entities]
         else:
-            return
-        nodes = await self.session.get([znodes.config_path(name) for name in names])
-        read = zip(names, map(_load, names, nodes), strict=True)
-        self.entities = kept | {name: own for name, own in read if own}
+            names = sorted(filter(is_tenant, changed))
+        async for name, node in read_each(self.session, names, znodes.config_path):
+            if (own := _load(name, node)) == self.entities.get(name, {}):
+                continue
+            if own:
+                self.entities[name] = own
+            else:
+                del self.entities[name]
+            for listener in self.on_tenant_change:
+                listener(name, own)
 
     async def _read_brokers(self) -> None:
         nodes = await self.session.get([znodes.config_path(e) for e in self._broker_entities])
@@ -229,9 +238,9 @@ class DynamicConfigManager:
         self.defaults = LogConfig(given)
         self.of_all_brokers, self.of_this_broker = of_all, of_this
 
-    async def _read_topics(self, topics: Mapping[str, bytes]) -> None:
-        nodes = await self.session.get([znodes.topic_config_path(n) for n in topics])
-        for (name, topic_id), node in zip(topics.items(), nodes, strict=True):
+    async def _read_topics(self, topics: Iterable[tuple[str, bytes]]) -> None:
+        read = read_each(self.session, topics, lambda topic: znodes.topic_config_path(topic[0]))
+        async for (name, topic_id), node in read:
             if not node and name in self._topics and self._topics[name].id == topic_id:
                 continue
             own = _usable(topic_entity(name), node)
@@ -249,6 +258,10 @@ def _notified(notifications: Sequence[bytes]) -> set[str] | None:
     except _MALFORMED:
         log.warning("A notice in %s cannot be read; reading all settings", znodes.CONFIG_CHANGES)
         return None
+
+
+def _topics_among(entities: Iterable[str]) -> list[str]:
+    return sorted(each.removeprefix(topic_entity("")) for each in entities if _is_topic(each))
 
 
 def _keep_everything(entity: str) -> dict[str, str]:

@@ -6,12 +6,13 @@ A user's or client's name is escaped, so it can neither hold a slash nor be mist
 default.
 """
 
-import asyncio
 from collections.abc import Mapping
 from typing import TypeAlias
 from urllib.parse import quote, unquote_plus
 
 from controller.store import StoreSession, znodes
+from controller.store.bulk import children_of_each
+from host.time_slice import sliced
 
 USERS = "users"
 CLIENTS = "clients"
@@ -54,13 +55,11 @@ def is_tenant(entity: str) -> bool:
 
 async def list_tenants(session: StoreSession) -> list[str]:
     """Return every tenant that has a znode, even one without settings."""
-
-    async def under(parent: str) -> list[str]:
-        return [f"{parent}/{name}" for name in await session.children(znodes.config_path(parent))]
-
-    users = await under(USERS)
-    pairs = await asyncio.gather(*(under(f"{user}/{CLIENTS}") for user in users))
-    return [*users, *await under(CLIENTS), *(pair for some in pairs for pair in some)]
+    users = await children_of_each(session, [znodes.config_path(USERS)])
+    parents = [znodes.config_path(CLIENTS)]
+    parents += [f"{user}/{CLIENTS}" async for user in sliced(users)]
+    paths = users + await children_of_each(session, parents)
+    return [path.removeprefix(znodes.config_path("")) async for path in sliced(paths)]
 
 
 def _escape(name: str | None) -> str:

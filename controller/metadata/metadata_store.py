@@ -8,7 +8,8 @@ any error the `ClusterState` may be wrong, and the controller must resign.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from itertools import chain
 
 from controller.metadata import kafka_brokers
 from controller.metadata.cluster import (
@@ -20,19 +21,43 @@ from controller.metadata.cluster import (
     TopicState,
 )
 from controller.store import StoreSession, StoreUnavailableError, znodes
-from controller.store.bulk import existing, put_or_create, read_children, write_in_steps
-from controller.store.operations import Check, Create, Delete, Put, ZnodeOperation
+from controller.store.bulk import (
+    each_child,
+    existing,
+    put_or_create,
+    read_children,
+    read_each,
+    write_in_steps,
+)
+from controller.store.operations import Check, Create, Delete, Put, Znode, ZnodeOperation
 from controller.store.removals import RemovalNodes
+from host.time_slice import emptying, sliced
 from protocol.names import TopicPartition, parse_uuid, uuid_text
 
 PRODUCER_ID_BLOCK = 1000
 
 
-def topic_creation(topic: TopicState, settings: Mapping[str, str]) -> list[ZnodeOperation]:
-    """Return the operations that create a topic, whose partitions have no state yet."""
+async def read_topics(session: StoreSession) -> AsyncIterator[tuple[TopicState, Znode]]:
+    """Give each topic with its assignment alone, and its znode."""
+    async for name, node in each_child(session, znodes.TOPICS):
+        topic_id, partitions = znodes.load_assignment(node)
+        yield TopicState(name, topic_id, [state async for state in sliced(partitions)]), node
+
+
+async def dump_in_slices(topic: TopicState) -> bytes:
+    return b"".join([piece async for piece in sliced(znodes.dump_topic_in_pieces(topic))])
+
+
+def topic_creation(
+    topic: TopicState, settings: Mapping[str, str], data: bytes = b""
+) -> list[ZnodeOperation]:
+    """Return the operations that create a topic, whose partitions have no state yet.
+
+    `data` is its znode's, if the caller has that already.
+    """
     return [
         Create(znodes.topic_config_path(topic.name), znodes.dump_config(settings)),
-        Create(znodes.topic_path(topic.name), znodes.dump_topic(topic)),
+        Create(znodes.topic_path(topic.name), data or znodes.dump_topic(topic)),
         Create(znodes.partitions_path(topic.name)),
     ]
 
@@ -57,20 +82,19 @@ class MetadataStore:
     async def load(self) -> None:
         """Read the whole cluster but for the live brokers, at the start of a term."""
         cluster = self.cluster
-        for name, node in await read_children(self._session, znodes.TOPICS):
-            self._remember(znodes.load_topic(name, node))
-        assigned = list(cluster.partitions())
-        nodes = await self._session.get([znodes.state_path(name) for name, _ in assigned])
-        for ((topic, index), state), found in zip(assigned, nodes, strict=True):
+        async for topic, _ in read_topics(self._session):
+            cluster.put_topic(topic)
+        stored = read_each(self._session, cluster.partitions(), lambda p: znodes.state_path(p[0]))
+        async for (partition, state), found in stored:
             if found:
-                cluster.topics[topic].partitions[index] = znodes.load_state(state, found)
+                cluster.put_state(partition, znodes.load_state(state, found))
         for name, node in await read_children(self._session, znodes.ADMITTED):
             cluster.admitted[int(name)] = znodes.load(node)["epoch"]
         cluster.removals.update(await self._removal_nodes.load(self._session))
         for name in await self._session.children(znodes.QUEUED_MOVES):
-            moves = await read_children(self._session, f"{znodes.QUEUED_MOVES}/{name}")
-            queued = {int(index): znodes.load_queued_move(node) for index, node in moves}
-            cluster.queued[parse_uuid(name)] = dict(sorted(queued.items()))
+            moves = each_child(self._session, f"{znodes.QUEUED_MOVES}/{name}")
+            queued = {int(index): znodes.load_queued_move(node) async for index, node in moves}
+            cluster.queued[parse_uuid(name)] = {index: queued[index] for index in sorted(queued)}
 
     async def check_still_controller(self, watch: asyncio.Event) -> None:
         """Raise StoreUnavailableError unless this session still owns /controller."""
@@ -107,15 +131,20 @@ class MetadataStore:
 
     async def create(self, topics: Sequence[tuple[TopicState, Mapping[str, str]]]) -> None:
         """Save new topics, each with its settings."""
-        await self._write(topic_creation(topic, settings) for topic, settings in topics)
-        for topic, _ in topics:
-            self._remember(topic)
+        await self._write(
+            [
+                topic_creation(topic, settings, await dump_in_slices(topic))
+                async for topic, settings in sliced(topics)
+            ]
+        )
+        async for topic, _ in sliced(topics):
+            self.cluster.put_topic(topic)
 
     async def grow(self, topics: Sequence[TopicState]) -> None:
         """Save topics that have gained partitions."""
-        await self._write([Put(znodes.topic_path(t.name), znodes.dump_topic(t))] for t in topics)
-        for topic in topics:
-            self._remember(topic)
+        await self._write([[await _put_assignment(topic)] async for topic in sliced(topics)])
+        async for topic in sliced(topics):
+            self.cluster.put_topic(topic)
 
     async def commit(self, changes: Mapping[TopicPartition, PartitionState]) -> None:
         """Save partitions' new states, and then the assignments that have changed with them.
@@ -123,31 +152,34 @@ class MetadataStore:
         Each saved state gets the next partition epoch. Replicas that were dropped become removals.
         """
         units: list[Sequence[ZnodeOperation]] = []
-        saved: dict[str, dict[int, PartitionState]] = {}
-        dropped: dict[str, list[tuple[int, int]]] = {}
-        for name, state in changes.items():
+        saved: dict[TopicPartition, PartitionState] = {}
+        reassigned: dict[str, list[PartitionState]] = {}  # all partitions of such topics
+        dropped: dict[str, dict[int, list[int]]] = {}  # partitions, by topic and broker
+        async for name, state in sliced(changes.items()):
             old = self.cluster.state(name)
             if state.assignment != old.assignment:
-                gone = [(r, name.partition) for r in old.replicas if r not in state.replicas]
-                dropped.setdefault(name.topic, []).extend(gone)
+                if name.topic not in reassigned:
+                    reassigned[name.topic] = self.cluster.topics[name.topic].partitions.copy()
+                reassigned[name.topic][name.partition] = state
+                for gone in (r for r in old.replicas if r not in state.replicas):
+                    dropped.setdefault(name.topic, {}).setdefault(gone, []).append(name.partition)
             if not old.is_new or state.isr:
                 epoch = old.partition_epoch
                 state = state._replace(partition_epoch=epoch + 1, controller_epoch=self.epoch)
-                put = Put(znodes.state_path(name), znodes.dump_state(state), epoch)
-                units.append(state_creation(name, state) if old.is_new else [put])
-            saved.setdefault(name.topic, {})[name.partition] = state
-        for topic_name, replicas in dropped.items():
+                if old.is_new:
+                    units.append(state_creation(name, state))
+                else:
+                    units.append([Put(znodes.state_path(name), znodes.dump_state(state), epoch)])
+            saved[name] = state
+        async for topic_name, states in sliced(reassigned.items()):
             topic = self.cluster.topics[topic_name]
-            states = [saved[topic_name].get(i, old) for i, old in enumerate(topic.partitions)]
-            data = znodes.dump_topic(topic._replace(partitions=states))
-            put = Put(znodes.topic_path(topic_name), data)
+            put = await _put_assignment(topic._replace(partitions=states))
             # Removals are saved first. That is safe: a replica that is assigned is never deleted.
-            units += [*self._add_removals(topic, replicas), [put]]
-        await self._write(units)
+            units += [*self._add_removals(topic, dropped.get(topic_name, {})), [put]]
+        await self._write(emptying(units))
         # Channels send from `cluster` at any moment, so it must not run ahead of the store.
-        for topic_name, by_index in saved.items():
-            for index, state in by_index.items():
-                self.cluster.topics[topic_name].partitions[index] = state
+        async for name, state in sliced(saved.items()):
+            self.cluster.put_state(name, state)
         self.committed.set()
 
     async def queue_moves(
@@ -158,7 +190,7 @@ class MetadataStore:
         before = self.cluster.queued.get(topic_id)
         after = {index: move for index, move in {**(before or {}), **moves}.items() if move}
         writes: list[ZnodeOperation] = [Create(folder)] if after and before is None else []
-        for index, move in moves.items():
+        async for index, move in sliced(moves.items()):
             path, exists = f"{folder}/{index}", index in (before or ())
             writes.append(
                 put_or_create(path, znodes.dump_queued_move(move), exists) if move else Delete(path)
@@ -173,9 +205,9 @@ class MetadataStore:
 
     async def request_deletion(self, topics: Sequence[str]) -> None:
         """Mark topics for deletion, so that a successor finishes it if this controller cannot."""
-        requested = await self.requested_deletions()
-        paths = [f"{znodes.DELETIONS}/{name}" for name in topics if name not in requested]
-        await self._write([Create(path)] for path in paths)
+        requested = set(await self.requested_deletions())
+        new = (name for name in topics if name not in requested)
+        await self._write([Create(f"{znodes.DELETIONS}/{name}")] for name in new)
 
     async def withdraw_deletion(self, topic: str) -> None:
         """Remove the mark of a topic that does not exist, or may not be deleted."""
@@ -183,24 +215,28 @@ class MetadataStore:
 
     async def delete(self, topic: TopicState) -> None:
         """Delete a marked topic's znodes. Its replicas become removals, for the brokers to do."""
-        states = topic.named_partitions()
-        replicas = [(r, name.partition) for name, state in states for r in state.replicas]
-        units = [
-            [Delete(znodes.state_path(name)), Delete(znodes.partition_path(name))]
-            for name, state in states
-            if not state.is_new
-        ]
+        replicas: dict[int, list[int]] = {}
+        async for index, state in sliced(enumerate(topic.partitions)):
+            for broker_id in state.replicas:
+                replicas.setdefault(broker_id, []).append(index)
+        units = (
+            [] if s.is_new else [Delete(znodes.state_path(n)), Delete(znodes.partition_path(n))]
+            for n, s in topic.named_partitions()
+        )
         own = znodes.partitions_path, znodes.topic_path, znodes.topic_config_path
         last = [*(path_of(topic.name) for path_of in own), f"{znodes.DELETIONS}/{topic.name}"]
         present = await existing(self._session, last)
-        await self._write([*self._add_removals(topic, replicas), *units, [*map(Delete, present)]])
-        del self.cluster.topics[topic.name], self.cluster.names[topic.id]
+        removals = self._add_removals(topic, replicas)
+        await self._write(
+            chain[Sequence[ZnodeOperation]](removals, units, [[*map(Delete, present)]])
+        )
+        self.cluster.remove_topic(topic)
         self.committed.set()
 
     async def forget_removals(self, broker_id: int, done: Mapping[bytes, Sequence[int]]) -> None:
         """Drop the removals that a broker has carried out, which are given by topic id."""
         units: list[list[ZnodeOperation]] = []
-        for topic_id, indexes in done.items():
+        async for topic_id, indexes in sliced(done.items()):
             if not (removal := self.cluster.removals.get(topic_id)):
                 continue
             if rest := set(removal.partitions.pop(broker_id, ())).difference(indexes):
@@ -218,22 +254,21 @@ class MetadataStore:
         await self._write([[Put(znodes.PRODUCER_IDS, data, node.version if node else 0)]])
         return range(first, first + PRODUCER_ID_BLOCK)
 
-    def _remember(self, topic: TopicState) -> None:
-        self.cluster.topics[topic.name] = topic
-        self.cluster.names[topic.id] = topic.name
-
     def _add_removals(
-        self, topic: TopicState, replicas: Sequence[tuple[int, int]]
+        self, topic: TopicState, replicas: Mapping[int, list[int]]
     ) -> list[list[ZnodeOperation]]:
-        """Note replicas, given as broker and partition, for deletion. Returns what saves that."""
+        """Note replicas, given as partitions by broker, for deletion. Returns what saves that."""
         if not replicas:
             return []
         removal = self.cluster.removals.setdefault(topic.id, ReplicaRemoval(topic.name, {}))
-        for broker_id, index in replicas:
-            removal.partitions.setdefault(broker_id, []).append(index)
-        for broker_id, indexes in removal.partitions.items():
-            removal.partitions[broker_id] = sorted(set(indexes))
+        for broker_id, indexes in replicas.items():
+            earlier = removal.partitions.get(broker_id, ())
+            removal.partitions[broker_id] = sorted({*earlier, *indexes})
         return self._removal_nodes.writes(topic.id, removal)
 
     async def _write(self, units: Iterable[Sequence[ZnodeOperation]]) -> None:
         await write_in_steps(self._session, units, [self._fence])
+
+
+async def _put_assignment(topic: TopicState) -> Put:
+    return Put(znodes.topic_path(topic.name), await dump_in_slices(topic))

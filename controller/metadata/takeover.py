@@ -8,11 +8,14 @@ Every step here can be repeated, and does no harm after a klamm controller.
 
 import logging
 from collections.abc import Callable
+from itertools import chain
 
 from controller.metadata.cluster import PartitionState, TopicState
+from controller.metadata.metadata_store import dump_in_slices, read_topics
 from controller.store import StoreSession, znodes
-from controller.store.bulk import existing, missing, read_children, write_in_steps
+from controller.store.bulk import existing, missing, read_each, write_in_steps
 from controller.store.operations import Check, Create, Delete, Put, Znode, ZnodeOperation
+from host.time_slice import sliced
 from protocol.names import TopicPartition
 from protocol.wire import NO_UUID
 
@@ -38,12 +41,12 @@ async def prepare(
     if recorded and int(recorded.data) == epoch:
         return
     topics, writes = [], []
-    for name, node in await read_children(session, znodes.TOPICS):
-        topic = znodes.load_topic(name, node)
+    async for topic, node in read_topics(session):
         if topic.id == NO_UUID:
-            log.info("Giving topic %s the id that it lacks", name)
+            log.info("Giving topic %s the id that it lacks", topic.name)
             topic = topic._replace(id=new_uuid())
-            writes.append(Put(znodes.topic_path(name), znodes.dump_topic(topic), node.version))
+            data = await dump_in_slices(topic)
+            writes.append(Put(znodes.topic_path(topic.name), data, node.version))
         topics.append(topic)
     record = Put if recorded else Create
     operations = [
@@ -59,23 +62,24 @@ async def _complete_topics(session: StoreSession, topics: list[TopicState]) -> l
     """Give each topic the znodes that it lacks, and delete settings that have no topic."""
     names = {topic.name for topic in topics}
     configured = set(await session.children(znodes.TOPIC_CONFIGS))
-    parents = [znodes.partitions_path(topic.name) for topic in topics]
-
+    parents = (znodes.partitions_path(topic.name) for topic in topics)
     empty = znodes.dump_config({})
-    return [
-        *map(Create, await missing(session, parents)),
-        *(Create(znodes.topic_config_path(name), empty) for name in sorted(names - configured)),
-        *(Delete(znodes.topic_config_path(name)) for name in sorted(configured - names)),
-    ]
+    operations = chain[ZnodeOperation](
+        map(Create, await missing(session, parents)),
+        (Create(znodes.topic_config_path(name), empty) for name in sorted(names - configured)),
+        (Delete(znodes.topic_config_path(name)) for name in sorted(configured - names)),
+    )
+    return [operation async for operation in sliced(operations)]
 
 
 async def _correct_states(session: StoreSession, topics: list[TopicState]) -> list[ZnodeOperation]:
     """Correct the partitions' states, and delete the znodes of partitions that have none."""
-    assigned = {name: state for topic in topics for name, state in topic.named_partitions()}
-    nodes = await session.get([znodes.state_path(name) for name in assigned])
+    assigned = (each for topic in topics for each in topic.named_partitions())
     operations: list[ZnodeOperation] = []
     stateless = []
-    for (name, state), node in zip(assigned.items(), nodes, strict=True):
+    async for (name, state), node in read_each(
+        session, assigned, lambda p: znodes.state_path(p[0])
+    ):
         if node:
             operations += _doubt_eligible(name, state, node)
         else:

@@ -8,26 +8,20 @@ leaves the copy only if a new notification or the controller confirms that it sh
 """
 
 import asyncio
-import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
 
 from common.settings import ConfigError
-from controller.metadata.cluster import PartitionInfo
-from controller.recovery.copy import COPY_FILE, LeaderAndIsr, MetadataCopy, compress, newest_copy
+from controller.recovery.copy import COPY_FILE, MetadataCopy, Topics, compress, newest_copy
 from controller.store import RefusedError, StoreSession, StoreUnavailableError, removals, znodes
-from controller.store.bulk import existing
+from controller.store.bulk import children_of_each, read_each
 from controller.store.operations import Create, Delete, Znode
 from host import Host
-from protocol.names import uuid_text
+from host.time_slice import sliced
 from storage.directories.meta_properties import MetaProperties
 from storage.log_manager import LogManager
 
 log = logging.getLogger(__name__)
-
-# By name, each topic's id and its partitions, as the controller has described them.
-Topics: TypeAlias = Mapping[str, tuple[bytes, Mapping[int, PartitionInfo]]]
 
 _PAUSE_MS = 1000  # between two copies, so that a burst of changes costs one
 
@@ -55,7 +49,7 @@ class CopyKeeper:
         self._logs = logs
         self._topics = topics
         self._locked = locked
-        saved = newest_copy(host.disk, logs, owner)
+        saved = newest_copy(host.disk, logs, owner, head_only=True)
         self._serial = saved.serial if saved else 0
         self._copy: MetadataCopy | None = None  # without leaders, which `_save` adds
         self._notifications: dict[str, set[str]] = {}  # by folder, the names that were last there
@@ -112,14 +106,8 @@ class CopyKeeper:
         async with self._saving:
             if not self._copy or self._closed:
                 return
-            leaders = {
-                uuid_text(topic_id): {
-                    index: LeaderAndIsr(p.leader_epoch, p.partition_epoch, p.leader, [*p.isr])
-                    for index, p in partitions.items()
-                }
-                for topic_id, partitions in self._topics.values()
-            }
-            text = json.dumps(self._copy._replace(leaders=leaders).to_json())
+            pieces = [piece async for piece in sliced(self._copy.json_in_pieces(self._topics))]
+            text = "".join(pieces)
             directories = self._logs.directories.online_paths
             errors = await self._host.blocking(lambda: self._write(directories, compress(text)))
         if errors and not self._failing:
@@ -172,23 +160,28 @@ class CopyKeeper:
     async def _read_topics(self, session: StoreSession) -> dict[str, str]:
         """Return each topic's znode. It is read again only if the topic's `_shape` has changed."""
         names = await session.children(znodes.TOPICS, self.stale)
-        shapes = {name: self._shape(name) for name in names}
-        known = {n: entry for n, entry in self._assignments.items() if entry[0] == shapes.get(n)}
-        changed = [name for name in names if name not in known]
-        found = await session.get(
-            [*map(znodes.topic_path, changed), *map(znodes.topic_config_path, changed)]
-        )
+        known: dict[str, tuple[object, str]] = {}
+        changed = {}  # the new shapes
+        async for name in sliced(names):
+            shape, entry = self._shape(name), self._assignments.get(name)
+            if entry and entry[0] == shape:
+                known[name] = entry
+            else:
+                changed[name] = shape
+        read = read_each(session, changed, znodes.topic_path)
+        new = {name: (changed[name], _text(node)) async for name, node in read if node}
         # A new topic's settings come without a notification, so they are read here too.
         settings = self._announced[znodes.CONFIG_CHANGES]
-        for name, node, own in zip(changed, found, found[len(changed) :], strict=False):
-            if node:
-                known[name] = shapes[name], _text(node)
-                settings[znodes.topic_config_path(name)] = _text(own)
-        known = {n: entry for n, entry in self._assignments.items() if n in self._topics} | known
-        for name in self._assignments.keys() - known.keys():
-            settings.pop(znodes.topic_config_path(name), None)
+        async for name, own in read_each(session, new, znodes.topic_config_path):
+            settings[znodes.topic_config_path(name)] = _text(own)
+        known |= new
+        async for name, entry in sliced(self._assignments.items()):
+            if name in self._topics:
+                known.setdefault(name, entry)
+            elif name not in known:
+                settings.pop(znodes.topic_config_path(name), None)
         self._assignments = known
-        return {znodes.topic_path(name): text for name, (_, text) in known.items()}
+        return {znodes.topic_path(name): text async for name, (_, text) in sliced(known.items())}
 
     def _shape(self, name: str) -> object:
         """Return a topic's id and replicas, as the controller has last sent them."""
@@ -203,13 +196,11 @@ async def _read_matching(session: StoreSession, patterns: Sequence[str]) -> dict
         level = [""]
         for part in pattern.split("/")[1:]:
             if part == "*":
-                children = await asyncio.gather(*map(session.children, level))
-                families = zip(level, children, strict=True)
-                level = [f"{parent}/{name}" for parent, names in families for name in names]
+                level = await children_of_each(session, level)
             else:
                 level = [f"{parent}/{part}" for parent in level]
         paths += level
-    return {path: _text(node) for path, node in (await existing(session, paths)).items()}
+    return {path: _text(node) async for path, node in read_each(session, paths) if node}
 
 
 def _text(node: Znode | None) -> str:

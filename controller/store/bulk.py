@@ -1,8 +1,10 @@
 """Reads and writes of many znodes at once, built on a session's few calls."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
+from typing import TypeVar
 
 from controller.store import RefusedError, StoreSession
 from controller.store.operations import (
@@ -14,25 +16,64 @@ from controller.store.operations import (
     ZnodeOperation,
     size_bytes,
 )
+from host.time_slice import LOOP_CLOCK, TimeSlice, sliced
+
+T = TypeVar("T")
+
+PATHS_PER_READ = 1000
+_LISTINGS_AT_ONCE = 100
+
+
+async def read_each(
+    session: StoreSession, items: Iterable[T], path_of: Callable[[T], str] = str
+) -> AsyncIterator[tuple[T, Znode | None]]:
+    """Give each item with its znode. They are read in portions, and given in time slices."""
+    remaining, time_slice = iter(items), TimeSlice(LOOP_CLOCK)
+    while portion := list(islice(remaining, PATHS_PER_READ)):
+        nodes = await session.get(list(map(path_of, portion)))
+        for pair in zip(portion, nodes, strict=True):
+            yield pair
+            if time_slice.is_over():
+                await time_slice.pause()
+
+
+async def each_child(
+    session: StoreSession, path: str, watch: asyncio.Event | None = None
+) -> AsyncIterator[tuple[str, Znode]]:
+    """Give the names and znodes under `path`. `watch` sees them come and go, but not change."""
+    names = await session.children(path, watch)
+    async for name, node in read_each(session, names, lambda name: f"{path}/{name}"):
+        if node:
+            yield name, node
 
 
 async def read_children(
     session: StoreSession, path: str, watch: asyncio.Event | None = None
 ) -> list[tuple[str, Znode]]:
-    """Return the names and znodes under `path`. `watch` sees them come and go, but not change."""
-    names = await session.children(path, watch)
-    nodes = await session.get([f"{path}/{name}" for name in names])
-    return [(name, node) for name, node in zip(names, nodes, strict=True) if node]
+    """Return all that `each_child` gives."""
+    return [child async for child in each_child(session, path, watch)]
 
 
-async def missing(session: StoreSession, paths: Sequence[str]) -> list[str]:
+async def children_of_each(session: StoreSession, paths: Sequence[str]) -> list[str]:
+    """Return the paths of all children of these znodes."""
+    found = []
+    for start in range(0, len(paths), _LISTINGS_AT_ONCE):
+        parents = paths[start : start + _LISTINGS_AT_ONCE]
+        listings = await asyncio.gather(*map(session.children, parents))
+        families = zip(parents, listings, strict=True)
+        children = (f"{parent}/{name}" for parent, names in families for name in names)
+        found += [path async for path in sliced(children)]
+    return found
+
+
+async def missing(session: StoreSession, paths: Iterable[str]) -> list[str]:
     """Return those of the paths that have no znode, in their order."""
-    return [path for path, node in zip(paths, await session.get(paths), strict=True) if not node]
+    return [path async for path, node in read_each(session, paths) if not node]
 
 
-async def existing(session: StoreSession, paths: Sequence[str]) -> dict[str, Znode]:
+async def existing(session: StoreSession, paths: Iterable[str]) -> dict[str, Znode]:
     """Return by path those of the znodes that exist, in their order."""
-    return {p: node for p, node in zip(paths, await session.get(paths), strict=True) if node}
+    return {path: node async for path, node in read_each(session, paths) if node}
 
 
 async def create_missing(session: StoreSession, paths: Sequence[str]) -> None:
@@ -56,7 +97,7 @@ async def write_in_steps(
     """
     step: list[ZnodeOperation] = []
     size = 0
-    for unit in units:
+    async for unit in sliced(units):
         unit_size = sum(map(size_bytes, unit))
         if step and size + unit_size > MAX_WRITE_BYTES // 2:
             await session.multi([*fence, *step])

@@ -14,6 +14,7 @@ from typing import Protocol
 from controller.store import Refusal, RefusedError, StoreUnavailableError, check_size
 from controller.store.operations import ANY_VERSION, Create, Delete, Put, Znode, ZnodeOperation
 from controller.store.paths import check_paths
+from host.time_slice import LOOP_CLOCK, finish_steps, sliced, sort_in_steps
 
 Changes = dict[str, Znode | None]
 
@@ -36,6 +37,7 @@ class Tree:
     def __init__(self) -> None:
         self.transaction = 0
         self.nodes = {"/": Znode(b"", 0, 0, 0)}
+        self.owners: dict[str, int] = {}  # the session of each ephemeral znode
         self.children: defaultdict[str, set[str]] = defaultdict(set)
 
     def plan(self, operations: Sequence[ZnodeOperation], session: int) -> Changes:
@@ -81,6 +83,10 @@ class Tree:
             old = self.nodes.get(path)
             if (old and old.created) != (node and node.created):  # made, deleted, or made anew
                 listings.append(parent)
+            if node and node.owner:
+                self.owners[path] = node.owner
+            else:
+                self.owners.pop(path, None)
             if node:
                 self.nodes[path] = node
                 if name:
@@ -117,7 +123,8 @@ class EmbeddedStore:
         async with self._writing:
             if self._saved and not self._loaded:
                 self.tree.transaction, nodes = await self._saved.load()
-                self.tree.apply(dict(nodes))
+                async for path, node in sliced(nodes.items()):
+                    self.tree.apply({path: node})
                 self._loaded = True
         return EmbeddedSession(self, next(self._session_ids))
 
@@ -140,7 +147,7 @@ class EmbeddedStore:
         """End a session: delete its ephemeral znodes, and fire all its watches."""
         async with self._writing:
             session.ended.set()
-            owned = [path for path, node in self.tree.nodes.items() if node.owner == session.id]
+            owned = [path for path, owner in self.tree.owners.items() if owner == session.id]
             self._apply(dict.fromkeys(owned))
             for watches in (*self.node_watches.values(), *self.child_watches.values()):
                 for watch in [watch for watch, owner in watches.items() if owner is session]:
@@ -182,7 +189,8 @@ class EmbeddedSession:
         self.check_alive()
         if watch and path in self._store.tree.nodes:
             self._store.child_watches.setdefault(path, {})[watch] = self
-        return sorted(self._store.tree.children.get(path, ()))
+        names = list(self._store.tree.children.get(path, ()))
+        return await finish_steps(LOOP_CLOCK, sort_in_steps(names))
 
     async def catch_up(self) -> None:
         self.check_alive()

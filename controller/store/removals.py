@@ -9,8 +9,9 @@ from collections.abc import Mapping
 
 from controller.metadata.cluster import ReplicaRemoval
 from controller.store import StoreSession, znodes
-from controller.store.bulk import put_or_create, read_children
+from controller.store.bulk import each_child, put_or_create
 from controller.store.operations import MAX_WRITE_BYTES, Delete, Znode, ZnodeOperation
+from host.time_slice import sliced
 from protocol.names import parse_uuid, uuid_text
 
 MAX_SHARED_BYTES = MAX_WRITE_BYTES // 2
@@ -22,11 +23,15 @@ def removals_in(nodes: Mapping[str, Znode]) -> dict[bytes, ReplicaRemoval]:
     removals: dict[bytes, ReplicaRemoval] = {}
     for path, node in nodes.items():
         if path.rpartition("/")[0] in FOLDERS:
-            part = znodes.load_removal(node)
-            whole = removals.setdefault(_topic_id(path), ReplicaRemoval(part.topic, {})).partitions
-            for broker_id, indexes in part.partitions.items():
-                whole[broker_id] = sorted({*whole.get(broker_id, ()), *indexes})
+            _add_node(removals, path, node)
     return removals
+
+
+def _add_node(removals: dict[bytes, ReplicaRemoval], path: str, node: Znode) -> None:
+    part = znodes.load_removal(node)
+    whole = removals.setdefault(_topic_id(path), ReplicaRemoval(part.topic, {})).partitions
+    for broker_id, indexes in part.partitions.items():
+        whole[broker_id] = sorted({*whole.get(broker_id, ()), *indexes})
 
 
 def _topic_id(path: str) -> bytes:
@@ -43,11 +48,13 @@ class RemovalNodes:
         nodes = {
             f"{folder}/{name}": node
             for folder in FOLDERS
-            for name, node in await read_children(session, folder)
+            async for name, node in each_child(session, folder)
         }
-        for path, node in nodes.items():
+        removals: dict[bytes, ReplicaRemoval] = {}
+        async for path, node in sliced(nodes.items()):
             self._stored.setdefault(_topic_id(path), {})[path] = node.data
-        return removals_in(nodes)
+            _add_node(removals, path, node)
+        return removals
 
     def writes(self, topic_id: bytes, removal: ReplicaRemoval) -> list[list[ZnodeOperation]]:
         """Return the operations that save `removal`. Cut short anywhere, they lose no replica."""

@@ -6,9 +6,10 @@ their loss, so a second file holds some space in reserve until then.
 
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 from controller.store import StoreUnavailableError
@@ -22,6 +23,7 @@ FORMAT = 1
 RESERVE_SUFFIX = ".reserve"
 RESERVE_BYTES = 2 << 20
 _PIECE_BYTES = 64 << 10  # the reserve is written in pieces, since allocating 2 MB is slow
+_ROWS_PER_STATEMENT = 200  # an old SQLite takes at most 999 parameters
 
 _SCHEMA = f"""
 BEGIN;
@@ -106,6 +108,18 @@ class SqliteFile:
         kept = [(path, *node[:3]) for path, node in changes.items() if node and not node.owner]
         gone = [(path,) for path, node in changes.items() if not node or node.owner]
         with self._database as database:
-            database.executemany("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)", kept)
-            database.executemany("DELETE FROM nodes WHERE path = ?", gone)
+            _for_all(database, "INSERT OR REPLACE INTO nodes VALUES {}", "(?, ?, ?, ?)", kept)
+            _for_all(database, "DELETE FROM nodes WHERE path IN ({})", "?", gone)
             database.execute("UPDATE last_transaction SET id = ?", (transaction,))
+
+
+def _for_all(
+    database: sqlite3.Connection, statement: str, row: str, rows: Sequence[Sequence[object]]
+) -> None:
+    """Run a statement for many rows at a time.
+
+    After each statement this thread has to win the interpreter's lock back from a busy loop.
+    """
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        database.execute(statement.format(", ".join([row] * len(some))), [*chain(*some)])

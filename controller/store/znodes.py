@@ -6,7 +6,8 @@ function gives a znode's data, and its `load_` function reads that.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 from controller.metadata.cluster import (
@@ -61,6 +62,14 @@ SKELETON = (
     *(BROKERS, BROKER_SEQUENCE, TOPICS, CONFIG_CHANGES, DELETIONS, DISK_EVENTS, PRODUCER_IDS),
     *(CONSUMERS, ADMITTED, GENERATIONS, REMOVALS, COPIES, SURVEYS),
 )
+
+# A topic's three maps of replicas, and the field of `PartitionState` that each one holds.
+_ASSIGNMENT_FIELDS = {
+    "partitions": "replicas",
+    "adding_replicas": "adding",
+    "removing_replicas": "removing",
+}
+_PARTITIONS_PER_PIECE = 500
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode  # `dumps` would make one for each call
 
@@ -154,27 +163,43 @@ def load_broker(broker_id: int, node: Znode) -> Broker:
 
 
 def dump_topic(topic: TopicState) -> bytes:
-    states = list(enumerate(topic.partitions))
-    return dump(
-        version=3,
-        topic_id=uuid_text(topic.id),
-        partitions={index: state.replicas for index, state in states},
-        adding_replicas={index: state.adding for index, state in states if state.adding},
-        removing_replicas={index: state.removing for index, state in states if state.removing},
-    )
+    return b"".join(dump_topic_in_pieces(topic))
+
+
+def dump_topic_in_pieces(topic: TopicState) -> Iterator[bytes]:
+    """Give a topic's znode a piece at a time, since it may list 60,000 partitions."""
+    yield dump(version=3, topic_id=uuid_text(topic.id))[:-1]
+    for name, field in _ASSIGNMENT_FIELDS.items():
+        yield f',"{name}":{{'.encode()
+        comma = b""
+        for start in range(0, len(topic.partitions), _PARTITIONS_PER_PIECE):
+            states = topic.partitions[start : start + _PARTITIONS_PER_PIECE]
+            entries = {i: ids for i, ids in enumerate(map(attrgetter(field), states), start) if ids}
+            if entries:
+                yield comma + _encode(entries)[1:-1].encode()
+                comma = b","
+        yield b"}"
+    yield b"}"
 
 
 def load_topic(name: str, node: Znode) -> TopicState:
     """Read a topic with its assignment alone. `load_state` adds each partition's state."""
+    topic_id, partitions = load_assignment(node)
+    return TopicState(name, topic_id, list(partitions))
+
+
+def load_assignment(node: Znode) -> tuple[bytes, Iterator[PartitionState]]:
+    """Read a topic's id, and give its partitions one at a time."""
     content = load(node)
-    fields = [content.get(k, {}) for k in ("partitions", "adding_replicas", "removing_replicas")]
-    partitions = []
-    for index in map(str, range(len(content["partitions"]))):
-        replicas, adding, removing = (tuple(field.get(index, ())) for field in fields)
-        partitions.append(PartitionState(replicas, adding, removing))
+    fields = [content.get(name, {}) for name in _ASSIGNMENT_FIELDS]
+
+    def partition(index: int) -> PartitionState:
+        replicas, adding, removing = (tuple(field.get(str(index), ())) for field in fields)
+        return PartitionState(replicas, adding, removing)
+
     # Kafka gives topics ids from protocol version 2.8 on. `takeover` gives the others theirs.
-    topic_id = content.get("topic_id")
-    return TopicState(name, parse_uuid(topic_id) if topic_id else NO_UUID, partitions)
+    topic_id = parse_uuid(text) if (text := content.get("topic_id")) else NO_UUID
+    return topic_id, map(partition, range(len(content["partitions"])))
 
 
 def dump_state(state: PartitionState) -> bytes:

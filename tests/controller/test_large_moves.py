@@ -64,7 +64,7 @@ class Site:
         store = MetadataStore(self.session, 1, Check(znodes.CONTROLLER_EPOCH, 0))
         settings = DynamicConfigManager(1, {})
         await settings.attach(self.session)
-        await settings.ensure({"large": TOPIC_ID})
+        await settings.ensure([("large", TOPIC_ID)])
         await store.load()
         self.controller = Controller(real_host(), 1, ControllerConfig({}), store, settings, None)
         self.cluster = store.cluster
@@ -208,7 +208,7 @@ def test_a_topic_with_queued_moves_cannot_grow_and_takes_them_along_when_deleted
     async def _(site):
         await site.move(None, [name.partition for name, s in site.cluster.partitions() if s.adding])
         with pytest.raises(KafkaError, match="being reassigned"):
-            TopicPlanner(site.cluster, site.controller.config).grow(
+            await TopicPlanner(site.cluster, site.controller.config).grow(
                 CreatePartitionsTopic(name="large", count=21)
             )
         await site.controller.delete(site.cluster.topics["large"])
@@ -220,11 +220,11 @@ def test_a_topic_that_could_not_be_stored_is_refused(small, monkeypatch):
     @small
     async def _(site):
         await site.finish()
-        size = topic_size.topic_bytes(site.cluster.topics["large"].partitions)
+        size = await topic_size.topic_bytes(site.cluster.topics["large"].partitions)
         assert size == len(znodes.dump(**(await site.stored())["partitions"])) - 1
         monkeypatch.setattr(topic_size, "MAX_RESTING_BYTES", size + 5)
         with pytest.raises(KafkaError, match="one znode"):
-            TopicPlanner(site.cluster, site.controller.config).grow(
+            await TopicPlanner(site.cluster, site.controller.config).grow(
                 CreatePartitionsTopic(name="large", count=21)
             )
         assert await site.move((3, LONG), [0]) == {Code.POLICY_VIOLATION}

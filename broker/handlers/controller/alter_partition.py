@@ -5,9 +5,9 @@ from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Operation
 from controller.alter_partition import alter_partition
 from controller.metadata.cluster import PartitionState
+from host.time_slice import sliced
 from protocol.errors import KafkaError
 from protocol.messages import controller as wire
-from protocol.names import by_topic
 
 
 class AlterPartitionHandler(ControllerOnlyHandler):
@@ -16,18 +16,22 @@ class AlterPartitionHandler(ControllerOnlyHandler):
     async def handle(
         self, context: RequestContext, request: wire.AlterPartitionRequest
     ) -> wire.AlterPartitionResponse:
-        changes = {(t.topic_id, p.partition_index): p for t in request.topics for p in t.partitions}
         try:
             controller = self._controller(context, Operation.CLUSTER_ACTION)
+            each = sliced((t.topic_id, p) for t in request.topics for p in t.partitions)
+            changes = {(topic_id, p.partition_index): p async for topic_id, p in each}
             sender = request.broker_id, request.broker_epoch
             outcomes = await alter_partition(controller, *sender, changes)
         except KafkaError as error:
             return wire.AlterPartitionResponse(error_code=error.code, topics=[])
-        results = by_topic(
-            (topic_id, _isr_result(index, code, state or PartitionState(())))
-            for (topic_id, index), (code, state) in outcomes.items()
-        )
-        topics = [wire.AlterPartitionTopicResult(topic_id=t, partitions=p) for t, p in results]
+        results: dict[bytes, list[wire.AlterPartitionResult]] = {}
+        async for (topic_id, index), (code, state) in sliced(outcomes.items()):
+            result = _isr_result(index, code, state or PartitionState(()))
+            results.setdefault(topic_id, []).append(result)
+        topics = [
+            wire.AlterPartitionTopicResult(topic_id=t, partitions=p)
+            async for t, p in sliced(results.items())
+        ]
         return wire.AlterPartitionResponse(topics=topics)
 
 

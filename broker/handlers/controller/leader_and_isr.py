@@ -17,7 +17,7 @@ from controller.metadata.cluster import PartitionState
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError
 from host import Clock
-from host.time_slice import TimeSlice
+from host.time_slice import TimeSlice, sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages import control_requests as wire
 from protocol.names import TopicPartition, check_topic_name
@@ -26,6 +26,8 @@ from protocol.names import TopicPartition, check_topic_name
 @dataclass(eq=False, repr=False)
 class LeaderAndIsrHandler:
     """Gives each replica that a request names its role, and answers for each."""
+
+    _FLUSHED_AT_ONCE = 100
 
     fence: ControllerFence
     replicas: ReplicaManager
@@ -42,14 +44,14 @@ class LeaderAndIsrHandler:
         try:
             self.authorizer.require(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
             async with self.fence.lock:
-                for topic in topics:
+                async for topic in sliced(topics):
                     check_topic_name(topic.topic_name)
-                await self.settings.ensure({t.topic_name: t.topic_id for t in topics})
+                await self.settings.ensure((t.topic_name, t.topic_id) for t in topics)
                 self.fence.check(context, request.controller_epoch, request.broker_epoch)
                 time_slice = TimeSlice(self.clock)  # a request may create thousands of logs
                 results = [await self._take_roles(topic, time_slice) for topic in topics]
                 if request.type_ == wire.ALL_ROLES:
-                    self._after_full_list(request)
+                    await self._after_full_list(request)
         except KafkaError as error:
             return wire.LeaderAndIsrResponse(error_code=error.code, topics=[])
         except StoreUnavailableError:
@@ -72,7 +74,7 @@ class LeaderAndIsrHandler:
             await time_slice.pause_if_over()
         return wire.LeaderAndIsrTopicError(topic_id=topic.topic_id, partition_errors=results)
 
-    def _after_full_list(self, request: wire.LeaderAndIsrRequest) -> None:
+    async def _after_full_list(self, request: wire.LeaderAndIsrRequest) -> None:
         """Set aside the logs that the list lacks, and let the broker serve clients.
 
         Only a controller's first full list counts, since a delayed copy would lack newer topics.
@@ -80,8 +82,8 @@ class LeaderAndIsrHandler:
         epochs, topics = (request.controller_epoch, request.broker_epoch), request.topic_states
         if self._complete_in != epochs:
             self._complete_in = epochs
-            listed = {(t.topic_name, p.partition_index) for t in topics for p in t.partition_states}
-            self.replicas.quarantine_strays(listed)
+            names = ((t.topic_name, p.partition_index) for t in topics for p in t.partition_states)
+            await self.replicas.quarantine_strays({name async for name in sliced(names)})
             self.registration.mark_admitted(request.broker_epoch)
 
     async def _flush_sole_targets(
@@ -91,15 +93,21 @@ class LeaderAndIsrHandler:
 
         The controller deletes their other replicas as soon as it has this response.
         """
-        unflushed = [
-            (partition.log, outcome)
+        roles = (
+            (topic, role, outcome)
             for topic, result in zip(request.topic_states, results, strict=True)
             for role, outcome in zip(topic.partition_states, result.partition_errors, strict=True)
+        )
+        unflushed = [
+            (partition.log, outcome)
+            async for topic, role, outcome in sliced(roles)
             if role.removing_replicas and sole_target(_state(role)) == self.registration.id
             if (partition := self.replicas.partitions.get((topic.topic_name, role.partition_index)))
             and partition.awaits_flush(partition.log.offsets.log_end_offset)
         ]
-        await asyncio.gather(*(log.flusher.complete() for log, _ in unflushed))
+        for start in range(0, len(unflushed), self._FLUSHED_AT_ONCE):
+            some = unflushed[start : start + self._FLUSHED_AT_ONCE]
+            await asyncio.gather(*(log.flusher.complete() for log, _ in some))
         for log, outcome in unflushed:
             if log.closed:
                 outcome.error_code = Code.KAFKA_STORAGE_ERROR

@@ -9,6 +9,7 @@ from broker.handlers.controller.fence import ControllerFence
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from host.time_slice import sliced
 from protocol.errors import KafkaError
 from protocol.extensions import is_fence
 from protocol.messages import control_requests as wire
@@ -31,7 +32,8 @@ class StopReplicaHandler:
             self.authorizer.require(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
             async with self.fence.lock:
                 self.fence.check(context, *epochs, is_fence(topics))
-                results = [self._stop(t, order) for t in topics for order in t.partition_states]
+                orders = sliced((t, order) for t in topics for order in t.partition_states)
+                results = [self._stop(topic, order) async for topic, order in orders]
         except KafkaError as error:
             return wire.StopReplicaResponse(error_code=error.code, partition_errors=[])
         return wire.StopReplicaResponse(partition_errors=results)

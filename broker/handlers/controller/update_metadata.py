@@ -1,5 +1,6 @@
 """UpdateMetadata: the controller tells a broker what has changed anywhere in the cluster."""
 
+import asyncio
 from dataclasses import dataclass
 
 from broker.cluster.metadata_cache import MetadataCache
@@ -22,15 +23,18 @@ class UpdateMetadataHandler:
     peers: Peers
     authorizer: Authorizer
 
-    def handle(
+    def __post_init__(self) -> None:
+        self._updating = asyncio.Lock()  # so that requests take effect in order
+
+    async def handle(
         self, context: RequestContext, request: wire.UpdateMetadataRequest
     ) -> wire.UpdateMetadataResponse:
         try:
             self.authorizer.require(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
-            self.fence.check(context, request.controller_epoch, request.broker_epoch)
+            async with self._updating:
+                self.fence.check(context, request.controller_epoch, request.broker_epoch)
+                await self.metadata.update(request, self.settings.forget)
         except KafkaError as error:
             return wire.UpdateMetadataResponse(error_code=error.code)
-        deleted_topics = self.metadata.update(request)
-        self.settings.forget(deleted_topics)
         self.peers.disconnect_departed()
         return wire.UpdateMetadataResponse()

@@ -23,6 +23,7 @@ from controller.metadata.acls import (
     label,
 )
 from host import Clock
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 
 __all__ = ["Authorizer", "Operation", "Resource"]
@@ -30,6 +31,7 @@ __all__ = ["Authorizer", "Operation", "Resource"]
 log = logging.getLogger(__name__)
 
 MAX_CACHED = 20_000
+MAX_CHANGED_IN_PLACE = 500  # patterns
 MAX_NAME_LENGTH = 255  # longer names, which can have 32 KB, are not cached or logged whole
 LOG_WINDOW_MS = 10_000
 LINES_FOR_A_CLIENT = 10  # in one window
@@ -126,6 +128,17 @@ class Authorizer:
         self._decisions.clear()
         for listener in self.on_change:
             listener()
+
+    async def update_in_slices(self, changed: Mapping[ResourcePattern, Sequence[AclEntry]]) -> None:
+        """Like `update`. For a large change it builds a new index, and then switches to that."""
+        if len(changed) <= MAX_CHANGED_IN_PLACE:
+            self.update(changed)
+            return
+        rules = AclIndex()
+        async for pattern, entries in sliced({**self.rules.entries, **changed}.items()):
+            rules.put(pattern, entries)
+        self.rules = rules
+        self.update({})
 
     def _decision(self, context: RequestContext, resource: Resource, name: str) -> int:
         """Return the bit set of all that the client may do on a resource."""

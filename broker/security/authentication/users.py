@@ -18,6 +18,7 @@ from common.settings import ConfigError
 from controller.metadata.bootstrap import decoy_key
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import user_entity
+from host.time_slice import sliced
 from protocol.scram import HASHES, MIN_ITERATIONS, Credential, salted
 
 _SALT_BYTES = 32
@@ -57,29 +58,39 @@ class _CredentialShape(NamedTuple):
     is_text: bool
 
 
+_DEFAULT_SHAPE = _CredentialShape(MIN_ITERATIONS, _SALT_BYTES, False)
+
+
+def _shape(credential: Credential) -> _CredentialShape:
+    return _CredentialShape(credential.iterations, len(credential.salt), credential.salt.isalnum())
+
+
 class ScramUsers:
     """The users of the SCRAM mechanisms, whose credentials are among the dynamic settings."""
 
     def __init__(self, settings: DynamicConfigManager, key: bytes) -> None:
         self._settings = settings
         self._decoy_key = key
-        self._seen: Mapping[str, Mapping[str, str]] | None = None
-        self._credentials: dict[str, dict[str, Credential]] = {}  # by mechanism, then by entity
-        self._usual: dict[str, _CredentialShape] = {}
+        # By mechanism: the credentials by entity, and how many of them have each shape.
+        self._credentials: dict[str, dict[str, Credential]] = {name: {} for name in HASHES}
+        self._shapes: dict[str, Counter[_CredentialShape]] = {name: Counter() for name in HASHES}
 
     @classmethod
     async def load(cls, settings: DynamicConfigManager, random: Random) -> Self:
         """Return the users, with the cluster's key for decoys. Raises StoreUnavailableError."""
-        return cls(settings, await decoy_key(settings.session, random))
+        users = cls(settings, await decoy_key(settings.session, random))
+        settings.on_tenant_change.append(users._read)
+        async for entity in sliced(list(settings.entities)):
+            users._read(entity, settings.entities.get(entity, {}))
+        return users
 
     def exists(self, mechanism: str, user: str) -> bool:
         return mechanism in self._settings.entities.get(user_entity(user), ())
 
     def credential(self, mechanism: str, user: str) -> Credential:
         """Return a user's credential, or for an unknown user a decoy that no password fits."""
-        if self._seen is not self._settings.entities:
-            self._read(self._settings.entities)
-        shape = self._usual[mechanism]
+        shapes = self._shapes[mechanism]
+        shape = max(sorted(shapes), key=shapes.__getitem__, default=_DEFAULT_SHAPE)
         seed = self._decoy_key + f"{mechanism}:{user}".encode()
         salt = hashlib.shake_256(seed).digest(shape.salt_bytes)
         if shape.is_text:
@@ -88,24 +99,15 @@ class ScramUsers:
         decoy = Credential(salt, no_key, no_key, shape.iterations)
         return self._credentials[mechanism].get(user_entity(user), decoy)
 
-    def _read(self, entities: Mapping[str, Mapping[str, str]]) -> None:
-        """Parse all credentials again, after the settings of users have changed."""
-        self._seen = entities
-        for mechanism in HASHES:
-            found = self._credentials[mechanism] = {
-                entity: credential
-                for entity, settings in entities.items()
-                if (credential := Credential.load(settings.get(mechanism, "")))
-            }
-            shapes = Counter(
-                _CredentialShape(each.iterations, len(each.salt), each.salt.isalnum())
-                for each in found.values()
-            )
-            self._usual[mechanism] = max(
-                sorted(shapes),
-                key=shapes.__getitem__,
-                default=_CredentialShape(MIN_ITERATIONS, _SALT_BYTES, False),
-            )
+    def _read(self, entity: str, settings: Mapping[str, str]) -> None:
+        """Replace one entity's credentials with those in its settings."""
+        for mechanism, credentials in self._credentials.items():
+            shapes = self._shapes[mechanism]
+            if earlier := credentials.pop(entity, None):
+                shapes -= Counter([_shape(earlier)])
+            if credential := Credential.load(settings.get(mechanism, "")):
+                credentials[entity] = credential
+                shapes[_shape(credential)] += 1
 
 
 def new_credential(mechanism: str, password: str, iterations: int, random: Random) -> Credential:

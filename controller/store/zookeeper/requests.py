@@ -14,6 +14,7 @@ from controller.store.zookeeper import multi_read
 from controller.store.zookeeper.access import new_acl
 from controller.store.zookeeper.address import Ensemble
 from controller.store.zookeeper.link import ZooKeeperLink, fire
+from host.time_slice import LOOP_CLOCK, finish_steps, sort_in_steps
 
 _REFUSALS = {
     exceptions.NoNodeError: Refusal.NO_NODE,
@@ -52,7 +53,7 @@ async def children(path: str, watch: asyncio.Event | None, link: ZooKeeperLink) 
     if watch:
         link.child_watches.setdefault(path, {})[watch] = None
     [names] = await link.call([path], partial(link.client.get_children_async, watch=callback))
-    return sorted(names or ())
+    return await finish_steps(LOOP_CLOCK, sort_in_steps(list[str](names or ())))
 
 
 async def catch_up(link: ZooKeeperLink) -> None:

@@ -23,7 +23,7 @@ class Rig:
     def __init__(self, entities):
         self.now_ms = 0
         self.timers = []
-        self.settings = SimpleNamespace(entities=entities, on_change=[])
+        self.settings = SimpleNamespace(entities=entities, on_change=[], on_tenant_change=[])
         host = SimpleNamespace(clock=self, tasks=self)
         self.quotas = ClientQuotaManager(host, self.settings, 1)
 

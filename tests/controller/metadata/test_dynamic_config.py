@@ -42,12 +42,12 @@ class Stage:
         self.writer, self.reader = DynamicConfigManager(1, {}), DynamicConfigManager(2, {})
         await self.writer.attach(self.session)
         await self.reader.attach(await store.connect())
-        await self.reader.ensure({"t": b"id"})
+        await self.reader.ensure([("t", b"id")])
         ReplicationThrottle("leader", 2, self.reader, RealClock())
         authorizer = Authorizer(AclConfig({}), None)
         self.held = authorizer.rules.entries
-        self.acls = AclStore(Authorizer(AclConfig({}), None).update, self.writer)
-        acls = AclStore(authorizer.update, self.reader)
+        self.acls = AclStore(Authorizer(AclConfig({}), None).update_in_slices, self.writer)
+        acls = AclStore(authorizer.update_in_slices, self.reader)
         await acls.refresh()
         self.following = asyncio.gather(self.reader.follow(), acls.follow())
 
@@ -118,7 +118,7 @@ def test_settings_whose_znodes_are_deleted_by_hand_stay_in_force(run):
         await stage.reader.catch_up()
         assert stage.reader.topic("t").retention_ms == -1
         assert stage.reader.defaults.retention_ms == -1
-        await stage.reader.ensure({"t": b"another id"})
+        await stage.reader.ensure([("t", b"another id")])
         assert stage.reader.topic("t").given.items() >= KEEP_EVERYTHING.items()
 
     run(story)
@@ -130,7 +130,7 @@ def test_a_topic_whose_settings_are_lost_deletes_nothing_until_they_are_set_agai
         with pytest.raises(KafkaError, match="does not exist"):
             await stage.writer.alter("topics/t", lambda own: own)
         await stage.session.multi([Create(znodes.topic_path("t"))])
-        await stage.reader.ensure({"t": b"as after a restart"})
+        await stage.reader.ensure([("t", b"as after a restart")])
         assert stage.reader.topic("t").retention_ms == -1
         await stage.writer.alter("topics/t", lambda own: own | {"retention.bytes": "5"})
         await stage.reader.catch_up()

@@ -65,7 +65,9 @@ async def _security():
     security = ListenerSecurity(host, _config(), "SASL_PLAINTEXT")
     users = {"users/ada": {SHA_256: CREDENTIAL.dump()}}
     await security.attach(
-        SimpleNamespace(session=SimpleNamespace(get=get), entities=users, on_change=[])
+        SimpleNamespace(
+            session=SimpleNamespace(get=get), entities=users, on_change=[], on_tenant_change=[]
+        )
     )
     return security
 

@@ -40,7 +40,7 @@ class Member:
         self.settings = SimpleNamespace(session=await store.connect())
         authorizer = Authorizer(AclConfig({name: str(v) for name, v in LOCKED.items()}), None)
         self.held = authorizer.rules.entries
-        self.acls = AclStore(authorizer.update, self.settings)
+        self.acls = AclStore(authorizer.update_in_slices, self.settings)
         await self.acls.refresh()
         return self
 
