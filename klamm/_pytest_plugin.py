@@ -1,4 +1,4 @@
-"""The pytest plug-in, with the fixtures `kafka_broker` and `kafka_cluster`.
+"""The pytest plug-in, with the fixtures `kafka_broker`, `kafka_cluster` and `schema_registry`.
 
 Every run of pytest loads this module, whether or not it tests anything with Kafka. Importing
 `klamm.testing` at the top would add half again to the plug-in's cost, so each function imports it
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from klamm.testing import KafkaBroker, KafkaCluster
+    from klamm.testing import KafkaBroker, KafkaCluster, SchemaRegistry
 
 # The brokers that a test has started. Its `funcargs` would lack them if a later fixture failed.
 _STARTED = pytest.StashKey["list[KafkaBroker | KafkaCluster]"]()
@@ -44,6 +44,15 @@ def kafka_cluster(request: pytest.FixtureRequest) -> Iterator[KafkaCluster]:
     with KafkaCluster(_properties(request.node)) as cluster:
         request.node.stash.setdefault(_STARTED, []).append(cluster)
         yield cluster
+
+
+@pytest.fixture
+def schema_registry(kafka_broker: KafkaBroker) -> Iterator[SchemaRegistry]:
+    """An empty schema registry on this test's `kafka_broker`. Give `.url` to its clients."""
+    from klamm.testing import SchemaRegistry
+
+    with SchemaRegistry(kafka_broker) as registry:
+        yield registry
 
 
 def _properties(item: pytest.Item) -> dict[str, object]:

@@ -18,7 +18,7 @@ from broker.config.endpoints import (
     protocol_of,
 )
 from broker.config.kraft import refuse_several_nodes
-from broker.config.operations import HttpConfig, LoggingConfig
+from broker.config.operations import HttpConfig, LoggingConfig, RegistryPortConfig
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.transactions.config import TransactionCoordinatorConfig
 from broker.quotas.limits import LimitConfig
@@ -73,6 +73,8 @@ _VITAL = (
     "ssl.keystore.password",
     "ssl.truststore.location",
     "ssl.truststore.password",
+    "schema.registry.password",
+    "schema.registry.ssl.keystore.location",
     "log.dir",
     "log.dirs",
     "default.replication.factor",
@@ -247,10 +249,11 @@ class BrokerConfig(Settings):
         self.digest = DigestConfig(values)
         self.limits = LimitConfig(values, self.max_request_bytes)
         self.http = HttpConfig(values)
+        self.registry = RegistryPortConfig(values)
         self.logging = LoggingConfig(values)
         self.sections: list[Settings] = [self, self.follower_reads, self.storage, self.controller]
         self.sections += self.groups, self.transactions, self.acls, self.limits
-        self.sections += self.tls, self.login, self.digest, self.http, self.logging
+        self.sections += self.tls, self.login, self.digest, self.http, self.registry, self.logging
         self._refuse_misspelt_vital_names()
         _refuse_half_a_cluster(given)
         check_dynamic(given)

@@ -1,11 +1,12 @@
-"""The properties of the operators' HTTP port, and of the broker's own log.
+"""The properties of the operators' HTTP port, of the schema registry's, and of the broker's log.
 
-They are declared outside `broker.http`, so that a broker without the port need not import that.
+They are declared here, so that a broker without those ports need not import what serves them.
 """
 
 import re
 
-from common.settings import ConfigType, Setting, Settings, boolean, choice, integer, items
+from client.network.security import secret
+from common.settings import ConfigType, Setting, Settings, boolean, choice, integer, items, string
 
 
 def _port(text: str) -> int | None:
@@ -35,7 +36,10 @@ class HttpConfig(Settings):
         "Where that port listens. It has no login.",
     )
     allowed_hosts = items(
-        "http.allowed.hosts", (), "More names by which that port may be called.", _host
+        "http.allowed.hosts",
+        (),
+        "More names by which that port and the registry may be called.",
+        _host,
     )
     records_enable = boolean(
         "http.records.enable",
@@ -45,6 +49,36 @@ class HttpConfig(Settings):
     max_series = integer(
         "http.metrics.max.series", 10_000, "The most series of a metric by partition or group."
     )
+
+
+class RegistryPortConfig(Settings):
+    port = Setting[int | None](
+        "schema.registry.port",
+        _port,
+        None,
+        "Serves a schema registry; 0 is any port.",
+        kind=ConfigType.INT,
+    )
+    host = Setting(
+        "schema.registry.host",
+        lambda text: _host(text or "127.0.0.1"),
+        "127.0.0.1",
+        "Where that port listens. Beyond loopback it needs a login.",
+    )
+    user = string("schema.registry.username", "admin", "Its one user, on a broker without SASL.")
+    password = secret("schema.registry.password", "That user's password.")
+    authentication = choice(
+        "schema.registry.authentication.method",
+        "",
+        "NONE turns its login off.",
+        ("NONE", "BASIC", ""),
+    )
+    keystore = string(
+        "schema.registry.ssl.keystore.location",
+        None,
+        "A PEM file with a key and its chain, for HTTPS.",
+    )
+    key_password = secret("schema.registry.ssl.key.password", "Opens that key, if it is encrypted.")
 
 
 class LoggingConfig(Settings):

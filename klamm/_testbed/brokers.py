@@ -156,6 +156,8 @@ class HostedCluster:
         properties = {**_DEFAULTS, **(_CLUSTER_DEFAULTS if count > 1 else {}), **given}
         if ours := [name for name in given if name in _OURS]:
             raise MistakeError(f"A test cannot set {ours[0]}: its brokers choose that themselves.")
+        if ours := [name for name in given if name.startswith("schema.registry.")]:
+            raise MistakeError(f"A test cannot set {ours[0]}: use the fixture schema_registry.")
         self.config = BrokerConfig(properties)
         known = self.config.known_names()
         if unknown := [name for name in given if name not in known]:

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from itertools import count
 
@@ -32,6 +32,7 @@ class Commands:
         self._directory = directory
         self._faults = Faults()
         self._round_robin: defaultdict[str, count[int]] = defaultdict(count)  # by topic
+        self._registry_stops: dict[str, Callable[[], Awaitable[None]]] = {}  # by URL
         self.fail = self._faults.fail
         self.drop = self._faults.drop
         self.delay = self._faults.delay
@@ -76,6 +77,21 @@ class Commands:
         if len(self._brokers.running()) == 2:
             await self._brokers.await_high_watermarks(broker)
         return broker
+
+    # Schema registries
+
+    async def open_registry(self, properties: dict[str, str]) -> str:
+        from klamm._testbed.schema_registry import HostedRegistry  # most tests need none
+
+        self._brokers.metadata()
+        registry = HostedRegistry([each.address for each in self._brokers.all], properties)
+        url = await registry.start()
+        self._registry_stops[url] = registry.stop
+        return url
+
+    async def close_registry(self, url: str) -> None:
+        if stop := self._registry_stops.pop(url, None):
+            await stop()
 
     # Topics
 

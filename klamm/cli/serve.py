@@ -72,10 +72,24 @@ async def _serve(config: BrokerConfig, args: argparse.Namespace, selector: Guard
         await refuse_another_node(config.given, listeners, host.network)
     garbage_collection.GarbageCollector().start()
     node = BrokerNode(host, config)
-    running = asyncio.create_task(_run(node, config, args, selector.start_guard))
+    registry = None
+    if config.registry.port is not None:
+        from klamm.cli.registry.embedded import EmbeddedRegistry  # loaded only if it is used
+
+        registry = EmbeddedRegistry(host, config, node)
+
+    def on_ready() -> None:
+        if registry:
+            registry.start()
+            print(f"Its schema registry is at {registry.url}", flush=True)
+        selector.start_guard()
+
+    running = asyncio.create_task(_run(node, config, args, on_ready))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])
+    if registry:
+        await registry.stop()
     await node.stop()
     if not running.cancelled():
         running.result()

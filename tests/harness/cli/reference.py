@@ -20,6 +20,7 @@ _TITLES = {
     "TransactionCoordinatorConfig": "Transactions",
     "AclConfig": "ACLs",
     "HttpConfig": "The operators' port",
+    "RegistryPortConfig": "The schema registry",
     "LoggingConfig": "The broker's own log",
     "LimitConfig": "Limits and quotas",
 }

@@ -1,0 +1,161 @@
+"""A registry inside a broker's process, as `schema.registry.port` asks for.
+
+It is a client like any other, but calls brokers as this broker does: this one without a socket, and
+the others on the inter-broker listener, with this broker's TLS and SASL. So it needs no settings of
+its own for that. Its callers are the broker's users, under the broker's ACLs.
+"""
+
+import logging
+from dataclasses import replace
+from typing import cast
+
+from broker.config.broker_config import BrokerConfig
+from broker.network.request_context import RequestContext
+from broker.node import BrokerNode
+from broker.security.acl.authorizer import Operation, Resource
+from broker.security.authentication.passwords import PasswordChecker
+from client.network.cluster import ClusterClient
+from client.network.link import Caller
+from controller.metadata.cluster import Broker
+from host import Host
+from host.disk import Region
+from host.http import HttpError
+from host.network import Address
+from host.tasks import Tasks
+from protocol import apis
+from protocol.messages.fetch import FetchResponse
+from protocol.wire import M, Request
+from registry.config import RegistryConfig
+from registry.node import RegistryNode
+from registry.rest.access import Right
+
+log = logging.getLogger(__name__)
+
+_THIS_BROKER = Address("this broker", 0)
+_OPERATIONS = {
+    Right.DESCRIBE: Operation.DESCRIBE,
+    Right.WRITE: Operation.WRITE,
+    Right.DELETE: Operation.DELETE,
+    Right.ALTER_CONFIGS: Operation.ALTER_CONFIGS,
+}
+
+
+class EmbeddedRegistry:
+    def __init__(self, host: Host, config: BrokerConfig, broker: BrokerNode) -> None:
+        """Open the port, before the broker starts. Raises ConfigError."""
+        self._access = BrokerUsersAndAcls(config, broker)
+        self._config = _registry_config(config, self._access.has_users)
+        self._host = replace(host, tasks=Tasks())  # so that it can stop before the broker does
+        self._client = PeerClient(self._host, broker)
+        self._node = RegistryNode(self._client, self._config, self._access)
+        self._node.listen()
+        [self.url] = self._node.urls
+
+    def start(self) -> None:
+        """Call this once the broker has started. The topic is read in the background."""
+        for warning in self._config.warnings():
+            log.warning("%s", warning)
+        self._access.open()
+        self._host.tasks.supervise("starting the schema registry", self._node.keep_starting)
+
+    async def stop(self) -> None:
+        self._node.close()
+        await self._host.tasks.close()
+        self._client.close()
+
+
+def _registry_config(config: BrokerConfig, has_users: bool) -> RegistryConfig:
+    own = config.registry
+    scheme, address = "https" if own.keystore else "http", Address(own.host, own.port or 0)
+    names = (*(at.host for at in config.advertised.values()), *config.http.allowed_hosts)
+    given = {
+        "listeners": f"{scheme}://{address}",
+        "http.allowed.hosts": ",".join(filter(None, names)),
+        "authentication.method": own.authentication,
+        "rest.username": own.user or "",
+        "rest.password": own.password,
+        "ssl.keystore.location": own.keystore or "",
+        "ssl.key.password": own.key_password,
+        "kafkastore.topic.replication.factor": str(config.offsets_replication_factor),
+    }
+    return RegistryConfig(given, prefix="schema.registry.", has_users=has_users)
+
+
+class PeerClient(ClusterClient):
+    """Sends each request the way that a broker sends its own."""
+
+    def __init__(self, host: Host, broker: BrokerNode) -> None:
+        super().__init__(host, [_THIS_BROKER], "schema-registry")
+        self._broker = broker
+        self._callers: dict[tuple[int, str], tuple[Broker, Caller]] = {}  # by broker id and API
+
+    async def call(self, broker_id: int, request: Request[M], wait_ms: int = 0) -> M:
+        caller = self._caller(broker_id, type(request).__name__)
+        response = await caller.call(request, self.request_timeout_ms + wait_ms)
+        if isinstance(response, FetchResponse):
+            for data in (data for topic in response.responses for data in topic.partitions):
+                if data.records and not isinstance(data.records, memoryview):
+                    region = cast(Region, data.records)  # this broker's own, still in its file
+                    data.records = memoryview(await region.load(0, len(region)))
+        return response
+
+    async def call_any(self, request: Request[M]) -> M:
+        return await self.call_at(_THIS_BROKER, request)
+
+    async def call_at(self, address: Address, request: Request[M], wait_ms: int = 0) -> M:
+        named = (broker_id for broker_id, at in self.brokers.items() if at == address)
+        return await self.call(
+            next(named, self._broker.wiring.metadata.broker_id), request, wait_ms
+        )
+
+    def close(self) -> None:
+        for _, caller in self._callers.values():
+            caller.close()
+
+    def _caller(self, broker_id: int, api: str) -> Caller:
+        """The broker's shared connections will not do, since a fetch that waits holds one up."""
+        wiring = self._broker.wiring
+        if not (broker := wiring.metadata.brokers.get(broker_id)):
+            raise ConnectionError(f"broker {broker_id} is not in the cluster")
+        known, caller = self._callers.get((broker_id, api), (None, None))
+        if not caller or known != broker:
+            if caller:
+                caller.close()
+            caller = wiring.peers.link(broker)
+            self._callers[broker_id, api] = broker, caller
+        return caller
+
+
+class BrokerUsersAndAcls:
+    """The registry's `BrokerAccess`. Its users are those of the SASL listeners for clients."""
+
+    def __init__(self, config: BrokerConfig, broker: BrokerNode) -> None:
+        names = [name for name, protocol in config.protocols.items() if "SASL" in protocol]
+        for_clients = [name for name in names if name != config.inter_broker_listener]
+        self.has_users = bool(names)
+        self._listeners = names if config.standalone else for_clients or names
+        self._broker = broker
+        self._checkers: list[PasswordChecker] = []
+
+    def open(self) -> None:
+        """Call this once the broker has loaded its users."""
+        security = self._broker.listeners.security
+        self._checkers = [PasswordChecker(security[name]) for name in self._listeners]
+
+    async def accepts(self, user: str, password: str) -> bool:
+        if not self._checkers:
+            raise HttpError(503, "The broker is starting.")
+        for checker in self._checkers:
+            if await checker.accepts(user, password):
+                return True
+        return False
+
+    def allows(self, user: str, host: str, right: Right, topic: str | None) -> bool:
+        if not (authorizer := self._broker.wiring.authorizer).enabled:
+            return True
+        # The authorizer reads only the user and the host.
+        peer = Address(host, 0)
+        context = RequestContext(apis.METADATA, 0, "", peer, _THIS_BROKER, "", f"User:{user}")
+        if topic is None:
+            return authorizer.allows(context, _OPERATIONS[right], Resource.CLUSTER)
+        return authorizer.allows(context, _OPERATIONS[right], Resource.TOPIC, topic)
