@@ -1,12 +1,13 @@
 PYTHON ?= python3
 CONSOLE_PORT ?= 9080
+REGISTRY_PORT ?= 8081
 BIN := .venv/bin
 PACKAGES := broker client common connect controller host klamm protocol registry serdes spark_jobs storage
 
 .PHONY: run demo unit test conformance lint bench soak programs bytecode
 
 run: .venv/.run bytecode
-	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT)
+	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT) schema.registry.port=$(REGISTRY_PORT)
 
 demo: .venv/.spark
 	$(BIN)/python -m spark_jobs.demo

@@ -2,6 +2,7 @@
 #
 # Clients on this machine use 127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094 (OUTSIDE).
 # The brokers, and clients in this network, use broker-1:19092 and so on (INSIDE).
+# The schema registry is at http://127.0.0.1:8081, and in this network at port 8081 of each broker.
 #
 # `docker compose --profile spark up --wait` adds a Spark master and a worker. docs/manual/spark.md shows
 # how `docker compose run --rm spark JOB` runs a job on them.
@@ -32,6 +33,10 @@ x-environment: &environment
   KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
   KAFKA_DEFAULT_REPLICATION_FACTOR: "3"
   KAFKA_MIN_INSYNC_REPLICAS: "2"
+  KAFKA_SCHEMA_REGISTRY_PORT: "8081"
+  KAFKA_SCHEMA_REGISTRY_HOST: 0.0.0.0
+  # Like the listeners above, it has no login, and is published on loopback only.
+  KAFKA_SCHEMA_REGISTRY_AUTHENTICATION_METHOD: NONE
 
 # The driver and the executors must see the same checkpoints and tables, so they share /data.
 x-spark: &spark
@@ -70,6 +75,7 @@ services:
       KAFKA_ADVERTISED_LISTENERS: INSIDE://broker-1:19092,OUTSIDE://127.0.0.1:9092
     ports:
       - 127.0.0.1:9092:9092
+      - 127.0.0.1:8081:8081
     volumes:
       - broker-1:/var/lib/klamm
 

@@ -19,6 +19,8 @@ _NOT_PROPERTIES = (
     r"(HOME|VERSION|DEBUG|(.*_)?OPTS|JMX_.*|LOG4J_.*|TOOLS_LOG4J_.*|"
     r"(.*_)?SERVICE_(HOST|PORT.*)|(.*_)?PORT(_[0-9]+_TCP.*)?)"
 )
+# These look like Kubernetes' links too, but the value of a link is a URL.
+_OUR_PORTS = ("KAFKA_HTTP_PORT", "KAFKA_SCHEMA_REGISTRY_PORT")
 _SECRET = "(?i)password|jaas|keystore.key"
 _DEFAULT = "KLAMM_DEFAULT_"
 _SEPARATORS = {"_": ".", "__": "_", "___": "-"}
@@ -67,7 +69,11 @@ def _from_environment(environment: Mapping[str, str], prefix: str) -> dict[str, 
     return {
         re.sub("_{1,3}", lambda match: _SEPARATORS[match[0]], name.removeprefix(prefix)): value
         for name, value in sorted(environment.items())
-        if name.startswith(prefix) and not re.fullmatch(prefix + _NOT_PROPERTIES, name)
+        if name.startswith(prefix)
+        and (
+            not re.fullmatch(prefix + _NOT_PROPERTIES, name)
+            or (name in _OUR_PORTS and "://" not in value)
+        )
     }
 
 

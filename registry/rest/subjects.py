@@ -1,5 +1,7 @@
 """The routes under /subjects and /compatibility."""
 
+import re
+
 from registry.errors import ErrorCode, RegistryApiError, subject_not_found
 from registry.rest.access import Right
 from registry.rest.bodies import read_submission
@@ -9,6 +11,9 @@ from registry.service.references import LATEST
 from registry.service.registration import Submission
 from registry.storage.contexts import referenced_subject
 from registry.storage.records import JsonObject, StoredVersion
+from serdes.formats.schema import SchemaType
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]++")
 
 
 async def names(call: RegistryCall) -> list[str]:
@@ -57,7 +62,12 @@ async def register(call: RegistryCall) -> JsonObject:
     submission = await _submission(call, Right.WRITE)
     if submission.id and call.services.settings.is_importing(submission.subject):
         call.caller.require(Right.ALTER_CONFIGS, None)
-    return await call.described(await call.services.registrar.register(submission))
+    reply = await call.described(await call.services.registrar.register(submission))
+    sent = submission.content
+    if sent.schema_type == SchemaType.PROTOBUF and _BASE64.fullmatch(sent.text):
+        # Python's client keeps this reply for its deserializer, which takes only a descriptor.
+        return reply | {"schema": sent.text}
+    return reply
 
 
 async def look_up(call: RegistryCall) -> JsonObject:

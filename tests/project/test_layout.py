@@ -26,6 +26,7 @@ IMPORTED_LATE = (
     *("host.real.http", "broker.http"),
     "host.real.helpers.process",
     "storage.recovery.transfer",  # it loads pickle
+    *("klamm.cli.registry", "klamm._testbed.schema_registry"),  # only for a schema registry
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
     *("google.protobuf", "serdes.formats.protobuf.parser"),  # they need the extra `registry`
 )

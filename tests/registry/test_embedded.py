@@ -85,7 +85,7 @@ class Secured:
         run([*KLAMM, *arguments, "--command-config", self._file])
 
     def allow(self, user, *what):
-        self.klamm("acls", "add", "--allow-principal", f"User:{user}", *what)
+        self.klamm("acls", "add", "--allow", f"User:{user}", *what)
 
     def rest(self, user, password=None):
         login = user and (user, password or f"{user}:sécret")
@@ -98,9 +98,7 @@ def secured(tmp_path_factory):
     with secured.broker:
         secured.allow("ann", "--operation", "Write", "--topic", "orders")
         secured.allow("bo", "--operation", "Read", "--topic", "orders")
-        secured.allow(
-            "bo", "--operation", "All", "--topic", "bo.", "--resource-pattern-type", "prefixed"
-        )
+        secured.allow("bo", "--operation", "All", "--topic", "bo.", "--prefixed")
         yield secured
 
 
@@ -136,7 +134,7 @@ def test_a_subject_takes_the_right_on_its_topic(secured):
         ("/mode", {"mode": "READONLY"}),
         ("/mode/bo.New", {"mode": "IMPORT"}),
     ):
-        assert bo.code("PUT", path, body) in (40301, 42208)
+        assert bo.code("PUT", path, body) == 40301
     admin.ok("PUT", "/mode/bo.New", {"mode": "IMPORT"})
     assert bo.refusal("bo.New", '"int"', id=2**31 - 1)[0] == 40301
 

@@ -166,7 +166,7 @@ def test_protobuf_is_taken_and_served_as_text_and_as_a_descriptor(rest, topic):
     added = rest.register(topic, text, schemaType="PROTOBUF")
     serialized = rest.get(f"/schemas/ids/{added['id']}?format=serialized")["schema"]
     assert FileDescriptorProto.FromString(base64.b64decode(serialized)).package == "shop"
-    assert rest.register(topic, serialized, schemaType="PROTOBUF") == added
+    assert rest.register(topic, serialized, schemaType="PROTOBUF") == added | {"schema": serialized}
     assert "message Order" in added["schema"]
 
 

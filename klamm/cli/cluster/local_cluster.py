@@ -25,7 +25,14 @@ START_TIMEOUT_S = 60  # ZooKeeper's; a broker may need any time to recover its l
 STOP_TIMEOUT_S = 60
 
 # The properties that --override may not set.
-_OURS = ("broker.id", "listeners", "log.dir", "log.dirs", "zookeeper.connect")
+_OURS = (
+    "broker.id",
+    "listeners",
+    "log.dir",
+    "log.dirs",
+    "zookeeper.connect",
+    "schema.registry.port",
+)
 
 
 class ClusterError(Exception):
@@ -41,6 +48,7 @@ class ClusterLayout:
     zookeeper_port: int | None
     overrides: Sequence[str]
     recover: bool = False  # whether ZooKeeper's data is to be rebuilt from the brokers'
+    registry_port: int | None = None  # on the first broker
 
     def __post_init__(self) -> None:
         if self.ports[-1] > 65535:
@@ -53,7 +61,9 @@ class ClusterLayout:
 
     def broker_properties(self, broker_id: int) -> dict[str, object]:
         replicas = min(3, len(self.ports))
+        has_registry = broker_id == 1 and self.registry_port is not None
         return {
+            **({"schema.registry.port": self.registry_port} if has_registry else {}),
             "broker.id": broker_id,
             "listeners": f"PLAINTEXT://{HOST}:{self.ports[broker_id - 1]}",
             "log.dirs": f"broker-{broker_id}",
@@ -105,6 +115,8 @@ def _check_ports(layout: ClusterLayout) -> None:
 
         for port in layout.ports:
             take(port, "--port")
+        if layout.registry_port is not None:
+            layout.registry_port = take(layout.registry_port, "--registry-port, or --no-registry")
         layout.zookeeper_port = take(layout.zookeeper_port or 0, "--zookeeper-port")
 
 

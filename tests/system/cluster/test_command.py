@@ -17,6 +17,7 @@ from tests.harness.cluster.commands import consume, produce
 from tests.harness.ports import free_port
 from tests.harness.processes import run
 from tests.harness.security import KLAMM
+from tests.harness.servers.registry import Rest
 from tests.harness.servers.server import Server
 from tests.harness.servers.zookeeper import zookeeper_jars
 from tests.harness.waiting import eventually
@@ -30,7 +31,8 @@ class Cluster(Server):
             ports.append(free_port())
         self.port = ports[-3]
         self.data = self.directory / "my data, ü $HOME"
-        self._options = options
+        self.registry_port = free_port()
+        self._options = "--registry-port", self.registry_port, *options
 
     def command(self):
         return [*KLAMM, "cluster", "--port", self.port, "--data", self.data, *self._options]
@@ -61,9 +63,12 @@ def test_a_cluster_serves_on_loopback_stops_in_order_and_starts_again_on_its_dat
         assert re.search(r"^broker-\d +\| .*is the controller", cluster.log_text(), re.MULTILINE)
         children = cluster.children()
         assert list(children) == ["zookeeper", "broker-1", "broker-2", "broker-3"]
-        for child in children.values():
-            [listener] = [c for c in child.net_connections() if c.status == psutil.CONN_LISTEN]
-            assert listener.laddr.ip.removeprefix("::ffff:") == "127.0.0.1"
+        for name, child in children.items():
+            bound = [c.laddr.ip for c in child.net_connections() if c.status == psutil.CONN_LISTEN]
+            hosts = [host.removeprefix("::ffff:") for host in bound]
+            assert hosts == ["127.0.0.1"] * (2 if name == "broker-1" else 1)
+        registry = Rest(f"127.0.0.1:{cluster.registry_port}")
+        schema = registry.register("events-value", '"string"')
         produce(cluster.servers, "events", b"before")
 
         second = run(Cluster(tmp_path).command(), check=False)
@@ -78,6 +83,7 @@ def test_a_cluster_serves_on_loopback_stops_in_order_and_starts_again_on_its_dat
 
         cluster.start()
         assert consume(cluster.servers, "events", 1) == [b"before"]
+        assert registry.get("/schemas") == [schema]
         cluster.children()["broker-2"].kill()
         eventually(lambda: cluster.has_logged("broker-2 was killed by signal 9"))
         produce(cluster.servers, "events", b"after")

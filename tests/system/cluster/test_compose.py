@@ -24,6 +24,7 @@ from tests.harness.compose import compose_command, read_services
 from tests.harness.ports import free_port
 from tests.harness.processes import run
 from tests.harness.servers.broker import Broker
+from tests.harness.servers.registry import Rest
 from tests.harness.servers.server import Server
 from tests.harness.servers.zookeeper import ZooKeeper
 from tests.harness.waiting import eventually
@@ -109,6 +110,9 @@ class Container(Server):
         [directory] = BrokerConfig(gather(None, variables, [])).storage.directories
         assert Path(directory).is_relative_to(volume["target"])
         variables = image_variables(self.data) | service["environment"]
+        host, port = (f"KAFKA_SCHEMA_REGISTRY_{name}" for name in ("HOST", "PORT"))
+        moved = self._network.address(variables[host], int(variables[port]), self._name)
+        variables[host], variables[port] = moved.split(":")
         settings = [
             name + "=" + re.sub(r"([\w.-]+):(\d+)", self._moved, value)
             for name, value in variables.items()
@@ -155,7 +159,7 @@ def test_every_service_has_a_health_check_and_named_volumes_of_its_own(services)
 def test_only_the_brokers_are_published_and_only_on_loopback(services):
     ports = [port for service in services.values() for port in service.get("ports", ())]
     assert sorted(f"{port['host_ip']}:{port['published']}" for port in ports) == [
-        f"127.0.0.1:{port}" for port in (9092, 9093, 9094)
+        f"127.0.0.1:{port}" for port in (8081, 9092, 9093, 9094)
     ]
 
 
@@ -175,8 +179,17 @@ def test_the_file_s_brokers_form_a_cluster_that_serves_inside_and_outside(servic
         start_together(stack, [Container(tmp_path, name, network) for name in BROKERS])
         assert_three_replicas_serve([network.address("127.0.0.1", p) for p in (9092, 9093, 9094)])
         inside = [network.address(name, 19092) for name in BROKERS]
-        brokers = AdminClient({"bootstrap.servers": inside[0]}).list_topics(timeout=30).brokers
+        admin = AdminClient({"bootstrap.servers": inside[0]})
+        brokers = admin.list_topics(timeout=30).brokers
         assert [f"{brokers[n].host}:{brokers[n].port}" for n in (1, 2, 3)] == inside
+        schema = Rest(network.address("127.0.0.1", 8081)).register("events-value", '"string"')
+        for name in BROKERS:
+            rest, by_name = Rest(network.address(name, 8081)), {"Host": f"{name}:8081"}
+            assert rest.call("GET", "/schemas", headers=by_name).body == [schema]
+        [partition] = (
+            admin.list_topics("_schemas", timeout=30).topics["_schemas"].partitions.values()
+        )
+        assert len(partition.replicas) == 3
 
 
 ANYWHERE, HERE = {"PLAINTEXT": ("0.0.0.0", 9092)}, {"PLAINTEXT": ("127.0.0.1", 9092)}
