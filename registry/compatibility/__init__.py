@@ -3,7 +3,7 @@
 from registry.compatibility.avro import avro_incompatibilities
 from registry.compatibility.json_schema import json_incompatibilities
 from registry.compatibility.protobuf import protobuf_incompatibilities
-from registry.compatibility.search import MAX_STEPS, TooManyStepsError
+from registry.compatibility.search import TooManyStepsError
 from serdes.formats import AvroSchema, JsonSchema, ParsedSchema, ProtobufSchema
 
 
@@ -19,8 +19,8 @@ def incompatibilities(reader: ParsedSchema, writer: ParsedSchema) -> list[str]:
             return json_incompatibilities(reader, writer)
         if isinstance(reader, ProtobufSchema) and isinstance(writer, ProtobufSchema):
             return protobuf_incompatibilities(reader, writer)
-    except TooManyStepsError:
-        return [f"TOO_COMPLEX: comparing the schemas takes more than {MAX_STEPS:,} steps"]
+    except TooManyStepsError as error:
+        return [f"TOO_COMPLEX: {error}"]
     return [
         f"SCHEMA_TYPE_CHANGED: the reader is {reader.schema_type}, "
         f"and the writer is {writer.schema_type}"

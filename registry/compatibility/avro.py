@@ -25,7 +25,7 @@ _PROMOTED_FROM = {
 
 
 def avro_incompatibilities(reader: AvroSchema, writer: AvroSchema) -> list[str]:
-    budget = StepBudget()
+    budget = StepBudget(reader.size_bytes + writer.size_bytes)
     rules = _AvroRules(reader, writer, budget)
     roots = rules.pair(reader.root, writer.root)
     root = simple_name(roots[0].name) or "the top level"

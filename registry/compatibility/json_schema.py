@@ -10,6 +10,7 @@ from collections.abc import Generator, Hashable
 from itertools import chain
 
 from registry.compatibility.json_objects import (
+    ANYTHING,
     ObjectRules,
     compare_arrays,
     compare_keyword,
@@ -22,10 +23,12 @@ from serdes.formats.json_schema.keywords import TYPES
 from serdes.formats.json_schema.nodes import JsonNode
 
 _UNIONS = ("anyOf", "oneOf")
+_LIKENESS_DEPTH = 3
+_EVALUATE_THE_REST = ("additionalProperties", "unevaluatedProperties", "items", "unevaluatedItems")
 
 
 def json_incompatibilities(reader: JsonSchema, writer: JsonSchema) -> list[str]:
-    budget = StepBudget()
+    budget = StepBudget(reader.size_bytes + writer.size_bytes)
     search = PairSearch(_JsonRules(budget).compare, budget)
     return search.messages(reader.graph(), writer.graph(), "#")
 
@@ -68,7 +71,27 @@ class _JsonRules:
             problems += yield from self._objects.compare(reader, writer)
         if "array" in types:
             problems += yield from compare_arrays(reader, writer)
+        if "evaluatedBy" in reader and self._evaluated(writer) - self._evaluated(reader):
+            text = "the reader leaves more to unevaluatedProperties or unevaluatedItems"
+            problems.append(Mismatch("CONDITION_CHANGED", text))
         return problems + (yield from _compare_conditions(reader, writer))
+
+    def _evaluated(self, keywords: Keywords) -> set[Hashable]:
+        """What the schemas beside an `unevaluated` keyword mention, and so exempt from it."""
+        found: set[Hashable] = set()
+        nodes = [keywords.get("evaluatedBy", ANYTHING)]
+        seen = set(nodes)
+        for node in nodes:
+            own = node.keywords
+            self._budget.spend(_size(own) + len(node.branches))
+            found.update(own.get("properties", ()), range(len(own.get("prefixItems", ()))))
+            found.update(("pattern", each) for each in own.get("patternProperties", ()))
+            found.update(("rest", key) for key in _EVALUATE_THE_REST if key in own)
+            inner = {own[key] for key in ("if", "then", "else") if key in own}
+            inner.update(node.branches, own.get("dependentSchemas", {}).values())
+            nodes += inner - seen
+            seen |= inner
+        return found
 
     def _compare_union(self, reader: JsonNode, writer: JsonNode) -> Rule[JsonNode]:
         self._budget.spend(1)
@@ -131,11 +154,13 @@ class _JsonRules:
                 self._indexes[node][self._likeness(branch.target())].append(position)
         return self._indexes[node]
 
-    def _likeness(self, node: JsonNode, depth: int = 3) -> int:
+    def _likeness(self, node: JsonNode, depth: int = _LIKENESS_DEPTH) -> int:
         """A number that two versions of a branch probably share, so that they are tried first."""
         if (node, depth) not in self._likenesses:
             parts: list[Hashable] = [node.kind, node.keywords.get("type")]
             parts += [node.keywords.get(key) for key in ("enum", "pattern")]
+            if depth == _LIKENESS_DEPTH:
+                parts += [node.keywords.get(key) for key in ("minimum", "maximum")]
             inner = [*node.keywords.get("properties", {}).items(), *enumerate(node.branches)]
             parts.append(frozenset(name for name, _ in inner))
             if depth > 1:

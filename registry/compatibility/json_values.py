@@ -63,9 +63,10 @@ def _compare_enums(
     written: frozenset[tuple[str, str]] | None,
     types: frozenset[str],
 ) -> Iterator[Mismatch]:
+    if types == {"null"}:
+        written = frozenset([("null", "null")])
     if written is None:
-        if types != {"null"}:
-            yield Mismatch("ENUM_ADDED", "the reader lists its values, and the writer does not")
+        yield Mismatch("ENUM_ADDED", "the reader lists its values, and the writer does not")
     elif missing := sorted(text for kind, text in written - read if kind in types):
         yield Mismatch("ENUM_ARRAY_NARROWED", f"the reader lacks {shorten(', '.join(missing))}")
 

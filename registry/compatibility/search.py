@@ -12,7 +12,8 @@ from typing import Generic, NamedTuple, TypeVar
 from serdes.formats.schema import shorten
 
 MAX_MESSAGES = 50
-MAX_STEPS = 2_000_000
+BASE_STEPS = 300_000  # a comparison may take these and one for each byte of the schemas,
+MAX_STEPS = 2_000_000  # up to this many. A step takes a few microseconds.
 
 Node = TypeVar("Node", bound=Hashable)
 
@@ -36,19 +37,20 @@ Rule = Generator[tuple[Node, Node], Problems, Problems]
 
 
 class TooManyStepsError(Exception):
-    """The comparison has used up `MAX_STEPS`."""
+    """The comparison has used up its steps."""
 
 
 class StepBudget:
     """Bounds the work on schemas in which very many types could pair with very many others."""
 
-    def __init__(self) -> None:
-        self.spent = 0
+    def __init__(self, size_bytes: int) -> None:
+        self._limit = min(BASE_STEPS + size_bytes, MAX_STEPS)
+        self._spent = 0
 
     def spend(self, steps: int) -> None:
-        self.spent += steps
-        if self.spent > MAX_STEPS:
-            raise TooManyStepsError
+        self._spent += steps
+        if self._spent > self._limit:
+            raise TooManyStepsError(f"comparing the schemas takes more than {self._limit:,} steps")
 
 
 def within(step: str, problems: Problems) -> Problems:

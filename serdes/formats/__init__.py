@@ -5,6 +5,7 @@ results and errors can all be pickled.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from serdes.formats.avro.parser import AvroSchema, parse_avro
 from serdes.formats.json_schema.parser import JsonSchema, parse_json_schema
@@ -53,7 +54,8 @@ def parse(
     if len(dependencies) > MAX_DEPENDENCIES:
         raise SchemaTooLargeError(f"The schema has more than {MAX_DEPENDENCIES} references")
     _check_size(text, "The schema")
-    if sum(map(_size_bytes, [*dependencies, *dependencies.values()])) > MAX_DEPENDENCY_BYTES:
+    dependency_bytes = sum(map(_size_bytes, [*dependencies, *dependencies.values()]))
+    if dependency_bytes > MAX_DEPENDENCY_BYTES:
         raise SchemaTooLargeError(
             f"The schema's references are larger than {MAX_DEPENDENCY_BYTES:,} bytes together"
         )
@@ -68,7 +70,7 @@ def parse(
         case SchemaType.PROTOBUF:
             parsed = _parse_protobuf(text, dependencies)
     _check_size(parsed.canonical, "The schema's canonical text")  # or it could not be read back
-    return parsed
+    return replace(parsed, size_bytes=_size_bytes(parsed.canonical) + dependency_bytes)
 
 
 def _parse_protobuf(text: str, dependencies: Mapping[str, str]) -> ProtobufSchema:

@@ -1,6 +1,6 @@
 """What the three formats share: their names, their errors, the limits and a parsed schema."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 MAX_SCHEMA_BYTES = 1_000_000  # a schema has to fit in one record of `_schemas`
@@ -40,6 +40,7 @@ class ParsedSchema:
     schema_type: SchemaType
     canonical: str  # what the registry stores and serves; parsing it gives the same text again
     normalized: str  # likewise, with everything sorted whose order means nothing
+    size_bytes: int = field(default=0, kw_only=True)  # of the text and its dependencies
 
 
 def shorten(value: object) -> str:

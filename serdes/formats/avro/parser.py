@@ -18,7 +18,7 @@ from serdes.formats.schema import (
     shorten,
 )
 
-MAX_NAME_LENGTH = 1000  # of a full name: each type in a namespace holds a copy of it
+MAX_NAME_LENGTH = 500  # of a full name: each type in a namespace holds a copy of it
 
 _TYPE_KEYS = frozenset(
     ("type", "name", "namespace", "doc", "aliases", "fields", "items", "values", "size", "symbols")
@@ -58,6 +58,8 @@ class _AvroParser:
         self._named = named
         self._strict = strict
         self._records: list[AvroType] = []
+        self._namespaces: set[str] = set()  # those that are checked
+        self._enclosing: list[str] = []  # the records whose fields are being read
         self._used: dict[str, str] = {}  # the first place where each name is used
         self._place = "the schema"
 
@@ -96,8 +98,10 @@ class _AvroParser:
         return self._reference(kind, namespace)
 
     def _reference(self, name: str, namespace: str) -> AvroType:
-        full_name = _qualify(name, namespace)
-        if full_name not in self._named and name in self._named:
+        full_name = name if "." in name else _qualify(name, namespace)
+        # A name may also mean a type without a namespace, and in Avro 1.11 an enclosing record.
+        is_plain = name in self._named or (name in self._enclosing and not self._strict)
+        if is_plain and full_name not in self._named:
             full_name = name
         self._used.setdefault(full_name, self._place)
         return AvroType("reference", full_name)
@@ -119,13 +123,15 @@ class _AvroParser:
             named.size = self._get(node, "size")
             if type(named.size) is not int or not 0 <= named.size < 2**31 - 8:
                 raise self._invalid("the size is not a number of bytes")
-        first = self._named.setdefault(name, named)
-        if first is not named and not _may_repeat(first, named):
-            raise self._invalid("the name is defined for the second time")
-        if named.kind == "record":
+        else:
             self._records.append(named)
+            self._enclosing.append(name)
             named.fields = [self._field(field, name) for field in self._list(node, "fields")]
+            self._enclosing.pop()
             self._check_unique("field", (field.name for field in named.fields))
+        first = self._named.setdefault(name, named)
+        if first is not named and _essence(first) != _essence(named):
+            raise self._invalid("the name is defined for the second time, and differently")
         self._place = outer_place
         return name
 
@@ -170,8 +176,12 @@ class _AvroParser:
 
     def _full_name(self, name: str, namespace: str) -> str:
         full_name = _qualify(name, namespace)
-        for part in full_name.split("."):
-            self._check_name(part)
+        namespace, dot, own = full_name.rpartition(".")
+        if dot and namespace not in self._namespaces:
+            self._namespaces.add(namespace)
+            for part in namespace.split("."):
+                self._check_name(part)
+        self._check_name(own)
         return full_name
 
     def _check_name(self, name: str) -> None:
@@ -213,12 +223,14 @@ def _qualify(name: str, namespace: str) -> str:
     return full_name
 
 
-def _may_repeat(first: AvroType, second: AvroType) -> bool:
-    """Java accepts a second, equal definition of an enum or a fixed, but never of a record."""
-    return first.kind == second.kind != "record" and (
-        (first.symbols, first.size, first.properties)
-        == (second.symbols, second.size, second.properties)
-    )
+def _essence(avro_type: AvroType) -> list[Any]:
+    """What two definitions of one name must agree in: all but their docs and aliases."""
+    fields = [
+        (f.name, _essence(f.type), f.has_default, f.default, f.order, f.properties)
+        for f in avro_type.fields
+    ]
+    own = [avro_type.kind, avro_type.name, avro_type.symbols, avro_type.size, avro_type.properties]
+    return [*own, *fields, *map(_essence, avro_type.children)]
 
 
 def _optional_text(node: dict[str, Any], key: str) -> str | None:

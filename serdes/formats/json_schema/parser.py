@@ -33,8 +33,8 @@ from serdes.formats.schema import (
 MAX_URI_LENGTH = 2000
 
 _KNOWN = frozenset((*SHAPES, *ONE_SCHEMA, "const"))
-_RESTRICT_NOTHING = (
-    *("title", "description", "format", "definitions", "$defs", "$id", "$anchor", "$schema"),
+_RESTRICT_NOTHING = frozenset(
+    ("title", "description", "format", "definitions", "$defs", "$id", "$anchor", "$schema")
 )
 
 
@@ -73,7 +73,7 @@ class _JsonSchemaReader:
         self._strict = strict
         self._nodes: dict[int, JsonNode] = {}  # by the identity of the JSON object
         self._resources: dict[str, tuple[Any, _Location]] = {}  # by URI, an anchor's too
-        self._references: list[tuple[JsonNode, str, _Location]] = []
+        self._references: list[tuple[JsonNode, str, str, _Location]] = []
         self._documents: list[Any] = []  # kept, so that no object's identity is used again
 
     def read(self, document: Any, dependencies: Mapping[str, str]) -> JsonNode:
@@ -84,9 +84,9 @@ class _JsonSchemaReader:
                 self._document(read_json(text, Decimal), location)
             except InvalidSchemaError as error:
                 raise type(error)(f"In the reference {shorten(name)}: {error}") from None
-        for node, uri, location in self._references:  # a target may add to the list
-            node.branches.append(self._resolve(uri, location))
-        for node, _, location in self._references:
+        for node, keyword, uri, location in self._references:  # a target may add to the list
+            node.branches.append(self._resolve(uri, location, is_dynamic=keyword != "$ref"))
+        for node, _, _, location in self._references:
             _skip_to_target(node, location)
         return root.target()
 
@@ -143,7 +143,7 @@ class _JsonSchemaReader:
         """The value of a keyword, with nodes in place of the schemas in it."""
         if key in REFERENCES:
             node = JsonNode("reference")
-            self._references.append((node, value, location))
+            self._references.append((node, key, value, location))
             return node
         if key in SCHEMA_LISTS or (key == "items" and isinstance(value, list)):
             inner = location.at(key)
@@ -160,7 +160,7 @@ class _JsonSchemaReader:
             }
         return dict(value) if key == "dependentRequired" else value
 
-    def _resolve(self, uri: str, location: _Location) -> JsonNode:
+    def _resolve(self, uri: str, location: _Location, *, is_dynamic: bool) -> JsonNode:
         address, _, fragment = uri.partition("#")
         absolute = _join(location, address)
         # A dependency is named by the `$ref` as it is written, or by what that resolves to.
@@ -174,6 +174,8 @@ class _JsonSchemaReader:
             else:
                 anchor = f"{inner.base}#{fragment}"
                 found = self._resources.get(anchor, (None,))[0] if fragment else value
+            if is_dynamic and (outermost := self._override(found, fragment)):
+                found, inner = outermost
             if found is not None:
                 return self._schema(found, inner._replace(path=shorten(uri)))
         if location.strict and not draft_of(absolute):
@@ -181,6 +183,14 @@ class _JsonSchemaReader:
                 f"the $ref {shorten(uri)} leads to nothing in the schema or its references"
             )
         return JsonNode("plain", {"unresolved": absolute + uri[len(address) :].rstrip("#")})
+
+    def _override(self, target: Any, anchor: str) -> tuple[Any, _Location] | None:
+        """The top document's dynamic anchor of the same name as the target's, which replaces it."""
+        top = self._resources[""]
+        found = self._resources.get(f"{top[1].base}#{anchor}") if anchor else top
+        key, value = ("$dynamicAnchor", anchor) if anchor else ("$recursiveAnchor", True)
+        both = (target, found and found[0])
+        return found if all(isinstance(s, dict) and s.get(key) == value for s in both) else None
 
 
 def _join(location: _Location, address: str) -> str:

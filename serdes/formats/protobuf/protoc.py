@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
@@ -35,9 +36,11 @@ for kind, most in limits.items():
     resource.setrlimit(kind, (most if hard < 0 else min(most, hard), hard))
 os._exit(_protoc_compiler.run_main([os.fsencode(argument) for argument in sys.argv]))
 """
+_ERRORS_SHOWN = 4
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]++={0,2}")
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f:=\\]")  # protoc splits its mappings at : and =
 _NOT_AN_ERROR = re.compile(r"warning:|^WARNING:|^[IW]\d{4} ")
+_LOG_PREFIX = re.compile(r"^[EF]\d{4} [^\]]*\] ")
 
 
 def compile_files(text: str, dependencies: Mapping[str, str]) -> list[FileDescriptorProto]:
@@ -52,14 +55,7 @@ def compile_files(text: str, dependencies: Mapping[str, str]) -> list[FileDescri
         texts = {**CONFLUENT_FILES, **dependencies, own_name: text}
         arguments = _write_inputs(texts, folder)
         arguments += ["--include_imports", "--retain_options", "--descriptor_set_out=output"]
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", _PROGRAM, *arguments, own_name],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if done.returncode:
-            raise _refusal(done.returncode, done.stderr, list(texts))
+        _run([*arguments, own_name], folder, list(texts))
         if (folder / "output").stat().st_size > MAX_DESCRIPTOR_BYTES:
             raise SchemaTooLargeError(
                 f"The schema's descriptors are larger than {MAX_DESCRIPTOR_BYTES:,} bytes"
@@ -109,20 +105,40 @@ def _decode(text: str, name: str) -> FileDescriptorProto:
     return file
 
 
-def _refusal(status: int, stderr: bytes, names: list[str]) -> Exception:
-    if stderr.startswith(b"Traceback"):
-        return RuntimeError(f"protoc did not start: {stderr.decode(errors='replace')}")
-    if status in (-signal.SIGXCPU, -signal.SIGKILL) or b"bad_alloc" in stderr:
+def _run(arguments: list[str], folder: Path, names: list[str]) -> None:
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", _PROGRAM, *arguments],
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        lines = (line for line in process.stderr or () if not _NOT_AN_ERROR.search(line))
+        errors = list(islice(lines, _ERRORS_SHOWN))
+        if len(errors) == _ERRORS_SHOWN:
+            process.kill()  # it would go on to report every further error
+    if process.returncode:
+        raise _refusal(process.returncode, errors, names)
+
+
+def _refusal(status: int, errors: list[str], names: list[str]) -> Exception:
+    if errors and errors[0].startswith("Traceback"):
+        return RuntimeError(f"protoc did not start: {''.join(errors)}")
+    if status == -signal.SIGXCPU or any("bad_alloc" in line for line in errors):
         return SchemaTooLargeError(
             f"protoc needs more than {MAX_CPU_S} s or {MAX_MEMORY_BYTES >> 20} MB for the schema"
         )
-    lines = stderr[:100_000].decode(errors="replace").splitlines()
-    errors = [line for line in lines if not _NOT_AN_ERROR.search(line)][:3]
+    if status == -signal.SIGSEGV:  # its stack overflows on an option that is thousands deep
+        return SchemaTooLargeError("The schema is too large or too deeply nested for protoc")
+    if not errors:
+        return RuntimeError(f"protoc ended with status {status}, and gave no reason")
     shown_names = {f"{index}.input": name for index, name in enumerate(names[:-1])}
     shown_names |= dict.fromkeys((names[-1], f"{len(names) - 1}.input"), "schema")
-    for index, line in enumerate(errors):
-        file, colon, rest = line.partition(":")
-        errors[index] = shown_names.get(file, file) + colon + rest
-    shown = "; ".join(shorten(line).rstrip(".") for line in errors) or f"status {status}"
-    shown = shown.replace("File not found", "No reference has this name")
-    return InvalidSchemaError(f"protoc refuses the schema: {shown}")
+    shown = []
+    for line in errors:
+        file, colon, rest = _LOG_PREFIX.sub("", line).rstrip(".\n").partition(":")
+        rest = rest.replace("File not found", "No reference has this name")
+        shown.append(shorten(shown_names.get(file, file) + colon + rest))
+    return InvalidSchemaError(f"protoc refuses the schema: {'; '.join(shown)}")

@@ -1,0 +1,1 @@
+"""Seeded schemas, and the programs that judge what klamm makes of them."""
