@@ -109,8 +109,9 @@ class _JsonRules:
         else:
             problems = yield from self._pair_branches(reader, writer)
         # The writer's whole union may have become one of the reader's branches.
-        for branch in reader.branches if problems else ():
-            if not (yield branch.target(), writer):
+        for branch in map(JsonNode.target, reader.branches if problems else ()):
+            has_room = branch.accepts_all() or len(branch.branches) >= len(writer.branches)
+            if has_room and not (yield branch, writer):
                 return []
         return problems
 

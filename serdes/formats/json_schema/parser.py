@@ -102,7 +102,9 @@ class _JsonSchemaReader:
             location = location._replace(draft=draft)
         anchors = [schema.get("$anchor"), schema.get("$dynamicAnchor")]
         own_id = schema.get("id" if location.draft == 4 else "$id")
-        if isinstance(own_id, str):
+        # Up to draft 7 an id beside a `$ref` is ignored, though tools do put one at the top.
+        is_ignored = "$ref" in schema and 4 <= location.draft <= 7 and location.path[-1:] != "#"
+        if isinstance(own_id, str) and not is_ignored:
             address, _, anchor = own_id.partition("#")
             location = location._replace(base=_join(location, address))
             self._resources.setdefault(location.base, (schema, location))

@@ -43,7 +43,8 @@ def list_of(item):
         (STRING, {"oneOf": [INTEGER, STRING]}),
         ({"type": ["null", "string"]}, {"oneOf": [STRING, {"type": "null"}, INTEGER]}),
         ({"oneOf": [STRING, INTEGER]}, {"anyOf": [NUMBER, {"type": "null"}, STRING]}),
-        ({"anyOf": [INTEGER, NUMBER]}, {"anyOf": [{}, INTEGER]}),
+        ({"anyOf": [INTEGER, STRING]}, {"oneOf": [{"type": "null"}, {"anyOf": [STRING, INTEGER]}]}),
+        ({"anyOf": [INTEGER, STRING]}, {"anyOf": [{"minLength": 0}, INTEGER]}),
         (
             {"allOf": [STRING, {"maxLength": 3}, {"minLength": 1}]},
             {"allOf": [{"maxLength": 4}, STRING]},
