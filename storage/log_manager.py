@@ -296,6 +296,8 @@ class LogManager:
             with suppress(KafkaError), log.local.guard():
                 retention.expire(log, now_ms)
         for log in filter(retention.has_hidden_segments, logs):
+            if self.cleaner.is_cleaning(log):
+                continue
             with suppress(KafkaError):
                 await retention.delete_hidden_segments(log)
 

@@ -26,6 +26,7 @@ from storage.cleaner.cleaning_pass import CleaningAbortedError, CleaningPass
 from storage.cleaner.throttle import CleanerThrottle
 from storage.config import StorageConfig
 from storage.errors import DamageError
+from storage.log import retention
 from storage.log.log import Log
 
 # A log that has failed is left out for a time that doubles, so that others get their turn.
@@ -132,7 +133,17 @@ class LogCleaner:
             await self._clean(chosen)
         finally:
             self._in_progress.remove(partition)
+        if retention.has_hidden_segments(log := chosen.backlog.log):
+            with suppress(KafkaError):
+                await retention.delete_hidden_segments(log)
         return True
+
+    def is_cleaning(self, log: Log) -> bool:
+        """Whether a pass is under way. If so, it deletes the log's expired segments at its end.
+
+        Deleting them meanwhile would abort the pass, and a long one might never come to its end.
+        """
+        return log.partition in self._in_progress
 
     # Choosing
 

@@ -78,9 +78,20 @@ _Batch: TypeAlias = tuple[Header, memoryview, AbortedTxn | None]
 
 def compact(disk: Disk, order: CleaningOrder) -> Iterator[CleaningStep]:
     """The job of a pass. If it does not come to its end, the broker has to remove its files."""
+    remove_leftovers(disk, order.folder)
     for index in order.txn_indexes:
         check_txn_index(disk, order.folder, index)
     return _Compaction(disk, order).run()
+
+
+def remove_leftovers(disk: Disk, folder: str) -> None:
+    """Remove the files of an unfinished pass. Beside them, a start would undo a later swap."""
+    found = files.offset_files(disk.list(folder))
+    # If a swap has failed halfway, that is just what the `.cleaned` files are needed for.
+    if not any(name.stage == files.SWAP for name in found):
+        for name in found:
+            if name.stage == files.CLEANED or name == SPILL_FILE:
+                disk.remove(name.path(folder))
 
 
 def survey(disk: Disk, order: CleaningOrder) -> Iterator[CleaningStep]:
@@ -272,7 +283,6 @@ class _SegmentWriter:
         self.segment = LogSegment(
             self._disk, self._order.folder, self._base_offset, create=True, stage=files.CLEANED
         )
-        self.segment.file.truncate(0)
 
     def append(self, header: Header, batch: Buffer, abort: AbortedTxn | None) -> None:
         """Add a batch. An aborted transaction stays in the index if its marker survives."""

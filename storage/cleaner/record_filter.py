@@ -8,6 +8,7 @@ marker once its transaction has no batch left. Aborted records supersede nothing
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from protocol.records import compression
 from protocol.records.batch import DELETE_HORIZON, Buffer, Header, assemble
@@ -87,15 +88,16 @@ def _rewrite(
     """
     body, maxima = bytearray(), []
     for records in filter(None, select_records(body_of(header, batch), verdicts)):
-        maxima.append(_max_timestamp(header, records))
+        is_one_time = header.has_log_append_time
+        maxima.append(header.max_timestamp if is_one_time else _max_timestamp(header, records))
         if horizon_ms is not None:
-            records = [_shifted(record, header.base_timestamp - horizon_ms) for record in records]
+            records = _shifted(records, header.base_timestamp - horizon_ms)
         body += b"".join(records)
     if horizon_ms is not None:
         attributes = header.attributes | DELETE_HORIZON
         header = header._replace(attributes=attributes, base_timestamp=horizon_ms)
     header = header._replace(
-        max_timestamp=header.max_timestamp if header.has_log_append_time else max(maxima),
+        max_timestamp=max(maxima),
         count_=len(verdicts) - verdicts.count(SUPERSEDED),
     )
     return assemble(header, compression.compress(header.codec, body))
@@ -105,15 +107,28 @@ def _max_timestamp(header: Header, records: list[bytes]) -> int:
     """The largest timestamp of some encoded records. None can have more than their batch."""
     largest = -1 << 63
     for record in reversed(records):
-        delta = read_signed(record, read_unsigned(record, 0)[1] + 1)[0]
+        delta = read_signed(record, _timestamp_at(record))[0]
         largest = max(largest, wrap(header.base_timestamp + delta))
         if largest == header.max_timestamp:
             break
     return largest
 
 
-def _shifted(record: bytes, shift_ms: int) -> bytes:
-    """An encoded record, with `shift_ms` added to the distance from its batch's timestamp."""
-    delta, rest_at = read_signed(record, read_unsigned(record, 0)[1] + 1)
-    fields = b"\0" + signed(wrap(delta + shift_ms)) + record[rest_at:]
-    return signed(len(fields)) + fields
+def _shifted(records: list[bytes], shift_ms: int) -> list[bytes]:
+    """Encoded records, with `shift_ms` added to each one's distance from its batch's timestamp."""
+    parts: list[bytes] = []
+    last_delta, opening = None, b""
+    for record in records:
+        delta, rest_at = read_signed(record, _timestamp_at(record))
+        if delta != last_delta:
+            last_delta, opening = delta, b"\0" + signed(wrap(delta + shift_ms))
+        parts += (_encoded_length(len(opening) + len(record) - rest_at), opening, record[rest_at:])
+    return parts
+
+
+def _timestamp_at(record: bytes) -> int:
+    """The position after a record's length and its unused byte."""
+    return 2 if record[0] < 128 else 3 if record[1] < 128 else read_unsigned(record, 0)[1] + 1
+
+
+_encoded_length = lru_cache(1024)(signed)

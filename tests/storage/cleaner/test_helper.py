@@ -106,6 +106,29 @@ async def test_keys_beyond_memory_take_one_pass_unless_the_disk_is_full(
 
 
 @on_a_loop
+async def test_a_pass_first_removes_what_an_earlier_one_could_not(tmp_path):
+    async with workbench(tmp_path) as bench:
+        fill(bench)
+        (Path(bench.log.local.folder) / f"{0:020}.txnindex.cleaned").write_bytes(b"stale")
+        await bench.clean()
+        assert not leftovers(bench)
+
+
+@on_a_loop
+async def test_retention_lets_a_pass_finish_before_its_segments_go(tmp_path):
+    settings = SMALL | {"cleanup.policy": "compact,delete", "retention.bytes": "400"}
+    async with workbench(tmp_path, settings, SPILLING) as bench:
+        fill(bench)
+        cleaning = asyncio.ensure_future(bench.logs.cleaner.run_once())
+        while not bench.host.helpers.jobs:
+            await asyncio.sleep(0)
+        await bench.logs.apply_retention()
+        await cleaning
+        assert bench.log.offsets.first_dirty_offset == bench.log.offsets.log_end_offset
+        assert bench.log.segments[0].base_offset == bench.log.offsets.log_start_offset > 0
+
+
+@on_a_loop
 async def test_a_segment_that_loses_nothing_is_not_written_again(tmp_path):
     async with workbench(tmp_path, {"segment.bytes": "150"}) as bench:
         for text in ("a=1", "b=1", "c=1", "d=1", "d=2", "e=1"):
