@@ -31,6 +31,7 @@ from broker.handlers.groups.describe_groups import DescribeGroupsHandler
 from broker.handlers.groups.find_coordinator import FindCoordinatorHandler
 from broker.handlers.groups.heartbeat import HeartbeatHandler
 from broker.handlers.groups.join_group import JoinGroupHandler
+from broker.handlers.groups.large_requests import commit_in_parts
 from broker.handlers.groups.leave_group import LeaveGroupHandler
 from broker.handlers.groups.list_groups import ListGroupsHandler
 from broker.handlers.groups.offset_commit import flush_before
@@ -123,7 +124,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         auth,
         followers_serve=config.follower_reads.selector is not None,
     )
-    finder = FindCoordinatorHandler(cache, wiring.auto_create, auth)
+    finder = FindCoordinatorHandler(cache, wiring.auto_create, auth, host.clock)
     offsets = ZooKeeperOffsetsHandler(groups, settings, cache, auth)
     init_producer_id = InitProducerIdHandler(txns, auth, wiring.producer_ids)
     add_offsets = AddOffsetsToTxnHandler(txns, auth, config.offsets_partitions)
@@ -144,7 +145,10 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     consumer_heartbeat = ConsumerGroupHeartbeatHandler(groups, auth)
     consumer_describe = ConsumerGroupDescribeHandler(groups, auth)
     add_partitions = AddPartitionsToTxnHandler(txns, auth)
-    txn_offset_commit = flush_before(txn_offsets.handle, replicas, auth)
+    txn_offset_commit = commit_in_parts(
+        flush_before(txn_offsets.handle, replicas, auth), host.clock
+    )
+    offset_commit = commit_in_parts(flush_before(offsets.commit, replicas, auth), host.clock)
     write_txn_markers = WriteTxnMarkersHandler(wiring.markers, auth)
     describe_producers = DescribeProducersHandler(replicas, auth)
     describe_transactions = DescribeTransactionsHandler(txns, auth)
@@ -173,7 +177,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(group_membership.LeaveGroupRequest).call(LeaveGroupHandler(groups, auth).handle),
         _On(consumer_groups.ConsumerGroupHeartbeatRequest).call(consumer_heartbeat.handle),
         _On(consumer_groups.ConsumerGroupDescribeRequest).call(consumer_describe.handle),
-        _On(group_offsets.OffsetCommitRequest).call(flush_before(offsets.commit, replicas, auth)),
+        _On(group_offsets.OffsetCommitRequest).call(offset_commit),
         _On(group_offsets.OffsetFetchRequest).call(offsets.fetch),
         _On(group_offsets.OffsetDeleteRequest).call(OffsetDeleteHandler(groups, auth).handle),
         _On(group_admin.ListGroupsRequest).call(ListGroupsHandler(groups, auth).handle),

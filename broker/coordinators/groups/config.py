@@ -101,6 +101,18 @@ class GroupCoordinatorConfig(Settings):
         "How often expired offsets and empty groups are removed.",
         least=1,
     )
+    group_bytes_per_principal = long(
+        "group.max.offset.bytes.per.principal",
+        512 << 20,
+        "The memory that one principal's groups and committed offsets may take in a broker.",
+        least=1,
+    )
+    member_bytes_per_principal = long(
+        "group.max.member.bytes.per.principal",
+        512 << 20,
+        "The memory that one principal's group members may take in a broker.",
+        least=1,
+    )
     commit_timeout_ms = integer(
         "offsets.commit.timeout.ms",
         5_000,

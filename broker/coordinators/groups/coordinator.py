@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
+from broker.coordinators.groups.charges import GroupCharges
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer.group import ConsumerGroup
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
-from broker.coordinators.runtime.chain import Chain, run_chain
+from broker.coordinators.runtime.chain import run_chain, run_in_steps, tell_in_steps
+from broker.coordinators.runtime.limits import Charges, PrincipalLimit
 from broker.coordinators.runtime.runner import CoordinatorSpec, ShardRunner
 from broker.coordinators.runtime.runtime import CoordinatorRuntime
-from broker.coordinators.runtime.shard import Effects, Waiter
+from broker.coordinators.runtime.shard import Chain, Effects, Waiter
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
@@ -36,8 +38,23 @@ class GroupCoordinator:
         cache: MetadataCache,
     ) -> None:
         def new_shard(runner: ShardRunner[Manager]) -> Manager:
-            return Manager(config, cache, runner.knows_topics)
+            charges = GroupCharges(*map(Charges, self.limits))
+            return Manager(config, cache, runner.knows_topics, charges)
 
+        self.limits = (
+            PrincipalLimit(
+                host.clock,
+                "groups and offsets",
+                "group.max.offset.bytes.per.principal",
+                config.group_bytes_per_principal,
+            ),
+            PrincipalLimit(
+                host.clock,
+                "group members",
+                "group.max.member.bytes.per.principal",
+                config.member_bytes_per_principal,
+            ),
+        )
         self.config = config
         self.has_partition = cache.has_partition
         self._host = host
@@ -49,8 +66,8 @@ class GroupCoordinator:
         self, group_id: str, decide: Callable[[Manager, Effects], R], refusal: Callable[[int], R]
     ) -> DelayedResponse[R]:
         """Serve a request. Its reply is what `decide` returns, or `refusal` of an error code."""
-        runner = self.runtime.of(group_id)
-        return runner.ask(decide, refusal) if runner else _not_coordinator(refusal)
+        runner = self._runner(group_id)
+        return runner.ask(decide, refusal) if runner else self._refuse(group_id, refusal)
 
     def submit(
         self,
@@ -59,15 +76,22 @@ class GroupCoordinator:
         refusal: Callable[[int], R],
     ) -> DelayedResponse[R]:
         """Serve a request that its group may hold, to answer it later."""
-        runner = self.runtime.of(group_id)
-        return runner.submit(decide, refusal) if runner else _not_coordinator(refusal)
+        runner = self._runner(group_id)
+        return runner.submit(decide, refusal) if runner else self._refuse(group_id, refusal)
 
     def run_chain(
         self, group_id: str, begin: Callable[[Manager], Chain[R]], refusal: Callable[[int], R]
     ) -> DelayedResponse[R]:
         """Serve a request that takes several decisions."""
-        runner = self.runtime.of(group_id)
-        return run_chain(runner, begin, refusal) if runner else _not_coordinator(refusal)
+        runner = self._runner(group_id)
+        return run_chain(runner, begin, refusal) if runner else self._refuse(group_id, refusal)
+
+    def run_in_steps(
+        self, group_id: str, begin: Callable[[Manager], Chain[R]], refusal: Callable[[int], R]
+    ) -> DelayedResponse[R]:
+        """Serve a request whose work grows with its group, with other requests in between."""
+        runner = self._runner(group_id)
+        return run_in_steps(runner, begin, refusal) if runner else self._refuse(group_id, refusal)
 
     def consumer_group(self, group_id: str) -> ConsumerGroup | None:
         """Look a group up, to choose how to serve a request. Only a decision may change it."""
@@ -79,10 +103,17 @@ class GroupCoordinator:
         x = self._host.new_uuid().hex()  # the module uuid would cost each broker 300 KB
         return f"{prefix[:MAX_PREFIX_LENGTH]}-{x[:8]}-{x[8:12]}-{x[12:16]}-{x[16:20]}-{x[20:]}"
 
+    def _runner(self, group_id: str) -> ShardRunner[Manager] | None:
+        """Return the group's runner, unless it is elsewhere or is deleting the group."""
+        runner = self.runtime.of(group_id)
+        return None if runner and runner.shard and group_id in runner.shard.deleting else runner
+
+    def _refuse(self, group_id: str, refusal: Callable[[int], R]) -> DelayedResponse[R]:
+        is_here = self.runtime.of(group_id) is not None
+        code = Code.COORDINATOR_LOAD_IN_PROGRESS if is_here else Code.NOT_COORDINATOR
+        return DelayedResponse.of(refusal(code))
+
     def _on_topics_deleted(self, topics: list[str]) -> None:
+        deleted = dict.fromkeys(topics)
         for runner in self.runtime.all():
-            runner.tell(lambda manager, effects: manager.delete_topics(effects, topics))
-
-
-def _not_coordinator(refusal: Callable[[int], R]) -> DelayedResponse[R]:
-    return DelayedResponse.of(refusal(Code.NOT_COORDINATOR))
+            tell_in_steps(runner, lambda manager: manager.writer.delete_topics(deleted))

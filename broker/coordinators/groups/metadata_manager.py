@@ -8,11 +8,13 @@ own partitions only keep offsets. Their group has no object here, and counts as 
 to a classic group or to a consumer group, never to both, and keeps its offsets when that changes.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.groups import records
+from broker.coordinators.groups.charges import GROUP_BYTES, MEMBER_BYTES, GroupCharges
 from broker.coordinators.groups.classic.group import CONSUMER, ClassicGroup, JoinWaiter
 from broker.coordinators.groups.classic.members import JoinRequest
 from broker.coordinators.groups.classic.rebalance import COMPLETING
@@ -20,37 +22,53 @@ from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer import migration
 from broker.coordinators.groups.consumer import records as consumer_records
 from broker.coordinators.groups.consumer.group import ConsumerGroup
-from broker.coordinators.groups.offsets import committed
-from broker.coordinators.groups.offsets.committed import PartitionKey, StoredCommit
+from broker.coordinators.groups.offsets import committed, stored_commit
+from broker.coordinators.groups.offsets.committed import PartitionKey
 from broker.coordinators.groups.offsets.expiry import EXPIRY_TIMER, ExpiryQueue
-from broker.coordinators.runtime.shard import Effects, Waiter
+from broker.coordinators.groups.offsets.writer import OffsetWriter
+from broker.coordinators.runtime.limits import read_principal
+from broker.coordinators.runtime.shard import Chain, Effects
+from broker.coordinators.runtime.work_queue import drain, portions
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.group_membership import MemberIdentity
 from protocol.messages.groups.group_offsets import OffsetCommitRequest, TxnOffsetCommitRequest
 from protocol.records.record import BatchRecord
-from protocol.wire import NO_UUID
 
 
 class GroupMetadataManager:
     def __init__(
-        self, config: GroupCoordinatorConfig, cache: MetadataCache, knows_topics: Callable[[], bool]
+        self,
+        config: GroupCoordinatorConfig,
+        cache: MetadataCache,
+        knows_topics: Callable[[], bool],
+        charges: GroupCharges,
     ) -> None:
         """Until `knows_topics` says so, the metadata cache may be older than the log."""
-        self.offsets = committed.OffsetMetadataManager()
+        self.offsets = committed.OffsetMetadataManager(charges.groups)
+        self.writer = OffsetWriter(self.offsets, cache, charges.groups, self._delete_if_empty)
+        self.deleting: set[str] = set()  # groups whose deletion takes several steps
         self._config = config
         self._cache = cache
         self._knows_topics = knows_topics
+        self._charges = charges
         self._consumer_groups: dict[str, ConsumerGroup] = {}
         self._classic_groups: dict[str, ClassicGroup] = {}
-        self._stored: dict[str, records.GroupMetadataValue] = {}  # classic groups, as in the log
+        self._stored: dict[str, None] = {}  # the classic groups that have a record in the log
+        # Until the load ends, those groups as they are in the log, each with its principal.
+        self._loaded: dict[str, tuple[records.GroupMetadataValue, str]] | None = {}
         self._expiry = ExpiryQueue(config, self.offsets, self.group)
 
     def __contains__(self, group_id: str) -> bool:
         return self.group(group_id) is not None or group_id in self.offsets
 
-    def group_ids(self) -> list[str]:
-        ids = *self._classic_groups, *self._consumer_groups, *self.offsets.group_ids()
-        return list(dict.fromkeys(ids))
+    def group_ids(self) -> Iterator[str]:
+        """Yield each group that exists now. The groups may change between two of them."""
+        seen = set()
+        lists = list(self._classic_groups), list(self._consumer_groups), self.offsets.group_ids()
+        for group_id in chain(*lists):
+            if group_id not in seen:
+                seen.add(group_id)
+                yield group_id
 
     def group(self, group_id: str) -> ClassicGroup | ConsumerGroup | None:
         return self._classic_groups.get(group_id) or self._consumer_groups.get(group_id)
@@ -84,45 +102,54 @@ class GroupMetadataManager:
             self.offsets.replay(key, record, offset, producer_id)
         elif record.value is None:
             self._stored.pop(key.group_id, None)
-            self._classic_groups.pop(key.group_id, None)
+            (self._loaded or {}).pop(key.group_id, None)
+            self._forget_classic_group(key.group_id)
         else:
-            self._stored[key.group_id] = records.read_value(
-                records.GroupMetadataValue, record.value
-            )
+            if self._loaded is not None:
+                value = records.read_value(records.GroupMetadataValue, record.value)
+                self._loaded[key.group_id] = value, read_principal(record.headers)
+            self._stored[key.group_id] = None
         self._expiry.note_change(key.group_id)
+
+    def replay_simple(self, records: list[BatchRecord]) -> list[BatchRecord]:
+        return self.offsets.replay_simple(records)
 
     def replay_marker(self, producer_id: int, commit: bool) -> None:
         for group_id in self.offsets.end_transaction(producer_id, commit):
             self._expiry.note_change(group_id)
 
-    def on_loaded(self, effects: Effects) -> None:
-        for group_id, value in self._stored.items():
-            group = self._classic_groups[group_id] = ClassicGroup(group_id, self._config)
-            group.restore(effects, value)
-            # Kafka on ZooKeeper passes over a consumer group's records, and leaves them behind
-            # when classic members take its id.
-            if outdated := self._consumer_groups.pop(group_id, None):
-                outdated.delete(effects)
-                effects.atomic = False
-        for consumer_group in self._consumer_groups.values():
+    def on_loaded(self) -> Chain[None]:
+        effects = yield
+        loaded, self._loaded = self._loaded or {}, None
+        for group_id in list(loaded):
+            self._restore(effects, group_id, *loaded.pop(group_id))
+            effects = yield
+        for consumer_group in list(self._consumer_groups.values()):
             consumer_group.on_loaded(effects)
+            effects = yield
+        for group_ids in portions(self.offsets.group_ids()):
+            for group_id in group_ids:
+                self._expiry.note_change(group_id)
+            effects = yield
         self._expiry.schedule_check(effects)
+
+    def on_unloaded(self) -> Iterator[None]:
+        released = self._charges.groups.release(), self._charges.members.release()
+        return chain(*released, self._free())
 
     def on_timer(self, effects: Effects, timer: Any) -> None:
         if timer == EXPIRY_TIMER:
             for group_id, expired in self._expiry.check(effects).items():
-                self._delete_offsets(effects, group_id, expired)
+                self.writer.delete(effects, group_id, expired)
         elif group := self._classic_groups.get(timer[0]):
             group.on_timer(effects, timer[1])
             self._after_members_changed(group)
         elif consumer_group := self._consumer_groups.get(timer[0]):
             if timer[1] is None and (value := migration.downgraded(consumer_group, effects.now_ms)):
-                self._new_classic_group(effects, timer[0]).take_over(effects, value)
+                group = self._new_classic_group(effects, timer[0], consumer_group.principal)
+                group.take_over(effects, value)
             else:
                 consumer_group.on_timer(effects, timer[1])
-
-    def waiters(self) -> list[Waiter[Any]]:
-        return [waiter for group in self._classic_groups.values() for waiter in group.waiters()]
 
     # Membership.
 
@@ -130,8 +157,14 @@ class GroupMetadataManager:
         self, effects: Effects, waiter: JoinWaiter, group_id: str, request: JoinRequest
     ) -> None:
         """Serve JoinGroup. The id must not belong to a consumer group that has members."""
-        if group_id not in self._classic_groups and not request.has_id:
-            self._new_classic_group(effects, group_id)
+        asked, known = request.member, None
+        if group := self._classic_groups.get(group_id):
+            known = group.members.get(asked.id) or group.members.static(asked.instance_id)
+        growth_bytes = asked.size_bytes() - (known.size_bytes() if known else 0)
+        self._charges.members.check(asked.principal, growth_bytes)
+        if not group and not request.has_id:
+            self._check_new_group(group_id, asked.principal)
+            self._new_classic_group(effects, group_id, asked.principal)
         group = self.group_of_member(group_id)
         try:
             group.join(effects, waiter, request)
@@ -148,20 +181,27 @@ class GroupMetadataManager:
         self._after_members_changed(group)
         return Code.NONE
 
-    def upgrade(self, effects: Effects, group_id: str) -> None:
+    def upgrade(self, effects: Effects, group_id: str, principal: str) -> None:
         """Make a consumer group, with the members of the classic one if any. Raises KafkaError."""
-        migration.upgrade(
-            effects, group_id, self.classic_group(group_id), self._config, self._cache
-        )
+        self._check_new_group(group_id, principal)
+        classic = self.classic_group(group_id)
+        principal = classic.principal if classic else principal
+        migration.upgrade(effects, group_id, classic, self._config, self._cache, principal)
 
-    def delete_group(self, effects: Effects, group_id: str) -> None:
+    def delete_group(self, group_id: str) -> Chain[None]:
+        """Serve DeleteGroups. Until its last step, the group's other requests must retry."""
+        effects = yield
         if group_id not in self:
             raise KafkaError(Code.GROUP_ID_NOT_FOUND)
         if not self._is_empty(group_id):
             raise KafkaError(Code.NON_EMPTY_GROUP)
         if group := self._classic_groups.get(group_id):
-            group.pending.clear()
-        self._delete_offsets(effects, group_id, self.offsets.partitions(group_id))
+            group.forget_pending_members()
+        self.deleting.add(group_id)
+        try:
+            yield from self.writer.delete_all(effects, group_id)
+        finally:
+            self.deleting.remove(group_id)
 
     # Offsets.
 
@@ -210,21 +250,21 @@ class GroupMetadataManager:
         effects: Effects,
         group_id: str,
         values: Mapping[PartitionKey, records.OffsetCommitValue],
+        principal: str,
         producer: tuple[int, int] | None = None,
     ) -> None:
-        """Write offsets. With `producer`, they are part of its transaction."""
-        effects.producer, effects.too_large = producer, Code.INVALID_COMMIT_OFFSET_SIZE
-        for (topic, index), value in values.items():
-            key = records.offset_key(group_id, topic, index)
-            headers = records.offset_headers(self._topic_id(topic))
-            effects.write(key, records.offset_value(value), headers)
+        """Write offsets. With `producer`, they are part of its transaction. Raises KafkaError."""
+        if group_id in self.deleting:
+            raise KafkaError(Code.COORDINATOR_LOAD_IN_PROGRESS)
+        effects.producer = producer
+        self.writer.commit(effects, group_id, values, principal, group_id not in self)
 
-    def is_stale(self, topic: str, commit: StoredCommit) -> bool:
+    def is_stale(self, topic: str, commit: stored_commit.StoredCommit) -> bool:
         """Say whether a commit was for a topic that has since been deleted. Raises KafkaError.
 
         Such a commit is left if a crash or a change of coordinator came before its tombstone.
         """
-        if commit.topic_id in (None, self._topic_id(topic)):
+        if stored_commit.topic_id(commit) in (None, self.writer.topic_id(topic)):
             return False
         if self._knows_topics():
             return True
@@ -232,50 +272,70 @@ class GroupMetadataManager:
 
     def delete_offsets(self, effects: Effects, group_id: str, keys: list[PartitionKey]) -> set[str]:
         """Serve OffsetDelete. Return the topics whose offsets stay because members consume them."""
-        if group_id not in self:
-            raise KafkaError(Code.GROUP_ID_NOT_FOUND)
         in_use: set[str] = set()
         if (group := self.group(group_id)) and not group.is_empty:
             if group.protocol_type != CONSUMER:
                 raise KafkaError(Code.NON_EMPTY_GROUP)
             subscribed = group.subscribed_topics()
             in_use = {topic for topic, _ in keys} if subscribed is None else subscribed
-        self._delete_offsets(effects, group_id, {key for key in keys if key[0] not in in_use})
+        self.writer.delete(effects, group_id, [key for key in keys if key[0] not in in_use])
         return in_use
 
-    def delete_topics(self, effects: Effects, topics: Iterable[str]) -> None:
-        """Delete all offsets in these topics, which a new topic of the same name must not get."""
-        deleted = dict.fromkeys(topics)
-        for group_id in dict.fromkeys(self.offsets.groups_of(deleted)):
-            keys = self.offsets.partitions(group_id)
-            self._delete_offsets(effects, group_id, {key for key in keys if key[0] in deleted})
+    def _free(self) -> Iterator[None]:
+        """Forget everything in steps, and leave no cycle of references for the collector."""
+        for groups in (self._classic_groups, self._consumer_groups):
+            while groups:
+                if isinstance(group := groups.popitem()[1], ConsumerGroup):
+                    group.target_builder.abandon()
+                yield
+        yield from chain(drain(self._stored, self._loaded or {}), self._expiry.free())
+        yield from self.offsets.free()
+        del self.writer, self._expiry
 
     def _is_empty(self, group_id: str) -> bool:
         return not (group := self.group(group_id)) or group.is_empty
 
-    def _topic_id(self, topic: str) -> bytes:
-        return known.id if (known := self._cache.topics.get(topic)) else NO_UUID
+    def _check_new_group(self, group_id: str, principal: str) -> None:
+        """Raise KafkaError if this would be a new group, and the principal may have no more."""
+        if group_id not in self:
+            self._charges.groups.check(principal, GROUP_BYTES + 2 * len(group_id), is_new=True)
+            self._charges.members.check(principal, MEMBER_BYTES, is_new=True)
+
+    def _restore(
+        self, effects: Effects, group_id: str, value: records.GroupMetadataValue, principal: str
+    ) -> None:
+        group = ClassicGroup(group_id, self._config, self._charges, principal)
+        self._classic_groups[group_id] = group
+        group.restore(effects, value)
+        # Kafka on ZooKeeper passes over a consumer group's records, and leaves them behind when
+        # classic members take its id.
+        if outdated := self._consumer_groups.pop(group_id, None):
+            outdated.delete(effects)
+            outdated.release()
+            effects.atomic = False
 
     def _replay_consumer_record(self, record: BatchRecord) -> None:
         if not (parsed := consumer_records.read(record.key or b"", record.value)):
             return
         groups, group_id = self._consumer_groups, parsed.group_id
         if parsed.value is None and parsed.kind is consumer_records.KeyType.GROUP_EPOCH:
-            groups.pop(group_id, None)
+            if deleted := groups.pop(group_id, None):
+                deleted.release()
         elif parsed.value is not None and group_id not in groups:
             groups[group_id] = ConsumerGroup(
-                group_id, self._config, self._cache, self._knows_topics
+                group_id, self._config, self._cache, self._knows_topics, self._charges
             )
         if group := groups.get(group_id):
-            group.replay(parsed, record.timestamp)
+            group.replay(parsed, record.timestamp, read_principal(record.headers))
         self._expiry.note_change(group_id)
 
-    def _new_classic_group(self, effects: Effects, group_id: str) -> ClassicGroup:
+    def _new_classic_group(self, effects: Effects, group_id: str, principal: str) -> ClassicGroup:
         """Make a classic group, and delete the consumer group that has had the id, if any."""
-        group = self._classic_groups[group_id] = ClassicGroup(group_id, self._config)
+        group = ClassicGroup(group_id, self._config, self._charges, principal)
+        self._classic_groups[group_id] = group
 
         def undo(effects: Effects) -> None:
-            self._classic_groups.pop(group_id, None)
+            self._forget_classic_group(group_id)
             for waiter in group.waiters():
                 effects.refuse(waiter, Code.COORDINATOR_NOT_AVAILABLE)
 
@@ -286,18 +346,13 @@ class GroupMetadataManager:
             effects.if_refused = undo
         return group
 
-    def _delete_offsets(
-        self, effects: Effects, group_id: str, keys: Container[PartitionKey]
-    ) -> None:
-        """Delete these offsets. If none is left and the group has no members, delete it too."""
-        effects.atomic = False
-        offsets_remain = False
-        for key in self.offsets.partitions(group_id):
-            if key in keys:
-                effects.write(records.offset_key(group_id, *key), None)
-            else:
-                offsets_remain = True
-        if offsets_remain or not (group := self.group(group_id)) or not group.is_empty:
+    def _forget_classic_group(self, group_id: str) -> None:
+        if group := self._classic_groups.pop(group_id, None):
+            group.release()
+
+    def _delete_if_empty(self, effects: Effects, group_id: str) -> None:
+        """Delete a group that is losing its last offset, unless it has members."""
+        if not (group := self.group(group_id)) or not group.is_empty:
             return
         if not isinstance(group, ClassicGroup):
             group.delete(effects)
@@ -306,7 +361,7 @@ class GroupMetadataManager:
         elif group_id in self._stored:
             effects.write(records.group_key(group_id), None)
         else:
-            del self._classic_groups[group_id]
+            self._forget_classic_group(group_id)
 
     def _after_members_changed(self, group: ClassicGroup) -> None:
         """If the group is now empty, have its expiry checked, or forget it if it never began."""
@@ -315,4 +370,4 @@ class GroupMetadataManager:
         if group.generation or group.id in self._stored:
             self._expiry.note_change(group.id)
         else:
-            del self._classic_groups[group.id]
+            self._forget_classic_group(group.id)

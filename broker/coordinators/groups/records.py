@@ -5,12 +5,12 @@ record also names its topic by id, so that a new topic of the same name does not
 in a record header, which Kafka ignores.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
 from protocol.codec import decode, encode
 from protocol.errors import WireError
-from protocol.records.record import BatchRecord
 from protocol.wire import Int32, Int64, M, Message, since, until
 
 # A key's version says what kind of record it is.
@@ -21,6 +21,9 @@ _VALUE = 3
 _VALUE_WITH_EXPIRY = 1
 _FLEXIBLE_VALUE = 4
 _TOPIC_ID = b"topic-id"
+
+# This matches the value of nearly every commit: one in the usual version, and without metadata.
+is_plain_offset = re.compile(rb"\x00\x03.{12}\x00\x00.{8}", re.DOTALL).fullmatch
 
 
 class OffsetCommitKey(Message):
@@ -99,9 +102,22 @@ def read_value(cls: type[M], data: bytes) -> M:
     return decode(cls, version, body, flexible=version == _FLEXIBLE_VALUE)
 
 
-def read_topic_id(record: BatchRecord) -> bytes | None:
+def read_group_and_topic(key: bytes) -> tuple[str, str] | None:
+    """A quick `read_key` for an offset's key, which ends in its partition. None for any other."""
+    if len(key) < 10 or key[0] or key[1] > _OFFSET_KEY or key[2] > 0x7F:
+        return None
+    end = 4 + (key[2] << 8 | key[3])
+    if int.from_bytes(key[end : end + 2]) != len(key) - end - 6:
+        return None
+    try:
+        return key[4:end].decode(), key[end + 2 : -4].decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def read_topic_id(headers: Sequence[tuple[bytes, bytes | None]]) -> bytes | None:
     """Return the id of an offset's topic, or None if Kafka wrote the record."""
-    return dict(record.headers).get(_TOPIC_ID)
+    return dict(headers).get(_TOPIC_ID)
 
 
 def _write(content: Message, version: int) -> bytes:

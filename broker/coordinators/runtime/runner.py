@@ -1,35 +1,37 @@
 """Runs one shard on its partition: loads it, runs its decisions, and carries out their effects.
 
-A load replays the log to its end, and not just to the high watermark, because a new leader keeps
-all that it has. A decision's records are appended and replayed at once, so the state always equals
-the log. Replies wait until the high watermark has passed that state. That holds for reads too, so
-no client hears of anything that a failover could undo. If a write fails after its append, or the
-leader epoch changes, the shard is loaded anew.
+A decision's records are appended and replayed at once, so the state always equals the log. Replies
+wait until the high watermark has passed that state. That holds for reads too, so no client hears of
+anything that a failover could undo. If a write fails after its append, or the leader epoch changes,
+the shard is loaded anew.
 
-In Kafka this is the work of CoordinatorRuntime's CoordinatorContext, and of CoordinatorLoader.
+In Kafka this is the work of CoordinatorRuntime's CoordinatorContext.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
+from broker.coordinators.runtime.loader import LoadQueue, ShardLoad
 from broker.coordinators.runtime.shard import CoordinatorShard, Effects, Waiter
+from broker.coordinators.runtime.timers import ShardTimers
+from broker.coordinators.runtime.work_queue import WorkQueue, portions
 from broker.network.request_context import DelayedResponse
 from broker.replication.partition import Partition
 from host import Host
-from host.tasks import Timer
-from protocol.errors import Code, KafkaError, WireError, code_name
-from protocol.records.batch import HEADER_BYTES, Header, batches
-from protocol.records.record import BatchRecord, build_batch, read_marker, read_records
+from host.time_slice import in_slices
+from protocol.errors import Code, KafkaError, code_name
+from protocol.records.batch import HEADER_BYTES
+from protocol.records.record import BatchRecord, build_batch
 
 S = TypeVar("S", bound=CoordinatorShard)
 R = TypeVar("R")
 
-LOAD_READ_BYTES = 32 * 1024  # how much is read at a time, and replayed without a pause
+STEP_REPLIES = 20  # how many replies are sent without a pause, of the thousands of a rebalance
 RECORD_FRAMING_BYTES = 32  # the most that a batch needs for a record, beyond its key and value
 
 log = logging.getLogger(__name__)
@@ -52,13 +54,18 @@ class ShardRunner(Generic[S]):
     _host: Host
     _spec: CoordinatorSpec[S]
     _cache: MetadataCache
-    _load_lock: asyncio.Lock
+    _load_queue: LoadQueue
+    work: WorkQueue
     partition: Partition
-    shard: S | None = None
-    _no_shard_code: int = Code.COORDINATOR_LOAD_IN_PROGRESS  # the answer while there is no shard
+    shard: S | None = None  # set once it has caught up with the log, a little before it serves
+    _refusal_code: int = Code.COORDINATOR_LOAD_IN_PROGRESS  # NONE while the shard serves
+    _load: ShardLoad | None = None
     _loader: asyncio.Task[None] | None = None
     _after_load: list[Callable[[S, Effects], object]] = field(default_factory=list)
-    _timers: dict[Hashable, tuple[int, Timer]] = field(default_factory=dict)
+    _held: dict[Waiter[Any], None] = field(default_factory=dict)  # the shard has yet to answer them
+
+    def __post_init__(self) -> None:
+        self._timers = ShardTimers(self._host, self.work, self._fire)
 
     def knows_topics(self) -> bool:
         """Say whether the metadata cache is at least as new as our election.
@@ -83,8 +90,10 @@ class ShardRunner(Generic[S]):
 
         Here and in `ask`, `decide` refuses the request by raising KafkaError.
         """
-        if self.shard is None:
-            return DelayedResponse.of(refusal(self._no_shard_code))
+        if self._refusal_code or self.shard is None:
+            if self._load:
+                self._load.note_request()
+            return DelayedResponse.of(refusal(self._refusal_code))
         waiter = Waiter(refusal)
 
         def serve(shard: S, effects: Effects) -> None:
@@ -92,77 +101,84 @@ class ShardRunner(Generic[S]):
                 decide(shard, effects, waiter)
             except KafkaError as error:
                 effects.refuse(waiter, error.code)
+            if not effects.replies or effects.replies[-1][0] is not waiter:
+                self._held[waiter] = None
 
         self._run(self.shard, serve)
         return waiter.delayed
 
     def tell(self, decide: Callable[[S, Effects], object]) -> None:
         """Run a decision that no request waits for: now, or as soon as the shard has loaded."""
-        if self.shard is not None:
-            self._run(self.shard, decide)
-        elif self._no_shard_code == Code.COORDINATOR_LOAD_IN_PROGRESS:
+        if self._refusal_code == Code.COORDINATOR_LOAD_IN_PROGRESS:
             self._after_load.append(decide)
+        elif self.shard is not None:
+            self._run(self.shard, decide)
 
     def load(self, partition: Partition) -> None:
         self.unload()
         self.partition = partition
-        self._no_shard_code = Code.COORDINATOR_LOAD_IN_PROGRESS
+        self._refusal_code = Code.COORDINATOR_LOAD_IN_PROGRESS
         if partition.log.offsets.log_start_offset == partition.log.offsets.log_end_offset:
-            self._activate(self._spec.new_shard(self))
+            for _ in self._activate(self._spec.new_shard(self)):
+                pass
         else:
             self._loader = self._host.tasks.supervise("loading a coordinator", self._replay_log)
 
     def unload(self) -> None:
-        shard, self.shard = self.shard, None
-        self._no_shard_code = Code.NOT_COORDINATOR
+        self._refusal_code = Code.NOT_COORDINATOR
         if self._loader:
             self._loader.cancel()
-            self._loader = None
-        for _, timer in self._timers.values():
-            timer.cancel()
-        self._timers.clear()
-        for waiter in shard.waiters() if shard else ():
-            waiter.delayed.resolve(waiter.refusal(Code.NOT_COORDINATOR))
+        self._load = self._loader = None
+        self._drop_shard()
+
+    def _drop_shard(self) -> None:
+        shard, self.shard = self.shard, None
+        self._timers.stop()
+        if shard is not None:
+            self.work.add(shard.on_unloaded())
+            held, self._held = self._held, {}
+            self._send([(waiter, None) for waiter in held], Code.NOT_COORDINATOR)
 
     async def _replay_log(self) -> None:
-        shard, source = self._spec.new_shard(self), self.partition.log
-        offsets, offset = source.offsets, source.offsets.log_start_offset
-        try:
-            while offset < offsets.log_end_offset:
-                # All shards of a topic take turns. So a request waits behind one read and not
-                # behind fifty, and a small shard is ready long before a large one.
-                async with self._load_lock:
-                    end_offset = offsets.log_end_offset
-                    data = await source.load(max(offset, offsets.log_start_offset), LOAD_READ_BYTES)
-                    offset = end_offset  # if no batch is found, compaction has left only a gap
-                    for header, batch in batches(data):
-                        self._replay_batch(shard, header, batch)
-                        offset = header.last_offset + 1
-        except KafkaError as error:
-            log.error("Cannot load the coordinator of %s: %s", self.partition.name, error)
-            self._no_shard_code = Code.COORDINATOR_NOT_AVAILABLE
-            return
-        self._loader = None
-        self._activate(shard)
-
-    def _replay_batch(self, shard: S, header: Header, batch: memoryview) -> None:
-        if not header.count_:  # the cleaner keeps a producer's last batch, even if it is empty
-            return
-        if header.is_control:
-            shard.replay_marker(header.producer_id, read_marker(batch).commit)
-            return
-        producer_id = header.producer_id if header.is_transactional else -1
-        for record in read_records(batch):
+        self._drop_shard()  # which a fault may have left half activated
+        shard, is_filled = self._spec.new_shard(self), False
+        load = self._load = ShardLoad(self._host.clock, self._load_queue, self.partition)
+        with self._load_queue.holding(load):
             try:
-                shard.replay(record, record.offset, producer_id)
-            except WireError as error:
-                name = self.partition.name
-                log.error("Skipped the damaged record %d of %s: %s", record.offset, name, error)
+                await load.fill(shard)
+                is_filled = True
+            except KafkaError as error:
+                log.error("Cannot load the coordinator of %s: %s", self.partition.name, error)
+                self._refusal_code = Code.COORDINATOR_NOT_AVAILABLE
+                return
+            finally:
+                if not is_filled:
+                    self.work.add(shard.on_unloaded())
+            async for _ in in_slices(self._host.clock, self._activate(shard)):
+                pass
 
-    def _activate(self, shard: S) -> None:
-        self.shard = shard
+    def _activate(self, shard: S) -> Iterator[None]:
+        """Let a shard that has caught up with its log resume its work in steps, and then serve."""
+        self.shard, self._timers = shard, ShardTimers(self._host, self.work, self._fire)
+        resuming, is_ready = shard.on_loaded(), False
+        next(resuming)
+
+        def resume(_: S, effects: Effects) -> None:
+            nonlocal is_ready
+            try:
+                resuming.send(effects)
+            except StopIteration:
+                is_ready = True
+
+        while not is_ready:
+            self._run(shard, resume)
+            if self.shard is not shard:
+                return
+            if not is_ready:
+                yield
+        self._refusal_code, self._load, self._loader = Code.NONE, None, None
+        self._timers.start()
         decisions, self._after_load = self._after_load, []
-        self.tell(lambda shard, effects: shard.on_loaded(effects))
         for decide in decisions:
             self.tell(decide)
 
@@ -171,7 +187,13 @@ class ShardRunner(Generic[S]):
         effects = Effects(self._host.clock.now_ms(), self._host.clock.monotonic_ms())
         decide(shard, effects)
         for key, due_ms in effects.timers.items():
-            self._set_timer(key, due_ms, effects.monotonic_ms)
+            if due_ms is None:
+                self._timers.cancel(key)
+            else:
+                self._timers.set(key, due_ms)
+        if self._held:
+            for waiter, _ in effects.replies:
+                self._held.pop(waiter, None)
         offsets = self.partition.log.offsets
         if effects.records:
             try:
@@ -208,7 +230,7 @@ class ShardRunner(Generic[S]):
         log.warning("The coordinator cannot write to %s: %s", self.partition.name, error)
         if mend := effects.if_refused:
             self.tell(lambda _, effects: mend(effects))
-        _send_replies(effects, error.code)
+        self._send(effects.replies, _coordinator_code(effects, error.code))
 
     def _complete(self, shard: S, effects: Effects, code: int) -> None:
         """Carry out the effects that waited for the high watermark, or report why it never came."""
@@ -219,19 +241,24 @@ class ShardRunner(Generic[S]):
         if self._spec.send_markers:
             for transactional_id in effects.markers:
                 self._spec.send_markers(self, shard, transactional_id, code)
-        _send_replies(effects, code)
+        self._send(effects.replies, code and _coordinator_code(effects, code))
 
-    def _set_timer(self, key: Hashable, due_ms: int | None, now_ms: int) -> None:
-        if current := self._timers.get(key):
-            if due_ms is not None and current[0] <= due_ms:
-                return
-            self._timers.pop(key)[1].cancel()
-        if due_ms is not None:
-            timer = self._host.tasks.later(max(due_ms - now_ms, 0), partial(self._fire, key))
-            self._timers[key] = due_ms, timer
+    def _send(self, replies: Sequence[tuple[Waiter[Any], Any]], code: int) -> None:
+        """Send replies, or refusals instead if there is an error code."""
+        if len(replies) > STEP_REPLIES:
+            self.work.add(self._send_in_steps(replies, code))
+            return
+        for waiter, response in replies:
+            waiter.delayed.resolve(waiter.refusal(code) if code else response)
+
+    def _send_in_steps(
+        self, replies: Sequence[tuple[Waiter[Any], Any]], code: int
+    ) -> Iterator[None]:
+        for some in portions(replies, STEP_REPLIES):
+            self._send(some, code)
+            yield
 
     def _fire(self, key: Hashable) -> None:
-        del self._timers[key]
         self.tell(lambda shard, effects: shard.on_timer(effects, key))
 
 
@@ -241,6 +268,8 @@ def _split(records: list[BatchRecord], max_bytes: int) -> Iterator[list[BatchRec
     size = HEADER_BYTES
     for record in records:
         record_bytes = RECORD_FRAMING_BYTES + len(record.key or b"") + len(record.value or b"")
+        for name, content in record.headers:
+            record_bytes += RECORD_FRAMING_BYTES + len(name) + len(content or b"")
         if run and size + record_bytes > max_bytes:
             yield run
             run, size = [], HEADER_BYTES
@@ -249,13 +278,10 @@ def _split(records: list[BatchRecord], max_bytes: int) -> Iterator[list[BatchRec
     yield run
 
 
-def _send_replies(effects: Effects, code: int) -> None:
-    """Send the replies. After an error of the log, send a coordinator's error code instead."""
+def _coordinator_code(effects: Effects, code: int) -> int:
+    """Return the error code with which a coordinator reports an error of its log."""
     if code in (Code.MESSAGE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE):
-        code = effects.too_large
-    elif code in (Code.NOT_LEADER_OR_FOLLOWER, Code.KAFKA_STORAGE_ERROR):
-        code = Code.NOT_COORDINATOR
-    elif code:
-        code = Code.COORDINATOR_NOT_AVAILABLE
-    for waiter, response in effects.replies:
-        waiter.delayed.resolve(waiter.refusal(code) if code else response)
+        return effects.too_large
+    if code in (Code.NOT_LEADER_OR_FOLLOWER, Code.KAFKA_STORAGE_ERROR):
+        return Code.NOT_COORDINATOR
+    return Code.COORDINATOR_NOT_AVAILABLE

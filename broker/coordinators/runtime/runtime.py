@@ -4,12 +4,13 @@ A group id or a transactional id belongs to the partition that it hashes to. Kaf
 same name does the same.
 """
 
-import asyncio
 from functools import partial
 from typing import Generic
 
 from broker.cluster.metadata_cache import MetadataCache
+from broker.coordinators.runtime.loader import LoadQueue
 from broker.coordinators.runtime.runner import CoordinatorSpec, S, ShardRunner
+from broker.coordinators.runtime.work_queue import WorkQueue
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
@@ -38,7 +39,7 @@ class CoordinatorRuntime(Generic[S]):
     ) -> None:
         self._topic = spec.topic
         self._cache = cache
-        self._new_runner = partial(ShardRunner, host, spec, cache, asyncio.Lock())
+        self._new_runner = partial(ShardRunner, host, spec, cache, LoadQueue(), WorkQueue(host))
         self._runners: dict[int, ShardRunner[S]] = {}
         replicas.observe(spec.topic, self._on_election, self._on_resignation)
 

@@ -8,9 +8,9 @@ same state. Everything else, such as a deadline, is soft state, which a reload f
 Kafka's names for these are CoordinatorShard and CoordinatorResult.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from broker.network.request_context import DelayedResponse
 from protocol.errors import Code
@@ -75,6 +75,11 @@ class Effects:
         self.timers[timer] = None
 
 
+# Work that takes several decisions. Each `effects = yield` ends one decision and begins the next,
+# and the first statement must be one. `chain.py` has the two ways to run it.
+Chain: TypeAlias = Generator[None, Effects, R]
+
+
 class CoordinatorShard(Protocol):
     def replay(self, record: BatchRecord, offset: int, producer_id: int) -> None:
         """Apply a record of the log to the state. `producer_id` is -1 outside a transaction.
@@ -82,14 +87,20 @@ class CoordinatorShard(Protocol):
         If the record is damaged, this raises WireError and changes nothing.
         """
 
+    def replay_simple(self, records: list[BatchRecord]) -> list[BatchRecord]:
+        """During a load, apply those records for which there is a faster way, and return the rest.
+
+        Their keys are all different, and none is part of an open transaction.
+        """
+
     def replay_marker(self, producer_id: int, commit: bool) -> None:
         """Apply the commit or the abort of a producer's transaction."""
 
-    def on_loaded(self, effects: Effects) -> None:
+    def on_loaded(self) -> Chain[None]:
         """Resume the work of the previous coordinator, now that the whole log is replayed."""
 
     def on_timer(self, effects: Effects, timer: Any) -> None:
         """Handle a timer. It may fire early, if its deadline has been put off since it was set."""
 
-    def waiters(self) -> list[Waiter[Any]]:
-        """Return the requests that the shard holds, which are refused when it is unloaded."""
+    def on_unloaded(self) -> Iterator[None]:
+        """Give back at once what principals are charged, and return steps that free the state."""

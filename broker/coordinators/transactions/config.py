@@ -1,6 +1,6 @@
 """The broker properties that govern transactions."""
 
-from common.settings import Settings, integer
+from common.settings import Settings, integer, long
 
 
 class TransactionCoordinatorConfig(Settings):
@@ -14,5 +14,11 @@ class TransactionCoordinatorConfig(Settings):
         "transactional.id.expiration.ms",
         7 * 24 * 3_600_000,
         "How long a transactional id is kept after its last transaction.",
+        least=1,
+    )
+    bytes_per_principal = long(
+        "transaction.max.state.bytes.per.principal",
+        512 << 20,
+        "The memory that one principal's transactional ids may take in a broker.",
         least=1,
     )

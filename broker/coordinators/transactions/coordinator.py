@@ -4,12 +4,13 @@ It takes each request to the `TransactionStateManager` that holds its transactio
 the markers that a manager asks for.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import TypeAlias, TypeVar
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.producer_ids import ProducerIdManager
+from broker.coordinators.runtime.limits import Charges, PrincipalLimit
 from broker.coordinators.runtime.runner import CoordinatorSpec, ShardRunner
 from broker.coordinators.runtime.runtime import CoordinatorRuntime
 from broker.coordinators.runtime.shard import Effects, Waiter
@@ -40,11 +41,18 @@ class TransactionCoordinator:
     ) -> None:
         self.metadata = metadata
         self._config = config
-        self._tasks = host.tasks
         self._markers = markers
-        spec = CoordinatorSpec(
-            TRANSACTIONS_TOPIC, WRITE_TIMEOUT_MS, lambda _: Manager(config), self._send_markers
+        self.limit = PrincipalLimit(
+            host.clock,
+            "transactional ids",
+            "transaction.max.state.bytes.per.principal",
+            config.bytes_per_principal,
         )
+
+        def new_shard(_: ShardRunner[Manager]) -> Manager:
+            return Manager(config, Charges(self.limit))
+
+        spec = CoordinatorSpec(TRANSACTIONS_TOPIC, WRITE_TIMEOUT_MS, new_shard, self._send_markers)
         self.runtime = CoordinatorRuntime(host, spec, replicas, metadata)
 
     def ask(
@@ -65,6 +73,7 @@ class TransactionCoordinator:
         timeout_ms: int,
         claimed: ProducerIdAndEpoch | None,
         ids: ProducerIdManager,
+        principal: str,
     ) -> ProducerIdAndEpoch:
         """Return the id and epoch of a transactional id's new producer. Raises KafkaError."""
         if txn_id and not 0 < timeout_ms <= self._config.max_timeout_ms:
@@ -72,7 +81,7 @@ class TransactionCoordinator:
         unused_id = None
 
         def decide(manager: Manager, effects: Effects) -> ProducerIdAndEpoch | KafkaError | None:
-            return manager.init_producer(effects, txn_id, timeout_ms, claimed, unused_id)
+            return manager.init_producer(effects, txn_id, timeout_ms, claimed, unused_id, principal)
 
         # A decision cannot wait for the controller. So if it needs a fresh producer id, it says so
         # by returning None, and is run again with one.
@@ -104,7 +113,7 @@ class TransactionCoordinator:
         """Give each partition an error code, which is NONE if it is in the open transaction."""
 
         def decide(manager: Manager, _: Effects) -> dict[TopicPartition, int]:
-            added = set(manager.partitions_of(txn_id, producer))
+            added = manager.partitions_of(txn_id, producer)
             return {p: Code.NONE if p in added else Code.TRANSACTION_ABORTABLE for p in names}
 
         return self.ask(txn_id, decide, lambda code: dict.fromkeys(names, code))
@@ -114,22 +123,29 @@ class TransactionCoordinator:
     ) -> None:
         """Try once to write a decided transaction's markers, and tell its manager the outcome.
 
-        `code` says whether the decision is committed. Each half starts in a later pass of the loop,
-        because it is called for in the middle of an append. By then the shard may be unloaded.
+        `code` says whether the decision is committed. Each half goes through the work queue,
+        because it is called for in the middle of an append. The shard may be unloaded before any
+        step. No marker may follow then, since it could end the producer's next transaction.
         """
 
-        def send() -> None:
+        def send() -> Iterator[None]:
             if code or not runner.knows_topics():  # or a new topic would be skipped as deleted
-                report(None)
+                yield from report(None)
             elif runner.shard is manager:
                 txn = manager.transactions[txn_id]
                 commit = txn.status.state is TransactionState.PREPARE_COMMIT
                 marker = TxnMarker(txn.status.producer, commit, runner.partition.leader_epoch)
-                sent = self._markers.send(marker, txn.unmarked)
-                sent.then(lambda unmarked: self._tasks.soon(partial(report, unmarked)))
+                steps = self._markers.send(marker, txn.unmarked)
+                try:
+                    while runner.shard is manager:
+                        next(steps)
+                        yield
+                except StopIteration as end:
+                    end.value.then(lambda unmarked: runner.work.add(report(unmarked)))
 
-        def report(unmarked: list[TopicPartition] | None) -> None:
+        def report(unmarked: list[TopicPartition] | None) -> Iterator[None]:
             if runner.shard is manager:
                 runner.tell(lambda _, effects: manager.on_markers_sent(effects, txn_id, unmarked))
+            yield
 
-        self._tasks.soon(send)
+        runner.work.add(send())

@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
+from broker.coordinators.runtime.work_queue import portions
 from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
+from host.time_slice import Steps
 from protocol.errors import Code, KafkaError
 from protocol.messages import transactions as wire
 from protocol.names import OFFSETS_TOPIC, TopicPartition, by_topic
@@ -26,6 +28,7 @@ from protocol.records.record import build_marker
 log = logging.getLogger(__name__)
 
 REPLICATION_TIMEOUT_MS = 15_000
+STEP_MARKERS = 10  # how many markers are appended without a pause
 
 
 class TxnMarker(NamedTuple):
@@ -65,22 +68,28 @@ class TransactionMarkerChannel:
 
     def send(
         self, marker: TxnMarker, names: Sequence[TopicPartition]
-    ) -> DelayedResponse[list[TopicPartition]]:
+    ) -> Steps[DelayedResponse[list[TopicPartition]]]:
         """Try each partition's leader once. The result lists the partitions that still lack it."""
         remote: dict[int, list[TopicPartition]] = {}
         local = []
-        for name in names:
-            if state := self._metadata.find(*name):  # or else its topic has been deleted
-                if state.leader == self._metadata.broker_id:
-                    local.append(name)
-                else:
-                    remote.setdefault(state.leader, []).append(name)
+        for number, some in enumerate(portions(names)):
+            if number:
+                yield
+            for name in some:
+                if state := self._metadata.find(*name):  # or else its topic has been deleted
+                    if state.leader == self._metadata.broker_id:
+                        local.append(name)
+                    else:
+                        remote.setdefault(state.leader, []).append(name)
         answers: list[DelayedResponse[list[TopicPartition]]] = []
         for leader, led in remote.items():
             answers.append(DelayedResponse())
             self._host.tasks.spawn(self._send_to(leader, marker, led, answers[-1]))
-        appended = [self.append(marker, name) for name in local]
-        answers.append(DelayedResponse.gather(appended, partial(_unmarked, marker, local)))
+        for number, some in enumerate(portions(local, STEP_MARKERS)):
+            if number:
+                yield
+            appended = [self.append(marker, name) for name in some]
+            answers.append(DelayedResponse.gather(appended, partial(_unmarked, marker, some)))
         return DelayedResponse.gather(answers, lambda lists: list(chain(*lists)))
 
     async def _send_to(
@@ -118,7 +127,7 @@ class TransactionMarkerChannel:
 
 
 def _unmarked(
-    marker: TxnMarker, names: list[TopicPartition], codes: list[int]
+    marker: TxnMarker, names: Sequence[TopicPartition], codes: list[int]
 ) -> list[TopicPartition]:
     """Return the partitions whose error code calls for another attempt."""
     unmarked = []

@@ -11,10 +11,17 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from broker.coordinators.runtime.shard import Effects, Waiter
+from broker.network.request_context import ANONYMOUS
 from common.backoff import SLOW_MS, Backoff
 from protocol.names import TopicPartition
 
 REMEMBERED_CONNECTIONS = 4
+
+# What a principal is charged (`runtime/limits.py`). A transaction's first few partitions are in the
+# amount for its id, so that ordinary transactions go on at the limit.
+_ID_BYTES = 1000
+_PARTITION_BYTES = 150
+_FREE_PARTITIONS = 8
 
 
 class TransactionState(IntEnum):
@@ -62,6 +69,12 @@ class TxnStatus(NamedTuple):
     started_ms: int = -1
     # What the producer was before it asked for a new epoch. It may still be retrying that request.
     raised_from: ProducerIdAndEpoch | None = None
+    principal: str = ANONYMOUS  # that is charged for the id
+
+    def size_bytes(self, txn_id: str) -> int:
+        """Return what is charged for an id that has this status."""
+        extra_partitions = max(len(self.partitions) - _FREE_PARTITIONS, 0)
+        return _ID_BYTES + len(txn_id) + _PARTITION_BYTES * extra_partitions
 
 
 class HeldRequest(NamedTuple):
@@ -75,13 +88,21 @@ class HeldRequest(NamedTuple):
 class TransactionMetadata:
     """Everything but `status` is soft state, which a new coordinator does not have."""
 
-    __slots__ = ("_timeout", "backoff", "connections", "held", "id", "status", "unmarked")
+    __slots__ = (
+        "_added",
+        "_backoff",
+        "_timeout",
+        "connections",
+        "held",
+        "id",
+        "status",
+        "unmarked",
+    )
 
     def __init__(self, transactional_id: str, status: TxnStatus) -> None:
         self.id = transactional_id
-        self.held: list[HeldRequest] = []
-        self.connections: list[Hashable] = []  # the producer's, in the order of their first use
-        self.backoff = Backoff(SLOW_MS, first_ms=10)  # for markers, and for writes that are refused
+        self.held: tuple[HeldRequest, ...] = ()
+        self.connections: tuple[Hashable, ...] = ()  # the producer's, in the order of first use
         # The open transaction's `started_ms`, and when it times out by the monotonic clock.
         self._timeout: tuple[int, int] | None = None
         self.update(status)
@@ -94,14 +115,36 @@ class TransactionMetadata:
     def update(self, status: TxnStatus) -> None:
         self.status = status
         self.unmarked: Sequence[TopicPartition] = status.partitions  # those that lack the marker
-        self.backoff.reset()
+        self._added: frozenset[TopicPartition] | None = None
+        self._backoff: Backoff | None = None
+
+    def added_partitions(self) -> frozenset[TopicPartition]:
+        if self._added is None:
+            self._added = frozenset(self.status.partitions)
+        return self._added
+
+    def next_pause_ms(self) -> int:
+        """Return the pause before markers are sent again, or a refused write is tried again."""
+        self._backoff = self._backoff or Backoff(SLOW_MS, first_ms=10)
+        return self._backoff.next_ms()
+
+    def hold(self, request: HeldRequest) -> None:
+        self.held += (request,)
+
+    def take_held(self) -> HeldRequest:
+        """Remove and return the request that has been held for longest."""
+        first, self.held = self.held[0], self.held[1:]
+        return first
+
+    def forget_connections(self) -> None:
+        self.connections = ()
 
     def note_unmarked(self, unmarked: Sequence[TopicPartition]) -> None:
         self.unmarked = unmarked
 
     def note_connection(self, connection: Hashable) -> None:
         if connection not in self.connections:
-            self.connections = [*self.connections, connection][-REMEMBERED_CONNECTIONS:]
+            self.connections = (*self.connections, connection)[-REMEMBERED_CONNECTIONS:]
 
     def cap_deadline(self, status: TxnStatus, due_ms: int, monotonic_ms: int) -> int:
         """Limit an open transaction's deadline to one timeout after this coordinator first saw it.

@@ -4,12 +4,13 @@ The key is a transactional id, and the value holds all of that id's durable stat
 
 Kafka keeps only in memory which epoch a producer had before it raised its own. A retry of that
 request is therefore fenced if it meets a new coordinator. Here that epoch is stored in a record
-header, which Kafka ignores.
+header, which Kafka ignores. So is the principal that is charged for the id.
 """
 
 from collections.abc import Sequence
 from struct import Struct
 
+from broker.coordinators.runtime.limits import principal_headers, read_principal
 from broker.coordinators.transactions import metadata
 from broker.coordinators.transactions.metadata import ProducerIdAndEpoch, TxnStatus
 from protocol.codec import decode, encode
@@ -22,6 +23,7 @@ _VERSION_0 = b"\0\0"
 _FLEXIBLE_VALUE = 1
 _RAISED_FROM = b"raised-from"
 _PRODUCER = Struct(">qh")
+_STATES = tuple(metadata.TransactionState)
 
 
 class _TxnLogKey(Message):
@@ -64,7 +66,8 @@ def write_value(status: TxnStatus) -> bytes:
 
 
 def write_headers(status: TxnStatus) -> Sequence[tuple[bytes, bytes]]:
-    return [(_RAISED_FROM, _PRODUCER.pack(*status.raised_from))] if status.raised_from else ()
+    raised = [(_RAISED_FROM, _PRODUCER.pack(*status.raised_from))] if status.raised_from else []
+    return *raised, *principal_headers(status.principal)
 
 
 def read(record: BatchRecord) -> tuple[str, TxnStatus | None]:
@@ -87,15 +90,18 @@ def read(record: BatchRecord) -> tuple[str, TxnStatus | None]:
     for name, content in record.headers:
         if name == _RAISED_FROM and content and len(content) == _PRODUCER.size:
             raised_from = ProducerIdAndEpoch(*_PRODUCER.unpack(content))
-    partitions = (
-        TopicPartition(t.name, index) for t in value.topics or () for index in t.partitions
-    )
+    partitions = [
+        tuple.__new__(TopicPartition, (topic.name, index))  # twice as fast as its constructor
+        for topic in value.topics or ()
+        for index in topic.partitions
+    ]
     return txn_id, TxnStatus(
         ProducerIdAndEpoch(value.producer_id, value.producer_epoch),
         value.timeout_ms,
-        metadata.TransactionState(value.state),
+        _STATES[value.state],
         tuple(partitions),
         value.updated_ms,
         value.started_ms,
         raised_from,
+        read_principal(record.headers),
     )

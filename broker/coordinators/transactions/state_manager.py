@@ -9,12 +9,15 @@ transaction. A request that comes in between is held until then, for at most `HO
 refuses it at once with CONCURRENT_TRANSACTIONS, which costs its client a back-off.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from enum import Enum, auto
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from enum import IntEnum, auto
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
-from broker.coordinators.runtime.shard import Effects, Waiter
+from broker.coordinators.runtime.limits import Charges
+from broker.coordinators.runtime.shard import Chain, Effects, Waiter
+from broker.coordinators.runtime.work_queue import drain, portions
 from broker.coordinators.transactions import fencing, records
 from broker.coordinators.transactions.config import TransactionCoordinatorConfig
 from broker.coordinators.transactions.metadata import (
@@ -28,6 +31,7 @@ from broker.coordinators.transactions.metadata import (
     TransactionMetadata,
     TxnStatus,
 )
+from broker.network.request_context import ANONYMOUS
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from protocol.records.record import BatchRecord
@@ -37,7 +41,7 @@ R = TypeVar("R")
 HOLD_MS = 1000  # how long a request may be held
 
 
-class _TxnTimer(Enum):
+class _TxnTimer(IntEnum):
     """A timer's name is one of these and a transactional id."""
 
     DEADLINE = auto()  # the open transaction's timeout, or else the id's expiry
@@ -50,29 +54,43 @@ class _MarkersPendingError(Exception):
 
 
 class TransactionStateManager:
-    def __init__(self, config: TransactionCoordinatorConfig) -> None:
+    def __init__(self, config: TransactionCoordinatorConfig, charges: Charges) -> None:
         self.transactions: dict[str, TransactionMetadata] = {}
         self._config = config
+        self._charges = charges
 
     def replay(self, record: BatchRecord, offset: int, producer_id: int) -> None:
         txn_id, status = records.read(record)
+        if txn := self.transactions.get(txn_id):
+            self._charges.add(txn.status.principal, -txn.status.size_bytes(txn_id))
         if status is None:
             self.transactions.pop(txn_id, None)
-        elif txn := self.transactions.get(txn_id):
+            return
+        self._charges.add(status.principal, status.size_bytes(txn_id))
+        if txn:
             txn.update(status)
         else:
             self.transactions[txn_id] = TransactionMetadata(txn_id, status)
 
+    def replay_simple(self, records: list[BatchRecord]) -> list[BatchRecord]:
+        return records
+
     def replay_marker(self, producer_id: int, commit: bool) -> None:
         """Do nothing, since no record of this topic is part of a transaction."""
 
-    def on_loaded(self, effects: Effects) -> None:
+    def on_loaded(self) -> Chain[None]:
         """Finish the transactions that were decided, and watch the deadlines of the other ids."""
-        for txn in self.transactions.values():
-            if txn.is_ending:
-                effects.markers.append(txn.id)
-            else:
-                self._watch_deadline(effects, txn.id, txn.status)
+        effects = yield
+        for some in portions(list(self.transactions.values())):
+            for txn in some:
+                if txn.is_ending:
+                    effects.schedule((_TxnTimer.MARKERS, txn.id), effects.monotonic_ms)
+                else:
+                    self._watch_deadline(effects, txn.id, txn.status)
+            effects = yield
+
+    def on_unloaded(self) -> Iterator[None]:
+        return chain(self._charges.release(), drain(self.transactions))
 
     def on_timer(self, effects: Effects, timer: Any) -> None:
         kind, txn_id = timer
@@ -84,9 +102,6 @@ class TransactionStateManager:
             effects.markers.append(txn.id)
         elif kind is _TxnTimer.DEADLINE and not txn.is_ending:
             self._check_deadline(effects, txn)
-
-    def waiters(self) -> list[Waiter[Any]]:
-        return [held.waiter for txn in self.transactions.values() for held in txn.held]
 
     def serve(
         self, effects: Effects, waiter: Waiter[R], txn_id: str, decide: Callable[[Effects], R]
@@ -101,6 +116,7 @@ class TransactionStateManager:
         timeout_ms: int,
         claimed: ProducerIdAndEpoch | None,
         unused_id: int | None,
+        principal: str = ANONYMOUS,
     ) -> ProducerIdAndEpoch | None:
         """Serve InitProducerId: return the producer id and epoch that the sender is to use.
 
@@ -116,13 +132,17 @@ class TransactionStateManager:
                 effects.if_refused = partial(_refuse_held, txn)
             if txn.status.state is ONGOING or txn.is_ending:
                 raise _MarkersPendingError
-            txn.connections.clear()
-            producer = fencing.next_epoch(txn.status, claimed)
+            txn.forget_connections()
+            producer, principal = fencing.next_epoch(txn.status, claimed), txn.status.principal
+        else:
+            size_bytes = TxnStatus(ProducerIdAndEpoch(-1, -1), 0, EMPTY).size_bytes(txn_id)
+            self._charges.check(principal, size_bytes, is_new=True)
         if producer is None:
             if unused_id is None:
                 return None
             producer = ProducerIdAndEpoch(unused_id, 0)
-        self._write(effects, txn_id, TxnStatus(producer, timeout_ms, EMPTY, raised_from=claimed))
+        status = TxnStatus(producer, timeout_ms, EMPTY, raised_from=claimed, principal=principal)
+        self._write(effects, txn_id, status)
         return producer
 
     def add_partitions(
@@ -140,17 +160,28 @@ class TransactionStateManager:
         txn.note_connection(connection)
         status = txn.status
         if status.state is not ONGOING:
-            status = TxnStatus(producer, status.timeout_ms, ONGOING, started_ms=effects.now_ms)
+            status = TxnStatus(
+                producer,
+                status.timeout_ms,
+                ONGOING,
+                started_ms=effects.now_ms,
+                principal=status.principal,
+            )
         joined = tuple(dict.fromkeys((*status.partitions, *partitions)))
         if status is not txn.status or joined != status.partitions:
-            self._write(effects, txn_id, status._replace(partitions=joined))
+            status = status._replace(partitions=joined)
+            growth_bytes = status.size_bytes(txn_id) - txn.status.size_bytes(txn_id)
+            self._charges.check(status.principal, growth_bytes)
+            self._write(effects, txn_id, status)
 
-    def partitions_of(self, txn_id: str, producer: ProducerIdAndEpoch) -> Sequence[TopicPartition]:
+    def partitions_of(
+        self, txn_id: str, producer: ProducerIdAndEpoch
+    ) -> Collection[TopicPartition]:
         """Return the partitions to which the producer may write now."""
         txn = self._transaction_of(txn_id, producer)
         if txn.is_ending:
             raise KafkaError(Code.CONCURRENT_TRANSACTIONS)
-        return txn.status.partitions
+        return txn.added_partitions()
 
     def has_left(self, txn_id: str, producer: ProducerIdAndEpoch, connection: Hashable) -> bool:
         """Say whether the producer has a transaction open, and a newer connection than this one.
@@ -216,7 +247,7 @@ class TransactionStateManager:
         except KafkaError as error:
             effects.refuse(request.waiter, error.code)
         except _MarkersPendingError:
-            self.transactions[txn_id].held.append(request)
+            self.transactions[txn_id].hold(request)
             effects.schedule((_TxnTimer.HELD, txn_id), request.due_ms)
 
     def _resume_held(self, effects: Effects, txn: TransactionMetadata) -> None:
@@ -225,11 +256,11 @@ class TransactionStateManager:
             return
         due_ms = effects.monotonic_ms
         if txn.held[0].due_ms <= effects.monotonic_ms:
-            effects.refuse(txn.held.pop(0).waiter, Code.CONCURRENT_TRANSACTIONS)
+            effects.refuse(txn.take_held().waiter, Code.CONCURRENT_TRANSACTIONS)
         elif txn.is_ending:
             due_ms = txn.held[0].due_ms
         else:
-            self._attempt(effects, txn.id, txn.held.pop(0))
+            self._attempt(effects, txn.id, txn.take_held())
         if txn.held:
             effects.schedule((_TxnTimer.HELD, txn.id), due_ms)
 
@@ -259,9 +290,9 @@ class TransactionStateManager:
 
 
 def _retry(timer: _TxnTimer, txn: TransactionMetadata, effects: Effects) -> None:
-    effects.schedule((timer, txn.id), effects.monotonic_ms + txn.backoff.next_ms())
+    effects.schedule((timer, txn.id), effects.monotonic_ms + txn.next_pause_ms())
 
 
 def _refuse_held(txn: TransactionMetadata, effects: Effects) -> None:
     while txn.held:
-        effects.refuse(txn.held.pop().waiter, Code.COORDINATOR_NOT_AVAILABLE)
+        effects.refuse(txn.take_held().waiter, Code.COORDINATOR_NOT_AVAILABLE)

@@ -8,11 +8,15 @@ from functools import partial
 
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from broker.coordinators.groups.consumer.group import ConsumerGroup
+from broker.coordinators.groups.consumer.member import ConsumerMember
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.shard import Chain
+from broker.coordinators.runtime.work_queue import STEP_ITEMS
 from broker.handlers.groups.handler import GroupHandler
+from broker.handlers.groups.large_requests import ask_each
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import KafkaError
 from protocol.messages.groups import consumer_groups as wire
 from protocol.messages.groups.consumer_groups import DescribedConsumerGroup
@@ -22,12 +26,13 @@ from protocol.names import by_topic
 class ConsumerGroupDescribeHandler(GroupHandler):
     def handle(
         self, context: RequestContext, request: wire.ConsumerGroupDescribeRequest
-    ) -> Answer[wire.ConsumerGroupDescribeResponse]:
+    ) -> Steps[Answer[wire.ConsumerGroupDescribeResponse]]:
         def describe(group_id: str) -> DelayedResponse[DescribedConsumerGroup]:
-            def decide(manager: GroupMetadataManager, _: Effects) -> DescribedConsumerGroup:
+            def read(manager: GroupMetadataManager) -> Chain[DescribedConsumerGroup]:
+                yield
                 try:
-                    described = _describe(manager.require_consumer_group(group_id))
-                    self._authorize_topics(context, described)
+                    group = manager.require_consumer_group(group_id)
+                    described = yield from self._describe(context, group)
                 except KafkaError as error:
                     return _refusal(group_id, error.code, error.message)
                 if request.include_authorized_operations:
@@ -37,27 +42,48 @@ class ConsumerGroupDescribeHandler(GroupHandler):
 
             if code := self._validate(context, Operation.DESCRIBE, group_id):
                 return DelayedResponse.of(_refusal(group_id, code))
-            return self._coordinator.ask(group_id, decide, partial(_refusal, group_id))
+            return self._coordinator.run_in_steps(group_id, read, partial(_refusal, group_id))
 
-        answers = [describe(group_id) for group_id in dict.fromkeys(request.group_ids)]
-        return DelayedResponse.gather(
-            answers, lambda groups: wire.ConsumerGroupDescribeResponse(groups=groups)
+        def response(groups: list[DescribedConsumerGroup]) -> wire.ConsumerGroupDescribeResponse:
+            return wire.ConsumerGroupDescribeResponse(groups=groups)
+
+        return (yield from ask_each(request.group_ids, describe, response))
+
+    def _describe(
+        self, context: RequestContext, group: ConsumerGroup
+    ) -> Chain[DescribedConsumerGroup]:
+        """Describe the group as it is in the decision under way, though that may take more.
+
+        Raises KafkaError if that would name a topic that the caller may not know of.
+        """
+        members: list[wire.DescribedConsumer] = []
+        described = DescribedConsumerGroup(
+            group_id=group.id,
+            group_state=group.state,
+            group_epoch=group.epoch,
+            assignment_epoch=group.target_epoch,
+            assignor_name=group.assignor(),
+            members=members,
         )
-
-    def _authorize_topics(self, context: RequestContext, group: DescribedConsumerGroup) -> None:
-        """Raise KafkaError if the description names a topic that the caller may not know of."""
-        for member in group.members:
-            for assignment in (member.assignment, member.target_assignment):
+        work = 0
+        for member in [member.copy() for member in group.members.values()]:
+            members.append(_describe_member(group, member))
+            for assignment in (members[-1].assignment, members[-1].target_assignment):
                 for topic in assignment.topic_partitions:
                     name = topic.topic_name
                     self._authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
+            work += 5 + len(member.target) + len(member.current.assigned)
+            if work >= STEP_ITEMS:
+                work = 0
+                yield
+        return described
 
 
 def _refusal(group_id: str, code: int, text: str | None = None) -> DescribedConsumerGroup:
     return DescribedConsumerGroup(error_code=code, error_message=text, group_id=group_id)
 
 
-def _describe(group: ConsumerGroup) -> DescribedConsumerGroup:
+def _describe_member(group: ConsumerGroup, member: ConsumerMember) -> wire.DescribedConsumer:
     def named(partitions: Iterable[TopicIdPartition]) -> wire.DescribedAssignment:
         topics = [
             wire.DescribedTopicPartitions(topic_id=topic_id, topic_name=name, partitions=indexes)
@@ -66,27 +92,16 @@ def _describe(group: ConsumerGroup) -> DescribedConsumerGroup:
         ]
         return wire.DescribedAssignment(topic_partitions=topics)
 
-    members = [
-        wire.DescribedConsumer(
-            member_id=member.id,
-            instance_id=member.metadata.instance_id,
-            rack_id=member.metadata.rack_id,
-            member_epoch=member.current.epoch,
-            client_id=member.metadata.client_id,
-            client_host=member.metadata.client_host,
-            subscribed_topic_names=member.metadata.topics,
-            subscribed_topic_regex=member.metadata.pattern,
-            assignment=named(member.current.partitions()),
-            target_assignment=named(member.target),
-            member_type=0 if member.metadata.classic else 1,
-        )
-        for member in group.members.values()
-    ]
-    return DescribedConsumerGroup(
-        group_id=group.id,
-        group_state=group.state,
-        group_epoch=group.epoch,
-        assignment_epoch=group.target_epoch,
-        assignor_name=group.assignor(),
-        members=members,
+    return wire.DescribedConsumer(
+        member_id=member.id,
+        instance_id=member.metadata.instance_id,
+        rack_id=member.metadata.rack_id,
+        member_epoch=member.current.epoch,
+        client_id=member.metadata.client_id,
+        client_host=member.metadata.client_host,
+        subscribed_topic_names=member.metadata.topics,
+        subscribed_topic_regex=member.metadata.pattern,
+        assignment=named(member.current.partitions()),
+        target_assignment=named(member.target),
+        member_type=0 if member.metadata.classic else 1,
     )

@@ -8,14 +8,16 @@ from functools import partial
 
 from broker.coordinators.groups.consumer import heartbeat
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
-from broker.coordinators.runtime.chain import Chain
+from broker.coordinators.runtime.shard import Chain
 from broker.handlers.groups.handler import GroupHandler
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import consumer_groups as wire
 
-MAX_TOPIC_NAMES = 20_000  # in one subscription, which is read, sorted and stored without a pause
+# A heartbeat's topics and partitions are read, sorted and stored without a pause.
+MAX_TOPIC_NAMES = 20_000
+MAX_OWNED_PARTITIONS = 131_072  # no record of a member's assignment holds more in a megabyte
 
 
 class ConsumerGroupHeartbeatHandler(GroupHandler):
@@ -33,7 +35,9 @@ class ConsumerGroupHeartbeatHandler(GroupHandler):
             return _refusal(error.code, error.message)
         request.member_id = request.member_id or self._coordinator.new_member_id(context.client_id)
         client_host, may_describe = f"/{context.peer.host}", self._may_describe(context)
-        sender = heartbeat.HeartbeatSender(context.client_id, client_host, may_describe)
+        sender = heartbeat.HeartbeatSender(
+            context.client_id, client_host, context.principal, may_describe
+        )
         chain = partial(_serve, request, sender)
         return self._coordinator.run_chain(request.group_id, chain, _refusal)
 
@@ -58,7 +62,7 @@ def _serve(
         group = manager.consumer_group(group_id)
         heartbeat.check_pattern(request.subscribed_topic_regex, group)
         if not group and request.member_epoch == wire.JOIN:
-            manager.upgrade(effects, group_id)
+            manager.upgrade(effects, group_id, sender.principal)
             effects = yield
             manager.require_consumer_group(group_id).on_loaded(effects)
         group = manager.require_consumer_group(group_id)
@@ -96,4 +100,7 @@ def _find_problem(request: wire.ConsumerGroupHeartbeatRequest, version: int) -> 
         return "The member epoch is not valid."
     if len(names or ()) > MAX_TOPIC_NAMES:
         return f"A subscription may name {MAX_TOPIC_NAMES} topics at most."
+    owned = request.topic_partitions or ()
+    if len(owned) > MAX_TOPIC_NAMES or sum(len(t.partitions) for t in owned) > MAX_OWNED_PARTITIONS:
+        return f"A member may own {MAX_OWNED_PARTITIONS} partitions in {MAX_TOPIC_NAMES} topics."
     return None

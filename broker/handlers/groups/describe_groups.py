@@ -10,15 +10,17 @@ from broker.coordinators.groups.classic.rebalance import ClassicGroupState
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.runtime.shard import Effects
 from broker.handlers.groups.handler import GroupHandler
+from broker.handlers.groups.large_requests import ask_each
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
+from host.time_slice import Steps
 from protocol.messages.groups import group_admin as wire
 
 
 class DescribeGroupsHandler(GroupHandler):
     def handle(
         self, context: RequestContext, request: wire.DescribeGroupsRequest
-    ) -> Answer[wire.DescribeGroupsResponse]:
+    ) -> Steps[Answer[wire.DescribeGroupsResponse]]:
         def describe(group_id: str) -> DelayedResponse[wire.DescribedGroup]:
             def decide(manager: GroupMetadataManager, _: Effects) -> wire.DescribedGroup:
                 if group := manager.classic_group(group_id):
@@ -36,10 +38,10 @@ class DescribeGroupsHandler(GroupHandler):
                 return DelayedResponse.of(_refusal(group_id, code))
             return self._coordinator.ask(group_id, decide, partial(_refusal, group_id))
 
-        answers = [describe(group_id) for group_id in dict.fromkeys(request.groups)]
-        return DelayedResponse.gather(
-            answers, lambda all_: wire.DescribeGroupsResponse(groups=all_)
-        )
+        def response(groups: list[wire.DescribedGroup]) -> wire.DescribeGroupsResponse:
+            return wire.DescribeGroupsResponse(groups=groups)
+
+        return (yield from ask_each(request.groups, describe, response))
 
 
 def _refusal(group_id: str, code: int) -> wire.DescribedGroup:

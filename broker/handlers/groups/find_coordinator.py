@@ -11,6 +11,8 @@ from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.runtime.runtime import coordinator_of
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from host import Clock
+from host.time_slice import Steps, finish_steps
 from protocol.errors import Code
 from protocol.messages import find_coordinator as wire
 from protocol.messages.find_coordinator import FindCoordinatorResult
@@ -25,15 +27,19 @@ class FindCoordinatorHandler:
     _metadata: MetadataCache
     _auto_create: AutoTopicCreationManager
     _authorizer: Authorizer
+    _clock: Clock
 
     def handle(
         self, context: RequestContext, request: wire.FindCoordinatorRequest
-    ) -> Answer[wire.FindCoordinatorResponse]:
+    ) -> Steps[Answer[wire.FindCoordinatorResponse]]:
         topic = _TOPICS.get(request.key_type)
         keys = request.coordinator_keys if context.version >= 4 else [request.key]
 
-        def response() -> wire.FindCoordinatorResponse:
-            found = [self._find(context, topic, key) for key in keys]
+        def response() -> Steps[wire.FindCoordinatorResponse]:
+            found = []
+            for key in keys:
+                found.append(self._find(context, topic, key))
+                yield
             if context.version >= 4:
                 return wire.FindCoordinatorResponse(coordinators=found)
             return wire.FindCoordinatorResponse(
@@ -46,12 +52,14 @@ class FindCoordinatorHandler:
 
         async def after_creating(topic: str) -> wire.FindCoordinatorResponse:
             await self._auto_create.create([topic])
-            return response()
+            return await finish_steps(self._clock, response())
 
-        if not topic or topic in self._metadata.topics:
-            return response()
-        is_denied = all(self._authorize(context, topic, key) for key in keys)
-        return response() if is_denied else after_creating(topic)
+        if topic and topic not in self._metadata.topics:
+            for key in keys:
+                if not self._authorize(context, topic, key):
+                    return after_creating(topic)
+                yield
+        return (yield from response())
 
     def _authorize(self, context: RequestContext, topic: str, key: str) -> int:
         return self._authorizer.refusal(context, Operation.DESCRIBE, _RESOURCES[topic], key)

@@ -15,6 +15,8 @@ from broker.security.acl.authorizer import Operation
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.group_membership import JoinGroupRequest, JoinGroupResponse
 
+MAX_PROTOCOLS = 100  # that one member may offer. Clients offer one for each of their assignors.
+
 
 class JoinGroupHandler(GroupHandler):
     def handle(
@@ -42,6 +44,8 @@ class JoinGroupHandler(GroupHandler):
         session_ms, rebalance_ms = request.session_timeout_ms, request.rebalance_timeout_ms
         if not config.min_session_timeout_ms <= session_ms <= config.max_session_timeout_ms:
             raise KafkaError(Code.INVALID_SESSION_TIMEOUT)
+        if len(request.protocols) > MAX_PROTOCOLS:
+            raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
         protocols: dict[str, bytes] = {}
         for protocol in request.protocols:
             protocols.setdefault(protocol.name, protocol.metadata)
@@ -54,5 +58,6 @@ class JoinGroupHandler(GroupHandler):
             session_timeout_ms=session_ms,
             rebalance_timeout_ms=rebalance_ms if rebalance_ms >= 0 else session_ms,
             protocols=protocols,
+            principal=context.principal,
         )
         return JoinRequest(member, bool(request.member_id), request.protocol_type, context.version)

@@ -5,11 +5,14 @@ From version 3 a request names several members, which is how an operator removes
 
 from broker.coordinators.groups.consumer import classic_members
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.shard import Chain
+from broker.coordinators.runtime.work_queue import portions
 from broker.handlers.groups.handler import GroupHandler
 from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Operation
 from protocol.messages.groups import group_membership as wire
+
+STEP_MEMBERS = 50  # how many leave without a pause
 
 
 class LeaveGroupHandler(GroupHandler):
@@ -21,18 +24,24 @@ class LeaveGroupHandler(GroupHandler):
             [wire.MemberIdentity(member_id=request.member_id)] if is_single else request.members
         )
 
-        def decide(manager: GroupMetadataManager, effects: Effects) -> wire.LeaveGroupResponse:
-            if group := manager.consumer_group(group_id):
-                codes = classic_members.leave(group, effects, leaving)
-            else:
-                codes = [manager.leave(effects, group_id, member) for member in leaving]
+        def leave(manager: GroupMetadataManager) -> Chain[wire.LeaveGroupResponse]:
+            effects = yield
+            members: list[wire.MemberResponse] = []
+            for some in portions(leaving, STEP_MEMBERS):
+                if members:
+                    effects = yield
+                if group := manager.consumer_group(group_id):
+                    codes = classic_members.leave(group, effects, some)
+                else:
+                    codes = [manager.leave(effects, group_id, member) for member in some]
+                members += map(_member_response, some, codes)
             if is_single:
-                return _response(codes[0])
-            return wire.LeaveGroupResponse(members=list(map(_member_response, leaving, codes)))
+                return _response(members[0].error_code)
+            return wire.LeaveGroupResponse(members=members)
 
         if code := self._validate(context, Operation.READ, group_id):
             return _response(code)
-        return self._coordinator.ask(group_id, decide, _response)
+        return self._coordinator.run_in_steps(group_id, leave, _response)
 
 
 def _response(code: int) -> wire.LeaveGroupResponse:

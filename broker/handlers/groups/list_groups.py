@@ -4,13 +4,18 @@ Version 4 can filter by state, and version 5 by type, which is `classic` or `con
 """
 
 from functools import partial
+from itertools import chain
 
 from broker.coordinators.groups.classic.rebalance import ClassicGroupState
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.chain import run_in_steps
+from broker.coordinators.runtime.shard import Chain
+from broker.coordinators.runtime.work_queue import STEP_ITEMS
 from broker.handlers.groups.handler import GroupHandler
-from broker.network.request_context import Answer, DelayedResponse, RequestContext
+from broker.handlers.groups.large_requests import ask_each
+from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import Code
 from protocol.messages.groups.group_admin import ListedGroup, ListGroupsRequest, ListGroupsResponse
 
@@ -18,7 +23,7 @@ from protocol.messages.groups.group_admin import ListedGroup, ListGroupsRequest,
 class ListGroupsHandler(GroupHandler):
     def handle(
         self, context: RequestContext, request: ListGroupsRequest
-    ) -> Answer[ListGroupsResponse]:
+    ) -> Steps[Answer[ListGroupsResponse]]:
         states = {state.lower() for state in request.states_filter}
         types = {kind.lower() for kind in request.types_filter}
         may_describe = partial(self._authorizer.allows, context, Operation.DESCRIBE)
@@ -27,15 +32,20 @@ class ListGroupsHandler(GroupHandler):
             has_state = not states or group.group_state.lower() in states
             return has_state and (not types or group.group_type in types)
 
-        def decide(manager: GroupMetadataManager, _: Effects) -> ListGroupsResponse:
-            group_ids = manager.group_ids()
-            if not may_describe(Resource.CLUSTER):
-                group_ids = [name for name in group_ids if may_describe(Resource.GROUP, name)]
-            groups = (_listed(group_id, manager) for group_id in group_ids)
-            return ListGroupsResponse(groups=list(filter(is_wanted, groups)))
+        def read(manager: GroupMetadataManager) -> Chain[ListGroupsResponse]:
+            yield
+            groups, sees_all = [], may_describe(Resource.CLUSTER)
+            for number, group_id in enumerate(manager.group_ids(), 1):
+                is_visible = sees_all or may_describe(Resource.GROUP, group_id)
+                exists = group_id in manager
+                if is_visible and exists and is_wanted(group := _listed(group_id, manager)):
+                    groups.append(group)
+                if not number % STEP_ITEMS:
+                    yield
+            return ListGroupsResponse(groups=groups)
 
-        answers = [runner.ask(decide, _refusal) for runner in self._coordinator.runtime.all()]
-        return DelayedResponse.gather(answers, _merge)
+        runners = self._coordinator.runtime.all()
+        return (yield from ask_each(runners, lambda r: run_in_steps(r, read, _refusal), _merge))
 
 
 def _listed(group_id: str, manager: GroupMetadataManager) -> ListedGroup:
@@ -56,4 +66,4 @@ def _refusal(code: int) -> ListGroupsResponse:
 
 def _merge(parts: list[ListGroupsResponse]) -> ListGroupsResponse:
     code = next((part.error_code for part in parts if part.error_code), Code.NONE)
-    return ListGroupsResponse(error_code=code, groups=[g for part in parts for g in part.groups])
+    return ListGroupsResponse(error_code=code, groups=list(chain(*(p.groups for p in parts))))

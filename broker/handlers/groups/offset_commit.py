@@ -7,13 +7,14 @@ serve TxnOffsetCommit too.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.groups.offsets.committed import PartitionKey
 from broker.coordinators.groups.records import OffsetCommitValue
 from broker.coordinators.runtime.shard import Effects
 from broker.handlers.groups.handler import GroupHandler
+from broker.handlers.groups.large_requests import AnyCommit
 from broker.network.request_context import Answer, RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
@@ -21,7 +22,6 @@ from common.settings import MAX_LONG
 from protocol.errors import Code
 from protocol.messages.groups import group_offsets as wire
 
-AnyCommit: TypeAlias = wire.OffsetCommitRequest | wire.TxnOffsetCommitRequest
 C = TypeVar("C", bound=AnyCommit)
 R = TypeVar("R")
 
@@ -39,7 +39,7 @@ class OffsetCommitHandler(GroupHandler):
             manager.validate_commit(effects, request, context.version, usable)
             max_bytes = self._coordinator.config.metadata_max_bytes
             values = commit_values(request, errors, max_bytes, effects.now_ms)
-            manager.commit(effects, request.group_id, values)
+            manager.commit(effects, request.group_id, values, context.principal)
             return response(Code.NONE)
 
         if code := self._authorize(context, Operation.READ, request.group_id):

@@ -5,14 +5,19 @@ From version 7 it may refuse offsets that an open transaction could still change
 from version 8 it names several groups. Version 0 is served in `broker/handlers/legacy`.
 """
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
+from broker.coordinators.groups.offsets import stored_commit
 from broker.coordinators.groups.records import OffsetCommitValue
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.shard import Chain
+from broker.coordinators.runtime.work_queue import STEP_ITEMS
 from broker.handlers.groups.handler import GroupHandler
+from broker.handlers.groups.large_requests import ask_each
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import Code
 from protocol.messages.groups import group_offsets as wire
 
@@ -20,52 +25,80 @@ from protocol.messages.groups import group_offsets as wire
 class OffsetFetchHandler(GroupHandler):
     def handle(
         self, context: RequestContext, request: wire.OffsetFetchRequest
-    ) -> Answer[wire.OffsetFetchResponse]:
+    ) -> Steps[Answer[wire.OffsetFetchResponse]]:
         # Each mention of a group could cost all of its offsets, so only the first one counts.
         groups: dict[str, wire.OffsetFetchRequestGroup] = {}
         only = wire.OffsetFetchRequestGroup(group_id=request.group_id, topics=request.topics)
         for group in request.groups if context.version >= 8 else [only]:
             groups.setdefault(group.group_id, group)
-        answers = [self._fetch(context, group, request.require_stable) for group in groups.values()]
-        return DelayedResponse.gather(answers, partial(_response, request, context.version))
+            yield
+
+        def fetch(group_id: str) -> DelayedResponse[wire.OffsetFetchResponseGroup]:
+            return self._fetch(context, groups[group_id], request.require_stable)
+
+        return (yield from ask_each(groups, fetch, partial(_response, request, context.version)))
 
     def _fetch(
         self, context: RequestContext, group: wire.OffsetFetchRequestGroup, require_stable: bool
     ) -> DelayedResponse[wire.OffsetFetchResponseGroup]:
-        group_id, wants_all = group.group_id, group.topics is None
-
         def refusal(code: int) -> wire.OffsetFetchResponseGroup:
-            return wire.OffsetFetchResponseGroup(group_id=group_id, topics=(), error_code=code)
+            return wire.OffsetFetchResponseGroup(
+                group_id=group.group_id, topics=(), error_code=code
+            )
 
-        def decide(manager: GroupMetadataManager, _: Effects) -> wire.OffsetFetchResponseGroup:
-            if consumer_group := manager.consumer_group(group_id):
-                consumer_group.validate_offset_fetch(group.member_id, group.member_epoch)
-            committed = manager.offsets.of(group_id)
-            unstable = manager.offsets.pending(group_id) if require_stable else {}
-            wanted: dict[str, dict[int, object]] = {}
-            for name in filter(self._may_describe(context), committed) if wants_all else ():
-                wanted[name] = dict(committed[name])
-            for topic in group.topics or ():
-                wanted.setdefault(topic.name, {}).update(dict.fromkeys(topic.partition_indexes))
-            topics = []
-            for name, indexes in wanted.items():
-                commits = committed.get(name, {})
-                denied = self._authorizer.refusal(context, Operation.DESCRIBE, Resource.TOPIC, name)
-                partitions = []
-                for index in indexes:
-                    if denied or (name, index) in unstable:
-                        partitions.append(_no_offset(index, denied or Code.UNSTABLE_OFFSET_COMMIT))
-                    elif (commit := commits.get(index)) and not manager.is_stale(name, commit):
-                        partitions.append(_offset(index, commit.value))
-                    elif not wants_all:
-                        partitions.append(_no_offset(index, Code.NONE))
-                if partitions or not wants_all:
-                    topics.append(wire.OffsetFetchResponseTopic(name=name, partitions=partitions))
-            return wire.OffsetFetchResponseGroup(group_id=group_id, topics=topics)
-
-        if code := self._authorize(context, Operation.DESCRIBE, group_id):
+        if code := self._authorize(context, Operation.DESCRIBE, group.group_id):
             return DelayedResponse.of(refusal(code))
-        return self._coordinator.ask(group_id, decide, refusal)
+        read = partial(self._read, context, group, require_stable)
+        return self._coordinator.run_in_steps(group.group_id, read, refusal)
+
+    def _read(
+        self,
+        context: RequestContext,
+        group: wire.OffsetFetchRequestGroup,
+        require_stable: bool,
+        manager: GroupMetadataManager,
+    ) -> Chain[wire.OffsetFetchResponseGroup]:
+        """Each offset is as it was at some moment between the request and its answer."""
+        yield
+        group_id, wants_all, offsets = group.group_id, group.topics is None, manager.offsets
+        if consumer_group := manager.consumer_group(group_id):
+            consumer_group.validate_offset_fetch(group.member_id, group.member_epoch)
+        found: dict[str, dict[int, wire.OffsetFetchResponsePartition]] = {}
+        work = 0
+        for name, indexes in _wanted(group, manager):
+            denied = self._authorizer.refusal(context, Operation.DESCRIBE, Resource.TOPIC, name)
+            partitions = found.setdefault(name, {})
+            for index in () if denied and wants_all else indexes:
+                is_unstable = require_stable and (name, index) in offsets.pending(group_id)
+                commit = offsets.get(group_id, name, index)
+                if denied or is_unstable:
+                    partitions[index] = _no_offset(index, denied or Code.UNSTABLE_OFFSET_COMMIT)
+                elif commit and not manager.is_stale(name, commit):
+                    partitions[index] = _offset(index, stored_commit.value(commit))
+                elif not wants_all:
+                    partitions[index] = _no_offset(index, Code.NONE)
+                if not (work := work + 1) % STEP_ITEMS:
+                    yield
+            if not (work := work + 1) % STEP_ITEMS:
+                yield
+        topics = []
+        for name, partitions in found.items():
+            if partitions or not wants_all:
+                listed = list(partitions.values())
+                topics.append(wire.OffsetFetchResponseTopic(name=name, partitions=listed))
+            if not (work := work + 1) % STEP_ITEMS:
+                yield
+        return wire.OffsetFetchResponseGroup(group_id=group_id, topics=topics)
+
+
+def _wanted(
+    group: wire.OffsetFetchRequestGroup, manager: GroupMetadataManager
+) -> Iterator[tuple[str, Iterable[int]]]:
+    """Yield the topics that are asked for, each with its partitions."""
+    if group.topics is not None:
+        return ((topic.name, topic.partition_indexes) for topic in group.topics)
+    committed = manager.offsets.of(group.group_id)
+    return ((name, list(committed.get(name, ()))) for name in list(committed))
 
 
 def _response(

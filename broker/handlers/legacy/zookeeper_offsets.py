@@ -14,6 +14,7 @@ from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import consumer_offsets
 from controller.metadata.dynamic_config import DynamicConfigManager
+from host.time_slice import Steps
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_offsets as wire
 
@@ -38,8 +39,10 @@ class ZooKeeperOffsetsHandler:
 
     def fetch(
         self, context: RequestContext, request: wire.OffsetFetchRequest
-    ) -> Answer[wire.OffsetFetchResponse]:
-        return (self._newer_fetch if context.version else self._fetch)(context, request)
+    ) -> Steps[Answer[wire.OffsetFetchResponse]]:
+        if not context.version:
+            return self._fetch(context, request)
+        return (yield from self._newer_fetch(context, request))
 
     async def _commit(
         self, context: RequestContext, request: wire.OffsetCommitRequest

@@ -5,22 +5,22 @@ The coordinator stores them, so that it knows where to send the markers at the e
 """
 
 from collections.abc import Mapping
-from functools import partial
 
 from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
 from broker.handlers.transactions.handler import TransactionHandler, for_version
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import Code
 from protocol.messages import transactions as wire
 from protocol.messages.transactions import AddPartitionsToTxnResult
-from protocol.names import INTERNAL_TOPICS, TopicPartition, by_topic
+from protocol.names import INTERNAL_TOPICS, TopicPartition
 
 
 class AddPartitionsToTxnHandler(TransactionHandler):
     def handle(
         self, context: RequestContext, request: wire.AddPartitionsToTxnRequest
-    ) -> Answer[wire.AddPartitionsToTxnResponse]:
+    ) -> Steps[Answer[wire.AddPartitionsToTxnResponse]]:
         def response(results: list[AddPartitionsToTxnResult]) -> wire.AddPartitionsToTxnResponse:
             if context.version >= 4:
                 return wire.AddPartitionsToTxnResponse(results_by_transaction=results)
@@ -34,32 +34,57 @@ class AddPartitionsToTxnHandler(TransactionHandler):
                 producer_epoch=request.v3_and_below_producer_epoch,
                 topics=request.v3_and_below_topics,
             )
-            return DelayedResponse.gather([self._add(context, only)], response)
+            return DelayedResponse.gather([(yield from self._add(context, only))], response)
         if code := self._authorizer.refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER):
             return wire.AddPartitionsToTxnResponse(error_code=code)
-        answers = [self._add(context, transaction) for transaction in request.transactions]
+        answers = []
+        for transaction in request.transactions:
+            answers.append((yield from self._add(context, transaction)))
+            yield
         return DelayedResponse.gather(answers, response)
 
     def _add(
         self, context: RequestContext, request: wire.AddPartitionsToTxnTransaction
-    ) -> DelayedResponse[AddPartitionsToTxnResult]:
+    ) -> Steps[DelayedResponse[AddPartitionsToTxnResult]]:
         txn_id = request.transactional_id
         producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
-        names = [TopicPartition(t.name, index) for t in request.topics for index in t.partitions]
-        result = partial(_result, context.version, txn_id)
+        denied = context.version < 4 and self._authorize(context, Operation.WRITE, txn_id)
+        # The answer is made here, where it can pause, as if the coordinator were not to be asked.
+        results: dict[TopicPartition, wire.AddPartitionsToTxnPartitionResult] = {}
+        topics: dict[str, list[wire.AddPartitionsToTxnPartitionResult]] = {}
+        answered: list[wire.AddPartitionsToTxnTopicResult] = []
+        has_errors = False
+        for topic in request.topics:
+            for index in topic.partitions:
+                if (name := TopicPartition(topic.name, index)) not in results:
+                    code = denied or self._partition_error(context, name)
+                    has_errors = has_errors or bool(code)
+                    results[name] = wire.AddPartitionsToTxnPartitionResult(
+                        partition_index=index,
+                        partition_error_code=code or Code.OPERATION_NOT_ATTEMPTED,
+                    )
+                    if topic.name not in topics:
+                        answered.append(
+                            _topic_result(topic.name, topics.setdefault(topic.name, []))
+                        )
+                    topics[topic.name].append(results[name])
+                yield
+        result = AddPartitionsToTxnResult(transactional_id=txn_id, topic_results=answered)
+
+        def with_codes(codes: Mapping[TopicPartition, int]) -> AddPartitionsToTxnResult:
+            for name, code in codes.items():
+                results[name].partition_error_code = for_version(code, context.version)
+            return result
 
         def for_all(code: int) -> AddPartitionsToTxnResult:
-            return result(dict.fromkeys(names, code))
+            return with_codes(dict.fromkeys(results, code))
 
-        if context.version < 4 and (code := self._authorize(context, Operation.WRITE, txn_id)):
-            return DelayedResponse.of(for_all(code))
-        errors = {name: self._partition_error(context, name) for name in names}
-        if any(errors.values()):
-            errors = {name: code or Code.OPERATION_NOT_ATTEMPTED for name, code in errors.items()}
-            return DelayedResponse.of(result(errors))
+        if denied or has_errors:
+            return DelayedResponse.of(result)
         if request.verify_only:
-            verified = self._coordinator.verify(txn_id, producer, names)
-            return DelayedResponse.gather([verified], lambda codes: result(codes[0]))
+            verified = self._coordinator.verify(txn_id, producer, list(results))
+            return DelayedResponse.gather([verified], lambda codes: with_codes(codes[0]))
+        names = list(results)
         return self._coordinator.add_partitions(txn_id, producer, names, context.peer, for_all)
 
     def _partition_error(self, context: RequestContext, name: TopicPartition) -> int:
@@ -73,19 +98,7 @@ class AddPartitionsToTxnHandler(TransactionHandler):
         return Code.NONE if exists else Code.UNKNOWN_TOPIC_OR_PARTITION
 
 
-def _result(
-    version: int, txn_id: str, codes: Mapping[TopicPartition, int]
-) -> AddPartitionsToTxnResult:
-    topics = []
-    for name, indexes in by_topic(codes):
-        partitions = [
-            wire.AddPartitionsToTxnPartitionResult(
-                partition_index=index,
-                partition_error_code=for_version(codes[TopicPartition(name, index)], version),
-            )
-            for index in indexes
-        ]
-        topics.append(
-            wire.AddPartitionsToTxnTopicResult(name=name, results_by_partition=partitions)
-        )
-    return AddPartitionsToTxnResult(transactional_id=txn_id, topic_results=topics)
+def _topic_result(
+    name: str, results: list[wire.AddPartitionsToTxnPartitionResult]
+) -> wire.AddPartitionsToTxnTopicResult:
+    return wire.AddPartitionsToTxnTopicResult(name=name, results_by_partition=results)

@@ -9,9 +9,10 @@ from functools import partial
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import KafkaError
 from protocol.messages.admin import transaction_admin as wire
-from protocol.names import by_topic, check_topic_name
+from protocol.names import check_topic_name
 
 
 @dataclass(eq=False, repr=False)
@@ -21,16 +22,24 @@ class DescribeProducersHandler:
 
     def handle(
         self, context: RequestContext, request: wire.DescribeProducersRequest
-    ) -> wire.DescribeProducersResponse:
+    ) -> Steps[wire.DescribeProducersResponse]:
         # Each mention of a partition could cost all of its producers, so only the first counts.
-        wanted = dict.fromkeys((t.name, i) for t in request.topics for i in t.partition_indexes)
-        found = by_topic((topic, self._describe(context, topic, index)) for topic, index in wanted)
-        topics = [wire.DescribeProducersTopicResponse(name=t, partitions=held) for t, held in found]
+        found: dict[str, dict[int, wire.DescribeProducersPartitionResponse]] = {}
+        for topic in request.topics:
+            for index in topic.partition_indexes:
+                if index not in (described := found.setdefault(topic.name, {})):
+                    described[index] = yield from self._describe(context, topic.name, index)
+                yield
+        topics = []
+        for name, described in found.items():
+            partitions = list(described.values())
+            topics.append(wire.DescribeProducersTopicResponse(name=name, partitions=partitions))
+            yield
         return wire.DescribeProducersResponse(topics=topics)
 
     def _describe(
         self, context: RequestContext, topic: str, index: int
-    ) -> wire.DescribeProducersPartitionResponse:
+    ) -> Steps[wire.DescribeProducersPartitionResponse]:
         result = partial(wire.DescribeProducersPartitionResponse, partition_index=index)
         try:
             check_topic_name(topic)
@@ -38,15 +47,18 @@ class DescribeProducersHandler:
             known = self._replicas.replica(topic, index).log.producers
         except KafkaError as error:
             return result(error_code=error.code, error_message=str(error), active_producers=())
-        producers = [
-            wire.ActiveProducer(
-                producer_id=producer_id,
-                producer_epoch=producer.epoch,
-                last_sequence=producer.last_sequence,
-                last_timestamp=producer.last_timestamp,
-                coordinator_epoch=producer.coordinator_epoch,
-                current_txn_start_offset=producer.transaction_offset,
-            )
-            for producer_id, producer in known.items()
-        ]
+        producers = []
+        for producer_id in list(known):
+            if producer := known.get(producer_id):
+                producers.append(
+                    wire.ActiveProducer(
+                        producer_id=producer_id,
+                        producer_epoch=producer.epoch,
+                        last_sequence=producer.last_sequence,
+                        last_timestamp=producer.last_timestamp,
+                        coordinator_epoch=producer.coordinator_epoch,
+                        current_txn_start_offset=producer.transaction_offset,
+                    )
+                )
+            yield
         return result(active_producers=producers)

@@ -7,9 +7,11 @@ from functools import partial
 
 from broker.coordinators.runtime.shard import Effects
 from broker.coordinators.transactions.state_manager import TransactionStateManager
+from broker.handlers.groups.large_requests import ask_each
 from broker.handlers.transactions.handler import TransactionHandler
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import transaction_admin as wire
 from protocol.names import by_topic
@@ -18,11 +20,12 @@ from protocol.names import by_topic
 class DescribeTransactionsHandler(TransactionHandler):
     def handle(
         self, context: RequestContext, request: wire.DescribeTransactionsRequest
-    ) -> Answer[wire.DescribeTransactionsResponse]:
-        answers = [self._describe(context, one) for one in dict.fromkeys(request.transactional_ids)]
-        return DelayedResponse.gather(
-            answers, lambda found: wire.DescribeTransactionsResponse(transaction_states=found)
-        )
+    ) -> Steps[Answer[wire.DescribeTransactionsResponse]]:
+        def response(found: list[wire.DescribedTransaction]) -> wire.DescribeTransactionsResponse:
+            return wire.DescribeTransactionsResponse(transaction_states=found)
+
+        describe = partial(self._describe, context)
+        return (yield from ask_each(request.transactional_ids, describe, response))
 
     def _describe(
         self, context: RequestContext, txn_id: str

@@ -37,7 +37,9 @@ class InitProducerIdHandler(TransactionHandler):
             if txn_id is None:
                 return InitProducerIdResponse(producer_id=await self._ids.take(), producer_epoch=0)
             claimed = None if -1 in given else given
-            producer = await self._coordinator.init_producer(txn_id, timeout_ms, claimed, self._ids)
+            producer = await self._coordinator.init_producer(
+                txn_id, timeout_ms, claimed, self._ids, context.principal
+            )
         except KafkaError as error:
             code = for_version(error.code, context.version, fenced_since=4)
             return InitProducerIdResponse(error_code=code, producer_epoch=-1)

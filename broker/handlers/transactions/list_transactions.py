@@ -4,19 +4,25 @@ A request may filter them by state and by producer id, and from version 1 by age
 """
 
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.chain import run_in_steps
+from broker.coordinators.runtime.shard import Chain
+from broker.coordinators.runtime.work_queue import portions
 from broker.coordinators.transactions.metadata import TransactionState
 from broker.coordinators.transactions.state_manager import TransactionStateManager
+from broker.handlers.groups.large_requests import ask_each
 from broker.handlers.transactions.handler import TransactionHandler
-from broker.network.request_context import Answer, DelayedResponse, RequestContext
+from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import Code
 from protocol.messages.admin import transaction_admin as wire
 
+_LABELS = {state: state.label for state in TransactionState}
 # A filter may also name Kafka's two further states, which last only while it writes a record.
-_STATE_NAMES = {*(state.label for state in TransactionState), "Dead", "PrepareEpochFence"}
+_STATE_NAMES = {*_LABELS.values(), "Dead", "PrepareEpochFence"}
 
 # What one shard lists, or None if it cannot answer now.
 _Listed: TypeAlias = list[wire.ListedTransaction] | None
@@ -25,27 +31,37 @@ _Listed: TypeAlias = list[wire.ListedTransaction] | None
 class ListTransactionsHandler(TransactionHandler):
     def handle(
         self, context: RequestContext, request: wire.ListTransactionsRequest
-    ) -> Answer[wire.ListTransactionsResponse]:
-        states, producer_ids = (
-            dict.fromkeys(request.state_filters),
-            set(request.producer_id_filters),
-        )
+    ) -> Steps[Answer[wire.ListTransactionsResponse]]:
+        states: dict[str, None] = {}
+        producer_ids: set[int] = set()
+        for names in portions(request.state_filters):
+            states |= dict.fromkeys(names)
+            yield
+        for ids in portions(request.producer_id_filters):
+            producer_ids.update(ids)
+            yield
         duration_ms = request.duration_filter
         may_describe = partial(self._authorizer.allows, context, Operation.DESCRIBE)
 
-        def decide(manager: TransactionStateManager, effects: Effects) -> _Listed:
-            return [
-                wire.ListedTransaction(
-                    transactional_id=txn.id,
-                    producer_id=txn.status.producer.id,
-                    transaction_state=txn.status.state.label,
+        def read(manager: TransactionStateManager) -> Chain[_Listed]:
+            effects = yield
+            listed: list[wire.ListedTransaction] = []
+            for number, some in enumerate(portions(list(manager.transactions.values()))):
+                if number:
+                    effects = yield
+                listed += (
+                    wire.ListedTransaction(
+                        transactional_id=txn.id,
+                        producer_id=txn.status.producer.id,
+                        transaction_state=_LABELS[txn.status.state],
+                    )
+                    for txn in some
+                    if (not states or _LABELS[txn.status.state] in states)
+                    and (not producer_ids or txn.status.producer.id in producer_ids)
+                    and (duration_ms < 0 or effects.now_ms - txn.status.started_ms > duration_ms)
+                    and may_describe(Resource.TRANSACTIONAL_ID, txn.id)
                 )
-                for txn in manager.transactions.values()
-                if (not states or txn.status.state.label in states)
-                and (not producer_ids or txn.status.producer.id in producer_ids)
-                and (duration_ms < 0 or effects.now_ms - txn.status.started_ms > duration_ms)
-                and may_describe(Resource.TRANSACTIONAL_ID, txn.id)
-            ]
+            return listed
 
         def merge(parts: list[_Listed]) -> wire.ListTransactionsResponse:
             if None in parts:
@@ -53,8 +69,10 @@ class ListTransactionsHandler(TransactionHandler):
                 return wire.ListTransactionsResponse(error_code=Code.COORDINATOR_LOAD_IN_PROGRESS)
             return wire.ListTransactionsResponse(
                 unknown_state_filters=[name for name in states if name not in _STATE_NAMES],
-                transaction_states=[listed for part in parts for listed in part or ()],
+                transaction_states=list(chain(*filter(None, parts))),
             )
 
-        answers = [runner.ask(decide, lambda _: None) for runner in self._coordinator.runtime.all()]
-        return DelayedResponse.gather(answers, merge)
+        runners = self._coordinator.runtime.all()
+        return (
+            yield from ask_each(runners, lambda r: run_in_steps(r, read, lambda _: None), merge)
+        )

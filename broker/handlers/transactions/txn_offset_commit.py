@@ -54,7 +54,7 @@ class TxnOffsetCommitHandler(GroupHandler):
             manager.validate_transactional_commit(request, usable)
             max_bytes = self._coordinator.config.metadata_max_bytes
             values = commit_values(request, errors, max_bytes, effects.now_ms)
-            manager.commit(effects, group_id, values, producer)
+            manager.commit(effects, group_id, values, context.principal, producer)
             return response(Code.NONE)
 
         async def when_verified() -> DelayedResponse[TxnOffsetCommitResponse]:

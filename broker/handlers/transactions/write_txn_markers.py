@@ -3,16 +3,16 @@
 It comes from a transaction coordinator, or from an operator who aborts a hanging transaction.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from broker.coordinators.transactions.markers import TransactionMarkerChannel, TxnMarker
 from broker.coordinators.transactions.metadata import ProducerIdAndEpoch
+from broker.handlers.groups.large_requests import ask_each
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from host.time_slice import Steps
 from protocol.messages import transactions as wire
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 
 
 @dataclass(eq=False, repr=False)
@@ -22,31 +22,43 @@ class WriteTxnMarkersHandler:
 
     def handle(
         self, context: RequestContext, request: wire.WriteTxnMarkersRequest
-    ) -> Answer[wire.WriteTxnMarkersResponse]:
+    ) -> Steps[Answer[wire.WriteTxnMarkersResponse]]:
         code = 0
         if not self._authorizer.allows(context, Operation.ALTER, Resource.CLUSTER):
             code = self._authorizer.refusal(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
 
-        def write(given: wire.WritableTxnMarker) -> DelayedResponse[wire.WritableTxnMarkerResult]:
-            producer = ProducerIdAndEpoch(given.producer_id, given.producer_epoch)
-            marker = TxnMarker(producer, given.transaction_result, given.coordinator_epoch)
-            names = dict.fromkeys(
-                TopicPartition(t.name, index) for t in given.topics for index in t.partition_indexes
-            )
-            append = partial(self._markers.append, marker)
-            codes = [DelayedResponse.of(code) if code else append(name) for name in names]
-            return DelayedResponse.gather(codes, partial(_result, producer.id, names))
-
-        done = [write(marker) for marker in request.markers]
+        done = []
+        for marker in request.markers:
+            done.append((yield from self._write(marker, code)))
+            yield
         return DelayedResponse.gather(done, lambda all_: wire.WriteTxnMarkersResponse(markers=all_))
 
+    def _write(
+        self, given: wire.WritableTxnMarker, refusal: int
+    ) -> Steps[DelayedResponse[wire.WritableTxnMarkerResult]]:
+        producer = ProducerIdAndEpoch(given.producer_id, given.producer_epoch)
+        marker = TxnMarker(producer, given.transaction_result, given.coordinator_epoch)
+        results: dict[str, list[wire.WritableTxnMarkerPartitionResult]] = {}
 
-def _result(
-    producer_id: int, names: Iterable[TopicPartition], codes: list[int]
-) -> wire.WritableTxnMarkerResult:
-    results = by_topic(
-        (topic, wire.WritableTxnMarkerPartitionResult(partition_index=index, error_code=code))
-        for (topic, index), code in zip(names, codes, strict=True)
-    )
-    topics = [wire.WritableTxnMarkerTopicResult(name=t, partitions=held) for t, held in results]
-    return wire.WritableTxnMarkerResult(producer_id=producer_id, topics=topics)
+        def append(name: TopicPartition) -> DelayedResponse[None]:
+            result = wire.WritableTxnMarkerPartitionResult(
+                partition_index=name.partition, error_code=refusal
+            )
+            results.setdefault(name.topic, []).append(result)
+
+            def note(codes: list[int]) -> None:
+                result.error_code = codes[0]
+
+            if refusal:
+                return DelayedResponse.of(None)
+            return DelayedResponse.gather([self._markers.append(marker, name)], note)
+
+        def combine(_: object) -> wire.WritableTxnMarkerResult:
+            topics = [
+                wire.WritableTxnMarkerTopicResult(name=name, partitions=partitions)
+                for name, partitions in results.items()
+            ]
+            return wire.WritableTxnMarkerResult(producer_id=producer.id, topics=topics)
+
+        names = (TopicPartition(t.name, i) for t in given.topics for i in t.partition_indexes)
+        return (yield from ask_each(names, append, combine))

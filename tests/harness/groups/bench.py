@@ -1,6 +1,7 @@
 """The real coordinator and handlers on one shard, with a clock and a log that the test drives."""
 
 import asyncio
+from inspect import isawaitable, isgenerator
 from random import Random
 from types import SimpleNamespace
 
@@ -12,13 +13,14 @@ from broker.handlers.groups.delete_groups import DeleteGroupsHandler
 from broker.handlers.groups.describe_groups import DescribeGroupsHandler
 from broker.handlers.groups.heartbeat import HeartbeatHandler
 from broker.handlers.groups.join_group import JoinGroupHandler
+from broker.handlers.groups.large_requests import commit_in_parts
 from broker.handlers.groups.leave_group import LeaveGroupHandler
 from broker.handlers.groups.list_groups import ListGroupsHandler
 from broker.handlers.groups.offset_commit import OffsetCommitHandler
 from broker.handlers.groups.offset_delete import OffsetDeleteHandler
 from broker.handlers.groups.offset_fetch import OffsetFetchHandler
 from broker.handlers.groups.sync_group import SyncGroupHandler
-from broker.network.request_context import DelayedResponse, RequestContext
+from broker.network.request_context import ANONYMOUS, DelayedResponse, RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.config import AclConfig
 from host import Host
@@ -67,6 +69,9 @@ class Time:
         self.timers[key] = self.elapsed_ms + delay_ms, callback
         return SimpleNamespace(cancel=lambda: self.timers.pop(key, None))
 
+    def soon(self, callback):
+        self.later(0, callback)
+
     def advance(self, duration_ms):
         end_ms = self.elapsed_ms + duration_ms
         while self.timers:
@@ -92,6 +97,10 @@ class MemoryPartition:
         self.lagging = False
         self.refusal = Code.NONE
         self._waiting = []
+
+    @property
+    def size_bytes(self):
+        return sum(map(len, self.batches))
 
     def append_records_to_leader(self, batch, acks=-1, *, from_client=False):
         if self.refusal:
@@ -147,6 +156,9 @@ class Bench(Requests):
         self._handlers = {
             api.key: cls(coordinator, authorizer).handle for api, cls in HANDLERS.items()
         }
+        commit = self._handlers[apis.OFFSET_COMMIT.key]
+        self._handlers[apis.OFFSET_COMMIT.key] = commit_in_parts(commit, self.time)
+        self.principal = ANONYMOUS
 
     def observe(self, topic, on_lead, on_resign):
         self.lead = lambda: on_lead(self.partition)
@@ -157,6 +169,7 @@ class Bench(Requests):
         for task in asyncio.all_tasks(self._loop):
             self._loop.run_until_complete(asyncio.wait([task]))
             assert task.cancelled() or task.result() is None
+        self.time.advance(0)
 
     def reload(self):
         self.lead()
@@ -189,6 +202,7 @@ class Bench(Requests):
     def delete_topics(self, *topics):
         for callback in self._metadata.on_topics_deleted:
             callback(list(topics))
+        self.time.advance(0)
 
     def send(self, request, version=None):
         """Returns a `DelayedResponse`. The request loses the fields that its version lacks."""
@@ -197,8 +211,17 @@ class Bench(Requests):
         flexible = version >= api.first_flexible
         data = codec.encode(request, version, flexible=flexible)
         request = codec.decode(type(request), version, data, flexible=flexible)
-        call = RequestContext(api, version, "client", LOOPBACK, LOOPBACK, "PLAINTEXT")
+        call = RequestContext(
+            api, version, "client", LOOPBACK, LOOPBACK, "PLAINTEXT", self.principal
+        )
         answer = self._handlers[api.key](call, request)
+        try:
+            while isgenerator(answer):
+                next(answer)
+        except StopIteration as end:
+            answer = end.value
+        if isawaitable(answer):
+            answer = self._loop.run_until_complete(answer)
         if isinstance(answer, DelayedResponse):
             return answer
         later = DelayedResponse()
@@ -207,6 +230,8 @@ class Bench(Requests):
 
     def call(self, request, version=None):
         later = self.send(request, version)
+        if not later.done:
+            self.time.advance(0)
         assert later.done, "The request is being held."
         return later.response
 
@@ -234,6 +259,9 @@ class Bench(Requests):
             for member in alive:
                 self.call(self.heartbeat(member, 2))
             self.time.advance(1000)
+
+    def timer_count(self):
+        return len(self.coordinator.runtime.of("g")._timers)
 
     def state(self):
         return self.call(self.describe()).groups[0].group_state

@@ -12,14 +12,15 @@ A member's session timer is named (group id, member id), and the round's is (gro
 
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, TypeAlias
 
 from broker.coordinators.groups import records
+from broker.coordinators.groups.charges import GROUP_BYTES, PENDING_MEMBER_BYTES, GroupCharges
 from broker.coordinators.groups.classic import rebalance
 from broker.coordinators.groups.classic.members import ClassicMember, ClassicMembers, JoinRequest
 from broker.coordinators.groups.classic.rebalance import COMPLETING, EMPTY, PREPARING, STABLE
 from broker.coordinators.groups.config import GroupCoordinatorConfig
+from broker.coordinators.runtime.limits import principal_headers
 from broker.coordinators.runtime.shard import Effects, Waiter
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_membership as wire
@@ -37,27 +38,33 @@ log = logging.getLogger(__name__)
 
 
 class ClassicGroup:
-    def __init__(self, group_id: str, config: GroupCoordinatorConfig) -> None:
+    def __init__(
+        self, group_id: str, config: GroupCoordinatorConfig, charges: GroupCharges, principal: str
+    ) -> None:
         self.id = group_id
+        self.principal = principal  # that has made the group, and is charged for it
         self.state = EMPTY
         self.state_timestamp = -1
         self.generation = 0
         self.protocol_type = ""  # until a member has joined
         self.protocol: str | None = None  # for consumers, the name of the assignor
         self.leader: str | None = None
-        self.members = ClassicMembers()
+        self.members = ClassicMembers(charges.members)
         self.pending: dict[str, int] = {}  # the deadline of each member id that is not yet used
         self._config = config
+        self._charges = charges
         self._rebalance = rebalance.Rebalance(group_id)
+        self._set_protocol_type("")
 
     def restore(self, effects: Effects, value: records.GroupMetadataValue) -> None:
         """Resume a stored generation. Each member gets a whole session to find this broker."""
         self.state = STABLE if value.members else EMPTY
         self.state_timestamp = value.current_state_timestamp
         self.generation, self.leader = value.generation, value.leader
-        self.protocol_type, self.protocol = value.protocol_type, value.protocol
+        self.protocol = value.protocol
+        self._set_protocol_type(value.protocol_type)
         for stored in value.members:
-            member = ClassicMember.restored(stored, value.protocol or "")
+            member = ClassicMember.restored(stored, value.protocol or "", self.principal)
             # Some old Kafka brokers stored a static member under both its old and its new id.
             if duplicate := self.members.static(member.instance_id):
                 self.members.remove(duplicate)
@@ -72,8 +79,18 @@ class ClassicGroup:
         It rebalances, so that their own assignor replaces the broker's.
         """
         self.restore(effects, value)
-        effects.write(records.group_key(self.id), records.group_value(value))
+        self._write(effects, value)
         self._prepare_rebalance(effects, "only classic members are left")
+
+    def release(self) -> None:
+        """Give back all that is charged for the group, which has been deleted or replaced."""
+        self.members.clear()
+        self.forget_pending_members()
+        self._charges.groups.drop(self)
+
+    def forget_pending_members(self) -> None:
+        while self.pending:
+            self._charges.members.drop((self, self.pending.popitem()[0]))
 
     @property
     def is_empty(self) -> bool:
@@ -103,12 +120,14 @@ class ClassicGroup:
         elif known:
             self._replace_static_member(effects, waiter, known, request)
         elif has_id or asked.instance_id is not None or version < 4:
-            self.protocol_type = protocol_type
+            self._set_protocol_type(protocol_type)
             self._add_member(effects, waiter, asked)
         else:
             # It must ask again with this id. A client that keeps timing out on its first request
             # then leaves no member behind each time (KIP-394).
             self.pending[asked.id] = effects.monotonic_ms + asked.session_timeout_ms
+            size_bytes = PENDING_MEMBER_BYTES + len(asked.id)
+            self._charges.members.set((self, asked.id), asked.principal, size_bytes)
             effects.schedule((self.id, asked.id), self.pending[asked.id])
             effects.reply(waiter, rebalance.join_refusal(Code.MEMBER_ID_REQUIRED, asked.id))
 
@@ -125,9 +144,13 @@ class ClassicGroup:
             raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
         if self.state is PREPARING:
             raise KafkaError(Code.REBALANCE_IN_PROGRESS)
-        self._rebalance.hold_sync(effects, member.id, waiter)
+        assignments = None
         if self.state is COMPLETING and member.id == self.leader:
-            self._assign(effects, {item.member_id: item.assignment for item in request.assignments})
+            assignments = {item.member_id: item.assignment for item in request.assignments}
+            self.members.check_assignments(member.principal, assignments)
+        self._rebalance.hold_sync(effects, member.id, waiter)
+        if assignments is not None:
+            self._assign(effects, assignments)
         if self.state is STABLE:
             self._answer_syncs(effects)
 
@@ -189,6 +212,7 @@ class ClassicGroup:
 
     def _add_member(self, effects: Effects, waiter: JoinWaiter, member: ClassicMember) -> None:
         self.pending.pop(member.id, None)
+        self._charges.members.drop((self, member.id))
         member.is_new = True
         self.members.add(member)
         self.renew_session(effects, member)
@@ -244,6 +268,7 @@ class ClassicGroup:
 
     def _forget_pending(self, effects: Effects, member_id: str) -> None:
         del self.pending[member_id]
+        self._charges.members.drop((self, member_id))
         effects.cancel((self.id, member_id))
         if self.state is PREPARING:
             self._maybe_complete_join(effects)
@@ -284,10 +309,12 @@ class ClassicGroup:
     def _complete_join(self, effects: Effects) -> None:
         """End the round of joins: start the next generation, and answer each JoinGroup."""
         joining, timeout_ms = self._rebalance.joining, self.members.rebalance_timeout_ms
-        for member in list(self.members):
-            if member.id not in joining and member.instance_id is None:
-                log.info("Group %r drops %r, which did not join in time", self.id, member.id)
-                self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
+        late = [one for one in self.members if one.id not in joining and one.instance_id is None]
+        for member in late:
+            self._drop(effects, member, Code.UNKNOWN_MEMBER_ID)
+        if late:
+            ids = [member.id for member in late[:10]]
+            log.info("Group %r drops %d that did not join in time: %r", self.id, len(late), ids)
         if self.members and not joining:  # only absent static members are left, so none can lead
             self._rebalance.set_deadline(effects, max(timeout_ms(), LEAST_EXTENSION_MS))
             return
@@ -311,8 +338,7 @@ class ClassicGroup:
 
     def _assign(self, effects: Effects, assignments: Mapping[str, bytes]) -> None:
         """End the round of syncs: store the leader's assignments, which the broker cannot read."""
-        for member in self.members:
-            member.assignment = assignments.get(member.id, b"")
+        self.members.assign(assignments)
         self._transition_to(effects, STABLE)
         self._store(effects)
         size = len(self.members)
@@ -334,21 +360,13 @@ class ClassicGroup:
 
     def _join_response(self, member: ClassicMember) -> wire.JoinGroupResponse:
         """Only the leader is told of the other members, since it is the one that assigns."""
-        members = [
-            wire.JoinGroupResponseMember(
-                member_id=other.id,
-                group_instance_id=other.instance_id,
-                metadata=other.protocols[self.protocol or ""],
-            )
-            for other in (self.members if member.id == self.leader else ())
-        ]
         return wire.JoinGroupResponse(
             generation_id=self.generation,
             protocol_type=self.protocol_type,
             protocol_name=self.protocol,
             leader=self.leader or "",
             member_id=member.id,
-            members=members,
+            members=self.members.listed(self.protocol or "") if member.id == self.leader else [],
         )
 
     def _store(self, effects: Effects) -> None:
@@ -360,9 +378,20 @@ class ClassicGroup:
             current_state_timestamp=self.state_timestamp,
             members=[member.stored(self.protocol or "") for member in self.members],
         )
-        effects.write(records.group_key(self.id), records.group_value(value))
+        self._write(effects, value)
         if self.members:
-            effects.if_refused = partial(self._prepare_rebalance, reason="it could not be stored")
+            effects.if_refused = lambda mend: self._prepare_rebalance(
+                mend, "it could not be stored"
+            )
+
+    def _write(self, effects: Effects, value: records.GroupMetadataValue) -> None:
+        headers = principal_headers(self.principal)
+        effects.write(records.group_key(self.id), records.group_value(value), headers)
+
+    def _set_protocol_type(self, protocol_type: str) -> None:
+        self.protocol_type = protocol_type
+        size_bytes = GROUP_BYTES + 2 * len(self.id) + len(protocol_type)
+        self._charges.groups.set(self, self.principal, size_bytes)
 
     def _transition_to(self, effects: Effects, state: rebalance.ClassicGroupState) -> None:
         assert state in rebalance.TRANSITIONS[self.state], f"{self.state} cannot become {state}"

@@ -14,8 +14,7 @@ from broker.coordinators.groups.consumer import migration
 from broker.coordinators.groups.consumer.group import ConsumerGroup
 from broker.coordinators.groups.consumer.heartbeat import reconcile, update_member
 from broker.coordinators.groups.consumer.member import ConsumerMember, MemberState
-from broker.coordinators.runtime.chain import Chain
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.shard import Chain, Effects
 from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.groups import group_membership as wire
 
@@ -30,7 +29,7 @@ def join(
         known = group.static.get(asked.instance_id) or group.members.get(asked.id)
     was_classic = known and known.metadata.classic
     is_barred = group.config.consumer_migration_policy == "disabled" and not was_classic
-    shared = migration.shared_protocols(asked.protocols, group.members.values())
+    shared = group.shared_protocols(asked.protocols)
     if is_barred or protocol_type != CONSUMER or not shared:
         raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL)
     if not has_id and asked.instance_id is None and version >= 4:
@@ -39,7 +38,9 @@ def join(
         metadata, owned = migration.read_metadata(asked, group.cache)
     except WireError:
         raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL) from None
-    member = yield from update_member(group, asked.id, known, metadata, may_describe)
+    member = yield from update_member(
+        group, asked.id, known, metadata, asked.principal, may_describe
+    )
     yield from reconcile(group, member, owned)
     effects = yield
     group.reset_deadlines(effects, member, must_act=True)
@@ -79,7 +80,9 @@ def heartbeat(
     group: ConsumerGroup, request: wire.HeartbeatRequest, may_describe: Callable[[str], bool]
 ) -> Chain[wire.HeartbeatResponse]:
     member = _sender(group, request)
-    yield from update_member(group, member.id, member, member.metadata, may_describe)
+    yield from update_member(
+        group, member.id, member, member.metadata, member.principal, may_describe
+    )
     current = member.current
     can_gain = current.state is MemberState.UNRELEASED and all(
         group.owners.get(partition, member.id) == member.id for partition in member.target

@@ -9,26 +9,35 @@ A member's timer is named (group id, member id), and that for the whole group (g
 """
 
 import logging
+import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 
 from broker.cluster.metadata_cache import MetadataCache
+from broker.coordinators.groups import charges as amounts
 from broker.coordinators.groups.classic.group import CONSUMER
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
-from broker.coordinators.groups.consumer.member import ConsumerMember, CurrentAssignment
+from broker.coordinators.groups.consumer.member import (
+    ConsumerMember,
+    CurrentAssignment,
+    metadata_bytes,
+)
 from broker.coordinators.groups.consumer.records import GroupRecord, KeyType
 from broker.coordinators.groups.consumer.target_assignment import TargetAssignmentBuilder
 from broker.coordinators.groups.offsets.committed import PartitionKey
+from broker.coordinators.runtime.limits import principal_headers
 from broker.coordinators.runtime.shard import Effects
+from broker.network.request_context import ANONYMOUS
 from common.backoff import SLOW_MS
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups.consumer_groups import JOIN, LEAVE_FOR_NOW
 from protocol.wire import Message
 
 FIRST_EPOCH = 1
+_CHARGED_KINDS = KeyType.GROUP_EPOCH, KeyType.MEMBER_METADATA, KeyType.REGULAR_EXPRESSION
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +60,11 @@ class ConsumerGroup:
         config: GroupCoordinatorConfig,
         cache: MetadataCache,
         knows_topics: Callable[[], bool],
+        charges: amounts.GroupCharges,
     ) -> None:
         self.id = group_id
+        self.principal = ANONYMOUS  # that has made the group, as its epoch's record says
+        self.charges = charges
         self.config = config
         self.cache = cache
         self.knows_topics = knows_topics
@@ -63,23 +75,29 @@ class ConsumerGroup:
         self.static: dict[str | None, ConsumerMember] = {}  # by instance id, which is never None
         self.owners: dict[TopicIdPartition, str] = {}  # who has each, or has yet to revoke it
         self.matches: dict[str, list[str]] = {}  # the topics that each pattern matches
-        self.target_builder = TargetAssignmentBuilder(self)
+        self.target_builder = TargetAssignmentBuilder(weakref.proxy(self))  # to make no cycle
         self._subscriptions: Counter[records.MemberSubscription] = Counter()
         self._votes: Counter[str | None] = Counter()  # how many members ask for each assignor
+        # How many members speak the classic protocol (under None), and support each assignor.
+        self._classic_supporters: Counter[str | None] = Counter()
+        self._topics: set[str] | None = None  # those subscribed to, once they have been gathered
 
-    def replay(self, record: GroupRecord, timestamp: int) -> None:
+    def replay(self, record: GroupRecord, timestamp: int, principal: str) -> None:
         """Apply a record. Compaction leaves them in any order, so any may create its member."""
         kind, _, name, value = record
         match value:
             case records.GroupEpochValue():
                 self.epoch, self.topics_hash = value.epoch, value.topics_hash
-                self.state_timestamp = timestamp
+                self.state_timestamp, self.principal = timestamp, principal
+                self.charges.groups.set(self, principal, amounts.GROUP_BYTES + 2 * len(self.id))
             case records.TargetEpochValue():
                 self.target_epoch = value.epoch
             case records.RegularExpressionValue():
-                self.matches[name] = sorted(value.topics)
+                self.matches[name], self._topics = sorted(value.topics), None
+                size_bytes = len(name) + amounts.NAME_BYTES * (1 + len(value.topics))
+                self.charges.members.set((self, kind, name), principal, size_bytes)
             case records.MemberMetadata():
-                self._set_metadata(self._member_or_new(name), value)
+                self._set_metadata(self._member_or_new(name), value, principal)
             case records.TargetAssignmentValue():
                 self._member_or_new(name).target = records.flatten(value.topics)
             case records.CurrentAssignmentValue():
@@ -89,16 +107,36 @@ class ConsumerGroup:
                 self.target_epoch = FIRST_EPOCH
             case None if kind is KeyType.REGULAR_EXPRESSION:
                 self.matches.pop(name, None)
+                self._topics = None
+                self.charges.members.drop((self, kind, name))
             case None if kind is KeyType.MEMBER_METADATA and name in self.members:
                 self._set_current(self.members[name], CurrentAssignment())
                 self._uncount(self.members.pop(name))
+                self.charges.members.drop((self, name))
             case None if kind is KeyType.TARGET_ASSIGNMENT and name in self.members:
                 self.members[name].target = {}
             case None if kind is KeyType.CURRENT_ASSIGNMENT and name in self.members:
                 self._set_current(self.members[name], CurrentAssignment())
+        if kind is not KeyType.REGULAR_EXPRESSION and (member := self.members.get(name)):
+            count = len(member.target) + len(member.current.assigned) + len(member.current.revoking)
+            size_bytes = member.metadata_bytes + amounts.PARTITION_BYTES * count
+            self.charges.members.set((self, name), member.principal, size_bytes)
 
-    def write(self, effects: Effects, value: Message, name: str = "") -> None:
-        effects.write(*records.write(records.record_of(self.id, value, name)))
+    def release(self) -> None:
+        """Give back all that is charged for the group, which has been deleted or replaced."""
+        self.target_builder.abandon()
+        self.charges.groups.drop(self)
+        for member_id in self.members:
+            self.charges.members.drop((self, member_id))
+        for pattern in self.matches:
+            self.charges.members.drop((self, KeyType.REGULAR_EXPRESSION, pattern))
+
+    def write(self, effects: Effects, value: Message, name: str = "", principal: str = "") -> None:
+        """Store a value. A member's metadata needs the principal that is charged for the member."""
+        self.write_record(effects, records.record_of(self.id, value, name), principal)
+
+    def write_record(self, effects: Effects, record: GroupRecord, principal: str = "") -> None:
+        write_record(effects, record, principal or self.principal)
 
     def on_loaded(self, effects: Effects) -> None:
         """Start each member's timeouts from the beginning, so that it has time to find us."""
@@ -128,12 +166,22 @@ class ConsumerGroup:
 
     def subscribed_topics(self) -> set[str] | None:
         """Return the subscribed topics, or None if a pattern has yet to be matched."""
-        subscribed: set[str] = set()
-        for topics, pattern in self._subscriptions:
-            if pattern and pattern not in self.matches:
+        if self._topics is None:
+            patterns = {pattern for _, pattern in self._subscriptions if pattern}
+            if not patterns <= self.matches.keys():
                 return None
-            subscribed.update(topics, self.matches.get(pattern, ()))
-        return subscribed
+            named = (topics for topics, _ in self._subscriptions)
+            self._topics = set().union(*named, *(self.matches[text] for text in patterns))
+        return self._topics
+
+    def shared_protocols(self, names: Iterable[str]) -> list[str]:
+        """Return those of the protocols that every classic member supports."""
+        supporters = self._classic_supporters
+        return [name for name in names if supporters[name] == supporters[None]]
+
+    @property
+    def has_only_classic_members(self) -> bool:
+        return self._classic_supporters[None] == len(self.members) > 0
 
     def identify(self, member_id: str, instance_id: str | None = None) -> ConsumerMember:
         """Return the member that a request comes from. Raises KafkaError."""
@@ -247,29 +295,43 @@ class ConsumerGroup:
 
     def _member_or_new(self, member_id: str) -> ConsumerMember:
         if member_id not in self.members:
-            self.members[member_id] = ConsumerMember(member_id)
+            self.members[member_id] = ConsumerMember(member_id, self.principal)
             self._count(self.members[member_id])
         return self.members[member_id]
 
-    def _set_metadata(self, member: ConsumerMember, metadata: records.MemberMetadata) -> None:
+    def _set_metadata(
+        self, member: ConsumerMember, metadata: records.MemberMetadata, principal: str
+    ) -> None:
         self._uncount(member)
+        member.principal, member.metadata_bytes = principal, metadata_bytes(member.id, metadata)
         member.metadata, member.subscription = metadata, metadata.subscription()
         self._count(member)
 
     def _count(self, member: ConsumerMember) -> None:
         """Enter a member's metadata in the counts and the index that spare a walk over all."""
+        self._topics = None
         self._subscriptions[member.subscription] += 1
         self._votes[member.metadata.assignor] += 1
+        self._count_protocols(member, 1)
         if member.metadata.instance_id is not None:
             self.static[member.metadata.instance_id] = member
 
     def _uncount(self, member: ConsumerMember) -> None:
+        self._topics = None
         self._subscriptions[member.subscription] -= 1
         if not self._subscriptions[member.subscription]:
             del self._subscriptions[member.subscription]
         self._votes[member.metadata.assignor] -= 1
+        self._count_protocols(member, -1)
         if self.static.get(member.metadata.instance_id) is member:
             del self.static[member.metadata.instance_id]
+
+    def _count_protocols(self, member: ConsumerMember, change: int) -> None:
+        if classic := member.metadata.classic:
+            for name in {None, *(protocol.name for protocol in classic.protocols)}:
+                self._classic_supporters[name] += change
+                if not self._classic_supporters[name]:
+                    del self._classic_supporters[name]
 
     def _set_current(self, member: ConsumerMember, current: CurrentAssignment) -> None:
         for partition in member.current.partitions():
@@ -277,6 +339,12 @@ class ConsumerGroup:
                 del self.owners[partition]
         member.current = current
         self.owners.update(dict.fromkeys(current.partitions(), member.id))
+
+
+def write_record(effects: Effects, record: GroupRecord, principal: str) -> None:
+    """Write a record. Those that say who is charged for a group, member or pattern name it."""
+    is_named = record.kind in _CHARGED_KINDS and record.value is not None
+    effects.write(*records.write(record), principal_headers(principal) if is_named else ())
 
 
 def _deadline_ms(member: ConsumerMember) -> int:

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from broker.coordinators.groups.consumer.group import ConsumerGroup
-from broker.coordinators.groups.consumer.member import ConsumerMember, MemberState
+from broker.coordinators.groups.consumer.member import ConsumerMember, MemberState, metadata_bytes
 from broker.coordinators.groups.consumer.records import MemberMetadata
-from broker.coordinators.runtime.chain import Chain
-from broker.coordinators.runtime.shard import Effects
+from broker.coordinators.runtime.shard import Chain, Effects
 from common.regex import PatternError, Regex
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import consumer_groups as wire
@@ -29,6 +28,7 @@ log = logging.getLogger(__name__)
 class HeartbeatSender(NamedTuple):
     client_id: str
     client_host: str
+    principal: str
     may_describe: Callable[[str], bool]  # whether it may know of a topic
 
 
@@ -43,7 +43,7 @@ def heartbeat(
         known.check_epoch(request.member_epoch, owned)
     metadata = _updated_metadata(known.metadata if known else MemberMetadata(), request, sender)
     member = yield from update_member(
-        group, request.member_id, known, metadata, sender.may_describe
+        group, request.member_id, known, metadata, sender.principal, sender.may_describe
     )
     if problem := group.target_builder.too_costly.get(member.subscription.pattern):
         group.remove((yield), [member], "has a pattern that takes too much work")
@@ -82,6 +82,7 @@ def update_member(
     member_id: str,
     known: ConsumerMember | None,
     metadata: MemberMetadata,
+    principal: str,
     may_describe: Callable[[str], bool],
 ) -> Chain[ConsumerMember]:
     """Store a member's metadata, and start on a new target assignment if one is due.
@@ -92,14 +93,21 @@ def update_member(
     if not known and len(group.members) >= group.config.consumer_max_size:
         problem = f"The group has reached its limit of {group.config.consumer_max_size} members."
         raise KafkaError(Code.GROUP_MAX_SIZE_REACHED, problem)
-    if known and known.id != member_id:
-        _replace_static_member(group, effects, known, member_id)
     if not known or known.id != member_id or not _is_same(metadata, known.metadata):
-        _store_metadata(group, effects, member_id, known, metadata)
+        growth_bytes = metadata_bytes(member_id, metadata) - (known.metadata_bytes if known else 0)
+        group.charges.members.check(principal, growth_bytes)
+        if known and known.id != member_id:
+            _replace_static_member(group, effects, known, member_id)
+        group.write(effects, metadata, member_id, principal)
+        _note_metadata(group, effects, member_id, known, metadata)
     effects = yield
     member = group.members[member_id]
     group.renew_session(effects, member)
-    group.target_builder.begin_if_due(effects, may_describe)
+    # An assignment takes memory too, so none is made for a principal that is past its limit.
+    if group.target_builder.is_due(effects) and all(
+        map(group.charges.members.has_room, (member.principal, group.principal))
+    ):
+        group.target_builder.begin(effects, may_describe)
     yield
     return member
 
@@ -172,22 +180,21 @@ def _replace_static_member(
     group.target_builder.abandon()  # a build under way would write a target for the former id
     group.delete_member(effects, former)
     current = former.current._replace(epoch=wire.JOIN, previous_epoch=wire.JOIN)
-    group.write(effects, former.metadata, member_id)
+    group.write(effects, former.metadata, member_id, former.principal)
     target = records.TargetAssignmentValue(topics=records.nest(former.target))
     group.write(effects, target, member_id)
     group.write(effects, current.stored(), member_id)
 
 
-def _store_metadata(
+def _note_metadata(
     group: ConsumerGroup,
     effects: Effects,
     member_id: str,
     known: ConsumerMember | None,
     metadata: MemberMetadata,
 ) -> None:
-    """Write a member's metadata, and raise the group epoch if that affects the assignment."""
+    """Raise the group epoch if a member's new metadata affects the assignment."""
     before = known.metadata if known else MemberMetadata()
-    group.write(effects, metadata, member_id)
     resubscribed = metadata.subscription() != before.subscription()
     if resubscribed or group.assignor(before.assignor, metadata.assignor) != group.assignor():
         group.raise_epoch(effects)

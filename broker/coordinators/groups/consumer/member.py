@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, Self
 
+from broker.coordinators.groups.charges import MEMBER_BYTES, NAME_BYTES
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from protocol.errors import Code, KafkaError, WireError
@@ -58,13 +59,21 @@ class CurrentAssignment(NamedTuple):
 @dataclass(slots=True)
 class ConsumerMember:
     id: str
+    principal: str  # that is charged for it
     metadata: records.MemberMetadata = field(default_factory=records.MemberMetadata)
     subscription: records.MemberSubscription = field(default=records.MemberSubscription())
     target: Mapping[TopicIdPartition, None] = field(default_factory=dict)
     current: CurrentAssignment = field(default=CurrentAssignment())
+    metadata_bytes: int = 0  # what `metadata_bytes` gives for it
     # Soft state: when its session ends, and by when it must have done its part of a rebalance.
     session_deadline_ms: int = 0
     rebalance_deadline_ms: int | None = None
+
+    def copy(self) -> "ConsumerMember":
+        """Return the stored state as it is now. Its parts are replaced, and never changed."""
+        return ConsumerMember(
+            self.id, self.principal, self.metadata, self.subscription, self.target, self.current
+        )
 
     def is_at(self, epoch: int) -> bool:
         """Say whether the member has reached its target of this epoch."""
@@ -114,3 +123,13 @@ class ConsumerMember:
         has_all = len(assigned) == len(self.target)
         state = MemberState.STABLE if has_all else MemberState.UNRELEASED
         return CurrentAssignment(epoch, now.epoch, state, assigned, {})
+
+
+def metadata_bytes(member_id: str, metadata: records.MemberMetadata) -> int:
+    """Return what is charged for a member with this metadata, apart from its partitions."""
+    texts = member_id, metadata.instance_id, metadata.rack_id, metadata.client_id, metadata.pattern
+    size_bytes = MEMBER_BYTES + sum(len(text or "") for text in texts)
+    size_bytes += NAME_BYTES * len(metadata.topics) + sum(map(len, metadata.topics))
+    for protocol in metadata.classic.protocols if metadata.classic else ():
+        size_bytes += NAME_BYTES + len(protocol.name) + len(protocol.metadata)
+    return size_bytes

@@ -12,7 +12,7 @@ from broker.coordinators.groups.classic.group import CONSUMER, ClassicGroup
 from broker.coordinators.groups.config import GroupCoordinatorConfig
 from broker.coordinators.groups.consumer import records
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
-from broker.coordinators.groups.consumer.group import FIRST_EPOCH, ConsumerGroup
+from broker.coordinators.groups.consumer.group import FIRST_EPOCH, ConsumerGroup, write_record
 from broker.coordinators.groups.consumer.member import (
     ConsumerMember,
     CurrentAssignment,
@@ -65,20 +65,13 @@ def protocols_of(member: ConsumerMember) -> Mapping[str, bytes]:
     return {protocol.name: protocol.metadata for protocol in metadata.protocols} if metadata else {}
 
 
-def shared_protocols(names: Iterable[str], members: Iterable[ConsumerMember]) -> list[str]:
-    """Return those of the protocols that every classic member supports."""
-    shared = list(names)
-    for supported in filter(None, map(protocols_of, members)):
-        shared = [name for name in shared if name in supported]
-    return shared
-
-
 def upgrade(
     effects: Effects,
     group_id: str,
     group: ClassicGroup | None,
     config: GroupCoordinatorConfig,
     cache: MetadataCache,
+    principal: str,
 ) -> None:
     """Write the consumer group that takes over a group id. Raises KafkaError."""
     new_records = [records.record_of(group_id, records.GroupEpochValue(epoch=FIRST_EPOCH))]
@@ -89,7 +82,8 @@ def upgrade(
         for waiter in group.waiters():
             effects.refuse(waiter, Code.REBALANCE_IN_PROGRESS)
     for record in new_records:
-        effects.write(*records.write(record))
+        member = group.members.get(record.name) if group else None
+        write_record(effects, record, member.principal if member else principal)
 
 
 def _upgraded_group(
@@ -117,13 +111,13 @@ def downgraded(group: ConsumerGroup, now_ms: int) -> GroupMetadataValue | None:
     """Return the classic group that this one should become, if only classic members are left."""
     members, config = group.members.values(), group.config
     if (
-        not 0 < len(members) <= config.max_size
+        not group.has_only_classic_members
+        or len(members) > config.max_size
         or config.consumer_migration_policy not in ("downgrade", "bidirectional")
-        or not all(member.metadata.classic for member in members)
     ):
         return None
     leader = next(iter(members))
-    protocol = shared_protocols(protocols_of(leader), members)[0]
+    protocol = group.shared_protocols(protocols_of(leader))[0]
     return GroupMetadataValue(
         protocol_type=CONSUMER,
         generation=max(member.current.epoch for member in members),

@@ -22,8 +22,8 @@ from broker.coordinators.runtime.shard import Effects
 from common.regex import PatternError, Regex
 
 # A decision may not read the clock, so the build counts its work instead, in units of about a
-# microsecond. The same group is therefore always assigned in the same number of decisions.
-SLICE = 3000  # the work of one decision
+# microsecond. How many decisions follow each other without a pause is up to the time slice.
+SLICE = 1000  # the work of one decision
 RECORD_WORK = 100  # the work of writing one record
 
 
@@ -41,6 +41,8 @@ class _AssignedGroup(Protocol):
     matches: dict[str, list[str]]
 
     def assignor(self) -> str: ...
+
+    def write_record(self, effects: Effects, record: GroupRecord) -> None: ...
 
 
 class _MemberSnapshot(NamedTuple):
@@ -66,19 +68,18 @@ class TargetAssignmentBuilder:
         self._next_match_ms = 0
         self._now_ms = self._monotonic_ms = 0
 
-    def begin_if_due(self, effects: Effects, may_describe: Callable[[str], bool]) -> None:
-        """Start a build if the members or the topics have changed, and the pause is over.
+    def is_due(self, effects: Effects) -> bool:
+        """Say whether the members or the topics have changed, and the pause is over."""
+        group = self._group
+        if self._build or effects.monotonic_ms < self._next_assignment_ms:
+            return False
+        has_changed = group.epoch > group.target_epoch or self._is_outdated(effects)
+        return has_changed and group.knows_topics()
 
-        Patterns will match only those topics that `may_describe` accepts.
-        """
-        group, now_ms = self._group, effects.monotonic_ms
-        if self._build or now_ms < self._next_assignment_ms:
-            return
-        is_outdated = self._topics_version != group.cache.topics_version
-        is_outdated |= bool(group.matches) and now_ms >= self._next_match_ms
-        if (is_outdated or group.epoch > group.target_epoch) and group.knows_topics():
-            self._build = self._run(may_describe, is_outdated)
-            self.resume(effects)
+    def begin(self, effects: Effects, may_describe: Callable[[str], bool]) -> None:
+        """Start a build. Patterns will match only those topics that `may_describe` accepts."""
+        self._build = self._run(may_describe, self._is_outdated(effects))
+        self.resume(effects)
 
     def resume(self, effects: Effects) -> None:
         """Do one slice of the build under way, and set a timer for the next."""
@@ -90,7 +91,7 @@ class TargetAssignmentBuilder:
         budget = SLICE
         for item in self._build:
             if isinstance(item, GroupRecord):
-                effects.write(*records.write(item))
+                self._group.write_record(effects, item)
             elif (budget := budget - item) < 0:
                 effects.schedule((self._group.id, None), effects.monotonic_ms)
                 return
@@ -104,6 +105,12 @@ class TargetAssignmentBuilder:
         """Drop the build under way. The next heartbeat starts another."""
         self._build, self._topics_version = None, -1
         self.skip_pause()
+
+    def _is_outdated(self, effects: Effects) -> bool:
+        """Say whether the topics must be looked up again, and the patterns matched again."""
+        if self._topics_version != self._group.cache.topics_version:
+            return True
+        return bool(self._group.matches) and effects.monotonic_ms >= self._next_match_ms
 
     def _run(
         self, may_describe: Callable[[str], bool], is_outdated: bool
@@ -121,7 +128,11 @@ class TargetAssignmentBuilder:
         patterns = dict.fromkeys(pattern for _, pattern in subscribers if pattern)
         matches = yield from self._match(patterns, may_describe, is_outdated)
         pools, topics_hash = yield from self._pools(subscribers, matches)
-        if topics_hash != group.topics_hash or matches != group.matches:
+        has_changed = topics_hash != group.topics_hash or len(matches) != len(group.matches)
+        for text, names in matches.items():
+            has_changed = has_changed or names != group.matches.get(text)
+            yield len(names) // 32
+        if has_changed:
             # The topics have changed, which calls for a new group epoch unless one is due anyway.
             if epoch == group.target_epoch:
                 if group.epoch > epoch:

@@ -1,1 +1,1 @@
-"""The offsets that groups have committed (`committed`), and when they are forgotten (`expiry`)."""
+"""The offsets that groups have committed (`committed`), and how they go (`deletion`, `expiry`)."""

@@ -67,6 +67,7 @@ def test_resigning_releases_held_requests_and_every_timer(bench):
     bench.resign()
     assert joining.response.error_code == Code.NOT_COORDINATOR
     assert codes(bench.call(bench.commit(1))) == [Code.NOT_COORDINATOR]
+    bench.time.advance(0)
     assert bench.time.timers == {}
 
 

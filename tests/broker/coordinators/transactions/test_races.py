@@ -30,7 +30,6 @@ class Bench:
 
     def __init__(self, loop):
         self.time = Time(loop)
-        self.time.soon = lambda callback: self.time.later(0, callback)
         self.log = MemoryPartition()
         self.log.name, self.log.leader_epoch = TopicPartition(TRANSACTIONS_TOPIC, 0), 0
         self.seen = SimpleNamespace(leader=1, leader_epoch=0)
@@ -60,6 +59,7 @@ class Bench:
         self.time.advance(0)
 
     def send(self, marker, names):
+        yield from ()
         self.rounds.append((marker, list(names), DelayedResponse()))
         return self.rounds[-1][2]
 

@@ -1,13 +1,14 @@
 """Patches that each take one rule out of the product, beside those that the seeds are run with."""
 
 from math import inf
+from types import SimpleNamespace
 
 from broker.cluster import disk_watch
 from broker.cluster.registration import BrokerRegistration
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.groups.offsets import expiry
 from broker.coordinators.groups.offsets.committed import OffsetMetadataManager
-from broker.coordinators.runtime.runtime import ShardRunner
+from broker.coordinators.runtime.loader import ShardLoad
 from broker.coordinators.transactions.state_manager import TransactionStateManager
 from broker.coordinators.transactions.verification import VerificationGuard
 from broker.handlers.controller.fence import ControllerFence
@@ -322,20 +323,30 @@ def take_offsets_from_any_member(patch):
 
 
 def load_to_the_high_watermark(patch):
-    def replay(original, shard, machine, header, batch):
-        if header.last_offset < shard.partition.log.offsets.high_watermark:
-            original(shard, machine, header, batch)
+    async def read(original, load, found, offset):
+        committed = load._partition.log.offsets.high_watermark
 
-    wrap(patch, ShardRunner, "_replay_batch", replay)
+        def add(data):
+            for header, batch in batches(data):
+                if header.last_offset < committed:
+                    found.add(bytes(batch))
+            return header.last_offset + 1
+
+        return await original(load, SimpleNamespace(add=add), offset)
+
+    wrap(patch, ShardLoad, "_read", read)
 
 
 def leave_prepared_transactions(patch):
-    patch.setattr(TransactionStateManager, "on_loaded", _nothing)
+    def on_loaded(manager):
+        yield
+
+    patch.setattr(TransactionStateManager, "on_loaded", on_loaded)
 
 
 def let_the_last_to_end_win(patch):
     def put(original, offsets, group_id, topic, partition, commit):
-        offsets._committed.get(group_id, {}).get(topic, {}).pop(partition, None)
+        offsets.of(group_id).get(topic, {}).pop(partition, None)
         original(offsets, group_id, topic, partition, commit)
 
     wrap(patch, OffsetMetadataManager, "put", put)

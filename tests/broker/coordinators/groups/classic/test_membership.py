@@ -64,7 +64,7 @@ def test_a_rebalance_waits_for_a_pending_member_until_its_session_ends(bench):
 def test_a_group_that_nobody_entered_leaves_no_trace(bench):
     bench.call(bench.join())
     bench.wait(SESSION_MS)
-    assert (bench.group_ids(), bench.partition.log_end_offset, len(bench.time.timers)) == ([], 0, 1)
+    assert (bench.group_ids(), bench.partition.log_end_offset, bench.timer_count()) == ([], 0, 1)
 
 
 def test_a_new_member_is_not_held_beyond_five_minutes(bench):

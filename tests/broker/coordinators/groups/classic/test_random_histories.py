@@ -63,6 +63,6 @@ def test_every_request_is_answered_and_an_abandoned_group_vanishes(new_bench, se
     bench.partition.catch_up()
     bench.time.advance(3_600_000)
     assert all(reply.done for reply in replies)
-    assert (bench.group_ids(), len(bench.time.timers)) == ([], 1)
+    assert (bench.group_ids(), bench.timer_count()) == ([], 1)
     bench.reload()
     assert bench.group_ids() == []

@@ -165,7 +165,7 @@ def test_a_large_group_is_assigned_in_small_steps(start):
         bench.call(group.enter(f"m{number}"))
     bench.time.advance(1000)
     bench.call(group.beat("m1", 1))
-    assert described(bench).group_state == "Assigning"
+    assert bench.coordinator.consumer_group("g").state == "Assigning"
     batches_before = len(bench.partition.batches)
     bench.time.advance(0)
     assert len(bench.partition.batches) - batches_before > 10

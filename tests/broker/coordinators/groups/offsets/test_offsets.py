@@ -95,7 +95,7 @@ def test_idle_groups_cost_no_timer_and_no_check_until_they_are_due(bench, monkey
     with monkeypatch.context() as patch:
         patch.setattr(expiry, "deadlines", lambda *_: pytest.fail("An idle group was checked."))
         bench.wait(50_000)
-    assert len(bench.time.timers) == 1
+    assert bench.timer_count() == 1
     bench.wait(10_000)
     assert bench.group_ids() == []
 
@@ -225,7 +225,8 @@ def test_every_version_of_a_group_loads(bench, version):
 
 
 def test_unknown_keys_are_skipped_and_damaged_records_are_reported(bench, caplog):
-    store(bench, (b"\0\x0bnew", b"?"), (OFFSET_KEY, b"\0\3cut"), (OFFSET_KEY, OFFSET_VALUES[3]))
+    damaged = records.offset_key("g", "t", 1), b"\0\3cut"
+    store(bench, (b"\0\x0bnew", b"?"), damaged, (OFFSET_KEY, OFFSET_VALUES[3]))
     bench.reload()
     assert bench.committed() == {("t", 0): 42}
     (message,) = caplog.messages
