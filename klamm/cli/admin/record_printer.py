@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from client.consumer.consumer import Polled
 from klamm.cli.admin import output, streams
 from klamm.cli.admin.failures import CommandError
-from klamm.cli.admin.streams import Decoded
+from klamm.cli.admin.streams import DecodedData
 from protocol.names import TopicPartition
 from protocol.records.record import BatchRecord
 
@@ -45,7 +45,7 @@ class RecordPrinter:
 
     def _render(self, name: TopicPartition, record: BatchRecord) -> bytes:
         args, key, value = self._args, record.key, record.value
-        decoded: dict[str, Decoded] = {}
+        decoded: dict[str, DecodedData] = {}
         if self._decoder:
             found = (
                 (side, self._decoder.decode(name, record, side == "key")) for side in self._sides

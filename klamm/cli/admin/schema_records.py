@@ -10,7 +10,7 @@ from client.producer.producer import Outgoing
 from klamm.cli.admin import output
 from klamm.cli.admin.failures import CommandError, ExitStatus
 from klamm.cli.admin.registry_access import explained, open_registry
-from klamm.cli.admin.streams import Decoded
+from klamm.cli.admin.streams import DecodedData
 from protocol.names import TopicPartition
 from protocol.records.record import BatchRecord
 from serdes import prefix
@@ -36,12 +36,12 @@ class RecordDecoder:
         """Call this after each poll. Until then an id is asked for only once."""
         self._unusable.clear()
 
-    def decode(self, name: TopicPartition, record: BatchRecord, is_key: bool) -> Decoded | None:
+    def decode(self, name: TopicPartition, record: BatchRecord, is_key: bool) -> DecodedData | None:
         data = record.key if is_key else record.value
         try:
             if data is None or not (mark := prefix.read_mark(data, record.headers, is_key=is_key)):
                 return None
-            return Decoded(self._schema(mark.schema).codec.to_json(mark.rest), mark.schema)
+            return DecodedData(self._schema(mark.schema).codec.to_json(mark.rest), mark.schema)
         except RecordFormatError as error:
             # A binary key, such as a number, may begin like an id by chance. So it fails nothing.
             self.undecoded_values += not is_key

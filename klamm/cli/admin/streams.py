@@ -28,7 +28,7 @@ _READ_BYTES = 1 << 20
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"0": b"\0", b"\\": b"\\"}
 
 
-class Decoded(NamedTuple):
+class DecodedData(NamedTuple):
     """A key or value that has been read with its schema."""
 
     text: str  # JSON
@@ -82,7 +82,7 @@ def separator(text: str) -> bytes:
     return escaped(text)
 
 
-def to_json(name: TopicPartition, record: BatchRecord, decoded: Mapping[str, Decoded]) -> bytes:
+def to_json(name: TopicPartition, record: BatchRecord, decoded: Mapping[str, DecodedData]) -> bytes:
     """`decoded` may hold the "key" and the "value", which then stand in the line as JSON."""
     document = {
         **name._asdict(),
