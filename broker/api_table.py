@@ -111,8 +111,9 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     groups, txns, election = wiring.groups, wiring.transactions, wiring.election
 
     max_unpacked_bytes = config.limits.max_decompressed_bytes
+    verifier, accounts = wiring.verifier, wiring.producer_accounts
     producing = ProduceHandler(
-        replicas, cache, wiring.verifier, auth, host.clock, max_unpacked_bytes
+        replicas, cache, verifier, auth, accounts, host.clock, max_unpacked_bytes
     )
     fetching = FetchHandler(
         host,

@@ -36,6 +36,7 @@ from controller.recovery.keeper import CopyKeeper
 from host import Host
 from storage.directories.meta_properties import MetaProperties
 from storage.log_manager import LogManager
+from storage.producer_state.accounts import PrincipalAccounts
 
 
 class Wiring:
@@ -80,6 +81,8 @@ class Wiring:
         )
         self.auto_create = AutoTopicCreationManager(config, self.peers, host.clock)
         self.producer_ids = ProducerIdManager(self.peers, self.registration)
+        most_ids = config.storage.producer_ids_per_principal
+        self.producer_accounts = PrincipalAccounts(host.clock, most_ids)
 
     def _wire_replication(self, broker_id: int) -> None:
         """Make the parts that hold this broker's replicas, as leaders and as followers."""

@@ -250,6 +250,12 @@ class StorageConfig(Settings):
         "How often silent producers are looked for.",
         least=1,
     )
+    producer_ids_per_principal = integer(
+        "max.producer.ids.per.principal",
+        2_000_000,
+        "How many producer ids one principal may have remembered, counted in each partition.",
+        least=1,
+    )
     scrub_interval_ms = long(
         "log.scrub.interval.ms",
         _DAY_MS,

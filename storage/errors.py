@@ -1,4 +1,6 @@
-"""The two things that can be wrong with stored files, other than a disk that fails."""
+"""What can keep stored files from being used, other than a disk that fails."""
+
+from collections.abc import Awaitable, Callable
 
 
 class DirectoryError(Exception):
@@ -11,3 +13,11 @@ class DamageError(Exception):
     def __init__(self, path: str, base_offset: int, position: int) -> None:
         super().__init__(f"{path} or its index is damaged at position {position}")
         self.base_offset = base_offset
+
+
+class LogBusyError(Exception):
+    """A replica must wait for the disk before it takes a role. Await `wait()`, and try again."""
+
+    def __init__(self, wait: Callable[[], Awaitable[None]]) -> None:
+        super().__init__("The log is waiting for the disk.")
+        self.wait = wait

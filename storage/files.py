@@ -6,7 +6,6 @@ A segment's files, and a producer snapshot, are named for an offset of 20 digits
 
 import errno
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 from host.disk import Buffer, Disk
@@ -87,18 +86,16 @@ def lacks_descriptors(error: OSError) -> bool:
     return error.errno in (errno.EMFILE, errno.ENFILE)
 
 
-async def replace(disk: Disk, path: str, data: Buffer, wanted: Callable[[], bool]) -> None:
-    """Replace a file atomically, unless `wanted` says otherwise once the new data is durable.
+async def replace(disk: Disk, path: str, data: Buffer) -> None:
+    """Replace a file atomically. Its name is durable once the caller has synced the directory.
 
-    Only the fsync leaves the loop, so a slow write can never land on top of a newer one. The new
-    name is durable only after the caller has synced the directory.
+    Only the fsync leaves the loop, so a slow write can never land on top of a newer one.
     """
     file = disk.open(path + UNFINISHED, create=True)
     try:
         file.truncate(0)
         file.write(0, data)
         await file.sync()
-        if wanted():
-            file.rename(path)
+        file.rename(path)
     finally:
         file.close()

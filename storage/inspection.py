@@ -27,7 +27,7 @@ from protocol.records.batch import (
 )
 from protocol.records.record import BatchRecord, read_marker, read_records
 from storage.checkpoint_file import CHECKSUM, checksum_line
-from storage.producer_state.producers import SNAPSHOT_ENTRY, SNAPSHOT_HEADER
+from storage.producer_state.entries import SNAPSHOT_ENTRY, SNAPSHOT_HEADER
 from storage.segment.index import ABORT_ENTRY, OFFSET_ENTRY, TIME_ENTRY
 from storage.segment.segment import MAX_RELATIVE_OFFSET
 

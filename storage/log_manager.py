@@ -104,6 +104,7 @@ class LogManager:
             if self._loaded:
                 await self.directories.inventory.close()
                 await asyncio.gather(*(d.close(broker_epoch) for d in self.directories.online()))
+                await asyncio.gather(*filter(None, (d.last_writes for d in self.directories.all)))
         finally:
             self.release()
 
@@ -141,7 +142,8 @@ class LogManager:
         """Create an empty log, in the directory that has the fewest.
 
         It is refused while an offline directory may hold the partition, since there would then be
-        two logs. `is_new` promises that this broker has never had the partition.
+        two logs. `is_new` promises that this broker has never had the partition. Raises
+        LogBusyError if it has to wait for the disk first.
         """
         if partition in self._logs:
             raise ValueError(f"{partition} already has a log")
@@ -149,12 +151,13 @@ class LogManager:
         if may_exist or self.directories.has_offline(partition) or not online:
             message = f"{partition} may be in a log directory that is offline."
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
-        preferred = self._preferred.pop(partition, None)
+        preferred = self._preferred.get(partition)
         for directory in sorted(online, key=lambda d: (d is not preferred, len(d.logs))):
             folder = f"{directory.path}/{partition}"
             try:
                 if not files.holds_log(self._host.disk, folder):
                     log = self._logs[partition] = directory.create(partition, topic_id, config)
+                    self._preferred.pop(partition, None)
                     return log
             except OSError as error:
                 if not files.lacks_descriptors(error):
@@ -307,9 +310,9 @@ class LogManager:
         first = self._host.random.randrange(len(logs) or 1)
         await scrub(self._host, logs[first:] + logs[:first], self._config.scrub_bytes_per_second)
 
-    def expire_producers(self) -> None:
+    async def expire_producers(self) -> None:
         now_ms, expiration_ms = self._host.clock.now_ms(), self._config.producer_id_expiration_ms
-        for log in self.all():
+        async for log in in_slices(self._host.clock, self.all()):
             if log.producers:
-                with suppress(KafkaError), log.local.guard():
-                    log.producer_state.remove_expired(log.segments, now_ms, expiration_ms)
+                with suppress(KafkaError):
+                    await log.expire_producers(now_ms, expiration_ms)

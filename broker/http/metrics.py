@@ -55,6 +55,11 @@ class Metrics:
         out.single("failed_log_directories", "Log directories that have failed.", failed)
         long_turns = wiring.host.count_long_turns()
         out.single("event_loop_long_turns_total", "Turns of the loop over 50 ms.", long_turns)
+        accounts = wiring.producer_accounts.values()
+        most_ids = max((account.count for account in accounts), default=0)
+        refusals = sum(account.refusals for account in accounts)
+        out.single("principal_producer_ids_max", "The most that one principal has.", most_ids)
+        out.single("producer_id_refusals_total", "Batches refused at that limit.", refusals)
         out.histograms("event_loop_delay_seconds", "How late timers run.", [("", sampler.delays)])
 
     async def _requests(self, out: Exposition) -> None:

@@ -23,6 +23,7 @@ from common.backoff import SLOW_MS, Backoff
 from host.tasks import Tasks
 from protocol.extensions import damage_report
 from storage.log.log import Log
+from storage.log.truncation import Truncation, run_truncation
 
 logger = logging.getLogger(__name__)
 
@@ -83,14 +84,11 @@ class DamagedReplicas:
 
 
 def cut_for_copying(log: Log, damaged_from: int) -> None:
-    """Truncate a damaged follower's log, so that it fetches the lost records again.
+    """Begin to truncate a damaged follower's log, so that it fetches the lost records again.
 
     A compacted log is emptied. The leader may have removed the tombstones and transaction markers
     that would end what lies below the damage.
     """
     offset = log.segments[0].base_offset if log.config.compacts else damaged_from
     logger.warning("Copying %s anew from offset %d, because it is damaged", log.partition, offset)
-    if log.config.compacts:
-        log.truncate_fully_and_start_at(offset)
-    else:
-        log.truncate_to(offset)
+    log.host.tasks.spawn(run_truncation(Truncation(log, offset, fully=log.config.compacts)))

@@ -25,6 +25,7 @@ from protocol.records.record import filler_batch
 from storage.config import LogConfig
 from storage.log.log import Log
 from storage.log.validation import validate_batch
+from storage.producer_state.accounts import PrincipalAccount
 
 logger = logging.getLogger(__name__)
 
@@ -139,6 +140,7 @@ class Partition:
         batch: memoryview,
         acks: int,
         max_unpacked_bytes: int = MAX_DECOMPRESSED_BYTES,
+        account: PrincipalAccount | None = None,
         *,
         from_client: bool = True,
     ) -> tuple[int, int, int]:
@@ -163,7 +165,7 @@ class Partition:
         if self.isr.followers:
             self.isr.appending(earlier_end_offset, self._clock.monotonic_ms())
 
-        appended = log.append_as_leader(batch, header, self.leader_epoch, now_ms)
+        appended = log.append_as_leader(batch, header, self.leader_epoch, now_ms, account)
 
         base_offset, end_offset, _ = appended
         is_watched = self._high_watermark_watchers or self._log_end_watchers

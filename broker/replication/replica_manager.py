@@ -99,7 +99,8 @@ class ReplicaManager:
     ) -> None:
         """Give a replica the role that `state` names, and create its log if it has none.
 
-        A state that is no newer than the replica's own is ignored. Raises KafkaError.
+        A state that is no newer than the replica's own is ignored. Raises KafkaError, and
+        LogBusyError if the role has to wait for the disk.
         """
         if self.closed:
             raise KafkaError(Code.BROKER_NOT_AVAILABLE)
@@ -110,6 +111,8 @@ class ReplicaManager:
         is_this_topics = log and log.topic_id == topic_id
         if log and is_this_topics and not self._damaged.may_take_role(log, state.partition_epoch):
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
+        if log and is_this_topics:
+            log.check_may_change_role()
         partition = self._open(name, topic_id, is_new)
         if state.partition_epoch <= partition.state.partition_epoch:
             return

@@ -73,7 +73,8 @@ class LogBacklog:
 
 
 def is_compacted(log: Log) -> bool:
-    return log.config.compacts and log.configured and log.offsets.log_end_offset > 0
+    is_settled = log.configured and not log.local.changes.pending
+    return log.config.compacts and is_settled and log.offsets.log_end_offset > 0
 
 
 def has_large_active_segment(log: Log) -> bool:

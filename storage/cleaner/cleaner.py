@@ -237,7 +237,7 @@ class LogCleaner:
             logger.error("Cannot compact %s, and will try again later: %s", log.partition, error)
             if isinstance(error, DamageError):
                 with suppress(KafkaError):  # the directory has reported its failure
-                    log.repair(error)
+                    await log.repair(error)
             return
         state.pause_ms, state.retry_ms, state.surveyed = 0, 0, True
         if chosen.due:

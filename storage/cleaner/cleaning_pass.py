@@ -40,7 +40,8 @@ class CleaningPass:
     def is_aborted(self) -> bool:
         log = self._log
         changed = log.local.version != self._version or not log.config.compacts
-        return changed or log.segments[0].base_offset > self._needed_offset
+        is_shortened = log.segments[0].base_offset > self._needed_offset
+        return changed or is_shortened or bool(log.local.changes.pending)
 
     async def run(self, now_ms: int) -> int | None:
         """Compact the log. Returns the time when all tombstones and markers that stay may go."""
@@ -89,9 +90,9 @@ class CleaningPass:
 
     async def _producers(self) -> "array[int]":
         """What the order needs to know of producers. If it is outdated, more batches stay."""
-        log, values = self._log, array("q")
-        async for id_ in in_slices(self._host.clock, list(log.producers)):
-            if producer := log.producers.get(id_):
+        producers, values = self._log.producers, array("q")
+        async for id_ in in_slices(self._host.clock, producers.ids()):
+            if producer := producers.get(id_):
                 values.extend((id_, producer.epoch, producer.last_offset, producer.marker_offset))
         return values
 

@@ -9,10 +9,12 @@ over such an entry, and drops it when it next writes the file.
 """
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from itertools import compress, islice
 from operator import attrgetter
 
-from host.disk import Disk
+from host import Host
+from host.time_slice import in_slices
 from protocol.names import TopicPartition
 from storage import checkpoint_file, files
 from storage.checkpoint_file import CHECKSUM, checksum_line
@@ -20,18 +22,22 @@ from storage.log.log import Log
 
 logger = logging.getLogger(__name__)
 
+_LINES_PER_STEP = 1000
+_partition_of = attrgetter("partition")
+
 
 class OffsetCheckpoint:
     """Saves the field `offset_name` of each log's LogOffsets. A log that is not listed has 0."""
 
-    def __init__(self, disk: Disk, path: str, offset_name: str) -> None:
+    def __init__(self, host: Host, path: str, offset_name: str) -> None:
         self.path = path
         self.saved: dict[TopicPartition, int] = {}
         self.readable = False  # whether the start found a sound file
         self.has_checksum = False  # whether klamm wrote that file, and not Kafka
-        self._disk = disk
+        self._disk, self._clock = host.disk, host.clock
         self._offset_of = attrgetter(f"offsets.{offset_name}")
-        self._saving: dict[TopicPartition, int] = {}  # what the latest write, done or not, holds
+        # What else a crash could leave in the file: the last durable content, and any since.
+        self._possible: list[dict[TopicPartition, int]] = []
         # The logs and offsets that `saved` was made from. Comparing these two lists is the
         # quickest way to see that none of thousands of idle logs has changed.
         self._last_seen: tuple[list[Log], list[int]] | None = None
@@ -59,39 +65,33 @@ class OffsetCheckpoint:
     async def save(self, logs: Collection[Log], *, always: bool = False) -> bool:
         """Write the file if it is out of date, and return whether it was.
 
-        The caller must then sync the directory, which makes the new file's name durable.
+        The caller must then sync the directory, which makes the new file's name durable, and call
+        `mark_durable`. Only one save may run at a time.
         """
         seen = list(logs), list(map(self._offset_of, logs))
         if seen == self._last_seen and not always:
             return False
-        offsets = self._offsets(logs)
+        offsets = self._offsets(*seen)
         if offsets == self.saved and not always:
             self._last_seen = seen
             return False
-        self._saving = offsets
-        await files.replace(
-            self._disk, self.path, self._render(offsets), lambda: self._saving is offsets
-        )
-        if self._saving is offsets:  # or else `save_now` has written newer offsets meanwhile
-            self.saved, self._last_seen = offsets, seen
+        self._possible += [self.saved, offsets]
+        lines, entries = [], iter(offsets.items())
+        async for _ in in_slices(self._clock, range(0, len(offsets), _LINES_PER_STEP)):
+            part = islice(entries, _LINES_PER_STEP)
+            lines += [f"{topic} {index} {offset}" for (topic, index), offset in part]
+        data = checkpoint_file.render([checksum_line(lines), *lines] if lines else [])
+        await files.replace(self._disk, self.path, data)
+        self.saved, self._last_seen = offsets, seen
         return True
 
-    def correct(self, partition: TopicPartition, log: Log | None, logs: Iterable[Log]) -> None:
-        """Write the file at once if it has, or is about to get, a higher offset than the log."""
-        claimed = max(self.saved.get(partition, 0), self._saving.get(partition, 0))
-        if claimed > (self._offset_of(log) if log else 0):
-            self.save_now(logs)
+    def _offsets(self, logs: list[Log], offsets: list[int]) -> dict[TopicPartition, int]:
+        return dict(compress(zip(map(_partition_of, logs), offsets, strict=True), offsets))
 
-    def save_now(self, logs: Iterable[Log]) -> None:
-        """Write the file durably, holding up the loop."""
-        self.saved = self._saving = self._offsets(logs)
-        self._last_seen = None
-        self._disk.replace(self.path, self._render(self.saved))
+    def mark_durable(self) -> None:
+        self._possible = []
 
-    def _offsets(self, logs: Iterable[Log]) -> dict[TopicPartition, int]:
-        return {log.partition: offset for log in logs if (offset := self._offset_of(log))}
-
-    @staticmethod
-    def _render(offsets: dict[TopicPartition, int]) -> bytes:
-        lines = [f"{name[0]} {name[1]} {offset}" for name, offset in offsets.items()]
-        return checkpoint_file.render([checksum_line(lines), *lines] if lines else [])
+    def overstates(self, partition: TopicPartition, log: Log | None) -> bool:
+        """Whether a crash could leave the file with a higher offset than the partition has."""
+        offset = self._offset_of(log) if log else 0
+        return any(each.get(partition, 0) > offset for each in (self.saved, *self._possible))

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from common.backoff import Backoff
 from host import Host
 from host.time_slice import in_slices
 from protocol.errors import KafkaError
@@ -21,10 +22,12 @@ from storage.config import LogConfig
 from storage.directories import meta_properties
 from storage.directories.checkpoints import OffsetCheckpoint
 from storage.directories.meta_properties import CLEAN_MARKER, META, MetaProperties
-from storage.errors import DirectoryError
+from storage.errors import DirectoryError, LogBusyError
 from storage.log.local_log import LocalLog
 from storage.log.log import Log
 from storage.log.many_logs import for_each_log
+from storage.log.truncation import Truncation, run_truncations
+from storage.partition_files import record_damage
 from storage.recovery.loader import Checkpointed, LoadedLog, create_log
 from storage.recovery.loading import DirectoryLoad
 
@@ -62,6 +65,8 @@ class LogDirectory:
         self.host = host
         self.path = path
         self.logs: dict[TopicPartition, Log] = {}  # kept when offline, to know what is there
+        self.arriving: dict[TopicPartition, Log] = {}  # about to move here, so checkpointed here
+        self.last_writes: asyncio.Task[None] | None = None  # which record a loss, once offline
         self.failure: OSError | None = None  # why it is offline
         self.listed = False  # whether `logs` has all that the directory holds
         self.owner: MetaProperties | None = None
@@ -77,8 +82,9 @@ class LogDirectory:
         self._unlock: Callable[[], None] | None = None
         self._saving = asyncio.Lock()
         self._names_changed = False  # whether the next save of the checkpoints must sync it
+        self._leaving: dict[TopicPartition, Log] = {}  # set apart, but with a change under way
         self._to_delete: list[str] = []
-        self._checkpoints = [OffsetCheckpoint(host.disk, f"{path}/{n}", f) for n, f in _CHECKPOINTS]
+        self._checkpoints = [OffsetCheckpoint(host, f"{path}/{n}", f) for n, f in _CHECKPOINTS]
         self.recovery_points = self._checkpoints[0]
 
     # Starting. All but `finish_load` wait for the disk, and so run on a thread.
@@ -173,11 +179,15 @@ class LogDirectory:
         if load.failure:
             raise load.failure
         self.listed = True
+        # A power loss has taken records that had been deleted but never flushed.
+        emptied = [
+            Truncation(log, log.offsets.log_start_offset, fully=True)
+            async for log in in_slices(clock, list(self.logs.values()))
+            if log.offsets.log_start_offset > log.offsets.log_end_offset
+        ]
+        await run_truncations(emptied)
         async for log in in_slices(clock, list(self.logs.values())):
-            # A power loss has taken records that had been deleted but never flushed.
-            if log.offsets.log_start_offset > log.offsets.log_end_offset:
-                log.truncate_fully_and_start_at(log.offsets.log_start_offset)
-            self.correct_checkpoints(log.partition)
+            await self.correct_checkpoints(log.partition)
             if log.flusher.unsynced or log.flusher.owes_start_offset:
                 log.flusher.request()
         await self._save_missing_points()
@@ -214,13 +224,15 @@ class LogDirectory:
         if logs or not self.recovery_points.readable:
             async with self._saving:
                 await self.recovery_points.save(self.logs.values(), always=True)
-                await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))
+                await self._sync_names()
 
     # Logs that come and go
 
     def create(self, partition: TopicPartition, topic_id: bytes, config: LogConfig) -> Log:
+        """Raises LogBusyError while the directory still has to do with an earlier such log."""
         self.check_present()
-        self.correct_checkpoints(partition)  # they may still list a deleted topic of this name
+        if partition in self._leaving or self._is_overstated(partition):
+            raise LogBusyError(partial(self._forget_earlier, partition))
         self.folders_created += 1
         loaded = create_log(self.host.disk, f"{self.path}/{partition}", topic_id)
         log = self._add_log(partition, config, loaded)
@@ -228,16 +240,25 @@ class LogDirectory:
         self.note_change()
         return log
 
+    async def _forget_earlier(self, partition: TopicPartition) -> None:
+        if earlier := self._leaving.get(partition):
+            await earlier.local.changes.finished()
+        try:
+            await self.correct_checkpoints(partition)
+        except OSError:  # the process is out of file descriptors
+            await Backoff().wait()
+
     def _add_log(self, partition: TopicPartition, config: LogConfig, loaded: LoadedLog) -> Log:
         local = LocalLog(self.host, self, partition, loaded.segments)
         log = self.logs[partition] = Log(local, config, loaded)
         return log
 
-    def take_over(self, log: Log) -> None:
+    def take_over(self, log: Log, folder: str) -> None:
         """Make a log this directory's, at the end of its move from another one."""
         self.logs[log.partition] = log
-        log.local.move_to(self)
-        log.producer_state.move_to(log.local.folder)
+        self.arriving.pop(log.partition, None)
+        log.local.move_to(self, folder)
+        log.producer_state.move_to(folder)
 
     def note_change(self) -> None:
         """Tell the inventory that a log has come or gone, or has been given a topic id."""
@@ -249,8 +270,10 @@ class LogDirectory:
     def set_apart(self, partition: TopicPartition, state: str) -> str:
         """Rename a partition's folder so that no start loads it again. Returns the new path."""
         target = f"{self.path}/{files.folder_name(partition, state, self.host.new_uuid())}"
-        self.host.disk.rename(f"{self.path}/{partition}", target)
-        del self.logs[partition]
+        self.host.disk.rename(self.logs[partition].local.folder, target)
+        self._leaving[partition] = log = self.logs.pop(partition)
+        changes = log.local.changes
+        changes.when(lambda: not changes.pending, lambda: self._leaving.pop(partition, None))
         self._names_changed = True
         self.note_change()
         return target
@@ -280,29 +303,56 @@ class LogDirectory:
     async def save_checkpoints(self, *, always: bool = False) -> None:
         """Return once the logs' offsets, as they are now, are durable, or the disk has failed."""
         async with self._saving:
-            try:
-                self.check_present()
-                logs = self.logs.values()
-                for checkpoint in self._checkpoints:
-                    if not self.failure and await checkpoint.save(logs, always=always):
-                        self._names_changed = True
-                if self._names_changed and not self.failure:
-                    await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))
-                    self._names_changed = False
-            except OSError as error:
-                if files.lacks_descriptors(error):
-                    raise
-                self.fail(error)
+            await self._save(always=always)
 
-    def correct_checkpoints(self, partition: TopicPartition) -> None:
-        """Rewrite at once each checkpoint that has a higher offset than the partition now has."""
-        for checkpoint in self._checkpoints:
-            checkpoint.correct(partition, self.logs.get(partition), self.logs.values())
+    async def correct_checkpoints(self, partition: TopicPartition) -> None:
+        """Return once no checkpoint has a higher offset than the partition, or the disk has failed.
 
-    def save_checkpoints_now(self, *arriving: Log) -> None:
-        """Save them durably, holding up the loop. A log that is about to move here may be added."""
+        One save serves all the partitions whose offsets have fallen by then.
+        """
+        if self._is_overstated(partition):
+            async with self._saving:
+                if self._is_overstated(partition):
+                    self._names_changed = True
+                    await self._save()
+
+    def _is_overstated(self, partition: TopicPartition) -> bool:
+        log = self.logs.get(partition)
+        return any(checkpoint.overstates(partition, log) for checkpoint in self._checkpoints)
+
+    async def _save(self, *, always: bool = False) -> None:
+        try:
+            self.check_present()
+            for checkpoint in self._checkpoints:
+                logs = [*self.logs.values(), *self.arriving.values()]
+                if not self.failure and await checkpoint.save(logs, always=always):
+                    self._names_changed = True
+            if self._names_changed and not self.failure:
+                await self._sync_names()
+        except OSError as error:
+            if files.lacks_descriptors(error):
+                raise
+            self.fail(error)
+
+    async def _sync_names(self) -> None:
+        await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))
+        self._names_changed = False
         for checkpoint in self._checkpoints:
-            checkpoint.save_now([*self.logs.values(), *arriving])
+            checkpoint.mark_durable()
+
+    def record_loss(self, folder: str | None, offset: int) -> None:
+        """Let the next start know that a segment was deleted, as the directory goes offline."""
+
+        async def write() -> None:
+            with suppress(OSError):
+                async with self._saving:
+                    for checkpoint in self._checkpoints:
+                        await checkpoint.save(self.logs.values())
+                    await self._sync_names()
+                if folder:
+                    await self.host.blocking(partial(record_damage, self.host.disk, folder, offset))
+
+        self.last_writes = self.host.tasks.spawn(write())
 
     # Failing and closing
 

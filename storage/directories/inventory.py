@@ -221,7 +221,7 @@ class Inventory:
         for directory in self._online():
             with self._using(directory):
                 directory.check_present()
-                await files.replace(disk, f"{directory.path}/{FILE_NAME}", data, lambda: True)
+                await files.replace(disk, f"{directory.path}/{FILE_NAME}", data)
                 await self._host.blocking(partial(disk.sync_directory, directory.path))
                 self._generations[directory] = generation
         return sum(map(len, groups.values()))

@@ -63,9 +63,7 @@ class LogDamage:
             self.state = DamageState.REPORTED
 
     def forget(self) -> None:
-        """Durably note that nothing counts as missing any more."""
+        """Note that nothing counts as missing any more. The caller has the folder synced."""
         if self.from_offset is not None:
-            disk, folder = self._local.host.disk, self._local.folder
-            disk.remove(f"{folder}/{files.DAMAGE}")
-            disk.sync_directory(folder)
+            self._local.host.disk.remove(f"{self._local.folder}/{files.DAMAGE}")
             self.from_offset, self.state = None, DamageState.NONE

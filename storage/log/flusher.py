@@ -10,15 +10,18 @@ Kafka does this in UnifiedLog.flush, for the same two settings, flush.messages a
 import asyncio
 import errno
 from collections.abc import Callable
+from contextlib import closing
 
 from common.backoff import Backoff
 from common.settings import MAX_LONG
 from host.tasks import Timer
+from host.time_slice import in_slices
 from storage import files
 from storage.config import LogConfig
 from storage.log import leader_epochs
 from storage.log.local_log import LocalLog
 from storage.partition_files import render_start_offset
+from storage.producer_state.entries import ProducerSnapshot
 from storage.recovery import txn_indexes
 from storage.recovery.loader import LoadedLog
 from storage.segment.segment import LogSegment
@@ -103,8 +106,20 @@ class LogFlusher:
         self._is_new = True
         self.request()
 
+    def note_changed_names(self) -> None:
+        self._names_changed = True
+        self.request()
+
+    def take_snapshot(self) -> None:
+        """Take a producer snapshot at the log's end, and flush it with the batches below it."""
+        self._producer_state.take_snapshot(self._offsets.log_end_offset)
+        if self._producer_state.unwritten:
+            self.unsynced.append(self._segments[-1])
+            self.request()
+
     def forget_removed_segments(self) -> None:
-        self.unsynced[:] = [segment for segment in self.unsynced if segment in self._segments]
+        kept = set(self._segments) if self.unsynced else ()
+        self.unsynced[:] = [segment for segment in self.unsynced if segment in kept]
 
     def remove_start_offset_above(self, offset: int) -> None:
         """Before a truncation, remove a `log-start-offset` file that would hide new records."""
@@ -146,23 +161,10 @@ class LogFlusher:
         finally:
             task.remove_done_callback(finish)
 
-    def flush_now(self, offset: int) -> None:
-        """Make what lies below `offset` durable at once, holding up the loop."""
-        disk, recovery_point = self._host.disk, self._offsets.recovery_point
-        if recovery_point >= offset:
-            return
-        for segment in self._segments:
-            if segment.end_offset > recovery_point and segment.base_offset < offset:
-                segment.sync_now()
-        if disk.exists(path := self._path(files.TOPIC_ID)):
-            disk.sync(path)
-        disk.replace(self._path(files.EPOCHS), leader_epochs.render(self._epochs.entries))
-        self._epochs.mark_saved(self._epochs.entries)
-        self._offsets.mark_flushed(offset)
-        self.plan()
-
     async def finish(self) -> None:
         """At a clean stop, write what lets the next start trust the log without reading it."""
+        await self._local.changes.finished()
+        self._local.check_open()
         end_offset, epochs = self._offsets.log_end_offset, self._epochs
         if not end_offset:
             # Losing an empty log loses nothing, so it is not worth an fsync.
@@ -170,18 +172,13 @@ class LogFlusher:
                 data = leader_epochs.render(epochs.entries)
                 self._host.disk.write(self._path(files.EPOCHS), data)
             return
-        self._producer_state.take_snapshot(end_offset)
-        if self._producer_state.unwritten:
-            self.unsynced.append(self._segments[-1])
+        self.take_snapshot()
         if self._txn_checksums() != self._saved_txn_checksums:
             self._names_changed = files_changed = True
         else:
             files_changed = self._is_new or not epochs.is_saved or self.owes_start_offset
         if self._offsets.recovery_point < end_offset or files_changed or not self.is_settled:
             await self.complete()
-        if not self._local.closed:  # the snapshots of earlier clean stops are of no more use
-            bases = {segment.base_offset for segment in self._segments}
-            self._producer_state.drop_snapshots(lambda at: at < end_offset and at not in bases)
 
     # The rounds
 
@@ -189,9 +186,11 @@ class LogFlusher:
         local, backoff = self._local, Backoff()
         try:
             while self._waiting is not None and not local.closed:
+                await local.changes.until(lambda: not local.changes.holds_flushes)
                 async with local.directory.flush_slots:
                     waiting, self._waiting = self._waiting, None
-                    flushed = not local.closed and await self._try_round(backoff)
+                    may_begin = not (local.closed or local.changes.holds_flushes)
+                    flushed = may_begin and await self._try_round(backoff)
                 if flushed:
                     for then in waiting:
                         self._host.tasks.soon(then)
@@ -236,8 +235,8 @@ class LogFlusher:
         if snapshots or unsynced or names_changed:
             checksums = self._txn_checksums()
         replacements = self._replacements(start_offset, checksums)
-        for path, data in replacements.items():
-            disk.write(path + files.UNFINISHED, data)
+        for path, content in replacements.items():
+            await self._write(path + files.UNFINISHED, content, version)
             paths.append(path + files.UNFINISHED)
         if paths == [active.file.path]:
             await active.file.sync()  # the steady state, which need not open the file again
@@ -258,6 +257,24 @@ class LogFlusher:
         self._segments[-1].check_name()
         self._offsets.mark_flushed(end_offset)
         self.plan()
+        if snapshots:
+            high_watermark = self._offsets.high_watermark
+            self._producer_state.drop_outdated_snapshots(self._segments, high_watermark)
+
+    async def _write(self, path: str, content: bytes | ProducerSnapshot, version: int) -> None:
+        """Write a file to the page cache. A large snapshot is encoded and written in pieces."""
+        disk = self._host.disk
+        if isinstance(content, bytes) or content.is_small:
+            disk.write(path, bytes(content))
+            return
+        self._local.remove_file(path)  # of a round that was interrupted
+        with closing(disk.open(path, create=True)) as file:
+            async for position, piece in in_slices(self._host.clock, content.pieces()):
+                if self._local.version != version:
+                    raise _LogChangedError
+                file.write(position, piece)
+        if self._local.version != version:
+            raise _LogChangedError
 
     def _data_paths(self) -> list[str]:
         """Complete the indexes of finished segments, and list the files that need an fsync."""
@@ -274,13 +291,15 @@ class LogFlusher:
             paths.append(path)
         return paths
 
-    def _replacements(self, start_offset: int, checksums: bytes | None) -> dict[str, bytes]:
+    def _replacements(
+        self, start_offset: int, checksums: bytes | None
+    ) -> dict[str, bytes | ProducerSnapshot]:
         """The new content of each small file that is out of date, in the order of their renames.
 
         Each gets its name only once it is durable, and so are the batches that it describes. The
         checksums come before the snapshots, because a snapshot makes a start trust the indexes.
         """
-        contents = {}
+        contents: dict[str, bytes | ProducerSnapshot] = {}
         if checksums and checksums != self._saved_txn_checksums:
             contents[self._path(files.TXN_CHECKSUMS)] = checksums
         for offset, snapshot in self._producer_state.unwritten.items():

@@ -4,21 +4,22 @@ Kafka's class is LocalLog. It knows nothing of producers, leader epochs or the h
 disk failure takes the log's whole directory offline, and reaches callers as KAFKA_STORAGE_ERROR.
 
 Work that waits for the disk can find the log changed when it resumes. It notes `version` before
-the wait, and compares it afterwards.
+the wait, and compares it afterwards. `changes` says whether a change is still under way.
 """
 
 import asyncio
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from host import Host
+from host.disk import ColdReadError
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from storage import files
 from storage.config import LogConfig
-from storage.partition_files import record_damage
+from storage.log.changes import LogChanges
 from storage.segment.index import TIME_ENTRY
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 from storage.segment.segments import LogSegments
@@ -26,6 +27,11 @@ from storage.segment.segments import LogSegments
 # How often appends check the active segment's name. Doing so before every append would add about
 # a tenth to the cost of a small request.
 _NAME_CHECK_INTERVAL_MS = 100
+_LARGE_FILE_BYTES = 1 << 20  # a larger file is not removed on the loop
+
+LONGEST_HELPER_PAUSE_MS = 10_000  # between two attempts at a job whose helper has died
+
+T = TypeVar("T")
 
 
 class ParentDirectory(Protocol):
@@ -40,8 +46,8 @@ class ParentDirectory(Protocol):
     def check_present(self) -> None: ...
     def note_change(self) -> None: ...
     def note_folders_synced(self, count: int) -> None: ...
-    def correct_checkpoints(self, partition: TopicPartition) -> None: ...
-    def save_checkpoints_now(self) -> None: ...
+    def record_loss(self, folder: str | None, offset: int) -> None: ...
+    async def correct_checkpoints(self, partition: TopicPartition) -> None: ...
     async def save_checkpoints(self) -> None: ...
 
 
@@ -60,6 +66,8 @@ class LocalLog:
         self.segments = segments
         self.closed = False
         self.version = 0  # rises whenever the log is truncated, repaired, moved or closed
+        self.changes = LogChanges()
+        self.in_repair: tuple[int, ...] = ()  # the base offsets of segments that may not be read
         self._jitter = host.random.random()  # this log's share of segment.jitter.ms
         self._untimed_since_ms = host.clock.now_ms()  # gives a segment without timestamps its age
         self._name_checked_ms = 0
@@ -95,7 +103,7 @@ class LocalLog:
         self._untimed_since_ms = self.host.clock.now_ms()
 
     def replace_segments(self, old: list[LogSegment], new: LogSegment) -> None:
-        """Put the cleaner's segment, whose files are in place, where adjacent ones were."""
+        """Put a cleaned or repaired segment, whose files are in place, where adjacent ones were."""
         first = self.segments.index(old[0])
         self.segments[first : first + len(old)] = [new]
 
@@ -103,13 +111,22 @@ class LocalLog:
         """Take the oldest segment out of the log. Returns its files, for `delete_files`."""
         return self.segments.pop(0).retire()
 
-    def keep_oldest(self, count: int) -> None:
-        """Durably take all but the first `count` segments out of the log, the newest first."""
-        retired = [path for segment in reversed(self.segments[count:]) for path in segment.retire()]
-        del self.segments[count:]
-        self.host.disk.sync_directory(self.folder)
-        if retired:
-            self.host.tasks.spawn(self.delete_files(retired))
+    def retire_newest(self) -> list[str]:
+        """Take the newest segment out of the log. Returns its files, for `delete_files`."""
+        return self.segments.pop().retire()
+
+    def remove_file(self, path: str) -> None:
+        """Take a file's name away at once. A large one's space is freed off the loop."""
+        disk = self.host.disk
+        if disk.exists(path) and disk.size(path) > _LARGE_FILE_BYTES:
+            disk.rename(path, path + files.DELETED)
+            self.delete_later([path + files.DELETED])
+        else:
+            disk.remove(path)
+
+    def delete_later(self, paths: list[str]) -> None:
+        if paths:
+            self.host.tasks.spawn(self.delete_files(paths))
 
     async def delete_files(self, paths: list[str]) -> None:
         """Remove the files of retired segments, off the loop."""
@@ -126,21 +143,58 @@ class LocalLog:
             if self.version == version:
                 self.fail(error)
 
+    # Changes that wait for the disk. `storage.log.changes` has the rules.
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Guard a step that must not stop halfway, and raise the version after it."""
+        try:
+            with self.guard(fatal=True):
+                yield
+        finally:
+            self.raise_version()
+
+    async def sync(self, paths: list[str], *, with_folder: bool = False) -> None:
+        """Make files durable, and perhaps the names in the folder, in one trip to a thread."""
+        disk, folder = self.host.disk, self.folder
+
+        def sync_all() -> None:
+            for path in paths:
+                disk.sync(path)
+            if with_folder:
+                disk.sync_directory(folder)
+
+        await self.host.blocking(sync_all)
+        self.check_open()
+
+    async def when_cached(self, work: Callable[[], T]) -> T:
+        """Run `work` again and again, until all that it reads is in the page cache."""
+        while True:
+            self.check_open()
+            try:
+                return work()
+            except ColdReadError as cold:
+                await cold.warm()
+
     def raise_version(self) -> None:
         """Tell all work that is waiting for the disk that the segments are about to change."""
         self.version += 1
 
-    def move_to(self, directory: ParentDirectory) -> None:
-        """Make another directory the log's own. The caller puts the files there."""
-        self.directory = directory
-        self.folder = f"{directory.path}/{self.partition}"
+    def move_to(self, directory: ParentDirectory, folder: str) -> None:
+        """Go on with the copies of the log's files that are in another folder."""
+        self.directory, self.folder = directory, folder
+        self.version += 1
+        for segment in self.segments:
+            segment.reopen(folder)
 
     # Noticing deleted files. An open file takes writes and fsyncs even after someone has deleted
     # it, and all of them are lost at the next start. So the active segment's name is checked after
     # each fsync and regularly before an append. All names are checked now and then, and at a stop.
 
     def check_writable(self, now_ms: int) -> None:
-        """Raise KafkaError if the log is closed, or its active segment has been deleted."""
+        """Raise KafkaError if the log is closed or truncating, or its active segment is gone."""
+        if self.changes.is_truncating:
+            raise self.truncating_error()
         if self.closed or not 0 <= now_ms - self._name_checked_ms < _NAME_CHECK_INTERVAL_MS:
             with self.guard():
                 self.segments[-1].check_name()
@@ -149,8 +203,14 @@ class LocalLog:
     def check_names(self) -> None:
         """Raise KafkaError if the log is closed, or any of its segments has been deleted."""
         with self.guard():
-            for segment in self.segments:
+            for segment in self._settled_segments():
                 segment.check_name()
+
+    def _settled_segments(self) -> list[LogSegment]:
+        """The segments whose files are not being cut or replaced."""
+        if self.changes.is_truncating:
+            return []
+        return [segment for segment in self.segments if segment.base_offset not in self.in_repair]
 
     def _record_missing_segment(self) -> OSError | None:
         """If a segment is gone, record the loss for the next start, and name it in an error."""
@@ -158,14 +218,13 @@ class LocalLog:
             self.directory.check_present()
         except OSError as error:
             return error  # nothing may be written to a directory that is no longer this broker's
-        if not (lost := next(filter(_is_gone, self.segments), None)):
+        if not (lost := next(filter(_is_gone, self._settled_segments()), None)):
             return None
         path = self.folder
         with suppress(OSError):
-            self.directory.save_checkpoints_now()
-            if self.host.disk.exists(self.folder):
-                path = lost.file.path
-                record_damage(self.host.disk, self.folder, lost.base_offset)
+            has_folder = self.host.disk.exists(self.folder)
+            path = lost.file.path if has_folder else path
+            self.directory.record_loss(self.folder if has_folder else None, lost.base_offset)
         return OSError(errno.ENOENT, f"{path} was deleted or replaced while the broker was running")
 
     # Failing and closing
@@ -195,12 +254,21 @@ class LocalLog:
         message = f"The log of {self.partition} cannot be used: {error.strerror or error}."
         return KafkaError(Code.KAFKA_STORAGE_ERROR, message)
 
+    def check_open(self) -> None:
+        if self.closed:
+            raise self.closed_error()
+
+    def truncating_error(self) -> KafkaError:
+        """Only a follower truncates, so a client does best to look for the leader."""
+        return KafkaError(Code.NOT_LEADER_OR_FOLLOWER, f"{self.partition} is being truncated.")
+
     def closed_error(self) -> KafkaError:
         return self.fail(OSError(errno.EBADF, "it is closed or offline"))
 
     def close(self) -> None:
         self.closed = True
         self.version += 1
+        self.changes.cancel_tasks()
         for segment in self.segments:
             segment.close()
 

@@ -9,12 +9,14 @@
     flusher          LogFlusher            what is not durable yet, and the fsyncs that make it so
     damage           LogDamage             whether records are lost, and who knows of it
 
+Truncating and repairing wait for the disk, and have the modules `truncation` and `repair`.
+
 An append goes to the page cache. What lies below the recovery point survives a power loss.
 """
 
 import errno
-import logging
 from collections.abc import Callable
+from itertools import islice
 from typing import TypeVar
 
 from host.disk import ColdReadError, Region
@@ -24,20 +26,22 @@ from protocol.records.batch import CONTROL, PREFIX_BYTES, Header, batches, stamp
 from protocol.records.record import Marker, read_marker
 from storage import files
 from storage.config import LogConfig
-from storage.errors import DamageError
+from storage.errors import DamageError, LogBusyError
 from storage.log.damage import DamageState, LogDamage
 from storage.log.flusher import LogFlusher
 from storage.log.local_log import LocalLog
+from storage.log.repair import begin_repair
+from storage.log.truncation import Truncation, run_truncation
 from storage.log.validation import check_replicated
 from storage.log.verification import BatchVerifier
 from storage.partition_files import render_topic_id
+from storage.producer_state.accounts import PrincipalAccount
 from storage.producer_state.producers import ProducerStates
 from storage.recovery.loader import LoadedLog
-from storage.recovery.salvage import NO_LIMIT, salvage
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 from storage.segment.time_search import SliceOverError, TimeSearch, TimestampAndOffset
 
-logger = logging.getLogger(__name__)
+_FOLLOWER_BATCHES = 500  # a follower appends so many batches in about 2 ms
 
 T = TypeVar("T")
 
@@ -55,6 +59,7 @@ class Log:
         self.topic_id = loaded.topic_id  # all zeros if the folder does not say
         self.config = config
         self.configured = False  # until then `config` has the broker's defaults, not the topic's
+        self.producer_state.remove_file = local.remove_file
         local.configure(config)
 
     @property
@@ -100,24 +105,30 @@ class Log:
     def close(self) -> None:
         """Let go of the files, writing nothing."""
         self.flusher.cancel_timer()
+        self.producers.release_accounts()
         self.local.close()
 
     # Appending
 
     def append_as_leader(
-        self, batch: memoryview, header: Header, leader_epoch: int, now_ms: int
+        self,
+        batch: memoryview,
+        header: Header,
+        leader_epoch: int,
+        now_ms: int,
+        account: PrincipalAccount | None = None,
     ) -> tuple[int, int, int]:
         """Append a batch at the next offsets. Returns its base offset, end offset and timestamp.
 
         A retry of one of a producer's last five batches is not appended. It gets the offsets and
-        the timestamp of the original.
+        the timestamp of the original. A producer id that is new here counts against `account`.
         """
         local, marker = self.local, None
         local.check_writable(now_ms)
         if header.producer_id >= 0:
             if header.attributes & CONTROL:
                 marker = read_marker(batch)
-            if original := self.producer_state.producers.check(header, marker):
+            if original := self.producer_state.producers.check(header, marker, account):
                 return original.base_offset, original.end_offset, original.timestamp
         base_offset, timestamp = self.offsets.log_end_offset, header.max_timestamp
         size_bytes, end_offset = len(batch), base_offset + header.last_offset_delta + 1
@@ -132,22 +143,23 @@ class Log:
             self.segments[-1].write(batch)
         except OSError as error:
             raise local.fail(error) from error
-        self._note_written(header, base_offset, leader_epoch, marker, now_ms)
+        self._note_written(header, base_offset, leader_epoch, marker, now_ms, account)
         if end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
+        if self.producer_state.batches_until_snapshot <= 0 and self.producers.end_offset:
+            self.flusher.take_snapshot()
         return base_offset, end_offset, timestamp
 
-    def append_as_follower(self, data: memoryview, now_ms: int) -> None:
-        """Append a leader's batches as they are. A partial batch at the end is ignored."""
+    def append_as_follower(self, data: memoryview, now_ms: int) -> int:
+        """Append the first of a leader's batches as they are, and return how many bytes they had.
+
+        It takes only as many as is quick. The result is 0 if there is no whole batch.
+        """
         self.local.check_writable(now_ms)
-        if not (received := list(batches(data))):
-            return
-        first, last, end_offset = received[0][0], received[-1][0], self.offsets.log_end_offset
-        # An empty log was started at the leader's log start offset, which may lie within a batch.
-        straddles = first.base_offset < end_offset <= first.last_offset and not self.size_bytes
-        check_replicated(received, first.base_offset if straddles else end_offset)
-        if straddles:
-            self.truncate_fully_and_start_at(first.base_offset)
+        if not (received := list(islice(batches(data), _FOLLOWER_BATCHES))):
+            return 0
+        last = received[-1][0]
+        check_replicated(received, self.offsets.log_end_offset)
         size_bytes = sum(len(batch) for _, batch in received)
         in_one_write = self.local.fits(size_bytes, last.last_offset, last.max_timestamp, now_ms)
         try:
@@ -165,9 +177,32 @@ class Log:
             raise self.local.fail(error) from error
         if self.offsets.log_end_offset >= self.flusher.due_offset:
             self.flusher.note_append()
+        if self.producer_state.batches_until_snapshot <= 0 and self.producers.end_offset:
+            self.flusher.take_snapshot()
+        return size_bytes
+
+    def straddling_offset(self, data: memoryview) -> int | None:
+        """The base offset of a leader's first batch, if this log is empty and starts within that.
+
+        A follower starts afresh at its leader's log start offset, which may lie within a batch. It
+        must then start again at the batch's base offset, before it can take the batch.
+        """
+        if self.segments[-1].size_bytes or self.size_bytes:
+            return None
+        if not (first := list(islice(batches(data), 1))):
+            return None
+        header, end_offset = first[0][0], self.offsets.log_end_offset
+        check_replicated(first, header.base_offset)
+        return header.base_offset if header.base_offset < end_offset <= header.last_offset else None
 
     def _note_written(
-        self, header: Header, base_offset: int, epoch: int, marker: Marker | None, now_ms: int
+        self,
+        header: Header,
+        base_offset: int,
+        epoch: int,
+        marker: Marker | None,
+        now_ms: int,
+        account: PrincipalAccount | None = None,
     ) -> None:
         """Tell each part of the log about a batch that is now in the active segment's file."""
         segment, last_offset = self.segments[-1], base_offset + header.last_offset_delta
@@ -175,8 +210,10 @@ class Log:
         segment.note(size_bytes, last_offset, header.max_timestamp, interval_bytes)
         if epoch != self.epochs.latest:
             self.epochs.assign(epoch, base_offset)
+        state = self.producer_state
+        state.batches_until_snapshot -= 1
         if header.producer_id >= 0 and (
-            abort := self.producer_state.producers.apply(header, base_offset, marker, now_ms)
+            abort := state.producers.apply(header, base_offset, marker, now_ms, account)
         ):
             segment.txn_index.add(abort)
         self.offsets.advance_log_end_offset(last_offset + 1)
@@ -188,9 +225,9 @@ class Log:
             if header.last_offset - self.offsets.log_end_offset > MAX_RELATIVE_OFFSET:
                 self._roll_at(header.base_offset)
 
-    def roll(self) -> None:
-        """Start a new segment and flush the old one, unless that is empty."""
-        if self.segments[-1].size_bytes:
+    def roll(self, *, within_change: bool = False) -> None:
+        """Start a new segment and flush the old one, unless that is empty or being truncated."""
+        if self.segments[-1].size_bytes and (within_change or not self.local.changes.is_truncating):
             self._roll_at(self.offsets.log_end_offset)
 
     def _roll_at(self, base_offset: int) -> None:
@@ -205,11 +242,12 @@ class Log:
 
     def advance_log_start_offset(self, offset: int) -> None:
         """Hide the records below `offset`. Retention removes their segments later."""
-        if self.offsets.advance_log_start_offset(offset):
+        if not self.local.changes.is_truncating and self.offsets.advance_log_start_offset(offset):
             self.flusher.request()  # which saves the log's own copy of that offset
 
     async def save_start_offset(self) -> None:
         """Return once the log start offset, as it is now, survives any crash."""
+        await self.local.changes.finished()  # it may be moving to another directory
         with self.local.guard():
             await self.local.directory.save_checkpoints()
         self._check_readable(self.offsets.log_start_offset)
@@ -224,6 +262,15 @@ class Log:
         if self.offsets.recovery_point < wanted_offset or not self.flusher.is_settled:
             await self.flusher.complete()
         await self.save_start_offset()
+
+    async def expire_producers(self, now_ms: int, expiration_ms: int) -> None:
+        """Forget the producers that have been silent for longer than `expiration_ms`."""
+        with self.local.guard():
+            steps = self.producer_state.expire(self.segments, now_ms, expiration_ms)
+            time_slice = TimeSlice(self.host.clock)
+            for _ in steps:
+                await time_slice.pause_if_over()
+                self.local.check_open()
 
     # Reading
 
@@ -245,34 +292,37 @@ class Log:
 
         It starts with the batch that holds `offset`, or with the next if there is a gap. The result
         is None if there is no batch below `until_offset`, or if the first exceeds `max_bytes` and
-        `at_least_one` is false.
+        `at_least_one` is false, or while its segment is being repaired.
 
         The last batch may be cut off at `max_bytes`. A client discards such a part, so a large one
         is left out if `min_bytes` come before it. With `check` the batches are checked for damage
         first. A list given as `aborts` is set to the aborted transactions that overlap the whole
         batches. Raises ColdReadError if it needs bytes that are not in the page cache.
         """
-        repaired = None
-        while True:
-            self._check_readable(offset)
-            if offset >= until_offset:
-                return None
-            try:
-                segment = self.segments.reaching(offset)
-                span = segment.span(offset, until_offset, max_bytes, at_least_one, min_bytes)
-                if span and check:
-                    self.verifier.check(segment, *span)
-                if span and aborts is not None:
-                    aborts[:] = self.segments.aborts_of_read(segment, offset, span[1])
-                return segment.file.region(span[0], span[1] - span[0]) if span else None
-            except DamageError as damage:
-                repaired = self._repair_once(damage, repaired)
-            except OSError as error:
-                raise self.local.fail(error) from error
+        self._check_readable(offset)
+        if offset >= until_offset:
+            return None
+        segment = self.segments.reaching(offset)
+        if segment.base_offset in self.local.in_repair:
+            return None
+        try:
+            span = segment.span(offset, until_offset, max_bytes, at_least_one, min_bytes)
+            if span and check:
+                self.verifier.check(segment, *span)
+            if span and aborts is not None:
+                aborts[:] = self.segments.aborts_of_read(segment, offset, span[1])
+            return segment.file.region(span[0], span[1] - span[0]) if span else None
+        except DamageError as damage:
+            self.begin_repair(damage)
+            return None
+        except OSError as error:
+            raise self.local.fail(error) from error
 
     def _check_readable(self, offset: int) -> None:
         if self.local.closed:
             raise self.local.closed_error()
+        if self.local.changes.is_truncating:
+            raise self.local.truncating_error()
         if self.damage.from_offset is not None and self.damage.state is DamageState.UNFIT:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, f"The log of {self.partition} is damaged.")
         start_offset, end_offset = self.offsets.log_start_offset, self.offsets.log_end_offset
@@ -300,10 +350,11 @@ class Log:
                     return data
             except DamageError as damage:
                 if self.local.version == version and segment in self.segments:
-                    self.repair(damage)
+                    await self.repair(damage)
             except OSError as error:
-                # Retention or the cleaner may have removed the segment during the read.
-                if error.errno != errno.EBADF or segment in self.segments:
+                # Retention, the cleaner or a change may have closed the segment during the read.
+                is_same = self.local.version == version and segment in self.segments
+                if error.errno != errno.EBADF or is_same:
                     raise self.local.fail(error) from error
 
     async def offset_for_time(self, timestamp_ms: int) -> TimestampAndOffset | None:
@@ -328,13 +379,17 @@ class Log:
         """Run `search` again and again, until all that it reads is in the page cache and sound."""
         repaired = None
         while True:
+            await self.local.changes.finished()
             with self.local.guard():
                 try:
                     return search()
                 except ColdReadError as cold:
                     await cold.warm()
                 except DamageError as damage:
-                    repaired = self._repair_once(damage, repaired)
+                    if damage.base_offset == repaired:  # the repair has not helped
+                        raise
+                    repaired = damage.base_offset
+                    self.begin_repair(damage)
 
     def aborted_transactions(self, from_offset: int, until_offset: int) -> list[tuple[int, int]]:
         return self.segments.aborted_transactions(from_offset, until_offset)
@@ -352,7 +407,15 @@ class Log:
         """
         self.epochs.assign(leader_epoch, self.offsets.log_end_offset)
         with self.local.guard():
-            self.damage.forget()
+            if self.damaged:
+                self.damage.forget()
+                self.flusher.note_changed_names()
+
+    def check_may_change_role(self) -> None:
+        """Raise LogBusyError during a truncation, and any change that an election could upset."""
+        changes = self.local.changes
+        if changes.is_truncating or (changes.pending and self.damaged):
+            raise LogBusyError(changes.finished)
 
     def end_offset_for_epoch(self, epoch: int) -> tuple[int, int]:
         return self.epochs.end_of(epoch, self.offsets.log_end_offset)
@@ -360,92 +423,24 @@ class Log:
     def epoch_at(self, offset: int) -> int:
         return self.epochs.at(offset)
 
-    # Truncating and repairing. These are rare, and hold up the loop until they are durable.
-    # Otherwise a power loss could bring dropped batches back among those that took their place.
+    # Truncating and repairing
 
-    def truncate_to(self, offset: int) -> None:
+    async def truncate_to(self, offset: int) -> None:
         """Drop the batch that holds `offset` and all after it, as a diverged follower must."""
-        if offset < self.segments[0].base_offset:
-            self.truncate_fully_and_start_at(offset)
-            return
-        with self.local.guard(fatal=True):
-            must_cut = offset < self.offsets.log_end_offset
-            while must_cut:
-                try:
-                    self._cut(offset)
-                    break
-                except DamageError as damage:
-                    self.repair(damage)
-            # Even if no batch went, the leader may not have an epoch in which nothing was written.
-            self.epochs.truncate_from_end(self.offsets.log_end_offset)
-            if self.damage.from_offset is not None and offset <= self.damage.from_offset:
-                self.damage.forget()
-        self.flusher.plan()
+        await run_truncation(Truncation(self, offset))
+        self.local.check_open()
 
-    def _cut(self, offset: int) -> None:
-        kept = sum(segment.base_offset <= offset for segment in self.segments)
-        segment = self.segments[kept - 1]
-        position, end_offset = segment.truncation_point(offset)
-        self._begin_truncation(end_offset)
-        self.local.keep_oldest(kept)
-        self.flusher.forget_removed_segments()
-        segment.truncate(position, end_offset)
-        segment.sync_now()
-        self.offsets.end_truncation(end_offset)
-        self.local.directory.correct_checkpoints(self.partition)
-        self.producer_state.truncate_to(end_offset, self.segments)
-        self.offsets.update_last_stable_offset(self.producers)
-
-    def truncate_fully_and_start_at(self, offset: int) -> None:
+    async def truncate_fully_and_start_at(self, offset: int) -> None:
         """Drop everything, and go on from `offset`."""
-        disk, folder = self.host.disk, self.local.folder
-        with self.local.guard(fatal=True):
-            self._begin_truncation(0)
-            self.producer_state.clear()
-            self.local.keep_oldest(0)
-            self.flusher.forget_removed_segments()
-            disk.remove(f"{folder}/{files.EPOCHS}")
-            self.local.add_segment(offset)
-            disk.sync_directory(folder)
-            self.epochs.clear()
-            self.offsets.start_at(offset)
-            self.local.directory.correct_checkpoints(self.partition)
-            self.damage.forget()
-        self.flusher.plan()
+        await run_truncation(Truncation(self, offset, fully=True))
+        self.local.check_open()
 
-    def _begin_truncation(self, offset: int) -> None:
-        """Remove what other files say about the batches above `offset`, before those go."""
-        self.local.raise_version()
-        self.offsets.begin_truncation(offset)
-        self.local.directory.correct_checkpoints(self.partition)
-        self.producer_state.drop_snapshots(lambda snapshot_offset: snapshot_offset > offset)
-        self.flusher.remove_start_offset_above(offset)
+    def begin_repair(self, damage: DamageError) -> None:
+        """Have a whole segment checked, its indexes rebuilt, and its bad bytes set aside."""
+        begin_repair(self, damage)
 
-    def repair(self, damage: DamageError) -> None:
-        """Check a whole segment, rebuild its indexes, and set its bad bytes aside."""
-        with self.local.guard(fatal=True):
-            segment = next((s for s in self.segments if s.base_offset == damage.base_offset), None)
-            if segment is None:
-                return
-            logger.warning("Checking the whole segment, because %s", damage)
-            if segment is self.segments[-1]:
-                self.roll()  # so that the log end offset stays where it is, whatever is lost
-            self.local.raise_version()
-            limit_offset = self.segments.following(segment).base_offset
-            interval_bytes = self.config.index_interval_bytes
-            findings = salvage(self.host.disk, segment, limit_offset, NO_LIMIT, interval_bytes)
-            segment.sync_now()
-            if findings.damaged_from is not None:
-                self.damage.note_loss(findings.damaged_from)
-                # The saved recovery point must pass the gap before an election can make the log
-                # forget its damage. Recovery would take a gap above that point for lost writes,
-                # and set aside all that follows.
-                self.flusher.flush_now(limit_offset)
-                self.local.directory.save_checkpoints_now()
-
-    def _repair_once(self, damage: DamageError, repaired_offset: int | None) -> int:
-        """Repair a segment and return its base offset, unless its last repair has not helped."""
-        if damage.base_offset == repaired_offset:
-            raise damage
-        self.repair(damage)
-        return damage.base_offset
+    async def repair(self, damage: DamageError) -> None:
+        """Like `begin_repair`, and return once that has ended."""
+        self.begin_repair(damage)
+        await self.local.changes.finished()
+        self.local.check_open()

@@ -2,14 +2,16 @@
 
 The state follows from the log's batches, and could be rebuilt by replaying all of them. A snapshot
 saves it as it was at one offset, so that a start or a truncation replays only what lies above.
-There is one for each segment's base offset, and one for where the log last stopped cleanly.
+There is one for each segment's base offset, and one for where the log last stopped cleanly. A log
+with producers also takes one whenever enough batches have passed, which bounds a replay.
 
-The flusher writes a snapshot only after the segments below it are durable with their indexes. So
-recovery also takes a snapshot as proof that those segments need no checking.
+The flusher writes a snapshot only after the batches below it are durable with their indexes. So
+recovery also takes a snapshot as proof that the segments below it need no checking.
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -17,22 +19,32 @@ from host.disk import Disk
 from protocol.records.batch import Header
 from protocol.records.record import Marker, read_marker
 from storage.files import SNAPSHOT, OffsetFile
-from storage.producer_state.producers import UNDATED, ProducerStates
+from storage.producer_state.entries import UNDATED, ProducerSnapshot, ProducerStateEntry
+from storage.producer_state.producers import ProducerStates
 from storage.segment.segment import LogSegment
 from storage.segment.segments import LogSegments
 
 logger = logging.getLogger(__name__)
 
+# A snapshot is due after this many batches, and two more for each producer that the last one held.
+# So writing snapshots takes a fixed share of the appends' time, however many producers there are.
+SNAPSHOT_INTERVAL_BATCHES = 100_000
+
 
 class ProducerStateManager:
-    __slots__ = ("_disk", "_folder", "producers", "unwritten", "written")
+    __slots__ = (
+        *("_disk", "_folder", "batches_until_snapshot", "producers", "remove_file"),
+        *("unwritten", "written"),
+    )
 
     def __init__(self, disk: Disk, folder: str, written: list[int]) -> None:
         self._disk = disk
         self._folder = folder
         self.producers = ProducerStates()
         self.written = written  # the offsets of the snapshot files, rising
-        self.unwritten: dict[int, bytes] = {}  # later snapshots by offset, for the next flush
+        self.unwritten: dict[int, ProducerSnapshot] = {}  # later ones, for the next flush
+        self.batches_until_snapshot = SNAPSHOT_INTERVAL_BATCHES  # the log counts it down
+        self.remove_file: Callable[[str], None] | None = None  # a live log's way, off the loop
 
     def snapshot_path(self, offset: int) -> str:
         return OffsetFile(offset, SNAPSHOT).path(self._folder)
@@ -43,8 +55,9 @@ class ProducerStateManager:
     def take_snapshot(self, offset: int, producers: ProducerStates | None = None) -> None:
         """Note the state at `offset`, by default the present one, for the next flush to write."""
         producers = self.producers if producers is None else producers
+        self.batches_until_snapshot = SNAPSHOT_INTERVAL_BATCHES + 2 * len(producers)
         # The state is ahead of the log if a repair rolls it in the middle of a truncation. The
-        # replay that ends the truncation then takes the snapshot.
+        # truncation then takes the snapshot at its end.
         if offset not in self.written[-1:] and producers.end_offset <= offset:
             self.unwritten[offset] = producers.snapshot()
 
@@ -55,18 +68,27 @@ class ProducerStateManager:
 
     def drop_snapshots(self, unwanted: Callable[[int], bool]) -> bool:
         """Remove the snapshots whose offsets are unwanted. Returns whether any had a file."""
-        for offset in list(filter(unwanted, self.unwritten)):
-            del self.unwritten[offset]
         dropped = list(filter(unwanted, self.written))
-        for offset in reversed(dropped):
-            self._disk.remove(self.snapshot_path(offset))
-            self.written.remove(offset)
+        for offset in [*filter(unwanted, self.unwritten), *reversed(dropped)]:
+            self.drop_snapshot(offset)
         return bool(dropped)
+
+    def drop_snapshot(self, offset: int) -> None:
+        if not self.unwritten.pop(offset, None):
+            (self.remove_file or self._disk.remove)(self.snapshot_path(offset))
+            del self.written[bisect_left(self.written, offset)]
+
+    def drop_outdated_snapshots(self, segments: LogSegments, high_watermark: int) -> None:
+        """Remove those from within segments that no truncation to a committed offset would use."""
+        if committed := [offset for offset in self.written if offset <= high_watermark]:
+            bases = {segment.base_offset for segment in segments}
+            outdated = set(committed[:-1]) - bases
+            self.drop_snapshots(outdated.__contains__)
 
     def newest_snapshot(self) -> tuple[int, ProducerStates]:
         """The newest snapshot's offset and content. Files that are damaged are removed."""
         for offset, snapshot in reversed(self.unwritten.items()):
-            return offset, ProducerStates.restore(snapshot, offset)
+            return offset, ProducerStates.restore(bytes(snapshot), offset)
         while self.written:
             try:
                 return self.written[-1], self._read_snapshot(self.written[-1])
@@ -102,6 +124,7 @@ class ProducerStateManager:
             if index_aborts:
                 segment.txn_index.truncate(offset)
             for position, header in segment.walk(segment.locate(offset, wait=True)[0], wait=True):
+                self.batches_until_snapshot -= 1
                 if header.producer_id >= 0:
                     marker = stored_marker(segment, position, header)
                     abort = producers.apply(header, header.base_offset, marker, UNDATED)
@@ -109,29 +132,28 @@ class ProducerStateManager:
                         segment.txn_index.add(abort)
         self.producers = producers
 
-    def truncate_to(self, end_offset: int, segments: LogSegments) -> None:
-        """Undo what the batches from `end_offset` on did. They and their snapshots are gone."""
-        if self.producers.end_offset > end_offset:
-            self.replay(segments, *self.newest_snapshot(), index_aborts=False)
+    def adopt(self, producers: ProducerStates) -> ProducerStates:
+        """Replace the state after a truncation, and return the former one."""
+        former, self.producers = self.producers, producers
+        former.release_accounts()
+        return former
 
-    def clear(self) -> None:
-        """Forget every producer, and remove every snapshot."""
-        self.drop_snapshots(lambda _: True)
-        self.producers = ProducerStates()
-
-    def remove_expired(self, segments: LogSegments, now_ms: int, expiration_ms: int) -> None:
-        """Forget the producers that have been silent for longer than `expiration_ms`."""
+    def expire(self, segments: LogSegments, now_ms: int, expiration_ms: int) -> Iterator[None]:
+        """Forget the producers that have been silent for longer than `expiration_ms`, in steps."""
         modified_ms = cache(self._disk.modified_ms)
-        for producer in self.producers.values():
-            if producer.seen_ms == UNDATED:
-                # A batch's timestamp may be years old, but its file is never older than its append.
-                written_ms = modified_ms(segments.reaching(producer.last_offset).file.path)
-                producer.seen_ms = min(max(written_ms, producer.last_timestamp), now_ms)
-        self.producers.expire(now_ms - expiration_ms)
+
+        def date(producer: ProducerStateEntry) -> int:
+            # A batch's timestamp may be years old, but its file is never older than its append.
+            written_ms = modified_ms(segments.reaching(producer.last_offset).file.path)
+            return min(max(written_ms, producer.last_timestamp), now_ms)
+
+        return self.producers.expire(now_ms - expiration_ms, date)
 
 
-def stored_marker(segment: LogSegment, position: int, header: Header) -> Marker | None:
+def stored_marker(
+    segment: LogSegment, position: int, header: Header, *, wait: bool = True
+) -> Marker | None:
     """The transaction marker in a segment's batch, if it has one. Raises DamageError."""
     if header.is_control and header.count_:
-        return read_marker(segment.checked_batch(position, header, wait=True))
+        return read_marker(segment.checked_batch(position, header, wait=wait))
     return None

@@ -8,74 +8,99 @@ refused, and so is an epoch lower than the newest. Kafka has these rules in Prod
 same on a leader, on a follower and in a replay. Nothing here does I/O.
 """
 
-from collections import OrderedDict
-from dataclasses import dataclass, field
-from struct import Struct
+from bisect import bisect_left
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
 from typing import NamedTuple
 
 from protocol.errors import Code, KafkaError
-from protocol.records.batch import CONTROL, TRANSACTIONAL, Header, checksum
+from protocol.records.batch import CONTROL, TRANSACTIONAL, Header
 from protocol.records.record import Marker
+from storage.producer_state import entries
+from storage.producer_state.accounts import PrincipalAccount
+from storage.producer_state.entries import (
+    SEQUENCE_MASK,
+    UNDATED,
+    BatchMetadata,
+    ProducerSnapshot,
+    ProducerStateEntry,
+)
 from storage.segment.index import AbortedTxn
 
-SNAPSHOT_HEADER = Struct(">hIi")  # version, CRC of the rest, count
-SNAPSHOT_ENTRY = Struct(">qhiqiqiq")
-
-UNDATED = -1  # the `seen_ms` of a producer that is known only from a snapshot or a replay
-
 _REMEMBERED_BATCHES = 5  # as many as a producer may have in flight
-_SEQUENCE_MASK = (1 << 31) - 1
-_NEVER = 1 << 63
+_MOST_UNPACKED = 2048  # packing so many for a snapshot takes about 5 ms
+_PACKED_AT_ONCE = 128
+# Packed entries are spread over so many dictionaries, since one that grows copies all of itself.
+_SHARDS = 61
+_ITEMS_PER_PART = 4000
+_ENTRIES_PER_STEP = 100
 
 
-class BatchMetadata(NamedTuple):
-    """One of a producer's latest batches, kept so that a retry of it can be recognised."""
+class ProducerStatesPart(NamedTuple):
+    """A part of a ProducerStates that is small enough to take in within one turn of the loop."""
 
-    first_sequence: int
-    last_sequence: int
-    base_offset: int
     end_offset: int
-    timestamp: int
+    has_markers: bool
+    packed: list[tuple[int, bytes]]  # by producer id
+    open_offsets: list[int]
+    ended: list[tuple[int, int]]
 
 
-@dataclass(slots=True)
-class ProducerStateEntry:
-    """What one partition knows of one producer."""
+class ProducerStates(Mapping[int, ProducerStateEntry]):
+    """The state of each producer that has written to a log, by producer id.
 
-    epoch: int
-    last_timestamp: int = -1
-    coordinator_epoch: int = -1  # of its last marker, which fences older coordinators
-    transaction_offset: int = -1  # where its open transaction starts, or -1
-    marker_offset: int = -1  # of its last marker, or -1 if that is known only from a snapshot
-    seen_ms: int = UNDATED  # when it last appended, by the broker's clock and not by its own
-    batches: list[BatchMetadata] = field(default_factory=list)
+    An entry that a look-up gives may be a copy. Do not change it, or keep it across a pause.
+    """
 
-    @property
-    def last_sequence(self) -> int:
-        return self.batches[-1].last_sequence if self.batches else -1
-
-    @property
-    def last_offset(self) -> int:
-        """The last offset of its last batch of data in this epoch, or -1."""
-        return self.batches[-1].end_offset - 1 if self.batches else -1
-
-
-class ProducerStates(dict[int, ProducerStateEntry]):
-    """The state of each producer that has written to a log, by producer id."""
-
-    __slots__ = ("_open", "end_offset", "unstable")
+    __slots__ = (
+        *("_accounts", "_charged", "_ended", "_open", "_packed", "_unpacked"),
+        *("end_offset", "has_markers", "unstable"),
+    )
 
     def __init__(self) -> None:
         self.end_offset = 0  # no batch from here on has changed the state
+        self.has_markers = False  # whether a transaction is known to have ended in the log
+        self.unstable = False  # whether a transaction may hold back the last stable offset
+        self._unpacked: dict[int, ProducerStateEntry] = {}  # those that have written lately
+        self._packed: defaultdict[int, dict[int, bytes]] = defaultdict(dict)  # the rest, by shard
         self._open: OrderedDict[int, None] = OrderedDict()  # open transactions' first offsets
-        # The transactions that hold back the last stable offset: the open ones, and those whose
-        # markers the high watermark has yet to pass. Each maps its first offset to its marker's.
-        self.unstable: OrderedDict[int, int] = OrderedDict()
+        # The marker's offset and the first offset of each transaction that was the oldest open one
+        # when it ended, until the high watermark passes that marker. Both rise.
+        self._ended: list[tuple[int, int]] = []
+        self._accounts: dict[int, PrincipalAccount] = {}  # by number
+        self._charged: Counter[int] = Counter()  # how many entries count against each of them
 
-    def check(self, header: Header, marker: Marker | None) -> BatchMetadata | None:
+    def __getitem__(self, producer_id: int) -> ProducerStateEntry:
+        if producer := self._unpacked.get(producer_id):
+            return producer
+        return entries.unpack(self._packed.get(producer_id % _SHARDS, {})[producer_id])
+
+    def __iter__(self) -> Iterator[int]:
+        return chain(*self._packed.values(), self._unpacked)
+
+    def __len__(self) -> int:
+        return len(self._unpacked) + sum(map(len, self._packed.values()))
+
+    def ids(self) -> Iterator[int]:
+        """Yield each id once, to a caller that pauses. Those added meanwhile may be left out."""
+        if len(self) <= _MOST_UNPACKED:
+            yield from list(self)
+            return
+        for number in range(_SHARDS):
+            unpacked = [each for each in self._unpacked if each % _SHARDS == number]
+            yield from [*self._packed.get(number, ()), *unpacked]
+
+    # Checking and applying batches
+
+    def check(
+        self, header: Header, marker: Marker | None, account: PrincipalAccount | None = None
+    ) -> BatchMetadata | None:
         """Raise KafkaError if a batch may not be appended. For a retry, return the original."""
-        producer = self.get(header.producer_id)
+        producer = self._unpacked.get(header.producer_id) or self._unpack(header.producer_id)
         if producer is None:
+            if account:
+                account.check_room(header.base_sequence)
             return None  # the log may have forgotten an idle producer, so any sequence will do
         epoch, sequence = header.producer_epoch, header.base_sequence
         if epoch < producer.epoch:
@@ -89,7 +114,7 @@ class ProducerStates(dict[int, ProducerStateEntry]):
             return None
         if sequence >= 0:
             batches = producer.batches if epoch == producer.epoch else []
-            expected = (batches[-1].last_sequence + 1) & _SEQUENCE_MASK if batches else 0
+            expected = (batches[-1].last_sequence + 1) & SEQUENCE_MASK if batches else 0
             if sequence != expected:
                 last_sequence = header.last_sequence
                 for sent in batches:
@@ -102,15 +127,23 @@ class ProducerStates(dict[int, ProducerStateEntry]):
         return None
 
     def apply(
-        self, header: Header, base_offset: int, marker: Marker | None, now_ms: int
+        self,
+        header: Header,
+        base_offset: int,
+        marker: Marker | None,
+        now_ms: int,
+        account: PrincipalAccount | None = None,
     ) -> AbortedTxn | None:
         """Take in a batch that is in the log. Returns the transaction that it aborts, if any."""
-        producer = self.get(header.producer_id)
+        producer = self._unpacked.get(header.producer_id) or self._unpack(header.producer_id)
         if producer is None:
-            producer = self[header.producer_id] = ProducerStateEntry(header.producer_epoch)
+            producer = self._add(header.producer_id, ProducerStateEntry(header.producer_epoch))
         elif header.producer_epoch != producer.epoch:
             producer.epoch = header.producer_epoch
             producer.batches.clear()
+        if not producer.account and account:
+            producer.account, self._accounts[account.number] = account.number, account
+            self._charge(account.number, 1)
         producer.last_timestamp = timestamp = header.max_timestamp
         producer.seen_ms = now_ms
         delta, sequence = header.last_offset_delta, header.base_sequence
@@ -119,7 +152,7 @@ class ProducerStates(dict[int, ProducerStateEntry]):
             # Compaction may have left the batch without its marker.
             return self._end(header.producer_id, base_offset, marker) if marker else None
         if sequence >= 0:
-            batches, last = producer.batches, (sequence + delta) & _SEQUENCE_MASK
+            batches, last = producer.batches, (sequence + delta) & SEQUENCE_MASK
             batches.append(BatchMetadata(sequence, last, base_offset, end_offset, timestamp))
             if len(batches) > _REMEMBERED_BATCHES:
                 del batches[0]
@@ -130,17 +163,20 @@ class ProducerStates(dict[int, ProducerStateEntry]):
 
     def _begin(self, first_offset: int) -> None:
         self._open[first_offset] = None
-        self.unstable[first_offset] = _NEVER
+        self.unstable = True
 
     def _end(self, producer_id: int, offset: int, marker: Marker) -> AbortedTxn | None:
-        producer = self[producer_id]
+        producer = self._unpacked[producer_id]
         producer.coordinator_epoch = marker.coordinator_epoch
         producer.marker_offset = offset
+        self.has_markers |= marker.coordinator_epoch >= 0
         first_offset, producer.transaction_offset = producer.transaction_offset, -1
         if first_offset < 0:
             return None
+        # Any other lies within an older one, which holds back the last stable offset for both.
+        if first_offset == next(iter(self._open)):
+            self._ended.append((offset, first_offset))
         del self._open[first_offset]
-        self.unstable[first_offset] = offset
         if marker.commit:
             return None
         return AbortedTxn(producer_id, first_offset, offset, next(iter(self._open), offset + 1))
@@ -150,63 +186,116 @@ class ProducerStates(dict[int, ProducerStateEntry]):
 
         A transaction has safely ended once the high watermark has passed its marker.
         """
-        while self.unstable:
-            first_offset = next(iter(self.unstable))
-            if self.unstable[first_offset] >= high_watermark:
-                return min(first_offset, high_watermark)
-            del self.unstable[first_offset]
-        return high_watermark
+        if ended := self._ended:
+            del ended[: bisect_left(ended, (high_watermark,))]
+        self.unstable = bool(ended or self._open)
+        return min(ended[0][1] if ended else next(iter(self._open), high_watermark), high_watermark)
 
-    def expire(self, before_ms: int) -> None:
-        """Forget the producers last seen before then, unless they have a transaction open."""
-        for producer_id, producer in list(self.items()):
-            if producer.seen_ms < before_ms and producer.transaction_offset < 0:
-                del self[producer_id]
+    # Packing and unpacking
 
-    def snapshot(self) -> bytes:
-        """The content of a snapshot file.
+    def _unpack(self, producer_id: int) -> ProducerStateEntry | None:
+        shard = self._packed.get(producer_id % _SHARDS)
+        packed = shard.pop(producer_id, None) if shard else None
+        return self._add(producer_id, entries.unpack(packed)) if packed else None
 
-        It has Kafka's format, but with an entry for each remembered batch, so that retries are
-        still recognised after a restart. Kafka reads it too, and keeps each producer's last entry.
+    def _add(self, producer_id: int, producer: ProducerStateEntry) -> ProducerStateEntry:
+        if len(self._unpacked) >= _MOST_UNPACKED:
+            for oldest in list(islice(self._unpacked, _PACKED_AT_ONCE)):
+                packed = entries.pack(oldest, self._unpacked.pop(oldest))
+                self._packed[oldest % _SHARDS][oldest] = packed
+        self._unpacked[producer_id] = producer
+        return producer
+
+    # Forgetting
+
+    def expire(self, before_ms: int, date: Callable[[ProducerStateEntry], int]) -> Iterator[None]:
+        """Forget the producers last seen before then, unless they have a transaction open.
+
+        `date` says when an undated producer was last seen. Batches may be applied at each yield.
         """
-        entries = []
-        for producer_id, producer in self.items():
-            rows = [
-                (sent.last_sequence, sent.end_offset - 1, sent.end_offset - 1 - sent.base_offset)
-                for sent in producer.batches
-            ] or [(-1, -1, 0)]
-            times = [*(sent.timestamp for sent in producer.batches[:-1]), producer.last_timestamp]
-            state = (producer.coordinator_epoch, producer.transaction_offset)
-            entries += [
-                SNAPSHOT_ENTRY.pack(producer_id, producer.epoch, *row, timestamp, *state)
-                for row, timestamp in zip(rows, times, strict=True)
-            ]
-        body = len(entries).to_bytes(4) + b"".join(entries)
-        return SNAPSHOT_HEADER.pack(1, checksum(body), len(entries)) + body[4:]
+        for at, producer_id in enumerate(self.ids(), 1):
+            self._expire_one(producer_id, before_ms, date)
+            if not at % _ENTRIES_PER_STEP:
+                yield
+
+    def _expire_one(
+        self, producer_id: int, before_ms: int, date: Callable[[ProducerStateEntry], int]
+    ) -> None:
+        shard = self._packed.get(producer_id % _SHARDS, {})
+        packed = shard.get(producer_id)
+        if packed and entries.seen_ms_of(packed) >= max(before_ms, 0):
+            return
+        if not (producer := entries.unpack(packed) if packed else self._unpacked.get(producer_id)):
+            return
+        if producer.seen_ms == UNDATED:
+            producer.seen_ms = date(producer)
+            if packed:
+                shard[producer_id] = entries.pack(producer_id, producer)
+        if _has_expired(producer, before_ms):
+            (shard if packed else self._unpacked).pop(producer_id)
+            self._charge(producer.account, -1)
+
+    def release_accounts(self) -> None:
+        """Stop counting the entries against any principal, as the state goes out of use."""
+        for number, count in list(self._charged.items()):
+            self._charge(number, -count)
+        self._accounts.clear()
+
+    def _charge(self, number: int, count: int) -> None:
+        if account := self._accounts.get(number):
+            account.count += count
+            self._charged[number] += count
+
+    def free(self) -> Iterator[None]:
+        """Give back the memory of a state that is out of use, a part before each yield."""
+        while self._packed:
+            self._packed.popitem()
+            yield
+
+    # Snapshots, and copies for another process
+
+    def snapshot(self) -> ProducerSnapshot:
+        packed = [entries.pack(*item) for item in self._unpacked.items()]
+        return ProducerSnapshot([*(list(each.values()) for each in self._packed.values()), packed])
 
     @classmethod
     def restore(cls, snapshot: bytes, offset: int) -> "ProducerStates":
         """Parse the snapshot that was taken at `offset`. Raises ValueError if it is damaged."""
-        if len(snapshot) < SNAPSHOT_HEADER.size:
-            raise ValueError("it is too short")
-        version, crc, count = SNAPSHOT_HEADER.unpack_from(snapshot)
-        body = snapshot[SNAPSHOT_HEADER.size :]
-        if (version, crc, len(body)) != (1, checksum(snapshot[6:]), count * SNAPSHOT_ENTRY.size):
-            raise ValueError("its version, checksum or size is wrong")
-        producers = cls()
-        producers.end_offset = offset if count else 0
-        for entry in SNAPSHOT_ENTRY.iter_unpack(body):
-            producer_id, epoch, sequence, last, delta, timestamp = entry[:6]
-            producer = producers.setdefault(producer_id, ProducerStateEntry(epoch))
-            producer.coordinator_epoch, producer.transaction_offset = entry[6:]
-            producer.last_timestamp = timestamp
-            if sequence >= 0:
-                first, offsets = (sequence - delta) & _SEQUENCE_MASK, (last - delta, last + 1)
-                producer.batches.append(BatchMetadata(first, sequence, *offsets, timestamp))
-        for first_offset in sorted(producer.transaction_offset for producer in producers.values()):
-            if first_offset >= 0:
-                producers._begin(first_offset)
+        producers, open_offsets = cls(), []
+        for producer_id, coordinator_epoch, first, packed in entries.parse_snapshot(snapshot):
+            producers._packed[producer_id % _SHARDS][producer_id] = packed
+            producers.end_offset = offset
+            producers.has_markers |= coordinator_epoch >= 0
+            if first >= 0:
+                open_offsets.append(first)
+        for first in sorted(open_offsets):
+            producers._begin(first)
         return producers
+
+    def parts(self) -> Iterator[ProducerStatesPart]:
+        """Yield the whole state in parts, which `add_part` takes in the same order."""
+        unpacked = ((item[0], entries.pack(*item)) for item in self._unpacked.items())
+        packed = chain(*(shard.items() for shard in self._packed.values()), unpacked)
+        open_offsets, ended = iter(self._open), iter(self._ended)
+        for _ in range(max(len(self), len(self._ended)) // _ITEMS_PER_PART + 1):
+            yield ProducerStatesPart(
+                self.end_offset,
+                self.has_markers,
+                list(islice(packed, _ITEMS_PER_PART)),
+                list(islice(open_offsets, _ITEMS_PER_PART)),
+                list(islice(ended, _ITEMS_PER_PART)),
+            )
+
+    def add_part(self, part: ProducerStatesPart) -> None:
+        self.end_offset, self.has_markers, self.unstable = part.end_offset, part.has_markers, True
+        for producer_id, packed in part.packed:
+            self._packed[producer_id % _SHARDS][producer_id] = packed
+        self._open.update(dict.fromkeys(part.open_offsets))
+        self._ended += part.ended
+
+
+def _has_expired(producer: ProducerStateEntry, before_ms: int) -> bool:
+    return producer.seen_ms < before_ms and producer.transaction_offset < 0
 
 
 def _refusal(code: Code, header: Header, problem: str) -> KafkaError:

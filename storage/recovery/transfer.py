@@ -13,6 +13,7 @@ from struct import Struct
 from typing import Any
 
 from host.disk import Disk, File
+from storage.producer_state.producers import ProducerStates, ProducerStatesPart
 from storage.recovery.loader import Checkpointed, LoadedLog, load_log
 from storage.segment.index import OFFSET_ENTRY, TIME_ENTRY
 from storage.segment.segment import LogSegment
@@ -45,7 +46,9 @@ def load_and_send(
 
 
 def _parts(loaded: LoadedLog) -> Iterator[object]:
+    producers = loaded.producer_state.adopt(ProducerStates())
     yield replace(loaded, segments=LogSegments(), unsynced=[])
+    yield from producers.parts()
     unsynced = set(loaded.unsynced)
     for at in range(0, len(loaded.segments), _SEGMENTS_IN_A_PART):
         yield [(each, each in unsynced) for each in loaded.segments[at : at + _SEGMENTS_IN_A_PART]]
@@ -63,6 +66,8 @@ class LogReceiver:
         part = _LogUnpickler(io.BytesIO(data), self._disk).load()
         if isinstance(part, LoadedLog):
             self.loaded = part
+        elif isinstance(part, ProducerStatesPart):
+            self.loaded.producer_state.producers.add_part(part)
         else:
             segments: list[tuple[LogSegment, bool]] = part
             self.loaded.segments += (segment for segment, _ in segments)

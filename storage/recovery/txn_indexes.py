@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from host.disk import Disk
 from storage import checkpoint_file, files
 from storage.files import OffsetFile
+from storage.producer_state.entries import UNDATED
 from storage.producer_state.manager import ProducerStateManager, stored_marker
-from storage.producer_state.producers import UNDATED, ProducerStates
+from storage.producer_state.producers import ProducerStates
 from storage.segment.index import AbortedTxn
 from storage.segment.segment import LogSegment
 from storage.segment.segments import LogSegments
@@ -23,9 +24,8 @@ logger = logging.getLogger(__name__)
 
 def has_markers(segments: LogSegments, producers: ProducerStates) -> bool:
     """Whether a log is known to have had transactions, without reading it."""
-    return any(segment.txn_index.exists or len(segment.txn_index) for segment in segments) or any(
-        producer.coordinator_epoch >= 0 for producer in producers.values()
-    )
+    indexes = (segment.txn_index for segment in segments)
+    return producers.has_markers or any(index.exists or len(index) for index in indexes)
 
 
 def render_checksums(segments: LogSegments) -> bytes:

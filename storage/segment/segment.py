@@ -77,7 +77,7 @@ class LogSegment:
         self._recent_offsets = array("q")
         self._recent_positions = array("q")
 
-    def open(self, size_bytes: int, index_interval_bytes: int) -> bool:
+    def open(self, size_bytes: int, index_interval_bytes: int, *, wait: bool = True) -> bool:
         """Load an existing segment quickly, by reading only the ends of its files.
 
         Returns False if the indexes do not fit the batches. The caller must then check it all.
@@ -87,7 +87,7 @@ class LogSegment:
         if not (self.offset_index.open() and self.time_index.open()):
             return False
         try:
-            self._resume(size_bytes)
+            self._resume(size_bytes, wait)
         except DamageError:
             return False
         timestamp, relative = self.time_index.last or (-1, -1)
@@ -111,20 +111,20 @@ class LogSegment:
         self._indexed_position = (self.offset_index.last or (0, 0))[1]
         self._recent_from = self.end_offset
 
-    def _resume(self, size_bytes: int) -> None:
+    def _resume(self, size_bytes: int, wait: bool) -> None:
         """Find the end offset and largest timestamp, from the batches after the last indexed."""
         self._empty()
         self.size_bytes = size_bytes
         if not size_bytes:
             return
         self.end_offset = self.base_offset + MAX_RELATIVE_OFFSET + 1
-        self.first_timestamp = next(self.walk(0, wait=True))[1].max_timestamp
+        self.first_timestamp = next(self.walk(0, wait=wait))[1].max_timestamp
         if self.time_index.last:
             self.max_timestamp = self.time_index.last[0]
             self.max_timestamp_offset = self.base_offset + self.time_index.last[1]
         entry = self.offset_index.last or (MAX_RELATIVE_OFFSET, 0)
         self._indexed_position = entry[1]
-        for position, header in self._walk_from(entry, wait=True):
+        for position, header in self._walk_from(entry, wait=wait):
             holds_max = header.base_offset <= self.max_timestamp_offset <= header.last_offset
             if holds_max and header.max_timestamp != self.max_timestamp:
                 raise self.damage(position)
@@ -194,7 +194,7 @@ class LogSegment:
         return [index.file for index in self._indexes if index.exists]
 
     def sync_now(self) -> None:
-        """Make the batches and the indexes durable, holding up the loop."""
+        """Make the batches and the indexes durable, which the loop must not wait for."""
         for file in (self.file, *self.write_indexes()):
             self._disk.sync(file.path)
 
@@ -327,23 +327,26 @@ class LogSegment:
 
     def truncation_point(self, offset: int) -> tuple[int, int]:
         """The size and end offset that are left without the batches that reach `offset`."""
-        position = self.locate(offset, wait=True)[0]
+        position = self.locate(offset)[0]
         if position == self.size_bytes:
             return position, self.end_offset
         end_offset = self.base_offset
-        for start, header in self._walk_near(offset - 1, wait=True):
+        for start, header in self._walk_near(offset - 1, wait=False):
             if start >= position:
                 break
             end_offset = header.last_offset + 1
         return position, end_offset
 
     def truncate(self, position: int, offset: int) -> None:
-        """Drop the batches from `position` on. `offset` is where the remaining ones end."""
+        """Drop the batches from `position` on. `offset` is where the remaining ones end.
+
+        After a ColdReadError the segment is of no use until this has been called again.
+        """
         self.file.truncate(position)
         self.offset_index.truncate(position)
         self.time_index.truncate(offset - self.base_offset)
         self.txn_index.truncate(offset)
-        self._resume(position)
+        self._resume(position, wait=False)
 
     def clear_indexes(self) -> None:
         """Drop the offset and time indexes, so that every batch can be noted afresh."""

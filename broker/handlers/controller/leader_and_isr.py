@@ -5,7 +5,9 @@ whose state has changed.
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from broker.cluster.registration import BrokerRegistration
 from broker.handlers.controller.fence import ControllerFence
@@ -21,6 +23,15 @@ from host.time_slice import TimeSlice, sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages import control_requests as wire
 from protocol.names import TopicPartition, check_topic_name
+from storage.errors import LogBusyError
+
+
+class _Role(NamedTuple):
+    """One partition of a request, and its place in the response."""
+
+    topic: wire.LeaderAndIsrTopicState
+    state: wire.LeaderAndIsrPartitionState
+    result: wire.LeaderAndIsrPartitionError
 
 
 @dataclass(eq=False, repr=False)
@@ -48,8 +59,7 @@ class LeaderAndIsrHandler:
                     check_topic_name(topic.topic_name)
                 await self.settings.ensure((t.topic_name, t.topic_id) for t in topics)
                 self.fence.check(context, request.controller_epoch, request.broker_epoch)
-                time_slice = TimeSlice(self.clock)  # a request may create thousands of logs
-                results = [await self._take_roles(topic, time_slice) for topic in topics]
+                results = await self._take_roles(topics)
                 if request.type_ == wire.ALL_ROLES:
                     await self._after_full_list(request)
         except KafkaError as error:
@@ -60,19 +70,37 @@ class LeaderAndIsrHandler:
         return wire.LeaderAndIsrResponse(topics=results)
 
     async def _take_roles(
-        self, topic: wire.LeaderAndIsrTopicState, time_slice: TimeSlice
-    ) -> wire.LeaderAndIsrTopicError:
-        results = []
-        for role in topic.partition_states:
-            name, state = TopicPartition(topic.topic_name, role.partition_index), _state(role)
-            result = wire.LeaderAndIsrPartitionError(partition_index=name.partition)
-            try:
-                self.replicas.become_leader_or_follower(name, topic.topic_id, state, role.is_new)
-            except KafkaError as error:
-                result.error_code = error.code
+        self, topics: Sequence[wire.LeaderAndIsrTopicState]
+    ) -> list[wire.LeaderAndIsrTopicError]:
+        """Give out the roles. Those that have to wait for the disk do so together, at the end."""
+        time_slice = TimeSlice(self.clock)  # a request may create thousands of logs
+        results, waiting = [], []
+        for topic in topics:
+            errors = []
+            for each in topic.partition_states:
+                errors.append(wire.LeaderAndIsrPartitionError(partition_index=each.partition_index))
+                if self._take_role(role := _Role(topic, each, errors[-1])):
+                    waiting.append(role)
+                await time_slice.pause_if_over()
+            result = wire.LeaderAndIsrTopicError(topic_id=topic.topic_id, partition_errors=errors)
             results.append(result)
+        for role in waiting:
+            while wait := self._take_role(role):
+                await wait()
             await time_slice.pause_if_over()
-        return wire.LeaderAndIsrTopicError(topic_id=topic.topic_id, partition_errors=results)
+        return results
+
+    def _take_role(self, role: _Role) -> Callable[[], Awaitable[None]] | None:
+        """Take a role or note its error, or else return what to await before the next attempt."""
+        topic, wanted, result = role
+        name, state = TopicPartition(topic.topic_name, wanted.partition_index), _state(wanted)
+        try:
+            self.replicas.become_leader_or_follower(name, topic.topic_id, state, wanted.is_new)
+        except KafkaError as error:
+            result.error_code = error.code
+        except LogBusyError as busy:
+            return busy.wait
+        return None
 
     async def _after_full_list(self, request: wire.LeaderAndIsrRequest) -> None:
         """Set aside the logs that the list lacks, and let the broker serve clients.

@@ -36,6 +36,7 @@ from protocol.names import INTERNAL_TOPICS
 from protocol.records import legacy
 from protocol.records.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
 from protocol.records.compression import ZSTD
+from storage.producer_state.accounts import PrincipalAccounts
 
 _Answer: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
 _Guard: TypeAlias = VerificationGuard | None  # see `_verify_transaction`
@@ -85,6 +86,7 @@ class ProduceHandler:
     metadata: MetadataCache
     verifier: TransactionVerifier
     authorizer: Authorizer
+    accounts: PrincipalAccounts
     clock: Clock
     max_unpacked_bytes: int
 
@@ -205,7 +207,7 @@ class ProduceHandler:
         """Append a batch. If it cannot be acknowledged yet, leave its result in the purgatory."""
         request, acks, log = produce.request, produce.request.acks, partition.log
         base_offset, end_offset, timestamp = partition.append_records_to_leader(
-            batch, acks, self.max_unpacked_bytes
+            batch, acks, self.max_unpacked_bytes, self.accounts[produce.context.principal]
         )
         result = PartitionProduceResponse(
             index=index, base_offset=base_offset, log_start_offset=log.offsets.log_start_offset

@@ -36,6 +36,8 @@ class Invariants:
             return
         for partition in wiring.replicas.partitions.values():
             log = partition.log
+            if log.local.changes.is_truncating or log.local.in_repair:
+                continue  # nobody reads its files, which are between two states
             now = (
                 log.offsets.high_watermark,
                 log.offsets.log_end_offset,

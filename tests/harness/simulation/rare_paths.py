@@ -10,14 +10,14 @@ from controller.decisions import leader_election, reassignment, unclean_recovery
 from storage.cleaner import swap
 from storage.directories.directory import LogDirectory
 from storage.directories.moves import LogMove
-from storage.log.log import Log
+from storage.log.truncation import Truncation
 from storage.producer_state.producers import ProducerStates
 from storage.recovery import salvage
 
 # A function, and for some the test of its result and arguments that a call must pass.
 PATHS = {
-    "diverged logs cut": (Log, "_cut"),
-    "logs restarted at the leader's start": (Log, "truncate_fully_and_start_at"),
+    "diverged logs cut": (Truncation, "_cut"),
+    "logs restarted at the leader's start": (Truncation, "_drop_all"),
     "torn writes cut": (salvage, "_report_tear"),
     "damaged replicas withdrawn": (ReplicaManager, "_withdraw"),
     "damage reported to the controller": (leader_election, "after_damage"),

@@ -12,6 +12,7 @@ from storage.directories.inventory import Inventory
 from storage.log.damage import LogDamage
 from storage.log.flusher import LogFlusher
 from storage.log.log import Log
+from storage.log.truncation import Truncation, run_truncation
 from storage.producer_state.producers import ProducerStates
 
 
@@ -23,7 +24,8 @@ def wrap(patch, owner, name, replacement):
 def truncate_to_the_high_watermark(patch):
     def make_follower(original, partition, state):
         if state.leader_epoch != partition.leader_epoch:
-            partition.log.truncate_to(partition.log.offsets.high_watermark)
+            log = partition.log
+            log.host.tasks.spawn(run_truncation(Truncation(log, log.offsets.high_watermark)))
         original(partition, state)
 
     wrap(patch, Partition, "make_follower", make_follower)
@@ -126,7 +128,7 @@ def acknowledge_a_single_replica_from_the_page_cache(patch):
 
 
 def append_a_retry_again(patch):
-    patch.setattr(ProducerStates, "check", lambda producers, header, marker: None)
+    patch.setattr(ProducerStates, "check", lambda producers, header, marker, account: None)
 
 
 def acknowledge_before_the_commit(patch):
@@ -138,12 +140,10 @@ def serve_a_damaged_log(patch):
 
 
 def keep_producers_of_truncated_batches(patch):
-    def truncate(original, log, offset):
-        producers = log.producers
-        original(log, offset)
-        log.producer_state.producers = producers
+    async def rebuild_nothing(truncation, helper_slots):
+        pass
 
-    wrap(patch, Log, "truncate_to", truncate)
+    patch.setattr(Truncation, "_rebuild_producers", rebuild_nothing)
 
 
 def show_aborted_records(patch):

@@ -179,6 +179,9 @@ async def fetch(log, offset, until_offset=None, max_bytes=1 << 20):
     while True:
         try:
             region = log.read(offset, until_offset, max_bytes, True)
+            if not region and log.local.in_repair:
+                await log.local.changes.finished()
+                continue
             return list(batches(await region.load(0, len(region)))) if region else []
         except ColdReadError as cold:
             await cold.warm()

@@ -217,7 +217,7 @@ def test_a_live_producer_keeps_its_last_header_until_it_expires(run):
         assert bench.contents() == "2:empty 3:a=4"
         assert (bench.batches()[0][0].producer_id, bench.batches()[0][0].last_sequence) == (7, 2)
         bench.clock.ms += 2 * DAY_MS
-        bench.logs.expire_producers()
+        await bench.logs.expire_producers()
         bench.write("b=1")
         await bench.clean()
         assert bench.contents() == "3:a=4 4:b=1"
@@ -255,7 +255,7 @@ def test_a_marker_stays_while_any_batch_of_its_transaction_does(run):
         await bench.clean()
         assert bench.contents() == "0:a=1 1:empty 2:commit 3:abort 4:commit 5:commit 6:c=1"
         bench.clock.ms += 2 * DAY_MS
-        bench.logs.expire_producers()
+        await bench.logs.expire_producers()
         await bench.clean()
         assert bench.contents() == "0:a=1 2:commit 3:abort 6:c=1"
         await bench.clean(after_ms=1)

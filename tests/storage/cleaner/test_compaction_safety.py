@@ -119,11 +119,11 @@ def test_a_crash_at_any_rename_loses_and_revives_nothing(tmp_path):
 
 
 async def truncate(bench):
-    bench.log.truncate_to(bench.log.segments[-2].base_offset)
+    await bench.log.truncate_to(bench.log.segments[-2].base_offset)
 
 
 async def restart(bench):
-    bench.log.truncate_fully_and_start_at(1000)
+    await bench.log.truncate_fully_and_start_at(1000)
 
 
 async def trim(bench):

@@ -12,9 +12,9 @@ async def test_offsets_are_gathered_only_for_a_checkpoint_that_has_changed(monke
     await rig.logs.save_checkpoints()
     gathered, gather = [], OffsetCheckpoint._offsets
 
-    def counted(checkpoint, logs):
+    def counted(checkpoint, *seen):
         gathered.append(checkpoint.path)
-        return gather(checkpoint, logs)
+        return gather(checkpoint, *seen)
 
     monkeypatch.setattr(OffsetCheckpoint, "_offsets", counted)
     await rig.logs.save_checkpoints()
@@ -25,15 +25,16 @@ async def test_offsets_are_gathered_only_for_a_checkpoint_that_has_changed(monke
 
 
 @on_a_loop
-async def test_an_offset_that_returns_to_its_value_after_a_correction_is_saved_again():
+async def test_a_lowered_offset_is_overstated_until_the_new_files_name_is_durable():
     rig = Rig()
     log = await rig.start()
     fill(log, 3)
-    checkpoint = OffsetCheckpoint(rig.disk, "/a/checkpoint", "first_dirty_offset")
+    checkpoint = OffsetCheckpoint(rig.host, "/a/checkpoint", "first_dirty_offset")
     log.offsets.first_dirty_offset = 2
     assert await checkpoint.save([log])
+    checkpoint.mark_durable()
     log.offsets.first_dirty_offset = 1
-    checkpoint.correct(PARTITION, log, [log])
-    log.offsets.first_dirty_offset = 2
     assert await checkpoint.save([log])
-    assert rig.disk.read(checkpoint.path).endswith(b" 2\n")
+    assert checkpoint.overstates(PARTITION, log)
+    checkpoint.mark_durable()
+    assert not checkpoint.overstates(PARTITION, log)

@@ -9,7 +9,7 @@ import pytest
 
 from protocol.errors import Code
 from protocol.names import TopicPartition
-from storage.errors import DirectoryError
+from storage.errors import DirectoryError, LogBusyError
 from storage.log_manager import LogManager
 from tests.harness.checkout import CHECKOUT
 from tests.harness.storage.rig import (
@@ -99,6 +99,9 @@ async def test_a_recreated_topic_inherits_nothing():
     log.advance_log_start_offset(8)
     log = await rig.restart()
     rig.logs.remove(log)
+    with pytest.raises(LogBusyError) as busy:
+        rig.logs.create(PARTITION, b"\1" * 16, rig.config)
+    await busy.value.wait()
     fill(rig.logs.create(PARTITION, b"\1" * 16, rig.config), 3)
     log = await rig.restart("kill")
     await rig.settle()

@@ -143,8 +143,11 @@ async def test_a_follower_takes_gaps_that_overflow_a_segments_offsets(how):
 @on_a_loop
 async def test_a_follower_takes_a_batch_that_straddles_its_start():
     log = await Rig().start()
-    log.truncate_fully_and_start_at(11)
-    replicate(log, (10, batch_of(b"a", b"b", b"c")))
+    await log.truncate_fully_and_start_at(11)
+    batch = batch_of(b"a", b"b", b"c", offset=10)
+    assert log.straddling_offset(memoryview(batch)) == 10
+    await log.truncate_fully_and_start_at(10)
+    replicate(log, (10, batch))
     assert (log.offsets.log_end_offset, (await contents(log))[11]) == (13, b"b")
 
 
@@ -181,7 +184,7 @@ async def test_truncation_drops_an_epoch_without_records_although_no_batch_goes(
     log = await Rig().start()
     append(log, b"a", epoch=1)
     log.assign_epoch_start_offset(2)
-    log.truncate_to(1)
+    await log.truncate_to(1)
     assert (log.latest_epoch, log.offsets.log_end_offset) == (1, 1)
 
 
@@ -191,7 +194,7 @@ async def test_truncated_records_do_not_return_after_a_power_loss():
     log = await rig.start()
     fill(log, 20)
     log = await rig.restart()
-    log.truncate_to(7)
+    await log.truncate_to(7)
     assert (log.offsets.high_watermark, log.offsets.recovery_point) == (7, 7)
     log = await rig.restart("lose_power")
     assert await contents(log) == filled(range(7))
@@ -203,7 +206,7 @@ async def test_truncation_fails_a_read_in_flight_rather_than_give_it_other_recor
     log = await Rig().start()
     fill(log, 3)
     region = log.read(0, 3, 1000, True)
-    log.truncate_to(1)
+    await log.truncate_to(1)
     fill(log, 2)
     with pytest.raises(OSError, match="Stale"):
         await region.load(0, len(region))
@@ -217,7 +220,7 @@ async def test_a_power_loss_during_a_restart_leaves_a_prefix_or_the_new_empty_lo
     log = await rig.restart()
     rig.drive.crash_after(changes)
     try:
-        log.truncate_fully_and_start_at(100)
+        await log.truncate_fully_and_start_at(100)
         allowed_ends = [100]
     except KafkaError:
         allowed_ends = [0, 5, 10, 12, 100]

@@ -12,6 +12,8 @@ from protocol.records.batch import crc_matches, stamp
 from protocol.records.record import BatchRecord, build_batch, build_marker, read_records
 from storage.cleaner.cleaner import LogCleaner
 from storage.errors import DirectoryError
+from storage.log import local_log, truncation
+from storage.producer_state import entries, manager, producers, rebuilding
 from tests.harness.storage.rig import PARTITION, Rig, all_batches, append_batch, fetch
 
 
@@ -220,7 +222,7 @@ class History:
         model.durable_offset = min(model.durable_offset, kept)
         model.spare = set(range(model.end_offset)) - model.needed()
         self.allowed_ends = range(kept, model.end_offset)
-        self.log.truncate_to(offset)
+        await self.log.truncate_to(offset)
         self.allowed_ends = []
         model.cut(offset)
         model.committed = min(model.committed, kept)
@@ -229,7 +231,7 @@ class History:
     async def truncate_fully_and_start_at(self):
         offset = self.model.end_offset + self.random.randrange(100)
         self.rig.drive.crash_after(1 << 30)  # an interrupted one has a test of its own
-        self.log.truncate_fully_and_start_at(offset)
+        await self.log.truncate_fully_and_start_at(offset)
         self.model = Model()
         self.model.floor = self.model.committed = self.model.highest_start = offset
 
@@ -381,8 +383,8 @@ class History:
     def check_transactions(self, stored):
         log = self.log
         begun, aborted = self.model.transactions()
-        producers = log.producers.items()
-        assert {i: p.transaction_offset for i, p in producers if p.transaction_offset >= 0} == begun
+        known = log.producers.items()
+        assert {i: p.transaction_offset for i, p in known if p.transaction_offset >= 0} == begun
         assert log.offsets.last_stable_offset <= max(
             log.offsets.log_start_offset, min([1 << 60, *begun.values()])
         )
@@ -406,6 +408,21 @@ def encode(batch):
         base_sequence=batch.sequence,
         transactional=batch.producer_id >= 3,
     )
+
+
+@pytest.fixture(autouse=True)
+def small_limits(seed, monkeypatch):
+    """Let some of these small logs take the paths of large ones."""
+    if seed % 4 >= 2:
+        monkeypatch.setattr(manager, "SNAPSHOT_INTERVAL_BATCHES", 5)
+        monkeypatch.setattr(producers, "_MOST_UNPACKED", 2)
+        monkeypatch.setattr(producers, "_ITEMS_PER_PART", 2)
+        monkeypatch.setattr(entries, "_PRODUCERS_PER_PIECE", 1)
+        monkeypatch.setattr(truncation, "_CUT_STEP_BYTES", 300)
+        monkeypatch.setattr(local_log, "_LARGE_FILE_BYTES", 100)
+    if seed % 5 >= 3:
+        monkeypatch.setattr(rebuilding, "_SHORT_REPLAY_BYTES", 0)
+        monkeypatch.setattr(rebuilding, "_LONG_REPLAY_BYTES", 2000)
 
 
 @pytest.mark.parametrize("seed", range(90))

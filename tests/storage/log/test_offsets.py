@@ -66,5 +66,5 @@ async def test_a_damaged_log_is_unreadable_only_while_it_is_both_trusted_and_rep
         await fetch(log, 0)
     log.damage.mark_reported()
     assert (log.damage.state, bool(await fetch(log, 0))) == (DamageState.REPORTED, True)
-    log.truncate_to(1)
+    await log.truncate_to(1)
     assert log.damage.state is DamageState.NONE

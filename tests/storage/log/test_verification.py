@@ -9,14 +9,18 @@ from tests.harness.storage.rig import Rig, append_batch, batch_of, fill, on_a_lo
 BATCH_BYTES = len(batch_of(bytes(100)))
 
 
-def checked_read(log, offset, max_bytes):
+async def checked_read(log, offset, max_bytes):
     region = log.read(offset, log.offsets.log_end_offset, max_bytes, True, check=True)
+    if log.local.in_repair:
+        assert not region
+        await log.local.changes.finished()
+        return await checked_read(log, offset, max_bytes)
     return [(header, bytes(batch)) for header, batch in batches(region.read())] if region else []
 
 
-def read_through(log, max_bytes):
+async def read_through(log, max_bytes):
     found, offset = [], 0
-    while more := checked_read(log, offset, max_bytes):
+    while more := await checked_read(log, offset, max_bytes):
         found += more
         offset = more[-1][0].last_offset + 1
     return found
@@ -29,13 +33,13 @@ async def test_no_rotten_bit_in_a_header_reaches_a_reader_or_costs_another_batch
     for byte, bit in [*((byte, 1) for byte in range(HEADER_BYTES + 1)), (7, 2), (7, 4), (0, 128)]:
         rig = Rig({"segment.bytes": 10 * BATCH_BYTES, "index.interval.bytes": 1})
         fill(log := await rig.start(), 15)
-        sound = read_through(log, 1 << 20)
+        sound = await read_through(log, 1 << 20)
         log = await rig.restart()
         content = rig.drive.find(path(victim // 10 * 10))
         content.data[victim % 10 * BATCH_BYTES + byte] ^= bit
         is_epoch = 12 <= byte < 16
         wanted = [each for each in sound if is_epoch or each[0].base_offset != victim]
-        assert read_through(log, max_bytes) == wanted, (byte, bit)
+        assert await read_through(log, max_bytes) == wanted, (byte, bit)
         assert log.damage.from_offset == (None if is_epoch else victim)
         await rig.kill()
 
@@ -48,7 +52,7 @@ async def test_an_offset_that_rises_among_gaps_costs_only_its_own_batch():
     data = b"".join(batch_of(value_at(offset), offset=offset) for offset in offsets)
     log.append_as_follower(memoryview(data), 0)
     rig.drive.flip(path(0), BATCH_BYTES + 7)
-    assert [header.base_offset for header, _ in read_through(log, 1)] == [0, 20, 30, 40, 300]
+    assert [header.base_offset for header, _ in await read_through(log, 1)] == [0, 20, 30, 40, 300]
 
 
 @on_a_loop
@@ -70,7 +74,7 @@ async def test_a_recovery_does_not_learn_a_rotten_leader_epoch():
     rig.drive.flip(path(0), BATCH_BYTES + 14)
     log = await rig.restart("kill")
     assert log.epochs.entries == [(1, 0), (2, 3)]
-    assert [header.leader_epoch for header, _ in read_through(log, 1)] == [1, 1, 1, 2, 2]
+    assert [header.leader_epoch for header, _ in await read_through(log, 1)] == [1, 1, 1, 2, 2]
 
 
 @on_a_loop

@@ -100,7 +100,7 @@ async def test_truncating_a_marker_opens_its_transaction_again():
     send(log, 0, count=2, transactional=True)
     end_transaction(log, 7, False)
     log.advance_high_watermark(3)
-    log.truncate_to(2)
+    await log.truncate_to(2)
     assert (log.offsets.last_stable_offset, log.aborted_transactions(0, 2)) == (0, [])
 
 
@@ -149,7 +149,7 @@ async def test_a_producer_expires_by_the_brokers_clock_and_never_within_a_transa
     send(log, 0, producer_id=2, transactional=True)
     rig.clock.ms = START_MS + 2 * rig.storage_config.producer_id_expiration_ms
     send(log, 0, producer_id=3)
-    rig.logs.expire_producers()
+    await rig.logs.expire_producers()
     assert list(log.producers) == [2, 3]
     assert await rig.logs.find_highest_producer_id() == 3
 
@@ -159,7 +159,7 @@ async def test_the_highest_producer_id_counts_those_that_have_expired():
     rig = Rig()
     send(await rig.start(), 0, producer_id=5_000_000)
     rig.clock.ms = START_MS + 2 * rig.storage_config.producer_id_expiration_ms
-    rig.logs.expire_producers()
+    await rig.logs.expire_producers()
     assert not (await rig.restart()).producers
     assert await rig.logs.find_highest_producer_id() == 5_000_000
 
@@ -171,10 +171,10 @@ async def test_a_producers_own_timestamps_do_not_age_it_after_a_restart(how, tim
     rig = Rig()
     append(await rig.start(), b"a", timestamp=timestamp, producer_id=7, base_sequence=0)
     log = await rig.restart(how)
-    rig.logs.expire_producers()
+    await rig.logs.expire_producers()
     assert list(log.producers) == [7]
     rig.clock.ms += rig.storage_config.producer_id_expiration_ms + 1
-    rig.logs.expire_producers()
+    await rig.logs.expire_producers()
     assert not log.producers
 
 
@@ -188,5 +188,5 @@ async def test_a_truncation_that_has_to_repair_a_segment_still_forgets_the_trunc
     send(log, 0)
     send(log, 1)
     rig.drive.flip(path(0), log.segments[0].locate(1)[0] + 69)
-    log.truncate_to(3)
+    await log.truncate_to(3)
     assert (send(log, 1), log.offsets.log_end_offset) == (3, 4)

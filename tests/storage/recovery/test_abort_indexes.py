@@ -3,6 +3,7 @@
 import pytest
 
 from storage import files
+from storage.producer_state.producers import ProducerStates
 from storage.segment.index import ABORT_ENTRY
 from tests.harness.storage.rig import Rig, append, end_transaction, flush, on_a_loop, path
 from tests.harness.storage.workbench import workbench
@@ -86,7 +87,7 @@ async def test_a_first_offset_that_has_rotted_is_corrected():
 async def test_the_loss_is_noticed_after_the_producers_have_expired(lost):
     rig = await stopped()
     log = await rig.start()
-    log.producers.clear()
+    log.producer_state.adopt(ProducerStates())
     append(log, b"later")
     await rig.stop()
     remove_all(rig)
@@ -140,7 +141,7 @@ async def test_a_rebuild_does_not_reopen_a_transaction_that_compaction_has_remov
         bench.write("a=1", producer=1, transactional=True)
         bench.end(1, commit=False)
         bench.write("b=1")
-        bench.log.producers.clear()
+        bench.log.producer_state.adopt(ProducerStates())
         for _ in range(3):
             await bench.clean(after_ms=10)
         assert bench.contents() == "2:b=1"
@@ -159,7 +160,7 @@ async def test_a_truncation_that_meets_a_rotten_marker_sets_it_aside():
         end_transaction(log, 7, commit=False)
     for byte in (68, 69):
         rig.drive.flip(path(0), log.segments[0].locate(1)[0] + byte)
-    log.truncate_to(3)
+    await log.truncate_to(3)
     assert (log.damage.from_offset, log.offsets.log_end_offset) == (1, 3)
 
 

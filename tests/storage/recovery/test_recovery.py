@@ -114,16 +114,19 @@ async def test_damage_in_the_middle_costs_one_batch_which_is_set_aside(how, batc
     assert f"{file} is damaged at position {position}" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "mend", [lambda log: log.assign_epoch_start_offset(1), lambda log: log.truncate_to(22)]
-)
+async def elect(log):
+    log.assign_epoch_start_offset(1)
+    await log.flusher.complete()
+
+
+@pytest.mark.parametrize("mend", [elect, lambda log: log.truncate_to(22)])
 @on_a_loop
 async def test_a_log_shorter_than_its_recovery_point_is_damaged_until_it_leads_or_is_cut(mend):
     rig = await stopped()
     edit(rig, path(20), lambda data: data[: 2 * BATCH_BYTES])
     log = await rig.start()
     assert (log.offsets.log_end_offset, log.damaged) == (22, True)
-    mend(log)
+    await mend(log)
     assert not (await rig.restart("kill")).damaged
 
 
@@ -265,13 +268,14 @@ async def test_an_election_and_a_crash_right_after_a_repair_cost_nothing_more(ho
     log = await rig.start()
     fill(log, 25)
     rig.drive.flip(path(0), 10 * BATCH_BYTES - 1)
-    log.repair(log.segments[0].damage(0))
+    await log.repair(log.segments[0].damage(0))
     log.assign_epoch_start_offset(1)
     log = await rig.restart(how)
     kept = await contents(log)
     assert log.offsets.log_end_offset >= (25 if how == "kill" else 10)
     assert kept == filled({*range(log.offsets.log_end_offset)} - {9})
-    assert not log.damaged
+    # The election's own flush had not ended, so a power loss may leave the loss known.
+    assert log.damage.from_offset in ([None] if how == "kill" else [None, 9])
 
 
 @pytest.mark.parametrize("point", [None, 5], ids=["new to the directory", "in place of another"])
@@ -352,6 +356,6 @@ async def test_deleted_records_stay_deleted_in_a_partition_that_is_copied_by_han
 async def test_a_start_offset_that_a_truncation_has_lowered_stays_low():
     rig = await trimmed()
     log = await rig.start()
-    log.truncate_to(12)
+    await log.truncate_to(12)
     fill(log, 10)
     assert await contents(await rig.restart("kill")) == filled(range(12, 22))

@@ -17,7 +17,7 @@ from common.backoff import SLOW_MS
 from host import Host
 from protocol.errors import Code, KafkaError
 from protocol.names import TRANSACTIONS_TOPIC, TopicPartition
-from storage.producer_state.producers import ProducerStateEntry
+from storage.producer_state.entries import ProducerStateEntry
 from tests.harness.groups.bench import MemoryPartition, Time
 
 PRODUCER = ProducerIdAndEpoch(7, 0)

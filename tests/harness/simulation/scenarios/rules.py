@@ -23,8 +23,8 @@ from controller.controller_election import ControllerElection
 from controller.metadata.metadata_store import MetadataStore
 from controller.store import StoreUnavailableError
 from controller.store.bulk import write_in_steps
-from protocol.errors import Code, KafkaError
-from protocol.records.batch import batches, read_header
+from protocol.errors import Code
+from protocol.records.batch import batches
 from storage import files
 from storage.cleaner import backlog, compaction
 from storage.cleaner.record_filter import RecordFilter
@@ -34,6 +34,7 @@ from storage.directories.directory import LogDirectory
 from storage.log import retention, scrubbing
 from storage.log.leader_epochs import LeaderEpochCache
 from storage.log.log import Log
+from storage.log.truncation import Truncation
 from storage.producer_state import producers
 from storage.recovery import loader
 from tests.harness.simulation.fakes.disk import MemoryDisk, MemoryFile
@@ -56,16 +57,17 @@ def answer_for_an_epoch_never_seen(patch):
 
 
 def keep_an_epoch_without_records(patch):
-    def truncate(original, log, offset):
-        return offset < log.offsets.log_end_offset and original(log, offset)
+    async def cut(original, truncation):
+        if truncation._point or truncation._fully:
+            await original(truncation)
 
-    wrap(patch, Log, "truncate_to", truncate)
+    wrap(patch, Truncation, "cut", cut)
 
 
 def begin_an_epoch_with_its_first_record(patch):
-    def append(original, log, data, header, epoch, now_ms):
+    def append(original, log, data, header, epoch, *rest):
         log.epochs.assign(epoch, log.offsets.log_end_offset)
-        return original(log, data, header, epoch, now_ms)
+        return original(log, data, header, epoch, *rest)
 
     patch.setattr(Log, "assign_epoch_start_offset", _nothing)
     wrap(patch, Log, "append_as_leader", append)
@@ -94,8 +96,8 @@ def serve_any_leader_epoch(patch):
 def apply_a_response_in_any_role(patch):
     def apply(original, fetcher, key, result):
         if key not in fetcher._followed and result.records:
-            fetcher._append(key, fetcher._asked[key].partition, result)
-        original(fetcher, key, result)
+            yield from fetcher._append(key, fetcher._asked[key].partition, result)
+        yield from original(fetcher, key, result)
 
     wrap(patch, ReplicaFetcher, "_apply", apply)
 
@@ -256,18 +258,14 @@ def check_a_leaders_sequences(patch):
     def append(original, log, data, now_ms):
         for header, batch in batches(data):
             log.producers.check(header, None)
-            original(log, batch, now_ms)
+            return original(log, batch, now_ms)
+        return 0
 
     wrap(patch, Log, "append_as_follower", append)
 
 
 def refuse_a_straddling_batch(patch):
-    def append(original, log, data, now_ms):
-        if read_header(data).base_offset < log.offsets.log_end_offset:
-            raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
-        original(log, data, now_ms)
-
-    wrap(patch, Log, "append_as_follower", append)
+    patch.setattr(Log, "straddling_offset", _nothing)
 
 
 def remember_one_batch(patch):
@@ -278,17 +276,15 @@ def forget_producers_with_their_records(patch):
     def expire(original, log, now_ms):
         original(log, now_ms)
         if log.offsets.log_start_offset == log.offsets.log_end_offset:
-            log.producers.clear()
+            log.producer_state.adopt(producers.ProducerStates())
 
     wrap(patch, retention, "expire", expire)
 
 
 def expire_a_producer_in_a_transaction(patch):
-    def expire(known, before_ms):
-        for producer_id in [key for key, each in known.items() if each.seen_ms < before_ms]:
-            del known[producer_id]
-
-    patch.setattr(producers.ProducerStates, "expire", expire)
+    patch.setattr(
+        producers, "_has_expired", lambda producer, before_ms: producer.seen_ms < before_ms
+    )
 
 
 def forget_who_raised_the_epoch(patch):
