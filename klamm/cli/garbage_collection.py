@@ -23,8 +23,8 @@ from random import Random
 
 log = logging.getLogger(__name__)
 
-_SLOW_S = 0.010  # a full collection that takes this long is followed by a freeze
-_YOUNG_PER_FULL_S = 0.004  # young collections that add up to this are followed by a full one
+_SLOW_S = 0.006  # a full collection that takes this long is followed by a freeze
+_YOUNG_PER_FULL_S = 0.002  # young collections that add up to this are followed by a full one
 _THRESHOLDS = 700, 10, 1  # Python's own would let 85,000 objects gather between two full ones
 _TICK_S = 0.2
 _BUSY_TICK_S = 0.02  # the time between two ticks while one takes a twentieth of that
