@@ -75,6 +75,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps refusing writes with {{ $labels.error }}."
 
+      - alert: KlammCompactionBehind
+        expr: max_over_time(klamm_log_cleaner_behind_partitions[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Compaction on {{ $labels.instance }} is behind, and throttles producers. The log says which."
+
+      - alert: KlammCompactionFailing
+        expr: klamm_log_cleaner_uncleanable_partitions > 0 or (klamm_log_cleaner_time_since_last_run_seconds > 600 and klamm_log_cleaner_dirty_bytes > 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not compact some logs, so they grow without a limit."
+
       - alert: KlammGroupFallingBehind
         expr: klamm_group_lag > 10000 and deriv(klamm_group_lag[10m]) > 0
         for: 15m

@@ -38,6 +38,7 @@ class Metrics:
         self._broker(out)
         await self._requests(out)
         await self._replication(out)
+        await self._compaction(out)
         omitted = await self._logs(out) + await self._lag(out)
         out.single("series_omitted", "Partitions and lags past http.metrics.max.series.", omitted)
         return out.encode()
@@ -102,6 +103,23 @@ class Metrics:
         out.single("offline_partitions", "The cluster's partitions without a leader.", offline)
         out.single("isr_shrinks_total", "Times that a led ISR lost members.", replicas.isr_shrinks)
         out.single("isr_expands_total", "Times that a led ISR gained some.", replicas.isr_expands)
+
+    async def _compaction(self, out: Exposition) -> None:
+        cleaner = self._wiring.logs.cleaner
+        report = await cleaner.report()
+        idle_s = (self._clock.monotonic_ms() - cleaner.active_ms) / 1000
+        for name, doc, value in (
+            ("dirty_bytes", "What awaits compaction.", report.dirty_bytes),
+            ("max_dirty_percent", "The dirtiest log's share.", round(report.max_dirty_ratio * 100)),
+            ("waiting_bytes", "What may not be compacted yet.", report.waiting_bytes),
+            ("cleaned_bytes_total", "Dirty bytes that passes have covered.", cleaner.cleaned_bytes),
+            ("time_since_last_run_seconds", "Since it last worked or looked for work.", idle_s),
+            ("uncleanable_partitions", "Logs whose pass has failed.", report.failed_partitions),
+            ("uncleanable_bytes", "Their dirty bytes.", report.failed_bytes),
+            ("behind_partitions", "Logs on which it is too far behind.", report.behind_partitions),
+            ("throttled_writes_total", "Batches written to those.", cleaner.throttle.writes),
+        ):
+            out.single(f"log_cleaner_{name}", doc, value)
 
     async def _logs(self, out: Exposition) -> int:
         """Add each log's size and high watermark. Return how many logs were left out."""

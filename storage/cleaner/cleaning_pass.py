@@ -11,7 +11,6 @@ from contextlib import suppress
 from common.settings import MAX_LONG
 from host.disk import Disk
 from host.time_slice import in_slices
-from storage import files
 from storage.cleaner import compaction, swap
 from storage.cleaner.backlog import LogBacklog
 from storage.cleaner.compaction import CleanedSegment, CleaningOrder, CleaningResult, CleaningStep
@@ -130,12 +129,6 @@ class CleaningPass:
 
     def _remove_leftovers(self) -> None:
         """Remove the files of a helper that has stopped. A start removes what this cannot."""
-        disk, folder = self._host.disk, self._folder
         with suppress(OSError):
             self._directory.check_present()
-            found = files.offset_files(disk.list(folder))
-            # If a swap has failed halfway, the `.cleaned` files tell a start to undo it.
-            if not any(name.stage == files.SWAP for name in found):
-                for name in found:
-                    if name.stage == files.CLEANED or name == compaction.SPILL_FILE:
-                        disk.remove(name.path(folder))
+            compaction.remove_leftovers(self._host.disk, self._folder)
