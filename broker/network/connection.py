@@ -272,8 +272,9 @@ class Connection:
             self._fail(error)
             return
         if requester.metrics is not None:
-            duration_ms = clock.monotonic_ms() - pending.since_ms
-            requester.metrics[api.key].served(api, held[0], encoded.size_bytes, duration_ms)
+            metrics = requester.metrics[api.key]
+            await finish_steps(clock, metrics.count_errors_in_steps(api, held[0]))
+            metrics.served(api, None, encoded.size_bytes, clock.monotonic_ms() - pending.since_ms)
         self._server.free_in_slices(held)
         self._responses.end_encoding(pending, encoded)
         self._take_turn()

@@ -6,8 +6,10 @@ that a client chose, so no client can make it grow.
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from itertools import islice
 from typing import Any, TypeAlias
 
+from host.time_slice import Steps
 from protocol import apis
 
 BOUNDS_MS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
@@ -66,6 +68,17 @@ class ApiMetrics(Histogram):
                 for partition in topic.partitions:
                     if partition.error_code:
                         self.errors[partition.error_code] += 1
+
+    def count_errors_in_steps(self, api: apis.ApiSpec, response: Any) -> Steps[None]:
+        """Count the error codes of a long response, for which `served` is then given None."""
+        if code := getattr(response, "error_code", 0):
+            self.errors[code] += 1
+        if api is apis.PRODUCE or api is apis.FETCH:
+            field = "partitions" if api is apis.FETCH else "partition_responses"
+            codes = (p.error_code for topic in response.responses for p in getattr(topic, field))
+            while some := list(islice(codes, 1000)):
+                self.errors.update(filter(None, some))
+                yield
 
 
 Meters: TypeAlias = defaultdict[int, ApiMetrics]  # by API key

@@ -6,20 +6,32 @@ then names only the partitions that have moved, and the response only those with
 A fetch reads only the partitions of its session that are due: those that the client has changed,
 that have had news, or that the last fetch left unfinished. Idle partitions therefore cost nothing.
 A fetch without a session gets one that lasts for that request, so both kinds are served alike.
+
+With many partitions that work goes in time slices, and the session is busy until it ends. A busy
+session serves no other request, and if it is dropped, its work goes on and closes it afterwards.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol, cast
 
 from broker.replication.partition import Partition
 from common.settings import MAX_INT
 from host import Host
+from host.time_slice import Steps, finish_steps
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchableTopicResponse as _TopicResult
-from protocol.messages.fetch import FetchPartition, FetchPartitionData, FetchRequest
+from protocol.messages.fetch import (
+    FetchPartition,
+    FetchPartitionData,
+    FetchRequest,
+    FetchTopic,
+    ForgottenTopic,
+)
 
 MAX_PARTITIONS = 100_000  # in one session
 ENTRY_BYTES = 600  # about what one of them costs in memory, beside its topic's name
+PARTITIONS_IN_A_STEP = 100  # for work that takes about a microsecond for each
 _EVICTABLE_AFTER_MS = 120_000
 
 # The session epochs by which a request asks for a new session, and for none.
@@ -35,7 +47,7 @@ class WaitingFetch(Protocol):
         """Read again, since some partitions are due."""
 
     def complete(self) -> None:
-        """Answer now."""
+        """Answer without waiting for more records."""
 
 
 class CachedPartition:
@@ -75,36 +87,70 @@ class CachedPartition:
 
 
 class FetchSession:
-    def __init__(self, session_id: int, is_follower: bool, by_id: bool) -> None:
+    def __init__(self, host: Host, session_id: int, is_follower: bool, by_id: bool) -> None:
         self.id = session_id  # 0 if it lasts for one request
         self.is_follower = is_follower
         self.by_id = by_id  # whether its requests name topics by their ids
         self.epoch = _INITIAL_EPOCH  # that the next request must carry
         self.used_ms = 0
         self.size_bytes = 0
+        self.counted_bytes = 0  # what the cache has counted of that
         self.entries: dict[Key, CachedPartition] = {}
+        self.is_closed = False
+        self.busy_count = 0  # how many pieces of work are using it in time slices
+        self._host = host
         self._due: dict[CachedPartition, None] = {}  # in the order in which they will be read
         self._waiting: WaitingFetch | None = None
 
-    def update(self, request: FetchRequest, now_ms: int) -> None:
-        """Apply a request's changes, and move on to the next epoch."""
-        self.epoch, self.used_ms = self.epoch % MAX_INT + 1, now_ms
-        entries, due = self.entries, self._due
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Keep the session whole, and other requests away, through a block that may pause."""
+        self.busy_count += 1
+        try:
+            yield
+        finally:
+            self.busy_count -= 1
+            if self.is_closed:
+                self.close()
+
+    def update(self, request: FetchRequest) -> None:
+        """Apply a request's changes."""
         for topic in request.topics:
-            for wanted in topic.partitions:
-                key = topic.topic, topic.topic_id, wanted.partition
-                if entry := entries.get(key):
-                    entry.update(wanted)
-                else:
-                    entry = entries[key] = CachedPartition(self, key, wanted)
-                    self.size_bytes += ENTRY_BYTES + len(topic.topic)
-                due[entry] = None
+            self._want(topic, topic.partitions)
         for forgotten in request.forgotten_topics_data:
-            for index in forgotten.partitions:
-                if entry := entries.pop((forgotten.topic, forgotten.topic_id, index), None):
-                    entry.unbind()
-                    due.pop(entry, None)
-                    self.size_bytes -= ENTRY_BYTES + len(forgotten.topic)
+            self._forget(forgotten, forgotten.partitions)
+
+    def update_in_steps(self, request: FetchRequest) -> Steps[None]:
+        for topic in request.topics:
+            for start in range(0, len(topic.partitions) or 1, PARTITIONS_IN_A_STEP):
+                self._want(topic, topic.partitions[start : start + PARTITIONS_IN_A_STEP])
+                yield
+        for forgotten in request.forgotten_topics_data:
+            for start in range(0, len(forgotten.partitions) or 1, PARTITIONS_IN_A_STEP):
+                self._forget(forgotten, forgotten.partitions[start : start + PARTITIONS_IN_A_STEP])
+                yield
+
+    def _want(self, topic: FetchTopic, partitions: Sequence[FetchPartition]) -> None:
+        entries, due = self.entries, self._due
+        for wanted in partitions:
+            key = topic.topic, topic.topic_id, wanted.partition
+            if entry := entries.get(key):
+                entry.update(wanted)
+            else:
+                entry = entries[key] = CachedPartition(self, key, wanted)
+                self.size_bytes += ENTRY_BYTES + len(topic.topic)
+            due[entry] = None
+
+    def _forget(self, topic: ForgottenTopic, indexes: Sequence[int]) -> None:
+        for index in indexes:
+            if entry := self.entries.pop((topic.topic, topic.topic_id, index), None):
+                entry.unbind()
+                self._due.pop(entry, None)
+                self.size_bytes -= ENTRY_BYTES + len(topic.topic)
+
+    @property
+    def has_due(self) -> bool:
+        return bool(self._due)
 
     def mark_due(self, entry: CachedPartition, wake: bool) -> None:
         """Have a partition read again: with `wake`, by the delayed fetch, and else by the next."""
@@ -112,7 +158,7 @@ class FetchSession:
         if wake and self._waiting:
             self._waiting.wake()
 
-    def take_due(self) -> Iterable[CachedPartition]:
+    def take_due(self) -> dict[CachedPartition, None]:
         due, self._due = self._due, {}
         return due
 
@@ -120,20 +166,23 @@ class FetchSession:
         self._waiting = fetch
 
     def complete_waiting(self) -> None:
-        """Have the delayed fetch, if there is one, answer now."""
+        """Have the delayed fetch, if there is one, answer: now, unless that makes it busy."""
         if self._waiting:
             self._waiting.complete()
 
-    def finish_fetch(
+    def add_news(
         self,
-        results: Mapping[CachedPartition, FetchPartitionData],
+        topics: list[_TopicResult],
+        results: Iterable[tuple[CachedPartition, FetchPartitionData]],
         unfinished: dict[CachedPartition, None],
-    ) -> list[_TopicResult]:
-        """Return the results that are news to the client, and note what is due next time."""
-        topics: list[_TopicResult] = []
-        partitions: list[FetchPartitionData] = []
-        served: dict[CachedPartition, None] = {}
-        for entry, result in results.items():
+        served: dict[CachedPartition, None],
+    ) -> None:
+        """Add to a response's topics the results that are news to the client.
+
+        Partitions that get records move from `unfinished` to `served`.
+        """
+        partitions = cast(list[FetchPartitionData], topics[-1].partitions) if topics else []
+        for entry, result in results:
             if self.id and not entry.has_news(result):
                 continue
             if result.records:
@@ -144,22 +193,44 @@ class FetchSession:
                 partitions = []
                 topics.append(_TopicResult(topic=name, topic_id=topic_id, partitions=partitions))
             partitions.append(result)
-        if self.id:
+
+    def finish_fetch(
+        self, unfinished: dict[CachedPartition, None], served: dict[CachedPartition, None]
+    ) -> None:
+        """Note what is due next time. The session takes `unfinished` over."""
+        if self.id and not self.is_closed:
             # Partitions that got records go last next time, so that none can starve the others.
-            self._due = unfinished | self._due | served
+            unfinished |= self._due
+            unfinished |= served
+            self._due = unfinished
         else:
             self.close()
-        return topics
 
     def end_with_request(self) -> None:
         """Make a new session one that is not kept. Its client goes on with full requests."""
         self.id = 0
 
     def close(self) -> None:
+        """Stop watching the partitions, and let go of them: in time slices, if they are many."""
+        self.is_closed = True
+        if self.busy_count:
+            return
+        if len(self.entries) > PARTITIONS_IN_A_STEP:
+            entries, self.entries = self.entries, {}
+            self._host.tasks.spawn(finish_steps(self._host.clock, self._unbind_in_steps(entries)))
+            return
         for entry in self.entries.values():
             entry.unbind()
         self.entries.clear()
         self._due.clear()
+
+    def _unbind_in_steps(self, entries: dict[Key, CachedPartition]) -> Steps[None]:
+        while entries:
+            _, entry = entries.popitem()
+            entry.unbind()
+            self._due.pop(entry, None)
+            if not len(entries) % PARTITIONS_IN_A_STEP:
+                yield
 
 
 class FetchSessionCache:
@@ -172,7 +243,10 @@ class FetchSessionCache:
         self._sessions: dict[int, FetchSession] = {}  # the least recently used first
 
     def resolve(self, request: FetchRequest, is_follower: bool, by_id: bool) -> FetchSession:
-        """Return the request's session, brought up to date. Raises KafkaError."""
+        """Return the request's session, in its next epoch. Raises KafkaError.
+
+        The caller applies the request's changes to it, and then calls `count`.
+        """
         session = self._sessions.get(request.session_id)
         if session:
             session.complete_waiting()
@@ -181,26 +255,31 @@ class FetchSessionCache:
                 self._drop(session)
             wants_session = request.session_epoch == _INITIAL_EPOCH and request.topics
             is_kept = wants_session and self._make_room(is_follower)
-            session = FetchSession(self._new_id() if is_kept else 0, is_follower, by_id)
+            session = FetchSession(self._host, self._new_id() if is_kept else 0, is_follower, by_id)
         elif not session:
             raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
         elif request.session_epoch != session.epoch:
             raise KafkaError(Code.INVALID_FETCH_SESSION_EPOCH)
         elif by_id != session.by_id:
             raise KafkaError(Code.FETCH_SESSION_TOPIC_ID_ERROR)
-        elif len(session.entries) > MAX_PARTITIONS:
+        elif len(session.entries) > MAX_PARTITIONS or session.busy_count:
             self._drop(session)
             raise KafkaError(Code.FETCH_SESSION_ID_NOT_FOUND)
         else:
             del self._sessions[session.id]  # it goes back in as the most recently used
-        earlier_bytes = session.size_bytes
-        session.update(request, self._host.clock.monotonic_ms() if session.id else 0)
         if session.id:
+            session.epoch = session.epoch % MAX_INT + 1
+            session.used_ms = self._host.clock.monotonic_ms()
             self._sessions[session.id] = session
-            if not session.is_follower and session.size_bytes != earlier_bytes:
-                self._room_bytes -= session.size_bytes - earlier_bytes
-                self._fit(session, is_new=request.session_epoch == _INITIAL_EPOCH)
         return session
+
+    def count(self, session: FetchSession, request: FetchRequest) -> None:
+        """Count the memory of a session that a request has changed. Raises KafkaError."""
+        if session.id and not session.is_follower and not session.is_closed:
+            self._room_bytes -= session.size_bytes - session.counted_bytes
+            session.counted_bytes = session.size_bytes
+            if self._room_bytes < 0:
+                self._fit(session, is_new=request.session_epoch == _INITIAL_EPOCH)
 
     def _new_id(self) -> int:
         while True:
@@ -211,7 +290,7 @@ class FetchSessionCache:
         """Drop consumers' sessions, the largest first, until the rest fit in their memory."""
         while self._room_bytes < 0:
             consumers = (session for session in self._sessions.values() if not session.is_follower)
-            largest = max(consumers, key=lambda session: session.size_bytes)
+            largest = max(consumers, key=lambda session: session.counted_bytes)
             if largest is grown and is_new:
                 self._forget(grown)
                 grown.end_with_request()
@@ -243,5 +322,4 @@ class FetchSessionCache:
 
     def _forget(self, session: FetchSession) -> None:
         del self._sessions[session.id]
-        if not session.is_follower:
-            self._room_bytes += session.size_bytes
+        self._room_bytes += session.counted_bytes

@@ -9,13 +9,14 @@ up the loop. Only trying shows that: the plain function is given `AT_ONCE_ELEMEN
 and if it raises TooManyElementsError, the generator starts again from the beginning.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from protocol.codec.generated import ELEMENTS_IN_A_STEP, MAX_STRING_BYTES
 from protocol.codec.readers import MAX_TEXT_BYTES, compile_reader
 from protocol.codec.writers import compile_writer
+from protocol.steps import Steps
 from protocol.wire import EncodedArray, FileRecords, M, Message
 
 __all__ = ["MAX_STRING_BYTES", "MAX_TEXT_BYTES"]
@@ -81,23 +82,23 @@ def writer(cls: type[M], version: int, flexible: bool) -> Writer[M]:
 
 def read_in_steps(
     cls: type[M], version: int, flexible: bool, data: memoryview, position: int, max_elements: int
-) -> Generator[None, None, tuple[M, int]]:
+) -> Steps[tuple[M, int]]:
     """Do what a reader does, in steps. Returns the message and its number of array elements."""
     read = _compiled_reader(cls, version, flexible, True)
-    steps: Generator[None, None, tuple[M, int]] = read(data, position, max_elements)
+    steps: Steps[tuple[M, int]] = read(data, position, max_elements)
     return steps
 
 
 def write_in_steps(
     message: Message, version: int, flexible: bool, out: bytearray
-) -> Generator[None, None, list[Part]]:
+) -> Steps[list[Part]]:
     """Do what a writer does, in steps."""
     write = _compiled_writer(type(message), version, flexible, True)
-    steps: Generator[None, None, list[Part]] = write(message, out)
+    steps: Steps[list[Part]] = write(message, out)
     return steps
 
 
-def free_in_steps(objects: list[Any]) -> Generator[None, None, None]:
+def free_in_steps(objects: list[Any]) -> Steps[None]:
     """Empty a list that has the last references to long messages, and free them bit by bit.
 
     Python would free all their elements at once. No message is changed, so it does no harm if one

@@ -1,7 +1,6 @@
 """Generates the code that reads a message."""
 
 import struct
-from collections.abc import Generator
 from typing import Any
 
 from protocol.codec.generated import (
@@ -12,6 +11,7 @@ from protocol.codec.generated import (
 )
 from protocol.errors import TooManyElementsError, WireError
 from protocol.layout import Field, WireType, fields_of
+from protocol.steps import Steps
 from protocol.varint import read_unsigned
 from protocol.wire import Message
 
@@ -58,9 +58,7 @@ def _skip_tags(data: memoryview, position: int, budget: int) -> tuple[int, int]:
     return position, budget - tags
 
 
-def _read_numbers(
-    format_: str, count: int, data: memoryview, position: int
-) -> Generator[None, None, list[Any]]:
+def _read_numbers(format_: str, count: int, data: memoryview, position: int) -> Steps[list[Any]]:
     numbers: list[Any] = []
     width = struct.calcsize(f">{format_}")
     for first in range(0, count, NUMBERS_IN_A_STEP):

@@ -3,15 +3,20 @@
 Kafka's class is CompressionType. Each library is imported on first use. Decompression goes in
 bounded steps and gives up past a limit, so that a small batch cannot claim all memory. Damaged data
 raises WireError.
+
+A step takes a few milliseconds at most, but for a bare block of snappy, which cannot be divided and
+takes about 10 ms for each MiB of input.
 """
 
 import struct
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Iterator
+from io import BytesIO
+from typing import Any
 
 from protocol import varint
 from protocol.errors import Code, WireError
 from protocol.records.batch import Buffer
+from protocol.steps import Steps
 
 NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)
 NAMES = ("none", "gzip", "snappy", "lz4", "zstd")
@@ -24,11 +29,12 @@ _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _LZ4_INDEPENDENT_BLOCKS = 0x20
-_LZ4_PIECE_BYTES = 1 << 20  # a usual batch fits in one piece, which saves a copy
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_ZSTD_REPEATED_BYTE = 1  # a type of block
 
-# How much input one step takes. The codec can expand that to about 32 MiB at most.
-_GZIP_STEP_BYTES = 32 << 10
-_ZSTD_STEP_BYTES = 1 << 10
+_PIECE_BYTES = 1 << 20  # that one step gives. A usual batch fits in one piece, which saves a copy.
+_GZIP_PIECE_BYTES = 256 << 10  # the same for gzip, which is slower
+_INPUT_BYTES = 32 << 10  # that one step of gzip takes, or one of any compression
 
 
 class TooLargeError(WireError):
@@ -37,18 +43,6 @@ class TooLargeError(WireError):
     def __init__(self, limit_bytes: int) -> None:
         super().__init__(f"The records of a batch take more than {limit_bytes} bytes uncompressed")
         self.code = Code.MESSAGE_TOO_LARGE
-
-
-class _Frame(Protocol):
-    """The decompressor of one frame, as zlib and zstandard both offer it."""
-
-    @property
-    def eof(self) -> bool: ...
-
-    @property
-    def unused_data(self) -> bytes | None: ...
-
-    def decompress(self, data: memoryview, /) -> bytes: ...
 
 
 def compress(codec: int, data: Buffer) -> Buffer:
@@ -62,7 +56,7 @@ def compress(codec: int, data: Buffer) -> Buffer:
 
         return zlib.compress(data, wbits=_GZIP_FRAMING)
     if codec == SNAPPY:
-        return _to_xerial(memoryview(data))
+        return b"".join(_to_xerial(memoryview(data)))
     if codec == LZ4:
         import lz4.frame
 
@@ -75,22 +69,83 @@ def compress(codec: int, data: Buffer) -> Buffer:
     raise WireError(f"There is no compression codec {codec}")
 
 
+def compress_in_steps(codec: int, data: Buffer) -> Steps[Buffer]:
+    """Do what `compress` does, in steps."""
+    if codec == NONE or not _INPUT_BYTES < len(data) <= MAX_DECOMPRESSED_BYTES:
+        return compress(codec, data)
+    return (yield from _join_in_steps(_compressed_pieces(codec, memoryview(data))))
+
+
 def decompress(codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES) -> bytes:
     """Decompress `data`. Raises TooLargeError if that gives more than `limit_bytes`."""
     if codec == NONE:
         return bytes(data)
+    return b"".join(_decompressed_pieces(codec, memoryview(data), limit_bytes))
+
+
+def decompress_in_steps(
+    codec: int, data: Buffer, limit_bytes: int = MAX_DECOMPRESSED_BYTES
+) -> Steps[bytes]:
+    """Do what `decompress` does, in steps."""
+    view = memoryview(data)
+    if codec == NONE:
+        return _join_in_steps(bytes(piece) for piece in _cut(view, _PIECE_BYTES))
+    return _join_in_steps(_decompressed_pieces(codec, view, limit_bytes))
+
+
+def _join_in_steps(pieces: Iterator[bytes]) -> Steps[bytes]:
+    """Join pieces as they come. BytesIO hands over its buffer in the end, without copying it."""
+    first, joined = next(pieces, b""), None
+    for piece in pieces:
+        if not joined:
+            joined = BytesIO()
+            joined.write(first)
+        joined.write(piece)
+        yield
+    return joined.getvalue() if joined else first
+
+
+def _cut(data: memoryview, size_bytes: int) -> Iterator[memoryview]:
+    return (data[start : start + size_bytes] for start in range(0, len(data), size_bytes))
+
+
+def _compressed_pieces(codec: int, data: memoryview) -> Iterator[bytes]:
+    if codec == SNAPPY:
+        yield from _to_xerial(data)
+        return
+    compressor: Any
+    if codec == GZIP:
+        import zlib
+
+        compressor = zlib.compressobj(wbits=_GZIP_FRAMING)
+    elif codec == LZ4:
+        import lz4.frame
+
+        compressor = lz4.frame.LZ4FrameCompressor(block_linked=False)
+        yield compressor.begin()
+    elif codec == ZSTD:
+        import zstandard
+
+        compressor = zstandard.ZstdCompressor().compressobj(len(data))
+    else:
+        raise WireError(f"There is no compression codec {codec}")
+    yield from map(compressor.compress, _cut(data, _INPUT_BYTES))
+    yield compressor.flush()
+
+
+def _decompressed_pieces(codec: int, data: memoryview, limit_bytes: int) -> Iterator[bytes]:
+    """Yield what each step gives, which may be nothing."""
     if not GZIP <= codec <= ZSTD:
         raise WireError(f"There is no compression codec {codec}")
-    view = memoryview(data)
     if codec == SNAPPY:
-        return b"".join(_from_snappy(view, limit_bytes))
-    pieces, total_bytes = [], 0
-    for piece in (_from_gzip if codec == GZIP else _from_lz4 if codec == LZ4 else _from_zstd)(view):
+        yield from _from_snappy(data, limit_bytes)
+        return
+    total_bytes = 0
+    for piece in (_from_gzip if codec == GZIP else _from_lz4 if codec == LZ4 else _from_zstd)(data):
         total_bytes += len(piece)
         if total_bytes > limit_bytes:
             raise TooLargeError(limit_bytes)
-        pieces.append(piece)
-    return b"".join(pieces)
+        yield piece
 
 
 def _damaged(codec: int, cause: object) -> WireError:
@@ -100,10 +155,21 @@ def _damaged(codec: int, cause: object) -> WireError:
 def _from_gzip(data: memoryview) -> Iterator[bytes]:
     import zlib
 
-    try:
-        yield from _frames(GZIP, data, lambda: zlib.decompressobj(_GZIP_FRAMING), _GZIP_STEP_BYTES)
-    except zlib.error as error:
-        raise _damaged(GZIP, error) from None
+    position = 0
+    while True:
+        frame = zlib.decompressobj(_GZIP_FRAMING)
+        while not frame.eof:
+            step = data[position : position + _INPUT_BYTES]
+            try:
+                piece = frame.decompress(step, _GZIP_PIECE_BYTES)
+            except zlib.error as error:
+                raise _damaged(GZIP, error) from None
+            if not (step or piece or frame.eof):
+                raise _damaged(GZIP, "it is cut short")
+            position += len(step) - len(frame.unused_data if frame.eof else frame.unconsumed_tail)
+            yield piece
+        if position == len(data):
+            return
 
 
 def _from_lz4(data: memoryview) -> Iterator[bytes]:
@@ -116,7 +182,7 @@ def _from_lz4(data: memoryview) -> Iterator[bytes]:
     frame, ended = lz4.frame.create_decompression_context(), False
     while not ended:
         try:
-            piece, used_bytes, ended = lz4.frame.decompress_chunk(frame, data, _LZ4_PIECE_BYTES)
+            piece, used_bytes, ended = lz4.frame.decompress_chunk(frame, data, _PIECE_BYTES)
         except RuntimeError as error:
             raise _damaged(LZ4, error) from None
         if not (piece or used_bytes or ended):
@@ -130,38 +196,49 @@ def _from_lz4(data: memoryview) -> Iterator[bytes]:
 def _from_zstd(data: memoryview) -> Iterator[bytes]:
     import zstandard
 
+    decompressor, position = zstandard.ZstdDecompressor(), 0
     try:
-        yield from _frames(ZSTD, data, zstandard.ZstdDecompressor().decompressobj, _ZSTD_STEP_BYTES)
+        while True:
+            frame = decompressor.decompressobj()
+            for end in _zstd_block_ends(data, position):
+                step = data[position:end]
+                yield frame.decompress(step)
+                position += len(step) - len(frame.unused_data or b"")
+            if not frame.eof:
+                raise _damaged(ZSTD, "it is cut short")
+            if position == len(data):
+                return
     except zstandard.ZstdError as error:
         raise _damaged(ZSTD, error) from None
 
 
-def _frames(
-    codec: int, data: memoryview, new_frame: Callable[[], _Frame], step_bytes: int
-) -> Iterator[bytes]:
-    """Decompress one frame after another, in steps of `step_bytes` of input."""
-    frame = new_frame()
-    position = 0
+def _zstd_block_ends(data: memoryview, start: int) -> Iterator[int]:
+    """Yield where each block of a frame ends (RFC 8878), the last with any checksum after it.
+
+    The library cannot limit what one call gives, but a block gives at most 128 KiB.
+    """
+    import zstandard
+
+    if data[start : start + 4] != _ZSTD_MAGIC:  # a frame to be skipped, or damage
+        yield start + 8 + int.from_bytes(data[start + 4 : start + 8], "little")
+        return
+    position = start + zstandard.frame_header_size(bytes(data[start : start + 18]))
     while position < len(data):
-        if frame.eof:
-            frame = new_frame()
-        step = data[position : position + step_bytes]
-        if piece := frame.decompress(step):
-            yield piece
-        position += len(step) - len(frame.unused_data or b"")
-    if not frame.eof:
-        raise _damaged(codec, "it is cut short")
+        header = int.from_bytes(data[position : position + 3], "little")
+        position += 3 + (1 if header >> 1 & 3 == _ZSTD_REPEATED_BYTE else header >> 3)
+        if header & 1:
+            yield position + 4
+            return
+        yield position
 
 
-def _to_xerial(data: memoryview) -> bytes:
+def _to_xerial(data: memoryview) -> Iterator[bytes]:
     """Compress with snappy, in the framing of Java's snappy library, xerial."""
     import snappy
 
-    parts = [_XERIAL_HEADER]
-    for start in range(0, len(data), _XERIAL_BLOCK_BYTES):
-        block = snappy.compress(data[start : start + _XERIAL_BLOCK_BYTES])
-        parts += (len(block).to_bytes(4), block)
-    return b"".join(parts)
+    yield _XERIAL_HEADER
+    for block in map(snappy.compress, _cut(data, _XERIAL_BLOCK_BYTES)):
+        yield len(block).to_bytes(4) + block
 
 
 def _from_snappy(data: memoryview, limit_bytes: int) -> Iterator[bytes]:

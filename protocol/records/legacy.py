@@ -9,6 +9,7 @@ timestamp. A compressed set is the value of one wrapper message, which has the s
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from io import BytesIO
 from typing import NamedTuple
 
 from protocol.errors import Code, KafkaError, WireError
@@ -22,14 +23,18 @@ from protocol.records.batch import (
     NO_TIMESTAMP,
     PREFIX_BYTES,
     Buffer,
+    assemble,
     batches,
+    read_header,
 )
-from protocol.records.record import BatchRecord, build_batch, decode_records
+from protocol.records.record import BatchRecord, build_batch, decode_records, encode_record
+from protocol.steps import Steps, at_once
 
 MAX_SET_BYTES = 16 << 20  # uncompressed
-MAX_MESSAGES = 50_000  # more than 1 MiB holds; each takes microseconds of the loop to convert
+MAX_MESSAGES = 50_000  # more than 1 MiB holds
 
 _ENOUGH_BYTES = 512 << 10
+_RECORDS_IN_A_STEP = 50
 _PREFIX = struct.Struct(">qiI")  # offset, length, CRC
 _INT32 = struct.Struct(">i")
 _INT64 = struct.Struct(">q")
@@ -47,6 +52,10 @@ class _LegacyRecord(NamedTuple):
 
 
 def to_batch(message_set: Buffer) -> bytearray:
+    return at_once(to_batch_in_steps(message_set))
+
+
+def to_batch_in_steps(message_set: Buffer) -> Steps[bytearray]:
     """Convert a producer's messages to one batch in their codec. Raises KafkaError.
 
     A batch of format 2 is returned as it is, since Kafka takes one in any version of Produce.
@@ -56,30 +65,41 @@ def to_batch(message_set: Buffer) -> bytearray:
     room_bytes = MAX_SET_BYTES - len(message_set)
     if room_bytes < 0:
         raise compression.TooLargeError(MAX_SET_BYTES)
-    records: list[BatchRecord] = []
+    body, timestamps = BytesIO(), list[int]()
     codec = compression.NONE
     for outer in _read_set(bytes(message_set)):
         messages: Iterable[_LegacyRecord] = [outer]
         if outer.attributes & CODEC_MASK:
             codec = outer.attributes & CODEC_MASK
-            inner_set = _unwrap(outer, room_bytes)
+            inner_set = yield from _unwrap(outer, room_bytes)
             room_bytes -= len(inner_set)
             messages = _read_inner(outer, inner_set)
+            yield
         for message in messages:
-            if len(records) == MAX_MESSAGES:
+            if len(timestamps) == MAX_MESSAGES:
                 problem = f"The message set has over {MAX_MESSAGES} messages"
                 raise KafkaError(Code.MESSAGE_TOO_LARGE, problem)
-            records.append(BatchRecord(len(records), message.timestamp, message.key, message.value))
-    if not records:
+            record = BatchRecord(len(timestamps), message.timestamp, message.key, message.value)
+            timestamps.append(message.timestamp)
+            body.write(encode_record(record, 0, timestamps[0]))
+            if not len(timestamps) % _RECORDS_IN_A_STEP:
+                yield
+    if not timestamps:
         raise KafkaError(Code.INVALID_RECORD, "The message set is empty")
-    return build_batch(records, codec=codec)
+    header = read_header(build_batch([BatchRecord(0, timestamps[0], None, None)]))._replace(
+        attributes=codec,
+        last_offset_delta=len(timestamps) - 1,
+        max_timestamp=max(timestamps),
+        count_=len(timestamps),
+    )
+    return assemble(header, (yield from compression.compress_in_steps(codec, body.getvalue())))
 
 
 def stored_to_batch(message: Buffer) -> bytearray:
     """Convert one message from a Kafka broker's log to a batch, keeping its offsets and times."""
     [outer] = _read_set(bytes(message))
     codec = outer.attributes & CODEC_MASK
-    inner = list(_read_inner(outer, _unwrap(outer, MAX_SET_BYTES))) if codec else [outer]
+    inner = list(_read_inner(outer, at_once(_unwrap(outer, MAX_SET_BYTES)))) if codec else [outer]
     if not inner:
         raise WireError("A compressed message holds no messages")
     shift = outer.offset - inner[-1].offset  # format 1 numbers inner messages from the first
@@ -127,14 +147,14 @@ def _read_bytes(content: bytes, position: int) -> tuple[bytes | None, int]:
     return content[start : start + length], start + length
 
 
-def _unwrap(wrapper: _LegacyRecord, room_bytes: int) -> bytes:
+def _unwrap(wrapper: _LegacyRecord, room_bytes: int) -> Steps[bytes]:
     """Decompress a wrapper's value, to at most `room_bytes`."""
     codec, payload = wrapper.attributes & CODEC_MASK, wrapper.value or b""
     _refuse_zstd(codec)
     if codec == compression.LZ4 and wrapper.magic == 0:
         payload = _with_lz4_checksum(payload, covered_from=4)
     try:
-        return compression.decompress(codec, payload, room_bytes)
+        return (yield from compression.decompress_in_steps(codec, payload, room_bytes))
     except compression.TooLargeError:
         raise compression.TooLargeError(MAX_SET_BYTES) from None
 
@@ -149,43 +169,60 @@ def _read_inner(wrapper: _LegacyRecord, inner_set: bytes) -> Iterator[_LegacyRec
 
 
 def to_message_set(data: Buffer, magic: int, first_offset: int) -> bytes:
+    return at_once(to_message_set_in_steps(data, magic, first_offset))
+
+
+def to_message_set_in_steps(data: Buffer, magic: int, first_offset: int) -> Steps[bytes]:
     """Convert the records from `first_offset` on for an old consumer, keeping their codecs.
 
     These formats have no headers and no transaction markers, so those are left out. They have no
-    zstd either, which raises KafkaError. So as not to hold up the loop, the conversion stops at the
-    end of a batch once it has gone through `_ENOUGH_BYTES` of records.
+    zstd either, which raises KafkaError. To bound the memory, the conversion stops at the end of a
+    batch once it has gone through `_ENOUGH_BYTES` of records.
     """
-    parts: list[bytes] = []
+    converted = BytesIO()
     work_bytes = 0
     for header, batch in batches(data):
-        if work_bytes >= _ENOUGH_BYTES and parts:
+        if work_bytes >= _ENOUGH_BYTES and converted.tell():
             break
+        yield
         if header.is_control or header.last_offset < first_offset:
             continue
         _refuse_zstd(header.codec)
-        body = compression.decompress(header.codec, batch[HEADER_BYTES:])
+        body = yield from compression.decompress_in_steps(header.codec, batch[HEADER_BYTES:])
         work_bytes += len(body)
-        records = [r for r in decode_records(header, body) if r.offset >= first_offset]
+        records = decode_records(header, body, with_headers=False)
         attributes = header.attributes & LOG_APPEND_TIME if magic else 0
-        if not header.codec:
-            parts += (_write(magic, attributes, record) for record in records)
-        elif records:
-            parts.append(
-                _write(magic, attributes | header.codec, _wrap(magic, header.codec, records))
-            )
-    return b"".join(parts)
+        if header.codec:
+            if wrapper := (yield from _wrap(magic, header.codec, records, first_offset)):
+                converted.write(_write(magic, attributes | header.codec, wrapper))
+            continue
+        for count, record in enumerate(records, 1):
+            if record.offset >= first_offset:
+                converted.write(_write(magic, attributes, record))
+            if not count % _RECORDS_IN_A_STEP:
+                yield
+    return converted.getvalue()
 
 
-def _wrap(magic: int, codec: int, records: list[BatchRecord]) -> BatchRecord:
-    """Compress records into the content of one wrapper message."""
-    base = records[0].offset if magic else 0  # format 1 numbers inner messages from the first
-    inner_set = b"".join(_write(magic, 0, record, base) for record in records)
-    payload = bytes(compression.compress(codec, inner_set))
+def _wrap(
+    magic: int, codec: int, records: Iterable[BatchRecord], first_offset: int
+) -> Steps[BatchRecord | None]:
+    """Compress the records from `first_offset` on into the content of one wrapper message."""
+    inner_set, base, last_offset, latest = BytesIO(), 0, -1, 0
+    for count, record in enumerate(records, 1):
+        if record.offset >= first_offset:
+            if not inner_set.tell():  # format 1 numbers inner messages from the first
+                base, latest = record.offset if magic else 0, record.timestamp
+            inner_set.write(_write(magic, 0, record, base))
+            last_offset, latest = record.offset, max(latest, record.timestamp)
+        if not count % _RECORDS_IN_A_STEP:
+            yield
+    if not inner_set.tell():
+        return None
+    payload = bytes((yield from compression.compress_in_steps(codec, inner_set.getvalue())))
     if codec == compression.LZ4 and magic == 0:
         payload = _with_lz4_checksum(payload, covered_from=0)
-    return BatchRecord(
-        records[-1].offset, max(record.timestamp for record in records), None, payload
-    )
+    return BatchRecord(last_offset, latest, None, payload)
 
 
 def _write(magic: int, attributes: int, record: BatchRecord, base_offset: int = 0) -> bytes:

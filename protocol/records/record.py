@@ -66,12 +66,18 @@ def _in_order(header: Header, records: Iterator[BatchRecord]) -> Iterator[BatchR
         yield record
 
 
-def decode_records(header: Header, body: bytes) -> Iterator[BatchRecord]:
-    """Yield the records of a decompressed payload, without checking their offsets' order."""
+def decode_records(
+    header: Header, body: bytes, *, with_headers: bool = True, max_headers: int = _SIGN
+) -> Iterator[BatchRecord]:
+    """Yield the records of a decompressed payload, without checking their offsets' order.
+
+    One record can have so many headers that they take long to decode. A caller that must not be
+    held up either does without them, or has a record with over `max_headers` raise WireError.
+    """
     position = 0
     for index in range(header.count_):
         try:
-            record, position = _decode(header, body, position)
+            record, position = _decode(header, body, position, with_headers, max_headers)
         except IndexError:
             raise WireError(f"Record {index} of a batch is cut short") from None
         yield record
@@ -79,7 +85,9 @@ def decode_records(header: Header, body: bytes) -> Iterator[BatchRecord]:
         raise WireError(f"A batch holds more than the {header.count_} records that it declares")
 
 
-def _decode(header: Header, body: bytes, position: int) -> tuple[BatchRecord, int]:
+def _decode(
+    header: Header, body: bytes, position: int, with_headers: bool, max_headers: int
+) -> tuple[BatchRecord, int]:
     length, position = read_signed(body, position)
     end = position + length
     timestamp_delta, position = read_signed(body, position + 1)
@@ -87,6 +95,10 @@ def _decode(header: Header, body: bytes, position: int) -> tuple[BatchRecord, in
     key, position = _read_bytes(body, position)
     value, position = _read_bytes(body, position)
     header_count, position = read_signed(body, position)
+    if not with_headers and position <= end:
+        header_count, position = 0, end
+    elif header_count > max_headers:
+        raise WireError(f"A record has over {max_headers} headers")
     headers = []
     for _ in range(header_count):
         name, position = _read_bytes(body, position)

@@ -13,6 +13,7 @@ from functools import cache
 from typing import NamedTuple
 
 from protocol.errors import Code, KafkaError, WireError
+from protocol.steps import Steps
 from protocol.varint import read_signed, read_unsigned, unsigned
 
 MAX_HEADERS = 1 << 19  # in a batch, since a few KB can decompress to enough to stall the loop
@@ -22,6 +23,12 @@ _NULL = 1  # the zigzag encoding of -1
 _MAX_LENGTH_BYTES = 5  # Java refuses a longer varint, even for a small number
 _MIN_RUN = 32  # fewer records are quicker one by one
 _MAX_COLUMNS = 64
+
+# What one step takes on: records in a run, records one by one, and those records' headers.
+_RUN_IN_A_STEP = 16384
+_RECORDS_IN_A_STEP = 2000
+_HEADERS_IN_A_STEP = 8000
+
 _BYTES = bytes(range(256))
 _OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # an offset delta below it takes so many bytes
 
@@ -43,6 +50,17 @@ class _RecordShape(NamedTuple):
     fixed: list[int]  # the bytes that a run shares: lengths, counts, and a timestamp's later bytes
 
 
+class _ManyHeadersError(Exception):
+    """A walk has stopped before a record's headers, since they would take it past its limit."""
+
+    def __init__(self, index: int, at: int, end: int, zigzag_count: int, excess: int) -> None:
+        self.index = index  # of the record
+        self.at = at  # where its first header begins
+        self.end = end  # where the record says that it ends
+        self.zigzag_count = zigzag_count
+        self.excess = excess  # by how many headers the limit would be passed
+
+
 def timestamp_deltas(
     body: bytes, count: int, keyed: bool, max_headers: int = MAX_HEADERS
 ) -> list[int] | None:
@@ -61,19 +79,74 @@ def timestamp_deltas(
             position += run_bytes
             if run < _MIN_RUN:
                 break
-        if _walk(body, position, index, count, keyed, zigzags, max_headers) != len(body):
+        if _walk(body, position, index, count, keyed, zigzags, max_headers)[0] != len(body):
             return None
     except (IndexError, WireError):
         return None
-    return zigzags if zigzags == [0] else [(value >> 1) ^ -(value & 1) for value in zigzags]
+    except _ManyHeadersError:
+        raise _too_many_headers(max_headers) from None
+    return zigzags if zigzags == [0] else _unzigzag(zigzags)
+
+
+def timestamp_deltas_in_steps(
+    body: bytes, count: int, keyed: bool, max_headers: int = MAX_HEADERS
+) -> Steps[list[int] | None]:
+    """Do what `timestamp_deltas` does, in steps."""
+    deltas: list[int] = []
+    position = index = headers = 0
+    run = _MIN_RUN
+    try:
+        while index < count and position >= 0:
+            if index:
+                yield
+            zigzags: list[int] = []
+            if run >= _MIN_RUN and count - index >= _MIN_RUN:
+                last = min(count, index + _RUN_IN_A_STEP)
+                run, run_bytes = _run(body, position, index, last, keyed, zigzags)
+                index, position = index + run, position + run_bytes
+            else:
+                last = min(count, index + _RECORDS_IN_A_STEP)
+                room = min(max_headers - headers, _HEADERS_IN_A_STEP)
+                try:
+                    position, left = _walk(body, position, index, last, keyed, zigzags, room)
+                    index, headers = last, headers + room - left
+                except _ManyHeadersError as stop:
+                    index, headers = stop.index + 1, headers + room + stop.excess
+                    if headers > max_headers:
+                        raise _too_many_headers(max_headers) from None
+                    position = yield from _walk_headers(body, stop)
+            deltas += _unzigzag(zigzags)
+    except (IndexError, WireError):
+        return None
+    return deltas if position == len(body) else None
+
+
+def _unzigzag(zigzags: list[int]) -> list[int]:
+    return [(value >> 1) ^ -(value & 1) for value in zigzags]
+
+
+def _too_many_headers(max_headers: int) -> KafkaError:
+    return KafkaError(Code.MESSAGE_TOO_LARGE, f"A batch has over {max_headers} headers")
+
+
+def _walk_headers(body: bytes, stop: _ManyHeadersError) -> Steps[int]:
+    """Check the headers before which a walk has stopped. Returns their end position, or -1."""
+    at = stop.at
+    for left in range(stop.zigzag_count // 2, 0, -1):
+        at = at + _SPAN[byte] if (byte := body[at]) < 128 else _skip(body, at)
+        at = at + _NULLABLE_SPAN[byte] if (byte := body[at]) < 128 else _skip(body, at)
+        if not left % _HEADERS_IN_A_STEP:
+            yield
+    return at if at == stop.end and not stop.zigzag_count & 1 else -1
 
 
 def _walk(
     body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: list[int], max_headers: int
-) -> int:
-    """Check records one by one, from `first` up to `count`. Returns their end position, or -1.
+) -> tuple[int, int]:
+    """Check records one by one, from `first` up to `count`. Raises _ManyHeadersError.
 
-    It adds their timestamp deltas, still zigzag-encoded, to `zigzags`.
+    Returns their end position, or -1, and how many of `max_headers` are left. It adds their
+    timestamp deltas, still zigzag-encoded, to `zigzags`.
     """
     span, nullable, low, high, second = _SPAN, _NULLABLE_SPAN, _LOW_SPAN, _HIGH_SPAN, _SECOND
     previous, header_room = -1, 2 * max_headers
@@ -110,11 +183,11 @@ def _walk(
             number = offset if body.startswith(unsigned(offset), at) else -1
             at += 4
         if number != offset:
-            return -1
+            return -1, 0
 
         if (number := body[at]) < 128:  # its key
             if keyed and number == _NULL:
-                return -1
+                return -1, 0
             at += nullable[number]
         else:
             at = at + low[number] + high[byte] if (byte := body[at + 1]) < 128 else _skip(body, at)
@@ -131,18 +204,18 @@ def _walk(
                 _skip(body, at)
                 number, at = read_unsigned(body, at)
             if (header_room := header_room - number) < 0:
-                raise KafkaError(Code.MESSAGE_TOO_LARGE, f"A batch has over {max_headers} headers")
+                raise _ManyHeadersError(offset // 2, at, end, number, -(header_room // 2))
             while number > 0:
                 at = at + span[byte] if (byte := body[at]) < 128 else _skip(body, at)
                 at = at + nullable[byte] if (byte := body[at]) < 128 else _skip(body, at)
                 number -= 2
             if number:
-                return -1
+                return -1, 0
         else:
             at += 1
         if at != end:
-            return -1
-    return at
+            return -1, 0
+    return at, header_room // 2
 
 
 def _skip(body: bytes, position: int) -> int:
@@ -168,7 +241,10 @@ def _run(
         return 0, 0
     if body[start : start + _MIN_RUN * size : size] != body[start : start + 1] * _MIN_RUN:
         return 0, 0
-    if _walk(body, start, index, index + 1, keyed, zigzags, MAX_HEADERS) < 0:
+    try:
+        if _walk(body, start, index, index + 1, keyed, zigzags, _MAX_COLUMNS)[0] < 0:
+            return 0, 0
+    except _ManyHeadersError:
         return 0, 0
     shape = _shape(body, start)
     if len(shape.fixed) > _MAX_COLUMNS or shape.offset_bytes != width:

@@ -9,8 +9,11 @@ A batch is stored as it came, unless its topic demands another codec or the brok
 header misstates its records. The error codes are Kafka's.
 
 A few KB can decompress to seconds of such work, so max.message.bytes also limits what a batch may
-hold. Those limits lie above all that fits in an uncompressed batch.
+hold. Those limits lie above all that fits in an uncompressed batch. Only a small batch
+is checked at once: for any other, `validate_in_steps` does the same and lets its caller pause.
 """
+
+from collections.abc import Callable
 
 from common.settings import MAX_LONG
 from protocol.errors import Code, KafkaError, RecordsError, WireError
@@ -33,7 +36,8 @@ from protocol.records.batch import (
     read_header,
 )
 from protocol.records.record import decode_records, encode_record, wrap
-from protocol.records.record_walk import MAX_HEADERS, timestamp_deltas
+from protocol.records.record_walk import MAX_HEADERS, timestamp_deltas, timestamp_deltas_in_steps
+from protocol.steps import Steps, at_once
 from storage.config import LogConfig
 
 _SMALLEST_MESSAGE_BYTES = 14  # of format 0; Kafka calls a shorter length corrupt
@@ -42,10 +46,14 @@ _SMALLEST_MESSAGE_BYTES = 14  # of format 0; Kafka calls a shorter length corrup
 MAX_RECORDS = 1 << 18
 MAX_UNPACKED_BYTES = 32 << 20
 
-# Renumbering holds up the loop for microseconds a record, so large batches are refused instead.
+# Renumbering takes microseconds a record, so large batches are refused instead.
 _MAX_RENUMBERED_BYTES = 1 << 20
 _MAX_RENUMBERED_RECORDS = 1 << 15
 _MAX_RENUMBERED_EXPANSION = 100
+_MAX_RENUMBERED_HEADERS = 4096  # of one record
+
+_TIMESTAMPS_IN_A_STEP = 4000
+_MAX_RECORD_ERRORS = 4000  # that a refusal lists
 
 
 def validate_batch(
@@ -59,37 +67,89 @@ def validate_batch(
     The result is `batch` itself unless something had to change.
     """
     header = _check_header(batch, config.max_message_bytes)
-    attributes, count = header.attributes, header.count_
     scale = config.max_message_bytes >> 20 or 1
-    if codec := attributes & CODEC_MASK:
-        body = _decompress(codec, batch[HEADER_BYTES:], count, scale, max_unpacked_bytes)
+    if header.attributes & CODEC_MASK:
+        body = at_once(_decompress(header, batch, scale, max_unpacked_bytes))
     else:
         body = batch[HEADER_BYTES:].tobytes()
-    deltas = timestamp_deltas(body, count, config.compacts, scale * MAX_HEADERS)
-    rewritten = deltas is None
+    deltas = timestamp_deltas(body, header.count_, config.compacts, scale * MAX_HEADERS)
+    is_renumbered = deltas is None
     if deltas is None:
-        body, deltas = _renumber(header, body, config.compacts)
+        body, deltas = at_once(_renumber(header, body, config.compacts))
 
+    wanted = _wanted_attributes(header.attributes, config)
+    latest = now_ms
+    if not wanted & LOG_APPEND_TIME:
+        latest = _check_timestamps(header.base_timestamp, deltas, 0, config, now_ms)
+    payload = None
+    if is_renumbered or (wanted ^ header.attributes) & CODEC_MASK:
+        payload = compression.compress(wanted & CODEC_MASK, body)
+    elif wanted == header.attributes and latest == header.max_timestamp:
+        return batch, header
+    changed = _changed(batch, header, wanted, latest, payload, config)
+    return changed, read_header(changed)
+
+
+def validate_in_steps(
+    batch: memoryview, config: LogConfig, now_ms: Callable[[], int], max_unpacked_bytes: int
+) -> Steps[memoryview]:
+    """Do what `validate_batch` does, in steps, and return the batch to append.
+
+    The time of the append is taken after the last pause, so that it never goes back within a log.
+    """
+    header = _check_header(batch, config.max_message_bytes)
+    scale = config.max_message_bytes >> 20 or 1
+    body = yield from _decompress(header, batch, scale, max_unpacked_bytes)
+    count, keyed = header.count_, config.compacts
+    deltas = yield from timestamp_deltas_in_steps(body, count, keyed, scale * MAX_HEADERS)
+    is_renumbered = deltas is None
+    if deltas is None:
+        body, deltas = yield from _renumber(header, body, keyed)
+
+    wanted, latest = _wanted_attributes(header.attributes, config), NO_TIMESTAMP
+    for first in range(0, 0 if wanted & LOG_APPEND_TIME else len(deltas), _TIMESTAMPS_IN_A_STEP):
+        if first:
+            yield
+        some = deltas[first : first + _TIMESTAMPS_IN_A_STEP]
+        latest = max(
+            latest, _check_timestamps(header.base_timestamp, some, first, config, now_ms())
+        )
+    payload = None
+    if is_renumbered or (wanted ^ header.attributes) & CODEC_MASK:
+        payload = yield from compression.compress_in_steps(wanted & CODEC_MASK, body)
+    elif wanted == header.attributes and latest == header.max_timestamp:
+        return batch
+    latest = now_ms() if wanted & LOG_APPEND_TIME else latest
+    return _changed(batch, header, wanted, latest, payload, config)
+
+
+def _wanted_attributes(attributes: int, config: LogConfig) -> int:
+    """Return a batch's attributes with its topic's type of timestamp and its topic's codec."""
     wanted = attributes & ~(LOG_APPEND_TIME | DELETE_HORIZON)  # only a broker may set those
-    if config.message_timestamp_type == "CreateTime":
-        latest = _check_timestamps(header.base_timestamp, deltas, config, now_ms)
-    elif attributes & LOG_APPEND_TIME:
-        raise KafkaError(Code.INVALID_TIMESTAMP, "A producer must not set LogAppendTime")
-    else:
+    if config.message_timestamp_type != "CreateTime":
+        if attributes & LOG_APPEND_TIME:
+            raise KafkaError(Code.INVALID_TIMESTAMP, "A producer must not set LogAppendTime")
         wanted |= LOG_APPEND_TIME
-        latest = now_ms
     if (name := config.compression_type) != "producer":
         codec = compression.NONE if name == "uncompressed" else compression.NAMES.index(name)
         wanted = wanted & ~CODEC_MASK | codec
-        rewritten = rewritten or codec != attributes & CODEC_MASK
+    return wanted
 
-    if not rewritten and wanted == attributes and latest == header.max_timestamp:
-        return batch, header
-    payload = compression.compress(codec, body) if rewritten else batch[HEADER_BYTES:]
-    changed = assemble(header._replace(attributes=wanted, max_timestamp=latest), payload)
+
+def _changed(
+    batch: memoryview,
+    header: Header,
+    attributes: int,
+    latest: int,
+    payload: Buffer | None,
+    config: LogConfig,
+) -> memoryview:
+    """Return a batch with another header, and with another payload if one is given."""
+    header = header._replace(attributes=attributes, max_timestamp=latest)
+    changed = assemble(header, batch[HEADER_BYTES:] if payload is None else payload)
     if len(changed) > config.max_message_bytes:
         raise _too_large(len(changed), config.max_message_bytes)
-    return memoryview(changed), read_header(changed)
+    return memoryview(changed)
 
 
 def check_replicated(received: list[tuple[Header, memoryview]], least_offset: int) -> None:
@@ -151,20 +211,23 @@ def _not_one_batch(data: memoryview) -> KafkaError:
     )
 
 
-def _decompress(codec: int, payload: Buffer, count: int, scale: int, max_bytes: int) -> bytes:
-    if count > scale * MAX_RECORDS:
+def _decompress(header: Header, batch: memoryview, scale: int, max_bytes: int) -> Steps[bytes]:
+    codec, count = header.codec, header.count_
+    if codec and count > scale * MAX_RECORDS:
         problem = f"The batch has {count} records, and the most is {scale * MAX_RECORDS}"
         raise KafkaError(Code.MESSAGE_TOO_LARGE, problem)
     limit_bytes = min(scale * MAX_UNPACKED_BYTES, max_bytes)
     try:
-        return compression.decompress(codec, payload, limit_bytes)
+        return (
+            yield from compression.decompress_in_steps(codec, batch[HEADER_BYTES:], limit_bytes)
+        )
     except compression.TooLargeError:
         raise
     except WireError as damage:  # the CRC matched, so a retry would fare no better
         raise _invalid(str(damage)) from None
 
 
-def _renumber(header: Header, body: bytes, keyed: bool) -> tuple[bytes, list[int]]:
+def _renumber(header: Header, body: bytes, keyed: bool) -> Steps[tuple[bytes, list[int]]]:
     """Number a batch's records afresh, or raise an error that says what is wrong with them.
 
     This is the slow way, for a batch that the quick walk has refused. Some old clients give all of
@@ -177,21 +240,28 @@ def _renumber(header: Header, body: bytes, keyed: bool) -> tuple[bytes, list[int
     encoded, deltas, keyless = [], [], []
     relative = header._replace(attributes=0, base_timestamp=0)
     try:
-        for index, record in enumerate(decode_records(relative, body)):
+        records = decode_records(relative, body, max_headers=_MAX_RENUMBERED_HEADERS)
+        for index, record in enumerate(records):
             if keyed and record.key is None:
                 keyless.append(index)
             encoded.append(encode_record(record._replace(offset=index), 0, 0))
             deltas.append(record.timestamp)
+            yield
     except WireError as damage:
         raise _invalid(str(damage)) from None
     if keyless:
         problem = f"Record {keyless[0]} has no key, which a compacted topic needs"
-        raise RecordsError(Code.INVALID_RECORD, problem, keyless)
+        raise RecordsError(Code.INVALID_RECORD, problem, keyless[:_MAX_RECORD_ERRORS])
     return b"".join(encoded), deltas
 
 
-def _check_timestamps(base: int, deltas: list[int], config: LogConfig, now_ms: int) -> int:
-    """Check that all records' timestamps are within the topic's limits, and return the largest."""
+def _check_timestamps(
+    base: int, deltas: list[int], first: int, config: LogConfig, now_ms: int
+) -> int:
+    """Check that timestamps are within the topic's limits, and return the largest.
+
+    `first` is how many of the batch's deltas come before these.
+    """
     before_ms = config.message_timestamp_before_max_ms
     after_ms = config.message_timestamp_after_max_ms
     latest = base + max(deltas)
@@ -207,7 +277,9 @@ def _check_timestamps(base: int, deltas: list[int], config: LogConfig, now_ms: i
             f"Timestamp {timestamps[outside[0]]} is out of range: the topic takes "
             f"{now_ms - before_ms} to {now_ms + after_ms}"
         )
-        raise RecordsError(Code.INVALID_TIMESTAMP, problem, outside)
+        raise RecordsError(
+            Code.INVALID_TIMESTAMP, problem, [first + n for n in outside[:_MAX_RECORD_ERRORS]]
+        )
     return max(NO_TIMESTAMP, *timestamps)
 
 

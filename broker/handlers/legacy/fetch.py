@@ -2,8 +2,7 @@
 
 Their records must be converted from today's format, which Kafka calls down-conversion (KIP-283).
 The ordinary fetch finds the partitions that have news, and each of those then converts its share of
-the response. Only two responses are converted at a time, and the loop serves others between their
-partitions.
+the response. Only two responses are converted at a time, in time slices.
 """
 
 import asyncio
@@ -12,6 +11,8 @@ from collections.abc import Awaitable
 from broker.network.dispatch import final_response
 from broker.network.request_context import Handler, RequestContext
 from broker.replication.replica_manager import ReplicaManager
+from host import Clock
+from host.time_slice import TimeSlice, in_slices
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartitionData, FetchRequest, FetchResponse
 from protocol.records import legacy
@@ -19,13 +20,14 @@ from protocol.records.batch import batches
 from storage.log.log import Log
 
 _MAX_BYTES = 16 << 20  # of a converted response, which is held in memory
-_SHARED_BYTES = 256 << 10  # read for all of its partitions, since each record holds up the loop
+_SHARED_BYTES = 256 << 10  # read for all of its partitions, since each record takes microseconds
 _IDLE_MS = 100
 _MAX_WAIT_MS = 30_000  # because the wait cannot be cut short when its connection closes
 
 
 class DownConverter:
-    def __init__(self, replicas: ReplicaManager, ordinary_fetch: Handler) -> None:
+    def __init__(self, clock: Clock, replicas: ReplicaManager, ordinary_fetch: Handler) -> None:
+        self._clock = clock
         self._replicas = replicas
         self._ordinary_fetch = ordinary_fetch
         self._converting = asyncio.Semaphore(2)
@@ -35,26 +37,33 @@ class DownConverter:
         request.min_bytes = min(request.min_bytes, _SHARED_BYTES)
         request.max_wait_ms = min(request.max_wait_ms, _MAX_WAIT_MS)
         magic = 1 if context.version >= 2 else 0
-        return self._convert_all(request, self._ordinary_fetch(context, request), magic)
+        return self._convert_all(context, request, magic)
 
     async def _convert_all(
-        self, request: FetchRequest, answer: object, magic: int
+        self, context: RequestContext, request: FetchRequest, magic: int
     ) -> FetchResponse:
-        response: FetchResponse = await final_response(answer)
-        wanted = {(t.topic, p.partition): p for t in request.topics for p in t.partitions}
-        found = [(t.topic, r) for t in response.responses for r in t.partitions if r.records]
+        response: FetchResponse = await final_response(self._ordinary_fetch(context, request))
+        results = ((t.topic, r) for t in response.responses for r in t.partitions)
+        found = [(topic, r) async for topic, r in in_slices(self._clock, results) if r.records]
         if not found:
             return response
+        offsets = {
+            (topic.topic, wanted.partition): wanted.fetch_offset
+            async for topic in in_slices(self._clock, request.topics)
+            async for wanted in in_slices(self._clock, topic.partitions)
+        }
         room_bytes = _MAX_BYTES
         async with self._converting:
+            time_slice = TimeSlice(self._clock)
             for topic, result in found:
+                await time_slice.pause_if_over()
                 key = topic, result.partition_index
                 share_bytes = min(len(result.records or b""), _SHARED_BYTES // len(found))
                 result.records = memoryview(b"")
                 try:
                     if room_bytes > 0:  # the old formats can take five times the space
                         log = self._replicas.replica(*key).log
-                        await _convert(result, log, wanted[key].fetch_offset, share_bytes, magic)
+                        await _convert(time_slice, result, log, offsets[key], share_bytes, magic)
                         room_bytes -= len(result.records)
                 except KafkaError as error:
                     is_too_new = error.code == Code.KAFKA_STORAGE_ERROR  # for such a client
@@ -67,7 +76,12 @@ class DownConverter:
 
 
 async def _convert(
-    result: FetchPartitionData, log: Log, offset: int, max_bytes: int, magic: int
+    time_slice: TimeSlice,
+    result: FetchPartitionData,
+    log: Log,
+    offset: int,
+    max_bytes: int,
+    magic: int,
 ) -> None:
     """Put the records from an offset on into a result, in an old format.
 
@@ -82,6 +96,7 @@ async def _convert(
         if not visible:
             return
         size_bytes = sum(header.size_bytes for header in visible)
-        result.records = memoryview(legacy.to_message_set(data[:size_bytes], magic, offset))
+        steps = legacy.to_message_set_in_steps(data[:size_bytes], magic, offset)
+        result.records = memoryview(await time_slice.finish(steps))
         offset = visible[-1].last_offset + 1
         max_bytes = min(2 * max_bytes + size_bytes, _SHARED_BYTES)

@@ -10,30 +10,40 @@ Both send the same request, but they are served differently:
 If a fetch has fewer than its `min_bytes` after one read, it becomes a delayed fetch and waits for
 more (delayed_fetch.py). Kafka does this in KafkaApis.handleFetchRequest and
 ReplicaManager.fetchMessages.
+
+A fetch of a few partitions with recent records is served by plain calls. With many partitions, or
+batches that must be checked for damage, it takes the same steps in time slices.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
+from typing import TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.handlers.legacy.fetch import DownConverter
 from broker.handlers.records.delayed_fetch import DelayedFetch
-from broker.handlers.records.fetch_progress import FetchProgress
+from broker.handlers.records.fetch_progress import CheckNeededError, FetchProgress
 from broker.handlers.records.leader_hints import LeaderHints
 from broker.network.request_context import Answer, DelayedResponse, RequestContext
 from broker.replication import replica_selector
 from broker.replication.deadlines import Deadlines
-from broker.replication.fetch_session import CachedPartition, FetchSessionCache
+from broker.replication.fetch_session import CachedPartition, FetchSession, FetchSessionCache
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.replication.throttle import ReplicationThrottle
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Host
+from host.time_slice import BEFORE_A_LONG_STEP, Steps, in_slices, start_steps
 from protocol.errors import Code, KafkaError
 from protocol.messages import fetch as wire
 from protocol.messages.fetch import FetchPartition, FetchRequest, FetchResponse
 
 READ_COMMITTED = 1  # an isolation level
 
+_Outcome: TypeAlias = FetchResponse | DelayedResponse[FetchResponse]
+
+_AT_ONCE_PARTITIONS = 32
 _LEADER_HAS_MOVED = (Code.NOT_LEADER_OR_FOLLOWER, Code.FENCED_LEADER_EPOCH)
 
 
@@ -50,7 +60,7 @@ class FetchHandler:
 
     def __post_init__(self) -> None:
         self._deadlines = Deadlines(self.host)
-        self._down_converter = DownConverter(self.replicas, self._fetch)
+        self._down_converter = DownConverter(self.host.clock, self.replicas, self._fetch)
         self.authorizer.on_change.append(self._authorize_again)
 
     def handle(self, context: RequestContext, request: FetchRequest) -> Answer[FetchResponse]:
@@ -58,9 +68,7 @@ class FetchHandler:
             return self._down_converter.fetch(context, request)
         return self._fetch(context, request)
 
-    def _fetch(
-        self, context: RequestContext, request: FetchRequest
-    ) -> FetchResponse | DelayedResponse[FetchResponse]:
+    def _fetch(self, context: RequestContext, request: FetchRequest) -> Answer[FetchResponse]:
         """Find the request's session, read its partitions once, and answer or wait."""
         replica_id = (request.replica_state or request).replica_id
         is_follower = replica_id >= 0 and self.authorizer.allows(
@@ -68,22 +76,60 @@ class FetchHandler:
         )
         try:
             session = self.sessions.resolve(request, is_follower, by_id=context.version >= 13)
+            if _names_many_partitions(request):
+                return start_steps(self.host.clock, self._fetch_in_steps(context, request, session))
+            session.update(request)
+            fetch = self._begin(context, request, session, replica_id)
         except KafkaError as error:
             return FetchResponse(error_code=error.code, responses=[])
-        max_bytes = min(request.max_bytes, self.max_bytes)
-        fetch = FetchProgress(self.host.tasks, context, request, session, replica_id, max_bytes)
-        self._read(fetch, is_first=True)
+        if steps := self._read(fetch, is_first=True):
+            return start_steps(self.host.clock, self._answer_in_steps(fetch, steps))
         if fetch.can_answer():
             return fetch.response()
-        return DelayedFetch(fetch, self._read, self.host.tasks, self._deadlines).response
+        return DelayedFetch(fetch, self._read, self.host, self._deadlines).response
 
-    def _read(self, fetch: FetchProgress, is_first: bool = False) -> None:
+    def _begin(
+        self, context: RequestContext, request: FetchRequest, session: FetchSession, replica_id: int
+    ) -> FetchProgress:
+        if session.size_bytes != session.counted_bytes:
+            self.sessions.count(session, request)
+        max_bytes = min(request.max_bytes, self.max_bytes)
+        return FetchProgress(self.host.tasks, context, request, session, replica_id, max_bytes)
+
+    def _fetch_in_steps(
+        self, context: RequestContext, request: FetchRequest, session: FetchSession
+    ) -> Steps[_Outcome]:
+        with session.busy():
+            yield from session.update_in_steps(request)
+            try:
+                replica_id = (request.replica_state or request).replica_id
+                fetch = self._begin(context, request, session, replica_id)
+            except KafkaError as error:
+                return FetchResponse(error_code=error.code, responses=[])
+            return (yield from self._answer_in_steps(fetch, self._read(fetch, is_first=True) or ()))
+
+    def _answer_in_steps(self, fetch: FetchProgress, reading: Iterable[None]) -> Steps[_Outcome]:
+        with fetch.session.busy():
+            yield from reading
+            if fetch.can_answer():
+                return (yield from fetch.response_in_steps())
+        delayed = DelayedFetch(fetch, self._read, self.host, self._deadlines)
+        if fetch.session.has_due:  # news has come during a pause
+            delayed.wake()
+        return delayed.response
+
+    def _read(self, fetch: FetchProgress, is_first: bool = False) -> Steps[None] | None:
         """Read the session's partitions that are due, and leave the idle ones alone.
 
         One is due if the client asks for it at a new offset, or if it has changed since its last
-        read. A fetch that waits calls this again whenever it is woken.
+        read. A fetch that waits calls this again whenever it is woken. If the reading takes long,
+        this returns the steps that will do the rest.
         """
-        for entry in fetch.session.take_due():
+        due = fetch.session.take_due()
+        if len(due) > _AT_ONCE_PARTITIONS:
+            return self._read_in_steps(fetch, due, is_first)
+        rest = iter(due)
+        for entry in rest:
             try:
                 if fetch.replica_id < 0:
                     self._read_for_consumer(fetch, entry)
@@ -91,6 +137,25 @@ class FetchHandler:
                     self._read_for_follower(fetch, entry, is_first)
             except KafkaError as error:
                 self._refuse(fetch, entry, error.code)
+            except CheckNeededError:
+                return self._read_in_steps(fetch, chain([entry], rest), is_first)
+        return None
+
+    def _read_in_steps(
+        self, fetch: FetchProgress, due: Iterable[CachedPartition], is_first: bool
+    ) -> Steps[None]:
+        yield from BEFORE_A_LONG_STEP
+        fetch.may_check = True
+        for entry in due:
+            try:
+                if fetch.replica_id < 0:
+                    self._read_for_consumer(fetch, entry)
+                else:
+                    self._read_for_follower(fetch, entry, is_first)
+            except KafkaError as error:
+                self._refuse(fetch, entry, error.code)
+            yield
+        fetch.may_check = False
 
     # A consumer's read
 
@@ -196,8 +261,12 @@ class FetchHandler:
 
     def _authorize_again(self) -> None:
         """Have every watched partition read again, so that idle ones notice a revoked ACL too."""
-        for partition in self.replicas.partitions.values():
-            partition.wake_fetches()
+
+        async def wake_all() -> None:
+            async for partition in in_slices(self.host.clock, [*self.replicas.partitions.values()]):
+                partition.wake_fetches()
+
+        self.host.tasks.spawn(wake_all())
 
     def _refuse(self, fetch: FetchProgress, entry: CachedPartition, code: int) -> None:
         if code == Code.OFFSET_OUT_OF_RANGE and fetch.replica_id < 0 and entry.partition:
@@ -209,6 +278,14 @@ class FetchHandler:
             hints = LeaderHints(fetch.context, self.metadata, self.replicas)
             result.current_leader = hints.leader(self.metadata.names.get(topic_id, ""), index)
             fetch.add_endpoints(hints.endpoints)
+
+
+def _names_many_partitions(request: FetchRequest) -> bool:
+    count = 0
+    for topic in request.topics:
+        if (count := count + (len(topic.partitions) or 1)) > _AT_ONCE_PARTITIONS:
+            return True
+    return bool(request.forgotten_topics_data)
 
 
 def _check_position(fetch: FetchProgress, entry: CachedPartition, partition: Partition) -> bool:

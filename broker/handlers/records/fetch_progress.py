@@ -7,15 +7,18 @@ not copied: a result holds a region of a segment's file, which the host sends la
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from broker.network.request_context import RequestContext
-from broker.replication.fetch_session import CachedPartition, FetchSession
+from broker.replication.fetch_session import PARTITIONS_IN_A_STEP, CachedPartition, FetchSession
 from broker.replication.partition import Partition
 from host.disk import ColdReadError, Region
 from host.tasks import Tasks
+from host.time_slice import Steps
 from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import (
     AbortedTransaction,
+    FetchableTopicResponse,
     FetchPartitionData,
     FetchRequest,
     FetchResponse,
@@ -25,8 +28,9 @@ from storage.log.log import Log
 
 logger = logging.getLogger(__name__)
 
-# Batches that are old or in doubt are checked before they are sent, which holds up the loop for up
-# to 15 ms a MiB. Once a response has this many bytes, it gets no more of such batches.
+# Batches that are old or in doubt are checked before they are sent, which takes up to 15 ms a MiB.
+# So one partition's read checks only so many bytes, and a response only so many in all.
+_MAX_CHECKED_READ_BYTES = 1 << 20
 _MAX_CHECKED_BYTES = 4 << 20
 
 # A read_committed response lists the aborted transactions among its records, at about 2 µs each. So
@@ -36,6 +40,10 @@ _MAX_ABORT_PAGES = 8
 _MAX_ABORTS = 4000
 
 _NO_RECORDS = memoryview(b"")
+
+
+class CheckNeededError(Exception):
+    """A read must check its batches for damage, which only a read in time slices may do."""
 
 
 @dataclass(eq=False, repr=False)
@@ -53,14 +61,15 @@ class FetchProgress:
         self._endpoints: dict[int, NodeEndpoint] = {}
         self._bytes = 0  # of the records in the results
         self._aborts = 0  # how many aborted transactions the results list
-        self._loading_bytes: list[int] = []  # of each read that is waiting for the disk
-        self._unreadable: tuple[CachedPartition, ...] = ()  # those for which the disk has failed
+        self.may_check = False  # whether it is reading in time slices
+        self._loads = self._loading_bytes = 0  # of the reads that are waiting for the disk
+        self._unreadable: set[CachedPartition] | None = None  # those for which the disk has failed
         self._is_urgent = self.request.max_wait_ms <= 0 or not self.session.entries
         self._is_answered = False
 
     def can_answer(self) -> bool:
         has_enough = self._is_urgent or self._bytes >= self.request.min_bytes
-        return has_enough and not self._loading_bytes
+        return (has_enough and not self._loads) or self.session.is_closed
 
     def answer_soon(self) -> None:
         """Stop waiting for `min_bytes`, since the client should hear what there is."""
@@ -114,9 +123,10 @@ class FetchProgress:
 
         The first batch of a response is sent whatever its size, or a consumer could get stuck.
         Aborted records are sent like any others. If the result has a list of aborted transactions,
-        this fills it, and the consumer drops the records by it.
+        this fills it, and the consumer drops the records by it. Raises KafkaError, or
+        CheckNeededError, after which the partition is to be read again from the beginning.
         """
-        if entry in self._unreadable:
+        if self._unreadable and entry in self._unreadable:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         log, offset, taken_bytes = partition.log, entry.wanted.fetch_offset, self._bytes
         room_bytes = max(min(entry.wanted.partition_max_bytes, self.max_bytes - taken_bytes), 0)
@@ -133,15 +143,19 @@ class FetchProgress:
             self._add_records(result, batch, aborts)
             return
         if check := not log.is_recent(offset) or in_doubt:
-            taken_bytes += sum(self._loading_bytes)
-            room_bytes = max(min(room_bytes, _MAX_CHECKED_BYTES - taken_bytes), 0)
+            if not self.may_check:
+                raise CheckNeededError
+            taken_bytes += self._loading_bytes
+            most_bytes = min(_MAX_CHECKED_BYTES - taken_bytes, _MAX_CHECKED_READ_BYTES)
+            room_bytes = max(min(room_bytes, most_bytes), 0)
         try:
             at_least_one = not taken_bytes
             region = log.read(
                 offset, until_offset, room_bytes, at_least_one, missing_bytes, check, aborts
             )
         except ColdReadError as cold:
-            self._loading_bytes.append(cold.length)
+            self._loads += 1
+            self._loading_bytes += cold.length
             self.tasks.spawn(self._load(entry, cold))
             region = None
         if not region:
@@ -149,8 +163,10 @@ class FetchProgress:
             self._unfinished[entry] = None
             return
         self._add_records(result, region, aborts)
-        if check and self._bytes >= _MAX_CHECKED_BYTES // 2:
-            self._is_urgent = True  # the limit on checking may keep it from ever having enough
+        if check and (
+            self._bytes >= _MAX_CHECKED_BYTES // 2 or len(region) >= _MAX_CHECKED_READ_BYTES // 2
+        ):
+            self._is_urgent = True  # the limits on checking may keep it from ever having enough
         if self._bytes < self.request.min_bytes and not log.in_active_segment(offset):
             self._is_urgent = True  # a read ends with its segment, so waiting would add nothing
 
@@ -180,10 +196,38 @@ class FetchProgress:
         self._is_urgent = True  # waiting would add nothing
         return limit
 
+    @property
+    def has_many_results(self) -> bool:
+        return len(self._results) > PARTITIONS_IN_A_STEP
+
     def response(self) -> FetchResponse:
         self._is_answered = True
+        topics: list[FetchableTopicResponse] = []
+        served: dict[CachedPartition, None] = {}
+        self.session.add_news(topics, self._results.items(), self._unfinished, served)
+        self.session.finish_fetch(self._unfinished, served)
+        return self._response(topics)
+
+    def response_in_steps(self) -> Steps[FetchResponse]:
+        self._is_answered = True
+        topics: list[FetchableTopicResponse] = []
+        served: dict[CachedPartition, None] = {}
+        with self.session.busy():
+            results = iter(self._results.items())
+            while some := list(islice(results, PARTITIONS_IN_A_STEP)):
+                self.session.add_news(topics, some, self._unfinished, served)
+                yield
+            while self._results:  # this has the last references to the results that are no news
+                self._results.popitem()
+                if not len(self._results) % PARTITIONS_IN_A_STEP:
+                    yield
+            self.session.finish_fetch(self._unfinished, served)
+        self._unfinished = {}
+        return self._response(topics)
+
+    def _response(self, topics: list[FetchableTopicResponse]) -> FetchResponse:
         return FetchResponse(
-            responses=self.session.finish_fetch(self._results, self._unfinished),
+            responses=topics,
             session_id=self.session.id,
             node_endpoints=list(self._endpoints.values()) if self._endpoints else (),
         )
@@ -206,7 +250,9 @@ class FetchProgress:
             await cold.warm()
         except OSError as error:
             logger.warning("Cannot read a log: %s", error)
-            self._unreadable += (entry,)
-        self._loading_bytes.remove(cold.length)
+            self._unreadable = self._unreadable or set()
+            self._unreadable.add(entry)
+        self._loads -= 1
+        self._loading_bytes -= cold.length
         if not self._is_answered:
             entry.touch()

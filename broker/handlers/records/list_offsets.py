@@ -4,9 +4,9 @@ A consumer asks when it has no offset to go on from, or wants to seek. The log's
 known at once. A time takes a search of the log, so such a request becomes a coroutine.
 """
 
-from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from broker.handlers.records.fetch import READ_COMMITTED
 from broker.network.request_context import Answer, RequestContext
@@ -15,7 +15,7 @@ from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_INT
 from host import Clock
-from host.time_slice import in_slices
+from host.time_slice import Steps, in_slices
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListOffsetsRequest, ListOffsetsResponse
@@ -38,9 +38,9 @@ class ListOffsetsHandler:
 
     def handle(
         self, context: RequestContext, request: ListOffsetsRequest
-    ) -> Answer[ListOffsetsResponse]:
-        named = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
-        searches: list[Awaitable[None]] = []
+    ) -> Steps[Answer[ListOffsetsResponse]]:
+        repeated = yield from _repeated_partitions(request)
+        searches: list[Callable[[], Awaitable[None]]] = []
         topics = []
         for topic in request.topics:
             name, results = topic.name, []
@@ -49,7 +49,7 @@ class ListOffsetsHandler:
                 result = wire.ListOffsetsPartitionResponse(partition_index=index)
                 try:
                     self.authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
-                    if named[name, index] > 1 and context.version:
+                    if repeated[name][index] and context.version:
                         raise KafkaError(Code.INVALID_REQUEST)
                     if (at := wanted.timestamp) < 0 and context.version < _SINCE.get(at, MAX_INT):
                         raise KafkaError(Code.UNSUPPORTED_VERSION)
@@ -60,17 +60,34 @@ class ListOffsetsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
+                yield
+            if not results:
+                yield
             topics.append(wire.ListOffsetsTopicResponse(name=name, partitions=results))
         response = ListOffsetsResponse(topics=topics)
         return self._search_all(searches, response) if searches else response
 
     async def _search_all(
-        self, searches: list[Awaitable[None]], response: ListOffsetsResponse
+        self, searches: list[Callable[[], Awaitable[None]]], response: ListOffsetsResponse
     ) -> ListOffsetsResponse:
         """Run the searches, and serve others in between, since each may unpack a large batch."""
         async for search in in_slices(self.clock, searches):
-            await search
+            await search()
         return response
+
+
+def _repeated_partitions(request: ListOffsetsRequest) -> Steps[dict[str, dict[int, bool]]]:
+    """Say for each topic and partition whether the request names it more than once."""
+    repeated: dict[str, dict[int, bool]] = {}
+    count = 0
+    for topic in request.topics:
+        of_topic = repeated.setdefault(topic.name, {})
+        for wanted in topic.partitions or (None,):
+            if wanted:
+                of_topic[wanted.partition_index] = wanted.partition_index in of_topic
+            if not (count := count + 1) % 100:
+                yield
+    return repeated
 
 
 def find_partition(
@@ -100,7 +117,9 @@ class _OffsetLookup:
         visible = log.offsets.last_stable_offset if committed_only else log.offsets.high_watermark
         self._end_offset = visible if self._for_consumer else log.offsets.log_end_offset
 
-    def answer(self, wanted: wire.ListOffsetsPartition, clock: Clock) -> Awaitable[None] | None:
+    def answer(
+        self, wanted: wire.ListOffsetsPartition, clock: Clock
+    ) -> Callable[[], Awaitable[None]] | None:
         """Fill in the result, or return the search of the log that will."""
         timestamp, log, result = wanted.timestamp, self._log, self.result
         if not self.version:
@@ -113,7 +132,7 @@ class _OffsetLookup:
             result.offset = log.offsets.log_start_offset
             result.leader_epoch = log.epoch_at(result.offset)
         elif timestamp != wire.LATEST_TIERED:
-            return self._search(timestamp)
+            return partial(self._search, timestamp)
         return None
 
     async def _search(self, timestamp: int) -> None:

@@ -8,6 +8,7 @@ from broker.handlers.records.list_offsets import find_partition
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from host.time_slice import Steps
 from protocol.errors import Code, KafkaError
 from protocol.extensions import DAMAGED_LOG_EPOCH, EMPTIED_LOG_EPOCH, LETTER_CASE_CHECK
 from protocol.messages import log_offsets as wire
@@ -21,18 +22,17 @@ class OffsetForLeaderEpochHandler:
 
     def handle(
         self, context: RequestContext, request: wire.OffsetForLeaderEpochRequest
-    ) -> wire.OffsetForLeaderEpochResponse:
+    ) -> Steps[wire.OffsetForLeaderEpochResponse]:
         # Before version 3 there is no replica id, and its default would let a follower answer.
         replica_id = request.replica_id if context.version >= 3 else -1
-        topics = [
-            wire.OffsetForLeaderTopicResult(
-                topic=topic.topic,
-                partitions=[
-                    self._end(context, replica_id, topic.topic, p) for p in topic.partitions
-                ],
-            )
-            for topic in request.topics
-        ]
+        topics = []
+        for topic in request.topics:
+            ends = []
+            for wanted in topic.partitions:
+                ends.append(self._end(context, replica_id, topic.topic, wanted))
+                yield
+            topics.append(wire.OffsetForLeaderTopicResult(topic=topic.topic, partitions=ends))
+            yield
         return wire.OffsetForLeaderEpochResponse(topics=topics)
 
     def _end(
