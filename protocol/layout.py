@@ -22,6 +22,7 @@ class WireType:
     element: "WireType | None" = None
     optional: bool = False  # None is a legal value, even if this version cannot send it
     clipped: bool = False  # an error message is cut to fit, since it may quote a long name
+    most: int | None = None  # elements that a reader accepts in an array
     may_be_encoded: bool = False  # an array that may be given as an `EncodedArray`
 
 
@@ -62,6 +63,7 @@ def fields_of(cls: Any, version: int, flexible: bool) -> list[Field]:
     for field in fields(cls):
         kind, marks = _parse(field.type, version)
         kind.clipped = field.name == "error_message"
+        kind.most = marks.get("short")
         kind.may_be_encoded = "may_be_encoded" in marks
         present = marks.get("since", 0) <= version <= marks.get("until", version)
         present = present and (flexible or "tag" not in marks)

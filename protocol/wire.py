@@ -31,6 +31,7 @@ Float64 = Annotated[float, Fixed("d")]
 Uuid = Annotated[bytes, Fixed("16s")]
 
 NO_UUID = bytes(16)
+MAX_SHORT_ARRAY = 1000
 
 
 class FileRecords(Protocol):
@@ -64,6 +65,11 @@ def nullable_since(version: int) -> FieldMark:
 def tag(number: int) -> FieldMark:
     """Make it a tagged field, which flexible versions send only if it differs from its default."""
     return FieldMark("tag", number)
+
+
+def short() -> FieldMark:
+    """Refuse an array of more than MAX_SHORT_ARRAY elements, so that it needs no time slices."""
+    return FieldMark("short", MAX_SHORT_ARRAY)
 
 
 def may_be_encoded() -> FieldMark:

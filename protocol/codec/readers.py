@@ -164,6 +164,11 @@ class _ReaderCode(GeneratedCode):
         self.add(f"if n < 0: {f'{target} = None' if kind.nullable else refusal}")
         with self.block("else:"):
             if kind.element:
+                if kind.most:
+                    problem = (
+                        f"{{n}} {target.partition('.')[2]} in one list; the most is {kind.most}"
+                    )
+                    self.add(f"if n > {kind.most}: raise WireError(f'{problem}')")
                 self.array(kind.element, target)
                 return
             value = "buf[pos:pos + n]"

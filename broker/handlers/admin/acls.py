@@ -5,12 +5,13 @@ and on the other brokers a moment later.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 
 from broker.handlers.admin.error_reporting import errors_into
+from broker.handlers.slices import grouped, listed, mapped
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer
 from broker.security.acl.rules import AclIndex, canonical_host
@@ -26,10 +27,10 @@ from controller.metadata.acls import (
     ResourcePattern,
 )
 from controller.store import StoreUnavailableError
+from host.time_slice import LOOP_CLOCK, TimeSlice, sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import acls as wire
 from protocol.messages.admin.acls import ANY, MATCH
-from protocol.names import by_topic
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +55,13 @@ class AclsHandler:
         with suppress(StoreUnavailableError):  # without the store, show the ACLs in memory
             await self._store.refresh()
         rules = self._authorizer.rules
-        found = by_topic(
-            (pattern, entry)
-            for pattern in _patterns(rules, request)
-            for entry in rules.entries[pattern]
-            if _matches(request, entry)
-        )
-        return wire.DescribeAclsResponse(resources=[_described(*item) for item in found])
+        found = [
+            _described(pattern, entries)
+            async for pattern in sliced(_candidates(rules, request))
+            if _selects(request, pattern)
+            if (entries := [e for e in rules.entries.get(pattern, ()) if _matches(request, e)])
+        ]
+        return wire.DescribeAclsResponse(resources=found)
 
     async def create(
         self, context: RequestContext, request: wire.CreateAclsRequest
@@ -71,50 +72,63 @@ class AclsHandler:
         except KafkaError as error:
             refusal = wire.AclCreationResult(error_code=error.code, error_message=error.message)
             return wire.CreateAclsResponse(results=[refusal] * len(request.creations))
-        results = [wire.AclCreationResult() for _ in request.creations]
+        results = await listed(wire.AclCreationResult() for _ in request.creations)
         wanted: dict[ResourcePattern, list[tuple[AclEntry, wire.AclCreationResult]]] = {}
-        for creation, result in zip(request.creations, results, strict=True):
+        odd_host = None
+        async for creation, result in sliced(zip(request.creations, results, strict=True)):
             with errors_into(result):
                 pattern, entry = _parse(creation)
                 wanted.setdefault(pattern, []).append((entry, result))
-        edits: dict[ResourcePattern, Edit] = {
-            pattern: partial(_with, [entry for entry, _ in items])
+            if odd_host is None and creation.host != WILDCARD and not _is_address(creation.host):
+                odd_host = creation.host
+        edits: dict[ResourcePattern, Edit] = await mapped(
+            (pattern, partial(_with, [entry for entry, _ in items]))
             for pattern, items in wanted.items()
-        }
-        for pattern, failure in (await self._alter(edits)).items():
-            for _, result in wanted[pattern]:
-                result.error_code, result.error_message = failure.code, failure.message
-        hosts = (creation.host for creation in request.creations if creation.host != WILDCARD)
-        if (host := next((host for host in hosts if not _is_address(host)), None)) is not None:
-            log.warning("An ACL for the host %.255r matches nobody: give an IP address or *", host)
+        )
+        failures = await self._alter(edits)
+        failed = ((failures[p], result) for p in failures for _, result in wanted[p])
+        async for failure, result in sliced(failed):
+            result.error_code, result.error_message = failure.code, failure.message
+        if odd_host is not None:
+            advice = "An ACL for the host %.255r matches nobody: give an IP address or *"
+            log.warning(advice, odd_host)
         return wire.CreateAclsResponse(results=results)
 
     async def delete(
         self, context: RequestContext, request: wire.DeleteAclsRequest
     ) -> wire.DeleteAclsResponse:
         """Handle DeleteAcls: remove the ACLs that match each filter, and list them."""
-        results = [wire.DeleteAclsFilterResult(matching_acls=[]) for _ in request.filters]
-        with errors_into(*results):
+        refusal = wire.DeleteAclsFilterResult(matching_acls=[])
+        with errors_into(refusal):
             self._authorize(context, Operation.ALTER)
             await self._store.refresh()
-        if all(result.error_code for result in results):
-            return wire.DeleteAclsResponse(filter_results=results)
+        if refusal.error_code or not request.filters:
+            return wire.DeleteAclsResponse(filter_results=[refusal] * len(request.filters))
+        rules, time_slice = self._authorizer.rules, TimeSlice(LOOP_CLOCK)
+        results = []
         removals: dict[ResourcePattern, _AclRemoval] = {}
-        for index, (wanted, result) in enumerate(zip(request.filters, results, strict=True)):
-            with errors_into(result):
+        for index, wanted in enumerate(request.filters):
+            results.append(wire.DeleteAclsFilterResult(matching_acls=[]))
+            with errors_into(results[-1]):
                 _check_filter(wanted)
-                for pattern in _patterns(self._authorizer.rules, wanted):
-                    removals.setdefault(pattern, _AclRemoval()).filters[index] = wanted
-        held = self._authorizer.rules.entries
-        failures = await self._alter(
-            {p: removal.edit for p, removal in removals.items() if removal.edit(held[p]) != held[p]}
-        )
-        for index, deleted in by_topic(
+                for pattern in _candidates(rules, wanted):
+                    if _selects(wanted, pattern):
+                        removals.setdefault(pattern, _AclRemoval()).add(index, wanted)
+                    await time_slice.pause_if_over()
+            await time_slice.pause_if_over()
+        edits: dict[ResourcePattern, Edit] = {
+            pattern: removal.edit
+            async for pattern, removal in sliced(removals.items())
+            if len(removal.edit(held := rules.entries.get(pattern, ()))) < len(held)
+        }
+        failures = await self._alter(edits)
+        deleted = await grouped(
             (index, _deleted(pattern, entry, failures.get(pattern)))
             for pattern, removal in removals.items()
             for entry, index in removal.removed.items()
-        ):
-            results[index].matching_acls = deleted
+        )
+        async for index, acls in sliced(deleted.items()):
+            results[index].matching_acls = acls
         return wire.DeleteAclsResponse(filter_results=results)
 
     def _authorize(self, context: RequestContext, operation: Operation) -> None:
@@ -131,7 +145,7 @@ class AclsHandler:
         """
         failures = {}
         outage = None
-        for pattern, edit in edits.items():
+        async for pattern, edit in sliced(edits.items()):
             try:
                 if not outage:
                     await self._store.alter(pattern, edit)
@@ -150,17 +164,33 @@ class _AclRemoval:
     """Deletes entries of one pattern. Each is reported under the first filter that it fits."""
 
     def __init__(self) -> None:
-        self.filters: dict[int, Filter] = {}  # by their index in the request
+        # The index in the request of the first filter for each principal, host, operation and
+        # permission, and which of those four a filter names. So no entry is tried on each filter.
+        self._filters: dict[tuple[object, ...], int] = {}
+        self._shapes: set[tuple[bool, ...]] = set()
         self.removed: dict[AclEntry, int] = {}  # with the index of the filter that matched
+
+    def add(self, index: int, wanted: Filter) -> None:
+        kinds = (
+            None if kind == ANY else kind for kind in (wanted.operation, wanted.permission_type)
+        )
+        key = wanted.principal_filter, wanted.host_filter, *kinds
+        self._filters.setdefault(key, index)
+        self._shapes.add(tuple(part is not None for part in key))
 
     def edit(self, entries: Sequence[AclEntry]) -> list[AclEntry]:
         self.removed = {
             entry: index
-            for index, wanted in reversed(self.filters.items())
             for entry in entries
-            if _matches(wanted, entry)
+            if (index := min(self._fitting(entry), default=None)) is not None
         }
         return [entry for entry in entries if entry not in self.removed]
+
+    def _fitting(self, entry: AclEntry) -> Iterator[int]:
+        for shape in self._shapes:
+            key = tuple(part if named else None for part, named in zip(entry, shape, strict=True))
+            if key in self._filters:
+                yield self._filters[key]
 
 
 def _with(new: Sequence[AclEntry], old: Sequence[AclEntry]) -> list[AclEntry]:
@@ -203,13 +233,19 @@ def _check_filter(wanted: Filter) -> None:
         raise KafkaError(Code.INVALID_REQUEST, "The filter has an unknown type or operation.")
 
 
-def _patterns(rules: AclIndex, wanted: Filter) -> list[ResourcePattern]:
-    """Return the stored patterns that a filter selects."""
+def _selects(wanted: Filter, pattern: ResourcePattern) -> bool:
+    """Say whether a filter selects the types of one of its `_candidates`."""
+    has_kind = wanted.pattern_type_filter in (ANY, MATCH, pattern.type)
+    return has_kind and wanted.resource_type_filter in (ANY, pattern.resource)
+
+
+def _candidates(rules: AclIndex, wanted: Filter) -> list[ResourcePattern]:
+    """Return the stored patterns that a filter selects by name, which are all if it has none."""
     name, kind = wanted.resource_name_filter, wanted.pattern_type_filter
     resources = [r for r in Resource if wanted.resource_type_filter in (ANY, r)]
     kinds = [t for t in PatternType if kind in (ANY, MATCH, t)]
     if name is None:
-        return [p for p in rules.entries if p.resource in resources and p.type in kinds]
+        return list(rules.entries)
     if kind == MATCH:
         return [pattern for resource in resources for pattern in rules.covering(resource, name)]
     named = (ResourcePattern(resource, t, name) for resource in resources for t in kinds)

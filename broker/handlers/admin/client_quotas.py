@@ -17,6 +17,7 @@ from common.settings import MAX_LONG
 from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import CLIENTS, USERS, Names
+from host.time_slice import LOOP_CLOCK, finish_steps, sliced, sort_in_steps
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import quotas as wire
 
@@ -43,7 +44,9 @@ class ClientQuotasHandler:
         if refusal.error_code:
             return refusal
         described = []
-        for entity, own in sorted(self._settings.entities.items()):
+        known = self._settings.entities
+        async for entity in sliced(await finish_steps(LOOP_CLOCK, sort_in_steps(list(known)))):
+            own = known.get(entity, {})
             names = {_TYPES[kind]: name for kind, name in entities.split(entity).items()}
             if _matches(names, request) and (quotas := quotas_in(entity, own)):
                 described.append(_described(names, quotas))
@@ -53,7 +56,7 @@ class ClientQuotasHandler:
         self, context: RequestContext, request: wire.AlterClientQuotasRequest
     ) -> wire.AlterClientQuotasResponse:
         results = []
-        for entry in request.entries:
+        async for entry in sliced(request.entries):
             result = wire.AlterClientQuotasResult(entity=entry.entity)
             with errors_into(result):
                 self._authorizer.require(context, Operation.ALTER_CONFIGS, Resource.CLUSTER)

@@ -5,7 +5,6 @@ cluster (a broker resource with an empty name). A single broker's settings must 
 broker.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +13,7 @@ from broker.cluster.metadata_cache import MetadataCache
 from broker.config import described_configs
 from broker.config.broker_config import ADVERTISED, DYNAMIC, BrokerConfig, check_dynamic
 from broker.handlers.admin.error_reporting import errors_into
+from broker.handlers.slices import counted, listed, mapped
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import ConfigError, ConfigType, split, suggestion
@@ -49,7 +49,7 @@ class ConfigsHandler:
         """Handle DescribeConfigs, in time slices, since consoles ask for thousands of topics."""
         results = []
         # A resource that is named twice is described once, or a small request could cost a lot.
-        resources = {(r.resource_type, r.resource_name): r for r in request.resources}
+        resources = await mapped(((r.resource_type, r.resource_name), r) for r in request.resources)
         async for resource in in_slices(self._clock, resources.values()):
             result = wire.DescribeConfigsResult(
                 resource_type=resource.resource_type,
@@ -74,7 +74,7 @@ class ConfigsHandler:
         self, context: RequestContext, request: wire.AlterConfigsRequest
     ) -> wire.AlterConfigsResponse:
         """Handle AlterConfigs, which replaces all of a resource's settings."""
-        edits = [(r, partial(_replaced, r.configs)) for r in request.resources]
+        edits = await listed((r, partial(_replaced, r.configs)) for r in request.resources)
         results = await self._alter(context, edits, request.validate_only)
         return wire.AlterConfigsResponse(responses=results)
 
@@ -82,7 +82,7 @@ class ConfigsHandler:
         self, context: RequestContext, request: wire.IncrementalAlterConfigsRequest
     ) -> wire.IncrementalAlterConfigsResponse:
         """Handle IncrementalAlterConfigs, which leaves alone the settings that it does not name."""
-        edits = [(r, partial(self._edited, r)) for r in request.resources]
+        edits = await listed((r, partial(self._edited, r)) for r in request.resources)
         results = await self._alter(context, edits, request.validate_only)
         return wire.IncrementalAlterConfigsResponse(responses=results)
 
@@ -105,8 +105,8 @@ class ConfigsHandler:
         self, context: RequestContext, edits: Sequence[tuple[AlteredResource, Edit]], dry_run: bool
     ) -> list[wire.AlterConfigsResourceResponse]:
         results = []
-        mentions = Counter((r.resource_type, r.resource_name) for r, _ in edits)
-        for resource, edit in edits:
+        mentions = await counted((r.resource_type, r.resource_name) for r, _ in edits)
+        async for resource, edit in in_slices(self._clock, edits):
             kind, name = resource.resource_type, resource.resource_name
             result = wire.AlterConfigsResourceResponse(resource_type=kind, resource_name=name)
             checked = partial(self._checked, resource, edit)
@@ -183,7 +183,8 @@ class ConfigsHandler:
                 if edit.config_operation == APPEND:
                     new[edit.name] = ",".join(dict.fromkeys(items + given))
                 else:
-                    new[edit.name] = ",".join(item for item in items if item not in given)
+                    unwanted = set(given)
+                    new[edit.name] = ",".join(item for item in items if item not in unwanted)
         return new
 
     def _items(self, name: str, own: dict[str, str]) -> list[str]:

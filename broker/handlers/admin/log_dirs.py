@@ -5,12 +5,14 @@ Each broker answers for its own directories.
 
 from posixpath import normpath
 
+from broker.handlers.slices import grouped, listed, mapped
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import log_admin as wire
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 from storage.log_manager import DirectoryReport, LogManager
 
 
@@ -21,23 +23,25 @@ class LogDirsHandler:
         self._logs = logs
         self._paths = [report.path for report in logs.describe(())]
 
-    def describe(
+    async def describe(
         self, context: RequestContext, request: wire.DescribeLogDirsRequest
     ) -> wire.DescribeLogDirsResponse:
         """Handle DescribeLogDirs: list each directory's replicas and its free space."""
         if code := self._authorizer.refusal(context, Operation.DESCRIBE, Resource.CLUSTER):
             return wire.DescribeLogDirsResponse(error_code=code, results=[])
-        asked = {(t.topic, index) for t in request.topics or () for index in t.partitions}
+        asked = await mapped(
+            ((t.topic, n), None) for t in request.topics or () for n in t.partitions
+        )
         only = None if request.topics is None else asked
         return wire.DescribeLogDirsResponse(
-            results=[_directory(report) for report in self._logs.describe(only)]
+            results=[await _directory(report) for report in self._logs.describe(only)]
         )
 
-    def alter(
+    async def alter(
         self, context: RequestContext, request: wire.AlterReplicaLogDirsRequest
     ) -> wire.AlterReplicaLogDirsResponse:
         """Handle AlterReplicaLogDirs: begin to move replicas between directories."""
-        results = by_topic(
+        results = await grouped(
             (topic.name, self._move(context, TopicPartition(topic.name, index), target.path))
             for target in request.dirs
             for topic in target.topics
@@ -46,7 +50,7 @@ class LogDirsHandler:
         return wire.AlterReplicaLogDirsResponse(
             results=[
                 wire.AlterReplicaLogDirTopicResult(topic_name=name, partitions=items)
-                for name, items in results
+                async for name, items in sliced(results.items())
             ]
         )
 
@@ -76,8 +80,8 @@ class LogDirsHandler:
                 raise
 
 
-def _directory(report: DirectoryReport) -> wire.DescribeLogDirsResult:
-    stored = by_topic(
+async def _directory(report: DirectoryReport) -> wire.DescribeLogDirsResult:
+    stored = await grouped(
         (
             replica.partition.topic,
             wire.DescribeLogDirsPartition(
@@ -92,7 +96,9 @@ def _directory(report: DirectoryReport) -> wire.DescribeLogDirsResult:
     return wire.DescribeLogDirsResult(
         error_code=report.error_code,
         log_dir=report.path,
-        topics=[wire.DescribeLogDirsTopic(name=name, partitions=items) for name, items in stored],
+        topics=await listed(
+            wire.DescribeLogDirsTopic(name=n, partitions=p) for n, p in stored.items()
+        ),
         total_bytes=report.total_bytes,
         usable_bytes=report.usable_bytes,
     )

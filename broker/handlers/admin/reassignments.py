@@ -1,13 +1,15 @@
 """AlterPartitionReassignments and ListPartitionReassignments (KIP-455), for the controller."""
 
 from broker.handlers.controller.base import ControllerOnlyHandler
+from broker.handlers.slices import grouped, listed, mapped
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Operation
 from controller import reassignment_queue
 from controller.metadata.cluster import PartitionState
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import leadership as wire
-from protocol.names import TopicPartition, by_topic
+from protocol.names import TopicPartition
 
 
 class ReassignmentsHandler(ControllerOnlyHandler):
@@ -17,45 +19,55 @@ class ReassignmentsHandler(ControllerOnlyHandler):
         self, context: RequestContext, request: wire.AlterPartitionReassignmentsRequest
     ) -> wire.AlterPartitionReassignmentsResponse:
         """Start a reassignment for each partition, or cancel one where no replicas are given."""
-        targets = {
-            TopicPartition(topic.name, partition.partition_index): partition.replicas
+        targets = await mapped(
+            (TopicPartition(topic.name, partition.partition_index), partition.replicas)
             for topic in request.topics
             for partition in topic.partitions
-        }
+        )
         response = wire.AlterPartitionReassignmentsResponse(responses=[])
         try:
             controller = self._controller(context, Operation.ALTER)
             outcomes = await reassignment_queue.reassign(controller, targets, request.timeout_ms)
         except KafkaError as error:
             response.error_code, response.error_message = error.code, error.message
-            outcomes = dict.fromkeys(targets, error)
-        results = by_topic((topic, _result(index, e)) for (topic, index), e in outcomes.items())
-        response.responses = [
-            wire.ReassignableTopicResponse(name=name, partitions=items) for name, items in results
-        ]
+            outcomes = {name: error async for name in sliced(targets)}
+        results = await grouped(
+            (topic, _result(index, e)) for (topic, index), e in outcomes.items()
+        )
+        response.responses = await listed(
+            wire.ReassignableTopicResponse(name=name, partitions=items)
+            for name, items in results.items()
+        )
         return response
 
     async def list_reassignments(
         self, context: RequestContext, request: wire.ListPartitionReassignmentsRequest
     ) -> wire.ListPartitionReassignmentsResponse:
         """List the running and queued reassignments of some partitions, or of all."""
-        asked = {(t.name, index) for t in request.topics or () for index in t.partition_indexes}
+        asked = await mapped(
+            ((t.name, n), None) for t in request.topics or () for n in t.partition_indexes
+        )
         response = wire.ListPartitionReassignmentsResponse(topics=[])
         try:
             controller = self._controller(context, Operation.DESCRIBE)
             async with controller.exclusive():
-                listed = by_topic(
+                ongoing = [
                     (name.topic, _ongoing(name.partition, state))
-                    for name, state in reassignment_queue.as_requested(controller.cluster)
+                    async for name, state in sliced(
+                        reassignment_queue.as_requested(controller.cluster)
+                    )
                     if state.is_reassigning and (request.topics is None or name in asked)
-                )
+                ]
+            topics = list((await grouped(ongoing)).items())
         except KafkaError as error:
             response.error_code, response.error_message = error.code, error.message
-            listed = [  # beside an error, Kafka repeats what was asked for
-                (topic.name, [_ongoing(i, PartitionState(())) for i in topic.partition_indexes])
-                for topic in request.topics or ()
+            topics = [  # beside an error, Kafka repeats what was asked for
+                (t.name, await listed(_ongoing(n, PartitionState(())) for n in t.partition_indexes))
+                async for t in sliced(request.topics or ())
             ]
-        response.topics = [wire.OngoingTopicReassignment(name=n, partitions=p) for n, p in listed]
+        response.topics = await listed(
+            wire.OngoingTopicReassignment(name=n, partitions=p) for n, p in topics
+        )
         return response
 
 

@@ -3,11 +3,11 @@
 Each topic is authorized on its own, and `controller.topic_admin` gets those that are allowed.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from broker.config.described_configs import topic_configs
+from broker.handlers.slices import counted, listed
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller import topic_admin
@@ -15,6 +15,7 @@ from controller.controller import Controller
 from controller.controller_election import ControllerElection
 from controller.metadata.cluster import TopicState
 from controller.metadata.dynamic_config import DynamicConfigManager
+from host.time_slice import sliced
 from protocol.errors import Code, KafkaError
 from protocol.extensions import BROKER_CLIENT_ID
 from protocol.messages.admin import topics as wire
@@ -34,14 +35,14 @@ class TopicsHandler:
         """Serve CreateTopics."""
         try:
             controller = self._election.controller()
-            names = [] if self._creates_any(context) else [wanted.name for wanted in request.topics]
-            denied = self._denied(context, Operation.CREATE, names)
-            allowed = [wanted for wanted in request.topics if wanted.name not in denied]
+            names = () if self._creates_any(context) else (wanted.name for wanted in request.topics)
+            denied = await self._denied(context, Operation.CREATE, names)
+            allowed = [t async for t in sliced(request.topics) if t.name not in denied]
             results = await topic_admin.create(controller, replace(request, topics=allowed))
             results.update(denied)
         except KafkaError as error:
-            results = {wanted.name: error for wanted in request.topics}
-        topics = [self._created(context, *item) for item in results.items()]
+            results = {wanted.name: error async for wanted in sliced(request.topics)}
+        topics = await listed(self._created(context, *item) for item in results.items())
         return wire.CreateTopicsResponse(topics=topics)
 
     async def grow(
@@ -50,28 +51,34 @@ class TopicsHandler:
         """Serve CreatePartitions."""
         try:
             controller = self._election.controller()
-            denied = self._denied(context, Operation.ALTER, [t.name for t in request.topics])
-            allowed = [wanted for wanted in request.topics if wanted.name not in denied]
+            denied = await self._denied(context, Operation.ALTER, (t.name for t in request.topics))
+            allowed = [t async for t in sliced(request.topics) if t.name not in denied]
             results = await topic_admin.grow(controller, replace(request, topics=allowed))
             results.update(denied)
         except KafkaError as error:
-            results = {wanted.name: error for wanted in request.topics}
-        return wire.CreatePartitionsResponse(results=[_grown(*item) for item in results.items()])
+            results = {wanted.name: error async for wanted in sliced(request.topics)}
+        grown = await listed(_grown(*item) for item in results.items())
+        return wire.CreatePartitionsResponse(results=grown)
 
     async def delete(
         self, context: RequestContext, request: wire.DeleteTopicsRequest
     ) -> wire.DeleteTopicsResponse:
         """Serve DeleteTopics, which names each topic by its name or by its id."""
-        wanted = [*request.topics, *(wire.DeleteTopicState(name=n) for n in request.topic_names)]
+        wanted = [
+            *request.topics,
+            *await listed(wire.DeleteTopicState(name=n) for n in request.topic_names),
+        ]
         try:
             controller = self._election.controller()
             refused = await self._undeletable(context, controller, wanted)
-            allowed = [item for index, item in enumerate(wanted) if index not in refused]
+            allowed = [
+                item async for index, item in sliced(enumerate(wanted)) if index not in refused
+            ]
             done = iter(await topic_admin.delete(controller, allowed, request.timeout_ms))
-            results = [refused.get(index) or next(done) for index in range(len(wanted))]
+            results = await listed(refused.get(index) or next(done) for index in range(len(wanted)))
         except KafkaError as error:
             results = [error] * len(wanted)
-        return wire.DeleteTopicsResponse(responses=list(map(_deleted, wanted, results)))
+        return wire.DeleteTopicsResponse(responses=await listed(map(_deleted, wanted, results)))
 
     def _creates_any(self, context: RequestContext) -> bool:
         """Whether the caller may create any topic.
@@ -85,20 +92,20 @@ class TopicsHandler:
             and allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
         )
 
-    def _denied(
-        self, context: RequestContext, operation: Operation, names: Sequence[str]
+    async def _denied(
+        self, context: RequestContext, operation: Operation, names: Iterable[str]
     ) -> dict[str, KafkaError]:
         """Return an error for each topic on which the caller may not do an operation.
 
         A name that is given twice is left out, since it is refused for that, whoever asks.
         """
         denied = {}
-        for name, mentions in Counter(names).items():
+        async for name, mentions in sliced((await counted(names)).items()):
             try:
                 if mentions == 1:
                     self._authorizer.require(context, operation, Resource.TOPIC, name)
             except KafkaError as error:
-                denied[name] = error
+                denied[name] = error.with_traceback(None)
         return denied
 
     async def _undeletable(
@@ -113,14 +120,14 @@ class TopicsHandler:
             return refused
         names, allows = controller.cluster.names, self._authorizer.allows
         async with controller.exclusive():
-            for index, item in enumerate(wanted):
+            async for index, item in sliced(enumerate(wanted)):
                 name = names.get(item.topic_id) if item.name is None else item.name
                 try:
                     if name is None:
                         raise KafkaError(Code.UNKNOWN_TOPIC_ID, "No topic has this id.")
                     self._authorizer.require(context, Operation.DELETE, Resource.TOPIC, name)
                 except KafkaError as error:
-                    refused[index] = error
+                    refused[index] = error.with_traceback(None)
                     if name and allows(context, Operation.DESCRIBE, Resource.TOPIC, name):
                         item.name = name  # so that the response names a topic given by its id
         return refused

@@ -6,19 +6,19 @@ closes those that logged in with it.
 """
 
 import hashlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 from broker.handlers.admin.error_reporting import errors_into
+from broker.handlers.slices import counted, grouped, listed
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import entities
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.metadata.entities import broker_entity
+from host.time_slice import LOOP_CLOCK, finish_steps, sliced, sort_in_steps
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import scram as wire
-from protocol.names import by_topic
 from protocol.scram import HASHES, MAX_ITERATIONS, MIN_ITERATIONS, Credential
 
 MAX_NAME_LENGTH = 1024
@@ -43,16 +43,19 @@ class ScramCredentialsHandler:
             await self._settings.read(broker_entity(None))  # to see other brokers' changes
         if refusal.error_code:
             return refusal
+        stored = self._settings.entities
         known = {
             name: infos
-            for entity, settings in sorted(self._settings.entities.items())
+            async for entity in sliced(await finish_steps(LOOP_CLOCK, sort_in_steps(list(stored))))
             if (name := entities.split(entity).get(entities.USERS))
             and entity == entities.user_entity(name)
-            and (infos := _infos(settings))
+            and (infos := _infos(stored.get(entity, {})))
         }
-        wanted = Counter(user.name for user in request.users or ()) or dict.fromkeys(known, 1)
-        results = [wire.DescribeUserScramCredentialsResult(user=name) for name in wanted]
-        for result in results:
+        wanted = await counted(user.name for user in request.users or ()) or dict.fromkeys(known, 1)
+        results = await listed(
+            wire.DescribeUserScramCredentialsResult(user=name) for name in wanted
+        )
+        async for result in sliced(results):
             if wanted[result.user] > 1:
                 result.error_code = Code.DUPLICATE_RESOURCE
                 result.error_message = "The user is named twice."
@@ -67,9 +70,9 @@ class ScramCredentialsHandler:
         self, context: RequestContext, request: wire.AlterUserScramCredentialsRequest
     ) -> wire.AlterUserScramCredentialsResponse:
         changes: list[Change] = [*request.deletions, *request.upsertions]
-        by_user = dict(by_topic((change.name, change) for change in changes))
-        results = [wire.AlterUserScramCredentialsResult(user=name) for name in by_user]
-        for result in results:
+        by_user = await grouped((change.name, change) for change in changes)
+        results = await listed(wire.AlterUserScramCredentialsResult(user=name) for name in by_user)
+        async for result in sliced(results):
             with errors_into(result):
                 self._authorizer.require(context, Operation.ALTER, Resource.CLUSTER)
                 _check(result.user, by_user[result.user])
@@ -92,6 +95,8 @@ def _check(user: str, changes: Sequence[Change]) -> None:
     unacceptable = partial(KafkaError, Code.UNACCEPTABLE_CREDENTIAL)
     if not 0 < len(user) <= MAX_NAME_LENGTH:
         raise unacceptable(f"A user's name has 1 to {MAX_NAME_LENGTH} characters.")
+    # If there are more than these, one is refused below, or else a mechanism is named twice.
+    changes = changes[: len(_MECHANISMS) + 1]
     for change in changes:
         if not (mechanism := _MECHANISMS.get(change.mechanism)):
             raise KafkaError(Code.UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism.")

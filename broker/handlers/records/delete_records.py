@@ -9,6 +9,7 @@ from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from host.time_slice import LOOP_CLOCK, TimeSlice
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import log_admin as wire
 from protocol.names import INTERNAL_TOPICS
@@ -24,7 +25,7 @@ class DeleteRecordsHandler:
     async def handle(
         self, context: RequestContext, request: wire.DeleteRecordsRequest
     ) -> DelayedResponse[wire.DeleteRecordsResponse]:
-        topics, waits = [], []
+        topics, waits, time_slice = [], [], TimeSlice(LOOP_CLOCK)
         for topic in request.topics:
             results = []
             for wanted in topic.partitions:
@@ -38,7 +39,10 @@ class DeleteRecordsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
+                await time_slice.pause_if_over()
             topics.append(wire.DeleteRecordsTopicResult(name=topic.name, partitions=results))
+            await time_slice.pause_if_over()
+        waits = [wait for wait in waits if not wait.done]
         return DelayedResponse.gather(waits, lambda _: wire.DeleteRecordsResponse(topics=topics))
 
 

@@ -8,7 +8,7 @@ all of a resource's settings; IncrementalAlterConfigs changes only those that it
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int8, Int16, Int32, Message, Request, since, until
+from protocol.wire import Int8, Int16, Int32, Message, Request, short, since, until
 
 
 class DescribeConfigsSynonym(Message):
@@ -45,7 +45,7 @@ class DescribeConfigsResponse(Message):
 class DescribeConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configuration_keys: Sequence[str] | None = None
+    configuration_keys: Annotated[Sequence[str] | None, short()] = None
 
 
 class DescribeConfigsRequest(Request[DescribeConfigsResponse]):
@@ -74,7 +74,7 @@ class AlterableConfig(Message):
 class AlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configs: Sequence[AlterableConfig]
+    configs: Annotated[Sequence[AlterableConfig], short()]
 
 
 class AlterConfigsRequest(Request[AlterConfigsResponse]):
@@ -96,7 +96,7 @@ class IncrementalAlterableConfig(Message):
 class IncrementalAlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configs: Sequence[IncrementalAlterableConfig]
+    configs: Annotated[Sequence[IncrementalAlterableConfig], short()]
 
 
 class IncrementalAlterConfigsRequest(Request[IncrementalAlterConfigsResponse]):

@@ -4,8 +4,9 @@ A quota belongs to an entity, which is a list of parts such as a user and a clie
 """
 
 from collections.abc import Sequence
+from typing import Annotated
 
-from protocol.wire import Float64, Int8, Int16, Int32, Message, Request
+from protocol.wire import Float64, Int8, Int16, Int32, Message, Request, short
 
 EXACT, DEFAULT, ANY = range(3)  # how a filter matches a name
 
@@ -39,7 +40,7 @@ class QuotaComponentData(Message):
 
 
 class DescribeClientQuotasRequest(Request[DescribeClientQuotasResponse]):
-    components: Sequence[QuotaComponentData]
+    components: Annotated[Sequence[QuotaComponentData], short()]
     strict: bool = False
 
 
@@ -61,8 +62,8 @@ class QuotaOpData(Message):
 
 
 class AlterClientQuotasEntry(Message):
-    entity: Sequence[QuotaEntityData]
-    ops: Sequence[QuotaOpData]
+    entity: Annotated[Sequence[QuotaEntityData], short()]
+    ops: Annotated[Sequence[QuotaOpData], short()]
 
 
 class AlterClientQuotasRequest(Request[AlterClientQuotasResponse]):

@@ -17,6 +17,7 @@ from protocol.wire import (
     Request,
     Uuid,
     nullable_since,
+    short,
     since,
     tag,
     until,
@@ -49,7 +50,7 @@ class CreateTopicsResponse(Message):
 
 class CreatableReplicaAssignment(Message):
     partition_index: Int32
-    broker_ids: Sequence[Int32]
+    broker_ids: Annotated[Sequence[Int32], short()]
 
 
 class CreatableTopicConfig(Message):
@@ -62,7 +63,7 @@ class CreatableTopic(Message):
     num_partitions: Int32
     replication_factor: Int16
     assignments: Sequence[CreatableReplicaAssignment] = ()
-    configs: Sequence[CreatableTopicConfig] = ()
+    configs: Annotated[Sequence[CreatableTopicConfig], short()] = ()
 
 
 class CreateTopicsRequest(Request[CreateTopicsResponse]):
@@ -106,7 +107,7 @@ class CreatePartitionsResponse(Message):
 
 
 class CreatePartitionsAssignment(Message):
-    broker_ids: Sequence[Int32]
+    broker_ids: Annotated[Sequence[Int32], short()]
 
 
 class CreatePartitionsTopic(Message):

@@ -14,6 +14,7 @@ from protocol.messages import log_offsets
 from protocol.messages.admin import configs
 from protocol.messages.produce import PartitionProduceData
 from protocol.records import compression
+from protocol.steps import at_once
 from tests.harness.asking import batch_of, complaints, fetch_request, produced
 from tests.harness.requests import create_topic, describe, end_offset, produce_request
 from tests.harness.servers.broker import Broker
@@ -106,7 +107,7 @@ def test_others_are_served_between_the_searches_of_a_list_offsets():
     ]
     named = log_offsets.ListOffsetsTopic(name="t", partitions=wanted)
     request = log_offsets.ListOffsetsRequest(replica_id=-1, topics=[named])
-    asyncio.run(handler.handle(SimpleNamespace(version=7), request))
+    asyncio.run(at_once(handler.handle(SimpleNamespace(version=7), request)))
     assert events == ["search", "other"] * COUNT
 
 
