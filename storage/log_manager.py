@@ -17,6 +17,7 @@ from host import Host
 from host.time_slice import in_slices
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
+from protocol.steps import Steps, at_once
 from storage import files
 from storage.cleaner.cleaner import LogCleaner
 from storage.config import LogConfig, StorageConfig
@@ -217,11 +218,19 @@ class LogManager:
 
     def describe(self, only: Container[tuple[str, int]] | None = None) -> list[DirectoryReport]:
         """Report every directory, with all of its replicas or with those of some partitions."""
-        return [self._describe(directory, only) for directory in self.directories.all]
+        return at_once(self.describe_in_steps(only))
+
+    def describe_in_steps(
+        self, only: Container[tuple[str, int]] | None
+    ) -> Steps[list[DirectoryReport]]:
+        reports = []
+        for directory in self.directories.all:
+            reports.append((yield from self._describe(directory, only)))
+        return reports
 
     def _describe(
         self, directory: LogDirectory, only: Container[tuple[str, int]] | None
-    ) -> DirectoryReport:
+    ) -> Steps[DirectoryReport]:
         try:
             usage = None if directory.failure else self._host.disk.usage(directory.path)
         except OSError as error:
@@ -229,11 +238,11 @@ class LogManager:
             usage = None
         if usage is None:
             return DirectoryReport(directory.path, Code.KAFKA_STORAGE_ERROR, -1, -1, [])
-        replicas = [
-            ReplicaReport(partition, log.size_bytes, 0, False)
-            for partition, log in directory.logs.items()
-            if only is None or partition in only
-        ]
+        replicas = []
+        for partition in list(directory.logs):
+            if (only is None or partition in only) and (log := directory.logs.get(partition)):
+                replicas.append(ReplicaReport(partition, log.size_bytes, 0, False))
+            yield
         replicas += [
             ReplicaReport(partition, move.size_bytes, move.offset_lag, True)
             for partition, move in self._moves.items()

@@ -9,7 +9,7 @@ from broker.handlers.slices import grouped, listed, mapped
 from broker.network.request_context import RequestContext
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from host.time_slice import sliced
+from host.time_slice import LOOP_CLOCK, finish_steps, sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import log_admin as wire
 from protocol.names import TopicPartition
@@ -33,9 +33,8 @@ class LogDirsHandler:
             ((t.topic, n), None) for t in request.topics or () for n in t.partitions
         )
         only = None if request.topics is None else asked
-        return wire.DescribeLogDirsResponse(
-            results=[await _directory(report) for report in self._logs.describe(only)]
-        )
+        reports = await finish_steps(LOOP_CLOCK, self._logs.describe_in_steps(only))
+        return wire.DescribeLogDirsResponse(results=[await _directory(r) for r in reports])
 
     async def alter(
         self, context: RequestContext, request: wire.AlterReplicaLogDirsRequest

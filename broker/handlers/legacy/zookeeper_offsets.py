@@ -14,7 +14,7 @@ from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from controller.metadata import consumer_offsets
 from controller.metadata.dynamic_config import DynamicConfigManager
-from host.time_slice import Steps
+from host.time_slice import LOOP_CLOCK, Steps, TimeSlice
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_offsets as wire
 
@@ -48,7 +48,7 @@ class ZooKeeperOffsetsHandler:
         self, context: RequestContext, request: wire.OffsetCommitRequest
     ) -> wire.OffsetCommitResponse:
         max_bytes = self._coordinator.config.metadata_max_bytes
-        topics = []
+        topics, time_slice = [], TimeSlice(LOOP_CLOCK)
         for topic in request.topics:
             results = []
             for partition in topic.partitions:
@@ -63,13 +63,15 @@ class ZooKeeperOffsetsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
+                await time_slice.pause_if_over()
             topics.append(wire.OffsetCommitResponseTopic(name=topic.name, partitions=results))
+            await time_slice.pause_if_over()
         return wire.OffsetCommitResponse(topics=topics)
 
     async def _fetch(
         self, context: RequestContext, request: wire.OffsetFetchRequest
     ) -> wire.OffsetFetchResponse:
-        topics = []
+        topics, time_slice = [], TimeSlice(LOOP_CLOCK)
         for topic in request.topics or ():
             results = []
             for index in topic.partition_indexes:
@@ -83,7 +85,9 @@ class ZooKeeperOffsetsHandler:
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
+                await time_slice.pause_if_over()
             topics.append(wire.OffsetFetchResponseTopic(name=topic.name, partitions=results))
+            await time_slice.pause_if_over()
         return wire.OffsetFetchResponse(topics=topics)
 
     def _check(

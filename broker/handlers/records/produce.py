@@ -10,74 +10,56 @@ A request takes four steps, and the methods of `ProduceHandler` follow in that o
    which is -1 on the wire, it waits in the purgatory until the batch is committed. That is when the
    high watermark passes it. If the topic's flush settings ask for an fsync, acks=1 waits for that.
 
+A request with many batches, and a batch that takes long to check, go in time slices. The connection
+starts no other request meanwhile, so a producer's batches keep their order.
+
 Each partition succeeds or fails by itself. Kafka does this in KafkaApis.handleProduceRequest and
 ReplicaManager.appendRecords.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.transactions.verification import TransactionVerifier, VerificationGuard
+from broker.handlers.records.delayed_produce import DelayedProduce, ProduceAnswer
 from broker.handlers.records.leader_hints import LeaderHints
-from broker.network.request_context import CloseConnectionError, DelayedResponse, RequestContext
+from broker.network.request_context import CloseConnectionError, RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Clock
-from host.time_slice import TimeSlice
+from host.time_slice import BEFORE_A_LONG_STEP, Steps, start_steps
 from protocol.errors import Code, KafkaError, RecordsError, code_name
 from protocol.messages import produce as wire
 from protocol.messages.produce import PartitionProduceResponse, ProduceRequest, ProduceResponse
 from protocol.names import INTERNAL_TOPICS
 from protocol.records import legacy
-from protocol.records.batch import HEADER_BYTES, MAGIC, TRANSACTIONAL, Header, read_header
-from protocol.records.compression import ZSTD
+from protocol.records.batch import (
+    CODEC_MASK,
+    HEADER_BYTES,
+    MAGIC,
+    TRANSACTIONAL,
+    Header,
+    read_header,
+)
+from protocol.records.compression import ZSTD, TooLargeError
+from storage.log.validation import validate_in_steps
 from storage.producer_state.accounts import PrincipalAccounts
 
-_Answer: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
 _Guard: TypeAlias = VerificationGuard | None  # see `_verify_transaction`
 
 _NO_RECORDS = memoryview(b"")
 _FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
-
-class DelayedProduce:
-    """One request and its results, some of which may still wait in their partitions' purgatory."""
-
-    def __init__(self, context: RequestContext, request: ProduceRequest) -> None:
-        self.context = context
-        self.request = request
-        self.topics: list[wire.TopicProduceResponse] = []
-        self.has_errors = False
-        self.waiting = 0  # how many of the results are still in a purgatory
-        self._complete: Callable[[], None] | None = None
-
-    def note_error(self, result: PartitionProduceResponse, error_code: int) -> None:
-        result.error_code = error_code
-        self.has_errors = True
-
-    def wait_for(self, result: PartitionProduceResponse) -> Callable[[int], None]:
-        """Count a result as waiting, and return the callback that gives it its error code."""
-        self.waiting += 1
-        return partial(self._settle, result)
-
-    def respond_later(self, respond: Callable[["DelayedProduce"], ProduceResponse]) -> _Answer:
-        """Return a response that `respond` will make once no result is waiting."""
-        delayed: DelayedResponse[ProduceResponse] = DelayedResponse()
-        self._complete = lambda: delayed.resolve(respond(self))
-        return delayed
-
-    def _settle(self, result: PartitionProduceResponse, error_code: int) -> None:
-        if error_code:
-            self.note_error(result, error_code)
-        self.waiting -= 1
-        if not self.waiting and (complete := self._complete):
-            self._complete = None
-            complete()
+# A batch is checked without a pause if its records take no more than this. For a compressed one
+# only trying tells, which is worth it if the batch itself is small.
+_AT_ONCE_BYTES = 32 << 10
+_AT_ONCE_COMPRESSED_BYTES = 2 << 10
+_LONG_STEP_BYTES = 64 << 10
+_LOOKUPS_IN_A_STEP = 64
 
 
 @dataclass(eq=False, repr=False)
@@ -91,38 +73,38 @@ class ProduceHandler:
     max_unpacked_bytes: int
 
     def __post_init__(self) -> None:
-        self._time_slice = TimeSlice(self.clock)
+        self._at_once_bytes = min(self.max_unpacked_bytes, _AT_ONCE_BYTES)
 
     def handle(
         self, context: RequestContext, request: ProduceRequest, guard: _Guard = None
-    ) -> _Answer | Awaitable[_Answer]:
+    ) -> ProduceAnswer | Awaitable[ProduceAnswer]:
         """Serve a request. The result is a coroutine only if it has to pause before an append.
 
         It pauses to ask a transaction's coordinator, and is then called again with the `guard` that
         holds the answer. It also pauses if its batches take so long that other clients would wait.
         """
         produce = DelayedProduce(context, request)
-        denied = self._authorize(context, request) if self.authorizer.enabled else {}
-        if request.transactional_id is not None and not guard:
-            guard = self._verify_transaction(produce, request.transactional_id, denied)
-            if guard and not guard.answer.done:
-                return self._handle_once_verified(produce, guard)
-        batches = self._append_each(produce, denied, guard)
-        self._time_slice.restart()
-        for _ in batches:
-            if self._time_slice.is_over():
-                return self._continue_in_slices(produce, batches)
-        return self._answer(produce)
+        steps = self._serve(produce, guard)
+        for _ in steps:  # a request with one small batch has one step, and needs no time slice
+            return start_steps(self.clock, _answer_after(steps, produce))
+        return produce.answer
 
-    def _append_each(
-        self, produce: DelayedProduce, denied: Mapping[str, int], guard: _Guard
-    ) -> Iterator[None]:
-        """Validate and append each batch. It yields between two, so that its caller can pause."""
+    def _serve(self, produce: DelayedProduce, guard: _Guard) -> Steps[None]:
+        """Take the four steps, and leave the outcome in `produce.answer`."""
+        context, request = produce.context, produce.request
+        denied = (yield from self._authorize(context, request)) if self.authorizer.enabled else {}
+        if request.transactional_id is not None and not guard:
+            guard = yield from self._verify_transaction(produce, request.transactional_id, denied)
+            if guard and not guard.answer.done:
+                produce.answer = self._handle_once_verified(produce, guard)
+                return
         is_first = True
-        for topic in produce.request.topic_data:
+        for topic in request.topic_data:
             name = topic.name
             results: list[PartitionProduceResponse] = []
             produce.topics.append(wire.TopicProduceResponse(name=name, partition_responses=results))
+            if not topic.partition_data:
+                yield
             for data in topic.partition_data:
                 if not is_first:
                     yield
@@ -130,99 +112,152 @@ class ProduceHandler:
                 try:
                     if name in denied:
                         raise KafkaError(denied[name])
-                    partition, batch = self._validate(produce, name, data, guard)
-                    results.append(self._append(produce, partition, data.index, batch))
+                    result = self._append_if_small(produce, name, data, guard)
+                    if not result:
+                        result = yield from self._append_in_steps(produce, name, data, guard)
                 except KafkaError as error:
-                    results.append(self._refuse(produce, data.index, error))
+                    result = self._refuse(produce, name, data.index, error)
+                results.append(result)
+        produce.answer = self._answer(produce)
 
     # 1. Authorize
 
-    def _authorize(self, context: RequestContext, request: ProduceRequest) -> dict[str, int]:
+    def _authorize(self, context: RequestContext, request: ProduceRequest) -> Steps[dict[str, int]]:
         """Return an error code for each topic that the client may not write to."""
-        refusal, topics = self.authorizer.refusal, request.topic_data
+        refusal, name = self.authorizer.refusal, request.transactional_id
         denied = {}
-        for topic in topics:
+        for count, topic in enumerate(request.topic_data, 1):
             if code := refusal(context, Operation.WRITE, Resource.TOPIC, topic.name):
                 denied[topic.name] = code
-        name = request.transactional_id
-        if not denied and name is None:
+            if not count % _LOOKUPS_IN_A_STEP:
+                yield
+        if name is None and not denied:
             return denied
         # Transactional batches need permission for the transactional id too, or all topics fail.
-        batches = (data.records or _NO_RECORDS for topic in topics for data in topic.partition_data)
-        if any(map(_transactional_header, batches)) and (
+        if (yield from _transactional_batches(request)) and (
             name is None or refusal(context, Operation.WRITE, Resource.TRANSACTIONAL_ID, name)
         ):
-            return {topic.name: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED for topic in topics}
+            for topic in request.topic_data:
+                denied[topic.name] = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+                yield
         return denied
 
     # 2. Validate
 
     def _verify_transaction(
         self, produce: DelayedProduce, transactional_id: str, denied: Mapping[str, int]
-    ) -> _Guard:
+    ) -> Steps[_Guard]:
         """Ask the coordinator whether these partitions are in the producer's open transaction.
 
         A batch outside one would never get a marker, and would hold up read_committed consumers for
         good (KIP-890). Only a transaction's first batch in a partition waits for the answer.
         """
         producer = None
-        partitions = []
-        for topic in produce.request.topic_data:
-            for data in topic.partition_data:
-                header = _transactional_header(data.records or _NO_RECORDS)
-                if header and header.producer_id >= 0 and topic.name not in denied:
-                    producer = producer or (header.producer_id, header.producer_epoch)
-                    with suppress(KafkaError):  # `_validate` will report it
-                        partitions.append(self.replicas.leader(topic.name, data.index))
+        partitions: dict[Partition, None] = {}
+        batches = yield from _transactional_batches(produce.request)
+        for count, (topic, index, header) in enumerate(batches, 1):
+            if header.producer_id >= 0 and topic not in denied:
+                producer = producer or (header.producer_id, header.producer_epoch)
+                with suppress(KafkaError):  # `_validate` will report it
+                    partitions[self.replicas.leader(topic, index)] = None
+            if not count % _LOOKUPS_IN_A_STEP:
+                yield
         if not producer:
             return None
         is_new = produce.context.version >= 11  # such a client knows TRANSACTION_ABORTABLE
-        return self.verifier.start(transactional_id, producer, partitions, knows_abortable=is_new)
+        return self.verifier.start(
+            transactional_id, producer, [*partitions], knows_abortable=is_new
+        )
 
     def _validate(
-        self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
-    ) -> tuple[Partition, memoryview]:
-        """Return the partition and its batch in today's format, or raise KafkaError."""
+        self, produce: DelayedProduce, topic: str, index: int, batch: memoryview, guard: _Guard
+    ) -> Partition:
+        """Return the partition if it may take a batch with this header, or raise KafkaError."""
         request = produce.request
         if topic in INTERNAL_TOPICS or not -1 <= request.acks <= 1:
             # Where several errors apply, Kafka gives the first of these.
-            if not self.metadata.has_partition(topic, data.index):
+            if not self.metadata.has_partition(topic, index):
                 raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION)
             if not -1 <= request.acks <= 1:
                 raise KafkaError(Code.INVALID_REQUIRED_ACKS)
             raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
-        partition = self.replicas.leader(topic, data.index)
-        batch = data.records or _NO_RECORDS
-        if produce.context.version < 7:
-            batch = _from_old_client(batch, produce.context.version)
+        partition = self.replicas.leader(topic, index)
+        if produce.context.version < 7 and _is_zstd(batch):
+            raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7.")
         if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
             _check_transaction(request, guard, partition, batch)
-        return partition, batch
+        return partition
 
     # 3. Append
 
-    def _append(
-        self, produce: DelayedProduce, partition: Partition, index: int, batch: memoryview
-    ) -> PartitionProduceResponse:
-        """Append a batch. If it cannot be acknowledged yet, leave its result in the purgatory."""
-        request, acks, log = produce.request, produce.request.acks, partition.log
-        base_offset, end_offset, timestamp = partition.append_records_to_leader(
-            batch, acks, self.max_unpacked_bytes, self.accounts[produce.context.principal]
+    def _append_if_small(
+        self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
+    ) -> PartitionProduceResponse | None:
+        """Check and append a batch in one step, or return None if it is not small enough."""
+        batch = data.records or _NO_RECORDS
+        size_bytes = len(batch)
+        if size_bytes > _AT_ONCE_BYTES or produce.context.version < 3:
+            return None
+        if size_bytes > _AT_ONCE_COMPRESSED_BYTES and batch[_FLAGS_POSITION] & CODEC_MASK:
+            return None
+        partition = self._validate(produce, topic, data.index, batch, guard)
+        account = self.accounts[produce.context.principal]
+        try:
+            appended = partition.append_records_to_leader(
+                batch, produce.request.acks, self._at_once_bytes, account
+            )
+        except TooLargeError:
+            return None
+        return self._result(produce, partition, data.index, appended)
+
+    def _append_in_steps(
+        self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
+    ) -> Steps[PartitionProduceResponse]:
+        """Check a batch in steps, converting it if it is a message set, and then append it."""
+        batch, index = data.records or _NO_RECORDS, data.index
+        if len(batch) > _LONG_STEP_BYTES:
+            yield from BEFORE_A_LONG_STEP
+        if produce.context.version < 3:
+            self._validate(produce, topic, index, _NO_RECORDS, guard)
+            batch = memoryview((yield from legacy.to_batch_in_steps(batch)))
+        partition = self._validate(produce, topic, index, batch, guard)
+        config, now_ms = partition.log.config, self.clock.now_ms
+        checked = yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes)
+        # The leader may have changed during a pause, and the producer's transaction may have ended.
+        if self._validate(produce, topic, index, batch, guard) is not partition:
+            raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+        acks, account = produce.request.acks, self.accounts[produce.context.principal]
+        appended = partition.append_records_to_leader(
+            checked, acks, account=account, from_client=False
         )
+        return self._result(produce, partition, index, appended)
+
+    def _result(
+        self,
+        produce: DelayedProduce,
+        partition: Partition,
+        index: int,
+        appended: tuple[int, int, int],
+    ) -> PartitionProduceResponse:
+        """Make a batch's result, and leave it in the purgatory if it cannot be acknowledged yet."""
+        request, acks, log = produce.request, produce.request.acks, partition.log
+        base_offset, end_offset, timestamp = appended
         result = PartitionProduceResponse(
             index=index, base_offset=base_offset, log_start_offset=log.offsets.log_start_offset
         )
         if log.config.message_timestamp_type != "CreateTime":
             result.log_append_time_ms = timestamp
         if acks == -1 and not partition.is_committed(end_offset):
-            partition.when_committed(end_offset, produce.wait_for(result), request.timeout_ms)
+            settle = produce.wait_for(partition.name.topic, result)
+            partition.when_committed(end_offset, settle, request.timeout_ms)
         elif acks == 1 and log.flusher.must_flush:  # the topic's flush settings ask for an fsync
-            partition.when_flushed(end_offset, produce.wait_for(result), request.timeout_ms)
+            settle = produce.wait_for(partition.name.topic, result)
+            partition.when_flushed(end_offset, settle, request.timeout_ms)
         return result
 
     # 4. Answer
 
-    def _answer(self, produce: DelayedProduce) -> _Answer:
+    def _answer(self, produce: DelayedProduce) -> ProduceAnswer:
         if produce.request.acks == 0:
             _close_connection_on_error(produce)
             return None
@@ -232,17 +267,20 @@ class ProduceHandler:
 
     def _response(self, produce: DelayedProduce) -> ProduceResponse:
         """Make the response. Where another broker leads, it tells the client which."""
-        if not produce.has_errors:
+        for topic, result in produce.moved:
+            self._name_leader(produce, topic, result)
+        if not produce.hints:
             return ProduceResponse(responses=produce.topics)
-        hints = LeaderHints(produce.context, self.metadata, self.replicas)
-        for topic in produce.topics:
-            for result in topic.partition_responses:
-                if result.error_code == Code.NOT_LEADER_OR_FOLLOWER:
-                    result.current_leader = hints.leader(topic.name, result.index)
-        return ProduceResponse(responses=produce.topics, node_endpoints=hints.endpoints)
+        return ProduceResponse(responses=produce.topics, node_endpoints=produce.hints.endpoints)
+
+    def _name_leader(
+        self, produce: DelayedProduce, topic: str, result: PartitionProduceResponse
+    ) -> None:
+        produce.hints = produce.hints or LeaderHints(produce.context, self.metadata, self.replicas)
+        result.current_leader = produce.hints.leader(topic, result.index)
 
     def _refuse(
-        self, produce: DelayedProduce, index: int, error: KafkaError
+        self, produce: DelayedProduce, topic: str, index: int, error: KafkaError
     ) -> PartitionProduceResponse:
         """Return the result for a batch that was not appended."""
         code = error.code
@@ -258,28 +296,36 @@ class ProduceHandler:
         result = PartitionProduceResponse(
             index=index, error_message=error.message, base_offset=-1, record_errors=faults
         )
-        produce.note_error(result, code)
+        result.error_code = code
+        produce.first_error = produce.first_error or (topic, result)
+        if code == Code.NOT_LEADER_OR_FOLLOWER:
+            self._name_leader(produce, topic, result)
         return result
-
-    # The two pauses
 
     async def _handle_once_verified(
         self, produce: DelayedProduce, guard: VerificationGuard
-    ) -> _Answer:
+    ) -> ProduceAnswer:
         """Wait for the transaction's coordinator, and then start again from the first step."""
         await guard.answer.wait()
         answer = self.handle(produce.context, produce.request, guard)
         return await answer if isinstance(answer, Awaitable) else answer
 
-    async def _continue_in_slices(
-        self, produce: DelayedProduce, batches: Iterator[None]
-    ) -> _Answer:
-        """Append the rest of a request that takes long to check, and serve others in between."""
-        time_slice = TimeSlice(self.clock)
-        await time_slice.pause()
-        for _ in batches:
-            await time_slice.pause_if_over()
-        return self._answer(produce)
+
+def _answer_after(steps: Steps[None], produce: DelayedProduce) -> Steps[Any]:
+    yield from steps
+    return produce.answer
+
+
+def _transactional_batches(request: ProduceRequest) -> Steps[list[tuple[str, int, Header]]]:
+    """Return the topic, the partition and the header of each transactional batch."""
+    found, count = [], 0
+    for topic in request.topic_data:
+        for data in topic.partition_data or (None,):
+            if data and (header := _transactional_header(data.records or _NO_RECORDS)):
+                found.append((topic.name, data.index, header))
+            if not (count := count + 1) % _LOOKUPS_IN_A_STEP:
+                yield
+    return found
 
 
 def _transactional_header(batch: memoryview) -> Header | None:
@@ -303,13 +349,8 @@ def _check_transaction(
         guard.confirm(partition, (header.producer_id, header.producer_epoch), header.base_sequence)
 
 
-def _from_old_client(records: memoryview, version: int) -> memoryview:
-    """Convert the message sets of versions 0 to 2, and refuse a codec that is too new."""
-    if version < 3:
-        records = memoryview(legacy.to_batch(records))
-    if len(records) >= HEADER_BYTES and read_header(records).codec == ZSTD:
-        raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7.")
-    return records
+def _is_zstd(batch: memoryview) -> bool:
+    return len(batch) >= HEADER_BYTES and read_header(batch).codec == ZSTD
 
 
 def _close_connection_on_error(produce: DelayedProduce) -> None:
@@ -318,8 +359,7 @@ def _close_connection_on_error(produce: DelayedProduce) -> None:
     There is no response to carry the error. A closed connection makes the client ask for metadata
     again, and so find the new leader.
     """
-    for topic in produce.topics:
-        for result in topic.partition_responses:
-            if code := result.error_code:
-                name = f"{topic.name!r} partition {result.index}"
-                raise CloseConnectionError(f"its acks=0 write to {name} failed: {code_name(code)}")
+    if produce.first_error:
+        topic, result = produce.first_error
+        name, error = f"{topic!r} partition {result.index}", code_name(result.error_code)
+        raise CloseConnectionError(f"its acks=0 write to {name} failed: {error}")

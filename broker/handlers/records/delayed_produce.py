@@ -1,0 +1,52 @@
+"""One Produce and its results so far. Kafka's class is DelayedProduce."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
+
+from broker.handlers.records.leader_hints import LeaderHints
+from broker.network.request_context import DelayedResponse, RequestContext
+from protocol.errors import Code
+from protocol.messages import produce as wire
+from protocol.messages.produce import PartitionProduceResponse, ProduceRequest, ProduceResponse
+
+ProduceAnswer: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
+
+
+class DelayedProduce:
+    """One request and its results, some of which may still wait in their partitions' purgatory."""
+
+    def __init__(self, context: RequestContext, request: ProduceRequest) -> None:
+        self.context = context
+        self.request = request
+        self.topics: list[wire.TopicProduceResponse] = []
+        self.answer: ProduceAnswer | Awaitable[ProduceAnswer] = (
+            None  # once the handler has come to its end
+        )
+        self.first_error: tuple[str, PartitionProduceResponse] | None = None  # with its topic
+        self.hints: LeaderHints | None = None
+        self.moved: list[tuple[str, PartitionProduceResponse]] = []  # leaders changed while waiting
+        self.waiting = 0  # how many of the results are still in a purgatory
+        self._complete: Callable[[], None] | None = None
+
+    def wait_for(self, topic: str, result: PartitionProduceResponse) -> Callable[[int], None]:
+        """Count a result as waiting, and return the callback that gives it its error code."""
+        self.waiting += 1
+        return partial(self._settle, topic, result)
+
+    def respond_later(
+        self, respond: Callable[["DelayedProduce"], ProduceResponse]
+    ) -> ProduceAnswer:
+        """Return a response that `respond` will make once no result is waiting."""
+        delayed: DelayedResponse[ProduceResponse] = DelayedResponse()
+        self._complete = lambda: delayed.resolve(respond(self))
+        return delayed
+
+    def _settle(self, topic: str, result: PartitionProduceResponse, error_code: int) -> None:
+        result.error_code = error_code
+        if error_code == Code.NOT_LEADER_OR_FOLLOWER:
+            self.moved.append((topic, result))
+        self.waiting -= 1
+        if not self.waiting and (complete := self._complete):
+            self._complete = None
+            complete()
