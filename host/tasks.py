@@ -10,6 +10,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 from host.socket_turns import SocketTurns
@@ -204,5 +205,10 @@ class Tasks:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         del self._running[task]
-        if not task.cancelled() and (error := task.exception()):
+        if task.cancelled():
+            # The task keeps its CancelledError until it is asked for it. That error's traceback
+            # leads back to the task, and such a cycle would keep all that the work has used.
+            with suppress(asyncio.CancelledError):
+                task.result()
+        elif error := task.exception():
             self.on_fault(error)

@@ -95,7 +95,7 @@ class MetadataCache:
         present = []
         async for topic in sliced(request.topic_states):
             cached = self.topics.get(topic.topic_name)
-            deleted = any(state.leader == wire.DELETED for state in topic.partition_states)
+            deleted = any(state.leader == wire.DELETED for state in topic.partition_states[:1])
             # The cached topic goes if it is the deleted one, or if another has taken its name.
             if cached and deleted == (cached.id == topic.topic_id):
                 gone[topic.topic_name] = None
