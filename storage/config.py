@@ -67,7 +67,11 @@ class LogConfig(Settings):
         "The partition:broker pairs whose replication is throttled on the follower, or *.",
         _throttled_replica,
     )
-    index_interval_bytes = integer("index.interval.bytes", 4096, "The bytes between index entries.")
+    index_interval_bytes = integer(
+        "index.interval.bytes",
+        4096,
+        "The bytes between index entries. More than 128 KiB counts as that.",
+    )
     leader_replication_throttled_replicas = items(
         "leader.replication.throttled.replicas",
         (),

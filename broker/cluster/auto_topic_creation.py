@@ -12,6 +12,7 @@ from broker.cluster.peers import Peers
 from broker.config.broker_config import BrokerConfig
 from controller.decisions.topic_planner import MAX_PARTITIONS_IN_A_REQUEST
 from host import Clock
+from host.time_slice import sliced
 from protocol.errors import Code
 from protocol.messages.admin.topics import CreatableTopic, CreatableTopicConfig, CreateTopicsRequest
 
@@ -37,7 +38,8 @@ class AutoTopicCreationManager:
         If the controller cannot be reached, nothing counts as refused, since the client asks again.
         """
 
-        topics = [self._describe(name) for name in names[:MAX_PARTITIONS_IN_A_REQUEST]]
+        wanted = sliced(names[:MAX_PARTITIONS_IN_A_REQUEST])
+        topics = [self._describe(name) async for name in wanted]
         request = CreateTopicsRequest(topics=topics, timeout_ms=_TIMEOUT_MS)
         refused = {}
         with suppress(OSError):
