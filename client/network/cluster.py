@@ -38,6 +38,7 @@ T = TypeVar("T")
 METADATA_MAX_AGE_MS = 5000
 MAX_LAG_MS = 10_000  # how long brokers are expected to go on giving outdated metadata
 
+_AVOIDED_MS = 2000  # how long `call_any` passes over a broker that has failed
 _REFRESH_WAIT_S = 1  # how long `refresh_if_old` waits for its answer
 
 
@@ -82,6 +83,7 @@ class ClusterClient:
         self._renewal: asyncio.Task[None] | None = None
         self._links: dict[tuple[Address, str], BrokerLink] = {}
         self._turn = self.host.random.randrange(len(self._bootstrap))  # whom `call_any` asks next
+        self._avoided: dict[Address, int] = {}  # whom it passes over, and until when
         self._refreshing = asyncio.Lock()
         self._refreshes = 0  # how many have begun, by which concurrent callers share one
 
@@ -175,11 +177,24 @@ class ClusterClient:
     async def call_any(self, request: Request[M]) -> M:
         """Send a request that any broker can answer.
 
-        The brokers take turns, so one that is cut off from the rest cannot mislead for long.
+        The brokers take turns, so one that is cut off from the rest cannot mislead for long. One
+        that has just failed sits out, or a series of calls could meet it again at every retry.
         """
-        addresses = self._addresses()
-        self._turn += 1
-        return await self.call_at(addresses[self._turn % len(addresses)], request)
+        addresses, now_ms = self._addresses(), self.host.clock.monotonic_ms
+        self._avoided = {at: ms for at, ms in self._avoided.items() if now_ms() < ms}
+        for _ in addresses:
+            self._turn += 1
+            if (address := addresses[self._turn % len(addresses)]) not in self._avoided:
+                break
+        else:
+            self._avoided = {}
+            self._turn += 1
+            address = addresses[self._turn % len(addresses)]
+        try:
+            return await self.call_at(address, request)
+        except OSError:
+            self._avoided[address] = now_ms() + _AVOIDED_MS
+            raise
 
     async def call_at(self, address: Address, request: Request[M], wait_ms: int = 0) -> M:
         """Send a request to an address.

@@ -5,7 +5,9 @@ from copy import deepcopy
 
 import pytest
 
+from client.admin.admin import Admin
 from client.consumer.consumer import Consumer
+from client.network.cluster import ClusterClient
 from client.network.errors import check_response
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import group_offsets
@@ -32,6 +34,18 @@ async def test_a_broker_that_lags_does_not_take_partitions_away():
     assert await cluster.partition_count(TOPIC) == 4
     cluster._learn(earlier)
     assert await cluster.partition_count(TOPIC) == 4
+
+
+@scenario()
+async def test_retries_do_not_keep_meeting_the_one_broker_that_is_down():
+    world, _ = await alone()
+    known = world.client("client")
+    await known.refresh()
+    [live] = known.brokers.values()
+    dead = live._replace(port=live.port + 1)
+    for addresses in (live, dead), (dead, live):
+        cluster = ClusterClient(known.host, addresses, "client")
+        assert (await Admin(cluster, 5000).describe_cluster()).brokers
 
 
 @scenario()
