@@ -10,7 +10,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
-from google.type.postal_address_pb2 import PostalAddress
+from google.rpc.error_details_pb2 import ErrorInfo
 
 from tests.harness.cli.command import PATIENCE_S, Klamm
 from tests.harness.ports import free_port
@@ -19,7 +19,7 @@ from tests.harness.requests import create_topic
 from tests.harness.servers.broker import Broker
 from tests.harness.servers.registry import Registry, record
 
-JSON_SCHEMA = '{"title": "A", "type": "object", "properties": {"locality": {"type": "string"}}}'
+JSON_SCHEMA = '{"title": "A", "type": "object", "properties": {"domain": {"type": "string"}}}'
 
 
 @pytest.fixture(scope="module")
@@ -93,19 +93,19 @@ def test_the_commands_and_confluents_serializers_read_each_other(kind, klamm, br
     client = SchemaRegistryClient({"url": registry.url})
     make, deserialize, value = {
         "avro": (
-            lambda conf: AvroSerializer(client, record(locality="string"), conf=conf),
+            lambda conf: AvroSerializer(client, record(domain="string"), conf=conf),
             AvroDeserializer(client),
-            {"locality": "Köln"},
+            {"domain": "Köln"},
         ),
         "json": (
             lambda conf: JSONSerializer(JSON_SCHEMA, client, conf=conf),
             JSONDeserializer(None, schema_registry_client=client),
-            {"locality": "Köln"},
+            {"domain": "Köln"},
         ),
         "protobuf": (
-            lambda conf: ProtobufSerializer(PostalAddress, client, conf),
-            ProtobufDeserializer(PostalAddress, schema_registry_client=client),
-            PostalAddress(locality="Köln"),
+            lambda conf: ProtobufSerializer(ErrorInfo, client, conf),
+            ProtobufDeserializer(ErrorInfo, schema_registry_client=client),
+            ErrorInfo(domain="Köln"),
         ),
     }[kind]
     for conf in ({}, {"schema.id.serializer": header_schema_id_serializer}):
@@ -114,9 +114,9 @@ def test_the_commands_and_confluents_serializers_read_each_other(kind, klamm, br
     option = f"--schema-registry {registry.url}"
     lines = klamm(f"consume {kind} --from-beginning --until-end --json {option}")
     printed = list(map(json.loads, lines.splitlines()))
-    assert [(each["key"], each["value"]["locality"]) for each in printed] == [("plain", "Köln")] * 2
+    assert [(each["key"], each["value"]["domain"]) for each in printed] == [("plain", "Köln")] * 2
     klamm(f"produce {kind} --from-json {option}", stdin=lines)
-    klamm(f"produce {kind} --schema-header {option}", stdin='{"locality": "Köln"}\r\n\r\n'.encode())
+    klamm(f"produce {kind} --schema-header {option}", stdin='{"domain": "Köln"}\r\n\r\n'.encode())
     read_back = [
         deserialize(each.value(), SerializationContext(kind, "value", each.headers()))
         for each in read(broker, kind, 2, 3)
