@@ -237,7 +237,7 @@ class BrokerNode:
         if self.http:
             self.http.attach(wiring, server)
         self._undo.callback(wiring.peers.close)
-        self._undo.callback(wiring.replicas.close)
+        self._undo.push_async_callback(wiring.replicas.close)
         self._undo.callback(server.connection_quotas.close)
         self._undo.callback(self.listeners.close)  # now they are also the first thing to close
         self.listeners.start(server)

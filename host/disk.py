@@ -133,6 +133,12 @@ class Disk(Protocol):
 
     def sync_directory(self, path: str) -> None: ...
 
+    def write_back(self, path: str) -> None:
+        """Have all changed files of a path's file system written, so that many syncs cost less.
+
+        It promises nothing, and may do nothing.
+        """
+
     def lock(self, path: str) -> Callable[[], None]:
         """Lock a file, and return the function that unlocks it.
 

@@ -8,13 +8,13 @@ expiry of producers and the scrub. A broker first opens and claims `directories`
 import asyncio
 import logging
 import posixpath
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from typing import Any, NamedTuple
 
 from host import Host
-from host.time_slice import in_slices
+from host.time_slice import TimeSlice, in_slices
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from protocol.steps import Steps, at_once
@@ -30,6 +30,8 @@ from storage.log.scrubbing import scrub
 from storage.recovery import producer_ids
 
 logger = logging.getLogger(__name__)
+
+_COPIES_AT_ONCE = 8  # of logs that move to another directory; each holds a few megabytes
 
 
 class ReplicaReport(NamedTuple):
@@ -60,7 +62,8 @@ class LogManager:
         self._logs: dict[TopicPartition, Log] = {}  # those of the directories that are online
         self._moves: dict[TopicPartition, LogMove] = {}
         self._preferred: dict[TopicPartition, LogDirectory] = {}  # where a log is to go later
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: dict[asyncio.Task[None], None] = {}
+        self._copy_slots = asyncio.Semaphore(_COPIES_AT_ONCE)
         self.cleaner = LogCleaner(host, config, self.all)
         self._loaded = False
 
@@ -89,18 +92,25 @@ class LogManager:
             first_ms = self._host.random.randrange(config.scrub_interval_ms)
             pauses_ms = chain([first_ms], repeat(config.scrub_interval_ms))
             jobs.append((pauses_ms, self.scrub, "checking logs for damage"))
-        self._tasks += self.cleaner.start()
-        self._tasks += [self._host.tasks.every(ms.__next__, job, name) for ms, job, name in jobs]
-        for partition, directory in list(self._preferred.items()):
-            if partition in self._logs and not directory.failure:
+        tasks = self.cleaner.start()
+        tasks += [self._host.tasks.every(ms.__next__, job, name) for ms, job, name in jobs]
+        if self._preferred:
+            tasks.append(self._host.tasks.spawn(self._resume_moves()))
+        self._tasks |= dict.fromkeys(tasks)
+
+    async def _resume_moves(self) -> None:
+        async for partition in in_slices(self._host.clock, list(self._preferred)):
+            directory = self._preferred.get(partition)
+            if partition in self._logs and directory and not directory.failure:
                 with suppress(KafkaError):  # the reason has been logged
                     self.move(partition, directory.path)
 
     async def close(self, broker_epoch: int) -> None:
         """Flush everything, and mark the stop as clean. Appends must have ended."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        while tasks := [task for task in self._tasks if not task.done()]:
+            async for task in in_slices(self._host.clock, tasks):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
         try:
             if self._loaded:
                 await self.directories.inventory.close()
@@ -126,14 +136,7 @@ class LogManager:
     def all(self) -> list[Log]:
         return list(self._logs.values())
 
-    def highest_producer_id(self) -> int:
-        """Like `find_highest_producer_id`, but it holds up the loop."""
-        logs = self.all()
-        segments = [(s.file.path, s.base_offset, s.end_offset) for g in logs for s in g.segments]
-        known = (producer_id for log in logs for producer_id in log.producers)
-        return max([producer_ids.search(self._host.disk, segments), *known])
-
-    async def find_highest_producer_id(self) -> int:
+    async def highest_producer_id(self) -> int:
         """The highest id on disk, or -1. It reads every segment. Raises DirectoryError."""
         return await producer_ids.highest(self._host, self.all())
 
@@ -216,12 +219,12 @@ class LogManager:
             return False
         return self.directories.any_unlisted or self.directories.has_offline(partition)
 
-    def describe(self, only: Container[tuple[str, int]] | None = None) -> list[DirectoryReport]:
+    def describe(self, only: Collection[tuple[str, int]] | None = None) -> list[DirectoryReport]:
         """Report every directory, with all of its replicas or with those of some partitions."""
         return at_once(self.describe_in_steps(only))
 
     def describe_in_steps(
-        self, only: Container[tuple[str, int]] | None
+        self, only: Collection[tuple[str, int]] | None
     ) -> Steps[list[DirectoryReport]]:
         reports = []
         for directory in self.directories.all:
@@ -229,7 +232,7 @@ class LogManager:
         return reports
 
     def _describe(
-        self, directory: LogDirectory, only: Container[tuple[str, int]] | None
+        self, directory: LogDirectory, only: Collection[tuple[str, int]] | None
     ) -> Steps[DirectoryReport]:
         try:
             usage = None if directory.failure else self._host.disk.usage(directory.path)
@@ -239,15 +242,14 @@ class LogManager:
         if usage is None:
             return DirectoryReport(directory.path, Code.KAFKA_STORAGE_ERROR, -1, -1, [])
         replicas = []
-        for partition in list(directory.logs):
-            if (only is None or partition in only) and (log := directory.logs.get(partition)):
+        for partition in _those_of(directory.logs, only):
+            if log := directory.logs.get(partition):
                 replicas.append(ReplicaReport(partition, log.size_bytes, 0, False))
             yield
-        replicas += [
-            ReplicaReport(partition, move.size_bytes, move.offset_lag, True)
-            for partition, move in self._moves.items()
-            if move.target is directory and (only is None or partition in only)
-        ]
+        for partition in _those_of(self._moves, only):
+            if (move := self._moves.get(partition)) and move.target is directory:
+                replicas.append(ReplicaReport(partition, move.size_bytes, move.offset_lag, True))
+            yield
         return DirectoryReport(directory.path, Code.NONE, *usage, replicas)
 
     def move(self, partition: TopicPartition, path: str) -> None:
@@ -276,12 +278,13 @@ class LogManager:
             self._moves.pop(partition).cancel()
         if target is not source:
             move = self._moves[partition] = LogMove(log, source, target)
-            self._tasks = [task for task in self._tasks if not task.done()]
-            self._tasks.append(self._host.tasks.spawn(self._run_move(move)))
+            task = self._host.tasks.spawn(self._run_move(move))
+            self._tasks[task] = None
+            task.add_done_callback(self._tasks.pop)
 
     async def _run_move(self, move: LogMove) -> None:
         try:
-            await move.run()
+            await move.run(self._copy_slots)
         finally:
             if self._moves.get(move.log.partition) is move:
                 del self._moves[move.log.partition]
@@ -296,22 +299,14 @@ class LogManager:
 
     async def check_files(self) -> None:
         """Notice segments that someone has deleted while the broker runs."""
-        async for log in in_slices(self._host.clock, self.all()):
+        time_slice = TimeSlice(self._host.clock)
+        for log in self.all():
             with suppress(KafkaError):
-                log.local.check_names()
+                await time_slice.finish(log.local.check_names())
+            await time_slice.pause_if_over()
 
     async def apply_retention(self) -> None:
-        now_ms = self._host.clock.now_ms()
-        logs = [log for log in self._logs.values() if log.configured and log.offsets.log_end_offset]
-        # Every start offset moves first, so that one checkpoint serves all the deletions.
-        for log in logs:
-            with suppress(KafkaError), log.local.guard():
-                retention.expire(log, now_ms)
-        for log in filter(retention.has_hidden_segments, logs):
-            if self.cleaner.is_cleaning(log):
-                continue
-            with suppress(KafkaError):
-                await retention.delete_hidden_segments(log)
+        await retention.apply(self._host.clock, self.all(), self.cleaner.is_cleaning)
 
     async def scrub(self) -> None:
         logs = self.all()
@@ -325,3 +320,14 @@ class LogManager:
             if log.producers:
                 with suppress(KafkaError):
                     await log.expire_producers(now_ms, expiration_ms)
+
+
+def _those_of(
+    held: Collection[TopicPartition], only: Collection[tuple[str, int]] | None
+) -> Iterable[TopicPartition]:
+    """The partitions to look up. It walks the shorter of the two collections."""
+    if only is None:
+        return list(held)
+    if len(only) < len(held):
+        return starmap(TopicPartition, only)
+    return filter(only.__contains__, list(held))

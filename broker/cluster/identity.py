@@ -103,7 +103,7 @@ class IdentityCheck:
         if not cluster_id:
             if held := logs.all():
                 bootstrap.assign_topic_ids(host, held)
-                highest_producer_id = await logs.find_highest_producer_id()
+                highest_producer_id = await logs.highest_producer_id()
                 await bootstrap.adopt(session, broker_id, held, lost, highest_producer_id)
             await bootstrap.create_cluster_id(session, identity.cluster_id)
         return identity

@@ -185,13 +185,7 @@ class ReplicaManager:
         if rest := start_steps(self._host.clock, stop_and_report()):
             self._host.tasks.spawn(rest)
 
-    def close(self) -> None:
-        """Give up every role, and take no more."""
-        self.closed = True
-        for partition in list(self.partitions.values()):
-            self._stop(partition.name, Code.NOT_LEADER_OR_FOLLOWER)
-
-    async def close_in_slices(self) -> None:
+    async def close(self) -> None:
         """Give up every role, and take no more."""
         self.closed = True
         held = list(self.partitions.values())

@@ -42,7 +42,7 @@ class DirectorySurvey(NamedTuple):
 async def survey(host: Host, owner: MetaProperties, logs: LogManager) -> DirectorySurvey:
     """Load opened directories as a start would, survey them, and close them as a stop would.
 
-    It reads every batch's header, to find the highest producer id. Raises DirectoryError.
+    It reads every batch, to find the highest producer id. Raises DirectoryError.
     """
     try:
         await logs.load(LogConfig({}))
@@ -51,7 +51,7 @@ async def survey(host: Host, owner: MetaProperties, logs: LogManager) -> Directo
             FoundLog(*log.partition, uuid_text(log.topic_id), log.latest_epoch)
             for log in logs.all()
         ]
-        highest_producer_id = logs.highest_producer_id()
+        highest_producer_id = await logs.highest_producer_id()
         if logs.directories.failed_paths:
             raise DirectoryError(f"Cannot read {logs.directories.failed_paths[0]}.")
         copy = newest_copy(host.disk, logs, owner)

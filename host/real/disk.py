@@ -90,6 +90,13 @@ class RealDisk:
 
     sync_directory = sync
 
+    def write_back(self, path: str) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            system.write_back(descriptor)
+        finally:
+            os.close(descriptor)
+
     def lock(self, path: str) -> Callable[[], None]:
         path = os.path.realpath(path)
         held = BlockingIOError(errno.EAGAIN, "The lock is held", path)

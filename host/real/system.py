@@ -18,6 +18,15 @@ def sync(descriptor: int) -> None:
         os.fdatasync(descriptor)
 
 
+def write_back(descriptor: int) -> None:
+    """Write out a whole file system in one go. Only Linux can, and only through its C library."""
+    if sys.platform == "linux":
+        with suppress(ImportError):  # Python can be built without it
+            import ctypes
+
+            ctypes.CDLL(None).syncfs(descriptor)
+
+
 def read_cached_into(descriptor: int, buffer: bytearray | memoryview, position: int) -> int:
     """Read as much as the page cache holds from `position` on, and return the count.
 

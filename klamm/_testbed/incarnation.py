@@ -91,7 +91,7 @@ class _UnsyncedDisk(RealDisk):
     def sync(self, path: str) -> None:
         """A test's data need not survive a power loss, and waiting for the device is slow."""
 
-    sync_directory = sync
+    sync_directory = write_back = sync
 
 
 class _Revocable:

@@ -10,11 +10,11 @@ over such an entry, and drops it when it next writes the file.
 
 import logging
 from collections.abc import Collection
-from itertools import compress, islice
+from itertools import compress
 from operator import attrgetter
 
 from host import Host
-from host.time_slice import in_slices
+from host.time_slice import Steps, TimeSlice
 from protocol.names import TopicPartition
 from storage import checkpoint_file, files
 from storage.checkpoint_file import CHECKSUM, checksum_line
@@ -22,7 +22,7 @@ from storage.log.log import Log
 
 logger = logging.getLogger(__name__)
 
-_LINES_PER_STEP = 1000
+_LOGS_PER_STEP = 1000
 _partition_of = attrgetter("partition")
 
 
@@ -68,25 +68,46 @@ class OffsetCheckpoint:
         The caller must then sync the directory, which makes the new file's name durable, and call
         `mark_durable`. Only one save may run at a time.
         """
-        seen = list(logs), list(map(self._offset_of, logs))
-        if seen == self._last_seen and not always:
+        logs, time_slice = list(logs), TimeSlice(self._clock)
+        if not always and await time_slice.finish(self._is_as_last_seen(logs)):
             return False
-        offsets = self._offsets(*seen)
-        if offsets == self.saved and not always:
-            self._last_seen = seen
-            return False
+        # A log may be truncated during a pause, so `overstates` must see each offset once noted.
+        offsets: dict[TopicPartition, int] = {}
         self._possible += [self.saved, offsets]
-        lines, entries = [], iter(offsets.items())
-        async for _ in in_slices(self._clock, range(0, len(offsets), _LINES_PER_STEP)):
-            part = islice(entries, _LINES_PER_STEP)
-            lines += [f"{topic} {index} {offset}" for (topic, index), offset in part]
-        data = checkpoint_file.render([checksum_line(lines), *lines] if lines else [])
-        await files.replace(self._disk, self.path, data)
-        self.saved, self._last_seen = offsets, seen
+        seen, lines = await time_slice.finish(self._note_offsets(logs, offsets))
+        if is_new := always or offsets != self.saved:
+            data = checkpoint_file.render([checksum_line(lines), *lines] if lines else [])
+            await files.replace(self._disk, self.path, data)
+            self.saved = offsets
+        else:
+            del self._possible[-2:]
+        self._last_seen = logs, seen
+        return is_new
+
+    def _is_as_last_seen(self, logs: list[Log]) -> Steps[bool]:
+        if not self._last_seen or logs != self._last_seen[0]:
+            return False
+        for at in range(0, len(logs), _LOGS_PER_STEP):
+            part = slice(at, at + _LOGS_PER_STEP)
+            if list(map(self._offset_of, logs[part])) != self._last_seen[1][part]:
+                return False
+            yield
         return True
 
-    def _offsets(self, logs: list[Log], offsets: list[int]) -> dict[TopicPartition, int]:
-        return dict(compress(zip(map(_partition_of, logs), offsets, strict=True), offsets))
+    def _note_offsets(
+        self, logs: list[Log], offsets: dict[TopicPartition, int]
+    ) -> Steps[tuple[list[int], list[str]]]:
+        """Fill in `offsets`. Returns every log's offset, and the lines for the file."""
+        seen, lines = [], []
+        for at in range(0, len(logs), _LOGS_PER_STEP):
+            some = logs[at : at + _LOGS_PER_STEP]
+            found = list(map(self._offset_of, some))
+            listed = list(compress(zip(map(_partition_of, some), found, strict=True), found))
+            seen += found
+            offsets.update(listed)
+            lines += [f"{topic} {index} {offset}" for (topic, index), offset in listed]
+            yield
+        return seen, lines
 
     def mark_durable(self) -> None:
         self._possible = []

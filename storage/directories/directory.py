@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from common.backoff import Backoff
 from host import Host
-from host.time_slice import in_slices
-from protocol.errors import KafkaError
+from host.time_slice import Steps, finish_steps, in_slices, start_steps
 from protocol.names import TopicPartition
 from storage import files
 from storage.config import LogConfig
 from storage.directories import meta_properties
 from storage.directories.checkpoints import OffsetCheckpoint
+from storage.directories.closing import LastFlush
 from storage.directories.meta_properties import CLEAN_MARKER, META, MetaProperties
 from storage.errors import DirectoryError, LogBusyError
 from storage.log.local_log import LocalLog
@@ -80,7 +80,9 @@ class LogDirectory:
         self._on_failure, self._on_change = on_failure, on_change
         self._file_id: object = None
         self._unlock: Callable[[], None] | None = None
+        self._is_closed = False  # whether all of its logs have let go of their files
         self._saving = asyncio.Lock()
+        self._saves_begun = self._last_whole_save = 0
         self._names_changed = False  # whether the next save of the checkpoints must sync it
         self._leaving: dict[TopicPartition, Log] = {}  # set apart, but with a change under way
         self._to_delete: list[str] = []
@@ -301,9 +303,14 @@ class LogDirectory:
     # Checkpoints
 
     async def save_checkpoints(self, *, always: bool = False) -> None:
-        """Return once the logs' offsets, as they are now, are durable, or the disk has failed."""
+        """Return once the logs' offsets, as they are now, are durable, or the disk has failed.
+
+        One save serves all the callers who were waiting when it began.
+        """
+        earlier_saves = self._saves_begun
         async with self._saving:
-            await self._save(always=always)
+            if always or self._last_whole_save <= earlier_saves:
+                await self._save(always=always)
 
     async def correct_checkpoints(self, partition: TopicPartition) -> None:
         """Return once no checkpoint has a higher offset than the partition, or the disk has failed.
@@ -321,6 +328,7 @@ class LogDirectory:
         return any(checkpoint.overstates(partition, log) for checkpoint in self._checkpoints)
 
     async def _save(self, *, always: bool = False) -> None:
+        self._saves_begun += 1
         try:
             self.check_present()
             for checkpoint in self._checkpoints:
@@ -329,6 +337,7 @@ class LogDirectory:
                     self._names_changed = True
             if self._names_changed and not self.failure:
                 await self._sync_names()
+            self._last_whole_save = self._saves_begun
         except OSError as error:
             if files.lacks_descriptors(error):
                 raise
@@ -376,28 +385,20 @@ class LogDirectory:
         if self.failure is None:
             self.failure = error
             logger.error("The log directory %s is offline until a restart: %s", self.path, error)
-            self._close_logs()
+            for log in self.logs.values():
+                log.local.mark_closed()
+            if rest := start_steps(self.host.clock, self._close_logs()):
+                self.host.tasks.spawn(rest)
             self._on_failure(self)
 
     async def close(self, broker_epoch: int) -> None:
         """Flush every log and, if all of that has worked, write the clean marker."""
-        unfinished = list(self.logs.values())
-        failed = []
-
-        async def finish_logs() -> None:
-            while unfinished:
-                try:
-                    (log := unfinished.pop()).local.check_names()
-                    with log.local.guard():
-                        await log.flusher.finish()
-                except KafkaError as error:
-                    failed.append(error)
-
+        last_flush = LastFlush(self.host, self.path)
         try:
-            await asyncio.gather(*(finish_logs() for _ in range(_FLUSHES_AT_ONCE)))
-            self._close_logs()
+            await last_flush.run(list(self.logs.values()))
+            await finish_steps(self.host.clock, self._close_logs())
             await self.save_checkpoints(always=True)
-            if not self.failure and not failed:
+            if not self.failure and last_flush.is_complete:
                 path = f"{self.path}/{CLEAN_MARKER}"
                 marker = meta_properties.render_marker(broker_epoch)
                 await self.host.blocking(lambda: self.host.disk.replace(path, marker))
@@ -406,12 +407,15 @@ class LogDirectory:
 
     def release(self) -> None:
         """Let go of the files and the lock, writing nothing."""
-        self._close_logs()
+        for _ in () if self._is_closed else self._close_logs():
+            pass
         if self._unlock:
             with suppress(OSError):
                 self._unlock()
             self._unlock = None
 
-    def _close_logs(self) -> None:
-        for log in self.logs.values():
+    def _close_logs(self) -> Steps[None]:
+        for log in list(self.logs.values()):
             log.close()
+            yield
+        self._is_closed = True

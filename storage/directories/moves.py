@@ -73,9 +73,9 @@ class LogMove:
     def cancel(self) -> None:
         self._cancelled = True
 
-    async def run(self) -> None:
+    async def run(self, copy_slots: asyncio.Semaphore) -> None:
         """Copy and switch. After a failure or a cancellation, the log stays where it was."""
-        if await self._attempt(self._copy):
+        if await self._attempt(partial(self._copy, copy_slots)):
             await self._end_move()
         if not self.target.failure and not self._switched:
             self.target.delete_later(self._folder)
@@ -93,9 +93,10 @@ class LogMove:
 
     # Copying
 
-    async def _copy(self) -> None:
-        self._disk.make_directory(self._folder)
-        await self._catch_up(durably=True)
+    async def _copy(self, copy_slots: asyncio.Semaphore) -> None:
+        self._disk.make_directory(self._folder)  # by which a start knows of a move that has to wait
+        async with copy_slots:
+            await self._catch_up(durably=True)
 
     async def _catch_up(self, *, durably: bool) -> None:
         for _ in range(_MOST_PASSES):

@@ -11,11 +11,13 @@ import asyncio
 import errno
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain
 
 from common.backoff import Backoff
 from common.settings import MAX_LONG
 from host.tasks import Timer
-from host.time_slice import in_slices
+from host.time_slice import Steps, TimeSlice, in_slices
 from storage import files
 from storage.config import LogConfig
 from storage.log import leader_epochs
@@ -27,8 +29,23 @@ from storage.recovery.loader import LoadedLog
 from storage.segment.segment import LogSegment
 
 
-class _LogChangedError(Exception):
+class LogChangedError(Exception):
     """The log was truncated, repaired, moved or closed during a round."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class FlushRound:
+    """What one round covers. Appends go on meanwhile, so it is noted when the round begins."""
+
+    version: int
+    end_offset: int
+    unsynced: list[LogSegment]
+    snapshots: dict[int, ProducerSnapshot]
+    epochs: list[tuple[int, int]]
+    start_offset: int
+    checksums: bytes | None
+    paths: list[str] = field(default_factory=list)  # the files to sync
+    replaced: list[str] = field(default_factory=list)  # the small files but for the snapshots
 
 
 class LogFlusher:
@@ -48,6 +65,7 @@ class LogFlusher:
         self._timer: Timer | None = None
         self._waiting: list[Callable[[], None]] | None = None  # None unless a round is requested
         self._task: asyncio.Task[None] | None = None
+        self._is_stopping = False  # once true, only the last round may still run
 
     @property
     def is_settled(self) -> bool:
@@ -141,7 +159,7 @@ class LogFlusher:
             self._waiting = []
         if then:
             self._waiting.append(then)
-        if self._task is None:
+        if self._task is None and not self._is_stopping:
             self._task = self._host.tasks.spawn(self._run())
 
     async def complete(self) -> None:
@@ -153,32 +171,33 @@ class LogFlusher:
                 done.set_result(None)
 
         self.request(finish)
-        task = self._task
-        assert task
+        if not (task := self._task):
+            raise self._local.closed_error()  # the broker is stopping
         task.add_done_callback(finish)
         try:
             await done
         finally:
             task.remove_done_callback(finish)
 
-    async def finish(self) -> None:
-        """At a clean stop, write what lets the next start trust the log without reading it."""
-        await self._local.changes.finished()
+    async def begin_last_round(self, time_slice: TimeSlice) -> FlushRound | None:
+        """At a clean stop, write what lets the next start trust the log without reading it.
+
+        The caller runs the rest of the round, if one is needed. Appends must have ended.
+        """
+        while self._task or self._local.changes.pending:
+            await (asyncio.wait([self._task]) if self._task else self._local.changes.finished())
         self._local.check_open()
+        self._is_stopping = True
         end_offset, epochs = self._offsets.log_end_offset, self._epochs
         if not end_offset:
             # Losing an empty log loses nothing, so it is not worth an fsync.
             if not epochs.is_saved:
                 data = leader_epochs.render(epochs.entries)
                 self._host.disk.write(self._path(files.EPOCHS), data)
-            return
+            return None
         self.take_snapshot()
-        if self._txn_checksums() != self._saved_txn_checksums:
-            self._names_changed = files_changed = True
-        else:
-            files_changed = self._is_new or not epochs.is_saved or self.owes_start_offset
-        if self._offsets.recovery_point < end_offset or files_changed or not self.is_settled:
-            await self.complete()
+        flush = await self._begin_round(True, time_slice)
+        return flush if flush.paths or self._is_new else None
 
     # The rounds
 
@@ -209,7 +228,7 @@ class LogFlusher:
         try:
             await self._round(names_changed)
             return True
-        except _LogChangedError:
+        except LogChangedError:
             pass
         except OSError as error:
             # After a failed fsync the kernel may have dropped the pages, so a second one proves
@@ -222,44 +241,95 @@ class LogFlusher:
 
     async def _round(self, names_changed: bool) -> None:
         """Sync the data, then rename the small files that describe it, then sync the names."""
-        disk, version = self._host.disk, self._local.version
-        # Appends go on during the round, so note now what it covers.
-        end_offset, active = self._offsets.log_end_offset, self._segments[-1]
-        unsynced, is_new = list(self.unsynced), self._is_new
-        snapshots, epochs = dict(self._producer_state.unwritten), list(self._epochs.entries)
-        start_offset, checksums = self._saved_start_offset, self._saved_txn_checksums
-
-        paths = self._data_paths()
-        if self.owes_start_offset:
-            start_offset = self._offsets.log_start_offset
-        if snapshots or unsynced or names_changed:
-            checksums = self._txn_checksums()
-        replacements = self._replacements(start_offset, checksums)
-        for path, content in replacements.items():
-            await self._write(path + files.UNFINISHED, content, version)
-            paths.append(path + files.UNFINISHED)
-        if paths == [active.file.path]:
+        disk, time_slice = self._host.disk, TimeSlice(self._host.clock)
+        active, is_new = self._segments[-1], self._is_new
+        flush = await self._begin_round(names_changed, time_slice)
+        if flush.paths == [active.file.path]:
             await active.file.sync()  # the steady state, which need not open the file again
-            paths = []
-        await self._sync(disk.sync, paths, version)
-
-        del self.unsynced[: len(unsynced)]
-        for path in replacements:
-            disk.rename(path + files.UNFINISHED, path)
-        self._epochs.mark_saved(epochs)
-        self._producer_state.mark_written(snapshots)
-        self._saved_start_offset, self._saved_txn_checksums = start_offset, checksums
-
+            flush.paths = []
+        await self._sync(disk.sync, flush.paths, flush.version)
+        await self.rename_files(flush, time_slice)
         if is_new:
-            await self._sync_new_folder(version)
-        elif names_changed or unsynced or replacements:
-            await self._sync(disk.sync_directory, [self._local.folder], version)
+            await self._sync_new_folder(flush.version)
+        elif names_changed or flush.unsynced or flush.snapshots or flush.replaced:
+            await self._sync(disk.sync_directory, [self._local.folder], flush.version)
+        self.end_round(flush)
+
+    async def _begin_round(self, names_changed: bool, time_slice: TimeSlice) -> FlushRound:
+        """Complete the indexes, write the outdated small files, and list what to sync."""
+        offsets, state, active = self._offsets, self._producer_state, self._segments[-1]
+        flush = FlushRound(
+            self._local.version,
+            offsets.log_end_offset,
+            list(self.unsynced),
+            dict(state.unwritten),
+            list(self._epochs.entries),
+            offsets.log_start_offset if self.owes_start_offset else self._saved_start_offset,
+            self._saved_txn_checksums,
+        )
+        if flush.end_offset > offsets.recovery_point and active not in flush.unsynced:
+            flush.paths.append(active.file.path)
+        if self._is_new and self._host.disk.exists(path := self._path(files.TOPIC_ID)):
+            flush.paths.append(path)
+        contents = {}
+        if not self._epochs.is_saved:
+            contents[self._path(files.EPOCHS)] = leader_epochs.render(flush.epochs)
+        if flush.start_offset != self._saved_start_offset:
+            contents[self._path(files.START_OFFSET)] = render_start_offset(flush.start_offset)
+        for segment in dict.fromkeys(flush.unsynced):
+            indexes = segment.write_indexes()
+            if not segment.offset_index.count:  # an empty file is durable once its name is
+                indexes.remove(segment.offset_index.file)
+            flush.paths += [file.path for file in (segment.file, *indexes)]
+            await self._pause_if_over(flush, time_slice)
+        if flush.snapshots or flush.unsynced or names_changed:
+            flush.checksums = await time_slice.finish(self._txn_checksums())
+            self._check_version(flush.version)
+            if flush.checksums and flush.checksums != self._saved_txn_checksums:
+                contents[self._path(files.TXN_CHECKSUMS)] = flush.checksums
+        flush.replaced += contents
+        snapshots = ((state.snapshot_path(at), each) for at, each in flush.snapshots.items())
+        for path, content in chain(contents.items(), snapshots):
+            await self._write(path + files.UNFINISHED, content, flush.version)
+            flush.paths.append(path + files.UNFINISHED)
+            await self._pause_if_over(flush, time_slice)
+        return flush
+
+    async def rename_files(self, flush: FlushRound, time_slice: TimeSlice) -> None:
+        """Give the small files their names, once they and the batches they describe are durable.
+
+        The checksums come before the snapshots, because a snapshot makes a start trust the indexes.
+        """
+        disk, state = self._host.disk, self._producer_state
+        self._check_version(flush.version)
+        del self.unsynced[: len(flush.unsynced)]
+        for path in flush.replaced:
+            disk.rename(path + files.UNFINISHED, path)
+        self._epochs.mark_saved(flush.epochs)
+        self._saved_start_offset, self._saved_txn_checksums = flush.start_offset, flush.checksums
+        for offset in flush.snapshots:
+            disk.rename(state.snapshot_path(offset) + files.UNFINISHED, state.snapshot_path(offset))
+            state.mark_written([offset])
+            await self._pause_if_over(flush, time_slice)
+
+    def end_round(self, flush: FlushRound) -> None:
+        """Move the recovery point, once the names in the folder are durable too."""
+        self._check_version(flush.version)
         self._segments[-1].check_name()
-        self._offsets.mark_flushed(end_offset)
+        self._offsets.mark_flushed(flush.end_offset)
         self.plan()
-        if snapshots:
+        if flush.snapshots:
             high_watermark = self._offsets.high_watermark
             self._producer_state.drop_outdated_snapshots(self._segments, high_watermark)
+
+    async def _pause_if_over(self, flush: FlushRound, time_slice: TimeSlice) -> None:
+        if time_slice.is_over():
+            await time_slice.pause()
+            self._check_version(flush.version)
+
+    def _check_version(self, version: int) -> None:
+        if self._local.version != version:
+            raise LogChangedError
 
     async def _write(self, path: str, content: bytes | ProducerSnapshot, version: int) -> None:
         """Write a file to the page cache. A large snapshot is encoded and written in pieces."""
@@ -270,45 +340,9 @@ class LogFlusher:
         self._local.remove_file(path)  # of a round that was interrupted
         with closing(disk.open(path, create=True)) as file:
             async for position, piece in in_slices(self._host.clock, content.pieces()):
-                if self._local.version != version:
-                    raise _LogChangedError
+                self._check_version(version)
                 file.write(position, piece)
-        if self._local.version != version:
-            raise _LogChangedError
-
-    def _data_paths(self) -> list[str]:
-        """Complete the indexes of finished segments, and list the files that need an fsync."""
-        paths, active = [], self._segments[-1]
-        for segment in dict.fromkeys(self.unsynced):
-            indexes = segment.write_indexes()
-            if not segment.offset_index.count:  # an empty file is durable once its name is
-                indexes.remove(segment.offset_index.file)
-            paths += [file.path for file in (segment.file, *indexes)]
-        has_new_records = self._offsets.log_end_offset > self._offsets.recovery_point
-        if has_new_records and active not in self.unsynced:
-            paths.append(active.file.path)
-        if self._is_new and self._host.disk.exists(path := self._path(files.TOPIC_ID)):
-            paths.append(path)
-        return paths
-
-    def _replacements(
-        self, start_offset: int, checksums: bytes | None
-    ) -> dict[str, bytes | ProducerSnapshot]:
-        """The new content of each small file that is out of date, in the order of their renames.
-
-        Each gets its name only once it is durable, and so are the batches that it describes. The
-        checksums come before the snapshots, because a snapshot makes a start trust the indexes.
-        """
-        contents: dict[str, bytes | ProducerSnapshot] = {}
-        if checksums and checksums != self._saved_txn_checksums:
-            contents[self._path(files.TXN_CHECKSUMS)] = checksums
-        for offset, snapshot in self._producer_state.unwritten.items():
-            contents[self._producer_state.snapshot_path(offset)] = snapshot
-        if not self._epochs.is_saved:
-            contents[self._path(files.EPOCHS)] = leader_epochs.render(self._epochs.entries)
-        if start_offset != self._saved_start_offset:
-            contents[self._path(files.START_OFFSET)] = render_start_offset(start_offset)
-        return contents
+        self._check_version(version)
 
     async def _sync_new_folder(self, version: int) -> None:
         """Sync the log's folder, and also its parent unless another log's round has done that."""
@@ -318,11 +352,11 @@ class LogFlusher:
         directory.note_folders_synced(created)
         self._is_new = False
 
-    def _txn_checksums(self) -> bytes | None:
+    def _txn_checksums(self) -> Steps[bytes | None]:
         """What the file of checksums should hold. A log without transactions needs none."""
         segments, producers = self._segments, self._producer_state.producers
         if self._saved_txn_checksums is not None or txn_indexes.has_markers(segments, producers):
-            return txn_indexes.render_checksums(segments)
+            return (yield from txn_indexes.render_checksums(segments))
         return None
 
     async def _sync(self, sync: Callable[[str], None], paths: list[str], version: int) -> None:
@@ -338,8 +372,7 @@ class LogFlusher:
         except FileNotFoundError:
             if self._local.version == version:
                 raise
-        if self._local.version != version:
-            raise _LogChangedError
+        self._check_version(version)
 
     def _path(self, name: str) -> str:
         return f"{self._local.folder}/{name}"

@@ -11,10 +11,12 @@ import asyncio
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Protocol, TypeVar
 
 from host import Host
 from host.disk import ColdReadError
+from host.time_slice import Steps, start_steps
 from protocol.errors import Code, KafkaError
 from protocol.names import TopicPartition
 from storage import files
@@ -27,6 +29,7 @@ from storage.segment.segments import LogSegments
 # How often appends check the active segment's name. Doing so before every append would add about
 # a tenth to the cost of a small request.
 _NAME_CHECK_INTERVAL_MS = 100
+_SEGMENTS_PER_STEP = 200
 _LARGE_FILE_BYTES = 1 << 20  # a larger file is not removed on the loop
 
 LONGEST_HELPER_PAUSE_MS = 10_000  # between two attempts at a job whose helper has died
@@ -200,17 +203,22 @@ class LocalLog:
                 self.segments[-1].check_name()
             self._name_checked_ms = now_ms
 
-    def check_names(self) -> None:
+    def check_names(self) -> Steps[None]:
         """Raise KafkaError if the log is closed, or any of its segments has been deleted."""
-        with self.guard():
-            for segment in self._settled_segments():
-                segment.check_name()
+        offset = 0
+        while True:
+            with self.guard():
+                some = list(islice(self.segments.since(offset), _SEGMENTS_PER_STEP))
+                for segment in filter(self._is_settled, some):
+                    segment.check_name()
+            if len(some) < _SEGMENTS_PER_STEP:
+                return
+            offset = some[-1].base_offset
+            yield
 
-    def _settled_segments(self) -> list[LogSegment]:
-        """The segments whose files are not being cut or replaced."""
-        if self.changes.is_truncating:
-            return []
-        return [segment for segment in self.segments if segment.base_offset not in self.in_repair]
+    def _is_settled(self, segment: LogSegment) -> bool:
+        """Whether a segment's files are not being cut or replaced."""
+        return not self.changes.is_truncating and segment.base_offset not in self.in_repair
 
     def _record_missing_segment(self) -> OSError | None:
         """If a segment is gone, record the loss for the next start, and name it in an error."""
@@ -218,7 +226,7 @@ class LocalLog:
             self.directory.check_present()
         except OSError as error:
             return error  # nothing may be written to a directory that is no longer this broker's
-        if not (lost := next(filter(_is_gone, self._settled_segments()), None)):
+        if not (lost := next(filter(_is_gone, filter(self._is_settled, self.segments)), None)):
             return None
         path = self.folder
         with suppress(OSError):
@@ -265,12 +273,24 @@ class LocalLog:
     def closed_error(self) -> KafkaError:
         return self.fail(OSError(errno.EBADF, "it is closed or offline"))
 
-    def close(self) -> None:
+    def mark_closed(self) -> None:
+        """Refuse all further use. This is the part of `close` that cannot wait."""
         self.closed = True
         self.version += 1
+
+    def close(self) -> None:
+        """Let go of the files. Those of a very long log's older segments follow in time slices."""
+        self.mark_closed()
         self.changes.cancel_tasks()
-        for segment in self.segments:
-            segment.close()
+        if rest := start_steps(self.host.clock, _close_segments(self.segments[::-1])):
+            self.host.tasks.spawn(rest)
+
+
+def _close_segments(segments: list[LogSegment]) -> Steps[None]:
+    for at, segment in enumerate(segments, 1):
+        segment.close()
+        if not at % _SEGMENTS_PER_STEP:
+            yield
 
 
 def _is_gone(segment: LogSegment) -> bool:

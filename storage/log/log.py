@@ -253,7 +253,12 @@ class Log:
         self._check_readable(self.offsets.log_start_offset)
 
     async def make_durable(self, offset: int) -> None:
-        """Return once the saved recovery point has reached `offset` and the high watermark.
+        """Return once the saved recovery point has reached `offset` and the high watermark."""
+        await self.flush_up_to(offset)
+        await self.save_start_offset()
+
+    async def flush_up_to(self, offset: int) -> None:
+        """Return once the recovery point has reached `offset` and the high watermark.
 
         The high watermark counts because the markers that end the transactions below `offset`
         may lie anywhere up to it.
@@ -261,7 +266,6 @@ class Log:
         wanted_offset = max(offset, self.offsets.high_watermark)
         if self.offsets.recovery_point < wanted_offset or not self.flusher.is_settled:
             await self.flusher.complete()
-        await self.save_start_offset()
 
     async def expire_producers(self, now_ms: int, expiration_ms: int) -> None:
         """Forget the producers that have been silent for longer than `expiration_ms`."""

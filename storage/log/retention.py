@@ -6,36 +6,79 @@ during the deletion brings no record back. DeleteRecords moves the same offset, 
 second step.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain, pairwise
+
+from host import Clock
+from host.time_slice import TimeSlice
+from protocol.errors import KafkaError
 from storage.log.log import Log
+from storage.log.many_logs import for_each_log, save_start_offsets
+
+_EXPIRED_PER_STEP = 2000
+_DELETED_PER_STEP = 20
 
 
-def expire(log: Log, now_ms: int) -> None:
-    """Move the log start offset past the segments that are too old, or make the log too large."""
-    config, offsets = log.config, log.offsets
-    if not config.deletes and offsets.log_start_offset == log.segments[0].base_offset:
-        return
+async def apply(clock: Clock, logs: list[Log], is_busy: Callable[[Log], bool]) -> None:
+    """Take both steps for many logs, with one checkpoint for all. A busy log keeps its files.
+
+    It passes over a log that raises KafkaError, which has been closed or taken offline.
+    """
+    now_ms, time_slice = clock.now_ms(), TimeSlice(clock)
+    noted: dict[Log, tuple[int, int]] = {}  # the start offset and the version of each
+    for log in logs:
+        if log.configured and log.offsets.log_end_offset:
+            with suppress(KafkaError):
+                while not log.local.changes.pending and _expire(log, now_ms):
+                    await time_slice.pause()
+            if has_hidden_segments(log):
+                noted[log] = log.offsets.log_start_offset, log.local.version
+        await time_slice.pause_if_over()
+    hidden = list(noted)
+    await for_each_log(hidden, lambda log: log.flush_up_to(noted[log][0]))
+    errors = await save_start_offsets(hidden)
+    saved = [log for log in hidden if log not in errors]
+    await for_each_log(saved, lambda log: _delete_below(log, *noted[log], is_busy))
+
+
+def _expire(log: Log, now_ms: int) -> bool:
+    """Move the log start offset past segments that are too old, or make the log too large.
+
+    Returns whether it has stopped early, and has to be called again.
+    """
+    config, offsets, segments = log.config, log.offsets, log.segments
+    if not config.deletes and offsets.log_start_offset == segments[0].base_offset:
+        return False
     by_time = config.deletes and config.retention_ms >= 0
     by_size = config.deletes and config.retention_bytes >= 0
-    excess_bytes = log.size_bytes - config.retention_bytes if by_size else -1
-    limits = [*(segment.base_offset for segment in log.segments[1:]), offsets.log_end_offset]
-    start_offset = 0
-    for segment, limit in zip(log.segments, limits, strict=True):
-        excess_bytes -= segment.size_bytes
-        if limit > offsets.high_watermark:
-            break
-        if (
-            limit <= offsets.log_start_offset
-            or excess_bytes >= 0
-            or (by_time and now_ms - segment.newest_ms() > config.retention_ms)
-        ):
-            start_offset = limit
-        elif segment.size_bytes:
-            # An empty segment goes only together with a later one, since a consumer's position
-            # may lie within it.
-            break
-    if start_offset == offsets.log_end_offset:
-        log.roll()  # the active segment cannot be deleted
+    first, start_offset, has_more = offsets.log_start_offset, 0, False
+    excess_bytes = -1
+    if by_size:
+        excess_bytes = sum(each.size_bytes for each in segments.since(first))
+        excess_bytes -= config.retention_bytes
+    with log.local.guard():
+        for at, (segment, later) in enumerate(pairwise(chain(segments.since(first), [None]))):
+            assert segment
+            limit = later.base_offset if later else offsets.log_end_offset
+            excess_bytes -= segment.size_bytes
+            has_more = at >= _EXPIRED_PER_STEP and start_offset > first
+            if has_more or limit > offsets.high_watermark:
+                break
+            if (
+                limit <= first
+                or excess_bytes >= 0
+                or (by_time and now_ms - segment.newest_ms() > config.retention_ms)
+            ):
+                start_offset = limit
+            elif segment.size_bytes:
+                # An empty segment goes only together with a later one, since a consumer's
+                # position may lie within it.
+                break
+        if start_offset == offsets.log_end_offset:
+            log.roll()  # the active segment cannot be deleted
     log.advance_log_start_offset(start_offset)
+    return has_more
 
 
 def has_hidden_segments(log: Log) -> bool:
@@ -46,17 +89,24 @@ def has_hidden_segments(log: Log) -> bool:
 async def delete_hidden_segments(log: Log) -> None:
     """Delete the segments that lie wholly below the log start offset."""
     start_offset, version = log.offsets.log_start_offset, log.local.version
-    # The producer snapshot that outlives these segments has to be durable before they go.
     await log.make_durable(start_offset)
-    if log.local.version != version:
-        return
-    segments, state, retired = log.segments, log.producer_state, []
-    with log.local.guard(fatal=True):
-        while len(segments) > 1 and segments[1].base_offset <= start_offset:
-            if segments[0] in log.flusher.unsynced:
-                break
-            retired += log.local.retire_oldest()
-        first_offset = segments[0].base_offset
-        log.epochs.truncate_from_start(first_offset)
-        state.drop_snapshots(lambda offset: offset < first_offset and offset in state.written)
-    await log.local.delete_files(retired)
+    await _delete_below(log, start_offset, version, lambda _: False)
+
+
+async def _delete_below(
+    log: Log, start_offset: int, version: int, is_busy: Callable[[Log], bool]
+) -> None:
+    """The start offset must be durable, and so must the producer snapshot that outlives these."""
+    local, segments = log.local, log.segments
+    while local.version == version and not local.changes.pending and not is_busy(log):
+        retired: list[str] = []
+        with local.guard(fatal=True):
+            for _ in range(min(len(segments) - 1, _DELETED_PER_STEP)):
+                if segments[1].base_offset > start_offset or segments[0] in log.flusher.unsynced:
+                    break
+                retired += local.retire_oldest()
+            log.epochs.truncate_from_start(segments[0].base_offset)
+            log.producer_state.drop_snapshots_below(segments[0].base_offset)
+        if not retired:
+            return
+        await local.delete_files(retired)

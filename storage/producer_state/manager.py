@@ -10,8 +10,8 @@ recovery also takes a snapshot as proof that the segments below it need no check
 """
 
 import logging
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -29,6 +29,9 @@ logger = logging.getLogger(__name__)
 # A snapshot is due after this many batches, and two more for each producer that the last one held.
 # So writing snapshots takes a fixed share of the appends' time, however many producers there are.
 SNAPSHOT_INTERVAL_BATCHES = 100_000
+
+_NEWEST_FEW = 200
+_REPLAY_STEP_BYTES = 1 << 20
 
 
 class ProducerStateManager:
@@ -79,11 +82,18 @@ class ProducerStateManager:
             del self.written[bisect_left(self.written, offset)]
 
     def drop_outdated_snapshots(self, segments: LogSegments, high_watermark: int) -> None:
-        """Remove those from within segments that no truncation to a committed offset would use."""
-        if committed := [offset for offset in self.written if offset <= high_watermark]:
-            bases = {segment.base_offset for segment in segments}
-            outdated = set(committed[:-1]) - bases
-            self.drop_snapshots(outdated.__contains__)
+        """Remove those from within segments that no truncation to a committed offset would use.
+
+        Each new snapshot brings a call, so it is enough to look at the newest few.
+        """
+        committed = bisect_right(self.written, high_watermark)
+        for offset in self.written[max(committed - _NEWEST_FEW, 0) : committed][:-1]:
+            if next(segments.since(offset)).base_offset != offset:
+                self.drop_snapshot(offset)
+
+    def drop_snapshots_below(self, offset: int) -> None:
+        for written_offset in self.written[: bisect_left(self.written, offset)]:
+            self.drop_snapshot(written_offset)
 
     def newest_snapshot(self) -> tuple[int, ProducerStates]:
         """The newest snapshot's offset and content. Files that are damaged are removed."""
@@ -110,27 +120,39 @@ class ProducerStateManager:
         return ProducerStates.restore(self._disk.read(self.snapshot_path(offset)), offset)
 
     def replay(
-        self, segments: LogSegments, offset: int, producers: ProducerStates, *, index_aborts: bool
-    ) -> None:
+        self,
+        segments: LogSegments,
+        offset: int,
+        producers: ProducerStates,
+        without_producers: Container[LogSegment],
+    ) -> Iterator[int]:
         """Apply the batches from `offset` on to the state at that offset, and adopt the result.
 
-        With `index_aborts` it also rebuilds the transaction indexes from that offset on.
+        It also rebuilds the transaction indexes from that offset on. It skips the segments that
+        are known to have no producer id, and after each step yields how many bytes that covered.
         """
         for segment in segments:
             if segment.base_offset > offset and segment is not segments[0]:
                 self.take_snapshot(segment.base_offset, producers)
-            if segment.end_offset <= offset:
-                continue
-            if index_aborts:
+            if segment.end_offset > offset:
                 segment.txn_index.truncate(offset)
-            for position, header in segment.walk(segment.locate(offset, wait=True)[0], wait=True):
-                self.batches_until_snapshot -= 1
-                if header.producer_id >= 0:
-                    marker = stored_marker(segment, position, header)
-                    abort = producers.apply(header, header.base_offset, marker, UNDATED)
-                    if abort and index_aborts:
-                        segment.txn_index.add(abort)
+                if segment not in without_producers:
+                    yield from self._replay_segment(segment, offset, producers)
         self.producers = producers
+
+    def _replay_segment(
+        self, segment: LogSegment, offset: int, producers: ProducerStates
+    ) -> Iterator[int]:
+        step_start = segment.locate(offset, wait=True)[0]
+        for position, header in segment.walk(step_start, wait=True):
+            self.batches_until_snapshot -= 1
+            if header.producer_id >= 0:
+                marker = stored_marker(segment, position, header)
+                if abort := producers.apply(header, header.base_offset, marker, UNDATED):
+                    segment.txn_index.add(abort)
+            if position - step_start >= _REPLAY_STEP_BYTES:
+                yield position - step_start
+                step_start = position
 
     def adopt(self, producers: ProducerStates) -> ProducerStates:
         """Replace the state after a truncation, and return the former one."""

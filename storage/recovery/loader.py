@@ -24,6 +24,7 @@ from storage.log.leader_epochs import LeaderEpochCache
 from storage.log.offsets import LogOffsets
 from storage.partition_files import record_damage, recorded_damage
 from storage.producer_state.manager import ProducerStateManager
+from storage.recovery.progress import ReplayedBytes
 from storage.recovery.salvage import NO_LIMIT, Findings, salvage, salvage_in_steps
 from storage.recovery.scanner import aside_path
 from storage.recovery.swaps import settle_swaps
@@ -86,7 +87,7 @@ class LongCheckError(Exception):
 def load_log(
     disk: Disk, folder: str, saved: Checkpointed, interval_bytes: int, most_bytes: int = NO_LIMIT
 ) -> Generator[int, None, LoadedLog]:
-    """Open or recover a log, and yield after each step how many more bytes it has checked.
+    """Open or recover a log, and after each step yield the bytes that it has checked or replayed.
 
     It may be stopped at any point, as by a crash. Raises LongCheckError if more than `most_bytes`
     need checking, and DirectoryError for a format that klamm does not read.
@@ -110,6 +111,7 @@ class _LogLoader:
         self._segments = LogSegments()
         self._untrusted: dict[LogSegment, int] = {}  # with the sizes of their files
         self._unsynced: set[LogSegment] = set()
+        self._without_producers: set[LogSegment] = set()
         self._warnings: list[str] = []  # held back, or a second attempt would log them again
 
     def run(self, most_bytes: int) -> Generator[int, None, LoadedLog | None]:
@@ -153,7 +155,8 @@ class _LogLoader:
         except DamageError as damage:
             self._salvage_trusted(segments, damage)
             return None
-        state.replay(segments, snapshot_offset, producers, index_aborts=True)
+        replay = state.replay(segments, snapshot_offset, producers, self._without_producers)
+        yield from map(ReplayedBytes, replay)
         unsynced = [s for s in segments if s.end_offset > snapshot_offset or s in self._unsynced]
         saved_start_offset = partition_files.read_start_offset(disk, folder)
         return LoadedLog(
@@ -253,6 +256,8 @@ class _LogLoader:
                 )
                 self._seen_epochs += findings.epochs
                 self._unsynced.add(segment)
+                if not findings.has_producers:
+                    self._without_producers.add(segment)
                 if limit < NO_LIMIT:
                     segment.write_indexes()
             if findings.torn or self._lacks_its_end(segment, limit, findings):

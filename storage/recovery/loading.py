@@ -18,7 +18,7 @@ from host.helpers import HelperDiedError
 from host.threads import on_thread
 from storage.errors import DirectoryError
 from storage.recovery.loader import Checkpointed, LoadedLog, LongCheckError, load_log
-from storage.recovery.progress import LoadProgress
+from storage.recovery.progress import LoadProgress, ReplayedBytes
 
 logger = logging.getLogger(__name__)
 
@@ -85,9 +85,9 @@ class LogLoading:
         steps = load_log(self._host.disk, folder, saved, self._interval_bytes, most_bytes)
         try:
             while True:
-                size_bytes = next(steps)
-                progress.total_bytes += size_bytes
-                progress.checked_bytes += size_bytes
+                if not isinstance(size_bytes := next(steps), ReplayedBytes):
+                    progress.total_bytes += size_bytes
+                    progress.checked_bytes += size_bytes
                 yield size_bytes
         except StopIteration as end:
             directory.loaded[folder] = end.value
@@ -117,7 +117,9 @@ class LogLoading:
             try:
                 async with host.helpers.steps(load_and_send, *arguments) as steps:
                     async for step in steps:
-                        if isinstance(step, int):
+                        if isinstance(step, ReplayedBytes):
+                            progress.replayed_bytes += step
+                        elif isinstance(step, int):
                             checked_bytes += step
                             progress.checked_bytes += step
                         else:

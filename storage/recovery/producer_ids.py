@@ -27,13 +27,13 @@ async def highest(host: Host, logs: Sequence[Log]) -> int:
             for segment in filter(lambda each: each.size_bytes, list(log.segments)):
                 waiting.append((segment.file.path, segment.base_offset, segment.end_offset))
                 if len(waiting) == _SEGMENTS_IN_A_JOB:
-                    highest, waiting = max(highest, await host.helpers.run(search, waiting)), []
-        return max(highest, await host.helpers.run(search, waiting)) if waiting else highest
+                    highest, waiting = max(highest, await host.helpers.run(_search, waiting)), []
+        return max(highest, await host.helpers.run(_search, waiting)) if waiting else highest
     except (OSError, HelperDiedError) as error:
         raise DirectoryError(f"Cannot read the logs for their producer ids: {error}") from error
 
 
-def search(disk: Disk, segments: list[tuple[str, int, int]]) -> int:
+def _search(disk: Disk, segments: list[tuple[str, int, int]]) -> int:
     return max((found for each in segments for found in _producer_ids(disk, *each)), default=-1)
 
 

@@ -15,23 +15,28 @@ from typing import Any
 from host.disk import Disk, File
 from storage.producer_state.producers import ProducerStates, ProducerStatesPart
 from storage.recovery.loader import Checkpointed, LoadedLog, load_log
+from storage.recovery.progress import ReplayedBytes
 from storage.segment.index import OFFSET_ENTRY, TIME_ENTRY
 from storage.segment.segment import LogSegment
 from storage.segment.segments import LogSegments
 
 _REPORT_BYTES = 8 << 20
 _SEGMENTS_IN_A_PART = 100
+_SMALL_SNAPSHOTS_IN_A_PART = 50
 _ENTRIES = {entry.format: entry for entry in (OFFSET_ENTRY, TIME_ENTRY)}
 
 
 def load_and_send(
     disk: Disk, folder: str, saved: Checkpointed, interval_bytes: int
 ) -> Iterator[int | bytes]:
-    """Yield numbers of further bytes that it has checked, and then the parts of the log."""
+    """Yield how many more bytes it has checked or replayed, and at last the parts of the log."""
     steps, unreported = load_log(disk, folder, saved, interval_bytes), 0
     try:
         while True:
-            if (unreported := unreported + next(steps)) >= _REPORT_BYTES:
+            if isinstance(step := next(steps), ReplayedBytes):
+                yield from (unreported, step) if unreported else (step,)
+                unreported = 0
+            elif (unreported := unreported + step) >= _REPORT_BYTES:
                 yield unreported
                 unreported = 0
     except StopIteration as end:
@@ -47,8 +52,13 @@ def load_and_send(
 
 def _parts(loaded: LoadedLog) -> Iterator[object]:
     producers = loaded.producer_state.adopt(ProducerStates())
+    snapshots = list(loaded.producer_state.unwritten.items())
+    loaded.producer_state.unwritten.clear()
     yield replace(loaded, segments=LogSegments(), unsynced=[])
     yield from producers.parts()
+    count = _SMALL_SNAPSHOTS_IN_A_PART if all(each.is_small for _, each in snapshots) else 1
+    for at in range(0, len(snapshots), count):
+        yield dict(snapshots[at : at + count])
     unsynced = set(loaded.unsynced)
     for at in range(0, len(loaded.segments), _SEGMENTS_IN_A_PART):
         yield [(each, each in unsynced) for each in loaded.segments[at : at + _SEGMENTS_IN_A_PART]]
@@ -68,6 +78,8 @@ class LogReceiver:
             self.loaded = part
         elif isinstance(part, ProducerStatesPart):
             self.loaded.producer_state.producers.add_part(part)
+        elif isinstance(part, dict):
+            self.loaded.producer_state.unwritten |= part
         else:
             segments: list[tuple[LogSegment, bool]] = part
             self.loaded.segments += (segment for segment, _ in segments)

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Iterator
 
 from host.disk import Disk
+from host.time_slice import Steps
 from storage import checkpoint_file, files
 from storage.files import OffsetFile
 from storage.producer_state.entries import UNDATED
@@ -21,6 +22,8 @@ from storage.segment.segments import LogSegments
 
 logger = logging.getLogger(__name__)
 
+_LINES_PER_STEP = 1000
+
 
 def has_markers(segments: LogSegments, producers: ProducerStates) -> bool:
     """Whether a log is known to have had transactions, without reading it."""
@@ -28,9 +31,15 @@ def has_markers(segments: LogSegments, producers: ProducerStates) -> bool:
     return producers.has_markers or any(index.exists or len(index) for index in indexes)
 
 
-def render_checksums(segments: LogSegments) -> bytes:
-    filled = (segment for segment in segments if segment.size_bytes)
-    lines = [f"{s.base_offset} {s.size_bytes} {s.txn_index.checksum()}" for s in filled]
+def render_checksums(segments: LogSegments) -> Steps[bytes]:
+    """A line that is out of date by the end only makes the next start read that segment."""
+    lines: list[str] = []
+    for at, segment in enumerate(list(segments), 1):
+        if segment.size_bytes:
+            fields = segment.base_offset, segment.size_bytes, segment.txn_index.checksum()
+            lines.append("{} {} {}".format(*fields))
+        if not at % _LINES_PER_STEP:
+            yield
     return checkpoint_file.render(lines)
 
 

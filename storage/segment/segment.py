@@ -318,9 +318,6 @@ class LogSegment:
             return self.max_timestamp
         return self._disk.modified_ms(self.file.path)
 
-    def highest_producer_id(self) -> int:
-        return max((header.producer_id for _, header in self.walk(0, wait=True)), default=-1)
-
     def check_name(self) -> None:
         """Raise FileNotFoundError if someone has deleted, replaced or shortened its file."""
         self.file.check_name(self.size_bytes)

@@ -25,6 +25,7 @@ IMPORTED_LATE = (
     "broker.security.authentication",  # for listeners with TLS or SASL
     *("host.real.http", "broker.http"),
     "host.real.helpers.process",
+    "ctypes",  # for one system call at a stop
     "storage.recovery.transfer",  # it loads pickle
     *("klamm.cli.registry", "klamm._testbed.schema_registry"),  # only for a schema registry
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),

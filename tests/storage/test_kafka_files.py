@@ -56,7 +56,7 @@ async def continue_with_klamm(directory):
     log = logs.get(PARTITION)
     assert "__cluster_metadata" not in {log.partition.topic for log in logs.all()}
     assert await contents(log) == {o: value_at(o, 300) for o in range(211) if o != 200}
-    producer_id, epoch = await logs.find_highest_producer_id(), log.latest_epoch
+    producer_id, epoch = await logs.highest_producer_id(), log.latest_epoch
     assert log.aborted_transactions(0, 212) == [(producer_id, 201)]
     assert log.topic_id != bytes(16)
     assert (await log.offset_for_time(0)).offset == 0

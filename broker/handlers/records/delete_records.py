@@ -9,10 +9,11 @@ from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
-from host.time_slice import LOOP_CLOCK, TimeSlice
+from host.time_slice import LOOP_CLOCK, TimeSlice, sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import log_admin as wire
 from protocol.names import INTERNAL_TOPICS
+from storage.log.many_logs import save_start_offsets
 
 _UP_TO_HIGH_WATERMARK = -1
 
@@ -25,7 +26,7 @@ class DeleteRecordsHandler:
     async def handle(
         self, context: RequestContext, request: wire.DeleteRecordsRequest
     ) -> DelayedResponse[wire.DeleteRecordsResponse]:
-        topics, waits, time_slice = [], [], TimeSlice(LOOP_CLOCK)
+        topics, raised, time_slice = [], [], TimeSlice(LOOP_CLOCK)
         for topic in request.topics:
             results = []
             for wanted in topic.partitions:
@@ -34,19 +35,28 @@ class DeleteRecordsHandler:
                 try:
                     self._authorizer.require(context, Operation.DELETE, Resource.TOPIC, topic.name)
                     partition = self._replicas.leader(topic.name, index)
-                    await _delete_below(partition, wanted.offset)
-                    waits.append(_await_low_watermark(partition, result, request.timeout_ms))
+                    raised.append((partition, _delete_below(partition, wanted.offset), result))
                 except KafkaError as error:
                     result.error_code = error.code
                 results.append(result)
                 await time_slice.pause_if_over()
             topics.append(wire.DeleteRecordsTopicResult(name=topic.name, partitions=results))
             await time_slice.pause_if_over()
+        errors = await save_start_offsets([partition.log for partition, _, _ in raised])
+        waits = []
+        async for partition, start_offset, result in sliced(raised):
+            if partition.log in errors:
+                result.error_code = errors[partition.log].code
+            else:
+                waits.append(
+                    _await_low_watermark(partition, start_offset, result, request.timeout_ms)
+                )
         waits = [wait for wait in waits if not wait.done]
         return DelayedResponse.gather(waits, lambda _: wire.DeleteRecordsResponse(topics=topics))
 
 
-async def _delete_below(partition: Partition, offset: int) -> None:
+def _delete_below(partition: Partition, offset: int) -> int:
+    """Raise the log start offset, and return it."""
     log = partition.log
     if partition.name.topic in INTERNAL_TOPICS:
         raise KafkaError(Code.INVALID_TOPIC_EXCEPTION)
@@ -57,15 +67,17 @@ async def _delete_below(partition: Partition, offset: int) -> None:
     if not 0 <= offset <= log.offsets.high_watermark:
         raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
     log.advance_log_start_offset(offset)
-    await log.save_start_offset()
+    return log.offsets.log_start_offset
 
 
 def _await_low_watermark(
-    partition: Partition, result: wire.DeleteRecordsPartitionResult, timeout_ms: int
+    partition: Partition,
+    start_offset: int,
+    result: wire.DeleteRecordsPartitionResult,
+    timeout_ms: int,
 ) -> DelayedResponse[int]:
     """Fill in `result` once the followers have the leader's log start offset, or time is up."""
     delayed: DelayedResponse[int] = DelayedResponse()
-    start_offset = partition.log.offsets.log_start_offset
 
     def reached(code: int) -> None:
         result.error_code = code

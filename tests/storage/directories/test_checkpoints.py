@@ -10,13 +10,13 @@ async def test_offsets_are_gathered_only_for_a_checkpoint_that_has_changed(monke
     log = await rig.start()
     fill(log, 3)
     await rig.logs.save_checkpoints()
-    gathered, gather = [], OffsetCheckpoint._offsets
+    gathered, gather = [], OffsetCheckpoint._note_offsets
 
     def counted(checkpoint, *seen):
         gathered.append(checkpoint.path)
         return gather(checkpoint, *seen)
 
-    monkeypatch.setattr(OffsetCheckpoint, "_offsets", counted)
+    monkeypatch.setattr(OffsetCheckpoint, "_note_offsets", counted)
     await rig.logs.save_checkpoints()
     assert not gathered
     log.advance_log_start_offset(1)

@@ -74,3 +74,40 @@ async def test_a_move_under_a_reader_neither_fails_it_nor_looks_like_damage(seed
     rig.logs.move(log.partition, "/b" if log.local.directory.path == "/a" else "/a")
     await asyncio.gather(*(read_on() for _ in range(8)))
     assert (log.damaged, rig.offline) == (False, [])
+
+
+async def one_large_segment():
+    rig = Rig()
+    log = await rig.start()
+    for epoch in (0, 0, 3, 3):
+        append(log, bytes(400_000), epoch=epoch)
+    log.advance_high_watermark(4)
+    return rig, log, log.size_bytes // 4
+
+
+@on_a_loop
+async def test_a_helper_reads_a_large_segment_and_the_broker_does_not(monkeypatch):
+    rig, log, _ = await one_large_segment()
+    monkeypatch.setattr(type(log), "load", None)
+    await rig.logs.scrub()
+    assert rig.host.helpers.jobs == ["check_segment"]
+    assert rig.drive.bytes_read >= log.size_bytes
+
+
+@pytest.mark.parametrize("helper_dies", [False, True])
+@on_a_loop
+async def test_rot_in_a_large_segment_is_found(helper_dies):
+    rig, log, batch_bytes = await one_large_segment()
+    rig.drive.flip(path(0), 3 * batch_bytes + 100)
+    rig.host.helpers.steps_until_death = 0 if helper_dies else None
+    await rig.logs.scrub()
+    assert (log.damage.from_offset, rig.offline) == (3, [])
+
+
+@on_a_loop
+async def test_a_rotten_epoch_in_a_large_segment_is_put_right():
+    rig, log, batch_bytes = await one_large_segment()
+    sound = rig.disk.read(path(0))
+    rig.drive.flip(path(0), 2 * batch_bytes + 15)
+    await rig.logs.scrub()
+    assert (rig.disk.read(path(0)) == sound, log.damaged) == (True, False)

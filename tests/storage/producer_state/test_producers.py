@@ -151,7 +151,7 @@ async def test_a_producer_expires_by_the_brokers_clock_and_never_within_a_transa
     send(log, 0, producer_id=3)
     await rig.logs.expire_producers()
     assert list(log.producers) == [2, 3]
-    assert await rig.logs.find_highest_producer_id() == 3
+    assert await rig.logs.highest_producer_id() == 3
 
 
 @on_a_loop
@@ -161,7 +161,7 @@ async def test_the_highest_producer_id_counts_those_that_have_expired():
     rig.clock.ms = START_MS + 2 * rig.storage_config.producer_id_expiration_ms
     await rig.logs.expire_producers()
     assert not (await rig.restart()).producers
-    assert await rig.logs.find_highest_producer_id() == 5_000_000
+    assert await rig.logs.highest_producer_id() == 5_000_000
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])

@@ -7,6 +7,7 @@ import pytest
 
 from protocol.names import TopicPartition
 from storage.errors import DirectoryError
+from storage.producer_state.producers import ProducerStates
 from storage.recovery import loading, transfer
 from tests.harness.simulation.fakes.helpers import SimulatedHelpers
 from tests.harness.storage.rig import (
@@ -151,6 +152,6 @@ async def test_the_highest_producer_id_is_found_beyond_damage():
     log = await rig.start()
     for producer_id in (3, 4, 9):
         append(log, bytes(100), producer_id=producer_id, producer_epoch=0, base_sequence=0)
-    log.producer_state.clear()
+    log.producer_state.adopt(ProducerStates())
     rig.drive.flip(path(0), 170 + 44)  # in the second batch's producer id
-    assert await rig.logs.find_highest_producer_id() == 9
+    assert await rig.logs.highest_producer_id() == 9

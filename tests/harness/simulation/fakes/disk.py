@@ -322,6 +322,10 @@ class MemoryDisk:
 
     sync_directory = sync
 
+    def write_back(self, path):
+        """It promises nothing, so nothing becomes durable here."""
+        self.check(path)
+
     def lock(self, path):
         self._create(path, _Content)
         if path in self.drive.locks:
