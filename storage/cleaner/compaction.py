@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 from host.disk import Buffer, Disk
 from protocol.records.batch import TRANSACTIONAL, Header, read_header
 from storage import files
-from storage.cleaner.offset_map import LATEST, OffsetMap
+from storage.cleaner.offset_map import LATEST, OffsetMap, SpillingOffsetMap, VerdictReader
 from storage.cleaner.reader import (
     AbortedTxnTracker,
     SegmentExtent,
@@ -117,6 +117,8 @@ class _Compaction:
         self._spill = SpillFile(disk, order.folder, SPILL_FILE.path(order.folder))
         self._producer_at = {id_: 4 * n for n, id_ in enumerate(order.producers[::4])}
         self._records = RecordFilter(order.now_ms, order.horizon_ms, self._must_stay)
+        self._in_memory = OffsetMap(order.map_bytes)  # unused if the keys have gone to the file
+        self._verdict_reader = VerdictReader(iter(()))
         self._mapped = range(0)  # the map has the batches whose last offsets lie here
         self._last_offset = -1  # of the last batch that the pass covers
         self._unreported_bytes = 0
@@ -134,45 +136,69 @@ class _Compaction:
 
     def _build_offset_map(self) -> Iterator[int]:
         """Map the dirty keys in memory if they fit, and else all keys by way of a file."""
-        first_offset = self._order.segments[0].base_offset
-        dirty_offset = max(self._order.first_dirty_offset, first_offset)
-        if dirty_offset > first_offset and (yield from self._map(dirty_offset, spills=False)):
+        order = self._order
+        dirty_offset = max(order.first_dirty_offset, order.segments[0].base_offset)
+        if (yield from self._map_if_all_fit(dirty_offset)):
             return
+        self._in_memory = OffsetMap(order.map_bytes)
         try:
-            yield from self._map(first_offset, spills=True)
-            unreported = 0
-            for count in self._offset_map.merge_spilled():
-                if (unreported := unreported + count) >= _KEYS_PER_STEP:
-                    yield 0
-                    unreported = 0
+            yield from self._map_through_file()
             return
         except SpillFullError:
             self._spill.remove()
         logger.warning(
             "The disk has no room for the keys of %s, so compaction takes several passes. "
             "A larger log.cleaner.dedupe.buffer.size makes them fewer.",
-            self._order.folder,
+            order.folder,
         )
-        yield from self._map(dirty_offset, spills=False)
+        yield from self._map_what_fits(dirty_offset)
 
-    def _map(self, from_offset: int, *, spills: bool) -> Generator[int, None, bool]:
-        """Fill a new map. Returns False if it has stopped at a batch because memory was full."""
-        offset_map = self._offset_map = OffsetMap(self._order.map_bytes, self._spill)
+    def _map_if_all_fit(self, dirty_offset: int) -> Generator[int, None, bool]:
+        """Returns False if they do not. It gives up early unless much of the log is clean."""
+        offset_map, segments = self._in_memory, self._order.segments
+        clean_bytes = sum(each.size_bytes for each in segments if each.until_offset <= dirty_offset)
+        is_mostly_dirty = 2 * clean_bytes <= sum(each.size_bytes for each in segments)
+        records = segments[-1].end_offset - dirty_offset if is_mostly_dirty else 0
+        for header, batch in self._batches_to_map(offset_map, dirty_offset):
+            for keys, tombstones in read_keys(header, body_of(header, batch)):
+                offset_map.put(keys, tombstones)
+                if offset_map.is_full or offset_map.may_overflow(records):
+                    return False
+            yield from self._report()
+        return True
+
+    def _map_through_file(self) -> Iterator[int]:
+        offset_map, unreported = SpillingOffsetMap(self._order.map_bytes, self._spill), 0
+        for header, batch in self._batches_to_map(offset_map, self._order.segments[0].base_offset):
+            for keys, tombstones in read_keys(header, body_of(header, batch)):
+                offset_map.put(keys, tombstones)
+            yield from self._report()
+        for count in offset_map.judge():
+            if (unreported := unreported + count) >= _KEYS_PER_STEP:
+                yield 0
+                unreported = 0
+
+    def _map_what_fits(self, dirty_offset: int) -> Iterator[int]:
+        """Map whole batches until the map is full, so that the pass ends there."""
+        for header, batch in self._batches_to_map(self._in_memory, dirty_offset):
+            if self._in_memory.is_full:
+                self._mapped = range(dirty_offset, header.base_offset)
+                return
+            for keys, tombstones in read_keys(header, body_of(header, batch)):
+                self._in_memory.put(keys, tombstones)
+            yield from self._report()
+
+    def _batches_to_map(
+        self, offset_map: OffsetMap | SpillingOffsetMap, from_offset: int
+    ) -> Iterator[tuple[Header, memoryview]]:
+        """Make this the pass's map, and yield the batches whose keys it is to get."""
+        self._verdict_reader = VerdictReader(offset_map.verdicts())
+        self._mapped = range(from_offset, max(self._order.segments[-1].until_offset, from_offset))
         segments = [each for each in self._order.segments if each.until_offset > from_offset]
         for found in self._read(segments):
             for header, batch, abort in found:
-                if abort or header.is_control or header.last_offset < from_offset:
-                    continue
-                if not spills and offset_map.is_full:
-                    self._mapped = range(from_offset, header.base_offset)
-                    return False
-                for keys, tombstones in read_keys(header, body_of(header, batch)):
-                    offset_map.put(keys, tombstones)
-                    if spills and offset_map.is_full:
-                        offset_map.spill()
-            yield from self._report()
-        self._mapped = range(from_offset, segments[-1].until_offset if segments else from_offset)
-        return True
+                if not (abort or header.is_control or header.last_offset < from_offset):
+                    yield header, batch
 
     def _copy(self, segments: list[SegmentExtent], group: slice) -> Iterator[CleaningStep]:
         """Copy what stays of some segments into one, unless nothing changes."""
@@ -212,8 +238,8 @@ class _Compaction:
             # A tombstone gets its horizon only once it is mapped, so what it deletes goes first.
             return bytes([LATEST]) * header.count_
         if last_offset >= self._mapped.start:
-            return self._offset_map.take(header.count_)
-        judge = self._offset_map.verdicts_on_earlier
+            return self._verdict_reader.take(header.count_)
+        judge = self._in_memory.verdicts_on_earlier
         return b"".join([judge(*keys) for keys in read_keys(header, body_of(header, batch))])
 
     def _must_stay(self, header: Header) -> bool:

@@ -1,154 +1,171 @@
-"""The cleaner's offset map: finds the latest record of each key, in memory of a fixed size.
+"""The cleaner's offset maps: they find the latest record of each key, in memory of a fixed size.
 
-Kafka's class is SkimpyOffsetMap. This one holds the keys themselves in a dict, which takes a whole
-batch in one call. It numbers the records in the order in which they come, since that saves decoding
-their offsets. Its result is one verdict for each record, so a record's key is read only once.
+Kafka's class is SkimpyOffsetMap. These compare the keys themselves, and take a whole batch's in one
+call. They number the records in the order in which they come, since that saves decoding offsets.
+Their result is one verdict for each record, so that its key need not be read a second time.
 
-When the dict is full, it is divided by the keys' hashes into parts that go to a file. In the end
-each part is read back by itself. So one pass deals with any number of keys, in linear time.
+`OffsetMap` is a dict. For more keys than that may hold, `SpillingOffsetMap` divides them by their
+hashes into parts in a file, and judges each part by itself. So one pass deals with any number.
 """
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
 
 from storage.cleaner.record_keys import Key
-from storage.cleaner.spill import SpilledLists, SpillFile
+from storage.cleaner.spill import SpilledList, SpillFile
 
 # The verdicts on a record.
 SUPERSEDED, LATEST, LATEST_TOMBSTONE = 0, 1, 2
 
 # The most that a key can take: 112 bytes itself, 32 for its number, and 96 in a dict that grows.
 _ENTRY_BYTES = 240
-_PART_BITS = 6  # so many bits of a key's hash choose its part
-_PARTS = 1 << _PART_BITS
-_MOST_DEPTH = 64 // _PART_BITS
-# Once keys go to the file anyway, the dict is kept small enough for the processor's cache.
-_KEYS_PER_SPILL = 16_000
+
+_PARTS = 64
+_PART_OF_BYTE = bytes(byte % _PARTS for byte in range(256))
+_HASH_BYTES = 8
+_KEYS_PER_WRITE = 16_000  # so few stay in the processor's cache while they are divided
 
 
-class _KeyTable:
-    """The last value of each key. `depth` says how often the keys have been divided already."""
+def _most_keys(max_bytes: int) -> int:
+    return max(max_bytes * 7 // 8 // _ENTRY_BYTES, 1)
 
-    def __init__(self, most_keys: int, file: SpillFile, depth: int = 0) -> None:
-        self.latest: dict[Key, int] = {}
-        self._most_keys, self._file, self._depth = most_keys, file, depth
-        self._room = most_keys
-        self._parts = SpilledLists(file)  # of lists in which keys and values alternate
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.latest) > self._room and self._depth < _MOST_DEPTH
-
-    def spill(self) -> None:
-        self.latest.pop(None, None)
-        items, shift, mask = iter(self.latest.items()), _PART_BITS * self._depth, _PARTS - 1
-        for _ in range(0, len(self.latest), 2 * _KEYS_PER_SPILL):
-            parts: list[list[Key | int]] = [[] for _ in range(_PARTS)]
-            for item in islice(items, 2 * _KEYS_PER_SPILL):
-                parts[hash(item[0]) >> shift & mask] += item
-            for number, part in enumerate(parts):
-                if part:
-                    self._parts.append(number, part)
-        self.latest.clear()
-        self._room = min(self._most_keys, _KEYS_PER_SPILL)
-
-    def last_values(self) -> Iterator[list[int]]:
-        """Yield the last value of every key but None, in sorted lists, and forget the keys."""
-        if not self._parts.numbers():
-            self.latest.pop(None, None)
-            values = sorted(self.latest.values())
-            self.latest.clear()
-            yield values
-            return
-        self.spill()
-        for number in self._parts.numbers():
-            part = _KeyTable(self._most_keys, self._file, self._depth + 1)
-            for items in map(iter, self._parts.pop(number)):
-                part.latest.update(zip(items, items, strict=True))
-                if part.is_full:
-                    part.spill()
-            yield from part.last_values()
+def _window_records(max_bytes: int) -> int:
+    """For how many records at a time the verdicts are in memory."""
+    return max(max_bytes // 64, 64)
 
 
 class OffsetMap:
-    """Is given the keys of records in order (`put`), and then gives their verdicts (`take`)."""
+    """Is given the keys of records in order, and then gives their verdicts."""
 
-    def __init__(self, max_bytes: int, file: SpillFile) -> None:
-        # A key's value is twice its record's number, plus 1 for a tombstone.
-        self._table = _KeyTable(max(max_bytes * 7 // 8 // _ENTRY_BYTES, 1), file)
-        self._file = file
+    def __init__(self, max_bytes: int) -> None:
+        self._latest: dict[Key, int] = {}  # twice the record's number, plus 1 for a tombstone
+        self._max_bytes, self._most_keys = max_bytes, _most_keys(max_bytes)
         self._count = 0
-        # The verdicts take a byte each, and are in memory for one window of records at a time.
-        self._window_records = max(max_bytes // 16, 64)
-        self._windows: Iterator[bytearray] | None = None
-        self._window, self._taken = bytearray(), 0
 
     @property
     def is_full(self) -> bool:
-        """Whether `spill` has to be called before more keys are put."""
-        return self._table.is_full
+        return len(self._latest) > self._most_keys
+
+    def may_overflow(self, records: int) -> bool:
+        """Whether it is an eighth full, and at the present rate too small for so many records."""
+        keys = len(self._latest)
+        return 8 * keys > self._most_keys and keys * records > self._most_keys * self._count
 
     def put(self, keys: list[Key], tombstones: list[int]) -> None:
+        """Add the next records. `tombstones` has the places in `keys` of those without a value."""
         first, self._count = 2 * self._count, self._count + len(keys)
         values: range | list[int] = range(first, 2 * self._count, 2)
         if tombstones:
             values = list(values)
             for at in tombstones:
                 values[at] += 1
-        self._table.latest.update(zip(keys, values, strict=True))
-
-    def spill(self) -> None:
-        """Move the keys from memory to the file. Raises SpillFullError."""
-        self._table.spill()
+        self._latest.update(zip(keys, values, strict=True))
 
     def verdicts_on_earlier(self, keys: list[Key], tombstones: list[int]) -> bytearray:
-        """Judge records that came before all that were put, before any `spill` or `take`."""
-        latest = self._table.latest
+        """Judge records that came before all that were put."""
+        latest = self._latest
         verdicts = bytearray([key not in latest and key is not None for key in keys])
         for at in tombstones:
             verdicts[at] *= LATEST_TOMBSTONE
         return verdicts
 
-    def merge_spilled(self) -> Iterator[int]:
-        """Run this before `take` if it may have spilled. It yields counts of finished keys."""
-        if not self._file.size_bytes:
-            return
-        by_window = SpilledLists(self._file)
-        for values in self._table.last_values():
-            at = 0
-            while at < len(values):
-                window = values[at] // (2 * self._window_records)
-                end = bisect_left(values, 2 * (window + 1) * self._window_records, at)
-                by_window.append(window, array("q", values[at:end]).tobytes())
-                at = end
-            yield len(values)
-        self._windows = (
-            self._verdicts(start, (array("q", data) for data in by_window.pop(window)))
-            for window, start in enumerate(range(0, self._count, self._window_records))
-        )
+    def verdicts(self) -> Iterator[bytes]:
+        """Yield the verdicts on all records that were put, some at a time."""
+        self._latest.pop(None, None)
+        values, window = sorted(self._latest.values()), 2 * _window_records(self._max_bytes)
+        for first in range(0, 2 * self._count, window):
+            marks = bytearray(min(window, 2 * self._count - first))
+            for value in values[bisect_left(values, first) : bisect_left(values, first + window)]:
+                marks[value - first] = 1
+            verdicts, tombstones, at = marks[::2], marks[1::2], -1
+            while (at := tombstones.find(1, at + 1)) >= 0:
+                verdicts[at] = LATEST_TOMBSTONE
+            yield bytes(verdicts)
+
+
+class SpillingOffsetMap:
+    """Like OffsetMap, but it is never full. Raises SpillFullError if the disk would be.
+
+    `depth` says how often these keys have been divided already, each time by a byte of the hash.
+    """
+
+    is_full = False
+
+    def __init__(self, max_bytes: int, file: SpillFile, depth: int = 0) -> None:
+        self._max_bytes, self._file, self._depth = max_bytes, file, depth
+        self._keys_per_write = min(_most_keys(max_bytes) // 4, _KEYS_PER_WRITE)
+        self._keys: list[Key] = []  # those that have not been written yet
+        self._tombstones: list[int] = []
+        self._parts = [SpilledList(file) for _ in range(_PARTS)]
+        # A byte for each record: the number of its key's part, plus _PARTS for a tombstone.
+        self._routes = SpilledList(file)
+        self._part_verdicts = [SpilledList(file) for _ in range(_PARTS)]
+
+    def put(self, keys: list[Key], tombstones: list[int]) -> None:
+        self._tombstones += [len(self._keys) + at for at in tombstones]
+        self._keys += keys
+        if len(self._keys) > self._keys_per_write:
+            self._write()
+
+    def _write(self) -> None:
+        """Divide the waiting keys. No step runs Python for each key, which saves a fifth."""
+        hashes = array("q", map(hash, self._keys)).tobytes()
+        routes = bytearray(hashes[self._depth :: _HASH_BYTES].translate(_PART_OF_BYTE))
+        parts: list[list[Key]] = [[] for _ in range(_PARTS)]
+        deque(map(list.append, map(parts.__getitem__, routes), self._keys), maxlen=0)
+        for spilled, keys in zip(self._parts, parts, strict=True):
+            if keys:
+                spilled.append(keys)
+        for at in self._tombstones:
+            routes[at] += _PARTS
+        self._routes.append(bytes(routes))
+        self._keys, self._tombstones = [], []
+
+    def judge(self) -> Iterator[int]:
+        """Run this after the last `put`. It yields the counts of the keys that it goes through."""
+        self._write()
+        piece = max(_window_records(self._max_bytes) // _PARTS, 64)
+        for part, verdicts in zip(self._parts, self._part_verdicts, strict=True):
+            table: OffsetMap | SpillingOffsetMap = OffsetMap(self._max_bytes)
+            for keys in part:
+                table.put(keys, [])
+                yield len(keys)
+                if table.is_full and self._depth + 1 < _HASH_BYTES:
+                    table = SpillingOffsetMap(self._max_bytes, self._file, self._depth + 1)
+                    yield from table._judge_all(part)
+                    break
+            for some in table.verdicts():
+                for start in range(0, len(some), piece):
+                    verdicts.append(some[start : start + piece])
+
+    def _judge_all(self, part: SpilledList) -> Iterator[int]:
+        for keys in part:
+            self.put(keys, [])
+            yield len(keys)
+        yield from self.judge()
+
+    def verdicts(self) -> Iterator[bytes]:
+        sources: list[Iterator[int]] = [chain.from_iterable(part) for part in self._part_verdicts]
+        sources += [map(LATEST_TOMBSTONE.__mul__, source) for source in sources]
+        for routes in self._routes:
+            yield bytes(map(next, map(sources.__getitem__, routes)))
+
+
+class VerdictReader:
+    """Gives a map's verdicts a batch at a time."""
+
+    def __init__(self, verdicts: Iterator[bytes]) -> None:
+        self._verdicts = verdicts
+        self._some, self._taken = b"", 0
 
     def take(self, count: int) -> bytes:
-        """The verdicts on the next records, counted from the first that was put."""
-        verdicts = self._window[self._taken : self._taken + count]
+        taken = self._some[self._taken : self._taken + count]
         self._taken += count
-        while len(verdicts) < count:
-            self._windows = self._windows or self._windows_from_memory()
-            self._window, self._taken = next(self._windows), count - len(verdicts)
-            verdicts += self._window[: self._taken]
-        return bytes(verdicts)
-
-    def _windows_from_memory(self) -> Iterator[bytearray]:
-        values = next(self._table.last_values())
-        for start in range(0, self._count, self._window_records):
-            limits = 2 * start, 2 * (start + self._window_records)
-            first, end = (bisect_left(values, limit) for limit in limits)
-            yield self._verdicts(start, [values[first:end]])
-
-    def _verdicts(self, start: int, lists: Iterable[Iterable[int]]) -> bytearray:
-        verdicts = bytearray(min(self._window_records, self._count - start))
-        for values in lists:
-            for value in values:
-                verdicts[(value >> 1) - start] = LATEST + (value & 1)
-        return verdicts
+        while len(taken) < count:
+            self._some, self._taken = next(self._verdicts), count - len(taken)
+            taken += self._some[: self._taken]
+        return taken

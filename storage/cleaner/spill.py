@@ -2,7 +2,6 @@
 
 import marshal
 from array import array
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,21 +47,16 @@ class SpillFile:
             self._file, self.size_bytes = None, 0
 
 
-class SpilledLists:
-    """Numbered lists of values, which are kept in a SpillFile."""
+class SpilledList:
+    """A list whose values are in a SpillFile. Each takes 24 bytes of memory."""
 
     def __init__(self, file: SpillFile) -> None:
         self._file = file
-        self._places: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+        self._places = array("q")
 
-    def numbers(self) -> list[int]:
-        return list(self._places)
+    def append(self, value: object) -> None:
+        self._places.extend(self._file.write(value))
 
-    def append(self, number: int, value: object) -> None:
-        self._places[number].extend(self._file.write(value))
-
-    def pop(self, number: int) -> Iterator[Any]:
-        """Yield the values of one list, in the order in which they came, and forget it."""
-        places = self._places.pop(number, array("q"))
-        for at in range(0, len(places), 3):
-            yield self._file.read(*places[at : at + 3])
+    def __iter__(self) -> Iterator[Any]:
+        for at in range(0, len(self._places), 3):
+            yield self._file.read(*self._places[at : at + 3])
