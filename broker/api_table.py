@@ -112,8 +112,9 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
 
     max_unpacked_bytes = config.limits.max_decompressed_bytes
     verifier, accounts = wiring.verifier, wiring.producer_accounts
+    throttle = wiring.logs.cleaner.throttle
     producing = ProduceHandler(
-        replicas, cache, verifier, auth, accounts, host.clock, max_unpacked_bytes
+        replicas, cache, verifier, auth, accounts, host.clock, max_unpacked_bytes, throttle
     )
     fetching = FetchHandler(
         host,

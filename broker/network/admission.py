@@ -206,7 +206,7 @@ def throttle_and_encode(
 
 def _throttled(response: Any, for_bytes_ms: int, for_time_ms: int) -> Any:
     throttle_ms = max(for_bytes_ms, for_time_ms)
-    if throttle_ms and hasattr(response, "throttle_time_ms"):
+    if throttle_ms and throttle_ms > getattr(response, "throttle_time_ms", throttle_ms):
         response = copy(response)  # a handler may give the same one to others
         response.throttle_time_ms = throttle_ms
     return response

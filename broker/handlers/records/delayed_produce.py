@@ -19,6 +19,8 @@ class DelayedProduce:
     def __init__(self, context: RequestContext, request: ProduceRequest) -> None:
         self.context = context
         self.request = request
+        self.has_waited = False  # for the cleaner's throttle
+        self.throttle_ms = 0  # what that throttle asks of the client afterwards
         self.topics: list[wire.TopicProduceResponse] = []
         self.answer: ProduceAnswer | Awaitable[ProduceAnswer] = (
             None  # once the handler has come to its end

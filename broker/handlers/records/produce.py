@@ -17,6 +17,7 @@ Each partition succeeds or fails by itself. Kafka does this in KafkaApis.handleP
 ReplicaManager.appendRecords.
 """
 
+import asyncio
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Clock
-from host.time_slice import BEFORE_A_LONG_STEP, Steps, start_steps
+from host.time_slice import BEFORE_A_LONG_STEP, Steps, finish_steps, start_steps
 from protocol.errors import Code, KafkaError, RecordsError, code_name
 from protocol.messages import produce as wire
 from protocol.messages.produce import PartitionProduceResponse, ProduceRequest, ProduceResponse
@@ -46,6 +47,7 @@ from protocol.records.batch import (
     read_header,
 )
 from protocol.records.compression import ZSTD, TooLargeError
+from storage.cleaner.throttle import CleanerThrottle
 from storage.log.validation import validate_in_steps
 from storage.producer_state.accounts import PrincipalAccounts
 
@@ -71,6 +73,7 @@ class ProduceHandler:
     accounts: PrincipalAccounts
     clock: Clock
     max_unpacked_bytes: int
+    throttle: CleanerThrottle
 
     def __post_init__(self) -> None:
         self._at_once_bytes = min(self.max_unpacked_bytes, _AT_ONCE_BYTES)
@@ -81,7 +84,8 @@ class ProduceHandler:
         """Serve a request. The result is a coroutine only if it has to pause before an append.
 
         It pauses to ask a transaction's coordinator, and is then called again with the `guard` that
-        holds the answer. It also pauses if its batches take so long that other clients would wait.
+        holds the answer. It also pauses if its batches take so long that other clients would wait,
+        and while it writes to a partition that the cleaner throttles.
         """
         produce = DelayedProduce(context, request)
         steps = self._serve(produce, guard)
@@ -92,6 +96,10 @@ class ProduceHandler:
     def _serve(self, produce: DelayedProduce, guard: _Guard) -> Steps[None]:
         """Take the four steps, and leave the outcome in `produce.answer`."""
         context, request = produce.context, produce.request
+        may_wait = self.throttle.partitions and not guard and not produce.has_waited
+        if may_wait and (wait_ms := (yield from self._throttle_wait_ms(request))):
+            produce.answer = self._serve_after(wait_ms, context, request)
+            return
         denied = (yield from self._authorize(context, request)) if self.authorizer.enabled else {}
         if request.transactional_id is not None and not guard:
             guard = yield from self._verify_transaction(produce, request.transactional_id, denied)
@@ -119,6 +127,26 @@ class ProduceHandler:
                     result = self._refuse(produce, name, data.index, error)
                 results.append(result)
         produce.answer = self._answer(produce)
+
+    def _throttle_wait_ms(self, request: ProduceRequest) -> Steps[int]:
+        """What is left of the throttle times of the request's partitions."""
+        wait_ms, topics = 0, request.topic_data
+        names = ((topic.name, data.index) for topic in topics for data in topic.partition_data)
+        for count, name in enumerate(names, 1):
+            wait_ms = max(wait_ms, self.throttle.wait_ms(name))
+            if not count % _LOOKUPS_IN_A_STEP:
+                yield
+        return wait_ms
+
+    async def _serve_after(
+        self, wait_ms: int, context: RequestContext, request: ProduceRequest
+    ) -> ProduceAnswer:
+        """Hold up a request, and so its connection, for the cleaner's throttle."""
+        await asyncio.sleep(wait_ms / 1000)
+        produce = DelayedProduce(context, request)
+        produce.has_waited = True
+        await finish_steps(self.clock, self._serve(produce, None))
+        return await produce.answer if isinstance(produce.answer, Awaitable) else produce.answer
 
     # 1. Authorize
 
@@ -208,7 +236,7 @@ class ProduceHandler:
             )
         except TooLargeError:
             return None
-        return self._result(produce, partition, data.index, appended)
+        return self._result(produce, partition, data.index, appended, size_bytes)
 
     def _append_in_steps(
         self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
@@ -230,7 +258,7 @@ class ProduceHandler:
         appended = partition.append_records_to_leader(
             checked, acks, account=account, from_client=False
         )
-        return self._result(produce, partition, index, appended)
+        return self._result(produce, partition, index, appended, len(checked))
 
     def _result(
         self,
@@ -238,6 +266,7 @@ class ProduceHandler:
         partition: Partition,
         index: int,
         appended: tuple[int, int, int],
+        size_bytes: int,
     ) -> PartitionProduceResponse:
         """Make a batch's result, and leave it in the purgatory if it cannot be acknowledged yet."""
         request, acks, log = produce.request, produce.request.acks, partition.log
@@ -245,6 +274,9 @@ class ProduceHandler:
         result = PartitionProduceResponse(
             index=index, base_offset=base_offset, log_start_offset=log.offsets.log_start_offset
         )
+        if self.throttle.partitions and log.partition in self.throttle.partitions:
+            throttle_ms = self.throttle.charge(log.partition, size_bytes)
+            produce.throttle_ms = max(produce.throttle_ms, throttle_ms)
         if log.config.message_timestamp_type != "CreateTime":
             result.log_append_time_ms = timestamp
         if acks == -1 and not partition.is_committed(end_offset):
@@ -269,9 +301,10 @@ class ProduceHandler:
         """Make the response. Where another broker leads, it tells the client which."""
         for topic, result in produce.moved:
             self._name_leader(produce, topic, result)
-        if not produce.hints:
-            return ProduceResponse(responses=produce.topics)
-        return ProduceResponse(responses=produce.topics, node_endpoints=produce.hints.endpoints)
+        response = ProduceResponse(responses=produce.topics, throttle_time_ms=produce.throttle_ms)
+        if produce.hints:
+            response.node_endpoints = produce.hints.endpoints
+        return response
 
     def _name_leader(
         self, produce: DelayedProduce, topic: str, result: PartitionProduceResponse
