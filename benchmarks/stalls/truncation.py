@@ -7,6 +7,7 @@ import sys
 import time
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -90,7 +91,7 @@ def _alone(stage: Stage, properties: dict[str, object] | None = None) -> Broker:
 def _pair(stage: Stage, partitions: int = 1) -> tuple[Broker, Broker]:
     """The leader and the follower of every partition of the topic."""
     leader, follower = (stage.broker(in_cluster=True).start() for _ in range(2))
-    with Wire(leader.address) as wire:
+    with Wire(leader.address, timeout_s=PATIENCE_S) as wire:
         eventually(lambda: len(describe(wire).brokers) == 2)
     create_topic(leader.address, TOPIC, settings=SETTINGS, assignment=[[1, 2]] * partitions)
     return leader, follower
@@ -108,7 +109,7 @@ def _rejoin(stage: Stage, leader: Broker, follower: Broker) -> None:
     """Start the follower, and watch it from its leader's start until it is in every ISR."""
 
     def is_in_sync() -> bool:
-        with Wire(leader.address) as wire:
+        with Wire(leader.address, timeout_s=PATIENCE_S) as wire:
             partitions = describe(wire, TOPIC).topics[0].partitions
         return bool(partitions) and all(len(each.isr_nodes) == 2 for each in partitions)
 
@@ -161,8 +162,9 @@ def follower_behind_retention(stage: Stage, count: int) -> None:
         batch = memoryview(_batch())
         data = [produce.PartitionProduceData(index=index, records=batch) for index in range(count)]
         request = produce_request(TOPIC, batch)
+        request.timeout_ms = PATIENCE_S * 1000
         request.topic_data[0].partition_data = data
-        with Wire(leader.address) as wire:
+        with Wire(leader.address, timeout_s=PATIENCE_S) as wire:
             for result in wire.call(request).responses[0].partition_responses:
                 check(result.error_code, "Produce")
 
@@ -171,8 +173,8 @@ def follower_behind_retention(stage: Stage, count: int) -> None:
     write_to_all()
     ends = [log_admin.DeleteRecordsPartition(partition_index=n, offset=2) for n in range(count)]
     wanted = [log_admin.DeleteRecordsTopic(name=TOPIC, partitions=ends)]
-    with Wire(leader.address) as wire:
-        wire.call(log_admin.DeleteRecordsRequest(topics=wanted, timeout_ms=30_000))
+    with Wire(leader.address, timeout_s=PATIENCE_S) as wire:
+        wire.call(log_admin.DeleteRecordsRequest(topics=wanted, timeout_ms=PATIENCE_S * 1000))
     leader.stop()
     _rejoin(stage, leader, follower)
     assert len(list(follower.data.glob(f"{TOPIC}-*/{OffsetFile(2, LOG).name}"))) == count
@@ -214,7 +216,7 @@ def expire_many_producers(stage: Stage, count: int) -> None:
     with stage.watch(broker), Wire(broker.address) as wire:
         assert not is_forgotten(0)
         for producer_id in range(min(count, 100)):
-            eventually(lambda each=producer_id: is_forgotten(each), PATIENCE_S, 0.1)  # type: ignore[misc]
+            eventually(partial(is_forgotten, producer_id), PATIENCE_S, 0.1)
 
 
 @case("repair", size=1_000_000)

@@ -103,6 +103,7 @@ class ReplicaFetcher:
 
     def close(self) -> None:
         self._task.cancel()
+        del self._task  # its traceback would keep the fetcher alive, and so every log it has had
 
     async def _run(self) -> None:
         """Fetch for as long as the fetcher lives, and connect again after each failure."""
@@ -134,6 +135,8 @@ class ReplicaFetcher:
             request.max_wait_ms = 0  # a partition has been added too late for this request
         self._waiting_on = link
         response = await link.call(request, request.max_wait_ms + DEFAULT_TIMEOUT_MS)
+        if self._waiting_on is None:
+            _copy_records(response)  # the answer to `_wake_fetch` will arrive in the same buffer
         self._waiting_on = None
         if response.error_code or not response.session_id:
             self._session_id = self._session_epoch = 0
@@ -316,6 +319,13 @@ class ReplicaFetcher:
 
     def _new_backoff(self) -> Backoff:
         return Backoff(self.config.replica_fetch_backoff_ms, first_ms=10)
+
+
+def _copy_records(response: fetch.FetchResponse) -> None:
+    for topic in response.responses:
+        for result in topic.partitions:
+            if isinstance(result.records, memoryview) and result.records:
+                result.records = memoryview(bytes(result.records))
 
 
 def _key(partition: Partition) -> Key:

@@ -55,6 +55,7 @@ def begin_repair(log: RepairedLog, damage: DamageError) -> None:
     def end(_: object) -> None:
         local.in_repair = tuple(other for other in local.in_repair if other != base_offset)
         local.changes.end(change)
+        change.task = None
 
     change.task = local.host.tasks.spawn(run())
     change.task.add_done_callback(end)

@@ -37,6 +37,9 @@ class BatchMetadata(NamedTuple):
     timestamp: int
 
 
+_NO_BATCHES = [BatchMetadata(-1, -1, -1, 0, -1)]  # gives the row of a producer that has none
+
+
 @dataclass(slots=True)
 class ProducerStateEntry:
     """What one partition knows of one producer."""
@@ -61,12 +64,15 @@ class ProducerStateEntry:
 
 
 def pack(producer_id: int, entry: ProducerStateEntry) -> bytes:
-    *earlier, last = entry.batches or [BatchMetadata(-1, -1, -1, 0, -1)]
+    batches, epoch, pack_row = entry.batches or _NO_BATCHES, entry.epoch, SNAPSHOT_ENTRY.pack
+    coordinator_epoch, first_offset = entry.coordinator_epoch, entry.transaction_offset
+    last = batches[-1]
     packed = _PREFIX.pack(entry.seen_ms, entry.marker_offset, last.timestamp, entry.account)
-    for _, sequence, base, end, timestamp in (*earlier, (*last[:4], entry.last_timestamp)):
-        packed += SNAPSHOT_ENTRY.pack(
-            *(producer_id, entry.epoch, sequence, end - 1, end - 1 - base, timestamp),
-            *(entry.coordinator_epoch, entry.transaction_offset),
+    for batch in batches:
+        _, sequence, base, end, timestamp = batch
+        at_ms, delta = entry.last_timestamp if batch is last else timestamp, end - 1 - base
+        packed += pack_row(
+            producer_id, epoch, sequence, end - 1, delta, at_ms, coordinator_epoch, first_offset
         )
     return packed
 
@@ -77,9 +83,9 @@ def unpack(packed: bytes) -> ProducerStateEntry:
     for row in rows:
         _, epoch, sequence, last, delta, timestamp, coordinator_epoch, transaction_offset = row
         if sequence >= 0:
-            first = (sequence - delta) & SEQUENCE_MASK
             sent_ms = batch_timestamp if row is rows[-1] else timestamp
-            batches.append(BatchMetadata(first, sequence, last - delta, last + 1, sent_ms))
+            fields = (sequence - delta) & SEQUENCE_MASK, sequence, last - delta, last + 1, sent_ms
+            batches.append(tuple.__new__(BatchMetadata, fields))  # twice as fast as a call
     state = (coordinator_epoch, transaction_offset, marker_offset, seen_ms, account)
     return ProducerStateEntry(epoch, timestamp, *state, batches)
 

@@ -251,6 +251,11 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         while self._packed:
             self._packed.popitem()
             yield
+        while self._open or self._ended:
+            del self._ended[-_ITEMS_PER_PART:]
+            for _ in range(min(len(self._open), _ITEMS_PER_PART)):
+                self._open.popitem()
+            yield
 
     # Snapshots, and copies for another process
 

@@ -13,6 +13,7 @@ from tests.harness.simulation import faults, rare_paths, slips
 from tests.harness.simulation.fakes.loop import PROCESS, VirtualLoop
 from tests.harness.simulation.history import anomalies
 from tests.harness.simulation.invariants import Invariants, check_copies, unconverged
+from tests.harness.simulation.limits import small_limits
 from tests.harness.simulation.workload import KINDS, Workload
 from tests.harness.simulation.world import SINGLE_REPLICAS, World
 
@@ -34,7 +35,7 @@ def run_seed(seed, trace=None):
     reached = Counter()
     gc.disable()  # nearly all that a run makes is garbage at its end, and little before
     try:
-        with rare_paths.counted(reached):
+        with rare_paths.counted(reached), small_limits(seed):
             return simulate(_seed(seed, reached), trace)
     finally:
         gc.collect(0)

@@ -12,8 +12,7 @@ from protocol.records.batch import crc_matches, stamp
 from protocol.records.record import BatchRecord, build_batch, build_marker, read_records
 from storage.cleaner.cleaner import LogCleaner
 from storage.errors import DirectoryError
-from storage.log import local_log, truncation
-from storage.producer_state import entries, manager, producers, rebuilding
+from tests.harness.simulation.limits import small_limits
 from tests.harness.storage.rig import PARTITION, Rig, all_batches, append_batch, fetch
 
 
@@ -411,18 +410,9 @@ def encode(batch):
 
 
 @pytest.fixture(autouse=True)
-def small_limits(seed, monkeypatch):
-    """Let some of these small logs take the paths of large ones."""
-    if seed % 4 >= 2:
-        monkeypatch.setattr(manager, "SNAPSHOT_INTERVAL_BATCHES", 5)
-        monkeypatch.setattr(producers, "_MOST_UNPACKED", 2)
-        monkeypatch.setattr(producers, "_ITEMS_PER_PART", 2)
-        monkeypatch.setattr(entries, "_PRODUCERS_PER_PIECE", 1)
-        monkeypatch.setattr(truncation, "_CUT_STEP_BYTES", 300)
-        monkeypatch.setattr(local_log, "_LARGE_FILE_BYTES", 100)
-    if seed % 5 >= 3:
-        monkeypatch.setattr(rebuilding, "_SHORT_REPLAY_BYTES", 0)
-        monkeypatch.setattr(rebuilding, "_LONG_REPLAY_BYTES", 2000)
+def limits(seed):
+    with small_limits(seed):
+        yield
 
 
 @pytest.mark.parametrize("seed", range(90))
