@@ -101,8 +101,8 @@ _CLUSTER_ONLY = (
     r"(zk|zookeeper)(\.(address(es)?|connect(ion)?\.string|hosts?|quorum|servers?|url))?"
 )
 
-# The internal topics have small segments, because a new coordinator must replay the whole active
-# segment, which is never compacted.
+# The internal topics have small segments, because a new coordinator must read the whole active
+# segment. While the cleaner runs, it rolls and compacts them sooner still.
 _REPLAYED_SEGMENT_BYTES = 8 << 20
 
 _THROTTLE_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")

@@ -36,6 +36,7 @@ class Metrics:
         """Return all metrics in Prometheus's format."""
         out = Exposition(self._clock)
         self._broker(out)
+        await self._coordinators(out)
         await self._requests(out)
         await self._replication(out)
         await self._compaction(out)
@@ -62,6 +63,18 @@ class Metrics:
         out.single("principal_producer_ids_max", "The most that one principal has.", most_ids)
         out.single("producer_id_refusals_total", "Batches refused at that limit.", refusals)
         out.histograms("event_loop_delay_seconds", "How late timers run.", [("", sampler.delays)])
+
+    async def _coordinators(self, out: Exposition) -> None:
+        offsets, members = self._wiring.groups.limits
+        ids = self._wiring.transactions.limit
+        limits = [
+            (labels(state=state), limit)
+            for state, limit in (("offsets", offsets), ("members", members), ("transactions", ids))
+        ]
+        most = [(at, max(limit.used_bytes.values(), default=0)) for at, limit in limits]
+        await out.family("principal_coordinator_bytes_max", "The most that one principal has.", most)
+        refusals = [(at, limit.refusals) for at, limit in limits]
+        await out.family("coordinator_refusals_total", "Requests refused at that limit.", refusals)
 
     async def _requests(self, out: Exposition) -> None:
         sides = {"client": self._sampler.requests.clients, "broker": self._sampler.requests.brokers}

@@ -48,7 +48,7 @@ class DescribeProducersHandler:
         except KafkaError as error:
             return result(error_code=error.code, error_message=str(error), active_producers=())
         producers = []
-        for producer_id in list(known):
+        for producer_id in known.ids():
             if producer := known.get(producer_id):
                 producers.append(
                     wire.ActiveProducer(

@@ -141,7 +141,7 @@ def test_real_clients_are_shown_the_refusal_before_and_after_a_restart(new_broke
         session.finish(True)
     client = {"bootstrap.servers": broker.address}
     with pytest.raises(KafkaException, match="Policy violation"):
-        Producer({**client, "transactional.id": "another"}).init_transactions(20)
+        Producer({**client, "transactional.id": "another"}).init_transactions(2)
     consumer = Consumer({**client, "group.id": "g"})
     with pytest.raises(KafkaException, match="Policy violation"):
         consumer.commit(offsets=[TopicPartition(topic, 0, 1)], asynchronous=False)

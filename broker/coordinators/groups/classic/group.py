@@ -179,7 +179,9 @@ class ClassicGroup:
     def renew_session(self, effects: Effects, member: ClassicMember) -> None:
         timeout_ms = NEW_MEMBER_TIMEOUT_MS if member.is_new else member.session_timeout_ms
         member.deadline_ms = effects.monotonic_ms + timeout_ms
-        effects.schedule((self.id, member.id), member.deadline_ms)
+        # A new member's timer is set early, so that the end of a large round need not move it.
+        first_ms = min(timeout_ms, member.session_timeout_ms)
+        effects.schedule((self.id, member.id), effects.monotonic_ms + first_ms)
 
     def on_timer(self, effects: Effects, member_id: str | None) -> None:
         def is_due(deadline_ms: int) -> bool:

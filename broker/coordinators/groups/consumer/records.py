@@ -107,6 +107,12 @@ class GroupRecord(NamedTuple):
     value: Message | None  # None for a tombstone
 
 
+class _EncodedValue(bytes):
+    """A value as it has just been written, which its replay need not decode again."""
+
+    message: Message
+
+
 _VALUES: Mapping[int, type[Message]] = {
     KeyType.GROUP_EPOCH: GroupEpochValue,
     KeyType.MEMBER_METADATA: MemberMetadata,
@@ -131,7 +137,11 @@ def record_of(group_id: str, value: Message, name: str = "") -> GroupRecord:
 def write(record: GroupRecord) -> tuple[bytes, bytes | None]:
     kind, group_id, name, value = record
     key = kind.to_bytes(2) + encode(_GroupKey(group_id=group_id, name=name), _key_version(kind))
-    return key, None if value is None else _VERSION + _to_kafka(value)
+    if value is None:
+        return key, None
+    encoded = _EncodedValue(_VERSION + _to_kafka(value))
+    encoded.message = value
+    return key, encoded
 
 
 def read(key: bytes, value: bytes | None) -> GroupRecord | None:
@@ -140,6 +150,8 @@ def read(key: bytes, value: bytes | None) -> GroupRecord | None:
     if kind not in _VALUES:
         return None
     names = decode(_GroupKey, _key_version(kind), key[2:])
+    if isinstance(value, _EncodedValue):
+        return GroupRecord(KeyType(kind), names.group_id, names.name, value.message)
     if value is not None and value[:2] != _VERSION:
         raise WireError(f"{_VALUES[kind].__name__} has an unknown version")
     content = None if value is None else _from_kafka(_VALUES[kind], value[2:])
@@ -166,11 +178,11 @@ def flatten_with_epochs(
     topics: Iterable[PartitionsWithEpochs], member_epoch: int
 ) -> dict[TopicIdPartition, int]:
     """Map each partition to its epoch. Where Kafka has stored none, the member's is used."""
-    held = {}
+    held, fallback = {}, max(member_epoch, 0)
     for topic in topics:
-        epochs = dict(zip(topic.partitions, topic.epochs or (), strict=False))
+        topic_id, epochs = topic.topic_id, iter(topic.epochs or ())
         for index in topic.partitions:
-            held[topic.topic_id, index] = epochs.get(index, max(member_epoch, 0))
+            held[topic_id, index] = next(epochs, fallback)
     return held
 
 
