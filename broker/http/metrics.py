@@ -72,7 +72,9 @@ class Metrics:
             for state, limit in (("offsets", offsets), ("members", members), ("transactions", ids))
         ]
         most = [(at, max(limit.used_bytes.values(), default=0)) for at, limit in limits]
-        await out.family("principal_coordinator_bytes_max", "The most that one principal has.", most)
+        await out.family(
+            "principal_coordinator_bytes_max", "The most that one principal has.", most
+        )
         refusals = [(at, limit.refusals) for at, limit in limits]
         await out.family("coordinator_refusals_total", "Requests refused at that limit.", refusals)
 

@@ -6,6 +6,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from protocol.errors import Code
 from tests.harness.groups.consumers import Consumers, classic_assignment, outcome
 from tests.harness.groups.requests import Requests, codes
+from tests.harness.http.support import operated
 from tests.harness.requests import create_topic
 from tests.harness.transactions.session import Session, patiently
 from tests.harness.waiting import eventually
@@ -127,9 +128,18 @@ def test_everything_is_given_back_when_groups_end_or_move(bench):
     assert used(bench) == [{}, {}]
 
 
-def test_real_clients_are_shown_the_refusal_before_and_after_a_restart(new_broker, topic):
+def test_real_clients_are_shown_the_refusal_before_and_after_a_restart(tmp_path, topic):
     one = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
-    broker = new_broker({**one, OFFSETS: 1, IDS: 2000})
+    port = operated(tmp_path, {**one, OFFSETS: 1, IDS: 2000})
+    with port.broker as broker:
+        meet_the_limits(broker, topic)
+        scrape = port.scrape()
+    assert 1000 < scrape("principal_coordinator_bytes_max", state="transactions") < 1100
+    assert scrape("coordinator_refusals_total", state="offsets") >= 2
+    assert scrape("coordinator_refusals_total", state="members") == 0
+
+
+def meet_the_limits(broker, topic):
     create_topic(broker.address, topic, 30)
     with Wire(broker.address) as wire:
         session = Session(wire, topic).start()
@@ -141,7 +151,7 @@ def test_real_clients_are_shown_the_refusal_before_and_after_a_restart(new_broke
         session.finish(True)
     client = {"bootstrap.servers": broker.address}
     with pytest.raises(KafkaException, match="Policy violation"):
-        Producer({**client, "transactional.id": "another"}).init_transactions(2)
+        Producer({**client, "transactional.id": "another"}).init_transactions(3)
     consumer = Consumer({**client, "group.id": "g"})
     with pytest.raises(KafkaException, match="Policy violation"):
         consumer.commit(offsets=[TopicPartition(topic, 0, 1)], asynchronous=False)
