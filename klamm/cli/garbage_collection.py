@@ -81,17 +81,29 @@ class GarbageCollector:
             self._probe()
 
     def _freeze(self) -> None:
-        survivors = gc.get_objects()
+        survivors, sample = gc.get_objects(), self._sample
         for each in self._random.sample(survivors, len(survivors) // _SAMPLED_ONE_IN):
+            # Two looks for each addition keep most of the sample alive, without a walk through it.
+            self._pick()
+            self._pick()
             with suppress(TypeError):  # dicts, lists and tuples have no weak references
-                self._sample.append(weakref.ref(each))
+                sample.append(weakref.ref(each))
         del survivors
         gc.freeze()
-        self._sample = [reference for reference in self._sample if reference() is not None]
+
+    def _pick(self) -> "weakref.ref[object] | None":
+        """Return one of the sample, or else drop it if its object has been freed."""
+        if not (sample := self._sample):
+            return None
+        if (reference := sample[at := self._random.randrange(len(sample))])() is not None:
+            return reference
+        sample[at] = sample[-1]
+        sample.pop()
+        return None
 
     def _probe(self) -> None:
         for _ in range(_PROBES_PER_TICK):
-            reference = self._random.choice(self._sample) if self._sample else None
+            reference = self._pick()
             is_dead = reference and is_in_dead_cycle(reference)
             self._findings.append(_name(reference()) if reference and is_dead else None)
         if len(self._findings) < _PROBES:

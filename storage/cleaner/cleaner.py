@@ -285,7 +285,9 @@ class LogCleaner:
         clock = self._host.clock
         dirty_bytes = waiting_bytes = failed = failed_bytes = 0
         max_ratio = 0.0
-        async for log in in_slices(clock, [log for log in self._logs() if is_compacted(log)]):
+        async for log in in_slices(clock, self._logs()):
+            if not is_compacted(log):
+                continue
             with suppress(KafkaError), log.local.guard():
                 backlog = LogBacklog(log, clock.now_ms())
                 dirty_bytes += backlog.dirty_bytes

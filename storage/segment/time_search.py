@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+from host.disk import Buffer
 from host.time_slice import TimeSlice
-from protocol.records.batch import Header
-from protocol.records.record import read_records
+from protocol.records.batch import HEADER_BYTES, Header
+from protocol.records.compression import decompress_in_steps
+from protocol.records.record import decode_records
 from storage.segment.segment import LogSegment
 from storage.segment.segments import LogSegments
 
@@ -46,7 +48,7 @@ class TimeSearch:
         self._wanted_ms = self._asked_ms
         self._largest_ms = -1
         self._offset = 0  # all records below it have been looked at
-        self._opened: Iterator[TimestampAndOffset] = iter(())  # the rest of the last batch
+        self._opened: Iterator[TimestampAndOffset | None] = iter(())  # the last batch's rest
 
     def go_on(self, start_offset: int, version: int) -> TimestampAndOffset | None:
         """Search from `start_offset` on. It starts over if the log has a new `version`."""
@@ -76,7 +78,7 @@ class TimeSearch:
 
     def _first_opened(self, timestamp_ms: int, start_offset: int) -> TimestampAndOffset | None:
         for record in self._opened:
-            if record.timestamp >= timestamp_ms and record.offset >= start_offset:
+            if record and record.timestamp >= timestamp_ms and record.offset >= start_offset:
                 return record
             self._step()
         return None
@@ -105,7 +107,7 @@ class TimeSearch:
 
     def _note_opened(self, start_offset: int) -> None:
         for record in self._opened:
-            if record.offset >= start_offset:
+            if record and record.offset >= start_offset:
                 self._largest_ms = max(self._largest_ms, record.timestamp)
             self._step()
 
@@ -117,15 +119,19 @@ class TimeSearch:
             self._step()
 
     def _open(self, segment: LogSegment, position: int, header: Header) -> None:
-        self._opened = (
-            TimestampAndOffset(record.timestamp, record.offset, header.leader_epoch)
-            for record in read_records(segment.checked_batch(position, header))
-        )
+        self._opened = _records(header, segment.checked_batch(position, header))
         self._offset = header.last_offset + 1
 
     def _step(self) -> None:
         if self._time_slice.is_over():
             raise SliceOverError
+
+
+def _records(header: Header, batch: Buffer) -> Iterator[TimestampAndOffset | None]:
+    """Yield a batch's records, after a None for each step of decompressing it."""
+    body = yield from decompress_in_steps(header.codec, memoryview(batch)[HEADER_BYTES:])
+    for record in decode_records(header, body, with_headers=False):
+        yield TimestampAndOffset(record.timestamp, record.offset, header.leader_epoch)
 
 
 def _earliest_candidate(segment: LogSegment, timestamp_ms: int) -> int:
