@@ -32,6 +32,11 @@ MAX_CONTRACT_BYTES = 64_000  # of a schema's metadata, and of its rule set
 MAX_CONTRACT_DEPTH = 8
 
 _RESERVED_SUBJECTS = ("__GLOBAL", "__EMPTY")  # which Confluent's registry gives a meaning
+_RULE_TEXTS = ("doc", "type", "expr", "onSuccess", "onFailure")
+_RULE_CHOICES = {
+    "kind": ("TRANSFORM", "CONDITION"),
+    "mode": ("UPGRADE", "DOWNGRADE", "UPDOWN", "WRITE", "READ", "WRITEREAD"),
+}
 _FLAGS = ("normalize", "validateFields", "validateRules")
 
 
@@ -39,8 +44,9 @@ def read_body(disk: Disk | None, data: bytes, read: Callable[[JsonObject], T]) -
     """Parse a body and give it to `read`. For a large body this is a helper process's job."""
     try:
         return read(json_object(data))
-    except UnicodeEncodeError:
-        raise RegistryApiError(ErrorCode.BAD_REQUEST, "The body is not valid Unicode.") from None
+    except ValueError:  # what Python's JSON reads, but no other's could read back from the topic
+        problem = "The body holds half of a surrogate pair, or a number that is not finite."
+        raise RegistryApiError(ErrorCode.BAD_REQUEST, problem) from None
     except RegistryApiError:
         raise
     except HttpError as error:
@@ -102,7 +108,7 @@ def read_config(body: JsonObject) -> JsonObject:
             changes[name] = _rule_set(value)
     if not changes:
         _level(None)
-    to_json(changes).encode()
+    to_json(changes).encode()  # see `read_body`
     return changes
 
 
@@ -132,7 +138,7 @@ def _references(items: object) -> tuple[StoredReference, ...]:
     found = tuple(StoredReference(each["name"], each["subject"], each["version"]) for each in items)
     if len({each.name for each in found}) < len(set(found)):
         raise invalid_schema("two of its references have the same name.")
-    to_json(found).encode()
+    to_json(found).encode()  # see `read_body`
     return found
 
 
@@ -160,13 +166,29 @@ def _metadata(value: Any) -> JsonObject:
 
 def _rule_set(value: Any) -> JsonObject:
     rule_set = _contract(value, "ruleSet")
-    problem = f"a rule set has lists of rules, each with a name, as {', '.join(RULE_LISTS)}"
     for name in RULE_LISTS:
-        for rule in _expect(rule_set.get(name) or [], list, problem):
-            _expect(_expect(rule, dict, problem).get("name"), str, problem)
-            if rule.get("tags"):
-                rule["tags"] = _names(rule["tags"], "a rule's tags are a list of strings")
+        for rule in _expect(rule_set.get(name) or [], list, f"{name} must be a list"):
+            _check_rule(_expect(rule, dict, "a rule must be an object"))
     return rule_set
+
+
+def _check_rule(rule: JsonObject) -> None:
+    """Confluent's registry and clients could not read a version whose rule has another shape."""
+    _expect(rule.get("name"), str, "a rule needs a name")
+    for name, value in rule.items():
+        if value is None:
+            continue
+        if name in _RULE_CHOICES and value not in _RULE_CHOICES[name]:
+            raise _invalid(f"a rule's {name} is one of {', '.join(_RULE_CHOICES[name])}")
+        if name in _RULE_TEXTS:
+            _expect(value, str, f"a rule's {name} must be a string")
+        elif name == "disabled":
+            _expect(value, bool, "a rule's disabled must be true or false")
+        elif name == "params":
+            for item in _expect(value, dict, "a rule's params must be an object").values():
+                _expect(item, str, "a rule's params must be strings")
+        elif name == "tags":
+            rule[name] = _names(value, "a rule's tags must be a list of strings")
 
 
 def _contract(value: object, name: str) -> JsonObject:
@@ -203,5 +225,9 @@ def _guid(value: object) -> str | None:
 
 def _expect(value: object, kind: Any, problem: str) -> Any:
     if not isinstance(value, kind):
-        raise RegistryApiError(ErrorCode.INVALID_SCHEMA, f"Invalid request: {problem}.")
+        raise _invalid(problem)
     return value
+
+
+def _invalid(problem: str) -> RegistryApiError:
+    return RegistryApiError(ErrorCode.INVALID_SCHEMA, f"Invalid request: {problem}.")

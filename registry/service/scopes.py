@@ -86,11 +86,8 @@ class ScopedSettings:
 
         async def decide(state: RegistryState) -> Decision[None]:
             self.check_writable(subject)
-            old = state.configs.get(subject)
-            new = _with_subject(subject, (old or {}) | changes)
-            return Decision(
-                None, [] if new == old else [(StoreKey(StoreKeyType.CONFIG, subject), new)]
-            )
+            new = _with_subject(subject, state.configs.get(subject, {}) | changes)
+            return Decision(None, [(StoreKey(StoreKeyType.CONFIG, subject), new)])
 
         await self._store.change(decide)
 

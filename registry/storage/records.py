@@ -31,7 +31,7 @@ _RULE_FIELDS = (
     *("expr", "onSuccess", "onFailure", "disabled"),
 )
 
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class StoreKeyType(StrEnum):

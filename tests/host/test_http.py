@@ -61,6 +61,19 @@ def test_a_request_gets_its_answer(sent, status, ending):
     assert answer.endswith(ending)
 
 
+def test_only_so_many_large_bodies_are_read_at_once():
+    async def scenario(connect):
+        answers = []
+        for request in CHUNKED + b"1\r\na\r\n0\r\n\r\n", POST + b"Content-Length: 1\r\n\r\na":
+            reader, writer = await connect()
+            writer.write(request)
+            answers.append(await reader.readline())
+        return [int(answer.split()[1]) for answer in answers]
+
+    assert with_server(scenario, max_large_bodies=0, timeout_s=0.5) == [503, 200]
+    assert with_server(scenario, max_large_bodies=1) == [200, 200]
+
+
 def test_a_client_that_dribbles_loses_its_place():
     async def scenario(connect):
         (slow, dribble), (turned_away, _other) = await connect(), await connect()

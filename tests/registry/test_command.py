@@ -137,6 +137,11 @@ BAD_BODIES = {
     "a version out of turn": ({"schema": '"int"', "version": 2}, 42201),
     "odd metadata": ({"schema": '"int"', "metadata": {"properties": [1]}}, 42201),
     "odd rules": ({"schema": '"int"', "ruleSet": {"domainRules": [1]}}, 42201),
+    "an odd rule": (
+        {"schema": '"int"', "ruleSet": {"domainRules": [{"name": "a", "kind": 1}]}},
+        42201,
+    ),
+    "no number": (b'{"schema": "{}", "metadata": {"x": NaN}}', 400),
     "a long schema": ({"schema": " " * 1_000_000 + '"int"'}, 42209),
     "a deep schema": ({"schema": nested(5000)}, 42209),
     "many references": ({"schema": '"int"', "references": [REFERENCE] * 201}, 42209),

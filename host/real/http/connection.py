@@ -6,8 +6,10 @@ http.server parses the request line and the headers. This adds the body, and all
 import io
 import re
 import socket
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -17,6 +19,7 @@ from host.http import HttpError, HttpOptions, HttpRequest, HttpResponse
 from host.real.http.local_peers import peer_user
 
 _HEAD_BYTES = 64 << 10
+_LARGE_BODY_BYTES = 64 << 10
 _LINGER_S = 2
 
 
@@ -59,9 +62,11 @@ class HttpConnection(BaseHTTPRequestHandler):
         connection: socket.socket,
         respond: Callable[[HttpRequest], HttpResponse],
         options: HttpOptions,
+        large_bodies: threading.Semaphore,
     ) -> None:
         """Serve the connection to its end: http.server does all of that in its constructor."""
         self._respond, self._options = respond, options
+        self._large_bodies = large_bodies
         self._input = _LimitedInput(connection)
         self._user_id = peer_user(connection) if options.identifies_users else None
         super().__init__(connection, connection.getpeername(), None)  # type: ignore[arg-type]
@@ -99,11 +104,26 @@ class HttpConnection(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         path, _, query = self.path.partition("?")
-        body, caller = self._read_body(), (self._user_id, self.client_address[0])
-        request = HttpRequest(self.command, path, parse_qs(query), self.headers, body, *caller)
-        self._send(self._respond(request))
+        with self._room_for_body():
+            body, caller = self._read_body(), (self._user_id, self.client_address[0])
+            request = HttpRequest(self.command, path, parse_qs(query), self.headers, body, *caller)
+            self._send(self._respond(request))
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _serve  # noqa: N815
+
+    @contextmanager
+    def _room_for_body(self) -> Iterator[None]:
+        """Wait for a turn if the body may be large, so that not every connection can hold one."""
+        if "Transfer-Encoding" not in self.headers and self._declared_bytes() <= _LARGE_BODY_BYTES:
+            yield
+            return
+        if not self._large_bodies.acquire(timeout=self._options.timeout_s):
+            raise HttpError(503, "Too many large requests are under way.")
+        try:
+            self._input.allow(self._options.timeout_s, 0)
+            yield
+        finally:
+            self._large_bodies.release()
 
     def _declared_bytes(self) -> int:
         text = ",".join(self.headers.get_all("Content-Length", ["0"])).strip()

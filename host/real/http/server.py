@@ -37,6 +37,7 @@ class HttpServer:
         tls: "SSLContext | None" = None,
         max_body_bytes: int = 1 << 20,
         max_connections: int = 128,
+        max_large_bodies: int = 16,
         timeout_s: float = 30,
         identifies_users: bool = False,
     ) -> None:
@@ -55,6 +56,7 @@ class HttpServer:
         self.address = Address(*self._socket.getsockname()[:2])
         self._closed = False
         self._places = threading.Semaphore(max_connections)
+        self._large_bodies = threading.Semaphore(max_large_bodies)
         self._watch()
 
     def close(self) -> None:
@@ -90,7 +92,7 @@ class HttpServer:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if self._tls:
                     client = self._tls.wrap_socket(client, server_side=True)
-                HttpConnection(client, self._respond, self._options)
+                HttpConnection(client, self._respond, self._options, self._large_bodies)
         finally:
             client.close()
             self._places.release()
