@@ -27,6 +27,10 @@ SERVER_PACKAGES = {
 }
 
 USERS_TESTS = """
+import json
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
 import pytest
 from aiokafka import AIOKafkaProducer
 
@@ -36,6 +40,17 @@ import storage
 def test_a_broker(kafka_broker):
     kafka_broker.produce("t", broker.NAME, storage.NAME)
     assert [record.value for record in kafka_broker.read("t")] == [b"my broker", b"my storage"]
+
+def test_a_registry_without_its_extra(schema_registry):
+    def register(kind, schema):
+        body = json.dumps({"schemaType": kind, "schema": schema}).encode()
+        url = f"{schema_registry.url}/subjects/{kind}/versions"
+        return json.load(urlopen(Request(url, body, {"Content-Type": "application/json"})))["id"]
+
+    assert [register("AVRO", '"int"'), register("JSON", "{}")] == [1, 2]
+    with pytest.raises(HTTPError) as refusal:
+        register("PROTOBUF", "message A {}")
+    assert b"pip install 'klamm[registry]'" in refusal.value.read()
 
 @pytest.mark.asyncio
 async def test_a_cluster(kafka_cluster):
@@ -152,5 +167,5 @@ def test_a_project_with_packages_named_like_ours_uses_the_fixtures(environment, 
     variables = {"PYTHONPATH": f"{project}{os.pathsep}{tools}"}
     for options in ([], ["-n", "2"]):
         report = run([python, "-m", "pytest", *options], cwd=project, env=variables).stdout
-        assert " 2 passed in " in report
+        assert " 3 passed in " in report
     assert list(environment.glob("lib/*/site-packages/klamm/py.typed"))

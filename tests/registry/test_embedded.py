@@ -6,8 +6,9 @@ import pytest
 
 from tests.harness.ports import free_port
 from tests.harness.processes import run
-from tests.harness.security import KLAMM, SecuredBroker, enroll
+from tests.harness.security import KLAMM, Authority, SecuredBroker, enroll, jaas
 from tests.harness.servers.broker import Broker
+from tests.harness.servers.cluster import Cluster
 from tests.harness.servers.registry import Rest, record
 from tests.harness.servers.server import write_properties
 from tests.harness.waiting import eventually
@@ -164,3 +165,44 @@ def test_no_route_shows_a_schema_of_a_topic_that_the_caller_may_not_describe(sec
         bo.code("POST", "/compatibility/subjects/payroll-value/versions/1", {"schema": shared})
         == 40301
     )
+
+
+@pytest.mark.soak
+def test_brokers_that_log_in_to_each_other_share_their_schemas_across_a_kill(tmp_path, zookeeper):
+    authority, cluster = Authority(tmp_path / "tls"), Cluster(tmp_path, zookeeper)
+    login = jaas("PLAIN", username="broker", password="b", user_broker="b")
+    rests = []
+    for broker in cluster.brokers.values():
+        port, inside, outside = free_port(), broker.address, f"127.0.0.1:{free_port()}"
+        broker.properties |= (
+            ACLS
+            | authority.stores(authority.broker)
+            | {
+                "listeners": f"INSIDE://{inside},OUTSIDE://{outside}",
+                "listener.security.protocol.map": "INSIDE:SASL_SSL,OUTSIDE:SASL_SSL",
+                "inter.broker.listener.name": "INSIDE",
+                "sasl.enabled.mechanisms": "PLAIN",
+                "listener.name.inside.plain.sasl.jaas.config": login,
+                "listener.name.outside.plain.sasl.jaas.config": jaas("PLAIN", user_admin="a"),
+                "super.users": "User:broker;User:admin",
+                "schema.registry.port": port,
+            }
+        )
+        rests.append(Rest(f"127.0.0.1:{port}", ("admin", "a")))
+    try:
+        for broker in [broker.launch() for broker in cluster.brokers.values()]:
+            broker.wait_until_ready()
+        assert Rest(rests[0].address, ("broker", "b")).code("GET", "/subjects") == 401
+        for rest in rests:
+            assert rest.get("/subjects") == []
+        for round_number, victim in enumerate(cluster.brokers.values()):
+            victim.kill()
+            writer, reader = (rest for n, rest in enumerate(rests) if n != round_number)
+            added = writer.register(f"s{round_number}", record(f"R{round_number}"))
+            assert added["id"] == round_number + 1
+            assert reader.get(f"/schemas/ids/{added['id']}")["guid"] == added["guid"]
+            victim.start()
+            assert len(rests[round_number].get("/subjects")) == added["id"]
+    finally:
+        cluster.kill()
+    assert not any("Traceback" in broker.log_text() for broker in cluster.brokers.values())
