@@ -70,9 +70,9 @@ def _watch_start(stage: Stage, broker: Broker) -> None:
     assert broker.running, broker.log_text()
 
 
-def _watch_stop(stage: Stage, broker: Broker) -> None:
+def _watch_stop(stage: Stage, broker: Broker, health: bool = True) -> None:
     assert broker.process
-    with stage.watch(broker, health=True):
+    with stage.watch(broker, health=health):
         broker.process.terminate()
         wait_for_exit(broker)
     assert broker.stop() == 0
@@ -121,8 +121,13 @@ def crashed_start(stage: Stage, partitions: int) -> None:
 @case("clean-stop", size=10_000)
 def clean_stop(stage: Stage, partitions: int) -> None:
     """A cluster's broker stops, with many partitions of which none has ever been flushed."""
-    properties = {"log.flush.interval.messages": 1 << 62}
-    _watch_stop(stage, _written(stage, partitions, properties, in_cluster=True))
+    _watch_stop(stage, _written(stage, partitions, in_cluster=True))
+
+
+@case("clean-stop-unpolled", size=10_000)
+def clean_stop_unpolled(stage: Stage, partitions: int) -> None:
+    """The same, without the CPU time that it takes to answer /health 100 times a second."""
+    _watch_stop(stage, _written(stage, partitions, in_cluster=True), health=False)
 
 
 @case("clean-start", size=10_000)

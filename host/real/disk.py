@@ -35,8 +35,14 @@ class RealDisk:
             return file.read()
 
     def write(self, path: str, data: Buffer) -> None:
-        with open(path, "wb") as file:
-            file.write(data)
+        # Half the system calls of `open`, which counts at a stop with thousands of logs.
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        finally:
+            os.close(descriptor)
 
     def replace(self, path: str, data: Buffer, *, private: bool = False) -> None:
         if private:

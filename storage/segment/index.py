@@ -82,7 +82,8 @@ class Index(_IndexFile):
         """Bring the file up to date, and keep only the last `keep` entries in memory."""
         if not self.exists:
             self.reopen(self.file.path, create=True)
-            self.file.truncate(0)
+            if self.file.size():  # ext4 writes out a truncated file as soon as it is closed
+                self.file.truncate(0)
             self.exists = True
         if unwritten := self.count - self._written:
             entries = map(self._entry.pack, self._keys[-unwritten:], self._values[-unwritten:])
