@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from benchmarks.stalls.stage import LONGEST_WAIT, Stage, case
 from protocol import apis
-from protocol.extensions import BROKER_CLIENT_ID
 from protocol.messages import control_requests as control
 from protocol.messages.api_versions import ApiVersionsRequest
 from protocol.messages.metadata import MetadataRequest
@@ -69,15 +68,18 @@ def metadata_storm(stage: Stage, partitions: int) -> None:
     The broker is told of them as if other brokers held them, which saves creating their logs.
     """
     broker = _started(stage)
-    with Wire(broker.address, client_id=f"{BROKER_CLIENT_ID}2") as wire:
-        check(wire.call(_large_cluster(broker, partitions)).error_code, "UpdateMetadata")
+    with Wire(broker.address) as wire:
+        numbers = range(1, partitions // 10 + 2)
+        for start in range(0, len(numbers), 1000):
+            news = _news_of_topics(broker, numbers[start : start + 1000])
+            check(wire.call(news).error_code, "UpdateMetadata")
     with _wires(broker, 200) as wires, stage.watch(broker):
         for wire in wires:
             wire.send(MetadataRequest())
         assert all(len(reply) > 20 * partitions for reply in _replies(wires))
 
 
-def _large_cluster(broker: Broker, partitions: int) -> control.UpdateMetadataRequest:
+def _news_of_topics(broker: Broker, numbers: range) -> control.UpdateMetadataRequest:
     states = [
         control.UpdateMetadataPartitionState(
             partition_index=index,
@@ -94,7 +96,7 @@ def _large_cluster(broker: Broker, partitions: int) -> control.UpdateMetadataReq
         control.UpdateMetadataTopicState(
             topic_name=f"topic-{number}", topic_id=number.to_bytes(16), partition_states=states
         )
-        for number in range(1, partitions // 10 + 2)
+        for number in numbers
     ]
     endpoint = control.UpdateMetadataEndpoint(
         port=broker.port, host="127.0.0.1", listener="PLAINTEXT", security_protocol=0
