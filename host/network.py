@@ -59,6 +59,10 @@ class Channel(Protocol):
     peer: Address
     backlog_bytes: int  # given to `send`, and not yet taken by the network
 
+    @property
+    def waits_for_turn(self) -> bool:
+        """Whether it could move bytes, but the loop is serving others first."""
+
     def send(self, parts: Sequence[Sized]) -> None:
         """Queue buffers and the disk's regions. The caller must not change them afterwards."""
 

@@ -215,6 +215,10 @@ class _SliceLine:
         self._resumed = 0
         self._is_planned = False  # whether `_begin_pass` will run in the next pass
 
+    @property
+    def is_in_use(self) -> bool:
+        return self._is_planned
+
     def has_time_for_first_slice(self, loop: asyncio.AbstractEventLoop) -> bool:
         if self._first_slices_end_s is None:
             self._first_slices_end_s = loop.time() + PASS_MS / 1000
@@ -275,6 +279,11 @@ _LINES: WeakKeyDictionary[asyncio.AbstractEventLoop, _SliceLine] = WeakKeyDictio
 
 def _line_of(loop: asyncio.AbstractEventLoop) -> _SliceLine:
     return _LINES.get(loop) or _LINES.setdefault(loop, _SliceLine())
+
+
+def is_slicing() -> bool:
+    """Whether any work on this loop is going on in time slices at present."""
+    return _line_of(asyncio.get_running_loop()).is_in_use
 
 
 def _may_go_on() -> bool:

@@ -10,6 +10,7 @@ A request may grow only while all of it would fit. That way one request can alwa
 requests that are half received never wait for each other in a circle.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -26,6 +27,9 @@ _LEAST_SHARE = 32
 class MemoryHolder(Protocol):
     def moved_bytes(self) -> int:
         """Return a count that rises whenever bytes pass, in either direction."""
+
+    def waits_for_loop(self) -> bool:
+        """Whether it moves no bytes because the broker is busy, so that it is not to blame."""
 
     def granted(self) -> None:
         """Go on, since the memory that it waited for is now its own."""
@@ -101,8 +105,9 @@ class MemoryPool:
             self.release(holder)
             return
         self._set(holder, size_bytes, 0).excused = excused
-        while self.used_bytes > self._limit_bytes and len(self._allocations) > 1:
-            self._evict(max(self._slow or self._allocations, key=self._held_bytes))
+        for holders in (self._slow, self._allocations):
+            if self.used_bytes > self._limit_bytes:
+                self._evict_largest(holders)
         self._serve_soon()
 
     def release(self, holder: MemoryHolder) -> None:
@@ -156,6 +161,12 @@ class MemoryPool:
             self._evict(slow)
         return True
 
+    def _evict_largest(self, holders: Iterable[MemoryHolder]) -> None:
+        for holder in sorted(holders, key=self._held_bytes, reverse=True):
+            if self.used_bytes <= self._limit_bytes or len(self._allocations) == 1:
+                return
+            self._evict(holder)
+
     def _evict(self, holder: MemoryHolder) -> None:
         held_bytes = self._held_bytes(holder)
         self.release(holder)
@@ -172,6 +183,8 @@ class MemoryPool:
         for line in (self._large_line, self._line):
             blocked = False
             for holder, waiting in sorted(line.items(), key=lambda waiter: waiter[1].rank):
+                if blocked and line is self._line:  # where nobody is halfway
+                    break
                 if holder not in line or (blocked and not self._is_halfway(holder)):
                     continue
                 if not self._make_room(holder, waiting.request_bytes):
@@ -180,7 +193,7 @@ class MemoryPool:
                 del line[holder]
                 self._served_bytes += waiting.size_bytes if line is self._line else 0
                 self._set(holder, waiting.size_bytes, waiting.request_bytes).moved_bytes = None
-                holder.granted()
+                self._tasks.soon(holder.granted)  # thousands may get their memory at once
 
     def _is_halfway(self, holder: MemoryHolder) -> bool:
         """Whether the pool has stopped a holder inside a large request. Such a one is not slow."""
@@ -191,7 +204,7 @@ class MemoryPool:
         self._slow.clear()
         for holder, held in self._allocations.items():
             before, held.moved_bytes = held.moved_bytes, holder.moved_bytes()
-            if before is None or held.excused or self._is_halfway(holder):
+            if before is None or held.excused or self._is_halfway(holder) or holder.waits_for_loop():
                 continue
             if held.moved_bytes - before < held.size_bytes / _LEAST_SHARE:
                 self._slow[holder] = None

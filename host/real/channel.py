@@ -86,6 +86,10 @@ class SocketChannel:
         held: list[Any] = [p.obj if type(p) is memoryview else p for p in self._queue]
         return sum(len(part) for part in held if type(part) is not RealRegion)
 
+    @property
+    def waits_for_turn(self) -> bool:
+        return self._reads_in_line or self._writes_in_line
+
     def pause_reading(self) -> None:
         if self._reading:
             self._reading = False
@@ -138,9 +142,10 @@ class SocketChannel:
     def _has_small_request(self) -> bool:
         try:  # under TLS too, this looks at the bytes as they have arrived
             waiting = socket.socket.recv(self._socket, _SMALL_REQUEST_BYTES + 1, socket.MSG_PEEK)
-        except OSError:
-            return True
-        return len(waiting) <= _SMALL_REQUEST_BYTES
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        # The end of a connection is no request: thousands may come at once, and none has to hurry.
+        return 0 < len(waiting) <= _SMALL_REQUEST_BYTES
 
     def _read_in_turn(self) -> None:
         self._reads_in_line = False

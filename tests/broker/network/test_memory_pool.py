@@ -33,7 +33,10 @@ class Client:
     def __init__(self, rig, request_bytes=0):
         self.budget, self.request_bytes = rig.budget, request_bytes
         self.share_bytes = self.moved = self.served = 0
-        self.waits = self.evicted = False
+        self.waits = self.evicted = self.is_in_line = False
+
+    def waits_for_loop(self):
+        return self.is_in_line
 
     def moved_bytes(self):
         return self.moved

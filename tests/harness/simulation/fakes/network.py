@@ -130,6 +130,7 @@ class Listener:
 
 class Channel:
     backlog_bytes = 0
+    waits_for_turn = False
 
     def __init__(self, wires, process, local, peer):
         self.process = process
