@@ -63,7 +63,7 @@ def fields_of(cls: Any, version: int, flexible: bool) -> list[Field]:
     for field in fields(cls):
         kind, marks = _parse(field.type, version)
         kind.clipped = field.name == "error_message"
-        kind.most = marks.get("short")
+        kind.most = marks.get("at_most")
         kind.may_be_encoded = "may_be_encoded" in marks
         present = marks.get("since", 0) <= version <= marks.get("until", version)
         present = present and (flexible or "tag" not in marks)

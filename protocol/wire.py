@@ -31,7 +31,11 @@ Float64 = Annotated[float, Fixed("d")]
 Uuid = Annotated[bytes, Fixed("16s")]
 
 NO_UUID = bytes(16)
-MAX_SHORT_ARRAY = 1000
+
+# Limits for lists that have no reason to be as long as a cluster's list of partitions. A handler
+# needs no time slices for FEW items, and can free what it has made of MANY at once.
+FEW = 1000
+MANY = 50_000
 
 
 class FileRecords(Protocol):
@@ -67,9 +71,9 @@ def tag(number: int) -> FieldMark:
     return FieldMark("tag", number)
 
 
-def short() -> FieldMark:
-    """Refuse an array of more than MAX_SHORT_ARRAY elements, so that it needs no time slices."""
-    return FieldMark("short", MAX_SHORT_ARRAY)
+def at_most(count: int) -> FieldMark:
+    """Have a reader refuse an array with more elements."""
+    return FieldMark("at_most", count)
 
 
 def may_be_encoded() -> FieldMark:

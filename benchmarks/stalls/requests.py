@@ -6,7 +6,7 @@ import selectors
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from benchmarks.stalls.stage import LONGEST_WAIT, Stage, case
 from protocol import apis
@@ -174,14 +174,10 @@ def _send_long_request(
     stage: Stage, broker: Broker, api: apis.ApiSpec, path: Path, items: int
 ) -> None:
     with Wire(broker.address, timeout_s=_PATIENCE_S) as wire:
-        frame, logged = wire.frame(long_request(api, path, items)), broker.log_path.stat().st_size
+        frame = wire.frame(long_request(api, path, items))
         with stage.watch(broker):
-            with suppress(ConnectionError):
-                wire.socket.sendall(frame)
-            if wire.is_closed_by_peer():
-                assert "the most is" in broker.log_text(logged), broker.log_text(logged)
-            else:
-                wire.receive_frame()
+            wire.socket.sendall(frame)
+            wire.receive_frame()
             time.sleep(0.2)  # the request is freed after its response has left
 
 

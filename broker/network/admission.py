@@ -21,7 +21,7 @@ from broker.network.responses import EncodedResponse, ResponseQueue, encode_in_s
 from broker.network.socket_server import SocketServer
 from broker.quotas.client_quotas import FETCH, TIME, Tenant
 from host.network import Channel
-from host.time_slice import Steps, TimeSlice
+from host.time_slice import Steps, TimeSlice, is_slicing
 from protocol.frames import FrameReader
 
 _REWEIGH_MS = 500
@@ -44,6 +44,8 @@ class Admission:
         self._now_ms = self.server.clock.monotonic_ms
         self._time_slice = TimeSlice(self.server.clock)
         self._is_first_of_turn = True
+        self._is_running = False  # an async handler has yet to return
+        self._is_pausing = False  # it waits for its next time slice
         self._is_resuming = False  # this turn has waited for its time slice
         self._charged_ms = 0  # the tenant has paid for the loop's time until then
         self._request_bytes = 0  # held in the pool for requests
@@ -67,6 +69,7 @@ class Admission:
             if self.frames.held_bytes and not self._is_resuming:
                 self._time_slice.restart()
         elif self._time_slice.is_over():
+            self._is_pausing = True
             self._time_slice.pause_then(self.server.tasks, self._resume_slices)
             return self._mute()
         valid_for = header.context.client_id, self.server.quotas.version
@@ -91,6 +94,7 @@ class Admission:
 
         While a handler is running, its request points into the buffer, which must stay as it is.
         """
+        self._is_running = is_running
         if self.requester.tenant:
             self._charge_time(self.requester.tenant)
         is_heavy = self.channel.backlog_bytes or self.responses.pending_bytes > FREE_BYTES
@@ -109,7 +113,7 @@ class Admission:
             self.requester.tenant.stop_waiting(self.granted)
 
     def _resume_slices(self) -> None:
-        self._is_resuming = True
+        self._is_pausing, self._is_resuming = False, True
         self.granted()
         self._is_resuming = False
 
@@ -180,13 +184,19 @@ class Admission:
         sent_bytes = self.responses.sent_bytes - self.channel.backlog_bytes
         return self.frames.received_bytes + sent_bytes
 
+    def waits_for_loop(self) -> bool:
+        """A handler that is running counts as busy for as long as any time slices are running."""
+        is_busy = self._is_pausing or (self._is_running and is_slicing())
+        return is_busy or self.channel.waits_for_turn
+
     def granted(self) -> None:
         """End a wait: for memory, but also for a turn or a quota."""
         self.is_muted = False
         self.resume()
 
     def evict(self, reason: str) -> None:
-        self.fail(CloseConnectionError(reason))
+        self.is_muted = True  # thousands may be evicted at once, so each closes in its own turn
+        self.server.tasks.soon(lambda: self.fail(CloseConnectionError(reason)))
 
 
 def throttle_and_encode(

@@ -8,7 +8,7 @@ understands PRODUCER_FENCED.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int16, Int32, Int64, Message, Request, since, until
+from protocol.wire import MANY, Int16, Int32, Int64, Message, Request, at_most, since, until
 
 
 class AddPartitionsToTxnPartitionResult(Message):
@@ -47,7 +47,7 @@ class AddPartitionsToTxnTransaction(Message):
 
 
 class AddPartitionsToTxnRequest(Request[AddPartitionsToTxnResponse]):
-    transactions: Annotated[Sequence[AddPartitionsToTxnTransaction], since(4)] = ()
+    transactions: Annotated[Sequence[AddPartitionsToTxnTransaction], since(4), at_most(MANY)] = ()
     v3_and_below_transactional_id: Annotated[str, until(3)] = ""
     v3_and_below_producer_id: Annotated[Int64, until(3)] = 0
     v3_and_below_producer_epoch: Annotated[Int16, until(3)] = 0
@@ -111,4 +111,4 @@ class WritableTxnMarker(Message):
 
 
 class WriteTxnMarkersRequest(Request[WriteTxnMarkersResponse]):
-    markers: Sequence[WritableTxnMarker]
+    markers: Annotated[Sequence[WritableTxnMarker], at_most(MANY)]

@@ -1,7 +1,7 @@
 """ElectLeaders: an operator asks the controller for preferred or unclean leader elections."""
 
 from broker.handlers.controller.base import ControllerOnlyHandler
-from broker.handlers.slices import listed
+from broker.handlers.slices import free_later, listed
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Operation, Resource
 from controller.elect_leaders import elect
@@ -29,6 +29,7 @@ class ElectLeadersHandler(ControllerOnlyHandler):
             outcomes = await elect(self._election.controller(), wanted, unclean, request.timeout_ms)
         except KafkaError as error:
             code, outcomes = error.code, {name: error async for name in sliced(names)}
+        free_later(outcomes.values())
         results: dict[str, list[wire.ElectLeadersPartitionResult]] = {}
         async for name, outcome in sliced(outcomes.items()):
             if asked is not None or not outcome or outcome.code != Code.ELECTION_NOT_NEEDED:

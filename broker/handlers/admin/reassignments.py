@@ -1,7 +1,7 @@
 """AlterPartitionReassignments and ListPartitionReassignments (KIP-455), for the controller."""
 
 from broker.handlers.controller.base import ControllerOnlyHandler
-from broker.handlers.slices import grouped, listed, mapped
+from broker.handlers.slices import free_later, grouped, listed, mapped
 from broker.network.request_context import RequestContext
 from broker.security.acl.authorizer import Operation
 from controller import reassignment_queue
@@ -31,6 +31,7 @@ class ReassignmentsHandler(ControllerOnlyHandler):
         except KafkaError as error:
             response.error_code, response.error_message = error.code, error.message
             outcomes = {name: error async for name in sliced(targets)}
+        free_later(outcomes.values())
         results = await grouped(
             (topic, _result(index, e)) for (topic, index), e in outcomes.items()
         )

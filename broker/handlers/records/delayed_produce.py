@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 from broker.handlers.records.leader_hints import LeaderHints
 from broker.network.request_context import DelayedResponse, RequestContext
+from host import Clock
+from host.time_slice import Steps, TimeSlice
 from protocol.errors import Code
 from protocol.messages import produce as wire
 from protocol.messages.produce import PartitionProduceResponse, ProduceRequest, ProduceResponse
@@ -22,14 +24,35 @@ class DelayedProduce:
         self.has_waited = False  # for the cleaner's throttle
         self.throttle_ms = 0  # what that throttle asks of the client afterwards
         self.topics: list[wire.TopicProduceResponse] = []
-        self.answer: ProduceAnswer | Awaitable[ProduceAnswer] = (
-            None  # once the handler has come to its end
-        )
+        # What the handler returns, once its steps have come to their end.
+        self.answer: ProduceAnswer | Awaitable[ProduceAnswer] = None
+        self.turn: Awaitable[None] | None = None  # what its steps must wait for, before the next
         self.first_error: tuple[str, PartitionProduceResponse] | None = None  # with its topic
         self.hints: LeaderHints | None = None
         self.moved: list[tuple[str, PartitionProduceResponse]] = []  # leaders changed while waiting
         self.waiting = 0  # how many of the results are still in a purgatory
         self._complete: Callable[[], None] | None = None
+
+    def go_on(self, clock: Clock, steps: Steps[None]) -> ProduceAnswer | Awaitable[ProduceAnswer]:
+        """Run the handler's steps for one time slice. Return its answer, or a coroutine."""
+        time_slice = TimeSlice(clock)
+        while not (self.turn or time_slice.is_over()):
+            if next(steps, True):
+                return self.answer
+        return self.finish(time_slice, steps)
+
+    async def finish(self, time_slice: TimeSlice, steps: Steps[None]) -> ProduceAnswer:
+        """Run the rest of the handler's steps, after a pause."""
+        while True:
+            if turn := self.turn:
+                self.turn = None
+                await turn
+            await time_slice.pause()
+            for _ in steps:
+                if self.turn or time_slice.is_over():
+                    break
+            else:
+                return await self.answer if isinstance(self.answer, Awaitable) else self.answer
 
     def wait_for(self, topic: str, result: PartitionProduceResponse) -> Callable[[int], None]:
         """Count a result as waiting, and return the callback that gives it its error code."""

@@ -21,18 +21,20 @@ import asyncio
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.transactions.verification import TransactionVerifier, VerificationGuard
 from broker.handlers.records.delayed_produce import DelayedProduce, ProduceAnswer
 from broker.handlers.records.leader_hints import LeaderHints
+from broker.handlers.records.transactional_batches import check_transaction, transactional_batches
+from broker.handlers.records.unpacking_slots import UnpackingSlots
 from broker.network.request_context import CloseConnectionError, RequestContext
 from broker.replication.partition import Partition
 from broker.replication.replica_manager import ReplicaManager
 from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from host import Clock
-from host.time_slice import BEFORE_A_LONG_STEP, Steps, finish_steps, start_steps
+from host.time_slice import BEFORE_A_LONG_STEP, Steps, TimeSlice
 from protocol.errors import Code, KafkaError, RecordsError, code_name
 from protocol.messages import produce as wire
 from protocol.messages.produce import PartitionProduceResponse, ProduceRequest, ProduceResponse
@@ -41,9 +43,7 @@ from protocol.records import legacy
 from protocol.records.batch import (
     CODEC_MASK,
     HEADER_BYTES,
-    MAGIC,
     TRANSACTIONAL,
-    Header,
     read_header,
 )
 from protocol.records.compression import ZSTD, TooLargeError
@@ -77,6 +77,7 @@ class ProduceHandler:
 
     def __post_init__(self) -> None:
         self._at_once_bytes = min(self.max_unpacked_bytes, _AT_ONCE_BYTES)
+        self._unpacking = UnpackingSlots()
 
     def handle(
         self, context: RequestContext, request: ProduceRequest, guard: _Guard = None
@@ -90,7 +91,7 @@ class ProduceHandler:
         produce = DelayedProduce(context, request)
         steps = self._serve(produce, guard)
         for _ in steps:  # a request with one small batch has one step, and needs no time slice
-            return start_steps(self.clock, _answer_after(steps, produce))
+            return produce.go_on(self.clock, steps)
         return produce.answer
 
     def _serve(self, produce: DelayedProduce, guard: _Guard) -> Steps[None]:
@@ -145,8 +146,7 @@ class ProduceHandler:
         await asyncio.sleep(wait_ms / 1000)
         produce = DelayedProduce(context, request)
         produce.has_waited = True
-        await finish_steps(self.clock, self._serve(produce, None))
-        return await produce.answer if isinstance(produce.answer, Awaitable) else produce.answer
+        return await produce.finish(TimeSlice(self.clock), self._serve(produce, None))
 
     # 1. Authorize
 
@@ -162,7 +162,7 @@ class ProduceHandler:
         if name is None and not denied:
             return denied
         # Transactional batches need permission for the transactional id too, or all topics fail.
-        if (yield from _transactional_batches(request)) and (
+        if (yield from transactional_batches(request)) and (
             name is None or refusal(context, Operation.WRITE, Resource.TRANSACTIONAL_ID, name)
         ):
             for topic in request.topic_data:
@@ -182,7 +182,7 @@ class ProduceHandler:
         """
         producer = None
         partitions: dict[Partition, None] = {}
-        batches = yield from _transactional_batches(produce.request)
+        batches = yield from transactional_batches(produce.request)
         for count, (topic, index, header) in enumerate(batches, 1):
             if header.producer_id >= 0 and topic not in denied:
                 producer = producer or (header.producer_id, header.producer_epoch)
@@ -213,7 +213,7 @@ class ProduceHandler:
         if produce.context.version < 7 and _is_zstd(batch):
             raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7.")
         if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
-            _check_transaction(request, guard, partition, batch)
+            check_transaction(request, guard, partition, batch)
         return partition
 
     # 3. Append
@@ -243,14 +243,23 @@ class ProduceHandler:
     ) -> Steps[PartitionProduceResponse]:
         """Check a batch in steps, converting it if it is a message set, and then append it."""
         batch, index = data.records or _NO_RECORDS, data.index
+        is_old = produce.context.version < 3
+        partition = self._validate(produce, topic, index, _NO_RECORDS if is_old else batch, guard)
         if len(batch) > _LONG_STEP_BYTES:
             yield from BEFORE_A_LONG_STEP
-        if produce.context.version < 3:
-            self._validate(produce, topic, index, _NO_RECORDS, guard)
-            batch = memoryview((yield from legacy.to_batch_in_steps(batch)))
-        partition = self._validate(produce, topic, index, batch, guard)
-        config, now_ms = partition.log.config, self.clock.now_ms
-        checked = yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes)
+        if may_unpack := is_old or batch[_FLAGS_POSITION] & CODEC_MASK:
+            produce.turn = self._unpacking.take()
+            if produce.turn:
+                yield
+        try:
+            if is_old:
+                batch = memoryview((yield from legacy.to_batch_in_steps(batch)))
+                self._validate(produce, topic, index, batch, guard)
+            config, now_ms = partition.log.config, self.clock.now_ms
+            checked = yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes)
+        finally:
+            if may_unpack:
+                self._unpacking.give_back()
         # The leader may have changed during a pause, and the producer's transaction may have ended.
         if self._validate(produce, topic, index, batch, guard) is not partition:
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
@@ -342,44 +351,6 @@ class ProduceHandler:
         await guard.answer.wait()
         answer = self.handle(produce.context, produce.request, guard)
         return await answer if isinstance(answer, Awaitable) else answer
-
-
-def _answer_after(steps: Steps[None], produce: DelayedProduce) -> Steps[Any]:
-    yield from steps
-    return produce.answer
-
-
-def _transactional_batches(request: ProduceRequest) -> Steps[list[tuple[str, int, Header]]]:
-    """Return the topic, the partition and the header of each transactional batch."""
-    found, count = [], 0
-    for topic in request.topic_data:
-        for data in topic.partition_data or (None,):
-            if data and (header := _transactional_header(data.records or _NO_RECORDS)):
-                found.append((topic.name, data.index, header))
-            if not (count := count + 1) % _LOOKUPS_IN_A_STEP:
-                yield
-    return found
-
-
-def _transactional_header(batch: memoryview) -> Header | None:
-    """Return a batch's header if it is transactional."""
-    if len(batch) < HEADER_BYTES:
-        return None
-    header = read_header(batch)
-    return header if header.magic == MAGIC and header.is_transactional else None
-
-
-def _check_transaction(
-    request: ProduceRequest, guard: _Guard, partition: Partition, batch: memoryview
-) -> None:
-    """Raise KafkaError for a transactional batch that is not part of an open transaction."""
-    if not (header := _transactional_header(batch)):
-        return  # it is malformed, and the append will say so
-    if request.transactional_id is None:
-        problem = "A transactional batch needs a request with a transactional id."
-        raise KafkaError(Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, problem)
-    if guard and header.producer_id >= 0:
-        guard.confirm(partition, (header.producer_id, header.producer_epoch), header.base_sequence)
 
 
 def _is_zstd(batch: memoryview) -> bool:

@@ -8,7 +8,7 @@ all of a resource's settings; IncrementalAlterConfigs changes only those that it
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int8, Int16, Int32, Message, Request, short, since, until
+from protocol.wire import FEW, MANY, Int8, Int16, Int32, Message, Request, at_most, since, until
 
 
 class DescribeConfigsSynonym(Message):
@@ -45,7 +45,7 @@ class DescribeConfigsResponse(Message):
 class DescribeConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configuration_keys: Annotated[Sequence[str] | None, short()] = None
+    configuration_keys: Annotated[Sequence[str] | None, at_most(FEW)] = None
 
 
 class DescribeConfigsRequest(Request[DescribeConfigsResponse]):
@@ -74,11 +74,11 @@ class AlterableConfig(Message):
 class AlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configs: Annotated[Sequence[AlterableConfig], short()]
+    configs: Annotated[Sequence[AlterableConfig], at_most(FEW)]
 
 
 class AlterConfigsRequest(Request[AlterConfigsResponse]):
-    resources: Sequence[AlterConfigsResource]
+    resources: Annotated[Sequence[AlterConfigsResource], at_most(MANY)]
     validate_only: bool
 
 
@@ -96,9 +96,9 @@ class IncrementalAlterableConfig(Message):
 class IncrementalAlterConfigsResource(Message):
     resource_type: Int8
     resource_name: str
-    configs: Annotated[Sequence[IncrementalAlterableConfig], short()]
+    configs: Annotated[Sequence[IncrementalAlterableConfig], at_most(FEW)]
 
 
 class IncrementalAlterConfigsRequest(Request[IncrementalAlterConfigsResponse]):
-    resources: Sequence[IncrementalAlterConfigsResource]
+    resources: Annotated[Sequence[IncrementalAlterConfigsResource], at_most(MANY)]
     validate_only: bool

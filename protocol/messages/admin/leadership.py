@@ -7,7 +7,7 @@ Null topics mean all of them, and null replicas cancel a reassignment.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int8, Int16, Int32, Message, Request, short, since
+from protocol.wire import FEW, Int8, Int16, Int32, Message, Request, at_most, since
 
 
 class ElectLeadersPartitionResult(Message):
@@ -58,7 +58,7 @@ class AlterPartitionReassignmentsResponse(Message):
 
 class ReassignablePartition(Message):
     partition_index: Int32
-    replicas: Annotated[Sequence[Int32] | None, short()] = None
+    replicas: Annotated[Sequence[Int32] | None, at_most(FEW)] = None
 
 
 class ReassignableTopic(Message):

@@ -7,7 +7,7 @@ them, and version 4 adds the size of each directory's volume.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int16, Int32, Int64, Message, Request, since
+from protocol.wire import FEW, Int16, Int32, Int64, Message, Request, at_most, since
 
 
 class DeleteRecordsPartitionResult(Message):
@@ -67,7 +67,7 @@ class AlterReplicaLogDir(Message):
 
 
 class AlterReplicaLogDirsRequest(Request[AlterReplicaLogDirsResponse]):
-    dirs: Sequence[AlterReplicaLogDir]
+    dirs: Annotated[Sequence[AlterReplicaLogDir], at_most(FEW)]
 
 
 class DescribeLogDirsPartition(Message):

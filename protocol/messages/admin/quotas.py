@@ -6,7 +6,7 @@ A quota belongs to an entity, which is a list of parts such as a user and a clie
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Float64, Int8, Int16, Int32, Message, Request, short
+from protocol.wire import FEW, Float64, Int8, Int16, Int32, Message, Request, at_most
 
 EXACT, DEFAULT, ANY = range(3)  # how a filter matches a name
 
@@ -40,7 +40,7 @@ class QuotaComponentData(Message):
 
 
 class DescribeClientQuotasRequest(Request[DescribeClientQuotasResponse]):
-    components: Annotated[Sequence[QuotaComponentData], short()]
+    components: Annotated[Sequence[QuotaComponentData], at_most(FEW)]
     strict: bool = False
 
 
@@ -62,8 +62,8 @@ class QuotaOpData(Message):
 
 
 class AlterClientQuotasEntry(Message):
-    entity: Annotated[Sequence[QuotaEntityData], short()]
-    ops: Annotated[Sequence[QuotaOpData], short()]
+    entity: Annotated[Sequence[QuotaEntityData], at_most(FEW)]
+    ops: Annotated[Sequence[QuotaOpData], at_most(FEW)]
 
 
 class AlterClientQuotasRequest(Request[AlterClientQuotasResponse]):

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from protocol.wire import (
+    FEW,
+    MANY,
     NO_UUID,
     Int8,
     Int16,
@@ -16,8 +18,8 @@ from protocol.wire import (
     Message,
     Request,
     Uuid,
+    at_most,
     nullable_since,
-    short,
     since,
     tag,
     until,
@@ -50,7 +52,7 @@ class CreateTopicsResponse(Message):
 
 class CreatableReplicaAssignment(Message):
     partition_index: Int32
-    broker_ids: Annotated[Sequence[Int32], short()]
+    broker_ids: Annotated[Sequence[Int32], at_most(FEW)]
 
 
 class CreatableTopicConfig(Message):
@@ -63,11 +65,11 @@ class CreatableTopic(Message):
     num_partitions: Int32
     replication_factor: Int16
     assignments: Sequence[CreatableReplicaAssignment] = ()
-    configs: Annotated[Sequence[CreatableTopicConfig], short()] = ()
+    configs: Annotated[Sequence[CreatableTopicConfig], at_most(FEW)] = ()
 
 
 class CreateTopicsRequest(Request[CreateTopicsResponse]):
-    topics: Sequence[CreatableTopic]
+    topics: Annotated[Sequence[CreatableTopic], at_most(MANY)]
     timeout_ms: Int32 = 60_000
     validate_only: Annotated[bool, since(1)] = False
 
@@ -107,7 +109,7 @@ class CreatePartitionsResponse(Message):
 
 
 class CreatePartitionsAssignment(Message):
-    broker_ids: Annotated[Sequence[Int32], short()]
+    broker_ids: Annotated[Sequence[Int32], at_most(FEW)]
 
 
 class CreatePartitionsTopic(Message):
@@ -117,6 +119,6 @@ class CreatePartitionsTopic(Message):
 
 
 class CreatePartitionsRequest(Request[CreatePartitionsResponse]):
-    topics: Sequence[CreatePartitionsTopic]
+    topics: Annotated[Sequence[CreatePartitionsTopic], at_most(MANY)]
     timeout_ms: Int32
     validate_only: bool

@@ -6,7 +6,7 @@ ListTransactions 1 can ask for those that have run longer than some milliseconds
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int16, Int32, Int64, Message, Request, since
+from protocol.wire import FEW, Int16, Int32, Int64, Message, Request, at_most, since
 
 
 class ActiveProducer(Message):
@@ -83,6 +83,6 @@ class ListTransactionsResponse(Message):
 
 
 class ListTransactionsRequest(Request[ListTransactionsResponse]):
-    state_filters: Sequence[str]
+    state_filters: Annotated[Sequence[str], at_most(FEW)]
     producer_id_filters: Sequence[Int64]
     duration_filter: Annotated[Int64, since(1)] = -1

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from protocol.messages.metadata import NO_OPERATIONS
-from protocol.wire import Int16, Int32, Message, Request, since
+from protocol.wire import FEW, Int16, Int32, Message, Request, at_most, since
 
 
 class DescribedGroupMember(Message):
@@ -53,8 +53,8 @@ class ListGroupsResponse(Message):
 
 
 class ListGroupsRequest(Request[ListGroupsResponse]):
-    states_filter: Annotated[Sequence[str], since(4)] = ()
-    types_filter: Annotated[Sequence[str], since(5)] = ()
+    states_filter: Annotated[Sequence[str], since(4), at_most(FEW)] = ()
+    types_filter: Annotated[Sequence[str], since(5), at_most(FEW)] = ()
 
 
 class DeletableGroupResult(Message):

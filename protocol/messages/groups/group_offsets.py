@@ -8,7 +8,18 @@ all of them, and from 8 a request lists several groups.
 from collections.abc import Sequence
 from typing import Annotated
 
-from protocol.wire import Int16, Int32, Int64, Message, Request, nullable_since, since, until
+from protocol.wire import (
+    MANY,
+    Int16,
+    Int32,
+    Int64,
+    Message,
+    Request,
+    at_most,
+    nullable_since,
+    since,
+    until,
+)
 
 
 class OffsetCommitResponsePartition(Message):
@@ -117,7 +128,7 @@ class OffsetFetchRequestGroup(Message):
 class OffsetFetchRequest(Request[OffsetFetchResponse]):
     group_id: Annotated[str, until(7)] = ""
     topics: Annotated[Sequence[OffsetFetchRequestTopic] | None, until(7), nullable_since(2)] = ()
-    groups: Annotated[Sequence[OffsetFetchRequestGroup], since(8)] = ()
+    groups: Annotated[Sequence[OffsetFetchRequestGroup], since(8), at_most(MANY)] = ()
     require_stable: Annotated[bool, since(7)] = False
 
 

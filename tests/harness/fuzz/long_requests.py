@@ -1,4 +1,4 @@
-"""For each list in each request, a request in which that one list is as long as is asked for.
+"""For each list in each request, a request in which that one list is very long.
 
 The lists around it have one item, and all others have none. Names and numbers differ from item to
 item, and nothing that they name exists, but for the topic and group `NAME`.
@@ -55,7 +55,7 @@ class _Maker:
         values = {}
         for field in self._known[cls]:
             if path and field.name == path[0]:
-                numbers = range(1 if path[1:] else self._count)
+                numbers = range(1 if path[1:] else min(self._count, field.type.most or self._count))
                 values[field.name] = [self._value(field.type.element, path[1:], n) for n in numbers]
             elif field.default is MISSING or field.name in ("name", "topic"):
                 is_index = "index" in field.name or field.name == "partition"
