@@ -8,7 +8,7 @@ bulk data. Kafka leaves this to the system, which schedules its threads.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from time import monotonic
 
 # What a pass gives to the sockets that have just become ready, and to each of the two lines.
@@ -56,8 +56,10 @@ class SocketTurns:
     def _begin_pass(self) -> None:
         self._is_planned = False
         try:
-            _serve_line(self._small, SMALL_LINE_S)
-            _serve_line(self._bulk, BULK_LINE_S)
+            # Half goes to the newest, who would have been served at once but for one long pass.
+            _serve_line(self._small, self._small.pop, SMALL_LINE_S / 2)
+            _serve_line(self._small, self._small.popleft, SMALL_LINE_S / 2)
+            _serve_line(self._bulk, self._bulk.popleft, BULK_LINE_S)
         finally:
             self._spent_s = 0.0
             self.is_free = not (self._small or self._bulk)
@@ -65,9 +67,9 @@ class SocketTurns:
                 self._plan()
 
 
-def _serve_line(line: deque[Callable[[], None]], allowance_s: float) -> None:
+def _serve_line(line: Sized, take: Callable[[], Callable[[], None]], allowance_s: float) -> None:
     end_s = monotonic() + allowance_s
     while line:
-        line.popleft()()
+        take()()
         if monotonic() >= end_s:
             break

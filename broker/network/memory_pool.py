@@ -204,7 +204,8 @@ class MemoryPool:
         self._slow.clear()
         for holder, held in self._allocations.items():
             before, held.moved_bytes = held.moved_bytes, holder.moved_bytes()
-            if before is None or held.excused or self._is_halfway(holder) or holder.waits_for_loop():
+            is_excused = held.excused or self._is_halfway(holder) or holder.waits_for_loop()
+            if before is None or is_excused:
                 continue
             if held.moved_bytes - before < held.size_bytes / _LEAST_SHARE:
                 self._slow[holder] = None
