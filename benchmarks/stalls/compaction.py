@@ -4,6 +4,7 @@ Records have a key of 16 bytes and a value of 34 to 134, in batches of about 16 
 bytes of keys and values, before compression.
 """
 
+import math
 import time
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator
@@ -30,7 +31,6 @@ from tests.harness.wire import Wire
 TOPIC = "compacted"
 RECORD_BYTES = 100
 FEW_KEYS = 10_000  # 1 MB of live data
-WRITTEN_BYTES_PER_S = 40_000_000
 GIVE_UP_AFTER_S = 1800
 _KEY = b"key-" + b"#" * 12
 
@@ -83,7 +83,7 @@ def _stored_records(broker: Broker) -> int:
     return sum(header.count_ for path in paths for header, _ in batches(path.read_bytes()))
 
 
-def _compact_all(broker: Broker, written_bytes: int, look_every_s: float) -> float:
+def _compact_all(broker: Broker, is_done: Callable[[], bool]) -> float:
     """Turn compaction on, for the active segments too. Returns the seconds that it takes."""
     settings = {"cleanup.policy": "compact", "max.compaction.lag.ms": "1"}
     configs = [
@@ -95,9 +95,9 @@ def _compact_all(broker: Broker, written_bytes: int, look_every_s: float) -> flo
     with Wire(broker.address) as wire:
         answer = wire.call(IncrementalAlterConfigsRequest(resources=[topic], validate_only=False))
     check(answer.responses[0].error_code, "Turning compaction on")
-    while _metric(broker, "log_cleaner_cleaned_bytes_total") < written_bytes:
+    while not is_done():
         assert time.monotonic() - started < GIVE_UP_AFTER_S, "Compaction never finished."
-        time.sleep(look_every_s)
+        time.sleep(0.1)
     return time.monotonic() - started
 
 
@@ -115,7 +115,9 @@ def _rate(
             base_offset(wire.call(produce_request(TOPIC, batch, acks=1)))
             written_bytes += len(batch)
     with stage.watch(broker):
-        elapsed_s = _compact_all(broker, written_bytes, 0.1)
+        elapsed_s = _compact_all(
+            broker, lambda: _metric(broker, "log_cleaner_cleaned_bytes_total") >= written_bytes
+        )
     helpers = psutil.Process(broker.pid).children()
     size_mb, cpu_s = records * RECORD_BYTES / MB, sum(process_cpu_s(h.pid) for h in helpers)
     stage.figures["rate, MB/s"] = size_mb / elapsed_s
@@ -137,9 +139,8 @@ for _name, _key_of, _codec in (
 case("compaction-lone-records", size=100_000)(partial(_rate, _half, compression.NONE, 1))
 
 
-@case("compaction-steady-writes", size=800_000_000)
-def steady_writes(stage: Stage, total_bytes: int) -> None:
-    """40 MB/s go to a compacted topic with 1 MB of live data. All settings are the defaults."""
+def _writes(bytes_per_s: float, stage: Stage, total_bytes: int) -> None:
+    """Writes go to a compacted topic with 1 MB of live data. All settings are the defaults."""
     broker = stage.broker()
     broker.start()
     create_topic(broker.address, TOPIC, settings={"cleanup.policy": "compact"})
@@ -148,7 +149,7 @@ def steady_writes(stage: Stage, total_bytes: int) -> None:
     with stage.watch(broker), Wire(broker.address) as wire:
         started = time.monotonic()
         while sent_bytes < total_bytes:
-            time.sleep(max(started + sent_bytes / WRITTEN_BYTES_PER_S - time.monotonic(), 0))
+            time.sleep(max(started + sent_bytes / bytes_per_s - time.monotonic(), 0))
             batch = cycle[count % len(cycle)]
             base_offset(wire.call(produce_request(TOPIC, batch, acks=1)))
             sent_bytes, count = sent_bytes + len(batch), count + 1
@@ -158,6 +159,10 @@ def steady_writes(stage: Stage, total_bytes: int) -> None:
     stage.figures["written, MB/s"] = sent_bytes / MB / elapsed_s
     stage.figures["the log's largest size, MB"] = peak_bytes / MB
     stage.figures["throttled writes"] = _metric(broker, "log_cleaner_throttled_writes_total")
+
+
+case("compaction-steady-writes", size=800 * MB)(partial(_writes, 40 * MB))
+case("compaction-flood", size=2000 * MB)(partial(_writes, math.inf))
 
 
 @case("compaction-many-logs", size=1000)
@@ -175,6 +180,11 @@ def many_logs(stage: Stage, partitions: int) -> None:
     request.topic_data[0].partition_data = data
     with Wire(broker.address) as wire:
         wire.call(request)
+    # A scrape's own cost grows with the partitions, so this goes by the file, saved every 5 s.
+    checkpoint = broker.data / "cleaner-offset-checkpoint"
     with stage.watch(broker):
-        stage.figures["until all are clean, s"] = _compact_all(broker, partitions * len(batch), 2)
+        stage.figures["until all are clean, s"] = _compact_all(
+            broker,
+            lambda: checkpoint.exists() and checkpoint.read_text().count(TOPIC) == partitions,
+        )
     assert _stored_records(broker) == partitions
