@@ -314,6 +314,7 @@ async def test_a_fetch_response_that_arrives_after_an_election_is_dropped():
     """8. The old leader's records would enter the new leader's epoch (KAFKA-13207)."""
     world, first, second, third, _ = await staged(STEADY)
     await place(world, "other", [first, second])  # keeps the fetcher and its connection alive
+    await asyncio.sleep(0.2)  # until a fetch for both topics waits at the leader
     once(
         world,
         lambda: log_of(first).offsets.log_end_offset == 2,
