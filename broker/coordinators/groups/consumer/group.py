@@ -100,7 +100,7 @@ class ConsumerGroup:
                 self._set_metadata(self._member_or_new(name), value, principal)
             case records.TargetAssignmentValue():
                 self._member_or_new(name).target = records.flatten(value.topics)
-            case records.CurrentAssignmentValue():
+            case records.CurrentAssignmentValue() | records.FlatAssignmentValue():
                 current = CurrentAssignment.restored(value)
                 self._set_current(self._member_or_new(name), current)
             case None if kind is KeyType.TARGET_EPOCH:

@@ -32,9 +32,12 @@ class CurrentAssignment(NamedTuple):
     revoking: Mapping[TopicIdPartition, int] = {}  # those that it has been told to give up
 
     @classmethod
-    def restored(cls, value: records.CurrentAssignmentValue) -> Self:
+    def restored(cls, value: records.CurrentAssignmentValue | records.FlatAssignmentValue) -> Self:
         if value.state not in tuple(MemberState):
             raise WireError(f"a member has the unknown state {value.state}")
+        if isinstance(value, records.FlatAssignmentValue):
+            state = MemberState(value.state)
+            return cls(value.epoch, value.previous_epoch, state, value.assigned, value.revoking)
         return cls(
             value.epoch,
             value.previous_epoch,
@@ -43,13 +46,13 @@ class CurrentAssignment(NamedTuple):
             records.flatten_with_epochs(value.revoking, value.epoch),
         )
 
-    def stored(self) -> records.CurrentAssignmentValue:
-        return records.CurrentAssignmentValue(
+    def stored(self) -> records.FlatAssignmentValue:
+        return records.FlatAssignmentValue(
             epoch=self.epoch,
             previous_epoch=self.previous_epoch,
             state=self.state,
-            assigned=records.nest_with_epochs(self.assigned),
-            revoking=records.nest_with_epochs(self.revoking),
+            assigned=self.assigned,
+            revoking=self.revoking,
         )
 
     def partitions(self) -> list[TopicIdPartition]:

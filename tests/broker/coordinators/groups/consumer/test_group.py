@@ -305,3 +305,20 @@ def test_assignors_may_be_named_by_class():
         "range",
         "uniform",
     )
+
+
+@pytest.mark.parametrize("count", [1, 31, 32, 127, 5000])
+def test_a_flat_assignment_is_stored_as_the_nested_one_would_be(count):
+    held = {b"a" * 16: range(count), b"b" * 16: [7]}
+    flat = {(topic, index): index - 1 for topic in reversed(held) for index in held[topic][::-1]}
+    nested = [
+        records.PartitionsWithEpochs(topic_id=t, partitions=p, epochs=[index - 1 for index in p])
+        for t, p in held.items()
+    ]
+    rest = {"epoch": -2, "previous_epoch": 3, "state": 1}
+    values = (
+        records.FlatAssignmentValue(**rest, assigned=flat, revoking={}),
+        records.CurrentAssignmentValue(**rest, assigned=nested, revoking=[]),
+    )
+    ours, declared = (records.write(records.record_of("g", value, "m")) for value in values)
+    assert ours == declared
