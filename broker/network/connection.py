@@ -284,11 +284,14 @@ class Connection:
 
         Handling many connections' requests first, and sending their small responses afterwards,
         keeps each step's code in the processor's cache. That saves 10% of a small request's CPU.
+        A connection that was also the last to send is probably alone, and saves a pass instead.
         """
-        if self._responses.unsent_parts or self._responses.unsent_bytes > FREE_BYTES:
-            self._responses.flush()
+        server, responses = self._server, self._responses
+        is_alone, server.last_sender = server.last_sender == id(self), id(self)
+        if is_alone or responses.unsent_parts or responses.unsent_bytes > FREE_BYTES:
+            responses.flush()
         else:
-            self._server.tasks.last(self._send_at_end_of_pass)
+            server.tasks.last(self._send_at_end_of_pass)
 
     def _send_at_end_of_pass(self) -> None:
         if self._responses.unsent_bytes:

@@ -75,6 +75,7 @@ class SocketServer:
         self._for_clients = MemoryPools(self.host, self.limits)
         self._for_brokers = MemoryPools(self.host, self.limits)  # which no client can use up
         self.unidentified = Requester(self._for_clients)  # a connection before its first request
+        self.last_sender = 0  # the id of the connection that has had the latest response
         self._handler_bytes = 0  # behind the async handlers that are running
 
     def identify(self, context: RequestContext) -> Requester:

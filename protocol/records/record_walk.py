@@ -28,6 +28,7 @@ _MAX_COLUMNS = 64
 _RUN_IN_A_STEP = 16384
 _RECORDS_IN_A_STEP = 2000
 _HEADERS_IN_A_STEP = 8000
+_FIRST_STEP_BYTES = 16 << 10  # so that a usual batch, with a run or two and a rest, takes one step
 
 _BYTES = bytes(range(256))
 _OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # an offset delta below it takes so many bytes
@@ -97,7 +98,7 @@ def timestamp_deltas_in_steps(
     run = _MIN_RUN
     try:
         while index < count and position >= 0:
-            if index:
+            if position >= _FIRST_STEP_BYTES:
                 yield
             zigzags: list[int] = []
             if run >= _MIN_RUN and count - index >= _MIN_RUN:

@@ -26,7 +26,7 @@ MAX_VIEWS = 8  # each takes about 70 bytes for a partition, and 400 for a topic
 PARTITIONS_IN_A_RUN = 64
 
 
-class _Run(NamedTuple):
+class _EncodedRun(NamedTuple):
     states: list[PartitionInfo]
     data: bytes
 
@@ -48,7 +48,7 @@ class MetadataView:
 
     def __post_init__(self) -> None:
         self.flexible = self.version >= apis.METADATA.first_flexible
-        self.runs: dict[str, list[_Run]] = {}  # by topic
+        self.runs: dict[str, list[_EncodedRun]] = {}  # by topic
         self.topic_list: TopicList | None = None
         self.listing = asyncio.Lock()  # held while a list is made, so that it is made only once
 
@@ -62,7 +62,7 @@ class MetadataView:
             some = states[start : start + PARTITIONS_IN_A_RUN]
             is_stale = number == len(runs) or runs[number].states != some
             if is_stale:
-                runs[number : number + 1] = [_Run(some, b"".join(map(self._encode, some)))]
+                runs[number : number + 1] = [_EncodedRun(some, b"".join(map(self._encode, some)))]
             pieces.append(runs[number].data)
             if number and (is_stale or not number % 100):
                 yield

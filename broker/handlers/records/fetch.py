@@ -91,7 +91,7 @@ class FetchHandler:
     def _begin(
         self, context: RequestContext, request: FetchRequest, session: FetchSession, replica_id: int
     ) -> FetchProgress:
-        if session.size_bytes != session.counted_bytes:
+        if session.id and session.size_bytes != session.counted_bytes:
             self.sessions.count(session, request)
         max_bytes = min(request.max_bytes, self.max_bytes)
         return FetchProgress(self.host.tasks, context, request, session, replica_id, max_bytes)

@@ -111,3 +111,14 @@ def test_who_waits_for_the_broker_outlasts_who_does_not_read():
     rig.run(ticks=2)
     rig.budget.hold(new, MIB)
     assert [client.evicted for client in (waiting, deaf, new)] == [False, True, False]
+
+
+def test_a_holder_that_waits_for_the_loop_is_not_taken_for_a_slow_one():
+    rig = Rig(4)
+    waiting, stalled, newcomer = (Client(rig, 2 * MIB) for _ in range(3))
+    waiting.is_in_line = True
+    waiting.step()
+    stalled.step()
+    rig.run(ticks=2)
+    newcomer.step()
+    assert (waiting.evicted, stalled.evicted) == (False, True)
