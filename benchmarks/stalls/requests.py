@@ -158,10 +158,26 @@ def woken_fetches(stage: Stage, fetches: int) -> None:
 
 @case("long-requests", size=299_000, ten_times=False)
 def long_requests(stage: Stage, items: int) -> None:
-    """Every list of every request in turn, with nearly as many items as a request may have."""
+    """The commonest requests, each with nearly as many items as a request may have."""
+    common = apis.PRODUCE, apis.FETCH, apis.LIST_OFFSETS, apis.METADATA, apis.OFFSET_COMMIT
+    lists = [(api, path) for api, path in every_list() if api in common]
+    _send_long_requests(
+        stage,
+        [max((a for a in lists if a[0] is api), key=lambda a: len(a[1])) for api in common],
+        items,
+    )
+
+
+@case("every-list", size=10_000)
+def long_lists(stage: Stage, items: int) -> None:
+    """Every list of every request in turn. With `--scale 29.9 --alone` they are at the limit."""
+    _send_long_requests(stage, list(every_list()), items)
+
+
+def _send_long_requests(stage: Stage, lists: list[tuple[apis.ApiSpec, Path]], items: int) -> None:
     broker = _started(stage, **{"offsets.topic.num.partitions": 1})
     worst_ms = 0.0
-    for api, path in every_list():
+    for api, path in lists:
         stage.figures[LONGEST_WAIT] = 0
         _send_long_request(stage, broker, api, path, items)
         if (wait_ms := stage.figures[LONGEST_WAIT]) > 50:
@@ -178,7 +194,7 @@ def _send_long_request(
         with stage.watch(broker):
             wire.socket.sendall(frame)
             wire.receive_frame()
-            time.sleep(0.2)  # the request is freed after its response has left
+            time.sleep(items / 1e6)  # the request is freed after its response has left
 
 
 @case("large-produce", size=10 << 20)
