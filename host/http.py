@@ -25,7 +25,7 @@ class HttpRequest:
 @dataclass(slots=True)
 class HttpResponse:
     status: int
-    body: bytes = b""
+    body: bytes | bytearray = b""
     content_type: str = "text/plain; charset=utf-8"
     headers: Mapping[str, str] = field(default_factory=dict)  # without line breaks
 

@@ -103,7 +103,7 @@ async def _run_on_current_state(handler: RegistryHandler, call: RegistryCall) ->
     return await handler(call)
 
 
-async def _encoded(call: RegistryCall, result: object) -> bytes:
+async def _encoded(call: RegistryCall, result: object) -> bytes | bytearray:
     """Encode a reply. A list may be long, so it is done item by item."""
     if isinstance(result, str):
         return result.encode(errors="replace")
@@ -115,4 +115,4 @@ async def _encoded(call: RegistryCall, result: object) -> bytes:
     async for item in result:
         body += b"," * (len(body) > 1) + _encode(item).encode()
     body += b"]"
-    return bytes(body)
+    return body

@@ -47,6 +47,7 @@ class SchemaTopicReader:
     def __init__(self, cluster: ClusterClient, topic: str) -> None:
         self.replay = TopicReplay(RegistryState())  # the latest that has been read to the end
         self.awaited: dict[str, bool] = {}  # ids of this instance's writes, and whether it was read
+        self.batches_read = 0
         self._cluster = cluster
         self._name = TopicPartition(topic, 0)
         self._reading = TopicReplay(RegistryState())  # which is `replay`, except during a load
@@ -114,6 +115,7 @@ class SchemaTopicReader:
                 reading.next_sequence = (header.last_sequence + 1) & MAX_INT
             epochs = leader_epochs.extended(epochs, header.leader_epoch, offset)
             reading.position = FetchPosition(header.last_offset + 1, epochs, topic_id)
+            self.batches_read += 1
             await time_slice.pause_if_over()
         return None
 

@@ -85,17 +85,18 @@ class SchemaStore:
 
     async def refresh(self) -> bool:
         """Like `sync`, but return False soon if the brokers are away, so that reads can go on."""
-        if self._is_cut_off:
-            return False
-        try:
-            async with asyncio.timeout(_REFRESH_TIMEOUT_S):
-                await self._reader.read_to_end()
-        except (OSError, KafkaError):
-            if not self._is_cut_off:
+        while not self._is_cut_off:
+            batches_read = self._reader.batches_read
+            try:
+                async with asyncio.timeout(_REFRESH_TIMEOUT_S):
+                    await self._reader.read_to_end()
+                return True
+            except (OSError, KafkaError):
+                is_catching_up = self._reader.batches_read > batches_read
+            if not is_catching_up and not self._is_cut_off:
                 self._is_cut_off = True
                 self._host.tasks.supervise("waiting for the schemas' brokers", self._reconnect)
-            return False
-        return True
+        return False
 
     async def change(self, decide: Callable[[RegistryState], Awaitable[Decision[T]]]) -> T:
         """Write what `decide` makes of the state, with no other write in between.

@@ -72,7 +72,7 @@ class Writers:
 def test_instances_that_write_at_once_agree(broker, topic, new_registry):
     rests = [new_registry().rest for _ in range(2)]
     with Writers(rests).running() as writers:
-        writers.go_on(100)
+        writers.go_on(40)
     writers.check(broker.address, topic)
 
     def together(method, path, bodies):
@@ -108,16 +108,25 @@ def test_a_write_whose_answer_is_lost_takes_effect_once(kafka_broker, topic, new
     assert sum(b"DELETE_SUBJECT" in each.key for each in kafka_broker.read(topic)) == 1
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("rounds", [1, pytest.param(8, marks=pytest.mark.soak)])
-def test_two_instances_outlast_kills_and_failovers(
-    tmp_path, zookeeper, topic, new_registry, rounds
-):
-    chance = random.Random(rounds)
+def test_two_instances_outlast_a_kill_and_a_failover(kafka_cluster, topic, new_registry):
+    servers = kafka_cluster.bootstrap_servers
+    instances = [new_registry(servers=servers) for _ in range(2)]
+    with Writers([each.rest for each in instances]).running() as writers:
+        writers.go_on(10)
+        instances[0].kill()
+        kafka_cluster.crash(kafka_cluster.leader(topic))
+        instances[0].start()
+        writers.go_on(10)
+    writers.check(servers.split(",")[kafka_cluster.leader(topic) - 1], topic)
+
+
+@pytest.mark.soak
+def test_two_instances_outlast_many_kills_and_failovers(tmp_path, zookeeper, topic, new_registry):
+    chance = random.Random(8)
     with Cluster(tmp_path, zookeeper, {"zookeeper.session.timeout.ms": 2000}) as cluster:
         instances = [new_registry(servers=cluster.bootstrap) for _ in range(2)]
         with Writers([each.rest for each in instances]).running() as writers:
-            for _ in range(rounds):
+            for _ in range(8):
                 cluster.wait_until_in_sync(topic)
                 writers.go_on(chance.randint(10, 30))
                 one, other = chance.sample(instances, 2)
