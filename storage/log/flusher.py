@@ -221,6 +221,8 @@ class LogFlusher:
             raise
         finally:
             self._task = None
+            if local.closed:
+                self._waiting = None  # they refer to the log, which could then never be freed
 
     async def _try_round(self, backoff: Backoff) -> bool:
         """Run one round. Returns False if it has to be repeated, or the log has closed."""

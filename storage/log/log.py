@@ -20,7 +20,7 @@ from itertools import islice
 from typing import TypeVar
 
 from host.disk import ColdReadError, Region
-from host.time_slice import TimeSlice
+from host.time_slice import TimeSlice, finish_steps
 from protocol.errors import Code, KafkaError
 from protocol.records.batch import CONTROL, PREFIX_BYTES, Header, batches, stamp
 from protocol.records.record import Marker, read_marker
@@ -106,6 +106,9 @@ class Log:
         """Let go of the files, writing nothing."""
         self.flusher.cancel_timer()
         self.producers.release_accounts()
+        if self.producers.is_large and not self.closed:
+            former = self.producer_state.adopt(ProducerStates())
+            self.host.tasks.spawn(finish_steps(self.host.clock, former.free()))
         self.local.close()
 
     # Appending

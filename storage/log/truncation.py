@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from host.time_slice import TimeSlice, in_slices
+from host.time_slice import TimeSlice, finish_steps
 from protocol.errors import KafkaError
 from storage import files
 from storage.errors import DamageError
@@ -215,8 +215,7 @@ class Truncation:
         former = state.adopt(producers)
         if rebuild.was_long or not (self._fully or self._segments[-1].size_bytes):
             log.flusher.take_snapshot()
-        async for _ in in_slices(self.host.clock, former.free()):
-            pass
+        await finish_steps(self.host.clock, former.free())
         self._local.check_open()
 
 

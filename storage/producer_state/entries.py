@@ -8,7 +8,7 @@ The file has Kafka's format, but with a row for each remembered batch, so that r
 recognised after a restart. Kafka reads it too, and keeps each producer's last row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from struct import Struct
 from typing import NamedTuple
@@ -24,7 +24,7 @@ SEQUENCE_MASK = (1 << 31) - 1
 # What a packed entry holds besides its rows: `seen_ms`, `marker_offset`, the timestamp of its last
 # batch, and `account`.
 _PREFIX = Struct(">qqqi")
-_PRODUCERS_PER_PIECE = 2000  # a piece of a snapshot takes well under a millisecond to make
+_SMALL_SNAPSHOT_PRODUCERS = 5000  # so many are encoded and written in about a millisecond
 
 
 class BatchMetadata(NamedTuple):
@@ -122,28 +122,41 @@ def parse_snapshot(data: bytes) -> Iterator[SnapshotRow]:
 
 
 class ProducerSnapshot:
-    """A log's producers as they were at one offset, from which a file can be made later."""
+    """A log's producers as they were at one offset, from which a file can be made later.
 
-    def __init__(self, packed: list[list[bytes]]) -> None:
-        self._packed = packed
+    A large one shares the log's dictionaries of packed entries until it has encoded them. So taking
+    it costs little, but it must be told of each entry that is about to change.
+    """
+
+    def __init__(self, shards: Mapping[int, dict[int, bytes]], others: list[bytes]) -> None:
+        self.is_small = len(others) + sum(map(len, shards.values())) <= _SMALL_SNAPSHOT_PRODUCERS
+        self._shards = dict(shards)  # those that are not encoded yet, by number
+        # What has since been replaced in each of them. It is empty for an entry that was added.
+        self._replaced: dict[int, dict[int, bytes]] = {number: {} for number in shards}
+        self._rows = [_rows_of(others)]
+        if self.is_small:
+            self._encode_all()
+            self._rows = [b"".join(self._rows)]
 
     @property
-    def is_small(self) -> bool:
-        return sum(map(len, self._packed)) <= _PRODUCERS_PER_PIECE
+    def is_encoded(self) -> bool:
+        return not self._shards
+
+    def before_change(self, number: int, producer_id: int) -> None:
+        if (shard := self._shards.get(number)) is not None:
+            self._replaced[number].setdefault(producer_id, shard.get(producer_id, b""))
 
     def pieces(self) -> Iterator[tuple[int, bytes]]:
         """Yield the file's content as positions and bytes, with little work before each.
 
         Some are empty, and the header comes last.
         """
-        size_bytes = 0
-        for part in self._parts():
+        while self._shards:
+            self._encode_one()
             yield 0, b""
-            size_bytes += sum(map(len, part)) - len(part) * _PREFIX.size
-        count = size_bytes // SNAPSHOT_ENTRY.size
+        count = sum(map(len, self._rows)) // SNAPSHOT_ENTRY.size
         crc, position = checksum(count.to_bytes(4)), SNAPSHOT_HEADER.size
-        for part in self._parts():
-            rows = b"".join([packed[_PREFIX.size :] for packed in part])
+        for rows in self._rows:
             yield position, rows
             crc, position = checksum(rows, crc), position + len(rows)
         yield 0, SNAPSHOT_HEADER.pack(1, crc, count)
@@ -152,7 +165,20 @@ class ProducerSnapshot:
         *rows, header = (piece for _, piece in self.pieces())
         return b"".join([header, *rows])
 
-    def _parts(self) -> Iterator[list[bytes]]:
-        for group in self._packed:
-            for start in range(0, len(group), _PRODUCERS_PER_PIECE):
-                yield group[start : start + _PRODUCERS_PER_PIECE]
+    def __getstate__(self) -> dict[str, object]:
+        """Encode it before it goes to another process, which then has few objects to take in."""
+        self._encode_all()
+        return vars(self)
+
+    def _encode_all(self) -> None:
+        while self._shards:
+            self._encode_one()
+
+    def _encode_one(self) -> None:
+        number, shard = self._shards.popitem()
+        replaced = self._replaced.pop(number)
+        self._rows.append(_rows_of((shard | replaced if replaced else shard).values()))
+
+
+def _rows_of(packed: Iterable[bytes]) -> bytes:
+    return b"".join([each[_PREFIX.size :] for each in packed])

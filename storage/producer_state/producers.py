@@ -8,9 +8,9 @@ refused, and so is an epoch lower than the newest. Kafka has these rules in Prod
 same on a leader, on a follower and in a replay. Nothing here does I/O.
 """
 
-from bisect import bisect_left
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -26,10 +26,11 @@ from storage.producer_state.entries import (
     ProducerSnapshot,
     ProducerStateEntry,
 )
+from storage.producer_state.transactions import UnstableTransactions
 from storage.segment.index import AbortedTxn
 
 _REMEMBERED_BATCHES = 5  # as many as a producer may have in flight
-_MOST_UNPACKED = 2048  # packing so many for a snapshot takes about 5 ms
+_MOST_UNPACKED = 2048  # packing so many for a snapshot takes 5 to 12 ms
 _PACKED_AT_ONCE = 128
 # Packed entries are spread over so many dictionaries, since one that grows copies all of itself.
 _SHARDS = 61
@@ -43,8 +44,7 @@ class ProducerStatesPart(NamedTuple):
     end_offset: int
     has_markers: bool
     packed: list[tuple[int, bytes]]  # by producer id
-    open_offsets: list[int]
-    ended: list[tuple[int, int]]
+    transactions: UnstableTransactions | None  # in the first part
 
 
 class ProducerStates(Mapping[int, ProducerStateEntry]):
@@ -54,7 +54,7 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
     """
 
     __slots__ = (
-        *("_accounts", "_charged", "_ended", "_open", "_packed", "_unpacked"),
+        *("_accounts", "_charged", "_packed", "_snapshots", "_transactions", "_unpacked"),
         *("end_offset", "has_markers", "unstable"),
     )
 
@@ -64,10 +64,8 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         self.unstable = False  # whether a transaction may hold back the last stable offset
         self._unpacked: dict[int, ProducerStateEntry] = {}  # those that have written lately
         self._packed: defaultdict[int, dict[int, bytes]] = defaultdict(dict)  # the rest, by shard
-        self._open: OrderedDict[int, None] = OrderedDict()  # open transactions' first offsets
-        # The marker's offset and the first offset of each transaction that was the oldest open one
-        # when it ended, until the high watermark passes that marker. Both rise.
-        self._ended: list[tuple[int, int]] = []
+        self._snapshots: tuple[weakref.ref[ProducerSnapshot], ...] = ()  # which share the shards
+        self._transactions = UnstableTransactions()
         self._accounts: dict[int, PrincipalAccount] = {}  # by number
         self._charged: Counter[int] = Counter()  # how many entries count against each of them
 
@@ -84,7 +82,7 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
 
     def ids(self) -> Iterator[int]:
         """Yield each id once, to a caller that pauses. Those added meanwhile may be left out."""
-        if len(self) <= _MOST_UNPACKED:
+        if not self.is_large:
             yield from list(self)
             return
         for number in range(_SHARDS):
@@ -162,7 +160,7 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         return None
 
     def _begin(self, first_offset: int) -> None:
-        self._open[first_offset] = None
+        self._transactions.begin(first_offset)
         self.unstable = True
 
     def _end(self, producer_id: int, offset: int, marker: Marker) -> AbortedTxn | None:
@@ -173,38 +171,47 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         first_offset, producer.transaction_offset = producer.transaction_offset, -1
         if first_offset < 0:
             return None
-        # Any other lies within an older one, which holds back the last stable offset for both.
-        if first_offset == next(iter(self._open)):
-            self._ended.append((offset, first_offset))
-        del self._open[first_offset]
+        self._transactions.end(first_offset, offset)
         if marker.commit:
             return None
-        return AbortedTxn(producer_id, first_offset, offset, next(iter(self._open), offset + 1))
+        stable_offset = self._transactions.first_open_offset(offset + 1)
+        return AbortedTxn(producer_id, first_offset, offset, stable_offset)
 
     def stable_offset(self, high_watermark: int) -> int:
         """The last stable offset: where the first transaction starts that has not safely ended.
 
         A transaction has safely ended once the high watermark has passed its marker.
         """
-        if ended := self._ended:
-            del ended[: bisect_left(ended, (high_watermark,))]
-        self.unstable = bool(ended or self._open)
-        return min(ended[0][1] if ended else next(iter(self._open), high_watermark), high_watermark)
+        offset = self._transactions.stable_offset(high_watermark)
+        self.unstable = bool(self._transactions)
+        return offset
 
     # Packing and unpacking
 
     def _unpack(self, producer_id: int) -> ProducerStateEntry | None:
         shard = self._packed.get(producer_id % _SHARDS)
-        packed = shard.pop(producer_id, None) if shard else None
-        return self._add(producer_id, entries.unpack(packed)) if packed else None
+        if not shard or producer_id not in shard:
+            return None
+        packed = self._shard_to_change(producer_id).pop(producer_id)
+        return self._add(producer_id, entries.unpack(packed))
 
     def _add(self, producer_id: int, producer: ProducerStateEntry) -> ProducerStateEntry:
         if len(self._unpacked) >= _MOST_UNPACKED:
             for oldest in list(islice(self._unpacked, _PACKED_AT_ONCE)):
                 packed = entries.pack(oldest, self._unpacked.pop(oldest))
-                self._packed[oldest % _SHARDS][oldest] = packed
+                self._shard_to_change(oldest)[oldest] = packed
         self._unpacked[producer_id] = producer
         return producer
+
+    def _shard_to_change(self, producer_id: int) -> dict[int, bytes]:
+        """A producer's shard, once the snapshots that share it have noted its entry."""
+        number = producer_id % _SHARDS
+        for reference in self._snapshots:
+            if (snapshot := reference()) and not snapshot.is_encoded:
+                snapshot.before_change(number, producer_id)
+            else:
+                self._snapshots = tuple(each for each in self._snapshots if each is not reference)
+        return self._packed[number]
 
     # Forgetting
 
@@ -221,8 +228,7 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
     def _expire_one(
         self, producer_id: int, before_ms: int, date: Callable[[ProducerStateEntry], int]
     ) -> None:
-        shard = self._packed.get(producer_id % _SHARDS, {})
-        packed = shard.get(producer_id)
+        packed = self._packed.get(producer_id % _SHARDS, {}).get(producer_id)
         if packed and entries.seen_ms_of(packed) >= max(before_ms, 0):
             return
         if not (producer := entries.unpack(packed) if packed else self._unpacked.get(producer_id)):
@@ -230,9 +236,11 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         if producer.seen_ms == UNDATED:
             producer.seen_ms = date(producer)
             if packed:
-                shard[producer_id] = entries.pack(producer_id, producer)
+                self._shard_to_change(producer_id)[producer_id] = entries.pack(
+                    producer_id, producer
+                )
         if _has_expired(producer, before_ms):
-            (shard if packed else self._unpacked).pop(producer_id)
+            (self._shard_to_change(producer_id) if packed else self._unpacked).pop(producer_id)
             self._charge(producer.account, -1)
 
     def release_accounts(self) -> None:
@@ -246,22 +254,24 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
             account.count += count
             self._charged[number] += count
 
-    def free(self) -> Iterator[None]:
+    @property
+    def is_large(self) -> bool:
+        return len(self) > _MOST_UNPACKED
+
+    def free(self) -> Generator[None, None, None]:
         """Give back the memory of a state that is out of use, a part before each yield."""
         while self._packed:
             self._packed.popitem()
-            yield
-        while self._open or self._ended:
-            del self._ended[-_ITEMS_PER_PART:]
-            for _ in range(min(len(self._open), _ITEMS_PER_PART)):
-                self._open.popitem()
             yield
 
     # Snapshots, and copies for another process
 
     def snapshot(self) -> ProducerSnapshot:
         packed = [entries.pack(*item) for item in self._unpacked.items()]
-        return ProducerSnapshot([*(list(each.values()) for each in self._packed.values()), packed])
+        snapshot = ProducerSnapshot(self._packed, packed)
+        if not snapshot.is_encoded:
+            self._snapshots = (*(each for each in self._snapshots if each()), weakref.ref(snapshot))
+        return snapshot
 
     @classmethod
     def restore(cls, snapshot: bytes, offset: int) -> "ProducerStates":
@@ -281,22 +291,18 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         """Yield the whole state in parts, which `add_part` takes in the same order."""
         unpacked = ((item[0], entries.pack(*item)) for item in self._unpacked.items())
         packed = chain(*(shard.items() for shard in self._packed.values()), unpacked)
-        open_offsets, ended = iter(self._open), iter(self._ended)
-        for _ in range(max(len(self), len(self._ended)) // _ITEMS_PER_PART + 1):
+        for at in range(len(self) // _ITEMS_PER_PART + 1):
+            some, transactions = list(islice(packed, _ITEMS_PER_PART)), self._transactions
             yield ProducerStatesPart(
-                self.end_offset,
-                self.has_markers,
-                list(islice(packed, _ITEMS_PER_PART)),
-                list(islice(open_offsets, _ITEMS_PER_PART)),
-                list(islice(ended, _ITEMS_PER_PART)),
+                self.end_offset, self.has_markers, some, None if at else transactions
             )
 
     def add_part(self, part: ProducerStatesPart) -> None:
         self.end_offset, self.has_markers, self.unstable = part.end_offset, part.has_markers, True
         for producer_id, packed in part.packed:
             self._packed[producer_id % _SHARDS][producer_id] = packed
-        self._open.update(dict.fromkeys(part.open_offsets))
-        self._ended += part.ended
+        if part.transactions:
+            self._transactions = part.transactions
 
 
 def _has_expired(producer: ProducerStateEntry, before_ms: int) -> bool:

@@ -10,7 +10,7 @@ MANY_PRODUCERS = [
     (manager, "SNAPSHOT_INTERVAL_BATCHES", 5),
     (producers, "_MOST_UNPACKED", 2),
     (producers, "_ITEMS_PER_PART", 2),
-    (entries, "_PRODUCERS_PER_PIECE", 1),
+    (entries, "_SMALL_SNAPSHOT_PRODUCERS", 1),
     (truncation, "_CUT_STEP_BYTES", 300),
     (local_log, "_LARGE_FILE_BYTES", 100),
 ]

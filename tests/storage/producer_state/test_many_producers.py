@@ -72,15 +72,17 @@ def test_the_last_stable_offset_is_the_first_of_any_transaction_that_has_not_saf
 async def test_a_large_snapshot_holds_the_state_at_its_offset_while_appends_go_on():
     rig = Rig()
     log = await rig.start()
-    for producer_id in range(5000):
+    for producer_id in range(6000):
         send(log, producer_id)
     log.roll()
-    for producer_id in range(0, 5000, 50):
+    for producer_id in range(0, 6000, 10):
         send(log, producer_id, 1)
-        await asyncio.sleep(0)
+        send(log, producer_id + 6000)
+        if not producer_id % 500:
+            await asyncio.sleep(0)
     await rig.settle()
-    restored = ProducerStates.restore(rig.disk.read(path(5000, ".snapshot")), 5000)
-    assert {i: p.last_offset for i, p in restored.items()} == {i: i for i in range(5000)}
+    restored = ProducerStates.restore(rig.disk.read(path(6000, ".snapshot")), 6000)
+    assert {i: p.last_offset for i, p in restored.items()} == {i: i for i in range(6000)}
     log = await rig.restart("kill")
     assert [send(log, producer_id) for producer_id in (0, 1, 4999)] == [0, 1, 4999]
 
