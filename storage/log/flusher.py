@@ -273,7 +273,7 @@ class LogFlusher:
             flush.paths.append(active.file.path)
         if self._is_new and self._host.disk.exists(path := self._path(files.TOPIC_ID)):
             flush.paths.append(path)
-        contents = {}
+        contents: dict[str, bytes | ProducerSnapshot] = {}
         if not self._epochs.is_saved:
             contents[self._path(files.EPOCHS)] = leader_epochs.render(flush.epochs)
         if flush.start_offset != self._saved_start_offset:
