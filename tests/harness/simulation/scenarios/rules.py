@@ -198,7 +198,7 @@ def retry_a_failed_fsync(patch):
 
 def mark_an_unfinished_load_as_clean(patch):
     def release(original, directory):
-        if directory.logs and not directory.listed:
+        if directory.folders and not directory.listed:
             directory.host.disk.replace(f"{directory.path}/{meta_properties.CLEAN_MARKER}", b"")
         original(directory)
 

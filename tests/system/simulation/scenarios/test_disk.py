@@ -6,10 +6,10 @@ from contextlib import suppress
 from unittest.mock import patch
 
 from controller.metadata.cluster import NO_LEADER
-from host import time_slice
 from protocol.records.batch import HEADER_BYTES
 from storage import files
 from storage.directories import meta_properties
+from storage.recovery import loading
 from tests.harness.simulation.invariants import check_copies
 from tests.harness.simulation.run import converged
 from tests.harness.simulation.scenarios import rules
@@ -237,7 +237,7 @@ async def test_a_start_that_is_stopped_while_it_recovers_leaves_no_clean_marker(
     only.crash()
     reads = only.drive.reads
     once(world, lambda: not only.wiring and only.drive.reads > reads + 10, only.stop)
-    with patch.object(time_slice, "MAX_STEPS", 1):  # so that the load pauses after each log
+    with patch.object(loading, "_TRIP_STEPS", 1):  # so that the load pauses after each log
         only.start()
         process = only.process
         await wait(world, lambda: only.process is not process, "no stop")
