@@ -43,6 +43,7 @@ from broker.handlers.records.fetch import FetchHandler
 from broker.handlers.records.list_offsets import ListOffsetsHandler
 from broker.handlers.records.offset_for_leader_epoch import OffsetForLeaderEpochHandler
 from broker.handlers.records.produce import ProduceHandler
+from broker.handlers.records.schema_validation import SchemaValidator
 from broker.handlers.sasl import authenticate, handshake
 from broker.handlers.transactions.add_offsets_to_txn import AddOffsetsToTxnHandler
 from broker.handlers.transactions.add_partitions_to_txn import AddPartitionsToTxnHandler
@@ -113,8 +114,9 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     max_unpacked_bytes = config.limits.max_decompressed_bytes
     verifier, accounts = wiring.verifier, wiring.producer_accounts
     throttle = wiring.logs.cleaner.throttle
+    schemas = SchemaValidator(wiring.open_schemas, host.clock, max_unpacked_bytes)
     producing = ProduceHandler(
-        replicas, cache, verifier, auth, accounts, host.clock, max_unpacked_bytes, throttle
+        replicas, cache, verifier, auth, accounts, host.clock, max_unpacked_bytes, throttle, schemas
     )
     fetching = FetchHandler(
         host,

@@ -20,6 +20,7 @@ from broker.cluster.disk_watch import watch_disks
 from broker.cluster.offline_partitions import report_leaderless
 from broker.cluster.stores import own_store, refuse_to_start_beside_kafka, store_file
 from broker.config.broker_config import BrokerConfig
+from broker.handlers.records.schema_validation import NoSchemas, RegisteredSchemas
 from broker.network.dispatch import Interceptor
 from broker.network.listeners import Listeners
 from broker.network.socket_server import SocketServer
@@ -57,6 +58,8 @@ class BrokerNode:
         config: BrokerConfig,
         store: ZnodeStore | None = None,
         intercept: Interceptor | None = None,
+        *,
+        open_schemas: Callable[["BrokerNode"], RegisteredSchemas] = lambda broker: NoSchemas(),
     ) -> None:
         """Tests pass a `store` in place of the one that the properties name, and `intercept`."""
         self.listeners = Listeners(host, config)
@@ -66,6 +69,7 @@ class BrokerNode:
         self._config = config
         self._store = store
         self._intercept = intercept
+        self._open_schemas = partial(open_schemas, self)
         self._alone = config.standalone and not store
         self._logs = LogManager(host, config.storage)
         self._undo = AsyncExitStack()
@@ -164,7 +168,9 @@ class BrokerNode:
             intact_epoch=NO_EPOCH if damaged else logs.directories.previous_broker_epoch,
             min_isr=int(config.given.get("min.insync.replicas", MIN_ISR_UNSET)),
         )
-        wiring = self.wiring = Wiring(host, config, logs, cluster_id, broker, peer_security)
+        wiring = self.wiring = Wiring(
+            host, config, logs, cluster_id, broker, peer_security, self._open_schemas
+        )
         self._undo.push_async_callback(lambda: logs.close(wiring.registration.intact_epoch))
         if not logs.directories.any_online:
             raise logs.directories.failure("Cannot start")

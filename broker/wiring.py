@@ -5,6 +5,7 @@ Read it as the map of a broker. It corresponds to the first half of Kafka's `Kaf
 """
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 from broker.cluster.auto_topic_creation import AutoTopicCreationManager
@@ -17,6 +18,7 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.markers import TransactionMarkerChannel
 from broker.coordinators.transactions.verification import TransactionVerifier
+from broker.handlers.records.schema_validation import RegisteredSchemas
 from broker.network.dispatch import Dispatch
 from broker.replication.alter_partition_manager import AlterPartitionManager
 from broker.replication.damaged_replicas import DamagedReplicas
@@ -50,7 +52,9 @@ class Wiring:
         cluster_id: str,
         broker: Broker,
         peer_security: Security | None,
+        open_schemas: Callable[[], RegisteredSchemas],
     ) -> None:
+        self.open_schemas = open_schemas
         self.host = host
         self.config = config
         self.logs = logs

@@ -148,8 +148,9 @@ class RecordsError(KafkaError):
 
     MAX_BLAMED = 1000
 
-    def __init__(self, code: int, message: str, indexes: list[int]) -> None:
+    def __init__(self, code: int, message: str, indexes: list[int], reason: str = "") -> None:
         super().__init__(code, message)
+        self.reason = reason or code_name(code)  # for each of them; Java's producer shows only this
         self.indexes = indexes[: self.MAX_BLAMED]
 
 

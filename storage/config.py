@@ -50,6 +50,12 @@ class LogConfig(Settings):
         "The codec that batches are stored in; 'producer' keeps them as they came.",
         ("uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"),
     )
+    key_schema_validation = boolean(
+        "confluent.key.schema.validation", False, "Whether a key needs a schema of TOPIC-key."
+    )
+    value_schema_validation = boolean(
+        "confluent.value.schema.validation", False, "Whether a value needs a schema of TOPIC-value."
+    )
     delete_retention_ms = long(
         "delete.retention.ms", _DAY_MS, "How long compaction keeps tombstones and markers."
     )
@@ -148,6 +154,8 @@ class LogConfig(Settings):
         self.given_min_isr = self.min_insync_replicas if "min.insync.replicas" in given else None
         self.compacts = "compact" in self.cleanup_policy
         self.deletes = "delete" in self.cleanup_policy
+        sides = {"key": self.key_schema_validation, "value": self.value_schema_validation}
+        self.validated_sides = tuple(side for side, is_on in sides.items() if is_on)
         # By default a lone replica flushes before it answers acks=all. A flush setting ends that.
         self.flushes_single_replica = "flush.messages" not in given and "flush.ms" not in given
         if self.message_timestamp_before_max_ms == MAX_LONG:

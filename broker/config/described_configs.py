@@ -30,6 +30,8 @@ def topic_configs(
 ) -> Iterator[DescribeConfigsResourceResult]:
     """Yield every setting of a topic. `own` has those that were set for the topic itself."""
     for name, setting in LogConfig.declared.items():
+        if name.startswith("confluent.") and name not in own:
+            continue  # a tool that copies a topic's settings to Apache Kafka would be refused
         sources = BROKER_NAMES.get(name, ())
         value = as_text(setting.parse(own[name])) if name in own else settings.defaults.text(name)
         layers = _broker_layers(settings, sources)

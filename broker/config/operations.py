@@ -65,6 +65,12 @@ class RegistryPortConfig(Settings):
         "127.0.0.1",
         "Where that port listens. Beyond loopback it needs a login.",
     )
+    topic = Setting(
+        "schema.registry.topic",
+        lambda text: text or "_schemas",
+        "_schemas",
+        "Where that registry keeps the schemas, and where validation finds them.",
+    )
     user = string("schema.registry.username", "admin", "Its one user, on a broker without SASL.")
     password = secret("schema.registry.password", "That user's password.")
     authentication = choice(

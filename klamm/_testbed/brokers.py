@@ -19,6 +19,7 @@ from controller.store.embedded import EmbeddedStore
 from host.network import Address
 from klamm._testbed.incarnation import Incarnation
 from klamm.cli import log_format
+from klamm.cli.registered_schemas import open_schemas
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,13 @@ class HostedBroker:
     async def start(self) -> None:
         config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
         self._incarnation = Incarnation(self._store)
-        self._node = BrokerNode(self._incarnation.host, config, self._incarnation, self._intercept)
+        self._node = BrokerNode(
+            self._incarnation.host,
+            config,
+            self._incarnation,
+            self._intercept,
+            open_schemas=open_schemas,
+        )
         if self._placeholder:
             self._placeholder.close()
         try:

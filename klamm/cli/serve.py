@@ -18,6 +18,7 @@ from host.real.loop import GuardedSelector
 from klamm import __version__
 from klamm.cli import first_topics, garbage_collection, log_format, properties
 from klamm.cli.first_topics import FirstTopic
+from klamm.cli.registered_schemas import open_schemas
 from storage.errors import DirectoryError
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,7 @@ async def _serve(config: BrokerConfig, args: argparse.Namespace, selector: Guard
         listeners = (*config.listeners, *config.advertised_listeners)
         await refuse_another_node(config.given, listeners, host.network)
     garbage_collection.GarbageCollector().start()
-    node = BrokerNode(host, config)
+    node = BrokerNode(host, config, open_schemas=open_schemas)
     registry = None
     if config.registry.port is not None:
         from klamm.cli.registry.embedded import EmbeddedRegistry  # loaded only if it is used

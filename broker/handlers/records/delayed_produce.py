@@ -23,6 +23,7 @@ class DelayedProduce:
         self.request = request
         self.has_waited = False  # for the cleaner's throttle
         self.throttle_ms = 0  # what that throttle asks of the client afterwards
+        self.knows_all_schemas: bool | None = None  # None until it has asked for the newest
         self.topics: list[wire.TopicProduceResponse] = []
         # What the handler returns, once its steps have come to their end.
         self.answer: ProduceAnswer | Awaitable[ProduceAnswer] = None

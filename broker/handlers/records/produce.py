@@ -21,12 +21,14 @@ import asyncio
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.coordinators.transactions.verification import TransactionVerifier, VerificationGuard
 from broker.handlers.records.delayed_produce import DelayedProduce, ProduceAnswer
 from broker.handlers.records.leader_hints import LeaderHints
+from broker.handlers.records.schema_validation import SchemaValidator
 from broker.handlers.records.transactional_batches import check_transaction, transactional_batches
 from broker.handlers.records.unpacking_slots import UnpackingSlots
 from broker.network.request_context import CloseConnectionError, RequestContext
@@ -74,6 +76,7 @@ class ProduceHandler:
     clock: Clock
     max_unpacked_bytes: int
     throttle: CleanerThrottle
+    schemas: SchemaValidator
 
     def __post_init__(self) -> None:
         self._at_once_bytes = min(self.max_unpacked_bytes, _AT_ONCE_BYTES)
@@ -229,6 +232,8 @@ class ProduceHandler:
         if size_bytes > _AT_ONCE_COMPRESSED_BYTES and batch[_FLAGS_POSITION] & CODEC_MASK:
             return None
         partition = self._validate(produce, topic, data.index, batch, guard)
+        if partition.log.config.validated_sides:
+            return None
         account = self.accounts[produce.context.principal]
         try:
             appended = partition.append_records_to_leader(
@@ -247,6 +252,8 @@ class ProduceHandler:
         partition = self._validate(produce, topic, index, _NO_RECORDS if is_old else batch, guard)
         if len(batch) > _LONG_STEP_BYTES:
             yield from BEFORE_A_LONG_STEP
+        if partition.log.config.validated_sides:
+            yield from self.schemas.check(produce, topic, partition.log.config, batch)
         if may_unpack := is_old or batch[_FLAGS_POSITION] & CODEC_MASK:
             produce.turn = self._unpacking.take()
             if produce.turn:
@@ -331,10 +338,10 @@ class ProduceHandler:
             code = self.replicas.error_if_ahead(code)
         elif code == Code.KAFKA_STORAGE_ERROR and produce.context.version < 4:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
-        faults = [
-            wire.BatchIndexAndErrorMessage(batch_index=n, batch_index_error_message=code_name(code))
-            for n in (error.indexes if isinstance(error, RecordsError) else ())
-        ]
+        faults = []
+        if isinstance(error, RecordsError):
+            fault = partial(wire.BatchIndexAndErrorMessage, batch_index_error_message=error.reason)
+            faults = [fault(batch_index=n) for n in error.indexes]
         result = PartitionProduceResponse(
             index=index, error_message=error.message, base_offset=-1, record_errors=faults
         )

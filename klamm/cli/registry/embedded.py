@@ -7,31 +7,24 @@ its own for that. Its callers are the broker's users, under the broker's ACLs.
 
 import logging
 from dataclasses import replace
-from typing import cast
 
 from broker.config.broker_config import BrokerConfig
 from broker.network.request_context import RequestContext
 from broker.node import BrokerNode
 from broker.security.acl.authorizer import Operation, Resource
 from broker.security.authentication.passwords import PasswordChecker
-from client.network.cluster import ClusterClient
-from client.network.link import Caller
-from controller.metadata.cluster import Broker
 from host import Host
-from host.disk import Region
 from host.http import HttpError
 from host.network import Address
 from host.tasks import Tasks
+from klamm.cli.registry.peer_client import THIS_BROKER, PeerClient
 from protocol import apis
-from protocol.messages.fetch import FetchResponse
-from protocol.wire import M, Request
 from registry.config import RegistryConfig
 from registry.node import RegistryNode
 from registry.rest.access import Right
 
 log = logging.getLogger(__name__)
 
-_THIS_BROKER = Address("this broker", 0)
 _OPERATIONS = {
     Right.DESCRIBE: Operation.DESCRIBE,
     Right.WRITE: Operation.WRITE,
@@ -76,54 +69,10 @@ def _registry_config(config: BrokerConfig, has_users: bool) -> RegistryConfig:
         "rest.password": own.password,
         "ssl.keystore.location": own.keystore or "",
         "ssl.key.password": own.key_password,
+        "kafkastore.topic": own.topic,
         "kafkastore.topic.replication.factor": str(config.offsets_replication_factor),
     }
     return RegistryConfig(given, prefix="schema.registry.", has_users=has_users)
-
-
-class PeerClient(ClusterClient):
-    """Sends each request the way that a broker sends its own."""
-
-    def __init__(self, host: Host, broker: BrokerNode) -> None:
-        super().__init__(host, [_THIS_BROKER], "schema-registry")
-        self._broker = broker
-        self._callers: dict[tuple[int, str], tuple[Broker, Caller]] = {}  # by broker id and API
-
-    async def call(self, broker_id: int, request: Request[M], wait_ms: int = 0) -> M:
-        caller = self._caller(broker_id, type(request).__name__)
-        response = await caller.call(request, self.request_timeout_ms + wait_ms)
-        if isinstance(response, FetchResponse):
-            for data in (data for topic in response.responses for data in topic.partitions):
-                if data.records and not isinstance(data.records, memoryview):
-                    region = cast(Region, data.records)  # this broker's own, still in its file
-                    data.records = memoryview(await region.load(0, len(region)))
-        return response
-
-    async def call_any(self, request: Request[M]) -> M:
-        return await self.call_at(_THIS_BROKER, request)
-
-    async def call_at(self, address: Address, request: Request[M], wait_ms: int = 0) -> M:
-        named = (broker_id for broker_id, at in self.brokers.items() if at == address)
-        return await self.call(
-            next(named, self._broker.wiring.metadata.broker_id), request, wait_ms
-        )
-
-    def close(self) -> None:
-        for _, caller in self._callers.values():
-            caller.close()
-
-    def _caller(self, broker_id: int, api: str) -> Caller:
-        """The broker's shared connections will not do, since a fetch that waits holds one up."""
-        wiring = self._broker.wiring
-        if not (broker := wiring.metadata.brokers.get(broker_id)):
-            raise ConnectionError(f"broker {broker_id} is not in the cluster")
-        known, caller = self._callers.get((broker_id, api), (None, None))
-        if not caller or known != broker:
-            if caller:
-                caller.close()
-            caller = wiring.peers.link(broker)
-            self._callers[broker_id, api] = broker, caller
-        return caller
 
 
 class BrokerUsersAndAcls:
@@ -155,7 +104,7 @@ class BrokerUsersAndAcls:
             return True
         # The authorizer reads only the user and the host.
         peer = Address(host, 0)
-        context = RequestContext(apis.METADATA, 0, "", peer, _THIS_BROKER, "", f"User:{user}")
+        context = RequestContext(apis.METADATA, 0, "", peer, THIS_BROKER, "", f"User:{user}")
         if topic is None:
             return authorizer.allows(context, _OPERATIONS[right], Resource.CLUSTER)
         return authorizer.allows(context, _OPERATIONS[right], Resource.TOPIC, topic)
