@@ -176,6 +176,8 @@ class SegmentScanner:
         marker = next(filter(crc_matches, guesses), None)
         if not marker or not read_header(marker).is_control:
             return False
+        if read_header(marker).base_offset < least_offset:
+            return False  # writing it would erase the zeros that show a lost write
         self.file.write(position, marker)
         self._window = self._window[:0]
         return self.batch(position, least_offset) is not None
