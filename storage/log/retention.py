@@ -17,7 +17,7 @@ from storage.log.log import Log
 from storage.log.many_logs import for_each_log, save_start_offsets
 
 _EXPIRED_PER_STEP = 2000
-_DELETED_PER_STEP = 20
+_DELETED_PER_STEP = 10
 
 
 async def apply(clock: Clock, logs: list[Log], is_busy: Callable[[Log], bool]) -> None:
@@ -106,7 +106,7 @@ async def _delete_below(
                     break
                 retired += local.retire_oldest()
             log.epochs.truncate_from_start(segments[0].base_offset)
-            log.producer_state.drop_snapshots_below(segments[0].base_offset)
+            retired += log.producer_state.retire_snapshots_below(segments[0].base_offset)
         if not retired:
             return
         await local.delete_files(retired)

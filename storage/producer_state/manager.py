@@ -18,7 +18,7 @@ from functools import cache
 from host.disk import Disk
 from protocol.records.batch import Header
 from protocol.records.record import Marker, read_marker
-from storage.files import SNAPSHOT, OffsetFile
+from storage.files import DELETED, SNAPSHOT, OffsetFile
 from storage.producer_state.entries import UNDATED, ProducerSnapshot, ProducerStateEntry
 from storage.producer_state.producers import ProducerStates
 from storage.segment.segment import LogSegment
@@ -91,9 +91,15 @@ class ProducerStateManager:
             if next(segments.since(offset)).base_offset != offset:
                 self.drop_snapshot(offset)
 
-    def drop_snapshots_below(self, offset: int) -> None:
-        for written_offset in self.written[: bisect_left(self.written, offset)]:
-            self.drop_snapshot(written_offset)
+    def retire_snapshots_below(self, offset: int) -> list[str]:
+        """Rename their files to `.deleted`, and return the new paths for a thread to remove."""
+        count, retired = bisect_left(self.written, offset), []
+        for path in map(self.snapshot_path, self.written[:count]):
+            with suppress(FileNotFoundError):
+                self._disk.rename(path, path + DELETED)
+                retired.append(path + DELETED)
+        del self.written[:count]
+        return retired
 
     def newest_snapshot(self) -> tuple[int, ProducerStates]:
         """The newest snapshot's offset and content. Files that are damaged are removed."""

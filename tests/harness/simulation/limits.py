@@ -3,8 +3,10 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from storage.log import local_log, truncation
+from storage.directories import checkpoints, closing
+from storage.log import local_log, retention, scrubbing, truncation
 from storage.producer_state import entries, manager, producers, rebuilding
+from storage.recovery import loading, transfer
 
 MANY_PRODUCERS = [
     (manager, "SNAPSHOT_INTERVAL_BATCHES", 5),
@@ -15,11 +17,23 @@ MANY_PRODUCERS = [
     (local_log, "_LARGE_FILE_BYTES", 100),
 ]
 LONG_REPLAYS = [(rebuilding, "_SHORT_REPLAY_BYTES", 0), (rebuilding, "_LONG_REPLAY_BYTES", 2000)]
+LONG_LOGS = [
+    (loading, "THREAD_BYTES", 0),
+    (loading, "SMALL_LOG_BYTES", 300),
+    (loading, "_TRIP_STEPS", 3),
+    (transfer, "_SEGMENTS_IN_A_PART", 2),
+    (scrubbing, "LOAD_BYTES", 300),
+    (retention, "_EXPIRED_PER_STEP", 2),
+    (retention, "_DELETED_PER_STEP", 1),
+    (closing, "_LOGS_IN_STEP", 3),
+    (checkpoints, "_LOGS_PER_STEP", 1),
+]
 
 
 @contextmanager
 def small_limits(seed):
     with ExitStack() as undo:
-        for limit in MANY_PRODUCERS * (seed % 4 >= 2) + LONG_REPLAYS * (seed % 5 >= 3):
+        limits = MANY_PRODUCERS * (seed % 4 >= 2) + LONG_REPLAYS * (seed % 5 >= 3)
+        for limit in limits + LONG_LOGS * (seed % 3 == 2):
             undo.enter_context(patch.object(*limit))
         yield
