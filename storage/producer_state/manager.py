@@ -156,6 +156,8 @@ class ProducerStateManager:
                 marker = stored_marker(segment, position, header)
                 if abort := producers.apply(header, header.base_offset, marker, UNDATED):
                     segment.txn_index.add(abort)
+                    if segment.txn_index.has_full_page:
+                        segment.txn_index.write()  # so that it is never all in memory
             if position - step_start >= _REPLAY_STEP_BYTES:
                 yield position - step_start
                 step_start = position
