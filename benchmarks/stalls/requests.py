@@ -6,6 +6,7 @@ import selectors
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from benchmarks.stalls.stage import LONGEST_WAIT, Stage, case
@@ -19,7 +20,15 @@ from protocol.records.record import BatchRecord, build_batch
 from storage.log.validation import MAX_RECORDS, MAX_UNPACKED_BYTES
 from tests.harness.asking import batch_of, fetch_request, now_ms
 from tests.harness.fuzz.long_requests import NAME, Path, every_list, long_request
-from tests.harness.requests import append, check, create_topic, describe, produce_request
+from tests.harness.requests import (
+    append,
+    base_offset,
+    check,
+    create_topic,
+    describe,
+    produce_request,
+)
+from tests.harness.security import SecuredBroker
 from tests.harness.servers.broker import Broker
 from tests.harness.wire import Wire
 
@@ -151,6 +160,22 @@ def woken_fetches(stage: Stage, fetches: int) -> None:
         with stage.watch(broker):
             append(writer, NAME, batch_of(b"awaited"))
             assert all(b"awaited" in bytes(reply) for reply in _replies(wires))
+
+
+@case("tls-storm", size=200)
+def tls_storm(stage: Stage, connections: int) -> None:
+    """Clients connect over TLS, 100 at a time, and each writes 1 MB and reads it back."""
+    batch = batch_of(bytes(1_000_000))
+    with SecuredBroker(stage.directory / "secured") as broker:
+        create_topic(broker.address, NAME)
+
+        def visit(_: int) -> None:
+            with broker.access("SSL").wire() as wire:
+                offset = base_offset(wire.call(produce_request(NAME, batch, acks=1)))
+                assert wire.call(fetch_request(NAME, offset), 12).responses
+
+        with stage.watch(broker), ThreadPoolExecutor(100) as clients:
+            list(clients.map(visit, range(connections)))
 
 
 # Large requests

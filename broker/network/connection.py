@@ -132,7 +132,7 @@ class Connection:
             response = PendingResponse(header, correlation_id, requester, since_ms, 0)
             self._is_running = True
             self._server.tasks.spawn(
-                self._await_handler(response, self._serve_large(response, frame))
+                self._await_handler(response, self._serve_large(response, frame), may_wait=False)
             )
             return True
         if requester.tenant:
@@ -158,7 +158,8 @@ class Connection:
             raise CloseConnectionError(f"queued.max.response.bytes has no room for its {name}")
         self._is_running = True
         self._responses.count_handler(response.weight_bytes)
-        self._server.tasks.spawn(self._await_handler(response, work))
+        may_wait = response.header.traits.may_wait_for_quota
+        self._server.tasks.spawn(self._await_handler(response, work, may_wait))
 
     async def _serve_large(self, response: PendingResponse, frame: memoryview) -> Any:
         """Do what `_start_request` does, in time slices, and return the handler's answer."""
@@ -187,11 +188,11 @@ class Connection:
         return answer
 
     async def _await_handler(
-        self, response: PendingResponse, work: Coroutine[Any, Any, Any]
+        self, response: PendingResponse, work: Coroutine[Any, Any, Any], may_wait: bool
     ) -> None:
         tenant, weight_bytes = response.requester.tenant, response.weight_bytes
         try:
-            self._enqueue(response, await (tenant.timed(work) if tenant else work))
+            self._enqueue(response, await (tenant.timed(work, may_wait) if tenant else work))
         except Exception as error:
             self._fail(error)
         except asyncio.CancelledError:
@@ -267,7 +268,7 @@ class Connection:
         tenant, api = requester.tenant, header.route.api
         try:
             work = finish_steps(clock, throttle_and_encode(tenant, header, held[0]))
-            encoded = await (tenant.timed(work) if tenant else work)
+            encoded = await (tenant.timed(work, may_wait=False) if tenant else work)
         except Exception as error:
             self._fail(error)
             return

@@ -63,12 +63,18 @@ class ApiTraits:
     has_large_responses: bool = True  # whether a response can outweigh that estimate
     waits_for_earlier_responses: bool = False
     completes_delayed_fetch: bool = False
+    # Whether its handler holds no lock in its pauses, and so can wait there for its client's quota.
+    may_wait_for_quota: bool = False
 
 
 _USUAL_TRAITS = ApiTraits()
 _TRAITS = {
     apis.PRODUCE.key: ApiTraits(
-        PRODUCE, _waiting_produce_bytes, _PARTITION_BYTES, has_large_responses=False
+        PRODUCE,
+        _waiting_produce_bytes,
+        _PARTITION_BYTES,
+        has_large_responses=False,
+        may_wait_for_quota=True,
     ),
     # A few bytes can ask for all the partitions of a session, so fetches must not pile up.
     apis.FETCH.key: ApiTraits(
@@ -76,7 +82,8 @@ _TRAITS = {
     ),
     # Whoever asks where the log ends has stopped waiting for more records. Followers rely on this:
     # see `wake_fetch_request` in protocol/extensions.py.
-    apis.LIST_OFFSETS.key: ApiTraits(completes_delayed_fetch=True),
+    apis.LIST_OFFSETS.key: ApiTraits(completes_delayed_fetch=True, may_wait_for_quota=True),
+    apis.DESCRIBE_CONFIGS.key: ApiTraits(may_wait_for_quota=True),
 }
 
 

@@ -225,11 +225,12 @@ class Tenant:
             request.min_bytes = min(request.min_bytes, most_bytes)
 
     @types.coroutine
-    def timed(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
+    def timed(self, work: Coroutine[Any, Any, T], may_wait: bool = True) -> Generator[Any, None, T]:
         """Await a handler, and charge for the time that it runs, but not for its waits.
 
         That needs a look at the clock around each of its steps, so this drives the coroutine by
-        hand. Where the handler pauses between two time slices, it also waits out the tenant's debt.
+        hand. With `may_wait`, a handler that pauses between two time slices also waits out the
+        tenant's debt there. That is only for one that holds nothing which other clients need.
         """
         clock = self._quotas.clock
         thrown: BaseException | None = None
@@ -244,7 +245,7 @@ class Tenant:
                 debt_ms = self.charge(TIME, clock.monotonic_ms() - started_ms)
             try:
                 thrown = None
-                if awaited is None and debt_ms:
+                if may_wait and awaited is None and debt_ms:
                     yield from asyncio.sleep(debt_ms / 1000).__await__()
                 else:
                     yield awaited

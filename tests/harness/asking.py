@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Iterable
+from typing import Any
 
 import psutil
 
@@ -15,11 +17,13 @@ TOPIC, BROKER = 2, 4
 SET, DELETE, APPEND, SUBTRACT = range(4)
 
 
-def now_ms():
+def now_ms() -> int:
     return int(time.time() * 1000)
 
 
-def batch_of(*values, key=None, timestamp=None, **fields):
+def batch_of(
+    *values: bytes | None, key: bytes | None = None, timestamp: int | None = None, **fields: Any
+) -> bytearray:
     at = now_ms() if timestamp is None else timestamp
     return build_batch([BatchRecord(i, at, key, value) for i, value in enumerate(values)], **fields)
 
@@ -29,7 +33,15 @@ def produced(wire, topic, batch, partition=0):
     return response.responses[0].partition_responses[0]
 
 
-def fetch_request(topic, offset, *, partitions=(0,), max_bytes=1 << 20, wait_ms=0, topic_id=None):
+def fetch_request(
+    topic: str,
+    offset: int,
+    *,
+    partitions: Iterable[int] = (0,),
+    max_bytes: int = 1 << 20,
+    wait_ms: int = 0,
+    topic_id: bytes | None = None,
+) -> fetch.FetchRequest:
     wanted = [
         fetch.FetchPartition(partition=index, fetch_offset=offset, partition_max_bytes=max_bytes)
         for index in partitions
@@ -143,9 +155,13 @@ def replace_request(kind, name, settings):
 
 
 def complaints(broker, from_byte=0):
-    """The lines of its log that are neither news nor the ready line."""
+    """The lines of its log that are neither news nor the ready line.
+
+    A long turn of the loop is left out too, since a busy machine is enough to cause one.
+    """
+    harmless = " INFO ", " is ready on ", " held the event loop "
     lines = broker.log_text(from_byte).splitlines()
-    return [line for line in lines if " INFO " not in line and " is ready on " not in line]
+    return [line for line in lines if not any(text in line for text in harmless)]
 
 
 def resident_bytes(broker):

@@ -1,5 +1,6 @@
 """One Produce and its results so far. Kafka's class is DelayedProduce."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeAlias
@@ -28,6 +29,7 @@ class DelayedProduce:
         # What the handler returns, once its steps have come to their end.
         self.answer: ProduceAnswer | Awaitable[ProduceAnswer] = None
         self.turn: Awaitable[None] | None = None  # what its steps must wait for, before the next
+        self.is_unpacking = False
         self.first_error: tuple[str, PartitionProduceResponse] | None = None  # with its topic
         self.hints: LeaderHints | None = None
         self.moved: list[tuple[str, PartitionProduceResponse]] = []  # leaders changed while waiting
@@ -48,7 +50,10 @@ class DelayedProduce:
             if turn := self.turn:
                 self.turn = None
                 await turn
-            await time_slice.pause()
+            # A client's quota can prolong a plain pause, but not one in a task of its own. Others
+            # may be waiting for the slot in which the batch is being unpacked.
+            pause = time_slice.pause()
+            await (asyncio.create_task(pause) if self.is_unpacking else pause)
             for _ in steps:
                 if self.turn or time_slice.is_over():
                     break

@@ -254,7 +254,8 @@ class ProduceHandler:
             yield from BEFORE_A_LONG_STEP
         if partition.log.config.validated_sides:
             yield from self.schemas.check(produce, topic, partition.log.config, batch)
-        if may_unpack := is_old or batch[_FLAGS_POSITION] & CODEC_MASK:
+        produce.is_unpacking = is_old or bool(batch[_FLAGS_POSITION] & CODEC_MASK)
+        if produce.is_unpacking:
             produce.turn = self._unpacking.take()
             if produce.turn:
                 yield
@@ -265,7 +266,8 @@ class ProduceHandler:
             config, now_ms = partition.log.config, self.clock.now_ms
             checked = yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes)
         finally:
-            if may_unpack:
+            if produce.is_unpacking:
+                produce.is_unpacking = False
                 self._unpacking.give_back()
         # The leader may have changed during a pause, and the producer's transaction may have ended.
         if self._validate(produce, topic, index, batch, guard) is not partition:
