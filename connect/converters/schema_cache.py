@@ -10,7 +10,9 @@ T = TypeVar("T")
 _MAX_SCHEMAS = 64
 
 
-def cache_by_schema(work_out: Callable[[Schema], T]) -> Callable[[Schema], T]:
+def cache_by_schema(
+    work_out: Callable[[Schema], T], most: int = _MAX_SCHEMAS
+) -> Callable[[Schema], T]:
     """Return `work_out` with a cache.
 
     The cache goes by identity, because comparing two schemas costs more than converting a record.
@@ -19,7 +21,7 @@ def cache_by_schema(work_out: Callable[[Schema], T]) -> Callable[[Schema], T]:
 
     def look_up(schema: Schema) -> T:
         if not (found := known.get(id(schema))):
-            if len(known) >= _MAX_SCHEMAS:
+            if len(known) >= most:
                 known.clear()
             found = known[id(schema)] = schema, work_out(schema)
         return found[1]

@@ -25,6 +25,7 @@ from common.settings import (
     split,
     suggestion,
 )
+from serdes.client.config import RegistryClientConfig
 
 MAX_CLUSTERS = 32
 ROLES = ("consumer", "producer", "admin")
@@ -117,6 +118,11 @@ class FlowSettings(Settings):
     sync_settings_s = _interval("sync.topic.configs", 60)
     sync_offsets = boolean("sync.group.offsets.enabled", True, "Whether groups get their offsets.")
     sync_offsets_s = _interval("sync.group.offsets", 5)
+    sync_schemas = boolean("sync.schemas.enabled", False, "Whether subjects are copied.")
+    sync_schemas_s = integer(
+        "sync.schemas.interval.seconds", 30, "How often all of them are compared.", least=1
+    )
+    subjects = _patterns("subjects", "Which to copy of those that belong to no topic.", ".*")
     heartbeats = boolean("emit.heartbeats.enabled", True, "Whether heartbeats are written.")
     heartbeats_s = _interval("emit.heartbeats", 1)
     checkpoints = boolean("emit.checkpoints.enabled", True, "Whether checkpoints are written.")
@@ -171,6 +177,20 @@ class MirrorConfig:
     flows: list[Flow] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     _clients: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+    _registries: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def has_registries(self) -> bool:
+        return bool(self._registries)
+
+    def registry(self, alias: str) -> RegistryClientConfig:
+        """Where a cluster's schema registry is. Raises ConfigError."""
+        try:
+            return RegistryClientConfig(
+                self._registries.get("", {}) | self._registries.get(alias, {})
+            )
+        except ConfigError as error:
+            raise ConfigError(f"Cluster {alias}, for sync.schemas.enabled: {error}") from None
 
     def client(self, alias: str, role: str) -> dict[str, str]:
         """The properties of a consumer, producer or admin on one cluster."""
@@ -179,6 +199,9 @@ class MirrorConfig:
 
     def take_client_key(self, alias: str, name: str, value: str) -> bool:
         """Keep a property if it is a client's, and return whether it was."""
+        if {name, name.removeprefix("schema.registry.")} & RegistryClientConfig.declared.keys():
+            self._registries.setdefault(alias, {})[name] = value
+            return True
         role, _, rest = name.partition(".")
         role, name = (role, rest) if role in ROLES else ("", name)
         # A security setting is never ignored: open_cluster refuses one that it does not know.
@@ -274,9 +297,22 @@ def _check(config: MirrorConfig) -> None:
     enabled = [flow for flow in config.flows if flow.settings.enabled]
     if not enabled:
         raise ConfigError(f"No flow is enabled; add a line like {config.flows[0]}.enabled = true")
+    if config.has_registries and not any(flow.settings.sync_schemas for flow in enabled):
+        config.warnings.append("schema.registry.url has no effect without sync.schemas.enabled.")
     for flow in enabled:
+        if flow.settings.sync_schemas:
+            _check_registries(config, flow)
         if flow.settings.separator in flow.source:
             raise ConfigError(
                 f"The alias {flow.source!r} in clusters holds replication.policy.separator "
                 f"({flow.settings.separator!r}), so its copies could not be told from originals"
             )
+
+
+def _check_registries(config: MirrorConfig, flow: Flow) -> None:
+    source, target = (config.registry(alias).addresses for alias in (flow.source, flow.target))
+    if set(map(repr, source)) & set(map(repr, target)):
+        raise ConfigError(
+            f"{flow.source} and {flow.target} have the same schema.registry.url. Clusters that "
+            "share a registry need no sync.schemas.enabled"
+        )

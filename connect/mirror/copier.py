@@ -24,6 +24,7 @@ from connect.mirror.offset_map import Draft, Head
 from connect.mirror.problem_log import ProblemLog, explain
 from connect.mirror.reader import Fetched, MirroredPartition, SourceReader
 from connect.mirror.repack import TargetBatch, repack
+from connect.mirror.schemas import SchemaSync
 from connect.mirror.topics import LEADERLESS, Routes, TopicRoute, TopicSync, ensure
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
@@ -41,13 +42,19 @@ _LEADERS_MS = 500  # how old its knowledge of the target's leaders may be
 
 class Copier:
     def __init__(
-        self, flow: Flow, source: ClusterClient, target: ClusterClient, topics: TopicSync
+        self,
+        flow: Flow,
+        source: ClusterClient,
+        target: ClusterClient,
+        topics: TopicSync,
+        schemas: SchemaSync | None = None,
     ) -> None:
         self.store = store.OffsetMapStore(target, map_topic(flow), RETRY_TIMEOUT_MS)
         self.has_started = self._is_stopping = False
         self._flow = flow
         self._target = target
         self._topics = topics
+        self._schemas = schemas
         self._clock = target.host.clock
         self._admin = Admin(target, RETRY_TIMEOUT_MS)
         self._reader = SourceReader(flow, source, topics.sync_soon)
@@ -110,7 +117,10 @@ class Copier:
                 await self._check_copies()
             wait_ms = commit_at_ms - clock.monotonic_ms() if self._touched else _IDLE_MS
             wait_ms = max(0, min(wait_ms, _IDLE_MS))
-            await self._write(await self._reader.read(self._partitions, wait_ms))
+            fetched = await self._reader.read(self._partitions, wait_ms)
+            if self._schemas and fetched:
+                await self._schemas.catch_up(part.source.topic for part in fetched)
+            await self._write(fetched)
             if self._touched and clock.monotonic_ms() >= commit_at_ms:
                 await self._commit()
                 commit_at_ms = clock.monotonic_ms() + interval_ms

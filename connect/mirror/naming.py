@@ -40,6 +40,28 @@ def copy_name(flow: Flow, topic: str) -> str | None:
     return name if is_always_copied or _passes_filters(flow, topic) else None
 
 
+def copied_subject(flow: Flow, subject: str) -> bool:
+    """Whether a flow copies a subject: with the topic that it is named after, or by `subjects`."""
+    settings = flow.settings
+    topic, _, side = subject.rpartition("-")
+    if subject.startswith(":."):  # Confluent's registry counts ids in each context by itself
+        return False
+    if topic and side in ("key", "value"):
+        return copy_name(flow, topic) is not None
+    has_been_there = flow.target in subject.split(settings.separator)[:-1]
+    return matches(settings.subjects, subject) and (settings.keeps_names or not has_been_there)
+
+
+def subject_name(flow: Flow, subject: str) -> str:
+    """A subject's name on the target. A reference to a copy from there means the original."""
+    separator = flow.settings.separator
+    if flow.settings.keeps_names:
+        return subject
+    if subject.startswith(flow.target + separator):
+        return subject.removeprefix(flow.target + separator)
+    return flow.source + separator + subject
+
+
 def is_internal(topic: str) -> bool:
     """Whether a topic holds offsets or state that are valid only on its own cluster."""
     return topic.startswith("__") or topic.endswith((".internal", "-internal"))

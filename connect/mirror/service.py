@@ -2,11 +2,13 @@
 
 Each flow has three parts that run side by side: `TopicSync` creates the copies, `Copier` fills
 them, and `GroupOffsetSync` translates the groups' offsets. Heartbeats are written to every target.
+If the flow is to copy subjects too, `SchemaSync` does that.
 """
 
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,6 +26,7 @@ from connect.mirror.copier import RETRY_TIMEOUT_MS, Copier
 from connect.mirror.groups import GroupOffsetSync
 from connect.mirror.naming import HEARTBEATS, refuse_loops
 from connect.mirror.problem_log import ProblemLog, explain
+from connect.mirror.schemas import SchemaSync
 from connect.mirror.store import SupersededError
 from connect.mirror.topics import TopicSync, ensure
 from host import Host
@@ -109,10 +112,14 @@ class Mirror:
         target = Admin(self._open(flow, flow.target, "admin"), RETRY_TIMEOUT_MS)
         writing = self._open(flow, flow.target, "producer")
         topics = TopicSync(flow, self._config.flows, source, target, self._host.clock)
-        copier = Copier(flow, self._open(flow, flow.source, "consumer"), writing, topics)
+        schemas = None
+        if flow.settings.sync_schemas:
+            ends = self._config.registry(flow.source), self._config.registry(flow.target)
+            schemas = SchemaSync(flow, *ends, self._host.clock)
+        copier = Copier(flow, self._open(flow, flow.source, "consumer"), writing, topics, schemas)
         producer = Producer(writing, delivery_timeout_ms=RETRY_TIMEOUT_MS)
         groups = GroupOffsetSync(topics, copier.store, producer)
-        return _RunningFlow(self._host, flow, topics, copier, groups)
+        return _RunningFlow(self._host, flow, topics, copier, groups, schemas)
 
     async def _emit_heartbeats(
         self, flow: Flow, asking: ClusterClient, writing: ClusterClient
@@ -146,11 +153,13 @@ class _RunningFlow:
     topics: TopicSync
     copier: Copier
     groups: GroupOffsetSync
+    schemas: SchemaSync | None
 
     async def run(self, stopping: asyncio.Event) -> bool:
         """Run until `stopping` is set. Returns False if another process took the flow over."""
         helpers: list[asyncio.Task[Any]] = [self.host.tasks.spawn(stopping.wait())]
-        copying = asyncio.create_task(self._copy(helpers))
+        syncing: list[asyncio.Task[Any]] = []  # the last records need these during a shutdown
+        copying = asyncio.create_task(self._copy(helpers, syncing))
         try:
             await asyncio.wait([copying, helpers[0]], return_when=asyncio.FIRST_COMPLETED)
             for task in helpers:
@@ -162,11 +171,16 @@ class _RunningFlow:
         except KafkaError as error:
             raise MirrorError(f"{self.flow}: {self.flow.target} answers {explain(error)}") from None
         finally:
-            for task in (copying, *helpers):
+            for task in (copying, *helpers, *syncing):
                 task.cancel()
+            if self.schemas:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.schemas.finish(), _STOP_STEP_S)
         return True
 
-    async def _copy(self, helpers: list[asyncio.Task[Any]]) -> None:
+    async def _copy(
+        self, helpers: list[asyncio.Task[Any]], syncing: list[asyncio.Task[Any]]
+    ) -> None:
         flow = self.flow
         source = await self._identify(flow.source, self.topics.source)
         target = await self._identify(flow.target, self.topics.target)
@@ -175,6 +189,14 @@ class _RunningFlow:
                 f"{flow.source}.bootstrap.servers and {flow.target}.bootstrap.servers lead to the "
                 "same cluster, so its copies would be copied again without end."
             )
+        if self.schemas:
+            syncing += (
+                self.host.tasks.supervise(
+                    f"comparing the subjects of {flow}", self.schemas.compare
+                ),
+                self.host.tasks.supervise(f"following the schemas of {flow}", self.schemas.follow),
+            )
+            await self.schemas.await_first_round()
         helpers += (
             self.host.tasks.supervise(f"following the topics of {flow}", self.topics.run),
             self.host.tasks.supervise(f"following the groups of {flow}", self.groups.run),

@@ -21,6 +21,7 @@ from connect.connectors.file_sink import FileStreamSinkConnector
 from connect.connectors.file_source import FileStreamSourceConnector
 from connect.converters.json_converter import JsonConverter
 from connect.converters.plain import ByteArrayConverter, SimpleHeaderConverter, StringConverter
+from connect.converters.registry import converters as confluent
 from connect.transforms import fields, routing
 from klamm import connector
 from klamm.connector import Plugin
@@ -58,6 +59,11 @@ _BY_JAVA_PACKAGE: dict[str, Sequence[type[Plugin]]] = {
         routing.RecordIsTombstone,
     ),
 }
+_BY_CONFLUENTS_PACKAGE: dict[str, type[Plugin]] = {
+    "avro": confluent.AvroConverter,
+    "json": confluent.JsonSchemaConverter,
+    "protobuf": confluent.ProtobufConverter,
+}
 _IMPORTS_THE_API = re.compile(
     rb"^(?:\xef\xbb\xbf)?[ \t]*"
     rb"(?:(?:from|import) klamm\.connector\b|from klamm import .*connector)",
@@ -80,6 +86,8 @@ class PluginFinder:
         for package, plugins in _BY_JAVA_PACKAGE.items():
             for plugin in plugins:
                 self._add(f"org.apache.kafka.connect.{package}.{plugin.__name__}", plugin)
+        for package, plugin in _BY_CONFLUENTS_PACKAGE.items():
+            self._add(f"io.confluent.connect.{package}.{plugin.__name__}", plugin)
         sys.path += directories  # at the end, so that they cannot replace the worker's modules
         for point in metadata.entry_points(group=ENTRY_POINTS):
             try:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from client.table import Value
 from common.rest import RestRequest, json_response
+from connect.rest.logins import with_logins, without_logins
 from connect.runtime.herder import Herder
 from connect.storage.config_store import PAUSED, STARTED, STOPPED, WorkUnit
 from connect.storage.status_store import FAILED, RESTARTING
@@ -63,6 +64,9 @@ class ConnectorsResource:
 
     async def put_config(self, request: RestRequest) -> HttpResponse:
         name, config = request.name.strip(), as_settings(request.body())
+        await self._herder.sync()
+        if name in self._configs:
+            config = with_logins(config, self._configs.config(WorkUnit(name)))
         return await self._configured(name, created=not await self._herder.put_config(name, config))
 
     async def patch_config(self, request: RestRequest) -> HttpResponse:
@@ -70,7 +74,8 @@ class ConnectorsResource:
         name, patch = request.name, request.body()
         while True:
             before = self._configs.config(WorkUnit(await self._herder.existing(name)))
-            if await self._herder.put_config(name, as_settings(before | patch), before) == before:
+            config = with_logins(as_settings(before | patch), before)
+            if await self._herder.put_config(name, config, before) == before:
                 return await self._configured(name, created=False)
 
     async def delete(self, request: RestRequest) -> HttpResponse:
@@ -83,7 +88,7 @@ class ConnectorsResource:
 
     async def config(self, request: RestRequest) -> HttpResponse:
         name = await self._herder.existing(request.name)
-        return json_response(200, self._configs.config(WorkUnit(name)))
+        return json_response(200, without_logins(self._configs.config(WorkUnit(name))))
 
     async def status(self, request: RestRequest) -> HttpResponse:
         name = await self._herder.existing(request.name)
@@ -150,7 +155,7 @@ class ConnectorsResource:
 
     async def _task_configs(self, request: RestRequest) -> dict[WorkUnit, dict[str, str]]:
         units = self._configs.tasks(await self._herder.existing(request.name))
-        return {unit: self._configs.config(unit) for unit in units}
+        return {unit: without_logins(self._configs.config(unit)) for unit in units}
 
     async def _task(self, request: RestRequest) -> WorkUnit:
         for unit in self._configs.tasks(await self._herder.existing(request.name)):
@@ -159,7 +164,7 @@ class ConnectorsResource:
         raise HttpError(404, f"Connector {request.name} has no task {request.names[1]}")
 
     def _info(self, name: str, kind: str) -> Value:
-        config = self._configs.config(WorkUnit(name))
+        config = without_logins(self._configs.config(WorkUnit(name)))
         tasks = [unit._asdict() for unit in self._configs.tasks(name)]
         return {"name": name, "config": config, "tasks": tasks, "type": kind}
 

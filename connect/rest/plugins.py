@@ -9,6 +9,7 @@ from common.rest import RestRequest, json_response
 from common.settings import as_text
 from connect.plugins.finder import kind_of
 from connect.rest.connectors import as_settings
+from connect.rest.logins import HIDDEN, shown
 from connect.runtime.connector_config import ConfigValidation
 from connect.runtime.herder import Herder
 from connect.runtime.task_thread import off_the_loop
@@ -16,7 +17,6 @@ from host.http import HttpError, HttpResponse
 from klamm.connector import Option, Plugin
 
 _TYPES: dict[object, str] = {int: "INT", float: "DOUBLE", bool: "BOOLEAN", list: "LIST"}
-_HIDDEN = "[hidden]"
 
 
 class ConnectorPluginsResource:
@@ -64,7 +64,7 @@ def _default(option: Option) -> str | None:
     if option.default is ... or option.default is None:
         return None
     if option.secret:
-        return _HIDDEN
+        return HIDDEN
     listed = isinstance(option.default, list | dict)
     return as_text(tuple(option.default) if listed else option.default)
 
@@ -86,10 +86,11 @@ def _definition(option: Option, group: str | None, order: int) -> Value:
 
 
 def _value(option: Option, validation: ConfigValidation) -> Value:
-    text = validation.given.get(option.name)
+    if text := validation.given.get(option.name):
+        text = shown(option.name, text)
     return {
         "name": option.name,
-        "value": _default(option) if text is None else _HIDDEN if option.secret else text,
+        "value": _default(option) if text is None else HIDDEN if option.secret else text,
         "recommended_values": list(option.choices),
         "errors": list(map(validation.redact, validation.errors.get(option.name, ()))),
         "visible": True,

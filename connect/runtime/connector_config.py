@@ -28,7 +28,10 @@ NEW_TOPICS = "topic.creation.default."
 MAX_TASKS = 1000
 
 _MAX_ALIASES = 100
-_SECRET = re.compile("password|secret|token|credential|jaas|keystore.key|api.?key", re.IGNORECASE)
+_SECRET = re.compile(
+    "password|secret|token|credential|jaas|keystore.key|api.?key|user.info", re.IGNORECASE
+)
+_REGISTRY_LOGINS = ("basic.auth.", "schema.registry.basic.auth.", "schema.registry.ssl.key")
 _NOT_BUILT = ("offsets.storage.topic", "topic.creation.groups")
 
 
@@ -194,8 +197,14 @@ class ConfigValidation:
     def _read_converter(self, name: str) -> ConfiguredPlugin[Converter] | None:
         """Read a converter. The worker's options apply unless the connector names its own class."""
         own = {key: value for key, value in self.given.items() if value.strip()}
-        given = own if name in own else self._worker_config.given | own
+        inherited, url = self._worker_config.given, f"{name}.schema.registry.url"
+        if url in own and url in inherited and own[url] != inherited[url]:
+            logins = tuple(f"{name}.{each}" for each in _REGISTRY_LOGINS)  # for the worker's own
+            inherited = {k: v for k, v in inherited.items() if not k.startswith(logins)}
+        given = own if name in own else inherited | own
         configured = self._read_plugin("Converters", Converter, name, f"{name}.", given)
+        if name == "header.converter" and configured and configured.plugin.uses_headers:
+            self._refuse(name, f"{configured.plugin.__name__} is for keys and values")
         self.options[name] = "Converters", replace(self.options[name][1], default=None)
         return configured
 

@@ -19,7 +19,17 @@ from typing import Any, TypeVar
 from common.backoff import Backoff
 from connect.connectors.uniform_records import UniformRecords
 from connect.runtime.connector_config import ConfiguredPlugin, ConnectorConfig
-from klamm.connector import DataError, Plugin, Record, RetriableError, SinkRecord
+from klamm.connector import (
+    ConfigError,
+    Converter,
+    DataError,
+    Plugin,
+    RawHeader,
+    Record,
+    RetriableError,
+    SinkRecord,
+    UnavailableError,
+)
 from protocol.names import TopicPartition
 from protocol.records import record as wire
 
@@ -30,9 +40,7 @@ log = logging.getLogger("connect.running.pipeline")
 
 # A record's value, key, partition, headers and timestamp. A plain tuple is quicker to make than
 # the producer's `Outgoing`, which has the same fields.
-Encoded = tuple[
-    bytes | None, bytes | None, int | None, Sequence[tuple[bytes, bytes | None]], int | None
-]
+Encoded = tuple[bytes | None, bytes | None, int | None, Sequence[RawHeader], int | None]
 
 _STAGES = {
     "key.converter": "KEY_CONVERTER",
@@ -40,6 +48,8 @@ _STAGES = {
     "header.converter": "HEADER_CONVERTER",
 }
 _FIRST_RETRY_MS = 300  # as in Kafka
+_LONGEST_WAIT_MS = 2000  # between two attempts while a service is unavailable
+_WAIT_REPORT_S = 60
 _MAX_LOGGED_CHARACTERS = 10_000
 
 
@@ -63,7 +73,7 @@ class RecordFailure(Exception):  # noqa: N818
         cause = self.cause
         if isinstance(cause, RecursionError):
             return "it is nested too deeply"
-        plain = isinstance(cause, DataError | UnicodeError)
+        plain = isinstance(cause, DataError | ConfigError | UnavailableError | UnicodeError)
         return str(cause) if plain else f"{type(cause).__name__}: {cause}"
 
 
@@ -79,6 +89,8 @@ class RecordPipeline:
 
         def start(configured: ConfiguredPlugin[P]) -> P:
             plugin = configured.make()
+            if isinstance(plugin, Converter) and configured.setting == "key.converter":
+                plugin.is_key = True
             cleanup.callback(plugin.stop)
             plugin.start()
             return plugin
@@ -88,6 +100,7 @@ class RecordPipeline:
         self._redact = redact
         self._key_config, self._value_config, self._header_config = config.converters
         self._keys, self._values, self._headers = map(start, config.converters)
+        self._uses_headers = self._keys.uses_headers or self._values.uses_headers
         self._stages = [
             (stage, start(stage.transform), stage.predicate and start(stage.predicate))
             for stage in config.stages
@@ -100,14 +113,21 @@ class RecordPipeline:
             if not (transformed := self._transform(record)):
                 return None
             record = transformed
-        topic, culprit = record.topic, self._key_config
+        topic, keys, values, culprit = record.topic, self._keys, self._values, self._header_config
         try:
-            key = self._keys.encode(topic, record.key, record.key_schema)
-            culprit = self._value_config
-            value = self._values.encode(topic, record.value, record.value_schema)
-            culprit, headers = self._header_config, []
+            headers = []
             for name, content in record.headers:
                 headers.append((name.encode(), self._headers.encode(topic, content, None)))
+            culprit = self._key_config
+            if keys.uses_headers:
+                key = keys.encode_with_headers(topic, record.key, record.key_schema, headers)
+            else:
+                key = keys.encode(topic, record.key, record.key_schema)
+            culprit, schema = self._value_config, record.value_schema
+            if values.uses_headers:
+                value = values.encode_with_headers(topic, record.value, schema, headers)
+            else:
+                value = values.encode(topic, record.value, schema)
         except Exception as error:
             raise RecordFailure(culprit, error) from None
         return topic, (value, key, record.partition, headers, record.timestamp_ms)
@@ -115,9 +135,9 @@ class RecordPipeline:
     def encode_uniform(self, records: UniformRecords) -> list[Encoded] | None:
         """Encode many values in one pass. None means that each record must go through `encode`.
 
-        That is so if there are transforms, or if a value fails and has to be singled out.
+        That is so if there are transforms or headers, or if a value fails and must be singled out.
         """
-        if self._stages:
+        if self._stages or self._uses_headers:
             return None
         topic, schema = records.topic, records.schema
         key, value = self._keys.encode, self._values.encode
@@ -133,9 +153,17 @@ class RecordPipeline:
         """Return the SinkRecord for a record, or None if it is dropped. Raises RecordFailure."""
         topic, culprit = name.topic, self._key_config
         try:
-            key, key_schema = self._keys.decode(topic, raw.key)
+            if self._keys.uses_headers:
+                key, key_schema = self._keys.decode_with_headers(topic, raw.key, raw.headers)
+            else:
+                key, key_schema = self._keys.decode(topic, raw.key)
             culprit = self._value_config
-            value, value_schema = self._values.decode(topic, raw.value)
+            if self._values.uses_headers:
+                value, value_schema = self._values.decode_with_headers(
+                    topic, raw.value, raw.headers
+                )
+            else:
+                value, value_schema = self._values.decode(topic, raw.value)
             culprit, headers = self._header_config, []
             for label, content in raw.headers:
                 headers.append((label.decode(), self._headers.decode(topic, content)[0]))
@@ -159,8 +187,15 @@ class RecordPipeline:
         timeout_ms = self._common["errors.retry.timeout"]
         deadline_s = time.monotonic() + timeout_ms / 1000 if timeout_ms >= 0 else math.inf
         backoff = Backoff(self._common["errors.retry.delay.max.ms"], first_ms=_FIRST_RETRY_MS)
+        report_at_s = 0.0
         while isinstance(failure.cause, RetriableError):
-            if (left_s := deadline_s - time.monotonic()) <= 0:
+            if isinstance(failure.cause, UnavailableError):  # no time limit holds for this
+                left_s = _LONGEST_WAIT_MS / 1000
+                if time.monotonic() >= report_at_s:
+                    report_at_s = time.monotonic() + _WAIT_REPORT_S
+                    cause = self._redact(str(failure))
+                    log.warning("Connector %r is waiting. %r", self._common["name"], cause)
+            elif (left_s := deadline_s - time.monotonic()) <= 0:
                 break
             if self._stopping.wait(min(backoff.next_ms() / 1000, left_s)):
                 raise AbandonedError
@@ -174,6 +209,8 @@ class RecordPipeline:
         """Log that a record is skipped, or raise DataError if `errors.tolerance` forbids that."""
         culprit = failure.culprit
         message = f"{culprit.plugin.__name__} failed on the record {where}: {failure}"
+        if isinstance(failure.cause, ConfigError) and culprit.setting in _STAGES:
+            raise DataError(message) from None  # every later record would be skipped too
         if self._common["errors.tolerance"] == "none":
             advice = f"Change {culprit.setting}, or set errors.tolerance=all to skip such records."
             foreseen = isinstance(failure.cause, DataError | UnicodeError | RecursionError)

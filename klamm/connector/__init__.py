@@ -24,6 +24,7 @@ from klamm.connector.plugins import (
     Converter,
     Plugin,
     Predicate,
+    RawHeader,
     RetriableError,
     SinkConnector,
     SinkTask,
@@ -31,6 +32,7 @@ from klamm.connector.plugins import (
     SourceTask,
     Task,
     Transform,
+    UnavailableError,
 )
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "Option",
     "Plugin",
     "Predicate",
+    "RawHeader",
     "Record",
     "RetriableError",
     "Schema",
@@ -54,4 +57,5 @@ __all__ = [
     "Struct",
     "Task",
     "Transform",
+    "UnavailableError",
 ]

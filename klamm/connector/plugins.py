@@ -7,10 +7,12 @@ also after a failure. An exception fails the connector or the task, and shows in
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from io import FileIO
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 from klamm._options import Option
 from klamm.connector.data import Record, Schema, SinkRecord, SourceRecord
+
+RawHeader: TypeAlias = tuple[bytes, bytes | None]  # a header's name and value, as in a topic
 
 
 class RetriableError(Exception):
@@ -18,6 +20,13 @@ class RetriableError(Exception):
 
     `poll` and `put` are then repeated until they do. A transform or a converter is tried again for
     as long as `errors.retry.timeout` allows.
+    """
+
+
+class UnavailableError(RetriableError):
+    """A converter or a transform raises this if a service that it needs is down.
+
+    That is no fault of the record, so the task waits for as long as it takes, and skips nothing.
     """
 
 
@@ -120,10 +129,27 @@ class Predicate(Plugin, ABC):
 
 
 class Converter(Plugin, ABC):
-    """Turns a key, a value or a header into the bytes in a topic, and back."""
+    """Turns a key, a value or a header into the bytes in a topic, and back.
+
+    A ConfigError from either direction fails the task, whatever `errors.tolerance` says.
+    """
+
+    uses_headers: ClassVar[bool] = False  # if so, the worker calls the methods `*_with_headers`
+    is_key = False  # the worker sets it before `start`
 
     @abstractmethod
     def encode(self, topic: str, value: Any, schema: Schema | None) -> bytes | None: ...
 
     @abstractmethod
     def decode(self, topic: str, data: bytes | None) -> tuple[Any, Schema | None]: ...
+
+    def encode_with_headers(
+        self, topic: str, value: Any, schema: Schema | None, headers: list[RawHeader]
+    ) -> bytes | None:
+        """Like `encode`, and it may change the record's headers in place."""
+        return self.encode(topic, value, schema)
+
+    def decode_with_headers(
+        self, topic: str, data: bytes | None, headers: Sequence[RawHeader]
+    ) -> tuple[Any, Schema | None]:
+        return self.decode(topic, data)

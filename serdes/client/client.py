@@ -54,8 +54,13 @@ class RegisteredSchema(NamedTuple):
 
 
 class SchemaRegistryClient:
-    def __init__(self, config: RegistryClientConfig, timeout_s: float = 30) -> None:
-        self._transport = RegistryTransport(config, timeout_s)
+    def __init__(
+        self, config: RegistryClientConfig, timeout_s: float = 30, retry_s: float | None = None
+    ) -> None:
+        """`retry_s` is how long a call is tried again, by default as long as one may take."""
+        self._transport = RegistryTransport(
+            config, timeout_s, timeout_s if retry_s is None else retry_s
+        )
 
     def close(self) -> None:
         self._transport.close()

@@ -33,9 +33,10 @@ class RegistryUnavailableError(ConnectionError):
 class RegistryTransport:
     """One connection, which is kept between requests. Only one thread may use it at a time."""
 
-    def __init__(self, config: RegistryClientConfig, timeout_s: float) -> None:
+    def __init__(self, config: RegistryClientConfig, timeout_s: float, retry_s: float) -> None:
         self._addresses = list(config.addresses)  # the one in use comes first
         self._timeout_s = timeout_s
+        self._retry_s = retry_s
         is_secured = any(address.is_https for address in self._addresses)
         self._tls = config.tls_context() if is_secured else None
         self._connection: HTTPConnection | None = None
@@ -48,7 +49,7 @@ class RegistryTransport:
     def call(self, method: str, target: str, body: object = None) -> Any:
         """Return the JSON of the answer."""
         data = None if body is None else json.dumps(body).encode()
-        give_up_s, pause_s = time.monotonic() + self._timeout_s, _FIRST_PAUSE_S
+        give_up_s, pause_s = time.monotonic() + self._retry_s, _FIRST_PAUSE_S
         while True:
             for _ in self._addresses:
                 address = self._addresses[0]

@@ -30,6 +30,8 @@ class JsonSchemaCodec:
             for uri in (name, urljoin(base, name))
         )
         self._validator = kind(root, registry=known)
+        self.root = root
+        self.resolver = known.resolver_with_root(draft.create_resource(root))  # of its `$ref`s
 
     def to_json(self, data: bytes) -> str:
         try:

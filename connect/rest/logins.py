@@ -1,0 +1,32 @@
+"""Keeps the converters' logins at a schema registry out of the REST API's answers.
+
+A config that was read can be put back as it is: a hidden value stands for the one that is stored.
+"""
+
+import re
+from collections.abc import Mapping
+
+HIDDEN = "[hidden]"
+
+_CONVERTERS = re.compile(r"(key|value|header)\.converter\.")
+_SECRET = re.compile(r"user\.info|password|secret|token|keystore\.key")
+
+
+def shown(name: str, value: str) -> str:
+    if not _CONVERTERS.match(name) or not value.strip():
+        return value
+    if name.endswith(".url") and "@" in value:
+        scheme = re.match(r"\s*https?://", value)
+        return f"{scheme[0] if scheme else ''}{HIDDEN}@{value.rpartition('@')[2]}"
+    return HIDDEN if _SECRET.search(name) else value
+
+
+def without_logins(config: Mapping[str, str]) -> dict[str, str]:
+    return {name: shown(name, value) for name, value in config.items()}
+
+
+def with_logins(config: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: stored[name] if name in stored and shown(name, stored[name]) == value else value
+        for name, value in config.items()
+    }
