@@ -41,7 +41,9 @@ def measure(run: Run) -> Table:
     schema = Schema("struct", name="shop.Order", fields={n: f[0] for n, f in _FIELDS.items()})
     row = Struct(schema, {name: field[1] for name, field in _FIELDS.items()})
 
-    def timed(name: str, plugin: str, config: dict[str, object], is_done: Callable[[], bool]) -> Figures:
+    def timed(
+        name: str, plugin: str, config: dict[str, object], is_done: Callable[[], bool]
+    ) -> Figures:
         spent_s, started = cpu_s([worker]), time.perf_counter()
         worker.create(name, plugin, config)
         eventually(is_done, 120, 0.05)

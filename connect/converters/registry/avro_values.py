@@ -319,4 +319,4 @@ def _write_anything(value: Any) -> dict[str, Any]:
     raise DataError(f"a {type(value).__name__} needs a schema that describes it")
 
 
-make_format = AvroValues
+make_binding = AvroValues

@@ -19,7 +19,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from connect.converters.registry import avro_schemas, json_schemas, mapping, protobuf_schemas
 from connect.converters.registry import options as declared
-from connect.converters.registry.mapping import SchemaText, ValueFormat
+from connect.converters.registry.mapping import SchemaText, SchemaBinding
 from connect.converters.schema_cache import cache_by_schema
 from klamm import __version__
 from klamm.connector import (
@@ -71,7 +71,7 @@ class RegistryConverter(Converter):
         declared.refuse_unknown(self.config, self.options)
         SchemaRegistryClient(declared.client_config(self.config))  # it reads the PEM files
         try:
-            self._make_format = import_module(f"{__package__}.{self.values_module}").make_format
+            self._make_binding = import_module(f"{__package__}.{self.values_module}").make_binding
         except ModuleNotFoundError:
             raise ConfigError(str(MissingExtraError(type(self).__name__))) from None
 
@@ -158,29 +158,29 @@ class RegistryConverter(Converter):
     def _by_topic(self, schema: Schema) -> dict[str, _RecordWriter]:
         return {}
 
-    def _fetch_reader(self, key: SchemaKey) -> ValueFormat:
+    def _fetch_reader(self, key: SchemaKey) -> SchemaBinding:
         with _explained(f"Cannot fetch the schema {key}"):
-            return self._format(self._schemas.get(key))
+            return self._bind(self._schemas.get(key))
 
-    def _format(self, usable: UsableSchema) -> ValueFormat:
+    def _bind(self, usable: UsableSchema) -> SchemaBinding:
         if (found := usable.parsed.schema_type) != self.schema_type:
             raise DataError(f"its schema is of the type {found}, not {self.schema_type}")
-        result: ValueFormat = self._make_format(usable, self.config)
+        result: SchemaBinding = self._make_binding(usable, self.config)
         return result
 
     def _prepare(self, topic: str, schema: Schema | None) -> _RecordWriter:
         name, ttl_s = schema.name if schema else None, -1
         if self._uses_own:
             text, name = type(self).describe(schema, self.config)
-            registered, value_format = self._own(self._subject(topic, name), text)
+            registered, binding = self._own(self._subject(topic, name), text)
         else:
             if self.config["use.schema.id"] > 0:
                 registered = self._client.schema(self.config["use.schema.id"])
             else:
                 registered = self._client.version(self._subject(topic, name))
                 ttl_s = self.config["latest.cache.ttl.sec"]
-            value_format = self._reader(registered.id)
-        encode, written_as = value_format.writer(name)
+            binding = self._reader(registered.id)
+        encode, written_as = binding.writer(name)
         if schema and written_as:
             mapping.check_units(schema, written_as)
         fill = mapping.default_filler(schema, self._fills_optionals)
@@ -199,13 +199,13 @@ class RegistryConverter(Converter):
             raise DataError(f"{self._strategy} needs a struct whose schema has a name")
         return record_name if self._strategy == "RecordNameStrategy" else f"{topic}-{record_name}"
 
-    def _register(self, subject: str, text: str) -> tuple[RegisteredSchema, ValueFormat]:
+    def _register(self, subject: str, text: str) -> tuple[RegisteredSchema, SchemaBinding]:
         """Register a value's own schema, or only look it up if the options say so."""
         schema, normalize = (
             RegisteredSchema(self.schema_type, text),
             self.config["normalize.schemas"],
         )
-        value_format = self._format(self._schemas.prepare(schema))
+        binding = self._bind(self._schemas.prepare(schema))
         if self._registers:
             schema = schema._replace(id=self._client.register(subject, schema, normalize=normalize))
         if self._writes_header or not self._registers:
@@ -218,7 +218,7 @@ class RegistryConverter(Converter):
                     f"the subject {subject!r} does not have its schema, and auto.register.schemas "
                     "is false; use.latest.version=true writes with the one that it has"
                 ) from None
-        return schema, value_format
+        return schema, binding
 
 
 @contextmanager

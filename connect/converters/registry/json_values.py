@@ -360,4 +360,4 @@ def _any_text(value: Any) -> str:
     raise DataError(f"this {type(value).__name__} needs a schema that describes it")
 
 
-make_format = JsonValues
+make_binding = JsonValues

@@ -28,7 +28,7 @@ class SchemaText(NamedTuple):
     name: str | None  # of its record or message, which some subjects are named after
 
 
-class ValueFormat(Protocol):
+class SchemaBinding(Protocol):
     """Converts values to and from the bytes of one registered schema. Raises DataError."""
 
     def read(self, data: bytes) -> tuple[Any, Schema | None]: ...

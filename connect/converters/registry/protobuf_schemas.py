@@ -76,7 +76,7 @@ def describe(schema: Schema | None, options: mapping.ConverterOptions) -> Schema
         return SchemaText(text, f"google.protobuf.{WRAPPERS[keyword]}")
     name = schema.name if schema.type == "struct" else None
     package = ".".join(map(mapping.scrub, (name or "").split(".")[:-1]))
-    writer, scope = _ProtoWriter(options), _MessageScope(f".{package}" if package else "")
+    writer, scope = _ProtoWriter(options), _ProtoScope(f".{package}" if package else "")
     declare = writer.struct if schema.type == "struct" else writer.wrapper
     full_name = declare(replace(schema, optional=False), scope)
     lines = ['syntax = "proto3";', *[f"package {package};"] * bool(package)]
@@ -85,7 +85,7 @@ def describe(schema: Schema | None, options: mapping.ConverterOptions) -> Schema
 
 
 @dataclass
-class _MessageScope:
+class _ProtoScope:
     """A message or a package, with what is declared in it so far."""
 
     full_name: str
@@ -106,7 +106,7 @@ class _ProtoWriter:
         self._structs: dict[str | None, list[tuple[Schema, str]]] = {}  # with their full names
         self._enums: dict[tuple[tuple[str, str], ...], str] = {}
 
-    def struct(self, schema: Schema, scope: _MessageScope) -> str:
+    def struct(self, schema: Schema, scope: _ProtoScope) -> str:
         """Return the full name of a struct's message, after declaring it if need be."""
         namesakes = self._structs.setdefault(schema.name, [])
         for other, full_name in namesakes:
@@ -120,14 +120,14 @@ class _ProtoWriter:
         names = mapping.field_names(schema, self._options["scrub.invalid.names"])
         return self._message(name, dict(zip(names, schema.fields.values(), strict=True)), scope)
 
-    def wrapper(self, schema: Schema, scope: _MessageScope) -> str:
+    def wrapper(self, schema: Schema, scope: _ProtoScope) -> str:
         mark = f"option (confluent.message_meta) = {self._meta(None, {WRAPPED: 'true'})};"
         return self._message(scope.declare(next(self._unnamed)), {"value": schema}, scope, mark)
 
     def _message(
-        self, name: str, fields: Mapping[str, Schema], outer: _MessageScope, mark: str = ""
+        self, name: str, fields: Mapping[str, Schema], outer: _ProtoScope, mark: str = ""
     ) -> str:
-        scope = _MessageScope(f"{outer.full_name}.{name}", set(fields))
+        scope = _ProtoScope(f"{outer.full_name}.{name}", set(fields))
         oneofs: dict[str, str] = {}
         for label, each in fields.items():
             oneof = (each.name or "").removeprefix(f"{UNION}.")
@@ -151,7 +151,7 @@ class _ProtoWriter:
         outer.lines += [f"message {name} {{", *lines, *scope.lines, "}"]
         return scope.full_name
 
-    def _labelled(self, schema: Schema, scope: _MessageScope) -> tuple[str, Schema]:
+    def _labelled(self, schema: Schema, scope: _ProtoScope) -> tuple[str, Schema]:
         """Return a field's label and type, and the schema that its options are to describe."""
         is_nullable = schema.optional and self._keeps_nulls
         if schema.type == "map" and not is_nullable:
@@ -170,7 +170,7 @@ class _ProtoWriter:
         is_message = schema.type not in KEYWORDS or schema.name in _LOGICAL
         return f"optional {kind}" if is_nullable and not is_message else kind, schema
 
-    def _single(self, schema: Schema, scope: _MessageScope) -> str:
+    def _single(self, schema: Schema, scope: _ProtoScope) -> str:
         """Return the type that holds one value of the schema."""
         if schema.type == "struct":
             return self.struct(schema, scope)

@@ -291,4 +291,4 @@ def _described(schema: Schema, given: Mapping[str, str]) -> Schema:
     )
 
 
-make_format = ProtobufValues
+make_binding = ProtobufValues

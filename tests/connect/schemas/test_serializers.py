@@ -146,8 +146,13 @@ def test_protobuf(client, converter, topic):
     both = converter("Protobuf", LATEST | IN_HEADER | {"wrapper.for.nullables": True})
     value, schema = both.decode(topic, data)
     assert {name: item for name, item in value.items() if name not in ("parts", "at", "extra")} == {
-        "big": 2**64 - 1, "small": -1, "state": "PAID", "note": "", "nick": "",
-        "payment_0": {"card": None, "account": 0}, "weights": [0.1],
+        "big": 2**64 - 1,
+        "small": -1,
+        "state": "PAID",
+        "note": "",
+        "nick": "",
+        "payment_0": {"card": None, "account": 0},
+        "weights": [0.1],
     }
     assert str(value["at"]) == "1969-12-31 23:59:59.123456789+00:00"
     assert (value["parts"][4]["note"], value["parts"][4]["at"]) == (None, None)

@@ -128,11 +128,15 @@ def test_avro_schemas_are_laid_out_as_confluents(converter, registry, topic):
     decimal = {"type": "bytes", "scale": 2, "precision": 64, "logicalType": "decimal"}
     decimal |= {"connect.version": 1, "connect.parameters": {"scale": "2"}}
     assert json.loads(text) == {
-        "type": "record", "name": "Row", "namespace": "shop", "connect.name": "shop.Row",
+        "type": "record",
+        "name": "Row",
+        "namespace": "shop",
+        "connect.name": "shop.Row",
         "fields": [
             {"name": "n", "type": {"type": "int", "connect.type": "int16"}},
             {
-                "name": "price", "default": None,
+                "name": "price",
+                "default": None,
                 "type": ["null", decimal | {"connect.name": price.name}],
             },
         ],
