@@ -43,6 +43,7 @@ _LOCAL_SETTINGS = (
     r"message\.timestamp\..*",
     r"unclean\.leader\.election\.enable",
     r"min\.insync\.replicas",
+    r"confluent\.(key|value)\.schema\.validation",
 )
 
 

@@ -7,11 +7,12 @@ IdentityReplicationPolicy keeps the names, so there the flows themselves are sea
 
 from collections.abc import Callable, Sequence
 
-from common.settings import ConfigError
+from common.settings import ConfigError, split
 from connect.mirror.config import Flow, matches
 
 HEARTBEATS = "heartbeats"
 _MAP_PREFIX = "mm2-offset-map."
+_SCHEMAS = "_schemas"  # a schema registry's own topic
 
 
 def map_topic(flow: Flow) -> str:
@@ -35,6 +36,8 @@ def copy_name(flow: Flow, topic: str) -> str | None:
         name = flow.source + settings.separator + topic
     if is_internal(topic) or _is_the_mirrors(flow, topic):
         return None
+    if name == _SCHEMAS and _SCHEMAS not in split(settings.given.get("topics", "")):
+        return None  # it would overwrite the ids in the target's registry
     # A user's topic such as `devices.heartbeats` is subject to the filters like any other.
     is_always_copied = is_heartbeats and all(alias in flow.aliases for alias in trail)
     return name if is_always_copied or _passes_filters(flow, topic) else None

@@ -72,6 +72,7 @@ class SchemaSync:
             await asyncio.sleep(_BUSY_S)
 
     async def await_first_round(self) -> None:
+        log.info("%s: comparing the subjects before it copies records", self._flow)
         await self._has_tried.wait()
 
     async def catch_up(self, topics: Iterable[str]) -> None:

@@ -19,7 +19,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from connect.converters.registry import avro_schemas, json_schemas, mapping, protobuf_schemas
 from connect.converters.registry import options as declared
-from connect.converters.registry.mapping import SchemaText, SchemaBinding
+from connect.converters.registry.mapping import SchemaBinding, SchemaText
 from connect.converters.schema_cache import cache_by_schema
 from klamm import __version__
 from klamm.connector import (

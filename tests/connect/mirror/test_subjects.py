@@ -4,6 +4,7 @@ import pytest
 
 from common.settings import ConfigError
 from connect.mirror.config import read_config
+from connect.mirror.naming import copy_name
 from tests.harness.mirror.sides import until
 from tests.harness.servers.registry import Registry, record
 
@@ -127,3 +128,11 @@ def test_both_registries_must_be_named_and_differ():
         read_config(given)
     with pytest.raises(ConfigError, match=r"same schema\.registry\.url"):
         read_config(given | {"b.schema.registry.url": "http://127.0.0.1:1/"})
+
+
+def test_a_registrys_topic_is_copied_under_its_own_name_only_on_request():
+    given = {"clusters": "A, B", "bootstrap.servers": "127.0.0.1:1", "a->b.enabled": "true"}
+    given["replication.policy.class"] = "IdentityReplicationPolicy"
+    assert copy_name(read_config(given).flows[0], "_schemas") is None
+    asked = read_config(given | {"topics": "orders, _schemas"})
+    assert copy_name(asked.flows[0], "_schemas") == "_schemas"
