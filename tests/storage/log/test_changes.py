@@ -12,7 +12,6 @@ from protocol.names import TopicPartition
 from storage.errors import LogBusyError
 from storage.log.truncation import Truncation, run_truncation, run_truncations
 from tests.harness.simulation.fakes.disk import MemoryDisk
-from tests.harness.simulation.fakes.loop_guard import LoopGuard
 from tests.harness.storage.rig import (
     PARTITION,
     TOPIC_ID,
@@ -33,14 +32,6 @@ BATCH_BYTES = len(batch_of(bytes(100)))
 TEN_A_SEGMENT = {"segment.bytes": 10 * BATCH_BYTES}
 
 
-@pytest.fixture
-def on_the_loop(monkeypatch):
-    """The fsyncs and the reads of segments that the loop has waited for."""
-    found = []
-    monkeypatch.setattr(LoopGuard, "_object", lambda guard, what: found.append(what))
-    return found
-
-
 async def durable(rig, records=25):
     log = await rig.start()
     fill(log, records)
@@ -56,7 +47,7 @@ async def turns(number):
 
 @pytest.mark.parametrize("fully", [False, True])
 @on_a_loop
-async def test_many_truncations_write_each_checkpoint_once(fully, monkeypatch, on_the_loop):
+async def test_many_truncations_write_each_checkpoint_once(fully, monkeypatch):
     rig = Rig()
     await rig.start()
     logs = [rig.logs.create(TopicPartition("many", n), TOPIC_ID, rig.config) for n in range(60)]
@@ -65,7 +56,6 @@ async def test_many_truncations_write_each_checkpoint_once(fully, monkeypatch, o
         await flush(log)
     await rig.logs.save_checkpoints()
     rig.drive.drop_cache()
-    on_the_loop.clear()
     renamed, rename = Counter(), MemoryDisk.rename
     monkeypatch.setattr(MemoryDisk, "rename", lambda *a: (renamed.update(a[2:]), rename(*a)))
     await run_truncations([Truncation(log, 9 if fully else 1, fully=fully) for log in logs])
@@ -74,7 +64,6 @@ async def test_many_truncations_write_each_checkpoint_once(fully, monkeypatch, o
         ["/a/recovery-point-offset-checkpoint", "/a/replication-offset-checkpoint"], 1
     )
     assert {log.offsets.log_end_offset for log in logs} == {9 if fully else 1}
-    assert not on_the_loop
 
 
 @pytest.mark.parametrize("fully", [False, True])
@@ -179,10 +168,9 @@ async def test_a_log_that_is_deleted_during_a_change_leaves_its_successor_alone(
 
 
 @on_a_loop
-async def test_a_repair_keeps_only_its_own_segment_from_readers(on_the_loop):
+async def test_a_repair_keeps_only_its_own_segment_from_readers():
     rig = Rig(TEN_A_SEGMENT)
     log = await durable(rig)
-    on_the_loop.clear()
     rig.drive.flip(path(10), 4 * BATCH_BYTES - 1)
     rig.helpers.steps_until_death = 0
     assert log.read(13, 25, 1000, True, check=True) is None
@@ -194,7 +182,6 @@ async def test_a_repair_keeps_only_its_own_segment_from_readers(on_the_loop):
         await asyncio.sleep(0)
     assert (rig.helpers.jobs, log.damage.from_offset) == (["repair_segment"] * 2, 13)
     assert await contents(log) == filled(set(range(40)) - {13})
-    assert not on_the_loop
 
 
 @pytest.mark.parametrize("how", ["kill", "lose_power"])
@@ -231,11 +218,10 @@ async def test_a_truncation_that_needs_a_repair_keeps_no_other_waiting():
 
 @pytest.mark.parametrize("how", ["kill", "lose_power"])
 @on_a_loop
-async def test_a_move_takes_appends_throughout_and_no_crash_loses_a_flushed_one(how, on_the_loop):
+async def test_a_move_takes_appends_throughout_and_no_crash_loses_a_flushed_one(how):
     for changes in count(step=3):
         rig = Rig(TEN_A_SEGMENT, directories=("/a", "/b"), seed=changes)
         log = await durable(rig)
-        on_the_loop.clear()
         rig.drive.crash_after(changes)
         move(rig, log)
         with suppress(KafkaError):
@@ -244,7 +230,6 @@ async def test_a_move_takes_appends_throughout_and_no_crash_loses_a_flushed_one(
                 log.flusher.request()
                 await turns(15)
         has_crashed, offsets = rig.host.disk.crashed, log.offsets
-        assert not on_the_loop
         assert has_crashed or not log.closed
         least = offsets.log_end_offset if how == "kill" else offsets.recovery_point
         log = await rig.restart(how)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from storage.log.log import Log
+from tests.harness.simulation.fakes.loop_guard import LoopHeldError
 from tests.harness.simulation.removed_rules import (
     acknowledge_a_single_replica_from_the_page_cache,
     acknowledge_before_the_commit,
@@ -23,6 +25,7 @@ from tests.harness.simulation.removed_rules import (
     truncate_to_the_high_watermark,
     trust_a_clean_stop_of_any_age,
     trust_a_replica_that_stopped_uncleanly,
+    wrap,
 )
 from tests.harness.simulation.run import run_seed
 
@@ -74,3 +77,23 @@ def test_some_seed_fails_without_a_rule(remove_rule, monkeypatch):
     assert error
     monkeypatch.undo()
     run_seed(seed)
+
+
+@pytest.mark.parametrize(
+    ("hold_the_loop", "complaint"),
+    [
+        (lambda segment: segment.sync_now(), "An fsync"),
+        (lambda segment: list(segment.walk(0, wait=True)), "read through"),
+    ],
+)
+def test_a_seed_fails_if_a_broker_waits_for_the_disk_on_its_loop(
+    hold_the_loop, complaint, monkeypatch
+):
+    def append(original, log, *arguments):
+        offsets = original(log, *arguments)
+        hold_the_loop(log.segments[-1])
+        return offsets
+
+    wrap(monkeypatch, Log, "append_as_leader", append)
+    with pytest.raises(LoopHeldError, match=complaint):
+        run_seed(0)

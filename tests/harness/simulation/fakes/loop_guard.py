@@ -1,14 +1,15 @@
-"""Finds work on a node's event loop that would hold it at a real size.
+"""Fails work on a node's event loop that would hold it at a real size.
 
 Simulated logs are small and computing takes no time, so such work has no effect that a check could
-see. Instead the disk says what is asked of it, and the guard objects to the kind of work.
+see. So the guard refuses the kind of work: an fsync, and `File.read` of a segment, which is how a
+scan of a whole segment reads. On the loop a node may only ask the page cache, with `read_cached`.
 """
 
-import os
 import sys
-import traceback
 
-_reported = set()
+
+class LoopHeldError(AssertionError):
+    pass
 
 
 class LoopGuard:
@@ -24,18 +25,17 @@ class LoopGuard:
         self._depth -= 1
 
     def note_sync(self, path):
-        if not self._depth:
-            self._object("an fsync")
+        if not self._depth and not _is_called_by_a_test():
+            raise LoopHeldError(f"An fsync of {path} ran on the event loop.")
 
     def note_read(self, path):
-        if not self._depth and path.endswith(".log"):
-            self._object("a read of a segment that waits for the device")
+        if not self._depth and path.endswith(".log") and not _is_called_by_a_test():
+            raise LoopHeldError(f"The segment {path} was read through on the event loop.")
 
-    def _object(self, what):
-        if os.environ.get("LOOP_GUARD") != "report":
-            return
-        frames = [f for f in traceback.extract_stack() if "/tests/" not in f.filename]
-        place = " < ".join(frame.name for frame in frames[:-9:-1])
-        if place not in _reported:
-            _reported.add(place)
-            print(f"On the loop, {what}: {place}", file=sys.stderr)
+
+def _is_called_by_a_test():
+    """A check may look at a node's files, and a fault may change them, at any time."""
+    frame = sys._getframe()
+    while (module := frame.f_globals["__name__"]).startswith(__package__):
+        frame = frame.f_back
+    return module.startswith("tests.")

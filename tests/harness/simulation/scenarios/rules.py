@@ -248,10 +248,11 @@ def delete_above_the_high_watermark(patch):
             log.offsets.high_watermark,
             log.offsets.log_end_offset,
         )
-        original(log, now_ms)
+        has_more = original(log, now_ms)
         log.offsets.high_watermark = committed
+        return has_more
 
-    wrap(patch, retention, "expire", expire)
+    wrap(patch, retention, "_expire", expire)
 
 
 def check_a_leaders_sequences(patch):
@@ -274,11 +275,12 @@ def remember_one_batch(patch):
 
 def forget_producers_with_their_records(patch):
     def expire(original, log, now_ms):
-        original(log, now_ms)
+        has_more = original(log, now_ms)
         if log.offsets.log_start_offset == log.offsets.log_end_offset:
             log.producer_state.adopt(producers.ProducerStates())
+        return has_more
 
-    wrap(patch, retention, "expire", expire)
+    wrap(patch, retention, "_expire", expire)
 
 
 def expire_a_producer_in_a_transaction(patch):
