@@ -108,6 +108,10 @@ class FetchSession:
         self.busy_count += 1
         try:
             yield
+        except GeneratorExit:  # its request has been dropped, and no other will close it
+            for entry in () if self.id else self.entries.values():
+                entry.unbind()
+            raise
         finally:
             self.busy_count -= 1
             if self.is_closed:

@@ -254,21 +254,17 @@ class ProduceHandler:
             yield from BEFORE_A_LONG_STEP
         if partition.log.config.validated_sides:
             yield from self.schemas.check(produce, topic, partition.log.config, batch)
-        produce.is_unpacking = is_old or bool(batch[_FLAGS_POSITION] & CODEC_MASK)
-        if produce.is_unpacking:
-            produce.turn = self._unpacking.take()
-            if produce.turn:
-                yield
-        try:
+
+        def check() -> Steps[memoryview]:
+            nonlocal batch
             if is_old:
                 batch = memoryview((yield from legacy.to_batch_in_steps(batch)))
                 self._validate(produce, topic, index, batch, guard)
             config, now_ms = partition.log.config, self.clock.now_ms
-            checked = yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes)
-        finally:
-            if produce.is_unpacking:
-                produce.is_unpacking = False
-                self._unpacking.give_back()
+            return (yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes))
+
+        is_packed = is_old or batch[_FLAGS_POSITION] & CODEC_MASK
+        checked = yield from self._unpacking.holding(produce, check()) if is_packed else check()
         # The leader may have changed during a pause, and the producer's transaction may have ended.
         if self._validate(produce, topic, index, batch, guard) is not partition:
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)

@@ -58,13 +58,8 @@ class SchemaValidator:
         self, produce: DelayedProduce, topic: str, config: LogConfig, batch: memoryview
     ) -> Steps[None]:
         """Raise KafkaError unless each record of a client's batch names a registered schema."""
-        if turn := self._unpacking.take():
-            produce.turn = turn
-            yield
-        try:
-            named = yield from self._read_named_schemas(produce, config, batch)
-        finally:
-            self._unpacking.give_back()
+        reading = self._read_named_schemas(produce, config, batch)
+        named = yield from self._unpacking.holding(produce, reading)
         unknown = yield from self._find_unknown(topic, named)
         if unknown and unknown.schema is not None:
             # It may have been registered a moment ago, through another broker.

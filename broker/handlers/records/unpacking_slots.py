@@ -5,7 +5,12 @@ size of its request. Most batches are done without a pause, and so never keep an
 """
 
 import asyncio
-from collections import deque
+from typing import TypeVar
+
+from broker.handlers.records.delayed_produce import DelayedProduce
+from host.time_slice import Steps
+
+T = TypeVar("T")
 
 MAX_UNPACKING = 4
 
@@ -13,18 +18,28 @@ MAX_UNPACKING = 4
 class UnpackingSlots:
     def __init__(self) -> None:
         self._free = MAX_UNPACKING
-        self._line: deque[asyncio.Future[None]] = deque()
+        self._line: dict[DelayedProduce, asyncio.Future[None]] = {}
 
-    def take(self) -> asyncio.Future[None] | None:
-        """Take a slot. If none is free, return a future that ends once one is the caller's."""
-        if self._free:
-            self._free -= 1
-            return None
-        self._line.append(turn := asyncio.get_running_loop().create_future())
-        return turn
+    def holding(self, produce: DelayedProduce, steps: Steps[T]) -> Steps[T]:
+        """Take a request's steps once it has a slot.
 
-    def give_back(self) -> None:
+        A request that is dropped at any `yield` gives up its slot, or its place in line.
+        """
+        produce.is_unpacking = True
+        try:
+            if self._free:
+                self._free -= 1
+            else:
+                produce.turn = self._line[produce] = asyncio.get_running_loop().create_future()
+                yield
+            return (yield from steps)
+        finally:
+            produce.is_unpacking = False
+            if not self._line.pop(produce, None):
+                self._give_back()
+
+    def _give_back(self) -> None:
         if not self._line:
             self._free += 1
-        elif not (turn := self._line.popleft()).done():  # it is cancelled when the broker stops
+        elif not (turn := self._line.pop(next(iter(self._line)))).done():  # or it is cancelled
             turn.set_result(None)
