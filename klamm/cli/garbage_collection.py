@@ -19,6 +19,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain, filterfalse, islice, starmap
 from random import Random
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ _THRESHOLDS = 700, 10, 1  # Python's own would let 85,000 objects gather between
 _TICK_S = 0.2
 _BUSY_TICK_S = 0.02  # the time between two ticks while one takes a twentieth of that
 
-_SAMPLED_ONE_IN = 100
+_SAMPLED_ONE_IN = 101  # a prime, since objects are made in patterns that repeat
 _PROBES = 200  # how many of the sample are searched
 _PROBES_PER_TICK = 4
 _MIN_DEAD = 3  # so many dead cycles among those are a leak
@@ -81,14 +82,13 @@ class GarbageCollector:
             self._probe()
 
     def _freeze(self) -> None:
-        survivors, sample = gc.get_objects(), self._sample
-        for each in self._random.sample(survivors, len(survivors) // _SAMPLED_ONE_IN):
+        sample = self._sample
+        for each in _some_objects(self._random.randrange(_SAMPLED_ONE_IN)):
             # Two looks for each addition keep most of the sample alive, without a walk through it.
             self._pick()
             self._pick()
-            with suppress(TypeError):  # dicts, lists and tuples have no weak references
+            with suppress(TypeError):  # dicts and lists have no weak references
                 sample.append(weakref.ref(each))
-        del survivors
         gc.freeze()
 
     def _pick(self) -> "weakref.ref[object] | None":
@@ -118,6 +118,16 @@ class GarbageCollector:
         gc.unfreeze()
         gc.collect()
         self._probe_at_blocks = 2 * sys.getallocatedblocks()
+
+
+def _some_objects(first: int) -> list[object]:
+    """Return a sample of the objects that are not frozen, without tuples.
+
+    Another thread may be filling a tuple, and gets a SystemError if anything else refers to it. So
+    the list of all objects is made and dropped within one call, in which no other thread can run.
+    """
+    every = chain.from_iterable(starmap(gc.get_objects, [()]))
+    return list(filterfalse(tuple.__instancecheck__, islice(every, first, None, _SAMPLED_ONE_IN)))
 
 
 def _name(dead: object) -> str:

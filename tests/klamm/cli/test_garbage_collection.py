@@ -1,7 +1,9 @@
 """Collections visit few objects at any size of the heap, and dead cycles do not pile up."""
 
 import gc
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -86,3 +88,24 @@ def test_a_cycle_is_dead_only_when_nothing_outside_it_leads_to_it(heap):
     assert not is_in_dead_cycle(reference)
     del callbacks
     assert is_in_dead_cycle(reference)
+
+
+def test_a_freeze_does_not_disturb_a_thread_that_is_filling_a_tuple(heap, monkeypatch):
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def items():
+        has_begun.set()
+        may_end.wait()
+        yield "only"
+
+    def let_it_end():
+        may_end.set()
+        filling.exception()
+
+    with ThreadPoolExecutor(1) as pool:
+        filling = pool.submit(tuple, items())
+        has_begun.wait()
+        monkeypatch.setattr(garbage_collection, "_SAMPLED_ONE_IN", 1)
+        monkeypatch.setattr(heap.collector, "_pick", let_it_end)
+        heap.collector._freeze()
+        assert filling.result() == ("only",)
