@@ -41,6 +41,7 @@ class MetadataCache:
         self.awaited: list[str] = []  # topics that this broker has yet to create at its start
         self.names: dict[bytes, str] = {}  # by topic id
         self.topics_version = 0  # rises when a topic or a partition comes or goes
+        self.is_updating = False  # meanwhile a topic may be newer than another, which is missing
         self.on_topics_deleted: list[Callable[[list[str]], None]] = []
         self.on_update: list[Callable[[], None]] = []
         self._as_reached = as_reached
@@ -72,6 +73,7 @@ class MetadataCache:
         """
         self.controller_id = request.controller_id
         self.brokers = {live.id_: _broker(live) for live in request.live_brokers}
+        self.is_updating = True
         try:
             gone, present = await self._sort_out(request)
             async for start in sliced(range(0, len(gone), _DELETED_AT_ONCE)):
@@ -79,6 +81,7 @@ class MetadataCache:
             async for topic in sliced(present):
                 await self._update_topic(topic)
         finally:
+            self.is_updating = False
             for observer in self.on_update:
                 observer()
 

@@ -59,6 +59,7 @@ class ShardRunner(Generic[S]):
     partition: Partition
     shard: S | None = None  # set once it has caught up with the log, a little before it serves
     _refusal_code: int = Code.COORDINATOR_LOAD_IN_PROGRESS  # NONE while the shard serves
+    _knows_topics: bool = False
     _load: ShardLoad | None = None
     _loader: asyncio.Task[None] | None = None
     _after_load: list[Callable[[S, Effects], object]] = field(default_factory=list)
@@ -71,9 +72,12 @@ class ShardRunner(Generic[S]):
         """Say whether the metadata cache is at least as new as our election.
 
         Only then does a topic that the cache lacks count as deleted, and not as too new for it.
+        The update that brings the election must have ended, since it may bring such topics too.
         """
         seen = self._cache.find(*self.partition.name)
-        return seen is not None and seen.leader_epoch >= self.partition.leader_epoch
+        is_new_enough = seen is not None and seen.leader_epoch >= self.partition.leader_epoch
+        self._knows_topics = is_new_enough and (self._knows_topics or not self._cache.is_updating)
+        return self._knows_topics
 
     def ask(
         self, decide: Callable[[S, Effects], R], refusal: Callable[[int], R]
@@ -116,7 +120,7 @@ class ShardRunner(Generic[S]):
 
     def load(self, partition: Partition) -> None:
         self.unload()
-        self.partition = partition
+        self.partition, self._knows_topics = partition, False
         self._refusal_code = Code.COORDINATOR_LOAD_IN_PROGRESS
         if partition.log.offsets.log_start_offset == partition.log.offsets.log_end_offset:
             for _ in self._activate(self._spec.new_shard(self)):

@@ -82,6 +82,17 @@ def play(monkeypatch):
     return lambda scenario: asyncio.run(set_up_and(scenario))
 
 
+def test_the_cache_says_while_an_update_is_paused(play):
+    async def scenario(cluster):
+        update = asyncio.create_task(cluster.tell("c", range(1000), leader=1))
+        await asyncio.sleep(0)
+        assert cluster.cache.is_updating
+        await update
+        assert not cluster.cache.is_updating
+
+    play(scenario)
+
+
 def test_many_clients_at_once_share_one_encoding(play):
     async def scenario(cluster):
         asking = [cluster.ask(names) for names in (None, ["a"], ["b", "a"]) * 10]

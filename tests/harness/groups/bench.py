@@ -144,6 +144,7 @@ class Bench(Requests):
             topics={OFFSETS_TOPIC: SimpleNamespace(id=bytes(16), partitions={0: None})},
             names={},
             topics_version=0,
+            is_updating=False,
             find=lambda topic, partition: SimpleNamespace(leader_epoch=self.epoch_in_view),
             has_partition=lambda topic, partition: topic != "missing",
             on_topics_deleted=[],
@@ -180,6 +181,9 @@ class Bench(Requests):
         self._metadata.topics[topic] = SimpleNamespace(id=topic_id, partitions=range(partitions))
         self._metadata.names[topic_id] = topic
         self._metadata.topics_version += 1
+
+    def set_updating(self, is_updating):
+        self._metadata.is_updating = is_updating
 
     def drop_topic(self, topic):
         del self._metadata.names[self._metadata.topics.pop(topic).id]

@@ -35,8 +35,9 @@ class Bench:
         self.seen = SimpleNamespace(leader=1, leader_epoch=0)
         self.rounds = deque()
         self._loop = loop
-        view = SimpleNamespace(
+        self.view = view = SimpleNamespace(
             broker_id=1,
+            is_updating=False,
             topics={TRANSACTIONS_TOPIC: SimpleNamespace(partitions={0: self.seen})},
             find=lambda *name: self.seen,
         )
@@ -147,7 +148,10 @@ def test_a_new_coordinator_resends_markers_under_its_epoch_once_it_knows_the_top
     bench.elect()
     bench.finish_round()  # the old coordinator's, which counts for nothing
     assert (bench.state, len(bench.rounds)) == (TransactionState.PREPARE_COMMIT, 0)
-    bench.seen.leader_epoch = 1
+    bench.seen.leader_epoch, bench.view.is_updating = 1, True
+    bench.time.advance(SLOW_MS)
+    assert not bench.rounds
+    bench.view.is_updating = False
     bench.time.advance(SLOW_MS)
     assert bench.finish_round() == ((PRODUCER, True, 1), [A, B])
     assert bench.state is TransactionState.COMPLETE_COMMIT

@@ -139,6 +139,20 @@ def test_a_view_that_is_older_than_the_election_declares_no_offset_stale(bench):
     assert bench.committed() == {("t", 0): 7}
 
 
+def test_a_view_that_is_halfway_through_the_elections_update_declares_no_offset_stale(bench):
+    bench.make_topic("t", b"2" * 16)
+    bench.call(bench.commit(7))
+    bench.make_topic("t", b"1" * 16)
+    bench.partition.leader_epoch = bench.epoch_in_view = 1
+    bench.set_updating(True)
+    bench.reload()
+    assert bench.call(bench.fetch()).groups[0].error_code == Code.COORDINATOR_LOAD_IN_PROGRESS
+    bench.set_updating(False)
+    assert bench.committed() == {}
+    bench.set_updating(True)  # a later update keeps nobody waiting
+    assert bench.call(bench.fetch()).groups[0].error_code == Code.NONE
+
+
 def test_a_group_with_more_offsets_than_one_batch_holds_can_be_deleted(bench):
     bench.call(bench.commit(1, partitions=range(500)))
     bench.partition.config.max_message_bytes = 1000
