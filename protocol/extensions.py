@@ -24,6 +24,11 @@ from protocol.messages.log_offsets import ListOffsetsRequest
 # that permission it may also create topics, which a broker does on behalf of clients.
 BROKER_CLIENT_ID = "klamm-broker-"
 
+# Every instance of the schema registry writes under this producer id, and their shared sequence
+# numbers keep them from giving a schema id twice. So a log never forgets this id, and it counts
+# against no principal's limit. It spells "klamm", and lies far above the ids of a cluster.
+REGISTRY_PRODUCER_ID = 0x6B_6C_61_6D_6D
+
 # OffsetForLeaderEpoch with this replica id asks whether a new topic would share a folder with one
 # whose name differs only in letter case. If so, the answer is INVALID_TOPIC_EXCEPTION.
 LETTER_CASE_CHECK = -3

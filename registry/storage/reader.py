@@ -17,6 +17,7 @@ from client.network.errors import is_retriable
 from common.settings import MAX_INT
 from host.time_slice import TimeSlice
 from protocol.errors import KafkaError
+from protocol.extensions import REGISTRY_PRODUCER_ID
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 from protocol.records.record import BatchRecord, read_records
@@ -25,9 +26,6 @@ from registry.storage.state import RegistryState
 
 log = logging.getLogger(__name__)
 
-# Every instance writes under this producer id; see store.py. It spells "klamm", and lies far above
-# the ids that a cluster gives out.
-PRODUCER_ID = 0x6B_6C_61_6D_6D
 WRITE_ID = "writeId"  # in the value of the NOOP record that ends each of our batches
 
 _PAUSE_AFTER_ERROR_S = 1
@@ -40,7 +38,7 @@ class TopicReplay:
 
     state: RegistryState
     position: FetchPosition = field(default=FetchPosition(EARLIEST))
-    next_sequence: int = 0  # what the brokers expect of PRODUCER_ID at the position
+    next_sequence: int = 0  # what the brokers expect of our producer id at the position
 
 
 class SchemaTopicReader:
@@ -106,12 +104,13 @@ class SchemaTopicReader:
                 continue
             if reading is self.replay and header.count_ <= header.last_offset - offset:
                 return self._start_over()  # a tombstone may be among what compaction has taken
+            is_ours = header.producer_id == REGISTRY_PRODUCER_ID
             for record in read_records(batch) if is_visible else ():
                 if record.offset >= offset:
                     self._apply(reading.state, record)
-                if header.producer_id != PRODUCER_ID:  # ours are small, and must show at once
+                if not is_ours:  # ours are small, and must show at once
                     await time_slice.pause_if_over()
-            if header.producer_id == PRODUCER_ID:
+            if is_ours:
                 reading.next_sequence = (header.last_sequence + 1) & MAX_INT
             epochs = leader_epochs.extended(epochs, header.leader_epoch, offset)
             reading.position = FetchPosition(header.last_offset + 1, epochs, topic_id)

@@ -5,6 +5,9 @@ decides, and sends one batch with the sequence number that follows the last one 
 broker appends only one batch with that number. So a batch gets into the log only if it was decided
 on everything before it, and whoever came second reads on and decides again.
 
+That needs the brokers to remember the sequence number. klamm's always do. Apache Kafka's forget it
+after producer.id.expiration.ms, so there a batch must not be on its way for so long.
+
 Transactions would do the same, but they leave aborted records in the log, which Confluent's
 registry would take for real ones.
 
@@ -26,11 +29,12 @@ from client.producer.batch_builder import BatchBuilder, encode_content
 from common.backoff import Backoff
 from common.settings import MAX_INT, ConfigError
 from protocol.errors import Code, KafkaError
+from protocol.extensions import REGISTRY_PRODUCER_ID
 from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from protocol.names import TopicPartition
 from protocol.records import compression
 from registry.errors import ErrorCode, RegistryApiError
-from registry.storage.reader import PRODUCER_ID, WRITE_ID, SchemaTopicReader, TopicReplay
+from registry.storage.reader import WRITE_ID, SchemaTopicReader, TopicReplay
 from registry.storage.records import StoreKey, StoreKeyType, Write, to_json
 from registry.storage.state import HIGHEST_ID, RegistryState
 from registry.storage.topic import check_topic
@@ -64,6 +68,7 @@ class SchemaStore:
         self._following: asyncio.Task[None] | None = None
         self._writing = asyncio.Lock()
         self._is_cut_off = False  # from the brokers
+        self._refusal = ""  # why the last batch was not written, if a retry may help
         self._checked_ms = 0  # when the topic's settings were last found to be fit
 
     @property
@@ -140,7 +145,7 @@ class SchemaStore:
         builder, now_ms = BatchBuilder(), self._host.clock.now_ms()
         for key, value in _records(replay.state, writes, write_id):
             builder.add(now_ms, encode_content(key, value), MAX_INT)
-        batch = builder.finish(compression.NONE).seal(PRODUCER_ID, 0, sequence, False)
+        batch = builder.finish(compression.NONE).seal(REGISTRY_PRODUCER_ID, 0, sequence, False)
         data = PartitionProduceData(index=0, records=memoryview(batch))
         request = ProduceRequest(
             transactional_id=None,
@@ -150,11 +155,13 @@ class SchemaStore:
         )
         try:
             check_response(await self._cluster.call(self._cluster.leader(self._name)[0], request))
+            self._refusal = ""
         except (OSError, KafkaError) as error:
             if isinstance(error, KafkaError) and error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
                 return
             if not is_retriable(error):
                 raise
+            self._refusal = str(error)
             await self._cluster.recover()
 
     async def _check_topic(self) -> None:
@@ -183,9 +190,10 @@ class SchemaStore:
             async with asyncio.timeout(self._timeout_ms / 1000):
                 yield
         except TimeoutError:
-            problem = (
-                f"Timed out after {self._timeout_ms} ms. Does the topic {topic} have a leader?"
-            )
+            cause = f"Does the topic {topic} have a leader?"
+            if self._refusal:
+                cause = f"The last write to the topic {topic} has failed: {self._refusal}"
+            problem = f"Timed out after {self._timeout_ms} ms. {cause}"
             raise RegistryApiError(ErrorCode.TIMEOUT, problem) from None
         except (KafkaError, ConfigError) as error:
             if isinstance(error, KafkaError) and error.code in TOO_LARGE:

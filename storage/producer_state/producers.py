@@ -15,6 +15,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from protocol.errors import Code, KafkaError
+from protocol.extensions import REGISTRY_PRODUCER_ID
 from protocol.records.batch import CONTROL, TRANSACTIONAL, Header
 from protocol.records.record import Marker
 from storage.producer_state import entries
@@ -97,7 +98,7 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         """Raise KafkaError if a batch may not be appended. For a retry, return the original."""
         producer = self._unpacked.get(header.producer_id) or self._unpack(header.producer_id)
         if producer is None:
-            if account:
+            if account and header.producer_id != REGISTRY_PRODUCER_ID:
                 account.check_room(header.base_sequence)
             return None  # the log may have forgotten an idle producer, so any sequence will do
         epoch, sequence = header.producer_epoch, header.base_sequence
@@ -139,7 +140,7 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
         elif header.producer_epoch != producer.epoch:
             producer.epoch = header.producer_epoch
             producer.batches.clear()
-        if not producer.account and account:
+        if not producer.account and account and header.producer_id != REGISTRY_PRODUCER_ID:
             producer.account, self._accounts[account.number] = account.number, account
             self._charge(account.number, 1)
         producer.last_timestamp = timestamp = header.max_timestamp
@@ -239,7 +240,7 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
                 self._shard_to_change(producer_id)[producer_id] = entries.pack(
                     producer_id, producer
                 )
-        if _has_expired(producer, before_ms):
+        if _has_expired(producer, before_ms) and producer_id != REGISTRY_PRODUCER_ID:
             (self._shard_to_change(producer_id) if packed else self._unpacked).pop(producer_id)
             self._charge(producer.account, -1)
 

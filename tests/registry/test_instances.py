@@ -11,10 +11,15 @@ from contextlib import contextmanager
 import pytest
 
 from tests.harness import schemas_topic
+from tests.harness.asking import batch_of, produced
+from tests.harness.requests import create_topic
 from tests.harness.servers.cluster import Cluster
 from tests.harness.servers.kafka import VERSION, VERSION_4, Kafka
 from tests.harness.servers.registry import Rest, record
 from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
+
+FORGETFUL = {"producer.id.expiration.ms": 100, "producer.id.expiration.check.interval.ms": 50}
 
 
 class Writers:
@@ -89,7 +94,9 @@ def test_instances_that_write_at_once_agree(broker, topic, new_registry):
         assert sorted(each.status for each in deletes) == [200, 404]
 
 
+@pytest.mark.kafka_properties(FORGETFUL)
 def test_a_write_that_was_held_up_cannot_take_an_id_that_is_given(kafka_broker, new_registry):
+    """It is held up for longer than the broker remembers other producers."""
     slow, quick = (new_registry(servers=kafka_broker.bootstrap_servers).rest for _ in range(2))
     slow.register("first", '"int"')
     kafka_broker.delay_next("Produce", 1)
@@ -97,6 +104,23 @@ def test_a_write_that_was_held_up_cannot_take_an_id_that_is_given(kafka_broker, 
         replies = pool.map(Rest.register, (slow, quick), "ab", ('"long"', '"string"'))
         assert sorted(reply["id"] for reply in replies) == [2, 3]
     assert slow.get("/schemas") == quick.get("/schemas")
+
+
+def test_other_producers_cannot_use_up_the_registrys_producer_id(new_broker, new_registry):
+    broker = new_broker({"max.producer.ids.per.principal": 1})
+    create_topic(broker.address, "t")
+    with Wire(broker.address) as wire:
+        batch = batch_of(b"x", producer_id=1, producer_epoch=0, base_sequence=0)
+        assert not produced(wire, "t", batch).error_code
+    assert new_registry(servers=broker.address).rest.register("a", '"int"')["id"] == 1
+
+
+def test_a_write_that_times_out_gives_the_brokers_reason(kafka_broker, new_registry):
+    rest = new_registry({"kafkastore.timeout.ms": 1000}, kafka_broker.bootstrap_servers).rest
+    rest.register("a", '"int"')
+    kafka_broker.fail_next("Produce", "NOT_ENOUGH_REPLICAS", count=1000)
+    code, message = rest.error("DELETE", "/subjects/a")
+    assert (code, "NOT_ENOUGH_REPLICAS" in message) == (50002, True), message
 
 
 @pytest.mark.parametrize("handled", [False, True])

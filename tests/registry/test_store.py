@@ -1,14 +1,17 @@
 """The topic: taking over Confluent's, leaving it readable, and refusing one that is unfit."""
 
 import json
+import time
 
 import pytest
 
+from protocol.records.record import BatchRecord, build_batch
 from tests.harness import requests, schemas_topic
 from tests.harness.processes import run
 from tests.harness.schemas_topic import COMPACTED, version_key, version_record
 from tests.harness.servers.registry import Registry, record
 from tests.harness.waiting import eventually
+from tests.harness.wire import Wire
 
 NOOP = b'{"keytype":"NOOP","magic":0}'
 OLD_KEY = b'{"subject":"early","version":1,"magic":0,"keytype":"SCHEMA"}'
@@ -140,6 +143,31 @@ def test_an_id_is_not_given_again_once_compaction_has_removed_its_schema(
     assert first.restart().rest.register("new", '"string"')["id"] == 3
     behind.resume()
     assert behind.rest.get("/subjects?deleted=true") == ["kept", "new"]
+
+
+def test_it_writes_after_compaction_has_emptied_its_last_batch_and_all_has_restarted(
+    new_broker, topic, new_registry
+):
+    """Confluent's registry has had the topic in between, and replaced each of our records."""
+    broker = new_broker({"log.cleaner.backoff.ms": 20})
+    eager = {"segment.ms": 1, "delete.retention.ms": 0, "min.cleanable.dirty.ratio": 0}
+    requests.create_topic(broker.address, topic, settings=COMPACTED | eager)
+    registry = new_registry(servers=broker.address)
+    registry.rest.register("a", '"int"')
+    registry.rest.register("b", '"long"')
+    registry.stop()
+    schemas_topic.write(broker.address, topic, [version_record("b", 1, 2, '"long"', ts=1)])
+
+    def is_compacted():
+        noop = build_batch([BatchRecord(0, time.time_ns() // 10**6, NOOP, None)])
+        with Wire(broker.address) as wire:
+            requests.base_offset(wire.call(requests.produce_request(topic, noop)))
+        values = [value or b"" for _, value in schemas_topic.read(broker.address, topic)]
+        return not any(b"writeId" in value for value in values)
+
+    eventually(is_compacted, interval_s=0.05)
+    broker.restart()
+    assert registry.start().rest.register("c", '"string"')["id"] == 3
 
 
 def test_a_subject_with_more_versions_than_one_batch_takes_is_removed(broker, topic, new_registry):
