@@ -154,12 +154,12 @@ def _metadata(value: Any) -> JsonObject:
     """Check the shape that clients rely on, and put what is a set to them in order."""
     metadata = _contract(value, "metadata")
     problem = "metadata has properties and tags by name, and a list of the sensitive ones"
-    for name, item in _expect(metadata.get("properties") or {}, dict, problem).items():
+    for name, item in _part(metadata, "properties", dict, problem).items():
         if not isinstance(item, str):
             metadata["properties"][name] = to_json(_expect(item, bool | int | float, problem))
-    for path, tags in _expect(metadata.get("tags") or {}, dict, problem).items():
+    for path, tags in _part(metadata, "tags", dict, problem).items():
         metadata["tags"][path] = _names(tags, problem)
-    if metadata.get("sensitive"):
+    if _part(metadata, "sensitive", list, problem):
         metadata["sensitive"] = _names(metadata["sensitive"], problem)
     return metadata
 
@@ -167,7 +167,7 @@ def _metadata(value: Any) -> JsonObject:
 def _rule_set(value: Any) -> JsonObject:
     rule_set = _contract(value, "ruleSet")
     for name in RULE_LISTS:
-        for rule in _expect(rule_set.get(name) or [], list, f"{name} must be a list"):
+        for rule in _part(rule_set, name, list, f"{name} must be a list"):
             _check_rule(_expect(rule, dict, "a rule must be an object"))
     return rule_set
 
@@ -221,6 +221,11 @@ def _guid(value: object) -> str | None:
         return str(UUID(_expect(value, str, "guid must be a UUID"))) if value else None
     except ValueError:
         raise invalid_schema("guid must be a UUID.") from None
+
+
+def _part(whole: JsonObject, name: str, kind: type, problem: str) -> Any:
+    """Return a field of this kind. One that is missing or null counts as empty."""
+    return kind() if whole.get(name) is None else _expect(whole[name], kind, problem)
 
 
 def _expect(value: object, kind: Any, problem: str) -> Any:

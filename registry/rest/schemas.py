@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from registry.errors import ErrorCode, RegistryApiError
+from registry.rest.access import Right
 from registry.rest.call import RegistryCall, describe, describe_schema
 from registry.storage.contexts import DEFAULT_CONTEXT, context_of, split_subject
 from registry.storage.records import JsonObject, StoredVersion
@@ -34,11 +35,11 @@ async def listing(call: RegistryCall) -> AsyncIterator[JsonObject]:
 
 
 async def by_id(call: RegistryCall) -> JsonObject:
-    return await _body(call, await _readable(call, _holders(call)))
+    return await _body(call, await _with_id(call))
 
 
 async def text_by_id(call: RegistryCall) -> str:
-    return await call.text(await _readable(call, _holders(call)))
+    return await call.text(await _with_id(call))
 
 
 async def by_guid(call: RegistryCall) -> JsonObject:
@@ -55,14 +56,29 @@ async def versions_of_id(call: RegistryCall) -> list[JsonObject]:
     return await call.page(call.in_slices({"subject": s, "version": n} for s, n in places))
 
 
+def _id_in_path(call: RegistryCall) -> int | None:
+    return int(call.request.name) if re.fullmatch("[0-9]{1,10}", call.request.name) else None
+
+
+async def _with_id(call: RegistryCall) -> StoredVersion:
+    """Thousands of subjects may share an id, and mostly the last of them settles the matter."""
+    state, subject = call.state, call.request.parameter("subject")
+    last = None if (schema_id := _id_in_path(call)) is None else state.by_id.last(schema_id)
+    if last and not last.deleted and last.context == context_of(subject):
+        is_plain = not subject or subject in state.subjects
+        if is_plain and call.caller.may(Right.DESCRIBE, last.subject):
+            return last
+    return await _readable(call, _holders(call))
+
+
 def _holders(call: RegistryCall) -> list[StoredVersion]:
     """Return the versions with the id in the path, in the context of the parameter `subject`.
 
     A plain subject that the default context does not know may be meant for another context.
     """
-    if not re.fullmatch("[0-9]{1,10}", call.request.name):
+    if (schema_id := _id_in_path(call)) is None:
         return []
-    state, schema_id = call.state, int(call.request.name)
+    state = call.state
     context, name = split_subject(call.request.parameter("subject"))
     holders = state.holders(schema_id, context)
     if name and context == DEFAULT_CONTEXT and not state.subjects.get(name):

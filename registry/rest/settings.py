@@ -5,6 +5,7 @@ from registry.rest.access import Right
 from registry.rest.bodies import read_config, read_mode
 from registry.rest.call import RegistryCall
 from registry.service.scopes import LEVEL, RegistryMode
+from registry.storage.contexts import referenced_subject
 from registry.storage.records import JsonObject
 
 
@@ -21,6 +22,8 @@ async def config(call: RegistryCall) -> JsonObject:
 
 async def set_config(call: RegistryCall) -> JsonObject:
     subject, changes = call.scope(Right.ALTER_CONFIGS), await call.body(read_config)
+    if alias := changes.get("alias"):  # the validation of records follows it, and would tell ids
+        call.caller.require(Right.DESCRIBE, referenced_subject(subject or "", alias))
     await call.services.settings.set_config(subject, changes)
     return {"compatibility" if name == LEVEL else name: value for name, value in changes.items()}
 

@@ -1,6 +1,7 @@
 """The routes under /subjects and /compatibility."""
 
 import re
+from functools import partial
 
 from registry.errors import ErrorCode, RegistryApiError, subject_not_found
 from registry.rest.access import Right
@@ -108,6 +109,7 @@ def _version(call: RegistryCall, deleted: bool = False) -> StoredVersion:
 async def _submission(call: RegistryCall, right: Right) -> Submission:
     """Read the schema in the body. Its references must be to subjects that the caller may see."""
     subject, submission = call.subject(right), await call.body(read_submission)
+    may_see = partial(call.caller.require, Right.DESCRIBE)
     for reference in submission.content.references:
-        call.caller.require(Right.DESCRIBE, referenced_subject(subject, reference.subject))
-    return submission._replace(subject=subject, normalize=call.flag("normalize"))
+        may_see(referenced_subject(subject, reference.subject))
+    return submission._replace(subject=subject, normalize=call.flag("normalize"), check=may_see)

@@ -16,7 +16,7 @@ from host.time_slice import in_slices
 from registry.errors import ErrorCode, RegistryApiError, invalid_schema
 from registry.service import jobs
 from registry.service.jobs import PrintedSchema, SchemaFingerprint, SchemaSource
-from registry.service.references import source_of
+from registry.service.references import SubjectCheck, any_subject, source_of
 from registry.storage.records import StoredVersion
 from registry.storage.state import RegistryState
 from serdes.formats import InvalidSchemaError, MissingExtraError, SchemaTooLargeError
@@ -99,6 +99,7 @@ class SchemaParser:
         versions: Iterable[StoredVersion],
         backward: bool,
         forward: bool,
+        check: SubjectCheck,
     ) -> dict[StoredVersion, list[str]]:
         """Return the problems of a new schema with each version, up to the first that has some."""
         problems: dict[StoredVersion, list[str]] = {}
@@ -106,7 +107,7 @@ class SchemaParser:
         def note_unresolved(version: StoredVersion, error: Exception) -> None:
             problems[version] = [f"cannot be parsed: {error}"]
 
-        async for sources in self._shares(state, versions, note_unresolved):
+        async for sources in self._shares(state, versions, note_unresolved, check):
             found = await self.run(jobs.compare, source, list(sources.values()), backward, forward)
             problems.update(zip(sources, found, strict=True))
             if any(found):
@@ -135,14 +136,17 @@ class SchemaParser:
         state: RegistryState,
         versions: Iterable[StoredVersion],
         on_unresolved: Callable[[StoredVersion, Exception], object],
+        check: SubjectCheck = any_subject,
     ) -> AsyncIterator[dict[StoredVersion, SchemaSource]]:
         """Give the versions' sources, as many at a time as suit one job."""
         share: dict[StoredVersion, SchemaSource] = {}
         size = 0
         async for version in in_slices(self._host.clock, versions):
             try:
-                share[version] = source_of(state, version.subject, version.content)
+                share[version] = source_of(state, version.subject, version.content, check)
             except RegistryApiError as error:
+                if error.code == ErrorCode.FORBIDDEN:
+                    raise
                 on_unresolved(version, error)
                 continue
             size += share[version].size

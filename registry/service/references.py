@@ -1,6 +1,7 @@
 """Resolves a schema's references among the registered versions, and nowhere else."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from registry.errors import ErrorCode, RegistryApiError, invalid_schema
 from registry.service.jobs import SchemaSource
@@ -11,6 +12,13 @@ from serdes.formats import SchemaType
 from serdes.formats.schema import MAX_DEPENDENCIES, MAX_DEPENDENCY_BYTES
 
 LATEST = -1
+
+# Raises RegistryApiError, with the code FORBIDDEN, for a subject that the caller may not see.
+SubjectCheck: TypeAlias = Callable[[str], None]
+
+
+def any_subject(subject: str) -> None:
+    """The check for work whose result tells the caller nothing of the references."""
 
 
 def target_of(state: RegistryState, subject: str, reference: StoredReference) -> StoredVersion:
@@ -38,8 +46,13 @@ def pinned(state: RegistryState, subject: str, content: SchemaContent) -> Schema
     return content._replace(references=tuple(references))
 
 
-def source_of(state: RegistryState, subject: str, content: SchemaContent) -> SchemaSource:
-    """Gather the texts of a schema's references and of theirs. A name's first use counts."""
+def source_of(
+    state: RegistryState, subject: str, content: SchemaContent, check: SubjectCheck = any_subject
+) -> SchemaSource:
+    """Gather the texts of a schema's references and of theirs. A name's first use counts.
+
+    Messages about a schema quote those texts, so each subject on the way must pass `check`.
+    """
     if content.schema_type not in SchemaType.__members__:
         raise invalid_schema(f"its type is {content.schema_type}, which klamm cannot parse.")
     texts: dict[str, str] = {}
@@ -52,6 +65,7 @@ def source_of(state: RegistryState, subject: str, content: SchemaContent) -> Sch
             seen.add(reference.name)
             if len(seen) > MAX_DEPENDENCIES:
                 raise too_many_references()
+            check(referenced_subject(referrer, reference.subject))
             target = target_of(state, referrer, reference)
             gather(target.subject, target.content.references)
             texts[reference.name] = target.content.text

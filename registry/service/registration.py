@@ -7,6 +7,7 @@ versions are parsed too, and compared by their fingerprints.
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from uuid import UUID, uuid5
 
 from common.settings import MAX_INT
 from registry.errors import (
@@ -21,7 +22,7 @@ from registry.service.jobs import PrintedSchema, SchemaSource
 from registry.service.parser import SchemaParser
 from registry.service.scopes import CompatibilityLevel, ScopedSettings
 from registry.storage.contexts import context_of
-from registry.storage.records import SchemaContent, StoredVersion
+from registry.storage.records import SchemaContent, StoredVersion, to_json
 from registry.storage.state import RegistryState
 from registry.storage.store import Decision, SchemaStore
 
@@ -37,6 +38,7 @@ class Submission(NamedTuple):
     id: int | None = None  # only IMPORT takes it, and the GUID
     number: int | None = None
     guid: str | None = None
+    check: references.SubjectCheck = references.any_subject  # of what references lead to
 
 
 @dataclass(eq=False)
@@ -48,6 +50,7 @@ class _Candidate:
     source: SchemaSource
     printed: PrintedSchema
     normalize: bool
+    check: references.SubjectCheck
     problems: dict[tuple[StoredVersion, CompatibilityLevel], list[str]] = field(
         default_factory=dict
     )
@@ -114,11 +117,11 @@ class Registrar:
     async def _prepare(self, submission: Submission) -> _Candidate:
         state, subject = self._store.state, submission.subject
         content = references.pinned(state, subject, submission.content)
-        source = references.source_of(state, subject, content)
+        source = references.source_of(state, subject, content, submission.check)
         printed = await self._parser.print(source)
         normalize = submission.normalize or self._settings.config(subject).get("normalize") is True
         content = content._replace(text=printed.normalized if normalize else printed.canonical)
-        return _Candidate(subject, content, source, printed, normalize)
+        return _Candidate(subject, content, source, printed, normalize, submission.check)
 
     def _completed(self, state: RegistryState, candidate: _Candidate) -> SchemaContent:
         live = state.versions(candidate.subject)
@@ -186,7 +189,8 @@ class Registrar:
             return _added(StoredVersion.new(subject, number, twin.id, twin.content, twin.guid))
         if state.highest_id >= MAX_INT:
             raise not_permitted(f"No id is left, since {MAX_INT} has been given or imported.")
-        return _added(StoredVersion.new(subject, number, state.highest_id + 1, content, None))
+        guid = _free_guid(state, content)
+        return _added(StoredVersion.new(subject, number, state.highest_id + 1, content, guid))
 
     async def _import(
         self, state: RegistryState, candidate: _Candidate, submission: Submission, schema_id: int
@@ -209,6 +213,7 @@ class Registrar:
         number = submission.number or _next_number(state, subject)
         if (old := state.find(subject, number)) and old.id != schema_id:
             raise not_permitted(f"Version {number} of subject {subject} exists, with another id.")
+        guid = guid or _free_guid(state, content)
         return _added(StoredVersion.new(subject, number, schema_id, content, guid))
 
     def _to_check(
@@ -229,7 +234,9 @@ class Registrar:
             return []
         unknown = [each for each in versions if (each, level) not in known]
         directions = level.is_backward, level.is_forward
-        found = await self._parser.compare(state, candidate.source, unknown, *directions)
+        found = await self._parser.compare(
+            state, candidate.source, unknown, *directions, candidate.check
+        )
         known.update(((each, level), problems) for each, problems in found.items())
         for version in versions:
             if problems := known.get((version, level)):
@@ -261,6 +268,17 @@ def _may_have_id(
     """Confluent's registry can import another schema over the id of a soft-deleted one."""
     holders = state.holders(schema_id, context_of(subject))
     return not holders or holders[-1].content == content
+
+
+def _free_guid(state: RegistryState, content: SchemaContent) -> str:
+    """Return the usual GUID, unless another schema has it. Records name their schema by that.
+
+    The usual one leaves out the schema's type, and joins names and values without a separator.
+    """
+    guid = content.guid()
+    while (holder := state.by_guid.last(guid)) and holder.content != content:
+        guid = str(uuid5(UUID(guid), to_json(content.fields())))
+    return guid
 
 
 def _added(version: StoredVersion) -> Decision[StoredVersion]:

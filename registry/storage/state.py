@@ -5,7 +5,7 @@ loads too. Records of other key types are passed over, and stay in the topic.
 """
 
 import json
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Generic, TypeVar
 
 from registry.storage.contexts import referenced_subject
@@ -32,6 +32,13 @@ class VersionIndex(Generic[K]):
 
     def __getitem__(self, key: K) -> list[StoredVersion]:
         return list(self._groups.get(key, ()))
+
+    def peek(self, key: K) -> Collection[StoredVersion]:
+        """Return the versions without a copy, so they must not be kept across a pause."""
+        return self._groups.get(key, ())
+
+    def last(self, key: K) -> StoredVersion | None:
+        return next(reversed(self._groups.get(key, {})), None)
 
     def add(self, key: K, version: StoredVersion) -> None:
         self._groups.setdefault(key, {})[version] = None
@@ -66,6 +73,17 @@ class RegistryState:
     def is_live(self, subject: str) -> bool:
         versions = reversed(self.subjects.get(subject, {}).values())
         return any(not version.deleted for version in versions)
+
+    def has_live(self, subject: str, schema: int | str) -> bool:
+        """Say whether a live version of the subject has this id or GUID.
+
+        A subject may have many versions, and many subjects may share a schema such as "string".
+        """
+        sharing = self.by_id.peek(schema) if isinstance(schema, int) else self.by_guid.peek(schema)
+        return any(
+            each.subject == subject and not each.deleted and schema in (each.id, each.guid)
+            for each in min(sharing, self.subjects.get(subject, {}).values(), key=len)
+        )
 
     def holders(self, schema_id: int, context: str) -> list[StoredVersion]:
         """Return the versions that have an id. The last of them says what the id means."""

@@ -34,6 +34,7 @@ class RegisteredSchema(NamedTuple):
     guid: str | None = None
     subject: str = ""
     version: int = 0
+    deleted: bool = False  # softly
 
     @classmethod
     def from_json(cls, reply: dict[str, Any]) -> Self:
@@ -42,9 +43,8 @@ class RegisteredSchema(NamedTuple):
             for each in reply.get("references") or ()
         ]
         schema_type = SchemaType(reply.get("schemaType") or SchemaType.AVRO)
-        place = {
-            name: reply[name] for name in ("id", "guid", "subject", "version") if name in reply
-        }
+        names = "id", "guid", "subject", "version", "deleted"
+        place = {name: reply[name] for name in names if name in reply}
         return cls(schema_type, reply["schema"], references, **place)
 
     def to_json(self) -> dict[str, Any]:

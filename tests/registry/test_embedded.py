@@ -1,5 +1,6 @@
 """The registry inside a broker: how it starts, and whom it lets do what."""
 
+import json
 import sys
 
 import pytest
@@ -35,7 +36,8 @@ def test_without_the_port_nothing_of_the_registry_is_imported(tmp_path):
     ) as broker:
         imported = {line.rpartition("|")[2].strip() for line in broker.log_text().splitlines()}
     assert "broker.node" in imported
-    assert not [name for name in imported if "registry" in name.split(".") or "serdes" in name]
+    related = {name for name in imported if "registry" in name.split(".") or "serdes" in name}
+    assert related <= {"serdes", "serdes.prefix"}  # a few lines, by which records are validated
 
 
 def test_a_broker_stays_up_beside_an_unfit_topic_so_that_it_can_be_mended(new_broker):
@@ -147,7 +149,8 @@ def test_no_route_shows_a_schema_of_a_topic_that_the_caller_may_not_describe(sec
     admin.register("payroll-key", shared)
     reference = {"name": "Common", "subject": "bo.Common", "version": 1}
     hidden = admin.register("payroll-value", secret, references=[reference])
-    bo.ok("PUT", "/config/bo.alias", {"alias": "payroll-value"})
+    assert bo.code("PUT", "/config/bo.alias", {"alias": "payroll-value"}) == 40301
+    admin.ok("PUT", "/config/bo.alias", {"alias": "payroll-value"})
     by_id = f"/schemas/ids/{hidden['id']}"
     for path in (
         *(by_id, f"{by_id}/schema", f"{by_id}/subjects", f"{by_id}?subject=bo.Common"),
@@ -165,6 +168,24 @@ def test_no_route_shows_a_schema_of_a_topic_that_the_caller_may_not_describe(sec
         bo.code("POST", "/compatibility/subjects/payroll-value/versions/1", {"schema": shared})
         == 40301
     )
+
+
+def test_no_message_quotes_a_schema_that_references_lead_to(secured):
+    admin, bo = secured.rest("admin"), secured.rest("bo")
+    admin.register("wages-value", record("Wage", bonus="int"))
+    to_wage = [{"name": "Wage", "subject": "wages-value", "version": 1}]
+    admin.register("bo.Staff", record("Staff", wage="Wage"), references=to_wage)
+    admin.ok("PUT", "/config/bo.Staff", {"compatibility": "FULL"})
+    guess = {"schema": record("Staff", wage={"type": json.loads(record("Wage"))})}
+    for path in (
+        "/subjects/bo.Staff/versions",
+        "/compatibility/subjects/bo.Staff/versions?verbose=true",
+        "/compatibility/subjects/bo.Staff/versions/1?verbose=true",
+    ):
+        assert b"bonus" in admin.call("POST", path, guess).data
+        assert bo.code("POST", path, guess) == 40301
+    to_staff = [{"name": "Staff", "subject": "bo.Staff", "version": 1}]
+    assert bo.refusal("bo.Copy", record(it="Wage"), references=to_staff)[0] == 40301
 
 
 @pytest.mark.soak

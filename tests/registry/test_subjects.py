@@ -190,6 +190,24 @@ def test_metadata_and_rules_are_kept_inherited_and_part_of_the_identity(rest, to
     assert rest.code("GET", f"/subjects/{topic}/metadata?key=owner&value=bo") == 40403
 
 
+@pytest.mark.parametrize("wrong", [0, "", False])
+def test_an_empty_value_of_the_wrong_kind_is_no_metadata_or_rule(rest, topic, schema, wrong):
+    for name in "properties", "tags", "sensitive":
+        assert rest.refusal(topic, schema, metadata={name: wrong})[0] == 42201
+    assert rest.refusal(topic, schema, ruleSet={"domainRules": wrong})[0] == 42201
+
+
+def test_a_guid_keeps_its_meaning_when_another_schema_has_the_same_digest(rest, topic):
+    text = f'{{"type":"string","of":"{topic}"}}'
+    variants = [{}, {"schemaType": "JSON"}]
+    variants += [{"metadata": {"properties": each}} for each in ({"ab": "c"}, {"a": "bc"})]
+    added = [rest.register(f"{topic}-{n}", text, **each) for n, each in enumerate(variants)]
+    for version in added:
+        assert rest.get(f"/schemas/guids/{version['guid']}").items() <= version.items()
+    assert len({version["guid"] for version in added}) == len(variants)
+    assert rest.register(topic, text, schemaType="JSON")["guid"] == added[1]["guid"]
+
+
 @pytest.mark.parametrize(
     "name", ["a/b", "../..", "*", "a b+c%41?x=1#y", 'q"\\', "<script>", "größe-値-😀", "latest"]
 )

@@ -33,8 +33,7 @@ class TopicSchemas:
         state = reader.replay.state
         if alias := state.configs.get(subject, {}).get("alias"):
             subject = referenced_subject(subject, str(alias))
-        versions = state.by_id[schema] if isinstance(schema, int) else state.by_guid[schema]
-        return any(each.subject == subject and not each.deleted for each in versions)
+        return state.has_live(subject, schema)
 
     async def catch_up(self) -> bool:
         with suppress(OSError, KafkaError):  # a timeout is an OSError too

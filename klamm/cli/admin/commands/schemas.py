@@ -86,7 +86,8 @@ def _list(registry: SchemaRegistryClient, args: Namespace) -> None:
         # Confluent's registry ends that list after 1,000 subjects.
         rest = set(registry.subjects(deleted=args.deleted)) - {each.subject for each in schemas}
         schemas += [registry.version(subject, deleted=args.deleted) for subject in rest]
-    rows = [_place(each) for each in sorted(schemas, key=lambda s: (s.subject, s.version))]
+    schemas.sort(key=lambda each: (each.subject, each.version))
+    rows = [_place(each) | ({"deleted": each.deleted} if args.deleted else {}) for each in schemas]
     output.table(args, rows, "There are no subjects.")
 
 

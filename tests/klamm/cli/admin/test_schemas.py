@@ -85,6 +85,8 @@ def test_a_subject_is_registered_checked_compared_and_deleted(schemas, tmp_path)
     assert schemas("schemas level", subject, "--set", "none") == b"NONE\n"
     assert b"softly" in schemas("schemas delete", subject, "--version", "1")
     assert [row["version"] for row in schemas.json("schemas list", subject)] == [2]
+    listed = schemas.json("schemas list", subject, "--deleted")
+    assert [(row["version"], row["deleted"]) for row in listed] == [(1, True), (2, False)]
     assert schemas.json("schemas delete", subject, "--permanent")["versions"] == [1, 2]
 
 
