@@ -4,10 +4,12 @@ import errno
 import fcntl
 import os
 import resource
+import signal
 import sys
 from contextlib import suppress
 
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
+_PR_SET_PDEATHSIG = 1
 
 
 def sync(descriptor: int) -> None:
@@ -25,6 +27,15 @@ def write_back(descriptor: int) -> None:
             import ctypes
 
             ctypes.CDLL(None).syncfs(descriptor)
+
+
+def end_with_parent() -> None:
+    """Have this process killed when its parent ends, even if it is stopped. Only Linux can."""
+    if sys.platform == "linux":
+        with suppress(ImportError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def read_cached_into(descriptor: int, buffer: bytearray | memoryview, position: int) -> int:

@@ -85,6 +85,8 @@ def test_the_death_of_a_helper_is_an_error_of_its_own_and_the_next_job_runs(run)
     async def scenario(host):
         with pytest.raises(HelperDiedError, match="ended by signal 9"):
             await host.helpers.run(jobs.die)
+        with pytest.raises(HelperDiedError, match="ended with status 1"):
+            await host.helpers.run(jobs.run_out_of_memory)
         assert await host.helpers.run(jobs.pid) != os.getpid()
 
     run(scenario)
@@ -109,7 +111,19 @@ def test_a_caller_that_is_cancelled_twice_goes_on_only_once_the_job_has_stopped(
     run(scenario)
 
 
-def test_a_busy_helper_does_not_outlive_a_node_that_is_killed(tmp_path):
+def test_an_idle_helper_that_is_stopped_ends_with_the_node(run):
+    pids = []
+
+    async def scenario(host):
+        pids.append(await host.helpers.run(jobs.pid))
+        os.kill(pids[0], signal.SIGSTOP)
+
+    run(scenario)
+    eventually(lambda: has_ended(pids[0]))
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_busy_helper_does_not_outlive_a_node_that_is_killed(tmp_path, is_stopped):
     (tmp_path / "socket.py").write_text("raise SystemExit('imported from the working directory')")
     program = f"import sys; sys.path.insert(0, {str(CHECKOUT)!r}); import {jobs.__name__} as jobs"
     command = [sys.executable, "-P", "-c", f"{program}; jobs.be_a_node()"]
@@ -117,5 +131,8 @@ def test_a_busy_helper_does_not_outlive_a_node_that_is_killed(tmp_path):
         pid = int(node.stdout.readline())
         used_s = sum(psutil.Process(pid).cpu_times()[:2])
         eventually(lambda: sum(psutil.Process(pid).cpu_times()[:2]) > used_s + 0.02)
+        if is_stopped:
+            os.kill(pid, signal.SIGSTOP)
+            eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
         node.kill()
     eventually(lambda: has_ended(pid))

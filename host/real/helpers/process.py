@@ -28,13 +28,14 @@ class HelperProcess:
             self._socket, theirs = socket.socketpair()
             with theirs:
                 # Its standard input is a pipe that closes when this process ends, however it ends.
-                # Its own session keeps Ctrl-C from it, so that the node decides how it stops.
+                # Its own process group keeps Ctrl-C from it, so that the node decides how it stops.
+                # If it is stopped when this process ends, the system sends that group SIGHUP.
                 self._child = subprocess.Popen(
                     [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
-                    start_new_session=True,
+                    process_group=0,
                 )
         except OSError as error:
             raise HelperDiedError(f"Cannot start a helper process: {error}") from None
@@ -72,6 +73,7 @@ class HelperProcess:
 
     def dismiss(self) -> None:
         """End it while it has no job. Nobody need wait for that."""
+        self._child.kill()  # one that is stopped would not notice that its socket has closed
         self._socket.close()
         threading.Thread(target=self._child.communicate, name="helper-end").start()
 

@@ -19,12 +19,17 @@ T = TypeVar("T")
 
 
 def main(descriptor: int) -> NoReturn:
+    system.end_with_parent()
     threading.Thread(target=_end_with_the_node, daemon=True).start()
     system.keep_freed_memory()
     node = _NodeSocket(descriptor)
     logging.root.addHandler(_LogForwarder(node))
-    while True:
-        node.send(*_run_next_job(node))
+    try:
+        while True:
+            node.send(*_run_next_job(node))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # at once, or the node would kill it and report that as the cause
 
 
 def _end_with_the_node() -> None:
@@ -34,8 +39,9 @@ def _end_with_the_node() -> None:
 
 
 def _run_next_job(node: "_NodeSocket") -> tuple[JobReply, object]:
+    """A lack of memory, or a job that cannot be loaded, ends the process: the job is not wrong."""
+    order: JobOrder = node.receive()
     try:
-        order: JobOrder = node.receive()
         logging.root.setLevel(order.log_level)
         result = order.job(RealDisk(_no_threads), *order.arguments)
         if not order.has_steps:
@@ -44,6 +50,8 @@ def _run_next_job(node: "_NodeSocket") -> tuple[JobReply, object]:
             node.send(JobReply.STEP, value)
             node.receive()
         return JobReply.RESULT, None
+    except MemoryError:
+        raise
     except Exception as error:
         error.add_note("In a helper process:\n" + "".join(traceback.format_tb(error.__traceback__)))
         return JobReply.ERROR, error

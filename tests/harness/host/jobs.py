@@ -40,6 +40,10 @@ def die(disk):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def run_out_of_memory(disk):
+    raise MemoryError
+
+
 def tell_pid_and_spin(disk):
     yield os.getpid()
     while True:
