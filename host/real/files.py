@@ -6,15 +6,18 @@ reference goes. The cache only drops its own reference, so a thread that is stil
 keeps the descriptor for as long as it needs.
 """
 
+import _thread
 import errno
 import os
 from collections import OrderedDict
+from contextlib import suppress
 
 from host import Blocking
 from host.disk import Buffer, ColdReadError
 from host.real import system
 
 _SENDFILE_STEP_BYTES = 4 << 20
+_LARGE_FILE_BYTES = 1 << 20
 
 
 class _Descriptor:
@@ -26,6 +29,13 @@ class _Descriptor:
         self.number = number
 
     def __del__(self) -> None:
+        """The last close of a deleted file frees its space, so a thread closes a large one."""
+        with suppress(OSError, RuntimeError):  # no thread can start while Python is ending
+            found = os.fstat(self.number)
+            if not found.st_nlink and found.st_size > _LARGE_FILE_BYTES:
+                # Unlike `threading` this takes no lock, which the interrupted code might hold.
+                _thread.start_new_thread(os.close, (self.number,))
+                return
         os.close(self.number)
 
     def write(self, position: int, data: Buffer) -> None:

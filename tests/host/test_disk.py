@@ -11,6 +11,7 @@ from host.disk import ColdReadError
 from host.real.disk import RealDisk
 from host.real.files import DescriptorCache, RealFile
 from tests.harness.host.tools import CONTENT, evict, filled, until
+from tests.harness.waiting import eventually
 
 TRY_LOCK = """
 import fcntl, sys
@@ -183,3 +184,26 @@ def test_a_second_release_leaves_the_next_holder_alone(disk, tmp_path):
     with pytest.raises(BlockingIOError):
         disk.lock(path)
     second()
+
+
+def test_the_last_region_of_a_large_deleted_file_does_not_free_it_on_the_loop(
+    run, tmp_path, monkeypatch
+):
+    closed_by, close = {}, os.close
+
+    def note_and_close(number):
+        close(number)
+        closed_by[number] = threading.get_ident()
+
+    async def scenario(host):
+        file = host.disk.open(f"{tmp_path}/segment", create=True)
+        file.truncate(100 << 20)
+        region, number = file.region(0, 10), file.borrow().number
+        file.close()
+        host.disk.remove(file.path)
+        monkeypatch.setattr(os, "close", note_and_close)
+        del region
+        eventually(lambda: number in closed_by)
+        assert closed_by[number] != threading.get_ident()
+
+    run(scenario)
