@@ -225,14 +225,15 @@ class LogCleaner:
             work = cleaning.run if chosen.due else cleaning.survey
             state.horizon_ms = await work(clock.now_ms())
         except Exception as error:
-            is_expected = isinstance(
-                error, CleaningAbortedError | KafkaError | DamageError | HelperDiedError
-            )
-            if is_expected and cleaning.is_aborted():
+            if cleaning.is_aborted():
+                # The helper may have met any error, if the files changed between two of its reads.
+                logger.debug("The pass over %s is given up: %r", log.partition, error)
                 return
             state.pause_ms = min(max(2 * state.pause_ms, _FIRST_RETRY_MS), _LONGEST_RETRY_MS)
             state.retry_ms = clock.now_ms() + state.pause_ms
-            if not is_expected:
+            if not isinstance(
+                error, CleaningAbortedError | KafkaError | DamageError | HelperDiedError
+            ):
                 raise
             logger.error("Cannot compact %s, and will try again later: %s", log.partition, error)
             if isinstance(error, DamageError):

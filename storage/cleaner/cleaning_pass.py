@@ -4,6 +4,7 @@ Appends go on meanwhile. Any other change of the log aborts the pass, at the hel
 """
 
 import asyncio
+import errno
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from contextlib import suppress
 from common.settings import MAX_LONG
 from host.disk import Disk
 from host.time_slice import in_slices
+from protocol.errors import Code, KafkaError
 from storage.cleaner import compaction, swap
 from storage.cleaner.backlog import LogBacklog
 from storage.cleaner.compaction import CleanedSegment, CleaningOrder, CleaningResult, CleaningStep
@@ -80,6 +82,10 @@ class CleaningPass:
                         self._on_read(step)
         except OSError as error:
             self._check_not_aborted()  # the helper may have missed a file for that reason
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                # Only the pass's own files have failed, and removing those makes room again.
+                problem = f"{self._directory.path} has no room for the copy of a segment."
+                raise KafkaError(Code.KAFKA_STORAGE_ERROR, problem) from error
             raise self._log.local.fail(error) from error
         return result
 

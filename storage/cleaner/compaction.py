@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeAlias
 from host.disk import Buffer, Disk
 from protocol.records.batch import TRANSACTIONAL, Header, read_header
 from storage import files
+from storage.cleaner.last_batches import LastBatches
 from storage.cleaner.offset_map import LATEST, OffsetMap, SpillingOffsetMap, VerdictReader
 from storage.cleaner.reader import (
     AbortedTxnTracker,
@@ -113,11 +114,13 @@ def survey(disk: Disk, order: CleaningOrder) -> Iterator[CleaningStep]:
 
 class _Compaction:
     def __init__(self, disk: Disk, order: CleaningOrder) -> None:
-        self._disk, self._order = disk, order
+        self._last_batches = LastBatches(order.producers)
+        # The producers count against the memory for keys, but leave those at least half of it.
+        map_bytes = max(order.map_bytes - self._last_batches.size_bytes, order.map_bytes // 2)
+        self._disk, self._order = disk, order._replace(map_bytes=map_bytes)
         self._spill = SpillFile(disk, order.folder, SPILL_FILE.path(order.folder))
-        self._producer_at = {id_: 4 * n for n, id_ in enumerate(order.producers[::4])}
         self._records = RecordFilter(order.now_ms, order.horizon_ms, self._must_stay)
-        self._in_memory = OffsetMap(order.map_bytes)  # unused if the keys have gone to the file
+        self._in_memory = OffsetMap(map_bytes)  # unused if the keys have gone to the file
         self._verdict_reader = VerdictReader(iter(()))
         self._mapped = range(0)  # the map has the batches whose last offsets lie here
         self._last_offset = -1  # of the last batch that the pass covers
@@ -248,18 +251,7 @@ class _Compaction:
         The last batch of the pass stays, so that a consumer can get past the gap before it. So does
         each known producer's last batch, from which a new replica learns its epoch and sequence.
         """
-        if header.last_offset == self._last_offset:
-            return True
-        if (at := self._producer_at.get(header.producer_id)) is None:
-            return False
-        epoch, last_offset, marker_offset = self._order.producers[at + 1 : at + 4]
-        if epoch != header.producer_epoch:
-            return False
-        if not header.is_control:
-            return header.last_offset == last_offset
-        if marker_offset < 0:  # a snapshot does not say which marker was the last
-            return last_offset < 0
-        return header.base_offset == marker_offset
+        return header.last_offset == self._last_offset or self._last_batches.includes(header)
 
     def _read(self, segments: list[SegmentExtent]) -> Iterator[list[_Batch]]:
         """Yield checked batches in lists, each with its transaction if that was aborted."""

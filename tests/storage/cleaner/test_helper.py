@@ -1,7 +1,10 @@
 """A pass in a helper process: its death, its temporary file, and what it leaves behind."""
 
 import asyncio
+import errno
 import itertools
+import tracemalloc
+from array import array
 from pathlib import Path
 
 import psutil
@@ -9,8 +12,10 @@ import pytest
 
 from host.disk import Usage
 from host.real.disk import RealDisk
-from storage.cleaner import swap
-from tests.harness.storage.rig import on_a_loop
+from protocol.records.batch import read_header
+from storage.cleaner import compaction, swap
+from storage.cleaner.last_batches import LastBatches
+from tests.harness.storage.rig import batch_of, on_a_loop
 from tests.harness.storage.workbench import workbench
 
 SMALL = {"segment.bytes": "300"}
@@ -153,3 +158,60 @@ async def test_a_changed_index_of_aborts_does_not_let_aborted_records_count(tmp_
     async with workbench(tmp_path) as bench:
         await bench.clean()
         assert bench.table() == {b"a": (0, b"1")}
+
+
+@on_a_loop
+async def test_a_copy_for_which_the_disk_has_no_room_fails_only_its_pass(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async with workbench(tmp_path) as bench:
+        table = fill(bench)
+        monkeypatch.setattr(compaction._SegmentWriter, "_write", refuse)
+        await bench.clean()
+        assert (bench.log.closed, leftovers(bench)) == (False, [])
+        assert (await bench.cleaner.report()).failed_partitions == 1
+        monkeypatch.undo()
+        await bench.clean(after_ms=1000)
+        assert (bench.table(), len(bench.records())) == (table, len(table))
+
+
+@on_a_loop
+async def test_a_helper_that_is_confused_by_the_next_log_of_that_name_is_no_fault(
+    tmp_path, monkeypatch
+):
+    async with workbench(tmp_path) as bench:
+        bench.write("a=1")
+        bench.log.roll()
+        loop, copy = asyncio.get_running_loop(), compaction._Compaction._copy
+
+        async def replace_the_log():
+            bench.logs.remove(bench.log)
+            await bench.logs.save_checkpoints()
+            bench.use("topic", {}).roll()
+
+        def copy_another_log(compacting, *arguments):
+            asyncio.run_coroutine_threadsafe(replace_the_log(), loop).result()
+            compacting._verdict_reader.take(2)  # as for a batch with more records than it mapped
+            yield from copy(compacting, *arguments)
+
+        monkeypatch.setattr(compaction._Compaction, "_copy", copy_another_log)
+        assert await bench.cleaner.run_once()
+        assert (await bench.cleaner.report()).failed_partitions == 0
+
+
+def test_the_table_of_producers_finds_each_last_batch_and_takes_what_it_says():
+    ids = [number << 32 for number in range(5000)]
+    tracemalloc.start()
+    producers = array("q", [0]) * (4 * len(ids))
+    for at, producer_id in enumerate(ids):
+        producers[4 * at : 4 * at + 4] = array("q", (producer_id, 0, at, -1))
+    table = LastBatches(producers)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table.size_bytes <= peak_bytes < 42 * len(ids)
+    first = read_header(batch_of(b"", producer_id=0, producer_epoch=0, base_sequence=0))
+    for at, producer_id in enumerate(ids):
+        assert table.includes(first._replace(producer_id=producer_id, base_offset=at))
+        assert not table.includes(first._replace(producer_id=producer_id, base_offset=at + 1))
+        assert not table.includes(first._replace(producer_id=producer_id + 1, base_offset=at))
