@@ -85,6 +85,7 @@ class LogDirectory:
         self._saves_begun = self._last_whole_save = 0
         self._names_changed = False  # whether the next save of the checkpoints must sync it
         self._leaving: dict[TopicPartition, Log] = {}  # set apart, but with a change under way
+        self._left_during_save: set[TopicPartition] = set()  # it may yet note their offsets
         self._to_delete: list[str] = []
         self._checkpoints = [OffsetCheckpoint(host, f"{path}/{n}", f) for n, f in _CHECKPOINTS]
         self.recovery_points = self._checkpoints[0]
@@ -276,6 +277,8 @@ class LogDirectory:
         self._leaving[partition] = log = self.logs.pop(partition)
         changes = log.local.changes
         changes.when(lambda: not changes.pending, lambda: self._leaving.pop(partition, None))
+        if self._saving.locked():
+            self._left_during_save.add(partition)
         self._names_changed = True
         self.note_change()
         return target
@@ -324,6 +327,8 @@ class LogDirectory:
                     await self._save()
 
     def _is_overstated(self, partition: TopicPartition) -> bool:
+        if partition in self._left_during_save:
+            return True
         log = self.logs.get(partition)
         return any(checkpoint.overstates(partition, log) for checkpoint in self._checkpoints)
 
@@ -342,6 +347,8 @@ class LogDirectory:
             if files.lacks_descriptors(error):
                 raise
             self.fail(error)
+        finally:
+            self._left_during_save.clear()
 
     async def _sync_names(self) -> None:
         await self.host.blocking(lambda: self.host.disk.sync_directory(self.path))

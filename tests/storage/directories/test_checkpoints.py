@@ -1,7 +1,13 @@
 """The periodic save of checkpoints does little for idle logs, and misses no change."""
 
+import asyncio
+
+from host.time_slice import TimeSlice
+from protocol.names import TopicPartition
+from storage.directories import checkpoints
 from storage.directories.checkpoints import OffsetCheckpoint
-from tests.harness.storage.rig import PARTITION, Rig, fill, on_a_loop
+from storage.errors import LogBusyError
+from tests.harness.storage.rig import PARTITION, TOPIC_ID, Rig, contents, fill, filled, on_a_loop
 
 
 @on_a_loop
@@ -38,3 +44,29 @@ async def test_a_lowered_offset_is_overstated_until_the_new_files_name_is_durabl
     assert checkpoint.overstates(PARTITION, log)
     checkpoint.mark_durable()
     assert not checkpoint.overstates(PARTITION, log)
+
+
+@on_a_loop
+async def test_a_log_that_is_made_anew_during_a_save_does_not_get_the_old_ones_offsets(monkeypatch):
+    monkeypatch.setattr(checkpoints, "_LOGS_PER_STEP", 1)
+    monkeypatch.setattr(TimeSlice, "is_over", lambda _: True)
+    for delay in range(60):
+        rig = Rig(seed=delay)
+        await rig.load()
+        rig.logs.create(TopicPartition("earlier", 0), TOPIC_ID, rig.config)
+        log = rig.logs.create(PARTITION, TOPIC_ID, rig.config)
+        fill(log, 9)
+        log.advance_log_start_offset(8)
+        await rig.settle()
+        rig.host.tasks.spawn(rig.logs.save_checkpoints())
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        rig.logs.remove(log)
+        while not rig.logs.get(PARTITION):
+            try:
+                fill(rig.logs.create(PARTITION, bytes(16 * [1]), rig.config), 3)
+            except LogBusyError as busy:
+                await busy.wait()
+        await rig.settle()
+        log = await rig.restart("kill")
+        assert (await contents(log), log.damaged) == (filled(range(3)), False), delay
