@@ -9,17 +9,15 @@
     flusher          LogFlusher            what is not durable yet, and the fsyncs that make it so
     damage           LogDamage             whether records are lost, and who knows of it
 
-Truncating and repairing wait for the disk, and have the modules `truncation` and `repair`.
+What waits for the disk has modules of its own: `lookups`, `truncation` and `repair`.
 
 An append goes to the page cache. What lies below the recovery point survives a power loss.
 """
 
-import errno
 from collections.abc import Callable
 from itertools import islice
-from typing import TypeVar
 
-from host.disk import ColdReadError, Region
+from host.disk import Region
 from host.time_slice import TimeSlice, finish_steps
 from protocol.errors import Code, KafkaError
 from protocol.records.batch import CONTROL, PREFIX_BYTES, Header, batches, stamp
@@ -30,6 +28,7 @@ from storage.errors import DamageError, LogBusyError
 from storage.log.damage import DamageState, LogDamage
 from storage.log.flusher import LogFlusher
 from storage.log.local_log import LocalLog
+from storage.log.lookups import load_batches, search_by_time
 from storage.log.repair import begin_repair
 from storage.log.truncation import Truncation, run_truncation
 from storage.log.validation import check_replicated
@@ -38,12 +37,10 @@ from storage.partition_files import render_topic_id
 from storage.producer_state.accounts import PrincipalAccount
 from storage.producer_state.producers import ProducerStates
 from storage.recovery.loader import LoadedLog
-from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
-from storage.segment.time_search import SliceOverError, TimeSearch, TimestampAndOffset
+from storage.segment.segment import MAX_RELATIVE_OFFSET
+from storage.segment.time_search import TimestampAndOffset
 
 _FOLLOWER_BATCHES = 500  # a follower appends so many batches in about 2 ms
-
-T = TypeVar("T")
 
 
 class Log:
@@ -253,7 +250,7 @@ class Log:
         await self.local.changes.finished()  # it may be moving to another directory
         with self.local.guard():
             await self.local.directory.save_checkpoints()
-        self._check_readable(self.offsets.log_start_offset)
+        self.check_readable(self.offsets.log_start_offset)
 
     async def make_durable(self, offset: int) -> None:
         """Return once the saved recovery point has reached `offset` and the high watermark."""
@@ -306,7 +303,7 @@ class Log:
         first. A list given as `aborts` is set to the aborted transactions that overlap the whole
         batches. Raises ColdReadError if it needs bytes that are not in the page cache.
         """
-        self._check_readable(offset)
+        self.check_readable(offset)
         if offset >= until_offset:
             return None
         segment = self.segments.reaching(offset)
@@ -325,7 +322,7 @@ class Log:
         except OSError as error:
             raise self.local.fail(error) from error
 
-    def _check_readable(self, offset: int) -> None:
+    def check_readable(self, offset: int) -> None:
         if self.local.closed:
             raise self.local.closed_error()
         if self.local.changes.is_truncating:
@@ -342,61 +339,14 @@ class Log:
 
     async def load(self, offset: int, max_bytes: int) -> bytes:
         """Read and check whole batches, from the first that reaches `offset`. b"" at the end."""
-
-        def locate() -> tuple[LogSegment, int]:
-            self._check_readable(offset)
-            segment = self.segments.reaching(offset)
-            return segment, segment.locate(offset)[0]
-
-        while True:
-            segment, position = await self._look_up(locate)
-            version = self.local.version
-            try:
-                data = await self.verifier.load(segment, position, max_bytes)
-                if self.local.version == version:
-                    return data
-            except DamageError as damage:
-                if self.local.version == version and segment in self.segments:
-                    await self.repair(damage)
-            except OSError as error:
-                # Retention, the cleaner or a change may have closed the segment during the read.
-                is_same = self.local.version == version and segment in self.segments
-                if error.errno != errno.EBADF or is_same:
-                    raise self.local.fail(error) from error
+        return await load_batches(self, offset, max_bytes)
 
     async def offset_for_time(self, timestamp_ms: int) -> TimestampAndOffset | None:
         """The first record with that timestamp or a later one."""
-        return await self._search_by_time(timestamp_ms)
+        return await search_by_time(self, timestamp_ms)
 
     async def offset_of_max_timestamp(self) -> TimestampAndOffset | None:
-        return await self._search_by_time(None)
-
-    async def _search_by_time(self, timestamp_ms: int | None) -> TimestampAndOffset | None:
-        time_slice = TimeSlice(self.host.clock)
-        search = TimeSearch(self.segments, timestamp_ms, time_slice)
-        while True:
-            try:
-                return await self._look_up(
-                    lambda: search.go_on(self.offsets.log_start_offset, self.local.version)
-                )
-            except SliceOverError:
-                await time_slice.pause()
-
-    async def _look_up(self, search: Callable[[], T]) -> T:
-        """Run `search` again and again, until all that it reads is in the page cache and sound."""
-        repaired = None
-        while True:
-            await self.local.changes.finished()
-            with self.local.guard():
-                try:
-                    return search()
-                except ColdReadError as cold:
-                    await cold.warm()
-                except DamageError as damage:
-                    if damage.base_offset == repaired:  # the repair has not helped
-                        raise
-                    repaired = damage.base_offset
-                    self.begin_repair(damage)
+        return await search_by_time(self, None)
 
     def aborted_transactions(self, from_offset: int, until_offset: int) -> list[tuple[int, int]]:
         return self.segments.aborted_transactions(from_offset, until_offset)
