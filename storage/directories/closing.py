@@ -6,8 +6,9 @@ lets the system write the many small files together.
 """
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from host import Host
@@ -20,6 +21,10 @@ _LOGS_IN_STEP = 10_000  # this bounds the memory for their rounds
 _THREADS = 4
 # For fewer paths it is not worth waiting for what other programs have written to the same disk.
 _WRITE_BACK_PATHS = 500
+# For how long a stop waits for truncations and repairs, whose helper processes may be stuck.
+CHANGES_TIMEOUT_MS = 15_000
+
+logger = logging.getLogger(__name__)
 
 
 class LastFlush:
@@ -31,8 +36,27 @@ class LastFlush:
 
     async def run(self, logs: list[Log]) -> None:
         """Appends must have ended. Raises OSError if a sync fails."""
+        await self._end_changes([log for log in logs if log.local.changes.pending])
         for at in range(0, len(logs), _LOGS_IN_STEP):
             await self._flush(logs[at : at + _LOGS_IN_STEP])
+
+    async def _end_changes(self, logs: list[Log]) -> None:
+        """Wait for the logs' changes. A log that takes too long is left as a crash would."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CHANGES_TIMEOUT_MS / 1000):
+                for log in logs:
+                    await log.local.changes.finished()
+                return
+        async for log in in_slices(self._host.clock, logs):
+            if log.local.changes.pending:
+                logger.warning(
+                    "The truncation or repair of %s has not ended, so the stop does not count as "
+                    "clean, and the next start recovers that log",
+                    log.partition,
+                )
+                log.close()
+        for log in logs:
+            await log.local.changes.finished()  # so that no helper writes once the lock is gone
 
     async def _flush(self, logs: list[Log]) -> None:
         clock, disk, time_slice = self._host.clock, self._host.disk, self._time_slice

@@ -21,12 +21,13 @@ class LogChange:
 
 
 class LogChanges:
-    __slots__ = ("_waiting", "holds_flushes", "is_truncating", "pending")
+    __slots__ = ("_waiting", "helper_wait", "holds_flushes", "is_truncating", "pending")
 
     def __init__(self) -> None:
         self.pending: tuple[LogChange, ...] = ()  # the first has its turn
         self.is_truncating = False  # whether any of them is a truncation
         self.holds_flushes = False  # whether the first keeps flushes from beginning
+        self.helper_wait: asyncio.Timeout | None = None  # while the first waits for a helper
         self._waiting: tuple[Callable[[], object], ...] = ()  # for any of these to change
 
     def add(self, change: LogChange) -> LogChange:
@@ -52,6 +53,10 @@ class LogChanges:
         self._wake()
 
     def cancel_tasks(self) -> None:
+        """End the work that is of no use, since the log has closed."""
+        if wait := self.helper_wait:
+            self.helper_wait = None
+            wait.reschedule(0)
         for change in self.pending:
             if change.task:
                 change.task.cancel()

@@ -9,8 +9,8 @@ the wait, and compares it afterwards. `changes` says whether a change is still u
 
 import asyncio
 import errno
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import islice
 from typing import Protocol, TypeVar
 
@@ -156,6 +156,20 @@ class LocalLog:
                 yield
         finally:
             self.raise_version()
+
+    @asynccontextmanager
+    async def using_a_helper(self) -> AsyncIterator[None]:
+        """Guard a change's job. If the log closes, this ends the helper and raises KafkaError."""
+        self.check_open()
+        try:
+            async with asyncio.timeout(None) as self.changes.helper_wait:
+                yield
+        except TimeoutError:
+            self.check_open()
+            raise
+        finally:
+            self.changes.helper_wait = None
+        self.check_open()
 
     async def sync(self, paths: list[str], *, with_folder: bool = False) -> None:
         """Make files durable, and perhaps the names in the folder, in one trip to a thread."""

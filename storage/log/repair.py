@@ -95,11 +95,11 @@ async def _salvage(log: RepairedLog, segment: LogSegment) -> tuple[int, int | No
     local, backoff = log.local, Backoff(LONGEST_HELPER_PAUSE_MS, first_ms=10)
     offsets = segment.base_offset, local.segments.following(segment).base_offset
     while True:
-        local.check_open()
         try:
-            return await local.host.helpers.run(
-                repair_segment, local.folder, *offsets, log.config.index_interval_bytes
-            )
+            async with local.using_a_helper():
+                return await local.host.helpers.run(
+                    repair_segment, local.folder, *offsets, log.config.index_interval_bytes
+                )
         except HelperDiedError as error:
             logger.warning("The repair of %s begins again. %s", segment.file.path, error)
             await backoff.wait()

@@ -67,6 +67,8 @@ class ProducerRebuild:
             except _DamagedSnapshotError as error:
                 assert offset is not None
                 self._local.check_open()
+                if offset not in self._state.written:
+                    continue  # a flush has put a newer one in its place
                 path, self.was_long = self._state.snapshot_path(offset), True
                 logger.warning("Rebuilding %s from the log: %s", path, error)
                 self._state.drop_snapshot(offset)
@@ -89,12 +91,12 @@ class ProducerRebuild:
         self.was_long |= size_bytes > _LONG_REPLAY_BYTES
         producers, arguments = ProducerStates(), (local.folder, offset, spans, self._high_watermark)
         async with (
+            local.using_a_helper(),
             self._helper_slots,
             self._host.helpers.steps(rebuild_producers, *arguments) as parts,
         ):
             async for part in parts:
                 producers.add_part(part)
-        local.check_open()
         return producers
 
 
