@@ -6,7 +6,7 @@
 A new producer for the id starts again at Empty.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -105,6 +105,8 @@ class TransactionMetadata:
         self.connections: tuple[Hashable, ...] = ()  # the producer's, in the order of first use
         # The open transaction's `started_ms`, and when it times out by the monotonic clock.
         self._timeout: tuple[int, int] | None = None
+        self.status = status
+        self._added: set[TopicPartition] | None = None  # its partitions, once they are asked for
         self.update(status)
 
     @property
@@ -113,14 +115,18 @@ class TransactionMetadata:
         return self.status.state in (PREPARE_COMMIT, PREPARE_ABORT)
 
     def update(self, status: TxnStatus) -> None:
+        earlier = self.status.partitions
+        if self._added and status.partitions[: len(earlier)] == earlier:
+            self._added.update(status.partitions[len(earlier) :])
+        else:
+            self._added = None
         self.status = status
         self.unmarked: Sequence[TopicPartition] = status.partitions  # those that lack the marker
-        self._added: frozenset[TopicPartition] | None = None
         self._backoff: Backoff | None = None
 
-    def added_partitions(self) -> frozenset[TopicPartition]:
+    def added_partitions(self) -> Collection[TopicPartition]:
         if self._added is None:
-            self._added = frozenset(self.status.partitions)
+            self._added = set(self.status.partitions)
         return self._added
 
     def next_pause_ms(self) -> int:

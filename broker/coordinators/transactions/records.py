@@ -45,6 +45,12 @@ class _TxnLogValue(Message):
     started_ms: Int64
 
 
+class _EncodedStatus(bytes):
+    """A value as it has just been written, which its replay need not decode again."""
+
+    status: TxnStatus
+
+
 def write_key(txn_id: str) -> bytes:
     return _VERSION_0 + encode(_TxnLogKey(txn_id=txn_id), 0)
 
@@ -62,7 +68,9 @@ def write_value(status: TxnStatus) -> bytes:
         updated_ms=status.updated_ms,
         started_ms=status.started_ms,
     )
-    return _VERSION_0 + encode(value, 0)
+    encoded = _EncodedStatus(_VERSION_0 + encode(value, 0))
+    encoded.status = status
+    return encoded
 
 
 def write_headers(status: TxnStatus) -> Sequence[tuple[bytes, bytes]]:
@@ -80,6 +88,8 @@ def read(record: BatchRecord) -> tuple[str, TxnStatus | None]:
     txn_id = decode(_TxnLogKey, 0, record.key[2:]).txn_id
     if record.value is None:
         return txn_id, None
+    if isinstance(record.value, _EncodedStatus):
+        return txn_id, record.value.status
     version = int.from_bytes(record.value[:2])
     if version > _FLEXIBLE_VALUE:
         raise WireError(f"the value has the unknown version {version}")

@@ -167,9 +167,10 @@ class TransactionStateManager:
                 started_ms=effects.now_ms,
                 principal=status.principal,
             )
-        joined = tuple(dict.fromkeys((*status.partitions, *partitions)))
-        if status is not txn.status or joined != status.partitions:
-            status = status._replace(partitions=joined)
+        added = txn.added_partitions() if status is txn.status else ()
+        new = dict.fromkeys(name for name in partitions if name not in added)
+        if status is not txn.status or new:
+            status = status._replace(partitions=(*status.partitions, *new))
             growth_bytes = status.size_bytes(txn_id) - txn.status.size_bytes(txn_id)
             self._charges.check(status.principal, growth_bytes)
             self._write(effects, txn_id, status)

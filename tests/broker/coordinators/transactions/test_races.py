@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from broker.coordinators.transactions import records
 from broker.coordinators.transactions.config import TransactionCoordinatorConfig
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.metadata import ProducerIdAndEpoch, TransactionState
@@ -120,6 +121,32 @@ def refusal(check, partition, sequence=0):
     except KafkaError as error:
         return error.code
     return None
+
+
+def test_one_more_partition_neither_decodes_nor_hashes_the_others(bench, monkeypatch):
+    hashed, decoded, decode = [], [], records.decode
+
+    class Counted(TopicPartition):
+        def __hash__(self):
+            hashed.append(self)
+            return super().__hash__()
+
+    def added():
+        return set(bench.ask(lambda manager, _: manager.partitions_of("id", PRODUCER)).response)
+
+    many, last = [Counted("wide", index) for index in range(1000)], TopicPartition("t", 2)
+    bench.add(*many)
+    hashed.clear()
+    monkeypatch.setattr(records, "decode", lambda *a, **k: decoded.append(a) or decode(*a, **k))
+    bench.add(last, A, last)
+    assert (hashed, len(decoded)) == ([], 1)  # the record's key
+    assert added() == {A, B, *many, last}
+    bench.end()
+    assert bench.finish_round()[1] == [A, B, *many, last]
+    bench.add(B)
+    assert added() == {B}
+    bench.elect()
+    assert added() == {B}
 
 
 def test_no_marker_goes_out_before_the_decision_is_replicated(bench):
