@@ -58,12 +58,10 @@ class RegistryTransport:
                     if status not in _RETRIED:
                         return _result(address, status, reply)
                     problem = str(_refusal(address, status, reply))
-                except ssl.SSLCertVerificationError as error:
-                    problem = f"The certificate of {address} is refused: {error.verify_message}."
-                    raise RegistryRefusalError(0, 0, problem) from None
                 except (OSError, HTTPException) as error:
-                    cause = getattr(error, "strerror", None) or f"{error}".strip()
-                    problem = f"Cannot reach the schema registry at {address}: {cause:.200}."
+                    if lasting := _lasting_problem(address, error):
+                        raise RegistryRefusalError(0, 0, lasting) from None
+                    problem = _passing_problem(address, error)
                 self.close()
                 self._addresses.append(self._addresses.pop(0))
             if time.monotonic() + pause_s > give_up_s:
@@ -90,6 +88,26 @@ class RegistryTransport:
         if response.length or response.read(1):
             raise HTTPException("its answer is cut off, or too large")
         return response.status, reply
+
+
+def _lasting_problem(address: RegistryAddress, error: Exception) -> str | None:
+    """Describe a failure of TLS that no retry would mend, or return None for any other error."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"The certificate of {address} is refused: {error.verify_message.rstrip('.')}. "
+            "It must name that host, and be trusted by schema.registry.ssl.truststore.location."
+        )
+    if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
+        return f"{address} does not speak TLS. Should its URL start with http://?"
+    return None
+
+
+def _passing_problem(address: RegistryAddress, error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or f"{error}".strip()
+    problem = f"Cannot reach the schema registry at {address}: {cause:.200}."
+    if isinstance(error, ConnectionResetError) and not address.is_https:
+        return f"{problem} Is that a broker's port, or does it take https://?"
+    return problem
 
 
 def _result(address: RegistryAddress, status: int, reply: bytes) -> Any:

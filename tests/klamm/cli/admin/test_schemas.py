@@ -163,6 +163,12 @@ def test_what_cannot_be_decoded_is_printed_as_it_is_and_named(klamm, broker, reg
     assert "looks like http://" in klamm.fails(2, consume, registry.address)
 
 
+def test_a_url_with_the_wrong_scheme_or_port_gets_a_hint(schemas, broker, registry):
+    command = "schemas list --timeout 1 --schema-registry"
+    assert "start with http://" in schemas.fails(1, command, f"https://{registry.address}")
+    assert "a broker's port" in schemas.fails(3, command, f"http://{broker.address}")
+
+
 def test_without_the_extra_one_line_says_what_to_install(broker, registry):
     registry.rest.register("bare-value", '"int"')
     program = "import sys, klamm.__main__ as m; sys.modules['fastavro'] = None; sys.exit(m.main())"
