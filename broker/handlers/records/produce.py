@@ -255,7 +255,7 @@ class ProduceHandler:
         if partition.log.config.validated_sides:
             yield from self.schemas.check(produce, topic, partition.log.config, batch)
 
-        def check() -> Steps[memoryview]:
+        def check() -> "Steps[memoryview]":  # unquoted, the type would be built for each batch
             nonlocal batch
             if is_old:
                 batch = memoryview((yield from legacy.to_batch_in_steps(batch)))
