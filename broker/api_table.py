@@ -6,7 +6,7 @@ write a handler and add a row here.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from broker.handlers.admin.acls import AclsHandler
 from broker.handlers.admin.client_quotas import ClientQuotasHandler
@@ -16,7 +16,6 @@ from broker.handlers.admin.log_dirs import LogDirsHandler
 from broker.handlers.admin.metadata import MetadataHandler
 from broker.handlers.admin.reassignments import ReassignmentsHandler
 from broker.handlers.admin.topics import TopicsHandler
-from broker.handlers.admin.user_scram_credentials import ScramCredentialsHandler
 from broker.handlers.controller.allocate_producer_ids import AllocateProducerIdsHandler
 from broker.handlers.controller.alter_partition import AlterPartitionHandler
 from broker.handlers.controller.controlled_shutdown import ControlledShutdownHandler
@@ -84,6 +83,9 @@ from protocol.messages.admin import (
 from protocol.messages.groups import consumer_groups, group_admin, group_membership, group_offsets
 from protocol.wire import Message, Request
 
+if TYPE_CHECKING:
+    from broker.handlers.admin.user_scram_credentials import ScramCredentialsHandler
+
 Q_co = TypeVar("Q_co", bound=Request[Any], covariant=True)
 R = TypeVar("R", bound=Message)
 
@@ -103,6 +105,13 @@ class _On(Generic[Q_co]):
         handle: Callable[[RequestContext, Q_co], _Result[R] | Steps[_Result[R]]],
     ) -> tuple[apis.ApiSpec, Handler]:
         return self._api, handle
+
+
+def _scram_admin(wiring: Wiring) -> "ScramCredentialsHandler":
+    """Make this handler only for a request, since its code and hashes take most of a megabyte."""
+    from broker.handlers.admin.user_scram_credentials import ScramCredentialsHandler
+
+    return ScramCredentialsHandler(wiring.settings, wiring.authorizer)
 
 
 def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
@@ -140,9 +149,8 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     log_dirs = LogDirsHandler(replicas, wiring.logs, auth)
     acl_admin = AclsHandler(auth, wiring.acls)
     quota_admin = ClientQuotasHandler(settings, auth)
-    scram_admin = ScramCredentialsHandler(settings, auth)
     fence = ControllerFence(wiring.registration, replicas)
-    roles = LeaderAndIsrHandler(fence, replicas, settings, wiring.registration, auth, host.clock)
+    roles = LeaderAndIsrHandler(fence, replicas, settings, wiring.registration, auth, host)
     update_metadata = UpdateMetadataHandler(fence, cache, settings, wiring.peers, auth)
     list_offsets = ListOffsetsHandler(replicas, auth, host.clock)
     epoch_offsets = OffsetForLeaderEpochHandler(replicas, auth)
@@ -215,8 +223,12 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(acls.DeleteAclsRequest).call(acl_admin.delete),
         _On(quotas.DescribeClientQuotasRequest).call(quota_admin.describe),
         _On(quotas.AlterClientQuotasRequest).call(quota_admin.alter),
-        _On(scram.DescribeUserScramCredentialsRequest).call(scram_admin.describe),
-        _On(scram.AlterUserScramCredentialsRequest).call(scram_admin.alter),
+        _On(scram.DescribeUserScramCredentialsRequest).call(
+            lambda context, request: _scram_admin(wiring).describe(context, request)
+        ),
+        _On(scram.AlterUserScramCredentialsRequest).call(
+            lambda context, request: _scram_admin(wiring).alter(context, request)
+        ),
         # From the controller to a broker
         _On(control_requests.LeaderAndIsrRequest).call(roles.handle),
         _On(control_requests.StopReplicaRequest).call(stop_replica.handle),

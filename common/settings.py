@@ -9,7 +9,6 @@ A subclass of `Settings` declares each setting once, with its name, default and 
 the reference of settings are made from the same declarations.
 """
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -106,6 +105,8 @@ def as_text(value: object) -> str | None:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return ' Did you mean ...?' for a name that is nearly a known one, and otherwise ''."""
+    import difflib  # only a mistake needs it
+
     matches = difflib.get_close_matches(name.lower()[:200], known, n=1, cutoff=0.85)
     return f" Did you mean {matches[0]}?" if matches else ""
 

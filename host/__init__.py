@@ -5,7 +5,7 @@ given. So several nodes can share a process, and the simulation can replace ever
 has the interfaces, and `host.real` has the implementations that touch the machine.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from random import Random
 from typing import Protocol, TypeVar
@@ -33,6 +33,10 @@ class Blocking(Protocol):
         """Run work that waits for a device on a thread. Cancelling does not stop the work."""
 
 
+async def _leave_to_first_use(module: str) -> None:
+    """Do nothing. A simulation must run alike whether or not a module is loaded already."""
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Host:
     """Everything outside itself that a node may use."""
@@ -47,6 +51,8 @@ class Host:
     max_connections: int = 1 << 31  # the most that leave enough descriptors for the files
     note_connections: Callable[[int], None] = lambda count: None  # is told how many are open
     count_long_turns: Callable[[], int] = lambda: 0  # how often the loop has been held too long
+    # Imports a module on a thread, for one that would hold the loop at its first use.
+    preload: Callable[[str], Awaitable[None]] = _leave_to_first_use
 
     def new_uuid(self) -> bytes:
         """Return a random id, as for a topic.

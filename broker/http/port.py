@@ -7,7 +7,6 @@ from one that is gone. It has no login, and therefore nothing on it changes anyt
 import re
 from dataclasses import replace
 from functools import cached_property
-from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
 from broker.config.broker_config import BrokerConfig
@@ -110,6 +109,8 @@ class OperatorPort:
 
     def _is_our_host(self, name: str) -> bool:
         """Accept a known name, or an IP address that the port may have: that cannot be rebound."""
+        from ipaddress import ip_address
+
         if name in self._names:
             return True
         try:

@@ -4,7 +4,6 @@ Kafka keeps most of their counterparts in SocketServerConfigs and QuotaConfig.
 """
 
 from collections.abc import Mapping
-from ipaddress import ip_address
 from typing import NamedTuple
 
 from common.settings import MAX_INT, MAX_LONG, ConfigError, Settings, integer, items, long
@@ -28,6 +27,8 @@ class AddressLimit(NamedTuple):
 
 
 def _parse_override(text: str) -> AddressLimit:
+    from ipaddress import ip_address
+
     host, _, count = (piece.strip() for piece in text.rpartition(":"))
     try:
         address = ip_address(host.strip("[]"))

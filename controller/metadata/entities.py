@@ -8,7 +8,6 @@ default.
 
 from collections.abc import Mapping
 from typing import TypeAlias
-from urllib.parse import quote, unquote_plus
 
 from controller.store import StoreSession, znodes
 from controller.store.bulk import children_of_each
@@ -41,6 +40,8 @@ def join(names: Names) -> str:
 
 def split(entity: str) -> Names:
     """Return the names in a tenant's entity. This undoes `join`."""
+    from urllib.parse import unquote_plus
+
     pieces = entity.split("/")
     return {
         kind: None if name == DEFAULT else unquote_plus(name)
@@ -64,4 +65,6 @@ async def list_tenants(session: StoreSession) -> list[str]:
 
 def _escape(name: str | None) -> str:
     """Escape a name as Java's URLEncoder does, with the two corrections that Kafka adds."""
+    from urllib.parse import quote
+
     return DEFAULT if name is None else quote(name, safe="").replace("~", "%7E")

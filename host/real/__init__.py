@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from importlib import import_module
 from random import SystemRandom
 from typing import TypeVar
 
@@ -20,6 +21,10 @@ async def _in_thread(work: Callable[[], T], /) -> T:
     return await asyncio.get_running_loop().run_in_executor(None, work)
 
 
+async def _preload(module: str) -> None:
+    await _in_thread(lambda: import_module(module))
+
+
 def real_host(*, alone: bool = False) -> Host:
     """Return a host for one node. Call this on the loop that the node will run on.
 
@@ -32,6 +37,7 @@ def real_host(*, alone: bool = False) -> Host:
     network, disk = RealNetwork(tasks), RealDisk(_in_thread)
     limit = open_file_limit()
     host = Host(RealClock(), SystemRandom(), network, disk, _in_thread, tasks, RealHelpers(tasks))
+    host.preload = _preload
     host.max_connections = limit * 5 // 8
     if alone:
         host.note_connections = lambda count: disk.cache.resize(

@@ -111,8 +111,11 @@ class RealNetwork:
 
 async def _resolve(address: Address) -> list[tuple[socket.AddressFamily, Any]]:
     """Return the addresses behind a name. IPv4 comes first, as it does for Java's clients."""
+    loop = asyncio.get_running_loop()
+    # For any name that is given as text, Python loads Unicode's tables, which take 0.4 MB.
+    name = address.host.encode() if address.host.isascii() else address.host
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(*address, type=socket.SOCK_STREAM)
+        found = await loop.getaddrinfo(name, address.port, type=socket.SOCK_STREAM)
     except UnicodeError as error:
         raise socket.gaierror(socket.EAI_NONAME, "Not a host name") from error
     targets = [(family, target) for family, _, _, _, target in found]

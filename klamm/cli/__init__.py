@@ -70,7 +70,11 @@ def main(arguments: Sequence[str]) -> int:
         module = import_module("klamm.cli.admin.session")
         gc.enable()
     else:
+        # Nearly all of that garbage dies young, so collecting only the youngest objects finds it.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(thresholds[0], 1_000_000)
         module = import_module(f"klamm.cli.{name}")
+        gc.set_threshold(*thresholds)
         module.add_arguments(parser)
     gc.freeze()  # what has been imported lasts, so the collector need never look at it
     try:

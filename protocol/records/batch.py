@@ -93,7 +93,7 @@ class Header(NamedTuple):
 
 @cache
 def _crc32c() -> Callable[[Buffer, int], int]:
-    """Import the library on first use. It loads importlib.metadata, which takes 60 ms."""
+    """Import the library on first use. With importlib.metadata, it takes 30 to 60 ms."""
     from crc32c import crc32c
 
     return crc32c
@@ -135,7 +135,7 @@ def batches(data: Buffer) -> Iterator[tuple[Header, memoryview]]:
 def crc_matches(batch: Buffer) -> bool:
     """Whether the data, which must be exactly one batch, matches its checksum."""
     stored: int = _CRC.unpack_from(batch, _CRC_POSITION)[0]
-    return stored == _crc32c()(memoryview(batch)[CHECKED_POSITION:])
+    return stored == _crc32c()(memoryview(batch)[CHECKED_POSITION:], 0)
 
 
 def stamp(batch: bytearray | memoryview, base_offset: int, leader_epoch: int) -> None:

@@ -22,7 +22,6 @@ from host.time_slice import TimeSlice, in_slices
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition
 from storage.cleaner.backlog import LogBacklog, began_before, has_large_active_segment, is_compacted
-from storage.cleaner.cleaning_pass import CleaningAbortedError, CleaningPass
 from storage.cleaner.throttle import CleanerThrottle
 from storage.config import StorageConfig
 from storage.errors import DamageError
@@ -218,6 +217,9 @@ class LogCleaner:
     # Cleaning
 
     async def _clean(self, chosen: _LogToClean) -> None:
+        # A broker that has nothing to compact never loads the code for it.
+        from storage.cleaner.cleaning_pass import CleaningAbortedError, CleaningPass
+
         clock, backlog, log = self._host.clock, chosen.backlog, chosen.backlog.log
         state, began_ms = self._state(log), clock.monotonic_ms()
         cleaning = CleaningPass(self._config, backlog, self._note_read)

@@ -25,6 +25,9 @@ IMPORTED_LATE = (
     "broker.security.authentication",  # for listeners with TLS or SASL
     *("host.real.http", "broker.http"),
     "host.real.helpers.process",
+    # Only rare requests and settings need these, which take 2 MB together.
+    *("hashlib", "broker.handlers.admin.user_scram_credentials", "common.regex"),
+    *("difflib", "ipaddress", "urllib.parse", "storage.cleaner.cleaning_pass"),
     "ctypes",  # for one system call at a stop
     "storage.recovery.transfer",  # it loads pickle
     *("klamm.cli.registry", "klamm._testbed.schema_registry"),  # only for a schema registry

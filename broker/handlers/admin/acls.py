@@ -8,7 +8,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from ipaddress import ip_address
 
 from broker.handlers.admin.error_reporting import errors_into
 from broker.handlers.slices import grouped, listed, mapped
@@ -218,6 +217,8 @@ def _parse(acl: wire.AclCreation) -> tuple[ResourcePattern, AclEntry]:
 
 
 def _is_address(host: str) -> bool:
+    from ipaddress import ip_address
+
     with suppress(ValueError):
         return bool(ip_address(canonical_host(host)))
     return False

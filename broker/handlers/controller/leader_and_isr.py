@@ -18,7 +18,7 @@ from controller.decisions.reassignment import sole_target
 from controller.metadata.cluster import PartitionState
 from controller.metadata.dynamic_config import DynamicConfigManager
 from controller.store import StoreUnavailableError
-from host import Clock
+from host import Host
 from host.time_slice import TimeSlice, sliced
 from protocol.errors import Code, KafkaError
 from protocol.messages import control_requests as wire
@@ -45,8 +45,9 @@ class LeaderAndIsrHandler:
     settings: DynamicConfigManager
     registration: BrokerRegistration
     authorizer: Authorizer
-    clock: Clock
+    host: Host
     _complete_in: tuple[int, int] | None = None  # the epochs of the last full list of roles
+    _has_crc_library: bool = False
 
     async def handle(
         self, context: RequestContext, request: wire.LeaderAndIsrRequest
@@ -57,6 +58,9 @@ class LeaderAndIsrHandler:
             async with self.fence.lock:
                 async for topic in sliced(topics):
                     check_topic_name(topic.topic_name)
+                if topics and not self._has_crc_library:  # its import takes 30 to 60 ms
+                    await self.host.preload("crc32c")
+                    self._has_crc_library = True
                 await self.settings.ensure((t.topic_name, t.topic_id) for t in topics)
                 self.fence.check(context, request.controller_epoch, request.broker_epoch)
                 results = await self._take_roles(topics)
@@ -73,7 +77,7 @@ class LeaderAndIsrHandler:
         self, topics: Sequence[wire.LeaderAndIsrTopicState]
     ) -> list[wire.LeaderAndIsrTopicError]:
         """Give out the roles. Those that have to wait for the disk do so together, at the end."""
-        time_slice = TimeSlice(self.clock)  # a request may create thousands of logs
+        time_slice = TimeSlice(self.host.clock)  # a request may create thousands of logs
         results, waiting = [], []
         for topic in topics:
             errors = []

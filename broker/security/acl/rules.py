@@ -8,7 +8,6 @@ each length of prefix in use, however many ACLs there are.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from ipaddress import IPv6Address
 
 from controller.metadata.acls import (
     EVERYONE,
@@ -40,6 +39,8 @@ def canonical_host(host: str) -> str:
     """Return one spelling for each IP address, since Java writes 0:0:0:0:0:0:0:1 for ::1."""
     if ":" not in host:
         return host
+    from ipaddress import IPv6Address
+
     try:
         address = IPv6Address(host.strip("[]").partition("%")[0])
     except ValueError:

@@ -12,7 +12,8 @@ import pytest
 from tests.harness.asking import BROKER, settings_of
 from tests.harness.ports import free_port
 from tests.harness.processes import run, spawn
-from tests.harness.requests import describe
+from tests.harness.requests import create_topic, describe
+from tests.harness.servers.broker import Broker
 from tests.harness.wire import Wire
 
 SERVE = (sys.executable, "-P", "-m", "klamm", "serve")
@@ -76,6 +77,30 @@ def test_it_prints_one_line_and_stops_cleanly_with_a_client_connected(tmp_path, 
     assert (process.returncode, stdout) == (0, "")
     assert all(" INFO " in line for line in stderr.splitlines())
     assert (tmp_path / "klamm-data" / ".kafka_cleanshutdown").exists()
+
+
+def imported_by_a_broker(directory, work):
+    """The modules that a broker with an HTTP port has imported once `work` has had its address."""
+    program = sys.executable, "-X", "importtime", "-P", "-m", "klamm"
+    with Broker(directory, {"http.port": free_port()}, program=program) as broker:
+        work(broker.address)
+        return {line.rpartition("|")[2].strip() for line in broker.log_text().splitlines()}
+
+
+def test_an_idle_broker_does_not_load_what_only_rare_work_needs(tmp_path):
+    def ask(address):
+        with Wire(address) as wire:
+            assert describe(wire).brokers
+
+    loaded = imported_by_a_broker(tmp_path, ask)
+    assert "broker.http.port" in loaded
+    rare = {"crc32c", "hashlib", "unicodedata", "pickle", "common.regex", "protocol.scram"}
+    assert not loaded & {*rare, "storage.cleaner.compaction", "http.server", "registry"}
+
+
+def test_the_crc_library_is_loaded_before_the_first_batch_needs_it(tmp_path):
+    loaded = imported_by_a_broker(tmp_path, lambda address: create_topic(address, "first", 1))
+    assert any(name.startswith("crc32c") for name in loaded)
 
 
 def test_a_single_kraft_nodes_file_works_under_variables_and_overrides(tmp_path):

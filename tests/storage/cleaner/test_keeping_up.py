@@ -7,6 +7,7 @@ import pytest
 
 from protocol.names import OFFSETS_TOPIC
 from storage.cleaner import backlog, cleaner
+from storage.cleaner.cleaning_pass import CleaningPass
 from storage.cleaner.throttle import MAX_DELAY_MS, CleanerThrottle
 from storage.directories.directory import LogDirectory
 from tests.harness.storage.rig import PARTITION, Clock, on_a_loop
@@ -136,7 +137,7 @@ async def test_as_many_logs_are_cleaned_at_once_as_there_are_threads(
         begun.append(cleaning._log.partition)
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(cleaner.CleaningPass, "run", never_ends)
+    monkeypatch.setattr(CleaningPass, "run", never_ends)
     async with workbench(tmp_path, properties=properties) as bench:
         for number in range(4):
             bench.use(f"topic{number}", {})

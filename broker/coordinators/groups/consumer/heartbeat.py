@@ -18,7 +18,6 @@ from broker.coordinators.groups.consumer.group import ConsumerGroup
 from broker.coordinators.groups.consumer.member import ConsumerMember, MemberState, metadata_bytes
 from broker.coordinators.groups.consumer.records import MemberMetadata
 from broker.coordinators.runtime.shard import Chain, Effects
-from common.regex import PatternError, Regex
 from protocol.errors import Code, KafkaError
 from protocol.messages.groups import consumer_groups as wire
 
@@ -126,6 +125,8 @@ def reconcile(
 def check_pattern(text: str | None, group: ConsumerGroup | None) -> None:
     """Raise KafkaError if a subscription's regular expression is malformed."""
     if text and not (group and text in group.matches):
+        from common.regex import PatternError, Regex  # loaded only if a member has a pattern
+
         try:
             Regex(text, re2=True)
         except PatternError as error:

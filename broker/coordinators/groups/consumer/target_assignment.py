@@ -8,7 +8,6 @@ The target epoch is written last, so a build that is cut short is simply done ag
 targets may overlap. That is harmless, because a partition is handed out only while nobody has it.
 """
 
-import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -19,7 +18,6 @@ from broker.coordinators.groups.consumer.assignors import ASSIGNORS, TopicPool, 
 from broker.coordinators.groups.consumer.member import ConsumerMember
 from broker.coordinators.groups.consumer.records import GroupRecord, KeyType, MemberSubscription
 from broker.coordinators.runtime.shard import Effects
-from common.regex import PatternError, Regex
 
 # A decision may not read the clock, so the build counts its work instead, in units of about a
 # microsecond. How many decisions follow each other without a pause is up to the time slice.
@@ -162,6 +160,8 @@ class TargetAssignmentBuilder:
             if text in self.too_costly or (text in group.matches and not is_outdated):
                 matches[text] = group.matches.get(text, [])
                 continue
+            from common.regex import PatternError, Regex  # loaded only if a member has a pattern
+
             allowed = []
             try:
                 pattern = Regex(text, re2=True)
@@ -191,13 +191,15 @@ class TargetAssignmentBuilder:
         matches: Mapping[str, Sequence[str]],
     ) -> Work[tuple[list[TopicPool], int]]:
         """Return the subscribed topics in pools, and a hash that changes when those topics do."""
+        from hashlib import blake2b  # it takes half a megabyte, which an idle broker can save
+
         subscribed_by: dict[str, list[int]] = {}  # for each topic, its subscriptions' numbers
         for number, (topics, pattern) in enumerate(subscribers):
             for name in topics.union(matches.get(pattern, ())):
                 if name in self._group.cache.topics:  # the others could be too many to sort
                     subscribed_by.setdefault(name, []).append(number)
                 yield 1
-        digest = hashlib.blake2b(digest_size=8)
+        digest = blake2b(digest_size=8)
         pooled: dict[tuple[int, ...], dict[bytes, int]] = {}
         for name in sorted(subscribed_by):
             if topic := self._group.cache.topics.get(name):
