@@ -35,6 +35,7 @@ HARMLESS = [
 DESTRUCTIVE = ["wipe", "lose_power", "rot", "adopt", "take_directories", "restore_backup"]
 IF_NOTHING_IS_DELETED = ["lose_store"]  # a deletion just before it may come undone
 IF_FLUSHED = ["black_out"]
+_TWO_CLUSTERS = re.compile(r"of cluster (\S+), not to broker \d+ of cluster (?!\1)")
 
 
 class Faults:
@@ -264,6 +265,8 @@ class Faults:
             machine.wipe()  # as the refusal advises
         elif machine is self._victim and (twice := re.search(r"is in both (\S+) and", refusal)):
             slips.delete(machine, twice[1])  # the operator cannot tell which one is outdated
+        elif machine is self._victim and _TWO_CLUSTERS.search(refusal):
+            machine.wipe()  # one directory was adopted, and the other is a backup from before that
         elif "belongs to broker" in refusal:
             self._world.counts["foreign directories refused"] += 1
         elif not refusal and machine is not self._victim:
