@@ -204,6 +204,10 @@ def _encode_with_epochs(epochs: Mapping[TopicIdPartition, int]) -> bytes:
     topics = []
     for topic_id, found in groupby(sorted(epochs), itemgetter(0)):
         keys = list(found)
+        if len(keys) == 1:  # the same bytes more quickly, for thousands of small topics
+            index, epoch = keys[0][1], epochs[keys[0]]
+            topics.append(pack(">16sBi2sBBi", topic_id, 2, index, _ONE_TAG, 5, 2, epoch))
+            continue
         length, layout = unsigned(len(keys) + 1), f">{len(keys)}i"
         indexes = length + pack(layout, *map(itemgetter(1), keys))
         tagged = length + pack(layout, *map(epochs.__getitem__, keys))
