@@ -35,6 +35,7 @@ from storage.log.validation import check_replicated
 from storage.log.verification import BatchVerifier
 from storage.partition_files import render_topic_id
 from storage.producer_state.accounts import PrincipalAccount
+from storage.producer_state.manager import marker_if_any
 from storage.producer_state.producers import ProducerStates
 from storage.recovery.loader import LoadedLog
 from storage.segment.segment import MAX_RELATIVE_OFFSET
@@ -169,9 +170,8 @@ class Log:
                 if not in_one_write:
                     self._make_room(header, now_ms)
                     self.segments[-1].write(batch)
-                # Compaction may have left a control batch without its marker.
-                has_marker = header.producer_id >= 0 and header.is_control and header.count_
-                marker = read_marker(batch) if has_marker else None
+                is_control = header.producer_id >= 0 and header.is_control
+                marker = marker_if_any(batch) if is_control else None
                 self._note_written(header, header.base_offset, header.leader_epoch, marker, now_ms)
         except OSError as error:
             raise self.local.fail(error) from error

@@ -15,7 +15,8 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from host.disk import Disk
+from host.disk import Buffer, Disk
+from protocol.errors import WireError
 from protocol.records.batch import Header
 from protocol.records.record import Marker, read_marker
 from storage.files import DELETED, SNAPSHOT, OffsetFile
@@ -185,5 +186,16 @@ def stored_marker(
 ) -> Marker | None:
     """The transaction marker in a segment's batch, if it has one. Raises DamageError."""
     if header.is_control and header.count_:
-        return read_marker(segment.checked_batch(position, header, wait=wait))
+        return marker_if_any(segment.checked_batch(position, header, wait=wait))
     return None
+
+
+def marker_if_any(batch: Buffer) -> Marker | None:
+    """The marker in a control batch whose CRC is right.
+
+    Compaction may have left the batch without one. Whatever else it holds ends no transaction.
+    """
+    try:
+        return read_marker(batch)
+    except WireError:
+        return None
