@@ -101,7 +101,8 @@ class EncodedMetadata:
 
     def view(self, version: int, reachable: frozenset[int]) -> MetadataView:
         key = version, reachable, frozenset(self._metadata.brokers)
-        view = self._views[key] = self._views.pop(key, None) or MetadataView(*key)
+        known = self._views.pop(key, None)
+        view = self._views[key] = known or MetadataView(*key)
         if len(self._views) > MAX_VIEWS:
             del self._views[next(iter(self._views))]
         return view

@@ -231,7 +231,8 @@ _KEPT = {
         "joined. Kafka makes a topic that may never have a leader.": [
             ("CreateTopics", _CODE, _values((Code.INVALID_REPLICA_ASSIGNMENT, 0))),
         ],
-        "One request may add at most 10,000 partitions, as in Kafka without ZooKeeper.": [
+        "One request may add at most 10,000 partitions, as in Kafka without ZooKeeper. A cluster "
+        "may have `max.partitions` in all.": [
             ("CreateTopics", _CODE, _values((Code.POLICY_VIOLATION, 0))),
         ],
         "Produce 0 to 2 refuses zstd, and a message set that is empty or cut short. Kafka "
