@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
@@ -12,6 +14,7 @@ from protocol.records.batch import crc_matches, stamp
 from protocol.records.record import BatchRecord, build_batch, build_marker, read_records
 from storage.cleaner.cleaner import LogCleaner
 from storage.errors import DirectoryError
+from storage.log import retention
 from tests.harness.simulation.limits import small_limits
 from tests.harness.storage.rig import PARTITION, Rig, all_batches, append_batch, fetch
 
@@ -140,6 +143,7 @@ class History:
         self.log = await self.rig.start()
         self.cleaner = LogCleaner(self.rig.host, self.rig.storage_config, self.rig.logs.all)
         self.cleaning = None
+        self.expiring = {}  # for each task of retention, whether it has further steps to take
 
     async def append(self):
         random, model = self.random, self.model
@@ -245,22 +249,25 @@ class History:
             self.model.durable_start = offset
 
     async def retain(self):
-        log, model, before = self.log, self.model, self.log.offsets.log_start_offset
-        sizes = {segment.base_offset: segment.size_bytes for segment in log.segments}
         task = self.rig.host.tasks.spawn(self.rig.logs.apply_retention())
         await asyncio.sleep(0)
-        model.highest_start = max(model.highest_start, log.offsets.log_start_offset)
-        if log.offsets.log_start_offset > before:
-            assert log.offsets.log_start_offset <= log.offsets.high_watermark
-            assert not self.compacts
-            gone = next(
-                b for b in model.batches if b.end_offset == log.offsets.log_start_offset
-            ).records
-            left = sum(size for base, size in sizes.items() if base >= log.offsets.log_start_offset)
-            newest = max((record[1] for record in gone), default=0)
-            assert left >= 6000 or newest < self.rig.clock.ms - 3000
         if self.random.random() < 0.5:
             await task
+
+    def watch_retention(self, expire, log, now_ms):
+        """Retention moves the start offset in steps, between other actions. Each must be due."""
+        before = log.offsets.log_start_offset
+        sizes = {segment.base_offset: segment.size_bytes for segment in log.segments}
+        has_more = self.expiring[asyncio.current_task()] = expire(log, now_ms)
+        if (start := log.offsets.log_start_offset) > before:
+            assert start <= log.offsets.high_watermark
+            assert not self.compacts
+            gone = next(b for b in self.model.batches if b.end_offset == start).records
+            left = sum(size for base, size in sizes.items() if base >= start)
+            newest = max((record[1] for record in gone), default=0)
+            assert left >= 6000 or newest < self.rig.clock.ms - 3000
+            self.model.highest_start = max(self.model.highest_start, start)
+        return has_more
 
     async def compact(self):
         if self.cleaning is None or self.cleaning.done():
@@ -333,6 +340,8 @@ class History:
         log, model = self.log, self.model
         if self.cleaning:
             await self.cleaning
+        while any(has_more and not task.done() for task, has_more in self.expiring.items()):
+            await asyncio.sleep(0)  # the start offset must stand still, but deletions may go on
         if self.random.random() < 0.3:
             self.rig.drive.drop_cache()
         assert log.offsets.log_end_offset == model.end_offset
@@ -409,20 +418,21 @@ def encode(batch):
     )
 
 
-@pytest.fixture(autouse=True)
-def limits(seed):
-    with small_limits(seed):
-        yield
+def play(seed, steps):
+    history = History(seed)
+    watched = partial(history.watch_retention, retention._expire)
+    with small_limits(seed), patch.object(retention, "_expire", watched):
+        asyncio.run(history.run(steps))
 
 
 @pytest.mark.parametrize("seed", range(90))
 def test_a_log_agrees_with_the_model(seed, caplog):
     caplog.set_level(logging.CRITICAL)
-    asyncio.run(History(seed).run(steps=400))
+    play(seed, steps=400)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(90, 3000))
 def test_a_log_agrees_with_the_model_for_many_seeds(seed, caplog):
     caplog.set_level(logging.CRITICAL)
-    asyncio.run(History(seed).run(steps=600))
+    play(seed, steps=600)
