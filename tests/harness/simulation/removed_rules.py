@@ -11,9 +11,9 @@ from storage.directories.directories import LogDirectories
 from storage.directories.inventory import Inventory
 from storage.log.damage import LogDamage
 from storage.log.flusher import LogFlusher
-from storage.log.log import Log
 from storage.log.truncation import Truncation, run_truncation
 from storage.producer_state.producers import ProducerStates
+from storage.segment.segments import LogSegments
 
 
 def wrap(patch, owner, name, replacement):
@@ -147,7 +147,7 @@ def keep_producers_of_truncated_batches(patch):
 
 
 def show_aborted_records(patch):
-    patch.setattr(Log, "aborted_transactions", lambda log, from_offset, until_offset: [])
+    patch.setattr(LogSegments, "aborted_transactions", lambda segments, *offsets, wait=True: [])
 
 
 def show_open_transactions(patch):

@@ -70,11 +70,12 @@ def rare(remove_rule):
         show_open_transactions,
     ],
 )
-def test_some_seed_fails_without_a_rule(remove_rule, monkeypatch):
+def test_some_seed_fails_without_a_rule(remove_rule, monkeypatch, request):
+    seeds = 2000 if request.node.get_closest_marker("soak") else 300
     remove_rule(monkeypatch)
-    seed, error = first_failure(range(2000))
+    seed, error = first_failure(range(seeds))
     print(f"seed {seed}: {error}")
-    assert error
+    assert error, f"{seeds} seeds pass without the rule. Does its patch still reach the code?"
     monkeypatch.undo()
     run_seed(seed)
 
