@@ -7,8 +7,10 @@ bulk data. Kafka leaves this to the system, which schedules its threads.
 """
 
 import asyncio
-from collections import deque
+import heapq
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sized
+from itertools import count
 from time import monotonic
 
 # What a pass gives to the sockets that have just become ready, and to each of the two lines.
@@ -21,12 +23,41 @@ BULK_LINE_S = 0.006
 _UNWATCHED_S = 0.001
 
 
+class _SmallRequests:
+    """The line of sockets with little to read, from which the oldest or the shortest is taken."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._events: OrderedDict[int, Callable[[], None]] = OrderedDict()  # by their numbers
+        # A heap of sizes with negated numbers. It may still list some that were taken as oldest.
+        self._by_size: list[tuple[int, int]] = []
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def add(self, event: Callable[[], None], size_bytes: int) -> None:
+        if len(self._by_size) > 2 * len(self._events):
+            self._by_size = [each for each in self._by_size if -each[1] in self._events]
+            heapq.heapify(self._by_size)
+        self._events[number := next(self._numbers)] = event
+        heapq.heappush(self._by_size, (size_bytes, -number))
+
+    def take_oldest(self) -> Callable[[], None]:
+        return self._events.popitem(last=False)[1]
+
+    def take_shortest(self) -> Callable[[], None]:
+        """Of equal ones it takes the newest, which would have been served but for one long pass."""
+        while not (event := self._events.pop(-heapq.heappop(self._by_size)[1], None)):
+            pass
+        return event
+
+
 class SocketTurns:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.is_free = True  # whether any socket may be served at once
         self._loop = loop
         self._spent_s = 0.0
-        self._small: deque[Callable[[], None]] = deque()
+        self._small = _SmallRequests()
         self._bulk: deque[Callable[[], None]] = deque()
         self._is_planned = False
 
@@ -43,9 +74,12 @@ class SocketTurns:
             self.is_free = self.is_free and self._spent_s < READY_S
             self._plan()
 
-    def wait(self, event: Callable[[], None], is_small: bool) -> None:
-        """Serve a socket when its turn comes."""
-        (self._small if is_small else self._bulk).append(event)
+    def wait(self, event: Callable[[], None], small_bytes: int | None = None) -> None:
+        """Serve a socket when its turn comes. `small_bytes` is what it has to read, if little."""
+        if small_bytes is None:
+            self._bulk.append(event)
+        else:
+            self._small.add(event, small_bytes)
         self._plan()
 
     def _plan(self) -> None:
@@ -56,9 +90,9 @@ class SocketTurns:
     def _begin_pass(self) -> None:
         self._is_planned = False
         try:
-            # Half goes to the newest, who would have been served at once but for one long pass.
-            _serve_line(self._small, self._small.pop, SMALL_LINE_S / 2)
-            _serve_line(self._small, self._small.popleft, SMALL_LINE_S / 2)
+            # A lone heartbeat thus passes a burst of longer requests, and yet nobody starves.
+            _serve_line(self._small, self._small.take_shortest, SMALL_LINE_S / 2)
+            _serve_line(self._small, self._small.take_oldest, SMALL_LINE_S / 2)
             _serve_line(self._bulk, self._bulk.popleft, BULK_LINE_S)
         finally:
             self._spent_s = 0.0

@@ -130,22 +130,23 @@ class SocketChannel:
         if turns.is_free:
             turns.serve(self._readable)
             return
-        is_small = self._has_small_request()
-        if is_small and turns.admits_small():
+        small_bytes = self._small_request_bytes()
+        if small_bytes is not None and turns.admits_small():
             turns.serve(self._readable)
             return
         self._loop.remove_reader(self._descriptor)
         if not self._reads_in_line:
             self._reads_in_line = True
-            turns.wait(self._read_in_turn, is_small)
+            turns.wait(self._read_in_turn, small_bytes)
 
-    def _has_small_request(self) -> bool:
+    def _small_request_bytes(self) -> int | None:
+        """How much there is to read, or None if that is more than a small request."""
         try:  # under TLS too, this looks at the bytes as they have arrived
             waiting = socket.socket.recv(self._socket, _SMALL_REQUEST_BYTES + 1, socket.MSG_PEEK)
         except OSError as error:
-            return isinstance(error, BlockingIOError)
+            return 0 if isinstance(error, BlockingIOError) else None
         # The end of a connection is no request: thousands may come at once, and none has to hurry.
-        return 0 < len(waiting) <= _SMALL_REQUEST_BYTES
+        return len(waiting) if 0 < len(waiting) <= _SMALL_REQUEST_BYTES else None
 
     def _read_in_turn(self) -> None:
         self._reads_in_line = False
@@ -160,7 +161,7 @@ class SocketChannel:
         self._loop.remove_writer(self._descriptor)
         if not self._writes_in_line:
             self._writes_in_line = True
-            self._turns.wait(self._write_in_turn, is_small=False)
+            self._turns.wait(self._write_in_turn)
 
     def _write_in_turn(self) -> None:
         self._writes_in_line = False

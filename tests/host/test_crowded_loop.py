@@ -103,10 +103,10 @@ def test_sockets_wait_once_a_pass_is_used_up_and_a_small_request_passes_the_bulk
             if turns.is_free:
                 turns.serve(sockets.event(name))
             else:
-                turns.wait(sockets.event(name), is_small=False)
+                turns.wait(sockets.event(name))
         at_once = len(sockets.served)
         assert at_once <= READY_S * 1000 + 1
-        turns.wait(sockets.event("small"), is_small=True)
+        turns.wait(sockets.event("small"), small_bytes=50)
         await asyncio.sleep(0)
         assert sockets.served[at_once] == "small"
         assert len(sockets.served) <= at_once + BULK_LINE_S * 1000 + 2
@@ -114,5 +114,24 @@ def test_sockets_wait_once_a_pass_is_used_up_and_a_small_request_passes_the_bulk
         while not turns.is_free:
             await asyncio.sleep(0)
         assert [name for name in sockets.served if name != "small"] == list(range(200))
+
+    asyncio.run(scenario())
+
+
+def test_the_shortest_request_passes_a_burst_and_the_oldest_is_never_passed_for_good(sockets):
+    async def scenario():
+        turns = SocketTurns(asyncio.get_running_loop())
+        turns.wait(sockets.event("oldest"), small_bytes=1000)
+        for name in range(200):
+            turns.wait(sockets.event(name), small_bytes=50 if name == 100 else 600)
+        await asyncio.sleep(0)
+        assert sockets.served[0] == 100
+        assert "oldest" in sockets.served
+        while len(sockets.served) < 150:
+            await asyncio.sleep(0)
+        turns.wait(sockets.event("late"), small_bytes=900)
+        while not turns.is_free:
+            await asyncio.sleep(0)
+        assert Counter(sockets.served) == Counter(["oldest", "late", *range(200)])
 
     asyncio.run(scenario())
