@@ -10,20 +10,21 @@ from client.admin.admin import Admin
 from client.network.config import open_cluster
 from host.real import real_host
 from tests.harness.security import MECHANISMS
-from tests.harness.waiting import eventually
 
 WAYS = [("SSL", ""), *((p, m) for p in ("SASL_PLAINTEXT", "SASL_SSL") for m in MECHANISMS)]
 
 
 def kafka_python_logs_a_refusal(access, caplog):
-    """Whatever a broker says, its bootstrap only logs the error, and tries until its timeout."""
+    """Whatever a broker says, its bootstrap only logs the error, and tries until its timeout.
 
-    def attempt():
+    The timeout grows, since on a busy machine no login may get its answer within a short one.
+    """
+    for timeout_ms in (500, 1500, 5000, 20_000):
         with pytest.raises(kafka.errors.KafkaTimeoutError):
-            kafka.KafkaAdminClient(bootstrap_timeout_ms=500, **access.keywords())
-        return "SaslAuthenticationFailedError: Authentication failed" in caplog.text
-
-    return eventually(attempt)
+            kafka.KafkaAdminClient(bootstrap_timeout_ms=timeout_ms, **access.keywords())
+        if "SaslAuthenticationFailedError: Authentication failed" in caplog.text:
+            return True
+    return False
 
 
 def our_topics(properties):
