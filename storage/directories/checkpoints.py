@@ -9,9 +9,10 @@ over such an entry, and drops it when it next writes the file.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Iterable
 from itertools import compress
 from operator import attrgetter
+from typing import TypeAlias
 
 from host import Host
 from host.time_slice import Steps, TimeSlice
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _LOGS_PER_STEP = 1000
 _partition_of = attrgetter("partition")
+_LogsSeen: TypeAlias = tuple[list[TopicPartition], list[int]]
 
 
 class OffsetCheckpoint:
@@ -38,9 +40,10 @@ class OffsetCheckpoint:
         self._offset_of = attrgetter(f"offsets.{offset_name}")
         # What else a crash could leave in the file: the last durable content, and any since.
         self._possible: list[dict[TopicPartition, int]] = []
-        # The logs and offsets that `saved` was made from. Comparing these two lists is the
-        # quickest way to see that none of thousands of idle logs has changed.
-        self._last_seen: tuple[list[Log], list[int]] | None = None
+        # The partitions and offsets that `saved` was made from. Comparing these two lists is the
+        # quickest way to see that none of thousands of idle logs has changed. The logs themselves
+        # are not kept, or all that had been deleted since would be freed in one turn.
+        self._last_seen: _LogsSeen | None = None
 
     def read(self) -> None:
         """Load the file at a start. One that is missing or damaged leaves `readable` false."""
@@ -62,7 +65,7 @@ class OffsetCheckpoint:
         except ValueError as error:
             logger.warning("Ignoring %s, which is damaged: %s", self.path, error)
 
-    async def save(self, logs: Collection[Log], *, always: bool = False) -> bool:
+    async def save(self, logs: Iterable[Log], *, always: bool = False) -> bool:
         """Write the file if it is out of date, and return whether it was.
 
         The caller must then sync the directory, which makes the new file's name durable, and call
@@ -75,39 +78,44 @@ class OffsetCheckpoint:
         offsets: dict[TopicPartition, int] = {}
         self._possible += [self.saved, offsets]
         seen, lines = await time_slice.finish(self._note_offsets(logs, offsets))
+        del logs
         if is_new := always or offsets != self.saved:
             data = checkpoint_file.render([checksum_line(lines), *lines] if lines else [])
             await files.replace(self._disk, self.path, data)
             self.saved = offsets
         else:
             del self._possible[-2:]
-        self._last_seen = logs, seen
+        self._last_seen = seen
         return is_new
 
     def _is_as_last_seen(self, logs: list[Log]) -> Steps[bool]:
-        if not self._last_seen or logs != self._last_seen[0]:
+        if not self._last_seen or len(logs) != len(self._last_seen[0]):
             return False
+        partitions, offsets = self._last_seen
         for at in range(0, len(logs), _LOGS_PER_STEP):
             part = slice(at, at + _LOGS_PER_STEP)
-            if list(map(self._offset_of, logs[part])) != self._last_seen[1][part]:
+            if list(map(self._offset_of, logs[part])) != offsets[part]:
+                return False
+            if list(map(_partition_of, logs[part])) != partitions[part]:
                 return False
             yield
         return True
 
     def _note_offsets(
         self, logs: list[Log], offsets: dict[TopicPartition, int]
-    ) -> Steps[tuple[list[int], list[str]]]:
-        """Fill in `offsets`. Returns every log's offset, and the lines for the file."""
-        seen, lines = [], []
+    ) -> Steps[tuple[_LogsSeen, list[str]]]:
+        """Fill in `offsets`. Returns every log's partition and offset, and the file's lines."""
+        partitions, seen, lines = [], [], []
         for at in range(0, len(logs), _LOGS_PER_STEP):
             some = logs[at : at + _LOGS_PER_STEP]
-            found = list(map(self._offset_of, some))
-            listed = list(compress(zip(map(_partition_of, some), found, strict=True), found))
+            names, found = list(map(_partition_of, some)), list(map(self._offset_of, some))
+            listed = list(compress(zip(names, found, strict=True), found))
+            partitions += names
             seen += found
             offsets.update(listed)
             lines += [f"{topic} {index} {offset}" for (topic, index), offset in listed]
             yield
-        return seen, lines
+        return (partitions, seen), lines
 
     def mark_durable(self) -> None:
         self._possible = []

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from common.backoff import Backoff
@@ -337,7 +338,7 @@ class LogDirectory:
         try:
             self.check_present()
             for checkpoint in self._checkpoints:
-                logs = [*self.logs.values(), *self.arriving.values()]
+                logs = chain(self.logs.values(), self.arriving.values())
                 if not self.failure and await checkpoint.save(logs, always=always):
                     self._names_changed = True
             if self._names_changed and not self.failure:

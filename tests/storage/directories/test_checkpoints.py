@@ -1,6 +1,7 @@
 """The periodic save of checkpoints does little for idle logs, and misses no change."""
 
 import asyncio
+import sys
 
 from host.time_slice import TimeSlice
 from protocol.names import TopicPartition
@@ -70,3 +71,14 @@ async def test_a_log_that_is_made_anew_during_a_save_does_not_get_the_old_ones_o
         await rig.settle()
         log = await rig.restart("kill")
         assert (await contents(log), log.damaged) == (filled(range(3)), False), delay
+
+
+@on_a_loop
+async def test_a_checkpoint_keeps_no_log_alive_so_deleted_ones_are_not_all_freed_at_once():
+    rig = Rig()
+    log = await rig.start()
+    references = sys.getrefcount(log)
+    checkpoint = OffsetCheckpoint(rig.host, "/a/checkpoint", "first_dirty_offset")
+    assert await checkpoint.save([log], always=True)
+    assert not await checkpoint.save([log])
+    assert sys.getrefcount(log) == references
