@@ -35,6 +35,7 @@ def heap(monkeypatch):
     clock = SimpleNamespace(thread_time=lambda: sum(visits) * 0.4e-6)
     monkeypatch.setattr(garbage_collection, "time", clock)
     gc.freeze()
+    gc.collect()  # or the heap that earlier tests left would put off the next full collection
     collector = GarbageCollector()
     gc.set_threshold(*garbage_collection._THRESHOLDS)
     gc.callbacks += collector.on_collection, count
