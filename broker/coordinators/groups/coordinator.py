@@ -15,7 +15,7 @@ from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.runtime.chain import run_chain, run_in_steps, tell_in_steps
 from broker.coordinators.runtime.limits import Charges, PrincipalLimit
 from broker.coordinators.runtime.runner import CoordinatorSpec, ShardRunner
-from broker.coordinators.runtime.runtime import CoordinatorRuntime
+from broker.coordinators.runtime.runtime import CoordinatorRuntime, coordinator_of
 from broker.coordinators.runtime.shard import Chain, Effects, Waiter
 from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
@@ -27,6 +27,8 @@ R = TypeVar("R")
 Manager: TypeAlias = GroupMetadataManager
 
 MAX_PREFIX_LENGTH = 1000  # the longest client id and a UUID would not fit in one wire string
+
+ROLE_WAIT_MS = 5000
 
 
 class GroupCoordinator:
@@ -60,6 +62,8 @@ class GroupCoordinator:
         self._host = host
         spec = CoordinatorSpec(OFFSETS_TOPIC, config.commit_timeout_ms, new_shard)
         self.runtime = CoordinatorRuntime(host, spec, replicas, cache)
+        self._cache, self._updated_ms = cache, -ROLE_WAIT_MS
+        cache.on_update.append(self._on_update)
         cache.on_topics_deleted.append(self._on_topics_deleted)
 
     def ask(
@@ -109,9 +113,24 @@ class GroupCoordinator:
         return None if runner and runner.shard and group_id in runner.shard.deleting else runner
 
     def _refuse(self, group_id: str, refusal: Callable[[int], R]) -> DelayedResponse[R]:
-        is_here = self.runtime.of(group_id) is not None
+        """librdkafka retries a fetch of offsets while they load, but not after NOT_COORDINATOR."""
+        is_here = self.runtime.of(group_id) is not None or self._awaits_role(group_id)
         code = Code.COORDINATOR_LOAD_IN_PROGRESS if is_here else Code.NOT_COORDINATOR
         return DelayedResponse.of(refusal(code))
+
+    def _awaits_role(self, group_id: str) -> bool:
+        """Whether clients are sent here by an UpdateMetadata whose LeaderAndIsr is yet to come.
+
+        If it does not come soon, this broker may be cut off, and they must look elsewhere.
+        """
+        cache, waited_ms = self._cache, self._host.clock.monotonic_ms() - self._updated_ms
+        leader = coordinator_of(cache, OFFSETS_TOPIC, group_id)
+        if leader is None:
+            return cache.is_updating
+        return leader == cache.broker_id and waited_ms < ROLE_WAIT_MS
+
+    def _on_update(self) -> None:
+        self._updated_ms = self._host.clock.monotonic_ms()
 
     def _on_topics_deleted(self, topics: list[str]) -> None:
         deleted = dict.fromkeys(topics)

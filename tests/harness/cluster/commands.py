@@ -20,7 +20,10 @@ def consume(servers, topic, count):
     consumer = Consumer({"bootstrap.servers": servers, "fetch.wait.max.ms": 50, **settings})
     try:
         consumer.assign([TopicPartition(topic, 0)])
-        values = [message.value() for message in consumer.consume(count, 60)]
+        messages = consumer.consume(count, 60)
+        errors = [str(message.error()) for message in messages if message.error()]
+        assert not errors, errors
+        values = [message.value() for message in messages]
         consumer.commit(asynchronous=False)
         return values
     finally:

@@ -140,14 +140,17 @@ class Bench(Requests):
         self.partition = MemoryPartition()
         self.epoch_in_view = 0
         self._loop = loop
+        elsewhere = SimpleNamespace(leader=2)  # which matters only once it has resigned
         self._metadata = SimpleNamespace(
-            topics={OFFSETS_TOPIC: SimpleNamespace(id=bytes(16), partitions={0: None})},
+            topics={OFFSETS_TOPIC: SimpleNamespace(id=bytes(16), partitions=[elsewhere])},
             names={},
             topics_version=0,
             is_updating=False,
             find=lambda topic, partition: SimpleNamespace(leader_epoch=self.epoch_in_view),
             has_partition=lambda topic, partition: topic != "missing",
             on_topics_deleted=[],
+            on_update=[],
+            broker_id=1,
         )
         host = Host(self.time, Random(1), None, None, None, self.time, None)
         self.coordinator = coordinator = GroupCoordinator(
