@@ -244,6 +244,7 @@ class LogCleaner:
             return
         state.pause_ms, state.retry_ms, state.surveyed = 0, 0, True
         if chosen.due:
+            state.watched_offset = -1  # the log has shrunk, so its active segment may now be half
             self.cleaned_bytes += backlog.dirty_bytes - backlog.bytes_still_dirty()
             _log_pass(backlog, clock.monotonic_ms() - began_ms)
 

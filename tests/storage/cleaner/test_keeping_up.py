@@ -62,6 +62,20 @@ async def test_an_active_segment_that_is_less_than_half_of_the_log_is_left_to_gr
 
 
 @on_a_loop
+async def test_an_idle_active_segment_is_rolled_once_the_rest_of_its_log_has_shrunk(tmp_path):
+    async with workbench(tmp_path, USUAL) as bench:
+        overwrite(bench, 40)
+        bench.log.roll()
+        overwrite(bench, 20)
+        await bench.cleaner.watch()
+        assert bench.log.segments[-1].size_bytes == 20 * 70
+        await bench.cleaner.run()
+        await bench.cleaner.watch()
+        await bench.cleaner.run()
+        assert len(bench.records()) == 1
+
+
+@on_a_loop
 async def test_only_a_log_that_is_far_behind_is_throttled_and_only_until_it_is_clean(
     tmp_path, caplog
 ):
