@@ -74,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
         "--directory",
         type=Path,
         default=cache_directory(),
-        help="where brokers keep their data meanwhile, up to 11 GB (default: %(default)s)",
+        help="where brokers keep their data meanwhile, up to 12 GB (default: %(default)s)",
     )
     parser.add_argument("--markdown", action="store_true", help="print the tables as Markdown")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the targets' rows as SVG")
