@@ -173,6 +173,17 @@ def test_5000_partitions_work_with_1024_open_files(tmp_path):
         response = wire.call(ProduceRequest(acks=-1, timeout_ms=90_000, topic_data=topics))
         return {(p.error_code, p.base_offset) for p in response.responses[0].partition_responses}
 
+    def read_all(wire):
+        """A response may leave out partitions that were not in the page cache, so it asks again."""
+        found = {}
+        while missing := [i for i in range(5000) if i not in found]:
+            request = asking.fetch_request("t", 0, partitions=missing, wait_ms=60_000)
+            read = [p for p in wire.call(request, 12).responses[0].partitions if p.records]
+            assert read
+            for each in read:
+                found[each.partition_index] = [r.value for r in asking.records_in(each.records)]
+        return found
+
     with Broker(tmp_path, program=asking.limited_program("RLIMIT_NOFILE", 1024)) as broker:
         with Wire(broker.address, timeout_s=120) as wire:
             assert not wire.call(asking.new_topic("t", 5000)).topics[0].error_code
@@ -180,10 +191,7 @@ def test_5000_partitions_work_with_1024_open_files(tmp_path):
         broker.kill()
         with Wire(broker.start().address, timeout_s=120) as wire:
             assert write_to_all(wire) == {(0, 1)}
-            response = wire.call(asking.fetch_request("t", 0, partitions=range(5000)), 12)
+            found = read_all(wire)
         broker.kill()
-    found = [asking.records_in(p.records) for p in response.responses[0].partitions]
-    assert [[r.value for r in records] for records in found] == [
-        [b"%d" % i] * 2 for i in range(5000)
-    ]
+    assert found == {i: [b"%d" % i] * 2 for i in range(5000)}
     assert complaints(broker) == []
