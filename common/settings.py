@@ -150,6 +150,11 @@ def string(name: str, default: str | None, doc: str) -> Setting[str | None]:
     return Setting(name, lambda text: text or None, default, doc)
 
 
+def secret(name: str, doc: str) -> Setting[str]:
+    """A setting whose value is never shown."""
+    return Setting(name, str, "", doc, kind=ConfigType.PASSWORD)
+
+
 def choice(name: str, default: str, doc: str, options: Sequence[str]) -> Setting[str]:
     return Setting(name, str, default, doc, choices=options)
 

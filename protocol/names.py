@@ -59,3 +59,9 @@ def parse_uuid(text: str) -> bytes:
     if not re.fullmatch(r"[A-Za-z0-9_-]{22}", text):
         raise ValueError(f"{text!r} is not a 22-character id")
     return base64.urlsafe_b64decode(text + "==")
+
+
+def dashed_uuid(uuid: bytes) -> str:
+    """Spell 16 bytes as Java's `UUID.toString` does. The module uuid would cost a broker 300 KB."""
+    text = uuid.hex()
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from client.network.config import ClientConfig, is_known
-from client.network.security import TlsConfig, secret
+from client.network.security import TlsConfig
 from common.rest_listeners import RestListener, check_certificate, parse_listener
 from common.settings import (
     ConfigError,
@@ -12,6 +12,7 @@ from common.settings import (
     choice,
     integer,
     items,
+    secret,
     string,
     suggestion,
 )

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from protocol import varint
 from protocol.errors import WireError
+from protocol.names import dashed_uuid
 
 Headers: TypeAlias = Iterable[tuple[bytes, bytes | None]]
 SchemaKey: TypeAlias = int | str  # an id, or a GUID as text
@@ -51,9 +52,7 @@ def _read(data: bytes, *, guid_allowed: bool) -> SchemaMark | None:
         schema_id = int.from_bytes(data[1:_ID_END], signed=True)
         return SchemaMark(schema_id, data[_ID_END:]) if schema_id > 0 else None
     if data[:1] == _BY_GUID and len(data) >= _GUID_END and guid_allowed:
-        text = data[1:_GUID_END].hex()
-        parts = text[:8], text[8:12], text[12:16], text[16:20], text[20:]
-        return SchemaMark("-".join(parts), data[_GUID_END:])
+        return SchemaMark(dashed_uuid(data[1:_GUID_END]), data[_GUID_END:])
     return None
 
 

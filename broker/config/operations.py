@@ -5,8 +5,17 @@ They are declared here, so that a broker without those ports need not import wha
 
 import re
 
-from client.network.security import secret
-from common.settings import ConfigType, Setting, Settings, boolean, choice, integer, items, string
+from common.settings import (
+    ConfigType,
+    Setting,
+    Settings,
+    boolean,
+    choice,
+    integer,
+    items,
+    secret,
+    string,
+)
 
 
 def _port(text: str) -> int | None:

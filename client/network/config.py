@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from client.network.cluster import ClusterClient
 from client.network.link import DEFAULT_TIMEOUT_MS
 from client.network.login import Security
-from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
-from common.settings import ConfigError, choice, integer, items, string, suggestion
+from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig
+from common.settings import ConfigError, choice, integer, items, secret, string, suggestion
 from host import Host
 from host.network import Address
 

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 
 from common.settings import (
     ConfigError,
-    ConfigType,
     Setting,
     Settings,
     choice,
     items,
     one_of,
+    secret,
     string,
 )
 from host import Host
@@ -40,11 +40,6 @@ _BLOCK = (
     r"(?:Proc-Type: 4,ENCRYPTED\s*+DEK-Info: ([\w-]++,(?:[0-9A-F]{32}|[0-9A-F]{16})))?"
     r"([A-Za-z0-9+/=\s]++)-----END \1-----"
 )
-
-
-def secret(name: str, doc: str) -> Setting[str]:
-    """A setting whose value is never shown."""
-    return Setting(name, str, "", doc, kind=ConfigType.PASSWORD)
 
 
 def _store_type(name: str) -> Setting[str]:

@@ -7,7 +7,6 @@ the worker stands alone, and keeps only its sources' offsets, in a file.
 from collections.abc import Mapping
 
 from client.network.config import is_known
-from client.network.security import secret
 from common.rest_listeners import RestListener, check_certificate, parse_listener
 from common.settings import (
     ConfigError,
@@ -17,6 +16,7 @@ from common.settings import (
     choice,
     integer,
     items,
+    secret,
     string,
     suggestion,
 )

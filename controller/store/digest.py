@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from client.network.security import SecuritySettings, secret
-from common.settings import ConfigError, boolean, string
+from client.network.security import SecuritySettings
+from common.settings import ConfigError, boolean, secret, string
 
 
 class DigestConfig(SecuritySettings):

@@ -18,6 +18,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from common.settings import MAX_INT
+from protocol.names import dashed_uuid
 from registry.storage.contexts import context_of
 
 JsonObject: TypeAlias = dict[str, Any]
@@ -110,8 +111,7 @@ class SchemaContent(NamedTuple):
             digest.update(f"{name}{subject}".encode() + (version & MAX_INT).to_bytes(4))
         if self.metadata or self.rule_set:
             digest.update("".join(self._hashed_words()).encode())
-        text = digest.hexdigest()
-        return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+        return dashed_uuid(digest.digest())
 
     def _hashed_words(self) -> Iterator[str]:
         """The names and values of its metadata and rules, in the order of Confluent's clients."""

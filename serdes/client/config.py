@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from common.settings import ConfigError, ConfigType, Setting, Settings, choice, split, string
+from common.settings import (
+    ConfigError,
+    Settings,
+    choice,
+    secret,
+    split,
+    string,
+)
 
 _PREFIX = "schema.registry."
 
@@ -24,15 +31,11 @@ class RegistryAddress(NamedTuple):
         return f"{'https' if self.is_https else 'http'}://{host}:{self.port}{self.path}"
 
 
-def _secret(name: str, doc: str) -> Setting[str]:
-    return Setting(name, str, "", doc, kind=ConfigType.PASSWORD)
-
-
 class RegistryClientConfig(Settings):
     """Raises ConfigError. A URL may hold a password, so no message repeats one."""
 
-    url = _secret("schema.registry.url", "The registry's URLs, with commas between.")
-    user_info = _secret("basic.auth.user.info", "A login for HTTP Basic, as user:password.")
+    url = secret("schema.registry.url", "The registry's URLs, with commas between.")
+    user_info = secret("basic.auth.user.info", "A login for HTTP Basic, as user:password.")
     credentials_source = choice(
         "basic.auth.credentials.source",
         "USER_INFO",
@@ -45,7 +48,7 @@ class RegistryClientConfig(Settings):
     keystore = string(
         "schema.registry.ssl.keystore.location", None, "A PEM file with our key and its chain."
     )
-    key_password = _secret("schema.registry.ssl.key.password", "Opens that key, if encrypted.")
+    key_password = secret("schema.registry.ssl.key.password", "Opens that key, if encrypted.")
 
     def __init__(self, given: Mapping[str, str]) -> None:
         """Confluent's clients also take the login's properties with `schema.registry.` before."""

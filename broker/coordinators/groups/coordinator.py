@@ -21,7 +21,7 @@ from broker.network.request_context import DelayedResponse
 from broker.replication.replica_manager import ReplicaManager
 from host import Host
 from protocol.errors import Code
-from protocol.names import OFFSETS_TOPIC
+from protocol.names import OFFSETS_TOPIC, dashed_uuid
 
 R = TypeVar("R")
 Manager: TypeAlias = GroupMetadataManager
@@ -104,8 +104,7 @@ class GroupCoordinator:
 
     def new_member_id(self, prefix: str) -> str:
         """Add a UUID to the prefix. Assignors sort by member id, so a client's stay together."""
-        x = self._host.new_uuid().hex()  # the module uuid would cost each broker 300 KB
-        return f"{prefix[:MAX_PREFIX_LENGTH]}-{x[:8]}-{x[8:12]}-{x[12:16]}-{x[16:20]}-{x[20:]}"
+        return f"{prefix[:MAX_PREFIX_LENGTH]}-{dashed_uuid(self._host.new_uuid())}"
 
     def _runner(self, group_id: str) -> ShardRunner[Manager] | None:
         """Return the group's runner, unless it is elsewhere or is deleting the group."""

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig, secret
+from client.network.security import MECHANISMS, PROTOCOLS, SecuritySettings, TlsConfig
 from common.settings import (
     ConfigError,
     Setting,
@@ -17,6 +17,7 @@ from common.settings import (
     integer,
     items,
     one_of,
+    secret,
     suggestion,
 )
 
