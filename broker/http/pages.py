@@ -7,14 +7,21 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from broker.http import views
+from broker.http.access.viewer import Viewer
+from broker.http.api.query import Query
+from broker.http.api.request import ConsoleRequest
+from broker.http.api.routes import VIEWS
 from broker.http.health import Health
-from broker.http.metrics import Metrics
+from broker.http.metrics.report import Metrics
 from broker.http.sampler import Sampler
+from broker.http.survey import ClusterSurvey
+from broker.network.request_context import ITSELF, RequestContext
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
 from common.rest import JSON, route
 from host.http import HttpError, HttpRequest, HttpResponse
+from host.network import Address
+from protocol import apis
 
 _FILE_TYPES = {
     ".html": "text/html",
@@ -40,7 +47,7 @@ class Pages:
         self._scraping = asyncio.Lock()
         self._viewing = asyncio.Semaphore(3)
         pages: dict[str, _Page] = {"/health": self._check_health, "/metrics": self._scrape}
-        pages |= {path: partial(self._view, path) for path in views.VIEWS} | _static_files()
+        pages |= {path: partial(self._view, path) for path in VIEWS} | _static_files()
         self._routes = {path: {"GET": page} for path, page in pages.items()}
 
     async def answer(self, request: HttpRequest) -> HttpResponse:
@@ -66,15 +73,32 @@ class Pages:
     async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
         async with self._viewing:
             wiring, _, health = self._serving()
-            shown = await views.answer(wiring, health, self._sampler, path, request.query)
+            metadata, host, peer = wiring.metadata, wiring.host, Address(request.peer_host, 0)
+            context = RequestContext(apis.METADATA, 0, "console", peer, peer, "", ITSELF)
+            viewer = Viewer(wiring.authorizer, context)
+            survey = ClusterSurvey(wiring.peers, metadata, host.clock)
+            asked = ConsoleRequest(
+                Query(request.query), viewer, survey, metadata, wiring.config, host
+            )
+            shown = await VIEWS[path](asked)
+        if path == "/api/cluster":
+            shown["history"] = [sample._asdict() for sample in self._sampler.history]
+        shown["broker"] = {
+            "id": metadata.broker_id,
+            "cluster_id": metadata.cluster_id,
+            "now_ms": host.clock.monotonic_ms(),
+            "problems": health.problems(),
+            "notes": list(survey.notes),
+        }
         return HttpResponse(200, json.dumps(shown).encode(), JSON)
 
 
 def _static_files() -> dict[str, _Page]:
     """Read the console's files now, so that no path which a request names is ever opened."""
+    folder = Path(__file__).with_name("static")
     pages: dict[str, _Page] = {
-        f"/{file.name}": partial(_send_file, file.read_bytes(), kind)
-        for file in Path(__file__).with_name("static").iterdir()
+        f"/{file.relative_to(folder)}": partial(_send_file, file.read_bytes(), kind)
+        for file in folder.rglob("*")
         if (kind := _FILE_TYPES.get(file.suffix))
     }
     return pages | {"/": pages["/index.html"]}

@@ -3,12 +3,12 @@
 // A page has a `head`, built once so that typing is not disturbed, and a `body`, built from each
 // answer that `load` brings. Its `memory` lasts from one answer to the next, for rates and charts.
 
-import { cluster } from "./cluster.js";
+import { cluster } from "./pages/cluster.js";
 import { el, patch } from "./dom.js";
 import { visible } from "./format.js";
-import { group, groups } from "./groups.js";
-import { records } from "./records.js";
-import { topic, topics } from "./topics.js";
+import { group, groups } from "./pages/groups.js";
+import { records } from "./pages/records.js";
+import { topic, topics } from "./pages/topics.js";
 import { address, badge, empty, link, query } from "./widgets.js";
 
 const PAGES = new Map(Object.entries({ "": cluster, topics, topic, records, groups, group }));

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from broker.http.exposition import Exposition, labels
+from broker.http.metrics.exposition import Exposition, labels
 from host.real.clock import RealClock
 from protocol.messages import fetch
 from tests.harness.checkout import CHECKOUT

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from broker.config.broker_config import BrokerConfig
-from broker.http.records import reason_to_hide
+from broker.http.records.browser import reason_to_hide
 from common.settings import ConfigError
 from tests.harness.asking import limited_program, produced
 from tests.harness.http.support import batch, operated

@@ -1,8 +1,8 @@
 // The list of groups, and one group's members and offsets.
 
-import { chart, remember } from "./chart.js";
-import { el, svg } from "./dom.js";
-import { UNKNOWN, count } from "./format.js";
+import { chart, remember } from "../chart.js";
+import { el, svg } from "../dom.js";
+import { UNKNOWN, count } from "../format.js";
 import {
   badge,
   empty,
@@ -14,7 +14,7 @@ import {
   section,
   stats,
   table,
-} from "./widgets.js";
+} from "../widgets.js";
 
 function state(text) {
   const tone = { Stable: "good", Empty: "idle", Dead: "idle" }[text] ?? "warn";

@@ -2,11 +2,9 @@
 
 import heapq
 
-from broker.cluster.metadata_cache import MetadataCache
-from broker.http.query import Query
-from broker.http.records import Json
-from broker.http.survey import ClusterSurvey, Place, lag
-from broker.http.topics import total
+from broker.http.api.request import ConsoleRequest, Json
+from broker.http.api.topics import total
+from broker.http.survey import Place, lag
 from client.admin.group_descriptions import MemberDescription
 from client.admin.share_groups import SHARE
 from host.http import HttpError
@@ -14,8 +12,9 @@ from host.http import HttpError
 MAX_MEMBERS = 200  # shown of one group
 
 
-async def groups(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
+async def groups(request: ConsoleRequest) -> Json:
     """The list of groups. Unless it is sorted by lag, only the lags on its page are looked up."""
+    metadata, survey, query = request.metadata, request.survey, request.query
     search, by_lag = query.search(), query.text("order") == "lag"
     listed = await survey.groups(metadata.brokers)
     found = await survey.sort(
@@ -40,8 +39,9 @@ async def groups(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -
     return {"groups": rows, **position}
 
 
-async def group(metadata: MetadataCache, survey: ClusterSurvey, query: Query) -> Json:
+async def group(request: ConsoleRequest) -> Json:
     """One group, with its members and each partition's offset, lag and reader."""
+    metadata, survey, query = request.metadata, request.survey, request.query
     name = query.text("name")
     found = next((one for one in await survey.groups(metadata.brokers) if one.id == name), None)
     if not found:

@@ -1,10 +1,10 @@
 // The first page: the cluster's brokers, this broker's traffic, and the groups furthest behind.
 
-import { chart, rates } from "./chart.js";
-import { el } from "./dom.js";
-import { UNKNOWN, bytes, count, milliseconds, perSecond, short } from "./format.js";
+import { chart, rates } from "../chart.js";
+import { el } from "../dom.js";
+import { UNKNOWN, bytes, count, milliseconds, perSecond, short } from "../format.js";
 import { groupTable } from "./groups.js";
-import { badge, heading, link, name, section, stats, table } from "./widgets.js";
+import { badge, heading, link, name, section, stats, table } from "../widgets.js";
 
 function charts(history) {
   const points = (field) => history.map((sample) => [sample.at_ms, sample[field]]);

@@ -1,8 +1,8 @@
 // The record browser. It holds still: a page is read once, and again only when asked.
 
-import { el } from "./dom.js";
-import { bytes, count, hexDump, indented, spaced, time, visible } from "./format.js";
-import { address, badge, empty, heading, link, name, step } from "./widgets.js";
+import { el } from "../dom.js";
+import { bytes, count, hexDump, indented, spaced, time, visible } from "../format.js";
+import { address, badge, empty, heading, link, name, step } from "../widgets.js";
 
 const PREVIEW_LENGTH = 240;
 

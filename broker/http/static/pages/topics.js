@@ -1,8 +1,8 @@
 // The list of topics, and one topic's partitions.
 
-import { chart, rates, remember } from "./chart.js";
-import { el } from "./dom.js";
-import { bytes, count, perSecond, short } from "./format.js";
+import { chart, rates, remember } from "../chart.js";
+import { el } from "../dom.js";
+import { bytes, count, perSecond, short } from "../format.js";
 import {
   address,
   badge,
@@ -18,7 +18,7 @@ import {
   step,
   sum,
   table,
-} from "./widgets.js";
+} from "../widgets.js";
 
 function noTopics({ search, show }) {
   if (search) return empty("No topic matches", "Try another part of its name.");

@@ -10,9 +10,10 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
-from typing import Any, TypeAlias, cast
+from typing import cast
 
 from broker.config.broker_config import BrokerConfig
+from broker.http.api.request import Json
 from broker.http.survey import ClusterSurvey
 from client.consumer.batches import BatchIterator, fetch_once
 from host.disk import Region
@@ -23,8 +24,6 @@ from protocol.names import TopicPartition
 from protocol.records import compression
 from protocol.records.batch import HEADER_BYTES, Header
 from protocol.records.record import BatchRecord, decode_records
-
-Json: TypeAlias = dict[str, Any]
 
 PAGE_RECORDS = 50
 VALUE_BYTES = 8 << 10

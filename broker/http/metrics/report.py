@@ -9,8 +9,8 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import TypeVar
 
-from broker.http.exposition import Exposition, labels
 from broker.http.health import Health, is_offline
+from broker.http.metrics.exposition import Exposition, labels
 from broker.http.sampler import Sampler
 from broker.http.survey import ClusterSurvey
 from broker.network.socket_server import SocketServer

@@ -1,0 +1,28 @@
+"""The user behind a request to the console, and what the ACLs let that user see and do.
+
+The console asks the cluster with the broker's own rights. So every page must ask its `Viewer`
+before it shows a name, a figure or a record, for the permission that a Kafka client would need.
+"""
+
+from broker.network.request_context import RequestContext
+from broker.security.acl.authorizer import Authorizer, Operation, Resource
+from controller.metadata.acls import CLUSTER_NAME
+from host.http import HttpError
+from protocol.errors import KafkaError
+
+
+class Viewer:
+    def __init__(self, authorizer: Authorizer, context: RequestContext) -> None:
+        self._authorizer = authorizer
+        self.context = context
+
+    def may(self, operation: Operation, resource: Resource, name: str = CLUSTER_NAME) -> bool:
+        """Say whether the user may do this, and log nothing. Use it to filter a list."""
+        return self._authorizer.allows(self.context, operation, resource, name)
+
+    def require(self, operation: Operation, resource: Resource, name: str = CLUSTER_NAME) -> None:
+        """Log a denial and raise a 403, unless the user may do this."""
+        try:
+            self._authorizer.require(self.context, operation, resource, name)
+        except KafkaError as error:
+            raise HttpError(403, str(error)) from None

@@ -1,0 +1,1 @@
+"""The JSON API behind the console: one function for each of its pages."""
