@@ -8,15 +8,15 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
 from datetime import datetime
 
-from client.admin.admin import Committed
 from client.admin.group_descriptions import GroupDescription
+from client.admin.offset_reset import OffsetReset, ResetTarget
 from client.admin.share_groups import SHARE, ShareGroupAdmin, ShareOffset
 from common.settings import MAX_LONG
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError, missing
 from protocol.errors import Code
-from protocol.messages.log_offsets import EARLIEST, LATEST
+from protocol.messages.log_offsets import LATEST
 from protocol.names import TopicPartition, by_topic
 
 # A partition that is offline or deleted must not hide the lag of the others.
@@ -168,7 +168,8 @@ def _require_empty(name: str, group: GroupDescription | None) -> None:
 
 
 async def _reset(brokers: CommandClient, args: Namespace) -> None:
-    group = await _describe(brokers, args.group)
+    reset = OffsetReset(brokers, args.group, brokers.timeout_ms)
+    group = await reset.describe()
     is_shared = group.protocol == SHARE if group else args.share
     if args.share and not is_shared:
         raise CommandError(f"Group {args.group!r} is not a share group.")
@@ -176,45 +177,27 @@ async def _reset(brokers: CommandClient, args: Namespace) -> None:
         raise missing("Group", args.group)
     if args.execute:
         _require_empty(args.group, group)
-    old = {n: at.start for n, at in (await _offsets(brokers, args.group, is_shared)).items()}
+    old = await reset.offsets(is_shared)
     names = list(await brokers.select(args.topic)) if args.topic else sorted(old)
     if not names:
         raise CommandError(f"Group {args.group!r} has no offsets; name a topic with --topic.")
-    new = await _new_offsets(brokers, args, names, old)
-    if args.execute and is_shared:
-        await _shared(brokers, args.group).alter_offsets(new)
-    elif args.execute:
-        await brokers.admin.commit_offsets(args.group, {n: Committed(new[n]) for n in names})
-    rows = [{**name._asdict(), "old": old.get(name), "new": new[name]} for name in names]
+    moves = await reset.plan(names, old, _target(args))
+    if args.execute:
+        await reset.apply(moves, is_shared)
+    rows = [{**name._asdict(), "old": move.old, "new": move.new} for name, move in moves.items()]
     output.table(args, rows)
     if not args.execute:
         output.note("This was a dry run. Add --execute to move the offsets.")
 
 
-async def _new_offsets(
-    brokers: CommandClient,
-    args: Namespace,
-    names: list[TopicPartition],
-    old: dict[TopicPartition, int],
-) -> dict[TopicPartition, int]:
-    """The offsets that the options ask for, each moved into the range of its log.
-
-    For an offset outside that range, the consumers' auto.offset.reset would decide instead.
-    """
-    starts = await brokers.admin.list_offsets(names, EARLIEST)
-    ends = await brokers.admin.list_offsets(names, LATEST)
+def _target(args: Namespace) -> ResetTarget:
     if args.to_datetime is not None:
-        found = await brokers.admin.list_offsets(names, args.to_datetime)
-        wanted = {name: ends[name] if offset < 0 else offset for name, offset in found.items()}
-    elif args.to_offset is not None:
-        wanted = dict.fromkeys(names, args.to_offset)
-    elif args.shift_by is not None:
-        if unset := [name for name in names if name not in old]:
-            raise CommandError(f"Group {args.group!r} has no offset in {unset[0]} to shift.")
-        wanted = {name: old[name] + args.shift_by for name in names}
-    else:
-        wanted = starts if args.to_earliest else ends
-    return {name: min(max(wanted[name], starts[name]), ends[name]) for name in names}
+        return ResetTarget("time", args.to_datetime)
+    if args.to_offset is not None:
+        return ResetTarget("offset", args.to_offset)
+    if args.shift_by is not None:
+        return ResetTarget("shift", args.shift_by)
+    return ResetTarget("earliest" if args.to_earliest else "latest")
 
 
 async def _delete(brokers: CommandClient, args: Namespace) -> None:
