@@ -7,10 +7,8 @@ never a wrong number.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import starmap
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
@@ -23,11 +21,11 @@ from client.admin.share_groups import (
     share_member,
     share_offsets,
 )
-from client.consumer.offsets import list_offsets_request, listed_offsets
 from client.network.errors import check
+from client.survey.survey import Offsets, Survey, portions
+from client.survey.survey import Place as Place
 from host import Clock
-from host.time_slice import finish_steps, in_slices, sort_in_steps
-from protocol.errors import Code, KafkaError, code_name
+from protocol.errors import Code
 from protocol.messages.admin.log_admin import (
     DescribableLogDirTopic,
     DescribeLogDirsRequest,
@@ -40,17 +38,11 @@ from protocol.messages.groups.group_offsets import (
     OffsetFetchRequestGroup,
     OffsetFetchResponseTopic,
 )
-from protocol.messages.log_offsets import LATEST
 from protocol.messages.share.share_groups import ShareGroupDescribeRequest
 from protocol.names import OFFSETS_TOPIC, by_topic
 from protocol.wire import M, Request
 
-T = TypeVar("T")
-Place: TypeAlias = tuple[str, int]  # topic and partition
-Offsets: TypeAlias = dict[Place, int]
-
 TIMEOUT_MS = 3000
-_PARTITIONS_PER_REQUEST = 250
 _GROUPS_PER_REQUEST = 20
 
 
@@ -62,60 +54,28 @@ class GroupListing(NamedTuple):
     protocol_type: str
 
 
-class ClusterSurvey:
-    """The requests for one page or one scrape, and the notes on what they could not find out."""
+class ClusterSurvey(Survey):
+    """The requests for one page or one scrape."""
 
     def __init__(self, peers: Peers, metadata: MetadataCache, clock: Clock) -> None:
-        self.notes: dict[str, None] = {}  # why something is missing
+        super().__init__(clock)
         self._peers = peers
         self._metadata = metadata
-        self._clock = clock
-        self._silent: dict[int, OSError] = {}
 
-    def in_slices(self, items: Iterable[T]) -> AsyncIterator[T]:
-        """Walk through many items without holding up the broker's clients."""
-        return in_slices(self._clock, items)
+    def broker_ids(self) -> list[int]:
+        return list(self._metadata.brokers)
 
-    async def sort(self, items: list[T], key: Callable[[T], Any] | None = None) -> list[T]:
-        return await finish_steps(self._clock, sort_in_steps(items, key))
+    def partitions(self, topic: str) -> Iterable[int]:
+        cached = self._metadata.topics.get(topic)
+        return list(cached.partitions) if cached else ()
 
-    async def call(self, broker_id: int, request: Request[M]) -> M:
-        """Ask a broker, within `noting`. One that has failed once is not waited for again."""
-        if broker_id in self._silent:
-            raise self._silent[broker_id]
+    def leader(self, place: Place) -> int | None:
+        if not (state := self._metadata.find(*place)):
+            return None
+        return -1 if is_offline(state, self._metadata) else state.leader
+
+    async def _send(self, broker_id: int, request: Request[M]) -> M:
         return await self._peers.call(broker_id, request, TIMEOUT_MS)
-
-    @contextmanager
-    def noting(self, broker_id: int) -> Iterator[None]:
-        """Turn a broker's silence or refusal into a note, and go on after the block."""
-        try:
-            yield
-        except OSError as error:
-            self._silent[broker_id] = error
-            self.notes[f"Broker {broker_id} does not answer: {error}."] = None
-        except KafkaError as error:
-            self._accepts(broker_id, error.code)
-
-    async def offsets(
-        self, places: Iterable[Place], timestamp: int = LATEST, *, stable: bool = False
-    ) -> Offsets:
-        """Ask the partitions' leaders for their offsets.
-
-        LATEST gives the high watermark, or with `stable` the last stable offset.
-        """
-        led = await self._by_leader(places)
-        found: Offsets = {}
-
-        async def ask_leader(leader: int) -> None:
-            with self.noting(leader):
-                for some in _portions(led[leader], _PARTITIONS_PER_REQUEST):
-                    request = list_offsets_request(some, timestamp, stable)
-                    for name, listed in listed_offsets(await self.call(leader, request)):
-                        if self._accepts(leader, listed.error_code):
-                            found[name] = listed.offset
-
-        await asyncio.gather(*map(ask_leader, led))
-        return found
 
     async def groups(self, broker_ids: Iterable[int]) -> list[GroupListing]:
         """The groups that these brokers coordinate."""
@@ -124,7 +84,7 @@ class ClusterSurvey:
         async def ask_coordinator(broker_id: int) -> None:
             with self.noting(broker_id):
                 response = await self.call(broker_id, ListGroupsRequest())
-                self._accepts(broker_id, response.error_code)  # it lists what it has loaded
+                self.accepts(broker_id, response.error_code)  # it lists what it has loaded
                 async for one in self.in_slices(response.groups):
                     traits = one.group_state, one.group_type, one.protocol_type
                     found[one.group_id] = GroupListing(one.group_id, broker_id, *traits)
@@ -160,11 +120,11 @@ class ClusterSurvey:
 
         async def ask_coordinator(broker_id: int, group_ids: list[str]) -> None:
             with self.noting(broker_id):
-                for some in _portions(group_ids, _GROUPS_PER_REQUEST):
+                for some in portions(group_ids, _GROUPS_PER_REQUEST):
                     wanted = [OffsetFetchRequestGroup(group_id=name) for name in some]
                     response = await self.call(broker_id, OffsetFetchRequest(groups=wanted))
                     for group in response.groups:
-                        if self._accepts(broker_id, group.error_code):
+                        if self.accepts(broker_id, group.error_code):
                             found[group.group_id] = await self._offsets_in(group.topics)
 
         coordinated = by_topic((group.coordinator, group.id) for group in groups)
@@ -190,7 +150,7 @@ class ClusterSurvey:
                 for group_id in group_ids:
                     [group] = (await self.call(broker_id, offsets_request(group_id))).groups
                     codes = (p.error_code for topic in group.topics for p in topic.partitions)
-                    if self._accepts(broker_id, group.error_code or max(codes, default=0, key=abs)):
+                    if self.accepts(broker_id, group.error_code or max(codes, default=0, key=abs)):
                         every = self.in_slices(share_offsets(group))
                         found[group_id] = {place: offset async for place, offset in every}
 
@@ -235,35 +195,17 @@ class ClusterSurvey:
         """The bytes of each partition's log on its leader."""
         found: dict[Place, int] = {}
 
-        async def ask_leader(leader: int, led: list[Place]) -> None:
-            for some in _portions(led, _PARTITIONS_PER_REQUEST):
-                directories = await self.directories(leader, some)
-                found.update(
-                    ((topic.name, stored.partition_index), stored.partition_size)
-                    for directory in directories
-                    for topic in directory.topics
-                    for stored in topic.partitions
-                    if not stored.is_future_key
-                )
+        async def ask(leader: int, some: list[Place]) -> None:
+            found.update(
+                ((topic.name, stored.partition_index), stored.partition_size)
+                for directory in await self.directories(leader, some)
+                for topic in directory.topics
+                for stored in topic.partitions
+                if not stored.is_future_key
+            )
 
-        await asyncio.gather(*starmap(ask_leader, (await self._by_leader(places)).items()))
+        await self.ask_leaders(places, ask)
         return found
-
-    async def _by_leader(self, places: Iterable[Place]) -> dict[int, list[Place]]:
-        led: dict[int, list[Place]] = {}
-        async for place in self.in_slices(places):
-            if state := self._metadata.find(*place):
-                if is_offline(state, self._metadata):
-                    self.notes["Some partitions have no leader."] = None
-                else:
-                    led.setdefault(state.leader, []).append(place)
-        return led
-
-    def _accepts(self, broker_id: int, code: int) -> bool:
-        """Whether a code in a response is no error. If it is one, a note says so."""
-        if code:
-            self.notes[f"Broker {broker_id} answers {code_name(code)}."] = None
-        return not code
 
 
 def lag(commits: Mapping[Place, int], ends: Mapping[Place, int], place: Place) -> int | None:
@@ -272,7 +214,3 @@ def lag(commits: Mapping[Place, int], ends: Mapping[Place, int], place: Place) -
     It is never negative, although a group may commit an offset beyond the end.
     """
     return max(ends[place] - commits[place], 0) if place in commits and place in ends else None
-
-
-def _portions(items: list[T], size: int) -> Iterator[list[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
