@@ -7,7 +7,7 @@ PACKAGES := broker client common connect controller host klamm protocol registry
 .PHONY: run demo unit test conformance lint bench soak programs bytecode
 
 run: .venv/.run bytecode
-	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT) schema.registry.port=$(REGISTRY_PORT)
+	$(BIN)/klamm serve config/standalone.properties --override http.port=$(CONSOLE_PORT) http.write.enable=true schema.registry.port=$(REGISTRY_PORT)
 
 demo: .venv/.demo
 	$(BIN)/python -m spark_jobs.demo

@@ -55,6 +55,11 @@ class HttpConfig(Settings):
         True,
         "Whether the console shows the records of an open broker. Beyond loopback it must be set.",
     )
+    write_enable = boolean(
+        "http.write.enable",
+        False,
+        "Whether the console may change topics, write records and reset offsets.",
+    )
     max_series = integer(
         "http.metrics.max.series", 10_000, "The most series of a metric by partition or group."
     )

@@ -1,24 +1,26 @@
 """The pages of the operators' port: which path gives what."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from broker.config.broker_config import BrokerConfig
+from broker.http.access.sites import SiteGuard
 from broker.http.access.viewer import Viewer
 from broker.http.api.query import Query
-from broker.http.api.request import ConsoleRequest
-from broker.http.api.routes import VIEWS
+from broker.http.api.request import ConsoleRequest, Json
+from broker.http.api.routes import ACTIONS, SLOW_VIEWS, VIEWS, Route
 from broker.http.health import Health
 from broker.http.metrics.report import Metrics
+from broker.http.request_queue import RequestQueue
 from broker.http.sampler import Sampler
 from broker.http.survey import ClusterSurvey
 from broker.network.request_context import ITSELF, RequestContext
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
-from common.rest import JSON, route
+from common.rest import JSON, json_object, route
 from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
 from protocol import apis
@@ -37,20 +39,31 @@ _Page: TypeAlias = Callable[[HttpRequest], Awaitable[HttpResponse]]
 
 class Pages:
     def __init__(
-        self, serving: Callable[[], tuple[Wiring, SocketServer, Health]], sampler: Sampler
+        self,
+        config: BrokerConfig,
+        address: Address,
+        serving: Callable[[], tuple[Wiring, SocketServer, Health]],
+        sampler: Sampler,
     ) -> None:
         """`serving` returns the broker's parts, or raises a 503 while it starts or stops."""
         self._serving = serving
         self._sampler = sampler
-        # Costly requests queue, which bounds their memory. Scrapes have a queue of their own, so
-        # that the console cannot hold them up.
-        self._scraping = asyncio.Lock()
-        self._viewing = asyncio.Semaphore(3)
+        self._config = config
+        names = [config.http.host, *(at.host for at in config.advertised.values())]
+        self._sites = SiteGuard(address.host, names, config.http.allowed_hosts)
+        # Costly requests queue, which bounds their memory.
+        self._scraping = RequestQueue("scrapes", running=1, waiting=15)
+        self._viewing = RequestQueue("requests for pages", running=3, waiting=45)
+        self._reading = RequestQueue("searches", running=2, waiting=10)
+        self._acting = RequestQueue("actions", running=2, waiting=6)
         pages: dict[str, _Page] = {"/health": self._check_health, "/metrics": self._scrape}
         pages |= {path: partial(self._view, path) for path in VIEWS} | _static_files()
         self._routes = {path: {"GET": page} for path, page in pages.items()}
+        for path, action in ACTIONS.items():
+            self._routes.setdefault(path, {})["POST"] = partial(self._act, action)
 
     async def answer(self, request: HttpRequest) -> HttpResponse:
+        self._sites.check(request)
         page, _ = route(self._routes, request, _NOT_FOUND)
         return await page(request)
 
@@ -65,23 +78,34 @@ class Pages:
         return HttpResponse(200, "\n".join(["ok", *warnings, ""]).encode())
 
     async def _scrape(self, request: HttpRequest) -> HttpResponse:
-        async with self._scraping:
+        async with self._scraping.turn():
             wiring, server, health = self._serving()
             metrics = Metrics(wiring, server, self._sampler, health)
             return HttpResponse(200, await metrics.scrape(), _METRICS_TYPE)
 
     async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
-        async with self._viewing:
-            wiring, _, health = self._serving()
-            metadata, host, peer = wiring.metadata, wiring.host, Address(request.peer_host, 0)
-            context = RequestContext(apis.METADATA, 0, "console", peer, peer, "", ITSELF)
-            viewer = Viewer(wiring.authorizer, context)
-            survey = ClusterSurvey(wiring.peers, metadata, host.clock)
-            asked = ConsoleRequest(
-                Query(request.query), viewer, survey, metadata, wiring.config, host
-            )
-            shown = await VIEWS[path](asked)
-        if path == "/api/cluster":
+        async with (self._reading if path in SLOW_VIEWS else self._viewing).turn():
+            return await self._call(VIEWS[path], request, {})
+
+    async def _act(self, action: Route, request: HttpRequest) -> HttpResponse:
+        if not self._config.http.write_enable:
+            raise HttpError(403, "The console is read-only; see http.write.enable.")
+        async with self._acting.turn():
+            return await self._call(action, request, json_object(request.body))
+
+    async def _call(self, function: Route, request: HttpRequest, body: Json) -> HttpResponse:
+        wiring, _, health = self._serving()
+        metadata, host, peer = wiring.metadata, wiring.host, Address(request.peer_host, 0)
+        context = RequestContext(apis.METADATA, 0, "console", peer, peer, "", ITSELF)
+        viewer = Viewer(wiring.authorizer, context)
+        survey = ClusterSurvey(wiring.peers, metadata, host.clock)
+        query = Query(request.query)
+        shown = await function(
+            ConsoleRequest(query, viewer, survey, metadata, wiring.config, host, body)
+        )
+        if isinstance(shown, HttpResponse):
+            return shown
+        if function is VIEWS["/api/cluster"]:
             shown["history"] = [sample._asdict() for sample in self._sampler.history]
         shown["broker"] = {
             "id": metadata.broker_id,
@@ -89,6 +113,8 @@ class Pages:
             "now_ms": host.clock.monotonic_ms(),
             "problems": health.problems(),
             "notes": list(survey.notes),
+            "can_write": self._config.http.write_enable,
+            "user": None,
         }
         return HttpResponse(200, json.dumps(shown).encode(), JSON)
 

@@ -1,10 +1,9 @@
 """The operators' HTTP port, which serves `/health`, `/metrics` and the web console.
 
 It opens first and closes last, so that `/health` can tell a broker that is starting or stopping
-from one that is gone. It has no login, and therefore nothing on it changes anything.
+from one that is gone.
 """
 
-import re
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -33,11 +32,11 @@ _HEADERS = {
         "require-trusted-types-for 'script'; trusted-types 'none'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_HOST_HEADER = r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]+)?"
-_MAX_CONNECTIONS = 64
+_MAX_BODY_BYTES = 2 << 20  # room for a record of the default largest size, as JSON
+_MAX_CONNECTIONS = 128
 
 
 class OperatorPort:
@@ -56,13 +55,13 @@ class OperatorPort:
                 address,
                 self._answer,
                 explain=_refusal,
-                max_body_bytes=0,
+                max_body_bytes=_MAX_BODY_BYTES,
+                max_large_bodies=4,
                 max_connections=_MAX_CONNECTIONS,
             )
         except OSError as error:
             raise cannot_listen(address, error, "`http.port` and `http.host`") from None
-        named = (at.host.lower() for at in (address, *config.advertised.values()))
-        self._names = {"localhost", *named, *config.http.allowed_hosts}
+        self._config = config
         host.tasks.supervise("measuring the event loop's delay", self._sampler.run)
 
     @property
@@ -83,41 +82,14 @@ class OperatorPort:
         self._server.close()
 
     async def _answer(self, request: HttpRequest) -> HttpResponse:
-        self._check_caller(request)
-        return replace(await self._pages.answer(request), headers=_HEADERS)
+        response = await self._pages.answer(request)
+        return replace(response, headers={**response.headers, **_HEADERS})
 
     @cached_property
     def _pages(self) -> "Pages":
         from broker.http.pages import Pages  # a megabyte, which a port that nobody calls can save
 
-        return Pages(self._serving, self._sampler)
-
-    def _check_caller(self, request: HttpRequest) -> None:
-        """Raise HttpError for a request that another web site may have made a browser send.
-
-        A site that points its own name at this machine (DNS rebinding) shows in the Host header.
-        """
-        headers = request.headers
-        match = re.fullmatch(_HOST_HEADER, " ".join(headers.get_all("Host", ())).strip().lower())
-        if not match or not self._is_our_host(match[1] or match[2]):
-            raise HttpError(403, "Host is not a name of this broker; see http.allowed.hosts.")
-        if request.method != "GET":
-            raise HttpError(405, "This port is read-only, and takes GET alone.", {"Allow": "GET"})
-        foreign = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
-        if foreign and headers.get("Sec-Fetch-Dest") != "document":  # a link may lead here
-            raise HttpError(403, "Requests from other web sites are refused.")
-
-    def _is_our_host(self, name: str) -> bool:
-        """Accept a known name, or an IP address that the port may have: that cannot be rebound."""
-        from ipaddress import ip_address
-
-        if name in self._names:
-            return True
-        try:
-            asked = ip_address(name)
-        except ValueError:
-            return False
-        return asked.is_loopback or not ip_address(self._server.address.host).is_loopback
+        return Pages(self._config, self._server.address, self._serving, self._sampler)
 
     def _serving(self) -> tuple[Wiring, SocketServer, Health]:
         """Return the broker's parts, or raise a 503 while it starts or stops."""

@@ -1,6 +1,6 @@
 """What the function behind one of the console's paths is given, and what it returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
@@ -21,3 +21,4 @@ class ConsoleRequest:
     metadata: MetadataCache
     config: BrokerConfig
     host: Host
+    body: Json = field(default_factory=dict)  # what an action was sent; its shape is unchecked

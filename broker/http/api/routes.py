@@ -1,9 +1,21 @@
-"""The function behind each path of the console's API."""
+"""The function behind each path of the console's API.
+
+A function returns JSON, to which the `broker` object is added, or a whole response, as for a
+download. It refuses by raising HttpError.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 from broker.http.api import cluster, groups, topics
+from broker.http.api.request import ConsoleRequest, Json
 from broker.http.records import api as records
+from host.http import HttpResponse
 
-VIEWS = {
+Route: TypeAlias = Callable[[ConsoleRequest], Awaitable[Json | HttpResponse]]
+
+# Served by GET. They change nothing.
+VIEWS: dict[str, Route] = {
     "/api/cluster": cluster.cluster,
     "/api/topics": topics.topics,
     "/api/topic": topics.topic,
@@ -11,3 +23,9 @@ VIEWS = {
     "/api/groups": groups.groups,
     "/api/group": groups.group,
 }
+
+# The views that read records. They queue apart, so that they cannot hold up the other pages.
+SLOW_VIEWS = {"/api/records"}
+
+# Served by POST with a JSON object, and only with `http.write.enable=true`.
+ACTIONS: dict[str, Route] = {}

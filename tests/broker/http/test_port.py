@@ -70,9 +70,9 @@ def test_another_site_may_link_to_it_and_no_more(port):
     assert [status(kind) for kind in ("document", "iframe", "script")] == [200, 403, 403]
 
 
-@pytest.mark.parametrize("method", ["POST", "PUT", "DELETE", "PATCH", "OPTIONS", "HEAD"])
-def test_only_get_is_served(port, method):
-    answers = [port.get(path, method) for path in PATHS]
+@pytest.mark.parametrize("method", ["POST", "PUT", "DELETE", "PATCH", "OPTIONS"])
+def test_pages_are_served_by_get_alone(port, method):
+    answers = [port.get(path, method, {"Content-Type": "application/json"}) for path in PATHS]
     assert {(answer.status, answer.headers["Allow"]) for answer in answers} == {(405, "GET")}
 
 

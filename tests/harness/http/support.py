@@ -31,10 +31,10 @@ class Port:
         self.number = broker.properties["http.port"] = free_port()
         self.url = f"http://127.0.0.1:{self.number}/"
 
-    def get(self, path, method="GET", headers=None):
+    def get(self, path, method="GET", headers=None, body=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.number, timeout=60)
         try:
-            connection.request(method, path, headers=headers or {})
+            connection.request(method, path, body, headers or {})
             response = connection.getresponse()
             return Answer(response.status, response.read().decode(), response.headers)
         finally:
@@ -51,6 +51,11 @@ class Port:
         answer = self.get(f"/api/{view}?{urlencode(parameters)}")
         assert answer.status == 200, answer.text
         return json.loads(answer.text)
+
+    def post(self, action, body, headers=None):
+        """Send an action, and return the answer whatever its status."""
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        return self.get(f"/api/{action}", "POST", headers, json.dumps(body))
 
     def scrape(self):
         answer = self.get("/metrics")
