@@ -10,7 +10,7 @@ from broker.config.broker_config import BrokerConfig
 from broker.http.access.sites import SiteGuard
 from broker.http.access.viewer import Viewer
 from broker.http.api.query import Query
-from broker.http.api.request import ConsoleRequest, Json
+from broker.http.api.request import ConsoleRequest
 from broker.http.api.routes import ACTIONS, SLOW_VIEWS, VIEWS, Route
 from broker.http.health import Health
 from broker.http.metrics.report import Metrics
@@ -57,8 +57,10 @@ class Pages:
         self._reading = RequestQueue("searches", running=2, waiting=10)
         self._acting = RequestQueue("actions", running=2, waiting=6)
         pages: dict[str, _Page] = {"/health": self._check_health, "/metrics": self._scrape}
-        pages |= {path: partial(self._view, path) for path in VIEWS} | _static_files()
+        pages |= _static_files()
         self._routes = {path: {"GET": page} for path, page in pages.items()}
+        for path in VIEWS:
+            self._routes[path] = dict.fromkeys(("GET", "POST"), partial(self._view, path))
         for path, action in ACTIONS.items():
             self._routes.setdefault(path, {})["POST"] = partial(self._act, action)
 
@@ -85,23 +87,26 @@ class Pages:
 
     async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
         async with (self._reading if path in SLOW_VIEWS else self._viewing).turn():
-            return await self._call(VIEWS[path], request, {})
+            return await self._call(VIEWS[path], request)
 
     async def _act(self, action: Route, request: HttpRequest) -> HttpResponse:
         if not self._config.http.write_enable:
             raise HttpError(403, "The console is read-only; see http.write.enable.")
         async with self._acting.turn():
-            return await self._call(action, request, json_object(request.body))
+            return await self._call(action, request)
 
-    async def _call(self, function: Route, request: HttpRequest, body: Json) -> HttpResponse:
-        wiring, _, health = self._serving()
+    async def _call(self, function: Route, request: HttpRequest) -> HttpResponse:
+        wiring, server, health = self._serving()
+        body = json_object(request.body) if request.method == "POST" else {}
         metadata, host, peer = wiring.metadata, wiring.host, Address(request.peer_host, 0)
         context = RequestContext(apis.METADATA, 0, "console", peer, peer, "", ITSELF)
         viewer = Viewer(wiring.authorizer, context)
         survey = ClusterSurvey(wiring.peers, metadata, host.clock)
         query = Query(request.query)
         shown = await function(
-            ConsoleRequest(query, viewer, survey, metadata, wiring.config, host, body)
+            ConsoleRequest(
+                query, viewer, survey, metadata, wiring.config, host, wiring, server, body
+            )
         )
         if isinstance(shown, HttpResponse):
             return shown

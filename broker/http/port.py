@@ -35,7 +35,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_MAX_BODY_BYTES = 2 << 20  # room for a record of the default largest size, as JSON
+_MAX_BODY_BYTES = 3 << 20  # room for a record of the default largest size, in hexadecimal
 _MAX_CONNECTIONS = 128
 
 

@@ -8,6 +8,8 @@ from broker.config.broker_config import BrokerConfig
 from broker.http.access.viewer import Viewer
 from broker.http.api.query import Query
 from broker.http.survey import ClusterSurvey
+from broker.network.socket_server import SocketServer
+from broker.wiring import Wiring
 from host import Host
 
 Json: TypeAlias = dict[str, Any]
@@ -21,4 +23,6 @@ class ConsoleRequest:
     metadata: MetadataCache
     config: BrokerConfig
     host: Host
-    body: Json = field(default_factory=dict)  # what an action was sent; its shape is unchecked
+    wiring: Wiring
+    server: SocketServer
+    body: Json = field(default_factory=dict)  # what a POST has sent; its shape is unchecked

@@ -14,7 +14,7 @@ from host.http import HttpResponse
 
 Route: TypeAlias = Callable[[ConsoleRequest], Awaitable[Json | HttpResponse]]
 
-# Served by GET. They change nothing.
+# They change nothing. Served by GET, or by POST with a JSON object too long for an address.
 VIEWS: dict[str, Route] = {
     "/api/cluster": cluster.cluster,
     "/api/topics": topics.topics,
