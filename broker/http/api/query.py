@@ -1,14 +1,42 @@
-"""Reads the query parameters of one of the console's requests, and cuts its lists into pages."""
+"""Reads the query parameters of one of the console's requests, and sorts and pages its lists."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+from host import Clock
 from host.http import HttpError
+from host.time_slice import finish_steps, in_slices, sort_in_steps
 
 T = TypeVar("T")
 
 PAGE_ROWS = 50
+
+
+class Order(NamedTuple):
+    """The column by which a table is sorted. In an address it is `lag`, or `-lag` to descend."""
+
+    column: str
+    descending: bool
+
+    def __str__(self) -> str:
+        return f"-{self.column}" if self.descending else self.column
+
+    async def sort(self, clock: Clock, rows: Iterable[T], value: Callable[[T], Any]) -> list[T]:
+        """Sort in time slices, whatever the letter case.
+
+        Rows whose value is None come last in both directions, and equal rows keep their order.
+        """
+        known: list[tuple[Any, T]] = []
+        unknown: list[T] = []
+        async for row in in_slices(clock, rows):
+            if (key := value(row)) is None:
+                unknown.append(row)
+            else:
+                known.append((key.casefold() if isinstance(key, str) else key, row))
+        step = -1 if self.descending else 1
+        known = await finish_steps(clock, sort_in_steps(known[::step], lambda pair: pair[0]))
+        return [row for _, row in known[::step]] + unknown
 
 
 class Query:
@@ -34,3 +62,17 @@ class Query:
         page = min(self.number("page") or 0, max(len(rows) - 1, 0) // PAGE_ROWS)
         position = {"page": page, "size": PAGE_ROWS, "total": len(rows)}
         return rows[page * PAGE_ROWS : (page + 1) * PAGE_ROWS], position
+
+    def order(self, columns: Collection[str], default: str, parameter: str = "sort") -> Order:
+        wanted = self.text(parameter) or default
+        if (column := wanted.removeprefix("-")) not in columns:
+            raise HttpError(400, f"This table can be sorted by {', '.join(columns)}.")
+        return Order(column, column != wanted)
+
+    async def table(
+        self, clock: Clock, rows: Iterable[dict[str, Any]], columns: Collection[str], default: str
+    ) -> dict[str, Any]:
+        """Sort rows by the wanted one of their fields, and return a page and its position."""
+        order = self.order(columns, default)
+        shown, position = self.page(await order.sort(clock, rows, lambda row: row[order.column]))
+        return {"rows": shown, "sort": str(order), **position}

@@ -14,8 +14,15 @@ from host.http import HttpResponse
 
 Route: TypeAlias = Callable[[ConsoleRequest], Awaitable[Json | HttpResponse]]
 
+
+async def status(request: ConsoleRequest) -> Json:
+    """Nothing but the broker's state, which comes with every answer."""
+    return {}
+
+
 # They change nothing. Served by GET, or by POST with a JSON object too long for an address.
 VIEWS: dict[str, Route] = {
+    "/api/status": status,
     "/api/cluster": cluster.cluster,
     "/api/topics": topics.topics,
     "/api/topic": topics.topic,

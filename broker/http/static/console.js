@@ -1,119 +1,156 @@
 // Shows the page that the address names, and keeps it fresh.
 //
-// A page has a `head`, built once so that typing is not disturbed, and a `body`, built from each
-// answer that `load` brings. Its `memory` lasts from one answer to the next, for rates and charts.
+// A page is an object with these members:
+//   tab                             the index of its link in the header
+//   title(parameters)               for the window
+//   head(parameters)                built once, so that typing is not disturbed
+//   load(get, parameters)           asks the broker, every few seconds
+//   body(data, parameters, memory)  built from each answer
+//   tools(data, parameters)         optional: buttons for the heading, built from each answer
+//   still                           optional: load once, and again only after `refresh()`
+// In place of `load` and `body` it may have a loop of its own:
+//   run({parameters, memory, signal, get, draw, tools})
+// That ends when `signal` is aborted, and the shell shows an error that it throws.
+// `memory` is a Map that lasts from one answer to the next, and is there again after Back.
 
-import { cluster } from "./pages/cluster.js";
+import { get, pause } from "./api.js";
 import { el, patch } from "./dom.js";
 import { visible } from "./format.js";
-import { group, groups } from "./pages/groups.js";
-import { records } from "./pages/records.js";
-import { topic, topics } from "./pages/topics.js";
-import { address, badge, empty, link, query } from "./widgets.js";
+import { values } from "./forms.js";
+import { PAGES } from "./routes.js";
+import { capture, enter, restore, restoreFocus } from "./shell/position.js";
+import { clearNotices, explanation, isPassing, showBroker, showFailure } from "./shell/status.js";
+import { address, empty, here, link } from "./widgets.js";
 
-const PAGES = new Map(Object.entries({ "": cluster, topics, topic, records, groups, group }));
 const PAUSE_MS = 2000;
 const LONGEST_PAUSE_MS = 10_000;
-const TIMEOUT_MS = 20_000;
 const TYPING_MS = 150;
-const UNREACHABLE = "The broker does not answer.";
 
-const [head, notices, body, status] = ["head", "notices", "body", "status"].map((id) =>
-  document.getElementById(id),
-);
+const NOT_FOUND = {
+  title: () => "Not found",
+  head: () => [],
+  run: ({ draw }) =>
+    draw([empty("Not found", "There is no such page.", link("", {}, "Go to the cluster"))]),
+};
+
+const [head, body] = ["head", "body"].map((id) => document.getElementById(id));
 let visit = new AbortController();
+let waiting = new AbortController(); // aborted to ask again at once
+let outdated = false; // whether a page that holds still must load again
+let shown = {};
 let typing;
 
-function here() {
-  const [, path, parameters] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  return [path, Object.fromEntries(new URLSearchParams(parameters))];
-}
-
-/** Throws an Error whose message is for people. Its `status` is 0 if there was no answer. */
-async function get(signal, view, parameters = {}) {
-  const options = { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) };
-  const [status, text] = await fetch(`api/${view}${query(parameters)}`, options)
-    .then(async (response) => [response.status, await response.text()])
-    .catch(() => [0, UNREACHABLE]);
-  if (status !== 200) throw Object.assign(new Error(visible(text.trim())), { status });
-  return JSON.parse(text);
-}
-
-function showAnswer({ id, problems, notes }) {
-  patch(status, [
-    problems.length ? badge("bad", `Broker ${id} is unhealthy`) : badge("good", `Broker ${id}`),
-  ]);
-  patch(notices, [
-    problems.map((text) => el("p.notice.bad", text)),
-    notes.length > 0 && el("p.notice.warn", `Some figures are missing. ${notes.join(" ")}`),
-  ]);
-}
-
-/** Figures that have only gone stale stay on the page, dimmed. Returns whether they have. */
-function showFailure(error, hasFigures) {
-  const passing = error.status === 0 || error.status >= 500;
-  patch(status, [passing ? badge("bad", "Unavailable") : badge("good", "Connected")]);
-  if (passing && hasFigures) {
-    patch(notices, [
-      el("p.notice.bad", `${error.message} These are the last figures. Trying again…`),
-    ]);
-    return true;
-  }
-  const title = { 400: "That cannot be shown", 403: "Records are not shown", 404: "Not found" };
-  patch(notices, []);
-  patch(body, [empty(title[error.status] ?? "Unavailable", error.message)]);
-  return false;
-}
-
-const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-
-async function follow(page, parameters) {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
-  const memory = new Map();
-  let hasFigures = false;
+/** Call `ask` again and again. The more an answer costs the broker, the less often it is asked. */
+async function poll(signal, ask) {
   while (!signal.aborted) {
     const started = performance.now();
-    const data = await page
-      .load((...asked) => get(signal, ...asked), parameters)
-      .catch((error) => error);
-    if (signal.aborted) return;
-    const failed = data instanceof Error;
-    if (!failed) {
-      showAnswer(data.broker);
-      patch(body, page.body(data, parameters, memory));
-    }
-    hasFigures = !failed || showFailure(data, hasFigures);
-    body.classList.toggle("stale", failed && hasFigures);
-    if (page.still && (!failed || [400, 403].includes(data.status))) return;
-    // The more an answer costs the broker, the less often it is asked.
-    await pause(Math.min(Math.max(PAUSE_MS, 8 * (performance.now() - started)), LONGEST_PAUSE_MS));
-    while (document.hidden && !signal.aborted) await pause(PAUSE_MS / 4);
+    const woken = AbortSignal.any([signal, (waiting = new AbortController()).signal]);
+    await ask();
+    const cost = performance.now() - started;
+    await pause(Math.min(Math.max(PAUSE_MS, 8 * cost), LONGEST_PAUSE_MS), woken);
+    while (document.hidden && !woken.aborted) await pause(PAUSE_MS, woken);
   }
+}
+
+/** Keep the page's body and the broker's state fresh. `arrived` is called after the first drawing. */
+function follow(page, parameters, entry, arrived) {
+  visit.abort();
+  const { signal } = (visit = new AbortController());
+  const ask = (view, asked, stop) => get(view, asked, AbortSignal.any([signal, stop ?? signal]));
+  const draw = (children) => {
+    if (signal.aborted) return;
+    patch(body, children);
+    body.ariaBusy = null;
+    if (!entry.shown) arrived?.();
+    entry.shown = true;
+  };
+  const tools = (children) => {
+    const place = head.querySelector(".actions");
+    if (place && !signal.aborted) patch(place, children ?? []);
+  };
+  let hasFigures = false;
+  let settled = Boolean(page.run); // only the broker's state is left to ask for
+  let notes = [];
+
+  function failed(error) {
+    if (error.status == null) throw error; // a fault in the page's script
+    if (signal.aborted) return;
+    if (error.status === 401) dispatchEvent(new Event("unauthorized"));
+    if (!signal.aborted) draw([explanation(error)]);
+  }
+
+  async function load() {
+    const data = await page.load(ask, parameters);
+    if (signal.aborted) return;
+    showBroker(data.broker);
+    tools(page.tools?.(data, parameters));
+    draw(page.body(data, parameters, entry.memory));
+    [hasFigures, settled, notes] = [true, page.still, data.broker.notes];
+  }
+
+  async function check() {
+    const { broker } = await ask("status");
+    if (!signal.aborted) showBroker({ ...broker, notes });
+  }
+
+  const context = { parameters, memory: entry.memory, signal, get: ask, draw, tools };
+  if (page.run) (async () => page.run(context))().catch(failed);
+  poll(signal, async () => {
+    const onlyStatus = page.run || (settled && !outdated);
+    outdated = false;
+    try {
+      await (onlyStatus ? check() : load());
+      if (!signal.aborted) body.classList.remove("stale");
+    } catch (error) {
+      if (signal.aborted) return;
+      const stale = isPassing(error) && (page.run ? entry.shown : hasFigures);
+      showFailure(error, stale);
+      body.classList.toggle("stale", stale);
+      if (stale) return;
+      hasFigures = settled = false;
+      tools([]);
+      failed(error);
+    }
+  });
+}
+
+/** After a turn of the page the mouse wants its top, and the keyboard the button that it is on. */
+function showTurnedPage() {
+  const focused = document.activeElement;
+  if (focused.matches("a:focus-visible")) focused.scrollIntoView({ block: "nearest" });
+  else if (focused.closest(".pager")) scrollTo(0, 0);
 }
 
 function show() {
   const [path, parameters] = here();
-  const page = PAGES.get(path);
+  const page = PAGES.get(path) ?? NOT_FOUND;
+  const title = page.title(parameters) ?? "";
+  const [before, entry] = [capture(), enter()];
+  const [same, first] = [shown.page === page && shown.title === title, !shown.page];
+  shown = { page, title };
   clearTimeout(typing);
-  document.querySelectorAll("nav a").forEach((tab, index) => {
-    tab.ariaCurrent = index === page?.tab ? "page" : null;
+  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+  document.querySelectorAll("header nav a").forEach((tab, index) => {
+    tab.ariaCurrent = index === page.tab ? "page" : null;
   });
-  notices.replaceChildren();
-  body.classList.remove("stale");
-  scrollTo(0, 0);
-  if (!page) {
-    visit.abort();
-    head.replaceChildren();
-    body.replaceChildren(
-      empty("Not found", "There is no such page.", link("", {}, "Go to the cluster")),
-    );
-    return;
+  document.title = `${visible(title)} · klamm`;
+  head.replaceChildren(...[page.head(parameters)].flat(Infinity).filter(Boolean));
+  // When only the order, a filter or the page number changes, the old body stays until the new one
+  // is there. That keeps the focus and the scroll position.
+  body.ariaBusy = "true";
+  if (!same) {
+    clearNotices();
+    body.classList.remove("stale");
+    body.replaceChildren(el("p.loading", "Loading…"));
+    scrollTo(0, 0);
   }
-  document.title = `${visible(page.title(parameters) ?? "")} · klamm`;
-  head.replaceChildren(page.head(parameters));
-  body.replaceChildren(el("p.loading", "Loading…"));
-  follow(page, parameters);
+  if (!restoreFocus(before) && !first && document.activeElement === document.body) {
+    head.querySelector("h1")?.focus({ preventScroll: true });
+  }
+  follow(page, parameters, entry, () => {
+    if (entry.position) restore(entry.position);
+    else if (same) showTurnedPage();
+  });
 }
 
 function go(hash) {
@@ -121,23 +158,31 @@ function go(hash) {
   else location.hash = hash;
 }
 
-const fields = (form) => Object.fromEntries(new FormData(form));
-
+// A form of the class `filters` takes effect while it is typed in, and any other on submit.
 head.addEventListener("input", ({ target: { form } }) => {
-  if (!form.matches(".filters")) return;
+  if (!form?.matches(".filters")) return;
   clearTimeout(typing);
   typing = setTimeout(() => {
-    const [path] = here();
-    history.replaceState(null, "", address(path, fields(form)));
-    follow(PAGES.get(path), fields(form));
+    const [path, parameters] = here();
+    for (const { name } of form.elements) delete parameters[name];
+    const wanted = { ...parameters, page: null, ...values(form) };
+    history.replaceState(history.state, "", address(path, wanted));
+    follow(PAGES.get(path), here()[1], enter());
   }, TYPING_MS);
 });
 head.addEventListener("submit", (event) => {
+  if (event.defaultPrevented) return;
   event.preventDefault();
-  if (!event.target.matches(".filters")) go(address(here()[0], fields(event.target)));
+  if (!event.target.matches(".filters")) go(address(here()[0], values(event.target)));
 });
 body.addEventListener("click", ({ target }) => {
-  if (target.closest("a")?.hash === location.hash) show(); // "Newest", once more
+  if (target.closest("a[href^='#']")?.hash === location.hash) show(); // "Newest", once more
 });
+addEventListener("refresh", () => {
+  outdated = true;
+  waiting.abort();
+});
+addEventListener("online", () => waiting.abort());
+addEventListener("visibilitychange", () => document.hidden || waiting.abort());
 addEventListener("hashchange", show);
 show();

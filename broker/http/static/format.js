@@ -27,20 +27,42 @@ export const milliseconds = known((value) =>
 
 export const perSecond = (format) => known((value) => `${format(value)}/s`);
 
-/** In the browser's time zone. A producer may have sent any number. */
-export function time(timestamp) {
+/** A span of time in its two largest units, such as "3 h 12 min". */
+export const duration = known((ms) => {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  const seconds = Math.floor(ms / 1000);
+  const parts = [
+    [Math.floor(seconds / 86_400), "d"],
+    [Math.floor(seconds / 3600) % 24, "h"],
+    [Math.floor(seconds / 60) % 60, "min"],
+    [seconds % 60, "s"],
+  ];
+  const first = parts.findIndex(([amount]) => amount);
+  const shown = parts.slice(first, first + 2).filter(([amount]) => amount);
+  return shown.map(([amount, unit]) => `${count(amount)} ${unit}`).join(" ");
+});
+
+/** In the browser's zone, with that day's offset from UTC. A producer may have sent any number. */
+export const time = known((timestamp) => {
   const date = new Date(timestamp);
   if (timestamp < 0) return UNKNOWN;
-  if (!(date.getFullYear() < 10000)) return String(timestamp);
-  const local = new Date(timestamp - date.getTimezoneOffset() * 60000);
-  return local.toISOString().replace("T", " ").slice(0, -1);
+  if (!(date.getUTCFullYear() < 9999)) return String(timestamp);
+  const ahead = -date.getTimezoneOffset() * 60_000;
+  const local = new Date(date.getTime() + ahead).toISOString().replace("T", " ").slice(0, -1);
+  const offset = new Date(Math.abs(ahead)).toISOString().slice(11, 16);
+  return `${local} ${ahead ? (ahead < 0 ? "-" : "+") + offset : "UTC"}`;
+});
+
+export function escaped(character) {
+  const code = character.codePointAt(0).toString(16);
+  return code.length > 4 ? `\\u{${code}}` : `\\u${code.padStart(4, "0")}`;
 }
 
 /** Spells out the characters that would hide, or would reorder the text around them. */
 export function visible(text) {
   return text.replace(
     /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+    escaped,
   );
 }
 

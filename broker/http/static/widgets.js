@@ -1,7 +1,7 @@
 // The pieces that pages share. A page's whole state is in its address: #/topics?search=orders.
 
 import { el } from "./dom.js";
-import { count, visible } from "./format.js";
+import { count, escaped } from "./format.js";
 
 export function query(parameters) {
   const given = Object.entries(parameters).filter(([, value]) => value != null && value !== "");
@@ -10,11 +10,43 @@ export function query(parameters) {
 
 export const address = (page, parameters = {}) => `#/${page}${query(parameters)}`;
 
+/** The page that the address names, and its parameters. */
+export function here() {
+  const [, path, parameters] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
+  return [path, Object.fromEntries(new URLSearchParams(parameters))];
+}
+
 export const link = (page, parameters, ...content) =>
   el("a", { href: address(page, parameters) }, content);
 
-/** A name that a client chose. */
-export const name = (text) => (text ? el("bdi", visible(text)) : el("i.faint", "unnamed"));
+const LONGEST_NAME = 300;
+// Characters without a shape, and spaces that are not between two words.
+const UNSEEN = /([\p{C}\p{Default_Ignorable_Code_Point}\u2800]|[^\P{Z} ]|^ | $|(?<= ) )/u;
+const UNSEEN_OR_COMBINING = new RegExp(UNSEEN.source.replace("(", "(\\p{M}|"), "u");
+
+function digest(text) {
+  let hash = 0x811c9dc5; // FNV-1a
+  for (const character of text) hash = Math.imul(hash ^ character.codePointAt(0), 0x01000193);
+  return (hash >>> 0).toString(16).padStart(8, "0");
+}
+
+function spelled(text) {
+  const pieces = text.split(text === text.normalize() ? UNSEEN : UNSEEN_OR_COMBINING);
+  return pieces.map((piece, index) => (index % 2 ? el("span.escape", escaped(piece)) : piece));
+}
+
+/**
+ * A name that a client chose. It wraps and is never cut off, so that two names never look alike.
+ * Of one that is longer than any topic's, a digest stands for the middle.
+ */
+export function name(text) {
+  if (!text) return el("i.faint", "unnamed");
+  const characters = [...text];
+  if (characters.length <= LONGEST_NAME) return el("bdi.whole", spelled(text));
+  const [start, end] = [characters.slice(0, 100), characters.slice(-100)];
+  const middle = el("span.escape", `…${digest(text)}…`);
+  return el("bdi.whole", spelled(start.join("")), middle, spelled(end.join("")));
+}
 
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
 
@@ -32,43 +64,74 @@ export const stats = (...entries) =>
     ),
   );
 
+/** The shell fills `.actions` with what the page's `tools` gives. */
 export const heading = (crumbs, title, ...tools) =>
   el(
     "div.heading",
-    el("div", crumbs.length > 0 && el("div.crumbs", crumbs), el("h1", title)),
-    el("div.tools", tools),
+    el("div", crumbs.length > 0 && el("div.crumbs", crumbs), el("h1", { tabindex: -1 }, title)),
+    el("div.tools", tools, el("div.actions")),
   );
 
-/** A column is "Title.class.class": `number` aligns right, and `wide` hides on a phone. */
-export function table(columns, rows) {
-  const kinds = columns.map((column) => column.split("."));
-  const cell = (tag, index, content) => el([tag, ...kinds[index].slice(1)].join("."), content);
-  return el(
-    "div.card.scroll",
-    el(
-      "table",
-      el(
-        "thead",
-        el(
-          "tr",
-          kinds.map(([title], index) => cell("th", index, title)),
-        ),
-      ),
-      el(
-        "tbody",
-        rows.map((row) =>
-          el(
-            "tr",
-            row.map((content, index) => cell("td", index, content)),
-          ),
-        ),
-      ),
+/** Links to the parts of one subject. Each is [label, page, parameters]. */
+export const tabs = (current, entries) =>
+  el(
+    "div.tabs",
+    entries.map(([label, page, parameters]) =>
+      el("a", { href: address(page, parameters), "aria-current": label === current && "page" }, label),
     ),
   );
+
+/** The head of each of a topic's pages. */
+export const topicHeading = (topic, current, ...tools) => [
+  heading([link("topics", {}, "Topics")], name(topic), tools),
+  tabs(current, [
+    ["Partitions", "topic", { name: topic }],
+    ["Records", "records", { topic }],
+    ["Groups", "topic-groups", { name: topic }],
+    ["Settings", "settings", { name: topic }],
+  ]),
+];
+
+function columnTitle({ title, classes, field }, sort, parameter) {
+  const selector = ["th", ...classes].join(".");
+  if (!field) return el(selector, title);
+  const direction = { [field]: "ascending", [`-${field}`]: "descending" }[sort];
+  const descend = direction ? direction === "ascending" : classes.includes("number");
+  const [page, parameters] = here();
+  const wanted = { ...parameters, page: null, [parameter]: descend ? `-${field}` : field };
+  return el(selector, { "aria-sort": direction }, link(page, wanted, title));
 }
 
-/** A link that looks like a button, and is greyed out without `href`. */
-export const step = (label, href) => el(href ? "a.button" : "span.button.off", { href }, label);
+/**
+ * A column is "Title.class.class:field". The class `number` aligns right, `wide` hides on a phone,
+ * and `name` and `text` wrap. With a field the title is a link that has the broker sort by it:
+ * `sort` is the order in force, and `parameter` is its name in the address.
+ */
+export function table(columns, rows, { sort, parameter = "sort" } = {}) {
+  const kinds = columns.map((column) => {
+    const [look, field] = column.split(":");
+    const [title, ...classes] = look.split(".");
+    return { title, classes, field };
+  });
+  const line = (row) => {
+    const cells = row.map((content, at) => el(["td", ...kinds[at].classes].join("."), content));
+    return el("tr", { "data-key": cells[0].textContent }, cells);
+  };
+  const titles = kinds.map((column) => columnTitle(column, sort, parameter));
+  return el("div.card.scroll", el("table", el("thead", el("tr", titles)), el("tbody", rows.map(line))));
+}
+
+/** A link that looks like a button. Without `href` it is greyed out, and can still hold the focus. */
+export const step = (label, href) =>
+  href
+    ? el("a.button", { href }, label)
+    : el("a.button.off", { tabindex: -1, "aria-disabled": "true" }, label);
+
+/** The tone is `primary`, `danger` or none. */
+export const button = (label, onclick, tone) =>
+  el(tone ? `button.button.${tone}` : "button.button", { type: "button", onclick }, label);
+
+export const notice = (tone, ...content) => el(`p.notice.${tone}`, content);
 
 export function pager(page, parameters, { page: at, size, total }) {
   if (total <= size) return null;
@@ -86,7 +149,7 @@ export function pager(page, parameters, { page: at, size, total }) {
   );
 }
 
-/** A search box, and a choice between two values of one parameter. */
+/** A search box, and perhaps a choice among the values of one parameter. */
 export function filters(label, parameters, key, options) {
   const box = { type: "search", name: "search", placeholder: label, "aria-label": label };
   const option = ([value, text]) => {
@@ -96,7 +159,7 @@ export function filters(label, parameters, key, options) {
   return el(
     "form.filters",
     el("input", { ...box, value: parameters.search, autocomplete: "off", spellcheck: "false" }),
-    el("div.choice", Object.entries(options).map(option)),
+    options && el("div.choice", Object.entries(options).map(option)),
   );
 }
 
