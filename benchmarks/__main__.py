@@ -20,7 +20,6 @@ from benchmarks import (
     delta,
     failover,
     fixtures,
-    flush,
     jdbc,
     mirror,
     pipeline,
@@ -42,7 +41,6 @@ from tests.harness.processes import MissingProgramError
 BENCHMARKS = {
     "single": single,
     "replication": replication,
-    "flush": flush,
     "tools": tools,
     "scale": scale,
     "stalls": stalls,

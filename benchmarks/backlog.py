@@ -13,8 +13,8 @@ from statistics import mean
 
 from benchmarks.brokers import klamm, launch_s
 from benchmarks.frame import MB, Figures, Run, Table, memory_mb, progress
-from benchmarks.replay import pipeline_s
-from benchmarks.workloads import ready_made_batch
+from benchmarks.loads import LARGE, SMALL
+from benchmarks.replay import pipeline_s, spread
 from protocol.records.batch import read_header
 from tests.harness.requests import append, create_topic, end_offset, read
 from tests.harness.servers.server import Server
@@ -31,7 +31,7 @@ TOPIC = "backlog"
 
 
 def measure(run: Run) -> Table:
-    batch = ready_made_batch(BATCH_RECORDS, 1000)
+    batch = LARGE.batch(BATCH_RECORDS)
     filled: dict[Server, range] = {}
     with ExitStack() as running:
         brokers = {}
@@ -41,7 +41,7 @@ def measure(run: Run) -> Table:
             broker = running.enter_context(klamm(run.directory / str(size_bytes), {}))
             create_topic(broker.address, TOPIC)
             count = run.scaled(size_bytes // len(batch))
-            pipeline_s(broker.address, TOPIC, batch, count)
+            pipeline_s(broker.address, TOPIC, spread([batch]), count)
             brokers[name], filled[broker] = broker, range(count * BATCH_RECORDS)
         table = Table(*brokers)
         run.alternate(table, brokers, lambda b: reads_and_appends(run, b, filled[b]), warm_ups=1)
@@ -51,7 +51,7 @@ def measure(run: Run) -> Table:
 
 def reads_and_appends(run: Run, broker: Server, filled: range) -> Figures:
     appends = run.scaled(APPENDS)
-    batch = ready_made_batch(1, 100)  # so that the small partition stays small
+    batch = SMALL.batch()  # so that the small partition stays small
     with Wire(broker.address) as wire:
         end = end_offset(wire, TOPIC)
         assert end

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from common.settings import MAX_LONG
 from tests.harness.ports import free_port
-from tests.harness.requests import create_topic, delete_topic, describe
+from tests.harness.requests import create_topic, delete_topic, describe, end_offset
 from tests.harness.servers import kafka as apache
 from tests.harness.servers.broker import Broker
 from tests.harness.servers.server import Server
@@ -35,6 +35,7 @@ _QUICK_DELETION = {"log.segment.delete.delay.ms": 200}
 PAGE_CACHE = {"log.flush.interval.messages": MAX_LONG}
 
 LONGEST_SESSION_MS = 3_600_000
+PARTITIONS = 3
 
 Maker: TypeAlias = Callable[[Path, Mapping[str, object], ZooKeeper | None], Server]
 
@@ -115,14 +116,31 @@ def cluster(
 
 @contextmanager
 def passing_topic(
-    brokers: Sequence[Server], settings: Mapping[str, object] | None = None
+    brokers: Sequence[Server],
+    settings: Mapping[str, object] | None = None,
+    partitions: int = PARTITIONS,
 ) -> Iterator[str]:
-    """A topic with one partition for each broker, and a replica on each. It leaves no files."""
+    """A topic with a replica of each partition on each broker. It leaves no files."""
     topic = f"bench-{time.monotonic_ns()}"
-    create_topic(brokers[0].address, topic, len(brokers), replicas=len(brokers), settings=settings)
+    create_topic(brokers[0].address, topic, partitions, replicas=len(brokers), settings=settings)
     yield topic
     delete_topic(brokers[0].address, topic)
     eventually(lambda: not any(any(broker.data.glob(f"{topic}-*")) for broker in brokers), 120)
+
+
+def leaders(address: str, topic: str) -> dict[int, str]:
+    """Their addresses, by partition."""
+    with Wire(address) as wire:
+        found = describe(wire, topic)
+    addresses = {broker.node_id: f"{broker.host}:{broker.port}" for broker in found.brokers}
+    return {p.partition_index: addresses[p.leader_id] for p in found.topics[0].partitions}
+
+
+def count_records(address: str, topic: str) -> int:
+    """The sum of the end offsets of a topic whose partitions this broker leads."""
+    with Wire(address) as wire:
+        partitions = describe(wire, topic).topics[0].partitions
+        return sum(end_offset(wire, topic, each.partition_index) or 0 for each in partitions)
 
 
 def launch_s(broker: Server, answers: Callable[[Wire], object]) -> float:

@@ -1,4 +1,4 @@
-"""A file of 100-byte lines goes into a topic as JSON, by klamm's worker and by Kafka Connect's.
+"""A file of JSON lines goes into a topic, by klamm's worker and by Kafka Connect's.
 
 Both write to one klamm broker, with their default settings. The time runs from the REST call that
 creates the connector until the topic holds the last line.
@@ -8,14 +8,13 @@ import time
 from contextlib import ExitStack
 from itertools import count
 
-from benchmarks.brokers import klamm, passing_topic
+from benchmarks.brokers import count_records, klamm, passing_topic
 from benchmarks.frame import Figures, Run, Table, cpu_s, memory_mb
+from benchmarks.loads import SMALL
 from tests.harness.connect.apache import ApacheWorker
 from tests.harness.connect.worker import Worker
-from tests.harness.requests import end_offset
 from tests.harness.servers.kafka import VERSION
 from tests.harness.waiting import eventually
-from tests.harness.wire import Wire
 
 ROUNDS = 3
 
@@ -23,16 +22,16 @@ _LINES = 500_000
 
 
 def measure(run: Run) -> Table:
-    lines, file, numbers = run.scaled(_LINES), run.directory / "lines", count()
-    file.write_text("".join(f"{number:09} {'x' * 89}\n" for number in range(lines)))
+    lines, numbers = run.scaled(_LINES), count()
+    file = SMALL.file(run.directory, lines, keys=False)
     kinds = {"klamm": Worker, f"Kafka Connect {VERSION}": ApacheWorker}
 
     def load(worker: Worker) -> Figures:
         name = f"source-{next(numbers)}"
-        with passing_topic([broker]) as topic, Wire(broker.address) as wire:
+        with passing_topic([broker]) as topic:
             spent_s, started = cpu_s([worker]), time.perf_counter()
             worker.create(name, "FileStreamSource", {"file": file, "topic": topic})
-            eventually(lambda: (end_offset(wire, topic) or 0) >= lines, 120)
+            eventually(lambda: count_records(broker.address, topic) >= lines, 120)
             figures = {
                 "file source, lines/s": lines / (time.perf_counter() - started),
                 "worker's CPU, µs a line": (cpu_s([worker]) - spent_s) / lines * 1e6,

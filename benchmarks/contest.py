@@ -10,10 +10,22 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from benchmarks.brokers import LONGEST_SESSION_MS, RIVALS, Maker, cluster, klamm, passing_topic
+from benchmarks.brokers import (
+    LONGEST_SESSION_MS,
+    PAGE_CACHE,
+    PARTITIONS,
+    RIVALS,
+    Maker,
+    cluster,
+    klamm,
+    passing_topic,
+)
 from benchmarks.frame import Figures, Run, Table, compiling_s, cpu_s, progress
+from common.settings import MAX_LONG
+from tests.harness.ports import free_port
+from tests.harness.security import Authority
 from tests.harness.servers.server import Server
 
 _PATIENT = {
@@ -30,10 +42,16 @@ _WARM_PERCENT = 10
 MOST_WARM_UPS = 15
 
 
+class TlsListener(NamedTuple):
+    address: str
+    authority: Path
+
+
 @dataclass(frozen=True)
 class Side:
     brokers: list[Server]
     zookeeper: Server | None = None
+    tls: TlsListener | None = None
 
     @property
     def address(self) -> str:
@@ -54,17 +72,50 @@ class Side:
         time.sleep(_THAW_S)
 
 
-Workload: TypeAlias = Callable[[Run, Side, str], Figures]  # on a new topic of that name
+class Workload(NamedTuple):
+    """Work for a new topic, which is deleted afterwards."""
+
+    work: Callable[[Run, Side, str], Figures]
+    settings: Mapping[str, object] = {"flush.messages": MAX_LONG}  # both use the page cache
+    partitions: int = PARTITIONS
+    label: str = ""  # it goes before the name of each row
+
+    def flushing(self) -> "Workload":
+        return self._replace(settings={"flush.messages": 1}, label="both flush: ")
+
+    def by_default(self) -> "Workload":
+        """Each side has its own default, if its broker has no setting for flushes."""
+        return self._replace(settings={}, label="defaults: ")
+
+    def measure(self, run: Run, side: Side) -> Figures:
+        settings = {"min.insync.replicas": len(side.brokers), **self.settings}
+        with passing_topic(side.brokers, settings, self.partitions) as topic:
+            return {self.label + row: value for row, value in self.work(run, side, topic).items()}
+
+
 Start: TypeAlias = Callable[[Maker, Path], AbstractContextManager[Side]]
 
 
 @contextmanager
 def one_broker(make: Maker, directory: Path) -> Iterator[Side]:
-    broker = make(directory, {} if make is klamm else _PATIENT_KRAFT, None)
+    """It has a second listener for TLS, and leaves it to each topic when to flush."""
+    authority, address = Authority(directory / "certificates"), f"127.0.0.1:{free_port()}"
+    own = dict.fromkeys(PAGE_CACHE) if make is klamm else _PATIENT_KRAFT
+    broker = make(directory, {**own, **authority.stores(authority.broker)}, None)
+    _add_tls_listener(broker, address)
     try:
-        yield Side([broker.start()])
+        yield Side([broker.start()], tls=TlsListener(address, authority.certificate))
     finally:
         broker.kill()
+
+
+def _add_tls_listener(broker: Server, address: str) -> None:
+    properties = broker.properties
+    for name in properties.keys() & {"listeners", "advertised.listeners"}:
+        properties[name] += f",SSL://{address}"
+    if "controller.listener.names" in properties:
+        protocols = "PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT"
+        properties["listener.security.protocol.map"] = protocols
 
 
 @contextmanager
@@ -81,7 +132,6 @@ def contest(
     workloads: Mapping[str, Workload],
     *,
     afterwards: Callable[[Side], Figures] = lambda _: {},
-    makers: Mapping[str, Maker] = RIVALS,
 ) -> None:
     """A turn is each workload once, on a topic that needs all its replicas, then `afterwards`."""
     chosen = [workload for name, workload in workloads.items() if run.wants(name)]
@@ -93,8 +143,7 @@ def contest(
         figures: Figures = {}
         cpu_before_s, compiling_before_s = cpu_s(side.brokers), compiling_s(side.brokers)
         for workload in chosen:
-            with passing_topic(side.brokers, {"min.insync.replicas": len(side.brokers)}) as topic:
-                figures |= workload(run, side, topic)
+            figures |= workload.measure(run, side)
         side.freeze()
         figures |= afterwards(side)
         if compiling_before_s:  # shows how warm a JVM was
@@ -105,7 +154,7 @@ def contest(
 
     with ExitStack() as running:
         sides = {}
-        for name, make in run.sides(makers).items():
+        for name, make in run.sides(RIVALS).items():
             progress(f"{name}: starting")
             sides[name] = running.enter_context(start(make, run.directory / make.__name__))
             sides[name].freeze()

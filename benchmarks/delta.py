@@ -47,7 +47,7 @@ def measure(run: Run) -> Table:
         create_topic(broker.address, "orders", PARTITIONS)
         lines = run.directory / "orders"
         total = write_orders(lines, count)
-        kcat.produce_s(broker.address, "orders", lines, "-K", "\t")
+        kcat.produce_s(broker.address, "orders", lines)
 
         def timed(table_format: str, workload: str, folder: Path) -> Figures:
             options = ["--bootstrap-server", broker.address, "--topics", "orders", "--once"]

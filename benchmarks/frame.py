@@ -83,8 +83,20 @@ def latency_figures(name: str, samples_s: Sequence[float]) -> Figures:
 
 
 def cpu_s(servers: Iterable[Server]) -> float:
-    """User and system time so far, of all threads."""
-    return sum(process_cpu_s(server.pid) for server in servers)
+    """User and system time so far, of all threads and of all helper processes, ended ones too."""
+    used_s = 0.0
+    for server in servers:
+        helpers = helper_processes(server)
+        ended = psutil.Process(server.pid).cpu_times()
+        used_s += process_cpu_s(server.pid) + ended.children_user + ended.children_system
+        for helper in helpers:
+            with suppress(OSError, psutil.Error):  # it has just ended
+                used_s += process_cpu_s(helper)
+    return used_s
+
+
+def helper_processes(server: Server) -> list[int]:
+    return [child.pid for child in psutil.Process(server.pid).children()]
 
 
 def process_cpu_s(pid: int) -> float:
@@ -112,8 +124,14 @@ def memory_mb(server: Server) -> float:
 
 
 def peak_memory_mb(server: Server) -> float:
-    """The most that was ever resident. Only Linux keeps that; elsewhere it is what is now."""
+    """The most that was ever resident, added up for the server and its helper processes.
+
+    Only Linux keeps that. Elsewhere it is what the server has now.
+    """
     if sys.platform != "linux":
         return memory_mb(server)
-    [kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
-    return int(kib) * 1024 / MB
+    peaks_kib = []
+    for pid in (server.pid, *helper_processes(server)):
+        with suppress(FileNotFoundError, ProcessLookupError):  # a helper has just ended
+            peaks_kib += re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return sum(map(int, peaks_kib)) * 1024 / MB

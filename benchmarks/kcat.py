@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from benchmarks.loads import HEADER, KEY_SEPARATOR
 from tests.harness.processes import require, run
 
 PRODUCER = {
@@ -26,14 +27,28 @@ def program() -> str:
     return require("kcat", "kcat, from apt or Homebrew")
 
 
-def produce_s(address: str, topic: str, lines: Path, *options: str) -> float:
-    """The time until every line is acknowledged."""
-    return _timed(address, topic, PRODUCER, "-P", *options, "-l", lines)[0]
+def produce_s(address: str, topic: str, lines: Path, *options: object) -> float:
+    """The time until every line is acknowledged. A line is a key, a tab and a value."""
+    fields = ("-K", KEY_SEPARATOR, "-H", f"{HEADER[0]}={HEADER[1].decode()}")
+    return _timed(address, topic, PRODUCER, "-P", *fields, *options, "-l", lines)[0]
 
 
-def consume_s(address: str, topic: str, offset: int, records: int) -> float:
+def consume_s(address: str, topic: str, offset: int, records: int, *options: object) -> float:
     """The time to read each partition from `offset` to its end: exactly that many records."""
-    elapsed_s, marks = _timed(address, topic, CONSUMER, "-C", "-o", offset, "-e", "-f", ".")
+    return _counted_s(address, topic, records, "-o", offset, "-e", *options)
+
+
+def follow(address: str, topic: str, offset: int, records: int) -> None:
+    """Wait at each partition's `offset`, and return when that many records have come."""
+    _counted_s(address, topic, records, "-o", offset, "-c", records)
+
+
+def tls_options(authority: Path) -> tuple[str, ...]:
+    return "-X", "security.protocol=SSL", "-X", f"ssl.ca.location={authority}"
+
+
+def _counted_s(address: str, topic: str, records: int, *options: object) -> float:
+    elapsed_s, marks = _timed(address, topic, CONSUMER, "-C", "-f", ".", *options)
     assert len(marks) == records, f"{records} records went in, and {len(marks)} came out."
     return elapsed_s
 

@@ -1,4 +1,4 @@
-"""The time from a producer to a waiting consumer, for 100-byte records at a steady rate.
+"""The time from a producer to a waiting consumer, for records of about 100 bytes at a steady rate.
 
 Records go out on a schedule, whether or not earlier ones have arrived, and each is timed from the
 moment that it was due. A stall therefore counts against every record that it holds up. Before the
@@ -9,17 +9,20 @@ import select
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import count
 from typing import NamedTuple
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from benchmarks.replay import Appender, Reader
-from protocol.records.record import BatchRecord, build_batch
+from benchmarks.brokers import leaders
+from benchmarks.loads import SMALL
+from benchmarks.replay import Appender, Reader, spread
 from tests.harness.wire import Wire
 
 # A sleep ends late by about as long as a trip takes, so the last of each wait is spent awake.
 _AWAKE_S = 0.0002
 _PATIENCE_S = 30
+_DISTINCT_REQUESTS = 60
 
 
 class Pace(NamedTuple):
@@ -38,43 +41,50 @@ def _sleep_s(due: float) -> float:
 
 
 def with_librdkafka(address: str, topic: str, pace: Pace) -> list[float]:
+    """It writes to all of the topic's partitions by key, and a header numbers the records."""
     common = {"bootstrap.servers": address, "socket.nagle.disable": True}
     producer = Producer({**common, "acks": "all", "linger.ms": 0})
     consumer = Consumer({**common, "group.id": "bench", "enable.auto.commit": False})
+    events = SMALL.events
 
-    def send(number: int) -> None:
-        producer.produce(topic, b"%100d" % number, partition=0)
+    def send(number: int, **place: int) -> None:
+        key, value = events[number % len(events)]
+        producer.produce(topic, value, key, headers=[("number", b"%d" % number)], **place)
 
-    def arrival(number: int) -> float:
+    def arrival() -> tuple[int, float]:
         message = consumer.poll(_PATIENCE_S)
         arrived = time.perf_counter()
-        assert message is not None, f"Record {number} never arrived."
-        assert message.value() == b"%100d" % number, f"Record {number} came as {message.value()!r}."
-        return arrived
+        assert message is not None, "A record never arrived."
+        number = int(dict(message.headers())["number"])
+        assert message.value() == events[number % len(events)].value, f"Record {number} changed."
+        return number, arrived
 
     with closing(producer), closing(consumer), ThreadPoolExecutor(1) as thread:
-        consumer.list_topics(topic, _PATIENCE_S)
-        consumer.assign([TopicPartition(topic, 0, 0)])
-        send(-1)
-        arrival(-1)
-        warm_at = time.perf_counter() + pace.warm_up_s
+        every = consumer.list_topics(topic, _PATIENCE_S).topics[topic].partitions
+        consumer.assign([TopicPartition(topic, partition, 0) for partition in every])
+        for partition in every:
+            send(0, partition=partition)
+            arrival()
+        warm_at, numbers = time.perf_counter() + pace.warm_up_s, count()
         while time.perf_counter() < warm_at:
-            send(-1)
-            arrival(-1)
-        arrivals = thread.submit(lambda: [arrival(number) for number in range(pace.records)])
+            send(next(numbers))
+            arrival()
+        arrivals = thread.submit(lambda: dict(arrival() for _ in range(pace.records)))
         schedule = pace.schedule()
         for number, due in enumerate(schedule):
             while time.perf_counter() < due:
                 select.select([], [], [], _sleep_s(due))  # which lets the other thread run
             send(number)
-        return [arrived - due for arrived, due in zip(arrivals.result(), schedule, strict=True)]
+        return [arrivals.result()[number] - due for number, due in enumerate(schedule)]
 
 
 def with_replay(address: str, topic: str, pace: Pace) -> list[float]:
-    """`address` is that of the leader of partition 0."""
-    batch = build_batch([BatchRecord(0, int(time.time() * 1000), None, bytes(100), ())])
+    """It writes in turn to those partitions that the broker at `address` leads."""
+    partitions = [n for n, leader in leaders(address, topic).items() if leader == address]
+    writes = spread(SMALL.batches(_DISTINCT_REQUESTS, 1), partitions)
     with Wire(address) as producer, Wire(address) as consumer:
-        appender, reader = Appender(producer, topic, batch), Reader(consumer, topic, 0)
+        appender = Appender(producer, topic, writes)
+        reader = Reader(consumer, topic, dict.fromkeys(partitions, 0))
         reader.send()
         _trips(appender, reader, [time.perf_counter()])
         warm_at = time.perf_counter() + pace.warm_up_s
@@ -95,8 +105,8 @@ def _trips(appender: Appender, reader: Reader, schedule: list[float]) -> list[fl
         wait_s = _sleep_s(schedule[sent]) if sent < len(schedule) else 1
         readable, _, _ = select.select([reader.socket, appender.socket], [], [], wait_s)
         if reader.socket in readable:
-            count = reader.receive()
-            arrivals += [reader.arrived] * count
+            records = reader.receive()
+            arrivals += [reader.arrived] * records
             reader.send()
         if appender.socket in readable:
             appender.receive()

@@ -9,10 +9,10 @@ import time
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from benchmarks.brokers import klamm
+from benchmarks.brokers import PARTITIONS, klamm
 from benchmarks.frame import MB, Figures, Run, Table, cpu_s, memory_mb, progress
-from benchmarks.replay import pipeline_s
-from benchmarks.workloads import ready_made_batch
+from benchmarks.loads import LARGE, SMALL, Load
+from benchmarks.replay import pipeline_s, spread
 from protocol.messages.log_offsets import (
     LATEST,
     ListOffsetsPartition,
@@ -30,17 +30,17 @@ from tests.harness.wire import Wire
 ROUNDS = 3
 
 
-class Workload(NamedTuple):
+class Backlog(NamedTuple):
     name: str
+    load: Load
     batch_records: int
-    record_bytes: int
     records: int
 
 
 BACKLOGS = (
-    Workload("100 B records in 16 KB batches", 150, 100, 900_000),
-    Workload("1 KB records in 500 KB batches", 500, 1000, 200_000),
-    Workload("100 B records, one to a batch", 1, 100, 100_000),
+    Backlog("100 B records in 16 KB batches", SMALL, SMALL.records_in(16_000), 900_000),
+    Backlog("1 KB records in 500 KB batches", LARGE, LARGE.records_in(500_000), 200_000),
+    Backlog("100 B records, one to a batch", SMALL, 1, 100_000),
 )
 COMMON = {"replication.factor": 1, "emit.heartbeats.enabled": False}
 TUNED = {
@@ -62,13 +62,13 @@ def measure(run: Run) -> Table:
         for name, (kind, own) in rivals.items():
             progress(f"{name}: starting")
             topic = kind.__name__
-            create_topic(source.address, topic)
+            create_topic(source.address, topic, PARTITIONS)
             properties = {**COMMON, **own, "topics": topic}
             mirror = kind(run.directory / topic, source.address, target.address, properties)
             running.callback(mirror.launch().kill)
             with Wire(source.address) as there, Wire(target.address) as here:
-                append(there, topic, ready_made_batch(1, 100))
-                wait_for_offset(here, f"A.{topic}", 1)
+                append(there, topic, SMALL.batch())
+                wait_for_offsets(here, f"A.{topic}", 1)
             mirror.pause()
             mirrors[name] = mirror
         table = Table(*mirrors)
@@ -79,43 +79,45 @@ def measure(run: Run) -> Table:
 def copy_all(run: Run, source: Server, target: Server, mirror: Mirror) -> Figures:
     figures = {}
     topic = mirror.properties["topics"]
-    for name, batch_records, record_bytes, records in BACKLOGS:
+    for name, load, batch_records, records in BACKLOGS:
         count = run.scaled(records // batch_records)
         records = count * batch_records
-        pipeline_s(source.address, topic, ready_made_batch(batch_records, record_bytes), count)
+        writes = spread(load.batches(9, batch_records), range(PARTITIONS))
+        pipeline_s(source.address, topic, writes, count)
         with Wire(target.address) as wire:
-            start = stable_offset(wire, f"A.{topic}")
+            starts = stable_offsets(wire, f"A.{topic}")
             cpu_before_s, started = cpu_s([mirror]), time.perf_counter()
             mirror.resume()
-            wait_for_offset(wire, f"A.{topic}", start + records)
+            wait_for_offsets(wire, f"A.{topic}", sum(starts) + records)
             elapsed_s, used_s = time.perf_counter() - started, cpu_s([mirror]) - cpu_before_s
             # Markers take offsets too, so the last few records may have been still to come.
-            eventually(lambda: count_records(wire, f"A.{topic}", start) == records)  # noqa: B023
+            eventually(lambda: count_records(wire, f"A.{topic}", starts) == records)  # noqa: B023
         mirror.pause()
         figures[f"{name}, records/s"] = records / elapsed_s
-        figures[f"{name}, MB/s"] = records * record_bytes / MB / elapsed_s
+        figures[f"{name}, MB/s"] = records * load.record_bytes / MB / elapsed_s
         figures[f"{name}, mirror CPU, µs/record"] = used_s / records * 1e6
     return figures | {"mirror memory, MB": memory_mb(mirror)}
 
 
-def stable_offset(wire: Wire, topic: str) -> int:
-    """-1 while the topic does not exist."""
-    wanted = ListOffsetsTopic(
-        name=topic, partitions=[ListOffsetsPartition(partition_index=0, timestamp=LATEST)]
-    )
+def stable_offsets(wire: Wire, topic: str) -> list[int]:
+    """By partition. They are 0 while the topic does not exist."""
+    every = [ListOffsetsPartition(partition_index=n, timestamp=LATEST) for n in range(PARTITIONS)]
+    wanted = ListOffsetsTopic(name=topic, partitions=every)
     response = wire.call(ListOffsetsRequest(replica_id=-1, isolation_level=1, topics=[wanted]))
-    return response.topics[0].partitions[0].offset
+    return [max(found.offset, 0) for found in response.topics[0].partitions]
 
 
-def wait_for_offset(wire: Wire, topic: str, offset: int) -> None:
-    eventually(lambda: stable_offset(wire, topic) >= offset, 300, interval_s=0.005)
+def wait_for_offsets(wire: Wire, topic: str, total: int) -> None:
+    eventually(lambda: sum(stable_offsets(wire, topic)) >= total, 300, interval_s=0.005)
 
 
-def count_records(wire: Wire, topic: str, offset: int) -> int:
-    count, end = 0, stable_offset(wire, topic)
-    while offset < end:
-        for header, _ in batches(read(wire, topic, offset)):
-            if offset < end:
-                count += 0 if header.is_control else header.count_
-                offset = header.last_offset + 1
+def count_records(wire: Wire, topic: str, starts: list[int]) -> int:
+    count = 0
+    for partition, end in enumerate(stable_offsets(wire, topic)):
+        offset = starts[partition]
+        while offset < end:
+            for header, _ in batches(read(wire, topic, offset, partition=partition)):
+                if offset < end:
+                    count += 0 if header.is_control else header.count_
+                    offset = header.last_offset + 1
     return count

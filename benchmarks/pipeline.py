@@ -39,7 +39,7 @@ def measure(run: Run) -> Table:
         progress("filling the topic")
         create_topic(address, "orders", PARTITIONS)
         lines = write_orders(run.directory / "orders", count)
-        kcat.produce_s(address, "orders", lines, "-K", "\t")
+        kcat.produce_s(address, "orders", lines)
         workers = {
             name: running.enter_context(Worker(python, run.directory))
             for name, python in run.sides(pythons).items()

@@ -4,10 +4,13 @@ A request is encoded once. A reply to Produce has a fixed layout, so its error i
 a reply to Fetch is counted by its batches' headers. The cost does not grow with the records.
 """
 
+import math
 import select
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, cycle, islice
+from typing import NamedTuple
 
 from protocol import apis, codec
 from protocol.messages import fetch, produce
@@ -25,21 +28,37 @@ _BEFORE_LENGTH_COUNTS = 12
 _REPLY_HEADER_BYTES = 9  # length, correlation id, no tags
 
 
-class Appender:
-    """Appends one batch to partition 0 again and again, with acks=all."""
+class Write(NamedTuple):
+    partition: int
+    batch: bytes | bytearray
 
-    def __init__(self, wire: Wire, topic: str, batch: bytes | bytearray) -> None:
+
+def spread(batches: Sequence[bytes | bytearray], partitions: Sequence[int] = (0,)) -> list[Write]:
+    """Deal batches out to partitions, until both come round together."""
+    count = math.lcm(len(batches), len(partitions))
+    return list(islice(map(Write, cycle(partitions), cycle(batches)), count))
+
+
+class Appender:
+    """Makes the same writes again and again, each in a request of its own with acks=all."""
+
+    def __init__(self, wire: Wire, topic: str, writes: Sequence[Write]) -> None:
         self.socket = wire.socket
         self.sent = self.answered = 0
-        frames = b"".join(wire.frame(produce_request(topic, batch)) for _ in range(WINDOW))
-        self._ring = memoryview(frames * 2)  # so that any WINDOW frames in a row are one slice
-        self._frame_bytes = len(frames) // WINDOW
+        self._period = len(writes)
+        frames = [
+            wire.frame(produce_request(topic, w.batch, partition=w.partition)) for w in writes
+        ]
+        # With this many, any WINDOW frames in a row are one slice.
+        frames = list(islice(cycle(frames), len(frames) + WINDOW))
+        self._ring = memoryview(b"".join(frames))
+        self._starts = [0, *accumulate(map(len, frames))]
         self._reply = _reply_layout(topic)
         self._unread = b""
 
     def send(self, count: int = 1) -> None:
-        start = self.sent % WINDOW * self._frame_bytes
-        self.socket.sendall(self._ring[start : start + count * self._frame_bytes])
+        first = self.sent % self._period
+        self.socket.sendall(self._ring[self._starts[first] : self._starts[first + count]])
         self.sent += count
 
     def receive(self) -> None:
@@ -68,25 +87,29 @@ def _reply_layout(topic: str) -> struct.Struct:
 
 
 class Reader:
-    """Reads partition 0 from `offset` on, with one Fetch in flight as consumers have."""
+    """Reads partitions from their offsets on, with one Fetch in flight as consumers have."""
 
-    def __init__(self, wire: Wire, topic: str, offset: int) -> None:
+    def __init__(self, wire: Wire, topic: str, offsets: Mapping[int, int]) -> None:
         self.socket = wire.socket
-        self.offset = offset
+        self.offsets = dict(offsets)
         self.stored_bytes = 0  # of the whole batches so far
         self.arrived = 0.0  # the last reply, by `time.perf_counter`
-        wanted = fetch.FetchPartition(
-            partition=0, fetch_offset=_MARK, partition_max_bytes=FETCH_BYTES
-        )
-        topics = [fetch.FetchTopic(topic=topic, partitions=[wanted])]
+        wanted = [
+            fetch.FetchPartition(
+                partition=n, fetch_offset=_MARK + n, partition_max_bytes=FETCH_BYTES
+            )
+            for n in offsets
+        ]
+        topics = [fetch.FetchTopic(topic=topic, partitions=wanted)]
         request = fetch.FetchRequest(max_wait_ms=500, min_bytes=1, topics=topics)
         self._frame = bytearray(wire.frame(request, FETCH_BY_NAME))
-        self._offset_at = self._frame.index(_LONG.pack(_MARK))
+        self._offsets_at = {n: self._frame.index(_LONG.pack(_MARK + n)) for n in offsets}
         self._decode = codec.reader(fetch.FetchResponse, FETCH_BY_NAME, True)
-        self._buffer = memoryview(bytearray(2 * FETCH_BYTES))
+        self._buffer = memoryview(bytearray((len(offsets) + 1) * FETCH_BYTES))
 
     def send(self) -> None:
-        _LONG.pack_into(self._frame, self._offset_at, self.offset)
+        for partition, position in self._offsets_at.items():
+            _LONG.pack_into(self._frame, position, self.offsets[partition])
         self.socket.sendall(self._frame)
 
     def receive(self) -> int:
@@ -99,29 +122,32 @@ class Reader:
             filled += received
         self.arrived = time.perf_counter()
         reply, _ = self._decode(self._buffer, _REPLY_HEADER_BYTES, filled)
-        found = reply.responses[0].partitions[0]
-        check(found.error_code, "Fetch")
-        before = self.offset
-        if isinstance(found.records, memoryview):
-            self._pass(found.records)
-        return self.offset - before
+        count = 0
+        for found in reply.responses[0].partitions:
+            check(found.error_code, "Fetch")
+            if isinstance(found.records, memoryview):
+                count += self._pass(found.partition_index, found.records)
+        return count
 
-    def _pass(self, batches: memoryview) -> None:
+    def _pass(self, partition: int, batches: memoryview) -> int:
+        first = offset = self.offsets[partition]
         position = 0
         while position + _BATCH.size <= len(batches):
             base_offset, length, count = _BATCH.unpack_from(batches, position)
             if position + _BEFORE_LENGTH_COUNTS + length > len(batches):
                 break
-            assert base_offset == self.offset, f"Offset {base_offset} came for {self.offset}."
+            assert base_offset == offset, f"Offset {base_offset} came for {offset}."
             position += _BEFORE_LENGTH_COUNTS + length
-            self.offset += count
+            offset += count
         self.stored_bytes += position
+        self.offsets[partition] = offset
+        return offset - first
 
 
-def pipeline_s(address: str, topic: str, batch: bytes | bytearray, count: int) -> float:
-    """The time to append one batch many times. Each reply makes room for another request."""
+def pipeline_s(address: str, topic: str, writes: Sequence[Write], count: int) -> float:
+    """The time for that many requests on one connection. Each reply makes room for another."""
     with Wire(address) as wire:
-        appender = Appender(wire, topic, batch)
+        appender = Appender(wire, topic, writes)
         started = time.perf_counter()
         while appender.answered < count:
             if room := min(appender.answered + WINDOW, count) - appender.sent:
@@ -130,9 +156,9 @@ def pipeline_s(address: str, topic: str, batch: bytes | bytearray, count: int) -
         return time.perf_counter() - started
 
 
-def crowd_s(wires: Sequence[Wire], topic: str, batch: bytes | bytearray, count: int) -> float:
-    """The time to append one batch many times, with one request in flight on each connection."""
-    appenders = {wire.socket.fileno(): Appender(wire, topic, batch) for wire in wires[:count]}
+def crowd_s(crowd: Sequence[Appender], count: int) -> float:
+    """The time for that many requests, with one in flight on each connection."""
+    appenders = {appender.socket.fileno(): appender for appender in crowd[:count]}
     ready = select.poll()
     started = time.perf_counter()
     for descriptor, appender in appenders.items():
@@ -153,13 +179,15 @@ def crowd_s(wires: Sequence[Wire], topic: str, batch: bytes | bytearray, count: 
     return time.perf_counter() - started
 
 
-def read_s(address: str, topic: str, offset: int, records: int) -> tuple[float, int]:
-    """The time to read exactly that many records from `offset` on, and their size as stored."""
+def read_s(address: str, topic: str, offsets: Mapping[int, int], records: int) -> tuple[float, int]:
+    """The time to read exactly that many records from `offsets` on, and their size as stored."""
     with Wire(address) as wire:
-        reader = Reader(wire, topic, offset)
+        reader, seen = Reader(wire, topic, offsets), 0
         started = time.perf_counter()
-        while reader.offset < offset + records:
+        while seen < records:
             reader.send()
-            assert reader.receive(), f"Only {reader.offset - offset} of {records} records came out."
-        assert reader.offset == offset + records, f"More than {records} records came out."
+            more = reader.receive()
+            assert more, f"Only {seen} of {records} records came out."
+            seen += more
+        assert seen == records, f"More than {records} records came out."
         return time.perf_counter() - started, reader.stored_bytes

@@ -10,13 +10,16 @@ from benchmarks.brokers import RIVALS
 from benchmarks.contest import Side, contest, three_brokers
 from benchmarks.frame import Figures, Run, Table, peak_memory_mb
 from benchmarks.loads import LARGE, SMALL
-from benchmarks.workloads import bulk, crowd, steady
+from benchmarks.workloads import bulk, crowd, steady, with_consumer
 
 ROUNDS = 5
 
 WORKLOADS = {
-    "100B": bulk(SMALL, 1_200_000),
+    "100B": bulk(SMALL, 800_000),
     "1KB": bulk(LARGE, 250_000),
+    "100B-lz4": bulk(SMALL.compressed("lz4"), 500_000),
+    "1KB-zstd": bulk(LARGE.compressed("zstd"), 100_000),
+    "following": with_consumer(LARGE, 150_000),
     "connections": crowd(10_000),
     "latency": steady("librdkafka", latency.with_librdkafka, 700, per_s=200),
     "latency-replay": steady("replay", latency.with_replay, 700, per_s=200),
@@ -24,9 +27,9 @@ WORKLOADS = {
 
 TARGETS = {
     "produce 100 B records, MB/s": 1.3,
-    "broker CPU for 100 B records, s/GB in and out": 0.6,
+    "broker CPU for 100 B records, s/GB in and out": 0.7,
     "produce 1 KB records, MB/s": 1.3,
-    "broker CPU for 1 KB records, s/GB in and out": 0.6,
+    "broker CPU for 1 KB records, s/GB in and out": 0.7,
     "end to end at 200/s, librdkafka p50, ms": 0.8,
     "end to end at 200/s, librdkafka p99, ms": 0.7,
     "end to end at 200/s, replay p50, ms": 0.8,

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from benchmarks import loads
 from benchmarks.brokers import cluster, klamm
 from benchmarks.failover import kill_and_wait_for_session_end
 from benchmarks.frame import Figures, cpu_s, memory_mb
@@ -22,7 +23,6 @@ from benchmarks.scale_loads import (
     read_from,
     write_to,
 )
-from benchmarks.workloads import ready_made_batch
 from protocol.messages.admin.leadership import ElectLeadersRequest
 from protocol.messages.log_offsets import ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic
 from protocol.names import TopicPartition, by_topic
@@ -113,7 +113,7 @@ class Replicated:
         return eventually(partial(served_shares, wires, self._topics), PATIENCE_S, LOOK_EVERY_S)
 
     def _write(self, wires: Mapping[int, Wire], shares: Shares) -> None:
-        batch = ready_made_batch(1, 100)
+        batch = loads.SMALL.batch()
         for leader, names in shares.items():
             wires[leader].send(write_to(names, batch))
         check_writes(wires[leader].receive() for leader in shares)

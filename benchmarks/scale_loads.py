@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from benchmarks.frame import Figures
+from benchmarks.loads import SMALL
 from benchmarks.scale_replay import Line, Turn, replay
-from benchmarks.workloads import ready_made_batch
 from protocol.errors import Code
 from protocol.messages import fetch, produce
 from protocol.messages.admin.topics import CreatableTopic, CreateTopicsRequest
@@ -68,7 +68,7 @@ class Partitions(Load):
         self._line = self._connect()
 
     def one_round(self) -> Figures:
-        batch, prepare = ready_made_batch(self.RECORDS, 100), self._line.prepare
+        batch, prepare = SMALL.batch(self.RECORDS), self._line.prepare
         writes = [prepare(write_to(names, batch)) for names in self._slices] * self._passes
         reads = [
             prepare(read_from(names, number * self.RECORDS, len(batch)), FETCH_BY_NAME)
@@ -92,7 +92,7 @@ class Connections(Load):
     def __init__(self, broker: Server, count: int, passes: int) -> None:
         super().__init__(broker, count, passes)
         self._names = create_partitions(broker.address, self.PARTITIONS)
-        batch = ready_made_batch(1, 100)
+        batch = SMALL.batch()
         self._turns = [
             self._connect().prepare(write_to([self._names[number % self.PARTITIONS]], batch))
             for number in range(count)

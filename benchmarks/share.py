@@ -17,9 +17,8 @@ from pathlib import Path
 from benchmarks.brokers import kafka_4, klamm
 from benchmarks.contest import COMPILING
 from benchmarks.frame import Figures, Run, Table, compiling_s, cpu_s
-from benchmarks.loads import VARIED, Load, events
+from benchmarks.loads import LARGE, SMALL, Load
 from benchmarks.tools import TOOL_JVM
-from protocol.records.record import BatchRecord, build_batch
 from tests.harness import processes
 from tests.harness.requests import base_offset, create_topic, produce_request
 from tests.harness.servers import kafka
@@ -33,8 +32,8 @@ PROGRAM = Path(processes.__file__).with_name("programs") / "ShareLoad.java"
 BATCH_BYTES = 16 << 10
 MEMBERS = (1, 20)
 WORKLOADS = {
-    "small": (VARIED, 1_200_000),
-    "1KB": (Load("1 KB JSON records", lambda count: events(count, 1000)), 400_000),
+    "small": (SMALL, 1_200_000),
+    "1KB": (LARGE, 400_000),
 }
 PROPERTIES = {
     "offsets.topic.num.partitions": 1,
@@ -91,16 +90,13 @@ def sizes(run: Run) -> dict[str, tuple[Load, int]]:
 
 
 def fill(run: Run, broker: Server) -> None:
-    now_ms = int(time.time() * 1000)
     for topic, (load, count) in sizes(run).items():
         create_topic(broker.address, topic)
-        in_a_batch = BATCH_BYTES // (load.size_bytes(1000) // 1000 + 9)
-        records = [BatchRecord(n % in_a_batch, now_ms, None, v) for n, v in enumerate(load.values)]
-        starts = range(0, len(records) - in_a_batch, in_a_batch)
-        whole = [build_batch(records[at : at + in_a_batch]) for at in starts]
+        in_a_batch = load.records_in(BATCH_BYTES)
+        whole = load.batches(len(load.events) // in_a_batch, in_a_batch)
         batches = [*islice(cycle(whole), count // in_a_batch)]
         if rest := count % in_a_batch:
-            batches.append(build_batch(records[:rest]))
+            batches.append(load.batch(rest))
         with Wire(broker.address) as wire:
             for batch in batches:
                 base_offset(wire.call(produce_request(topic, batch, acks=1)))

@@ -1,8 +1,9 @@
 """One klamm broker beside one of Apache Kafka 3.9 and one of 4.4.
 
-All get the same clients and settings, on one partition with acks=all. Kafka runs in KRaft mode, and
-unmeasured rounds warm its JVM. kcat can be the limit, so broker CPU and the replayed requests show
-what it hides.
+All get the same clients and settings, on three partitions with acks=all. Both sides acknowledge
+from the page cache, unless a row says that both flush, or that each has its default. Kafka runs in
+KRaft mode, and unmeasured rounds warm its JVM. kcat can be the limit, so broker CPU and the
+replayed requests show what it hides.
 """
 
 import tempfile
@@ -13,42 +14,58 @@ from benchmarks import kcat, latency
 from benchmarks.brokers import RIVALS, Maker, launch_s
 from benchmarks.contest import Side, contest, one_broker
 from benchmarks.frame import Figures, Run, Table, memory_mb, peak_memory_mb
-from benchmarks.loads import COMPRESSED, LARGE, SMALL, VARIED
-from benchmarks.workloads import bulk, crowd, ready_made, steady
+from benchmarks.loads import LARGE, ONE_SIZE, SMALL
+from benchmarks.workloads import bulk, crowd, ready_made, steady, with_consumer
 from tests.harness.requests import describe
 
 ROUNDS = 5
 IDLE_S = 1
 
+_LATENCY = steady("librdkafka", latency.with_librdkafka, 2000, per_s=1000)
+
 UNDER_LOAD = {
-    "100B": bulk(SMALL, 2_000_000),
-    "1KB": bulk(LARGE, 600_000),
-    "lz4": bulk(COMPRESSED, 250_000),
-    "varied": bulk(VARIED, 1_000_000),
-    "batches": ready_made(LARGE, 15_000),
-    "batches-100B": ready_made(SMALL, 5000),
-    "connections": crowd(40_000),
-    "latency": steady("librdkafka", latency.with_librdkafka, 2000, per_s=1000),
+    "1KB": bulk(LARGE, 400_000),
+    "1KB-lz4": bulk(LARGE.compressed("lz4"), 200_000),
+    "1KB-zstd": bulk(LARGE.compressed("zstd"), 100_000),
+    "100B": bulk(SMALL, 1_000_000),
+    "100B-lz4": bulk(SMALL.compressed("lz4"), 1_000_000),
+    "100B-zstd": bulk(SMALL.compressed("zstd"), 500_000),
+    "one-size": bulk(ONE_SIZE, 1_000_000),
+    "tls": bulk(LARGE, 200_000, tls=True),
+    "following": with_consumer(LARGE, 400_000),
+    "following-100B": with_consumer(SMALL, 500_000),
+    "batches": ready_made(LARGE, 16, 10_000),
+    "batches-100B": ready_made(SMALL, 16, 6000),
+    "large-batches": ready_made(SMALL, 500, 300),
+    "large-batches-lz4": ready_made(SMALL.compressed("lz4"), 500, 300),
+    "connections": crowd(30_000),
+    "latency": _LATENCY,
     "latency-replay": steady("replay", latency.with_replay, 2000, per_s=1000),
+    "flush-1KB": bulk(LARGE, 200_000, rereads=False).flushing(),
+    "flush-connections": crowd(10_000).flushing(),
+    "flush-partitions": crowd(5000, partitions=50).flushing(),
+    "flush-latency": _LATENCY.flushing(),
+    "default-1KB": bulk(LARGE, 200_000, rereads=False).by_default(),
+    "default-connections": crowd(15_000).by_default(),
 }
 WORKLOADS = [*UNDER_LOAD, "launch"]
 
 TARGETS = {
-    "produce 100 B records, MB/s": 1.0,
-    "consume 100 B records, MB/s": 1.0,
-    "consume 100 B records by replay, MB/s": 1.0,
-    "broker CPU for 100 B records, s/GB in and out": 1.0,
     "produce 1 KB records, MB/s": 1.2,
     "consume 1 KB records, MB/s": 1.0,
-    "consume 1 KB records by replay, MB/s": 1.0,
-    "broker CPU for 1 KB records, s/GB in and out": 0.7,
-    "produce 1 KB records with lz4, MB/s": 1.2,
-    "ready-made 16 KB batches of 1 KB records, requests/s": 1.2,
+    "broker CPU for 1 KB records, s/GB in and out": 0.8,
+    "produce 100 B records, MB/s": 1.0,
+    "consume 100 B records, MB/s": 1.0,
+    "broker CPU for 100 B records, s/GB in and out": 1.4,
+    "produce 100 B records with lz4, MB/s": 1.0,
+    "broker CPU for 100 B records with lz4, s/GB in and out": 1.4,
+    "ready-made 16 KB batches of 100 B records, requests/s": 1.1,
+    "one record a request on 50 connections, requests/s": 0.8,
     "broker CPU for one record a request on 50 connections, µs a request": 1.0,
     "end to end at 1,000/s, librdkafka p50, ms": 0.8,
-    "end to end at 1,000/s, librdkafka p99, ms": 0.7,
-    "end to end at 1,000/s, replay p50, ms": 0.8,
-    "end to end at 1,000/s, replay p99, ms": 0.7,
+    "end to end at 1,000/s, librdkafka p99, ms": 0.6,
+    "both flush: one record a request on 50 connections, requests/s": 2.0,
+    "both flush: one record a request on 50 connections and partitions, requests/s": 2.0,
     "peak memory under load, MB": 0.1,
     "memory idle, MB": 0.1,
     "launch to first answer, s": 0.08,

@@ -42,7 +42,7 @@ def measure(run: Run) -> Table:
             lines = write_orders(run.directory / topic, count)
             for broker in brokers.values():
                 create_topic(broker.address, topic, PARTITIONS)
-                kcat.produce_s(broker.address, topic, lines, "-K", "\t")
+                kcat.produce_s(broker.address, topic, lines)
             lines.unlink()
         for name, broker in brokers.items():
             progress(f"{name}: warm-up")

@@ -6,6 +6,7 @@ should stay under twice its usual. By itself, that client is beside an idle tena
 """
 
 import multiprocessing
+import random
 import time
 from collections.abc import Callable, Iterator, MutableSequence
 from contextlib import closing, contextmanager, nullcontext
@@ -16,8 +17,8 @@ from confluent_kafka import Producer
 
 from benchmarks.brokers import klamm
 from benchmarks.frame import MB, Figures, Run, Table, latency_figures
-from benchmarks.replay import pipeline_s
-from benchmarks.workloads import ready_made_batch
+from benchmarks.loads import HEADER, LARGE, SMALL
+from benchmarks.replay import pipeline_s, spread
 from tests.harness.quotas import set_quotas
 from tests.harness.requests import base_offset, create_topic, produce_request, read
 from tests.harness.waiting import eventually
@@ -37,7 +38,7 @@ def measure(run: Run) -> Table:
     with klamm(run.directory, {}) as broker:
         for topic in (GREEDY, "quiet"):
             create_topic(broker.address, topic)
-        pipeline_s(broker.address, GREEDY, ready_made_batch(16, 1000), 100)
+        pipeline_s(broker.address, GREEDY, spread([LARGE.batch(16)]), 100)
         with Wire(broker.address) as wire:
             rate = QUOTA_BYTES_PER_S
             set_quotas(
@@ -70,7 +71,8 @@ def one_round(address: str, duration_s: float, crowded: bool) -> Figures:
 
 def write_s(producer: Producer) -> float:
     started = time.perf_counter()
-    producer.produce("quiet", bytes(100), partition=0)
+    key, value = random.choice(SMALL.events)
+    producer.produce("quiet", value, key, partition=0, headers=[HEADER])
     assert producer.flush(30) == 0, "A write was never acknowledged."
     return time.perf_counter() - started
 
@@ -95,7 +97,7 @@ def greedy_tenant(address: str) -> Iterator[MutableSequence[int]]:
 
 
 def be_greedy(address: str, moved_bytes: MutableSequence[int]) -> None:
-    batch = ready_made_batch(16, 1000)
+    batch = LARGE.batch(16)
     request = produce_request(GREEDY, batch)
 
     def write(wire: Wire) -> None:

@@ -3,33 +3,32 @@
 The tools are those of 4.4 for every side, with their defaults: an idempotent producer with acks=all
 and 16 KB batches, and a consumer in a group. Each is a new JVM, so the producer's rate leaves out
 the first third of its records. EndToEndLatency sends a record when the last has arrived, which is
-not a steady rate, so its rows have no target.
+not a steady rate, so its rows have no target. The tools send no keys or headers, and the records of
+EndToEndLatency have one size.
 """
 
 import re
 
 from benchmarks import single
-from benchmarks.brokers import RIVALS
+from benchmarks.brokers import RIVALS, count_records
 from benchmarks.contest import Side, Workload, contest, one_broker
 from benchmarks.frame import MB, Figures, Run, Table, cpu_s
-from benchmarks.loads import COMPRESSED, LARGE, SMALL, Load
+from benchmarks.loads import LARGE, SMALL, Load
 from benchmarks.workloads import bulk_figures, cpu_row
 from tests.harness import processes
-from tests.harness.requests import end_offset
 from tests.harness.servers import kafka
-from tests.harness.wire import Wire
 
 ROUNDS = 3
 TOOL_JVM = ("-Xmx512M", "-XX:+UseG1GC", "-Duser.language=en", "-Duser.country=US")
 
 
 def bulk(load: Load, records: int) -> Workload:
-    """ProducerPerformance, then ConsumerPerformance. The load's values are all of one size."""
+    """ProducerPerformance, then ConsumerPerformance. The producer draws values at random."""
 
     def work(run: Run, side: Side, topic: str) -> Figures:
-        count, record_mb = run.scaled(records, 100), load.size_bytes(1) / MB
+        count, record_mb = run.scaled(records, 100), load.record_bytes / MB
         place = ("--bootstrap-server", side.address, "--topic", topic, "--num-records", count)
-        payloads = load.file(run.directory, len(load.values))
+        payloads = load.file(run.directory, len(load.events), keys=False)
         producer = ("--payload-file", payloads, "--throughput", -1, "--warmup-records", count // 3)
         codec = ("--command-property", f"compression.type={load.codec}")
         cpu_before_s = cpu_s(side.servers)
@@ -38,9 +37,11 @@ def bulk(load: Load, records: int) -> Workload:
         used_s = cpu_s(side.servers) - cpu_before_s
         check_stored(side, topic, count)
         rates = produced_per_s(produced) * record_mb, consumed_per_s(consumed, count) * record_mb
-        return bulk_figures(load, *rates) | {cpu_row(load): used_s / (count * record_mb / 1000)}
+        return bulk_figures(load.name, *rates) | {
+            cpu_row(load.name): used_s / (count * record_mb / 1000)
+        }
 
-    return work
+    return Workload(work)
 
 
 def end_to_end(load: Load, trips: int) -> Workload:
@@ -48,7 +49,7 @@ def end_to_end(load: Load, trips: int) -> Workload:
 
     def work(run: Run, side: Side, topic: str) -> Figures:
         count, cpu_before_s = run.scaled(trips, 10), cpu_s(side.servers)
-        output = tool("EndToEndLatency", side.address, topic, count, "all", load.size_bytes(1))
+        output = tool("EndToEndLatency", side.address, topic, count, "all", load.record_bytes)
         used_s = cpu_s(side.servers) - cpu_before_s
         check_stored(side, topic, count)
         name = f"end to end, {load.name}"
@@ -58,7 +59,7 @@ def end_to_end(load: Load, trips: int) -> Workload:
             f"broker CPU for {name}, µs a record": used_s / count * 1e6,
         }
 
-    return work
+    return Workload(work)
 
 
 def tool(name: str, *arguments: object) -> str:
@@ -88,21 +89,21 @@ def consumed_per_s(output: str, count: int) -> float:
 
 
 def check_stored(side: Side, topic: str, count: int) -> None:
-    with Wire(side.address) as wire:
-        stored = end_offset(wire, topic)
-    assert stored == count, f"{count} records went in, and the log ends at {stored}."
+    stored = count_records(side.address, topic)
+    assert stored == count, f"{count} records went in, and the logs hold {stored}."
 
 
 WORKLOADS = {
     "100B": bulk(SMALL, 1_000_000),
     "1KB": bulk(LARGE, 150_000),
-    "lz4": bulk(COMPRESSED, 150_000),
+    "lz4": bulk(LARGE.compressed("lz4"), 150_000),
+    "zstd": bulk(LARGE.compressed("zstd"), 150_000),
     "latency": end_to_end(SMALL, 2000),
     "latency-1KB": end_to_end(LARGE, 2000),
 }
 
-_ROWS = {row for load in (SMALL, LARGE, COMPRESSED) for row in bulk_figures(load, 0, 0)}
-_ROWS |= {cpu_row(SMALL), cpu_row(LARGE)}
+_ROWS = {row for load in (SMALL, LARGE) for row in bulk_figures(load.name, 0, 0)}
+_ROWS |= {cpu_row(SMALL.name), cpu_row(LARGE.name)}
 TARGETS = {row: target for row, target in single.TARGETS.items() if row in _ROWS}
 
 

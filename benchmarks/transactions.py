@@ -1,6 +1,6 @@
 """Commits a second, on one broker and on three, beside Apache Kafka.
 
-A librdkafka producer puts ten 100-byte records in each transaction, spread over the partitions.
+A librdkafka producer puts ten small records in each transaction, spread over three partitions.
 With offsets, it also commits a group's offset in each, as a read-process-write application does.
 Kafka answers CONCURRENT_TRANSACTIONS while it writes the last transaction's markers, and the
 client's pause before it retries counts against Kafka's rate. Broker CPU shows the work alone.
@@ -12,15 +12,15 @@ from contextlib import ExitStack, closing
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from benchmarks.brokers import RIVALS_3_9, cluster, passing_topic
+from benchmarks.brokers import PARTITIONS, RIVALS_3_9, cluster, passing_topic
 from benchmarks.frame import Figures, Run, Table, cpu_s
+from benchmarks.loads import HEADER, SMALL
 from tests.harness.servers.server import Server
 
 ROUNDS = 3
 DURATION_S = 3
 RECORDS = 10
 UNTIMED_COMMITS = 5
-VALUE = bytes(100)
 REPLICATED = {
     "offsets.topic.replication.factor": 3,
     "transaction.state.log.replication.factor": 3,
@@ -72,7 +72,8 @@ def commit(
     def transact(number: int) -> None:
         producer.begin_transaction()
         for index in range(RECORDS):
-            producer.produce(topic, VALUE, partition=index % len(brokers))
+            key, value = SMALL.events[(number * RECORDS + index) % len(SMALL.events)]
+            producer.produce(topic, value, key, index % PARTITIONS, headers=[HEADER])
         if offsets:
             producer.send_offsets_to_transaction([TopicPartition(topic, 0, number)], group, 60)
         producer.commit_transaction(60)

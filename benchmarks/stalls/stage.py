@@ -15,13 +15,13 @@ A case checks that its event has really happened, and may add rows of its own to
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import psutil
 
-from benchmarks.frame import Figures, process_cpu_s
+from benchmarks.frame import Figures, cpu_s
 from benchmarks.stalls import quiet_client
 from tests.harness.ports import free_port
 from tests.harness.servers.broker import Broker
@@ -97,12 +97,12 @@ class Stage:
         have been waited for (`stop` and `kill` do that), or its last CPU time cannot be read.
         """
         logged = [broker.log_path.stat().st_size for broker in brokers]
-        before_s = sum(map(_cpu_with_helpers_s, brokers))
+        before_s = cpu_s(brokers)
         with ExitStack() as watching:
             for broker in brokers:
                 watching.enter_context(self._quiet_client(broker, health))
             yield
-            self._add(TOTAL, sum(map(_cpu_with_helpers_s, brokers)) - before_s)
+            self._add(TOTAL, cpu_s(brokers) - before_s)
         for broker, start in zip(brokers, logged, strict=True):
             if "zookeeper.connect" in broker.properties:
                 self._add(LOST_SESSIONS, broker.log_text(start).count(_SESSION_ENDED))
@@ -136,12 +136,3 @@ def wait_for_exit(broker: Broker) -> None:
     """Wait until a broker that was told to stop has ended, and leave its CPU time readable."""
     while psutil.Process(broker.pid).status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.02)
-
-
-def _cpu_with_helpers_s(broker: Broker) -> float:
-    process = psutil.Process(broker.pid)
-    used_s = process_cpu_s(broker.pid) + sum(process.cpu_times()[2:4])  # the helpers that ended
-    for helper in process.children():
-        with suppress(psutil.Error, OSError):
-            used_s += process_cpu_s(helper.pid)
-    return float(used_s)

@@ -1,5 +1,6 @@
 """The drivers, against a real broker: what they count, and what they refuse to time."""
 
+import json
 import threading
 
 import lz4.frame
@@ -7,8 +8,9 @@ import pytest
 
 from benchmarks import latency, replay, single, tools
 from benchmarks.frame import Run
-from benchmarks.loads import COMPRESSED, VARIED
-from benchmarks.workloads import ready_made_batch
+from benchmarks.loads import LARGE, ONE_SIZE, SMALL
+from benchmarks.replay import spread
+from protocol.records.record import read_records
 from tests.harness.requests import create_topic
 from tests.harness.servers.broker import Broker
 
@@ -21,7 +23,7 @@ def broker(tmp_path_factory):
 
 @pytest.fixture
 def topic(broker, request):
-    create_topic(broker.address, request.node.name)
+    create_topic(broker.address, request.node.name, 3)
     return request.node.name
 
 
@@ -33,22 +35,23 @@ def test_every_target_of_one_broker_names_a_row_that_is_measured(tmp_path, monke
 
 
 def test_replayed_records_are_counted_across_replies_that_cut_a_batch(broker, topic):
-    batch = ready_made_batch(16, 1000)
-    replay.pipeline_s(broker.address, topic, batch, 150)
-    assert replay.read_s(broker.address, topic, 0, 150 * 16)[1] == 150 * len(batch)
+    batches = LARGE.batches(5, 16)
+    replay.pipeline_s(broker.address, topic, spread(batches, [0, 1, 2]), 300)
+    _, stored_bytes = replay.read_s(broker.address, topic, {0: 0, 1: 0, 2: 0}, 300 * 16)
+    assert stored_bytes == 60 * sum(map(len, batches))
 
 
 def test_a_missing_record_fails_the_reading(broker, topic):
-    replay.pipeline_s(broker.address, topic, ready_made_batch(1, 10), 3)
+    replay.pipeline_s(broker.address, topic, spread([SMALL.batch()]), 3)
     with pytest.raises(AssertionError, match="Only 3 of 4 records"):
-        replay.read_s(broker.address, topic, 0, 4)
+        replay.read_s(broker.address, topic, {0: 0}, 4)
 
 
 def test_a_refused_batch_is_not_timed_as_a_write(broker, topic):
-    batch = ready_made_batch(1, 10)
+    batch = SMALL.batch()
     batch[-2] ^= 1
     with pytest.raises(AssertionError, match="Produce failed with error 2"):
-        replay.pipeline_s(broker.address, topic, batch, 20)
+        replay.pipeline_s(broker.address, topic, spread([batch]), 20)
 
 
 def test_a_stall_counts_against_every_record_that_was_due_during_it(broker, topic):
@@ -64,15 +67,26 @@ def test_a_stall_counts_against_every_record_that_was_due_during_it(broker, topi
     assert min(samples_s) > 0.1
 
 
-def test_the_load_for_lz4_shrinks_as_text_does_and_not_as_padding_would():
-    values = COMPRESSED.make(200)
-    assert set(map(len, values)) == {1000}
-    assert 1.5 < 200_000 / len(lz4.frame.compress(b"".join(values))) < 4
+@pytest.mark.parametrize("load", [SMALL, LARGE], ids=lambda load: load.name)
+def test_a_load_is_json_of_varied_size_that_shrinks_as_text_does(load):
+    records = list(read_records(load.batch(1000)))
+    assert all(record.key and record.headers and json.loads(record.value) for record in records)
+    sizes = [len(record.value) / load.record_bytes for record in records]
+    assert 0.5 <= min(sizes) < 0.55
+    assert 1.45 < max(sizes) <= 1.5
+    assert sum(sizes) / len(sizes) == pytest.approx(1, abs=0.03)
+    text = b"".join(record.value for record in records)
+    assert 1.5 < len(text) / len(lz4.frame.compress(text)) < 4
+
+
+def test_the_load_of_one_size_has_keys_of_one_size_too():
+    assert {(len(key), len(value)) for key, value in ONE_SIZE.events} == {(15, 100)}
 
 
 def test_a_load_knows_the_size_of_the_values_in_its_file(tmp_path):
-    lines = VARIED.file(tmp_path, 5003).read_bytes().splitlines()
-    assert (len(lines), sum(map(len, lines))) == (5003, VARIED.size_bytes(5003))
+    lines = LARGE.file(tmp_path, 5003).read_bytes().splitlines()
+    values = [line.split(b"\t")[1] for line in lines]
+    assert (len(values), sum(map(len, values))) == (5003, LARGE.size_bytes(5003))
 
 
 def test_a_consumer_tool_that_gave_up_early_has_no_rate():

@@ -53,6 +53,7 @@ class Server(ABC):
         self.data = self.directory / "data"
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
+        self.properties: dict[str, str] = {}
         self.process: subprocess.Popen[bytes] | None = None
         self.log_path = self.directory / "server.log"
         self.log_path.touch()
