@@ -5,9 +5,9 @@ Read it as the map of a broker. It corresponds to the first half of Kafka's `Kaf
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from broker.cluster.auto_topic_creation import AutoTopicCreationManager
 from broker.cluster.metadata_cache import MetadataCache
@@ -44,8 +44,13 @@ from storage.producer_state.accounts import PrincipalAccounts
 
 if TYPE_CHECKING:
     from broker.coordinators.groups.share.service import ShareGroupService
+    from broker.network.request_context import RequestContext
     from broker.share.manager import SharePartitionManager
     from broker.share.persister import Persister
+    from host.http import HttpRequest
+
+# Answers a route of the schema registry in this process, for a user. Raises HttpError.
+LocalRegistry: TypeAlias = Callable[["HttpRequest", "RequestContext"], Awaitable[object]]
 
 
 class Wiring:
@@ -62,6 +67,7 @@ class Wiring:
         open_schemas: Callable[[], RegisteredSchemas],
     ) -> None:
         self.open_schemas = open_schemas
+        self.registry: LocalRegistry | None = None
         self.host = host
         self.config = config
         self.logs = logs
@@ -71,6 +77,10 @@ class Wiring:
         self._wire_cluster(cluster_id, broker, peer_security)
         self._wire_replication(broker.id)
         self._wire_coordinators()
+
+    def attach_registry(self, registry: LocalRegistry) -> None:
+        """Let the console read the schema registry that runs beside this broker."""
+        self.registry = registry
 
     def _wire_cluster(self, cluster_id: str, broker: Broker, security: Security | None) -> None:
         """Make the parts by which the broker knows the cluster, and takes its place in it."""

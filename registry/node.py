@@ -52,7 +52,7 @@ class RegistryNode:
         settings = ScopedSettings(store, level, config.modes_may_change)
         registrar, deletions = Registrar(store, settings, parser), Deletions(store, settings)
         self._services = RegistryServices(host.clock, store, parser, settings, registrar, deletions)
-        self._api = RegistryApi(RegistryAccessPolicy(config, broker), self._when_ready)
+        self.api = RegistryApi(RegistryAccessPolicy(config, broker), self._when_ready)
         self._servers: list[HttpServer] = []
         self._ready = asyncio.Event()
         self._obstacle = ""  # why the last attempt to start has failed
@@ -67,7 +67,7 @@ class RegistryNode:
             try:
                 server = HttpServer(
                     address,
-                    self._api.handle,
+                    self.api.handle,
                     explain=error_response,
                     tls=tls,
                     max_body_bytes=MAX_BODY_BYTES,

@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from broker.config.console_registry import ConsoleRegistryConfig
 from broker.config.endpoints import (
     EVERYWHERE,
     ListenerEndpoint,
@@ -262,11 +263,12 @@ class BrokerConfig(Settings):
         self.limits = LimitConfig(values, self.max_request_bytes)
         self.http = HttpConfig(values)
         self.registry = RegistryPortConfig(values)
+        self.console_registry = ConsoleRegistryConfig(values)
         self.logging = LoggingConfig(values)
         self.sections: list[Settings] = [self, self.follower_reads, self.storage, self.controller]
         self.sections += self.groups, self.transactions, self.share, self.acls, self.limits
         self.sections += self.tls, self.login, self.oauth, self.digest
-        self.sections += self.http, self.registry, self.logging
+        self.sections += self.http, self.console_registry, self.registry, self.logging
         self._refuse_misspelt_vital_names()
         _refuse_half_a_cluster(given)
         refuse_what_is_not_built(given)

@@ -25,7 +25,7 @@ from host.real.http.access import (
 )
 from registry.config import RegistryConfig
 from registry.errors import ErrorCode, RegistryApiError
-from registry.storage.contexts import split_subject
+from serdes.subjects import topic_of
 
 log = logging.getLogger(__name__)
 
@@ -63,22 +63,13 @@ class RestCaller:
     def may(self, right: Right, subject: str | None) -> bool:
         """A subject of None stands for the whole registry."""
         broker = self._broker
-        return not broker or broker.allows(self.user, self.host, right, _topic_of(subject))
+        return not broker or broker.allows(self.user, self.host, right, topic_of(subject))
 
     def require(self, right: Right, subject: str | None) -> None:
         if not self.may(right, subject):
-            what = (
-                "the cluster" if (topic := _topic_of(subject)) is None else f"the topic '{topic}'"
-            )
+            what = "the cluster" if (topic := topic_of(subject)) is None else f"the topic '{topic}'"
             problem = f"User:{self.user} is denied. This takes {right} on {what}."
             raise RegistryApiError(ErrorCode.FORBIDDEN, problem)
-
-
-def _topic_of(subject: str | None) -> str | None:
-    """Return the topic whose ACLs cover a subject. A context, like the registry, has none."""
-    _, name = split_subject(subject or "")
-    topic, _, suffix = name.rpartition("-")
-    return topic if topic and suffix in ("key", "value") else name or None
 
 
 class RegistryAccessPolicy:
@@ -105,6 +96,12 @@ class RegistryAccessPolicy:
         log.warning("Failed login as %r from %s on the registry", user[:100], request.peer_host)
         await asyncio.sleep(_FAILED_LOGIN_DELAY_S)
         raise login_required()
+
+    def trust(self, user: str, host: str) -> RestCaller:
+        """Return the caller for one whom the broker's console has let in, perhaps as ANONYMOUS."""
+        if user == _ANONYMOUS and (self._users or self._login):
+            raise login_required()
+        return RestCaller(user, host, self._broker)
 
     def _check_host(self, name: str) -> None:
         """Accept an IP address, a name that public DNS cannot hold, or one that we were told of."""

@@ -90,6 +90,14 @@ class RegistryApi:
         content_type = next((each for each in CONTENT_TYPES if each in accepted), CONTENT_TYPES[0])
         return HttpResponse(200, await _encoded(call, result), content_type)
 
+    async def answer_locally(self, http: HttpRequest, user: str, host: str) -> object:
+        """Return the reply to the console of this broker, as values and not yet encoded."""
+        caller = self._access.trust(user, host)
+        handler, request = route(_ROUTES, http)
+        call = RegistryCall(request, caller, await self._services())
+        result = await _run_on_current_state(handler, call)
+        return [item async for item in result] if isinstance(result, AsyncIterator) else result
+
 
 async def _run_on_current_state(handler: RegistryHandler, call: RegistryCall) -> object:
     store = call.services.store

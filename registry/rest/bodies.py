@@ -12,7 +12,6 @@ from registry.errors import ErrorCode, RegistryApiError, invalid_schema
 from registry.service.references import LATEST, too_many_references
 from registry.service.registration import Submission
 from registry.service.scopes import LEVEL, CompatibilityLevel, RegistryMode
-from registry.storage.contexts import join_subject, split_subject
 from registry.storage.records import (
     DEFAULT_TYPE,
     RULE_LISTS,
@@ -23,6 +22,7 @@ from registry.storage.records import (
     to_json,
 )
 from serdes.formats.schema import MAX_DEPENDENCIES, MAX_SCHEMA_BYTES, SchemaType, shorten
+from serdes.subjects import join_subject, split_subject
 
 T = TypeVar("T")
 

@@ -18,11 +18,11 @@ from registry.service.parser import SchemaParser
 from registry.service.references import LATEST, source_of
 from registry.service.registration import Registrar
 from registry.service.scopes import ScopedSettings
-from registry.storage.contexts import ANY_CONTEXT, referenced_subject, split_subject
 from registry.storage.records import JsonObject, StoredVersion
 from registry.storage.state import RegistryState
 from registry.storage.store import SchemaStore
 from serdes.formats.schema import SchemaType, shorten
+from serdes.subjects import ANY_CONTEXT, referenced_subject, split_subject
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from contextlib import aclosing
 from registry.errors import ErrorCode, RegistryApiError
 from registry.rest.access import Right
 from registry.rest.call import RegistryCall, describe, describe_schema
-from registry.storage.contexts import DEFAULT_CONTEXT, context_of, split_subject
 from registry.storage.records import JsonObject, StoredVersion
 from serdes.formats.schema import SchemaType, shorten
+from serdes.subjects import DEFAULT_CONTEXT, context_of, split_subject
 
 
 async def types(call: RegistryCall) -> list[str]:

@@ -5,8 +5,8 @@ from registry.rest.access import Right
 from registry.rest.bodies import read_config, read_mode
 from registry.rest.call import RegistryCall
 from registry.service.scopes import LEVEL, RegistryMode
-from registry.storage.contexts import referenced_subject
 from registry.storage.records import JsonObject
+from serdes.subjects import referenced_subject
 
 
 async def config(call: RegistryCall) -> JsonObject:

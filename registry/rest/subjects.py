@@ -10,9 +10,9 @@ from registry.rest.call import RegistryCall
 from registry.service.deletion import find_version
 from registry.service.references import LATEST
 from registry.service.registration import Submission
-from registry.storage.contexts import referenced_subject
 from registry.storage.records import JsonObject, StoredVersion
 from serdes.formats.schema import SchemaType
+from serdes.subjects import referenced_subject
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]++")
 

@@ -5,11 +5,11 @@ from typing import TypeAlias
 
 from registry.errors import ErrorCode, RegistryApiError, invalid_schema
 from registry.service.jobs import SchemaSource
-from registry.storage.contexts import referenced_subject
 from registry.storage.records import SchemaContent, StoredReference, StoredVersion
 from registry.storage.state import RegistryState
 from serdes.formats import SchemaType
 from serdes.formats.schema import MAX_DEPENDENCIES, MAX_DEPENDENCY_BYTES
+from serdes.subjects import referenced_subject
 
 LATEST = -1
 

@@ -21,10 +21,10 @@ from registry.service import contracts, references
 from registry.service.jobs import PrintedSchema, SchemaSource
 from registry.service.parser import SchemaParser
 from registry.service.scopes import CompatibilityLevel, ScopedSettings
-from registry.storage.contexts import context_of
 from registry.storage.records import SchemaContent, StoredVersion, to_json
 from registry.storage.state import RegistryState
 from registry.storage.store import Decision, SchemaStore
+from serdes.subjects import context_of
 
 _MAX_MESSAGES = 100
 

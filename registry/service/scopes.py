@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from registry.errors import ErrorCode, RegistryApiError, not_permitted, subject_not_found
-from registry.storage.contexts import context_of, join_subject, split_subject
 from registry.storage.records import JsonObject, StoreKey, StoreKeyType
 from registry.storage.state import RegistryState
 from registry.storage.store import Decision, SchemaStore
+from serdes.subjects import context_of, join_subject, split_subject
 
 LEVEL = "compatibilityLevel"  # its name in a record and in the reply to a GET
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from common.settings import MAX_INT
 from protocol.names import dashed_uuid
-from registry.storage.contexts import context_of
+from serdes.subjects import context_of
 
 JsonObject: TypeAlias = dict[str, Any]
 

@@ -8,7 +8,6 @@ import json
 from collections.abc import Collection, Hashable, Iterator
 from typing import Generic, TypeVar
 
-from registry.storage.contexts import referenced_subject
 from registry.storage.records import (
     JsonObject,
     SchemaContent,
@@ -16,6 +15,7 @@ from registry.storage.records import (
     StoreKey,
     StoreKeyType,
 )
+from serdes.subjects import referenced_subject
 
 K = TypeVar("K", bound=Hashable)
 

@@ -3,7 +3,7 @@
 Each raises `RegistryRefusalError` or `RegistryUnavailableError`. Nothing is cached here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, urlencode
 
@@ -53,6 +53,13 @@ class RegisteredSchema(NamedTuple):
         return {"schemaType": self.schema_type, "schema": self.text, "references": references}
 
 
+def request_target(path: Sequence[object], query: Mapping[str, object]) -> str:
+    """Each step of the path stays one step, whatever characters it has."""
+    target = "".join(f"/{quote(str(step), safe='')}" for step in path)
+    given = {name: "true" if value is True else value for name, value in query.items() if value}
+    return target + f"?{urlencode(given)}" * bool(given)
+
+
 class SchemaRegistryClient:
     def __init__(
         self, config: RegistryClientConfig, timeout_s: float = 30, retry_s: float | None = None
@@ -66,10 +73,8 @@ class SchemaRegistryClient:
         self._transport.close()
 
     def call(self, method: str, *path: object, body: object = None, **query: object) -> Any:
-        """Call any route. Each step of its path stays one step, whatever characters it has."""
-        target = "".join(f"/{quote(str(step), safe='')}" for step in path)
-        given = {name: "true" if value is True else value for name, value in query.items() if value}
-        return self._transport.call(method, target + f"?{urlencode(given)}" * bool(given), body)
+        """Call any route."""
+        return self._transport.call(method, request_target(path, query), body)
 
     def subjects(self, *, deleted: bool = False) -> list[str]:
         return list(self.call("GET", "subjects", deleted=deleted))

@@ -44,6 +44,7 @@ IMPORTED_LATE = (
     "ctypes",  # for one system call at a stop
     "storage.recovery.transfer",  # it loads pickle
     *("klamm.cli.registry", "klamm._testbed.schema_registry"),  # only for a schema registry
+    "serdes.client.config",  # for a registry that the console reaches by its URL
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
     *("google.protobuf", "serdes.formats.protobuf.parser"),  # they need the extra `registry`
     "connect.jdbc.databases",  # it needs the extra `sql`

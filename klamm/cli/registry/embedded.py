@@ -14,7 +14,7 @@ from broker.node import BrokerNode
 from broker.security.acl.authorizer import Operation, Resource
 from broker.security.authentication.passwords import PasswordChecker
 from host import Host
-from host.http import HttpError
+from host.http import HttpError, HttpRequest
 from host.network import Address
 from host.tasks import Tasks
 from klamm.cli.registry.peer_client import THIS_BROKER, PeerClient
@@ -38,6 +38,7 @@ class EmbeddedRegistry:
         """Open the port, before the broker starts. Raises ConfigError."""
         self._access = BrokerUsersAndAcls(config, broker)
         self._config = _registry_config(config, self._access.has_users)
+        self._broker = broker
         self._host = replace(host, tasks=Tasks())  # so that it can stop before the broker does
         self._client = PeerClient(self._host, broker)
         self._node = RegistryNode(self._client, self._config, self._access)
@@ -49,12 +50,17 @@ class EmbeddedRegistry:
         for warning in self._config.warnings():
             log.warning("%s", warning)
         self._access.open()
+        self._broker.wiring.attach_registry(self._answer_console)
         self._host.tasks.supervise("starting the schema registry", self._node.keep_starting)
 
     async def stop(self) -> None:
         self._node.close()
         await self._host.tasks.close()
         self._client.close()
+
+    async def _answer_console(self, request: HttpRequest, viewer: RequestContext) -> object:
+        user = viewer.principal.removeprefix("User:")
+        return await self._node.api.answer_locally(request, user, viewer.peer.host)
 
 
 def _registry_config(config: BrokerConfig, has_users: bool) -> RegistryConfig:

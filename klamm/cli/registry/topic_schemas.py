@@ -10,9 +10,9 @@ from contextlib import suppress
 from broker.node import BrokerNode
 from klamm.cli.registry.peer_client import PeerClient
 from protocol.errors import KafkaError
-from registry.storage.contexts import referenced_subject
 from registry.storage.reader import SchemaTopicReader
 from serdes.prefix import SchemaKey
+from serdes.subjects import referenced_subject
 
 CATCH_UP_TIMEOUT_MS = 5000
 

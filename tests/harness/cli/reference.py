@@ -24,6 +24,7 @@ _TITLES = {
     "ShareConfig": "Share partitions",
     "AclConfig": "ACLs",
     "HttpConfig": "The operators' port",
+    "ConsoleRegistryConfig": "A schema registry that the console reaches by its URL",
     "RegistryPortConfig": "The schema registry",
     "LoggingConfig": "The broker's own log",
     "LimitConfig": "Limits and quotas",

@@ -1,4 +1,6 @@
-"""Contexts, which are Confluent's name spaces. The subject `:.test:orders` is in `.test`.
+"""What a subject's name says: its context, and its topic.
+
+Contexts are Confluent's name spaces. The subject `:.test:orders` is in `.test`.
 
 Confluent's registry counts ids in each context by itself, so in a topic that it has written one id
 can mean several schemas.
@@ -30,3 +32,10 @@ def referenced_subject(referrer: str, subject: str) -> str:
     """Return the subject that a reference means. By default that is in the referrer's context."""
     context, name = split_subject(subject)
     return join_subject(context_of(referrer) if name == subject else context, name)
+
+
+def topic_of(subject: str | None) -> str | None:
+    """Return the topic whose ACLs cover a subject. A context, like the registry, has none."""
+    _, name = split_subject(subject or "")
+    topic, _, suffix = name.rpartition("-")
+    return topic if topic and suffix in ("key", "value") else name or None
