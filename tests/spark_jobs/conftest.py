@@ -8,8 +8,9 @@ import pytest
 
 from klamm import cli
 from spark_jobs.engine import driver
+from tests.harness.requests import create_topic
 from tests.harness.servers.broker import Broker
-from tests.harness.spark_jobs.tools import SMALL_SPARK, session_jars
+from tests.harness.spark_jobs.tools import SMALL_SPARK, as_records, send, session_jars
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +77,23 @@ def address(broker):
 @pytest.fixture
 def out(topic):
     return f"{topic}-out"
+
+
+@pytest.fixture
+def arrive(address, topic):
+    create_topic(address, topic)
+    return lambda *sent: send(address, topic, as_records(sent))
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return tmp_path / "lake"
+
+
+@pytest.fixture
+def ingest(job, topic):
+    def run(*options, schema="n LONG", **how):
+        common = ("--topics", topic, "--schema", schema, "--output", "lake")
+        return job("ingest", *common, *options, **how)
+
+    return run

@@ -9,31 +9,10 @@ from deltalake import DeltaTable
 from spark_jobs.sinks.delta.conversion import LakeConversion
 from spark_jobs.sinks.delta.log import TableChange
 from spark_jobs.sinks.lake import Lake
-from tests.harness.requests import create_topic
 from tests.harness.spark_jobs.delta import DELTA, crash, numbers, rows
-from tests.harness.spark_jobs.tools import account, as_records, send, values
+from tests.harness.spark_jobs.tools import account, values
 
 conformance = pytest.mark.conformance
-
-
-@pytest.fixture
-def arrive(address, topic):
-    create_topic(address, topic)
-    return lambda *sent: send(address, topic, as_records(sent))
-
-
-@pytest.fixture
-def lake(tmp_path):
-    return tmp_path / "lake"
-
-
-@pytest.fixture
-def ingest(job, topic):
-    def run(*options, schema="n LONG", **how):
-        common = ("--topics", topic, "--schema", schema, "--output", "lake")
-        return job("ingest", *common, *options, **how)
-
-    return run
 
 
 def test_a_lake_keeps_its_files_and_its_job_goes_on(ingest, convert, arrive, lake, tmp_path):

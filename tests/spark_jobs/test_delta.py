@@ -12,32 +12,10 @@ from deltalake import DeltaTable, write_deltalake
 from spark_jobs.checkpoint.store import JobCheckpoint
 from spark_jobs.sinks.delta import log, table
 from spark_jobs.sinks.delta.log import TableChange, TableLog
-from tests.harness.requests import create_topic
 from tests.harness.spark_jobs.delta import DELTA, crash, numbers, operations, rows
-from tests.harness.spark_jobs.tools import account, as_records, parquet, send, values
+from tests.harness.spark_jobs.tools import account, parquet, values
 
 conformance = pytest.mark.conformance
-
-
-@pytest.fixture
-def arrive(address, topic):
-    create_topic(address, topic)
-    return lambda *sent: send(address, topic, as_records(sent))
-
-
-@pytest.fixture
-def lake(tmp_path):
-    return tmp_path / "lake"
-
-
-@pytest.fixture
-def ingest(job, topic):
-    def run(*options, schema="n LONG", **how):
-        return job(
-            "ingest", "--topics", topic, "--schema", schema, "--output", "lake", *options, **how
-        )
-
-    return run
 
 
 def counted(*range_arguments):

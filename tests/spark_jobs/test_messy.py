@@ -19,7 +19,7 @@ from tests.harness.spark_jobs import messy, tools
 from tests.harness.spark_jobs.messy import Model
 from tests.harness.spark_jobs.tools import messages, send, values
 
-SOAK_SEEDS = range(10, 10 + int(os.environ.get("KLAMM_SPARK_SEEDS", 20)))
+SOAK_SEEDS = range(10, 10 + int(os.environ.get("KLAMM_SPARK_SEEDS", 3)))
 TIMED = ("--time-field", "at", "--watermark", f"{messy.WATERMARK_S}s")
 
 

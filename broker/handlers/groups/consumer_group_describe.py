@@ -4,7 +4,6 @@ A classic group is reported as not found, which makes clients try DescribeGroups
 """
 
 from collections.abc import Iterable
-from functools import partial
 
 from broker.coordinators.groups.consumer.assignors import TopicIdPartition
 from broker.coordinators.groups.consumer.group import ConsumerGroup
@@ -13,11 +12,9 @@ from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.runtime.shard import Chain
 from broker.coordinators.runtime.work_queue import STEP_ITEMS
 from broker.handlers.groups.handler import GroupHandler
-from broker.handlers.groups.large_requests import ask_each
-from broker.network.request_context import Answer, DelayedResponse, RequestContext
+from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
 from host.time_slice import Steps
-from protocol.errors import KafkaError
 from protocol.messages.groups import consumer_groups as wire
 from protocol.messages.groups.consumer_groups import DescribedConsumerGroup
 from protocol.names import by_topic
@@ -27,27 +24,13 @@ class ConsumerGroupDescribeHandler(GroupHandler):
     def handle(
         self, context: RequestContext, request: wire.ConsumerGroupDescribeRequest
     ) -> Steps[Answer[wire.ConsumerGroupDescribeResponse]]:
-        def describe(group_id: str) -> DelayedResponse[DescribedConsumerGroup]:
-            def read(manager: GroupMetadataManager) -> Chain[DescribedConsumerGroup]:
-                yield
-                try:
-                    group = manager.require_consumer_group(group_id)
-                    described = yield from self._describe(context, group)
-                except KafkaError as error:
-                    return _refusal(group_id, error.code, error.message)
-                if request.include_authorized_operations:
-                    operations = self._authorizer.operations(context, Resource.GROUP, group_id)
-                    described.authorized_operations = operations
-                return described
-
-            if code := self._validate(context, Operation.DESCRIBE, group_id):
-                return DelayedResponse.of(_refusal(group_id, code))
-            return self._coordinator.run_in_steps(group_id, read, partial(_refusal, group_id))
+        def describe(manager: GroupMetadataManager, group_id: str) -> Chain[DescribedConsumerGroup]:
+            return self._describe(context, manager.require_consumer_group(group_id))
 
         def response(groups: list[DescribedConsumerGroup]) -> wire.ConsumerGroupDescribeResponse:
             return wire.ConsumerGroupDescribeResponse(groups=groups)
 
-        return (yield from ask_each(request.group_ids, describe, response))
+        return (yield from self._describe_each(context, request, describe, _refusal, response))
 
     def _describe(
         self, context: RequestContext, group: ConsumerGroup

@@ -1,7 +1,6 @@
 """ShareGroupDescribe 1: the members, epochs and assignments of share groups."""
 
 from dataclasses import replace
-from functools import partial
 
 from broker.coordinators.groups.config import SHARE_ASSIGNOR
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
@@ -11,11 +10,9 @@ from broker.coordinators.groups.share.service import require_share_group
 from broker.coordinators.runtime.shard import Chain
 from broker.coordinators.runtime.work_queue import STEP_ITEMS
 from broker.handlers.groups.handler import GroupHandler
-from broker.handlers.groups.large_requests import ask_each
-from broker.network.request_context import Answer, DelayedResponse, RequestContext
+from broker.network.request_context import Answer, RequestContext
 from broker.security.acl.authorizer import Operation, Resource
 from host.time_slice import Steps
-from protocol.errors import KafkaError
 from protocol.messages.groups.consumer_groups import DescribedAssignment, DescribedTopicPartitions
 from protocol.messages.share import share_groups as wire
 from protocol.messages.share.share_groups import DescribedShareGroup
@@ -25,27 +22,13 @@ class ShareGroupDescribeHandler(GroupHandler):
     def handle(
         self, context: RequestContext, request: wire.ShareGroupDescribeRequest
     ) -> Steps[Answer[wire.ShareGroupDescribeResponse]]:
-        def describe(group_id: str) -> DelayedResponse[DescribedShareGroup]:
-            def read(manager: GroupMetadataManager) -> Chain[DescribedShareGroup]:
-                yield
-                try:
-                    group = require_share_group(manager, group_id)
-                    described = yield from self._describe(context, group)
-                except KafkaError as error:
-                    return _refusal(group_id, error.code, error.message)
-                if request.include_authorized_operations:
-                    operations = self._authorizer.operations(context, Resource.GROUP, group_id)
-                    described.authorized_operations = operations
-                return described
-
-            if code := self._validate(context, Operation.DESCRIBE, group_id):
-                return DelayedResponse.of(_refusal(group_id, code))
-            return self._coordinator.run_in_steps(group_id, read, partial(_refusal, group_id))
+        def describe(manager: GroupMetadataManager, group_id: str) -> Chain[DescribedShareGroup]:
+            return self._describe(context, require_share_group(manager, group_id))
 
         def response(groups: list[DescribedShareGroup]) -> wire.ShareGroupDescribeResponse:
             return wire.ShareGroupDescribeResponse(groups=groups)
 
-        return (yield from ask_each(request.group_ids, describe, response))
+        return (yield from self._describe_each(context, request, describe, _refusal, response))
 
     def _describe(self, context: RequestContext, group: ShareGroup) -> Chain[DescribedShareGroup]:
         """Describe the group as it is in the decision under way, though that may take more.

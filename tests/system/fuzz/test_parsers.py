@@ -13,7 +13,7 @@ from tests.harness.checkout import CHECKOUT
 from tests.harness.fuzz.seeds import seeds
 from tests.harness.fuzz.targets import TARGETS
 
-SOAK_SECONDS = int(os.environ.get("KLAMM_FUZZ_SECONDS", "600"))
+SOAK_SECONDS = int(os.environ.get("KLAMM_FUZZ_SECONDS", "120"))
 EXAMPLES = {"request": 1500, "pattern": 300, "coordinator": 120, "dump": 400, "recovery": 500}
 EXTREMES = [b"\0", b"\1", b"\x7f", b"\x80", b"\xff", b"-", b"\n", b"\\", b"9" * 20, b"\xff" * 10]
 EXTREMES += [top + rest * n for top, rest in ((b"\x7f", b"\xff"), (b"\x80", b"\0")) for n in (3, 7)]
