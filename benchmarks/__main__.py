@@ -35,6 +35,7 @@ from benchmarks import (
     transactions,
 )
 from benchmarks.frame import Run
+from common.arguments import StrictParser
 from tests.harness.cache import cache_directory
 from tests.harness.processes import MissingProgramError
 
@@ -67,7 +68,7 @@ CHARTED = ("single", "replication", "tools")  # those whose targets are ratios t
 def parse_arguments() -> argparse.Namespace:
     summaries = (f"  {name:<12} {summary(name)}" for name in BENCHMARKS)
     workloads = (f"  {n:<12} {' '.join(workloads_of(n))}" for n in BENCHMARKS if workloads_of(n))
-    parser = argparse.ArgumentParser(
+    parser = StrictParser(
         prog="python -m benchmarks",
         epilog="\n".join(["benchmarks:", *summaries, "", "workloads:", *workloads]),
         formatter_class=argparse.RawDescriptionHelpFormatter,

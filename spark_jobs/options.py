@@ -26,9 +26,7 @@ _TOPIC: dict[str, Any] = {"type": arguments.topic, "metavar": "TOPIC"}
 def add_jobs(parser: ArgumentParser) -> "_SubParsersAction[ArgumentParser]":
     jobs = parser.add_subparsers(dest="job", metavar="JOB")
     for add in (_ingest, _aggregate, _transform, _join, _snapshot, _replay):
-        job = jobs.add_parser(
-            add.__name__[1:], help=add.__doc__, description=add.__doc__, allow_abbrev=False
-        )
+        job = jobs.add_parser(add.__name__[1:], help=add.__doc__, description=add.__doc__)
         job.set_defaults(
             **dict.fromkeys(
                 ("output", "output_topic", "dead_letter_topic", "topic_pattern", "end")
@@ -45,7 +43,7 @@ def add_jobs(parser: ArgumentParser) -> "_SubParsersAction[ArgumentParser]":
 
 def add_convert(jobs: "_SubParsersAction[ArgumentParser]") -> None:
     summary = "a job's Parquet into a Delta table, with which the job goes on"
-    job = jobs.add_parser("convert", help=summary, description=summary, allow_abbrev=False)
+    job = jobs.add_parser("convert", help=summary, description=summary)
     job.set_defaults(**dict.fromkeys(("table", "password_file", "schema_registry")))
     job.set_defaults(table_format="delta", time_zone=UTC, once=True)
     job.add_argument("--output", required=True, metavar="PATH", help="the job's")

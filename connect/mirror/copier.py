@@ -15,6 +15,7 @@ from client.admin.admin import Admin
 from client.network.cluster import ClusterClient, same_topic
 from client.network.errors import TOO_LARGE, is_retriable
 from client.producer.producer import Producer
+from client.producer.repack import TargetBatch, repack
 from client.producer.transaction_manager import FENCED
 from common.backoff import SLOW_MS, Backoff
 from connect.mirror import store
@@ -23,7 +24,6 @@ from connect.mirror.naming import map_topic
 from connect.mirror.offset_map import Draft, Head
 from connect.mirror.problem_log import ProblemLog, explain
 from connect.mirror.reader import Fetched, MirroredPartition, SourceReader
-from connect.mirror.repack import TargetBatch, repack
 from connect.mirror.schemas import SchemaSync
 from connect.mirror.topics import LEADERLESS, Routes, TopicRoute, TopicSync, ensure
 from protocol.errors import Code, KafkaError

@@ -15,11 +15,11 @@ from client.consumer.batches import FetchLimits
 from client.consumer.fetcher import CompletedFetch, Fetcher, FetchPosition, Positions
 from client.network.cluster import ClusterClient, same_topic
 from client.network.errors import is_retriable
+from client.producer.repack import Repacked, repack
 from common.settings import MAX_INT
 from connect.mirror.config import Flow
 from connect.mirror.offset_map import Draft
 from connect.mirror.problem_log import ProblemLog, explain
-from connect.mirror.repack import Repacked, repack
 from connect.mirror.topics import TopicRoute
 from protocol.errors import KafkaError
 from protocol.names import TopicPartition

@@ -17,8 +17,8 @@ from client.consumer.consumer import Consumer
 from client.network.cluster import ClusterClient
 from client.producer.batch_builder import encode_content
 from client.producer.producer import Producer
+from client.producer.repack import BatchPacker
 from connect.mirror.offset_map import Draft, Head, Page, PartitionOffsetMap
-from connect.mirror.repack import BatchPacker
 from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition

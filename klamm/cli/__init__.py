@@ -10,7 +10,9 @@ import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
+from common.arguments import StrictParser
 from common.settings import suggestion
 from klamm import __version__
 
@@ -61,7 +63,20 @@ for example:
 def main(arguments: Sequence[str]) -> int:
     """Run a command line, and return the exit status."""
     name, rest = _choose(arguments)
-    parser = argparse.ArgumentParser(f"klamm {name}", description=_SUMMARIES[name])
+    parser, module = load_command(name)
+    gc.freeze()  # what has been imported lasts, so the collector need never look at it
+    try:
+        return int(module.run(parser.parse_args(rest)))
+    except getattr(module, "FAILURES", ()) as error:
+        print(f"klamm {name}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def load_command(name: str) -> tuple[StrictParser, ModuleType]:
+    """Import a subcommand, and return its parser and the module that runs it."""
+    parser = StrictParser(f"klamm {name}", description=_SUMMARIES[name])
     if name in _ADMIN:
         # Importing without collections saves 5% of such a short command. A server does not do
         # that, because the garbage would cost it a megabyte for good.
@@ -76,14 +91,7 @@ def main(arguments: Sequence[str]) -> int:
         module = import_module(f"klamm.cli.{name}")
         gc.set_threshold(*thresholds)
         module.add_arguments(parser)
-    gc.freeze()  # what has been imported lasts, so the collector need never look at it
-    try:
-        return int(module.run(parser.parse_args(rest)))
-    except getattr(module, "FAILURES", ()) as error:
-        print(f"klamm {name}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return parser, module
 
 
 def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
@@ -94,7 +102,7 @@ def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
         "\n".join([f"{title}:", *(f"  {name:<14}{text}" for name, text in commands.items())])
         for title, commands in _SECTIONS.items()
     )
-    parser = argparse.ArgumentParser(
+    parser = StrictParser(
         "klamm",
         usage="klamm COMMAND ...",
         description="\n\n".join(["A Kafka-compatible broker, and its tools.", *sections]),
@@ -102,6 +110,7 @@ def _choose(arguments: Sequence[str]) -> tuple[str, list[str]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"klamm {__version__}")
+    parser.add_argument(*_SHARED, help=argparse.SUPPRESS)  # to name one that is cut short
     position = 0
     while (option := "".join(arguments[position : position + 1])).startswith("-"):
         if option.partition("=")[0] not in _SHARED:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_convert(jobs := options.add_jobs(parser))
     summary = "the jobs that a TOML file describes, in one Spark"
-    add = jobs.add_parser("run", help=summary, description=summary, allow_abbrev=False).add_argument
+    add = jobs.add_parser("run", help=summary, description=summary).add_argument
     add("file", type=Path, metavar="FILE")
     add("--once", action="store_true", help="have each job work off what is there, then stop")
     add("--check", action="store_true", help="only read the file, and list its jobs")

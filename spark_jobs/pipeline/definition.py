@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from common.arguments import StrictParser
 from common.settings import suggestion
 from spark_jobs import options, places
 from spark_jobs.errors import JobError
@@ -65,7 +66,7 @@ class _FileOption(NamedTuple):
     words: list[str]
 
 
-class _RaisingParser(ArgumentParser):
+class _RaisingParser(StrictParser):
     def error(self, message: str) -> NoReturn:
         raise JobError(message)
 

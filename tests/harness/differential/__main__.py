@@ -1,16 +1,16 @@
 """Replays walks against new brokers: `python -m tests.harness.differential 7 8 [--secured]`."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
+from common.arguments import StrictParser
 from tests.harness.differential.opening import brokers
 from tests.harness.differential.pair import Pair
 from tests.harness.differential.walks import walk
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = StrictParser(description=__doc__)
     parser.add_argument("seeds", type=int, nargs="+")
     parser.add_argument("--secured", action="store_true", help="with logins and ACLs")
     parser.add_argument("--quiet", action="store_true", help="show only the differences")

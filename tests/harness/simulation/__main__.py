@@ -1,12 +1,12 @@
 """`python -m tests.harness.simulation SEED` replays a seed. `SEED COUNT` runs many from it."""
 
-import argparse
 import sys
 
+from common.arguments import StrictParser
 from tests.harness.simulation.hunt import Hunt
 from tests.harness.simulation.run import run_seed
 
-parser = argparse.ArgumentParser(prog="python -m tests.harness.simulation", description=__doc__)
+parser = StrictParser(prog="python -m tests.harness.simulation", description=__doc__)
 parser.add_argument("seed", type=int)
 parser.add_argument("count", type=int, nargs="?")
 arguments = parser.parse_args()

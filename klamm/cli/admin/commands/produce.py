@@ -179,14 +179,15 @@ def _parse(
 ) -> tuple[list[Outgoing | None], str | None]:
     """The records up to the first bad line, and what is wrong with that line.
 
-    A blank line of JSON gives None, so that lines can still be counted.
+    Where a line must have a form, a blank one gives None, so that lines can still be counted.
     """
     headers = [(name.encode(), value.encode()) for name, value in args.header]
     null, key = args.null_marker, args.key
     to_encode = ["value", *["key"] * encoder.encodes_keys] if encoder else []
     records: list[Outgoing | None] = []
     for value in lines:
-        if (args.from_json or (encoder and value != null)) and not value.strip():
+        has_form = args.from_json or args.key_separator or (encoder and value != null)
+        if has_form and not value.decode(errors="replace").strip():
             records.append(None)
             continue
         if args.from_json:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from connect.mirror.repack import repack
+from client.producer.repack import repack
 from protocol.messages.fetch import FetchPartitionData
 from protocol.records import compression
 from protocol.records.batch import HEADER_BYTES, assemble, read_header, stamp

@@ -1,9 +1,9 @@
-"""Turns the batches that a fetch has brought into batches for the target. It does no I/O.
+"""Turns the batches that were fetched from a source into batches for a target. It does no I/O.
 
 Most batches go on unopened, since all that the target needs is a new header. That is what makes the
-mirror fast. A batch is opened only if compaction has left gaps in it, if it starts before the
-position, if it bears the broker's time, or if it is too large. Tiny batches are opened too, since
-they cost less to merge than to send one by one.
+mirror and a restore fast. A batch is opened only if compaction has left gaps in it, if it starts
+before the position, if it bears the broker's time, or if it is too large. Tiny batches are opened
+too, since they cost less to merge than to send one by one.
 """
 
 import struct
