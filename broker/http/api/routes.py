@@ -7,9 +7,10 @@ download. It refuses by raising HttpError.
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from broker.http.api import cluster, groups, topics
+from broker.http.api import cluster, groups, tenants, topics, transactions
 from broker.http.api.request import ConsoleRequest, Json
 from broker.http.records import api as records
+from broker.http.schemas import api as schemas
 from host.http import HttpResponse
 
 Route: TypeAlias = Callable[[ConsoleRequest], Awaitable[Json | HttpResponse]]
@@ -23,6 +24,12 @@ async def status(request: ConsoleRequest) -> Json:
 # They change nothing. Served by GET, or by POST with a JSON object too long for an address.
 VIEWS: dict[str, Route] = {
     "/api/status": status,
+    "/api/schemas": schemas.schemas,
+    "/api/subject": schemas.subject,
+    "/api/schema": schemas.schema,
+    "/api/transactions": transactions.transactions,
+    "/api/acls": tenants.acls,
+    "/api/quotas": tenants.quotas,
     "/api/cluster": cluster.cluster,
     "/api/topics": topics.topics,
     "/api/topic": topics.topic,
@@ -31,8 +38,8 @@ VIEWS: dict[str, Route] = {
     "/api/group": groups.group,
 }
 
-# The views that read records. They queue apart, so that they cannot hold up the other pages.
-SLOW_VIEWS = {"/api/records"}
+# The views that read records or schemas. They queue apart, so as not to hold up other pages.
+SLOW_VIEWS = {"/api/schemas", "/api/subject", "/api/schema", "/api/records"}
 
 # Served by POST with a JSON object, and only with `http.write.enable=true`.
 ACTIONS: dict[str, Route] = {}

@@ -129,6 +129,13 @@ class ViewedRegistry:
             raise missing from None
         return schema._replace(id=key) if isinstance(key, int) else schema
 
+    async def places(self, schema_id: int) -> list[tuple[str, int]]:
+        """Return the subjects and versions that have an id."""
+        replies = await self._get("schemas", "ids", schema_id, "versions")
+        with _understood():
+            every = self._in_slices((each["subject"], each["version"]) for each in replies)
+            return [place async for place in every if self.may_see(place[0])]
+
     async def dependencies(
         self, references: Sequence[SchemaReference], referrer: str = ""
     ) -> dict[str, str]:

@@ -3,7 +3,10 @@
 import { cluster } from "./pages/cluster.js";
 import { group, groups } from "./pages/groups.js";
 import { records } from "./pages/records.js";
+import { schema, schemas, subject } from "./pages/schemas.js";
+import { acls, quotas } from "./pages/tenants.js";
 import { topic, topics } from "./pages/topics.js";
+import { transactions } from "./pages/transactions.js";
 
 export const PAGES = new Map([
   ["", cluster],
@@ -12,4 +15,10 @@ export const PAGES = new Map([
   ["records", records],
   ["groups", groups],
   ["group", group],
+  ["schemas", schemas],
+  ["subject", subject],
+  ["schema", schema],
+  ["transactions", transactions],
+  ["acls", acls],
+  ["quotas", quotas],
 ]);

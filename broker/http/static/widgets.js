@@ -30,7 +30,8 @@ function digest(text) {
   return (hash >>> 0).toString(16).padStart(8, "0");
 }
 
-function spelled(text) {
+/** Text in which every character can be seen. */
+export function spelled(text) {
   const pieces = text.split(text === text.normalize() ? UNSEEN : UNSEEN_OR_COMBINING);
   return pieces.map((piece, index) => (index % 2 ? el("span.escape", escaped(piece)) : piece));
 }
@@ -105,20 +106,24 @@ function columnTitle({ title, classes, field }, sort, parameter) {
 /**
  * A column is "Title.class.class:field". The class `number` aligns right, `wide` hides on a phone,
  * and `name` and `text` wrap. With a field the title is a link that has the broker sort by it:
- * `sort` is the order in force, and `parameter` is its name in the address.
+ * `sort` is the order in force, and `parameter` is its name in the address. A `stacked` table
+ * shows each row as a block on a phone, for when no column can be left out.
  */
-export function table(columns, rows, { sort, parameter = "sort" } = {}) {
+export function table(columns, rows, { sort, parameter = "sort", stacked } = {}) {
   const kinds = columns.map((column) => {
     const [look, field] = column.split(":");
     const [title, ...classes] = look.split(".");
     return { title, classes, field };
   });
   const line = (row) => {
-    const cells = row.map((content, at) => el(["td", ...kinds[at].classes].join("."), content));
+    const cells = kinds.map(({ title, classes }, at) =>
+      el(["td", ...classes].join("."), { "data-title": stacked && title }, row[at]),
+    );
     return el("tr", { "data-key": cells[0].textContent }, cells);
   };
   const titles = kinds.map((column) => columnTitle(column, sort, parameter));
-  return el("div.card.scroll", el("table", el("thead", el("tr", titles)), el("tbody", rows.map(line))));
+  const parts = [el("thead", el("tr", titles)), el("tbody", rows.map(line))];
+  return el("div.card.scroll", el(stacked ? "table.stacked" : "table", parts));
 }
 
 /** A link that looks like a button. Without `href` it is greyed out, and can still hold the focus. */
@@ -149,16 +154,26 @@ export function pager(page, parameters, { page: at, size, total }) {
   );
 }
 
+export const searchBox = (label, key, parameters) =>
+  el("input", {
+    type: "search",
+    name: key,
+    value: parameters[key],
+    placeholder: label,
+    "aria-label": label,
+    autocomplete: "off",
+    spellcheck: "false",
+  });
+
 /** A search box, and perhaps a choice among the values of one parameter. */
 export function filters(label, parameters, key, options) {
-  const box = { type: "search", name: "search", placeholder: label, "aria-label": label };
   const option = ([value, text]) => {
     const checked = value === (parameters[key] ?? "");
     return el("label", el("input", { type: "radio", name: key, value, checked }), text);
   };
   return el(
     "form.filters",
-    el("input", { ...box, value: parameters.search, autocomplete: "off", spellcheck: "false" }),
+    searchBox(label, "search", parameters),
     options && el("div.choice", Object.entries(options).map(option)),
   );
 }
