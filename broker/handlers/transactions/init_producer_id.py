@@ -30,7 +30,7 @@ class InitProducerIdHandler(TransactionHandler):
         try:
             if txn_id is not None:
                 require(Operation.WRITE, Resource.TRANSACTIONAL_ID, txn_id)
-            elif not self._authorizer.writes_some_topic(context):
+            elif not self._authorizer.allows_some_topic(context, Operation.WRITE):
                 require(Operation.IDEMPOTENT_WRITE, Resource.CLUSTER)
             if given.count(-1) == 1:
                 raise KafkaError(Code.INVALID_REQUEST)

@@ -7,6 +7,7 @@ download. It refuses by raising HttpError.
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
+from broker.http.actions import routes as actions
 from broker.http.api import cluster, groups, tenants, topics, transactions
 from broker.http.api.request import ConsoleRequest, Json
 from broker.http.records import api as records
@@ -24,6 +25,7 @@ async def status(request: ConsoleRequest) -> Json:
 # They change nothing. Served by GET, or by POST with a JSON object too long for an address.
 VIEWS: dict[str, Route] = {
     "/api/status": status,
+    **actions.VIEWS,
     "/api/schemas": schemas.schemas,
     "/api/subject": schemas.subject,
     "/api/schema": schemas.schema,
@@ -42,4 +44,4 @@ VIEWS: dict[str, Route] = {
 SLOW_VIEWS = {"/api/schemas", "/api/subject", "/api/schema", "/api/records"}
 
 # Served by POST with a JSON object, and only with `http.write.enable=true`.
-ACTIONS: dict[str, Route] = {}
+ACTIONS: dict[str, Route] = {**actions.ACTIONS}

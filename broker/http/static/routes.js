@@ -1,5 +1,6 @@
 // The page behind each address: #/topics is `topics`.
 
+import { settings } from "./actions/settings.js";
 import { cluster } from "./pages/cluster.js";
 import { group, groups } from "./pages/groups.js";
 import { records } from "./pages/records.js";
@@ -12,6 +13,7 @@ export const PAGES = new Map([
   ["", cluster],
   ["topics", topics],
   ["topic", topic],
+  ["settings", settings],
   ["records", records],
   ["groups", groups],
   ["group", group],

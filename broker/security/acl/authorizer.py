@@ -120,12 +120,12 @@ class Authorizer:
         is_named_so = context.client_id.startswith(BROKER_CLIENT_ID)
         return is_named_so and self.allows(context, Operation.CLUSTER_ACTION, Resource.CLUSTER)
 
-    def writes_some_topic(self, context: RequestContext) -> bool:
-        """Say whether the client may write to any topic, which entitles it to a producer id."""
+    def allows_some_topic(self, context: RequestContext, operation: Operation) -> bool:
+        """Say whether the client may do this to at least one topic name, in use or not."""
         if not self.enabled or context.principal in self._super_users:
             return True
-        return self.rules.writes_some_topic(
-            context.principal, context.peer.host, self._open_by_default
+        return self.rules.allows_some_topic(
+            context.principal, context.peer.host, operation, self._open_by_default
         )
 
     def update(self, changed: Mapping[ResourcePattern, Sequence[AclEntry]]) -> None:

@@ -94,13 +94,15 @@ class AclIndex:
                 allowed |= bits(implied)
         return allowed & ~denied
 
-    def writes_some_topic(self, principal: str, host: str, open_by_default: bool) -> bool:
-        """Say whether a client may write to at least one topic name, be it in use or not."""
-        grants, write = self._grants_of(principal, host), bits(Operation.WRITE)
+    def allows_some_topic(
+        self, principal: str, host: str, operation: Operation, open_by_default: bool
+    ) -> bool:
+        """Say whether a client may do this to at least one topic name, be it in use or not."""
+        grants, wanted = self._grants_of(principal, host), bits(operation)
 
         def is_denied(*patterns: ResourcePattern) -> bool:
             _, denied = _sum(grants, patterns)
-            return bool(denied & write)
+            return bool(denied & wanted)
 
         if is_denied(ResourcePattern(Resource.TOPIC, PatternType.LITERAL, WILDCARD)):
             return False
@@ -108,7 +110,7 @@ class AclIndex:
             not is_denied(pattern, *self._prefixes(Resource.TOPIC, pattern.name))
             for own in grants
             for pattern, (allowed, _) in own.items()
-            if pattern.resource is Resource.TOPIC and allowed & write
+            if pattern.resource is Resource.TOPIC and allowed & wanted
         )
 
     def _prefixes(self, resource: Resource, name: str) -> Iterator[ResourcePattern]:

@@ -127,8 +127,11 @@ def test_decisions_follow_the_rules_through_any_changes(open_by_default):
     ],
 )
 def test_an_idempotent_producer_needs_some_topic_to_write_to(acls, locked, open_by_default):
-    assert authorizer_with(*acls).writes_some_topic(caller()) == locked
-    assert authorizer_with(*acls, properties=OPEN).writes_some_topic(caller()) == open_by_default
+    assert authorizer_with(*acls).allows_some_topic(caller(), Operation.WRITE) == locked
+    assert (
+        authorizer_with(*acls, properties=OPEN).allows_some_topic(caller(), Operation.WRITE)
+        == open_by_default
+    )
 
 
 @pytest.mark.parametrize(
