@@ -2,5 +2,5 @@
 
 Brokers use it to reach each other. Connect, the mirror, the command and the simulation use all of
 it. `network` reaches the brokers, and `producer`, `consumer` and `admin` are built on that. `table`
-keeps a dictionary in a compacted topic.
+keeps a dictionary in a compacted topic, and `search` finds records.
 """

@@ -85,6 +85,14 @@ def decode_records(
         raise WireError(f"A batch holds more than the {header.count_} records that it declares")
 
 
+def decode_record(header: Header, body: bytes, position: int) -> BatchRecord:
+    """The one record that starts at a position of a decompressed payload."""
+    try:
+        return _decode(header, body, position, True, _SIGN)[0]
+    except IndexError:
+        raise WireError("A record is cut short") from None
+
+
 def _decode(
     header: Header, body: bytes, position: int, with_headers: bool, max_headers: int
 ) -> tuple[BatchRecord, int]:
