@@ -26,7 +26,7 @@ from storage.cleaner.reader import (
     check_txn_index,
     read_batches,
 )
-from storage.cleaner.record_filter import RecordFilter
+from storage.cleaner.record_filter import CleanerFilter
 from storage.cleaner.record_keys import body_of, read_keys
 from storage.cleaner.spill import SpillFile, SpillFullError
 from storage.files import OffsetFile
@@ -119,7 +119,7 @@ class _Compaction:
         map_bytes = max(order.map_bytes - self._last_batches.size_bytes, order.map_bytes // 2)
         self._disk, self._order = disk, order._replace(map_bytes=map_bytes)
         self._spill = SpillFile(disk, order.folder, SPILL_FILE.path(order.folder))
-        self._records = RecordFilter(order.now_ms, order.horizon_ms, self._must_stay)
+        self._records = CleanerFilter(order.now_ms, order.horizon_ms, self._must_stay)
         self._in_memory = OffsetMap(map_bytes)  # unused if the keys have gone to the file
         self._verdict_reader = VerdictReader(iter(()))
         self._mapped = range(0)  # the map has the batches whose last offsets lie here

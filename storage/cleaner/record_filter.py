@@ -19,7 +19,7 @@ from storage.cleaner.record_keys import body_of, select_records
 
 
 @dataclass(eq=False, repr=False)
-class RecordFilter:
+class CleanerFilter:
     """Sees all batches of a pass, in order."""
 
     _now_ms: int

@@ -27,7 +27,7 @@ from protocol.errors import Code
 from protocol.records.batch import batches
 from storage import files
 from storage.cleaner import backlog, compaction
-from storage.cleaner.record_filter import RecordFilter
+from storage.cleaner.record_filter import CleanerFilter
 from storage.directories import meta_properties
 from storage.directories.directories import LogDirectories
 from storage.directories.directory import LogDirectory
@@ -220,7 +220,7 @@ def discard_every_unfinished_swap(patch):
 
 
 def clean_markers_away(patch):
-    patch.setattr(RecordFilter, "_filter_marker", _nothing)
+    patch.setattr(CleanerFilter, "_filter_marker", _nothing)
 
 
 def clean_a_producers_last_batch_away(patch):
