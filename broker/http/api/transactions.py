@@ -5,6 +5,7 @@ coordinator has it open there, is hanging (KIP-664): no timeout will end it.
 """
 
 import asyncio
+import math
 from collections.abc import Iterable
 
 from broker.http.api.request import ConsoleRequest, Json
@@ -25,7 +26,7 @@ _Writes = set[tuple[int, Place, int]]  # a producer's id, a partition, and its f
 async def transactions(request: ConsoleRequest) -> Json:
     survey, viewer, search = request.survey, request.viewer, request.query.search()
     # What is open in a partition both before and after the coordinators are asked was open then.
-    before = await _open_writes(survey, await _held_partitions(request))
+    before = await _open_writes(survey, await _held_partitions(request), _idle_since_ms(request))
     described, is_complete = await _open_transactions(survey)
     known = {
         (each.producer_id, (topic.topic, index))
@@ -52,6 +53,17 @@ async def transactions(request: ConsoleRequest) -> Json:
     for row in table["rows"]:
         del row["partitions"][MAX_PARTITIONS:]
     return {**table, "hanging": len(hanging)}
+
+
+def _idle_since_ms(request: ConsoleRequest) -> float:
+    """The time after which a hanging transaction has written nothing.
+
+    Other brokers' ACLs may hide a transactional id from this one, so that its transaction seems to
+    have no coordinator. Like Kafka's `find-hanging`, we then wait until any timeout has passed.
+    """
+    if request.config.standalone or not request.wiring.authorizer.enabled:
+        return math.inf
+    return request.host.clock.now_ms() - request.config.transactions.max_timeout_ms
 
 
 def _searched(row: Json) -> set[str]:
@@ -98,7 +110,9 @@ async def _held_partitions(request: ConsoleRequest) -> list[Place]:
     return [place async for place, at in survey.in_slices(stable.items()) if at < ends[place]]
 
 
-async def _open_writes(survey: Survey, places: Iterable[Place]) -> _Writes:
+async def _open_writes(
+    survey: Survey, places: Iterable[Place], until_ms: float = math.inf
+) -> _Writes:
     found: _Writes = set()
 
     async def ask(leader: int, some: list[Place]) -> None:
@@ -108,7 +122,8 @@ async def _open_writes(survey: Survey, places: Iterable[Place]) -> _Writes:
         for topic, each in ((t.name, p) for t in response.topics for p in t.partitions):
             survey.accepts(leader, each.error_code)
             async for producer in survey.in_slices(each.active_producers):
-                if (first := producer.current_txn_start_offset) >= 0:
+                first = producer.current_txn_start_offset
+                if first >= 0 and producer.last_timestamp < until_ms:
                     found.add((producer.producer_id, (topic, each.partition_index), first))
 
     await survey.ask_leaders(places, ask)

@@ -57,11 +57,10 @@ async def subject(request: ConsoleRequest) -> Json:
     query = request.query
     name, against = query.text("name"), query.number("against")
     async with open_registry(request) as registry:
+        latest = await registry.version(name)  # this also checks where an alias leads
         versions = await registry.versions(name)
         wanted = query.number("version")
-        schema = await registry.version(
-            name, -1 if wanted is None else wanted, deleted=bool(wanted)
-        )
+        schema = latest if wanted is None else await registry.version(name, wanted, deleted=True)
         older = None if against is None else await registry.version(name, against, deleted=True)
         compatibility = await registry.compatibility(name)
     topic = topic_of(name)

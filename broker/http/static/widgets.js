@@ -36,6 +36,12 @@ export function spelled(text) {
   return pieces.map((piece, index) => (index % 2 ? el("span.escape", escaped(piece)) : piece));
 }
 
+/** Lets a long name wrap between its words. */
+const breakable = (piece) =>
+  piece.length > 20
+    ? piece.split(/(?<=[._,:/])/).map((word, index) => [index > 0 && el("wbr"), word])
+    : piece;
+
 /**
  * A name that a client chose. It wraps and is never cut off, so that two names never look alike.
  * Of one that is longer than any topic's, a digest stands for the middle.
@@ -43,7 +49,7 @@ export function spelled(text) {
 export function name(text) {
   if (!text) return el("i.faint", "unnamed");
   const characters = [...text];
-  if (characters.length <= LONGEST_NAME) return el("bdi.whole", spelled(text));
+  if (characters.length <= LONGEST_NAME) return el("bdi.whole", spelled(text).map(breakable));
   const [start, end] = [characters.slice(0, 100), characters.slice(-100)];
   const middle = el("span.escape", `…${digest(text)}…`);
   return el("bdi.whole", spelled(start.join("")), middle, spelled(end.join("")));

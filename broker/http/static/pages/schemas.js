@@ -43,7 +43,7 @@ export const schemas = {
     if (!data.total) {
       return parameters.search
         ? [empty("No subject matches", "Try another part of its name.", byId)]
-        : [empty("No subjects yet", "A subject appears here when a producer registers a schema.")];
+        : [empty("No subjects yet", "Producers register schemas, and so does klamm schemas.")];
     }
     const columns = [
       "Subject.name:subject",

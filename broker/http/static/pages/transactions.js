@@ -36,7 +36,7 @@ const hangingNotice = (amount) =>
   notice(
     "bad",
     amount === 1 ? "A transaction hangs" : `${count(amount)} transactions hang`,
-    ": open in a partition, but not at any coordinator. No timeout ends that, and consumers with read_committed wait. ",
+    ": open in a partition, but not at any coordinator. No timeout ends that, and consumers with read_committed wait until kafka-transactions.sh aborts it. ",
     link("transactions", { search: "hanging" }, "Show only those"),
   );
 
@@ -56,13 +56,13 @@ export const transactions = {
       "Transactional id.name:id",
       "State:state",
       "Age.number:age_ms",
-      "Timeout.number.wide:timeout_ms",
-      "Producer id.number.wide:producer_id",
+      "Timeout.number:timeout_ms",
+      "Producer id.number:producer_id",
       "Partitions.text:partition_count",
     ];
     return [
       data.hanging > 0 && hangingNotice(data.hanging),
-      table(columns, data.rows.map(row), data),
+      table(columns, data.rows.map(row), { ...data, stacked: true }),
       pager("transactions", parameters, data),
     ];
   },
