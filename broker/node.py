@@ -256,7 +256,7 @@ class BrokerNode:
             self.http.request_metrics if self.http else None,
         )
         if self.http:
-            self.http.attach(wiring, server)
+            self.http.attach(wiring, server, self.listeners)
         self._undo.callback(wiring.peers.close)
         self._undo.push_async_callback(wiring.replicas.close)
         self._undo.callback(server.connection_quotas.close)

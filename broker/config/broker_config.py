@@ -315,6 +315,13 @@ class BrokerConfig(Settings):
             ),
         }
 
+    @property
+    def user_listeners(self) -> list[str]:
+        """The SASL listeners whose users may log in by HTTP: not one for brokers alone."""
+        names = [name for name, protocol in self.protocols.items() if "SASL" in protocol]
+        for_clients = [name for name in names if name != self.inter_broker_listener]
+        return names if self.standalone else for_clients or names
+
     def advertised_by(self, live: Mapping[str, str]) -> dict[str, Address]:
         """Return each listener's advertised address, where `live` may override the property.
 

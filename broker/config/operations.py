@@ -30,6 +30,22 @@ def _host(text: str) -> str:
     return text.strip("[]").lower().removesuffix(".")
 
 
+def _network(text: str) -> str:
+    from ipaddress import ip_network
+
+    try:
+        return str(ip_network(text.strip("[]"), strict=False))
+    except ValueError:
+        raise ValueError("expected IP addresses, or networks such as 10.0.0.0/8") from None
+
+
+def _base_path(text: str) -> str:
+    path = f"/{text.strip('/')}".removesuffix("/")
+    if not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*", path):
+        raise ValueError("expected a path such as /kafka")
+    return path
+
+
 class HttpConfig(Settings):
     port = Setting[int | None](
         "http.port",
@@ -42,7 +58,7 @@ class HttpConfig(Settings):
         "http.host",
         lambda text: _host(text or "127.0.0.1"),
         "127.0.0.1",
-        "Where that port listens. It has no login.",
+        "Where that port listens. Beyond loopback it needs a login.",
     )
     allowed_hosts = items(
         "http.allowed.hosts",
@@ -53,7 +69,7 @@ class HttpConfig(Settings):
     records_enable = boolean(
         "http.records.enable",
         True,
-        "Whether the console shows the records of an open broker. Beyond loopback it must be set.",
+        "Whether the console shows records. Beyond loopback without a login, it must be set.",
     )
     write_enable = boolean(
         "http.write.enable",
@@ -63,6 +79,39 @@ class HttpConfig(Settings):
     max_series = integer(
         "http.metrics.max.series", 10_000, "The most series of a metric by partition or group."
     )
+    authentication = choice(
+        "http.authentication.method", "", "NONE turns that port's login off.", ("NONE", "")
+    )
+    user = Setting(
+        "http.username", lambda text: text or "admin", "admin", "A user of that port alone."
+    )
+    password = secret("http.password", "That user's password, for a broker without SASL.")
+    session_timeout_ms = integer(
+        "http.session.timeout.ms", 43_200_000, "How long a login to the console lasts.", least=1
+    )
+    cleartext_login = boolean(
+        "http.cleartext.login.enable", False, "Whether other machines may log in without HTTPS."
+    )
+    keystore = string(
+        "http.ssl.keystore.location",
+        None,
+        "A PEM, JKS or PKCS12 file with a key and its chain, for HTTPS.",
+    )
+    keystore_password = secret("http.ssl.keystore.password", "Opens JKS or PKCS12.")
+    key_password = secret("http.ssl.key.password", "Opens that key, if it is encrypted.")
+    trusted_proxies = items(
+        "http.trusted.proxies",
+        (),
+        "The addresses or networks whose X-Forwarded-For and -Proto are believed.",
+        _network,
+    )
+    base_path = Setting(
+        "http.base.path", _base_path, "", "Where the console is also served, as in `/kafka`."
+    )
+
+    @property
+    def login_is_off(self) -> bool:
+        return self.authentication == "NONE"
 
 
 class RegistryPortConfig(Settings):

@@ -2,28 +2,28 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeAlias
 
 from broker.config.broker_config import BrokerConfig
+from broker.http.access.login import ConsoleLogin
+from broker.http.access.policy import ConsolePolicy
 from broker.http.access.sites import SiteGuard
 from broker.http.access.viewer import Viewer
 from broker.http.api.query import Query
 from broker.http.api.request import ConsoleRequest
 from broker.http.api.routes import ACTIONS, SLOW_VIEWS, VIEWS, Route
-from broker.http.health import Health
 from broker.http.metrics.report import Metrics
 from broker.http.request_queue import RequestQueue
 from broker.http.sampler import Sampler
+from broker.http.served import ServedBroker
 from broker.http.survey import ClusterSurvey
-from broker.network.request_context import ITSELF, RequestContext
-from broker.network.socket_server import SocketServer
-from broker.wiring import Wiring
+from broker.security.acl.authorizer import Operation, Resource
 from common.rest import JSON, json_object, route
 from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
-from protocol import apis
 
 _FILE_TYPES = {
     ".html": "text/html",
@@ -41,14 +41,16 @@ class Pages:
     def __init__(
         self,
         config: BrokerConfig,
+        policy: ConsolePolicy,
         address: Address,
-        serving: Callable[[], tuple[Wiring, SocketServer, Health]],
+        serving: Callable[[], ServedBroker],
         sampler: Sampler,
     ) -> None:
         """`serving` returns the broker's parts, or raises a 503 while it starts or stops."""
         self._serving = serving
         self._sampler = sampler
-        self._config = config
+        self._base_path = config.http.base_path
+        self._policy = policy
         names = [config.http.host, *(at.host for at in config.advertised.values())]
         self._sites = SiteGuard(address.host, names, config.http.allowed_hosts)
         # Costly requests queue, which bounds their memory.
@@ -59,6 +61,11 @@ class Pages:
         pages: dict[str, _Page] = {"/health": self._check_health, "/metrics": self._scrape}
         pages |= _static_files()
         self._routes = {path: {"GET": page} for path, page in pages.items()}
+        self._routes |= {
+            "/api/session": {"GET": lambda request: self._login.describe(request)},
+            "/api/login": {"POST": lambda request: self._login.log_in(request)},
+            "/api/logout": {"POST": lambda request: self._login.log_out(request)},
+        }
         for path in VIEWS:
             self._routes[path] = dict.fromkeys(("GET", "POST"), partial(self._view, path))
         for path, action in ACTIONS.items():
@@ -66,41 +73,53 @@ class Pages:
 
     async def answer(self, request: HttpRequest) -> HttpResponse:
         self._sites.check(request)
+        if (base := self._base_path) and request.path == base:
+            # The page's addresses are relative, so they lead astray without the last slash.
+            return HttpResponse(307, headers={"Location": f"{base.rpartition('/')[2]}/"})
+        if request.path.startswith(f"{base}/"):
+            request = replace(request, path=request.path.removeprefix(base))
         page, _ = route(self._routes, request, _NOT_FOUND)
         return await page(request)
 
+    @cached_property
+    def _login(self) -> ConsoleLogin:
+        broker = self._serving()
+        return ConsoleLogin(broker.wiring, self._policy, broker.listeners.security)
+
     async def _check_health(self, request: HttpRequest) -> HttpResponse:
-        wiring, _, health = self._serving()
+        wiring, _, _, health = self._serving()
+        viewer = self._login.anyone(request)
         # A broker of Apache Kafka in the cluster is only a warning. After a 503 a supervisor would
         # restart this broker, which refuses to start beside one.
         warning = wiring.registration.kafka_watch.warning
         warnings = [f"Warning: {warning}"] if warning else []
-        if problems := health.problems():
+        if problems := health.problems(viewer):
             raise HttpError(503, "\n".join(problems + warnings))
         return HttpResponse(200, "\n".join(["ok", *warnings, ""]).encode())
 
     async def _scrape(self, request: HttpRequest) -> HttpResponse:
+        await self._login.scraper(request)
         async with self._scraping.turn():
-            wiring, server, health = self._serving()
+            wiring, server, _, health = self._serving()
             metrics = Metrics(wiring, server, self._sampler, health)
             return HttpResponse(200, await metrics.scrape(), _METRICS_TYPE)
 
     async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
+        viewer = self._login.viewer(request)
         async with (self._reading if path in SLOW_VIEWS else self._viewing).turn():
-            return await self._call(VIEWS[path], request)
+            return await self._call(VIEWS[path], request, viewer)
 
     async def _act(self, action: Route, request: HttpRequest) -> HttpResponse:
-        if not self._config.http.write_enable:
-            raise HttpError(403, "The console is read-only; see http.write.enable.")
+        viewer = self._login.viewer(request)
+        if reason := self._policy.why_read_only():
+            raise HttpError(403, reason)
         async with self._acting.turn():
-            return await self._call(action, request)
+            return await self._call(action, request, viewer)
 
-    async def _call(self, function: Route, request: HttpRequest) -> HttpResponse:
-        wiring, server, health = self._serving()
+    async def _call(self, function: Route, request: HttpRequest, viewer: Viewer) -> HttpResponse:
+        wiring, server, _, health = self._serving()
         body = json_object(request.body) if request.method == "POST" else {}
-        metadata, host, peer = wiring.metadata, wiring.host, Address(request.peer_host, 0)
-        context = RequestContext(apis.METADATA, 0, "console", peer, peer, "", ITSELF)
-        viewer = Viewer(wiring.authorizer, context)
+        metadata, host = wiring.metadata, wiring.host
         survey = ClusterSurvey(wiring.peers, metadata, host.clock)
         query = Query(request.query)
         shown = await function(
@@ -111,15 +130,16 @@ class Pages:
         if isinstance(shown, HttpResponse):
             return shown
         if function is VIEWS["/api/cluster"]:
-            shown["history"] = [sample._asdict() for sample in self._sampler.history]
+            may_see = viewer.may(Operation.DESCRIBE, Resource.CLUSTER)
+            shown["history"] = [each._asdict() for each in self._sampler.history if may_see]
         shown["broker"] = {
             "id": metadata.broker_id,
             "cluster_id": metadata.cluster_id,
             "now_ms": host.clock.monotonic_ms(),
-            "problems": health.problems(),
+            "problems": health.problems(viewer),
             "notes": list(survey.notes),
-            "can_write": self._config.http.write_enable,
-            "user": None,
+            "can_write": not self._policy.why_read_only(),
+            "user": viewer.user,
         }
         return HttpResponse(200, json.dumps(shown).encode(), JSON)
 

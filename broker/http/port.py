@@ -4,15 +4,18 @@ It opens first and closes last, so that `/health` can tell a broker that is star
 from one that is gone.
 """
 
+import logging
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from broker.config.broker_config import BrokerConfig
 from broker.config.endpoints import EVERYWHERE
+from broker.http.access.policy import ConsolePolicy
 from broker.http.health import PROBE_MS, Health
 from broker.http.sampler import Sampler
-from broker.network.listeners import cannot_listen
+from broker.http.served import ServedBroker
+from broker.network.listeners import Listeners, cannot_listen
 from broker.network.request_metrics import RequestMetrics
 from broker.network.socket_server import SocketServer
 from broker.wiring import Wiring
@@ -24,6 +27,8 @@ from storage.recovery.progress import LoadProgress
 
 if TYPE_CHECKING:
     from broker.http.pages import Pages
+
+log = logging.getLogger(__name__)
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -47,32 +52,43 @@ class OperatorPort:
         self.request_metrics = RequestMetrics()
         self._loading = loading
         self._stopping = False
-        self._broker: tuple[Wiring, SocketServer, Health] | None = None
+        self._broker: ServedBroker | None = None
         self._sampler = Sampler(host.clock, self.request_metrics)
+        self._config, self._policy = config, ConsolePolicy(config)
+        certificate = None
+        if config.http.keystore:
+            from broker.http.access.certificate import PortCertificate  # it loads OpenSSL
+
+            certificate = PortCertificate(host, config)
         address = Address(config.http.host, port)
         try:
             self._server = HttpServer(
                 address,
                 self._answer,
                 explain=_refusal,
+                tls=certificate.first_context if certificate else None,
                 max_body_bytes=_MAX_BODY_BYTES,
                 max_large_bodies=4,
                 max_connections=_MAX_CONNECTIONS,
             )
         except OSError as error:
             raise cannot_listen(address, error, "`http.port` and `http.host`") from None
-        self._config = config
+        if certificate:
+            certificate.follow(self._server.use_tls)
+        for warning in self._policy.warnings():
+            log.warning("%s", warning)
         host.tasks.supervise("measuring the event loop's delay", self._sampler.run)
 
     @property
     def url(self) -> str:
         host, port = self._server.address
-        return f"http://{Address('localhost' if host in EVERYWHERE else host, port)}/"
+        scheme = "https" if self._config.http.keystore else "http"
+        return f"{scheme}://{Address('localhost' if host in EVERYWHERE else host, port)}/"
 
-    def attach(self, wiring: Wiring, server: SocketServer) -> None:
+    def attach(self, wiring: Wiring, server: SocketServer, listeners: Listeners) -> None:
         """Take the broker's parts. Call this before the broker accepts its first connection."""
         health = Health(wiring)
-        self._broker = wiring, server, health
+        self._broker = ServedBroker(wiring, server, listeners, health)
         wiring.host.tasks.every(lambda: PROBE_MS, health.probe, "checking the registration")
 
     def report_stopping(self) -> None:
@@ -89,9 +105,9 @@ class OperatorPort:
     def _pages(self) -> "Pages":
         from broker.http.pages import Pages  # a megabyte, which a port that nobody calls can save
 
-        return Pages(self._config, self._server.address, self._serving, self._sampler)
+        return Pages(self._config, self._policy, self._server.address, self._serving, self._sampler)
 
-    def _serving(self) -> tuple[Wiring, SocketServer, Health]:
+    def _serving(self) -> ServedBroker:
         """Return the broker's parts, or raise a 503 while it starts or stops."""
         if self._stopping:
             raise HttpError(503, "The broker is stopping.")
@@ -99,11 +115,12 @@ class OperatorPort:
             raise HttpError(503, f"The broker is starting: {self._loading}.")
         if not self._broker:
             raise HttpError(503, "The broker is starting: it loads its logs and joins its cluster.")
-        wiring, _, _ = self._broker
-        if not wiring.ready.is_set():
+        if not self._broker.wiring.ready.is_set():
             raise HttpError(503, "The broker is starting: it waits to hear from the controller.")
         return self._broker
 
 
 def _refusal(error: HttpError) -> HttpResponse:
-    return HttpResponse(error.status, f"{error}\n".encode(), headers={**_HEADERS, **error.headers})
+    return HttpResponse(
+        error.status, f"{error}\n".encode(errors="replace"), headers={**_HEADERS, **error.headers}
+    )

@@ -31,7 +31,7 @@ class SiteGuard:
     def check(self, request: HttpRequest) -> None:
         """Raise HttpError unless the request may pass."""
         headers = request.headers
-        host = _split(" ".join(headers.get_all("Host", ())))
+        host = split_authority(" ".join(headers.get_all("Host", ())))
         if not self._is_ours(host[0]):
             raise HttpError(403, "Host is not a name of this broker; see http.allowed.hosts.")
         site = headers.get("Sec-Fetch-Site")
@@ -39,7 +39,7 @@ class SiteGuard:
         if site not in (None, "none", "same-origin") and not is_link:
             raise HttpError(403, _OTHER_SITE)
         for origin in headers.get_all("Origin", ()):
-            if not self._is_own_origin(_split(origin.partition("://")[2]), host, site):
+            if not self._is_own_origin(split_authority(origin.partition("://")[2]), host, site):
                 raise HttpError(403, f"{_OTHER_SITE} Behind a proxy, see http.allowed.hosts.")
         if request.method == "POST" and headers.get_content_type() != JSON:
             raise HttpError(415, f"Send the header Content-Type: {JSON}.")
@@ -65,7 +65,7 @@ class SiteGuard:
         return origin[0] in self._allowed and not is_other_port
 
 
-def _split(authority: str) -> tuple[str, str]:
+def split_authority(authority: str) -> tuple[str, str]:
     """Return the name and the port of `name:port`. What is missing or malformed is empty."""
     match = _AUTHORITY.fullmatch(authority.strip().lower())
     return (match[1] or match[2], match[3] or "") if match else ("", "")

@@ -12,9 +12,17 @@ from protocol.errors import KafkaError
 
 
 class Viewer:
-    def __init__(self, authorizer: Authorizer, context: RequestContext) -> None:
+    def __init__(
+        self,
+        authorizer: Authorizer,
+        context: RequestContext,
+        user: str | None = None,
+        records_hidden: str | None = None,
+    ) -> None:
         self._authorizer = authorizer
         self.context = context
+        self.user = user  # None where the console has no login
+        self.records_hidden = records_hidden  # why no record is shown, whatever the ACLs allow
 
     def may(self, operation: Operation, resource: Resource, name: str = CLUSTER_NAME) -> bool:
         """Say whether the user may do this, and log nothing. Use it to filter a list."""
@@ -26,3 +34,9 @@ class Viewer:
             self._authorizer.require(self.context, operation, resource, name)
         except KafkaError as error:
             raise HttpError(403, str(error)) from None
+
+    def require_records(self, topic: str) -> None:
+        """Raise a 403, unless the user may be shown this topic's records."""
+        if self.records_hidden:
+            raise HttpError(403, self.records_hidden)
+        self.require(Operation.READ, Resource.TOPIC, topic)

@@ -2,7 +2,7 @@
 
 from broker.http.api.request import ConsoleRequest, Json
 from broker.http.api.topics import find_topic
-from broker.http.records.browser import RecordBrowser, reason_to_hide
+from broker.http.records.browser import RecordBrowser
 from host.http import HttpError
 from protocol.errors import WireError
 from protocol.messages.log_offsets import EARLIEST
@@ -11,8 +11,7 @@ from protocol.names import TopicPartition
 
 async def records(request: ConsoleRequest) -> Json:
     """A page of records: those from `offset` on, those before `before`, or by default the last."""
-    if hidden := reason_to_hide(request.config):
-        raise HttpError(403, hidden)
+    request.viewer.require_records(request.query.text("topic"))
     metadata, survey, query = request.metadata, request.survey, request.query
     name, index = place = query.text("topic"), query.number("partition") or 0
     offset, before = query.number("offset"), query.number("before")

@@ -9,10 +9,8 @@ import re
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
-from ipaddress import ip_address
 from typing import cast
 
-from broker.config.broker_config import BrokerConfig
 from broker.http.api.request import Json
 from broker.http.survey import ClusterSurvey
 from client.consumer.batches import BatchIterator, fetch_once
@@ -35,27 +33,6 @@ _FETCH_BYTES = 256 << 10
 _WORK_BYTES = 16 << 20  # for one page, which counts each fetch as full
 _RECORD_WORK_BYTES = 256
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
-
-
-def reason_to_hide(config: BrokerConfig) -> str | None:
-    """Why the console must not show records, or None if it may.
-
-    The port has no login and no TLS, so it shows only what any client could read without them.
-    """
-    if config.acls.authorizer is not None:
-        return "This broker has ACLs, and the console has no login by which to apply them."
-    if any(protocol != "PLAINTEXT" for protocol in config.protocols.values()):
-        return "This broker protects records with SASL or TLS, and the console has neither."
-    if "http.records.enable" not in config.given and not _is_loopback(config.http.host):
-        return "The port is open to the network, so records need http.records.enable=true."
-    return None if config.http.records_enable else "http.records.enable is false on this broker."
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 // response's, or 0 if there was none.
 
 import { visible } from "./format.js";
+import { call } from "./session.js";
 import { query } from "./widgets.js";
 
 const TIMEOUT_MS = 20_000;
@@ -9,7 +10,7 @@ const ACTION_TIMEOUT_MS = 60_000;
 const UNREACHABLE = "The broker does not answer.";
 
 async function ask(url, options) {
-  const [status, text] = await fetch(url, options)
+  const [status, text] = await call(url, options)
     .then(async (response) => [response.status, await response.text()])
     .catch(() => [0, UNREACHABLE]);
   if (status === 200) return JSON.parse(text);

@@ -18,6 +18,7 @@ import { el, patch } from "./dom.js";
 import { visible } from "./format.js";
 import { values } from "./forms.js";
 import { PAGES } from "./routes.js";
+import "./shell/account.js";
 import { capture, enter, restore, restoreFocus } from "./shell/position.js";
 import { clearNotices, explanation, isPassing, showBroker, showFailure } from "./shell/status.js";
 import { address, empty, here, link } from "./widgets.js";
@@ -75,8 +76,7 @@ function follow(page, parameters, entry, arrived) {
   function failed(error) {
     if (error.status == null) throw error; // a fault in the page's script
     if (signal.aborted) return;
-    if (error.status === 401) dispatchEvent(new Event("unauthorized"));
-    if (!signal.aborted) draw([explanation(error)]);
+    draw([explanation(error)]);
   }
 
   async function load() {

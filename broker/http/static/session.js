@@ -1,17 +1,40 @@
-// Calls the console's API as the user who has logged in.
+// The page's half of a session. The other half is a cookie, which the browser also sends to other
+// ports of this host. This key is kept for this origin alone, and the broker wants both.
 
-/** Use this in place of `fetch` for every address under `api/`. It gives the same Response. */
-export function call(url, options = {}) {
-  return fetch(url, options);
+const ITEM = `klamm session of ${new URL(".", location).pathname}`;
+
+function storedKey() {
+  try {
+    return localStorage.getItem(ITEM);
+  } catch {
+    return null; // a browser that blocks storage can still use a console without a login
+  }
 }
 
-/** Sends an action's JSON, and gives the Response. */
-export function post(url, body, options = {}) {
-  const headers = { "Content-Type": "application/json" };
-  return call(url, { ...options, method: "POST", headers, body: JSON.stringify(body) });
+const key = storedKey();
+
+export const hasSession = key != null;
+
+/** Keep a new key, or with null none. Loading anew leaves nothing of the last user in memory. */
+export function changeSession(fresh) {
+  if (fresh == null) localStorage.removeItem(ITEM);
+  else localStorage.setItem(ITEM, fresh);
+  location.reload();
+}
+
+/** Like `fetch`, in this session. If that has ended, the login form takes over for good. */
+export async function call(url, options = {}) {
+  const headers = { ...options.headers, ...(hasSession && { "Klamm-Session": key }) };
+  const response = await fetch(url, { ...options, headers });
+  const hasEnded = response.headers.get("WWW-Authenticate") === "Session" && url !== "api/login";
+  if (!hasEnded) return response;
+  dispatchEvent(new Event("unauthorized"));
+  return new Promise(() => {});
 }
 
 /** The `href` of a link that downloads an address under `api/`. */
-export function downloadAddress(url) {
-  return url;
-}
+export const downloadAddress = (url) =>
+  hasSession ? `${url}${url.includes("?") ? "&" : "?"}session=${encodeURIComponent(key)}` : url;
+
+// Another tab has logged in or out.
+addEventListener("storage", () => storedKey() === key || location.reload());

@@ -109,6 +109,14 @@ class ListenerSecurity:
             return OAuthBearerSaslServer(self._tokens)
         return ScramSaslServer(mechanism, self._scram_users, self.host.random.randbytes(18).hex())
 
+    def scram_credentials(self, user: str) -> list[object]:
+        """Return a value that changes when the user's SCRAM password is changed or deleted."""
+        return [
+            self._scram_users.credential(mechanism, user)
+            for mechanism in self.mechanisms
+            if mechanism.startswith("SCRAM") and self._scram_users.exists(mechanism, user)
+        ]
+
     def for_peers(self) -> Security:
         """Return the TLS and SASL settings with which this broker connects to other brokers.
 

@@ -59,6 +59,10 @@ class HttpServer:
         self._large_bodies = threading.Semaphore(max_large_bodies)
         self._watch()
 
+    def use_tls(self, tls: "SSLContext") -> None:
+        """Give new connections another certificate."""
+        self._tls = tls
+
     def close(self) -> None:
         """Take no more requests. Those under way are answered while the loop runs."""
         if not self._closed:

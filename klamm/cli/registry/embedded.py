@@ -86,10 +86,8 @@ class BrokerUsersAndAcls:
     """The registry's `BrokerAccess`. Its users are those of the SASL listeners for clients."""
 
     def __init__(self, config: BrokerConfig, broker: BrokerNode) -> None:
-        names = [name for name, protocol in config.protocols.items() if "SASL" in protocol]
-        for_clients = [name for name in names if name != config.inter_broker_listener]
-        self.has_users = bool(names)
-        self._listeners = names if config.standalone else for_clients or names
+        self._listeners = config.user_listeners
+        self.has_users = bool(self._listeners)
         self._broker = broker
         self._checkers: list[PasswordChecker] = []
 

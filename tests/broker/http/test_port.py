@@ -8,13 +8,11 @@ import psutil
 import pytest
 
 from broker.config.broker_config import BrokerConfig
-from broker.http.records.browser import reason_to_hide
 from common.settings import ConfigError
 from tests.harness.asking import limited_program, produced
 from tests.harness.http.support import batch, operated
 from tests.harness.processes import run
-from tests.harness.requests import append, create_topic
-from tests.harness.security import jaas
+from tests.harness.requests import create_topic
 from tests.harness.servers.broker import Broker
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
@@ -108,6 +106,9 @@ def test_a_port_that_is_taken_gets_one_line(tmp_path):
         "http.host=localhost:80",
         "http.allowed.hosts=a.example b.example",
         "http.allowed.hosts=*",
+        "http.trusted.proxies=proxy.example",
+        "http.base.path=/a/../b",
+        "http.authentication.method=off",
     ],
 )
 def test_a_bad_setting_is_named(setting):
@@ -133,32 +134,3 @@ def test_health_names_a_failed_directory(tmp_path):
         assert port.api("cluster")["brokers"][0]["failed_directories"] == 1
         assert port.api("topic", name="t")["rows"][0]["leader"] is None
         assert port.get("/api/records?topic=t").status == 503
-
-
-def test_with_acls_the_broker_gives_figures_and_no_records(tmp_path):
-    acls = {"authorizer.class.name": "kafka.security.authorizer.AclAuthorizer"}
-    port = operated(tmp_path, {**acls, "allow.everyone.if.no.acl.found": True})
-    with port.broker as broker, Wire(broker.address) as wire:
-        create_topic(broker.address, "t")
-        append(wire, "t", batch(b"secret"))
-        assert port.api("topic", name="t")["written"] == 1
-        answer = port.get("/api/records?topic=t")
-    assert (answer.status, "ACLs" in answer.text, "secret" in answer.text) == (403, True, False)
-
-
-def test_a_port_that_is_opened_for_metrics_shows_no_records_unless_told_to():
-    opened = {"http.host": "0.0.0.0"}
-    assert "open to the network" in reason_to_hide(BrokerConfig(opened))
-    assert reason_to_hide(BrokerConfig(opened | {"http.records.enable": "true"})) is None
-    assert reason_to_hide(BrokerConfig({"http.host": "[::1]"})) is None
-
-
-def test_a_login_on_any_listener_or_the_setting_hides_records():
-    sasl = {
-        "listeners": "PLAINTEXT://127.0.0.1:1,SASL_PLAINTEXT://127.0.0.1:2",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "sasl.jaas.config": jaas("PLAIN", user_alice="secret"),
-    }
-    assert reason_to_hide(BrokerConfig({})) is None
-    assert "SASL" in reason_to_hide(BrokerConfig(sasl))
-    assert "http.records.enable" in reason_to_hide(BrokerConfig({"http.records.enable": "false"}))

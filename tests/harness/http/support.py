@@ -30,11 +30,13 @@ class Port:
         self.broker = broker
         self.number = broker.properties["http.port"] = free_port()
         self.url = f"http://127.0.0.1:{self.number}/"
+        self.headers = {}  # for every request
+        self.connect = http.client.HTTPConnection
 
     def get(self, path, method="GET", headers=None, body=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.number, timeout=60)
+        connection = self.connect("127.0.0.1", self.number, timeout=60)
         try:
-            connection.request(method, path, body, headers or {})
+            connection.request(method, path, body, self.headers | (headers or {}))
             response = connection.getresponse()
             return Answer(response.status, response.read().decode(), response.headers)
         finally:
