@@ -32,6 +32,7 @@ ENV PATH=/opt/klamm/bin:$PATH
 ENV KLAMM_DEFAULT_LOG_DIR=/var/lib/klamm/data
 ENV KLAMM_DEFAULT_LISTENERS=PLAINTEXT://0.0.0.0:9092
 ENV KLAMM_DEFAULT_ADVERTISED_LISTENERS=PLAINTEXT://127.0.0.1:9092
+# The console is off. docs/manual/docker.md has the variables for it and its login.
 EXPOSE 9092
 ENTRYPOINT ["klamm"]
 CMD ["serve"]

@@ -3,6 +3,7 @@
 # Clients on this machine use 127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094 (OUTSIDE).
 # The brokers, and clients in this network, use broker-1:19092 and so on (INSIDE).
 # The schema registry is at http://127.0.0.1:8081, and in this network at port 8081 of each broker.
+# The console is at http://127.0.0.1:9080, and /metrics at port 9080 of each broker.
 #
 # `docker compose --profile spark up --wait` adds a Spark master and a worker. docs/manual/spark.md shows
 # how `docker compose run --rm spark JOB` runs a job on them.
@@ -37,6 +38,11 @@ x-environment: &environment
   KAFKA_SCHEMA_REGISTRY_HOST: 0.0.0.0
   # Like the listeners above, it has no login, and is published on loopback only.
   KAFKA_SCHEMA_REGISTRY_AUTHENTICATION_METHOD: NONE
+  # So is the console. For a login, put KAFKA_HTTP_PASSWORD in place of the last two lines.
+  KAFKA_HTTP_PORT: "9080"
+  KAFKA_HTTP_HOST: 0.0.0.0
+  KAFKA_HTTP_AUTHENTICATION_METHOD: NONE
+  KAFKA_HTTP_RECORDS_ENABLE: "true"
 
 # The driver and the executors must see the same checkpoints and tables, so they share /data.
 x-spark: &spark
@@ -76,6 +82,7 @@ services:
     ports:
       - 127.0.0.1:9092:9092
       - 127.0.0.1:8081:8081
+      - 127.0.0.1:9080:9080
     volumes:
       - broker-1:/var/lib/klamm
 

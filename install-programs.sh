@@ -27,6 +27,9 @@ if [ "$1" = tests ]; then
   need kcat kcat kcat kcat
   # Debian keeps the server's programs off the PATH, but not its tool that lists them.
   command -v pg_lsclusters >/dev/null || need initdb postgresql postgresql-server postgresql
+  # Debian keeps nginx in /usr/sbin, and calls Firefox by another name.
+  [ -x /usr/sbin/nginx ] || need nginx nginx nginx nginx
+  command -v firefox-esr >/dev/null || need firefox firefox-esr firefox firefox
   need "${KLAMM_TEST_CHROMIUM:-chromium}" chromium chromium chromium
   # Playwright drives Chromium from a Node.js of its own, which needs this library on Linux.
   "${PYTHON:-python3}" -c 'import ctypes, sys; sys.platform != "linux" or ctypes.CDLL("libatomic.so.1")' \

@@ -7,7 +7,8 @@ import pytest
 from tests.harness.checkout import CHECKOUT
 from tests.harness.processes import run
 
-PROGRAMS = ["curl", "git", "openssl", "javac", "mvn", "initdb", "kcat", "chromium"]
+PROGRAMS = ["curl", "git", "openssl", "javac", "mvn", "initdb", "nginx", "firefox"]
+PROGRAMS += ["kcat", "chromium"]
 
 
 @pytest.fixture

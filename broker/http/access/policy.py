@@ -24,6 +24,7 @@ class ConsolePolicy:
             for name, protocol in config.protocols.items()
             if "SSL" in protocol
         )
+        self._is_on_network = not is_loopback(http.host) or bool(http.trusted_proxies)
         self.has_login = not http.login_is_off and (self._has_sasl or bool(http.password))
         self.why_closed = self._why_closed()  # if set, only /health is served
 
@@ -35,7 +36,7 @@ class ConsolePolicy:
         if http.password and not self.has_login:
             return ["Ignoring http.password, since http.authentication.method is NONE."]
         is_settled = http.keystore or http.trusted_proxies or http.cleartext_login
-        if self.has_login and not is_loopback(http.host) and not is_settled:
+        if self.has_login and self._is_on_network and not is_settled:
             return [f"Other machines cannot log in to the console or /metrics. {IN_THE_CLEAR}"]
         if not self.has_login and http.write_enable and (reason := self.why_read_only()):
             return [f"Ignoring http.write.enable. {reason}"]
@@ -66,7 +67,7 @@ class ConsolePolicy:
                 "This broker asks its clients for a certificate, and the console only for a "
                 "password, so records need http.records.enable=true."
             )
-        if not self.has_login and not is_loopback(config.http.host):
+        if not self.has_login and self._is_on_network:
             return "The port is open to the network, so records need http.records.enable=true."
         return None
 
@@ -79,6 +80,6 @@ class ConsolePolicy:
             return None
         if self._wants_certificates:
             return f"Clients need a certificate, so the console needs a login. {_GIVE_A_LOGIN}"
-        if not is_loopback(http.host):
-            return f"Beyond loopback the console needs a login. {_GIVE_A_LOGIN}"
+        if self._is_on_network:
+            return f"On a network the console needs a login. {_GIVE_A_LOGIN}"
         return None

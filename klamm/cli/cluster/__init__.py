@@ -27,15 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=9092,
         help="the first broker's port; the others take the next ones (default: 9092)",
     )
-    registry = parser.add_mutually_exclusive_group()
-    registry.add_argument(
-        "--registry-port",
-        type=number(0, 65535),
-        default=8081,
-        metavar="PORT",
-        help="the port of the schema registry, which the first broker serves (default: 8081)",
-    )
-    registry.add_argument("--no-registry", action="store_true", help="serve no schema registry")
+    _add_http_ports(parser)
     parser.add_argument(
         "--data",
         type=Path,
@@ -63,10 +55,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_http_ports(parser: argparse.ArgumentParser) -> None:
+    registry = parser.add_mutually_exclusive_group()
+    registry.add_argument(
+        "--registry-port",
+        type=number(0, 65535),
+        default=8081,
+        metavar="PORT",
+        help="the port of the schema registry, which the first broker serves (default: 8081)",
+    )
+    registry.add_argument("--no-registry", action="store_true", help="serve no schema registry")
+    console = parser.add_mutually_exclusive_group()
+    console.add_argument(
+        "--console-port",
+        type=number(0, 65535),
+        default=9080,
+        metavar="PORT",
+        help="the port of the console, which the first broker serves (default: 9080)",
+    )
+    console.add_argument("--no-console", action="store_true", help="serve no console")
+
+
 def run(args: argparse.Namespace) -> int:
     ports = range(args.port, args.port + args.brokers)
-    registry_port = None if args.no_registry else args.registry_port
     layout = ClusterLayout(
-        args.data.absolute(), ports, args.zookeeper_port, args.override, args.recover, registry_port
+        args.data.absolute(),
+        ports,
+        args.zookeeper_port,
+        args.override,
+        args.recover,
+        None if args.no_registry else args.registry_port,
+        None if args.no_console else args.console_port,
     )
     return run_cluster(layout, server_command(args.zookeeper_jars))

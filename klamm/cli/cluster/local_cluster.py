@@ -49,6 +49,7 @@ class ClusterLayout:
     overrides: Sequence[str]
     recover: bool = False  # whether ZooKeeper's data is to be rebuilt from the brokers'
     registry_port: int | None = None  # on the first broker
+    console_port: int | None = None  # on the first broker, unless an override gives each one
 
     def __post_init__(self) -> None:
         if self.ports[-1] > 65535:
@@ -58,12 +59,14 @@ class ClusterLayout:
         for override in self.overrides:
             if (name := override.partition("=")[0].strip()) in _OURS:
                 raise ClusterError(f"{name} cannot be overridden: the cluster sets it")
+            if name == "http.port":
+                self.console_port = None
 
     def broker_properties(self, broker_id: int) -> dict[str, object]:
         replicas = min(3, len(self.ports))
-        has_registry = broker_id == 1 and self.registry_port is not None
+        http = {"schema.registry.port": self.registry_port, "http.port": self.console_port}
         return {
-            **({"schema.registry.port": self.registry_port} if has_registry else {}),
+            **{name: port for name, port in http.items() if broker_id == 1 and port is not None},
             "broker.id": broker_id,
             "listeners": f"PLAINTEXT://{HOST}:{self.ports[broker_id - 1]}",
             "log.dirs": f"broker-{broker_id}",
@@ -117,6 +120,8 @@ def _check_ports(layout: ClusterLayout) -> None:
             take(port, "--port")
         if layout.registry_port is not None:
             layout.registry_port = take(layout.registry_port, "--registry-port, or --no-registry")
+        if layout.console_port is not None:
+            layout.console_port = take(layout.console_port, "--console-port, or --no-console")
         layout.zookeeper_port = take(layout.zookeeper_port or 0, "--zookeeper-port")
 
 

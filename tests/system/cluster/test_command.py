@@ -31,8 +31,9 @@ class Cluster(Server):
             ports.append(free_port())
         self.port = ports[-3]
         self.data = self.directory / "my data, ü $HOME"
-        self.registry_port = free_port()
-        self._options = "--registry-port", self.registry_port, *options
+        self.registry_port, self.console_port = free_port(), free_port()
+        http = "--registry-port", self.registry_port, "--console-port", self.console_port
+        self._options = *http, *options
 
     def command(self):
         return [*KLAMM, "cluster", "--port", self.port, "--data", self.data, *self._options]
@@ -66,7 +67,9 @@ def test_a_cluster_serves_on_loopback_stops_in_order_and_starts_again_on_its_dat
         for name, child in children.items():
             bound = [c.laddr.ip for c in child.net_connections() if c.status == psutil.CONN_LISTEN]
             hosts = [host.removeprefix("::ffff:") for host in bound]
-            assert hosts == ["127.0.0.1"] * (2 if name == "broker-1" else 1)
+            assert hosts == ["127.0.0.1"] * (3 if name == "broker-1" else 1)
+        console = Rest(f"127.0.0.1:{cluster.console_port}")
+        assert len(console.get("/api/cluster")["brokers"]) == 3
         registry = Rest(f"127.0.0.1:{cluster.registry_port}")
         schema = registry.register("events-value", '"string"')
         produce(cluster.servers, "events", b"before")

@@ -110,9 +110,10 @@ class Container(Server):
         [directory] = BrokerConfig(gather(None, variables, []).properties).storage.directories
         assert Path(directory).is_relative_to(volume["target"])
         variables = image_variables(self.data) | service["environment"]
-        host, port = (f"KAFKA_SCHEMA_REGISTRY_{name}" for name in ("HOST", "PORT"))
-        moved = self._network.address(variables[host], int(variables[port]), self._name)
-        variables[host], variables[port] = moved.split(":")
+        for server in "KAFKA_SCHEMA_REGISTRY", "KAFKA_HTTP":
+            host, port = f"{server}_HOST", f"{server}_PORT"
+            moved = self._network.address(variables[host], int(variables[port]), self._name)
+            variables[host], variables[port] = moved.split(":")
         settings = [
             name + "=" + re.sub(r"([\w.-]+):(\d+)", self._moved, value)
             for name, value in variables.items()
@@ -159,7 +160,7 @@ def test_every_service_has_a_health_check_and_named_volumes_of_its_own(services)
 def test_only_the_brokers_are_published_and_only_on_loopback(services):
     ports = [port for service in services.values() for port in service.get("ports", ())]
     assert sorted(f"{port['host_ip']}:{port['published']}" for port in ports) == [
-        f"127.0.0.1:{port}" for port in (8081, 9092, 9093, 9094)
+        f"127.0.0.1:{port}" for port in (8081, 9080, 9092, 9093, 9094)
     ]
 
 
@@ -182,6 +183,8 @@ def test_the_file_s_brokers_form_a_cluster_that_serves_inside_and_outside(servic
         admin = AdminClient({"bootstrap.servers": inside[0]})
         brokers = admin.list_topics(timeout=30).brokers
         assert [f"{brokers[n].host}:{brokers[n].port}" for n in (1, 2, 3)] == inside
+        console = Rest(network.address("127.0.0.1", 9080))
+        assert len(console.get("/api/cluster")["brokers"]) == 3
         schema = Rest(network.address("127.0.0.1", 8081)).register("events-value", '"string"')
         for name in BROKERS:
             rest, by_name = Rest(network.address(name, 8081)), {"Host": f"{name}:8081"}

@@ -27,6 +27,7 @@ def policy(given):
         ({"http.records.enable": "false", "http.write.enable": "false"}, ""),
         (OPEN, "closed"),
         (OPEN | RECORDS, "closed"),
+        ({"http.trusted.proxies": "127.0.0.1"}, "closed"),
         (OPEN | NONE, "actions"),
         (OPEN | NONE | RECORDS, "records actions"),
         (OPEN | PASSWORD, "login records actions"),
