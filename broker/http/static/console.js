@@ -10,7 +10,8 @@
 //   still                           optional: load once, and again only after `refresh()`
 // In place of `load` and `body` it may have a loop of its own:
 //   run({parameters, memory, signal, get, draw, tools})
-// That ends when `signal` is aborted, and the shell shows an error that it throws.
+// That ends when `signal` is aborted, and the shell shows an error that it throws. If that error
+// may pass, the loop is started again once the broker answers.
 // `memory` is a Map that lasts from one answer to the next, and is there again after Back.
 
 import { get, pause } from "./api.js";
@@ -70,7 +71,8 @@ function follow(page, parameters, entry, arrived) {
     if (place && !signal.aborted) patch(place, children ?? []);
   };
   let hasFigures = false;
-  let settled = Boolean(page.run); // only the broker's state is left to ask for
+  let settled = false; // whether only the broker's state is left to ask for
+  let interrupted = false; // whether the page's own loop has ended for want of the broker
   let notes = [];
 
   function failed(error) {
@@ -93,13 +95,23 @@ function follow(page, parameters, entry, arrived) {
     if (!signal.aborted) showBroker({ ...broker, notes });
   }
 
-  const context = { parameters, memory: entry.memory, signal, get: ask, draw, tools };
-  if (page.run) (async () => page.run(context))().catch(failed);
-  poll(signal, async () => {
-    const onlyStatus = page.run || (settled && !outdated);
-    outdated = false;
+  async function run() {
+    interrupted = false;
     try {
-      await (onlyStatus ? check() : load());
+      await page.run({ parameters, memory: entry.memory, signal, get: ask, draw, tools });
+    } catch (error) {
+      interrupted = isPassing(error);
+      failed(error);
+    }
+  }
+
+  if (page.run) run();
+  poll(signal, async () => {
+    if (outdated) settled = outdated = false;
+    const mustRun = page.run && interrupted;
+    try {
+      await (page.run || settled ? check() : load());
+      if (mustRun && !signal.aborted) run();
       if (!signal.aborted) body.classList.remove("stale");
     } catch (error) {
       if (signal.aborted) return;
@@ -121,20 +133,27 @@ function showTurnedPage() {
   else if (focused.closest(".pager")) scrollTo(0, 0);
 }
 
-function show() {
+/** The address without the tables' orders and page numbers, on which no head depends. */
+function subjectOf([path, parameters]) {
+  const others = Object.entries(parameters).filter(([key]) => !/(page|sort)$/.test(key));
+  return address(path, Object.fromEntries(others.sort()));
+}
+
+function show(event) {
   const [path, parameters] = here();
   const page = PAGES.get(path) ?? NOT_FOUND;
   const title = page.title(parameters) ?? "";
   const [before, entry] = [capture(), enter()];
   const [same, first] = [shown.page === page && shown.title === title, !shown.page];
-  shown = { page, title };
+  const keepsHead = event && shown.subject === subjectOf(here());
+  shown = { page, title, subject: subjectOf(here()) };
   clearTimeout(typing);
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   document.querySelectorAll("header nav a").forEach((tab, index) => {
     tab.ariaCurrent = index === page.tab ? "page" : null;
   });
   document.title = `${visible(title)} · klamm`;
-  head.replaceChildren(...[page.head(parameters)].flat(Infinity).filter(Boolean));
+  if (!keepsHead) head.replaceChildren(...[page.head(parameters)].flat(Infinity).filter(Boolean));
   // When only the order, a filter or the page number changes, the old body stays until the new one
   // is there. That keeps the focus and the scroll position.
   body.ariaBusy = "true";
@@ -167,6 +186,7 @@ head.addEventListener("input", ({ target: { form } }) => {
     for (const { name } of form.elements) delete parameters[name];
     const wanted = { ...parameters, page: null, ...values(form) };
     history.replaceState(history.state, "", address(path, wanted));
+    shown.subject = subjectOf(here());
     follow(PAGES.get(path), here()[1], enter());
   }, TYPING_MS);
 });

@@ -36,6 +36,10 @@ export function stylesheet(href) {
   document.head.append(el("link", { rel: "stylesheet", href }));
 }
 
+/** What the page has chosen in a select. The user's choice holds until that changes. */
+const preset = (element) =>
+  element.nodeName === "SELECT" ? element.querySelector("[selected]")?.value : null;
+
 function update(old, fresh) {
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
@@ -50,7 +54,9 @@ function update(old, fresh) {
   for (const name of handlers.get(old) ?? []) old[name] = null;
   for (const name of handlers.get(fresh) ?? []) old[name] = fresh[name];
   handlers.set(old, handlers.get(fresh));
+  const [before, wanted] = [preset(old), preset(fresh)];
   arrange(old, [...fresh.childNodes]);
+  if (wanted != null && wanted !== before) old.value = wanted;
 }
 
 /** Nodes of the same kind stand for each other, in their order. */

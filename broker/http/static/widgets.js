@@ -38,7 +38,7 @@ export function spelled(text) {
 
 /** Lets a long name wrap between its words. */
 const breakable = (piece) =>
-  piece.length > 20
+  piece.length > 12
     ? piece.split(/(?<=[._,:/])/).map((word, index) => [index > 0 && el("wbr"), word])
     : piece;
 

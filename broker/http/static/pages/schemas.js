@@ -97,8 +97,7 @@ function chooser(label, key, parameters, options, chosen) {
   const onchange = ({ target }) => {
     location.hash = address("subject", { ...parameters, page: null, [key]: target.value });
   };
-  const option = ([value, text]) =>
-    el("option", { value, selected: value === chosen, "data-key": `${value} ${chosen}` }, text);
+  const option = ([value, text]) => el("option", { value, selected: value === chosen }, text);
   return el(
     "div.chooser",
     el("label", { for: key }, label),

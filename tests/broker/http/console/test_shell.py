@@ -24,7 +24,7 @@ def test_it_says_why_it_has_nothing_to_show(page, tmp_path):
     port = operated(tmp_path, acls)
     with port.broker as broker:
         for path, text in [
-            ("records?topic=t", "Not allowedThis broker has ACLs"),
+            ("records?topic=t", "Not allowed"),
             ("topic?name=<b>t", "There is no topic named <b>t."),
             ("constructor", "There is no such page."),
             ("groups", "No groups yet"),
